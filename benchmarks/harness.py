@@ -1,0 +1,48 @@
+"""Timing, and the rows that the benchmarks report."""
+
+import gc
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+Key = TypeVar("Key")
+
+
+@dataclass(frozen=True)
+class Row:
+    """One comparison. `ours` and `theirs` are costs in `unit`, so lower is better."""
+
+    work: str
+    peer: str
+    ours: float
+    theirs: float
+    unit: str
+    # The least acceptable `ratio`. "Within 1.4 times the peer" is 1 / 1.4. None: for information.
+    target: float | None = None
+
+    @property
+    def ratio(self) -> float:
+        return self.theirs / self.ours
+
+    @property
+    def missed(self) -> bool:
+        return self.target is not None and self.ratio < self.target
+
+
+def seconds(work: Callable[[], object]) -> float:
+    """The wall time of one call."""
+    gc.collect()
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def medians(trials: Mapping[Key, Callable[[], float]], rounds: int = 5) -> dict[Key, float]:
+    """The median of what each trial returns. Trials take turns, so that drift hits all alike."""
+    samples: dict[Key, list[float]] = {name: [] for name in trials}
+    for _ in range(rounds):
+        for name, trial in trials.items():
+            samples[name].append(trial())
+    return {name: statistics.median(values) for name, values in samples.items()}

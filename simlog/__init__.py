@@ -1,0 +1,81 @@
+"""Record nested simulation states, watch them in TensorBoard and feed them to training."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from simlog import data, errors, losses, struct
+    from simlog import tf as tf
+    from simlog.cluster import sweep
+    from simlog.data import BatchReader, Dataset, DataStream, SourceStream
+    from simlog.errors import CorruptSceneError, MissingDataError, SimlogError
+    from simlog.export import convert
+    from simlog.scene import Scene, SceneBatch
+    from simlog.session import Session
+    from simlog.summary import EventReader, Monitor, SummaryWriter, Tensorboard
+    from simlog.tracing import span
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BatchReader",
+    "CorruptSceneError",
+    "DataStream",
+    "Dataset",
+    "EventReader",
+    "MissingDataError",
+    "Monitor",
+    "Scene",
+    "SceneBatch",
+    "Session",
+    "SimlogError",
+    "SourceStream",
+    "SummaryWriter",
+    "Tensorboard",
+    "convert",
+    "data",
+    "errors",
+    "losses",
+    "span",
+    "struct",
+    "sweep",
+]
+
+# Names load on first use, so that a program pays only for the parts that it needs.
+_SUBMODULES = ("data", "errors", "losses", "struct", "tf")
+_HOMES = {
+    "BatchReader": "data",
+    "CorruptSceneError": "errors",
+    "DataStream": "data",
+    "Dataset": "data",
+    "EventReader": "summary",
+    "MissingDataError": "errors",
+    "Monitor": "summary",
+    "Scene": "scene",
+    "SceneBatch": "scene",
+    "Session": "session",
+    "SimlogError": "errors",
+    "SourceStream": "data",
+    "SummaryWriter": "summary",
+    "Tensorboard": "summary",
+    "convert": "export",
+    "span": "tracing",
+    "sweep": "cluster",
+}
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, "__version__"})
+
+
+def _load(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"simlog.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'simlog' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"simlog.{_HOMES[name]}"), name)
+    return value
+
+
+if not TYPE_CHECKING:  # A type checker would accept every misspelt name.
+    __getattr__ = _load

@@ -1,0 +1,52 @@
+"""PyTorch tensors."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from simlog.arrays import Encoded
+from simlog.errors import InputTypeError
+
+# torch converts only NumPy's own dtypes, so the others cross as integers of the same width.
+_BITS = {1: (torch.uint8, np.uint8), 2: (torch.int16, np.int16)}
+
+
+def _is_extended(name: str) -> bool:
+    return name.startswith(("bfloat", "float8")) and hasattr(ml_dtypes, name)
+
+
+def handles(cls: type) -> bool:
+    return issubclass(cls, torch.Tensor)
+
+
+def to_numpy(value: Any) -> NDArray[Any]:
+    name = str(value.dtype).removeprefix("torch.")
+    try:
+        if _is_extended(name):
+            bits = value.detach().view(_BITS[value.element_size()][0])
+            return bits.numpy(force=True).view(getattr(ml_dtypes, name))
+        return value.numpy(force=True)
+    except (TypeError, RuntimeError) as error:  # sparse, quantised and meta tensors
+        raise InputTypeError(f"torch cannot give this tensor as an array ({error})") from error
+
+
+def encode(value: Any) -> Encoded:
+    return Encoded(to_numpy(value))
+
+
+def decode(template: Any, stored: Encoded) -> Any:
+    array: Any = stored.content
+    name = array.dtype.name
+    if _is_extended(name):
+        tensor = torch.from_numpy(array.view(_BITS[array.itemsize][1])).view(getattr(torch, name))
+    else:
+        tensor = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
+    if not template.is_meta:
+        tensor = tensor.to(template.device)
+    gradient = template.requires_grad and (tensor.is_floating_point() or tensor.is_complex())
+    if isinstance(template, torch.nn.Parameter):
+        return torch.nn.Parameter(tensor, requires_grad=gradient)
+    return tensor.requires_grad_(gradient)

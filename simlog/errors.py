@@ -1,0 +1,97 @@
+"""The exceptions. Each derives from `SimlogError` and from the built-in that fits."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+__all__ = [
+    "CorruptSceneError",
+    "FormatVersionError",
+    "IncompatibleStructs",
+    "InputError",
+    "InputTypeError",
+    "MissingDataError",
+    "MissingExtraError",
+    "SceneLockedError",
+    "SceneNotFoundError",
+    "SimlogError",
+    "StorageError",
+]
+
+
+class SimlogError(Exception):
+    """The base of every error that simlog raises."""
+
+
+class InputError(SimlogError, ValueError):
+    """An argument has a value that simlog cannot use."""
+
+
+class InputTypeError(SimlogError, TypeError):
+    """An argument or a leaf has a type that simlog cannot use."""
+
+
+class IncompatibleStructs(SimlogError, ValueError):
+    """Structs that must match do not have the same keys."""
+
+
+class MissingDataError(SimlogError, KeyError):
+    """A frame, leaf, path or tag is absent."""
+
+    # KeyError would show the message in quotes, with its own quotes escaped.
+    __str__ = Exception.__str__
+
+
+class MissingExtraError(SimlogError, ImportError):
+    """A feature needs a package that is not installed."""
+
+
+class SceneNotFoundError(SimlogError, FileNotFoundError):
+    """There is no scene at a path."""
+
+
+class SceneLockedError(SimlogError, RuntimeError):
+    """Another writer holds the scene."""
+
+
+class CorruptSceneError(SimlogError, OSError):
+    """Stored bytes are damaged or missing."""
+
+
+class FormatVersionError(SimlogError, ValueError):
+    """A scene was written in a format that is newer than this simlog."""
+
+
+class StorageError(SimlogError, OSError):
+    """The disk or the server refused a read or a write. `errno` is the system's."""
+
+
+def storage_error(action: str, cause: OSError) -> StorageError:
+    """Wrap a system error in one that says what simlog was doing."""
+    message = f"Cannot {action}: {cause.strerror or cause}."
+    return StorageError(message) if cause.errno is None else StorageError(cause.errno, message)
+
+
+def suggest(name: str, candidates: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the names near `name` or lists what exists."""
+    known = list(candidates)
+    near = [other for other in known if other.startswith(f"{name}.")][:3]
+    near = near or difflib.get_close_matches(name, known, n=3)
+    if near:
+        return f" Did you mean {' or '.join(map(repr, near))}?"
+    if not known:
+        return ""
+    more = f" and {len(known) - 8} more" if len(known) > 8 else ""
+    return f" It has {', '.join(map(repr, known[:8]))}{more}."
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"This needs the package '{error.name}', which is not installed. Install simlog with "
+            f"its '{extra}' extra: in a clone of simlog, run pip install \".[{extra}]\""
+        ) from error

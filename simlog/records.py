@@ -1,0 +1,85 @@
+"""TFRecord framing, shared by event files and scene files.
+
+A record is a little-endian uint64 length, the checksum of those eight bytes, the payload, and the
+checksum of the payload.
+"""
+
+import os
+import struct
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from crc32c import crc32c
+
+# Anything with the buffer protocol whose `len` counts bytes: bytes, memoryview, a uint8 array.
+Buffer: TypeAlias = Any
+
+HEAD = 12
+TAIL = 4
+OVERHEAD = HEAD + TAIL
+
+_LENGTH = struct.Struct("<Q")
+_CRC = struct.Struct("<I")
+_HEAD = struct.Struct("<QI")
+_MOST_BUFFERS = 1024  # IOV_MAX on Linux and macOS
+
+
+class ShortRecord(Exception):
+    """The bytes end inside a record. At the end of a growing file that is normal."""
+
+
+class BadRecord(Exception):
+    """A checksum does not match."""
+
+
+def checksum(data: Buffer) -> int:
+    """The masked CRC-32C of `data`."""
+    crc = crc32c(data)
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def head(length: int) -> bytes:
+    """The bytes that go before a payload of `length` bytes."""
+    return _HEAD.pack(length, checksum(_LENGTH.pack(length)))
+
+
+def tail(payload: Buffer) -> bytes:
+    """The bytes that go after `payload`."""
+    return _CRC.pack(checksum(payload))
+
+
+def frame(payload: bytes) -> bytes:
+    """`payload` as one record."""
+    return b"".join((head(len(payload)), payload, tail(payload)))
+
+
+def payload_length(data: Buffer, offset: int = 0) -> int:
+    """The checked length of the record that starts at `offset`."""
+    if len(data) - offset < HEAD:
+        raise ShortRecord("the file ends inside a record")
+    length, crc = _HEAD.unpack_from(data, offset)
+    if crc != checksum(data[offset : offset + 8]):
+        raise BadRecord("a record's length fails its checksum")
+    return length
+
+
+def unframe(data: Buffer, offset: int = 0) -> Buffer:
+    """The checked payload of the record that starts at `offset`, as a slice of `data`."""
+    end = offset + HEAD + payload_length(data, offset)
+    if len(data) < end + TAIL:
+        raise ShortRecord("the file ends inside a record")
+    payload = data[offset + HEAD : end]
+    if _CRC.unpack_from(data, end)[0] != checksum(payload):
+        raise BadRecord("a record fails its checksum")
+    return payload
+
+
+def write_all(descriptor: int, buffers: Sequence[Buffer]) -> None:
+    """Hand every byte to the operating system, which may take only some in one call."""
+    for start in range(0, len(buffers), _MOST_BUFFERS):
+        pending = list(buffers[start : start + _MOST_BUFFERS])
+        remaining = sum(map(len, pending))
+        while remaining := remaining - (written := os.writev(descriptor, pending)):
+            while written >= len(pending[0]):
+                written -= len(pending.pop(0))
+            pending[0] = memoryview(pending[0])[written:]

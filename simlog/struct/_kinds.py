@@ -1,0 +1,175 @@
+"""Which objects are structs, and how each kind comes apart and goes together."""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simlog.errors import InputTypeError
+from simlog.struct import _rebuild
+from simlog.struct._rebuild import Children
+
+_CONSTANT = "simlog.constant"
+
+# PhiFlow's fields and shapes are dataclasses, but their parts mean nothing alone.
+_LEAF_PACKAGES = ("phi", "phiml")
+
+
+class Kind(NamedTuple):
+    split: Callable[[Any], Children]
+    join: Callable[[Any, dict[Any, Any]], Any]
+    plain: type = dict  # the built-in container that stands for this kind
+    constants: frozenset[str] = frozenset()
+
+
+class Zipped(tuple[Any, ...]):
+    """The leaves that `zip` found at one path. It is a leaf itself."""
+
+    __slots__ = ()
+
+
+def _by_position(obj: Any) -> Children:
+    return dict(enumerate(obj))
+
+
+def _by_field(obj: Any) -> Children:
+    return dict(zip(obj._fields, obj, strict=True))
+
+
+_BUILT_IN: dict[type, Kind | None] = {
+    dict: Kind(lambda obj: obj, lambda obj, children: children),
+    list: Kind(_by_position, lambda obj, children: list(children.values()), list),
+    tuple: Kind(_by_position, lambda obj, children: tuple(children.values()), tuple),
+    **dict.fromkeys((np.ndarray, str, bytes, bool, int, float, complex, type(None), Zipped)),
+}
+_registered: dict[type, Kind] = {}
+_known = dict(_BUILT_IN)
+
+
+def variable(default: Any = dataclasses.MISSING, **options: Any) -> Any:
+    """A dataclass field that changes as the simulation runs. Options go to `dataclasses.field`."""
+    return _field(default, options, is_constant=False)
+
+
+def constant(default: Any = dataclasses.MISSING, **options: Any) -> Any:
+    """A dataclass field that struct functions pass over. Options go to `dataclasses.field`."""
+    return _field(default, options, is_constant=True)
+
+
+def _field(default: Any, options: dict[str, Any], is_constant: bool) -> Any:
+    metadata = {**(options.pop("metadata", None) or {}), _CONSTANT: is_constant}
+    return dataclasses.field(default=default, metadata=metadata, **options)
+
+
+def register(
+    cls: type, split: Callable[[Any], Children], join: Callable[[Any, dict[Any, Any]], Any]
+) -> None:
+    """Make `cls` and its subclasses structs.
+
+    `split(obj)` returns `{key: child}`, and `join(obj, children)` a copy of `obj` with `children`.
+    """
+    if not isinstance(cls, type) or cls in _BUILT_IN or cls is object:
+        raise InputTypeError(f"register() takes a class of your own, not {cls!r}.")
+    if not (callable(split) and callable(join)):
+        raise InputTypeError(f"register({cls.__name__}, split, join) takes two functions.")
+
+    def checked_split(obj: Any) -> Children:
+        children = split(obj)
+        if not isinstance(children, Mapping):
+            raise InputTypeError(
+                f"The split function of {cls.__name__} must return a dict of children, "
+                f"not a {type(children).__name__}."
+            )
+        return children
+
+    _registered[cls] = Kind(checked_split, join)
+    _known.clear()
+    _known.update(_BUILT_IN)
+
+
+def kind_of(obj: Any) -> Kind | None:
+    """How `obj` comes apart, or None for a leaf."""
+    cls = type(obj)
+    try:
+        return _known[cls]
+    except KeyError:
+        kind = _classify(obj)
+    # A plain class may yet be registered with JAX; one with a shape is an array, and stays a leaf.
+    if kind is not None or hasattr(cls, "shape"):
+        _known[cls] = kind
+    return kind
+
+
+def _classify(obj: Any) -> Kind | None:
+    cls = type(obj)
+    for base in cls.__mro__:
+        if base in _registered:
+            return _registered[base]
+    if cls.__module__.partition(".")[0] in _LEAF_PACKAGES:
+        return None
+    if isinstance(obj, dict):
+        return Kind(lambda obj: dict(obj.items()), _rebuild.dict_subclass)
+    if isinstance(obj, list):
+        return Kind(_by_position, _rebuild.list_subclass, list)
+    if isinstance(obj, tuple):
+        if hasattr(cls, "_fields"):
+            return Kind(_by_field, _rebuild.tuple_subclass)
+        return Kind(_by_position, _rebuild.tuple_subclass, tuple)
+    if dataclasses.is_dataclass(cls):
+        return _dataclass_kind(obj)
+    if _is_jax_node(cls):
+        return Kind(_jax_children, _jax_join)
+    if isinstance(obj, Mapping):
+        return Kind(lambda obj: dict(obj.items()), _rebuild.mapping)
+    return None
+
+
+def _dataclass_kind(obj: Any) -> Kind:
+    fields = dataclasses.fields(obj)
+    names = [field.name for field in fields]
+    constants = {
+        field.name
+        for field in fields
+        if field.metadata.get(_CONSTANT)
+        or field.metadata.get("static")  # JAX and equinox
+        or not field.metadata.get("pytree_node", True)  # flax
+    }
+    if _is_jax_node(type(obj)):
+        dynamic = _jax_children(obj).keys()
+        if dynamic <= set(names):
+            constants.update(name for name in names if name not in dynamic and hasattr(obj, name))
+
+    def split(obj: Any) -> Children:
+        # A field with init=False may never have been set.
+        return {name: getattr(obj, name) for name in names if hasattr(obj, name)}
+
+    return Kind(split, _rebuild.dataclass, dict, frozenset(constants))
+
+
+def _is_jax_node(cls: type) -> bool:
+    tree_util = sys.modules.get("jax.tree_util")
+    return tree_util is not None and tree_util.default_registry.is_node(cls)
+
+
+def _jax_flatten(obj: Any) -> tuple[list[Any], Any]:
+    at_root = iter([True])
+    return sys.modules["jax.tree_util"].tree_flatten_with_path(
+        obj, is_leaf=lambda node: not next(at_root, False)
+    )
+
+
+def _jax_children(obj: Any) -> Children:
+    return {_jax_key(path[0]): child for path, child in _jax_flatten(obj)[0]}
+
+
+def _jax_key(entry: Any) -> Any:
+    for attribute in ("name", "key", "idx"):
+        if hasattr(entry, attribute):
+            return getattr(entry, attribute)
+    return entry
+
+
+def _jax_join(obj: Any, children: Children) -> Any:
+    return _jax_flatten(obj)[1].unflatten(list(children.values()))

@@ -1,0 +1,36 @@
+"""Named regions of time, reported to the profilers that are active in this thread."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Self
+
+__all__ = ["span"]
+
+# Receives a region's name, its category, and its start and end from `time.perf_counter_ns`.
+Sink = Callable[[str, str, int, int], None]
+
+
+class _Active(threading.local):
+    sinks: tuple[Sink, ...] = ()
+
+
+active = _Active()
+
+
+class span:
+    """A named region in the active trace: `with simlog.span("pressure solve"): ...`."""
+
+    __slots__ = ("_category", "_name", "_start")
+
+    def __init__(self, name: str, *, category: str = "span") -> None:
+        self._name = name
+        self._category = category
+
+    def __enter__(self) -> Self:
+        self._start = time.perf_counter_ns()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for sink in active.sinks:
+            sink(self._name, self._category, self._start, time.perf_counter_ns())
