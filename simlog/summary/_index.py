@@ -1,0 +1,186 @@
+"""Where each tag's events lie in a run's files, and which of them still count."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+
+from simlog import records
+from simlog.errors import CorruptSceneError, storage_error
+from simlog.proto.event_pb2 import Event, SessionLog
+from simlog.summary import _kinds as kinds
+from simlog.summary._files import event_files
+from simlog.summary._scalars import plain_scalars
+from simlog.summary._scan import Block, blocks
+from simlog.summary._tensors import from_tensor
+
+# One entry of a series. Only scalars have a value here; the others are read again when asked for,
+# so a run's images need not fit in memory. `file` counts in the run's current list of files.
+ROW = np.dtype(
+    [("step", "i8"), ("wall_time", "f8"), ("value", "f8"), ("offset", "i8"), ("file", "i4")]
+)
+Key: TypeAlias = tuple[str, str]  # A kind and a tag.
+
+
+class Rewind(NamedTuple):
+    offset: int
+    first_withdrawn: int
+    file_sizes: Mapping[str, int]
+
+
+def keys_of(event: Event, known: Mapping[str, str]) -> Iterator[tuple[Key, kinds.Value | None]]:
+    """The series that `event` adds to. `known` gives the kinds of the tags seen so far."""
+    match event.WhichOneof("what"):
+        case "summary":
+            for value in event.summary.value:
+                if kind := kinds.kind_of(value, known.get(value.tag)):
+                    yield (kind, value.tag), value
+        case "tagged_run_metadata":
+            yield (kinds.RUN_METADATA, event.tagged_run_metadata.tag), None
+        case "graph_def":
+            yield (kinds.GRAPH, kinds.GRAPH_TAG), None
+        case "meta_graph_def":
+            yield (kinds.META_GRAPH, kinds.META_GRAPH_TAG), None
+
+
+def _number(value: kinds.Value) -> float:
+    return (
+        float(from_tensor(value.tensor).item()) if value.HasField("tensor") else value.simple_value
+    )
+
+
+class FileIndex:
+    """What has been read of one file."""
+
+    def __init__(self, path: Path, inode: int) -> None:
+        self.path = path
+        self.inode = inode
+        self.position = 0
+        self.series: dict[Key, list[NDArray[Any]]] = {}  # Rows in the order of the file.
+        self.kinds: dict[str, str] = {}  # Each tag's first kind.
+        self.rewinds: list[Rewind] = []
+        self.damage: list[tuple[int, str]] = []
+        self._lost = False
+
+    def read(self, size: int) -> None:
+        with self.path.open("rb") as file:
+            for block in blocks(file, self.position, size, self._lost):
+                self._add(block)
+                self.position, self._lost = block.end, block.lost
+
+    def _add(self, block: Block) -> None:
+        self.damage += block.damage
+        offsets = block.starts + (block.offset - records.HEAD)
+        parts: dict[Key, list[NDArray[Any]]] = defaultdict(list)
+        others = np.ones(len(offsets), bool)
+        for found in plain_scalars(block):
+            others[found.rows] = False
+            rows = np.zeros(len(found.rows), ROW)
+            rows["step"], rows["wall_time"] = found.steps, found.wall_times
+            with np.errstate(invalid="ignore"):  # A signalling NaN.
+                rows["value"], rows["offset"] = found.values, offsets[found.rows]
+            parts[kinds.SCALARS, found.tag].append(rows)
+        parsed: dict[Key, list[tuple[Any, ...]]] = defaultdict(list)
+        places = np.column_stack([block.starts, block.lengths, offsets])[others]
+        for start, length, offset in places.tolist():
+            try:
+                event = Event.FromString(block.data[start : start + length])
+                for key, value in keys_of(event, self.kinds):
+                    number = _number(value) if value and key[0] == kinds.SCALARS else 0.0
+                    parsed[key].append((event.step, event.wall_time, number, offset, 0))
+                    self.kinds.setdefault(key[1], key[0])
+            except (DecodeError, ValueError, TypeError):
+                self.damage.append((offset, "a record is not a valid event"))
+                continue
+            if event.session_log.status == SessionLog.START:
+                self.rewinds.append(Rewind(offset, event.step, dict(event.session_log.file_sizes)))
+        for key, tuples in parsed.items():
+            parts[key].append(np.array(tuples, ROW))
+        joined = {key: np.concatenate(arrays) for key, arrays in parts.items()}
+        for key in sorted(joined, key=lambda key: joined[key]["offset"].min()):
+            rows = joined[key]
+            self.kinds.setdefault(key[1], key[0])
+            self.series.setdefault(key, []).append(rows[np.argsort(rows["offset"], kind="stable")])
+
+
+def _latest(rows: NDArray[Any]) -> NDArray[Any]:
+    """The rows by step. Logging a step again hides what was logged before, from that step on."""
+    steps = rows["step"]
+    if (steps[1:] > steps[:-1]).all():
+        return rows
+    order = np.argsort(steps, kind="stable")
+    again = order[1:][steps[order[1:]] == steps[order[:-1]]]
+    limits = np.full(len(rows), np.iinfo(np.int64).max)
+    limits[again - 1] = steps[again]
+    shown = steps < np.minimum.accumulate(limits[::-1])[::-1]
+    return rows[order[shown[order]]]
+
+
+class RunIndex:
+    """The files of a run, or one event file, as far as they have been read."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.files: list[FileIndex] = []
+        self.reload()
+
+    def reload(self) -> None:
+        before = {file.path: file for file in self.files}
+        files = []
+        for path in [self._path] if self._path.is_file() else event_files(self._path):
+            try:
+                status = os.stat(path)
+                file = before.get(path)
+                if file is None or file.inode != status.st_ino or file.position > status.st_size:
+                    file = FileIndex(path, status.st_ino)
+                if file.position < status.st_size:
+                    file.read(status.st_size)
+            except FileNotFoundError:  # Deleted since it was listed.
+                continue
+            except OSError as error:
+                raise storage_error(f"read {path}", error) from error
+            files.append(file)
+        self.files = files
+
+    def series(self) -> list[Key]:
+        """Every series, with those that were withdrawn whole."""
+        return list(dict.fromkeys(key for file in self.files for key in file.series))
+
+    def rows(self, key: Key) -> NDArray[Any]:
+        """The entries of a series that still count: by step, or as written if it has no steps."""
+        parts = [np.empty(0, ROW)]
+        for number, file in enumerate(self.files):
+            if key in file.series:
+                rows = np.concatenate(file.series[key])
+                rows["file"] = number
+                parts.append(rows if key[0] in kinds.STEPLESS else self._not_rewound(rows, number))
+        rows = np.concatenate(parts)
+        return rows if key[0] in kinds.STEPLESS else _latest(rows)
+
+    def _not_rewound(self, rows: NDArray[Any], number: int) -> NDArray[Any]:
+        own = self.files[number]
+        for file in self.files[number:]:
+            for rewind in file.rewinds:
+                size = rewind.file_sizes.get(own.path.name, own.position)
+                later = rows["offset"] >= (rewind.offset if file is own else size)
+                rows = rows[later | (rows["step"] < rewind.first_withdrawn)]
+        return rows
+
+    def event(self, row: Any) -> Event:
+        """Read the event behind a row again."""
+        path, offset = self.files[row["file"]].path, int(row["offset"])
+        try:
+            with path.open("rb") as file:
+                file.seek(offset)
+                head = file.read(records.HEAD)
+                record = head + file.read(records.payload_length(head) + records.TAIL)
+            return Event.FromString(records.unframe(record))
+        except (records.BadRecord, records.ShortRecord) as error:
+            raise CorruptSceneError(f"{path} is damaged at byte {offset}: {error}.") from error
+        except OSError as error:
+            raise storage_error(f"read {path} again; reload the reader", error) from error

@@ -1,0 +1,120 @@
+"""The rule by which `SummaryWriter.log` picks a form for each leaf of a struct."""
+
+import datetime
+import enum
+import numbers
+import os
+import random
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simlog import struct
+from simlog.arrays import adapter_for
+from simlog.errors import InputError, InputTypeError, MissingDataError, suggest
+from simlog.summary import _kinds as kinds
+from simlog.summary._field import COMPONENT_AXES, Dims, axis_names, spatial_axes
+from simlog.summary._input import as_tag, is_numeric
+from simlog.summary._kinds import Warn
+
+_KIND_OF_FORM = {
+    "scalar": kinds.SCALARS,
+    "histogram": kinds.HISTOGRAMS,
+    "text": kinds.TEXT,
+    "image": kinds.IMAGES,
+    "field": kinds.IMAGES,
+    "points": kinds.POINTS,
+}
+
+_GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+_SHOWN_AS_TEXT = (enum.Enum, os.PathLike, datetime.date, datetime.time, datetime.timedelta)
+_GRID_AXES = frozenset({"x", "y", "z", "row", "col", "column", "lat", "lon"})
+
+
+class Leaf(NamedTuple):
+    tag: str
+    form: str  # The name of the writer's method that suits the value.
+    value: Any
+    dims: list[str] | None = None
+
+
+def _form(shape: tuple[int, ...], dtype: np.dtype[Any], dims: list[str] | None) -> str:
+    if dims is not None and not _GRID_AXES.isdisjoint(dims) and all(shape):
+        return "field"
+    # Before scalars and empty arrays, so that a cloud keeps its form while it grows from nothing.
+    if len(shape) == 2 and shape[1] in (2, 3) and (dims is None or dims[1] in COMPONENT_AXES):
+        return "points"
+    if all(size == 1 for size in shape):
+        return "scalar"
+    if not all(shape) or sum(size > 1 for size in shape) < 2:
+        return "histogram"
+    if dims is not None:
+        return "field" if len(spatial_axes(dims)) > 1 else "histogram"
+    if dtype == np.uint8 and len(shape) == 3 and shape[2] in (3, 4):
+        return "image"
+    return "field" if len(shape) <= 3 or (len(shape) == 4 and shape[3] <= 3) else "histogram"
+
+
+def _arrays(tag: str, value: Any, about: Mapping[str, Any]) -> Iterator[tuple[str, Any, Any]]:
+    """The tag, the array or other value, and any axis names, for each part of a leaf."""
+    adapter = adapter_for(type(value))
+    if adapter is not None:
+        try:
+            value, about = adapter.encode(value)
+        except InputTypeError as error:
+            raise InputTypeError(f"Cannot log {tag!r}: {error}.") from error
+    if "jax_key" in about:
+        return
+    if isinstance(value, np.ndarray | np.void) and value.dtype.names:
+        value = {name: np.asanyarray(value)[name] for name in value.dtype.names}
+    if isinstance(value, dict):
+        for name, part in value.items():
+            yield from _arrays(f"{tag}/{name}", part, about.get("parts", {}).get(name, {}))
+    else:
+        yield tag, value, about.get("dims")
+
+
+def _leaf(tag: str, value: Any, dims: Dims | None, warn: Warn) -> Leaf | None:
+    if isinstance(value, np.ndarray | np.generic):
+        if is_numeric(value.dtype):
+            names = None if dims is None else axis_names(value.shape, dims, repr(tag))
+            return Leaf(tag, _form(value.shape, value.dtype, names), value, names)
+        if value.dtype.kind in "USTOMm" and value.ndim <= 2:
+            return Leaf(tag, "text", value)
+    elif isinstance(value, numbers.Number):
+        return Leaf(tag, "scalar", value)
+    elif isinstance(value, (str, bytes, *_SHOWN_AS_TEXT)):
+        return Leaf(tag, "text", value)
+    elif value is None or callable(value) or isinstance(value, _GENERATORS):
+        return None
+    warn(tag, f"is a {type(value).__name__} that TensorBoard has no form for, and is left out")
+    return None
+
+
+def leaves(obj: Any, prefix: str, dims: Mapping[str, Dims], warn: Warn) -> list[Leaf]:
+    """What to log of `obj`. `dims` names the axes of some leaves, by tag without the prefix."""
+    if not isinstance(dims, Mapping):
+        raise InputTypeError("dims must be a dict of axis names by leaf, such as {'smoke': 'xy'}.")
+    found: dict[str, Leaf | None] = {}
+    for trace in struct.flatten(obj, trace=True):
+        path = trace.path("/")
+        for name, value, own_dims in _arrays(path, trace.value, {}):
+            if name in found:
+                raise InputError(f"Two leaves have the tag {name!r}. Rename one of them.")
+            below = name if path else name.removeprefix("/")
+            tag = as_tag("/".join(filter(None, (prefix, below))) or "unnamed")
+            found[name] = _leaf(tag, value, dims.get(name or "unnamed", own_dims), warn)
+    for name in dims:
+        if name not in found and (name != "unnamed" or "" not in found):
+            raise MissingDataError(f"dims names {name!r}, which is no leaf.{suggest(name, found)}")
+    return [leaf for leaf in found.values() if leaf is not None]
+
+
+def fitted(leaf: Leaf, held: str | None) -> Leaf:
+    """`leaf`, given that its tag already holds the kind `held`. A leaf's shape may change."""
+    if held in (None, _KIND_OF_FORM[leaf.form]):
+        return leaf
+    if held == kinds.HISTOGRAMS and leaf.form == "scalar":
+        return leaf._replace(form="histogram")
+    return leaf._replace(tag=f"{leaf.tag}/{leaf.form}")

@@ -1,0 +1,80 @@
+"""`Monitor`: declare what to watch once, then write it all in one call."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from simlog.errors import InputError, InputTypeError, MissingDataError, storage_error, suggest
+from simlog.summary._files import event_files
+from simlog.summary._input import as_tag
+from simlog.summary._leaves import Leaf
+from simlog.summary._tensorboard import Tensorboard
+from simlog.summary._writer import SummaryWriter
+
+
+class Monitor:
+    """Logs the named values of a dict, each as its declared kind, to the run `logdir/subdir`.
+
+    `purge_previous` first deletes that run's event files, and nothing else. `tensorboard` is a
+    server, not yet started, for all the runs in `logdir`.
+    """
+
+    def __init__(
+        self,
+        scalars: Iterable[str] = (),
+        images: Iterable[str] = (),
+        histograms: Iterable[str] = (),
+        text: Iterable[str] = (),
+        *,
+        logdir: str | os.PathLike[str],
+        subdir: str | os.PathLike[str] = "",
+        purge_previous: bool = False,
+    ) -> None:
+        self._forms: dict[str, str] = {}
+        declared = {"scalar": scalars, "image": images, "histogram": histograms, "text": text}
+        for form, names in declared.items():
+            for name in [names] if isinstance(names, str) else names:
+                if self._forms.setdefault(as_tag(name), form) != form:
+                    raise InputError(
+                        f"{name!r} is declared as both {self._forms[name]} and {form}, but "
+                        "TensorBoard shows one kind for a tag. Give one of them another name."
+                    )
+        if Path(subdir).is_absolute() or ".." in Path(subdir).parts:
+            raise InputError(f"subdir must be a relative path inside logdir, not {str(subdir)!r}.")
+        run = Path(logdir, subdir)
+        for path in event_files(run) if purge_previous else ():
+            # TensorBoard would also load "tfevents_notes.txt", but that is not ours to delete.
+            if ".tfevents." in path.name:
+                try:
+                    path.unlink(missing_ok=True)
+                except OSError as error:
+                    raise storage_error(f"delete {path}", error) from error
+        self._writer = SummaryWriter(run)
+        self.tensorboard = Tensorboard(logdir)
+
+    def write(self, values: Mapping[str, Any], step: int) -> None:
+        """Log every declared name, or on any error none. Other keys of `values` are not logged."""
+        if not isinstance(values, Mapping):
+            raise InputTypeError(f"write takes a dict of values, not {type(values).__name__}.")
+        if missing := [name for name in self._forms if name not in values]:
+            spare = [str(key) for key in values if key not in self._forms]
+            raise MissingDataError(
+                f"The values lack {', '.join(map(repr, missing))}, so nothing was written."
+                f"{suggest(missing[0], spare)}"
+            )
+        found = [Leaf(name, form, values[name]) for name, form in self._forms.items()]
+        self._writer._write_leaves(found, step)
+
+    def close(self) -> None:
+        """Close the run's file, and stop `tensorboard` if it was started."""
+        try:
+            self._writer.close()
+        finally:
+            self.tensorboard.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

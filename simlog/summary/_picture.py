@@ -1,0 +1,111 @@
+"""Draws the planes of a field side by side, with their scale. Importing this loads Pillow."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+from simlog.summary._field import NAN_COLOUR, Plane, Scale, palette
+
+# All sizes are in pixels. None depends on the values, so a tag's pictures line up over time.
+_SMALLEST, _LARGEST, _THINNEST = 256, 1024, 32
+_CURVE = (160, 384)
+_MARGIN, _CAPTION, _BAR, _LABELS, _SHORTEST_BAR = 4, 18, 12, 72, 96
+_PAPER, _INK, _RULE, _LINE = (255, 255, 255), (40, 40, 40), (200, 200, 200), (33, 102, 172)
+
+
+@functools.lru_cache(maxsize=512)
+def _lettering(text: str) -> Image.Image:
+    """`text` as a mask. Setting type costs more than the rest of a small picture."""
+    font = _font()
+    mask = Image.new("L", (math.ceil(font.getlength(text)) + 1, 16))
+    ImageDraw.Draw(mask).text((0, 0), text, fill=255, font=font)
+    return mask
+
+
+@functools.cache
+def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(12)
+
+
+def labels(scale: Scale) -> list[str]:
+    """The top, middle and bottom of the scale, with enough digits to tell them apart."""
+    marks = (scale.high, scale.low / 2 + scale.high / 2, scale.low)
+    for digits in range(3, 8):
+        texts = [f"{mark:.{digits}g}" for mark in marks]
+        if len(set(texts)) == 3 and max(map(len, texts)) <= 10:
+            return texts
+    # The range is tiny beside its offset, so the upper marks count from the bottom one.
+    return [f"+{marks[0] - marks[2]:.2g}", f"+{marks[1] - marks[2]:.2g}", f"{marks[2]:.4g}"]
+
+
+def _shrunk(values: NDArray[Any], axis: int, factor: int) -> NDArray[Any]:
+    """Means of `factor` cells each, in which a single NaN still shows."""
+    starts = np.arange(0, values.shape[axis], factor)
+    counts = np.expand_dims(np.diff(starts, append=values.shape[axis]), 1 - axis)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.add.reduceat(values / factor, starts, axis) * (factor / counts)
+
+
+def _map(values: NDArray[Any], scale: Scale, longest: int) -> Image.Image:
+    if longest > _LARGEST:
+        factor = math.ceil(longest / _LARGEST)
+        values = _shrunk(_shrunk(values, 0, factor), 1, factor)
+    zoom = math.ceil(_SMALLEST / longest)
+    height, width = (size * max(zoom, math.ceil(_THINNEST / size)) for size in values.shape)
+    return Image.fromarray(scale.colours(values)).resize((width, height), Image.Resampling.NEAREST)
+
+
+def _curve(values: NDArray[Any], scale: Scale) -> Image.Image:
+    # Drawn large and reduced, because Pillow does not smooth lines.
+    height, width = (2 * size for size in _CURVE)
+    picture = Image.new("RGB", (width, height), _PAPER)
+    pen = ImageDraw.Draw(picture)
+    pen.rectangle((0, 0, width - 1, height - 1), outline=_RULE, width=2)
+    pen.line((0, height // 2, width, height // 2), _RULE, 2)
+    values = np.repeat(values, 2) if len(values) == 1 else values
+    x = np.linspace(0, width - 1, len(values))
+    y = 2 + (1 - scale.fractions(values)) * (height - 5)
+    missing = np.isnan(y)
+    for column in np.unique(x[missing].round()).tolist():
+        pen.line((column, 0, column, height), NAN_COLOUR, 4)
+    for stretch in np.split(np.column_stack([x, y]), np.flatnonzero(np.diff(missing)) + 1):
+        if not np.isnan(stretch[0, 1]):
+            pen.line([*stretch[0].tolist(), *stretch.ravel().tolist()], _LINE, 3)
+    return picture.reduce(2)
+
+
+def _caption(plane: Plane) -> str:
+    axes = f"{plane.across} across, {plane.up} vertical" if plane.up else f"{plane.across} across"
+    return f"{axes}; {plane.note}" if plane.note else axes
+
+
+def draw(shown: Sequence[Plane], scale: Scale) -> NDArray[np.uint8]:
+    """An RGB picture of the planes, each above a caption, with the scale at the right."""
+    is_curve = not shown[0].up
+    longest = max(max(plane.values.shape) for plane in shown)
+    panels = [
+        _curve(plane.values, scale) if is_curve else _map(plane.values, scale, longest)
+        for plane in shown
+    ]
+    captions = [_lettering(_caption(plane)) for plane in shown]
+    widths = [max(a.width, b.width) + 2 * _MARGIN for a, b in zip(panels, captions, strict=True)]
+    height = max(_SHORTEST_BAR, *(panel.height for panel in panels))
+    size = (_MARGIN + sum(widths) + _BAR + _LABELS, _MARGIN + height + _CAPTION)
+    picture = Image.new("RGB", size, _PAPER)
+    left = _MARGIN
+    for panel, caption, width in zip(panels, captions, widths, strict=True):
+        picture.paste(panel, (left, _MARGIN + height - panel.height))
+        picture.paste(_INK, (left, _MARGIN + height + 1), caption)
+        left += width
+    if not is_curve:
+        bar = Image.fromarray(palette(scale.colormap)[255::-1, None])
+        picture.paste(bar.resize((_BAR, height), Image.Resampling.BILINEAR), (left, _MARGIN))
+        left += _BAR + _MARGIN
+    for text, top in zip(labels(scale), (2, height // 2 - 4, height - 9), strict=True):
+        picture.paste(_INK, (left, top), _lettering(text))
+    return np.asarray(picture)

@@ -1,0 +1,232 @@
+"""`EventReader`: a run's summaries as Python values."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog.errors import CorruptSceneError, MissingDataError, suggest
+from simlog.proto.event_pb2 import Event
+from simlog.proto.graph_pb2 import GraphDef, MetaGraphDef, RunMetadata
+from simlog.proto.summary_pb2 import HParamsPluginData
+from simlog.summary import _kinds as kinds
+from simlog.summary._entries import Audio, Histogram, Image, Scalar, Tensor, Text
+from simlog.summary._index import ROW, RunIndex
+from simlog.summary._input import as_text
+from simlog.summary._tensors import from_tensor
+from simlog.summary._values import VERTEX_SUFFIX
+
+
+def _bins(value: kinds.Value) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    if value.HasField("tensor"):
+        left, right, counts = from_tensor(value.tensor).astype(np.float64).reshape(-1, 3).T
+        return counts, np.concatenate([left[:1], right])
+    histo = value.histo
+    # The outer limits may be the largest doubles, which stand for "all the rest".
+    edges = np.array([histo.min, *histo.bucket_limit]).clip(histo.min, histo.max)
+    return np.array(histo.bucket), edges
+
+
+def _image_files(value: kinds.Value) -> tuple[bytes, ...]:
+    if value.HasField("tensor"):
+        return tuple(value.tensor.string_val[2:])  # After the width and the height.
+    return (value.image.encoded_image_string,)
+
+
+def _audio_files(value: kinds.Value) -> tuple[bytes, ...]:
+    if value.HasField("tensor"):
+        clips = from_tensor(value.tensor)
+        return tuple(clips[:, 0] if clips.ndim == 2 else clips.flat)  # Beside their labels.
+    return (value.audio.encoded_audio_string,)
+
+
+def _decoded(cells: Any) -> Any:
+    return [_decoded(cell) for cell in cells] if isinstance(cells, list) else as_text(cells)
+
+
+class EventReader:
+    """Reads the run in `logdir`, or one event file, whoever wrote it. Nothing is sampled.
+
+    Entries come in the order of their steps. Where a tag's step was logged again, what that tag
+    held from that step on is hidden, and so is all that was rewound. Damage raises
+    `CorruptSceneError`; with `skip_damage` the sound events are read and `damage` lists the rest.
+    """
+
+    def __init__(self, logdir: str | os.PathLike[str], *, skip_damage: bool = False) -> None:
+        self._logdir = Path(logdir).absolute()
+        self._skip_damage = skip_damage
+        self._index = RunIndex(self._logdir)
+        self._report_damage()
+
+    @property
+    def logdir(self) -> Path:
+        """The run's directory."""
+        return self._logdir
+
+    @property
+    def damage(self) -> list[str]:
+        """A sentence for each damaged place. An unfinished last record is not damage."""
+        return [
+            f"{file.path} is damaged at byte {offset}: {problem}."
+            for file in self._index.files
+            for offset, problem in sorted(file.damage)
+        ]
+
+    @property
+    def last_step(self) -> int | None:
+        """The highest step that the run holds, or None if it has none."""
+        series = (self._index.rows(key) for key in self._index.series() if key[0] in kinds.STEPPED)
+        return max((int(rows["step"][-1]) for rows in series if len(rows)), default=None)
+
+    def reload(self) -> None:
+        """Read what has been written since the last time."""
+        self._index.reload()
+        self._report_damage()
+
+    def tags(self) -> dict[str, list[str]]:
+        """The tags by kind. Each kind is the name of the method that reads them."""
+        found: dict[str, list[str]] = {kind: [] for kind in kinds.STEPPED}
+        for kind, tag in self._index.series():
+            if kind in found and len(self._index.rows((kind, tag))):
+                if kind != kinds.POINTS:
+                    found[kind].append(tag)
+                elif tag.endswith(VERTEX_SUFFIX):
+                    found[kind].append(tag.removesuffix(VERTEX_SUFFIX))
+        return {kind: sorted(tags) for kind, tags in found.items()}
+
+    def scalars(self, tag: str) -> list[Scalar]:
+        """A curve's points, each with `step`, `value` and `wall_time`."""
+        rows = self._rows(kinds.SCALARS, tag)
+        columns = zip(*(rows[name].tolist() for name in Scalar._fields), strict=True)
+        # Twice as fast as calling the class, which matters for a million points.
+        return list(map(tuple.__new__, itertools.repeat(Scalar), columns))
+
+    def scalar_table(self, tags: Iterable[str] | None = None) -> dict[str, NDArray[Any]]:
+        """The columns tag, step, value and wall_time, as `pandas.DataFrame` takes them."""
+        if tags is None:
+            tags = self.tags()[kinds.SCALARS]
+        names = [tags] if isinstance(tags, str) else list(tags)
+        series = [self._rows(kinds.SCALARS, tag) for tag in names]
+        rows = np.concatenate([np.empty(0, ROW), *series])
+        column = np.array(names, dtype=object).repeat([len(part) for part in series])
+        return {"tag": column, **{name: rows[name].copy() for name in Scalar._fields}}
+
+    def histograms(self, tag: str) -> list[Histogram]:
+        """A tag's histograms, each with `counts` and `edges`."""
+        entries = self._values(kinds.HISTOGRAMS, tag)
+        return [Histogram(event.step, *_bins(value), event.wall_time) for event, value in entries]
+
+    def images(self, tag: str) -> list[Image]:
+        """A tag's images, fields or videos, each with its `encoded` files and `pixels()`."""
+        entries = self._values(kinds.IMAGES, tag)
+        return [Image(event.step, _image_files(value), event.wall_time) for event, value in entries]
+
+    def audio(self, tag: str) -> list[Audio]:
+        """A tag's sounds, each with its `encoded` files, `sample_rate` and `samples()`."""
+        entries = self._values(kinds.AUDIO, tag)
+        return [Audio(event.step, _audio_files(value), event.wall_time) for event, value in entries]
+
+    def text(self, tag: str) -> list[Text]:
+        """A tag's texts and tables."""
+        return [
+            Text(step, _decoded(cells.tolist()), wall_time)
+            for step, cells, wall_time in self._tensors(kinds.TEXT, tag)
+        ]
+
+    def points(self, tag: str) -> list[Tensor]:
+        """A tag's point clouds or mesh vertices as [N, 3], or [B, N, 3] for a batch of several."""
+        return [
+            Tensor(step, batch[0] if len(batch) == 1 else batch, wall_time)
+            for step, batch, wall_time in self._tensors(kinds.POINTS, tag, VERTEX_SUFFIX)
+        ]
+
+    def tensors(self, tag: str) -> list[Tensor]:
+        """The arrays under any tag that is stored as tensors, as all of `tf.summary`'s are."""
+        kind = next((kind for kind, name in self._index.series() if name == tag), kinds.TENSORS)
+        found = self._tensors(kind, tag) if kind != kinds.RUN_METADATA else []
+        if not found:
+            raise self._missing(kinds.TENSORS, tag)
+        return found
+
+    def hparams(self) -> dict[str, bool | float | str]:
+        """The settings that were logged last. Empty if there are none."""
+        event = self._last(kinds.HPARAMS, kinds.HPARAMS_TAG)
+        if event is None:
+            return {}
+        content = _value_of(event, kinds.HPARAMS_TAG).metadata.plugin_data.content
+        settings = HParamsPluginData.FromString(content).session_start_info.hparams
+        return {
+            name: getattr(value, value.WhichOneof("kind") or "string_value")
+            for name, value in sorted(settings.items())
+        }
+
+    def graph(self) -> GraphDef:
+        """The last graph, or else the one in the meta graph."""
+        if event := self._last(kinds.GRAPH, kinds.GRAPH_TAG):
+            return GraphDef.FromString(event.graph_def)
+        if self._last(kinds.META_GRAPH, kinds.META_GRAPH_TAG):
+            return self.meta_graph().graph_def
+        raise MissingDataError(f"{self._logdir} has no graph. Log one with add_graph.")
+
+    def meta_graph(self) -> MetaGraphDef:
+        """The last meta graph."""
+        if event := self._last(kinds.META_GRAPH, kinds.META_GRAPH_TAG):
+            return MetaGraphDef.FromString(event.meta_graph_def)
+        raise MissingDataError(f"{self._logdir} has no meta graph. Log one with add_meta_graph.")
+
+    def run_metadata(self, tag: str) -> RunMetadata:
+        """The run metadata with the highest step under `tag`."""
+        event = self._index.event(self._rows(kinds.RUN_METADATA, tag)[-1])
+        return RunMetadata.FromString(event.tagged_run_metadata.run_metadata)
+
+    def __repr__(self) -> str:
+        return f"EventReader({str(self._logdir)!r})"
+
+    def _report_damage(self) -> None:
+        if not self._skip_damage and (damage := self.damage):
+            more = f" So are {len(damage) - 1} more places." if len(damage) > 1 else ""
+            raise CorruptSceneError(
+                f"{damage[0]}{more} Pass skip_damage=True to EventReader to read the other events."
+            )
+
+    def _missing(self, kind: str, tag: str) -> MissingDataError:
+        tags = self.tags()
+        if other := next((other for other, names in tags.items() if tag in names), None):
+            hint = f" Read that tag with {other}()."
+        elif self._index.files:
+            hint = suggest(str(tag), tags[kind])
+        else:
+            below = {path.parent for path in self._logdir.glob("*/*tfevents*")}
+            hint = " It holds no event files."
+            hint += f" Did you mean the run {min(below)}?" if below else ""
+        return MissingDataError(f"{self._logdir} has no {kind} with the tag {tag!r}.{hint}")
+
+    def _rows(self, kind: str, tag: str, suffix: str = "") -> NDArray[Any]:
+        rows = self._index.rows((kind, f"{tag}{suffix}"))
+        if not len(rows):
+            raise self._missing(kind, tag)
+        return rows
+
+    def _values(self, kind: str, tag: str, suffix: str = "") -> Iterator[tuple[Event, kinds.Value]]:
+        for row in self._rows(kind, tag, suffix):
+            event = self._index.event(row)
+            yield event, _value_of(event, tag + suffix)
+
+    def _tensors(self, kind: str, tag: str, suffix: str = "") -> list[Tensor]:
+        return [
+            Tensor(event.step, from_tensor(value.tensor), event.wall_time)
+            for event, value in self._values(kind, tag, suffix)
+            if value.HasField("tensor")
+        ]
+
+    def _last(self, kind: str, tag: str) -> Event | None:
+        rows = self._index.rows((kind, tag))
+        return self._index.event(rows[-1]) if len(rows) else None
+
+
+def _value_of(event: Event, tag: str) -> kinds.Value:
+    return next(value for value in reversed(event.summary.value) if value.tag == tag)

@@ -1,0 +1,178 @@
+"""Appends events to a run so that both of TensorBoard's loaders show one clean curve per tag.
+
+The default loader drops a tag's later steps whenever that tag steps back. The Python loader does so
+only under an old file version, and only for an event whose step is below that of the summary before
+it. Under the current version it needs a START event, which drops the later steps of every tag: a
+resumed run that logs its settings at step 0 again would lose everything. So events that repeat a
+step are wrapped in a few others that call up the old rule just for them.
+"""
+
+import bisect
+import os
+import threading
+import time
+import weakref
+from array import array
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from simlog import records
+from simlog.errors import InputError, storage_error
+from simlog.proto.event_pb2 import Event, SessionLog
+from simlog.proto.summary_pb2 import Summary
+from simlog.summary import _kinds as kinds
+from simlog.summary._files import FILE_VERSION, EventFile
+from simlog.summary._index import Key, RunIndex
+
+_open_runs: "weakref.WeakSet[Run]" = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for run in _open_runs:
+        run.leave_parent()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def _framed(events: Iterable[Event]) -> bytes:
+    return b"".join(records.frame(event.SerializeToString()) for event in events)
+
+
+def _replacing(data: bytes, step: int) -> bytes:
+    """The records in `data`, made to replace their tags' entries from `step` on."""
+    now = time.time()
+    before = [
+        Event(wall_time=now, file_version="brain.Event:1"),
+        Event(wall_time=now, step=step + 1, summary=Summary()),
+    ]
+    return _framed(before) + data + _framed([Event(wall_time=now, file_version=FILE_VERSION)])
+
+
+class Run:
+    """One writer's side of a run. There is no queue: `append` returns once the system has it."""
+
+    def __init__(self, logdir: Path) -> None:
+        self.logdir = logdir
+        self.closed = False
+        self.kinds: dict[str, str] = {}  # TensorBoard holds a tag to its first kind for good.
+        self._steps: dict[str, array[int]] = {}  # The steps that each tag holds, in order.
+        # Reentrant, so that a signal handler can log.
+        self._lock = threading.RLock()
+        self._file: EventFile | None = None
+        self._write(b"")
+        self._survey()
+        _open_runs.add(self)
+
+    def _survey(self) -> RunIndex:
+        index = RunIndex(self.logdir)
+        self._steps = {}
+        for kind, tag in index.series():
+            if self.kinds.setdefault(tag, kind) == kind:
+                self._steps[tag] = array("q", index.rows((kind, tag))["step"].tobytes())
+        return index
+
+    def append(self, payload: bytes, step: int, keys: Sequence[Key], strict: bool = True) -> None:
+        """Write an event that adds to the series `keys`. If `strict`, no tag may change kind."""
+        data = records.frame(payload)
+        with self._lock:
+            again = False
+            for kind, tag in keys:
+                if strict and self.kinds.get(tag, kind) != kind:
+                    raise InputError(
+                        f"The tag {tag!r} holds {self.kinds[tag]} in {self.logdir}, and TensorBoard "
+                        f"cannot show {kind} under it too. Use another tag."
+                    )
+                steps = self._steps.get(tag)
+                if steps and step <= steps[-1]:
+                    again |= steps[bisect.bisect_left(steps, step)] == step
+            self._write(_replacing(data, step) if again else data)
+            for kind, tag in keys:
+                self._note(kind, tag, step)
+
+    def _note(self, kind: str, tag: str, step: int) -> None:
+        steps = self._steps.get(tag)
+        if not steps:
+            self.kinds.setdefault(tag, kind)
+            self._steps[tag] = array("q", [step])
+        elif step > steps[-1]:
+            steps.append(step)
+        elif steps[place := bisect.bisect_left(steps, step)] == step:
+            del steps[place + 1 :]
+        else:
+            steps.insert(place, step)
+
+    def rewind(self, step: int) -> None:
+        """Withdraw every step after `step`."""
+        with self._lock:
+            self._check_open()
+            index = self._survey()
+            later = {
+                tag: steps
+                for tag, steps in self._steps.items()
+                if steps and steps[-1] > step and self.kinds[tag] not in kinds.STEPLESS
+            }
+            if not later:
+                return
+            if self._file and index.files[-1].path != self._file.path:
+                self._drop_file()  # A rewind acts only on files that sort before its own.
+            sizes = {file.path.name: file.position for file in index.files}
+            start = SessionLog(status=SessionLog.START, file_sizes=sizes)
+            # The default loader ignores START. A value that it cannot draw takes the place of a
+            # tag's later steps all the same, and then shows as nothing.
+            blanks = Summary(value=[kinds.Value(tag=tag, blank=b"") for tag in later])
+            now = time.time()
+            events = [
+                Event(wall_time=now, step=step + 1, summary=blanks),
+                Event(wall_time=now, step=step + 1, session_log=start),
+            ]
+            self._write(_replacing(_framed(events), step + 1))
+            for steps in later.values():
+                del steps[bisect.bisect_right(steps, step) :]
+            self.flush()
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise InputError(
+                f"The summary writer for {self.logdir} is closed, so nothing was logged. "
+                "Make a new one, or call scene.summaries again."
+            )
+
+    def _write(self, data: bytes) -> None:
+        try:
+            if self._file is None:
+                self._check_open()
+                self._file = EventFile(self.logdir)
+            self._file.append(data)
+        except BaseException as error:
+            # TensorBoard reads nothing behind a torn record, so the next event starts a new file.
+            self._drop_file()
+            if isinstance(error, OSError):
+                raise storage_error(f"write an event in {self.logdir}", error) from error
+            raise
+
+    def _drop_file(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            file.close()
+
+    def leave_parent(self) -> None:
+        """After a fork: the file is the parent's, and the lock may be held by a lost thread."""
+        self._lock = threading.RLock()
+        self._drop_file()
+
+    def flush(self) -> None:
+        with self._lock:
+            try:
+                if self._file is not None:
+                    self._file.sync()
+            except OSError as error:
+                raise storage_error(f"sync the events in {self.logdir}", error) from error
+
+    def close(self) -> None:
+        with self._lock:
+            try:
+                self.flush()
+            finally:
+                self.closed = True
+                self._drop_file()

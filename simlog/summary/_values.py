@@ -1,0 +1,157 @@
+"""Scalars, text, points and hyperparameters as summary values."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog.arrays import to_numpy
+from simlog.errors import InputError, InputTypeError
+from simlog.proto.summary_pb2 import HParamsPluginData, MeshPluginData
+from simlog.summary import _kinds as kinds
+from simlog.summary._input import as_float, as_numbers, as_reals, as_text
+from simlog.summary._kinds import Value, Warn, new_value
+from simlog.summary._media import as_bytes
+from simlog.summary._tensors import to_tensor
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+VERTEX_SUFFIX = "_VERTEX"
+
+# Without this the dashboard draws points so small that they are hard to find.
+_POINT_STYLE = {"camera": {"cls": "PerspectiveCamera", "fov": 40}}
+_POINT_COLOUR = (33, 102, 172)
+
+
+def as_number(tag: str, value: Any) -> float | complex:
+    array = as_numbers(value, f"the scalar {tag!r}")
+    if array.size != 1:
+        raise InputError(
+            f"The scalar {tag!r} must be one number, but has the shape {array.shape}. "
+            "Reduce it, or log it as a histogram or a field."
+        )
+    return complex(array.item()) if array.dtype.kind == "c" else as_float(array.item())
+
+
+def scalar(tag: str, value: Any, warn: Warn) -> list[Value]:
+    number = as_number(tag, value)
+    if isinstance(number, complex):
+        return scalar(f"{tag}/real", number.real, warn) + scalar(f"{tag}/imag", number.imag, warn)
+    if FLOAT32_MAX < abs(number) < math.inf:
+        warn(tag, "is too large for TensorBoard's float32 scalars, and is logged as infinity")
+        number = math.copysign(math.inf, number)
+    # TensorBoard's default loader drops float64 scalars without a word.
+    return [Value(tag=tag, simple_value=number)]
+
+
+def _fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"
+
+
+def text(tag: str, content: Any, literal: bool = False) -> list[Value]:
+    plain = isinstance(content, str | bytes | list | tuple)
+    cells = np.array(content, dtype=object) if plain else to_numpy(content)
+    if cells.ndim > 2:
+        raise InputError(
+            f"The text {tag!r} has the shape {cells.shape}, but a table has at most two axes."
+        )
+    encoded = np.empty(cells.shape, dtype=object)
+    for index in np.ndindex(cells.shape):
+        cell = cells[index]
+        if isinstance(cell, list | tuple):
+            raise InputError(f"The rows of the text {tag!r} differ in length. Pad them with ''.")
+        markdown = as_text(cell if isinstance(cell, str | bytes) else str(cell))
+        encoded[index] = (_fenced(markdown) if literal else markdown).encode()
+    value = new_value(tag, kinds.TEXT)
+    value.tensor.CopyFrom(to_tensor(encoded))
+    return [value]
+
+
+def _point_colours(tag: str, colors: Any, count: int, warn: Warn) -> NDArray[Any]:
+    array = as_reals(_POINT_COLOUR if colors is None else colors, f"the colours of {tag!r}")
+    if array.shape not in ((3,), (count, 3)):
+        raise InputError(
+            f"The colours of {tag!r} must have the shape (3,) or ({count}, 3), not {array.shape}."
+        )
+    return np.broadcast_to(as_bytes(tag, array, warn), (count, 3))
+
+
+def points(tag: str, positions: Any, warn: Warn, colors: Any = None) -> list[Value]:
+    array = as_reals(positions, f"the points {tag!r}")
+    if array.ndim != 2 or array.shape[1] not in (2, 3):
+        raise InputError(
+            f"The points {tag!r} must have the shape (N, 2) or (N, 3), not {array.shape}."
+        )
+    colours = _point_colours(tag, colors, len(array), warn)
+    vertices = np.zeros((len(array), 3), np.float32)
+    with np.errstate(over="ignore"):
+        vertices[:, : array.shape[1]] = array
+    finite = np.isfinite(vertices).all(axis=1)
+    if not finite.all():  # One such point would leave the dashboard's camera nowhere.
+        warn(tag, "has points that are not finite, which are left out")
+        vertices, colours = vertices[finite], colours[finite]
+    extent = float(np.ptp(vertices.astype(float), axis=0).max()) if len(vertices) else 0.0
+    style = {**_POINT_STYLE, "material": {"cls": "PointsMaterial", "size": extent / 40 or 0.02}}
+    values = []
+    parts = {MeshPluginData.VERTEX: vertices, MeshPluginData.COLOR: colours}
+    for part, data in parts.items():
+        about = MeshPluginData(
+            name=tag,
+            content_type=part,
+            json_config=json.dumps(style),
+            shape=(1, *data.shape),
+            components=sum(1 << each for each in parts),
+        )
+        name = f"{tag}_{MeshPluginData.ContentType.Name(part)}"
+        values.append(new_value(name, kinds.POINTS, about.SerializeToString()))
+        values[-1].tensor.CopyFrom(to_tensor(data[None]))
+    return values
+
+
+def _plain(value: Any) -> Any:
+    """What JSON should hold in place of an object that it does not know."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(child) for key, child in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(child) for child in value]
+    if value is None or isinstance(value, bool | int | float):
+        return value
+    if isinstance(value, str | bytes):
+        return as_text(value)
+    array = to_numpy(value)
+    return _plain(array.tolist()) if array.dtype.kind in "biufUS" else as_text(str(value))
+
+
+def _columns(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, dict) and value:
+            yield from _columns(value, f"{prefix}{key}.")
+        else:
+            yield as_text(f"{prefix}{key}"), value
+
+
+def hparams(values: Any) -> list[Value]:
+    if not isinstance(values, Mapping):
+        raise InputTypeError(f"hparams takes a dict of values, not {type(values).__name__}.")
+    about = HParamsPluginData()
+    session = about.session_start_info
+    session.start_time_secs = time.time()
+    for name, value in _columns(_plain(values)):
+        if name in session.hparams:
+            raise InputError(f"Two hyperparameters have the name {name!r}. Rename one.")
+        # The dashboard takes only bools, strings and finite doubles.
+        if isinstance(value, bool):
+            session.hparams[name].bool_value = value
+        elif isinstance(value, int | float) and math.inf > abs(as_float(value)) == abs(value):
+            session.hparams[name].number_value = value
+        else:
+            shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            session.hparams[name].string_value = as_text(shown)
+    summary = new_value(kinds.HPARAMS_TAG, kinds.HPARAMS, about.SerializeToString())
+    summary.tensor.CopyFrom(to_tensor(np.empty(0, np.float32)))
+    return [summary]

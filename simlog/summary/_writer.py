@@ -1,0 +1,315 @@
+"""`SummaryWriter`: turns what users log into events."""
+
+import os
+import struct
+import sys
+import time
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from types import FrameType
+from typing import Any, Self
+
+from simlog.errors import InputError
+from simlog.proto.event_pb2 import Event, SessionLog
+from simlog.proto.graph_pb2 import GraphDef, MetaGraphDef, RunMetadata
+from simlog.proto.summary_pb2 import Summary
+from simlog.summary import _field, _media, _values
+from simlog.summary import _kinds as kinds
+from simlog.summary._field import Dims
+from simlog.summary._histogram import histogram
+from simlog.summary._index import keys_of
+from simlog.summary._input import as_message, as_step, as_tag, as_text
+from simlog.summary._kinds import Value
+from simlog.summary._leaves import Leaf, fitted, leaves
+from simlog.summary._run import Run
+from simlog.summary._scalars import tag_bytes
+
+_FLOAT32 = struct.Struct("<f")
+_BINS = 30
+
+
+class SummaryWriter:
+    """Writes one TensorBoard run, into a new event file in `logdir`.
+
+    An event is with the operating system when its call returns. Threads may share a writer, and a
+    forked or unpickled one writes a file of its own. The first `description` (Markdown) and
+    `display_name` that a tag gets are the ones that TensorBoard shows.
+    """
+
+    def __init__(self, logdir: str | os.PathLike[str]) -> None:
+        self._run = Run(Path(logdir).absolute())
+        self._ranges: dict[str, _field.SteadyRange] = {}
+        self._warned: set[tuple[str, str]] = set()
+        self._has_own_graph = False
+
+    @property
+    def logdir(self) -> Path:
+        """The run's directory."""
+        return self._run.logdir
+
+    def scalar(
+        self, tag: str, value: Any, step: int, *, description: str = "", display_name: str = ""
+    ) -> None:
+        """Log a number or a one-element array, as float32."""
+        tag = tag if type(tag) is str and tag in self._run.kinds else as_tag(tag)
+        number = value if isinstance(value, float) else _values.as_number(tag, value)
+        plain = isinstance(number, float) and abs(number) <= _values.FLOAT32_MAX
+        if plain and not (description or display_name):
+            step = as_step(step)
+            start = Event(wall_time=time.time(), step=step).SerializeToString()
+            payload = start + tag_bytes(tag) + _FLOAT32.pack(number)
+            self._run.append(payload, step, ((kinds.SCALARS, tag),))
+        else:
+            self._write(_values.scalar(tag, number, self._warn), step, description, display_name)
+
+    def histogram(
+        self,
+        tag: str,
+        values: Any,
+        step: int,
+        *,
+        bins: Any = _BINS,
+        description: str = "",
+        display_name: str = "",
+    ) -> None:
+        """Log the distribution of the finite values. `bins` is a count, or the edges."""
+        summary = histogram(as_tag(tag), values, bins, self._warn)
+        self._write(summary, step, description, display_name)
+
+    def text(
+        self,
+        tag: str,
+        text: Any,
+        step: int,
+        *,
+        literal: bool = False,
+        description: str = "",
+        display_name: str = "",
+    ) -> None:
+        """Log Markdown, or a 1-D or 2-D table of it. `literal` shows it exactly as given."""
+        self._write(_values.text(as_tag(tag), text, literal), step, description, display_name)
+
+    def image(
+        self,
+        tag: str,
+        image: Any,
+        step: int,
+        *,
+        layout: str | None = None,
+        description: str = "",
+        display_name: str = "",
+    ) -> None:
+        """Log [H, W], [H, W, C] or [N, H, W, C] pixels, or the bytes of image files.
+
+        Floats are in 0..1 and integers in 0..255. `layout` names other axis orders, such as "CHW".
+        """
+        summary = _media.image(as_tag(tag), image, self._warn, layout)
+        self._write(summary, step, description, display_name)
+
+    def audio(
+        self,
+        tag: str,
+        audio: Any,
+        step: int,
+        sample_rate: float = 44100,
+        *,
+        description: str = "",
+        display_name: str = "",
+    ) -> None:
+        """Log [frames] or [frames, 1|2] samples, in -1..1 or as int16."""
+        summary = _media.audio(as_tag(tag), audio, sample_rate, self._warn)
+        self._write(summary, step, description, display_name)
+
+    def field(
+        self,
+        tag: str,
+        array: Any,
+        step: int,
+        *,
+        dims: Dims | None = None,
+        colormap: str | None = None,
+        limits: tuple[float, float] | None = None,
+        description: str = "",
+        display_name: str = "",
+    ) -> None:
+        """Draw a physical field in colour, with its scale, x to the right and y up.
+
+        `dims` names the axes, as in ("x", "y", "vector"). Without it they are [z,] y, x, and a
+        further last axis of up to 3 holds components. `limits` fixes the range, which otherwise
+        follows the values steadily. `colormap` is a Matplotlib name.
+        """
+        summary = self._drawn(as_tag(tag), array, dims, colormap, limits)
+        self._write(summary, step, description, display_name)
+
+    def points(
+        self,
+        tag: str,
+        positions: Any,
+        step: int,
+        *,
+        colors: Any = None,
+        description: str = "",
+        display_name: str = "",
+    ) -> None:
+        """Log [N, 2|3] positions for the mesh dashboard. `colors` is one RGB colour, or [N, 3]."""
+        summary = _values.points(as_tag(tag), positions, self._warn, colors)
+        self._write(summary, step, description, display_name)
+
+    def video(
+        self,
+        tag: str,
+        frames: Any,
+        step: int,
+        *,
+        fps: float = 10,
+        layout: str | None = None,
+        description: str = "",
+        display_name: str = "",
+    ) -> None:
+        """Log [T, H, W] or [T, H, W, C] pixels as an animated GIF, in the images dashboard."""
+        summary = _media.video(as_tag(tag), frames, self._warn, fps, layout)
+        self._write(summary, step, description, display_name)
+
+    def hparams(self, values: Mapping[str, Any]) -> None:
+        """Log the run's settings. Nested dicts get dotted names; lists and None become JSON."""
+        self._write(_values.hparams(values), 0)
+
+    def log(
+        self, obj: Any, step: int, *, prefix: str = "", dims: Mapping[str, Dims] | None = None
+    ) -> None:
+        """Log each leaf of a struct, in the form that suits it, under its path joined by "/".
+
+        `prefix` goes before every tag. `dims` names the axes of fields, by path. The leaves form
+        one event, so an error in any of them logs nothing.
+        """
+        found = leaves(obj, prefix, dims or {}, self._warn)
+        self._write_leaves([fitted(leaf, self._run.kinds.get(leaf.tag)) for leaf in found], step)
+
+    def add_summary(self, summary: Any, step: int) -> None:
+        """Log a Summary message from any library, or its bytes."""
+        summary = as_message(summary, Summary)
+        self._add(Event(step=as_step(step), summary=summary))
+
+    def add_event(self, event: Any) -> None:
+        """Log an Event message from any library, or its bytes."""
+        event = as_message(event, Event)
+        if event.session_log.status == SessionLog.START:
+            self.rewind(event.step - 1)
+        self._add(event)
+
+    def add_graph(self, graph: Any) -> None:
+        """Log a GraphDef message, its bytes, or a `tf.Graph`. TensorBoard shows the last one."""
+        if hasattr(graph, "as_graph_def"):
+            graph = graph.as_graph_def(add_shapes=True)
+        self._add(Event(graph_def=as_message(graph, GraphDef).SerializeToString()))
+        self._has_own_graph = True
+
+    def add_meta_graph(self, meta_graph: Any) -> None:
+        """Log a MetaGraphDef message or its bytes, and its graph unless `add_graph` gave one."""
+        message = as_message(meta_graph, MetaGraphDef)
+        self._add(Event(meta_graph_def=message.SerializeToString()))
+        # TensorBoard shows nothing for a meta graph alone.
+        if message.graph_def.node and not self._has_own_graph:
+            self._add(Event(graph_def=message.graph_def.SerializeToString()))
+
+    def add_run_metadata(self, metadata: Any, tag: str, step: int | None = None) -> None:
+        """Log a RunMetadata message or its bytes. TensorBoard shows the last one for each tag."""
+        event = Event(step=0 if step is None else as_step(step))
+        event.tagged_run_metadata.tag = as_tag(tag)
+        event.tagged_run_metadata.run_metadata = as_message(
+            metadata, RunMetadata
+        ).SerializeToString()
+        self._add(event)
+
+    def rewind(self, step: int) -> None:
+        """Withdraw the steps after `step` (-1: all) from the run. Graph and hparams stay."""
+        step = as_step(step)
+        if step < -1:
+            raise InputError(f"Cannot rewind to step {step}. Give the last step to keep, or -1.")
+        self._run.rewind(step)
+        self._ranges.clear()
+
+    def flush(self) -> None:
+        """Put the events on the disk, safe from a power cut. Readers see them without this."""
+        self._run.flush()
+
+    def close(self) -> None:
+        """Flush, and let go of the file. Logging after this raises."""
+        self._run.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.logdir,)
+
+    def __repr__(self) -> str:
+        return f"SummaryWriter({str(self.logdir)!r})"
+
+    def _drawn(
+        self, tag: str, array: Any, dims: Dims | None, colormap: str | None, limits: Any
+    ) -> list[Value]:
+        from simlog.summary._picture import draw
+
+        shown = _field.planes(array, dims, f"the field {tag!r}")
+        if limits is None:
+            scale = self._ranges.setdefault(tag, _field.SteadyRange()).update(shown, colormap)
+        else:
+            scale = _field.fixed_scale(limits, colormap)
+        pixels = draw(shown, scale)
+        return _media.encoded_images(tag, [_media.png(pixels)], pixels.shape)
+
+    def _write_leaves(self, found: list[Leaf], step: int) -> None:
+        self._write([value for leaf in found for value in self._leaf_values(leaf)], step)
+
+    def _leaf_values(self, leaf: Leaf) -> list[Value]:
+        tag, form, value, dims = leaf
+        match form:
+            case "scalar":
+                return _values.scalar(tag, value, self._warn)
+            case "histogram":
+                return histogram(tag, value, _BINS, self._warn)
+            case "text":
+                return _values.text(tag, value)
+            case "image":
+                return _media.image(tag, value, self._warn)
+            case "points":
+                return _values.points(tag, value, self._warn)
+        return self._drawn(tag, value, dims, None, None)
+
+    def _write(
+        self, values: list[Value], step: int, description: str = "", display_name: str = ""
+    ) -> None:
+        for value in values if description or display_name else ():
+            if not value.HasField("metadata"):
+                value.metadata.CopyFrom(kinds.new_value(value.tag, kinds.SCALARS).metadata)
+            value.metadata.summary_description = as_text(description)
+            value.metadata.display_name = as_text(display_name)
+        event = Event(step=as_step(step))
+        event.summary.value.extend(values)
+        self._add(event, strict=True)
+
+    def _add(self, event: Event, strict: bool = False) -> None:
+        event.wall_time = event.wall_time or time.time()
+        keys = [key for key, _ in keys_of(event, self._run.kinds)]
+        self._run.append(event.SerializeToString(), as_step(event.step), keys, strict)
+
+    def _warn(self, tag: str, problem: str) -> None:
+        if (tag, problem) in self._warned:
+            return
+        self._warned.add((tag, problem))
+        frame: FrameType = sys._getframe()
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith("simlog."):
+            frame = frame.f_back
+        # Unlike `warn`, this keeps no record that would silence the next writer's warning.
+        warnings.warn_explicit(
+            f"{tag!r} {problem}. This is said once for each tag.",
+            RuntimeWarning,
+            frame.f_code.co_filename,
+            frame.f_lineno,
+            frame.f_globals.get("__name__", "<unknown>"),
+        )
