@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from simlog.data import BatchReader, Dataset, DataStream, SourceStream
     from simlog.errors import CorruptSceneError, MissingDataError, SimlogError
     from simlog.export import convert
-    from simlog.scene import Scene, SceneBatch
+    from simlog.scene import Relative, Scene, SceneBatch
     from simlog.session import Session
     from simlog.summary import EventReader, Monitor, SummaryWriter, Tensorboard
     from simlog.tracing import span
@@ -25,6 +25,7 @@ __all__ = [
     "EventReader",
     "MissingDataError",
     "Monitor",
+    "Relative",
     "Scene",
     "SceneBatch",
     "Session",
@@ -51,6 +52,7 @@ _HOMES = {
     "EventReader": "summary",
     "MissingDataError": "errors",
     "Monitor": "summary",
+    "Relative": "scene",
     "Scene": "scene",
     "SceneBatch": "scene",
     "Session": "session",

@@ -1,0 +1,148 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Manifest(_message.Message):
+    __slots__ = ("version", "identity", "format", "compression", "bounds", "annotations", "unlogged")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    IDENTITY_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    COMPRESSION_FIELD_NUMBER: _ClassVar[int]
+    BOUNDS_FIELD_NUMBER: _ClassVar[int]
+    ANNOTATIONS_FIELD_NUMBER: _ClassVar[int]
+    UNLOGGED_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    identity: int
+    format: str
+    compression: str
+    bounds: _containers.RepeatedCompositeFieldContainer[Bound]
+    annotations: str
+    unlogged: bool
+    def __init__(self, version: _Optional[int] = ..., identity: _Optional[int] = ..., format: _Optional[str] = ..., compression: _Optional[str] = ..., bounds: _Optional[_Iterable[_Union[Bound, _Mapping]]] = ..., annotations: _Optional[str] = ..., unlogged: bool = ...) -> None: ...
+
+class Bound(_message.Message):
+    __slots__ = ("name", "value", "relative")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    RELATIVE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    value: float
+    relative: bool
+    def __init__(self, name: _Optional[str] = ..., value: _Optional[float] = ..., relative: bool = ...) -> None: ...
+
+class Entry(_message.Message):
+    __slots__ = ("marker", "offset", "trail", "start", "structure", "write", "rewind")
+    MARKER_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    TRAIL_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    STRUCTURE_FIELD_NUMBER: _ClassVar[int]
+    WRITE_FIELD_NUMBER: _ClassVar[int]
+    REWIND_FIELD_NUMBER: _ClassVar[int]
+    marker: int
+    offset: int
+    trail: Trail
+    start: Start
+    structure: bytes
+    write: Write
+    rewind: int
+    def __init__(self, marker: _Optional[int] = ..., offset: _Optional[int] = ..., trail: _Optional[_Union[Trail, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., structure: _Optional[bytes] = ..., write: _Optional[_Union[Write, _Mapping]] = ..., rewind: _Optional[int] = ...) -> None: ...
+
+class Start(_message.Message):
+    __slots__ = ("version", "previous")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PREVIOUS_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    previous: Position
+    def __init__(self, version: _Optional[int] = ..., previous: _Optional[_Union[Position, _Mapping]] = ...) -> None: ...
+
+class Write(_message.Message):
+    __slots__ = ("frame", "structure", "time", "shapes", "codecs", "sizes", "file_checksums")
+    FRAME_FIELD_NUMBER: _ClassVar[int]
+    STRUCTURE_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    SHAPES_FIELD_NUMBER: _ClassVar[int]
+    CODECS_FIELD_NUMBER: _ClassVar[int]
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    FILE_CHECKSUMS_FIELD_NUMBER: _ClassVar[int]
+    frame: int
+    structure: int
+    time: float
+    shapes: bytes
+    codecs: _containers.RepeatedScalarFieldContainer[int]
+    sizes: _containers.RepeatedScalarFieldContainer[int]
+    file_checksums: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, frame: _Optional[int] = ..., structure: _Optional[int] = ..., time: _Optional[float] = ..., shapes: _Optional[bytes] = ..., codecs: _Optional[_Iterable[int]] = ..., sizes: _Optional[_Iterable[int]] = ..., file_checksums: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Shapes(_message.Message):
+    __slots__ = ("sizes",)
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    sizes: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, sizes: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Trail(_message.Message):
+    __slots__ = ("changes", "count", "frame", "step", "structure", "revised")
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    FRAME_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    STRUCTURE_FIELD_NUMBER: _ClassVar[int]
+    REVISED_FIELD_NUMBER: _ClassVar[int]
+    changes: int
+    count: int
+    frame: int
+    step: int
+    structure: int
+    revised: int
+    def __init__(self, changes: _Optional[int] = ..., count: _Optional[int] = ..., frame: _Optional[int] = ..., step: _Optional[int] = ..., structure: _Optional[int] = ..., revised: _Optional[int] = ...) -> None: ...
+
+class Position(_message.Message):
+    __slots__ = ("segment", "offset", "marker", "trail")
+    SEGMENT_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    MARKER_FIELD_NUMBER: _ClassVar[int]
+    TRAIL_FIELD_NUMBER: _ClassVar[int]
+    segment: int
+    offset: int
+    marker: int
+    trail: Trail
+    def __init__(self, segment: _Optional[int] = ..., offset: _Optional[int] = ..., marker: _Optional[int] = ..., trail: _Optional[_Union[Trail, _Mapping]] = ...) -> None: ...
+
+class Structure(_message.Message):
+    __slots__ = ("nodes",)
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    nodes: _containers.RepeatedCompositeFieldContainer[StructureNode]
+    def __init__(self, nodes: _Optional[_Iterable[_Union[StructureNode, _Mapping]]] = ...) -> None: ...
+
+class StructureNode(_message.Message):
+    __slots__ = ("kind", "key", "count", "dtype", "about", "shared", "partial")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    ABOUT_FIELD_NUMBER: _ClassVar[int]
+    SHARED_FIELD_NUMBER: _ClassVar[int]
+    PARTIAL_FIELD_NUMBER: _ClassVar[int]
+    kind: int
+    key: str
+    count: int
+    dtype: str
+    about: str
+    shared: bool
+    partial: bool
+    def __init__(self, kind: _Optional[int] = ..., key: _Optional[str] = ..., count: _Optional[int] = ..., dtype: _Optional[str] = ..., about: _Optional[str] = ..., shared: bool = ..., partial: bool = ...) -> None: ...
+
+class Index(_message.Message):
+    __slots__ = ("position", "structures", "first_frames", "pages")
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    STRUCTURES_FIELD_NUMBER: _ClassVar[int]
+    FIRST_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    PAGES_FIELD_NUMBER: _ClassVar[int]
+    position: Position
+    structures: _containers.RepeatedScalarFieldContainer[bytes]
+    first_frames: _containers.RepeatedScalarFieldContainer[int]
+    pages: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, position: _Optional[_Union[Position, _Mapping]] = ..., structures: _Optional[_Iterable[bytes]] = ..., first_frames: _Optional[_Iterable[int]] = ..., pages: _Optional[_Iterable[bytes]] = ...) -> None: ...

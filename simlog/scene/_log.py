@@ -1,0 +1,249 @@
+"""The default store, whose leaves lie in the log itself."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+
+from simlog import records
+from simlog.errors import CorruptSceneError, InputError
+from simlog.proto.scene_pb2 import Entry
+from simlog.records import BadRecord, Buffer, ShortRecord
+from simlog.scene import _blocks, _codecs
+from simlog.scene._appender import Appender
+from simlog.scene._capture import Snapshot
+from simlog.scene._catalog import damage, segment_name
+from simlog.scene._codecs import Codec
+from simlog.scene._files import Handle
+from simlog.scene._layout import Layout, Node
+from simlog.scene._rows import Row
+from simlog.scene._settings import Tolerance
+from simlog.scene._store import Frame, Store, StoredLeaf, row_bytes
+from simlog.scene._threads import in_order
+
+# From a URL, a write up to this size is fetched whole even for one leaf: a request costs more.
+_FETCH_WHOLE = 4 << 20
+_FETCH_AT_ONCE = 256 << 20
+_MAX_ENTRY = 1 << 26
+
+_DAMAGE = (ShortRecord, BadRecord, ValueError, FileNotFoundError)
+
+
+def _reason(error: Exception) -> str:
+    return "the file is missing" if isinstance(error, FileNotFoundError) else str(error)
+
+
+class LogStore(Store):
+    def adapt(self, snapshot: Snapshot) -> Snapshot:
+        _plan(snapshot)
+        return snapshot
+
+    def append(
+        self,
+        appender: Appender,
+        entry: Entry,
+        snapshot: Snapshot,
+        compression: str,
+        tolerance: Tolerance,
+    ) -> None:
+        _, layout, arrays = snapshot
+        plan = _plan(snapshot)
+        entry.write.shapes = plan.encoded_shapes
+        blocks = _blocks.encode(layout, plan, arrays, compression, tolerance)
+        appender.commit(appender.write(entry, layout, blocks), layout)
+
+    def _open(
+        self,
+        frames: Sequence[Frame],
+        wanted: list[list[tuple[int, Node]]],
+        resources: contextlib.ExitStack,
+    ) -> list[list[StoredLeaf]]:
+        handles: dict[int, Handle] = {}
+        ahead = {} if self.files.is_local else _ranges(frames, wanted)
+        writes: dict[Row, _Write] = {}
+
+        def open_write(row: Row, layout: Layout, name: str) -> _Write:
+            file = segment_name(row.segment)
+            try:
+                if row.segment not in handles:
+                    handle = handles[row.segment] = self.files.open(file)
+                    resources.callback(handle.close)
+                    handle.expect(ahead.get(row.segment, ()))
+                if row not in writes:
+                    path = f"{self.files.path}/{file}"
+                    writes[row] = _Write(handles[row.segment], path, row, layout)
+            except _DAMAGE as error:
+                raise damage(f"{self.files.path}/{file}", row.frame, name, _reason(error)) from None
+            return writes[row]
+
+        result = []
+        for frame, leaves in zip(frames, wanted, strict=True):
+            parts: dict[int, _Write] = {}
+            for part, node in leaves:
+                if part not in parts:
+                    parts[part] = open_write(frame.rows[part], frame.view.layouts[part], node.name)
+            found: list[StoredLeaf] = [_Leaf(parts[part], node) for part, node in leaves]
+            result.append(found)
+        return result
+
+
+def _plan(snapshot: Snapshot) -> _blocks.Plan:
+    try:
+        return _blocks.plan_for(snapshot.layout, tuple([one.shape for one in snapshot.arrays]))
+    except ValueError as error:
+        raise InputError(f"Cannot store this state: {error}.") from error
+
+
+def _ranges(
+    frames: Sequence[Frame], wanted: list[list[tuple[int, Node]]]
+) -> dict[int, list[tuple[int, int]]]:
+    ranges: dict[int, list[tuple[int, int]]] = {}
+    budget = _FETCH_AT_ONCE
+    for frame, leaves in zip(frames, wanted, strict=True):
+        parts = [part for part, _ in leaves]
+        for part in set(parts):
+            row = frame.rows[part]
+            everything = parts.count(part) >= len(frame.view.layouts[part].leaves) > 1
+            whole = row.blocks <= (budget if everything else min(budget, _FETCH_WHOLE))
+            before = row.blocks if whole else 0
+            budget -= before
+            if row.length:
+                ranges.setdefault(row.segment, []).append(
+                    (row.offset - before, before + row.length)
+                )
+    return ranges
+
+
+class _Write:
+    """One write's entry, and access to its blocks."""
+
+    __slots__ = ("_pack", "codecs", "file", "handle", "offsets", "plan", "row", "sizes")
+
+    def __init__(self, handle: Handle, file: str, row: Row, layout: Layout) -> None:
+        if not 0 < row.length <= _MAX_ENTRY or not row.blocks <= row.offset < 2**62:
+            raise ValueError("its entry is lost")
+        try:
+            entry = Entry.FromString(records.unframe(handle.read(row.offset, row.length)))
+        except DecodeError as error:
+            raise ValueError("its entry is malformed") from error
+        write = entry.write
+        if (entry.offset, write.frame, write.structure) != (row.offset, row.frame, row.structure):
+            raise ValueError("another write's entry is in its place")
+        self.handle, self.file, self.row = handle, file, row
+        self.plan = plan = _blocks.stored_plan(layout, write.shapes)
+        self.codecs, self.sizes = write.codecs[:], write.sizes[:]
+        framed = [size + records.OVERHEAD for size in self.sizes]
+        self.offsets = list(itertools.accumulate(framed, initial=row.offset - row.blocks))
+        if not plan.blocks == len(self.codecs) == len(framed) or self.offsets[-1] != row.offset:
+            raise ValueError("its shapes do not fit its blocks")
+        self._pack: Buffer | None = None if plan.pack_bytes else b""
+
+    def pack(self) -> Buffer:
+        if self._pack is None:
+            if self.codecs[0] == Codec.RAW and self.sizes[0] == self.plan.pack_bytes:
+                self._pack = self._payload(0)
+            else:
+                pack = np.empty(self.plan.pack_bytes, np.uint8)
+                self.decode(0, pack)
+                self._pack = pack
+        return self._pack
+
+    def _payload(self, block: int) -> Buffer:
+        data = self.handle.read(self.offsets[block], self.sizes[block] + records.OVERHEAD)
+        return records.unframe(data)
+
+    def decode(self, block: int, out: NDArray[Any]) -> None:
+        codec, size = self.codecs[block], self.sizes[block]
+        if size > out.nbytes:
+            raise ValueError("a block is larger than its values")
+        if codec != Codec.RAW or size != out.nbytes:
+            _codecs.decode(codec, self._payload(block), out)
+            return
+        head, payload, tail = bytearray(records.HEAD), _codecs.octets(out), bytearray(records.TAIL)
+        count = self.handle.read_into(self.offsets[block], (head, payload, tail))
+        if count < size + records.OVERHEAD:
+            raise ShortRecord("the file ends inside a record")
+        if head != records.head(size) or tail != records.tail(payload):
+            raise BadRecord("a record fails its checksum")
+
+
+class _Leaf(StoredLeaf):
+    __slots__ = ("_write",)
+
+    def __init__(self, write: _Write, node: Node) -> None:
+        self._write = write
+        self.node = node
+        self.dtype = node.dtype
+        self.shape = write.plan.shapes[node.index]
+
+    def damage(self, reason: str) -> CorruptSceneError:
+        return damage(self._write.file, self._write.row.frame, self.node.name, reason)
+
+    def read_into(self, out: NDArray[Any], first_row: int = 0) -> None:
+        write = self._write
+        skip = first_row and first_row * row_bytes(self)
+        offset = write.plan.packed.get(self.node.index)
+        try:
+            if offset is not None:
+                out[...] = np.ndarray(out.shape, self.dtype, write.pack(), offset + skip)
+                return
+            if out.dtype != self.dtype or not out.flags.c_contiguous:
+                raise TypeError("read_into needs a C-contiguous array of the leaf's dtype")
+            cut = write.plan.cuts[self.node.index]
+            if cut.blocks == 1 and out.shape == self.shape:
+                write.decode(cut.first, out if out.ndim else out.reshape(1))
+            elif out.size:
+                self._read_blocks(cut, out.reshape(-1), skip // self.dtype.itemsize)
+        except _DAMAGE as error:
+            raise self.damage(_reason(error)) from None
+
+    def _read_blocks(self, cut: _blocks.Cut, flat: NDArray[Any], start: int) -> None:
+        """Fill `flat` with the leaf's elements from number `start` on."""
+        write, stop = self._write, start + flat.size
+        length, *inner = self.shape[cut.axis :]
+        row = math.prod(inner)
+
+        def block_of(element: int) -> int:
+            outer, rows = divmod(element // row, length)
+            return outer * cut.runs + rows // cut.rows
+
+        def read(number: int) -> None:
+            outer, run = divmod(number, cut.runs)
+            shape = (min(cut.rows, length - run * cut.rows), *inner)
+            low = (outer * length + run * cut.rows) * row
+            high = low + shape[0] * row
+            if start <= low and high <= stop:
+                write.decode(cut.first + number, flat[low - start : high - start].reshape(shape))
+                return
+            whole = np.empty(shape, self.dtype)
+            write.decode(cut.first + number, whole)
+            first, last = max(low, start), min(high, stop)
+            flat[first - start : last - start] = whole.reshape(-1)[first - low : last - low]
+
+        numbers = range(block_of(start), block_of(stop - 1) + 1)
+        group = _FETCH_AT_ONCE // _blocks.BLOCK_BYTES
+        for some in (numbers[n : n + group] for n in range(0, len(numbers), group)):
+            begin, end = write.offsets[cut.first + some.start], write.offsets[cut.first + some.stop]
+            write.handle.expect([(begin, end - begin)])
+            for _ in (in_order if flat.nbytes >= _blocks.PARALLEL_BYTES else map)(read, some):
+                pass
+
+    def _blocks(self) -> slice:
+        cut = self._write.plan.cuts.get(self.node.index)
+        size = self._write.plan.sizes[self.node.index]
+        return slice(cut.first, cut.first + cut.blocks) if cut else slice(int(size > 0))
+
+    def stored_bytes(self) -> int:
+        plan, size = self._write.plan, sum(self._write.sizes[self._blocks()])
+        if size and self.node.index in plan.packed:
+            return round(size * plan.sizes[self.node.index] / plan.pack_bytes)
+        return size
+
+    def codecs(self) -> set[str]:
+        names = {codec.value: codec.name.lower() for codec in Codec}
+        return {names.get(codec, "unknown") for codec in self._write.codecs[self._blocks()]}

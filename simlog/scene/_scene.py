@@ -1,0 +1,457 @@
+"""Scene: the public face of a recorded run."""
+
+import builtins
+import contextlib
+import functools
+import math
+import numbers
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, Self, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog.arrays import to_numpy
+from simlog.errors import CorruptSceneError, InputError, InputTypeError, MissingDataError, suggest
+from simlog.proto.scene_pb2 import Manifest
+from simlog.scene import _annotations, _directory, _manifest, _properties, _reading, _settings
+from simlog.scene._capture import Snapshot, capture
+from simlog.scene._files import Files, PathLike, attempt, files_at
+from simlog.scene._recorder import Recorder, require_same_scene, take_lock
+from simlog.scene._restore import restore
+from simlog.scene._rows import STATIC
+from simlog.scene._settings import Tolerance
+from simlog.scene._store import Frame, Store, frame_number
+from simlog.tracing import span
+
+if TYPE_CHECKING:
+    from simlog.scene._batch import SceneBatch
+    from simlog.summary import SummaryWriter
+
+_open_scenes: "weakref.WeakValueDictionary[int, Scene]" = weakref.WeakValueDictionary()
+
+
+class Scene:
+    """One run: its frames, properties and summaries. Get one from `create`, `at` or `list`."""
+
+    def __init__(
+        self,
+        files: Files,
+        format: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        background: bool = False,
+    ) -> None:
+        if isinstance(files, str | os.PathLike):
+            raise InputTypeError("Open a scene with Scene.at(path), or make one with Scene.create.")
+        self._files = files
+        self._format = format
+        self._settings = dict(settings or {})
+        self._background = background
+        self._lock = threading.RLock()
+        self._opened: Store | None = None
+        self._recorder: Recorder | None = None
+        self._writers: dict[str, SummaryWriter] = {}
+        _open_scenes[id(self)] = self
+
+    @overload
+    @classmethod
+    def create(
+        cls,
+        directory: PathLike,
+        *,
+        properties: Mapping[str, Any] | None = ...,
+        format: str = ...,
+        compression: str = ...,
+        tolerance: Tolerance = ...,
+        background: bool = ...,
+        count: None = ...,
+        copy_source: bool = ...,
+    ) -> "Scene": ...
+
+    @overload
+    @classmethod
+    def create(cls, directory: PathLike, *, count: int, **options: Any) -> "SceneBatch": ...
+
+    @classmethod  # type: ignore[misc]
+    def create(
+        cls,
+        directory: PathLike,
+        *,
+        properties: Mapping[str, Any] | None = None,
+        format: str = "log",
+        compression: str = "fast",
+        tolerance: Tolerance = None,
+        background: bool = False,
+        count: int | None = None,
+        copy_source: bool = False,
+    ) -> "Scene | SceneBatch":
+        """Make the next free `directory/sim_000000`, `sim_000001`, ..., or `count` of them."""
+        from simlog.scene._batch import SceneBatch
+        from simlog.scene._source import copy_source as furnish
+
+        if count is not None and (not isinstance(count, numbers.Integral) or count < 1):
+            raise InputError(f"count must be a whole number from 1 up, not {count!r}.")
+        parent, described = files_at(directory), _properties.checked(properties)
+        scenes = []
+        for _ in range(count or 1):
+            manifest = _manifest.new(_manifest.checked_format(format))
+            _settings.apply({"compression": compression, "tolerance": tolerance}, manifest)
+            files = _directory.create(
+                parent, manifest, described, furnish=furnish if copy_source else None
+            )
+            scenes.append(cls(files, background=background))
+            scenes[-1].refresh()
+        return scenes[0] if count is None else SceneBatch(scenes)
+
+    @classmethod
+    def at(
+        cls,
+        path: PathLike,
+        *,
+        format: str | None = None,
+        compression: str | EllipsisType = ...,
+        tolerance: Tolerance | EllipsisType = ...,
+        background: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> "Scene":
+        """Open a scene, to read it or to go on writing. Settings given here replace its own."""
+        given = {"compression": compression, "tolerance": tolerance}
+        settings = {key: value for key, value in given.items() if value is not ...}
+        format = None if format is None else _manifest.checked_format(format)
+        scene = cls(files_at(path, storage_options), format, settings, background)
+        _settings.apply(settings, Manifest(format=scene.format))
+        scene._store.catalog  # noqa: B018  The scene shows the frames that it has now.
+        return scene
+
+    @classmethod
+    def list(
+        cls, directory: PathLike, *, storage_options: Mapping[str, Any] | None = None
+    ) -> builtins.list["Scene"]:
+        """The scenes in `directory`, by number. Each is opened when it is first used."""
+        return [cls(files) for files in _directory.scenes_in(files_at(directory, storage_options))]
+
+    @property
+    def _store(self) -> Store:
+        """The store, with every earlier write in it."""
+        if self._recorder is not None:
+            self._recorder.settle()
+        if self._opened is None:
+            with self._lock:
+                self._opened = self._opened or _directory.open_store(self._files, self._format)
+        return self._opened
+
+    def _require_local(self) -> None:
+        if not self._files.is_local:
+            raise InputError(
+                f"{self.path} is a URL, which can only be read. Copy it with `simlog convert`."
+            )
+
+    def _recording(self) -> Recorder:
+        if self._recorder is None:
+            self._require_local()
+            with self._lock:
+                if self._recorder is None:
+                    change = functools.partial(_settings.apply, self._settings)
+                    self._recorder = Recorder(
+                        self._store, change if self._settings else None, self._background
+                    )
+                    weakref.finalize(self, self._recorder.finalize)
+        return self._recorder
+
+    # Writing.
+
+    def write(
+        self,
+        obj: Any,
+        names: Any = None,
+        frame: int | None = None,
+        *,
+        time: float | None = None,
+        exact: bool = False,
+    ) -> None:
+        """Store `obj`, whole or not at all, as a frame; by default the one after the last."""
+        with span("scene.write", category="scene"):
+            self._write(capture(obj, names), frame, time, exact)
+
+    def _write(self, snapshot: Snapshot, frame: int | None, time: Any, exact: bool) -> None:
+        if frame is not None and (frame := frame_number(frame)) < 0:
+            raise InputError(f"Frame numbers are never negative, and {frame} is.")
+        self._recording().write(snapshot, frame, None if time is None else _seconds(time), exact)
+
+    def write_static(self, obj: Any) -> None:
+        """Store leaves, such as a mesh, once and exactly. They appear in every frame."""
+        with span("scene.write_static", category="scene"):
+            self._recording().write(capture(obj), STATIC, None, exact=True)
+
+    def rewind(self, frame: int, *, summaries: Iterable[str | int] = ()) -> None:
+        """Keep the frames up to `frame` (-1: none), and likewise the steps of some summary keys."""
+        if (frame := frame_number(frame)) < -1:
+            raise InputError(f"rewind takes the last frame to keep, or -1 for none, not {frame}.")
+        keys = [summaries] if isinstance(summaries, str | int) else builtins.list(summaries)
+        known = self._files.list("summary") or []
+        for key in keys:
+            if not os.path.isdir(self._summary_path(key)):
+                hint = suggest(str(key), known)
+                raise MissingDataError(f"{self.path} has no summary key {key!r}.{hint}")
+        self._recording().rewind(frame)
+        for key in keys:
+            self.summaries(key).rewind(frame)
+
+    def flush(self) -> None:
+        """Make the frames and summaries written so far survive a loss of power."""
+        with contextlib.ExitStack() as steps:  # One failure must not skip the others.
+            for writer in self._writers.copy().values():
+                if not writer.closed:
+                    steps.callback(writer.flush)
+            if self._recorder is not None:
+                self._recorder.flush()
+
+    def close(self) -> None:
+        """Flush, and let another writer in. The scene can still be read, and written again."""
+        with contextlib.ExitStack() as steps:
+            steps.callback(self._close_summaries)
+            if self._recorder is not None:
+                self._recorder.close()
+
+    def _close_summaries(self) -> None:
+        with contextlib.ExitStack() as steps, self._lock:
+            while self._writers:
+                steps.callback(self._writers.popitem()[1].close)
+
+    def remove(self) -> None:
+        """Delete the scene with all that is in it."""
+        self._require_local()
+        store = _directory.open_store(self._files, None)
+        _directory.check_removable(store)
+        with contextlib.suppress(CorruptSceneError):  # A damaged scene is still a scene.
+            require_same_scene(self._opened or store)
+        self._close_summaries()
+        with attempt(f"remove {self.path}"):
+            lock = (self._recorder and self._recorder.close(sync=False)) or take_lock(self.path)
+        try:
+            _directory.remove(self._files)
+        finally:
+            lock.release()
+            self._opened = self._recorder = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    # Reading.
+
+    def read(self, obj: Any = None, frame: int = 0) -> Any:
+        """A frame as plain containers, or as the types of the template `obj`."""
+        store = self._store
+
+        def attempt() -> Any:
+            found = store.frame(frame)
+            load = functools.partial(load_values, store, found)
+            return restore(found.view, obj, load, self.path, found.number)
+
+        return store.consistently(attempt)
+
+    def read_array(self, name: str, frame: int, *, region: Any = None) -> Any:
+        """One leaf. With `region`, an index such as `np.s_[10:20, :, 0]`, only that part of it."""
+        return self._store.read(
+            [frame],
+            [_leaf_name(name)],
+            lambda leaves: (
+                leaves[0][0].value()
+                if region is None
+                else _reading.read_region(leaves[0][0], region)
+            ),
+        )
+
+    def read_frames(self, name: str, frames: Iterable[int] | slice | None = None) -> NDArray[Any]:
+        """One leaf of `frames`, or of all frames that have it, stacked along a new first axis."""
+        if frames is not None and not isinstance(frames, Iterable | slice):
+            raise InputTypeError(f"frames must be a list, a range or a slice, not {frames!r}.")
+        if isinstance(frames, Iterable) and (chosen := builtins.list(frames)):
+            return _reading.read_stacked(self._store, _leaf_name(name), chosen)
+        having = self.frames_with(_leaf_name(name))
+        if not having:
+            hint = suggest(name, self.fieldnames)
+            raise MissingDataError(f"{self.path} has no frame with a leaf {name!r}.{hint}")
+        chosen = having if frames is None else having[frames] if isinstance(frames, slice) else []
+        return _reading.read_stacked(self._store, name, chosen or having[:1])[: len(chosen)]
+
+    def refresh(self) -> None:
+        """Take in what another process has written since the scene was opened."""
+        self._store.refresh()
+
+    @property
+    def path(self) -> str:
+        return self._files.path
+
+    @property
+    def format(self) -> str:
+        return self._store.format
+
+    @property
+    def compression(self) -> str:
+        return self._settings.get("compression", self._store.manifest.compression)
+
+    @property
+    def tolerance(self) -> Tolerance:
+        return self._settings.get("tolerance", _settings.tolerance_of(self._store.manifest))
+
+    @property
+    def frames(self) -> builtins.list[int]:
+        """The frame numbers, ascending."""
+        with (store := self._store).lock:
+            return store.catalog.frames().tolist()
+
+    @property
+    def times(self) -> builtins.list[float | None]:
+        """The time of each of `frames`; None where none was given."""
+        with (store := self._store).lock:
+            return [None if math.isnan(time) else time for time in store.catalog.times().tolist()]
+
+    def frames_with(self, names: str | Iterable[str]) -> builtins.list[int]:
+        """The frames that have all these leaves."""
+        wanted = {names} if isinstance(names, str) else set(map(_leaf_name, names))
+        with (store := self._store).lock:
+            groups = [some for view, some in store.catalog.views() if wanted <= view.leaves.keys()]
+        return np.sort(np.concatenate(groups)).tolist() if groups else []
+
+    @property
+    def fieldnames(self) -> builtins.list[str]:
+        """The names of the leaves of all frames, static ones too, in the order of appearance."""
+        with (store := self._store).lock:
+            views = [view for view, _ in store.catalog.views()] or [store.static().view]
+        return builtins.list(dict.fromkeys(name for view in views for name in view.leaves))
+
+    # What describes the run.
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        """A copy of what `description.json` holds now."""
+        return _properties.read(self._files)
+
+    def put_properties(self, update: Mapping[str, Any] | None = None, **more: Any) -> None:
+        """Add or replace properties, atomically. Any process may, while another writes frames."""
+        self._require_local()
+        _properties.update(
+            self._files, {**_properties.checked(update), **_properties.checked(more)}
+        )
+
+    @property
+    def annotations(self) -> dict[str, dict[str, Any]]:
+        """By leaf name, those of dims, units, bounds and boundary that are known."""
+        return _annotations.collect(self._store)
+
+    def annotate(
+        self,
+        name: str,
+        *,
+        dims: Sequence[str] | None = None,
+        units: str | None = None,
+        bounds: Any = None,
+        boundary: Any = None,
+    ) -> None:
+        """Say what a leaf's axes mean, for pictures and exports. What is not given is kept."""
+        self._require_local()
+        given = {"dims": dims, "units": units, "bounds": bounds, "boundary": boundary}
+        _annotations.update(self._store, name, _annotations.checked(name, given))
+
+    def subpath(self, name: PathLike, *, create: bool = False) -> str:
+        """The path of a file or folder of your own in the scene. `create` makes the folder."""
+        relative = _directory.inner_path(os.fspath(name), "subpath")
+        if relative.partition("/")[0].casefold() == "store":
+            raise InputError("The folder 'store' holds the scene's frames. Choose another name.")
+        path = f"{self.path}/{relative}"
+        if create:
+            self._require_local()
+            self._store.format  # noqa: B018  A removed scene must not come back as a bare folder.
+            with attempt(f"create {path}"):
+                os.makedirs(path, exist_ok=True)
+        return path
+
+    def _summary_path(self, key: str | int) -> str:
+        if not isinstance(key, str | numbers.Integral):
+            raise InputTypeError(f"A summary key is a str or an int, not {key!r}.")
+        return f"{self.path}/summary/{_directory.inner_path(str(key), 'summary key')}"
+
+    def summaries(self, key: str | int) -> "SummaryWriter":
+        """The writer of the TensorBoard run in `summary/<key>`."""
+        path = self._summary_path(key)
+        writer = self._writers.get(path)
+        if writer is None or writer.closed:
+            from simlog.summary import SummaryWriter
+
+            self._require_local()
+            with self._lock:
+                if self._writers.get(path) is writer:
+                    self._writers[path] = SummaryWriter(path)
+                writer = self._writers[path]
+        return writer
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        files = self._files
+        options = (self._format, self._settings, self._background)
+        return _reopen, (files.path, files.storage_options, *options)
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Scene) and other.path == self.path
+
+    def __hash__(self) -> int:
+        return hash(self.path)
+
+    def __repr__(self) -> str:
+        return f"Scene({self.path!r})"
+
+    def _repr_html_(self) -> str:
+        from simlog.scene._overview import scene_html
+
+        return scene_html(self)
+
+
+def load_values(store: Store, frame: Frame, names: Sequence[str]) -> dict[str, Any]:
+    with store.open([frame], names) as (leaves,):
+        return {leaf.node.name: leaf.value() for leaf in leaves}
+
+
+def _reopen(path: str, storage_options: Mapping[str, Any] | None, *options: Any) -> Scene:
+    return Scene(files_at(path, storage_options), *options)
+
+
+def _leaf_name(name: Any) -> str:
+    if not isinstance(name, str):
+        raise InputTypeError(f"A leaf's name is a str, not {name!r}.")
+    return name
+
+
+def _seconds(time: Any) -> float:
+    if type(time) is not float:
+        array = to_numpy(time)
+        time = array.item() if array.size == 1 and array.dtype.kind not in "bmM" else time
+        if not isinstance(time, int | float | np.floating) or isinstance(time, bool):
+            raise InputTypeError(f"time must be a number, not {time!r}.")
+        if isinstance(time, int) and (abs(time) > 2**1023 or float(time) != time):
+            raise InputError(f"time is stored as a float, which cannot hold {time} exactly.")
+    if not math.isfinite(time):
+        raise InputError(f"time must be finite, not {time}.")
+    return float(time)
+
+
+def _after_fork() -> None:
+    """Another thread may have held any lock when the process forked."""
+    for scene in builtins.list(_open_scenes.values()):
+        scene._lock = threading.RLock()
+        if scene._opened is not None:
+            scene._opened.lock = threading.RLock()
+        if scene._recorder is not None:
+            scene._recorder.disown()
+
+
+os.register_at_fork(after_in_child=_after_fork)
