@@ -56,7 +56,8 @@ class Image(NamedTuple):
 
         with Image.open(io.BytesIO(self.encoded[sample]), formats=("PNG", "JPEG", "GIF")) as file:
             if file.format == "GIF":
-                return np.stack([frame.convert("RGB") for frame in ImageSequence.Iterator(file)])
+                frames = ImageSequence.Iterator(file)
+                return np.stack([np.array(frame.convert("RGB")) for frame in frames])
             return np.array(file.convert() if file.mode == "P" else file)
 
 

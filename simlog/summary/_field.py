@@ -71,9 +71,12 @@ def palette(colormap: str) -> NDArray[np.uint8]:
     """The 256 colours of a colour map with a Matplotlib name, then the colour of NaN."""
     from cmap import Colormap
 
+    name = str(colormap).removesuffix("_r")
     try:
-        colours = Colormap(colormap)(np.linspace(0, 1, 256))[:, :3]
-    except ValueError as error:
+        # cmap prints a warning for a short name that several of its collections have.
+        full_name = Colormap.catalog().resolve(name) + str(colormap).removeprefix(name)
+        colours = Colormap(full_name)(np.linspace(0, 1, 256))[:, :3]
+    except KeyError as error:
         raise InputError(
             f"There is no colour map {colormap!r}. Try {SEQUENTIAL!r}, 'magma' or {DIVERGING!r}."
         ) from error

@@ -7,19 +7,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog.errors import InputError
+from simlog.proto.summary_pb2 import HistogramProto
 from simlog.summary import _kinds as kinds
 from simlog.summary._input import as_reals
 from simlog.summary._kinds import Value, Warn, new_value
 from simlog.summary._tensors import to_tensor
 
 _LARGEST = float(np.finfo(np.float64).max)
-# Far above the relative error of a value's computed place among the bins, even in float32.
-_SLACK = 1e-5
+# Far above the error of a value's computed place among the bins, relative to that place.
+_SLACK = 1e-8
+_MOST_QUICK_BINS = 255  # A bin's number must fit in a byte.
 # Values are counted in blocks that stay in the processor's cache.
-_BLOCK = 1 << 15
+_BLOCK = 1 << 16
 
 
 def _check_bins(tag: str, bins: Any) -> int | NDArray[np.float64]:
+    if type(bins) is int and bins > 0:
+        return bins
     array = as_reals(bins, f"the bins of {tag!r}")
     if array.ndim == 0 and array.dtype.kind in "iu" and array > 0:
         return int(array)
@@ -39,28 +43,36 @@ def _even_edges(low: float, high: float, bins: int) -> NDArray[np.float64]:
         return np.array([max(low - margin, -_LARGEST), min(high + margin, _LARGEST)])
     if math.isinf(high - low):
         return np.linspace(low / 4, high / 4, bins + 1) * 4
+    edges = np.append(np.arange(bins) * ((high - low) / bins) + low, high)
     # A very narrow range has fewer floats than edges.
-    with np.errstate(over="ignore"):
-        return np.unique(np.linspace(low, high, bins + 1).clip(low, high))
+    return edges if (edges[1:] > edges[:-1]).all() else np.unique(edges.clip(low, high))
 
 
-def _count_evenly(values: NDArray[Any], edges: NDArray[np.float64]) -> NDArray[np.intp]:
-    """`np.histogram(values, edges)[0]` for even edges that span the values, without sorting."""
+def _count_evenly(values: NDArray[Any], edges: NDArray[np.float64], histo: HistogramProto) -> None:
+    """Fill in what `np.histogram` would count between even edges, and the sums, without sorting."""
     bins = len(edges) - 1
-    low, scale = float(edges[0]), bins / float(edges[-1] - edges[0]) * (1 + _SLACK)
+    scale = bins / (edges[-1] - edges[0]) * (1 + _SLACK)
     counts = np.zeros(bins, np.intp)
     for start in range(0, len(values), _BLOCK):
         block = values[start : start + _BLOCK]
-        place = block - low
+        place = block.astype(np.float64)
+        histo.sum += np.einsum("i->", place)
+        histo.sum_squares += np.einsum("i,i", place, place)
+        place -= edges[0]
         place *= scale
-        whole = np.floor(place)
+        index = place.astype(np.uint8)
         place *= 1 - 2 * _SLACK
         # Rounding could put these on either side of an edge, so they are compared with it.
-        close = np.flatnonzero(place < whole)
-        index = whole.astype(np.intp)
-        index[close] = np.searchsorted(edges[1:-1], block[close], side="right")
-        counts += np.bincount(index, minlength=bins)
-    return counts
+        close = (place.astype(np.uint8) != index).nonzero()
+        index[close] = edges[1:-1].searchsorted(block[close], side="right")
+        if len(index) % 2:
+            counts[index[-1]] += 1
+        # Counting is the slowest part, and counting pairs of bytes halves it.
+        pairs = np.bincount(index[: len(index) & ~1].view(np.uint16), minlength=256 * bins)
+        table = pairs.reshape(bins, 256)[:, :bins]
+        counts += (table + table.T).sum(axis=0)
+    histo.bucket_limit.extend(edges[1:].tolist())
+    histo.bucket.extend(counts.tolist())
 
 
 def histogram(tag: str, values: Any, bins: Any, warn: Warn) -> list[Value]:
@@ -78,15 +90,12 @@ def histogram(tag: str, values: Any, bins: Any, warn: Warn) -> list[Value]:
     value = new_value(tag, kinds.HISTOGRAMS)
     edges = _even_edges(low, high, bins) if isinstance(bins, int) else bins
     size = max(abs(low), abs(high))
-    if isinstance(bins, int) and 1e-15 < size < 1e15 and (high - low) / bins > size * 1e-6:
+    even = isinstance(bins, int) and bins <= _MOST_QUICK_BINS
+    if even and 1e-15 < size < 1e15 and (high - low) / bins > size * 1e-6:
         # The older form, which more tools read. One of TensorBoard's loaders turns it to float32
         # and trims empty outer bins, which does no harm here.
-        histo = value.histo
-        histo.min, histo.max, histo.num = low, high, flat.size
-        wide = flat.astype(np.float64, copy=False)
-        histo.sum, histo.sum_squares = wide.sum(), np.einsum("i,i", wide, wide)
-        histo.bucket_limit.extend(edges[1:].tolist())
-        histo.bucket.extend(_count_evenly(flat, edges).tolist())
+        value.histo.min, value.histo.max, value.histo.num = low, high, flat.size
+        _count_evenly(flat, edges, value.histo)
         return [value]
     counts = np.histogram(flat.astype(np.float64, copy=False), edges)[0]
     if counts.sum() < flat.size:

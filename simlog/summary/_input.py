@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import operator
 from decimal import Decimal
 from typing import Any, TypeVar
 
@@ -38,13 +37,11 @@ def as_tag(tag: Any) -> str:
 
 def as_step(step: Any) -> int:
     if type(step) is not int:
-        number = None if isinstance(step, bool) else to_numpy(step)
-        number = number.item() if number is not None and number.size == 1 else None
-        if isinstance(number, float) and number.is_integer():
-            number = int(number)
-        if not isinstance(number, int):
+        array = to_numpy(step)
+        number = array.item() if array.size == 1 else None
+        if not (type(number) is int or (type(number) is float and number.is_integer())):
             raise InputTypeError(f"A step must be a whole number, not {step!r}.")
-        step = operator.index(number)
+        step = int(number)
     if not -LAST_STEP <= step <= LAST_STEP:
         raise InputError(f"The step {step} does not fit in 64 bits. Count steps in a larger unit.")
     return step

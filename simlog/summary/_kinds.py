@@ -39,6 +39,8 @@ _PLUGINS = {
     HPARAMS: ("hparams", pb.DATA_CLASS_TENSOR),
 }
 _BY_PLUGIN = {plugin: kind for kind, (plugin, _) in _PLUGINS.items()}
+# TensorFlow 2 logs run metadata as a summary.
+_BY_PLUGIN |= dict.fromkeys(("graph_run_metadata", "graph_run_metadata_graph"), RUN_METADATA)
 _BY_FIELD = {"simple_value": SCALARS, "histo": HISTOGRAMS, "image": IMAGES, "audio": AUDIO}
 
 

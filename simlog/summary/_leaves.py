@@ -58,7 +58,8 @@ def _form(shape: tuple[int, ...], dtype: np.dtype[Any], dims: list[str] | None) 
 
 def _arrays(tag: str, value: Any, about: Mapping[str, Any]) -> Iterator[tuple[str, Any, Any]]:
     """The tag, the array or other value, and any axis names, for each part of a leaf."""
-    adapter = adapter_for(type(value))
+    cls: type = type(value)
+    adapter = adapter_for(cls)
     if adapter is not None:
         try:
             value, about = adapter.encode(value)

@@ -73,9 +73,10 @@ def _as_batch(what: str, array: NDArray[Any], layout: str, batch: str) -> NDArra
     absent = [letter for letter in order if letter not in letters]
     axes = [*letters, *absent]
     result = array.reshape(array.shape + (1,) * len(absent)).transpose(*map(axes.index, order))
-    if result.shape[3] not in _PNG_COLOUR_TYPES:
+    channels = result.shape[-1]
+    if channels not in _PNG_COLOUR_TYPES:
         raise InputError(
-            f"With the layout {layout!r}, {what} of shape {array.shape} has {result.shape[3]} "
+            f"With the layout {layout!r}, {what} of shape {array.shape} has {channels} "
             "channels, not 1, 3 or 4. Name its axes with layout=, or draw it with field()."
         )
     if not result.size:

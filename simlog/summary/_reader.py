@@ -1,5 +1,7 @@
 """`EventReader`: a run's summaries as Python values."""
 
+import contextlib
+import gc
 import itertools
 import os
 from collections.abc import Iterable, Iterator
@@ -19,6 +21,17 @@ from simlog.summary._index import ROW, RunIndex
 from simlog.summary._input import as_text
 from simlog.summary._tensors import from_tensor
 from simlog.summary._values import VERTEX_SUFFIX
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _bins(value: kinds.Value) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -102,8 +115,10 @@ class EventReader:
         """A curve's points, each with `step`, `value` and `wall_time`."""
         rows = self._rows(kinds.SCALARS, tag)
         columns = zip(*(rows[name].tolist() for name in Scalar._fields), strict=True)
-        # Twice as fast as calling the class, which matters for a million points.
-        return list(map(tuple.__new__, itertools.repeat(Scalar), columns))
+        # For a million points, the collector's passes over the new records take longer than reading
+        # the files, and so does calling the class.
+        with _collector_paused():
+            return list(map(tuple.__new__, itertools.repeat(Scalar), columns))
 
     def scalar_table(self, tags: Iterable[str] | None = None) -> dict[str, NDArray[Any]]:
         """The columns tag, step, value and wall_time, as `pandas.DataFrame` takes them."""
@@ -147,10 +162,9 @@ class EventReader:
     def tensors(self, tag: str) -> list[Tensor]:
         """The arrays under any tag that is stored as tensors, as all of `tf.summary`'s are."""
         kind = next((kind for kind, name in self._index.series() if name == tag), kinds.TENSORS)
-        found = self._tensors(kind, tag) if kind != kinds.RUN_METADATA else []
-        if not found:
-            raise self._missing(kinds.TENSORS, tag)
-        return found
+        if found := self._tensors(kind, tag):
+            return found
+        raise self._missing(kinds.TENSORS, tag)
 
     def hparams(self) -> dict[str, bool | float | str]:
         """The settings that were logged last. Empty if there are none."""
@@ -181,6 +195,8 @@ class EventReader:
     def run_metadata(self, tag: str) -> RunMetadata:
         """The run metadata with the highest step under `tag`."""
         event = self._index.event(self._rows(kinds.RUN_METADATA, tag)[-1])
+        if event.HasField("summary"):
+            return RunMetadata.FromString(_value_of(event, tag).tensor.string_val[0])
         return RunMetadata.FromString(event.tagged_run_metadata.run_metadata)
 
     def __repr__(self) -> str:
@@ -229,4 +245,5 @@ class EventReader:
 
 
 def _value_of(event: Event, tag: str) -> kinds.Value:
-    return next(value for value in reversed(event.summary.value) if value.tag == tag)
+    """The last value under `tag`; an empty one if the event is not a summary."""
+    return next((v for v in reversed(event.summary.value) if v.tag == tag), kinds.Value())

@@ -80,8 +80,8 @@ class Run:
             for kind, tag in keys:
                 if strict and self.kinds.get(tag, kind) != kind:
                     raise InputError(
-                        f"The tag {tag!r} holds {self.kinds[tag]} in {self.logdir}, and TensorBoard "
-                        f"cannot show {kind} under it too. Use another tag."
+                        f"The tag {tag!r} holds {self.kinds[tag]} in {self.logdir}, and "
+                        f"TensorBoard cannot show {kind} under it too. Use another tag."
                     )
                 steps = self._steps.get(tag)
                 if steps and step <= steps[-1]:
@@ -101,6 +101,12 @@ class Run:
             del steps[place + 1 :]
         else:
             steps.insert(place, step)
+
+    def last_step(self) -> int | None:
+        with self._lock:
+            held = self._steps.items()
+            ends = [steps[-1] for tag, steps in held if steps and self.kinds[tag] in kinds.STEPPED]
+        return max(ends, default=None)
 
     def rewind(self, step: int) -> None:
         """Withdraw every step after `step`."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from crc32c import crc32c
@@ -28,7 +28,7 @@ class Block(NamedTuple):
     lost: bool  # Whether `end` lies in damaged bytes, and not at the start of a record.
 
 
-def gather(data: bytes, starts: NDArray[np.int64], dtype: str) -> NDArray[np.generic]:
+def gather(data: bytes, starts: NDArray[np.int64], dtype: str) -> NDArray[Any]:
     """The values of `dtype` that begin at each of `starts`, which need not be aligned."""
     count = max(0, len(data) - np.dtype(dtype).itemsize + 1)
     return np.ndarray((count,), dtype, data, strides=(1,))[starts]
@@ -49,7 +49,6 @@ def _next_head(data: bytes, position: int) -> tuple[int, bool]:
 
 def _split(data: bytes, offset: int, lost: bool) -> Block:
     starts: list[int] = []
-    lengths: list[int] = []
     crcs: list[int] = []
     damage = []
     checked: dict[bytes, int] = {}  # Most records have one of a few lengths.
@@ -71,10 +70,10 @@ def _split(data: bytes, offset: int, lost: bool) -> Block:
         if end + TAIL > size:
             break
         starts.append(start)
-        lengths.append(length)
         crcs.append(crc32c(data[start:end]))
         position = end + TAIL
-    at, extent, crc = np.array(starts, np.int64), np.array(lengths, np.int64), np.array(crcs, "u4")
+    at, crc = np.fromiter(starts, np.int64), np.fromiter(crcs, np.uint32)
+    extent = gather(data, at - HEAD, "<i8")
     masked = ((crc >> 15) | (crc << 17)) + np.uint32(0xA282EAD8)
     sound = masked == gather(data, at + extent, "<u4")
     damage += [(offset + start - HEAD, "a record fails its checksum") for start in at[~sound]]

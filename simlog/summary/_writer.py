@@ -48,6 +48,11 @@ class SummaryWriter:
         """The run's directory."""
         return self._run.logdir
 
+    @property
+    def last_step(self) -> int | None:
+        """The highest step that the run held at the start or got from this writer since."""
+        return self._run.last_step()
+
     def scalar(
         self, tag: str, value: Any, step: int, *, description: str = "", display_name: str = ""
     ) -> None:
