@@ -153,23 +153,22 @@ class RunIndex:
 
     def rows(self, key: Key) -> NDArray[Any]:
         """The entries of a series that still count: by step, or as written if it has no steps."""
+        stepped = key[0] not in kinds.STEPLESS
         parts = [np.empty(0, ROW)]
-        for number, file in enumerate(self.files):
-            if key in file.series:
-                rows = np.concatenate(file.series[key])
-                rows["file"] = number
-                parts.append(rows if key[0] in kinds.STEPLESS else self._not_rewound(rows, number))
-        rows = np.concatenate(parts)
-        return rows if key[0] in kinds.STEPLESS else _latest(rows)
-
-    def _not_rewound(self, rows: NDArray[Any], number: int) -> NDArray[Any]:
-        own = self.files[number]
-        for file in self.files[number:]:
-            for rewind in file.rewinds:
-                size = rewind.file_sizes.get(own.path.name, own.position)
-                later = rows["offset"] >= (rewind.offset if file is own else size)
+        rewinds: list[tuple[FileIndex, Rewind]] = []  # In this file and those after it.
+        for number, file in reversed(list(enumerate(self.files))):
+            rewinds += [(file, rewind) for rewind in file.rewinds if stepped]
+            if key not in file.series:
+                continue
+            rows = np.concatenate(file.series[key])
+            rows["file"] = number
+            for source, rewind in rewinds:
+                size = rewind.file_sizes.get(file.path.name, file.position)
+                later = rows["offset"] >= (rewind.offset if source is file else size)
                 rows = rows[later | (rows["step"] < rewind.first_withdrawn)]
-        return rows
+            parts.append(rows)
+        rows = np.concatenate(parts[::-1])
+        return _latest(rows) if stepped else rows
 
     def event(self, row: Any) -> Event:
         """Read the event behind a row again."""

@@ -65,4 +65,6 @@ def kind_of(value: Value, earlier: str | None = None) -> str | None:
         return HPARAMS
     if field != "tensor":
         return None
-    return _BY_PLUGIN.get(plugin, TENSORS) if plugin else earlier or TENSORS
+    kind = _BY_PLUGIN.get(plugin, TENSORS) if plugin else earlier or TENSORS
+    # A list of images starts with their width and height.
+    return None if kind == IMAGES and len(value.tensor.string_val) <= 2 else kind

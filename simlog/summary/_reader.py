@@ -20,7 +20,9 @@ from simlog.summary._entries import Audio, Histogram, Image, Scalar, Tensor, Tex
 from simlog.summary._index import ROW, RunIndex
 from simlog.summary._input import as_text
 from simlog.summary._tensors import from_tensor
-from simlog.summary._values import VERTEX_SUFFIX
+
+# What follows a mesh's name in the tag of its vertices. The second is tensorboardX's.
+_VERTEX_SUFFIXES = ("_VERTEX", "_1")
 
 
 @contextlib.contextmanager
@@ -107,8 +109,8 @@ class EventReader:
             if kind in found and len(self._index.rows((kind, tag))):
                 if kind != kinds.POINTS:
                     found[kind].append(tag)
-                elif tag.endswith(VERTEX_SUFFIX):
-                    found[kind].append(tag.removesuffix(VERTEX_SUFFIX))
+                elif tag.endswith(_VERTEX_SUFFIXES):
+                    found[kind].append(tag.rpartition("_")[0])
         return {kind: sorted(tags) for kind, tags in found.items()}
 
     def scalars(self, tag: str) -> list[Scalar]:
@@ -154,9 +156,11 @@ class EventReader:
 
     def points(self, tag: str) -> list[Tensor]:
         """A tag's point clouds or mesh vertices as [N, 3], or [B, N, 3] for a batch of several."""
+        series = self._index.series()
+        suffix = next((s for s in _VERTEX_SUFFIXES if (kinds.POINTS, tag + s) in series), "")
         return [
             Tensor(step, batch[0] if len(batch) == 1 else batch, wall_time)
-            for step, batch, wall_time in self._tensors(kinds.POINTS, tag, VERTEX_SUFFIX)
+            for step, batch, wall_time in self._tensors(kinds.POINTS, tag, suffix)
         ]
 
     def tensors(self, tag: str) -> list[Tensor]:

@@ -23,6 +23,7 @@ from simlog.proto.summary_pb2 import Summary
 from simlog.summary import _kinds as kinds
 from simlog.summary._files import FILE_VERSION, EventFile
 from simlog.summary._index import Key, RunIndex
+from simlog.summary._media import encoded_images
 
 _open_runs: "weakref.WeakSet[Run]" = weakref.WeakSet()
 
@@ -132,6 +133,11 @@ class Run:
                 Event(wall_time=now, step=step + 1, summary=blanks),
                 Event(wall_time=now, step=step + 1, session_log=start),
             ]
+            for tag, steps in later.items():
+                # The Python loader's images dashboard fails for all runs if one tag has no entry.
+                if self.kinds[tag] == kinds.IMAGES and steps[0] > step:
+                    nothing = Summary(value=encoded_images(tag, [], (0, 0)))
+                    events.append(Event(wall_time=now, step=-1, summary=nothing))
             self._write(_replacing(_framed(events), step + 1))
             for steps in later.values():
                 del steps[bisect.bisect_right(steps, step) :]

@@ -20,7 +20,6 @@ from simlog.summary._media import as_bytes
 from simlog.summary._tensors import to_tensor
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
-VERTEX_SUFFIX = "_VERTEX"
 
 # Without this the dashboard draws points so small that they are hard to find.
 _POINT_STYLE = {"camera": {"cls": "PerspectiveCamera", "fov": 40}}

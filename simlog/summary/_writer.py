@@ -49,6 +49,11 @@ class SummaryWriter:
         return self._run.logdir
 
     @property
+    def closed(self) -> bool:
+        """Whether `close` has been called."""
+        return self._run.closed
+
+    @property
     def last_step(self) -> int | None:
         """The highest step that the run held at the start or got from this writer since."""
         return self._run.last_step()
