@@ -1,0 +1,3 @@
+"""Other tools' formats: conversion, and the xarray engine."""
+
+__all__: list[str] = []
