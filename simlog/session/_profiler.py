@@ -1,0 +1,116 @@
+"""Collects the regions of one block, saves them as a trace and ranks them by cost."""
+
+import itertools
+import json
+import os
+import re
+import threading
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple, Self, TextIO
+
+from simlog import tracing
+from simlog.errors import InputError, StorageError, storage_error
+from simlog.session._timeline import Region, chrome_events, place
+
+
+class Cost(NamedTuple):
+    """All regions of one name and category. `own_seconds` leaves out the regions inside them."""
+
+    name: str
+    category: str
+    calls: int
+    seconds: float
+    own_seconds: float
+
+
+class Profiler:
+    """What `session.profiler()` returns. After the block, `path` is the saved trace."""
+
+    def __init__(self, directory: str | os.PathLike[str] | None) -> None:
+        self.path: str | None = None
+        self._directory = None if directory is None else Path(directory).absolute()
+        self._regions: list[Region] = []
+        self._start: int | None = None
+        self._thread = ""
+
+    def __enter__(self) -> Self:
+        if self._start is not None:
+            raise InputError("This profiler has been used. Call session.profiler() for a new one.")
+        self._thread = threading.current_thread().name
+        self._start = time.perf_counter_ns()
+        tracing.active.sinks += (self,)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        tracing.active.sinks = tuple(sink for sink in tracing.active.sinks if sink is not self)
+        if self._directory is None:
+            return
+        try:
+            self.path = self._save(self._directory)
+        except StorageError as failure:
+            if error is None:
+                raise
+            error.add_note(str(failure))  # The block's own error matters more.
+
+    def __call__(self, name: str, category: str, start: int, end: int) -> None:
+        self._add([Region(str(name), str(category), start, end, self._thread)])
+
+    def costs(self) -> list[Cost]:
+        """Every entry, the one with the most time of its own first."""
+        sums: dict[tuple[str, str], list[int]] = {}
+        for item in place(self._regions):
+            row = sums.setdefault((item.region.name, item.region.category), [0, 0, 0])
+            row[0] += 1
+            row[1] += item.region.end - item.region.start
+            row[2] += item.own
+        costs = [Cost(*key, n, total / 1e9, own / 1e9) for key, (n, total, own) in sums.items()]
+        return sorted(costs, key=lambda cost: -cost.own_seconds)
+
+    def table(self, limit: int = 10) -> str:
+        """The costliest entries, as text to print."""
+        lines = [f"{'own ms':>10} {'total ms':>10} {'calls':>7}  {'category':<10} name"]
+        lines += [
+            f"{cost.own_seconds * 1e3:10.3f} {cost.seconds * 1e3:10.3f} {cost.calls:7}  "
+            f"{cost.category:<10} {cost.name}"
+            for cost in self.costs()[:limit]
+        ]
+        return "\n".join(lines)
+
+    def _add(self, regions: Iterable[Region]) -> None:
+        start = self._start or 0
+        for region in regions:
+            if region.start < start:  # It was already open when the block began.
+                region = region._replace(start=start, end=max(region.end, start))
+            self._regions.append(region)
+
+    def _save(self, directory: Path) -> str:
+        events = chrome_events(place(self._regions), self._start or 0)
+        try:
+            with _next_file(directory) as file:
+                file.write('{"displayTimeUnit": "ms", "traceEvents": [\n')
+                file.write(json.dumps(next(events)))
+                file.writelines(f",\n{json.dumps(event)}" for event in events)
+                file.write("\n]}\n")
+        except OSError as error:
+            raise storage_error(f"save the trace in {directory}", error) from error
+        return file.name
+
+
+def report(regions: list[Region]) -> None:
+    """Hand regions that ran elsewhere on behalf of this thread to its profilers."""
+    for sink in tracing.active.sinks:
+        if isinstance(sink, Profiler):
+            sink._add(regions)
+
+
+def _next_file(directory: Path) -> TextIO:
+    directory.mkdir(parents=True, exist_ok=True)
+    matches = (re.fullmatch(r"trace_(\d+)\.json", name) for name in os.listdir(directory))
+    numbers = itertools.count(max((int(match[1]) for match in matches if match), default=-1) + 1)
+    while True:
+        try:
+            return open(str(directory / f"trace_{next(numbers)}.json"), "x", encoding="utf-8")
+        except FileExistsError:  # Another thread or process took this number.
+            continue
