@@ -30,6 +30,7 @@ from simlog.scene._threads import in_order
 _FETCH_WHOLE = 4 << 20
 _FETCH_AT_ONCE = 256 << 20
 _MAX_ENTRY = 1 << 26
+_MAX_RATIO = 1 << 16  # No codec does better, even on zeros.
 
 _DAMAGE = (ShortRecord, BadRecord, ValueError, FileNotFoundError)
 
@@ -141,6 +142,8 @@ class _Write:
         self.offsets = list(itertools.accumulate(framed, initial=row.offset - row.blocks))
         if not plan.blocks == len(self.codecs) == len(framed) or self.offsets[-1] != row.offset:
             raise ValueError("its shapes do not fit its blocks")
+        if plan.total_bytes > row.blocks * _MAX_RATIO:
+            raise ValueError("its shapes declare more values than its blocks can hold")
         self._pack: Buffer | None = None if plan.pack_bytes else b""
 
     def pack(self) -> Buffer:
@@ -199,6 +202,8 @@ class _Leaf(StoredLeaf):
                 write.decode(cut.first, out if out.ndim else out.reshape(1))
             elif out.size:
                 self._read_blocks(cut, out.reshape(-1), skip // self.dtype.itemsize)
+        except InputError:  # A ValueError too, but no fault of the file's.
+            raise
         except _DAMAGE as error:
             raise self.damage(_reason(error)) from None
 

@@ -151,7 +151,7 @@ class Recorder:
         for name in self._tolerance if isinstance(self._tolerance, Mapping) else ():
             if name not in names and (hint := suggest(name, names)).endswith("?"):
                 message = f"tolerance names {name!r}, which this state lacks.{hint}"
-                warnings.warn(message, stacklevel=5)
+                warnings.warn(message, stacklevel=6)
 
     @contextlib.contextmanager
     def _appending(self, action: str) -> Iterator[Appender]:

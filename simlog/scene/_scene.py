@@ -205,7 +205,7 @@ class Scene:
         """Make the frames and summaries written so far survive a loss of power."""
         with contextlib.ExitStack() as steps:  # One failure must not skip the others.
             for writer in self._writers.copy().values():
-                if not writer.closed:
+                if not writer._run.closed:
                     steps.callback(writer.flush)
             if self._recorder is not None:
                 self._recorder.flush()
@@ -383,7 +383,7 @@ class Scene:
         """The writer of the TensorBoard run in `summary/<key>`."""
         path = self._summary_path(key)
         writer = self._writers.get(path)
-        if writer is None or writer.closed:
+        if writer is None or writer._run.closed:
             from simlog.summary import SummaryWriter
 
             self._require_local()

@@ -1,0 +1,76 @@
+"""One workload through several stores: written, closed, measured, read back and checked."""
+
+import gc
+import shutil
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.harness import seconds
+from benchmarks.peers import Store
+from benchmarks.workloads import Frame
+
+Make = Callable[[Path, Frame], Store]
+
+_ENOUGH_SECONDS = 0.4  # A store that is this slow is stopped early, after at least four frames.
+
+
+class Costs(NamedTuple):
+    write: float  # µs a frame
+    close: float  # ms
+    size: float  # kB a frame
+    read: float  # µs a random frame
+
+
+def _trial(make: Make, frames: list[Frame], directory: Path, lossy: bool, whole: bool) -> Costs:
+    directory.mkdir()
+    store = make(directory, frames[0])
+    gc.collect()
+    start, count = time.perf_counter(), 0
+    for frame in frames:
+        store.write(count, frame)
+        count += 1
+        if not whole and count >= 4 and time.perf_counter() - start > _ENOUGH_SECONDS:
+            break
+    writing = time.perf_counter() - start
+    closing = seconds(store.close)
+    size = sum(file.stat().st_size for file in directory.rglob("*") if file.is_file())
+    read = store.reader()
+    for name, leaf in read(count - 1).items():
+        wanted = frames[count - 1][name]
+        np.testing.assert_allclose(leaf, wanted, rtol=0, atol=lossy * 1.001e-3 * np.ptp(wanted))
+    order = np.random.default_rng(0).permutation(count).tolist()
+    reading = seconds(lambda: all(read(number) for number in order))
+    del read, store
+    shutil.rmtree(directory)
+    return Costs(writing / count * 1e6, closing * 1e3, size / count / 1e3, reading / count * 1e6)
+
+
+def measure(
+    stores: Mapping[str, Make],
+    frames: list[Frame],
+    directory: Path,
+    *,
+    rounds: int = 7,
+    lossy: bool = False,
+) -> dict[str, Costs]:
+    """Median costs. Stores take turns, after one round that warms them up and gives the sizes."""
+    tiny = sum(leaf.nbytes for leaf in frames[0].values()) < 10_000  # Every frame is alike.
+    first = {
+        name: _trial(make, frames, directory / "trial", lossy, whole=not tiny)
+        for name, make in stores.items()
+    }
+    samples: dict[str, list[Costs]] = {name: [] for name in stores}
+    for _ in range(rounds):
+        for name, make in stores.items():
+            samples[name].append(_trial(make, frames, directory / "trial", lossy, whole=False))
+    return {
+        name: Costs(*map(statistics.median, zip(*costs, strict=True)))._replace(
+            size=first[name].size
+        )
+        for name, costs in samples.items()
+    }

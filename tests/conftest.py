@@ -1,0 +1,62 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+
+def _assert_same(got, wanted, path="the root"):
+    assert type(got) is type(wanted), path
+    if isinstance(wanted, dict):
+        assert [(type(k), k) for k in got] == [(type(k), k) for k in wanted], path
+        for key in wanted:
+            _assert_same(got[key], wanted[key], f"{path}/{key}")
+    elif isinstance(wanted, list | tuple):
+        assert len(got) == len(wanted), path
+        for index, pair in enumerate(zip(got, wanted, strict=True)):
+            _assert_same(*pair, f"{path}/{index}")
+    elif isinstance(wanted, np.ndarray | np.generic):
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), path
+        if wanted.dtype.names:  # Padding between fields is not data.
+            for name in wanted.dtype.names:
+                _assert_same(got[name], wanted[name], f"{path}/{name}")
+        elif wanted.dtype.kind == "T" or wanted.dtype.char in "gG":
+            assert got.tolist() == wanted.tolist(), path
+        else:
+            assert got.tobytes() == wanted.tobytes(), path
+    elif isinstance(wanted, float | complex):
+        assert np.array(got).tobytes() == np.array(wanted).tobytes(), path
+    else:
+        assert got == wanted, path
+
+
+@pytest.fixture(scope="session")
+def assert_same():
+    """Compares types, key order, dtypes, shapes and bits, without using simlog."""
+    return _assert_same
+
+
+@pytest.fixture
+def run_python(tmp_path):
+    """Runs code in a fresh interpreter, in the test's directory, and returns what it printed."""
+
+    def run(code, *arguments, status=0):
+        command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=240)
+        assert result.returncode == status, result.stdout + result.stderr
+        return result.stdout + result.stderr
+
+    return run

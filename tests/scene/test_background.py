@@ -1,0 +1,91 @@
+import errno
+import os
+import threading
+
+import numpy as np
+import pytest
+
+from simlog import Scene
+from simlog.errors import StorageError
+
+
+@pytest.fixture
+def gate(monkeypatch):
+    """Holds the worker's writes until it is set."""
+    opened, writev = threading.Event(), os.writev
+
+    def held(descriptor, buffers):
+        if threading.current_thread().name == "simlog-writer":
+            assert opened.wait(60)
+        return writev(descriptor, buffers)
+
+    monkeypatch.setattr(os, "writev", held)
+    yield opened
+    opened.set()
+
+
+def test_write_returns_before_storing_and_waits_when_the_queue_is_full(tmp_path, gate, monkeypatch):
+    monkeypatch.setattr("simlog.scene._background.QUEUE_BYTES", 3_500_000)
+    frame = np.zeros(125_000)
+    with Scene.create(tmp_path, background=True) as scene:
+        for frame[0] in range(3):  # noqa: B020
+            scene.write(frame)
+        assert Scene.at(scene.path).frames == []
+        fourth = threading.Thread(target=scene.write, args=(frame,))
+        fourth.start()
+        fourth.join(0.2)
+        assert fourth.is_alive()
+        gate.set()
+        fourth.join()
+        assert scene.read_frames("unnamed")[:, 0].tolist() == [0, 1, 2, 2]
+
+
+@pytest.mark.parametrize("call", ["write", "flush", "close", "read"])
+def test_an_error_comes_back_once_at_the_next_call(tmp_path, monkeypatch, call):
+    def full(descriptor, buffers):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    scene = Scene.create(tmp_path, background=True)
+    scene.write(0)
+    scene.flush()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "writev", full)
+        scene.write(1)
+        scene._recorder._queue.drain()
+    with pytest.raises(StorageError, match=r"frame 1.*No space left(.|\n)*frames \[1\]"):
+        getattr(scene, call)(*[7] * (call == "write"))
+    scene.write(2)
+    scene.close()
+    assert Scene.at(scene.path).read_frames("unnamed").tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("where", ["record()", "child()"])
+def test_a_normal_exit_drains_the_queue(run_python, tmp_path, where):
+    run_python(
+        f"""
+        import multiprocessing, numpy as np, simlog
+        def record():
+            global scene
+            scene = simlog.Scene.create("runs", background=True, compression="small")
+            for n in range(6):
+                scene.write(np.arange(1e6) + n)
+        def child():
+            multiprocessing.get_context("fork").Process(target=record).start()
+        {where}
+        """
+    )
+    assert Scene.at(tmp_path / "runs/sim_000000").read_frames("unnamed")[:, 0].tolist() == [
+        *range(6)
+    ]
+
+
+def test_an_error_with_no_next_call_is_printed_at_exit(run_python):
+    output = run_python(
+        """
+        import resource, numpy as np, simlog
+        scene = simlog.Scene.create("runs", background=True, compression="none")
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        scene.write(np.ones(1000))
+        """
+    )
+    assert "Cannot write frame 0" in output
