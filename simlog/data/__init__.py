@@ -1,0 +1,34 @@
+"""From scenes to batches for training."""
+
+from simlog.data._batches import Batches
+from simlog.data._dataset import Dataset
+from simlog.data._normalized import NormalizedStream
+from simlog.data._ragged import ListStream, PaddedStream
+from simlog.data._reader import BatchReader
+from simlog.data._sources import (
+    FrameStream,
+    PropertyStream,
+    SceneIndexStream,
+    StaticStream,
+    TimeStream,
+)
+from simlog.data._statistics import Statistics
+from simlog.data._streams import DataStream, MapStream, SourceStream
+
+__all__ = [
+    "BatchReader",
+    "Batches",
+    "DataStream",
+    "Dataset",
+    "FrameStream",
+    "ListStream",
+    "MapStream",
+    "NormalizedStream",
+    "PaddedStream",
+    "PropertyStream",
+    "SceneIndexStream",
+    "SourceStream",
+    "StaticStream",
+    "Statistics",
+    "TimeStream",
+]

@@ -1,0 +1,14 @@
+"""Checks of the arguments that count something."""
+
+import numbers
+from typing import Any
+
+from simlog.errors import InputError, InputTypeError
+
+
+def whole_number(name: str, value: Any, least: int | None) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+        raise InputTypeError(f"{name} must be a whole number, not {value!r}.")
+    if least is not None and int(value) < least:
+        raise InputError(f"{name} must be at least {least}, not {value}.")
+    return int(value)

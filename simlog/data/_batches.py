@@ -1,0 +1,133 @@
+"""The iterator over batches: its position, and the threads that read ahead."""
+
+import collections
+import os
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog.data._arguments import whole_number
+from simlog.data._order import Order
+from simlog.errors import InputError, InputTypeError
+from simlog.scene._threads import thread_count
+from simlog.tracing import span
+
+
+class Batches(Iterator[Any]):
+    """What `BatchReader.all_batches` returns. One thread at a time may use it."""
+
+    def __init__(
+        self,
+        load: Callable[[NDArray[np.int64]], Any],
+        order: Order,
+        epoch: int,
+        loop: bool,
+        prefetch: int,
+    ) -> None:
+        self._load = load
+        self._order = order
+        self._loop = loop
+        self._prefetch = prefetch
+        self._epoch = epoch
+        self._given = 0  # batches of this epoch that the consumer has had
+        self._closed = False
+        self._ahead: collections.deque[Future[Any]] = collections.deque()  # from the next batch on
+        self._pool: ThreadPoolExecutor | None = None
+        self._process = os.getpid()
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the batch that was given last; before any, the first epoch."""
+        return self._epoch
+
+    def __len__(self) -> int:
+        """The number of batches in the epoch, given or not."""
+        if self._loop:
+            raise InputTypeError("With loop=True the batches never end, so they have no length.")
+        return self._order.batches
+
+    def __bool__(self) -> bool:
+        return self._order.batches > 0
+
+    def _upcoming(self, skip: int) -> tuple[int, int] | None:
+        """The epoch and the number of the batch that comes `skip` after the next."""
+        number = self._given + skip
+        if not self._loop:
+            return (self._epoch, number) if number < self._order.batches else None
+        epochs, number = divmod(number, self._order.batches)
+        return self._epoch + epochs, number
+
+    def __next__(self) -> Any:
+        position = None if self._closed else self._upcoming(0)
+        if position is None:
+            self._stop_threads()
+            raise StopIteration
+        with span("load batch", category="data"):
+            try:
+                batch = self._take() if self._prefetch else self._load(self._order.batch(*position))
+            except BaseException as error:
+                # The position stays, so that no batch is ever passed over.
+                self._stop_threads(wait=isinstance(error, Exception))
+                if isinstance(error, StopIteration):  # It would end the epoch without a word.
+                    raise RuntimeError("A stream's function raised StopIteration.") from error
+                raise
+        self._epoch, self._given = position[0], position[1] + 1
+        return batch
+
+    def _take(self) -> Any:
+        if self._process != os.getpid():
+            self._stop_threads()
+        if self._pool is None:
+            threads = min(self._prefetch, thread_count())
+            self._pool = ThreadPoolExecutor(threads, thread_name_prefix="simlog-batches")
+        while len(self._ahead) <= self._prefetch and (position := self._upcoming(len(self._ahead))):
+            self._ahead.append(self._pool.submit(self._load, self._order.batch(*position)))
+        return self._ahead.popleft().result()
+
+    def _stop_threads(self, wait: bool = True) -> None:
+        pool, self._pool = self._pool, None
+        self._ahead.clear()
+        if pool is not None and self._process == os.getpid():  # Threads do not survive a fork.
+            pool.shutdown(wait, cancel_futures=True)
+        self._process = os.getpid()
+
+    def _settings(self) -> dict[str, Any]:
+        # Without the shard's index, so that all ranks can resume from the state that one saved.
+        return {key: value for key, value in self._order._asdict().items() if key != "shard"}
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the batches given so far, as JSON data."""
+        return {"epoch": self._epoch, "batch": self._given, **self._settings()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from where `state_dict` was called, in this process or in an earlier one."""
+        if not isinstance(state, Mapping) or not state.keys() >= self.state_dict().keys():
+            raise InputError(f"load_state_dict takes what state_dict returned, not {state!r}.")
+        for key, value in self._settings().items():
+            if state[key] != value:
+                raise InputError(
+                    f"The position was saved with {key}={state[key]!r}, but here {key}={value!r}, "
+                    "so examples would be repeated or missed. Use the same scenes and settings, "
+                    "or start an epoch with all_batches(epoch=...)."
+                )
+        epoch = whole_number("The saved epoch", state["epoch"], 0)
+        given = whole_number("The saved batch", state["batch"], 0)
+        self._stop_threads()
+        self._epoch, self._given, self._closed = epoch, given, False
+
+    def close(self) -> None:
+        """End the iteration and its threads. Dropping the iterator does so too."""
+        self._closed = True
+        self._stop_threads()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        self._stop_threads(wait=False)  # The collector may run in one of those threads.

@@ -1,0 +1,106 @@
+"""Normalisation by given statistics, and the way back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog.arrays import to_numpy
+from simlog.data._columns import Column, Request
+from simlog.data._statistics import Statistics
+from simlog.data._streams import DataStream, Elementwise, as_stream
+from simlog.errors import InputError, InputTypeError, MissingDataError, suggest
+
+_METHODS = {"std": ("mean", "std"), "rms": ("rms",), "range": ("min", "max")}
+
+
+class NormalizedStream(DataStream):
+    """`(stream - offset) / scale`, in float32 unless the stream is wider.
+
+    `statistics` is one leaf's `Statistics`, a dict with its keys, or for a stored leaf all that
+    `Dataset.statistics` returned. The method "std" gives mean 0 and deviation 1, "rms" only
+    divides, and "range" maps onto 0 to 1. A component that never varies gets the scale 1.
+    """
+
+    def __init__(self, stream: str | DataStream, statistics: Any, *, method: str = "std") -> None:
+        if method not in _METHODS:
+            raise InputError(f"method must be 'std', 'rms' or 'range', not {method!r}.")
+        self._source = source = as_stream(stream)
+        *offset, scale = _figures(source, statistics, _METHODS[method])
+        self.offset: NDArray[Any] = offset[0] if offset else np.zeros_like(scale)
+        scale = scale - self.offset if method == "range" else scale
+        self.scale: NDArray[Any] = np.where(scale == 0, 1, scale)
+        self._inputs = [Elementwise(_forward, [source, self.offset, self.scale], "normalised {}")]
+
+    def _compute(self, request: Request) -> Column:
+        return self._inputs[0]._column(request)
+
+    def inverse(self, values: Any) -> Any:
+        """`values * scale + offset`, for a stream or for any library's array, with gradients."""
+        if isinstance(values, DataStream):
+            return Elementwise(_backward, [values, self.offset, self.scale], "inverse({})")
+        return _backward(values, self.offset, self.scale)
+
+    def __repr__(self) -> str:
+        return f"NormalizedStream({self._source!r})"
+
+
+def _is_statistics(value: Any, keys: tuple[str, ...]) -> bool:
+    if isinstance(value, Mapping):  # Leaves, too, may be called "mean" or "rms".
+        return all(
+            key in value and not isinstance(value[key], Statistics | Mapping) for key in keys
+        )
+    return isinstance(value, Statistics)
+
+
+def _figures(source: DataStream, statistics: Any, keys: tuple[str, ...]) -> list[NDArray[Any]]:
+    inside = statistics.values() if isinstance(statistics, Mapping) else ()
+    if not _is_statistics(statistics, keys) and any(_is_statistics(one, keys) for one in inside):
+        name = getattr(source, "name", None)
+        if name is None:
+            raise InputError(
+                f"{source!r} is not a stored leaf, so say which statistics are meant, as in "
+                f"statistics[{next(iter(statistics))!r}]."
+            )
+        if name not in statistics:
+            raise MissingDataError(
+                f"There are no statistics of {name!r}.{suggest(name, statistics)}"
+            )
+        statistics = statistics[name]
+    if not _is_statistics(statistics, keys):
+        raise InputTypeError(
+            f"To normalise {source!r}, pass its Statistics or a dict with the keys {list(keys)}, "
+            f"not {statistics!r}."
+        )
+    given = statistics if isinstance(statistics, Mapping) else vars(statistics)
+    figures = [to_numpy(given[key]) * np.float64(1) for key in keys]
+    for key, figure in zip(keys, figures, strict=True):
+        if not np.isfinite(figure).all():
+            raise InputError(
+                f"Cannot normalise {source!r}: its {key} is {figure}. A scene holds NaN or "
+                "infinity, so leave that scene out."
+            )
+    return [np.asarray(figure) for figure in figures]
+
+
+def _like(figure: NDArray[Any], values: Any) -> Any:
+    """`figure` in a form that `values` combines with, without growing wider than float32 needs."""
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype):
+        narrow = dtype.itemsize < 8 or dtype == np.complex64
+        single = np.complex64 if figure.dtype.kind == "c" else np.float32
+        return figure.astype(single) if narrow else figure
+    if hasattr(values, "new_tensor"):  # torch mixes neither with NumPy nor across devices.
+        return (values.new_zeros(()) * 1.0).new_tensor(figure)
+    return figure
+
+
+def _forward(values: NDArray[Any], offset: NDArray[Any], scale: NDArray[Any]) -> Any:
+    values = np.asarray(values)
+    result = (values - _like(offset, values)) / _like(scale, values)
+    return result.astype(np.float32) if values.dtype.kind in "iu" else result
+
+
+def _backward(values: Any, offset: NDArray[Any], scale: NDArray[Any]) -> Any:
+    return values * _like(scale, values) + _like(offset, values)

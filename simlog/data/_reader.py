@@ -1,0 +1,239 @@
+"""BatchReader: a dataset's frames as examples and batches."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+import numpy as np
+
+from simlog.arrays import to_numpy
+from simlog.data._arguments import whole_number
+from simlog.data._batches import Batches
+from simlog.data._columns import Request
+from simlog.data._dataset import Dataset
+from simlog.data._order import Order
+from simlog.data._streams import DataStream, Shape, as_stream
+from simlog.data._windows import Needs, Window, Windows
+from simlog.errors import InputError, InputTypeError, SimlogError
+from simlog.struct._trace import Trace
+from simlog.struct._walk import Walk
+
+_LAST = ("clip", "skip", "wrap")
+_SAMPLED_FRAMES = 16
+
+
+class ExampleIndexError(SimlogError, IndexError):
+    """A reader has no example at an index."""
+
+
+class ArraySpec:
+    """What is known of an array before it is read. Not a tuple or a dataclass, so it is a leaf."""
+
+    def __init__(self, shape: Shape, dtype: np.dtype[Any]) -> None:
+        self.shape = shape
+        self.dtype = dtype
+
+    def __repr__(self) -> str:
+        return f"ArraySpec({self.shape}, {self.dtype})"
+
+
+def _is_field(value: Any) -> bool:
+    return isinstance(value, str | DataStream)
+
+
+class BatchReader:
+    """Examples from the scenes of `dataset`, each shaped like `fields`.
+
+    `fields` is any struct of leaf names and streams. An example is one frame, or a window of
+    `frames` frames that are `stride` apart, or with `frames="all"` a whole trajectory. Windows
+    start `shift` apart. The reader has the frames that the scenes have when it is made.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        fields: Any,
+        *,
+        frames: int | Literal["all"] | None = None,
+        stride: int = 1,
+        shift: int = 1,
+    ) -> None:
+        self.dataset = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
+        self._fields = Walk().map(lambda leaf: leaf.value, Trace(fields), validate=False)
+        leaves = (leaf.value for leaf in Walk().leaves(Trace(fields)))
+        self._streams = [as_stream(value) for value in leaves if _is_field(value)]
+        if not self._streams:
+            raise InputError(
+                "fields holds no leaf name and no stream, so there is nothing to read. To read "
+                "states like `state`, pass simlog.struct.names(state)."
+            )
+        stride, shift = whole_number("stride", stride, 1), whole_number("shift", shift, 1)
+        if frames is None and stride != 1:
+            raise InputError(
+                "stride is the distance between a window's frames, so it needs frames. For every "
+                f"{stride}. frame alone, pass shift={stride}."
+            )
+        if isinstance(frames, str):
+            if frames != "all" or shift != 1:
+                raise InputError("frames is a number, None, or 'all', which takes no shift.")
+            length = None
+        else:
+            length = 1 if frames is None else whole_number("frames", frames, 1)
+        self._windowed = frames is not None
+        self._index = Windows(self.dataset.scenes, self._needs(), length, stride, shift)
+        if not len(self):
+            warnings.warn(self._why_empty(), stacklevel=2)
+
+    def _needs(self) -> Needs:
+        each = [one._needs for stream in self._streams for one in stream._graph()]
+        kinds = zip(*each, strict=True)
+        return Needs(*(tuple(dict.fromkeys(n for names in kind for n in names)) for kind in kinds))
+
+    def _why_empty(self) -> str:
+        if not len(self.dataset):
+            return "The reader has no examples, because its dataset has no scenes."
+        return (
+            f"The reader has no examples: no scene has more than {self._index.longest_run} frames "
+            f"in a row with all of the leaves {list(self._index.needs.leaves)}."
+        )
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def __getitem__(self, index: Any) -> Any:
+        """An example for a number; a batch for a slice or a list of numbers."""
+        if isinstance(index, slice):
+            return self._batch(range(len(self))[index])
+        if type(index) is not int:
+            array = to_numpy(index)
+            if array.ndim > 1 or (array.size and array.dtype.kind not in "iu"):
+                raise InputTypeError(
+                    f"A reader takes a number, a slice or a list of numbers, not {index!r}."
+                )
+            index = array.tolist()
+            if array.ndim:
+                return self._batch([self._position(one) for one in index])
+        arrays = self._read([self._index[self._position(index)]])
+        return self._build(array[0] for array in arrays)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def _position(self, index: int) -> int:
+        if not -len(self) <= index < len(self):
+            raise ExampleIndexError(f"The reader has {len(self)} examples, and no number {index}.")
+        return index % len(self)
+
+    def _batch(self, indices: Iterable[Any]) -> Any:
+        windows = [self._index[int(index)] for index in indices]
+        if windows:
+            return self._build(self._read(windows))
+        return self._build(array[:0].copy() for array in self._read(self._sample(1)))
+
+    def _read(self, windows: list[Window]) -> list[Any]:
+        """Each stream's batch."""
+        request = Request(self._index, windows)
+        arrays, given = [], set()
+        for stream in self._streams:
+            array = stream._batch(request)
+            if id(array) in given:  # One leaf, asked for twice: each array is the caller's own.
+                array = array.copy()
+            given.add(id(array))
+            arrays.append(array)
+        return [
+            array if self._has_frames(stream, request) else _first_frames(array)
+            for stream, array in zip(self._streams, arrays, strict=True)
+        ]
+
+    def _has_frames(self, stream: DataStream, request: Request) -> bool:
+        return self._windowed and stream._column(request).per_frame
+
+    def _build(self, values: Iterable[Any]) -> Any:
+        rest = iter(values)
+
+        def fill(leaf: Trace) -> Any:
+            return next(rest) if _is_field(leaf.value) else leaf.value
+
+        # A class's checks are meant for one state, and a batch has more axes.
+        return Walk().map(fill, Trace(self._fields), validate=False)
+
+    def _sample(self, count: int) -> list[Window]:
+        if not len(self):
+            raise InputError(self._why_empty())
+        spread = {n * (len(self) - 1) // max(count - 1, 1) for n in range(count)}
+        return [self._index[index] for index in sorted(spread)]
+
+    def batch_spec(self) -> Any:
+        """A struct like a batch, whose arrays are replaced by objects with `shape` and `dtype`.
+
+        A size is None for the batch axis, and where it varies: by padding, or in a sample of frames.
+        """
+        windows = self._sample(_SAMPLED_FRAMES)
+        picks = [Window(s, [frames[-(n % 2)]]) for n, (s, frames) in enumerate(windows)]
+        seen: list[list[tuple[Shape, np.dtype[Any]]]] = [[] for _ in self._streams]
+        for pick in picks:
+            request = Request(self._index, [pick])
+            for stream, found in zip(self._streams, seen, strict=True):
+                array = stream._batch(request)
+                if isinstance(array, list):
+                    raise InputTypeError(
+                        f"{stream!r} gives lists, which have no shape. Use PaddedStream instead."
+                    )
+                found.append((array.shape[2:], array.dtype))
+        specs = []
+        for stream, found in zip(self._streams, seen, strict=True):
+            shapes, dtypes = map(set, zip(*found, strict=True))
+            if len({len(shape) for shape in shapes}) > 1:
+                raise InputError(f"{stream!r} changes its number of axes: {sorted(shapes)}.")
+            sizes = tuple(a[0] if len(set(a)) == 1 else None for a in zip(*shapes, strict=True))
+            frames = (self._index.common_length(),) * self._has_frames(stream, request)
+            specs.append(
+                ArraySpec((None, *frames, *stream._static_shape(sizes)), np.result_type(*dtypes))
+            )
+        return self._build(specs)
+
+    def all_batches(
+        self,
+        batch_size: int = 1,
+        *,
+        last: str = "clip",
+        loop: bool = False,
+        shuffle: bool = False,
+        seed: int = 0,
+        shard: tuple[int, int] = (0, 1),
+        even: bool = True,
+        epoch: int = 0,
+        prefetch: int = 2,
+    ) -> Batches:
+        """The batches of one epoch, or with `loop` of that and all later ones.
+
+        `last` says what becomes of an epoch's incomplete batch: "clip" gives it, "skip" drops it,
+        and "wrap" fills it from the epoch's start. `shard` is (index, count); `even` drops the
+        examples that would make the shards unequal. Threads read `prefetch` batches ahead.
+        """
+        if last not in _LAST:
+            raise InputError(f"last must be 'clip', 'skip' or 'wrap', not {last!r}.")
+        if not isinstance(shard, tuple | list) or len(shard) != 2:
+            raise InputTypeError(f"shard is a pair (index, count), not {shard!r}.")
+        index = whole_number("The shard's index", shard[0], 0)
+        count = whole_number(f"With the index {index}, the count of shards", shard[1], index + 1)
+        batch_size, seed = (
+            whole_number("batch_size", batch_size, 1),
+            whole_number("seed", seed, None),
+        )
+        order = Order(len(self), batch_size, last, bool(shuffle), seed, index, count, bool(even))
+        if loop and not order.batches:
+            raise InputError(
+                f"There is no batch to loop over: the reader has {len(self)} examples, shard "
+                f"{index} of {count} gets {order.length}, batch_size is {batch_size} and last is "
+                f"{last!r}."
+            )
+        epoch, prefetch = whole_number("epoch", epoch, 0), whole_number("prefetch", prefetch, 0)
+        return Batches(self._batch, order, epoch, bool(loop), prefetch)
+
+    def __repr__(self) -> str:
+        return f"<BatchReader: {len(self)} examples from {len(self.dataset)} scenes>"
+
+
+def _first_frames(batch: Any) -> Any:
+    return [row[0] for row in batch] if isinstance(batch, list) else batch[:, 0]

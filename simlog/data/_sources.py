@@ -1,0 +1,92 @@
+"""Streams of what a scene holds besides the leaves of its frames."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from simlog.data._columns import Column, Request
+from simlog.data._streams import DataStream, checked_name
+from simlog.data._windows import Needs, Window
+from simlog.errors import MissingDataError
+
+
+def _numbers(rows: Sequence[Sequence[Any]], dtype: type) -> Column:
+    if len({len(row) for row in rows}) == 1:
+        return Column(np.array(rows, dtype))
+    return Column([np.array(row, dtype) for row in rows])
+
+
+class FrameStream(DataStream):
+    """Each frame's number."""
+
+    def _compute(self, request: Request) -> Column:
+        return _numbers([window.frames for window in request.windows], np.int64)
+
+    def __repr__(self) -> str:
+        return "FrameStream()"
+
+
+class TimeStream(DataStream):
+    """The `time` that each frame was written with."""
+
+    def _compute(self, request: Request) -> Column:
+        return _numbers([self._times(request, window) for window in request.windows], np.float64)
+
+    def _times(self, request: Request, window: Window) -> list[float]:
+        store, times = request.index.store(window.scene), []
+        for frame in map(store.frame, window.frames):
+            row = frame.rows[len(frame.view.frame_layouts) - 1]
+            if math.isnan(row.time):
+                store.catalog.times()  # It raises if damage is the reason.
+                raise MissingDataError(
+                    f"{store.files.path} has no time at frame {frame.number}. Pass time= to "
+                    "scene.write, or use FrameStream() times the time step."
+                )
+            times.append(row.time)
+        return times
+
+    def __repr__(self) -> str:
+        return "TimeStream()"
+
+
+class SceneIndexStream(DataStream):
+    """The position in the dataset of each example's scene. It has no axis for frames."""
+
+    def _compute(self, request: Request) -> Column:
+        return Column(np.array([[window.scene] for window in request.windows], np.int64), False)
+
+    def __repr__(self) -> str:
+        return "SceneIndexStream()"
+
+
+class PropertyStream(DataStream):
+    """A property of each example's scene, such as `"solver.dt"`. It has no axis for frames."""
+
+    def __init__(self, name: str) -> None:
+        self.name = checked_name(name, self)
+        self._needs = Needs(properties=(name,))
+
+    def _compute(self, request: Request) -> Column:
+        values = request.index.properties[self.name]
+        rows = [values[window.scene][None].copy() for window in request.windows]
+        alike = len({(row.shape, row.dtype) for row in rows}) == 1
+        return Column(np.stack(rows) if alike else rows, False)
+
+    def __repr__(self) -> str:
+        return f"PropertyStream({self.name!r})"
+
+
+class StaticStream(DataStream):
+    """A leaf from `write_static`, read once for each example. It has no axis for frames."""
+
+    def __init__(self, name: str) -> None:
+        self.name = checked_name(name, self)
+        self._needs = Needs(static=(name,))
+
+    def _compute(self, request: Request) -> Column:
+        return request.static[self.name]
+
+    def __repr__(self) -> str:
+        return f"StaticStream({self.name!r})"

@@ -1,0 +1,147 @@
+"""A dataset's statistics: one pass over each scene, merged in the order of the scenes."""
+
+import dataclasses
+import functools
+import hashlib
+import itertools
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog.data._moments import Moments
+from simlog.data._opening import for_each, reopened
+from simlog.data._tally import Tally, merge_tallies, tally_scene
+from simlog.data._windows import no_such_leaf
+from simlog.errors import InputError, InputTypeError
+from simlog.scene import Scene
+
+_SCENES_IN_FLIGHT = 1024
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Statistics:
+    """Of one leaf, over all frames. Each array has a value for each component, is read-only, and
+    broadcasts against a frame."""
+
+    min: NDArray[Any]
+    max: NDArray[Any]
+    mean: NDArray[Any]
+    std: NDArray[Any]
+    rms: NDArray[Any]
+    count: int  # the values behind each component
+    # The same for each frame minus the one before; None if no two such frames have one shape.
+    delta: "Statistics | None" = None
+
+
+def _finished(moments: Moments, delta: Statistics | None = None) -> Statistics:
+    std = np.sqrt(moments.spread / moments.size)
+    rms = np.hypot(np.abs(moments.mean), std)
+    low, high, mean, std, rms = map(np.array, (moments.low, moments.high, moments.mean, std, rms))
+    for array in (low, high, mean, std, rms):
+        array.flags.writeable = False  # The cache hands the same arrays to every caller.
+    return Statistics(low, high, mean, std, rms, moments.size, delta)
+
+
+def _statistics(tally: Tally) -> Statistics | None:
+    values, steps = tally
+    if values is None:
+        return None
+    if steps is not None and steps.mean.shape != values.mean.shape:
+        steps = steps.pooled()
+    return _finished(values, steps and _finished(steps))
+
+
+def _fingerprint(scene: Scene) -> bytes:
+    """Bytes that change when the scene's frames or annotations do."""
+    store = reopened(scene)._store
+    catalog, manifest = store.catalog, store.manifest
+    parts = [scene.path, str(catalog.position), manifest.identity, manifest.annotations]
+    if manifest.unlogged:  # Other programs keep no log, and overwrite their files in place.
+        parts += sorted(store.files.list() or [])
+        if store.files.is_local:
+            with os.scandir(scene.path) as entries:
+                parts += sorted(str(_stamp(one.stat())) for one in entries if one.is_file())
+    return hashlib.sha256(repr(parts).encode()).digest()
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class StatisticsCache:
+    def __init__(self) -> None:
+        self._fingerprint = b""
+        self._known: dict[str, Statistics] = {}
+        self._all: tuple[str, ...] | None = None
+
+    def get(self, scenes: Sequence[Scene], names: Any, executor: Any) -> dict[str, Statistics]:
+        wanted = _checked_names(names)
+        executor = _checked_executor(executor)
+        if not scenes:
+            raise InputError("A dataset without scenes has no statistics.")
+        # Taken before the pass, so that a scene that grows meanwhile counts as changed.
+        fingerprint = hashlib.sha256(b"".join(for_each(_fingerprint, scenes))).digest()
+        if fingerprint != self._fingerprint:
+            self._fingerprint, self._known, self._all = fingerprint, {}, None
+        if wanted is None:
+            if self._all is None:
+                self._known = _compute(scenes, None, executor)
+                self._all = tuple(self._known)
+            wanted = self._all
+        elif missing := tuple(name for name in wanted if name not in self._known):
+            self._known.update(_compute(scenes, missing, executor))
+        return {name: self._known[name] for name in wanted}
+
+
+def _checked_names(names: Any) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(name, str) for name in listed):
+        raise InputTypeError(f"statistics takes a leaf's name or a list of names, not {names!r}.")
+    return tuple(dict.fromkeys(listed))
+
+
+def _checked_executor(executor: Any) -> Any:
+    if hasattr(executor, "get_executor"):
+        # Dask would otherwise take a scene's path as proof that its result is still the same.
+        return executor.get_executor(pure=False)
+    if executor is not None and not hasattr(executor, "submit"):
+        raise InputTypeError(
+            f"executor must be a concurrent.futures.Executor or a Dask client, not {executor!r}."
+        )
+    return executor
+
+
+def _tallies(
+    scenes: Sequence[Scene], names: tuple[str, ...] | None, executor: Any
+) -> Iterator[dict[str, Tally]]:
+    work = functools.partial(tally_scene, names)
+    if executor is None:
+        return map(work, scenes)
+    groups = range(math.ceil(len(scenes) / _SCENES_IN_FLIGHT))
+    return itertools.chain.from_iterable(
+        executor.map(work, scenes[n * _SCENES_IN_FLIGHT : (n + 1) * _SCENES_IN_FLIGHT])
+        for n in groups
+    )
+
+
+def _compute(
+    scenes: Sequence[Scene], names: tuple[str, ...] | None, executor: Any
+) -> dict[str, Statistics]:
+    totals: dict[str, Tally] = {}
+    with np.errstate(all="ignore"):  # NaN and infinity in the data show in the result.
+        for tallies in _tallies(scenes, names, executor):
+            for name, tally in tallies.items():
+                totals[name] = merge_tallies(totals.get(name, Tally()), tally)
+        found = {name: one for name, tally in totals.items() if (one := _statistics(tally))}
+    for name in names or ():
+        if name not in totals:
+            raise no_such_leaf(name, scenes)
+        if name not in found:
+            raise InputError(f"The leaf {name!r} is empty in every frame, and has no statistics.")
+    return found

@@ -1,0 +1,159 @@
+"""One scene's sums for the statistics, from a pass that holds a few frames at a time."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog.data._moments import Moments, merge
+from simlog.data._opening import frames_and_views, reopened
+from simlog.errors import InputTypeError
+from simlog.scene import Scene
+from simlog.scene._dtypes import is_extended
+from simlog.scene._leaves import NUMERIC, Kind
+from simlog.scene._store import StoredLeaf
+from simlog.summary._field import COMPONENT_AXES
+
+_BYTES_AT_ONCE = 4 << 20
+_FRAMES_AT_ONCE = 256
+_VALUES_AT_ONCE = 1 << 16  # in float64, so that the several passes over them stay in the cache
+_MOST_COMPONENTS = 4
+
+Dims = Sequence[str] | None
+
+
+class Tally(NamedTuple):
+    values: Moments | None = None
+    steps: Moments | None = None  # of the differences between frames
+
+
+def merge_tallies(a: Tally, b: Tally) -> Tally:
+    return Tally(*map(merge, a, b))
+
+
+def component_axes(shape: tuple[int, ...], dims: Dims) -> tuple[int, ...]:
+    """The axes of one frame along which statistics are kept apart."""
+    if dims is None or len(dims) != len(shape):
+        return (len(shape) - 1,) if len(shape) > 1 and shape[-1] <= _MOST_COMPONENTS else ()
+    words = (dim.lower().partition("_")[0].rstrip("0123456789") for dim in dims)
+    return tuple(axis for axis, word in enumerate(words) if word in COMPONENT_AXES)
+
+
+def _moments(block: NDArray[Any], dims: Dims, minus: NDArray[Any] | None = None) -> Moments | None:
+    """Of the frames stacked in `block`, or of their differences from those in `minus`."""
+    if not block.size:
+        return None
+    shape = block.shape[1:]
+    axes = component_axes(shape, dims)
+    kept = [size if axis in axes else 1 for axis, size in enumerate(shape)]
+    kept = kept[axes[0] :] if axes else []
+
+    def rows(array: NDArray[Any]) -> NDArray[Any]:
+        moved = np.moveaxis(array, [axis + 1 for axis in axes], range(len(axes)))
+        return moved.reshape(*kept, -1)
+
+    values, earlier = rows(block), None if minus is None else rows(minus)
+    is_complex = np.iscomplexobj(block) or np.iscomplexobj(minus)  # type: ignore[arg-type]
+    wide = np.complex128 if is_complex else np.float64
+    total, step = None, max(_VALUES_AT_ONCE // math.prod(kept), 64)
+    for start in range(0, values.shape[-1], step):
+        piece = values[..., start : start + step].astype(wide, order="C")
+        if earlier is not None:
+            piece -= earlier[..., start : start + step].astype(wide, order="C")
+        total = merge(total, Moments.of(piece))
+    return total
+
+
+def _holds_numbers(leaf: StoredLeaf) -> bool:
+    numeric = leaf.node.kind in NUMERIC and (leaf.dtype.kind in "biufc" or is_extended(leaf.dtype))
+    return numeric and not (leaf.node.about and "jax_key" in leaf.about())
+
+
+def _blocks(
+    path: str, strict: bool, frames: list[list[StoredLeaf]]
+) -> list[list[NDArray[Any] | None]]:
+    """For each leaf, its frames in stacks of one shape and dtype; None for what is no number."""
+    result: list[list[NDArray[Any] | None]] = []
+    for leaves in zip(*frames, strict=True):
+        result.append([])
+        for (shape, dtype), group in itertools.groupby(leaves, lambda one: (one.shape, one.dtype)):
+            alike, block = list(group), None
+            if _holds_numbers(alike[0]):
+                block = np.empty((len(alike), *shape), dtype)
+                for position, leaf in enumerate(alike):
+                    leaf.read_into(block[position, ...])
+            elif strict and alike[0].node.kind is not Kind.NONE:
+                raise InputTypeError(
+                    f"The leaf {alike[0].node.name!r} of {path} does not hold numbers, so it has "
+                    "no statistics."
+                )
+            result[-1].append(block)
+    return result
+
+
+class _Pass:
+    def __init__(self, scene: Scene, strict: bool) -> None:
+        self.tallies: dict[str, Tally] = {}
+        self._store = scene._store
+        self._dims = {name: one.get("dims") for name, one in scene.annotations.items()}
+        self._decode = functools.partial(_blocks, scene.path, strict)
+        self._previous: dict[str, NDArray[Any]] = {}  # the leaves of the frame before
+
+    def _add(self, name: str, values: Moments | None, steps: Moments | None) -> None:
+        self.tallies[name] = merge_tallies(self.tallies.get(name, Tally()), Tally(values, steps))
+
+    def frames(self, frames: Sequence[int], names: list[str]) -> None:
+        """Add successive frames, which follow those of the last call and have all these leaves."""
+        self._previous = {name: one for name, one in self._previous.items() if name in names}
+        start, count = 0, 1
+        while names and start < len(frames):
+            leaves = self._store.read(frames[start : start + count], names, self._decode)
+            size = sum(block.nbytes for one in leaves for block in one if block is not None)
+            for name, blocks in zip(names, leaves, strict=True):
+                for block in blocks:
+                    self._block(name, block)
+            start += count
+            count = max(min(count * _BYTES_AT_ONCE // (size + 1), 4 * count, _FRAMES_AT_ONCE), 1)
+
+    def _block(self, name: str, block: NDArray[Any] | None) -> None:
+        before, dims = self._previous.pop(name, None), self._dims.get(name)
+        if block is None:
+            self._add(name, None, None)
+            return
+        if before is not None and before.shape[1:] == block.shape[1:]:
+            self._add(name, None, _moments(block[:1], dims, before))
+        self._add(name, _moments(block, dims), _moments(block[1:], dims, block[:-1]))
+        self._previous[name] = block[-1:]
+
+    def static(self, frames: Sequence[int], names: list[str]) -> None:
+        """Static leaves count as part of every frame, but are read once."""
+        for name in names:
+            ((block,),) = self._store.read(frames[:1], [name], self._decode)
+            once = None if block is None else _moments(block, self._dims.get(name))
+            if once is None:
+                self._add(name, None, None)
+                continue
+            still = _moments(block, self._dims.get(name), block) if len(frames) > 1 else None  # type: ignore[arg-type]
+            self._add(name, once.repeated(len(frames)), still and still.repeated(len(frames) - 1))
+
+
+def tally_scene(names: Sequence[str] | None, scene: Scene) -> dict[str, Tally]:
+    """The tallies of those of `names` that the scene has. Executors run this in other processes."""
+    scene = reopened(scene)
+    frames, views, which = frames_and_views(scene)
+    if not len(frames):
+        return {}
+    run = _Pass(scene, strict=names is not None)
+    chosen = [[name for name in names or view.leaves if name in view.leaves] for view in views]
+    static = views[0].static_names
+    edges = [0, *(np.flatnonzero(np.diff(which)) + 1).tolist(), len(frames)]
+    with np.errstate(all="ignore"):
+        for start, stop in itertools.pairwise(edges):
+            moving = [name for name in chosen[which[start]] if name not in static]
+            run.frames(frames[start:stop].tolist(), moving)
+        run.static(frames.tolist(), [name for name in chosen[0] if name in static])
+    return run.tallies

@@ -1,0 +1,226 @@
+"""The index of a reader: which frames of which scene make up each example."""
+
+import bisect
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog.data._opening import for_each, frames_and_views, reopened
+from simlog.errors import InputError, MissingDataError, SceneNotFoundError, suggest
+from simlog.scene import Scene
+from simlog.scene._leaves import NUMERIC
+from simlog.scene._reading import join
+from simlog.scene._store import Store
+
+# An open scene holds about 120 bytes for each frame. Under a shuffle no scene is likelier than
+# another, so the first ones stay open up to this many frames, and the others are opened as needed.
+_FRAMES_KEPT_OPEN = 400_000
+_SCENE_WEIGHT = 40  # what an open scene takes besides, in frames
+_RECENT_SCENES = 16
+
+
+class Window(NamedTuple):
+    scene: int
+    frames: Sequence[int]
+
+
+class Needs(NamedTuple):
+    """The names that a reader's streams use."""
+
+    leaves: tuple[str, ...] = ()
+    static: tuple[str, ...] = ()
+    properties: tuple[str, ...] = ()
+
+
+class _Survey(NamedTuple):
+    scene: Scene
+    weight: int
+    runs: list[Sequence[int]]  # of successive frames that have all the leaves
+    dtypes: list[tuple[str, Any]]  # None for text and the like, and where only reading tells
+    properties: list[Any]
+
+
+def _survey(needs: Needs, scene: Scene) -> _Survey:
+    scene = reopened(scene)
+    frames, views, which = frames_and_views(scene)
+    whole = np.array([all(name in view.leaves for name in needs.leaves) for view in views], bool)
+    edges = np.flatnonzero(np.diff(whole[which], prepend=False, append=False))
+    runs = [_compact(frames[start:stop]) for start, stop in edges.reshape(-1, 2)]
+    nodes = [
+        view.leaves[name][1]
+        for view in views
+        for name in needs.leaves + needs.static
+        if name in view.leaves
+    ]
+    dtypes = [(node.name, node.dtype if node.kind in NUMERIC else None) for node in nodes]
+    if runs and needs.static:
+        _require_static(scene, needs.static)
+    described = scene.properties if runs and needs.properties else None
+    values = [_property(scene, described, name) for name in needs.properties if runs]
+    return _Survey(scene, len(frames) + _SCENE_WEIGHT, runs, dtypes, values)
+
+
+def _compact(frames: NDArray[np.int64]) -> Any:
+    step = int(frames[1] - frames[0]) if len(frames) > 1 else 1
+    if (np.diff(frames) == step).all():
+        return range(int(frames[0]), int(frames[-1]) + 1, step)
+    return frames.copy()
+
+
+def _require_static(scene: Scene, names: Iterable[str]) -> None:
+    static = scene._store.static().view.leaves
+    for name in names:
+        if name not in static:
+            per_frame = " It is stored per frame: use SourceStream."
+            hint = per_frame if name in scene.fieldnames else suggest(name, static)
+            raise MissingDataError(f"{scene.path} has no static leaf {name!r}.{hint}")
+
+
+def _property(scene: Scene, properties: Any, name: str) -> Any:
+    paths = dict(_paths(properties))
+    if name not in paths:
+        raise MissingDataError(f"{scene.path} has no property {name!r}.{suggest(name, paths)}")
+    if isinstance(paths[name], dict):
+        raise InputError(
+            f"The property {name!r} of {scene.path} is a dict, which makes no array."
+            f"{suggest(name, paths)}"
+        )
+    return paths[name]
+
+
+def _paths(properties: dict[str, Any], prefix: str = "") -> Iterable[tuple[str, Any]]:
+    for key, value in properties.items():
+        if isinstance(value, dict):
+            yield from _paths(value, f"{prefix}{key}.")
+    yield from ((f"{prefix}{key}", value) for key, value in properties.items())
+
+
+def _identity(scene: Scene) -> Any:
+    manifest = scene._store._manifest
+    return manifest and manifest.identity
+
+
+def _open(scenes: Sequence[Scene], identities: Sequence[Any], number: int) -> Scene:
+    scene = reopened(scenes[number])
+    if _identity(scene) != identities[number]:
+        raise SceneNotFoundError(
+            f"{scene.path} was replaced by another scene after the reader was made. Make a new one."
+        )
+    return scene
+
+
+def _common_dtype(dtypes: set[Any]) -> np.dtype[Any] | None:
+    """The dtype that all batches of a leaf get, if there is one that changes no value."""
+    if any(dtype is None for dtype in dtypes):
+        return None
+    if len(dtypes) == 1:
+        return next(iter(dtypes))
+    if not all(dtype.kind in "biufc" for dtype in dtypes):
+        return None
+    return np.result_type(*dtypes)
+
+
+class Windows:
+    """`length` is a window's number of frames; None for all of a run."""
+
+    def __init__(
+        self, scenes: Sequence[Scene], needs: Needs, length: int | None, stride: int, shift: int
+    ) -> None:
+        self.scenes, self.needs = scenes, needs
+        self.length, self._stride, self._shift = length, stride, shift
+        self._span = 1 if length is None else (length - 1) * stride + 1
+        self.longest_run = 0
+        self._runs: list[Window] = []
+        self._starts = [0]  # the number of each run's first window, and then the total
+        self._identities: list[Any] = []
+        self._kept: list[Scene | None] = []
+        dtypes: dict[str, set[Any]] = {name: set() for name in needs.leaves + needs.static}
+        properties: dict[int, list[Any]] = {}
+        weight = 0
+        for number, survey in enumerate(for_each(functools.partial(_survey, needs), scenes)):
+            self._identities.append(_identity(survey.scene))
+            if (weight := weight + survey.weight) <= _FRAMES_KEPT_OPEN:
+                self._kept.append(survey.scene)
+            for name, dtype in survey.dtypes:
+                dtypes[name].add(dtype)
+            for run in survey.runs:
+                self._add(number, run)
+                properties[number] = survey.properties
+        if weight > _SCENE_WEIGHT * len(scenes):  # Scenes without frames show no names at all.
+            self._require([name for name, found in dtypes.items() if not found])
+        self.dtypes = {name: _common_dtype(found) for name, found in dtypes.items() if found}
+        self.properties = {
+            name: _alike(name, {scene: values[n] for scene, values in properties.items()})
+            for n, name in enumerate(needs.properties)
+        }
+        self._start_cache()
+
+    def _add(self, scene: int, run: Sequence[int]) -> None:
+        self.longest_run = max(self.longest_run, len(run))
+        if len(run) >= self._span:
+            count = 1 if self.length is None else (len(run) - self._span) // self._shift + 1
+            self._runs.append(Window(scene, run))
+            self._starts.append(self._starts[-1] + count)
+
+    def _require(self, absent: list[str]) -> None:
+        for name in absent:
+            raise no_such_leaf(name, self.scenes)
+
+    def _start_cache(self) -> None:
+        opener = functools.partial(_open, self.scenes, self._identities)
+        self._recent = functools.lru_cache(_RECENT_SCENES)(opener)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {**self.__dict__, "_kept": [None] * len(self._kept)}
+        del state["_recent"]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._start_cache()
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, index: int) -> Window:
+        number = bisect.bisect_right(self._starts, index) - 1
+        scene, run = self._runs[number]
+        start = (index - self._starts[number]) * self._shift
+        frames = run[start : None if self.length is None else start + self._span : self._stride]
+        return Window(scene, frames.tolist() if isinstance(frames, np.ndarray) else frames)
+
+    def common_length(self) -> int | None:
+        """The number of frames in each window, or None if that varies."""
+        lengths = {self.length or len(run.frames[:: self._stride]) for run in self._runs}
+        return lengths.pop() if len(lengths) == 1 else None
+
+    def store(self, number: int) -> Store:
+        if number >= len(self._kept):
+            return self._recent(number)._store
+        scene = self._kept[number]
+        if scene is None:
+            scene = self._kept[number] = _open(self.scenes, self._identities, number)
+        return scene._store
+
+
+def _alike(name: str, values: dict[int, Any]) -> dict[int, NDArray[Any]]:
+    """A property as arrays of one dtype: JSON makes 1 an int and 1.5 a float."""
+    try:
+        arrays = {scene: np.asarray(value) for scene, value in values.items()}
+    except ValueError as error:
+        raise InputError(f"The property {name!r} makes no array: {error}") from error
+    if len({array.shape for array in arrays.values()}) != 1:
+        return arrays
+    stacked = join(list(values.values()), f"the property {name!r}")
+    return {scene: stacked[position, ...] for position, scene in enumerate(values)}
+
+
+def no_such_leaf(name: str, scenes: Sequence[Scene]) -> MissingDataError:
+    found = for_each(lambda scene: reopened(scene).fieldnames, scenes)
+    known = dict.fromkeys(one for names in found for one in names)
+    where = f"None of the {len(scenes)} scenes has a" if len(scenes) != 1 else ""
+    where = where or f"{scenes[0].path} has no"
+    return MissingDataError(f"{where} leaf {name!r}.{suggest(name, known)}")
