@@ -1,0 +1,148 @@
+"""The files of the npz store as a writer sees them: staged, moved into place, synced, deleted."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import crc32c
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog.errors import CorruptSceneError
+from simlog.scene import _npz_archive, _npz_phiflow
+from simlog.scene._blocks import PARALLEL_BYTES
+from simlog.scene._capture import Snapshot
+from simlog.scene._directory import FRAME_FILE
+from simlog.scene._files import Files, replace_file, sync_path, write_file
+from simlog.scene._layout import Node
+from simlog.scene._npz_leaves import TEXTUAL, Place
+from simlog.scene._npz_names import PENDING_FOLDER, STATIC_FOLDER, stems
+from simlog.scene._rows import STATIC
+from simlog.scene._threads import in_order
+
+# The files that a write or a rewind is about to delete, in case its process dies first.
+_OBSOLETE = "store/obsolete"
+_WORTH_A_THREAD = 1 << 17
+# Threads that wait for the disk, which serves many syncs with one flush of its cache.
+_SYNC_THREADS = 8
+
+
+def _members(node: Node, array: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    if node.kind in TEXTUAL:
+        text = array.tobytes().decode("utf-8", "surrogatepass")
+        array = np.ndarray((), f"<U{len(text)}", text.encode("utf-32-le", "surrogatepass"))
+    if _npz_phiflow.is_grid(node):
+        return {**_npz_phiflow.grid_members(node), "data": array}
+    return {"arr_0": array}
+
+
+class Folder:
+    """One scene's directory, for the process that holds its lock."""
+
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._path = files.path
+        self.unsynced: list[Place] = []
+
+    def stage(self, snapshot: Snapshot, frame: int, compression: str) -> list[Place | None]:
+        """Write each leaf's file under its pending name."""
+        leaves, arrays, names = snapshot.layout.leaves, snapshot.arrays, stems(snapshot.layout)
+        places: list[Place | None] = [None] * len(leaves)
+
+        def write(index: int) -> None:
+            mapper: Any = in_order if arrays[index].nbytes >= PARALLEL_BYTES else map
+            members = _members(leaves[index], arrays[index])
+            pieces, checksum = _npz_archive.encode(members, compression, mapper), 0
+            for piece in pieces:
+                checksum = crc32c.crc32c(piece, checksum)  # type: ignore[arg-type]
+            place = places[index] = Place(names[index] or "", frame, checksum)
+            write_file(f"{self._path}/{place.pending}", pieces, durable=False)
+
+        # A large leaf spreads its own chunks over the threads, so it cannot wait on one of them.
+        indices = [index for index, name in enumerate(names) if name]
+        medium = {n for n in indices if _WORTH_A_THREAD <= arrays[n].nbytes < PARALLEL_BYTES}
+        try:
+            for _ in (in_order if len(medium) > 1 else map)(write, medium):
+                pass
+            for index in indices:
+                if index not in medium:
+                    write(index)
+            if frame == STATIC:
+                os.makedirs(f"{self._path}/{STATIC_FOLDER}", exist_ok=True)
+        except BaseException:  # A full disk should get its room back.
+            self._delete(place.pending for place in places if place)
+            raise
+        self.unsynced += filter(None, places)
+        return places
+
+    def publish(self, places: Iterable[Place | None]) -> None:
+        for place in filter(None, places):
+            os.replace(f"{self._path}/{place.pending}", f"{self._path}/{place.name}")
+
+    def condemn(self, names: Collection[str]) -> None:
+        if names:
+            replace_file(f"{self._path}/{_OBSOLETE}", json.dumps(sorted(names)).encode())
+
+    def delete_condemned(self, names: Collection[str]) -> None:
+        self._delete([*names, _OBSOLETE])
+
+    def _delete(self, names: Iterable[str]) -> None:
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(f"{self._path}/{name}")
+
+    def sync(self) -> None:
+        """Make the files written since the last sync durable, under whichever name they have."""
+
+        def sync_some(places: list[Place]) -> None:
+            for place in places:
+                if not self._sync(place.pending):
+                    self._sync(place.name)
+
+        shares = [self.unsynced[n::_SYNC_THREADS] for n in range(_SYNC_THREADS)]
+        try:
+            with ThreadPoolExecutor(_SYNC_THREADS) as pool:
+                list((pool.map if shares[-1] else map)(sync_some, shares))
+        except RuntimeError:  # No thread starts while the interpreter exits.
+            sync_some(self.unsynced)
+        for folder in (PENDING_FOLDER, STATIC_FOLDER, ""):
+            self._sync(folder)
+        self.unsynced = []
+
+    def _sync(self, name: str) -> bool:
+        try:
+            sync_path(f"{self._path}/{name}")
+        except FileNotFoundError:  # If it should be there, reading it will say so.
+            return False
+        return True
+
+    def recover(self, live: Callable[[int], list[Place]]) -> None:
+        """Finish or undo what the last writer left. `live` gives the places of a frame's leaves."""
+        try:
+            condemned = json.loads(self._files.read(_OBSOLETE) or "[]")
+            frames = {name: _frame_of(name) for name in condemned}
+        except (ValueError, TypeError, AttributeError):  # Then a few stale files stay, unseen.
+            frames = {}
+        dead = []
+        for name, frame in frames.items():
+            with contextlib.suppress(CorruptSceneError):  # What may be needed is kept.
+                dead += [name] * all(place.name != name for place in live(frame))
+        self.delete_condemned(dead)
+        os.makedirs(f"{self._path}/{PENDING_FOLDER}", exist_ok=True)
+        for name in self._files.list(PENDING_FOLDER) or ():
+            pending, number = f"{PENDING_FOLDER}/{name}", name.partition(".")[0]
+            if number.removeprefix("-").isdecimal():
+                with contextlib.suppress(CorruptSceneError):
+                    self.publish(place for place in live(int(number)) if place.pending == pending)
+                    self._delete([pending])
+
+
+def _frame_of(name: str) -> int:
+    """Raises AttributeError for a name that is no leaf's file."""
+    folder, _, inner = name.partition("/")
+    if folder == STATIC_FOLDER and inner.endswith(".npz") and "/" not in inner:
+        return STATIC
+    return int(FRAME_FILE.fullmatch(name).group(2))  # type: ignore[union-attr]
