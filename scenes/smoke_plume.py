@@ -140,13 +140,14 @@ def step(state: Smoke) -> Smoke:
 def log(summaries: simlog.SummaryWriter, state: Smoke, frame: int) -> None:
     u, v = velocity_at(state, *positions(state.density, CENTRE, state.dx))
     energy = (u**2 + v**2).sum() * state.dx**2 / 2
-    summaries.log({"mass": state.density.sum() * state.dx**2, "kinetic_energy": energy}, frame)
+    mass = state.density.sum() * state.dx**2
+    summaries.log({"mass": mass, "kinetic_energy": energy}, frame, prefix="totals")
     if frame % 5 == 0:
         vorticity = np.gradient(v, state.dx, axis=1) - np.gradient(u, state.dx, axis=0)
         summaries.field("flow/density", state.density, frame, colormap="magma")
         flow = {"velocity": np.stack([u, v], axis=-1), "vorticity": vorticity}
         summaries.log({"flow": flow, "tracers": state.tracers}, frame)
-        summaries.histogram("speed", np.hypot(u, v), frame)
+        summaries.histogram("totals/speed", np.hypot(u, v), frame)
 
 
 def new_scene(directory: str, state: Smoke) -> simlog.Scene:

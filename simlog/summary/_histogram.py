@@ -39,7 +39,8 @@ def _check_bins(tag: str, bins: Any) -> int | NDArray[np.float64]:
 
 def _even_edges(low: float, high: float, bins: int) -> NDArray[np.float64]:
     if low == high:
-        margin = max(0.5, abs(low) / 1024)
+        # All steps share an axis, which a wide bin for a field that starts at zero would stretch.
+        margin = max(1e-30, abs(low) / 1024)
         return np.array([max(low - margin, -_LARGEST), min(high + margin, _LARGEST)])
     if math.isinf(high - low):
         return np.linspace(low / 4, high / 4, bins + 1) * 4

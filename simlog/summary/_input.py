@@ -2,7 +2,10 @@
 
 import math
 import numbers
+import os
+import re
 from decimal import Decimal
+from pathlib import Path
 from typing import Any, TypeVar
 
 import ml_dtypes
@@ -25,6 +28,14 @@ def as_text(text: str | bytes) -> str:
     return six.ensure_text(
         six.ensure_binary(text, errors="backslashreplace"), errors="backslashreplace"
     )
+
+
+def as_directory(logdir: Any) -> Path:
+    if not isinstance(logdir, str | os.PathLike):
+        raise InputTypeError(f"logdir must be a path, not {type(logdir).__name__}.")
+    if re.match(r"\w+://", str(logdir)):
+        raise InputError(f"Runs live in local directories, and {logdir!r} is a URL. Give a path.")
+    return Path(logdir).absolute()
 
 
 def as_tag(tag: Any) -> str:

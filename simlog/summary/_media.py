@@ -73,7 +73,7 @@ def _as_batch(what: str, array: NDArray[Any], layout: str, batch: str) -> NDArra
     absent = [letter for letter in order if letter not in letters]
     axes = [*letters, *absent]
     result = array.reshape(array.shape + (1,) * len(absent)).transpose(*map(axes.index, order))
-    channels = result.shape[-1]
+    channels = array.shape[letters.index("C")] if "C" in letters else 1
     if channels not in _PNG_COLOUR_TYPES:
         raise InputError(
             f"With the layout {layout!r}, {what} of shape {array.shape} has {channels} "

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from simlog.errors import InputError, InputTypeError, MissingDataError, storage_error, suggest
 from simlog.summary._files import event_files
-from simlog.summary._input import as_tag
+from simlog.summary._input import as_directory, as_tag
 from simlog.summary._leaves import Leaf
 from simlog.summary._tensorboard import Tensorboard
 from simlog.summary._writer import SummaryWriter
@@ -42,7 +42,7 @@ class Monitor:
                     )
         if Path(subdir).is_absolute() or ".." in Path(subdir).parts:
             raise InputError(f"subdir must be a relative path inside logdir, not {str(subdir)!r}.")
-        run = Path(logdir, subdir)
+        run = as_directory(logdir) / subdir
         for path in event_files(run) if purge_previous else ():
             # TensorBoard would also load "tfevents_notes.txt", but that is not ours to delete.
             if ".tfevents." in path.name:

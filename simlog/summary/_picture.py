@@ -14,22 +14,22 @@ from simlog.summary._field import NAN_COLOUR, Plane, Scale, palette
 # All sizes are in pixels. None depends on the values, so a tag's pictures line up over time.
 _SMALLEST, _LARGEST, _THINNEST = 256, 1024, 32
 _CURVE = (160, 384)
-_MARGIN, _CAPTION, _BAR, _LABELS, _SHORTEST_BAR = 4, 18, 12, 72, 96
-_PAPER, _INK, _RULE, _LINE = (255, 255, 255), (40, 40, 40), (200, 200, 200), (33, 102, 172)
+_MARGIN, _SHORTEST_BAR = 4, 96
+# TensorBoard shrinks a picture to about this size. The type grows, so that it stays legible there.
+_CARD_WIDTH, _CARD_HEIGHT, _TYPE_SIZE = 240, 200, 13
+_PAPER, _INK, _RULE, _LINE = (255, 255, 255), (0, 0, 0), (200, 200, 200), (33, 102, 172)
 
 
 @functools.lru_cache(maxsize=512)
-def _lettering(text: str) -> Image.Image:
+def _lettering(text: str, size: int) -> Image.Image:
     """`text` as a mask. Setting type costs more than the rest of a small picture."""
-    font = _font()
-    mask = Image.new("L", (math.ceil(font.getlength(text)) + 1, 16))
+    font = _font(size)
+    mask = Image.new("L", (math.ceil(font.getlength(text)) + 1, size * 4 // 3))
     ImageDraw.Draw(mask).text((0, 0), text, fill=255, font=font)
     return mask
 
 
-@functools.cache
-def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(12)
+_font = functools.cache(ImageFont.load_default)
 
 
 def labels(scale: Scale) -> list[str]:
@@ -80,8 +80,8 @@ def _curve(values: NDArray[Any], scale: Scale) -> Image.Image:
 
 
 def _caption(plane: Plane) -> str:
-    axes = f"{plane.across} across, {plane.up} vertical" if plane.up else f"{plane.across} across"
-    return f"{axes}; {plane.note}" if plane.note else axes
+    axes = f"{plane.up} vs {plane.across}" if plane.up else plane.across
+    return f"{axes}, {plane.note}" if plane.note else axes
 
 
 def draw(shown: Sequence[Plane], scale: Scale) -> NDArray[np.uint8]:
@@ -92,20 +92,24 @@ def draw(shown: Sequence[Plane], scale: Scale) -> NDArray[np.uint8]:
         _curve(plane.values, scale) if is_curve else _map(plane.values, scale, longest)
         for plane in shown
     ]
-    captions = [_lettering(_caption(plane)) for plane in shown]
-    widths = [max(a.width, b.width) + 2 * _MARGIN for a, b in zip(panels, captions, strict=True)]
     height = max(_SHORTEST_BAR, *(panel.height for panel in panels))
-    size = (_MARGIN + sum(widths) + _BAR + _LABELS, _MARGIN + height + _CAPTION)
+    growth = max(1, height / _CARD_HEIGHT, sum(panel.width for panel in panels) / _CARD_WIDTH)
+    em = min(round(_TYPE_SIZE * growth), height // 7)
+    captions = [_lettering(_caption(plane), em) for plane in shown]
+    widths = [max(a.width, b.width) + em // 2 for a, b in zip(panels, captions, strict=True)]
+    size = (2 * _MARGIN + sum(widths) + 7 * em, _MARGIN + height + captions[0].height)
     picture = Image.new("RGB", size, _PAPER)
     left = _MARGIN
     for panel, caption, width in zip(panels, captions, widths, strict=True):
         picture.paste(panel, (left, _MARGIN + height - panel.height))
-        picture.paste(_INK, (left, _MARGIN + height + 1), caption)
+        picture.paste(_INK, (left, _MARGIN + height), caption)
         left += width
     if not is_curve:
         bar = Image.fromarray(palette(scale.colormap)[255::-1, None])
-        picture.paste(bar.resize((_BAR, height), Image.Resampling.BILINEAR), (left, _MARGIN))
-        left += _BAR + _MARGIN
-    for text, top in zip(labels(scale), (2, height // 2 - 4, height - 9), strict=True):
-        picture.paste(_INK, (left, top), _lettering(text))
+        picture.paste(bar.resize((em, height), Image.Resampling.BILINEAR), (left, _MARGIN))
+        left += em + _MARGIN
+    for row, text in enumerate(labels(scale)):
+        picture.paste(
+            _INK, (left, _MARGIN - em // 8 + row * (height - em) // 2), _lettering(text, em)
+        )
     return np.asarray(picture)

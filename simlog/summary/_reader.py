@@ -18,7 +18,7 @@ from simlog.proto.summary_pb2 import HParamsPluginData
 from simlog.summary import _kinds as kinds
 from simlog.summary._entries import Audio, Histogram, Image, Scalar, Tensor, Text
 from simlog.summary._index import ROW, RunIndex
-from simlog.summary._input import as_text
+from simlog.summary._input import as_directory, as_text
 from simlog.summary._tensors import from_tensor
 
 # What follows a mesh's name in the tag of its vertices. The second is tensorboardX's.
@@ -72,7 +72,7 @@ class EventReader:
     """
 
     def __init__(self, logdir: str | os.PathLike[str], *, skip_damage: bool = False) -> None:
-        self._logdir = Path(logdir).absolute()
+        self._logdir = as_directory(logdir)
         self._skip_damage = skip_damage
         self._index = RunIndex(self._logdir)
         self._report_damage()

@@ -10,10 +10,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 from typing import IO, Self
 
 from simlog.errors import InputError, SimlogError, import_extra
+from simlog.summary._input import as_directory
 
 _HOST = "127.0.0.1"
 # By default TensorBoard keeps 10 images of a tag. A limit of 0 would keep none.
@@ -80,7 +80,7 @@ class Tensorboard:
             raise InputError(f"The port must be a number from 0 to 65535, not {port!r}.")
         if not isinstance(reload, int | float) or not 0 <= reload < 1e9:
             raise InputError(f"reload must be a number of seconds, or 0 for once, not {reload!r}.")
-        self.logdir = Path(logdir).absolute()
+        self.logdir = as_directory(logdir)
         self._port = port
         self._reload = reload
         self._load_fast = load_fast

@@ -27,6 +27,8 @@ _POINT_COLOUR = (33, 102, 172)
 
 
 def as_number(tag: str, value: Any) -> float | complex:
+    if isinstance(value, int | np.float32):  # The commonest, after float.
+        return as_float(value)
     array = as_numbers(value, f"the scalar {tag!r}")
     if array.size != 1:
         raise InputError(

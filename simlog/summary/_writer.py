@@ -19,7 +19,7 @@ from simlog.summary import _kinds as kinds
 from simlog.summary._field import Dims
 from simlog.summary._histogram import histogram
 from simlog.summary._index import keys_of
-from simlog.summary._input import as_message, as_step, as_tag, as_text
+from simlog.summary._input import as_directory, as_message, as_step, as_tag, as_text
 from simlog.summary._kinds import Value
 from simlog.summary._leaves import Leaf, fitted, leaves
 from simlog.summary._run import Run
@@ -38,7 +38,7 @@ class SummaryWriter:
     """
 
     def __init__(self, logdir: str | os.PathLike[str]) -> None:
-        self._run = Run(Path(logdir).absolute())
+        self._run = Run(as_directory(logdir))
         self._ranges: dict[str, _field.SteadyRange] = {}
         self._warned: set[tuple[str, str]] = set()
         self._has_own_graph = False

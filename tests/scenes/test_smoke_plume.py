@@ -77,11 +77,12 @@ def test_advection_carries_a_blob_with_the_wind_and_keeps_its_mass_without_help(
     assert density.sum() == pytest.approx(blob(0).sum(), rel=0.005)
 
 
-def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(tmp_path):
+def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(tmp_path, capsys):
     said = demo("--size=24", "--frames=4", cwd=tmp_path)
     path = tmp_path / "runs/smoke/sim_000000"
     assert "Read frame 4 back" in said and said.strip().endswith("runs/smoke/sim_000000")
-    assert "Resuming at frame 4" in demo(str(path), "--frames=6", cwd=tmp_path)
+    plume.main([str(path), "--frames=6"])
+    assert "Resuming at frame 4" in capsys.readouterr().out
 
     state = plume.still_air(24)
     with Scene.at(path) as scene:
@@ -94,7 +95,7 @@ def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(tmp_path):
             for _ in range(plume.STEPS_PER_FRAME):
                 state = plume.step(state)
     reader = EventReader(path / "summary/sim")
-    assert [point.step for point in reader.scalars("mass")] == list(range(11))
+    assert [point.step for point in reader.scalars("totals/mass")] == list(range(11))
     assert [entry.step for entry in reader.images("flow/density")] == [0, 5, 10]
 
 
