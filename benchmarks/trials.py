@@ -44,8 +44,7 @@ def _trial(make: Make, frames: list[Frame], directory: Path, lossy: bool, whole:
         wanted = frames[count - 1][name]
         np.testing.assert_allclose(leaf, wanted, rtol=0, atol=lossy * 1.001e-3 * np.ptp(wanted))
     order = np.random.default_rng(0).permutation(count).tolist()
-    reading = seconds(lambda: all(read(number) for number in order))
-    del read, store
+    reading = seconds(lambda: all(map(read, order)))
     shutil.rmtree(directory)
     return Costs(writing / count * 1e6, closing * 1e3, size / count / 1e3, reading / count * 1e6)
 

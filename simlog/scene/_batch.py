@@ -108,10 +108,10 @@ class SceneBatch:
         return joined
 
     def read(self, obj: Any = None, frame: int = 0) -> Any:
-        first = self.scenes[0]
-        found = first._store.frame(self._number(frame))
+        store = self.scenes[0]._store
+        found = store.frame(self._number(frame))
         load = functools.partial(self._load, found.number)
-        return restore(found.view, obj, load, first.path, found.number)
+        return restore(store, found, obj, load)
 
     def read_array(self, name: str, frame: int) -> Any:
         return self._load(self._number(frame), [name])[name]

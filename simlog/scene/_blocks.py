@@ -36,7 +36,7 @@ class Cut(NamedTuple):
     rows: int
     runs: int  # blocks for each index of the axes before `axis`
 
-    def index(self, shape: Shape, number: int) -> tuple[Any, ...]:
+    def region(self, shape: Shape, number: int) -> tuple[Any, ...]:
         outer, run = divmod(number, self.runs)
         rows = slice(run * self.rows, (run + 1) * self.rows)
         return (
@@ -141,4 +141,4 @@ def _jobs(
         if cut.blocks == 1:
             yield array, bound
         else:
-            yield from ((array[cut.index(array.shape, n)], bound) for n in range(cut.blocks))
+            yield from ((array[cut.region(array.shape, n)], bound) for n in range(cut.blocks))

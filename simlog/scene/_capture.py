@@ -17,7 +17,7 @@ from simlog.scene._leaves import Kind, Verbatim
 from simlog.struct._kinds import kind_of
 from simlog.struct._trace import Trace, check_descent, plain_key
 
-_CONTAINER_KINDS = {dict: Kind.DICT, list: Kind.LIST, tuple: Kind.TUPLE}
+_CONTAINER_KINDS: dict[type, Kind] = {dict: Kind.DICT, list: Kind.LIST, tuple: Kind.TUPLE}
 _ARRAY = Kind.ARRAY
 
 

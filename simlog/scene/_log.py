@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from simlog import records
@@ -23,13 +22,12 @@ from simlog.scene._files import Handle
 from simlog.scene._layout import Layout, Node
 from simlog.scene._rows import Row
 from simlog.scene._settings import Tolerance
-from simlog.scene._store import Frame, Store, StoredLeaf, row_bytes
+from simlog.scene._store import Frame, Store, StoredLeaf, read_entry, row_bytes
 from simlog.scene._threads import in_order
 
 # From a URL, a write up to this size is fetched whole even for one leaf: a request costs more.
 _FETCH_WHOLE = 4 << 20
 _FETCH_AT_ONCE = 256 << 20
-_MAX_ENTRY = 1 << 26
 _MAX_RATIO = 1 << 16  # No codec does better, even on zeros.
 
 _DAMAGE = (ShortRecord, BadRecord, ValueError, FileNotFoundError)
@@ -126,15 +124,7 @@ class _Write:
     __slots__ = ("_pack", "codecs", "file", "handle", "offsets", "plan", "row", "sizes")
 
     def __init__(self, handle: Handle, file: str, row: Row, layout: Layout) -> None:
-        if not 0 < row.length <= _MAX_ENTRY or not row.blocks <= row.offset < 2**62:
-            raise ValueError("its entry is lost")
-        try:
-            entry = Entry.FromString(records.unframe(handle.read(row.offset, row.length)))
-        except DecodeError as error:
-            raise ValueError("its entry is malformed") from error
-        write = entry.write
-        if (entry.offset, write.frame, write.structure) != (row.offset, row.frame, row.structure):
-            raise ValueError("another write's entry is in its place")
+        write = read_entry(handle, row).write
         self.handle, self.file, self.row = handle, file, row
         self.plan = plan = _blocks.stored_plan(layout, write.shapes)
         self.codecs, self.sizes = write.codecs[:], write.sizes[:]

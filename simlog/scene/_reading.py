@@ -24,7 +24,8 @@ def read_region(leaf: StoredLeaf, region: Any) -> Any:
             low, high = (min(rows[0], rows[-1]), max(rows[0], rows[-1]) + 1) if rows else (0, 0)
             slab = np.empty((high - low, *leaf.shape[1:]), leaf.dtype)
             leaf.read_into(slab, low)
-            part = slab[(slice(None, None, rows.step) if rows is chosen else 0, *rest)]
+            within: Any = slice(None, None, rows.step) if isinstance(chosen, range) else 0
+            part = slab[(within, *rest)]
         else:
             part = slab = leaf.value()
             part = part[region]

@@ -1,15 +1,15 @@
 """From a frame's leaves to the user's state: plain containers, or the types of a template."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from simlog.arrays import Encoded, adapter_for
-from simlog.errors import InputError, InputTypeError, MissingDataError, suggest
+from simlog.errors import InputError, InputTypeError
 from simlog.scene import _leaves
 from simlog.scene._layout import UNNAMED, Node
 from simlog.scene._leaves import Kind
-from simlog.scene._view import View, build
+from simlog.scene._store import Frame, Store
+from simlog.scene._view import build
 from simlog.struct._kinds import kind_of
 from simlog.struct._trace import Trace
 from simlog.struct._walk import ALL_ITEMS, Walk, rebuild
@@ -20,16 +20,11 @@ Load = Callable[[Sequence[str]], Mapping[str, Any]]
 _Make = Callable[[Mapping[str, Any]], Any]
 
 
-def missing_leaf(place: str, view: View, name: str, frame: int) -> MissingDataError:
-    hint = suggest(name, view.leaves)
-    return MissingDataError(f"{place} has no leaf {name!r} at frame {frame}.{hint}")
-
-
-def restore(view: View, template: Any, load: Load, place: str, frame: int) -> Any:
+def restore(store: Store, frame: Frame, template: Any, load: Load) -> Any:
     if template is None:
-        values = load(list(view.leaves))
-        return view.build(lambda node: _plain(node, values))
-    plan = _Plan(view, place, frame, template)
+        values = load(list(frame.view.leaves))
+        return frame.view.build(lambda node: _plain(node, values))
+    plan = _Plan(store, frame, template)
     make = plan.node(Trace(template))
     return make(load(plan.wanted))
 
@@ -65,10 +60,11 @@ def _is_plain(value: Any, depth: int = 0) -> bool:
 class _Plan:
     """Finds every leaf that a template needs before any is read."""
 
-    def __init__(self, view: View, place: str, frame: int, template: Any) -> None:
+    def __init__(self, store: Store, frame: Frame, template: Any) -> None:
         self.wanted: list[str] = []
-        self._view = view
-        self._place = place
+        self._store = store
+        self._view = frame.view
+        self._place = store.files.path
         self._frame = frame
         self._walk = Walk(item_condition=ALL_ITEMS)
         self._by_value = self._selects(template)
@@ -124,7 +120,7 @@ class _Plan:
             return self._read(stored, value)
         if _is_function(value):
             return lambda values: value
-        raise missing_leaf(self._place, self._view, name, self._frame)
+        raise self._store.missing_leaf(self._frame, name)
 
     def _read(self, node: Node, template: Any) -> _Make:
         self.wanted += (leaf.name for leaf in node.walk() if leaf.index >= 0)
@@ -134,7 +130,7 @@ class _Plan:
             return lambda values: _plain(node, values)
 
         def make(values: Mapping[str, Any]) -> Any:
-            stored = Encoded(_plain(node, values), json.loads(node.about or "{}"))
+            stored = Encoded(_plain(node, values), self._store.about(self._frame, node))
             try:
                 return adapter.decode(template, stored)
             except (TypeError, ValueError, AttributeError) as error:

@@ -253,7 +253,7 @@ class Scene:
         def attempt() -> Any:
             found = store.frame(frame)
             load = functools.partial(load_values, store, found)
-            return restore(found.view, obj, load, self.path, found.number)
+            return restore(store, found, obj, load)
 
         return store.consistently(attempt)
 

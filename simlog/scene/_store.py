@@ -10,22 +10,25 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from simlog.errors import CorruptSceneError, InputTypeError, MissingDataError
+from simlog import records
+from simlog.errors import CorruptSceneError, InputTypeError, MissingDataError, suggest
 from simlog.proto.scene_pb2 import Entry, Manifest
 from simlog.scene import _leaves, _manifest, _scan
 from simlog.scene._appender import Appender
 from simlog.scene._capture import Snapshot
 from simlog.scene._catalog import Catalog
-from simlog.scene._files import Files
+from simlog.scene._files import Files, Handle
 from simlog.scene._layout import Layout, Node
-from simlog.scene._restore import missing_leaf
 from simlog.scene._rows import STATIC, Row
 from simlog.scene._settings import Tolerance
 from simlog.scene._view import View
 
 Result = TypeVar("Result")
+
+_MAX_ENTRY = 1 << 26
 
 
 class Frame(NamedTuple):
@@ -165,6 +168,10 @@ class Store(abc.ABC):
                 held += f" The nearest are {frames[after - 1]} and {frames[after]}."
         return MissingDataError(f"{self.files.path} has no frame {number}. {held}")
 
+    def missing_leaf(self, frame: Frame, name: str) -> MissingDataError:
+        place, hint = f"at frame {frame.number}", suggest(name, frame.view.leaves)
+        return MissingDataError(f"{self.files.path} has no leaf {name!r} {place}.{hint}")
+
     @contextlib.contextmanager
     def open(
         self, frames: Sequence[Frame], names: Sequence[str] | None
@@ -176,9 +183,7 @@ class Store(abc.ABC):
             try:
                 wanted.append([leaves[name] for name in (leaves if names is None else names)])
             except KeyError as error:
-                raise missing_leaf(
-                    self.files.path, frame.view, error.args[0], frame.number
-                ) from None
+                raise self.missing_leaf(frame, error.args[0]) from None
         with contextlib.ExitStack() as resources:
             yield self._open(frames, wanted, resources)
 
@@ -190,6 +195,10 @@ class Store(abc.ABC):
         resources: contextlib.ExitStack,
     ) -> list[list[StoredLeaf]]:
         """`wanted` holds, for each frame, each leaf with the position of its row."""
+
+    def about(self, frame: Frame, node: Node) -> dict[str, Any]:
+        """What the array adapter said of a leaf or a compound object in this frame."""
+        return json.loads(node.about or "{}")
 
     def consistently(self, read: Callable[[], Result]) -> Result:
         """Call `read`. A store whose files can be replaced under a reader calls it again then."""
@@ -238,6 +247,20 @@ class Store(abc.ABC):
 
     def sync(self, appender: Appender) -> None:
         appender.sync()
+
+
+def read_entry(handle: Handle, row: Row) -> Entry:
+    """Raises ShortRecord, BadRecord or ValueError if the entry of `row` is not in its place."""
+    if not 0 < row.length <= _MAX_ENTRY or not row.blocks <= row.offset < 2**62:
+        raise ValueError("its entry is lost")
+    try:
+        entry = Entry.FromString(records.unframe(handle.read(row.offset, row.length)))
+    except DecodeError as error:
+        raise ValueError("its entry is malformed") from error
+    write = entry.write
+    if (entry.offset, write.frame, write.structure) != (row.offset, row.frame, row.structure):
+        raise ValueError("another write's entry is in its place")
+    return entry
 
 
 def frame_number(frame: Any) -> int:

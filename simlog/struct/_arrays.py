@@ -15,7 +15,7 @@ def is_static_shape(x: Any) -> bool:
     return (
         isinstance(x, tuple)
         and not hasattr(x, "_fields")
-        and all(n is None or (isinstance(n, numbers.Integral) and type(n) is not bool) for n in x)
+        and all(n is None or type(n) is int or isinstance(n, np.integer) for n in x)
     )
 
 

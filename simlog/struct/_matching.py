@@ -110,7 +110,7 @@ def _equal(a: Any, b: Any) -> bool:
         return False
     if type(a) is not type(b) and hasattr(type(a), "shape") and hasattr(type(b), "shape"):
         a, b = (np.asarray(x.detach().cpu() if hasattr(x, "detach") else x) for x in (a, b))
-    fields = [getattr(getattr(x, "dtype", None), "names", None) for x in (a, b)]
+    fields: Any = [getattr(getattr(x, "dtype", None), "names", None) for x in (a, b)]
     if any(fields):
         columns = ([x[name] for name in fields[0]] for x in (a, b))
         return fields[0] == fields[1] and all(builtins.map(_equal, *columns))

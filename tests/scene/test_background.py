@@ -28,7 +28,7 @@ def test_write_returns_before_storing_and_waits_when_the_queue_is_full(tmp_path,
     monkeypatch.setattr("simlog.scene._background.QUEUE_BYTES", 3_500_000)
     frame = np.zeros(125_000)
     with Scene.create(tmp_path, background=True) as scene:
-        for frame[0] in range(3):  # noqa: B020
+        for frame[0] in range(3):
             scene.write(frame)
         assert Scene.at(scene.path).frames == []
         fourth = threading.Thread(target=scene.write, args=(frame,))

@@ -113,13 +113,14 @@ def test_racing_processes_share_no_directory_and_lose_no_property(run_python, tm
         """
         import multiprocessing, sys, simlog
         common = simlog.Scene.at(sys.argv[1])
-        gate = multiprocessing.get_context("fork").Barrier(8)
+        forking = multiprocessing.get_context("fork")
+        gate = forking.Barrier(8)
         def race(racer):
             for lap in range(5):
                 gate.wait()
                 simlog.Scene.create("runs", properties={"who": [racer, lap]})
                 common.put_properties({f"{racer} {lap}": True})
-        racers = [multiprocessing.get_context("fork").Process(target=race, args=(n,)) for n in range(8)]
+        racers = [forking.Process(target=race, args=(n,)) for n in range(8)]
         [racer.start() for racer in racers], [racer.join() for racer in racers]
         """,
         common.path,
@@ -154,7 +155,8 @@ def test_a_forked_child_reads_but_neither_shares_nor_keeps_the_lock(run_python, 
         scene.close()
         os.write(to_child, b"1")
         assert os.waitpid(child, 0)[1] == 0
-        assert simlog.Scene.at(scene.path).read_frames("unnamed", [1, 2]).tolist() == ["parent", "child"]
+        scene.refresh()
+        assert scene.read_frames("unnamed", [1, 2]).tolist() == ["parent", "child"]
         """
     )
 

@@ -259,6 +259,6 @@ def test_writing_syncs_every_thirty_seconds(tmp_path, monkeypatch):
             "fsync",
             lambda fd: os.path.samestat(os.fstat(fd), segment) and synced.append(now[0]),
         )
-        for now[0] in range(10, 80, 10):  # noqa: B020
+        for now[0] in range(10, 80, 10):
             scene.write(0)
     assert synced == [30, 60, 70]
