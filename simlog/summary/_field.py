@@ -5,7 +5,7 @@ Nothing here draws or knows of event files, so any renderer can share these choi
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -66,15 +66,19 @@ class Scale(NamedTuple):
         return palette(self.colormap).take(index.astype(np.intp), axis=0)
 
 
-@functools.cache
 def palette(colormap: str) -> NDArray[np.uint8]:
     """The 256 colours of a colour map with a Matplotlib name, then the colour of NaN."""
+    return _palette(str(colormap))
+
+
+@functools.cache
+def _palette(colormap: str) -> NDArray[np.uint8]:
     from cmap import Colormap
 
-    name = str(colormap).removesuffix("_r")
+    name = colormap.removesuffix("_r")
     try:
         # cmap prints a warning for a short name that several of its collections have.
-        full_name = Colormap.catalog().resolve(name) + str(colormap).removeprefix(name)
+        full_name = Colormap.catalog().resolve(name) + colormap.removeprefix(name)
         colours = Colormap(full_name)(np.linspace(0, 1, 256))[:, :3]
     except KeyError as error:
         raise InputError(
@@ -97,11 +101,11 @@ def axis_names(shape: tuple[int, ...], dims: Dims | None, what: str = "the field
     if isinstance(dims, str):
         words = dims.replace(",", " ").split()
         dims = words if len(words) > 1 or len(shape) == 1 else list(dims)
-    names = [str(name).lower() for name in dims]
+    names = [str(name).lower() for name in dims] if isinstance(dims, Iterable) else []
     if len(names) != len(shape) or len(set(names)) != len(names):
         raise InputError(
             f"The shape of {what} is {shape}, so dims must give {len(shape)} different names, "
-            f"not {tuple(dims)}."
+            f"not {dims!r}."
         )
     return names
 

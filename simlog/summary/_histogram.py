@@ -53,7 +53,7 @@ def _count_evenly(values: NDArray[Any], edges: NDArray[np.float64], histo: Histo
     """Fill in what `np.histogram` would count between even edges, and the sums, without sorting."""
     bins = len(edges) - 1
     scale = bins / (edges[-1] - edges[0]) * (1 + _SLACK)
-    counts = np.zeros(bins, np.intp)
+    counts = np.zeros(bins + 1, np.intp)  # The extra one is for values at the last edge.
     for start in range(0, len(values), _BLOCK):
         block = values[start : start + _BLOCK]
         place = block.astype(np.float64)
@@ -63,17 +63,19 @@ def _count_evenly(values: NDArray[Any], edges: NDArray[np.float64], histo: Histo
         place *= scale
         index = place.astype(np.uint8)
         place *= 1 - 2 * _SLACK
-        # Rounding could put these on either side of an edge, so they are compared with it.
-        close = (place.astype(np.uint8) != index).nonzero()
+        # Rounding could put these on either side of an inner edge, so they are compared with it.
+        close = ((place.astype(np.uint8) != index) & (index != bins)).nonzero()
+        del place  # Counting can then reuse its memory, which is still in the cache.
         index[close] = edges[1:-1].searchsorted(block[close], side="right")
         if len(index) % 2:
             counts[index[-1]] += 1
         # Counting is the slowest part, and counting pairs of bytes halves it.
-        pairs = np.bincount(index[: len(index) & ~1].view(np.uint16), minlength=256 * bins)
-        table = pairs.reshape(bins, 256)[:, :bins]
+        pairs = np.bincount(index[: len(index) & ~1].view(np.uint16), minlength=256 * len(counts))
+        table = pairs.reshape(-1, 256)[:, : len(counts)]
         counts += (table + table.T).sum(axis=0)
+    counts[-2] += counts[-1]
     histo.bucket_limit.extend(edges[1:].tolist())
-    histo.bucket.extend(counts.tolist())
+    histo.bucket.extend(counts[:-1].tolist())
 
 
 def histogram(tag: str, values: Any, bins: Any, warn: Warn) -> list[Value]:

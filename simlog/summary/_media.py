@@ -1,7 +1,7 @@
 """Images, video and audio as summary values."""
 
 import io
-import math
+import numbers
 import struct
 import wave
 import zlib
@@ -129,7 +129,7 @@ def video(tag: str, frames: Any, warn: Warn, fps: float, layout: str | None) -> 
     from PIL import Image
 
     # A GIF counts in hundredths of a second, and browsers slow down anything under two.
-    if not 0.01 <= fps <= 50:
+    if not (isinstance(fps, numbers.Real) and 0.01 <= fps <= 50):
         raise InputError(f"A GIF plays 0.01 to 50 frames a second, but {tag!r} has fps={fps!r}.")
     what = f"the video {tag!r}"
     array = as_reals(frames, what)
@@ -159,7 +159,7 @@ def _as_pcm(tag: str, samples: NDArray[Any], warn: Warn) -> NDArray[Any]:
 
 
 def audio(tag: str, content: Any, sample_rate: float, warn: Warn) -> list[Value]:
-    if not (math.isfinite(sample_rate) and 1 <= sample_rate < 2**30):
+    if not (isinstance(sample_rate, numbers.Real) and 1 <= sample_rate < 2**30):
         raise InputError(f"The sample rate of {tag!r} must be in hertz, not {sample_rate!r}.")
     array = as_reals(content, f"the audio {tag!r}")
     samples = array.reshape(-1, 1) if array.ndim < 2 else array

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -14,7 +15,7 @@ from simlog.arrays import to_numpy
 from simlog.errors import InputError, InputTypeError
 from simlog.proto.summary_pb2 import HParamsPluginData, MeshPluginData
 from simlog.summary import _kinds as kinds
-from simlog.summary._input import as_float, as_numbers, as_reals, as_text
+from simlog.summary._input import as_float, as_numbers, as_reals, as_text, is_numeric
 from simlog.summary._kinds import Value, Warn, new_value
 from simlog.summary._media import as_bytes
 from simlog.summary._tensors import to_tensor
@@ -27,8 +28,10 @@ _POINT_COLOUR = (33, 102, 172)
 
 
 def as_number(tag: str, value: Any) -> float | complex:
-    if isinstance(value, int | np.float32):  # The commonest, after float.
-        return as_float(value)
+    if isinstance(value, np.float32):
+        return float(value)
+    if isinstance(value, int):  # Beyond float64 it stays finite, so that the overflow is reported.
+        return float(max(-sys.float_info.max, min(value, sys.float_info.max)))
     array = as_numbers(value, f"the scalar {tag!r}")
     if array.size != 1:
         raise InputError(
@@ -55,6 +58,7 @@ def _fenced(text: str) -> str:
 
 
 def text(tag: str, content: Any, literal: bool = False) -> list[Value]:
+    content = bytes(content) if isinstance(content, bytearray | memoryview) else content
     plain = isinstance(content, str | bytes | list | tuple)
     cells = np.array(content, dtype=object) if plain else to_numpy(content)
     if cells.ndim > 2:
@@ -64,7 +68,7 @@ def text(tag: str, content: Any, literal: bool = False) -> list[Value]:
     encoded = np.empty(cells.shape, dtype=object)
     for index in np.ndindex(cells.shape):
         cell = cells[index]
-        if isinstance(cell, list | tuple):
+        if isinstance(cell, list | tuple | np.ndarray) and np.ndim(cell):
             raise InputError(f"The rows of the text {tag!r} differ in length. Pad them with ''.")
         markdown = as_text(cell if isinstance(cell, str | bytes) else str(cell))
         encoded[index] = (_fenced(markdown) if literal else markdown).encode()
@@ -84,6 +88,7 @@ def _point_colours(tag: str, colors: Any, count: int, warn: Warn) -> NDArray[Any
 
 def points(tag: str, positions: Any, warn: Warn, colors: Any = None) -> list[Value]:
     array = as_reals(positions, f"the points {tag!r}")
+    array = array.reshape(0, 3) if array.shape == (0,) else array
     if array.ndim != 2 or array.shape[1] not in (2, 3):
         raise InputError(
             f"The points {tag!r} must have the shape (N, 2) or (N, 3), not {array.shape}."
@@ -125,6 +130,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, str | bytes):
         return as_text(value)
     array = to_numpy(value)
+    if is_numeric(array.dtype):
+        array = as_numbers(array, "a hyperparameter")
     return _plain(array.tolist()) if array.dtype.kind in "biufUS" else as_text(str(value))
 
 

@@ -297,8 +297,8 @@ class SummaryWriter:
         for value in values if description or display_name else ():
             if not value.HasField("metadata"):
                 value.metadata.CopyFrom(kinds.new_value(value.tag, kinds.SCALARS).metadata)
-            value.metadata.summary_description = as_text(description)
-            value.metadata.display_name = as_text(display_name)
+            value.metadata.summary_description = as_text(description or "")
+            value.metadata.display_name = as_text(display_name or "")
         event = Event(step=as_step(step))
         event.summary.value.extend(values)
         self._add(event, strict=True)

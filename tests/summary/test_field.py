@@ -147,6 +147,8 @@ def test_any_values_give_a_picture_whose_size_depends_on_the_shape_alone(array):
         ((4, 4, 4, 4), {}, "dims="),
         ((0, 4), {}, "nothing to draw"),
         ((4, 4), {"dims": "xyz"}, "2 different names"),
+        ((4, 4), {"dims": 2}, "2 different names"),
+        ((4, 4), {"colormap": ["red"]}, "no colour map"),
         ((4, 4), {"limits": (1, 1)}, "lowest first"),
         ((4, 4), {"colormap": "virdis"}, "no colour map 'virdis'"),
     ],

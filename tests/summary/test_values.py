@@ -38,7 +38,8 @@ def test_nan_overflow_and_complex_scalars_are_kept_as_far_as_float32_goes(writer
     with pytest.warns(RuntimeWarning, match="too large") as caught:
         writer.scalar("big", -1e300, 0)
         writer.scalar("big", 10**400, 1)
-    assert len(caught) == 1
+        writer.scalar("bigger", 10**400, 1)
+    assert len(caught) == 2
     assert caught[0].filename == __file__
     assert math.isnan(curve("nan")[0][1]) and math.isnan(curve("masked")[0][1])
     assert curve("big") == [(0, -math.inf), (1, math.inf)]
@@ -73,6 +74,8 @@ def test_tags_and_steps_are_kept_as_given(writer, read, curve):
         ("histogram", ("x", [[1], [1, 2]], 0), InputTypeError, "the histogram 'x'"),
         ("text", ("x", [[["a"]]], 0), InputError, "at most two axes"),
         ("text", ("x", [["a"], ["b", "c"]], 0), InputError, "differ in length"),
+        ("text", ("x", [np.array(["a"]), np.array(["b", "c"])], 0), InputError, "differ in length"),
+        ("audio", ("x", [0.0], 0, "8 kHz"), InputError, "hertz"),
         ("points", ("x", np.zeros((5, 4)), 0), InputError, r"\(N, 2\) or \(N, 3\)"),
         ("hparams", ([1],), InputTypeError, "dict"),
         ("hparams", ({"a.b": 1, "a": {"b": 2}},), InputError, "'a.b'"),
@@ -177,7 +180,7 @@ def test_text_and_tables_come_back_as_valid_unicode(writer, read):
     cases = [
         ("**é**", "**é**"),
         ("é\0".encode(), "é\0"),
-        (b"\xff", "\\xff"),
+        (bytearray(b"\xff"), "\\xff"),
         ("\ud800", "\\ud800"),
         (["a", b"b"], ["a", "b"]),
         (np.array([["k", "v"], ["n", "1"]]), [["k", "v"], ["n", "1"]]),
@@ -190,7 +193,7 @@ def test_text_and_tables_come_back_as_valid_unicode(writer, read):
 
 
 def test_points_get_a_third_coordinate_and_lose_those_not_finite(writer, read):
-    writer.points("p", np.zeros((0, 3)), 0)
+    writer.points("p", [], 0, description=None, display_name="Cloud")
     with pytest.warns(RuntimeWarning, match="not finite"):
         writer.points("p", [[1, 2], [math.nan, 0], [1e300, 0]], 1, colors=np.eye(3))
     assert [entry.value.tolist() for entry in read().points("p")] == [[], [[1, 2, 0]]]
@@ -204,6 +207,8 @@ def test_hparams_take_any_json_like_value(writer, read):
     writer.hparams(
         {
             "dt": np.float32(0.5),
+            "fine": np.longdouble(0.25),
+            "coarse": ml_dtypes.bfloat16(2),
             "on": np.True_,
             "solver": {"name": "cg", "limits": {3: None}, "extra": {}},
             "shape": (8, np.int64(9)),
@@ -215,6 +220,8 @@ def test_hparams_take_any_json_like_value(writer, read):
     )
     assert read().hparams() == {
         "dt": 0.5,
+        "fine": 0.25,
+        "coarse": 2,
         "on": True,
         "solver.name": "cg",
         "solver.limits.3": "null",
