@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 _ADAPTERS = {
     "jax": "_jax",
     "jaxlib": "_jax",
+    "phi": "_phiflow",
+    "phiml": "_phiflow_tensors",
     "tensorflow": "_tensorflow",
     "torch": "_torch",
 }

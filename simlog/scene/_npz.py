@@ -6,13 +6,12 @@ know each file by its checksum and look under both names, so the entry alone mak
 
 import contextlib
 import functools
-import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from simlog.errors import InputError, SceneNotFoundError
+from simlog.errors import CorruptSceneError, InputError, SceneNotFoundError
 from simlog.proto.scene_pb2 import Entry, Manifest, Position
-from simlog.records import BadRecord, ShortRecord, unframe
+from simlog.records import BadRecord, ShortRecord
 from simlog.scene import _blocks, _manifest, _npz_foreign, _npz_names, _npz_phiflow, _scan
 from simlog.scene._appender import Appender
 from simlog.scene._capture import Snapshot
@@ -20,11 +19,19 @@ from simlog.scene._catalog import Catalog, damage, segment_name
 from simlog.scene._files import Files
 from simlog.scene._layout import Layout, Node
 from simlog.scene._npz_archive import is_unfinished
-from simlog.scene._npz_leaves import FileLeaf, ForeignLeaf, NoneLeaf, Phiflow1Leaf, Place, Replaced
+from simlog.scene._npz_leaves import (
+    FileLeaf,
+    ForeignLeaf,
+    NoneLeaf,
+    Phiflow1Leaf,
+    Place,
+    Replaced,
+    Source,
+)
 from simlog.scene._npz_writing import Folder
 from simlog.scene._rows import STATIC, Row
 from simlog.scene._settings import Tolerance
-from simlog.scene._store import Frame, Result, Store, StoredLeaf
+from simlog.scene._store import Frame, Result, Store, StoredLeaf, read_entry
 from simlog.scene._view import view_of
 
 _MAX_ATTEMPTS = 1000
@@ -50,8 +57,8 @@ def _is_foreign(layout: Layout) -> bool:
     return bool(layout.leaves) and layout.leaves[0].dtype is None
 
 
-def _visible(layouts: tuple[Layout, ...]) -> Iterator[tuple[int, Node]]:
-    return iter(view_of(layouts, ()).leaves.values())
+def _visible(layouts: tuple[Layout, ...]) -> Iterable[tuple[int, Node]]:
+    return view_of(layouts, ()).leaves.values()
 
 
 def _file_names(layouts: tuple[Layout, ...], frame: int) -> set[str]:
@@ -88,17 +95,15 @@ class NpzStore(Store):
 
     def _advance(self, catalog: Catalog) -> None:
         self._forget_names()
-        ahead: Catalog | None = None
+        ahead = Catalog(self.files.path)  # the log to its end, read only if a file is lost
 
         def complete(so_far: Catalog, entry: Entry) -> bool:
-            nonlocal ahead
             lost = set(filter(self._was_cut_off, self._places_in(so_far, entry)))
-            # A later write or rewind may have removed the files, and it synced them beforehand.
-            frame = entry.write.frame
-            if lost and (ahead is None or not lost.isdisjoint(self._live(ahead, frame, True))):
-                ahead = self._whole_log()
-                return lost.isdisjoint(self._live(ahead, frame, True))
-            return True
+            if not lost:
+                return True
+            # A later write or rewind may have removed the files. It synced them beforehand.
+            _scan.advance(ahead, self.files, None)
+            return lost.isdisjoint(self._live(ahead, entry.write.frame, lenient=True))
 
         _scan.advance(catalog, self.files, complete)
 
@@ -107,13 +112,13 @@ class NpzStore(Store):
         try:
             (layout,) = catalog.layouts([Row(frame, entry.write.structure, 0, 0, 0, 0, 0)])
             return list(filter(None, _Write(layout, frame, entry).places))
-        except (ValueError, OSError):  # That is damage, which reading the frame reports.
+        except (ValueError, CorruptSceneError):  # That is damage, which reading the frame reports.
             return []
 
     def _was_cut_off(self, place: Place) -> bool:
         if place.checksum is None:
             return False
-        data, sound = place.fetch(self.files)
+        data, sound = place.fetch(self.files.read)
         return not sound and (data is None or is_unfinished(data))
 
     def _whole_log(self) -> Catalog:
@@ -147,12 +152,14 @@ class NpzStore(Store):
                         raise damage(f"{self.files.path}/{file}", row.frame, leaf, reason) from None
         return writes
 
-    def _live(self, catalog: Catalog, frame: int, lenient: bool = False) -> list[Place]:
+    def _live(self, catalog: Catalog, frame: int, *, lenient: bool = False) -> list[Place]:
         """The places of the leaves that a frame shows. `lenient` passes over damaged entries."""
-        rows = catalog.rows.at(frame)
+        rows = [
+            r for r in catalog.rows.at(frame) if not lenient or r.structure in catalog.structures
+        ]
         layouts = catalog.layouts(rows)
-        parts = {row: (layout, None) for row, layout in zip(rows, layouts, strict=True)}
-        writes = self._writes(dict(parts), lenient=lenient)
+        pairs = zip(rows, layouts, strict=True)
+        writes = self._writes({row: (layout, None) for row, layout in pairs}, lenient=lenient)
         found = ((writes.get(rows[part]), node) for part, node in _visible(layouts))
         return list(filter(None, (write and write.places[node.index] for write, node in found)))
 
@@ -161,7 +168,7 @@ class NpzStore(Store):
     def _is_current(self, place: Place) -> bool:
         if self._unlogged and (_manifest.read(self.files) or self.manifest).unlogged:
             return True
-        return place in self._live(self._whole_log(), place.frame, True)
+        return place in self._live(self._whole_log(), place.frame, lenient=True)
 
     def consistently(self, read: Callable[[], Result]) -> Result:
         for _ in range(_MAX_ATTEMPTS):
@@ -185,28 +192,27 @@ class NpzStore(Store):
                 for part, node in reversed(leaves)
             }
         )
-        return [
-            [self._leaf(frame.rows[part], writes[frame.rows[part]], node) for part, node in leaves]
-            for frame, leaves in pairs
-        ]
+        found = [[(frame.rows[part], node) for part, node in leaves] for frame, leaves in pairs]
+        places = (writes[row].places[node.index] for leaves in found for row, node in leaves)
+        source = Source(self.files, filter(None, places), self._is_current)
+        return [[self._leaf(source, row, writes[row], node) for row, node in one] for one in found]
 
-    def _leaf(self, row: Row, write: _Write, node: Node) -> StoredLeaf:
+    def _leaf(self, source: Source, row: Row, write: _Write, node: Node) -> StoredLeaf:
         place = write.places[node.index]
         leaf: StoredLeaf
         if place is None:
             return NoneLeaf(node, f"{self.files.path}/{segment_name(row.segment)}", row.frame)
         if place.checksum is None:
-            leaf = ForeignLeaf(self.files, place, node, self._is_current, self.format)
+            leaf = ForeignLeaf(source, place, node, self.format)
         else:
-            leaf = FileLeaf(self.files, place, node, self._is_current)
-            leaf.shape = write.shapes[node.index]
+            leaf = FileLeaf(source, place, node, write.shapes[node.index])
         if self.format == "phiflow1" and _npz_phiflow.has_phiflow1_axes(leaf.node):
             return Phiflow1Leaf(leaf)
         return leaf
 
     def about(self, frame: Frame, node: Node) -> dict[str, Any]:
         if node.index < 0 or node.dtype is not None:
-            return json.loads(node.about or "{}")
+            return super().about(frame, node)
         with self.open([frame], [node.name]) as ((leaf,),):
             return leaf.about()
 
@@ -264,7 +270,9 @@ class NpzStore(Store):
             (table["segment"] == mark.segment) & (table["offset"] >= mark.offset)
         )
         frames = {STATIC, *table["frame"][later].tolist()}
-        self._folder.unsynced = [p for n in frames for p in self._live(self.catalog, n, True)]
+        self._folder.unsynced = [
+            p for n in frames for p in self._live(self.catalog, n, lenient=True)
+        ]
         if self.catalog.position.segment:
             self._folder.sync()
 
@@ -280,7 +288,8 @@ class NpzStore(Store):
         frame, layout = entry.write.frame, snapshot.layout
         earlier = self.catalog.layouts(self.catalog.rows.at(frame))
         before = _file_names(earlier, frame) if earlier else set()
-        obsolete = before and before - _file_names((*earlier, layout), frame)
+        obsolete = before - _file_names((*earlier, layout), frame) if before else before
+        self._folder.require_free(_file_names((layout,), frame) - before)
         places = self._folder.stage(snapshot, frame, compression)
         entry.write.shapes = _plan(snapshot).encoded_shapes
         entry.write.file_checksums.extend((place and place.checksum) or 0 for place in places)
@@ -336,9 +345,3 @@ def _check_alone(layout: Layout) -> None:
     _npz_names.claim({}, layout, check=True)
     for node in filter(_npz_phiflow.is_grid, layout.leaves):
         _npz_phiflow.grid_members(node)
-
-
-def read_entry(handle: Any, row: Row) -> Entry:
-    if not row.length:
-        raise ValueError("its entry is lost")
-    return Entry.FromString(unframe(handle.read(row.offset, row.length)))

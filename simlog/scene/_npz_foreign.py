@@ -14,7 +14,7 @@ from simlog.scene._directory import FRAME_FILE
 from simlog.scene._files import Files
 from simlog.scene._layout import Item, Layout
 from simlog.scene._leaves import Kind
-from simlog.scene._npz_leaves import ForeignLeaf, Place
+from simlog.scene._npz_leaves import ForeignLeaf, Place, Source
 from simlog.scene._rows import Row
 from simlog.scene._scan import segment_numbers
 
@@ -25,6 +25,7 @@ def listed_catalog(files: Files, format: str) -> Catalog:
     for match in map(FRAME_FILE.fullmatch, files.list() or ()):
         if match and not match[1].startswith("._"):  # macOS puts those beside copied files.
             stems[int(match[2])].append(match[1])
+    source = Source(files, (), is_current=lambda place: True)
     abouts: dict[str, str] = {}
     for frame in sorted(stems):
         for stem in stems[frame]:
@@ -32,8 +33,7 @@ def listed_catalog(files: Files, format: str) -> Catalog:
                 node = _flat({stem: ""}).leaves[0]
                 # Reading that frame reports the damage. Here the next frame's file will do.
                 with contextlib.suppress(CorruptSceneError):
-                    place = Place(stem, frame, None)
-                    leaf = ForeignLeaf(files, place, node, lambda place: True, format)
+                    leaf = ForeignLeaf(source, Place(stem, frame, None), node, format)
                     abouts[stem] = leaf.node.about
     catalog = Catalog(files.path)
     for frame in sorted(stems):

@@ -3,7 +3,9 @@
 import contextlib
 import dataclasses
 import io
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import crc32c
@@ -22,6 +24,7 @@ from simlog.scene._store import StoredLeaf, row_bytes
 
 # The kinds whose bytes are UTF-8. Their files hold NumPy's text, so that `np.load` shows it.
 TEXTUAL = frozenset({Kind.TEXT, Kind.GENERATOR, Kind.STRINGS})
+_AHEAD = 15  # files fetched from a URL together with the one that is asked for
 
 
 class Replaced(CorruptSceneError):
@@ -43,28 +46,55 @@ class Place(NamedTuple):
     def pending(self) -> str:
         return pending_name(self.stem, self.frame, self.checksum or 0)
 
-    def fetch(self, files: Files) -> tuple[bytes | None, bool]:
+    def fetch(self, read: Callable[[str], bytes | None]) -> tuple[bytes | None, bool]:
         """The file's bytes, if there are any, and whether they are the ones that were written."""
         # The third look finds a file that was renamed between the first and the second.
         for name in (self.name, self.pending, self.name):
-            data = files.read(name)
-            if data is not None and crc32c.crc32c(data) == self.checksum:
-                return data, True
+            data = read(name)
+            if self.checksum is None or (data is not None and crc32c.crc32c(data) == self.checksum):
+                return data, data is not None
         return data, False
 
 
-class NoneLeaf(StoredLeaf):
-    """It has no file: the log says all there is to say."""
+class Source:
+    """What the leaves of one read share. From a URL it fetches several of their files at once.
 
+    `is_current` says whether the log, read to its end, still has a leaf in a given place.
+    """
+
+    def __init__(
+        self, files: Files, places: Iterable[Place], is_current: Callable[[Place], bool]
+    ) -> None:
+        self.files = files
+        self.is_current = is_current
+        self._coming = {} if files.is_local else dict.fromkeys(place.name for place in places)
+        self._held: dict[str, bytes | None] = {}
+
+    def read(self, name: str) -> bytes | None:
+        if name in self._coming:
+            names = [name, *itertools.islice((n for n in self._coming if n != name), _AHEAD)]
+            with ThreadPoolExecutor(len(names)) as pool:
+                self._held.update(zip(names, pool.map(self.files.read, names), strict=True))
+            self._coming = {n: None for n in self._coming if n not in self._held}
+        return self._held.pop(name) if name in self._held else self.files.read(name)
+
+
+class _Located(StoredLeaf):
     def __init__(self, node: Node, file: str, frame: int) -> None:
-        self.node, self.dtype, self.shape = node, node.dtype, (0,)
+        self.node, self.dtype = node, node.dtype
         self._file, self._frame = file, frame
-
-    def read_into(self, out: NDArray[Any], first_row: int = 0) -> None:
-        """There are no bytes."""
 
     def damage(self, reason: str) -> CorruptSceneError:
         return damage(self._file, self._frame, self.node.name, reason)
+
+
+class NoneLeaf(_Located):
+    """It has no file: the log says all there is to say."""
+
+    shape = (0,)
+
+    def read_into(self, out: NDArray[Any], first_row: int = 0) -> None:
+        """There are no bytes."""
 
     def stored_bytes(self) -> int:
         return 0
@@ -73,21 +103,18 @@ class NoneLeaf(StoredLeaf):
         return set()
 
 
-class FileLeaf(NoneLeaf):
-    """`is_current` says whether the log, read to its end, still has this leaf in this place."""
-
-    def __init__(
-        self, files: Files, place: Place, node: Node, is_current: Callable[[Place], bool]
-    ) -> None:
-        super().__init__(node, f"{files.path}/{place.name}", place.frame)
-        self._files, self._place, self._is_current = files, place, is_current
+class FileLeaf(_Located):
+    def __init__(self, source: Source, place: Place, node: Node, shape: tuple[int, ...]) -> None:
+        super().__init__(node, f"{source.files.path}/{place.name}", place.frame)
+        self.shape = shape
+        self._source, self._place = source, place
         self._fetched: bytes | None = None
 
     def _replaced(self) -> Replaced:
         return Replaced(f"{self._file} was written again or rewound while it was being read.")
 
     def _fault(self, reason: str) -> CorruptSceneError:
-        return self.damage(reason) if self._is_current(self._place) else self._replaced()
+        return self.damage(reason) if self._source.is_current(self._place) else self._replaced()
 
     @contextlib.contextmanager
     def _archive(self, *, check: bool) -> Iterator[Archive]:
@@ -95,7 +122,7 @@ class FileLeaf(NoneLeaf):
         try:
             with attempt(f"read {self._file}"), contextlib.ExitStack() as resources:
                 file = None
-                if self._files.is_local and not (check and self._place.checksum is not None):
+                if self._source.files.is_local and not (check and self._place.checksum is not None):
                     with contextlib.suppress(FileNotFoundError):
                         file = resources.enter_context(open(self._file, "rb"))
                 yield Archive(file or io.BytesIO(self._bytes()))
@@ -105,13 +132,10 @@ class FileLeaf(NoneLeaf):
     def _bytes(self) -> bytes:
         if self._fetched is not None:
             return self._fetched
-        if self._place.checksum is None:
-            data, sound = self._files.read(self._place.name), True
-        else:
-            data, sound = self._place.fetch(self._files)
+        data, sound = self._place.fetch(self._source.read)
         if data is None or not sound:
             raise ValueError("the file is missing" if data is None else "it fails its checksum")
-        if not self._files.is_local:
+        if not self._source.files.is_local:
             self._fetched = data
         return data
 
@@ -149,18 +173,16 @@ class FileLeaf(NoneLeaf):
 class ForeignLeaf(FileLeaf):
     """A file that another program wrote. Only the file itself says what is in it."""
 
-    def __init__(
-        self, files: Files, place: Place, node: Node, is_current: Callable[[Place], bool], form: str
-    ) -> None:
-        super().__init__(files, place, node, is_current)
+    def __init__(self, source: Source, place: Place, node: Node, format: str) -> None:
+        super().__init__(source, place, node, ())
         with self._archive(check=False) as archive:
             self._header = self._header_in(archive)
             self.dtype, self.shape, _ = self._header
-            about = _npz_phiflow.about(archive, self.shape, form)
+            about = _npz_phiflow.about(archive, self.shape, format)
         self.node = dataclasses.replace(node, dtype=self.dtype, ndim=len(self.shape), about=about)
 
     def _header_in(self, archive: Archive) -> Header:
-        if archive.is_ours and not self._is_current(self._place):
+        if archive.is_ours and not self._source.is_current(self._place):
             raise self._replaced()
         header = archive.member(_npz_phiflow.array_member(archive)).header
         if header.dtype.hasobject:

@@ -25,33 +25,29 @@ _GREEK = {
 
 
 def _stem(node: Node) -> str:
-    if node.dtype is None:  # Another program's leaf is named after its file.
+    if node.dtype is None and "/" not in node.name:  # Another program's leaf has its file's name.
         return node.name
+    if _FORBIDDEN.search(node.name):
+        raise InputError(
+            f"The leaf {node.name!r} cannot name an npz file inside the scene: it has a slash, a "
+            "backslash, a NUL or a lone surrogate. Rename it, or use format='log'."
+        )
     stem = node.name.replace("._", ".").replace(".", "_").removeprefix("_")
     if is_grid(node):  # PhiFlow 3 looks for it under a name of this kind.
         stem = re.sub(r"[^\w\s-]", "", "".join(_GREEK.get(letter, letter) for letter in stem))
         stem = re.sub(r"[-\s]+", "-", stem.strip().lower())
+    if len(stem.encode()) > _MAX_STEM_BYTES:
+        raise InputError(
+            f"The leaf {node.name!r} cannot name an npz file: it is longer than "
+            f"{_MAX_STEM_BYTES} bytes. Rename it, or use format='log'."
+        )
     return stem or "_"
 
 
 @functools.lru_cache(maxsize=256)
 def stems(layout: Layout) -> list[str | None]:
     """For each leaf, the start of its files' names. None has no file. Raises InputError."""
-    result: list[str | None] = []
-    for node in layout.leaves:
-        stem = None if node.kind is Kind.NONE else _stem(node)
-        if stem and "/" in stem if node.dtype is None else stem and _FORBIDDEN.search(node.name):
-            raise InputError(
-                f"The leaf {node.name!r} cannot name an npz file inside the scene: it has a slash, "
-                "a backslash, a NUL or a lone surrogate. Rename it, or use format='log'."
-            )
-        if stem and node.dtype is not None and len(stem.encode()) > _MAX_STEM_BYTES:
-            raise InputError(
-                f"The leaf {node.name!r} cannot name an npz file: it is longer than "
-                f"{_MAX_STEM_BYTES} bytes. Rename it, or use format='log'."
-            )
-        result.append(stem)
-    return result
+    return [None if node.kind is Kind.NONE else _stem(node) for node in layout.leaves]
 
 
 def file_name(stem: str, frame: int) -> str:

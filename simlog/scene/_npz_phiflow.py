@@ -167,7 +167,8 @@ def _value(header: Header, data: bytes) -> Any:
         return _npz_pickle.loads(data)
     if not data:
         return []
-    return _plain(np.ndarray(header.shape, header.dtype, data, order="CF"[header.fortran]))  # type: ignore[arg-type]
+    values = np.frombuffer(data, header.dtype)
+    return _plain(values.reshape(header.shape, order="F" if header.fortran else "C"))
 
 
 def _plain(array: NDArray[Any]) -> Any:

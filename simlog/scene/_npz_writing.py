@@ -11,7 +11,7 @@ import crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog.errors import CorruptSceneError
+from simlog.errors import CorruptSceneError, InputError
 from simlog.scene import _npz_archive, _npz_phiflow
 from simlog.scene._blocks import PARALLEL_BYTES
 from simlog.scene._capture import Snapshot
@@ -46,6 +46,20 @@ class Folder:
         self._files = files
         self._path = files.path
         self.unsynced: list[Place] = []
+
+    def require_free(self, names: Iterable[str]) -> None:
+        """Never write over an array that another program has added behind the log's back."""
+        for path in filter(os.path.exists, (f"{self._path}/{name}" for name in names)):
+            try:
+                with open(path, "rb") as file:
+                    foreign = not _npz_archive.Archive(file).is_ours
+            except ValueError:  # What a loss of power has left of one of ours.
+                foreign = False
+            if foreign:
+                raise InputError(
+                    f"Cannot write {path}: another program has put a file there since simlog first "
+                    "wrote to this scene. Move it away, or write other frames."
+                )
 
     def stage(self, snapshot: Snapshot, frame: int, compression: str) -> list[Place | None]:
         """Write each leaf's file under its pending name."""
@@ -129,7 +143,8 @@ class Folder:
         dead = []
         for name, frame in frames.items():
             with contextlib.suppress(CorruptSceneError):  # What may be needed is kept.
-                dead += [name] * all(place.name != name for place in live(frame))
+                if all(place.name != name for place in live(frame)):
+                    dead.append(name)
         self.delete_condemned(dead)
         os.makedirs(f"{self._path}/{PENDING_FOLDER}", exist_ok=True)
         for name in self._files.list(PENDING_FOLDER) or ():
