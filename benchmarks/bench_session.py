@@ -26,7 +26,7 @@ def compare(ours: Callable[[], object], theirs: Callable[[], object], calls: int
         work()
         return lambda: seconds(repeat) / calls * 1e6
 
-    return list(medians({"ours": trial(ours), "theirs": trial(theirs)}, rounds=9).values())
+    return list(medians({"ours": trial(ours), "theirs": trial(theirs)}, rounds=21).values())
 
 
 def run_struct(feed_all: bool) -> Row:
@@ -41,7 +41,7 @@ def run_struct(feed_all: bool) -> Row:
     feeds = dict(zip(sources, struct.flatten(values), strict=True))
     with bare, simlog.tf.Session(None, bare) as session:
         ours, theirs = compare(
-            lambda: session.run(fetches, [(inputs, values)]), lambda: bare.run(fetches, feeds), 300
+            lambda: session.run(fetches, [(inputs, values)]), lambda: bare.run(fetches, feeds), 100
         )
     work = f"Run a struct of 20 tensors, {'20 feeds' if feed_all else '1 feed'}"
     return Row(work, BARE, ours, theirs, "µs", 1 / 1.3)

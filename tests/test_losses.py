@@ -178,6 +178,7 @@ def test_tf_function_takes_unknown_ranks_without_warnings(caplog):
         (lambda: l1_loss({"a": "text"}), InputTypeError, "'a'.*str"),
         (lambda: l1_loss({"a": object()}), InputTypeError, "'a'.*object"),
         (lambda: l1_loss({"a": tf.constant(["x"])}), InputTypeError, "'a'.*no plain numbers"),
+        (lambda: l1_loss({"a": jax.random.key(0)}), InputTypeError, "'a'.*no plain numbers"),
         (lambda: l2_loss({"a": np.ones((0, 3))}), InputError, "'a'.*batch is empty"),
         (lambda: l1_loss({"a": None}), InputError, "no arrays"),
         (lambda: l1_loss([np.ones(1), np.ones(3)], True, False), InputError, "1 at '0', 3 at '1'"),

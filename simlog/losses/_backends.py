@@ -76,6 +76,8 @@ class NumPy:
 
 class Jax(NumPy):
     def inexact(self, x: Any) -> Any:
+        if not isinstance(x.dtype, np.dtype):  # a PRNG key
+            raise _not_numbers(x)
         if not self.xp.issubdtype(x.dtype, self.xp.inexact):
             return x.astype(float)
         return x.astype(np.float32) if x.dtype.itemsize < 4 else x

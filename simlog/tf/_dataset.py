@@ -57,8 +57,21 @@ def dataset(
             lambda leaf: next(remaining) if isinstance(leaf.value, ArraySpec) else _fixed(leaf),
         )
 
-    flat = tf.data.Dataset.from_generator(generate, output_signature=tuple(filter(None, signature)))
-    return flat.map(nest).apply(tf.data.experimental.assert_cardinality(count))
+    flat = on_demand(generate, tuple(filter(None, signature)))
+    return flat.map(nest, synchronous=True).apply(tf.data.experimental.assert_cardinality(count))
+
+
+def on_demand(generate: Callable[[], Iterator[Any]], signature: Any) -> Any:
+    """A generator's dataset, without the background thread that tf.data would add.
+
+    The reader reads ahead itself. That thread would hide a run's wait from its trace, and go on
+    asking for batches while the interpreter shuts down.
+    """
+    options = tf.data.Options()
+    options.experimental_optimization.inject_prefetch = False
+    return tf.data.Dataset.from_generator(generate, output_signature=signature).with_options(
+        options
+    )
 
 
 def check_reader(reader: Any) -> None:

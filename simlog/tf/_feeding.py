@@ -24,7 +24,7 @@ class Feeds:
     ) -> None:
         self.values: dict[Any, Any] = {}
         self._graph = graph
-        self._places: dict[Any, Trace] = {}
+        self._leaves: list[Trace] = []  # where each of `values` came from
         walk = Walk(item_condition=item_condition)
         named = []
         for key, value in feed_pairs(feed_dict):
@@ -47,15 +47,14 @@ class Feeds:
 
     def check(self, graph: Any) -> None:
         """Name the leaf at fault, after TensorFlow has refused a feed without naming it."""
-        for tensor, array in self.values.items():
+        for leaf, (tensor, array) in zip(self._leaves, self.values.items(), strict=True):
             if graph_of(tensor) is not graph:
                 raise InputError(
-                    f"Cannot feed {_describe(self._places[tensor])}: it belongs to another graph "
-                    "than the session."
+                    f"Cannot feed {_describe(leaf)}: it belongs to another graph than the session."
                 ) from None
             if isinstance(array, np.ndarray) and not tensor.shape.is_compatible_with(array.shape):
                 raise InputError(
-                    f"Cannot feed {_describe(self._places[tensor])}: the value has the shape "
+                    f"Cannot feed {_describe(leaf)}: the value has the shape "
                     f"{array.shape}, and the tensor {tensor.shape}."
                 ) from None
 
@@ -84,15 +83,15 @@ class Feeds:
                     f"Cannot feed {_describe(leaf)}: each use of a variable reads it anew and "
                     "would miss the value. Run variable.assign(...) instead."
                 )
-        if tensor in self.values:
-            raise InputError(f"feed_dict has two values for {_describe(leaf)}. Remove one.")
         if isinstance(tensor, tf.Tensor):
             try:
                 value = converted(value, tensor.dtype)
             except (TypeError, ValueError) as error:
                 raise InputTypeError(f"Cannot feed {_describe(leaf)}: {error}.") from None
         self.values[tensor] = value
-        self._places[tensor] = leaf
+        self._leaves.append(leaf)
+        if len(self.values) < len(self._leaves):  # Counted, because tensors are slow to hash.
+            raise InputError(f"feed_dict has two values for {_describe(leaf)}. Remove one.")
 
 
 def converted(value: Any, dtype: Any) -> Any:

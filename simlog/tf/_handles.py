@@ -8,7 +8,7 @@ from simlog.data import BatchReader
 from simlog.errors import InputError, InputTypeError
 from simlog.session._timeline import Region
 from simlog.struct._trace import Trace, where
-from simlog.tf._dataset import check_reader, fitted
+from simlog.tf._dataset import check_reader, fitted, on_demand
 from simlog.tf._inputs import PRESENT, Layout, layouts
 from simlog.tf._library import tf, v1
 from simlog.tf._matching import matches
@@ -36,11 +36,7 @@ class ReaderHandle:
         self.regions: list[Region] | None = None
         signature = tuple(leaf.value for leaf in PRESENT.leaves(Trace(self._layout.specs)))
         with session.graph.as_default(), tf.name_scope("reader"):
-            elements = tf.data.Dataset.from_generator(self._elements, output_signature=signature)
-            # The reader reads ahead itself, and a run's trace should show that run's wait.
-            on_demand = tf.data.Options()
-            on_demand.experimental_optimization.inject_prefetch = False
-            iterator = v1.data.make_initializable_iterator(elements.with_options(on_demand))
+            iterator = v1.data.make_initializable_iterator(on_demand(self._elements, signature))
             session.run(iterator.initializer)
             self.value: bytes = session.run(iterator.string_handle())
 
