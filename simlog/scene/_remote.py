@@ -4,14 +4,18 @@ import contextlib
 import copy
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from simlog.errors import InputError, SimlogError, StorageError, import_extra
+from simlog.errors import InputError, MissingExtraError, SimlogError, StorageError, import_extra
 from simlog.records import Buffer
 from simlog.scene._files import Files, Handle, scatter
 
 # A request costs about as much time as this many bytes, so smaller gaps are read through.
 _GAP = 4 << 20
+_PARALLEL_RANGES = 8
+
+_S3 = ("s3://", "s3a://")
 
 
 class RemoteFiles:
@@ -24,12 +28,20 @@ class RemoteFiles:
 
     def _connect(self) -> None:
         fsspec = import_extra("fsspec", "s3")
-        if self.path.startswith(("s3://", "s3a://")):
+        options = dict(self.storage_options or {})
+        if self.path.startswith(_S3):
             import_extra("s3fs", "s3")
+            # Cached listings would give old sizes, and fill the memory over many scenes.
+            options["use_listings_cache"] = False
         try:
-            self._system, self.root = fsspec.url_to_fs(self.path, **(self.storage_options or {}))
+            self._system, root = fsspec.url_to_fs(self.path, **options)
+        except ImportError as error:  # fsspec's message names the package for the protocol.
+            raise MissingExtraError(f"Cannot open {self.path}: {error}") from error
         except (ValueError, TypeError) as error:
             raise InputError(f"Cannot open {self.path}: {error}") from error
+        except Exception as error:  # Some backends connect at once.
+            raise StorageError(f"Cannot open {self.path}: {_reason(error)}") from error
+        self.root: str = root.rstrip("/")
         self._process = os.getpid()
 
     @property
@@ -47,32 +59,68 @@ class RemoteFiles:
         except (FileNotFoundError, SimlogError):
             raise
         except Exception as error:  # Each backend has exceptions of its own.
-            reason = str(error) or type(error).__name__
-            raise StorageError(f"Cannot {action} {self.path}/{name}: {reason}") from error
+            url = _inside(self.path, name) if name else self.path
+            raise StorageError(f"Cannot {action} {url}: {_reason(error)}") from error
 
     def child(self, name: str) -> Files:
         child = copy.copy(self)
-        child.path, child.root = f"{self.path}/{name}", f"{self.root}/{name}"
+        child.path, child.root = _inside(self.path, name), f"{self.root}/{name}"
         return child
 
     def read(self, name: str) -> bytes | None:
         try:
+            if self.path.startswith(_S3):  # Without a range, s3fs first asks for the size.
+                return self.read_range(name, 0, None)
             with self.request("read", name) as path:
                 return self.system.cat_file(path)
         except FileNotFoundError:
             return None
+
+    def read_range(self, name: str, start: int, stop: int | None) -> bytes:
+        """Short where the file ends, like a local read."""
+        with self.request("read", name) as path:
+            try:
+                data = self.system.cat_file(path, start=start, end=stop)
+            except Exception as error:
+                if _starts_past_the_end(error):
+                    return b""
+                raise
+        # A plain web server ignores the range, and sends the whole file.
+        return data[start:stop] if stop is not None and len(data) > stop - start else data
 
     def list(self, name: str = "") -> list[str] | None:
         try:
             with self.request("list", name) as path:
                 self.system.invalidate_cache(path)
                 found = [entry.rstrip("/") for entry in self.system.ls(path, detail=False)]
-                return [entry.rpartition("/")[2] for entry in found if entry != path]
+                # A server may show one name as both a file and a folder.
+                return sorted({entry.rpartition("/")[2] for entry in found if entry != path})
         except FileNotFoundError:
             return None
 
     def open(self, name: str) -> Handle:
         return _RemoteHandle(self, name)
+
+
+def _inside(url: str, name: str) -> str:
+    """In a chain such as `zip://runs::s3://bucket/all.zip`, the first path is the one meant."""
+    links = url.split("::")
+    first = next((n for n, link in enumerate(links) if "://" in link), -1)
+    links[first] += name if links[first].endswith("/") else f"/{name}"
+    return "::".join(links)
+
+
+def _reason(error: Exception) -> str:
+    reason = (str(error) or type(error).__name__).rstrip(".")
+    return f"{reason}. Check the connection, the URL and storage_options."
+
+
+def _starts_past_the_end(error: Exception) -> bool:
+    """Whether the server answered with status 416, as botocore or aiohttp report it."""
+    response = getattr(error.__cause__, "response", None)
+    if isinstance(response, dict):
+        return bool(response.get("ResponseMetadata", {}).get("HTTPStatusCode") == 416)
+    return getattr(error, "status", None) == 416
 
 
 class _RemoteHandle:
@@ -83,7 +131,16 @@ class _RemoteHandle:
 
     def size(self) -> int:
         with self._files.request("read", self._name) as path:
-            return self._files.system.size(path)
+            self._files.system.invalidate_cache(path)
+            try:
+                size = self._files.system.size(path)
+            except FileNotFoundError:
+                # Over HTTP, fsspec reports every failure here as absence. A read tells them apart.
+                self._files.read_range(self._name, 0, 1)
+                size = None
+            if size is None:
+                raise OSError("The server does not give the file's size")
+            return size
 
     def _holding(self, offset: int, length: int) -> Buffer | None:
         for start, stop, data in self._held:
@@ -92,8 +149,7 @@ class _RemoteHandle:
         return None
 
     def _fetch(self, start: int, stop: int) -> Buffer:
-        with self._files.request("read", self._name) as path:
-            return memoryview(self._files.system.cat_file(path, start=start, end=stop))
+        return memoryview(self._files.read_range(self._name, start, stop))
 
     def read(self, offset: int, length: int) -> Buffer:
         held = self._holding(offset, length) if length else b""
@@ -111,7 +167,16 @@ class _RemoteHandle:
                 merged[-1][1] = max(merged[-1][1], offset + length)
             else:
                 merged.append([offset, offset + length])
-        self._held = [(start, stop, self._fetch(start, stop)) for start, stop in merged]
+
+        def fetch(span: list[int]) -> tuple[int, int, Buffer]:
+            return span[0], span[1], self._fetch(*span)
+
+        # Only the asynchronous backends are safe for threads.
+        if len(merged) == 1 or not self._files.system.async_impl:
+            self._held = list(map(fetch, merged))
+            return
+        with ThreadPoolExecutor(_PARALLEL_RANGES, "simlog-fetch") as pool:
+            self._held = list(pool.map(fetch, merged))
 
     def close(self) -> None:
         self._held = []

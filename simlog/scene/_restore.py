@@ -126,7 +126,7 @@ class _Plan:
         self.wanted += (leaf.name for leaf in node.walk() if leaf.index >= 0)
         cls: type = type(template)
         adapter = adapter_for(cls)
-        if adapter is None or not (node.kind is Kind.ARRAY or node.about):
+        if adapter is None or not (node.kind in (Kind.ARRAY, Kind.NUMPY_SCALAR) or node.about):
             return lambda values: _plain(node, values)
 
         def make(values: Mapping[str, Any]) -> Any:

@@ -192,7 +192,7 @@ class Scene:
         if (frame := frame_number(frame)) < -1:
             raise InputError(f"rewind takes the last frame to keep, or -1 for none, not {frame}.")
         keys = [summaries] if isinstance(summaries, str | int) else builtins.list(summaries)
-        known = self._files.list("summary") or []
+        known = [name for name in self._files.list("summary") or () if "tfevents" not in name]
         for key in keys:
             if not os.path.isdir(self._summary_path(key)):
                 hint = suggest(str(key), known)
@@ -205,7 +205,7 @@ class Scene:
         """Make the frames and summaries written so far survive a loss of power."""
         with contextlib.ExitStack() as steps:  # One failure must not skip the others.
             for writer in self._writers.copy().values():
-                if not writer._run.closed:
+                if not writer.closed:
                     steps.callback(writer.flush)
             if self._recorder is not None:
                 self._recorder.flush()
@@ -383,7 +383,7 @@ class Scene:
         """The writer of the TensorBoard run in `summary/<key>`."""
         path = self._summary_path(key)
         writer = self._writers.get(path)
-        if writer is None or writer._run.closed:
+        if writer is None or writer.closed:
             from simlog.summary import SummaryWriter
 
             self._require_local()

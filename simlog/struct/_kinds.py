@@ -117,13 +117,25 @@ def _classify(obj: Any) -> Kind | None:
         if hasattr(cls, "_fields"):
             return Kind(_by_field, _rebuild.tuple_subclass)
         return Kind(_by_position, _rebuild.tuple_subclass, tuple)
-    if dataclasses.is_dataclass(cls):
+    if dataclasses.is_dataclass(cls) and not _has_more_than_fields(obj):
         return _dataclass_kind(obj)
     if _is_jax_node(cls):
         return Kind(_jax_children, _jax_join)
     if isinstance(obj, Mapping):
         return Kind(lambda obj: dict(obj.items()), _rebuild.mapping)
     return None
+
+
+def _has_more_than_fields(obj: Any) -> bool:
+    """Whether JAX knows this dataclass by children that its fields would leave out."""
+    if not _is_jax_node(type(obj)):
+        return False
+    # Modules of flax.nnx gain attributes at any time, so one instance says nothing of the next.
+    if any(base.__module__.startswith("flax.nnx") for base in type(obj).__mro__):
+        return True
+    named = {key for key in _jax_children(obj) if isinstance(key, str)}
+    fields = {field.name for field in dataclasses.fields(obj)}
+    return any(key not in fields and hasattr(obj, key) for key in named)
 
 
 def _dataclass_kind(obj: Any) -> Kind:

@@ -1,17 +1,19 @@
 """`EventReader`: a run's summaries as Python values."""
 
 import contextlib
+import functools
 import gc
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
+from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from simlog.errors import CorruptSceneError, MissingDataError, suggest
+from simlog.errors import CorruptSceneError, MissingDataError, SimlogError, suggest
 from simlog.proto.event_pb2 import Event
 from simlog.proto.graph_pb2 import GraphDef, MetaGraphDef, RunMetadata
 from simlog.proto.summary_pb2 import HParamsPluginData
@@ -23,6 +25,8 @@ from simlog.summary._tensors import from_tensor
 
 # What follows a mesh's name in the tag of its vertices. The second is tensorboardX's.
 _VERTEX_SUFFIXES = ("_VERTEX", "_1")
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 @contextlib.contextmanager
@@ -61,6 +65,24 @@ def _audio_files(value: kinds.Value) -> tuple[bytes, ...]:
 
 def _decoded(cells: Any) -> Any:
     return [_decoded(cell) for cell in cells] if isinstance(cells, list) else as_text(cells)
+
+
+def _decoding(method: _Method) -> _Method:
+    """An event can pass its checksums and still not hold what its kind requires."""
+
+    @functools.wraps(method)
+    def checked(self: "EventReader", *arguments: Any, **options: Any) -> Any:
+        try:
+            return method(self, *arguments, **options)
+        except SimlogError:
+            raise
+        except (DecodeError, ValueError, IndexError) as error:
+            call = f"{method.__name__}({', '.join(map(repr, (*arguments, *options.values())))})"
+            raise CorruptSceneError(
+                f"{self.logdir} holds a malformed event for {call}: {error}."
+            ) from error
+
+    return cast(_Method, checked)
 
 
 class EventReader:
@@ -132,6 +154,7 @@ class EventReader:
         column = np.array(names, dtype=object).repeat([len(part) for part in series])
         return {"tag": column, **{name: rows[name].copy() for name in Scalar._fields}}
 
+    @_decoding
     def histograms(self, tag: str) -> list[Histogram]:
         """A tag's histograms, each with `counts` and `edges`."""
         entries = self._values(kinds.HISTOGRAMS, tag)
@@ -142,11 +165,13 @@ class EventReader:
         entries = self._values(kinds.IMAGES, tag)
         return [Image(event.step, _image_files(value), event.wall_time) for event, value in entries]
 
+    @_decoding
     def audio(self, tag: str) -> list[Audio]:
         """A tag's sounds, each with its `encoded` files, `sample_rate` and `samples()`."""
         entries = self._values(kinds.AUDIO, tag)
         return [Audio(event.step, _audio_files(value), event.wall_time) for event, value in entries]
 
+    @_decoding
     def text(self, tag: str) -> list[Text]:
         """A tag's texts and tables."""
         return [
@@ -154,15 +179,17 @@ class EventReader:
             for step, cells, wall_time in self._tensors(kinds.TEXT, tag)
         ]
 
+    @_decoding
     def points(self, tag: str) -> list[Tensor]:
         """A tag's point clouds or mesh vertices as [N, 3], or [B, N, 3] for a batch of several."""
         series = self._index.series()
         suffix = next((s for s in _VERTEX_SUFFIXES if (kinds.POINTS, tag + s) in series), "")
         return [
-            Tensor(step, batch[0] if len(batch) == 1 else batch, wall_time)
+            Tensor(step, batch[0] if batch.shape[:1] == (1,) else batch, wall_time)
             for step, batch, wall_time in self._tensors(kinds.POINTS, tag, suffix)
         ]
 
+    @_decoding
     def tensors(self, tag: str) -> list[Tensor]:
         """The arrays under any tag that is stored as tensors, as all of `tf.summary`'s are."""
         kind = next((kind for kind, name in self._index.series() if name == tag), kinds.TENSORS)
@@ -170,6 +197,7 @@ class EventReader:
             return found
         raise self._missing(kinds.TENSORS, tag)
 
+    @_decoding
     def hparams(self) -> dict[str, bool | float | str]:
         """The settings that were logged last. Empty if there are none."""
         event = self._last(kinds.HPARAMS, kinds.HPARAMS_TAG)
@@ -182,6 +210,7 @@ class EventReader:
             for name, value in sorted(settings.items())
         }
 
+    @_decoding
     def graph(self) -> GraphDef:
         """The last graph, or else the one in the meta graph."""
         if event := self._last(kinds.GRAPH, kinds.GRAPH_TAG):
@@ -190,12 +219,14 @@ class EventReader:
             return self.meta_graph().graph_def
         raise MissingDataError(f"{self._logdir} has no graph. Log one with add_graph.")
 
+    @_decoding
     def meta_graph(self) -> MetaGraphDef:
         """The last meta graph."""
         if event := self._last(kinds.META_GRAPH, kinds.META_GRAPH_TAG):
             return MetaGraphDef.FromString(event.meta_graph_def)
         raise MissingDataError(f"{self._logdir} has no meta graph. Log one with add_meta_graph.")
 
+    @_decoding
     def run_metadata(self, tag: str) -> RunMetadata:
         """The run metadata with the highest step under `tag`."""
         event = self._index.event(self._rows(kinds.RUN_METADATA, tag)[-1])

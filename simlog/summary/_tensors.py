@@ -28,6 +28,7 @@ _TYPES: dict[int, tuple[Any, str, Any]] = {
     pb.DT_UINT64: (np.uint64, "uint64_val", np.uint64),
     pb.DT_BOOL: (np.bool, "bool_val", np.bool),
 }
+_MOST_REPEATS = 1 << 24
 _CODES: dict[Any, Any] = {np.dtype(dtype): code for code, (dtype, _, _) in _TYPES.items()}
 
 
@@ -55,4 +56,7 @@ def from_tensor(tensor: pb.TensorProto) -> NDArray[Any]:
     else:
         raise InputTypeError(f"NumPy has no dtype for TensorFlow's data type {tensor.dtype}.")
     size = math.prod(shape)
+    # A short list stands for one whose last element repeats.
+    if size - len(flat) > _MOST_REPEATS or min(shape, default=0) < 0:
+        raise ValueError(f"a tensor of {len(flat)} values declares the shape {shape}")
     return np.concatenate([flat[:size], flat[-1:].repeat(max(0, size - len(flat)))]).reshape(shape)

@@ -1,0 +1,181 @@
+"""Coverage-guided fuzzing of the scene and event readers, under caps on memory and time.
+
+    python tests/stress/fuzz.py [seconds for each reader]
+
+Checksums would stop every mutant at the door, so here they are all zero. A reader may return
+anything or raise a SimlogError; any other exception, a crash or a hang is a finding.
+"""
+
+import contextlib
+import io
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import warnings
+import zipfile
+from pathlib import Path
+
+SEPARATOR = b"\xfeFILE\xfe"
+STORE = ["store/000001.log", "store/000002.log", "store/mark", "store/index", "store/manifest"]
+REPOSITORY = Path(__file__).parents[2]
+
+
+def scene_seeds(directory):
+    import numpy as np
+
+    import simlog
+
+    wave = np.repeat(np.sin(np.arange(33.0)), 16).reshape(33, 16)
+    wave[0, 0] = np.nan
+    record = np.zeros(2, [("a", "i2", (2,)), ("b", "U1")])
+    for options in ({}, {"compression": "small"}, {"tolerance": 0.01}):
+        with simlog.Scene.create(directory, **options) as scene:
+            scene.write_static({"m": record})
+            scene.write(
+                {"w": wave, "l": [1, "a", None, 2**70], 3: np.random.default_rng(0)}, time=1
+            )
+            scene.annotate("w", dims=["x", "y"])
+        with scene:
+            scene.write({"w": wave[:1], "s": np.array(["a"], "T")}, frame=0)
+            scene.write((np.zeros(5000, "i1"),), frame=4)
+            scene.write(1.0)
+            scene.rewind(4)
+        files = [Path(scene.path, name).read_bytes() for name in STORE]
+        yield from (SEPARATOR.join(files[:count]) for count in (1, 3, 5))
+
+
+def read_scene(directory, data):
+    (directory / "store").mkdir(exist_ok=True)
+    parts = data.split(SEPARATOR)
+    for number, name in enumerate(STORE):
+        (directory / name).unlink(missing_ok=True)
+        if number < len(parts):
+            (directory / name).write_bytes(parts[number])
+    use_scene(directory)
+
+
+def use_scene(directory):
+    import simlog
+
+    scene = simlog.Scene.at(directory)
+    for name in ("times", "fieldnames", "annotations", "tolerance", "frames"):
+        tolerate(getattr, scene, name)
+    for frame in (0, 4, -1):
+        tolerate(scene.read, None, frame)
+    tolerate(scene.read_frames, "w", [0, -1])
+    tolerate(scene.read_array, "w", 0, region=slice(1, 3))
+
+
+def npz_seeds(directory):
+    """The members of PhiFlow's files, which `read_npz` packs again with the right checksums."""
+    for fixture in sorted(REPOSITORY.glob("tests/fixtures/phiflow-*/smoke/*0/v*_000000.npz")):
+        yield b"Z" + fixture.read_bytes()
+        with zipfile.ZipFile(fixture) as archive:
+            parts = [
+                part for name in archive.namelist() for part in (name.encode(), archive.read(name))
+            ]
+        yield b"M" + SEPARATOR.join(parts)
+
+
+def read_npz(directory, data):
+    if data[:1] == b"M":
+        parts, packed = data[1:].split(SEPARATOR), io.BytesIO()
+        with zipfile.ZipFile(packed, "w") as archive:
+            for name, member in zip(parts[::2], parts[1::2], strict=False):
+                archive.writestr(zipfile.ZipInfo(name[:99].decode("latin-1")), member)
+        data = b"Z" + packed.getvalue()
+    (directory / "w_000000.npz").write_bytes(data[1:])
+    use_scene(directory)
+
+
+def event_seeds(directory):
+    import numpy as np
+
+    import simlog
+    from simlog import records
+
+    with simlog.SummaryWriter(directory) as writer:
+        writer.hparams({"a": 1})
+        for step in (0, 1, 1):
+            writer.scalar("x", 1.0, step)
+        writer.points("p", np.eye(3), 0)
+        writer.rewind(0)
+    for file in [*directory.iterdir(), *REPOSITORY.glob("tests/**/*tfevents*")]:
+        data, payloads = file.read_bytes(), []
+        while data:
+            length = int.from_bytes(data[:8], "little")
+            payloads.append(data[12 : 12 + length])
+            data = data[length + records.OVERHEAD :]
+        yield b"R" + file.read_bytes()
+        yield b"P" + SEPARATOR.join(payloads)
+
+
+def read_events(directory, data):
+    import simlog
+    from simlog import records
+
+    framed = b"".join(map(records.frame, data[1:].split(SEPARATOR)))
+    (directory / "events.out.tfevents.1").write_bytes(framed if data[:1] == b"P" else data[1:])
+    reader = simlog.EventReader(directory, skip_damage=True)
+    for kind, tags in reader.tags().items():
+        for tag in tags[:5] if hasattr(reader, kind) and kind not in ("hparams", "graph") else ():
+            tolerate(getattr(reader, kind), tag)
+    for read in (reader.scalar_table, reader.hparams, reader.graph, reader.meta_graph):
+        tolerate(read)
+
+
+def tolerate(function, *arguments, **options):
+    import simlog
+
+    with contextlib.suppress(simlog.SimlogError):
+        function(*arguments, **options)
+
+
+TARGETS = {
+    "log": (scene_seeds, read_scene),
+    "npz": (npz_seeds, read_npz),
+    "events": (event_seeds, read_events),
+}
+
+
+def fuzz(target, directory, options):
+    import atheris
+
+    with atheris.instrument_imports(include=["simlog"]):
+        import simlog.scene._npz
+        import simlog.summary._reader
+
+    if target == "log":
+        simlog.records.checksum = lambda data: 0
+        simlog.scene._layout.structure_id = len
+    warnings.simplefilter("ignore")
+    seeds, read = TARGETS[target]
+    for name in ("corpus", "seeds", "input"):
+        (directory / name).mkdir()
+    for number, seed in enumerate(seeds(directory / "seeds")):
+        (directory / "corpus" / str(number)).write_bytes(seed)
+    atheris.Setup(
+        [sys.argv[0], *options, *[str(directory / "corpus")] * options[0].startswith("-")],
+        lambda data: tolerate(read, directory / "input", data),
+    )
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--target"]:
+        fuzz(sys.argv[2], Path(sys.argv[3]), sys.argv[4:])
+    seconds, *targets = sys.argv[1:] or ["120"]
+    for target in targets or TARGETS:
+        caps = [f"-max_total_time={seconds}", "-timeout=10", "-rss_limit_mb=2048"]
+        finding = f"-artifact_prefix={tempfile.gettempdir()}/simlog-{target}-"
+        with tempfile.TemporaryDirectory(
+            dir="/dev/shm" if os.path.isdir("/dev/shm") else None
+        ) as folder:
+            command = [sys.executable, __file__, "--target", target, folder, *caps, finding]
+            result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if result.returncode:
+            sys.exit(result.stdout[-5000:] + result.stderr[-1500:])
+        runs, edges = re.findall(r"#(\d+)\s+DONE\s+cov: (\d+)", result.stderr)[0]
+        print(f"fuzz {target}: {runs} inputs in {seconds} s, {edges} edges, no finding", flush=True)
