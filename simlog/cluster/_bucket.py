@@ -1,0 +1,157 @@
+"""A sweep's scenes at a URL. Each is recorded on its worker's disk, and uploaded when finished.
+
+Nothing shows at a scene's URL until then, so its number is reserved in a plan, a file in `.sweep/`.
+"""
+
+import json
+import os
+import re
+import secrets
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from simlog.cluster import _lease, _scenes
+from simlog.cluster._parameters import ParameterSet, key_of
+from simlog.cluster._scenes import Options
+from simlog.data._opening import for_each
+from simlog.errors import CorruptSceneError, InputError, StorageError
+from simlog.export._upload import upload
+from simlog.scene import Scene, _directory, _manifest
+from simlog.scene._files import Files, LocalFiles, attempt
+from simlog.scene._remote import RemoteFiles
+
+_FOLDER = ".sweep"
+_PLAN = re.compile(r"(\d{6,})\.json", re.ASCII)
+
+
+class _Reservation(NamedTuple):
+    number: int
+    # Names the workers' folders. It is random, so that a sweep at a URL that has been emptied
+    # does not resume what an earlier one left on their disks.
+    token: str
+
+
+class Uploaded(NamedTuple):
+    """The place of a run that was finished before the sweep began."""
+
+    scene: Files
+
+    def is_finished(self) -> bool:
+        return True
+
+    def complete(self, simulate: Callable[[Scene], None], wait: bool) -> None:
+        """Nothing is left to do."""
+
+
+class Reserved(NamedTuple):
+    """The place of a run that is yet to be uploaded."""
+
+    directory: RemoteFiles
+    reservation: _Reservation
+    described: dict[str, Any]
+    options: Options
+    scratch: str | None
+
+    @property
+    def scene(self) -> Files:
+        return self.directory.child(_directory.scene_name(self.reservation.number))
+
+    def is_finished(self) -> bool:
+        return False
+
+    def _is_uploaded(self) -> bool:
+        if self.scene.read(_manifest.NAME) is None:
+            return False
+        if _scenes.stored_key(self.scene) != key_of(self.described):
+            raise InputError(
+                f"Another scene has been put at {self.scene.path}, which was reserved for this "
+                "run. Run the sweep again to give the run a new number."
+            )
+        return True
+
+    def complete(self, simulate: Callable[[Scene], None], wait: bool) -> None:
+        number, token = self.reservation
+        scratch = os.path.abspath(os.path.expanduser(self.scratch or tempfile.gettempdir()))
+        folder = f"{scratch}/simlog-{token}-{number}"
+        with attempt(f"create {folder}"):
+            os.makedirs(folder, mode=0o700, exist_ok=True)
+        try:
+            with _scenes.locked(f"{folder}/run.lock", wait=wait):
+                if not self._is_uploaded():
+                    self._record_and_upload(LocalFiles(folder), simulate)
+        except StorageError:
+            if not self._is_uploaded():  # Another run may have finished, and removed the folder.
+                raise
+        shutil.rmtree(folder, ignore_errors=True)
+
+    def _record_and_upload(self, folder: Files, simulate: Callable[[Scene], None]) -> None:
+        name = _directory.scene_name(self.reservation.number)
+        local = folder.child(name)
+        if not _directory.is_scene(local):
+            local = _scenes.create(folder, self.reservation.number, self.described, self.options)
+        _scenes.record(local.path, simulate, self.options.background)
+        # Two machines' recordings of one set differ in their bytes, and must not be mixed.
+        owner = str(_directory.open_store(local, None).manifest.identity)
+        with _lease.held(self.directory, f"{_FOLDER}/{name}", owner, self._is_uploaded) as ours:
+            if ours:
+                upload(local.path, self.scene.path, self.directory.storage_options)
+
+
+def _finished_key(scene: Scene) -> str | None:
+    """`simlog convert` also uploads unfinished scenes, which cannot be resumed at a URL."""
+    key = _scenes.stored_key(scene._files)
+    return key if key and scene._files.read(_scenes.UNFINISHED) is None else None
+
+
+def _read_plans(directory: RemoteFiles) -> tuple[dict[str, _Reservation], int]:
+    """The newest reservation of each key, and the first number that none has."""
+    reserved, end = {}, 0
+    matches = filter(None, map(_PLAN.fullmatch, directory.list(_FOLDER) or ()))
+    for after, name in sorted((int(match[1]), f"{_FOLDER}/{match[0]}") for match in matches):
+        try:
+            plan = json.loads(directory.read(name) or b"")
+            first, token = plan["first"], bytes.fromhex(plan["token"]).hex()
+            for number, described in enumerate(plan["sets"], first):
+                reserved[key_of(described)] = _Reservation(number, token)
+            end = max(end, after + 1, first + len(plan["sets"]))
+        except (ValueError, KeyError, TypeError) as error:
+            raise CorruptSceneError(
+                f"Cannot read {directory.path}/{name}: {error!r}. Remove it while no sweep is "
+                "running. Finished scenes are not affected."
+            ) from None
+    return reserved, end
+
+
+def places(
+    directory: RemoteFiles, sets: Sequence[ParameterSet], options: Options, scratch: str | None
+) -> list[Uploaded | Reserved]:
+    """The place of each set. Those that have neither a scene nor a number get a number."""
+    while True:
+        reserved, end = _read_plans(directory)
+        listed = _directory.scenes_in(directory) if directory.list() is not None else []
+        keys = for_each(_finished_key, list(map(Scene, listed)))
+        uploaded = dict(reversed(list(zip(keys, listed, strict=True))))
+        taken = {os.path.basename(scene.path) for scene in listed}
+        reserved = {
+            key: one
+            for key, one in reserved.items()
+            if _directory.scene_name(one.number) not in taken
+        }
+        new = [one for one in sets if one.key not in uploaded and one.key not in reserved]
+        if not new:
+            break
+        # A plan is named by where the last one ended, so of two sweeps that race only one gets
+        # its plan in. The other sees it in its next round.
+        first, token = max(end, _directory.next_number(directory)), secrets.token_hex(8)
+        plan = {"token": token, "first": first, "sets": [one.described for one in new]}
+        if _lease.create(directory, f"{_FOLDER}/{end:06d}.json", json.dumps(plan).encode()):
+            reserved.update({one.key: _Reservation(n, token) for n, one in enumerate(new, first)})
+            break
+    return [
+        Uploaded(uploaded[one.key])
+        if one.key in uploaded
+        else Reserved(directory, reserved[one.key], one.described, options, scratch)
+        for one in sets
+    ]

@@ -1,0 +1,38 @@
+"""The report of a sweep's failed runs."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from simlog.data import Dataset
+from simlog.errors import SimlogError
+
+
+class Failure(NamedTuple):
+    """One run that did not finish."""
+
+    path: str
+    values: dict[str, Any]
+    traceback: str
+
+
+class SweepError(SimlogError, RuntimeError):
+    """Some runs of a sweep failed. It is raised when all the others have finished."""
+
+    failures: tuple[Failure, ...]
+    dataset: Dataset  # the runs that finished
+
+
+def sweep_error(directory: str, failures: Sequence[Failure], finished: Dataset) -> SweepError:
+    alike: dict[str, list[str]] = {}
+    for path, values, traceback in failures:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in values.items())
+        alike.setdefault(traceback, []).append(f"{os.path.basename(path)} ({arguments})")
+    reports = ["\n".join([*runs, traceback.rstrip()]) for traceback, runs in alike.items()]
+    title = (
+        f"{len(failures)} of {len(failures) + len(finished)} runs in {directory} failed. "
+        "Run the sweep again to resume them."
+    )
+    error = SweepError("\n\n".join([title, *reports]))
+    error.failures, error.dataset = tuple(failures), finished
+    return error

@@ -1,0 +1,188 @@
+"""`sweep`: gives each parameter set a place, and hands the unfinished ones to an executor."""
+
+import collections
+import contextlib
+import functools
+import os
+import queue
+import sys
+import traceback
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ProcessPoolExecutor
+from typing import Any
+
+from tqdm import tqdm
+
+from simlog.cluster import _scenes
+from simlog.cluster._failures import Failure, sweep_error
+from simlog.cluster._parameters import ParameterSet, parameter_sets, require_fit
+from simlog.cluster._processes import LocalProcesses
+from simlog.cluster._scenes import Options
+from simlog.cluster._task import Outcome, Parcel, Place, run_simulation
+from simlog.data import Dataset
+from simlog.data._arguments import whole_number
+from simlog.errors import InputError, InputTypeError
+from simlog.scene import Scene
+from simlog.scene._files import Files, PathLike, files_at
+from simlog.scene._remote import RemoteFiles
+from simlog.scene._settings import Tolerance
+
+# Enough to fill a large cluster, and few enough not to burden its scheduler.
+_TASKS_IN_FLIGHT = 4096
+_LOGGED_PROGRESS_SECONDS = 30.0
+
+
+def sweep(
+    simulate: Callable[..., object],
+    parameters: Iterable[Mapping[str, Any]] | Mapping[str, Iterable[Any]],
+    directory: PathLike,
+    *,
+    executor: Any = None,
+    workers: int | None = None,
+    format: str = "log",
+    compression: str = "fast",
+    tolerance: Tolerance = None,
+    background: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    scratch: PathLike | None = None,
+    progress: bool = True,
+) -> Dataset:
+    """Run `simulate(scene, **values)` for each parameter set, and return their scenes in order.
+
+    `parameters` is a list of dicts, or a dict of lists for a grid. `executor` is a Dask client or
+    a `concurrent.futures.Executor`; without one, `workers` local processes do the runs.
+
+    Finished scenes are skipped. An unfinished one is handed back with the frames that it has, so
+    `simulate` must go on from `scene.frames`, or start with `scene.rewind(-1)`. If runs fail, the
+    others finish and then `SweepError` reports them all.
+
+    If `directory` is a URL, each worker records under `scratch` and uploads finished scenes.
+    """
+    sets = parameter_sets(parameters)
+    require_fit(simulate, sets)
+    options = Options(format, compression, tolerance, background)
+    options.manifest()  # Bad settings fail here, and not once in each run.
+    files = files_at(directory, storage_options)
+    parcel = Parcel(simulate)
+    with _running_on(executor, workers, parcel) as (pool, limit):
+        found = _places(files, sets, options, scratch)
+        with _bar(progress, iterable=found, total=len(sets), desc="Preparing", delay=2) as bar:
+            places: list[Place] = list(bar)
+        tasks = {
+            position: functools.partial(run_simulation, place, parcel, Parcel(one.values))
+            for position, (place, one) in enumerate(zip(places, sets, strict=True))
+            if not place.is_finished()
+        }
+        failed: dict[int, str] = {}
+        with (
+            _bar(progress, total=len(sets), initial=len(sets) - len(tasks), desc="Sweep") as bar,
+            contextlib.closing(_outcomes(pool, tasks, limit)) as outcomes,
+        ):
+            for position, outcome in outcomes:
+                if outcome.traceback is not None:
+                    failed[position] = outcome.traceback
+                    bar.set_postfix(failed=len(failed), refresh=len(failed) == 1)
+                bar.update()
+    dataset = Dataset(Scene(place.scene) for n, place in enumerate(places) if n not in failed)
+    if failed:
+        failures = [
+            Failure(places[n].scene.path, sets[n].values, failed[n]) for n in sorted(failed)
+        ]
+        raise sweep_error(files.path, failures, dataset)
+    return dataset
+
+
+def _places(
+    directory: Files, sets: list[ParameterSet], options: Options, scratch: PathLike | None
+) -> Iterable[Place]:
+    if isinstance(directory, RemoteFiles):
+        from simlog.cluster import _bucket
+
+        return _bucket.places(directory, sets, options, os.fspath(scratch) if scratch else None)
+    if scratch is not None:
+        raise InputError(f"scratch is for sweeps at a URL, and {directory.path} is a local path.")
+    return _scenes.places(directory, sets, options)
+
+
+@contextlib.contextmanager
+def _running_on(executor: Any, workers: Any, simulate: Parcel) -> Iterator[tuple[Any, int]]:
+    """Something to submit to, and how many tasks to give it at a time."""
+    if executor is None:
+        local = LocalProcesses(None if workers is None else whole_number("workers", workers, 1))
+        simulate.pack()
+        with local:
+            yield local, local.workers
+    elif workers is not None:
+        raise InputError("workers is the number of local processes. An executor has its own.")
+    elif hasattr(executor, "get_executor"):
+        simulate.pack()
+        # Dask would otherwise answer a repeated task with its earlier result.
+        view = executor.get_executor(pure=False)
+        try:
+            yield view, _TASKS_IN_FLIGHT
+        except BaseException:
+            view.shutdown(wait=False)  # It cancels our tasks, and leaves the client open.
+            raise
+    elif hasattr(executor, "submit") and not isinstance(executor, type):
+        if isinstance(executor, ProcessPoolExecutor):
+            simulate.pack()
+        yield executor, _TASKS_IN_FLIGHT
+    else:
+        raise InputTypeError(
+            f"executor must be a concurrent.futures.Executor or a Dask client, not {executor!r}."
+        )
+
+
+def _bar(shown: bool, **options: Any) -> Any:
+    # In a batch job's log each update would stay, so there are few.
+    watched = (sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules
+    interval = 0.1 if watched else _LOGGED_PROGRESS_SECONDS
+    return tqdm(
+        unit="run",
+        disable=not shown,
+        mininterval=interval,
+        maxinterval=max(interval, 10),
+        miniters=1,
+        smoothing=0,
+        **options,
+    )
+
+
+def _outcomes(
+    pool: Any, tasks: Mapping[int, Callable[[bool], Outcome]], limit: int
+) -> Generator[tuple[int, Outcome], None, None]:
+    """Each task's outcome, as it comes. One that another sweep is running is waited for last."""
+    waiting = collections.deque((position, False) for position in tasks)
+    running: dict[Future[Outcome], int] = {}
+    done: queue.SimpleQueue[Future[Outcome]] = queue.SimpleQueue()
+    try:
+        while waiting or running:
+            if waiting and len(running) < limit and done.empty():
+                position, wait = waiting.popleft()
+                try:
+                    future = pool.submit(tasks[position], wait)
+                except RuntimeError as error:  # The executor is broken, or has been shut down.
+                    yield position, _lost(error)
+                    continue
+                running[future] = position
+                future.add_done_callback(done.put)
+                continue
+            future = done.get()
+            position = running.pop(future)
+            try:
+                outcome = future.result()
+            except Exception as error:
+                outcome = _lost(error)
+            if outcome.busy:
+                waiting.append((position, True))
+            else:
+                yield position, outcome
+    finally:
+        if not isinstance(pool, LocalProcesses):
+            for future in reversed(running):
+                future.cancel()
+
+
+def _lost(error: Exception) -> Outcome:
+    reason = "".join(traceback.format_exception_only(error))
+    return Outcome(traceback=f"The executor gave no result for the run.\n{reason}")

@@ -1,0 +1,90 @@
+"""What a worker is sent, and what it sends back."""
+
+import copy
+import inspect
+import traceback
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import cloudpickle
+
+from simlog.cluster._scenes import Busy
+from simlog.errors import InputTypeError
+from simlog.scene import Scene
+from simlog.scene._files import Files
+
+
+class Place(Protocol):
+    """Where one run's scene is, or will be."""
+
+    @property
+    def scene(self) -> Files: ...
+
+    def is_finished(self) -> bool:
+        """Whether the run is known to need no worker."""
+
+    def complete(self, simulate: Callable[[Scene], None], wait: bool) -> None:
+        """Finish the run, at most once. Without `wait`, raise Busy if another process is at it."""
+
+
+class Parcel:
+    """Carries a lambda, or what `__main__` defines, through any executor's own pickling.
+
+    An executor that stays in this process gets the object itself.
+    """
+
+    def __init__(self, content: Any, packed: bytes | None = None) -> None:
+        self._content = content
+        self._packed = packed
+        self._has_travelled = packed is not None
+
+    def pack(self) -> bytes:
+        if self._packed is None:
+            try:
+                self._packed = cloudpickle.dumps(self._content)
+            except Exception as error:  # An object's own __reduce__ may raise anything.
+                raise InputTypeError(
+                    f"Cannot send {self._content!r} to a worker process: {error}. Make such "
+                    "objects inside simulate, or pass a ThreadPoolExecutor as the executor."
+                ) from error
+        return self._packed
+
+    def open(self) -> Any:
+        return cloudpickle.loads(self.pack()) if self._has_travelled else self._content
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parcel, (None, self.pack())
+
+
+class Outcome(NamedTuple):
+    busy: bool = False
+    # As text, since an exception may not survive pickling.
+    traceback: str | None = None
+
+
+def run_simulation(place: Place, simulate: Parcel, values: Parcel, wait: bool) -> Outcome:
+    def call(scene: Scene) -> None:
+        # The sets of a grid share their values, which a run may change in place.
+        result = simulate.open()(scene, **copy.deepcopy(values.open()))
+        if inspect.isgenerator(result) or inspect.iscoroutine(result):
+            result.close()
+            raise InputTypeError(
+                f"simulate returned a {type(result).__name__}, so its body has not run. "
+                "Pass a plain function that runs it to its end."
+            )
+
+    try:
+        place.complete(call, wait)
+    except Busy:
+        return Outcome(busy=True)
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # SystemExit too, which would end a Dask worker.
+        # The report starts at the user's function, if the error came from there.
+        start = step = error.__traceback__
+        while step is not None:
+            if step.tb_frame.f_code is call.__code__ and step.tb_next is not None:
+                start = step.tb_next
+            step = step.tb_next
+        return Outcome(traceback="".join(traceback.format_exception(type(error), error, start)))
+    return Outcome()
