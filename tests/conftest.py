@@ -60,3 +60,12 @@ def run_python(tmp_path):
         return result.stdout + result.stderr
 
     return run
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A test may skip where a program is missing. CI installs them all, so there it fails."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+    return report

@@ -66,7 +66,7 @@ def kills(directory):
             done = now
         Scene.at(path).remove()
     return (
-        f"{counts['kills']} kills during {counts['steps']} steps; every scene showed a whole prefix "
+        f"{counts['kills']} kills during {counts['steps']} steps; each scene showed a whole prefix "
         f"and resumed; only background mode lost returned steps, {counts['queued']} still queued"
     )
 
