@@ -154,14 +154,14 @@ class NpzStore(Store):
 
     def _live(self, catalog: Catalog, frame: int, *, lenient: bool = False) -> list[Place]:
         """The places of the leaves that a frame shows. `lenient` passes over damaged entries."""
-        rows = [
-            r for r in catalog.rows.at(frame) if not lenient or r.structure in catalog.structures
-        ]
+        rows = catalog.rows.at(frame)
+        if lenient:
+            rows = [row for row in rows if row.structure in catalog.structures]
         layouts = catalog.layouts(rows)
         pairs = zip(rows, layouts, strict=True)
         writes = self._writes({row: (layout, None) for row, layout in pairs}, lenient=lenient)
-        found = ((writes.get(rows[part]), node) for part, node in _visible(layouts))
-        return list(filter(None, (write and write.places[node.index] for write, node in found)))
+        found = ((rows[part], node.index) for part, node in _visible(layouts))
+        return list(filter(None, (writes[row].places[n] for row, n in found if row in writes)))
 
     # Reading.
 
@@ -270,11 +270,11 @@ class NpzStore(Store):
             (table["segment"] == mark.segment) & (table["offset"] >= mark.offset)
         )
         frames = {STATIC, *table["frame"][later].tolist()}
-        self._folder.unsynced = [
-            p for n in frames for p in self._live(self.catalog, n, lenient=True)
-        ]
+        self._folder = Folder(self.files)
+        for frame in frames:
+            self._folder.syncer.add(self._live(self.catalog, frame, lenient=True), 0)
         if self.catalog.position.segment:
-            self._folder.sync()
+            self._folder.syncer.sync()
 
     def append(
         self,
@@ -315,7 +315,7 @@ class NpzStore(Store):
 
     def _supersede(self, appender: Appender, log: Callable[[], None], obsolete: set[str]) -> None:
         """Old files may go only once a loss of power can no longer bring their entries back."""
-        self._folder.sync()
+        self._folder.syncer.sync()
         self._folder.condemn(obsolete)
         log()
         appender.sync()
@@ -328,7 +328,7 @@ class NpzStore(Store):
             )
 
     def sync(self, appender: Appender) -> None:
-        self._folder.sync()
+        self._folder.syncer.sync()
         appender.sync()
 
 

@@ -64,7 +64,7 @@ def encode(members: Mapping[str, NDArray[Any]], compression: str, mapper: Mapper
 def _deflate(compression: str, header: bytes, values: NDArray[np.uint8], start: int) -> bytes:
     """Chunks that end on a byte boundary join into one stream, so each can have its own core."""
     library: Any = zlib if compression == "small" else isal_zlib
-    packer = library.compressobj(9 if compression == "small" else 1, zlib.DEFLATED, -15)
+    packer = library.compressobj(9 if compression == "small" else 1, zlib.DEFLATED, -15, 9)
     parts = [] if start else [packer.compress(header)]
     parts.append(packer.compress(values[start : start + _CHUNK].data))
     last = start + _CHUNK >= len(values)
@@ -145,8 +145,8 @@ def _parse(text: str) -> Header:
 class Member:
     """An array's header, and its bytes as a stream."""
 
-    def __init__(self, file: BinaryIO, info: zipfile.ZipInfo) -> None:
-        self._chunks = _chunks(file, info)
+    def __init__(self, file: BinaryIO, info: zipfile.ZipInfo, position: int) -> None:
+        self._chunks = _chunks(file, info, position)
         self._held = memoryview(b"")
         self.left = info.file_size
         start = self.read(8)
@@ -186,13 +186,8 @@ class Member:
             start += len(piece)
 
 
-def _chunks(file: BinaryIO, info: zipfile.ZipInfo) -> Iterator[bytes]:
+def _chunks(file: BinaryIO, info: zipfile.ZipInfo, position: int) -> Iterator[bytes]:
     """Exactly as many bytes as the directory declares, or ValueError."""
-    file.seek(info.header_offset)
-    local = file.read(_LOCAL.size)
-    if len(local) < _LOCAL.size or not local.startswith(b"PK\3\4"):
-        raise ValueError("a member is not where the archive's directory says")
-    position = info.header_offset + _LOCAL.size + sum(_LOCAL.unpack(local)[-2:])
     end, left, crc = position + info.compress_size, info.file_size, 0
     inflater = isal_zlib.decompressobj(-15) if info.compress_type else None
     step = 4096  # A short first step serves those who want only the header.
@@ -204,7 +199,7 @@ def _chunks(file: BinaryIO, info: zipfile.ZipInfo) -> Iterator[bytes]:
             position += len(data)
         try:
             chunk = inflater.decompress(data, min(step, left)) if inflater else data[:left]
-        except isal_zlib.error as error:
+        except isal_zlib.IsalError as error:
             raise ValueError(f"it cannot be decompressed ({error})") from error
         if not chunk and (not data or (inflater and inflater.eof)):
             raise ValueError("an array ends early")
@@ -222,13 +217,27 @@ class Archive:
         self.size = file.seek(0, os.SEEK_END)
         try:
             with zipfile.ZipFile(file) as directory:
-                self.is_ours = directory.comment == _COMMENT
-                self._infos = {i.filename.removesuffix(".npy"): i for i in directory.infolist()}
+                infos, comment = directory.infolist(), directory.comment
         except (zipfile.BadZipFile, NotImplementedError, OverflowError, struct.error) as error:
             raise ValueError("it is cut short, or is not an npz file") from error
+        # No checksum covers the directory, and one wrong byte there can hide or rename a member.
+        file.seek(self.size - len(comment) - _END.size)
+        if not infos or _END.unpack(file.read(_END.size))[4] not in (len(infos), 0xFFFF):
+            raise ValueError("its directory is empty or incomplete")
+        self.is_ours = comment == _COMMENT
+        self._infos = {info.filename.removesuffix(".npy"): info for info in infos}
+        self._starts = {name: self._start(info) for name, info in self._infos.items()}
         self.names = list(self._infos)
-        if not self.names:
-            raise ValueError("it holds no array")
+
+    def _start(self, info: zipfile.ZipInfo) -> int:
+        """Where a member's bytes begin."""
+        if 0 <= info.header_offset <= self.size - _LOCAL.size - info.compress_size:
+            self._file.seek(info.header_offset)
+            magic, *_, length, extra = _LOCAL.unpack(self._file.read(_LOCAL.size))
+            name = self._file.read(length).decode("utf-8" if info.flag_bits & 0x800 else "cp437")
+            if (magic, name) == (b"PK\3\4", info.orig_filename):
+                return info.header_offset + _LOCAL.size + length + extra
+        raise ValueError("a member is not where its directory says")
 
     def is_deflated(self, name: str) -> bool:
         return self._infos[name].compress_type == zipfile.ZIP_DEFLATED
@@ -237,10 +246,9 @@ class Archive:
         info = self._infos[name]
         if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise ValueError(f"its member {name!r} is compressed in a way that NumPy never uses")
-        inside = 0 <= info.header_offset <= self.size - info.compress_size
-        if not inside or info.file_size > _MAX_RATIO * info.compress_size:
+        if info.file_size > _MAX_RATIO * info.compress_size:
             raise ValueError(f"its member {name!r} declares more bytes than the file can hold")
-        return Member(self._file, info)
+        return Member(self._file, info, self._starts[name])
 
     def small(self, name: str) -> tuple[Header, bytes]:
         """The whole of a member that describes the array."""

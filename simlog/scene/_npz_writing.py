@@ -1,10 +1,9 @@
-"""The files of the npz store as a writer sees them: staged, moved into place, synced, deleted."""
+"""The files of the npz store as a writer sees them: staged, moved into place, deleted."""
 
 import contextlib
 import json
 import os
 from collections.abc import Callable, Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import crc32c
@@ -12,22 +11,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog.errors import CorruptSceneError, InputError
+from simlog.records import Buffer, write_all
 from simlog.scene import _npz_archive, _npz_phiflow
 from simlog.scene._blocks import PARALLEL_BYTES
 from simlog.scene._capture import Snapshot
 from simlog.scene._directory import FRAME_FILE
-from simlog.scene._files import Files, replace_file, sync_path, write_file
+from simlog.scene._files import Files, replace_file
 from simlog.scene._layout import Node
 from simlog.scene._npz_leaves import TEXTUAL, Place
 from simlog.scene._npz_names import PENDING_FOLDER, STATIC_FOLDER, stems
+from simlog.scene._npz_syncing import Syncer
 from simlog.scene._rows import STATIC
 from simlog.scene._threads import in_order
 
 # The files that a write or a rewind is about to delete, in case its process dies first.
 _OBSOLETE = "store/obsolete"
 _WORTH_A_THREAD = 1 << 17
-# Threads that wait for the disk, which serves many syncs with one flush of its cache.
-_SYNC_THREADS = 8
 
 
 def _members(node: Node, array: NDArray[Any]) -> dict[str, NDArray[Any]]:
@@ -39,13 +38,21 @@ def _members(node: Node, array: NDArray[Any]) -> dict[str, NDArray[Any]]:
     return {"arr_0": array}
 
 
+def _write(path: str, pieces: list[Buffer]) -> None:
+    with open(path, "wb", buffering=0) as file:
+        write_all(file.fileno(), pieces)
+        if hasattr(os, "posix_fadvise"):
+            # Linux starts on the pages at once and keeps them, so the next sync has little to do.
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 class Folder:
     """One scene's directory, for the process that holds its lock."""
 
     def __init__(self, files: Files) -> None:
         self._files = files
         self._path = files.path
-        self.unsynced: list[Place] = []
+        self.syncer = Syncer(files.path)
 
     def require_free(self, names: Iterable[str]) -> None:
         """Never write over an array that another program has added behind the log's back."""
@@ -71,9 +78,9 @@ class Folder:
             members = _members(leaves[index], arrays[index])
             pieces, checksum = _npz_archive.encode(members, compression, mapper), 0
             for piece in pieces:
-                checksum = crc32c.crc32c(piece, checksum)  # type: ignore[arg-type]
+                checksum = crc32c.crc32c(piece, checksum)
             place = places[index] = Place(names[index] or "", frame, checksum)
-            write_file(f"{self._path}/{place.pending}", pieces, durable=False)
+            _write(f"{self._path}/{place.pending}", pieces)
 
         # A large leaf spreads its own chunks over the threads, so it cannot wait on one of them.
         indices = [index for index, name in enumerate(names) if name]
@@ -89,7 +96,7 @@ class Folder:
         except BaseException:  # A full disk should get its room back.
             self._delete(place.pending for place in places if place)
             raise
-        self.unsynced += filter(None, places)
+        self.syncer.add(filter(None, places), sum(array.nbytes for array in arrays))
         return places
 
     def publish(self, places: Iterable[Place | None]) -> None:
@@ -107,31 +114,6 @@ class Folder:
         for name in names:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(f"{self._path}/{name}")
-
-    def sync(self) -> None:
-        """Make the files written since the last sync durable, under whichever name they have."""
-
-        def sync_some(places: list[Place]) -> None:
-            for place in places:
-                if not self._sync(place.pending):
-                    self._sync(place.name)
-
-        shares = [self.unsynced[n::_SYNC_THREADS] for n in range(_SYNC_THREADS)]
-        try:
-            with ThreadPoolExecutor(_SYNC_THREADS) as pool:
-                list((pool.map if shares[-1] else map)(sync_some, shares))
-        except RuntimeError:  # No thread starts while the interpreter exits.
-            sync_some(self.unsynced)
-        for folder in (PENDING_FOLDER, STATIC_FOLDER, ""):
-            self._sync(folder)
-        self.unsynced = []
-
-    def _sync(self, name: str) -> bool:
-        try:
-            sync_path(f"{self._path}/{name}")
-        except FileNotFoundError:  # If it should be there, reading it will say so.
-            return False
-        return True
 
     def recover(self, live: Callable[[int], list[Place]]) -> None:
         """Finish or undo what the last writer left. `live` gives the places of a frame's leaves."""
