@@ -12,6 +12,8 @@ $(BIN)/python:
 
 .venv/dev.stamp: pyproject.toml requirements-dev.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --requirement requirements-dev.txt --editable .
+	@# The Well pins an old fsspec that s3fs cannot use. Its other needs are in the requirements.
+	$(BIN)/python -m pip install --quiet --no-deps the_well==1.2.0
 	touch $@
 
 # make demo SCENE=runs/smoke/sim_000000 resumes that scene.

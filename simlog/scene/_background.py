@@ -21,8 +21,8 @@ class Background:
         self._failed: list[int] = []
 
     @property
-    def is_worker(self) -> bool:
-        return threading.current_thread() is self._thread
+    def has_failed(self) -> bool:
+        return self._error is not None
 
     def wait_for_room(self, size: int) -> None:
         """A write larger than the whole queue waits until the queue is empty."""
@@ -45,8 +45,6 @@ class Background:
 
     def raise_failure(self) -> None:
         """Raise, once, the first error since the last call."""
-        if self._error is None:
-            return
         with self._changed:
             error, failed, self._error, self._failed = self._error, self._failed, None, []
         if error is not None:

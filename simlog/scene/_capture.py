@@ -116,7 +116,7 @@ class _Capture:
         try:
             leaf = _encode(trace.value)
         except InputTypeError as error:
-            if trace.is_constant or (callable(trace.value) and not hasattr(trace.value, "shape")):
+            if trace.is_constant or _leaves.is_function(trace.value):
                 return False
             name = UNNAMED if trace.parent is None else trace.path()
             raise InputTypeError(f"Cannot store the leaf {name!r}: {error}.") from error

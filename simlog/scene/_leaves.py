@@ -75,8 +75,22 @@ def encode(value: Any) -> tuple[Kind, NDArray[Any]]:
     raise InputTypeError(_refusal(value))
 
 
+def is_function(value: Any) -> bool:
+    """Whether `value` is code, which is left out, rather than data that happens to be callable."""
+    return callable(value) and not hasattr(value, "shape") and not _has_weights(value)
+
+
+def _has_weights(value: Any) -> bool:
+    packages = {str(base.__module__).partition(".")[0] for base in type(value).__mro__}
+    if "torch" in packages and hasattr(value, "state_dict"):
+        return bool(value.state_dict())
+    return bool(packages & {"keras", "tensorflow"} and getattr(value, "variables", None))
+
+
 def _refusal(value: Any) -> str:
     name = type(value).__name__
+    if _has_weights(value):
+        return f"leaving out this {name} would lose its weights. Store its state_dict() or weights"
     if isinstance(value, np.ma.MaskedArray):
         return "it is a masked array, and its mask would be lost. Store its .data and its .mask"
     if isinstance(value, np.ndarray):

@@ -71,7 +71,8 @@ class Recorder:
                 with self._store.lock:
                     self._append(snapshot, self._admit(snapshot.layout, frame), time, exact)
                 return
-            self._queue.raise_failure()
+            if self._queue.has_failed:
+                self.settle()
             layout, following = self._ahead or (None, 0)
             frame = following if frame is None and layout is snapshot.layout else frame
             if layout is not snapshot.layout or frame is None or not following <= frame < MAX_FRAME:
@@ -240,7 +241,8 @@ class Recorder:
 
     def finalize(self) -> None:
         """Close on behalf of a Scene that was dropped, or is still open when the program ends."""
-        if self._queue is not None and self._queue.is_worker:
+        # The collector may run this in a thread that the queue is waiting for.
+        if self._queue is not None and threading.current_thread().name.startswith("simlog-"):
             threading.Thread(target=self.finalize, daemon=False).start()
             return
         with contextlib.suppress(SceneNotFoundError):  # Whoever deleted it has no use for a sync.

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import os
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -16,6 +17,18 @@ _GAP = 4 << 20
 _PARALLEL_RANGES = 8
 
 _S3 = ("s3://", "s3a://")
+
+# A forked child shares its parent's sockets and the list of those that the parent waits on. If the
+# child collected a file system that it has inherited, the parent would stop hearing its answers.
+_systems: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+_forking: list[Any] = []
+_inherited: list[Any] = []
+
+os.register_at_fork(
+    before=lambda: _forking.extend(ref() for ref in _systems.valuerefs()),
+    after_in_parent=_forking.clear,
+    after_in_child=lambda: _inherited.extend(_forking),
+)
 
 
 class RemoteFiles:
@@ -43,6 +56,7 @@ class RemoteFiles:
             raise StorageError(f"Cannot open {self.path}: {_reason(error)}") from error
         self.root: str = root.rstrip("/")
         self._process = os.getpid()
+        _systems[id(self._system)] = self._system
 
     @property
     def system(self) -> Any:

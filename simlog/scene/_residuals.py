@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from simlog.records import Buffer
 
 _COMPONENTS = 4  # A last axis up to this long holds components, which are coded one after another.
-_SAMPLE = 2048
+_SAMPLE = 1600
 _MOST_PASSES = 8
 
 
@@ -63,17 +63,22 @@ def _passes(values: NDArray[Any]) -> list[int]:
     sample = values[middle]
 
     def bits(residuals: NDArray[Any]) -> float:
-        return float(np.log2(np.abs(residuals.astype(np.float32)) + np.float32(0.5)).mean())
+        sizes = np.abs(residuals, dtype=np.float32)
+        sizes += 0.5
+        return float(np.add.reduce(np.log2(sizes, out=sizes), axis=None)) / sizes.size
 
     if not (sample != sample.flat[0]).any():  # A quiet middle says nothing about the rest.
         return [axis for axis in axes if values.shape[axis] > _COMPONENTS][-2:]
     chosen: list[int] = []
-    cost = float("inf")
-    sample = sample - np.median(sample).astype(sample.dtype)
+    sample = sample - sample.flat[sample.size // 2]
+    cost = bits(sample)
     while len(chosen) < _MOST_PASSES:
-        trials = {axis: np.diff(sample, axis=axis) for axis in axes if sample.shape[axis] > 2}
+        trials = {
+            axis: sample[_along(axis, slice(1, None))] - sample[_along(axis, slice(-1))]
+            for axis in axes
+            if sample.shape[axis] > 2
+        }
         costs = {axis: bits(trial) for axis, trial in trials.items()}
-        cost = cost if chosen else bits(sample)
         if not costs or min(costs.values()) > cost - 0.05:
             break
         best = min(costs, key=costs.__getitem__)
@@ -116,7 +121,7 @@ def decode(data: Buffer, shape: tuple[int, ...], width: int) -> NDArray[Any]:
     folded &= 1
     values ^= np.negative(folded, out=folded).view(values.dtype)
     for axis in passes:
-        np.cumsum(values, axis=axis, out=values)
+        np.cumsum(values, axis=axis, dtype=values.dtype, out=values)
     return values
 
 

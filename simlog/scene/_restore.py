@@ -41,10 +41,6 @@ def _name(trace: Trace) -> str:
     return UNNAMED if trace.parent is None else trace.path()
 
 
-def _is_function(value: Any) -> bool:
-    return callable(value) and not hasattr(value, "shape")
-
-
 def _is_plain(value: Any, depth: int = 0) -> bool:
     """Whether reading without a template would give a value like this one."""
     if type(value) in (dict, list, tuple) and depth < 16:
@@ -81,7 +77,7 @@ class _Plan:
         for leaf in Walk().leaves(Trace(template)):
             if isinstance(leaf.value, str):
                 pairs.append((_name(leaf), leaf.value))
-            elif not _is_function(leaf.value):
+            elif not _leaves.is_function(leaf.value):
                 return False
         by_path = [self._stored(path) for path, _ in pairs]
         if not all(self._stored(value) for _, value in pairs):
@@ -118,7 +114,7 @@ class _Plan:
         stored = self._stored(name)
         if stored:
             return self._read(stored, value)
-        if _is_function(value):
+        if _leaves.is_function(value):
             return lambda values: value
         raise self._store.missing_leaf(self._frame, name)
 

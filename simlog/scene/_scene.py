@@ -45,6 +45,7 @@ class Scene:
         settings: Mapping[str, Any] | None = None,
         background: bool = False,
     ) -> None:
+        """A private constructor."""
         if isinstance(files, str | os.PathLike):
             raise InputTypeError("Open a scene with Scene.at(path), or make one with Scene.create.")
         self._files = files

@@ -56,7 +56,7 @@ def test_an_error_comes_back_once_at_the_next_call(tmp_path, monkeypatch, call):
         getattr(scene, call)(*[7] * (call == "write"))
     scene.write(2)
     scene.close()
-    assert Scene.at(scene.path).read_frames("unnamed").tolist() == [0, 2]
+    assert (scene.frames, scene.read_frames("unnamed").tolist()) == ([0, 1], [0, 2])
 
 
 @pytest.mark.parametrize("where", ["record()", "child()"])
