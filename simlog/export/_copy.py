@@ -1,5 +1,6 @@
 """Copying between scenes exactly: frames as they are stored, and all that describes them."""
 
+import contextlib
 import json
 import os
 import re
@@ -17,11 +18,13 @@ from simlog.scene._layout import Layout, Node
 from simlog.scene._leaves import Kind
 from simlog.scene._remote import RemoteFiles
 from simlog.scene._rows import STATIC
-from simlog.scene._store import StoredLeaf
 from simlog.scene._view import view_of
 
 # Locks, and what `replace_file` leaves behind when it is killed.
-_TRANSIENT = re.compile(r"store/.*\.(lock|tmp|pending)|(.*/)?\.[^/]+\.[0-9a-f]{8}\.tmp")
+_TRANSIENT = re.compile(r"store/[^/]*\.(lock|tmp|pending)|(.*/)?\.[^/]+\.[0-9a-f]{8}\.tmp")
+# What else lies in `store/`, such as the mark of a sweep's unfinished run, travels with a scene.
+_LOG_FILE = re.compile(r"store/(manifest|index|mark|obsolete|\d+\.log|pending/.*)")
+_LEAF_FILE = re.compile(rf"{_directory.FRAME_FILE.pattern}|static/[^/]+\.npz")
 
 
 class _Content(NamedTuple):
@@ -54,25 +57,19 @@ def stored_frame(
         layouts = found.view.layouts if frame == STATIC else found.view.frame_layouts
         wanted = [name for name in view_of(layouts, ()).leaves if names is None or name in names]
         with store.open([found], wanted) as (leaves,):
-            contents = {leaf.node.name: _Content(leaf.array(), _about(leaf)) for leaf in leaves}
+            contents = {leaf.node.name: _Content(leaf.array(), leaf.node.about) for leaf in leaves}
         return _assemble(layouts, contents)
 
     return store.consistently(read)
-
-
-def _about(leaf: StoredLeaf) -> str:
-    # Another program's file describes itself only once it is open.
-    described = leaf.node.dtype is None and leaf.about()
-    return json.dumps(described) if described else leaf.node.about
 
 
 def _assemble(layouts: tuple[Layout, ...], contents: Mapping[str, _Content]) -> Snapshot | None:
     if not layouts:
         return None
     top = [node for _, node in view_of(layouts, ())._top]
-    root = layouts[-1].root
-    if top != layouts[-1].top:  # Several writes become one.
-        root = Node(None, root.name, Kind.DICT, None, 0, "", False, False, children=top)
+    # Several writes become one, unless a single one is all that shows.
+    merged = Node(None, "", Kind.DICT, None, 0, "", False, False, children=top)
+    root = next((layout.root for layout in reversed(layouts) if layout.top == top), merged)
     items: list[Any] = []
     arrays: list[NDArray[Any]] = []
 
@@ -149,14 +146,24 @@ def copy_annotations(source: Scene, target: Scene, without: Collection[str] = ()
 def file_names(files: Files) -> list[str]:
     """Every file below a directory, by its relative name, without locks and temporary files."""
     if isinstance(files, RemoteFiles):
-        with files.request("list", "") as root:
-            files.system.invalidate_cache(root)
-            found = [path[len(root) + 1 :] for path in files.system.find(root)]
-        names = [_directory.inner_path(n, "file") for n in found if n and not n.endswith("/")]
+        names = [_directory.inner_path(name, "file") for name in listing(files)]
     else:
         with attempt(f"list {files.path}"):
             names = list(_walk(files.path, "", (os.path.realpath(files.path),)))
     return sorted(name for name in names if not _TRANSIENT.fullmatch(name))
+
+
+def listing(remote: RemoteFiles) -> list[str]:
+    """All files at a URL. A URL that is itself a file gives the name ""."""
+    with contextlib.suppress(FileNotFoundError), remote.request("list", "") as root:
+        remote.system.invalidate_cache()
+        # Some servers list a folder as if it were an object, for a while after it is emptied.
+        return [
+            path[len(root) + 1 :]
+            for path, entry in remote.system.find(root, detail=True).items()
+            if entry.get("type") != "directory" and not path.endswith("/")
+        ]
+    return []
 
 
 def _walk(path: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]:
@@ -172,8 +179,8 @@ def side_files(source: Scene) -> list[str]:
     return [
         name
         for name in file_names(source._files)
-        if not (name.startswith("store/") or name == _properties.NAME)
-        and (source.format == "log" or not _directory.FRAME_FILE.fullmatch(name))
+        if not (_LOG_FILE.fullmatch(name) or name == _properties.NAME)
+        and (source.format == "log" or not _LEAF_FILE.fullmatch(name))
     ]
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from simlog.errors import InputError, StorageError
-from simlog.export._copy import file_names
+from simlog.export._copy import file_names, listing
 from simlog.scene import _directory, _manifest
 from simlog.scene._files import PathLike, files_at
 from simlog.scene._remote import RemoteFiles
@@ -51,15 +51,6 @@ def _request(remote: RemoteFiles, action: str, name: str) -> Iterator[str]:
 def _each(action: Callable[[str], None], names: Sequence[str]) -> None:
     with ThreadPoolExecutor(_THREADS) as pool:
         list(pool.map(action, names))
-
-
-def listing(remote: RemoteFiles) -> list[str]:
-    """All files at a URL. A URL that is itself a file gives the name ""."""
-    with contextlib.suppress(FileNotFoundError), remote.request("list", "") as root:
-        remote.system.invalidate_cache()
-        found = remote.system.find(root)
-        return [path[len(root) + 1 :] for path in found if not path.endswith("/")]
-    return []
 
 
 def delete(remote: RemoteFiles, name: str) -> None:

@@ -1,0 +1,314 @@
+"""Where a scene's leaves lie: on grids, on particles, or nowhere in space."""
+
+import functools
+import itertools
+import operator
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog.export._survey import Column, Survey
+from simlog.scene._annotations import bounds_by_dim
+
+_XYZ = ("x", "y", "z")
+# An axis that nothing describes holds components if it is no longer than this.
+_MAX_COMPONENTS = 3
+_COMPONENT_DIMS = {"vector", "component", "components", "channel", "channels", "c", "batch"}
+_PARTICLE_DIMS = {"particle", "particles", "point", "points"}
+_POSITION_NAMES = {"position", "positions", "pos", "points", "x", "xyz", "coords", "coordinates"}
+_POSITION_NAMES |= {"center", "centers", "centre", "centres", "particles"}
+
+
+class Field(NamedTuple):
+    """A leaf on a grid, on particles, or with no axis in `space` on neither."""
+
+    column: Column
+    space: tuple[int, ...]  # its axes, in the order of the grid's
+    order: tuple[int, ...] | None = None  # the components, if they are not in the grid's order
+    staggered: bool = False
+
+    @property
+    def components(self) -> tuple[int, ...]:
+        lengths = enumerate(self.column.shape)
+        return tuple(length for axis, length in lengths if axis not in self.space and length != 1)
+
+    def arrange(self, array: NDArray[Any]) -> NDArray[Any]:
+        """The values at the cells' centres, with the axes in space first."""
+        array = np.moveaxis(array, self.space, range(count := len(self.space)))
+        array = array.reshape(array.shape[:count] + self.components)
+        if self.order is not None:
+            array = array[..., list(self.order)]
+        if not self.staggered:
+            return array
+        parts, array = [], array.reshape(*array.shape[:count], count)
+        for axis in range(count):
+            after = tuple(slice(1, None) if one == axis else slice(-1) for one in range(count))
+            faces = array[..., axis]
+            parts.append(0.5 * faces[(slice(-1),) * count] + 0.5 * faces[after])
+        return np.stack(parts, axis=-1) if count > 1 else parts[0]
+
+
+@dataclass
+class Grid:
+    dims: tuple[str, ...]
+    lengths: tuple[int | tuple[int, ...], ...]  # in cells; by frame where they change
+    bounds: tuple[tuple[float, float] | None, ...]
+    fields: list[Field] = field(default_factory=list)
+    axes: dict[str, Column] = field(default_factory=dict)  # the leaves that hold its coordinates
+
+    def extent(self, axis: int, cells: int) -> tuple[float, float]:
+        return self.bounds[axis] or (0.0, float(cells))
+
+    def coordinates(self, survey: Survey, axis: int, cells: int) -> NDArray[np.float64]:
+        if self.dims[axis] in self.axes:
+            return survey.read_static(self.axes[self.dims[axis]]).astype(np.float64)
+        return centres(self.extent(axis, cells), cells)
+
+
+class Cloud(NamedTuple):
+    positions: Field
+    fields: list[Field]
+
+
+@dataclass
+class Geometry:
+    grids: list[Grid] = field(default_factory=list)
+    clouds: list[Cloud] = field(default_factory=list)
+    values: list[Field] = field(default_factory=list)
+    obstacles: dict[str, str] = field(default_factory=dict)
+    guesses: list[str] = field(default_factory=list)  # for the user to check
+
+
+def centres(bounds: tuple[float, float], cells: int) -> NDArray[np.float64]:
+    lower, upper = bounds
+    return lower + (np.arange(cells) + 0.5) * ((upper - lower) / max(cells, 1))
+
+
+def _axes_of_type(column: Column, kind: str, names: Collection[str]) -> list[int]:
+    """PhiFlow gives each axis a type. Elsewhere its name has to tell."""
+    types, dims = column.about.get("types") or (), enumerate(column.dims or ())
+    return [axis for axis, dim in dims if dim in names or kind in types[axis : axis + 1]]
+
+
+def _particle_axis(column: Column) -> int | None:
+    """The axis that is said to count particles."""
+    return min(_axes_of_type(column, "instance", _PARTICLE_DIMS), default=None)
+
+
+def is_positions(column: Column) -> bool:
+    """Whether a leaf could hold a point in each row. Then its bounds are not those of its axes."""
+    if len(column.shape) != 2 or column.dtype.kind not in "fiu":
+        return False
+    if _particle_axis(column) is not None:
+        return _particle_axis(column) == 0 and column.lengths(1) in (1, 2, 3)
+    bounds, dims = column.about.get("bounds") or (), column.dims or ("", "")
+    on_grid = dims[0] in _XYZ or (
+        dims[0] in bounds if isinstance(bounds, dict) else len(bounds) == 1
+    )
+    many = column.shape[0] > _MAX_COMPONENTS or column.shapes is not None
+    return many and column.lengths(1) in (2, 3) and not on_grid
+
+
+def locate(survey: Survey, positions: Collection[str] = ()) -> Geometry:
+    """`positions` names the leaves that hold particles' positions, so that none is guessed."""
+    geometry = Geometry()
+    columns = []
+    for name, column in survey.columns.items():
+        if column.obstacle:
+            geometry.obstacles[name] = column.obstacle
+        elif column.dtype.kind not in "biufT" or column.dtype == np.longdouble:
+            geometry.obstacles[name] = f"the format has no type for {column.dtype}"
+        elif column.moves:
+            geometry.obstacles[name] = "its bounds change from frame to frame"
+        elif any(column.shape[axis] > 1 for axis in _axes_of_type(column, "batch", {"batch"})):
+            geometry.obstacles[name] = "it holds a batch, which Scene.create(count=...) would split"
+        elif column.dtype.kind == "T":
+            geometry.values.append(Field(column, ()))
+        else:
+            columns.append(column)
+    columns = _place_particles(geometry, columns, positions)
+    used = {dim for one in columns for dim in one.dims or () if dim != one.name}
+    axes = {one.name: one for one in columns if one.static and one.dims == (one.name,)}
+    axes = {name: one for name, one in axes.items() if name in used}
+    # Those that say the most come first, so that the others can join their grids.
+    ranked = sorted(columns, key=lambda one: (not one.about.get("bounds"), not one.dims))
+    for column in ranked:
+        if column.name not in axes:
+            _place_on_grid(geometry, column, axes, survey.scene.format)
+    if survey.scene.format != "log":
+        _join_unmarked_staggered(geometry)
+    for name, column in axes.items():
+        if not any(name in grid.axes for grid in geometry.grids):
+            geometry.values.append(Field(column, ()))
+    rank = {name: position for position, name in enumerate(survey.columns)}
+    for grid in geometry.grids:
+        grid.fields.sort(key=lambda one: rank[one.column.name])
+    return geometry
+
+
+def _place_particles(
+    geometry: Geometry, columns: list[Column], named: Collection[str]
+) -> list[Column]:
+    """Returns the columns that are not on particles."""
+    anchors = [one for one in columns if one.name in named]
+    for column in anchors:
+        if len(column.shape) != 2 or column.lengths(1) not in (1, 2, 3):
+            geometry.obstacles[column.name] = (
+                f"positions have the shape (particles, 1 to 3), and it has {column.shape}"
+            )
+    anchors = [one for one in anchors if one.name not in geometry.obstacles]
+    if not named:
+        candidates = list(filter(is_positions, columns))
+        anchors = [one for one in candidates if one.name.split(".")[-1].lower() in _POSITION_NAMES]
+        for column in candidates:
+            if not any(_is_beside(column, anchor) for anchor in anchors):
+                anchors.append(column)
+                geometry.guesses.append(
+                    f"Took {column.name!r} for the positions of particles. If it is not, name them "
+                    "with positions (--positions), or annotate its dims."
+                )
+    clouds = {
+        one.name: Cloud(Field(one, (0,), _order(one, _XYZ[: one.shape[1]])), []) for one in anchors
+    }
+    geometry.clouds = list(clouds.values())
+    rest = []
+    for column in columns:
+        if column.name in clouds or column.name in geometry.obstacles:
+            continue
+        if near := [anchor for anchor in anchors if _is_beside(column, anchor)]:
+            best = max(near, key=functools.partial(_kinship, column))
+            member = Field(column, (_particle_axis(column) or 0,))
+            clouds[best.name].fields.append(_with_order(member, _XYZ[: best.shape[1]]))
+        elif _particle_axis(column) is not None:
+            geometry.obstacles[column.name] = "no leaf holds the positions of its particles"
+        else:
+            rest.append(column)
+    return rest
+
+
+def _kinship(one: Column, other: Column) -> int:
+    """How many containers two leaves share."""
+    return sum(
+        itertools.takewhile(bool, map(operator.eq, one.name.split("."), other.name.split(".")))
+    )
+
+
+def _is_beside(column: Column, anchor: Column) -> bool:
+    """Whether `column` has a row for each of the anchor's points, in every frame that it is in."""
+    axis = _particle_axis(column) or 0
+    if not column.shape or (column.dims and column.dims[axis] in _XYZ):
+        return False
+    others = [column.lengths(one) for one in range(len(column.shape)) if one != axis]
+    said = _particle_axis(column) is not None or bool(
+        column.dims and anchor.dims and column.dims[0] == anchor.dims[0]
+    )
+    if not all(isinstance(one, int) and (said or one <= 9) for one in others):
+        return False
+    there = np.True_ if column.present is None else column.present
+    anchored = np.True_ if anchor.present is None else anchor.present
+    return bool((~there | (anchored & np.equal(column.lengths(axis), anchor.lengths(0)))).all())
+
+
+def _axes_in_space(column: Column) -> list[int]:
+    dims, about = column.dims, column.about
+    every = range(len(column.shape))
+    if dims and "types" in about:
+        return _axes_of_type(column, "spatial", ())
+    names = dims or list(map(str, every))
+    bounded = bounds_by_dim({**about, "dims": names})
+    if said := [axis for axis in every if names[axis] in bounded or names[axis] in _XYZ]:
+        return said
+    return [
+        axis
+        for axis in every
+        if names[axis] not in _COMPONENT_DIMS
+        and (column.shape[axis] > _MAX_COMPONENTS or isinstance(column.lengths(axis), tuple))
+    ]
+
+
+def _place_on_grid(
+    geometry: Geometry, column: Column, axes: dict[str, Column], format: str
+) -> None:
+    space = _axes_in_space(column)
+    changing = {one for one in range(len(column.shape)) if isinstance(column.lengths(one), tuple)}
+    if len(space) > 3 or changing - set(space):
+        geometry.obstacles[column.name] = (
+            f"its shape {column.shape} is not that of a grid with up to 3 axes and fixed "
+            "components; annotate its dims as x, y, z and others"
+        )
+        return
+    if not space:
+        geometry.values.append(Field(column, ()))
+        return
+    stored = tuple(column.dims[axis] for axis in space) if column.dims else _XYZ[: len(space)]
+    names = column.dims or [
+        stored[space.index(n)] if n in space else "" for n in range(len(column.shape))
+    ]
+    bounds = bounds_by_dim({**column.about, "dims": names})
+    cells = {dim: column.lengths(axis) for dim, axis in zip(stored, space, strict=True)}
+    if not column.dims:  # It takes its axes' names from a leaf that is stored in the same shape.
+        for grid in geometry.grids:
+            pairs = sorted(zip(grid.fields[0].space, grid.dims, grid.lengths, strict=True))
+            if [length for *_, length in pairs] == list(cells.values()) and not bounds:
+                stored = tuple(dim for _, dim, _ in pairs)
+                cells = dict(zip(stored, cells.values(), strict=True))
+                break
+    dims = tuple(sorted(stored)) if set(stored) <= set(_XYZ) else stored
+    placed = Field(column, tuple(space[stored.index(dim)] for dim in dims))
+    # PhiFlow 1 gives the components in the order of the axes.
+    placed = _with_order(placed, dims, stored if format == "phiflow1" else ())
+    lengths = tuple(cells[dim] for dim in dims)
+    if column.about.get("staggered"):
+        if placed.components != (len(dims),) * (len(dims) > 1):
+            geometry.obstacles[column.name] = "it is staggered, but has no component for each axis"
+            return
+        placed, lengths = placed._replace(staggered=True), _one_less(lengths)
+    extent = tuple(bounds.get(dim) for dim in dims)
+    for grid in geometry.grids:
+        if (grid.dims, grid.lengths) == (dims, lengths) and (not bounds or grid.bounds == extent):
+            grid.fields.append(placed)
+            return
+    labels = {dim: axes[dim] for dim in dims if dim in axes and axes[dim].shape == (cells[dim],)}
+    geometry.grids.append(Grid(dims, lengths, extent, [placed], labels))
+
+
+def _join_unmarked_staggered(geometry: Geometry) -> None:
+    """PhiFlow 1 does not mark its staggered grids. They are one longer than the centred ones."""
+    for faces in list(geometry.grids):
+        for grid in geometry.grids:
+            fits = (grid.dims, grid.lengths) == (faces.dims, _one_less(faces.lengths))
+            if fits and all(_is_phiflow1_vector(one) for one in faces.fields):
+                geometry.grids = [one for one in geometry.grids if one is not faces]
+                for one in faces.fields:
+                    grid.fields.append(one._replace(staggered=True))
+                    geometry.guesses.append(f"Took {one.column.name!r} for a staggered grid.")
+                break
+
+
+def _is_phiflow1_vector(one: Field) -> bool:
+    column = one.column
+    plain = "types" not in column.about and (column.dims or ())[-2:] == ("x", "vector")
+    return plain and one.components == (len(one.space),)
+
+
+def _one_less(lengths: Sequence[int | tuple[int, ...]]) -> tuple[int | tuple[int, ...], ...]:
+    return tuple(
+        one - 1 if isinstance(one, int) else tuple(max(n - 1, 0) for n in one) for one in lengths
+    )
+
+
+def _with_order(one: Field, dims: Sequence[str], default: Sequence[str] = ()) -> Field:
+    vector = one.components == (len(dims),)
+    return one._replace(order=_order(one.column, dims, default)) if vector else one
+
+
+def _order(
+    column: Column, dims: Sequence[str], default: Sequence[str] = ()
+) -> tuple[int, ...] | None:
+    for labels in (*column.about.get("labels", {}).values(), default):
+        if sorted(labels) == sorted(dims) and list(labels) != list(dims):
+            return tuple(list(labels).index(dim) for dim in dims)
+    return None

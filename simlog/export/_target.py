@@ -1,0 +1,72 @@
+"""What each format that a scene can be converted to has to provide."""
+
+import abc
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from simlog.export._copy import side_files
+from simlog.export._survey import Survey, survey
+from simlog.scene import Scene
+from simlog.scene._settings import Tolerance
+
+# Told how many more frames are done.
+Advance = Callable[[int], object]
+
+
+@dataclass(frozen=True)
+class Options:
+    format: str | None  # None: the store that each scene has
+    name: str  # of the destination
+    compression: str | None = None
+    tolerance: Tolerance = None
+    positions: tuple[str, ...] = ()
+    split: tuple[float, ...] | None = None
+    to_url: bool = False
+
+
+@dataclass
+class Plan:
+    """What will be written for one scene."""
+
+    source: Any  # a Scene, or the arrays of another tool's file
+    name: str  # of the scene among several; "" for one that is converted alone
+    frames: list[int]
+    leaves: list[str]
+    folder: str = ""  # where in the destination its files go
+    obstacles: dict[str, str] = field(default_factory=dict)  # by leaf, why it cannot be written
+    notes: list[str] = field(default_factory=list)  # what else the user should know
+    details: Any = None  # the target's own
+
+
+class Target(abc.ABC):
+    """Its methods but `arrange` and `finish` may run in other processes, a scene at a time."""
+
+    title: str
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+
+    @abc.abstractmethod
+    def examine(self, plan: Plan) -> None:
+        """Fill in the obstacles, the notes and the details. Nothing has been written yet."""
+
+    def arrange(self, plans: Sequence[Plan]) -> None:
+        """Settle what concerns all scenes, and raise if they do not go together."""
+        for plan in plans:
+            plan.folder = plan.name
+
+    @abc.abstractmethod
+    def write(self, plan: Plan, directory: str, advance: Advance) -> Any:
+        """Write the plan, less its obstacles, into an empty directory. `finish` gets the result."""
+
+    def finish(self, plans: Sequence[Plan], results: Sequence[Any], directory: str) -> None:  # noqa: B027
+        """Write the files that belong to the destination as a whole."""
+
+    def _survey(self, plan: Plan) -> Survey:
+        """For formats that hold arrays only."""
+        scene: Scene = plan.source
+        others = {"".join(name.partition("/")[:2]) for name in side_files(scene)} - {"store/"}
+        if others:
+            plan.notes.append(f"{self.title} has no place for {', '.join(sorted(others))}.")
+        return survey(scene, plan.frames, plan.leaves)

@@ -1,0 +1,52 @@
+"""The xarray engine. xarray imports this module whichever engine is used, so it loads little."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import xarray
+from xarray.backends import BackendEntrypoint
+
+
+class SimlogBackend(BackendEntrypoint):
+    """`xarray.open_dataset(scene, engine="simlog")`, and `open_datatree` for a directory."""
+
+    description = "Open simlog and PhiFlow scenes"
+    supports_groups = True
+
+    def guess_can_open(self, filename_or_obj: Any) -> bool:
+        if not isinstance(filename_or_obj, str | os.PathLike):
+            return False
+        return os.path.isfile(os.path.join(os.fsdecode(filename_or_obj), "store", "manifest"))
+
+    def open_dataset(
+        self,
+        filename_or_obj: Any,
+        *,
+        drop_variables: str | Iterable[str] | None = None,
+        format: str | None = None,
+        shapes: str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> xarray.Dataset:
+        from simlog.export._lazy import dataset
+        from simlog.scene import Scene
+
+        scene = filename_or_obj
+        if not isinstance(scene, Scene):
+            scene = Scene.at(scene, format=format, storage_options=storage_options)
+        return dataset(scene, drop_variables or (), shapes)
+
+    def open_groups_as_dict(
+        self, filename_or_obj: Any, *, drop_variables: Any = None, **options: Any
+    ) -> dict[str, xarray.Dataset]:
+        from simlog.scene import Scene
+
+        scenes = Scene.list(filename_or_obj, storage_options=options.get("storage_options"))
+        paths = {f"/{os.path.basename(scene.path)}": scene.path for scene in scenes}
+        return {"/": xarray.Dataset()} | {
+            name: self.open_dataset(path, drop_variables=drop_variables, **options)
+            for name, path in (paths or {"/": filename_or_obj}).items()
+        }
+
+    def open_datatree(self, filename_or_obj: Any, **options: Any) -> xarray.DataTree:
+        return xarray.DataTree.from_dict(self.open_groups_as_dict(filename_or_obj, **options))

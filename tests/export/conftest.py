@@ -1,0 +1,67 @@
+import pathlib
+import uuid
+
+import fsspec
+import numpy as np
+import pytest
+
+import simlog
+
+
+@pytest.fixture
+def record(tmp_path):
+    """Makes the next scene in `runs` from a list of states, or a dict of them by frame."""
+
+    def record(states, *, dt=None, static=None, annotations=None, **options):
+        with simlog.Scene.create(tmp_path / "runs", **options) as scene:
+            if static is not None:
+                scene.write_static(static)
+            for frame, state in states.items() if isinstance(states, dict) else enumerate(states):
+                scene.write(state, frame=frame, time=None if dt is None else frame * dt)
+            for name, annotation in (annotations or {}).items():
+                scene.annotate(name, **annotation)
+        return scene
+
+    return record
+
+
+@pytest.fixture
+def smoke(record):
+    """Makes a scene on an 8 by 6 grid, and returns it with its arrays stacked over the frames."""
+
+    def smoke(seed=0, count=5, **options):
+        random = np.random.default_rng(seed)
+        arrays = {
+            "density": random.normal(3, 2, (count, 8, 6)).astype(np.float32),
+            "velocity": random.normal([1, -4], [1, 3], (count, 8, 6, 2)).astype(np.float32),
+            "energy": random.random(count),
+        }
+        grid = {"bounds": [(0, 2), (-3, 3)], "boundary": {"x": "periodic", "y": ["wall", "open"]}}
+        scene = record(
+            {2 * n: {name: one[n] for name, one in arrays.items()} for n in range(count)},
+            dt=0.25,
+            static={"solid": np.eye(8, 6, dtype=bool)},
+            annotations={
+                "density": {"dims": ("x", "y"), "units": "kg/m^3", **grid},
+                "velocity": {"dims": ("x", "y", "vector"), **grid},
+                "solid": {"dims": ("x", "y")},
+            },
+            properties={"viscosity": 0.5 + seed, "solver": {"name": "<stable> & fluids"}},
+            **options,
+        )
+        return scene, arrays
+
+    return smoke
+
+
+@pytest.fixture
+def url():
+    root = f"memory://{uuid.uuid4().hex}"
+    yield root
+    if fsspec.filesystem("memory").exists(root):
+        fsspec.filesystem("memory").rm(root, recursive=True)
+
+
+@pytest.fixture(scope="session")
+def phiflow_scenes():
+    return pathlib.Path(__file__).parents[1] / "fixtures"

@@ -1,0 +1,274 @@
+import itertools
+import os
+import pathlib
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import fsspec
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from distributed import Client, LocalCluster
+from fsspec.implementations.memory import MemoryFileSystem
+
+import simlog
+from simlog import Scene
+from simlog.cli import main
+from simlog.errors import InputError, SceneLockedError, SceneNotFoundError, StorageError
+from simlog.export import _staging
+from simlog.export._upload import upload
+
+FORMATS = ["log", "npz", "zarr", "vtk", "well"]
+
+
+def contents(path):
+    system, root = fsspec.url_to_fs(str(path))
+    return {name[len(root) + 1 :]: system.cat_file(name) for name in system.find(root)}
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("remote", [False, True])
+def test_nothing_is_overwritten_unless_told(smoke, tmp_path, url, format, remote):
+    long, short = smoke(count=3)[0], smoke(count=2)[0]
+    place, fresh = (f"{url if remote else tmp_path}/{name}/out" for name in "ab")
+    before = contents(simlog.convert(long, place, format=format))
+    with pytest.raises(InputError, match="already exists.*--overwrite"):
+        simlog.convert(short, place, format=format)
+    assert contents(place) == before
+    simlog.convert(short, place, format=format, overwrite=True)
+    assert contents(place) != before
+    assert contents(place).keys() == contents(simlog.convert(short, fresh, format=format)).keys()
+    assert remote or os.listdir(tmp_path / "a") == ["out"]
+
+
+@pytest.mark.parametrize("name", ["thesis.tex", "data/precious.csv", "src/main.py"])
+def test_overwrite_spares_directories_that_no_conversion_made(smoke, tmp_path, name):
+    file = tmp_path / "home" / name
+    file.parent.mkdir(parents=True)
+    file.write_text("mine")
+    for place in (tmp_path / "home", file):
+        with pytest.raises(InputError, match="not overwritten"):
+            simlog.convert(smoke()[0], place, format="log", overwrite=True)
+    assert file.read_text() == "mine"
+
+
+def test_source_is_never_its_own_destination(smoke, tmp_path):
+    scene, _ = smoke()
+    (tmp_path / "link").symlink_to(tmp_path / "runs")
+    for place in (scene.path, tmp_path / "runs", tmp_path / "link", f"{scene.path}/copy"):
+        with pytest.raises(InputError, match="overlaps the source"):
+            simlog.convert(scene, place, overwrite=True)
+
+
+def test_scene_that_is_being_recorded_is_not_replaced(smoke, tmp_path):
+    with Scene.create(tmp_path / "live") as live:
+        live.write({"a": 1})
+        with pytest.raises(SceneLockedError):
+            simlog.convert(smoke()[0], live.path, overwrite=True)
+        assert Scene.at(simlog.convert(live, tmp_path / "so-far")).read() == {"a": 1}
+    assert os.listdir(tmp_path / "live") == ["sim_000000"]
+
+
+def test_killed_conversion_leaves_the_old_result_and_is_cleaned_up(smoke, tmp_path, run_python):
+    scene, _ = smoke()
+    smoke(1)
+    before = contents(simlog.convert(scene, tmp_path / "old"))
+    for place in ("old", "new"):
+        code = """
+            import os, signal, sys, simlog
+            from simlog.export import _copy
+            def copy_frame(source, target, frame, *rest, copy=_copy.copy_frame, **options):
+                if source.path.endswith("1") and frame == 4:
+                    os.kill(os.getpid(), signal.SIGKILL)
+                copy(source, target, frame, *rest, **options)
+            _copy.copy_frame = copy_frame
+            simlog.convert("runs", sys.argv[1], format="npz", overwrite=True)
+        """
+        run_python(code, place, status=-signal.SIGKILL)
+    assert contents(tmp_path / "old") == before
+    assert not (tmp_path / "new").exists()
+    assert len(list(tmp_path.glob(".*.converting-*"))) == 2
+    assert len(Scene.list(simlog.convert(tmp_path / "runs", tmp_path / "new"))) == 2
+    assert not list(tmp_path.glob(".new*"))
+
+
+def test_of_two_conversions_to_one_place_the_first_to_finish_wins(smoke, tmp_path):
+    with (
+        pytest.raises(InputError, match="already exists"),
+        _staging.staged(str(tmp_path / "out")) as slow,
+    ):
+        simlog.convert(smoke()[0], tmp_path / "out")
+        assert os.path.isdir(slow)
+    assert len(Scene.at(tmp_path / "out").frames) == 5
+
+
+def test_full_disk_is_a_clear_error(record, tmp_path, run_python):
+    record([{"u": np.random.default_rng(0).random((200, 200))}] * 2)
+    code = """
+        import resource, sys, simlog
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        for format in sys.argv[1:]:
+            try:
+                simlog.convert("runs", "out", format=format)
+            except simlog.errors.StorageError as error:
+                print(format, "File too large" in str(error))
+    """
+    assert run_python(code, *FORMATS).splitlines() == [f"{format} True" for format in FORMATS]
+    assert os.listdir(tmp_path) == ["runs"]
+
+
+@pytest.fixture
+def failing(monkeypatch):
+    """Lets the memory file system make so many changes, and then fail all others."""
+    budget = [None]
+
+    def guard(method):
+        def guarded(*arguments, **options):
+            if budget[0] is not None and next(budget[0]) <= 0:
+                raise ConnectionError("the server has gone")
+            return method(*arguments, **options)
+
+        return guarded
+
+    for name in ("put_file", "pipe_file", "mv", "rm_file"):
+        monkeypatch.setattr(MemoryFileSystem, name, guard(getattr(MemoryFileSystem, name)))
+    return lambda count: budget.__setitem__(
+        0, count if count is None else itertools.count(count, -1)
+    )
+
+
+def listed(url):
+    try:
+        return Scene.list(url)
+    except SceneNotFoundError:
+        return []
+
+
+@pytest.mark.parametrize("format", ["log", "npz"])
+@pytest.mark.parametrize("replacing", [False, True])
+def test_upload_cut_off_anywhere_is_never_half_a_scene(record, url, failing, format, replacing):
+    old = record([{"old": n} for n in range(3)], format=format)
+    new = record([{"new": n} for n in range(2)], format=format)
+    for count in itertools.count():
+        place = f"{url}/{count}/sim_000000"
+        if replacing:
+            upload(old.path, place)
+        failing(count)
+        try:
+            upload(new.path, place, overwrite=replacing)
+            break
+        except StorageError as error:
+            assert "the server has gone" in str(error)
+        failing(None)
+        found = listed(f"{url}/{count}")
+        for scene in found:
+            (name,) = scene.fieldnames
+            assert scene.read_frames(name).tolist() == {"old": [0, 1, 2], "new": [0, 1]}[name]
+        upload(new.path, place, overwrite=bool(found))
+        assert Scene.at(place).read_frames("new").tolist() == [0, 1]
+        assert not [name for name in contents(place) if name.startswith("old")]
+    assert count > 5
+    assert not [name for name in contents(place) if name.endswith((".lock", ".pending"))]
+
+
+def test_upload_spares_what_is_there(record, url):
+    scene = record([{"a": 1}])
+    upload(scene.path, f"{url}/scene")
+    fsspec.filesystem("memory").pipe(f"{url}/other/notes.txt", b"mine")
+    for place in ("scene", "other"):
+        with pytest.raises(InputError, match="already exists"):
+            upload(scene.path, f"{url}/{place}")
+
+
+def test_phiflows_own_scene_uploads(phiflow_scenes, url, assert_same):
+    path = phiflow_scenes / "phiflow-1.5.1/smoke/sim_000001"
+    upload(path, f"{url}/sim_000000")
+    (scene,) = Scene.list(url)
+    assert_same(scene.read(frame=4), Scene.at(path).read(frame=4))
+
+
+@pytest.mark.parametrize(
+    ("format", "seal"),
+    [("log", "manifest"), ("zarr", "sim_000000/zarr.json"), ("vtk", ".pvd"), ("well", ".hdf5")],
+)
+def test_no_scene_shows_at_a_url_until_all_are_there(
+    smoke, tmp_path, url, monkeypatch, format, seal
+):
+    smoke(0, count=2), smoke(1, count=2)
+    deliver = _staging.Stage.deliver
+
+    def interrupted(stage, workspace, folder):
+        if not os.listdir(workspace) or not folder:
+            raise KeyboardInterrupt
+        return deliver(stage, workspace, folder)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(_staging.Stage, "deliver", interrupted)
+        simlog.convert(tmp_path / "runs", url, format=format)
+    assert len(contents(url)) > 2 and not listed(url)
+    assert not [name for name in contents(url) if name.endswith(seal)]
+    simlog.convert(tmp_path / "runs", url, format=format)
+    local = simlog.convert(tmp_path / "runs", tmp_path / "out", format=format)
+    assert contents(url).keys() == contents(local).keys()
+
+
+@pytest.mark.parametrize("format", ["log", "npz"])
+def test_scenes_come_back_from_a_url(smoke, tmp_path, url, format):
+    with smoke(0)[0] as scene:
+        scene.summaries("sim").scalar("loss", 1.0, 0)
+    _, arrays = smoke(1)
+    simlog.convert(tmp_path / "runs", f"{url}/a", format=format)
+    simlog.convert(f"{url}/a", f"{url}/b")
+    first, second = Scene.list(simlog.convert(f"{url}/b", tmp_path / "back"))
+    np.testing.assert_array_equal(second.read_frames("density"), arrays["density"])
+    assert simlog.EventReader(f"{first.path}/summary/sim").scalars("loss")[0].value == 1
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    options["scheduler_kwargs"] = {"dashboard": False}
+    with (
+        LocalCluster(n_workers=2, **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.mark.parametrize("format", ["well", "vtk", "npz"])
+def test_executors_give_what_a_serial_run_gives(smoke, tmp_path, client, format):
+    for seed in range(3):
+        smoke(seed)
+    found = []
+    with ThreadPoolExecutor(2) as threads:
+        for executor in (None, threads, client):
+            path = simlog.convert(
+                tmp_path / "runs", tmp_path / "out", format=format, executor=executor
+            )
+            found.append(
+                {name: one for name, one in contents(path).items() if "store/" not in name}
+            )
+            shutil.rmtree(path)
+    assert found[0] == found[1] == found[2] and len(found[0]) > 3
+
+
+def test_command_converts_on_a_dask_cluster(smoke, tmp_path, client):
+    smoke(0), smoke(1)
+    paths = [str(tmp_path / name) for name in ("runs", "out")]
+    result = CliRunner().invoke(main, ["convert", *paths, "--scheduler", client.scheduler.address])
+    assert (result.exit_code, len(Scene.list(tmp_path / "out"))) == (0, 2)
+
+
+def test_failure_on_a_worker_reaches_the_caller_and_leaves_nothing(smoke, tmp_path, client):
+    scenes = [smoke(seed, format="npz")[0] for seed in range(3)]
+    pathlib.Path(scenes[1].path, "density_000004.npz").write_bytes(b"damaged")
+    with pytest.raises(simlog.CorruptSceneError, match="sim_000001/density_000004.npz"):
+        simlog.convert(tmp_path / "runs", tmp_path / "out", format="log", executor=client)
+    assert not (tmp_path / "out").exists()
+
+
+def test_worker_without_the_destinations_disk_says_so(tmp_path):
+    stage = _staging.Stage(str(tmp_path / "elsewhere/new"), is_local=True)
+    with pytest.raises(StorageError, match="a disk that all workers share"), stage.workspace():
+        pass

@@ -1,0 +1,186 @@
+import json
+import pathlib
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from phi import flow
+from vtkmodules.util.numpy_support import vtk_to_numpy
+from vtkmodules.vtkIOXML import vtkXMLGenericDataObjectReader
+
+import simlog
+from simlog.errors import InputError
+
+
+def series(path, name):
+    """The times that the collection lists, and the data sets as VTK reads them."""
+    times, meshes = [], []
+    for step in ElementTree.parse(f"{path}/{name}.pvd").iter("DataSet"):
+        file = f"{path}/{step.get('file')}"
+        ElementTree.parse(file)
+        reader = vtkXMLGenericDataObjectReader()
+        reader.SetFileName(file)
+        reader.Update()
+        assert reader.GetErrorCode() == 0
+        times.append(float(step.get("timestep")))
+        meshes.append(reader.GetOutput())
+    return times, meshes
+
+
+def cells(image, name):
+    """A cell array by (x, y, z), looked up through VTK's own numbering."""
+    shape = [max(points - 1, 1) for points in image.GetDimensions()]
+    values = vtk_to_numpy(image.GetCellData().GetArray(name))
+    numbers = [image.ComputeCellId(index) for index in np.ndindex(*shape)]
+    return values[numbers].reshape(*shape, *values.shape[1:])
+
+
+@pytest.fixture
+def export(tmp_path):
+    return lambda scene, **options: simlog.convert(scene, tmp_path / "out", format="vtk", **options)
+
+
+@pytest.mark.parametrize("compression", [None, "none", "small"])
+def test_grid_has_its_values_bounds_and_times(smoke, export, compression):
+    scene, arrays = smoke()
+    path = export(scene, compression=compression)
+    times, images = series(path, "grid")
+    assert times == [0, 0.5, 1, 1.5, 2]
+    for n, image in enumerate(images):
+        assert image.GetBounds() == (0, 2, -3, 3, 0, 0)
+        np.testing.assert_array_equal(
+            cells(image, "density")[:, :, 0], arrays["density"][n], strict=True
+        )
+        velocity = cells(image, "velocity")[:, :, 0]
+        np.testing.assert_array_equal(velocity[..., :2], arrays["velocity"][n])
+        assert not velocity[..., 2].any()
+        np.testing.assert_array_equal(cells(image, "solid")[:, :, 0], np.eye(8, 6))
+        assert image.GetFieldData().GetArray("energy").GetValue(0) == arrays["energy"][n]
+        assert image.GetFieldData().GetArray("TimeValue").GetValue(0) == times[n]
+    described = json.loads(pathlib.Path(path, "scene.json").read_text())
+    assert described["properties"] == scene.properties
+
+
+def test_axes_go_by_their_names(record, export):
+    values = np.random.default_rng(0).random((3, 4, 5, 6))
+    state = {"u": values, "same": values[0], "coarse": np.ones((4, 4), np.int16)}
+    path = export(record([state], annotations={"u": {"dims": ("vector", "z", "y", "x")}}))
+    (image,), (coarse,) = series(path, "grid")[1], series(path, "grid_2")[1]
+    np.testing.assert_array_equal(cells(image, "u"), values.T)
+    np.testing.assert_array_equal(cells(image, "same"), values[0].T)
+    assert cells(coarse, "coarse").dtype == np.int16
+
+
+@pytest.mark.parametrize("size", [2**17, 2**18 + 5])
+def test_arrays_of_several_compressed_blocks(record, export, size):
+    values = np.random.default_rng(0).random(size)
+    (image,) = series(export(record([{"u": values}])), "grid")[1]
+    np.testing.assert_array_equal(vtk_to_numpy(image.GetCellData().GetArray("u")), values)
+
+
+def test_grid_may_be_refined_and_leaves_may_come_and_go(record, export):
+    states = [{"u": np.ones((4, 5))}, {"t": 1}, {"u": np.ones((8, 10))}]
+    times, images = series(
+        export(record(states, annotations={"u": {"bounds": [(0, 1), (0, 2)]}})), "grid"
+    )
+    assert times == [0, 2]
+    assert [one.GetDimensions() for one in images] == [(5, 6, 1), (9, 11, 1)]
+    assert {one.GetBounds() for one in images} == {(0, 1, 0, 2, 0, 0)}
+
+
+def test_coordinates_that_are_leaves_make_a_rectilinear_grid(record, export):
+    dims = {"u": {"dims": ("x", "y")}, "x": {"dims": ("x",)}}
+    values = np.arange(20.0).reshape(4, 5)
+    scene = record([{"u": values}], static={"x": np.array([0, 1, 4, 9.0])}, annotations=dims)
+    (grid,) = series(export(scene), "grid")[1]
+    assert grid.GetPointData().GetArray("u").GetValue(grid.FindPoint((4, 3.5, 0))) == values[2, 3]
+
+
+def test_particles_carry_their_attributes_as_their_number_changes(record, export):
+    random = np.random.default_rng(0)
+    states = [
+        {"v": random.random((n, 2)), "position": random.random((n, 2)), "id": np.arange(n)}
+        | {"density": np.ones((5, 5))}
+        for n in (5, 0, 2)
+    ]
+    path = export(record(states))
+    for state, cloud in zip(states, series(path, "particles")[1], strict=True):
+        assert cloud.GetNumberOfPoints() == cloud.GetNumberOfVerts() == len(state["id"])
+        if len(state["id"]):
+            points = vtk_to_numpy(cloud.GetPoints().GetData())
+            np.testing.assert_array_equal(points[:, :2], state["position"])
+            np.testing.assert_array_equal(
+                vtk_to_numpy(cloud.GetPointData().GetArray("v"))[:, :2], state["v"]
+            )
+            np.testing.assert_array_equal(
+                vtk_to_numpy(cloud.GetPointData().GetArray("id")), state["id"]
+            )
+    assert len(series(path, "grid")[1]) == 3
+
+
+def test_guessed_positions_are_named_and_can_be_overruled(record, export):
+    scene = record([{"p": np.zeros((5, 3)), "q": np.ones((5, 3))}])
+    with pytest.warns(UserWarning, match="Took 'p' for the positions"):
+        export(scene)
+    (cloud,) = series(export(scene, positions="q", overwrite=True), "particles")[1]
+    assert cloud.GetPoint(0) == (1, 1, 1)
+    with pytest.raises(KeyError, match="positions names 'r'"):
+        export(scene, positions="r", overwrite=True)
+
+
+@pytest.mark.parametrize("boundary", [0, flow.ZERO_GRADIENT, flow.PERIODIC], ids=str)
+def test_phiflow_fields_are_centred_as_phiflow_centres_them(record, export, boundary):
+    flow.math.seed(0)
+    box = flow.Box(y=(0, 3), x=(1, 2))
+    velocity = flow.StaggeredGrid(flow.Noise(), boundary, box, y=5, x=4)
+    points = flow.math.random_uniform(flow.instance(dots=6), flow.channel(vector="y,x"))
+    cloud = flow.PointCloud(flow.Sphere(points, radius=0.1), points * 2)
+    path = export(record([{"velocity": velocity, "cloud": cloud}]))
+    (image,), (particles,) = series(path, "grid")[1], series(path, "particles")[1]
+    assert image.GetBounds() == (1, 2, 0, 3, 0, 0)
+    wanted = velocity.at_centers().values.vector["x,y"].numpy("x,y,vector")
+    np.testing.assert_allclose(cells(image, "velocity")[:, :, 0, :2], wanted, atol=1e-5)
+    wanted = points.vector["x,y"].numpy("dots,vector")
+    np.testing.assert_array_equal(vtk_to_numpy(particles.GetPoints().GetData())[:, :2], wanted)
+    values = vtk_to_numpy(particles.GetPointData().GetArray("cloud.values"))
+    np.testing.assert_array_equal(values[:, :2], 2 * wanted)
+
+
+@pytest.mark.parametrize("format", ["npz", "phiflow1"])
+def test_phiflow1_velocity_is_centred_under_either_convention(phiflow_scenes, export, format):
+    path = phiflow_scenes / "phiflow-1.5.1/smoke/sim_000000"
+    with pytest.warns(UserWarning, match="Took 'velocity' for a staggered grid"):
+        image = series(export(path, source_format=format), "grid")[1][3]
+    faces = np.load(path / "velocity_000003.npz")["arr_0"]  # (y, x, (vx, vy))
+    wanted = (faces[:-1, :-1, 0] + faces[:-1, 1:, 0]) / 2
+    assert wanted.any()
+    np.testing.assert_allclose(cells(image, "velocity")[:, :, 0, 0], wanted.T, rtol=1e-6)
+
+
+def test_names_and_text_stay_text(record, export):
+    name = '<a href="x">&ρ\''
+    (image,) = series(export(record([{name: np.ones((4, 4)), "note": "</Array> é"}])), "grid")[1]
+    assert image.GetCellData().GetArrayName(0) == name
+    assert image.GetFieldData().GetAbstractArray("note").GetValue(0) == "</Array> é"
+
+
+def test_what_vtk_cannot_hold_is_named(record, export):
+    def state(n):
+        moving = flow.CenteredGrid(0, 0, flow.Box(x=(n, n + 1)), x=4)
+        batch = flow.CenteredGrid(flow.math.zeros(flow.batch(b=2), flow.spatial(x=4, y=4)))
+        odd = {"wave": np.ones(5, complex), "phase": np.ones((4,) * 4), "a\x01": 1}
+        return {"u": np.ones((4, 4)), "moving": moving, "batch": batch, **odd}
+
+    scene = record([state(0), state(1)])
+    with pytest.raises(InputError, match="VTK cannot hold") as caught:
+        export(scene)
+    assert all((repr(name) in str(caught.value)) == (name != "u") for name in state(0))
+    with pytest.warns(UserWarning, match="'moving' \\(its bounds change"):
+        assert len(series(export(scene, skip_unsupported=True), "grid")[1]) == 2
+
+
+def test_times_that_do_not_rise_give_way_to_frame_numbers(record, export):
+    with pytest.warns(UserWarning, match="Frame numbers stand for the times"):
+        times, meshes = series(export(record({3: {"e": 1}, 5: {"e": 2}}, dt=0)), "values")
+    assert times == [3, 5]
+    assert [one.GetFieldData().GetArray("e").GetValue(0) for one in meshes] == [1, 2]
