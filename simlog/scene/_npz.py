@@ -289,7 +289,7 @@ class NpzStore(Store):
         earlier = self.catalog.layouts(self.catalog.rows.at(frame))
         before = _file_names(earlier, frame) if earlier else set()
         obsolete = before - _file_names((*earlier, layout), frame) if before else before
-        self._folder.require_free(_file_names((layout,), frame) - before)
+        self._folder.vacate(_file_names((layout,), frame) - before)
         places = self._folder.stage(snapshot, frame, compression)
         entry.write.shapes = _plan(snapshot).encoded_shapes
         entry.write.file_checksums.extend((place and place.checksum) or 0 for place in places)
@@ -299,9 +299,10 @@ class NpzStore(Store):
 
         if obsolete or (before and any(place and place.name in before for place in places)):
             self._supersede(appender, commit, obsolete)
+            self._folder.publish_synced(places)
         else:
             commit()
-        self._folder.publish(places)
+            self._folder.publish(places)
 
     def rewind(self, appender: Appender, frame: int) -> None:
         self._require_in_place(appender)

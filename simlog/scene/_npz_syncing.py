@@ -36,6 +36,9 @@ class Syncer:
         self._files(self._waiting)
         self._waiting, self._bytes = [], 0
         self._collect()
+        self.sync_names()
+
+    def sync_names(self) -> None:
         for folder in (PENDING_FOLDER, STATIC_FOLDER, ""):
             self._one(folder)
 

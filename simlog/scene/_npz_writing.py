@@ -26,6 +26,7 @@ from simlog.scene._threads import in_order
 
 # The files that a write or a rewind is about to delete, in case its process dies first.
 _OBSOLETE = "store/obsolete"
+_LINK = f"{PENDING_FOLDER}/link"
 _WORTH_A_THREAD = 1 << 17
 
 
@@ -54,9 +55,10 @@ class Folder:
         self._path = files.path
         self.syncer = Syncer(files.path)
 
-    def require_free(self, names: Iterable[str]) -> None:
-        """Never write over an array that another program has added behind the log's back."""
-        for path in filter(os.path.exists, (f"{self._path}/{name}" for name in names)):
+    def vacate(self, names: Iterable[str]) -> None:
+        """Clear names that the log does not use, but never of another program's arrays."""
+        stale = [name for name in names if os.path.exists(f"{self._path}/{name}")]
+        for path in (f"{self._path}/{name}" for name in stale):
             try:
                 with open(path, "rb") as file:
                     foreign = not _npz_archive.Archive(file).is_ours
@@ -67,6 +69,7 @@ class Folder:
                     f"Cannot write {path}: another program has put a file there since simlog first "
                     "wrote to this scene. Move it away, or write other frames."
                 )
+        self._delete_for_good(stale)
 
     def stage(self, snapshot: Snapshot, frame: int, compression: str) -> list[Place | None]:
         """Write each leaf's file under its pending name."""
@@ -103,12 +106,36 @@ class Folder:
         for place in filter(None, places):
             os.replace(f"{self._path}/{place.pending}", f"{self._path}/{place.name}")
 
+    def publish_synced(self, places: Iterable[Place | None]) -> None:
+        """Files that a sync has vouched for keep their pending names until the others are durable.
+
+        A loss of power need not keep both halves of a rename between two folders.
+        """
+        found, link = list(filter(None, places)), f"{self._path}/{_LINK}"
+        for place in found:
+            source = f"{self._path}/{place.pending}"
+            self._delete([_LINK])
+            with contextlib.suppress(OSError):  # A disk without hard links gets a plain rename.
+                os.link(source, link)
+                source = link
+            os.replace(source, f"{self._path}/{place.name}")
+        if found:
+            self.syncer.sync_names()
+        self._delete([_LINK, *(place.pending for place in found)])
+
     def condemn(self, names: Collection[str]) -> None:
         if names:
             replace_file(f"{self._path}/{_OBSOLETE}", json.dumps(sorted(names)).encode())
 
     def delete_condemned(self, names: Collection[str]) -> None:
-        self._delete([*names, _OBSOLETE])
+        self._delete_for_good(names)
+        self._delete([_OBSOLETE])
+
+    def _delete_for_good(self, names: Collection[str]) -> None:
+        """If one came back after a loss of power, it would pass for a newer file, damaged."""
+        if names:
+            self._delete(names)
+            self.syncer.sync_names()
 
     def _delete(self, names: Iterable[str]) -> None:
         for name in names:
@@ -133,7 +160,7 @@ class Folder:
             pending, number = f"{PENDING_FOLDER}/{name}", name.partition(".")[0]
             if number.removeprefix("-").isdecimal():
                 with contextlib.suppress(CorruptSceneError):
-                    self.publish(place for place in live(int(number)) if place.pending == pending)
+                    self.publish_synced(p for p in live(int(number)) if p.pending == pending)
                     self._delete([pending])
 
 

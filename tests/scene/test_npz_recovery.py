@@ -51,7 +51,7 @@ def copies_at_each_step(path, change, monkeypatch):
         return call
 
     with monkeypatch.context() as patch:
-        for name in ("writev", "replace", "unlink"):
+        for name in ("writev", "replace", "link", "unlink"):
             patch.setattr(os, name, watched(getattr(os, name)))
         change()
     return copies
@@ -171,6 +171,55 @@ def test_resumed_writer_syncs_what_a_killed_one_did_not(tmp_path, synced_first):
     with simlog.Scene.at(copy) as resumed:
         resumed.write({"b": 3})
     assert synced_first == [[], []]
+
+
+@pytest.mark.parametrize("older", ["rewound", "left by a loss of power"])
+def test_older_file_is_gone_for_good_before_a_write_takes_its_name(tmp_path, monkeypatch, older):
+    """Else a loss of power could keep the new entry and the old file, which reads as damage."""
+    durable, fsync = [], os.fsync
+
+    def record(descriptor):
+        fsync(descriptor)
+        if os.path.samestat(os.fstat(descriptor), path.stat()):
+            durable[:] = os.listdir(path)
+
+    with start(tmp_path) as scene:
+        path = Path(scene.path)
+        monkeypatch.setattr(os, "fsync", record)
+        shutil.copy(path / "b_000000.npz", path / "b_000003.npz")
+        scene.flush()
+        if older == "rewound":
+            scene.rewind(1)
+        scene.write({"b": 7})
+        assert "b_000000.npz" in durable
+        assert f"b_{scene.frames[-1]:06d}.npz" not in durable
+
+
+def test_rewritten_file_keeps_its_pending_name_until_its_own_is_durable(tmp_path, monkeypatch):
+    fsync, seen = os.fsync, []
+
+    def record(descriptor):
+        if os.path.samestat(os.fstat(descriptor), path.stat()):
+            seen.append((files(path)[0]["b_000000.npz"], len(list(path.glob("store/*/0.*")))))
+        fsync(descriptor)
+
+    with start(tmp_path) as scene:
+        path = Path(scene.path)
+        monkeypatch.setattr(os, "fsync", record)
+        scene.write({"b": 7}, frame=0)
+        assert seen[-1] == (7, 1)
+        assert files(path)[1] == []
+
+
+def test_rewriting_works_on_a_disk_without_hard_links(tmp_path, monkeypatch):
+    def refuse(source, target):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(os, "link", refuse)
+    with start(tmp_path) as scene:
+        scene.write({"b": 7}, frame=0)
+    found, strays = files(Path(scene.path))
+    assert (found["b_000000.npz"], strays) == (7, [])
 
 
 def test_failure_of_an_early_sync_is_raised(tmp_path, monkeypatch):
