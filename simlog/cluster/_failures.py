@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from simlog.data import Dataset
 from simlog.errors import SimlogError
+
+if TYPE_CHECKING:
+    from simlog.data import Dataset
 
 
 class Failure(NamedTuple):
@@ -20,10 +22,10 @@ class SweepError(SimlogError, RuntimeError):
     """Some runs of a sweep failed. It is raised when all the others have finished."""
 
     failures: tuple[Failure, ...]
-    dataset: Dataset  # the runs that finished
+    dataset: "Dataset"  # the runs that finished
 
 
-def sweep_error(directory: str, failures: Sequence[Failure], finished: Dataset) -> SweepError:
+def sweep_error(directory: str, failures: Sequence[Failure], finished: "Dataset") -> SweepError:
     alike: dict[str, list[str]] = {}
     for path, values, traceback in failures:
         arguments = ", ".join(f"{name}={value!r}" for name, value in values.items())

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from simlog.errors import InputError, InputTypeError
 from simlog.scene import _properties
 from simlog.struct._trace import Trace
-from simlog.summary._values import hparams
 
 
 class ParameterSet(NamedTuple):
@@ -71,6 +70,8 @@ def _axis(name: Any, values: Any) -> list[Any]:
 
 
 def _checked(values: Any) -> ParameterSet:
+    from simlog.summary._values import hparams
+
     if not isinstance(values, Mapping):
         raise InputTypeError(f"A parameter set is a dict, not {values!r}.")
     for name in values:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from simlog.cluster._parameters import ParameterSet, key_of
+from simlog.cluster._resumed import for_run
 from simlog.errors import CorruptSceneError, SceneLockedError, StorageError
 from simlog.proto.scene_pb2 import Manifest
 from simlog.scene import Scene, _directory, _manifest, _properties, _settings
@@ -15,7 +16,6 @@ from simlog.scene._files import Files, LocalFiles, attempt, sync_path, write_fil
 from simlog.scene._locks import FileLock
 from simlog.scene._recorder import take_lock
 from simlog.scene._settings import Tolerance
-from simlog.summary import SummaryWriter
 
 UNFINISHED = "store/unfinished"
 # The properties cannot say which set a scene belongs to: a run may add to them or change them.
@@ -41,6 +41,8 @@ class Options(NamedTuple):
 
 
 def create(directory: Files, number: int, described: Mapping[str, Any], options: Options) -> Files:
+    from simlog.summary import SummaryWriter
+
     def furnish(path: str) -> None:
         write_file(f"{path}/{UNFINISHED}", [b"Run the sweep again to finish.\n"], durable=True)
         write_file(f"{path}/{PARAMETERS}", [_properties.to_bytes(described)], durable=True)
@@ -82,7 +84,7 @@ def record(path: str, simulate: Callable[[Scene], None], background: bool) -> No
     if LocalFiles(path).read(UNFINISHED) is None:
         return
     _outwait_writer(path)
-    with Scene.at(path, background=background) as scene:
+    with for_run(path, background) as scene:
         simulate(scene)
     with attempt(f"mark {path} as finished"):
         os.unlink(f"{path}/{UNFINISHED}")

@@ -7,9 +7,10 @@ import os
 import queue
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ProcessPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
@@ -19,13 +20,15 @@ from simlog.cluster._parameters import ParameterSet, parameter_sets, require_fit
 from simlog.cluster._processes import LocalProcesses
 from simlog.cluster._scenes import Options
 from simlog.cluster._task import Outcome, Parcel, Place, run_simulation
-from simlog.data import Dataset
-from simlog.data._arguments import whole_number
 from simlog.errors import InputError, InputTypeError
 from simlog.scene import Scene
 from simlog.scene._files import Files, PathLike, files_at
 from simlog.scene._remote import RemoteFiles
 from simlog.scene._settings import Tolerance
+
+# Each worker imports this package as it starts, so what only the caller needs loads late.
+if TYPE_CHECKING:
+    from simlog.data import Dataset
 
 # Enough to fill a large cluster, and few enough not to burden its scheduler.
 _TASKS_IN_FLIGHT = 4096
@@ -46,7 +49,7 @@ def sweep(
     storage_options: Mapping[str, Any] | None = None,
     scratch: PathLike | None = None,
     progress: bool = True,
-) -> Dataset:
+) -> "Dataset":
     """Run `simulate(scene, **values)` for each parameter set, and return their scenes in order.
 
     `parameters` is a list of dicts, or a dict of lists for a grid. `executor` is a Dask client or
@@ -58,6 +61,8 @@ def sweep(
 
     If `directory` is a URL, each worker records under `scratch` and uploads finished scenes.
     """
+    from simlog.data import Dataset
+
     sets = parameter_sets(parameters)
     require_fit(simulate, sets)
     options = Options(format, compression, tolerance, background)
@@ -82,6 +87,14 @@ def sweep(
                 if outcome.traceback is not None:
                     failed[position] = outcome.traceback
                     bar.set_postfix(failed=len(failed), refresh=len(failed) == 1)
+                elif outcome.started_over:
+                    warnings.warn(
+                        f"{places[position].scene.path} had frames from an interrupted run, and "
+                        "simulate wrote after them without a look, so it may hold its first frames "
+                        "twice. Make simulate go on from scene.frames, or start with "
+                        "scene.rewind(-1). Then remove the scene and run the sweep again.",
+                        stacklevel=2,
+                    )
                 bar.update()
     dataset = Dataset(Scene(place.scene) for n, place in enumerate(places) if n not in failed)
     if failed:
@@ -107,6 +120,8 @@ def _places(
 @contextlib.contextmanager
 def _running_on(executor: Any, workers: Any, simulate: Parcel) -> Iterator[tuple[Any, int]]:
     """Something to submit to, and how many tasks to give it at a time."""
+    from simlog.data._arguments import whole_number
+
     if executor is None:
         local = LocalProcesses(None if workers is None else whole_number("workers", workers, 1))
         simulate.pack()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import cloudpickle
 
+from simlog.cluster._resumed import appended_blindly
 from simlog.cluster._scenes import Busy
 from simlog.errors import InputTypeError
 from simlog.scene import Scene
@@ -58,14 +59,19 @@ class Parcel:
 
 class Outcome(NamedTuple):
     busy: bool = False
+    started_over: bool = False
     # As text, since an exception may not survive pickling.
     traceback: str | None = None
 
 
 def run_simulation(place: Place, simulate: Parcel, values: Parcel, wait: bool) -> Outcome:
+    started_over = False
+
     def call(scene: Scene) -> None:
+        nonlocal started_over
         # The sets of a grid share their values, which a run may change in place.
         result = simulate.open()(scene, **copy.deepcopy(values.open()))
+        started_over = appended_blindly(scene)
         if inspect.isgenerator(result) or inspect.iscoroutine(result):
             result.close()
             raise InputTypeError(
@@ -87,4 +93,4 @@ def run_simulation(place: Place, simulate: Parcel, values: Parcel, wait: bool) -
                 start = step.tb_next
             step = step.tb_next
         return Outcome(traceback="".join(traceback.format_exception(type(error), error, start)))
-    return Outcome()
+    return Outcome(started_over=started_over)

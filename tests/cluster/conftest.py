@@ -126,10 +126,13 @@ def seaweed(tmp_path_factory, offline_clients):
         "volume.minFreeSpace": 0,
     }
     command = [program, "-logtostderr", "server", *(f"-{k}={v}" for k, v in flags.items())]
+    environment = {
+        "HOME": str(home),  # so that it reads none of the user's SeaweedFS configuration
+        "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1",  # A new master waits before it adds a second.
+    }
     with open(home / "output", "wb") as log:
-        # Its own HOME keeps it from reading the user's SeaweedFS configuration.
         process = psutil.Popen(
-            command, cwd=home, env={"HOME": str(home)}, stdout=log, stderr=subprocess.STDOUT
+            command, cwd=home, env=environment, stdout=log, stderr=subprocess.STDOUT
         )
     try:
 
