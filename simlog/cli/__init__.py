@@ -1,0 +1,5 @@
+"""The `simlog` command."""
+
+from simlog.cli._main import main
+
+__all__ = ["main"]

@@ -1,0 +1,138 @@
+"""Checks the bytes of a scene that reading its frames does not touch."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from simlog import records
+from simlog.errors import CorruptSceneError
+from simlog.scene import _manifest, _properties, _scan
+from simlog.scene._catalog import Catalog, segment_name
+from simlog.scene._files import Files, Handle
+from simlog.scene._overview import event_files
+from simlog.scene._store import Store
+from simlog.summary._scan import Block, blocks
+
+
+class Damage(NamedTuple):
+    file: str  # relative to the scene
+    reason: str
+    frame: int | None = None
+    leaves: tuple[str, ...] = ()  # empty where they are not known
+    offset: int | None = None
+
+
+class _Stream:
+    """A handle as the seekable file that the record scanner reads."""
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+        self._offset = 0
+
+    def seek(self, offset: int) -> None:
+        self._offset = offset
+
+    def read(self, length: int) -> bytes:
+        return bytes(self._handle.read(self._offset, length))
+
+
+def record_blocks(handle: Handle, start: int, stop: int) -> Iterator[Block]:
+    stream: Any = _Stream(handle)
+    return blocks(stream, start, stop, lost=False)
+
+
+def _fault(data: bytes) -> str | None:
+    """Why `data` is not exactly one sound record."""
+    try:
+        payload = records.unframe(data)
+    except (records.ShortRecord, records.BadRecord) as error:
+        return str(error)
+    return "bytes follow its record" if len(payload) + records.OVERHEAD < len(data) else None
+
+
+def check_manifest(store: Store) -> Iterator[Damage]:
+    data = store.files.read(_manifest.NAME)
+    try:
+        _manifest.annotations(store.manifest, store.files)
+    except CorruptSceneError:
+        state = "is missing" if data is None else "cannot be read"
+        yield Damage(_manifest.NAME, f"it {state}, so the settings and annotations are lost")
+        return
+    if data is not None:  # Another program's scene has none.
+        middle = len(data) // 2
+        for offset, copy in ((0, data[:middle]), (middle, data[middle:])):
+            if reason := _fault(copy):
+                reason += "; the other copy is sound"
+                yield Damage(_manifest.NAME, reason, offset=offset)
+
+
+def check_mark_and_index(files: Files) -> Iterator[Damage]:
+    # A writer makes the mark before the index, so they are read in the other order.
+    index, mark = files.read("store/index"), files.read("store/mark")
+    if index is not None and (reason := _fault(index)):
+        yield Damage("store/index", f"{reason}; the log was read instead")
+    if mark is None and index is not None:
+        yield Damage("store/mark", "the file is missing")
+    elif mark is not None and (reason := _fault(mark)):
+        yield Damage("store/mark", reason)
+
+
+def check_description(files: Files) -> Iterator[Damage]:
+    """People edit it, so it has no checksum. Only its syntax can be checked."""
+    try:
+        _properties.read(files)
+    except CorruptSceneError as error:
+        reason = str(error).partition(f"{_properties.NAME}: ")[2].partition(". Correct")[0]
+        yield Damage(_properties.NAME, reason or str(error))
+
+
+def check_events(files: Files) -> Iterator[Damage]:
+    for name in event_files(files):
+        with contextlib.closing(files.open(name)) as handle:
+            for block in record_blocks(handle, 0, handle.size()):
+                for offset, reason in sorted(block.damage):
+                    yield Damage(name, reason, offset=int(offset))
+
+
+def _segment_ends(files: Files, catalog: Catalog) -> dict[int, int]:
+    """How far each segment counts. What follows that is a torn tail."""
+    table = catalog.rows.table()
+    table = table[table["length"] > 0]
+    segments, stops = table["segment"], table["offset"] + table["length"]
+    ends = {number: int(stops[segments == number].max()) for number in set(segments.tolist())}
+    here = catalog.position
+    ends[here.segment] = here.offset
+    # Each start says where the segment before it ended. Others were abandoned, and do not count.
+    for number in reversed(_scan.segment_numbers(files)):
+        if number in ends and (start := _scan._start(files, number)):
+            ends[start.start.previous.segment] = start.start.previous.offset
+    return {number: end for number, end in sorted(ends.items()) if number}
+
+
+def check_log(
+    files: Files, catalog: Catalog, checked: Mapping[int, Sequence[tuple[int, int]]]
+) -> Iterator[Damage]:
+    """Every record of every segment, but for the (start, stop) stretches in `checked`."""
+    for number, end in _segment_ends(files, catalog).items():
+        name = segment_name(number)
+        try:
+            with contextlib.closing(files.open(name)) as handle:
+                size, start = handle.size(), 0
+                for stop, following in [*sorted(checked.get(number, ())), (end, end)]:
+                    if start < min(stop, size):
+                        yield from _check_stretch(handle, name, start, stop, size)
+                    start = following
+        except FileNotFoundError:
+            yield Damage(name, "the file is missing")
+            continue
+        if size < end:
+            yield Damage(name, f"it is cut short, and should have {end} bytes", offset=size)
+
+
+def _check_stretch(handle: Handle, name: str, start: int, stop: int, size: int) -> Iterator[Damage]:
+    lost = False
+    for block in record_blocks(handle, start, min(stop, size)):
+        yield from (Damage(name, why, offset=int(at)) for at, why in sorted(block.damage))
+        start, lost = block.end, block.lost
+    if start < stop <= size and not lost:
+        yield Damage(name, "a record overlaps the next", offset=start)
