@@ -26,6 +26,15 @@ def to_numpy(value: Any) -> NDArray[Any]:
             "this JAX value is abstract and has no numbers. Record outside jit, grad and vmap, "
             "or through jax.debug.callback"
         )
+    if value.is_deleted():
+        raise InputTypeError(
+            "this JAX array was deleted or donated to a jitted function. Record it before that"
+        )
+    if not (value.is_fully_addressable or value.is_fully_replicated):
+        raise InputTypeError(
+            "parts of this JAX array are on other hosts. Gather it first, with "
+            "jax.experimental.multihost_utils.process_allgather"
+        )
     return np.asarray(jax.random.key_data(value) if _is_key(value) else value)
 
 
@@ -35,16 +44,37 @@ def encode(value: Any) -> Encoded:
 
 
 def decode(template: Any, stored: Encoded) -> Any:
-    array: Any = stored.content
+    array: Any = np.asarray(stored.content)
     if "jax_key" in stored.about or _is_key(template):
-        impl = stored.about.get("jax_key") or jax.random.key_impl(template)
-        return jax.random.wrap_key_data(array, impl=impl)
+        impl = stored.about.get("jax_key") or _implementation(template)
+        return _placed(jax.random.wrap_key_data(array, impl=impl), template)
     dtype = array.dtype.newbyteorder("=")
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:
         raise InputTypeError(
             f"it is stored as {dtype}, which JAX would narrow. Enable jax_enable_x64, "
             "or put a NumPy array in the template"
         )
-    # An array that the user placed on devices comes back there.
-    placed = getattr(template, "committed", False) and template.shape == array.shape
-    return jax.device_put(array.astype(dtype, copy=False), template.sharding if placed else None)
+    return _placed(array.astype(dtype, copy=False), template)
+
+
+def _implementation(key: Any) -> Any:
+    if isinstance(key, jax.ShapeDtypeStruct):  # key_impl refuses it, but takes its tracer.
+        found: list[Any] = []
+        jax.eval_shape(lambda tracer: found.append(jax.random.key_impl(tracer)), key)
+        return found[0]
+    return jax.random.key_impl(key)
+
+
+def _placed(array: Any, template: Any) -> Any:
+    """On the devices that the user chose for the template, if it can be divided likewise."""
+    if isinstance(template, jax.core.Tracer) or not getattr(template, "committed", True):
+        return jax.device_put(array)
+    sharding = template.sharding
+    if sharding is not None and template.shape != array.shape:
+        try:
+            sharding.shard_shape(array.shape)
+        except (ValueError, IndexError):
+            sharding = None
+        if len(getattr(sharding, "spec", ())) > array.ndim:
+            sharding = None
+    return jax.device_put(array, sharding)

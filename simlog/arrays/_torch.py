@@ -24,12 +24,15 @@ def handles(cls: type) -> bool:
 
 def to_numpy(value: Any) -> NDArray[Any]:
     name = str(value.dtype).removeprefix("torch.")
+    if value.layout != torch.strided or value.is_nested:
+        repair = ".unbind()" if value.is_nested else ".to_dense(), or its indices and values"
+        raise InputTypeError(f"this torch tensor is not a dense array. Pass its {repair}")
     try:
         if _is_extended(name):
-            bits = value.detach().view(_BITS[value.element_size()][0])
+            bits = value.detach().resolve_neg().view(_BITS[value.element_size()][0])
             return bits.numpy(force=True).view(getattr(ml_dtypes, name))
         return value.numpy(force=True)
-    except (TypeError, RuntimeError) as error:  # sparse, quantised and meta tensors
+    except (TypeError, RuntimeError) as error:  # quantised and meta tensors, and inside vmap
         raise InputTypeError(f"torch cannot give this tensor as an array ({error})") from error
 
 
@@ -38,8 +41,12 @@ def encode(value: Any) -> Encoded:
 
 
 def decode(template: Any, stored: Encoded) -> Any:
-    array: Any = stored.content
+    array: Any = np.asarray(stored.content)
     name = array.dtype.name
+    if not isinstance(getattr(torch, name, None), torch.dtype) or name.endswith(("int2", "int4")):
+        raise InputTypeError(
+            f"it is stored as {array.dtype}, which torch lacks. Put a NumPy array in the template"
+        )
     if _is_extended(name):
         tensor = torch.from_numpy(array.view(_BITS[array.itemsize][1])).view(getattr(torch, name))
     else:

@@ -7,13 +7,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog.data._memory import Recycler
+from simlog.data._packs import read_packs
+from simlog.data._sharing import MOST_HELPERS, share
 from simlog.data._windows import Window, Windows
 from simlog.errors import InputError
+from simlog.scene._blocks import PARALLEL_BYTES
 from simlog.scene._leaves import NUMERIC
 from simlog.scene._reading import join
 from simlog.scene._store import StoredLeaf
+from simlog.scene._threads import thread_count
 
 _FRAMES_AT_ONCE = 256
+_SHARED_FROM = 1 << 16
+_BYTES_A_THREAD = 1 << 19
+
+_Job = tuple[StoredLeaf, NDArray[Any]]
 
 
 class Column(NamedTuple):
@@ -30,43 +39,66 @@ class Column(NamedTuple):
 class Request:
     """The examples of one batch, and the columns that have been made for them."""
 
-    def __init__(self, index: Windows, windows: Sequence[Window]) -> None:
+    def __init__(self, index: Windows, windows: Sequence[Window], slack: int = 0) -> None:
         self.index = index
         self.windows = windows
+        self.slack = slack  # padding beyond the need, which shows the sizes that depend on it
         self.columns: dict[int, Column] = {}  # by the id of their stream
-        self.leaves = self._read(index.needs.leaves, per_frame=True)
+        self.leaves = self._read_packs() or self._read(index.needs.leaves, per_frame=True)
         self.static = self._read(index.needs.static, per_frame=False)
+
+    def _read_packs(self) -> dict[str, Column]:
+        index = self.index
+        arrays = read_packs(index, self.windows) if index.try_packs else None
+        if arrays is None:
+            index.try_packs = False  # What does not fit once will seldom fit later.
+            return {}
+        return dict(zip(index.needs.leaves, map(Column, arrays), strict=True))
 
     def _read(self, names: Sequence[str], per_frame: bool) -> dict[str, Column]:
         if not names:
             return {}
         wanted = [window.frames if per_frame else window.frames[:1] for window in self.windows]
         lengths = [len(frames) for frames in wanted]
-        targets = [_Target(lengths, self.index.dtypes[name]) for name in names]
-        for example, (window, frames) in enumerate(zip(self.windows, wanted, strict=True)):
-            store = self.index.store(window.scene)
+        index = self.index
+        targets = [_Target(lengths, index.dtypes[name], index.memory[name]) for name in names]
+
+        def read(example: int, frames: Sequence[int]) -> None:
+            store = index.store(self.windows[example].scene)
             for start in range(0, len(frames), _FRAMES_AT_ONCE):
-                consume = functools.partial(_deliver, targets, example, start)
+                consume = functools.partial(_deliver, targets, example, start, index.is_local)
                 store.read(frames[start : start + _FRAMES_AT_ONCE], names, consume)
+
+        read(0, wanted[0])  # It sets the shapes, so that threads only ever fill the targets.
+        if len(wanted) > 1:
+            share(read, list(enumerate(wanted))[1:], 0 if index.is_local else MOST_HELPERS)
         columns = (Column(target.cells(), per_frame) for target in targets)
         return dict(zip(names, columns, strict=True))
 
     def place(self, example: int, frame: int | None) -> str:
         window = self.windows[example]
         path = self.index.scenes[window.scene].path
-        return path if frame is None else f"frame {window.frames[frame]} of {path}"
+        if frame is None or frame >= len(window.frames):  # Padding has no frame.
+            return path
+        return f"frame {window.frames[frame]} of {path}"
 
-    def each(self, columns: Sequence[Column], example: int) -> Iterator[tuple[Any, ...]]:
+    def each(
+        self, columns: Sequence[Column], example: int, stream: object
+    ) -> Iterator[tuple[Any, ...]]:
         """For each frame of an example, the cell of each column."""
-        count = max(len(column.cells[example]) for column in columns)
+        count, *others = {len(one.cells[example]) for one in columns if one.per_frame} or {1}
+        if others:
+            raise InputError(
+                f"{stream!r} mixes padded trajectories with others. Pad its result instead."
+            )
         for frame in range(count):
             yield tuple(one.cells[example][frame if one.per_frame else 0] for one in columns)
 
-    def stacked(self, column: Column, what: str) -> NDArray[Any]:
+    def stacked(self, column: Column, stream: object) -> NDArray[Any]:
         """The column as one array of shape (examples, frames, ...)."""
         if column.is_dense:
             return column.cells
-        first = column.cells[0]
+        what, first = repr(stream), column.cells[0]
         shape = np.shape(first[0])
         for example, row in enumerate(column.cells):
             if len(row) != len(first):
@@ -76,6 +108,7 @@ class Request:
                     f"{self.place(example, None)}, as the trajectories differ in length. Use "
                     "batches of one, or wrap it in simlog.data.PaddedStream or ListStream."
                 )
+        for example, row in enumerate(column.cells):
             for frame, cell in enumerate(row):
                 if np.shape(cell) != shape:
                     here, there = (0, frame) if column.per_frame else (None, None)
@@ -89,34 +122,47 @@ class Request:
 
 
 def _deliver(
-    targets: list["_Target"], example: int, start: int, frames: list[list[StoredLeaf]]
+    targets: list["_Target"], example: int, start: int, local: bool, frames: list[list[StoredLeaf]]
 ) -> None:
+    large: list[_Job] = []
     for target, leaves in zip(targets, zip(*frames, strict=True), strict=True):
-        target.fill(example, start, leaves)
+        target.fill(example, start, leaves, large)
+    if large:
+        large.sort(key=lambda job: -job[1].nbytes)  # The threads then finish together.
+        helpers = min(thread_count(), sum(out.nbytes for _, out in large) // _BYTES_A_THREAD) - 1
+        share(lambda leaf, out: leaf.read_into(out), large, helpers * local)
 
 
 class _Target:
     """Where one leaf is decoded: into the batch, for as long as its shape stays the same."""
 
-    __slots__ = ("_apart", "_dense", "_dtype", "_lengths", "_shape")
+    __slots__ = ("_apart", "_dense", "_dtype", "_lengths", "_memory", "_shape")
 
-    def __init__(self, lengths: list[int], dtype: np.dtype[Any] | None) -> None:
+    def __init__(self, lengths: list[int], dtype: np.dtype[Any] | None, memory: Recycler) -> None:
         self._lengths = lengths
         self._dtype = dtype
+        self._memory = memory
         self._dense: Any = None
         self._shape: tuple[int, ...] | None = None
         self._apart: dict[tuple[int, int], Any] = {}
 
-    def fill(self, example: int, start: int, leaves: Sequence[StoredLeaf]) -> None:
-        first = leaves[0]
-        if self._dense is None and first.node.kind in NUMERIC and len(set(self._lengths)) == 1:
+    def fill(
+        self, example: int, start: int, leaves: Sequence[StoredLeaf], large: list[_Job]
+    ) -> None:
+        """Decode these frames of an example, or add those to `large` that repay a thread."""
+        first, lengths = leaves[0], self._lengths
+        if example == start == 0 and first.node.kind in NUMERIC and min(lengths) == max(lengths):
             self._shape = first.shape
             dtype = first.dtype if self._dtype is None else self._dtype
-            self._dense = np.empty((len(self._lengths), self._lengths[0], *first.shape), dtype)
+            self._dense = self._memory.empty((len(lengths), lengths[0], *first.shape), dtype)
         dense, shape = self._dense, self._shape
         for frame, leaf in enumerate(leaves, start):
             if leaf.shape == shape and leaf.dtype == dense.dtype and leaf.node.kind in NUMERIC:
-                leaf.read_into(dense[example, frame, ...])
+                out = dense[example, frame, ...]
+                if _SHARED_FROM <= out.nbytes < PARALLEL_BYTES:  # Larger ones have their threads.
+                    large.append((leaf, out))
+                else:
+                    leaf.read_into(out)
             elif leaf.node.kind not in NUMERIC:
                 self._apart[example, frame] = leaf.value()
             elif self._dtype is None:

@@ -33,7 +33,7 @@ class Dataset(Sequence[Scene]):
         scenes = getattr(scenes, "scenes", scenes)
         if isinstance(scenes, str | os.PathLike) or not isinstance(scenes, Iterable):
             raise InputTypeError(
-                f"A Dataset is made of scenes, not of {scenes!r}. For a directory, use Dataset.load."
+                f"A Dataset is made of scenes, not {scenes!r}. For a directory, use Dataset.load."
             )
         self._scenes = tuple(one if isinstance(one, Scene) else Scene.at(one) for one in scenes)
         self._statistics = StatisticsCache()

@@ -6,7 +6,7 @@ they come from integer arithmetic, and not from NumPy's generators, whose stream
 
 import functools
 import hashlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ _TABLE = 1 << 16
 _PIECE = 1024
 
 
-def _mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def _mix(x: NDArray[Any]) -> NDArray[np.uint64]:
     """The finaliser of SplitMix64, a bijection."""
     x = (x ^ (x >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> 27)) * np.uint64(0x94D049BB133111EB)

@@ -8,8 +8,12 @@ from numpy.typing import NDArray
 
 from simlog.data._arguments import whole_number
 from simlog.data._columns import Column, Request
-from simlog.data._streams import DataStream, Shape, as_stream
+from simlog.data._streams import DataStream, as_stream
 from simlog.errors import InputError
+
+
+def _corner(shape: tuple[int, ...]) -> tuple[slice, ...]:
+    return tuple(slice(size) for size in shape)
 
 
 class PaddedStream(DataStream):
@@ -39,13 +43,6 @@ class PaddedStream(DataStream):
         """True for data and False for filling. Its shape ends with the last padded axis."""
         return _Mask(self)
 
-    @property
-    def _varies(self) -> bool:
-        return self._size is None and self._axes > 0
-
-    def _static_shape(self, seen: Shape) -> Shape:
-        return (*(self._size or (None,) * self._axes), *seen[self._axes :])
-
     def _extent(self, request: Request) -> tuple[Column, tuple[int, ...]]:
         """The input's column, and the shape of the mask."""
         column = self._inputs[0]._column(request)
@@ -67,6 +64,7 @@ class PaddedStream(DataStream):
                         f"{problem}"
                     )
                 largest = tuple(map(max, largest, shape))
+        largest = self._size or tuple(size + request.slack for size in largest)
         return column, (len(column.cells), max(map(len, column.cells)), *largest)
 
     def _compute(self, request: Request) -> Column:
@@ -76,7 +74,7 @@ class PaddedStream(DataStream):
         out = np.full((*extent, *rows[0][0].shape[self._axes :]), self._filling(dtype), dtype)
         for example, row in enumerate(rows):
             for frame, cell in enumerate(row):
-                out[example, frame, *map(slice, cell.shape)] = cell
+                out[example, frame, ...][_corner(cell.shape)] = cell
         return Column(out, column.per_frame)
 
     def _filling(self, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -95,15 +93,12 @@ class _Mask(DataStream):
         self._padded = padded
         self._inputs = [padded]
 
-    def _static_shape(self, seen: Shape) -> Shape:
-        return self._padded._static_shape(seen)
-
     def _compute(self, request: Request) -> Column:
         column, extent = self._padded._extent(request)
         out = np.zeros(extent, bool)
         for example, row in enumerate(column.cells):
             for frame, cell in enumerate(row):
-                out[example, frame, *map(slice, np.shape(cell)[: len(extent) - 2])] = True
+                out[example, frame, ...][_corner(np.shape(cell)[: len(extent) - 2])] = True
         return Column(out, column.per_frame)
 
     def __repr__(self) -> str:

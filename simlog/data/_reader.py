@@ -12,7 +12,7 @@ from simlog.data._batches import Batches
 from simlog.data._columns import Request
 from simlog.data._dataset import Dataset
 from simlog.data._order import Order
-from simlog.data._streams import DataStream, Shape, as_stream
+from simlog.data._streams import DataStream, as_stream
 from simlog.data._windows import Needs, Window, Windows
 from simlog.errors import InputError, InputTypeError, SimlogError
 from simlog.struct._trace import Trace
@@ -20,6 +20,8 @@ from simlog.struct._walk import Walk
 
 _LAST = ("clip", "skip", "wrap")
 _SAMPLED_FRAMES = 16
+
+Shape = tuple[int | None, ...]
 
 
 class ExampleIndexError(SimlogError, IndexError):
@@ -133,17 +135,16 @@ class BatchReader:
     def _read(self, windows: list[Window]) -> list[Any]:
         """Each stream's batch."""
         request = Request(self._index, windows)
-        arrays, given = [], set()
+        arrays = []
+        given: dict[int, Any] = {}
         for stream in self._streams:
             array = stream._batch(request)
             if id(array) in given:  # One leaf, asked for twice: each array is the caller's own.
                 array = array.copy()
-            given.add(id(array))
-            arrays.append(array)
-        return [
-            array if self._has_frames(stream, request) else _first_frames(array)
-            for stream, array in zip(self._streams, arrays, strict=True)
-        ]
+            elif isinstance(array, np.ndarray):
+                given[id(array)] = array
+            arrays.append(array if self._has_frames(stream, request) else _first_frames(array))
+        return arrays
 
     def _has_frames(self, stream: DataStream, request: Request) -> bool:
         return self._windowed and stream._column(request).per_frame
@@ -166,13 +167,13 @@ class BatchReader:
     def batch_spec(self) -> Any:
         """A struct like a batch, whose arrays are replaced by objects with `shape` and `dtype`.
 
-        A size is None for the batch axis, and where it varies: by padding, or in a sample of frames.
+        A size is None for the batch axis, and where it varies by padding or in a sample of frames.
         """
         windows = self._sample(_SAMPLED_FRAMES)
         picks = [Window(s, [frames[-(n % 2)]]) for n, (s, frames) in enumerate(windows)]
         seen: list[list[tuple[Shape, np.dtype[Any]]]] = [[] for _ in self._streams]
-        for pick in picks:
-            request = Request(self._index, [pick])
+        for pick, slack in [(picks[0], 1), *((pick, 0) for pick in picks)]:
+            request = Request(self._index, [pick], slack)
             for stream, found in zip(self._streams, seen, strict=True):
                 array = stream._batch(request)
                 if isinstance(array, list):
@@ -186,10 +187,9 @@ class BatchReader:
             if len({len(shape) for shape in shapes}) > 1:
                 raise InputError(f"{stream!r} changes its number of axes: {sorted(shapes)}.")
             sizes = tuple(a[0] if len(set(a)) == 1 else None for a in zip(*shapes, strict=True))
+            dtype = np.result_type(*dtypes)
             frames = (self._index.common_length(),) * self._has_frames(stream, request)
-            specs.append(
-                ArraySpec((None, *frames, *stream._static_shape(sizes)), np.result_type(*dtypes))
-            )
+            specs.append(ArraySpec((None, *frames, *sizes), dtype))
         return self._build(specs)
 
     def all_batches(

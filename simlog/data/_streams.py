@@ -13,8 +13,6 @@ from simlog.data._columns import Column, Request
 from simlog.data._windows import Needs
 from simlog.errors import InputTypeError
 
-Shape = tuple[int | None, ...]
-
 
 def _binary(function: Callable[..., Any], symbol: str, reflected: bool = False) -> Any:
     def method(self: "DataStream", other: Any) -> "DataStream":
@@ -41,23 +39,14 @@ class DataStream:
         )
 
     def _column(self, request: Request) -> Column:
-        if id(self) not in request.columns:
-            request.columns[id(self)] = self._compute(request)
-        return request.columns[id(self)]
+        column = request.columns.get(id(self))
+        if column is None:
+            column = request.columns[id(self)] = self._compute(request)
+        return column
 
     def _batch(self, request: Request) -> Any:
         """The values, indexed by example and then by frame."""
-        return request.stacked(self._column(request), repr(self))
-
-    def _static_shape(self, seen: Shape) -> Shape:
-        """One frame's shape with None for the sizes that vary, given what a sample showed."""
-        varying = [one for one in self._graph() if one is not self and one._varies]
-        return (None,) * len(seen) if varying else seen
-
-    @property
-    def _varies(self) -> bool:
-        """Whether this stream itself chooses a size anew for each batch."""
-        return False
+        return request.stacked(self._column(request), self)
 
     def _graph(self) -> Iterator["DataStream"]:
         yield self
@@ -132,7 +121,7 @@ class MapStream(DataStream):
     def __init__(self, function: Callable[..., Any], *streams: "str | DataStream") -> None:
         if not callable(function) or not streams:
             raise InputTypeError(
-                "MapStream takes a function and then its inputs, as in MapStream(np.hypot, 'u', 'v')."
+                "MapStream takes a function and its inputs, as in MapStream(np.hypot, 'u', 'v')."
             )
         self._function = function
         self._inputs = [as_stream(stream) for stream in streams]
@@ -143,7 +132,7 @@ class MapStream(DataStream):
         cells: list[list[Any]] = []
         for example in range(len(request.windows)):
             cells.append([])
-            for frame, values in enumerate(request.each(columns, example)):
+            for frame, values in enumerate(request.each(columns, example, self)):
                 try:
                     cells[-1].append(self._apply(*map(_read_only, values)))
                 except Exception as error:

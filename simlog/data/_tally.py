@@ -16,7 +16,6 @@ from simlog.scene import Scene
 from simlog.scene._dtypes import is_extended
 from simlog.scene._leaves import NUMERIC, Kind
 from simlog.scene._store import StoredLeaf
-from simlog.summary._field import COMPONENT_AXES
 
 _BYTES_AT_ONCE = 4 << 20
 _FRAMES_AT_ONCE = 256
@@ -39,6 +38,8 @@ def component_axes(shape: tuple[int, ...], dims: Dims) -> tuple[int, ...]:
     """The axes of one frame along which statistics are kept apart."""
     if dims is None or len(dims) != len(shape):
         return (len(shape) - 1,) if len(shape) > 1 and shape[-1] <= _MOST_COMPONENTS else ()
+    from simlog.summary._field import COMPONENT_AXES  # Late: a loader's workers need no summaries.
+
     words = (dim.lower().partition("_")[0].rstrip("0123456789") for dim in dims)
     return tuple(axis for axis, word in enumerate(words) if word in COMPONENT_AXES)
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog.data._memory import Recycler
 from simlog.data._opening import for_each, frames_and_views, reopened
 from simlog.errors import InputError, MissingDataError, SceneNotFoundError, suggest
 from simlog.scene import Scene
@@ -152,6 +153,10 @@ class Windows:
         if weight > _SCENE_WEIGHT * len(scenes):  # Scenes without frames show no names at all.
             self._require([name for name, found in dtypes.items() if not found])
         self.dtypes = {name: _common_dtype(found) for name, found in dtypes.items() if found}
+        self.memory = {name: Recycler() for name in dtypes}
+        self.is_local = all(scene._files.is_local for scene in scenes)
+        self.try_packs = self.is_local and len(needs.leaves) > 1
+        self.try_packs &= all(len(dtypes[name]) == 1 for name in needs.leaves)
         self.properties = {
             name: _alike(name, {scene: values[n] for scene, values in properties.items()})
             for n, name in enumerate(needs.properties)

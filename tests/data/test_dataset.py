@@ -1,0 +1,105 @@
+import os
+import pickle
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from simlog import Dataset, Scene
+from simlog.errors import InputError, InputTypeError, SceneNotFoundError
+
+
+@pytest.fixture(scope="module")
+def twenty(record):
+    return record(*[[{"u": 1.0}]] * 20, properties=[{"n": n} for n in range(20)])
+
+
+def numbers(dataset):
+    return [scene.properties["n"] for scene in dataset]
+
+
+def test_a_dataset_is_a_sequence_of_scenes(twenty):
+    assert numbers(twenty) == list(range(20))
+    assert numbers(twenty[18:] + twenty[:1]) == [18, 19, 0]
+    assert numbers(Dataset([twenty[3], twenty[5].path])) == [3, 5]
+    assert numbers(Dataset.load(twenty[7].path)) == [7]
+    assert numbers(pickle.loads(pickle.dumps(twenty[:2]))) == [0, 1]
+
+
+def test_a_scene_batch_makes_a_dataset(tmp_path):
+    with Scene.create(tmp_path, count=3) as batch:
+        assert Dataset(batch).scenes == Dataset.load(tmp_path).scenes
+
+
+def test_a_wrong_directory_says_what_it_holds(tmp_path):
+    with pytest.raises(SceneNotFoundError, match="no directory"):
+        Dataset.load(tmp_path / "absent")
+    Scene.create(tmp_path / "smoke").close()
+    with pytest.raises(SceneNotFoundError, match="no scenes in .*'smoke'"):
+        Dataset.load(tmp_path)
+    with pytest.raises(InputTypeError, match="Dataset.load"):
+        Dataset(tmp_path)
+
+
+def test_unfinished_runs_are_left_out_with_one_warning(record):
+    scenes = record(*[[{"u": 1}]] * 3)
+    for scene in scenes[:2]:
+        Path(scene.path, "store/unfinished").touch()
+    with pytest.warns(UserWarning, match="2 of the 3.*sim_000000, sim_000001") as caught:
+        assert Dataset.load(os.path.dirname(scenes[0].path)).scenes == (scenes[2],)
+    assert len(caught) == 1
+
+
+def test_filter_gets_the_properties_and_names_the_scene_that_fails(twenty):
+    assert numbers(twenty.filter(lambda properties: properties["n"] % 7 == 0)) == [0, 7, 14]
+    with pytest.raises(KeyError) as caught:
+        twenty.filter(lambda properties: properties["m"])
+    assert twenty[0].path in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize(
+    ("fractions", "sizes"),
+    [
+        ((0.8, 0.2), [16, 4]),
+        ((0.7, 0.2, 0.1), [14, 4, 2]),
+        ((0.99, 0.01), [19, 1]),
+        ((1, 0), [20, 0]),
+        ((1 / 3,) * 3, [7, 7, 6]),
+    ],
+)
+def test_split_puts_each_scene_on_one_side(twenty, fractions, sizes):
+    parts = twenty.split(*fractions, seed=3)
+    assert [len(part) for part in parts] == sizes
+    assert sorted(n for part in parts for n in numbers(part)) == list(range(20))
+
+
+def test_split_depends_on_the_seed_and_not_on_the_place(twenty, tmp_path):
+    moved = Dataset.load(shutil.copytree(os.path.dirname(twenty[0].path), tmp_path / "moved"))
+    assert numbers(moved.split(0.8, 0.2)[1]) == numbers(twenty.split(0.8, 0.2)[1]) == [4, 7, 14, 18]
+    assert len({tuple(numbers(twenty.split(0.8, 0.2, seed=seed)[1])) for seed in range(5)}) == 5
+
+
+def test_a_scene_that_is_there_twice_stays_on_one_side(twenty, tmp_path):
+    (tmp_path / "link").symlink_to(os.path.dirname(twenty[0].path))
+    left, right = (twenty + twenty[:9] + Dataset.load(tmp_path / "link")).split(0.5, 0.5)
+    assert len(left) + len(right) == 49
+    assert not set(numbers(left)) & set(numbers(right))
+
+
+def test_impossible_splits_are_refused(twenty):
+    for fractions in [(0.8,), (0.8, 0.3), (1.5, -0.5), (float("nan"), 1)]:
+        with pytest.raises(InputError, match="add up to 1"):
+            twenty.split(*fractions)
+    with pytest.raises(InputTypeError, match=r"split\(0.8, 0.2\)"):
+        twenty.split([0.8, 0.2])
+    with pytest.raises(InputError, match="never divided"):
+        twenty[:1].split(0.5, 0.5)
+
+
+def test_the_notebook_table_escapes_names_and_properties(record, twenty):
+    dataset = record([{"<u>": 1}] * 2, properties=[{"<b>": "a & <script>"}])
+    rows = ElementTree.fromstring(dataset._repr_html_()).findall("tr")
+    assert [cell.text for cell in rows[0]][1:] == ["scene", "frames", "leaves", "<b>"]
+    assert [cell.text for cell in rows[1]] == ["0", "sim_000000", "2", "<u>", "a & <script>"]
+    assert "and 20 more" in (twenty + twenty)._repr_html_()
