@@ -107,7 +107,9 @@ def _ranges(
         parts = [part for part, _ in leaves]
         for part in set(parts):
             row = frame.rows[part]
-            everything = parts.count(part) >= len(frame.view.layouts[part].leaves) > 1
+            count = len(frame.view.layouts[part].leaves)
+            # Of a lone leaf in a lone frame, only a region may be wanted.
+            everything = parts.count(part) >= count and (count > 1 or len(frames) > 1)
             whole = row.blocks <= (budget if everything else min(budget, _FETCH_WHOLE))
             before = row.blocks if whole else 0
             budget -= before
