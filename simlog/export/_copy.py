@@ -70,34 +70,35 @@ def _assemble(layouts: tuple[Layout, ...], contents: Mapping[str, _Content]) -> 
     # Several writes become one, unless a single one is all that shows.
     merged = Node(None, "", Kind.DICT, None, 0, "", False, False, children=top)
     root = next((layout.root for layout in reversed(layouts) if layout.top == top), merged)
-    items: list[Any] = []
-    arrays: list[NDArray[Any]] = []
-
-    def add(node: Node, key: Any) -> bool:
-        """Returns whether all of the node was kept."""
-        if node.index >= 0:
-            if node.name in contents:
-                array, about = contents[node.name]
-                items.append((key, node.kind, array.ndim, array.dtype, about, node.shared, False))
-                arrays.append(array)
-            return node.name in contents
-        kept = [child for child in node.children if _survives(child, contents)]
-        # A list with holes would shift its items, so it becomes a dict of positions.
-        kind = node.kind if len(kept) == len(node.children) else Kind.DICT
-        start = len(items)
-        items.append(None)
-        keys = [_layout.item_key(child.key) if kind is Kind.DICT else None for child in kept]
-        whole = sum(map(add, kept, keys)) == len(node.children)
-        # A compound object that lacks a part cannot be rebuilt, so it becomes a plain dict. At the
-        # root, though, the description is what puts "unnamed." before its parts' names.
-        about = node.about if whole or node is root else ""
-        items[start] = (key, kind, len(kept), None, about, node.shared, node.partial or not whole)
-        return whole
-
     if not _survives(root, contents):
         return None
-    add(root, None)
-    return snapshot(tuple(items), arrays)
+    items: list[Any] = []
+    _add(root, None, contents, items)
+    names = (node.name for node in root.walk() if node.index >= 0)
+    return snapshot(tuple(items), [contents[name].array for name in names if name in contents])
+
+
+def _add(node: Node, key: Any, contents: Mapping[str, _Content], items: list[Any]) -> bool:
+    """Add a node that survives. Returns whether all of it does."""
+    if node.index >= 0:
+        array, about = contents[node.name]
+        items.append((key, node.kind, array.ndim, array.dtype, about, node.shared, False))
+        return True
+    kept = [child for child in node.children if _survives(child, contents)]
+    whole = len(kept) == len(node.children)
+    # A list with holes would shift its items, so it becomes a dict of positions.
+    kind = node.kind if whole else Kind.DICT
+    start = len(items)
+    items.append(None)
+    for child in kept:
+        whole &= _add(
+            child, _layout.item_key(child.key) if kind is Kind.DICT else None, contents, items
+        )
+    # A compound object that lacks a part cannot be rebuilt, so it becomes a plain dict. At the
+    # root, though, the description is what puts "unnamed." before its parts' names.
+    about = node.about if whole or start == 0 else ""
+    items[start] = (key, kind, len(kept), None, about, node.shared, node.partial or not whole)
+    return whole
 
 
 def _survives(node: Node, contents: Mapping[str, _Content]) -> bool:

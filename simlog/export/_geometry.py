@@ -16,6 +16,7 @@ from simlog.scene._annotations import bounds_by_dim
 _XYZ = ("x", "y", "z")
 # An axis that nothing describes holds components if it is no longer than this.
 _MAX_COMPONENTS = 3
+_MAX_LIST = 16
 _COMPONENT_DIMS = {"vector", "component", "components", "channel", "channels", "c", "batch"}
 _PARTICLE_DIMS = {"particle", "particles", "point", "points"}
 _POSITION_NAMES = {"position", "positions", "pos", "points", "x", "xyz", "coords", "coordinates"}
@@ -135,11 +136,13 @@ def locate(survey: Survey, positions: Collection[str] = ()) -> Geometry:
     axes = {name: one for name, one in axes.items() if name in used}
     # Those that say the most come first, so that the others can join their grids.
     ranked = sorted(columns, key=lambda one: (not one.about.get("bounds"), not one.dims))
+    solid = any(len(_axes_in_space(one)) > 1 for one in columns)
     for column in ranked:
-        if column.name not in axes:
+        if solid and _is_short_list(column):
+            geometry.values.append(Field(column, ()))
+        elif column.name not in axes:
             _place_on_grid(geometry, column, axes, survey.scene.format)
-    if survey.scene.format != "log":
-        _join_unmarked_staggered(geometry)
+    _join_unmarked_staggered(geometry)
     for name, column in axes.items():
         if not any(name in grid.axes for grid in geometry.grids):
             geometry.values.append(Field(column, ()))
@@ -147,6 +150,12 @@ def locate(survey: Survey, positions: Collection[str] = ()) -> Geometry:
     for grid in geometry.grids:
         grid.fields.sort(key=lambda one: rank[one.column.name])
     return geometry
+
+
+def _is_short_list(column: Column) -> bool:
+    """Beside grids of several axes, this is a quaternion or the like, rather than a grid of one."""
+    described = column.dims or column.about.get("bounds") or column.shapes is not None
+    return not described and len(column.shape) == 1 and column.shape[0] <= _MAX_LIST
 
 
 def _place_particles(
@@ -243,7 +252,8 @@ def _place_on_grid(
     if not space:
         geometry.values.append(Field(column, ()))
         return
-    stored = tuple(column.dims[axis] for axis in space) if column.dims else _XYZ[: len(space)]
+    unnamed = _XYZ[: len(space)][:: -1 if format == "phiflow1" else 1]
+    stored = tuple(column.dims[axis] for axis in space) if column.dims else unnamed
     names = column.dims or [
         stored[space.index(n)] if n in space else "" for n in range(len(column.shape))
     ]
@@ -289,9 +299,7 @@ def _join_unmarked_staggered(geometry: Geometry) -> None:
 
 
 def _is_phiflow1_vector(one: Field) -> bool:
-    column = one.column
-    plain = "types" not in column.about and (column.dims or ())[-2:] == ("x", "vector")
-    return plain and one.components == (len(one.space),)
+    return one.column.about.get("phiflow") == 1 and one.components == (len(one.space),)
 
 
 def _one_less(lengths: Sequence[int | tuple[int, ...]]) -> tuple[int | tuple[int, ...], ...]:

@@ -117,6 +117,11 @@ def _is_output(destination: Files, top: set[str]) -> bool:
 def staged(path: str, *, overwrite: bool = False) -> Iterator[str]:
     """An empty hidden directory that is renamed to `path` if the block ends without an error."""
     require_free(LocalFiles(path), overwrite)
+    if os.path.ismount(path) or (os.path.isdir(path) and os.path.samefile(path, os.curdir)):
+        raise InputError(
+            f"The result is renamed into place, which would displace {path}, a mount point or the "
+            "current directory. Name a new directory inside it."
+        )
     parent, name = os.path.split(os.path.realpath(path))
     prefix = f".{name[:100]}.converting-"
     hidden = f"{parent}/{prefix}{secrets.token_hex(8)}"

@@ -236,7 +236,13 @@ def _about(view: View, leaf: StoredLeaf) -> dict[str, Any]:
     """A compound object describes its parts."""
     owner, _, part = leaf.node.name.rpartition(".")
     whole = json.loads(view.containers[owner].about or "{}") if owner in view.containers else {}
-    return {**whole.get("parts", {}).get(part, {}), **leaf.about()}
+    about = {**whole.get("parts", {}).get(part, {}), **leaf.about()}
+    if about.keys() == {"dims"} and about["dims"][-2:] == ["x", "vector"]:
+        # Only PhiFlow 1's files are described so. Read by its convention, they have a batch axis,
+        # and their components are in the order of the axes.
+        first, *space, _ = about["dims"]
+        about |= {"phiflow": 1, "labels": {"vector": space} if first == "batch" else {}}
+    return about
 
 
 def _column(name: str, forms: dict[_Form, list[int]], count: int) -> Column:

@@ -12,7 +12,7 @@ import numpy as np
 from isal import isal_zlib
 from numpy.typing import NDArray
 
-from simlog.export._geometry import Cloud, Field, Geometry, Grid, locate
+from simlog.export._geometry import Cloud, Field, Geometry, Grid, centres, locate
 from simlog.export._survey import Survey
 from simlog.export._target import Advance, Plan, Target
 from simlog.scene import _properties
@@ -52,7 +52,11 @@ class VtkTarget(Target):
         kinds: dict[str, Sequence[Any]] = {"grid": geometry.grids, "particles": geometry.clouds}
         for kind, some in kinds.items():
             meshes |= {f"{kind}_{n + 1}" if n else kind: one for n, one in enumerate(some)}
-        meshes = meshes or {"values": None}
+        carriers = [one.column for grid in geometry.grids for one in grid.fields]
+        carriers += [cloud.positions.column for cloud in geometry.clouds]
+        bare = (not any(one.is_at(n) for one in carriers) for n in range(len(found.frames)))
+        if not meshes or (geometry.values and any(bare)):  # Field data needs a file to be in.
+            meshes["values"] = None
         columns = [column for column in found.columns.values() if not column.static]
         static = {one.name: found.read_static(one) for one in found.columns.values() if one.static}
         steps: dict[str, list[str]] = {name: [] for name in meshes}
@@ -110,14 +114,19 @@ def _grid(file: "_File", found: Survey, grid: Grid, fields: _Arrays) -> str:
     count = len(grid.dims)
     cells = next(iter(fields.values())).shape[:count]
     rows = {name: _rows(array, count, count) for name, array in fields.items()}
-    if any(grid.bounds[grid.dims.index(dim)] is None for dim in grid.axes):
-        # Coordinates give the points, but not the faces between them.
+    axes = [grid.coordinates(found, *pair) for pair in enumerate(cells)]
+    ends = [grid.extent(*pair) for pair in enumerate(cells)]
+    if any(
+        np.abs(axis - centres(pair, len(axis))).max() > 1e-3 * (pair[1] - pair[0]) / len(axis)
+        for dim, axis, pair in zip(grid.dims, axes, ends, strict=True)
+        if dim in grid.axes and len(axis)
+    ):
+        # Uneven coordinates give the points, but not the faces between them.
         extent = " ".join(f"0 {length - 1}" for length in (*cells, 1, 1)[:3])
-        axes = [grid.coordinates(found, *pair) for pair in enumerate(cells)] + [np.zeros(1)] * 2
+        axes += [np.zeros(1)] * 2
         sections = {"PointData": rows, "Coordinates": dict(zip("xyz", axes, strict=False))}
         header = f'WholeExtent="{extent}"'
         return file.write("RectilinearGrid", ".vtr", header, f'Extent="{extent}"', sections)
-    ends = [grid.extent(*pair) for pair in enumerate(cells)]
     origin = [lower for lower, _ in ends] + [0.0] * 2
     spacing = [(b - a) / max(n, 1) for (a, b), n in zip(ends, cells, strict=True)] + [1.0] * 2
     extent = " ".join(f"0 {length or -1}" for length in cells) + " 0 0" * (3 - count)

@@ -242,7 +242,7 @@ class WellTarget(Target):
                         }
                         for key, value in found.items():
                             stats.setdefault(key + suffix, {})[name] = np.asarray(value).tolist()
-        for name, value in stats["rms"].items():
+        for name, value in stats.get("rms", {}).items():
             if not np.isfinite(value).all():
                 plans[0].notes.append(f"{name!r} has NaN or infinity, and so do its statistics.")
         with open(f"{directory}/stats.yaml", "w", encoding="utf-8") as file:

@@ -3,6 +3,7 @@ import os
 import pathlib
 import shutil
 import signal
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import fsspec
@@ -59,6 +60,26 @@ def test_source_is_never_its_own_destination(smoke, tmp_path):
     for place in (scene.path, tmp_path / "runs", tmp_path / "link", f"{scene.path}/copy"):
         with pytest.raises(InputError, match="overlaps the source"):
             simlog.convert(scene, place, overwrite=True)
+
+
+def test_current_directory_is_not_displaced(smoke, tmp_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    with pytest.raises(InputError, match="Name a new directory inside it"):
+        simlog.convert(smoke()[0], ".")
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_memory_does_not_grow_with_the_scene(record, tmp_path, format):
+    field = np.zeros((256, 256))
+    scene = record([{"u": field}] * 96)
+    simlog.convert(scene, tmp_path / "imports", format=format, frames=[0, 1])
+    tracemalloc.start()
+    try:
+        simlog.convert(scene, tmp_path / "out", format=format, compression="none")
+        assert tracemalloc.get_traced_memory()[1] < 96 * field.nbytes / 2
+    finally:
+        tracemalloc.stop()
 
 
 def test_scene_that_is_being_recorded_is_not_replaced(smoke, tmp_path):

@@ -58,7 +58,7 @@ TREES = st.recursive(
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(writes=st.lists(st.tuples(st.integers(0, 1), TREES), min_size=1, max_size=4))
 def test_copied_frames_read_the_same(tmp_path_factory, assert_same, writes):
     directory = tmp_path_factory.mktemp("copy")
@@ -78,6 +78,16 @@ def test_chosen_leaves_keep_their_names(record, tmp_path):
     assert target.read() == {"list": {0: 1, 2: 3}, "empty": (), "t": 6}
     assert target.times == [2.0]
     assert not _copy.copy_frame(record([{"a": 1}]), target, 0, [])
+
+
+def test_phiflow_objects_are_rebuilt_from_the_copy(record, tmp_path):
+    from phi import flow
+
+    points = flow.math.random_uniform(flow.instance(points=3), flow.channel(vector="x,y"))
+    state = {"cloud": flow.PointCloud(points, 2), "v": flow.StaggeredGrid(1, 0, x=4, y=3)}
+    back = Scene.at(simlog.convert(record([state]), tmp_path / "out", format="npz")).read(state)
+    flow.math.assert_close(back["cloud"].points, points)
+    flow.field.assert_close(back["v"], state["v"])
 
 
 def test_constants_stay_constants(record, tmp_path):

@@ -63,12 +63,18 @@ def test_grid_has_its_values_bounds_and_times(smoke, export, compression):
 
 def test_axes_go_by_their_names(record, export):
     values = np.random.default_rng(0).random((3, 4, 5, 6))
-    state = {"u": values, "same": values[0], "coarse": np.ones((4, 4), np.int16)}
+    state = {
+        "u": values,
+        "same": values[0],
+        "coarse": np.ones((4, 4), np.int16),
+        "turn": np.arange(4.0),
+    }
     path = export(record([state], annotations={"u": {"dims": ("vector", "z", "y", "x")}}))
     (image,), (coarse,) = series(path, "grid")[1], series(path, "grid_2")[1]
     np.testing.assert_array_equal(cells(image, "u"), values.T)
     np.testing.assert_array_equal(cells(image, "same"), values[0].T)
     assert cells(coarse, "coarse").dtype == np.int16
+    assert image.GetFieldData().GetArray("turn").GetTuple(0) == (0, 1, 2, 3)
 
 
 @pytest.mark.parametrize("size", [2**17, 2**18 + 5])
@@ -79,17 +85,18 @@ def test_arrays_of_several_compressed_blocks(record, export, size):
 
 
 def test_grid_may_be_refined_and_leaves_may_come_and_go(record, export):
-    states = [{"u": np.ones((4, 5))}, {"t": 1}, {"u": np.ones((8, 10))}]
-    times, images = series(
-        export(record(states, annotations={"u": {"bounds": [(0, 1), (0, 2)]}})), "grid"
-    )
+    states = [{"u": np.ones((4, 5))}, {"t": 7}, {"u": np.ones((8, 10))}]
+    path = export(record(states, annotations={"u": {"bounds": [(0, 1), (0, 2)]}}))
+    times, images = series(path, "grid")
     assert times == [0, 2]
     assert [one.GetDimensions() for one in images] == [(5, 6, 1), (9, 11, 1)]
     assert {one.GetBounds() for one in images} == {(0, 1, 0, 2, 0, 0)}
+    assert series(path, "values")[1][1].GetFieldData().GetArray("t").GetValue(0) == 7
 
 
-def test_coordinates_that_are_leaves_make_a_rectilinear_grid(record, export):
-    dims = {"u": {"dims": ("x", "y")}, "x": {"dims": ("x",)}}
+@pytest.mark.parametrize("bounds", [None, {"x": (0, 10)}])
+def test_coordinates_that_are_leaves_make_a_rectilinear_grid(record, export, bounds):
+    dims = {"u": {"dims": ("x", "y"), "bounds": bounds}, "x": {"dims": ("x",)}}
     values = np.arange(20.0).reshape(4, 5)
     scene = record([{"u": values}], static={"x": np.array([0, 1, 4, 9.0])}, annotations=dims)
     (grid,) = series(export(scene), "grid")[1]
@@ -147,10 +154,15 @@ def test_phiflow_fields_are_centred_as_phiflow_centres_them(record, export, boun
 
 
 @pytest.mark.parametrize("format", ["npz", "phiflow1"])
-def test_phiflow1_velocity_is_centred_under_either_convention(phiflow_scenes, export, format):
+@pytest.mark.parametrize("store", [None, "log"])
+def test_phiflow1_velocity_is_centred_under_either_convention(
+    phiflow_scenes, export, tmp_path, format, store
+):
     path = phiflow_scenes / "phiflow-1.5.1/smoke/sim_000000"
+    scene = simlog.Scene.at(path, format=format)
+    source = simlog.convert(scene, tmp_path / "log", format=store) if store else scene
     with pytest.warns(UserWarning, match="Took 'velocity' for a staggered grid"):
-        image = series(export(path, source_format=format), "grid")[1][3]
+        image = series(export(source), "grid")[1][3]
     faces = np.load(path / "velocity_000003.npz")["arr_0"]  # (y, x, (vx, vy))
     wanted = (faces[:-1, :-1, 0] + faces[:-1, 1:, 0]) / 2
     assert wanted.any()

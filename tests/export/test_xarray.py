@@ -185,6 +185,16 @@ def test_phiflow_scene_opens_with_faces_apart_from_centres(phiflow_scenes):
         assert dataset.x_face.values[[0, -1]].tolist() == [stored["lower"][0], stored["upper"][0]]
 
 
+def test_scene_object_keeps_its_convention(phiflow_scenes):
+    scene = simlog.Scene.at(phiflow_scenes / "phiflow-1.5.1/smoke/sim_000000", format="phiflow1")
+    for dataset in (
+        xr.open_dataset(scene, engine="simlog", chunks={}),
+        opened(scene, format="phiflow1"),
+    ):
+        assert dataset.density.dims == ("frame", "batch", "y", "x", "vector")
+        np.testing.assert_array_equal(dataset.velocity, scene.read_frames("velocity"))
+
+
 def test_directory_opens_as_a_tree(smoke, tmp_path):
     _, (_, arrays) = smoke(0), smoke(1, count=3)
     tree = xr.open_datatree(tmp_path / "runs", engine="simlog")
