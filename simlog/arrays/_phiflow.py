@@ -83,7 +83,8 @@ def _extent(box: Any) -> dict[str, Any]:
     if box.shape.rank > 1:
         raise InputTypeError(f"its bounds vary along {box.shape.without('vector')}. Unstack it")
     vector = box.pos.shape
-    center, size = (tensors.to_array(math.expand(t, vector), vector) for t in (box.pos, box.size))
+    both = [tensors.to_array(math.expand(one, vector), vector) for one in (box.pos, box.size)]
+    center, size = np.stack(both)
     corners = np.stack([center - size / 2, center + size / 2], axis=1).tolist()
     return {
         "bounds": dict(zip(vector.get_item_names("vector"), corners, strict=True)),

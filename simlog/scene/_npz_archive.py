@@ -199,7 +199,7 @@ def _chunks(file: BinaryIO, info: zipfile.ZipInfo, position: int) -> Iterator[by
             position += len(data)
         try:
             chunk = inflater.decompress(data, min(step, left)) if inflater else data[:left]
-        except isal_zlib.IsalError as error:
+        except isal_zlib.error as error:  # type: ignore[misc]
             raise ValueError(f"it cannot be decompressed ({error})") from error
         if not chunk and (not data or (inflater and inflater.eof)):
             raise ValueError("an array ends early")

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import io
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -18,12 +19,13 @@ from simlog.scene._catalog import damage
 from simlog.scene._files import Files, attempt
 from simlog.scene._layout import Node
 from simlog.scene._leaves import Kind
-from simlog.scene._npz_archive import Archive, Header
+from simlog.scene._npz_archive import Archive, Header, Member
 from simlog.scene._npz_names import file_name, pending_name
 from simlog.scene._store import StoredLeaf, row_bytes
 
 # The kinds whose bytes are UTF-8. Their files hold NumPy's text, so that `np.load` shows it.
 TEXTUAL = frozenset({Kind.TEXT, Kind.GENERATOR, Kind.STRINGS})
+_TRUSTED_BYTES = 1 << 30  # The file must confirm a larger size before memory is taken for it.
 _AHEAD = 15  # files fetched from a URL together with the one that is asked for
 
 
@@ -109,6 +111,16 @@ class FileLeaf(_Located):
         self.shape = shape
         self._source, self._place = source, place
         self._fetched: bytes | None = None
+        if shape and math.prod(shape) * self.dtype.itemsize > _TRUSTED_BYTES:
+            with self._archive(check=False) as archive:
+                self._member(archive)
+
+    def _member(self, archive: Archive) -> Member:
+        member = archive.member(_npz_phiflow.array_member(archive))
+        size = math.prod(self.shape) * self.dtype.itemsize
+        if size > member.left or (size < member.left and self.node.kind not in TEXTUAL):
+            raise ValueError(f"it does not hold an array of the shape {self.shape}")
+        return member
 
     def _replaced(self) -> Replaced:
         return Replaced(f"{self._file} was written again or rewound while it was being read.")
@@ -146,7 +158,7 @@ class FileLeaf(_Located):
             self._decode(archive, out, first_row)
 
     def _decode(self, archive: Archive, out: NDArray[Any], first_row: int) -> None:
-        member = archive.member(_npz_phiflow.array_member(archive))
+        member = self._member(archive)
         if self.node.kind in TEXTUAL:
             text = member.read(member.left).decode("utf-32-le", "surrogatepass")
             data = np.frombuffer(text.encode("utf-8", "surrogatepass"), np.uint8)

@@ -1,7 +1,6 @@
 """Making an npz scene's files durable. That takes an fsync for each, so it starts early."""
 
 import contextlib
-import functools
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -46,9 +45,9 @@ class Syncer:
         if all(job.done() for job in self._running):
             self._collect()
         pool = ThreadPoolExecutor(threads, thread_name_prefix="simlog-sync")
-        submit = functools.partial(pool.submit, self._files)
+        shares = [self._waiting[n::threads] for n in range(threads)]
         with contextlib.suppress(RuntimeError):  # No thread starts while the interpreter exits.
-            self._running += [submit(self._waiting[n::threads]) for n in range(threads)]
+            self._running += [pool.submit(self._files, share) for share in shares]
             self._waiting, self._bytes = [], 0
         pool.shutdown(wait=False)
 

@@ -1,6 +1,8 @@
 """PhiFlow 3's objects through scenes and summaries, checked with PhiFlow itself."""
 
 import dataclasses
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -129,6 +131,12 @@ def test_one_and_three_dimensional_staggered_grids_come_back(scene):
         assert_same_field(round_trip(scene, original), original)
 
 
+def test_bounds_with_a_whole_centre_keep_their_fractional_size(scene):
+    bounds = geom.Cuboid(wrap(np.array([1]), channel(vector="x")), vec(x=0.25))
+    back = round_trip(scene, CenteredGrid(0, 0, bounds, x=2))
+    assert (*back.bounds.lower.numpy(), *back.bounds.upper.numpy()) == (0.75, 1.25)
+
+
 def test_grid_shows_as_an_annotated_array(scene):
     velocity = StaggeredGrid((1, 2), extrapolation.PERIODIC, geom.Box(x=3, y=(1, 2)), x=6, y=4)
     scene.write({"velocity": velocity})
@@ -182,14 +190,24 @@ def test_shapes_are_stored_also_as_constants(scene):
     assert back.inlet.upper.numpy().tolist() == [1, np.inf]
 
 
-def test_template_decides_the_backend(scene):
-    from phiml.backend.jax import JAX
+def test_template_decides_the_backend_and_traced_values_are_refused(tmp_path):
+    # In a process of its own, because PhiFlow's JAX backend turns on 64 bits for good.
+    script = """
+import sys, pytest, simlog
+from phi import field, math
+from phiml.backend.jax import JAX
 
-    original = math.convert(grid(staggered=True, bits=32), JAX)
-    back = round_trip(scene, original)
-    assert back.values.backend is JAX
-    assert_same_field(back, original)
-    assert scene.read({"state": grid()})["state"].values.backend is math.NUMPY
+plain = field.StaggeredGrid(lambda points: points / 3, 0, x=3, y=2)
+on_jax = math.convert(plain, JAX)
+scene = simlog.Scene.create(sys.argv[1])
+scene.write(on_jax)
+for template, backend in ((on_jax, JAX), (plain, math.NUMPY)):
+    back = scene.read(template)
+    assert back.values.backend is backend and math.equal(back.values, plain.values)
+with pytest.raises(simlog.SimlogError, match="'flow'.*being traced"):
+    math.jit_compile(lambda flow: scene.write({"flow": flow}))(on_jax)
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
 
 
 def test_plain_array_fills_a_template_only_if_it_has_its_shape(scene):

@@ -11,7 +11,7 @@ import pytest
 
 import simlog
 from simlog.errors import CorruptSceneError, InputError
-from simlog.scene import _npz_archive
+from simlog.scene import _blocks, _npz_archive
 
 
 @pytest.fixture
@@ -178,6 +178,15 @@ def test_harmed_file_costs_only_its_leaf(scene, harm):
     assert reader.frames == [0, 1, 2]
     assert reader.read_frames("v").tolist() == [0, 1, 2]
     assert reader.read_frames("u", [0, 2])[:, 0].tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("declared", [3, 2**36])
+def test_entry_whose_shape_is_not_its_files_is_damage(scene, monkeypatch, declared):
+    with monkeypatch.context() as patch:
+        patch.setattr(_blocks, "plan_for", lambda layout, _: _blocks.Plan(layout, [(declared,)]))
+        scene.write(np.ones(9))
+    with pytest.raises(CorruptSceneError, match="does not hold an array of the shape"):
+        scene.read()
 
 
 def test_reader_follows_a_rewrite_and_never_mixes_two_writes(scene):
