@@ -98,7 +98,7 @@ def validate(model: Stepper, data: simlog.Dataset, log: simlog.SummaryWriter, st
     truth = torch.from_numpy(simlog.BatchReader(data, "u", frames="all")[0])
     predicted = model(truth[:1], len(truth) - 1)[0]
     for name, field in {"truth": truth[1:], "model": predicted}.items():
-        log.field(f"rollout/{name}", field, step, limits=(-3, 3), colormap="RdBu_r")
+        log.field(f"rollout/{name}", field, step, dims=("step", "x"), limits=(-3, 3))
     return held_out
 
 

@@ -44,18 +44,24 @@ class Request:
         self.windows = windows
         self.slack = slack  # padding beyond the need, which shows the sizes that depend on it
         self.columns: dict[int, Column] = {}  # by the id of their stream
-        self.leaves = self._read_packs() or self._read(index.needs.leaves, per_frame=True)
-        self.static = self._read(index.needs.static, per_frame=False)
+        packs = read_packs(index, windows) if index.try_packs else None
+        index.try_packs = packs is not None  # What does not fit once will seldom fit later.
+        self._leaves = packs or self._read(index.needs.leaves, per_frame=True)
+        self._static = self._read(index.needs.static, per_frame=False)
 
-    def _read_packs(self) -> dict[str, Column]:
-        index = self.index
-        arrays = read_packs(index, self.windows) if index.try_packs else None
-        if arrays is None:
-            index.try_packs = False  # What does not fit once will seldom fit later.
-            return {}
-        return dict(zip(index.needs.leaves, map(Column, arrays), strict=True))
+    def leaf(self, name: str) -> Column:
+        return Column(self._leaves[name])
 
-    def _read(self, names: Sequence[str], per_frame: bool) -> dict[str, Column]:
+    def static(self, name: str) -> Column:
+        return Column(self._static[name], per_frame=False)
+
+    def dense_leaves(self) -> list[Any] | None:
+        """The batch of each leaf, unless one could not be stacked as it was read."""
+        batches = list(self._leaves.values())
+        return None if list in map(type, batches) else batches
+
+    def _read(self, names: Sequence[str], per_frame: bool) -> dict[str, Any]:
+        """The cells of each leaf."""
         if not names:
             return {}
         wanted = [window.frames if per_frame else window.frames[:1] for window in self.windows]
@@ -72,8 +78,7 @@ class Request:
         read(0, wanted[0])  # It sets the shapes, so that threads only ever fill the targets.
         if len(wanted) > 1:
             share(read, list(enumerate(wanted))[1:], 0 if index.is_local else MOST_HELPERS)
-        columns = (Column(target.cells(), per_frame) for target in targets)
-        return dict(zip(names, columns, strict=True))
+        return {name: target.cells() for name, target in zip(names, targets, strict=True)}
 
     def place(self, example: int, frame: int | None) -> str:
         window = self.windows[example]

@@ -88,11 +88,12 @@ def _like(figure: NDArray[Any], values: Any) -> Any:
     """`figure` in a form that `values` combines with, without growing wider than float32 needs."""
     dtype = getattr(values, "dtype", None)
     if isinstance(dtype, np.dtype):
-        narrow = dtype.itemsize < 8 or dtype == np.complex64
+        narrow = (dtype.itemsize < 8 and dtype.kind not in "iu") or dtype == np.complex64
         single = np.complex64 if figure.dtype.kind == "c" else np.float32
         return figure.astype(single) if narrow else figure
     if hasattr(values, "new_tensor"):  # torch mixes neither with NumPy nor across devices.
-        return (values.new_zeros(()) * 1.0).new_tensor(figure)
+        wide = values.new_zeros(1) * values.new_zeros(1).float()
+        return wide.new_tensor(figure)
     return figure
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from simlog.data._windows import Window, Windows
 from simlog.records import BadRecord, ShortRecord
-from simlog.scene._blocks import Plan
+from simlog.scene._blocks import Plan, Shape
 from simlog.scene._leaves import NUMERIC
 from simlog.scene._log import LogStore
 from simlog.scene._view import View
@@ -22,7 +22,7 @@ from simlog.scene._view import View
 class _Arrangement(NamedTuple):
     start: int  # of the bytes in a pack that hold the wanted leaves
     stop: int
-    leaves: tuple[tuple[int, int, tuple[int, ...], Any], ...]  # start, stop, shape and dtype
+    leaves: list[tuple[int, Shape, Any, Shape]]  # the offset from `start`, shape, dtype and strides
 
 
 @functools.lru_cache(maxsize=64)
@@ -40,10 +40,13 @@ def _arrangement(view: View, plan: Plan, names: tuple[str, ...]) -> _Arrangement
     low, high = min(span[0] for span in spans), max(span[1] for span in spans)
     if high - low > 4 * sum(stop - start for start, stop, _, _ in spans):
         return None
-    return _Arrangement(low, high, tuple((a - low, b - low, *rest) for a, b, *rest in spans))  # type: ignore[misc]
+    leaves = [
+        (a - low, shape, dtype, np.empty(shape, dtype).strides) for a, _, shape, dtype in spans
+    ]
+    return _Arrangement(low, high, leaves)
 
 
-def read_packs(index: Windows, windows: Sequence[Window]) -> list[NDArray[Any]] | None:
+def read_packs(index: Windows, windows: Sequence[Window]) -> dict[str, NDArray[Any]] | None:
     """Each leaf of the reader as (examples, frames, ...), or None if this path does not apply."""
     names, length = index.needs.leaves, len(windows[0].frames)
     known: tuple[View, Plan] | None = None
@@ -61,14 +64,15 @@ def read_packs(index: Windows, windows: Sequence[Window]) -> list[NDArray[Any]] 
                     known = frame.view, write.plan
                     arrangement = _arrangement(*known, names)
                     common = common or arrangement
-                    if arrangement is None or arrangement != common:
+                    if arrangement is None or (arrangement is not common and arrangement != common):
                         return None
                 try:
                     packs += memoryview(write.pack())[common.start : common.stop]
                 except (ShortRecord, BadRecord, ValueError):
                     return None  # The plain path reports the damage, with the leaf's name.
-    octets = np.frombuffer(packs, np.uint8).reshape(len(windows), length, -1)
-    return [
-        octets[:, :, start:stop].copy().view(dtype).reshape(len(windows), length, *shape)
-        for start, stop, shape, dtype in common.leaves
-    ]
+    outer, size = (len(windows), length), common.stop - common.start
+    steps = (length * size, size)
+    return {
+        name: np.ndarray(outer + shape, dtype, packs, offset, steps + strides).copy()
+        for name, (offset, shape, dtype, strides) in zip(names, common.leaves, strict=True)
+    }

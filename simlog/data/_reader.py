@@ -11,12 +11,11 @@ from simlog.data._arguments import whole_number
 from simlog.data._batches import Batches
 from simlog.data._columns import Request
 from simlog.data._dataset import Dataset
+from simlog.data._fields import Fields
 from simlog.data._order import Order
-from simlog.data._streams import DataStream, as_stream
-from simlog.data._windows import Needs, Window, Windows
+from simlog.data._streams import DataStream
+from simlog.data._windows import Window, Windows
 from simlog.errors import InputError, InputTypeError, SimlogError
-from simlog.struct._trace import Trace
-from simlog.struct._walk import Walk
 
 _LAST = ("clip", "skip", "wrap")
 _SAMPLED_FRAMES = 16
@@ -39,10 +38,6 @@ class ArraySpec:
         return f"ArraySpec({self.shape}, {self.dtype})"
 
 
-def _is_field(value: Any) -> bool:
-    return isinstance(value, str | DataStream)
-
-
 class BatchReader:
     """Examples from the scenes of `dataset`, each shaped like `fields`.
 
@@ -61,14 +56,7 @@ class BatchReader:
         shift: int = 1,
     ) -> None:
         self.dataset = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
-        self._fields = Walk().map(lambda leaf: leaf.value, Trace(fields), validate=False)
-        leaves = (leaf.value for leaf in Walk().leaves(Trace(fields)))
-        self._streams = [as_stream(value) for value in leaves if _is_field(value)]
-        if not self._streams:
-            raise InputError(
-                "fields holds no leaf name and no stream, so there is nothing to read. To read "
-                "states like `state`, pass simlog.struct.names(state)."
-            )
+        self._fields = Fields(fields)
         stride, shift = whole_number("stride", stride, 1), whole_number("shift", shift, 1)
         if frames is None and stride != 1:
             raise InputError(
@@ -82,14 +70,9 @@ class BatchReader:
         else:
             length = 1 if frames is None else whole_number("frames", frames, 1)
         self._windowed = frames is not None
-        self._index = Windows(self.dataset.scenes, self._needs(), length, stride, shift)
+        self._index = Windows(self.dataset.scenes, self._fields.needs, length, stride, shift)
         if not len(self):
             warnings.warn(self._why_empty(), stacklevel=2)
-
-    def _needs(self) -> Needs:
-        each = [one._needs for stream in self._streams for one in stream._graph()]
-        kinds = zip(*each, strict=True)
-        return Needs(*(tuple(dict.fromkeys(n for names in kind for n in names)) for kind in kinds))
 
     def _why_empty(self) -> str:
         if not len(self.dataset):
@@ -116,7 +99,7 @@ class BatchReader:
             if array.ndim:
                 return self._batch([self._position(one) for one in index])
         arrays = self._read([self._index[self._position(index)]])
-        return self._build(array[0] for array in arrays)
+        return self._fields.filled([array[0] for array in arrays])
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -129,15 +112,18 @@ class BatchReader:
     def _batch(self, indices: Iterable[Any]) -> Any:
         windows = [self._index[int(index)] for index in indices]
         if windows:
-            return self._build(self._read(windows))
-        return self._build(array[:0].copy() for array in self._read(self._sample(1)))
+            return self._fields.filled(self._read(windows))
+        return self._fields.filled(array[:0].copy() for array in self._read(self._sample(1)))
 
     def _read(self, windows: list[Window]) -> list[Any]:
         """Each stream's batch."""
         request = Request(self._index, windows)
+        arrays = request.dense_leaves() if self._fields.are_leaves else None
+        if arrays is not None:
+            return arrays if self._windowed else [array[:, 0] for array in arrays]
         arrays = []
         given: dict[int, Any] = {}
-        for stream in self._streams:
+        for stream in self._fields.streams:
             array = stream._batch(request)
             if id(array) in given:  # One leaf, asked for twice: each array is the caller's own.
                 array = array.copy()
@@ -148,15 +134,6 @@ class BatchReader:
 
     def _has_frames(self, stream: DataStream, request: Request) -> bool:
         return self._windowed and stream._column(request).per_frame
-
-    def _build(self, values: Iterable[Any]) -> Any:
-        rest = iter(values)
-
-        def fill(leaf: Trace) -> Any:
-            return next(rest) if _is_field(leaf.value) else leaf.value
-
-        # A class's checks are meant for one state, and a batch has more axes.
-        return Walk().map(fill, Trace(self._fields), validate=False)
 
     def _sample(self, count: int) -> list[Window]:
         if not len(self):
@@ -171,10 +148,10 @@ class BatchReader:
         """
         windows = self._sample(_SAMPLED_FRAMES)
         picks = [Window(s, [frames[-(n % 2)]]) for n, (s, frames) in enumerate(windows)]
-        seen: list[list[tuple[Shape, np.dtype[Any]]]] = [[] for _ in self._streams]
+        seen: list[list[tuple[Shape, np.dtype[Any]]]] = [[] for _ in self._fields.streams]
         for pick, slack in [(picks[0], 1), *((pick, 0) for pick in picks)]:
             request = Request(self._index, [pick], slack)
-            for stream, found in zip(self._streams, seen, strict=True):
+            for stream, found in zip(self._fields.streams, seen, strict=True):
                 array = stream._batch(request)
                 if isinstance(array, list):
                     raise InputTypeError(
@@ -182,7 +159,7 @@ class BatchReader:
                     )
                 found.append((array.shape[2:], array.dtype))
         specs = []
-        for stream, found in zip(self._streams, seen, strict=True):
+        for stream, found in zip(self._fields.streams, seen, strict=True):
             shapes, dtypes = map(set, zip(*found, strict=True))
             if len({len(shape) for shape in shapes}) > 1:
                 raise InputError(f"{stream!r} changes its number of axes: {sorted(shapes)}.")
@@ -190,7 +167,7 @@ class BatchReader:
             dtype = np.result_type(*dtypes)
             frames = (self._index.common_length(),) * self._has_frames(stream, request)
             specs.append(ArraySpec((None, *frames, *sizes), dtype))
-        return self._build(specs)
+        return self._fields.filled(specs)
 
     def all_batches(
         self,

@@ -86,7 +86,7 @@ class StaticStream(DataStream):
         self._needs = Needs(static=(name,))
 
     def _compute(self, request: Request) -> Column:
-        return request.static[self.name]
+        return request.static(self.name)
 
     def __repr__(self) -> str:
         return f"StaticStream({self.name!r})"

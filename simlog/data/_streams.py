@@ -106,7 +106,7 @@ class SourceStream(DataStream):
         self._needs = Needs(leaves=(name,))
 
     def _compute(self, request: Request) -> Column:
-        return request.leaves[self.name]
+        return request.leaf(self.name)
 
     def __repr__(self) -> str:
         return f"SourceStream({self.name!r})"

@@ -81,7 +81,21 @@ def test_undoing_a_normalisation_stays_in_the_library(make, dtype):
     values = make(VALUES, dtype)
     stream = NormalizedStream("u", {"mean": [1, 2, 0], "std": [2, 2, 0.5]})
     result = stream.inverse(values)
-    assert type(result) is type(values) and result.dtype in (values.dtype, np.float32)
+    assert type(result) is type(values) and result.dtype in (
+        values.dtype,
+        make(0.0, "float32").dtype,
+    )
     assert [[float(one) for one in row] for row in result] == [[1, 4, 1], [7, 14, 48]]
-    if isinstance(values, jax.Array):
-        assert jax.grad(lambda x: stream.inverse(x).sum())(values)[0].tolist() == [2, 2, 0.5]
+    assert [float(one) for one in gradient(stream.inverse, values)[0]] == [2, 2, 0.5]
+
+
+def gradient(function, x):
+    """Of the sum of `function(x)`."""
+    if isinstance(x, jax.Array):
+        return jax.grad(lambda x: function(x).sum())(x)
+    if isinstance(x, torch.Tensor):
+        return torch.autograd.grad(function(x.requires_grad_()).sum(), x)[0]
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = function(x)
+    return tape.gradient(y, x)

@@ -120,7 +120,9 @@ def test_normalisation_and_its_inverse(counted, method, wanted):
 
 
 def test_normalising_constants_and_integers(record):
-    dataset = record([{"c": np.full(7, 0.1), "n": np.uint8(n), "i": 10**9 + n} for n in (0, 2)])
+    dataset = record(
+        [{"c": np.full(7, 0.1), "n": np.uint8(n), "i": np.int32(10**9 + n)} for n in (0, 2)]
+    )
     fields = [NormalizedStream(name, dataset.statistics()) for name in "cni"]
     constant, *integers = BatchReader(dataset, fields)[:]
     assert not constant.any()
