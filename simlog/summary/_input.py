@@ -8,7 +8,6 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, TypeVar
 
-import ml_dtypes
 import numpy as np
 import six
 from google.protobuf.message import DecodeError, Message
@@ -66,7 +65,7 @@ def as_float(number: Any) -> float:
 
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biufc" or dtype.type.__module__ == ml_dtypes.__name__
+    return dtype.kind in "biufc" or dtype.type.__module__ == "ml_dtypes"
 
 
 def as_numbers(value: Any, what: str) -> NDArray[Any]:
@@ -80,7 +79,7 @@ def as_numbers(value: Any, what: str) -> NDArray[Any]:
     if not is_numeric(array.dtype):
         found = f"an array of {array.dtype}" if array.ndim else type(value).__name__
         raise InputTypeError(f"Expected numbers for {what}, but got {found}.")
-    if array.dtype.type.__module__ == ml_dtypes.__name__ or array.dtype.char == "e":
+    if array.dtype.type.__module__ == "ml_dtypes" or array.dtype.char == "e":
         array = array.astype(np.float32)
     elif array.dtype.char == "g":
         with np.errstate(over="ignore"):

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,7 +14,7 @@ _TYPES: dict[int, tuple[Any, str, Any]] = {
     pb.DT_FLOAT: (np.float32, "float_val", np.float32),
     pb.DT_DOUBLE: (np.float64, "double_val", np.float64),
     pb.DT_HALF: (np.float16, "half_val", np.uint16),
-    pb.DT_BFLOAT16: (ml_dtypes.bfloat16, "half_val", np.uint16),
+    pb.DT_BFLOAT16: ("bfloat16", "half_val", np.uint16),
     pb.DT_COMPLEX64: (np.complex64, "scomplex_val", np.float32),
     pb.DT_COMPLEX128: (np.complex128, "dcomplex_val", np.float64),
     pb.DT_INT8: (np.int8, "int_val", np.int8),
@@ -29,7 +28,9 @@ _TYPES: dict[int, tuple[Any, str, Any]] = {
     pb.DT_BOOL: (np.bool, "bool_val", np.bool),
 }
 _MOST_REPEATS = 1 << 24
-_CODES: dict[Any, Any] = {np.dtype(dtype): code for code, (dtype, _, _) in _TYPES.items()}
+_CODES: dict[Any, Any] = {
+    np.dtype(dtype): code for code, (dtype, _, _) in _TYPES.items() if code != pb.DT_BFLOAT16
+}
 
 
 def to_tensor(array: NDArray[Any]) -> pb.TensorProto:
@@ -49,6 +50,10 @@ def from_tensor(tensor: pb.TensorProto) -> NDArray[Any]:
         flat = np.array(list(tensor.string_val) or [b""], dtype=object)
     elif tensor.dtype in _TYPES:
         dtype, field, entry = _TYPES[tensor.dtype]
+        if tensor.dtype == pb.DT_BFLOAT16:
+            import ml_dtypes  # It is slow to load.
+
+            dtype = ml_dtypes.bfloat16
         if tensor.tensor_content:
             return np.frombuffer(tensor.tensor_content, dtype).reshape(shape).copy()
         entries = getattr(tensor, field)
