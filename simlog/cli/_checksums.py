@@ -77,10 +77,13 @@ def check_mark_and_index(files: Files) -> Iterator[Damage]:
         yield Damage("store/mark", reason)
 
 
-def check_description(files: Files) -> Iterator[Damage]:
+def check_description(store: Store) -> Iterator[Damage]:
     """People edit it, so it has no checksum. Only its syntax can be checked."""
+    # An npz scene may be another program's, which need not have written one.
+    if store.format == "log" and store.files.read(_properties.NAME) is None:
+        yield Damage(_properties.NAME, "the file is missing")
     try:
-        _properties.read(files)
+        _properties.read(store.files)
     except CorruptSceneError as error:
         reason = str(error).partition(f"{_properties.NAME}: ")[2].partition(". Correct")[0]
         yield Damage(_properties.NAME, reason or str(error))

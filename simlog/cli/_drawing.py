@@ -98,7 +98,7 @@ class _Picture:
         x += heading.get_window_extent().width / self.figure.dpi + 0.12
         notes = _common_notes(block.views)
         notes += ["magenta: NaN"] * (block.has_nan and block.is_coloured)
-        notes += ["some positions are not finite"] * block.has_strays
+        notes += ["some are at NaN or infinity"] * block.has_strays
         if block.subject.form == "particles" and block.most > _MOST_POINTS:
             notes.append(f"a sample of up to {block.most:,}")
         self.text(x, y, ", ".join(notes), color=_FAINT)
@@ -213,7 +213,8 @@ def _arrows(axes: Any, block: Block, cell: Cell, panel: Panel) -> Any:
     (left, right), (bottom, top) = panel.extent
     sides = zip(panel.values.shape, (height, width), ((top, bottom), (left, right)), strict=True)
     for size, inches, ends in sides:
-        picks.append(_centres((0, size), min(size, max(1, round(inches / spacing)))).astype(int))
+        stride = max(1, round(size * spacing / inches))
+        picks.append(np.arange((size - 1) % stride // 2, size, stride))
         places.append(_centres(ends, size)[picks[-1]])
     chosen = np.ix_(*picks)
     with np.errstate(all="ignore"):

@@ -50,7 +50,7 @@ class Examination:
                 self._read(numbers)
                 bar.update(len(numbers))
         self.damage += _checksums.check_log(files, catalog, self._checked)
-        self.damage += _checksums.check_description(files)
+        self.damage += _checksums.check_description(self._store)
         self.damage += _checksums.check_events(files)
 
     @property

@@ -1,11 +1,13 @@
 """The arguments that several commands take."""
 
 import json
+import os
 from collections.abc import Mapping
 from typing import Any
 
 import click
 
+from simlog.cli._terminal import say
 from simlog.errors import InputError, SceneNotFoundError
 from simlog.scene import Scene, _directory
 from simlog.scene._files import Files, files_at, is_url
@@ -77,11 +79,13 @@ def scene_at(files: Files) -> Scene:
 
 def scenes_at(files: Files) -> tuple[list[Scene], bool]:
     """The scene at a place or the scenes in it, and whether it is a directory of them."""
-    if _directory.is_scene(files):
-        return [scene_at(files)], False
-    found = [] if files.list() is None else _directory.scenes_in(files)
-    if found:
-        return [Scene(one) for one in found], True
-    if any(map(_directory.SCENE_NAME.fullmatch, files.list() or ())):
+    names = [] if _directory.is_scene(files) else files.list() or []
+    folders = set(filter(_directory.SCENE_NAME.fullmatch, names))
+    if not folders:  # If it is no scene either, its first use says what is there instead.
+        return [Scene(files)], False
+    found = _directory.scenes_in(files)
+    if not found:
         raise SceneNotFoundError(f"None of the folders in {files.path} is a finished scene.")
-    return [scene_at(files)], False  # This raises, and says what is there instead.
+    for name in sorted(folders - {os.path.basename(one.path) for one in found}):
+        say(f"simlog: warning: {files.path}/{name} is not a scene, and is left out.", error=True)
+    return [Scene(one) for one in found], True

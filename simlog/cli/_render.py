@@ -17,7 +17,7 @@ from simlog.errors import CorruptSceneError, InputError, MissingDataError, impor
 from simlog.export._selection import Selection, covers, require_leaves
 from simlog.scene import Scene
 from simlog.scene._annotations import bounds_by_dim
-from simlog.scene._files import replace_file
+from simlog.scene._files import is_url, replace_file
 from simlog.scene._overview import spread, value_text
 from simlog.scene._rows import STATIC
 from simlog.summary._field import fixed_scale, palette
@@ -83,10 +83,11 @@ def command(scene: str, leaves: tuple[str, ...], output: str | None, **options: 
       simlog render runs/smoke/sim_000000 density --colormap magma -o smoke.gif
     """
     (files,) = locate(options["storage_options"], scene)
-    (target,) = locate(None, output or f"{os.path.basename(files.path)}.png")
-    suffix = os.path.splitext(target.path)[1].lower()
-    if suffix not in (".png", ".gif") or not target.is_local:
-        raise InputError(f"The output must be a local .png or .gif file, not {target.path}.")
+    output = output or f"{os.path.basename(files.path)}.png"
+    suffix = os.path.splitext(output)[1].lower()
+    if suffix not in (".png", ".gif") or is_url(output):
+        raise InputError(f"The output must be a local .png or .gif file, not {output}.")
+    (target,) = locate(None, output)
     if not os.path.isdir(folder := os.path.dirname(target.path)):
         raise InputError(f"There is no directory {folder} to write the picture in.")
     import_extra("matplotlib", "plot")

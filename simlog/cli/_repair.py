@@ -13,7 +13,7 @@ from simlog import records
 from simlog.cli._checksums import record_blocks
 from simlog.cli._examination import Examination, damage_lines, place_text
 from simlog.cli._main import FOUND
-from simlog.cli._options import locate, scene_at, storage_option
+from simlog.cli._options import locate, storage_option
 from simlog.cli._terminal import progress, say
 from simlog.errors import CorruptSceneError, InputError
 from simlog.export import _copy
@@ -21,7 +21,7 @@ from simlog.export._staging import staged
 from simlog.proto.event_pb2 import Event
 from simlog.proto.scene_pb2 import Manifest
 from simlog.scene import Scene, _manifest, _properties
-from simlog.scene._files import Files, LocalFiles, attempt, replace_file, sync_path
+from simlog.scene._files import Files, LocalFiles, attempt, is_url, replace_file, sync_path
 from simlog.scene._overview import counted, event_files
 from simlog.scene._rows import STATIC
 
@@ -58,7 +58,6 @@ def command(
       simlog repair runs/smoke/sim_000003 repaired/sim_000003
     """
     (source,) = locate(storage_options, scene)
-    scene_at(source)
     path = _destination(source, destination)
     examination = Examination(source)
     left_out = set() if doubtful else set(examination.doubtful)
@@ -86,12 +85,13 @@ def command(
 
 
 def _destination(source: Files, given: str | None) -> str:
-    (target,) = locate(None, f"{source.path}_repaired" if given is None else given)
-    if not target.is_local:
+    path = f"{source.path}_repaired" if given is None else given
+    if is_url(path):
         raise InputError(
             "A repaired scene is written to a local disk. Give a path as DESTINATION, "
             "then upload it with `simlog convert`."
         )
+    (target,) = locate(None, path)
     original = os.path.realpath(source.path)
     if os.path.commonpath([original, os.path.realpath(target.path)]) == original:
         raise InputError(f"{target.path} is in the original scene, which is never changed.")
@@ -131,7 +131,7 @@ def _copy_files(examination: Examination, path: str) -> None:
     if files.read(_UNFINISHED) is not None:  # Else a sweep would take the run for finished.
         _copy.copy_named_files(files, [_UNFINISHED], path)
     with attempt(f"write in {path}"):
-        if _properties.NAME in damaged:
+        if _properties.NAME in damaged and files.read(_properties.NAME) is not None:
             os.replace(f"{path}/{_properties.NAME}", f"{path}/{_BAD_DESCRIPTION}")
             replace_file(f"{path}/{_properties.NAME}", _properties.to_bytes({}))
         for name in damaged.intersection(event_files(LocalFiles(path))):
@@ -191,7 +191,8 @@ def _losses(examination: Examination, left_out: set[int]) -> Iterator[str]:
         if one.file == _manifest.NAME and one.offset is None:
             yield "the compression and tolerance settings, and the annotations"
     if _properties.NAME in counts:
-        yield f"the properties; their text is in {_BAD_DESCRIPTION}"
+        is_there = examination.scene._files.read(_properties.NAME) is not None
+        yield "the properties" + f"; their text is in {_BAD_DESCRIPTION}" * is_there
     for name, count in counts.items():
         if name.startswith("summary/"):
             yield f"events in {counted(count, 'place')} of {name}"

@@ -26,6 +26,7 @@ Form = Literal["field", "particles", "curve", "number"]
 _GRID_AXES = frozenset({"x", "y", "z", "row", "col", "column", "lat", "lon"})
 _VECTOR_AXES = frozenset({"vector", "component", "components"})
 _PROBES = 5
+_FARTHEST = 1e150  # An axis that reaches further overflows.
 
 
 class Panel(NamedTuple):
@@ -61,7 +62,8 @@ class Subject:
     def _read(self, name: str, frame: int) -> NDArray[Any]:
         store = self.scene._store
         if frame != STATIC:
-            return as_numbers(self.scene.read_array(name, frame), repr(name))
+            value = self.scene.read_array(name, frame)
+            return as_numbers([] if value is None else value, f"{name!r} at frame {frame}")
         with store.open([store.static()], [name]) as ((leaf,),):
             return as_numbers(leaf.value(), repr(name))
 
@@ -82,14 +84,14 @@ class Subject:
 
     def panels(self, frame: int) -> list[Panel]:
         array = self._read(self.name, frame)
+        if not array.size:
+            return []
         if self.form == "particles":
             return self._clouds(array, frame)
         if self.form == "number" and array.size == 1:
             return [Panel("", "", "", as_reals(array, self.name).reshape(1).astype(float), None)]
         if self.form == "number":
             raise InputError(f"{self.name!r} is one number at first, but not at frame {frame}.")
-        if not array.size:
-            return []
         shape, names = self.axes(array.shape)
         array, notes = array.reshape(shape), ["magnitude"] * (array.dtype.kind == "c")
         if self.about.get("staggered"):  # Its last layer lies outside the bounds, and is padded.
@@ -115,7 +117,7 @@ class Subject:
 
     def bounds(self, names: Sequence[str]) -> dict[str, Interval]:
         space = [name for name in names if name in _field.spatial_axes(names)]
-        found = bounds_by_dim({"dims": space, "bounds": self.about.get("bounds")})
+        found = bounds_by_dim({"dims": space, **self.about})
         return {dim.lower(): ends for dim, ends in found.items() if ends[0] != ends[1]}
 
     def _component_names(self, axis: str, count: int, space: Sequence[str]) -> list[str]:
@@ -149,8 +151,6 @@ class Subject:
         ]
 
     def _clouds(self, array: NDArray[Any], frame: int) -> list[Panel]:
-        if not array.size:
-            return []
         if array.ndim != 2 or array.shape[1] not in (2, 3):
             raise InputError(
                 f"{self.name!r} holds positions at first, but has the shape {array.shape} at "
@@ -165,7 +165,8 @@ class Subject:
             values = self._colours(self.colour_by, len(points), frame)
             note = f"colour: {self.colour_by}"
         bounds = bounds_by_dim({"dims": order, "bounds": self.about.get("bounds")})
-        sound = np.isfinite(points).all(axis=1)
+        sound = (np.abs(points) < _FARTHEST).all(axis=1)
+        points[~sound] = np.nan
         extents = []
         for label, column in zip(order, points[sound].T, strict=True):
             ends = (column.min(initial=math.inf), column.max(initial=-math.inf))
@@ -244,6 +245,8 @@ def classify(subject: Subject) -> None:
         subject.form = "particles"
         return
     shape, names = subject.axes(shape)
+    if not _field.spatial_axes(names):
+        raise InputError(f"Cannot draw {subject.name!r}: none of its axes {names} is in space.")
     sizes = [1 if name in subject.cuts else size for name, size in zip(names, shape, strict=True)]
     (plane, *_) = _field.planes(
         np.zeros([min(size, 2) for size in sizes]), names, repr(subject.name)

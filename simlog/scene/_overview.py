@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from simlog.errors import CorruptSceneError, SimlogError
+from simlog.errors import CorruptSceneError, MissingDataError, SimlogError
 from simlog.scene._files import Files
 from simlog.scene._leaves import Kind
 from simlog.scene._settings import Relative, Tolerance
@@ -223,7 +223,8 @@ class Overview:
         for start in range(0, len(frames), _FRAMES_AT_ONCE):
             some = frames[start : start + _FRAMES_AT_ONCE]
             for frame in some:
-                with self._noting_damage():
+                # A writer may have rewound the frame since it was listed.
+                with self._noting_damage(), contextlib.suppress(MissingDataError):
                     store.consistently(functools.partial(self._look_at_frame, store, frame))
             advance(len(some))
 
