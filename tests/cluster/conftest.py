@@ -79,24 +79,27 @@ def _free_ports(count):
 
 def _weed():
     tools = Path(__file__).parents[2] / ".tools/seaweedfs/bin"
-    program = shutil.which("weed") or shutil.which("weed", path=tools)
-    if program is None:
-        (pytest.fail if "CI" in os.environ else pytest.skip)(
-            "SeaweedFS's `weed` is not on PATH or in .tools/seaweedfs/bin. .ci/run installs it."
-        )
-    return program
+    return shutil.which("weed") or shutil.which("weed", path=tools)
 
 
 class Server(NamedTuple):
     port: int
-    process: psutil.Process
     system: object
 
 
-@pytest.fixture(scope="session")
-def seaweed(tmp_path_factory, offline_clients):
-    import s3fs
+@pytest.fixture(scope="session", autouse=True)
+def early_start(request):
+    """A new server holds writes back for 15 s, which can pass while other tests run."""
+    if _weed() and any("seaweed" in item.fixturenames for item in request.session.items):
+        request.getfixturevalue("starting_seaweed")
 
+
+@pytest.fixture(scope="session")
+def starting_seaweed(tmp_path_factory):
+    if _weed() is None:
+        (pytest.fail if "CI" in os.environ else pytest.skip)(
+            "SeaweedFS's `weed` is not on PATH or in .tools/seaweedfs/bin. .ci/run installs it."
+        )
     program, home = _weed(), tmp_path_factory.mktemp("seaweed")
     identity = {
         "name": "tests",
@@ -134,26 +137,34 @@ def seaweed(tmp_path_factory, offline_clients):
         process = psutil.Popen(
             command, cwd=home, env=environment, stdout=log, stderr=subprocess.STDOUT
         )
-    try:
+    yield process, ports, home / "output"
+    process.kill()
+    process.wait()
 
-        def is_up():
-            assert process.poll() is None, (home / "output").read_text()
-            return {address.port for address in _listening(process)} >= set(ports.values())
 
-        _wait_until(is_up, "SeaweedFS to listen")
-        assert _listening(process) == {(HOST, port) for port in ports.values()}
-        system = s3fs.S3FileSystem(**_options(ports["s3.port"]), use_listings_cache=False)
+@pytest.fixture(scope="session")
+def seaweed(starting_seaweed, offline_clients):
+    import s3fs
+    from botocore.exceptions import HTTPClientError
 
-        def takes_files():
-            with contextlib.suppress(OSError):
-                system.makedirs("runs", exist_ok=True)
-                return system.pipe_file("runs/ready", b"ready")
+    process, ports, output = starting_seaweed
 
-        _wait_until(takes_files, "SeaweedFS to take files")
-        yield Server(ports["s3.port"], process, system)
-    finally:
-        process.kill()
-        process.wait()
+    def is_up():
+        assert process.poll() is None, output.read_text()
+        return {address.port for address in _listening(process)} >= set(ports.values())
+
+    _wait_until(is_up, "SeaweedFS to listen")
+    assert _listening(process) == {(HOST, port) for port in ports.values()}
+    system = s3fs.S3FileSystem(**_options(ports["s3.port"]), use_listings_cache=False)
+
+    def takes_files():
+        with contextlib.suppress(OSError, HTTPClientError):
+            system.makedirs("runs", exist_ok=True)
+            # The first file gets through even while the server holds writes back.
+            return all(system.pipe_file(f"runs/ready-{n}", b"ready") for n in range(2))
+
+    _wait_until(takes_files, "SeaweedFS to take files")
+    return Server(ports["s3.port"], system)
 
 
 class Bucket(NamedTuple):
@@ -217,7 +228,12 @@ class Proxy(ThreadingHTTPServer):
 
     def __init__(self, target):
         super().__init__((HOST, 0), _Forward)
-        self.target, self.options, self.requests = target, _options(self.server_port), []
+        self.target, self.options = target, _options(self.server_port)
+        self.reset()
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def reset(self):
+        self.requests = []
         self.refuses = self.cuts = lambda request: False
 
     def during(self, action):
@@ -230,17 +246,23 @@ class Proxy(ThreadingHTTPServer):
         self.server_close()
 
 
-@pytest.fixture
-def proxy(seaweed):
+@pytest.fixture(scope="session")
+def running_proxy(seaweed):
     server = Proxy(seaweed.port)
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server
     server.stop()
+
+
+@pytest.fixture
+def proxy(running_proxy):
+    running_proxy.reset()
+    return running_proxy
 
 
 @pytest.fixture(scope="session")
 def client(tmp_path_factory, offline_clients):
     """A Dask client of two worker processes."""
+    import dask
     from distributed import Client, LocalCluster
 
     this = psutil.Process()
@@ -256,6 +278,8 @@ def client(tmp_path_factory, offline_clients):
         memory_limit=0,
         local_directory=str(tmp_path_factory.mktemp("dask")),
     )
-    with cluster, Client(cluster, set_as_default=False) as client:
+    # The cluster would give up a worker that is killed a second time within 15 s.
+    patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    with patient, cluster, Client(cluster, set_as_default=False) as client:
         assert {address.ip for address in _listening(this) - before} == {HOST}
         yield client

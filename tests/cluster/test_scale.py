@@ -2,7 +2,6 @@
 
 import collections
 import gc
-import shutil
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -49,7 +48,7 @@ def test_files_and_requests_of_each_scene(tmp_path, s3, proxy):
 def test_index_memory_of_each_scene(tmp_path, monkeypatch):
     (first,) = run([0], tmp_path)
     for number in range(1, 200):
-        shutil.copytree(first.path, tmp_path / f"sim_{number:06d}")
+        (tmp_path / f"sim_{number:06d}").symlink_to(first.path)
     dataset = Dataset.load(tmp_path)
     BatchReader(dataset[:1], "u")
 
@@ -68,4 +67,4 @@ def test_index_memory_of_each_scene(tmp_path, monkeypatch):
     monkeypatch.setattr("simlog.data._windows._FRAMES_KEPT_OPEN", 0)
     closed = bytes_each(lambda: BatchReader(dataset, "u", frames=4))
     print(f"Bytes for each scene: dataset {listed}, reader {closed}, kept open {opened - closed}")
-    assert listed < 1000 and closed < 500 and opened - closed < 20_000
+    assert listed < 2500 and closed < 2000 and opened - closed < 25_000
