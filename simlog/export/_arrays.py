@@ -98,7 +98,9 @@ def _nested(leaves: dict[str, Any]) -> dict[str, Any]:
         parent = root
         for group in groups:
             parent = parent.setdefault(group, {})
-        parent[name] = value.item() if value.dtype == TEXT and not value.ndim else value
+        if value.dtype == TEXT and value.ndim:  # Only an array of fixed width can be given dims.
+            value = value.astype(f"U{np.strings.str_len(value).max(initial=1)}")
+        parent[name] = value.item() if value.dtype == TEXT else value
     return root
 
 

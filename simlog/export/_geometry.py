@@ -38,6 +38,8 @@ class Field(NamedTuple):
 
     def arrange(self, array: NDArray[Any]) -> NDArray[Any]:
         """The values at the cells' centres, with the axes in space first."""
+        if array.dtype.kind == "T":
+            return array
         array = np.moveaxis(array, self.space, range(count := len(self.space)))
         array = array.reshape(array.shape[:count] + self.components)
         if self.order is not None:
@@ -146,6 +148,14 @@ def locate(survey: Survey, positions: Collection[str] = ()) -> Geometry:
     for name, column in axes.items():
         if not any(name in grid.axes for grid in geometry.grids):
             geometry.values.append(Field(column, ()))
+    for fields in (
+        *(one.fields for one in geometry.grids),
+        *(one.fields for one in geometry.clouds),
+    ):
+        empty = [one.column.name for one in fields if 0 in one.components]
+        geometry.obstacles |= dict.fromkeys(empty, "it has no components")
+        fields[:] = [one for one in fields if one.column.name not in empty]
+    geometry.grids = [grid for grid in geometry.grids if grid.fields]
     rank = {name: position for position, name in enumerate(survey.columns)}
     for grid in geometry.grids:
         grid.fields.sort(key=lambda one: rank[one.column.name])

@@ -68,8 +68,9 @@ class WellTarget(Target):
                     "it looks like particles; if it is a grid, annotate its dims as x, y, z"
                 )
         plan.notes += [guess for guess in geometry.guesses if "staggered" in guess]
-        for one in (*geometry.values, *(one for grid in geometry.grids for one in grid.fields)):
-            if reason := _obstacle(one):
+        placed = [(one, grid.dims) for grid in geometry.grids for one in grid.fields]
+        for one, dims in (*placed, *((one, ()) for one in geometry.values)):
+            if reason := _obstacle(one, dims):
                 obstacles[one.column.name] = reason
         for grid in geometry.grids:
             grid.fields = [one for one in grid.fields if one.column.name not in obstacles]
@@ -88,7 +89,8 @@ class WellTarget(Target):
                     obstacles[name] = f"its grid {grid.lengths} or its bounds differ from {main}"
         for one in (*layout.grid.fields, *geometry.values):
             outputs = [] if one.column.name in obstacles else _outputs(one)
-            if {out.name for out in outputs} & (found.columns.keys() - {one.column.name}):
+            taken = {*found.columns, *(out.name for out in layout.outputs)} - {one.column.name}
+            if any(out.name in taken for out in outputs):
                 obstacles[one.column.name] = "one of its components would take another leaf's name"
             else:
                 layout.outputs += outputs
@@ -251,7 +253,7 @@ class WellTarget(Target):
                 file.writelines(f"  {_yaml(name)}: {_yaml(one)}\n" for name, one in values.items())
 
 
-def _obstacle(one: Field) -> str | None:
+def _obstacle(one: Field, dims: Sequence[str]) -> str | None:
     column = one.column
     if column.dtype.kind == "T":
         return "it is text"
@@ -261,7 +263,6 @@ def _obstacle(one: Field) -> str | None:
         return "its shape changes"
     if not 0 < math.prod(one.components) <= _MAX_CHANNELS or 0 in column.shape:
         return f"its shape {column.shape} gives it no components, or too many"
-    dims = [column.dims[axis] for axis in one.space] if column.dims else []
     if "time" in dims or any(map(_BAD_NAME.fullmatch, (column.name, *dims))):
         return "its name, or that of one of its dims, cannot name a dataset there"
     return None

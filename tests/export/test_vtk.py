@@ -21,7 +21,6 @@ def series(path, name):
         reader = vtkXMLGenericDataObjectReader()
         reader.SetFileName(file)
         reader.Update()
-        assert reader.GetErrorCode() == 0
         times.append(float(step.get("timestep")))
         meshes.append(reader.GetOutput())
     return times, meshes
@@ -33,6 +32,13 @@ def cells(image, name):
     values = vtk_to_numpy(image.GetCellData().GetArray(name))
     numbers = [image.ComputeCellId(index) for index in np.ndindex(*shape)]
     return values[numbers].reshape(*shape, *values.shape[1:])
+
+
+@pytest.fixture(autouse=True)
+def no_reader_errors(capfd):
+    """VTK's readers report a bad file only on stderr."""
+    yield
+    assert "ERR" not in capfd.readouterr().err
 
 
 @pytest.fixture
