@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -14,8 +13,13 @@ from simlog.errors import InputTypeError
 _BITS = {1: (torch.uint8, np.uint8), 2: (torch.int16, np.int16)}
 
 
-def _is_extended(name: str) -> bool:
-    return name.startswith(("bfloat", "float8")) and hasattr(ml_dtypes, name)
+def _extended(name: str) -> Any:
+    """The type of this name in ml_dtypes, or None."""
+    if not name.startswith(("bfloat", "float8")):
+        return None
+    import ml_dtypes  # Slow to import, and most programs never need it.
+
+    return getattr(ml_dtypes, name, None)
 
 
 def handles(cls: type) -> bool:
@@ -28,9 +32,9 @@ def to_numpy(value: Any) -> NDArray[Any]:
         repair = ".unbind()" if value.is_nested else ".to_dense(), or its indices and values"
         raise InputTypeError(f"this torch tensor is not a dense array. Pass its {repair}")
     try:
-        if _is_extended(name):
+        if _extended(name):
             bits = value.detach().resolve_neg().view(_BITS[value.element_size()][0])
-            return bits.numpy(force=True).view(getattr(ml_dtypes, name))
+            return bits.numpy(force=True).view(_extended(name))
         return value.numpy(force=True)
     except (TypeError, RuntimeError) as error:  # quantised and meta tensors, and inside vmap
         raise InputTypeError(f"torch cannot give this tensor as an array ({error})") from error
@@ -47,7 +51,7 @@ def decode(template: Any, stored: Encoded) -> Any:
         raise InputTypeError(
             f"it is stored as {array.dtype}, which torch lacks. Put a NumPy array in the template"
         )
-    if _is_extended(name):
+    if _extended(name):
         tensor = torch.from_numpy(array.view(_BITS[array.itemsize][1])).view(getattr(torch, name))
     else:
         tensor = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))

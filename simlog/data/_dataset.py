@@ -165,8 +165,8 @@ def _shares(total: int, fractions: Sequence[float]) -> list[int]:
     sizes = [int(fraction > 0) for fraction in fractions]
     if sum(sizes) > total:
         raise InputError(
-            f"Cannot split {total} scenes into {sum(sizes)} parts: a scene is never divided. "
-            "Record more scenes."
+            f"A split into {sum(sizes)} parts takes as many different scenes, and the dataset has "
+            f"{total}. A scene is never divided, so record more of them."
         )
     for _ in range(total - sum(sizes)):
         sizes[max(range(len(sizes)), key=lambda n: fractions[n] * total - sizes[n])] += 1
