@@ -85,6 +85,9 @@ def _epoch(reader: simlog.BatchReader, prefetch: int) -> float:
 
 
 def run(directory: Path) -> Iterator[Row]:
+    # Having freed a block this large, glibc keeps smaller ones. Otherwise the peers may pay for
+    # fresh pages at each window, which makes them several times slower by the luck of the heap.
+    np.empty(30 << 20, np.uint8)
     for workload, (generate, comparisons) in WORKLOADS.items():
         frames = generate()
         starts = np.random.default_rng(0).permutation(len(frames) - LENGTH + 1).tolist()
