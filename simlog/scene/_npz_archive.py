@@ -25,6 +25,7 @@ from simlog.scene._dtypes import is_extended
 
 _COMMENT = b"simlog"
 _CHUNK = 1 << 20
+_READ_STEP = 1 << 17  # fits the cache
 _ZIP64_FROM = 0xFFFFFFFF
 _MAX_RATIO = 1032  # Deflate cannot do better.
 _MAX_HEADER = 1 << 20
@@ -203,7 +204,7 @@ def _chunks(file: BinaryIO, info: zipfile.ZipInfo, position: int) -> Iterator[by
             raise ValueError(f"it cannot be decompressed ({error})") from error
         if not chunk and (not data or (inflater and inflater.eof)):
             raise ValueError("an array ends early")
-        left, crc, step = left - len(chunk), isal_zlib.crc32(chunk, crc), _CHUNK
+        left, crc, step = left - len(chunk), isal_zlib.crc32(chunk, crc), _READ_STEP
         yield chunk
     if crc != info.CRC:
         raise ValueError("an array fails its checksum")
