@@ -70,8 +70,11 @@ def sweep(
     files = files_at(directory, storage_options)
     parcel = Parcel(simulate)
     with _running_on(executor, workers, parcel) as (pool, limit):
-        found = _places(files, sets, options, scratch)
-        with _bar(progress, iterable=found, total=len(sets), desc="Preparing", delay=2) as bar:
+        # A notebook keeps the traceback of a Ctrl-C, and with it any lock that a generator holds.
+        with (
+            contextlib.closing(_places(files, sets, options, scratch)) as found,
+            _bar(progress, iterable=found, total=len(sets), desc="Preparing", delay=2) as bar,
+        ):
             places: list[Place] = list(bar)
         tasks = {
             position: functools.partial(run_simulation, place, parcel, Parcel(one.values))
@@ -107,14 +110,15 @@ def sweep(
 
 def _places(
     directory: Files, sets: list[ParameterSet], options: Options, scratch: PathLike | None
-) -> Iterable[Place]:
+) -> Generator[Place, None, None]:
     if isinstance(directory, RemoteFiles):
         from simlog.cluster import _bucket
 
-        return _bucket.places(directory, sets, options, os.fspath(scratch) if scratch else None)
-    if scratch is not None:
+        yield from _bucket.places(directory, sets, options, os.fspath(scratch) if scratch else None)
+    elif scratch is not None:
         raise InputError(f"scratch is for sweeps at a URL, and {directory.path} is a local path.")
-    return _scenes.places(directory, sets, options)
+    else:
+        yield from _scenes.places(directory, sets, options)
 
 
 @contextlib.contextmanager

@@ -145,6 +145,19 @@ def test_an_executor_that_is_shut_down_loses_nothing(tmp_path, threads):
     assert [scene.frames for scene in Dataset.load(tmp_path)] == [[0], [0]]
 
 
+def test_an_interrupt_while_scenes_are_made_leaves_no_lock(tmp_path, threads, monkeypatch):
+    def interrupted(bar):
+        yield next(bar.iterable)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as kept_by_a_notebook:
+        patch.setattr("tqdm.tqdm.__iter__", interrupted)
+        sweep(record, {"n": [1, 2]}, tmp_path, executor=threads)
+    with _scenes.locked(f"{tmp_path}/.sweep.lock", wait=False):
+        assert kept_by_a_notebook.tb and len(Scene.list(tmp_path)) == 1
+    assert list(sweep(record, {"n": [1, 2]}, tmp_path, executor=threads)) == Scene.list(tmp_path)
+
+
 def test_two_sweeps_share_the_work_and_run_each_set_once(tmp_path):
     calls, both = collections.Counter(), threading.Barrier(2, timeout=60)
 
