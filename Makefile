@@ -18,7 +18,7 @@ $(BIN)/python:
 
 # make demo SCENE=runs/smoke/sim_000000 resumes that scene.
 demo: .venv/demo.stamp
-	$(BIN)/python scenes/smoke_plume.py $(SCENE)
+	$(BIN)/python scenes/smoke_plume.py --render $(SCENE)
 
 test: .venv/dev.stamp
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile

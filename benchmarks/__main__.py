@@ -12,25 +12,16 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks.harness import Row
+from benchmarks.harness import HEADER, Row
 
 GROUPS = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*"))
-
-
-def line(row: Row) -> str:
-    def figure(value: float) -> str:
-        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-    target = "" if row.target is None else f"{row.target:.3g}{' **missed**' * row.missed}"
-    costs = f"{figure(row.ours)} {row.unit} | {figure(row.theirs)} {row.unit}"
-    return f"| {row.work} | {row.peer} | {costs} | {figure(row.ratio)} | {target} |"
 
 
 def run_group(group: str) -> list[Row]:
     rows = []
     with tempfile.TemporaryDirectory(prefix="simlog-bench-") as directory:
         for row in importlib.import_module(f"benchmarks.bench_{group}").run(Path(directory)):
-            print(line(row), flush=True)
+            print(row.line(), flush=True)
             rows.append(row)
     return rows
 
@@ -39,10 +30,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"any of: {', '.join(GROUPS)}")
     parser.add_argument("--json", type=Path, help="also save the rows in this file")
+    parser.add_argument("--page", action="store_true", help="rewrite docs/performance.md")
     options = parser.parse_args()
+    if options.page and options.groups:
+        parser.error("--page needs every group")
     if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"unknown groups {sorted(unknown)}; choose from {GROUPS}")
-    print("| Work | Peer | simlog | Peer | Peer / simlog | Target |\n|---|---|--:|--:|--:|--:|")
+    print(HEADER)
     rows = []
     for group in options.groups or GROUPS:
         # A process for each group keeps one's threads and heap out of the next one's timings.
@@ -51,6 +45,8 @@ def main() -> None:
             rows += pool.submit(runner, group).result()
     if options.json:
         options.json.write_text(json.dumps([dataclasses.asdict(row) for row in rows], indent=1))
+    if options.page:
+        importlib.import_module("benchmarks.page").update(rows)
     print(f"\n{sum(row.missed for row in rows)} of {len(rows)} rows miss their target.")
 
 

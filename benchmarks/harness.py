@@ -9,6 +9,8 @@ from typing import TypeVar
 
 Key = TypeVar("Key")
 
+HEADER = "| Work | Against | simlog | Other | Ratio | Target |\n|---|---|--:|--:|--:|--:|"
+
 
 @dataclass(frozen=True)
 class Row:
@@ -29,6 +31,15 @@ class Row:
     @property
     def missed(self) -> bool:
         return self.target is not None and self.ratio < self.target
+
+    def line(self) -> str:
+        target = "" if self.target is None else f"{self.target:.3g}{' **missed**' * self.missed}"
+        costs = f"{figure(self.ours)} {self.unit} | {figure(self.theirs)} {self.unit}"
+        return f"| {self.work} | {self.peer} | {costs} | {figure(self.ratio)} | {target} |"
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:.3g}"
 
 
 def seconds(work: Callable[[], object]) -> float:

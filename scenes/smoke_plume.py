@@ -9,6 +9,8 @@ The solver is incompressible flow with buoyancy, on a staggered grid. Arrays are
 
 import argparse
 import dataclasses
+import subprocess
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -169,6 +171,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--frames", type=int, default=120, help="how many frames to add")
     parser.add_argument("--size", type=int, default=160, help="cells across a new scene's box")
     parser.add_argument("--directory", default="runs/smoke", help="where a new scene goes")
+    parser.add_argument("--render", action="store_true", help="draw it; needs the plot extra")
     options = parser.parse_args(arguments)
     if options.size < 16 or options.frames < 0:
         parser.error("--size must be at least 16, and --frames cannot be negative")
@@ -194,7 +197,16 @@ def main(arguments: list[str] | None = None) -> None:
             f"Read frame {recorded.frames[-1]} back: density {final.density.shape}, "
             f"{len(final.tracers)} tracers, mass {final.density.sum() * final.dx**2:.4f}."
         )
-    print(f"The scene is in {scene.path}")
+    print(f"The scene is in {scene.path}", flush=True)
+    if options.render:
+        picture = [
+            "density",
+            "tracers",
+            "--colormap=density=magma",
+            "-o",
+            scene.subpath("plume.png"),
+        ]
+        sys.exit(subprocess.call([sys.executable, "-m", "simlog", "render", scene.path, *picture]))
 
 
 if __name__ == "__main__":

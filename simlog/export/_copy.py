@@ -66,7 +66,7 @@ def stored_frame(
 def _assemble(layouts: tuple[Layout, ...], contents: Mapping[str, _Content]) -> Snapshot | None:
     if not layouts:
         return None
-    top = [node for _, node in view_of(layouts, ())._top]
+    top = [node for _, node in view_of(layouts, ()).top]
     # Several writes become one, unless a single one is all that shows.
     merged = Node(None, "", Kind.DICT, None, 0, "", False, False, children=top)
     root = next((layout.root for layout in reversed(layouts) if layout.top == top), merged)

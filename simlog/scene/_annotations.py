@@ -8,6 +8,7 @@ from typing import Any
 from simlog.errors import InputError, InputTypeError
 from simlog.proto.scene_pb2 import Manifest
 from simlog.scene import _manifest
+from simlog.scene._leaves import NUMERIC
 from simlog.scene._properties import to_json
 from simlog.scene._store import Store
 from simlog.struct._trace import Trace
@@ -51,15 +52,16 @@ def update(store: Store, name: str, values: dict[str, Any]) -> None:
     with store.lock:
         views = [view for view, _ in store.catalog.views()] + [store.static().view]
     leaves = [view.leaves[name][1] for view in views if name in view.leaves]
-    # Files from elsewhere, and those in PhiFlow 1's convention, do not show their axes here.
-    axes = {leaf.ndim for leaf in leaves if leaf.dtype is not None and store.format != "phiflow1"}
+    # Text, files from elsewhere and those in PhiFlow 1's convention do not show their axes here.
+    known = [leaf for leaf in leaves if leaf.dtype is not None and leaf.kind in NUMERIC]
+    axes = {leaf.ndim for leaf in known if store.format != "phiflow1"}
     if "dims" in values and axes and len(values["dims"]) not in axes:
         raise InputError(f"The leaf {name!r} has {min(axes)} axes, but dims is {values['dims']}.")
 
     def change(manifest: Manifest) -> None:
-        known = _manifest.annotations(manifest, store.files)
-        known[name] = {**known.get(name, {}), **values}
-        manifest.annotations = json.dumps(known)
+        stored = _manifest.annotations(manifest, store.files)
+        stored[name] = {**stored.get(name, {}), **values}
+        manifest.annotations = json.dumps(stored)
 
     store.edit_manifest(change)
 

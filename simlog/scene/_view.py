@@ -21,12 +21,13 @@ class View:
         self.leaves: dict[str, tuple[int, Node]] = {}
         self.containers: dict[str, Node] = {}
         self.static_names: set[str] = set()
-        self._top = list(_visible(frame, 0))
-        self._top_static = list(_visible(static, len(frame)))
-        for part, top in self._top:
+        # The top-level nodes that show, each with the position of its write.
+        self.top = list(_visible(frame, 0))
+        self._static = list(_visible(static, len(frame)))
+        for part, top in self.top:
             self._add(part, top)
         taken = {*self.leaves, *self.containers}
-        for part, top in self._top_static:
+        for part, top in self._static:
             for node in top.walk():
                 if node.name in taken and not (_mergeable(node) and self._takes_more(node.name)):
                     raise ValueError(f"{node.name!r} would be both static and per frame")
@@ -46,13 +47,13 @@ class View:
 
     def build(self, value: Callable[[Node], Any]) -> Any:
         """The frame as plain containers. `value` gives each leaf and each compound object."""
-        parts = {part for part, _ in self._top + self._top_static} or range(len(self.layouts))[-1:]
+        parts = {part for part, _ in self.top + self._static} or range(len(self.layouts))[-1:]
         if len(parts) == 1:
             layout = self.layouts[min(parts)]
-            if len(layout.top) == len(self._top) + len(self._top_static):
+            if len(layout.top) == len(self.top) + len(self._static):
                 return build(layout.root, value)
         result: dict[Any, Any] = {}
-        for _, node in self._top + self._top_static:
+        for _, node in self.top + self._static:
             _merge(result, node.key, build(node, value))
         return result
 

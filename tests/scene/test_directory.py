@@ -133,6 +133,12 @@ def test_annotations_accumulate_and_are_checked(scene):
     }
 
 
+def test_an_array_of_strings_takes_its_own_dims(scene):
+    scene.write({"labels": np.array([["a"]], np.dtypes.StringDType())})
+    scene.annotate("labels", dims=["y", "x"])
+    assert scene.annotations == {"labels": {"dims": ["y", "x"]}}
+
+
 @pytest.mark.parametrize("name", ["../x", "/x", "a/../../x", "", ".", "a\0"])
 def test_subpaths_and_summary_keys_stay_inside(tmp_path, name):
     scene = Scene.create(tmp_path)
