@@ -18,7 +18,7 @@ def burgers(scene: simlog.Scene, viscosity: float) -> None:
     """The viscous Burgers equation on a periodic line, in about two seconds of one core."""
     u = np.sin(np.linspace(0, 2 * np.pi, 512, endpoint=False))
     for _ in range(10):
-        for _ in range(10_000):
+        for _ in range(6_000):
             left, right = np.roll(u, 1), np.roll(u, -1)
             u = u + viscosity * (left - 2 * u + right) - 1e-3 * u * (right - left)
         scene.write({"u": u})
