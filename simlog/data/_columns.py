@@ -1,6 +1,7 @@
 """One stream's values for a whole batch, and the reading of leaves into them."""
 
 import functools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from simlog.data._memory import Recycler
 from simlog.data._packs import read_packs
+from simlog.data._raw import Job, calls_for
 from simlog.data._sharing import MOST_HELPERS, share
 from simlog.data._windows import Window, Windows
 from simlog.errors import InputError
@@ -21,8 +23,6 @@ from simlog.scene._threads import thread_count
 _FRAMES_AT_ONCE = 256
 _SHARED_FROM = 1 << 16
 _BYTES_A_THREAD = 1 << 19
-
-_Job = tuple[StoredLeaf, NDArray[Any]]
 
 
 class Column(NamedTuple):
@@ -129,13 +129,12 @@ class Request:
 def _deliver(
     targets: list["_Target"], example: int, start: int, local: bool, frames: list[list[StoredLeaf]]
 ) -> None:
-    large: list[_Job] = []
+    large: list[Job] = []
     for target, leaves in zip(targets, zip(*frames, strict=True), strict=True):
         target.fill(example, start, leaves, large)
     if large:
-        large.sort(key=lambda job: -job[1].nbytes)  # The threads then finish together.
         helpers = min(thread_count(), sum(out.nbytes for _, out in large) // _BYTES_A_THREAD) - 1
-        share(lambda leaf, out: leaf.read_into(out), large, helpers * local)
+        share(operator.call, zip(calls_for(large)), helpers * local)
 
 
 class _Target:
@@ -152,7 +151,7 @@ class _Target:
         self._apart: dict[tuple[int, int], Any] = {}
 
     def fill(
-        self, example: int, start: int, leaves: Sequence[StoredLeaf], large: list[_Job]
+        self, example: int, start: int, leaves: Sequence[StoredLeaf], large: list[Job]
     ) -> None:
         """Decode these frames of an example, or add those to `large` that repay a thread."""
         first, lengths = leaves[0], self._lengths

@@ -93,6 +93,15 @@ def test_every_path_gives_the_bits_that_were_written(record, assert_same, shape,
         assert array.flags.writeable and array.flags.c_contiguous
 
 
+def test_large_leaves_are_found_in_any_order_and_selection(record):
+    rng = np.random.default_rng(0)
+    frames = [{f"u{n}": rng.random(9000) for n in range(20)} for _ in range(2)]
+    dataset = record(frames, compression="none")
+    for names in (list(frames[0]), ["u3", "u2", "u7", "u8", "u10"]):
+        wanted = [[frame[name] for frame in frames] for name in names]
+        np.testing.assert_array_equal(BatchReader(dataset, names, frames=2)[0], wanted)
+
+
 def test_small_leaves_are_found_wherever_each_write_put_them(record):
     a, b = np.arange(3.0), np.arange(3.0) + 10
     dataset = record([{"a": a, "b": b}, {"b": b + 1, "a": a + 1}, {"c": 0, "a": a + 2, "b": b}])
@@ -130,7 +139,7 @@ def test_arrays_are_the_callers_own_for_as_long_as_any_view_lives(record):
     assert [np.unique(view).tolist() for view in kept] == [[0], [1], [2], [3]]
 
 
-@pytest.mark.parametrize("size", [3, 2000, 200_000])
+@pytest.mark.parametrize("size", [3, 2000, 20_000, 200_000])
 def test_damage_raises_with_the_frame_and_spares_the_others(record, size):
     rng = np.random.default_rng(0)
     frames = [{"a": rng.random(size), "b": rng.random(size)} for _ in range(3)]

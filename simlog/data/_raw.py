@@ -1,0 +1,63 @@
+"""The fast path for uncompressed leaves: those that lie side by side come in one system call.
+
+Copying a frame pushes the interpreter out of the cache, so all bookkeeping is done beforehand.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog import records
+from simlog.scene._codecs import Codec
+from simlog.scene._files import Handle
+from simlog.scene._store import StoredLeaf
+
+_MOST_LEAVES = 16  # in one call, so that threads can share a frame of many
+
+Job = tuple[StoredLeaf, NDArray[Any]]  # a leaf, and where it goes
+_head = functools.lru_cache(maxsize=256)(records.head)
+
+
+class _Stretch:
+    """Adjacent records of one write."""
+
+    def __init__(self, handle: Handle, offset: int) -> None:
+        self.handle, self.offset, self.end = handle, offset, offset
+        self.jobs: list[Job] = []
+        self._buffers: list[Any] = []
+
+    def add(self, job: Job) -> None:
+        payload = job[1].reshape(-1).view(np.uint8)
+        self.jobs.append(job)
+        self._buffers += bytearray(records.HEAD), payload, bytearray(records.TAIL)
+        self.end += len(payload) + records.OVERHEAD
+
+    def __call__(self) -> None:
+        whole = self.handle.read_into(self.offset, self._buffers) == self.end - self.offset
+        for number in reversed(range(len(self.jobs))):  # The last is still in the cache.
+            head, payload, tail = self._buffers[3 * number : 3 * number + 3]
+            if not (whole and head == _head(len(payload)) and tail == records.tail(payload)):
+                leaf, out = self.jobs[number]
+                leaf.read_into(out)  # The plain path reports the damage.
+
+
+def calls_for(jobs: list[Job]) -> list[Callable[[], None]]:
+    """Calls that do these jobs between them, in any order and in any thread."""
+    calls: list[Callable[[], None]] = []
+    latest: dict[object, _Stretch] = {}
+    for leaf, out in jobs:
+        write: Any = getattr(leaf, "_write", None)  # Only the log's leaves have one.
+        cut = write and write.plan.cuts.get(leaf.node.index)
+        is_raw = cut and cut.blocks == 1 and write.codecs[cut.first] == Codec.RAW
+        if not is_raw or write.sizes[cut.first] != out.nbytes:
+            calls.append(functools.partial(leaf.read_into, out))
+            continue
+        offset, stretch = write.offsets[cut.first], latest.get(write)
+        if stretch is None or stretch.end != offset or len(stretch.jobs) == _MOST_LEAVES:
+            stretch = latest[write] = _Stretch(write.handle, offset)
+            calls.append(stretch)
+        stretch.add((leaf, out))
+    return calls
