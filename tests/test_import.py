@@ -7,6 +7,7 @@ def test_importing_loads_no_framework_and_no_extra(run_python):
         """
     )
     heavy = """
-        jax torch tensorflow tensorboard phi xarray zarr h5py fsspec dask matplotlib pandas ml_dtypes
+        jax torch tensorflow tensorboard phi xarray zarr h5py fsspec dask matplotlib
+        pandas ml_dtypes
     """
     assert set(heavy.split()) & set(loaded.split()) == set()

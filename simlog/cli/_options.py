@@ -10,7 +10,8 @@ import click
 from simlog.cli._terminal import say
 from simlog.errors import InputError, SceneNotFoundError
 from simlog.scene import Scene, _directory
-from simlog.scene._files import Files, files_at, is_url
+from simlog.scene._files import Files
+from simlog.scene._locations import files_at, is_url
 
 
 def _storage_options(

@@ -17,7 +17,8 @@ from simlog.errors import CorruptSceneError, InputError, MissingDataError, impor
 from simlog.export._selection import Selection, covers, require_leaves
 from simlog.scene import Scene
 from simlog.scene._annotations import bounds_by_dim
-from simlog.scene._files import is_url, replace_file
+from simlog.scene._files import replace_file
+from simlog.scene._locations import is_url
 from simlog.scene._overview import spread, value_text
 from simlog.scene._rows import STATIC
 from simlog.summary._field import fixed_scale, palette

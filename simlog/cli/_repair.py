@@ -21,12 +21,13 @@ from simlog.export._staging import staged
 from simlog.proto.event_pb2 import Event
 from simlog.proto.scene_pb2 import Manifest
 from simlog.scene import Scene, _manifest, _properties
-from simlog.scene._files import Files, LocalFiles, attempt, is_url, replace_file, sync_path
+from simlog.scene._directory import UNFINISHED
+from simlog.scene._files import Files, LocalFiles, attempt, replace_file, sync_path
+from simlog.scene._locations import is_url
 from simlog.scene._overview import counted, event_files
 from simlog.scene._rows import STATIC
 
 _BAD_DESCRIPTION = "description.damaged.json"
-_UNFINISHED = "store/unfinished"
 
 
 @click.command("repair")
@@ -128,8 +129,8 @@ def _copy_files(examination: Examination, path: str) -> None:
     files = examination.scene._files
     damaged = {one.file for one in examination.damage}
     _copy.copy_files(examination.scene, path)
-    if files.read(_UNFINISHED) is not None:  # Else a sweep would take the run for finished.
-        _copy.copy_named_files(files, [_UNFINISHED], path)
+    if files.read(UNFINISHED) is not None:  # Else a sweep would take the run for finished.
+        _copy.copy_named_files(files, [UNFINISHED], path)
     with attempt(f"write in {path}"):
         if _properties.NAME in damaged and files.read(_properties.NAME) is not None:
             os.replace(f"{path}/{_properties.NAME}", f"{path}/{_BAD_DESCRIPTION}")

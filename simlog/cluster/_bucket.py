@@ -102,7 +102,7 @@ class Reserved(NamedTuple):
 def _finished_key(scene: Scene) -> str | None:
     """`simlog convert` also uploads unfinished scenes, which cannot be resumed at a URL."""
     key = _scenes.stored_key(scene._files)
-    return key if key and scene._files.read(_scenes.UNFINISHED) is None else None
+    return key if key and scene._files.read(_directory.UNFINISHED) is None else None
 
 
 def _read_plans(directory: RemoteFiles) -> tuple[dict[str, _Reservation], int]:

@@ -12,12 +12,12 @@ from simlog.cluster._resumed import for_run
 from simlog.errors import CorruptSceneError, SceneLockedError, StorageError
 from simlog.proto.scene_pb2 import Manifest
 from simlog.scene import Scene, _directory, _manifest, _properties, _settings
+from simlog.scene._directory import UNFINISHED
 from simlog.scene._files import Files, LocalFiles, attempt, sync_path, write_file
 from simlog.scene._locks import FileLock
 from simlog.scene._recorder import take_lock
 from simlog.scene._settings import Tolerance
 
-UNFINISHED = "store/unfinished"
 # The properties cannot say which set a scene belongs to: a run may add to them or change them.
 PARAMETERS = "sweep.json"
 

@@ -22,7 +22,8 @@ from simlog.cluster._scenes import Options
 from simlog.cluster._task import Outcome, Parcel, Place, run_simulation
 from simlog.errors import InputError, InputTypeError
 from simlog.scene import Scene
-from simlog.scene._files import Files, PathLike, files_at
+from simlog.scene._files import Files, PathLike
+from simlog.scene._locations import files_at
 from simlog.scene._remote import RemoteFiles
 from simlog.scene._settings import Tolerance
 

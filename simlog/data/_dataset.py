@@ -17,9 +17,10 @@ from simlog.data._order import permute
 from simlog.data._statistics import Statistics, StatisticsCache
 from simlog.errors import InputError, InputTypeError, SceneNotFoundError, suggest
 from simlog.scene import Scene, _directory
-from simlog.scene._files import PathLike, files_at
+from simlog.scene._directory import UNFINISHED
+from simlog.scene._files import PathLike
+from simlog.scene._locations import files_at
 
-_UNFINISHED = "store/unfinished"
 _ROWS_SHOWN = 20
 _COLUMNS_SHOWN = 12
 
@@ -52,7 +53,7 @@ class Dataset(Sequence[Scene]):
                 f"There are no scenes in {files.path}. A dataset is a directory that holds "
                 f"sim_000000, sim_000001, ...{suggest('sim_', sorted(files.list() or []))}"
             )
-        marks = list(for_each(lambda scene: scene._files.read(_UNFINISHED), scenes))
+        marks = list(for_each(lambda scene: scene._files.read(UNFINISHED), scenes))
         left_out = [scene for scene, mark in zip(scenes, marks, strict=True) if mark is not None]
         if left_out:
             names = ", ".join(os.path.basename(scene.path) for scene in left_out[:5])

@@ -80,7 +80,7 @@ class StatisticsCache:
 
     def get(self, scenes: Sequence[Scene], names: Any, executor: Any) -> dict[str, Statistics]:
         wanted = _checked_names(names)
-        executor = _checked_executor(executor)
+        executor = checked_executor(executor)
         if not scenes:
             raise InputError("A dataset without scenes has no statistics.")
         # Taken before the pass, so that a scene that grows meanwhile counts as changed.
@@ -106,7 +106,7 @@ def _checked_names(names: Any) -> tuple[str, ...] | None:
     return tuple(dict.fromkeys(listed))
 
 
-def _checked_executor(executor: Any) -> Any:
+def checked_executor(executor: Any) -> Any:
     if hasattr(executor, "get_executor"):
         # Dask would otherwise take a scene's path as proof that its result is still the same.
         return executor.get_executor(pure=False)

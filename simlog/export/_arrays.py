@@ -15,7 +15,7 @@ from simlog.export._selection import covers, require_leaves
 from simlog.export._survey import TEXT
 from simlog.export._target import Advance
 from simlog.scene import Scene, _annotations
-from simlog.scene._files import files_at
+from simlog.scene._locations import files_at
 
 _TIME_NAMES = ("frame", "time", "t", "times", "t-coordinate")
 _BLOCK_BYTES = 256 << 20

@@ -9,14 +9,15 @@ from typing import Any
 
 from tqdm import tqdm
 
-from simlog.data._statistics import _checked_executor
+from simlog.data._statistics import checked_executor
 from simlog.errors import InputError
 from simlog.export import _sources, _staging, _tasks
 from simlog.export._arrays import Arrays
 from simlog.export._selection import Selection, leaf_names, require_leaves
 from simlog.export._target import Advance, Options, Plan, Target
 from simlog.scene import Scene, _manifest, _settings
-from simlog.scene._files import Files, PathLike, files_at, is_url
+from simlog.scene._files import Files, PathLike
+from simlog.scene._locations import files_at, is_url
 from simlog.scene._settings import Tolerance
 
 _EXPORTS = {"zarr": "ZarrTarget", "well": "WellTarget", "vtk": "VtkTarget"}
@@ -68,7 +69,7 @@ def convert(
             to_url=not place.is_local,
         )
     )
-    selection, executor = Selection.checked(fields, exclude, frames), _checked_executor(executor)
+    selection, executor = Selection.checked(fields, exclude, frames), checked_executor(executor)
     scenes, notes = _sources.find(
         source,
         source_format and _manifest.checked_format(source_format),

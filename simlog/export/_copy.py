@@ -16,6 +16,7 @@ from simlog.scene._capture import Snapshot, snapshot
 from simlog.scene._files import Files, LocalFiles, attempt, write_file
 from simlog.scene._layout import Layout, Node
 from simlog.scene._leaves import Kind
+from simlog.scene._npz_names import FRAME_FILE
 from simlog.scene._remote import RemoteFiles
 from simlog.scene._rows import STATIC
 from simlog.scene._view import view_of
@@ -24,7 +25,7 @@ from simlog.scene._view import view_of
 _TRANSIENT = re.compile(r"store/[^/]*\.(lock|tmp|pending)|(.*/)?\.[^/]+\.[0-9a-f]{8}\.tmp")
 # What else lies in `store/`, such as the mark of a sweep's unfinished run, travels with a scene.
 _LOG_FILE = re.compile(r"store/(manifest|index|mark|obsolete|\d+\.log|pending/.*)")
-_LEAF_FILE = re.compile(rf"{_directory.FRAME_FILE.pattern}|static/[^/]+\.npz")
+_LEAF_FILE = re.compile(rf"{FRAME_FILE.pattern}|static/[^/]+\.npz")
 
 
 class _Content(NamedTuple):

@@ -9,7 +9,8 @@ from simlog.data._opening import reopened
 from simlog.errors import InputError, InputTypeError, SceneNotFoundError
 from simlog.export import _arrays, _containers
 from simlog.scene import Scene, _directory
-from simlog.scene._files import Files, files_at
+from simlog.scene._files import Files
+from simlog.scene._locations import files_at
 
 
 class Cutting(NamedTuple):

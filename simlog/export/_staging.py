@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 from simlog.errors import InputError, StorageError
 from simlog.export import _upload
 from simlog.export._copy import file_names, listing
-from simlog.scene import _directory, _manifest
+from simlog.scene import _manifest
 from simlog.scene._files import Files, LocalFiles, attempt, sync_path
 from simlog.scene._locks import FileLock
+from simlog.scene._npz_names import FRAME_FILE
 from simlog.scene._recorder import take_lock
 from simlog.scene._remote import RemoteFiles
 
@@ -105,7 +106,7 @@ def _is_output(destination: Files, top: set[str]) -> bool:
         r"sim_\d{6,}|\.(creating|removing)-\w+",
         r"data|stats\.yaml",
         r"(grid|particles|values)(_\d+)?(\.pvd)?|scene\.json",
-        rf"{_directory.FRAME_FILE.pattern}|description\.json|src",
+        rf"{FRAME_FILE.pattern}|description\.json|src",
     )
     if top == {"data"} or top <= {"src", "description.json"}:
         return False

@@ -9,7 +9,9 @@ from typing import Any
 from simlog.errors import InputError, StorageError
 from simlog.export._copy import file_names, listing
 from simlog.scene import _directory, _manifest
-from simlog.scene._files import PathLike, files_at
+from simlog.scene._files import PathLike
+from simlog.scene._locations import files_at
+from simlog.scene._npz_names import FRAME_FILE
 from simlog.scene._remote import RemoteFiles
 
 PENDING = ".pending"
@@ -62,7 +64,7 @@ def clear(remote: RemoteFiles, names: Collection[str], seals: Collection[str] = 
     """Remove files, in such an order that what remains never looks finished."""
     manifests = [name for name in names if f"/{name}".endswith(f"/{_manifest.NAME}")]
     # Frame files with no `store/` beside them would pass for one of PhiFlow's own scenes.
-    frames = [name for name in names if _directory.FRAME_FILE.fullmatch(name.rpartition("/")[2])]
+    frames = [name for name in names if FRAME_FILE.fullmatch(name.rpartition("/")[2])]
     folders = {name[: name.rfind("/") + 1] for name in frames}
     guards = {name + PENDING for name in (*manifests, *(f + _manifest.NAME for f in folders))}
     _each(lambda name: put_bytes(remote, name, b""), sorted(guards))

@@ -11,9 +11,11 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from simlog import records
+from simlog.errors import InputError
 from simlog.proto import scene_pb2
 from simlog.scene import _codecs, _lossy
 from simlog.scene._appender import Block
+from simlog.scene._capture import Snapshot
 from simlog.scene._layout import Layout
 from simlog.scene._settings import Relative, Tolerance, limit_for
 from simlog.scene._threads import in_order
@@ -86,9 +88,14 @@ def encode_shapes(shapes: Sequence[Shape]) -> bytes:
     return scene_pb2.Shapes(sizes=itertools.chain.from_iterable(shapes)).SerializeToString()
 
 
-@functools.lru_cache(maxsize=256)
-def plan_for(layout: Layout, shapes: tuple[Shape, ...]) -> Plan:
-    return Plan(layout, shapes)
+_cached_plan = functools.lru_cache(maxsize=256)(Plan)
+
+
+def plan_of(snapshot: Snapshot) -> Plan:
+    try:
+        return _cached_plan(snapshot.layout, tuple([one.shape for one in snapshot.arrays]))
+    except ValueError as error:
+        raise InputError(f"Cannot store this state: {error}.") from error
 
 
 @functools.lru_cache(maxsize=256)

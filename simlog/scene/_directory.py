@@ -14,10 +14,11 @@ from simlog.proto.scene_pb2 import Manifest
 from simlog.scene import _manifest, _properties, _scan
 from simlog.scene._files import Files, attempt, sync_path, write_file
 from simlog.scene._log import LogStore
+from simlog.scene._npz_names import FRAME_FILE
 from simlog.scene._store import Store
 
 SCENE_NAME = re.compile(r"sim_(\d{6,})", re.ASCII)
-FRAME_FILE = re.compile(r"([^/]+)_(\d{6}|[1-9]\d{6,17})\.npz", re.ASCII)
+UNFINISHED = "store/unfinished"  # in a sweep's scene, until its run has finished
 
 _REMOTE_THREADS = 16
 

@@ -2,17 +2,14 @@
 
 import contextlib
 import os
-import re
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
-from simlog.errors import InputError, InputTypeError, SimlogError, storage_error
+from simlog.errors import SimlogError, storage_error
 from simlog.records import Buffer, write_all
 
 PathLike: TypeAlias = str | os.PathLike[str]
-
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)")
 
 
 class Handle(Protocol):
@@ -43,23 +40,6 @@ class Files(Protocol):
 
     def open(self, name: str) -> Handle:
         """Raises FileNotFoundError, now or at the first read, if the file is absent."""
-
-
-def is_url(path: PathLike) -> bool:
-    return isinstance(path, str) and _URL.match(path) is not None
-
-
-def files_at(path: PathLike, storage_options: Mapping[str, Any] | None = None) -> Files:
-    if not isinstance(path, str | os.PathLike):
-        raise InputTypeError(f"A path must be a str or a Path, not a {type(path).__name__}.")
-    text = os.fsdecode(path).removeprefix("file://")
-    if is_url(text):
-        from simlog.scene._remote import RemoteFiles
-
-        return RemoteFiles(text, storage_options)
-    if storage_options:
-        raise InputError(f"storage_options are for URLs, and {text!r} is a local path.")
-    return LocalFiles(os.path.abspath(os.path.expanduser(text)))
 
 
 @contextlib.contextmanager

@@ -39,7 +39,7 @@ def _reason(error: Exception) -> str:
 
 class LogStore(Store):
     def adapt(self, snapshot: Snapshot) -> Snapshot:
-        _plan(snapshot)
+        _blocks.plan_of(snapshot)
         return snapshot
 
     def append(
@@ -51,7 +51,7 @@ class LogStore(Store):
         tolerance: Tolerance,
     ) -> None:
         _, layout, arrays = snapshot
-        plan = _plan(snapshot)
+        plan = _blocks.plan_of(snapshot)
         entry.write.shapes = plan.encoded_shapes
         blocks = _blocks.encode(layout, plan, arrays, compression, tolerance)
         appender.commit(appender.write(entry, layout, blocks), layout)
@@ -89,13 +89,6 @@ class LogStore(Store):
             found: list[StoredLeaf] = [_Leaf(parts[part], node) for part, node in leaves]
             result.append(found)
         return result
-
-
-def _plan(snapshot: Snapshot) -> _blocks.Plan:
-    try:
-        return _blocks.plan_for(snapshot.layout, tuple([one.shape for one in snapshot.arrays]))
-    except ValueError as error:
-        raise InputError(f"Cannot store this state: {error}.") from error
 
 
 def _ranges(

@@ -123,8 +123,7 @@ class NpzStore(Store):
 
     def _whole_log(self) -> Catalog:
         """What the entries say now, whatever has become of their files."""
-        index = self.files.read("store/index")
-        catalog = (index and Catalog.from_index(self.files.path, index)) or Catalog(self.files.path)
+        catalog = self._indexed()
         _scan.advance(catalog, self.files, None)
         return catalog
 
@@ -222,7 +221,7 @@ class NpzStore(Store):
         if self.format == "phiflow1":
             snapshot = _npz_phiflow.to_phiflow1(snapshot)
         _check_alone(snapshot.layout)
-        _plan(snapshot)
+        _blocks.plan_of(snapshot)
         return snapshot
 
     def admit(self, layout: Layout) -> None:
@@ -291,7 +290,7 @@ class NpzStore(Store):
         obsolete = before - _file_names((*earlier, layout), frame) if before else before
         self._folder.vacate(_file_names((layout,), frame) - before)
         places = self._folder.stage(snapshot, frame, compression)
-        entry.write.shapes = _plan(snapshot).encoded_shapes
+        entry.write.shapes = _blocks.plan_of(snapshot).encoded_shapes
         entry.write.file_checksums.extend((place and place.checksum) or 0 for place in places)
 
         def commit() -> None:
@@ -331,13 +330,6 @@ class NpzStore(Store):
     def sync(self, appender: Appender) -> None:
         self._folder.syncer.sync()
         appender.sync()
-
-
-def _plan(snapshot: Snapshot) -> _blocks.Plan:
-    try:
-        return _blocks.plan_for(snapshot.layout, tuple([one.shape for one in snapshot.arrays]))
-    except ValueError as error:
-        raise InputError(f"Cannot store this state: {error}.") from error
 
 
 @functools.lru_cache(maxsize=64)

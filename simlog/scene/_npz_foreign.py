@@ -10,11 +10,11 @@ from simlog.proto.scene_pb2 import Entry
 from simlog.scene import _layout
 from simlog.scene._appender import Appender
 from simlog.scene._catalog import Catalog, segment_name
-from simlog.scene._directory import FRAME_FILE
 from simlog.scene._files import Files
 from simlog.scene._layout import Item, Layout
 from simlog.scene._leaves import Kind
 from simlog.scene._npz_leaves import ForeignLeaf, Place, Source
+from simlog.scene._npz_names import FRAME_FILE
 from simlog.scene._rows import Row
 from simlog.scene._scan import segment_numbers
 

@@ -10,6 +10,8 @@ from simlog.scene._leaves import Kind
 from simlog.scene._npz_phiflow import is_grid
 from simlog.scene._rows import STATIC
 
+FRAME_FILE = re.compile(r"([^/]+)_(\d{6}|[1-9]\d{6,17})\.npz", re.ASCII)
+
 # Not beside the frames, where PhiFlow takes every npz file for one.
 STATIC_FOLDER = "static"
 PENDING_FOLDER = "store/pending"

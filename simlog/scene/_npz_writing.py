@@ -15,11 +15,10 @@ from simlog.records import Buffer, write_all
 from simlog.scene import _npz_archive, _npz_phiflow
 from simlog.scene._blocks import PARALLEL_BYTES
 from simlog.scene._capture import Snapshot
-from simlog.scene._directory import FRAME_FILE
 from simlog.scene._files import Files, replace_file
 from simlog.scene._layout import Node
 from simlog.scene._npz_leaves import TEXTUAL, Place
-from simlog.scene._npz_names import PENDING_FOLDER, STATIC_FOLDER, stems
+from simlog.scene._npz_names import FRAME_FILE, PENDING_FOLDER, STATIC_FOLDER, stems
 from simlog.scene._npz_syncing import Syncer
 from simlog.scene._rows import STATIC
 from simlog.scene._threads import in_order

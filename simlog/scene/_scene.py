@@ -20,7 +20,8 @@ from simlog.errors import CorruptSceneError, InputError, InputTypeError, Missing
 from simlog.proto.scene_pb2 import Manifest
 from simlog.scene import _annotations, _directory, _manifest, _properties, _reading, _settings
 from simlog.scene._capture import Snapshot, capture
-from simlog.scene._files import Files, PathLike, attempt, files_at
+from simlog.scene._files import Files, PathLike, attempt
+from simlog.scene._locations import files_at
 from simlog.scene._recorder import Recorder, require_same_scene, take_lock
 from simlog.scene._restore import restore
 from simlog.scene._rows import STATIC

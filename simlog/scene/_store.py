@@ -109,10 +109,14 @@ class Store(abc.ABC):
         return self._catalog
 
     def _load(self) -> Catalog:
-        index = self.files.read("store/index")
-        catalog = (index and Catalog.from_index(self.files.path, index)) or Catalog(self.files.path)
+        catalog = self._indexed()
         self._advance(catalog)
         return catalog
+
+    def _indexed(self) -> Catalog:
+        """What the index says; nothing, if it is absent or damaged."""
+        index = self.files.read("store/index")
+        return (index and Catalog.from_index(self.files.path, index)) or Catalog(self.files.path)
 
     def _advance(self, catalog: Catalog) -> None:
         _scan.advance(catalog, self.files, None)

@@ -17,7 +17,7 @@ import pytest
 from simlog import BatchReader, CorruptSceneError, Dataset, Scene
 from simlog.errors import InputError, SceneNotFoundError, StorageError
 from simlog.export._upload import upload
-from simlog.scene._files import files_at
+from simlog.scene._locations import files_at
 
 
 def state(number, frame, side=16):

@@ -10,7 +10,7 @@ from simlog import Dataset, Scene, sweep
 from simlog.cluster import SweepError, _lease
 from simlog.errors import StorageError
 from simlog.export._upload import upload
-from simlog.scene._files import files_at
+from simlog.scene._locations import files_at
 
 
 @pytest.fixture

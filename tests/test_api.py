@@ -1,0 +1,111 @@
+"""docs/api.md lists every public name with its signature. Run this file to rewrite it."""
+
+import dataclasses
+import difflib
+import importlib
+import inspect
+import pkgutil
+from pathlib import Path
+
+import click
+
+import simlog
+
+PAGE = Path(__file__).parents[1] / "docs/api.md"
+MODULES = {
+    "simlog.struct": "structs.md",
+    "simlog.scene": "scenes.md",
+    "simlog.summary": "summaries.md",
+    "simlog.data": "training.md",
+    "simlog.losses": "losses.md",
+    "simlog.session": "sessions.md",
+    "simlog.tracing": "sessions.md",
+    "simlog.tf": "sessions.md",
+    "simlog.export": "exports.md",
+    "simlog.cluster": "cluster.md",
+    "simlog.errors": None,
+}
+INTERNAL = {"simlog.arrays", "simlog.cli", "simlog.proto", "simlog.records"}
+PROTOCOLS = ("__call__", "__len__", "__getitem__", "__iter__", "__next__", "__enter__", "__add__")
+INTRODUCTION = """# API reference
+
+These names and flags are public, and later releases keep them. All else is private, including the
+constructors that are not shown. The guides and `help()` say what each does.
+"""
+
+
+class Shown(str):
+    __repr__ = str.__str__
+
+
+def signature(function):
+    def bare(parameter):
+        default = Shown("...") if parameter.default is ... else parameter.default
+        default = Shown("<unset>") if default is dataclasses.MISSING else default
+        return parameter.replace(annotation=parameter.empty, default=default)
+
+    parameters = inspect.signature(function).parameters.values()
+    return str(inspect.Signature([bare(one) for one in parameters if one.name != "self"]))
+
+
+def describe(name, value):
+    if not inspect.isclass(value):
+        return [name + (signature(value) if callable(value) else "")]
+    if issubclass(value, Exception):
+        return [f"{name}: {', '.join(base.__name__ for base in value.__bases__)}"]
+    hidden = "private constructor" in (value.__init__.__doc__ or "").lower()
+    lines = [name if hidden else name + signature(value)]
+    members = {}
+    for base in reversed(value.__mro__):
+        members.update(vars(base) if base.__module__.startswith("simlog") else {})
+        members.update(dict.fromkeys(vars(base).get("__annotations__", ())))
+    for member in sorted(members):
+        if member in PROTOCOLS or not member.startswith("_"):
+            found = getattr(value, member, None)
+            lines.append(f"    .{member}{signature(found) if inspect.isroutine(found) else ''}")
+    return lines
+
+
+def commands():
+    from simlog.cli._main import main as group
+
+    context = click.Context(group)
+    for name in group.list_commands(context):
+        words = []
+        for one in group.get_command(context, name).params:
+            if isinstance(one, click.Argument):
+                words.append(one.name.upper())
+            else:
+                words.append("|".join(one.opts + one.secondary_opts))
+        yield f"simlog {name} {' '.join(words)}"
+
+
+def reference():
+    top = ", ".join(f"`{name}`" for name in simlog.__all__)
+    parts = [INTRODUCTION, f"Directly under `simlog`: {top}, `tf`.\n"]
+    for name, guide in MODULES.items():
+        module = importlib.import_module(name)
+        lines = [line for one in module.__all__ for line in describe(one, getattr(module, one))]
+        link = f"See [{guide}]({guide}).\n\n" if guide else ""
+        parts.append(f"## {name}\n\n{link}```text\n" + "\n".join(lines) + "\n```\n")
+    parts.append(
+        "## Commands\n\nSee [cli.md](cli.md).\n\n```text\n" + "\n".join(commands()) + "\n```\n"
+    )
+    return "\n".join(parts)
+
+
+def test_no_public_signature_has_changed():
+    changes = difflib.unified_diff(
+        PAGE.read_text("utf-8").splitlines(), reference().splitlines(), n=1
+    )
+    assert not (shown := "\n".join(changes)), shown
+
+
+def test_every_module_is_listed_or_private():
+    found = {one.name for one in pkgutil.walk_packages(simlog.__path__, "simlog.")}
+    public = {name for name in found if "._" not in name and not name.endswith("_pb2")}
+    assert public == {*MODULES, *INTERNAL}
+
+
+if __name__ == "__main__":
+    PAGE.write_text(reference(), "utf-8")
