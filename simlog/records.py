@@ -4,6 +4,7 @@ A record is a little-endian uint64 length, the checksum of those eight bytes, th
 checksum of the payload.
 """
 
+import functools
 import os
 import struct
 from collections.abc import Sequence
@@ -38,6 +39,7 @@ def checksum(data: Buffer) -> int:
     return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
 
 
+@functools.lru_cache(maxsize=1024)
 def head(length: int) -> bytes:
     """The bytes that go before a payload of `length` bytes."""
     return _HEAD.pack(length, checksum(_LENGTH.pack(length)))
@@ -45,7 +47,7 @@ def head(length: int) -> bytes:
 
 def tail(payload: Buffer) -> bytes:
     """The bytes that go after `payload`."""
-    return _CRC.pack(checksum(payload))
+    return checksum(payload).to_bytes(TAIL, "little")
 
 
 def frame(payload: bytes) -> bytes:

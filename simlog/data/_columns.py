@@ -1,7 +1,6 @@
 """One stream's values for a whole batch, and the reading of leaves into them."""
 
 import functools
-import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,19 +9,15 @@ from numpy.typing import NDArray
 
 from simlog.data._memory import Recycler
 from simlog.data._packs import read_packs
-from simlog.data._raw import Job, calls_for
-from simlog.data._sharing import MOST_HELPERS, share
 from simlog.data._windows import Window, Windows
 from simlog.errors import InputError
-from simlog.scene._blocks import PARALLEL_BYTES
+from simlog.scene._fill import WORTH_A_JOB, Job, fill
 from simlog.scene._leaves import NUMERIC
 from simlog.scene._reading import join
 from simlog.scene._store import StoredLeaf
-from simlog.scene._threads import thread_count
+from simlog.scene._threads import MOST_HELPERS, share
 
 _FRAMES_AT_ONCE = 256
-_SHARED_FROM = 1 << 16
-_BYTES_A_THREAD = 1 << 19
 
 
 class Column(NamedTuple):
@@ -133,8 +128,7 @@ def _deliver(
     for target, leaves in zip(targets, zip(*frames, strict=True), strict=True):
         target.fill(example, start, leaves, large)
     if large:
-        helpers = min(thread_count(), sum(out.nbytes for _, out in large) // _BYTES_A_THREAD) - 1
-        share(operator.call, zip(calls_for(large)), helpers * local)
+        fill(large, local)
 
 
 class _Target:
@@ -163,7 +157,7 @@ class _Target:
         for frame, leaf in enumerate(leaves, start):
             if leaf.shape == shape and leaf.dtype == dense.dtype and leaf.node.kind in NUMERIC:
                 out = dense[example, frame, ...]
-                if _SHARED_FROM <= out.nbytes < PARALLEL_BYTES:  # Larger ones have their threads.
+                if out.nbytes in WORTH_A_JOB:
                     large.append((leaf, out))
                 else:
                     leaf.read_into(out)

@@ -4,7 +4,6 @@ import math
 import os
 import secrets
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from simlog import records
 from simlog.errors import SceneNotFoundError
@@ -19,14 +18,8 @@ from simlog.scene._scan import segment_numbers
 
 _BATCH_BYTES = 2 << 20
 
-
-class Block(NamedTuple):
-    """A record, ready to be written."""
-
-    codec: int
-    head: bytes
-    payload: Buffer
-    tail: bytes
+# A record, ready to be written: its codec, and its head, payload and tail.
+Block = tuple[int, bytes, Buffer, bytes]
 
 
 class Appender:
@@ -75,15 +68,18 @@ class Appender:
             buffers += self._twice(scene_pb2.Entry(structure=layout.data))
             self._structures.add(layout.id)
         write, first = entry.write, self._offset
+        codecs, sizes = [], []
         for codec, head, payload, tail in blocks:
             buffers += (head, payload, tail)
-            write.codecs.append(codec)
-            write.sizes.append(len(payload))
-            self._offset += len(payload) + records.OVERHEAD
+            codecs.append(codec)
+            sizes.append(len(payload))
+            self._offset += sizes[-1] + records.OVERHEAD
             if self._offset - flushed >= _BATCH_BYTES:
                 records.write_all(self._descriptor, buffers)
                 buffers, flushed = [], self._offset
         write.structure = layout.id
+        write.codecs.extend(codecs)
+        write.sizes.extend(sizes)
         entry.trail.CopyFrom(self._catalog.position.trail)
         offset = self._offset
         buffers.append(self._record(entry))

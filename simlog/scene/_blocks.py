@@ -27,6 +27,7 @@ MAX_LEAF_BYTES = 1 << 40
 PARALLEL_BYTES = 4 * BLOCK_BYTES
 
 Shape = tuple[int, ...]
+_RAW = _codecs.Codec.RAW
 
 
 class Cut(NamedTuple):
@@ -115,20 +116,26 @@ def encode(
     layout: Layout, plan: Plan, arrays: list[NDArray[Any]], compression: str, tolerance: Tolerance
 ) -> Iterator[Block]:
     """The write's blocks in order. Only a few are in memory at a time."""
-
-    def block(job: tuple[NDArray[Any], float]) -> Block:
-        codec, payload = _codecs.encode(np.ascontiguousarray(job[0]), compression, job[1])
-        return Block(codec, records.head(len(payload)), payload, records.tail(payload))
-
     if plan.pack_bytes:
         pack = b"".join([arrays[index].tobytes() for index in plan.packed])
         if len(pack) < PACKED_BELOW:
-            yield Block(_codecs.Codec.RAW, records.head(len(pack)), pack, records.tail(pack))
+            yield _RAW, records.head(len(pack)), pack, records.tail(pack)
         else:
-            yield block((np.frombuffer(pack, np.uint8), 0.0))
-    if plan.cuts:
+            yield _block(np.frombuffer(pack, np.uint8), compression, 0.0)
+    if plan.total_bytes >= PARALLEL_BYTES:
         jobs = _jobs(layout, plan, arrays, tolerance)
-        yield from (in_order if plan.total_bytes >= PARALLEL_BYTES else map)(block, jobs)
+        yield from in_order(lambda job: _block(job[0], compression, job[1]), jobs)
+    elif plan.cuts:
+        for array, bound in _jobs(layout, plan, arrays, tolerance):
+            yield _block(array, compression, bound)
+
+
+def _block(array: NDArray[Any], compression: str, bound: float) -> Block:
+    if compression == "none" and not bound:
+        codec, payload = _RAW, _codecs.octets(np.ascontiguousarray(array))
+    else:
+        codec, payload = _codecs.encode(np.ascontiguousarray(array), compression, bound)
+    return codec, records.head(len(payload)), payload, records.tail(payload)
 
 
 def _jobs(

@@ -27,6 +27,7 @@ class Snapshot(NamedTuple):
     items: tuple[tuple[Any, ...], ...]
     layout: Layout
     arrays: list[NDArray[Any]]
+    plan: Any = None  # where the leaves will lie, once a store has adapted the snapshot
 
 
 def capture(obj: Any, names: Any = None) -> Snapshot:

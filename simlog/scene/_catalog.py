@@ -71,16 +71,16 @@ class Catalog:
         trail = self.position.trail
         trail.changes += 1
         self._table = None
-        step = row.frame - trail.frame
+        previous, count = trail.frame, trail.count
+        step = row.frame - previous
         if row.frame > self.rows.last_frame():
             self.rows.append(row)
         else:
             self._overlay(row)
             trail.revised = trail.changes
-        alike = trail.count and trail.structure == row.structure and trail.frame != STATIC
-        if alike and step > 0 and (trail.count == 1 or step == trail.step):
-            trail.count += 1
-            trail.step = step
+        alike = count and trail.structure == row.structure and previous != STATIC
+        if alike and step > 0 and (count == 1 or step == trail.step):
+            trail.count, trail.step = count + 1, step
         else:
             trail.count, trail.step, trail.structure = 1, 0, row.structure
         trail.frame = row.frame
@@ -157,7 +157,7 @@ class Catalog:
 
     def _view(self, rows: list[Row], static: list[Row]) -> View:
         try:
-            return view_of(self.layouts(rows), self.layouts(static))
+            return view_of(self.layouts(rows), self.layouts(static) if static else ())
         except ValueError as error:
             raise self.damage((rows or static)[-1], str(error)) from None
 

@@ -1,7 +1,9 @@
 """The codecs. Each block records its own, so any may decline a block and new ones can be added."""
 
+import ctypes
 import enum
 import functools
+import struct
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ COMPRESSIONS = ("none", "fast", "small")
 
 # Compression must save this share of a block, or reading it back is not worth the time.
 _WORTHWHILE = 1 / 32
+_BLOSC_HEAD = struct.Struct("<4xI4xI")  # the decoded and the encoded size
 
 
 class Codec(enum.IntEnum):
@@ -39,7 +42,7 @@ def _blosc() -> Any:
 
 def octets(block: NDArray[Any]) -> NDArray[np.uint8]:
     """The bytes of a C-contiguous array, without a copy."""
-    return block.reshape(-1).view(np.uint8)
+    return np.frombuffer(block, np.uint8)
 
 
 def encode(block: NDArray[Any], compression: str, bound: float) -> tuple[Codec, Buffer]:
@@ -51,10 +54,21 @@ def encode(block: NDArray[Any], compression: str, bound: float) -> tuple[Codec, 
         return Codec.RAW, raw
     if compression == "fast":
         width = block.itemsize if block.itemsize < 256 else 1
-        codec, data = Codec.BLOSC, _blosc().compress(raw, width, 5, _blosc().SHUFFLE, "lz4")
+        shuffle = _blosc().NOSHUFFLE if _is_sparse(block) else _blosc().SHUFFLE
+        codec, data = Codec.BLOSC, _blosc().compress(raw, width, 5, shuffle, "lz4")
     else:
         codec, data = _smallest(block, raw)
     return (codec, data) if len(data) < len(raw) * (1 - _WORTHWHILE) else (Codec.RAW, raw)
+
+
+def _is_sparse(block: NDArray[Any]) -> bool:
+    """Whether floats are mostly plateaus. Shuffling bytes would repeat each edge in each plane."""
+    if block.dtype.kind != "f" or block.itemsize > 8:
+        return False
+    bits = block.ravel().view(f"u{block.itemsize}")
+    step = len(bits) // 256 | 1  # odd, so that it does not follow a column
+    same = bits[:-1:step] == bits[1::step]
+    return 2 * np.count_nonzero(same) > len(same)
 
 
 def _smallest(block: NDArray[Any], raw: Buffer) -> tuple[Codec, bytes]:
@@ -90,11 +104,10 @@ def decode(codec: int, data: Buffer, out: NDArray[Any]) -> None:
     """Fill the C-contiguous `out`. Raises ValueError if `data` does not hold such a block."""
     if codec == Codec.BLOSC:
         # The library trusts the sizes in its own header.
-        sizes = np.frombuffer(data[4:16], "<u4").tolist() if len(data) >= 16 else None
-        if not sizes or sizes[0] != out.nbytes or sizes[2] != len(data):
+        if len(data) < _BLOSC_HEAD.size or _BLOSC_HEAD.unpack_from(data) != (out.nbytes, len(data)):
             raise ValueError("a block declares the wrong size")
         try:
-            _blosc().decompress_ptr(data, out.__array_interface__["data"][0])
+            _blosc().decompress_ptr(data, ctypes.addressof(ctypes.c_char.from_buffer(octets(out))))
         except _blosc().blosc_extension.error as error:
             raise ValueError(f"a block cannot be decompressed ({error})") from error
     elif codec == Codec.RAW and len(data) == out.nbytes:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,7 +24,7 @@ from simlog.scene._layout import Layout, Node
 from simlog.scene._rows import Row
 from simlog.scene._settings import Tolerance
 from simlog.scene._store import Frame, Store, StoredLeaf, read_entry, row_bytes
-from simlog.scene._threads import in_order
+from simlog.scene._threads import share, thread_count
 
 # From a URL, a write up to this size is fetched whole even for one leaf: a request costs more.
 _FETCH_WHOLE = 4 << 20
@@ -33,14 +34,29 @@ _MAX_RATIO = 1 << 16  # No codec does better, even on zeros.
 _DAMAGE = (ShortRecord, BadRecord, ValueError, FileNotFoundError)
 
 
+class _Scratch(threading.local):
+    """Room for one compressed block. Fresh pages would cost more than reading into them."""
+
+    room = memoryview(b"")
+
+    def take(self, size: int) -> memoryview:
+        if size > 2 * _blocks.BLOCK_BYTES:
+            return memoryview(bytearray(size))
+        if size > len(self.room):
+            self.room = memoryview(bytearray(2 * size))
+        return self.room[:size]
+
+
+_scratch = _Scratch()
+
+
 def _reason(error: Exception) -> str:
     return "the file is missing" if isinstance(error, FileNotFoundError) else str(error)
 
 
 class LogStore(Store):
     def adapt(self, snapshot: Snapshot) -> Snapshot:
-        _blocks.plan_of(snapshot)
-        return snapshot
+        return Snapshot(*snapshot[:3], _blocks.plan_of(snapshot))
 
     def append(
         self,
@@ -50,8 +66,7 @@ class LogStore(Store):
         compression: str,
         tolerance: Tolerance,
     ) -> None:
-        _, layout, arrays = snapshot
-        plan = _blocks.plan_of(snapshot)
+        _, layout, arrays, plan = snapshot
         entry.write.shapes = plan.encoded_shapes
         blocks = _blocks.encode(layout, plan, arrays, compression, tolerance)
         appender.commit(appender.write(entry, layout, blocks), layout)
@@ -150,7 +165,9 @@ class _Write:
         if size > out.nbytes:
             raise ValueError("a block is larger than its values")
         if codec != Codec.RAW or size != out.nbytes:
-            _codecs.decode(codec, self._payload(block), out)
+            record = _scratch.take(size + records.OVERHEAD)
+            count = self.handle.read_into(self.offsets[block], (record,))
+            _codecs.decode(codec, records.unframe(record[:count]), out)
             return
         head, payload, tail = bytearray(records.HEAD), _codecs.octets(out), bytearray(records.TAIL)
         count = self.handle.read_into(self.offsets[block], (head, payload, tail))
@@ -220,8 +237,7 @@ class _Leaf(StoredLeaf):
         for some in (numbers[n : n + group] for n in range(0, len(numbers), group)):
             begin, end = write.offsets[cut.first + some.start], write.offsets[cut.first + some.stop]
             write.handle.expect([(begin, end - begin)])
-            for _ in (in_order if flat.nbytes >= _blocks.PARALLEL_BYTES else map)(read, some):
-                pass
+            share(read, zip(some), thread_count() - 1 if flat.nbytes > _blocks.BLOCK_BYTES else 0)
 
     def _blocks(self) -> slice:
         cut = self._write.plan.cuts.get(self.node.index)

@@ -221,8 +221,7 @@ class NpzStore(Store):
         if self.format == "phiflow1":
             snapshot = _npz_phiflow.to_phiflow1(snapshot)
         _check_alone(snapshot.layout)
-        _blocks.plan_of(snapshot)
-        return snapshot
+        return snapshot._replace(plan=_blocks.plan_of(snapshot))
 
     def admit(self, layout: Layout) -> None:
         if layout is self._admitted:
@@ -290,7 +289,7 @@ class NpzStore(Store):
         obsolete = before - _file_names((*earlier, layout), frame) if before else before
         self._folder.vacate(_file_names((layout,), frame) - before)
         places = self._folder.stage(snapshot, frame, compression)
-        entry.write.shapes = _blocks.plan_of(snapshot).encoded_shapes
+        entry.write.shapes = snapshot.plan.encoded_shapes
         entry.write.file_checksums.extend((place and place.checksum) or 0 for place in places)
 
         def commit() -> None:

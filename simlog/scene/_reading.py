@@ -1,4 +1,4 @@
-"""Reading one leaf: a region of it, or its frames stacked."""
+"""The ways to read: some leaves of a frame, a region of one, or its frames stacked."""
 
 import numbers
 from collections.abc import Sequence
@@ -8,10 +8,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog.errors import InputError
+from simlog.scene._fill import WORTH_A_JOB, Job, fill
 from simlog.scene._leaves import NUMERIC, Kind
-from simlog.scene._store import Store, StoredLeaf
+from simlog.scene._store import Frame, Store, StoredLeaf
 
 _FRAMES_AT_ONCE = 64
+
+
+def load_values(store: Store, frame: Frame, names: Sequence[str]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    jobs: list[Job] = []
+    with store.open([frame], names) as (leaves,):
+        for name, leaf in zip(names, leaves, strict=True):
+            if leaf.node.kind is not Kind.ARRAY or not leaf.dtype.itemsize:
+                values[name] = leaf.value()
+                continue
+            out = values[name] = np.empty(leaf.shape, leaf.dtype)
+            if out.nbytes in WORTH_A_JOB:
+                jobs.append((leaf, out))
+            else:
+                leaf.read_into(out)
+        if jobs:
+            fill(jobs, store.files.is_local)
+    return values
 
 
 def read_region(leaf: StoredLeaf, region: Any) -> Any:
@@ -50,6 +69,7 @@ def read_stacked(store: Store, name: str, frames: Sequence[int]) -> NDArray[Any]
 
     def consume(start: int, group: list[list[StoredLeaf]]) -> None:
         nonlocal stack
+        jobs: list[Job] = []
         for position, (leaf,) in enumerate(group, start):
             if leaf.node.kind not in NUMERIC:
                 others[position] = leaf.value()
@@ -62,10 +82,14 @@ def read_stacked(store: Store, name: str, frames: Sequence[int]) -> NDArray[Any]
                     f"{stack.shape[1:]} at first and {leaf.shape} at frame {frames[position]}. "
                     "Read its frames one by one."
                 )
-            if leaf.dtype == stack.dtype:
-                leaf.read_into(stack[position, ...])
-            else:
+            out = stack[position, ...]
+            if leaf.dtype != stack.dtype:
                 others[position] = leaf.value()
+            elif out.nbytes in WORTH_A_JOB:
+                jobs.append((leaf, out))
+            else:
+                leaf.read_into(out)
+        fill(jobs, store.files.is_local)
 
     for start in range(0, len(frames), _FRAMES_AT_ONCE):
         some = frames[start : start + _FRAMES_AT_ONCE]

@@ -5,7 +5,8 @@ import functools
 import threading
 import time as clock
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -116,7 +117,7 @@ class Recorder:
         frame = last + 1 if frame is None else frame
         if frame > MAX_FRAME:
             raise InputError(f"A frame number can be at most 2**62, and {frame} is more.")
-        static = catalog.layouts(catalog.static())
+        static = catalog.layouts(rows) if (rows := catalog.static()) else ()
         try:
             if frame == STATIC:
                 view_of((), (*static, layout))
@@ -154,15 +155,14 @@ class Recorder:
                 message = f"tolerance names {name!r}, which this state lacks.{hint}"
                 warnings.warn(message, stacklevel=6)
 
-    @contextlib.contextmanager
-    def _appending(self, action: str) -> Iterator[Appender]:
+    def _with_appender(self, action: str, work: Callable[..., None], *arguments: Any) -> None:
         """A failure ends the segment. The next write reads the log again and starts another."""
         try:
             if self._appender is None:
                 require_same_scene(self._store)
                 self._appender = self._store.begin()
             self._unsynced = True
-            yield self._appender
+            work(self._appender, *arguments)
         except BaseException as error:
             self._end_segment()
             self._store.forget()
@@ -183,8 +183,9 @@ class Recorder:
         tolerance = None if exact else self._tolerance
         action = "write static leaves to" if frame == STATIC else f"write frame {frame} to"
         with self._store.lock:
-            with self._appending(action) as appender:
-                self._store.append(appender, entry, snapshot, self._compression, tolerance)
+            self._with_appender(
+                action, self._store.append, entry, snapshot, self._compression, tolerance
+            )
             if clock.monotonic() - self._synced_at >= SYNC_SECONDS:
                 try:
                     self._sync()
@@ -199,14 +200,12 @@ class Recorder:
                 if self._lock is None:
                     self._acquire()
                 if frame < self._store.catalog.rows.last_frame():
-                    with self._appending("rewind") as appender:
-                        self._store.rewind(appender, frame)
+                    self._with_appender("rewind", self._store.rewind, frame)
 
     def _sync(self) -> None:
         self._synced_at = clock.monotonic()
         if self._unsynced:
-            with self._appending("sync") as appender:
-                self._store.sync(appender)
+            self._with_appender("sync", self._store.sync)
             # The index can be rebuilt, so it need not be durable.
             index = self._store.catalog.to_index()
             replace_file(f"{self._store.files.path}/store/index", index, durable=False)

@@ -16,6 +16,7 @@ MAX_FRAME = 2**62
 
 _ROW = struct.Struct("<qQQQQQd")
 _FRAME = struct.Struct("<q")
+_FRAMES = struct.Struct(f"<q{_ROW.size - _FRAME.size}xq")  # of two rows in succession
 _PAGE_ROWS = 512
 _MAX_PAGE_BYTES = 1 << 26
 
@@ -72,6 +73,12 @@ class _Page:
     def first_after(self, frame: int) -> int:
         """The byte offset of the first row whose frame is above `frame`."""
         rows = self.rows()
+        # Most scenes have one row for each frame and no gaps, which spares the search.
+        guess = (frame - _FRAME.unpack_from(rows)[0] + 1) * _ROW.size if rows else 0
+        if 0 < guess < len(rows):
+            before, after = _FRAMES.unpack_from(rows, guess - _ROW.size)
+            if before <= frame < after:
+                return guess
         offsets = range(0, len(rows), _ROW.size)
         key = lambda offset: _FRAME.unpack_from(rows, offset)[0]  # noqa: E731
         return _ROW.size * bisect.bisect_right(offsets, frame, key=key)

@@ -26,7 +26,7 @@ from simlog.scene._recorder import Recorder, require_same_scene, take_lock
 from simlog.scene._restore import restore
 from simlog.scene._rows import STATIC
 from simlog.scene._settings import Tolerance
-from simlog.scene._store import Frame, Store, frame_number
+from simlog.scene._store import Store, frame_number
 from simlog.tracing import span
 
 if TYPE_CHECKING:
@@ -254,7 +254,7 @@ class Scene:
 
         def attempt() -> Any:
             found = store.frame(frame)
-            load = functools.partial(load_values, store, found)
+            load = functools.partial(_reading.load_values, store, found)
             return restore(store, found, obj, load)
 
         return store.consistently(attempt)
@@ -416,11 +416,6 @@ class Scene:
         from simlog.scene._overview import scene_html
 
         return scene_html(self)
-
-
-def load_values(store: Store, frame: Frame, names: Sequence[str]) -> dict[str, Any]:
-    with store.open([frame], names) as (leaves,):
-        return {leaf.node.name: leaf.value() for leaf in leaves}
 
 
 def _reopen(path: str, storage_options: Mapping[str, Any] | None, *options: Any) -> Scene:

@@ -268,6 +268,8 @@ def read_entry(handle: Handle, row: Row) -> Entry:
 
 
 def frame_number(frame: Any) -> int:
+    if type(frame) is int:
+        return frame
     if not isinstance(frame, bool):
         with contextlib.suppress(TypeError):
             return operator.index(frame)
