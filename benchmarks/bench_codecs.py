@@ -1,5 +1,6 @@
 """The small and the lossy codec, background writing, and threads on large frames."""
 
+import logging
 import os
 import time
 from collections.abc import Iterator
@@ -25,10 +26,16 @@ def lossless(frames: list[workloads.Frame], directory: Path) -> Iterator[Row]:
     yield Row(f"{work}, read", "npz", ours.read, npz.read, "µs")
 
 
+def _sz3(leaf: Any) -> Any:
+    """Relative mode, which works out each frame's range as simlog does. Its results are checked."""
+    logging.getLogger("hdf5plugin").setLevel(logging.ERROR)  # It calls that mode little tested.
+    return hdf5plugin.SZ3(relative=1e-3)
+
+
 def lossy(frames: list[workloads.Frame], directory: Path) -> Iterator[Row]:
     stores: dict[str, Make] = {
         "": partial(peers.Simlog, tolerance=simlog.Relative(1e-3)),
-        "SZ3": partial(peers.Hdf5, filters=lambda leaf: hdf5plugin.SZ3(relative=1e-3)),
+        "SZ3": partial(peers.Hdf5, filters=_sz3),
     }
     ours, sz3 = measure(stores, frames, directory, lossy=True).values()
     work = "Turbulence, 1e-3 of the range"
@@ -74,7 +81,7 @@ class _WithThreads(peers.Simlog):
 
 
 def large(directory: Path) -> Iterator[Row]:
-    frames = workloads.volume(size=256, frames=2)
+    frames = workloads.volume(size=256, frames=3)
     stores: dict[str, Make] = {str(n): partial(_WithThreads, threads=n) for n in (2, 1)}
     two, one = measure(stores, frames, directory, rounds=11).values()
     del os.environ["SIMLOG_THREADS"]

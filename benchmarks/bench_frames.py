@@ -19,6 +19,7 @@ COMPRESSED: dict[str, Make] = {
 PLAIN: dict[str, Make] = {
     "h5py": peers.Hdf5,
     "ADIOS2": peers.Adios,
+    "gsd, flushed": partial(peers.Gsd, flush=True),
     "gsd, buffered": peers.Gsd,
     "bare system calls": peers.Writev,
 }
@@ -35,6 +36,7 @@ TARGETS = {
     ("Turbulence", "write", "bare system calls"): 1 / 1.4,
     ("Turbulence", "write", "h5py"): 2,
     ("Turbulence", "write", "ADIOS2"): 2,
+    ("Turbulence", "write", "gsd, flushed"): 2,
     ("Turbulence", "write", "gsd, buffered"): 2,
     ("Turbulence", "read", "npz"): 10,
     ("Rigid bodies", "write", "npz"): 50,

@@ -151,11 +151,12 @@ class Adios:
 
 
 class Gsd:
-    """Buffered, which is its faster mode: its flush also syncs. A kill loses the buffer."""
+    """Without `flush` a kill loses its buffer. With it, it also syncs each frame."""
 
-    def __init__(self, directory: Path, example: Frame) -> None:
+    def __init__(self, directory: Path, example: Frame, flush: bool = False) -> None:
         import gsd.fl
 
+        self._flush = flush
         self._path, self._example = str(directory / "run.gsd"), example
         self._file = gsd.fl.open(self._path, "w", "bench", "bench", [1, 0])
 
@@ -163,6 +164,8 @@ class Gsd:
         for name, leaf in frame.items():
             self._file.write_chunk(name, leaf.reshape(len(leaf), -1))
         self._file.end_frame()
+        if self._flush:
+            self._file.flush()
 
     def close(self) -> None:
         self._file.close()

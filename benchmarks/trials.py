@@ -16,7 +16,7 @@ from benchmarks.workloads import Frame
 
 Make = Callable[[Path, Frame], Store]
 
-_ENOUGH_SECONDS = 0.4  # A store that is this slow is stopped early, after at least four frames.
+_ENOUGH_SECONDS = 0.2  # A store that is this slow is stopped early, after at least four frames.
 
 
 class Costs(NamedTuple):
@@ -29,14 +29,15 @@ class Costs(NamedTuple):
 def _trial(make: Make, frames: list[Frame], directory: Path, lossy: bool, whole: bool) -> Costs:
     directory.mkdir()
     store = make(directory, frames[0])
+    store.write(0, frames[0])  # Some stores make their files now, and others have made them.
     gc.collect()
-    start, count = time.perf_counter(), 0
-    for frame in frames:
+    start, count = time.perf_counter(), 1
+    for frame in frames[1:]:
         store.write(count, frame)
         count += 1
         if not whole and count >= 4 and time.perf_counter() - start > _ENOUGH_SECONDS:
             break
-    writing = time.perf_counter() - start
+    writing = (time.perf_counter() - start) / (count - 1)
     closing = seconds(store.close)
     size = sum(file.stat().st_size for file in directory.rglob("*") if file.is_file())
     read = store.reader()
@@ -46,7 +47,7 @@ def _trial(make: Make, frames: list[Frame], directory: Path, lossy: bool, whole:
     order = np.random.default_rng(0).permutation(count).tolist()
     reading = seconds(lambda: all(map(read, order)))
     shutil.rmtree(directory)
-    return Costs(writing / count * 1e6, closing * 1e3, size / count / 1e3, reading / count * 1e6)
+    return Costs(writing * 1e6, closing * 1e3, size / count / 1e3, reading / count * 1e6)
 
 
 def measure(

@@ -237,7 +237,11 @@ class _Leaf(StoredLeaf):
         for some in (numbers[n : n + group] for n in range(0, len(numbers), group)):
             begin, end = write.offsets[cut.first + some.start], write.offsets[cut.first + some.stop]
             write.handle.expect([(begin, end - begin)])
-            share(read, zip(some), thread_count() - 1 if flat.nbytes > _blocks.BLOCK_BYTES else 0)
+            threads = thread_count() if flat.nbytes >= 2 * _blocks.BLOCK_BYTES else 1
+            # Threads work far apart, as two that touch one fresh huge page would both clear it.
+            apart = -(-len(some) // threads)
+            order = [number for first in range(apart) for number in some[first::apart]]
+            share(read, zip(order), threads - 1)
 
     def _blocks(self) -> slice:
         cut = self._write.plan.cuts.get(self.node.index)
