@@ -180,7 +180,12 @@ class _Axis:
     """One axis that the arrays share, found by its name or by its position and length."""
 
     def __init__(
-        self, members: dict[str, Member], given: int | str, option: str, place: str
+        self,
+        members: dict[str, Member],
+        given: int | str,
+        option: str,
+        place: str,
+        lengths: Collection[int] = (),
     ) -> None:
         self._given = given
         having = [one for one in members.values() if self._position(one) is not None]
@@ -188,10 +193,14 @@ class _Axis:
             dims = {dim for one in members.values() for dim in one.dims if dim}
             hint = suggest(given, sorted(dims)) if isinstance(given, str) else ""
             raise InputError(f"No array in {place} has the {option} {given!r}.{hint}")
-        largest = max(having, key=lambda one: math.prod(one.array.shape))
-        position = self._position(largest) or 0
-        self.length: int = largest.array.shape[position]
-        self.name = largest.dims[position]
+        # A static mesh may well be the largest array, so a list of times has the say.
+        fitting = [one for one in having if one.array.ndim > 1 and self._length(one) in lengths]
+        largest = max(fitting or having, key=lambda one: math.prod(one.array.shape))
+        self.length = self._length(largest)
+        self.name = largest.dims[self._position(largest) or 0]
+
+    def _length(self, member: Member) -> int:
+        return member.array.shape[self._position(member) or 0]
 
     def _position(self, member: Member) -> int | None:
         if isinstance(self._given, str):
@@ -226,22 +235,27 @@ def scenes_in(
         if time_axis is None:
             time_axis = next((name for name in _TIME_NAMES if name in dims), int(scene_axis == 0))
         moving = {p: one for p, one in members.items() if not covers(static, p.replace("/", "."))}
-        time = _Axis(moving, time_axis, "time_axis", path)
+        lists = [one.array.shape for p, one in moving.items() if _last(p) in _TIME_NAMES]
+        lengths = [shape[0] for shape in lists if len(shape) == 1]
+        time = _Axis(moving, time_axis, "time_axis", path, lengths)
         scenes = None if scene_axis is None else _Axis(members, scene_axis, "scene_axis", path)
         whole = Arrays(path, storage_options, kind, 0, list(range(time.length)), {}, None)
         whole.notes += container.notes
+        cuts = []
         for inner, member in members.items():
             cut = _Cut(inner, scenes.find(member) if scenes else None, time.find(member))
-            if inner.rpartition("/")[2] in _TIME_NAMES and member.array.shape == (time.length,):
+            if _last(inner) in _TIME_NAMES and member.array.shape == (time.length,):
                 cut = _Cut(inner, None, 0)
             elif not any(member.dims) and member.array.ndim == 1 and scenes and cut.scene is None:
                 cut = _Cut(inner, None, None)
-            _admit(whole, container, cut if inner in moving else replace(cut, time=None), time)
+            cuts.append(cut if inner in moving else replace(cut, time=None))
             if inner in moving and cut.time is None and member.dims and not any(member.dims):
                 name = inner.replace("/", ".")
                 whole.notes.append(
                     f"{name!r} is stored once, as a static leaf, without a time axis."
                 )
+        for cut in _without_coordinates(whole, container, cuts, time):
+            _admit(whole, container, cut, time)
         if not any(cut.time is not None for cut in whole.cuts.values()):
             raise InputError(f"{path} has no array with a time axis. Name one with time_axis.")
     if scenes is None or not several:
@@ -249,23 +263,39 @@ def scenes_in(
     return [(f"sim_{n:06d}", replace(whole, index=n)) for n in range(scenes.length)]
 
 
+def _last(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def _without_coordinates(
+    whole: Arrays, container: Container, cuts: list[_Cut], time: _Axis
+) -> list[_Cut]:
+    """Take one array as the frame numbers and one as the times, and return the others."""
+    # Along `frame`, as in our own exports, an array named `t` is one of the simulation's leaves.
+    names = ["frame", "time"] if time.name == "frame" else [time.name, *_TIME_NAMES]
+    named = [cut for cut in cuts if _last(cut.path) in names and cut.time != cut.scene]
+    numbering = None
+    for cut in sorted(named, key=lambda one: (one.path.count("/"), names.index(_last(one.path)))):
+        array = container.members[cut.path].array
+        series = cut.time is not None and array.ndim == 1 + (cut.scene is not None)
+        if not (series and array.shape[cut.time] == time.length and array.dtype.kind in "fiu"):
+            continue
+        values = whole._read(container, cut)
+        if _last(cut.path) == "frame" and array.dtype.kind != "f":
+            numbers = values.tolist()
+            if not numbering and numbers == sorted(set(numbers)) and min(numbers, default=0) >= 0:
+                whole.frames, numbering = numbers, cut
+        elif not whole.clock and not (np.abs(values) > 2**53).any():
+            whole.clock = cut
+    return [cut for cut in cuts if cut not in (numbering, whole.clock)]
+
+
 def _admit(whole: Arrays, container: Container, cut: _Cut, time: _Axis) -> None:
-    """Take an array as the frame numbers, as the times, or as a leaf."""
+    """Take an array as a leaf."""
     array, _, attrs = container.members[cut.path]
-    name, last = cut.path.replace("/", "."), cut.path.rpartition("/")[2]
+    name = cut.path.replace("/", ".")
     if cut.time is not None and cut.time == cut.scene:
         raise InputError(f"time_axis and scene_axis are the same axis of {cut.path!r}.")
-    series = cut.time is not None and array.ndim == 1 + (cut.scene is not None)
-    if series and array.shape[cut.time] == time.length and array.dtype.kind in "fiu":
-        values = whole._read(container, cut) if last in (*_TIME_NAMES, time.name) else None
-        if values is not None and last == "frame" and array.dtype.kind != "f":
-            numbers = values.tolist()
-            if numbers == sorted(set(numbers)) and min(numbers, default=0) >= 0:
-                whole.frames = numbers
-                return
-        elif values is not None and not whole.clock and not (np.abs(values) > 2**53).any():
-            whole.clock = cut
-            return
     if name in whole.cuts:
         raise InputError(
             f"{cut.path!r} and {whole.cuts[name].path!r} would both be named {name!r}."

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog.arrays._staggered import centred
 from simlog.export._survey import Column, Survey
 from simlog.scene._annotations import bounds_by_dim
 
@@ -46,12 +47,8 @@ class Field(NamedTuple):
             array = array[..., list(self.order)]
         if not self.staggered:
             return array
-        parts, array = [], array.reshape(*array.shape[:count], count)
-        for axis in range(count):
-            after = tuple(slice(1, None) if one == axis else slice(-1) for one in range(count))
-            faces = array[..., axis]
-            parts.append(0.5 * faces[(slice(-1),) * count] + 0.5 * faces[after])
-        return np.stack(parts, axis=-1) if count > 1 else parts[0]
+        cells = centred(array.reshape(*array.shape[:count], count), range(count), count)
+        return cells if count > 1 else cells[..., 0]
 
 
 @dataclass
@@ -293,6 +290,11 @@ def _place_on_grid(
             return
     labels = {dim: axes[dim] for dim in dims if dim in axes and axes[dim].shape == (cells[dim],)}
     geometry.grids.append(Grid(dims, lengths, extent, [placed], labels))
+    if not column.dims and stored != dims[::-1]:
+        geometry.guesses.append(
+            f"Took the axes of {column.name!r} for {', '.join(stored)}, though pictures take them "
+            f"for {', '.join(dims[::-1])}. Annotate its dims to settle that."
+        )
 
 
 def _join_unmarked_staggered(geometry: Geometry) -> None:

@@ -158,3 +158,24 @@ def test_truncated_file_is_a_clear_error(hdf5, imported, tmp_path):
     with pytest.raises(StorageError, match="Cannot read .*in.h5"):
         imported(path)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("dt", [0.5, None])
+def test_a_leaf_named_t_survives_our_own_zarr(record, tmp_path, imported, dt):
+    scene = record([{"u": np.ones(4), "t": 10.0 + n} for n in range(3)], dt=dt)
+    back = imported(simlog.convert(scene, tmp_path / "in.zarr"))
+    assert (back.times, back.read_frames("t").tolist()) == (scene.times, [10, 11, 12])
+
+
+def test_the_likeliest_name_gives_the_times_and_the_others_stay_leaves(hdf5, imported):
+    steps = np.arange(5.0)
+    scene = imported(hdf5({"a/time": steps + 20, "t": steps + 10, "time": steps, "u": VALUES[0]}))
+    assert scene.times == steps.tolist()
+    assert (scene.read_array("t", 1), scene.read_array("a.time", 1)) == (11, 21)
+
+
+def test_the_times_outvote_a_large_mesh(hdf5, imported):
+    path = hdf5({"u": VALUES[0], "t": np.arange(5.0), "mesh": np.ones((900, 3))})
+    with pytest.warns(UserWarning, match="'mesh' is stored once"):
+        scene = imported(path)
+    np.testing.assert_array_equal(scene.read_frames("u"), VALUES[0], strict=True)

@@ -11,6 +11,8 @@ from vtkmodules.vtkIOXML import vtkXMLGenericDataObjectReader
 import simlog
 from simlog.errors import InputError
 
+pytestmark = pytest.mark.filterwarnings("ignore:Took the axes")
+
 
 def series(path, name):
     """The times that the collection lists, and the data sets as VTK reads them."""
@@ -202,3 +204,10 @@ def test_times_that_do_not_rise_give_way_to_frame_numbers(record, export):
         times, meshes = series(export(record({3: {"e": 1}, 5: {"e": 2}}, dt=0)), "values")
     assert times == [3, 5]
     assert [one.GetFieldData().GetArray("e").GetValue(0) for one in meshes] == [1, 2]
+
+
+def test_a_guess_at_the_order_of_axes_is_said(record, export):
+    with pytest.warns(
+        UserWarning, match="axes of 'u' for x, y, though pictures take them for y, x"
+    ):
+        export(record([{"u": np.ones((4, 5))}]))
