@@ -161,7 +161,7 @@ def _best(subjects: list[Subject]) -> list[Subject]:
     # The particles' velocities have the shape of their positions.
     placed = [one for one in clouds if _names_positions(one.name)]
     best = [one for one in best if one.form != "particles" or one in (placed or clouds)]
-    if others := [repr(one.name) for one in best[_MOST_CHOSEN:]]:
+    if others := [repr(one.name) for one in subjects if one not in best[:_MOST_CHOSEN]]:
         more = f" and {len(others) - 8} more" * (len(others) > 8)
         say(f"simlog: not drawn unless you name them: {', '.join(others[:8])}{more}", error=True)
     return best[:_MOST_CHOSEN]

@@ -72,6 +72,7 @@ def command(
     if not examination.damage:
         say(f"{source.path} has no damage, and nothing was lost.")
         return
+    say("For a dataset to use the copy, move the original away and give the copy its name.")
     say(f"Damage in {source.path}:")
     for line in damage_lines(examination):
         say(f"  {line}")

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog.arrays._staggered import at_centres
 from simlog.errors import InputError, suggest
 from simlog.export._survey import _about
 from simlog.scene import Scene
@@ -50,6 +51,7 @@ class Subject:
     frames: list[int]  # those that have it; [STATIC] for a static leaf
     about: dict[str, Any]
     form: Form = "field"
+    own: Mapping[str, Any] = field(default_factory=dict)  # what its array adapter said of it
     size: int = 0  # the most values seen in a frame
     cuts: dict[str, int] = field(default_factory=dict)  # an index for some axes
     colour_by: str | None = None
@@ -94,9 +96,7 @@ class Subject:
             raise InputError(f"{self.name!r} is one number at first, but not at frame {frame}.")
         shape, names = self.axes(array.shape)
         array, notes = array.reshape(shape), ["magnitude"] * (array.dtype.kind == "c")
-        if self.about.get("staggered"):  # Its last layer lies outside the bounds, and is padded.
-            space = _field.spatial_axes(names)
-            array = array[tuple(slice(-1 if name in space else None) for name in names)]
+        array = at_centres(array, self.own)
         for axis, index in self.cuts.items():
             if axis in names:
                 size = array.shape[names.index(axis)]
@@ -121,7 +121,7 @@ class Subject:
         return {dim.lower(): ends for dim, ends in found.items() if ends[0] != ends[1]}
 
     def _component_names(self, axis: str, count: int, space: Sequence[str]) -> list[str]:
-        labels = self.about.get("labels", {}).get(axis)
+        labels = self.own.get("labels", {}).get(axis)
         if labels and len(labels) == count:
             return [str(label).lower() for label in labels]
         # PhiFlow 1 has its components in the order of its axes: z, y, x.
@@ -212,8 +212,7 @@ def _probe(subject: Subject) -> tuple[int, ...]:
 
     def shapes(found: list[list[StoredLeaf]]) -> list[tuple[int, ...]]:
         # Leaves from PhiFlow say more of themselves than annotations do.
-        own = _about(first.view, found[0][0])
-        subject.about.update(labels=own.get("labels", {}), staggered=own.get("staggered", False))
+        subject.own = _about(first.view, found[0][0])
         numeric = [one for (one,) in found if one.node.kind in NUMERIC and is_numeric(one.dtype)]
         if not numeric:
             held = type_name(found[0][0].node.kind, found[0][0].dtype)

@@ -38,7 +38,8 @@ def render(simlog, monkeypatch):
     monkeypatch.setattr(_drawing, "Figure", lambda **k: figures.append(make(**k)) or figures[-1])
 
     def run(*arguments, output="out.png"):
-        assert simlog("render", *arguments, "-o", output, "--dpi", 50).stderr == ""
+        said = simlog("render", *arguments, "-o", output, "--dpi", 50).stderr
+        assert all("not drawn unless" in line for line in said.splitlines())
         return Drawn(output, figures[-1])
 
     return run
@@ -197,3 +198,17 @@ def test_nothing_to_draw_and_no_matplotlib(simlog, record, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert "'plot' extra" in simlog("render", scene, status=2).stderr
     simlog("info", scene)
+
+
+def test_a_staggered_grid_is_drawn_at_the_cells_centres(render, record):
+    from phi import flow
+
+    faces = flow.StaggeredGrid(lambda x, y: flow.vec(x=x, y=0 * y), flow.ZERO_GRADIENT, x=4, y=4)
+    drawn = render(record([{"v": faces}]), "v", "--slice", "vector=0", "--limits", "0,4")
+    assert all(drawn.shows(0, x, 0.2, x / 4) for x in (0.5, 1.5, 2.5, 3.5))
+
+
+def test_leaves_that_are_not_chosen_are_named(simlog, record):
+    scene = record([{"grid": np.eye(5), "line": np.arange(20.0), "energy": 1.0}] * 2)
+    result = simlog("render", scene, "--dpi", 30)
+    assert "not drawn unless you name them: 'line', 'energy'" in result.stderr
