@@ -5,6 +5,7 @@ import difflib
 import importlib
 import inspect
 import pkgutil
+import re
 from pathlib import Path
 
 import click
@@ -48,17 +49,25 @@ def signature(function):
     return str(inspect.Signature([bare(one) for one in parameters if one.name != "self"]))
 
 
+def assigned(cls):
+    """The attributes that the class's own code gives its instances."""
+    source = inspect.getsource(cls) if cls.__module__.startswith("simlog") else ""
+    return re.findall(r"self\.(\w+)(?:: [^=\n]+)? = ", source)
+
+
 def describe(name, value):
     if not inspect.isclass(value):
         return [name + (signature(value) if callable(value) else "")]
     if issubclass(value, Exception):
-        return [f"{name}: {', '.join(base.__name__ for base in value.__bases__)}"]
+        bases = ", ".join(base.__name__ for base in value.__bases__)
+        return [f"{name}: {bases}", *(f"    .{one}" for one in sorted(value.__annotations__))]
     hidden = "private constructor" in (value.__init__.__doc__ or "").lower()
     lines = [name if hidden else name + signature(value)]
     members = {}
     for base in reversed(value.__mro__):
         members.update(vars(base) if base.__module__.startswith("simlog") else {})
         members.update(dict.fromkeys(vars(base).get("__annotations__", ())))
+        members.update(dict.fromkeys(assigned(base)))
     for member in sorted(members):
         if member in PROTOCOLS or not member.startswith("_"):
             found = getattr(value, member, None)

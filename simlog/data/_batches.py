@@ -27,6 +27,7 @@ class Batches(Iterator[Any]):
         loop: bool,
         prefetch: int,
     ) -> None:
+        """A private constructor."""
         self._load = load
         self._order = order
         self._loop = loop

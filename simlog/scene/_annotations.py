@@ -14,6 +14,7 @@ from simlog.scene._store import Store
 from simlog.struct._trace import Trace
 
 KEYS = ("dims", "units", "bounds", "boundary")
+_LETTERS = set("txyzc")  # "xy" names two axes, and "time" one.
 
 
 def checked(name: str, given: dict[str, Any]) -> dict[str, Any]:
@@ -21,7 +22,8 @@ def checked(name: str, given: dict[str, Any]) -> dict[str, Any]:
         raise InputTypeError(f"annotate takes the name of a leaf, not {name!r}.")
     values = to_json(Trace({k: v for k, v in given.items() if v is not None}), "annotation")
     if isinstance(values.get("dims"), str):
-        values["dims"] = values["dims"].replace(",", " ").split()
+        text = values["dims"]
+        values["dims"] = list(text) if set(text) <= _LETTERS else text.replace(",", " ").split()
     dims, bounds = values.get("dims", []), values.get("bounds", [])
     if not isinstance(dims, list) or not all(isinstance(dim, str) and dim for dim in dims):
         raise InputTypeError(f"The dims of {name!r} must be a name for each axis, not {dims!r}.")

@@ -17,6 +17,7 @@ from simlog.scene._reading import join
 from simlog.scene._restore import restore
 from simlog.scene._rows import STATIC
 from simlog.scene._store import frame_number
+from simlog.scene._summaries import key_list
 
 if TYPE_CHECKING:
     from simlog.scene._scene import Scene
@@ -171,7 +172,7 @@ class SceneBatch:
         self._each(lambda scene: scene.annotate(name, **annotations))
 
     def rewind(self, frame: int, *, summaries: Iterable[str | int] = ()) -> None:
-        keys = [summaries] if isinstance(summaries, str | int) else list(summaries)
+        keys = key_list(summaries)
         self._each(lambda scene: scene.rewind(frame, summaries=keys))
 
     def refresh(self) -> None:

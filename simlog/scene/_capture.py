@@ -136,6 +136,11 @@ class _Capture:
 
     def named(self, obj: Any, names: Any) -> None:
         """Add a dict of the variables under their new names and the constants under their paths."""
+        if isinstance(names, int):
+            raise InputTypeError(
+                f"names must be a str or a struct of them, not {names}. For a frame's number, "
+                f"pass frame={names}."
+            )
         roots = [(names, Trace(obj, names, Trace(None)))] if isinstance(names, str) else []
         roots = roots or _renamed(Trace(obj), names)
         self.items.append(None)

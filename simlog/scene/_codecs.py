@@ -68,7 +68,7 @@ def _is_sparse(block: NDArray[Any]) -> bool:
     bits = block.ravel().view(f"u{block.itemsize}")
     step = len(bits) // 256 | 1  # odd, so that it does not follow a column
     same = bits[:-1:step] == bits[1::step]
-    return 2 * np.count_nonzero(same) > len(same)
+    return 2 * int(np.count_nonzero(same)) > len(same)
 
 
 def _smallest(block: NDArray[Any], raw: Buffer) -> tuple[Codec, bytes]:
@@ -107,7 +107,8 @@ def decode(codec: int, data: Buffer, out: NDArray[Any]) -> None:
         if len(data) < _BLOSC_HEAD.size or _BLOSC_HEAD.unpack_from(data) != (out.nbytes, len(data)):
             raise ValueError("a block declares the wrong size")
         try:
-            _blosc().decompress_ptr(data, ctypes.addressof(ctypes.c_char.from_buffer(octets(out))))
+            first = ctypes.c_char.from_buffer(octets(out).data)  # `out.ctypes` is slower.
+            _blosc().decompress_ptr(data, ctypes.addressof(first))
         except _blosc().blosc_extension.error as error:
             raise ValueError(f"a block cannot be decompressed ({error})") from error
     elif codec == Codec.RAW and len(data) == out.nbytes:

@@ -1,6 +1,7 @@
 """Scenes as directories: making, recognising, listing and removing them."""
 
 import errno
+import glob
 import os
 import re
 import secrets
@@ -155,6 +156,12 @@ def _not_a_scene(files: Files) -> SceneNotFoundError:
         return SceneNotFoundError(
             f"{files.path} is not a scene, but a directory of them. Open one, such as "
             f"{files.path}/{inside[0][1]}, or use Scene.list."
+        )
+    if files.is_local and (below := sorted(glob.glob("*/sim_*/", root_dir=files.path))):
+        folders = list(dict.fromkeys(f"{files.path}/{one.partition('/')[0]}" for one in below))
+        return SceneNotFoundError(
+            f"{files.path} is not a scene, and its scenes lie one level further down, in "
+            f"{', '.join(folders[:4])}{', ...' * (len(folders) > 4)}"
         )
     upload = " Its upload may be unfinished." if "store" in names and not files.is_local else ""
     return SceneNotFoundError(f"{files.path} is not a scene: it has no {_manifest.NAME}.{upload}")

@@ -61,6 +61,7 @@ class Recorder:
         self._tolerance: Tolerance = None
         self._synced_at = 0.0
         self._unsynced = False
+        self._is_first = True
         # The last write's layout and the frame after it, while the queue may be ahead of the log.
         self._ahead: tuple[Layout, int] | None = None
 
@@ -111,6 +112,8 @@ class Recorder:
         """Check a write against what the scene holds, and return its frame."""
         if self._lock is None:
             self._acquire()
+        if self._is_first:
+            self._is_first = False
             self._warn_of_misspelt_tolerances(layout)
         catalog = self._store.catalog
         last = catalog.rows.last_frame()

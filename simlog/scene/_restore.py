@@ -1,10 +1,11 @@
 """From a frame's leaves to the user's state: plain containers, or the types of a template."""
 
+import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from simlog.arrays import Encoded, adapter_for
-from simlog.errors import InputError, InputTypeError
+from simlog.errors import InputError, InputTypeError, MissingDataError
 from simlog.scene import _leaves
 from simlog.scene._layout import UNNAMED, Node
 from simlog.scene._leaves import Kind
@@ -116,7 +117,13 @@ class _Plan:
             return self._read(stored, value)
         if _leaves.is_function(value):
             return lambda values: value
-        raise self._store.missing_leaf(self._frame, name)
+        error = self._store.missing_leaf(self._frame, name)
+        if trace.parent is None and isinstance(value, numbers.Integral):
+            raise MissingDataError(
+                f"{error} The first argument of read is a template; for a frame's number, pass "
+                f"frame={value}."
+            )
+        raise error
 
     def _read(self, node: Node, template: Any) -> _Make:
         self.wanted += (leaf.name for leaf in node.walk() if leaf.index >= 0)

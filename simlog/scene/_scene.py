@@ -20,6 +20,7 @@ from simlog.errors import CorruptSceneError, InputError, InputTypeError, Missing
 from simlog.proto.scene_pb2 import Manifest
 from simlog.scene import _annotations, _directory, _manifest, _properties, _reading, _settings
 from simlog.scene._capture import Snapshot, capture
+from simlog.scene._constants import warn_of_replaced
 from simlog.scene._files import Files, PathLike, attempt
 from simlog.scene._locations import files_at
 from simlog.scene._recorder import Recorder, require_same_scene, take_lock
@@ -27,6 +28,7 @@ from simlog.scene._restore import restore
 from simlog.scene._rows import STATIC
 from simlog.scene._settings import Tolerance
 from simlog.scene._store import Store, frame_number
+from simlog.scene._summaries import Summaries, key_list
 from simlog.tracing import span
 
 if TYPE_CHECKING:
@@ -56,7 +58,7 @@ class Scene:
         self._lock = threading.RLock()
         self._opened: Store | None = None
         self._recorder: Recorder | None = None
-        self._writers: dict[str, SummaryWriter] = {}
+        self._summaries = Summaries(files)
         _open_scenes[id(self)] = self
 
     @overload
@@ -177,7 +179,15 @@ class Scene:
     ) -> None:
         """Store `obj`, whole or not at all, as a frame; by default the one after the last."""
         with span("scene.write", category="scene"):
-            self._write(capture(obj, names), frame, time, exact)
+            snapshot = capture(obj, names)
+            if names is not None and frame is not None and self._revises(snapshot, frame):
+                warn_of_replaced(self._store, snapshot, frame)
+            self._write(snapshot, frame, time, exact)
+
+    def _revises(self, snapshot: Snapshot, frame: int) -> bool:
+        """Whether constants go to a frame that may exist, found without waiting for the queue."""
+        has_constants = any(leaf.shared for leaf in snapshot.layout.leaves)
+        return has_constants and 0 <= frame_number(frame) < self._recording().next_frame()
 
     def _write(self, snapshot: Snapshot, frame: int | None, time: Any, exact: bool) -> None:
         if frame is not None and (frame := frame_number(frame)) < 0:
@@ -193,36 +203,24 @@ class Scene:
         """Keep the frames up to `frame` (-1: none), and likewise the steps of some summary keys."""
         if (frame := frame_number(frame)) < -1:
             raise InputError(f"rewind takes the last frame to keep, or -1 for none, not {frame}.")
-        keys = [summaries] if isinstance(summaries, str | int) else builtins.list(summaries)
-        known = [name for name in self._files.list("summary") or () if "tfevents" not in name]
-        for key in keys:
-            if not os.path.isdir(self._summary_path(key)):
-                hint = suggest(str(key), known)
-                raise MissingDataError(f"{self.path} has no summary key {key!r}.{hint}")
+        keys = self._summaries.existing(key_list(summaries))
         self._recording().rewind(frame)
         for key in keys:
             self.summaries(key).rewind(frame)
 
     def flush(self) -> None:
         """Make the frames and summaries written so far survive a loss of power."""
-        with contextlib.ExitStack() as steps:  # One failure must not skip the others.
-            for writer in self._writers.copy().values():
-                if not writer.closed:
-                    steps.callback(writer.flush)
+        with contextlib.ExitStack() as steps:  # One failure must not skip the other.
+            steps.callback(self._summaries.flush)
             if self._recorder is not None:
                 self._recorder.flush()
 
     def close(self) -> None:
         """Flush, and let another writer in. The scene can still be read, and written again."""
         with contextlib.ExitStack() as steps:
-            steps.callback(self._close_summaries)
+            steps.callback(self._summaries.close)
             if self._recorder is not None:
                 self._recorder.close()
-
-    def _close_summaries(self) -> None:
-        with contextlib.ExitStack() as steps, self._lock:
-            while self._writers:
-                steps.callback(self._writers.popitem()[1].close)
 
     def remove(self) -> None:
         """Delete the scene with all that is in it."""
@@ -231,7 +229,7 @@ class Scene:
         _directory.check_removable(store)
         with contextlib.suppress(CorruptSceneError):  # A damaged scene is still a scene.
             require_same_scene(self._opened or store)
-        self._close_summaries()
+        self._summaries.close()
         with attempt(f"remove {self.path}"):
             lock = (self._recorder and self._recorder.close(sync=False)) or take_lock(self.path)
         try:
@@ -287,6 +285,7 @@ class Scene:
     def refresh(self) -> None:
         """Take in what another process has written since the scene was opened."""
         self._store.refresh()
+        self._summaries.refresh()
 
     @property
     def path(self) -> str:
@@ -362,6 +361,7 @@ class Scene:
         self._require_local()
         given = {"dims": dims, "units": units, "bounds": bounds, "boundary": boundary}
         _annotations.update(self._store, name, _annotations.checked(name, given))
+        self._summaries.refresh()
 
     def subpath(self, name: PathLike, *, create: bool = False) -> str:
         """The path of a file or folder of your own in the scene. `create` makes the folder."""
@@ -376,24 +376,10 @@ class Scene:
                 os.makedirs(path, exist_ok=True)
         return path
 
-    def _summary_path(self, key: str | int) -> str:
-        if not isinstance(key, str | numbers.Integral):
-            raise InputTypeError(f"A summary key is a str or an int, not {key!r}.")
-        return f"{self.path}/summary/{_directory.inner_path(str(key), 'summary key')}"
-
     def summaries(self, key: str | int) -> "SummaryWriter":
-        """The writer of the TensorBoard run in `summary/<key>`."""
-        path = self._summary_path(key)
-        writer = self._writers.get(path)
-        if writer is None or writer.closed:
-            from simlog.summary import SummaryWriter
-
-            self._require_local()
-            with self._lock:
-                if self._writers.get(path) is writer:
-                    self._writers[path] = SummaryWriter(path)
-                writer = self._writers[path]
-        return writer
+        """The writer of the TensorBoard run in `summary/<key>`. It knows the annotated dims."""
+        self._require_local()
+        return self._summaries.writer(key)
 
     def __reduce__(self) -> tuple[Any, ...]:
         files = self._files
@@ -444,7 +430,7 @@ def _seconds(time: Any) -> float:
 def _after_fork() -> None:
     """Another thread may have held any lock when the process forked."""
     for scene in builtins.list(_open_scenes.values()):
-        scene._lock = threading.RLock()
+        scene._lock, scene._summaries.lock = threading.RLock(), threading.RLock()
         if scene._opened is not None:
             scene._opened.lock = threading.RLock()
         if scene._recorder is not None:

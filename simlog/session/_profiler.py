@@ -29,6 +29,7 @@ class Profiler:
     """What `session.profiler()` returns. After the block, `path` is the saved trace."""
 
     def __init__(self, directory: str | os.PathLike[str] | None) -> None:
+        """A private constructor."""
         self.path: str | None = None
         self._directory = None if directory is None else Path(directory).absolute()
         self._regions: list[Region] = []
@@ -40,11 +41,11 @@ class Profiler:
             raise InputError("This profiler has been used. Call session.profiler() for a new one.")
         self._thread = threading.current_thread().name
         self._start = time.perf_counter_ns()
-        tracing.active.sinks += (self,)
+        tracing.active.sinks += (self._record,)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        tracing.active.sinks = tuple(sink for sink in tracing.active.sinks if sink is not self)
+        tracing.active.sinks = tuple(sink for sink in tracing.active.sinks if sink != self._record)
         if self._directory is None:
             return
         try:
@@ -54,7 +55,7 @@ class Profiler:
                 raise
             error.add_note(str(failure))  # The block's own error matters more.
 
-    def __call__(self, name: str, category: str, start: int, end: int) -> None:
+    def _record(self, name: str, category: str, start: int, end: int) -> None:
         self._add([Region(str(name), str(category), start, end, self._thread)])
 
     def costs(self) -> list[Cost]:
@@ -101,8 +102,8 @@ class Profiler:
 def report(regions: list[Region]) -> None:
     """Hand regions that ran elsewhere on behalf of this thread to its profilers."""
     for sink in tracing.active.sinks:
-        if isinstance(sink, Profiler):
-            sink._add(regions)
+        if isinstance(profiler := getattr(sink, "__self__", None), Profiler):
+            profiler._add(regions)
 
 
 def _next_file(directory: Path) -> TextIO:

@@ -1,5 +1,6 @@
 """The rule by which `SummaryWriter.log` picks a form for each leaf of a struct."""
 
+import contextlib
 import datetime
 import enum
 import numbers
@@ -12,6 +13,7 @@ import numpy as np
 
 from simlog import struct
 from simlog.arrays import adapter_for
+from simlog.arrays._staggered import at_centres
 from simlog.errors import InputError, InputTypeError, MissingDataError, suggest
 from simlog.summary import _kinds as kinds
 from simlog.summary._field import COMPONENT_AXES, Dims, axis_names, spatial_axes
@@ -73,7 +75,26 @@ def _arrays(tag: str, value: Any, about: Mapping[str, Any]) -> Iterator[tuple[st
         for name, part in value.items():
             yield from _arrays(f"{tag}/{name}", part, about.get("parts", {}).get(name, {}))
     else:
-        yield tag, value, about.get("dims")
+        yield tag, at_centres(value, about), about.get("dims")
+
+
+def _annotated(tag: str, value: Any, annotated: Mapping[str, list[str]]) -> list[str] | None:
+    """The dims of the scene's leaf of this name, unless `value` is not that leaf but a slice."""
+    dims = annotated.get(tag.replace("/", "."))
+    return dims if dims and len(set(map(str.lower, dims))) == getattr(value, "ndim", 0) else None
+
+
+def as_field(
+    tag: str, value: Any, dims: Dims | None, annotated: Mapping[str, list[str]]
+) -> tuple[Any, Dims | None]:
+    """What to draw of `value`, and its axes' names from the caller, the scene or its library."""
+    array, own = value, None
+    with contextlib.suppress(InputTypeError):  # A grid that cannot be stored can still be drawn.
+        parts = {name: part for name, *part in _arrays(tag, value, {})}
+        array, own = parts.get(tag, (value, None))
+    if dims is None and (found := _annotated(tag, array, annotated) or own):
+        dims = found if spatial_axes([dim.lower() for dim in found]) else None
+    return array, dims
 
 
 def _leaf(tag: str, value: Any, dims: Dims | None, warn: Warn) -> Leaf | None:
@@ -93,7 +114,9 @@ def _leaf(tag: str, value: Any, dims: Dims | None, warn: Warn) -> Leaf | None:
     return None
 
 
-def leaves(obj: Any, prefix: str, dims: Mapping[str, Dims], warn: Warn) -> list[Leaf]:
+def leaves(
+    obj: Any, prefix: str, dims: Mapping[str, Dims], annotated: Mapping[str, list[str]], warn: Warn
+) -> list[Leaf]:
     """What to log of `obj`. `dims` names the axes of some leaves, by tag without the prefix."""
     if not isinstance(dims, Mapping):
         raise InputTypeError("dims must be a dict of axis names by leaf, such as {'smoke': 'xy'}.")
@@ -105,7 +128,8 @@ def leaves(obj: Any, prefix: str, dims: Mapping[str, Dims], warn: Warn) -> list[
                 raise InputError(f"Two leaves have the tag {name!r}. Rename one of them.")
             below = name if path else name.removeprefix("/")
             tag = as_tag("/".join(filter(None, (prefix, below))) or "unnamed")
-            found[name] = _leaf(tag, value, dims.get(name or "unnamed", own_dims), warn)
+            known = _annotated(name or "unnamed", value, annotated) or own_dims
+            found[name] = _leaf(tag, value, dims.get(name or "unnamed", known), warn)
     for name in dims:
         if name not in found and (name != "unnamed" or "" not in found):
             raise MissingDataError(f"dims names {name!r}, which is no leaf.{suggest(name, found)}")

@@ -21,7 +21,7 @@ from simlog.summary._histogram import histogram
 from simlog.summary._index import keys_of
 from simlog.summary._input import as_directory, as_message, as_step, as_tag, as_text
 from simlog.summary._kinds import Value
-from simlog.summary._leaves import Leaf, fitted, leaves
+from simlog.summary._leaves import Leaf, as_field, fitted, leaves
 from simlog.summary._run import Run
 from simlog.summary._scalars import tag_bytes
 
@@ -42,6 +42,7 @@ class SummaryWriter:
         self._ranges: dict[str, _field.SteadyRange] = {}
         self._warned: set[tuple[str, str]] = set()
         self._has_own_graph = False
+        self._annotated_dims: Mapping[str, list[str]] = {}  # by leaf name; a scene sets it
 
     @property
     def logdir(self) -> Path:
@@ -149,8 +150,11 @@ class SummaryWriter:
         further last axis of up to 3 holds components. `limits` fixes the range, which otherwise
         follows the values steadily. `colormap` is a Matplotlib name.
         """
-        summary = self._drawn(as_tag(tag), array, dims, colormap, limits)
-        self._write(summary, step, description, display_name)
+        tag = as_tag(tag)
+        array, dims = as_field(tag, array, dims, self._annotated_dims)
+        self._write(
+            self._drawn(tag, array, dims, colormap, limits), step, description, display_name
+        )
 
     def points(
         self,
@@ -193,7 +197,7 @@ class SummaryWriter:
         `prefix` goes before every tag. `dims` names the axes of fields, by path. The leaves form
         one event, so an error in any of them logs nothing.
         """
-        found = leaves(obj, prefix, dims or {}, self._warn)
+        found = leaves(obj, prefix, dims or {}, self._annotated_dims, self._warn)
         self._write_leaves([fitted(leaf, self._run.kinds.get(leaf.tag)) for leaf in found], step)
 
     def add_summary(self, summary: Any, step: int) -> None:
@@ -255,7 +259,7 @@ class SummaryWriter:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.logdir,)
+        return type(self), (self.logdir,), {"_annotated_dims": self._annotated_dims}
 
     def __repr__(self) -> str:
         return f"SummaryWriter({str(self.logdir)!r})"

@@ -346,3 +346,18 @@ def test_tensors_serve_as_times_and_properties(scene):
     scene.write(1.0, time=wrap(np.float64(0.1)))
     scene.put_properties(gravity=vec(x=0, y=-2))
     assert (scene.times, scene.properties) == ([0.1], {"gravity": [0, -2]})
+
+
+@pytest.mark.parametrize("boundary", [0, extrapolation.PERIODIC])
+def test_summaries_draw_a_staggered_grid_as_phiflow_centres_it(tmp_path, boundary):
+    math.seed(0)
+    faces = StaggeredGrid(field.Noise(), boundary, x=8, y=6)
+    with simlog.SummaryWriter(tmp_path) as writer:
+        writer.field("wanted", faces.at_centers().numpy("y,x,vector"), 0)
+        writer.field("field", faces, 0)
+        writer.log({"log": faces}, 0)
+    wanted, *others = (
+        simlog.EventReader(tmp_path).images(tag)[0].pixels() for tag in ("wanted", "field", "log")
+    )
+    for pixels in others:
+        np.testing.assert_allclose(pixels, wanted, atol=3)

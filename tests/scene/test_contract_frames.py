@@ -251,3 +251,17 @@ def test_a_batch_that_was_interrupted_between_scenes_falls_back_into_step(create
         batch.write({"a": np.array([1, 2])})
         assert [scene.frames for scene in batch] == [[0], [0]]
         assert batch.read_array("a", -1).tolist() == [1, 2]
+
+
+def test_renamed_states_that_meet_at_a_constant_warn_if_it_differs(scene):
+    @dataclass
+    class Grid:
+        u: object
+        dx: float = struct.constant(1.0)
+
+    scene.write(Grid(1, 0.5), Grid("coarse"), 0)
+    scene.write(Grid(2, 0.25), Grid("coarse"), 0)
+    scene.write(Grid(3, 0.25), Grid("same"), 0)
+    with pytest.warns(UserWarning, match="constant 'dx', which was written with 'same'"):
+        scene.write(Grid(4, 0.125), Grid("fine"), 0)
+    assert scene.read() == {"coarse": 2, "same": 3, "fine": 4, "dx": 0.125}

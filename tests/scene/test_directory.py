@@ -161,14 +161,69 @@ def test_rewind_withdraws_the_steps_of_the_named_keys_only(tmp_path):
             scene.write(step)
             for key in ("sim", 0):
                 scene.summaries(key).scalar("x", step, step)
-        with pytest.raises(KeyError, match="no summary key 'simm'. Did you mean 'sim'"):
-            scene.rewind(0, summaries=["simm"])
+        with pytest.warns(UserWarning, match="no summary key 'simm'. Did you mean 'sim'"):
+            scene.rewind(2, summaries=["simm"])
         scene.rewind(1, summaries=["sim"])
     steps = [
         [point.step for point in simlog.EventReader(f"{scene.path}/summary/{key}").scalars("x")]
         for key in ("sim", 0)
     ]
     assert (scene.frames, steps) == ([0, 1], [[0, 1], [0, 1, 2, 3]])
+
+
+def test_rewind_passes_over_keys_that_have_no_run_yet(tmp_path):
+    with Scene.create(tmp_path, count=2) as batch:
+        batch.rewind(-1, summaries=["sim"])
+        for step in range(3):
+            batch.write(np.full(2, step))
+            batch[1].summaries("sim").scalar("x", step, step)
+        batch.rewind(0, summaries=["sim"])
+    assert [scene.frames for scene in batch] == [[0], [0]]
+    assert not os.path.exists(f"{batch[0].path}/summary")
+    assert len(simlog.EventReader(f"{batch[1].path}/summary/sim").scalars("x")) == 1
+
+
+def test_summaries_draw_by_the_annotated_dims(tmp_path):
+    values = np.arange(20.0).reshape(4, 5)
+    scene = Scene.create(tmp_path)
+    scene.summaries("before").field("plain", values, 0)
+    scene.annotate("fluid.u", dims="xy")
+    for key in ("before", "after"):
+        scene.summaries(key).log({"fluid": {"u": values.T}}, 0)
+    pickle.loads(pickle.dumps(scene.summaries("after"))).field("fluid.u", values.T, 0)
+    scene.summaries("after").field("fluid/u", values, 1, dims="yx")
+    scene.summaries("slice").log({"fluid": {"u": values[0]}}, 0)
+    before, after, cut = (
+        simlog.EventReader(f"{scene.path}/summary/{key}") for key in ("before", "after", "slice")
+    )
+    drawn = [*before.images("fluid/u"), *after.images("fluid/u"), *after.images("fluid.u")]
+    assert [one.encoded for one in drawn] == [before.images("plain")[0].encoded] * 4
+    assert len(cut.histograms("fluid/u")) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "dims"), [("xyc", ["x", "y", "c"]), ("time", ["time"]), ("nx, ny", ["nx", "ny"])]
+)
+def test_dims_may_be_one_string(tmp_path, text, dims):
+    scene = Scene.create(tmp_path)
+    scene.annotate("u", dims=text)
+    assert scene.annotations["u"]["dims"] == dims
+
+
+def test_a_frame_number_in_the_wrong_place_gets_a_hint(tmp_path):
+    with Scene.create(tmp_path) as scene:
+        scene.write({"u": 1})
+        with pytest.raises(KeyError, match="pass frame=3"):
+            scene.read(3)
+        with pytest.raises(TypeError, match="pass frame=3"):
+            scene.write({"u": 1}, 3)
+
+
+def test_a_directory_above_scenes_says_where_they_are(tmp_path):
+    for name in ("heat", "smoke"):
+        Scene.create(tmp_path / name)
+    with pytest.raises(FileNotFoundError, match=r"further down, in .*/heat, .*/smoke$"):
+        Scene.at(tmp_path)
 
 
 def test_settings_are_kept_until_at_replaces_them(tmp_path):

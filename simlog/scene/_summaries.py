@@ -1,0 +1,79 @@
+"""A scene's TensorBoard runs: one writer for each summary key."""
+
+import contextlib
+import numbers
+import os
+import threading
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from simlog.errors import InputTypeError, suggest
+from simlog.scene import _directory, _manifest
+from simlog.scene._files import Files
+
+if TYPE_CHECKING:
+    from simlog.summary import SummaryWriter
+
+Key = str | int
+
+
+def key_list(keys: Key | Iterable[Key]) -> list[Key]:
+    return [keys] if isinstance(keys, str | int) else list(keys)
+
+
+class Summaries:
+    def __init__(self, files: Files) -> None:
+        self.lock = threading.RLock()
+        self._files = files
+        self._writers: dict[str, SummaryWriter] = {}
+
+    def _path(self, key: Key) -> str:
+        if not isinstance(key, str | numbers.Integral):
+            raise InputTypeError(f"A summary key is a str or an int, not {key!r}.")
+        return f"{self._files.path}/summary/{_directory.inner_path(str(key), 'summary key')}"
+
+    def writer(self, key: Key) -> "SummaryWriter":
+        path = self._path(key)
+        writer = self._writers.get(path)
+        if writer is None or writer.closed:
+            from simlog.summary import SummaryWriter
+
+            with self.lock:
+                if self._writers.get(path) is writer:
+                    dims = self._annotated_dims()
+                    self._writers[path] = SummaryWriter(path)
+                    self._writers[path]._annotated_dims = dims
+                writer = self._writers[path]
+        return writer
+
+    def _annotated_dims(self) -> dict[str, Any]:
+        manifest = _manifest.read(self._files)
+        annotations = _manifest.annotations(manifest, self._files) if manifest else {}
+        return {name: one["dims"] for name, one in annotations.items() if "dims" in one}
+
+    def refresh(self) -> None:
+        """Tell the writers what the annotations are now."""
+        with self.lock:
+            for writer in self._writers.values():
+                writer._annotated_dims = self._annotated_dims()
+
+    def existing(self, keys: Iterable[Key]) -> list[Key]:
+        """Those that have a run. A run that was killed early may lack some, so it is no error."""
+        given = {key: os.path.isdir(self._path(key)) for key in keys}
+        others = set(self._files.list("summary") or ()) - set(map(str, given))
+        for key, exists in given.items():
+            if not exists and (hint := suggest(str(key), sorted(others))).endswith("?"):
+                warnings.warn(f"{self._files.path} has no summary key {key!r}.{hint}", stacklevel=3)
+        return [key for key, exists in given.items() if exists]
+
+    def flush(self) -> None:
+        with contextlib.ExitStack() as steps:  # One failure must not skip the others.
+            for writer in self._writers.copy().values():
+                if not writer.closed:
+                    steps.callback(writer.flush)
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as steps, self.lock:
+            while self._writers:
+                steps.callback(self._writers.popitem()[1].close)
