@@ -15,15 +15,20 @@ from benchmarks.trials import Make
 from benchmarks.workloads import Frame
 
 LENGTH = 4
+BATCH = 8
 _TRIAL_SECONDS = 0.1
 
 # From the first frame of a window to each leaf's frames.
 ReadWindow = Callable[[int], Mapping[str, Any]]
 
 
-def _simlog(directory: Path, example: Frame) -> ReadWindow:
+def _reader(directory: Path, example: Frame) -> simlog.BatchReader:
     fields = {name: name for name in example}
-    return simlog.BatchReader(simlog.Dataset.load(directory), fields, frames=LENGTH).__getitem__
+    return simlog.BatchReader(simlog.Dataset.load(directory), fields, frames=LENGTH)
+
+
+def _simlog(directory: Path, example: Frame) -> ReadWindow:
+    return _reader(directory, example).__getitem__
 
 
 def _hdf5(directory: Path, example: Frame) -> ReadWindow:
@@ -71,7 +76,12 @@ def _recorded(store: str, frames: list[Frame], directory: Path) -> ReadWindow:
     return read
 
 
-def _microseconds(read: ReadWindow, starts: list[int]) -> float:
+def _each(read: ReadWindow, starts: list[int]) -> list[Any]:
+    """A peer's batch. It is spared the copy into one array."""
+    return [read(start) for start in starts]
+
+
+def _microseconds(read: Callable[[Any], Any], starts: list[Any]) -> float:
     begin, count = time.perf_counter(), 0
     while time.perf_counter() - begin < _TRIAL_SECONDS:
         read(starts[count % len(starts)])
@@ -99,8 +109,16 @@ def run(directory: Path) -> Iterator[Row]:
             work = f"{workload}, {ours}, random window of {LENGTH}"
             yield Row(work, peer, costs[ours], costs[peer], "µs", target)
 
-        dataset = simlog.Dataset.load(directory / workload / DEFAULT)
-        reader = simlog.BatchReader(dataset, {name: name for name in frames[0]}, frames=LENGTH)
+        batches = [starts[n : n + BATCH] for n in range(0, len(starts) - BATCH, BATCH)]
+        for one, read in reads.items():
+            whole = read if one in (DEFAULT, NONE) else partial(_each, read)
+            trials[one] = partial(_microseconds, whole, batches)
+        costs = {one: cost / BATCH for one, cost in medians(trials, rounds=15).items()}
+        for ours, peer, _ in comparisons:
+            work = f"{workload}, {ours}, a window in a batch of {BATCH}"
+            yield Row(work, peer, costs[ours], costs[peer], "µs")
+
+        reader = _reader(directory / workload / DEFAULT, frames[0])
         epoch = medians({prefetch: partial(_epoch, reader, prefetch) for prefetch in (2, 0)})
         work = f"{workload}, {DEFAULT}, shuffled batches, a window"
         yield Row(work, "simlog without prefetching", epoch[2], epoch[0], "µs")

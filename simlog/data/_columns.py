@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog.data._direct import read_direct
 from simlog.data._memory import Recycler
 from simlog.data._packs import read_packs
 from simlog.data._windows import Window, Windows
@@ -39,9 +40,7 @@ class Request:
         self.windows = windows
         self.slack = slack  # padding beyond the need, which shows the sizes that depend on it
         self.columns: dict[int, Column] = {}  # by the id of their stream
-        packs = read_packs(index, windows) if index.try_packs else None
-        index.try_packs = packs is not None  # What does not fit once will seldom fit later.
-        self._leaves = packs or self._read(index.needs.leaves, per_frame=True)
+        self._leaves = _read_fast(index, windows) or self._read(index.needs.leaves, per_frame=True)
         self._static = self._read(index.needs.static, per_frame=False)
 
     def leaf(self, name: str) -> Column:
@@ -119,6 +118,19 @@ class Request:
                     )
         flat = join([cell for row in column.cells for cell in row], what)
         return flat.reshape(len(column.cells), len(first), *shape)
+
+
+def _read_fast(index: Windows, windows: Sequence[Window]) -> dict[str, Any] | None:
+    """What does not fit once will seldom fit later, so a path that fails is not tried again."""
+    if index.try_packs:
+        if packs := read_packs(index, windows):
+            return packs
+        index.try_packs = False
+    if index.try_direct:
+        if arrays := read_direct(index, windows):
+            return arrays
+        index.try_direct = False
+    return None
 
 
 def _deliver(

@@ -155,8 +155,8 @@ class Windows:
         self.dtypes = {name: _common_dtype(found) for name, found in dtypes.items() if found}
         self.memory = {name: Recycler() for name in dtypes}
         self.is_local = all(scene._files.is_local for scene in scenes)
-        self.try_packs = self.is_local and len(needs.leaves) > 1
-        self.try_packs &= all(len(dtypes[name]) == 1 for name in needs.leaves)
+        self.try_direct = self.is_local and {len(dtypes[name]) for name in needs.leaves} == {1}
+        self.try_packs = self.try_direct and len(needs.leaves) > 1
         self.properties = {
             name: _alike(name, {scene: values[n] for scene, values in properties.items()})
             for n, name in enumerate(needs.properties)

@@ -31,7 +31,7 @@ _FETCH_WHOLE = 4 << 20
 _FETCH_AT_ONCE = 256 << 20
 _MAX_RATIO = 1 << 16  # No codec does better, even on zeros.
 
-_DAMAGE = (ShortRecord, BadRecord, ValueError, FileNotFoundError)
+DAMAGE = (ShortRecord, BadRecord, ValueError, FileNotFoundError)
 
 
 class _Scratch(threading.local):
@@ -79,9 +79,9 @@ class LogStore(Store):
     ) -> list[list[StoredLeaf]]:
         handles: dict[int, Handle] = {}
         ahead = {} if self.files.is_local else _ranges(frames, wanted)
-        writes: dict[Row, _Write] = {}
+        writes: dict[Row, Write] = {}
 
-        def open_write(row: Row, layout: Layout, name: str) -> _Write:
+        def open_write(row: Row, layout: Layout, name: str) -> Write:
             file = segment_name(row.segment)
             try:
                 if row.segment not in handles:
@@ -90,18 +90,18 @@ class LogStore(Store):
                     handle.expect(ahead.get(row.segment, ()))
                 if row not in writes:
                     path = f"{self.files.path}/{file}"
-                    writes[row] = _Write(handles[row.segment], path, row, layout)
-            except _DAMAGE as error:
+                    writes[row] = Write(handles[row.segment], path, row, layout)
+            except DAMAGE as error:
                 raise damage(f"{self.files.path}/{file}", row.frame, name, _reason(error)) from None
             return writes[row]
 
         result = []
         for frame, leaves in zip(frames, wanted, strict=True):
-            parts: dict[int, _Write] = {}
+            parts: dict[int, Write] = {}
             for part, node in leaves:
                 if part not in parts:
                     parts[part] = open_write(frame.rows[part], frame.view.layouts[part], node.name)
-            found: list[StoredLeaf] = [_Leaf(parts[part], node) for part, node in leaves]
+            found: list[StoredLeaf] = [LogLeaf(parts[part], node) for part, node in leaves]
             result.append(found)
         return result
 
@@ -128,7 +128,7 @@ def _ranges(
     return ranges
 
 
-class _Write:
+class Write:
     """One write's entry, and access to its blocks."""
 
     __slots__ = ("_pack", "codecs", "file", "handle", "offsets", "plan", "row", "sizes")
@@ -177,10 +177,10 @@ class _Write:
             raise BadRecord("a record fails its checksum")
 
 
-class _Leaf(StoredLeaf):
+class LogLeaf(StoredLeaf):
     __slots__ = ("_write",)
 
-    def __init__(self, write: _Write, node: Node) -> None:
+    def __init__(self, write: Write, node: Node) -> None:
         self._write = write
         self.node = node
         self.dtype = node.dtype
@@ -206,7 +206,7 @@ class _Leaf(StoredLeaf):
                 self._read_blocks(cut, out.reshape(-1), skip // self.dtype.itemsize)
         except InputError:  # A ValueError too, but no fault of the file's.
             raise
-        except _DAMAGE as error:
+        except DAMAGE as error:
             raise self.damage(_reason(error)) from None
 
     def _read_blocks(self, cut: _blocks.Cut, flat: NDArray[Any], start: int) -> None:

@@ -4,6 +4,8 @@ import collections
 import contextlib
 import functools
 import os
+import queue
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
@@ -37,11 +39,33 @@ def _pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, thread_name_prefix="simlog-codec")
 
 
-# Not the same pool: a job here may wait for that one.
-@functools.cache
-def _helpers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(MOST_HELPERS, thread_name_prefix="simlog-decode")
+class _Helpers:
+    """Threads that join a caller's work. An executor's futures cost as much as reading 1 MiB."""
 
+    def __init__(self) -> None:
+        self._calls: queue.SimpleQueue[tuple[threading.Lock, Callable[[], None]]]
+        self._calls = queue.SimpleQueue()
+        self._count = 0
+
+    def invite(self, call: Callable[[], None], seats: list[threading.Lock]) -> None:
+        """For each seat, a helper makes the call if it takes the seat before the caller does."""
+        with contextlib.suppress(RuntimeError):  # No thread starts while the interpreter exits.
+            while self._count < min(len(seats), MOST_HELPERS):
+                threading.Thread(target=self._serve, name="simlog-decode", daemon=True).start()
+                self._count += 1
+        for seat in seats[: self._count]:
+            self._calls.put((seat, call))
+
+    def _serve(self) -> None:
+        while True:
+            seat, call = self._calls.get()
+            if seat.acquire(blocking=False):
+                call()
+                seat.release()
+            del call  # It holds the caller's arrays.
+
+
+_helpers = functools.cache(_Helpers)
 
 for _cached in (_cores, _pool, _helpers):
     os.register_at_fork(after_in_child=_cached.cache_clear)
@@ -71,6 +95,7 @@ def in_order(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Res
 def share(work: Callable[..., object], jobs: Iterable[tuple[Any, ...]], helpers: int) -> None:
     """Call `work(*job)` for each job. The caller never waits for a helper that has not begun."""
     pending = collections.deque(jobs)
+    failures: list[BaseException] = []
 
     def drain() -> None:
         try:
@@ -80,17 +105,18 @@ def share(work: Callable[..., object], jobs: Iterable[tuple[Any, ...]], helpers:
                 except IndexError:
                     return
                 work(*job)
-        finally:
-            pending.clear()  # After a failure the others stop too.
+        except BaseException as error:
+            pending.clear()  # The others stop too.
+            failures.append(error)
 
-    futures: list[Future[None]] = []
+    seats = [threading.Lock() for _ in range(min(helpers, len(pending) - 1))]
     try:
-        with contextlib.suppress(RuntimeError):  # Pools take no work while the interpreter exits.
-            futures.extend(_helpers().submit(drain) for _ in range(min(helpers, len(pending) - 1)))
+        _helpers().invite(drain, seats)
         drain()
     finally:
-        begun = [future for future in futures if not future.cancel()]
-        if begun:
-            wait(begun)  # They use the caller's arrays and files.
-    for future in begun:
-        future.result()
+        pending.clear()
+        for seat in seats:
+            seat.acquire()  # A helper that holds it uses the caller's arrays and files.
+    if failures:
+        # Ctrl-C must not give way to another thread's error.
+        raise min(failures, key=lambda error: isinstance(error, Exception))

@@ -37,13 +37,13 @@ def test_scene_shows_with_coordinates_annotations_and_properties(smoke, format):
 
 def test_nothing_is_decoded_until_it_is_used(smoke, monkeypatch):
     scene, arrays = smoke()
-    reads, read_into = [], _log._Leaf.read_into
+    reads, read_into = [], _log.LogLeaf.read_into
 
     def counted(leaf, out, first_row=0):
         reads.append((leaf.node.name, out.shape, first_row))
         read_into(leaf, out, first_row)
 
-    monkeypatch.setattr(_log._Leaf, "read_into", counted)
+    monkeypatch.setattr(_log.LogLeaf, "read_into", counted)
     part = opened(scene).density.sel(frame=4).isel(x=slice(2, 5))
     repr(opened(scene, chunks={}))
     assert reads == []
