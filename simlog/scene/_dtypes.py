@@ -2,9 +2,11 @@
 
 import json
 import re
+import sys
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 _SIMPLE = re.compile(r"[<>|][biufcmMSUV]\d{1,10}(\[\d*[A-Za-z]+\])?")
 _EXTENDED = re.compile(r"(bfloat|float|u?int|b?complex)\d+\w*")
@@ -62,3 +64,12 @@ def _build(described: Any) -> np.dtype[Any]:
 
         return np.dtype(getattr(ml_dtypes, described))
     raise TypeError(described)
+
+
+def checked_text(array: NDArray[Any]) -> NDArray[Any]:
+    """`array`, or ValueError. NumPy would turn any four bytes into a character of a Python str."""
+    if array.dtype.kind == "U":
+        codes = np.frombuffer(array.tobytes(), f"{array.dtype.str[0]}u4")
+        if codes.max(initial=0) > sys.maxunicode:
+            raise ValueError("its text holds a number that is no character")
+    return array

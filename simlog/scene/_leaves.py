@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog.errors import InputTypeError
+from simlog.scene._dtypes import checked_text
 
 
 class Kind(enum.IntEnum):
@@ -108,9 +109,9 @@ def decode(kind: Kind, array: NDArray[Any]) -> Any:
     if kind is Kind.ARRAY:
         return array
     if kind is Kind.NUMBER:
-        return array.item()
+        return checked_text(array).item()
     if kind is Kind.NUMPY_SCALAR:
-        return array[()]
+        return checked_text(array)[()]
     if kind is Kind.NONE:
         return None
     data = array.tobytes()

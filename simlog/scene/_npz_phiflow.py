@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from simlog.errors import InputError
 from simlog.scene import _npz_pickle
 from simlog.scene._capture import Snapshot, snapshot
+from simlog.scene._dtypes import checked_text
 from simlog.scene._layout import Item, Node
 from simlog.scene._leaves import CONTAINERS, Kind
 from simlog.scene._npz_archive import Archive, Header
@@ -174,7 +175,7 @@ def _value(header: Header, data: bytes) -> Any:
 def _plain(array: NDArray[Any]) -> Any:
     if array.dtype.names:
         return {name: _plain(array[name]) for name in array.dtype.names}
-    return array.tolist()
+    return checked_text(array).tolist()
 
 
 def _boundary(stored: Any) -> Any:

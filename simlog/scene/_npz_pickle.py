@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from simlog.scene._dtypes import checked_text
+
 _CONSTRUCTORS = {
     ("numpy", "ndarray"),
     ("numpy", "dtype"),
@@ -134,7 +136,7 @@ class _Converter:
             fortran = False  # Objects are listed in C order whatever the array's own.
         elif _DTYPE.fullmatch(code) and order in ("<", ">", "|"):
             self._spend(len(content))
-            values = np.frombuffer(content, order + code)
+            values = checked_text(np.frombuffer(content, order + code))
         else:
             raise TypeError("an array is not of numbers, text or objects")
         if 0 in shape:

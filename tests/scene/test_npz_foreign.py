@@ -247,3 +247,13 @@ def test_malformed_or_exploding_pickles_raise_value_errors_only():
         except ValueError:
             errors += 1
     assert errors > 1000
+
+
+@pytest.mark.parametrize("dtype", ["<U1", ">U2"])
+@pytest.mark.parametrize("pickled", [False, True])
+def test_numbers_that_are_no_characters_are_damage(tmp_path, dtype, pickled):
+    names = np.frombuffer(b"\xff" * 24, dtype)
+    members = {**np.load(GRID, allow_pickle=True), "dim_names": {"a": names} if pickled else names}
+    np.savez(tmp_path / "v_000000.npz", **members)
+    with pytest.raises(CorruptSceneError, match="leaf 'v'.*no character"):
+        simlog.Scene.at(tmp_path).read()
