@@ -50,6 +50,12 @@ def _bins(value: kinds.Value) -> tuple[NDArray[np.float64], NDArray[np.float64]]
     return np.array(histo.bucket), edges
 
 
+def _strings(array: NDArray[Any]) -> NDArray[Any]:
+    if array.dtype != object:
+        raise ValueError(f"a tensor holds {array.dtype} in place of strings")
+    return array
+
+
 def _image_files(value: kinds.Value) -> tuple[bytes, ...]:
     if value.HasField("tensor"):
         return tuple(value.tensor.string_val[2:])  # After the width and the height.
@@ -58,7 +64,7 @@ def _image_files(value: kinds.Value) -> tuple[bytes, ...]:
 
 def _audio_files(value: kinds.Value) -> tuple[bytes, ...]:
     if value.HasField("tensor"):
-        clips = from_tensor(value.tensor)
+        clips = _strings(from_tensor(value.tensor))
         return tuple(clips[:, 0] if clips.ndim == 2 else clips.flat)  # Beside their labels.
     return (value.audio.encoded_audio_string,)
 
@@ -76,7 +82,7 @@ def _decoding(method: _Method) -> _Method:
             return method(self, *arguments, **options)
         except SimlogError:
             raise
-        except (DecodeError, ValueError, IndexError) as error:
+        except (DecodeError, ValueError, IndexError, OverflowError) as error:
             call = f"{method.__name__}({', '.join(map(repr, (*arguments, *options.values())))})"
             raise CorruptSceneError(
                 f"{self.logdir} holds a malformed event for {call}: {error}."
@@ -175,7 +181,7 @@ class EventReader:
     def text(self, tag: str) -> list[Text]:
         """A tag's texts and tables."""
         return [
-            Text(step, _decoded(cells.tolist()), wall_time)
+            Text(step, _decoded(_strings(cells).tolist()), wall_time)
             for step, cells, wall_time in self._tensors(kinds.TEXT, tag)
         ]
 

@@ -61,7 +61,7 @@ def from_tensor(tensor: pb.TensorProto) -> NDArray[Any]:
     else:
         raise InputTypeError(f"NumPy has no dtype for TensorFlow's data type {tensor.dtype}.")
     size = math.prod(shape)
-    # A short list stands for one whose last element repeats.
-    if size - len(flat) > _MOST_REPEATS or min(shape, default=0) < 0:
+    # A short list stands for one whose last element repeats. Empty rows take room as lists too.
+    if math.prod(filter(None, shape)) - len(flat) > _MOST_REPEATS or min(shape, default=0) < 0:
         raise ValueError(f"a tensor of {len(flat)} values declares the shape {shape}")
     return np.concatenate([flat[:size], flat[-1:].repeat(max(0, size - len(flat)))]).reshape(shape)

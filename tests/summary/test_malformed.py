@@ -27,6 +27,10 @@ def tensor(plugin, shape, **values):
         (tensor("histograms", [2], dtype=2, double_val=[1, 2]), lambda r: r.histograms("t")),
         (tensor("other", [2**40], dtype=2, double_val=[1]), lambda r: r.tensors("t")),
         (tensor("other", [2], dtype=2, tensor_content=b"123"), lambda r: r.tensors("t")),
+        (tensor("other", [1], dtype=6, int_val=[300]), lambda r: r.tensors("t")),
+        (tensor("text", [1], dtype=3, int_val=[1]), lambda r: r.text("t")),
+        (tensor("text", [2**40, 0], dtype=7), lambda r: r.text("t")),
+        (tensor("audio", [1, 2], dtype=3, int_val=[1]), lambda r: r.audio("t")),
     ],
 )
 def test_a_malformed_event_is_reported_as_damage(tmp_path, event, read):
