@@ -57,7 +57,7 @@ def from_tensor(tensor: pb.TensorProto) -> NDArray[Any]:
         if tensor.tensor_content:
             return np.frombuffer(tensor.tensor_content, dtype).reshape(shape).copy()
         entries = getattr(tensor, field)
-        flat = np.array(entries, entry).view(dtype) if entries else np.zeros(1, dtype)
+        flat = np.array(list(entries), entry).view(dtype) if entries else np.zeros(1, dtype)
     else:
         raise InputTypeError(f"NumPy has no dtype for TensorFlow's data type {tensor.dtype}.")
     size = math.prod(shape)
