@@ -46,6 +46,6 @@ def run(directory: Path) -> Iterator[Row]:
     yield Row("A run of one small frame, in a sweep", "a plain loop", ours, theirs, "ms")
 
     heavy = functools.partial(sweep, burgers, {"viscosity": np.linspace(0.05, 0.4, RUNS)})
-    wall = medians({n: timed(functools.partial(heavy, workers=n)) for n in (1, 2)}, rounds=1)
+    wall = medians({n: timed(functools.partial(heavy, workers=n)) for n in (1, 2)}, rounds=3)
     work = f"Sweep of {RUNS} CPU-bound runs, two workers"
     yield Row(work, "one worker", wall[2], wall[1], "s", target=1.7)

@@ -22,15 +22,15 @@ def _costs(rows: Sequence[Row]) -> dict[tuple[str, str], dict[str, float]]:
     return costs
 
 
-def _stores_table(costs: dict[tuple[str, str], dict[str, float]]) -> str:
-    columns = [key for key in costs if key[1] != "close"]
-    stores = dict.fromkeys(store for column in costs.values() for store in column)
+def _sizes_table(costs: dict[tuple[str, str], dict[str, float]]) -> str:
+    columns = [key for key in costs if key[1] == "size"]
+    stores = dict.fromkeys(store for key in columns for store in costs[key])
     lines = [
-        "| Store | " + " | ".join(f"{name}: {work}" for name, work in columns) + " |",
+        "| Store | " + " | ".join(name for name, _ in columns) + " |",
         "|---|" + "--:|" * len(columns),
     ]
-    for store in sorted(stores, key=lambda name: not name.startswith("simlog")):
-        cells = (figure(costs[key][store]) if store in costs[key] else "" for key in columns)
+    for store in stores:
+        cells = (figure(costs[key][store]) for key in columns)
         lines.append(f"| {store} | {' | '.join(cells)} |")
     return "\n".join(lines)
 
@@ -62,7 +62,7 @@ def update(rows: Sequence[Row]) -> None:
     others = [row for row in others if not _FRAME_ROW.fullmatch(row.work) or "close" in row.work]
     tables = {
         "targets": "\n".join([HEADER, *(row.line() for row in rows if row.target is not None)]),
-        "stores": _stores_table(costs),
+        "sizes": _sizes_table(costs),
         "others": "\n".join([HEADER, *(row.line() for row in others)]),
     }
     text = PAGE.read_text("utf-8")

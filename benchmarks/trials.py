@@ -1,6 +1,7 @@
 """One workload through several stores: written, closed, measured, read back and checked."""
 
 import gc
+import os
 import shutil
 import statistics
 import time
@@ -18,6 +19,8 @@ Make = Callable[[Path, Frame], Store]
 
 _ENOUGH_SECONDS = 0.2  # A store that is this slow is stopped early, after at least four frames.
 
+_READING_SECONDS = 0.1  # Quick stores read all their frames again until this has passed.
+
 
 class Costs(NamedTuple):
     write: float  # µs a frame
@@ -26,11 +29,20 @@ class Costs(NamedTuple):
     read: float  # µs a random frame
 
 
+def _touch_pages(directory: Path, frames: list[Frame]) -> None:
+    """In a virtual machine, idle memory is several times as slow to fill as memory just freed."""
+    with open(directory / "ballast", "wb", buffering=0) as file:
+        for frame in frames * 2:
+            os.writev(file.fileno(), [leaf.data for leaf in frame.values()])
+    (directory / "ballast").unlink()
+
+
 def _trial(make: Make, frames: list[Frame], directory: Path, lossy: bool, whole: bool) -> Costs:
     directory.mkdir()
     store = make(directory, frames[0])
     store.write(0, frames[0])  # Some stores make their files now, and others have made them.
     gc.collect()
+    _touch_pages(directory, frames)
     start, count = time.perf_counter(), 1
     for frame in frames[1:]:
         store.write(count, frame)
@@ -45,7 +57,10 @@ def _trial(make: Make, frames: list[Frame], directory: Path, lossy: bool, whole:
         wanted = frames[count - 1][name]
         np.testing.assert_allclose(leaf, wanted, rtol=0, atol=lossy * 1.001e-3 * np.ptp(wanted))
     order = np.random.default_rng(0).permutation(count).tolist()
-    reading = seconds(lambda: all(map(read, order)))
+    start, laps = time.perf_counter(), 0
+    while time.perf_counter() - start < _READING_SECONDS:
+        laps += all(map(read, order))
+    reading = (time.perf_counter() - start) / laps
     shutil.rmtree(directory)
     return Costs(writing * 1e6, closing * 1e3, size / count / 1e3, reading / count * 1e6)
 

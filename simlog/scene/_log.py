@@ -1,6 +1,5 @@
 """The default store, whose leaves lie in the log itself."""
 
-import contextlib
 import itertools
 import math
 import threading
@@ -75,9 +74,8 @@ class LogStore(Store):
         self,
         frames: Sequence[Frame],
         wanted: list[list[tuple[int, Node]]],
-        resources: contextlib.ExitStack,
+        handles: dict[int, Handle],
     ) -> list[list[StoredLeaf]]:
-        handles: dict[int, Handle] = {}
         ahead = {} if self.files.is_local else _ranges(frames, wanted)
         writes: dict[Row, Write] = {}
 
@@ -86,7 +84,6 @@ class LogStore(Store):
             try:
                 if row.segment not in handles:
                     handle = handles[row.segment] = self.files.open(file)
-                    resources.callback(handle.close)
                     handle.expect(ahead.get(row.segment, ()))
                 if row not in writes:
                     path = f"{self.files.path}/{file}"

@@ -16,7 +16,7 @@ from simlog.scene import _blocks, _manifest, _npz_foreign, _npz_names, _npz_phif
 from simlog.scene._appender import Appender
 from simlog.scene._capture import Snapshot
 from simlog.scene._catalog import Catalog, damage, segment_name
-from simlog.scene._files import Files
+from simlog.scene._files import Files, Handle
 from simlog.scene._layout import Layout, Node
 from simlog.scene._npz_archive import is_unfinished
 from simlog.scene._npz_leaves import (
@@ -181,7 +181,7 @@ class NpzStore(Store):
         self,
         frames: Sequence[Frame],
         wanted: list[list[tuple[int, Node]]],
-        resources: contextlib.ExitStack,
+        handles: dict[int, Handle],
     ) -> list[list[StoredLeaf]]:
         pairs = list(zip(frames, wanted, strict=True))
         writes = self._writes(

@@ -6,7 +6,7 @@ import json
 import math
 import operator
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -80,6 +80,23 @@ class StoredLeaf(abc.ABC):
             return _leaves.decode(self.node.kind, array)
         except ValueError as error:
             raise self.damage(str(error)) from error
+
+
+class Opened:
+    """Leaves, and the files that they need. It is lighter than an ExitStack."""
+
+    __slots__ = ("handles", "leaves")
+
+    def __init__(self) -> None:
+        self.handles: dict[int, Handle] = {}  # by segment
+        self.leaves: list[list[StoredLeaf]] = []
+
+    def __enter__(self) -> list[list[StoredLeaf]]:
+        return self.leaves
+
+    def __exit__(self, *exception: object) -> None:
+        while self.handles:
+            self.handles.popitem()[1].close()
 
 
 class Store(abc.ABC):
@@ -176,10 +193,7 @@ class Store(abc.ABC):
         place, hint = f"at frame {frame.number}", suggest(name, frame.view.leaves)
         return MissingDataError(f"{self.files.path} has no leaf {name!r} {place}.{hint}")
 
-    @contextlib.contextmanager
-    def open(
-        self, frames: Sequence[Frame], names: Sequence[str] | None
-    ) -> Iterator[list[list[StoredLeaf]]]:
+    def open(self, frames: Sequence[Frame], names: Sequence[str] | None) -> Opened:
         """For each frame, the leaves with these names, or all its leaves."""
         wanted = []
         for frame in frames:
@@ -188,17 +202,25 @@ class Store(abc.ABC):
                 wanted.append([leaves[name] for name in (leaves if names is None else names)])
             except KeyError as error:
                 raise self.missing_leaf(frame, error.args[0]) from None
-        with contextlib.ExitStack() as resources:
-            yield self._open(frames, wanted, resources)
+        opened = Opened()
+        try:
+            opened.leaves = self._open(frames, wanted, opened.handles)
+        except BaseException:
+            opened.__exit__()
+            raise
+        return opened
 
     @abc.abstractmethod
     def _open(
         self,
         frames: Sequence[Frame],
         wanted: list[list[tuple[int, Node]]],
-        resources: contextlib.ExitStack,
+        handles: dict[int, Handle],
     ) -> list[list[StoredLeaf]]:
-        """`wanted` holds, for each frame, each leaf with the position of its row."""
+        """`wanted` holds, for each frame, each leaf with the position of its row.
+
+        Files that must stay open go into `handles`.
+        """
 
     def about(self, frame: Frame, node: Node) -> dict[str, Any]:
         """What the array adapter said of a leaf or a compound object in this frame."""

@@ -35,6 +35,14 @@ class View:
                     self.static_names.add(node.name)
             self._add(part, top)
 
+    @functools.cached_property
+    def _root(self) -> Node | None:
+        """The root of the one write that is all that the frame shows, if there is one."""
+        tops = self.top + self._static
+        parts = {part for part, _ in tops} or range(len(self.layouts))[-1:]
+        whole = len(parts) == 1 and len(self.layouts[min(parts)].top) == len(tops)
+        return self.layouts[min(parts)].root if whole else None
+
     def _takes_more(self, name: str) -> bool:
         return name not in self.leaves and _mergeable(self.containers[name])
 
@@ -47,11 +55,8 @@ class View:
 
     def build(self, value: Callable[[Node], Any]) -> Any:
         """The frame as plain containers. `value` gives each leaf and each compound object."""
-        parts = {part for part, _ in self.top + self._static} or range(len(self.layouts))[-1:]
-        if len(parts) == 1:
-            layout = self.layouts[min(parts)]
-            if len(layout.top) == len(self.top) + len(self._static):
-                return build(layout.root, value)
+        if self._root is not None:
+            return build(self._root, value)
         result: dict[Any, Any] = {}
         for _, node in self.top + self._static:
             _merge(result, node.key, build(node, value))
