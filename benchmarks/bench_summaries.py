@@ -58,7 +58,7 @@ def write_rows(directory: Path) -> Iterator[Row]:
                     trial, tensorboardX.SummaryWriter, f"add_{kind}", **options
                 ),
             },
-            rounds=3,
+            rounds=5,
         )
         yield Row(work, "tensorboardX", times["ours"], times["theirs"], "µs", target)
 

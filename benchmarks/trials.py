@@ -1,6 +1,7 @@
 """One workload through several stores: written, closed, measured, read back and checked."""
 
 import gc
+import math
 import os
 import shutil
 import statistics
@@ -19,6 +20,7 @@ Make = Callable[[Path, Frame], Store]
 
 _ENOUGH_SECONDS = 0.2  # A store that is this slow is stopped early, after at least four frames.
 
+_SIZING_SECONDS = 5.0  # for tiny frames, where zarr would take a minute
 _READING_SECONDS = 0.1  # Quick stores read all their frames again until this has passed.
 
 
@@ -37,7 +39,7 @@ def _touch_pages(directory: Path, frames: list[Frame]) -> None:
     (directory / "ballast").unlink()
 
 
-def _trial(make: Make, frames: list[Frame], directory: Path, lossy: bool, whole: bool) -> Costs:
+def _trial(make: Make, frames: list[Frame], directory: Path, lossy: bool, limit: float) -> Costs:
     directory.mkdir()
     store = make(directory, frames[0])
     store.write(0, frames[0])  # Some stores make their files now, and others have made them.
@@ -47,7 +49,7 @@ def _trial(make: Make, frames: list[Frame], directory: Path, lossy: bool, whole:
     for frame in frames[1:]:
         store.write(count, frame)
         count += 1
-        if not whole and count >= 4 and time.perf_counter() - start > _ENOUGH_SECONDS:
+        if count >= 4 and time.perf_counter() - start > limit:
             break
     writing = (time.perf_counter() - start) / (count - 1)
     closing = seconds(store.close)
@@ -76,13 +78,15 @@ def measure(
     """Median costs. Stores take turns, after one round that warms them up and gives the sizes."""
     tiny = sum(leaf.nbytes for leaf in frames[0].values()) < 10_000  # Every frame is alike.
     first = {
-        name: _trial(make, frames, directory / "trial", lossy, whole=not tiny)
+        name: _trial(
+            make, frames, directory / "trial", lossy, _SIZING_SECONDS if tiny else math.inf
+        )
         for name, make in stores.items()
     }
     samples: dict[str, list[Costs]] = {name: [] for name in stores}
     for _ in range(rounds):
         for name, make in stores.items():
-            samples[name].append(_trial(make, frames, directory / "trial", lossy, whole=False))
+            samples[name].append(_trial(make, frames, directory / "trial", lossy, _ENOUGH_SECONDS))
     return {
         name: Costs(*map(statistics.median, zip(*costs, strict=True)))._replace(
             size=first[name].size

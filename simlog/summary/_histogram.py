@@ -19,6 +19,7 @@ _SLACK = 1e-8
 _MOST_QUICK_BINS = 255  # A bin's number must fit in a byte.
 # Values are counted in blocks that stay in the processor's cache.
 _BLOCK = 1 << 16
+_ROW = 1 << 13
 
 
 def _check_bins(tag: str, bins: Any) -> int | NDArray[np.float64]:
@@ -49,6 +50,13 @@ def _even_edges(low: float, high: float, bins: int) -> NDArray[np.float64]:
     return edges if (edges[1:] > edges[:-1]).all() else np.unique(edges.clip(low, high))
 
 
+def _sum_of_squares(values: NDArray[np.float64]) -> float:
+    """In rows too short for BLAS to wake its threads."""
+    whole = len(values) - len(values) % _ROW
+    rows, rest = values[:whole].reshape(-1, _ROW), values[whole:]
+    return float(np.vecdot(rows, rows).sum() + rest.dot(rest))
+
+
 def _count_evenly(values: NDArray[Any], edges: NDArray[np.float64], histo: HistogramProto) -> None:
     """Fill in what `np.histogram` would count between even edges, and the sums, without sorting."""
     bins = len(edges) - 1
@@ -58,7 +66,7 @@ def _count_evenly(values: NDArray[Any], edges: NDArray[np.float64], histo: Histo
         block = values[start : start + _BLOCK]
         place = block.astype(np.float64)
         histo.sum += np.einsum("i->", place)
-        histo.sum_squares += np.einsum("i,i", place, place)
+        histo.sum_squares += _sum_of_squares(place)
         place -= edges[0]
         place *= scale
         index = place.astype(np.uint8)

@@ -233,3 +233,10 @@ def test_hparams_take_any_json_like_value(writer, read):
         "out": "a/b",
     }
     assert read().last_step is None
+
+
+def test_histogram_sums_cover_every_value_of_a_long_array():
+    values = np.random.default_rng(0).normal(3, 1, 80_001)
+    (value,) = histogram("h", values, 30, None)
+    assert value.histo.sum == pytest.approx(math.fsum(values), rel=1e-12)
+    assert value.histo.sum_squares == pytest.approx(math.fsum(values**2), rel=1e-12)
