@@ -1,5 +1,6 @@
 """The small and the lossy codec, background writing, and threads on large frames."""
 
+import itertools
 import logging
 import os
 import time
@@ -51,24 +52,29 @@ def background(frames: list[workloads.Frame], directory: Path) -> Iterator[Row]:
         for _ in range(iterations):
             np.fft.irfft2(np.fft.rfft2(field) * 0.5)
 
-    iterations = round(0.010 / min(seconds(lambda: solve(10)) for _ in range(5)) * 10)
+    np.empty(30 << 20, np.uint8)  # Otherwise glibc's trimming changes the solver's speed midway.
+    iterations = round(0.010 / medians({"": partial(seconds, partial(solve, 10))}, 50)[""] * 10)
+    upcoming = itertools.cycle(frames)
 
-    def simulate(**options: Any) -> float:
-        scene = simlog.Scene.create(directory, **options) if options else None
+    def simulate(scene: simlog.Scene | None) -> float:
+        """A few steps only, because the machine's speed drifts by more than is to be measured."""
         start = time.perf_counter()
-        for frame in frames:
-            solve(iterations)
+        for frame in itertools.islice(upcoming, 8):
             if scene:
                 scene.write(frame)
+            solve(iterations)
         if scene:
-            assert len(scene.frames) == len(frames)  # This waits for the queue.
-        elapsed = time.perf_counter() - start
-        if scene:
-            scene.remove()
-        return elapsed / len(frames) * 1e3
+            scene.frames  # noqa: B018  This waits for the queue.
+        return (time.perf_counter() - start) / 8 * 1e3
 
-    modes = {"": {}, "background": {"background": True}, "foreground": {"background": False}}
-    costs = medians({mode: partial(simulate, **options) for mode, options in modes.items()}, 15)
+    modes = {
+        "": None,
+        "background": simlog.Scene.create(directory, background=True),
+        "foreground": simlog.Scene.create(directory),
+    }
+    costs = medians({mode: partial(simulate, scene) for mode, scene in modes.items()}, 100)
+    for scene in filter(None, modes.values()):
+        scene.remove()
     for mode, target in (("background", 1 / 1.05), ("foreground", None)):
         work = f"Solver step and 1 MiB frame, {mode}"
         yield Row(work, "not recording", costs[mode], costs[""], "ms", target)

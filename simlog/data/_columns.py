@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog.data._direct import read_direct
-from simlog.data._memory import Recycler
 from simlog.data._packs import read_packs
 from simlog.data._windows import Window, Windows
 from simlog.errors import InputError
 from simlog.scene._fill import WORTH_A_JOB, Job, fill
 from simlog.scene._leaves import NUMERIC
+from simlog.scene._memory import Recycler
 from simlog.scene._reading import join
 from simlog.scene._store import StoredLeaf
 from simlog.scene._threads import MOST_HELPERS, share

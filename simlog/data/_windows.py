@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog.data._memory import Recycler
 from simlog.data._opening import for_each, frames_and_views, reopened
 from simlog.errors import InputError, MissingDataError, SceneNotFoundError, suggest
 from simlog.scene import Scene
 from simlog.scene._leaves import NUMERIC
+from simlog.scene._memory import Recycler
 from simlog.scene._reading import join
 from simlog.scene._store import Store
 

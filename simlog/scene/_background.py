@@ -3,10 +3,16 @@
 import collections
 import threading
 from collections.abc import Callable
+from typing import Any
+
+from numpy.typing import NDArray
+
+from simlog.scene._memory import WORTH_KEEPING, Recycler
 
 QUEUE_BYTES = 256 << 20
 _ITEM_BYTES = 4096  # What a queued write costs beside its arrays, so that tiny ones count too.
 _IDLE_SECONDS = 0.2
+_RECYCLED_FRAME_BYTES = QUEUE_BYTES // 8
 
 
 class Background:
@@ -19,6 +25,7 @@ class Background:
         self._thread: threading.Thread | None = None
         self._error: BaseException | None = None
         self._failed: list[int] = []
+        self._memory: dict[int, Recycler] = collections.defaultdict(Recycler)  # by leaf
 
     @property
     def has_failed(self) -> bool:
@@ -28,6 +35,20 @@ class Background:
         """A write larger than the whole queue waits until the queue is empty."""
         with self._changed:
             self._changed.wait_for(lambda: not self._queue or self._bytes + size <= QUEUE_BYTES)
+
+    def copies(self, arrays: list[NDArray[Any]], size: int) -> list[NDArray[Any]]:
+        """Freeing each copy would shrink the heap, and the solver would pay to regrow it."""
+        result = []
+        for number, array in enumerate(arrays):
+            if array.nbytes >= WORTH_KEEPING and size <= _RECYCLED_FRAME_BYTES:
+                result.append(self._memory[number].empty(array.shape, array.dtype))
+                result[-1][...] = array
+            else:
+                result.append(array.copy())
+        return result
+
+    def release_memory(self) -> None:
+        self._memory.clear()
 
     def submit(self, frame: int, size: int, work: Callable[[], None]) -> None:
         with self._changed:

@@ -8,8 +8,6 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
 from simlog.errors import (
     InputError,
     SceneLockedError,
@@ -84,7 +82,7 @@ class Recorder:
                     following = self._store.catalog.rows.last_frame() + 1
             size = sum(array.nbytes for array in snapshot.arrays)
             self._queue.wait_for_room(size)
-            copy = snapshot._replace(arrays=[np.array(one, order="C") for one in snapshot.arrays])
+            copy = snapshot._replace(arrays=self._queue.copies(snapshot.arrays, size))
             self._queue.submit(
                 frame, size, functools.partial(self._append, copy, frame, time, exact)
             )
@@ -235,6 +233,7 @@ class Recorder:
                 # An interrupted wait must not leave the worker writing without the lock.
                 if self._queue is not None:
                     self._queue.drain()
+                    self._queue.release_memory()
                 self._end_segment()
                 self._lock, self._unsynced, self._ahead = None, False, None
                 if lock is not None and sync:

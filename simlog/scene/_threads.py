@@ -72,24 +72,41 @@ for _cached in (_cores, _pool, _helpers):
 
 
 def in_order(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
-    """Like `map`, on several cores, and never more than a few results ahead of the consumer."""
+    """Like `map`, on several cores, and never more than a few results ahead of the consumer.
+
+    The consumer is one of the threads: rather than wait, it takes a job that has not begun.
+    """
     threads = thread_count()
-    running: collections.deque[Future[Result]] = collections.deque()
+    ahead: collections.deque[tuple[Job, Future[Result]]] = collections.deque()
+
+    def take() -> Result:
+        for position, (job, future) in enumerate(list(ahead)):
+            if ahead[0][1].done():
+                break
+            if future.cancel():
+                own: Future[Result] = Future()
+                own.set_result(work(job))
+                ahead[position] = job, own
+        result = ahead[0][1].result()
+        ahead.popleft()
+        return result
+
     try:
         for job in jobs:
             if threads > 1:
                 try:
-                    running.append(_pool(threads).submit(work, job))
+                    ahead.append((job, _pool(threads - 1).submit(work, job)))
                 except RuntimeError:  # Pools take no work while the interpreter exits.
                     threads = 1
-            while len(running) > 4 * (threads - 1):
-                yield running.popleft().result()
+            while len(ahead) > (2 * threads + 2 if threads > 1 else 0):
+                yield take()
             if threads == 1:
                 yield work(job)
-        while running:
-            yield running.popleft().result()
+        while ahead:
+            yield take()
     finally:
-        wait(running)  # They use the caller's arrays and files.
+        # Those that have begun use the caller's arrays and files.
+        wait([future for _, future in ahead if not future.cancel()])
 
 
 def share(work: Callable[..., object], jobs: Iterable[tuple[Any, ...]], helpers: int) -> None:

@@ -89,3 +89,20 @@ def test_an_error_with_no_next_call_is_printed_at_exit(run_python):
         """
     )
     assert "Cannot write frame 0" in output
+
+
+def test_recycled_copies_never_mix_frames(tmp_path, assert_same):
+    rng = np.random.default_rng(0)
+    frames = [
+        {"u": rng.random((300, rng.integers(100, 300))).T.astype(rng.choice([">f8", "f4"]))}
+        for _ in range(60)
+    ]
+    with Scene.create(tmp_path, background=True) as scene:
+        for number, frame in enumerate(frames):
+            mine = frame["u"].copy("K")
+            scene.write({"u": mine})
+            mine[...] = 0
+            if number % 7 == 0:
+                assert len(scene.frames) == number + 1
+    for number, frame in enumerate(frames):
+        assert_same(scene.read(frame=number), frame)

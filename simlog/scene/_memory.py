@@ -1,4 +1,4 @@
-"""Memory for batches, used again once the consumer has let go of it."""
+"""Memory for batches and queued frames, used again once the consumer has let go of it."""
 
 import collections
 import math
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_WORTH_KEEPING = 1 << 17
+WORTH_KEEPING = 1 << 17
 _ALIGNMENT = 64  # JAX and TensorFlow take such an array without copying it.
 
 
@@ -27,7 +27,7 @@ class Recycler:
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         size = math.prod(shape) * dtype.itemsize
-        if size < _WORTH_KEEPING:
+        if size < WORTH_KEEPING:
             return np.empty(shape, dtype)
         try:
             block = self._spare.pop()
