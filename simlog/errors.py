@@ -58,6 +58,8 @@ class SceneLockedError(SimlogError, RuntimeError):
 class CorruptSceneError(SimlogError, OSError):
     """Stored bytes are damaged or missing."""
 
+    _finding: tuple[str, str] | None = None  # the file and the reason, where one file is at fault
+
 
 class FormatVersionError(SimlogError, ValueError):
     """A scene was written in a format that is newer than this simlog."""

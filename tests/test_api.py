@@ -60,7 +60,8 @@ def describe(name, value):
         return [name + (signature(value) if callable(value) else "")]
     if issubclass(value, Exception):
         bases = ", ".join(base.__name__ for base in value.__bases__)
-        return [f"{name}: {bases}", *(f"    .{one}" for one in sorted(value.__annotations__))]
+        public = sorted(one for one in value.__annotations__ if not one.startswith("_"))
+        return [f"{name}: {bases}", *(f"    .{one}" for one in public)]
     hidden = "private constructor" in (value.__init__.__doc__ or "").lower()
     lines = [name if hidden else name + signature(value)]
     members = {}

@@ -13,7 +13,7 @@ from simlog.cli._checksums import Damage
 from simlog.cli._terminal import frames_text, progress
 from simlog.errors import CorruptSceneError, MissingDataError
 from simlog.scene import Scene
-from simlog.scene._catalog import Catalog, damage, segment_name
+from simlog.scene._catalog import Catalog, segment_name
 from simlog.scene._files import Files
 from simlog.scene._npz_leaves import Replaced
 from simlog.scene._rows import STATIC, Row
@@ -144,7 +144,7 @@ class Examination:
             del self.rows[number]
             return
         except CorruptSceneError as error:
-            self.damage.append(Damage(*self._cause(error, number, None), number))
+            self.damage.append(Damage(*self._cause(error), number))
             self.sound[number] = []
             return
         sound, lost = [], collections.defaultdict(list)
@@ -156,16 +156,12 @@ class Examination:
             except Replaced:
                 raise
             except CorruptSceneError as error:
-                lost[self._cause(error, number, name)].append(name)
+                lost[self._cause(error)].append(name)
         self._note(frame, sound, lost)
 
-    def _cause(self, error: CorruptSceneError, frame: int, leaf: str | None) -> tuple[str, str]:
-        """The file and the reason in one of the store's messages."""
-        _, place, advice = str(damage("\0", frame, leaf, "\0")).split("\0")
-        file, found, reason = str(error).partition(place)
-        if not found:
-            return "store", str(error)
-        return file.removeprefix(f"{self.scene.path}/"), reason.removesuffix(advice)
+    def _cause(self, error: CorruptSceneError) -> tuple[str, str]:
+        file, reason = error._finding or ("store", str(error))
+        return file.removeprefix(f"{self.scene.path}/"), reason
 
     def _note(self, frame: Frame, sound: list[str], lost: dict[tuple[str, str], list[str]]) -> None:
         if lost or frame.number in self.sound:

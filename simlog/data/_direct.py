@@ -16,7 +16,7 @@ from simlog.data._windows import Window, Windows
 from simlog.errors import CorruptSceneError
 from simlog.scene._blocks import PARALLEL_BYTES, Plan
 from simlog.scene._catalog import segment_name
-from simlog.scene._files import Handle
+from simlog.scene._files import Handle, close_all
 from simlog.scene._fill import BYTES_A_THREAD
 from simlog.scene._layout import Layout, Node
 from simlog.scene._leaves import NUMERIC
@@ -124,12 +124,7 @@ def read_direct(index: Windows, windows: Sequence[Window]) -> dict[str, NDArray[
     except (*DAMAGE, CorruptSceneError):
         return None  # The plain path reports any damage, with its place.
     finally:
-        _close(handles)
-
-
-def _close(handles: dict[tuple[int, int], Handle]) -> None:
-    while handles:
-        handles.popitem()[1].close()
+        close_all(handles)
 
 
 def _read(
@@ -159,7 +154,7 @@ def _read(
             if handle is None:
                 if len(handles) == _OPEN_FILES:
                     finish()
-                    _close(handles)
+                    close_all(handles)
                 handle = handles[scene, row.segment] = store.files.open(segment_name(row.segment))
             if batch is None:
                 plan = Write(handle, "", row, layout).plan

@@ -216,7 +216,9 @@ def damage(file: str, frame: int, leaf: str | None, reason: str) -> CorruptScene
     place = "the static leaves" if frame == STATIC else f"frame {frame}"
     if leaf is not None:
         place = f"the static leaf {leaf!r}" if frame == STATIC else f"{place}, leaf {leaf!r}"
-    return CorruptSceneError(
+    error = CorruptSceneError(
         f"{file} is damaged at {place}: {reason}. "
         "`simlog repair` copies what is sound to a new scene."
     )
+    error._finding = file, reason
+    return error

@@ -94,6 +94,12 @@ class LocalHandle:
         os.close(self._descriptor)
 
 
+def close_all(handles: dict[Any, Handle]) -> None:
+    """Close and forget them."""
+    while handles:
+        handles.popitem()[1].close()
+
+
 def scatter(data: Buffer, buffers: Sequence[Buffer]) -> int:
     """Spread `data` over `buffers` as far as it goes, and return its length."""
     start = 0

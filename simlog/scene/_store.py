@@ -20,7 +20,7 @@ from simlog.scene import _leaves, _manifest, _scan
 from simlog.scene._appender import Appender
 from simlog.scene._capture import Snapshot
 from simlog.scene._catalog import Catalog
-from simlog.scene._files import Files, Handle
+from simlog.scene._files import Files, Handle, close_all
 from simlog.scene._layout import Layout, Node
 from simlog.scene._rows import STATIC, Row
 from simlog.scene._settings import Tolerance
@@ -95,8 +95,7 @@ class Opened:
         return self.leaves
 
     def __exit__(self, *exception: object) -> None:
-        while self.handles:
-            self.handles.popitem()[1].close()
+        close_all(self.handles)
 
 
 class Store(abc.ABC):

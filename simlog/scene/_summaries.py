@@ -55,8 +55,9 @@ class Summaries:
     def refresh(self) -> None:
         """Tell the writers what the annotations are now."""
         with self.lock:
+            dims = self._annotated_dims() if self._writers else {}
             for writer in self._writers.values():
-                writer._annotated_dims = self._annotated_dims()
+                writer._annotated_dims = dims
 
     def existing(self, keys: Iterable[Key]) -> list[Key]:
         """Those that have a run. A run that was killed early may lack some, so it is no error."""
