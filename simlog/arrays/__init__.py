@@ -12,6 +12,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog.arrays._staggered import at_centres as at_centres
+from simlog.arrays._staggered import centred as centred
+
 _ADAPTERS = {
     "jax": "_jax",
     "jaxlib": "_jax",

@@ -8,7 +8,7 @@ from typing import Any
 from simlog import struct
 from simlog.errors import InputError, InputTypeError
 from simlog.losses._backends import NUMPY, NumPy, backend_for
-from simlog.struct._trace import where
+from simlog.struct import where
 
 
 def l1_loss(x: Any, batch_norm: bool = True, reduce_batches: bool = True) -> Any:

@@ -5,9 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from simlog import struct, tracing
-from simlog.struct import Trace
-from simlog.struct._trace import where
-from simlog.struct._walk import ItemCondition, Walk
+from simlog.struct import ItemCondition, Trace, Walk, where
 
 
 class Fetches:

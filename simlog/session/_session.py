@@ -9,7 +9,7 @@ from simlog.session._feeding import feed_pairs, keyword_arguments
 from simlog.session._fetching import Fetches, call
 from simlog.session._logging import Entry, Runs
 from simlog.session._profiler import Profiler
-from simlog.struct._walk import ItemCondition
+from simlog.struct import ItemCondition
 
 if TYPE_CHECKING:
     from simlog.scene import Scene

@@ -4,10 +4,20 @@ from simlog.errors import IncompatibleStructs
 from simlog.struct._arrays import dtype, is_static_shape, shape, staticshape
 from simlog.struct._functions import copy_with, flatten, isstruct, map, names, unflatten
 from simlog.struct._kinds import constant, register, variable
+from simlog.struct._kinds import kind_of as kind_of
 from simlog.struct._matching import compare, zip
+from simlog.struct._trace import MAX_DEPTH as MAX_DEPTH
 from simlog.struct._trace import Trace
+from simlog.struct._trace import check_descent as check_descent
+from simlog.struct._trace import key_text as key_text
+from simlog.struct._trace import plain_key as plain_key
+from simlog.struct._trace import where as where
 from simlog.struct._walk import ALL_ITEMS, CONSTANTS, VARIABLES, unsafe
+from simlog.struct._walk import ItemCondition as ItemCondition
+from simlog.struct._walk import Walk as Walk
+from simlog.struct._walk import rebuild as rebuild
 
+# The names that are imported `as` themselves are for simlog's other packages, and are not public.
 __all__ = [
     "ALL_ITEMS",
     "CONSTANTS",

@@ -4,11 +4,9 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from simlog.data import BatchReader
-from simlog.data._reader import ArraySpec
+from simlog.data import ArraySpec, BatchReader
 from simlog.errors import InputError, InputTypeError
-from simlog.struct._trace import Trace, where
-from simlog.struct._walk import Walk
+from simlog.struct import Trace, Walk, where
 from simlog.tf._feeding import converted
 from simlog.tf._inputs import tensor_type
 from simlog.tf._library import tf

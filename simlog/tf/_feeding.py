@@ -8,9 +8,8 @@ import numpy as np
 from simlog import struct
 from simlog.arrays import to_numpy
 from simlog.errors import InputError, InputTypeError
-from simlog.session._feeding import feed_pairs, keyword_arguments
-from simlog.struct._trace import Trace, where
-from simlog.struct._walk import ItemCondition, Walk
+from simlog.session import feed_pairs, keyword_arguments
+from simlog.struct import ItemCondition, Trace, Walk, where
 from simlog.tf._inputs import windows_of
 from simlog.tf._library import graph_of, tf, unwrapped
 from simlog.tf._matching import matches

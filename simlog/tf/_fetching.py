@@ -7,9 +7,8 @@ import numpy as np
 
 from simlog import struct
 from simlog.errors import InputError, InputTypeError
-from simlog.session._fetching import Fetches, call
-from simlog.struct._trace import Trace, where
-from simlog.struct._walk import ItemCondition
+from simlog.session import Fetches, call
+from simlog.struct import ItemCondition, Trace, where
 from simlog.tf._library import graph_of, tf, unwrapped
 
 

@@ -4,8 +4,7 @@ from typing import Any
 
 from simlog import struct
 from simlog.errors import InputError, InputTypeError
-from simlog.struct._trace import Trace, where
-from simlog.struct._walk import Walk
+from simlog.struct import Trace, Walk, where
 from simlog.tf._library import graph_of, tf, unwrapped
 from simlog.tf._matching import matches
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from simlog.data import BatchReader
 from simlog.errors import InputError, InputTypeError
-from simlog.session._timeline import Region
-from simlog.struct._trace import Trace, where
+from simlog.session import Region
+from simlog.struct import Trace, where
 from simlog.tf._dataset import check_reader, fitted, on_demand
 from simlog.tf._inputs import PRESENT, Layout, layouts
 from simlog.tf._library import tf, v1

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from simlog import struct
 from simlog.errors import InputError, InputTypeError
-from simlog.struct._trace import Trace, where
-from simlog.struct._walk import Walk
+from simlog.struct import Trace, Walk, where
 from simlog.tf._library import tf, v1
 from simlog.tf._matching import matches
 

@@ -4,9 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from simlog.errors import IncompatibleStructs
-from simlog.struct._kinds import kind_of
-from simlog.struct._trace import Trace, where
-from simlog.struct._walk import Walk
+from simlog.struct import Trace, Walk, kind_of, where
 
 
 def matches(

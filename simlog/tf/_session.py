@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING, Any
 from simlog import session, struct, tracing
 from simlog.data import BatchReader
 from simlog.errors import InputError, InputTypeError
-from simlog.session._logging import Entry
-from simlog.session._profiler import report
-from simlog.session._timeline import Region
-from simlog.struct._walk import ItemCondition
+from simlog.session import Entry, Region, report
+from simlog.struct import ItemCondition
 from simlog.summary import SummaryWriter
 from simlog.tf._checkpoints import Checkpoints
 from simlog.tf._debug import DebugGraph, WatchedRun, watch_options

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from simlog.session._timeline import Region
+from simlog.session import Region
 from simlog.tf._library import v1
 
 # The runtime's own nodes, which pass values in and out and cost nothing.
