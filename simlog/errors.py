@@ -58,7 +58,9 @@ class SceneLockedError(SimlogError, RuntimeError):
 class CorruptSceneError(SimlogError, OSError):
     """Stored bytes are damaged or missing."""
 
-    _finding: tuple[str, str] | None = None  # the file and the reason, where one file is at fault
+    # Where one file is at fault: its path, and what is wrong with it.
+    file: str | None = None
+    reason: str | None = None
 
 
 class FormatVersionError(SimlogError, ValueError):
@@ -67,6 +69,24 @@ class FormatVersionError(SimlogError, ValueError):
 
 class StorageError(SimlogError, OSError):
     """The disk or the server refused a read or a write. `errno` is the system's."""
+
+
+class Malformed(Exception):
+    """Bytes or a structure break the format's rules. The message is the reason alone.
+
+    It never reaches a user: whoever knows the place turns it into a `SimlogError`. It is no
+    `ValueError`, so that a bug is not taken for damage.
+    """
+
+
+# What parsers raise on bad input, and what looking into their results then does.
+UNPARSABLE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
+
+
+def damaged(file: str, reason: str, message: str) -> CorruptSceneError:
+    error = CorruptSceneError(message)
+    error.file, error.reason = file, reason
+    return error
 
 
 def storage_error(action: str, cause: OSError) -> StorageError:

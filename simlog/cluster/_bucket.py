@@ -7,20 +7,26 @@ import json
 import os
 import re
 import secrets
-import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from simlog.cluster import _lease, _scenes
+from simlog._storage import Disk, Storage, attempt, in_order, lease
+from simlog._store import (
+    MANIFEST,
+    UNFINISHED,
+    is_scene,
+    next_number,
+    open_store,
+    scene_name,
+    scenes_in,
+    upload,
+)
+from simlog.cluster import _scenes
 from simlog.cluster._parameters import ParameterSet, key_of
 from simlog.cluster._scenes import Options
-from simlog.data._opening import for_each
 from simlog.errors import CorruptSceneError, InputError, StorageError
-from simlog.export._upload import upload
-from simlog.scene import Scene, _directory, _manifest
-from simlog.scene._files import Files, LocalFiles, attempt
-from simlog.scene._remote import RemoteFiles
+from simlog.scene import Scene
 
 _FOLDER = ".sweep"
 _PLAN = re.compile(r"(\d{6,})\.json", re.ASCII)
@@ -36,7 +42,7 @@ class _Reservation(NamedTuple):
 class Uploaded(NamedTuple):
     """The place of a run that was finished before the sweep began."""
 
-    scene: Files
+    scene: Storage
 
     def is_finished(self) -> bool:
         return True
@@ -48,21 +54,21 @@ class Uploaded(NamedTuple):
 class Reserved(NamedTuple):
     """The place of a run that is yet to be uploaded."""
 
-    directory: RemoteFiles
+    directory: Storage
     reservation: _Reservation
     described: dict[str, Any]
     options: Options
     scratch: str | None
 
     @property
-    def scene(self) -> Files:
-        return self.directory.child(_directory.scene_name(self.reservation.number))
+    def scene(self) -> Storage:
+        return self.directory.child(scene_name(self.reservation.number))
 
     def is_finished(self) -> bool:
         return False
 
     def _is_uploaded(self) -> bool:
-        if self.scene.read(_manifest.NAME) is None:
+        if self.scene.read(MANIFEST) is None:
             return False
         if _scenes.stored_key(self.scene) != key_of(self.described):
             raise InputError(
@@ -74,38 +80,38 @@ class Reserved(NamedTuple):
     def complete(self, simulate: Callable[[Scene], None], wait: bool) -> None:
         number, token = self.reservation
         scratch = os.path.abspath(os.path.expanduser(self.scratch or tempfile.gettempdir()))
-        folder = f"{scratch}/simlog-{token}-{number}"
-        with attempt(f"create {folder}"):
-            os.makedirs(folder, mode=0o700, exist_ok=True)
+        folder = Disk(f"{scratch}/simlog-{token}-{number}")
+        with attempt(f"create {folder.path}"):
+            folder.make_private()
         try:
-            with _scenes.locked(f"{folder}/run.lock", wait=wait):
+            with _scenes.locked(folder, "run.lock", wait=wait):
                 if not self._is_uploaded():
-                    self._record_and_upload(LocalFiles(folder), simulate)
+                    self._record_and_upload(folder, simulate)
         except StorageError:
             if not self._is_uploaded():  # Another run may have finished, and removed the folder.
                 raise
-        shutil.rmtree(folder, ignore_errors=True)
+        folder.delete_folder(ignore_errors=True)
 
-    def _record_and_upload(self, folder: Files, simulate: Callable[[Scene], None]) -> None:
-        name = _directory.scene_name(self.reservation.number)
+    def _record_and_upload(self, folder: Disk, simulate: Callable[[Scene], None]) -> None:
+        name = scene_name(self.reservation.number)
         local = folder.child(name)
-        if not _directory.is_scene(local):
+        if not is_scene(local):
             local = _scenes.create(folder, self.reservation.number, self.described, self.options)
-        _scenes.record(local.path, simulate, self.options.background)
+        _scenes.record(local, simulate, self.options.background)
         # Two machines' recordings of one set differ in their bytes, and must not be mixed.
-        owner = str(_directory.open_store(local, None).manifest.identity)
-        with _lease.held(self.directory, f"{_FOLDER}/{name}", owner, self._is_uploaded) as ours:
+        owner = str(open_store(local, None).manifest.identity)
+        with lease(self.directory, f"{_FOLDER}/{name}", owner, self._is_uploaded) as ours:
             if ours:
-                upload(local.path, self.scene.path, self.directory.storage_options)
+                upload(local, self.scene)
 
 
-def _finished_key(scene: Scene) -> str | None:
+def _finished_key(scene: Storage) -> str | None:
     """`simlog convert` also uploads unfinished scenes, which cannot be resumed at a URL."""
-    key = _scenes.stored_key(scene._files)
-    return key if key and scene._files.read(_directory.UNFINISHED) is None else None
+    key = _scenes.stored_key(scene)
+    return key if key and scene.read(UNFINISHED) is None else None
 
 
-def _read_plans(directory: RemoteFiles) -> tuple[dict[str, _Reservation], int]:
+def _read_plans(directory: Storage) -> tuple[dict[str, _Reservation], int]:
     """The newest reservation of each key, and the first number that none has."""
     reserved, end = {}, 0
     matches = filter(None, map(_PLAN.fullmatch, directory.list(_FOLDER) or ()))
@@ -125,28 +131,26 @@ def _read_plans(directory: RemoteFiles) -> tuple[dict[str, _Reservation], int]:
 
 
 def places(
-    directory: RemoteFiles, sets: Sequence[ParameterSet], options: Options, scratch: str | None
+    directory: Storage, sets: Sequence[ParameterSet], options: Options, scratch: str | None
 ) -> list[Uploaded | Reserved]:
     """The place of each set. Those that have neither a scene nor a number get a number."""
     while True:
         reserved, end = _read_plans(directory)
-        listed = _directory.scenes_in(directory) if directory.list() is not None else []
-        keys = for_each(_finished_key, list(map(Scene, listed)))
+        listed = scenes_in(directory) if directory.list() is not None else []
+        keys = in_order(_finished_key, listed, directory.requests)
         uploaded = dict(reversed(list(zip(keys, listed, strict=True))))
         taken = {os.path.basename(scene.path) for scene in listed}
         reserved = {
-            key: one
-            for key, one in reserved.items()
-            if _directory.scene_name(one.number) not in taken
+            key: one for key, one in reserved.items() if scene_name(one.number) not in taken
         }
         new = [one for one in sets if one.key not in uploaded and one.key not in reserved]
         if not new:
             break
         # A plan is named by where the last one ended, so of two sweeps that race only one gets
         # its plan in. The other sees it in its next round.
-        first, token = max(end, _directory.next_number(directory)), secrets.token_hex(8)
+        first, token = max(end, next_number(directory)), secrets.token_hex(8)
         plan = {"token": token, "first": first, "sets": [one.described for one in new]}
-        if _lease.create(directory, f"{_FOLDER}/{end:06d}.json", json.dumps(plan).encode()):
+        if directory.create(f"{_FOLDER}/{end:06d}.json", json.dumps(plan).encode()):
             reserved.update({one.key: _Reservation(n, token) for n, one in enumerate(new, first)})
             break
     return [

@@ -6,9 +6,9 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
+from simlog._model import to_json
 from simlog.errors import InputError, InputTypeError
-from simlog.scene import _properties
-from simlog.struct._trace import Trace
+from simlog.struct import Trace
 
 
 class ParameterSet(NamedTuple):
@@ -78,7 +78,7 @@ def _checked(values: Any) -> ParameterSet:
         if not isinstance(name, str):
             raise InputTypeError(f"A parameter's name is a str, not {name!r}.")
     try:
-        described = _properties.to_json(Trace(dict(values)), "parameter")
+        described = to_json(Trace(dict(values)), "parameter")
     except InputTypeError as error:
         error.add_note("In a sweep, pass a name or a number, and let simulate look the object up.")
         raise

@@ -1,5 +1,6 @@
 """The default executor: local processes, of which one may die without harm to the others."""
 
+import functools
 import os
 import signal
 import threading
@@ -38,8 +39,7 @@ class LocalProcesses(Executor):
         for pool, last in list(self._pools.items()):
             if last is None or last.done():
                 try:
-                    future = self._pools[pool] = pool.submit(fn, *args, **kwargs)
-                    return future
+                    return self._start(pool, functools.partial(fn, *args, **kwargs))
                 except BrokenExecutor:
                     pool.shutdown()
                     del self._pools[pool]
@@ -47,7 +47,11 @@ class LocalProcesses(Executor):
             1, initializer=_follow, initargs=(os.getpid(),), env=self._environment
         )
         self._pools[pool] = None
-        future = self._pools[pool] = pool.submit(fn, *args, **kwargs)
+        return self._start(pool, functools.partial(fn, *args, **kwargs))
+
+    def _start(self, pool: Any, call: Callable[[], Any]) -> Future[Any]:
+        future = self._pools[pool] = pool.submit(call)
+        future.cancel = lambda: False  # It has begun, and only `shutdown` can end it.
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

@@ -3,7 +3,6 @@
 from typing import Any
 
 from simlog.scene import Scene
-from simlog.scene._capture import Snapshot
 
 _LOOKS = frozenset(
     {"frames", "frames_with", "times", "fieldnames", "read", "read_array", "read_frames", "rewind"}
@@ -21,10 +20,10 @@ class ResumedScene(Scene):
             self._is_known = True
         return super().__getattribute__(name)
 
-    def _write(self, snapshot: Snapshot, frame: int | None, time: Any, exact: bool) -> None:
+    def write(self, obj: Any, names: Any = None, frame: int | None = None, **options: Any) -> None:
         self._appended_blindly |= frame is None and not self._is_known
         self._is_known = True
-        super()._write(snapshot, frame, time, exact)
+        super().write(obj, names, frame, **options)
 
 
 def for_run(path: str, background: bool) -> Scene:

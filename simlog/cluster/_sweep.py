@@ -1,38 +1,32 @@
 """`sweep`: gives each parameter set a place, and hands the unfinished ones to an executor."""
 
-import collections
 import contextlib
 import functools
 import os
-import queue
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
+from simlog._model import Tolerance, whole_number
+from simlog._storage import IN_FLIGHT, PathLike, Storage, checked_executor, completions, storage_at
 from simlog.cluster import _scenes
 from simlog.cluster._failures import Failure, sweep_error
 from simlog.cluster._parameters import ParameterSet, parameter_sets, require_fit
 from simlog.cluster._processes import LocalProcesses
 from simlog.cluster._scenes import Options
 from simlog.cluster._task import Outcome, Parcel, Place, run_simulation
-from simlog.errors import InputError, InputTypeError
+from simlog.errors import InputError
 from simlog.scene import Scene
-from simlog.scene._files import Files, PathLike
-from simlog.scene._locations import files_at
-from simlog.scene._remote import RemoteFiles
-from simlog.scene._settings import Tolerance
 
 # Each worker imports this package as it starts, so what only the caller needs loads late.
 if TYPE_CHECKING:
     from simlog.data import Dataset
 
-# Enough to fill a large cluster, and few enough not to burden its scheduler.
-_TASKS_IN_FLIGHT = 4096
 _LOGGED_PROGRESS_SECONDS = 30.0
 
 
@@ -68,24 +62,24 @@ def sweep(
     require_fit(simulate, sets)
     options = Options(format, compression, tolerance, background)
     options.manifest()  # Bad settings fail here, and not once in each run.
-    files = files_at(directory, storage_options)
+    storage = storage_at(directory, storage_options)
     parcel = Parcel(simulate)
     with _running_on(executor, workers, parcel) as (pool, limit):
         # A notebook keeps the traceback of a Ctrl-C, and with it any lock that a generator holds.
         with (
-            contextlib.closing(_places(files, sets, options, scratch)) as found,
+            contextlib.closing(_places(storage, sets, options, scratch)) as found,
             _bar(progress, iterable=found, total=len(sets), desc="Preparing", delay=2) as bar,
         ):
             places: list[Place] = list(bar)
         tasks = {
-            position: functools.partial(run_simulation, place, parcel, Parcel(one.values))
+            position: (place, Parcel(one.values))
             for position, (place, one) in enumerate(zip(places, sets, strict=True))
             if not place.is_finished()
         }
         failed: dict[int, str] = {}
         with (
             _bar(progress, total=len(sets), initial=len(sets) - len(tasks), desc="Sweep") as bar,
-            contextlib.closing(_outcomes(pool, tasks, limit)) as outcomes,
+            contextlib.closing(_outcomes(pool, parcel, tasks, limit)) as outcomes,
         ):
             for position, outcome in outcomes:
                 if outcome.traceback is not None:
@@ -105,14 +99,14 @@ def sweep(
         failures = [
             Failure(places[n].scene.path, sets[n].values, failed[n]) for n in sorted(failed)
         ]
-        raise sweep_error(files.path, failures, dataset)
+        raise sweep_error(storage.path, failures, dataset)
     return dataset
 
 
 def _places(
-    directory: Files, sets: list[ParameterSet], options: Options, scratch: PathLike | None
+    directory: Storage, sets: list[ParameterSet], options: Options, scratch: PathLike | None
 ) -> Generator[Place, None, None]:
-    if isinstance(directory, RemoteFiles):
+    if not directory.can_record:
         from simlog.cluster import _bucket
 
         yield from _bucket.places(directory, sets, options, os.fspath(scratch) if scratch else None)
@@ -125,8 +119,6 @@ def _places(
 @contextlib.contextmanager
 def _running_on(executor: Any, workers: Any, simulate: Parcel) -> Iterator[tuple[Any, int]]:
     """Something to submit to, and how many tasks to give it at a time."""
-    from simlog.data._arguments import whole_number
-
     if executor is None:
         local = LocalProcesses(None if workers is None else whole_number("workers", workers, 1))
         simulate.pack()
@@ -134,23 +126,16 @@ def _running_on(executor: Any, workers: Any, simulate: Parcel) -> Iterator[tuple
             yield local, local.workers
     elif workers is not None:
         raise InputError("workers is the number of local processes. An executor has its own.")
-    elif hasattr(executor, "get_executor"):
-        simulate.pack()
-        # Dask would otherwise answer a repeated task with its earlier result.
-        view = executor.get_executor(pure=False)
-        try:
-            yield view, _TASKS_IN_FLIGHT
-        except BaseException:
-            view.shutdown(wait=False)  # It cancels our tasks, and leaves the client open.
-            raise
-    elif hasattr(executor, "submit") and not isinstance(executor, type):
-        if isinstance(executor, ProcessPoolExecutor):
-            simulate.pack()
-        yield executor, _TASKS_IN_FLIGHT
     else:
-        raise InputTypeError(
-            f"executor must be a concurrent.futures.Executor or a Dask client, not {executor!r}."
-        )
+        pool = checked_executor(executor)
+        if pool is not executor or isinstance(pool, ProcessPoolExecutor):
+            simulate.pack()
+        try:
+            yield pool, IN_FLIGHT
+        except BaseException:
+            if pool is not executor:  # It cancels our tasks on Dask, and leaves the client open.
+                pool.shutdown(wait=False)
+            raise
 
 
 def _bar(shown: bool, **options: Any) -> Any:
@@ -169,38 +154,26 @@ def _bar(shown: bool, **options: Any) -> Any:
 
 
 def _outcomes(
-    pool: Any, tasks: Mapping[int, Callable[[bool], Outcome]], limit: int
+    pool: Any, simulate: Parcel, runs: Mapping[int, tuple[Place, Parcel]], limit: int
 ) -> Generator[tuple[int, Outcome], None, None]:
-    """Each task's outcome, as it comes. One that another sweep is running is waited for last."""
-    waiting = collections.deque((position, False) for position in tasks)
-    running: dict[Future[Outcome], int] = {}
-    done: queue.SimpleQueue[Future[Outcome]] = queue.SimpleQueue()
-    try:
-        while waiting or running:
-            if waiting and len(running) < limit and done.empty():
-                position, wait = waiting.popleft()
+    """Each run's outcome, as it comes. One that another sweep is running is waited for last."""
+    positions = list(runs)
+    for wait in (False, True):
+        busy, task = [], functools.partial(run_simulation, simulate, wait)
+        finished = completions(
+            task, map(runs.__getitem__, positions), pool, limit=limit, wait=False
+        )
+        with contextlib.closing(finished):
+            for n, future in finished:
                 try:
-                    future = pool.submit(tasks[position], wait)
-                except RuntimeError as error:  # The executor is broken, or has been shut down.
-                    yield position, _lost(error)
-                    continue
-                running[future] = position
-                future.add_done_callback(done.put)
-                continue
-            future = done.get()
-            position = running.pop(future)
-            try:
-                outcome = future.result()
-            except Exception as error:
-                outcome = _lost(error)
-            if outcome.busy:
-                waiting.append((position, True))
-            else:
-                yield position, outcome
-    finally:
-        if not isinstance(pool, LocalProcesses):
-            for future in reversed(running):
-                future.cancel()
+                    outcome = future.result()
+                except Exception as error:
+                    outcome = _lost(error)
+                if outcome.busy:
+                    busy.append(positions[n])
+                else:
+                    yield positions[n], outcome
+        positions = busy
 
 
 def _lost(error: Exception) -> Outcome:

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple, Protocol
 
 import cloudpickle
 
+from simlog._storage import Storage
 from simlog.cluster._resumed import appended_blindly
 from simlog.cluster._scenes import Busy
 from simlog.errors import InputTypeError
 from simlog.scene import Scene
-from simlog.scene._files import Files
 
 
 class Place(Protocol):
     """Where one run's scene is, or will be."""
 
     @property
-    def scene(self) -> Files: ...
+    def scene(self) -> Storage: ...
 
     def is_finished(self) -> bool:
         """Whether the run is known to need no worker."""
@@ -64,7 +64,8 @@ class Outcome(NamedTuple):
     traceback: str | None = None
 
 
-def run_simulation(place: Place, simulate: Parcel, values: Parcel, wait: bool) -> Outcome:
+def run_simulation(simulate: Parcel, wait: bool, run: tuple[Place, Parcel]) -> Outcome:
+    place, values = run
     started_over = False
 
     def call(scene: Scene) -> None:

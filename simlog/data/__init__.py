@@ -2,8 +2,11 @@
 
 from simlog.data._batches import Batches
 from simlog.data._dataset import Dataset
+from simlog.data._moments import Moments as Moments
+from simlog.data._moments import merge as merge
 from simlog.data._normalized import NormalizedStream
 from simlog.data._ragged import ListStream, PaddedStream
+from simlog.data._reader import ArraySpec as ArraySpec
 from simlog.data._reader import BatchReader
 from simlog.data._sources import (
     FrameStream,
@@ -15,6 +18,7 @@ from simlog.data._sources import (
 from simlog.data._statistics import Statistics
 from simlog.data._streams import DataStream, MapStream, SourceStream
 
+# The names that are imported `as` themselves are for simlog's other packages, and are not public.
 __all__ = [
     "BatchReader",
     "Batches",

@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog.data._arguments import whole_number
+from simlog._model import whole_number
+from simlog._storage import thread_count
 from simlog.data._order import Order
 from simlog.errors import InputError, InputTypeError
-from simlog.scene._threads import thread_count
 from simlog.tracing import span
 
 

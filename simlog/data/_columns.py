@@ -1,24 +1,16 @@
 """One stream's values for a whole batch, and the reading of leaves into them."""
 
-import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog.data._direct import read_direct
-from simlog.data._packs import read_packs
+from simlog._model import Form, Stored, Wanted, join
+from simlog._storage import each, threads_for
 from simlog.data._windows import Window, Windows
 from simlog.errors import InputError
-from simlog.scene._fill import WORTH_A_JOB, Job, fill
-from simlog.scene._leaves import NUMERIC
-from simlog.scene._memory import Recycler
-from simlog.scene._reading import join
-from simlog.scene._store import StoredLeaf
-from simlog.scene._threads import MOST_HELPERS, share
-
-_FRAMES_AT_ONCE = 256
 
 
 class Column(NamedTuple):
@@ -40,7 +32,7 @@ class Request:
         self.windows = windows
         self.slack = slack  # padding beyond the need, which shows the sizes that depend on it
         self.columns: dict[int, Column] = {}  # by the id of their stream
-        self._leaves = _read_fast(index, windows) or self._read(index.needs.leaves, per_frame=True)
+        self._leaves = self._read(index.needs.leaves, per_frame=True)
         self._static = self._read(index.needs.static, per_frame=False)
 
     def leaf(self, name: str) -> Column:
@@ -58,21 +50,53 @@ class Request:
         """The cells of each leaf."""
         if not names:
             return {}
-        wanted = [window.frames if per_frame else window.frames[:1] for window in self.windows]
-        lengths = [len(frames) for frames in wanted]
         index = self.index
-        targets = [_Target(lengths, index.dtypes[name], index.memory[name]) for name in names]
+        # By scene, the frames and where each goes, counted through the batch.
+        reads: dict[int, tuple[list[int], list[int]]] = {}
+        starts = [0]
+        for scene, frames in self.windows:
+            numbers, rows = reads.setdefault(scene, ([], []))
+            numbers += frames if per_frame else frames[:1]
+            starts.append(starts[-1] + len(numbers) - len(rows))
+            rows += range(starts[-2], starts[-1])
+        is_even = len({stop - start for start, stop in itertools.pairwise(starts)}) == 1
+        forms = index.expected(names, self.windows[0])
+        wanted = [
+            Wanted(name, self._room(name, form, starts[-1]) if is_even else None)
+            for name, form in zip(names, forms, strict=True)
+        ]
+        apart: dict[str, dict[int, Stored]] = {}
 
-        def read(example: int, frames: Sequence[int]) -> None:
-            store = index.store(self.windows[example].scene)
-            for start in range(0, len(frames), _FRAMES_AT_ONCE):
-                consume = functools.partial(_deliver, targets, example, start, index.is_local)
-                store.read(frames[start : start + _FRAMES_AT_ONCE], names, consume)
+        def read(scene: int) -> None:
+            numbers, rows = reads[scene]
+            found = index.source(scene).read(numbers, wanted, rows if len(reads) > 1 else None)
+            for (name, position), stored in found.items():
+                apart.setdefault(name, {})[rows[position]] = stored
 
-        read(0, wanted[0])  # It sets the shapes, so that threads only ever fill the targets.
-        if len(wanted) > 1:
-            share(read, list(enumerate(wanted))[1:], 0 if index.is_local else MOST_HELPERS)
-        return {name: target.cells() for name, target in zip(names, targets, strict=True)}
+        size = sum([one.out.nbytes for one in wanted if one.out is not None]) * (len(reads) > 1)
+        each(read, reads, min(max(index.requests, threads_for(size)), len(reads)))
+        return {one.name: self._cells(one, apart.get(one.name), starts) for one in wanted}
+
+    def _room(self, name: str, form: Form, count: int) -> NDArray[Any] | None:
+        dtype = self.index.dtypes[name]
+        if not form.is_numeric:
+            return None
+        shape = (count, *form.shape)
+        return self.index.memory[name].empty(shape, form.dtype if dtype is None else dtype)
+
+    def _cells(self, wanted: Wanted, apart: dict[int, Stored] | None, starts: list[int]) -> Any:
+        """One array, for as long as the leaf's shape stays the same."""
+        name, dense, _ = wanted
+        if dense is not None and not apart:
+            return dense.reshape(len(starts) - 1, starts[1], *dense.shape[1:])
+        assert apart is not None
+        if 0 in apart:
+            self.index.forms[name] = apart[0].form
+        dtype = self.index.dtypes[name]
+        return [
+            [_cell(apart[n], dtype) if n in apart else dense[n, ...] for n in range(start, stop)]  # type: ignore[index]
+            for start, stop in itertools.pairwise(starts)
+        ]
 
     def place(self, example: int, frame: int | None) -> str:
         window = self.windows[example]
@@ -120,71 +144,7 @@ class Request:
         return flat.reshape(len(column.cells), len(first), *shape)
 
 
-def _read_fast(index: Windows, windows: Sequence[Window]) -> dict[str, Any] | None:
-    """What does not fit once will seldom fit later, so a path that fails is not tried again."""
-    if index.try_packs:
-        if packs := read_packs(index, windows):
-            return packs
-        index.try_packs = False
-    if index.try_direct:
-        if arrays := read_direct(index, windows):
-            return arrays
-        index.try_direct = False
-    return None
-
-
-def _deliver(
-    targets: list["_Target"], example: int, start: int, local: bool, frames: list[list[StoredLeaf]]
-) -> None:
-    large: list[Job] = []
-    for target, leaves in zip(targets, zip(*frames, strict=True), strict=True):
-        target.fill(example, start, leaves, large)
-    if large:
-        fill(large, local)
-
-
-class _Target:
-    """Where one leaf is decoded: into the batch, for as long as its shape stays the same."""
-
-    __slots__ = ("_apart", "_dense", "_dtype", "_lengths", "_memory", "_shape")
-
-    def __init__(self, lengths: list[int], dtype: np.dtype[Any] | None, memory: Recycler) -> None:
-        self._lengths = lengths
-        self._dtype = dtype
-        self._memory = memory
-        self._dense: Any = None
-        self._shape: tuple[int, ...] | None = None
-        self._apart: dict[tuple[int, int], Any] = {}
-
-    def fill(
-        self, example: int, start: int, leaves: Sequence[StoredLeaf], large: list[Job]
-    ) -> None:
-        """Decode these frames of an example, or add those to `large` that repay a thread."""
-        first, lengths = leaves[0], self._lengths
-        if example == start == 0 and first.node.kind in NUMERIC and min(lengths) == max(lengths):
-            self._shape = first.shape
-            dtype = first.dtype if self._dtype is None else self._dtype
-            self._dense = self._memory.empty((len(lengths), lengths[0], *first.shape), dtype)
-        dense, shape = self._dense, self._shape
-        for frame, leaf in enumerate(leaves, start):
-            if leaf.shape == shape and leaf.dtype == dense.dtype and leaf.node.kind in NUMERIC:
-                out = dense[example, frame, ...]
-                if out.nbytes in WORTH_A_JOB:
-                    large.append((leaf, out))
-                else:
-                    leaf.read_into(out)
-            elif leaf.node.kind not in NUMERIC:
-                self._apart[example, frame] = leaf.value()
-            elif self._dtype is None:
-                self._apart[example, frame] = leaf.array()
-            else:
-                self._apart[example, frame] = leaf.array().astype(self._dtype, copy=False)
-
-    def cells(self) -> Any:
-        apart, dense = self._apart, self._dense
-        if not apart:
-            return dense
-        return [
-            [apart[n, t] if (n, t) in apart else dense[n, t, ...] for t in range(length)]
-            for n, length in enumerate(self._lengths)
-        ]
+def _cell(stored: Stored, dtype: np.dtype[Any] | None) -> Any:
+    if not stored.form.is_numeric:
+        return stored.value
+    return stored.array if dtype is None else stored.array.astype(dtype, copy=False)

@@ -11,15 +11,13 @@ from typing import Any, overload
 
 import numpy as np
 
-from simlog.data._arguments import whole_number
-from simlog.data._opening import for_each, reopened
+from simlog._model import whole_number
+from simlog._storage import PathLike, storage_at
+from simlog._store import UNFINISHED, is_scene
 from simlog.data._order import permute
 from simlog.data._statistics import Statistics, StatisticsCache
 from simlog.errors import InputError, InputTypeError, SceneNotFoundError, suggest
-from simlog.scene import Scene, _directory
-from simlog.scene._directory import UNFINISHED
-from simlog.scene._files import PathLike
-from simlog.scene._locations import files_at
+from simlog.scene import Scene, for_each, reopened, storage_of
 
 _ROWS_SHOWN = 20
 _COLUMNS_SHOWN = 12
@@ -44,23 +42,23 @@ class Dataset(Sequence[Scene]):
         cls, directory: PathLike, *, storage_options: Mapping[str, Any] | None = None
     ) -> "Dataset":
         """The scenes in a directory or under a URL, by number; or the one scene at that path."""
-        files = files_at(directory, storage_options)
+        storage = storage_at(directory, storage_options)
         scenes = Scene.list(directory, storage_options=storage_options)
-        if not scenes and _directory.is_scene(files):
-            scenes = [Scene(files)]
+        if not scenes and is_scene(storage):
+            scenes = [Scene(storage)]
         if not scenes:
             raise SceneNotFoundError(
-                f"There are no scenes in {files.path}. A dataset is a directory that holds "
-                f"sim_000000, sim_000001, ...{suggest('sim_', sorted(files.list() or []))}"
+                f"There are no scenes in {storage.path}. A dataset is a directory that holds "
+                f"sim_000000, sim_000001, ...{suggest('sim_', sorted(storage.list() or []))}"
             )
-        marks = list(for_each(lambda scene: scene._files.read(UNFINISHED), scenes))
+        marks = list(for_each(lambda scene: storage_of(scene).read(UNFINISHED), scenes))
         left_out = [scene for scene, mark in zip(scenes, marks, strict=True) if mark is not None]
         if left_out:
             names = ", ".join(os.path.basename(scene.path) for scene in left_out[:5])
             warnings.warn(
-                f"Left out {len(left_out)} of the {len(scenes)} scenes in {files.path}, whose runs "
-                f"are unfinished: {names}{', ...' * (len(left_out) > 5)}. Run the sweep again to "
-                "finish them, or take them as they are with Dataset(Scene.list(directory)).",
+                f"Left out {len(left_out)} of the {len(scenes)} scenes in {storage.path}, whose "
+                f"runs are unfinished: {names}{', ...' * (len(left_out) > 5)}. Run the sweep again "
+                "to finish them, or take them as they are with Dataset(Scene.list(directory)).",
                 stacklevel=2,
             )
         return cls(scene for scene, mark in zip(scenes, marks, strict=True) if mark is None)
@@ -116,7 +114,7 @@ class Dataset(Sequence[Scene]):
                 f"{fractions} do not."
             )
         # A scene that was added twice, or through a link, is still one trajectory.
-        paths = [os.path.realpath(one) if one._files.is_local else one.path for one in self]
+        paths = [storage_of(scene).canonical() for scene in self]
         distinct = list(dict.fromkeys(paths))
         key = f"seed {whole_number('seed', seed, None)} split"
         ranks = permute(np.arange(len(distinct)), len(distinct), key)

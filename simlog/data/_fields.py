@@ -8,8 +8,7 @@ from typing import Any
 from simlog.data._streams import DataStream, SourceStream, as_stream
 from simlog.data._windows import Needs
 from simlog.errors import InputError
-from simlog.struct._trace import Trace
-from simlog.struct._walk import Walk, rebuild
+from simlog.struct import Trace, Walk, rebuild
 
 # Makes one node of a batch, and takes a value from the iterator for each stream below it.
 _Make = Callable[[Iterator[Any]], Any]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog.data._arguments import whole_number
+from simlog._model import whole_number
 from simlog.data._columns import Column, Request
 from simlog.data._streams import DataStream, as_stream
 from simlog.errors import InputError

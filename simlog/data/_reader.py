@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from simlog._model import whole_number
 from simlog.arrays import to_numpy
-from simlog.data._arguments import whole_number
 from simlog.data._batches import Batches
 from simlog.data._columns import Request
 from simlog.data._dataset import Dataset

@@ -35,16 +35,14 @@ class TimeStream(DataStream):
         return _numbers([self._times(request, window) for window in request.windows], np.float64)
 
     def _times(self, request: Request, window: Window) -> list[float]:
-        store, times = request.index.store(window.scene), []
-        for frame in map(store.frame, window.frames):
-            row = frame.rows[len(frame.view.frame_layouts) - 1]
-            if math.isnan(row.time):
-                store.catalog.times()  # It raises if damage is the reason.
+        source = request.index.source(window.scene)
+        times = source.times(window.frames).tolist()
+        for frame, time in zip(window.frames, times, strict=True):
+            if math.isnan(time):
                 raise MissingDataError(
-                    f"{store.files.path} has no time at frame {frame.number}. Pass time= to "
-                    "scene.write, or use FrameStream() times the time step."
+                    f"{source.path} has no time at frame {frame}. Pass time= to scene.write, or "
+                    "use FrameStream() times the time step."
                 )
-            times.append(row.time)
         return times
 
     def __repr__(self) -> str:

@@ -3,23 +3,18 @@
 import dataclasses
 import functools
 import hashlib
-import itertools
-import math
-import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._storage import checked_executor, results
 from simlog.data._moments import Moments
-from simlog.data._opening import for_each, reopened
 from simlog.data._tally import Tally, merge_tallies, tally_scene
-from simlog.data._windows import no_such_leaf
+from simlog.data._windows import no_such_leaf, source_of
 from simlog.errors import InputError, InputTypeError
-from simlog.scene import Scene
-
-_SCENES_IN_FLIGHT = 1024
+from simlog.scene import Scene, for_each
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,19 +52,7 @@ def _statistics(tally: Tally) -> Statistics | None:
 
 def _fingerprint(scene: Scene) -> bytes:
     """Bytes that change when the scene's frames or annotations do."""
-    store = reopened(scene)._store
-    catalog, manifest = store.catalog, store.manifest
-    parts = [scene.path, str(catalog.position), manifest.identity, manifest.annotations]
-    if manifest.unlogged:  # Other programs keep no log, and overwrite their files in place.
-        parts += sorted(store.files.list() or [])
-        if store.files.is_local:
-            with os.scandir(scene.path) as entries:
-                parts += sorted(str(_stamp(one.stat())) for one in entries if one.is_file())
-    return hashlib.sha256(repr(parts).encode()).digest()
-
-
-def _stamp(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_mtime_ns
+    return hashlib.sha256(repr((scene.path, source_of(scene).revision())).encode()).digest()
 
 
 class StatisticsCache:
@@ -106,36 +89,12 @@ def _checked_names(names: Any) -> tuple[str, ...] | None:
     return tuple(dict.fromkeys(listed))
 
 
-def checked_executor(executor: Any) -> Any:
-    if hasattr(executor, "get_executor"):
-        # Dask would otherwise take a scene's path as proof that its result is still the same.
-        return executor.get_executor(pure=False)
-    if executor is not None and not hasattr(executor, "submit"):
-        raise InputTypeError(
-            f"executor must be a concurrent.futures.Executor or a Dask client, not {executor!r}."
-        )
-    return executor
-
-
-def _tallies(
-    scenes: Sequence[Scene], names: tuple[str, ...] | None, executor: Any
-) -> Iterator[dict[str, Tally]]:
-    work = functools.partial(tally_scene, names)
-    if executor is None:
-        return map(work, scenes)
-    groups = range(math.ceil(len(scenes) / _SCENES_IN_FLIGHT))
-    return itertools.chain.from_iterable(
-        executor.map(work, scenes[n * _SCENES_IN_FLIGHT : (n + 1) * _SCENES_IN_FLIGHT])
-        for n in groups
-    )
-
-
 def _compute(
     scenes: Sequence[Scene], names: tuple[str, ...] | None, executor: Any
 ) -> dict[str, Statistics]:
     totals: dict[str, Tally] = {}
     with np.errstate(all="ignore"):  # NaN and infinity in the data show in the result.
-        for tallies in _tallies(scenes, names, executor):
+        for tallies in results(functools.partial(tally_scene, names), scenes, executor):
             for name, tally in tallies.items():
                 totals[name] = merge_tallies(totals.get(name, Tally()), tally)
         found = {name: one for name, tally in totals.items() if (one := _statistics(tally))}

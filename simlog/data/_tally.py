@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import json
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,13 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._model import Form, Kind, Source, Survey, Wanted, is_extended
 from simlog.data._moments import Moments, merge
-from simlog.data._opening import frames_and_views, reopened
+from simlog.data._windows import source_of
 from simlog.errors import InputTypeError
 from simlog.scene import Scene
-from simlog.scene._dtypes import is_extended
-from simlog.scene._leaves import NUMERIC, Kind
-from simlog.scene._store import StoredLeaf
 
 _BYTES_AT_ONCE = 4 << 20
 _FRAMES_AT_ONCE = 256
@@ -69,39 +68,41 @@ def _moments(block: NDArray[Any], dims: Dims, minus: NDArray[Any] | None = None)
     return total
 
 
-def _holds_numbers(leaf: StoredLeaf) -> bool:
-    numeric = leaf.node.kind in NUMERIC and (leaf.dtype.kind in "biufc" or is_extended(leaf.dtype))
-    return numeric and not (leaf.node.about and "jax_key" in leaf.about())
+def _holds_numbers(form: Form) -> bool:
+    numeric = form.is_numeric and (form.dtype.kind in "biufc" or is_extended(form.dtype))
+    return numeric and not (form.about and "jax_key" in json.loads(form.about))
 
 
 def _blocks(
-    path: str, strict: bool, frames: list[list[StoredLeaf]]
+    source: Source, frames: Sequence[int], names: list[str], strict: bool
 ) -> list[list[NDArray[Any] | None]]:
     """For each leaf, its frames in stacks of one shape and dtype; None for what is no number."""
-    result: list[list[NDArray[Any] | None]] = []
-    for leaves in zip(*frames, strict=True):
-        result.append([])
-        for (shape, dtype), group in itertools.groupby(leaves, lambda one: (one.shape, one.dtype)):
-            alike, block = list(group), None
-            if _holds_numbers(alike[0]):
-                block = np.empty((len(alike), *shape), dtype)
-                for position, leaf in enumerate(alike):
-                    leaf.read_into(block[position, ...])
-            elif strict and alike[0].node.kind is not Kind.NONE:
+    result: list[list[NDArray[Any] | None]] = [[] for _ in names]
+    described, start = source.describe(frames, names), 0
+    for forms, group in itertools.groupby(described):
+        count, wanted = len(list(group)), []
+        for name, form, blocks in zip(names, forms, result, strict=True):
+            blocks.append(
+                np.empty((count, *form.shape), form.dtype) if _holds_numbers(form) else None
+            )
+            if blocks[-1] is not None:
+                wanted.append(Wanted(name, blocks[-1]))
+            elif strict and form.kind is not Kind.NONE:
                 raise InputTypeError(
-                    f"The leaf {alike[0].node.name!r} of {path} does not hold numbers, so it has "
-                    "no statistics."
+                    f"The leaf {name!r} of {source.path} does not hold numbers, so it has no "
+                    "statistics."
                 )
-            result[-1].append(block)
+        if source.read(frames[start : start + count], wanted):  # A writer has replaced a frame.
+            return _blocks(source, frames, names, strict)
+        start += count
     return result
 
 
 class _Pass:
-    def __init__(self, scene: Scene, strict: bool) -> None:
+    def __init__(self, survey: Survey, strict: bool) -> None:
         self.tallies: dict[str, Tally] = {}
-        self._store = scene._store
-        self._dims = {name: one.get("dims") for name, one in scene.annotations.items()}
-        self._decode = functools.partial(_blocks, scene.path, strict)
+        self._dims = {name: one.get("dims") for name, one in survey.annotations().items()}
+        self._read = functools.partial(_blocks, survey.source, strict=strict)
         self._previous: dict[str, NDArray[Any]] = {}  # the leaves of the frame before
 
     def _add(self, name: str, values: Moments | None, steps: Moments | None) -> None:
@@ -112,7 +113,7 @@ class _Pass:
         self._previous = {name: one for name, one in self._previous.items() if name in names}
         start, count = 0, 1
         while names and start < len(frames):
-            leaves = self._store.read(frames[start : start + count], names, self._decode)
+            leaves = self._read(frames[start : start + count], names)
             size = sum(block.nbytes for one in leaves for block in one if block is not None)
             for name, blocks in zip(names, leaves, strict=True):
                 for block in blocks:
@@ -133,7 +134,7 @@ class _Pass:
     def static(self, frames: Sequence[int], names: list[str]) -> None:
         """Static leaves count as part of every frame, but are read once."""
         for name in names:
-            ((block,),) = self._store.read(frames[:1], [name], self._decode)
+            ((block,),) = self._read(frames[:1], [name])
             once = None if block is None else _moments(block, self._dims.get(name))
             if once is None:
                 self._add(name, None, None)
@@ -144,11 +145,14 @@ class _Pass:
 
 def tally_scene(names: Sequence[str] | None, scene: Scene) -> dict[str, Tally]:
     """The tallies of those of `names` that the scene has. Executors run this in other processes."""
-    scene = reopened(scene)
-    frames, views, which = frames_and_views(scene)
+    survey = Survey(source_of(scene))
+    frames, views = survey.source.frames(), [view for view, _ in survey.views]
     if not len(frames):
         return {}
-    run = _Pass(scene, strict=names is not None)
+    which = np.zeros(len(frames), np.intp)  # for each frame, the position of its view
+    for position, (_, members) in enumerate(survey.views):
+        which[np.searchsorted(frames, members)] = position
+    run = _Pass(survey, strict=names is not None)
     chosen = [[name for name in names or view.leaves if name in view.leaves] for view in views]
     static = views[0].static_names
     edges = [0, *(np.flatnonzero(np.diff(which)) + 1).tolist(), len(frames)]

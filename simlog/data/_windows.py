@@ -8,13 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog.data._opening import for_each, frames_and_views, reopened
+from simlog._model import NUMERIC, Form, Source, Survey, join
+from simlog._storage import Recycler
 from simlog.errors import InputError, MissingDataError, SceneNotFoundError, suggest
-from simlog.scene import Scene
-from simlog.scene._leaves import NUMERIC
-from simlog.scene._memory import Recycler
-from simlog.scene._reading import join
-from simlog.scene._store import Store
+from simlog.scene import Scene, for_each, reopened, store_of
 
 # An open scene holds about 120 bytes for each frame. Under a shuffle no scene is likelier than
 # another, so the first ones stay open up to this many frames, and the others are opened as needed.
@@ -36,32 +33,36 @@ class Needs(NamedTuple):
     properties: tuple[str, ...] = ()
 
 
-class _Survey(NamedTuple):
-    scene: Scene
+def source_of(scene: Scene) -> Source:
+    """The scene as it is now. Nothing else holds on to it, so its index can be dropped."""
+    return store_of(reopened(scene))
+
+
+class _Offer(NamedTuple):
+    """What one scene has of a reader's needs."""
+
+    source: Source
     weight: int
     runs: list[Sequence[int]]  # of successive frames that have all the leaves
     dtypes: list[tuple[str, Any]]  # None for text and the like, and where only reading tells
     properties: list[Any]
 
 
-def _survey(needs: Needs, scene: Scene) -> _Survey:
-    scene = reopened(scene)
-    frames, views, which = frames_and_views(scene)
-    whole = np.array([all(name in view.leaves for name in needs.leaves) for view in views], bool)
-    edges = np.flatnonzero(np.diff(whole[which], prepend=False, append=False))
+def _offer(needs: Needs, scene: Scene) -> _Offer:
+    source = source_of(scene)
+    survey, frames = Survey(source), source.frames()
+    whole = np.zeros(len(frames), bool)
+    whole[np.searchsorted(frames, survey.frames_with(needs.leaves))] = True
+    edges = np.flatnonzero(np.diff(whole, prepend=False, append=False))
     runs = [_compact(frames[start:stop]) for start, stop in edges.reshape(-1, 2)]
-    nodes = [
-        view.leaves[name][1]
-        for view in views
-        for name in needs.leaves + needs.static
-        if name in view.leaves
-    ]
+    names = [name for name in needs.leaves + needs.static if len(frames) and name in survey.leaves]
+    nodes = [node for name in names for node in survey.leaves[name].nodes]
     dtypes = [(node.name, node.dtype if node.kind in NUMERIC else None) for node in nodes]
     if runs and needs.static:
-        _require_static(scene, needs.static)
-    described = scene.properties if runs and needs.properties else None
+        _require_static(survey, needs.static)
+    described = source.properties() if runs and needs.properties else None
     values = [_property(scene, described, name) for name in needs.properties if runs]
-    return _Survey(scene, len(frames) + _SCENE_WEIGHT, runs, dtypes, values)
+    return _Offer(source, len(frames) + _SCENE_WEIGHT, runs, dtypes, values)
 
 
 def _compact(frames: NDArray[np.int64]) -> Any:
@@ -71,13 +72,13 @@ def _compact(frames: NDArray[np.int64]) -> Any:
     return frames.copy()
 
 
-def _require_static(scene: Scene, names: Iterable[str]) -> None:
-    static = scene._store.static().view.leaves
+def _require_static(survey: Survey, names: Iterable[str]) -> None:
+    static = survey.static.leaves
     for name in names:
         if name not in static:
             per_frame = " It is stored per frame: use SourceStream."
-            hint = per_frame if name in scene.fieldnames else suggest(name, static)
-            raise MissingDataError(f"{scene.path} has no static leaf {name!r}.{hint}")
+            hint = per_frame if name in survey.leaves else suggest(name, static)
+            raise MissingDataError(f"{survey.source.path} has no static leaf {name!r}.{hint}")
 
 
 def _property(scene: Scene, properties: Any, name: str) -> Any:
@@ -99,18 +100,14 @@ def _paths(properties: dict[str, Any], prefix: str = "") -> Iterable[tuple[str, 
     yield from ((f"{prefix}{key}", value) for key, value in properties.items())
 
 
-def _identity(scene: Scene) -> Any:
-    manifest = scene._store._manifest
-    return manifest and manifest.identity
-
-
-def _open(scenes: Sequence[Scene], identities: Sequence[Any], number: int) -> Scene:
-    scene = reopened(scenes[number])
-    if _identity(scene) != identities[number]:
+def _open(scenes: Sequence[Scene], identities: Sequence[Any], number: int) -> Source:
+    source = source_of(scenes[number])
+    if source.identity != identities[number]:
         raise SceneNotFoundError(
-            f"{scene.path} was replaced by another scene after the reader was made. Make a new one."
+            f"{source.path} was replaced by another scene after the reader was made. "
+            "Make a new one."
         )
-    return scene
+    return source
 
 
 def _common_dtype(dtypes: set[Any]) -> np.dtype[Any] | None:
@@ -133,30 +130,29 @@ class Windows:
         self.scenes, self.needs = scenes, needs
         self.length, self._stride, self._shift = length, stride, shift
         self._span = 1 if length is None else (length - 1) * stride + 1
-        self.longest_run = 0
+        self.longest_run, self.requests = 0, 1
         self._runs: list[Window] = []
         self._starts = [0]  # the number of each run's first window, and then the total
         self._identities: list[Any] = []
-        self._kept: list[Scene | None] = []
+        self._kept: list[Source | None] = []
         dtypes: dict[str, set[Any]] = {name: set() for name in needs.leaves + needs.static}
         properties: dict[int, list[Any]] = {}
         weight = 0
-        for number, survey in enumerate(for_each(functools.partial(_survey, needs), scenes)):
-            self._identities.append(_identity(survey.scene))
-            if (weight := weight + survey.weight) <= _FRAMES_KEPT_OPEN:
-                self._kept.append(survey.scene)
-            for name, dtype in survey.dtypes:
+        for number, offer in enumerate(for_each(functools.partial(_offer, needs), scenes)):
+            self._identities.append(offer.source.identity)
+            self.requests = max(self.requests, offer.source.requests)
+            if (weight := weight + offer.weight) <= _FRAMES_KEPT_OPEN:
+                self._kept.append(offer.source)
+            for name, dtype in offer.dtypes:
                 dtypes[name].add(dtype)
-            for run in survey.runs:
+            for run in offer.runs:
                 self._add(number, run)
-                properties[number] = survey.properties
+                properties[number] = offer.properties
         if weight > _SCENE_WEIGHT * len(scenes):  # Scenes without frames show no names at all.
             self._require([name for name, found in dtypes.items() if not found])
         self.dtypes = {name: _common_dtype(found) for name, found in dtypes.items() if found}
         self.memory = {name: Recycler() for name in dtypes}
-        self.is_local = all(scene._files.is_local for scene in scenes)
-        self.try_direct = self.is_local and {len(dtypes[name]) for name in needs.leaves} == {1}
-        self.try_packs = self.try_direct and len(needs.leaves) > 1
+        self.forms: dict[str, Form] = {}
         self.properties = {
             name: _alike(name, {scene: values[n] for scene, values in properties.items()})
             for n, name in enumerate(needs.properties)
@@ -202,13 +198,20 @@ class Windows:
         lengths = {self.length or len(run.frames[:: self._stride]) for run in self._runs}
         return lengths.pop() if len(lengths) == 1 else None
 
-    def store(self, number: int) -> Store:
+    def source(self, number: int) -> Source:
         if number >= len(self._kept):
-            return self._recent(number)._store
-        scene = self._kept[number]
-        if scene is None:
-            scene = self._kept[number] = _open(self.scenes, self._identities, number)
-        return scene._store
+            return self._recent(number)
+        source = self._kept[number]
+        if source is None:
+            source = self._kept[number] = _open(self.scenes, self._identities, number)
+        return source
+
+    def expected(self, names: Sequence[str], window: Window) -> list[Form]:
+        """What these leaves were like when last seen, or else are like in the window."""
+        if not all(map(self.forms.__contains__, names)):
+            (forms,) = self.source(window.scene).describe(window.frames[:1], names)
+            self.forms.update(zip(names, forms, strict=True))
+        return [self.forms[name] for name in names]
 
 
 def _alike(name: str, values: dict[int, Any]) -> dict[int, NDArray[Any]]:

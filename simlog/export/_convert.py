@@ -9,19 +9,27 @@ from typing import Any
 
 from tqdm import tqdm
 
-from simlog.data._statistics import checked_executor
+from simlog._foreign import Arrays
+from simlog._model import Selection, Tolerance, leaf_names, require_leaves
+from simlog._storage import (
+    Disk,
+    PathLike,
+    Storage,
+    checked_executor,
+    is_url,
+    options_for,
+    results,
+    storage_at,
+)
+from simlog._store import FORMATS as STORES
+from simlog._store import checked_format, new_manifest
 from simlog.errors import InputError
-from simlog.export import _sources, _staging, _tasks
-from simlog.export._arrays import Arrays
-from simlog.export._selection import Selection, leaf_names, require_leaves
+from simlog.export import _sources, _staging
 from simlog.export._target import Advance, Options, Plan, Target
-from simlog.scene import Scene, _manifest, _settings
-from simlog.scene._files import Files, PathLike
-from simlog.scene._locations import files_at, is_url
-from simlog.scene._settings import Tolerance
+from simlog.scene import Scene
 
 _EXPORTS = {"zarr": "ZarrTarget", "well": "WellTarget", "vtk": "VtkTarget"}
-FORMATS = (*_manifest.FORMATS, *_EXPORTS)
+FORMATS = (*STORES, *_EXPORTS)
 
 _LISTED = 12
 
@@ -57,7 +65,7 @@ def convert(
     """
     if destination_options is None and is_url(destination):
         destination_options = storage_options
-    place = files_at(destination, destination_options)
+    place = storage_at(destination, destination_options)
     target = _target(
         Options(
             format=format or _format_by_suffix(place.path),
@@ -66,14 +74,14 @@ def convert(
             tolerance=tolerance,
             positions=leaf_names(positions, "positions"),
             split=None if split is None else tuple(split),
-            to_url=not place.is_local,
+            to_url=is_url(destination),
         )
     )
     selection, executor = Selection.checked(fields, exclude, frames), checked_executor(executor)
     scenes, notes = _sources.find(
         source,
-        source_format and _manifest.checked_format(source_format),
-        storage_options if place.is_local or is_url(source) else None,  # type: ignore[arg-type]
+        source_format and checked_format(source_format),
+        options_for(storage_options, source, destination)[0],
         _sources.Cutting(time_axis, scene_axis, leaf_names(static, "static")),
     )
     for _, scene in scenes:
@@ -86,7 +94,7 @@ def convert(
 
     with _bar("checking", len(scenes), "scene") as bar:
         examine = functools.partial(_examine, target, selection)
-        examined = _tasks.run(examine, scenes, executor, lambda _: bar.update())
+        examined = list(results(examine, scenes, executor, lambda _: bar.update()))
     plans = [plan for plan, _ in examined]
     known = list(dict.fromkeys(name for _, names in examined for name in names))
     require_leaves(selection.exclude, known, "the source", "exclude")
@@ -99,12 +107,11 @@ def convert(
         _staging.building(place, overwrite, seals) as stage,
         _bar("converting", sum(len(plan.frames) for plan in plans), "frame") as bar,
     ):
-        if executor is None:
-            write = functools.partial(_write, target, stage, bar.update)
-            written = _tasks.run(write, plans, None, lambda _: None)
-        else:
-            write = functools.partial(_write, target, stage, int)
-            written = _tasks.run(write, plans, executor, lambda plan: bar.update(len(plan.frames)))
+        here = executor is None  # Then the bar can move with each frame.
+        write = functools.partial(_write, target, stage, bar.update if here else int)
+        written = list(
+            results(write, plans, executor, lambda n: here or bar.update(len(plans[n].frames)))
+        )
         seals += (name for _, names in written for name in names)
         with stage.workspace() as workspace:
             target.finish(plans, [result for result, _ in written], workspace)
@@ -128,9 +135,9 @@ def _target(options: Options) -> Target:
     format = options.format
     if format is not None and format not in FORMATS:
         raise InputError(f"format must be one of {FORMATS}, not {format!r}.")
-    manifest = _manifest.new(format or "log")
-    settings = {"compression": options.compression or "fast", "tolerance": options.tolerance}
-    _settings.apply(settings, manifest)
+    new_manifest(
+        format or "log", compression=options.compression or "fast", tolerance=options.tolerance
+    )
     if options.split is not None and format != "well":
         raise InputError(
             "split is for the format 'well'. For scenes, convert Dataset.split's parts."
@@ -146,8 +153,11 @@ def _target(options: Options) -> Target:
     return getattr(importlib.import_module(f"simlog.export._{module}"), name)(options)
 
 
-def _require_apart(source: str, destination: Files) -> None:
-    one, other = (f"{p if is_url(p) else os.path.realpath(p)}/" for p in (source, destination.path))
+def _require_apart(source: str, destination: Storage) -> None:
+    one, other = (
+        f"{source if is_url(source) else Disk(source).canonical()}/",
+        f"{destination.canonical()}/",
+    )
     if one.startswith(other) or other.startswith(one):
         raise InputError(
             f"The destination {destination.path} overlaps the source {source}. Convert to another "
@@ -163,8 +173,12 @@ def _examine(
     target: Target, selection: Selection, named: tuple[str, Scene | Arrays]
 ) -> tuple[Plan, list[str]]:
     name, source = named
-    names = source.fieldnames
-    frames = selection.numbers(source.frames, source.path)
+    names, held = (
+        (list(source.cuts), source.numbers)
+        if isinstance(source, Arrays)
+        else (source.fieldnames, source.frames)
+    )
+    frames = selection.numbers(held, source.path)
     plan = Plan(source, name, frames, selection.names(names, source.path))
     if isinstance(source, Arrays):
         plan.notes += source.notes

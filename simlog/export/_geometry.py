@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog.arrays._staggered import centred
-from simlog.export._survey import Column, Survey
-from simlog.scene._annotations import bounds_by_dim
+from simlog._model import bounds_by_dim
+from simlog.arrays import centred
+from simlog.export._columns import Column, Columns
 
 _XYZ = ("x", "y", "z")
 # An axis that nothing describes holds components if it is no longer than this.
@@ -62,7 +62,7 @@ class Grid:
     def extent(self, axis: int, cells: int) -> tuple[float, float]:
         return self.bounds[axis] or (0.0, float(cells))
 
-    def coordinates(self, survey: Survey, axis: int, cells: int) -> NDArray[np.float64]:
+    def coordinates(self, survey: Columns, axis: int, cells: int) -> NDArray[np.float64]:
         if self.dims[axis] in self.axes:
             return survey.read_static(self.axes[self.dims[axis]]).astype(np.float64)
         return centres(self.extent(axis, cells), cells)
@@ -112,7 +112,7 @@ def is_positions(column: Column) -> bool:
     return many and column.lengths(1) in (2, 3) and not on_grid
 
 
-def locate(survey: Survey, positions: Collection[str] = ()) -> Geometry:
+def locate(survey: Columns, positions: Collection[str] = ()) -> Geometry:
     """`positions` names the leaves that hold particles' positions, so that none is guessed."""
     geometry = Geometry()
     columns = []

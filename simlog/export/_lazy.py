@@ -11,18 +11,18 @@ from numpy.typing import NDArray
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
+from simlog._model import covers
 from simlog.errors import InputError
 from simlog.export import _table
-from simlog.export._selection import covers
-from simlog.export._survey import Survey, survey
-from simlog.scene import Scene
+from simlog.export._columns import Columns, columns_of
+from simlog.scene import Scene, storage_of
 
 # With less, Dask spends more time on a task than reading takes.
 _CHUNK_BYTES = 32 << 20
 
 
 class _LeafArray(BackendArray):
-    def __init__(self, found: Survey, variable: _table.Variable) -> None:
+    def __init__(self, found: Columns, variable: _table.Variable) -> None:
         # Dask pickles each array, which need not drag the other columns along.
         self._survey = dataclasses.replace(found, columns={})
         self._variable = variable
@@ -37,17 +37,20 @@ class _LeafArray(BackendArray):
 
     def _read(self, key: tuple[Any, ...]) -> NDArray[Any]:
         single = [not isinstance(index, slice | np.ndarray) for index in key]
-        region = [
-            slice(index, index + 1 or None) if one else index
-            for index, one in zip(key, single, strict=True)
-        ]
+        picks = tuple(map(_picked, key, self.shape))
         if self._variable.column.static:
-            block = _table.take(self._survey.read_static(self._variable.column), region)
+            block = _table.read_blocks(self._survey, [self._variable], [0], picks)[0][0, ...]
         else:
-            positions = np.arange(self.shape[0])[region[0]].tolist()
-            (block,) = _table.read_block(self._survey, [self._variable], positions, region[1:])
+            (block,) = _table.read_blocks(self._survey, [self._variable], list(picks[0]), picks[1:])
         block = block.astype(self.dtype, copy=False)
         return block.squeeze(tuple(axis for axis, one in enumerate(single) if one))
+
+
+def _picked(index: Any, size: int) -> range | NDArray[np.intp]:
+    """xarray sees to it that slices and arrays ascend."""
+    if isinstance(index, np.ndarray):
+        return index % size if size else index
+    return range(size)[index if isinstance(index, slice) else slice(index, index + 1 or None)]
 
 
 def dataset(scene: Scene, drop: str | Iterable[str], shapes: str | None) -> xarray.Dataset:
@@ -55,8 +58,8 @@ def dataset(scene: Scene, drop: str | Iterable[str], shapes: str | None) -> xarr
         raise InputError(f"shapes must be 'all' or 'sample', not {shapes!r}.")
     dropped = [drop] if isinstance(drop, str) else list(drop)
     names = [name for name in scene.fieldnames if not covers(dropped, name)]
-    sample = not scene._files.is_local if shapes is None else shapes == "sample"
-    found = survey(scene, scene.frames, names, sample=sample)
+    sample = storage_of(scene).request_bytes > 0 if shapes is None else shapes == "sample"
+    found = columns_of(scene, scene.frames, names, sample=sample)
     if obstacles := _table.obstacles(found):
         listed = "; ".join(f"{name!r}: {reason}" for name, reason in obstacles.items())
         warnings.warn(

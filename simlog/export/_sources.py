@@ -4,13 +4,12 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from simlog._foreign import Arrays, arrays_in, container_kind
+from simlog._storage import Storage, storage_at
+from simlog._store import SCENE_NAME, open_store, scene_name
 from simlog.data import Dataset
-from simlog.data._opening import reopened
 from simlog.errors import InputError, InputTypeError, SceneNotFoundError
-from simlog.export import _arrays, _containers
-from simlog.scene import Scene, _directory
-from simlog.scene._files import Files
-from simlog.scene._locations import files_at
+from simlog.scene import Scene, reopened
 
 
 class Cutting(NamedTuple):
@@ -22,7 +21,7 @@ class Cutting(NamedTuple):
 
 
 class Sources(NamedTuple):
-    scenes: list[tuple[str, Scene | _arrays.Arrays]]  # with the name "" if it is to stand alone
+    scenes: list[tuple[str, Scene | Arrays]]  # with the name "" if it is to stand alone
     notes: Sequence[str] = ()
 
 
@@ -33,12 +32,12 @@ def find(
         if not isinstance(axis, int | str | None) or isinstance(axis, bool):
             raise InputTypeError(f"An axis is given by its position or its name, not {axis!r}.")
     if isinstance(source, str | os.PathLike) and not isinstance(source, Scene):
-        files = files_at(source, storage_options)
-        if kind := _containers.kind_of(files):
+        storage = storage_at(source, storage_options)
+        if kind := container_kind(storage):
             if format is not None:
-                raise InputError(f"source_format is for scenes, and {files.path} is none.")
-            return Sources(list(_arrays.scenes_in(files.path, storage_options, kind, *cutting)))
-        found = _at(files)
+                raise InputError(f"source_format is for scenes, and {storage.path} is none.")
+            return Sources(list(arrays_in(storage, kind, *cutting)))
+        found = _at(storage)
     elif isinstance(source, Scene):
         found = Sources([("", reopened(source))])
     elif isinstance(source, Iterable) or hasattr(source, "scenes"):
@@ -49,25 +48,24 @@ def find(
         raise InputError("time_axis, scene_axis and static are for HDF5 and Zarr, not for scenes.")
     if format is None:
         return found
-    scenes: list[Any] = [(name, Scene(one._files, format)) for name, one in found.scenes]  # type: ignore[union-attr]
+    scenes: list[Any] = [(name, reopened(one, format)) for name, one in found.scenes]  # type: ignore[arg-type]
     return found._replace(scenes=scenes)
 
 
-def _at(files: Files) -> Sources:
-    names = files.list()
-    if not any(map(_directory.SCENE_NAME.fullmatch, names or ())):
+def _at(storage: Storage) -> Sources:
+    names = storage.list()
+    if not any(map(SCENE_NAME.fullmatch, names or ())):
         if not names:
             raise SceneNotFoundError(
-                f"There is no scene, directory of scenes, HDF5 file or Zarr store at {files.path}."
+                f"There is no scene, directory of scenes, HDF5 file or Zarr store at "
+                f"{storage.path}."
             )
-        _directory.open_store(files, None)
-        return Sources([("", Scene(files))])
-    scenes = Dataset.load(files.path, storage_options=files.storage_options)
-    others = [
-        n for n in sorted(names or ()) if not (_directory.SCENE_NAME.fullmatch(n) or n[0] == ".")
-    ]
+        open_store(storage, None)
+        return Sources([("", Scene(storage))])
+    scenes = Dataset.load(storage.path, storage_options=storage.options)
+    others = [n for n in sorted(names or ()) if not (SCENE_NAME.fullmatch(n) or n[0] == ".")]
     listed = ", ".join(others[:8]) + ", ..." * (len(others) > 8)
-    note = f"{files.path} also holds {listed}. Only its scenes are converted."
+    note = f"{storage.path} also holds {listed}. Only its scenes are converted."
     return Sources(_named(scenes), [note] if others else ())
 
 
@@ -76,6 +74,6 @@ def _named(scenes: Sequence[Scene]) -> list[tuple[str, Any]]:
     if not scenes:
         raise InputError("There are no scenes to convert.")
     names = [os.path.basename(scene.path) for scene in scenes]
-    if len(set(names)) < len(names) or not all(map(_directory.SCENE_NAME.fullmatch, names)):
-        names = [_directory.scene_name(number) for number in range(len(scenes))]
+    if len(set(names)) < len(names) or not all(map(SCENE_NAME.fullmatch, names)):
+        names = [scene_name(number) for number in range(len(scenes))]
     return list(zip(names, scenes, strict=True))

@@ -3,21 +3,23 @@
 import contextlib
 import os
 import re
-import secrets
-import shutil
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from simlog._storage import Disk, Storage, disk_of, move_in, scratch, staged, storage_at
+from simlog._store import (
+    FRAME_FILE,
+    MANIFEST,
+    PENDING,
+    WRITE_LOCK,
+    clear,
+    file_names,
+    publish,
+    send,
+    send_scene,
+    take_lock,
+)
 from simlog.errors import InputError, StorageError
-from simlog.export import _upload
-from simlog.export._copy import file_names, listing
-from simlog.scene import _manifest
-from simlog.scene._files import Files, LocalFiles, attempt, sync_path
-from simlog.scene._locks import FileLock
-from simlog.scene._npz_names import FRAME_FILE
-from simlog.scene._recorder import take_lock
-from simlog.scene._remote import RemoteFiles
 
 # At a URL, where nothing can be hidden, this file says whose the unfinished files are.
 _MARKER = ".converting"
@@ -27,63 +29,58 @@ _SEAL = re.compile(
 )
 
 
-class Stage(NamedTuple):
-    """A destination under construction. It can be sent to other processes."""
+class HiddenFolder(NamedTuple):
+    """A destination under construction on a disk. It can be sent to other processes."""
 
-    root: str  # a hidden local directory, or the URL itself
-    is_local: bool
-    storage_options: Mapping[str, Any] | None = None
+    root: Disk
 
-    @contextlib.contextmanager
-    def workspace(self) -> Iterator[str]:
+    def workspace(self) -> contextlib.AbstractContextManager[Disk]:
         """An empty local directory, in which to make one part."""
-        if self.is_local and not os.path.isdir(self.root):
+        if not self.root.is_folder():
             raise StorageError(
-                f"This worker cannot see {self.root}. A local destination needs a disk that all "
-                "workers share. Without one, convert to a URL."
+                f"This worker cannot see {self.root.path}. A local destination needs a disk that "
+                "all workers share. Without one, convert to a URL."
             )
-        parent = os.path.dirname(self.root) if self.is_local else tempfile.gettempdir()
-        with attempt(f"write in {parent}"), tempfile.TemporaryDirectory(dir=parent) as path:
-            yield path
+        return scratch(os.path.dirname(self.root.path))
 
-    def deliver(self, workspace: str, folder: str) -> list[str]:
+    def deliver(self, workspace: Disk, folder: str) -> list[str]:
         """Move a part into `folder` of the destination. Returns the files that await `publish`."""
-        names = file_names(LocalFiles(workspace))
-        if self.is_local:
-            _sync_tree(workspace)
-            target = os.path.join(self.root, folder)
-            os.makedirs(target, exist_ok=True)
-            for name in os.listdir(workspace):
-                # A task that is run again finds what its first attempt delivered.
-                shutil.rmtree(f"{target}/{name}", ignore_errors=True)
-                os.replace(f"{workspace}/{name}", f"{target}/{name}")
-            sync_path(target)
-            return []
-        remote = RemoteFiles(f"{self.root}/{folder}", self.storage_options)
-        prefix = folder and f"{folder}/"
-        if _manifest.NAME in names:
-            _upload.send_scene(workspace, remote)
-            return [prefix + _manifest.NAME]
+        move_in(workspace, self.root.child(folder))
+        return []
+
+
+class SealedUpload(NamedTuple):
+    """The same at a URL."""
+
+    url: str
+    options: Mapping[str, Any] | None
+
+    def workspace(self) -> contextlib.AbstractContextManager[Disk]:
+        return scratch()
+
+    def deliver(self, workspace: Disk, folder: str) -> list[str]:
+        names, prefix = file_names(workspace), folder and f"{folder}/"
+        remote = storage_at(self.url, self.options).child(folder)
+        if MANIFEST in names:
+            send_scene(workspace, remote)
+            return [prefix + MANIFEST]
         seals = [name for name in names if _SEAL.fullmatch(prefix + name)]
-        _upload.send(workspace, remote, names, seals)
+        send(workspace, remote, names, seals)
         return [prefix + name for name in seals]
 
 
-def _sync_tree(path: str) -> None:
-    for folder, _, names in os.walk(path):
-        for name in (*names, ""):
-            sync_path(os.path.join(folder, name))
+Stage = HiddenFolder | SealedUpload
 
 
-def require_free(destination: Files, overwrite: bool) -> None:
-    if isinstance(destination, RemoteFiles):
-        names = listing(destination)
+def require_free(destination: Storage, overwrite: bool) -> None:
+    if destination.can_record:
+        listed = destination.list()
+        top = {""} if listed is None and destination.exists() else set(listed or ())
+    else:  # Only its files tell what a server holds.
+        names = destination.walk()
         if _MARKER in names and not any(map(_SEAL.fullmatch, names)):
             return
         top = {name.partition("/")[0] for name in names}
-    else:
-        listed = destination.list()
-        top = {""} if listed is None and os.path.lexists(destination.path) else set(listed or ())
     if top and not overwrite:
         raise InputError(
             f"{destination.path} already exists. Choose another destination, or replace it with "
@@ -96,11 +93,11 @@ def require_free(destination: Files, overwrite: bool) -> None:
         )
 
 
-def _is_output(destination: Files, top: set[str]) -> bool:
+def _is_output(destination: Storage, top: set[str]) -> bool:
     """A slip of the hand must not let `overwrite` delete just any directory."""
     if top & {"zarr.json", ".zgroup", _MARKER}:
         return True
-    if {"manifest", "manifest" + _upload.PENDING} & set(destination.list("store") or ()):
+    if {"manifest", "manifest" + PENDING} & set(destination.list("store") or ()):
         return True
     patterns = (
         r"sim_\d{6,}|\.(creating|removing)-\w+",
@@ -114,70 +111,27 @@ def _is_output(destination: Files, top: set[str]) -> bool:
     return any(all(re.fullmatch(pattern, name) for name in names) for pattern in patterns)
 
 
-@contextlib.contextmanager
-def staged(path: str, *, overwrite: bool = False) -> Iterator[str]:
-    """An empty hidden directory that is renamed to `path` if the block ends without an error."""
-    require_free(LocalFiles(path), overwrite)
-    if os.path.ismount(path) or (os.path.isdir(path) and os.path.samefile(path, os.curdir)):
-        raise InputError(
-            f"The result is renamed into place, which would displace {path}, a mount point or the "
-            "current directory. Name a new directory inside it."
-        )
-    parent, name = os.path.split(os.path.realpath(path))
-    prefix = f".{name[:100]}.converting-"
-    hidden = f"{parent}/{prefix}{secrets.token_hex(8)}"
-    with contextlib.ExitStack() as cleanup:
-        with attempt(f"create {path}"):
-            os.makedirs(parent, exist_ok=True)
-            _remove_abandoned(parent, prefix)
-            os.makedirs(f"{hidden}/new")
-            cleanup.callback(shutil.rmtree, hidden, ignore_errors=True)
-            cleanup.callback(FileLock(f"{hidden}/lock", wait=True).release)
-        yield f"{hidden}/new"
-        require_free(LocalFiles(path), overwrite)
-        with attempt(f"create {path}"):
-            _swap(hidden, f"{parent}/{name}", overwrite)
-            sync_path(parent)
-
-
-def _swap(hidden: str, path: str, overwrite: bool) -> None:
-    if not (overwrite and os.path.exists(path)):
-        os.rename(f"{hidden}/new", path)
-        return
-    # A writer would go on recording into files that have been deleted.
-    for scene in (path, *(f"{path}/{name}" for name in os.listdir(path))):
-        if os.path.exists(f"{scene}/store/write.lock"):
-            take_lock(scene).release()
-    try:
-        os.rename(path, f"{hidden}/old")
-        os.rename(f"{hidden}/new", path)
-    except BaseException:
-        if not os.path.exists(path):
-            os.rename(f"{hidden}/old", path)
-        raise
-
-
-def _remove_abandoned(parent: str, prefix: str) -> None:
-    """What a killed conversion left. One that still runs holds its lock."""
-    for name in os.listdir(parent):
-        if re.fullmatch(re.escape(prefix) + "[0-9a-f]{16}", name):
-            with contextlib.suppress(BlockingIOError, FileNotFoundError, PermissionError):
-                FileLock(f"{parent}/{name}/lock", wait=False).release()
-                shutil.rmtree(f"{parent}/{name}", ignore_errors=True)
-
-
-@contextlib.contextmanager
-def building(destination: Files, overwrite: bool, seals: Sequence[str]) -> Iterator[Stage]:
-    """The caller gathers in `seals` what `Stage.deliver` returns."""
-    if not isinstance(destination, RemoteFiles):
-        with staged(destination.path, overwrite=overwrite) as path:
-            yield Stage(path, is_local=True)
-        return
+def _may_replace(destination: Storage, overwrite: bool) -> bool:
     require_free(destination, overwrite)
-    old = [name for name in listing(destination) if name != _MARKER]
-    _upload.put_bytes(destination, _MARKER, b"")
-    _upload.clear(destination, old, list(filter(_SEAL.fullmatch, old)))
-    yield Stage(destination.path, False, destination.storage_options)
-    _upload.publish(destination, [name for name in seals if "/" in name])
-    _upload.publish(destination, [name for name in seals if "/" not in name])
-    _upload.delete(destination, _MARKER)
+    # A writer would go on recording into files that have been deleted.
+    for name in ("", *(destination.list() or ())) if overwrite else ():
+        if destination.child(name).exists(WRITE_LOCK):
+            take_lock(destination.child(name)).release()
+    return overwrite
+
+
+@contextlib.contextmanager
+def building(destination: Storage, overwrite: bool, seals: Sequence[str]) -> Iterator[Stage]:
+    """The caller gathers in `seals` what `deliver` returns."""
+    require_free(destination, overwrite)
+    if destination.can_record:
+        with staged(disk_of(destination), lambda: _may_replace(destination, overwrite)) as hidden:
+            yield HiddenFolder(hidden)
+        return
+    old = [name for name in destination.walk() if name != _MARKER]
+    destination.replace(_MARKER, b"")
+    clear(destination, old, list(filter(_SEAL.fullmatch, old)))
+    yield SealedUpload(destination.path, destination.options)
+    publish(destination, [name for name in seals if "/" in name])
+    publish(destination, [name for name in seals if "/" not in name])
+    destination.delete(_MARKER)

@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._model import Picks, bounds_by_dim
+from simlog.export._columns import Block, Column, Columns
 from simlog.export._geometry import centres, is_positions
-from simlog.export._survey import Column, Survey, array_of, cast
-from simlog.scene._annotations import bounds_by_dim
-from simlog.scene._leaves import Kind
-from simlog.scene._store import StoredLeaf
 
 _MAX_FRAMES_IN_CHUNK = 1024
 
@@ -47,7 +45,7 @@ def padded(column: Column) -> bool:
     return column.present is not None or column.shapes is not None
 
 
-def obstacles(survey: Survey) -> dict[str, str]:
+def obstacles(survey: Columns) -> dict[str, str]:
     found = {}
     for name, column in survey.columns.items():
         if column.obstacle:
@@ -58,7 +56,7 @@ def obstacles(survey: Survey) -> dict[str, str]:
 
 
 class Table:
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: Columns) -> None:
         self.survey = survey
         self.coordinates = {"frame": Coordinate("frame", survey.frames)}
         if not np.isnan(survey.times).all():
@@ -127,59 +125,23 @@ class Table:
         return dim.name
 
 
-def read_block(
-    survey: Survey,
-    variables: Sequence[Variable],
-    positions: Sequence[int],
-    region: Sequence[slice | NDArray[np.intp]] = (),
+def read_blocks(
+    survey: Columns, variables: Sequence[Variable], positions: Sequence[int], picks: Picks = ()
 ) -> list[NDArray[Any]]:
-    """Some frames of each variable. `region` indexes the other axes, each by itself."""
-    blocks = {}
+    """Some frames of each variable; with `picks`, only those parts of them."""
+    blocks = []
     for variable in variables:
-        shape = list(variable.column.shape)
-        for axis, index in enumerate(region):
-            shape[axis] = len(range(shape[axis])[index] if isinstance(index, slice) else index)
+        own = picks or tuple(map(range, variable.column.shape))
         make = _blank if padded(variable.column) else np.empty
-        blocks[variable.column.name] = make((len(positions), *shape), variable.dtype)
-
-    def use(n: int, column: Column, leaf: StoredLeaf) -> None:
-        _fill(blocks[column.name][n, ...], column, leaf, region)
-
-    columns = [one.column for one in variables if blocks[one.column.name].size]
-    survey.visit(positions, columns, use)
-    return list(blocks.values())
+        blocks.append(
+            Block(variable.column, make((len(positions), *map(len, own)), variable.dtype), own)
+        )
+    if filled := [block for block in blocks if block.out.size]:
+        survey.fetch(positions, filled)
+    return [block.out for block in blocks]
 
 
 def _blank(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     return np.full(
         shape, {"f": np.nan, "c": np.nan, "m": "NaT", "M": "NaT"}.get(dtype.kind, ""), dtype
     )
-
-
-def _fill(
-    out: NDArray[Any], column: Column, leaf: StoredLeaf, region: Sequence[slice | NDArray[np.intp]]
-) -> None:
-    rest, rows = list(region), range(column.shape[0]) if column.shape else range(0)
-    if leaf.node.kind is Kind.ARRAY and leaf.shape and leaf.shape == column.shape:
-        # Only the rows that are asked for are decoded.
-        if rest and isinstance(rest[0], slice):
-            chosen = rows[rest[0]]
-            rows, rest[0] = range(chosen[0], chosen[-1] + 1), slice(None, None, chosen.step)
-        shape = (len(rows), *leaf.shape[1:])
-        whole = out.shape == shape and all(isinstance(index, slice) for index in rest)
-        array = out if whole and out.dtype == leaf.dtype else np.empty(shape, leaf.dtype)
-        leaf.read_into(array, rows.start)
-        if array is out:
-            return
-    else:
-        array = array_of(leaf)
-        if array.shape != column.shape:
-            held, array = array, _blank(column.shape, out.dtype)
-            array[tuple(map(slice, held.shape))] = cast(held, out.dtype, column.name)
-    out[...] = cast(take(array, rest), out.dtype, column.name)
-
-
-def take(array: NDArray[Any], region: Sequence[slice | NDArray[np.intp]]) -> NDArray[Any]:
-    for axis, index in enumerate(region):
-        array = array[(*[slice(None)] * axis, index)]
-    return array

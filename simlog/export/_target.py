@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from simlog.export._copy import side_files
-from simlog.export._survey import Survey, survey
-from simlog.scene import Scene
-from simlog.scene._settings import Tolerance
+from simlog._model import Tolerance
+from simlog._storage import Disk
+from simlog._store import side_files
+from simlog.export._columns import Columns, columns_of
+from simlog.scene import Scene, store_of
 
 # Told how many more frames are done.
 Advance = Callable[[int], object]
@@ -57,16 +58,18 @@ class Target(abc.ABC):
             plan.folder = plan.name
 
     @abc.abstractmethod
-    def write(self, plan: Plan, directory: str, advance: Advance) -> Any:
+    def write(self, plan: Plan, directory: Disk, advance: Advance) -> Any:
         """Write the plan, less its obstacles, into an empty directory. `finish` gets the result."""
 
-    def finish(self, plans: Sequence[Plan], results: Sequence[Any], directory: str) -> None:  # noqa: B027
+    def finish(self, plans: Sequence[Plan], results: Sequence[Any], directory: Disk) -> None:  # noqa: B027
         """Write the files that belong to the destination as a whole."""
 
-    def _survey(self, plan: Plan) -> Survey:
+    def _survey(self, plan: Plan) -> Columns:
         """For formats that hold arrays only."""
         scene: Scene = plan.source
-        others = {"".join(name.partition("/")[:2]) for name in side_files(scene)} - {"store/"}
+        others = {"".join(name.partition("/")[:2]) for name in side_files(store_of(scene))} - {
+            "store/"
+        }
         if others:
             plan.notes.append(f"{self.title} has no place for {', '.join(sorted(others))}.")
-        return survey(scene, plan.frames, plan.leaves)
+        return columns_of(scene, plan.frames, plan.leaves)

@@ -2,7 +2,6 @@
 
 import base64
 import math
-import os
 import re
 from collections.abc import Sequence
 from typing import Any, BinaryIO
@@ -12,10 +11,11 @@ import numpy as np
 from isal import isal_zlib
 from numpy.typing import NDArray
 
+from simlog._model import properties_bytes
+from simlog._storage import Disk
+from simlog.export._columns import Columns
 from simlog.export._geometry import Cloud, Field, Geometry, Grid, centres, locate
-from simlog.export._survey import Survey
 from simlog.export._target import Advance, Plan, Target
-from simlog.scene import _properties
 
 _NOT_XML = re.compile("[^\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]|^$")
 _BLOCK_BYTES = 1 << 20
@@ -44,8 +44,8 @@ class VtkTarget(Target):
             plan.notes.append("Frame numbers stand for the times, which have gaps or do not rise.")
         plan.details = found, geometry
 
-    def write(self, plan: Plan, directory: str, advance: Advance) -> None:
-        found: Survey = plan.details[0]
+    def write(self, plan: Plan, directory: Disk, advance: Advance) -> None:
+        found: Columns = plan.details[0]
         geometry: Geometry = plan.details[1]
         found.drop(plan.obstacles)
         meshes: dict[str, Grid | Cloud | None] = {}
@@ -68,20 +68,19 @@ class VtkTarget(Target):
             values = {"TimeValue": np.array([time])}
             values |= {name: one[None] for name, one in _arranged(geometry.values, arrays).items()}
             for name, mesh in meshes.items():
-                os.makedirs(f"{directory}/{name}", exist_ok=True)
+                directory.make_folder(name)
                 stem = f"{name}/{name}_{frame:06d}"
-                if suffix := _step(
-                    _File(f"{directory}/{stem}", level, values), found, mesh, arrays
-                ):
+                if suffix := _step(_File(directory, stem, level, values), found, mesh, arrays):
                     steps[name].append(f'<DataSet timestep="{time!r}" file="{stem}{suffix}"/>\n')
             advance(1)
         for name, lines in steps.items():
-            with open(f"{directory}/{name}.pvd", "w", encoding="utf-8") as file:
-                file.write('<?xml version="1.0"?>\n<VTKFile type="Collection" version="1.0">\n')
-                file.writelines(["<Collection>\n", *lines, "</Collection>\n</VTKFile>\n"])
+            head = (
+                '<?xml version="1.0"?>\n<VTKFile type="Collection" version="1.0">\n<Collection>\n'
+            )
+            text = "".join([head, *lines, "</Collection>\n</VTKFile>\n"])
+            directory.write(f"{name}.pvd", [text.encode()])
         described = {"properties": found.scene.properties, "annotations": found.scene.annotations}
-        with open(f"{directory}/scene.json", "wb") as description:
-            description.write(_properties.to_bytes(described))
+        directory.write("scene.json", [properties_bytes(described)])
 
 
 def _arranged(fields: Sequence[Field], arrays: _Arrays) -> _Arrays:
@@ -97,7 +96,7 @@ def _rows(array: NDArray[Any], axes: int, space: int) -> NDArray[Any]:
     return array.reshape(math.prod(array.shape[:axes]), math.prod(array.shape[axes:]))
 
 
-def _step(file: "_File", found: Survey, mesh: Grid | Cloud | None, arrays: _Arrays) -> str | None:
+def _step(file: "_File", found: Columns, mesh: Grid | Cloud | None, arrays: _Arrays) -> str | None:
     """Write one frame of a mesh, if the frame has anything on it. Returns the file's suffix."""
     if isinstance(mesh, Grid):
         fields = _arranged(mesh.fields, arrays)
@@ -110,7 +109,7 @@ def _step(file: "_File", found: Survey, mesh: Grid | Cloud | None, arrays: _Arra
     return _points(file, points, _arranged(mesh.fields, arrays))
 
 
-def _grid(file: "_File", found: Survey, grid: Grid, fields: _Arrays) -> str:
+def _grid(file: "_File", found: Columns, grid: Grid, fields: _Arrays) -> str:
     count = len(grid.dims)
     cells = next(iter(fields.values())).shape[:count]
     rows = {name: _rows(array, count, count) for name, array in fields.items()}
@@ -154,14 +153,14 @@ def _points(file: "_File", points: NDArray[Any], fields: _Arrays) -> str:
 class _File:
     """One data set. Its arrays are inline and in base64, so that the file is plain XML."""
 
-    def __init__(self, stem: str, level: int | None, values: _Arrays) -> None:
-        self._stem, self._level, self._values = stem, level, values
+    def __init__(self, folder: Disk, stem: str, level: int | None, values: _Arrays) -> None:
+        self._folder, self._stem, self._level, self._values = folder, stem, level, values
 
     def write(
         self, kind: str, suffix: str, header: str, piece: str, sections: dict[str, _Arrays]
     ) -> str:
         compressor = "" if self._level is None else ' compressor="vtkZLibDataCompressor"'
-        with open(self._stem + suffix, "wb") as file:
+        with self._folder.new_stream(self._stem + suffix) as file:
             file.write(
                 f'<?xml version="1.0" encoding="UTF-8"?>\n<VTKFile type="{kind}" version="1.0" '
                 f'byte_order="LittleEndian" header_type="UInt64"{compressor}>\n'

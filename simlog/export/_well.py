@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog.data import Dataset
-from simlog.data._moments import Moments, merge
+from simlog._storage import Disk
+from simlog.data import Dataset, Moments, merge
 from simlog.errors import InputError, import_extra
 from simlog.export._boundaries import sides
+from simlog.export._columns import Columns, cast
 from simlog.export._geometry import Field, Grid, locate
-from simlog.export._survey import Survey, cast
 from simlog.export._target import Advance, Plan, Target
 
 SPLITS = ("train", "valid", "test")
@@ -42,7 +42,7 @@ class _Output(NamedTuple):
 
 @dataclass
 class _Layout:
-    survey: Survey
+    survey: Columns
     grid: Grid
     outputs: list[_Output] = field(default_factory=list)
     parameters: dict[str, float] = field(default_factory=dict)
@@ -134,7 +134,7 @@ class WellTarget(Target):
             layout.parameters = {key: layout.parameters[key] for key in common}
             plan.folder = f"data/{split_of[plan.source]}"
 
-    def write(self, plan: Plan, directory: str, advance: Advance) -> _Tallies:
+    def write(self, plan: Plan, directory: Disk, advance: Advance) -> _Tallies:
         layout: _Layout = plan.details
         found = layout.survey
         name = plan.name or os.path.basename(found.scene.path)
@@ -155,7 +155,7 @@ class WellTarget(Target):
 
         # h5py can crash when the disk is full, unless Python does the writing.
         with (
-            open(f"{directory}/{name}.hdf5", "w+b") as raw,
+            directory.new_stream(f"{name}.hdf5") as raw,
             import_extra("h5py", "hdf5").File(raw, "w") as file,
         ):
             self._describe(file, layout)
@@ -226,7 +226,7 @@ class WellTarget(Target):
             dataset.attrs["boundary"] = json.dumps(column.about["boundary"])
         return dataset
 
-    def finish(self, plans: Sequence[Plan], results: Sequence[_Tallies], directory: str) -> None:
+    def finish(self, plans: Sequence[Plan], results: Sequence[_Tallies], directory: Disk) -> None:
         totals: _Tallies = {}
         stats: dict[str, dict[str, Any]] = {}
         with np.errstate(all="ignore"):
@@ -247,10 +247,10 @@ class WellTarget(Target):
         for name, value in stats.get("rms", {}).items():
             if not np.isfinite(value).all():
                 plans[0].notes.append(f"{name!r} has NaN or infinity, and so do its statistics.")
-        with open(f"{directory}/stats.yaml", "w", encoding="utf-8") as file:
-            for key, values in stats.items():
-                file.write(f"{key}:\n")
-                file.writelines(f"  {_yaml(name)}: {_yaml(one)}\n" for name, one in values.items())
+        lines = []
+        for key, values in stats.items():
+            lines += [f"{key}:\n", *(f"  {_yaml(n)}: {_yaml(one)}\n" for n, one in values.items())]
+        directory.write("stats.yaml", ["".join(lines).encode()])
 
 
 def _obstacle(one: Field, dims: Sequence[str]) -> str | None:

@@ -17,7 +17,9 @@ class SimlogBackend(BackendEntrypoint):
     def guess_can_open(self, filename_or_obj: Any) -> bool:
         if not isinstance(filename_or_obj, str | os.PathLike):
             return False
-        return os.path.isfile(os.path.join(os.fsdecode(filename_or_obj), "store", "manifest"))
+        from simlog._storage import Disk
+
+        return Disk(os.fsdecode(filename_or_obj)).exists("store/manifest")
 
     def open_dataset(
         self,

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from simlog._storage import Disk
 from simlog.errors import import_extra
 from simlog.export import _table
-from simlog.export._survey import TEXT, Survey
+from simlog.export._columns import TEXT, Columns
 from simlog.export._target import Advance, Plan, Target
 
 _CHUNK_BYTES = 4 << 20
@@ -41,8 +42,8 @@ class ZarrTarget(Target):
         if "coordinates" in plan.source.properties:
             plan.notes.append("The property 'coordinates' is stored as 'coordinates_'.")
 
-    def write(self, plan: Plan, directory: str, advance: Advance) -> dict[str, Any]:
-        found: Survey = plan.details
+    def write(self, plan: Plan, directory: Disk, advance: Advance) -> dict[str, Any]:
+        found: Columns = plan.details
         found.drop(plan.obstacles)
         table = _table.Table(found)
         # xarray takes the attribute "coordinates" for the names of the coordinates.
@@ -52,7 +53,7 @@ class ZarrTarget(Target):
         labels += [one.name for one in table.variables if one.name in table.labels - {*one.dims}]
         if labels:
             attributes["coordinates"] = " ".join(one for one in labels if len(one.split()) == 1)
-        group = import_extra("zarr", "zarr").create_group(directory, zarr_format=3)
+        group = import_extra("zarr", "zarr").create_group(directory.path, zarr_format=3)
         for name, (dim, values) in table.coordinates.items():
             self._create(group, name, (dim,), values.shape, values.dtype, {})[...] = values
         by_frames: dict[int, list[tuple[_table.Variable, Any]]] = {}
@@ -69,12 +70,12 @@ class ZarrTarget(Target):
             for frames, pairs in by_frames.items():
                 if position % frames == 0:
                     some = range(position, min(position + frames, count))
-                    blocks = _table.read_block(found, [variable for variable, _ in pairs], some)
+                    blocks = _table.read_blocks(found, [variable for variable, _ in pairs], some)
                     for (_, array), block in zip(pairs, blocks, strict=True):
                         array[some.start : some.stop] = block
             advance(1)
         names = [*table.coordinates, *(variable.name for variable in table.variables)]
-        members = {name: _read_json(f"{directory}/{name}/zarr.json") for name in names}
+        members = {name: json.loads(directory.read(f"{name}/zarr.json") or b"") for name in names}
         return _write_group(directory, attributes, members)
 
     def _create(
@@ -109,7 +110,7 @@ class ZarrTarget(Target):
             config={"write_empty_chunks": True},
         )
 
-    def finish(self, plans: Sequence[Plan], results: Sequence[Any], directory: str) -> None:
+    def finish(self, plans: Sequence[Plan], results: Sequence[Any], directory: Disk) -> None:
         members = {}
         for plan, group in zip(plans, results, strict=True):
             if plan.name:
@@ -120,11 +121,6 @@ class ZarrTarget(Target):
             _write_group(directory, {}, members)
 
 
-def _read_json(path: str) -> Any:
-    with open(path, encoding="utf-8") as file:
-        return json.load(file)
-
-
 def _group(attributes: dict[str, Any], members: dict[str, Any]) -> dict[str, Any]:
     """With its members' metadata, which xarray asks for first and warns without."""
     inline = {"kind": "inline", "must_understand": False, "metadata": members}
@@ -132,8 +128,9 @@ def _group(attributes: dict[str, Any], members: dict[str, Any]) -> dict[str, Any
     return {**header, "attributes": attributes, "consolidated_metadata": inline}
 
 
-def _write_group(path: str, attributes: dict[str, Any], members: dict[str, Any]) -> dict[str, Any]:
+def _write_group(
+    directory: Disk, attributes: dict[str, Any], members: dict[str, Any]
+) -> dict[str, Any]:
     group = _group(attributes, members)
-    with open(f"{path}/zarr.json", "w", encoding="utf-8") as file:
-        json.dump(group, file)
+    directory.write("zarr.json", [json.dumps(group).encode()])
     return group

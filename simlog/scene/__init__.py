@@ -1,7 +1,14 @@
-"""Scenes: recorded runs, and the stores that hold their frames."""
+"""Scenes: recorded runs, as users see them."""
 
+from simlog._model import Relative
 from simlog.scene._batch import SceneBatch
+from simlog.scene._overview import COLUMNS as COLUMNS
+from simlog.scene._overview import Overview as Overview
 from simlog.scene._scene import Scene
-from simlog.scene._settings import Relative
+from simlog.scene._scene import for_each as for_each
+from simlog.scene._scene import reopened as reopened
+from simlog.scene._scene import storage_of as storage_of
+from simlog.scene._scene import store_of as store_of
 
+# The names that are imported `as` themselves are for simlog's other packages, and are not public.
 __all__ = ["Relative", "Scene", "SceneBatch"]

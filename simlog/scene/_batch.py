@@ -9,14 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog import struct
+from simlog._model import (
+    CONTAINERS,
+    STATIC,
+    Item,
+    Kind,
+    Snapshot,
+    Stored,
+    capture,
+    frame_number,
+    join,
+    snapshot,
+)
 from simlog.errors import InputError, InputTypeError
-from simlog.scene._capture import Snapshot, capture, snapshot
-from simlog.scene._layout import Item, Node
-from simlog.scene._leaves import CONTAINERS, Kind
-from simlog.scene._reading import join
 from simlog.scene._restore import restore
-from simlog.scene._rows import STATIC
-from simlog.scene._store import frame_number
 from simlog.scene._summaries import key_list
 
 if TYPE_CHECKING:
@@ -96,26 +102,24 @@ class SceneBatch:
         frame = frame_number(frame)
         return frames[frame] if frame < 0 and -frame <= len(frames := self.frames) else frame
 
-    def _load(self, frame: int, names: Sequence[str]) -> dict[str, Any]:
-        def consume(leaves: list[list[Any]]) -> list[tuple[Node, Any]]:
-            return [(leaf.node, leaf.value()) for leaf in leaves[0]]
-
-        joined = {}
-        columns = zip(*(scene._store.read([frame], names, consume) for scene in self), strict=True)
-        for name, column in zip(names, columns, strict=True):
-            node, values = column[0][0], [value for _, value in column]
-            common = node.shared and not struct.compare(values)
-            joined[name] = values[0] if common else join(values, f"the leaf {name!r} of the batch")
+    def _load(self, frame: int, names: Sequence[str]) -> dict[str, Stored]:
+        stores = [scene._store for scene in self]
+        found = [store.leaves(store.numbered(frame), names) for store in stores]
+        view, joined = stores[0].view(stores[0].numbered(frame)), {}
+        for name in names:
+            values = [leaves[name].value for leaves in found]
+            common = view.leaves[name][1].shared and not struct.compare(values)
+            value = values[0] if common else join(values, f"the leaf {name!r} of the batch")
+            joined[name] = found[0][name]._replace(value=value)
         return joined
 
     def read(self, obj: Any = None, frame: int = 0) -> Any:
         store = self.scenes[0]._store
-        found = store.frame(self._number(frame))
-        load = functools.partial(self._load, found.number)
-        return restore(store, found, obj, load)
+        (found,) = store.resolve([store.numbered(self._number(frame))])
+        return restore(store, found, obj, functools.partial(self._load, found.number))
 
     def read_array(self, name: str, frame: int) -> Any:
-        return self._load(self._number(frame), [name])[name]
+        return self._load(self._number(frame), [name])[name].value
 
     def read_frames(self, name: str, frames: Iterable[int] | None = None) -> NDArray[Any]:
         """Shaped (frames, scenes, ...)."""

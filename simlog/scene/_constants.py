@@ -4,17 +4,15 @@ import contextlib
 import warnings
 
 from simlog import struct
+from simlog._model import Snapshot, Source, decode
 from simlog.errors import CorruptSceneError, MissingDataError
-from simlog.scene import _leaves
-from simlog.scene._capture import Snapshot
-from simlog.scene._store import Store
 
 
-def warn_of_replaced(store: Store, snapshot: Snapshot, number: int) -> None:
+def warn_of_replaced(source: Source, snapshot: Snapshot, number: int) -> None:
     """Warn if writing `snapshot` changes a constant and keeps a variable that came with it."""
     # A frame that is absent or damaged has no constant to lose.
     with contextlib.suppress(MissingDataError, CorruptSceneError):
-        view = store.frame(number).view
+        view = source.view(number)
         kept = {
             part: node.name
             for part, node in view.top
@@ -24,8 +22,8 @@ def warn_of_replaced(store: Store, snapshot: Snapshot, number: int) -> None:
             part, _ = view.leaves.get(leaf.name, (None, None))
             if not leaf.shared or part not in kept:
                 continue
-            old = store.read([number], [leaf.name], lambda found: found[0][0].value())
-            if struct.compare([old, _leaves.decode(leaf.kind, array)]):
+            old = source.leaves(number, [leaf.name])[leaf.name].value
+            if struct.compare([old, decode(leaf.kind, array)]):
                 warnings.warn(
                     f"This write replaces the constant {leaf.name!r}, which was written with "
                     f"{kept[part]!r}, by another value: names renames variables only. To keep "

@@ -1,24 +1,20 @@
 """From a frame's leaves to the user's state: plain containers, or the types of a template."""
 
+import json
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from simlog._model import UNNAMED, Kind, Node, Stored, build, encode, is_function
+from simlog._store import Frame, Store
 from simlog.arrays import Encoded, adapter_for
 from simlog.errors import InputError, InputTypeError, MissingDataError
-from simlog.scene import _leaves
-from simlog.scene._layout import UNNAMED, Node
-from simlog.scene._leaves import Kind
-from simlog.scene._store import Frame, Store
-from simlog.scene._view import build
-from simlog.struct._kinds import kind_of
-from simlog.struct._trace import Trace
-from simlog.struct._walk import ALL_ITEMS, Walk, rebuild
+from simlog.struct import ALL_ITEMS, Trace, Walk, kind_of, rebuild
 
-# Reads the leaves with these names, and returns their values by name.
-Load = Callable[[Sequence[str]], Mapping[str, Any]]
+# Reads the leaves with these names, and returns them by name.
+Load = Callable[[Sequence[str]], Mapping[str, Stored]]
 # Makes one node of the result, once the values are there.
-_Make = Callable[[Mapping[str, Any]], Any]
+_Make = Callable[[Mapping[str, Stored]], Any]
 
 
 def restore(store: Store, frame: Frame, template: Any, load: Load) -> Any:
@@ -30,9 +26,9 @@ def restore(store: Store, frame: Frame, template: Any, load: Load) -> Any:
     return make(load(plan.wanted))
 
 
-def _plain(node: Node, values: Mapping[str, Any]) -> Any:
+def _plain(node: Node, values: Mapping[str, Stored]) -> Any:
     if node.index >= 0:
-        return values[node.name]
+        return values[node.name].value
     if node.about:
         return {child.key: _plain(child, values) for child in node.children}
     return build(node, lambda inner: _plain(inner, values))
@@ -48,7 +44,7 @@ def _is_plain(value: Any, depth: int = 0) -> bool:
         children = value.values() if type(value) is dict else value
         return all(_is_plain(child, depth + 1) for child in children)
     try:
-        _leaves.encode(value)
+        encode(value)
     except InputTypeError:
         return False
     return True
@@ -61,7 +57,7 @@ class _Plan:
         self.wanted: list[str] = []
         self._store = store
         self._view = frame.view
-        self._place = store.files.path
+        self._place = store.path
         self._frame = frame
         self._walk = Walk(item_condition=ALL_ITEMS)
         self._by_value = self._selects(template)
@@ -78,7 +74,7 @@ class _Plan:
         for leaf in Walk().leaves(Trace(template)):
             if isinstance(leaf.value, str):
                 pairs.append((_name(leaf), leaf.value))
-            elif not _leaves.is_function(leaf.value):
+            elif not is_function(leaf.value):
                 return False
         by_path = [self._stored(path) for path, _ in pairs]
         if not all(self._stored(value) for _, value in pairs):
@@ -115,9 +111,9 @@ class _Plan:
         stored = self._stored(name)
         if stored:
             return self._read(stored, value)
-        if _leaves.is_function(value):
+        if is_function(value):
             return lambda values: value
-        error = self._store.missing_leaf(self._frame, name)
+        error = self._store.missing_leaf(self._frame.number, self._view, name)
         if trace.parent is None and isinstance(value, numbers.Integral):
             raise MissingDataError(
                 f"{error} The first argument of read is a template; for a frame's number, pass "
@@ -132,8 +128,10 @@ class _Plan:
         if adapter is None or not (node.kind in (Kind.ARRAY, Kind.NUMPY_SCALAR) or node.about):
             return lambda values: _plain(node, values)
 
-        def make(values: Mapping[str, Any]) -> Any:
-            stored = Encoded(_plain(node, values), self._store.about(self._frame, node))
+        def make(values: Mapping[str, Stored]) -> Any:
+            # Another program's file says only when it is read what it holds.
+            about = values[node.name].form.about if node.index >= 0 else node.about
+            stored = Encoded(_plain(node, values), json.loads(about or "{}"))
             try:
                 return adapter.decode(template, stored)
             except (TypeError, ValueError, AttributeError) as error:

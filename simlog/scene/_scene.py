@@ -8,32 +8,55 @@ import numbers
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._model import (
+    STATIC,
+    Snapshot,
+    Survey,
+    Tolerance,
+    apply_settings,
+    capture,
+    checked_annotation,
+    checked_properties,
+    frame_number,
+    tolerance_of,
+)
+from simlog._storage import PathLike, Storage, after_fork, attempt, disk_of, in_order, storage_at
+from simlog._store import (
+    Recorder,
+    Store,
+    check_removable,
+    checked_format,
+    create_scene,
+    inner_path,
+    new_manifest,
+    open_store,
+    read_properties,
+    remove_scene,
+    scenes_in,
+    take_lock,
+    update_properties,
+)
 from simlog.arrays import to_numpy
-from simlog.errors import CorruptSceneError, InputError, InputTypeError, MissingDataError, suggest
-from simlog.proto.scene_pb2 import Manifest
-from simlog.scene import _annotations, _directory, _manifest, _properties, _reading, _settings
-from simlog.scene._capture import Snapshot, capture
+from simlog.errors import CorruptSceneError, InputError, InputTypeError
+from simlog.scene import _reading
+from simlog.scene._annotating import annotate
 from simlog.scene._constants import warn_of_replaced
-from simlog.scene._files import Files, PathLike, attempt
-from simlog.scene._locations import files_at
-from simlog.scene._recorder import Recorder, require_same_scene, take_lock
 from simlog.scene._restore import restore
-from simlog.scene._rows import STATIC
-from simlog.scene._settings import Tolerance
-from simlog.scene._store import Store, frame_number
 from simlog.scene._summaries import Summaries, key_list
 from simlog.tracing import span
 
 if TYPE_CHECKING:
     from simlog.scene._batch import SceneBatch
     from simlog.summary import SummaryWriter
+
+Result = TypeVar("Result")
 
 _open_scenes: "weakref.WeakValueDictionary[int, Scene]" = weakref.WeakValueDictionary()
 
@@ -43,22 +66,22 @@ class Scene:
 
     def __init__(
         self,
-        files: Files,
+        storage: Storage,
         format: str | None = None,
         settings: Mapping[str, Any] | None = None,
         background: bool = False,
     ) -> None:
         """A private constructor."""
-        if isinstance(files, str | os.PathLike):
+        if isinstance(storage, str | os.PathLike):
             raise InputTypeError("Open a scene with Scene.at(path), or make one with Scene.create.")
-        self._files = files
+        self._storage = storage
         self._format = format
         self._settings = dict(settings or {})
         self._background = background
         self._lock = threading.RLock()
         self._opened: Store | None = None
         self._recorder: Recorder | None = None
-        self._summaries = Summaries(files)
+        self._summaries = Summaries(storage)
         _open_scenes[id(self)] = self
 
     @overload
@@ -95,19 +118,20 @@ class Scene:
     ) -> "Scene | SceneBatch":
         """Make the next free `directory/sim_000000`, `sim_000001`, ..., or `count` of them."""
         from simlog.scene._batch import SceneBatch
-        from simlog.scene._source import copy_source as furnish
+        from simlog.scene._script import copy_source as furnish
 
         if count is not None and (not isinstance(count, numbers.Integral) or count < 1):
             raise InputError(f"count must be a whole number from 1 up, not {count!r}.")
-        parent, described = files_at(directory), _properties.checked(properties)
+        parent, described = storage_at(directory), checked_properties(properties)
         scenes = []
         for _ in range(count or 1):
-            manifest = _manifest.new(_manifest.checked_format(format))
-            _settings.apply({"compression": compression, "tolerance": tolerance}, manifest)
-            files = _directory.create(
+            manifest = new_manifest(
+                checked_format(format), compression=compression, tolerance=tolerance
+            )
+            storage = create_scene(
                 parent, manifest, described, furnish=furnish if copy_source else None
             )
-            scenes.append(cls(files, background=background))
+            scenes.append(cls(storage, background=background))
             scenes[-1].refresh()
         return scenes[0] if count is None else SceneBatch(scenes)
 
@@ -125,9 +149,9 @@ class Scene:
         """Open a scene, to read it or to go on writing. Settings given here replace its own."""
         given = {"compression": compression, "tolerance": tolerance}
         settings = {key: value for key, value in given.items() if value is not ...}
-        format = None if format is None else _manifest.checked_format(format)
-        scene = cls(files_at(path, storage_options), format, settings, background)
-        _settings.apply(settings, Manifest(format=scene.format))
+        format = None if format is None else checked_format(format)
+        scene = cls(storage_at(path, storage_options), format, settings, background)
+        new_manifest(scene.format, **settings)  # It checks them.
         scene._store.catalog  # noqa: B018  The scene shows the frames that it has now.
         return scene
 
@@ -136,7 +160,7 @@ class Scene:
         cls, directory: PathLike, *, storage_options: Mapping[str, Any] | None = None
     ) -> builtins.list["Scene"]:
         """The scenes in `directory`, by number. Each is opened when it is first used."""
-        return [cls(files) for files in _directory.scenes_in(files_at(directory, storage_options))]
+        return builtins.list(map(cls, scenes_in(storage_at(directory, storage_options))))
 
     @property
     def _store(self) -> Store:
@@ -145,21 +169,15 @@ class Scene:
             self._recorder.settle()
         if self._opened is None:
             with self._lock:
-                self._opened = self._opened or _directory.open_store(self._files, self._format)
+                self._opened = self._opened or open_store(self._storage, self._format)
         return self._opened
-
-    def _require_local(self) -> None:
-        if not self._files.is_local:
-            raise InputError(
-                f"{self.path} is a URL, which can only be read. Copy it with `simlog convert`."
-            )
 
     def _recording(self) -> Recorder:
         if self._recorder is None:
-            self._require_local()
+            disk_of(self._storage)
             with self._lock:
                 if self._recorder is None:
-                    change = functools.partial(_settings.apply, self._settings)
+                    change = functools.partial(apply_settings, self._settings)
                     self._recorder = Recorder(
                         self._store, change if self._settings else None, self._background
                     )
@@ -181,7 +199,7 @@ class Scene:
         with span("scene.write", category="scene"):
             snapshot = capture(obj, names)
             if names is not None and frame is not None and self._revises(snapshot, frame):
-                warn_of_replaced(self._store, snapshot, frame)
+                warn_of_replaced(self._store, snapshot, frame_number(frame))
             self._write(snapshot, frame, time, exact)
 
     def _revises(self, snapshot: Snapshot, frame: int) -> bool:
@@ -224,16 +242,16 @@ class Scene:
 
     def remove(self) -> None:
         """Delete the scene with all that is in it."""
-        self._require_local()
-        store = _directory.open_store(self._files, None)
-        _directory.check_removable(store)
+        disk = disk_of(self._storage)
+        store = open_store(disk, None)
+        check_removable(disk, store.format)
         with contextlib.suppress(CorruptSceneError):  # A damaged scene is still a scene.
-            require_same_scene(self._opened or store)
+            (self._opened or store).require_same_scene()
         self._summaries.close()
         with attempt(f"remove {self.path}"):
-            lock = (self._recorder and self._recorder.close(sync=False)) or take_lock(self.path)
+            lock = (self._recorder and self._recorder.close(sync=False)) or take_lock(disk)
         try:
-            _directory.remove(self._files)
+            remove_scene(disk)
         finally:
             lock.release()
             self._opened = self._recorder = None
@@ -250,37 +268,24 @@ class Scene:
         """A frame as plain containers, or as the types of the template `obj`."""
         store = self._store
 
-        def attempt() -> Any:
-            found = store.frame(frame)
-            load = functools.partial(_reading.load_values, store, found)
-            return restore(store, found, obj, load)
+        def read() -> Any:
+            (found,) = store.resolve([store.numbered(frame)])
+            return restore(store, found, obj, functools.partial(store.leaves_of, found))
 
-        return store.consistently(attempt)
+        return store.consistently(read)
 
     def read_array(self, name: str, frame: int, *, region: Any = None) -> Any:
         """One leaf. With `region`, an index such as `np.s_[10:20, :, 0]`, only that part of it."""
-        return self._store.read(
-            [frame],
-            [_leaf_name(name)],
-            lambda leaves: (
-                leaves[0][0].value()
-                if region is None
-                else _reading.read_region(leaves[0][0], region)
-            ),
-        )
+        store, name = self._store, _leaf_name(name)
+        if region is None:
+            return store.leaves(store.numbered(frame), [name])[name].value
+        return _reading.read_region(store, name, store.numbered(frame), region)
 
     def read_frames(self, name: str, frames: Iterable[int] | slice | None = None) -> NDArray[Any]:
         """One leaf of `frames`, or of all frames that have it, stacked along a new first axis."""
-        if frames is not None and not isinstance(frames, Iterable | slice):
-            raise InputTypeError(f"frames must be a list, a range or a slice, not {frames!r}.")
-        if isinstance(frames, Iterable) and (chosen := builtins.list(frames)):
-            return _reading.read_stacked(self._store, _leaf_name(name), chosen)
-        having = self.frames_with(_leaf_name(name))
-        if not having:
-            hint = suggest(name, self.fieldnames)
-            raise MissingDataError(f"{self.path} has no frame with a leaf {name!r}.{hint}")
-        chosen = having if frames is None else having[frames] if isinstance(frames, slice) else []
-        return _reading.read_stacked(self._store, name, chosen or having[:1])[: len(chosen)]
+        store, name = self._store, _leaf_name(name)
+        chosen, count = _reading.chosen_frames(store, name, frames)
+        return _reading.read_stacked(store, name, chosen)[:count]
 
     def refresh(self) -> None:
         """Take in what another process has written since the scene was opened."""
@@ -289,7 +294,7 @@ class Scene:
 
     @property
     def path(self) -> str:
-        return self._files.path
+        return self._storage.path
 
     @property
     def format(self) -> str:
@@ -301,52 +306,45 @@ class Scene:
 
     @property
     def tolerance(self) -> Tolerance:
-        return self._settings.get("tolerance", _settings.tolerance_of(self._store.manifest))
+        return self._settings.get("tolerance", tolerance_of(self._store.manifest))
 
     @property
     def frames(self) -> builtins.list[int]:
         """The frame numbers, ascending."""
-        with (store := self._store).lock:
-            return store.catalog.frames().tolist()
+        return self._store.frames().tolist()
 
     @property
     def times(self) -> builtins.list[float | None]:
         """The time of each of `frames`; None where none was given."""
-        with (store := self._store).lock:
-            return [None if math.isnan(time) else time for time in store.catalog.times().tolist()]
+        return [None if math.isnan(time) else time for time in self._store.times().tolist()]
 
     def frames_with(self, names: str | Iterable[str]) -> builtins.list[int]:
         """The frames that have all these leaves."""
         wanted = {names} if isinstance(names, str) else set(map(_leaf_name, names))
-        with (store := self._store).lock:
-            groups = [some for view, some in store.catalog.views() if wanted <= view.leaves.keys()]
-        return np.sort(np.concatenate(groups)).tolist() if groups else []
+        return Survey(self._store).frames_with(wanted).tolist()
 
     @property
     def fieldnames(self) -> builtins.list[str]:
         """The names of the leaves of all frames, static ones too, in the order of appearance."""
-        with (store := self._store).lock:
-            views = [view for view, _ in store.catalog.views()] or [store.static().view]
-        return builtins.list(dict.fromkeys(name for view in views for name in view.leaves))
+        return builtins.list(Survey(self._store).leaves)
 
     # What describes the run.
 
     @property
     def properties(self) -> dict[str, Any]:
         """A copy of what `description.json` holds now."""
-        return _properties.read(self._files)
+        return read_properties(self._storage)
 
     def put_properties(self, update: Mapping[str, Any] | None = None, **more: Any) -> None:
         """Add or replace properties, atomically. Any process may, while another writes frames."""
-        self._require_local()
-        _properties.update(
-            self._files, {**_properties.checked(update), **_properties.checked(more)}
+        update_properties(
+            disk_of(self._storage), {**checked_properties(update), **checked_properties(more)}
         )
 
     @property
     def annotations(self) -> dict[str, dict[str, Any]]:
         """By leaf name, those of dims, units, bounds and boundary that are known."""
-        return _annotations.collect(self._store)
+        return Survey(self._store).annotations()
 
     def annotate(
         self,
@@ -358,33 +356,32 @@ class Scene:
         boundary: Any = None,
     ) -> None:
         """Say what a leaf's axes mean, for pictures and exports. What is not given is kept."""
-        self._require_local()
+        disk_of(self._storage)
         given = {"dims": dims, "units": units, "bounds": bounds, "boundary": boundary}
-        _annotations.update(self._store, name, _annotations.checked(name, given))
+        annotate(self._store, name, checked_annotation(name, given))
         self._summaries.refresh()
 
     def subpath(self, name: PathLike, *, create: bool = False) -> str:
         """The path of a file or folder of your own in the scene. `create` makes the folder."""
-        relative = _directory.inner_path(os.fspath(name), "subpath")
+        relative = inner_path(os.fspath(name), "subpath")
         if relative.partition("/")[0].casefold() == "store":
             raise InputError("The folder 'store' holds the scene's frames. Choose another name.")
         path = f"{self.path}/{relative}"
         if create:
-            self._require_local()
+            disk = disk_of(self._storage)
             self._store.format  # noqa: B018  A removed scene must not come back as a bare folder.
             with attempt(f"create {path}"):
-                os.makedirs(path, exist_ok=True)
+                disk.make_folder(relative)
         return path
 
     def summaries(self, key: str | int) -> "SummaryWriter":
         """The writer of the TensorBoard run in `summary/<key>`. It knows the annotated dims."""
-        self._require_local()
+        disk_of(self._storage)
         return self._summaries.writer(key)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        files = self._files
         options = (self._format, self._settings, self._background)
-        return _reopen, (files.path, files.storage_options, *options)
+        return _reopen, (self.path, self._storage.options, *options)
 
     def __fspath__(self) -> str:
         return self.path
@@ -399,13 +396,34 @@ class Scene:
         return f"Scene({self.path!r})"
 
     def _repr_html_(self) -> str:
-        from simlog.scene._overview import scene_html
+        from simlog.scene._notebook import scene_html
 
         return scene_html(self)
 
 
+def storage_of(scene: Scene) -> Storage:
+    return scene._storage
+
+
+def store_of(scene: Scene) -> Store:
+    """The scene's own `Source`, which shows the frames that the scene shows."""
+    return scene._store
+
+
+def reopened(scene: Scene, format: str | None = None) -> Scene:
+    """A handle of our own, which shows the files as they are now and can be dropped."""
+    if scene._recorder is not None:
+        scene._recorder.settle()
+    return Scene(scene._storage, format or scene._format, scene._settings)
+
+
+def for_each(function: Callable[[Scene], Result], scenes: Sequence[Scene]) -> Iterator[Result]:
+    """Like `map`, but in threads where each call waits for a server."""
+    return in_order(function, scenes, max((one._storage.requests for one in scenes), default=1))
+
+
 def _reopen(path: str, storage_options: Mapping[str, Any] | None, *options: Any) -> Scene:
-    return Scene(files_at(path, storage_options), *options)
+    return Scene(storage_at(path, storage_options), *options)
 
 
 def _leaf_name(name: Any) -> str:
@@ -427,14 +445,10 @@ def _seconds(time: Any) -> float:
     return float(time)
 
 
+@after_fork
 def _after_fork() -> None:
     """Another thread may have held any lock when the process forked."""
     for scene in builtins.list(_open_scenes.values()):
         scene._lock, scene._summaries.lock = threading.RLock(), threading.RLock()
-        if scene._opened is not None:
-            scene._opened.lock = threading.RLock()
         if scene._recorder is not None:
             scene._recorder.disown()
-
-
-os.register_at_fork(after_in_child=_after_fork)

@@ -2,15 +2,14 @@
 
 import contextlib
 import numbers
-import os
 import threading
 import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from simlog._storage import Storage
+from simlog._store import declared_in, inner_path, read_manifest
 from simlog.errors import InputTypeError, suggest
-from simlog.scene import _directory, _manifest
-from simlog.scene._files import Files
 
 if TYPE_CHECKING:
     from simlog.summary import SummaryWriter
@@ -23,18 +22,18 @@ def key_list(keys: Key | Iterable[Key]) -> list[Key]:
 
 
 class Summaries:
-    def __init__(self, files: Files) -> None:
+    def __init__(self, storage: Storage) -> None:
         self.lock = threading.RLock()
-        self._files = files
+        self._storage = storage
         self._writers: dict[str, SummaryWriter] = {}
 
-    def _path(self, key: Key) -> str:
+    def _folder(self, key: Key) -> str:
         if not isinstance(key, str | numbers.Integral):
             raise InputTypeError(f"A summary key is a str or an int, not {key!r}.")
-        return f"{self._files.path}/summary/{_directory.inner_path(str(key), 'summary key')}"
+        return f"summary/{inner_path(str(key), 'summary key')}"
 
     def writer(self, key: Key) -> "SummaryWriter":
-        path = self._path(key)
+        path = f"{self._storage.path}/{self._folder(key)}"
         writer = self._writers.get(path)
         if writer is None or writer.closed:
             from simlog.summary import SummaryWriter
@@ -48,8 +47,8 @@ class Summaries:
         return writer
 
     def _annotated_dims(self) -> dict[str, Any]:
-        manifest = _manifest.read(self._files)
-        annotations = _manifest.annotations(manifest, self._files) if manifest else {}
+        manifest = read_manifest(self._storage)
+        annotations = declared_in(manifest, self._storage) if manifest else {}
         return {name: one["dims"] for name, one in annotations.items() if "dims" in one}
 
     def refresh(self) -> None:
@@ -61,11 +60,13 @@ class Summaries:
 
     def existing(self, keys: Iterable[Key]) -> list[Key]:
         """Those that have a run. A run that was killed early may lack some, so it is no error."""
-        given = {key: os.path.isdir(self._path(key)) for key in keys}
-        others = set(self._files.list("summary") or ()) - set(map(str, given))
+        given = {key: self._storage.list(self._folder(key)) is not None for key in keys}
+        others = set(self._storage.list("summary") or ()) - set(map(str, given))
         for key, exists in given.items():
             if not exists and (hint := suggest(str(key), sorted(others))).endswith("?"):
-                warnings.warn(f"{self._files.path} has no summary key {key!r}.{hint}", stacklevel=3)
+                warnings.warn(
+                    f"{self._storage.path} has no summary key {key!r}.{hint}", stacklevel=3
+                )
         return [key for key, exists in given.items() if exists]
 
     def flush(self) -> None:

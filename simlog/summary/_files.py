@@ -70,7 +70,7 @@ class EventFile:
     def append(self, data: bytes) -> None:
         written = os.write(self._descriptor, data)
         if written < len(data):
-            records.write_all(self._descriptor, [memoryview(data)[written:]])
+            self.append(data[written:])
 
     def sync(self) -> None:
         os.fsync(self._descriptor)

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from simlog import records
 from simlog.errors import CorruptSceneError, storage_error
 from simlog.proto.event_pb2 import Event, SessionLog
+from simlog.records import Block, blocks
 from simlog.summary import _kinds as kinds
 from simlog.summary._files import event_files
 from simlog.summary._scalars import plain_scalars
-from simlog.summary._scan import Block, blocks
 from simlog.summary._tensors import from_tensor
 
 # One entry of a series. Only scalars have a value here; the others are read again when asked for,
@@ -69,7 +69,9 @@ class FileIndex:
 
     def read(self, size: int) -> None:
         with self.path.open("rb") as file:
-            for block in blocks(file, self.position, size, self._lost):
+            for block in blocks(
+                lambda at, n: os.pread(file.fileno(), n, at), self.position, size, self._lost
+            ):
                 self._add(block)
                 self.position, self._lost = block.end, block.lost
 

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from simlog.proto.event_pb2 import Event
-from simlog.summary._scan import Block, gather
+from simlog.records import Block, gather
 
 _WALL_TIME_KEY, _STEP_KEY = 0x09, 0x10
 _SHORTEST, _LONGEST = 21, 400

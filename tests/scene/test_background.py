@@ -25,7 +25,7 @@ def gate(monkeypatch):
 
 
 def test_write_returns_before_storing_and_waits_when_the_queue_is_full(tmp_path, gate, monkeypatch):
-    monkeypatch.setattr("simlog.scene._background.QUEUE_BYTES", 3_500_000)
+    monkeypatch.setattr("simlog._store._background.QUEUE_BYTES", 3_500_000)
     frame = np.zeros(125_000)
     with Scene.create(tmp_path, background=True) as scene:
         for frame[0] in range(3):

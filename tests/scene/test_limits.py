@@ -10,7 +10,7 @@ import pytest
 from simlog import CorruptSceneError, Scene, records
 from simlog.errors import FormatVersionError
 from simlog.proto import scene_pb2 as pb
-from simlog.scene._layout import structure_id
+from simlog._model import structure_id
 
 LEAF = {"kind": 4, "dtype": "<f8", "count": 1}
 

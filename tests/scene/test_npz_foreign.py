@@ -16,7 +16,7 @@ import pytest
 
 import simlog
 from simlog.errors import CorruptSceneError, InputError
-from simlog.scene import _npz_pickle
+from simlog._store.npz import _pickle
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 VERSIONS = ["1.5.1", "2.5.4", "3.4.0"]
@@ -226,7 +226,7 @@ def test_pickles_of_plain_data_read_as_pickle_reads_them(protocol):
     arrays = [matrix, matrix.T, objects, objects.T, np.float32(0.5), np.array(["ab"]), np.ones(0)]
     value = {"arrays": arrays, ("x", True): [b"\0", -3, list(range(300))]}
     expected = {**value, "arrays": [array.tolist() for array in arrays]}
-    assert _npz_pickle.loads(pickle.dumps(value, protocol)) == expected
+    assert _pickle.loads(pickle.dumps(value, protocol)) == expected
 
 
 def test_malformed_or_exploding_pickles_raise_value_errors_only():
@@ -236,14 +236,14 @@ def test_malformed_or_exploding_pickles_raise_value_errors_only():
         tree = [tree, tree, "x" * 999]
     for value in (tree, loop, {((1,),): 0}, {1, 2}, np.zeros(1, "M8[s]")):
         with pytest.raises(ValueError, match="its pickle"):
-            _npz_pickle.loads(pickle.dumps(value))
+            _pickle.loads(pickle.dumps(value))
     sound = pickle.dumps(np.array({"type": "constant", "value": np.ones(2)}))
     rng, errors = np.random.default_rng(0), 0
     for _ in range(2000):
         changed = bytearray(sound)
         changed[rng.integers(len(sound))] = rng.integers(256)
         try:
-            _npz_pickle.loads(bytes(changed))
+            _pickle.loads(bytes(changed))
         except ValueError:
             errors += 1
     assert errors > 1000

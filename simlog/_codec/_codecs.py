@@ -1,0 +1,146 @@
+"""The codecs by their numbers. Each block records its own, so any may decline a block."""
+
+import ctypes
+import functools
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._codec import _lossy, _residuals
+from simlog.errors import Malformed
+from simlog.records import Buffer
+
+# The numbers are part of the format.
+RAW, _BLOSC, _ZSTD, _DELTA, _QUANTISED = range(5)
+
+# Compression must save this share of a block, or reading it back is not worth the time.
+_WORTHWHILE = 1 / 32
+_BLOSC_HEAD = struct.Struct("<4xI4xI")  # the decoded and the encoded size
+
+
+class Codec(NamedTuple):
+    name: str
+    # Fills a C-contiguous array. Raises Malformed if the bytes do not hold such a block.
+    decode: Callable[[Buffer, NDArray[Any]], None]
+    is_lossy: bool = False
+
+
+@functools.cache
+def _blosc() -> Any:
+    import blosc
+
+    # These settings are the library's only ones, and change speed alone. Releasing the GIL also
+    # selects its lock-free entry points, which work after a fork and ignore BLOSC_* variables.
+    blosc.set_releasegil(True)
+    blosc.set_nthreads(1)
+    return blosc
+
+
+def octets(block: NDArray[Any]) -> NDArray[np.uint8]:
+    """The bytes of a C-contiguous array, without a copy."""
+    return np.frombuffer(block, np.uint8)
+
+
+def encode_block(block: NDArray[Any], compression: str, bound: float) -> tuple[int, Buffer]:
+    """`block` is C-contiguous and not empty. `bound` is the error allowed; 0 for none."""
+    raw = octets(block)
+    if bound and (data := _lossy.encode(block, bound)) and len(data) < len(raw):
+        return _QUANTISED, data
+    if compression == "none" or len(raw) > 1 << 30:
+        return RAW, raw
+    if compression == "fast":
+        width = block.itemsize if block.itemsize < 256 else 1
+        shuffle = _blosc().NOSHUFFLE if _is_sparse(block) else _blosc().SHUFFLE
+        number, data = _BLOSC, _blosc().compress(raw, width, 5, shuffle, "lz4")
+    else:
+        number, data = _smallest(block, raw)
+    return (number, data) if len(data) < len(raw) * (1 - _WORTHWHILE) else (RAW, raw)
+
+
+def _is_sparse(block: NDArray[Any]) -> bool:
+    """Whether floats are mostly plateaus. Shuffling bytes would repeat each edge in each plane."""
+    if block.dtype.kind != "f" or block.itemsize > 8:
+        return False
+    bits = block.ravel().view(f"u{block.itemsize}")
+    step = len(bits) // 256 | 1  # odd, so that it does not follow a column
+    same = bits[:-1:step] == bits[1::step]
+    return 2 * int(np.count_nonzero(same)) > len(same)
+
+
+def _smallest(block: NDArray[Any], raw: Buffer) -> tuple[int, bytes]:
+    integers = _as_integers(block)
+    if integers is None:
+        return _ZSTD, _residuals.compress(raw)
+    values = np.ascontiguousarray(_residuals.planar(integers))
+    data = _residuals.encode(_order(values) if block.dtype.kind in "fc" else values)
+    # Differences smear the edges of sparse fields and hide repeated values.
+    if len(data) > len(raw) * 0.4 and len(_residuals.compress(raw[:16384])) > 16384 * 0.7:
+        return _DELTA, data
+    plain = _residuals.compress(raw)
+    return (_ZSTD, plain) if len(plain) < len(data) else (_DELTA, data)
+
+
+def _as_integers(block: NDArray[Any]) -> NDArray[Any] | None:
+    if block.dtype.kind == "c":
+        block = block.reshape(*block.shape, 1).view(block.real.dtype)
+    if block.dtype.kind in "fiumM" and block.itemsize <= 8 and block.dtype.isnative:
+        return block.view(f"i{block.itemsize}")
+    return None
+
+
+def _order(bits: NDArray[Any]) -> NDArray[Any]:
+    """Map floats' bits to integers in the floats' order. It is its own inverse."""
+    flips = bits >> (8 * bits.itemsize - 1)
+    flips &= np.iinfo(bits.dtype).max
+    flips ^= bits
+    return flips
+
+
+def _decode_raw(data: Buffer, out: NDArray[Any]) -> None:
+    if len(data) != out.nbytes:
+        raise Malformed("a block has the wrong size")
+    octets(out)[:] = np.frombuffer(data, np.uint8)
+
+
+def _decode_blosc(data: Buffer, out: NDArray[Any]) -> None:
+    # The library trusts the sizes in its own header.
+    if len(data) < _BLOSC_HEAD.size or _BLOSC_HEAD.unpack_from(data) != (out.nbytes, len(data)):
+        raise Malformed("a block declares the wrong size")
+    try:
+        first = ctypes.c_char.from_buffer(octets(out).data)  # `out.ctypes` is slower.
+        _blosc().decompress_ptr(data, ctypes.addressof(first))
+    except _blosc().blosc_extension.error as error:
+        raise Malformed(f"a block cannot be decompressed ({error})") from error
+
+
+def _decode_zstd(data: Buffer, out: NDArray[Any]) -> None:
+    octets(out)[:] = _residuals.decompress(data, out.nbytes)
+
+
+def _decode_delta(data: Buffer, out: NDArray[Any]) -> None:
+    integers = _as_integers(out)
+    if integers is None:
+        raise Malformed("a block's codec does not fit its dtype")
+    values = _residuals.decode(data, _residuals.planar(integers).shape, integers.itemsize)
+    _residuals.deliver(_order(values) if out.dtype.kind in "fc" else values, integers)
+
+
+def _decode_unknown(data: Buffer, out: NDArray[Any]) -> None:
+    raise Malformed("a block's codec is unknown")
+
+
+_CODECS = {
+    RAW: Codec("raw", _decode_raw),
+    _BLOSC: Codec("blosc", _decode_blosc),
+    _ZSTD: Codec("zstd", _decode_zstd),
+    _DELTA: Codec("delta", _decode_delta),
+    _QUANTISED: Codec("quantised", _lossy.decode, is_lossy=True),
+}
+_UNKNOWN = Codec("unknown", _decode_unknown)
+
+
+def codec(number: int) -> Codec:
+    return _CODECS.get(number, _UNKNOWN)

@@ -1,0 +1,196 @@
+"""Every leaf is stored as one array. Its kind says which Python value that array stands for."""
+
+import enum
+import json
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._model._dtypes import checked_text
+from simlog.errors import UNPARSABLE, InputTypeError, Malformed
+
+
+class Kind(enum.IntEnum):
+    """The numbers are part of the format."""
+
+    DICT = 1
+    LIST = 2
+    TUPLE = 3
+    ARRAY = 4
+    NUMPY_SCALAR = 5
+    NUMBER = 6  # a Python bool, float, complex, or int that fits 64 bits
+    NONE = 7
+    TEXT = 8
+    BYTES = 9
+    BIG_INT = 10
+    GENERATOR = 11
+    STRINGS = 12  # an array of NumPy's variable-width strings
+
+
+CONTAINERS = frozenset({Kind.DICT, Kind.LIST, Kind.TUPLE})
+# The kinds whose array is the value itself, rather than bytes that encode it.
+NUMERIC = frozenset({Kind.ARRAY, Kind.NUMPY_SCALAR, Kind.NUMBER})
+
+_BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+_PLAIN_ARRAYS = (np.ndarray, np.memmap, np.recarray, np.matrix)
+
+
+Shape = tuple[int, ...]
+
+
+class Form(NamedTuple):
+    """What one leaf is like in one frame. Unless it is numeric, its array holds bytes."""
+
+    kind: Kind
+    dtype: np.dtype[Any]
+    shape: Shape
+    about: str = ""  # JSON, from its array adapter
+    # Known only where they were asked for.
+    stored_bytes: int = 0  # for one of several leaves in a block, its share
+    codecs: frozenset[str] = frozenset()
+    is_lossy: bool = False
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.kind in NUMERIC
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class Stored(NamedTuple):
+    """One leaf of one frame that has been read."""
+
+    form: Form
+    array: NDArray[Any]
+    value: Any  # the Python value that was written
+
+
+class Verbatim(NamedTuple):
+    """A leaf, or with a dict an adapter's compound object, exactly as it is stored."""
+
+    kind: Kind
+    content: Any
+    about: str = ""
+    shared: bool = False
+
+
+def encode(value: Any) -> tuple[Kind, NDArray[Any]]:
+    """Raises InputTypeError, with the reason alone, for a value that cannot be stored."""
+    cls = type(value)
+    if cls in (float, bool, complex):
+        return Kind.NUMBER, np.array(value)
+    if cls is int:
+        if -(2**63) <= value < 2**63:
+            return Kind.NUMBER, np.array(value, np.int64)
+        size = value.bit_length() // 8 + 1
+        return Kind.BIG_INT, _octets(value.to_bytes(size, "little", signed=True))
+    if cls is str:
+        return Kind.TEXT, _octets(value.encode("utf-8", "surrogatepass"))
+    if cls is bytes:
+        return Kind.BYTES, _octets(value)
+    if value is None:
+        return Kind.NONE, _octets(b"")
+    if cls in _PLAIN_ARRAYS or isinstance(value, np.generic):
+        array = np.asarray(value)
+        if array.dtype.kind == "T" and not hasattr(array.dtype, "na_object"):
+            return Kind.STRINGS, _json([array.shape, array.ravel().tolist()])
+        if array.dtype.hasobject:
+            raise InputTypeError(
+                f"its dtype {array.dtype} holds Python objects, which only a pickle could store. "
+                "Use a list, or a numeric or string dtype"
+            )
+        return (Kind.ARRAY if cls in _PLAIN_ARRAYS else Kind.NUMPY_SCALAR), array
+    if cls is np.random.Generator:
+        return Kind.GENERATOR, _json(_generator_state(value.bit_generator))
+    raise InputTypeError(_refusal(value))
+
+
+def is_function(value: Any) -> bool:
+    """Whether `value` is code, which is left out, rather than data that happens to be callable."""
+    return callable(value) and not hasattr(value, "shape") and not _has_weights(value)
+
+
+def _has_weights(value: Any) -> bool:
+    packages = {str(base.__module__).partition(".")[0] for base in type(value).__mro__}
+    if "torch" in packages and hasattr(value, "state_dict"):
+        return bool(value.state_dict())
+    return bool(packages & {"keras", "tensorflow"} and getattr(value, "variables", None))
+
+
+def _refusal(value: Any) -> str:
+    name = type(value).__name__
+    if _has_weights(value):
+        return f"leaving out this {name} would lose its weights. Store its state_dict() or weights"
+    if isinstance(value, np.ma.MaskedArray):
+        return "it is a masked array, and its mask would be lost. Store its .data and its .mask"
+    if isinstance(value, np.ndarray):
+        return f"a {name} holds more than its numbers. Store np.asarray(value) and the rest apart"
+    if isinstance(value, np.random.RandomState):
+        return "it is a legacy RandomState. Use numpy.random.default_rng()"
+    return (
+        f"a {name} is not an array, number, string or None. Convert it, make its class a struct "
+        "with simlog.struct.register, or mark its field with simlog.struct.constant()"
+    )
+
+
+def decode(kind: Kind, array: NDArray[Any]) -> Any:
+    """Raises Malformed if `array` is not what `encode` gives for `kind`."""
+    if kind is Kind.ARRAY:
+        return array
+    if kind is Kind.NUMBER:
+        return checked_text(array).item()
+    if kind is Kind.NUMPY_SCALAR:
+        return checked_text(array)[()]
+    if kind is Kind.NONE:
+        return None
+    data = array.tobytes()
+    if kind is Kind.BYTES:
+        return data
+    if kind is Kind.BIG_INT:
+        return int.from_bytes(data, "little", signed=True)
+    try:
+        if kind is Kind.TEXT:
+            return data.decode("utf-8", "surrogatepass")
+        if kind is Kind.GENERATOR:
+            return _generator(json.loads(data))
+        shape, strings = json.loads(data)
+        return np.array(strings, np.dtypes.StringDType()).reshape(shape)
+    except UNPARSABLE as error:
+        raise Malformed(f"its bytes do not describe a {kind.name.lower()} leaf") from error
+
+
+def _octets(data: bytes) -> NDArray[np.uint8]:
+    return np.frombuffer(data, np.uint8)
+
+
+def _json(data: Any) -> NDArray[np.uint8]:
+    return _octets(json.dumps(data, default=lambda array: array.tolist()).encode())
+
+
+def _generator_state(bits: Any) -> dict[str, Any]:
+    name = type(bits).__name__
+    if name not in _BIT_GENERATORS or type(bits) is not getattr(np.random, name):
+        raise InputTypeError(f"its bit generator {name} is not one of NumPy's own")
+    # The seed sequence decides what `spawn` gives.
+    seeds = bits.seed_seq
+    known = isinstance(seeds, np.random.SeedSequence)
+    return {"state": bits.state, "seeds": seeds.state if known else None}
+
+
+def _generator(stored: dict[str, Any]) -> np.random.Generator:
+    state, seeds = stored["state"], stored["seeds"] or {"entropy": 0}
+    # NumPy uses these numbers as sizes and array positions without checking them.
+    if (
+        state["bit_generator"] not in _BIT_GENERATORS
+        or not 0 <= state["state"].get("pos", 0) <= 624
+        or not 0 <= state.get("buffer_pos", 0) <= 4
+        or not 0 < seeds.get("pool_size", 4) <= 1024
+    ):
+        raise Malformed("its bytes do not describe a random generator")
+    bits = getattr(np.random, state["bit_generator"])(np.random.SeedSequence(**seeds))
+    bits.state = state
+    return np.random.Generator(bits)

@@ -1,0 +1,87 @@
+"""A scene's properties as JSON, which people also edit by hand."""
+
+import enum
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from simlog.arrays import adapter_for, to_numpy
+from simlog.errors import InputError, InputTypeError, Malformed
+from simlog.struct import Trace, check_descent, kind_of, plain_key
+
+
+def to_json(trace: Trace, what: str) -> Any:
+    """The value at `trace` as JSON data. NumPy values and other libraries' arrays are converted."""
+    value = trace.value
+    cls: type = type(value)
+    if kind := kind_of(value):
+        check_descent(trace)
+        children = {
+            plain_key(key): to_json(Trace(child, key, trace), what)
+            for key, child in kind.split(value).items()
+        }
+        if kind.plain is not dict:
+            return list(children.values())
+        for key in children:
+            if not isinstance(key, str):
+                path = Trace(None, key, trace).path()
+                raise InputTypeError(f"The {what} {path!r} needs a str as its key, as JSON does.")
+        return children
+    if isinstance(value, np.ndarray | np.generic) or adapter_for(cls):
+        array = value if isinstance(value, np.ndarray) else to_numpy(value)
+        plain = (array.astype(str) if array.dtype.kind == "M" else array).tolist()
+        if array.dtype.kind != "m" and not isinstance(plain, np.generic):
+            return to_json(Trace(plain, trace.key, trace.parent), what)
+    elif isinstance(value, enum.Enum):
+        return plain_key(value)
+    elif isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    elif value is None or isinstance(value, str | int | float):
+        return value
+    raise InputTypeError(
+        f"The {what} {trace.path()!r} is a {cls.__name__}, which JSON cannot hold. "
+        "Convert it to numbers or text, or store it with write_static."
+    )
+
+
+def checked_properties(properties: Any) -> dict[str, Any]:
+    data = {} if properties is None else to_json(Trace(properties), "property")
+    if not isinstance(data, dict):
+        raise InputTypeError(f"Properties must be a dict, not a {type(properties).__name__}.")
+    return data
+
+
+def properties_bytes(properties: Mapping[str, Any]) -> bytes:
+    text = json.dumps(properties, indent=2, ensure_ascii=False) + "\n"
+    return text.encode("utf-8", "backslashreplace")  # A lone surrogate becomes a JSON escape.
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in result and result[key] != value:
+            raise InputError(f"the key {key!r} is given twice, with different values")
+        result[key] = value
+    return result
+
+
+def parse_properties(data: bytes) -> dict[str, Any]:
+    """Raises Malformed, with the line where one is known."""
+    try:
+        # Given bytes, json recognises a byte-order mark, UTF-16 and UTF-32.
+        properties = json.loads(data, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        reason = f"line {error.lineno}, column {error.colno}: {error.msg}"
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        reason = f"line {line} is not UTF-8 text"
+    except (ValueError, RecursionError) as error:
+        reason = str(error)
+    else:
+        if isinstance(properties, dict):
+            return properties
+        reason = "line 1: it must hold one JSON object"
+    raise Malformed(reason)

@@ -1,0 +1,171 @@
+"""Source: all that a reader may ask of a run, whatever holds it."""
+
+import abc
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._model._leaves import NUMERIC, Form, Kind, Stored, decode
+from simlog._model._regions import Picks, Region, take
+from simlog._model._view import View
+from simlog.errors import MissingDataError, suggest
+
+STATIC = -1  # in place of a frame's number: the static leaves
+
+Frames: TypeAlias = Sequence[int] | NDArray[np.int64]
+Apart: TypeAlias = dict[tuple[str, int], Stored]  # by name, and by position among the frames
+
+
+class Wanted(NamedTuple):
+    """One leaf of a read."""
+
+    name: str
+    # Takes each frame in which the leaf has its dtype and its shape after the first axis. It is
+    # C-contiguous.
+    out: NDArray[Any] | None = None
+    region: Region | None = None
+
+
+class Source(abc.ABC):
+    """The frames that a run had when it was opened. Threads may share it."""
+
+    path: str
+    requests = 1  # how many reads are worth having under way at once, if they wait for a server
+    identity: object = None  # differs for another run that has taken the path
+
+    @abc.abstractmethod
+    def frames(self) -> NDArray[np.int64]:
+        """The frame numbers, ascending."""
+
+    @abc.abstractmethod
+    def times(self, frames: Frames | None = None) -> NDArray[np.float64]:
+        """Of these frames, or of all. NaN where none was given."""
+
+    @abc.abstractmethod
+    def properties(self) -> dict[str, Any]: ...
+
+    @abc.abstractmethod
+    def declared(self) -> dict[str, dict[str, Any]]:
+        """The annotations that were given by name, beside what the leaves say of themselves."""
+
+    @abc.abstractmethod
+    def revision(self) -> object:
+        """Something whose `repr` changes when the frames or the annotations do."""
+
+    @abc.abstractmethod
+    def views(self) -> list[tuple[View, NDArray[np.int64]]]:
+        """Each distinct view, in the order of its first frame, with the frames that show it."""
+
+    @abc.abstractmethod
+    def view(self, frame: int) -> View:
+        """The names and the nesting of one frame's leaves."""
+
+    @abc.abstractmethod
+    def describe(
+        self, frames: Frames, names: Sequence[str], *, sizes: bool = False
+    ) -> list[list[Form]]:
+        """For each frame, the form of each leaf. With `sizes`, also how it is stored."""
+
+    @abc.abstractmethod
+    def read(self, frames: Frames, wanted: Sequence[Wanted], rows: Frames | None = None) -> Apart:
+        """Read some leaves of some frames. Frame `n` goes to `out[rows[n]]`, or else to `out[n]`.
+
+        Returns the leaves that have no `out` or do not fit it. One whose shape is not that of its
+        region is returned with its form alone. An absent frame or leaf raises MissingDataError.
+        """
+
+    def frames_at_once(self, names: Collection[str] | None) -> int:
+        """How many successive frames are stored together. Those have one view."""
+        return 1
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Say that many reads will follow, so that what is slow to open can stay open."""
+        yield
+
+    def leaves(self, frame: int, names: Sequence[str]) -> dict[str, Stored]:
+        """Some leaves of one frame."""
+        apart = self.read([frame], list(map(Wanted, names)))
+        return {name: apart[name, 0] for name in names}
+
+    def missing_frame(self, number: int) -> MissingDataError:
+        frames, held = self.frames(), "It has no frames."
+        if len(frames):
+            held = f"It has {len(frames)}, from {frames[0]} to {frames[-1]}."
+            if frames[0] < number < frames[-1]:
+                after = int(np.searchsorted(frames, number))
+                held += f" The nearest are {frames[after - 1]} and {frames[after]}."
+        return MissingDataError(f"{self.path} has no frame {number}. {held}")
+
+    def missing_leaf(self, frame: int, view: View, name: str) -> MissingDataError:
+        hint = suggest(name, view.leaves)
+        return MissingDataError(f"{self.path} has no leaf {name!r} at frame {frame}.{hint}")
+
+
+class Delivery:
+    """Keeps the rules of `Source.read` for whoever implements it. Threads may share it."""
+
+    __slots__ = ("apart", "rows")
+
+    def __init__(self, count: int, rows: Frames | None) -> None:
+        self.rows = range(count) if rows is None else rows
+        self.apart: Apart = {}
+
+    def put(
+        self,
+        wanted: Wanted,
+        position: int,
+        form: Form,
+        fill: Callable[[NDArray[Any], Picks | None], object],
+    ) -> None:
+        """`fill` gets a C-contiguous array, and what to pick of the leaf. Raises Malformed."""
+        name, out, region = wanted
+        shape, picks = form.shape, None
+        if region is not None:
+            if not region.suits(form):
+                self.apart[name, position] = _unread(form)
+                return
+            shape, picks = region.sizes, region.picks
+        if out is not None and fits(out, form, shape):
+            if out.size:
+                fill(out[self.rows[position], ...], picks)
+            return
+        if form.dtype.itemsize:
+            array = np.empty(shape, form.dtype)
+        else:  # NumPy would widen the dtypes S0 and U0.
+            array = np.ndarray(shape, form.dtype, bytearray())
+        if array.nbytes:
+            fill(array, picks)
+        self.apart[name, position] = Stored(form, array, decode(form.kind, array))
+
+    def put_stack(
+        self, wanted: Wanted, positions: Sequence[int], form: Form, stack: NDArray[Any]
+    ) -> None:
+        """The same for frames that have been decoded together. `positions` ascend."""
+        name, out, region = wanted
+        if region is not None and region.suits(form):
+            stack = take(stack, (range(len(stack)), *region.picks))
+        if region is not None and not region.suits(form):
+            for position in positions:
+                self.apart[name, position] = _unread(form)
+        elif out is None or not fits(out, form, stack.shape[1:]):
+            for index, position in enumerate(positions):
+                array = stack[index, ...].copy() if stack.itemsize else stack[index, ...]
+                value = array if form.kind is Kind.ARRAY else decode(form.kind, array)
+                self.apart[name, position] = Stored(form, array, value)
+        elif positions[-1] - positions[0] < len(positions):
+            rows = self.rows[positions[0] : positions[-1] + 1]
+            out[slice(rows.start, rows.stop, rows.step) if type(rows) is range else rows] = stack
+        else:
+            out[[self.rows[position] for position in positions]] = stack
+
+
+def _unread(form: Form) -> Stored:
+    return Stored(form, np.empty(0, form.dtype), None)
+
+
+def fits(out: NDArray[Any], form: Form, shape: tuple[int, ...]) -> bool:
+    return out.shape[1:] == shape and out.dtype == form.dtype and form.kind in NUMERIC

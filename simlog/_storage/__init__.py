@@ -1,0 +1,41 @@
+"""The machine: files on a disk or behind a URL, locks, threads, executors and memory."""
+
+from simlog._storage._disk import Disk
+from simlog._storage._executors import IN_FLIGHT, checked_executor, completions, results
+from simlog._storage._forks import after_fork
+from simlog._storage._interface import GrowingFile, Handle, Lock, Status, Storage, attempt
+from simlog._storage._lease import lease
+from simlog._storage._locations import PathLike, disk_of, is_url, options_for, scratch, storage_at
+from simlog._storage._memory import WORTH_KEEPING, Recycler
+from simlog._storage._staging import move_in, staged
+from simlog._storage._threads import each, in_order, thread_count, threads_for
+
+__all__ = [
+    "IN_FLIGHT",
+    "WORTH_KEEPING",
+    "Disk",
+    "GrowingFile",
+    "Handle",
+    "Lock",
+    "PathLike",
+    "Recycler",
+    "Status",
+    "Storage",
+    "after_fork",
+    "attempt",
+    "checked_executor",
+    "completions",
+    "disk_of",
+    "each",
+    "in_order",
+    "is_url",
+    "lease",
+    "move_in",
+    "options_for",
+    "results",
+    "scratch",
+    "staged",
+    "storage_at",
+    "thread_count",
+    "threads_for",
+]

@@ -1,0 +1,264 @@
+"""A folder on this machine."""
+
+import builtins
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO
+
+from simlog._storage._interface import Handle, Lock, Status, Storage, attempt, scatter
+from simlog._storage._locks import FileLock
+from simlog.errors import storage_error
+from simlog.records import Buffer
+
+_MOST_BUFFERS = 1024  # IOV_MAX on Linux and macOS
+_BINARY = getattr(os, "O_BINARY", 0)
+
+
+class DiskHandle:
+    __slots__ = ("_path", "descriptor")
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        try:
+            self.descriptor = os.open(path, os.O_RDONLY | _BINARY)
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise storage_error(f"open {path}", error) from error
+
+    def size(self) -> int:
+        return os.fstat(self.descriptor).st_size
+
+    def read(self, offset: int, length: int) -> Buffer:
+        try:
+            data = os.pread(self.descriptor, length, offset)
+            while len(data) < length and (
+                more := os.pread(self.descriptor, length - len(data), offset + len(data))
+            ):
+                data += more
+        except OSError as error:
+            raise storage_error(f"read {self._path}", error) from error
+        return memoryview(data)
+
+    def read_into(self, offset: int, buffers: Sequence[Buffer]) -> int:
+        try:
+            count = os.preadv(self.descriptor, buffers, offset)
+        except OSError as error:
+            raise storage_error(f"read {self._path}", error) from error
+        wanted = sum(map(len, buffers))
+        return count if count == wanted else scatter(self.read(offset, wanted), buffers)
+
+    def expect(self, ranges: Sequence[tuple[int, int]]) -> None:
+        """The kernel reads ahead by itself."""
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+
+class _SeekingHandle(DiskHandle):
+    """For systems that cannot read by position, such as Windows."""
+
+    def read(self, offset: int, length: int) -> Buffer:
+        with attempt(f"read {self._path}"), open(self._path, "rb") as file:
+            file.seek(offset)
+            return memoryview(file.read(length))
+
+    def read_into(self, offset: int, buffers: Sequence[Buffer]) -> int:
+        return scatter(self.read(offset, sum(map(len, buffers))), buffers)
+
+
+_Handle = DiskHandle if hasattr(os, "preadv") else _SeekingHandle
+
+
+class _NewFile:
+    def __init__(self, path: str, flags: int) -> None:
+        self._path = path
+        self.descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o666)
+
+    def write(self, buffers: Sequence[Buffer]) -> None:
+        for start in range(0, len(buffers), _MOST_BUFFERS):
+            pending = list(buffers[start : start + _MOST_BUFFERS])
+            remaining = sum(map(len, pending))
+            # The system may take only some of the bytes in one call.
+            while remaining := remaining - (written := os.writev(self.descriptor, pending)):
+                while written >= len(pending[0]):
+                    written -= len(pending.pop(0))
+                pending[0] = memoryview(pending[0])[written:]
+
+    def sync(self) -> None:
+        os.fsync(self.descriptor)
+
+    def is_in_place(self) -> bool:
+        try:
+            return os.path.samestat(os.fstat(self.descriptor), os.stat(self._path))
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+
+class Disk(Storage):
+    can_record = True
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def _at(self, name: str) -> str:
+        return f"{self.path}/{name}" if name else self.path
+
+    def child(self, name: str) -> "Disk":
+        return Disk(os.path.join(self.path, name) if name else self.path)
+
+    def canonical(self) -> str:
+        return os.path.realpath(self.path)
+
+    def exists(self, name: str = "") -> bool:
+        return os.path.lexists(self._at(name))
+
+    def is_folder(self, name: str = "") -> bool:
+        return os.path.isdir(self._at(name))
+
+    def is_link(self) -> bool:
+        return os.path.islink(self.path)
+
+    def list(self, name: str = "") -> list[str] | None:
+        try:
+            return os.listdir(self._at(name))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise storage_error(f"list {self._at(name)}", error) from error
+
+    def walk(self, name: str = "", *, follow_links: bool = False) -> dict[str, Status]:
+        def below(folder: str, ancestors: builtins.list[str]) -> Iterator[tuple[str, Status]]:
+            for inner in self.list(folder) or ():
+                inner = f"{folder}/{inner}" if folder else inner
+                if not os.path.isdir(path := self._at(inner)):
+                    yield inner, _status(path)
+                # A link may lead back up.
+                elif (real := os.path.realpath(path)) not in ancestors and (
+                    follow_links or not os.path.islink(path)
+                ):
+                    yield from below(inner, [*ancestors, real])
+
+        with attempt(f"list {self._at(name)}"):
+            if os.path.isfile(self._at(name)):
+                return {name: _status(self._at(name))}
+            return dict(sorted(below(name, [os.path.realpath(self._at(name))])))
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            with open(self._at(name), "rb", buffering=0) as file:
+                return file.readall()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise storage_error(f"read {self._at(name)}", error) from error
+
+    def open(self, name: str) -> Handle:
+        return _Handle(self._at(name))
+
+    def stream(self, name: str) -> BinaryIO:
+        return open(self._at(name), "rb")
+
+    def for_library(self) -> contextlib.AbstractContextManager[str]:
+        return contextlib.nullcontext(self.path)
+
+    def new_stream(self, name: str) -> BinaryIO:
+        """A seekable file object, for other libraries to write to."""
+        return open(self._at(name), "w+b")
+
+    def make_folder(self, name: str = "", *, parents: bool = True) -> None:
+        if parents:
+            os.makedirs(self._at(name), exist_ok=True)
+            return
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(self._at(name))
+
+    def make_private(self) -> None:
+        """Make the folder, for this user alone."""
+        os.makedirs(self.path, mode=0o700, exist_ok=True)
+
+    def write(self, name: str, buffers: Sequence[Buffer], *, durable: bool = False) -> None:
+        with contextlib.closing(_NewFile(self._at(name), os.O_TRUNC)) as file:
+            file.write(buffers)
+            if durable:
+                file.sync()
+
+    def write_ahead(self, name: str, buffers: Sequence[Buffer]) -> None:
+        """Write a file that will soon be synced."""
+        with contextlib.closing(_NewFile(self._at(name), os.O_TRUNC)) as file:
+            file.write(buffers)
+            if hasattr(os, "posix_fadvise"):
+                # Linux starts on the pages at once and keeps them, so the sync has little to do.
+                os.posix_fadvise(file.descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def replace(self, name: str, data: bytes, *, durable: bool = True) -> None:
+        path, name = os.path.split(self._at(name))
+        folder, temporary = Disk(path), f".{name}.{secrets.token_hex(4)}.tmp"
+        with attempt(f"write {path}/{name}"):
+            try:
+                folder.write(temporary, [data], durable=durable)
+                folder.rename(temporary, name)
+            except BaseException:
+                folder.delete(temporary)
+                raise
+            if durable:
+                folder.sync()
+
+    def create(self, name: str, data: bytes) -> bool:
+        try:
+            with contextlib.closing(self.append(name)) as file:
+                file.write([data])
+        except FileExistsError:
+            return self.read(name) == data
+        return True
+
+    def rename(self, name: str, to: str) -> None:
+        """A folder takes the place of an empty one only."""
+        os.replace(self._at(name), self._at(to))
+
+    def link(self, name: str, to: str) -> None:
+        os.link(self._at(name), self._at(to))
+
+    def refer(self, path: str, name: str) -> None:
+        """Stand in for `upload` where the copy would only be read and deleted."""
+        os.symlink(path, self._at(name))
+
+    def delete(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._at(name))
+
+    def delete_folder(self, name: str = "", *, ignore_errors: bool = False) -> None:
+        shutil.rmtree(self._at(name), ignore_errors=ignore_errors)
+
+    def sync(self, name: str = "") -> None:
+        descriptor = os.open(self._at(name), os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def download(self, name: str, path: str) -> None:
+        shutil.copyfile(self._at(name), path)
+
+    def upload(self, path: str, name: str) -> None:
+        shutil.copyfile(path, self._at(name))
+
+    def append(self, name: str) -> _NewFile:
+        return _NewFile(self._at(name), os.O_EXCL)
+
+    def lock(self, name: str, *, wait: bool) -> Lock:
+        return FileLock(self._at(name), wait=wait)
+
+
+def _status(path: str) -> Status:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:  # A broken link, or a writer's temporary file.
+        return Status(0, None)
+    return Status(status.st_size, (status.st_ino, status.st_mtime_ns))

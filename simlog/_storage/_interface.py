@@ -1,0 +1,177 @@
+"""What simlog asks of a place that holds files."""
+
+import abc
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, BinaryIO, NamedTuple, Protocol
+
+from simlog.errors import InputError, SimlogError, storage_error
+from simlog.records import Buffer
+
+
+class Handle(Protocol):
+    """An open file. Reads are by position, so threads may share it, and are short at its end."""
+
+    def size(self) -> int: ...
+    def read(self, offset: int, length: int) -> Buffer: ...
+    def read_into(self, offset: int, buffers: Sequence[Buffer]) -> int: ...
+    def expect(self, ranges: Sequence[tuple[int, int]]) -> None:
+        """Say which (offset, length) will be read next, so that they can come in one request."""
+
+    def close(self) -> None: ...
+
+
+class GrowingFile(Protocol):
+    """A new file that takes bytes at its end."""
+
+    descriptor: int
+
+    def write(self, buffers: Sequence[Buffer]) -> None:
+        """Hand every byte to the operating system."""
+
+    def sync(self) -> None: ...
+    def is_in_place(self) -> bool:
+        """False once it has been moved or deleted. Its path may be another file's now."""
+
+    def close(self) -> None: ...
+
+
+class Lock(Protocol):
+    def release(self) -> None: ...
+
+
+class Status(NamedTuple):
+    size: int
+    version: object  # changes when the file does
+
+
+class Storage(abc.ABC):
+    """A folder, on a disk or behind a URL. Names are relative, use `/`, and "" is its own path.
+
+    A read that fails, other than by absence, raises StorageError. A change that fails raises
+    OSError, and the caller says with `attempt` what it was doing.
+    """
+
+    path: str
+    options: Mapping[str, Any] | None = None
+    requests = 1  # how many are worth having under way at once
+    request_bytes = 0  # making a request takes about as long as moving this many bytes
+    # Whether it locks, appends, and renames a folder in one step. Recording needs all three.
+    can_record = False
+
+    @abc.abstractmethod
+    def child(self, name: str) -> "Storage": ...
+
+    def canonical(self) -> str:
+        """A path that is the same for all ways to this place."""
+        return self.path
+
+    # Reading.
+
+    @abc.abstractmethod
+    def exists(self, name: str = "") -> bool: ...
+
+    @abc.abstractmethod
+    def list(self, name: str = "") -> list[str] | None:
+        """The names in a folder; None if it is absent."""
+
+    @abc.abstractmethod
+    def walk(self, name: str = "", *, follow_links: bool = False) -> dict[str, Status]:
+        """The files at any depth below a folder, by their names in this storage, in order.
+
+        A file gives itself.
+        """
+
+    @abc.abstractmethod
+    def read(self, name: str) -> bytes | None:
+        """The whole file; None if it is absent."""
+
+    @abc.abstractmethod
+    def open(self, name: str) -> Handle:
+        """Raises FileNotFoundError, now or at the first read, if the file is absent."""
+
+    @abc.abstractmethod
+    def stream(self, name: str) -> BinaryIO:
+        """A seekable file object, for other libraries. Raises FileNotFoundError if it is absent."""
+
+    def for_library(self) -> contextlib.AbstractContextManager[str | BinaryIO]:
+        """The file at `path`, for a library that takes a file object but is quicker with a path."""
+        return self.stream("")
+
+    # Changing. A file's folder must have been made.
+
+    @abc.abstractmethod
+    def make_folder(self, name: str = "", *, parents: bool = True) -> None:
+        """It may exist already."""
+
+    @abc.abstractmethod
+    def write(self, name: str, buffers: Sequence[Buffer], *, durable: bool = False) -> None:
+        """Write a file that nobody reads yet."""
+
+    @abc.abstractmethod
+    def replace(self, name: str, data: bytes, *, durable: bool = True) -> None:
+        """Give a file new contents. Readers see the old or the new, never a mixture."""
+
+    @abc.abstractmethod
+    def create(self, name: str, data: bytes) -> bool:
+        """Write a file unless it exists. Returns whether it now holds `data`, which is unique."""
+
+    @abc.abstractmethod
+    def rename(self, name: str, to: str) -> None:
+        """It takes the place of a file that has the new name."""
+
+    @abc.abstractmethod
+    def delete(self, name: str) -> None:
+        """The file may be absent."""
+
+    @abc.abstractmethod
+    def sync(self, name: str = "") -> None:
+        """Make a file's bytes, or a folder's names, durable."""
+
+    @abc.abstractmethod
+    def download(self, name: str, path: str) -> None:
+        """Copy a file to a path on this machine."""
+
+    @abc.abstractmethod
+    def upload(self, path: str, name: str) -> None:
+        """Copy a file from a path on this machine."""
+
+    # Recording.
+
+    def append(self, name: str) -> GrowingFile:
+        """Raises FileExistsError if the name is taken."""
+        raise self.refusal()
+
+    def lock(self, name: str, *, wait: bool) -> Lock:
+        """Exclude other processes until it is released or its holder dies.
+
+        Raises BlockingIOError if it is taken and `wait` is false.
+        """
+        raise self.refusal()
+
+    def refusal(self) -> InputError:
+        """Why nothing can be recorded here."""
+        return InputError(
+            f"{self.path} is a URL, which can only be read. Copy it with `simlog convert`."
+        )
+
+
+@contextlib.contextmanager
+def attempt(action: str) -> Iterator[None]:
+    """Turn the system's errors into StorageError: "Cannot <action>: <reason>"."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, SimlogError):
+            raise
+        raise storage_error(action, error) from error
+
+
+def scatter(data: Buffer, buffers: Sequence[Buffer]) -> int:
+    """Spread `data` over `buffers` as far as it goes, and return its length."""
+    start = 0
+    for buffer in buffers:
+        piece = data[start : start + len(buffer)]
+        memoryview(buffer)[: len(piece)] = piece
+        start += len(piece)
+    return start

@@ -1,0 +1,55 @@
+"""From a user's path or URL to its storage."""
+
+import contextlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+from simlog._storage._disk import Disk
+from simlog._storage._interface import Storage, attempt
+from simlog._storage._remote import Remote
+from simlog.errors import InputError, InputTypeError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_URL = re.compile(r"(?!file://)[A-Za-z][A-Za-z0-9+.-]+(://|::)")
+
+
+def is_url(path: object) -> bool:
+    return isinstance(path, str) and _URL.match(path) is not None
+
+
+def storage_at(path: PathLike, options: Mapping[str, Any] | None = None) -> Storage:
+    if not isinstance(path, str | os.PathLike):
+        raise InputTypeError(f"A path must be a str or a Path, not a {type(path).__name__}.")
+    text = os.fsdecode(path).removeprefix("file://")
+    if is_url(text):
+        return Remote(text, options)
+    if options:
+        raise InputError(f"storage_options are for URLs, and {text!r} is a local path.")
+    return Disk(os.path.abspath(os.path.expanduser(text)))
+
+
+def options_for(options: Mapping[str, Any] | None, *paths: object) -> list[Any]:
+    """One set of options goes to those of the paths that are URLs; to all, if none is."""
+    return [options if is_url(path) or not any(map(is_url, paths)) else None for path in paths]
+
+
+def disk_of(storage: Storage) -> Disk:
+    """`storage`, for one who means to record in it."""
+    if not isinstance(storage, Disk):
+        raise storage.refusal()
+    return storage
+
+
+@contextlib.contextmanager
+def scratch(parent: str | None = None) -> Iterator[Disk]:
+    """An empty folder, which is deleted afterwards."""
+    parent = parent or tempfile.gettempdir()
+    with (
+        attempt(f"write in {parent}"),
+        tempfile.TemporaryDirectory(None, "simlog-", parent) as path,
+    ):
+        yield Disk(path)

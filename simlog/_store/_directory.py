@@ -1,0 +1,201 @@
+"""Scenes as directories: making, recognising, listing and removing them."""
+
+import errno
+import os
+import re
+import secrets
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from simlog._model import properties_bytes
+from simlog._storage import Disk, Storage, attempt, in_order
+from simlog._store.journal import (
+    DESCRIPTION,
+    FRAME_FILE,
+    MANIFEST,
+    VERSION,
+    Store,
+    manifest_bytes,
+    read_manifest,
+    segment_numbers,
+)
+from simlog._store.log import LogStore
+from simlog.errors import CorruptSceneError, InputError, SceneNotFoundError
+from simlog.proto.scene_pb2 import Manifest
+
+SCENE_NAME = re.compile(r"sim_(\d{6,})", re.ASCII)
+
+
+def scene_name(number: int) -> str:
+    return f"sim_{number:06d}"
+
+
+def inner_path(name: str, what: str) -> str:
+    """`name` without doubled or trailing slashes, if it stays inside the folder that it is in."""
+    parts = [part for part in name.split("/") if part not in ("", ".")]
+    if not parts or ".." in parts or name.startswith("/") or "\0" in name or "\\" in name:
+        raise InputError(f"The {what} {name!r} must be a relative path inside the scene.")
+    return "/".join(parts)
+
+
+def _numbered(names: list[str]) -> list[tuple[int, str]]:
+    return sorted((int(match[1]), match[0]) for match in map(SCENE_NAME.fullmatch, names) if match)
+
+
+def next_number(directory: Storage) -> int:
+    taken = _numbered(directory.list() or [])
+    return taken[-1][0] + 1 if taken else 0
+
+
+def start_scene(place: Disk, manifest: Manifest, properties: Mapping[str, Any]) -> None:
+    """Make an empty scene in a folder that nobody sees yet."""
+    place.make_folder("store")
+    place.write(MANIFEST, [manifest_bytes(manifest)], durable=True)
+    place.write(DESCRIPTION, [properties_bytes(properties)], durable=True)
+
+
+def create_scene(
+    directory: Storage,
+    manifest: Manifest,
+    properties: Mapping[str, Any],
+    number: int | None = None,
+    furnish: Callable[[Disk], None] | None = None,
+) -> Disk:
+    """Make a scene under the first free number from `number`, or after the highest in use.
+
+    It is built under a hidden name and then renamed, which only one of several racers can do.
+    `furnish` gets the hidden folder, to add files that the scene must never be seen without.
+    """
+    if not isinstance(directory, Disk):
+        raise InputError(
+            f"Scenes are recorded on a local disk, and {directory.path} is a URL. Record locally, "
+            "then upload with `simlog convert`."
+        )
+    hidden = f".creating-{secrets.token_hex(8)}"
+    building = directory.child(hidden)
+    with attempt(f"create a scene in {directory.path}"):
+        try:
+            start_scene(building, manifest, properties)
+            if furnish is not None:
+                furnish(building)
+            building.sync("store")
+            building.sync()
+            number = next_number(directory) if number is None else number
+            while not _claim(directory, hidden, scene_name(number)):
+                number += 1
+        except BaseException:
+            building.delete_folder(ignore_errors=True)
+            raise
+        directory.sync()
+    return directory.child(scene_name(number))
+
+
+def _claim(directory: Disk, hidden: str, name: str) -> bool:
+    try:
+        directory.rename(hidden, name)
+    except OSError as error:
+        if error.errno in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR):
+            return False
+        raise
+    return True
+
+
+def is_scene(storage: Storage) -> bool:
+    return storage.read(MANIFEST) is not None or _format_without_manifest(storage) is not None
+
+
+def _is_being_uploaded(storage: Storage, names: list[str]) -> bool:
+    """Where a scene cannot be renamed into place, its manifest comes last."""
+    return "store" in names and not storage.can_record
+
+
+def _format_without_manifest(storage: Storage) -> str | None:
+    names = storage.list() or []
+    if _is_being_uploaded(storage, names):
+        return None
+    if "store" in names and segment_numbers(storage):
+        return "npz" if any(map(FRAME_FILE.fullmatch, names)) else "log"
+    named = SCENE_NAME.fullmatch(os.path.basename(storage.path))
+    if any(map(FRAME_FILE.fullmatch, names)) or (named and DESCRIPTION in names):
+        return "unlogged"
+    return None
+
+
+def scenes_in(directory: Storage) -> list[Storage]:
+    names = directory.list()
+    if names is None:
+        raise SceneNotFoundError(f"There is no directory {directory.path}.")
+    candidates = [directory.child(name) for _, name in _numbered(names)]
+    found = in_order(is_scene, candidates, directory.requests)
+    return [storage for storage, is_one in zip(candidates, found, strict=True) if is_one]
+
+
+def open_store(storage: Storage, format: str | None) -> Store:
+    try:
+        manifest = read_manifest(storage)
+        stored = manifest.format if manifest else _format_without_manifest(storage)
+    except CorruptSceneError:
+        manifest = None
+        stored = "npz" if any(map(FRAME_FILE.fullmatch, storage.list() or [])) else "log"
+    if stored is None:
+        raise _not_a_scene(storage)
+    if stored == "unlogged":
+        stored = "npz" if format in (None, "log") else str(format)
+        manifest = Manifest(version=VERSION, format=stored, compression="fast", unlogged=True)
+    if format is not None and (format == "log") != (stored == "log"):
+        raise InputError(
+            f"{storage.path} has the format {stored!r}, not {format!r}. "
+            "`simlog convert` changes it."
+        )
+    if stored == "log":
+        return LogStore(storage, manifest, stored)
+    from simlog._store.npz import NpzStore  # Late, as it brings zipfile and ISA-L.
+
+    return NpzStore(storage, manifest, format or stored)
+
+
+def _not_a_scene(storage: Storage) -> SceneNotFoundError:
+    names, path = storage.list(), storage.path
+    if names is None:
+        return SceneNotFoundError(f"There is no scene at {path}: no such directory.")
+    if inside := _numbered(names):
+        return SceneNotFoundError(
+            f"{path} is not a scene, but a directory of them. Open one, such as "
+            f"{path}/{inside[0][1]}, or use Scene.list."
+        )
+    # This hint is not worth a request for each name.
+    folders = [] if storage.request_bytes else sorted(n for n in names if n[0] != ".")
+    if below := [f"{path}/{name}" for name in folders if _holds_scenes(storage, name)]:
+        return SceneNotFoundError(
+            f"{path} is not a scene, and its scenes lie one level further down, in "
+            f"{', '.join(below[:4])}{', ...' * (len(below) > 4)}"
+        )
+    upload = " Its upload may be unfinished." * _is_being_uploaded(storage, names)
+    return SceneNotFoundError(f"{path} is not a scene: it has no {MANIFEST}.{upload}")
+
+
+def _holds_scenes(storage: Storage, name: str) -> bool:
+    try:
+        return bool(_numbered(storage.list(name) or []))
+    except OSError:  # A folder that cannot be listed gives no hint.
+        return False
+
+
+def check_removable(scene: Disk, format: str) -> None:
+    """Another program's scene is known only by its file names, so be sure before deleting it."""
+    path = scene.path
+    if scene.is_link():
+        raise InputError(f"{path} is a link. Remove the link, or the scene that it points to.")
+    names = scene.list() or []
+    named = SCENE_NAME.fullmatch(os.path.basename(path))
+    if _numbered(names) or not (named or format == "log" or DESCRIPTION in names):
+        raise InputError(f"{path} may hold more than one scene's files, so it is not removed.")
+
+
+def remove_scene(scene: Disk) -> None:
+    """The scene vanishes at once, so that an interruption leaves no half of it."""
+    folder, name = os.path.split(scene.path)
+    parent, hidden = Disk(folder), f".removing-{secrets.token_hex(8)}"
+    with attempt(f"remove {scene.path}"):
+        parent.rename(name, hidden)
+        parent.delete_folder(hidden)

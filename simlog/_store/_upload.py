@@ -1,0 +1,61 @@
+"""Uploading. The file that makes an upload count is sent under another name, and renamed last."""
+
+from collections.abc import Collection, Sequence
+
+from simlog._storage import Disk, Storage, each
+from simlog._store._directory import open_store
+from simlog._store._files import file_names, store_first
+from simlog._store.journal import FRAME_FILE, MANIFEST, manifest_bytes
+from simlog.errors import InputError
+
+PENDING = ".pending"
+
+
+def upload(scene: Disk, remote: Storage, *, overwrite: bool = False) -> None:
+    """Afterwards `remote` is that scene, or is no scene at all.
+
+    The remains of an interrupted upload are removed. Anything else needs `overwrite`.
+    """
+    open_store(scene, None).manifest  # noqa: B018  Fail before removing.
+    there = remote.walk()
+    interrupted = MANIFEST + PENDING in there and MANIFEST not in there
+    if there and not (interrupted or overwrite):
+        raise InputError(f"{remote.path} already exists. Choose another URL, or overwrite it.")
+    clear(remote, there)
+    send_scene(scene, remote)
+    publish(remote, [MANIFEST])
+
+
+def clear(remote: Storage, names: Collection[str], seals: Collection[str] = ()) -> None:
+    """Remove files, in such an order that what remains never looks finished."""
+    manifests = [name for name in names if f"/{name}".endswith(f"/{MANIFEST}")]
+    # Frame files with no `store/` beside them would pass for one of PhiFlow's own scenes.
+    frames = [name for name in names if FRAME_FILE.fullmatch(name.rpartition("/")[2])]
+    folders = {name[: name.rfind("/") + 1] for name in frames}
+    guards = {name + PENDING for name in (*manifests, *(f + MANIFEST for f in folders))}
+    each(lambda name: remote.replace(name, b""), sorted(guards), remote.requests)
+    first = {*manifests, *seals}
+    last = guards | {name for name in names if name.endswith(PENDING)}
+    for group in (first, set(names) - first - last, last):
+        each(remote.delete, sorted(group), remote.requests)
+
+
+def send(folder: Disk, remote: Storage, names: Sequence[str], seals: Collection[str]) -> None:
+    """Upload files. Those in `seals` do not get their names until `publish`."""
+
+    def put(name: str) -> None:
+        remote.upload(f"{folder.path}/{name}", name + PENDING if name in seals else name)
+
+    each(put, names, remote.requests)
+
+
+def send_scene(scene: Disk, remote: Storage) -> None:
+    """Upload a scene, which is none until its manifest is published."""
+    manifest = open_store(scene, None).manifest  # PhiFlow's own scenes get one here.
+    remote.replace(MANIFEST + PENDING, manifest_bytes(manifest))
+    for names in store_first(file_names(scene)):
+        send(scene, remote, [name for name in names if name != MANIFEST], ())
+
+
+def publish(remote: Storage, seals: Sequence[str]) -> None:
+    each(lambda name: remote.rename(name + PENDING, name), seals, remote.requests)

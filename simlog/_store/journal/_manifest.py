@@ -1,0 +1,86 @@
+"""The file that says what a scene is: its format, version, codec settings and annotations."""
+
+import json
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from simlog import records
+from simlog._model import apply_settings
+from simlog._storage import Storage, attempt
+from simlog._store.journal._locking import editing
+from simlog._store.journal._names import MANIFEST
+from simlog.errors import CorruptSceneError, FormatVersionError, InputError, Malformed
+from simlog.proto.scene_pb2 import Manifest
+
+VERSION = 1
+FORMATS = ("log", "npz", "phiflow1")
+
+
+def check_version(version: int, path: str) -> None:
+    if version > VERSION:
+        raise FormatVersionError(
+            f"{path} has format version {version}, and this simlog reads up to version {VERSION}. "
+            "Upgrade simlog to open it."
+        )
+
+
+def checked_format(format: str) -> str:
+    if format not in FORMATS:
+        raise InputError(f"format must be one of {FORMATS}, not {format!r}.")
+    return format
+
+
+def new_manifest(format: str, **settings: Any) -> Manifest:
+    """For a new scene. Raises for a format or a setting that is not valid."""
+    manifest = Manifest(version=VERSION, identity=secrets.randbits(64), compression="fast")
+    manifest.format = format
+    apply_settings(settings, manifest)
+    return manifest
+
+
+def manifest_bytes(manifest: Manifest) -> bytes:
+    return records.frame(manifest.SerializeToString()) * 2
+
+
+def read_manifest(storage: Storage) -> Manifest | None:
+    """None if there is no manifest."""
+    data = storage.read(MANIFEST)
+    if data is None:
+        return None
+    for offset in (0, len(data) // 2):
+        try:
+            manifest = Manifest.FromString(records.unframe(data, offset))
+        except (Malformed, DecodeError):
+            continue
+        check_version(manifest.version, storage.path)
+        if manifest.format in FORMATS:
+            return manifest
+    raise lost(storage)
+
+
+def lost(storage: Storage) -> CorruptSceneError:
+    return CorruptSceneError(
+        f"{storage.path}/{MANIFEST} is damaged or missing, and with it the scene's settings and "
+        "annotations. `simlog repair` copies the frames to a new scene."
+    )
+
+
+def declared_in(manifest: Manifest, storage: Storage) -> dict[str, dict[str, Any]]:
+    try:
+        stored = json.loads(manifest.annotations or "{}")
+        return {name: dict(values.items()) for name, values in stored.items()}
+    except (ValueError, AttributeError, RecursionError):
+        raise lost(storage) from None
+
+
+def edit(storage: Storage, fallback: Manifest, change: Callable[[Manifest], None]) -> Manifest:
+    """Apply `change` to the stored manifest, or to `fallback` in a scene that has none yet."""
+    with attempt(f"change {storage.path}"), editing(storage):
+        manifest = read_manifest(storage) or Manifest.FromString(fallback.SerializeToString())
+        manifest.identity = manifest.identity or secrets.randbits(64)
+        change(manifest)
+        storage.replace(MANIFEST, manifest_bytes(manifest))
+    return manifest

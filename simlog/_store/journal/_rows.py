@@ -1,0 +1,165 @@
+"""The table of writes, sorted by frame, in pages that are decoded only when they are needed."""
+
+import bisect
+import struct
+import zlib
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._model import STATIC
+from simlog.errors import CorruptSceneError
+
+MAX_FRAME = 2**62
+
+_ROW = struct.Struct("<qQQQQQd")
+_FRAME = struct.Struct("<q")
+_FRAMES = struct.Struct(f"<q{_ROW.size - _FRAME.size}xq")  # of two rows in succession
+_PAGE_ROWS = 512
+_MAX_PAGE_BYTES = 1 << 26
+
+
+class Row(NamedTuple):
+    frame: int
+    structure: int
+    segment: int
+    offset: int  # of the entry record
+    length: int  # of the entry record; 0 if it is lost
+    blocks: int  # the bytes of block records just before the entry
+    time: float  # NaN if none was given
+
+
+_DTYPE = np.dtype([(name, f"<{c}") for name, c in zip(Row._fields, "qQQQQQd", strict=True)])
+
+
+_MALFORMED = "A scene's file store/index is malformed. Delete it, and it will be rebuilt."
+
+
+class _Page:
+    """Rows in one or both of two forms. All rows of a frame are in one page."""
+
+    __slots__ = ("_packed", "_rows")
+
+    def __init__(self, rows: bytearray | None, packed: bytes | None = None) -> None:
+        self._rows = rows
+        self._packed = packed
+
+    def rows(self) -> bytearray:
+        if self._rows is None:
+            try:
+                data = zlib.decompressobj().decompress(self._packed or b"", _MAX_PAGE_BYTES)
+                columns = np.frombuffer(data, "<u8").reshape(len(Row._fields), -1)
+            except (zlib.error, ValueError) as error:
+                raise CorruptSceneError(_MALFORMED) from error
+            if not columns.size:
+                raise CorruptSceneError(_MALFORMED)
+            self._rows = bytearray(columns.cumsum(axis=1).astype("<u8").T.tobytes())
+        return self._rows
+
+    def edit(self) -> bytearray:
+        rows = self.rows()
+        self._packed = None
+        return rows
+
+    def packed(self) -> bytes:
+        if self._packed is None:
+            columns = np.frombuffer(bytes(self.rows()), "<u8").reshape(-1, len(Row._fields)).T
+            steps = np.diff(columns, axis=1, prepend=np.uint64(0))
+            self._packed = zlib.compress(steps.astype("<u8").tobytes(), 1)
+        return self._packed
+
+    def first_after(self, frame: int) -> int:
+        """The byte offset of the first row whose frame is above `frame`."""
+        rows = self.rows()
+        # Most scenes have one row for each frame and no gaps, which spares the search.
+        guess = (frame - _FRAME.unpack_from(rows)[0] + 1) * _ROW.size if rows else 0
+        if 0 < guess < len(rows):
+            before, after = _FRAMES.unpack_from(rows, guess - _ROW.size)
+            if before <= frame < after:
+                return guess
+        offsets = range(0, len(rows), _ROW.size)
+        key = lambda offset: _FRAME.unpack_from(rows, offset)[0]  # noqa: E731
+        return _ROW.size * bisect.bisect_right(offsets, frame, key=key)
+
+    def extent(self, frame: int) -> tuple[int, int]:
+        rows = self.rows()
+        start = stop = self.first_after(frame)
+        while start and _FRAME.unpack_from(rows, start - _ROW.size)[0] == frame:
+            start -= _ROW.size
+        return start, stop
+
+
+class Rows:
+    def __init__(self, first_frames: Iterable[int] = (), pages: Iterable[bytes] = ()) -> None:
+        self.first_frames = list(first_frames)
+        self._pages = [_Page(None, packed) for packed in pages]
+        if len(self._pages) != len(self.first_frames):
+            raise CorruptSceneError(_MALFORMED)
+
+    def packed_pages(self) -> list[bytes]:
+        return [page.packed() for page in self._pages]
+
+    def last_frame(self) -> int:
+        """The highest frame; -1 if there is none."""
+        if not self._pages:
+            return STATIC
+        rows = self._pages[-1].rows()
+        return _FRAME.unpack_from(rows, len(rows) - _ROW.size)[0]
+
+    def from_the_end(self, count: int) -> int:
+        """The frame that is last but `count - 1`; -1 if there are fewer."""
+        if count == 1:
+            return self.last_frame()
+        for page in reversed(self._pages):
+            frames = np.unique(np.frombuffer(bytes(page.rows()), _DTYPE)["frame"])
+            if count <= len(frames):
+                return int(frames[-count])
+            count -= len(frames)
+        return STATIC
+
+    def at(self, frame: int) -> list[Row]:
+        """The rows of `frame`, oldest first."""
+        number = bisect.bisect_right(self.first_frames, frame) - 1
+        if number < 0:
+            return []
+        page = self._pages[number]
+        start, stop = page.extent(frame)
+        return list(map(Row._make, _ROW.iter_unpack(page.rows()[start:stop])))
+
+    def append(self, row: Row) -> None:
+        """Add a row whose frame is above all others."""
+        if self._pages and len(self._pages[-1].rows()) < _PAGE_ROWS * _ROW.size:
+            self._pages[-1].edit().extend(_ROW.pack(*row))
+        else:
+            self._pages.append(_Page(bytearray(_ROW.pack(*row))))
+            self.first_frames.append(row.frame)
+
+    def put(self, frame: int, rows: list[Row]) -> None:
+        """Make `rows` the rows of `frame`."""
+        if not self._pages:
+            self._pages.append(_Page(bytearray()))
+            self.first_frames.append(frame)
+        number = max(bisect.bisect_right(self.first_frames, frame) - 1, 0)
+        page = self._pages[number]
+        start, stop = page.extent(frame)
+        data = page.edit()
+        data[start:stop] = b"".join(_ROW.pack(*row) for row in rows)
+        self.first_frames[number] = min(self.first_frames[number], frame)
+        if len(data) > 2 * _PAGE_ROWS * _ROW.size:
+            cut = page.first_after(_FRAME.unpack_from(data, _PAGE_ROWS * _ROW.size)[0])
+            if cut < len(data):
+                self._pages.insert(number + 1, _Page(data[cut:]))
+                self.first_frames.insert(number + 1, _FRAME.unpack_from(data, cut)[0])
+                del data[cut:]
+
+    def drop_after(self, frame: int) -> None:
+        kept = bisect.bisect_right(self.first_frames, frame)
+        del self._pages[kept:], self.first_frames[kept:]
+        if self._pages:
+            del self._pages[-1].edit()[self._pages[-1].first_after(frame) :]
+
+    def table(self) -> NDArray[Any]:
+        """A copy of all rows, with the fields of `Row`."""
+        return np.frombuffer(b"".join(page.rows() for page in self._pages), _DTYPE)

@@ -1,0 +1,190 @@
+"""Reads the log from where a catalog stands, and tells a torn tail from damage."""
+
+import math
+from collections.abc import Callable
+
+from google.protobuf.message import DecodeError
+
+from simlog import records
+from simlog._model import STATIC, structure_id
+from simlog._storage import Handle, Storage
+from simlog._store.journal._catalog import Catalog, Gap
+from simlog._store.journal._manifest import check_version
+from simlog._store.journal._names import MARK, segment_name, segment_numbers
+from simlog._store.journal._rows import MAX_FRAME, Row
+from simlog.errors import Malformed
+from simlog.proto import scene_pb2
+from simlog.records import BadRecord, Buffer, ShortRecord
+
+_SECTOR = 512
+_WINDOW = 1 << 18
+_START_BYTES = 512  # both copies of a segment's start lie within this many bytes
+
+# Says whether the files that a write keeps outside the log are all there.
+Complete = Callable[[Catalog, scene_pb2.Entry], bool]
+
+
+def marker_bytes(marker: int) -> bytes:
+    """How each entry of a segment begins: the protobuf tag of field 1, and the marker."""
+    return b"\x09" + marker.to_bytes(8, "little")
+
+
+def read_mark(data: bytes) -> scene_pb2.Position | None:
+    try:
+        return scene_pb2.Position.FromString(records.unframe(data))
+    except (Malformed, DecodeError):
+        return None
+
+
+def advance(catalog: Catalog, storage: Storage, complete: Complete | None) -> None:
+    """Bring `catalog` up to the end of the log."""
+    here = catalog.position
+    # The mark is read before the segments, so that it never points past what they show.
+    stored_mark = storage.read(MARK)
+    mark = read_mark(stored_mark) if stored_mark is not None else None
+    mark_is_lost = stored_mark is not None and mark is None and not here.segment
+    listed = [number for number in segment_numbers(storage) if number >= here.segment]
+    starts = {n: start for n in listed if n > here.segment and (start := read_start(storage, n))}
+    ends = {start.start.previous.segment: start.start.previous for start in starts.values()}
+    for number in sorted({*listed, *ends, mark.segment if mark else 0} - {0}):
+        start, end = starts.get(number), ends.get(number)
+        durable = end or (mark if mark and mark.segment == number else None)
+        passed_over = any(one.start.previous.segment < number < n for n, one in starts.items())
+        if number < here.segment or (passed_over and not end):
+            continue
+        if number > here.segment:
+            known = start or durable
+            if known is None:  # Its writer stopped before the segment had a start.
+                continue
+            here.segment, here.offset, here.marker = number, 0, known.marker
+        if durable and durable.offset > here.offset:
+            _scan(catalog, storage, durable.offset, None, synced=True)
+            catalog.catch_up(durable.trail)
+            here.offset = durable.offset
+        if not end and _scan(catalog, storage, None, complete, synced=False) and mark_is_lost:
+            catalog.gaps.append(Gap(number, here.offset, revises=False))
+
+
+def read_start(storage: Storage, number: int) -> scene_pb2.Entry | None:
+    try:
+        handle = storage.open(segment_name(number))
+        try:
+            data = bytes(handle.read(0, _START_BYTES))
+        finally:
+            handle.close()
+    except FileNotFoundError:
+        return None
+    for offset in range(len(data)):
+        try:
+            entry = scene_pb2.Entry.FromString(records.unframe(data, offset))
+        except (Malformed, DecodeError):
+            continue
+        if entry.HasField("start") and entry.offset == offset:
+            check_version(entry.start.version, storage.path)
+            return entry if entry.start.previous.segment < number else None
+    return None
+
+
+def _scan(
+    catalog: Catalog, storage: Storage, stop: int | None, complete: Complete | None, *, synced: bool
+) -> bool:
+    """Apply the current segment's entries up to `stop`. Returns whether bytes are left over."""
+    try:
+        handle = storage.open(segment_name(catalog.position.segment))
+        try:
+            size = handle.size()
+            limit = size if stop is None else min(stop, size)
+            _Scanner(catalog, handle, limit, complete, synced).run()
+        finally:
+            handle.close()
+    except FileNotFoundError:  # The mark or the next segment says what it held.
+        return False
+    return catalog.position.offset < limit
+
+
+class _Scanner:
+    def __init__(
+        self, catalog: Catalog, handle: Handle, limit: int, complete: Complete | None, synced: bool
+    ) -> None:
+        self._catalog = catalog
+        self._handle = handle
+        self._limit = limit
+        self._complete = complete
+        # Synced blocks are checked when they are read. Others must be whole before they count.
+        self._synced = synced
+        self._prefix = marker_bytes(catalog.position.marker)
+        self._window: Buffer = b""
+        self._window_start = 0
+
+    def _read(self, offset: int, length: int) -> Buffer:
+        start = offset - self._window_start
+        if start < 0 or start + length > len(self._window):
+            size = min(max(length, _WINDOW), self._limit - offset)
+            self._window, self._window_start, start = self._handle.read(offset, size), offset, 0
+        return self._window[start : start + length]
+
+    def run(self) -> None:
+        offset = self._catalog.position.offset
+        while offset < self._limit:
+            end = None
+            try:
+                head = self._read(offset, records.HEAD + len(self._prefix))
+                end = offset + records.OVERHEAD + records.payload_length(head)
+                if end > self._limit:
+                    return
+                is_entry = head[records.HEAD :] == self._prefix
+                if is_entry or not self._synced:
+                    payload = records.unframe(self._read(offset, end - offset))
+                    if is_entry and not self._apply(payload, offset, end):
+                        return
+            except ShortRecord:
+                return
+            except BadRecord:
+                if not self._synced and self._has_hole(offset, end or offset + records.HEAD):
+                    return
+            offset = end or self._next_entry(offset + 1)
+
+    def _has_hole(self, start: int, stop: int) -> bool:
+        """Whether a sector under these bytes is all zeros, as after a loss of power."""
+        for sector in range(start - start % _SECTOR, stop, _SECTOR):
+            first = max(sector, start)
+            if not any(self._read(first, sector + _SECTOR - first)):
+                return True
+        return False
+
+    def _next_entry(self, offset: int) -> int:
+        for start in range(offset + records.HEAD, self._limit, _WINDOW):
+            found = bytes(self._read(start, _WINDOW + len(self._prefix))).find(self._prefix)
+            if found >= 0:
+                return start + found - records.HEAD
+        return self._limit
+
+    def _apply(self, payload: Buffer, offset: int, end: int) -> bool:
+        """Returns false where the log ends at this entry."""
+        catalog, here = self._catalog, self._catalog.position
+        try:
+            entry = scene_pb2.Entry.FromString(payload)
+        except DecodeError:
+            return True
+        if entry.offset != offset:  # A leaf whose bytes are a copy of an entry.
+            return True
+        body = entry.WhichOneof("body")
+        if body == "structure":
+            catalog.structures[structure_id(entry.structure)] = entry.structure
+        elif body == "start":
+            catalog.catch_up(entry.start.previous.trail)
+        elif here.trail.changes <= entry.trail.changes < MAX_FRAME:
+            write = entry.write
+            blocks = sum(write.sizes) + records.OVERHEAD * len(write.sizes)
+            if body == "rewind" and entry.rewind >= STATIC:
+                catalog.catch_up(entry.trail)
+                catalog.rewind(entry.rewind)
+            elif body == "write" and STATIC <= write.frame <= MAX_FRAME and blocks <= offset:
+                if self._complete and not self._complete(catalog, entry):
+                    return False
+                catalog.catch_up(entry.trail)
+                time = write.time if write.HasField("time") else math.nan
+                place = (here.segment, offset, end - offset, blocks)
+                catalog.add(Row(write.frame, write.structure, *place, time))
+        here.offset = end
+        return True

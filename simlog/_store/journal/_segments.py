@@ -1,0 +1,74 @@
+"""The segments that one read has open, and the entries in them."""
+
+from collections.abc import Iterable
+from typing import Self
+
+from google.protobuf.message import DecodeError
+
+from simlog import records
+from simlog._storage import Handle, Storage
+from simlog._store.journal._catalog import damage
+from simlog._store.journal._names import segment_name
+from simlog._store.journal._rows import Row
+from simlog.errors import CorruptSceneError, Malformed
+from simlog.proto.scene_pb2 import Entry, Write
+
+# What reading a segment raises where it is damaged.
+DAMAGE = (Malformed, FileNotFoundError)
+
+_MAX_ENTRY = 1 << 26
+
+
+class Segments:
+    """Files are opened as they are needed, and closed when the `with` block ends."""
+
+    __slots__ = ("_coming", "_storage", "handles")
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._coming: dict[int, list[tuple[int, int]]] = {}
+        self.handles: dict[int, Handle] = {}
+
+    def expect(self, rows: Iterable[tuple[Row, int]]) -> None:
+        """Say which entries will be read, each with how many bytes before it.
+
+        `rows` is not looked at unless requests are costly.
+        """
+        for row, before in rows if self._storage.request_bytes else ():
+            if row.length:
+                stretch = (row.offset - before, before + row.length)
+                self._coming.setdefault(row.segment, []).append(stretch)
+
+    def handle(self, segment: int) -> Handle:
+        handle = self.handles.get(segment)
+        if handle is None:
+            handle = self.handles[segment] = self._storage.open(segment_name(segment))
+            handle.expect(self._coming.get(segment, ()))
+        return handle
+
+    def entry(self, row: Row) -> Write:
+        """Raises one of DAMAGE if it is not in its place."""
+        handle = self.handle(row.segment)
+        if not 0 < row.length <= _MAX_ENTRY or not row.blocks <= row.offset < 2**62:
+            raise Malformed("its entry is lost")
+        try:
+            entry = Entry.FromString(records.unframe(handle.read(row.offset, row.length)))
+        except DecodeError as error:
+            raise Malformed("its entry is malformed") from error
+        write = entry.write
+        if (entry.offset, write.frame, write.structure) != (row.offset, row.frame, row.structure):
+            raise Malformed("another write's entry is in its place")
+        return write
+
+    def damage(self, row: Row, leaf: str | None, cause: Exception) -> CorruptSceneError:
+        return damage(f"{self._storage.path}/{segment_name(row.segment)}", row.frame, leaf, cause)
+
+    def close(self) -> None:
+        while self.handles:
+            self.handles.popitem()[1].close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,5 @@
+"""The store in PhiFlow's layout: an npz file for each leaf and frame."""
+
+from simlog._store.npz._store import NpzStore, obstacles
+
+__all__ = ["NpzStore", "obstacles"]

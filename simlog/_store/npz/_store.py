@@ -1,0 +1,374 @@
+"""The store in PhiFlow's layout: a file for each leaf and frame, and a log that vouches for them.
+
+A write stages its files under pending names, appends its entry, and then renames them. Readers
+know each file by its checksum and look under both names, so the entry alone makes a frame exist.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from simlog._model import (
+    STATIC,
+    Delivery,
+    Form,
+    Item,
+    Kind,
+    Layout,
+    Node,
+    Snapshot,
+    Tolerance,
+    Wanted,
+    snapshot,
+    view_of,
+)
+from simlog._storage import Storage, disk_of, each, in_order, threads_for
+from simlog._store.journal import (
+    DAMAGE,
+    MARK,
+    Appender,
+    Catalog,
+    Frame,
+    Replaced,
+    Row,
+    Segments,
+    Store,
+    advance,
+    plan_of,
+    read_manifest,
+    read_mark,
+    stored_plan,
+)
+from simlog._store.npz import _foreign, _names, _phiflow
+from simlog._store.npz._archive import is_unfinished
+from simlog._store.npz._leaves import LeafFile, Place
+from simlog._store.npz._writing import Folder
+from simlog.errors import CorruptSceneError, InputError, Malformed
+from simlog.proto.scene_pb2 import Entry, Manifest, Position, Write
+
+Result = TypeVar("Result")
+
+_MAX_ATTEMPTS = 1000
+
+
+class _Write:
+    """What an entry says of its leaves. Raises Malformed if it does not fit its layout."""
+
+    def __init__(self, layout: Layout, frame: int, entry: Write | None) -> None:
+        checksums: Sequence[int | None] = [None] * len(layout.leaves)
+        self.forms: Sequence[Form | None] = [None] * len(layout.leaves)
+        if entry is not None and not _is_foreign(layout):
+            self.forms = stored_plan(layout, entry.shapes).forms
+            checksums = entry.file_checksums
+        if len(checksums) != len(layout.leaves):
+            raise Malformed("its checksums do not fit its structure")
+        self.places = [
+            Place(stem, frame, checksum) if stem else None
+            for stem, checksum in zip(_names.stems(layout), checksums, strict=True)
+        ]
+
+
+def _is_foreign(layout: Layout) -> bool:
+    return bool(layout.leaves) and layout.leaves[0].dtype is None
+
+
+def _visible(layouts: tuple[Layout, ...]) -> Iterable[tuple[int, Node]]:
+    return view_of(layouts, ()).leaves.values()
+
+
+def _file_names(layouts: tuple[Layout, ...], frame: int) -> set[str]:
+    """The files of a frame that is made of these writes."""
+    stems = (_names.stems(layouts[part])[node.index] for part, node in _visible(layouts))
+    return {_names.file_name(stem, frame) for stem in stems if stem}
+
+
+class NpzStore(Store):
+    def __init__(self, storage: Storage, manifest: Manifest | None, format: str) -> None:
+        super().__init__(storage, manifest, format)
+        self._folder: Folder  # from `begin` on
+        self._forget_names()
+
+    def _forget_names(self) -> None:
+        self._owners: dict[str, str] | None = None
+        self._admitted: Layout | None = None
+
+    # The catalog.
+
+    @property
+    def _unlogged(self) -> bool:
+        return self._manifest is not None and self._manifest.unlogged
+
+    def _load(self) -> Catalog:
+        self._forget_names()
+        if self._unlogged:
+            catalog = _foreign.listed_catalog(self.storage, self.format)
+            # If a writer has come meanwhile, the listing may show half of one of its frames.
+            self._manifest = read_manifest(self.storage) or self._manifest
+            if self._unlogged:
+                return catalog
+        return super()._load()
+
+    def _advance(self, catalog: Catalog) -> None:
+        self._forget_names()
+        ahead = Catalog(self.path)  # the log to its end, read only if a file is lost
+
+        def complete(so_far: Catalog, entry: Entry) -> bool:
+            lost = set(filter(self._was_cut_off, self._places_in(so_far, entry)))
+            if not lost:
+                return True
+            # A later write or rewind may have removed the files. It synced them beforehand.
+            advance(ahead, self.storage, None)
+            return lost.isdisjoint(self._live(ahead, entry.write.frame, lenient=True))
+
+        advance(catalog, self.storage, complete)
+
+    def _places_in(self, catalog: Catalog, entry: Entry) -> list[Place]:
+        frame = entry.write.frame
+        try:
+            (layout,) = catalog.layouts([Row(frame, entry.write.structure, 0, 0, 0, 0, 0)])
+            return list(filter(None, _Write(layout, frame, entry.write).places))
+        except (Malformed, CorruptSceneError):  # That is damage, which reading the frame reports.
+            return []
+
+    def _was_cut_off(self, place: Place) -> bool:
+        if place.checksum is None:
+            return False
+        data, sound = place.fetch(self.storage.read)
+        return not sound and (data is None or is_unfinished(data))
+
+    def _whole_log(self) -> Catalog:
+        """What the entries say now, whatever has become of their files."""
+        catalog = self._indexed()
+        advance(catalog, self.storage, None)
+        return catalog
+
+    def _writes(
+        self, parts: dict[Row, tuple[Layout, str | None]], *, lenient: bool = False
+    ) -> dict[Row, _Write]:
+        """Read the entries of these rows. Each has its layout, and a leaf to name in an error."""
+        writes = {}
+        with Segments(self.storage) as segments:
+            segments.expect((row, 0) for row in parts)
+            for row, (layout, leaf) in parts.items():
+                try:
+                    entry = None if _is_foreign(layout) else segments.entry(row)
+                    writes[row] = _Write(layout, row.frame, entry)
+                except DAMAGE as error:
+                    if not lenient:
+                        raise segments.damage(row, leaf, error) from None
+        return writes
+
+    def _live(self, catalog: Catalog, frame: int, *, lenient: bool = False) -> list[Place]:
+        """The places of the leaves that a frame shows. `lenient` passes over damaged entries."""
+        rows = catalog.rows.at(frame)
+        if lenient:
+            rows = [row for row in rows if row.structure in catalog.structures]
+        layouts = catalog.layouts(rows)
+        pairs = zip(rows, layouts, strict=True)
+        writes = self._writes({row: (layout, None) for row, layout in pairs}, lenient=lenient)
+        found = ((rows[part], node.index) for part, node in _visible(layouts))
+        return list(filter(None, (writes[row].places[n] for row, n in found if row in writes)))
+
+    # Reading.
+
+    def _is_current(self, place: Place) -> bool:
+        if self._unlogged and (read_manifest(self.storage) or self.manifest).unlogged:
+            return True
+        return place in self._live(self._whole_log(), place.frame, lenient=True)
+
+    def consistently(self, read: Callable[[], Result]) -> Result:
+        for _ in range(_MAX_ATTEMPTS):
+            try:
+                return read()
+            except Replaced:
+                self.refresh()
+        return read()
+
+    def _files(self, frames: Sequence[Frame], names: tuple[str, ...]) -> list[list[LeafFile]]:
+        writes = self._writes(
+            {
+                frame.rows[part.index]: (frame.view.layouts[part.index], part.leaves[0][1].name)
+                for frame in frames
+                for part in self.parts(frame, names)
+            }
+        )
+
+        def file(frame: Frame, name: str) -> LeafFile:
+            part, node = frame.view.leaves[name]
+            write = writes[frame.rows[part]]
+            place, form = write.places[node.index], write.forms[node.index]
+            return LeafFile(self.storage, self.format, self._is_current, name, place, form)
+
+        return [[file(frame, name) for name in names] for frame in frames]
+
+    def forms(
+        self, frames: Sequence[Frame], names: tuple[str, ...], sizes: bool
+    ) -> list[list[Form]]:
+        files = itertools.chain.from_iterable(self._files(frames, names))
+        forms = list(in_order(lambda file: file.describe(sizes), files, self.requests))
+        return [forms[n * len(names) : (n + 1) * len(names)] for n in range(len(frames))]
+
+    def fetch(
+        self, frames: Sequence[Frame], wanted: Sequence[Wanted], delivery: Delivery, first: int
+    ) -> None:
+        jobs = [
+            (file, one, position)
+            for position, files in enumerate(
+                self._files(frames, tuple(w.name for w in wanted)), first
+            )
+            for file, one in zip(files, wanted, strict=True)
+        ]
+        # The size of another program's file shows only in where it is to go.
+        sizes = (
+            file.logged.nbytes if file.logged else 0 if one.out is None else one.out[:1].nbytes
+            for file, one, _ in jobs
+        )
+        threads = max(self.requests, threads_for(sum(sizes)))
+        each(lambda job: job[0].deliver(delivery, *job[1:]), jobs, threads)
+
+    def revision(self) -> object:
+        if not self._unlogged:
+            return super().revision()
+        # Other programs keep no log, and overwrite their files in place.
+        return super().revision(), self.storage.walk()
+
+    # Writing.
+
+    def adapt(self, snapshot: Snapshot) -> Snapshot:
+        snapshot = _adapted(snapshot, self.format)
+        return snapshot._replace(plan=plan_of(snapshot))
+
+    def admit(self, layout: Layout) -> None:
+        if layout is self._admitted:
+            return
+        try:
+            self._claim(layout)
+        except InputError:  # The leaf in the way may have been replaced or rewound since.
+            self._forget_names()
+            self._claim(layout)
+        self._admitted = layout
+
+    def _claim(self, layout: Layout) -> None:
+        if self._owners is None:
+            owners: dict[str, str] = {}
+            views = [view for view, _ in self.views()] + [self.view(STATIC)]
+            for known in {one for view in views for one in view.layouts}:
+                _names.claim(owners, known, check=False)
+            self._owners = owners
+        _names.claim(self._owners, layout, check=True)
+
+    def begin(self) -> Appender:
+        listed = self.catalog if self._unlogged else None
+        if listed:
+            self.edit_manifest(lambda manifest: None)  # A log without one would count as damaged.
+            _foreign.discard_log(self.storage)
+            self._catalog = Catalog(self.path)
+        self._sync_inherited()
+        appender = super().begin()
+        try:
+            if listed:
+                _foreign.adopt(listed, appender)
+                self.edit_manifest(lambda manifest: manifest.ClearField("unlogged"))
+            self._folder.recover(functools.cache(functools.partial(self._live, self.catalog)))
+        except BaseException:
+            appender.close()
+            raise
+        return appender
+
+    def _sync_inherited(self) -> None:
+        """A new segment vouches for all before it, including what a killed writer never synced."""
+        mark = read_mark(self.storage.read(MARK) or b"") or Position()
+        table = self.catalog.rows.table()
+        later = (table["segment"] > mark.segment) | (
+            (table["segment"] == mark.segment) & (table["offset"] >= mark.offset)
+        )
+        frames = {STATIC, *table["frame"][later].tolist()}
+        self._folder = Folder(disk_of(self.storage))
+        for frame in frames:
+            self._folder.syncer.add(self._live(self.catalog, frame, lenient=True), 0)
+        if self.catalog.position.segment:
+            self._folder.syncer.sync()
+
+    def append(
+        self,
+        appender: Appender,
+        entry: Entry,
+        snapshot: Snapshot,
+        compression: str,
+        tolerance: Tolerance,
+    ) -> None:
+        appender.require_in_place()
+        frame, layout = entry.write.frame, snapshot.layout
+        earlier = self.catalog.layouts(self.catalog.rows.at(frame))
+        before = _file_names(earlier, frame) if earlier else set()
+        obsolete = before - _file_names((*earlier, layout), frame) if before else before
+        self._folder.vacate(_file_names((layout,), frame) - before)
+        places = self._folder.stage(snapshot, frame, compression)
+        entry.write.shapes = snapshot.plan.encoded_shapes
+        entry.write.file_checksums.extend((place and place.checksum) or 0 for place in places)
+
+        def commit() -> None:
+            appender.commit(appender.write(entry, layout, ()), layout)
+
+        if obsolete or (before and any(place and place.name in before for place in places)):
+            self._supersede(appender, commit, obsolete)
+            self._folder.publish_synced(places)
+        else:
+            commit()
+            self._folder.publish(places)
+
+    def rewind(self, appender: Appender, frame: int) -> None:
+        appender.require_in_place()
+        obsolete = {
+            name
+            for view, frames in self.catalog.views()
+            for number in frames[frames > frame].tolist()
+            for name in _file_names(view.frame_layouts, number)
+        }
+        self._supersede(appender, lambda: appender.rewind(frame), obsolete)
+
+    def _supersede(self, appender: Appender, log: Callable[[], None], obsolete: set[str]) -> None:
+        """Old files may go only once a loss of power can no longer bring their entries back."""
+        self._folder.syncer.sync()
+        self._folder.condemn(obsolete)
+        log()
+        appender.sync()
+        self._folder.delete_condemned(obsolete)
+
+    def sync(self, appender: Appender) -> None:
+        self._folder.syncer.sync()
+        appender.sync()
+
+
+def _adapted(state: Snapshot, format: str) -> Snapshot:
+    if format == "phiflow1":
+        state = _phiflow.to_phiflow1(state)
+    _check_alone(state.layout)
+    return state
+
+
+def obstacles(leaves: Iterable[Node], format: str) -> dict[str, str]:
+    """By name, why some of these leaves could not be written to one new scene."""
+    owners: dict[str, str] = {}
+    reasons = {}
+    root, octet = Item(None, Kind.DICT, 1, None, "", False, False), np.dtype(np.uint8)
+    for node in leaves:
+        dtype = octet if node.dtype is None else node.dtype
+        item = Item(node.name, node.kind, node.ndim, dtype, node.about, False, False)
+        alone = snapshot((root, item), [np.empty((0,) * node.ndim, dtype)])
+        try:
+            _names.claim(owners, _adapted(alone, format).layout, check=True)
+        except InputError as error:
+            reasons[node.name] = str(error).rstrip(".")
+    return reasons
+
+
+@functools.lru_cache(maxsize=64)
+def _check_alone(layout: Layout) -> None:
+    """Raise for what no npz scene can hold, whatever else is in it."""
+    _names.claim({}, layout, check=True)
+    for node in filter(_phiflow.is_grid, layout.leaves):
+        _phiflow.grid_members(node)

@@ -1,0 +1,35 @@
+"""Checksummed records, shared by event files and scene files."""
+
+from simlog.records._framing import (
+    HEAD,
+    OVERHEAD,
+    TAIL,
+    BadRecord,
+    Buffer,
+    ShortRecord,
+    checksum,
+    frame,
+    head,
+    payload_length,
+    tail,
+    unframe,
+)
+from simlog.records._scanning import Block, blocks, gather
+
+__all__ = [
+    "HEAD",
+    "OVERHEAD",
+    "TAIL",
+    "BadRecord",
+    "Block",
+    "Buffer",
+    "ShortRecord",
+    "blocks",
+    "checksum",
+    "frame",
+    "gather",
+    "head",
+    "payload_length",
+    "tail",
+    "unframe",
+]
