@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import simlog
+from simlog.scene import store_of
 
 VERSION_1 = Path(__file__).parent / "fixtures/format-1"
 FIELD = (np.add.outer(np.arange(40) ** 2, np.arange(30) * 7) / 64 - 3).astype(np.float32)
@@ -74,7 +75,6 @@ def test_version_1_opens_whole_and_takes_more(tmp_path, name, bound, codecs, ind
         "field": {"dims": ["y", "x"], "units": "K", "bounds": {"x": [0, 1]}, "boundary": "wall"}
     }
     assert simlog.EventReader(path / "summary/sim").scalars("energy")[0][:2] == (3, 0.5)
-    used = scene._store.read(
-        [0, 5], None, lambda rows: [leaf.codecs() for row in rows for leaf in row]
-    )
-    assert codecs is None or set().union(*used) == codecs
+    source = store_of(scene)
+    forms = [source.describe([n], list(source.view(n).leaves), sizes=True)[0] for n in (0, 5)]
+    assert codecs is None or set().union(*(form.codecs for row in forms for form in row)) == codecs

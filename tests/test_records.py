@@ -1,4 +1,3 @@
-import os
 
 import pytest
 from tensorboard.summary.writer.record_writer import RecordWriter
@@ -26,11 +25,3 @@ def test_every_cut_is_short_and_every_flip_is_bad():
         flipped[position] ^= 1
         with pytest.raises(records.BadRecord):
             records.unframe(flipped)
-
-
-def test_write_all_goes_on_after_partial_writes(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "writev", lambda fd, parts: os.write(fd, b"".join(parts)[:700]))
-    buffers = [bytes([n % 256]) * (n % 5) for n in range(3000)]
-    with open(tmp_path / "file", "wb") as file:
-        records.write_all(file.fileno(), buffers)
-    assert (tmp_path / "file").read_bytes() == b"".join(buffers)

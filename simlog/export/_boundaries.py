@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from simlog.export._survey import Column
+from simlog.export._columns import Column
 
 _WORDS = {
     "periodic": "periodic",

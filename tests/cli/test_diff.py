@@ -1,10 +1,10 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from simlog.scene._leaves import Kind
 
 from simlog import Scene
 from simlog.cli._distance import Limits, Value, distance
-from simlog.scene._leaves import Kind
 
 
 @pytest.fixture

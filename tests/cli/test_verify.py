@@ -5,9 +5,9 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from simlog.cli._examination import Examination
 
 from simlog import Scene
-from simlog.cli._examination import Examination
 
 SEGMENT = "store/000001.log"
 

@@ -14,10 +14,13 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
-from simlog import BatchReader, CorruptSceneError, Dataset, Scene
+from simlog import BatchReader, CorruptSceneError, Dataset, Scene, _store
+from simlog._storage import storage_at
 from simlog.errors import InputError, SceneNotFoundError, StorageError
-from simlog.export._upload import upload
-from simlog.scene._locations import files_at
+
+
+def upload(path, url, options=None, **more):
+    _store.upload(storage_at(path), storage_at(url, options), **more)
 
 
 def state(number, frame, side=16):
@@ -103,11 +106,11 @@ def test_a_window_of_large_frames_takes_one_request(tmp_path, s3, proxy, names):
 
 
 def test_ranges_read_like_a_local_file(tmp_path, s3, monkeypatch):
-    monkeypatch.setattr("simlog.scene._remote._GAP", 10)
+    monkeypatch.setattr("simlog._storage._remote.Remote.request_bytes", 10)
     random = np.random.default_rng(0)
     data = random.bytes(500)
     s3.system.pipe({f"{s3.url}/data": data, f"{s3.url}/empty": b""})
-    files = files_at(s3.url, s3.options)
+    files = storage_at(s3.url, s3.options)
     assert [files.read(name) for name in ("data", "empty", "absent")] == [data, b"", None]
     assert (files.list(), files.list("absent")) == (["data", "empty"], None)
     handle = files.open("data")

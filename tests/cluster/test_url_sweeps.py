@@ -6,11 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from simlog import Dataset, Scene, sweep
-from simlog.cluster import SweepError, _lease
+from simlog import Dataset, Scene, _store, sweep
+from simlog._storage import _lease, storage_at
+from simlog._storage._remote import Remote
+from simlog.cluster import SweepError
 from simlog.errors import StorageError
-from simlog.export._upload import upload
-from simlog.scene._locations import files_at
+
+
+def upload(path, url, options=None, **more):
+    _store.upload(storage_at(path), storage_at(url, options), **more)
 
 
 @pytest.fixture
@@ -82,7 +86,7 @@ def test_an_emptied_url_starts_afresh(s3, run):
 
 def test_sweeps_on_two_machines_give_each_set_one_whole_scene(s3, run, monkeypatch):
     monkeypatch.setattr(_lease, "_POLL_SECONDS", 0.02)
-    create, planning, recorded = _lease.create, threading.Barrier(2), threading.Barrier(2)
+    create, planning, recorded = Remote.create, threading.Barrier(2), threading.Barrier(2)
 
     def create_in_step(remote, name, data):
         if name == ".sweep/000000.json":
@@ -94,7 +98,7 @@ def test_sweeps_on_two_machines_give_each_set_one_whole_scene(s3, run, monkeypat
         if n == 0:
             recorded.wait(60)
 
-    monkeypatch.setattr(_lease, "create", create_in_step)
+    monkeypatch.setattr(Remote, "create", create_in_step)
     with ThreadPoolExecutor(2) as machines:
         first, second = machines.map(lambda n: run(simulate, [0, n], machine=str(n)), [1, 2])
     assert first[0] == second[0]
@@ -106,13 +110,13 @@ def test_sweeps_on_two_machines_give_each_set_one_whole_scene(s3, run, monkeypat
 def test_a_lease_is_not_taken_from_a_living_holder(s3, monkeypatch, wait_until):
     monkeypatch.setattr(_lease, "_RENEW_SECONDS", 0.01)
     monkeypatch.setattr(_lease, "_POLL_SECONDS", 0.01)
-    remote, done, stamps = files_at(s3.url, s3.options), threading.Event(), set()
+    remote, done, stamps = storage_at(s3.url, s3.options), threading.Event(), set()
 
     def wait():
-        with _lease.held(remote, "job", "second", done.is_set) as ours:
+        with _lease.lease(remote, "job", "second", done.is_set) as ours:
             return ours
 
-    with ThreadPoolExecutor(1) as pool, _lease.held(remote, "job", "first", done.is_set) as ours:
+    with ThreadPoolExecutor(1) as pool, _lease.lease(remote, "job", "first", done.is_set) as ours:
         second = pool.submit(wait)
         wait_until(lambda: stamps.add(remote.read("job.0")) or len(stamps) > 5, "renewals")
         assert ours and not second.done()

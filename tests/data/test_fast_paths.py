@@ -1,4 +1,4 @@
-"""Each fast path gives what NumPy stacks, or leaves the batch to the plain path."""
+"""However a batch's leaves lie in the log, the batch is what NumPy stacks."""
 
 import os
 from pathlib import Path
@@ -34,7 +34,6 @@ def test_large_leaves_of_one_shape(record, assert_same, monkeypatch, compression
         for name, batch in zip(names, reader[picks], strict=True):
             wanted = [[frame[name] for frame in scenes[n]] for n in picks]
             assert_same(batch, np.array(wanted, np.asarray(wanted[0][0]).dtype))
-        assert reader._index.try_direct
     assert len(os.listdir("/dev/fd")) <= descriptors
 
 

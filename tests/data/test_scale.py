@@ -90,7 +90,7 @@ def test_memory_does_not_grow_with_the_data(record):
     assert peak(Dataset(dataset.scenes * 10)) < 24e6  # of 168 MB
 
 
-def test_from_a_url_a_window_is_one_request(counted, monkeypatch):
+def test_from_a_url_a_batch_is_one_request_for_each_scene(counted, monkeypatch):
     system, root = fsspec.filesystem("memory"), Path(counted[0].path).parent
     files = (path for path in root.rglob("*") if path.is_file())
     system.pipe({f"/windows/{path.relative_to(root)}": path.read_bytes() for path in files})
@@ -99,6 +99,7 @@ def test_from_a_url_a_window_is_one_request(counted, monkeypatch):
         reader = BatchReader(dataset, ["u", "id", PropertyStream("nu")], frames=3)
         assert dataset.statistics("id")["id"].min == 100
         assert [len(part) for part in dataset.split(0.5, 0.5)] == [1, 1]
+        reader[0]  # The first read learns the shapes.
         requests, fetch = [], MemoryFileSystem.cat_file
 
         def counting(self, path, *arguments, **options):
@@ -110,4 +111,4 @@ def test_from_a_url_a_window_is_one_request(counted, monkeypatch):
     finally:
         system.rm("/windows", recursive=True)
     assert ids[:, 0].tolist() == u[:, 0, 0, 0].tolist() == [100, 200, 201, 202, 203, 204]
-    assert (nu.tolist(), len(requests)) == ([2.5, 4, 4, 4, 4, 4], 6)
+    assert (nu.tolist(), len(requests)) == ([2.5, 4, 4, 4, 4, 4], 2)

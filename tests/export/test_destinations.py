@@ -14,11 +14,16 @@ from distributed import Client, LocalCluster
 from fsspec.implementations.memory import MemoryFileSystem
 
 import simlog
-from simlog import Scene
+from simlog import Scene, _store
+from simlog._storage import storage_at
 from simlog.cli import main
 from simlog.errors import InputError, SceneLockedError, SceneNotFoundError, StorageError
 from simlog.export import _staging
-from simlog.export._upload import upload
+
+
+def upload(path, url, options=None, **more):
+    _store.upload(storage_at(path), storage_at(url, options), **more)
+
 
 FORMATS = ["log", "npz", "zarr", "vtk", "well"]
 
@@ -99,12 +104,12 @@ def test_killed_conversion_leaves_the_old_result_and_is_cleaned_up(smoke, tmp_pa
     for place in ("old", "new"):
         code = """
             import os, signal, sys, simlog
-            from simlog.export import _copy
-            def copy_frame(source, target, frame, *rest, copy=_copy.copy_frame, **options):
-                if source.path.endswith("1") and frame == 4:
+            def replace(source, target, plain=os.replace):
+                if target.endswith("_000004.npz") and "1" in begun:
                     os.kill(os.getpid(), signal.SIGKILL)
-                copy(source, target, frame, *rest, **options)
-            _copy.copy_frame = copy_frame
+                begun.extend("1" * ("/new/sim_000000/" in target))
+                plain(source, target)
+            begun, os.replace = [], replace
             simlog.convert("runs", sys.argv[1], format="npz", overwrite=True)
         """
         run_python(code, place, status=-signal.SIGKILL)
@@ -118,10 +123,10 @@ def test_killed_conversion_leaves_the_old_result_and_is_cleaned_up(smoke, tmp_pa
 def test_of_two_conversions_to_one_place_the_first_to_finish_wins(smoke, tmp_path):
     with (
         pytest.raises(InputError, match="already exists"),
-        _staging.staged(str(tmp_path / "out")) as slow,
+        _staging.building(storage_at(tmp_path / "out"), False, []) as slow,
     ):
         simlog.convert(smoke()[0], tmp_path / "out")
-        assert os.path.isdir(slow)
+        assert os.path.isdir(slow.root.path)
     assert len(Scene.at(tmp_path / "out").frames) == 5
 
 
@@ -218,15 +223,15 @@ def test_no_scene_shows_at_a_url_until_all_are_there(
     smoke, tmp_path, url, monkeypatch, format, seal
 ):
     smoke(0, count=2), smoke(1, count=2)
-    deliver = _staging.Stage.deliver
+    deliver = _staging.SealedUpload.deliver
 
     def interrupted(stage, workspace, folder):
-        if not os.listdir(workspace) or not folder:
+        if not workspace.list() or not folder:
             raise KeyboardInterrupt
         return deliver(stage, workspace, folder)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(_staging.Stage, "deliver", interrupted)
+        patch.setattr(_staging.SealedUpload, "deliver", interrupted)
         simlog.convert(tmp_path / "runs", url, format=format)
     assert len(contents(url)) > 2 and not listed(url)
     assert not [name for name in contents(url) if name.endswith(seal)]
@@ -291,6 +296,6 @@ def test_failure_on_a_worker_reaches_the_caller_and_leaves_nothing(smoke, tmp_pa
 
 
 def test_worker_without_the_destinations_disk_says_so(tmp_path):
-    stage = _staging.Stage(str(tmp_path / "elsewhere/new"), is_local=True)
+    stage = _staging.HiddenFolder(storage_at(tmp_path / "elsewhere/new"))
     with pytest.raises(StorageError, match="a disk that all workers share"), stage.workspace():
         pass

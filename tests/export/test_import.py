@@ -7,7 +7,7 @@ import zarr
 
 import simlog
 from simlog.errors import InputError, StorageError
-from simlog.export import _arrays
+from simlog._foreign import _arrays
 
 VALUES = np.random.default_rng(0).random((3, 5, 8, 6)).astype(np.float32)
 

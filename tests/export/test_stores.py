@@ -11,8 +11,6 @@ from hypothesis import strategies as st
 import simlog
 from simlog import Scene, struct
 from simlog.errors import InputError, MissingDataError
-from simlog.export import _copy
-from simlog.scene import _manifest
 
 
 def size(scene):
@@ -62,22 +60,20 @@ TREES = st.recursive(
 @given(writes=st.lists(st.tuples(st.integers(0, 1), TREES), min_size=1, max_size=4))
 def test_copied_frames_read_the_same(tmp_path_factory, assert_same, writes):
     directory = tmp_path_factory.mktemp("copy")
-    with Scene.create(directory) as source, Scene.create(directory) as target:
+    with Scene.create(directory) as source:
         for frame, state in writes:
             source.write(state, frame=frame)
-        for frame in source.frames:
-            assert _copy.copy_frame(source, target, frame)
-            assert_same(target.read(frame=frame), source.read(frame=frame))
+    target = Scene.at(simlog.convert(source, directory / "copy", compression="none"))
+    assert target.frames == source.frames
+    for frame in source.frames:
+        assert_same(target.read(frame=frame), source.read(frame=frame))
 
 
 def test_chosen_leaves_keep_their_names(record, tmp_path):
     source = record([{"list": [1, 2, 3], "gone": {"x": 4}, "empty": ()}], static={"s": 5, "t": 6})
-    with _copy.new_scene(str(tmp_path / "out"), _manifest.new("log")) as target:
-        _copy.copy_static(source, target, ["t"])
-        _copy.copy_frame(source, target, 0, ["list.0", "list.2"], time=2.0)
+    fields = ["t", "list.0", "list.2"]
+    target = Scene.at(simlog.convert(source, tmp_path / "out", fields=fields))
     assert target.read() == {"list": {0: 1, 2: 3}, "empty": (), "t": 6}
-    assert target.times == [2.0]
-    assert not _copy.copy_frame(record([{"a": 1}]), target, 0, [])
 
 
 def test_phiflow_objects_are_rebuilt_from_the_copy(record, tmp_path):

@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import simlog
+from simlog._storage._remote import Remote
+from simlog._store import Store
 from simlog.errors import InputError
-from simlog.scene import _log, _remote
 
 
 def opened(scene, **options):
@@ -37,18 +38,18 @@ def test_scene_shows_with_coordinates_annotations_and_properties(smoke, format):
 
 def test_nothing_is_decoded_until_it_is_used(smoke, monkeypatch):
     scene, arrays = smoke()
-    reads, read_into = [], _log.LogLeaf.read_into
+    reads, read = [], Store.read
 
-    def counted(leaf, out, first_row=0):
-        reads.append((leaf.node.name, out.shape, first_row))
-        read_into(leaf, out, first_row)
+    def counted(store, frames, wanted, rows=None):
+        reads.extend((frames, one.name, one.region.picks) for one in wanted)
+        return read(store, frames, wanted, rows)
 
-    monkeypatch.setattr(_log.LogLeaf, "read_into", counted)
+    monkeypatch.setattr(Store, "read", counted)
     part = opened(scene).density.sel(frame=4).isel(x=slice(2, 5))
     repr(opened(scene, chunks={}))
     assert reads == []
     np.testing.assert_array_equal(part.values, arrays["density"][2, 2:5])
-    assert reads == [("density", (3, 6), 2)]
+    assert reads == [([4], "density", (range(2, 5), range(6)))]
 
 
 @pytest.mark.parametrize("chunks", [{}, "auto", {"frame": 2, "x": 3}])
@@ -203,15 +204,13 @@ def test_directory_opens_as_a_tree(smoke, tmp_path):
 
 
 def test_url_opens_in_as_many_requests_for_any_length(smoke, url, monkeypatch):
-    requests, request = [], _remote.RemoteFiles.request
+    requests, request = [], Remote.request
     counts = []
     for count in (3, 200):
         scene, arrays = smoke(count=count)
         simlog.convert(scene, f"{url}/{count}")
         with monkeypatch.context() as patch:
-            patch.setattr(
-                _remote.RemoteFiles, "request", lambda *a: requests.append(a) or request(*a)
-            )
+            patch.setattr(Remote, "request", lambda *a: requests.append(a) or request(*a))
             dataset = xr.open_dataset(f"{url}/{count}", engine="simlog")
         counts.append(len(requests))
         requests.clear()

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simlog import Relative, Scene, struct
+from simlog.scene import store_of
 
 
 @pytest.fixture(autouse=True)
@@ -21,10 +22,8 @@ def wave(shape, dtype=np.float32):
 
 
 def stored(scene, name, frame=0):
-    def describe(leaves):
-        return leaves[0][0].codecs(), leaves[0][0].stored_bytes()
-
-    return scene._store.read([frame], [name], describe)
+    ((form,),) = store_of(scene).describe([frame], [name], sizes=True)
+    return form.codecs, form.stored_bytes
 
 
 @pytest.mark.parametrize("compression", ["fast", "small"])

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from simlog import CorruptSceneError, Scene, records
+from simlog._model import structure_id
 from simlog.errors import FormatVersionError
 from simlog.proto import scene_pb2 as pb
-from simlog._model import structure_id
 
 LEAF = {"kind": 4, "dtype": "<f8", "count": 1}
 
@@ -56,7 +56,7 @@ def test_the_forger_can_write_a_sound_scene(tmp_path):
         ({"nodes": [{"kind": 2, "count": 1}] * 5000 + [LEAF]}, "nested more than 128 deep"),
         ({"nodes": [{"kind": 2, "count": 2**31}, LEAF]}, "malformed"),
         ({"nodes": [{"kind": 1, "count": 1}, {**LEAF, "key": "[" * 50_000}]}, "malformed"),
-        ({"codec": 99}, "codec 99 is unknown"),
+        ({"codec": 99}, "codec is unknown"),
         ({"codec": 1, "shape": [4], "blocks": [b"\2\1\0\1" + b"\xff" * 12]}, "wrong size"),
         ({"codec": 2, "shape": [4], "blocks": [b"\x28\xb5\x2f\xfd\xe0" + b"\x0f" * 8]}, "size"),
         (

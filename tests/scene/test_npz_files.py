@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import simlog
+from simlog._store.journal import _plan
+from simlog._store.npz import _archive
 from simlog.errors import CorruptSceneError, InputError
-from simlog.scene import _blocks, _npz_archive
 
 
 @pytest.fixture
@@ -99,7 +100,7 @@ def test_leaves_that_are_deflated_on_several_threads_form_one_stream(scene, monk
 
 
 def test_zip64_records_are_read_by_numpy(scene, monkeypatch):
-    monkeypatch.setattr(_npz_archive, "_ZIP64_FROM", 0)
+    monkeypatch.setattr(_archive, "_ZIP64_FROM", 0)
     scene.write(np.arange(9))
     assert b"PK\6\6" in Path(scene.path, "unnamed_000000.npz").read_bytes()
     assert load(scene, "unnamed_000000.npz").tolist() == scene.read().tolist() == list(range(9))
@@ -183,9 +184,7 @@ def test_harmed_file_costs_only_its_leaf(scene, harm):
 @pytest.mark.parametrize("declared", [3, 2**36])
 def test_entry_whose_shape_is_not_its_files_is_damage(scene, monkeypatch, declared):
     with monkeypatch.context() as patch:
-        patch.setattr(
-            _blocks, "_cached_plan", lambda layout, _: _blocks.Plan(layout, [(declared,)])
-        )
+        patch.setattr(_plan, "_cached_plan", lambda layout, _: _plan.Plan(layout, [(declared,)]))
         scene.write(np.ones(9))
     with pytest.raises(CorruptSceneError, match="does not hold an array of the shape"):
         scene.read()

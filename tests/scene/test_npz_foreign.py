@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 
 import simlog
-from simlog.errors import CorruptSceneError, InputError
 from simlog._store.npz import _pickle
+from simlog.errors import CorruptSceneError, InputError, Malformed
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 VERSIONS = ["1.5.1", "2.5.4", "3.4.0"]
@@ -229,13 +229,13 @@ def test_pickles_of_plain_data_read_as_pickle_reads_them(protocol):
     assert _pickle.loads(pickle.dumps(value, protocol)) == expected
 
 
-def test_malformed_or_exploding_pickles_raise_value_errors_only():
+def test_malformed_or_exploding_pickles_are_called_malformed():
     tree, loop = [0], []
     loop.append(loop)
     for _ in range(60):
         tree = [tree, tree, "x" * 999]
     for value in (tree, loop, {((1,),): 0}, {1, 2}, np.zeros(1, "M8[s]")):
-        with pytest.raises(ValueError, match="its pickle"):
+        with pytest.raises(Malformed, match="its pickle"):
             _pickle.loads(pickle.dumps(value))
     sound = pickle.dumps(np.array({"type": "constant", "value": np.ones(2)}))
     rng, errors = np.random.default_rng(0), 0
@@ -244,7 +244,7 @@ def test_malformed_or_exploding_pickles_raise_value_errors_only():
         changed[rng.integers(len(sound))] = rng.integers(256)
         try:
             _pickle.loads(bytes(changed))
-        except ValueError:
+        except Malformed:
             errors += 1
     assert errors > 1000
 

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from simlog import Scene
-from simlog.scene._store import Store
+from simlog._store import Store
 
 
 def rows(scene):
@@ -43,11 +43,11 @@ def test_a_long_and_wide_scene_costs_a_few_frames(tmp_path, monkeypatch):
         for n in range(3000):
             scene.write({"a": n})
         scene.write({f"leaf{n}": n for n in range(500)})
-    opened, plain = [], Store.open
+    opened, plain = [], Store.describe
     monkeypatch.setattr(
         Store,
-        "open",
-        lambda self, frames, names: opened.extend(frames) or plain(self, frames, names),
+        "describe",
+        lambda self, frames, *a, **k: opened.extend(frames) or plain(self, frames, *a, **k),
     )
     shown = rows(scene)
     assert len(opened) < 10 and len(shown) < 130

@@ -144,12 +144,17 @@ def fuzz(target, directory, options):
     import atheris
 
     with atheris.instrument_imports(include=["simlog"]):
-        import simlog.scene._npz
+        import simlog._store.npz
         import simlog.summary._reader
 
     if target == "log":
-        simlog.records.checksum = lambda data: 0
-        simlog.scene._layout.structure_id = len
+        simlog.records._framing.checksum = lambda data: 0
+        for module in (
+            simlog._model._layout,
+            simlog._store.journal._catalog,
+            simlog._store.journal._scan,
+        ):
+            module.structure_id = len
     warnings.simplefilter("ignore")
     seeds, read = TARGETS[target]
     for name in ("corpus", "seeds", "input"):
