@@ -36,6 +36,8 @@ class Encoded(NamedTuple):
 
 
 class Adapter(Protocol):
+    LIBRARY: str  # as it is imported
+
     def handles(self, cls: type) -> bool:
         """Whether instances of `cls`, a class from this library, are data."""
 

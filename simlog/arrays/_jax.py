@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from simlog.arrays import Encoded
 from simlog.errors import InputTypeError
 
+LIBRARY = "jax"
+
 
 def handles(cls: type) -> bool:
     return issubclass(cls, (jax.Array, jax.core.Tracer, jax.ShapeDtypeStruct)) or hasattr(

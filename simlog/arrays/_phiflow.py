@@ -14,6 +14,8 @@ from simlog.arrays import _phiflow_boundaries as boundaries
 from simlog.arrays import _phiflow_tensors as tensors
 from simlog.errors import InputTypeError
 
+LIBRARY = "phi"
+
 _SHAPES = {geom.Point: "point", geom.Sphere: "sphere", geom.Box: "box"}
 
 

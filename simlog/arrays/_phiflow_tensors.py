@@ -11,6 +11,8 @@ from phiml import math
 from simlog.arrays import Encoded
 from simlog.errors import InputTypeError
 
+LIBRARY = "phiml"
+
 
 def handles(cls: type) -> bool:
     return issubclass(cls, math.Tensor)

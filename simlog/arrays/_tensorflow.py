@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from simlog.arrays import Encoded
 from simlog.errors import InputTypeError
 
+LIBRARY = "tensorflow"
+
 
 def _is_keras(cls: type) -> bool:
     variable = getattr(sys.modules.get("keras"), "Variable", None)

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from simlog.arrays import Encoded
 from simlog.errors import InputTypeError
 
+LIBRARY = "torch"
+
 # torch converts only NumPy's own dtypes, so the others cross as integers of the same width.
 _BITS = {1: (torch.uint8, np.uint8), 2: (torch.int16, np.int16)}
 

@@ -154,24 +154,24 @@ class TensorFlow(NumPy):
 
 NUMPY = NumPy(np)
 
-_BY_ADAPTER = {
-    "simlog.arrays._jax": (Jax, "jax.numpy"),
-    "simlog.arrays._tensorflow": (TensorFlow, "tensorflow"),
-    "simlog.arrays._torch": (Torch, "torch"),
+_BY_LIBRARY = {
+    "jax": (Jax, "jax.numpy"),
+    "tensorflow": (TensorFlow, "tensorflow"),
+    "torch": (Torch, "torch"),
 }
 
 
 def backend_for(value: Any) -> NumPy:
     cls: type = type(value)
-    adapter: Any = adapter_for(cls)
+    adapter = adapter_for(cls)
     if adapter is None:
         return NUMPY
-    if adapter.__name__ not in _BY_ADAPTER:
+    if adapter.LIBRARY not in _BY_LIBRARY:
         raise _not_numbers(value)
-    return _load(adapter.__name__)
+    return _load(adapter.LIBRARY)
 
 
 @functools.cache
-def _load(adapter: str) -> NumPy:
-    backend, module = _BY_ADAPTER[adapter]
+def _load(library: str) -> NumPy:
+    backend, module = _BY_LIBRARY[library]
     return backend(sys.modules[module])
