@@ -55,6 +55,35 @@ def smoke(record):
 
 
 @pytest.fixture
+def read_vtk(capfd):
+    """Reads a data set with VTK's own reader: its arrays by name, and its points."""
+    from vtkmodules.util.numpy_support import vtk_to_numpy
+    from vtkmodules.vtkIOXML import vtkXMLGenericDataObjectReader
+
+    def values(array):
+        if array.GetNumberOfTuples() <= 0:  # VTK counts below zero on some grids without cells.
+            return np.zeros(0)
+        if array.IsNumeric():
+            return vtk_to_numpy(array).copy()
+        return np.array([array.GetValue(n) for n in range(array.GetNumberOfValues())], str)
+
+    def read(file):
+        reader = vtkXMLGenericDataObjectReader()
+        reader.SetFileName(file)
+        reader.Update()
+        assert "ERR" not in capfd.readouterr().err  # VTK's readers report only there.
+        mesh = reader.GetOutput()
+        points = [mesh.GetPoint(n) for n in range(mesh.GetNumberOfPoints())]
+        found = {"Points": np.array(points)}
+        for data in (mesh.GetFieldData(), mesh.GetPointData(), mesh.GetCellData()):
+            for array in map(data.GetAbstractArray, range(data.GetNumberOfArrays())):
+                found[array.GetName()] = values(array)
+        return found
+
+    return read
+
+
+@pytest.fixture
 def url():
     root = f"memory://{uuid.uuid4().hex}"
     yield root

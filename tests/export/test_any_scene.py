@@ -1,20 +1,25 @@
-"""Whatever the shapes and annotations, an export either is refused by name or can be read."""
+"""Whatever the shapes and annotations, each leaf is exported with its values or refused by name."""
 
+import itertools
 import pathlib
+import re
+import warnings
 
+import h5py
 import numpy as np
 import pytest
 import xarray as xr
-from vtkmodules.vtkIOXML import vtkXMLGenericDataObjectReader
 
 import simlog
 from simlog.errors import InputError
 
 NAMES = ["a", "x", "position", "time", "b.c", "frame", "y"]
 DIMS = ["x", "y", "z", "particle", "vector", "frame", "q", "time"]
+SEEDS = range(30)
 
 
-def random_scene(record, seed):
+def random_leaves(seed):
+    """Three frames, the static leaves, and the annotations."""
     random = np.random.default_rng(seed)
     states, static, annotations = [{}, {}, {}], {}, {}
     for name in random.choice(NAMES, 3, replace=False).tolist():
@@ -30,25 +35,104 @@ def random_scene(record, seed):
             grown = shape + frame * (habit == "growing") * (np.arange(len(shape)) == 0)
             if (habit, frame) != ("gappy", 1):
                 state[name] = random.integers(9, size=grown).astype(dtype)
-    return record(states, dt=1 if seed % 2 else None, static=static, annotations=annotations)
+    return states, static, annotations
+
+
+@pytest.fixture(params=SEEDS)
+def seed(request):
+    return request.param
+
+
+@pytest.fixture(params=["alone", "beside a grid"])
+def leaves(request, seed):
+    """The grid `u` is one that both formats hold, so a scene with it has to be exported."""
+    states, static, annotations = random_leaves(seed)
+    if request.param == "beside a grid":
+        annotations["u"] = {"dims": ["x", "y"]}
+        for frame, state in enumerate(states):
+            state["u"] = np.arange(25.0).reshape(5, 5) + 100 * frame
+    return states, static, annotations
+
+
+@pytest.fixture
+def export(record, tmp_path, seed, leaves):
+    """Returns the folder, or None if the scene was refused, and the leaves named as left out."""
+    states, static, annotations = leaves
+    scene = record(states, dt=1 if seed % 2 else None, static=static, annotations=annotations)
+
+    def export(format):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            try:
+                path = simlog.convert(scene, tmp_path / "out", format=format, skip_unsupported=True)
+            except InputError as error:
+                assert re.search("cannot hold|needs a field on a grid", str(error))
+                assert "u" not in annotations, error
+                return None, set(annotations)
+        notes = " ".join(str(one.message) for one in caught if "cannot hold" in str(one.message))
+        return pathlib.Path(path), set(re.findall(r"'([\w.]+)' \(", notes))
+
+    return export
+
+
+def is_rearranged(got, wanted):
+    """Whether `got` is `wanted`, but for the order of the axes and padding with zeros."""
+
+    def values(array):
+        return [value for value in np.ravel(array).tolist() if value != 0]
+
+    orders = itertools.permutations(range(np.ndim(wanted)))
+    return np.size(got) >= np.size(wanted) and any(
+        values(got) == values(np.transpose(wanted, order)) for order in orders
+    )
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("seed", range(20))
-def test_random_scene(record, tmp_path, capfd, seed):
-    scene = random_scene(record, seed)
+def test_zarr_holds_what_xarray_shows(record, tmp_path, seed):
+    states, static, annotations = random_leaves(seed)
+    scene = record(states, dt=1 if seed % 2 else None, static=static, annotations=annotations)
     shown = xr.open_dataset(scene.path, engine="simlog")
     path = simlog.convert(scene, tmp_path / "out.zarr")
     xr.testing.assert_equal(xr.open_zarr(path, chunks=None), shown)
     if any("frame" in one.dims for one in shown.data_vars.values()):
         assert simlog.Scene.at(simlog.convert(path, tmp_path / "back")).frames == [0, 1, 2]
-    for format in ("well", "vtk"):
-        try:
-            simlog.convert(scene, tmp_path / format, format=format, skip_unsupported=True)
-        except InputError as error:
-            assert "cannot hold" in str(error) or "needs a field on a grid" in str(error)
-    for file in pathlib.Path(tmp_path, "vtk").glob("*/*"):
-        reader = vtkXMLGenericDataObjectReader()
-        reader.SetFileName(file)
-        reader.Update()
-    assert "ERR" not in capfd.readouterr().err  # VTK's readers report only there.
+
+
+def test_well_holds_each_leaf_that_it_does_not_name(export, leaves):
+    states, static, annotations = leaves
+    path, skipped = export("well")
+    stored = {}
+    for name in path.glob("data/train/*.hdf5") if path else ():
+        with h5py.File(name) as file:
+            for group in ("scalars", "t0_fields", "t1_fields", "t2_fields"):
+                stored |= {key: file[group][key][0] for key in file[group].attrs["field_names"]}
+    assert path is None or set(annotations) - skipped
+    for name in set(annotations) - skipped:
+        parts = [one for key, one in stored.items() if re.fullmatch(rf"{name}(_\d+)*", key)]
+        if name in static:
+            assert is_rearranged(parts, static[name]), name
+        else:
+            for frame, state in enumerate(states):
+                assert is_rearranged([one[frame] for one in parts], state[name]), (name, frame)
+    if "u" in stored:
+        np.testing.assert_array_equal(stored["u"], [state["u"] for state in states])
+
+
+def test_vtk_holds_each_leaf_that_it_does_not_name(export, leaves, read_vtk):
+    states, static, annotations = leaves
+    path, skipped = export("vtk")
+    for frame, state in enumerate(states):
+        meshes = {one: read_vtk(one) for one in path.glob(f"*/*_{frame:06d}.*")} if path else {}
+        points = [one["Points"] for file, one in meshes.items() if file.suffix == ".vtp"]
+        for name, wanted in (static | state).items():
+            if name in skipped:
+                # Numbers with no annotation are always a grid, particles or a value of the frame.
+                plain = wanted.size and wanted.dtype.kind != "U" and not annotations[name]
+                assert not plain and name != "u", name
+            else:
+                # The positions of particles lose their name.
+                found = [one[name] for one in meshes.values() if name in one] or points
+                assert any(is_rearranged(one, wanted) for one in found), (name, frame)
+        if "u" in state:
+            (found,) = (one["u"] for one in meshes.values() if "u" in one)
+            np.testing.assert_array_equal(found, state["u"].ravel("F"))  # x runs fastest

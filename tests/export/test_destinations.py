@@ -264,7 +264,18 @@ def client():
 
 
 @pytest.mark.parametrize("format", ["well", "vtk", "npz"])
-def test_executors_give_what_a_serial_run_gives(smoke, tmp_path, client, format):
+def test_executors_give_what_a_serial_run_gives(
+    smoke, tmp_path, client, read_vtk, assert_same, format
+):
+    def values(file):
+        # ISA-L does not always deflate the same bytes in the same way.
+        if file.suffix == ".vti":
+            return read_vtk(file)
+        if file.suffix == ".npz":
+            with np.load(file) as members:
+                return dict(members)
+        return file.read_bytes()
+
     for seed in range(3):
         smoke(seed)
     found = []
@@ -273,11 +284,11 @@ def test_executors_give_what_a_serial_run_gives(smoke, tmp_path, client, format)
             path = simlog.convert(
                 tmp_path / "runs", tmp_path / "out", format=format, executor=executor
             )
-            found.append(
-                {name: one for name, one in contents(path).items() if "store/" not in name}
-            )
+            names = sorted(name for name in contents(path) if "store/" not in name)
+            found.append({name: values(pathlib.Path(path, name)) for name in names})
             shutil.rmtree(path)
-    assert found[0] == found[1] == found[2] and len(found[0]) > 3
+    assert len(found[0]) > 3
+    assert_same(found[1:], [found[0]] * 2)
 
 
 def test_command_converts_on_a_dask_cluster(smoke, tmp_path, client):

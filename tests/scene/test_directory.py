@@ -197,7 +197,8 @@ def test_summaries_draw_by_the_annotated_dims(tmp_path):
         simlog.EventReader(f"{scene.path}/summary/{key}") for key in ("before", "after", "slice")
     )
     drawn = [*before.images("fluid/u"), *after.images("fluid/u"), *after.images("fluid.u")]
-    assert [one.encoded for one in drawn] == [before.images("plain")[0].encoded] * 4
+    plain = before.images("plain")[0].pixels()
+    np.testing.assert_array_equal([one.pixels() for one in drawn], [plain] * 4)
     assert len(cut.histograms("fluid/u")) == 1
 
 
