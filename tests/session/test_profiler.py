@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 
-from simlog import BatchReader, Dataset, Scene, Session, span, tracing
+from simlog import BatchReader, Dataset, Scene, Session, span
 from simlog.errors import InputError, StorageError
 from simlog.session._timeline import Region, chrome_events, place
 
@@ -79,7 +79,9 @@ def test_profilers_nest(session):
     assert names(inner) == ["inside"]
     assert names(outer) == ["around", "straddling", "inside", "after"]
     assert [Path(one.path).name for one in (inner, outer)] == ["trace_0.json", "trace_1.json"]
-    assert tracing.active.sinks == ()
+    with span("later"):
+        pass
+    assert "later" not in [cost.name for one in (inner, outer) for cost in one.costs()]
 
 
 def test_a_span_that_began_earlier_is_cut_to_the_trace(session):
