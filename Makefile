@@ -1,33 +1,59 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LIGHT := .tools/light
+# An editable install is made again when these change, as it compiles the C among them.
+BUILT_FROM := pyproject.toml $(wildcard setup.py) $(shell find simlog -name '*.[ch]')
 
-.PHONY: demo test lint bench stress protos
+# `make check` runs all tests but these, and those marked `heavy`.
+NOT_CORE := arrays cli cluster export scenes session tf tools \
+	summary/test_browser.py summary/test_frameworks.py summary/test_tensorboard.py \
+	test_api.py test_docs.py test_losses.py
+
+define lint_with
+$(1)/bin/ruff check .
+$(1)/bin/ruff format --check .
+$(1)/bin/lint-imports
+$(1)/bin/python scripts/check_rooms.py simlog
+$(1)/bin/mypy --cache-dir=$(1)/mypy-cache
+endef
+
+.PHONY: demo check test lint bench stress protos
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/demo.stamp: pyproject.toml | $(BIN)/python
+.venv/demo.stamp: $(BUILT_FROM) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --editable ".[plot]"
 	touch $@
 
-.venv/dev.stamp: pyproject.toml requirements-dev.txt | $(BIN)/python
+.venv/dev.stamp: $(BUILT_FROM) requirements-dev.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --requirement requirements-dev.txt --editable .
 	@# The Well pins an old fsspec that s3fs cannot use. Its other needs are in the requirements.
 	$(BIN)/python -m pip install --quiet --no-deps the_well==1.2.0
+	touch $@
+
+$(LIGHT)/bin/python:
+	$(PYTHON) -m venv $(LIGHT)
+
+$(LIGHT)/stamp: $(BUILT_FROM) requirements-check.txt requirements-dev.txt | $(LIGHT)/bin/python
+	$(LIGHT)/bin/python -m pip install --quiet --no-compile --requirement requirements-check.txt --editable .
 	touch $@
 
 # make demo SCENE=runs/smoke/sim_000000 resumes that scene.
 demo: .venv/demo.stamp
 	$(BIN)/python scenes/smoke_plume.py --render $(SCENE)
 
+# With CI set, a test that skips fails.
+check: $(LIGHT)/stamp
+	$(call lint_with,$(LIGHT))
+	CI=true $(LIGHT)/bin/python -m pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile \
+		-m "not heavy" $(NOT_CORE:%=--ignore=tests/%)
+
 test: .venv/dev.stamp
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 
 lint: .venv/dev.stamp
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(call lint_with,.venv)
 
 # make bench ONLY="frames summaries" runs those groups alone.
 bench: .venv/dev.stamp

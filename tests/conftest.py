@@ -62,10 +62,18 @@ def run_python(tmp_path):
     return run
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
+def _without_skips(report):
     """A test may skip where a program is missing. CI installs them all, so there it fails."""
-    report = yield
     if report.skipped and os.environ.get("CI"):
         report.outcome = "failed"
     return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _without_skips((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _without_skips((yield))

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import fsspec
 import numpy as np
+import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 from simlog import BatchReader, Dataset
 from simlog.data import PropertyStream
 
 
+@pytest.mark.heavy
 def test_a_dataloader_takes_a_reader_with_forked_and_spawned_workers(record, run_python):
     frames = [{"u": np.full((400, 400), n, "f4"), "x": np.ones((n, 2))} for n in range(7)]
     dataset = record(frames[:3], frames[3:], properties=[{"nu": 1}, {"nu": 2}])
@@ -57,6 +59,7 @@ def test_an_iterator_goes_on_in_a_forked_child_and_does_not_hold_up_the_exit(cou
     assert "Exception" not in run_python(code, os.path.dirname(counted[0].path))
 
 
+@pytest.mark.heavy
 def test_5000_scenes_work_with_256_open_files(record, tmp_path, run_python):
     for number, scene in enumerate(record(*([{"u": np.full(4, n)}] * 2 for n in range(10)))):
         for copy in range(number, 5000, 10):

@@ -153,7 +153,7 @@ def dask_client():
     [
         lambda: ThreadPoolExecutor(3),
         lambda: ProcessPoolExecutor(2, multiprocessing.get_context("spawn")),
-        dask_client,
+        pytest.param(dask_client, marks=pytest.mark.heavy),
     ],
     ids=["threads", "processes", "dask"],
 )

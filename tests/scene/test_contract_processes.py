@@ -161,6 +161,7 @@ def test_a_forked_child_reads_but_neither_shares_nor_keeps_the_lock(run_python, 
     )
 
 
+@pytest.mark.heavy
 def test_open_and_dropped_scenes_hold_no_descriptors(run_python, format):
     output = run_python(
         f"""

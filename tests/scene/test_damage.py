@@ -58,6 +58,7 @@ def recorded(tmp_path):
         yield scene, ends
 
 
+@pytest.mark.heavy
 def test_a_killed_scene_cut_at_any_byte_opens_and_resumes(recorded, tmp_path, assert_same):
     scene, ends = recorded
     for cut in range(ends[-1] + 1):
@@ -109,6 +110,7 @@ def eventful(tmp_path):
 
 
 @pytest.mark.parametrize("indexed", [True, False])
+@pytest.mark.heavy
 def test_a_flipped_bit_anywhere_costs_at_most_one_frame(eventful, indexed, assert_same):
     path, wanted = eventful
     if not indexed:

@@ -116,6 +116,7 @@ def test_the_writer_keeps_to_the_limits_that_the_reader_enforces(tmp_path):
     assert Scene.at(scene.path).read() == scene.read(deep) == deep
 
 
+@pytest.mark.heavy
 def test_a_leaf_above_two_gibibytes(tmp_path):
     row = np.arange(2**18, dtype=np.int64)
     leaf = np.lib.stride_tricks.sliding_window_view(np.arange(2**18 + 1029), 2**18)
