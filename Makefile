@@ -36,7 +36,7 @@ $(LIGHT)/bin/python:
 	$(PYTHON) -m venv $(LIGHT)
 
 $(LIGHT)/stamp: $(BUILT_FROM) requirements-check.txt requirements-dev.txt | $(LIGHT)/bin/python
-	$(LIGHT)/bin/python -m pip install --quiet --no-compile --requirement requirements-check.txt --editable .
+	$(LIGHT)/bin/python -m pip install --quiet --requirement requirements-check.txt --editable .
 	touch $@
 
 # make demo SCENE=runs/smoke/sim_000000 resumes that scene.
