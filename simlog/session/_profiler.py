@@ -1,5 +1,6 @@
 """Collects the regions of one block, saves them as a trace and ranks them by cost."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -8,10 +9,11 @@ import threading
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple, Self, TextIO
+from typing import NamedTuple, Self
 
 from simlog import tracing
-from simlog.errors import InputError, StorageError, storage_error
+from simlog._storage import Disk, GrowingFile, attempt
+from simlog.errors import InputError, StorageError
 from simlog.session._timeline import Region, chrome_events, place
 
 
@@ -31,7 +33,7 @@ class Profiler:
     def __init__(self, directory: str | os.PathLike[str] | None) -> None:
         """A private constructor."""
         self.path: str | None = None
-        self._directory = None if directory is None else Path(directory).absolute()
+        self._directory = None if directory is None else Disk(str(Path(directory).absolute()))
         self._regions: list[Region] = []
         self._start: int | None = None
         self._thread = ""
@@ -86,17 +88,14 @@ class Profiler:
                 region = region._replace(start=start, end=max(region.end, start))
             self._regions.append(region)
 
-    def _save(self, directory: Path) -> str:
-        events = chrome_events(place(self._regions), self._start or 0)
-        try:
-            with _next_file(directory) as file:
-                file.write('{"displayTimeUnit": "ms", "traceEvents": [\n')
-                file.write(json.dumps(next(events)))
-                file.writelines(f",\n{json.dumps(event)}" for event in events)
-                file.write("\n]}\n")
-        except OSError as error:
-            raise storage_error(f"save the trace in {directory}", error) from error
-        return file.name
+    def _save(self, folder: Disk) -> str:
+        events = ",\n".join(map(json.dumps, chrome_events(place(self._regions), self._start or 0)))
+        trace = f'{{"displayTimeUnit": "ms", "traceEvents": [\n{events}\n]}}\n'
+        with attempt(f"save the trace in {folder.path}"):
+            name, file = _next_file(folder)
+            with contextlib.closing(file):
+                file.write([trace.encode()])
+        return os.path.join(folder.path, name)
 
 
 def report(regions: list[Region]) -> None:
@@ -106,12 +105,13 @@ def report(regions: list[Region]) -> None:
             profiler._add(regions)
 
 
-def _next_file(directory: Path) -> TextIO:
-    directory.mkdir(parents=True, exist_ok=True)
-    matches = (re.fullmatch(r"trace_(\d+)\.json", name) for name in os.listdir(directory))
+def _next_file(folder: Disk) -> tuple[str, GrowingFile]:
+    folder.make_folder()
+    matches = (re.fullmatch(r"trace_(\d+)\.json", name) for name in folder.list() or ())
     numbers = itertools.count(max((int(match[1]) for match in matches if match), default=-1) + 1)
     while True:
+        name = f"trace_{next(numbers)}.json"
         try:
-            return open(str(directory / f"trace_{next(numbers)}.json"), "x", encoding="utf-8")
+            return name, folder.append(name)
         except FileExistsError:  # Another thread or process took this number.
             continue

@@ -2,10 +2,10 @@
 
 import os
 import re
-import tempfile
 from typing import Any
 
-from simlog.errors import InputError, MissingDataError, StorageError, storage_error, suggest
+from simlog._storage import Disk, attempt, scratch
+from simlog.errors import InputError, MissingDataError, StorageError, suggest
 from simlog.tf._library import tf, v1
 
 
@@ -17,10 +17,9 @@ class Checkpoints:
 
     def save(self, directory: str) -> None:
         """Add a checkpoint, then drop the last one, so that a crash always leaves a whole one."""
-        try:
-            os.makedirs(directory, exist_ok=True)
-        except OSError as error:
-            raise storage_error(f"save variables in {directory}", error) from error
+        folder = Disk(directory)
+        with attempt(f"save variables in {directory}"):
+            folder.make_folder()
         previous = _latest(directory)
         ours = re.fullmatch(r"variables-(\d+)", os.path.basename(previous or ""))
         prefix = os.path.join(directory, f"variables-{int(ours[1]) + 1 if ours else 0}")
@@ -34,19 +33,20 @@ class Checkpoints:
                 raise StorageError(message) from error
         if ours:
             # TensorFlow's own removal would read brackets in the path as a pattern.
-            for name in os.listdir(directory):
+            for name in folder.list() or ():
                 if name.startswith(f"{ours[0]}."):
-                    os.remove(os.path.join(directory, name))
+                    folder.delete(name)
 
     def restore(self, path: str) -> None:
-        prefix = _latest(path) if os.path.isdir(path) else path
-        if prefix is None or not os.path.exists(f"{prefix}.index"):
+        prefix = _latest(path) if Disk(path).is_folder() else path
+        if prefix is None or not Disk(f"{prefix}.index").exists():
             raise MissingDataError(f"There is no checkpoint at {path}. session.save() makes one.")
         # TensorFlow takes the path as a pattern, so it cannot find "runs[1]/..." by that name.
-        with tempfile.TemporaryDirectory() as scratch:
+        with scratch() as links:
             folder, name = os.path.split(prefix)
             if re.search(r"[*?[\\]", folder):
-                os.symlink(folder, folder := os.path.join(scratch, "checkpoint"))
+                links.refer(folder, "checkpoint")
+                folder = links.child("checkpoint").path
             self._load(os.path.join(folder, name), prefix)
 
     def _load(self, path: str, prefix: str) -> None:
