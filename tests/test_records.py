@@ -1,4 +1,3 @@
-
 import pytest
 from tensorboard.summary.writer.record_writer import RecordWriter
 

@@ -137,25 +137,25 @@ class Remote(Storage):
     def make_folder(self, name: str = "", *, parents: bool = True) -> None:
         """Where there are folders at all, each file's is made as it is sent."""
 
-    def _send(self, name: str, send: Callable[[str], None]) -> None:
+    def _send(self, action: str, name: str, send: Callable[[str], None]) -> None:
         try:
-            with self.request("upload", name) as path:
+            with self.request(action, name) as path:
                 # Object stores need no folders, and would take this as a wish for a new bucket.
                 if not self.system.async_impl:
                     self.system.makedirs(os.path.dirname(path), exist_ok=True)
                 send(path)
         except FileNotFoundError as error:  # As for a bucket that does not exist.
-            raise StorageError(f"Cannot upload {self.path}/{name}: {error}") from error
+            raise StorageError(f"Cannot {action} {self.path}/{name}: {error}") from error
 
     def write(self, name: str, buffers: Sequence[Buffer], *, durable: bool = False) -> None:
         self.replace(name, b"".join(buffers))
 
     def replace(self, name: str, data: bytes, *, durable: bool = True) -> None:
-        self._send(name, lambda path: self.system.pipe_file(path, data))
+        self._send("upload", name, lambda path: self.system.pipe_file(path, data))
 
     def create(self, name: str, data: bytes) -> bool:
         try:
-            self._send(name, lambda path: self.system.pipe_file(path, data, mode="create"))
+            self._send("write", name, lambda path: self.system.pipe_file(path, data, mode="create"))
         except StorageError:
             # Servers differ in how they refuse, and a request that is repeated meets its own file.
             if (stored := self.read(name)) is None:
@@ -171,7 +171,7 @@ class Remote(Storage):
             else:
                 self.system.mv(f"{self.root}/{name}", path)
 
-        self._send(to, move)
+        self._send("upload", to, move)
 
     def delete(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError), self.request("remove", name) as path:
@@ -185,7 +185,7 @@ class Remote(Storage):
             self.system.get_file(source, path)
 
     def upload(self, path: str, name: str) -> None:
-        self._send(name, lambda target: self.system.put_file(path, target))
+        self._send("upload", name, lambda target: self.system.put_file(path, target))
 
 
 def _inside(url: str, name: str) -> str:

@@ -77,9 +77,9 @@ class Request:
         each(read, reads, min(max(index.requests, threads_for(size)), len(reads)))
         return {one.name: self._cells(one, apart.get(one.name), starts) for one in wanted}
 
-    def _room(self, name: str, form: Form, count: int) -> NDArray[Any] | None:
+    def _room(self, name: str, form: Form | None, count: int) -> NDArray[Any] | None:
         dtype = self.index.dtypes[name]
-        if not form.is_numeric:
+        if form is None or not form.is_numeric:
             return None
         shape = (count, *form.shape)
         return self.index.memory[name].empty(shape, form.dtype if dtype is None else dtype)

@@ -206,12 +206,15 @@ class Windows:
             source = self._kept[number] = _open(self.scenes, self._identities, number)
         return source
 
-    def expected(self, names: Sequence[str], window: Window) -> list[Form]:
-        """What these leaves were like when last seen, or else are like in the window."""
-        if not all(map(self.forms.__contains__, names)):
+    def expected(self, names: Sequence[str], window: Window) -> list[Form | None]:
+        """What these leaves were like when last seen, or else are like in the window.
+
+        It is not worth a request to a server, as the first batch will show it.
+        """
+        if self.requests == 1 and not all(map(self.forms.__contains__, names)):
             (forms,) = self.source(window.scene).describe(window.frames[:1], names)
             self.forms.update(zip(names, forms, strict=True))
-        return [self.forms[name] for name in names]
+        return list(map(self.forms.get, names))
 
 
 def _alike(name: str, values: dict[int, Any]) -> dict[int, NDArray[Any]]:

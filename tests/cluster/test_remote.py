@@ -270,4 +270,4 @@ def test_scenes_read_from_a_web_server_that_ignores_ranges(tmp_path, assert_same
         finally:
             server.shutdown()
     with pytest.raises(StorageError, match="Cannot read http://127.0.0.1"):
-        scene._files.open("store/000001.log").size()
+        storage_at(scene.path).open("store/000001.log").size()

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 import simlog
 from simlog import Dataset, Scene, sweep
+from simlog._storage import storage_at
 from simlog.cluster import SweepError, _scenes
 from simlog.cluster._parameters import parameter_sets
 from simlog.errors import CorruptSceneError, InputError, InputTypeError
@@ -153,7 +154,7 @@ def test_an_interrupt_while_scenes_are_made_leaves_no_lock(tmp_path, threads, mo
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as kept_by_a_notebook:
         patch.setattr("tqdm.tqdm.__iter__", interrupted)
         sweep(record, {"n": [1, 2]}, tmp_path, executor=threads)
-    with _scenes.locked(f"{tmp_path}/.sweep.lock", wait=False):
+    with _scenes.locked(storage_at(tmp_path), ".sweep.lock", wait=False):
         assert kept_by_a_notebook.tb and len(Scene.list(tmp_path)) == 1
     assert list(sweep(record, {"n": [1, 2]}, tmp_path, executor=threads)) == Scene.list(tmp_path)
 

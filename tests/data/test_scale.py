@@ -102,7 +102,6 @@ def test_from_a_url_a_batch_is_one_request_for_each_scene(counted, monkeypatch):
         reader = BatchReader(dataset, ["u", "id", PropertyStream("nu")], frames=3)
         assert dataset.statistics("id")["id"].min == 100
         assert [len(part) for part in dataset.split(0.5, 0.5)] == [1, 1]
-        reader[0]  # The first read learns the shapes.
         requests, fetch = [], MemoryFileSystem.cat_file
 
         def counting(self, path, *arguments, **options):
