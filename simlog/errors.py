@@ -69,6 +69,14 @@ class StorageError(SimlogError, OSError):
     """The disk or the server refused a read or a write. `errno` is the system's."""
 
 
+class Malformed(Exception):
+    """Bytes or a structure break the format's rules. The message is the reason alone.
+
+    It never reaches a user: whoever knows the place turns it into a `SimlogError`. It is no
+    `ValueError`, so that a bug is not taken for damage.
+    """
+
+
 def storage_error(action: str, cause: OSError) -> StorageError:
     """Wrap a system error in one that says what simlog was doing."""
     message = f"Cannot {action}: {cause.strerror or cause}."

@@ -1,0 +1,1 @@
+"""Tiles, their codecs, and the compiled core."""

@@ -1,0 +1,32 @@
+"""zstd for tiles, with contexts for each thread. The compiled core calls back to here."""
+
+import threading
+
+import zstandard
+
+from simlog.records import Buffer
+
+
+class _Contexts(threading.local):
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(level=1)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_contexts = _Contexts()
+
+
+def compress(data: Buffer, capacity: int) -> bytes:
+    """One frame that states its size, or nothing if that takes more than `capacity` bytes."""
+    frame = _contexts.compressor.compress(data)
+    return frame if len(frame) <= capacity else b""
+
+
+def decompress(frame: Buffer, capacity: int) -> bytes:
+    """Nothing unless `frame` is one sound frame that states a size of at most `capacity`."""
+    try:
+        if not 0 < zstandard.frame_content_size(frame) <= capacity:
+            return b""
+        return _contexts.decompressor.decompress(frame, allow_extra_data=False)
+    except zstandard.ZstdError:
+        return b""

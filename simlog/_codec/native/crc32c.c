@@ -1,0 +1,89 @@
+/* CRC-32C, by the processor's instruction where it has one. */
+#include "internal.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
+/* The remainder of each four bits, for the reflected polynomial 0x82f63b78. */
+static const uint32_t REMAINDERS[16] = {
+    0x00000000, 0x105ec76f, 0x20bd8ede, 0x30e349b1, 0x417b1dbc, 0x5125dad3, 0x61c69362, 0x7198540d,
+    0x82f63b78, 0x92a8fc17, 0xa24bb5a6, 0xb21572c9, 0xc38d26c4, 0xd3d3e1ab, 0xe330a81a, 0xf36e6f75};
+
+static uint32_t by_table(uint32_t crc, const uint8_t *data, size_t size) {
+    for (size_t i = 0; i < size; i++) {
+        crc ^= data[i];
+        crc = crc >> 4 ^ REMAINDERS[crc & 15];
+        crc = crc >> 4 ^ REMAINDERS[crc & 15];
+    }
+    return crc;
+}
+
+#if defined(__x86_64__)
+
+#define WITH_CRC __attribute__((target("sse4.2,pclmul")))
+
+/* STRIPE_FACTOR is x^(8 STRIPE - 33) modulo the polynomial, reflected. */
+enum { STRIPE = 512 };
+#define STRIPE_FACTOR 0xdd7e3b0c
+
+static bool has_instruction(void) {
+    return __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("pclmul");
+}
+
+/* The state after STRIPE more bytes of zeros. */
+WITH_CRC static uint64_t skip_stripe(uint64_t state) {
+    __m128i product = _mm_clmulepi64_si128(_mm_cvtsi64_si128((long long)state),
+                                           _mm_cvtsi64_si128(STRIPE_FACTOR), 0);
+    return _mm_crc32_u64(0, (uint64_t)_mm_cvtsi128_si64(product));
+}
+
+/* The instruction takes three cycles and can start in each, so three stripes run side by side. */
+WITH_CRC static uint32_t by_instruction(uint32_t crc, const uint8_t *data, size_t size) {
+    uint64_t state = crc;
+    for (; size >= 3 * STRIPE; size -= 3 * STRIPE, data += 3 * STRIPE) {
+        uint64_t second = 0, third = 0;
+        for (size_t i = 0; i < STRIPE; i += 8) {
+            state = _mm_crc32_u64(state, load_word(data + i));
+            second = _mm_crc32_u64(second, load_word(data + STRIPE + i));
+            third = _mm_crc32_u64(third, load_word(data + 2 * STRIPE + i));
+        }
+        state = skip_stripe(skip_stripe(state) ^ second) ^ third;
+    }
+    for (; size >= 8; size -= 8, data += 8) state = _mm_crc32_u64(state, load_word(data));
+    for (; size; size--) state = _mm_crc32_u8((uint32_t)state, *data++);
+    return (uint32_t)state;
+}
+
+#elif defined(__aarch64__) && (defined(__linux__) || defined(__ARM_FEATURE_CRC32))
+
+static bool has_instruction(void) {
+#ifdef __ARM_FEATURE_CRC32
+    return true;
+#else
+    return getauxval(AT_HWCAP) & HWCAP_CRC32;
+#endif
+}
+
+/* Assembly, because compilers disagree on how one function may use the intrinsics. */
+static uint32_t by_instruction(uint32_t crc, const uint8_t *data, size_t size) {
+    for (; size >= 8; size -= 8, data += 8)
+        __asm__(".arch_extension crc\ncrc32cx %w0, %w0, %x1" : "+r"(crc) : "r"(load_word(data)));
+    for (; size; size--, data++)
+        __asm__(".arch_extension crc\ncrc32cb %w0, %w0, %w1" : "+r"(crc) : "r"((uint32_t)*data));
+    return crc;
+}
+
+#else
+
+#define has_instruction() false
+#define by_instruction by_table
+
+#endif
+
+uint32_t crc32c(uint32_t crc, const void *data, size_t size) {
+    if (has_instruction() && !is_portable()) return ~by_instruction(~crc, data, size);
+    return ~by_table(~crc, data, size);
+}

@@ -1,0 +1,29 @@
+/* The kernels are written once, and compiled for each LANE_BITS, with and without WITH_AVX2.
+ * Each file here uses those above it in this list. */
+#include "../internal.h"
+
+#ifdef WITH_AVX2
+#include <immintrin.h>
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx2,bmi,bmi2"))), apply_to = function)
+#else
+#pragma GCC target("avx2,bmi,bmi2")
+#endif
+#endif
+
+// clang-format off
+#include "lane.h"    /* the integer and float types */
+#include "gather.h"  /* a box to planes of lanes, and their range */
+#include "pack.h"    /* small integers to bits */
+#include "predict.h" /* integers to small integers */
+#include "convert.h" /* values to integers */
+#include "search.h"  /* the choice of a predictor */
+#include "plane.h"   /* one component */
+#include "payload.h" /* one tile, and the choice of a codec */
+// clang-format on
+
+#if defined(WITH_AVX2) && defined(__clang__)
+#pragma clang attribute pop
+#endif
+
+const Kernels KERNELS = {encode_tile, decode_tile, box_range};

@@ -1,0 +1,201 @@
+/* Turns values into integers and back, and predicts those from earlier writes. */
+
+typedef enum {
+    CONSTANT,    /* every value has the bits of `offset` */
+    INTEGERS,    /* the values' own bits, in the order of the values */
+    FIXED_POINT, /* whole steps, and the bits below a step apart */
+    QUANTISED    /* the nearest multiple of the step */
+} Mapping;
+
+typedef struct {
+    Mapping mapping;
+    unsigned shift; /* low bits that are zero in every value */
+    Lane flip;      /* for INTEGERS, the bits that change in a negative value */
+    Real step;
+    Lane offset; /* is the prediction where there is none from earlier writes */
+} Scale;
+
+enum {
+    FRACTION_BITS = 4, /* that earlier values keep until they are summed */
+    TIME_PREDICTORS = 5,
+    CHUNK = 256 /* values whose low bits are moved together */
+};
+
+/* Within these, no subnormal number matters, so a thread that flushes them decodes the same. */
+#define LEAST_STEP POWER_OF_TWO(7 - EXPONENT_BIAS)
+#define GREATEST_STEP POWER_OF_TWO(EXPONENT_BIAS - 7)
+
+/* The weights of the last three writes. The last row extends a line, as the third does, but with
+ * less gain for the noise of rounding. */
+static const int8_t TIME_WEIGHTS[TIME_PREDICTORS][3] = {
+    {0, 0, 0}, {1, 0, 0}, {2, -1, 0}, {3, -3, 1}, {1, 1, -1}};
+
+static size_t writes_needed(unsigned time) { return MIN(time, 3); }
+
+static Scale integer_scale(unsigned shift, bool is_float) {
+    return (Scale){.mapping = INTEGERS, .shift = shift, .flip = is_float ? MAGNITUDE >> shift : 0};
+}
+
+static inline Lane to_integer(Lane value, Scale scale) {
+    return ordered(shift_down(value, scale.shift), 0, scale.flip);
+}
+
+static inline Lane from_steps(Lane steps, Real step) { return as_bits((Real)(Signed)steps * step); }
+
+/* The nearest multiple. It need not be the same on all processors, as it is checked. */
+static inline Lane nearest_steps(Lane value, Real inverse) {
+    return truncated(as_real(value) * inverse + as_real((value & SIGN_BIT) | POWER_OF_TWO(-1)));
+}
+
+/* The values as integers. What has none, such as NaN, gives 0. */
+static void to_integers(Lane *restrict integers, const Lane *restrict values, size_t count,
+                        Scale scale) {
+    Real inverse = scale.mapping == INTEGERS ? 1 : 1 / scale.step;
+    if (scale.mapping == INTEGERS)
+        for (size_t i = 0; i < count; i++) integers[i] = to_integer(values[i], scale);
+    else if (scale.mapping == FIXED_POINT)
+        for (size_t i = 0; i < count; i++) integers[i] = truncated(as_real(values[i]) * inverse);
+    else
+        for (size_t i = 0; i < count; i++) integers[i] = nearest_steps(values[i], inverse);
+}
+
+SPECIALISED void add_past_as(Lane *restrict integers, const Lane *const past[3], size_t count,
+                             Scale scale, Mapping mapping, unsigned time, Lane negate) {
+    const Lane *restrict writes[3] = {past[0], past[1], past[2]};
+    Real inverse = mapping == INTEGERS ? 1 : (1 << FRACTION_BITS) / scale.step;
+    for (size_t i = 0; i < count; i++) {
+        Lane sum = 0;
+        for (size_t age = 0; age < writes_needed(time); age++)
+            sum += (Lane)TIME_WEIGHTS[time][age] *
+                   (mapping == INTEGERS ? to_integer(writes[age][i], scale)
+                                        : truncated(as_real(writes[age][i]) * inverse));
+        /* The sum rounds as the values do, so that one which stays leaves no residual. */
+        if (mapping == FIXED_POINT) sum = (Lane)((Signed)sum / (1 << FRACTION_BITS));
+        if (mapping == QUANTISED) sum = shift_down(sum + (1 << FRACTION_BITS) / 2, FRACTION_BITS);
+        integers[i] += (sum ^ negate) - negate;
+    }
+}
+
+SPECIALISED void add_past(Lane *integers, const Lane *const past[3], size_t count, Scale scale,
+                          Mapping mapping, unsigned time, Lane negate) {
+    switch (time) {
+    case 1: add_past_as(integers, past, count, scale, mapping, 1, negate); break;
+    case 2: add_past_as(integers, past, count, scale, mapping, 2, negate); break;
+    case 3: add_past_as(integers, past, count, scale, mapping, 3, negate); break;
+    default: add_past_as(integers, past, count, scale, mapping, 4, negate);
+    }
+}
+
+/* Adds what the `past` planes predict, or else the offset. Subtracts if `negate` is all ones. */
+static void add_prediction(Lane *integers, const Lane *const past[3], size_t count, Scale scale,
+                           unsigned time, Lane negate) {
+    if (!time)
+        for (size_t i = 0; scale.offset && i < count; i++)
+            integers[i] += (scale.offset ^ negate) - negate;
+    else if (scale.mapping == INTEGERS)
+        add_past(integers, past, count, scale, INTEGERS, time, negate);
+    else if (scale.mapping == FIXED_POINT)
+        add_past(integers, past, count, scale, FIXED_POINT, time, negate);
+    else add_past(integers, past, count, scale, QUANTISED, time, negate);
+}
+
+/* Replaces the values by what they will decode to, each checked against `limit`. One that fails
+ * stays, with the integer 0. Returns whether there is such an exception. */
+static bool quantise(Lane *restrict integers, Lane *restrict values, size_t count, Real step,
+                     Real limit) {
+    Real inverse = 1 / step;
+    Lane all_good = ~(Lane)0;
+    for (size_t i = 0; i < count; i++) {
+        Lane steps = nearest_steps(values[i], inverse), decoded = from_steps(steps, step);
+        Lane good = mask_below(as_bits(as_real(decoded) - as_real(values[i])), as_bits(limit));
+        integers[i] = steps & good;
+        values[i] = (decoded & good) | (values[i] & ~good);
+        all_good &= good;
+    }
+    return !all_good;
+}
+
+/* The count of bits that lie below the step in a value whose whole steps give `rounded`. */
+static inline Lane low_length(Lane rounded, Scale scale) {
+    Lane top = (as_bits(scale.step) >> MANTISSA_BITS) + MANTISSA_BITS - scale.shift;
+    Signed length = (Signed)(top - ((rounded & MAGNITUDE) >> MANTISSA_BITS));
+    return (Lane)MAX(length, 0) & mask_if(rounded != 0);
+}
+
+/* The low bits of two 32-bit lanes fit in one word, which halves the work that is not in vectors.
+ */
+enum { PER_WORD = 64 / LANE_BITS };
+
+/* Fills `integers` with whole steps, and writes the bits below those, unless all are zero.
+ * Returns whether there is an exception: a value other than 0.0 whose integer is 0. */
+static bool split_low_bits(Cursor *bulk, Lane *restrict integers, const Lane *restrict values,
+                           size_t count, Scale scale) {
+    BitWriter writer = {bulk->at, 0, 0};
+    Real inverse = 1 / scale.step;
+    Lane exceptions = 0, any_bits = 0;
+    for (size_t start = 0; start < count; start += CHUNK) {
+        size_t size = MIN(count - start, CHUNK), words = (size + PER_WORD - 1) / PER_WORD;
+        Lane lows[CHUNK + 1], lengths[CHUNK + 1];
+        uint64_t word_bits[CHUNK], word_lengths[CHUNK];
+        for (size_t i = 0; i < size; i++) {
+            Lane value = values[start + i], steps = truncated(as_real(value) * inverse);
+            Lane rounded = from_steps(steps, scale.step), is_zero = mask_if(steps == 0);
+            integers[start + i] = steps;
+            lengths[i] = low_length(rounded, scale);
+            lows[i] = ((value ^ rounded) & ~is_zero) >> scale.shift;
+            any_bits |= lows[i];
+            exceptions |= value & is_zero;
+        }
+        lows[size] = lengths[size] = 0;
+        for (size_t i = 0; i < words; i++) {
+            uint64_t bits = load_word(lows + PER_WORD * i);
+            uint64_t length = load_word(lengths + PER_WORD * i);
+            word_bits[i] = PER_WORD == 1 ? bits : (Lane)bits | bits >> 32 << (Lane)length;
+            word_lengths[i] = (Lane)length + (length >> 32);
+        }
+        for (size_t i = 0; i < words; i++) put_bits(&writer, word_bits[i], word_lengths[i]);
+    }
+    if (any_bits) bulk->at = writer.at + (writer.count > 0);
+    return exceptions;
+}
+
+/* Undoes split_low_bits(). Returns false unless that takes all of `bulk`. */
+static bool join_low_bits(const Cursor *bulk, Lane *restrict values, const Lane *restrict integers,
+                          size_t count, Scale scale) {
+    const uint8_t *source = bulk->at;
+    size_t position = 0, available = 8 * (size_t)(bulk->end - source);
+    for (size_t start = 0; start < count; start += CHUNK) {
+        size_t size = MIN(count - start, CHUNK), words = (size + PER_WORD - 1) / PER_WORD;
+        Lane lows[CHUNK + 1], lengths[CHUNK + 1], total = 0;
+        uint64_t word_bits[CHUNK];
+        for (size_t i = 0; i < size; i++) {
+            values[start + i] = from_steps(integers[start + i], scale.step);
+            total += lengths[i] = low_length(values[start + i], scale);
+        }
+        if (!total) continue;
+        if (total > available - position) return false;
+        lengths[size] = 0;
+        for (size_t i = 0; i < words; i++) {
+            word_bits[i] = peek_bits(source, position);
+            for (size_t k = 0; k < PER_WORD; k++) position += lengths[PER_WORD * i + k];
+        }
+        for (size_t i = 0; i < words; i++) {
+            uint64_t bits = word_bits[i], length = load_word(lengths + PER_WORD * i);
+            store_word(lows + PER_WORD * i,
+                       PER_WORD == 1 ? bits : (Lane)bits | bits >> (Lane)length << 32);
+        }
+        for (size_t i = 0; i < size; i++)
+            values[start + i] |= (lows[i] ^ (lows[i] >> lengths[i] << lengths[i])) << scale.shift;
+    }
+    return available - position < 8;
+}
+
+/* Undoes to_integers(), but for low bits and exceptions. */
+static void from_integers(Lane *restrict values, const Lane *restrict integers, size_t count,
+                          Scale scale) {
+    if (scale.mapping == INTEGERS)
+        for (size_t i = 0; i < count; i++)
+            values[i] = ordered(integers[i], 0, scale.flip) << scale.shift;
+    else
+        for (size_t i = 0; i < count; i++) values[i] = from_steps(integers[i], scale.step);
+}

@@ -1,0 +1,62 @@
+/* A lane holds one value's bits. Arithmetic on lanes wraps round, so every step can be undone. */
+
+#if LANE_BITS == 32
+typedef uint32_t Lane;
+typedef int32_t Signed;
+typedef float Real;
+enum { MANTISSA_BITS = 23, EXPONENT_BIAS = 127 };
+#else
+typedef uint64_t Lane;
+typedef int64_t Signed;
+typedef double Real;
+enum { MANTISSA_BITS = 52, EXPONENT_BIAS = 1023 };
+#endif
+
+#define SIGN_BIT ((Lane)1 << (LANE_BITS - 1))
+#define MAGNITUDE (SIGN_BIT - 1)
+#define MANTISSA (((Lane)1 << MANTISSA_BITS) - 1)
+#define INFINITE (MAGNITUDE - MANTISSA)
+
+/* The bits of the float 2^exponent. */
+#define POWER_OF_TWO(exponent) ((Lane)(EXPONENT_BIAS + (exponent)) << MANTISSA_BITS)
+
+static inline Real as_real(Lane bits) {
+    Real real;
+    memcpy(&real, &bits, sizeof real);
+    return real;
+}
+
+static inline Lane as_bits(Real real) {
+    Lane bits;
+    memcpy(&bits, &real, sizeof bits);
+    return bits;
+}
+
+/* Shifts right, and keeps the sign. */
+static inline Lane shift_down(Lane lane, unsigned bits) { return (Lane)((Signed)lane >> bits); }
+
+/* All ones for a negative lane, and otherwise zero. */
+static inline Lane sign_mask(Lane lane) { return shift_down(lane, LANE_BITS - 1); }
+
+/* All ones if the condition holds. Compilers vectorise masks more readily than branches. */
+static inline Lane mask_if(bool condition) { return -(Lane)condition; }
+
+/* All ones if a float's magnitude is less than that with the bits `limit`, and so not for NaN. */
+static inline Lane mask_below(Lane bits, Lane limit) {
+    return mask_if((Signed)(bits & MAGNITUDE) < (Signed)limit);
+}
+
+/* Rounds towards zero. What does not fit gives 0, where C would leave it to the processor. */
+static inline Lane truncated(Real real) {
+    Lane bits = as_bits(real);
+    return (Lane)(Signed)as_real(bits & mask_below(bits, POWER_OF_TWO(LANE_BITS - 1)));
+}
+
+/* Orders integers as 0, -1, 1, -2, ..., so that small ones have no high bits. */
+static inline Lane zigzag(Lane lane) { return lane << 1 ^ sign_mask(lane); }
+
+static inline Lane unzigzag(Lane lane) { return lane >> 1 ^ -(lane & 1); }
+
+static inline unsigned bit_length(uint64_t word) {
+    return (unsigned)(64 - __builtin_clzll(word | 1)) - !word;
+}

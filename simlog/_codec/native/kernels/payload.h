@@ -1,0 +1,273 @@
+/* Encodes and decodes a whole tile, and chooses its codec. */
+
+enum { PLANES_HEAD = 5 }; /* the codec, and the size of the bulk */
+
+/* Adds the job's values to its context, if it has one. `step` is 0 for an exact tile. */
+static void remember(const Job *job, Real step) {
+    Context *context = job->context;
+    if (!context) return;
+    size_t lanes = job->geometry.planes * job->geometry.count;
+    Lane *slot = (Lane *)context->ring + context->writes++ % job->geometry.most_history * lanes;
+    memcpy(slot, job->values, lanes * sizeof(Lane));
+    context->step = step;
+}
+
+/* Sets the step and the limit for `bound`, unless it is too fine for the values' own precision. */
+static void choose_step(Effort *effort, const Job *job, const Survey surveys[], double bound) {
+    Lane greatest = 0;
+    for (size_t plane = 0; plane < job->geometry.planes; plane++)
+        greatest = MAX(greatest, greatest_magnitude(&surveys[plane]));
+    /* The margin covers the rounding of the check, and the slack that of the arithmetic. */
+    double limit = MIN(bound, (double)as_real(GREATEST_STEP) / 2) * (1 - 0x1p-20);
+    double slack = 2 * (double)as_real(POWER_OF_TWO(-MANTISSA_BITS)) * (double)as_real(greatest);
+    if (slack > limit / 2 || limit < 2 * (double)as_real(LEAST_STEP)) return;
+    double step = 2 * (limit - slack);
+    if (job->context) {
+        /* Values that rest cost nothing while the step stays, so leave the bound room to move. */
+        double last = job->context->step;
+        step = last <= step && last > 0.9 * step ? last : 0.985 * step;
+    }
+    *effort = (Effort){(Real)step, (Real)limit, true, 7};
+}
+
+/* Writes the planes to the job's streams. Returns their payload's size, or any above the raw. */
+static size_t encode_planes(const Job *job, Streams *streams, const Survey surveys[],
+                            const Effort *effort, TileHint *hint) {
+    size_t size = 0;
+    *streams = (Streams){.bulk.at = job->streams[0], .control.at = job->streams[1]};
+    for (size_t plane = 0; plane < job->geometry.planes && size <= job->geometry.raw_size;
+         plane++) {
+        encode_plane(job, streams, plane, &surveys[plane], effort, hint);
+        size = PLANES_HEAD + (size_t)(streams->bulk.at - job->streams[0]) +
+               (size_t)(streams->control.at - job->streams[1]);
+    }
+    return size;
+}
+
+/* Joins the streams into a payload. Tries zstd on the control section if `squeeze`. */
+static TileStatus put_planes(const Job *job, const Streams *streams, bool squeeze, uint8_t *payload,
+                             size_t *size) {
+    uint32_t bulk = (uint32_t)(streams->bulk.at - job->streams[0]);
+    size_t control = (size_t)(streams->control.at - job->streams[1]);
+    uint8_t *tail = payload + PLANES_HEAD + bulk;
+    ptrdiff_t squeezed = 0;
+    /* It must gain enough to pay for the reader's call. */
+    size_t gain = 16 + (bulk + control) / 128;
+    if (squeeze && job->tools->compress && control > 64 + gain)
+        squeezed =
+            job->tools->compress(job->tools->user, job->streams[1], control, tail, control - gain);
+    if (squeezed < 0) return TILE_ZSTD_FAILED;
+    if (!squeezed) memcpy(tail, job->streams[1], control);
+    payload[0] = squeezed ? CODEC_PLANES_ZSTD : CODEC_PLANES;
+    memcpy(payload + 1, &bulk, sizeof bulk);
+    memcpy(payload + PLANES_HEAD, job->streams[0], bulk);
+    *size = PLANES_HEAD + bulk + (squeezed ? (size_t)squeezed : control);
+    return TILE_OK;
+}
+
+SPECIALISED void shuffle_as(uint8_t *restrict target, const uint8_t *restrict source, size_t count,
+                            size_t size, bool forward) {
+    for (size_t i = 0; i < count; i++)
+        for (size_t byte = 0; byte < size; byte++) {
+            size_t by_value = i * size + byte, by_byte = byte * count + i;
+            target[forward ? by_byte : by_value] = source[forward ? by_value : by_byte];
+        }
+}
+
+/* Puts the first bytes of all values first, then the second, and so on; or undoes that. */
+SPECIALISED void shuffle(uint8_t *target, const uint8_t *source, const Geometry *geometry,
+                         bool forward) {
+    size_t count = geometry->count * geometry->planes, size = geometry->value_size;
+    if (size == sizeof(Lane)) shuffle_as(target, source, count, sizeof(Lane), forward);
+    else if (size == 2) shuffle_as(target, source, count, 2, forward);
+    else memcpy(target, source, count);
+}
+
+/* About how many bytes of the floats differ from the same byte of one of the three before them,
+ * which is what is left when runs are taken out. Looks at one part in `every`. */
+static size_t bytes_outside_runs(const Lane *values, size_t count, size_t every) {
+    enum { PART = 128 };
+    size_t found = 0, seen = 1;
+    for (size_t start = 3; start + PART <= count; start += every * PART, seen += PART) {
+        const uint8_t *bytes = (const uint8_t *)(values + start), *one = bytes - sizeof(Lane);
+        const uint8_t *two = one - sizeof(Lane), *three = two - sizeof(Lane);
+        uint16_t differ = 0;
+        for (size_t i = 0; i < PART * sizeof(Lane); i++)
+            differ +=
+                (uint16_t)((bytes[i] != one[i]) | (bytes[i] != two[i]) | (bytes[i] != three[i]));
+        found += differ;
+    }
+    return (size_t)((uint64_t)found * count / seen);
+}
+
+/* Whether some of a few floats, taken from slopes, occur twice. In a simulated field they do not.
+ */
+static bool values_recur(const Lane *values, size_t count) {
+    enum { PROBES = 4 };
+    Lane probes[PROBES], matches = 0;
+    for (size_t k = 0; k < PROBES; k++) {
+        size_t at = count * (2 * k + 1) / (2 * PROBES) + 5 * k, tries = 0;
+        for (; tries < count / 8; tries++, at += 7) {
+            if (at + 1 >= count) at = 1 + at % 7;
+            if (values[at] != values[at - 1] && values[at] != values[at + 1]) break;
+        }
+        if (tries == count / 8) return true;
+        probes[k] = values[at];
+    }
+    for (size_t i = 0; i < count; i++)
+        for (size_t k = 0; k < PROBES; k++) matches += values[i] == probes[k];
+    return matches > PROBES + 1;
+}
+
+/* A quick look for signs that repeated bytes might beat planes of `size` bytes. */
+static bool may_repeat(const Job *job, size_t size) {
+    size_t count = job->geometry.count * job->geometry.planes;
+    if (size < 16 + job->geometry.raw_size / 512) return false;
+    if (!job->geometry.is_float || count < 256) return true;
+    size_t left = bytes_outside_runs(job->values, count, size > count * sizeof(Lane) / 3 ? 7 : 1);
+    /* Planes that are far smaller come from a ramp, whose low bytes may run in a cycle. */
+    bool is_ramp = size < left / 4 && !(job->context && job->context->writes);
+    return left < size || is_ramp || values_recur(job->values, count);
+}
+
+/* Replaces the payload by zstd of the tile's bytes, `flat`, if that promises to be smaller and is.
+ * Sets `called` if it came to zstd. */
+static TileStatus try_repeats(const Job *job, const uint8_t *flat, bool compact, uint8_t *payload,
+                              size_t *size, bool *called) {
+    size_t raw = job->geometry.raw_size;
+    if (!job->tools->compress || !may_repeat(job, *size)) return TILE_OK;
+    size_t enough = MIN(*size + *size / (compact ? 2 : 16), raw - raw / 128);
+    uint8_t *shuffled = job->work[0], *result = job->work[1];
+    shuffle(shuffled, flat, &job->geometry, true);
+    size_t by_byte = estimate_lz(shuffled, raw, enough), by_value = SIZE_MAX;
+    if (job->geometry.value_size > 1 && (compact || by_byte < enough))
+        by_value = estimate_lz(flat, raw, MIN(by_byte, enough));
+    if (MIN(by_byte, by_value) >= enough) return TILE_OK;
+    *called = true;
+    ptrdiff_t squeezed = job->tools->compress(
+        job->tools->user, by_value < by_byte ? flat : shuffled, raw, result, *size - 2);
+    if (squeezed <= 0) return squeezed ? TILE_ZSTD_FAILED : TILE_OK;
+    payload[0] = by_value < by_byte ? CODEC_ZSTD : CODEC_SHUFFLED_ZSTD;
+    memcpy(payload + 1, result, (size_t)squeezed);
+    *size = (size_t)squeezed + 1;
+    return TILE_OK;
+}
+
+/* Writes the smallest of the exact codecs that the method allows. */
+static TileStatus encode_exactly(const Job *job, const uint8_t *flat, const Survey surveys[],
+                                 TileMethod method, TileHint *hint, uint8_t *payload,
+                                 size_t *size) {
+    size_t raw = job->geometry.raw_size;
+    bool compact = method == TILE_SMALL, called = false;
+    Streams streams;
+    payload[0] = CODEC_RAW;
+    *size = raw + 1;
+    if (method != TILE_NONE) {
+        Effort effort = {.compact = compact, .hint_uses = compact ? 1 : 13};
+        size_t planes = encode_planes(job, &streams, surveys, &effort, hint);
+        if (planes < raw - raw / 128) payload[0] = CODEC_PLANES, *size = planes;
+        TileStatus status = try_repeats(job, flat, compact, payload, size, &called);
+        if (status != TILE_OK) return status;
+    }
+    if (payload[0] == CODEC_RAW) memcpy(payload + 1, flat, raw);
+    if (payload[0] != CODEC_PLANES) return TILE_OK;
+    return put_planes(job, &streams, compact && !called, payload, size);
+}
+
+/* See tile_encode(). `bound` is 0 unless the type may be lossy. */
+static TileStatus encode_tile(const Job *job, TileMethod method, double bound, TileHint *hint,
+                              uint8_t *payload, size_t *size, TileRange *range) {
+    const Geometry *geometry = &job->geometry;
+    if (method == TILE_NONE && bound == 0 && !job->context) {
+        payload[0] = CODEC_RAW;
+        *size = geometry->raw_size + 1;
+        read_box(payload + 1, job->box);
+        if (range) tile_range(job->box, range);
+        return TILE_OK;
+    }
+    const uint8_t *flat = gather(job);
+    Survey surveys[2 * MOST_COMPONENTS];
+    for (size_t plane = 0; plane < geometry->planes; plane++) {
+        const Lane *values = (const Lane *)job->values + plane * geometry->count;
+        surveys[plane] = survey_plane(values, geometry->count, geometry);
+        if (range) widen_range(range, &surveys[plane], geometry->count, geometry, job->box->type);
+    }
+    Effort lossy = {0};
+    if (bound > 0) choose_step(&lossy, job, surveys, bound);
+    if (lossy.step > 0) {
+        Streams streams;
+        if (encode_planes(job, &streams, surveys, &lossy, hint) <= geometry->raw_size) {
+            remember(job, streams.step);
+            return put_planes(job, &streams, true, payload, size);
+        }
+        gather(job);
+    }
+    TileStatus status = encode_exactly(job, flat, surveys, method, hint, payload, size);
+    remember(job, 0);
+    return status;
+}
+
+/* Decompresses to at most `*size` bytes, and sets `*size` to their count. */
+static TileStatus expand(const Job *job, const uint8_t *source, size_t source_size, uint8_t *target,
+                         size_t *size) {
+    const TileTools *tools = job->tools;
+    if (!tools->decompress) return TILE_ZSTD_FAILED;
+    ptrdiff_t found = tools->decompress(tools->user, source, source_size, target, *size);
+    if (found <= 0) return found ? TILE_ZSTD_FAILED : TILE_MALFORMED;
+    *size = (size_t)found;
+    return TILE_OK;
+}
+
+/* Decodes codecs 5 and 6. The sections are copied, as their readers load past the end. */
+static TileStatus decode_planes(const Job *job, const uint8_t *payload, size_t size) {
+    uint32_t bulk;
+    if (size < PLANES_HEAD) return TILE_MALFORMED;
+    memcpy(&bulk, payload + 1, sizeof bulk);
+    if (bulk > size - PLANES_HEAD) return TILE_MALFORMED;
+    uint8_t *start = job->streams[0];
+    size_t stored = size - PLANES_HEAD - bulk, control = stored;
+    TileStatus status = TILE_OK;
+    memcpy(start, payload + PLANES_HEAD, size - PLANES_HEAD);
+    if (payload[0] == CODEC_PLANES_ZSTD) {
+        control = job->geometry.raw_size;
+        status = expand(job, payload + PLANES_HEAD + bulk, stored, start + bulk, &control);
+    }
+    Streams streams = {{start, start + bulk}, {start + bulk, start + bulk + control}, 0};
+    for (size_t plane = 0; plane < job->geometry.planes && status == TILE_OK; plane++)
+        status = decode_plane(job, &streams, plane);
+    if (status != TILE_OK) return status;
+    if (streams.bulk.at != streams.bulk.end || streams.control.at != streams.control.end)
+        return TILE_MALFORMED;
+    /* Bits beyond a narrow value's own must not reach the context. */
+    if (job->context && job->geometry.value_size < sizeof(Lane)) {
+        join(job->flat, job->values, &job->geometry);
+        split(job->values, job->flat, job->geometry.count, job->geometry.planes, &job->geometry);
+    }
+    remember(job, streams.step);
+    scatter(job);
+    return TILE_OK;
+}
+
+/* See tile_decode(). `size` is at least 1, and at most 1 more than the raw size. */
+static TileStatus decode_tile(const Job *job, const uint8_t *payload, size_t size) {
+    const Geometry *geometry = &job->geometry;
+    const uint8_t codec = payload[0], *flat = payload + 1;
+    size_t found = size - 1;
+    if (codec == CODEC_PLANES || codec == CODEC_PLANES_ZSTD)
+        return decode_planes(job, payload, size);
+    if (codec == CODEC_ZSTD || codec == CODEC_SHUFFLED_ZSTD) {
+        uint8_t *target = codec == CODEC_ZSTD ? job->flat : job->streams[0];
+        found = geometry->raw_size;
+        TileStatus status = expand(job, payload + 1, size - 1, target, &found);
+        if (status != TILE_OK) return status;
+        if (codec == CODEC_SHUFFLED_ZSTD) shuffle(job->flat, target, geometry, false);
+        flat = job->flat;
+    } else if (codec != CODEC_RAW) {
+        return TILE_UNKNOWN_CODEC;
+    }
+    if (found != geometry->raw_size) return TILE_MALFORMED;
+    if (job->context) split(job->values, flat, geometry->count, geometry->planes, geometry);
+    remember(job, 0);
+    write_box(job->box, flat);
+    return TILE_OK;
+}

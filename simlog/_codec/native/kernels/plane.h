@@ -1,0 +1,228 @@
+/* Encodes and decodes one plane: a header, low bits, residuals and exceptions. */
+
+/* The first byte of a header is the mapping and these. */
+enum { MAPPING_MASK = 3, HAS_LOW_BITS = 4, HAS_EXCEPTIONS = 8, USES_RICE = 16, INTERPOLATES = 32 };
+
+/* How hard the encoder works. */
+typedef struct {
+    Real step, limit;  /* of a lossy tile, or 0 */
+    bool compact;      /* Rice codes, a larger sample, and zstd */
+    uint8_t hint_uses; /* tiles for which a search holds; odd, so that it moves round the leaf */
+} Effort;
+
+/* Points `past` at a plane's earlier values, the newest first. Returns how many there are. */
+static size_t find_past(const Lane *past[3], const Job *job, size_t plane) {
+    const Geometry *geometry = &job->geometry;
+    size_t history = job->context ? MIN(job->context->writes, geometry->most_history) : 0;
+    for (size_t age = 0; age < history; age++) {
+        size_t slot = (job->context->writes - 1 - age) % geometry->most_history;
+        past[age] =
+            (const Lane *)job->context->ring + (slot * geometry->planes + plane) * geometry->count;
+    }
+    return history;
+}
+
+/* Whether a plane of this geometry, with `history` earlier writes, can be predicted so. */
+static bool is_possible(const Choice *choice, const Geometry *geometry, size_t history) {
+    for (int axis = 0; axis < 3; axis++)
+        if (choice->orders[axis] > (choice->interpolates ? 0 : MOST_ORDER) ||
+            choice->orders[axis] >= geometry->axes[axis])
+            return false;
+    return choice->time < TIME_PREDICTORS && writes_needed(choice->time) <= history;
+}
+
+/* The greatest magnitude among a plane's finite floats. */
+static Lane greatest_magnitude(const Survey *survey) {
+    return MAX(survey->least & MAGNITUDE, survey->greatest & MAGNITUDE);
+}
+
+/* Sets the offset to the middle of the range, unless that is near zero. Plateaus are often zero,
+ * and there it would cost a pass for nothing. */
+static Scale centred(Scale scale, const Survey *survey) {
+    Lane ends[2] = {survey->least, survey->greatest}, integers[2];
+    to_integers(integers, ends, 2, scale);
+    Lane span = integers[1] - integers[0];
+    scale.offset = integers[0] + span - span / 2;
+    if (scale.mapping != INTEGERS && zigzag(scale.offset) < span / 2) scale.offset = 0;
+    return scale;
+}
+
+/* The scale for a plane's own bits. */
+static Scale choose_integer_scale(const Survey *survey, bool is_float) {
+    Lane stop = is_float ? MANTISSA + 1 : SIGN_BIT;
+    unsigned shift = survey->nonfinite ? 0 : (unsigned)__builtin_ctzll(survey->any_bits | stop);
+    return centred(integer_scale(shift, is_float), survey);
+}
+
+/* Fixed point has the step of the largest value's last bit. */
+static Scale choose_scale(const Survey *survey, bool is_float, Real lossy_step) {
+    if (lossy_step > 0) return centred((Scale){.mapping = QUANTISED, .step = lossy_step}, survey);
+    unsigned shift = (unsigned)__builtin_ctzll(survey->any_bits | (MANTISSA + 1));
+    Lane step = (greatest_magnitude(survey) & INFINITE) - (MANTISSA_BITS - shift) * (MANTISSA + 1);
+    if (!is_float || step < LEAST_STEP || step > GREATEST_STEP)
+        return choose_integer_scale(survey, is_float);
+    return centred((Scale){.mapping = FIXED_POINT, .shift = shift, .step = as_real(step)}, survey);
+}
+
+/* Writes the places and the bits of those `marks` that are not zero. */
+static void put_exceptions(const Job *job, Streams *streams, const Lane *marks) {
+    Lane *gaps = job->work[0], *changes = job->work[1], previous = 0;
+    uint32_t count = 0;
+    for (size_t i = 0, next = 0; i < job->geometry.count; i++) {
+        if (!marks[i]) continue;
+        gaps[count] = (Lane)(i - next);
+        changes[count++] = marks[i] - previous;
+        previous = marks[i];
+        next = i + 1;
+    }
+    put_bytes(&streams->control, &count, sizeof count);
+    pack(streams, gaps, count, true, job->widths);
+    pack(streams, changes, count, false, job->widths);
+}
+
+/* Undoes put_exceptions(). Returns false if they are malformed. */
+static bool get_exceptions(const Job *job, Streams *streams, Lane *values) {
+    Lane *gaps = job->work[0], *changes = job->work[1], previous = 0;
+    uint32_t count;
+    if (!get_bytes(&streams->control, &count, sizeof count) || count > job->geometry.count ||
+        !unpack(streams, gaps, count, true, job->widths) ||
+        !unpack(streams, changes, count, false, job->widths))
+        return false;
+    for (size_t i = 0, next = 0; i < count; i++, next++) {
+        if (gaps[i] >= job->geometry.count - next) return false;
+        next += gaps[i];
+        values[next] = previous += changes[i];
+    }
+    return true;
+}
+
+/* Takes the hint's choice while it lasts, and otherwise searches. */
+static Choice choose(const Job *job, size_t plane, const Survey *survey, Scale scale,
+                     const Effort *effort, TileHint *hint) {
+    const Geometry *geometry = &job->geometry;
+    const Lane *values = (const Lane *)job->values + plane * geometry->count, *past[3] = {0};
+    size_t history = find_past(past, job, plane);
+    if (history && !memcmp(values, past[0], geometry->count * sizeof(Lane)))
+        return (Choice){.time = 1, .as_integers = true};
+    uint8_t *entry = hint ? hint->choices[plane % MOST_COMPONENTS][history] : NULL;
+    Choice choice = {0};
+    if (entry) memcpy(&choice, entry, sizeof choice);
+    if (choice.uses_left && is_possible(&choice, geometry, history)) {
+        choice.uses_left--;
+    } else {
+        Scale integers = choose_integer_scale(survey, geometry->is_float);
+        choice = search(job, values, past, history, scale, integers, effort->compact);
+        if (choice.uses_left) choice.uses_left = (uint8_t)(effort->hint_uses - 1);
+    }
+    if (entry) memcpy(entry, &choice, sizeof choice);
+    return choice;
+}
+
+/* Appends a plane to the streams. A lossy plane's values become those that it decodes to. */
+static void encode_plane(const Job *job, Streams *streams, size_t plane, const Survey *survey,
+                         const Effort *effort, TileHint *hint) {
+    const Geometry *geometry = &job->geometry;
+    size_t count = geometry->count;
+    Lane *values = (Lane *)job->values + plane * count, *integers = job->work[0];
+    if (!memcmp(values, values + 1, (count - 1) * sizeof(Lane))) {
+        *streams->control.at++ = CONSTANT;
+        put_bytes(&streams->control, values, sizeof(Lane));
+        return;
+    }
+    Scale scale = choose_scale(survey, geometry->is_float, effort->step);
+    Choice choice = choose(job, plane, survey, scale, effort, hint);
+    if (choice.as_integers && scale.mapping == FIXED_POINT)
+        scale = choose_integer_scale(survey, geometry->is_float);
+
+    bool exceptions = false;
+    uint8_t *low_bits = streams->bulk.at;
+    if (scale.mapping == INTEGERS) to_integers(integers, values, count, scale);
+    else if (scale.mapping == QUANTISED)
+        exceptions = quantise(integers, values, count, scale.step, effort->limit);
+    else exceptions = split_low_bits(&streams->bulk, integers, values, count, scale);
+    if (scale.mapping == QUANTISED) streams->step = scale.step;
+    Lane *marks = job->work[2];
+    for (size_t i = 0; exceptions && i < count; i++) marks[i] = values[i] & mask_if(!integers[i]);
+
+    uint8_t header[4] = {
+        (uint8_t)((int)scale.mapping | (streams->bulk.at > low_bits ? HAS_LOW_BITS : 0) |
+                  (exceptions ? HAS_EXCEPTIONS : 0) | (effort->compact ? USES_RICE : 0) |
+                  (choice.interpolates ? INTERPOLATES : 0)),
+        (uint8_t)scale.shift, (uint8_t)(choice.time | choice.orders[0] << 4),
+        (uint8_t)(choice.orders[1] | choice.orders[2] << 4)};
+    put_bytes(&streams->control, header, sizeof header);
+    if (scale.mapping != INTEGERS) put_bytes(&streams->control, &scale.step, sizeof(Real));
+    if (!choice.time) put_bytes(&streams->control, &scale.offset, sizeof(Lane));
+    if (streams->bulk.at > low_bits) {
+        uint32_t size = (uint32_t)(streams->bulk.at - low_bits);
+        put_bytes(&streams->control, &size, sizeof size);
+    }
+
+    const Lane *past[3] = {0};
+    find_past(past, job, plane);
+    add_prediction(integers, past, count, scale, choice.time, ~(Lane)0);
+    Lane *residuals = job->work[1];
+    if (choice.interpolates) to_levels(residuals, integers, geometry->axes);
+    else residuals = to_differences(integers, residuals, geometry->axes, choice.orders);
+    pack(streams, residuals, count, effort->compact, job->widths);
+    if (exceptions) put_exceptions(job, streams, marks);
+}
+
+/* Reads the rest of a header that starts with `flags`. Returns false if it is malformed. */
+static bool get_header(Cursor *control, uint8_t flags, const Geometry *geometry, Scale *scale,
+                       Choice *choice) {
+    uint8_t header[3];
+    if (flags >= 2 * INTERPOLATES || !get_bytes(control, header, sizeof header)) return false;
+    *choice = (Choice){.orders = {header[1] >> 4, header[2] & 15, header[2] >> 4},
+                       .time = header[1] & 15,
+                       .interpolates = flags & INTERPOLATES};
+    if (header[0] > (geometry->is_float ? MANTISSA_BITS : LANE_BITS - 1)) return false;
+    *scale = integer_scale(header[0], geometry->is_float);
+    scale->mapping = flags & MAPPING_MASK;
+    if (scale->mapping != INTEGERS) {
+        if (!geometry->is_float || !get_bytes(control, &scale->step, sizeof(Real))) return false;
+        if (as_bits(scale->step) < LEAST_STEP || as_bits(scale->step) > GREATEST_STEP) return false;
+    }
+    return scale->mapping != CONSTANT &&
+           (scale->mapping == FIXED_POINT || !(flags & HAS_LOW_BITS)) &&
+           (choice->time || get_bytes(control, &scale->offset, sizeof(Lane))) &&
+           is_possible(choice, geometry, geometry->most_history);
+}
+
+/* Reads the next plane of the streams into the job's values. */
+static TileStatus decode_plane(const Job *job, Streams *streams, size_t plane) {
+    const Geometry *geometry = &job->geometry;
+    size_t count = geometry->count;
+    Lane *values = (Lane *)job->values + plane * count;
+    uint8_t flags;
+    if (!get_bytes(&streams->control, &flags, 1)) return TILE_MALFORMED;
+    if (flags == CONSTANT) {
+        Lane value;
+        if (!get_bytes(&streams->control, &value, sizeof value)) return TILE_MALFORMED;
+        for (size_t i = 0; i < count; i++) values[i] = value;
+        return TILE_OK;
+    }
+    Scale scale;
+    Choice choice;
+    const Lane *past[3] = {0};
+    if (!get_header(&streams->control, flags, geometry, &scale, &choice)) return TILE_MALFORMED;
+    if (writes_needed(choice.time) > find_past(past, job, plane)) return TILE_NEEDS_CONTEXT;
+    if (scale.mapping == QUANTISED) streams->step = scale.step;
+
+    uint32_t low_size = 0;
+    if (flags & HAS_LOW_BITS && !get_bytes(&streams->control, &low_size, sizeof low_size))
+        return TILE_MALFORMED;
+    if (low_size > (size_t)(streams->bulk.end - streams->bulk.at)) return TILE_MALFORMED;
+    Cursor low_bits = {streams->bulk.at, streams->bulk.at + low_size};
+    streams->bulk.at = low_bits.end;
+
+    Lane *residuals = job->work[0], *integers = job->work[1];
+    if (!unpack(streams, residuals, count, flags & USES_RICE, job->widths)) return TILE_MALFORMED;
+    if (choice.interpolates) from_levels(integers, residuals, geometry->axes);
+    else integers = from_differences(residuals, integers, geometry->axes, choice.orders);
+    add_prediction(integers, past, count, scale, choice.time, 0);
+    if (!(flags & HAS_LOW_BITS)) from_integers(values, integers, count, scale);
+    else if (!join_low_bits(&low_bits, values, integers, count, scale)) return TILE_MALFORMED;
+    if (flags & HAS_EXCEPTIONS && !get_exceptions(job, streams, values)) return TILE_MALFORMED;
+    return TILE_OK;
+}
