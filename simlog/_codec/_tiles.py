@@ -14,7 +14,7 @@ Array = NDArray[Any]
 
 _RAW, _PLANES, _PLANES_ZSTD, _ZSTD, _SHUFFLED_ZSTD = 0, 5, 6, 7, 8
 _CONSTANT, _INTEGERS, _FIXED_POINT, _QUANTISED = range(4)
-_HAS_LOW_BITS, _HAS_EXCEPTIONS, _USES_RICE, _INTERPOLATES = 4, 8, 16, 32
+_HAS_LOW_BITS, _HAS_EXCEPTIONS, _USES_RICE, _INTERPOLATES, _RUNS = 4, 8, 16, 32, 64
 _TIME_WEIGHTS = ((), (1,), (2, -1), (3, -3, 1), (1, 1, -1))
 _INTERPOLANTS = np.array(
     [
@@ -113,6 +113,19 @@ class _Planes:
         self.bits, self.count = 8 * lane.itemsize, math.prod(axes)
 
     def read(self, past: list[Array]) -> Array:
+        if self.control.left[:1].tolist() != [_RUNS]:
+            return self._read_values(past)
+        self.control.take(1)
+        signed = self._unpack(-(-self.count // 16), False)
+        masks = signed << 1 ^ signed >> self.bits - 1
+        starts = np.unpackbits(masks.astype("<u2").view(np.uint8), bitorder="little")
+        _require(starts[0] and not starts[self.count :].any() and not (masks >> 16).any())
+        places = np.cumsum(starts[: self.count], dtype=np.intp) - 1
+        axes = (1, 1, int(places[-1]) + 1)
+        shorter = _Planes(self.bulk, self.control, axes, self.lane, self.is_float)
+        return shorter._read_values([])[places]
+
+    def _read_values(self, past: list[Array]) -> Array:
         control, lane, info = self.control, self.lane, np.finfo(self.real)
         flags = control.number("u1")
         if flags == _CONSTANT:
@@ -191,11 +204,10 @@ class _Planes:
             has = whole[:, 0] > byte
             folded[has] |= data[starts[has] + 16 * byte + index].astype(np.int64) << 8 * byte
         if rice and (used := np.count_nonzero(widths)):
-            bits = np.unpackbits(self.control.left[: 7 * used], bitorder="little")
+            bits = np.unpackbits(self.control.left, bitorder="little")
             ones = np.flatnonzero(bits)[: 16 * used]
             _require(len(ones) == 16 * used)
-            highs = np.diff(ones, prepend=-1).reshape(used, 16) - 1
-            _require(highs.sum(axis=1).max() <= 40)
+            highs = np.diff(ones, prepend=-1).reshape(used, 16) - 1 & 255
             folded[widths > 0] |= highs << low[widths > 0]
             self.control.take(int(ones[-1]) // 8 + 1)
         unsigned = folded.ravel()[:count].astype(f"u{self.lane.itemsize}")

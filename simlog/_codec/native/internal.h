@@ -52,8 +52,8 @@ typedef struct {
     const TileTools *tools;
     Context *context;
     void *values;        /* all planes */
-    void *work[3];       /* a plane each */
-    void *widths;        /* for a plane's groups, their groups, and so on */
+    void *work[4];       /* a plane each */
+    void *widths;        /* for a plane's groups, their groups and so on, and a byte a value */
     void *sample[4];     /* MOST_SAMPLE lanes each */
     uint8_t *flat;       /* the tile's bytes in C order */
     uint8_t *streams[2]; /* a payload's two sections, or other bytes of a tile's size */

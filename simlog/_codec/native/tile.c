@@ -84,8 +84,8 @@ static size_t share_out(Job *job, uint8_t *scratch) {
     size_t lanes = geometry->count * geometry->planes * geometry->lane_size;
     size_t used = -(uintptr_t)scratch % 64;
     job->values = take(scratch, &used, lanes);
-    for (int i = 0; i < 3; i++) job->work[i] = take(scratch, &used, lanes);
-    job->widths = take(scratch, &used, lanes / 8);
+    for (int i = 0; i < 4; i++) job->work[i] = take(scratch, &used, lanes);
+    job->widths = take(scratch, &used, lanes / 2);
     job->flat = take(scratch, &used, geometry->raw_size);
     /* The encoder stops after the plane that takes it past the raw size. A plane has a residual,
      * low bits, and at worst the place and the bits of an exception, for each value. */

@@ -5,20 +5,27 @@
 #ifdef WITH_AVX2
 #include <immintrin.h>
 #ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx2,bmi,bmi2"))), apply_to = function)
+#pragma clang attribute push(__attribute__((target("avx2,bmi,bmi2,lzcnt,popcnt"))), apply_to = function)
 #else
-#pragma GCC target("avx2,bmi,bmi2")
+#pragma GCC target("avx2,bmi,bmi2,lzcnt,popcnt")
 #endif
 #endif
 
 // clang-format off
 #include "lane.h"    /* the integer and float types */
 #include "gather.h"  /* a box to planes of lanes, and their range */
+#include "stream.h"  /* bytes and bits */
+#if defined(WITH_AVX2) && LANE_BITS == 32
+#include "avx2.h"
+#else
+#include "portable.h"
+#endif
 #include "pack.h"    /* small integers to bits */
 #include "predict.h" /* integers to small integers */
 #include "convert.h" /* values to integers */
 #include "search.h"  /* the choice of a predictor */
 #include "plane.h"   /* one component */
+#include "runs.h"    /* one component that is mostly plateaus */
 #include "payload.h" /* one tile, and the choice of a codec */
 // clang-format on
 

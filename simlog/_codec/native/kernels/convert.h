@@ -17,8 +17,7 @@ typedef struct {
 
 enum {
     FRACTION_BITS = 4, /* that earlier values keep until they are summed */
-    TIME_PREDICTORS = 5,
-    CHUNK = 256 /* values whose low bits are moved together */
+    TIME_PREDICTORS = 5
 };
 
 /* Within these, no subnormal number matters, so a thread that flushes them decodes the same. */
@@ -115,16 +114,16 @@ static bool quantise(Lane *restrict integers, Lane *restrict values, size_t coun
     return !all_good;
 }
 
-/* The count of bits that lie below the step in a value whose whole steps give `rounded`. */
-static inline Lane low_length(Lane rounded, Scale scale) {
-    Lane top = (as_bits(scale.step) >> MANTISSA_BITS) + MANTISSA_BITS - scale.shift;
-    Signed length = (Signed)(top - ((rounded & MAGNITUDE) >> MANTISSA_BITS));
-    return (Lane)MAX(length, 0) & mask_if(rounded != 0);
+/* The biased exponent of the values that have no bits below the step. */
+static inline Lane top_exponent(Scale scale) {
+    return (as_bits(scale.step) >> MANTISSA_BITS) + MANTISSA_BITS - scale.shift;
 }
 
-/* The low bits of two 32-bit lanes fit in one word, which halves the work that is not in vectors.
- */
-enum { PER_WORD = 64 / LANE_BITS };
+/* The count of bits that lie below the step in a value whose whole steps give `rounded`. */
+static inline Lane low_length(Lane rounded, Scale scale) {
+    Signed length = (Signed)(top_exponent(scale) - ((rounded & MAGNITUDE) >> MANTISSA_BITS));
+    return (Lane)MAX(length, 0) & mask_if(rounded != 0);
+}
 
 /* Fills `integers` with whole steps, and writes the bits below those, unless all are zero.
  * Returns whether there is an exception: a value other than 0.0 whose integer is 0. */
@@ -132,60 +131,42 @@ static bool split_low_bits(Cursor *bulk, Lane *restrict integers, const Lane *re
                            size_t count, Scale scale) {
     BitWriter writer = {bulk->at, 0, 0};
     Real inverse = 1 / scale.step;
-    Lane exceptions = 0, any_bits = 0;
+    Lane top = top_exponent(scale), exceptions = 0, any_bits = 0;
     for (size_t start = 0; start < count; start += CHUNK) {
-        size_t size = MIN(count - start, CHUNK), words = (size + PER_WORD - 1) / PER_WORD;
-        Lane lows[CHUNK + 1], lengths[CHUNK + 1];
-        uint64_t word_bits[CHUNK], word_lengths[CHUNK];
+        size_t size = MIN(count - start, CHUNK);
+        _Alignas(64) Lane lows[CHUNK + GROUP], lengths[CHUNK + GROUP];
         for (size_t i = 0; i < size; i++) {
-            Lane value = values[start + i], steps = truncated(as_real(value) * inverse);
-            Lane rounded = from_steps(steps, scale.step), is_zero = mask_if(steps == 0);
-            integers[start + i] = steps;
-            lengths[i] = low_length(rounded, scale);
-            lows[i] = ((value ^ rounded) & ~is_zero) >> scale.shift;
+            Lane value = values[start + i], length = top - ((value & MAGNITUDE) >> MANTISSA_BITS);
+            Lane fits = mask_if(length <= MANTISSA_BITS - scale.shift); /* and so is finite */
+            integers[start + i] = (Lane)(Signed)(as_real(value & fits) * inverse);
+            lengths[i] = length & fits;
+            lows[i] = value >> scale.shift & ~(~(Lane)0 << lengths[i]);
             any_bits |= lows[i];
-            exceptions |= value & is_zero;
+            exceptions |= value & ~fits;
         }
-        lows[size] = lengths[size] = 0;
-        for (size_t i = 0; i < words; i++) {
-            uint64_t bits = load_word(lows + PER_WORD * i);
-            uint64_t length = load_word(lengths + PER_WORD * i);
-            word_bits[i] = PER_WORD == 1 ? bits : (Lane)bits | bits >> 32 << (Lane)length;
-            word_lengths[i] = (Lane)length + (length >> 32);
-        }
-        for (size_t i = 0; i < words; i++) put_bits(&writer, word_bits[i], word_lengths[i]);
+        FOR_GROUP(i) lows[size + i] = lengths[size + i] = 0;
+        put_fields(&writer, lows, lengths, size);
     }
     if (any_bits) bulk->at = writer.at + (writer.count > 0);
     return exceptions;
 }
 
 /* Undoes split_low_bits(). Returns false unless that takes all of `bulk`. */
-static bool join_low_bits(const Cursor *bulk, Lane *restrict values, const Lane *restrict integers,
-                          size_t count, Scale scale) {
-    const uint8_t *source = bulk->at;
-    size_t position = 0, available = 8 * (size_t)(bulk->end - source);
-    for (size_t start = 0; start < count; start += CHUNK) {
-        size_t size = MIN(count - start, CHUNK), words = (size + PER_WORD - 1) / PER_WORD;
-        Lane lows[CHUNK + 1], lengths[CHUNK + 1], total = 0;
-        uint64_t word_bits[CHUNK];
+static bool join_low_bits(Cursor bulk, Lane *restrict values, const Lane *restrict integers, size_t count, Scale scale) {
+    size_t position = 0, available = 8 * (size_t)(bulk.end - bulk.at);
+    for (size_t start = 0; start < count; start += CHUNK, values += CHUNK, integers += CHUNK) {
+        size_t size = MIN(count - start, CHUNK);
+        _Alignas(64) Lane lows[CHUNK], lengths[CHUNK + GROUP];
+        Lane total = 0;
         for (size_t i = 0; i < size; i++) {
-            values[start + i] = from_steps(integers[start + i], scale.step);
-            total += lengths[i] = low_length(values[start + i], scale);
+            values[i] = from_steps(integers[i], scale.step);
+            total += lengths[i] = low_length(values[i], scale);
         }
-        if (!total) continue;
         if (total > available - position) return false;
-        lengths[size] = 0;
-        for (size_t i = 0; i < words; i++) {
-            word_bits[i] = peek_bits(source, position);
-            for (size_t k = 0; k < PER_WORD; k++) position += lengths[PER_WORD * i + k];
-        }
-        for (size_t i = 0; i < words; i++) {
-            uint64_t bits = word_bits[i], length = load_word(lengths + PER_WORD * i);
-            store_word(lows + PER_WORD * i,
-                       PER_WORD == 1 ? bits : (Lane)bits | bits >> (Lane)length << 32);
-        }
-        for (size_t i = 0; i < size; i++)
-            values[start + i] |= (lows[i] ^ (lows[i] >> lengths[i] << lengths[i])) << scale.shift;
+        FOR_GROUP(i) lengths[size + i] = 0;
+        get_fields(lows, lengths, size, bulk.at, position);
+        position += total;
+        for (size_t i = 0; i < size; i++) values[i] |= lows[i] << scale.shift;
     }
     return available - position < 8;
 }

@@ -1,61 +1,49 @@
 /* Moves a tile between its box and its planes of lanes, and finds the range of a plane. */
 
-SPECIALISED void split_as(Lane *restrict values, const uint8_t *restrict flat, size_t count,
-                          size_t planes, size_t value_size, Lane sign) {
-    for (size_t i = 0; i < count; i++)
+SPECIALISED void weave_as(Lane *restrict values, uint8_t *restrict flat, size_t points, size_t stride,
+                          size_t planes, size_t value_size, Lane sign, bool to_planes) {
+    for (size_t i = 0; i < points; i++)
         for (size_t plane = 0; plane < planes; plane++) {
-            const uint8_t *source = flat + (i * planes + plane) * value_size;
-            uint16_t half;
-            Lane lane = *source;
-            if (value_size == 2) lane = (memcpy(&half, source, 2), half);
-            if (value_size > 2) memcpy(&lane, source, sizeof lane);
-            values[plane * count + i] = (lane ^ sign) - sign;
-        }
-}
-
-SPECIALISED void join_as(uint8_t *restrict flat, const Lane *restrict values, size_t count,
-                         size_t planes, size_t value_size) {
-    for (size_t i = 0; i < count; i++)
-        for (size_t plane = 0; plane < planes; plane++) {
-            uint8_t *target = flat + (i * planes + plane) * value_size;
-            Lane lane = values[plane * count + i];
+            uint8_t *place = flat + (i * planes + plane) * value_size;
+            Lane lane = to_planes ? 0 : values[plane * stride + i];
             uint16_t half = (uint16_t)lane;
-            if (value_size == 1) *target = (uint8_t)lane;
-            if (value_size == 2) memcpy(target, &half, 2);
-            if (value_size > 2) memcpy(target, &lane, sizeof lane);
+            if (to_planes) {
+                if (value_size == 1) lane = *place;
+                else if (value_size == 2) lane = (memcpy(&half, place, 2), half);
+                else memcpy(&lane, place, sizeof lane);
+                values[plane * stride + i] = (lane ^ sign) - sign;
+            } else if (value_size == 1) *place = (uint8_t)lane;
+            else if (value_size == 2) memcpy(place, &half, 2);
+            else memcpy(place, &lane, sizeof lane);
         }
 }
 
-/* Turns values in C order into planes, and widens them. */
-static void split(Lane *values, const uint8_t *flat, size_t count, size_t planes,
-                  const Geometry *geometry) {
-    size_t size = geometry->value_size;
+/* Moves the values of some points from `flat`, where they are in C order, to planes, or back. */
+SPECIALISED void weave(Lane *values, uint8_t *flat, size_t points, const Geometry *geometry,
+                       bool to_planes) {
+    size_t size = geometry->value_size, stride = geometry->count, planes = geometry->planes;
     Lane sign = (Lane)geometry->is_signed << (8 * size - 1);
-    if (size == 1 && planes == 1) split_as(values, flat, count, 1, 1, sign);
-    else if (size == 2 && planes == 1) split_as(values, flat, count, 1, 2, sign);
-    else if (size < sizeof(Lane)) split_as(values, flat, count, planes, size, sign);
-    else if (planes == 1) memcpy(values, flat, count * size);
-    else if (planes == 2) split_as(values, flat, count, 2, sizeof(Lane), 0);
-    else if (planes == 3) split_as(values, flat, count, 3, sizeof(Lane), 0);
-    else if (planes == 4) split_as(values, flat, count, 4, sizeof(Lane), 0);
-    else split_as(values, flat, count, planes, sizeof(Lane), 0);
+    if (size < sizeof(Lane)) {
+        if (planes > 1) weave_as(values, flat, points, stride, planes, size, sign, to_planes);
+        else if (size == 1) weave_as(values, flat, points, stride, 1, 1, sign, to_planes);
+        else weave_as(values, flat, points, stride, 1, 2, sign, to_planes);
+        return;
+    }
+    switch (planes) {
+    case 1: weave_as(values, flat, points, stride, 1, sizeof(Lane), 0, to_planes); break;
+    case 2: weave_as(values, flat, points, stride, 2, sizeof(Lane), 0, to_planes); break;
+    case 3: weave_as(values, flat, points, stride, 3, sizeof(Lane), 0, to_planes); break;
+    case 4: weave_as(values, flat, points, stride, 4, sizeof(Lane), 0, to_planes); break;
+    default: weave_as(values, flat, points, stride, planes, sizeof(Lane), 0, to_planes);
+    }
 }
 
-/* Undoes split(). */
-static void join(uint8_t *flat, const Lane *values, const Geometry *geometry) {
-    size_t size = geometry->value_size, count = geometry->count, planes = geometry->planes;
-    if (size == 1 && planes == 1) join_as(flat, values, count, 1, 1);
-    else if (size == 2 && planes == 1) join_as(flat, values, count, 1, 2);
-    else if (size < sizeof(Lane)) join_as(flat, values, count, planes, size);
-    else if (planes == 2) join_as(flat, values, count, 2, sizeof(Lane));
-    else if (planes == 3) join_as(flat, values, count, 3, sizeof(Lane));
-    else if (planes == 4) join_as(flat, values, count, 4, sizeof(Lane));
-    else join_as(flat, values, count, planes, sizeof(Lane));
+static void split(Lane *values, const uint8_t *flat, size_t points, const Geometry *geometry) {
+    weave(values, (uint8_t *)flat, points, geometry, true);
 }
 
-/* Whether the planes are the same bytes as the tile in C order. */
-static bool is_planar(const Geometry *geometry) {
-    return geometry->planes == 1 && geometry->value_size == sizeof(Lane);
+static void join(uint8_t *flat, const Lane *values, size_t points, const Geometry *geometry) {
+    weave((Lane *)values, flat, points, geometry, false);
 }
 
 /* Copies the box to `flat`, in C order. */
@@ -63,26 +51,35 @@ static void read_box(void *flat, const TileBox *box) {
     box_copy(flat, NULL, box->data, box->strides, box->shape, box->ndim, tile_item_size(box->type));
 }
 
-/* Copies `flat` to the box, if that has a place. */
+/* Copies `flat` to the box. */
 static void write_box(const TileBox *box, const void *flat) {
-    if (!box->data) return;
     box_copy(box->data, box->strides, flat, NULL, box->shape, box->ndim, tile_item_size(box->type));
 }
 
-/* Fills the job's planes from its box. Returns the tile in C order. */
-static const uint8_t *gather(const Job *job) {
+/* Fills the job's planes from its box, or its box from its planes. */
+static void transfer(const Job *job, bool to_planes) {
     const Geometry *geometry = &job->geometry;
-    uint8_t *flat = is_planar(geometry) ? job->values : job->flat;
-    read_box(flat, job->box);
-    if (flat == job->flat) split(job->values, flat, geometry->count, geometry->planes, geometry);
-    return flat;
-}
-
-/* Fills the job's box from its planes. */
-static void scatter(const Job *job) {
-    if (!job->box->data) return;
-    if (!is_planar(&job->geometry)) join(job->flat, job->values, &job->geometry);
-    write_box(job->box, is_planar(&job->geometry) ? job->values : job->flat);
+    const TileBox *box = job->box;
+    size_t item_size = tile_item_size(box->type);
+    size_t point_size = geometry->planes * geometry->value_size;
+    Lane *values = job->values;
+    Rows rows;
+    rows_start(&rows, box->strides, NULL, box->shape, box->ndim, item_size);
+    size_t points = rows.length * item_size / point_size;
+    if (rows.step[0] == (ptrdiff_t)item_size && points >= 8) {
+        do {
+            uint8_t *row = (uint8_t *)box->data + rows.offset[0];
+            if (to_planes) split(values, row, points, geometry);
+            else join(row, values, points, geometry);
+            values += points;
+        } while (rows_next(&rows));
+    } else if (to_planes) {
+        read_box(job->flat, box);
+        split(values, job->flat, geometry->count, geometry);
+    } else {
+        join(job->flat, values, geometry->count, geometry);
+        write_box(box, job->flat);
+    }
 }
 
 typedef struct {
@@ -155,7 +152,7 @@ static void box_range(const TileBox *box, const Geometry *item, TileRange *range
         done = done + taken < rows.length ? done + taken : 0;
         more = done || rows_next(&rows);
         if (held < PIECE && more) continue;
-        if (widens) split(values, flat, held, 1, item);
+        if (widens) split(values, flat, held, item);
         Survey survey = survey_plane(values, held * item->planes, item);
         widen_range(range, &survey, held * item->planes, item, box->type);
         held = 0;

@@ -60,3 +60,7 @@ static inline Lane unzigzag(Lane lane) { return lane >> 1 ^ -(lane & 1); }
 static inline unsigned bit_length(uint64_t word) {
     return (unsigned)(64 - __builtin_clzll(word | 1)) - !word;
 }
+
+static inline bool is_same(const Lane *first, const Lane *second, size_t count) {
+    return !memcmp(first, second, count * sizeof(Lane));
+}

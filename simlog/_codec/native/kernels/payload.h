@@ -37,7 +37,8 @@ static size_t encode_planes(const Job *job, Streams *streams, const Survey surve
     *streams = (Streams){.bulk.at = job->streams[0], .control.at = job->streams[1]};
     for (size_t plane = 0; plane < job->geometry.planes && size <= job->geometry.raw_size;
          plane++) {
-        encode_plane(job, streams, plane, &surveys[plane], effort, hint);
+        if (effort->step > 0 || !encode_runs(job, streams, plane, &surveys[plane], effort))
+ encode_plane(job, streams, plane, &surveys[plane], effort, hint);
         size = PLANES_HEAD + (size_t)(streams->bulk.at - job->streams[0]) +
                (size_t)(streams->control.at - job->streams[1]);
     }
@@ -100,23 +101,23 @@ static size_t bytes_outside_runs(const Lane *values, size_t count, size_t every)
     return (size_t)((uint64_t)found * count / seen);
 }
 
-/* Whether some of a few floats, taken from slopes, occur twice. In a simulated field they do not.
- */
+/* Whether one of a few floats, taken from slopes and not round, occurs twice. In a simulated field
+ * none does. */
 static bool values_recur(const Lane *values, size_t count) {
-    enum { PROBES = 4 };
+    enum { PROBES = 3 };
     Lane probes[PROBES], matches = 0;
     for (size_t k = 0; k < PROBES; k++) {
         size_t at = count * (2 * k + 1) / (2 * PROBES) + 5 * k, tries = 0;
         for (; tries < count / 8; tries++, at += 7) {
             if (at + 1 >= count) at = 1 + at % 7;
-            if (values[at] != values[at - 1] && values[at] != values[at + 1]) break;
+            if (values[at] & 0xff && values[at] != values[at - 1] && values[at] != values[at + 1]) break;
         }
         if (tries == count / 8) return true;
         probes[k] = values[at];
     }
     for (size_t i = 0; i < count; i++)
         for (size_t k = 0; k < PROBES; k++) matches += values[i] == probes[k];
-    return matches > PROBES + 1;
+    return matches > PROBES;
 }
 
 /* A quick look for signs that repeated bytes might beat planes of `size` bytes. */
@@ -124,20 +125,21 @@ static bool may_repeat(const Job *job, size_t size) {
     size_t count = job->geometry.count * job->geometry.planes;
     if (size < 16 + job->geometry.raw_size / 512) return false;
     if (!job->geometry.is_float || count < 256) return true;
-    size_t left = bytes_outside_runs(job->values, count, size > count * sizeof(Lane) / 3 ? 7 : 1);
+    size_t left = bytes_outside_runs(job->values, count, size > count * sizeof(Lane) / 3 ? 15 : 1);
     /* Planes that are far smaller come from a ramp, whose low bytes may run in a cycle. */
     bool is_ramp = size < left / 4 && !(job->context && job->context->writes);
     return left < size || is_ramp || values_recur(job->values, count);
 }
 
-/* Replaces the payload by zstd of the tile's bytes, `flat`, if that promises to be smaller and is.
+/* Replaces the payload by zstd of the tile's bytes, if that promises to be smaller and is.
  * Sets `called` if it came to zstd. */
-static TileStatus try_repeats(const Job *job, const uint8_t *flat, bool compact, uint8_t *payload,
+static TileStatus try_repeats(const Job *job, bool compact, uint8_t *payload,
                               size_t *size, bool *called) {
     size_t raw = job->geometry.raw_size;
     if (!job->tools->compress || !may_repeat(job, *size)) return TILE_OK;
     size_t enough = MIN(*size + *size / (compact ? 2 : 16), raw - raw / 128);
-    uint8_t *shuffled = job->work[0], *result = job->work[1];
+    uint8_t *flat = job->flat, *shuffled = job->work[0], *result = job->work[1];
+ join(flat, job->values, job->geometry.count, &job->geometry);
     shuffle(shuffled, flat, &job->geometry, true);
     size_t by_byte = estimate_lz(shuffled, raw, enough), by_value = SIZE_MAX;
     if (job->geometry.value_size > 1 && (compact || by_byte < enough))
@@ -154,7 +156,7 @@ static TileStatus try_repeats(const Job *job, const uint8_t *flat, bool compact,
 }
 
 /* Writes the smallest of the exact codecs that the method allows. */
-static TileStatus encode_exactly(const Job *job, const uint8_t *flat, const Survey surveys[],
+static TileStatus encode_exactly(const Job *job, const Survey surveys[],
                                  TileMethod method, TileHint *hint, uint8_t *payload,
                                  size_t *size) {
     size_t raw = job->geometry.raw_size;
@@ -166,10 +168,10 @@ static TileStatus encode_exactly(const Job *job, const uint8_t *flat, const Surv
         Effort effort = {.compact = compact, .hint_uses = compact ? 1 : 13};
         size_t planes = encode_planes(job, &streams, surveys, &effort, hint);
         if (planes < raw - raw / 128) payload[0] = CODEC_PLANES, *size = planes;
-        TileStatus status = try_repeats(job, flat, compact, payload, size, &called);
+        TileStatus status = try_repeats(job, compact, payload, size, &called);
         if (status != TILE_OK) return status;
     }
-    if (payload[0] == CODEC_RAW) memcpy(payload + 1, flat, raw);
+    if (payload[0] == CODEC_RAW) join(payload + 1, job->values, job->geometry.count, &job->geometry);
     if (payload[0] != CODEC_PLANES) return TILE_OK;
     return put_planes(job, &streams, compact && !called, payload, size);
 }
@@ -185,7 +187,7 @@ static TileStatus encode_tile(const Job *job, TileMethod method, double bound, T
         if (range) tile_range(job->box, range);
         return TILE_OK;
     }
-    const uint8_t *flat = gather(job);
+    transfer(job, true);
     Survey surveys[2 * MOST_COMPONENTS];
     for (size_t plane = 0; plane < geometry->planes; plane++) {
         const Lane *values = (const Lane *)job->values + plane * geometry->count;
@@ -200,9 +202,9 @@ static TileStatus encode_tile(const Job *job, TileMethod method, double bound, T
             remember(job, streams.step);
             return put_planes(job, &streams, true, payload, size);
         }
-        gather(job);
+        transfer(job, true);
     }
-    TileStatus status = encode_exactly(job, flat, surveys, method, hint, payload, size);
+    TileStatus status = encode_exactly(job, surveys, method, hint, payload, size);
     remember(job, 0);
     return status;
 }
@@ -218,33 +220,31 @@ static TileStatus expand(const Job *job, const uint8_t *source, size_t source_si
     return TILE_OK;
 }
 
-/* Decodes codecs 5 and 6. The sections are copied, as their readers load past the end. */
+/* Decodes codecs 5 and 6. A section is copied where its readers might load past the payload. */
 static TileStatus decode_planes(const Job *job, const uint8_t *payload, size_t size) {
-    uint32_t bulk;
+    uint32_t bulk_size;
     if (size < PLANES_HEAD) return TILE_MALFORMED;
-    memcpy(&bulk, payload + 1, sizeof bulk);
-    if (bulk > size - PLANES_HEAD) return TILE_MALFORMED;
-    uint8_t *start = job->streams[0];
-    size_t stored = size - PLANES_HEAD - bulk, control = stored;
+    memcpy(&bulk_size, payload + 1, sizeof bulk_size);
+    if (bulk_size > size - PLANES_HEAD) return TILE_MALFORMED;
+    uint8_t *bulk = (uint8_t *)payload + PLANES_HEAD, *control = job->streams[1];
+    size_t stored = size - PLANES_HEAD - bulk_size, control_size = job->geometry.raw_size;
     TileStatus status = TILE_OK;
-    memcpy(start, payload + PLANES_HEAD, size - PLANES_HEAD);
-    if (payload[0] == CODEC_PLANES_ZSTD) {
-        control = job->geometry.raw_size;
-        status = expand(job, payload + PLANES_HEAD + bulk, stored, start + bulk, &control);
-    }
-    Streams streams = {{start, start + bulk}, {start + bulk, start + bulk + control}, 0};
+    if (payload[0] == CODEC_PLANES) memcpy(control, bulk + bulk_size, control_size = stored);
+    else status = expand(job, bulk + bulk_size, stored, control, &control_size);
+    if (stored < OVERSHOOT) bulk = memcpy(job->streams[0], bulk, bulk_size);
+    Streams streams = {{bulk, bulk + bulk_size}, {control, control + control_size}, 0};
     for (size_t plane = 0; plane < job->geometry.planes && status == TILE_OK; plane++)
-        status = decode_plane(job, &streams, plane);
+        status = has_runs(&streams) ? decode_runs(job, &streams, plane) : decode_plane(job, &streams, plane);
     if (status != TILE_OK) return status;
     if (streams.bulk.at != streams.bulk.end || streams.control.at != streams.control.end)
         return TILE_MALFORMED;
     /* Bits beyond a narrow value's own must not reach the context. */
     if (job->context && job->geometry.value_size < sizeof(Lane)) {
-        join(job->flat, job->values, &job->geometry);
-        split(job->values, job->flat, job->geometry.count, job->geometry.planes, &job->geometry);
+        join(job->flat, job->values, job->geometry.count, &job->geometry);
+        split(job->values, job->flat, job->geometry.count, &job->geometry);
     }
     remember(job, streams.step);
-    scatter(job);
+    if (job->box->data) transfer(job, false);
     return TILE_OK;
 }
 
@@ -266,8 +266,8 @@ static TileStatus decode_tile(const Job *job, const uint8_t *payload, size_t siz
         return TILE_UNKNOWN_CODEC;
     }
     if (found != geometry->raw_size) return TILE_MALFORMED;
-    if (job->context) split(job->values, flat, geometry->count, geometry->planes, geometry);
+    if (job->context) split(job->values, flat, geometry->count, geometry);
     remember(job, 0);
-    write_box(job->box, flat);
+    if (job->box->data) write_box(job->box, flat);
     return TILE_OK;
 }

@@ -102,7 +102,7 @@ static Choice choose(const Job *job, size_t plane, const Survey *survey, Scale s
     const Geometry *geometry = &job->geometry;
     const Lane *values = (const Lane *)job->values + plane * geometry->count, *past[3] = {0};
     size_t history = find_past(past, job, plane);
-    if (history && !memcmp(values, past[0], geometry->count * sizeof(Lane)))
+    if (history && is_same(values, past[0], geometry->count))
         return (Choice){.time = 1, .as_integers = true};
     uint8_t *entry = hint ? hint->choices[plane % MOST_COMPONENTS][history] : NULL;
     Choice choice = {0};
@@ -124,7 +124,7 @@ static void encode_plane(const Job *job, Streams *streams, size_t plane, const S
     const Geometry *geometry = &job->geometry;
     size_t count = geometry->count;
     Lane *values = (Lane *)job->values + plane * count, *integers = job->work[0];
-    if (!memcmp(values, values + 1, (count - 1) * sizeof(Lane))) {
+    if (is_same(values, values + 1, count - 1)) {
         *streams->control.at++ = CONSTANT;
         put_bytes(&streams->control, values, sizeof(Lane));
         return;
@@ -222,7 +222,7 @@ static TileStatus decode_plane(const Job *job, Streams *streams, size_t plane) {
     else integers = from_differences(residuals, integers, geometry->axes, choice.orders);
     add_prediction(integers, past, count, scale, choice.time, 0);
     if (!(flags & HAS_LOW_BITS)) from_integers(values, integers, count, scale);
-    else if (!join_low_bits(&low_bits, values, integers, count, scale)) return TILE_MALFORMED;
+    else if (!join_low_bits(low_bits, values, integers, count, scale)) return TILE_MALFORMED;
     if (flags & HAS_EXCEPTIONS && !get_exceptions(job, streams, values)) return TILE_MALFORMED;
     return TILE_OK;
 }

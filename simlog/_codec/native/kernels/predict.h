@@ -1,7 +1,5 @@
 /* Prediction in space: turns a plane of integers into residuals, and back. */
 
-enum { MOST_ORDER = 8 };
-
 /* A plane seen along one axis: `outer` blocks of `length` rows of `inner` values. */
 typedef struct {
     size_t outer, length, inner;
@@ -20,41 +18,60 @@ static inline void swap(Lane **first, Lane **second) {
     *second = held;
 }
 
-/* Takes differences along an axis once more, after `done` times, which is less than its length.
- * The rows up to `done` stay, as they lack the neighbours for a higher order. */
-static void differentiate(Lane *restrict target, const Lane *restrict source, Along view,
-                          size_t done) {
-    size_t block = view.length * view.inner, count = view.outer * block;
-    for (size_t i = view.inner; i < count; i++) target[i] = source[i] - source[i - view.inner];
-    for (size_t i = 0; view.inner == 1 && i <= done; i++)
-        for (size_t start = i; start < count; start += block) target[start] = source[start];
-    for (size_t start = 0; view.inner > 1 && start < count; start += block)
-        memcpy(target + start, source + start, (done + 1) * view.inner * sizeof(Lane));
+/* The first or the second difference that ends at `value`. */
+static inline Lane difference(const Lane *value, size_t inner, bool twice) {
+    return twice ? *value - 2 * *(value - inner) + *(value - 2 * inner) : *value - *(value - inner);
 }
 
-static inline void add_row(Lane *restrict row, const Lane *restrict previous, size_t length) {
-    for (size_t i = 0; i < length; i++) row[i] += previous[i];
+/* Takes differences along an axis once or twice more, after `done` times. The first rows lack the
+ * neighbours for the full order: the one numbered n ends with the order n. */
+SPECIALISED void differentiate(Lane *restrict target, const Lane *restrict source, Along view,
+                               size_t done, bool twice) {
+    size_t inner = view.inner, block = view.length * inner, count = view.outer * block;
+    size_t kept = (done + 1) * inner;
+    for (size_t i = 2 * inner; i < count; i++) target[i] = difference(source + i, inner, twice);
+    for (size_t i = 0; inner == 1 && i <= kept; i++)
+        for (size_t at = i; at < count; at += block)
+            target[at] = i < kept ? source[at] : difference(source + at, 1, false);
+    for (size_t start = 0; inner > 1 && start < count; start += block) {
+        memcpy(target + start, source + start, kept * sizeof(Lane));
+        for (size_t i = start + kept; i < start + kept + inner; i++)
+            target[i] = difference(source + i, inner, false);
+    }
+}
+
+/* Undoes a first difference, or a second if there is an `earlier` row. */
+SPECIALISED void add_rows(Lane *restrict row, const Lane *restrict previous,
+                          const Lane *restrict earlier, size_t length, bool twice) {
+    for (size_t i = 0; i < length; i++) row[i] += twice ? 2 * previous[i] - earlier[i] : previous[i];
 }
 
 /* Undoes `order` differences along one of the first two axes, in place. */
 static void integrate(Lane *values, Along view, size_t order) {
-    for (size_t block = 0; block < view.outer; block++, values += view.length * view.inner)
-        for (size_t done = order; done--;)
-            for (size_t row = done + 1; row < view.length; row++)
-                add_row(values + row * view.inner, values + (row - 1) * view.inner, view.inner);
+    size_t inner = view.inner, block = view.length * inner;
+    for (Lane *end = values + view.outer * block; values < end; values += block)
+        for (size_t left = order; left;) {
+            bool twice = left >= 2;
+            left -= 1u + twice;
+            Lane *row = values + (left + 1) * inner;
+            add_rows(row, row - inner, NULL, inner, false);
+            while ((row += inner) < values + block)
+                if (twice) add_rows(row, row - inner, row - 2 * inner, inner, true);
+                else add_rows(row, row - inner, NULL, inner, false);
+        }
 }
 
-/* Takes the last of `order` differences along the last axis. The first `order` columns are larger
- * than the rest and would widen a group in each row, so they go to the front, one after another. */
-static void differentiate_rows(Lane *restrict target, const Lane *restrict source, Along view,
-                               size_t order) {
+/* Takes the last one or two of `order` differences along the last axis. The first `order` columns
+ * are larger than the rest and would widen a group in each row, so they go to the front. */
+SPECIALISED void differentiate_rows(Lane *restrict target, const Lane *restrict source, Along view,
+                                    size_t order, bool twice) {
     Lane *body = target + order * view.outer;
     for (size_t row = 0; row < view.outer; row++, source += view.length) {
-        for (size_t i = 0; i < order; i++) target[i * view.outer + row] = source[i];
+        for (size_t i = 0; i < order; i++)
+            target[i * view.outer + row] = source[i] - (twice && i + 1 == order ? source[i - 1] : 0);
         /* Whole groups need no slow ending, and the next row replaces the excess. */
         for (size_t start = 0; start < view.length - order; start += GROUP)
-            for (size_t i = start; i < start + GROUP; i++)
-                body[i] = source[order + i] - source[order + i - 1];
+            FOR_GROUP(i) body[start + i] = difference(source + order + start + i, 1, twice);
         body += view.length - order;
     }
 }
@@ -69,11 +86,8 @@ SPECIALISED void integrate_rows_as(Lane *restrict target, const Lane *restrict s
             for (size_t k = i; k--;) sums[k] += sums[k + 1];
             target[i] = sums[0];
         }
-        for (size_t i = order; i < view.length; i++) {
-            Lane sum = *body++;
-            for (size_t k = order; k--;) sum = sums[k] += sum;
-            target[i] = sum;
-        }
+        sum_row(target + order, body, view.length - order, sums, order);
+        body += view.length - order;
     }
 }
 
@@ -84,20 +98,26 @@ static void integrate_rows(Lane *target, const Lane *source, Along view, size_t 
     case 2: integrate_rows_as(target, source, view, 2); break;
     case 3: integrate_rows_as(target, source, view, 3); break;
     case 4: integrate_rows_as(target, source, view, 4); break;
-    default: integrate_rows_as(target, source, view, order);
+    case 5: integrate_rows_as(target, source, view, 5); break;
+case 6: integrate_rows_as(target, source, view, 6); break;
+case 7: integrate_rows_as(target, source, view, 7); break;
+default: integrate_rows_as(target, source, view, MOST_ORDER);
     }
 }
 
 /* Takes the differences of `orders` along the axes. Returns the buffer that holds the result. */
 static Lane *to_differences(Lane *values, Lane *spare, const size_t axes[3],
                             const uint8_t orders[3]) {
-    for (int axis = 0; axis < 3; axis++)
-        for (size_t done = 0; done < orders[axis]; done++) {
-            if (axis == 2 && done + 1 == orders[2])
-                differentiate_rows(spare, values, along(axes, 2), orders[2]);
-            else differentiate(spare, values, along(axes, axis), done);
-            swap(&values, &spare);
+    for (int axis = 0; axis < 3; axis++) {
+        Along view = along(axes, axis);
+        size_t order = orders[axis];
+        for (size_t done = 0; done < order; done += 2, swap(&values, &spare)) {
+            if (axis == 2 && done + 2 == order) differentiate_rows(spare, values, view, order, true);
+            else if (done + 2 <= order) differentiate(spare, values, view, done, true);
+            else if (axis == 2) differentiate_rows(spare, values, view, order, false);
+            else differentiate(spare, values, view, done, false);
         }
+    }
     return values;
 }
 

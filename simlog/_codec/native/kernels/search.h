@@ -66,7 +66,7 @@ static size_t choose_orders(uint8_t orders[3], Lane *values, Lane *best, Lane *t
             if (spent[axis] || orders[axis] >= MIN(sample.axes[axis] - 1, MOST_ORDER)) continue;
             Along view = along(sample.axes, axis);
             view.outer *= sample.boxes;
-            differentiate(trial, values, view, orders[axis]);
+            differentiate(trial, values, view, orders[axis], false);
             size_t trial_cost = cost_of(trial, sample.count);
             spent[axis] = trial_cost >= before;
             if (trial_cost >= cost) continue;
@@ -122,7 +122,7 @@ static Choice search(const Job *job, const Lane *plane, const Lane *const past[3
         if (apart < 3 * BIT * count) break;
     }
     /* Boxes that are flat say nothing of the rest, for which differences are the safer guess. */
-    if (!memcmp(values, values + 1, (count - 1) * sizeof(Lane)))
+    if (is_same(values, values + 1, count - 1))
         return (Choice){.orders = {0, job->geometry.axes[1] > 1, job->geometry.axes[2] > 1}};
     best.uses_left = 1;
     return best;
