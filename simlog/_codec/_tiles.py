@@ -53,7 +53,7 @@ def decode(payload: Buffer, out: Array, context: list[Array] | None) -> None:
         flat = np.frombuffer(body if codec == _RAW else _expand(body, out.nbytes), np.uint8)
         _require(len(flat) == out.nbytes)
         if codec == _SHUFFLED_ZSTD:
-            flat = flat.reshape(size, -1).T.ravel()
+            flat = flat.reshape(size, count, -1).T.ravel()
         values = flat.view(value).reshape(-1, count)
     else:
         raise Malformed("a tile's codec is unknown")
@@ -135,7 +135,8 @@ class _Planes:
         most_order = 0 if flags & _INTERPOLATES else 8
         _require(flags < 64 and mapping != _CONSTANT and time < len(_TIME_WEIGHTS))
         _require(mapping == _FIXED_POINT or not flags & _HAS_LOW_BITS)
-        _require(shift <= (info.nmant if self.is_float else self.bits - 1))
+        most_shift = info.nmant if self.is_float else self.bits - 1
+        _require(shift <= (0 if mapping == _QUANTISED else most_shift))
         _require(
             all(n <= min(most_order, side - 1) for n, side in zip(orders, self.axes, strict=True))
         )

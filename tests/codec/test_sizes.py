@@ -53,8 +53,6 @@ FLOATS = {
     "ramp": lambda rng: np.linspace(0, 1, X.size),
     "whole ramp": lambda rng: np.arange(X.size),
     "checkers": lambda rng: (X + Y) % 2 * 0.7,
-    "pattern": lambda rng: np.tile(rng.normal(size=(16, 16)), (16, 32)),
-    "period of 100": lambda rng: np.tile(rng.normal(size=100), 1300),
     "subnormal": lambda rng: SMOOTH * 1e-40,
     "subnormal noise": lambda rng: rng.random(SHAPE) * 1e-42,
     "bell": lambda rng: np.exp(-(RADIUS**2) / 300),
@@ -92,6 +90,13 @@ def test_default_is_at_most_2_percent_larger_than_blosc(encode_leaf, name, dtype
     values = make(np.random.default_rng(0))
     leaf = (values.astype(int) if make is INTEGERS.get(name) else values).astype(dtype)
     assert encode_leaf([leaf], FAST)[1] <= 1.02 * blosc_size(leaf)
+
+
+@pytest.mark.parametrize("period", [(16, 16), (1, 100), (3, 5)])
+def test_pattern_is_stored_once_in_each_tile(encode_leaf, period):
+    cell = np.random.default_rng(0).normal(size=period).astype("f4")
+    payloads, _ = encode_leaf([cell[Y % period[0], X % period[1]]], FAST)
+    assert max(map(len, payloads)) < cell.nbytes + 256
 
 
 @pytest.fixture(scope="module")

@@ -88,9 +88,10 @@ static size_t share_out(Job *job, uint8_t *scratch) {
     job->widths = take(scratch, &used, lanes / 2);
     job->flat = take(scratch, &used, geometry->raw_size);
     /* The encoder stops after the plane that takes it past the raw size. A plane has a residual,
-     * low bits, and at worst the place and the bits of an exception, for each value. */
-    job->streams[0] = take(scratch, &used, geometry->raw_size + 5 * lanes + MARGIN);
-    job->streams[1] = take(scratch, &used, geometry->raw_size + lanes + MARGIN);
+     * low bits, and at worst the place and the bits of an exception, for each value. It may be
+     * tried twice. */
+    job->streams[0] = take(scratch, &used, geometry->raw_size + 8 * lanes + 2 * MARGIN);
+    job->streams[1] = take(scratch, &used, geometry->raw_size + 2 * lanes + MARGIN);
     for (int i = 0; i < 4; i++)
         job->sample[i] = take(scratch, &used, MOST_SAMPLE * geometry->lane_size);
     return used + 64;

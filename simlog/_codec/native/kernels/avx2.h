@@ -16,24 +16,28 @@ static inline Vector transposed(Vector vector) {
 /* The sum of each lane and those before it. */
 static inline Vector running_sums(Vector vector) {
     vector = _mm256_add_epi32(vector, _mm256_slli_epi64(vector, 32));
-    vector = _mm256_add_epi32(vector, _mm256_shuffle_epi8(vector, _mm256_setr_epi64x(
-        -1, 0x0706050407060504, -1, 0x0706050407060504)));
+    vector = _mm256_add_epi32(
+        vector, _mm256_shuffle_epi8(
+                    vector, _mm256_setr_epi64x(-1, 0x0706050407060504, -1, 0x0706050407060504)));
     Vector halves = _mm256_shuffle_epi32(vector, 0xff);
     return _mm256_add_epi32(vector, _mm256_permute2x128_si256(halves, halves, 0x08));
 }
 
 /* The count of bits in whole bytes, of a group's `width`. */
-static inline Vector whole_bits(Vector width) { return _mm256_add_epi32(width, all(UINT32_MAX)) & all(24); }
+static inline Vector whole_bits(Vector width) {
+    return _mm256_add_epi32(width, all(UINT32_MAX)) & all(24);
+}
 
 static inline Vector low_ones(Vector count) { return ~_mm256_sllv_epi32(all(UINT32_MAX), count); }
 
 static inline void put_group(uint8_t *target, const Lane *group, unsigned width) {
     Vector first = load(group), second = load(group + 8);
     Vector order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
-        Vector a = transposed(first), b = transposed(second);
-        store(target, _mm256_permutevar8x32_epi32(_mm256_unpacklo_epi32(a, b), order));
-        if (width > 24) store(target + 32, _mm256_permutevar8x32_epi32(_mm256_unpackhi_epi32(a, b), order));
- Vector shift = whole_bits(all(width)), rest = _mm256_sub_epi32(all(width), shift);
+    Vector a = transposed(first), b = transposed(second);
+    store(target, _mm256_permutevar8x32_epi32(_mm256_unpacklo_epi32(a, b), order));
+    if (width > 24)
+        store(target + 32, _mm256_permutevar8x32_epi32(_mm256_unpackhi_epi32(a, b), order));
+    Vector shift = whole_bits(all(width)), rest = _mm256_sub_epi32(all(width), shift);
     Vector places = _mm256_mullo_epi16(rest, _mm256_setr_epi32(0, 1, 2, 3, 0, 1, 2, 3));
     first = _mm256_sllv_epi32(_mm256_srlv_epi32(first, shift) & low_ones(rest), places);
     second = _mm256_sllv_epi32(_mm256_srlv_epi32(second, shift) & low_ones(rest), places);
@@ -60,17 +64,20 @@ static inline void get_group(Lane *group, const uint8_t *source, unsigned width)
     unsigned whole = (width - 1) / 8;
     for (unsigned half = 0; half < 2; half++) {
         const uint8_t *bytes = source + 8 * half;
-        Vector top = _mm256_set1_epi64x((long long)load_word(source + whole * GROUP + half * (width - 8 * whole)));
+        Vector top = _mm256_set1_epi64x(
+            (long long)load_word(source + whole * GROUP + half * (width - 8 * whole)));
         top = _mm256_srlv_epi32(_mm256_shuffle_epi32(_mm256_srlv_epi64(top, to_four), 0), to_lane);
         Vector low = byte_of_each(bytes, 0) | byte_of_each(bytes, 1);
         if (width > 24) low |= byte_of_each(bytes, 2);
-        store(group + 8 * half, (low & low_ones(shift)) | _mm256_sllv_epi32(top & low_ones(rest), shift));
+        store(group + 8 * half,
+              (low & low_ones(shift)) | _mm256_sllv_epi32(top & low_ones(rest), shift));
     }
 }
 
 static inline void put_unary(BitWriter *writer, const Lane *group, unsigned low) {
     /* The second half of the group rides in the upper 16 bits. */
-    Vector highs = _mm256_srlv_epi32(load(group), all(low)) | _mm256_slli_epi32(_mm256_srlv_epi32(load(group + 8), all(low)), 16);
+    Vector highs = _mm256_srlv_epi32(load(group), all(low)) |
+                   _mm256_slli_epi32(_mm256_srlv_epi32(load(group + 8), all(low)), 16);
     Vector ends = running_sums(_mm256_add_epi32(highs, all(0x10001)));
     ends = _mm256_add_epi32(ends, _mm256_slli_epi32(_mm256_permutevar8x32_epi32(ends, all(7)), 16));
     Vector bits = all(0), one = _mm256_set1_epi64x(1), field = _mm256_set1_epi64x(0xffff);
@@ -84,7 +91,8 @@ static inline void add_gaps(Lane *group, const uint8_t *places, unsigned low) {
     __m128i before = _mm_loadu_si128((const void *)(places - 1));
     __m128i gaps = _mm_add_epi8(_mm_loadu_si128((const void *)places), ~before);
     for (unsigned half = 0; half < GROUP; half += 8, gaps = _mm_srli_si128(gaps, 8))
-        store(group + half, load(group + half) | _mm256_sllv_epi32(_mm256_cvtepu8_epi32(gaps), all(low)));
+        store(group + half,
+              load(group + half) | _mm256_sllv_epi32(_mm256_cvtepu8_epi32(gaps), all(low)));
 }
 
 /* Joins the fields in each 64 bits, and their lengths. */
@@ -94,14 +102,17 @@ static inline Vector join_pairs(Vector fields, Vector *lengths) {
     return (fields & lower) | _mm256_sllv_epi64(_mm256_srli_epi64(fields, 32), first);
 }
 
-static inline void put_fields(BitWriter *writer, const Lane *fields, const Lane *lengths, size_t count) {
+static inline void put_fields(BitWriter *writer, const Lane *fields, const Lane *lengths,
+                              size_t count) {
     uint64_t fours[CHUNK / 4], totals[CHUNK / 4];
     for (size_t i = 0; i < count; i += GROUP) {
         Vector sizes[2] = {load(lengths + i), load(lengths + i + 8)};
-        Vector a = join_pairs(load(fields + i), &sizes[0]), b = join_pairs(load(fields + i + 8), &sizes[1]);
+        Vector a = join_pairs(load(fields + i), &sizes[0]),
+               b = join_pairs(load(fields + i + 8), &sizes[1]);
         Vector first = _mm256_unpacklo_epi64(sizes[0], sizes[1]);
         store(totals + i / 4, _mm256_add_epi64(first, _mm256_unpackhi_epi64(sizes[0], sizes[1])));
-        store(fours + i / 4, _mm256_unpacklo_epi64(a, b) | _mm256_sllv_epi64(_mm256_unpackhi_epi64(a, b), first));
+        store(fours + i / 4,
+              _mm256_unpacklo_epi64(a, b) | _mm256_sllv_epi64(_mm256_unpackhi_epi64(a, b), first));
     }
     for (size_t i = 0; i < count; i += GROUP) {
         const uint64_t *bits = fours + i / 4, *total = totals + i / 4;
@@ -112,12 +123,14 @@ static inline void put_fields(BitWriter *writer, const Lane *fields, const Lane 
             put_bits(writer, bits[1] | bits[3] << total[1], second);
         } else {
             for (size_t k = i; k < i + GROUP; k += 2)
-                put_bits(writer, fields[k] | (uint64_t)fields[k + 1] << lengths[k], lengths[k] + lengths[k + 1]);
+                put_bits(writer, fields[k] | (uint64_t)fields[k + 1] << lengths[k],
+                         lengths[k] + lengths[k + 1]);
         }
     }
 }
 
-static inline void get_fields(Lane *fields, const Lane *lengths, size_t count, const uint8_t *source, size_t position) {
+static inline void get_fields(Lane *fields, const Lane *lengths, size_t count,
+                              const uint8_t *source, size_t position) {
     Lane starts[CHUNK];
     Vector total = all(position % 8);
     source += position / 8;
@@ -127,13 +140,17 @@ static inline void get_fields(Lane *fields, const Lane *lengths, size_t count, c
         total = _mm256_add_epi32(total, _mm256_permutevar8x32_epi32(ends, all(7)));
     }
     /* Four fields lie within the 16 bytes from the first one's, and each within 4 bytes. */
-    Vector spread = _mm256_broadcastsi128_si256(_mm_setr_epi32(0, 0x04040404, 0x08080808, 0x0c0c0c0c));
+    Vector spread =
+        _mm256_broadcastsi128_si256(_mm_setr_epi32(0, 0x04040404, 0x08080808, 0x0c0c0c0c));
     for (size_t i = 0; i < count; i += 8) {
-        Vector bytes = _mm256_loadu2_m128i((const void *)(source + starts[i + 4] / 8), (const void *)(source + starts[i] / 8));
+        Vector bytes = _mm256_loadu2_m128i((const void *)(source + starts[i + 4] / 8),
+                                           (const void *)(source + starts[i] / 8));
         Vector first = _mm256_srli_epi32(load(starts + i), 3);
-        first = _mm256_shuffle_epi8(_mm256_sub_epi32(first, _mm256_shuffle_epi32(first, 0)), spread);
+        first =
+            _mm256_shuffle_epi8(_mm256_sub_epi32(first, _mm256_shuffle_epi32(first, 0)), spread);
         Vector words = _mm256_shuffle_epi8(bytes, _mm256_add_epi32(first, all(0x03020100)));
-        store(fields + i, _mm256_srlv_epi32(words, load(starts + i) & all(7)) & low_ones(load(lengths + i)));
+        store(fields + i,
+              _mm256_srlv_epi32(words, load(starts + i) & all(7)) & low_ones(load(lengths + i)));
     }
 }
 
@@ -174,7 +191,8 @@ static inline size_t repeat_marked(Lane *group, const Lane *source, unsigned mas
     size_t count = 0;
     for (unsigned half = 0; half < GROUP; half += 8, mask >>= 8) {
         /* Counting from the first value that is used keeps every index below 8. */
-        Vector bits = _mm256_srlv_epi32(all(mask & 0xfe), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+        Vector bits =
+            _mm256_srlv_epi32(all(mask & 0xfe), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
         Vector values = load(source + count + (mask & 1));
         store(group + half, _mm256_permutevar8x32_epi32(values, running_sums(bits & all(1))));
         count += count_ones((uint8_t)mask);

@@ -152,7 +152,8 @@ static bool split_low_bits(Cursor *bulk, Lane *restrict integers, const Lane *re
 }
 
 /* Undoes split_low_bits(). Returns false unless that takes all of `bulk`. */
-static bool join_low_bits(Cursor bulk, Lane *restrict values, const Lane *restrict integers, size_t count, Scale scale) {
+static bool join_low_bits(Cursor bulk, Lane *restrict values, const Lane *restrict integers,
+                          size_t count, Scale scale) {
     size_t position = 0, available = 8 * (size_t)(bulk.end - bulk.at);
     for (size_t start = 0; start < count; start += CHUNK, values += CHUNK, integers += CHUNK) {
         size_t size = MIN(count - start, CHUNK);

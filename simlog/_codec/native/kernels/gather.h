@@ -1,7 +1,8 @@
 /* Moves a tile between its box and its planes of lanes, and finds the range of a plane. */
 
-SPECIALISED void weave_as(Lane *restrict values, uint8_t *restrict flat, size_t points, size_t stride,
-                          size_t planes, size_t value_size, Lane sign, bool to_planes) {
+SPECIALISED void weave_as(Lane *restrict values, uint8_t *restrict flat, size_t points,
+                          size_t stride, size_t planes, size_t value_size, Lane sign,
+                          bool to_planes) {
     for (size_t i = 0; i < points; i++)
         for (size_t plane = 0; plane < planes; plane++) {
             uint8_t *place = flat + (i * planes + plane) * value_size;

@@ -3,16 +3,21 @@
 enum { FEW_GROUPS = 4 }; /* Up to this many have their widths in plain bytes. */
 
 /* Zigzags a group in place, and returns its width, which is 0 for a group of zeros. A Rice code's
- * width is 1 more than its low bits, and follows the mean: the high parts sum to less than 32. */
-SPECIALISED Lane measure_group(Lane *group, bool rice) {
+ * width is 1 more than its low bits, and follows the mean so that the high parts sum to under 40.
+ * It stays at `last` while that is nearly as good, since a change costs bits too. */
+SPECIALISED Lane measure_group(Lane *group, bool rice, Lane last) {
     Lane any_bits = 0, sixteenths = 0, remainders = 0;
-    FOR_GROUP(i) { group[i] = zigzag(group[i]);
+    FOR_GROUP(i) {
+        group[i] = zigzag(group[i]);
         any_bits |= group[i];
         sixteenths += group[i] / GROUP;
         remainders += group[i] % GROUP;
     }
     if (!rice) return bit_length(any_bits);
-    return bit_length((sixteenths + remainders / GROUP) | (sixteenths || remainders));
+    Lane mean = sixteenths + remainders / GROUP;
+    uint64_t sum = (uint64_t)mean * GROUP + remainders % GROUP, highs = sum >> (last - 1) % 64;
+    if (last && mean >> (LANE_BITS - 4) == 0 && highs >= 11 && highs < 40) return last;
+    return bit_length(mean | (sixteenths || remainders));
 }
 
 /* Lists the places of the next `count` ones, modulo 256. Returns false if there are fewer. */
@@ -32,9 +37,9 @@ static bool find_ones(Cursor *cursor, uint8_t *restrict places, size_t count) {
 static void pack(Streams *streams, Lane *values, size_t count, bool rice, Lane *widths) {
     size_t groups = (count + GROUP - 1) / GROUP;
     memset(values + count, 0, (groups * GROUP - count) * sizeof(Lane));
-    for (size_t g = 0; g < groups; g++)
-        widths[g] = rice ? measure_group(values + g * GROUP, true)
-                         : measure_group(values + g * GROUP, false);
+    for (size_t g = 0, last = 0; g < groups; g++)
+        last = widths[g] = rice ? measure_group(values + g * GROUP, true, (Lane)last)
+                                : measure_group(values + g * GROUP, false, 0);
     if (groups <= FEW_GROUPS) {
         for (size_t g = 0; g < groups; g++) *streams->control.at++ = (uint8_t)widths[g];
     } else {

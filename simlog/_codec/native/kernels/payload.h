@@ -33,14 +33,13 @@ static void choose_step(Effort *effort, const Job *job, const Survey surveys[], 
 /* Writes the planes to the job's streams. Returns their payload's size, or any above the raw. */
 static size_t encode_planes(const Job *job, Streams *streams, const Survey surveys[],
                             const Effort *effort, TileHint *hint) {
+    const Streams start = {.bulk.at = job->streams[0], .control.at = job->streams[1]};
     size_t size = 0;
-    *streams = (Streams){.bulk.at = job->streams[0], .control.at = job->streams[1]};
+    *streams = start;
     for (size_t plane = 0; plane < job->geometry.planes && size <= job->geometry.raw_size;
          plane++) {
-        if (effort->step > 0 || !encode_runs(job, streams, plane, &surveys[plane], effort))
- encode_plane(job, streams, plane, &surveys[plane], effort, hint);
-        size = PLANES_HEAD + (size_t)(streams->bulk.at - job->streams[0]) +
-               (size_t)(streams->control.at - job->streams[1]);
+        encode_component(job, streams, plane, &surveys[plane], effort, hint);
+        size = PLANES_HEAD + bytes_between(&start, streams);
     }
     return size;
 }
@@ -66,22 +65,21 @@ static TileStatus put_planes(const Job *job, const Streams *streams, bool squeez
     return TILE_OK;
 }
 
-SPECIALISED void shuffle_as(uint8_t *restrict target, const uint8_t *restrict source, size_t count,
-                            size_t size, bool forward) {
-    for (size_t i = 0; i < count; i++)
-        for (size_t byte = 0; byte < size; byte++) {
-            size_t by_value = i * size + byte, by_byte = byte * count + i;
-            target[forward ? by_byte : by_value] = source[forward ? by_value : by_byte];
-        }
+/* Writes the first bytes of all the planes' values, then their second bytes, and so on. */
+static void shuffle(uint8_t *restrict target, const Lane *restrict values,
+                    const Geometry *geometry) {
+    size_t count = geometry->count * geometry->planes;
+    for (unsigned byte = 0; byte < geometry->value_size; byte++, target += count)
+        for (size_t i = 0; i < count; i++) target[i] = (uint8_t)(values[i] >> 8 * byte);
 }
 
-/* Puts the first bytes of all values first, then the second, and so on; or undoes that. */
-SPECIALISED void shuffle(uint8_t *target, const uint8_t *source, const Geometry *geometry,
-                         bool forward) {
-    size_t count = geometry->count * geometry->planes, size = geometry->value_size;
-    if (size == sizeof(Lane)) shuffle_as(target, source, count, sizeof(Lane), forward);
-    else if (size == 2) shuffle_as(target, source, count, 2, forward);
-    else memcpy(target, source, count);
+/* Undoes shuffle(), but for the signs of narrow values. */
+static void unshuffle(Lane *restrict values, const uint8_t *restrict source,
+                      const Geometry *geometry) {
+    size_t count = geometry->count * geometry->planes;
+    for (size_t i = 0; i < count; i++) values[i] = source[i];
+    for (unsigned byte = 1; byte < geometry->value_size; byte++)
+        for (size_t i = 0; i < count; i++) values[i] |= (Lane)source[byte * count + i] << 8 * byte;
 }
 
 /* About how many bytes of the floats differ from the same byte of one of the three before them,
@@ -110,7 +108,8 @@ static bool values_recur(const Lane *values, size_t count) {
         size_t at = count * (2 * k + 1) / (2 * PROBES) + 5 * k, tries = 0;
         for (; tries < count / 8; tries++, at += 7) {
             if (at + 1 >= count) at = 1 + at % 7;
-            if (values[at] & 0xff && values[at] != values[at - 1] && values[at] != values[at + 1]) break;
+            if (values[at] & 0xff && values[at] != values[at - 1] && values[at] != values[at + 1])
+                break;
         }
         if (tries == count / 8) return true;
         probes[k] = values[at];
@@ -122,43 +121,49 @@ static bool values_recur(const Lane *values, size_t count) {
 
 /* A quick look for signs that repeated bytes might beat planes of `size` bytes. */
 static bool may_repeat(const Job *job, size_t size) {
-    size_t count = job->geometry.count * job->geometry.planes;
-    if (size < 16 + job->geometry.raw_size / 512) return false;
-    if (!job->geometry.is_float || count < 256) return true;
-    size_t left = bytes_outside_runs(job->values, count, size > count * sizeof(Lane) / 3 ? 15 : 1);
+    const Geometry *geometry = &job->geometry;
+    size_t count = geometry->count, left = 0;
+    if (size < 16 + geometry->raw_size / 512) return false;
+    if (!geometry->is_float || count < 256) return true;
+    for (size_t plane = 0; plane < geometry->planes; plane++) {
+        const Lane *values = (const Lane *)job->values + plane * count;
+        if (is_same(values, values + 1, count - 1)) continue;
+        if (values_recur(values, count)) return true;
+        left += bytes_outside_runs(values, count, size > geometry->raw_size / 3 ? 15 : 1);
+    }
     /* Planes that are far smaller come from a ramp, whose low bytes may run in a cycle. */
-    bool is_ramp = size < left / 4 && !(job->context && job->context->writes);
-    return left < size || is_ramp || values_recur(job->values, count);
+    return left < size || (size < left / 4 && !(job->context && job->context->writes));
 }
 
 /* Replaces the payload by zstd of the tile's bytes, if that promises to be smaller and is.
  * Sets `called` if it came to zstd. */
-static TileStatus try_repeats(const Job *job, bool compact, uint8_t *payload,
-                              size_t *size, bool *called) {
+static TileStatus try_repeats(const Job *job, bool compact, uint8_t *payload, size_t *size,
+                              bool *called) {
     size_t raw = job->geometry.raw_size;
     if (!job->tools->compress || !may_repeat(job, *size)) return TILE_OK;
-    size_t enough = MIN(*size + *size / (compact ? 2 : 16), raw - raw / 128);
+    size_t enough = MIN(*size + *size / (compact ? 2 : 8), raw - raw / 128);
     uint8_t *flat = job->flat, *shuffled = job->work[0], *result = job->work[1];
- join(flat, job->values, job->geometry.count, &job->geometry);
-    shuffle(shuffled, flat, &job->geometry, true);
+    join(flat, job->values, job->geometry.count, &job->geometry);
+    shuffle(shuffled, job->values, &job->geometry);
     size_t by_byte = estimate_lz(shuffled, raw, enough), by_value = SIZE_MAX;
-    if (job->geometry.value_size > 1 && (compact || by_byte < enough))
-        by_value = estimate_lz(flat, raw, MIN(by_byte, enough));
+    if (raw > job->geometry.count && (job->geometry.is_float || compact || by_byte < enough))
+        by_value = estimate_lz(flat, raw, MIN(MAX(by_byte, raw / 32), enough));
     if (MIN(by_byte, by_value) >= enough) return TILE_OK;
+    /* Where nearly everything repeats, shuffling only breaks each match into several. */
+    bool shuffles = by_byte <= by_value && by_value > MIN(raw / 32, 2 * by_byte);
     *called = true;
-    ptrdiff_t squeezed = job->tools->compress(
-        job->tools->user, by_value < by_byte ? flat : shuffled, raw, result, *size - 2);
+    ptrdiff_t squeezed =
+        job->tools->compress(job->tools->user, shuffles ? shuffled : flat, raw, result, *size - 2);
     if (squeezed <= 0) return squeezed ? TILE_ZSTD_FAILED : TILE_OK;
-    payload[0] = by_value < by_byte ? CODEC_ZSTD : CODEC_SHUFFLED_ZSTD;
+    payload[0] = shuffles ? CODEC_SHUFFLED_ZSTD : CODEC_ZSTD;
     memcpy(payload + 1, result, (size_t)squeezed);
     *size = (size_t)squeezed + 1;
     return TILE_OK;
 }
 
 /* Writes the smallest of the exact codecs that the method allows. */
-static TileStatus encode_exactly(const Job *job, const Survey surveys[],
-                                 TileMethod method, TileHint *hint, uint8_t *payload,
-                                 size_t *size) {
+static TileStatus encode_exactly(const Job *job, const Survey surveys[], TileMethod method,
+                                 TileHint *hint, uint8_t *payload, size_t *size) {
     size_t raw = job->geometry.raw_size;
     bool compact = method == TILE_SMALL, called = false;
     Streams streams;
@@ -171,7 +176,8 @@ static TileStatus encode_exactly(const Job *job, const Survey surveys[],
         TileStatus status = try_repeats(job, compact, payload, size, &called);
         if (status != TILE_OK) return status;
     }
-    if (payload[0] == CODEC_RAW) join(payload + 1, job->values, job->geometry.count, &job->geometry);
+    if (payload[0] == CODEC_RAW)
+        join(payload + 1, job->values, job->geometry.count, &job->geometry);
     if (payload[0] != CODEC_PLANES) return TILE_OK;
     return put_planes(job, &streams, compact && !called, payload, size);
 }
@@ -220,6 +226,19 @@ static TileStatus expand(const Job *job, const uint8_t *source, size_t source_si
     return TILE_OK;
 }
 
+/* Hands the job's decoded planes to its context and its box. */
+static TileStatus deliver(const Job *job, Real step) {
+    const Geometry *geometry = &job->geometry;
+    if (job->context && geometry->value_size < sizeof(Lane)) {
+        /* The context holds a narrow value as the encoder widened it. */
+        join(job->flat, job->values, geometry->count, geometry);
+        split(job->values, job->flat, geometry->count, geometry);
+    }
+    remember(job, step);
+    if (job->box->data) transfer(job, false);
+    return TILE_OK;
+}
+
 /* Decodes codecs 5 and 6. A section is copied where its readers might load past the payload. */
 static TileStatus decode_planes(const Job *job, const uint8_t *payload, size_t size) {
     uint32_t bulk_size;
@@ -234,18 +253,11 @@ static TileStatus decode_planes(const Job *job, const uint8_t *payload, size_t s
     if (stored < OVERSHOOT) bulk = memcpy(job->streams[0], bulk, bulk_size);
     Streams streams = {{bulk, bulk + bulk_size}, {control, control + control_size}, 0};
     for (size_t plane = 0; plane < job->geometry.planes && status == TILE_OK; plane++)
-        status = has_runs(&streams) ? decode_runs(job, &streams, plane) : decode_plane(job, &streams, plane);
+        status = decode_component(job, &streams, plane);
     if (status != TILE_OK) return status;
     if (streams.bulk.at != streams.bulk.end || streams.control.at != streams.control.end)
         return TILE_MALFORMED;
-    /* Bits beyond a narrow value's own must not reach the context. */
-    if (job->context && job->geometry.value_size < sizeof(Lane)) {
-        join(job->flat, job->values, job->geometry.count, &job->geometry);
-        split(job->values, job->flat, job->geometry.count, &job->geometry);
-    }
-    remember(job, streams.step);
-    if (job->box->data) transfer(job, false);
-    return TILE_OK;
+    return deliver(job, streams.step);
 }
 
 /* See tile_decode(). `size` is at least 1, and at most 1 more than the raw size. */
@@ -256,16 +268,18 @@ static TileStatus decode_tile(const Job *job, const uint8_t *payload, size_t siz
     if (codec == CODEC_PLANES || codec == CODEC_PLANES_ZSTD)
         return decode_planes(job, payload, size);
     if (codec == CODEC_ZSTD || codec == CODEC_SHUFFLED_ZSTD) {
-        uint8_t *target = codec == CODEC_ZSTD ? job->flat : job->streams[0];
-        found = geometry->raw_size;
-        TileStatus status = expand(job, payload + 1, size - 1, target, &found);
-        if (status != TILE_OK) return status;
-        if (codec == CODEC_SHUFFLED_ZSTD) shuffle(job->flat, target, geometry, false);
         flat = job->flat;
+        found = geometry->raw_size;
+        TileStatus status = expand(job, payload + 1, size - 1, job->flat, &found);
+        if (status != TILE_OK) return status;
     } else if (codec != CODEC_RAW) {
         return TILE_UNKNOWN_CODEC;
     }
     if (found != geometry->raw_size) return TILE_MALFORMED;
+    if (codec == CODEC_SHUFFLED_ZSTD) {
+        unshuffle(job->values, flat, geometry);
+        return deliver(job, 0);
+    }
     if (job->context) split(job->values, flat, geometry->count, geometry);
     remember(job, 0);
     if (job->box->data) write_box(job->box, flat);

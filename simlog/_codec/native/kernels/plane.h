@@ -183,7 +183,7 @@ static bool get_header(Cursor *control, uint8_t flags, const Geometry *geometry,
         if (!geometry->is_float || !get_bytes(control, &scale->step, sizeof(Real))) return false;
         if (as_bits(scale->step) < LEAST_STEP || as_bits(scale->step) > GREATEST_STEP) return false;
     }
-    return scale->mapping != CONSTANT &&
+    return scale->mapping != CONSTANT && (scale->mapping != QUANTISED || !scale->shift) &&
            (scale->mapping == FIXED_POINT || !(flags & HAS_LOW_BITS)) &&
            (choice->time || get_bytes(control, &scale->offset, sizeof(Lane))) &&
            is_possible(choice, geometry, geometry->most_history);

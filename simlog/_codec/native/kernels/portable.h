@@ -5,11 +5,10 @@
 static inline void put_group(uint8_t *restrict target, const Lane *restrict group, unsigned width) {
     unsigned whole = (width - 1) / 8, rest = width - 8 * whole;
     uint8_t top[GROUP];
-    for (unsigned byte = 0; byte < whole; byte++)
-        FOR_GROUP(i)
-            target[byte * GROUP + i] = (uint8_t)(group[i] >> 8 * byte);
+    for (unsigned byte = 0; byte < whole; byte++) FOR_GROUP(i)
+    target[byte * GROUP + i] = (uint8_t)(group[i] >> 8 * byte);
     FOR_GROUP(i)
-        top[i] = (uint8_t)(group[i] >> 8 * whole & ((1u << rest) - 1));
+    top[i] = (uint8_t)(group[i] >> 8 * whole & ((1u << rest) - 1));
     for (unsigned half = 0; half < 2; half++) {
         uint64_t word = load_word(top + 8 * half);
         for (unsigned level = 0; level < 3; level++)
@@ -49,13 +48,16 @@ static inline void add_gaps(Lane *restrict group, const uint8_t *restrict places
     FOR_GROUP(i) group[i] |= (Lane)(uint8_t)(places[i] - before[i] - 1) << low;
 }
 
-/* Appends up to CHUNK fields, which have no bits beyond their `lengths`. It may take whole groups. */
-static inline void put_fields(BitWriter *writer, const Lane *fields, const Lane *lengths, size_t count) {
+/* Appends up to CHUNK fields, which have no bits beyond their `lengths`. It may take whole groups.
+ */
+static inline void put_fields(BitWriter *writer, const Lane *fields, const Lane *lengths,
+                              size_t count) {
     for (size_t i = 0; i < count; i++) put_bits(writer, fields[i], lengths[i]);
 }
 
 /* Undoes put_fields(), from the bit numbered `position` on. */
-static inline void get_fields(Lane *fields, const Lane *lengths, size_t count, const uint8_t *source, size_t position) {
+static inline void get_fields(Lane *fields, const Lane *lengths, size_t count,
+                              const uint8_t *source, size_t position) {
     for (size_t i = 0; i < count; position += lengths[i++])
         fields[i] = (Lane)peek_bits(source, position) & (((Lane)1 << lengths[i]) - 1);
 }

@@ -43,7 +43,8 @@ SPECIALISED void differentiate(Lane *restrict target, const Lane *restrict sourc
 /* Undoes a first difference, or a second if there is an `earlier` row. */
 SPECIALISED void add_rows(Lane *restrict row, const Lane *restrict previous,
                           const Lane *restrict earlier, size_t length, bool twice) {
-    for (size_t i = 0; i < length; i++) row[i] += twice ? 2 * previous[i] - earlier[i] : previous[i];
+    for (size_t i = 0; i < length; i++)
+        row[i] += twice ? 2 * previous[i] - earlier[i] : previous[i];
 }
 
 /* Undoes `order` differences along one of the first two axes, in place. */
@@ -68,7 +69,8 @@ SPECIALISED void differentiate_rows(Lane *restrict target, const Lane *restrict 
     Lane *body = target + order * view.outer;
     for (size_t row = 0; row < view.outer; row++, source += view.length) {
         for (size_t i = 0; i < order; i++)
-            target[i * view.outer + row] = source[i] - (twice && i + 1 == order ? source[i - 1] : 0);
+            target[i * view.outer + row] =
+                source[i] - (twice && i + 1 == order ? source[i - 1] : 0);
         /* Whole groups need no slow ending, and the next row replaces the excess. */
         for (size_t start = 0; start < view.length - order; start += GROUP)
             FOR_GROUP(i) body[start + i] = difference(source + order + start + i, 1, twice);
@@ -99,9 +101,9 @@ static void integrate_rows(Lane *target, const Lane *source, Along view, size_t 
     case 3: integrate_rows_as(target, source, view, 3); break;
     case 4: integrate_rows_as(target, source, view, 4); break;
     case 5: integrate_rows_as(target, source, view, 5); break;
-case 6: integrate_rows_as(target, source, view, 6); break;
-case 7: integrate_rows_as(target, source, view, 7); break;
-default: integrate_rows_as(target, source, view, MOST_ORDER);
+    case 6: integrate_rows_as(target, source, view, 6); break;
+    case 7: integrate_rows_as(target, source, view, 7); break;
+    default: integrate_rows_as(target, source, view, MOST_ORDER);
     }
 }
 
@@ -112,7 +114,8 @@ static Lane *to_differences(Lane *values, Lane *spare, const size_t axes[3],
         Along view = along(axes, axis);
         size_t order = orders[axis];
         for (size_t done = 0; done < order; done += 2, swap(&values, &spare)) {
-            if (axis == 2 && done + 2 == order) differentiate_rows(spare, values, view, order, true);
+            if (axis == 2 && done + 2 == order)
+                differentiate_rows(spare, values, view, order, true);
             else if (done + 2 <= order) differentiate(spare, values, view, done, true);
             else if (axis == 2) differentiate_rows(spare, values, view, order, false);
             else differentiate(spare, values, view, done, false);

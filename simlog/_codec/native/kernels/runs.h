@@ -21,8 +21,8 @@ static bool has_plateaus(const Lane *values, size_t count) {
 }
 
 /* Appends a plane as runs if that promises to be smaller. Returns whether it did. */
-static bool encode_runs(const Job *job, Streams *streams, size_t plane, const Survey *survey,
-                        const Effort *effort) {
+static bool try_runs(const Job *job, Streams *streams, size_t plane, const Survey *survey,
+                     const Effort *effort) {
     size_t count = job->geometry.count, groups = (count + GROUP - 1) / GROUP;
     const Lane *values = (const Lane *)job->values + plane * count, *past[3];
     size_t history = find_past(past, job, plane), found = 0, ragged = 0, full = 0;
@@ -44,8 +44,9 @@ static bool encode_runs(const Job *job, Streams *streams, size_t plane, const Su
     }
     /* An edge costs most where values have many bits. Slopes lose a direction, and their past. */
     bool has_many_bits = job->geometry.is_float && (survey->any_bits & 0xff || survey->nonfinite);
-    if (4 * found > (has_many_bits ? 3 : 1) * count || ragged < (history ? 2 : 1) * full)
-        return false;
+    bool is_likely =
+        4 * found <= (has_many_bits ? 3 : 1) * count && ragged >= (history ? 2 : 1) * full;
+    if (effort->compact ? 4 * found > 3 * count : !is_likely) return false;
     *streams->control.at++ = RUNS;
     pack(streams, masks, groups, false, job->widths);
     Job shorter = starts_of(job, found);
@@ -53,12 +54,34 @@ static bool encode_runs(const Job *job, Streams *streams, size_t plane, const Su
     return true;
 }
 
-static bool has_runs(const Streams *streams) {
-    return streams->control.at < streams->control.end && *streams->control.at == RUNS;
+/* Moves what lies between `from` and the cursor back to `to`. */
+static void move_back(Cursor *cursor, const uint8_t *from, uint8_t *to) {
+    size_t size = (size_t)(cursor->at - from);
+    cursor->at = (uint8_t *)memmove(to, from, size) + size;
 }
 
-/* Undoes encode_runs(). */
-static TileStatus decode_runs(const Job *job, Streams *streams, size_t plane) {
+/* Appends a plane, as runs or not. With the effort for it, tries both. */
+static void encode_component(const Job *job, Streams *streams, size_t plane, const Survey *survey,
+                             const Effort *effort, TileHint *hint) {
+    Streams start = *streams;
+    bool has_runs = try_runs(job, streams, plane, survey, effort);
+    if (has_runs && !effort->compact) return;
+    Streams runs = *streams;
+    encode_plane(job, streams, plane, survey, effort, hint);
+    if (!has_runs) return;
+    /* zstd gains more from the zeros in a whole plane. */
+    if (bytes_between(&start, &runs) < bytes_between(&runs, streams) * 7 / 8) {
+        *streams = runs;
+    } else {
+        move_back(&streams->bulk, runs.bulk.at, start.bulk.at);
+        move_back(&streams->control, runs.control.at, start.control.at);
+    }
+}
+
+/* Undoes encode_component(). */
+static TileStatus decode_component(const Job *job, Streams *streams, size_t plane) {
+    if (streams->control.at == streams->control.end || *streams->control.at != RUNS)
+        return decode_plane(job, streams, plane);
     size_t count = job->geometry.count, groups = (count + GROUP - 1) / GROUP, found = 0;
     Lane *masks = job->work[2], *values = (Lane *)job->values + plane * count;
     streams->control.at++;

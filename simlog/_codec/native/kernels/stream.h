@@ -3,9 +3,9 @@
 enum {
     GROUP = 16,
     CHUNK = 256, /* values whose low bits are moved together */
- MOST_ORDER = 8,
- OVERSHOOT = GROUP * sizeof(Lane) + 16,
-    WORD_BITS = 56  /* what one load is sure to reach from any bit of its first byte */
+    MOST_ORDER = 8,
+    OVERSHOOT = GROUP * sizeof(Lane) + 16,
+    WORD_BITS = 56 /* what one load is sure to reach from any bit of its first byte */
 };
 
 /* A place in a section of a payload. Loads and stores may run OVERSHOOT bytes past `end`. */
@@ -18,6 +18,10 @@ typedef struct {
     Cursor bulk, control;
     Real step; /* of the last lossy plane in them, or 0 */
 } Streams;
+
+static size_t bytes_between(const Streams *earlier, const Streams *later) {
+    return (size_t)(later->bulk.at - earlier->bulk.at + (later->control.at - earlier->control.at));
+}
 
 /* Appends bits, the lowest first. `at` is the byte that holds the `count` pending bits. */
 typedef struct {
@@ -54,8 +58,11 @@ static bool get_bytes(Cursor *cursor, void *target, size_t size) {
 }
 
 /* For each byte, the places of its ones, in a byte each. */
-#define PLACE(byte, bit) ((uint64_t)((byte) >> bit & 1) * bit << 8 * __builtin_popcount((byte) % (1 << bit)))
-#define PLACES_1(b) (PLACE(b, 1) | PLACE(b, 2) | PLACE(b, 3) | PLACE(b, 4) | PLACE(b, 5) | PLACE(b, 6) | PLACE(b, 7))
+#define PLACE(byte, bit)                                                                           \
+    ((uint64_t)((byte) >> bit & 1) * bit << 8 * __builtin_popcount((byte) % (1 << bit)))
+#define PLACES_1(b)                                                                                \
+    (PLACE(b, 1) | PLACE(b, 2) | PLACE(b, 3) | PLACE(b, 4) | PLACE(b, 5) | PLACE(b, 6) |           \
+     PLACE(b, 7))
 #define PLACES_4(b) PLACES_1(b), PLACES_1(b + 1), PLACES_1(b + 2), PLACES_1(b + 3)
 #define PLACES_16(b) PLACES_4(b), PLACES_4(b + 4), PLACES_4(b + 8), PLACES_4(b + 12)
 #define PLACES_64(b) PLACES_16(b), PLACES_16(b + 16), PLACES_16(b + 32), PLACES_16(b + 48)
