@@ -88,7 +88,7 @@ def plasma(small: bool = False, seed: int = 0) -> Iterator[Frame]:
 
 
 def vortices(small: bool = False, seed: int = 0) -> Iterator[Frame]:
-    """A Taylor-Green vortex that breaks down in 3D, by lattice Boltzmann with 15 speeds, in float32."""
+    """A Taylor-Green vortex that breaks down, by 3D lattice Boltzmann in float32."""
     side = 20 if small else 48
     rng = np.random.default_rng(seed)
     speeds = np.array([s for s in itertools.product((-1, 0, 1), repeat=3) if s.count(0) != 1], "f4")

@@ -69,7 +69,9 @@ INTEGERS = {
     "ids": lambda rng: np.arange(X.size),
     "shuffled ids": lambda rng: rng.permutation(X.size),
     "sorted ids": lambda rng: np.cumsum(rng.integers(1, 4, X.size)),
-    "ids with a rank": lambda rng: rng.integers(0, 256, X.size) + (rng.integers(0, 2, X.size) << 24),
+    "ids with a rank": lambda rng: (
+        rng.integers(0, 256, X.size) + (rng.integers(0, 2, X.size) << 24)
+    ),
     "cells": lambda rng: np.arange(40000)[:, None] + [0, 1, 200],
     "bytes": lambda rng: rng.integers(0, 256, SHAPE),
     "image": lambda rng: np.round(SMOOTH * 100 + 120),
@@ -105,7 +107,9 @@ def flow():
     return {name: [frame[name] for frame in frames] for name in frames[0]}
 
 
-def test_default_is_smaller_than_blosc_on_a_flow_without_calling_zstd(encode_leaf, flow, monkeypatch):
+def test_default_is_smaller_than_blosc_on_a_flow_without_calling_zstd(
+    encode_leaf, flow, monkeypatch
+):
     monkeypatch.setattr(_zstd._contexts, "compressor", None)
     ours = sum(encode_leaf(writes, FAST)[1] for writes in flow.values())
     assert 1.15 * ours < sum(blosc_size(leaf) for writes in flow.values() for leaf in writes)

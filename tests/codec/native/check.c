@@ -30,8 +30,8 @@ static Chain pick_chain(void) {
     Chain chain = {.type = (int32_t)(pick(2) ? pick(12) : TILE_FLOAT32 + pick(2))};
     chain.ndim = 1 + (int32_t)pick(4);
     chain.writes = 1 + (int32_t)pick(5);
-    for (ptrdiff_t axis = 0, size = 1; axis < chain.ndim; size *= chain.shape[axis++])
-        do chain.shape[axis] = sides[pick(12)];
+    for (ptrdiff_t axis = 0, size = 1; axis < chain.ndim; size *= chain.shape[axis++]) do
+            chain.shape[axis] = sides[pick(12)];
         while (size * chain.shape[axis] > 6000);
     return chain;
 }
@@ -92,7 +92,7 @@ static void run_chain(const Chain *chain, FILE *file, bool writing) {
     void *contexts[2] = {calloc(1, context_size), calloc(1, context_size)};
     TileTools tools = plain_tools(&given);
     TileHint hint = {0};
- double bound = pick(3) ? 0 : 1e-3;
+    double bound = pick(3) ? 0 : 1e-3;
     for (int time = 0; time < chain->writes; time++) {
         uint32_t head[2]; /* the payload's size, and the checksum of its values */
         size_t size;

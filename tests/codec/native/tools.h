@@ -6,8 +6,9 @@
 #include "tile.h"
 
 #define REQUIRE(condition)                                                                         \
-    ((condition) ? (void)0                                                                         \
-                 : (fprintf(stderr, "%s:%d: not so: %s\n", __FILE__, __LINE__, #condition), abort()))
+    ((condition)                                                                                   \
+         ? (void)0                                                                                 \
+         : (fprintf(stderr, "%s:%d: not so: %s\n", __FILE__, __LINE__, #condition), abort()))
 
 /* Stands in for zstd, which the cross compiler lacks: a byte and its count, for each run. */
 static ptrdiff_t to_runs(void *user, const uint8_t *source, size_t size, uint8_t *target,
