@@ -1,0 +1,161 @@
+/* Moves a tile between its box and its planes of lanes, and finds the range of a plane. */
+
+SPECIALISED void weave_as(Lane *restrict values, uint8_t *restrict flat, size_t points,
+                          size_t stride, size_t planes, size_t value_size, Lane sign,
+                          bool to_planes) {
+    for (size_t i = 0; i < points; i++)
+        for (size_t plane = 0; plane < planes; plane++) {
+            uint8_t *place = flat + (i * planes + plane) * value_size;
+            Lane lane = to_planes ? 0 : values[plane * stride + i];
+            uint16_t half = (uint16_t)lane;
+            if (to_planes) {
+                if (value_size == 1) lane = *place;
+                else if (value_size == 2) lane = (memcpy(&half, place, 2), half);
+                else memcpy(&lane, place, sizeof lane);
+                values[plane * stride + i] = (lane ^ sign) - sign;
+            } else if (value_size == 1) *place = (uint8_t)lane;
+            else if (value_size == 2) memcpy(place, &half, 2);
+            else memcpy(place, &lane, sizeof lane);
+        }
+}
+
+/* Moves the values of some points from `flat`, where they are in C order, to planes, or back. */
+SPECIALISED void weave(Lane *values, uint8_t *flat, size_t points, const Geometry *geometry,
+                       bool to_planes) {
+    size_t size = geometry->value_size, stride = geometry->count, planes = geometry->planes;
+    Lane sign = (Lane)geometry->is_signed << (8 * size - 1);
+    if (size < sizeof(Lane)) {
+        if (planes > 1) weave_as(values, flat, points, stride, planes, size, sign, to_planes);
+        else if (size == 1) weave_as(values, flat, points, stride, 1, 1, sign, to_planes);
+        else weave_as(values, flat, points, stride, 1, 2, sign, to_planes);
+        return;
+    }
+    switch (planes) {
+    case 1: weave_as(values, flat, points, stride, 1, sizeof(Lane), 0, to_planes); break;
+    case 2: weave_as(values, flat, points, stride, 2, sizeof(Lane), 0, to_planes); break;
+    case 3: weave_as(values, flat, points, stride, 3, sizeof(Lane), 0, to_planes); break;
+    case 4: weave_as(values, flat, points, stride, 4, sizeof(Lane), 0, to_planes); break;
+    default: weave_as(values, flat, points, stride, planes, sizeof(Lane), 0, to_planes);
+    }
+}
+
+static void split(Lane *values, const uint8_t *flat, size_t points, const Geometry *geometry) {
+    weave(values, (uint8_t *)flat, points, geometry, true);
+}
+
+static void join(uint8_t *flat, const Lane *values, size_t points, const Geometry *geometry) {
+    weave((Lane *)values, flat, points, geometry, false);
+}
+
+/* Copies the box to `flat`, in C order. */
+static void read_box(void *flat, const TileBox *box) {
+    box_copy(flat, NULL, box->data, box->strides, box->shape, box->ndim, tile_item_size(box->type));
+}
+
+/* Copies `flat` to the box. */
+static void write_box(const TileBox *box, const void *flat) {
+    box_copy(box->data, box->strides, flat, NULL, box->shape, box->ndim, tile_item_size(box->type));
+}
+
+/* Fills the job's planes from its box, or its box from its planes. */
+static void transfer(const Job *job, bool to_planes) {
+    const Geometry *geometry = &job->geometry;
+    const TileBox *box = job->box;
+    size_t item_size = tile_item_size(box->type);
+    size_t point_size = geometry->planes * geometry->value_size;
+    Lane *values = job->values;
+    Rows rows;
+    rows_start(&rows, box->strides, NULL, box->shape, box->ndim, item_size);
+    size_t points = rows.length * item_size / point_size;
+    if (rows.step[0] == (ptrdiff_t)item_size && points >= 8) {
+        do {
+            uint8_t *row = (uint8_t *)box->data + rows.offset[0];
+            if (to_planes) split(values, row, points, geometry);
+            else join(row, values, points, geometry);
+            values += points;
+        } while (rows_next(&rows));
+    } else if (to_planes) {
+        read_box(job->flat, box);
+        split(values, job->flat, geometry->count, geometry);
+    } else {
+        join(job->flat, values, geometry->count, geometry);
+        write_box(box, job->flat);
+    }
+}
+
+typedef struct {
+    Lane least, greatest; /* of the finite values; zero if there are none */
+    Lane any_bits;        /* set in some finite value */
+    size_t nonfinite;
+} Survey;
+
+/* Maps values to signed integers in the same order, and back. */
+static inline Lane ordered(Lane lane, Lane flip_always, Lane flip_negative) {
+    return lane ^ flip_always ^ (sign_mask(lane) & flip_negative);
+}
+
+SPECIALISED Survey survey_as(const Lane *values, size_t count, Lane flip_always, Lane flip_negative,
+                             bool only_finite) {
+    Signed least = (Signed)MAGNITUDE, greatest = (Signed)SIGN_BIT;
+    Lane any_bits = 0, nonfinite = 0;
+    for (size_t i = 0; i < count; i++) {
+        Lane skip = only_finite ? ~mask_below(values[i], INFINITE) : 0;
+        Lane key = ordered(values[i], flip_always, flip_negative) & ~skip;
+        Signed low = (Signed)(key | (skip & MAGNITUDE)), high = (Signed)(key | (skip & SIGN_BIT));
+        least = MIN(least, low);
+        greatest = MAX(greatest, high);
+        any_bits |= values[i] & ~skip;
+        nonfinite -= skip;
+    }
+    if (nonfinite == count) return (Survey){.nonfinite = count};
+    return (Survey){ordered((Lane)least, flip_always, flip_negative),
+                    ordered((Lane)greatest, flip_always, flip_negative), any_bits, nonfinite};
+}
+
+/* Looks over a plane. Non-finite values are rare, so a second pass leaves them out. */
+static Survey survey_plane(const Lane *values, size_t count, const Geometry *geometry) {
+    if (!geometry->is_float)
+        return survey_as(values, count, geometry->is_signed ? 0 : SIGN_BIT, 0, false);
+    Survey survey = survey_as(values, count, 0, MAGNITUDE, false);
+    if (mask_below(survey.least, INFINITE) && mask_below(survey.greatest, INFINITE)) return survey;
+    return survey_as(values, count, 0, MAGNITUDE, true);
+}
+
+static TileNumber as_number(Lane lane, const Geometry *geometry) {
+    if (geometry->is_float) return (TileNumber){.as_float = as_real(lane)};
+    if (geometry->is_signed) return (TileNumber){.as_signed = (Signed)lane};
+    return (TileNumber){.as_unsigned = lane};
+}
+
+/* Takes the survey of `count` values into `range`. */
+static void widen_range(TileRange *range, const Survey *survey, size_t count,
+                        const Geometry *geometry, TileType type) {
+    TileRange part = {as_number(survey->least, geometry), as_number(survey->greatest, geometry),
+                      count - survey->nonfinite, survey->nonfinite};
+    tile_range_merge(range, &part, type);
+}
+
+/* Widens `range` by a box of any size, in pieces that fit the stack. `item` describes one item. */
+static void box_range(const TileBox *box, const Geometry *item, TileRange *range) {
+    enum { PIECE = 1024 };
+    _Alignas(64) Lane values[2 * PIECE], narrow[PIECE];
+    size_t size = item->raw_size, held = 0;
+    bool widens = item->value_size < sizeof(Lane);
+    uint8_t *flat = (uint8_t *)(widens ? narrow : values);
+    Rows rows;
+    bool more = rows_start(&rows, box->strides, box->strides, box->shape, box->ndim, size);
+    for (size_t done = 0; more;) {
+        size_t taken = MIN(rows.length - done, PIECE - held);
+        const uint8_t *row = (const uint8_t *)box->data + rows.offset[0];
+        row_copy(flat + held * size, (ptrdiff_t)size, row + (ptrdiff_t)done * rows.step[0],
+                 rows.step[0], taken, size);
+        held += taken;
+        done = done + taken < rows.length ? done + taken : 0;
+        more = done || rows_next(&rows);
+        if (held < PIECE && more) continue;
+        if (widens) split(values, flat, held, item);
+        Survey survey = survey_plane(values, held * item->planes, item);
+        widen_range(range, &survey, held * item->planes, item, box->type);
+        held = 0;
+    }
+}
