@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Manifest(_message.Message):
-    __slots__ = ("version", "identity", "format", "compression", "bounds", "annotations", "unlogged")
+    __slots__ = ("version", "identity", "format", "compression", "bounds", "annotations", "unlogged", "keyframes")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -14,6 +14,7 @@ class Manifest(_message.Message):
     BOUNDS_FIELD_NUMBER: _ClassVar[int]
     ANNOTATIONS_FIELD_NUMBER: _ClassVar[int]
     UNLOGGED_FIELD_NUMBER: _ClassVar[int]
+    KEYFRAMES_FIELD_NUMBER: _ClassVar[int]
     version: int
     identity: int
     format: str
@@ -21,7 +22,8 @@ class Manifest(_message.Message):
     bounds: _containers.RepeatedCompositeFieldContainer[Bound]
     annotations: str
     unlogged: bool
-    def __init__(self, version: _Optional[int] = ..., identity: _Optional[int] = ..., format: _Optional[str] = ..., compression: _Optional[str] = ..., bounds: _Optional[_Iterable[_Union[Bound, _Mapping]]] = ..., annotations: _Optional[str] = ..., unlogged: bool = ...) -> None: ...
+    keyframes: int
+    def __init__(self, version: _Optional[int] = ..., identity: _Optional[int] = ..., format: _Optional[str] = ..., compression: _Optional[str] = ..., bounds: _Optional[_Iterable[_Union[Bound, _Mapping]]] = ..., annotations: _Optional[str] = ..., unlogged: bool = ..., keyframes: _Optional[int] = ...) -> None: ...
 
 class Bound(_message.Message):
     __slots__ = ("name", "value", "relative")
@@ -34,7 +36,7 @@ class Bound(_message.Message):
     def __init__(self, name: _Optional[str] = ..., value: _Optional[float] = ..., relative: bool = ...) -> None: ...
 
 class Entry(_message.Message):
-    __slots__ = ("marker", "offset", "trail", "start", "structure", "write", "rewind")
+    __slots__ = ("marker", "offset", "trail", "start", "structure", "write", "rewind", "usual_shapes")
     MARKER_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     TRAIL_FIELD_NUMBER: _ClassVar[int]
@@ -42,6 +44,7 @@ class Entry(_message.Message):
     STRUCTURE_FIELD_NUMBER: _ClassVar[int]
     WRITE_FIELD_NUMBER: _ClassVar[int]
     REWIND_FIELD_NUMBER: _ClassVar[int]
+    USUAL_SHAPES_FIELD_NUMBER: _ClassVar[int]
     marker: int
     offset: int
     trail: Trail
@@ -49,7 +52,8 @@ class Entry(_message.Message):
     structure: bytes
     write: Write
     rewind: int
-    def __init__(self, marker: _Optional[int] = ..., offset: _Optional[int] = ..., trail: _Optional[_Union[Trail, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., structure: _Optional[bytes] = ..., write: _Optional[_Union[Write, _Mapping]] = ..., rewind: _Optional[int] = ...) -> None: ...
+    usual_shapes: bytes
+    def __init__(self, marker: _Optional[int] = ..., offset: _Optional[int] = ..., trail: _Optional[_Union[Trail, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., structure: _Optional[bytes] = ..., write: _Optional[_Union[Write, _Mapping]] = ..., rewind: _Optional[int] = ..., usual_shapes: _Optional[bytes] = ...) -> None: ...
 
 class Start(_message.Message):
     __slots__ = ("version", "previous")
@@ -136,13 +140,26 @@ class StructureNode(_message.Message):
     def __init__(self, kind: _Optional[int] = ..., key: _Optional[str] = ..., count: _Optional[int] = ..., dtype: _Optional[str] = ..., about: _Optional[str] = ..., shared: bool = ..., partial: bool = ...) -> None: ...
 
 class Index(_message.Message):
-    __slots__ = ("position", "structures", "first_frames", "pages")
+    __slots__ = ("position", "structures", "first_frames", "pages", "version", "usual_shapes", "markers")
+    class MarkersEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: int
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[int] = ...) -> None: ...
     POSITION_FIELD_NUMBER: _ClassVar[int]
     STRUCTURES_FIELD_NUMBER: _ClassVar[int]
     FIRST_FRAMES_FIELD_NUMBER: _ClassVar[int]
     PAGES_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    USUAL_SHAPES_FIELD_NUMBER: _ClassVar[int]
+    MARKERS_FIELD_NUMBER: _ClassVar[int]
     position: Position
     structures: _containers.RepeatedScalarFieldContainer[bytes]
     first_frames: _containers.RepeatedScalarFieldContainer[int]
     pages: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, position: _Optional[_Union[Position, _Mapping]] = ..., structures: _Optional[_Iterable[bytes]] = ..., first_frames: _Optional[_Iterable[int]] = ..., pages: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    version: int
+    usual_shapes: _containers.RepeatedScalarFieldContainer[bytes]
+    markers: _containers.ScalarMap[int, int]
+    def __init__(self, position: _Optional[_Union[Position, _Mapping]] = ..., structures: _Optional[_Iterable[bytes]] = ..., first_frames: _Optional[_Iterable[int]] = ..., pages: _Optional[_Iterable[bytes]] = ..., version: _Optional[int] = ..., usual_shapes: _Optional[_Iterable[bytes]] = ..., markers: _Optional[_Mapping[int, int]] = ...) -> None: ...

@@ -1,5 +1,5 @@
 /* The module simlog._codec._native. _native.pyi describes its functions. */
-#include "glue.h"
+#include "log.h"
 
 /* A tile's buffer, and the memory that one call on it needs. */
 typedef struct {
@@ -138,6 +138,9 @@ static PyMethodDef functions[] = {
     {"encode_tile", native_encode_tile, METH_VARARGS, NULL},
     {"decode_tile", native_decode_tile, METH_VARARGS, NULL},
     {"value_range", native_value_range, METH_O, NULL},
+    {"encode_tiles", native_encode_tiles, METH_VARARGS, NULL},
+    {"read_writes", native_read_writes, METH_VARARGS, NULL},
+    {"match", (PyCFunction)(void (*)(void))native_match, METH_FASTCALL, NULL},
     {"use_portable", native_use_portable, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };
@@ -147,7 +150,8 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "simlog._codec
 
 PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = glue_start() < 0 ? NULL : PyModule_Create(&definition);
-    if (module && PyModule_AddIntConstant(module, "HINT_SIZE", sizeof(TileHint)) < 0)
+    if (module && (PyModule_AddIntConstant(module, "HINT_SIZE", sizeof(TileHint)) < 0 ||
+ PyModule_AddType(module, &lane_type) < 0))
         Py_CLEAR(module);
     return module;
 }

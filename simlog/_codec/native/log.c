@@ -1,0 +1,99 @@
+/* Records, seals, and the memory that reading and writing work in. */
+#include "log.h"
+
+#include <pthread.h>
+
+/* A room that has grown beyond this is not kept between calls. */
+#define KEPT_BYTES ((size_t)2 << 20)
+
+uint8_t *room_take(Room *room, size_t size) {
+    if (room->data && size <= room->capacity) return room->data;
+    size_t capacity = size + size / 4 + 64;
+    uint8_t *data = realloc(room->data, capacity);
+    if (data) *room = (Room){data, capacity};
+    return data;
+}
+
+/* Frees the rooms that are larger than `most`. */
+static void bench_trim(Bench *bench, size_t most) {
+    Room *rooms[] = {&bench->window, &bench->record,  &bench->pack,
+                     &bench->tile,   &bench->context, &bench->scratch};
+    for (size_t n = 0; n < sizeof rooms / sizeof *rooms; n++)
+        if (rooms[n]->capacity > most) {
+            free(rooms[n]->data);
+            *rooms[n] = (Room){0};
+        }
+}
+
+static void bench_free(void *bench) {
+    bench_trim(bench, 0);
+    free(bench);
+}
+
+static pthread_key_t bench_key;
+static bool has_key;
+
+static void make_key(void) { has_key = !pthread_key_create(&bench_key, bench_free); }
+
+Bench *bench_borrow(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_key);
+    Bench *bench = has_key ? pthread_getspecific(bench_key) : NULL;
+    if (bench) pthread_setspecific(bench_key, NULL);
+    return bench ? bench : calloc(1, sizeof(Bench));
+}
+
+void bench_return(Bench *bench) {
+    bench_trim(bench, KEPT_BYTES);
+    if (!has_key || pthread_getspecific(bench_key) || pthread_setspecific(bench_key, bench))
+        bench_free(bench);
+}
+
+/* TFRecord's masked CRC-32C. */
+static uint32_t checksum(const uint8_t *data, size_t size) {
+    uint32_t crc = crc32c(0, data, size);
+    return ((crc >> 15) | (crc << 17)) + 0xA282EAD8u;
+}
+
+void record_frame(uint8_t *record, size_t size) {
+    uint64_t length = size;
+    memcpy(record, &length, 8);
+    uint32_t head = checksum(record, 8), tail = checksum(record + RECORD_HEAD, size);
+    memcpy(record + 8, &head, 4);
+    memcpy(record + RECORD_HEAD + size, &tail, 4);
+}
+
+bool record_is_sound(const uint8_t *record, size_t size) {
+    uint64_t length;
+    uint32_t head, tail;
+    memcpy(&length, record, 8);
+    memcpy(&head, record + 8, 4);
+    memcpy(&tail, record + RECORD_HEAD + size, 4);
+    return length == size && head == checksum(record, 8) &&
+           tail == checksum(record + RECORD_HEAD, size);
+}
+
+uint32_t entry_seal(uint64_t marker, uint64_t offset, int64_t frame, uint64_t structure) {
+    uint64_t fields[] = {marker, offset, (uint64_t)frame, structure};
+    return crc32c(0, fields, sizeof fields);
+}
+
+void c_strides(ptrdiff_t *strides, const ptrdiff_t *shape, int ndim, size_t item_size) {
+    ptrdiff_t stride = (ptrdiff_t)item_size;
+    for (int axis = ndim - 1; axis >= 0; axis--) {
+        strides[axis] = stride;
+        stride *= shape[axis];
+    }
+}
+
+size_t context_stride(const TileBox *tile) { return (tile_context_size(tile) + 63) / 64 * 64; }
+
+int glue_sizes(PyObject *tuple, ptrdiff_t *sizes) {
+    if (!PyTuple_Check(tuple) || PyTuple_GET_SIZE(tuple) > TILE_MOST_AXES) {
+        PyErr_SetString(PyExc_TypeError, "a shape must be a tuple of at most 64 sizes");
+        return -1;
+    }
+    for (Py_ssize_t axis = 0; axis < PyTuple_GET_SIZE(tuple); axis++)
+        sizes[axis] = PyLong_AsSsize_t(PyTuple_GET_ITEM(tuple, axis));
+    return PyErr_Occurred() ? -1 : (int)PyTuple_GET_SIZE(tuple);
+}
