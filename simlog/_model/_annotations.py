@@ -1,15 +1,14 @@
-"""What a leaf's axes mean: their names, the units, the bounds and the boundary."""
+"""Checks what users say of a leaf: its axes' names, the units, the bounds and the boundary."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
+from simlog._model._axes import split_dims
 from simlog._model._properties import to_json
 from simlog.errors import InputError, InputTypeError
 from simlog.struct import Trace
 
 KEYS = ("dims", "units", "bounds", "boundary")
-_LETTERS = set("txyzc")  # "xy" names two axes, and "time" one.
 
 
 def checked_annotation(name: str, given: dict[str, Any]) -> dict[str, Any]:
@@ -17,8 +16,7 @@ def checked_annotation(name: str, given: dict[str, Any]) -> dict[str, Any]:
         raise InputTypeError(f"annotate takes the name of a leaf, not {name!r}.")
     values = to_json(Trace({k: v for k, v in given.items() if v is not None}), "annotation")
     if isinstance(values.get("dims"), str):
-        text = values["dims"]
-        values["dims"] = list(text) if set(text) <= _LETTERS else text.replace(",", " ").split()
+        values["dims"] = split_dims(values["dims"])
     dims, bounds = values.get("dims", []), values.get("bounds", [])
     if not isinstance(dims, list) or not all(isinstance(dim, str) and dim for dim in dims):
         raise InputTypeError(f"The dims of {name!r} must be a name for each axis, not {dims!r}.")
@@ -43,11 +41,3 @@ def _is_interval(pair: Any) -> bool:
         and len(pair) == 2
         and all(isinstance(end, int | float) and math.isfinite(end) for end in pair)
     )
-
-
-def bounds_by_dim(annotation: Mapping[str, Any]) -> dict[str, tuple[float, float]]:
-    """The bounds by the name of their axis. A list of bounds belongs to the first dims."""
-    bounds = annotation.get("bounds") or {}
-    if not isinstance(bounds, dict):
-        bounds = dict(zip(annotation.get("dims", ()), bounds, strict=False))
-    return {dim: (float(lower), float(upper)) for dim, (lower, upper) in bounds.items()}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Form, Kind, Source, Survey, Wanted, is_extended
+from simlog._model import Form, Kind, Source, Survey, Wanted, is_extended, statistics_components
 from simlog.data._moments import Moments, merge
 from simlog.data._windows import source_of
 from simlog.errors import InputTypeError
@@ -19,7 +19,6 @@ from simlog.scene import Scene
 _BYTES_AT_ONCE = 4 << 20
 _FRAMES_AT_ONCE = 256
 _VALUES_AT_ONCE = 1 << 16  # in float64, so that the several passes over them stay in the cache
-_MOST_COMPONENTS = 4
 
 Dims = Sequence[str] | None
 
@@ -33,22 +32,12 @@ def merge_tallies(a: Tally, b: Tally) -> Tally:
     return Tally(*map(merge, a, b))
 
 
-def component_axes(shape: tuple[int, ...], dims: Dims) -> tuple[int, ...]:
-    """The axes of one frame along which statistics are kept apart."""
-    if dims is None or len(dims) != len(shape):
-        return (len(shape) - 1,) if len(shape) > 1 and shape[-1] <= _MOST_COMPONENTS else ()
-    from simlog.summary._field import COMPONENT_AXES  # Late: a loader's workers need no summaries.
-
-    words = (dim.lower().partition("_")[0].rstrip("0123456789") for dim in dims)
-    return tuple(axis for axis, word in enumerate(words) if word in COMPONENT_AXES)
-
-
 def _moments(block: NDArray[Any], dims: Dims, minus: NDArray[Any] | None = None) -> Moments | None:
     """Of the frames stacked in `block`, or of their differences from those in `minus`."""
     if not block.size:
         return None
     shape = block.shape[1:]
-    axes = component_axes(shape, dims)
+    axes = statistics_components(shape, dims)
     kept = [size if axis in axes else 1 for axis, size in enumerate(shape)]
     kept = kept[axes[0] :] if axes else []
 

@@ -10,18 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import bounds_by_dim
+from simlog._model import (
+    XYZ,
+    bounds_by_dim,
+    changing_axes,
+    export_component_order,
+    export_guessed_names,
+    export_holds_batch,
+    export_is_positions,
+    export_names_positions,
+    export_particle_axis,
+    export_space,
+)
 from simlog.arrays import centred
 from simlog.export._columns import Column, Columns
 
-_XYZ = ("x", "y", "z")
-# An axis that nothing describes holds components if it is no longer than this.
-_MAX_COMPONENTS = 3
 _MAX_LIST = 16
-_COMPONENT_DIMS = {"vector", "component", "components", "channel", "channels", "c", "batch"}
-_PARTICLE_DIMS = {"particle", "particles", "point", "points"}
-_POSITION_NAMES = {"position", "positions", "pos", "points", "x", "xyz", "coords", "coordinates"}
-_POSITION_NAMES |= {"center", "centers", "centre", "centres", "particles"}
 
 
 class Field(NamedTuple):
@@ -87,31 +91,6 @@ def centres(bounds: tuple[float, float], cells: int) -> NDArray[np.float64]:
     return lower + (np.arange(cells) + 0.5) * ((upper - lower) / max(cells, 1))
 
 
-def _axes_of_type(column: Column, kind: str, names: Collection[str]) -> list[int]:
-    """PhiFlow gives each axis a type. Elsewhere its name has to tell."""
-    types, dims = column.about.get("types") or (), enumerate(column.dims or ())
-    return [axis for axis, dim in dims if dim in names or kind in types[axis : axis + 1]]
-
-
-def _particle_axis(column: Column) -> int | None:
-    """The axis that is said to count particles."""
-    return min(_axes_of_type(column, "instance", _PARTICLE_DIMS), default=None)
-
-
-def is_positions(column: Column) -> bool:
-    """Whether a leaf could hold a point in each row. Then its bounds are not those of its axes."""
-    if len(column.shape) != 2 or column.dtype.kind not in "fiu":
-        return False
-    if _particle_axis(column) is not None:
-        return _particle_axis(column) == 0 and column.lengths(1) in (1, 2, 3)
-    bounds, dims = column.about.get("bounds") or (), column.dims or ("", "")
-    on_grid = dims[0] in _XYZ or (
-        dims[0] in bounds if isinstance(bounds, dict) else len(bounds) == 1
-    )
-    many = column.shape[0] > _MAX_COMPONENTS or column.shapes is not None
-    return many and column.lengths(1) in (2, 3) and not on_grid
-
-
 def locate(survey: Columns, positions: Collection[str] = ()) -> Geometry:
     """`positions` names the leaves that hold particles' positions, so that none is guessed."""
     geometry = Geometry()
@@ -123,7 +102,7 @@ def locate(survey: Columns, positions: Collection[str] = ()) -> Geometry:
             geometry.obstacles[name] = f"the format has no type for {column.dtype}"
         elif column.moves:
             geometry.obstacles[name] = "its bounds change from frame to frame"
-        elif any(column.shape[axis] > 1 for axis in _axes_of_type(column, "batch", {"batch"})):
+        elif export_holds_batch(column):
             geometry.obstacles[name] = "it holds a batch, which Scene.create(count=...) would split"
         elif column.dtype.kind == "T":
             geometry.values.append(Field(column, ()))
@@ -135,7 +114,7 @@ def locate(survey: Columns, positions: Collection[str] = ()) -> Geometry:
     axes = {name: one for name, one in axes.items() if name in used}
     # Those that say the most come first, so that the others can join their grids.
     ranked = sorted(columns, key=lambda one: (not one.about.get("bounds"), not one.dims))
-    solid = any(len(_axes_in_space(one)) > 1 for one in columns)
+    solid = any(len(export_space(one)) > 1 for one in columns)
     for column in ranked:
         if solid and _is_short_list(column):
             geometry.values.append(Field(column, ()))
@@ -177,8 +156,8 @@ def _place_particles(
             )
     anchors = [one for one in anchors if one.name not in geometry.obstacles]
     if not named:
-        candidates = list(filter(is_positions, columns))
-        anchors = [one for one in candidates if one.name.split(".")[-1].lower() in _POSITION_NAMES]
+        candidates = list(filter(export_is_positions, columns))
+        anchors = [one for one in candidates if export_names_positions(one.name)]
         for column in candidates:
             if not any(_is_beside(column, anchor) for anchor in anchors):
                 anchors.append(column)
@@ -187,7 +166,8 @@ def _place_particles(
                     "with positions (--positions), or annotate its dims."
                 )
     clouds = {
-        one.name: Cloud(Field(one, (0,), _order(one, _XYZ[: one.shape[1]])), []) for one in anchors
+        one.name: Cloud(Field(one, (0,), export_component_order(one, XYZ[: one.shape[1]])), [])
+        for one in anchors
     }
     geometry.clouds = list(clouds.values())
     rest = []
@@ -196,9 +176,9 @@ def _place_particles(
             continue
         if near := [anchor for anchor in anchors if _is_beside(column, anchor)]:
             best = max(near, key=functools.partial(_kinship, column))
-            member = Field(column, (_particle_axis(column) or 0,))
-            clouds[best.name].fields.append(_with_order(member, _XYZ[: best.shape[1]]))
-        elif _particle_axis(column) is not None:
+            member = Field(column, (export_particle_axis(column) or 0,))
+            clouds[best.name].fields.append(_with_order(member, XYZ[: best.shape[1]]))
+        elif export_particle_axis(column) is not None:
             geometry.obstacles[column.name] = "no leaf holds the positions of its particles"
         else:
             rest.append(column)
@@ -214,11 +194,11 @@ def _kinship(one: Column, other: Column) -> int:
 
 def _is_beside(column: Column, anchor: Column) -> bool:
     """Whether `column` has a row for each of the anchor's points, in every frame that it is in."""
-    axis = _particle_axis(column) or 0
-    if not column.shape or (column.dims and column.dims[axis] in _XYZ):
+    axis = export_particle_axis(column) or 0
+    if not column.shape or (column.dims and column.dims[axis] in XYZ):
         return False
     others = [column.lengths(one) for one in range(len(column.shape)) if one != axis]
-    said = _particle_axis(column) is not None or bool(
+    said = export_particle_axis(column) is not None or bool(
         column.dims and anchor.dims and column.dims[0] == anchor.dims[0]
     )
     if not all(isinstance(one, int) and (said or one <= 9) for one in others):
@@ -228,29 +208,11 @@ def _is_beside(column: Column, anchor: Column) -> bool:
     return bool((~there | (anchored & np.equal(column.lengths(axis), anchor.lengths(0)))).all())
 
 
-def _axes_in_space(column: Column) -> list[int]:
-    dims, about = column.dims, column.about
-    every = range(len(column.shape))
-    if dims and "types" in about:
-        return _axes_of_type(column, "spatial", ())
-    names = dims or list(map(str, every))
-    bounded = bounds_by_dim({**about, "dims": names})
-    if said := [axis for axis in every if names[axis] in bounded or names[axis] in _XYZ]:
-        return said
-    return [
-        axis
-        for axis in every
-        if names[axis] not in _COMPONENT_DIMS
-        and (column.shape[axis] > _MAX_COMPONENTS or isinstance(column.lengths(axis), tuple))
-    ]
-
-
 def _place_on_grid(
     geometry: Geometry, column: Column, axes: dict[str, Column], format: str
 ) -> None:
-    space = _axes_in_space(column)
-    changing = {one for one in range(len(column.shape)) if isinstance(column.lengths(one), tuple)}
-    if len(space) > 3 or changing - set(space):
+    space = export_space(column)
+    if len(space) > 3 or changing_axes(column) - set(space):
         geometry.obstacles[column.name] = (
             f"its shape {column.shape} is not that of a grid with up to 3 axes and fixed "
             "components; annotate its dims as x, y, z and others"
@@ -259,12 +221,12 @@ def _place_on_grid(
     if not space:
         geometry.values.append(Field(column, ()))
         return
-    unnamed = _XYZ[: len(space)][:: -1 if format == "phiflow1" else 1]
+    unnamed = export_guessed_names(len(space), format)
     stored = tuple(column.dims[axis] for axis in space) if column.dims else unnamed
     names = column.dims or [
         stored[space.index(n)] if n in space else "" for n in range(len(column.shape))
     ]
-    bounds = bounds_by_dim({**column.about, "dims": names})
+    bounds = bounds_by_dim(column.about, names)
     cells = {dim: column.lengths(axis) for dim, axis in zip(stored, space, strict=True)}
     if not column.dims:  # It takes its axes' names from a leaf that is stored in the same shape.
         for grid in geometry.grids:
@@ -273,7 +235,7 @@ def _place_on_grid(
                 stored = tuple(dim for _, dim, _ in pairs)
                 cells = dict(zip(stored, cells.values(), strict=True))
                 break
-    dims = tuple(sorted(stored)) if set(stored) <= set(_XYZ) else stored
+    dims = tuple(sorted(stored)) if set(stored) <= set(XYZ) else stored
     placed = Field(column, tuple(space[stored.index(dim)] for dim in dims))
     # PhiFlow 1 gives the components in the order of the axes.
     placed = _with_order(placed, dims, stored if format == "phiflow1" else ())
@@ -322,13 +284,4 @@ def _one_less(lengths: Sequence[int | tuple[int, ...]]) -> tuple[int | tuple[int
 
 def _with_order(one: Field, dims: Sequence[str], default: Sequence[str] = ()) -> Field:
     vector = one.components == (len(dims),)
-    return one._replace(order=_order(one.column, dims, default)) if vector else one
-
-
-def _order(
-    column: Column, dims: Sequence[str], default: Sequence[str] = ()
-) -> tuple[int, ...] | None:
-    for labels in (*column.about.get("labels", {}).values(), default):
-        if sorted(labels) == sorted(dims) and list(labels) != list(dims):
-            return tuple(list(labels).index(dim) for dim in dims)
-    return None
+    return one._replace(order=export_component_order(one.column, dims, default)) if vector else one

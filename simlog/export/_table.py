@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Picks, bounds_by_dim
+from simlog._model import Picks, bounds_by_dim, export_is_positions
 from simlog.export._columns import Block, Column, Columns
-from simlog.export._geometry import centres, is_positions
+from simlog.export._geometry import centres
 
 _MAX_FRAMES_IN_CHUNK = 1024
 
@@ -85,7 +85,8 @@ class Table:
         about = column.about
         name = self._claim(column.name) if column.name in self.coordinates else column.name
         wanted = column.dims or tuple(f"dim_{axis}" for axis in range(len(column.shape)))
-        bounds = {} if is_positions(column) else bounds_by_dim({**about, "dims": wanted})
+        # The bounds of positions are not those of their axes.
+        bounds = {} if export_is_positions(column) else bounds_by_dim(about, wanted)
         dims = [self._dim(column, axis, dim, bounds.get(dim)) for axis, dim in enumerate(wanted)]
         if column.present is not None:
             self.coordinates[self._claim(f"{name}_present")] = Coordinate("frame", column.present)
