@@ -43,6 +43,7 @@ class Lock(Protocol):
 class Status(NamedTuple):
     size: int
     version: object  # changes when the file does
+    identity: object = None  # where it is known: stays as the file grows, but not if it is replaced
 
 
 class Storage(abc.ABC):

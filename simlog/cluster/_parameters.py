@@ -70,7 +70,7 @@ def _axis(name: Any, values: Any) -> list[Any]:
 
 
 def _checked(values: Any) -> ParameterSet:
-    from simlog.summary._values import hparams
+    from simlog.summary import hparams_summary
 
     if not isinstance(values, Mapping):
         raise InputTypeError(f"A parameter set is a dict, not {values!r}.")
@@ -82,7 +82,7 @@ def _checked(values: Any) -> ParameterSet:
     except InputTypeError as error:
         error.add_note("In a sweep, pass a name or a number, and let simulate look the object up.")
         raise
-    hparams(described)  # It refuses two values with one dotted name.
+    hparams_summary(described)  # It refuses two values with one dotted name.
     return ParameterSet(dict(values), described, key_of(described))
 
 

@@ -36,13 +36,13 @@ class Summaries:
         path = f"{self._storage.path}/{self._folder(key)}"
         writer = self._writers.get(path)
         if writer is None or writer.closed:
-            from simlog.summary import SummaryWriter
+            from simlog.summary import SummaryWriter, set_annotated_dims
 
             with self.lock:
                 if self._writers.get(path) is writer:
                     dims = self._annotated_dims()
                     self._writers[path] = SummaryWriter(path)
-                    self._writers[path]._annotated_dims = dims
+                    set_annotated_dims(self._writers[path], dims)
                 writer = self._writers[path]
         return writer
 
@@ -54,9 +54,12 @@ class Summaries:
     def refresh(self) -> None:
         """Tell the writers what the annotations are now."""
         with self.lock:
-            dims = self._annotated_dims() if self._writers else {}
-            for writer in self._writers.values():
-                writer._annotated_dims = dims
+            if self._writers:
+                from simlog.summary import set_annotated_dims
+
+                dims = self._annotated_dims()
+                for writer in self._writers.values():
+                    set_annotated_dims(writer, dims)
 
     def existing(self, keys: Iterable[Key]) -> list[Key]:
         """Those that have a run. A run that was killed early may lack some, so it is no error."""

@@ -2,12 +2,9 @@
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from google.protobuf.message import Message
-
 from simlog import tracing
 from simlog.errors import InputError, InputTypeError
-from simlog.summary import SummaryWriter
-from simlog.summary._input import as_step
+from simlog.summary import SummaryWriter, as_step, log_together
 
 if TYPE_CHECKING:
     from simlog.scene import Scene
@@ -21,18 +18,8 @@ class Entry(NamedTuple):
 
     def write(self, *summaries: Any) -> int:
         """Log serialized summaries and structs of values at one step, and return that step."""
-        with tracing.span("log summary", category="session"), self.writer._run._lock:
-            step = self.step
-            if step is None:
-                # The count is the writer's own, so it follows resumes, rewinds and other sessions.
-                last = self.writer.last_step
-                step = 0 if last is None else last + 1
-            for summary in summaries:
-                if isinstance(summary, bytes | Message):
-                    self.writer.add_summary(summary, step)
-                elif summary is not None:
-                    self.writer.log(summary, step)
-        return step
+        with tracing.span("log summary", category="session"):
+            return log_together(self.writer, summaries, self.step)
 
 
 class Runs:

@@ -1,4 +1,4 @@
-"""The event files of a run: finding them, and appending to a new one."""
+"""The event files of a run: finding them, appending to a new one, and mending one."""
 
 import contextlib
 import os
@@ -6,28 +6,31 @@ import re
 import socket
 import time
 import weakref
-from pathlib import Path
+from collections.abc import Iterable
+from pathlib import PurePath
 
 from simlog import records
-from simlog.errors import storage_error
+from simlog._storage import Disk, Handle, Status
 from simlog.proto.event_pb2 import Event
 
 FILE_VERSION = "brain.Event:2"
 _PREFIX = "events.out.tfevents."
 
 
-def event_files(logdir: Path) -> list[Path]:
+def event_files(logdir: PurePath) -> dict[PurePath, Status]:
     """The run's files in the order in which TensorBoard loads them."""
-    try:
-        with os.scandir(logdir) as entries:
-            names = [
-                entry.name for entry in entries if "tfevents" in entry.name and entry.is_file()
-            ]
-    except FileNotFoundError:
-        return []
-    except OSError as error:
-        raise storage_error(f"list the event files in {logdir}", error) from error
-    return [logdir / name for name in sorted(names)]
+    names = sorted(Disk(str(logdir)).list() or ())
+    return existing_files(logdir / name for name in names if "tfevents" in name)
+
+
+def existing_files(paths: Iterable[PurePath]) -> dict[PurePath, Status]:
+    disks = {path: Disk(str(path)) for path in paths}
+    files = {path: disk.walk() for path, disk in disks.items() if not disk.is_folder()}
+    return {path: found[""] for path, found in files.items() if found}
+
+
+def opened(path: PurePath) -> contextlib.closing[Handle]:
+    return contextlib.closing(Disk(str(path)).open(""))
 
 
 def _next_name(last: str) -> str:
@@ -46,17 +49,17 @@ def _next_name(last: str) -> str:
 class EventFile:
     """A new file that sorts after the run's others. It is closed when it is dropped."""
 
-    def __init__(self, logdir: Path) -> None:
-        logdir.mkdir(parents=True, exist_ok=True)
-        last = max((path.name for path in event_files(logdir)), default="")
+    def __init__(self, logdir: PurePath) -> None:
+        disk = Disk(str(logdir))
+        disk.make_folder()
+        name = max((path.name for path in event_files(logdir)), default="")
         while True:
-            self.path = logdir / _next_name(last)
-            try:
-                self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+            with contextlib.suppress(FileExistsError):
+                self._file = disk.append(name := _next_name(name))
                 break
-            except FileExistsError:
-                last = self.path.name
-        self.close = weakref.finalize(self, os.close, self._descriptor)
+        self.path = logdir / name
+        self._descriptor = self._file.descriptor
+        self.close = weakref.finalize(self, self._file.close)
         self.close.atexit = False  # Other exit handlers may still log.
         first = Event(wall_time=time.time(), file_version=FILE_VERSION)
         try:
@@ -64,13 +67,44 @@ class EventFile:
         except OSError:  # On a full disk every attempt would leave an empty file.
             self.close()
             with contextlib.suppress(OSError):
-                self.path.unlink()
+                disk.delete(name)
             raise
 
     def append(self, data: bytes) -> None:
+        # The file's own `write` prepares for many buffers, which costs as much as the system call.
         written = os.write(self._descriptor, data)
         if written < len(data):
-            self.append(data[written:])
+            self._file.write([data[written:]])
 
     def sync(self) -> None:
-        os.fsync(self._descriptor)
+        self._file.sync()
+
+
+def blank_damage(disk: Disk, name: str) -> None:
+    """Rewrite an event file with only its sound events.
+
+    They keep their offsets, since a rewind names the bytes that it applies to.
+    """
+    with contextlib.closing(disk.open(name)) as damaged:
+        disk.delete(name)
+        with disk.new_stream(name) as out:
+            end = 0
+            for block in records.blocks(damaged.read, 0, damaged.size()):
+                starts = block.starts - records.HEAD
+                stops = block.starts + block.lengths + records.TAIL
+                for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
+                    if block.offset + start > end:
+                        out.write(_blank_event(block.offset + start - end))
+                    out.write(block.data[start:stop])
+                    end = block.offset + stop
+
+
+def _blank_event(size: int) -> bytes:
+    """A record of `size` bytes that says nothing. Empty if no event is that small."""
+    event = Event(wall_time=time.time()).SerializeToString()
+    filler = size - records.OVERHEAD - len(event) - 6
+    if filler < 0:
+        return b""
+    # Field 15, which events do not have, with its length as a varint of five bytes.
+    length = bytes((filler >> 7 * n) & 0x7F | (0x80 if n < 4 else 0) for n in range(5))
+    return records.frame(event + b"\x7a" + length + bytes(filler))

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._model import as_reals
 from simlog.errors import InputError
 from simlog.proto.summary_pb2 import HistogramProto
 from simlog.summary import _kinds as kinds
-from simlog.summary._input import as_reals
 from simlog.summary._kinds import Value, Warn, new_value
 from simlog.summary._tensors import to_tensor
 

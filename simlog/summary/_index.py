@@ -1,9 +1,8 @@
 """Where each tag's events lie in a run's files, and which of them still count."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from pathlib import PurePath
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,11 +10,12 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from simlog import records
-from simlog.errors import CorruptSceneError, storage_error
+from simlog._storage import attempt
+from simlog.errors import CorruptSceneError
 from simlog.proto.event_pb2 import Event, SessionLog
 from simlog.records import Block, blocks
 from simlog.summary import _kinds as kinds
-from simlog.summary._files import event_files
+from simlog.summary._files import event_files, existing_files, opened
 from simlog.summary._scalars import plain_scalars
 from simlog.summary._tensors import from_tensor
 
@@ -57,9 +57,9 @@ def _number(value: kinds.Value) -> float:
 class FileIndex:
     """What has been read of one file."""
 
-    def __init__(self, path: Path, inode: int) -> None:
+    def __init__(self, path: PurePath, identity: object) -> None:
         self.path = path
-        self.inode = inode
+        self.identity = identity
         self.position = 0
         self.series: dict[Key, list[NDArray[Any]]] = {}  # Rows in the order of the file.
         self.kinds: dict[str, str] = {}  # Each tag's first kind.
@@ -68,10 +68,8 @@ class FileIndex:
         self._lost = False
 
     def read(self, size: int) -> None:
-        with self.path.open("rb") as file:
-            for block in blocks(
-                lambda at, n: os.pread(file.fileno(), n, at), self.position, size, self._lost
-            ):
+        with opened(self.path) as file:
+            for block in blocks(file.read, self.position, size, self._lost):
                 self._add(block)
                 self.position, self._lost = block.end, block.lost
 
@@ -126,7 +124,7 @@ def _latest(rows: NDArray[Any]) -> NDArray[Any]:
 class RunIndex:
     """The files of a run, or one event file, as far as they have been read."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: PurePath) -> None:
         self._path = path
         self.files: list[FileIndex] = []
         self.reload()
@@ -134,18 +132,15 @@ class RunIndex:
     def reload(self) -> None:
         before = {file.path: file for file in self.files}
         files = []
-        for path in [self._path] if self._path.is_file() else event_files(self._path):
+        for path, status in (existing_files([self._path]) or event_files(self._path)).items():
+            file = before.get(path)
+            if file is None or file.identity != status.identity or file.position > status.size:
+                file = FileIndex(path, status.identity)
             try:
-                status = os.stat(path)
-                file = before.get(path)
-                if file is None or file.inode != status.st_ino or file.position > status.st_size:
-                    file = FileIndex(path, status.st_ino)
-                if file.position < status.st_size:
-                    file.read(status.st_size)
+                if file.position < status.size:
+                    file.read(status.size)
             except FileNotFoundError:  # Deleted since it was listed.
                 continue
-            except OSError as error:
-                raise storage_error(f"read {path}", error) from error
             files.append(file)
         self.files = files
 
@@ -176,12 +171,9 @@ class RunIndex:
         """Read the event behind a row again."""
         path, offset = self.files[row["file"]].path, int(row["offset"])
         try:
-            with path.open("rb") as file:
-                file.seek(offset)
-                head = file.read(records.HEAD)
-                record = head + file.read(records.payload_length(head) + records.TAIL)
+            with attempt(f"read {path} again; reload the reader"), opened(path) as file:
+                length = records.payload_length(file.read(offset, records.HEAD))
+                record = file.read(offset, length + records.OVERHEAD)
             return Event.FromString(records.unframe(record))
         except (records.BadRecord, records.ShortRecord) as error:
             raise CorruptSceneError(f"{path} is damaged at byte {offset}: {error}.") from error
-        except OSError as error:
-            raise storage_error(f"read {path} again; reload the reader", error) from error

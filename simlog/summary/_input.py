@@ -1,17 +1,12 @@
-"""Checks on what callers pass: tags, steps, numbers and other libraries' messages."""
+"""Checks on what callers pass: tags, steps and other libraries' messages."""
 
-import math
-import numbers
 import os
 import re
-from decimal import Decimal
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
 import six
 from google.protobuf.message import DecodeError, Message
-from numpy.typing import NDArray
 
 from simlog.arrays import to_numpy
 from simlog.errors import InputError, InputTypeError
@@ -55,44 +50,6 @@ def as_step(step: Any) -> int:
     if not -LAST_STEP <= step <= LAST_STEP:
         raise InputError(f"The step {step} does not fit in 64 bits. Count steps in a larger unit.")
     return step
-
-
-def as_float(number: Any) -> float:
-    try:
-        return float(number)
-    except OverflowError:
-        return math.inf if number > 0 else -math.inf
-
-
-def is_numeric(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biufc" or dtype.type.__module__ == "ml_dtypes"
-
-
-def as_numbers(value: Any, what: str) -> NDArray[Any]:
-    """`value` as bools, integers, float32, float64 or complex numbers. Masked ones become NaN."""
-    try:
-        array = to_numpy(value)
-    except (InputTypeError, ValueError) as error:
-        raise InputTypeError(f"Cannot use {what} as an array: {error}.") from error
-    if array.dtype == object and all(isinstance(x, numbers.Real | Decimal) for x in array.flat):
-        return np.array([as_float(x) for x in array.flat]).reshape(array.shape)
-    if not is_numeric(array.dtype):
-        found = f"an array of {array.dtype}" if array.ndim else type(value).__name__
-        raise InputTypeError(f"Expected numbers for {what}, but got {found}.")
-    if array.dtype.type.__module__ == "ml_dtypes" or array.dtype.char == "e":
-        array = array.astype(np.float32)
-    elif array.dtype.char == "g":
-        with np.errstate(over="ignore"):
-            array = array.astype(np.float64)
-    if type(value) is not np.ndarray and np.ma.is_masked(value):
-        return np.where(np.ma.getmaskarray(value), np.nan, array)
-    return array
-
-
-def as_reals(value: Any, what: str) -> NDArray[Any]:
-    """Like `as_numbers`, with the magnitude of complex numbers."""
-    array = as_numbers(value, what)
-    return np.abs(array) if array.dtype.kind == "c" else array
 
 
 def as_message(value: Any, cls: type[M]) -> M:

@@ -12,12 +12,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simlog import struct
-from simlog.arrays import adapter_for
-from simlog.arrays._staggered import at_centres
+from simlog._model import (
+    Dims,
+    axis_names,
+    guessed_names,
+    is_grid,
+    is_numeric,
+    is_positions,
+    spatial_axes,
+)
+from simlog.arrays import adapter_for, at_centres
 from simlog.errors import InputError, InputTypeError, MissingDataError, suggest
 from simlog.summary import _kinds as kinds
-from simlog.summary._field import COMPONENT_AXES, Dims, axis_names, spatial_axes
-from simlog.summary._input import as_tag, is_numeric
+from simlog.summary._input import as_tag
 from simlog.summary._kinds import Warn
 
 _KIND_OF_FORM = {
@@ -31,7 +38,6 @@ _KIND_OF_FORM = {
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _SHOWN_AS_TEXT = (enum.Enum, os.PathLike, datetime.date, datetime.time, datetime.timedelta)
-_GRID_AXES = frozenset({"x", "y", "z", "row", "col", "column", "lat", "lon"})
 
 
 class Leaf(NamedTuple):
@@ -42,10 +48,10 @@ class Leaf(NamedTuple):
 
 
 def _form(shape: tuple[int, ...], dtype: np.dtype[Any], dims: list[str] | None) -> str:
-    if dims is not None and not _GRID_AXES.isdisjoint(dims) and all(shape):
+    if is_grid(shape, dims):
         return "field"
     # Before scalars and empty arrays, so that a cloud keeps its form while it grows from nothing.
-    if len(shape) == 2 and shape[1] in (2, 3) and (dims is None or dims[1] in COMPONENT_AXES):
+    if is_positions(shape, dims):
         return "points"
     if all(size == 1 for size in shape):
         return "scalar"
@@ -55,7 +61,7 @@ def _form(shape: tuple[int, ...], dtype: np.dtype[Any], dims: list[str] | None) 
         return "field" if len(spatial_axes(dims)) > 1 else "histogram"
     if dtype == np.uint8 and len(shape) == 3 and shape[2] in (3, 4):
         return "image"
-    return "field" if len(shape) <= 3 or (len(shape) == 4 and shape[3] <= 3) else "histogram"
+    return "field" if guessed_names(shape) else "histogram"
 
 
 def _arrays(tag: str, value: Any, about: Mapping[str, Any]) -> Iterator[tuple[str, Any, Any]]:

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from simlog.errors import InputError, InputTypeError, MissingDataError, storage_error, suggest
+from simlog._storage import Disk, attempt
+from simlog.errors import InputError, InputTypeError, MissingDataError, suggest
 from simlog.summary._files import event_files
 from simlog.summary._input import as_directory, as_tag
 from simlog.summary._leaves import Leaf
@@ -46,10 +47,8 @@ class Monitor:
         for path in event_files(run) if purge_previous else ():
             # TensorBoard would also load "tfevents_notes.txt", but that is not ours to delete.
             if ".tfevents." in path.name:
-                try:
-                    path.unlink(missing_ok=True)
-                except OSError as error:
-                    raise storage_error(f"delete {path}", error) from error
+                with attempt(f"delete {path}"):
+                    Disk(str(run)).delete(path.name)
         self._writer = SummaryWriter(run)
         self.tensorboard = Tensorboard(logdir)
 

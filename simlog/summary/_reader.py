@@ -13,12 +13,14 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from simlog.errors import CorruptSceneError, MissingDataError, SimlogError, suggest
+from simlog._storage import Disk
+from simlog.errors import CorruptSceneError, MissingDataError, SimlogError, StorageError, suggest
 from simlog.proto.event_pb2 import Event
 from simlog.proto.graph_pb2 import GraphDef, MetaGraphDef, RunMetadata
 from simlog.proto.summary_pb2 import HParamsPluginData
 from simlog.summary import _kinds as kinds
 from simlog.summary._entries import Audio, Histogram, Image, Scalar, Tensor, Text
+from simlog.summary._files import event_files
 from simlog.summary._index import ROW, RunIndex
 from simlog.summary._input import as_directory, as_text
 from simlog.summary._tensors import from_tensor
@@ -257,9 +259,11 @@ class EventReader:
         elif self._index.files:
             hint = suggest(str(tag), tags[kind])
         else:
-            below = {path.parent for path in self._logdir.glob("*/*tfevents*")}
+            disk = Disk(str(self._logdir))
+            below = (self._logdir / name for name in sorted(disk.list() or ()))
+            run = next(filter(_is_run, below), None)
             hint = " It holds no event files."
-            hint += f" Did you mean the run {min(below)}?" if below else ""
+            hint += f" Did you mean the run {run}?" if run else ""
         return MissingDataError(f"{self._logdir} has no {kind} with the tag {tag!r}.{hint}")
 
     def _rows(self, kind: str, tag: str, suffix: str = "") -> NDArray[Any]:
@@ -283,6 +287,13 @@ class EventReader:
     def _last(self, kind: str, tag: str) -> Event | None:
         rows = self._index.rows((kind, tag))
         return self._index.event(rows[-1]) if len(rows) else None
+
+
+def _is_run(folder: Path) -> bool:
+    try:
+        return bool(event_files(folder))
+    except StorageError:  # A folder that cannot be read makes no good suggestion.
+        return False
 
 
 def _value_of(event: Event, tag: str) -> kinds.Value:

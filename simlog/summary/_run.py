@@ -8,7 +8,6 @@ step are wrapped in a few others that call up the old rule just for them.
 """
 
 import bisect
-import os
 import threading
 import time
 import weakref
@@ -17,6 +16,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from simlog import records
+from simlog._storage import after_fork
 from simlog.errors import InputError, storage_error
 from simlog.proto.event_pb2 import Event, SessionLog
 from simlog.proto.summary_pb2 import Summary
@@ -28,12 +28,10 @@ from simlog.summary._media import encoded_images
 _open_runs: "weakref.WeakSet[Run]" = weakref.WeakSet()
 
 
+@after_fork
 def _after_fork() -> None:
     for run in _open_runs:
         run.leave_parent()
-
-
-os.register_at_fork(after_in_child=_after_fork)
 
 
 def _framed(events: Iterable[Event]) -> bytes:
@@ -59,7 +57,7 @@ class Run:
         self.kinds: dict[str, str] = {}  # TensorBoard holds a tag to its first kind for good.
         self._steps: dict[str, array[int]] = {}  # The steps that each tag holds, in order.
         # Reentrant, so that a signal handler can log.
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._file: EventFile | None = None
         self._write(b"")
         self._survey()
@@ -76,7 +74,7 @@ class Run:
     def append(self, payload: bytes, step: int, keys: Sequence[Key], strict: bool = True) -> None:
         """Write an event that adds to the series `keys`. If `strict`, no tag may change kind."""
         data = records.frame(payload)
-        with self._lock:
+        with self.lock:
             again = False
             for kind, tag in keys:
                 if strict and self.kinds.get(tag, kind) != kind:
@@ -104,14 +102,14 @@ class Run:
             steps.insert(place, step)
 
     def last_step(self) -> int | None:
-        with self._lock:
+        with self.lock:
             held = self._steps.items()
             ends = [steps[-1] for tag, steps in held if steps and self.kinds[tag] in kinds.STEPPED]
         return max(ends, default=None)
 
     def rewind(self, step: int) -> None:
         """Withdraw every step after `step`."""
-        with self._lock:
+        with self.lock:
             self._check_open()
             index = self._survey()
             later = {
@@ -170,11 +168,11 @@ class Run:
 
     def leave_parent(self) -> None:
         """After a fork: the file is the parent's, and the lock may be held by a lost thread."""
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._drop_file()
 
     def flush(self) -> None:
-        with self._lock:
+        with self.lock:
             try:
                 if self._file is not None:
                     self._file.sync()
@@ -182,7 +180,7 @@ class Run:
                 raise storage_error(f"sync the events in {self.logdir}", error) from error
 
     def close(self) -> None:
-        with self._lock:
+        with self.lock:
             try:
                 self.flush()
             finally:

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._model import as_float, as_numbers, as_reals, is_numeric
 from simlog.arrays import to_numpy
 from simlog.errors import InputError, InputTypeError
 from simlog.proto.summary_pb2 import HParamsPluginData, MeshPluginData
 from simlog.summary import _kinds as kinds
-from simlog.summary._input import as_float, as_numbers, as_reals, as_text, is_numeric
+from simlog.summary._input import as_text
 from simlog.summary._kinds import Value, Warn, new_value
 from simlog.summary._media import as_bytes
 from simlog.summary._tensors import to_tensor
@@ -143,7 +144,7 @@ def _columns(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield as_text(f"{prefix}{key}"), value
 
 
-def hparams(values: Any) -> list[Value]:
+def hparams_summary(values: Any) -> list[Value]:
     if not isinstance(values, Mapping):
         raise InputTypeError(f"hparams takes a dict of values, not {type(values).__name__}.")
     about = HParamsPluginData()

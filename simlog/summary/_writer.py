@@ -5,18 +5,21 @@ import struct
 import sys
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import FrameType
 from typing import Any, Self
 
+from google.protobuf.message import Message
+
+from simlog._model import Dims
+from simlog._picture import SteadyRange, fixed_scale, planes
 from simlog.errors import InputError
 from simlog.proto.event_pb2 import Event, SessionLog
 from simlog.proto.graph_pb2 import GraphDef, MetaGraphDef, RunMetadata
 from simlog.proto.summary_pb2 import Summary
-from simlog.summary import _field, _media, _values
 from simlog.summary import _kinds as kinds
-from simlog.summary._field import Dims
+from simlog.summary import _media, _values
 from simlog.summary._histogram import histogram
 from simlog.summary._index import keys_of
 from simlog.summary._input import as_directory, as_message, as_step, as_tag, as_text
@@ -39,10 +42,10 @@ class SummaryWriter:
 
     def __init__(self, logdir: str | os.PathLike[str]) -> None:
         self._run = Run(as_directory(logdir))
-        self._ranges: dict[str, _field.SteadyRange] = {}
+        self._ranges: dict[str, SteadyRange] = {}
         self._warned: set[tuple[str, str]] = set()
         self._has_own_graph = False
-        self._annotated_dims: Mapping[str, list[str]] = {}  # by leaf name; a scene sets it
+        self._annotated_dims: Mapping[str, list[str]] = {}  # by leaf name
 
     @property
     def logdir(self) -> Path:
@@ -187,7 +190,7 @@ class SummaryWriter:
 
     def hparams(self, values: Mapping[str, Any]) -> None:
         """Log the run's settings. Nested dicts get dotted names; lists and None become JSON."""
-        self._write(_values.hparams(values), 0)
+        self._write(_values.hparams_summary(values), 0)
 
     def log(
         self, obj: Any, step: int, *, prefix: str = "", dims: Mapping[str, Dims] | None = None
@@ -267,13 +270,14 @@ class SummaryWriter:
     def _drawn(
         self, tag: str, array: Any, dims: Dims | None, colormap: str | None, limits: Any
     ) -> list[Value]:
-        from simlog.summary._picture import draw
+        from simlog.summary._card import draw
 
-        shown = _field.planes(array, dims, f"the field {tag!r}")
+        shown = planes(array, dims, f"the field {tag!r}")
         if limits is None:
-            scale = self._ranges.setdefault(tag, _field.SteadyRange()).update(shown, colormap)
+            steady = self._ranges.setdefault(tag, SteadyRange())
+            scale = steady.update([plane.values for plane in shown], colormap)
         else:
-            scale = _field.fixed_scale(limits, colormap)
+            scale = fixed_scale(limits, colormap)
         pixels = draw(shown, scale)
         return _media.encoded_images(tag, [_media.png(pixels)], pixels.shape)
 
@@ -327,3 +331,22 @@ class SummaryWriter:
             frame.f_lineno,
             frame.f_globals.get("__name__", "<unknown>"),
         )
+
+
+def set_annotated_dims(writer: SummaryWriter, dims: Mapping[str, list[str]]) -> None:
+    """Tell a scene's writer the names of its leaves' axes."""
+    writer._annotated_dims = dims
+
+
+def log_together(writer: SummaryWriter, summaries: Iterable[Any], step: int | None) -> int:
+    """Log serialized summaries and structs at `step`, or at the run's next, and return the step."""
+    with writer._run.lock:  # Two threads must not take the same step.
+        if step is None:
+            # The count is the writer's own, so it follows resumes, rewinds and other sessions.
+            step = 0 if (last := writer.last_step) is None else last + 1
+        for summary in summaries:
+            if isinstance(summary, bytes | Message):
+                writer.add_summary(summary, step)
+            elif summary is not None:
+                writer.log(summary, step)
+    return step

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from matplotlib import colormaps
 
+from simlog._picture import NAN_COLOUR, Scale, SteadyRange, palette, planes
 from simlog.errors import InputError
-from simlog.summary._field import NAN_COLOUR, Scale, SteadyRange, palette, planes
-from simlog.summary._picture import draw, labels
+from simlog.summary._card import draw
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -80,9 +80,9 @@ def test_the_scale_is_a_bar_with_figures(drawn):
     np.testing.assert_allclose(one[4:260, 276], colours("viridis", np.linspace(1, 0, 256)), atol=1)
     changed = np.flatnonzero((one != other).any(axis=(0, 2)))
     assert changed.size and changed.min() > 280
-    assert labels(Scale(-2.5, 2.5, "")) == ["2.5", "0", "-2.5"]
-    assert labels(Scale(1000, 1000.5, "")) == ["1000.5", "1000.2", "1000"]
-    assert labels(Scale(1, 1 + 2e-12, "")) == ["+2e-12", "+1e-12", "1"]
+    assert Scale(-2.5, 2.5, "").labels() == ["2.5", "0", "-2.5"]
+    assert Scale(1000, 1000.5, "").labels() == ["1000.5", "1000.2", "1000"]
+    assert Scale(1, 1 + 2e-12, "").labels() == ["+2e-12", "+1e-12", "1"]
 
 
 def test_vectors_and_complex_numbers_show_their_magnitude():
@@ -111,7 +111,7 @@ def test_one_axis_gives_a_curve(drawn):
 
 def test_the_range_widens_at_once_and_narrows_slowly():
     steady = SteadyRange()
-    scales = [steady.update(planes([[1, high]])) for high in [2, 10, np.nan, *[2] * 200]]
+    scales = [steady.update([np.array([1, high])]) for high in [2, 10, np.nan, *[2] * 200]]
     highs = np.array([scale.high for scale in scales])
     assert highs[:2].tolist() == [2, 10] and highs[3] > 9
     assert (np.diff(highs[1:]) < 0).all() and highs[-1] == pytest.approx(2, abs=1e-3)
@@ -134,7 +134,8 @@ def test_any_values_give_a_picture_whose_size_depends_on_the_shape_alone(array):
     steady = SteadyRange()
     pictures = []
     for each in (array, np.zeros(array.shape), array):
-        scale = steady.update(shown := planes(each))
+        shown = planes(each)
+        scale = steady.update(plane.values for plane in shown)
         assert -np.inf < scale.low < scale.high < np.inf
         pictures.append(draw(shown, scale))
     assert len({picture.shape for picture in pictures}) == 1

@@ -8,7 +8,8 @@ import pytest
 
 from simlog import CorruptSceneError, EventReader, MissingDataError, records
 from simlog.proto.event_pb2 import Event
-from simlog.summary import _index, _scan
+from simlog.records import _scanning
+from simlog.summary import _index
 
 SAMPLES = Path(__file__).parent / "events"
 # What TensorBoard's EventAccumulator finds in the samples.
@@ -125,7 +126,7 @@ def test_reload_forgets_files_that_were_cut_or_deleted(file, run):
 
 @pytest.mark.parametrize("block", [20, 64, 1 << 22])
 def test_a_flipped_bit_anywhere_is_reported_and_costs_one_record(file, run, monkeypatch, block):
-    monkeypatch.setattr(_scan, "_BLOCK", block)
+    monkeypatch.setattr(_scanning, "_BLOCK", block)
     parts = [record(step) for step in (1, 2, 3)]
     whole, size = b"".join(parts), len(parts[0])
     for place in range(len(whole)):

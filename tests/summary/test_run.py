@@ -33,7 +33,7 @@ def test_a_fork_writes_its_own_file_even_if_another_thread_held_the_lock(script,
         writer.scalar("x", 0, 0)
         held, done = threading.Event(), threading.Event()
         def hold():
-            with writer._run._lock:
+            with writer._run.lock:
                 held.set()
                 done.wait()
         threading.Thread(target=hold).start()

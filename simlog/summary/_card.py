@@ -1,4 +1,4 @@
-"""Draws the planes of a field side by side, with their scale. Importing this loads Pillow."""
+"""Draws a field's planes and scale for one of TensorBoard's cards. Importing this loads Pillow."""
 
 import functools
 import math
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from simlog.summary._field import NAN_COLOUR, Plane, Scale, palette
+from simlog._picture import NAN_COLOUR, Plane, Scale, palette, shrunk
 
 # All sizes are in pixels. None depends on the values, so a tag's pictures line up over time.
 _SMALLEST, _LARGEST, _THINNEST = 256, 1024, 32
@@ -32,29 +32,10 @@ def _lettering(text: str, size: int) -> Image.Image:
 _font = functools.cache(ImageFont.load_default)
 
 
-def labels(scale: Scale) -> list[str]:
-    """The top, middle and bottom of the scale, with enough digits to tell them apart."""
-    marks = (scale.high, scale.low / 2 + scale.high / 2, scale.low)
-    for digits in range(3, 8):
-        texts = [f"{mark:.{digits}g}" for mark in marks]
-        if len(set(texts)) == 3 and max(map(len, texts)) <= 10:
-            return texts
-    # The range is tiny beside its offset, so the upper marks count from the bottom one.
-    return [f"+{marks[0] - marks[2]:.2g}", f"+{marks[1] - marks[2]:.2g}", f"{marks[2]:.4g}"]
-
-
-def _shrunk(values: NDArray[Any], axis: int, factor: int) -> NDArray[Any]:
-    """Means of `factor` cells each, in which a single NaN still shows."""
-    starts = np.arange(0, values.shape[axis], factor)
-    counts = np.expand_dims(np.diff(starts, append=values.shape[axis]), 1 - axis)
-    with np.errstate(invalid="ignore", over="ignore"):
-        return np.add.reduceat(values / factor, starts, axis) * (factor / counts)
-
-
 def _map(values: NDArray[Any], scale: Scale, longest: int) -> Image.Image:
     if longest > _LARGEST:
         factor = math.ceil(longest / _LARGEST)
-        values = _shrunk(_shrunk(values, 0, factor), 1, factor)
+        values = shrunk(shrunk(values, 0, factor), 1, factor)
     zoom = math.ceil(_SMALLEST / longest)
     height, width = (size * max(zoom, math.ceil(_THINNEST / size)) for size in values.shape)
     return Image.fromarray(scale.colours(values)).resize((width, height), Image.Resampling.NEAREST)
@@ -108,7 +89,7 @@ def draw(shown: Sequence[Plane], scale: Scale) -> NDArray[np.uint8]:
         bar = Image.fromarray(palette(scale.colormap)[255::-1, None])
         picture.paste(bar.resize((em, height), Image.Resampling.BILINEAR), (left, _MARGIN))
         left += em + _MARGIN
-    for row, text in enumerate(labels(scale)):
+    for row, text in enumerate(scale.labels()):
         picture.paste(
             _INK, (left, _MARGIN - em // 8 + row * (height - em) // 2), _lettering(text, em)
         )

@@ -1,0 +1,126 @@
+"""The range of a field's values, and the colours between its ends."""
+
+import functools
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._model import Interval, as_reals
+from simlog.errors import InputError
+
+SEQUENTIAL = "viridis"
+DIVERGING = "RdBu_r"
+NAN_COLOUR = (255, 0, 255)  # In neither colour map.
+
+# The share of the gap to the current values by which a range narrows with each frame.
+_RELAXATION = 0.05
+# Data is signed once the smaller side of zero is this share of the larger, and stays so down to
+# the second figure. The undershoot of a density does not count, and the colours do not flicker.
+_SIGNED, _STILL_SIGNED = 0.05, 0.005
+
+
+class Scale(NamedTuple):
+    """The values at the two ends of a colour map. `low` is below `high`."""
+
+    low: float
+    high: float
+    colormap: str
+
+    def fractions(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        """Where the values lie between the ends, in 0..1. NaN stays NaN."""
+        # Halving keeps the difference of the largest floats finite.
+        unit = 0.5 if math.isinf(self.high - self.low) else 1.0
+        inside = values.astype(np.float64).clip(self.low, self.high) * unit
+        return (inside - self.low * unit) / (self.high * unit - self.low * unit)
+
+    def colours(self, values: NDArray[Any]) -> NDArray[np.uint8]:
+        """The values as RGB, in a new last axis."""
+        index = np.nan_to_num(self.fractions(values) * 255 + 0.5, nan=256, copy=False)
+        return palette(self.colormap).take(index.astype(np.intp), axis=0)
+
+    def labels(self) -> list[str]:
+        """The top, middle and bottom of the scale, with enough digits to tell them apart."""
+        marks = (self.high, self.low / 2 + self.high / 2, self.low)
+        for digits in range(3, 8):
+            texts = [f"{mark:.{digits}g}" for mark in marks]
+            if len(set(texts)) == 3 and max(map(len, texts)) <= 10:
+                return texts
+        # The range is tiny beside its offset, so the upper marks count from the bottom one.
+        return [f"+{marks[0] - marks[2]:.2g}", f"+{marks[1] - marks[2]:.2g}", f"{marks[2]:.4g}"]
+
+
+def palette(colormap: str) -> NDArray[np.uint8]:
+    """The 256 colours of a colour map with a Matplotlib name, then the colour of NaN."""
+    return _palette(str(colormap))
+
+
+@functools.cache
+def _palette(colormap: str) -> NDArray[np.uint8]:
+    from cmap import Colormap
+
+    name = colormap.removesuffix("_r")
+    try:
+        # cmap prints a warning for a short name that several of its collections have.
+        full_name = Colormap.catalog().resolve(name) + colormap.removeprefix(name)
+        colours = Colormap(full_name)(np.linspace(0, 1, 256))[:, :3]
+    except KeyError as error:
+        raise InputError(
+            f"There is no colour map {colormap!r}. Try {SEQUENTIAL!r}, 'magma' or {DIVERGING!r}."
+        ) from error
+    return np.vstack([np.rint(colours * 255), NAN_COLOUR]).astype(np.uint8)
+
+
+def finite_range(arrays: Iterable[NDArray[Any]]) -> Interval | None:
+    """The least and the greatest finite value, or None if there is none."""
+    finite = [values for array in arrays if (values := array[np.isfinite(array)]).size]
+    if not finite:
+        return None
+    return float(min(one.min() for one in finite)), float(max(one.max() for one in finite))
+
+
+def _is_signed(low: float, high: float, share: float) -> bool:
+    return low < 0 < high and min(-low, high) >= share * max(-low, high)
+
+
+def scale_for(
+    low: float, high: float, colormap: str | None = None, *, signed: bool | None = None
+) -> Scale:
+    """The scale for values from `low` to `high`: centred on zero, and diverging, if signed."""
+    if _is_signed(low, high, _SIGNED) if signed is None else signed:
+        reach = max(-low, high)
+        return Scale(-reach, reach, colormap or DIVERGING)
+    if low == high:
+        low, high = sorted((0.0, high or 1.0))
+    return Scale(low, high, colormap or SEQUENTIAL)
+
+
+def fixed_scale(limits: Any, colormap: str | None = None) -> Scale:
+    """The scale between limits that the user chose. It diverges if zero is its middle."""
+    ends = as_reals(limits, "the limits")
+    if ends.shape != (2,) or not np.isfinite(ends).all() or ends[0] >= ends[1]:
+        raise InputError(f"The limits must be two finite numbers, lowest first, not {limits!r}.")
+    low, high = map(float, ends)
+    return Scale(low, high, colormap or (DIVERGING if low == -high else SEQUENTIAL))
+
+
+class SteadyRange:
+    """The range of a field over time. It widens at once and narrows slowly."""
+
+    def __init__(self) -> None:
+        self._range: Interval | None = None
+        self._signed = False
+
+    def update(self, arrays: Iterable[NDArray[Any]], colormap: str | None = None) -> Scale:
+        """Take in the next frame, and give the scale for it."""
+        if current := finite_range(arrays):
+            low, high = (
+                (1 - _RELAXATION) * before + _RELAXATION * now
+                for before, now in zip(self._range or current, current, strict=True)
+            )
+            first = self._range in (None, current)
+            self._range = current if first else (min(low, current[0]), max(high, current[1]))
+            self._signed = _is_signed(*self._range, _STILL_SIGNED if self._signed else _SIGNED)
+        return scale_for(*(self._range or (0.0, 1.0)), colormap, signed=self._signed)
