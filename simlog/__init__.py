@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from simlog import data, errors, losses, struct
     from simlog import tf as tf
+    from simlog import tools as tools
     from simlog.cluster import sweep
     from simlog.data import BatchReader, Dataset, DataStream, SourceStream
     from simlog.errors import CorruptSceneError, MissingDataError, SimlogError
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from simlog.scene import Relative, Scene, SceneBatch
     from simlog.session import Session
     from simlog.summary import EventReader, Monitor, SummaryWriter, Tensorboard
+    from simlog.tools import diff, info, render, repair, verify
     from simlog.tracing import span
 
 __version__ = "0.1.0"
@@ -35,15 +37,20 @@ __all__ = [
     "Tensorboard",
     "convert",
     "data",
+    "diff",
     "errors",
+    "info",
     "losses",
+    "render",
+    "repair",
     "span",
     "struct",
     "sweep",
+    "verify",
 ]
 
 # Names load on first use, so that a program pays only for the parts that it needs.
-_SUBMODULES = ("data", "errors", "losses", "struct", "tf")
+_SUBMODULES = ("data", "errors", "losses", "struct", "tf", "tools")
 _HOMES = {
     "BatchReader": "data",
     "CorruptSceneError": "errors",
@@ -61,8 +68,13 @@ _HOMES = {
     "SummaryWriter": "summary",
     "Tensorboard": "summary",
     "convert": "export",
+    "diff": "tools",
+    "info": "tools",
+    "render": "tools",
+    "repair": "tools",
     "span": "tracing",
     "sweep": "cluster",
+    "verify": "tools",
 }
 
 

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from simlog import Scene
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -60,6 +62,44 @@ def run_python(tmp_path):
         return result.stdout + result.stderr
 
     return run
+
+
+@pytest.fixture
+def record():
+    """Makes a closed scene of these frames, half a time unit apart."""
+
+    def make(frames, directory="runs", **options):
+        with Scene.create(directory, **options) as scene:
+            for number, frame in enumerate(frames):
+                scene.write(frame, time=number / 2)
+        return scene
+
+    return make
+
+
+@pytest.fixture
+def flip():
+    def flip_bit(file, position):
+        with open(file, "r+b") as stream:
+            byte = os.pread(stream.fileno(), 1, position)[0]
+            os.pwrite(stream.fileno(), bytes([byte ^ (1 << position % 8)]), position)
+
+    return flip_bit
+
+
+@pytest.fixture
+def spoil(flip):
+    """Flips a bit in each place of a file that holds these bytes."""
+
+    def spoil_bytes(file, needle):
+        with open(file, "rb") as stream:
+            data = stream.read()
+        positions = [n for n in range(len(data)) if data.startswith(needle, n)]
+        assert positions
+        for position in positions:
+            flip(file, position)
+
+    return spoil_bytes
 
 
 def _without_skips(report):

@@ -24,6 +24,7 @@ MODULES = {
     "simlog.tf": "sessions.md",
     "simlog.export": "exports.md",
     "simlog.cluster": "cluster.md",
+    "simlog.tools": "cli.md",
     "simlog.errors": None,
 }
 INTERNAL = {"simlog.arrays", "simlog.cli", "simlog.proto", "simlog.records"}
@@ -63,6 +64,7 @@ def describe(name, value):
         public = sorted(one for one in value.__annotations__ if not one.startswith("_"))
         return [f"{name}: {bases}", *(f"    .{one}" for one in public)]
     hidden = "private constructor" in (value.__init__.__doc__ or "").lower()
+    hidden |= value.__module__.startswith("simlog.tools")  # Only the tools make their results.
     lines = [name if hidden else name + signature(value)]
     members = {}
     for base in reversed(value.__mro__):
@@ -77,7 +79,7 @@ def describe(name, value):
 
 
 def commands():
-    from simlog.cli._main import main as group
+    from simlog.cli import main as group
 
     context = click.Context(group)
     for name in group.list_commands(context):
@@ -92,7 +94,7 @@ def commands():
 
 def reference():
     top = ", ".join(f"`{name}`" for name in simlog.__all__)
-    parts = [INTRODUCTION, f"Directly under `simlog`: {top}, `tf`.\n"]
+    parts = [INTRODUCTION, f"Directly under `simlog`: {top}, `tf`, `tools`.\n"]
     for name, guide in MODULES.items():
         module = importlib.import_module(name)
         lines = [line for one in module.__all__ for line in describe(one, getattr(module, one))]

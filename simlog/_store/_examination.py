@@ -28,8 +28,8 @@ class Examination:
     Making it takes stock of the log. `run` reads the rest.
     """
 
-    def __init__(self, storage: Storage) -> None:
-        self.store = open_store(storage, None)
+    def __init__(self, storage: Storage, format: str | None = None) -> None:
+        self.store = open_store(storage, format)
         self.damage: list[Damage] = []
         self.sound: dict[int, list[str]] = {}  # for each frame that has lost something, the rest
         self.doubtful: set[int] = set()  # a lost write may have replaced or rewound these

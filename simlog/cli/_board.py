@@ -3,19 +3,17 @@
 import contextlib
 import signal
 import sys
-import tempfile
 from typing import Any
 
 import click
 
-from simlog.cli._options import locate, storage_option
+from simlog._storage import is_url, scratch
+from simlog._store import copy_named_files, event_files, is_scene
+from simlog.cli._options import storage_option
 from simlog.cli._terminal import say
 from simlog.errors import SceneNotFoundError
-from simlog.export._copy import copy_named_files
-from simlog.scene import _directory
-from simlog.scene._overview import event_files
-from simlog.summary import Tensorboard
-from simlog.summary._tensorboard import LaunchError
+from simlog.summary import LaunchError, Tensorboard
+from simlog.tools import locate
 
 
 @click.command("board")
@@ -45,23 +43,24 @@ def command(path: str, port: int, reload: float, storage_options: dict[str, Any]
     Example:
       simlog board runs/smoke
     """
-    (files,) = locate(storage_options, path)
-    if files.list() is None:
-        raise SceneNotFoundError(f"There is no directory {files.path}.")
+    (storage,) = locate(storage_options, path)
+    if storage.list() is None:
+        raise SceneNotFoundError(f"There is no directory {storage.path}.")
     # In a scene, the runs are then named after their keys alone.
-    folder = "summary" if _directory.is_scene(files) else ""
-    names = event_files(files, folder)
+    folder = "summary" if is_scene(storage) else ""
+    names = event_files(storage, folder)
     if not names:
-        say(f"simlog: warning: {files.path} has no summaries so far.", error=True)
+        say(f"simlog: warning: {storage.path} has no summaries so far.", error=True)
     with contextlib.ExitStack() as resources, contextlib.suppress(KeyboardInterrupt):
         # The default action would leave the download behind.
         before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
         resources.callback(signal.signal, signal.SIGTERM, before)
-        root = files.path
-        if not files.is_local:
-            root = resources.enter_context(tempfile.TemporaryDirectory(prefix="simlog-board-"))
-            copy_named_files(files, names, root)
+        root = storage.path
+        if is_url(path):
+            downloads = resources.enter_context(scratch())
+            copy_named_files(storage, names, downloads)
+            root = downloads.path
         board = resources.enter_context(Tensorboard(f"{root}/{folder}", port, reload))
-        say(f"TensorBoard for {files.path} is at {board.url} (Ctrl-C ends it)")
+        say(f"TensorBoard for {storage.path} is at {board.url} (Ctrl-C ends it)")
         board.wait()
-        raise LaunchError(f"TensorBoard for {files.path} has ended by itself.")
+        raise LaunchError(f"TensorBoard for {storage.path} has ended by itself.")

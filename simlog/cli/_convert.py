@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from simlog.cli._options import _storage_options, frames_option, storage_option
+from simlog.cli._options import frames_option, parse_storage_options, storage_option
 from simlog.cli._terminal import say
 from simlog.errors import import_extra
 from simlog.export import convert
@@ -114,7 +114,7 @@ def _leaves(flag: str, name: str, help: str) -> Callable[..., Any]:
     "destination_options",
     multiple=True,
     metavar="KEY=VALUE",
-    callback=_storage_options,
+    callback=parse_storage_options,
     help="The same, for a destination that needs other options than the source.",
 )
 def command(

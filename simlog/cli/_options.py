@@ -1,20 +1,12 @@
 """The arguments that several commands take."""
 
 import json
-import os
-from collections.abc import Mapping
 from typing import Any
 
 import click
 
-from simlog.cli._terminal import say
-from simlog.errors import InputError, SceneNotFoundError
-from simlog.scene import Scene, _directory
-from simlog.scene._files import Files
-from simlog.scene._locations import files_at, is_url
 
-
-def _storage_options(
+def parse_storage_options(
     context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]
 ) -> dict[str, Any] | None:
     options = {}
@@ -51,7 +43,7 @@ storage_option = click.option(
     "storage_options",
     multiple=True,
     metavar="KEY=VALUE",
-    callback=_storage_options,
+    callback=parse_storage_options,
     help="For URLs, as fsspec takes it. VALUE is text, true, false or a JSON object. Repeatable.",
 )
 frames_option = click.option(
@@ -61,32 +53,3 @@ frames_option = click.option(
     help="Frame numbers such as 0,10,-1, or a slice of the list of frames such as 100::5.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
-
-
-def locate(storage_options: Mapping[str, Any] | None, *paths: str) -> list[Files]:
-    """The storage options go to those of the paths that are URLs."""
-    if "" in paths:
-        raise InputError("A path cannot be empty. The current directory is '.'.")
-    remote = [is_url(path.removeprefix("file://")) for path in paths]
-    return [
-        files_at(path, storage_options if far or not any(remote) else None)
-        for path, far in zip(paths, remote, strict=True)
-    ]
-
-
-def scene_at(files: Files) -> Scene:
-    return Scene.at(files.path, storage_options=files.storage_options)
-
-
-def scenes_at(files: Files) -> tuple[list[Scene], bool]:
-    """The scene at a place or the scenes in it, and whether it is a directory of them."""
-    names = [] if _directory.is_scene(files) else files.list() or []
-    folders = set(filter(_directory.SCENE_NAME.fullmatch, names))
-    if not folders:  # If it is no scene either, its first use says what is there instead.
-        return [Scene(files)], False
-    found = _directory.scenes_in(files)
-    if not found:
-        raise SceneNotFoundError(f"None of the folders in {files.path} is a finished scene.")
-    for name in sorted(folders - {os.path.basename(one.path) for one in found}):
-        say(f"simlog: warning: {files.path}/{name} is not a scene, and is left out.", error=True)
-    return [Scene(one) for one in found], True

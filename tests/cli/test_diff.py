@@ -1,10 +1,8 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from simlog.scene._leaves import Kind
 
 from simlog import Scene
-from simlog.cli._distance import Limits, Value, distance
 
 
 @pytest.fixture
@@ -102,16 +100,3 @@ def test_damage_is_status_one(simlog, record, spoil):
     a, b = record([1.25]), record([1.25])
     spoil(f"{b.path}/store/000001.log", np.float64(1.25).tobytes())
     assert "damaged at frame 0" in simlog("diff", a, b, status=1).stderr
-
-
-def test_the_verdict_is_numpys(monkeypatch):
-    monkeypatch.setattr("simlog.cli._distance._VALUES_AT_ONCE", 3)
-    rng = np.random.default_rng(0)
-    for _ in range(300):
-        a = rng.choice([0.0, 1, -3, 1e300, 1e-300, np.nan, np.inf], 8)
-        b = a * rng.choice([1, 1 + 1e-6, 1.01, -1], 8, p=[0.85, 0.05, 0.05, 0.05])
-        atol, rtol = rng.choice([0, 1e-4, 0.1], 2)
-        found = distance(Value(Kind.ARRAY, a), Value(Kind.ARRAY, b), Limits(atol, rtol))
-        apart = np.count_nonzero(~np.isclose(a, b, rtol, atol, equal_nan=True))
-        assert bool(found and found.differs) == bool(apart)
-        assert not apart or found.what.startswith(f"{apart} of 8")

@@ -57,11 +57,10 @@ def test_tolerance_and_lossy_leaves(simlog):
     assert [leaf["lossy"] for leaf in data["leaves"].values()] == [True, True, False]
 
 
-def test_a_sample_is_marked_and_still_finds_a_rare_leaf(simlog, record, monkeypatch):
-    monkeypatch.setattr("simlog.cli._info._LOCAL_FRAMES", 3)
-    scene = record([{"a": np.ones(100), **({"rare": 1.0} if n == 7 else {})} for n in range(30)])
+def test_a_sample_is_marked_and_still_finds_a_rare_leaf(simlog, record):
+    scene = record([{"a": np.ones(100), **({"rare": 1.0} if n == 7 else {})} for n in range(4000)])
     leaves = simlog("info", scene, "--json").data["leaves"]
-    assert (leaves["a"]["estimated"], leaves["a"]["stored_bytes"]) == (True, 30 * 800)
+    assert (leaves["a"]["estimated"], leaves["a"]["stored_bytes"]) == (True, 4000 * 800)
     assert (leaves["rare"]["estimated"], leaves["rare"]["dtype"]) == (False, "float")
     assert "~" in simlog("info", scene).stdout
     assert "~" not in simlog("info", scene, "--all-frames").stdout

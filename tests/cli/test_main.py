@@ -15,7 +15,6 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 from simlog import Scene, __version__
-from simlog.cli._terminal import frames_text
 
 COMMANDS = ["info", "verify", "repair", "diff", "render", "convert", "board"]
 
@@ -71,10 +70,10 @@ def test_system_errors_and_interruptions(simlog, record, monkeypatch):
     scene = record([1])
     for error, status in [(PermissionError(13, "Denied"), 2), (KeyboardInterrupt(), 130)]:
 
-        def fail(*arguments, error=error):
+        def fail(*arguments, error=error, **options):
             raise error
 
-        monkeypatch.setattr("simlog.cli._info._size", fail)
+        monkeypatch.setattr("simlog.cli._info.info", fail)
         assert len(simlog("info", scene, status=status).stderr.splitlines()) == 1
 
 
@@ -103,9 +102,15 @@ def test_stored_text_cannot_steer_the_terminal(simlog, record, spoil):
         assert output.replace("\n", "").isprintable() and "\n\\u202e" not in output
 
 
-def test_frames_are_listed_as_ranges():
-    assert frames_text([3]) == "frame 3"
-    assert frames_text([0, 2, 3, 4, 9, 20, 30, 40, 50]) == "frames 0, 2-4, 9, 20-50 every 10"
+@pytest.mark.parametrize(
+    ("frames", "words"),
+    [([3], "frame 3"), ([0, 2, 3, 4, 9, 20, 30, 40, 50], "frames 0, 2-4, 9, 20-50 every 10")],
+)
+def test_frames_are_listed_as_ranges(simlog, record, frames, words):
+    with Scene.create("runs") as scene:
+        for frame in frames:
+            scene.write(1, frame=frame)
+    assert f"Only in A: {words}\n" in simlog("diff", scene, record([]), status=1).stdout
 
 
 class GuardedFiles(LocalFileSystem):
@@ -192,7 +197,7 @@ def test_board_serves_the_summaries_until_it_is_ended(record, tmp_path, remote):
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     board.wait(0.1)
             assert f'"{run}"'.encode() in tags
-            assert len(list(downloads.glob("simlog-board-*"))) == remote
+            assert len(list(downloads.glob("simlog-*"))) == remote
         finally:
             board.send_signal(ending)
-    assert board.returncode == 0 and not list(downloads.glob("simlog-board-*"))
+    assert board.returncode == 0 and not list(downloads.glob("simlog-*"))

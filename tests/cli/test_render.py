@@ -6,11 +6,11 @@ import matplotlib
 import ml_dtypes
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from matplotlib.text import Text
 from PIL import Image
 
 from simlog import Scene
-from simlog.cli import _drawing
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -34,8 +34,8 @@ class Drawn:
 
 @pytest.fixture
 def render(simlog, monkeypatch):
-    figures, make = [], _drawing.Figure
-    monkeypatch.setattr(_drawing, "Figure", lambda **k: figures.append(make(**k)) or figures[-1])
+    figures, make = [], Figure.__init__
+    monkeypatch.setattr(Figure, "__init__", lambda one, **k: figures.append(one) or make(one, **k))
 
     def run(*arguments, output="out.png"):
         said = simlog("render", *arguments, "-o", output, "--dpi", 50).stderr

@@ -199,6 +199,6 @@ def test_nothing_is_overwritten_and_a_failure_leaves_nothing(simlog, record, mon
     def full(*arguments):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("simlog.export._copy.copy_files", full)
+    monkeypatch.setattr("simlog.tools._repair.copy_side_files", full)
     assert "No space" in simlog("repair", scene, status=2).stderr
     assert sorted(os.listdir("runs")) == ["sim_000000", "sim_000001"]

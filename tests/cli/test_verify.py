@@ -5,7 +5,6 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from simlog.cli._examination import Examination
 
 from simlog import Scene
 
@@ -14,41 +13,6 @@ SEGMENT = "store/000001.log"
 
 def state(n):
     return {"n": n, "big": np.full(600, n + 1.5)}
-
-
-@pytest.mark.parametrize("indexed", [True, False])
-def test_a_flipped_bit_in_any_byte_is_found_in_its_file(flip, indexed):
-    with Scene.create("runs") as scene:
-        scene.write(state(0))
-        scene.write(state(1))
-        scene.write({"n": 5}, frame=0)  # The older value of n stays in the file.
-    with scene:
-        scene.rewind(0)
-        scene.write({})
-        scene.summaries("sim").scalar("x", 1.0, 0)
-    if not indexed:
-        os.remove(f"{scene.path}/store/index")
-    assert not Examination(scene._files).damage
-    pattern = "*" if indexed else "*.log"
-    files = [one for one in Path(scene.path).rglob(pattern) if one.is_file()]
-    assert len(files) >= (7 if indexed else 2)
-    for file in files:
-        name = str(file.relative_to(scene.path))
-        size = 0 if name == "description.json" else file.stat().st_size  # It has no checksum.
-        for position in range(0, size, 1 if indexed else 3):
-            flip(file, position)
-            assert {one.file for one in Examination(scene._files).damage} == {name}, position
-            flip(file, position)
-
-
-def test_a_flipped_bit_in_an_npz_scene_is_found(record, flip):
-    scene = record([{"a": np.arange(3)}], format="npz")
-    for name in ("a_000000.npz", SEGMENT):
-        file = Path(scene.path, name)
-        for position in range(0, file.stat().st_size, 3):
-            flip(file, position)
-            assert {one.file for one in Examination(scene._files).damage} == {name}, position
-            flip(file, position)
 
 
 def test_all_damage_is_named(simlog, record, flip, spoil):

@@ -8,24 +8,32 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog.arrays._staggered import at_centres
+from simlog._model import (
+    STATIC,
+    XYZ,
+    Interval,
+    Survey,
+    as_numbers,
+    as_reals,
+    axis_names,
+    bounds_by_dim,
+    component_order,
+    guessed_names,
+    is_numeric,
+    is_positions,
+    runs_downward,
+    spatial_axes,
+    spread,
+    vector_axis,
+)
+from simlog._picture import Plane, planes
+from simlog.arrays import at_centres
 from simlog.errors import InputError, suggest
-from simlog.export._survey import _about
-from simlog.scene import Scene
-from simlog.scene._annotations import bounds_by_dim
-from simlog.scene._leaves import NUMERIC
-from simlog.scene._overview import spread, type_name
-from simlog.scene._rows import STATIC
-from simlog.scene._store import StoredLeaf
-from simlog.summary import _field
-from simlog.summary._field import COMPONENT_AXES, Plane
-from simlog.summary._input import as_numbers, as_reals, is_numeric
+from simlog.scene import Scene, store_of
+from simlog.tools._options import refusal
 
-Interval = tuple[float, float]
 Form = Literal["field", "particles", "curve", "number"]
 
-_GRID_AXES = frozenset({"x", "y", "z", "row", "col", "column", "lat", "lon"})
-_VECTOR_AXES = frozenset({"vector", "component", "components"})
 _PROBES = 5
 _FARTHEST = 1e150  # An axis that reaches further overflows.
 
@@ -52,7 +60,7 @@ class Subject:
     about: dict[str, Any]
     form: Form = "field"
     own: Mapping[str, Any] = field(default_factory=dict)  # what its array adapter said of it
-    size: int = 0  # the most values seen in a frame
+    shape: tuple[int, ...] = ()  # the largest in a few of its frames
     cuts: dict[str, int] = field(default_factory=dict)  # an index for some axes
     colour_by: str | None = None
     domain: dict[str, Interval] = field(default_factory=dict)  # of the grids beside particles
@@ -62,27 +70,24 @@ class Subject:
         return str(self.about.get("units", ""))
 
     def _read(self, name: str, frame: int) -> NDArray[Any]:
-        store = self.scene._store
-        if frame != STATIC:
-            value = self.scene.read_array(name, frame)
-            return as_numbers([] if value is None else value, f"{name!r} at frame {frame}")
-        with store.open([store.static()], [name]) as ((leaf,),):
-            return as_numbers(leaf.value(), repr(name))
+        value = store_of(self.scene).leaves(frame, [name])[name].value
+        what = repr(name) if frame == STATIC else f"{name!r} at frame {frame}"
+        return as_numbers([] if value is None else value, what)
 
     def axes(self, shape: tuple[int, ...]) -> tuple[tuple[int, ...], list[str]]:
         """The shape to draw, and the names of its axes. Unnamed axes of length 1 are dropped."""
         dims = self.about.get("dims")
         if dims is None:
             shape = tuple(size for size in shape if size != 1) or (1,)
-        try:
-            return shape, _field.axis_names(shape, dims, repr(self.name))
-        except InputError:
-            if dims is not None:
-                raise
-            raise InputError(
-                f"Cannot tell the axes of {self.name!r} from its shape {shape}. Name them, as in "
-                "--dims batch,y,x,vector."
-            ) from None
+            if not guessed_names(shape):
+                raise refusal(
+                    f"Cannot tell the axes of {self.name!r} from its shape {shape}. Name them, "
+                    "as in ",
+                    "dims=('batch', 'y', 'x', 'vector')",
+                    ".",
+                    "--dims batch,y,x,vector",
+                )
+        return shape, axis_names(shape, dims, repr(self.name))
 
     def panels(self, frame: int) -> list[Panel]:
         array = self._read(self.name, frame)
@@ -101,70 +106,67 @@ class Subject:
             if axis in names:
                 size = array.shape[names.index(axis)]
                 if not -size <= index < size:
-                    raise InputError(
-                        f"--slice {axis}={index} is outside {self.name!r}, whose {axis} has the "
-                        f"length {size} at frame {frame}."
+                    raise refusal(
+                        "",
+                        f"slice={ {axis: index} }",
+                        f" is outside {self.name!r}, whose {axis} has the length {size} at frame "
+                        f"{frame}.",
+                        f"--slice {axis}={index}",
                     )
                 array = array.take([index], names.index(axis))
                 notes.append(f"{axis}={index % size}")
         bounds = self.bounds(names)
-        planes = _field.planes(array, names, repr(self.name))
-        arrows = self._arrows(array, names, planes)
+        shown = planes(array, names, repr(self.name))
+        arrows = self._arrows(array, names, shown)
         return [
             _panel(plane, bounds, notes)._replace(arrows=pair)
-            for plane, pair in zip(planes, arrows, strict=True)
+            for plane, pair in zip(shown, arrows, strict=True)
         ]
 
     def bounds(self, names: Sequence[str]) -> dict[str, Interval]:
-        space = [name for name in names if name in _field.spatial_axes(names)]
+        space = [name for name in names if name in spatial_axes(names)]
         found = bounds_by_dim({"dims": space, **self.about})
         return {dim.lower(): ends for dim, ends in found.items() if ends[0] != ends[1]}
 
-    def _component_names(self, axis: str, count: int, space: Sequence[str]) -> list[str]:
-        labels = self.own.get("labels", {}).get(axis)
-        if labels and len(labels) == count:
-            return [str(label).lower() for label in labels]
-        # PhiFlow 1 has its components in the order of its axes: z, y, x.
-        return sorted(space, reverse=self.scene.format == "phiflow1")
-
-    def _arrows(self, array: NDArray[Any], names: list[str], planes: list[Plane]) -> list[Any]:
+    def _arrows(self, array: NDArray[Any], names: list[str], shown: list[Plane]) -> list[Any]:
         """For each plane, the components that lie in it, if it is clear which those are."""
-        axes = [name for name in names if name in COMPONENT_AXES]
-        space = _field.spatial_axes(names)
-        if len(axes) != 1 or axes[0] not in _VECTOR_AXES or array.dtype.kind == "c":
-            return [None] * len(planes)
-        position = names.index(axes[0])
-        if array.shape[position] == 3 and "dims" in self.about and {*space} <= {*"xyz"}:
-            space = list("xyz")
-        order = self._component_names(axes[0], array.shape[position], space)
-        if len(order) != array.shape[position] or not len(space) > 1 or not {*space} <= {*"xyz"}:
-            return [None] * len(planes)
+        axis, space = vector_axis(names), spatial_axes(names)
+        if axis is None or array.dtype.kind == "c":
+            return [None] * len(shown)
+        position = names.index(axis)
+        if array.shape[position] == 3 and "dims" in self.about and {*space} <= {*XYZ}:
+            space = list(XYZ)
+        order = component_order(self.own, axis, array.shape[position], space, self.scene.format)
+        if len(order) != array.shape[position] or not len(space) > 1 or not {*space} <= {*XYZ}:
+            return [None] * len(shown)
         parts = {
-            label: _field.planes(array[(slice(None),) * position + (slice(n, n + 1),)], names)
+            label: planes(array[(slice(None),) * position + (slice(n, n + 1),)], names)
             for n, label in enumerate(order)
         }
         return [
             (parts[plane.across][n].values, parts[plane.up][n].values)
             if {plane.across, plane.up} <= parts.keys()
             else None
-            for n, plane in enumerate(planes)
+            for n, plane in enumerate(shown)
         ]
 
     def _clouds(self, array: NDArray[Any], frame: int) -> list[Panel]:
         if array.ndim != 2 or array.shape[1] not in (2, 3):
-            raise InputError(
+            raise refusal(
                 f"{self.name!r} holds positions at first, but has the shape {array.shape} at "
-                f"frame {frame}. Choose frames with --frames."
+                f"frame {frame}. Choose frames with ",
+                "frames=",
+                ".",
             )
         points = as_reals(array, self.name).astype(float)
         count = points.shape[1]
         axis = (self.about.get("dims") or ["", "vector"])[-1]
-        order = self._component_names(axis, count, "xyz"[:count])
+        order = component_order(self.own, axis, count, XYZ[:count], self.scene.format)
         values, note = np.arange(len(points), dtype=float), "colour: particle number"
         if self.colour_by is not None:
             values = self._colours(self.colour_by, len(points), frame)
             note = f"colour: {self.colour_by}"
-        bounds = bounds_by_dim({"dims": order, "bounds": self.about.get("bounds")})
+        bounds = bounds_by_dim(self.about, order)
         sound = (np.abs(points) < _FARTHEST).all(axis=1)
         points[~sound] = np.nan
         extents = []
@@ -184,9 +186,11 @@ class Subject:
     def _colours(self, name: str, count: int, frame: int) -> NDArray[Any]:
         values = as_reals(self._read(name, frame), name).astype(float)
         if values.shape[:1] != (count,):
-            raise InputError(
-                f"--color-by needs a value for each of the {count} particles of {self.name!r}, "
-                f"and {name!r} has the shape {values.shape}."
+            raise refusal(
+                "",
+                "color_by",
+                f" needs a value for each of the {count} particles of {self.name!r}, "
+                f"and {name!r} has the shape {values.shape}.",
             )
         values = values.reshape(count, -1)
         return values[:, 0] if values.shape[1] == 1 else np.linalg.norm(values, axis=1)
@@ -201,62 +205,43 @@ def _panel(plane: Plane, bounds: Mapping[str, Interval], notes: list[str]) -> Pa
     sizes = plane.values.shape[::-1]
     across = bounds.get(plane.across, (-0.5, sizes[0] - 0.5))
     up = bounds.get(plane.up, (-0.5, sizes[-1] - 0.5))
-    up = up[::-1] if plane.up in _field._DOWNWARD else up
+    up = up[::-1] if runs_downward(plane.up) else up
     note = ", ".join(dict.fromkeys(filter(None, [*plane.note.split(", "), *notes])))
     note = note.replace("=", " index ")  # Beside axes in metres, "z=12" would read as a place.
     return Panel(plane.across, plane.up, note, plane.values, (across, up))
 
 
-def _probe(subject: Subject) -> tuple[int, ...]:
-    """The largest of a few of its shapes, since a cloud may begin empty."""
-
-    def shapes(found: list[list[StoredLeaf]]) -> list[tuple[int, ...]]:
-        # Leaves from PhiFlow say more of themselves than annotations do.
-        subject.own = _about(first.view, found[0][0])
-        numeric = [one for (one,) in found if one.node.kind in NUMERIC and is_numeric(one.dtype)]
-        if not numeric:
-            held = type_name(found[0][0].node.kind, found[0][0].dtype)
-            raise InputError(f"Cannot draw {subject.name!r}: it holds {held}, not numbers.")
-        return [leaf.shape for leaf in numeric]
-
-    store = subject.scene._store
-    first = store.static() if subject.frames == [STATIC] else store.frame(subject.frames[0])
-    if first.number == STATIC:
-        with store.open([first], [subject.name]) as found:
-            return shapes(found)[0]
-    return max(store.read(spread(subject.frames, _PROBES), [subject.name], shapes), key=math.prod)
-
-
-def classify(subject: Subject) -> None:
+def classify(subject: Subject, survey: Survey) -> None:
     """Set the subject's form, or raise InputError if it has none."""
-    shape, dims = _probe(subject), subject.about.get("dims")
-    subject.size = math.prod(shape)
-    if not subject.size:
+    survey.look(spread(subject.frames, _PROBES), [subject.name])
+    leaf, dims = survey.leaves[subject.name], subject.about.get("dims")
+    shapes = [form.shape for form in leaf.forms if form.is_numeric and is_numeric(form.dtype)]
+    if not shapes:
+        raise InputError(f"Cannot draw {subject.name!r}: it holds {leaf.types[0]}, not numbers.")
+    shape = subject.shape = max(shapes, key=math.prod)  # A cloud may begin empty.
+    subject.own = leaf.about  # Leaves from PhiFlow say more of themselves than annotations do.
+    if not all(shape):
         raise InputError(f"There is nothing to draw in {subject.name!r}: its shape is {shape}.")
-    if subject.size == 1:
+    if math.prod(shape) == 1:
         subject.form = "number"
         if subject.frames == [STATIC]:
             raise InputError(f"There is nothing to draw in {subject.name!r}: it is one number.")
         return
-    named = [] if dims is None else _field.axis_names(shape, dims, repr(subject.name))
-    listed = not named or (named[-1] in COMPONENT_AXES and _GRID_AXES.isdisjoint(named))
-    if len(shape) == 2 and shape[1] in (2, 3) and listed:
+    if is_positions(shape, None if dims is None else axis_names(shape, dims, repr(subject.name))):
         subject.form = "particles"
         return
     shape, names = subject.axes(shape)
-    if not _field.spatial_axes(names):
+    if not spatial_axes(names):
         raise InputError(f"Cannot draw {subject.name!r}: none of its axes {names} is in space.")
     sizes = [1 if name in subject.cuts else size for name, size in zip(names, shape, strict=True)]
-    (plane, *_) = _field.planes(
-        np.zeros([min(size, 2) for size in sizes]), names, repr(subject.name)
-    )
+    (plane, *_) = planes(np.zeros([min(size, 2) for size in sizes]), names, repr(subject.name))
     subject.form = "field" if plane.up else "curve"
 
 
 def require_axes(subjects: Sequence[Subject], cuts: Mapping[str, int]) -> None:
     grids = [one for one in subjects if one.form in ("field", "curve")]
-    known = {name: None for one in grids for name in one.axes(_probe(one))[1]} if cuts else {}
+    known = {name: None for one in grids for name in one.axes(one.shape)[1]}
     for axis in cuts:
         if axis not in known:
             hint = suggest(axis, known)
-            raise InputError(f"--slice names {axis!r}, which is no axis of what is drawn.{hint}")
+            raise refusal("", "slice", f" names {axis!r}, which is no axis of what is drawn.{hint}")

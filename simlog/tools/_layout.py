@@ -1,6 +1,5 @@
 """Plans a picture: each leaf's one colour scale and extents, and where its panels go."""
 
-import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simlog.cli._subjects import Interval, Panel, Subject
-from simlog.errors import InputError
-from simlog.summary import _field
-from simlog.summary._field import Scale
+from simlog._model import Interval
+from simlog._picture import SEQUENTIAL, Scale, finite_range, fixed_scale, scale_for
+from simlog.tools._options import refusal
+from simlog.tools._subjects import Panel, Subject
 
 # All lengths are in inches.
 MARGIN, TITLE, HEADING, CAPTION = 0.3, 0.62, 0.3, 0.22
@@ -50,7 +49,7 @@ class Block:
     frames: list[int]
     history: bool  # whether time is an axis
     views: list[View] = field(default_factory=list)
-    scale: Scale = Scale(0.0, 1.0, _field.SEQUENTIAL)
+    scale: Scale = Scale(0.0, 1.0, SEQUENTIAL)
     has_nan: bool = False
     has_strays: bool = False  # particles whose position is not finite
     reach: float = 0.0  # the greatest value, which is the length of the longest arrow
@@ -70,36 +69,35 @@ def _union(a: Interval, b: Interval) -> Interval:
     return (low, high) if a[0] <= a[1] else (high, low)
 
 
-def survey(block: Block, limits: Any, colormap: str | None, advance: Callable[[], Any]) -> None:
+def measure(block: Block, limits: Any, colormap: str | None, advance: Callable[[], Any]) -> None:
     """Read the block's frames once, to find the scale and the extents that suit all of them."""
-    low, high = math.inf, -math.inf
+    ends: list[float] = []
     for frame in block.frames:
         panels = block.subject.panels(frame)
         views = [_view(panel) for panel in panels]
         known = block.views = block.views or views
         if views and [view[:2] for view in views] != [view[:2] for view in known]:
-            raise InputError(
+            raise refusal(
                 f"The axes of {block.subject.name!r} change at frame {frame}, so one picture "
-                "cannot show it. Choose frames with --frames."
+                "cannot show it. Choose frames with ",
+                "frames=",
+                ".",
             )
         for n, (view, panel) in enumerate(zip(views, panels, strict=True)):
             across, up = map(_union, known[n].extent, view.extent)
             # The middle of an axis moves if its length changes.
             note = view.note if view.note == known[n].note else re.sub(r"\d+", "varies", view.note)
             known[n] = view._replace(extent=(across, up), note=note)
-            finite = panel.values[np.isfinite(panel.values)]
-            low, high = finite.min(initial=low), finite.max(initial=high)
             block.has_nan |= bool(np.isnan(panel.values).any())
             block.has_strays |= panel.points is not None and not np.isfinite(panel.points).all()
             block.most = max(block.most, panel.values.size)
+        ends += finite_range(panel.values for panel in panels) or ()
         advance()
     block.views = block.views or [View("", "", "", ((0.0, 1.0), (0.0, 1.0)))]
-    low, high = (float(low), float(high)) if low <= high else (0.0, 1.0)
+    low, high = min(ends, default=0.0), max(ends, default=1.0)
     block.reach = high
     block.scale = (
-        _field.scale_for(low, high, colormap)
-        if limits is None
-        else _field.fixed_scale(limits, colormap)
+        scale_for(low, high, colormap) if limits is None else fixed_scale(limits, colormap)
     )
     if limits is None and not block.is_coloured and low < high:  # An axis need not be centred.
         block.scale = block.scale._replace(low=low, high=high)

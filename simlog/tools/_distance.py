@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog.scene._leaves import NUMERIC, Kind, decode
-from simlog.scene._overview import shortened, type_name
-from simlog.summary._input import is_numeric
+from simlog._model import NUMERIC, Kind, decode, is_numeric, shortened, type_name
 
 _VALUES_AT_ONCE = 1 << 18
 
@@ -26,11 +24,12 @@ class Limits(NamedTuple):
 
 
 class Distance(NamedTuple):
-    differs: bool  # by more than the limits allow
+    """The part of a `Difference` that does not say where it is."""
+
+    differs: bool
     what: str = ""
-    # Known for numbers only. Infinite where a value is finite on one side alone.
     largest: float | None = None
-    relative: float | None = None  # |a - b| / |b| in the L2 norm
+    relative: float | None = None
 
 
 def distance(a: Value | None, b: Value | None, limits: Limits) -> Distance | None:

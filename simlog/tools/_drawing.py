@@ -13,12 +13,10 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image
 
-from simlog.cli._layout import HEADING, LEFT, MARGIN, Block, Cell, View, caption
-from simlog.cli._subjects import Panel
-from simlog.scene._overview import printable, shortened, spread
-from simlog.scene._rows import STATIC
-from simlog.summary import _picture
-from simlog.summary._field import NAN_COLOUR, Scale, palette
+from simlog._model import STATIC, printable, shortened, spread
+from simlog._picture import NAN_COLOUR, Scale, palette, shrunk
+from simlog.tools._layout import HEADING, LEFT, MARGIN, Block, Cell, View, caption
+from simlog.tools._subjects import Panel
 
 _INK, _FAINT, _RULE, _LINE, _GROUND = "#1b1f24", "#59636e", "#c4cad1", "#2166ac", "#f6f7f9"
 _FONT = "DejaVu Sans"
@@ -53,7 +51,7 @@ def _marks(scale: Scale) -> tuple[Any, list[str]]:
     """Ticks as fractions of a scale. Matplotlib's own overflow on a run that has blown up."""
     reach, span = max(-scale.low, scale.high), scale.high - scale.low
     if not (1e-100 < reach < 1e100 and span > 1e-3 * reach):
-        return [1, 0.5, 0], _picture.labels(scale)
+        return [1, 0.5, 0], scale.labels()
     values = ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]).tick_values(scale.low, scale.high)
     values = values[(values >= scale.low - 1e-9 * span) & (values <= scale.high + 1e-9 * span)]
     texts = [f"{value if abs(value) > 1e-9 * span else 0:.5g}" for value in values]
@@ -196,7 +194,7 @@ def _fewer(values: NDArray[Any]) -> NDArray[Any]:
     table = values.reshape(len(values), -1)
     for axis, size in enumerate(table.shape):
         if size > _MOST_SAMPLES:
-            table = _picture._shrunk(table, axis, math.ceil(size / _MOST_SAMPLES))
+            table = shrunk(table, axis, math.ceil(size / _MOST_SAMPLES))
     return table if values.ndim == 2 else table[:, 0]
 
 

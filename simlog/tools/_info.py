@@ -1,0 +1,289 @@
+"""`info`: what a scene, or a directory of them, holds."""
+
+import collections
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from simlog._model import (
+    Leaf,
+    Relative,
+    Tolerance,
+    counted,
+    shortened,
+    size_text,
+    tolerance_text,
+    value_text,
+)
+from simlog._storage import PathLike
+from simlog._store import summary_keys
+from simlog.errors import SimlogError
+from simlog.scene import COLUMNS, Overview, Scene, for_each, reopened, storage_of
+from simlog.tools._options import StorageOptions, opened, scenes_below
+from simlog.tools._report import Report, attributes, bar, complaint
+from simlog.tools._text import table
+
+_LOCAL_FRAMES, _REMOTE_FRAMES = 2000, 8
+_PROPERTY_COLUMNS = 6
+
+
+@dataclass
+class LeafInfo:
+    """One leaf over all frames. If it is `estimated`, shapes and sizes come from a sample."""
+
+    dtype: str
+    shape: tuple[int | None, ...] | None  # None for a length that changes, or for no one shape
+    min_shape: tuple[int, ...] | None
+    max_shape: tuple[int, ...] | None
+    static: bool
+    frames: int  # how many have it
+    stored_bytes: int
+    decoded_bytes: int
+    codecs: list[str]
+    lossy: bool
+    estimated: bool
+
+
+@dataclass(kw_only=True)
+class ListedScene:
+    """A scene in a directory. What `damage` hides is empty, or None."""
+
+    path: str
+    format: str | None = None
+    compression: str | None = None
+    tolerance: Tolerance = None
+    bytes: int = 0  # of all its files
+    frames: int = 0
+    first_frame: int | None = None
+    last_frame: int | None = None
+    first_time: float | None = None
+    last_time: float | None = None
+    properties: dict[str, Any] = field(default_factory=dict)
+    summaries: list[str] = field(default_factory=list)
+    leaves: Collection[str] = ()
+    damage: list[str]  # what was met on the way; `verify` finds all
+
+    @property
+    def ok(self) -> bool:
+        """Whether no damage was met."""
+        return not self.damage
+
+
+@dataclass(kw_only=True, repr=False)
+class SceneInfo(Report, ListedScene):
+    """What `info` finds in a scene: all that a listing has, and a description of each leaf."""
+
+    leaves: dict[str, LeafInfo]
+
+
+@dataclass(repr=False)
+class DirectoryInfo(Report):
+    """What `info` finds in a directory of scenes."""
+
+    path: str
+    scenes: list[ListedScene]
+
+    @property
+    def ok(self) -> bool:
+        """Whether no damage was met."""
+        return all(scene.ok for scene in self.scenes)
+
+
+def info(
+    path: Scene | PathLike,
+    *,
+    all_frames: bool = False,
+    storage_options: StorageOptions = None,
+    progress: bool = False,
+) -> SceneInfo | DirectoryInfo:
+    """Describe a scene's leaves, frames, properties and summary keys, or list a directory's scenes.
+
+    Args:
+        path: A scene, or the path or URL of a scene or of a directory of them.
+        all_frames: Look at every frame of a scene. Otherwise shapes and sizes come from 2,000
+            frames, or 8 at a URL.
+        storage_options: For a URL, as fsspec takes them. A `Scene` keeps its own.
+        progress: Draw a bar on stderr while the work lasts.
+
+    Returns:
+        A `SceneInfo`, or a `DirectoryInfo`. Either prints as `simlog info` does. Damage that is met
+        raises nothing, but makes `.ok` false.
+
+    Raises:
+        SceneNotFoundError: There is neither a scene nor a directory of them.
+
+    Example:
+        simlog.info("runs/smoke/sim_000000").leaves["density"].shape
+    """
+    (place,) = opened(storage_options, path)
+    if scenes := scenes_below(place):
+        return _of_directory(place.path, scenes, progress)
+    return _of_scene(place, all_frames, progress)
+
+
+def _tolerance_data(tolerance: Tolerance) -> Any:
+    if isinstance(tolerance, Mapping):
+        return {"leaves": {name: _tolerance_data(one) for name, one in tolerance.items()}}
+    if isinstance(tolerance, Relative):
+        return {"relative": tolerance.fraction}
+    return None if tolerance is None else {"absolute": tolerance}
+
+
+def _listed(scene: Scene, overview: Overview) -> ListedScene:
+    frames: Sequence[int | None] = overview.frames or [None]
+    times: Sequence[float | None] = overview.times or [None]
+    return ListedScene(
+        path=scene.path,
+        format=scene.format,
+        compression=overview.compression,
+        tolerance=overview.tolerance,
+        bytes=sum(file.size for file in storage_of(scene).walk().values()),
+        frames=len(overview.frames),
+        first_frame=frames[0],
+        last_frame=frames[-1],
+        first_time=times[0],
+        last_time=times[-1],
+        properties=overview.properties,
+        summaries=summary_keys(storage_of(scene)),
+        leaves=list(overview.leaves),
+        damage=list(overview.damage),
+    )
+
+
+def _listed_data(scene: ListedScene) -> dict[str, Any]:
+    if scene.format is None:
+        return {"path": scene.path, "damage": scene.damage}
+    return {**attributes(scene), "tolerance": _tolerance_data(scene.tolerance)}
+
+
+def _described(leaf: Leaf) -> LeafInfo:
+    least = most = shape = None
+    if len(extremes := leaf.extremes()) == 1:
+        least, most = map(tuple, extremes[0])
+        shape = tuple(a if a == b else None for a, b in zip(least, most, strict=True))
+    return LeafInfo(
+        dtype=" or ".join(leaf.types),
+        shape=shape,
+        min_shape=least,
+        max_shape=most,
+        static=leaf.static,
+        frames=leaf.frames,
+        stored_bytes=leaf.stored_bytes,
+        decoded_bytes=leaf.decoded_bytes,
+        codecs=sorted(leaf.codecs),
+        lossy=leaf.lossy > 0,
+        estimated=leaf.estimated,
+    )
+
+
+def _tree(overview: Overview) -> Iterator[Sequence[str]]:
+    """A row for each leaf, indented below a row for each container."""
+    order: dict[tuple[str, ...], int] = {}
+
+    def place(leaf: Leaf) -> list[int]:
+        return [order.setdefault(leaf.path[: n + 1], len(order)) for n in range(len(leaf.path))]
+
+    shown = set()
+    for leaf in sorted(overview.leaves.values(), key=place):
+        for depth, key in enumerate(leaf.path[:-1]):
+            if leaf.path[: depth + 1] not in shown:
+                shown.add(leaf.path[: depth + 1])
+                yield ["  " * depth + key, *[""] * (len(COLUMNS) - 1)]
+        label = "  " * (len(leaf.path) - 1) + leaf.path[-1]
+        yield [label, *overview.cells(leaf)]
+
+
+def _of_scene(scene: Scene, all_frames: bool, progress: bool) -> SceneInfo:
+    overview = Overview(scene)
+    usual = _REMOTE_FRAMES if storage_of(scene).request_bytes else _LOCAL_FRAMES
+    sample = overview.sample(None if all_frames else usual)
+    with bar(progress, "reading", len(sample)) as steps:
+        overview.look_at(sample, steps.update)
+    leaves = {name: _described(leaf) for name, leaf in overview.leaves.items()}
+    facts: dict[str, Any] = {**attributes(_listed(scene, overview)), "leaves": leaves}
+    found = SceneInfo(**facts)
+    data = {name: attributes(leaves[name]) | overview.annotations.get(name, {}) for name in leaves}
+    lines = _scene_lines(found, overview, len(sample))
+    return found._worded(lines, _listed_data(found) | {"leaves": data})
+
+
+def _scene_lines(found: SceneInfo, overview: Overview, sampled: int) -> Iterator[str]:
+    yield found.path
+    decoded = size_text(sum(leaf.decoded_bytes for leaf in found.leaves.values()))
+    rough = "~" * any(leaf.estimated for leaf in found.leaves.values())
+    rows = [
+        ("  frames", overview.frames_text() if found.ok or found.frames else "unknown"),
+        ("  format", overview.storage_text()),
+        ("  tolerance", tolerance_text(found.tolerance) if found.compression else "unknown"),
+        ("  size", f"{size_text(found.bytes)} in all files, {rough}{decoded} decoded"),
+        ("  summaries", ", ".join(found.summaries) or "none"),
+    ]
+    yield from table(rows)
+    if found.leaves:
+        yield ""
+        yield from table([COLUMNS, *_tree(overview)], right=(3, 4))
+    if sampled < found.frames:
+        yield f"~ from {sampled:,} of {found.frames:,} frames; --all-frames looks at all"
+    yield from _values("property", {key: value_text(one) for key, one in found.properties.items()})
+    if found.damage:
+        more = " `simlog verify` names all the damage." * (len(found.damage) > 1)
+        yield complaint(found.damage[0] + more)
+
+
+def _values(heading: str, texts: Mapping[str, str]) -> Iterator[str]:
+    if texts:
+        yield ""
+        yield from table([(heading, "value"), *((k, shortened(texts[k], 100)) for k in texts)])
+
+
+def _row(scene: Scene) -> ListedScene:
+    """One scene that cannot be opened must not hide the others."""
+    scene = reopened(scene)  # Its index is dropped again once its row is made.
+    try:
+        return _listed(scene, Overview(scene))
+    except SimlogError as error:
+        return ListedScene(path=scene.path, damage=[str(error)])
+
+
+def _of_directory(path: str, scenes: list[Scene], progress: bool) -> DirectoryInfo:
+    found = DirectoryInfo(path, [])
+    with bar(progress, "reading", len(scenes), "scene") as steps:
+        for row in for_each(_row, scenes):
+            found.scenes.append(row)
+            steps.update()
+    data = {"path": found.path, "scenes": list(map(_listed_data, found.scenes))}
+    return found._worded(_directory_lines(found), data)
+
+
+def _directory_lines(found: DirectoryInfo) -> Iterator[str]:
+    readable = [scene for scene in found.scenes if scene.format]
+    values = collections.defaultdict(list)
+    for scene in readable:
+        for key, value in scene.properties.items():
+            values[key].append(value_text(value))
+    # What tells the runs apart gets a column. The rest is said once.
+    common = {key: all_[0] for key, all_ in values.items() if all_ == all_[:1] * len(readable)}
+    varying = [key for key in values if key not in common]
+    keys = varying[:_PROPERTY_COLUMNS]
+    rows: list[list[str]] = [["scene", "frames", "leaves", "size", "format", *keys]]
+    for scene in found.scenes:
+        cells = ["?"] * (4 + len(keys))
+        if scene.format:
+            cells = [
+                f"{scene.frames:,}" if scene.ok or scene.frames else "?",
+                f"{len(scene.leaves):,}",
+                size_text(scene.bytes),
+                scene.format + ", lossy" * (scene.tolerance is not None),
+                *(shortened(value_text(scene.properties.get(key, "")), 24) for key in keys),
+            ]
+        rows.append([os.path.basename(scene.path), *cells])
+    frames = counted(sum(scene.frames for scene in readable), "frame")
+    size = size_text(sum(scene.bytes for scene in readable))
+    yield f"{found.path}: {counted(len(found.scenes), 'scene')}, {frames}, {size}"
+    yield ""
+    yield from table(rows, right=(1, 2, 3))
+    if varying[len(keys) :]:
+        yield f"These differ too, and --json has them: {', '.join(varying[len(keys) :])}"
+    yield from _values("in all scenes", common)
+    yield from (complaint(scene.damage[0]) for scene in found.scenes if scene.damage)

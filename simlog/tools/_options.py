@@ -1,0 +1,85 @@
+"""The arguments that several tools take, and the errors that name them."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from simlog._model import covers, shortened, whole_number
+from simlog._storage import PathLike, Storage, options_for, storage_at
+from simlog._store import SCENE_NAME, is_scene, scenes_in
+from simlog.errors import (
+    InputError,
+    InputTypeError,
+    MissingDataError,
+    SceneNotFoundError,
+    SimlogError,
+    suggest,
+)
+from simlog.scene import Scene, reopened, storage_of
+from simlog.tools._report import warn
+
+StorageOptions: TypeAlias = Mapping[str, Any] | None
+
+
+def refusal(
+    before: str, keyword: str, after: str, flag: str = "", kind: type[SimlogError] = InputError
+) -> SimlogError:
+    """An error that names a keyword. A command names the flag in its place."""
+    error = kind(before + keyword + after)
+    flag = flag or f"--{keyword.removesuffix('=').replace('_', '-')}"
+    vars(error)["_command_text"] = before + flag + after
+    return error
+
+
+def command_text(error: SimlogError) -> str | None:
+    """The message with a flag for its keyword, if it has one."""
+    return vars(error).get("_command_text")
+
+
+def number_within(keyword: str, value: Any, least: int, most: int) -> int:
+    if (number := whole_number(keyword, value, least)) > most:
+        raise InputError(f"{keyword} must be at most {most}, not {value}.")
+    return number
+
+
+def require_named(keyword: str, roots: Iterable[str], names: Sequence[str], place: str) -> None:
+    for root in roots:
+        if not any(covers([root], name) for name in names):
+            fault = f" names {root!r}, which {place} does not have.{suggest(root, names)}"
+            raise refusal("", keyword, fault, kind=MissingDataError)
+
+
+def locate(storage_options: StorageOptions, *paths: PathLike) -> list[Storage]:
+    """The storage options go to those of the paths that are URLs."""
+    if any(isinstance(path, str) and not path for path in paths):
+        raise InputError("A path cannot be empty. The current directory is '.'.")
+    return list(map(storage_at, paths, options_for(storage_options, *paths)))
+
+
+def opened(storage_options: StorageOptions, *given: Scene | PathLike) -> list[Scene]:
+    """A handle of the tool's own for each, which shows all that has been written so far."""
+    paths = [one for one in given if not isinstance(one, Scene)]
+    for path in paths:
+        if not isinstance(path, str | os.PathLike):
+            raise InputTypeError(f"Give one Scene, or a path, not {shortened(repr(path), 80)}.")
+    if not isinstance(storage_options, Mapping | None):  # They may be secret, so are not repeated.
+        raise InputTypeError("storage_options must be a dict, such as {'anon': True}.")
+    if storage_options and not paths:
+        raise InputError("storage_options are for URLs. A Scene has its own, from Scene.at.")
+    places = iter(locate(storage_options, *paths))
+    return [reopened(one) if isinstance(one, Scene) else Scene(next(places)) for one in given]
+
+
+def scenes_below(place: Scene) -> list[Scene]:
+    """The scenes in `place`, if it is a directory of them."""
+    storage = storage_of(place)
+    names = [] if is_scene(storage) else storage.list() or []
+    folders = set(filter(SCENE_NAME.fullmatch, names))
+    if not folders:  # If it is no scene either, its first use says what is there instead.
+        return []
+    found = scenes_in(storage)
+    if not found:
+        raise SceneNotFoundError(f"None of the folders in {storage.path} is a finished scene.")
+    for name in sorted(folders - {os.path.basename(one.path) for one in found}):
+        warn(f"{storage.path}/{name} is not a scene, and is left out.")
+    return [Scene(one) for one in found]

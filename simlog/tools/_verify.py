@@ -1,0 +1,215 @@
+"""`verify`: every checksum of a scene, and its first values that are not finite."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from simlog._model import STATIC, counted, is_extended
+from simlog._storage import PathLike
+from simlog._store import Examination
+from simlog.errors import SimlogError
+from simlog.scene import Scene, storage_of
+from simlog.tools._options import StorageOptions, opened, scenes_below
+from simlog.tools._report import Report, attributes, bar, complaint, data_of, lines_of
+from simlog.tools._text import damage_lines, place_text
+
+
+@dataclass
+class Damage:
+    """One damaged place in a scene."""
+
+    file: str  # relative to the scene
+    reason: str
+    frame: int | None  # None if it is in no known frame
+    leaves: tuple[str, ...]  # empty where they are not known
+    offset: int | None  # in the file, for damage outside of any frame
+    static: bool  # whether it is in the static leaves
+
+
+@dataclass
+class NotFinite:
+    """The first frame in which a leaf holds NaN or infinity, and how many of each."""
+
+    frame: int | None  # None for a static leaf
+    leaf: str
+    nan: int
+    infinite: int
+    position: tuple[int, ...]  # of the first such value
+    static: bool
+
+    def __str__(self) -> str:
+        counts = {"NaN": self.nan, "infinite": self.infinite}
+        found = " and ".join(counted(n, f"{kind} value") for kind, n in counts.items() if n)
+        where = f", the first at {list(self.position)}" if self.position else ""
+        return f"{place_text([self.frame], [self.leaf])}: {found}{where}"
+
+
+@dataclass(repr=False)
+class Verification(Report):
+    """What `verify` finds in a scene."""
+
+    path: str
+    frames: int = 0  # how many are known to have been written
+    damage: list[Damage] = field(default_factory=list)
+    doubtful_frames: list[int] = field(default_factory=list)  # a lost write may have replaced them
+    not_finite: list[NotFinite] = field(default_factory=list)  # with `finite`; the earliest first
+    error: SimlogError | None = None  # why a scene in a directory could not be checked
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing was found."""
+        return not (self.damage or self.not_finite or self.error)
+
+
+@dataclass(repr=False)
+class DirectoryVerification(Report):
+    """What `verify` finds in a directory of scenes."""
+
+    path: str
+    scenes: list[Verification]
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing was found in any scene."""
+        return all(scene.ok for scene in self.scenes)
+
+
+def verify(
+    path: Scene | PathLike,
+    *,
+    finite: bool = False,
+    storage_options: StorageOptions = None,
+    progress: bool = False,
+) -> Verification | DirectoryVerification:
+    """Check every checksum of a scene, or of each scene in a directory, and name all damage.
+
+    The unfinished last write of a killed or running simulation is not damage. Nothing is changed.
+
+    Args:
+        path: A scene, or the path or URL of a scene or of a directory of them.
+        finite: Also find where a NaN or an infinity first appears in each leaf.
+        storage_options: For a URL, as fsspec takes them. A `Scene` keeps its own.
+        progress: Draw a bar on stderr while the work lasts.
+
+    Returns:
+        A `Verification`, or a `DirectoryVerification`. Either prints as `simlog verify` does, and
+        has `.ok`. Damage raises nothing.
+
+    Raises:
+        SceneNotFoundError: There is neither a scene nor a directory of them.
+
+    Example:
+        assert (found := simlog.verify("runs/smoke", finite=True)).ok, found
+    """
+    return verify_each(path, lambda scene: None, finite, storage_options, progress)
+
+
+def verify_each(
+    path: Scene | PathLike,
+    done: Callable[[Verification], None],
+    finite: bool,
+    storage_options: StorageOptions,
+    progress: bool,
+) -> Verification | DirectoryVerification:
+    """`verify`, which gives `done` each scene's result as soon as it has it."""
+    (place,) = opened(storage_options, path)
+    if not (scenes := scenes_below(place)):
+        done(one := _of_scene(place, finite, progress))
+        return one
+    found = []
+    with bar(progress, "verifying", len(scenes), "scene") as steps:
+        for scene in scenes:
+            try:
+                found.append(_of_scene(scene, finite, progress))
+            except SimlogError as error:
+                failed = {"path": scene.path, "ok": False, "error": str(error)}
+                found.append(
+                    Verification(scene.path, error=error)._worded([complaint(error)], failed)
+                )
+            done(found[-1])
+            steps.update()
+    lines = [line for one in found for line in lines_of(one)]
+    lines.append(f"{sum(one.ok for one in found)} of {counted(len(found), 'scene')} passed.")
+    data = {"path": place.path, "scenes": list(map(data_of, found))}
+    return DirectoryVerification(place.path, found)._worded(lines, data)
+
+
+def examine(
+    scene: Scene, progress: bool, visit: Callable[[int, str, Any], None] | None = None
+) -> Examination:
+    examination = Examination(storage_of(scene), scene.format)
+    with bar(progress, os.path.basename(scene.path), len(examination.frames)) as steps:
+        examination.run(visit, steps.update)
+    return examination
+
+
+def damage_of(examination: Examination) -> list[Damage]:
+    return [
+        Damage(file, reason, None if frame == STATIC else frame, leaves, offset, frame == STATIC)
+        for file, reason, frame, leaves, offset in examination.damage
+    ]
+
+
+def _not_finite(frame: int, name: str, value: Any) -> NotFinite | None:
+    if not isinstance(value, np.ndarray | np.generic | float | complex):
+        return None
+    array = np.asarray(value)
+    if array.dtype.names:
+        fields = (_not_finite(frame, name, array[field]) for field in array.dtype.names)
+        return next(filter(None, fields), None)
+    if array.dtype.kind not in "fc" and not is_extended(array.dtype):
+        return None
+    finite = np.isfinite(array)
+    if finite.all():
+        return None
+    nan = int(np.count_nonzero(np.isnan(array)))
+    index = tuple(map(int, np.unravel_index(finite.argmin(), array.shape)))
+    infinite, static = array.size - int(np.count_nonzero(finite)) - nan, frame == STATIC
+    return NotFinite(None if static else frame, name, nan, infinite, index, static)
+
+
+def _of_scene(scene: Scene, finite: bool, progress: bool) -> Verification:
+    first: dict[str, NotFinite] = {}
+
+    def visit(frame: int, name: str, value: Any) -> None:
+        if name not in first and (found := _not_finite(frame, name, value)):
+            first[name] = found
+
+    examination = examine(scene, progress, visit if finite else None)
+    doubtful, not_finite = sorted(examination.doubtful - {STATIC}), list(first.values())
+    found = Verification(
+        scene.path, len(examination.frames), damage_of(examination), doubtful, not_finite
+    )
+    data = {
+        "path": found.path,
+        "ok": found.ok,
+        "frames": found.frames,
+        "damage": list(map(attributes, found.damage)),
+        "doubtful_frames": doubtful,
+        **({"not_finite": list(map(attributes, not_finite))} if finite else {}),
+    }
+    return found._worded(_lines(found, examination, finite), data)
+
+
+def _lines(found: Verification, examination: Examination, finite: bool) -> Iterator[str]:
+    path, frames = found.path, examination.frames
+    if examination.damage:
+        yield (f"{path}: DAMAGED")
+        yield from damage_lines(examination)
+        if examination.doubtful:
+            yield (f"  A lost write may have replaced {place_text(examination.doubtful)}.")
+        harmed = {*examination.sound, *examination.doubtful}
+        sound = sum(frame not in harmed for frame in frames)
+        known = "known frame" if examination.has_gaps else "frame"
+        yield (
+            f"  {sound:,} of {counted(len(frames), known)} are sound. "
+            "`simlog repair` copies what is sound to a new scene."
+        )
+    else:
+        also = ", all finite" * (finite and found.ok)
+        yield (f"{path}: no damage in {counted(len(frames), 'frame')}{also}")
+    for number, one in enumerate(found.not_finite):
+        yield (f"  {'then' if number else 'first not finite'} at {one}")
