@@ -197,10 +197,10 @@ def _of_scene(scene: Scene, finite: bool, progress: bool) -> Verification:
 def _lines(found: Verification, examination: Examination, finite: bool) -> Iterator[str]:
     path, frames = found.path, examination.frames
     if examination.damage:
-        yield (f"{path}: DAMAGED")
+        yield f"{path}: DAMAGED"
         yield from damage_lines(examination)
         if examination.doubtful:
-            yield (f"  A lost write may have replaced {place_text(examination.doubtful)}.")
+            yield f"  A lost write may have replaced {place_text(examination.doubtful)}."
         harmed = {*examination.sound, *examination.doubtful}
         sound = sum(frame not in harmed for frame in frames)
         known = "known frame" if examination.has_gaps else "frame"
@@ -210,6 +210,6 @@ def _lines(found: Verification, examination: Examination, finite: bool) -> Itera
         )
     else:
         also = ", all finite" * (finite and found.ok)
-        yield (f"{path}: no damage in {counted(len(frames), 'frame')}{also}")
+        yield f"{path}: no damage in {counted(len(frames), 'frame')}{also}"
     for number, one in enumerate(found.not_finite):
-        yield (f"  {'then' if number else 'first not finite'} at {one}")
+        yield f"  {'then' if number else 'first not finite'} at {one}"

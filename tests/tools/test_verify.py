@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import simlog
-from simlog import Scene
-from simlog.errors import SceneNotFoundError
+from simlog import Scene, records
+from simlog.errors import FormatVersionError, SceneNotFoundError
+from simlog.proto.scene_pb2 import Manifest
 
 SEGMENT = "store/000001.log"
 
@@ -88,3 +89,15 @@ def test_a_directory_has_a_result_for_each_scene_and_warns_of_other_folders(reco
     assert not found.ok
     with pytest.raises(SceneNotFoundError):
         simlog.verify("absent")
+
+
+def test_a_scene_that_cannot_be_opened_hides_no_other(record):
+    newer, sound = record([1]), record([2])
+    manifest = records.frame(Manifest(version=99, format="log").SerializeToString())
+    Path(newer.path, "store/manifest").write_bytes(2 * manifest)
+    for found in (simlog.verify("runs"), simlog.info("runs")):
+        assert [(one.path, one.ok) for one in found.scenes] == [
+            (newer.path, False),
+            (sound.path, True),
+        ]
+    assert isinstance(simlog.verify("runs").scenes[0].error, FormatVersionError)
