@@ -138,7 +138,9 @@ class Columns:
             column, out, region = targets[name]
             array = self._checked(column, stored, frames[n], region.shape)
             array = take(array, region.picks) if column.width else array
-            out[rows[n], ...][(*map(slice, array.shape), ...)] = cast(array, out.dtype, name)
+            take(out[rows[n], ...], tuple(map(range, array.shape)))[...] = cast(
+                array, out.dtype, name
+            )
 
     def _checked(
         self, column: Column, stored: Stored, frame: int, shape: tuple[int, ...]

@@ -2,13 +2,15 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from simlog._model import Leaf, Survey, Tolerance, shortened, size_text, spread
 from simlog.errors import CorruptSceneError, MissingDataError
-from simlog.scene._scene import Scene, store_of
+
+if TYPE_CHECKING:
+    from simlog.scene._scene import Scene
 
 COLUMNS = ("leaf", "shape", "dtype", "frames", "stored", "")
 
@@ -16,7 +18,7 @@ COLUMNS = ("leaf", "shape", "dtype", "frames", "stored", "")
 class Overview:
     """What cannot be found out for damage is left empty, and `damage` says why."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: "Scene") -> None:
         self._scene = scene
         self._survey: Survey | None = None
         self.damage: dict[str, None] = {}
@@ -33,9 +35,9 @@ class Overview:
             self.compression, self.tolerance = scene.compression, scene.tolerance
         with self._noting_damage():
             self.frames = scene.frames
-            self._survey = Survey(store_of(scene))
+            self._survey = Survey(scene._store)
             self.leaves = self._survey.leaves
-            times = store_of(scene).times()
+            times = scene._store.times()
             known = times[~np.isnan(times)]
             self.times = known[[0, -1]].tolist() if len(known) else []
             self.annotations = self._survey.annotations()

@@ -6,8 +6,8 @@ import xarray as xr
 import zarr
 
 import simlog
-from simlog.errors import InputError, StorageError
 from simlog._foreign import _arrays
+from simlog.errors import InputError, StorageError
 
 VALUES = np.random.default_rng(0).random((3, 5, 8, 6)).astype(np.float32)
 
