@@ -1,6 +1,16 @@
-"""Values to bytes and back, a tile at a time."""
+"""Values to bytes and back, a tile at a time, and the compiled core."""
 
 from simlog._codec._codecs import RAW, codec, encode_block, octets
+from simlog._codec._coding import (
+    METHODS,
+    Coded,
+    Coder,
+    contexts_for,
+    decode_tile,
+    encode_tile,
+    joined,
+    tile_type,
+)
+from simlog._codec._core import core
 from simlog._codec._lossy import can_lose, finite_range
-
-__all__ = ["RAW", "can_lose", "codec", "encode_block", "finite_range", "octets"]
+from simlog._codec._tiling import MOST_TILE_BYTES, tile_shape

@@ -24,7 +24,8 @@ _BLOSC_HEAD = struct.Struct("<4xI4xI")  # the decoded and the encoded size
 class Codec(NamedTuple):
     name: str
     # Fills a C-contiguous array. Raises Malformed if the bytes do not hold such a block.
-    decode: Callable[[Buffer, NDArray[Any]], None]
+    # None for format 2's own codecs, which take a context: see `decode_tile`.
+    decode: Callable[[Buffer, NDArray[Any]], None] | None = None
     is_lossy: bool = False
 
 
@@ -138,6 +139,10 @@ _CODECS = {
     _ZSTD: Codec("zstd", _decode_zstd),
     _DELTA: Codec("delta", _decode_delta),
     _QUANTISED: Codec("quantised", _lossy.decode, is_lossy=True),
+    5: Codec("planes"),
+    6: Codec("planes+zstd"),
+    7: Codec("zstd"),
+    8: Codec("shuffle+zstd"),
 }
 _UNKNOWN = Codec("unknown", _decode_unknown)
 

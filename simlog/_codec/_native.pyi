@@ -31,5 +31,69 @@ def decode_tile(
     """Without `fill`, `out` gives only the dtype and the shape. Raises Malformed."""
 
 def value_range(array: NDArray[Any], /) -> _Range: ...
+def encode_tiles(
+    array: NDArray[Any],
+    tile: tuple[int, ...],
+    first: int,
+    stop: int,
+    method: int,
+    bound: float,
+    contexts: Buffer | None,
+    is_keyframe: bool,
+    hint: bytearray,
+    room: Buffer,
+    /,
+) -> tuple[int, bytes, int, _Range]:
+    """Fills `room` with records. Returns their bytes, their sizes, their codecs and the range."""
+
+def read_writes(
+    descriptor: int,
+    marker: int,
+    plan: bytes,
+    shapes: bytes,
+    is_usual: bool,
+    wants: tuple[tuple[bytes, Buffer, Buffer | None], ...],
+    resume: int,
+    rows: Buffer,
+    places: Buffer | None,
+    first_place: int,
+    share: int,
+    shares: int,
+    /,
+) -> list[int]:
+    """Returns the rows that it has not read. `Reader` in reader.c describes the arguments."""
+
+def match(mould: tuple[Any, ...], state: Any, /) -> list[NDArray[Any]] | None: ...
+
+class Lane:
+    def __init__(
+        self,
+        descriptor: int,
+        place: tuple[int, int, int, int],  # marker, segment, offset, structure
+        trail: tuple[int, int, int, int, int],  # changes, count, step, revised, frame
+        step: int,
+        shapes: bytes | None,
+        leaves: tuple[Any, ...],
+        columns: tuple[Any, ...],
+        method: int,
+        keyframes: int,
+        chain: Buffer | None,
+        queue_bytes: int,
+        /,
+    ) -> None: ...
+    def add(self, arrays: list[NDArray[Any]], frame: Any, time: Any, /) -> bool:
+        """False, with nothing written, unless this is the run's next frame."""
+
+    def add_many(self, stacks: list[NDArray[Any]], count: int, times: Buffer | None, /) -> bool: ...
+    def serve(self) -> None:
+        """Stores what is queued, until the lane is closed, is idle or fails."""
+
+    def close(self) -> None: ...
+    def collect(self) -> bytes:
+        """The rows of the writes since the last call. With a queue, only once `serve` has ended."""
+
+    def progress(self) -> tuple[int, int, bool]:
+        """The last frame taken, how many are still queued, and whether a write has failed."""
+
 def use_portable(portable: bool, /) -> None:
     """For tests: keep to the code that any processor runs."""

@@ -28,8 +28,10 @@ from simlog._model._axes import (
     statistics_components,
     vector_axis,
 )
+from simlog._model._caches import structure_cache, trim_caches
 from simlog._model._capture import Snapshot, capture, snapshot
 from simlog._model._dtypes import checked_text, is_extended
+from simlog._model._extremes import extremes, extremes_of_rows, holds_numbers, ordinary
 from simlog._model._indexing import split_index
 from simlog._model._layout import (
     UNNAMED,
@@ -45,6 +47,7 @@ from simlog._model._layout import (
 from simlog._model._leaves import (
     CONTAINERS,
     NUMERIC,
+    Extremes,
     Form,
     Kind,
     Shape,
@@ -53,6 +56,7 @@ from simlog._model._leaves import (
     encode,
     is_function,
 )
+from simlog._model._mould import mould_of
 from simlog._model._numbers import as_float, as_numbers, as_reals, is_numeric
 from simlog._model._properties import (
     checked_properties,
@@ -62,7 +66,15 @@ from simlog._model._properties import (
 )
 from simlog._model._regions import Picks, Piece, Region, pieces, take
 from simlog._model._selection import Selection, covers, leaf_names, require_leaves
-from simlog._model._settings import Relative, Tolerance, apply_settings, limit_for, tolerance_of
+from simlog._model._settings import (
+    Coding,
+    Relative,
+    Tolerance,
+    apply_settings,
+    coding_of,
+    limit_for,
+    tolerance_of,
+)
 from simlog._model._source import STATIC, Apart, Delivery, Frames, Source, Wanted, fits
 from simlog._model._stacking import join
 from simlog._model._survey import Leaf, Survey
@@ -77,100 +89,3 @@ from simlog._model._wording import (
     type_name,
     value_text,
 )
-
-__all__ = [
-    "CONTAINERS",
-    "NUMERIC",
-    "STATIC",
-    "UNNAMED",
-    "XYZ",
-    "Apart",
-    "Delivery",
-    "Dims",
-    "Form",
-    "Frames",
-    "Interval",
-    "Item",
-    "Kind",
-    "Layout",
-    "Leaf",
-    "Node",
-    "Picks",
-    "Piece",
-    "Region",
-    "Relative",
-    "Selection",
-    "Shape",
-    "Snapshot",
-    "Source",
-    "Stored",
-    "Survey",
-    "Tolerance",
-    "View",
-    "Wanted",
-    "apply_settings",
-    "as_float",
-    "as_numbers",
-    "as_reals",
-    "axis_names",
-    "bounds_by_dim",
-    "build",
-    "capture",
-    "changing_axes",
-    "checked_annotation",
-    "checked_properties",
-    "checked_text",
-    "component_axes",
-    "component_order",
-    "counted",
-    "covers",
-    "decode",
-    "encode",
-    "export_component_order",
-    "export_guessed_names",
-    "export_holds_batch",
-    "export_is_positions",
-    "export_names_positions",
-    "export_particle_axis",
-    "export_space",
-    "fits",
-    "flat_layout",
-    "frame_number",
-    "guessed_names",
-    "is_extended",
-    "is_function",
-    "is_grid",
-    "is_numeric",
-    "is_positions",
-    "item_key",
-    "join",
-    "layout_of",
-    "leaf_names",
-    "limit_for",
-    "names_positions",
-    "parse_layout",
-    "parse_properties",
-    "pieces",
-    "printable",
-    "properties_bytes",
-    "require_leaves",
-    "runs_downward",
-    "shortened",
-    "size_text",
-    "snapshot",
-    "spatial_axes",
-    "split_dims",
-    "split_index",
-    "spread",
-    "statistics_components",
-    "structure_id",
-    "take",
-    "to_json",
-    "tolerance_of",
-    "tolerance_text",
-    "type_name",
-    "value_text",
-    "vector_axis",
-    "view_of",
-    "whole_number",
-]

@@ -28,6 +28,8 @@ class Snapshot(NamedTuple):
     layout: Layout
     arrays: list[NDArray[Any]]
     plan: Any = None  # where the leaves will lie, once a store has adapted the snapshot
+    state: Any = None  # what it was taken from, if that alone decides it
+    kept: Any = None  # by name, the stored blocks of leaves that a copy takes over as they are
 
 
 def capture(obj: Any, names: Any = None) -> Snapshot:
@@ -38,7 +40,10 @@ def capture(obj: Any, names: Any = None) -> Snapshot:
         walk.named(obj, names)
     if not walk.items:
         raise InputTypeError(f"Cannot store a {type(obj).__name__}: it is a function, not data.")
-    return snapshot(tuple(walk.items), walk.arrays)
+    items = tuple(walk.items)
+    return Snapshot(
+        items, _checked_layout(items), walk.arrays, None, obj if names is None else None
+    )
 
 
 def snapshot(items: tuple[tuple[Any, ...], ...], arrays: list[NDArray[Any]]) -> Snapshot:

@@ -4,12 +4,14 @@ import math
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+from simlog._model._arguments import whole_number
 from simlog.errors import InputError, InputTypeError
 from simlog.proto.scene_pb2 import Manifest
 
 COMPRESSIONS = ("none", "fast", "small")
+MOST_KEYFRAMES = 1024
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,21 @@ Limit: TypeAlias = float | Relative
 Tolerance: TypeAlias = Limit | Mapping[str, Limit] | None
 
 
+class Coding(NamedTuple):
+    """The settings of one write."""
+
+    compression: str
+    tolerance: Tolerance
+    keyframes: int
+
+
+def coding_of(manifest: Manifest) -> Coding:
+    keyframes = min(manifest.keyframes or 1, MOST_KEYFRAMES)
+    return Coding(manifest.compression, tolerance_of(manifest), keyframes)
+
+
 def apply_settings(settings: Mapping[str, Any], manifest: Manifest) -> None:
-    """Check `compression` and `tolerance`, as far as they are given, and put them in `manifest`."""
+    """Check those of `Coding`'s settings that are given, and put them in `manifest`."""
     if "compression" in settings:
         compression = settings["compression"]
         if compression not in COMPRESSIONS:
@@ -32,6 +47,24 @@ def apply_settings(settings: Mapping[str, Any], manifest: Manifest) -> None:
         manifest.compression = compression
     if "tolerance" in settings:
         _set_tolerance(manifest, settings["tolerance"])
+    if "keyframes" in settings:
+        _set_keyframes(manifest, whole_number("keyframes", settings["keyframes"], 1))
+
+
+def _set_keyframes(manifest: Manifest, keyframes: int) -> None:
+    if keyframes > MOST_KEYFRAMES:
+        raise InputError(f"keyframes can be at most {MOST_KEYFRAMES}, and {keyframes} is more.")
+    if keyframes > 1 and manifest.format != "log":
+        raise InputError(
+            f"The {manifest.format} format stores each frame alone. Use format='log' for "
+            "keyframes, to which `simlog convert` copies a scene."
+        )
+    if keyframes > 1 and manifest.version < 2:
+        raise InputError(
+            "keyframes need format version 2, and this scene has version 1. Copy it with "
+            "`simlog convert`, and go on with the copy."
+        )
+    manifest.keyframes = keyframes if keyframes > 1 else 0
 
 
 def _set_tolerance(manifest: Manifest, tolerance: Tolerance) -> None:

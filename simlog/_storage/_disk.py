@@ -6,7 +6,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator, Sequence
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from simlog._storage._interface import Handle, Lock, Status, Storage, attempt, scatter
 from simlog._storage._locks import FileLock
@@ -23,7 +23,7 @@ class DiskHandle:
     def __init__(self, path: str) -> None:
         self._path = path
         try:
-            self.descriptor = os.open(path, os.O_RDONLY | _BINARY)
+            self.descriptor: Any = os.open(path, os.O_RDONLY | _BINARY)
         except FileNotFoundError:
             raise
         except OSError as error:

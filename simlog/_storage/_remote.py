@@ -210,6 +210,8 @@ def _starts_past_the_end(error: Exception) -> bool:
 
 
 class _RemoteHandle:
+    descriptor: int | None = None
+
     def __init__(self, remote: Remote, name: str) -> None:
         self._remote = remote
         self._name = name

@@ -2,7 +2,7 @@
 
 import collections
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from numpy.typing import NDArray
@@ -14,13 +14,15 @@ _ITEM_BYTES = 4096  # What a queued write costs beside its arrays, so that tiny 
 _IDLE_SECONDS = 0.2
 _RECYCLED_FRAME_BYTES = QUEUE_BYTES // 8
 
+Lost = Callable[[], Iterable[int]]  # the frames that are not stored if a job fails
+
 
 class Background:
     """The thread is no daemon and ends when it is idle, so every normal exit drains the queue."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._queue: collections.deque[tuple[int, int, Callable[[], None]]] = collections.deque()
+        self._queue: collections.deque[tuple[Lost, int, Callable[[], None]]] = collections.deque()
         self._bytes = 0
         self._thread: threading.Thread | None = None
         self._error: BaseException | None = None
@@ -30,6 +32,10 @@ class Background:
     @property
     def has_failed(self) -> bool:
         return self._error is not None
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._queue and self._error is None
 
     def wait_for_room(self, size: int) -> None:
         """A write larger than the whole queue waits until the queue is empty."""
@@ -50,13 +56,13 @@ class Background:
     def release_memory(self) -> None:
         self._memory.clear()
 
-    def submit(self, frame: int, size: int, work: Callable[[], None]) -> None:
+    def submit(self, lost: Lost, size: int, work: Callable[[], None]) -> None:
         with self._changed:
             if self._thread is None:
                 thread = threading.Thread(target=self._run, name="simlog-writer", daemon=False)
                 thread.start()
                 self._thread = thread
-            self._queue.append((frame, size + _ITEM_BYTES, work))
+            self._queue.append((lost, size + _ITEM_BYTES, work))
             self._bytes += size + _ITEM_BYTES
             self._changed.notify_all()
 
@@ -79,14 +85,14 @@ class Background:
                 if not self._changed.wait_for(lambda: self._queue, _IDLE_SECONDS):
                     self._thread = None
                     break
-                frame, size, work = self._queue[0]
+                lost, size, work = self._queue[0]
             try:
                 work()
             except BaseException as error:
                 with self._changed:
                     self._error = self._error or error
-                    self._failed.append(frame)
-            del work
+                    self._failed += lost()
+            del work, lost
             with self._changed:
                 self._queue.popleft()
                 self._bytes -= size

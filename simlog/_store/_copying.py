@@ -25,6 +25,7 @@ from simlog._model import (
 from simlog._storage import Disk, attempt
 from simlog._store._directory import open_store, start_scene
 from simlog._store._recorder import Recorder
+from simlog._store.log import LogStore
 from simlog.proto.scene_pb2 import Manifest
 
 
@@ -59,8 +60,23 @@ class Copy:
             for frame, stored in _snapshots(source, [frame for _, frame in group], names).items():
                 if stored is not None:
                     time = None if math.isnan(known[frame]) else float(known[frame])
-                    self._recorder.write(stored, frame, time, exact=False)
+                    self._recorder.write(self._keeping(stored, frame), frame, time, exact=False)
                 advance(1)
+
+    def _keeping(self, stored: Snapshot, frame: int) -> Snapshot:
+        """A lossy leaf of version 1 keeps its blocks, and so its values and its size."""
+        source, target = self._source, self.store.manifest
+        if not isinstance(source, LogStore) or source.catalog.version > 1:
+            return stored
+        if (
+            target.format != "log"
+            or target.bounds
+            or target.keyframes
+            or target.compression == "none"
+        ):
+            return stored
+        kept = source.kept(frame, tuple(leaf.name for leaf in stored.layout.leaves))
+        return stored._replace(kept=kept or None)
 
     def static(self, names: Collection[str] | None = None) -> None:
         if (stored := _snapshots(self._source, [STATIC], names)[STATIC]) is not None:

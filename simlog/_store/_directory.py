@@ -13,7 +13,6 @@ from simlog._store.journal import (
     DESCRIPTION,
     FRAME_FILE,
     MANIFEST,
-    VERSION,
     Store,
     manifest_bytes,
     read_manifest,
@@ -141,14 +140,14 @@ def open_store(storage: Storage, format: str | None) -> Store:
         raise _not_a_scene(storage)
     if stored == "unlogged":
         stored = "npz" if format in (None, "log") else str(format)
-        manifest = Manifest(version=VERSION, format=stored, compression="fast", unlogged=True)
+        manifest = Manifest(version=1, format=stored, compression="fast", unlogged=True)
     if format is not None and (format == "log") != (stored == "log"):
         raise InputError(
             f"{storage.path} has the format {stored!r}, not {format!r}. "
             "`simlog convert` changes it."
         )
     if stored == "log":
-        return LogStore(storage, manifest, stored)
+        return LogStore(storage, manifest)
     from simlog._store.npz import NpzStore  # Late, as it brings zipfile and ISA-L.
 
     return NpzStore(storage, manifest, format or stored)

@@ -73,8 +73,9 @@ class Examination:
         if not (lost or catalog.gaps):
             return
         revisions = [(gap.segment, gap.offset) for gap in catalog.gaps if gap.revises]
-        rest = Catalog(catalog.path)
-        rest.structures = catalog.structures
+        rest = Catalog(catalog.path, catalog.version)
+        rest.structures, rest.usual_shapes = catalog.structures, catalog.usual_shapes
+        rest.markers = catalog.markers
         rest.position.CopyFrom(catalog.position)
         table = (Row._make(row.tolist()) for row in catalog.rows.table())
         for frame, group in itertools.groupby(table, lambda row: row.frame):

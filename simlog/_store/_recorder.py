@@ -6,12 +6,17 @@ import threading
 import time as clock
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
-from simlog._model import STATIC, Layout, Snapshot, Tolerance, tolerance_of, view_of
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._model import STATIC, Coding, Layout, Snapshot, coding_of, view_of
 from simlog._storage import Lock, attempt
+from simlog._store import _background
 from simlog._store._background import Background
-from simlog._store.journal import INDEX, MAX_FRAME, Appender, Store, take_lock
+from simlog._store._habit import Habit
+from simlog._store.journal import INDEX, MAX_FRAME, Appender, Lane, Store, take_lock
 from simlog.errors import (
     InputError,
     Malformed,
@@ -20,9 +25,10 @@ from simlog.errors import (
     storage_error,
     suggest,
 )
-from simlog.proto.scene_pb2 import Entry, Manifest
+from simlog.proto.scene_pb2 import Manifest
 
 SYNC_SECONDS = 30.0
+_BYTES_AT_ONCE = 16 << 20  # Between two such batches of frames, Ctrl-C and syncs get their turn.
 
 
 class Recorder:
@@ -37,42 +43,173 @@ class Recorder:
         self._queue = Background() if background else None
         self._lock: Lock | None = None
         self._appender: Appender | None = None
-        self._compression = "fast"
-        self._tolerance: Tolerance = None
+        self._coding = Coding("fast", None, 1)
         self._synced_at = 0.0
         self._unsynced = False
         self._is_first = True
         # The last write's layout and the frame after it, while the queue may be ahead of the log.
         self._ahead: tuple[Layout, int] | None = None
+        self._lane: Lane | None = None  # While there is one, the catalog may lack its writes.
+        self._is_lane_queued = False
+        self._habit = Habit()
+
+    def repeat(self, state: Any, frame: Any, time: Any) -> bool:
+        """Write a state that is like the last one, by the quickest way. False if it is not."""
+        with self._order:
+            lane = self._lane
+            arrays = lane and self._habit.arrays(state)
+            return arrays is not None and self._in_lane(lane.native.add, arrays, frame, time)  # type: ignore[union-attr]
 
     def write(self, snapshot: Snapshot, frame: int | None, time: float | None, exact: bool) -> None:
-        snapshot = self._store.adapt(snapshot)
         with self._order:
-            if self._queue is None or frame == STATIC:
-                self.settle()
-                with self._store.lock:
-                    self._append(snapshot, self._admit(snapshot.layout, frame), time, exact)
+            lane, is_plain = self._lane, not exact and snapshot.kept is None
+            fits = lane is not None and is_plain and lane.layout is snapshot.layout
+            if fits and self._in_lane(lane.native.add, snapshot.arrays, frame, time):  # type: ignore[union-attr]
                 return
-            if self._queue.has_failed:
+            snapshot = self._store.adapt(snapshot)
+            self._leave_lane()
+            if is_plain and self._habit.goes_on(snapshot.plan):
+                lane = self._enter_lane(snapshot, frame, self._queue)
+                if lane and self._in_lane(lane.native.add, snapshot.arrays, frame, time):
+                    return
+                self._leave_lane()
+            if self._queue is None or frame == STATIC:
+                self._write_now(snapshot, frame, time, exact)
+            else:
+                self._write_later(self._queue, snapshot, frame, time, exact)
+
+    def write_frames(
+        self,
+        first: Snapshot,
+        stacks: list[NDArray[Any]],
+        count: int,
+        times: NDArray[np.float64] | None,
+        frame: int | None = None,
+    ) -> None:
+        """`count` frames like `first`, whose arrays are in `stacks`, before the call returns."""
+        together = max(_BYTES_AT_ONCE // (sum(one.nbytes for one in first.arrays) + 64), 1)
+        with self._order:
+            done = 0
+            while done < count:
+                self._leave_lane()
                 self.settle()
-            layout, following = self._ahead or (None, 0)
-            frame = following if frame is None and layout is snapshot.layout else frame
-            if layout is not snapshot.layout or frame is None or not following <= frame < MAX_FRAME:
-                self.settle()
-                with self._store.lock:
-                    frame = self._admit(snapshot.layout, frame)
-                    following = self._store.catalog.rows.last_frame() + 1
-            size = sum(array.nbytes for array in snapshot.arrays)
-            self._queue.wait_for_room(size)
-            copy = snapshot._replace(arrays=self._queue.copies(snapshot.arrays, size))
-            self._queue.submit(
-                frame, size, functools.partial(self._append, copy, frame, time, exact)
-            )
-            self._ahead = (snapshot.layout, max(following, frame + 1))
+                number = None if frame is None else frame + done
+                one = self._store.adapt(
+                    first._replace(arrays=[stack[done, ...] for stack in stacks])
+                )
+                if done and (lane := self._enter_lane(one, number, None)):
+                    some = slice(done, stop := min(done + together, count))
+                    when = None if times is None else np.ascontiguousarray(times[some])
+                    if self._in_lane(
+                        lane.native.add_many, [s[some] for s in stacks], stop - done, when
+                    ):
+                        done = stop
+                        continue
+                    self._leave_lane()
+                self._write_now(one, number, None if times is None else float(times[done]), False)
+                done += 1
+            self._leave_lane()
+
+    def _write_now(
+        self, snapshot: Snapshot, frame: int | None, time: float | None, exact: bool
+    ) -> None:
+        self.settle()
+        with self._store.lock:
+            self._append(snapshot, self._admit(snapshot.layout, frame), time, exact)
+
+    def _write_later(
+        self,
+        queue: Background,
+        snapshot: Snapshot,
+        frame: int | None,
+        time: float | None,
+        exact: bool,
+    ) -> None:
+        if queue.has_failed:
+            self.settle()
+        layout, following = self._ahead or (None, 0)
+        frame = following if frame is None and layout is snapshot.layout else frame
+        if layout is not snapshot.layout or frame is None or not following <= frame < MAX_FRAME:
+            self.settle()
+            with self._store.lock:
+                frame = self._admit(snapshot.layout, frame)
+                following = self._store.catalog.rows.last_frame() + 1
+        size = sum(array.nbytes for array in snapshot.arrays)
+        queue.wait_for_room(size)
+        copy = snapshot._replace(arrays=queue.copies(snapshot.arrays, size), state=None)
+        queue.submit([frame].copy, size, functools.partial(self._append, copy, frame, time, exact))
+        self._ahead = (snapshot.layout, max(following, frame + 1))
+
+    # The lane takes only a new highest frame with the last write's layout, so it needs no `_admit`.
+
+    def _enter_lane(
+        self, snapshot: Snapshot, frame: int | None, queue: Background | None
+    ) -> Lane | None:
+        if (queue is not None and not queue.is_idle) or self._appender is None:
+            return None
+        with self._store.lock:
+            frame = self._store.catalog.rows.last_frame() + 1 if frame is None else frame
+            if frame > MAX_FRAME:
+                return None
+            room = 0 if queue is None else _background.QUEUE_BYTES
+            lane = self._store.lane(self._appender, snapshot, frame, self._coding, room)
+        if lane is not None:
+            self._habit.learn(snapshot, frame)
+            self._ahead, self._is_lane_queued, self._lane = None, queue is not None, lane
+            if queue is not None:
+                queue.submit(
+                    functools.partial(_unstored, lane), 0, functools.partial(self._serve, lane)
+                )
+        return lane
+
+    def _in_lane(self, add: Callable[..., bool], *arguments: Any) -> bool:
+        if clock.monotonic() - self._synced_at >= SYNC_SECONDS:
+            return False
+        try:
+            self._unsynced = True
+            return add(*arguments)
+        except OSError as error:
+            frame = self.next_frame()
+            self._leave_lane()
+            raise storage_error(f"write frame {frame} to {self._store.path}", error) from error
+
+    def _serve(self, lane: Lane) -> None:
+        try:
+            lane.native.serve()
+        except BaseException as error:
+            with self._store.lock:
+                self._abandon(f"write frame {_unstored(lane)[0]} to", error)
+        self._collect(lane)
+
+    def _collect(self, lane: Lane) -> None:
+        with self._store.lock:
+            try:
+                lane.collect()
+            except BaseException as error:
+                self._lane = None
+                self._abandon("write to", error)
+
+    def _leave_lane(self) -> None:
+        if (lane := self._lane) is None:
+            return
+        last, _, has_failed = lane.native.progress()
+        lane.native.close()
+        if self._queue is not None and self._is_lane_queued:
+            self._queue.drain()
+        elif has_failed:
+            with self._store.lock:
+                self._end_segment()
+                self._store.forget()
+        else:
+            self._collect(lane)
+        self._lane = None
+        self._habit.ended_at(last, lane.step)
 
     def next_frame(self) -> int:
         """The frame that a write would get. It takes the lock, so that this stays true."""
         with self._order:
+            if self._lane is not None:
+                return self._lane.native.progress()[0] + 1
             if self._ahead is not None:
                 return self._ahead[1]
             with self._store.lock:
@@ -81,12 +218,17 @@ class Recorder:
                 return self._store.catalog.rows.last_frame() + 1
 
     def settle(self) -> None:
-        """Wait for the queued writes, and raise if one has failed."""
-        if self._queue is not None:
-            with self._order:
+        """Bring the catalog up to the last write, and raise if a queued one has failed."""
+        if self._queue is None and self._lane is None:
+            return
+        with self._order:
+            if self._queue is not None:
+                self._leave_lane()
                 self._queue.drain()
                 self._ahead = None
                 self._queue.raise_failure()
+            elif (lane := self._lane) is not None:
+                self._leave_lane() if lane.native.progress()[2] else self._collect(lane)
 
     def _admit(self, layout: Layout, frame: int | None) -> int:
         """Check a write against what the scene holds, and return its frame."""
@@ -124,8 +266,7 @@ class Recorder:
             if self._new_settings is not None:
                 store.edit_manifest(self._new_settings)
                 self._new_settings = None
-            self._compression = store.manifest.compression
-            self._tolerance = tolerance_of(store.manifest)
+            self._coding = coding_of(store.manifest)
         except BaseException:
             lock.release()
             raise
@@ -133,10 +274,11 @@ class Recorder:
 
     def _warn_of_misspelt_tolerances(self, layout: Layout) -> None:
         names = [node.name for node in layout.root.walk()]
-        for name in self._tolerance if isinstance(self._tolerance, Mapping) else ():
+        tolerance = self._coding.tolerance
+        for name in tolerance if isinstance(tolerance, Mapping) else ():
             if name not in names and (hint := suggest(name, names)).endswith("?"):
                 message = f"tolerance names {name!r}, which this state lacks.{hint}"
-                warnings.warn(message, stacklevel=6)
+                warnings.warn(message, stacklevel=7)
 
     def _with_appender(self, action: str, work: Callable[..., None], *arguments: Any) -> None:
         """A failure ends the segment. The next write reads the log again and starts another."""
@@ -144,31 +286,29 @@ class Recorder:
             if self._appender is None:
                 self._store.require_same_scene()
                 self._appender = self._store.begin()
+                self._store.is_appending = True
             self._unsynced = True
             work(self._appender, *arguments)
         except BaseException as error:
-            self._end_segment()
-            self._store.forget()
-            if isinstance(error, OSError) and not isinstance(error, SimlogError):
-                raise storage_error(f"{action} {self._store.path}", error) from error
-            raise
+            self._abandon(action, error)
+
+    def _abandon(self, action: str, error: BaseException) -> NoReturn:
+        self._end_segment()
+        self._store.forget()
+        if isinstance(error, OSError) and not isinstance(error, SimlogError):
+            raise storage_error(f"{action} {self._store.path}", error) from error
+        raise error
 
     def _end_segment(self) -> None:
-        appender, self._appender = self._appender, None
+        appender, self._appender, self._store.is_appending = self._appender, None, False
         if appender is not None:
             appender.close()
 
     def _append(self, snapshot: Snapshot, frame: int, time: float | None, exact: bool) -> None:
-        entry = Entry()
-        entry.write.frame = frame
-        if time is not None:
-            entry.write.time = time
-        tolerance = None if exact else self._tolerance
+        coding = Coding(self._coding.compression, None, 1) if exact else self._coding
         action = "write static leaves to" if frame == STATIC else f"write frame {frame} to"
         with self._store.lock:
-            self._with_appender(
-                action, self._store.append, entry, snapshot, self._compression, tolerance
-            )
+            self._with_appender(action, self._store.append, snapshot, frame, time, coding)
             if clock.monotonic() - self._synced_at >= SYNC_SECONDS:
                 try:
                     self._sync()
@@ -178,6 +318,7 @@ class Recorder:
 
     def rewind(self, frame: int) -> None:
         with self._order:
+            self._leave_lane()
             self.settle()
             with self._store.lock:
                 if self._lock is None:
@@ -188,7 +329,10 @@ class Recorder:
     def _sync(self) -> None:
         self._synced_at = clock.monotonic()
         if self._unsynced:
-            self._with_appender("sync", self._store.sync)
+            try:
+                self._with_appender("sync", self._store.sync)
+            finally:
+                self._lane = None if self._appender is None else self._lane
             # The index can be rebuilt, so it need not be durable.
             index = self._store.catalog.to_index()
             self._store.storage.replace(INDEX, index, durable=False)
@@ -207,15 +351,18 @@ class Recorder:
         with self._order:
             lock = self._lock
             try:
+                self._leave_lane()
                 if sync:
                     self.flush()
                 elif self._queue is not None:
                     self._queue.drain()
             finally:
                 # An interrupted wait must not leave the worker writing without the lock.
+                self._leave_lane()
                 if self._queue is not None:
                     self._queue.drain()
                     self._queue.release_memory()
+                self._habit = Habit()
                 self._end_segment()
                 self._lock, self._unsynced, self._ahead = None, False, None
                 if lock is not None and sync:
@@ -237,5 +384,10 @@ class Recorder:
         if self._lock is not None:
             self._store.forget()
         self._order = threading.RLock()
-        self._queue = self._queue and Background()
+        self._queue, self._lane = self._queue and Background(), None
         self._lock, self._unsynced, self._ahead = None, False, None
+
+
+def _unstored(lane: Lane) -> range:
+    last, queued, _ = lane.native.progress()
+    return range(last - (queued - 1) * lane.step, last + 1, lane.step)

@@ -84,6 +84,12 @@ def _leaves(flag: str, name: str, help: str) -> Callable[..., Any]:
     help="log: the largest error allowed, absolute or in percent of a leaf's range.",
 )
 @click.option(
+    "--keyframes",
+    type=click.IntRange(1),
+    metavar="N",
+    help="log: predict each frame from up to N - 1 before it.",
+)
+@click.option(
     "--split",
     metavar="TRAIN,VALID,TEST",
     callback=_parsed(lambda text: list(map(float, text.split(","))), "0.8,0.1,0.1"),

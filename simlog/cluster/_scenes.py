@@ -38,10 +38,13 @@ class Options(NamedTuple):
     compression: str
     tolerance: Tolerance
     background: bool
+    keyframes: int
 
     def manifest(self) -> Manifest:
         format = checked_format(self.format)
-        return new_manifest(format, compression=self.compression, tolerance=self.tolerance)
+        return new_manifest(
+            format, compression=self.compression, tolerance=self.tolerance, keyframes=self.keyframes
+        )
 
 
 def create(directory: Storage, number: int, described: Mapping[str, Any], options: Options) -> Disk:

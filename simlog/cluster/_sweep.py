@@ -44,6 +44,7 @@ def sweep(
     storage_options: Mapping[str, Any] | None = None,
     scratch: PathLike | None = None,
     progress: bool = True,
+    keyframes: int = 1,
 ) -> "Dataset":
     """Run `simulate(scene, **values)` for each parameter set, and return their scenes in order.
 
@@ -60,7 +61,7 @@ def sweep(
 
     sets = parameter_sets(parameters)
     require_fit(simulate, sets)
-    options = Options(format, compression, tolerance, background)
+    options = Options(format, compression, tolerance, background, keyframes)
     options.manifest()  # Bad settings fail here, and not once in each run.
     storage = storage_at(directory, storage_options)
     parcel = Parcel(simulate)

@@ -55,6 +55,7 @@ def convert(
     executor: Any = None,
     storage_options: Mapping[str, Any] | None = None,
     destination_options: Mapping[str, Any] | None = None,
+    keyframes: int | None = None,
 ) -> str:
     """Write a scene, a directory of scenes, or HDF5 or Zarr arrays to `destination`.
 
@@ -74,6 +75,7 @@ def convert(
             tolerance=tolerance,
             positions=leaf_names(positions, "positions"),
             split=None if split is None else tuple(split),
+            keyframes=keyframes,
             to_url=is_url(destination),
         )
     )
@@ -136,7 +138,10 @@ def _target(options: Options) -> Target:
     if format is not None and format not in FORMATS:
         raise InputError(f"format must be one of {FORMATS}, not {format!r}.")
     new_manifest(
-        format or "log", compression=options.compression or "fast", tolerance=options.tolerance
+        format or "log",
+        compression=options.compression or "fast",
+        tolerance=options.tolerance,
+        keyframes=1 if options.keyframes is None else options.keyframes,
     )
     if options.split is not None and format != "well":
         raise InputError(

@@ -29,12 +29,15 @@ class StoreTarget(Target):
 
     def _manifest(self, source: Scene | Arrays) -> Manifest:
         options = self.options
-        format, compression = "log", "fast"
+        format, compression, keyframes = "log", "fast", 1
         if isinstance(source, Scene):
             format, compression = source.format, source.compression
-        compression = options.compression or compression
+            keyframes = source.keyframes if options.format in (None, "log") else 1
         return new_manifest(
-            options.format or format, compression=compression, tolerance=options.tolerance
+            options.format or format,
+            compression=options.compression or compression,
+            tolerance=options.tolerance,
+            keyframes=options.keyframes or keyframes,
         )
 
     def examine(self, plan: Plan) -> None:
@@ -48,7 +51,8 @@ class StoreTarget(Target):
 
     def write(self, plan: Plan, directory: Disk, advance: Advance) -> None:
         source, names = _source(plan), set(plan.leaves) - plan.obstacles.keys()
-        if isinstance(source, Store) and self._changes_nothing(plan.source, plan):
+        is_same = isinstance(source, Store) and self._changes_nothing(plan.source, plan)
+        if is_same and isinstance(source, Store) and source.catalog.version > 1:
             self._copy_bytes(source, directory, advance)
             return
         with source.held():
@@ -60,6 +64,8 @@ class StoreTarget(Target):
                 copy.static(names)
                 copy.frames(plan.frames, names, advance=advance)
                 copy.annotations(without=Survey(source).leaves.keys() - names)
+        if is_same and (bounds := store_of(plan.source).manifest.bounds):  # for a resumed run
+            copy.store.edit_manifest(lambda manifest: manifest.bounds.extend(bounds))
         if isinstance(source, Store):
             copy_side_files(source, directory)
 
@@ -69,6 +75,7 @@ class StoreTarget(Target):
             source.format == (options.format or "log") == "log"
             and options.compression is None
             and options.tolerance is None
+            and options.keyframes is None
             and (plan.frames, plan.leaves) == (source.frames, source.fieldnames)
         )
 

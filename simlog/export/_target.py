@@ -24,6 +24,7 @@ class Options:
     positions: tuple[str, ...] = ()
     split: tuple[float, ...] | None = None
     to_url: bool = False
+    keyframes: int | None = None
 
 
 @dataclass

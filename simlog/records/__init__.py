@@ -14,7 +14,7 @@ from simlog.records._framing import (
     tail,
     unframe,
 )
-from simlog.records._scanning import Block, blocks, gather
+from simlog.records._scanning import Block, blocks, gather, next_head
 
 __all__ = [
     "HEAD",
@@ -29,6 +29,7 @@ __all__ = [
     "frame",
     "gather",
     "head",
+    "next_head",
     "payload_length",
     "tail",
     "unframe",

@@ -49,7 +49,7 @@ def tail(payload: Buffer) -> bytes:
     return checksum(payload).to_bytes(TAIL, "little")
 
 
-def frame(payload: bytes) -> bytes:
+def frame(payload: Buffer) -> bytes:
     """`payload` as one record."""
     return b"".join((head(len(payload)), payload, tail(payload)))
 

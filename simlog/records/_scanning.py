@@ -41,7 +41,7 @@ def gather(data: bytes, starts: NDArray[np.int64], dtype: str) -> NDArray[Any]:
     return np.ndarray((count,), dtype, data, strides=(1,))[starts]
 
 
-def _next_head(data: bytes, position: int) -> tuple[int, bool]:
+def next_head(data: bytes, position: int) -> tuple[int, bool]:
     """The first sound length from `position` on, or else the place to search on from."""
     for candidate in _POSSIBLE_HEAD.finditer(data, position):
         try:
@@ -59,7 +59,7 @@ def _split(data: bytes, offset: int, lost: bool) -> Block:
     crcs: list[int] = []
     damage = []
     checked: dict[bytes, int] = {}  # Most records have one of a few lengths.
-    position, lost = _next_head(data, 0) if lost else (0, False)
+    position, lost = next_head(data, 0) if lost else (0, False)
     size = len(data)
     while not lost:
         start = position + HEAD
@@ -71,7 +71,7 @@ def _split(data: bytes, offset: int, lost: bool) -> Block:
                 break
             except BadRecord as error:
                 damage.append((offset + position, str(error)))
-                position, lost = _next_head(data, position + 1)
+                position, lost = next_head(data, position + 1)
                 continue
         end = start + length
         if end + TAIL > size:

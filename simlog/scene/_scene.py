@@ -24,6 +24,7 @@ from simlog._model import (
     capture,
     checked_annotation,
     checked_properties,
+    coding_of,
     frame_number,
     tolerance_of,
     trim_caches,
@@ -46,6 +47,7 @@ from simlog._store import (
 )
 from simlog.arrays import to_numpy
 from simlog.errors import CorruptSceneError, InputError, InputTypeError
+from simlog.proto.scene_pb2 import Manifest
 from simlog.scene import _reading
 from simlog.scene._annotating import annotate
 from simlog.scene._constants import warn_of_replaced
@@ -98,6 +100,7 @@ class Scene:
         background: bool = ...,
         count: None = ...,
         copy_source: bool = ...,
+        keyframes: int = ...,
     ) -> "Scene": ...
 
     @overload
@@ -116,6 +119,7 @@ class Scene:
         background: bool = False,
         count: int | None = None,
         copy_source: bool = False,
+        keyframes: int = 1,
     ) -> "Scene | SceneBatch":
         """Make the next free `directory/sim_000000`, `sim_000001`, ..., or `count` of them."""
         from simlog.scene._batch import SceneBatch
@@ -127,7 +131,10 @@ class Scene:
         scenes = []
         for _ in range(count or 1):
             manifest = new_manifest(
-                checked_format(format), compression=compression, tolerance=tolerance
+                checked_format(format),
+                compression=compression,
+                tolerance=tolerance,
+                keyframes=keyframes,
             )
             storage = create_scene(
                 parent, manifest, described, furnish=furnish if copy_source else None
@@ -146,14 +153,15 @@ class Scene:
         tolerance: Tolerance | EllipsisType = ...,
         background: bool = False,
         storage_options: Mapping[str, Any] | None = None,
+        keyframes: int | EllipsisType = ...,
     ) -> "Scene":
         """Open a scene, to read it or to go on writing. Settings given here replace its own."""
-        given = {"compression": compression, "tolerance": tolerance}
+        given = {"compression": compression, "tolerance": tolerance, "keyframes": keyframes}
         settings = {key: value for key, value in given.items() if value is not ...}
         format = None if format is None else checked_format(format)
         scene = cls(storage_at(path, storage_options), format, settings, background)
-        new_manifest(scene.format, **settings)  # It checks them.
-        scene._store.catalog  # noqa: B018  The scene shows the frames that it has now.
+        catalog = scene._store.catalog  # The scene shows the frames that it has now.
+        apply_settings(settings, Manifest(format=scene.format, version=catalog.version))
         return scene
 
     @classmethod
@@ -198,6 +206,9 @@ class Scene:
     ) -> None:
         """Store `obj`, whole or not at all, as a frame; by default the one after the last."""
         with span("scene.write", category="scene"):
+            recorder = self._recorder
+            if recorder and names is None and not exact and recorder.repeat(obj, frame, time):
+                return
             snapshot = capture(obj, names)
             if names is not None and frame is not None and self._revises(snapshot, frame):
                 warn_of_replaced(self._store, snapshot, frame_number(frame))
@@ -238,6 +249,8 @@ class Scene:
         """Flush, and let another writer in. The scene can still be read, and written again."""
         with contextlib.ExitStack() as steps:
             steps.callback(self._summaries.close)
+            if self._opened is not None:
+                self._opened.release_memory()
             if self._recorder is not None:
                 self._recorder.close()
         trim_caches()
@@ -309,6 +322,11 @@ class Scene:
     @property
     def tolerance(self) -> Tolerance:
         return self._settings.get("tolerance", tolerance_of(self._store.manifest))
+
+    @property
+    def keyframes(self) -> int:
+        """Each write may be predicted from up to this many, less one, before it."""
+        return int(self._settings.get("keyframes", coding_of(self._store.manifest).keyframes))
 
     @property
     def frames(self) -> builtins.list[int]:

@@ -89,7 +89,7 @@ def test_a_window_takes_one_ranged_request(tmp_path, s3, proxy, fields, side):
     first, last = map(int, request.range.removeprefix("bytes=").split("-"))
     assert request.method == "GET"
     assert last - first < os.path.getsize(tmp_path / "sim_000000/store/000001.log") * 4.2 / 12
-    assert len(proxy.during(lambda: reader[[0, 3, 8]])) == 3
+    assert len(proxy.during(lambda: reader[[0, 3, 8]])) == 1
 
 
 @pytest.mark.parametrize("names", [["u"], ["u", "v"]])

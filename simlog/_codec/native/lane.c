@@ -42,7 +42,7 @@ typedef struct {
     pthread_cond_t changed;
     Slot *first, *last, *spare;
     size_t queued, spares;
-    bool is_closed;
+    bool is_closed, has_failed;
 } Lane;
 
 static void free_slots(Slot *slot) {
@@ -172,6 +172,7 @@ static bool require_idle(const Lane *lane) {
  * Returns 1 if they have the leaves' shapes, and then release_views() must follow; else 0 or -1. */
 static int take_views(Lane *lane, PyObject *arrays, Py_ssize_t frames) {
     if (!require_idle(lane)) return -1;
+    if (!lane->most_queued && lane->is_closed) return 0;
     if (!PyList_CheckExact(arrays) || PyList_GET_SIZE(arrays) != lane->leaf_count) return 0;
     lane->is_busy = true;
     int skip = frames > 0;
@@ -227,7 +228,7 @@ static PyObject *raise_failure(Writer *writer) {
 
 /* Stores the frames from `start` to `stop` of the views, and releases those. */
 static PyObject *store_now(Lane *lane, Py_ssize_t start, Py_ssize_t stop, const double *times) {
-    bool stored = !lane->writer.error;
+    bool stored = true;
     PyThreadState *thread = PyEval_SaveThread();
     for (Py_ssize_t frame = start; stored && frame < stop; frame++) {
         gather(lane, frame, lane->pack, false);
@@ -237,6 +238,7 @@ static PyObject *store_now(Lane *lane, Py_ssize_t start, Py_ssize_t stop, const 
     PyEval_RestoreThread(thread);
     release_views(lane, lane->leaf_count);
     if (stored) lane->taken = lane->writer.frame;
+    else lane->is_closed = lane->has_failed = true;
     return stored ? Py_NewRef(Py_True) : raise_failure(&lane->writer);
 }
 
@@ -334,6 +336,7 @@ static PyObject *lane_serve(PyObject *self, PyObject *Py_UNUSED(arguments)) {
         pthread_cond_broadcast(&lane->changed);
     }
     lane->is_closed = true;
+    lane->has_failed = !stored;
     pthread_cond_broadcast(&lane->changed);
     pthread_mutex_unlock(&lane->mutex);
     PyEval_RestoreThread(thread);
@@ -352,7 +355,6 @@ static PyObject *lane_close(PyObject *self, PyObject *Py_UNUSED(arguments)) {
 static PyObject *lane_collect(PyObject *self, PyObject *Py_UNUSED(arguments)) {
     Lane *lane = (Lane *)self;
     Writer *writer = &lane->writer;
-    if (!lane->most_queued && !require_idle(lane)) return NULL;
     PyObject *rows = PyBytes_FromStringAndSize((const char *)writer->rows.data,
                                                (Py_ssize_t)(writer->row_count * sizeof(Row)));
     if (rows) writer->row_count = 0;
@@ -361,10 +363,12 @@ static PyObject *lane_collect(PyObject *self, PyObject *Py_UNUSED(arguments)) {
 
 static PyObject *lane_progress(PyObject *self, PyObject *Py_UNUSED(arguments)) {
     Lane *lane = (Lane *)self;
+    if (!lane->most_queued && !require_idle(lane)) return NULL;
     pthread_mutex_lock(&lane->mutex);
+    bool has_failed = lane->has_failed;
     long long taken = lane->taken, queued = (long long)lane->queued;
     pthread_mutex_unlock(&lane->mutex);
-    return Py_BuildValue("LL", taken, queued);
+    return Py_BuildValue("LLN", taken, queued, PyBool_FromLong(has_failed));
 }
 
 static PyMethodDef methods[] = {

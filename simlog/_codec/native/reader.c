@@ -63,7 +63,7 @@ typedef struct {
     Py_ssize_t want_count;
     bool wants_pack, wants_columns;
     int64_t share, shares; /* the part of each region's tiles that this call reads */
-    uint64_t resume;       /* the entry that the wants' contexts have reached */
+    uint64_t resume;       /* the entry that the wants' contexts have reached; 1 for none yet */
     uint8_t *is_left;
 
     Bench *bench;
@@ -292,6 +292,7 @@ static void next_piece(Piece *piece, const Part *part) {
 /* Decodes one tile of one write into its place in `out`, or with NULL only into the context. */
 static bool decode_piece(Reader *reader, Column *column, const Part *part, const Piece *piece,
                          int lead, uint8_t *out, void *context) {
+    if (column->tile > piece->number) return false;
     for (; column->tile < piece->number; column->tile++)
         column->offset += (uint64_t)tile_size(column, column->tile) + RECORD_OVERHEAD;
     int ndim = (int)part->ndim;

@@ -2,20 +2,20 @@
 
 import math
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from simlog import records
 from simlog._model import Layout
 from simlog._storage import Storage
 from simlog._store.journal._catalog import Catalog
-from simlog._store.journal._manifest import VERSION
+from simlog._store.journal._entries import Base, Head, entry_head, seal_of
 from simlog._store.journal._names import MARK, segment_name, segment_numbers
-from simlog._store.journal._rows import Row
+from simlog._store.journal._rows import ROW_BYTES, Row, row_at
 from simlog.errors import SceneNotFoundError
 from simlog.proto import scene_pb2
 from simlog.records import Buffer
 
-_BATCH_BYTES = 2 << 20
+_BATCH_BYTES = 1 << 19
 
 # A record, ready to be written: its codec, and its head, payload and tail.
 Block = tuple[int, bytes, Buffer, bytes]
@@ -29,88 +29,117 @@ class Appender:
 
     def __init__(self, storage: Storage, catalog: Catalog) -> None:
         self._storage = storage
-        self._catalog = catalog
+        self.catalog = catalog
         here = catalog.position
         # The new start vouches for all that came before, so that must be durable first.
         if storage.exists(earlier := segment_name(here.segment)):
             storage.sync(earlier)
-        start = scene_pb2.Start(version=VERSION, previous=here)
-        self._segment = max([here.segment, *segment_numbers(storage)]) + 1
-        self._marker = secrets.randbits(64) | 1
-        self._offset = 0
-        self._structures: set[int] = set()
+        start = scene_pb2.Start(version=catalog.version, previous=here)
+        self.segment = max([here.segment, *segment_numbers(storage)]) + 1
+        self.marker = secrets.randbits(64) | 1
+        self.offset = self._flushed = 0
+        self._buffers: list[Buffer] = []
+        self._ids = {structure: key for key, structure in catalog.structures.items()}
+        self._declared: set[int] = set()
         self._named = False  # whether the directory's entry for the segment is durable
-        self._file = storage.append(segment_name(self._segment))
+        self.file = storage.append(segment_name(self.segment))
         try:
-            self._file.write(self._twice(scene_pb2.Entry(start=start)))
+            self._put_entry(scene_pb2.Entry(start=start), 2)
+            self._flush()
         except BaseException:
             self.close()
             raise
-        here.segment, here.offset, here.marker = self._segment, self._offset, self._marker
+        here.segment, here.offset, here.marker = self.segment, self.offset, self.marker
+        catalog.markers[self.segment] = self.marker
 
-    def _record(self, entry: scene_pb2.Entry) -> bytes:
-        entry.marker, entry.offset = self._marker, self._offset
-        record = records.frame(entry.SerializeToString())
-        self._offset += len(record)
-        return record
+    def put(self, buffers: Sequence[Buffer]) -> None:
+        """Add whole records. They may be held back until their write's entry comes."""
+        self._buffers += buffers
+        self.offset += sum(map(len, buffers))
+        if self.offset - self._flushed >= _BATCH_BYTES:
+            self._flush()
 
-    def _twice(self, entry: scene_pb2.Entry) -> list[Buffer]:
-        return [self._record(entry), self._record(entry)]
+    def _put_entry(self, entry: scene_pb2.Entry, copies: int) -> None:
+        for _ in range(copies):
+            entry.marker, entry.offset = self.marker, self.offset
+            self.put([records.frame(entry.SerializeToString())])
 
-    def write(self, entry: scene_pb2.Entry, layout: Layout, blocks: Iterable[Block]) -> Row:
-        """Append the blocks and then `entry`. The catalog learns of it in `commit`."""
-        buffers: list[Buffer] = []
-        flushed = self._offset
+    def _flush(self) -> None:
+        buffers, self._buffers, self._flushed = self._buffers, [], self.offset
+        self.file.write(buffers)
+
+    def structure(self, layout: Layout, shapes: bytes = b"") -> int:
+        """The layout's id. The shapes that it first has in a scene become its usual ones."""
+        key = self._ids.get(layout.data)
+        if key is None:
+            key = self._ids[layout.data] = self.catalog.declare(layout.data, shapes)
         # Each segment repeats the structures that it uses, so that it outlives the ones before.
-        if layout.id not in self._structures:
-            buffers += self._twice(scene_pb2.Entry(structure=layout.data))
-            self._structures.add(layout.id)
-        write, first = entry.write, self._offset
-        codecs, sizes = [], []
-        for codec, head, payload, tail in blocks:
-            buffers += (head, payload, tail)
-            codecs.append(codec)
-            sizes.append(len(payload))
-            self._offset += sizes[-1] + records.OVERHEAD
-            if self._offset - flushed >= _BATCH_BYTES:
-                self._file.write(buffers)
-                buffers, flushed = [], self._offset
-        write.structure = layout.id
-        write.codecs.extend(codecs)
-        write.sizes.extend(sizes)
-        entry.trail.CopyFrom(self._catalog.position.trail)
-        offset = self._offset
-        buffers.append(self._record(entry))
-        self._file.write(buffers)
-        time = write.time if write.HasField("time") else math.nan
-        length = self._offset - offset
-        return Row(write.frame, layout.id, self._segment, offset, length, offset - first, time)
+        if key not in self._declared:
+            usual = self.catalog.usual_shapes[key]
+            self._put_entry(scene_pb2.Entry(structure=layout.data, usual_shapes=usual), 2)
+            self._declared.add(key)
+        return key
 
-    def commit(self, row: Row, layout: Layout) -> None:
-        self._catalog.structures[layout.id] = layout.data
-        self._catalog.add(row)
-        self._catalog.position.offset = self._offset
+    def declared(self, layout: Layout) -> int | None:
+        """The layout's id, if this segment has its structure."""
+        key = self._ids.get(layout.data)
+        return key if key in self._declared else None
+
+    def _commit(self, frame: int, structure: int, start: int, entry: int, time: float) -> Row:
+        self._flush()
+        row = Row(frame, structure, self.segment, entry, self.offset - entry, entry - start, time)
+        self.catalog.add(row)
+        self.catalog.position.offset = self.offset
+        return row
+
+    def write(self, write: scene_pb2.Write, layout: Layout, blocks: Iterable[Block] = ()) -> None:
+        """Append a write of version 1: the blocks, and then its entry."""
+        write.structure, start = self.structure(layout), self.offset
+        for codec, *record in blocks:
+            write.codecs.append(codec)
+            write.sizes.append(len(record[1]))
+            self.put(record)
+        entry, time = self.offset, write.time if write.HasField("time") else math.nan
+        self._put_entry(scene_pb2.Entry(write=write, trail=self.catalog.position.trail), 1)
+        self._commit(write.frame, write.structure, start, entry, time)
+
+    def finish(self, frame: int, structure: int, head: Head, body: bytes, size: int) -> Base:
+        """End a write of version 2, whose tiles have been put and whose values take `size`."""
+        entry, trail = self.offset, self.catalog.position.trail
+        seal = seal_of(self.marker, entry, frame, structure)
+        size = size if frame > self.catalog.rows.last_frame() else -1
+        self.put(
+            [records.frame(entry_head(seal, entry, frame, structure, trail, head, size) + body)]
+        )
+        row = self._commit(frame, structure, entry - (head.blocks or 0), entry, head.time)
+        return Base(entry, row.length, seal)
+
+    def adopt(self, rows: bytes, step: int) -> None:
+        """Take in a run of writes that the compiled core has appended to the file."""
+        last = row_at(rows, len(rows) // ROW_BYTES - 1)
+        self.catalog.extend(rows, step)
+        self.catalog.position.offset = self.offset = self._flushed = last.offset + last.length
 
     def rewind(self, frame: int) -> None:
-        entry = scene_pb2.Entry(rewind=frame, trail=self._catalog.position.trail)
-        self._file.write(self._twice(entry))
-        self._catalog.rewind(frame)
-        self._catalog.position.offset = self._offset
+        self._put_entry(scene_pb2.Entry(rewind=frame, trail=self.catalog.position.trail), 2)
+        self._flush()
+        self.catalog.rewind(frame)
+        self.catalog.position.offset = self.offset
 
     def require_in_place(self) -> None:
         """Once the scene has been moved or deleted, its path may be another scene's."""
-        if not self._file.is_in_place():
+        if not self.file.is_in_place():
             path = self._storage.path
             raise SceneNotFoundError(f"{path} was moved or deleted while it was written.")
 
     def sync(self) -> None:
         """Make the segment durable, then say so in the mark."""
-        self._file.sync()
+        self.file.sync()
         self.require_in_place()
         if not self._named:
             self._storage.sync("store")
             self._named = True
-        self._storage.replace(MARK, records.frame(self._catalog.position.SerializeToString()))
+        self._storage.replace(MARK, records.frame(self.catalog.position.SerializeToString()))
 
     def close(self) -> None:
-        self._file.close()
+        self.file.close()

@@ -1,6 +1,7 @@
 """What the log says once it has been read: which writes make up each frame, and where they lie."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,9 +11,9 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from simlog import records
-from simlog._model import STATIC, Layout, View, parse_layout, structure_id, view_of
+from simlog._model import STATIC, Frames, Layout, View, parse_layout, structure_id, view_of
 from simlog._store.journal._names import segment_name
-from simlog._store.journal._rows import MAX_FRAME, Row, Rows
+from simlog._store.journal._rows import MAX_FRAME, ROW_BYTES, Row, Rows, row_bytes
 from simlog.errors import CorruptSceneError, Malformed, damaged
 from simlog.proto import scene_pb2
 
@@ -37,6 +38,14 @@ class _Listing:
         self.newest = table if self._stops is None else table[is_newest]  # a row for each frame
         self.frames: NDArray[np.int64] = self.newest["frame"].copy()
 
+    def sole_rows(self, frames: Frames) -> NDArray[Any] | None:
+        if self._stops is not None or not len(self.frames):
+            return None
+        if frames is self.frames:
+            return self._table
+        positions = self.frames.searchsorted(frames).clip(max=len(self.frames) - 1)
+        return self._table.take(positions) if (self.frames[positions] == frames).all() else None
+
     @functools.cached_property
     def groups(self) -> list[NDArray[np.int64]]:
         """The frames that are made of the same structures."""
@@ -53,10 +62,12 @@ class _Listing:
 class Catalog:
     """Not safe for threads: its store holds a lock around each use."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, path: str, version: int = 1) -> None:
+        self.path, self.version = path, version
         self.rows = Rows()
         self.structures: dict[int, bytes] = {}
+        self.usual_shapes: dict[int, bytes] = {}  # by structure; empty in version 1
+        self.markers: dict[int, int] = {}  # by segment
         self.position = scene_pb2.Position()  # how far the log has been read
         self.gaps: list[Gap] = []
         self._static: list[Row] | None = None
@@ -68,11 +79,16 @@ class Catalog:
         catalog = cls(path)
         try:
             index = scene_pb2.Index.FromString(records.unframe(memoryview(data)))
-            catalog.rows = Rows(index.first_frames, index.pages)
+            catalog.version = index.version or 1
+            catalog.rows = Rows(index.first_frames, index.pages, catalog.version)
         except (Malformed, DecodeError, CorruptSceneError):
             return None
         catalog.position.CopyFrom(index.position)
-        catalog.structures = {structure_id(one): one for one in index.structures}
+        catalog.markers.update(index.markers)
+        for structure, shapes in itertools.zip_longest(
+            index.structures, index.usual_shapes, fillvalue=b""
+        ):
+            catalog.declare(structure, shapes)
         return catalog
 
     def to_index(self) -> bytes:
@@ -80,11 +96,29 @@ class Catalog:
             position=self.position,
             structures=self.structures.values(),
             first_frames=self.rows.first_frames,
-            pages=self.rows.packed_pages(),
+            pages=self.rows.packed_pages(self.version),
         )
+        if self.version > 1:
+            index.version = self.version
+            index.usual_shapes.extend(self.usual_shapes.values())
+            index.markers.update(self.markers)
         return records.frame(index.SerializeToString())
 
     # Changes, in the order of the log.
+
+    def declare(self, structure: bytes, usual_shapes: bytes = b"") -> int:
+        """Returns the structure's id."""
+        key = structure_id(structure + usual_shapes)
+        self.structures[key], self.usual_shapes[key] = structure, usual_shapes
+        return key
+
+    def extend(self, rows: bytes, step: int) -> None:
+        """Add writes that go on with the trail's run, each `step` above the highest frame."""
+        self.rows.extend(rows)
+        self._listing = None
+        trail, count = self.position.trail, len(rows) // ROW_BYTES
+        trail.changes += count
+        trail.count, trail.step, trail.frame = trail.count + count, step, trail.frame + count * step
 
     def add(self, row: Row) -> None:
         trail = self.position.trail
@@ -93,7 +127,7 @@ class Catalog:
         previous, count = trail.frame, trail.count
         step = row.frame - previous
         if row.frame > self.rows.last_frame():
-            self.rows.append(row)
+            self.rows.extend(row_bytes([row]))
         else:
             self._overlay(row)
             trail.revised = trail.changes
@@ -203,6 +237,12 @@ class Catalog:
         """Each distinct view, in the order of its first frame, with the frames that show it."""
         groups, static = self._listed().groups, self.static()
         return [(self._view(self.rows.at(int(frames[0])), static), frames) for frames in groups]
+
+    def sole_rows(self, frames: Frames) -> NDArray[Any] | None:
+        """The row of each frame, if each has one and it pays to find them all at once."""
+        if self.gaps or (self._listing is None and self.rows.is_longer_than(64 * len(frames))):
+            return None
+        return self._listed().sole_rows(frames)
 
     def damage(self, row: Row, reason: str, leaf: str | None = None) -> CorruptSceneError:
         return damage(f"{self.path}/{segment_name(row.segment)}", row.frame, leaf, reason)

@@ -15,7 +15,7 @@ from simlog._store.journal._names import MANIFEST
 from simlog.errors import CorruptSceneError, FormatVersionError, InputError, Malformed
 from simlog.proto.scene_pb2 import Manifest
 
-VERSION = 1
+VERSION = 2
 FORMATS = ("log", "npz", "phiflow1")
 
 
@@ -35,7 +35,9 @@ def checked_format(format: str) -> str:
 
 def new_manifest(format: str, **settings: Any) -> Manifest:
     """For a new scene. Raises for a format or a setting that is not valid."""
-    manifest = Manifest(version=VERSION, identity=secrets.randbits(64), compression="fast")
+    # The npz store has no tiles, so it stays open to every release.
+    version = VERSION if format == "log" else 1
+    manifest = Manifest(version=version, identity=secrets.randbits(64), compression="fast")
     manifest.format = format
     apply_settings(settings, manifest)
     return manifest

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
@@ -11,23 +10,12 @@ from simlog._model import Form, Layout, Shape, Snapshot, structure_cache
 from simlog.errors import InputError, Malformed
 from simlog.proto import scene_pb2
 
-BLOCK_BYTES = 1 << 20
 PACKED_BELOW = 4096
 MAX_LEAF_BYTES = 1 << 40
 
 
-class Cut(NamedTuple):
-    """A large leaf's tiles, each of which is a block."""
-
-    first: int  # the number of its first block in the write
-    blocks: int
-    shape: Shape  # of the leaf, but with at least one axis
-    tile: Shape
-    lead: int  # A codec is not shown this many first axes, along which a tile has one index.
-
-
 class Plan:
-    """Block 0 is the pack of small leaves, if that has bytes. Raises Malformed."""
+    """Raises Malformed beyond the limits."""
 
     def __init__(self, layout: Layout, shapes: Sequence[Shape]) -> None:
         self.forms = []
@@ -44,25 +32,9 @@ class Plan:
             if size < PACKED_BELOW:
                 self.packed[index] = self.pack_bytes
                 self.pack_bytes += size
-        self.blocks = int(self.pack_bytes > 0)
-        self.cuts: dict[int, Cut] = {}
-        for index, size in enumerate(self.sizes):
-            if size >= PACKED_BELOW:
-                self.cuts[index] = cut = _cut(shapes[index] or (1,), size, self.blocks)
-                self.blocks += cut.blocks
+        self.large = [index for index in range(len(shapes)) if index not in self.packed]
         self.total_bytes = sum(self.sizes)
         self.encoded_shapes = encode_shapes(shapes)
-
-
-def _cut(shape: Shape, size: int, first: int) -> Cut:
-    axis, row_bytes = 0, size // shape[0]
-    while row_bytes > BLOCK_BYTES and axis + 1 < len(shape):
-        axis += 1
-        row_bytes //= shape[axis]
-    rows = max(BLOCK_BYTES // row_bytes, 1)
-    runs = -(-shape[axis] // rows)
-    tile = (*[1] * axis, rows, *shape[axis + 1 :])
-    return Cut(first, math.prod(shape[:axis]) * runs, shape, tile, axis)
 
 
 def encode_shapes(shapes: Sequence[Shape]) -> bytes:

@@ -1,6 +1,7 @@
 """The table of writes, sorted by frame, in pages that are decoded only when they are needed."""
 
 import bisect
+import itertools
 import struct
 import zlib
 from collections.abc import Iterable
@@ -9,15 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._codec import decode_tile, encode_tile
 from simlog._model import STATIC
-from simlog.errors import CorruptSceneError
+from simlog.errors import CorruptSceneError, Malformed
+from simlog.records import Buffer
 
 MAX_FRAME = 2**62
 
 _ROW = struct.Struct("<qQQQQQd")
 _FRAME = struct.Struct("<q")
 _FRAMES = struct.Struct(f"<q{_ROW.size - _FRAME.size}xq")  # of two rows in succession
-_PAGE_ROWS = 512
+ROW_BYTES = _ROW.size
+_PAGE_ROWS = 1024
 _MAX_PAGE_BYTES = 1 << 26
 
 
@@ -37,37 +41,74 @@ _DTYPE = np.dtype([(name, f"<{c}") for name, c in zip(Row._fields, "qQQQQQd", st
 _MALFORMED = "A scene's file store/index is malformed. Delete it, and it will be rebuilt."
 
 
+def _inflated(packed: bytes) -> bytearray:
+    try:
+        data = zlib.decompressobj().decompress(packed, _MAX_PAGE_BYTES)
+    except zlib.error as error:
+        raise CorruptSceneError(_MALFORMED) from error
+    if not data or len(data) % _ROW.size:
+        raise CorruptSceneError(_MALFORMED)
+    columns = np.frombuffer(data, "<u8").reshape(len(Row._fields), -1)
+    return bytearray(columns.cumsum(axis=1).astype("<u8").T.tobytes())
+
+
+def row_bytes(rows: Iterable[Row]) -> bytes:
+    return b"".join([_ROW.pack(*row) for row in rows])
+
+
+def row_at(rows: Buffer, index: int) -> Row:
+    return Row._make(_ROW.unpack_from(rows, index * _ROW.size))
+
+
 class _Page:
     """Rows in one or both of two forms. All rows of a frame are in one page."""
 
-    __slots__ = ("_packed", "_rows")
+    __slots__ = ("_packed", "_rows", "_version")
 
-    def __init__(self, rows: bytearray | None, packed: bytes | None = None) -> None:
+    def __init__(self, rows: bytearray | None, packed: bytes = b"", version: int = 1) -> None:
         self._rows = rows
-        self._packed = packed
+        self._packed, self._version = packed, version
 
     def rows(self) -> bytearray:
         if self._rows is None:
-            try:
-                data = zlib.decompressobj().decompress(self._packed or b"", _MAX_PAGE_BYTES)
-                columns = np.frombuffer(data, "<u8").reshape(len(Row._fields), -1)
-            except (zlib.error, ValueError) as error:
-                raise CorruptSceneError(_MALFORMED) from error
-            if not columns.size:
-                raise CorruptSceneError(_MALFORMED)
-            self._rows = bytearray(columns.cumsum(axis=1).astype("<u8").T.tobytes())
+            if self._version == 1:
+                self._rows = _inflated(self._packed)
+            else:
+                rows = bytearray(len(self) * _ROW.size)
+                self.copy_to(np.frombuffer(rows, "<i8"))
+                self._rows = rows
         return self._rows
+
+    def __len__(self) -> int:
+        if self._rows is not None or self._version == 1:
+            return len(self.rows()) // _ROW.size
+        count = int.from_bytes(self._packed[:4], "little")
+        if not 0 < count * _ROW.size <= _MAX_PAGE_BYTES:
+            raise CorruptSceneError(_MALFORMED)
+        return count
+
+    def copy_to(self, out: NDArray[np.int64]) -> None:
+        """A packed page is decoded straight into `out`, and stays packed."""
+        if self._rows is not None or self._version == 1:
+            out[:] = np.frombuffer(bytes(self.rows()), "<i8")
+            return
+        try:
+            decode_tile(memoryview(self._packed)[4:], out.reshape(-1, len(Row._fields)).T)
+        except Malformed as error:
+            raise CorruptSceneError(_MALFORMED) from error
 
     def edit(self) -> bytearray:
         rows = self.rows()
-        self._packed = None
+        self._packed = b""
         return rows
 
-    def packed(self) -> bytes:
-        if self._packed is None:
-            columns = np.frombuffer(bytes(self.rows()), "<u8").reshape(-1, len(Row._fields)).T
-            steps = np.diff(columns, axis=1, prepend=np.uint64(0))
-            self._packed = zlib.compress(steps.astype("<u8").tobytes(), 1)
+    def packed(self, version: int) -> bytes:
+        if not self._packed:
+            columns = np.frombuffer(bytes(self.rows()), "<i8").reshape(-1, len(Row._fields)).T
+            if version == 1:
+                self._packed = zlib.compress(np.diff(columns, axis=1, prepend=0).tobytes(), 1)
+            else:
+                self._packed = len(self).to_bytes(4, "little") + encode_tile(columns, "fast")
         return self._packed
 
     def first_after(self, frame: int) -> int:
@@ -92,14 +133,16 @@ class _Page:
 
 
 class Rows:
-    def __init__(self, first_frames: Iterable[int] = (), pages: Iterable[bytes] = ()) -> None:
+    def __init__(
+        self, first_frames: Iterable[int] = (), pages: Iterable[bytes] = (), version: int = 1
+    ) -> None:
         self.first_frames = list(first_frames)
-        self._pages = [_Page(None, packed) for packed in pages]
+        self._pages = [_Page(None, packed, version) for packed in pages]
         if len(self._pages) != len(self.first_frames):
             raise CorruptSceneError(_MALFORMED)
 
-    def packed_pages(self) -> list[bytes]:
-        return [page.packed() for page in self._pages]
+    def packed_pages(self, version: int) -> list[bytes]:
+        return [page.packed(version) for page in self._pages]
 
     def last_frame(self) -> int:
         """The highest frame; -1 if there is none."""
@@ -128,13 +171,15 @@ class Rows:
         start, stop = page.extent(frame)
         return list(map(Row._make, _ROW.iter_unpack(page.rows()[start:stop])))
 
-    def append(self, row: Row) -> None:
-        """Add a row whose frame is above all others."""
-        if self._pages and len(self._pages[-1].rows()) < _PAGE_ROWS * _ROW.size:
-            self._pages[-1].edit().extend(_ROW.pack(*row))
-        else:
-            self._pages.append(_Page(bytearray(_ROW.pack(*row))))
-            self.first_frames.append(row.frame)
+    def extend(self, rows: bytes) -> None:
+        """Add rows whose frames ascend, and are above all others."""
+        full, start = _PAGE_ROWS * _ROW.size, 0
+        if self._pages and (room := full - len(self._pages[-1].rows())) > 0:
+            self._pages[-1].edit().extend(rows[:room])
+            start = room
+        for at in range(start, len(rows), full):
+            self._pages.append(_Page(bytearray(rows[at : at + full])))
+            self.first_frames.append(_FRAME.unpack_from(rows, at)[0])
 
     def put(self, frame: int, rows: list[Row]) -> None:
         """Make `rows` the rows of `frame`."""
@@ -145,7 +190,7 @@ class Rows:
         page = self._pages[number]
         start, stop = page.extent(frame)
         data = page.edit()
-        data[start:stop] = b"".join(_ROW.pack(*row) for row in rows)
+        data[start:stop] = row_bytes(rows)
         self.first_frames[number] = min(self.first_frames[number], frame)
         if len(data) > 2 * _PAGE_ROWS * _ROW.size:
             cut = page.first_after(_FRAME.unpack_from(data, _PAGE_ROWS * _ROW.size)[0])
@@ -162,4 +207,12 @@ class Rows:
 
     def table(self) -> NDArray[Any]:
         """A copy of all rows, with the fields of `Row`."""
-        return np.frombuffer(b"".join(page.rows() for page in self._pages), _DTYPE)
+        stops = list(itertools.accumulate(len(page) * len(Row._fields) for page in self._pages))
+        table = np.empty(stops[-1] if stops else 0, "<i8")
+        for page, start, stop in zip(self._pages, [0, *stops], stops, strict=False):
+            page.copy_to(table[start:stop])
+        return table.view(_DTYPE)
+
+    def is_longer_than(self, count: int) -> bool:
+        """Roughly, and without decoding a page."""
+        return (len(self._pages) - 1) * _PAGE_ROWS > count

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from google.protobuf.message import DecodeError
 
 from simlog import records
-from simlog._model import STATIC, structure_id
+from simlog._model import STATIC
 from simlog._storage import Handle, Storage
 from simlog._store.journal._catalog import Catalog, Gap
+from simlog._store.journal._entries import WRITE, parse_entry, place_in_log, require_known, seal_of
 from simlog._store.journal._manifest import check_version
 from simlog._store.journal._names import MARK, segment_name, segment_numbers
 from simlog._store.journal._rows import MAX_FRAME, Row
@@ -57,6 +58,8 @@ def advance(catalog: Catalog, storage: Storage, complete: Complete | None) -> No
             if known is None:  # Its writer stopped before the segment had a start.
                 continue
             here.segment, here.offset, here.marker = number, 0, known.marker
+            catalog.markers[number] = known.marker
+            catalog.version = start.start.version if start else catalog.version
         if durable and durable.offset > here.offset:
             _scan(catalog, storage, durable.offset, None, synced=True)
             catalog.catch_up(durable.trail)
@@ -115,6 +118,8 @@ class _Scanner:
         self._prefix = marker_bytes(catalog.position.marker)
         self._window: Buffer = b""
         self._window_start = 0
+        # Whether the last sound entries were short ones, whose frames nothing has told so far.
+        self._has_strays = False
 
     def _read(self, offset: int, length: int) -> Buffer:
         start = offset - self._window_start
@@ -124,25 +129,40 @@ class _Scanner:
         return self._window[start : start + length]
 
     def run(self) -> None:
-        offset = self._catalog.position.offset
+        here = self._catalog.position
+        offset = here.offset
+        # After a damaged length, what looks like a record may be a leaf that holds a copy of one.
+        is_adrift = False
         while offset < self._limit:
             end = None
             try:
                 head = self._read(offset, records.HEAD + len(self._prefix))
                 end = offset + records.OVERHEAD + records.payload_length(head)
                 if end > self._limit:
-                    return
-                is_entry = head[records.HEAD :] == self._prefix
-                if is_entry or not self._synced:
+                    raise ShortRecord
+                is_entry = head[records.HEAD :] == self._prefix or self._is_write(
+                    head[records.HEAD :]
+                )
+                if is_entry or is_adrift or not self._synced:
                     payload = records.unframe(self._read(offset, end - offset))
                     if is_entry and not self._apply(payload, offset, end):
-                        return
+                        break
+                offset, is_adrift = end, is_adrift and here.offset != end
+                continue
             except ShortRecord:
-                return
+                if not is_adrift:
+                    break
             except BadRecord:
-                if not self._synced and self._has_hole(offset, end or offset + records.HEAD):
-                    return
-            offset = end or self._next_entry(offset + 1)
+                stop = end or offset + records.HEAD
+                if not (self._synced or is_adrift) and self._has_hole(offset, stop):
+                    break
+            is_adrift = is_adrift or end is None
+            offset = end if end and not is_adrift else self._next_head(offset + 1)
+        if self._has_strays and not self._synced:
+            self._catalog.gaps.append(Gap(here.segment, here.offset, revises=True))
+
+    def _is_write(self, payload: Buffer) -> bool:
+        return self._catalog.version > 1 and len(payload) > 0 and payload[0] >= WRITE
 
     def _has_hole(self, start: int, stop: int) -> bool:
         """Whether a sector under these bytes is all zeros, as after a loss of power."""
@@ -152,15 +172,39 @@ class _Scanner:
                 return True
         return False
 
-    def _next_entry(self, offset: int) -> int:
-        for start in range(offset + records.HEAD, self._limit, _WINDOW):
-            found = bytes(self._read(start, _WINDOW + len(self._prefix))).find(self._prefix)
-            if found >= 0:
-                return start + found - records.HEAD
+    def _next_head(self, offset: int) -> int:
+        for start in range(offset, self._limit, _WINDOW):
+            found, is_lost = records.next_head(bytes(self._read(start, _WINDOW + records.HEAD)), 0)
+            if not is_lost:
+                return start + found
         return self._limit
+
+    def _apply_write(self, payload: Buffer, offset: int, end: int) -> None:
+        catalog, here = self._catalog, self._catalog.position
+        try:
+            parsed = parse_entry(payload, offset)
+        except Malformed:
+            return
+        blocks = parsed.head.blocks or 0
+        if not here.trail.changes <= parsed.changes < MAX_FRAME or blocks > offset:
+            return
+        if (found := place_in_log(parsed, here.trail)) is None:
+            self._has_strays = True
+            return
+        frame, structure, trail = found
+        if frame <= MAX_FRAME and parsed.seal == seal_of(here.marker, offset, frame, structure):
+            require_known(payload, catalog.path)
+            catalog.catch_up(trail)
+            catalog.add(
+                Row(frame, structure, here.segment, offset, end - offset, blocks, parsed.head.time)
+            )
+            here.offset, self._has_strays = end, False
 
     def _apply(self, payload: Buffer, offset: int, end: int) -> bool:
         """Returns false where the log ends at this entry."""
+        if self._is_write(payload):
+            self._apply_write(payload, offset, end)
+            return True
         catalog, here = self._catalog, self._catalog.position
         try:
             entry = scene_pb2.Entry.FromString(payload)
@@ -170,7 +214,7 @@ class _Scanner:
             return True
         body = entry.WhichOneof("body")
         if body == "structure":
-            catalog.structures[structure_id(entry.structure)] = entry.structure
+            catalog.declare(entry.structure, entry.usual_shapes)
         elif body == "start":
             catalog.catch_up(entry.start.previous.trail)
         elif here.trail.changes <= entry.trail.changes < MAX_FRAME:

@@ -8,10 +8,12 @@ from google.protobuf.message import DecodeError
 from simlog import records
 from simlog._storage import Handle, Storage
 from simlog._store.journal._catalog import damage
+from simlog._store.journal._entries import Base, Parsed, parse_entry, require_known
 from simlog._store.journal._names import segment_name
 from simlog._store.journal._rows import Row
 from simlog.errors import CorruptSceneError, Malformed
 from simlog.proto.scene_pb2 import Entry, Write
+from simlog.records import Buffer
 
 # What reading a segment raises where it is damaged.
 DAMAGE = (Malformed, FileNotFoundError)
@@ -22,10 +24,10 @@ _MAX_ENTRY = 1 << 26
 class Segments:
     """Files are opened as they are needed, and closed when the `with` block ends."""
 
-    __slots__ = ("_coming", "_storage", "handles")
+    __slots__ = ("_coming", "_storage", "handles", "path")
 
     def __init__(self, storage: Storage) -> None:
-        self._storage = storage
+        self._storage, self.path = storage, storage.path
         self._coming: dict[int, list[tuple[int, int]]] = {}
         self.handles: dict[int, Handle] = {}
 
@@ -46,13 +48,27 @@ class Segments:
             handle.expect(self._coming.get(segment, ()))
         return handle
 
-    def entry(self, row: Row) -> Write:
-        """Raises one of DAMAGE if it is not in its place."""
-        handle = self.handle(row.segment)
-        if not 0 < row.length <= _MAX_ENTRY or not row.blocks <= row.offset < 2**62:
+    def payload(self, segment: int, offset: int, length: int) -> Buffer:
+        """Of an entry. Raises one of DAMAGE if there is none."""
+        handle = self.handle(segment)
+        if not 0 < length <= _MAX_ENTRY or not 0 <= offset < 2**62:
             raise Malformed("its entry is lost")
+        return records.unframe(handle.read(offset, length))
+
+    def sealed_entry(self, segment: int, place: Base) -> Parsed:
+        """A write of version 2."""
+        payload = self.payload(segment, place.offset, place.length)
+        parsed = parse_entry(payload, place.offset)
+        if parsed.seal != place.seal:
+            raise Malformed("another write's entry is in its place")
+        require_known(payload, self.path)
+        return parsed
+
+    def entry(self, row: Row) -> Write:
+        """A write of version 1."""
+        payload = self.payload(row.segment, row.offset, row.length)
         try:
-            entry = Entry.FromString(records.unframe(handle.read(row.offset, row.length)))
+            entry = Entry.FromString(payload)
         except DecodeError as error:
             raise Malformed("its entry is malformed") from error
         write = entry.write
@@ -61,7 +77,7 @@ class Segments:
         return write
 
     def damage(self, row: Row, leaf: str | None, cause: Exception) -> CorruptSceneError:
-        return damage(f"{self._storage.path}/{segment_name(row.segment)}", row.frame, leaf, cause)
+        return damage(f"{self.path}/{segment_name(row.segment)}", row.frame, leaf, cause)
 
     def close(self) -> None:
         while self.handles:

@@ -5,7 +5,7 @@ import math
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from simlog._model import (
     STATIC,
     Apart,
+    Coding,
     Delivery,
     Form,
     Frames,
@@ -21,7 +22,6 @@ from simlog._model import (
     Snapshot,
     Source,
     Stored,
-    Tolerance,
     View,
     Wanted,
     frame_number,
@@ -36,11 +36,11 @@ from simlog._store.journal._description import read_properties
 from simlog._store.journal._names import INDEX
 from simlog._store.journal._rows import Row
 from simlog.errors import CorruptSceneError, SceneNotFoundError
-from simlog.proto.scene_pb2 import Entry, Manifest
+from simlog.proto.scene_pb2 import Manifest
 
 Result = TypeVar("Result")
 
-_FRAMES_AT_ONCE = 256
+FRAMES_AT_ONCE = 256
 
 _stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
 
@@ -65,6 +65,17 @@ class Part:
         self.leaves: list[tuple[int, Node]] = []  # each with its position among those asked for
 
 
+class Lane(Protocol):
+    """Appends a run of evenly spaced frames with one plan. Nothing else may append meanwhile."""
+
+    layout: Layout
+    step: int
+    native: Any  # `Lane` in _codec/_native.pyi
+
+    def collect(self) -> None:
+        """Enter in the catalog what has been stored."""
+
+
 class Store(Source):
     """A snapshot of a scene's frames, which `refresh` and this process's writes bring forward."""
 
@@ -76,6 +87,7 @@ class Store(Source):
         self.identity = manifest and manifest.identity
         self._manifest = manifest
         self._catalog: Catalog | None = None
+        self.is_appending = False  # Then the writer alone brings the catalog forward.
         _stores.add(self)
         weakref.finalize(self, trim_caches).atexit = False
 
@@ -103,7 +115,8 @@ class Store(Source):
     def _indexed(self) -> Catalog:
         """What the index says; nothing, if it is absent or damaged."""
         index = self.storage.read(INDEX)
-        return (index and Catalog.from_index(self.path, index)) or Catalog(self.path)
+        version = _manifest.VERSION if self._manifest is None else self._manifest.version
+        return (index and Catalog.from_index(self.path, index)) or Catalog(self.path, version)
 
     def _advance(self, catalog: Catalog) -> None:
         _scan.advance(catalog, self.storage, None)
@@ -120,9 +133,12 @@ class Store(Source):
                 self._manifest = _manifest.read_manifest(self.storage) or before
                 if self._manifest.identity != before.identity or before.unlogged:
                     catalog = None
-            if catalog is not None:
+            if catalog is not None and not self.is_appending:
                 self._advance(catalog)
             self._catalog = catalog or self._load()
+
+    def release_memory(self) -> None:
+        """Drop what is kept only to make the next read quicker."""
 
     def salvage(self, catalog: Catalog) -> None:
         """Show `catalog` in place of what the log says."""
@@ -210,8 +226,8 @@ class Store(Source):
     def read(self, frames: Frames, wanted: Sequence[Wanted], rows: Frames | None = None) -> Apart:
         def attempt() -> Apart:
             delivery = Delivery(len(frames), rows)
-            for start in range(0, len(frames), _FRAMES_AT_ONCE):
-                some = self.resolve(frames[start : start + _FRAMES_AT_ONCE])
+            for start in range(0, len(frames), FRAMES_AT_ONCE):
+                some = self.resolve(frames[start : start + FRAMES_AT_ONCE])
                 self.fetch(some, wanted, delivery, start)
             return delivery.apart
 
@@ -250,14 +266,15 @@ class Store(Source):
 
     @abc.abstractmethod
     def append(
-        self,
-        appender: Appender,
-        entry: Entry,
-        snapshot: Snapshot,
-        compression: str,
-        tolerance: Tolerance,
+        self, appender: Appender, snapshot: Snapshot, frame: int, time: float | None, coding: Coding
     ) -> None:
-        """Store one write, whose frame and time are in `entry`."""
+        """Store one write."""
+
+    def lane(
+        self, appender: Appender, snapshot: Snapshot, frame: int, coding: Coding, queue_bytes: int
+    ) -> Lane | None:
+        """A quicker way for this write and those like it, if there is one."""
+        return None
 
     def rewind(self, appender: Appender, frame: int) -> None:
         appender.rewind(frame)

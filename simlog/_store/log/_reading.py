@@ -67,7 +67,7 @@ class Reading:
             self._pack_bytes += write.plan.pack_bytes
         for n, node in recipe.others:
             job, size = (write, node, self._wanted[n], position), write.plan.sizes[node.index]
-            if node.index in write.plan.cuts and size < _SHARES_ITSELF:
+            if node.index not in write.plan.packed and size < _SHARES_ITSELF:
                 self._jobs.append(job)
                 self._job_bytes += size
             else:

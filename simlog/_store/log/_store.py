@@ -1,63 +1,222 @@
 """The default store, whose leaves lie in the log itself."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
-from simlog._model import Delivery, Form, Snapshot, Tolerance, Wanted
-from simlog._store.journal import DAMAGE, Appender, Frame, Part, Row, Segments, Store, plan_of
-from simlog._store.log._encoding import encode
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._codec import core
+from simlog._model import Apart, Coding, Delivery, Form, Frames, Snapshot, Wanted
+from simlog._storage import Disk, Storage
+from simlog._store.journal import (
+    DAMAGE,
+    FRAMES_AT_ONCE,
+    Appender,
+    Catalog,
+    Frame,
+    Lane,
+    Part,
+    Row,
+    Segments,
+    Store,
+    plan_of,
+    row_at,
+    row_bytes,
+)
+from simlog._store.log import _version1
+from simlog._store.log._appending import TileAppender
+from simlog._store.log._native_reading import Memory, NativeReading, Run
 from simlog._store.log._reading import Reading
-from simlog._store.log._write import FETCH_AT_ONCE, Write
-from simlog.proto.scene_pb2 import Entry
+from simlog._store.log._version1 import Write1
+from simlog._store.log._version2 import Write2
+from simlog._store.log._write import FETCH_AT_ONCE, Kept, Write
+from simlog.proto import scene_pb2
+
+_MANY_FRAMES = 16  # From here on, NumPy finds the frames' rows more quickly than a loop.
+_OPEN_FILES = 8
+_MEMORIES = 16
 
 
 class LogStore(Store):
+    def __init__(self, storage: Storage, manifest: scene_pb2.Manifest | None) -> None:
+        super().__init__(storage, manifest, "log")
+        self._memories: dict[Part, Memory] = {}
+
+    # Writing.
+
     def adapt(self, snapshot: Snapshot) -> Snapshot:
-        return Snapshot(*snapshot[:3], plan_of(snapshot))
+        return Snapshot(*snapshot[:3], plan_of(snapshot), *snapshot[4:])
+
+    def begin(self) -> Appender:
+        return (Appender if self.catalog.version == 1 else TileAppender)(self.storage, self.catalog)
 
     def append(
-        self,
-        appender: Appender,
-        entry: Entry,
-        snapshot: Snapshot,
-        compression: str,
-        tolerance: Tolerance,
+        self, appender: Appender, snapshot: Snapshot, frame: int, time: float | None, coding: Coding
     ) -> None:
-        layout = snapshot.layout
-        entry.write.shapes = snapshot.plan.encoded_shapes
-        blocks = encode(snapshot, compression, tolerance)
-        appender.commit(appender.write(entry, layout, blocks), layout)
+        if isinstance(appender, TileAppender):
+            appender.add(snapshot, frame, time, coding)
+        else:
+            write = scene_pb2.Write(frame=frame, time=time, shapes=snapshot.plan.encoded_shapes)
+            appender.write(write, snapshot.layout, _version1.blocks(snapshot, coding))
+
+    def lane(
+        self, appender: Appender, snapshot: Snapshot, frame: int, coding: Coding, queue_bytes: int
+    ) -> Lane | None:
+        is_tiled = isinstance(appender, TileAppender)
+        return appender.lane(snapshot, frame, coding, queue_bytes) if is_tiled else None  # type: ignore[attr-defined]
+
+    # Reading.
+
+    def _known(self) -> Catalog:
+        with self.lock:
+            return self.catalog
+
+    def _keyframes(self) -> int:
+        """Only a hint: each entry says for itself what it is predicted from."""
+        return max(self._manifest.keyframes, 1) if self._manifest else 1
+
+    def release_memory(self) -> None:
+        self._memories = {}
 
     def forms(
         self, frames: Sequence[Frame], names: tuple[str, ...], sizes: bool
     ) -> list[list[Form]]:
-        result = []
+        result, catalog = [], self._known()
         with Segments(self.storage) as segments:
-            parts = [self.parts(frame, names) for frame in frames]
-            pairs = list(zip(frames, parts, strict=True))
+            pairs = [(frame, self.parts(frame, names)) for frame in frames]
             segments.expect((frame.rows[part.index], 0) for frame, own in pairs for part in own)
             for frame, own in pairs:
-                forms = {}
+                forms: list[Any] = [None] * len(names)
                 for part in own:
-                    write = _write(segments, frame, part)
-                    for n, node in part.leaves:
-                        forms[n] = write.sized_form(node) if sizes else write.plan.forms[node.index]
-                result.append([forms[n] for n in range(len(names))])
+                    write = _write(segments, catalog, frame, part)
+                    try:
+                        for n, node in part.leaves:
+                            forms[n] = (
+                                write.sized_form(node) if sizes else write.plan.forms[node.index]
+                            )
+                    except DAMAGE as error:
+                        raise segments.damage(write.row, node.name, error) from None
+                result.append(forms)
         return result
+
+    def kept(self, frame: int, names: tuple[str, ...]) -> dict[str, Kept]:
+        """Those of the leaves that a copy in version 2 takes over as they are."""
+        (found,), catalog, kept = self.resolve([frame]), self._known(), {}
+        with Segments(self.storage) as segments:
+            for part in self.parts(found, names):
+                write = _write(segments, catalog, found, part)
+                for _, node in part.leaves if isinstance(write, Write1) else ():
+                    try:
+                        if blocks := write.kept(node):  # type: ignore[attr-defined]
+                            kept[node.name] = blocks
+                    except DAMAGE as error:
+                        raise segments.damage(write.row, node.name, error) from None
+        return kept
+
+    def _is_native(self, catalog: Catalog) -> bool:
+        return catalog.version > 1 and isinstance(self.storage, Disk) and core() is not None
+
+    def read(self, frames: Frames, wanted: Sequence[Wanted], rows: Frames | None = None) -> Apart:
+        names, runs = tuple([one.name for one in wanted]), None
+        with self.lock:
+            catalog = self.catalog
+            if len(frames) >= _MANY_FRAMES and self._is_native(catalog):
+                table = catalog.sole_rows(frames)
+                runs = None if table is None else list(self._runs(table, names))
+        if runs is None:
+            return super().read(frames, wanted, rows)
+        delivery = Delivery(len(frames), rows)
+        left = self._read_natively(catalog, runs, wanted, delivery)
+        for start in range(0, len(left), FRAMES_AT_ONCE):
+            some = left[start : start + FRAMES_AT_ONCE]
+            found = self.resolve([int(frames[position]) for position in some])
+            self._read_plainly(catalog, list(zip(some, found, strict=True)), wanted, delivery)
+        return delivery.apart
+
+    def _runs(self, table: NDArray[Any], names: tuple[str, ...]) -> Iterator[Run]:
+        """Of frames that are one write each, from their rows."""
+        segments, structures = table["segment"], table["structure"]
+        groups: list[Any] = [range(len(table))]
+        if (segments != segments[0]).any() or (structures != structures[0]).any():
+            order = np.lexsort((structures, segments))
+            edges = (np.diff(segments[order]) != 0) | (np.diff(structures[order]) != 0)
+            groups = sorted(np.split(order, np.flatnonzero(edges) + 1), key=lambda some: some[0])
+        for positions in groups:
+            own = (table if len(groups) == 1 else table.take(positions)).view(np.uint8).data
+            (frame,) = self.resolve([row_at(own, 0).frame])
+            for part in self.parts(frame, names):
+                rows = row_bytes([frame.rows[part.index]]) * len(positions) if part.index else own
+                yield Run(frame.view.layouts[part.index], part, rows, positions)
 
     def fetch(
         self, frames: Sequence[Frame], wanted: Sequence[Wanted], delivery: Delivery, first: int
     ) -> None:
-        names = tuple([one.name for one in wanted])
-        with Segments(self.storage) as segments:
-            segments.expect(self._stretches(frames, names, any(one.region for one in wanted)))
-            reading = Reading(segments, wanted, delivery, self.requests == 1)
-            for position, frame in enumerate(frames, first):
+        catalog, left = self._known(), list(enumerate(frames, first))
+        if self._is_native(catalog):
+            names = tuple([one.name for one in wanted])
+            groups: dict[tuple[Any, ...], tuple[list[Row], list[int]]] = {}
+            for position, frame in left:
                 for part in self.parts(frame, names):
-                    reading.add(_write(segments, frame, part), part, position)
+                    row = frame.rows[part.index]
+                    key = frame.view.layouts[part.index], part, row.segment, row.structure
+                    rows, positions = groups.setdefault(key, ([], []))
+                    rows.append(row)
+                    positions.append(position)
+            runs = [
+                Run(
+                    layout,
+                    part,
+                    row_bytes(rows),
+                    range(first, first + len(rows)) if len(rows) == len(frames) else positions,
+                )
+                for (layout, part, _, _), (rows, positions) in groups.items()
+            ]
+            left = [left[n - first] for n in self._read_natively(catalog, runs, wanted, delivery)]
+        if left:
+            self._read_plainly(catalog, left, wanted, delivery)
+
+    def _read_natively(
+        self, catalog: Catalog, runs: Iterable[Run], wanted: Sequence[Wanted], delivery: Delivery
+    ) -> list[int]:
+        """Returns the positions of the frames that are left."""
+        left: list[int] = []
+        remembers = self._keyframes() > 1 and not any(one.region for one in wanted)
+        with Segments(self.storage) as segments:
+            reading = NativeReading(segments, catalog, wanted, delivery)
+            for run in runs:
+                # It is taken out while it is in use, so that no other thread gets it.
+                memory = (self._memories.pop(run.part, None) or Memory()) if remembers else None
+                left += reading.read(run, memory)
+                if memory is not None and not self._ends_scene(catalog, run):
+                    self._memories = self._memories if len(self._memories) < _MEMORIES else {}
+                    self._memories[run.part] = memory
+                if len(segments.handles) >= _OPEN_FILES:
+                    segments.close()
+        return sorted(set(left))
+
+    def _ends_scene(self, catalog: Catalog, run: Run) -> bool:
+        with self.lock:
+            return row_at(run.rows, len(run.positions) - 1).frame >= catalog.rows.last_frame()
+
+    def _read_plainly(
+        self,
+        catalog: Catalog,
+        frames: list[tuple[int, Frame]],
+        wanted: Sequence[Wanted],
+        delivery: Delivery,
+    ) -> None:
+        names, in_part = tuple([one.name for one in wanted]), any(one.region for one in wanted)
+        with Segments(self.storage) as segments:
+            segments.expect(self._stretches((frame for _, frame in frames), names, in_part))
+            reading = Reading(segments, wanted, delivery, self.requests == 1)
+            for position, frame in frames:
+                for part in self.parts(frame, names):
+                    reading.add(_write(segments, catalog, frame, part), part, position)
             reading.finish()
 
     def _stretches(
-        self, frames: Sequence[Frame], names: tuple[str, ...], in_part: bool
+        self, frames: Iterable[Frame], names: tuple[str, ...], in_part: bool
     ) -> Iterator[tuple[Row, int]]:
         """Each write, and how many of the bytes before its entry to fetch together with it."""
         budget = FETCH_AT_ONCE
@@ -69,12 +228,16 @@ class LogStore(Store):
                 limit = budget if everything else min(budget, self.storage.request_bytes)
                 before = row.blocks if row.blocks <= limit else 0
                 budget -= before
-                yield row, before
+                # The writes that it is predicted from lie before it, and are about as large.
+                earlier = 2 * (self._keyframes() - 1) * (before + row.length) if before else 0
+                yield row, min(before + earlier, row.offset) if earlier <= limit else before
 
 
-def _write(segments: Segments, frame: Frame, part: Part) -> Write:
-    row = frame.rows[part.index]
+def _write(segments: Segments, catalog: Catalog, frame: Frame, part: Part) -> Write:
+    row, layout = frame.rows[part.index], frame.view.layouts[part.index]
     try:
-        return Write(segments, row, frame.view.layouts[part.index])
+        if catalog.version == 1:
+            return Write1(segments, row, layout)
+        return Write2(segments, catalog, row, layout)
     except DAMAGE as error:
         raise segments.damage(row, part.leaves[0][1].name, error) from None

@@ -1,22 +1,46 @@
-"""One stored write: its entry, and the decoding of its blocks."""
+"""One stored write of either version: where its tiles lie, and the reading of a leaf from them."""
 
+import abc
 import itertools
+import math
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simlog import records
-from simlog._codec import RAW, codec, octets
-from simlog._model import Form, Layout, Node, Picks, Piece, pieces, take
+from simlog._codec import codec
+from simlog._model import Extremes, Form, Node, Picks, Piece, Shape, pieces, take
 from simlog._storage import each, threads_for
-from simlog._store.journal import BLOCK_BYTES, Row, Segments, stored_plan
+from simlog._store.journal import Plan, Row, Segments
 from simlog.errors import Malformed
-from simlog.records import BadRecord, Buffer, ShortRecord
+from simlog.records import Buffer
 
 FETCH_AT_ONCE = 256 << 20
-_MAX_RATIO = 1 << 16  # No codec does better, even on zeros.
+PACK = -1  # in place of a leaf's index
+
+_KEPT_SCRATCH = 2 << 20
+
+
+class Column(NamedTuple):
+    """The tiles of a large leaf, or of the pack. Each is a block."""
+
+    first: int  # the number of its first block in the write
+    blocks: int
+    shape: Shape  # with at least one axis
+    tile: Shape
+    lead: int  # A codec is not shown this many first axes, along which a tile has one index.
+    codecs: int = 0  # a bit for each number
+    is_lossy: bool = False
+    extremes: Extremes | None = None
+
+
+class Kept(NamedTuple):
+    """A leaf that goes from one scene to another without being coded again."""
+
+    column: Column
+    payloads: list[bytes]
 
 
 class _Scratch(threading.local):
@@ -25,7 +49,7 @@ class _Scratch(threading.local):
     room = memoryview(b"")
 
     def take(self, size: int) -> memoryview:
-        if size > 2 * BLOCK_BYTES:
+        if size > _KEPT_SCRATCH:
             return memoryview(bytearray(size))
         if size > len(self.room):
             self.room = memoryview(bytearray(2 * size))
@@ -35,93 +59,92 @@ class _Scratch(threading.local):
 _scratch = _Scratch()
 
 
-class Write:
-    """One write's entry, and access to its blocks. Where they are damaged it raises Malformed."""
+class Write(abc.ABC):
+    """Where it is damaged, it raises Malformed."""
 
-    __slots__ = ("_pack", "codecs", "handle", "offsets", "plan", "row", "sizes")
+    columns: dict[int, Column]  # by the leaf's index
 
-    def __init__(self, segments: Segments, row: Row, layout: Layout) -> None:
-        write = segments.entry(row)
-        self.handle, self.row = segments.handle(row.segment), row
-        self.plan = plan = stored_plan(layout, write.shapes)
-        self.codecs, self.sizes = write.codecs[:], write.sizes[:]
-        framed = [size + records.OVERHEAD for size in self.sizes]
-        self.offsets = list(itertools.accumulate(framed, initial=row.offset - row.blocks))
-        if not plan.blocks == len(self.codecs) == len(framed) or self.offsets[-1] != row.offset:
+    def __init__(self, segments: Segments, row: Row, plan: Plan) -> None:
+        self.handle, self.row, self.plan = segments.handle(row.segment), row, plan
+        self.packed: Buffer | None = None if plan.pack_bytes else b""
+
+    def place_blocks(self, sizes: list[int], entry: int, total: int) -> None:
+        """They take the `total` bytes before the offset `entry`."""
+        framed = [size + records.OVERHEAD for size in sizes]
+        self.sizes, self.offsets = sizes, list(itertools.accumulate(framed, initial=entry - total))
+        if total > entry or self.offsets[-1] != entry:
             raise Malformed("its shapes do not fit its blocks")
-        if plan.total_bytes > row.blocks * _MAX_RATIO:
-            raise Malformed("its shapes declare more values than its blocks can hold")
-        self._pack: Buffer | None = None if plan.pack_bytes else b""
+
+    def payload(self, block: int) -> Buffer:
+        """It lasts until this thread's next call."""
+        record = _scratch.take(self.sizes[block] + records.OVERHEAD)
+        return records.unframe(record[: self.handle.read_into(self.offsets[block], (record,))])
+
+    @abc.abstractmethod
+    def decode(self, block: int, out: NDArray[Any], context: list[Any] | None) -> None:
+        """Fill the C-contiguous `out`."""
+
+    def described(self, index: int) -> Column:
+        """A column with its codecs."""
+        return self.columns[index]
+
+    def chain(self, index: int, dtype: np.dtype[Any]) -> "list[Write]":
+        """The writes that it takes to decode a column, from the keyframe to this one."""
+        return [self]
 
     def pack(self) -> Buffer:
-        if self._pack is None:
-            if self.codecs[0] == RAW and self.sizes[0] == self.plan.pack_bytes:
-                self._pack = self._payload(0)
-            else:
-                pack = np.empty(self.plan.pack_bytes, np.uint8)
-                self.decode(0, pack)
-                self._pack = pack
-        return self._pack
-
-    def _payload(self, block: int) -> Buffer:
-        data = self.handle.read(self.offsets[block], self.sizes[block] + records.OVERHEAD)
-        return records.unframe(data)
-
-    def decode(self, block: int, out: NDArray[Any]) -> None:
-        number, size = self.codecs[block], self.sizes[block]
-        if size > out.nbytes:
-            raise Malformed("a block is larger than its values")
-        if number != RAW or size != out.nbytes:
-            record = _scratch.take(size + records.OVERHEAD)
-            count = self.handle.read_into(self.offsets[block], (record,))
-            codec(number).decode(records.unframe(record[:count]), out)
-            return
-        head, payload, tail = bytearray(records.HEAD), octets(out), bytearray(records.TAIL)
-        count = self.handle.read_into(self.offsets[block], (head, payload, tail))
-        if count < size + records.OVERHEAD:
-            raise ShortRecord("the file ends inside a record")
-        if head != records.head(size) or tail != records.tail(payload):
-            raise BadRecord("a record fails its checksum")
+        if self.packed is None:
+            pack = np.empty(self.plan.pack_bytes, np.uint8)
+            self._fill_column(PACK, pack, None)
+            self.packed = pack
+        return self.packed
 
     def fill(self, node: Node, out: NDArray[Any], picks: Picks | None) -> None:
         """Read a leaf, or only the tiles of it that hold what is picked."""
         if node.index in self.plan.packed:
             shape, offset = self.plan.forms[node.index].shape, self.plan.packed[node.index]
             out[...] = take(np.ndarray(shape, node.dtype, self.pack(), offset), picks)
-            return
-        cut = self.plan.cuts[node.index]
-        if cut.blocks == 1 and not picks:
-            self.decode(cut.first, out if out.ndim else out.reshape(1))
+        else:
+            self._fill_column(node.index, out if out.ndim else out.reshape(1), picks)
+
+    def _fill_column(self, index: int, out: NDArray[Any], picks: Picks | None) -> None:
+        column, chain = self.columns[index], self.chain(index, out.dtype)
+        if column.blocks == len(chain) == 1 and not (picks or column.lead):
+            self.decode(column.first, out, None)
             return
 
         def read(piece: Piece) -> None:
             target = out[piece.place]
             is_whole = target.shape == piece.shape and set(map(type, piece.picks)) == {range}
             tile = target if is_whole and target.flags.c_contiguous else None
-            tile = np.empty(piece.shape, node.dtype) if tile is None else tile
-            self.decode(cut.first + piece.number, tile.reshape(piece.shape[cut.lead :]))
+            tile = np.empty(piece.shape, out.dtype) if tile is None else tile
+            context: list[Any] | None = [] if len(chain) > 1 else None
+            for write in chain:
+                block = write.columns[index].first + piece.number
+                write.decode(block, tile.reshape(piece.shape[column.lead :]), context)
             if tile is not target:
                 target[...] = take(tile, piece.picks)
 
-        remaining = pieces(cut.shape, cut.tile, picks)
-        while some := list(itertools.islice(remaining, FETCH_AT_ONCE // BLOCK_BYTES)):
-            blocks = [cut.first + piece.number for piece in some]
-            self.handle.expect(
-                [(self.offsets[n], self.sizes[n] + records.OVERHEAD) for n in blocks]
-            )
-            threads = threads_for(len(some) * BLOCK_BYTES)
+        remaining = pieces(column.shape, column.tile, picks)
+        size = math.prod(column.tile) * out.itemsize * len(chain)
+        while some := list(itertools.islice(remaining, FETCH_AT_ONCE // size + 1)):
+            blocks = [(one, one.columns[index].first + p.number) for one in chain for p in some]
+            self.handle.expect([(w.offsets[n], w.sizes[n] + records.OVERHEAD) for w, n in blocks])
+            threads = threads_for(len(some) * size)
             # Threads work far apart, as two that touch one fresh huge page would both clear it.
             apart = -(-len(some) // threads)
             each(read, [piece for first in range(apart) for piece in some[first::apart]], threads)
 
     def sized_form(self, node: Node) -> Form:
-        plan, cut = self.plan, self.plan.cuts.get(node.index)
-        size = plan.sizes[node.index]
-        blocks = slice(cut.first, cut.first + cut.blocks) if cut else slice(int(size > 0))
-        stored = sum(self.sizes[blocks])
-        codecs = set(map(codec, self.codecs[blocks]))
-        return plan.forms[node.index]._replace(
-            stored_bytes=stored if cut or not size else round(stored * size / plan.pack_bytes),
-            codecs=frozenset(one.name for one in codecs),
-            is_lossy=any(one.is_lossy for one in codecs),
+        form, size = self.plan.forms[node.index], self.plan.sizes[node.index]
+        index = PACK if node.index in self.plan.packed else node.index
+        if not size or index not in self.columns:  # The pack lies in the entry.
+            return form._replace(stored_bytes=size, codecs=frozenset(["raw"] if size else []))
+        column = self.described(index)
+        stored = sum(self.sizes[column.first : column.first + column.blocks])
+        return form._replace(
+            stored_bytes=round(stored * size / self.plan.pack_bytes) if index == PACK else stored,
+            codecs=frozenset(codec(n).name for n in range(64) if column.codecs >> n & 1),
+            is_lossy=column.is_lossy,
+            extremes=column.extremes,
         )

@@ -1,5 +1,3 @@
 """The store in PhiFlow's layout: an npz file for each leaf and frame."""
 
 from simlog._store.npz._store import NpzStore, obstacles
-
-__all__ = ["NpzStore", "obstacles"]

@@ -18,7 +18,7 @@ from simlog._store.journal import (
 )
 from simlog._store.npz._leaves import LeafFile, Place
 from simlog.errors import CorruptSceneError
-from simlog.proto.scene_pb2 import Entry
+from simlog.proto.scene_pb2 import Write
 
 
 def listed_catalog(storage: Storage, format: str) -> Catalog:
@@ -40,7 +40,7 @@ def listed_catalog(storage: Storage, format: str) -> Catalog:
     catalog = Catalog(storage.path)
     for frame in sorted(stems):
         layout = flat_layout({stem: abouts.get(stem, "") for stem in sorted(stems[frame])})
-        catalog.structures[layout.id] = layout.data
+        catalog.declare(layout.data)
         catalog.add(Row(frame, layout.id, 0, 0, 1, 0, math.nan))
     return catalog
 
@@ -54,7 +54,5 @@ def discard_log(storage: Storage) -> None:
 def adopt(listed: Catalog, appender: Appender) -> None:
     """Enter the listed frames in a new log. Their files are neither read nor changed."""
     for frame, structure in listed.rows.table()[["frame", "structure"]].tolist():
-        layout, entry = parse_layout(listed.structures[structure]), Entry()
-        entry.write.frame = frame
-        appender.commit(appender.write(entry, layout, ()), layout)
+        appender.write(Write(frame=frame), parse_layout(listed.structures[structure]))
     appender.sync()

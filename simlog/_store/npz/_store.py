@@ -13,6 +13,7 @@ import numpy as np
 
 from simlog._model import (
     STATIC,
+    Coding,
     Delivery,
     Form,
     Item,
@@ -20,7 +21,6 @@ from simlog._model import (
     Layout,
     Node,
     Snapshot,
-    Tolerance,
     Wanted,
     snapshot,
     structure_cache,
@@ -294,26 +294,18 @@ class NpzStore(Store):
             self._folder.syncer.sync()
 
     def append(
-        self,
-        appender: Appender,
-        entry: Entry,
-        snapshot: Snapshot,
-        compression: str,
-        tolerance: Tolerance,
+        self, appender: Appender, snapshot: Snapshot, frame: int, time: float | None, coding: Coding
     ) -> None:
         appender.require_in_place()
-        frame, layout = entry.write.frame, snapshot.layout
+        layout = snapshot.layout
         earlier = self.catalog.layouts(self.catalog.rows.at(frame))
         before = _file_names(earlier, frame) if earlier else set()
         obsolete = before - _file_names((*earlier, layout), frame) if before else before
         self._folder.vacate(_file_names((layout,), frame) - before)
-        places = self._folder.stage(snapshot, frame, compression)
-        entry.write.shapes = snapshot.plan.encoded_shapes
-        entry.write.file_checksums.extend((place and place.checksum) or 0 for place in places)
-
-        def commit() -> None:
-            appender.commit(appender.write(entry, layout, ()), layout)
-
+        places = self._folder.stage(snapshot, frame, coding.compression)
+        write = Write(frame=frame, time=time, shapes=snapshot.plan.encoded_shapes)
+        write.file_checksums.extend((place and place.checksum) or 0 for place in places)
+        commit = functools.partial(appender.write, write, layout)
         if obsolete or (before and any(place and place.name in before for place in places)):
             self._supersede(appender, commit, obsolete)
             self._folder.publish_synced(places)

@@ -1,0 +1,103 @@
+"""Writes in a scene of format version 1, which is read and continued as such."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog import records
+from simlog._codec import RAW, codec, encode_block, octets
+from simlog._model import Coding, Layout, Node, Snapshot, pieces, structure_cache
+from simlog._storage import in_order, threads_for
+from simlog._store.journal import PACKED_BELOW, Block, Plan, Row, Segments, stored_plan
+from simlog._store.log._bounds import bound_of
+from simlog._store.log._write import PACK, Column, Kept, Write
+from simlog.errors import Malformed
+from simlog.records import BadRecord, ShortRecord
+
+_BLOCK_BYTES = 1 << 20
+_MAX_RATIO = 1 << 16  # No codec does better, even on zeros.
+
+
+@structure_cache(lambda plan: len(plan.sizes))
+def _columns(plan: Plan) -> tuple[dict[int, Column], int]:
+    """They follow from the shapes. Also returns the count of blocks."""
+    first = int(plan.pack_bytes > 0)
+    columns = {PACK: Column(0, 1, (plan.pack_bytes,), (plan.pack_bytes,), 0)} if first else {}
+    for index in plan.large:
+        shape = plan.forms[index].shape or (1,)
+        axis, row_bytes = 0, plan.sizes[index] // shape[0]
+        while row_bytes > _BLOCK_BYTES and axis + 1 < len(shape):
+            axis += 1
+            row_bytes //= shape[axis]
+        rows = min(max(_BLOCK_BYTES // row_bytes, 1), shape[axis])
+        blocks = math.prod(shape[:axis]) * -(-shape[axis] // rows)
+        columns[index] = Column(first, blocks, shape, (*[1] * axis, rows, *shape[axis + 1 :]), axis)
+        first += blocks
+    return columns, first
+
+
+def blocks(snapshot: Snapshot, coding: Coding) -> Iterator[Block]:
+    """A write's blocks in order. Only a few are in memory at a time."""
+    plan, arrays = snapshot.plan, snapshot.arrays
+
+    def jobs() -> Iterator[tuple[NDArray[Any], str, float]]:
+        for index, column in _columns(plan)[0].items():
+            if index == PACK:
+                pack = np.frombuffer(b"".join([arrays[n].tobytes() for n in plan.packed]), np.uint8)
+                yield pack, "none" if len(pack) < PACKED_BELOW else coding.compression, 0.0
+                continue
+            bound = bound_of(coding.tolerance, snapshot.layout.leaves[index], arrays[index])
+            for piece in pieces(column.shape, column.tile, None):
+                tile = arrays[index].reshape(column.shape)[piece.place][(0,) * column.lead]
+                yield tile, coding.compression, bound
+
+    def block(job: tuple[NDArray[Any], str, float]) -> Block:
+        number, payload = encode_block(np.ascontiguousarray(job[0]), *job[1:])
+        return number, records.head(len(payload)), payload, records.tail(payload)
+
+    return in_order(block, jobs(), threads_for(plan.total_bytes // 2))
+
+
+class Write1(Write):
+    def __init__(self, segments: Segments, row: Row, layout: Layout) -> None:
+        write = segments.entry(row)
+        super().__init__(segments, row, stored_plan(layout, write.shapes))
+        self.columns, count = _columns(self.plan)
+        self._codecs = write.codecs[:]
+        if not count == len(self._codecs) == len(write.sizes):
+            raise Malformed("its shapes do not fit its blocks")
+        self.place_blocks(write.sizes[:], row.offset, row.blocks)
+        if self.plan.total_bytes > row.blocks * _MAX_RATIO:
+            raise Malformed("its shapes declare more values than its blocks can hold")
+
+    def decode(self, block: int, out: NDArray[Any], context: list[Any] | None) -> None:
+        number, size = self._codecs[block], self.sizes[block]
+        if size > out.nbytes:
+            raise Malformed("a block is larger than its values")
+        if (decode := codec(number).decode) is None:
+            raise Malformed("a block's codec is unknown")
+        if number != RAW or size != out.nbytes:
+            decode(self.payload(block), out)
+            return
+        head, payload, tail = bytearray(records.HEAD), octets(out), bytearray(records.TAIL)
+        count = self.handle.read_into(self.offsets[block], (head, payload, tail))
+        if count < size + records.OVERHEAD:
+            raise ShortRecord("the file ends inside a record")
+        if head != records.head(size) or tail != records.tail(payload):
+            raise BadRecord("a record fails its checksum")
+
+    def described(self, index: int) -> Column:
+        column = self.columns[index]
+        numbers = set(self._codecs[column.first : column.first + column.blocks])
+        is_lossy = any(codec(number).is_lossy for number in numbers)
+        return column._replace(codecs=sum(1 << min(n, 63) for n in numbers), is_lossy=is_lossy)
+
+    def kept(self, node: Node) -> Kept | None:
+        """A lossy leaf's blocks as tiles of version 2. Coding it again would double its error."""
+        if node.index in self.plan.packed or not (column := self.described(node.index)).is_lossy:
+            return None
+        numbers = range(column.first, column.first + column.blocks)
+        return Kept(column, [bytes([self._codecs[n]]) + self.payload(n) for n in numbers])
