@@ -129,6 +129,10 @@ int main(int count, char **arguments) {
     bool writing = !strcmp(arguments[1], "write");
     FILE *file = fopen(arguments[2], writing ? "wb" : "rb");
     REQUIRE(file);
+#ifdef __x86_64__
+    /* Frameworks set their threads to flush subnormal numbers, which must change nothing. */
+    if (!writing) __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
+#endif
     for (int n = 0; n < CHAINS; n++) {
         Chain chain = pick_chain();
         REQUIRE(writing ? fwrite(&chain, sizeof chain, 1, file)

@@ -13,21 +13,20 @@
 #endif
 
 // clang-format off
-#include "lane.h"    /* the integer and float types */
-#include "gather.h"  /* a box to planes of lanes, and their range */
-#include "stream.h"  /* bytes and bits */
-#if defined(WITH_AVX2) && LANE_BITS == 32
-#include "avx2.h"
-#else
-#include "portable.h"
+#include "lane.h"     /* the integer and float types */
+#include "gather.h"   /* a box to planes of lanes, and their range */
+#include "stream.h"   /* bytes and bits */
+#include "portable.h" /* the innermost loops */
+#ifdef WITH_AVX2
+#include "avx2.h"     /* those of them that compilers do not vectorise */
 #endif
-#include "pack.h"    /* small integers to bits */
-#include "predict.h" /* integers to small integers */
-#include "convert.h" /* values to integers */
-#include "search.h"  /* the choice of a predictor */
-#include "plane.h"   /* one component */
-#include "runs.h"    /* one component that is mostly plateaus */
-#include "payload.h" /* one tile, and the choice of a codec */
+#include "pack.h"     /* small integers to bits */
+#include "predict.h"  /* integers to small integers */
+#include "convert.h"  /* values to integers */
+#include "search.h"   /* the choice of a predictor */
+#include "plane.h"    /* one component */
+#include "runs.h"     /* one component that is mostly plateaus */
+#include "payload.h"  /* one tile, and the choice of a codec */
 // clang-format on
 
 #if defined(WITH_AVX2) && defined(__clang__)

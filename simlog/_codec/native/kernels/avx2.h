@@ -1,11 +1,11 @@
-/* The loops that compilers do not vectorise, for lanes of 32 bits. Each does what its namesake in
+/* The loops that compilers do not vectorise, in AVX2. Each does what its namesake in
  * portable.h does, to the bit. */
 
 typedef __m256i Vector;
 
 static inline Vector load(const void *source) { return _mm256_loadu_si256(source); }
 static inline void store(void *target, Vector vector) { _mm256_storeu_si256(target, vector); }
-static inline Vector all(Lane lane) { return _mm256_set1_epi32((int)lane); }
+static inline Vector all(uint32_t lane) { return _mm256_set1_epi32((int)lane); }
 
 /* Transposes each half as 4 by 4 bytes. */
 static inline Vector transposed(Vector vector) {
@@ -30,7 +30,7 @@ static inline Vector whole_bits(Vector width) {
 
 static inline Vector low_ones(Vector count) { return ~_mm256_sllv_epi32(all(UINT32_MAX), count); }
 
-static inline void put_group(uint8_t *target, const Lane *group, unsigned width) {
+static inline void put_group(uint8_t *target, const uint32_t *group, unsigned width) {
     Vector first = load(group), second = load(group + 8);
     Vector order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
     Vector a = transposed(first), b = transposed(second);
@@ -57,7 +57,7 @@ static inline Vector byte_of_each(const uint8_t *source, unsigned byte) {
     return _mm256_shuffle_epi8(eight, order | all(~(0xffu << 8 * byte)));
 }
 
-static inline void get_group(Lane *group, const uint8_t *source, unsigned width) {
+static inline void get_group(uint32_t *group, const uint8_t *source, unsigned width) {
     Vector shift = whole_bits(all(width)), rest = _mm256_sub_epi32(all(width), shift);
     Vector to_four = _mm256_mul_epu32(rest, _mm256_setr_epi64x(0, 0, 4, 4));
     Vector to_lane = _mm256_mullo_epi16(rest, _mm256_setr_epi32(0, 1, 2, 3, 0, 1, 2, 3));
@@ -73,6 +73,8 @@ static inline void get_group(Lane *group, const uint8_t *source, unsigned width)
               (low & low_ones(shift)) | _mm256_sllv_epi32(top & low_ones(rest), shift));
     }
 }
+
+#if LANE_BITS == 32
 
 static inline void put_unary(BitWriter *writer, const Lane *group, unsigned low) {
     /* The second half of the group rides in the upper 16 bits. */
@@ -199,3 +201,5 @@ static inline size_t repeat_marked(Lane *group, const Lane *source, unsigned mas
     }
     return count;
 }
+
+#endif

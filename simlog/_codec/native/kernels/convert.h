@@ -39,7 +39,7 @@ static inline Lane to_integer(Lane value, Scale scale) {
     return ordered(shift_down(value, scale.shift), 0, scale.flip);
 }
 
-static inline Lane from_steps(Lane steps, Real step) { return as_bits((Real)(Signed)steps * step); }
+static inline Lane from_steps(Lane steps, Real step) { return as_bits(nearest_real(steps) * step); }
 
 /* The nearest multiple. It need not be the same on all processors, as it is checked. */
 static inline Lane nearest_steps(Lane value, Real inverse) {
@@ -130,7 +130,6 @@ static inline Lane low_length(Lane rounded, Scale scale) {
 static bool split_low_bits(Cursor *bulk, Lane *restrict integers, const Lane *restrict values,
                            size_t count, Scale scale) {
     BitWriter writer = {bulk->at, 0, 0};
-    Real inverse = 1 / scale.step;
     Lane top = top_exponent(scale), exceptions = 0, any_bits = 0;
     for (size_t start = 0; start < count; start += CHUNK) {
         size_t size = MIN(count - start, CHUNK);
@@ -138,9 +137,11 @@ static bool split_low_bits(Cursor *bulk, Lane *restrict integers, const Lane *re
         for (size_t i = 0; i < size; i++) {
             Lane value = values[start + i], length = top - ((value & MAGNITUDE) >> MANTISSA_BITS);
             Lane fits = mask_if(length <= MANTISSA_BITS - scale.shift); /* and so is finite */
-            integers[start + i] = (Lane)(Signed)(as_real(value & fits) * inverse);
+            Lane digits = (((value & MANTISSA) | (MANTISSA + 1)) & fits) >> scale.shift;
             lengths[i] = length & fits;
-            lows[i] = value >> scale.shift & ~(~(Lane)0 << lengths[i]);
+            Lane steps = digits >> lengths[i];
+            integers[start + i] = (steps ^ sign_mask(value)) - sign_mask(value);
+            lows[i] = digits ^ steps << lengths[i];
             any_bits |= lows[i];
             exceptions |= value & ~fits;
         }

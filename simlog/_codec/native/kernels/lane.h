@@ -52,6 +52,17 @@ static inline Lane truncated(Real real) {
     return (Lane)(Signed)as_real(bits & mask_below(bits, POWER_OF_TWO(LANE_BITS - 1)));
 }
 
+/* The nearest float to a signed lane. */
+static inline Real nearest_real(Lane lane) {
+#if defined(WITH_AVX2) && LANE_BITS == 64
+    /* AVX2 lacks this conversion. Each half is exact in a mantissa, and only their sum rounds. */
+    Real high = as_real(POWER_OF_TWO(84) | (lane ^ SIGN_BIT) >> 32) - (0x1p84 + 0x1p63 + 0x1p52);
+    return high + as_real(POWER_OF_TWO(52) | (lane & UINT32_MAX));
+#else
+    return (Real)(Signed)lane;
+#endif
+}
+
 /* Orders integers as 0, -1, 1, -2, ..., so that small ones have no high bits. */
 static inline Lane zigzag(Lane lane) { return lane << 1 ^ sign_mask(lane); }
 

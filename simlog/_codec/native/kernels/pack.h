@@ -20,6 +20,31 @@ SPECIALISED Lane measure_group(Lane *group, bool rice, Lane last) {
     return bit_length(mean | (sixteenths || remainders));
 }
 
+/* Writes the low `width` bits of a group, if any, 32 at a time. */
+static inline void put_lanes(uint8_t *target, const Lane *group, unsigned width) {
+#if LANE_BITS == 32
+    if (width) put_group(target, group, width);
+#else
+    _Alignas(64) uint32_t low[GROUP], high[GROUP];
+    FOR_GROUP(i) low[i] = (uint32_t)group[i], high[i] = (uint32_t)(group[i] >> 32);
+    if (width) put_group(target, low, MIN(width, 32));
+    if (width > 32) put_group(target + sizeof low, high, width - 32);
+#endif
+}
+
+/* Undoes put_lanes(). */
+static inline void get_lanes(Lane *group, const uint8_t *source, unsigned width) {
+#if LANE_BITS == 32
+    if (width) get_group(group, source, width);
+    else FOR_GROUP(i) group[i] = 0;
+#else
+    _Alignas(64) uint32_t low[GROUP] = {0}, high[GROUP] = {0};
+    if (width) get_group(low, source, MIN(width, 32));
+    if (width > 32) get_group(high, source + sizeof low, width - 32);
+    FOR_GROUP(i) group[i] = low[i] | (Lane)high[i] << 32;
+#endif
+}
+
 /* Lists the places of the next `count` ones, modulo 256. Returns false if there are fewer. */
 static bool find_ones(Cursor *cursor, uint8_t *restrict places, size_t count) {
     const uint8_t *start = cursor->at;
@@ -53,7 +78,7 @@ static void pack(Streams *streams, Lane *values, size_t count, bool rice, Lane *
     for (size_t g = 0; g < groups; g++) {
         if (!widths[g]) continue;
         unsigned low = (unsigned)widths[g] - rice;
-        if (low) put_group(bulk, values + g * GROUP, low);
+        put_lanes(bulk, values + g * GROUP, low);
         if (rice) put_unary(&unary, values + g * GROUP, low);
         bulk += 2 * low;
     }
@@ -83,8 +108,7 @@ SPECIALISED bool get_groups(Streams *streams, Lane *restrict values, Lane *chang
         }
         unsigned low = (unsigned)widths[g] - rice;
         _Alignas(64) Lane group[GROUP];
-        if (low) get_group(group, bulk, low);
-        else FOR_GROUP(i) group[i] = 0;
+        get_lanes(group, bulk, low);
         bulk += 2 * low;
         if (rice) add_gaps(group, places, low), places += GROUP;
         FOR_GROUP(i) values[i] = unzigzag(group[i]);

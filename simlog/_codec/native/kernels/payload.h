@@ -27,7 +27,7 @@ static void choose_step(Effort *effort, const Job *job, const Survey surveys[], 
         double last = job->context->step;
         step = last <= step && last > 0.9 * step ? last : 0.985 * step;
     }
-    *effort = (Effort){(Real)step, (Real)limit, true, 7};
+    *effort = (Effort){(Real)step, (Real)limit, .compact = true, .hint_values = 100000};
 }
 
 /* Writes the planes to the job's streams. Returns their payload's size, or any above the raw. */
@@ -170,7 +170,7 @@ static TileStatus encode_exactly(const Job *job, const Survey surveys[], TileMet
     payload[0] = CODEC_RAW;
     *size = raw + 1;
     if (method != TILE_NONE) {
-        Effort effort = {.compact = compact, .hint_uses = compact ? 1 : 13};
+        Effort effort = {.compact = compact, .hint_values = compact ? 16000 : 200000};
         size_t planes = encode_planes(job, &streams, surveys, &effort, hint);
         if (planes < raw - raw / 128) payload[0] = CODEC_PLANES, *size = planes;
         TileStatus status = try_repeats(job, compact, payload, size, &called);

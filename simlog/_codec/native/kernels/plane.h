@@ -5,9 +5,9 @@ enum { MAPPING_MASK = 3, HAS_LOW_BITS = 4, HAS_EXCEPTIONS = 8, USES_RICE = 16, I
 
 /* How hard the encoder works. */
 typedef struct {
-    Real step, limit;  /* of a lossy tile, or 0 */
-    bool compact;      /* Rice codes, a larger sample, and zstd */
-    uint8_t hint_uses; /* tiles for which a search holds; odd, so that it moves round the leaf */
+    Real step, limit;   /* of a lossy tile, or 0 */
+    bool compact;       /* Rice codes, a larger sample, and zstd */
+    size_t hint_values; /* for which a search holds */
 } Effort;
 
 /* Points `past` at a plane's earlier values, the newest first. Returns how many there are. */
@@ -112,7 +112,9 @@ static Choice choose(const Job *job, size_t plane, const Survey *survey, Scale s
     } else {
         Scale integers = choose_integer_scale(survey, geometry->is_float);
         choice = search(job, values, past, history, scale, integers, effort->compact);
-        if (choice.uses_left) choice.uses_left = (uint8_t)(effort->hint_uses - 1);
+        /* With the search, an odd count of tiles, so that the searches move round the leaf. */
+        if (choice.uses_left)
+            choice.uses_left = (uint8_t)(MIN(effort->hint_values / geometry->count, 40) / 2 * 2);
     }
     if (entry) memcpy(entry, &choice, sizeof choice);
     return choice;

@@ -1,8 +1,14 @@
-/* The innermost loops, in plain C. avx2.h has the same. */
+/* The innermost loops, in plain C. avx2.h replaces some. */
+
+#ifndef WITH_AVX2
+
+/* Masks for the lower halves of a word's fields of 16, 32 and 64 bits. */
+static const uint64_t HALVES[3] = {0x00ff00ff00ff00ff, 0x0000ffff0000ffff, 0x00000000ffffffff};
 
 /* Writes the low `width` bits of a group, in 2 * width bytes: whole bytes of all 16 values, and
  * then the last 1 to 8 bits of each, closed up. */
-static inline void put_group(uint8_t *restrict target, const Lane *restrict group, unsigned width) {
+static inline void put_group(uint8_t *restrict target, const uint32_t *restrict group,
+                             unsigned width) {
     unsigned whole = (width - 1) / 8, rest = width - 8 * whole;
     uint8_t top[GROUP];
     for (unsigned byte = 0; byte < whole; byte++) FOR_GROUP(i)
@@ -18,7 +24,8 @@ static inline void put_group(uint8_t *restrict target, const Lane *restrict grou
 }
 
 /* Undoes put_group(). */
-static inline void get_group(Lane *restrict group, const uint8_t *restrict source, unsigned width) {
+static inline void get_group(uint32_t *restrict group, const uint8_t *restrict source,
+                             unsigned width) {
     unsigned whole = (width - 1) / 8, rest = width - 8 * whole;
     uint8_t top[GROUP];
     for (unsigned half = 0; half < 2; half++) {
@@ -31,6 +38,9 @@ static inline void get_group(Lane *restrict group, const uint8_t *restrict sourc
     for (unsigned byte = whole; byte--;)
         FOR_GROUP(i) group[i] = group[i] << 8 | source[byte * GROUP + i];
 }
+
+#endif
+#if !defined(WITH_AVX2) || LANE_BITS == 64
 
 /* Writes what lies above the `low` bits of each value as that many zeros and a one. */
 static inline void put_unary(BitWriter *writer, const Lane *group, unsigned low) {
@@ -94,3 +104,5 @@ static inline size_t repeat_marked(Lane *group, const Lane *source, unsigned mas
     for (size_t i = 0; i < GROUP; i++) group[i] = source[count += mask >> i & 1];
     return count;
 }
+
+#endif

@@ -48,7 +48,7 @@ static void take_sample(Lane *target, const Lane *plane, const size_t axes[3], S
 static size_t cost_of(const Lane *residuals, size_t count) {
     Lane cost = 0;
     for (size_t i = 0; i < count; i++) {
-        Real size = as_real(as_bits((Real)(Signed)residuals[i]) & MAGNITUDE) + 1;
+        Real size = as_real(as_bits(nearest_real(residuals[i])) & MAGNITUDE) + 1;
         cost += (as_bits(size) - POWER_OF_TWO(0)) / ((MANTISSA + 1) / BIT);
     }
     return cost;

@@ -76,9 +76,6 @@ static inline size_t count_ones(uint8_t byte) {
 #endif
 }
 
-/* Masks for the lower halves of a word's fields of 16, 32 and 64 bits. */
-static const uint64_t HALVES[3] = {0x00ff00ff00ff00ff, 0x0000ffff0000ffff, 0x00000000ffffffff};
-
 /* Loops over a group. Unless it is told not to, GCC unrolls them before it would vectorise them. */
 #ifdef __clang__
 #define FOR_GROUP(i) for (size_t i = 0; i < GROUP; i++)
