@@ -146,15 +146,19 @@ static void box_range(const TileBox *box, const Geometry *item, TileRange *range
     bool more = rows_start(&rows, box->strides, box->strides, box->shape, box->ndim, size);
     for (size_t done = 0; more;) {
         size_t taken = MIN(rows.length - done, PIECE - held);
-        const uint8_t *row = (const uint8_t *)box->data + rows.offset[0];
-        row_copy(flat + held * size, (ptrdiff_t)size, row + (ptrdiff_t)done * rows.step[0],
-                 rows.step[0], taken, size);
+        const uint8_t *start =
+            (const uint8_t *)box->data + rows.offset[0] + (ptrdiff_t)done * rows.step[0];
+        bool in_place = !widens && taken == PIECE && rows.step[0] == (ptrdiff_t)size &&
+                        (uintptr_t)start % sizeof(Lane) == 0;
+        if (!in_place)
+            row_copy(flat + held * size, (ptrdiff_t)size, start, rows.step[0], taken, size);
         held += taken;
         done = done + taken < rows.length ? done + taken : 0;
         more = done || rows_next(&rows);
         if (held < PIECE && more) continue;
         if (widens) split(values, flat, held, item);
-        Survey survey = survey_plane(values, held * item->planes, item);
+        Survey survey =
+            survey_plane(in_place ? (const void *)start : values, held * item->planes, item);
         widen_range(range, &survey, held * item->planes, item, box->type);
         held = 0;
     }

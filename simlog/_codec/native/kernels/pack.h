@@ -16,8 +16,9 @@ SPECIALISED Lane measure_group(Lane *group, bool rice, Lane last) {
     if (!rice) return bit_length(any_bits);
     Lane mean = sixteenths + remainders / GROUP;
     uint64_t sum = (uint64_t)mean * GROUP + remainders % GROUP, highs = sum >> (last - 1) % 64;
-    if (last && mean >> (LANE_BITS - 4) == 0 && highs >= 11 && highs < 40) return last;
-    return bit_length(mean | (sixteenths || remainders));
+    Lane stays =
+        mask_if((last != 0) & (mean >> (LANE_BITS - 4) == 0) & (highs >= 11) & (highs < 40));
+    return (last & stays) | (bit_length(mean | (remainders != 0)) & ~stays);
 }
 
 /* Writes the low `width` bits of a group, if any, 32 at a time. */

@@ -27,7 +27,7 @@ static void choose_step(Effort *effort, const Job *job, const Survey surveys[], 
         double last = job->context->step;
         step = last <= step && last > 0.9 * step ? last : 0.985 * step;
     }
-    *effort = (Effort){(Real)step, (Real)limit, .compact = true, .hint_values = 100000};
+    *effort = (Effort){(Real)step, (Real)limit, .compact = true, .hint_values = 200000};
 }
 
 /* Writes the planes to the job's streams. Returns their payload's size, or any above the raw. */
@@ -53,7 +53,9 @@ static TileStatus put_planes(const Job *job, const Streams *streams, bool squeez
     ptrdiff_t squeezed = 0;
     /* It must gain enough to pay for the reader's call. */
     size_t gain = 16 + (bulk + control) / 128;
-    if (squeeze && job->tools->compress && control > 64 + gain)
+    /* From about 2 bits a value on, the high parts of Rice codes are noise as well. */
+    bool is_sparse = 17 * control < 4 * job->geometry.count * job->geometry.planes;
+    if (squeeze && is_sparse && job->tools->compress && control > 64 + gain)
         squeezed =
             job->tools->compress(job->tools->user, job->streams[1], control, tail, control - gain);
     if (squeezed < 0) return TILE_ZSTD_FAILED;
