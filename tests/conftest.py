@@ -1,4 +1,6 @@
+import contextlib
 import os
+import resource
 import subprocess
 import sys
 import textwrap
@@ -107,6 +109,42 @@ def _without_skips(report):
     if report.skipped and os.environ.get("CI"):
         report.outcome = "failed"
     return report
+
+
+@pytest.fixture
+def file_size_limit():
+    """Within it, the system refuses to let a file grow beyond a size, as a full disk would."""
+
+    @contextlib.contextmanager
+    def limited(size):
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    return limited
+
+
+@pytest.fixture
+def without_core(monkeypatch):
+    """Within it, simlog is as if it had been installed without a compiler."""
+    from simlog._codec import core
+
+    @contextlib.contextmanager
+    def absent():
+        with monkeypatch.context() as patch:
+            patch.setitem(sys.modules, "simlog._codec._native", None)
+            core.cache_clear()
+            try:
+                with pytest.warns(UserWarning, match="no compiled core"):
+                    core()
+                yield
+            finally:
+                core.cache_clear()
+
+    return absent
 
 
 @pytest.hookimpl(wrapper=True)

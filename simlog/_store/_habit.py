@@ -28,7 +28,7 @@ class Habit:
     def learn(self, snapshot: Snapshot, frame: int) -> None:
         """A lane starts with this write."""
         self._first_frame = frame
-        if snapshot.layout is not self._layout:
+        if snapshot.layout is not self._layout or self._mould is None:
             self._layout = None
             self._mould = None if snapshot.state is None else mould_of(snapshot.state)
             self._layout = snapshot.layout

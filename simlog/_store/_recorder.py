@@ -155,11 +155,10 @@ class Recorder:
             lane = self._store.lane(self._appender, snapshot, frame, self._coding, room)
         if lane is not None:
             self._habit.learn(snapshot, frame)
+            if queue is not None:  # First, so that Ctrl-C leaves no lane that nobody serves.
+                serve = functools.partial(self._serve, lane)
+                queue.submit(functools.partial(_unstored, lane), 0, serve)
             self._ahead, self._is_lane_queued, self._lane = None, queue is not None, lane
-            if queue is not None:
-                queue.submit(
-                    functools.partial(_unstored, lane), 0, functools.partial(self._serve, lane)
-                )
         return lane
 
     def _in_lane(self, add: Callable[..., bool], *arguments: Any) -> bool:
@@ -186,7 +185,6 @@ class Recorder:
             try:
                 lane.collect()
             except BaseException as error:
-                self._lane = None
                 self._abandon("write to", error)
 
     def _leave_lane(self) -> None:
@@ -208,8 +206,8 @@ class Recorder:
     def next_frame(self) -> int:
         """The frame that a write would get. It takes the lock, so that this stays true."""
         with self._order:
-            if self._lane is not None:
-                return self._lane.native.progress()[0] + 1
+            if (lane := self._lane) is not None:
+                return lane.native.progress()[0] + 1
             if self._ahead is not None:
                 return self._ahead[1]
             with self._store.lock:
@@ -300,7 +298,8 @@ class Recorder:
         raise error
 
     def _end_segment(self) -> None:
-        appender, self._appender, self._store.is_appending = self._appender, None, False
+        appender, self._appender, self._lane = self._appender, None, None
+        self._store.is_appending = False
         if appender is not None:
             appender.close()
 
@@ -329,10 +328,7 @@ class Recorder:
     def _sync(self) -> None:
         self._synced_at = clock.monotonic()
         if self._unsynced:
-            try:
-                self._with_appender("sync", self._store.sync)
-            finally:
-                self._lane = None if self._appender is None else self._lane
+            self._with_appender("sync", self._store.sync)
             # The index can be rebuilt, so it need not be durable.
             index = self._store.catalog.to_index()
             self._store.storage.replace(INDEX, index, durable=False)
@@ -384,7 +380,7 @@ class Recorder:
         if self._lock is not None:
             self._store.forget()
         self._order = threading.RLock()
-        self._queue, self._lane = self._queue and Background(), None
+        self._queue = self._queue and Background()
         self._lock, self._unsynced, self._ahead = None, False, None
 
 

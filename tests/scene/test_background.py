@@ -1,4 +1,3 @@
-import errno
 import os
 import threading
 
@@ -41,18 +40,15 @@ def test_write_returns_before_storing_and_waits_when_the_queue_is_full(tmp_path,
 
 
 @pytest.mark.parametrize("call", ["write", "flush", "close", "read"])
-def test_an_error_comes_back_once_at_the_next_call(tmp_path, monkeypatch, call):
-    def full(descriptor, buffers):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
+@pytest.mark.parametrize("failing", [1, 1.5], ids=["like the last", "unlike it"])
+def test_an_error_comes_back_once_at_the_next_call(tmp_path, file_size_limit, call, failing):
     scene = Scene.create(tmp_path, background=True)
     scene.write(0)
     scene.flush()
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "writev", full)
-        scene.write(1)
+    with file_size_limit(os.path.getsize(f"{scene.path}/store/000001.log") + 5):
+        scene.write(failing)
         scene._recorder._queue.drain()
-    with pytest.raises(StorageError, match=r"frame 1.*No space left(.|\n)*frames \[1\]"):
+    with pytest.raises(StorageError, match=r"frame 1.*too large(.|\n)*frames \[1\]"):
         getattr(scene, call)(*[7] * (call == "write"))
     scene.write(2)
     scene.close()

@@ -203,7 +203,7 @@ def test_ctrl_c_inside_a_write_leaves_a_whole_frame_or_none(tmp_path, format, mo
         raise KeyboardInterrupt
 
     with Scene.create(tmp_path, format=format) as scene:
-        scene.write({"a": 0, "b": 0})
+        scene.write({"b": 0, "a": 0})  # The compiled core would take a second write like the first.
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(os, "writev", interrupted)
             scene.write({"a": 1, "b": 1})

@@ -22,16 +22,18 @@ _THREADED_BYTES = 4 << 20  # From here on, a write's tiles repay several threads
 class _Series:
     """What is remembered between the writes that have one structure and one set of shapes."""
 
-    def __init__(self, plan: Plan, coding: Coding) -> None:
+    def __init__(self, layout: Layout, plan: Plan, coding: Coding) -> None:
         self.shapes = plan.encoded_shapes
-        codes = coding.compression != "none" or coding.tolerance is not None
-        self.keyframes = coding.keyframes
         self.coders: dict[int, Coder] = {}  # none if the pack lies in the entry
         if plan.pack_bytes >= (1 if plan.large else PACKED_BELOW):
-            self.coders[PACK] = Coder((plan.pack_bytes,), np.dtype(np.uint8), predicts=False)
+            octet = np.dtype(np.uint8)
+            self.coders[PACK] = Coder((plan.pack_bytes,), octet, compact=False, predicts=False)
         for index in plan.large:
-            form = plan.forms[index]
-            self.coders[index] = Coder(form.shape, form.dtype, codes and coding.keyframes > 1)
+            _, dtype, shape, *_ = plan.forms[index]
+            is_lossy = limit_of(coding.tolerance, layout.leaves[index])[0] > 0
+            compact = is_lossy or coding.compression == "small"
+            predicts = coding.keyframes > 1 and (is_lossy or coding.compression != "none")
+            self.coders[index] = Coder(shape, dtype, compact=compact, predicts=predicts)
         # The next write's depth, and the offset, length and seal of the last: `Chain` in writer.h.
         predicts = any(coder.contexts is not None for coder in self.coders.values())
         self.chain = np.zeros(4, np.uint64) if predicts else None
@@ -40,14 +42,15 @@ class _Series:
 class TileAppender(Appender):
     def __init__(self, storage: Storage, catalog: Catalog) -> None:
         super().__init__(storage, catalog)
-        self._series: dict[tuple[int, int], _Series] = {}
+        self._series: dict[tuple[int, int, bool], _Series] = {}
 
-    def _series_of(self, structure: int, plan: Plan, coding: Coding) -> _Series:
-        """An exact write has no keyframes, so it belongs to a series of its own."""
-        series = self._series.pop((structure, coding.keyframes), None)
+    def _series_of(self, structure: int, snapshot: Snapshot, coding: Coding) -> _Series:
+        """An exact write has other settings, so it belongs to a series of its own."""
+        key, plan = (structure, coding.keyframes, coding.tolerance is None), snapshot.plan
+        series = self._series.pop(key, None)
         if series is None or series.shapes != plan.encoded_shapes:
-            series = _Series(plan, coding)
-        self._series[structure, coding.keyframes] = series
+            series = _Series(snapshot.layout, plan, coding)
+        self._series[key] = series
         if len(self._series) > _STRUCTURES_KEPT:
             del self._series[next(iter(self._series))]
         return series
@@ -59,7 +62,7 @@ class TileAppender(Appender):
     def add(self, snapshot: Snapshot, frame: int, time: float | None, coding: Coding) -> None:
         plan, arrays = snapshot.plan, snapshot.arrays
         structure = self.structure(snapshot.layout, plan.encoded_shapes)
-        series, start = self._series_of(structure, plan, coding), self.offset
+        series, start = self._series_of(structure, snapshot, coding), self.offset
         depth, *last = (None,) if series.chain is None else series.chain.tolist()
         body = pack = b"".join([arrays[index].tobytes() for index in plan.packed])
         if series.coders:
@@ -75,7 +78,7 @@ class TileAppender(Appender):
         )
         place = self.finish(frame, structure, head, body, plan.total_bytes)
         if series.chain is not None:
-            series.chain[:] = ((depth or 0) + 1) % series.keyframes, *place
+            series.chain[:] = ((depth or 0) + 1) % coding.keyframes, *place
 
     def _put_columns(
         self,
@@ -138,7 +141,7 @@ class TileAppender(Appender):
             goes_on and is_highest and structure == trail.structure and core()
         ):
             return None
-        series = self._series_of(structure, plan, coding)
+        series = self._series_of(structure, snapshot, coding)
         is_native = all(coder.type is not None for coder in series.coders.values())
         if not is_native or plan.total_bytes >= _THREADED_BYTES:
             return None
@@ -156,7 +159,7 @@ class TileAppender(Appender):
             tuple([(form.shape, form.dtype.itemsize) for form in plan.forms]),
             tuple(columns),
             METHODS[coding.compression],
-            series.keyframes,
+            coding.keyframes,
             series.chain,
             queue_bytes,
         )
