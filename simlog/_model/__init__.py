@@ -30,6 +30,7 @@ from simlog._model._axes import (
 )
 from simlog._model._capture import Snapshot, capture, snapshot
 from simlog._model._dtypes import checked_text, is_extended
+from simlog._model._extremes import extremes, extremes_of_rows, holds_numbers, ordinary
 from simlog._model._indexing import split_index
 from simlog._model._layout import (
     UNNAMED,
@@ -45,6 +46,7 @@ from simlog._model._layout import (
 from simlog._model._leaves import (
     CONTAINERS,
     NUMERIC,
+    Extremes,
     Form,
     Kind,
     Shape,
@@ -87,6 +89,7 @@ __all__ = [
     "Apart",
     "Delivery",
     "Dims",
+    "Extremes",
     "Form",
     "Frames",
     "Interval",
@@ -133,10 +136,16 @@ __all__ = [
     "export_names_positions",
     "export_particle_axis",
     "export_space",
+    "extremes",
+    "extremes_of_rows",
+    "fits",
     "fits",
     "flat_layout",
+    "flat_layout",
+    "frame_number",
     "frame_number",
     "guessed_names",
+    "holds_numbers",
     "is_extended",
     "is_function",
     "is_grid",
@@ -148,6 +157,7 @@ __all__ = [
     "leaf_names",
     "limit_for",
     "names_positions",
+    "ordinary",
     "parse_layout",
     "parse_properties",
     "pieces",

@@ -38,6 +38,8 @@ _PLAIN_ARRAYS = (np.ndarray, np.memmap, np.recarray, np.matrix)
 
 
 Shape = tuple[int, ...]
+# The least and the greatest finite value, or None twice, and the count of the other values.
+Extremes = tuple[float | None, float | None, int]
 
 
 class Form(NamedTuple):
@@ -51,6 +53,7 @@ class Form(NamedTuple):
     stored_bytes: int = 0  # for one of several leaves in a block, its share
     codecs: frozenset[str] = frozenset()
     is_lossy: bool = False
+    extremes: Extremes | None = None  # of the values as written, where the store keeps them
 
     @property
     def is_numeric(self) -> bool:
