@@ -30,8 +30,8 @@ from simlog._model._axes import (
 )
 from simlog._model._capture import Snapshot, capture, snapshot
 from simlog._model._dtypes import checked_text, is_extended
-from simlog._model._extremes import extremes, extremes_of_rows, holds_numbers, ordinary
-from simlog._model._indexing import split_index
+from simlog._model._extremes import extremes, extremes_of_rows, ordinary
+from simlog._model._indexing import slab, split_basic
 from simlog._model._layout import (
     UNNAMED,
     Item,
@@ -60,13 +60,14 @@ from simlog._model._properties import (
     checked_properties,
     parse_properties,
     properties_bytes,
+    properties_of_each,
     to_json,
 )
 from simlog._model._regions import Picks, Piece, Region, pieces, take
 from simlog._model._selection import Selection, covers, leaf_names, require_leaves
 from simlog._model._settings import Relative, Tolerance, apply_settings, limit_for, tolerance_of
 from simlog._model._source import STATIC, Apart, Delivery, Frames, Source, Wanted, fits
-from simlog._model._stacking import join
+from simlog._model._stacking import exact_dtype, join, join_across
 from simlog._model._survey import Leaf, Survey
 from simlog._model._view import View, build, view_of
 from simlog._model._wording import (
@@ -129,6 +130,7 @@ __all__ = [
     "covers",
     "decode",
     "encode",
+    "exact_dtype",
     "export_component_order",
     "export_guessed_names",
     "export_holds_batch",
@@ -139,13 +141,9 @@ __all__ = [
     "extremes",
     "extremes_of_rows",
     "fits",
-    "fits",
     "flat_layout",
-    "flat_layout",
-    "frame_number",
     "frame_number",
     "guessed_names",
-    "holds_numbers",
     "is_extended",
     "is_function",
     "is_grid",
@@ -153,6 +151,7 @@ __all__ = [
     "is_positions",
     "item_key",
     "join",
+    "join_across",
     "layout_of",
     "leaf_names",
     "limit_for",
@@ -163,14 +162,16 @@ __all__ = [
     "pieces",
     "printable",
     "properties_bytes",
+    "properties_of_each",
     "require_leaves",
     "runs_downward",
     "shortened",
     "size_text",
+    "slab",
     "snapshot",
     "spatial_axes",
+    "split_basic",
     "split_dims",
-    "split_index",
     "spread",
     "statistics_components",
     "structure_id",

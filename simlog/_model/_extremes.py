@@ -11,11 +11,6 @@ from simlog._model._leaves import Extremes
 _VALUES_AT_ONCE = 1 << 16  # They stay in the cache from one pass over them to the next.
 
 
-def holds_numbers(dtype: np.dtype[Any]) -> bool:
-    """Whether `extremes` takes this dtype. Dates, text and records are no numbers."""
-    return dtype.kind in "biufc" or is_extended(dtype)
-
-
 def ordinary(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """A native dtype that holds each value of `dtype` exactly, and that NumPy is quick with."""
     if is_extended(dtype):

@@ -60,6 +60,10 @@ class Form(NamedTuple):
         return self.kind in NUMERIC
 
     @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 

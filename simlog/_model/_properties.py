@@ -54,6 +54,24 @@ def checked_properties(properties: Any) -> dict[str, Any]:
     return data
 
 
+def properties_of_each(properties: Any, count: int | None) -> list[dict[str, Any]]:
+    """For `count` new scenes, or for one. A list has a dict for each, and a dict is for all."""
+    if count is None or type(properties) not in (list, tuple):
+        return [checked_properties(properties)] * (count or 1)
+    if len(properties) != count:
+        raise InputError(
+            f"properties lists {len(properties)} items, and count is {count}. Give one dict for "
+            "each scene, or one for all."
+        )
+    checked = []
+    for position, one in enumerate(properties):
+        try:
+            checked.append(checked_properties(one))
+        except InputTypeError as error:
+            raise InputTypeError(f"In properties[{position}]: {error}") from None
+    return checked
+
+
 def properties_bytes(properties: Mapping[str, Any]) -> bytes:
     text = json.dumps(properties, indent=2, ensure_ascii=False) + "\n"
     return text.encode("utf-8", "backslashreplace")  # A lone surrogate becomes a JSON escape.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model._leaves import NUMERIC, Form, Kind, Stored, decode
+from simlog._model._leaves import NUMERIC, Form, Kind, Shape, Stored, decode
 from simlog._model._regions import Picks, Region, take
 from simlog._model._view import View
 from simlog.errors import MissingDataError, suggest
@@ -80,6 +80,10 @@ class Source(abc.ABC):
     def frames_at_once(self, names: Collection[str] | None) -> int:
         """How many successive frames are stored together. Those have one view."""
         return 1
+
+    def tile(self, frame: int, name: str) -> Shape | None:
+        """The shape of the parts of a leaf that are decoded by themselves, where it is known."""
+        return None
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:

@@ -239,3 +239,22 @@ class Recorder:
         self._order = threading.RLock()
         self._queue = self._queue and Background()
         self._lock, self._unsynced, self._ahead = None, False, None
+
+    def write_frames(
+        self,
+        first: Snapshot,
+        stacks: list[Any],
+        count: int,
+        times: Any,
+        *,
+        frame: int | None = None,
+    ) -> None:
+        """`count` frames like `first`, whose arrays lie along the first axes of `stacks`.
+
+        `times` is None, or a float64 array that has NaN for a frame without a time.
+        """
+        with self._order:
+            for n in range(count):
+                time = None if times is None or times[n] != times[n] else float(times[n])
+                snapshot = first._replace(arrays=[stack[n, ...] for stack in stacks])
+                self.write(snapshot, None if frame is None else frame + n, time, exact=False)

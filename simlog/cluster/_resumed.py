@@ -5,7 +5,8 @@ from typing import Any
 from simlog.scene import Scene
 
 _LOOKS = frozenset(
-    {"frames", "frames_with", "times", "fieldnames", "read", "read_array", "read_frames", "rewind"}
+    {"frames", "frames_with", "times", "fieldnames", "rewind"}
+    | {"read", "read_array", "read_frames", "ranges", "table"}
 )
 
 
@@ -24,6 +25,11 @@ class ResumedScene(Scene):
         self._appended_blindly |= frame is None and not self._is_known
         self._is_known = True
         super().write(obj, names, frame, **options)
+
+    def write_frames(self, obj: Any, **options: Any) -> None:
+        self._appended_blindly |= not self._is_known
+        self._is_known = True
+        super().write_frames(obj, **options)
 
 
 def for_run(path: str, background: bool) -> Scene:

@@ -2,31 +2,33 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simlog import struct
-from simlog._model import (
-    CONTAINERS,
-    STATIC,
-    Item,
-    Kind,
-    Snapshot,
-    Stored,
-    capture,
-    frame_number,
-    join,
-    snapshot,
-)
+from simlog._model import STATIC, Source, Stored, capture, frame_number, join, join_across
+from simlog._storage import in_order
+from simlog._store import Store
 from simlog.errors import InputError, InputTypeError
+from simlog.scene import _reading
+from simlog.scene._choosing import Choice, Numbers, chosen_frames, common_frames, leaf_name
+from simlog.scene._ranges import Ranges, ranges_of, side_by_side
 from simlog.scene._restore import restore
+from simlog.scene._splitting import split_frames, split_scenes
 from simlog.scene._summaries import key_list
+from simlog.scene._table import table_of
+from simlog.scene._times import many_seconds
 
 if TYPE_CHECKING:
+    import pandas
+
     from simlog.scene._scene import Scene
+
+Result = TypeVar("Result")
 
 
 class SceneBatch:
@@ -51,33 +53,6 @@ class SceneBatch:
     def __repr__(self) -> str:
         return f"SceneBatch({list(self.scenes)})"
 
-    def _split(self, whole: Snapshot) -> list[Snapshot]:
-        leaves = zip(whole.layout.leaves, whole.arrays, strict=True)
-        items, splits = [], []
-        for item in map(Item._make, whole.items):
-            if '"dims"' in item.about and not item.shared:
-                raise InputTypeError(
-                    "A SceneBatch cannot split objects whose axes have names, such as PhiFlow's. "
-                    "Write each part to its own scene of the batch."
-                )
-            if item.kind not in CONTAINERS:
-                leaf, array = next(leaves)
-                split = item.kind is Kind.ARRAY and array.ndim > 0 and not item.shared
-                if split and len(array) != len(self):
-                    raise InputError(
-                        f"The leaf {leaf.name!r} has the shape {array.shape}, but its first axis "
-                        f"must be {len(self)}, the number of scenes. Mark it constant, or write it "
-                        "to each scene."
-                    )
-                item = item._replace(size=item.size - 1) if split else item._replace(shared=True)
-                splits.append(split)
-            items.append(item)
-        pairs = list(zip(whole.arrays, splits, strict=True))
-        return [
-            snapshot(tuple(items), [array[n, ...] if split else array for array, split in pairs])
-            for n in range(len(self))
-        ]
-
     def write(
         self,
         obj: Any,
@@ -88,14 +63,27 @@ class SceneBatch:
         exact: bool = False,
     ) -> None:
         """Atomic for each scene. By default the frame follows the last one that all scenes have."""
-        parts = self._split(capture(obj, names))
+        parts = split_scenes(capture(obj, names), len(self))
         if frame is None:
             frame = min(scene._recording().next_frame() for scene in self)
         for scene, part in zip(self, parts, strict=True):
             scene._write(part, frame, time, exact)
 
+    def write_frames(self, obj: Any, *, times: Any = None) -> None:
+        """As `Scene.write_frames`, for arrays shaped (scenes, frames, ...), as `vmap` gives them.
+
+        An array with the first axis alone gives each scene one value for all its frames. The
+        frames follow the last one that all scenes have, and `times` is the same for all.
+        """
+        floats = many_seconds(times)
+        parts = split_frames(capture(obj), None if floats is None else len(floats), len(self))
+        if parts:
+            frame = min(scene._recording().next_frame() for scene in self)
+            for scene, stacks in zip(self, parts, strict=True):
+                scene._recording().write_frames(*stacks, floats, frame=frame)
+
     def write_static(self, obj: Any) -> None:
-        for scene, part in zip(self, self._split(capture(obj)), strict=True):
+        for scene, part in zip(self, split_scenes(capture(obj), len(self)), strict=True):
             scene._recording().write(part, STATIC, None, exact=True)
 
     def _number(self, frame: int) -> int:
@@ -118,15 +106,49 @@ class SceneBatch:
         (found,) = store.resolve([store.numbered(self._number(frame))])
         return restore(store, found, obj, functools.partial(self._load, found.number))
 
-    def read_array(self, name: str, frame: int) -> Any:
+    def read_array(self, name: str, frame: int, *, region: Any = None) -> Any:
+        """Shaped (scenes, ...). `region` indexes the leaf as each scene holds it."""
+        if region is not None:
+            return self.read_frames(name, [frame], region=region)[0]
         return self._load(self._number(frame), [name])[name].value
 
-    def read_frames(self, name: str, frames: Iterable[int] | None = None) -> NDArray[Any]:
-        """Shaped (frames, scenes, ...)."""
-        chosen = self.frames_with(name) if frames is None else list(frames)
-        if not chosen:
-            return np.stack([scene.read_frames(name, []) for scene in self], axis=1)
-        return join([self.read_array(name, frame) for frame in chosen], f"the leaf {name!r}")
+    @property
+    def _stores(self) -> list[Store]:
+        return [scene._store for scene in self]
+
+    def _read_each(self, read: Callable[[Store], Result]) -> Iterator[Result]:
+        stores = self._stores
+        return in_order(read, stores, max(store.requests for store in stores))
+
+    def read_frames(self, name: str, frames: Choice = None, *, region: Any = None) -> NDArray[Any]:
+        """As `Scene.read_frames`, shaped (frames, scenes, ...).
+
+        `region` indexes the leaf as each scene holds it. A leaf that went to every scene whole,
+        and is the same in all, has no axis for the scenes.
+        """
+        chosen = chosen_frames(self._stores, leaf_name(name), frames)
+        stacks = self._read_each(lambda store: _reading.read_frames(store, name, chosen, region))
+        if _is_shared(self.scenes[0]._store, name, chosen):
+            first = next(stacks)
+            for alike, stack in enumerate(stacks, 1):
+                if struct.compare([_comparable(first), _comparable(stack)]):
+                    stacks = itertools.chain([first] * alike, [stack], stacks)
+                    break
+            else:
+                return first
+        return join_across(stacks, len(self), f"the leaf {name!r} of the batch")
+
+    def ranges(self, name: str, frames: Choice = None) -> Ranges:
+        """As `Scene.ranges`. `.min`, `.max` and `.nonfinite` are shaped (frames, scenes)."""
+        chosen = chosen_frames(self._stores, leaf_name(name), frames)
+        return side_by_side(list(self._read_each(lambda store: ranges_of(store, name, chosen))))
+
+    def table(
+        self, names: str | Iterable[str] | None = None, frames: Choice = None
+    ) -> "pandas.DataFrame":
+        """As `Scene.table`, indexed by the scene's position in the batch and by frame."""
+        stores = self._stores
+        return table_of(stores, names, chosen_frames(stores, None, frames), batch=True)
 
     @property
     def paths(self) -> list[str]:
@@ -138,8 +160,8 @@ class SceneBatch:
         return self.frames_with([])
 
     def frames_with(self, names: str | Iterable[str]) -> list[int]:
-        wanted = [names] if isinstance(names, str) else list(names)
-        return sorted(set.intersection(*(set(scene.frames_with(wanted)) for scene in self)))
+        wanted = [names] if isinstance(names, str) else list(map(leaf_name, names))
+        return common_frames(self._stores, wanted).tolist()
 
     @property
     def times(self) -> list[float | None]:
@@ -196,3 +218,15 @@ class SceneBatch:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _is_shared(source: Source, name: str, frames: Numbers) -> bool:
+    """Whether there are frames, and the leaf went to every scene whole in each."""
+    return len(frames) > 0 and not any(
+        name in view.leaves and not view.leaves[name][1].shared and np.isin(having, frames).any()
+        for view, having in source.views()
+    )
+
+
+def _comparable(stack: NDArray[Any]) -> Any:
+    return stack.tolist() if stack.dtype == object else stack

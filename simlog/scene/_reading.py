@@ -1,52 +1,92 @@
 """Reading a region of a leaf, and its frames stacked."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Frames, Kind, Source, Survey, Wanted, join, split_index
+from simlog._model import (
+    Form,
+    Kind,
+    Region,
+    Shape,
+    Source,
+    Wanted,
+    join,
+    slab,
+    split_basic,
+)
 from simlog._store import Store
-from simlog.errors import InputError, InputTypeError, MissingDataError, suggest
+from simlog.errors import InputError
+from simlog.scene._choosing import Numbers, first_with
+from simlog.scene._gathering import Gathering
+
+_BYTES_AT_ONCE = 1 << 19
+_SLAB_BYTES = 1 << 21  # stands in for a tile where the source names none
+_BAD_INDEX = (LookupError, TypeError, ValueError, OverflowError)
+
+Misfits = dict[int, Form]  # by position, the frames in which a leaf has another form than expected
 
 
-def read_region(source: Source, name: str, frame: int, index: Any) -> Any:
-    """`leaf[index]`, decoding only the tiles that hold it."""
+def read_region(source: Source, name: str, frame: int, index: Any, shapes: dict[str, Shape]) -> Any:
+    """`leaf[index]`, decoding only the tiles that hold it.
+
+    `shapes` keeps each leaf's last shape. While it holds, a plain index takes one call, not two.
+    """
+    shape = shapes.get(name)
+    if shape is not None and (basic := split_basic(index, shape)):
+        form, array, _ = source.read([frame], [Wanted(name, None, basic[0])])[name, 0]
+        if form.shape == shape and form.kind is Kind.ARRAY:
+            return array[basic[1]]
     while True:
         ((form,),) = source.describe([frame], [name])
-        whole = None if form.kind is Kind.ARRAY else source.leaves(frame, [name])[name].value
-        try:
-            if form.kind is not Kind.ARRAY:
-                return whole[index]  # type: ignore[index]
-            region, rest = split_index(index, form)
-        except (IndexError, TypeError) as error:
-            raise InputError(
-                f"Cannot take the region {index!r} of {name!r}, of shape {form.shape}: {error}."
-            ) from error
-        found = source.read([frame], [Wanted(name, None, region)])[name, 0]
-        if region.suits(found.form):  # Or else a writer has replaced the frame meanwhile.
-            return found.array[rest]
+        if not _is_tiled(form, index):
+            return _indexed(source, name, frame, index)
+        shapes[name] = form.shape
+        if basic := split_basic(index, form.shape):
+            found = source.read([frame], [Wanted(name, None, basic[0])])[name, 0]
+            if basic[0].suits(found.form):  # Or else a writer has replaced the frame meanwhile.
+                return found.array[basic[1]]
+            continue
+        gathering = _gathering(source, name, frame, form, index)
+        stack, misfits = _gather(source, name, np.array([frame]), form, gathering)
+        if not misfits:
+            return stack[0] if gathering.is_scalar else stack[0, ...]
 
 
-def chosen_frames(store: Store, name: str, frames: Any) -> tuple[Frames, int]:
-    """The frames that a user means, and their count. For none it gives one, to show the shape."""
-    if frames is not None and not isinstance(frames, Iterable | slice):
-        raise InputTypeError(f"frames must be a list, a range or a slice, not {frames!r}.")
-    if isinstance(frames, Iterable) and (listed := list(map(store.numbered, frames))):
-        return listed, len(listed)
-    survey = Survey(store)
-    having = survey.frames_with([name])
-    if not len(having):
-        hint = suggest(name, survey.leaves)
-        raise MissingDataError(f"{store.path} has no frame with a leaf {name!r}.{hint}")
-    chosen = having if frames is None else having[frames if isinstance(frames, slice) else slice(0)]
-    return chosen if len(chosen) else having[:1], len(chosen)
-
-
-def read_stacked(source: Source, name: str, frames: Frames) -> NDArray[Any]:
-    """`frames` is not empty."""
+def read_frames(source: Source, name: str, frames: Numbers, index: Any) -> NDArray[Any]:
+    """`leaf[index]` of each frame, or with None the whole leaf, along a new first axis."""
+    if not len(frames):
+        return read_frames(source, name, first_with(source, name), index)[:0]
     ((form,),) = source.describe(frames[:1], [name])
+    if index is None:
+        return _read_whole(source, name, frames, form)
+    with source.held():
+        return _read_regions(source, name, frames, form, index)
+
+
+def whole(form: Form) -> Region:
+    """Asking for it keeps a frame in which the leaf has another shape from being decoded."""
+    return Region(form.shape, tuple(map(range, form.shape)))
+
+
+def tile_of(source: Source, name: str, frame: int, form: Form) -> Shape:
+    """The shape of the parts in which to read a leaf that is not empty."""
+    if isinstance(source, Store) and source.format != "log":
+        return form.shape  # An npz file is inflated anew for each region.
+    return source.tile(frame, name) or slab(form.shape, _SLAB_BYTES // form.dtype.itemsize)
+
+
+def by_form(misfits: Iterable[tuple[int, Form]]) -> dict[Form, list[int]]:
+    groups: dict[Form, list[int]] = {}
+    for position, form in sorted(misfits, key=lambda pair: pair[0]):
+        groups.setdefault(form, []).append(position)
+    return groups
+
+
+def _read_whole(source: Source, name: str, frames: Numbers, form: Form) -> NDArray[Any]:
     stack = np.empty((len(frames), *form.shape), form.dtype) if form.is_numeric else None
     # Text, None, and numbers whose Python type changes, cannot be decoded in place.
     apart = source.read(frames, [Wanted(name, stack)])
@@ -64,3 +104,103 @@ def read_stacked(source: Source, name: str, frames: Frames) -> NDArray[Any]:
         for n in range(len(frames))
     ]
     return join(values, f"the leaf {name!r} of {source.path}")
+
+
+def _read_regions(source: Source, name: str, frames: Numbers, form: Form, index: Any) -> Any:
+    """`form` is the leaf's in the first frame. Each other form costs one more pass."""
+    what = f"this region of the leaf {name!r} of {source.path}"
+    if not _is_tiled(form, index):
+        return join([_indexed(source, name, frame, index) for frame in frames.tolist()], what)
+    if basic := split_basic(index, form.shape):
+        stack, misfits = _slice(source, name, frames, form, *basic)
+    else:
+        gathering = _gathering(source, name, int(frames[0]), form, index)
+        stack, misfits = _gather(source, name, frames, form, gathering)
+    others: dict[int, Any] = {}
+    for other, positions in by_form(misfits.items()).items():
+        part = _read_regions(source, name, frames[positions], other, index)
+        if part.shape[1:] != stack.shape[1:]:
+            raise InputError(
+                f"Cannot stack {what}: it has the shape {stack.shape[1:]} at first and "
+                f"{part.shape[1:]} at frame {frames[positions[0]]}. Read its frames one by one."
+            )
+        if part.dtype == stack.dtype:
+            stack[positions] = part
+        else:
+            others.update(zip(positions, part, strict=True))
+    return join([others.get(n, one) for n, one in enumerate(stack)], what) if others else stack
+
+
+def _slice(
+    source: Source, name: str, frames: Numbers, form: Form, region: Region, rest: Sequence[Any]
+) -> tuple[NDArray[Any], Misfits]:
+    stack = np.empty((len(frames), *region.sizes), form.dtype)
+    misfits = _fill(source, name, frames, region, stack, 0)
+    view = stack[:, *rest]
+    if view.flags.c_contiguous:
+        return view, misfits
+    # A negative step. Other libraries refuse such a view, and a copy would double the memory.
+    result, step = stack.reshape(view.shape), max(_BYTES_AT_ONCE // stack[0].nbytes, 1)
+    for start in range(0, len(stack), step):
+        result[start : start + step] = view[start : start + step].copy()
+    return result, misfits
+
+
+def _gather(
+    source: Source, name: str, frames: Numbers, form: Form, gathering: Gathering
+) -> tuple[NDArray[Any], Misfits]:
+    stack = np.empty((len(frames), *gathering.shape), form.dtype)
+    if not stack.nbytes:
+        found = source.describe(frames, [name])
+        return stack, {n: other for n, (other,) in enumerate(found) if other[:3] != form[:3]}
+    limit = max(_BYTES_AT_ONCE // form.dtype.itemsize, 1)
+    tile = tile_of(source, name, int(frames[0]), form)
+    misfits: Misfits = {}
+    with source.held():
+        for share in gathering.shares(tile, limit):
+            sizes = share.region.sizes
+            step = min(max(limit // math.prod(sizes), 1), len(frames))
+            blocks = np.empty((step, *sizes), form.dtype)
+            for start in range(0, len(frames), step):
+                some = frames[start : start + step]
+                misfits |= _fill(source, name, some, share.region, blocks[: len(some)], start)
+                share.place(blocks[: len(some)], stack[start : start + step])
+    return stack, misfits
+
+
+def _fill(
+    source: Source, name: str, frames: Numbers, region: Region, out: NDArray[Any], first: int
+) -> Misfits:
+    apart = source.read(frames, [Wanted(name, out, region)])
+    return {first + position: found.form for (_, position), found in apart.items()}
+
+
+def _is_tiled(form: Form, index: Any) -> bool:
+    """Text and Python's other values, and the fields of records, are cut from the whole leaf."""
+    fields = isinstance(index, str) or (isinstance(index, list) and str in map(type, index))
+    return form.kind is Kind.ARRAY and form.dtype.itemsize > 0 and not fields
+
+
+def _indexed(source: Source, name: str, frame: int, index: Any) -> Any:
+    form, _, value = source.leaves(frame, [name])[name]
+    try:
+        part = value[index]
+    except _BAD_INDEX as error:
+        raise _refusal(source, name, frame, form, index, error) from error
+    return part.copy() if isinstance(part, np.ndarray) and part.itemsize else part
+
+
+def _gathering(source: Source, name: str, frame: int, form: Form, index: Any) -> Gathering:
+    try:
+        return Gathering(index, form.shape)
+    except _BAD_INDEX as error:
+        raise _refusal(source, name, frame, form, index, error) from error
+
+
+def _refusal(
+    source: Source, name: str, frame: int, form: Form, index: Any, error: Exception
+) -> InputError:
+    return InputError(
+        f"Cannot take the region {index!r} of {name!r}, of shape {form.shape}, at frame {frame} of "
+        f"{source.path}: {error}."
+    )

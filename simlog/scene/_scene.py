@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
-import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import (
     STATIC,
+    Shape,
     Snapshot,
     Survey,
     Tolerance,
@@ -25,6 +25,7 @@ from simlog._model import (
     checked_annotation,
     checked_properties,
     frame_number,
+    properties_of_each,
     tolerance_of,
 )
 from simlog._storage import PathLike, Storage, after_fork, attempt, disk_of, in_order, storage_at
@@ -43,16 +44,23 @@ from simlog._store import (
     take_lock,
     update_properties,
 )
-from simlog.arrays import to_numpy
 from simlog.errors import CorruptSceneError, InputError, InputTypeError
 from simlog.scene import _reading
 from simlog.scene._annotating import annotate
+from simlog.scene._choosing import Choice, chosen_frames, leaf_name
 from simlog.scene._constants import warn_of_replaced
+from simlog.scene._ranges import Ranges, ranges_of
 from simlog.scene._restore import restore
+from simlog.scene._splitting import split_frames
 from simlog.scene._summaries import Summaries, key_list
+from simlog.scene._table import table_of
+from simlog.scene._times import many_seconds
+from simlog.scene._times import seconds as _seconds
 from simlog.tracing import span
 
 if TYPE_CHECKING:
+    import pandas
+
     from simlog.scene._batch import SceneBatch
     from simlog.summary import SummaryWriter
 
@@ -82,6 +90,7 @@ class Scene:
         self._opened: Store | None = None
         self._recorder: Recorder | None = None
         self._summaries = Summaries(storage)
+        self._shapes: dict[str, Shape] = {}  # what `read_region` has seen
         _open_scenes[id(self)] = self
 
     @overload
@@ -108,7 +117,7 @@ class Scene:
         cls,
         directory: PathLike,
         *,
-        properties: Mapping[str, Any] | None = None,
+        properties: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
         format: str = "log",
         compression: str = "fast",
         tolerance: Tolerance = None,
@@ -116,15 +125,17 @@ class Scene:
         count: int | None = None,
         copy_source: bool = False,
     ) -> "Scene | SceneBatch":
-        """Make the next free `directory/sim_000000`, `sim_000001`, ..., or `count` of them."""
+        """Make the next free `directory/sim_000000`, `sim_000001`, ..., or `count` of them.
+
+        With `count`, `properties` may be a list that has one dict for each scene.
+        """
         from simlog.scene._batch import SceneBatch
         from simlog.scene._script import copy_source as furnish
 
         if count is not None and (not isinstance(count, numbers.Integral) or count < 1):
             raise InputError(f"count must be a whole number from 1 up, not {count!r}.")
-        parent, described = storage_at(directory), checked_properties(properties)
-        scenes = []
-        for _ in range(count or 1):
+        parent, scenes = storage_at(directory), []
+        for described in properties_of_each(properties, count):
             manifest = new_manifest(
                 checked_format(format), compression=compression, tolerance=tolerance
             )
@@ -212,6 +223,25 @@ class Scene:
             raise InputError(f"Frame numbers are never negative, and {frame} is.")
         self._recording().write(snapshot, frame, None if time is None else _seconds(time), exact)
 
+    def write_frames(self, obj: Any, *, times: Any = None) -> None:
+        """Store a whole trajectory, such as `jax.lax.scan` returns, after the last frame.
+
+        Each frame is stored whole or not at all. Arrays of no frames store nothing.
+
+        Args:
+            obj: A struct in which each array's first axis is time. Constants and leaves without
+                axes go to every frame.
+            times: A list or an array with the time of each frame.
+
+        Raises:
+            InputError: The arrays or `times` differ in length, or a time is not finite.
+            InputTypeError: A leaf cannot be stored or split. After either, nothing was written.
+        """
+        with span("scene.write_frames", category="scene"):
+            floats = many_seconds(times)
+            for stacks in split_frames(capture(obj), None if floats is None else len(floats)):
+                self._recording().write_frames(*stacks, floats)
+
     def write_static(self, obj: Any) -> None:
         """Store leaves, such as a mesh, once and exactly. They appear in every frame."""
         with span("scene.write_static", category="scene"):
@@ -276,16 +306,69 @@ class Scene:
 
     def read_array(self, name: str, frame: int, *, region: Any = None) -> Any:
         """One leaf. With `region`, an index such as `np.s_[10:20, :, 0]`, only that part of it."""
-        store, name = self._store, _leaf_name(name)
+        store, name = self._store, leaf_name(name)
         if region is None:
             return store.leaves(store.numbered(frame), [name])[name].value
-        return _reading.read_region(store, name, store.numbered(frame), region)
+        return _reading.read_region(store, name, store.numbered(frame), region, self._shapes)
 
-    def read_frames(self, name: str, frames: Iterable[int] | slice | None = None) -> NDArray[Any]:
-        """One leaf of `frames`, or of all frames that have it, stacked along a new first axis."""
-        store, name = self._store, _leaf_name(name)
-        chosen, count = _reading.chosen_frames(store, name, frames)
-        return _reading.read_stacked(store, name, chosen)[:count]
+    def read_frames(self, name: str, frames: Choice = None, *, region: Any = None) -> NDArray[Any]:
+        """One leaf of many frames, stacked along a new first axis.
+
+        Args:
+            name: The leaf.
+            frames: Frame numbers, or a slice of the frames that have the leaf. By default, all.
+            region: Any NumPy index into one frame's leaf. Only the tiles that hold it are read.
+
+        Returns:
+            `np.stack([leaf[region] ...])` over the frames.
+
+        Raises:
+            MissingDataError: A frame is absent, or lacks the leaf.
+            InputError: `region` does not fit a frame's leaf, or the results differ in shape.
+        """
+        store, name = self._store, leaf_name(name)
+        return _reading.read_frames(store, name, chosen_frames([store], name, frames), region)
+
+    def ranges(self, name: str, frames: Choice = None) -> Ranges:
+        """The least and greatest finite value of a leaf in each frame, and its count of others.
+
+        A complex number counts as its two parts. Where the scene has stored a range, no values
+        are read, and under a tolerance it is the range of the values as they were written.
+
+        Args:
+            name: The leaf.
+            frames: As for `read_frames`.
+
+        Returns:
+            The arrays `.frames`, `.min`, `.max` and `.nonfinite`, with one entry for each frame.
+
+        Raises:
+            MissingDataError: A frame is absent, or lacks the leaf.
+            InputTypeError: The leaf holds no numbers.
+        """
+        store, name = self._store, leaf_name(name)
+        return ranges_of(store, name, chosen_frames([store], name, frames))
+
+    def table(
+        self, names: str | Iterable[str] | None = None, frames: Choice = None
+    ) -> "pandas.DataFrame":
+        """The small leaves as a DataFrame. It needs the `pandas` extra.
+
+        Args:
+            names: Leaves or subtrees, with up to 1,024 values in a leaf. By default the numbers,
+                dates and text, and the arrays of up to 16 of them.
+            frames: Frame numbers, or a slice of `frames`. By default, all.
+
+        Returns:
+            A row for each frame, indexed by its number. The columns are "time", and then the
+            likes of "energy", "q[0]" and "m[0,1]". What a frame lacks is a missing value.
+
+        Raises:
+            MissingDataError: A frame is absent, or no frame has one of `names`.
+            InputError: A leaf that was named is too large, or holds what no column can.
+        """
+        stores = [self._store]
+        return table_of(stores, names, chosen_frames(stores, None, frames), batch=False)
 
     def refresh(self) -> None:
         """Take in what another process has written since the scene was opened."""
@@ -320,7 +403,7 @@ class Scene:
 
     def frames_with(self, names: str | Iterable[str]) -> builtins.list[int]:
         """The frames that have all these leaves."""
-        wanted = {names} if isinstance(names, str) else set(map(_leaf_name, names))
+        wanted = {names} if isinstance(names, str) else set(map(leaf_name, names))
         return Survey(self._store).frames_with(wanted).tolist()
 
     @property
@@ -424,25 +507,6 @@ def for_each(function: Callable[[Scene], Result], scenes: Sequence[Scene]) -> It
 
 def _reopen(path: str, storage_options: Mapping[str, Any] | None, *options: Any) -> Scene:
     return Scene(storage_at(path, storage_options), *options)
-
-
-def _leaf_name(name: Any) -> str:
-    if not isinstance(name, str):
-        raise InputTypeError(f"A leaf's name is a str, not {name!r}.")
-    return name
-
-
-def _seconds(time: Any) -> float:
-    if type(time) is not float:
-        array = to_numpy(time)
-        time = array.item() if array.size == 1 and array.dtype.kind not in "bmM" else time
-        if not isinstance(time, int | float | np.floating) or isinstance(time, bool):
-            raise InputTypeError(f"time must be a number, not {time!r}.")
-        if isinstance(time, int) and (abs(time) > 2**1023 or float(time) != time):
-            raise InputError(f"time is stored as a float, which cannot hold {time} exactly.")
-    if not math.isfinite(time):
-        raise InputError(f"time must be finite, not {time}.")
-    return float(time)
 
 
 @after_fork

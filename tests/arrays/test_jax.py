@@ -65,3 +65,20 @@ def test_arrays_come_back_on_the_templates_devices(run_python):
         assert back[0].tolist() == [1, 2, 3, 4] and (back[1] == keys).all()
         assert [one.tolist() for one in back[5:]] == [[1, 1, 1], 1]  # These do not divide.
     """)
+
+
+@pytest.mark.parametrize("impl", ["threefry2x32", "rbg"])
+def test_keys_are_split_by_their_own_axes(tmp_path, impl):
+    seed = jax.random.key(0, impl=impl)
+
+    def rollout(key):
+        return jax.lax.scan(lambda key, _: (jax.random.split(key)[0], key), key, length=2)[1]
+
+    starts = jax.random.split(seed, 2)
+    keys, template = jax.vmap(rollout)(starts), {"key": seed, "seed": seed}
+    with Scene.create(tmp_path) as scene, Scene.create(tmp_path, count=2) as batch:
+        scene.write_frames({"key": keys[0], "seed": seed}, times=jnp.arange(2) / 2)
+        batch.write_frames({"key": keys, "seed": seed, "start": starts})
+    assert scene.read(template, 1) == {"key": keys[0, 1], "seed": seed}
+    wanted = {"key": keys[1, 1], "seed": seed, "start": starts[1]}
+    assert batch[1].read({**template, "start": seed}, 1) == wanted

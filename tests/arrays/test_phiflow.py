@@ -361,3 +361,10 @@ def test_summaries_draw_a_staggered_grid_as_phiflow_centres_it(tmp_path, boundar
     )
     for pixels in others:
         np.testing.assert_allclose(pixels, wanted, atol=3)
+
+
+def test_objects_whose_axes_have_names_are_not_split_into_frames(tmp_path):
+    with simlog.Scene.create(tmp_path) as scene:
+        with pytest.raises(InputTypeError, match="write_frames cannot split 'u'.*axes have names"):
+            scene.write_frames({"u": CenteredGrid(0, x=4, y=4)})
+        assert scene.frames == []

@@ -90,6 +90,9 @@ def test_rerun_skips_finished_resumes_failed_and_adds_new(tmp_path, threads):
         (lambda scene, n: scene.write(n, frame=0), [0], 0),
         (lambda scene, n: (scene.rewind(-1), scene.write(n)), [0], 0),
         (lambda scene, n: scene.write(scene.read(frame=-1)), [0, 1], 0),
+        (lambda scene, n: scene.write_frames(np.ones(2)), [0, 1, 2], 1),
+        (lambda scene, n: (scene.ranges("unnamed"), scene.write_frames(np.ones(1))), [0, 1], 0),
+        (lambda scene, n: (scene.table(), scene.write(n)), [0, 1], 0),
     ],
 )
 def test_a_run_that_ignores_earlier_frames_is_warned_of(tmp_path, threads, again, frames, warned):

@@ -1,0 +1,94 @@
+"""Which frames a user means. Many frames are one array, and cost no Python each."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._model import Source, Survey, frame_number
+from simlog._store import Store
+from simlog.errors import InputTypeError, MissingDataError, suggest
+
+Numbers: TypeAlias = NDArray[np.int64]
+Choice: TypeAlias = Iterable[int] | slice | None
+
+_FEW = 16  # To look up so many frames is quicker than to list all of a long scene.
+
+
+def leaf_name(name: Any) -> str:
+    if not isinstance(name, str):
+        raise InputTypeError(f"A leaf's name is a str, not {name!r}.")
+    return name
+
+
+def chosen_frames(stores: Sequence[Store], name: str | None, frames: Choice) -> Numbers:
+    """A list holds frame numbers. A slice counts those in which all stores have the leaf."""
+    if frames is None or isinstance(frames, slice):
+        having = common_frames(stores, [] if name is None else [name])
+        if name is not None and not len(having):
+            for store in stores:
+                first_with(store, name)
+        try:
+            return having if frames is None else having[frames]
+        except TypeError:
+            raise InputTypeError(f"A slice of frames takes integers, not {frames!r}.") from None
+    numbers = _listed(frames, stores[0].missing_frame)
+    behind = np.flatnonzero(numbers < 0)
+    if len(stores) == 1 and len(behind) <= _FEW:
+        numbers[behind] = list(map(stores[0].numbered, numbers[behind].tolist()))
+    elif len(behind):
+        for store in stores:
+            store.numbered(int(numbers.min()))
+        common = common_frames(stores, [])
+        if numbers.min() < -len(common):
+            raise MissingDataError(
+                f"The batch has no frame {numbers.min()}: its scenes share {len(common)} frames."
+            )
+        numbers[behind] = common[numbers[behind]]
+    return numbers
+
+
+def _listed(frames: Any, missing: Callable[[int], Exception]) -> Numbers:
+    """An array of our own."""
+    if not isinstance(frames, Iterable) or getattr(frames, "ndim", 1) == 0:
+        raise InputTypeError(f"frames must be a list, a range or a slice, not {frames!r}.")
+    if hasattr(frames, "__array__"):
+        array = np.asarray(frames)
+        if array.ndim == 1 and array.dtype.kind in "iu" and array.max(initial=0) < 2**63:
+            return array.astype(np.int64)
+    if not isinstance(frames, range):
+        frames = list(frames)
+        frames = frames if set(map(type, frames)) <= {int} else list(map(frame_number, frames))
+    elif len(frames[:2]) == 2 and max(abs(frames[0]), abs(frames[-1])) < 2**62:
+        return np.arange(len(frames)) * frames.step + frames.start
+    try:
+        return np.array(frames, np.int64)
+    except OverflowError:
+        raise missing(max(frames, key=abs)) from None
+
+
+def common_frames(sources: Sequence[Source], names: Sequence[str]) -> Numbers:
+    """The frames in which all sources have all these leaves."""
+    common, *others = (Survey(source).frames_with(names) for source in sources)
+    for frames in others:
+        if not np.array_equal(common, frames):
+            common = np.intersect1d(common, frames, assume_unique=True)
+    return common
+
+
+def first_with(source: Source, name: str) -> Numbers:
+    """One frame that has the leaf. It shows what a result for no frames looks like."""
+    survey = Survey(source)
+    if not len(having := survey.frames_with([name])):
+        hint = suggest(name, survey.leaves)
+        raise MissingDataError(f"{source.path} has no frame with a leaf {name!r}.{hint}")
+    return having[:1]
+
+
+def positions_of(source: Source, frames: Numbers) -> NDArray[np.intp]:
+    """Where these frames are among the source's. Raises for one that is absent."""
+    held = source.frames()
+    if len(absent := frames[~np.isin(frames, held)]):
+        raise source.missing_frame(int(absent[0]))
+    return np.searchsorted(held, frames)

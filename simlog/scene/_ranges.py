@@ -1,0 +1,191 @@
+"""The range of a leaf in each frame: what the store has kept, or else what the values give."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._model import (
+    STATIC,
+    Extremes,
+    Form,
+    Kind,
+    Region,
+    Source,
+    Wanted,
+    exact_dtype,
+    extremes,
+    extremes_of_rows,
+    is_numeric,
+    slab,
+    type_name,
+)
+from simlog.errors import InputTypeError
+from simlog.scene._choosing import Numbers, first_with, positions_of
+from simlog.scene._reading import by_form, tile_of, whole
+
+_SMALL = 4096  # Below this many bytes no store keeps a range, so asking for it would be a waste.
+_BYTES_AT_ONCE = 1 << 20
+_FRAMES_AT_ONCE = 1024
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Ranges:
+    """What `Scene.ranges` found: arrays over the frames, or for a batch over frames and scenes.
+
+    Attributes:
+        frames: The frame numbers.
+        min: The least finite value; NaN where a frame has none. It is float64 for floats, and
+            int64 or uint64 for integers. Where no dtype holds all exactly, it has Python's numbers.
+        max: The greatest finite value, likewise.
+        nonfinite: How many values are NaN or infinite.
+    """
+
+    frames: NDArray[np.int64]
+    min: NDArray[Any]
+    max: NDArray[Any]
+    nonfinite: NDArray[np.int64]
+
+
+class _Part(NamedTuple):
+    positions: NDArray[np.intp]  # among the frames that were asked for
+    bounds: NDArray[Any]  # the least values, and the greatest
+    nonfinite: NDArray[np.int64]
+
+
+def ranges_of(source: Source, name: str, frames: Numbers) -> Ranges:
+    looked_at = frames if len(frames) else first_with(source, name)
+    if name in source.view(STATIC).leaves:
+        positions_of(source, frames)
+        looked_at = looked_at[:1]
+    with source.held():
+        parts = list(_parts(source, name, looked_at))
+    bounds = np.empty((2, len(looked_at)), _wide(exact_dtype([part.bounds for part in parts])))
+    nonfinite = np.empty(len(looked_at), np.int64)
+    for part in parts:
+        bounds[:, part.positions], nonfinite[part.positions] = part.bounds, part.nonfinite
+    rows = np.arange(len(frames)) % len(looked_at)
+    return Ranges(frames.copy(), bounds[0, rows], bounds[1, rows], nonfinite[rows])
+
+
+def side_by_side(each: Sequence[Ranges]) -> Ranges:
+    """The ranges of several scenes over the same frames, along a second axis."""
+    dtype = exact_dtype([bound for one in each for bound in (one.min, one.max)])
+    return Ranges(
+        each[0].frames,
+        np.stack([one.min.astype(dtype) for one in each], 1),
+        np.stack([one.max.astype(dtype) for one in each], 1),
+        np.stack([one.nonfinite for one in each], 1),
+    )
+
+
+def _wide(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """So that `max - min` does not overflow a narrow type."""
+    if dtype.kind in "iu":
+        return dtype if dtype.itemsize == 8 else np.dtype(np.int64)
+    return np.promote_types(dtype, np.float64)
+
+
+def _parts(source: Source, name: str, frames: Numbers) -> Iterator[_Part]:
+    start = 0
+    while start < len(frames):
+        ((form,),) = source.describe(frames[start : start + 1], [name])
+        is_small = form.is_numeric and form.nbytes < _SMALL
+        count = _BYTES_AT_ONCE // max(form.nbytes, 16) if is_small else _FRAMES_AT_ONCE
+        positions = np.arange(start, min(start + count, len(frames)))
+        if is_small:
+            yield from _computed(source, name, frames, positions, form)
+        else:
+            yield from _looked_up(source, name, frames, positions)
+        start += count
+
+
+def _looked_up(
+    source: Source, name: str, frames: Numbers, positions: NDArray[np.intp]
+) -> Iterator[_Part]:
+    kept: dict[np.dtype[Any], dict[int, Extremes]] = {}
+    others = []
+    described = source.describe(frames[positions], [name], sizes=True)
+    for position, (form,) in zip(positions.tolist(), described, strict=True):
+        if form.extremes is None:
+            others.append((position, Form(*form[:3])))
+        else:
+            kept.setdefault(form.dtype, {})[position] = form.extremes
+    for dtype, found in kept.items():
+        yield _part(np.array(list(found)), list(found.values()), dtype)
+    for form, some in by_form(others).items():
+        step = max(_BYTES_AT_ONCE // max(form.nbytes, 1), 1)
+        for start in range(0, len(some), step):
+            yield from _computed(source, name, frames, np.array(some[start : start + step]), form)
+
+
+def _computed(
+    source: Source, name: str, frames: Numbers, positions: NDArray[np.intp], form: Form
+) -> Iterator[_Part]:
+    """`form` is the leaf's at the first of `positions`. If it is small, the others may differ."""
+    frame = int(frames[positions[0]])
+    if form.kind is Kind.BIG_INT:
+        read = source.read(frames[positions], [Wanted(name)])
+        values = [read[name, n].value for n in range(len(positions))]
+        yield _part(positions, [(value, value, 0) for value in values], np.dtype(object))
+        return
+    if not (form.is_numeric and is_numeric(form.dtype)):
+        raise InputTypeError(
+            f"The leaf {name!r} of {source.path} has no range: at frame {frame} it holds "
+            f"{type_name(form.kind, form.dtype)}, not numbers."
+        )
+    if form.nbytes > _BYTES_AT_ONCE:
+        if (found := _by_slabs(source, name, frame, form)) is None:
+            yield from _looked_up(source, name, frames, positions)
+        else:
+            yield _part(positions, [found], form.dtype)
+        return
+    stack = np.empty((len(positions), *form.shape), form.dtype)
+    fitting = np.ones(len(positions), bool)
+    apart = source.read(frames[positions], [Wanted(name, stack, whole(form))])
+    fitting[[position for _, position in apart]] = False
+    if apart:
+        yield from _looked_up(source, name, frames, positions[~fitting])
+        positions, stack = positions[fitting], stack[fitting]
+    if stack.size:
+        low, high, nonfinite = extremes_of_rows(stack.reshape(len(stack), -1))
+        yield _Part(positions, np.stack([low, high]), nonfinite)
+    elif len(positions):
+        yield _Part(positions, np.full((2, len(positions)), np.nan), np.zeros_like(positions))
+
+
+def _by_slabs(source: Source, name: str, frame: int, form: Form) -> Extremes | None:
+    """None if a writer has replaced the frame by one of another shape meanwhile."""
+    tile = tile_of(source, name, frame, form)
+    grid = tuple(-(-size // side) for size, side in zip(form.shape, tile, strict=True))
+    tiles = slab(grid, _BYTES_AT_ONCE // (math.prod(tile) * form.dtype.itemsize))
+    sides = [count * side for count, side in zip(tiles, tile, strict=True)]
+    cuts = (
+        [range(size)[low : low + side] for low in range(0, size, side)]
+        for size, side in zip(form.shape, sides, strict=True)
+    )
+    bounds, nonfinite = [], 0
+    for picks in itertools.product(*cuts):
+        found = source.read([frame], [Wanted(name, None, Region(form.shape, picks))])[name, 0]
+        if found.form[:3] != form[:3]:
+            return None
+        low, high, count = extremes(found.array)
+        bounds += [one for one in (low, high) if one is not None]
+        nonfinite += count
+        del found  # Or it would stay beside the next.
+    return min(bounds, default=None), max(bounds, default=None), nonfinite
+
+
+def _part(positions: NDArray[np.intp], found: Sequence[Extremes], dtype: np.dtype[Any]) -> _Part:
+    """Of frames in which the leaf has this dtype, and is not empty."""
+    lows, highs, nonfinite = zip(*found, strict=True)
+    if dtype.kind != "O":
+        is_integer = dtype.kind == "b" or "int" in dtype.name
+        narrow = np.uint64 if dtype.name == "uint64" else np.int64 if is_integer else np.float64
+        dtype = np.dtype(np.longdouble if dtype.char in "gG" else narrow)
+    # A float dtype makes NaN of None.
+    return _Part(positions, np.array([lows, highs], dtype), np.array(nonfinite))

@@ -1,0 +1,244 @@
+"""The small leaves of some frames as a pandas DataFrame."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._model import (
+    STATIC,
+    Form,
+    Kind,
+    Source,
+    Survey,
+    Wanted,
+    covers,
+    exact_dtype,
+    is_numeric,
+    leaf_names,
+    ordinary,
+    require_leaves,
+    type_name,
+)
+from simlog.errors import InputError, import_extra
+from simlog.scene._choosing import Numbers, first_with, positions_of
+from simlog.scene._reading import by_form, whole
+
+_SHORT = 16  # values in a leaf that is taken unasked
+_LIMIT = 1024  # values in a leaf that is named
+_UNITS = ("s", "ms", "us", "ns")  # pandas rounds finer ones
+
+
+class _Part(NamedTuple):
+    rows: NDArray[np.intp]
+    values: NDArray[Any]  # with a first axis over `rows`
+
+
+def table_of(
+    sources: Sequence[Source], names: str | Iterable[str] | None, frames: Numbers, *, batch: bool
+) -> Any:
+    """A row for each of `frames` of each source."""
+    pandas = import_extra("pandas", "pandas")
+    roots = None if names is None else leaf_names(names, "names")
+    homes = {name: one for one in sources for name in Survey(one).leaves}
+    known = list(homes)
+    if roots is not None:
+        place = "the batch" if batch else sources[0].path
+        require_leaves([root for root in roots if root != "time"], known, place, "table")
+        known = [name for root in roots for name in known if covers([root], name)]
+    leaves = _Leaves(known, named=roots is not None)
+    times = []
+    for number, source in enumerate(sources):
+        positions = positions_of(source, frames)
+        times.append(source.times()[positions])
+        with source.held():
+            leaves.read(source, frames, positions, number * len(frames))
+    if roots is not None or not len(frames):
+        for name in [name for name, parts in leaves.parts.items() if not parts]:
+            leaves.outline(homes[name], name)
+    columns = _columns(pandas, leaves.parts, np.concatenate(times))
+    table = pandas.DataFrame(columns, copy=False)
+    table.index = (
+        pandas.MultiIndex.from_product([range(len(sources)), frames], names=["scene", "frame"])
+        if batch
+        else pandas.Index(frames, name="frame", copy=True)
+    )
+    return table
+
+
+class _Leaves:
+    """Collects the leaves' values. One that suits no table is dropped, or if `named` refused."""
+
+    def __init__(self, names: Iterable[str], named: bool) -> None:
+        self.parts: dict[str, list[_Part]] = {name: [] for name in names}
+        self._named = named
+
+    def read(self, source: Source, frames: Numbers, positions: NDArray[np.intp], row: int) -> None:
+        views, held = source.views(), source.frames()
+        shown = np.empty(len(held), np.intp)
+        for number, (_, having) in enumerate(views):
+            shown[np.searchsorted(held, having)] = number
+        order = np.argsort(shown[positions], kind="stable")
+        ends = np.bincount(shown[positions], minlength=len(views)).cumsum()
+        for (view, _), some in zip(views, np.split(order, ends), strict=False):
+            names = [
+                one for one in view.leaves if one in self.parts and one not in view.static_names
+            ]
+            self._read_alike(source, names, frames[some], some + row)
+        static = [name for name in source.view(STATIC).leaves if name in self.parts]
+        for name in static if len(frames) else ():
+            self._read_alike(source, [name], frames[:1], np.array([row]))
+            if name in self.parts:
+                values, rows = self.parts[name].pop().values, row + np.arange(len(frames))
+                shape = (len(rows), *values.shape[1:])
+                self.parts[name].append(_Part(rows, np.broadcast_to(values, shape)))
+
+    def outline(self, source: Source, name: str) -> None:
+        """Give columns to a leaf that none of the frames has."""
+        frames = first_with(source, name) if len(source.frames()) else np.array([STATIC])
+        self._read_alike(source, [name], frames, np.array([0]))
+        if name in self.parts:
+            self.parts[name] = [_Part(rows[:0], values[:0]) for rows, values in self.parts[name]]
+
+    def _read_alike(
+        self, source: Source, names: Sequence[str], frames: Numbers, rows: NDArray[np.intp]
+    ) -> None:
+        """The frames all have these leaves. Those of the first frame's forms take one call."""
+        if not (names and len(frames)):
+            return
+        wanted = []
+        for name, form in zip(names, source.describe(frames[:1], names)[0], strict=True):
+            if not self._takes(source, name, frames[0], form):
+                continue
+            if form.is_numeric and form.dtype.itemsize:
+                stack = np.empty((len(frames), *form.shape), form.dtype)
+                wanted.append(Wanted(name, stack, whole(form)))
+            else:
+                wanted.append(Wanted(name))
+        apart: dict[str, dict[int, Any]] = {one.name: {} for one in wanted}
+        for (name, position), found in (source.read(frames, wanted) if wanted else {}).items():
+            apart[name][position] = found
+        for name, out, _ in wanted:
+            if out is None:
+                values = [apart[name][position].value for position in range(len(frames))]
+                self._add_objects(source, name, frames, rows, values)
+                continue
+            fitting = np.ones(len(frames), bool)
+            fitting[list(apart[name])] = False
+            self.parts[name].append(
+                _Part(rows[fitting], out[fitting]) if apart[name] else _Part(rows, out)
+            )
+            for some in by_form((n, found.form) for n, found in apart[name].items()).values():
+                if name in self.parts:
+                    self._read_alike(source, [name], frames[some], rows[some])
+
+    def _add_objects(
+        self, source: Source, name: str, frames: Numbers, rows: NDArray[np.intp], values: list[Any]
+    ) -> None:
+        if values[0] is None:
+            self.parts[name].append(_Part(rows, np.broadcast_to(np.array(None), len(rows))))
+        elif not isinstance(values[0], np.ndarray):
+            self.parts[name].append(_Part(rows, np.array(values, object)))
+        else:  # Strings of any width, whose shape shows only now.
+            for n, value in enumerate(values):
+                if not self._takes(
+                    source, name, frames[n], Form(Kind.ARRAY, value.dtype, value.shape)
+                ):
+                    return
+                self.parts[name].append(_Part(rows[n : n + 1], value[None]))
+
+    def _takes(self, source: Source, name: str, frame: int, form: Form) -> bool:
+        if form.is_numeric and form.size > (_LIMIT if self._named else _SHORT):
+            reason = (
+                f"has the shape {form.shape}, and a table takes at most {_LIMIT} values of a leaf"
+            )
+        elif (
+            form.kind is Kind.GENERATOR
+            or (form.kind is Kind.BYTES and not self._named)
+            or (form.dtype.kind == "V" and not is_numeric(form.dtype))
+        ):
+            reason = f"holds {type_name(form.kind, form.dtype)}, which no column can"
+        else:
+            return True
+        if self._named:
+            raise InputError(
+                f"The leaf {name!r} at frame {frame} of {source.path} {reason}. Leave it out of "
+                "names, and use read_frames."
+            )
+        del self.parts[name]
+        return False
+
+
+def _columns(pandas: Any, leaves: dict[str, list[_Part]], times: NDArray[Any]) -> dict[str, Any]:
+    columns: dict[str, Any] = {"time": times}
+    for name, parts in leaves.items():
+        for label, cells in _by_index(name, parts):
+            column = _column(pandas, cells, len(times))
+            if label == "time":
+                # Often the state holds the very time that the frames were given, or the only one.
+                is_same = column.dtype.kind in "iuf" and column.astype(float).equals(
+                    pandas.Series(times)
+                )
+                if is_same or np.isnan(times).all():
+                    columns[label] = column
+                    continue
+                label = "time (leaf)"
+            if label in columns:
+                raise InputError(
+                    f"Two leaves would fill the column {label!r}, and {name!r} is the second. "
+                    "Pass names that leave one out."
+                )
+            columns[label] = column
+    return columns
+
+
+def _by_index(name: str, parts: Sequence[_Part]) -> Iterator[tuple[str, list[_Part]]]:
+    """A column for each index that the leaf has in any frame."""
+    cells: dict[tuple[int, ...], list[_Part]] = {}
+    for rows, values in parts:
+        if values.dtype == object and values.size and values.flat[0] is None:
+            continue
+        values = _for_pandas(values)
+        for index in np.ndindex(values.shape[1:]):
+            cells.setdefault(index, []).append(_Part(rows, values[:, *index]))
+    if not cells and any(part.values.ndim == 1 for part in parts):
+        yield name, []  # It is None throughout.
+    for index in sorted(cells, key=lambda index: (len(index), index)):
+        yield f"{name}[{','.join(map(str, index))}]" if index else name, cells[index]
+
+
+def _for_pandas(values: NDArray[Any]) -> NDArray[Any]:
+    dtype = values.dtype
+    if is_numeric(dtype):
+        return values.astype(ordinary(dtype), copy=False)
+    if dtype.kind not in "mM":
+        return values.astype(object, copy=False)
+    unit, _ = np.datetime_data(dtype)
+    target = np.dtype(f"{dtype.kind}8[{unit if unit in _UNITS else 's'}]")
+    if np.can_cast(dtype, target):
+        converted = values.astype(target)
+        if np.array_equal(converted.astype(dtype), values, equal_nan=True):
+            return converted
+    return _objects(values)
+
+
+def _objects(values: NDArray[Any]) -> NDArray[Any]:
+    if values.dtype.kind not in "mM":
+        return values.astype(object, copy=False)
+    # `astype` would turn some units into plain integers.
+    return np.fromiter(values.flat, object, values.size).reshape(values.shape)
+
+
+def _column(pandas: Any, cells: Sequence[_Part], count: int) -> Any:
+    dtype = exact_dtype([cell.values for cell in cells]) if cells else np.dtype(object)
+    blank = {"f": np.nan, "c": np.nan, "m": "NaT", "M": "NaT", "O": None}.get(dtype.kind, 0)
+    column, missing = np.full(count, blank, dtype), np.ones(count, bool)
+    for rows, values in cells:
+        column[rows], missing[rows] = _objects(values) if dtype.kind == "O" else values, False
+    if dtype.kind in "biu" and missing.any():
+        masked = pandas.arrays.BooleanArray if dtype.kind == "b" else pandas.arrays.IntegerArray
+        return pandas.Series(masked(column, missing))
+    # pandas may choose its own dtype for text. For other objects its choice could round them.
+    is_text = dtype.kind == "O" and set(map(type, column[~missing])) == {str}
+    return pandas.Series(column, dtype=None if is_text else dtype, copy=False)
