@@ -43,8 +43,25 @@ def _numbered(names: list[str]) -> list[tuple[int, str]]:
 
 
 def next_number(directory: Storage) -> int:
-    taken = _numbered(directory.list() or [])
-    return taken[-1][0] + 1 if taken else 0
+    matches = filter(None, map(SCENE_NAME.fullmatch, directory.list() or []))
+    return max((int(match[1]) for match in matches), default=-1) + 1
+
+
+# By path, a directory's stamp after this process last changed it, and its next number then.
+_next_numbers: dict[str, tuple[object, int]] = {}
+_DIRECTORIES_KEPT = 1024
+
+
+def _remember(directory: Disk, number: int) -> None:
+    if len(_next_numbers) >= _DIRECTORIES_KEPT:
+        _next_numbers.clear()
+    _next_numbers[directory.path] = directory.mark(), number
+
+
+def _recall(directory: Disk) -> int | None:
+    """`next_number` without a listing, if nobody else has changed the directory."""
+    stamp, number = _next_numbers.get(directory.path, (None, 0))
+    return number if stamp is not None and stamp == directory.stamp() else None
 
 
 def start_scene(place: Disk, manifest: Manifest, properties: Mapping[str, Any]) -> None:
@@ -75,17 +92,25 @@ def create_scene(
     building = directory.child(hidden)
     with attempt(f"create a scene in {directory.path}"):
         try:
+            is_next = number is None
+            known = _recall(directory) if is_next else None
+            building.make_folder()
+            if known is not None:
+                _remember(directory, known)
             start_scene(building, manifest, properties)
             if furnish is not None:
                 furnish(building)
             building.sync("store")
             building.sync()
+            number = _recall(directory) if number is None else number
             number = next_number(directory) if number is None else number
             while not _claim(directory, hidden, scene_name(number)):
                 number += 1
         except BaseException:
             building.delete_folder(ignore_errors=True)
             raise
+        if is_next:
+            _remember(directory, number + 1)
         directory.sync()
     return directory.child(scene_name(number))
 
