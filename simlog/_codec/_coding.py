@@ -12,7 +12,7 @@ from simlog import records
 from simlog._codec._codecs import RAW, codec, encode_block
 from simlog._codec._core import core
 from simlog._codec._tiling import MOST_TILE_BYTES, tile_shape
-from simlog._model import Extremes, Shape, extremes, holds_numbers
+from simlog._model import Extremes, Shape, extremes, is_numeric
 from simlog.errors import Malformed
 from simlog.records import Buffer
 
@@ -77,9 +77,7 @@ class Coded(NamedTuple):
     def of(cls, payloads: list[bytes], values: list[NDArray[Any]]) -> "Coded":
         """From the tiles' payloads, and the values that they hold between them."""
         dtype = values[0].dtype
-        found = (
-            list(map(extremes, values)) if holds_numbers(dtype) and dtype.char not in "gG" else []
-        )
+        found = list(map(extremes, values)) if is_numeric(dtype) and dtype.char not in "gG" else []
         return cls(
             [part for one in payloads for part in (records.head(len(one)), one, records.tail(one))],
             struct.pack(f"<{len(payloads)}I", *map(len, payloads)),

@@ -31,8 +31,8 @@ from simlog._model._axes import (
 from simlog._model._caches import structure_cache, trim_caches
 from simlog._model._capture import Snapshot, capture, snapshot
 from simlog._model._dtypes import checked_text, is_extended
-from simlog._model._extremes import extremes, extremes_of_rows, holds_numbers, ordinary
-from simlog._model._indexing import split_index
+from simlog._model._extremes import extremes, extremes_of_rows, ordinary
+from simlog._model._indexing import slab, split_basic
 from simlog._model._layout import (
     UNNAMED,
     Item,
@@ -56,12 +56,12 @@ from simlog._model._leaves import (
     encode,
     is_function,
 )
-from simlog._model._mould import mould_of
 from simlog._model._numbers import as_float, as_numbers, as_reals, is_numeric
 from simlog._model._properties import (
     checked_properties,
     parse_properties,
     properties_bytes,
+    properties_of_each,
     to_json,
 )
 from simlog._model._regions import Picks, Piece, Region, pieces, take
@@ -76,7 +76,7 @@ from simlog._model._settings import (
     tolerance_of,
 )
 from simlog._model._source import STATIC, Apart, Delivery, Frames, Source, Wanted, fits
-from simlog._model._stacking import join
+from simlog._model._stacking import exact_dtype, join, join_across
 from simlog._model._survey import Leaf, Survey
 from simlog._model._view import View, build, view_of
 from simlog._model._wording import (

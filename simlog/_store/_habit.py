@@ -5,7 +5,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from simlog._codec import core
-from simlog._model import Layout, Snapshot, mould_of
+from simlog._model import Layout, Snapshot
+from simlog._store._mould import mould_of
 
 _WORTHWHILE_FRAMES = 4
 _MOST_PATIENCE = 256

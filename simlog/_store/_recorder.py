@@ -86,7 +86,10 @@ class Recorder:
         times: NDArray[np.float64] | None,
         frame: int | None = None,
     ) -> None:
-        """`count` frames like `first`, whose arrays are in `stacks`, before the call returns."""
+        """`count` frames like `first`, whose arrays are in `stacks`, before the call returns.
+
+        `times` has NaN for a frame without one.
+        """
         together = max(_BYTES_AT_ONCE // (sum(one.nbytes for one in first.arrays) + 64), 1)
         with self._order:
             done = 0
@@ -106,7 +109,8 @@ class Recorder:
                         done = stop
                         continue
                     self._leave_lane()
-                self._write_now(one, number, None if times is None else float(times[done]), False)
+                time = None if times is None or np.isnan(times[done]) else float(times[done])
+                self._write_now(one, number, time, exact=False)
                 done += 1
             self._leave_lane()
 

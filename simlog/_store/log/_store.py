@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._codec import core
-from simlog._model import Apart, Coding, Delivery, Form, Frames, Snapshot, Wanted
+from simlog._model import Apart, Coding, Delivery, Form, Frames, Shape, Snapshot, Wanted
 from simlog._storage import Disk, Storage
 from simlog._store.journal import (
     DAMAGE,
@@ -99,6 +99,17 @@ class LogStore(Store):
                         raise segments.damage(write.row, node.name, error) from None
                 result.append(forms)
         return result
+
+    def tile(self, frame: int, name: str) -> Shape | None:
+        (found,), catalog = self.resolve([frame]), self._known()
+        (part,) = self.parts(found, (name,))
+        with Segments(self.storage) as segments:
+            write = _write(segments, catalog, found, part)
+            try:
+                column = write.columns.get(part.leaves[0][1].index)
+            except DAMAGE as error:
+                raise segments.damage(write.row, name, error) from None
+        return column and column.tile
 
     def kept(self, frame: int, names: tuple[str, ...]) -> dict[str, Kept]:
         """Those of the leaves that a copy in version 2 takes over as they are."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model._leaves import encode
+from simlog._model import encode
 from simlog.struct import kind_of
 
 Mould = tuple[Any, Any, Any, Any]
