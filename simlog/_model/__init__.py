@@ -2,6 +2,7 @@
 
 from simlog._model._annotations import bounds_by_dim, checked_annotation
 from simlog._model._arguments import frame_number, whole_number
+from simlog._model._caches import structure_cache, trim_caches
 from simlog._model._capture import Snapshot, capture, snapshot
 from simlog._model._dtypes import checked_text, is_extended
 from simlog._model._indexing import split_index
@@ -110,11 +111,13 @@ __all__ = [
     "snapshot",
     "split_index",
     "spread",
+    "structure_cache",
     "structure_id",
     "take",
     "to_json",
     "tolerance_of",
     "tolerance_text",
+    "trim_caches",
     "type_name",
     "value_text",
     "view_of",

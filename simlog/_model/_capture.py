@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from simlog import struct
 from simlog._model import _dtypes, _layout, _leaves
+from simlog._model._caches import structure_cache
 from simlog._model._layout import UNNAMED, Layout
 from simlog._model._leaves import Kind, Verbatim
 from simlog.arrays import adapter_for
@@ -44,7 +45,7 @@ def snapshot(items: tuple[tuple[Any, ...], ...], arrays: list[NDArray[Any]]) -> 
     return Snapshot(items, _checked_layout(items), arrays)
 
 
-@functools.lru_cache(maxsize=64)
+@structure_cache(len)
 def _checked_layout(items: tuple[tuple[Any, ...], ...]) -> Layout:
     try:
         layout = _layout.layout_of(items)

@@ -1,6 +1,5 @@
 """The structure of one write: its containers, keys, leaf names and dtypes, but not its shapes."""
 
-import functools
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +10,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from simlog._model import _dtypes
+from simlog._model._caches import structure_cache
 from simlog._model._leaves import CONTAINERS, NUMERIC, Kind
 from simlog.errors import UNPARSABLE, Malformed
 from simlog.proto import scene_pb2
@@ -121,13 +121,13 @@ def structure_id(data: bytes) -> int:
     return int.from_bytes(hashlib.sha256(data).digest()[:8], "little")
 
 
-@functools.lru_cache(maxsize=256)
+@structure_cache(lambda data: len(data) // 10, unique=True, lends=True)  # about 10 bytes a node
 def parse_layout(data: bytes) -> Layout:
     """Raises Malformed if `data` is not a sound Structure."""
     return Layout(data)
 
 
-@functools.lru_cache(maxsize=256)
+@structure_cache(len)
 def layout_of(items: Sequence[tuple[Any, ...]]) -> Layout:
     """The layout with these `Item`s, in depth-first order. Raises Malformed beyond the limits."""
     structure = scene_pb2.Structure()

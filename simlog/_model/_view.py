@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from simlog._model._caches import structure_cache
 from simlog._model._layout import Layout, Node
 from simlog._model._leaves import Kind
 from simlog.errors import Malformed
@@ -96,6 +97,6 @@ def _merge(target: dict[Any, Any], key: Any, value: Any) -> None:
         target[str(key)] = value
 
 
-@functools.lru_cache(maxsize=256)
+@structure_cache(lambda frame, static: sum(len(one.leaves) for one in frame + static), unique=True)
 def view_of(frame: tuple[Layout, ...], static: tuple[Layout, ...]) -> View:
     return View(frame, static)

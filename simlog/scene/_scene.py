@@ -26,6 +26,7 @@ from simlog._model import (
     checked_properties,
     frame_number,
     tolerance_of,
+    trim_caches,
 )
 from simlog._storage import PathLike, Storage, after_fork, attempt, disk_of, in_order, storage_at
 from simlog._store import (
@@ -239,6 +240,7 @@ class Scene:
             steps.callback(self._summaries.close)
             if self._recorder is not None:
                 self._recorder.close()
+        trim_caches()
 
     def remove(self) -> None:
         """Delete the scene with all that is in it."""

@@ -1,6 +1,5 @@
 """Where the leaves of one write lie: the small ones in a pack, the large ones in tiles."""
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -8,7 +7,7 @@ from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from simlog._model import Form, Layout, Shape, Snapshot
+from simlog._model import Form, Layout, Shape, Snapshot, structure_cache
 from simlog.errors import InputError, Malformed
 from simlog.proto import scene_pb2
 
@@ -70,7 +69,7 @@ def encode_shapes(shapes: Sequence[Shape]) -> bytes:
     return scene_pb2.Shapes(sizes=itertools.chain.from_iterable(shapes)).SerializeToString()
 
 
-_cached_plan = functools.lru_cache(maxsize=256)(Plan)
+_cached_plan = structure_cache(lambda layout, shapes: len(layout.leaves))(Plan)
 
 
 def plan_of(snapshot: Snapshot) -> Plan:
@@ -80,7 +79,7 @@ def plan_of(snapshot: Snapshot) -> Plan:
         raise InputError(f"Cannot store this state: {error}.") from error
 
 
-@functools.lru_cache(maxsize=256)
+@structure_cache(lambda layout, shapes: len(layout.leaves))
 def stored_plan(layout: Layout, encoded_shapes: bytes) -> Plan:
     """Raises Malformed if the shapes do not fit the layout, or are beyond the limits."""
     try:

@@ -1,7 +1,6 @@
 """What the two stores have in common. Both keep a log; they differ in where the leaves lie."""
 
 import abc
-import functools
 import math
 import threading
 import weakref
@@ -26,6 +25,8 @@ from simlog._model import (
     View,
     Wanted,
     frame_number,
+    structure_cache,
+    trim_caches,
 )
 from simlog._storage import Storage, after_fork
 from simlog._store.journal import _manifest, _scan
@@ -76,6 +77,7 @@ class Store(Source):
         self._manifest = manifest
         self._catalog: Catalog | None = None
         _stores.add(self)
+        weakref.finalize(self, trim_caches).atexit = False
 
     @property
     def manifest(self) -> Manifest:
@@ -264,7 +266,7 @@ class Store(Source):
         appender.sync()
 
 
-@functools.lru_cache(maxsize=64)
+@structure_cache(lambda view, names: len(names))
 def _parts(view: View, names: tuple[str, ...]) -> list[Part]:
     parts: dict[int, Part] = {}
     for position, name in enumerate(names):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from simlog._model import Delivery, Node, Wanted
+from simlog._model import Delivery, Node, Wanted, structure_cache
 from simlog._storage import each, threads_for
 from simlog._store.journal import DAMAGE, Part, Plan, Segments
 from simlog._store.log._write import Write
@@ -35,7 +35,7 @@ class _Recipe:
         return [(self.plan.pack_bytes, *np.empty(f.shape, f.dtype).strides) for f in forms]
 
 
-_recipe = functools.lru_cache(maxsize=64)(_Recipe)
+_recipe = structure_cache(lambda plan, part: len(part.leaves))(_Recipe)
 
 
 class Reading:

@@ -1,10 +1,9 @@
 """Which file holds which leaf."""
 
-import functools
 import re
 import unicodedata
 
-from simlog._model import STATIC, Kind, Layout, Node
+from simlog._model import STATIC, Kind, Layout, Node, structure_cache
 from simlog._store.npz._phiflow import is_grid
 from simlog.errors import InputError
 
@@ -42,7 +41,7 @@ def _stem(node: Node) -> str:
     return stem or "_"
 
 
-@functools.lru_cache(maxsize=256)
+@structure_cache(lambda layout: len(layout.leaves))
 def stems(layout: Layout) -> list[str | None]:
     """For each leaf, the start of its files' names. None has no file. Raises InputError."""
     return [None if node.kind is Kind.NONE else _stem(node) for node in layout.leaves]

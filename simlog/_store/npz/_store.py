@@ -23,6 +23,7 @@ from simlog._model import (
     Tolerance,
     Wanted,
     snapshot,
+    structure_cache,
     view_of,
 )
 from simlog._storage import Storage, disk_of, each, in_order, threads_for
@@ -366,7 +367,7 @@ def obstacles(leaves: Iterable[Node], format: str) -> dict[str, str]:
     return reasons
 
 
-@functools.lru_cache(maxsize=64)
+@structure_cache(lambda layout: len(layout.leaves))
 def _check_alone(layout: Layout) -> None:
     """Raise for what no npz scene can hold, whatever else is in it."""
     _names.claim({}, layout, check=True)
