@@ -4,6 +4,7 @@ import collections
 import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from time import perf_counter
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from simlog._model import whole_number
 from simlog._storage import thread_count
 from simlog.data._order import Order
+from simlog.data._pace import Pace
 from simlog.errors import InputError, InputTypeError
 from simlog.tracing import span
 
@@ -26,16 +28,20 @@ class Batches(Iterator[Any]):
         epoch: int,
         loop: bool,
         prefetch: int,
+        pace: Pace | None,
     ) -> None:
-        """A private constructor."""
+        """A private constructor. Without `pace`, it reads ahead whatever the consumer does."""
         self._load = load
         self._order = order
         self._loop = loop
         self._prefetch = prefetch
+        self._pace = pace
+        self._left_at: float | None = None  # when the consumer took its last batch
         self._epoch = epoch
         self._given = 0  # batches of this epoch that the consumer has had
         self._closed = False
         self._ahead: collections.deque[Future[Any]] = collections.deque()  # from the next batch on
+        # Not the storage's helpers: a stream's function may block, and there may be none.
         self._pool: ThreadPoolExecutor | None = None
         self._process = os.getpid()
 
@@ -68,7 +74,7 @@ class Batches(Iterator[Any]):
             raise StopIteration
         with span("load batch", category="data"):
             try:
-                batch = self._take() if self._prefetch else self._load(self._order.batch(*position))
+                batch = self._take(position)
             except BaseException as error:
                 # The position stays, so that no batch is ever passed over.
                 self._stop_threads(wait=isinstance(error, Exception))
@@ -78,15 +84,31 @@ class Batches(Iterator[Any]):
         self._epoch, self._given = position[0], position[1] + 1
         return batch
 
-    def _take(self) -> Any:
+    def _take(self, position: tuple[int, int]) -> Any:
+        if not self._prefetch:
+            return self._load(self._order.batch(*position))
         if self._process != os.getpid():
             self._stop_threads()
+        asked_at = perf_counter()
+        if self._pace is None or self._pace.ahead:
+            self._read_ahead()
+        was_ahead = bool(self._ahead)
+        if was_ahead:
+            batch = self._ahead.popleft().result()
+        else:
+            batch = self._load(self._order.batch(*position))
+        away = None if self._left_at is None else asked_at - self._left_at
+        self._left_at = perf_counter()
+        if self._pace is not None:
+            self._pace.note(away, self._left_at - asked_at, was_ahead)
+        return batch
+
+    def _read_ahead(self) -> None:
         if self._pool is None:
             threads = min(self._prefetch, thread_count())
             self._pool = ThreadPoolExecutor(threads, thread_name_prefix="simlog-batches")
         while len(self._ahead) <= self._prefetch and (position := self._upcoming(len(self._ahead))):
             self._ahead.append(self._pool.submit(self._load, self._order.batch(*position)))
-        return self._ahead.popleft().result()
 
     def _stop_threads(self, wait: bool = True) -> None:
         pool, self._pool = self._pool, None

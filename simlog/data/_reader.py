@@ -13,6 +13,7 @@ from simlog.data._columns import Request
 from simlog.data._dataset import Dataset
 from simlog.data._fields import Fields
 from simlog.data._order import Order
+from simlog.data._pace import Pace
 from simlog.data._streams import DataStream
 from simlog.data._windows import Window, Windows
 from simlog.errors import InputError, InputTypeError, SimlogError
@@ -71,6 +72,8 @@ class BatchReader:
             length = 1 if frames is None else whole_number("frames", frames, 1)
         self._windowed = frames is not None
         self._index = Windows(self.dataset.scenes, self._fields.needs, length, stride, shift)
+        # By batch size and prefetch. They outlive an epoch, which may be too short to learn from.
+        self._paces: dict[tuple[int, int], Pace] = {}
         if not len(self):
             warnings.warn(self._why_empty(), stacklevel=2)
 
@@ -186,7 +189,8 @@ class BatchReader:
 
         `last` says what becomes of an epoch's incomplete batch: "clip" gives it, "skip" drops it,
         and "wrap" fills it from the epoch's start. `shard` is (index, count); `even` drops the
-        examples that would make the shards unequal. Threads read `prefetch` batches ahead.
+        examples that would make the shards unequal. Threads read up to `prefetch` batches ahead,
+        for as long as that saves time.
         """
         if last not in _LAST:
             raise InputError(f"last must be 'clip', 'skip' or 'wrap', not {last!r}.")
@@ -206,7 +210,10 @@ class BatchReader:
                 f"{last!r}."
             )
         epoch, prefetch = whole_number("epoch", epoch, 0), whole_number("prefetch", prefetch, 0)
-        return Batches(self._batch, order, epoch, bool(loop), prefetch)
+        pace = None
+        if self._index.requests == 1:  # Waits for a server always overlap.
+            pace = self._paces.setdefault((batch_size, prefetch), Pace(prefetch))
+        return Batches(self._batch, order, epoch, bool(loop), prefetch, pace)
 
     def __repr__(self) -> str:
         return f"<BatchReader: {len(self)} examples from {len(self.dataset)} scenes>"

@@ -115,8 +115,8 @@ def test_a_failure_reaches_the_consumer_in_its_turn_and_skips_nothing(counted, f
 
 
 @pytest.mark.parametrize("end", [list, lambda batches: batches.close(), lambda batches: None])
-def test_threads_end_with_the_iterator(reader, end):
-    before, batches = prefetchers(), reader.all_batches(2)
+def test_threads_end_with_the_iterator(counted, end):
+    before, batches = prefetchers(), BatchReader(counted, "id").all_batches(2)
     next(batches)
     threads = prefetchers() - before
     end(batches)
