@@ -26,26 +26,52 @@ def run_group(group: str) -> list[Row]:
     return rows
 
 
+def measured(groups: list[str]) -> dict[str, list[Row]]:
+    print(HEADER, flush=True)
+    results = {}
+    for group in groups:
+        # A process for each group keeps one's threads and heap out of the next one's timings.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            runner = importlib.import_module("benchmarks.__main__").run_group
+            results[group] = pool.submit(runner, group).result()
+    return results
+
+
+def saved(paths: list[Path]) -> dict[str, list[Row]]:
+    """Each group's rows from the last of these files that has it."""
+    return {
+        group: [Row(**row) for row in rows]
+        for path in paths
+        for group, rows in json.loads(path.read_text()).items()
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"any of: {', '.join(GROUPS)}")
     parser.add_argument("--json", type=Path, help="also save the rows in this file")
-    parser.add_argument("--page", action="store_true", help="rewrite docs/performance.md")
+    parser.add_argument(
+        "--page",
+        nargs="*",
+        type=Path,
+        metavar="JSON",
+        help="rewrite docs/performance.md: from a run of every group, or from these saved files "
+        "and a run of the groups that are named; a group's latest rows count",
+    )
     options = parser.parse_args()
-    if options.page and options.groups:
-        parser.error("--page needs every group")
     if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"unknown groups {sorted(unknown)}; choose from {GROUPS}")
-    print(HEADER)
-    rows = []
-    for group in options.groups or GROUPS:
-        # A process for each group keeps one's threads and heap out of the next one's timings.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            runner = importlib.import_module("benchmarks.__main__").run_group
-            rows += pool.submit(runner, group).result()
+    results = saved(options.page or [])
+    groups = options.groups or ([] if options.page else GROUPS)
+    if options.page is not None and (missing := set(GROUPS) - {*results, *groups}):
+        parser.error(f"--page needs every group, and lacks {sorted(missing)}")
+    if groups:
+        results |= measured(groups)
     if options.json:
-        options.json.write_text(json.dumps([dataclasses.asdict(row) for row in rows], indent=1))
-    if options.page:
+        plain = {group: list(map(dataclasses.asdict, rows)) for group, rows in results.items()}
+        options.json.write_text(json.dumps(plain, indent=1))
+    rows = [row for group in GROUPS for row in results.get(group, [])]
+    if options.page is not None:
         importlib.import_module("benchmarks.page").update(rows)
     print(f"\n{sum(row.missed for row in rows)} of {len(rows)} rows miss their target.")
 
