@@ -1,6 +1,6 @@
 """Writing and reading frames, on four workloads, against every peer."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -23,7 +23,7 @@ PLAIN: dict[str, Make] = {
     "gsd, buffered": peers.Gsd,
     "bare system calls": peers.Writev,
 }
-WORKLOADS = {
+WORKLOADS: dict[str, Callable[[], list[workloads.Frame]]] = {
     "Turbulence": workloads.turbulence,
     "Rigid bodies": workloads.rigid_bodies,
     "3D": workloads.volume,

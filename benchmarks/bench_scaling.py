@@ -13,9 +13,7 @@ from pathlib import Path
 import simlog
 from benchmarks import workloads
 from benchmarks.bench_frames import WORKLOADS
-from benchmarks.harness import Row, medians, seconds
-
-_INDEX_ROW = 64  # bytes of memory that each frame may add
+from benchmarks.harness import INDEX_ROW, Row, medians, seconds
 
 
 def long_scene(directory: Path) -> Iterator[Row]:
@@ -72,7 +70,7 @@ def tenfold(directory: Path) -> Iterator[Row]:
         ).values()
         yield Row(f"{name}, ten times as long, write", "its own length", long, short, "µs", 1 / 1.2)
         long, short = (record(frames, laps, directory, True) for laps in (10, 1))
-        allowed = 1.1 * short + 9 * len(frames) * _INDEX_ROW / 1e3
+        allowed = 1.1 * short + 9 * len(frames) * INDEX_ROW / 1e3
         work = f"{name}, ten times as long, peak memory"
         yield Row(work, "its own length", long, short, "kB", short / allowed)
 

@@ -1,6 +1,5 @@
 """Random windows of frames, as training reads them. simlog checks every checksum meanwhile."""
 
-import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -10,13 +9,12 @@ import numpy as np
 
 import simlog
 from benchmarks import peers, workloads
-from benchmarks.harness import Row, medians, seconds
+from benchmarks.harness import Row, keep_heap, medians, microseconds
 from benchmarks.trials import Make
 from benchmarks.workloads import Frame
 
 LENGTH = 4
 BATCH = 8
-_TRIAL_SECONDS = 0.1
 
 # From the first frame of a window to each leaf's frames.
 ReadWindow = Callable[[int], Mapping[str, Any]]
@@ -81,29 +79,14 @@ def _each(read: ReadWindow, starts: list[int]) -> list[Any]:
     return [read(start) for start in starts]
 
 
-def _microseconds(read: Callable[[Any], Any], starts: list[Any]) -> float:
-    begin, count = time.perf_counter(), 0
-    while time.perf_counter() - begin < _TRIAL_SECONDS:
-        read(starts[count % len(starts)])
-        count += 1
-    return (time.perf_counter() - begin) / count * 1e6
-
-
-def _epoch(reader: simlog.BatchReader, prefetch: int) -> float:
-    batches = reader.all_batches(4, shuffle=True, prefetch=prefetch)
-    return seconds(lambda: all(batches)) / len(reader) * 1e6
-
-
 def run(directory: Path) -> Iterator[Row]:
-    # Having freed a block this large, glibc keeps smaller ones. Otherwise the peers may pay for
-    # fresh pages at each window, which makes them several times slower by the luck of the heap.
-    np.empty(30 << 20, np.uint8)
+    keep_heap()
     for workload, (generate, comparisons) in WORKLOADS.items():
         frames = generate()
         starts = np.random.default_rng(0).permutation(len(frames) - LENGTH + 1).tolist()
         stores = dict.fromkeys(store for ours, peer, _ in comparisons for store in (ours, peer))
         reads = {one: _recorded(one, frames, directory / workload / one) for one in stores}
-        trials = {one: partial(_microseconds, read, starts) for one, read in reads.items()}
+        trials = {one: partial(microseconds, read, starts) for one, read in reads.items()}
         costs = medians(trials, rounds=15)
         for ours, peer, target in comparisons:
             work = f"{workload}, {ours}, random window of {LENGTH}"
@@ -112,13 +95,8 @@ def run(directory: Path) -> Iterator[Row]:
         batches = [starts[n : n + BATCH] for n in range(0, len(starts) - BATCH, BATCH)]
         for one, read in reads.items():
             whole = read if one in (DEFAULT, NONE) else partial(_each, read)
-            trials[one] = partial(_microseconds, whole, batches)
+            trials[one] = partial(microseconds, whole, batches)
         costs = {one: cost / BATCH for one, cost in medians(trials, rounds=15).items()}
         for ours, peer, _ in comparisons:
             work = f"{workload}, {ours}, a window in a batch of {BATCH}"
             yield Row(work, peer, costs[ours], costs[peer], "µs")
-
-        reader = _reader(directory / workload / DEFAULT, frames[0])
-        epoch = medians({prefetch: partial(_epoch, reader, prefetch) for prefetch in (2, 0)})
-        work = f"{workload}, {DEFAULT}, shuffled batches, a window"
-        yield Row(work, "simlog without prefetching", epoch[2], epoch[0], "µs")

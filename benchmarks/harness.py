@@ -3,11 +3,18 @@
 import gc
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+
 Key = TypeVar("Key")
+Job = TypeVar("Job")
+
+INDEX_ROW = 64  # bytes of memory that each frame may add
+_TRIAL_SECONDS = 0.1
 
 HEADER = "| Work | Against | simlog | Other | Ratio | Target |\n|---|---|--:|--:|--:|--:|"
 
@@ -57,3 +64,26 @@ def medians(trials: Mapping[Key, Callable[[], float]], rounds: int = 5) -> dict[
         for name, trial in trials.items():
             samples[name].append(trial())
     return {name: statistics.median(values) for name, values in samples.items()}
+
+
+def microseconds(work: Callable[[Job], object], jobs: Sequence[Job]) -> float:
+    """The mean time of a job. All of them are done, in laps, until enough time has passed."""
+    start, count = time.perf_counter(), 0
+    while time.perf_counter() - start < _TRIAL_SECONDS:
+        for job in jobs:
+            work(job)
+        count += len(jobs)
+    return (time.perf_counter() - start) / count * 1e6
+
+
+def keep_heap() -> None:
+    """Having freed a block this large, glibc keeps smaller ones.
+
+    Otherwise a store may pay for fresh pages at each read, and be several times slower by the luck
+    of the heap.
+    """
+    np.empty(30 << 20, np.uint8)
+
+
+def size_of(directory: Path) -> int:
+    return sum(file.stat().st_size for file in directory.rglob("*") if file.is_file())

@@ -7,12 +7,13 @@ import shutil
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.harness import seconds
+from benchmarks.harness import seconds, size_of
 from benchmarks.peers import Store
 from benchmarks.workloads import Frame
 
@@ -28,7 +29,7 @@ class Costs(NamedTuple):
     write: float  # µs a frame
     close: float  # ms
     size: float  # kB a frame
-    read: float  # µs a random frame
+    read: float  # µs a frame
 
 
 def _touch_pages(directory: Path, frames: list[Frame]) -> None:
@@ -39,7 +40,9 @@ def _touch_pages(directory: Path, frames: list[Frame]) -> None:
     (directory / "ballast").unlink()
 
 
-def _trial(make: Make, frames: list[Frame], directory: Path, lossy: bool, limit: float) -> Costs:
+def _trial(
+    make: Make, frames: list[Frame], directory: Path, lossy: bool, in_order: bool, limit: float
+) -> Costs:
     directory.mkdir()
     store = make(directory, frames[0])
     store.write(0, frames[0])  # Some stores make their files now, and others have made them.
@@ -53,12 +56,14 @@ def _trial(make: Make, frames: list[Frame], directory: Path, lossy: bool, limit:
             break
     writing = (time.perf_counter() - start) / (count - 1)
     closing = seconds(store.close)
-    size = sum(file.stat().st_size for file in directory.rglob("*") if file.is_file())
+    size = size_of(directory)
     read = store.reader()
-    for name, leaf in read(count - 1).items():
-        wanted = frames[count - 1][name]
-        np.testing.assert_allclose(leaf, wanted, rtol=0, atol=lossy * 1.001e-3 * np.ptp(wanted))
-    order = np.random.default_rng(0).permutation(count).tolist()
+    for number in (count // 2 - 1, count - 1):  # With keyframes, these are of different kinds.
+        found = read(number)
+        for name, wanted in frames[number].items():
+            bound = lossy * 1.001e-3 * np.ptp(wanted)
+            np.testing.assert_allclose(found[name], wanted, rtol=0, atol=bound)
+    order = range(count) if in_order else np.random.default_rng(0).permutation(count).tolist()
     start, laps = time.perf_counter(), 0
     while time.perf_counter() - start < _READING_SECONDS:
         laps += all(map(read, order))
@@ -74,19 +79,24 @@ def measure(
     *,
     rounds: int = 7,
     lossy: bool = False,
+    in_order: bool = False,
+    workers: Mapping[str, Executor] | None = None,
 ) -> dict[str, Costs]:
-    """Median costs. Stores take turns, after one round that warms them up and gives the sizes."""
+    """Median costs. Stores take turns, after one round that warms them up and gives the sizes.
+
+    Frames are read at random, unless `in_order`. With `workers`, each store runs in its own.
+    """
+
+    def trial(name: str, limit: float) -> Costs:
+        arguments = stores[name], frames, directory / "trial", lossy, in_order, limit
+        return workers[name].submit(_trial, *arguments).result() if workers else _trial(*arguments)
+
     tiny = sum(leaf.nbytes for leaf in frames[0].values()) < 10_000  # Every frame is alike.
-    first = {
-        name: _trial(
-            make, frames, directory / "trial", lossy, _SIZING_SECONDS if tiny else math.inf
-        )
-        for name, make in stores.items()
-    }
+    first = {name: trial(name, _SIZING_SECONDS if tiny else math.inf) for name in stores}
     samples: dict[str, list[Costs]] = {name: [] for name in stores}
     for _ in range(rounds):
-        for name, make in stores.items():
-            samples[name].append(_trial(make, frames, directory / "trial", lossy, _ENOUGH_SECONDS))
+        for name in stores:
+            samples[name].append(trial(name, _ENOUGH_SECONDS))
     return {
         name: Costs(*map(statistics.median, zip(*costs, strict=True)))._replace(
             size=first[name].size
