@@ -51,31 +51,18 @@ __all__ = [
 
 # Names load on first use, so that a program pays only for the parts that it needs.
 _SUBMODULES = ("data", "errors", "losses", "struct", "tf", "tools")
-_HOMES = {
-    "BatchReader": "data",
-    "CorruptSceneError": "errors",
-    "DataStream": "data",
-    "Dataset": "data",
-    "EventReader": "summary",
-    "MissingDataError": "errors",
-    "Monitor": "summary",
-    "Relative": "scene",
-    "Scene": "scene",
-    "SceneBatch": "scene",
-    "Session": "session",
-    "SimlogError": "errors",
-    "SourceStream": "data",
-    "SummaryWriter": "summary",
-    "Tensorboard": "summary",
-    "convert": "export",
-    "diff": "tools",
-    "info": "tools",
-    "render": "tools",
-    "repair": "tools",
-    "span": "tracing",
-    "sweep": "cluster",
-    "verify": "tools",
+_NAMES = {
+    "cluster": ("sweep",),
+    "data": ("BatchReader", "DataStream", "Dataset", "SourceStream"),
+    "errors": ("CorruptSceneError", "MissingDataError", "SimlogError"),
+    "export": ("convert",),
+    "scene": ("Relative", "Scene", "SceneBatch"),
+    "session": ("Session",),
+    "summary": ("EventReader", "Monitor", "SummaryWriter", "Tensorboard"),
+    "tools": ("diff", "info", "render", "repair", "verify"),
+    "tracing": ("span",),
 }
+_HOMES = {name: home for home, names in _NAMES.items() for name in names}
 
 
 def __dir__() -> list[str]:

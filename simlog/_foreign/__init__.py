@@ -3,5 +3,3 @@
 from simlog._foreign._arrays import Arrays
 from simlog._foreign._containers import container_kind
 from simlog._foreign._cutting import arrays_in
-
-__all__ = ["Arrays", "arrays_in", "container_kind"]

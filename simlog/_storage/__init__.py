@@ -9,33 +9,3 @@ from simlog._storage._locations import PathLike, disk_of, is_url, options_for, s
 from simlog._storage._memory import WORTH_KEEPING, Recycler
 from simlog._storage._staging import move_in, staged
 from simlog._storage._threads import each, in_order, thread_count, threads_for
-
-__all__ = [
-    "IN_FLIGHT",
-    "WORTH_KEEPING",
-    "Disk",
-    "GrowingFile",
-    "Handle",
-    "Lock",
-    "PathLike",
-    "Recycler",
-    "Status",
-    "Storage",
-    "after_fork",
-    "attempt",
-    "checked_executor",
-    "completions",
-    "disk_of",
-    "each",
-    "in_order",
-    "is_url",
-    "lease",
-    "move_in",
-    "options_for",
-    "results",
-    "scratch",
-    "staged",
-    "storage_at",
-    "thread_count",
-    "threads_for",
-]

@@ -15,21 +15,3 @@ from simlog.records._framing import (
     unframe,
 )
 from simlog.records._scanning import Block, blocks, gather
-
-__all__ = [
-    "HEAD",
-    "OVERHEAD",
-    "TAIL",
-    "BadRecord",
-    "Block",
-    "Buffer",
-    "ShortRecord",
-    "blocks",
-    "checksum",
-    "frame",
-    "gather",
-    "head",
-    "payload_length",
-    "tail",
-    "unframe",
-]
