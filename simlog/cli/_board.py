@@ -16,7 +16,7 @@ from simlog.summary import LaunchError, Tensorboard
 from simlog.tools import locate
 
 
-@click.command("board")
+@click.command
 @click.argument("path")
 @click.option(
     "--port",
@@ -34,7 +34,7 @@ from simlog.tools import locate
     help="How often to look for new summaries.",
 )
 @storage_option
-def command(path: str, port: int, reload: float, storage_options: dict[str, Any] | None) -> None:
+def board(path: str, port: int, reload: float, storage_options: dict[str, Any] | None) -> None:
     """Serve the summaries of a scene or a directory with TensorBoard, until Ctrl-C.
 
     The server listens on 127.0.0.1 only. From a URL, the summaries are downloaded once.
@@ -60,7 +60,7 @@ def command(path: str, port: int, reload: float, storage_options: dict[str, Any]
             downloads = resources.enter_context(scratch())
             copy_named_files(storage, names, downloads)
             root = downloads.path
-        board = resources.enter_context(Tensorboard(f"{root}/{folder}", port, reload))
-        say(f"TensorBoard for {storage.path} is at {board.url} (Ctrl-C ends it)")
-        board.wait()
+        server = resources.enter_context(Tensorboard(f"{root}/{folder}", port, reload))
+        say(f"TensorBoard for {storage.path} is at {server.url} (Ctrl-C ends it)")
+        server.wait()
         raise LaunchError(f"TensorBoard for {storage.path} has ended by itself.")

@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
+from simlog import export
 from simlog.cli._options import frames_option, parse_storage_options, storage_option
 from simlog.cli._terminal import say
 from simlog.errors import import_extra
-from simlog.export import convert
 from simlog.scene import Relative
 
 _EXAMPLES = """\b
@@ -53,7 +53,7 @@ def _leaves(flag: str, name: str, help: str) -> Callable[..., Any]:
     return click.option(flag, name, multiple=True, metavar="LEAF", help=f"{help} Repeatable.")
 
 
-@click.command("convert", epilog=_EXAMPLES)
+@click.command(epilog=_EXAMPLES)
 @click.argument("source")
 @click.argument("destination")
 @click.option(
@@ -117,7 +117,7 @@ def _leaves(flag: str, name: str, help: str) -> Callable[..., Any]:
     callback=parse_storage_options,
     help="The same, for a destination that needs other options than the source.",
 )
-def command(
+def convert(
     source: str,
     destination: str,
     fields: tuple[str, ...],
@@ -143,4 +143,6 @@ def command(
                 raise click.BadParameter(str(error), param_hint="--scheduler") from None
         elif jobs > 1:
             executor = resources.enter_context(ProcessPoolExecutor(jobs, get_context("spawn")))
-        say(convert(source, destination, fields=fields or None, executor=executor, **options))
+        say(
+            export.convert(source, destination, fields=fields or None, executor=executor, **options)
+        )

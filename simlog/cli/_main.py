@@ -14,7 +14,7 @@ FOUND = 1  # damage, or a difference
 BAD_INPUT = 2
 INTERRUPTED = 130
 
-# Each is the `command` of the module `_<name>`. Listing them here spares `--help` their imports.
+# Listing them here spares `--help` their imports.
 _COMMANDS = {
     "info": "Show what a scene, or a directory of them, holds.",
     "verify": "Check every checksum, and name what is damaged.",
@@ -39,7 +39,8 @@ class _Program(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        return importlib.import_module(f"simlog.cli._{cmd_name}").command
+        module = cmd_name if cmd_name in ("convert", "board") else "tools"
+        return getattr(importlib.import_module(f"simlog.cli._{module}"), cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

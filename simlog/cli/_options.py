@@ -23,11 +23,7 @@ def parse_storage_options(
     return options or None
 
 
-def _frames(
-    context: click.Context, parameter: click.Parameter, text: str | None
-) -> slice | list[int] | None:
-    if text is None:
-        return None
+def _frames(text: str) -> slice | list[int]:
     try:
         if ":" in text:
             return slice(*(int(end) if end.strip() else None for end in text.split(":")))
@@ -49,7 +45,7 @@ storage_option = click.option(
 frames_option = click.option(
     "--frames",
     metavar="FRAMES",
-    callback=_frames,
+    type=_frames,
     help="Frame numbers such as 0,10,-1, or a slice of the list of frames such as 100::5.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")

@@ -1,7 +1,7 @@
 """Look at, check, mend, compare and draw scenes. The commands of the same names print these."""
 
 from simlog.tools._diff import Comparison, Difference, diff
-from simlog.tools._info import DirectoryInfo, LeafInfo, ListedScene, SceneInfo, info
+from simlog.tools._info import LeafInfo, ListedScene, SceneInfo, info
 from simlog.tools._options import command_text as command_text
 from simlog.tools._options import locate as locate
 from simlog.tools._render import FILM_FRAMES as FILM_FRAMES
@@ -10,19 +10,19 @@ from simlog.tools._render import NotDrawn as NotDrawn
 from simlog.tools._render import render
 from simlog.tools._repair import Repair, repair
 from simlog.tools._report import Complaint as Complaint
+from simlog.tools._report import Directory
 from simlog.tools._report import Notice as Notice
 from simlog.tools._report import Report as Report
 from simlog.tools._report import data_of as data_of
 from simlog.tools._report import lines_of as lines_of
-from simlog.tools._verify import Damage, DirectoryVerification, NotFinite, Verification, verify
+from simlog.tools._verify import Damage, NotFinite, Verification, verify
 from simlog.tools._verify import verify_each as verify_each
 
 __all__ = [
     "Comparison",
     "Damage",
     "Difference",
-    "DirectoryInfo",
-    "DirectoryVerification",
+    "Directory",
     "LeafInfo",
     "ListedScene",
     "NotFinite",

@@ -26,11 +26,13 @@ from simlog.errors import CorruptSceneError, InputError, InputTypeError
 from simlog.scene import Scene, store_of
 from simlog.tools._distance import Limits, Value, distance
 from simlog.tools._options import StorageOptions, opened, refusal, require_named
-from simlog.tools._report import Report, attributes, bar, warn
+from simlog.tools._report import Report, bar, warn
 from simlog.tools._text import frames_text, place_text, table
 
 _FRAMES_AT_ONCE, _BYTES_AT_ONCE = 64, 4 << 20
 _GROWTH_ROWS, _BAR = 12, 24
+_JSON_KEYS = ["a", "b", "same", "frames", "only_in_a", "only_in_b", "first", "first_by_leaf"]
+_JSON_KEYS += ["largest_by_leaf", "growth", "properties"]
 
 
 @dataclass
@@ -146,7 +148,8 @@ def diff(
         scenes[0].path, scenes[1].path, len(times), *only, min(parted, default=None),
         first, largest, growth, _properties(scenes),
     )  # fmt: skip
-    return found._worded(_lines(found, {n: left[n] for n in times}), _data(found))
+    data = {key: getattr(found, "equal" if key == "same" else key) for key in _JSON_KEYS}
+    return found._worded(_lines(found, {n: left[n] for n in times}), data)
 
 
 def _tolerance(keyword: str, value: Any) -> float:
@@ -242,22 +245,6 @@ def _properties(scenes: list[Scene]) -> dict[str, dict[str, Any]]:
         key: pair
         for key, pair in pairs.items()
         if len(pair) == 1 or (pair["a"] != pair["b"] and repr(pair["a"]) != repr(pair["b"]))
-    }
-
-
-def _data(found: Comparison) -> dict[str, Any]:
-    return {
-        "a": found.a,
-        "b": found.b,
-        "same": found.equal,
-        "frames": found.frames,
-        "only_in_a": found.only_in_a,
-        "only_in_b": found.only_in_b,
-        "first": found.first and attributes(found.first),
-        "first_by_leaf": list(map(attributes, found.first_by_leaf)),
-        "largest_by_leaf": list(map(attributes, found.largest_by_leaf)),
-        "growth": list(map(attributes, found.growth)),
-        "properties": found.properties,
     }
 
 

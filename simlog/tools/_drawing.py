@@ -1,9 +1,8 @@
 """Draws a planned picture with Matplotlib. No global state of Matplotlib's is left changed."""
 
-import contextlib
 import io
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from PIL import Image
 
 from simlog._model import STATIC, printable, shortened, spread
 from simlog._picture import NAN_COLOUR, Scale, palette, shrunk
-from simlog.tools._layout import HEADING, LEFT, MARGIN, Block, Cell, View, caption
+from simlog.tools._layout import HEADING, LEFT, MARGIN, Block, Cell, Times, View, caption
 from simlog.tools._subjects import Panel
 
 _INK, _FAINT, _RULE, _LINE, _GROUND = "#1b1f24", "#59636e", "#c4cad1", "#2166ac", "#f6f7f9"
@@ -65,11 +64,13 @@ def _edges(centres: NDArray[Any]) -> NDArray[Any]:
     return np.concatenate([[2 * centres[0] - middles[0]], middles, [2 * centres[-1] - middles[-1]]])
 
 
-class _Picture:
+class Picture:
+    """Make and use it inside `styled`. `advance` is called for each frame that is drawn."""
+
     def __init__(
-        self, size: tuple[float, float], dpi: int, times: Mapping[int, float | None]
+        self, size: tuple[float, float], dpi: int, times: Times, advance: Callable[[], Any]
     ) -> None:
-        self.size, self.times = size, times
+        self.size, self.times, self.advance = size, times, advance
         self.figure = Figure(figsize=size, dpi=dpi, facecolor="white")
         self.canvas = FigureCanvasAgg(self.figure)
 
@@ -144,7 +145,7 @@ class _Picture:
         if block.subject.form != "particles":
             axes.set_ylabel(_plain(block.subject.units, 20), labelpad=4)
 
-    def history(self, block: Block, axes: Any, advance: Callable[[], Any]) -> None:
+    def history(self, block: Block, axes: Any) -> None:
         """A number, or a curve as colours, over time."""
         clock = np.array([self.times.get(frame) for frame in block.frames], float)
         timed = bool(np.isfinite(clock).all() and (np.diff(clock) > 0).all())
@@ -162,7 +163,7 @@ class _Picture:
                 cells = np.floor((across - low) / (high - low) * len(values)).astype(int)
                 inside = (cells >= 0) & (cells < len(values))
                 colours[row, inside] = block.scale.colours(values[cells[inside]])
-            advance()
+            self.advance()
         label, edges = "time" if timed else "frame", _edges(clock)
         if not timed:
             axis = axes.xaxis if block.subject.form == "number" else axes.yaxis
@@ -246,93 +247,70 @@ def _show(axes: Any, block: Block, cell: Cell, panels: Sequence[Panel] | None) -
     return [image, *([_arrows(axes, block, cell, panel)] if panel.arrows else [])]
 
 
-@contextlib.contextmanager
-def _styled() -> Iterator[None]:
-    with style.context(["default", _STYLE]):
-        yield
+def styled() -> Any:
+    return style.context(["default", _STYLE])
 
 
-def sheet(
-    blocks: Sequence[Block],
-    size: tuple[float, float],
-    dpi: int,
-    titles: tuple[str, str],
-    times: Mapping[int, float | None],
-    advance: Callable[[], Any],
-) -> bytes:
+def sheet(picture: Picture, blocks: Sequence[Block]) -> bytes:
     """A PNG file."""
-    with _styled():
-        picture = _Picture(size, dpi, times)
-        picture.title(*titles)
-        for block in blocks:
-            cells = picture.furnish(block)
-            if block.history:
-                picture.history(block, cells[0][1], advance)
-                continue
-            for frame in block.frames:
-                panels = block.subject.panels(frame)
-                for cell, axes in cells:
-                    if cell.frame == frame:
-                        _show(axes, block, cell, panels)
-                advance()
-        picture.canvas.draw()
+    for block in blocks:
+        cells = picture.furnish(block)
+        if block.history:
+            picture.history(block, cells[0][1])
+            continue
+        for frame in block.frames:
+            panels = block.subject.panels(frame)
+            for cell, axes in cells:
+                if cell.frame == frame:
+                    _show(axes, block, cell, panels)
+            picture.advance()
+    picture.canvas.draw()
     file = io.BytesIO()
     picture.pixels().save(file, "PNG")
     return file.getvalue()
 
 
-def film(
-    blocks: Sequence[Block],
-    size: tuple[float, float],
-    dpi: int,
-    title: str,
-    times: Mapping[int, float | None],
-    advance: Callable[[], Any],
-    fps: float,
-) -> bytes:
+def film(picture: Picture, blocks: Sequence[Block], fps: float) -> bytes:
     """A GIF file. The labels are drawn once, and each frame over a copy of them."""
     frames = sorted({frame for block in blocks for frame in block.frames} - {STATIC}) or [STATIC]
-    with _styled():
-        picture = _Picture(size, dpi, times)
-        picture.title(title, "")
-        cells = [picture.furnish(block) for block in blocks]
+    cells = [picture.furnish(block) for block in blocks]
+    for block, own in zip(blocks, cells, strict=True):
+        if block.history:
+            picture.history(block, own[0][1])
+    picture.canvas.draw()
+    background = picture.canvas.copy_from_bbox(picture.figure.bbox)
+
+    def draw(frame: int) -> Image.Image:
+        picture.canvas.restore_region(background)
+        place = (MARGIN + LEFT, MARGIN + 0.39)
+        artists = [picture.text(*place, caption(frame, picture.times), size=9, color=_FAINT)]
         for block, own in zip(blocks, cells, strict=True):
+            at = STATIC if block.frames == [STATIC] else frame
             if block.history:
-                picture.history(block, own[0][1], advance)
-        picture.canvas.draw()
-        background = picture.canvas.copy_from_bbox(picture.figure.bbox)
+                artists.append(_cursor(own[0][1], frame, picture.times))
+                continue
+            panels = block.subject.panels(at) if at in block.frames else None
+            for cell, axes in own:
+                artists += _show(axes, block, cell, panels)
+        for artist in artists:
+            picture.figure.draw_artist(artist)
+            artist.remove()
+        return picture.pixels()
 
-        def draw(frame: int) -> Image.Image:
-            picture.canvas.restore_region(background)
-            place = (MARGIN + LEFT, MARGIN + 0.39)
-            artists = [picture.text(*place, caption(frame, times), size=9, color=_FAINT)]
-            for block, own in zip(blocks, cells, strict=True):
-                at = STATIC if block.frames == [STATIC] else frame
-                if block.history:
-                    artists.append(_cursor(own[0][1], frame, times))
-                    continue
-                panels = block.subject.panels(at) if at in block.frames else None
-                for cell, axes in own:
-                    artists += _show(axes, block, cell, panels)
-            for artist in artists:
-                picture.figure.draw_artist(artist)
-                artist.remove()
-            return picture.pixels()
-
-        # With one palette for all frames, nothing flickers.
-        samples = np.concatenate([np.asarray(draw(frame)) for frame in spread(frames, 3)])
-        colours = _gif_palette(Image.fromarray(samples), blocks)
-        images = []
-        for frame in frames:
-            images.append(draw(frame).quantize(palette=colours, dither=Image.Dither.NONE))
-            advance()
+    # With one palette for all frames, nothing flickers.
+    samples = np.concatenate([np.asarray(draw(frame)) for frame in spread(frames, 3)])
+    colours = _gif_palette(Image.fromarray(samples), blocks)
+    images = []
+    for frame in frames:
+        images.append(draw(frame).quantize(palette=colours, dither=Image.Dither.NONE))
+        picture.advance()
     file = io.BytesIO()
     options = {"append_images": images[1:], "duration": 1000 / fps, "loop": 0, "optimize": False}
     images[0].save(file, "GIF", save_all=True, **options)
     return file.getvalue()
 
 
-def _cursor(axes: Any, frame: int, times: Mapping[int, float | None]) -> Any:
+def _cursor(axes: Any, frame: int, times: Times) -> Any:
     now = times.get(frame) if axes.get_xlabel() == "time" else frame
     return axes.axvline(math.nan if now is None else now, color=_INK, linewidth=0.8)
 

@@ -21,7 +21,7 @@ from simlog._store import summary_keys
 from simlog.errors import SimlogError
 from simlog.scene import COLUMNS, Overview, Scene, for_each, reopened, storage_of
 from simlog.tools._options import StorageOptions, opened, scenes_below
-from simlog.tools._report import Report, attributes, bar, complaint
+from simlog.tools._report import Directory, Report, bar, complaint
 from simlog.tools._text import table
 
 _LOCAL_FRAMES, _REMOTE_FRAMES = 2000, 8
@@ -77,26 +77,13 @@ class SceneInfo(Report, ListedScene):
     leaves: dict[str, LeafInfo]
 
 
-@dataclass(repr=False)
-class DirectoryInfo(Report):
-    """What `info` finds in a directory of scenes."""
-
-    path: str
-    scenes: list[ListedScene]
-
-    @property
-    def ok(self) -> bool:
-        """Whether no damage was met."""
-        return all(scene.ok for scene in self.scenes)
-
-
 def info(
     path: Scene | PathLike,
     *,
     all_frames: bool = False,
     storage_options: StorageOptions = None,
     progress: bool = False,
-) -> SceneInfo | DirectoryInfo:
+) -> SceneInfo | Directory[ListedScene]:
     """Describe a scene's leaves, frames, properties and summary keys, or list a directory's scenes.
 
     Args:
@@ -107,7 +94,7 @@ def info(
         progress: Draw a bar on stderr while the work lasts.
 
     Returns:
-        A `SceneInfo`, or a `DirectoryInfo`. Either prints as `simlog info` does. Damage that is met
+        A `SceneInfo`, or a `Directory`. Either prints as `simlog info` does. Damage that is met
         raises nothing, but makes `.ok` false.
 
     Raises:
@@ -154,7 +141,7 @@ def _listed(scene: Scene, overview: Overview) -> ListedScene:
 def _listed_data(scene: ListedScene) -> dict[str, Any]:
     if scene.format is None:
         return {"path": scene.path, "damage": scene.damage}
-    return {**attributes(scene), "tolerance": _tolerance_data(scene.tolerance)}
+    return {**vars(scene), "tolerance": _tolerance_data(scene.tolerance)}
 
 
 def _described(leaf: Leaf) -> LeafInfo:
@@ -201,11 +188,12 @@ def _of_scene(scene: Scene, all_frames: bool, progress: bool) -> SceneInfo:
     with bar(progress, "reading", len(sample)) as steps:
         overview.look_at(sample, steps.update)
     leaves = {name: _described(leaf) for name, leaf in overview.leaves.items()}
-    facts: dict[str, Any] = {**attributes(_listed(scene, overview)), "leaves": leaves}
+    listed = _listed(scene, overview)
+    facts: dict[str, Any] = {**vars(listed), "leaves": leaves}
     found = SceneInfo(**facts)
-    data = {name: attributes(leaves[name]) | overview.annotations.get(name, {}) for name in leaves}
+    data = {name: vars(leaves[name]) | overview.annotations.get(name, {}) for name in leaves}
     lines = _scene_lines(found, overview, len(sample))
-    return found._worded(lines, _listed_data(found) | {"leaves": data})
+    return found._worded(lines, _listed_data(listed) | {"leaves": data})
 
 
 def _scene_lines(found: SceneInfo, overview: Overview, sampled: int) -> Iterator[str]:
@@ -246,17 +234,14 @@ def _row(scene: Scene) -> ListedScene:
         return ListedScene(path=scene.path, damage=[str(error)])
 
 
-def _of_directory(path: str, scenes: list[Scene], progress: bool) -> DirectoryInfo:
-    found = DirectoryInfo(path, [])
-    with bar(progress, "reading", len(scenes), "scene") as steps:
-        for row in for_each(_row, scenes):
-            found.scenes.append(row)
-            steps.update()
-    data = {"path": found.path, "scenes": list(map(_listed_data, found.scenes))}
+def _of_directory(path: str, scenes: list[Scene], progress: bool) -> Directory[ListedScene]:
+    rows = list(bar(progress, "reading", len(scenes), "scene", for_each(_row, scenes)))
+    found = Directory(path, rows, all(row.ok for row in rows))
+    data = {"path": path, "scenes": list(map(_listed_data, rows))}
     return found._worded(_directory_lines(found), data)
 
 
-def _directory_lines(found: DirectoryInfo) -> Iterator[str]:
+def _directory_lines(found: Directory[ListedScene]) -> Iterator[str]:
     readable = [scene for scene in found.scenes if scene.format]
     values = collections.defaultdict(list)
     for scene in readable:

@@ -12,6 +12,8 @@ from simlog._picture import SEQUENTIAL, Scale, finite_range, fixed_scale, scale_
 from simlog.tools._options import refusal
 from simlog.tools._subjects import Panel, Subject
 
+Times = Mapping[int, float | None]  # by frame
+
 # All lengths are in inches.
 MARGIN, TITLE, HEADING, CAPTION = 0.3, 0.62, 0.3, 0.22
 LEFT, BELOW, GAP, BAR = 0.55, 0.5, 0.08, 0.95
@@ -69,7 +71,7 @@ def _union(a: Interval, b: Interval) -> Interval:
     return (low, high) if a[0] <= a[1] else (high, low)
 
 
-def measure(block: Block, limits: Any, colormap: str | None, advance: Callable[[], Any]) -> None:
+def measure(block: Block, advance: Callable[[], Any]) -> None:
     """Read the block's frames once, to find the scale and the extents that suit all of them."""
     ends: list[float] = []
     for frame in block.frames:
@@ -96,6 +98,7 @@ def measure(block: Block, limits: Any, colormap: str | None, advance: Callable[[
     block.views = block.views or [View("", "", "", ((0.0, 1.0), (0.0, 1.0)))]
     low, high = min(ends, default=0.0), max(ends, default=1.0)
     block.reach = high
+    limits, colormap = block.subject.limits, block.subject.colormap
     block.scale = (
         scale_for(low, high, colormap) if limits is None else fixed_scale(limits, colormap)
     )
@@ -158,7 +161,7 @@ def arrange_film(blocks: Sequence[Block]) -> tuple[float, float]:
     return max(5.0, right + MARGIN), bottom + MARGIN / 2
 
 
-def caption(frame: int, times: Mapping[int, float | None]) -> str:
+def caption(frame: int, times: Times) -> str:
     if frame not in times:
         return "static"
     return f"frame {frame}" + ("" if times[frame] is None else f",  t = {times[frame]:.5g}")

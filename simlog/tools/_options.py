@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from simlog._model import covers, shortened, whole_number
+from simlog._model import covers, shortened
 from simlog._storage import PathLike, Storage, options_for, storage_at
 from simlog._store import SCENE_NAME, is_scene, scenes_in
 from simlog.errors import (
@@ -34,12 +34,6 @@ def refusal(
 def command_text(error: SimlogError) -> str | None:
     """The message with a flag for its keyword, if it has one."""
     return vars(error).get("_command_text")
-
-
-def number_within(keyword: str, value: Any, least: int, most: int) -> int:
-    if (number := whole_number(keyword, value, least)) > most:
-        raise InputError(f"{keyword} must be at most {most}, not {value}.")
-    return number
 
 
 def require_named(keyword: str, roots: Iterable[str], names: Sequence[str], place: str) -> None:

@@ -4,7 +4,6 @@ import contextlib
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -36,14 +35,7 @@ from simlog.errors import (
 from simlog.scene import Scene, store_of
 from simlog.tools import _layout, _subjects
 from simlog.tools._layout import Block
-from simlog.tools._options import (
-    StorageOptions,
-    locate,
-    number_within,
-    opened,
-    refusal,
-    require_named,
-)
+from simlog.tools._options import StorageOptions, locate, opened, refusal, require_named
 from simlog.tools._report import Notice, bar, warn
 from simlog.tools._subjects import Subject
 
@@ -54,25 +46,6 @@ _MOST_CHOSEN, _SMALLEST_CHOSEN = 6, 8
 
 class NotDrawn(Notice):
     """Some leaves were left out of a picture."""
-
-
-@dataclass(kw_only=True)
-class _Options:
-    """The checked keywords. Each dict but `cuts` is by leaf, with "" for all other leaves."""
-
-    is_film: bool
-    selection: Selection
-    count: int | None
-    columns: int
-    limits: dict[str, Any]
-    colormap: dict[str, str]
-    dims: dict[str, list[str]]
-    color_by: dict[str, str]
-    cuts: dict[str, int]
-    title: str | None
-    fps: int
-    dpi: int
-    progress: bool
 
 
 def render(
@@ -138,25 +111,46 @@ def render(
         raise InputError(f"There is no directory {folder.path} to write the picture in.")
     if not isinstance(title, str | None):
         raise InputTypeError(f"title must be text, not {title!r}.")
-    options = _Options(
-        is_film=(is_film := suffix == ".gif"),
-        selection=Selection.checked(None, (), frames),
-        count=None if count is None else whole_number("count", count, 1),
-        columns=number_within("columns", columns, 1, 40),
-        limits=_by_leaf("limits", limits, lambda ends: fixed_scale(ends)[:2]),
-        colormap=_by_leaf("colormap", colormap, _colormap),
-        dims=_by_leaf("dims", dims, _dims),
-        color_by=_by_leaf("color_by", color_by, _leaf_name),
-        cuts=_cuts({} if slice is None else slice),
-        title=title,
-        fps=number_within("fps", fps, 1, 50),
-        dpi=(90 if is_film else 130) if dpi is None else number_within("dpi", dpi, 30, 600),
-        progress=progress,
-    )
+    is_film, selection = suffix == ".gif", Selection.checked(None, (), frames)
+    count = None if count is None else whole_number("count", count, 1)
+    columns, fps = _within("columns", columns, 1, 40), _within("fps", fps, 1, 50)
+    dpi = (90 if is_film else 130) if dpi is None else _within("dpi", dpi, 30, 600)
+    by_leaf = {
+        "limits": _by_leaf("limits", limits, lambda ends: fixed_scale(ends)[:2]),
+        "colormap": _by_leaf("colormap", colormap, _colormap),
+        "dims": _by_leaf("dims", dims, _dims),
+        "color_by": _by_leaf("color_by", color_by, _leaf_name),
+    }
+    cuts = _cuts({} if slice is None else slice)
     import_extra("matplotlib", "plot")
-    blocks = _blocks(_choose(source, leaf_names(leaves, "leaves"), options), options)
-    folder.replace(os.path.basename(target.path), _draw(source, blocks, options))
+    from simlog.tools import _drawing  # Only now is Matplotlib known to be there.
+
+    subjects = _choose(source, leaf_names(leaves, "leaves"), by_leaf, cuts)
+    blocks = _blocks(subjects, selection, count, is_film)
+    total = sum(len(block.frames) for block in blocks)
+    with bar(progress, "reading", total) as steps:
+        for block in blocks:
+            _layout.measure(block, steps.update)
+    size = _layout.arrange_film(blocks) if is_film else _layout.arrange_sheet(blocks, columns)
+    if size[0] * size[1] * dpi**2 > _MOST_PIXELS or max(size) * dpi >= 1 << 16:
+        raise refusal("The picture would be too large. Lower ", "dpi", ", or choose fewer frames.")
+    if is_film:
+        total = len({frame for block in blocks for frame in block.frames})
+        total += sum(len(block.frames) for block in blocks if block.history)
+    title = "/".join(source.path.split("/")[-2:]) if title is None else title
+    times = dict(zip(source.frames, source.times, strict=True))
+    with bar(progress, "drawing", total) as steps, _drawing.styled():
+        picture = _drawing.Picture(size, dpi, times, steps.update)
+        picture.title(title, "" if is_film else _subtitle(source))
+        data = _drawing.film(picture, blocks, fps) if is_film else _drawing.sheet(picture, blocks)
+    folder.replace(os.path.basename(target.path), data)
     return target.path
+
+
+def _within(keyword: str, value: Any, least: int, most: int) -> int:
+    if (number := whole_number(keyword, value, least)) > most:
+        raise InputError(f"{keyword} must be at most {most}, not {value}.")
+    return number
 
 
 def _by_leaf(keyword: str, given: Any, check: Callable[[Any], Any]) -> dict[str, Any]:
@@ -201,26 +195,28 @@ def _given(values: Mapping[str, Any], name: str) -> Any:
     return values[max(keys, key=len)] if keys else None
 
 
-def _choose(scene: Scene, roots: Sequence[str], options: _Options) -> list[Subject]:
+def _choose(
+    scene: Scene, roots: Sequence[str], by_leaf: dict[str, Any], cuts: dict[str, int]
+) -> list[Subject]:
     survey = Survey(store_of(scene))
     names, annotations = list(survey.leaves), survey.annotations()
     for root in roots:
         if not any(covers([root], name) for name in names):
             raise MissingDataError(f"{scene.path} has no leaf {root!r}.{suggest(root, names)}")
-    for key in ("limits", "colormap", "dims", "color_by"):
-        require_named(key, filter(None, getattr(options, key)), names, scene.path)
+    for keyword, values in by_leaf.items():
+        require_named(keyword, filter(None, values), names, scene.path)
     grids = [bounds_by_dim(one) for one in annotations.values()]
     domain = {dim.lower(): ends for bounds in reversed(grids) for dim, ends in bounds.items()}
 
     def subject(name: str) -> Subject:
         about = dict(annotations.get(name, {}))
-        if (dims := _given(options.dims, name)) is not None:
+        given = {keyword: _given(values, name) for keyword, values in by_leaf.items()}
+        if (dims := given.pop("dims")) is not None:
             if "dims" in about and sorted(about["dims"]) == sorted(dims):
                 about["bounds"] = bounds_by_dim(about)
             about["dims"] = dims
         frames = [STATIC] if survey.leaves[name].static else survey.frames_with([name]).tolist()
-        found = Subject(scene, name, frames, about, cuts=options.cuts, domain=domain)
-        found.colour_by = _given(options.color_by, name)
+        found = Subject(scene, name, frames, about, cuts, domain, **given)
         _subjects.classify(found, survey)
         return found
 
@@ -237,7 +233,7 @@ def _choose(scene: Scene, roots: Sequence[str], options: _Options) -> list[Subje
             place = f"below {root!r} in" if root else "of"
             raise InputError(f"No leaf {place} {scene.path} can be drawn. Name one, to see why.")
         chosen.update((one.name, one) for one in _best(drawable))
-    _subjects.require_axes(list(chosen.values()), options.cuts)
+    _subjects.require_axes(list(chosen.values()), cuts)
     return list(chosen.values())
 
 
@@ -268,13 +264,15 @@ def _is_blank(subject: Subject, frame: int) -> bool:
     return all(p.points is None and (p.values == p.values.flat[0]).all() for p in panels)
 
 
-def _blocks(subjects: list[Subject], options: _Options) -> list[Block]:
-    scene, wanted, is_film = subjects[0].scene, options.selection.frames, options.is_film
-    frames = options.selection.numbers(scene.frames, scene.path)
+def _blocks(
+    subjects: list[Subject], selection: Selection, asked: int | None, is_film: bool
+) -> list[Block]:
+    scene, wanted = subjects[0].scene, selection.frames
+    frames = selection.numbers(scene.frames, scene.path)
     selected = set(frames)
     own = {one.name: [frame for frame in one.frames if frame in selected] for one in subjects}
     usual = FILM_FRAMES if is_film else SHEET_FRAMES
-    count = options.count or (usual if wanted is None else len(frames))
+    count = asked or (usual if wanted is None else len(frames))
     moving = [one for one in subjects if one.form in ("field", "particles") and own[one.name]]
     # Many runs start from nothing, and a column of that would show nothing.
     skip = int(
@@ -293,7 +291,7 @@ def _blocks(subjects: list[Subject], options: _Options) -> list[Block]:
             raise MissingDataError(f"None of the chosen frames has the leaf {subject.name!r}.")
         elif history and not is_film:
             history = len(shown) > 1 or subject.form == "number"
-            shown = spread(shown, options.count or _HISTORY_FRAMES)
+            shown = spread(shown, asked or _HISTORY_FRAMES)
         elif is_film:
             shown = sorted({*shown} & {*spread(frames, count)}) or spread(shown, count)
         else:
@@ -317,28 +315,3 @@ def _subtitle(scene: Scene) -> str:
     plain = {key: one for key, one in properties.items() if np.isscalar(one)}
     texts = (f"{one:g}" if type(one) is float else value_text(one) for one in plain.values())
     return "    ".join(f"{key} = {text}" for key, text in zip(plain, texts, strict=True))
-
-
-def _draw(scene: Scene, blocks: list[Block], options: _Options) -> bytes:
-    from simlog.tools import _drawing  # Only now is Matplotlib known to be there.
-
-    times = dict(zip(scene.frames, scene.times, strict=True))
-    title = "/".join(scene.path.split("/")[-2:]) if options.title is None else options.title
-    total, dpi = sum(len(block.frames) for block in blocks), options.dpi
-    with bar(options.progress, "reading", total) as steps:
-        for block in blocks:
-            name = block.subject.name
-            limits, colormap = _given(options.limits, name), _given(options.colormap, name)
-            _layout.measure(block, limits, colormap, steps.update)
-    if options.is_film:
-        size = _layout.arrange_film(blocks)
-        total = len({frame for block in blocks for frame in block.frames})
-        total += sum(len(block.frames) for block in blocks if block.history)
-    else:
-        size = _layout.arrange_sheet(blocks, options.columns)
-    if size[0] * size[1] * dpi**2 > _MOST_PIXELS or max(size) * dpi >= 1 << 16:
-        raise refusal("The picture would be too large. Lower ", "dpi", ", or choose fewer frames.")
-    with bar(options.progress, "drawing", total) as steps:
-        if options.is_film:
-            return _drawing.film(blocks, size, dpi, title, times, steps.update, options.fps)
-        return _drawing.sheet(blocks, size, dpi, (title, _subtitle(scene)), times, steps.update)

@@ -1,14 +1,17 @@
 """How the tools answer: with a result, and on the way with warnings and a progress bar."""
 
+import math
 import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from dataclasses import dataclass, field, is_dataclass
+from typing import Any, Generic, Self, TypeVar
 
 from tqdm import tqdm
 
 from simlog._model import printable
+
+Finding = TypeVar("Finding")
 
 
 class Complaint(str):
@@ -24,28 +27,39 @@ class Report:
     """A result that shows as its command's text, with control characters spelt out."""
 
     _lines: Sequence[str] = field(default=(), init=False, compare=False)
-    _data: Mapping[str, Any] = field(default_factory=dict, init=False, compare=False)
+    _data: Mapping[str, Any] | None = field(default=None, init=False, compare=False)
 
     def _worded(self, lines: Iterable[str], data: Mapping[str, Any] | None = None) -> Self:
         """Set what the command prints, as text and with `--json`."""
-        self._lines, self._data = list(lines), data or {}
+        self._lines, self._data = list(lines), data
         return self
 
     def __repr__(self) -> str:
         return "\n".join(map(printable, self._lines))
 
 
+@dataclass(repr=False)
+class Directory(Report, Generic[Finding]):
+    """What `info` or `verify` finds in each scene of a directory."""
+
+    path: str
+    scenes: list[Finding]
+    ok: bool  # whether each of them is
+
+
 def lines_of(report: Report) -> Sequence[str]:
     return report._lines
 
 
-def data_of(report: Report) -> Mapping[str, Any]:
-    return report._data
-
-
-def attributes(result: Any) -> dict[str, Any]:
-    """A dataclass's public fields, in their order."""
-    return {one.name: getattr(result, one.name) for one in fields(result) if one.name[0] != "_"}
+def data_of(value: Any) -> Any:
+    """A result as JSON data. That has no NaN or infinity, so they become "nan", "inf", "-inf"."""
+    if is_dataclass(value):
+        value = value._data if isinstance(value, Report) else vars(value)
+    if isinstance(value, Mapping):
+        return {key: data_of(one) for key, one in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(data_of, value))
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 class Notice(UserWarning):
@@ -60,6 +74,8 @@ def warn(message: object, kind: type[Notice] = Notice) -> None:
     warnings.warn(printable(str(message)), kind, stacklevel=level)
 
 
-def bar(shown: bool, action: str, total: int, unit: str = "frame") -> "tqdm[Any]":
+def bar(
+    shown: bool, action: str, total: int, unit: str = "frame", items: Any = None
+) -> "tqdm[Any]":
     """A bar on stderr, which appears only once the work has lasted a while."""
-    return tqdm(desc=action, total=total, unit=unit, disable=not shown, leave=False, delay=0.5)
+    return tqdm(items, action, total, unit=unit, disable=not shown, leave=False, delay=0.5)

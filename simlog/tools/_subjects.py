@@ -58,12 +58,14 @@ class Subject:
     name: str
     frames: list[int]  # those that have it; [STATIC] for a static leaf
     about: dict[str, Any]
+    cuts: dict[str, int]  # an index for some axes
+    domain: dict[str, Interval]  # of the grids beside particles
+    limits: Interval | None
+    colormap: str | None
+    color_by: str | None
     form: Form = "field"
     own: Mapping[str, Any] = field(default_factory=dict)  # what its array adapter said of it
     shape: tuple[int, ...] = ()  # the largest in a few of its frames
-    cuts: dict[str, int] = field(default_factory=dict)  # an index for some axes
-    colour_by: str | None = None
-    domain: dict[str, Interval] = field(default_factory=dict)  # of the grids beside particles
 
     @property
     def units(self) -> str:
@@ -163,9 +165,9 @@ class Subject:
         axis = (self.about.get("dims") or ["", "vector"])[-1]
         order = component_order(self.own, axis, count, XYZ[:count], self.scene.format)
         values, note = np.arange(len(points), dtype=float), "colour: particle number"
-        if self.colour_by is not None:
-            values = self._colours(self.colour_by, len(points), frame)
-            note = f"colour: {self.colour_by}"
+        if self.color_by is not None:
+            values = self._colours(self.color_by, len(points), frame)
+            note = f"colour: {self.color_by}"
         bounds = bounds_by_dim(self.about, order)
         sound = (np.abs(points) < _FARTHEST).all(axis=1)
         points[~sound] = np.nan

@@ -13,7 +13,7 @@ from simlog._store import Examination
 from simlog.errors import SimlogError
 from simlog.scene import Scene, storage_of
 from simlog.tools._options import StorageOptions, opened, scenes_below
-from simlog.tools._report import Report, attributes, bar, complaint, data_of, lines_of
+from simlog.tools._report import Directory, Report, bar, complaint, lines_of
 from simlog.tools._text import damage_lines, place_text
 
 
@@ -64,26 +64,13 @@ class Verification(Report):
         return not (self.damage or self.not_finite or self.error)
 
 
-@dataclass(repr=False)
-class DirectoryVerification(Report):
-    """What `verify` finds in a directory of scenes."""
-
-    path: str
-    scenes: list[Verification]
-
-    @property
-    def ok(self) -> bool:
-        """Whether nothing was found in any scene."""
-        return all(scene.ok for scene in self.scenes)
-
-
 def verify(
     path: Scene | PathLike,
     *,
     finite: bool = False,
     storage_options: StorageOptions = None,
     progress: bool = False,
-) -> Verification | DirectoryVerification:
+) -> Verification | Directory[Verification]:
     """Check every checksum of a scene, or of each scene in a directory, and name all damage.
 
     The unfinished last write of a killed or running simulation is not damage. Nothing is changed.
@@ -95,7 +82,7 @@ def verify(
         progress: Draw a bar on stderr while the work lasts.
 
     Returns:
-        A `Verification`, or a `DirectoryVerification`. Either prints as `simlog verify` does, and
+        A `Verification`, or a `Directory` of them. Either prints as `simlog verify` does, and
         has `.ok`. Damage raises nothing.
 
     Raises:
@@ -113,7 +100,7 @@ def verify_each(
     finite: bool,
     storage_options: StorageOptions,
     progress: bool,
-) -> Verification | DirectoryVerification:
+) -> Verification | Directory[Verification]:
     """`verify`, which gives `done` each scene's result as soon as it has it."""
     (place,) = opened(storage_options, path)
     if not (scenes := scenes_below(place)):
@@ -123,18 +110,17 @@ def verify_each(
     with bar(progress, "verifying", len(scenes), "scene") as steps:
         for scene in scenes:
             try:
-                found.append(_of_scene(scene, finite, progress))
+                one = _of_scene(scene, finite, progress)
             except SimlogError as error:
                 failed = {"path": scene.path, "ok": False, "error": str(error)}
-                found.append(
-                    Verification(scene.path, error=error)._worded([complaint(error)], failed)
-                )
-            done(found[-1])
+                one = Verification(scene.path, error=error)._worded([complaint(error)], failed)
+            found.append(one)
+            done(one)
             steps.update()
     lines = [line for one in found for line in lines_of(one)]
     lines.append(f"{sum(one.ok for one in found)} of {counted(len(found), 'scene')} passed.")
-    data = {"path": place.path, "scenes": list(map(data_of, found))}
-    return DirectoryVerification(place.path, found)._worded(lines, data)
+    directory = Directory(place.path, found, all(one.ok for one in found))
+    return directory._worded(lines, {"path": place.path, "scenes": found})
 
 
 def examine(
@@ -183,14 +169,8 @@ def _of_scene(scene: Scene, finite: bool, progress: bool) -> Verification:
     found = Verification(
         scene.path, len(examination.frames), damage_of(examination), doubtful, not_finite
     )
-    data = {
-        "path": found.path,
-        "ok": found.ok,
-        "frames": found.frames,
-        "damage": list(map(attributes, found.damage)),
-        "doubtful_frames": doubtful,
-        **({"not_finite": list(map(attributes, not_finite))} if finite else {}),
-    }
+    keys = ["path", "ok", "frames", "damage", "doubtful_frames"] + ["not_finite"] * finite
+    data = {key: getattr(found, key) for key in keys}
     return found._worded(_lines(found, examination, finite), data)
 
 

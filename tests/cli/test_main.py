@@ -73,7 +73,7 @@ def test_system_errors_and_interruptions(simlog, record, monkeypatch):
         def fail(*arguments, error=error, **options):
             raise error
 
-        monkeypatch.setattr("simlog.cli._info.info", fail)
+        monkeypatch.setattr("simlog.tools.info", fail)
         assert len(simlog("info", scene, status=status).stderr.splitlines()) == 1
 
 
