@@ -37,6 +37,8 @@ from simlog.errors import SimlogError
 _TEXT = np.dtypes.StringDType()
 _BLOCK_BYTES = 256 << 20
 _FRAMES_AT_ONCE = 256
+# The attribute that each annotation comes from.
+_ANNOTATIONS = {"units": "units", "boundary": "boundary", "bounds": "domain_bounds"}
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,14 @@ class Cut:
     path: str
     scene: int | None
     time: int | None
+    form: Form  # of one frame
+    chunk: int  # how many frames are stored together
+
+    @classmethod
+    def of(cls, path: str, array: Any, scene: int | None, time: int | None) -> "Cut":
+        shape = tuple(n for axis, n in enumerate(array.shape) if axis not in (scene, time))
+        chunk = array.chunks[time] if array.chunks and time is not None else 1
+        return cls(path, scene, time, Form(Kind.ARRAY, array.dtype, shape), chunk)
 
 
 @dataclass
@@ -127,14 +137,13 @@ class Arrays(Source):
             extents = {
                 cut.path: _extent(self.values(container, cut))
                 for cut in self._leaves(static=True).values()
-                if container.members[cut.path].array.ndim == 1 + (cut.scene is not None)
+                if len(cut.form.shape) == 1
             }
             cuts = {name: cut for name, cut in self.cuts.items() if name not in self.obstacles}
             return _describe(container, cuts, self.clock, extents)
 
     def revision(self) -> object:
-        storage = storage_at(self.path, self.options)
-        return self.index, self.cuts, storage.walk()
+        return self.index, self.cuts, storage_at(self.path, self.options).walk()
 
     def _leaves(self, *, static: bool) -> dict[str, Cut]:
         cuts = ((name, cut) for name, cut in self.cuts.items() if name not in self.obstacles)
@@ -143,9 +152,8 @@ class Arrays(Source):
     @functools.cached_property
     def _layouts(self) -> list[tuple[Layout, ...]]:
         """Of a frame, and of the static leaves."""
-        with self._opened() as container:
-            groups = (self._leaves(static=static).values() for static in (False, True))
-            return [(_layout(container, cuts),) if cuts else () for cuts in groups]
+        groups = (self._leaves(static=static).values() for static in (False, True))
+        return [(_layout(cuts),) if cuts else () for cuts in groups]
 
     def views(self) -> list[tuple[View, NDArray[np.int64]]]:
         return [(view_of(*self._layouts), self._numbers)] if self.numbers else []
@@ -165,22 +173,19 @@ class Arrays(Source):
     ) -> list[list[Form]]:
         self._positions(frames)
         columns = []
-        with self.held(), self._opened() as container:
-            for name in names if len(frames) else ():
-                cut = self._cut(min(frames), name)
-                array = container.members[cut.path].array
-                if is_text(array.dtype):  # Only its values tell how long it is.
-                    found = self.read(frames, [Wanted(name)])
-                    columns.append([found[name, n].form for n in range(len(frames))])
-                else:
-                    form = Form(Kind.ARRAY, array.dtype, _frame_shape(array, cut))
-                    columns.append([form] * len(frames))
+        for name in names if len(frames) else ():
+            form = self._cut(min(frames), name).form
+            if is_text(form.dtype):  # Only its values tell how long it is.
+                found = self.read(frames, [Wanted(name)])
+                columns.append([found[name, n].form for n in range(len(frames))])
+            else:
+                columns.append([form] * len(frames))
         return [[column[n] for column in columns] for n in range(len(frames))]
 
     def read(self, frames: Frames, wanted: Sequence[Wanted], rows: Frames | None = None) -> Apart:
         delivery, positions = Delivery(len(frames), rows), self._positions(frames)
-        with self.held(), self._opened() as container:
-            length = self.frames_at_once([one.name for one in wanted])
+        length = self.frames_at_once([one.name for one in wanted])
+        with self._opened() as container:
             for _, group in itertools.groupby(enumerate(positions), lambda pair: pair[1] // length):
                 some = dict(group)
                 first, last = min(some.values()), max(some.values())
@@ -188,29 +193,18 @@ class Arrays(Source):
                     cut = self._cut(min(frames[n] for n in some), one.name)
                     block = self.values(container, cut, slice(first, last + 1))
                     for n, position in some.items():
-                        _deliver(
-                            delivery,
-                            one,
-                            n,
-                            block if cut.time is None else block[position - first, ...],
-                        )
+                        values = block if cut.time is None else block[position - first, ...]
+                        _deliver(delivery, one, n, values)
         return delivery.apart
 
     def frames_at_once(self, names: Collection[str] | None) -> int:
         """Whole chunks, which are then decoded once, if memory allows."""
-        size, chunk = 1, 1
-        with self._opened() as container:
-            for name, cut in self._leaves(static=False).items():
-                if names is None or name in names:
-                    array = container.members[cut.path].array
-                    size += math.prod(_frame_shape(array, cut)) * array.dtype.itemsize
-                    chunk = max(chunk, array.chunks[cut.time] if array.chunks else 1)
+        moving = self._leaves(static=False)
+        cuts = [cut for name, cut in moving.items() if names is None or name in names]
+        size = 1 + sum(cut.form.nbytes for cut in cuts)
+        chunk = max((cut.chunk for cut in cuts), default=1)
         wanted = max(min(_FRAMES_AT_ONCE, _BLOCK_BYTES // 16 // size) // chunk, 1) * chunk
         return max(min(wanted, _BLOCK_BYTES // size), 1)
-
-
-def _frame_shape(array: Any, cut: Cut) -> tuple[int, ...]:
-    return tuple(n for axis, n in enumerate(array.shape) if axis not in (cut.scene, cut.time))
 
 
 def is_text(dtype: np.dtype[Any]) -> bool:
@@ -226,17 +220,17 @@ def _deliver(delivery: Delivery, wanted: Wanted, position: int, values: NDArray[
     delivery.put(wanted, position, form, lambda out, picks: np.copyto(out, take(array, picks)))
 
 
-def _layout(container: Container, cuts: Collection[Cut]) -> Layout:
+def _layout(cuts: Collection[Cut]) -> Layout:
     """The groups become dicts."""
     root: dict[str, Any] = {}
     for cut in cuts:
         *groups, name = cut.path.split("/")
-        parent, array = root, container.members[cut.path].array
+        parent = root
         for group in groups:
             parent = parent.setdefault(group, {})
-        shape = (0,) * len(_frame_shape(array, cut))
-        text = is_text(array.dtype)
-        parent[name] = "" if text and not shape else np.empty(shape, "U1" if text else array.dtype)
+        shape, dtype = (0,) * len(cut.form.shape), cut.form.dtype
+        text = is_text(dtype)
+        parent[name] = "" if text and not shape else np.empty(shape, "U1" if text else dtype)
     items = map(Item._make, capture(root).items)
     # The width of text differs from frame to frame.
     return layout_of(tuple(one._replace(dtype=None) if one.dtype == "U1" else one for one in items))
@@ -264,13 +258,11 @@ def _describe(
             given["dims"] = kept
             if kept != [name] and (bounds := {d: extents[d] for d in kept if extents.get(d)}):
                 given["bounds"] = bounds
-        for key, known in (
-            ("units", "units"),
-            ("boundary", "boundary"),
-            ("bounds", "domain_bounds"),
-        ):
-            if known in attrs and _is_annotation(key, attrs[known]):
-                given[key] = attrs.pop(known)
+        for key, known in _ANNOTATIONS.items():
+            if known in attrs:
+                with contextlib.suppress(SimlogError):  # Then it stays among the properties.
+                    checked_annotation(name, {key: attrs[known]})
+                    given[key] = attrs.pop(known)
         if given:
             annotations[name] = checked_annotation(name, given)
     properties = dict(container.attrs.get("", {}))
@@ -282,14 +274,6 @@ def _describe(
             key += "_"
         properties[key] = others
     return properties, annotations
-
-
-def _is_annotation(key: str, value: Any) -> bool:
-    try:
-        checked_annotation("", {key: value})
-    except SimlogError:
-        return False
-    return True
 
 
 def _extent(values: NDArray[Any]) -> tuple[float, float] | None:

@@ -34,12 +34,8 @@ def container_kind(storage: Storage) -> str | None:
     """ "zarr", "hdf5", or None for anything else."""
     if names := storage.list():
         return "zarr" if _ZARR_FILES & set(names) else None
-    with (
-        contextlib.suppress(FileNotFoundError),
-        reading(storage.path, absent=True),
-        contextlib.suppress(IsADirectoryError, NotADirectoryError),
-        storage.stream("") as file,
-    ):
+    no_file = contextlib.suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError)
+    with reading(storage.path), no_file, storage.stream("") as file:
         for offset in (0, 512, 1024, 2048):  # A block of the user's own may come first.
             file.seek(offset)
             if file.read(len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE:
@@ -48,12 +44,12 @@ def container_kind(storage: Storage) -> str | None:
 
 
 @contextlib.contextmanager
-def reading(what: str, *, absent: bool = False) -> Iterator[None]:
+def reading(what: str) -> Iterator[None]:
     try:
         yield
+    except SimlogError:
+        raise
     except Exception as error:  # Each library and each of its codecs has exceptions of its own.
-        if isinstance(error, SimlogError) or (absent and isinstance(error, FileNotFoundError)):
-            raise
         raise StorageError(f"Cannot read {what}: {error or type(error).__name__}") from error
 
 

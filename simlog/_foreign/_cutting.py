@@ -82,13 +82,13 @@ def arrays_in(
         whole.notes += container.notes
         cuts = []
         for inner, member in members.items():
-            cut = Cut(inner, scenes.find(member) if scenes else None, time.find(member))
+            scene, step = scenes.find(member) if scenes else None, time.find(member)
             if _last(inner) in _TIME_NAMES and member.array.shape == (time.length,):
-                cut = Cut(inner, None, 0)
-            elif not any(member.dims) and member.array.ndim == 1 and scenes and cut.scene is None:
-                cut = Cut(inner, None, None)
-            cuts.append(cut if inner in moving else replace(cut, time=None))
-            if inner in moving and cut.time is None and member.dims and not any(member.dims):
+                scene, step = None, 0
+            elif not any(member.dims) and member.array.ndim == 1 and scenes and scene is None:
+                step = None
+            cuts.append(Cut.of(inner, member.array, scene, step if inner in moving else None))
+            if inner in moving and step is None and member.dims and not any(member.dims):
                 name = inner.replace("/", ".")
                 whole.notes.append(
                     f"{name!r} is stored once, as a static leaf, without a time axis."

@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import fsspec
 import h5py
@@ -101,6 +102,15 @@ def test_it_says_what_the_run_holds(source, kind):
     assert view.leaves.keys() - view.static_names == RUN.keys()
     for frame in () if is_bare else (STATIC, 2):
         np.testing.assert_array_equal(source.leaves(frame, ["mesh"])["mesh"].value, MESH)
+
+
+def test_threads_may_share_it(source):
+    def read(position):
+        return source.leaves(FRAMES[position], ["u"])["u"].value
+
+    positions = list(range(len(FRAMES))) * 12
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_array_equal(list(pool.map(read, positions)), RUN["u"][positions])
 
 
 def test_leaves_are_described_in_the_order_asked_for(source):
