@@ -1,6 +1,7 @@
 """Running a task for each of many items on a user's executor, or here."""
 
 import concurrent.futures
+import contextlib
 import queue
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
@@ -75,13 +76,11 @@ def results(
             done(position)
         return
     early: dict[int, Result] = {}
-    given, finished = 0, completions(task, items, executor)
-    try:
+    given = 0
+    with contextlib.closing(completions(task, items, executor)) as finished:
         for position, future in finished:
             early[position] = future.result()
             done(position)
             while given in early:
                 yield early.pop(given)
                 given += 1
-    finally:
-        finished.close()

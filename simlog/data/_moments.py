@@ -28,6 +28,14 @@ class Moments(NamedTuple):
         parts = values.view(np.float64)
         return cls(values.shape[-1], low, high, mean, np.square(parts, out=parts).sum(-1))
 
+    @property
+    def std(self) -> NDArray[Any]:
+        return np.sqrt(self.spread / self.size)
+
+    @property
+    def rms(self) -> NDArray[Any]:
+        return np.hypot(np.abs(self.mean), self.std)
+
     def repeated(self, times: int) -> "Moments":
         return self._replace(size=self.size * times, spread=self.spread * times)
 

@@ -33,9 +33,8 @@ class Statistics:
 
 
 def _finished(moments: Moments, delta: Statistics | None = None) -> Statistics:
-    std = np.sqrt(moments.spread / moments.size)
-    rms = np.hypot(np.abs(moments.mean), std)
-    low, high, mean, std, rms = map(np.array, (moments.low, moments.high, moments.mean, std, rms))
+    figures = (moments.low, moments.high, moments.mean, moments.std, moments.rms)
+    low, high, mean, std, rms = map(np.array, figures)
     for array in (low, high, mean, std, rms):
         array.flags.writeable = False  # The cache hands the same arrays to every caller.
     return Statistics(low, high, mean, std, rms, moments.size, delta)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Form, Kind, Source, Survey, Wanted, is_extended, statistics_components
+from simlog._model import Form, Kind, Source, Survey, Wanted, is_numeric, statistics_components
 from simlog.data._moments import Moments, merge
 from simlog.data._windows import source_of
 from simlog.errors import InputTypeError
@@ -58,7 +58,7 @@ def _moments(block: NDArray[Any], dims: Dims, minus: NDArray[Any] | None = None)
 
 
 def _holds_numbers(form: Form) -> bool:
-    numeric = form.is_numeric and (form.dtype.kind in "biufc" or is_extended(form.dtype))
+    numeric = form.is_numeric and is_numeric(form.dtype)
     return numeric and not (form.about and "jax_key" in json.loads(form.about))
 
 

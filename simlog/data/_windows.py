@@ -149,7 +149,9 @@ class Windows:
                 self._add(number, run)
                 properties[number] = offer.properties
         if weight > _SCENE_WEIGHT * len(scenes):  # Scenes without frames show no names at all.
-            self._require([name for name, found in dtypes.items() if not found])
+            for name, found in dtypes.items():
+                if not found:
+                    raise no_such_leaf(name, scenes)
         self.dtypes = {name: _common_dtype(found) for name, found in dtypes.items() if found}
         self.memory = {name: Recycler() for name in dtypes}
         self.forms: dict[str, Form] = {}
@@ -165,10 +167,6 @@ class Windows:
             count = 1 if self.length is None else (len(run) - self._span) // self._shift + 1
             self._runs.append(Window(scene, run))
             self._starts.append(self._starts[-1] + count)
-
-    def _require(self, absent: list[str]) -> None:
-        for name in absent:
-            raise no_such_leaf(name, self.scenes)
 
     def _start_cache(self) -> None:
         opener = functools.partial(_open, self.scenes, self._identities)

@@ -138,9 +138,8 @@ class Columns:
             column, out, region = targets[name]
             array = self._checked(column, stored, frames[n], region.shape)
             array = take(array, region.picks) if column.width else array
-            take(out[rows[n], ...], tuple(map(range, array.shape)))[...] = cast(
-                array, out.dtype, name
-            )
+            corner = take(out[rows[n], ...], tuple(map(range, array.shape)))
+            corner[...] = cast(array, out.dtype, name)
 
     def _checked(
         self, column: Column, stored: Stored, frame: int, shape: tuple[int, ...]
@@ -160,14 +159,11 @@ class Columns:
         there = [column for column in columns if column.is_at(position)]
         frame = int(self.frames[position])
         found = store_of(self.scene).leaves(frame, [column.name for column in there])
-        return {
-            one.name: cast(
-                self._checked(one, found[one.name], frame, one.shape_at(position)),
-                one.dtype,
-                one.name,
-            )
-            for one in there
-        }
+        arrays = {}
+        for one in there:
+            array = self._checked(one, found[one.name], frame, one.shape_at(position))
+            arrays[one.name] = cast(array, one.dtype, one.name)
+        return arrays
 
     def read_static(self, column: Column) -> NDArray[Any]:
         stored = store_of(self.scene).leaves(STATIC, [column.name])[column.name]

@@ -82,7 +82,7 @@ def convert(
         source,
         source_format and checked_format(source_format),
         options_for(storage_options, source, destination)[0],
-        _sources.Cutting(time_axis, scene_axis, leaf_names(static, "static")),
+        (time_axis, scene_axis, leaf_names(static, "static")),
     )
     for _, scene in scenes:
         _require_apart(scene.path, place)
@@ -154,10 +154,8 @@ def _target(options: Options) -> Target:
 
 
 def _require_apart(source: str, destination: Storage) -> None:
-    one, other = (
-        f"{source if is_url(source) else Disk(source).canonical()}/",
-        f"{destination.canonical()}/",
-    )
+    one = f"{source if is_url(source) else Disk(source).canonical()}/"
+    other = f"{destination.canonical()}/"
     if one.startswith(other) or other.startswith(one):
         raise InputError(
             f"The destination {destination.path} overlaps the source {source}. Convert to another "
@@ -173,11 +171,10 @@ def _examine(
     target: Target, selection: Selection, named: tuple[str, Scene | Arrays]
 ) -> tuple[Plan, list[str]]:
     name, source = named
-    names, held = (
-        (list(source.cuts), source.numbers)
-        if isinstance(source, Arrays)
-        else (source.fieldnames, source.frames)
-    )
+    if isinstance(source, Arrays):
+        names, held = list(source.cuts), source.numbers
+    else:
+        names, held = source.fieldnames, source.frames
     frames = selection.numbers(held, source.path)
     plan = Plan(source, name, frames, selection.names(names, source.path))
     if isinstance(source, Arrays):

@@ -41,16 +41,12 @@ class _Dim:
     bounds: tuple[float, float] | None = None
 
 
-def padded(column: Column) -> bool:
-    return column.present is not None or column.shapes is not None
-
-
 def obstacles(survey: Columns) -> dict[str, str]:
     found = {}
     for name, column in survey.columns.items():
         if column.obstacle:
             found[name] = column.obstacle
-        elif padded(column) and column.dtype.kind == "V":
+        elif not column.is_steady and column.dtype.kind == "V":
             found[name] = "its records would need padding, and have no value for 'missing'"
     return found
 
@@ -96,7 +92,7 @@ class Table:
         if "bounds" in about:  # In the CF conventions, `bounds` is the name of another variable.
             attrs["domain_bounds"] = about["bounds"]
         dtype = column.dtype
-        if padded(column) and dtype.kind in "biu":
+        if not column.is_steady and dtype.kind in "biu":
             dtype = np.promote_types(dtype, np.float32)
         if column.static:
             return Variable(name, tuple(dims), column.shape, dtype, attrs, column)
@@ -133,16 +129,14 @@ def read_blocks(
     blocks = []
     for variable in variables:
         own = picks or tuple(map(range, variable.column.shape))
-        make = _blank if padded(variable.column) else np.empty
-        blocks.append(
-            Block(variable.column, make((len(positions), *map(len, own)), variable.dtype), own)
-        )
+        make = np.empty if variable.column.is_steady else _blank
+        out = make((len(positions), *map(len, own)), variable.dtype)
+        blocks.append(Block(variable.column, out, own))
     if filled := [block for block in blocks if block.out.size]:
         survey.fetch(positions, filled)
     return [block.out for block in blocks]
 
 
 def _blank(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    return np.full(
-        shape, {"f": np.nan, "c": np.nan, "m": "NaT", "M": "NaT"}.get(dtype.kind, ""), dtype
-    )
+    missing = {"f": np.nan, "c": np.nan, "m": "NaT", "M": "NaT"}.get(dtype.kind, "")
+    return np.full(shape, missing, dtype)

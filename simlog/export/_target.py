@@ -67,9 +67,7 @@ class Target(abc.ABC):
     def _survey(self, plan: Plan) -> Columns:
         """For formats that hold arrays only."""
         scene: Scene = plan.source
-        others = {"".join(name.partition("/")[:2]) for name in side_files(store_of(scene))} - {
-            "store/"
-        }
-        if others:
+        tops = {"".join(name.partition("/")[:2]) for name in side_files(store_of(scene))}
+        if others := tops - {"store/"}:
             plan.notes.append(f"{self.title} has no place for {', '.join(sorted(others))}.")
         return columns_of(scene, plan.frames, plan.leaves)

@@ -235,15 +235,9 @@ class WellTarget(Target):
                     totals[name] = list(map(merge, totals.get(name, [None, None]), pair))
             for name, pair in totals.items():
                 for suffix, moments in zip(("", "_delta"), pair, strict=True):
-                    if moments is not None:
-                        std = np.sqrt(moments.spread / moments.size)
-                        found = {
-                            "mean": moments.mean,
-                            "std": std,
-                            "rms": np.hypot(moments.mean, std),
-                        }
-                        for key, value in found.items():
-                            stats.setdefault(key + suffix, {})[name] = np.asarray(value).tolist()
+                    for key in ("mean", "std", "rms") if moments is not None else ():
+                        value = np.asarray(getattr(moments, key)).tolist()
+                        stats.setdefault(key + suffix, {})[name] = value
         for name, value in stats.get("rms", {}).items():
             if not np.isfinite(value).all():
                 plans[0].notes.append(f"{name!r} has NaN or infinity, and so do its statistics.")

@@ -16,7 +16,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from simlog import records
-from simlog._storage import after_fork
+from simlog._storage import after_fork, attempt
 from simlog.errors import InputError, storage_error
 from simlog.proto.event_pb2 import Event, SessionLog
 from simlog.proto.summary_pb2 import Summary
@@ -172,12 +172,9 @@ class Run:
         self._drop_file()
 
     def flush(self) -> None:
-        with self.lock:
-            try:
-                if self._file is not None:
-                    self._file.sync()
-            except OSError as error:
-                raise storage_error(f"sync the events in {self.logdir}", error) from error
+        with self.lock, attempt(f"sync the events in {self.logdir}"):
+            if self._file is not None:
+                self._file.sync()
 
     def close(self) -> None:
         with self.lock:
