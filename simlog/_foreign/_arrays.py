@@ -151,9 +151,9 @@ class Arrays(Source):
 
     @functools.cached_property
     def _layouts(self) -> list[tuple[Layout, ...]]:
-        """Of a frame, and of the static leaves."""
-        groups = (self._leaves(static=static).values() for static in (False, True))
-        return [(_layout(cuts),) if cuts else () for cuts in groups]
+        """Of a frame, which keeps its time even if it has no leaves, and of the static leaves."""
+        moving, static = (self._leaves(static=static).values() for static in (False, True))
+        return [(_layout(moving),), (_layout(static),) if static else ()]
 
     def views(self) -> list[tuple[View, NDArray[np.int64]]]:
         return [(view_of(*self._layouts), self._numbers)] if self.numbers else []

@@ -1,3 +1,6 @@
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
 import fsspec
 import h5py
 import numpy as np
@@ -179,3 +182,17 @@ def test_the_times_outvote_a_large_mesh(hdf5, imported):
     with pytest.warns(UserWarning, match="'mesh' is stored once"):
         scene = imported(path)
     np.testing.assert_array_equal(scene.read_frames("u"), VALUES[0], strict=True)
+
+
+def test_frames_keep_their_times_when_only_static_arrays_are_taken(hdf5, imported):
+    scene = imported(hdf5({"u": VALUES[0], "t": np.arange(5) / 4, "dt": 0.25}), fields="dt")
+    assert (scene.fieldnames, scene.times) == (["dt"], [0, 0.25, 0.5, 0.75, 1])
+
+
+def test_other_processes_can_be_sent_arrays_of_text_and_of_references(hdf5, imported):
+    path = hdf5({"u": VALUES[0], "phase": np.array(list("abcde"), h5py.string_dtype())})
+    with h5py.File(path, "a") as file:
+        file["links"] = np.array([file["u"].ref] * 5, h5py.ref_dtype)
+    with ProcessPoolExecutor(1, get_context("spawn")) as executor:
+        scene = imported(path, exclude="links", executor=executor)
+    assert scene.read_array("phase", 4) == "e"
