@@ -91,7 +91,7 @@ def verify(
     Example:
         assert (found := simlog.verify("runs/smoke", finite=True)).ok, found
     """
-    return verify_each(path, lambda scene: None, finite, storage_options, progress)
+    return verify_each(path, lambda scene: None, bool(finite), storage_options, progress)
 
 
 def verify_each(

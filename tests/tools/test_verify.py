@@ -68,7 +68,7 @@ def test_damage_is_given_by_frame_and_leaf_and_repair_leaves_it_out(record, spoi
 
 def test_values_that_are_not_finite_count_only_on_request(record):
     scene = record([{"u": np.ones(3)}, {"u": np.array([1, np.nan, np.inf])}])
-    assert simlog.verify(scene).ok
+    assert simlog.verify(scene).ok and simlog.verify(scene, finite=None).ok
     found = simlog.verify(scene, finite=True)
     (one,) = found.not_finite
     assert not found.ok and not found.damage
