@@ -15,22 +15,3 @@ from simlog.records._framing import (
     unframe,
 )
 from simlog.records._scanning import Block, blocks, gather, next_head
-
-__all__ = [
-    "HEAD",
-    "OVERHEAD",
-    "TAIL",
-    "BadRecord",
-    "Block",
-    "Buffer",
-    "ShortRecord",
-    "blocks",
-    "checksum",
-    "frame",
-    "gather",
-    "head",
-    "next_head",
-    "payload_length",
-    "tail",
-    "unframe",
-]
