@@ -63,6 +63,9 @@ def read_writes(
 ) -> list[int]:
     """Returns the rows that it has not read. `Reader` in reader.c describes the arguments."""
 
+def are_alike(rows: Buffer, /) -> bool:
+    """Whether all rows have one segment and one structure."""
+
 def match(mould: tuple[Any, ...], state: Any, /) -> list[NDArray[Any]] | None: ...
 
 class Lane:

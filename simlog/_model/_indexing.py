@@ -16,8 +16,9 @@ def split_basic(index: Any, shape: Shape) -> tuple[Region, tuple[Any, ...]] | No
     None unless the index is valid and has only integers, slices, None and an ellipsis.
     """
     items = index if type(index) is tuple else (index,)
-    picks, axis = list(map(range, shape)), 0
+    picks: list[Any] = list(map(range, shape))
     rest: list[Any] = []
+    axis = 0
     try:
         for item in items:
             cls = type(item)

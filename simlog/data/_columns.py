@@ -52,14 +52,18 @@ class Request:
             return {}
         index = self.index
         # By scene, the frames and where each goes, counted through the batch.
-        reads: dict[int, tuple[list[int], list[int]]] = {}
-        starts = [0]
-        for scene, frames in self.windows:
-            numbers, rows = reads.setdefault(scene, ([], []))
-            numbers += frames if per_frame else frames[:1]
-            starts.append(starts[-1] + len(numbers) - len(rows))
-            rows += range(starts[-2], starts[-1])
-        is_even = len({stop - start for start, stop in itertools.pairwise(starts)}) == 1
+        reads: dict[int, tuple[list[int], Any]] = {}
+        wanted_frames = [frames if per_frame else frames[:1] for _, frames in self.windows]
+        lengths = list(map(len, wanted_frames))
+        starts = list(itertools.accumulate(lengths, initial=0))
+        is_even, scenes = len(set(lengths)) == 1, [window.scene for window in self.windows]
+        if len(set(scenes)) == 1:
+            reads[scenes[0]] = list(itertools.chain(*wanted_frames)), range(starts[-1])
+        else:
+            for scene, frames, start in zip(scenes, wanted_frames, starts, strict=False):
+                numbers, rows = reads.setdefault(scene, ([], []))
+                numbers += frames
+                rows += range(start, start + len(frames))
         forms = index.expected(names, self.windows[0])
         wanted = [
             Wanted(name, self._room(name, form, starts[-1]) if is_even else None)
@@ -69,7 +73,7 @@ class Request:
 
         def read(scene: int) -> None:
             numbers, rows = reads[scene]
-            found = index.source(scene).read(numbers, wanted, rows if len(reads) > 1 else None)
+            found = index.source(scene).read(numbers, wanted, rows)
             for (name, position), stored in found.items():
                 apart.setdefault(name, {})[rows[position]] = stored
 

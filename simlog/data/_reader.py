@@ -100,7 +100,8 @@ class BatchReader:
                 )
             index = array.tolist()
             if array.ndim:
-                return self._batch([self._position(one) for one in index])
+                fits = not index or 0 <= min(index) <= max(index) < len(self)
+                return self._batch(index if fits else list(map(self._position, index)))
         arrays = self._read([self._index[self._position(index)]])
         return self._fields.filled([array[0] for array in arrays])
 
@@ -113,7 +114,7 @@ class BatchReader:
         return index % len(self)
 
     def _batch(self, indices: Iterable[Any]) -> Any:
-        windows = [self._index[int(index)] for index in indices]
+        windows = list(map(self._index.__getitem__, map(int, indices)))
         if windows:
             return self._fields.filled(self._read(windows))
         return self._fields.filled(array[:0].copy() for array in self._read(self._sample(1)))

@@ -8,7 +8,9 @@
 #include <time.h>
 
 #define MOST_FRAME ((int64_t)1 << 62)
-#define IDLE_NANOSECONDS 200000000L
+/* The server looks for new frames by itself. To wake it would cost the caller a system call, and
+ * the system would often run it on the caller's core. */
+enum { NAP_NANOSECONDS = 2000000, IDLE_NAPS = 100 };
 enum { SPARE_SLOTS = 2, COPIES_WITHOUT_GIL = 64 << 10 };
 
 typedef struct {
@@ -265,8 +267,8 @@ static PyObject *store_later(Lane *lane, double time) {
         lane->last = slot;
         lane->taken += (int64_t)lane->writer.step;
     } else free(slot);
+    if (lane->queued >= lane->most_queued) pthread_cond_broadcast(&lane->changed);
     pthread_mutex_unlock(&lane->mutex);
-    pthread_cond_broadcast(&lane->changed);
     if (thread) PyEval_RestoreThread(thread);
     release_views(lane, lane->leaf_count);
     return PyBool_FromLong(is_taken);
@@ -305,13 +307,14 @@ static PyObject *lane_add_many(PyObject *self, PyObject *arguments) {
 
 /* With the mutex: waits for a slot. Returns false once the lane is closed or idle, and empty. */
 static bool await_slot(Lane *lane) {
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_nsec += IDLE_NANOSECONDS;
-    deadline.tv_sec += deadline.tv_nsec / 1000000000L;
-    deadline.tv_nsec %= 1000000000L;
-    while (!lane->queued && !lane->is_closed)
-        if (pthread_cond_timedwait(&lane->changed, &lane->mutex, &deadline)) break;
+    for (int nap = 0; nap < IDLE_NAPS && !lane->queued && !lane->is_closed; nap++) {
+        struct timespec deadline;
+        clock_gettime(CLOCK_REALTIME, &deadline);
+        deadline.tv_nsec += NAP_NANOSECONDS;
+        deadline.tv_sec += deadline.tv_nsec / 1000000000L;
+        deadline.tv_nsec %= 1000000000L;
+        pthread_cond_timedwait(&lane->changed, &lane->mutex, &deadline);
+    }
     return lane->queued;
 }
 

@@ -63,14 +63,14 @@ void record_frame(uint8_t *record, size_t size) {
     memcpy(record + RECORD_HEAD + size, &tail, 4);
 }
 
-bool record_is_sound(const uint8_t *record, size_t size) {
+bool record_is_sound(const uint8_t *record, size_t size, RecordHead *last) {
     uint64_t length;
     uint32_t head, tail;
     memcpy(&length, record, 8);
     memcpy(&head, record + 8, 4);
     memcpy(&tail, record + RECORD_HEAD + size, 4);
-    return length == size && head == checksum(record, 8) &&
-           tail == checksum(record + RECORD_HEAD, size);
+    if (length != last->length || !length) *last = (RecordHead){length, checksum(record, 8)};
+    return length == size && head == last->checksum && tail == checksum(record + RECORD_HEAD, size);
 }
 
 uint32_t entry_seal(uint64_t marker, uint64_t offset, int64_t frame, uint64_t structure) {

@@ -57,8 +57,15 @@ void bench_return(Bench *bench);
 /* Writes the framing around the `size` bytes at `record + RECORD_HEAD`. */
 void record_frame(uint8_t *record, size_t size);
 
-/* Whether `record` is one sound record with `size` bytes of payload. */
-bool record_is_sound(const uint8_t *record, size_t size);
+/* A length and its checksum. Start it zeroed. */
+typedef struct {
+    uint64_t length;
+    uint32_t checksum;
+} RecordHead;
+
+/* Whether `record` is one sound record with `size` bytes of payload. Successive records often have
+ * one length, whose checksum is kept in `last`. */
+bool record_is_sound(const uint8_t *record, size_t size, RecordHead *last);
 
 /* What ties a write entry to its segment, its place, its frame and its structure. */
 uint32_t entry_seal(uint64_t marker, uint64_t offset, int64_t frame, uint64_t structure);
@@ -74,6 +81,7 @@ int glue_sizes(PyObject *tuple, ptrdiff_t *sizes);
 
 /* The parts of the module. _native.pyi describes them. */
 PyObject *native_read_writes(PyObject *module, PyObject *arguments);
+PyObject *native_are_alike(PyObject *module, PyObject *rows);
 PyObject *native_encode_tiles(PyObject *module, PyObject *arguments);
 PyObject *native_match(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 extern PyTypeObject lane_type;

@@ -67,6 +67,7 @@ typedef struct {
     uint8_t *is_left;
 
     Bench *bench;
+    RecordHead last_head;
     uint64_t window_start, window_end;
     Write *chain; /* by depth; those from `low` to before `high` are waiting to be decoded */
     uint64_t chain_capacity, low, high;
@@ -89,7 +90,7 @@ static uint32_t take_u32(Cursor *cursor) {
     return value;
 }
 
-static uint64_t take_varint(Cursor *cursor) {
+static inline uint64_t take_varint(Cursor *cursor) {
     uint64_t value = 0;
     for (int shift = 0; shift < 63 && cursor->at < cursor->end; shift += 7) {
         value |= (uint64_t)(*cursor->at & 127) << shift;
@@ -111,14 +112,14 @@ static bool read_at(int descriptor, Room *room, uint64_t offset, size_t size) {
 }
 
 /* The checked payload of a record, which lasts until the next call. NULL if it is not sound. */
-static const uint8_t *payload_at(Reader *reader, uint64_t offset, size_t size) {
+static inline const uint8_t *payload_at(Reader *reader, uint64_t offset, size_t size) {
     const uint8_t *record;
     if (offset >= reader->window_start && offset + size + RECORD_OVERHEAD <= reader->window_end)
         record = reader->bench->window.data + (offset - reader->window_start);
     else if (read_at(reader->descriptor, &reader->bench->record, offset, size + RECORD_OVERHEAD))
         record = reader->bench->record.data;
     else return NULL;
-    return record_is_sound(record, size) ? record + RECORD_HEAD : NULL;
+    return record_is_sound(record, size, &reader->last_head) ? record + RECORD_HEAD : NULL;
 }
 
 static bool is_small(const Row *row) {
@@ -140,7 +141,7 @@ static void read_ahead(Reader *reader, int64_t index) {
 }
 
 /* Parses an entry up to its columns or its pack. Its shapes must be the caller's. */
-static bool load_entry(Reader *reader, Write *write, uint64_t offset, uint64_t length,
+static inline bool load_entry(Reader *reader, Write *write, uint64_t offset, uint64_t length,
                        uint32_t seal) {
     if (length <= RECORD_OVERHEAD || length > MOST_ENTRY_BYTES || offset >> 62) return false;
     const uint8_t *payload = payload_at(reader, offset, length - RECORD_OVERHEAD);
@@ -563,4 +564,15 @@ PyObject *native_read_writes(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyBuffer_Release(&rows);
     PyBuffer_Release(&places);
     return result;
+}
+
+PyObject *native_are_alike(PyObject *Py_UNUSED(module), PyObject *given) {
+    Py_buffer view;
+    if (PyObject_GetBuffer(given, &view, PyBUF_SIMPLE) < 0) return NULL;
+    const Row *rows = view.buf;
+    uint64_t differences = 0;
+    for (size_t n = 1; n < (size_t)view.len / sizeof(Row); n++)
+        differences |= (rows[n].structure ^ rows->structure) | (rows[n].segment ^ rows->segment);
+    PyBuffer_Release(&view);
+    return PyBool_FromLong(!differences);
 }

@@ -1,5 +1,6 @@
 """What the log says once it has been read: which writes make up each frame, and where they lie."""
 
+import bisect
 import functools
 import itertools
 import math
@@ -32,18 +33,22 @@ class _Listing:
     """All frames at once."""
 
     def __init__(self, table: NDArray[Any]) -> None:
-        self._table = table = table[np.searchsorted(table["frame"], 0) :]
-        is_newest = np.append(table["frame"][1:] != table["frame"][:-1], True)[: len(table)]
+        self._table = table = table[bisect.bisect_left(table["frame"], 0) :]
+        frames = table["frame"].copy()
+        is_newest = np.append(frames[1:] != frames[:-1], True)[: len(table)]
         self._stops = None if is_newest.all() else np.flatnonzero(is_newest) + 1
         self.newest = table if self._stops is None else table[is_newest]  # a row for each frame
-        self.frames: NDArray[np.int64] = self.newest["frame"].copy()
+        self.frames: NDArray[np.int64] = frames if self._stops is None else frames[is_newest]
 
     def sole_rows(self, frames: Frames) -> NDArray[Any] | None:
         if self._stops is not None or not len(self.frames):
             return None
         if frames is self.frames:
             return self._table
-        positions = self.frames.searchsorted(frames).clip(max=len(self.frames) - 1)
+        frames, first = np.asarray(frames), self.frames[0]
+        has_gaps = self.frames[-1] - first >= len(self.frames)
+        positions = self.frames.searchsorted(frames) if has_gaps else frames - first
+        positions = np.minimum(np.maximum(positions, 0), len(self.frames) - 1)
         return self._table.take(positions) if (self.frames[positions] == frames).all() else None
 
     @functools.cached_property
@@ -71,6 +76,7 @@ class Catalog:
         self.position = scene_pb2.Position()  # how far the log has been read
         self.gaps: list[Gap] = []
         self._static: list[Row] | None = None
+        self._last_view: tuple[int | None, Any] = None, None  # with its frame's one structure
         self._listing: _Listing | None = None
 
     @classmethod
@@ -139,7 +145,7 @@ class Catalog:
         trail.frame = row.frame
 
     def _overlay(self, row: Row) -> None:
-        self._static = None
+        self._static, self._last_view = None, (None, None)
         earlier = self.rows.at(row.frame)
         if earlier and row.length and math.isnan(row.time):
             row = row._replace(time=earlier[-1].time)
@@ -200,6 +206,10 @@ class Catalog:
     def resolve(self, frame: int) -> tuple[View, list[Row]] | None:
         """A frame's view, and the row of each of its layouts. None if there is no such frame."""
         rows, static = [] if frame == STATIC else self.rows.at(frame), self.static()
+        if len(rows) == 1 and not self.gaps:
+            if rows[0].structure != self._last_view[0]:
+                self._last_view = rows[0].structure, self._view(rows, static)
+            return self._last_view[1], rows + static
         for gap in self.gaps:
             older = any((row.segment, row.offset) < gap[:2] for row in rows)
             if (not rows and frame != STATIC) or (gap.revises and older):

@@ -1,6 +1,7 @@
 """The table of writes, sorted by frame, in pages that are decoded only when they are needed."""
 
 import bisect
+import functools
 import itertools
 import struct
 import zlib
@@ -19,7 +20,8 @@ MAX_FRAME = 2**62
 
 _ROW = struct.Struct("<qQQQQQd")
 _FRAME = struct.Struct("<q")
-_FRAMES = struct.Struct(f"<q{_ROW.size - _FRAME.size}xq")  # of two rows in succession
+# A row, between the frames of the rows beside it.
+_BETWEEN = struct.Struct(f"<q{_ROW.size - _FRAME.size}x{_ROW.format[1:]}q")
 ROW_BYTES = _ROW.size
 _PAGE_ROWS = 1024
 _MAX_PAGE_BYTES = 1 << 26
@@ -114,15 +116,10 @@ class _Page:
     def first_after(self, frame: int) -> int:
         """The byte offset of the first row whose frame is above `frame`."""
         rows = self.rows()
-        # Most scenes have one row for each frame and no gaps, which spares the search.
-        guess = (frame - _FRAME.unpack_from(rows)[0] + 1) * _ROW.size if rows else 0
-        if 0 < guess < len(rows):
-            before, after = _FRAMES.unpack_from(rows, guess - _ROW.size)
-            if before <= frame < after:
-                return guess
         offsets = range(0, len(rows), _ROW.size)
-        key = lambda offset: _FRAME.unpack_from(rows, offset)[0]  # noqa: E731
-        return _ROW.size * bisect.bisect_right(offsets, frame, key=key)
+        return _ROW.size * bisect.bisect_right(
+            offsets, (frame,), key=functools.partial(_FRAME.unpack_from, rows)
+        )
 
     def extent(self, frame: int) -> tuple[int, int]:
         rows = self.rows()
@@ -168,8 +165,15 @@ class Rows:
         if number < 0:
             return []
         page = self._pages[number]
+        rows = page.rows()
+        # Most scenes have one row for each frame and no gaps, which spares the search.
+        start = (frame - self.first_frames[number]) * _ROW.size
+        if 0 < start < len(rows) - _ROW.size:
+            before, *row, after = _BETWEEN.unpack_from(rows, start - _ROW.size)
+            if before < row[0] == frame < after:
+                return [Row._make(row)]
         start, stop = page.extent(frame)
-        return list(map(Row._make, _ROW.iter_unpack(page.rows()[start:stop])))
+        return list(map(Row._make, _ROW.iter_unpack(rows[start:stop])))
 
     def extend(self, rows: bytes) -> None:
         """Add rows whose frames ascend, and are above all others."""

@@ -5,7 +5,6 @@ What it does not read, for damage or for any other reason, is left to `Reading`.
 
 import array
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,14 +18,14 @@ from simlog._model import (
     Frames,
     Kind,
     Layout,
-    Picks,
+    Shape,
     Stored,
     Wanted,
     decode,
     fits,
     structure_cache,
 )
-from simlog._storage import in_order, threads_for
+from simlog._storage import Storage, in_order, threads_for
 from simlog._store.journal import (
     DAMAGE,
     ROW_BYTES,
@@ -44,6 +43,7 @@ from simlog.records import Buffer
 
 _ROW_COST = 512  # Finding and checking an entry takes as long as decoding this many bytes.
 _MOST_REMEMBERED = 64 << 20  # of values in a frame; their contexts take three times as much
+_NO_CONTEXTS: dict[int, Any] = {}
 
 
 class _Leaf(NamedTuple):
@@ -52,23 +52,37 @@ class _Leaf(NamedTuple):
     form: Form
     place: tuple[int, ...]  # `Part` in reader.c, up to the picks
     whole: bytes  # the same with them
-    tile: tuple[int, ...] | None  # how a large leaf is likely to be cut
+    sides: Shape  # of the tiles that a large leaf is likely to have
+    cost: int  # the bytes that are decoded for all of it
 
 
-def _described(place: tuple[int, ...], shape: tuple[int, ...], picks: Any) -> bytes:
-    fields = list(place)
-    for size, pick in zip(shape, picks, strict=True):
-        fields += size, pick.start, len(pick), pick.step if len(pick) > 1 else 1
-    return array.array("q", fields).tobytes()
+def _part_of(leaf: _Leaf, picks: Any) -> tuple[bytes, Shape, int] | None:
+    """A `Part`, its shape, and about how many bytes are decoded for it. None for listed picks."""
+    fields, cost = list(leaf.place), leaf.form.dtype.itemsize if leaf.cost else 0
+    for size, side, pick in zip(leaf.form.shape, leaf.sides, picks, strict=True):
+        if type(pick) is not range:
+            return None
+        count = len(pick)
+        step = pick.step if count > 1 else 1
+        fields += size, pick.start, count, step
+        cost *= min(size, count * side, count * step + side)
+    return array.array("q", fields).tobytes(), tuple(fields[len(leaf.place) + 2 :: 4]), cost
 
 
-@structure_cache(lambda plan, part: len(plan.sizes))
-def _recipe(plan: Plan, part: Part) -> tuple[bytes, list[_Leaf]] | None:
-    """The plan and the wanted leaves as the core takes them. None if it lacks one's codecs."""
-    shapes: list[tuple[int, ...]] = [(plan.pack_bytes,)] * (plan.pack_bytes > 0)
-    columns = {index: n for n, index in enumerate(plan.large, len(shapes))}
-    shapes += [plan.forms[index].shape or (1,) for index in plan.large]
-    fields = [plan.pack_bytes, len(shapes), *(n for shape in shapes for n in (len(shape), *shape))]
+class _Recipe(NamedTuple):
+    plan: Plan
+    described: bytes  # `plan` in reader.c
+    leaves: list[_Leaf]
+
+
+@structure_cache(lambda layout, shapes, part: len(layout.leaves))
+def _recipe(layout: Layout, shapes: bytes, part: Part) -> _Recipe | None:
+    """None if the core lacks the codecs of a wanted leaf. Raises Malformed."""
+    plan = stored_plan(layout, shapes)
+    arrays: list[Shape] = [(plan.pack_bytes,)] * (plan.pack_bytes > 0)
+    columns = {index: n for n, index in enumerate(plan.large, len(arrays))}
+    arrays += [plan.forms[index].shape or (1,) for index in plan.large]
+    fields = [plan.pack_bytes, len(arrays), *(n for shape in arrays for n in (len(shape), *shape))]
     leaves = []
     for n, node in part.leaves:
         form, column = plan.forms[node.index], columns.get(node.index, -1)
@@ -76,21 +90,12 @@ def _recipe(plan: Plan, part: Part) -> tuple[bytes, list[_Leaf]] | None:
         if number is None or not form.dtype.itemsize:
             return None
         place = column, plan.packed.get(node.index, 0), number, form.dtype.itemsize, len(form.shape)
-        whole = _described(place, form.shape, map(range, form.shape))
-        tile = None if column < 0 else tile_shape(form.shape, form.dtype)
-        leaves.append(_Leaf(n, node.index, form, place, whole, tile))
-    return array.array("q", fields).tobytes(), leaves
-
-
-def _cost(leaf: _Leaf, picks: Picks | None) -> int:
-    """About how many bytes are decoded for it."""
-    if leaf.tile is None or picks is None:
-        return leaf.form.nbytes
-    axes = zip(leaf.form.shape, leaf.tile, picks, strict=True)
-    spans = (
-        min(size, len(pick) * side, int(pick[-1] - pick[0]) + side) for size, side, pick in axes
-    )
-    return math.prod(spans) * leaf.form.dtype.itemsize
+        whole = array.array("q", [*place, *(n for size in form.shape for n in (size, 0, size, 1))])
+        sides, cost = (
+            (form.shape, 0) if column < 0 else (tile_shape(form.shape, form.dtype), form.nbytes)
+        )
+        leaves.append(_Leaf(n, node.index, form, place, whole.tobytes(), sides, cost))
+    return _Recipe(plan, array.array("q", fields).tobytes(), leaves)
 
 
 class Memory:
@@ -113,155 +118,155 @@ class Memory:
         return 1
 
 
-class Run(NamedTuple):
-    """Writes in one segment that have one structure, and where their frames are to go."""
+class Run:
+    """Writes in one segment that have one structure, and the positions of their frames."""
 
-    layout: Layout
-    part: Part
-    rows: Buffer
-    positions: Frames
+    __slots__ = ("first", "layout", "part", "positions", "rows")
+
+    def __init__(
+        self, layout: Layout, part: Part, first: Row, rows: Buffer, positions: Frames
+    ) -> None:
+        self.layout, self.part, self.first = layout, part, first
+        self.rows, self.positions = rows, positions
 
     def only(self, indices: Sequence[int]) -> "Run":
         rows = b"".join([self.rows[n * ROW_BYTES : (n + 1) * ROW_BYTES] for n in indices])
-        return self._replace(rows=rows, positions=[int(self.positions[n]) for n in indices])
+        positions = [int(self.positions[n]) for n in indices]
+        return Run(self.layout, self.part, row_at(rows, 0), rows, positions)
 
 
-class NativeReading:
+class NativeReading(Segments):
+    """A point of a leaf takes the core some 20 µs, so each line here shows."""
+
+    __slots__ = ("_catalog", "_delivery", "_wanted")
+
     def __init__(
-        self, segments: Segments, catalog: Catalog, wanted: Sequence[Wanted], delivery: Delivery
+        self, storage: Storage, catalog: Catalog, wanted: Sequence[Wanted], delivery: Delivery
     ) -> None:
-        self._segments, self._catalog = segments, catalog
-        self._wanted, self._delivery = wanted, delivery
+        Segments.__init__(self, storage)
+        self._catalog, self._wanted, self._delivery = catalog, wanted, delivery
 
-    def read(self, run: Run, memory: Memory | None) -> list[int]:
+    def read(self, run: Run, memory: Memory | None) -> Sequence[int]:
         """Returns the positions of the frames that are left."""
-        usual = self._catalog.usual_shapes[row_at(run.rows, 0).structure]
         # Most writes have the usual shapes, so those are tried before any entry is looked at.
+        unusual = self._read(run, self._catalog.usual_shapes[run.first.structure], True, memory)
+        if not unusual:
+            return ()
         left, others = list[int](), dict[bytes, list[int]]()
-        for index in self._read(run, usual, memory, is_usual=True):
+        for index in unusual:
             try:
                 shapes = self._write(run, index).head.shapes
             except DAMAGE:
                 shapes = None
             (left if shapes is None else others.setdefault(shapes, [])).append(index)
         for shapes, some in others.items():
-            left += [some[n] for n in self._read(run.only(some), shapes, memory, is_usual=False)]
+            left += [some[n] for n in self._read(run.only(some), shapes, False, memory)]
         return [int(run.positions[index]) for index in left]
 
     def _write(self, run: Run, index: int) -> Write2:
-        return Write2(self._segments, self._catalog, row_at(run.rows, index), run.layout)
+        return Write2(self, self._catalog, row_at(run.rows, index), run.layout)
 
     def _contexts(self, run: Run, leaves: list[_Leaf]) -> dict[int, Any]:
         columns = self._write(run, 0).columns
-        large = (leaf for leaf in leaves if leaf.tile and leaf.number in columns)
-        return {
-            leaf.n: contexts_for(
-                columns[leaf.number].tile, leaf.form.dtype, columns[leaf.number].blocks
-            )
-            for leaf in large
-        }
+        found = ((leaf, columns[leaf.number]) for leaf in leaves if leaf.number in columns)
+        return {leaf.n: contexts_for(one.tile, leaf.form.dtype, one.blocks) for leaf, one in found}
 
     def _read(
-        self, run: Run, shapes: bytes, memory: Memory | None, *, is_usual: bool
+        self, run: Run, shapes: bytes, is_usual: bool, memory: Memory | None
     ) -> Sequence[int]:
         """Read the writes that have these shapes. Returns the indices of the rest."""
-        count, first = len(run.positions), row_at(run.rows, 0)
+        count, first, resume, contexts = len(run.positions), run.first, 0, _NO_CONTEXTS
         try:
-            plan = stored_plan(run.layout, shapes)
-            descriptor = self._segments.handle(first.segment).descriptor
-            recipe = _recipe(plan, run.part)
-            if recipe is None or plan.total_bytes > (first.blocks + first.length) * MAX_RATIO:
+            recipe = _recipe(run.layout, shapes, run.part)
+            descriptor = self.handle(first.segment).descriptor
+            if (
+                recipe is None
+                or recipe.plan.total_bytes > (first.blocks + first.length) * MAX_RATIO
+            ):
                 return range(count)
-            resume, contexts = 0, {}
-            if memory is not None and plan.total_bytes <= _MOST_REMEMBERED:
-                make = functools.partial(self._contexts, run, recipe[1])
+            if memory is not None and recipe.plan.total_bytes <= _MOST_REMEMBERED:
+                make = functools.partial(self._contexts, run, recipe.leaves)
                 resume = memory.resume(first, (first.structure, shapes), make)
                 contexts = memory.contexts
         except DAMAGE:
             return range(count)
-        placed, stacked, apart, cost = list[Any](), list[Any](), [], _ROW_COST
-        for leaf in recipe[1]:
-            name, out, region = self._wanted[leaf.n]
-            described, shape = leaf.whole, leaf.form.shape
+        placed: list[Any] = []
+        stacked: list[Any] = []
+        apart, total = [], _ROW_COST
+        for leaf in recipe.leaves:
+            n, _, form, _, described, _, cost = leaf
+            name, out, region = self._wanted[n]
+            shape = form.shape
             if region is not None:
-                if not region.suits(leaf.form) or not set(map(type, region.picks)) <= {range}:
+                if not region.suits(form) or not (part := _part_of(leaf, region.picks)):
                     return range(count)
-                described, shape = _described(leaf.place, shape, region.picks), region.sizes
-            is_placed = out is not None and fits(out, leaf.form, shape)
-            if out is None or not is_placed:
-                out = np.empty((count, *shape) if count > 1 else shape, leaf.form.dtype)
-                apart.append((name, leaf.form, out))
+                described, shape, cost = part
+            wants = placed
+            if out is None or not fits(out, form, shape):
+                out, wants = np.empty((count, *shape) if count > 1 else shape, form.dtype), stacked
+                apart.append((name, form, out))
             if out.size:
-                (placed if is_placed else stacked).append((described, out, contexts.get(leaf.n)))
-                cost += _cost(leaf, region and region.picks) if leaf.tile else 0
-        call = functools.partial(
-            core().read_writes,
+                wants.append((described, out, contexts.get(n)))
+                total += cost
+        fixed = (
             descriptor,
             self._catalog.markers.get(first.segment, 0),
-            recipe[0],
+            recipe.described,
             shapes,
             is_usual,
         )
-        threads, left = threads_for(cost * count), []
+        threads, left = threads_for(total * count), []
         if placed:
             places = _places(self._delivery.rows, run.positions)
-            left = _shared(
-                functools.partial(call, tuple(placed), resume), run.rows, places, threads, resume
-            )
+            left = _shared((*fixed, tuple(placed), resume), run.rows, places, threads)
         if stacked or not placed:
-            left += _shared(
-                functools.partial(call, tuple(stacked), resume),
-                run.rows,
-                range(count),
-                threads,
-                resume,
-            )
+            left += _shared((*fixed, tuple(stacked), resume), run.rows, range(count), threads)
         if memory is not None:
             last = row_at(run.rows, count - 1)
             memory.last = last.segment, last.offset
             memory.key = None if left else memory.key
-        return sorted(self._hand_over(run, apart, set(left))) if apart or left else ()
+        return self._hand_over(run, apart, set(left)) if apart or left else ()
 
     def _hand_over(
         self, run: Run, apart: list[tuple[str, Form, NDArray[Any]]], left: set[int]
-    ) -> set[int]:
-        count, found = len(run.positions), self._delivery.apart
-        for index, position in enumerate(map(int, run.positions)):
+    ) -> Sequence[int]:
+        is_stacked, found = len(run.positions) > 1, self._delivery.apart
+        for index, position in enumerate(run.positions):
             try:
                 for name, form, out in () if index in left else apart:
-                    own = out[index, ...] if count > 1 else out
+                    own = out[index, ...] if is_stacked else out
                     value = own if form.kind is Kind.ARRAY else decode(form.kind, own)
-                    found[name, position] = Stored(form, own, value)
+                    found[name, int(position)] = Stored(form, own, value)
             except Malformed:
                 left.add(index)
-        return left
+        return sorted(left) if left else ()
 
 
 def _places(rows: Frames, positions: Frames) -> range | NDArray[np.int64]:
-    if type(rows) is range and type(positions) is range and rows.step == 1:
+    if type(rows) is not range or rows.step != 1:
+        return np.asarray(rows, np.int64)[positions]
+    if type(positions) is range:
         return rows[positions.start : positions.stop]
-    return (
-        np.asarray(rows, np.int64)[positions]
-        if type(rows) is not range
-        else rows.start + rows.step * np.asarray(positions, np.int64)
-    )
+    return np.asarray(positions, np.int64) + rows.start
 
 
-def _shared(
-    call: Callable[..., list[int]], rows: Buffer, places: Any, threads: int, by_tiles: int
-) -> list[int]:
-    """Share the frames out among the threads, or if they are few, each frame's tiles."""
+def _shared(fixed: tuple[Any, ...], rows: Buffer, places: Any, threads: int) -> list[int]:
+    """Share the frames out among the threads; or each frame's tiles, if that is more even."""
+    is_range, read_writes = type(places) is range, core().read_writes
+    if threads == 1:
+        return read_writes(*fixed, rows, None if is_range else places, places[0], 0, 1)
 
     def read(job: tuple[int, int, int, int]) -> list[int]:
-        start, stop, share, shares = job
-        where = (None, places[start]) if type(places) is range else (places[start:stop], 0)
-        left = call(memoryview(rows)[start * ROW_BYTES : stop * ROW_BYTES], *where, share, shares)
+        start, stop, *share = job
+        own = memoryview(rows)[start * ROW_BYTES : stop * ROW_BYTES]
+        left = read_writes(
+            *fixed, own, None if is_range else places[start:stop], places[start], *share
+        )
         return [start + index for index in left]
 
-    count = len(places)
-    if threads == 1:
-        return read((0, count, 0, 1))
-    jobs = [(count * n // threads, count * (n + 1) // threads, 0, 1) for n in range(threads)]
-    if by_tiles or (count % threads and count < 8 * threads):
+    count, has_contexts = len(places), fixed[-1]
+    if has_contexts or count < threads or (count % threads and count < 8 * threads):
         jobs = [(0, count, share, threads) for share in range(threads)]
+    else:
+        jobs = [(count * n // threads, count * (n + 1) // threads, 0, 1) for n in range(threads)]
     return [index for left in in_order(read, jobs, threads) for index in left]

@@ -41,6 +41,7 @@ _MEMORIES = 16
 class LogStore(Store):
     def __init__(self, storage: Storage, manifest: scene_pb2.Manifest | None) -> None:
         super().__init__(storage, manifest, "log")
+        self._has_descriptors = isinstance(storage, Disk)
         self._memories: dict[Part, Memory] = {}
 
     # Writing.
@@ -74,7 +75,7 @@ class LogStore(Store):
 
     def _keyframes(self) -> int:
         """Only a hint: each entry says for itself what it is predicted from."""
-        return max(self._manifest.keyframes, 1) if self._manifest else 1
+        return 1 if self._manifest is None else self._manifest.keyframes or 1
 
     def release_memory(self) -> None:
         self._memories = {}
@@ -126,18 +127,19 @@ class LogStore(Store):
         return kept
 
     def _is_native(self, catalog: Catalog) -> bool:
-        return catalog.version > 1 and isinstance(self.storage, Disk) and core() is not None
+        return catalog.version > 1 and self._has_descriptors and core() is not None
 
     def read(self, frames: Frames, wanted: Sequence[Wanted], rows: Frames | None = None) -> Apart:
-        names, runs = tuple([one.name for one in wanted]), None
+        delivery, runs = Delivery(len(frames), rows), None
+        if len(frames) < _MANY_FRAMES:
+            self.fetch(self.resolve(frames), wanted, delivery, 0)
+            return delivery.apart
         with self.lock:
             catalog = self.catalog
-            if len(frames) >= _MANY_FRAMES and self._is_native(catalog):
-                table = catalog.sole_rows(frames)
-                runs = None if table is None else list(self._runs(table, names))
+            if self._is_native(catalog) and (table := catalog.sole_rows(frames)) is not None:
+                runs = list(self._runs(table, tuple([one.name for one in wanted])))
         if runs is None:
             return super().read(frames, wanted, rows)
-        delivery = Delivery(len(frames), rows)
         left = self._read_natively(catalog, runs, wanted, delivery)
         for start in range(0, len(left), FRAMES_AT_ONCE):
             some = left[start : start + FRAMES_AT_ONCE]
@@ -147,45 +149,48 @@ class LogStore(Store):
 
     def _runs(self, table: NDArray[Any], names: tuple[str, ...]) -> Iterator[Run]:
         """Of frames that are one write each, from their rows."""
-        segments, structures = table["segment"], table["structure"]
         groups: list[Any] = [range(len(table))]
-        if (segments != segments[0]).any() or (structures != structures[0]).any():
-            order = np.lexsort((structures, segments))
-            edges = (np.diff(segments[order]) != 0) | (np.diff(structures[order]) != 0)
-            groups = sorted(np.split(order, np.flatnonzero(edges) + 1), key=lambda some: some[0])
+        if not core().are_alike(table.view(np.uint8)):
+            keys = np.stack([table["structure"], table["segment"]], axis=1)
+            order = np.lexsort(keys.T)
+            edges = np.flatnonzero(np.diff(keys[order], axis=0).any(axis=1)) + 1
+            groups = sorted(np.split(order, edges), key=lambda some: some[0])
         for positions in groups:
             own = (table if len(groups) == 1 else table.take(positions)).view(np.uint8).data
             (frame,) = self.resolve([row_at(own, 0).frame])
             for part in self.parts(frame, names):
-                rows = row_bytes([frame.rows[part.index]]) * len(positions) if part.index else own
-                yield Run(frame.view.layouts[part.index], part, rows, positions)
+                row = frame.rows[part.index]
+                rows = row_bytes([row]) * len(positions) if part.index else own
+                yield Run(frame.view.layouts[part.index], part, row, rows, positions)
 
     def fetch(
         self, frames: Sequence[Frame], wanted: Sequence[Wanted], delivery: Delivery, first: int
     ) -> None:
-        catalog, left = self._known(), list(enumerate(frames, first))
+        catalog, left = self._known(), range(first, first + len(frames))
         if self._is_native(catalog):
-            names = tuple([one.name for one in wanted])
-            groups: dict[tuple[Any, ...], tuple[list[Row], list[int]]] = {}
-            for position, frame in left:
-                for part in self.parts(frame, names):
-                    row = frame.rows[part.index]
-                    key = frame.view.layouts[part.index], part, row.segment, row.structure
-                    rows, positions = groups.setdefault(key, ([], []))
-                    rows.append(row)
-                    positions.append(position)
-            runs = [
-                Run(
-                    layout,
-                    part,
-                    row_bytes(rows),
-                    range(first, first + len(rows)) if len(rows) == len(frames) else positions,
-                )
-                for (layout, part, _, _), (rows, positions) in groups.items()
-            ]
-            left = [left[n - first] for n in self._read_natively(catalog, runs, wanted, delivery)]
+            runs = self._runs_of(frames, tuple([one.name for one in wanted]), left)
+            left = self._read_natively(catalog, runs, wanted, delivery)  # type: ignore[assignment]
         if left:
-            self._read_plainly(catalog, left, wanted, delivery)
+            self._read_plainly(catalog, [(n, frames[n - first]) for n in left], wanted, delivery)
+
+    def _runs_of(
+        self, frames: Sequence[Frame], names: tuple[str, ...], positions: range
+    ) -> list[Run]:
+        groups: dict[tuple[Any, ...], tuple[list[Row], list[int]]] = {}
+        runs = []
+        for position, frame in zip(positions, frames, strict=True):
+            for part in self.parts(frame, names):
+                layout, row = frame.view.layouts[part.index], frame.rows[part.index]
+                if len(frames) == 1:
+                    runs.append(Run(layout, part, row, row_bytes((row,)), positions))
+                    continue
+                rows, some = groups.setdefault((layout, part, row.segment, row.structure), ([], []))
+                rows.append(row)
+                some.append(position)
+        for (layout, part, _, _), (rows, some) in groups.items():
+            own = positions if len(some) == len(positions) else some
+            runs.append(Run(layout, part, rows[0], row_bytes(rows), own))
+        return runs
 
     def _read_natively(
         self, catalog: Catalog, runs: Iterable[Run], wanted: Sequence[Wanted], delivery: Delivery
@@ -193,8 +198,8 @@ class LogStore(Store):
         """Returns the positions of the frames that are left."""
         left: list[int] = []
         remembers = self._keyframes() > 1 and not any(one.region for one in wanted)
-        with Segments(self.storage) as segments:
-            reading = NativeReading(segments, catalog, wanted, delivery)
+        reading = NativeReading(self.storage, catalog, wanted, delivery)
+        try:
             for run in runs:
                 # It is taken out while it is in use, so that no other thread gets it.
                 memory = (self._memories.pop(run.part, None) or Memory()) if remembers else None
@@ -202,9 +207,11 @@ class LogStore(Store):
                 if memory is not None and not self._ends_scene(catalog, run):
                     self._memories = self._memories if len(self._memories) < _MEMORIES else {}
                     self._memories[run.part] = memory
-                if len(segments.handles) >= _OPEN_FILES:
-                    segments.close()
-        return sorted(set(left))
+                if len(reading.handles) >= _OPEN_FILES:
+                    reading.close()
+        finally:
+            reading.close()
+        return sorted(set(left)) if left else left
 
     def _ends_scene(self, catalog: Catalog, run: Run) -> bool:
         with self.lock:
