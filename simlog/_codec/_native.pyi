@@ -61,7 +61,15 @@ def read_writes(
     shares: int,
     /,
 ) -> list[int]:
-    """Returns the rows that it has not read. `Reader` in reader.c describes the arguments."""
+    """Returns the rows that it has not read. `Reader` in reader.h describes the arguments."""
+
+def read_region(
+    leaf: tuple[Any, ...], descriptor: int, row: tuple[Any, ...], index: Any, /
+) -> NDArray[Any] | None:
+    """`index` of a leaf with its usual shape. None if it is not plain, not small, or not read.
+
+    `leaf` is (marker, plan, part, tile, the most items to decode, `np.empty`, dtype).
+    """
 
 def are_alike(rows: Buffer, /) -> bool:
     """Whether all rows have one segment and one structure."""

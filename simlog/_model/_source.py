@@ -81,6 +81,10 @@ class Source(abc.ABC):
         """How many successive frames are stored together. Those have one view."""
         return 1
 
+    def glance(self, frame: int, name: str, index: Any) -> NDArray[Any] | None:
+        """`array[index]`, with no axes for one value, if there is a quicker way than `read`."""
+        return None
+
     def tile(self, frame: int, name: str) -> Shape | None:
         """The shape of the parts of a leaf that are decoded by themselves, where it is known."""
         return None
@@ -141,7 +145,7 @@ class Delivery:
             array = np.empty(shape, form.dtype)
         else:  # NumPy would widen the dtypes S0 and U0.
             array = np.ndarray(shape, form.dtype, bytearray())
-        if array.nbytes:
+        if form.dtype.itemsize:  # Even without values, so that damage around it is noticed.
             fill(array, picks)
         self.apart[name, position] = Stored(form, array, decode(form.kind, array))
 

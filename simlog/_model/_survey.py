@@ -134,7 +134,7 @@ class Survey:
         """
         chosen = self.leaves.keys() if names is None else set(names)
         step = 1 if guard else _FRAMES_AT_ONCE
-        for view, having in [*self.views, (self.static, None)]:
+        for view, having in [(self.static, None), *self.views]:
             own = view.leaves.keys() if having is None else view.leaves.keys() - view.static_names
             wanted = [name for name in view.leaves if name in own and name in chosen]
             some = [STATIC] if having is None else having[np.isin(having, frames)].tolist()

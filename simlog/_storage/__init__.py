@@ -8,4 +8,4 @@ from simlog._storage._lease import lease
 from simlog._storage._locations import PathLike, disk_of, is_url, options_for, scratch, storage_at
 from simlog._storage._memory import WORTH_KEEPING, Recycler
 from simlog._storage._staging import move_in, staged
-from simlog._storage._threads import each, in_order, thread_count, threads_for
+from simlog._storage._threads import THREADED_BYTES, each, in_order, thread_count, threads_for

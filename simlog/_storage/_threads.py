@@ -17,6 +17,7 @@ Result = TypeVar("Result")
 
 _MOST_THREADS = 8  # Beyond this the disk or the memory bus sets the pace.
 _BYTES_A_THREAD = 1 << 20  # Less does not repay the hand-over.
+THREADED_BYTES = 2 * _BYTES_A_THREAD
 
 
 def thread_count() -> int:
@@ -30,7 +31,7 @@ def thread_count() -> int:
 
 def threads_for(size: int) -> int:
     """How many threads repay for coding `size` bytes."""
-    return min(thread_count(), size // _BYTES_A_THREAD) if size >= 2 * _BYTES_A_THREAD else 1
+    return min(thread_count(), size // _BYTES_A_THREAD) if size >= THREADED_BYTES else 1
 
 
 @functools.cache

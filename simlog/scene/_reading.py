@@ -35,6 +35,8 @@ def read_region(source: Source, name: str, frame: int, index: Any, shapes: dict[
 
     `shapes` keeps each leaf's last shape. While it holds, a plain index takes one call, not two.
     """
+    if (part := source.glance(frame, name, index)) is not None:
+        return part if part.ndim else part[()]
     shape = shapes.get(name)
     if shape is not None and (basic := split_basic(index, shape)):
         form, array, _ = source.read([frame], [Wanted(name, None, basic[0])])[name, 0]

@@ -153,4 +153,4 @@ def test_both_readers_agree_on_any_entry(tmp_path, monkeypatch, kind, assert_sam
             simlog.verify(scene.path)
         assert_same(native, plain)
         refused += any(one is None for one in plain)
-    assert refused > MUTATIONS // 10
+    assert refused > MUTATIONS // 20

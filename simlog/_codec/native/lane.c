@@ -106,7 +106,8 @@ static bool start_leaves(Lane *lane) {
                 return false;
             leaf->bytes = leaf->item_size = (size_t)item_size;
             while (ndim--) leaf->bytes *= (size_t)shape[ndim];
-            leaf->offset = is_large ? (lane->writer.frame_bytes + 63) / 64 * 64 : lane->writer.frame_bytes;
+            leaf->offset =
+                is_large ? (lane->writer.frame_bytes + 63) / 64 * 64 : lane->writer.frame_bytes;
             lane->writer.frame_bytes = leaf->offset + leaf->bytes;
         }
         if (!is_large) lane->writer.pack_bytes = lane->writer.frame_bytes;
@@ -136,7 +137,8 @@ static PyObject *lane_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_
     writer->trail_step = trail[2], writer->revised = trail[3];
     writer->frame = lane->taken = frame;
     writer->step = step, writer->method = (TileMethod)method, writer->keyframes = keyframes;
-    if (chain != Py_None && PyObject_GetBuffer(chain, &lane->chain, PyBUF_WRITABLE) < 0) goto failed;
+    if (chain != Py_None && PyObject_GetBuffer(chain, &lane->chain, PyBUF_WRITABLE) < 0)
+        goto failed;
     writer->chain = lane->chain.buf;
     lane->described = Py_NewRef(leaves);
     lane->leaf_count = PyTuple_GET_SIZE(leaves);
@@ -247,7 +249,8 @@ static PyObject *store_now(Lane *lane, Py_ssize_t start, Py_ssize_t stop, const 
 /* Queues a copy of the views, and releases those. False if nobody serves the queue any more. */
 static PyObject *store_later(Lane *lane, double time) {
     pthread_mutex_lock(&lane->mutex);
-    bool is_slow = lane->queued >= lane->most_queued || lane->writer.frame_bytes >= COPIES_WITHOUT_GIL;
+    bool is_slow =
+        lane->queued >= lane->most_queued || lane->writer.frame_bytes >= COPIES_WITHOUT_GIL;
     PyThreadState *thread = is_slow ? PyEval_SaveThread() : NULL;
     while (lane->queued >= lane->most_queued && !lane->is_closed)
         pthread_cond_wait(&lane->changed, &lane->mutex);
@@ -334,7 +337,8 @@ static PyObject *lane_serve(PyObject *self, PyObject *Py_UNUSED(arguments)) {
         if (!stored) break;
         lane->first = slot->next, lane->queued--;
         /* Freeing each copy would shrink the heap, and the solver would pay to regrow it. */
-        if (lane->spares < SPARE_SLOTS) slot->next = lane->spare, lane->spare = slot, lane->spares++;
+        if (lane->spares < SPARE_SLOTS)
+            slot->next = lane->spare, lane->spare = slot, lane->spares++;
         else free(slot);
         pthread_cond_broadcast(&lane->changed);
     }

@@ -141,6 +141,7 @@ static PyMethodDef functions[] = {
     {"encode_tiles", native_encode_tiles, METH_VARARGS, NULL},
     {"read_writes", native_read_writes, METH_VARARGS, NULL},
     {"are_alike", native_are_alike, METH_O, NULL},
+    {"read_region", native_read_region, METH_VARARGS, NULL},
     {"match", (PyCFunction)(void (*)(void))native_match, METH_FASTCALL, NULL},
     {"use_portable", native_use_portable, METH_O, NULL},
     {NULL, NULL, 0, NULL},
@@ -152,7 +153,7 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "simlog._codec
 PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = glue_start() < 0 ? NULL : PyModule_Create(&definition);
     if (module && (PyModule_AddIntConstant(module, "HINT_SIZE", sizeof(TileHint)) < 0 ||
- PyModule_AddType(module, &lane_type) < 0))
+                   PyModule_AddType(module, &lane_type) < 0))
         Py_CLEAR(module);
     return module;
 }

@@ -1,78 +1,10 @@
-/* Reads some leaves of many writes in one call. A write that it cannot read, for whatever reason,
- * is left to the Python reader. The file is not trusted; what the caller describes is. */
-#include "log.h"
+/* From entries to tiles, and from those to the caller's arrays. */
+#include "reader.h"
 
 #include <unistd.h>
 
 /* Writes up to this size are read whole, together with their neighbours up to the next size. */
 enum { SMALL_WRITE = 16 << 10, WINDOW_BYTES = 128 << 10 };
-
-/* Bytes that are being parsed. Once it has failed, it gives only zeros. */
-typedef struct {
-    const uint8_t *at, *end;
-    bool failed;
-} Cursor;
-
-/* `count` indices, `step` apart, along an axis of `size`. */
-typedef struct {
-    int64_t size, start, count, step;
-} Pick;
-
-/* A part of one leaf, as the caller describes it. */
-typedef struct {
-    int64_t column; /* -1 for a leaf in the pack */
-    int64_t offset; /* in the pack */
-    int64_t type, item_size, ndim;
-    Pick picks[];
-} Part;
-
-typedef struct {
-    const Part *part;
-    Py_buffer out, contexts;
-    size_t bytes; /* in one write */
-    bool is_whole;
-} Want;
-
-/* Where one write keeps the tiles of a large leaf, or of the pack. */
-typedef struct {
-    Cursor cut;
-    const uint8_t *sizes;
-    uint64_t tile, offset; /* a tile, and where its record lies */
-} Column;
-
-/* A write's entry. */
-typedef struct {
-    uint8_t flags;
-    uint64_t offset, depth, base_offset, base_length;
-    uint32_t base_seal;
-    Cursor body;
-    Room copy, columns;
-    int64_t row; /* among the caller's; -1 for a write that others are only predicted from */
-} Write;
-
-typedef struct {
-    int descriptor;
-    uint64_t marker;
-    const Row *rows;
-    const int64_t *places; /* NULL: they follow `first_place` */
-    int64_t count, first_place;
-    const int64_t *plan; /* the pack's bytes, the count of columns, then each one's axes and shape */
-    Py_buffer shapes;
-    int is_usual;
-    Want *wants;
-    Py_ssize_t want_count;
-    bool wants_pack, wants_columns;
-    int64_t share, shares; /* the part of each region's tiles that this call reads */
-    uint64_t resume;       /* the entry that the wants' contexts have reached; 1 for none yet */
-    uint8_t *is_left;
-
-    Bench *bench;
-    RecordHead last_head;
-    uint64_t window_start, window_end;
-    Write *chain; /* by depth; those from `low` to before `high` are waiting to be decoded */
-    uint64_t chain_capacity, low, high;
-    PyObject *failure;
-} Reader;
 
 static const uint8_t *take(Cursor *cursor, uint64_t size) {
     if (cursor->failed || size > (uint64_t)(cursor->end - cursor->at)) {
@@ -142,7 +74,7 @@ static void read_ahead(Reader *reader, int64_t index) {
 
 /* Parses an entry up to its columns or its pack. Its shapes must be the caller's. */
 static inline bool load_entry(Reader *reader, Write *write, uint64_t offset, uint64_t length,
-                       uint32_t seal) {
+                              uint32_t seal) {
     if (length <= RECORD_OVERHEAD || length > MOST_ENTRY_BYTES || offset >> 62) return false;
     const uint8_t *payload = payload_at(reader, offset, length - RECORD_OVERHEAD);
     if (!payload) return false;
@@ -155,11 +87,13 @@ static inline bool load_entry(Reader *reader, Write *write, uint64_t offset, uin
     if (flags & ENTRY_SHAPED) {
         uint64_t size = take_varint(&body);
         const uint8_t *shapes = take(&body, size);
-        if (!shapes || size != (uint64_t)reader->shapes.len ||
+        if (!shapes || !reader->shapes.buf || size != (uint64_t)reader->shapes.len ||
             memcmp(shapes, reader->shapes.buf, size))
             return false;
     } else if (!reader->is_usual) return false;
     write->offset = offset;
+    write->length = length;
+    write->seal = seal;
     write->depth = flags & ENTRY_CHAINED ? take_varint(&body) : 0;
     if (write->depth) {
         uint64_t distance = take_varint(&body);
@@ -417,20 +351,20 @@ static bool queue_write(Reader *reader, Write *write) {
     *write = spare;
     for (; depth; depth--) {
         const Write *later = &chain[depth];
+        Write *base = &chain[depth - 1];
         if (depth == reader->high) {
-            bool joins = chain[depth - 1].offset == later->base_offset;
-            if (joins && chain[depth - 1].flags & ENTRY_CHAINED) {
+            if (base->offset == later->base_offset && base->length == later->base_length &&
+                base->seal == later->base_seal && base->flags & ENTRY_CHAINED) {
                 reader->high = top;
                 return true;
             }
             flush_chain(reader);
         }
-        if (!reader->high && reader->resume > 1 && reader->resume == later->base_offset) break;
-        Write *base = &chain[depth - 1];
         if (!load_entry(reader, base, later->base_offset, later->base_length, later->base_seal) ||
             base->depth != depth - 1 || !(base->flags & ENTRY_CHAINED) ||
             !load_columns(reader, base))
             return false;
+        if (reader->resume > 1 && reader->resume == base->offset) break;
         base->row = -1;
     }
     reader->low = depth;
@@ -458,7 +392,7 @@ static bool read_write(Reader *reader, Write *write, int64_t index) {
     return true;
 }
 
-static void read_all(Reader *reader) {
+void read_all(Reader *reader) {
     Write write = {0};
     for (int64_t index = 0; index < reader->count && !reader->failure; index++)
         if (!read_write(reader, &write, index)) reader->is_left[index] = 1;
@@ -469,110 +403,4 @@ static void read_all(Reader *reader) {
         free(one->columns.data);
     }
     free(reader->chain);
-}
-
-/* Takes in a (part, out, contexts), and checks that every place lies inside `out`. */
-static bool start_want(Reader *reader, Want *want, PyObject *given, int64_t places) {
-    PyObject *part, *out, *contexts;
-    if (!PyArg_ParseTuple(given, "SOO", &part, &out, &contexts) ||
-        PyObject_GetBuffer(out, &want->out, PyBUF_WRITABLE) < 0 ||
-        (contexts != Py_None && PyObject_GetBuffer(contexts, &want->contexts, PyBUF_WRITABLE) < 0))
-        return false;
-    want->part = (const Part *)(const void *)PyBytes_AS_STRING(part);
-    want->bytes = (size_t)want->part->item_size;
-    want->is_whole = true;
-    for (const Pick *pick = want->part->picks; pick < want->part->picks + want->part->ndim; pick++) {
-        want->bytes *= (size_t)pick->count;
-        want->is_whole &= pick->count == pick->size;
-    }
-    *(want->part->column < 0 ? &reader->wants_pack : &reader->wants_columns) = true;
-    if (want->bytes && places >= 0 && (size_t)places <= (size_t)want->out.len / want->bytes)
-        return true;
-    PyErr_SetString(PyExc_ValueError, "a place lies outside its array");
-    return false;
-}
-
-/* One more than the highest place; -1 if any is negative. */
-static int64_t places_needed(const Reader *reader) {
-    int64_t least = reader->first_place, most = least + reader->count - 1;
-    if (reader->places) least = most = 0;
-    for (int64_t row = 0; reader->places && row < reader->count; row++) {
-        least = reader->places[row] < least ? reader->places[row] : least;
-        most = reader->places[row] > most ? reader->places[row] : most;
-    }
-    return least < 0 ? -1 : most + 1;
-}
-
-/* Runs a reader whose wants are ready, and lists the rows that it left. */
-static PyObject *run_reader(Reader *reader) {
-    reader->is_left = calloc((size_t)reader->count + 1, 1);
-    if (!reader->is_left || !(reader->bench = bench_borrow())) return PyErr_NoMemory();
-    PyThreadState *thread = PyEval_SaveThread();
-    read_all(reader);
-    PyEval_RestoreThread(thread);
-    bench_return(reader->bench);
-    if (reader->failure) return glue_raise(TILE_ZSTD_FAILED, reader->failure);
-    PyObject *left = PyList_New(0);
-    for (int64_t row = 0; left && row < reader->count; row++) {
-        if (!reader->is_left[row]) continue;
-        PyObject *number = PyLong_FromLongLong(row);
-        if (!number || PyList_Append(left, number) < 0) Py_CLEAR(left);
-        Py_XDECREF(number);
-    }
-    return left;
-}
-
-PyObject *native_read_writes(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    Reader reader = {0};
-    Py_buffer rows, places;
-    PyObject *plan, *wants, *result = NULL;
-    unsigned long long marker, resume;
-    long long first_place, share, shares;
-    if (!PyArg_ParseTuple(arguments, "iKSy*pO!Ky*z*LLL", &reader.descriptor, &marker, &plan,
-                          &reader.shapes, &reader.is_usual, &PyTuple_Type, &wants, &resume, &rows,
-                          &places, &first_place, &share, &shares))
-        return NULL;
-    reader.marker = marker;
-    reader.resume = resume;
-    reader.plan = (const int64_t *)(const void *)PyBytes_AS_STRING(plan);
-    reader.rows = rows.buf;
-    reader.count = rows.len / (Py_ssize_t)sizeof(Row);
-    reader.places = places.buf;
-    reader.first_place = first_place;
-    reader.share = share;
-    reader.shares = shares;
-    reader.want_count = PyTuple_GET_SIZE(wants);
-    reader.wants = calloc((size_t)reader.want_count + 1, sizeof(Want));
-    if (!reader.wants) PyErr_NoMemory();
-    else if (shares < 1 || (places.buf && places.len != 8 * reader.count))
-        PyErr_SetString(PyExc_ValueError, "each row needs a place, and each call a share");
-    else {
-        int64_t needed = places_needed(&reader);
-        Py_ssize_t ready = 0;
-        while (ready < reader.want_count &&
-               start_want(&reader, &reader.wants[ready], PyTuple_GET_ITEM(wants, ready), needed))
-            ready++;
-        if (ready == reader.want_count) result = run_reader(&reader);
-    }
-    for (Py_ssize_t n = 0; reader.wants && n < reader.want_count; n++) {
-        PyBuffer_Release(&reader.wants[n].out);
-        PyBuffer_Release(&reader.wants[n].contexts);
-    }
-    free(reader.wants);
-    free(reader.is_left);
-    PyBuffer_Release(&reader.shapes);
-    PyBuffer_Release(&rows);
-    PyBuffer_Release(&places);
-    return result;
-}
-
-PyObject *native_are_alike(PyObject *Py_UNUSED(module), PyObject *given) {
-    Py_buffer view;
-    if (PyObject_GetBuffer(given, &view, PyBUF_SIMPLE) < 0) return NULL;
-    const Row *rows = view.buf;
-    uint64_t differences = 0;
-    for (size_t n = 1; n < (size_t)view.len / sizeof(Row); n++)
-        differences |= (rows[n].structure ^ rows->structure) | (rows[n].segment ^ rows->segment);
-    PyBuffer_Release(&view);
-    return PyBool_FromLong(!differences);
 }

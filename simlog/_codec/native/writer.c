@@ -96,9 +96,9 @@ PyObject *native_encode_tiles(PyObject *Py_UNUSED(module), PyObject *arguments) 
     memcpy(&column.hint, hint.buf, sizeof(TileHint));
     PyThreadState *thread = PyEval_SaveThread();
     for (uint64_t number = first; found && number < stop; number++) {
-        uint32_t size = (uint32_t)encode_record(&column, number, (TileMethod)method, bound,
-                                                is_keyframe, &tools, (uint8_t *)out.buf + used,
-                                                &tally);
+        uint32_t size =
+            (uint32_t)encode_record(&column, number, (TileMethod)method, bound, is_keyframe, &tools,
+                                    (uint8_t *)out.buf + used, &tally);
         memcpy(PyBytes_AS_STRING(sizes) + 4 * (number - first), &size, 4);
         used += size + RECORD_OVERHEAD;
         found = size;
@@ -187,9 +187,11 @@ static bool add_column(Writer *writer, Tiled *column, bool is_keyframe, size_t *
         end_record(writer, coded);
         memcpy(sizes + 4 * number, &coded, 4);
     }
-    *at++ = (column->is_pack ? 0 : COLUMN_RANGED) | (bound > 0 && tally.codecs > 1 ? COLUMN_LOSSY : 0);
+    *at++ =
+        (column->is_pack ? 0 : COLUMN_RANGED) | (bound > 0 && tally.codecs > 1 ? COLUMN_LOSSY : 0);
     at = put_varint(put_varint(at, tally.codecs), 0);
-    for (int axis = 0; axis < largest.ndim; axis++) at = put_varint(at, (uint64_t)column->sides[axis]);
+    for (int axis = 0; axis < largest.ndim; axis++)
+        at = put_varint(at, (uint64_t)column->sides[axis]);
     if (!column->is_pack) {
         if (!tally.range.finite) tally.range.least.as_float = tally.range.greatest.as_float = NAN;
         at = put(put(at, &tally.range.least, 8), &tally.range.greatest, 8);
@@ -204,9 +206,10 @@ static bool add_column(Writer *writer, Tiled *column, bool is_keyframe, size_t *
 static uint8_t *put_head(const Writer *writer, uint8_t *at, const Row *row, uint32_t seal) {
     bool is_full = writer->count < FIRST_SHORT || writer->count % FULL_EVERY == 0 ||
                    writer->frame_bytes >= SHORT_BELOW;
-    *at++ = (uint8_t)(ENTRY_WRITE | (isnan(row->time) ? 0 : ENTRY_TIMED) |
-                      (is_full ? ENTRY_FULL : 0) | (writer->shapes.buf ? ENTRY_SHAPED : 0) |
-                      (writer->column_count ? ENTRY_TILED : 0) | (writer->chain ? ENTRY_CHAINED : 0));
+    *at++ =
+        (uint8_t)(ENTRY_WRITE | (isnan(row->time) ? 0 : ENTRY_TIMED) | (is_full ? ENTRY_FULL : 0) |
+                  (writer->shapes.buf ? ENTRY_SHAPED : 0) |
+                  (writer->column_count ? ENTRY_TILED : 0) | (writer->chain ? ENTRY_CHAINED : 0));
     at = put_varint(put(at, &seal, 4), writer->changes);
     if (is_full) {
         uint64_t fields[] = {(uint64_t)row->frame + 1, writer->count, (uint64_t)writer->frame + 1,
@@ -231,17 +234,25 @@ bool writer_add(Writer *writer, const uint8_t *pack, double time) {
     uint64_t start = writer->offset;
     const uint8_t *body = pack;
     size_t size = writer->column_count ? 0 : writer->pack_bytes;
-    for (Tiled *column = writer->columns; column < writer->columns + writer->column_count; column++) {
+    for (Tiled *column = writer->columns; column < writer->columns + writer->column_count;
+         column++) {
         if (column->is_pack) column->box.data = (void *)(uintptr_t)pack;
-        if (!add_column(writer, column, !writer->chain || !writer->chain->depth, &size)) return false;
+        if (!add_column(writer, column, !writer->chain || !writer->chain->depth, &size))
+            return false;
         body = writer->table.data;
     }
-    Row row = {writer->frame + (int64_t)writer->step, writer->structure, writer->segment,
-               writer->offset, 0, writer->offset - start, time};
+    Row row = {writer->frame + (int64_t)writer->step,
+               writer->structure,
+               writer->segment,
+               writer->offset,
+               0,
+               writer->offset - start,
+               time};
     uint32_t seal = entry_seal(writer->marker, row.offset, row.frame, row.structure);
     uint8_t *record = start_record(writer, MOST_HEAD_BYTES + (size_t)writer->shapes.len + size);
     if (!record) return false;
-    if (!room_take(&writer->rows, (writer->row_count + 1) * sizeof(Row))) return fail(writer, ENOMEM);
+    if (!room_take(&writer->rows, (writer->row_count + 1) * sizeof(Row)))
+        return fail(writer, ENOMEM);
     uint8_t *payload = record + RECORD_HEAD;
     size = (size_t)(put(put_head(writer, payload, &row, seal), body, size) - payload);
     record_frame(record, size);
@@ -249,8 +260,8 @@ bool writer_add(Writer *writer, const uint8_t *pack, double time) {
     row.length = size + RECORD_OVERHEAD;
     memcpy(writer->rows.data + writer->row_count++ * sizeof(Row), &row, sizeof row);
     if (writer->chain)
-        *writer->chain = (Chain){(writer->chain->depth + 1) % writer->keyframes, row.offset,
-                                 row.length, seal};
+        *writer->chain =
+            (Chain){(writer->chain->depth + 1) % writer->keyframes, row.offset, row.length, seal};
     writer->changes++;
     writer->count++;
     writer->frame = row.frame;

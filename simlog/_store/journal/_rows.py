@@ -20,8 +20,6 @@ MAX_FRAME = 2**62
 
 _ROW = struct.Struct("<qQQQQQd")
 _FRAME = struct.Struct("<q")
-# A row, between the frames of the rows beside it.
-_BETWEEN = struct.Struct(f"<q{_ROW.size - _FRAME.size}x{_ROW.format[1:]}q")
 ROW_BYTES = _ROW.size
 _PAGE_ROWS = 1024
 _MAX_PAGE_BYTES = 1 << 26
@@ -168,9 +166,10 @@ class Rows:
         rows = page.rows()
         # Most scenes have one row for each frame and no gaps, which spares the search.
         start = (frame - self.first_frames[number]) * _ROW.size
-        if 0 < start < len(rows) - _ROW.size:
-            before, *row, after = _BETWEEN.unpack_from(rows, start - _ROW.size)
-            if before < row[0] == frame < after:
+        stop = start + _ROW.size
+        if stop <= len(rows) and (row := _ROW.unpack_from(rows, start))[0] == frame:
+            is_first = not start or _FRAME.unpack_from(rows, start - _ROW.size)[0] < frame
+            if is_first and (stop == len(rows) or _FRAME.unpack_from(rows, stop)[0] > frame):
                 return [Row._make(row)]
         start, stop = page.extent(frame)
         return list(map(Row._make, _ROW.iter_unpack(rows[start:stop])))

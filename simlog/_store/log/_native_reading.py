@@ -25,7 +25,7 @@ from simlog._model import (
     fits,
     structure_cache,
 )
-from simlog._storage import Storage, in_order, threads_for
+from simlog._storage import THREADED_BYTES, Storage, in_order, threads_for
 from simlog._store.journal import (
     DAMAGE,
     ROW_BYTES,
@@ -50,7 +50,7 @@ class _Leaf(NamedTuple):
     n: int  # its position among those that are wanted
     number: int  # among the layout's leaves
     form: Form
-    place: tuple[int, ...]  # `Part` in reader.c, up to the picks
+    place: tuple[int, ...]  # `Part` in reader.h, up to the picks
     whole: bytes  # the same with them
     sides: Shape  # of the tiles that a large leaf is likely to have
     cost: int  # the bytes that are decoded for all of it
@@ -71,7 +71,7 @@ def _part_of(leaf: _Leaf, picks: Any) -> tuple[bytes, Shape, int] | None:
 
 class _Recipe(NamedTuple):
     plan: Plan
-    described: bytes  # `plan` in reader.c
+    described: bytes  # `plan` in reader.h
     leaves: list[_Leaf]
 
 
@@ -96,6 +96,23 @@ def _recipe(layout: Layout, shapes: bytes, part: Part) -> _Recipe | None:
         )
         leaves.append(_Leaf(n, node.index, form, place, whole.tobytes(), sides, cost))
     return _Recipe(plan, array.array("q", fields).tobytes(), leaves)
+
+
+def probe_of(catalog: Catalog, layout: Layout, part: Part, row: Row) -> tuple[Any, ...] | None:
+    """What the core's `read_region` needs for one array, in the writes that are like `row`."""
+    try:
+        recipe = _recipe(layout, catalog.usual_shapes[row.structure], part)
+    except Malformed:
+        return None
+    if (
+        recipe is None
+        or (leaf := recipe.leaves[0]).form.kind is not Kind.ARRAY
+        or not leaf.form.nbytes
+    ):
+        return None
+    most = THREADED_BYTES / leaf.form.dtype.itemsize
+    marker = catalog.markers.get(row.segment, 0)
+    return marker, recipe.described, leaf.whole, leaf.sides, most, np.empty, leaf.form.dtype
 
 
 class Memory:
@@ -136,7 +153,7 @@ class Run:
 
 
 class NativeReading(Segments):
-    """A point of a leaf takes the core some 20 µs, so each line here shows."""
+    """One read, with the files that it has open."""
 
     __slots__ = ("_catalog", "_delivery", "_wanted")
 
@@ -215,11 +232,13 @@ class NativeReading(Segments):
             shapes,
             is_usual,
         )
+        if not (placed or stacked):
+            return range(count)
         threads, left = threads_for(total * count), []
         if placed:
             places = _places(self._delivery.rows, run.positions)
             left = _shared((*fixed, tuple(placed), resume), run.rows, places, threads)
-        if stacked or not placed:
+        if stacked:
             left += _shared((*fixed, tuple(stacked), resume), run.rows, range(count), threads)
         if memory is not None:
             last = row_at(run.rows, count - 1)

@@ -23,10 +23,11 @@ from simlog._store.journal import (
     plan_of,
     row_at,
     row_bytes,
+    segment_name,
 )
 from simlog._store.log import _version1
 from simlog._store.log._appending import TileAppender
-from simlog._store.log._native_reading import Memory, NativeReading, Run
+from simlog._store.log._native_reading import Memory, NativeReading, Run, probe_of
 from simlog._store.log._reading import Reading
 from simlog._store.log._version1 import Write1
 from simlog._store.log._version2 import Write2
@@ -35,13 +36,14 @@ from simlog.proto import scene_pb2
 
 _MANY_FRAMES = 16  # From here on, NumPy finds the frames' rows more quickly than a loop.
 _OPEN_FILES = 8
-_MEMORIES = 16
+_REMEMBERED = 16
 
 
 class LogStore(Store):
     def __init__(self, storage: Storage, manifest: scene_pb2.Manifest | None) -> None:
         super().__init__(storage, manifest, "log")
         self._has_descriptors = isinstance(storage, Disk)
+        self._probes: dict[tuple[Any, ...], tuple[str, Any]] = {}
         self._memories: dict[Part, Memory] = {}
 
     # Writing.
@@ -147,6 +149,36 @@ class LogStore(Store):
             self._read_plainly(catalog, list(zip(some, found, strict=True)), wanted, delivery)
         return delivery.apart
 
+    def glance(self, frame: int, name: str, index: Any) -> NDArray[Any] | None:
+        # A point takes the core some 20 µs, and `read` would add several times as much.
+        with self.lock:
+            catalog = self.catalog
+            found = catalog.resolve(frame)
+        if found is None or (leaf := found[0].leaves.get(name)) is None:
+            return None
+        row = found[1][leaf[0]]
+        key = name, row.structure, row.segment, catalog.markers.get(row.segment)
+        if (known := self._probes.get(key)) is None:
+            known = self._probe(catalog, Frame(frame, *found), name, row)
+            self._probes = {**self._probes, key: known} if len(self._probes) < _REMEMBERED else {}
+        file, probe = known
+        if probe is None:
+            return None
+        try:
+            handle = self.storage.open(file)
+        except FileNotFoundError:
+            return None
+        try:
+            return core().read_region(probe, handle.descriptor, row, index)
+        finally:
+            handle.close()
+
+    def _probe(self, catalog: Catalog, frame: Frame, name: str, row: Row) -> tuple[str, Any]:
+        """The row's file, and what the core needs to read the leaf there, if it can."""
+        (part,), is_native = self.parts(frame, (name,)), self._is_native(catalog)
+        probe = probe_of(catalog, frame.view.layouts[part.index], part, row) if is_native else None
+        return segment_name(row.segment), probe
+
     def _runs(self, table: NDArray[Any], names: tuple[str, ...]) -> Iterator[Run]:
         """Of frames that are one write each, from their rows."""
         groups: list[Any] = [range(len(table))]
@@ -205,7 +237,7 @@ class LogStore(Store):
                 memory = (self._memories.pop(run.part, None) or Memory()) if remembers else None
                 left += reading.read(run, memory)
                 if memory is not None and not self._ends_scene(catalog, run):
-                    self._memories = self._memories if len(self._memories) < _MEMORIES else {}
+                    self._memories = self._memories if len(self._memories) < _REMEMBERED else {}
                     self._memories[run.part] = memory
                 if len(reading.handles) >= _OPEN_FILES:
                     reading.close()

@@ -138,7 +138,7 @@ class LeafFile(NamedTuple):
             if self._is_phiflow1(form):
                 whole = whole.reshape(self._shown(form).shape)[..., ::-1]
             out[...] = take(whole, picks)
-        elif not picks:
+        elif not picks or not out.size:
             member.read_into(out)
         else:
             row = math.prod(shape[1:]) * form.dtype.itemsize
