@@ -59,11 +59,12 @@ lint: .venv/dev.stamp
 bench: .venv/dev.stamp
 	$(BIN)/python -m benchmarks $(ONLY)
 
-# Needs Linux with user namespaces, for the small file system that it fills.
+# Needs Linux with user namespaces, for the small file system that it fills, and Clang's libFuzzer.
 stress: .venv/dev.stamp
 	$(BIN)/python -m pip install --quiet atheris==3.0.0
 	$(BIN)/python tests/stress/faults.py
 	$(BIN)/python tests/stress/fuzz.py
+	tests/stress/fuzz-tiles
 
 # Code from this generator loads under every protobuf runtime from 4.25 on. It needs Python 3.11 or 3.12.
 .tools/protoc/bin/python:

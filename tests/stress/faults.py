@@ -19,7 +19,8 @@ from power import Disk
 import simlog
 from simlog import Scene
 
-MODES = [("log", False), ("npz", False), ("log", True), ("npz", True)]
+KINDS = [{}, {"keyframes": 4}, {"format": "npz"}]
+MODES = [(options, background) for background in (False, True) for options in KINDS]
 
 
 def fork(work, *arguments):
@@ -53,8 +54,8 @@ def kill(child, reports, default):
 def kills(directory):
     rng, counts = random.Random(0), collections.Counter()
     for run in range(40):
-        format, background = MODES[run % 4]
-        history, path, done = History(run), Scene.create(directory, format=format).path, 0
+        options, background = MODES[run % len(MODES)]
+        history, path, done = History(run), Scene.create(directory, **options).path, 0
         for _ in range(25):
             child, reports = fork(write_history, history, path, background, done)
             first = reports.readline() if rng.random() < 0.8 else done  # or die while resuming
@@ -74,8 +75,8 @@ def kills(directory):
 def flips(directory):
     rng, counts = random.Random(0), collections.Counter()
     wave = np.sin(np.linspace(0, 9, 3000)).reshape(50, 60)
-    options = [{"compression": c} for c in ("none", "fast", "small")] + [{"tolerance": 1e-3}]
-    for choice in [*options, {"format": "npz"}]:
+    options = [{"compression": "none"}, {"compression": "small"}, {"tolerance": 1e-3}]
+    for choice in [*options, *KINDS]:
         with Scene.create(directory, **choice) as scene:
             scene.write_static({"mesh": wave[0]})
             for n in range(5):
@@ -108,8 +109,8 @@ def fill(directory):
     """Runs where `directory` is a small file system of its own."""
     rng, failures = random.Random(0), 0
     for run in range(40):
-        format, background = MODES[run % 4]
-        scene = Scene.create(directory, format=format, background=background)
+        options, background = MODES[run % len(MODES)]
+        scene = Scene.create(directory, background=background, **options)
         history, done = History(run), 0
         for _ in range(5):
             free = shutil.disk_usage(directory).free
@@ -160,8 +161,8 @@ def follow(report, history, path):
 
 def readers(directory):
     reads = steps = 0
-    for run, (format, background) in enumerate(MODES):
-        history, path = History(run), Scene.create(directory, format=format).path
+    for run, (options, background) in enumerate(MODES):
+        history, path = History(run), Scene.create(directory, **options).path
         writer, written = fork(write_history, history, path, background, 0)
         try:
             for child, reports in [fork(follow, history, path) for _ in range(3)]:
@@ -196,7 +197,7 @@ def lose_power(directory, run):
             shutil.rmtree(image)
 
     with Disk() as storage:
-        scene = Scene.create(directory, format=MODES[run % 2][0])
+        scene = Scene.create(directory, **KINDS[run % len(KINDS)])
         storage.before_sync = crash
         for done in range(50):
             storage.pause(crash)

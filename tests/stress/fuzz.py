@@ -2,12 +2,13 @@
 
     python tests/stress/fuzz.py [seconds for each reader]
 
-Checksums would stop every mutant at the door, so here they are all zero. A reader may return
+Checksums would stop every mutant at the door, so they are put right first. A reader may return
 anything or raise a SimlogError; any other exception, a crash or a hang is a finding.
 """
 
 import contextlib
 import io
+import itertools
 import os
 import re
 import subprocess
@@ -30,13 +31,21 @@ def scene_seeds(directory):
     wave = np.repeat(np.sin(np.arange(33.0)), 16).reshape(33, 16)
     wave[0, 0] = np.nan
     record = np.zeros(2, [("a", "i2", (2,)), ("b", "U1")])
-    for options in ({}, {"compression": "small"}, {"tolerance": 0.01}):
-        with simlog.Scene.create(directory, **options) as scene:
+    modes = [{}, {"compression": "small"}, {"tolerance": 0.01, "keyframes": 3}]
+    for version, options in itertools.product([1, 2], modes):
+        scene = (
+            simlog.Scene.create(directory, **options)
+            if version > 1
+            else old_scene(directory, options)
+        )
+        with scene:
             scene.write_static({"m": record})
             scene.write(
                 {"w": wave, "l": [1, "a", None, 2**70], 3: np.random.default_rng(0)}, time=1
             )
             scene.annotate("w", dims=["x", "y"])
+            for n in range(7):
+                scene.write({"w": wave * n}, frame=n + 10)
         with scene:
             scene.write({"w": wave[:1], "s": np.array(["a"], "T")}, frame=0)
             scene.write((np.zeros(5000, "i1"),), frame=4)
@@ -46,13 +55,37 @@ def scene_seeds(directory):
         yield from (SEPARATOR.join(files[:count]) for count in (1, 3, 5))
 
 
+def old_scene(directory, options):
+    """An empty scene of format version 1."""
+    import simlog
+    from simlog import records
+    from simlog.proto.scene_pb2 import Manifest
+
+    path = simlog.Scene.create(directory, **{**options, "keyframes": 1}).path
+    file = Path(path, "store/manifest")
+    manifest = Manifest.FromString(records.unframe(file.read_bytes()))
+    manifest.version = 1
+    file.write_bytes(records.frame(manifest.SerializeToString()))
+    return simlog.Scene.at(path)
+
+
+def with_checksums(data):
+    from simlog import records
+
+    at, sound = 0, []
+    while (end := at + int.from_bytes(data[at : at + 8], "little") + records.OVERHEAD) <= len(data):
+        sound.append(records.frame(data[at + records.HEAD : end - records.TAIL]))
+        at = end
+    return b"".join(sound) + data[at:]
+
+
 def read_scene(directory, data):
     (directory / "store").mkdir(exist_ok=True)
     parts = data.split(SEPARATOR)
     for number, name in enumerate(STORE):
         (directory / name).unlink(missing_ok=True)
         if number < len(parts):
-            (directory / name).write_bytes(parts[number])
+            (directory / name).write_bytes(with_checksums(parts[number]))
     use_scene(directory)
 
 
@@ -62,7 +95,7 @@ def use_scene(directory):
     scene = simlog.Scene.at(directory)
     for name in ("times", "fieldnames", "annotations", "tolerance", "frames"):
         tolerate(getattr, scene, name)
-    for frame in (0, 4, -1):
+    for frame in (0, 4, 15, -1):
         tolerate(scene.read, None, frame)
     tolerate(scene.read_frames, "w", [0, -1])
     tolerate(scene.read_array, "w", 0, region=slice(1, 3))
@@ -148,13 +181,7 @@ def fuzz(target, directory, options):
         import simlog.summary._reader
 
     if target == "log":
-        simlog.records._framing.checksum = lambda data: 0
-        for module in (
-            simlog._model._layout,
-            simlog._store.journal._catalog,
-            simlog._store.journal._scan,
-        ):
-            module.structure_id = len
+        simlog._model._layout.structure_id = simlog._store.journal._catalog.structure_id = len
     warnings.simplefilter("ignore")
     seeds, read = TARGETS[target]
     for name in ("corpus", "seeds", "input"):

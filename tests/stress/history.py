@@ -6,9 +6,11 @@ import numpy as np
 
 
 def leaf(step):
-    rng = np.random.default_rng(step)
-    size = int(rng.choice([3, 700, 20_000]))
-    return {"step": step, "x": rng.integers(0, 2 ** rng.integers(1, 60), size)}
+    """Runs of steps share a size and are alike, so that lanes and keyframes come into play."""
+    run = np.random.default_rng(step // 12)
+    size = int(run.choice([3, 700, 20_000]))
+    change = np.random.default_rng(step).integers(0, 4, size)
+    return {"step": step, "x": run.integers(0, 2 ** run.integers(1, 60), size) + change}
 
 
 class History:
@@ -16,6 +18,7 @@ class History:
 
     def __init__(self, seed):
         self._rng = random.Random(seed)
+        self._keys = "ab"
         self.steps = []
         self.states = [{}]
 
@@ -31,7 +34,9 @@ class History:
                 state = {frame: keys for frame, keys in state.items() if frame <= step[1]}
             else:
                 frame = rng.randint(0, last + 2) if draw < 0.25 else last + 1
-                step = ("write", frame, rng.choice(["ab", "ab", "a", "bc"]))
+                if rng.random() < 0.2:
+                    self._keys = rng.choice(["ab", "ab", "a", "bc"])
+                step = ("write", frame, self._keys)
                 state[frame] = {**state.get(frame, {}), **dict.fromkeys(step[2], len(self.steps))}
             self.steps.append(step)
             self.states.append(state)

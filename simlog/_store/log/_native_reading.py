@@ -75,15 +75,21 @@ class _Recipe(NamedTuple):
     leaves: list[_Leaf]
 
 
-@structure_cache(lambda layout, shapes, part: len(layout.leaves))
-def _recipe(layout: Layout, shapes: bytes, part: Part) -> _Recipe | None:
-    """None if the core lacks the codecs of a wanted leaf. Raises Malformed."""
-    plan = stored_plan(layout, shapes)
+@structure_cache(lambda plan: len(plan.large))
+def _columns(plan: Plan) -> tuple[dict[int, int], bytes]:
+    """The column of each large leaf, and `plan` in reader.h."""
     arrays: list[Shape] = [(plan.pack_bytes,)] * (plan.pack_bytes > 0)
     columns = {index: n for n, index in enumerate(plan.large, len(arrays))}
     arrays += [plan.forms[index].shape or (1,) for index in plan.large]
     fields = [plan.pack_bytes, len(arrays), *(n for shape in arrays for n in (len(shape), *shape))]
-    leaves = []
+    return columns, array.array("q", fields).tobytes()
+
+
+@structure_cache(lambda layout, shapes, part: len(part.leaves))
+def _recipe(layout: Layout, shapes: bytes, part: Part) -> _Recipe | None:
+    """None if the core lacks the codecs of a wanted leaf. Raises Malformed."""
+    plan = stored_plan(layout, shapes)
+    (columns, described), leaves = _columns(plan), []
     for n, node in part.leaves:
         form, column = plan.forms[node.index], columns.get(node.index, -1)
         number = 0 if column < 0 else tile_type(form.dtype)
@@ -95,7 +101,7 @@ def _recipe(layout: Layout, shapes: bytes, part: Part) -> _Recipe | None:
             (form.shape, 0) if column < 0 else (tile_shape(form.shape, form.dtype), form.nbytes)
         )
         leaves.append(_Leaf(n, node.index, form, place, whole.tobytes(), sides, cost))
-    return _Recipe(plan, array.array("q", fields).tobytes(), leaves)
+    return _Recipe(plan, described, leaves)
 
 
 def probe_of(catalog: Catalog, layout: Layout, part: Part, row: Row) -> tuple[Any, ...] | None:
