@@ -1,5 +1,6 @@
 """Scenes written by earlier releases. Never change these fixtures, nor what they must hold."""
 
+import contextlib
 import shutil
 from pathlib import Path
 
@@ -8,9 +9,11 @@ import numpy as np
 import pytest
 
 import simlog
+from simlog.errors import InputError
 from simlog.scene import store_of
 
 VERSION_1 = Path(__file__).parent / "fixtures/format-1"
+VERSION_2 = Path(__file__).parent / "fixtures/format-2"
 FIELD = (np.add.outer(np.arange(40) ** 2, np.arange(30) * 7) / 64 - 3).astype(np.float32)
 
 
@@ -44,6 +47,71 @@ def record(directory, **options):
     with scene:
         scene.rewind(5)
         scene.write({"n": 1}, frame=5, time=1)
+    return scene
+
+
+def moving(n):
+    """Leaves for each form of a tile, from arithmetic that every machine rounds alike."""
+    y, x = np.mgrid[0:48, 0:32]
+    hill = np.sqrt((x - 9 - n / 16) ** 2 + (y - 20.5) ** 2 + 40) - 11
+    noise = np.random.PCG64(0).random_raw(1536).reshape(48, 32)
+    torn = hill.astype(np.float32)
+    torn[n, 3:6] = np.nan, np.inf, 1e30
+    return {
+        "hill": hill.astype(np.float32),
+        "torn": torn,
+        "layers": np.stack([hill[::2, :16] * z for z in (1, 1.1, 1.2, 1.3, 1.4, 1.5)]),
+        "steep": np.ldexp(hill + 12, x + y - 40).astype(np.float32),
+        "ramp": (x * y * (n + 1)).astype(np.int32),
+        "swing": (noise >> 50).astype(np.int32) * (-1) ** n + 5000 * n,
+        "drift": (noise >> 44).astype(np.int32) * n * n,
+        "patches": np.where((noise >> 61 > 0) & (hill < 0), 7, 1000).astype(np.int32),
+        "mask": np.tile(hill > 0, (2, 2)),
+        "repeats": np.tile(noise[0, :13], 50),
+        "flat": np.zeros((300, 200), np.float32),
+    }
+
+
+def record_more(scene):
+    """What the scenes of version 2 hold beyond that: chains, and a run of short entries."""
+    with scene:
+        for n in range(6):
+            scene.write(moving(n), frame=10 + 2 * n, time=n + 2)
+        scene.write(moving(0)["hill"], frame=30, exact=True)
+        for n in range(9):
+            scene.write({"q": np.arange(1 + n // 7) + n}, frame=40 + 3 * n)
+
+
+def assert_holds_the_record(scene, bound, assert_same):
+    assert (scene.frames[:2], scene.times[:2], scene.tolerance) == ([0, 5], [0.25, 1.0], bound)
+    got, wanted = scene.read(), {**first_frame(), "x": np.arange(3.0)}
+    for lossy in ("field", "vector", "holes") if bound else ():
+        np.testing.assert_allclose(got.pop(lossy), wanted.pop(lossy), rtol=0, atol=bound)
+    assert_same(got, wanted)
+    assert scene.read_array("n", 5) == 1
+    assert scene.read_array("rng", 5).bit_generator.random_raw() == np.random.PCG64(1).random_raw()
+    assert scene.properties == {"ρ": 1.5}
+    assert scene.annotations == {
+        "field": {"dims": ["y", "x"], "units": "K", "bounds": {"x": [0, 1]}, "boundary": "wall"}
+    }
+    assert simlog.EventReader(f"{scene.path}/summary/sim").scalars("energy")[0][:2] == (3, 0.5)
+
+
+def codecs_in(scene):
+    source = store_of(scene)
+    forms = [source.describe([n], list(source.view(n).leaves), sizes=True)[0] for n in scene.frames]
+    return set().union(*(form.codecs for row in forms for form in row))
+
+
+def opened_and_continued(fixture, directory, indexed):
+    path = shutil.copytree(fixture, directory / fixture.name)
+    if not indexed:
+        (path / "store/index").unlink()
+    with simlog.Scene.at(path) as scene:
+        scene.write({"n": 2})
+    scene = simlog.Scene.at(path)
+    assert scene.read_frames("n").tolist() == [1, 2]
+    return scene
 
 
 @pytest.mark.parametrize("indexed", [True, False])
@@ -57,24 +125,60 @@ def record(directory, **options):
     ],
 )
 def test_version_1_opens_whole_and_takes_more(tmp_path, name, bound, codecs, indexed, assert_same):
-    path = shutil.copytree(VERSION_1 / name, tmp_path / name)
-    if not indexed:
-        (path / "store/index").unlink()
-    with simlog.Scene.at(path) as scene:
-        assert (scene.frames, scene.times, scene.tolerance) == ([0, 5], [0.25, 1.0], bound)
-        scene.write({"n": 2})
-    scene = simlog.Scene.at(path)
-    got, wanted = scene.read(), {**first_frame(), "x": np.arange(3.0)}
-    for lossy in ("field", "vector", "holes") if bound else ():
-        np.testing.assert_allclose(got.pop(lossy), wanted.pop(lossy), rtol=0, atol=bound)
-    assert_same(got, wanted)
-    assert scene.read_frames("n").tolist() == [1, 2]
-    assert scene.read_array("rng", 5).bit_generator.random_raw() == np.random.PCG64(1).random_raw()
-    assert scene.properties == {"ρ": 1.5}
-    assert scene.annotations == {
-        "field": {"dims": ["y", "x"], "units": "K", "bounds": {"x": [0, 1]}, "boundary": "wall"}
-    }
-    assert simlog.EventReader(path / "summary/sim").scalars("energy")[0][:2] == (3, 0.5)
-    source = store_of(scene)
-    forms = [source.describe([n], list(source.view(n).leaves), sizes=True)[0] for n in (0, 5)]
-    assert codecs is None or set().union(*(form.codecs for row in forms for form in row)) == codecs
+    scene = opened_and_continued(VERSION_1 / name, tmp_path, indexed)
+    assert scene.frames == [0, 5, 6]
+    assert_holds_the_record(scene, bound, assert_same)
+    assert codecs is None or codecs_in(scene) == codecs
+    assert store_of(scene).manifest.version == store_of(scene).catalog.version == 1
+
+
+def test_version_1_refuses_keyframes_and_names_the_way_to_them(tmp_path):
+    path = shutil.copytree(VERSION_1 / "fast", tmp_path / "fast")
+    with pytest.raises(InputError, match="simlog convert"):
+        simlog.Scene.at(path, keyframes=4).write({"n": 2})
+    assert simlog.Scene.at(path).frames == [0, 5]
+    assert simlog.Scene.at(simlog.convert(path, tmp_path / "new", keyframes=4)).keyframes == 4
+
+
+@pytest.mark.parametrize(("name", "bound"), [("fast", None), ("small", None), ("lossy", 0.01)])
+def test_version_1_converts_to_version_2_with_the_same_values(tmp_path, name, bound, assert_same):
+    old = simlog.Scene.at(VERSION_1 / name)
+    new = simlog.Scene.at(simlog.convert(old.path, tmp_path / "new"))
+    assert store_of(new).manifest.version == 2
+    assert new.compression == old.compression
+    assert_holds_the_record(new, bound, assert_same)
+    assert_same(new.read(), old.read())
+    before, after = (simlog.info(scene.path).leaves["field"] for scene in (old, new))
+    assert before.lossy == after.lossy == bool(bound)
+    assert not bound or after.stored_bytes <= before.stored_bytes + 1
+
+
+@pytest.mark.parametrize(("indexed", "compiled"), [(True, True), (False, True), (True, False)])
+@pytest.mark.parametrize(
+    ("name", "bound", "codecs"),
+    [
+        ("fast", None, {"planes", "shuffle+zstd", "zstd", "blosc", "raw"}),
+        ("small", None, {"planes", "shuffle+zstd", "zstd", "raw"}),
+        ("lossy", 0.01, {"planes", "planes+zstd", "shuffle+zstd", "zstd", "blosc", "raw"}),
+        ("uncompiled", 0.01, {"quantised", "blosc", "raw"}),
+    ],
+)
+def test_version_2_opens_whole_and_takes_more(
+    tmp_path, name, bound, codecs, indexed, compiled, without_core, assert_same
+):
+    with contextlib.nullcontext() if compiled else without_core():
+        scene = opened_and_continued(VERSION_2 / name, tmp_path, indexed)
+        assert scene.frames == [0, 5, *range(10, 22, 2), 30, *range(40, 67, 3), 65]
+        assert_holds_the_record(scene, bound, assert_same)
+        for n in range(6):
+            got = scene.read(frame=10 + 2 * n)
+            for leaf, value in moving(n).items():
+                if bound and value.dtype.kind == "f":
+                    np.testing.assert_allclose(got[leaf], value, rtol=0, atol=bound)
+                else:
+                    assert_same(got[leaf], value)
+        assert_same(scene.read_array("unnamed", 30), moving(0)["hill"])
+        for n in range(9):
+            assert_same(scene.read_array("q", 40 + 3 * n), np.arange(1 + n // 7) + n)
+        assert scene.ranges("torn").nonfinite.tolist() == [2] * 6
+        assert codecs_in(scene) == codecs

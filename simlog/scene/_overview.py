@@ -27,12 +27,14 @@ class Overview:
         self.properties: dict[str, Any] = {}
         self.compression: str | None = None
         self.tolerance: Tolerance = None
+        self.keyframes: int | None = None
         self.annotations: dict[str, dict[str, Any]] = {}
         self.leaves: dict[str, Leaf] = {}
         with self._noting_damage():
             self.properties = scene.properties
         with self._noting_damage():
             self.compression, self.tolerance = scene.compression, scene.tolerance
+            self.keyframes = scene.keyframes
         with self._noting_damage():
             self.frames = scene.frames
             self._survey = Survey(scene._store)
@@ -71,7 +73,8 @@ class Overview:
         return text
 
     def storage_text(self) -> str:
-        return f"{self._scene.format}, compression {self.compression or 'unknown'}"
+        predicted = f", keyframes {self.keyframes}" * ((self.keyframes or 1) > 1)
+        return f"{self._scene.format}, compression {self.compression or 'unknown'}{predicted}"
 
     def cells(self, leaf: Leaf) -> list[str]:
         """What goes under each of `COLUMNS` but the first."""

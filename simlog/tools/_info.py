@@ -53,6 +53,7 @@ class ListedScene:
     format: str | None = None
     compression: str | None = None
     tolerance: Tolerance = None
+    keyframes: int | None = None
     bytes: int = 0  # of all its files
     frames: int = 0
     first_frame: int | None = None
@@ -125,6 +126,7 @@ def _listed(scene: Scene, overview: Overview) -> ListedScene:
         format=scene.format,
         compression=overview.compression,
         tolerance=overview.tolerance,
+        keyframes=overview.keyframes,
         bytes=sum(file.size for file in storage_of(scene).walk().values()),
         frames=len(overview.frames),
         first_frame=frames[0],

@@ -200,7 +200,7 @@ def lose_power(directory, run):
         scene = Scene.create(directory, **KINDS[run % len(KINDS)])
         storage.before_sync = crash
         for done in range(50):
-            storage.pause(crash)
+            crash()
             history.apply(scene, done)
             if rng.random() < 0.05:
                 scene.close()

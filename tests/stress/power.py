@@ -3,6 +3,7 @@
 import os
 import stat
 import threading
+from pathlib import Path
 
 SECTOR = 512
 
@@ -13,7 +14,7 @@ class Disk:
     def __init__(self):
         self.before_sync = None
         self._lock = threading.RLock()
-        self._paused = False
+        self._image = None  # What happens in there is no part of the model.
         self._pinned = {}  # A descriptor for each inode keeps its bytes, and its number unique.
         self._lengths = {}
         self._names = {}
@@ -27,14 +28,6 @@ class Disk:
         for descriptor in self._pinned.values():
             os.close(descriptor)
 
-    def pause(self, work):
-        """Run `work`, and leave its syncs out of the model."""
-        self._paused = True
-        try:
-            work()
-        finally:
-            self._paused = False
-
     def _pin(self, path):
         inode = os.stat(path).st_ino
         if inode not in self._pinned:
@@ -46,11 +39,13 @@ class Disk:
         return {name: self._pin(f"{folder}/{name}") for name in os.listdir(folder)}
 
     def _sync(self, descriptor):
-        if self._paused:
+        if self._image and Path(f"/proc/self/fd/{descriptor}").resolve().is_relative_to(
+            self._image
+        ):
             return
+        if self.before_sync and threading.current_thread() is threading.main_thread():
+            self.before_sync()
         with self._lock:
-            if self.before_sync and threading.current_thread() is threading.main_thread():
-                self.pause(self.before_sync)
             inode, status = self._pin(f"/proc/self/fd/{descriptor}"), os.fstat(descriptor)
             if stat.S_ISDIR(status.st_mode):
                 self._names[inode] = self._listing(inode)
@@ -58,7 +53,9 @@ class Disk:
                 self._lengths[inode] = status.st_size
 
     def after_power_loss(self, source, target, rng):
-        self._copy(self._pin(source), target, rng, risk=rng.choice([0.05, 0.3, 1]))
+        self._image = target.resolve()
+        with self._lock:
+            self._copy(self._pin(source), target, rng, risk=rng.choice([0.05, 0.3, 1]))
         return target
 
     def _copy(self, inode, target, rng, risk):
