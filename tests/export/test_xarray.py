@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import simlog
 from simlog._storage._remote import Remote
-from simlog._store import Store
+from simlog._store.log import LogStore
 from simlog.errors import InputError
 
 
@@ -38,13 +38,14 @@ def test_scene_shows_with_coordinates_annotations_and_properties(smoke, format):
 
 def test_nothing_is_decoded_until_it_is_used(smoke, monkeypatch):
     scene, arrays = smoke()
-    reads, read = [], Store.read
+    reads, read = [], LogStore.read
 
     def counted(store, frames, wanted, rows=None):
         reads.extend((frames, one.name, one.region.picks) for one in wanted)
         return read(store, frames, wanted, rows)
 
-    monkeypatch.setattr(Store, "read", counted)
+    monkeypatch.setattr(LogStore, "read", counted)
+    monkeypatch.setattr(LogStore, "glance", lambda *_: None)  # So every read is counted.
     part = opened(scene).density.sel(frame=4).isel(x=slice(2, 5))
     repr(opened(scene, chunks={}))
     assert reads == []

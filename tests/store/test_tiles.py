@@ -32,7 +32,7 @@ SHAPES = [(70_001,), (301, 257), (67, 3, 130), (45, 50, 41, 3), (1, 90, 1, 900)]
 
 def leaf(shape, dtype, seed=0):
     ramp = np.indices(shape).sum(0) * 3 + np.random.default_rng(seed).integers(2, size=shape)
-    return (ramp % 2 if dtype == "?" else ramp).astype(dtype)
+    return (ramp % {"?": 2, "f2": 2048}.get(dtype, 1 << 30)).astype(dtype)
 
 
 def region(rng, shape):

@@ -122,10 +122,11 @@ def test_each_tag_has_its_own_range_until_a_rewind(writer, read):
     writer.field("a", [[0, 1e9]], 1)
     writer.field("a", [[0, 1]], 2)
     writer.field("b", [[0, 1]], 0)
-    after_a_peak, alone = read().images("a")[1].encoded, read().images("b")[0].encoded
+    after_a_peak, alone = read().images("a")[1].pixels(), read().images("b")[0].pixels()
     writer.rewind(0)
     writer.field("a", [[0, 1]], 1)
-    assert after_a_peak != alone == read().images("a")[0].encoded
+    assert not np.array_equal(after_a_peak, alone)
+    np.testing.assert_array_equal(read().images("a")[0].pixels(), alone)
 
 
 @settings(derandomize=True, max_examples=80, deadline=None, database=None)

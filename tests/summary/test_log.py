@@ -100,6 +100,7 @@ def test_axis_names_from_the_caller_or_an_adapter_decide_orientation(writer, rea
         "cloud": Library(values.T, {"dims": ["points", "vector"]}),
     }
     writer.log(state, 0, dims={"named": "xy"})
-    pictures = {read().images(tag)[0].encoded for tag in ["plain", "named", "grid", "staggered/u"]}
-    assert len(pictures) == 1
+    plain = read().images("plain")[0].pixels()
+    for tag in ["named", "grid", "staggered/u"]:
+        np.testing.assert_array_equal(read().images(tag)[0].pixels(), plain)
     np.testing.assert_array_equal(read().points("cloud")[0].value, values.T)
