@@ -1,5 +1,6 @@
 """The tile codecs' decoder in NumPy, for installs without the compiled core. See docs/tiles.md."""
 
+import itertools
 import math
 from typing import Any
 
@@ -95,11 +96,19 @@ class _Section:
     def number(self, dtype: Any) -> Any:
         return self.take(np.dtype(dtype).itemsize).view(dtype).item()
 
+    def fields(self, lengths: list[int]) -> list[int]:
+        """Numbers of these counts of bits, closed up."""
+        number = int.from_bytes(self.take((sum(lengths) + 7) // 8).tobytes(), "little")
+        places = itertools.accumulate(lengths, initial=0)
+        return [number >> at & (1 << n) - 1 for at, n in zip(places, lengths, strict=False)]
 
-def _fields(data: Array, positions: Array, lengths: Array) -> Array:
-    """The numbers of `lengths` bits, at most 56, that start at the bits numbered `positions`."""
-    words = np.ndarray(len(data) + 1, "<i8", data.tobytes() + bytes(8), strides=(1,))
-    return words[positions >> 3] >> (positions & 7) & ((1 << lengths) - 1)
+
+def _field(words: Array, places: Array, strings: Array, lengths: Array) -> Array:
+    """The `lengths` bits from those numbered `places` on, in `strings`: columns of `words`."""
+    bits, places = 8 * words.itemsize, places.astype(np.intp)
+    used, row = (places % bits).astype(words.dtype), places // bits
+    found = words[row, strings] >> used | words[row + 1, strings] << bits - used
+    return found & ~(~words.dtype.type(0) << lengths.astype(words.dtype))
 
 
 class _Planes:
@@ -110,6 +119,7 @@ class _Planes:
     ) -> None:
         self.bulk, self.control, self.axes = bulk, control, axes
         self.lane, self.real, self.is_float = lane, np.dtype(f"f{lane.itemsize}"), is_float
+        self.word = np.dtype(f"u{lane.itemsize}")
         self.bits, self.count = 8 * lane.itemsize, math.prod(axes)
 
     def read(self, past: list[Array]) -> Array:
@@ -159,7 +169,10 @@ class _Planes:
             guess = guess + (8 if mapping == _QUANTISED else guess >> self.bits - 1 & 15) >> 4
         if not time:
             guess = control.number(lane)
-        low_bits = self.bulk.take(control.number("<u4")) if flags & _HAS_LOW_BITS else None
+        if flags & _HAS_LOW_BITS:
+            words = self.bulk.take(control.number("<u4"))
+            counts = control.fields([self.bits.bit_length() - 1] * 8)
+            heads = control.fields(counts)
 
         residuals = self._unpack(self.count, bool(flags & _USES_RICE))
         if flags & _INTERPOLATES:
@@ -170,13 +183,10 @@ class _Planes:
             values = (integers ^ (integers >> self.bits - 1 & flip)) << shift
         else:
             values = (integers.astype(self.real) * step).view(lane)
-        if low_bits is not None:
+        if flags & _HAS_LOW_BITS:
             top = int(step.view(lane) >> info.nmant) + info.nmant - shift
-            exponents = ((values & np.iinfo(lane).max) >> info.nmant).astype(np.int64)
-            lengths = np.maximum(top - exponents, 0) * (values != 0)
-            ends = np.cumsum(lengths)
-            _require((ends[-1] + 7) // 8 == len(low_bits))
-            values |= _fields(low_bits, ends - lengths, lengths).astype(lane) << shift
+            lengths = (top - (values >> info.nmant)) % self.bits * (integers != 0)
+            values |= self._low_bits(words, counts, heads, lengths) << shift
         if flags & _HAS_EXCEPTIONS:
             count = control.number("<u4")
             _require(count <= self.count)
@@ -185,6 +195,20 @@ class _Planes:
             _require(((gaps >= 0) & (gaps < self.count) & (places < self.count)).all())
             values[places] = np.cumsum(changes, dtype=lane)
         return values
+
+    def _low_bits(self, data: Array, counts: list[int], heads: list[int], lengths: Array) -> Array:
+        lengths = np.pad(lengths, (0, -self.count % 8)).reshape(-1, 8)
+        # A string's head is the end of its word 0.
+        skipped = self.bits - np.array(counts)
+        ends = skipped + np.cumsum(lengths, axis=0)
+        rows = (ends - 1) // self.bits
+        turns, strings = np.nonzero(np.diff(rows, axis=0, prepend=0)[::-1])
+        _require(len(data) == len(turns) * self.word.itemsize and not (ends[-1] % self.bits).any())
+        words = np.zeros((rows.max() + 3, 8), self.word)
+        words[0] = np.array(heads, self.word) << skipped.astype(self.word)
+        words[rows[::-1][turns, strings], strings] = data.view(self.word)
+        fields = _field(words, ends - lengths, np.arange(8), lengths)
+        return fields.ravel()[: self.count].view(self.lane)
 
     def _truncated(self, reals: Array) -> Array:
         return np.where(np.abs(reals) < 2.0 ** (self.bits - 1), reals, 0).astype(self.lane)
@@ -197,22 +221,22 @@ class _Planes:
             widths = np.cumsum(self._unpack(groups, rice), dtype=self.lane).astype(np.int64)
         _require(((widths >= 0) & (widths <= self.bits)).all())
         low = np.maximum(widths - rice, 0)[:, None]
-        data = self.bulk.take(2 * int(low.sum()))
-        starts, whole = 2 * (np.cumsum(low, axis=0) - low), np.maximum(low - 1, 0) // 8
-        rest, index = low - 8 * whole, np.arange(16)
-        folded = _fields(data, 8 * (starts + 16 * whole) + index * rest, rest) << 8 * whole
-        for byte in range(int(whole.max(initial=0))):
-            has = whole[:, 0] > byte
-            folded[has] |= data[starts[has] + 16 * byte + index].astype(np.int64) << 8 * byte
-        if rice and (used := np.count_nonzero(widths)):
+        rows, rest = divmod(int(low.sum()), self.bits)
+        words = np.zeros((rows + 2, 16), self.word)
+        words[:rows] = self.bulk.take(2 * self.bits * rows).view(self.word).reshape(rows, 16)
+        words[rows] = self.bulk.fields([rest] * 16)
+        unsigned = _field(words, np.cumsum(low, axis=0) - low, np.arange(16), low)
+        low = low.astype(self.word)
+        if not rice:
+            return (unsigned - (1 << low - 1)).ravel()[:count].view(self.lane)
+        if used := np.count_nonzero(widths):
             bits = np.unpackbits(self.control.left, bitorder="little")
             ones = np.flatnonzero(bits)[: 16 * used]
             _require(len(ones) == 16 * used)
             highs = np.diff(ones, prepend=-1).reshape(used, 16) - 1 & 255
-            folded[widths > 0] |= highs << low[widths > 0]
+            unsigned[widths > 0] |= highs.astype(self.word) << low[widths > 0]
             self.control.take(int(ones[-1]) // 8 + 1)
-        unsigned = folded.ravel()[:count].astype(f"u{self.lane.itemsize}")
-        return (unsigned >> 1 ^ -(unsigned & 1)).view(self.lane)
+        return (unsigned >> 1 ^ -(unsigned & 1)).ravel()[:count].view(self.lane)
 
 
 def _from_differences(residuals: Array, axes: tuple[int, ...], orders: tuple[int, ...]) -> Array:

@@ -12,6 +12,7 @@ _COMPONENTS = 9  # The codec takes trailing axes with up to this many entries in
 
 # Grids over _LARGE_GRID are often read in parts. Finer tiles then spare more than they cost.
 _TILE_BYTES, _FINE_TILE_ITEMS, _LARGE_GRID = 1 << 16, 1 << 12, 1 << 21
+_BAND_ROWS = 64
 
 
 @functools.lru_cache(maxsize=1024)
@@ -38,8 +39,11 @@ def tile_shape(
     points = min(wanted * 5 // 4, MOST_TILE_BYTES) // max(components * dtype.itemsize, 1)
 
     sides = [max(length, 1) for length in shape[:axes]]
+    # A band of whole rows is one piece of memory, which the codec uses where it lies.
+    is_band = axes == 2 and size <= _LARGE_GRID and not compact and sides[1] * _BAND_ROWS <= points
     while math.prod(sides) > max(points, 1):
-        axis = sides.index(max(sides))  # Of equals the first, as long rows are quicker.
+        # Of equals the first, as long rows are quicker.
+        axis = 0 if is_band else sides.index(max(sides))
         sides[axis] = _shorter(shape[axis], sides[axis])
     return (*sides, *shape[axes:])
 

@@ -172,6 +172,19 @@ def test_strides_and_alignment_change_nothing(writes, method, seed):
 
 
 @settings(max_examples=200)
+@given(chains(), methods, st.sampled_from([0, 0.01]))
+def test_tile_that_is_used_in_place_leaves_its_source_and_its_neighbours_alone(
+    writes, method, bound
+):
+    three = np.stack([writes[0]] * 3)
+    before = three.tobytes()
+    payload, _ = _native.encode_tile(three[1, ...], method, bound)
+    assert three.tobytes() == before
+    _native.decode_tile(payload, three[1, ...])
+    assert three[0].tobytes() == three[2].tobytes() == writes[0].tobytes()
+
+
+@settings(max_examples=200)
 @given(chains(REALS), methods, st.integers(0, 99), st.sampled_from([0, 0.1]))
 def test_range_is_that_of_the_finite_values(writes, method, seed, bound):
     tile, _ = inside_larger(writes[0], seed)
@@ -246,7 +259,7 @@ def test_any_hint_is_harmless(drifting):
 class TestLiteralPayloads:
     def test_example_of_the_format_page(self, decode):
         out = np.empty(8, "i4")
-        payload = bytes.fromhex("05 06000000 902400000000 01 00 00 10 64000000 03")
+        payload = bytes.fromhex("05 04000000 feabaaaa 01 00 00 10 64000000 02")
         decode(payload, out, None)
         assert out.tolist() == [100, 101, 102, 103, 104, 104, 104, 104]
 

@@ -34,6 +34,11 @@ def test_large_grids_get_fine_square_tiles_for_their_crops_and_planes():
     assert tile_shape((192, 192, 192), np.dtype("f4")) == (16, 16, 16)
 
 
+def test_narrow_grids_get_bands_of_whole_rows_unless_size_comes_first():
+    assert tile_shape((256, 256), np.dtype("f4")) == (64, 256)
+    assert tile_shape((256, 256), np.dtype("f4"), compact=True) == (128, 128)
+
+
 @pytest.mark.parametrize("shape", [(2**38,), (2**19, 2**19), (6501,) * 3, (4507, 4507, 4507, 3)])
 def test_largest_leaves_have_about_a_million_tiles(shape):
     tile = tile_shape(shape, np.dtype("f4"))

@@ -44,7 +44,7 @@ SPECIALISED void copy_items(uint8_t *target, ptrdiff_t target_step, const uint8_
 void row_copy(uint8_t *target, ptrdiff_t target_step, const uint8_t *source, ptrdiff_t source_step,
               size_t length, size_t item_size) {
     if (target_step == (ptrdiff_t)item_size && source_step == target_step) {
-        memcpy(target, source, length * item_size);
+        copy_bytes(target, source, length * item_size);
         return;
     }
     switch (item_size) {

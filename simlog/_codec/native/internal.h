@@ -103,6 +103,22 @@ size_t estimate_lz(const uint8_t *data, size_t size, size_t enough);
 
 bool is_portable(void);
 
+/* A memcpy() for rows and tiles. The C library's uses `rep movsb` from 2 KiB on, which AMD's
+ * processors run ten times slower at some distances between the two. */
+SPECIALISED void copy_bytes(void *target, const void *source, size_t size) {
+    typedef uint8_t Piece __attribute__((vector_size(32), aligned(1), may_alias));
+    if (size < sizeof(Piece) || size >= 1 << 20) {
+        memcpy(target, source, size);
+        return;
+    }
+    uint8_t *to = target;
+    const uint8_t *from = source;
+    size_t last = size - sizeof(Piece);
+    _Pragma("GCC unroll 4") for (size_t at = 0; at < last; at += sizeof(Piece)) *
+        (Piece *)(to + at) = *(const Piece *)(from + at);
+    *(Piece *)(to + last) = *(const Piece *)(from + last);
+}
+
 static inline uint64_t load_word(const void *source) {
     uint64_t word;
     memcpy(&word, source, sizeof word);

@@ -14,15 +14,16 @@
 
 // clang-format off
 #include "lane.h"     /* the integer and float types */
-#include "gather.h"   /* a box to planes of lanes, and their range */
 #include "stream.h"   /* bytes and bits */
-#include "portable.h" /* the innermost loops */
+#include "gather.h"   /* a box to planes of lanes, and their range */
+#include "portable.h" /* the steps that compilers do not vectorise */
 #ifdef WITH_AVX2
-#include "avx2.h"     /* those of them that compilers do not vectorise */
+#include "avx2.h"     /* the same in AVX2 */
 #endif
 #include "pack.h"     /* small integers to bits */
 #include "predict.h"  /* integers to small integers */
 #include "convert.h"  /* values to integers */
+#include "low_bits.h" /* what fixed point leaves out */
 #include "search.h"   /* the choice of a predictor */
 #include "plane.h"    /* one component */
 #include "runs.h"     /* one component that is mostly plateaus */

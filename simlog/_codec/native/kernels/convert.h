@@ -114,65 +114,6 @@ static bool quantise(Lane *restrict integers, Lane *restrict values, size_t coun
     return !all_good;
 }
 
-/* The biased exponent of the values that have no bits below the step. */
-static inline Lane top_exponent(Scale scale) {
-    return (as_bits(scale.step) >> MANTISSA_BITS) + MANTISSA_BITS - scale.shift;
-}
-
-/* The count of bits that lie below the step in a value whose whole steps give `rounded`. */
-static inline Lane low_length(Lane rounded, Scale scale) {
-    Signed length = (Signed)(top_exponent(scale) - ((rounded & MAGNITUDE) >> MANTISSA_BITS));
-    return (Lane)MAX(length, 0) & mask_if(rounded != 0);
-}
-
-/* Fills `integers` with whole steps, and writes the bits below those, unless all are zero.
- * Returns whether there is an exception: a value other than 0.0 whose integer is 0. */
-static bool split_low_bits(Cursor *bulk, Lane *restrict integers, const Lane *restrict values,
-                           size_t count, Scale scale) {
-    BitWriter writer = {bulk->at, 0, 0};
-    Lane top = top_exponent(scale), exceptions = 0, any_bits = 0;
-    for (size_t start = 0; start < count; start += CHUNK) {
-        size_t size = MIN(count - start, CHUNK);
-        _Alignas(64) Lane lows[CHUNK + GROUP], lengths[CHUNK + GROUP];
-        for (size_t i = 0; i < size; i++) {
-            Lane value = values[start + i], length = top - ((value & MAGNITUDE) >> MANTISSA_BITS);
-            Lane fits = mask_if(length <= MANTISSA_BITS - scale.shift); /* and so is finite */
-            Lane digits = (((value & MANTISSA) | (MANTISSA + 1)) & fits) >> scale.shift;
-            lengths[i] = length & fits;
-            Lane steps = digits >> lengths[i];
-            integers[start + i] = (steps ^ sign_mask(value)) - sign_mask(value);
-            lows[i] = digits ^ steps << lengths[i];
-            any_bits |= lows[i];
-            exceptions |= value & ~fits;
-        }
-        FOR_GROUP(i) lows[size + i] = lengths[size + i] = 0;
-        put_fields(&writer, lows, lengths, size);
-    }
-    if (any_bits) bulk->at = writer.at + (writer.count > 0);
-    return exceptions;
-}
-
-/* Undoes split_low_bits(). Returns false unless that takes all of `bulk`. */
-static bool join_low_bits(Cursor bulk, Lane *restrict values, const Lane *restrict integers,
-                          size_t count, Scale scale) {
-    size_t position = 0, available = 8 * (size_t)(bulk.end - bulk.at);
-    for (size_t start = 0; start < count; start += CHUNK, values += CHUNK, integers += CHUNK) {
-        size_t size = MIN(count - start, CHUNK);
-        _Alignas(64) Lane lows[CHUNK], lengths[CHUNK + GROUP];
-        Lane total = 0;
-        for (size_t i = 0; i < size; i++) {
-            values[i] = from_steps(integers[i], scale.step);
-            total += lengths[i] = low_length(values[i], scale);
-        }
-        if (total > available - position) return false;
-        FOR_GROUP(i) lengths[size + i] = 0;
-        get_fields(lows, lengths, size, bulk.at, position);
-        position += total;
-        for (size_t i = 0; i < size; i++) values[i] |= lows[i] << scale.shift;
-    }
-    return available - position < 8;
-}
-
 /* Undoes to_integers(), but for low bits and exceptions. */
 static void from_integers(Lane *restrict values, const Lane *restrict integers, size_t count,
                           Scale scale) {

@@ -31,7 +31,10 @@ SPECIALISED void weave(Lane *values, uint8_t *flat, size_t points, const Geometr
         return;
     }
     switch (planes) {
-    case 1: weave_as(values, flat, points, stride, 1, sizeof(Lane), 0, to_planes); break;
+    case 1:
+        if (to_planes) copy_bytes(values, flat, points * sizeof(Lane));
+        else copy_bytes(flat, values, points * sizeof(Lane));
+        break;
     case 2: weave_as(values, flat, points, stride, 2, sizeof(Lane), 0, to_planes); break;
     case 3: weave_as(values, flat, points, stride, 3, sizeof(Lane), 0, to_planes); break;
     case 4: weave_as(values, flat, points, stride, 4, sizeof(Lane), 0, to_planes); break;
@@ -55,6 +58,22 @@ static void read_box(void *flat, const TileBox *box) {
 /* Copies `flat` to the box. */
 static void write_box(const TileBox *box, const void *flat) {
     box_copy(box->data, box->strides, flat, NULL, box->shape, box->ndim, tile_item_size(box->type));
+}
+
+/* Whether the box lies in C order without gaps. */
+static bool is_dense(const TileBox *box) {
+    ptrdiff_t stride = (ptrdiff_t)tile_item_size(box->type);
+    for (int axis = box->ndim - 1; box->strides && axis >= 0; stride *= box->shape[axis--])
+        if (box->shape[axis] > 1 && box->strides[axis] != stride) return false;
+    return box->data;
+}
+
+/* Whether the job's box can serve as its plane. It has no room for the excess of a last group. */
+static bool is_plane(const Job *job) {
+    const Geometry *geometry = &job->geometry;
+    return geometry->planes == 1 && geometry->value_size == sizeof(Lane) &&
+           geometry->count % GROUP == 0 && is_dense(job->box) &&
+           (uintptr_t)job->box->data % sizeof(Lane) == 0;
 }
 
 /* Fills the job's planes from its box, or its box from its planes. */

@@ -69,9 +69,54 @@ static inline Lane zigzag(Lane lane) { return lane << 1 ^ sign_mask(lane); }
 static inline Lane unzigzag(Lane lane) { return lane >> 1 ^ -(lane & 1); }
 
 static inline unsigned bit_length(uint64_t word) {
+#ifdef WITH_AVX2
+    return (unsigned)(64 - _lzcnt_u64(word));
+#else
     return (unsigned)(64 - __builtin_clzll(word | 1)) - !word;
+#endif
 }
 
 static inline bool is_same(const Lane *first, const Lane *second, size_t count) {
     return !memcmp(first, second, count * sizeof(Lane));
+}
+
+/* As many lanes as a register holds. C's operators work on each, and a comparison gives masks. */
+#ifdef WITH_AVX2
+#define VECTOR __attribute__((vector_size(32)))
+#else
+#define VECTOR __attribute__((vector_size(16)))
+#endif
+typedef Lane Lanes VECTOR;
+typedef Signed SignedLanes VECTOR;
+typedef Real Reals VECTOR;
+typedef Lanes UnalignedLanes __attribute__((aligned(1), may_alias));
+
+enum { WIDE = sizeof(Lanes) / sizeof(Lane) };
+
+/* For short loops over vectors, which stay in registers only if it is unrolled. */
+#define UNROLLED _Pragma("GCC unroll 16")
+
+static inline Lanes load(const void *source) { return *(const UnalignedLanes *)source; }
+static inline void store(void *target, Lanes lanes) { *(UnalignedLanes *)target = lanes; }
+static inline Lanes all(Lane lane) { return (Lanes){0} + lane; }
+
+/* All ones where `first` is the less, as a signed lane. */
+static inline Lanes less(Lanes first, Lanes second) {
+    return (Lanes)((SignedLanes)first < (SignedLanes)second);
+}
+
+static inline bool has_ones(Lanes lanes) {
+    Lane any_bits = 0;
+    for (int i = 0; i < WIDE; i++) any_bits |= lanes[i];
+    return any_bits;
+}
+
+static inline Reals nearest_reals(Lanes lanes) {
+#if defined(WITH_AVX2) && LANE_BITS == 64
+    Reals high =
+        (Reals)(POWER_OF_TWO(84) ^ SIGN_BIT >> 32 ^ lanes >> 32) - (0x1p84 + 0x1p63 + 0x1p52);
+    return high + (Reals)(POWER_OF_TWO(52) | (lanes & UINT32_MAX));
+#else
+    return __builtin_convertvector((SignedLanes)lanes, Reals);
+#endif
 }

@@ -1,71 +1,114 @@
 /* Stores a sequence of integers in groups of 16, each with as many bits as it needs. */
 
-enum { FEW_GROUPS = 4 }; /* Up to this many have their widths in plain bytes. */
+enum {
+    FEW_GROUPS = 4, /* Up to this many have their widths in plain bytes. */
+    ROW = GROUP * sizeof(Lane)
+};
 
-/* Zigzags a group in place, and returns its width, which is 0 for a group of zeros. A Rice code's
- * width is 1 more than its low bits, and follows the mean so that the high parts sum to under 40.
- * It stays at `last` while that is nearly as good, since a change costs bits too. */
-SPECIALISED Lane measure_group(Lane *group, bool rice, Lane last) {
-    Lane any_bits = 0, sixteenths = 0, remainders = 0;
-    FOR_GROUP(i) {
-        group[i] = zigzag(group[i]);
-        any_bits |= group[i];
-        sixteenths += group[i] / GROUP;
-        remainders += group[i] % GROUP;
+/* For each group, the bits that hold its values with their signs, or 0 if all are zero. It works on
+ * WIDE groups at once, and so may take a few too many. */
+static void find_packed_widths(Lane *widths, const Lane *values, size_t groups) {
+    for (size_t g = 0; g < groups; g += WIDE) {
+        Lane changes[WIDE][WIDE];
+        Lanes columns[SPAN], any_change = {0};
+        UNROLLED for (size_t i = 0; i < WIDE; i++, values += GROUP) {
+            Lanes bits = {0};
+            UNROLLED for (size_t k = 0; k < GROUP; k += WIDE) bits |=
+                load(values + k) ^ (load(values + k) + load(values + k));
+            store(changes[i], bits);
+        }
+        UNROLLED for (size_t at = 0; at < WIDE; at += SPAN) {
+            load_columns(columns, changes[0] + at, WIDE);
+            UNROLLED for (size_t i = 0; i < SPAN; i++) any_change |= columns[i];
+        }
+        store(widths + g, any_change);
     }
-    if (!rice) return bit_length(any_bits);
-    Lane mean = sixteenths + remainders / GROUP;
-    uint64_t sum = (uint64_t)mean * GROUP + remainders % GROUP, highs = sum >> (last - 1) % 64;
-    Lane stays =
-        mask_if((last != 0) & (mean >> (LANE_BITS - 4) == 0) & (highs >= 11) & (highs < 40));
-    return (last & stays) | (bit_length(mean | (remainders != 0)) & ~stays);
+    _Pragma("GCC unroll 4") for (size_t g = 0; g < groups; g++) widths[g] = bit_length(widths[g]);
 }
 
-/* Writes the low `width` bits of a group, if any, 32 at a time. */
-static inline void put_lanes(uint8_t *target, const Lane *group, unsigned width) {
-#if LANE_BITS == 32
-    if (width) put_group(target, group, width);
-#else
-    _Alignas(64) uint32_t low[GROUP], high[GROUP];
-    FOR_GROUP(i) low[i] = (uint32_t)group[i], high[i] = (uint32_t)(group[i] >> 32);
-    if (width) put_group(target, low, MIN(width, 32));
-    if (width > 32) put_group(target + sizeof low, high, width - 32);
-#endif
+/* Zigzags a group in place, and returns its width, which is 0 for a group of zeros. That is 1 more
+ * than its low bits, and follows the mean so that the high parts sum to under 40. It stays at
+ * `last` while that is nearly as good, since a change costs bits too. */
+static inline Lane rice_width(Lane *group, Lane last) {
+    typedef uint64_t Words VECTOR;
+    Words lower = {0}, upper = {0};
+    UNROLLED for (size_t k = 0; k < GROUP; k += WIDE) {
+        Lanes lanes = load(group + k);
+        store(group + k, lanes = (lanes + lanes) ^ less(lanes, all(0)));
+        lower += (Words)lanes & UINT32_MAX;
+        upper += (Words)lanes >> 32;
+    }
+    if (LANE_BITS == 32) lower += upper;
+    uint64_t low = 0, high = 0;
+    for (size_t i = 0; i < sizeof lower / 8; i++)
+        low += lower[i], high += LANE_BITS == 64 ? upper[i] : 0;
+    uint64_t sum = (high << 32) + low, mean = (high << 28) + low / GROUP;
+    Lane stays = mask_if((mean >> 59 == 0) & ((sum >> (last - 1) % 64) - 11 < 40 - 11));
+    return (last & stays) | (bit_length(mean | (low != 0)) & ~stays);
 }
 
-/* Undoes put_lanes(). */
-static inline void get_lanes(Lane *group, const uint8_t *source, unsigned width) {
-#if LANE_BITS == 32
-    if (width) get_group(group, source, width);
-    else FOR_GROUP(i) group[i] = 0;
-#else
-    _Alignas(64) uint32_t low[GROUP] = {0}, high[GROUP] = {0};
-    if (width) get_group(low, source, MIN(width, 32));
-    if (width > 32) get_group(high, source + sizeof low, width - 32);
-    FOR_GROUP(i) group[i] = low[i] | (Lane)high[i] << 32;
-#endif
+static inline Lanes low_ones(Lanes counts) { return ~shift_left(all(~(Lane)0), counts); }
+
+/* What a packed value gains so as not to be negative: half of its range. */
+static inline Lanes bias_of(Lanes ones) { return ones ^ ones >> 1; }
+
+/* Writes the groups. Each place in a group has a string of bits, and a row has a word of each. */
+SPECIALISED void put_groups(Streams *streams, const Lane *values, const Lane *widths, size_t groups,
+                            bool rice) {
+    uint8_t *start = streams->bulk.at;
+    BitWriter unary = {streams->control.at, 0, 0};
+    Lanes held[PARTS] = {{0}}, used = {0};
+    size_t position = 0;
+    uintptr_t ahead = streams->ahead;
+    for (size_t g = 0; g < groups; g++, values += GROUP) {
+        if (rice) fetch_ahead(&ahead, ROW);
+        if (rice && !widths[g]) continue;
+        uint8_t *row = start + position / LANE_BITS * ROW;
+        Lanes low = all(widths[g] - rice), ones = low_ones(low);
+        Lanes room = LANE_BITS - used, stays = less(low, room);
+        if (rice) put_unary(&unary, values, (unsigned)widths[g] - 1);
+        position += widths[g] - rice;
+        UNROLLED for (size_t k = 0; k < PARTS; k++) {
+            Lanes bits = load(values + k * WIDE);
+            bits = rice ? bits & ones : bits + bias_of(ones);
+            store(row + k * sizeof(Lanes), held[k] |= shift_left(bits, used));
+            held[k] = (held[k] & stays) | shift_right(bits, room);
+        }
+        used = (used + low) % LANE_BITS;
+    }
+    streams->ahead = ahead;
+    Lane rest[GROUP], lengths[GROUP];
+    UNROLLED for (size_t k = 0; k < PARTS; k++) store(rest + k * WIDE, held[k]);
+    FOR_GROUP(i) lengths[i] = position % LANE_BITS;
+    streams->bulk.at += position / LANE_BITS * ROW;
+    put_fields(&streams->bulk, rest, lengths, GROUP);
+    streams->control.at = unary.at + (unary.count > 0);
 }
 
 /* Lists the places of the next `count` ones, modulo 256. Returns false if there are fewer. */
 static bool find_ones(Cursor *cursor, uint8_t *restrict places, size_t count) {
     const uint8_t *start = cursor->at;
     size_t size = (size_t)(cursor->end - start), used = 0, found = 0;
-    for (; found < count && used < size; used++) {
-        uint8_t byte = start[used];
-        store_word(places + found, PLACES[byte] + (uint8_t)(8 * used) * (UINT64_MAX / 255));
-        found += count_ones(byte);
+    for (; found < count && used < size; used += 8) {
+        uint64_t first = (uint8_t)(8 * used) * (UINT64_MAX / 255);
+        UNROLLED for (size_t i = 0; i < 8; i++, first += 8 * (UINT64_MAX / 255)) {
+            uint8_t byte = start[used + i];
+            store_word(places + found, PLACES[byte] + first);
+            found += count_ones(byte);
+        }
     }
-    cursor->at += used;
-    return found >= count;
+    while (used && found - count_ones(start[used - 1]) >= count) found -= count_ones(start[--used]);
+    cursor->at += MIN(used, size);
+    return found >= count && used <= size;
 }
 
 /* Writes `count` signed integers, and spoils them. `widths` is room to work in. */
 static void pack(Streams *streams, Lane *values, size_t count, bool rice, Lane *widths) {
     size_t groups = (count + GROUP - 1) / GROUP;
     memset(values + count, 0, (groups * GROUP - count) * sizeof(Lane));
-    for (size_t g = 0, last = 0; g < groups; g++)
-        last = widths[g] = rice ? measure_group(values + g * GROUP, true, (Lane)last)
-                                : measure_group(values + g * GROUP, false, 0);
+    if (!rice) find_packed_widths(widths, values, groups);
+    for (size_t g = 0, last = 0; rice && g < groups; g++)
+        last = widths[g] = rice_width(values + g * GROUP, (Lane)last);
     if (groups <= FEW_GROUPS) {
         for (size_t g = 0; g < groups; g++) *streams->control.at++ = (uint8_t)widths[g];
     } else {
@@ -74,47 +117,58 @@ static void pack(Streams *streams, Lane *values, size_t count, bool rice, Lane *
         for (size_t g = 1; g < groups; g++) changes[g] = widths[g] - widths[g - 1];
         pack(streams, changes, groups, rice, changes + groups + GROUP);
     }
-    uint8_t *bulk = streams->bulk.at;
-    BitWriter unary = {streams->control.at, 0, 0};
-    for (size_t g = 0; g < groups; g++) {
-        if (!widths[g]) continue;
-        unsigned low = (unsigned)widths[g] - rice;
-        put_lanes(bulk, values + g * GROUP, low);
-        if (rice) put_unary(&unary, values + g * GROUP, low);
-        bulk += 2 * low;
-    }
-    streams->bulk.at = bulk;
-    streams->control.at = unary.at + (unary.count > 0);
+    if (rice) put_groups(streams, values, widths, groups, true);
+    else put_groups(streams, values, widths, groups, false);
 }
 
 /* Reads the groups whose widths change by `changes`. Returns false if they are malformed. */
 SPECIALISED bool get_groups(Streams *streams, Lane *restrict values, Lane *changes, size_t groups,
                             bool rice) {
-    uint8_t *bulk = streams->bulk.at, *places = (uint8_t *)(changes + groups + 1);
-    size_t used_groups = 0, low_bits = 0;
-    Lane width = 0, *widths = changes;
+    uint8_t *places = (uint8_t *)(changes + groups + 1);
+    Lane width = 0, *widths = changes, widest = 0, total = 0, coded = 0;
+    _Pragma("GCC unroll 8") for (size_t g = 0; g < groups; g++) widths[g] = width += changes[g];
     for (size_t g = 0; g < groups; g++) {
-        widths[g] = width += changes[g];
-        if (width > LANE_BITS) return false;
-        used_groups += rice && width;
-        low_bits += width;
+        widest = MAX(widest, widths[g]);
+        coded += rice && widths[g];
+        total += widths[g];
     }
-    if (2 * (low_bits - used_groups) > (size_t)(streams->bulk.end - bulk)) return false;
-    if (rice && !find_ones(&streams->control, places, used_groups * GROUP)) return false;
+    size_t rows = (total -= coded) / LANE_BITS;
+    const uint8_t *row = streams->bulk.at;
+    if (widest > LANE_BITS || rows > (size_t)(streams->bulk.end - row) / ROW) return false;
+    if (rice && !find_ones(&streams->control, places, coded * GROUP)) return false;
     places[-1] = UINT8_MAX;
-    for (size_t g = 0; g < groups; g++, values += GROUP) {
-        if (!widths[g]) {
-            FOR_GROUP(i) values[i] = 0;
+
+    /* A group may reach into the next row. So the last whole one moves here, before the rest. */
+    Lane ending[3][GROUP], lengths[GROUP];
+    FOR_GROUP(i) lengths[i] = total % LANE_BITS;
+    streams->bulk.at += rows * ROW;
+    const uint8_t *last = rows ? streams->bulk.at - ROW : row;
+    if (rows) copy_bytes(ending[0], last, ROW);
+    if (!get_fields(&streams->bulk, ending[rows > 0], lengths, GROUP)) return false;
+    UNROLLED for (size_t k = 0; k < GROUP; k += WIDE) store(ending[1 + (rows > 0)] + k, all(0));
+
+    Lanes start = {0};
+    for (size_t g = 0, used = 0; g < groups; g++, values += GROUP) {
+        if (row == last) row = (const uint8_t *)ending;
+        if (rice && !widths[g]) {
+            UNROLLED for (size_t k = 0; k < GROUP; k += WIDE) store(values + k, all(0));
             continue;
         }
-        unsigned low = (unsigned)widths[g] - rice;
-        _Alignas(64) Lane group[GROUP];
-        get_lanes(group, bulk, low);
-        bulk += 2 * low;
-        if (rice) add_gaps(group, places, low), places += GROUP;
-        FOR_GROUP(i) values[i] = unzigzag(group[i]);
+        Lanes low = all(widths[g] - rice), ones = low_ones(low);
+        used += widths[g] - rice;
+        UNROLLED for (size_t k = 0; k < PARTS; k++) {
+            const uint8_t *words = row + k * sizeof(Lanes);
+            Lanes bits =
+                shift_right(load(words), start) | shift_left(load(words + ROW), LANE_BITS - start);
+            bits &= ones;
+            if (rice) bits |= shift_left(load_gaps(places + k * WIDE), low);
+            store(values + k * WIDE, rice ? bits >> 1 ^ -(bits & 1) : bits - bias_of(ones));
+        }
+        places += rice ? GROUP : 0;
+        start = (start + low) % LANE_BITS;
+        row += used / LANE_BITS * ROW;
+        used %= LANE_BITS;
     }
-    streams->bulk.at = bulk;
     return true;
 }
 

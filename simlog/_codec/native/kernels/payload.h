@@ -2,13 +2,21 @@
 
 enum { PLANES_HEAD = 5 }; /* the codec, and the size of the bulk */
 
+/* Where the job's context keeps the next write. */
+static Lane *next_slot(const Job *job) {
+    const Geometry *geometry = &job->geometry;
+    size_t slot = job->context->writes % geometry->most_history;
+    return (Lane *)job->context->ring + slot * geometry->planes * geometry->count;
+}
+
 /* Adds the job's values to its context, if it has one. `step` is 0 for an exact tile. */
 static void remember(const Job *job, Real step) {
     Context *context = job->context;
     if (!context) return;
     size_t lanes = job->geometry.planes * job->geometry.count;
-    Lane *slot = (Lane *)context->ring + context->writes++ % job->geometry.most_history * lanes;
-    memcpy(slot, job->values, lanes * sizeof(Lane));
+    if (job->values != next_slot(job))
+        copy_bytes(next_slot(job), job->values, lanes * sizeof(Lane));
+    context->writes++;
     context->step = step;
 }
 
@@ -33,7 +41,11 @@ static void choose_step(Effort *effort, const Job *job, const Survey surveys[], 
 /* Writes the planes to the job's streams. Returns their payload's size, or any above the raw. */
 static size_t encode_planes(const Job *job, Streams *streams, const Survey surveys[],
                             const Effort *effort, TileHint *hint) {
-    const Streams start = {.bulk.at = job->streams[0], .control.at = job->streams[1]};
+    /* The next tile most likely follows this one. */
+    uintptr_t ahead = is_dense(job->box) ? (uintptr_t)job->box->data + job->geometry.raw_size
+                                         : (uintptr_t)job->values;
+    const Streams start = {
+        .bulk.at = job->streams[0], .control.at = job->streams[1], .ahead = ahead};
     size_t size = 0;
     *streams = start;
     for (size_t plane = 0; plane < job->geometry.planes && size <= job->geometry.raw_size;
@@ -59,10 +71,10 @@ static TileStatus put_planes(const Job *job, const Streams *streams, bool squeez
         squeezed =
             job->tools->compress(job->tools->user, job->streams[1], control, tail, control - gain);
     if (squeezed < 0) return TILE_ZSTD_FAILED;
-    if (!squeezed) memcpy(tail, job->streams[1], control);
+    if (!squeezed) copy_bytes(tail, job->streams[1], control);
     payload[0] = squeezed ? CODEC_PLANES_ZSTD : CODEC_PLANES;
     memcpy(payload + 1, &bulk, sizeof bulk);
-    memcpy(payload + PLANES_HEAD, job->streams[0], bulk);
+    copy_bytes(payload + PLANES_HEAD, job->streams[0], bulk);
     *size = PLANES_HEAD + bulk + (squeezed ? (size_t)squeezed : control);
     return TILE_OK;
 }
@@ -116,8 +128,11 @@ static bool values_recur(const Lane *values, size_t count) {
         if (tries == count / 8) return true;
         probes[k] = values[at];
     }
-    for (size_t i = 0; i < count; i++)
-        for (size_t k = 0; k < PROBES; k++) matches += values[i] == probes[k];
+    Lanes counts = {0};
+    _Pragma("GCC unroll 4") for (size_t i = 0; i + WIDE <= count; i += WIDE)
+        UNROLLED for (size_t k = 0; k < PROBES; k++) counts -=
+        (Lanes)(load(values + i) == probes[k]);
+    for (int i = 0; i < WIDE; i++) matches += counts[i];
     return matches > PROBES;
 }
 
@@ -131,7 +146,10 @@ static bool may_repeat(const Job *job, size_t size) {
         const Lane *values = (const Lane *)job->values + plane * count;
         if (is_same(values, values + 1, count - 1)) continue;
         if (values_recur(values, count)) return true;
-        left += bytes_outside_runs(values, count, size > geometry->raw_size / 3 ? 15 : 1);
+        left += bytes_outside_runs(values, count,
+                                   size > geometry->raw_size / 3    ? 15
+                                   : size > geometry->raw_size / 16 ? 5
+                                                                    : 1);
     }
     /* Planes that are far smaller come from a ramp, whose low bytes may run in a cycle. */
     return left < size || (size < left / 4 && !(job->context && job->context->writes));
@@ -195,7 +213,10 @@ static TileStatus encode_tile(const Job *job, TileMethod method, double bound, T
         if (range) tile_range(job->box, range);
         return TILE_OK;
     }
-    transfer(job, true);
+    Job in_place = *job;
+    in_place.values = job->box->data;
+    if (bound == 0 && is_plane(job)) job = &in_place;
+    else transfer(job, true);
     Survey surveys[2 * MOST_COMPONENTS];
     for (size_t plane = 0; plane < geometry->planes; plane++) {
         const Lane *values = (const Lane *)job->values + plane * geometry->count;
@@ -237,7 +258,7 @@ static TileStatus deliver(const Job *job, Real step) {
         split(job->values, job->flat, geometry->count, geometry);
     }
     remember(job, step);
-    if (job->box->data) transfer(job, false);
+    if (job->box->data && job->box->data != job->values) transfer(job, false);
     return TILE_OK;
 }
 
@@ -250,10 +271,13 @@ static TileStatus decode_planes(const Job *job, const uint8_t *payload, size_t s
     uint8_t *bulk = (uint8_t *)payload + PLANES_HEAD, *control = job->streams[1];
     size_t stored = size - PLANES_HEAD - bulk_size, control_size = job->geometry.raw_size;
     TileStatus status = TILE_OK;
-    if (payload[0] == CODEC_PLANES) memcpy(control, bulk + bulk_size, control_size = stored);
+    if (payload[0] == CODEC_PLANES) copy_bytes(control, bulk + bulk_size, control_size = stored);
     else status = expand(job, bulk + bulk_size, stored, control, &control_size);
-    if (stored < OVERSHOOT) bulk = memcpy(job->streams[0], bulk, bulk_size);
-    Streams streams = {{bulk, bulk + bulk_size}, {control, control + control_size}, 0};
+    if (stored < OVERSHOOT) copy_bytes(job->streams[0], bulk, bulk_size), bulk = job->streams[0];
+    Streams streams = {{bulk, bulk + bulk_size},
+                       {control, control + control_size},
+                       0,
+                       (uintptr_t)(is_dense(job->box) ? job->box->data : job->values)};
     for (size_t plane = 0; plane < job->geometry.planes && status == TILE_OK; plane++)
         status = decode_component(job, &streams, plane);
     if (status != TILE_OK) return status;
@@ -267,8 +291,13 @@ static TileStatus decode_tile(const Job *job, const uint8_t *payload, size_t siz
     const Geometry *geometry = &job->geometry;
     const uint8_t codec = payload[0], *flat = payload + 1;
     size_t found = size - 1;
-    if (codec == CODEC_PLANES || codec == CODEC_PLANES_ZSTD)
-        return decode_planes(job, payload, size);
+    if (codec == CODEC_PLANES || codec == CODEC_PLANES_ZSTD) {
+        Job placed = *job;
+        /* A plane is done with the oldest write before it takes its place. */
+        if (job->context && geometry->count % GROUP == 0) placed.values = next_slot(job);
+        else if (is_plane(job)) placed.values = job->box->data;
+        return decode_planes(&placed, payload, size);
+    }
     if (codec == CODEC_ZSTD || codec == CODEC_SHUFFLED_ZSTD) {
         flat = job->flat;
         found = geometry->raw_size;

@@ -31,6 +31,13 @@ static bool is_possible(const Choice *choice, const Geometry *geometry, size_t h
     return choice->time < TIME_PREDICTORS && writes_needed(choice->time) <= history;
 }
 
+/* Whether the differences leave the offset in the first residual alone, which spares a pass. */
+static bool cancels_offset(const Choice *choice, const Geometry *geometry) {
+    for (int axis = 0; axis < 3; axis++)
+        if (!choice->orders[axis] && geometry->axes[axis] > 1) return false;
+    return !choice->time;
+}
+
 /* The greatest magnitude among a plane's finite floats. */
 static Lane greatest_magnitude(const Survey *survey) {
     return MAX(survey->least & MAGNITUDE, survey->greatest & MAGNITUDE);
@@ -136,36 +143,33 @@ static void encode_plane(const Job *job, Streams *streams, size_t plane, const S
     if (choice.as_integers && scale.mapping == FIXED_POINT)
         scale = choose_integer_scale(survey, geometry->is_float);
 
-    bool exceptions = false;
-    uint8_t *low_bits = streams->bulk.at;
+    uint8_t *flags = streams->control.at;
+    uint8_t header[4] = {(uint8_t)((int)scale.mapping | (effort->compact ? USES_RICE : 0) |
+                                   (choice.interpolates ? INTERPOLATES : 0)),
+                         (uint8_t)scale.shift, (uint8_t)(choice.time | choice.orders[0] << 4),
+                         (uint8_t)(choice.orders[1] | choice.orders[2] << 4)};
+    put_bytes(&streams->control, header, sizeof header);
+    if (scale.mapping != INTEGERS) put_bytes(&streams->control, &scale.step, sizeof(Real));
+    if (!choice.time) put_bytes(&streams->control, &scale.offset, sizeof(Lane));
+
+    bool exceptions = false, low_bits = false;
     if (scale.mapping == INTEGERS) to_integers(integers, values, count, scale);
     else if (scale.mapping == QUANTISED)
         exceptions = quantise(integers, values, count, scale.step, effort->limit);
-    else exceptions = split_low_bits(&streams->bulk, integers, values, count, scale);
+    else exceptions = split_low_bits(streams, integers, values, count, scale, &low_bits);
+    *flags |= (low_bits ? HAS_LOW_BITS : 0) | (exceptions ? HAS_EXCEPTIONS : 0);
     if (scale.mapping == QUANTISED) streams->step = scale.step;
     Lane *marks = job->work[2];
     for (size_t i = 0; exceptions && i < count; i++) marks[i] = values[i] & mask_if(!integers[i]);
 
-    uint8_t header[4] = {
-        (uint8_t)((int)scale.mapping | (streams->bulk.at > low_bits ? HAS_LOW_BITS : 0) |
-                  (exceptions ? HAS_EXCEPTIONS : 0) | (effort->compact ? USES_RICE : 0) |
-                  (choice.interpolates ? INTERPOLATES : 0)),
-        (uint8_t)scale.shift, (uint8_t)(choice.time | choice.orders[0] << 4),
-        (uint8_t)(choice.orders[1] | choice.orders[2] << 4)};
-    put_bytes(&streams->control, header, sizeof header);
-    if (scale.mapping != INTEGERS) put_bytes(&streams->control, &scale.step, sizeof(Real));
-    if (!choice.time) put_bytes(&streams->control, &scale.offset, sizeof(Lane));
-    if (streams->bulk.at > low_bits) {
-        uint32_t size = (uint32_t)(streams->bulk.at - low_bits);
-        put_bytes(&streams->control, &size, sizeof size);
-    }
-
     const Lane *past[3] = {0};
     find_past(past, job, plane);
-    add_prediction(integers, past, count, scale, choice.time, ~(Lane)0);
+    bool cancels = cancels_offset(&choice, geometry);
+    if (!cancels) add_prediction(integers, past, count, scale, choice.time, ~(Lane)0);
     Lane *residuals = job->work[1];
     if (choice.interpolates) to_levels(residuals, integers, geometry->axes);
     else residuals = to_differences(integers, residuals, geometry->axes, choice.orders);
+    if (cancels) residuals[0] -= scale.offset;
     pack(streams, residuals, count, effort->compact, job->widths);
     if (exceptions) put_exceptions(job, streams, marks);
 }
@@ -211,20 +215,20 @@ static TileStatus decode_plane(const Job *job, Streams *streams, size_t plane) {
     if (writes_needed(choice.time) > find_past(past, job, plane)) return TILE_NEEDS_CONTEXT;
     if (scale.mapping == QUANTISED) streams->step = scale.step;
 
-    uint32_t low_size = 0;
-    if (flags & HAS_LOW_BITS && !get_bytes(&streams->control, &low_size, sizeof low_size))
-        return TILE_MALFORMED;
-    if (low_size > (size_t)(streams->bulk.end - streams->bulk.at)) return TILE_MALFORMED;
-    Cursor low_bits = {streams->bulk.at, streams->bulk.at + low_size};
-    streams->bulk.at = low_bits.end;
+    Heads heads;
+    Cursor words = {0};
+    if (flags & HAS_LOW_BITS && !find_low_bits(streams, &heads, &words)) return TILE_MALFORMED;
 
     Lane *residuals = job->work[0], *integers = job->work[1];
     if (!unpack(streams, residuals, count, flags & USES_RICE, job->widths)) return TILE_MALFORMED;
+    bool cancels = cancels_offset(&choice, geometry);
+    if (cancels) residuals[0] += scale.offset;
     if (choice.interpolates) from_levels(integers, residuals, geometry->axes);
     else integers = from_differences(residuals, integers, geometry->axes, choice.orders);
-    add_prediction(integers, past, count, scale, choice.time, 0);
+    if (!cancels) add_prediction(integers, past, count, scale, choice.time, 0);
     if (!(flags & HAS_LOW_BITS)) from_integers(values, integers, count, scale);
-    else if (!join_low_bits(low_bits, values, integers, count, scale)) return TILE_MALFORMED;
+    else if (!join_low_bits(&heads, words, values, integers, count, scale, &streams->ahead))
+        return TILE_MALFORMED;
     if (flags & HAS_EXCEPTIONS && !get_exceptions(job, streams, values)) return TILE_MALFORMED;
     return TILE_OK;
 }

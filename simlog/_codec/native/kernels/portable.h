@@ -1,42 +1,56 @@
-/* The innermost loops, in plain C. avx2.h replaces some. */
+/* The steps that compilers do not vectorise, in plain C. avx2.h replaces some. */
 
 #ifndef WITH_AVX2
 
-/* Masks for the lower halves of a word's fields of 16, 32 and 64 bits. */
-static const uint64_t HALVES[3] = {0x00ff00ff00ff00ff, 0x0000ffff0000ffff, 0x00000000ffffffff};
-
-/* Writes the low `width` bits of a group, in 2 * width bytes: whole bytes of all 16 values, and
- * then the last 1 to 8 bits of each, closed up. */
-static inline void put_group(uint8_t *restrict target, const uint32_t *restrict group,
-                             unsigned width) {
-    unsigned whole = (width - 1) / 8, rest = width - 8 * whole;
-    uint8_t top[GROUP];
-    for (unsigned byte = 0; byte < whole; byte++) FOR_GROUP(i)
-    target[byte * GROUP + i] = (uint8_t)(group[i] >> 8 * byte);
-    FOR_GROUP(i)
-    top[i] = (uint8_t)(group[i] >> 8 * whole & ((1u << rest) - 1));
-    for (unsigned half = 0; half < 2; half++) {
-        uint64_t word = load_word(top + 8 * half);
-        for (unsigned level = 0; level < 3; level++)
-            word = (word & HALVES[level]) | (word & ~HALVES[level]) >> ((8 - rest) << level);
-        store_word(target + whole * GROUP + half * rest, word);
-    }
+/* Each lane by its own count. One of LANE_BITS or more gives 0. */
+static inline Lanes shift_left(Lanes lanes, Lanes counts) {
+    return lanes << counts % LANE_BITS & (Lanes)(counts < LANE_BITS);
 }
 
-/* Undoes put_group(). */
-static inline void get_group(uint32_t *restrict group, const uint8_t *restrict source,
-                             unsigned width) {
-    unsigned whole = (width - 1) / 8, rest = width - 8 * whole;
-    uint8_t top[GROUP];
-    for (unsigned half = 0; half < 2; half++) {
-        uint64_t word = load_word(source + whole * GROUP + half * rest);
-        for (unsigned level = 3; level--;)
-            word = (word & HALVES[level]) | (word << ((8 - rest) << level) & ~HALVES[level]);
-        store_word(top + 8 * half, word);
-    }
-    FOR_GROUP(i) group[i] = top[i] & ((1u << rest) - 1);
-    for (unsigned byte = whole; byte--;)
-        FOR_GROUP(i) group[i] = group[i] << 8 | source[byte * GROUP + i];
+static inline Lanes shift_right(Lanes lanes, Lanes counts) {
+    return lanes >> counts % LANE_BITS & (Lanes)(counts < LANE_BITS);
+}
+
+/* The count of bytes in the lanes that have a mask. */
+static inline size_t size_of_chosen(Lanes masks) {
+    size_t size = 0;
+    for (int i = 0; i < WIDE; i++) size += masks[i] & sizeof(Lane);
+    return size;
+}
+
+/* Writes the lanes that have a mask, closed up. It may write a whole vector. */
+static inline void store_chosen(uint8_t *target, Lanes lanes, Lanes masks) {
+    for (int i = 0; i < WIDE; target += masks[i++] & sizeof(Lane))
+        memcpy(target, &(Lane){lanes[i]}, sizeof(Lane));
+}
+
+/* Undoes store_chosen(), with 0 in the other lanes. */
+static inline Lanes load_chosen(const uint8_t *source, Lanes masks) {
+    Lane lanes[WIDE];
+    for (int i = 0; i < WIDE; source += masks[i++] & sizeof(Lane))
+        memcpy(&lanes[i], source, sizeof(Lane));
+    return load(lanes) & masks;
+}
+
+/* The first SPAN columns of WIDE rows that lie `step` apart. */
+static inline void load_columns(Lanes columns[SPAN], const Lane *source, size_t step) {
+    Lane turned[SPAN][WIDE];
+    for (size_t row = 0; row < WIDE; row++)
+        for (size_t i = 0; i < SPAN; i++) turned[i][row] = source[row * step + i];
+    memcpy(columns, turned, sizeof turned);
+}
+
+/* Undoes load_columns(). Where rows overlap, the later one wins. */
+static inline void store_columns(Lane *target, size_t step, const Lanes columns[SPAN]) {
+    for (size_t row = 0; row < WIDE; row++)
+        for (size_t i = 0; i < SPAN; i++) target[row * step + i] = columns[i][row];
+}
+
+/* The zeros before each of WIDE ones, given their places and that of the one before them. */
+static inline Lanes load_gaps(const uint8_t *places) {
+    Lane gaps[WIDE];
+    for (int i = 0; i < WIDE; i++) gaps[i] = (uint8_t)(places[i] - places[i - 1] - 1);
+    return load(gaps);
 }
 
 #endif
@@ -50,36 +64,6 @@ static inline void put_unary(BitWriter *writer, const Lane *group, unsigned low)
         bits |= (uint64_t)1 << i << length;
     }
     put_bits(writer, bits, length + GROUP);
-}
-
-/* Undoes put_unary(), given the places of the ones, and that of the one before them. */
-static inline void add_gaps(Lane *restrict group, const uint8_t *restrict places, unsigned low) {
-    const uint8_t *before = places - 1;
-    FOR_GROUP(i) group[i] |= (Lane)(uint8_t)(places[i] - before[i] - 1) << low;
-}
-
-/* Appends up to CHUNK fields, which have no bits beyond their `lengths`. It may take whole groups.
- */
-static inline void put_fields(BitWriter *writer, const Lane *fields, const Lane *lengths,
-                              size_t count) {
-    for (size_t i = 0; i < count; i++) put_bits(writer, fields[i], lengths[i]);
-}
-
-/* Undoes put_fields(), from the bit numbered `position` on. */
-static inline void get_fields(Lane *fields, const Lane *lengths, size_t count,
-                              const uint8_t *source, size_t position) {
-    for (size_t i = 0; i < count; position += lengths[i++])
-        fields[i] = (Lane)peek_bits(source, position) & (((Lane)1 << lengths[i]) - 1);
-}
-
-/* Undoes `order` differences, given those of each lower order before the row, which it spoils.
- * It may write a few lanes too many. */
-SPECIALISED void sum_row(Lane *target, const Lane *source, size_t count, Lane *sums, size_t order) {
-    for (size_t i = 0; i < count; i++) {
-        Lane sum = source[i];
-        for (size_t k = order; k--;) sum = sums[k] += sum;
-        target[i] = sum;
-    }
 }
 
 /* A bit for each value of a group that differs from the one before. */

@@ -34,32 +34,10 @@ SPECIALISED void differentiate(Lane *restrict target, const Lane *restrict sourc
         for (size_t at = i; at < count; at += block)
             target[at] = i < kept ? source[at] : difference(source + at, 1, false);
     for (size_t start = 0; inner > 1 && start < count; start += block) {
-        memcpy(target + start, source + start, kept * sizeof(Lane));
+        copy_bytes(target + start, source + start, kept * sizeof(Lane));
         for (size_t i = start + kept; i < start + kept + inner; i++)
             target[i] = difference(source + i, inner, false);
     }
-}
-
-/* Undoes a first difference, or a second if there is an `earlier` row. */
-SPECIALISED void add_rows(Lane *restrict row, const Lane *restrict previous,
-                          const Lane *restrict earlier, size_t length, bool twice) {
-    for (size_t i = 0; i < length; i++)
-        row[i] += twice ? 2 * previous[i] - earlier[i] : previous[i];
-}
-
-/* Undoes `order` differences along one of the first two axes, in place. */
-static void integrate(Lane *values, Along view, size_t order) {
-    size_t inner = view.inner, block = view.length * inner;
-    for (Lane *end = values + view.outer * block; values < end; values += block)
-        for (size_t left = order; left;) {
-            bool twice = left >= 2;
-            left -= 1u + twice;
-            Lane *row = values + (left + 1) * inner;
-            add_rows(row, row - inner, NULL, inner, false);
-            while ((row += inner) < values + block)
-                if (twice) add_rows(row, row - inner, row - 2 * inner, inner, true);
-                else add_rows(row, row - inner, NULL, inner, false);
-        }
 }
 
 /* Takes the last one or two of `order` differences along the last axis. The first `order` columns
@@ -78,32 +56,120 @@ SPECIALISED void differentiate_rows(Lane *restrict target, const Lane *restrict 
     }
 }
 
-SPECIALISED void integrate_rows_as(Lane *restrict target, const Lane *restrict source, Along view,
-                                   size_t order) {
-    const Lane *body = source + order * view.outer;
-    for (size_t row = 0; row < view.outer; row++, target += view.length) {
-        Lane sums[MOST_ORDER] = {0}; /* the differences of each order at the current column */
-        for (size_t i = 0; i < order; i++) {
-            sums[i] = source[i * view.outer + row];
-            for (size_t k = i; k--;) sums[k] += sums[k + 1];
-            target[i] = sums[0];
+/* Takes in the residuals numbered `at` along an axis, and returns their values. `sums` has the
+ * differences of each lower order so far. */
+SPECIALISED Lanes accumulate(Lanes sums[], Lanes residuals, size_t at, size_t order) {
+    if (at < order) sums[at] = residuals;
+    UNROLLED for (size_t k = MOST_ORDER - 1; k < MOST_ORDER; k--) if (k < MIN(at, order))
+        residuals = sums[k] += residuals;
+    return residuals;
+}
+
+/* Undoes `order` differences along one of the first two axes, a cache line at a time. It goes from
+ * the right, so that what spills over the end of a row is replaced. */
+SPECIALISED void integrate_down(Lane *target, const Lane *source, Along view, size_t order) {
+    size_t inner = view.inner, block = view.length * inner;
+    for (size_t start = 0; start < view.outer * block; start += block)
+        for (size_t strip = (inner + 2 * WIDE - 1) / (2 * WIDE); strip--;) {
+            Lanes sums[2][MOST_ORDER];
+            size_t at = start + strip * 2 * WIDE;
+            UNROLLED for (size_t row = 0; row < order; row++, at += inner)
+                UNROLLED for (size_t k = 0; k < 2; k++)
+                    store(target + at + k * WIDE,
+                          accumulate(sums[k], load(source + at + k * WIDE), row, order));
+            for (; at < start + block; at += inner)
+                UNROLLED for (size_t k = 0; k < 2; k++)
+                    store(target + at + k * WIDE,
+                          accumulate(sums[k], load(source + at + k * WIDE), order, order));
         }
-        sum_row(target + order, body, view.length - order, sums, order);
-        body += view.length - order;
+}
+
+/* Goes on along WIDE rows, each in a lane, for `count` columns and up to the end of a span.
+ * Without a `target` it only moves the sums on. */
+SPECIALISED void sum_rows(Lane *target, size_t target_step, const Lane *source, size_t source_step,
+                          size_t count, Lanes sums[], size_t order) {
+    for (size_t at = 0; at < count; at += SPAN) {
+        Lanes columns[SPAN];
+        load_columns(columns, source + at, source_step);
+        UNROLLED for (size_t i = 0; i < SPAN; i++) columns[i] =
+            accumulate(sums, columns[i], order, order);
+        if (target) store_columns(target + at, target_step, columns);
     }
 }
 
-/* Undoes `order` differences along the last axis, and the move of the first columns. */
-static void integrate_rows(Lane *target, const Lane *source, Along view, size_t order) {
+/* Undoes differentiate_rows() for at least WIDE rows. */
+SPECIALISED void integrate_rows(Lane *target, const Lane *source, Along view, size_t order) {
+    size_t step = view.length - order, first = (order + SPAN - 1) / SPAN * SPAN;
+    for (size_t row = 0; row < view.outer; row += WIDE) {
+        row = MIN(row, view.outer - WIDE);
+        const Lane *body = source + order * view.outer + row * step - order;
+        Lane *rows = target + row * view.length;
+        Lanes sums[MOST_ORDER], columns[MOST_ORDER];
+        UNROLLED for (size_t i = 0; i < first; i++) {
+            if (i == order / SPAN * SPAN) load_columns(columns + i, body + i, step);
+            if (i < order) columns[i] = load(source + i * view.outer + row);
+            columns[i] = accumulate(sums, columns[i], i, order);
+        }
+        sum_rows(rows + first, view.length, body + first, step,
+                 view.length - MIN(first, view.length), sums, order);
+        /* The first span goes last, as it replaces what spills over the end of the row before. */
+        UNROLLED for (size_t i = first; i; i -= SPAN)
+            store_columns(rows + i - SPAN, view.length, columns + i - SPAN);
+    }
+}
+
+/* The same for a few rows, whose pieces then share a vector. A first pass finds what each piece
+ * adds to the sums. The sums before a piece grow across it by binomial coefficients. */
+SPECIALISED void integrate_pieces(Lane *target, const Lane *source, Along view, size_t order) {
+    enum { LONGEST_PIECE = 128 };
+    for (size_t row = 0; row < view.outer; row++, target += view.length) {
+        const Lane *body = source + order * view.outer + row * (view.length - order) - order;
+        Lane before[MOST_ORDER], starts[MOST_ORDER][WIDE];
+        for (size_t i = 0; i < order; i++) {
+            before[i] = source[i * view.outer + row];
+            for (size_t k = i; k--;) before[k] += before[k + 1];
+            target[i] = before[0];
+        }
+        for (size_t at = order; at < view.length; at += WIDE * LONGEST_PIECE) {
+            size_t size = MIN(((view.length - at - 1) / (WIDE * SPAN) + 1) * SPAN, LONGEST_PIECE);
+            uint64_t growth[MOST_ORDER] = {1};
+            Lanes sums[MOST_ORDER] = {{0}};
+            UNROLLED for (size_t k = 1; k < order; k++) growth[k] =
+                growth[k - 1] * (size + k - 1) / k;
+            sum_rows(NULL, 0, body + at, size, size, sums, order);
+            UNROLLED for (size_t k = 0; k < order; k++) store(starts[k], sums[k]);
+            for (size_t piece = 0; piece < WIDE; piece++)
+                UNROLLED for (size_t k = 0; k < order; k++) {
+                    Lane after = starts[k][piece];
+                    UNROLLED for (size_t j = k; j < order; j++) after +=
+                        (Lane)growth[j - k] * before[j];
+                    starts[k][piece] = before[k];
+                    before[k] = after;
+                }
+            UNROLLED for (size_t k = 0; k < order; k++) sums[k] = load(starts[k]);
+            sum_rows(target + at, size, body + at, size, size, sums, order);
+        }
+    }
+}
+
+SPECIALISED void integrate_as(Lane *target, const Lane *source, Along view, size_t order) {
+    if (view.inner > 1) integrate_down(target, source, view, order);
+    else if (view.outer >= WIDE) integrate_rows(target, source, view, order);
+    else integrate_pieces(target, source, view, order);
+}
+
+/* Undoes `order` differences along an axis. It may write a few vectors too many. */
+static void integrate(Lane *restrict target, const Lane *restrict source, Along view,
+                      size_t order) {
     switch (order) {
-    case 1: integrate_rows_as(target, source, view, 1); break;
-    case 2: integrate_rows_as(target, source, view, 2); break;
-    case 3: integrate_rows_as(target, source, view, 3); break;
-    case 4: integrate_rows_as(target, source, view, 4); break;
-    case 5: integrate_rows_as(target, source, view, 5); break;
-    case 6: integrate_rows_as(target, source, view, 6); break;
-    case 7: integrate_rows_as(target, source, view, 7); break;
-    default: integrate_rows_as(target, source, view, MOST_ORDER);
+    case 1: integrate_as(target, source, view, 1); break;
+    case 2: integrate_as(target, source, view, 2); break;
+    case 3: integrate_as(target, source, view, 3); break;
+    case 4: integrate_as(target, source, view, 4); break;
+    case 5: integrate_as(target, source, view, 5); break;
+    case 6: integrate_as(target, source, view, 6); break;
+    case 7: integrate_as(target, source, view, 7); break;
+    default: integrate_as(target, source, view, MOST_ORDER);
     }
 }
 
@@ -127,12 +193,11 @@ static Lane *to_differences(Lane *values, Lane *spare, const size_t axes[3],
 /* Undoes to_differences(). */
 static Lane *from_differences(Lane *values, Lane *spare, const size_t axes[3],
                               const uint8_t orders[3]) {
-    if (orders[2]) {
-        integrate_rows(spare, values, along(axes, 2), orders[2]);
-        values = spare;
+    for (int axis = 2; axis >= 0; axis--) {
+        if (!orders[axis]) continue;
+        integrate(spare, values, along(axes, axis), orders[axis]);
+        swap(&values, &spare);
     }
-    integrate(values, along(axes, 1), orders[1]);
-    integrate(values, along(axes, 0), orders[0]);
     return values;
 }
 
@@ -182,7 +247,7 @@ SPECIALISED void deal(Lane *restrict whole, Lane *restrict halves, Along view, b
         whole += 2 * pairs, even += pairs, odd += pairs;
         for (size_t row = 2 * pairs; row < view.length; row++, whole += inner) {
             Lane **half = row % 2 ? &odd : &even;
-            memcpy(forward ? *half : whole, forward ? whole : *half, inner * sizeof(Lane));
+            copy_bytes(forward ? *half : whole, forward ? whole : *half, inner * sizeof(Lane));
             *half += inner;
         }
     }
@@ -207,7 +272,8 @@ static void to_levels(Lane *residuals, Lane *values, const size_t axes[3]) {
     residuals[0] = values[0];
     for (const Along *level = levels; level < levels + count; level++) {
         if (level > levels)
-            memcpy(values, residuals, level->outer * level->length * level->inner * sizeof(Lane));
+            copy_bytes(values, residuals,
+                       level->outer * level->length * level->inner * sizeof(Lane));
         deal(values, residuals, *level, true);
         interpolate(residuals, *level, ~(Lane)0);
     }
@@ -222,6 +288,7 @@ static void from_levels(Lane *values, Lane *residuals, const size_t axes[3]) {
         interpolate(residuals, *level, 0);
         deal(values, residuals, *level, false);
         if (level > levels)
-            memcpy(residuals, values, level->outer * level->length * level->inner * sizeof(Lane));
+            copy_bytes(residuals, values,
+                       level->outer * level->length * level->inner * sizeof(Lane));
     }
 }

@@ -83,15 +83,18 @@ static size_t choose_orders(uint8_t orders[3], Lane *values, Lane *best, Lane *t
 /* The cost of what a scale leaves out of the integers: low bits and exceptions. */
 static size_t cost_apart(const Lane *integers, const Lane *values, size_t count, Scale scale) {
     Lane bits = 0;
-    for (size_t i = 0; scale.mapping == FIXED_POINT && i < count; i++)
-        bits += low_length(from_steps(integers[i], scale.step), scale) +
-                (mask_if(!integers[i]) & mask_if(values[i] != 0) & mask_below(values[i], INFINITE) &
-                 (LANE_BITS - scale.shift));
+    for (size_t i = 0; scale.mapping == FIXED_POINT && i < count; i++) {
+        Lane low = (top_exponent(scale) - (values[i] >> MANTISSA_BITS)) % LANE_BITS;
+        Lane whole =
+            mask_if(values[i] != 0) & mask_below(values[i], INFINITE) & (LANE_BITS - scale.shift);
+        bits += integers[i] ? low : whole;
+    }
     return bits * BIT;
 }
 
 /* Tries each predictor in time with its best in space, first under `scale`, and then under
- * `integers` if fixed point leaves many bits unpredicted, as in a field of many magnitudes. */
+ * `integers` if fixed point leaves many bits unpredicted, as in a field of many magnitudes,
+ * or if those are most of the cost, as in one that repeats its rows. */
 static Choice search(const Job *job, const Lane *plane, const Lane *const past[3], size_t history,
                      Scale scale, Scale integers, bool thorough) {
     Sample sample = plan_sample(&job->geometry, thorough);
@@ -119,7 +122,7 @@ static Choice search(const Job *job, const Lane *plane, const Lane *const past[3
                                                            job->work[2], sample);
                 if (apart + cost < least) least = apart + cost, best = choice;
             }
-        if (apart < 3 * BIT * count) break;
+        if (apart < 3 * BIT * count && 2 * apart <= least) break;
     }
     /* Boxes that are flat say nothing of the rest, for which differences are the safer guess. */
     if (is_same(values, values + 1, count - 1))
