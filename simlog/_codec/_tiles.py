@@ -13,7 +13,7 @@ from simlog.records import Buffer
 
 Array = NDArray[Any]
 
-_RAW, _PLANES, _PLANES_ZSTD, _ZSTD, _SHUFFLED_ZSTD = 0, 5, 6, 7, 8
+_RAW, _PLANES, _PLANES_ZSTD, _ZSTD, _SHUFFLED_ZSTD, _CHANGES_ZSTD = 0, 5, 6, 7, 8, 9
 _CONSTANT, _INTEGERS, _FIXED_POINT, _QUANTISED = range(4)
 _HAS_LOW_BITS, _HAS_EXCEPTIONS, _USES_RICE, _INTERPOLATES, _RUNS = 4, 8, 16, 32, 64
 _TIME_WEIGHTS = ((), (1,), (2, -1), (3, -3, 1), (1, 1, -1))
@@ -50,10 +50,12 @@ def decode(payload: Buffer, out: Array, context: list[Array] | None) -> None:
             planes = [reader.read([write[:, n] for write in context or ()]) for n in range(count)]
         _require(not len(bulk.left) and not len(rest.left))
         values = np.stack(planes, axis=1).astype(value, copy=False)
-    elif codec in (_RAW, _ZSTD, _SHUFFLED_ZSTD):
+    elif codec in (_RAW, _ZSTD, _SHUFFLED_ZSTD, _CHANGES_ZSTD):
         flat = np.frombuffer(body if codec == _RAW else _expand(body, out.nbytes), np.uint8)
         _require(len(flat) == out.nbytes)
-        if codec == _SHUFFLED_ZSTD:
+        if codec == _CHANGES_ZSTD:
+            flat = np.bitwise_xor.accumulate(flat.reshape(-1, axes[2]))
+        if codec >= _SHUFFLED_ZSTD:
             flat = flat.reshape(size, count, -1).T.ravel()
         values = flat.view(value).reshape(-1, count)
     else:

@@ -268,7 +268,12 @@ class TestLiteralPayloads:
         decode(b"\x08" + zstandard.compress(b"\x01" * 100 + b"\x02" * 100), out, None)
         assert (out == 0x0201).all()
 
-    @pytest.mark.parametrize("codec", [1, 4, 9, 10, 128])
+    def test_changes_between_rows(self, decode):
+        out = np.empty((30, 10), "u1")
+        decode(b"\x09" + zstandard.compress(bytes(range(10)) + b"\x01" * 290), out, None)
+        assert (out == np.arange(10) ^ np.arange(30)[:, None] % 2).all()
+
+    @pytest.mark.parametrize("codec", [1, 4, 10, 11, 128])
     def test_other_codecs_are_refused(self, decode, codec):
         with pytest.raises(Malformed, match="codec is unknown"):
             decode(bytes([codec, 0, 0]), np.empty(2, "u1"), None)

@@ -53,6 +53,11 @@ WITH_CRC static uint32_t by_instruction(uint32_t crc, const uint8_t *data, size_
         state = skip_stripe(skip_stripe(state) ^ second) ^ third;
     }
     for (; size >= 8; size -= 8, data += 8) state = _mm_crc32_u64(state, load_word(data));
+    if (size >= 4) {
+        uint32_t half;
+        memcpy(&half, data, 4);
+        state = _mm_crc32_u32((uint32_t)state, half), size -= 4, data += 4;
+    }
     for (; size; size--) state = _mm_crc32_u8((uint32_t)state, *data++);
     return (uint32_t)state;
 }

@@ -4,6 +4,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #include "tile.h"
@@ -18,7 +19,14 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
-enum { CODEC_RAW = 0, CODEC_PLANES = 5, CODEC_PLANES_ZSTD, CODEC_ZSTD, CODEC_SHUFFLED_ZSTD };
+enum {
+    CODEC_RAW = 0,
+    CODEC_PLANES = 5,
+    CODEC_PLANES_ZSTD,
+    CODEC_ZSTD,
+    CODEC_SHUFFLED_ZSTD,
+    CODEC_CHANGES_ZSTD
+};
 
 enum {
     MOST_COMPONENTS = 9,
@@ -101,7 +109,11 @@ void row_copy(uint8_t *target, ptrdiff_t target_step, const uint8_t *source, ptr
 
 size_t estimate_lz(const uint8_t *data, size_t size, size_t enough);
 
-bool is_portable(void);
+extern atomic_bool portable_only;
+
+static inline bool is_portable(void) {
+    return atomic_load_explicit(&portable_only, memory_order_relaxed);
+}
 
 /* A memcpy() for rows and tiles. The C library's uses `rep movsb` from 2 KiB on, which AMD's
  * processors run ten times slower at some distances between the two. */

@@ -1,14 +1,10 @@
 /* The entry points: they work out a tile's geometry, share out the scratch, and pick the kernels.
  */
-#include <stdatomic.h>
-
 #include "internal.h"
 
-static atomic_bool portable_only;
+atomic_bool portable_only;
 
 void tile_use_portable(bool portable) { portable_only = portable; }
-
-bool is_portable(void) { return portable_only; }
 
 /* The fastest kernels that this processor runs. */
 static const Kernels *kernels_for(const Geometry *geometry) {

@@ -73,33 +73,19 @@ static inline void store_columns(Lane *target, size_t step, const Lanes columns[
         (void *)(target + (SPAN + i) * step), _mm256_extracti128_si256(rows[i], 1));
 }
 
+static inline void store_bytes(uint8_t *target, Lanes lanes) {
+    Vector order = _mm256_set1_epi32(LANE_BITS == 32 ? 0x0c080400 : 0x0800);
+    Lanes halves = (Lanes)_mm256_shuffle_epi8((Vector)lanes, order);
+    memcpy(target, &(Lane){halves[0]}, SPAN);
+    memcpy(target + SPAN, &(Lane){halves[SPAN]}, SPAN);
+}
+
 static inline Lanes load_gaps(const uint8_t *places) {
     __m128i before = _mm_loadu_si128((const void *)(places - 1));
     return (Lanes)FOR_LANES(cvtepu8)(_mm_add_epi8(_mm_loadu_si128((const void *)places), ~before));
 }
 
 #if LANE_BITS == 32
-
-/* The sum of each lane and those before it. */
-static inline Lanes running_sums(Lanes lanes) {
-    Vector pairs = _mm256_setr_epi64x(-1, 0x0706050407060504, -1, 0x0706050407060504);
-    lanes += (Lanes)_mm256_slli_epi64((Vector)lanes, 32);
-    lanes += (Lanes)_mm256_shuffle_epi8((Vector)lanes, pairs);
-    Vector halves = _mm256_shuffle_epi32((Vector)lanes, 0xff);
-    return lanes + (Lanes)_mm256_permute2x128_si256(halves, halves, 0x08);
-}
-
-static inline void put_unary(BitWriter *writer, const Lane *group, unsigned low) {
-    /* The second half of the group rides in the upper 16 bits. */
-    Lanes highs = shift_right(load(group), all(low)) | shift_right(load(group + 8), all(low)) << 16;
-    Lanes sums = running_sums(highs + 0x10001);
-    Vector ends = (Vector)(sums + (all(sums[7]) << 16));
-    Vector bits = {0}, one = _mm256_set1_epi64x(1), field = _mm256_set1_epi64x(0xffff);
-    for (int shift = 0; shift < 64; shift += 16)
-        bits |= _mm256_sllv_epi64(one, _mm256_srli_epi64(ends, shift) & field);
-    __m128i half = _mm256_castsi256_si128(bits) | _mm256_extracti128_si256(bits, 1);
-    put_bits(writer, (uint64_t)(half[0] | half[1]) >> 1, (uint64_t)ends[3] >> 48);
-}
 
 static inline unsigned find_changes(const Lane *group) {
     unsigned same = 0;

@@ -89,6 +89,7 @@ static inline bool is_same(const Lane *first, const Lane *second, size_t count) 
 typedef Lane Lanes VECTOR;
 typedef Signed SignedLanes VECTOR;
 typedef Real Reals VECTOR;
+typedef uint64_t Words VECTOR;
 typedef Lanes UnalignedLanes __attribute__((aligned(1), may_alias));
 
 enum { WIDE = sizeof(Lanes) / sizeof(Lane) };

@@ -5,46 +5,73 @@ enum {
     ROW = GROUP * sizeof(Lane)
 };
 
-/* For each group, the bits that hold its values with their signs, or 0 if all are zero. It works on
- * WIDE groups at once, and so may take a few too many. */
-static void find_packed_widths(Lane *widths, const Lane *values, size_t groups) {
-    for (size_t g = 0; g < groups; g += WIDE) {
-        Lane changes[WIDE][WIDE];
-        Lanes columns[SPAN], any_change = {0};
-        UNROLLED for (size_t i = 0; i < WIDE; i++, values += GROUP) {
-            Lanes bits = {0};
-            UNROLLED for (size_t k = 0; k < GROUP; k += WIDE) bits |=
-                load(values + k) ^ (load(values + k) + load(values + k));
-            store(changes[i], bits);
-        }
-        UNROLLED for (size_t at = 0; at < WIDE; at += SPAN) {
-            load_columns(columns, changes[0] + at, WIDE);
-            UNROLLED for (size_t i = 0; i < SPAN; i++) any_change |= columns[i];
-        }
-        store(widths + g, any_change);
+/* The sums of WIDE vectors, or else their unions, each in a lane. */
+SPECIALISED Lanes fold(const Lane *vectors, bool adds) {
+    Lanes columns[SPAN], folded = {0};
+    UNROLLED for (size_t at = 0; at < WIDE; at += SPAN) {
+        load_columns(columns, vectors + at, WIDE);
+        UNROLLED for (size_t i = 0; i < SPAN; i++) folded =
+            adds ? folded + columns[i] : folded | columns[i];
     }
-    _Pragma("GCC unroll 4") for (size_t g = 0; g < groups; g++) widths[g] = bit_length(widths[g]);
+    return folded;
 }
 
-/* Zigzags a group in place, and returns its width, which is 0 for a group of zeros. That is 1 more
- * than its low bits, and follows the mean so that the high parts sum to under 40. It stays at
- * `last` while that is nearly as good, since a change costs bits too. */
-static inline Lane rice_width(Lane *group, Lane last) {
-    typedef uint64_t Words VECTOR;
-    Words lower = {0}, upper = {0};
-    UNROLLED for (size_t k = 0; k < GROUP; k += WIDE) {
-        Lanes lanes = load(group + k);
-        store(group + k, lanes = (lanes + lanes) ^ less(lanes, all(0)));
-        lower += (Words)lanes & UINT32_MAX;
-        upper += (Words)lanes >> 32;
+static inline Lanes zigzags(Lanes lanes) { return (lanes + lanes) ^ less(lanes, all(0)); }
+
+/* Finds the widths of WIDE groups at a time, and so of a few too many. A Rice code's follows the
+ * mean, so that the high parts sum to under 40. It stays while it is nearly as good, since a change
+ * costs bits too. */
+SPECIALISED void find_widths(Lane *restrict widths, const Lane *values, size_t groups, bool rice) {
+    for (size_t g = 0; g < groups; g += WIDE) {
+        Lane wholes[WIDE * WIDE], sixteenths[WIDE * WIDE];
+        UNROLLED for (size_t i = 0; i < WIDE; i++, values += GROUP) {
+            Lanes whole = {0}, sixteenth = {0};
+            UNROLLED for (size_t k = 0; k < GROUP; k += WIDE) {
+                Lanes lanes = load(values + k);
+                whole = rice ? whole + zigzags(lanes) : whole | (lanes ^ (lanes + lanes));
+                sixteenth += zigzags(lanes) / GROUP;
+            }
+            store(wholes + i * WIDE, whole);
+            if (rice) store(sixteenths + i * WIDE, sixteenth);
+        }
+        Lanes folded = fold(wholes, rice);
+        if (rice) {
+            /* The sum may have wrapped round, but not what it has beyond the sixteenths. */
+            Lanes mean = fold(sixteenths, true);
+            mean += (folded - mean * GROUP) / GROUP;
+            store(widths + groups + WIDE + g, folded & (Lanes)(mean >> (LANE_BITS - 4) == 0));
+            folded = mean | ((Lanes)(folded != 0) & 1);
+        }
+        store(widths + g, folded);
     }
-    if (LANE_BITS == 32) lower += upper;
-    uint64_t low = 0, high = 0;
-    for (size_t i = 0; i < sizeof lower / 8; i++)
-        low += lower[i], high += LANE_BITS == 64 ? upper[i] : 0;
-    uint64_t sum = (high << 32) + low, mean = (high << 28) + low / GROUP;
-    Lane stays = mask_if((mean >> 59 == 0) & ((sum >> (last - 1) % 64) - 11 < 40 - 11));
-    return (last & stays) | (bit_length(mean | (low != 0)) & ~stays);
+    const Lane *sums = widths + groups + WIDE;
+    Lane last = 0;
+    _Pragma("GCC unroll 4") for (size_t g = 0; g < groups; g++) {
+        Lane stays = mask_if(rice && ((uint64_t)sums[g] >> (last - 1) % 64) - 11 < 40 - 11);
+        widths[g] = last = (last & stays) | (bit_length(widths[g]) & ~stays);
+    }
+}
+
+/* Writes each of `count` bytes, in whole groups, as that many zeros and a one. */
+static void put_unary(Cursor *cursor, const uint8_t *highs, size_t count) {
+    enum { BATCH = 256 };
+    BitWriter writer = {cursor->at, 0, 0};
+    for (size_t start = 0; start < count; start += BATCH) {
+        size_t size = MIN(count - start, BATCH);
+        uint64_t codes[BATCH / 8];
+        for (size_t i = 0; i < size; i += sizeof(Words)) {
+            Words zeros = (Words)load(highs + start + i), ones = {0};
+            UNROLLED for (int shift = 8; shift < 64; shift *= 2) zeros += zeros << shift;
+            UNROLLED for (int k = 0; k < 8; k++) ones |= ((Words){0} + (1u << k))
+                                                         << (zeros >> 8 * k & 63);
+            store(codes + i / 8, (Lanes)ones);
+        }
+        for (size_t i = 0; i < size / 8; i += 2) {
+            uint64_t code = codes[i] | codes[i + 1] << bit_length(codes[i]);
+            put_bits(&writer, code, bit_length(code));
+        }
+    }
+    cursor->at = writer.at + (writer.count > 0);
 }
 
 static inline Lanes low_ones(Lanes counts) { return ~shift_left(all(~(Lane)0), counts); }
@@ -53,10 +80,10 @@ static inline Lanes low_ones(Lanes counts) { return ~shift_left(all(~(Lane)0), c
 static inline Lanes bias_of(Lanes ones) { return ones ^ ones >> 1; }
 
 /* Writes the groups. Each place in a group has a string of bits, and a row has a word of each. */
-SPECIALISED void put_groups(Streams *streams, const Lane *values, const Lane *widths, size_t groups,
+SPECIALISED void put_groups(Streams *streams, const Lane *values, Lane *widths, size_t groups,
                             bool rice) {
     uint8_t *start = streams->bulk.at;
-    BitWriter unary = {streams->control.at, 0, 0};
+    uint8_t *highs = (uint8_t *)(widths + groups), *high = highs;
     Lanes held[PARTS] = {{0}}, used = {0};
     size_t position = 0;
     uintptr_t ahead = streams->ahead;
@@ -66,11 +93,11 @@ SPECIALISED void put_groups(Streams *streams, const Lane *values, const Lane *wi
         uint8_t *row = start + position / LANE_BITS * ROW;
         Lanes low = all(widths[g] - rice), ones = low_ones(low);
         Lanes room = LANE_BITS - used, stays = less(low, room);
-        if (rice) put_unary(&unary, values, (unsigned)widths[g] - 1);
         position += widths[g] - rice;
         UNROLLED for (size_t k = 0; k < PARTS; k++) {
             Lanes bits = load(values + k * WIDE);
-            bits = rice ? bits & ones : bits + bias_of(ones);
+            if (rice) store_bytes(high, shift_right(zigzags(bits), low)), high += WIDE;
+            bits = rice ? zigzags(bits) & ones : bits + bias_of(ones);
             store(row + k * sizeof(Lanes), held[k] |= shift_left(bits, used));
             held[k] = (held[k] & stays) | shift_right(bits, room);
         }
@@ -82,7 +109,7 @@ SPECIALISED void put_groups(Streams *streams, const Lane *values, const Lane *wi
     FOR_GROUP(i) lengths[i] = position % LANE_BITS;
     streams->bulk.at += position / LANE_BITS * ROW;
     put_fields(&streams->bulk, rest, lengths, GROUP);
-    streams->control.at = unary.at + (unary.count > 0);
+    if (rice) put_unary(&streams->control, highs, (size_t)(high - highs));
 }
 
 /* Lists the places of the next `count` ones, modulo 256. Returns false if there are fewer. */
@@ -102,13 +129,12 @@ static bool find_ones(Cursor *cursor, uint8_t *restrict places, size_t count) {
     return found >= count && used <= size;
 }
 
-/* Writes `count` signed integers, and spoils them. `widths` is room to work in. */
+/* Writes `count` signed integers, whose last group it fills up. `widths` is room to work in. */
 static void pack(Streams *streams, Lane *values, size_t count, bool rice, Lane *widths) {
     size_t groups = (count + GROUP - 1) / GROUP;
     memset(values + count, 0, (groups * GROUP - count) * sizeof(Lane));
-    if (!rice) find_packed_widths(widths, values, groups);
-    for (size_t g = 0, last = 0; rice && g < groups; g++)
-        last = widths[g] = rice_width(values + g * GROUP, (Lane)last);
+    if (rice) find_widths(widths, values, groups, true);
+    else find_widths(widths, values, groups, false);
     if (groups <= FEW_GROUPS) {
         for (size_t g = 0; g < groups; g++) *streams->control.at++ = (uint8_t)widths[g];
     } else {

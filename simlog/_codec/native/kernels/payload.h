@@ -35,7 +35,7 @@ static void choose_step(Effort *effort, const Job *job, const Survey surveys[], 
         double last = job->context->step;
         step = last <= step && last > 0.9 * step ? last : 0.985 * step;
     }
-    *effort = (Effort){(Real)step, (Real)limit, .compact = true, .hint_values = 200000};
+    *effort = (Effort){(Real)step, (Real)limit, .compact = true, .hint_values = 300000};
 }
 
 /* Writes the planes to the job's streams. Returns their payload's size, or any above the raw. */
@@ -94,6 +94,19 @@ static void unshuffle(Lane *restrict values, const uint8_t *restrict source,
     for (size_t i = 0; i < count; i++) values[i] = source[i];
     for (unsigned byte = 1; byte < geometry->value_size; byte++)
         for (size_t i = 0; i < count; i++) values[i] |= (Lane)source[byte * count + i] << 8 * byte;
+}
+
+SPECIALISED void xor_row(uint8_t *restrict row, const uint8_t *restrict before, size_t length) {
+    for (size_t i = 0; i < length; i++) row[i] ^= before[i];
+}
+
+/* Replaces shuffled bytes by their changes from the row before, or, if not `forward`, back. */
+static void change_rows(uint8_t *bytes, const Geometry *geometry, bool forward) {
+    size_t length = geometry->axes[2], size = geometry->raw_size;
+    for (size_t at = length; at < size; at += length) {
+        uint8_t *row = bytes + (forward ? size - at : at);
+        xor_row(row, row - length, length);
+    }
 }
 
 /* About how many bytes of the floats differ from the same byte of one of the three before them,
@@ -155,6 +168,18 @@ static bool may_repeat(const Job *job, size_t size) {
     return left < size || (size < left / 4 && !(job->context && job->context->writes));
 }
 
+/* Replaces the payload by `codec` with a zstd frame of `source`, if that is smaller. */
+static TileStatus try_zstd(const Job *job, uint8_t codec, const uint8_t *source, uint8_t *payload,
+                           size_t *size) {
+    ptrdiff_t squeezed = job->tools->compress(job->tools->user, source, job->geometry.raw_size,
+                                              job->work[1], *size - 2);
+    if (squeezed <= 0) return squeezed ? TILE_ZSTD_FAILED : TILE_OK;
+    payload[0] = codec;
+    memcpy(payload + 1, job->work[1], (size_t)squeezed);
+    *size = (size_t)squeezed + 1;
+    return TILE_OK;
+}
+
 /* Replaces the payload by zstd of the tile's bytes, if that promises to be smaller and is.
  * Sets `called` if it came to zstd. */
 static TileStatus try_repeats(const Job *job, bool compact, uint8_t *payload, size_t *size,
@@ -162,7 +187,7 @@ static TileStatus try_repeats(const Job *job, bool compact, uint8_t *payload, si
     size_t raw = job->geometry.raw_size;
     if (!job->tools->compress || !may_repeat(job, *size)) return TILE_OK;
     size_t enough = MIN(*size + *size / (compact ? 2 : 8), raw - raw / 128);
-    uint8_t *flat = job->flat, *shuffled = job->work[0], *result = job->work[1];
+    uint8_t *flat = job->flat, *shuffled = job->work[0];
     join(flat, job->values, job->geometry.count, &job->geometry);
     shuffle(shuffled, job->values, &job->geometry);
     size_t by_byte = estimate_lz(shuffled, raw, enough), by_value = SIZE_MAX;
@@ -172,13 +197,13 @@ static TileStatus try_repeats(const Job *job, bool compact, uint8_t *payload, si
     /* Where nearly everything repeats, shuffling only breaks each match into several. */
     bool shuffles = by_byte <= by_value && by_value > MIN(raw / 32, 2 * by_byte);
     *called = true;
-    ptrdiff_t squeezed =
-        job->tools->compress(job->tools->user, shuffles ? shuffled : flat, raw, result, *size - 2);
-    if (squeezed <= 0) return squeezed ? TILE_ZSTD_FAILED : TILE_OK;
-    payload[0] = shuffles ? CODEC_SHUFFLED_ZSTD : CODEC_ZSTD;
-    memcpy(payload + 1, result, (size_t)squeezed);
-    *size = (size_t)squeezed + 1;
-    return TILE_OK;
+    TileStatus status = shuffles ? try_zstd(job, CODEC_SHUFFLED_ZSTD, shuffled, payload, size)
+                                 : try_zstd(job, CODEC_ZSTD, flat, payload, size);
+    /* In the pattern of a mask, zstd settles for short matches and misses the row before. */
+    if (status != TILE_OK || *size > raw / 8 || *size < 32 + raw / 256) return status;
+    change_rows(shuffled, &job->geometry, true);
+    if (estimate_lz(shuffled, raw, *size + raw / 256) >= *size + raw / 256) return TILE_OK;
+    return try_zstd(job, CODEC_CHANGES_ZSTD, shuffled, payload, size);
 }
 
 /* Writes the smallest of the exact codecs that the method allows. */
@@ -298,7 +323,7 @@ static TileStatus decode_tile(const Job *job, const uint8_t *payload, size_t siz
         else if (is_plane(job)) placed.values = job->box->data;
         return decode_planes(&placed, payload, size);
     }
-    if (codec == CODEC_ZSTD || codec == CODEC_SHUFFLED_ZSTD) {
+    if (codec >= CODEC_ZSTD && codec <= CODEC_CHANGES_ZSTD) {
         flat = job->flat;
         found = geometry->raw_size;
         TileStatus status = expand(job, payload + 1, size - 1, job->flat, &found);
@@ -307,7 +332,8 @@ static TileStatus decode_tile(const Job *job, const uint8_t *payload, size_t siz
         return TILE_UNKNOWN_CODEC;
     }
     if (found != geometry->raw_size) return TILE_MALFORMED;
-    if (codec == CODEC_SHUFFLED_ZSTD) {
+    if (codec == CODEC_CHANGES_ZSTD) change_rows(job->flat, geometry, false);
+    if (codec >= CODEC_SHUFFLED_ZSTD) {
         unshuffle(job->values, flat, geometry);
         return deliver(job, 0);
     }

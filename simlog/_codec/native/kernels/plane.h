@@ -103,6 +103,11 @@ static bool get_exceptions(const Job *job, Streams *streams, Lane *values) {
     return true;
 }
 
+/* The bytes of the Choice for a plane with `history` earlier writes, if there is a hint. */
+static uint8_t *find_entry(TileHint *hint, size_t plane, size_t history) {
+    return hint ? hint->choices[plane % MOST_COMPONENTS][history] : NULL;
+}
+
 /* Takes the hint's choice while it lasts, and otherwise searches. */
 static Choice choose(const Job *job, size_t plane, const Survey *survey, Scale scale,
                      const Effort *effort, TileHint *hint) {
@@ -111,7 +116,7 @@ static Choice choose(const Job *job, size_t plane, const Survey *survey, Scale s
     size_t history = find_past(past, job, plane);
     if (history && is_same(values, past[0], geometry->count))
         return (Choice){.time = 1, .as_integers = true};
-    uint8_t *entry = hint ? hint->choices[plane % MOST_COMPONENTS][history] : NULL;
+    uint8_t *entry = find_entry(hint, plane, history);
     Choice choice = {0};
     if (entry) memcpy(&choice, entry, sizeof choice);
     if (choice.uses_left && is_possible(&choice, geometry, history)) {

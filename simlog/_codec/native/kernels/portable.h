@@ -46,6 +46,11 @@ static inline void store_columns(Lane *target, size_t step, const Lanes columns[
         for (size_t i = 0; i < SPAN; i++) target[row * step + i] = columns[i][row];
 }
 
+/* Writes the low byte of each lane. */
+static inline void store_bytes(uint8_t *target, Lanes lanes) {
+    for (int i = 0; i < WIDE; i++) target[i] = (uint8_t)lanes[i];
+}
+
 /* The zeros before each of WIDE ones, given their places and that of the one before them. */
 static inline Lanes load_gaps(const uint8_t *places) {
     Lane gaps[WIDE];
@@ -55,16 +60,6 @@ static inline Lanes load_gaps(const uint8_t *places) {
 
 #endif
 #if !defined(WITH_AVX2) || LANE_BITS == 64
-
-/* Writes what lies above the `low` bits of each value as that many zeros and a one. */
-static inline void put_unary(BitWriter *writer, const Lane *group, unsigned low) {
-    uint64_t bits = 0, length = 0;
-    for (unsigned i = 0; i < GROUP; i++) {
-        length += group[i] >> low;
-        bits |= (uint64_t)1 << i << length;
-    }
-    put_bits(writer, bits, length + GROUP);
-}
 
 /* A bit for each value of a group that differs from the one before. */
 static inline unsigned find_changes(const Lane *group) {

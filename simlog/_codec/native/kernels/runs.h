@@ -60,17 +60,24 @@ static void move_back(Cursor *cursor, const uint8_t *from, uint8_t *to) {
     cursor->at = (uint8_t *)memmove(to, from, size) + size;
 }
 
-/* Appends a plane, as runs or not. With the effort for it, tries both. */
+/* Appends a plane, as runs or not. With the effort for it, tries both, though a lossy
+ * leaf on which runs do badly goes without them for a while. */
 static void encode_component(const Job *job, Streams *streams, size_t plane, const Survey *survey,
                              const Effort *effort, TileHint *hint) {
     Streams start = *streams;
-    bool has_runs = try_runs(job, streams, plane, survey, effort);
+    const Lane *past[3];
+    uint8_t unhinted = 0, *entry = find_entry(hint, plane, find_past(past, job, plane));
+    uint8_t *rest = entry && effort->step > 0 ? entry + offsetof(Choice, runs_rest) : &unhinted;
+    bool has_runs = !*rest && try_runs(job, streams, plane, survey, effort);
+    *rest -= *rest > 0;
     if (has_runs && !effort->compact) return;
     Streams runs = *streams;
     encode_plane(job, streams, plane, survey, effort, hint);
     if (!has_runs) return;
+    size_t as_runs = bytes_between(&start, &runs), whole = bytes_between(&runs, streams);
+    if (as_runs > whole * 3 / 2) *rest = 6;
     /* zstd gains more from the zeros in a whole plane. */
-    if (bytes_between(&start, &runs) < bytes_between(&runs, streams) * 7 / 8) {
+    if (as_runs < whole * 7 / 8) {
         *streams = runs;
     } else {
         move_back(&streams->bulk, runs.bulk.at, start.bulk.at);

@@ -7,7 +7,7 @@ typedef struct {
     uint8_t interpolates;
     uint8_t as_integers; /* for floats: their own bits do better than fixed point */
     uint8_t uses_left;   /* before the next search */
-    uint8_t unused;
+    uint8_t runs_rest;   /* tiles before runs are tried again */
 } Choice;
 
 /* Boxes of the shape `axes`, one after another. */
@@ -122,7 +122,7 @@ static Choice search(const Job *job, const Lane *plane, const Lane *const past[3
                                                            job->work[2], sample);
                 if (apart + cost < least) least = apart + cost, best = choice;
             }
-        if (apart < 3 * BIT * count && 2 * apart <= least) break;
+        if (apart < 3 * BIT * count && (thorough || history || 2 * apart <= least)) break;
     }
     /* Boxes that are flat say nothing of the rest, for which differences are the safer guess. */
     if (is_same(values, values + 1, count - 1))
