@@ -2,13 +2,21 @@
 
 enum { PLANES_HEAD = 5 }; /* the codec, and the size of the bulk */
 
+/* Where the job's context keeps the next write. */
+static Lane *next_slot(const Job *job) {
+    const Geometry *geometry = &job->geometry;
+    size_t slot = job->context->writes % geometry->most_history;
+    return (Lane *)job->context->ring + slot * geometry->planes * geometry->count;
+}
+
 /* Adds the job's values to its context, if it has one. `step` is 0 for an exact tile. */
 static void remember(const Job *job, Real step) {
     Context *context = job->context;
     if (!context) return;
     size_t lanes = job->geometry.planes * job->geometry.count;
-    Lane *slot = (Lane *)context->ring + context->writes++ % job->geometry.most_history * lanes;
-    memcpy(slot, job->values, lanes * sizeof(Lane));
+    if (job->values != next_slot(job))
+        copy_bytes(next_slot(job), job->values, lanes * sizeof(Lane));
+    context->writes++;
     context->step = step;
 }
 
@@ -27,13 +35,17 @@ static void choose_step(Effort *effort, const Job *job, const Survey surveys[], 
         double last = job->context->step;
         step = last <= step && last > 0.9 * step ? last : 0.985 * step;
     }
-    *effort = (Effort){(Real)step, (Real)limit, .compact = true, .hint_values = 200000};
+    *effort = (Effort){(Real)step, (Real)limit, .compact = true, .hint_values = 300000};
 }
 
 /* Writes the planes to the job's streams. Returns their payload's size, or any above the raw. */
 static size_t encode_planes(const Job *job, Streams *streams, const Survey surveys[],
                             const Effort *effort, TileHint *hint) {
-    const Streams start = {.bulk.at = job->streams[0], .control.at = job->streams[1]};
+    /* The next tile most likely follows this one. */
+    uintptr_t ahead = is_dense(job->box) ? (uintptr_t)job->box->data + job->geometry.raw_size
+                                         : (uintptr_t)job->values;
+    const Streams start = {
+        .bulk.at = job->streams[0], .control.at = job->streams[1], .ahead = ahead};
     size_t size = 0;
     *streams = start;
     for (size_t plane = 0; plane < job->geometry.planes && size <= job->geometry.raw_size;
@@ -59,10 +71,10 @@ static TileStatus put_planes(const Job *job, const Streams *streams, bool squeez
         squeezed =
             job->tools->compress(job->tools->user, job->streams[1], control, tail, control - gain);
     if (squeezed < 0) return TILE_ZSTD_FAILED;
-    if (!squeezed) memcpy(tail, job->streams[1], control);
+    if (!squeezed) copy_bytes(tail, job->streams[1], control);
     payload[0] = squeezed ? CODEC_PLANES_ZSTD : CODEC_PLANES;
     memcpy(payload + 1, &bulk, sizeof bulk);
-    memcpy(payload + PLANES_HEAD, job->streams[0], bulk);
+    copy_bytes(payload + PLANES_HEAD, job->streams[0], bulk);
     *size = PLANES_HEAD + bulk + (squeezed ? (size_t)squeezed : control);
     return TILE_OK;
 }
@@ -82,6 +94,19 @@ static void unshuffle(Lane *restrict values, const uint8_t *restrict source,
     for (size_t i = 0; i < count; i++) values[i] = source[i];
     for (unsigned byte = 1; byte < geometry->value_size; byte++)
         for (size_t i = 0; i < count; i++) values[i] |= (Lane)source[byte * count + i] << 8 * byte;
+}
+
+SPECIALISED void xor_row(uint8_t *restrict row, const uint8_t *restrict before, size_t length) {
+    for (size_t i = 0; i < length; i++) row[i] ^= before[i];
+}
+
+/* Replaces shuffled bytes by their changes from the row before, or, if not `forward`, back. */
+static void change_rows(uint8_t *bytes, const Geometry *geometry, bool forward) {
+    size_t length = geometry->axes[2], size = geometry->raw_size;
+    for (size_t at = length; at < size; at += length) {
+        uint8_t *row = bytes + (forward ? size - at : at);
+        xor_row(row, row - length, length);
+    }
 }
 
 /* About how many bytes of the floats differ from the same byte of one of the three before them,
@@ -116,8 +141,11 @@ static bool values_recur(const Lane *values, size_t count) {
         if (tries == count / 8) return true;
         probes[k] = values[at];
     }
-    for (size_t i = 0; i < count; i++)
-        for (size_t k = 0; k < PROBES; k++) matches += values[i] == probes[k];
+    Lanes counts = {0};
+    _Pragma("GCC unroll 4") for (size_t i = 0; i + WIDE <= count; i += WIDE)
+        UNROLLED for (size_t k = 0; k < PROBES; k++) counts -=
+        (Lanes)(load(values + i) == probes[k]);
+    for (int i = 0; i < WIDE; i++) matches += counts[i];
     return matches > PROBES;
 }
 
@@ -131,10 +159,25 @@ static bool may_repeat(const Job *job, size_t size) {
         const Lane *values = (const Lane *)job->values + plane * count;
         if (is_same(values, values + 1, count - 1)) continue;
         if (values_recur(values, count)) return true;
-        left += bytes_outside_runs(values, count, size > geometry->raw_size / 3 ? 15 : 1);
+        left += bytes_outside_runs(values, count,
+                                   size > geometry->raw_size / 3    ? 15
+                                   : size > geometry->raw_size / 16 ? 5
+                                                                    : 1);
     }
     /* Planes that are far smaller come from a ramp, whose low bytes may run in a cycle. */
     return left < size || (size < left / 4 && !(job->context && job->context->writes));
+}
+
+/* Replaces the payload by `codec` with a zstd frame of `source`, if that is smaller. */
+static TileStatus try_zstd(const Job *job, uint8_t codec, const uint8_t *source, uint8_t *payload,
+                           size_t *size) {
+    ptrdiff_t squeezed = job->tools->compress(job->tools->user, source, job->geometry.raw_size,
+                                              job->work[1], *size - 2);
+    if (squeezed <= 0) return squeezed ? TILE_ZSTD_FAILED : TILE_OK;
+    payload[0] = codec;
+    memcpy(payload + 1, job->work[1], (size_t)squeezed);
+    *size = (size_t)squeezed + 1;
+    return TILE_OK;
 }
 
 /* Replaces the payload by zstd of the tile's bytes, if that promises to be smaller and is.
@@ -144,7 +187,7 @@ static TileStatus try_repeats(const Job *job, bool compact, uint8_t *payload, si
     size_t raw = job->geometry.raw_size;
     if (!job->tools->compress || !may_repeat(job, *size)) return TILE_OK;
     size_t enough = MIN(*size + *size / (compact ? 2 : 8), raw - raw / 128);
-    uint8_t *flat = job->flat, *shuffled = job->work[0], *result = job->work[1];
+    uint8_t *flat = job->flat, *shuffled = job->work[0];
     join(flat, job->values, job->geometry.count, &job->geometry);
     shuffle(shuffled, job->values, &job->geometry);
     size_t by_byte = estimate_lz(shuffled, raw, enough), by_value = SIZE_MAX;
@@ -154,13 +197,13 @@ static TileStatus try_repeats(const Job *job, bool compact, uint8_t *payload, si
     /* Where nearly everything repeats, shuffling only breaks each match into several. */
     bool shuffles = by_byte <= by_value && by_value > MIN(raw / 32, 2 * by_byte);
     *called = true;
-    ptrdiff_t squeezed =
-        job->tools->compress(job->tools->user, shuffles ? shuffled : flat, raw, result, *size - 2);
-    if (squeezed <= 0) return squeezed ? TILE_ZSTD_FAILED : TILE_OK;
-    payload[0] = shuffles ? CODEC_SHUFFLED_ZSTD : CODEC_ZSTD;
-    memcpy(payload + 1, result, (size_t)squeezed);
-    *size = (size_t)squeezed + 1;
-    return TILE_OK;
+    TileStatus status = shuffles ? try_zstd(job, CODEC_SHUFFLED_ZSTD, shuffled, payload, size)
+                                 : try_zstd(job, CODEC_ZSTD, flat, payload, size);
+    /* In the pattern of a mask, zstd settles for short matches and misses the row before. */
+    if (status != TILE_OK || *size > raw / 8 || *size < 32 + raw / 256) return status;
+    change_rows(shuffled, &job->geometry, true);
+    if (estimate_lz(shuffled, raw, *size + raw / 256) >= *size + raw / 256) return TILE_OK;
+    return try_zstd(job, CODEC_CHANGES_ZSTD, shuffled, payload, size);
 }
 
 /* Writes the smallest of the exact codecs that the method allows. */
@@ -195,7 +238,10 @@ static TileStatus encode_tile(const Job *job, TileMethod method, double bound, T
         if (range) tile_range(job->box, range);
         return TILE_OK;
     }
-    transfer(job, true);
+    Job in_place = *job;
+    in_place.values = job->box->data;
+    if (bound == 0 && is_plane(job)) job = &in_place;
+    else transfer(job, true);
     Survey surveys[2 * MOST_COMPONENTS];
     for (size_t plane = 0; plane < geometry->planes; plane++) {
         const Lane *values = (const Lane *)job->values + plane * geometry->count;
@@ -237,7 +283,7 @@ static TileStatus deliver(const Job *job, Real step) {
         split(job->values, job->flat, geometry->count, geometry);
     }
     remember(job, step);
-    if (job->box->data) transfer(job, false);
+    if (job->box->data && job->box->data != job->values) transfer(job, false);
     return TILE_OK;
 }
 
@@ -250,10 +296,13 @@ static TileStatus decode_planes(const Job *job, const uint8_t *payload, size_t s
     uint8_t *bulk = (uint8_t *)payload + PLANES_HEAD, *control = job->streams[1];
     size_t stored = size - PLANES_HEAD - bulk_size, control_size = job->geometry.raw_size;
     TileStatus status = TILE_OK;
-    if (payload[0] == CODEC_PLANES) memcpy(control, bulk + bulk_size, control_size = stored);
+    if (payload[0] == CODEC_PLANES) copy_bytes(control, bulk + bulk_size, control_size = stored);
     else status = expand(job, bulk + bulk_size, stored, control, &control_size);
-    if (stored < OVERSHOOT) bulk = memcpy(job->streams[0], bulk, bulk_size);
-    Streams streams = {{bulk, bulk + bulk_size}, {control, control + control_size}, 0};
+    if (stored < OVERSHOOT) copy_bytes(job->streams[0], bulk, bulk_size), bulk = job->streams[0];
+    Streams streams = {{bulk, bulk + bulk_size},
+                       {control, control + control_size},
+                       0,
+                       (uintptr_t)(is_dense(job->box) ? job->box->data : job->values)};
     for (size_t plane = 0; plane < job->geometry.planes && status == TILE_OK; plane++)
         status = decode_component(job, &streams, plane);
     if (status != TILE_OK) return status;
@@ -267,9 +316,14 @@ static TileStatus decode_tile(const Job *job, const uint8_t *payload, size_t siz
     const Geometry *geometry = &job->geometry;
     const uint8_t codec = payload[0], *flat = payload + 1;
     size_t found = size - 1;
-    if (codec == CODEC_PLANES || codec == CODEC_PLANES_ZSTD)
-        return decode_planes(job, payload, size);
-    if (codec == CODEC_ZSTD || codec == CODEC_SHUFFLED_ZSTD) {
+    if (codec == CODEC_PLANES || codec == CODEC_PLANES_ZSTD) {
+        Job placed = *job;
+        /* A plane is done with the oldest write before it takes its place. */
+        if (job->context && geometry->count % GROUP == 0) placed.values = next_slot(job);
+        else if (is_plane(job)) placed.values = job->box->data;
+        return decode_planes(&placed, payload, size);
+    }
+    if (codec >= CODEC_ZSTD && codec <= CODEC_CHANGES_ZSTD) {
         flat = job->flat;
         found = geometry->raw_size;
         TileStatus status = expand(job, payload + 1, size - 1, job->flat, &found);
@@ -278,7 +332,8 @@ static TileStatus decode_tile(const Job *job, const uint8_t *payload, size_t siz
         return TILE_UNKNOWN_CODEC;
     }
     if (found != geometry->raw_size) return TILE_MALFORMED;
-    if (codec == CODEC_SHUFFLED_ZSTD) {
+    if (codec == CODEC_CHANGES_ZSTD) change_rows(job->flat, geometry, false);
+    if (codec >= CODEC_SHUFFLED_ZSTD) {
         unshuffle(job->values, flat, geometry);
         return deliver(job, 0);
     }
