@@ -1,20 +1,45 @@
 """Builds the compiled core. Without a compiler the install goes on, and simlog does without it."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 NATIVE = Path("simlog/_codec/native")
 
+
+class Build(build_ext):
+    """Compiles the files side by side, since four of them take several seconds each."""
+
+    def build_extension(self, extension: Extension) -> None:
+        compile_some = self.compiler.compile
+
+        def compile_all(sources: list[str], **options: Any) -> list[str]:
+            with ThreadPoolExecutor() as pool:
+                return list(pool.map(lambda one: compile_some([one], **options)[0], sources))
+
+        self.compiler.compile = compile_all
+        super().build_extension(extension)
+
+
 setup(
+    cmdclass={"build_ext": Build},
     ext_modules=[
         Extension(
             "simlog._codec._native",
             sources=sorted(map(str, NATIVE.glob("*.c"))),
             depends=sorted(map(str, NATIVE.rglob("*.h"))),
             # A fused multiply and subtract would check a value that the decoder does not make.
-            extra_compile_args=["-std=c11", "-O3", "-ffp-contract=off", "-fvisibility=hidden"],
+            extra_compile_args=[
+                "-std=c11",
+                "-O3",
+                "-g0",
+                "-ffp-contract=off",
+                "-fvisibility=hidden",
+            ],
             optional=True,
         )
-    ]
+    ],
 )
