@@ -184,6 +184,16 @@ def test_tile_that_is_used_in_place_leaves_its_source_and_its_neighbours_alone(
     assert three[0].tobytes() == three[2].tobytes() == writes[0].tobytes()
 
 
+@pytest.mark.parametrize("dtype", ["i2", "f4", "i8", "c8"])
+@pytest.mark.parametrize("shape", [(7, 1024), (2, 33), (5, 11), (41, 50), (30, 3)])
+def test_transposed_table_codes_as_its_copy_does(dtype, shape):
+    table = np.arange(math.prod(shape)).astype(dtype).reshape(shape[::-1]).T
+    payload, out = _native.encode_tile(table, FAST)[0], np.empty_like(table)
+    assert payload == _native.encode_tile(table.copy(), FAST)[0]
+    _native.decode_tile(payload, out)
+    assert np.array_equal(out, table)
+
+
 @settings(max_examples=200)
 @given(chains(REALS), methods, st.integers(0, 99), st.sampled_from([0, 0.1]))
 def test_range_is_that_of_the_finite_values(writes, method, seed, bound):

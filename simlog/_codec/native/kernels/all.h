@@ -15,11 +15,11 @@
 // clang-format off
 #include "lane.h"     /* the integer and float types */
 #include "stream.h"   /* bytes and bits */
-#include "gather.h"   /* a box to planes of lanes, and their range */
 #include "portable.h" /* the steps that compilers do not vectorise */
 #ifdef WITH_AVX2
 #include "avx2.h"     /* the same in AVX2 */
 #endif
+#include "gather.h"   /* a box to planes of lanes, and their range */
 #include "pack.h"     /* small integers to bits */
 #include "predict.h"  /* integers to small integers */
 #include "convert.h"  /* values to integers */

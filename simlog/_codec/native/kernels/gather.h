@@ -19,6 +19,24 @@ SPECIALISED void weave_as(Lane *restrict values, uint8_t *restrict flat, size_t 
         }
 }
 
+/* The same for whole lanes that are aligned, at least WIDE points and at least SPAN planes. */
+SPECIALISED void transpose_planes(Lane *values, Lane *flat, size_t points, size_t stride,
+                                  size_t planes, bool to_planes) {
+    for (size_t point = 0; point < points; point += WIDE)
+        for (size_t plane = 0; plane < planes; plane += SPAN) {
+            point = MIN(point, points - WIDE), plane = MIN(plane, planes - SPAN);
+            Lane *apart = values + plane * stride + point, *woven = flat + point * planes + plane;
+            Lanes columns[SPAN];
+            if (to_planes) {
+                load_columns(columns, woven, planes);
+                UNROLLED for (size_t i = 0; i < SPAN; i++) store(apart + i * stride, columns[i]);
+            } else {
+                UNROLLED for (size_t i = 0; i < SPAN; i++) columns[i] = load(apart + i * stride);
+                store_columns(woven, planes, columns);
+            }
+        }
+}
+
 /* Moves the values of some points from `flat`, where they are in C order, to planes, or back. */
 SPECIALISED void weave(Lane *values, uint8_t *flat, size_t points, const Geometry *geometry,
                        bool to_planes) {
@@ -38,7 +56,10 @@ SPECIALISED void weave(Lane *values, uint8_t *flat, size_t points, const Geometr
     case 2: weave_as(values, flat, points, stride, 2, sizeof(Lane), 0, to_planes); break;
     case 3: weave_as(values, flat, points, stride, 3, sizeof(Lane), 0, to_planes); break;
     case 4: weave_as(values, flat, points, stride, 4, sizeof(Lane), 0, to_planes); break;
-    default: weave_as(values, flat, points, stride, planes, sizeof(Lane), 0, to_planes);
+    default:
+        if (points < WIDE || (uintptr_t)flat % sizeof(Lane))
+            weave_as(values, flat, points, stride, planes, sizeof(Lane), 0, to_planes);
+        else transpose_planes(values, (void *)flat, points, stride, planes, to_planes);
     }
 }
 
@@ -93,6 +114,15 @@ static void transfer(const Job *job, bool to_planes) {
             else join(row, values, points, geometry);
             values += points;
         } while (rows_next(&rows));
+    } else if (geometry->planes == 1 && rows.ndim == 2 &&
+               rows.axes[1].stride[0] == (ptrdiff_t)item_size &&
+               rows.step[0] == rows.axes[1].length * (ptrdiff_t)item_size) {
+        /* The rows of a transposed table are woven together as components are. */
+        Geometry table = *geometry;
+        table.planes = (size_t)rows.axes[1].length;
+        table.count = rows.length;
+        if (to_planes) split(values, box->data, rows.length, &table);
+        else join(box->data, values, rows.length, &table);
     } else if (to_planes) {
         read_box(job->flat, box);
         split(values, job->flat, geometry->count, geometry);

@@ -142,7 +142,7 @@ static bool values_recur(const Lane *values, size_t count) {
         probes[k] = values[at];
     }
     Lanes counts = {0};
-    _Pragma("GCC unroll 4") for (size_t i = 0; i + WIDE <= count; i += WIDE)
+    _Pragma("GCC unroll 4") for (size_t i = 0; i < count / GROUP * GROUP; i += WIDE)
         UNROLLED for (size_t k = 0; k < PROBES; k++) counts -=
         (Lanes)(load(values + i) == probes[k]);
     for (int i = 0; i < WIDE; i++) matches += counts[i];
@@ -240,7 +240,8 @@ static TileStatus encode_tile(const Job *job, TileMethod method, double bound, T
     }
     Job in_place = *job;
     in_place.values = job->box->data;
-    if (bound == 0 && is_plane(job)) job = &in_place;
+    /* With a context, an array that changes meanwhile would spoil the later writes too. */
+    if (bound == 0 && !job->context && is_plane(job)) job = &in_place;
     else transfer(job, true);
     Survey surveys[2 * MOST_COMPONENTS];
     for (size_t plane = 0; plane < geometry->planes; plane++) {

@@ -69,7 +69,7 @@ static void encode_component(const Job *job, Streams *streams, size_t plane, con
     uint8_t unhinted = 0, *entry = find_entry(hint, plane, find_past(past, job, plane));
     uint8_t *rest = entry && effort->step > 0 ? entry + offsetof(Choice, runs_rest) : &unhinted;
     bool has_runs = !*rest && try_runs(job, streams, plane, survey, effort);
-    *rest -= *rest > 0;
+    if (*rest) --*rest;
     if (has_runs && !effort->compact) return;
     Streams runs = *streams;
     encode_plane(job, streams, plane, survey, effort, hint);
