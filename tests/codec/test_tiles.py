@@ -226,6 +226,20 @@ def test_decoders_agree_on_damaged_payloads(writes, method, bound, seed):
         assert results[0] == results[1]
 
 
+@pytest.mark.parametrize("dtype", ["i4", "i8"])
+@pytest.mark.parametrize("shape", [(75,), (2100,), (3, 70), (9, 10), (9, 13, 37), (10, 3, 3)])
+def test_decoders_agree_on_every_order_of_differences(dtype, shape):
+    # After 5 components, even a short axis belongs to the plane.
+    tile = np.random.default_rng(0).integers(-4096, 4096, (*shape, 5), dtype)
+    payload = bytearray(_native.encode_tile(tile, FAST)[0])
+    header = 5 + int.from_bytes(payload[1:5], "little")
+    assert (payload[0], payload[header]) == (5, 1)
+    for order in range(1, 9):
+        layers, rows, columns = (min(order, side - 1) for side in (1, 1, *shape)[-3:])
+        payload[header + 2 : header + 4] = layers << 4, rows | columns << 4
+        decode_every_way([bytes(payload)], [tile], None)
+
+
 @pytest.fixture
 def drifting():
     rng = np.random.default_rng(0)

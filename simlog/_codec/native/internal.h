@@ -116,7 +116,7 @@ static inline bool is_portable(void) {
 }
 
 /* A memcpy() for rows and tiles. The C library's uses `rep movsb` from 2 KiB on, which AMD's
- * processors run ten times slower at some distances between the two. */
+ * processors run several times slower at some distances between the two. */
 SPECIALISED void copy_bytes(void *target, const void *source, size_t size) {
     typedef uint8_t Piece __attribute__((vector_size(32), aligned(1), may_alias));
     if (size < sizeof(Piece) || size >= 1 << 20) {

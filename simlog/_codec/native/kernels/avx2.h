@@ -43,34 +43,36 @@ static inline Lanes load_chosen(const uint8_t *source, Lanes masks) {
     return permuted(load(source), &RANKS[mask_bits(masks)]) & masks;
 }
 
+static inline __m128i upper_half(Vector vector) { return _mm256_extracti128_si256(vector, 1); }
+
 /* Transposes the square in each half of SPAN vectors. */
 static inline void transpose(Vector rows[SPAN]) {
     UNROLLED for (int round = 1; round < SPAN; round *= 2) {
         Vector mixed[SPAN];
-        UNROLLED for (int i = 0; i < SPAN / 2; i++) {
+        EACH(i, SPAN / 2) {
             mixed[2 * i] = FOR_LANES(unpacklo)(rows[i], rows[i + SPAN / 2]);
             mixed[2 * i + 1] = FOR_LANES(unpackhi)(rows[i], rows[i + SPAN / 2]);
         }
-        UNROLLED for (int i = 0; i < SPAN; i++) rows[i] = mixed[i];
+        EACH(i, SPAN) rows[i] = mixed[i];
     }
 }
 
 static inline void load_columns(Lanes columns[SPAN], const Lane *source, size_t step) {
     Vector rows[SPAN];
-    UNROLLED for (size_t i = 0; i < SPAN; i++) rows[i] = _mm256_loadu2_m128i(
-        (const void *)(source + (SPAN + i) * step), (const void *)(source + i * step));
+    EACH(i, SPAN) {
+        rows[i] = _mm256_loadu2_m128i((const void *)(source + (SPAN + i) * step),
+                                      (const void *)(source + i * step));
+    }
     transpose(rows);
-    UNROLLED for (size_t i = 0; i < SPAN; i++) columns[i] = (Lanes)rows[i];
+    EACH(i, SPAN) columns[i] = (Lanes)rows[i];
 }
 
 static inline void store_columns(Lane *target, size_t step, const Lanes columns[SPAN]) {
     Vector rows[SPAN];
-    UNROLLED for (size_t i = 0; i < SPAN; i++) rows[i] = (Vector)columns[i];
+    EACH(i, SPAN) rows[i] = (Vector)columns[i];
     transpose(rows);
-    UNROLLED for (size_t i = 0; i < SPAN; i++)
-        _mm_storeu_si128((void *)(target + i * step), _mm256_castsi256_si128(rows[i]));
-    UNROLLED for (size_t i = 0; i < SPAN; i++) _mm_storeu_si128(
-        (void *)(target + (SPAN + i) * step), _mm256_extracti128_si256(rows[i], 1));
+    EACH(i, SPAN) _mm_storeu_si128((void *)target, _mm256_castsi256_si128(rows[i])), target += step;
+    EACH(i, SPAN) _mm_storeu_si128((void *)(target + i * step), upper_half(rows[i]));
 }
 
 static inline void store_bytes(uint8_t *target, Lanes lanes) {

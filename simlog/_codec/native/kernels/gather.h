@@ -19,7 +19,8 @@ SPECIALISED void weave_as(Lane *restrict values, uint8_t *restrict flat, size_t 
         }
 }
 
-/* The same for whole lanes that are aligned, at least WIDE points and at least SPAN planes. */
+/* As weave_as(), for whole lanes that are aligned, at least WIDE points and at least SPAN planes.
+ */
 SPECIALISED void transpose_planes(Lane *values, Lane *flat, size_t points, size_t stride,
                                   size_t planes, bool to_planes) {
     for (size_t point = 0; point < points; point += WIDE)
@@ -29,9 +30,9 @@ SPECIALISED void transpose_planes(Lane *values, Lane *flat, size_t points, size_
             Lanes columns[SPAN];
             if (to_planes) {
                 load_columns(columns, woven, planes);
-                UNROLLED for (size_t i = 0; i < SPAN; i++) store(apart + i * stride, columns[i]);
+                EACH(i, SPAN) store(apart + i * stride, columns[i]);
             } else {
-                UNROLLED for (size_t i = 0; i < SPAN; i++) columns[i] = load(apart + i * stride);
+                EACH(i, SPAN) columns[i] = load(apart + i * stride);
                 store_columns(woven, planes, columns);
             }
         }

@@ -94,8 +94,11 @@ typedef Lanes UnalignedLanes __attribute__((aligned(1), may_alias));
 
 enum { WIDE = sizeof(Lanes) / sizeof(Lane) };
 
-/* For short loops over vectors, which stay in registers only if it is unrolled. */
+/* Short loops over vectors, which stay in registers only if the loop is unrolled. */
 #define UNROLLED _Pragma("GCC unroll 16")
+#define EACH(i, count) UNROLLED for (size_t i = 0; i < (count); i++)
+#define EACH_DOWN(i, count) UNROLLED for (size_t i = (count) - 1; i < (count); i--)
+#define PARTLY_UNROLLED _Pragma("GCC unroll 4")
 
 static inline Lanes load(const void *source) { return *(const UnalignedLanes *)source; }
 static inline void store(void *target, Lanes lanes) { *(UnalignedLanes *)target = lanes; }

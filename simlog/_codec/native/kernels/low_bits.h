@@ -29,7 +29,7 @@ static bool split_low_bits(Streams *streams, Lane *restrict integers, const Lane
     uintptr_t ahead = streams->ahead;
     memcpy(last, values + start, (count - start) * sizeof(Lane));
     for (const Lane *source = last;; source = values + (start -= STRINGS)) {
-        UNROLLED for (size_t k = 0; k < STRINGS / WIDE; k++) {
+        EACH(k, STRINGS / WIDE) {
             Lanes value = load(source + k * WIDE), negative = less(value, all(0));
             Lanes length = top - ((value + value) >> (MANTISSA_BITS + 1));
             Lanes fits = (Lanes)(length <= MANTISSA_BITS - scale.shift); /* and so is finite */
@@ -41,8 +41,9 @@ static bool split_low_bits(Streams *streams, Lane *restrict integers, const Lane
             exceptions |= value & ~fits;
 
             Lanes word = shift_left(held[k], LANE_BITS - counts[k]);
-            Lanes full = less(all(LANE_BITS - 1), counts[k] += length);
-            store_chosen(words, word | shift_right(low, counts[k] %= LANE_BITS), full);
+            Lanes full = less(all(LANE_BITS - 1), counts[k] + length);
+            counts[k] = (counts[k] + length) % LANE_BITS;
+            store_chosen(words, word | shift_right(low, counts[k]), full);
             words += size_of_chosen(full);
             held[k] = shift_left(held[k], length) | low;
         }
@@ -52,8 +53,8 @@ static bool split_low_bits(Streams *streams, Lane *restrict integers, const Lane
     streams->ahead = ahead;
     if ((*has_low_bits = has_ones(any_bits))) {
         Heads heads;
-        UNROLLED for (size_t k = 0; k < STRINGS / WIDE; k++) store(heads.bits + k * WIDE, held[k]),
-            store(heads.counts + k * WIDE, counts[k]);
+        EACH(k, STRINGS / WIDE) store(heads.bits + k * WIDE, held[k]);
+        EACH(k, STRINGS / WIDE) store(heads.counts + k * WIDE, counts[k]);
         uint32_t size = (uint32_t)(words - streams->bulk.at);
         streams->bulk.at = words;
         put_bytes(&streams->control, &size, sizeof size);
@@ -83,11 +84,11 @@ static bool join_low_bits(const Heads *heads, Cursor words, Lane *restrict value
     Lane top = top_exponent(scale);
     uintptr_t next = *ahead;
     ptrdiff_t left = words.end - words.at;
-    UNROLLED for (size_t k = 0; k < STRINGS / WIDE; k++) held[k] = load(heads->bits + k * WIDE),
-                                                         counts[k] = load(heads->counts + k * WIDE);
+    EACH(k, STRINGS / WIDE) held[k] = load(heads->bits + k * WIDE);
+    EACH(k, STRINGS / WIDE) counts[k] = load(heads->counts + k * WIDE);
     memset(integers + count, 0, STRINGS * sizeof(Lane));
     for (size_t start = 0; start < count; start += STRINGS, fetch_ahead(&next, sizeof heads->bits))
-        UNROLLED for (size_t k = STRINGS / WIDE - 1; k < STRINGS / WIDE; k--) {
+        EACH_DOWN(k, STRINGS / WIDE) {
             Lanes steps = load(integers + start + k * WIDE);
             Lanes value = (Lanes)(nearest_reals(steps) * scale.step);
             Lanes length = (top - (value >> MANTISSA_BITS)) % LANE_BITS & ~(Lanes)(steps == 0);
@@ -99,7 +100,7 @@ static bool join_low_bits(const Heads *heads, Cursor words, Lane *restrict value
             held[k] = shift_right(held[k], length) | shift_right(word, length - counts[k]);
             counts[k] = (counts[k] - length) % LANE_BITS;
         }
-    UNROLLED for (size_t k = 0; k < STRINGS / WIDE; k++) unused |= counts[k];
+    EACH(k, STRINGS / WIDE) unused |= counts[k];
     *ahead = next;
     return !left && !has_ones(unused);
 }

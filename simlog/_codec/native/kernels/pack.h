@@ -8,10 +8,9 @@ enum {
 /* The sums of WIDE vectors, or else their unions, each in a lane. */
 SPECIALISED Lanes fold(const Lane *vectors, bool adds) {
     Lanes columns[SPAN], folded = {0};
-    UNROLLED for (size_t at = 0; at < WIDE; at += SPAN) {
-        load_columns(columns, vectors + at, WIDE);
-        UNROLLED for (size_t i = 0; i < SPAN; i++) folded =
-            adds ? folded + columns[i] : folded | columns[i];
+    EACH(part, WIDE / SPAN) {
+        load_columns(columns, vectors + part * SPAN, WIDE);
+        EACH(i, SPAN) folded = adds ? folded + columns[i] : folded | columns[i];
     }
     return folded;
 }
@@ -22,12 +21,13 @@ static inline Lanes zigzags(Lanes lanes) { return (lanes + lanes) ^ less(lanes, 
  * mean, so that the high parts sum to under 40. It stays while it is nearly as good, since a change
  * costs bits too. */
 SPECIALISED void find_widths(Lane *restrict widths, const Lane *values, size_t groups, bool rice) {
+    Lane *sums = widths + groups + WIDE, last = 0;
     for (size_t g = 0; g < groups; g += WIDE) {
         Lane wholes[WIDE * WIDE], sixteenths[WIDE * WIDE];
         UNROLLED for (size_t i = 0; i < WIDE; i++, values += GROUP) {
             Lanes whole = {0}, sixteenth = {0};
-            UNROLLED for (size_t k = 0; k < GROUP; k += WIDE) {
-                Lanes lanes = load(values + k);
+            EACH(k, PARTS) {
+                Lanes lanes = load(values + k * WIDE);
                 whole = rice ? whole + zigzags(lanes) : whole | (lanes ^ (lanes + lanes));
                 sixteenth += zigzags(lanes) / GROUP;
             }
@@ -39,14 +39,12 @@ SPECIALISED void find_widths(Lane *restrict widths, const Lane *values, size_t g
             /* The sum may have wrapped round, but not what it has beyond the sixteenths. */
             Lanes mean = fold(sixteenths, true);
             mean += (folded - mean * GROUP) / GROUP;
-            store(widths + groups + WIDE + g, folded & (Lanes)(mean >> (LANE_BITS - 4) == 0));
+            store(sums + g, folded & (Lanes)(mean >> (LANE_BITS - 4) == 0));
             folded = mean | ((Lanes)(folded != 0) & 1);
         }
         store(widths + g, folded);
     }
-    const Lane *sums = widths + groups + WIDE;
-    Lane last = 0;
-    _Pragma("GCC unroll 4") for (size_t g = 0; g < groups; g++) {
+    PARTLY_UNROLLED for (size_t g = 0; g < groups; g++) {
         Lane stays = mask_if(rice && ((uint64_t)sums[g] >> (last - 1) % 64) - 11 < 40 - 11);
         widths[g] = last = (last & stays) | (bit_length(widths[g]) & ~stays);
     }
@@ -61,9 +59,8 @@ static void put_unary(Cursor *cursor, const uint8_t *highs, size_t count) {
         uint64_t codes[BATCH / 8];
         for (size_t i = 0; i < size; i += sizeof(Words)) {
             Words zeros = (Words)load(highs + start + i), ones = {0};
-            UNROLLED for (int shift = 8; shift < 64; shift *= 2) zeros += zeros << shift;
-            UNROLLED for (int k = 0; k < 8; k++) ones |= ((Words){0} + (1u << k))
-                                                         << (zeros >> 8 * k & 63);
+            EACH(k, 3) zeros += zeros << (8 << k); /* Each byte takes in those before it. */
+            EACH(k, 8) ones |= ((Words){0} + (1u << k)) << (zeros >> 8 * k & 63);
             store(codes + i / 8, (Lanes)ones);
         }
         for (size_t i = 0; i < size / 8; i += 2) {
@@ -82,8 +79,7 @@ static inline Lanes bias_of(Lanes ones) { return ones ^ ones >> 1; }
 /* Writes the groups. Each place in a group has a string of bits, and a row has a word of each. */
 SPECIALISED void put_groups(Streams *streams, const Lane *values, Lane *widths, size_t groups,
                             bool rice) {
-    uint8_t *start = streams->bulk.at;
-    uint8_t *highs = (uint8_t *)(widths + groups), *high = highs;
+    uint8_t *start = streams->bulk.at, *highs = (uint8_t *)(widths + groups), *high = highs;
     Lanes held[PARTS] = {{0}}, used = {0};
     size_t position = 0;
     uintptr_t ahead = streams->ahead;
@@ -94,7 +90,7 @@ SPECIALISED void put_groups(Streams *streams, const Lane *values, Lane *widths, 
         Lanes low = all(widths[g] - rice), ones = low_ones(low);
         Lanes room = LANE_BITS - used, stays = less(low, room);
         position += widths[g] - rice;
-        UNROLLED for (size_t k = 0; k < PARTS; k++) {
+        EACH(k, PARTS) {
             Lanes bits = load(values + k * WIDE);
             if (rice) store_bytes(high, shift_right(zigzags(bits), low)), high += WIDE;
             bits = rice ? zigzags(bits) & ones : bits + bias_of(ones);
@@ -105,7 +101,7 @@ SPECIALISED void put_groups(Streams *streams, const Lane *values, Lane *widths, 
     }
     streams->ahead = ahead;
     Lane rest[GROUP], lengths[GROUP];
-    UNROLLED for (size_t k = 0; k < PARTS; k++) store(rest + k * WIDE, held[k]);
+    EACH(k, PARTS) store(rest + k * WIDE, held[k]);
     FOR_GROUP(i) lengths[i] = position % LANE_BITS;
     streams->bulk.at += position / LANE_BITS * ROW;
     put_fields(&streams->bulk, rest, lengths, GROUP);
@@ -152,7 +148,7 @@ SPECIALISED bool get_groups(Streams *streams, Lane *restrict values, Lane *chang
                             bool rice) {
     uint8_t *places = (uint8_t *)(changes + groups + 1);
     Lane width = 0, *widths = changes, widest = 0, total = 0, coded = 0;
-    _Pragma("GCC unroll 8") for (size_t g = 0; g < groups; g++) widths[g] = width += changes[g];
+    PARTLY_UNROLLED for (size_t g = 0; g < groups; g++) widths[g] = width += changes[g];
     for (size_t g = 0; g < groups; g++) {
         widest = MAX(widest, widths[g]);
         coded += rice && widths[g];
@@ -171,18 +167,18 @@ SPECIALISED bool get_groups(Streams *streams, Lane *restrict values, Lane *chang
     const uint8_t *last = rows ? streams->bulk.at - ROW : row;
     if (rows) copy_bytes(ending[0], last, ROW);
     if (!get_fields(&streams->bulk, ending[rows > 0], lengths, GROUP)) return false;
-    UNROLLED for (size_t k = 0; k < GROUP; k += WIDE) store(ending[1 + (rows > 0)] + k, all(0));
+    EACH(k, PARTS) store(ending[1 + (rows > 0)] + k * WIDE, all(0));
 
     Lanes start = {0};
     for (size_t g = 0, used = 0; g < groups; g++, values += GROUP) {
         if (row == last) row = (const uint8_t *)ending;
         if (rice && !widths[g]) {
-            UNROLLED for (size_t k = 0; k < GROUP; k += WIDE) store(values + k, all(0));
+            EACH(k, PARTS) store(values + k * WIDE, all(0));
             continue;
         }
         Lanes low = all(widths[g] - rice), ones = low_ones(low);
         used += widths[g] - rice;
-        UNROLLED for (size_t k = 0; k < PARTS; k++) {
+        EACH(k, PARTS) {
             const uint8_t *words = row + k * sizeof(Lanes);
             Lanes bits =
                 shift_right(load(words), start) | shift_left(load(words + ROW), LANE_BITS - start);

@@ -142,9 +142,11 @@ static bool values_recur(const Lane *values, size_t count) {
         probes[k] = values[at];
     }
     Lanes counts = {0};
-    _Pragma("GCC unroll 4") for (size_t i = 0; i < count / GROUP * GROUP; i += WIDE)
-        UNROLLED for (size_t k = 0; k < PROBES; k++) counts -=
-        (Lanes)(load(values + i) == probes[k]);
+    for (size_t i = 0; i + GROUP <= count; i += GROUP) {
+        EACH(part, PARTS) {
+            EACH(k, PROBES) counts -= (Lanes)(load(values + i + part * WIDE) == probes[k]);
+        }
+    }
     for (int i = 0; i < WIDE; i++) matches += counts[i];
     return matches > PROBES;
 }

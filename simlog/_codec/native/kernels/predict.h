@@ -60,27 +60,27 @@ SPECIALISED void differentiate_rows(Lane *restrict target, const Lane *restrict 
  * differences of each lower order so far. */
 SPECIALISED Lanes accumulate(Lanes sums[], Lanes residuals, size_t at, size_t order) {
     if (at < order) sums[at] = residuals;
-    UNROLLED for (size_t k = MOST_ORDER - 1; k < MOST_ORDER; k--) if (k < MIN(at, order))
-        residuals = sums[k] += residuals;
+    EACH_DOWN(k, MIN(at, order)) residuals = sums[k] += residuals;
     return residuals;
 }
 
-/* Undoes `order` differences along one of the first two axes, a cache line at a time. It goes from
- * the right, so that what spills over the end of a row is replaced. */
+/* The same for a line of the cache, which is two vectors. */
+SPECIALISED void sum_line(Lane *target, const Lane *source, Lanes sums[2][MOST_ORDER], size_t at,
+                          size_t order) {
+    EACH(k, 2) store(target + k * WIDE, accumulate(sums[k], load(source + k * WIDE), at, order));
+}
+
+/* Undoes `order` differences along one of the first two axes, in strips. It goes from the right, so
+ * that what spills over the end of a row is replaced. */
 SPECIALISED void integrate_down(Lane *target, const Lane *source, Along view, size_t order) {
     size_t inner = view.inner, block = view.length * inner;
     for (size_t start = 0; start < view.outer * block; start += block)
         for (size_t strip = (inner + 2 * WIDE - 1) / (2 * WIDE); strip--;) {
             Lanes sums[2][MOST_ORDER];
             size_t at = start + strip * 2 * WIDE;
-            UNROLLED for (size_t row = 0; row < order; row++, at += inner)
-                UNROLLED for (size_t k = 0; k < 2; k++)
-                    store(target + at + k * WIDE,
-                          accumulate(sums[k], load(source + at + k * WIDE), row, order));
+            EACH(row, order) sum_line(target + at, source + at, sums, row, order), at += inner;
             for (; at < start + block; at += inner)
-                UNROLLED for (size_t k = 0; k < 2; k++)
-                    store(target + at + k * WIDE,
-                          accumulate(sums[k], load(source + at + k * WIDE), order, order));
+                sum_line(target + at, source + at, sums, order, order);
         }
 }
 
@@ -91,8 +91,7 @@ SPECIALISED void sum_rows(Lane *target, size_t target_step, const Lane *source, 
     for (size_t at = 0; at < count; at += SPAN) {
         Lanes columns[SPAN];
         load_columns(columns, source + at, source_step);
-        UNROLLED for (size_t i = 0; i < SPAN; i++) columns[i] =
-            accumulate(sums, columns[i], order, order);
+        EACH(i, SPAN) columns[i] = accumulate(sums, columns[i], order, order);
         if (target) store_columns(target + at, target_step, columns);
     }
 }
@@ -105,7 +104,7 @@ SPECIALISED void integrate_rows(Lane *target, const Lane *source, Along view, si
         const Lane *body = source + order * view.outer + row * step - order;
         Lane *rows = target + row * view.length;
         Lanes sums[MOST_ORDER], columns[MOST_ORDER];
-        UNROLLED for (size_t i = 0; i < first; i++) {
+        EACH(i, first) {
             if (i == order / SPAN * SPAN) load_columns(columns + i, body + i, step);
             if (i < order) columns[i] = load(source + i * view.outer + row);
             columns[i] = accumulate(sums, columns[i], i, order);
@@ -113,8 +112,7 @@ SPECIALISED void integrate_rows(Lane *target, const Lane *source, Along view, si
         sum_rows(rows + first, view.length, body + first, step,
                  view.length - MIN(first, view.length), sums, order);
         /* The first span goes last, as it replaces what spills over the end of the row before. */
-        UNROLLED for (size_t i = first; i; i -= SPAN)
-            store_columns(rows + i - SPAN, view.length, columns + i - SPAN);
+        EACH_DOWN(i, first / SPAN) store_columns(rows + i * SPAN, view.length, columns + i * SPAN);
     }
 }
 
@@ -134,19 +132,18 @@ SPECIALISED void integrate_pieces(Lane *target, const Lane *source, Along view, 
             size_t size = MIN(((view.length - at - 1) / (WIDE * SPAN) + 1) * SPAN, LONGEST_PIECE);
             uint64_t growth[MOST_ORDER] = {1};
             Lanes sums[MOST_ORDER] = {{0}};
-            UNROLLED for (size_t k = 1; k < order; k++) growth[k] =
-                growth[k - 1] * (size + k - 1) / k;
+            EACH(k, order - 1) growth[k + 1] = growth[k] * (size + k) / (k + 1);
             sum_rows(NULL, 0, body + at, size, size, sums, order);
-            UNROLLED for (size_t k = 0; k < order; k++) store(starts[k], sums[k]);
-            for (size_t piece = 0; piece < WIDE; piece++)
-                UNROLLED for (size_t k = 0; k < order; k++) {
+            EACH(k, order) store(starts[k], sums[k]);
+            for (size_t piece = 0; piece < WIDE; piece++) {
+                EACH(k, order) {
                     Lane after = starts[k][piece];
-                    UNROLLED for (size_t j = k; j < order; j++) after +=
-                        (Lane)growth[j - k] * before[j];
+                    EACH(j, order - k) after += (Lane)growth[j] * before[k + j];
                     starts[k][piece] = before[k];
                     before[k] = after;
                 }
-            UNROLLED for (size_t k = 0; k < order; k++) sums[k] = load(starts[k]);
+            }
+            EACH(k, order) sums[k] = load(starts[k]);
             sum_rows(target + at, size, body + at, size, size, sums, order);
         }
     }

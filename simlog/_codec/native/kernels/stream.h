@@ -91,7 +91,7 @@ static inline bool get_fields(Cursor *cursor, Lane *fields, const Lane *lengths,
     return true;
 }
 
-/* A table with a word for each byte, in which each of the byte's bits has its say. */
+/* A table with a word for each byte: the union of `f` over the byte's bits above the lowest. */
 #define ENTRY(f, b) (f(b, 1) | f(b, 2) | f(b, 3) | f(b, 4) | f(b, 5) | f(b, 6) | f(b, 7))
 #define TABLE_4(f, b) ENTRY(f, b), ENTRY(f, b + 1), ENTRY(f, b + 2), ENTRY(f, b + 3)
 #define TABLE_16(f, b) TABLE_4(f, b), TABLE_4(f, b + 4), TABLE_4(f, b + 8), TABLE_4(f, b + 12)
