@@ -94,8 +94,13 @@ typedef Lanes UnalignedLanes __attribute__((aligned(1), may_alias));
 
 enum { WIDE = sizeof(Lanes) / sizeof(Lane) };
 
-/* Short loops over vectors, which stay in registers only if the loop is unrolled. */
+/* Short loops over vectors, which stay in registers only if the loop is unrolled. Clang sees to
+ * that itself, and takes minutes under sanitizers if it is told to. */
+#ifdef __clang__
+#define UNROLLED
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 #define EACH(i, count) UNROLLED for (size_t i = 0; i < (count); i++)
 #define EACH_DOWN(i, count) UNROLLED for (size_t i = (count) - 1; i < (count); i--)
 #define PARTLY_UNROLLED _Pragma("GCC unroll 4")
