@@ -184,6 +184,16 @@ def test_tile_that_is_used_in_place_leaves_its_source_and_its_neighbours_alone(
     assert three[0].tobytes() == three[2].tobytes() == writes[0].tobytes()
 
 
+@pytest.mark.parametrize("dtype", ["i2", "f4", "i8", "c8"])
+@pytest.mark.parametrize("shape", [(7, 1024), (2, 33), (5, 11), (41, 50), (30, 3)])
+def test_transposed_table_codes_as_its_copy_does(dtype, shape):
+    table = np.arange(math.prod(shape)).astype(dtype).reshape(shape[::-1]).T
+    payload, out = _native.encode_tile(table, FAST)[0], np.empty_like(table)
+    assert payload == _native.encode_tile(table.copy(), FAST)[0]
+    _native.decode_tile(payload, out)
+    assert np.array_equal(out, table)
+
+
 @settings(max_examples=200)
 @given(chains(REALS), methods, st.integers(0, 99), st.sampled_from([0, 0.1]))
 def test_range_is_that_of_the_finite_values(writes, method, seed, bound):
@@ -214,6 +224,20 @@ def test_decoders_agree_on_damaged_payloads(writes, method, bound, seed):
             except Malformed:
                 results.append(None)
         assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("dtype", ["i4", "i8"])
+@pytest.mark.parametrize("shape", [(75,), (2100,), (3, 70), (9, 10), (9, 13, 37), (10, 3, 3)])
+def test_decoders_agree_on_every_order_of_differences(dtype, shape):
+    # After 5 components, even a short axis belongs to the plane.
+    tile = np.random.default_rng(0).integers(-4096, 4096, (*shape, 5), dtype)
+    payload = bytearray(_native.encode_tile(tile, FAST)[0])
+    header = 5 + int.from_bytes(payload[1:5], "little")
+    assert (payload[0], payload[header]) == (5, 1)
+    for order in range(1, 9):
+        layers, rows, columns = (min(order, side - 1) for side in (1, 1, *shape)[-3:])
+        payload[header + 2 : header + 4] = layers << 4, rows | columns << 4
+        decode_every_way([bytes(payload)], [tile], None)
 
 
 @pytest.fixture

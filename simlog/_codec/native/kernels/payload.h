@@ -142,9 +142,11 @@ static bool values_recur(const Lane *values, size_t count) {
         probes[k] = values[at];
     }
     Lanes counts = {0};
-    _Pragma("GCC unroll 4") for (size_t i = 0; i + WIDE <= count; i += WIDE)
-        UNROLLED for (size_t k = 0; k < PROBES; k++) counts -=
-        (Lanes)(load(values + i) == probes[k]);
+    for (size_t i = 0; i + GROUP <= count; i += GROUP) {
+        EACH(part, PARTS) {
+            EACH(k, PROBES) counts -= (Lanes)(load(values + i + part * WIDE) == probes[k]);
+        }
+    }
     for (int i = 0; i < WIDE; i++) matches += counts[i];
     return matches > PROBES;
 }
@@ -240,7 +242,8 @@ static TileStatus encode_tile(const Job *job, TileMethod method, double bound, T
     }
     Job in_place = *job;
     in_place.values = job->box->data;
-    if (bound == 0 && is_plane(job)) job = &in_place;
+    /* With a context, an array that changes meanwhile would spoil the later writes too. */
+    if (bound == 0 && !job->context && is_plane(job)) job = &in_place;
     else transfer(job, true);
     Survey surveys[2 * MOST_COMPONENTS];
     for (size_t plane = 0; plane < geometry->planes; plane++) {
