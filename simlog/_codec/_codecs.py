@@ -143,6 +143,7 @@ _CODECS = {
     6: Codec("planes+zstd"),
     7: Codec("zstd"),
     8: Codec("shuffle+zstd"),
+    10: Codec("rows+zstd"),  # In a log, 9 begins an entry.
 }
 _UNKNOWN = Codec("unknown", _decode_unknown)
 

@@ -13,7 +13,7 @@ from simlog.records import Buffer
 
 Array = NDArray[Any]
 
-_RAW, _PLANES, _PLANES_ZSTD, _ZSTD, _SHUFFLED_ZSTD, _CHANGES_ZSTD = 0, 5, 6, 7, 8, 9
+_RAW, _PLANES, _PLANES_ZSTD, _ZSTD, _SHUFFLED_ZSTD, _CHANGES_ZSTD = 0, 5, 6, 7, 8, 10
 _CONSTANT, _INTEGERS, _FIXED_POINT, _QUANTISED = range(4)
 _HAS_LOW_BITS, _HAS_EXCEPTIONS, _USES_RICE, _INTERPOLATES, _RUNS = 4, 8, 16, 32, 64
 _TIME_WEIGHTS = ((), (1,), (2, -1), (3, -3, 1), (1, 1, -1))

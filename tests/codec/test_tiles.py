@@ -294,10 +294,10 @@ class TestLiteralPayloads:
 
     def test_changes_between_rows(self, decode):
         out = np.empty((30, 10), "u1")
-        decode(b"\x09" + zstandard.compress(bytes(range(10)) + b"\x01" * 290), out, None)
+        decode(b"\x0a" + zstandard.compress(bytes(range(10)) + b"\x01" * 290), out, None)
         assert (out == np.arange(10) ^ np.arange(30)[:, None] % 2).all()
 
-    @pytest.mark.parametrize("codec", [1, 4, 10, 11, 128])
+    @pytest.mark.parametrize("codec", [1, 4, 9, 11, 128])
     def test_other_codecs_are_refused(self, decode, codec):
         with pytest.raises(Malformed, match="codec is unknown"):
             decode(bytes([codec, 0, 0]), np.empty(2, "u1"), None)

@@ -25,7 +25,7 @@ enum {
     CODEC_PLANES_ZSTD,
     CODEC_ZSTD,
     CODEC_SHUFFLED_ZSTD,
-    CODEC_CHANGES_ZSTD
+    CODEC_CHANGES_ZSTD = 10 /* In a log, 9 begins an entry. */
 };
 
 enum {

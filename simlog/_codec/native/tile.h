@@ -33,7 +33,7 @@ typedef enum { TILE_NONE, TILE_FAST, TILE_SMALL } TileMethod;
 typedef enum {
     TILE_OK,
     TILE_BAD_BOX,       /* empty, over TILE_MOST_BYTES, or with too many axes */
-    TILE_UNKNOWN_CODEC, /* the first byte is not 0 or 5 to 9 */
+    TILE_UNKNOWN_CODEC, /* the first byte is not 0, 5 to 8 or 10 */
     TILE_MALFORMED,
     TILE_NEEDS_CONTEXT, /* predicted from more writes than the context holds */
     TILE_ZSTD_FAILED    /* the callback is missing or returned -1 */

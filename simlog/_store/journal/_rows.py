@@ -93,7 +93,7 @@ class _Page:
             out[:] = np.frombuffer(bytes(self.rows()), "<i8")
             return
         try:
-            decode_tile(memoryview(self._packed)[4:], out.reshape(-1, len(Row._fields)).T)
+            decode_tile(memoryview(self._packed)[4:], out.reshape(-1, len(Row._fields)))
         except Malformed as error:
             raise CorruptSceneError(_MALFORMED) from error
 
@@ -104,11 +104,11 @@ class _Page:
 
     def packed(self, version: int) -> bytes:
         if not self._packed:
-            columns = np.frombuffer(bytes(self.rows()), "<i8").reshape(-1, len(Row._fields)).T
+            table = np.frombuffer(bytes(self.rows()), "<i8").reshape(-1, len(Row._fields))
             if version == 1:
-                self._packed = zlib.compress(np.diff(columns, axis=1, prepend=0).tobytes(), 1)
+                self._packed = zlib.compress(np.diff(table.T, axis=1, prepend=0).tobytes(), 1)
             else:
-                self._packed = len(self).to_bytes(4, "little") + encode_tile(columns, "fast")
+                self._packed = len(self).to_bytes(4, "little") + encode_tile(table, "fast")
         return self._packed
 
     def first_after(self, frame: int) -> int:

@@ -326,7 +326,7 @@ static TileStatus decode_tile(const Job *job, const uint8_t *payload, size_t siz
         else if (is_plane(job)) placed.values = job->box->data;
         return decode_planes(&placed, payload, size);
     }
-    if (codec >= CODEC_ZSTD && codec <= CODEC_CHANGES_ZSTD) {
+    if (codec == CODEC_ZSTD || codec == CODEC_SHUFFLED_ZSTD || codec == CODEC_CHANGES_ZSTD) {
         flat = job->flat;
         found = geometry->raw_size;
         TileStatus status = expand(job, payload + 1, size - 1, job->flat, &found);
