@@ -1,7 +1,7 @@
 """Recording 1 MiB after each step of a solver: the caller's time, and the time of the whole step.
 
 The copy is made at the same point of the step as the write, so both find the caches as the solver
-leaves them. A stretch of steps ends when its frames are written, and the last are read back.
+leaves them. The modes take turns, each with an empty queue, and the last frames are read back.
 """
 
 import itertools
@@ -44,19 +44,16 @@ def run(directory: Path) -> Iterator[Row]:
         **{mode: scene.write for mode, scene in scenes.items()},
     }
     calls: dict[str, list[float]] = {mode: [] for mode in modes}
-
-    def simulate(mode: str) -> float:
-        start = time.perf_counter()
+    steps: dict[str, list[float]] = {mode: [] for mode in modes}
+    for mode in list(modes) * _ROUNDS:
         for frame in frames:
-            before = time.perf_counter()
+            start = time.perf_counter()
             modes[mode](frame)
-            calls[mode].append(time.perf_counter() - before)
+            calls[mode].append(time.perf_counter() - start)
             solve(iterations)
+            steps[mode].append(time.perf_counter() - start)
         if mode in scenes:
             scenes[mode].frames  # noqa: B018  This waits for the queue.
-        return (time.perf_counter() - start) / _STEPS * 1e3
-
-    steps = medians({mode: partial(simulate, mode) for mode in modes}, _ROUNDS)
     for scene in scenes.values():
         for number, frame in zip(itertools.count((_ROUNDS - 1) * _STEPS), frames):
             np.testing.assert_equal(scene.read(frame=number), frame)
@@ -66,4 +63,5 @@ def run(directory: Path) -> Iterator[Row]:
     yield Row(work, "copying the frame", ours, copy, "µs", 0.7)
     for mode, target in (("background", 1 / 1.03), ("foreground", None)):
         work = f"Solver step and 1 MiB frame, {mode}"
-        yield Row(work, "not recording", steps[mode], steps["nothing"], "ms", target)
+        ours, bare = (statistics.median(steps[one]) * 1e3 for one in (mode, "nothing"))
+        yield Row(work, "not recording", ours, bare, "ms", target)

@@ -67,6 +67,7 @@ def moving(n):
         "drift": (noise >> 44).astype(np.int32) * n * n,
         "patches": np.where((noise >> 61 > 0) & (hill < 0), 7, 1000).astype(np.int32),
         "mask": np.tile(hill > 0, (2, 2)),
+        "board": np.indices((256, 256)).sum(0) % 2 == 0,
         "repeats": np.tile(noise[0, :13], 50),
         "flat": np.zeros((300, 200), np.float32),
     }
@@ -157,9 +158,13 @@ def test_version_1_converts_to_version_2_with_the_same_values(tmp_path, name, bo
 @pytest.mark.parametrize(
     ("name", "bound", "codecs"),
     [
-        ("fast", None, {"planes", "shuffle+zstd", "zstd", "blosc", "raw"}),
-        ("small", None, {"planes", "shuffle+zstd", "zstd", "raw"}),
-        ("lossy", 0.01, {"planes", "planes+zstd", "shuffle+zstd", "zstd", "blosc", "raw"}),
+        ("fast", None, {"planes", "rows+zstd", "shuffle+zstd", "zstd", "blosc", "raw"}),
+        ("small", None, {"planes", "rows+zstd", "shuffle+zstd", "zstd", "raw"}),
+        (
+            "lossy",
+            0.01,
+            {"planes", "rows+zstd", "planes+zstd", "shuffle+zstd", "zstd", "blosc", "raw"},
+        ),
         ("uncompiled", 0.01, {"quantised", "blosc", "raw"}),
     ],
 )

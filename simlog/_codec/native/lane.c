@@ -5,6 +5,9 @@
 #include <errno.h>
 #include <math.h>
 #include <pthread.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 #include <time.h>
 
 #define MOST_FRAME ((int64_t)1 << 62)
@@ -200,6 +203,19 @@ static int take_views(Lane *lane, PyObject *arrays, Py_ssize_t frames) {
     return 1;
 }
 
+/* A slot was last read by another core, and is next read there too. Plain stores would fetch each
+ * of its lines from there, and push the solver's data out of this core's cache. */
+static void copy_past_cache(uint8_t *target, const uint8_t *source, size_t size) {
+    size_t done = 0;
+#ifdef __SSE2__
+    memcpy(target, source, done = 64 - (uintptr_t)target % 64);
+    for (; done + 16 <= size; done += 16)
+        _mm_stream_si128((void *)(target + done), _mm_loadu_si128((const void *)(source + done)));
+    _mm_sfence();
+#endif
+    memcpy(target + done, source + done, size - done);
+}
+
 /* Copies one frame of the views to `bytes`, or without `all` only its pack, and then has the
  * columns point at the rest. `frame` is -1 if the views have no axis for frames. */
 static void gather(Lane *lane, Py_ssize_t frame, uint8_t *bytes, bool all) {
@@ -213,6 +229,8 @@ static void gather(Lane *lane, Py_ssize_t frame, uint8_t *bytes, bool all) {
             leaf->column->box.data = source;
             for (int axis = 0; axis < ndim; axis++)
                 leaf->column->strides[axis] = view->strides[skip + axis];
+        } else if (all && leaf->bytes >= COPIES_WITHOUT_GIL && PyBuffer_IsContiguous(view, 'C')) {
+            copy_past_cache(bytes + leaf->offset, source, leaf->bytes);
         } else if (!ndim || (ndim == 1 && view->strides[skip] == view->itemsize)) {
             if (leaf->bytes) memcpy(bytes + leaf->offset, source, leaf->bytes);
         } else if (leaf->bytes)
