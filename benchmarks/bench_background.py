@@ -32,6 +32,7 @@ def run(directory: Path) -> Iterator[Row]:
         for _ in range(iterations):
             np.fft.irfft2(np.fft.rfft2(field) * 0.5)
 
+    solve(500)  # The first calls are slower.
     once = medians({"": partial(seconds, partial(solve, 10))}, 20)[""] / 10
     iterations = max(round(_STEP_SECONDS / once), 1)
     scenes = {

@@ -97,10 +97,16 @@ class Coder:
     """Codes one leaf, write after write, in batches of tiles that threads may take at once."""
 
     def __init__(
-        self, shape: Shape, dtype: np.dtype[Any], *, compact: bool, predicts: bool
+        self,
+        shape: Shape,
+        dtype: np.dtype[Any],
+        *,
+        compact: bool,
+        predicts: bool,
+        raw: bool = False,
     ) -> None:
         self.shape = shape or (1,)
-        self.tile = tile_shape(self.shape, dtype, compact=compact)
+        self.tile = tile_shape(self.shape, dtype, compact=compact, raw=raw)
         self.type = tile_type(dtype) if core() else None
         self._counts = [-(-size // side) for size, side in zip(self.shape, self.tile, strict=True)]
         tiles, self._tile_bytes = math.prod(self._counts), math.prod(self.tile) * dtype.itemsize

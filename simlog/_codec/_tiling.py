@@ -17,11 +17,12 @@ _BAND_ROWS = 64
 
 @functools.lru_cache(maxsize=1024)
 def tile_shape(
-    shape: tuple[int, ...], dtype: np.dtype[Any], *, compact: bool = False
+    shape: tuple[int, ...], dtype: np.dtype[Any], *, compact: bool = False, raw: bool = False
 ) -> tuple[int, ...]:
     """The shape of a leaf's tiles. Those at the far end of an axis may be shorter.
 
-    `compact` is for "small" and lossy leaves, whose size suffers more from fine tiles.
+    `compact` is for "small" and lossy leaves, whose size suffers more from fine tiles. `raw`
+    tiles are so quick to read that finer ones would not repay the gathering.
     A tile is at most 4 MiB, unless one item is larger.
     """
     axes = len(shape)
@@ -32,7 +33,7 @@ def tile_shape(
     components, size = math.prod(shape[axes:]), math.prod(shape) * dtype.itemsize
     is_grid = sum(length > 1 for length in shape[:axes]) > 1
     wanted = _TILE_BYTES
-    if is_grid and size > _LARGE_GRID and not compact:
+    if is_grid and size > _LARGE_GRID and not (compact or raw):
         wanted = min(_FINE_TILE_ITEMS * max(dtype.itemsize, 4), wanted)
     # Each component is predicted alone, and pays for its own edges, so tiles of vectors are larger.
     wanted = max(wanted * min(components, 2), 2 * size // _MOST_TILES)

@@ -86,10 +86,12 @@ def check_events(storage: Storage) -> Iterator[Damage]:
 
 def _segment_ends(storage: Storage, catalog: Catalog) -> dict[int, int]:
     """How far each segment counts. What follows that is a torn tail."""
-    table = catalog.rows.table()
-    table = table[table["length"] > 0]
-    segments, stops = table["segment"], table["offset"] + table["length"]
-    ends = {number: int(stops[segments == number].max()) for number in set(segments.tolist())}
+    ends: dict[int, int] = {}
+    for table in catalog.rows.tables():
+        table = table[table["length"] > 0]
+        segments, stops = table["segment"], table["offset"] + table["length"]
+        for number in set(segments.tolist()):
+            ends[number] = max(int(stops[segments == number].max()), ends.get(number, 0))
     here = catalog.position
     ends[here.segment] = here.offset
     # Each start says where the segment before it ended. Others were abandoned, and do not count.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from simlog._model import STATIC, Delivery, Wanted, view_of
 from simlog._storage import Storage
@@ -20,6 +21,11 @@ _FRAMES_AT_ONCE = 64
 _BYTES_AT_ONCE = 16 << 20
 
 Visit = Callable[[int, str, Any], None]
+
+
+def _distinct(catalog: Catalog, field: str) -> Iterator[NDArray[Any]]:
+    """Page by page, since a table of all rows would double the memory."""
+    return (np.unique(table[field]) for table in catalog.rows.tables())
 
 
 class Examination:
@@ -42,7 +48,9 @@ class Examination:
         self.damage += _checksums.check_manifest(self.store)
         self.damage += _checksums.check_mark_and_index(storage)
         self._take_stock(self._catalog)
-        self._readable = np.unique(self.store.catalog.rows.table()["frame"])
+        self._readable = np.concatenate(
+            [np.empty(0, np.int64), *_distinct(self.store.catalog, "frame")]
+        )
 
     def run(self, visit: Visit | None = None, advance: Callable[[int], object] = int) -> None:
         """`visit` gets the frame, name and value of each sound leaf, in the order of the frames."""
@@ -54,10 +62,11 @@ class Examination:
         self.damage += _checksums.check_events(self.store.storage)
 
     @property
-    def frames(self) -> list[int]:
+    def frames(self) -> NDArray[np.int64]:
         """All that are known to have been written, the lost ones too."""
-        known = np.union1d(self._readable, np.fromiter(self.sound, np.int64))
-        return known[~np.isin(known, [STATIC, *self._rewound])].tolist()
+        known = np.union1d(self._readable, list(self.sound)) if self.sound else self._readable
+        known = known[known.searchsorted(0) :]
+        return np.setdiff1d(known, list(self._rewound)) if self._rewound else known
 
     def time(self, frame: int) -> float:
         """Of a frame that can be read. NaN if it has none, or has lost it."""
@@ -68,7 +77,7 @@ class Examination:
         for gap in catalog.gaps:
             reason = "writes are lost here, and nothing says which frames they held"
             self.damage.append(Damage(segment_name(gap.segment), reason, offset=gap.offset))
-        structures = np.unique(catalog.rows.table()["structure"]).tolist()
+        structures = {one for some in _distinct(catalog, "structure") for one in some.tolist()}
         lost = {one for one in structures if catalog.layout(one) is None}
         if not (lost or catalog.gaps):
             return

@@ -42,8 +42,12 @@ class Pace:
         elif was_ahead == self.ahead:
             self._batches += 1
             self._seconds += waited + (away or 0.0)
-            if self._batches >= self._trial_batches and self._seconds >= _TRIAL_SECONDS:
-                self._judge(self._seconds / self._batches)
+            if self._batches < self._trial_batches:
+                return
+            if (cost := self._seconds / self._batches) < _WORK_SECONDS and not self._rival:
+                self._begin(ahead=False)  # Handing such batches over cannot repay a trial.
+            elif self._seconds >= _TRIAL_SECONDS:
+                self._judge(cost)
 
     def _judge(self, cost: float) -> None:
         if self._rival is None or 0 < self._term <= self._seconds:

@@ -140,7 +140,7 @@ def _copy_frames(
     manifest.compression = known.compression or manifest.compression
     manifest.annotations = known.annotations
     manifest.keyframes = known.keyframes if manifest.format == "log" else 0
-    frames = [frame for frame in examination.frames if frame not in left_out]
+    frames = [frame for frame in examination.frames.tolist() if frame not in left_out]
     with Copy(source, place, manifest) as copy, bar(progress, "copying", len(frames)) as steps:
         if STATIC not in left_out:
             copy.static(examination.sound.get(STATIC))

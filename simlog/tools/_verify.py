@@ -182,7 +182,7 @@ def _lines(found: Verification, examination: Examination, finite: bool) -> Itera
         if examination.doubtful:
             yield f"  A lost write may have replaced {place_text(examination.doubtful)}."
         harmed = {*examination.sound, *examination.doubtful}
-        sound = sum(frame not in harmed for frame in frames)
+        sound = sum(int(frame) not in harmed for frame in frames)
         known = "known frame" if examination.has_gaps else "frame"
         yield (
             f"  {sound:,} of {counted(len(frames), known)} are sound. "

@@ -5,7 +5,7 @@ import functools
 import itertools
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -215,6 +215,12 @@ class Rows:
         for page, start, stop in zip(self._pages, [0, *stops], stops, strict=False):
             page.copy_to(table[start:stop])
         return table.view(_DTYPE)
+
+    def tables(self) -> Iterator[NDArray[Any]]:
+        """The same, a page at a time."""
+        for page in self._pages:
+            page.copy_to(table := np.empty(len(page) * len(Row._fields), "<i8"))
+            yield table.view(_DTYPE)
 
     def is_longer_than(self, count: int) -> bool:
         """Roughly, and without decoding a page."""

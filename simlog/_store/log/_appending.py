@@ -32,8 +32,9 @@ class _Series:
             _, dtype, shape, *_ = plan.forms[index]
             is_lossy = limit_of(coding.tolerance, layout.leaves[index])[0] > 0
             compact = is_lossy or coding.compression == "small"
-            predicts = coding.keyframes > 1 and (is_lossy or coding.compression != "none")
-            self.coders[index] = Coder(shape, dtype, compact=compact, predicts=predicts)
+            raw = coding.compression == "none" and not is_lossy
+            predicts = coding.keyframes > 1 and not raw
+            self.coders[index] = Coder(shape, dtype, compact=compact, predicts=predicts, raw=raw)
         # The next write's depth, and the offset, length and seal of the last: `Chain` in writer.h.
         predicts = any(coder.contexts is not None for coder in self.coders.values())
         self.chain = np.zeros(4, np.uint64) if predicts else None
