@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from simlog import data, errors, losses, struct
+    from simlog import data, errors, losses, metrics, struct
     from simlog import tf as tf
     from simlog import tools as tools
     from simlog.cluster import sweep
@@ -41,6 +41,7 @@ __all__ = [
     "errors",
     "info",
     "losses",
+    "metrics",
     "render",
     "repair",
     "span",
@@ -50,7 +51,7 @@ __all__ = [
 ]
 
 # Names load on first use, so that a program pays only for the parts that it needs.
-_SUBMODULES = ("data", "errors", "losses", "struct", "tf", "tools")
+_SUBMODULES = ("data", "errors", "losses", "metrics", "struct", "tf", "tools")
 _NAMES = {
     "cluster": ("sweep",),
     "data": ("BatchReader", "DataStream", "Dataset", "SourceStream"),

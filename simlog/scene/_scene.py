@@ -457,10 +457,15 @@ class Scene:
         units: str | None = None,
         bounds: Any = None,
         boundary: Any = None,
+        components: Sequence[str] | None = None,
+        centering: str | None = None,
+        pseudo: bool | None = None,
+        mesh: Any = None,
     ) -> None:
         """Say what a leaf's axes mean, for pictures and exports. What is not given is kept."""
         disk_of(self._storage)
         given = {"dims": dims, "units": units, "bounds": bounds, "boundary": boundary}
+        given |= {"components": components, "centering": centering, "pseudo": pseudo, "mesh": mesh}
         annotate(self._store, name, checked_annotation(name, given))
         self._summaries.refresh()
 
