@@ -3,11 +3,12 @@
 import abc
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._model._arguments import frame_number
 from simlog._model._leaves import NUMERIC, Form, Kind, Shape, Stored, decode
 from simlog._model._regions import Picks, Region, take
 from simlog._model._view import View
@@ -17,6 +18,24 @@ STATIC = -1  # in place of a frame's number: the static leaves
 
 Frames: TypeAlias = Sequence[int] | NDArray[np.int64]
 Apart: TypeAlias = dict[tuple[str, int], Stored]  # by name, and by position among the frames
+
+
+Result = TypeVar("Result")
+
+
+class Shown(Protocol):
+    """A frame as it was at one moment."""
+
+    @property
+    def number(self) -> int: ...
+
+    @property
+    def view(self) -> View: ...
+
+
+class _Unchanging(NamedTuple):
+    number: int
+    view: View
 
 
 class Wanted(NamedTuple):
@@ -33,6 +52,7 @@ class Source(abc.ABC):
     """The frames that a run had when it was opened. Threads may share it."""
 
     path: str
+    format: str
     requests = 1  # how many reads are worth having under way at once, if they wait for a server
     identity: object = None  # differs for another run that has taken the path
 
@@ -93,6 +113,25 @@ class Source(abc.ABC):
     def held(self) -> Iterator[None]:
         """Say that many reads will follow, so that what is slow to open can stay open."""
         yield
+
+    def numbered(self, frame: int) -> int:
+        """The frame that a user means. Negative numbers count from the end."""
+        if (frame := frame_number(frame)) >= 0:
+            return frame
+        if -frame > len(frames := self.frames()):
+            raise self.missing_frame(frame)
+        return int(frames[frame])
+
+    def resolve(self, frames: Frames) -> Sequence[Shown]:
+        return [_Unchanging(int(frame), self.view(frame)) for frame in frames]
+
+    def leaves_of(self, frame: Any, names: Sequence[str]) -> dict[str, Stored]:
+        """Some leaves of a frame as `resolve` gave it, whatever has been written since."""
+        return self.leaves(frame.number, names)
+
+    def consistently(self, read: Callable[[], Result]) -> Result:
+        """Call `read`. A source whose files can be replaced under a reader calls it again then."""
+        return read()
 
     def leaves(self, frame: int, names: Sequence[str]) -> dict[str, Stored]:
         """Some leaves of one frame."""

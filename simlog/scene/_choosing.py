@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import Source, Survey, frame_number
-from simlog._store import Store
 from simlog.errors import InputTypeError, MissingDataError, suggest
 
 Numbers: TypeAlias = NDArray[np.int64]
@@ -22,7 +21,7 @@ def leaf_name(name: Any) -> str:
     return name
 
 
-def chosen_frames(stores: Sequence[Store], name: str | None, frames: Choice) -> Numbers:
+def chosen_frames(stores: Sequence[Source], name: str | None, frames: Choice) -> Numbers:
     """A list holds frame numbers. A slice counts those in which all stores have the leaf."""
     if frames is None or isinstance(frames, slice):
         having = common_frames(stores, [] if name is None else [name])

@@ -1,0 +1,200 @@
+"""Run: all that can be read of a scene, whichever program wrote it."""
+
+import abc
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from numpy.typing import NDArray
+
+from simlog._model import Shape, Source, Survey, Tolerance
+from simlog._storage import in_order
+from simlog.scene import _reading
+from simlog.scene._choosing import Choice, chosen_frames, leaf_name
+from simlog.scene._ranges import Ranges, ranges_of
+from simlog.scene._restore import restore
+from simlog.scene._table import table_of
+
+if TYPE_CHECKING:
+    import pandas
+
+Result = TypeVar("Result")
+Some = TypeVar("Some", bound="Run")
+
+
+class Run(abc.ABC):
+    """The reading side of a scene, and of a trajectory in another program's files."""
+
+    def __init__(self) -> None:
+        self._shapes: dict[str, Shape] = {}  # what `read_region` has seen
+
+    @property
+    @abc.abstractmethod
+    def _store(self) -> Source: ...
+
+    @property
+    def _requests(self) -> int:
+        """As `Source.requests`. A subclass that opens lazily answers without opening."""
+        return self._store.requests
+
+    @abc.abstractmethod
+    def _canonical(self) -> str: ...
+
+    @abc.abstractmethod
+    def _reopened(self, format: str | None) -> Self: ...
+
+    def _coding(self) -> tuple[str | None, Tolerance, int | None]:
+        """The compression, tolerance and keyframes, where simlog has stored the values."""
+        return None, None, None
+
+    def _summary_keys(self) -> list[str]:
+        return []
+
+    def read(self, obj: Any = None, frame: int = 0, *, strict: bool = False) -> Any:
+        """A frame as plain containers, or as the types of a template.
+
+        Args:
+            obj: The template. By default the frame comes as dicts, lists and arrays.
+            frame: The frame's number. Negative ones count from the end.
+            strict: Whether to raise if the frame holds anything that the template leaves out.
+
+        Raises:
+            MissingDataError: The frame is absent, or lacks a leaf of the template.
+        """
+        store = self._store
+
+        def read() -> Any:
+            (found,) = store.resolve([store.numbered(frame)])
+            return restore(store, found, obj, functools.partial(store.leaves_of, found))
+
+        return store.consistently(read)
+
+    def read_array(self, name: str, frame: int, *, region: Any = None) -> Any:
+        """One leaf. With `region`, an index such as `np.s_[10:20, :, 0]`, only that part of it."""
+        store, name = self._store, leaf_name(name)
+        if region is None:
+            return store.leaves(store.numbered(frame), [name])[name].value
+        return _reading.read_region(store, name, store.numbered(frame), region, self._shapes)
+
+    def read_frames(self, name: str, frames: Choice = None, *, region: Any = None) -> NDArray[Any]:
+        """One leaf of many frames, stacked along a new first axis.
+
+        Args:
+            name: The leaf.
+            frames: Frame numbers, or a slice of the frames that have the leaf. By default, all.
+            region: Any NumPy index into one frame's leaf. Only the tiles that hold it are read.
+
+        Returns:
+            `np.stack([leaf[region] ...])` over the frames.
+
+        Raises:
+            MissingDataError: A frame is absent, or lacks the leaf.
+            InputError: `region` does not fit a frame's leaf, or the results differ in shape.
+        """
+        store, name = self._store, leaf_name(name)
+        return _reading.read_frames(store, name, chosen_frames([store], name, frames), region)
+
+    def ranges(self, name: str, frames: Choice = None) -> Ranges:
+        """The least and greatest finite value of a leaf in each frame, and its count of others.
+
+        A complex number counts as its two parts. Where the scene has stored a range, no values
+        are read, and under a tolerance it is the range of the values as they were written.
+
+        Args:
+            name: The leaf.
+            frames: As for `read_frames`.
+
+        Returns:
+            The arrays `.frames`, `.min`, `.max` and `.nonfinite`, with one entry for each frame.
+
+        Raises:
+            MissingDataError: A frame is absent, or lacks the leaf.
+            InputTypeError: The leaf holds no numbers.
+        """
+        store, name = self._store, leaf_name(name)
+        return ranges_of(store, name, chosen_frames([store], name, frames))
+
+    def table(
+        self, names: str | Iterable[str] | None = None, frames: Choice = None
+    ) -> "pandas.DataFrame":
+        """The small leaves as a DataFrame. It needs the `pandas` extra.
+
+        Args:
+            names: Leaves or subtrees, with up to 1,024 values in a leaf. By default the numbers,
+                dates and text, and the arrays of up to 16 of them.
+            frames: Frame numbers, or a slice of `frames`. By default, all.
+
+        Returns:
+            A row for each frame, indexed by its number. The columns are "time", and then the
+            likes of "energy", "q[0]" and "m[0,1]". What a frame lacks is a missing value.
+
+        Raises:
+            MissingDataError: A frame is absent, or no frame has one of `names`.
+            InputError: A leaf that was named is too large, or holds what no column can.
+        """
+        stores = [self._store]
+        return table_of(stores, names, chosen_frames(stores, None, frames), batch=False)
+
+    @property
+    def frames(self) -> list[int]:
+        """The frame numbers, ascending."""
+        return self._store.frames().tolist()
+
+    @property
+    def times(self) -> list[float | None]:
+        """The time of each of `frames`; None where none was given."""
+        return [None if math.isnan(time) else time for time in self._store.times().tolist()]
+
+    def frames_with(self, names: str | Iterable[str]) -> list[int]:
+        """The frames that have all these leaves."""
+        wanted = {names} if isinstance(names, str) else set(map(leaf_name, names))
+        return Survey(self._store).frames_with(wanted).tolist()
+
+    @property
+    def fieldnames(self) -> list[str]:
+        """The names of the leaves of all frames, static ones too, in the order of appearance."""
+        return list(Survey(self._store).leaves)
+
+    @property
+    def path(self) -> str:
+        return self._store.path
+
+    @property
+    def format(self) -> str:
+        return self._store.format
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        """A copy of what describes the run."""
+        return self._store.properties()
+
+    @property
+    def annotations(self) -> dict[str, dict[str, Any]]:
+        """By leaf name, what is known of it, under the keywords of `Scene.annotate`."""
+        return Survey(self._store).annotations()
+
+    def _repr_html_(self) -> str:
+        from simlog.scene._notebook import scene_html
+
+        return scene_html(self)
+
+
+def source_of(run: Run) -> Source:
+    """The run's own `Source`, which shows the frames that the run shows."""
+    return run._store
+
+
+def canonical(run: Run) -> str:
+    """The same for one trajectory, through whichever link or spelling it was opened."""
+    return run._canonical()
+
+
+def reopened(run: Some, format: str | None = None) -> Some:
+    """A handle of our own, which shows the files as they are now and can be dropped."""
+    return run._reopened(format)
+
+
+def for_each(function: Callable[[Some], Result], runs: Sequence[Some]) -> Iterator[Result]:
+    """Like `map`, but in threads where each call waits for a server."""
+    return in_order(function, runs, max((one._requests for one in runs), default=1))
