@@ -5,9 +5,12 @@ from simlog.scene._batch import SceneBatch
 from simlog.scene._overview import COLUMNS as COLUMNS
 from simlog.scene._overview import Overview as Overview
 from simlog.scene._ranges import Ranges
+from simlog.scene._run import Run as Run
+from simlog.scene._run import canonical as canonical
+from simlog.scene._run import for_each as for_each
+from simlog.scene._run import reopened as reopened
+from simlog.scene._run import source_of as source_of
 from simlog.scene._scene import Scene
-from simlog.scene._scene import for_each as for_each
-from simlog.scene._scene import reopened as reopened
 from simlog.scene._scene import storage_of as storage_of
 from simlog.scene._scene import store_of as store_of
 

@@ -6,12 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from simlog._model import printable, shortened, tolerance_text, value_text
-from simlog._store import summary_keys
 from simlog.errors import SimlogError
 from simlog.scene._overview import COLUMNS, Overview
 
 if TYPE_CHECKING:
-    from simlog.scene._scene import Scene
+    from simlog.scene._run import Run
 
 _FRAMES, _ROWS, _CELL = 5, 60, 200
 
@@ -34,13 +33,13 @@ def _section(head: Sequence[str], rows: Iterable[Sequence[str]], count: int) -> 
     )
 
 
-def _sections(scene: "Scene") -> str:
+def _sections(scene: "Run") -> str:
     overview = Overview(scene)
     overview.look_at(overview.sample(_FRAMES, _ROWS))
     facts = [("frames", overview.frames_text()), ("format", overview.storage_text())]
     if overview.tolerance is not None:
         facts.append(("tolerance", tolerance_text(overview.tolerance)))
-    if keys := summary_keys(scene._storage):
+    if keys := scene._summary_keys():
         facts.append(("summaries", ", ".join(keys)))
     facts += [("damage", text.replace(f"{scene.path}/", "")) for text in overview.damage]
     leaves = ([name, *overview.cells(leaf)] for name, leaf in overview.leaves.items())
@@ -52,7 +51,7 @@ def _sections(scene: "Scene") -> str:
     )
 
 
-def scene_html(scene: "Scene") -> str:
+def scene_html(scene: "Run") -> str:
     """The scene as a table. Only a few frames are looked at, so sizes may be estimates."""
     try:
         body = _sections(scene)

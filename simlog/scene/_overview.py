@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from simlog._model import Leaf, Survey, Tolerance, shortened, size_text, spread
+from simlog._store import FORMATS
 from simlog.errors import CorruptSceneError, MissingDataError
 
 if TYPE_CHECKING:
-    from simlog.scene._scene import Scene
+    from simlog.scene._run import Run
 
 COLUMNS = ("leaf", "shape", "dtype", "frames", "stored", "")
 
@@ -18,7 +19,7 @@ COLUMNS = ("leaf", "shape", "dtype", "frames", "stored", "")
 class Overview:
     """What cannot be found out for damage is left empty, and `damage` says why."""
 
-    def __init__(self, scene: "Scene") -> None:
+    def __init__(self, scene: "Run") -> None:
         self._scene = scene
         self._survey: Survey | None = None
         self.damage: dict[str, None] = {}
@@ -33,8 +34,7 @@ class Overview:
         with self._noting_damage():
             self.properties = scene.properties
         with self._noting_damage():
-            self.compression, self.tolerance = scene.compression, scene.tolerance
-            self.keyframes = scene.keyframes
+            self.compression, self.tolerance, self.keyframes = scene._coding()
         with self._noting_damage():
             self.frames = scene.frames
             self._survey = Survey(scene._store)
@@ -73,6 +73,8 @@ class Overview:
         return text
 
     def storage_text(self) -> str:
+        if self._scene.format not in FORMATS:
+            return self._scene.format
         predicted = f", keyframes {self.keyframes}" * ((self.keyframes or 1) > 1)
         return f"{self._scene.format}, compression {self.compression or 'unknown'}{predicted}"
 

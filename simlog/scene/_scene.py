@@ -3,22 +3,17 @@
 import builtins
 import contextlib
 import functools
-import math
 import numbers
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
-
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from simlog._model import (
     STATIC,
-    Shape,
     Snapshot,
-    Survey,
     Tolerance,
     apply_settings,
     capture,
@@ -30,7 +25,7 @@ from simlog._model import (
     tolerance_of,
     trim_caches,
 )
-from simlog._storage import PathLike, Storage, after_fork, attempt, disk_of, in_order, storage_at
+from simlog._storage import PathLike, Storage, after_fork, attempt, disk_of, storage_at
 from simlog._store import (
     Recorder,
     Store,
@@ -43,36 +38,29 @@ from simlog._store import (
     read_properties,
     remove_scene,
     scenes_in,
+    summary_keys,
     take_lock,
     update_properties,
 )
 from simlog.errors import CorruptSceneError, InputError, InputTypeError
 from simlog.proto.scene_pb2 import Manifest
-from simlog.scene import _reading
 from simlog.scene._annotating import annotate
-from simlog.scene._choosing import Choice, chosen_frames, leaf_name
 from simlog.scene._constants import warn_of_replaced
-from simlog.scene._ranges import Ranges, ranges_of
-from simlog.scene._restore import restore
+from simlog.scene._run import Run
 from simlog.scene._splitting import split_frames
 from simlog.scene._summaries import Summaries, key_list
-from simlog.scene._table import table_of
 from simlog.scene._times import many_seconds
 from simlog.scene._times import seconds as _seconds
 from simlog.tracing import span
 
 if TYPE_CHECKING:
-    import pandas
-
     from simlog.scene._batch import SceneBatch
     from simlog.summary import SummaryWriter
-
-Result = TypeVar("Result")
 
 _open_scenes: "weakref.WeakValueDictionary[int, Scene]" = weakref.WeakValueDictionary()
 
 
-class Scene:
+class Scene(Run):
     """One run: its frames, properties and summaries. Get one from `create`, `at` or `list`."""
 
     def __init__(
@@ -85,6 +73,7 @@ class Scene:
         """A private constructor."""
         if isinstance(storage, str | os.PathLike):
             raise InputTypeError("Open a scene with Scene.at(path), or make one with Scene.create.")
+        super().__init__()
         self._storage = storage
         self._format = format
         self._settings = dict(settings or {})
@@ -93,7 +82,6 @@ class Scene:
         self._opened: Store | None = None
         self._recorder: Recorder | None = None
         self._summaries = Summaries(storage)
-        self._shapes: dict[str, Shape] = {}  # what `read_region` has seen
         _open_scenes[id(self)] = self
 
     @overload
@@ -191,6 +179,24 @@ class Scene:
             with self._lock:
                 self._opened = self._opened or open_store(self._storage, self._format)
         return self._opened
+
+    @property
+    def _requests(self) -> int:
+        return self._storage.requests
+
+    def _canonical(self) -> str:
+        return self._storage.canonical()
+
+    def _reopened(self, format: str | None) -> Self:
+        if self._recorder is not None:
+            self._recorder.settle()
+        return type(self)(self._storage, format or self._format, self._settings)
+
+    def _coding(self) -> tuple[str, Tolerance, int]:
+        return self.compression, self.tolerance, self.keyframes
+
+    def _summary_keys(self) -> builtins.list[str]:
+        return summary_keys(self._storage)
 
     def _recording(self) -> Recorder:
         if self._recorder is None:
@@ -307,84 +313,6 @@ class Scene:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    # Reading.
-
-    def read(self, obj: Any = None, frame: int = 0) -> Any:
-        """A frame as plain containers, or as the types of the template `obj`."""
-        store = self._store
-
-        def read() -> Any:
-            (found,) = store.resolve([store.numbered(frame)])
-            return restore(store, found, obj, functools.partial(store.leaves_of, found))
-
-        return store.consistently(read)
-
-    def read_array(self, name: str, frame: int, *, region: Any = None) -> Any:
-        """One leaf. With `region`, an index such as `np.s_[10:20, :, 0]`, only that part of it."""
-        store, name = self._store, leaf_name(name)
-        if region is None:
-            return store.leaves(store.numbered(frame), [name])[name].value
-        return _reading.read_region(store, name, store.numbered(frame), region, self._shapes)
-
-    def read_frames(self, name: str, frames: Choice = None, *, region: Any = None) -> NDArray[Any]:
-        """One leaf of many frames, stacked along a new first axis.
-
-        Args:
-            name: The leaf.
-            frames: Frame numbers, or a slice of the frames that have the leaf. By default, all.
-            region: Any NumPy index into one frame's leaf. Only the tiles that hold it are read.
-
-        Returns:
-            `np.stack([leaf[region] ...])` over the frames.
-
-        Raises:
-            MissingDataError: A frame is absent, or lacks the leaf.
-            InputError: `region` does not fit a frame's leaf, or the results differ in shape.
-        """
-        store, name = self._store, leaf_name(name)
-        return _reading.read_frames(store, name, chosen_frames([store], name, frames), region)
-
-    def ranges(self, name: str, frames: Choice = None) -> Ranges:
-        """The least and greatest finite value of a leaf in each frame, and its count of others.
-
-        A complex number counts as its two parts. Where the scene has stored a range, no values
-        are read, and under a tolerance it is the range of the values as they were written.
-
-        Args:
-            name: The leaf.
-            frames: As for `read_frames`.
-
-        Returns:
-            The arrays `.frames`, `.min`, `.max` and `.nonfinite`, with one entry for each frame.
-
-        Raises:
-            MissingDataError: A frame is absent, or lacks the leaf.
-            InputTypeError: The leaf holds no numbers.
-        """
-        store, name = self._store, leaf_name(name)
-        return ranges_of(store, name, chosen_frames([store], name, frames))
-
-    def table(
-        self, names: str | Iterable[str] | None = None, frames: Choice = None
-    ) -> "pandas.DataFrame":
-        """The small leaves as a DataFrame. It needs the `pandas` extra.
-
-        Args:
-            names: Leaves or subtrees, with up to 1,024 values in a leaf. By default the numbers,
-                dates and text, and the arrays of up to 16 of them.
-            frames: Frame numbers, or a slice of `frames`. By default, all.
-
-        Returns:
-            A row for each frame, indexed by its number. The columns are "time", and then the
-            likes of "energy", "q[0]" and "m[0,1]". What a frame lacks is a missing value.
-
-        Raises:
-            MissingDataError: A frame is absent, or no frame has one of `names`.
-            InputError: A leaf that was named is too large, or holds what no column can.
-        """
-        stores = [self._store]
-        return table_of(stores, names, chosen_frames(stores, None, frames), batch=False)
-
     def refresh(self) -> None:
         """Take in what another process has written since the scene was opened."""
         self._store.refresh()
@@ -393,10 +321,6 @@ class Scene:
     @property
     def path(self) -> str:
         return self._storage.path
-
-    @property
-    def format(self) -> str:
-        return self._store.format
 
     @property
     def compression(self) -> str:
@@ -411,26 +335,6 @@ class Scene:
         """Each write may be predicted from up to this many, less one, before it."""
         return int(self._settings.get("keyframes", coding_of(self._store.manifest).keyframes))
 
-    @property
-    def frames(self) -> builtins.list[int]:
-        """The frame numbers, ascending."""
-        return self._store.frames().tolist()
-
-    @property
-    def times(self) -> builtins.list[float | None]:
-        """The time of each of `frames`; None where none was given."""
-        return [None if math.isnan(time) else time for time in self._store.times().tolist()]
-
-    def frames_with(self, names: str | Iterable[str]) -> builtins.list[int]:
-        """The frames that have all these leaves."""
-        wanted = {names} if isinstance(names, str) else set(map(leaf_name, names))
-        return Survey(self._store).frames_with(wanted).tolist()
-
-    @property
-    def fieldnames(self) -> builtins.list[str]:
-        """The names of the leaves of all frames, static ones too, in the order of appearance."""
-        return builtins.list(Survey(self._store).leaves)
-
     # What describes the run.
 
     @property
@@ -443,11 +347,6 @@ class Scene:
         update_properties(
             disk_of(self._storage), {**checked_properties(update), **checked_properties(more)}
         )
-
-    @property
-    def annotations(self) -> dict[str, dict[str, Any]]:
-        """By leaf name, those of dims, units, bounds and boundary that are known."""
-        return Survey(self._store).annotations()
 
     def annotate(
         self,
@@ -503,11 +402,6 @@ class Scene:
     def __repr__(self) -> str:
         return f"Scene({self.path!r})"
 
-    def _repr_html_(self) -> str:
-        from simlog.scene._notebook import scene_html
-
-        return scene_html(self)
-
 
 def storage_of(scene: Scene) -> Storage:
     return scene._storage
@@ -516,18 +410,6 @@ def storage_of(scene: Scene) -> Storage:
 def store_of(scene: Scene) -> Store:
     """The scene's own `Source`, which shows the frames that the scene shows."""
     return scene._store
-
-
-def reopened(scene: Scene, format: str | None = None) -> Scene:
-    """A handle of our own, which shows the files as they are now and can be dropped."""
-    if scene._recorder is not None:
-        scene._recorder.settle()
-    return Scene(scene._storage, format or scene._format, scene._settings)
-
-
-def for_each(function: Callable[[Scene], Result], scenes: Sequence[Scene]) -> Iterator[Result]:
-    """Like `map`, but in threads where each call waits for a server."""
-    return in_order(function, scenes, max((one._storage.requests for one in scenes), default=1))
 
 
 def _reopen(path: str, storage_options: Mapping[str, Any] | None, *options: Any) -> Scene:
