@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from simlog import data, errors, losses, metrics, struct
     from simlog import tf as tf
     from simlog import tools as tools
+    from simlog._model import Mesh
     from simlog.cluster import sweep
     from simlog.data import BatchReader, Dataset, DataStream, SourceStream
     from simlog.errors import CorruptSceneError, MissingDataError, SimlogError
@@ -25,6 +26,7 @@ __all__ = [
     "DataStream",
     "Dataset",
     "EventReader",
+    "Mesh",
     "MissingDataError",
     "Monitor",
     "Relative",
@@ -53,6 +55,7 @@ __all__ = [
 # Names load on first use, so that a program pays only for the parts that it needs.
 _SUBMODULES = ("data", "errors", "losses", "metrics", "struct", "tf", "tools")
 _NAMES = {
+    "_model": ("Mesh",),
     "cluster": ("sweep",),
     "data": ("BatchReader", "DataStream", "Dataset", "SourceStream"),
     "errors": ("CorruptSceneError", "MissingDataError", "SimlogError"),

@@ -1,27 +1,38 @@
-"""Checks what users say of a leaf: its axes' names, the units, the bounds and the boundary."""
+"""Checks what users say of a leaf: what its axes mean, its units, and where in space it lies."""
 
 import math
 from typing import Any
 
-from simlog._model._axes import split_dims
+from simlog._model._axes import Mesh, split_dims
 from simlog._model._properties import to_json
 from simlog.errors import InputError, InputTypeError
 from simlog.struct import Trace
 
-KEYS = ("dims", "units", "bounds", "boundary")
+KEYS = ("dims", "units", "bounds", "boundary", "components", "centering", "pseudo", "mesh")
 
 
 def checked_annotation(name: str, given: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(name, str):
         raise InputTypeError(f"annotate takes the name of a leaf, not {name!r}.")
+    if not isinstance(given.get("mesh"), Mesh | dict | None):  # Such as meshio's own.
+        _check_mesh(name, None)
     values = to_json(Trace({k: v for k, v in given.items() if v is not None}), "annotation")
-    if isinstance(values.get("dims"), str):
-        values["dims"] = split_dims(values["dims"])
-    dims, bounds = values.get("dims", []), values.get("bounds", [])
-    if not isinstance(dims, list) or not all(isinstance(dim, str) and dim for dim in dims):
-        raise InputTypeError(f"The dims of {name!r} must be a name for each axis, not {dims!r}.")
-    if len(set(dims)) < len(dims):
-        raise InputError(f"The dims of {name!r} repeat a name: {dims}.")
+    for key, thing in (("dims", "axis"), ("components", "entry")):
+        if key in values:
+            values[key] = _names(f"The {key} of {name!r}", thing, values[key])
+    if values.get("components") == []:
+        raise InputError(f"The components of {name!r} need at least one name.")
+    if values.get("centering", "cell") not in ("cell", "node"):
+        raise InputError(
+            f"The centering of {name!r} must be 'cell' or 'node', not {values['centering']!r}."
+        )
+    if not isinstance(values.get("pseudo", False), bool):
+        raise InputTypeError(
+            f"pseudo must be True or False for {name!r}, not {values['pseudo']!r}."
+        )
+    if "mesh" in values:
+        _check_mesh(name, values["mesh"])
+    bounds = values.get("bounds", [])
     if not isinstance(values.get("units", ""), str):
         raise InputTypeError(f"The units of {name!r} must be text, not {values['units']!r}.")
     if _is_interval(bounds):
@@ -33,6 +44,25 @@ def checked_annotation(name: str, given: dict[str, Any]) -> dict[str, Any]:
             f"list or as a dict by the axis's name, not {bounds!r}."
         )
     return values
+
+
+def _names(what: str, thing: str, given: Any) -> list[str]:
+    names = split_dims(given) if isinstance(given, str) else given
+    if not isinstance(names, list) or not all(isinstance(one, str) and one for one in names):
+        raise InputTypeError(f"{what} must be a name for each {thing}, not {names!r}.")
+    if len(set(names)) < len(names):
+        raise InputError(f"{what} repeat a name: {names}.")
+    return names
+
+
+def _check_mesh(name: str, mesh: Any) -> None:
+    """A Mesh has become a dict by now, which is also how `annotations` shows it."""
+    if not isinstance(mesh, dict) or mesh.keys() != {"points", "cells", "cell_type"}:
+        raise InputTypeError(
+            f"The mesh of {name!r} must be a simlog.Mesh, which names two leaves of the scene, as "
+            "in Mesh('points', 'cells', 'triangle')."
+        )
+    Mesh(**mesh)
 
 
 def _is_interval(pair: Any) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model._annotations import KEYS
+from simlog._model._axes import Axes, axes_of
 from simlog._model._layout import Node
 from simlog._model._leaves import Form
 from simlog._model._source import STATIC, Frames, Source
@@ -109,13 +110,42 @@ class Survey:
         for view in (*(view for view, _ in self.views), self.static):
             for node in (*view.containers.values(), *(node for _, node in view.leaves.values())):
                 about = json.loads(node.about) if node.about else {}
-                parts = {f"{node.name}.{key}": one for key, one in about.get("parts", {}).items()}
-                for name, described in {node.name: about, **parts}.items():
+                for name, described in {node.name: about, **_parts(node.name, about)}.items():
                     if values := {key: described[key] for key in KEYS if key in described}:
                         found.setdefault(name, values)
         for name, values in self.source.declared().items():
             found[name] = {**found.get(name, {}), **values}
         return found
+
+    def about(self, name: str) -> dict[str, Any]:
+        """All that is said of a leaf: its array adapter's words, overlaid with its annotation."""
+        leaf = self.leaves[name]
+        if not leaf.forms:
+            self.look(self.frames_with([name])[:1], [name])
+        return {**leaf.about, **self._declared.get(name, {})}
+
+    @functools.cached_property
+    def _declared(self) -> dict[str, dict[str, Any]]:
+        return self.source.declared()
+
+    def axes(self, name: str, shape: tuple[int, ...] | None = None) -> Axes:
+        """What the axes of a leaf mean, in this shape or else in the first that was seen."""
+        about, forms = self.about(name), self.leaves[name].forms
+        if shape is None:
+            shape = next((form.shape for form in forms if form.is_numeric), ())
+        format = getattr(self.source, "format", "")
+        return axes_of(shape, about, repr(name), format, self.coordinates(about.get("dims", ())))
+
+    def coordinates(self, dims: Iterable[str]) -> dict[str, NDArray[np.float64]]:
+        """Of those axes that have a static leaf of their name, with that axis alone."""
+        known = (dim for dim in dims if dim in self.leaves and self.leaves[dim].static)
+        names = [dim for dim in known if list(self.about(dim).get("dims", ())) == [dim]]
+        found = self.source.leaves(STATIC, names) if names else {}
+        return {
+            name: one.array.astype(np.float64)
+            for name, one in found.items()
+            if one.form.is_numeric and one.array.ndim == 1 and one.array.dtype.kind in "fiu"
+        }
 
     def look(
         self,
@@ -186,11 +216,24 @@ def _path(name: str, view: View) -> tuple[str, ...]:
     return tuple(name[a + 1 : b] for a, b in itertools.pairwise([-1, *dots, len(name)]))
 
 
+def _parts(owner: str, about: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """What a compound object says of its parts. The names of a mesh's leaves start at it, too."""
+    found = {}
+    prefix = f"{owner}." if owner else ""
+    for key, part in about.get("parts", {}).items():
+        if mesh := part.get("mesh"):
+            part = {**part, "mesh": mesh | {n: prefix + mesh[n] for n in ("points", "cells")}}
+        found[prefix + key] = part
+    return found
+
+
 def _about(name: str, containers: Mapping[str, Node], form: Form) -> dict[str, Any]:
     """A compound object describes its parts."""
-    owner, _, part = name.rpartition(".")
-    whole = json.loads(containers[owner].about or "{}") if owner in containers else {}
-    about = {**whole.get("parts", {}).get(part, {}), **json.loads(form.about or "{}")}
+    about: dict[str, Any] = {}
+    for owner in ("", *(name[:n] for n, letter in enumerate(name) if letter == ".")):
+        if owner in containers and (whole := containers[owner].about):
+            about |= _parts(owner, json.loads(whole)).get(name, {})
+    about |= json.loads(form.about or "{}")
     if about.keys() == {"dims"} and about["dims"][-2:] == ["x", "vector"]:
         # Only PhiFlow 1's files are described so. Read by its convention, they have a batch axis,
         # and their components are in the order of the axes.
