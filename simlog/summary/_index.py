@@ -124,8 +124,9 @@ def _latest(rows: NDArray[Any]) -> NDArray[Any]:
 class RunIndex:
     """The files of a run, or one event file, as far as they have been read."""
 
-    def __init__(self, path: PurePath) -> None:
+    def __init__(self, path: PurePath, *, keep_repeats: bool = False) -> None:
         self._path = path
+        self._keep_repeats = keep_repeats
         self.files: list[FileIndex] = []
         self.reload()
 
@@ -165,6 +166,8 @@ class RunIndex:
                 rows = rows[later | (rows["step"] < rewind.first_withdrawn)]
             parts.append(rows)
         rows = np.concatenate(parts[::-1])
+        if stepped and self._keep_repeats:
+            return rows[np.argsort(rows["step"], kind="stable")]
         return _latest(rows) if stepped else rows
 
     def event(self, row: Any) -> Event:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import as_reals
-from simlog.errors import InputError
+from simlog.errors import InputError, InputTypeError
 from simlog.proto.summary_pb2 import AudioPluginData
 from simlog.summary import _kinds as kinds
 from simlog.summary._kinds import Value, Warn, new_value
@@ -123,6 +123,20 @@ def image(tag: str, content: Any, warn: Warn, layout: str | None = None) -> list
         layout = {2: "HW", 4: "NHWC"}.get(array.ndim, "HWC")
     batch = as_bytes(tag, _as_batch(what, array, layout, "N"), warn)
     return encoded_images(tag, [png(pixels) for pixels in batch], batch.shape[1:])
+
+
+def figure(tag: str, content: Any) -> list[Value]:
+    files = []
+    for one in content if isinstance(content, list | tuple) and content else [content]:
+        if not hasattr(one, "savefig"):
+            hint = " Pass its .figure." if hasattr(one, "figure") else " For pixels, use image()."
+            raise InputTypeError(
+                f"The figure {tag!r} must be a Matplotlib figure, not a {type(one).__name__}.{hint}"
+            )
+        file = io.BytesIO()
+        one.savefig(file, format="png", dpi="figure")
+        files.append(file.getvalue())
+    return encoded_images(tag, files, _shape_of_file(tag, files[0]))
 
 
 def video(tag: str, frames: Any, warn: Warn, fps: float, layout: str | None) -> list[Value]:

@@ -7,23 +7,30 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from simlog._storage import Disk
-from simlog.errors import CorruptSceneError, MissingDataError, SimlogError, StorageError, suggest
+from simlog.errors import (
+    CorruptSceneError,
+    InputError,
+    MissingDataError,
+    SimlogError,
+    StorageError,
+    suggest,
+)
 from simlog.proto.event_pb2 import Event
 from simlog.proto.graph_pb2 import GraphDef, MetaGraphDef, RunMetadata
-from simlog.proto.summary_pb2 import HParamsPluginData
 from simlog.summary import _kinds as kinds
 from simlog.summary._entries import Audio, Histogram, Image, Scalar, Tensor, Text
 from simlog.summary._files import event_files
 from simlog.summary._index import ROW, RunIndex
-from simlog.summary._input import as_directory, as_text
+from simlog.summary._input import as_directory
 from simlog.summary._tensors import from_tensor
+from simlog.summary._values import hparams_in, texts_in
 
 # What follows a mesh's name in the tag of its vertices. The second is tensorboardX's.
 _VERTEX_SUFFIXES = ("_VERTEX", "_1")
@@ -71,8 +78,8 @@ def _audio_files(value: kinds.Value) -> tuple[bytes, ...]:
     return (value.audio.encoded_audio_string,)
 
 
-def _decoded(cells: Any) -> Any:
-    return [_decoded(cell) for cell in cells] if isinstance(cells, list) else as_text(cells)
+def _texts(value: kinds.Value) -> Any:
+    return texts_in(value, _strings(from_tensor(value.tensor)).tolist())
 
 
 def _decoding(method: _Method) -> _Method:
@@ -84,7 +91,7 @@ def _decoding(method: _Method) -> _Method:
             return method(self, *arguments, **options)
         except SimlogError:
             raise
-        except (DecodeError, ValueError, IndexError, OverflowError) as error:
+        except (DecodeError, ValueError, TypeError, IndexError, OverflowError) as error:
             call = f"{method.__name__}({', '.join(map(repr, (*arguments, *options.values())))})"
             raise CorruptSceneError(
                 f"{self.logdir} holds a malformed event for {call}: {error}."
@@ -97,14 +104,23 @@ class EventReader:
     """Reads the run in `logdir`, or one event file, whoever wrote it. Nothing is sampled.
 
     Entries come in the order of their steps. Where a tag's step was logged again, what that tag
-    held from that step on is hidden, and so is all that was rewound. Damage raises
-    `CorruptSceneError`; with `skip_damage` the sound events are read and `damage` lists the rest.
+    held from that step on is hidden, unless `repeats` is "all": then the entries of one step come
+    as they were written. What was rewound is always hidden. Damage raises `CorruptSceneError`;
+    with `skip_damage` the sound events are read and `damage` lists the rest.
     """
 
-    def __init__(self, logdir: str | os.PathLike[str], *, skip_damage: bool = False) -> None:
+    def __init__(
+        self,
+        logdir: str | os.PathLike[str],
+        *,
+        skip_damage: bool = False,
+        repeats: Literal["last", "all"] = "last",
+    ) -> None:
+        if repeats not in ("last", "all"):
+            raise InputError(f"repeats must be 'last' or 'all', not {repeats!r}.")
         self._logdir = as_directory(logdir)
         self._skip_damage = skip_damage
-        self._index = RunIndex(self._logdir)
+        self._index = RunIndex(self._logdir, keep_repeats=repeats == "all")
         self._report_damage()
 
     @property
@@ -183,8 +199,8 @@ class EventReader:
     def text(self, tag: str) -> list[Text]:
         """A tag's texts and tables."""
         return [
-            Text(step, _decoded(_strings(cells).tolist()), wall_time)
-            for step, cells, wall_time in self._tensors(kinds.TEXT, tag)
+            Text(event.step, _texts(value), event.wall_time)
+            for event, value in self._values(kinds.TEXT, tag)
         ]
 
     @_decoding
@@ -209,14 +225,7 @@ class EventReader:
     def hparams(self) -> dict[str, bool | float | str]:
         """The settings that were logged last. Empty if there are none."""
         event = self._last(kinds.HPARAMS, kinds.HPARAMS_TAG)
-        if event is None:
-            return {}
-        content = _value_of(event, kinds.HPARAMS_TAG).metadata.plugin_data.content
-        settings = HParamsPluginData.FromString(content).session_start_info.hparams
-        return {
-            name: getattr(value, value.WhichOneof("kind") or "string_value")
-            for name, value in sorted(settings.items())
-        }
+        return {} if event is None else hparams_in(_value_of(event, kinds.HPARAMS_TAG))
 
     @_decoding
     def graph(self) -> GraphDef:

@@ -27,6 +27,11 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 _POINT_STYLE = {"camera": {"cls": "PerspectiveCamera", "fov": 40}}
 _POINT_COLOUR = (33, 102, 172)
 
+_AS_TEXT = " (as text)"
+_PLAIN_WORDS = re.compile(r"([^\W_]+([ /:=._-]|, )?)*+")  # Markdown shows them as they are.
+# A field that the text dashboard's message does not have, and passes over: number 100, true.
+_VERBATIM = b"\xa0\x06\x01"
+
 
 def as_number(tag: str, value: Any) -> float | complex:
     if isinstance(value, np.float32):
@@ -76,6 +81,25 @@ def text(tag: str, content: Any, literal: bool = False) -> list[Value]:
     value = new_value(tag, kinds.TEXT)
     value.tensor.CopyFrom(to_tensor(encoded))
     return [value]
+
+
+def verbatim(tag: str, content: Any) -> list[Value]:
+    """Text that was not written as Markdown. `texts_in` gives it back without its fences."""
+    (value,) = text(tag, content)
+    cells = [cell.decode() for cell in value.tensor.string_val]
+    if not all(map(_PLAIN_WORDS.fullmatch, cells)):
+        value.tensor.string_val[:] = [_fenced(cell).encode() for cell in cells]
+        value.metadata.plugin_data.content = _VERBATIM
+    return [value]
+
+
+def texts_in(value: Value, cells: Any) -> Any:
+    """The bytes or nested lists of them in a text summary, as they were given to its writer."""
+    if isinstance(cells, list):
+        return [texts_in(value, cell) for cell in cells]
+    if value.metadata.plugin_data.content == _VERBATIM:
+        cells = cells.partition(b"\n")[2].rpartition(b"\n")[0]
+    return as_text(cells)
 
 
 def _point_colours(tag: str, colors: Any, count: int, warn: Warn) -> NDArray[Any]:
@@ -150,17 +174,37 @@ def hparams_summary(values: Any) -> list[Value]:
     about = HParamsPluginData()
     session = about.session_start_info
     session.start_time_secs = time.time()
+    named: dict[str, Any] = {}
     for name, value in _columns(_plain(values)):
-        if name in session.hparams:
+        if name in named:
             raise InputError(f"Two hyperparameters have the name {name!r}. Rename one.")
-        # The dashboard takes only bools, strings and finite doubles.
+        named[name] = value
+        # The dashboard takes only bools, strings and finite doubles. It cannot sort a column in
+        # which other runs have numbers and this one has text, but it can one that has gaps.
         if isinstance(value, bool):
             session.hparams[name].bool_value = value
         elif isinstance(value, int | float) and math.inf > abs(as_float(value)) == abs(value):
             session.hparams[name].number_value = value
-        else:
+        elif isinstance(value, int | float):
+            session.hparams[name + _AS_TEXT].string_value = json.dumps(value)
+        elif value is not None:
             shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             session.hparams[name].string_value = as_text(shown)
     summary = new_value(kinds.HPARAMS_TAG, kinds.HPARAMS, about.SerializeToString())
-    summary.tensor.CopyFrom(to_tensor(np.empty(0, np.float32)))
+    # The dashboard needs a tensor here and ignores what it holds, so it lists the gaps.
+    gaps = [json.dumps([n, one]).encode() for n, one in named.items() if n not in session.hparams]
+    summary.tensor.CopyFrom(to_tensor(np.array(gaps, object) if gaps else np.empty(0, np.float32)))
     return [summary]
+
+
+def hparams_in(summary: Value) -> dict[str, bool | float | str]:
+    """The settings in a summary, by name, whoever wrote it."""
+    about = HParamsPluginData.FromString(summary.metadata.plugin_data.content)
+    settings = {
+        name: getattr(value, value.WhichOneof("kind") or "string_value")
+        for name, value in about.session_start_info.hparams.items()
+    }
+    for name, value in map(json.loads, summary.tensor.string_val):
+        settings.pop(name + _AS_TEXT, None)
+        settings[name] = json.dumps(value)
+    return dict(sorted(settings.items()))
