@@ -87,7 +87,7 @@ from simlog._model._settings import (
     limit_for,
     tolerance_of,
 )
-from simlog._model._source import STATIC, Apart, Delivery, Frames, Source, Wanted, fits
+from simlog._model._source import STATIC, Apart, Delivery, Frames, Shown, Source, Wanted, fits
 from simlog._model._stacking import exact_dtype, join, join_across
 from simlog._model._survey import Leaf, Survey
 from simlog._model._view import View, build, view_of

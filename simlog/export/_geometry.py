@@ -1,4 +1,4 @@
-"""Where a scene's leaves lie: on grids, on particles, or nowhere in space."""
+"""Where a scene's leaves lie: on grids, on meshes, on particles, or nowhere in space."""
 
 import functools
 import itertools
@@ -12,7 +12,11 @@ from numpy.typing import NDArray
 
 from simlog._model import (
     XYZ,
+    Axes,
+    Mesh,
+    axes_of,
     bounds_by_dim,
+    centering_on,
     changing_axes,
     export_component_order,
     export_guessed_names,
@@ -21,15 +25,19 @@ from simlog._model import (
     export_names_positions,
     export_particle_axis,
     export_space,
+    grid_coordinates,
+    mesh_axes,
+    mesh_of,
 )
 from simlog.arrays import centred
+from simlog.errors import InputError, suggest
 from simlog.export._columns import Column, Columns
 
 _MAX_LIST = 16
 
 
 class Field(NamedTuple):
-    """A leaf on a grid, on particles, or with no axis in `space` on neither."""
+    """A leaf on a grid, a mesh or particles, or with no axis in `space` on none."""
 
     column: Column
     space: tuple[int, ...]  # its axes, in the order of the grid's
@@ -37,18 +45,37 @@ class Field(NamedTuple):
     staggered: bool = False
 
     @property
+    def channels(self) -> tuple[str, ...]:
+        """The names along the last of `components`, if those are channels and not a vector."""
+        return self._channels()[1]
+
+    def _channels(self) -> tuple[list[int], tuple[str, ...]]:
+        if self.column.about.keys() & {"components", "labels"}:
+            for part in _axes(self.column).components:
+                if len(part.channels) > 1 and part.axis not in self.space:
+                    return [part.axis], part.channels
+        return [], ()
+
+    def _stored(self) -> list[int]:
+        """The leaf's axes in the order that `arrange` gives them."""
+        last = self._channels()[0]
+        rest = [axis for axis in range(len(self.column.shape)) if axis not in (*self.space, *last)]
+        return [*self.space, *rest, *last]
+
+    @property
     def components(self) -> tuple[int, ...]:
-        lengths = enumerate(self.column.shape)
-        return tuple(length for axis, length in lengths if axis not in self.space and length != 1)
+        lengths = (self.column.shape[axis] for axis in self._stored()[len(self.space) :])
+        return tuple(length for length in lengths if length != 1)
 
     def arrange(self, array: NDArray[Any]) -> NDArray[Any]:
         """The values at the cells' centres, with the axes in space first."""
         if array.dtype.kind == "T":
             return array
-        array = np.moveaxis(array, self.space, range(count := len(self.space)))
+        array, count = array.transpose(self._stored()), len(self.space)
         array = array.reshape(array.shape[:count] + self.components)
         if self.order is not None:
-            array = array[..., list(self.order)]
+            for axis in range(count, array.ndim - bool(self.channels)):
+                array = array.take(self.order, axis)
         if not self.staggered:
             return array
         cells = centred(array.reshape(*array.shape[:count], count), range(count), count)
@@ -62,14 +89,18 @@ class Grid:
     bounds: tuple[tuple[float, float] | None, ...]
     fields: list[Field] = field(default_factory=list)
     axes: dict[str, Column] = field(default_factory=dict)  # the leaves that hold its coordinates
+    nodes: bool = False  # Then `lengths` count those, and the outer ones lie on the bounds.
 
     def extent(self, axis: int, cells: int) -> tuple[float, float]:
-        return self.bounds[axis] or (0.0, float(cells))
+        return self.bounds[axis] or (0.0, float(max(cells - self.nodes, 0)))
+
+    def even_coordinates(self, axis: int, cells: int) -> NDArray[np.float64]:
+        return grid_coordinates(self.extent(axis, cells), cells, "node" if self.nodes else "cell")
 
     def coordinates(self, survey: Columns, axis: int, cells: int) -> NDArray[np.float64]:
         if self.dims[axis] in self.axes:
             return survey.read_static(self.axes[self.dims[axis]]).astype(np.float64)
-        return centres(self.extent(axis, cells), cells)
+        return self.even_coordinates(axis, cells)
 
 
 class Cloud(NamedTuple):
@@ -77,9 +108,19 @@ class Cloud(NamedTuple):
     fields: list[Field]
 
 
+class Meshed(NamedTuple):
+    """A mesh, and what lies on it."""
+
+    mesh: Mesh
+    points: Column
+    cells: Column
+    fields: dict[str, list[Field]]  # under "node" and "cell"
+
+
 @dataclass
 class Geometry:
     grids: list[Grid] = field(default_factory=list)
+    meshes: list[Meshed] = field(default_factory=list)
     clouds: list[Cloud] = field(default_factory=list)
     values: list[Field] = field(default_factory=list)
     obstacles: dict[str, str] = field(default_factory=dict)
@@ -87,12 +128,34 @@ class Geometry:
 
 
 def centres(bounds: tuple[float, float], cells: int) -> NDArray[np.float64]:
-    lower, upper = bounds
-    return lower + (np.arange(cells) + 0.5) * ((upper - lower) / max(cells, 1))
+    return grid_coordinates(bounds, cells, "cell")
 
 
-def locate(survey: Columns, positions: Collection[str] = ()) -> Geometry:
-    """`positions` names the leaves that hold particles' positions, so that none is guessed."""
+def _axes(column: Column, format: str = "") -> Axes:
+    about = {**column.about, "dims": column.dims}
+    if column.dims is None:
+        del about["dims"]
+    return axes_of(column.shape, about, "it", format)
+
+
+def _misfit(column: Column) -> str | None:
+    """Why the leaf's annotation cannot be right."""
+    try:
+        _axes(column)
+    except InputError as error:
+        return _reason(error)
+    return None
+
+
+def _reason(error: InputError) -> str:
+    return str(error)[0].lower() + str(error)[1:].removesuffix(".")
+
+
+def locate(survey: Columns, positions: Collection[str] = (), *, meshes: bool = False) -> Geometry:
+    """`positions` names the leaves that hold particles' positions, so that none is guessed.
+
+    Without `meshes`, a mesh and all that lies on it are obstacles.
+    """
     geometry = Geometry()
     columns = []
     for name, column in survey.columns.items():
@@ -104,16 +167,21 @@ def locate(survey: Columns, positions: Collection[str] = ()) -> Geometry:
             geometry.obstacles[name] = "its bounds change from frame to frame"
         elif export_holds_batch(column):
             geometry.obstacles[name] = "it holds a batch, which Scene.create(count=...) would split"
+        elif reason := _misfit(column):
+            geometry.obstacles[name] = reason
         elif column.dtype.kind == "T":
             geometry.values.append(Field(column, ()))
         else:
             columns.append(column)
-    columns = _place_particles(geometry, columns, positions)
+    columns = _place_particles(geometry, _place_on_meshes(geometry, columns, meshes), positions)
     used = {dim for one in columns for dim in one.dims or () if dim != one.name}
     axes = {one.name: one for one in columns if one.static and one.dims == (one.name,)}
     axes = {name: one for name, one in axes.items() if name in used}
     # Those that say the most come first, so that the others can join their grids.
-    ranked = sorted(columns, key=lambda one: (not one.about.get("bounds"), not one.dims))
+    ranked = sorted(
+        columns,
+        key=lambda one: (not one.about.get("bounds"), "centering" not in one.about, not one.dims),
+    )
     solid = any(len(export_space(one)) > 1 for one in columns)
     for column in ranked:
         if solid and _is_short_list(column):
@@ -140,8 +208,58 @@ def locate(survey: Columns, positions: Collection[str] = ()) -> Geometry:
 
 def _is_short_list(column: Column) -> bool:
     """Beside grids of several axes, this is a quaternion or the like, rather than a grid of one."""
-    described = column.dims or column.about.get("bounds") or column.shapes is not None
+    described = (
+        column.dims or column.about.keys() & {"bounds", "centering"} or column.shapes is not None
+    )
     return not described and len(column.shape) == 1 and column.shape[0] <= _MAX_LIST
+
+
+def _place_on_meshes(geometry: Geometry, columns: list[Column], wanted: bool) -> list[Column]:
+    """Returns the columns that are neither on a mesh nor part of one."""
+    usable = {column.name: column for column in columns}
+    found: dict[Mesh, Meshed] = {}
+    taken: set[str] = set()
+    for column in columns:
+        if (mesh := mesh_of(column.about)) is None:
+            continue
+        taken |= {column.name, mesh.points, mesh.cells}
+        try:
+            for name in {mesh.points, mesh.cells} - usable.keys():
+                why = geometry.obstacles.get(name)
+                hint = f": {why}" if why else f".{suggest(name, usable)}"
+                raise InputError(f"Its mesh needs the leaf {name!r}, which is not at hand{hint}")
+            parts = usable[mesh.points], usable[mesh.cells]
+            meshed = found.get(mesh) or Meshed(mesh, *parts, {"node": [], "cell": []})
+            _place_on_mesh(meshed, column)
+            found[mesh] = meshed
+        except InputError as error:
+            geometry.obstacles[column.name] = _reason(error)
+    geometry.meshes = list(found.values()) if wanted else []
+    if not wanted:
+        geometry.obstacles |= {
+            name: "it belongs to a mesh, which VTK can hold" for name in usable if name in taken
+        }
+    return [column for column in columns if column.name not in taken]
+
+
+def _place_on_mesh(meshed: Meshed, column: Column) -> None:
+    mesh, points, cells, fields = meshed
+    of_points, of_cells = mesh_axes(mesh, points.shape, cells.shape, points.about, cells.about)
+    if column.name in (mesh.points, mesh.cells):
+        return
+    axes = _axes(column)
+    assert axes.rows is not None
+    if changing_axes(column) - {axes.rows} or 0 in np.delete(column.shape, axes.rows):
+        raise InputError("It has no components, or their number changes")
+    three = column, points, cells
+    there, *parts = np.broadcast_arrays(*(one.present is None or one.present for one in three))
+    if not column.static and (there & ~(parts[0] & parts[1])).any():
+        raise InputError("Some of its frames lack its mesh. Write that with each, or as static")
+    lengths = map(Column.lengths, three, (axes.rows, of_points, of_cells))
+    *counts, whole = np.broadcast_arrays(*lengths, np.atleast_1d(there & parts[0] & parts[1]))
+    rows = np.unique(np.stack(counts, -1)[whole], axis=0).tolist()
+    placed = _with_order(Field(column, (axes.rows,)), XYZ[:2])
+    fields[centering_on(mesh, axes.centering, rows, "it")].append(placed)
 
 
 def _place_particles(
@@ -237,8 +355,9 @@ def _place_on_grid(
                 break
     dims = tuple(sorted(stored)) if set(stored) <= set(XYZ) else stored
     placed = Field(column, tuple(space[stored.index(dim)] for dim in dims))
-    # PhiFlow 1 gives the components in the order of the axes.
-    placed = _with_order(placed, dims, stored if format == "phiflow1" else ())
+    # Without labels, PhiFlow gives the components in the order of the axes.
+    is_phiflow = format == "phiflow1" or "types" in column.about
+    placed = _with_order(placed, dims, stored if is_phiflow else ())
     lengths = tuple(cells[dim] for dim in dims)
     if column.about.get("staggered"):
         if placed.components != (len(dims),) * (len(dims) > 1):
@@ -246,12 +365,15 @@ def _place_on_grid(
             return
         placed, lengths = placed._replace(staggered=True), _one_less(lengths)
     extent = tuple(bounds.get(dim) for dim in dims)
+    centering = column.about.get("centering", "cell" if bounds else None)
+    nodes = centering == "node" and not placed.staggered
     for grid in geometry.grids:
-        if (grid.dims, grid.lengths) == (dims, lengths) and (not bounds or grid.bounds == extent):
+        alike = (not bounds or grid.bounds == extent) and (not centering or grid.nodes == nodes)
+        if (grid.dims, grid.lengths) == (dims, lengths) and alike:
             grid.fields.append(placed)
             return
     labels = {dim: axes[dim] for dim in dims if dim in axes and axes[dim].shape == (cells[dim],)}
-    geometry.grids.append(Grid(dims, lengths, extent, [placed], labels))
+    geometry.grids.append(Grid(dims, lengths, extent, [placed], labels, nodes))
     if not column.dims and stored != dims[::-1]:
         geometry.guesses.append(
             f"Took the axes of {column.name!r} for {', '.join(stored)}, though pictures take them "
@@ -283,5 +405,9 @@ def _one_less(lengths: Sequence[int | tuple[int, ...]]) -> tuple[int | tuple[int
 
 
 def _with_order(one: Field, dims: Sequence[str], default: Sequence[str] = ()) -> Field:
-    vector = one.components == (len(dims),)
-    return one._replace(order=export_component_order(one.column, dims, default)) if vector else one
+    """A vector or a tensor may also have all three components where space has fewer."""
+    lengths = one.components[: len(one.components) - bool(one.channels)]
+    for along in (dims, XYZ):
+        if lengths in ((len(along),), (len(along),) * 2):
+            return one._replace(order=export_component_order(one.column, along, default))
+    return one

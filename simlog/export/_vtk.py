@@ -1,4 +1,4 @@
-"""Converting to VTK's XML files, with a `.pvd` for each grid and each set of particles."""
+"""Converting to VTK's XML files, with a `.pvd` for each grid, mesh and set of particles."""
 
 import base64
 import math
@@ -11,10 +11,10 @@ import numpy as np
 from isal import isal_zlib
 from numpy.typing import NDArray
 
-from simlog._model import properties_bytes
+from simlog._model import CELL_TYPES, mesh_arrays, mesh_of, properties_bytes
 from simlog._storage import Disk
 from simlog.export._columns import Columns
-from simlog.export._geometry import Cloud, Field, Geometry, Grid, centres, locate
+from simlog.export._geometry import Cloud, Field, Geometry, Grid, Meshed, locate
 from simlog.export._target import Advance, Plan, Target
 
 _NOT_XML = re.compile("[^\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]|^$")
@@ -28,14 +28,19 @@ class VtkTarget(Target):
     title = "VTK"
 
     def examine(self, plan: Plan) -> None:
+        # A field that was chosen takes its mesh along.
+        said = plan.source.annotations
+        meshes = filter(None, (mesh_of(said.get(name, {})) for name in plan.leaves))
+        parts = [name for mesh in meshes for name in (mesh.points, mesh.cells)]
+        plan.leaves = list(dict.fromkeys([*plan.leaves, *parts]))
         found = self._survey(plan)
         for name in filter(_NOT_XML.search, found.columns):
             plan.obstacles[name] = "its name is empty, or has a character that XML cannot hold"
         if "TimeValue" in found.columns:
             plan.obstacles["TimeValue"] = "VTK keeps a frame's time under that name"
         found.drop(plan.obstacles)
-        geometry = locate(found, self.options.positions)
-        plan.obstacles |= geometry.obstacles
+        geometry = locate(found, self.options.positions, meshes=True)
+        plan.obstacles |= geometry.obstacles | _channel_obstacles(found, geometry)
         plan.notes += geometry.guesses
         if (np.diff(found.clock()) <= 0).any() or 0 < np.isnan(found.times).sum() < len(
             found.times
@@ -48,12 +53,14 @@ class VtkTarget(Target):
         found: Columns = plan.details[0]
         geometry: Geometry = plan.details[1]
         found.drop(plan.obstacles)
-        meshes: dict[str, Grid | Cloud | None] = {}
-        kinds: dict[str, Sequence[Any]] = {"grid": geometry.grids, "particles": geometry.clouds}
+        meshes: dict[str, Grid | Meshed | Cloud | None] = {}
+        kinds: dict[str, Sequence[Any]] = {"grid": geometry.grids, "mesh": geometry.meshes}
+        kinds["particles"] = geometry.clouds
         for kind, some in kinds.items():
             meshes |= {f"{kind}_{n + 1}" if n else kind: one for n, one in enumerate(some)}
         carriers = [one.column for grid in geometry.grids for one in grid.fields]
         carriers += [cloud.positions.column for cloud in geometry.clouds]
+        carriers += [one.cells if one.points.static else one.points for one in geometry.meshes]
         bare = (not any(one.is_at(n) for one in carriers) for n in range(len(found.frames)))
         if not meshes or (geometry.values and any(bare)):  # Field data needs a file to be in.
             meshes["values"] = None
@@ -70,7 +77,8 @@ class VtkTarget(Target):
             for name, mesh in meshes.items():
                 directory.make_folder(name)
                 stem = f"{name}/{name}_{frame:06d}"
-                if suffix := _step(_File(directory, stem, level, values), found, mesh, arrays):
+                file = _File(directory, stem, level, values)
+                if suffix := _step(file, found, mesh, arrays, f" at frame {frame}"):
                     steps[name].append(f'<DataSet timestep="{time!r}" file="{stem}{suffix}"/>\n')
             advance(1)
         for name, lines in steps.items():
@@ -83,9 +91,31 @@ class VtkTarget(Target):
         directory.write("scene.json", [properties_bytes(described)])
 
 
+def _channel_names(one: Field) -> list[str]:
+    return [f"{one.column.name}_{channel}" for channel in one.channels]
+
+
+def _channel_obstacles(found: Columns, geometry: Geometry) -> dict[str, str]:
+    groups = [geometry.values, *(one.fields for one in geometry.grids)]
+    groups += [one.fields for one in geometry.clouds]
+    groups += [fields for one in geometry.meshes for fields in one.fields.values()]
+    obstacles, taken = {}, {*found.columns, "TimeValue"}
+    for one in (one for fields in groups for one in fields):
+        for name in _channel_names(one):
+            if name in taken or _NOT_XML.search(name):
+                obstacles[one.column.name] = f"one of its channels cannot have the name {name!r}"
+            taken.add(name)
+    return obstacles
+
+
 def _arranged(fields: Sequence[Field], arrays: _Arrays) -> _Arrays:
-    there = (one for one in fields if one.column.name in arrays)
-    return {one.column.name: one.arrange(arrays[one.column.name]) for one in there}
+    """Each channel is an array of its own, or ParaView would show their magnitude."""
+    found = {}
+    for one in fields:
+        if (name := one.column.name) in arrays:
+            array, names = one.arrange(arrays[name]), _channel_names(one)
+            found |= {key: array[..., n] for n, key in enumerate(names)} or {name: array}
+    return found
 
 
 def _rows(array: NDArray[Any], axes: int, space: int) -> NDArray[Any]:
@@ -96,11 +126,16 @@ def _rows(array: NDArray[Any], axes: int, space: int) -> NDArray[Any]:
     return array.reshape(math.prod(array.shape[:axes]), math.prod(array.shape[axes:]))
 
 
-def _step(file: "_File", found: Columns, mesh: Grid | Cloud | None, arrays: _Arrays) -> str | None:
+def _step(
+    file: "_File", found: Columns, mesh: Grid | Meshed | Cloud | None, arrays: _Arrays, where: str
+) -> str | None:
     """Write one frame of a mesh, if the frame has anything on it. Returns the file's suffix."""
     if isinstance(mesh, Grid):
         fields = _arranged(mesh.fields, arrays)
         return _grid(file, found, mesh, fields) if fields else None
+    if isinstance(mesh, Meshed):
+        there = {mesh.points.name, mesh.cells.name} <= arrays.keys()
+        return _unstructured(file, mesh, arrays, where) if there else None
     if mesh is None:
         return _points(file, np.zeros((0, 3)), {})
     if (name := mesh.positions.column.name) not in arrays:
@@ -116,8 +151,8 @@ def _grid(file: "_File", found: Columns, grid: Grid, fields: _Arrays) -> str:
     axes = [grid.coordinates(found, *pair) for pair in enumerate(cells)]
     ends = [grid.extent(*pair) for pair in enumerate(cells)]
     if any(
-        np.abs(axis - centres(pair, len(axis))).max() > 1e-3 * (pair[1] - pair[0]) / len(axis)
-        for dim, axis, pair in zip(grid.dims, axes, ends, strict=True)
+        np.abs(axis - grid.even_coordinates(n, len(axis))).max() > 1e-3 * (b - a) / len(axis)
+        for n, (dim, axis, (a, b)) in enumerate(zip(grid.dims, axes, ends, strict=True))
         if dim in grid.axes and len(axis)
     ):
         # Uneven coordinates give the points, but not the faces between them.
@@ -127,22 +162,46 @@ def _grid(file: "_File", found: Columns, grid: Grid, fields: _Arrays) -> str:
         header = f'WholeExtent="{extent}"'
         return file.write("RectilinearGrid", ".vtr", header, f'Extent="{extent}"', sections)
     origin = [lower for lower, _ in ends] + [0.0] * 2
-    spacing = [(b - a) / max(n, 1) for (a, b), n in zip(ends, cells, strict=True)] + [1.0] * 2
-    extent = " ".join(f"0 {length or -1}" for length in cells) + " 0 0" * (3 - count)
+    steps = [length - grid.nodes if length else -1 for length in cells]
+    spacing = [(b - a) / max(n, 1) for (a, b), n in zip(ends, steps, strict=True)] + [1.0] * 2
+    extent = " ".join(f"0 {n}" for n in steps) + " 0 0" * (3 - count)
     header = f'WholeExtent="{extent}" Origin="{_triple(origin)}" Spacing="{_triple(spacing)}"'
-    return file.write("ImageData", ".vti", header, f'Extent="{extent}"', {"CellData": rows})
+    data = {"PointData" if grid.nodes else "CellData": rows}
+    return file.write("ImageData", ".vti", header, f'Extent="{extent}"', data)
 
 
 def _triple(numbers: list[float]) -> str:
     return " ".join(map(repr, numbers[:3]))
 
 
+def _in_3d(points: NDArray[Any]) -> NDArray[Any]:
+    wide = np.promote_types(points.dtype, "f4")
+    return np.pad(points, [(0, 0), (0, 3 - points.shape[1])]).astype(wide)
+
+
+def _unstructured(file: "_File", meshed: Meshed, arrays: _Arrays, where: str) -> str:
+    mesh, of_points, of_cells, fields = meshed
+    parts = arrays[mesh.points], arrays[mesh.cells], of_points.about, of_cells.about
+    points, cells, cell_type = mesh_arrays(mesh, *parts, where)
+    sections = {
+        section: {name: _rows(one, 1, 2) for name, one in _arranged(fields[key], arrays).items()}
+        for section, key in (("PointData", "node"), ("CellData", "cell"))
+    }
+    sections["Points"] = {"Points": _in_3d(points)}
+    sections["Cells"] = {
+        "connectivity": cells.ravel(),
+        "offsets": np.arange(1, len(cells) + 1) * cells.shape[1],
+        "types": np.full(len(cells), CELL_TYPES[cell_type].vtk, np.uint8),
+    }
+    piece = f'NumberOfPoints="{len(points)}" NumberOfCells="{len(cells)}"'
+    return file.write("UnstructuredGrid", ".vtu", "", piece, sections)
+
+
 def _points(file: "_File", points: NDArray[Any], fields: _Arrays) -> str:
     count, space = points.shape
-    points = np.pad(points, [(0, 0), (0, 3 - space)]).astype(np.promote_types(points.dtype, "f4"))
     sections = {
         "PointData": {name: _rows(array, 1, space) for name, array in fields.items()},
-        "Points": {"Points": points},
+        "Points": {"Points": _in_3d(points)},
         # ParaView draws no point that is not in a cell.
         "Verts": {"connectivity": np.arange(count), "offsets": np.arange(1, count + 1)},
     }

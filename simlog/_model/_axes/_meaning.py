@@ -223,12 +223,11 @@ def _space(names: Sequence[str], types: Sequence[str], free: list[int], bounded:
 
 def _directions(count: int, space: list[str], about: Mapping[str, Any], format: str) -> list[str]:
     """Those of a vector without labels: x, y, z, unless its library or its axes say otherwise."""
-    if "types" in about or not all(name.lower() in XYZ for name in space):
-        if count == len(space):
-            # PhiFlow's follow its axes, as do those on a grid of (r, theta) or the like.
-            return space
-        if not all(name.lower() in XYZ for name in space):
-            return []
+    if "types" in about and count == len(space):
+        return space  # PhiFlow's follow its axes.
+    if not all(name.lower() in XYZ for name in space):
+        # On (lat, lon) or (row, col), either order is common.
+        return space * (count == len(space) and not any(map(names_grid_axis, space)))
     order = sorted(space, key=str.lower) if count == len(space) else list(XYZ[:count])
     if len(order) != count or not {*map(str.lower, space)} <= {*map(str.lower, order)}:
         return []

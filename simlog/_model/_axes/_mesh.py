@@ -107,6 +107,7 @@ def mesh_axes(
             f"The cells of a {mesh.cell_type} mesh have the shape (cells, {corners}), and "
             f"{mesh.cells!r} has {cells}."
         )
+    of_points = [axis for axis in of_points if points[axis] >= corners] or of_points
     # A square table lies as the other one does.
     both = [axis for axis in of_points if axis in of_cells]
     return (both[0], both[0]) if both else (of_points[0], of_cells[0])
