@@ -1,8 +1,11 @@
 """From a user's state to a layout and a list of arrays. Nothing is written, and nothing copied."""
 
+import collections
 import functools
 import json
+import os
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,14 +14,17 @@ from numpy.typing import NDArray
 from simlog import struct
 from simlog._model import _dtypes, _layout, _leaves
 from simlog._model._caches import structure_cache
-from simlog._model._layout import UNNAMED, Layout
-from simlog._model._leaves import Kind, Verbatim
-from simlog.arrays import adapter_for
+from simlog._model._layout import MAX_NODES, UNNAMED, Layout
+from simlog._model._leaves import Kind
+from simlog.arrays import Encoded, adapter_for, class_name, container_kind, framework_of
 from simlog.errors import IncompatibleStructs, InputError, InputTypeError, Malformed
-from simlog.struct import Trace, check_descent, kind_of, plain_key
+from simlog.struct import DEQUE, STATEFUL, Trace, check_descent, kind_of, plain_key
 
 _CONTAINER_KINDS: dict[type, Kind] = {dict: Kind.DICT, list: Kind.LIST, tuple: Kind.TUPLE}
 _ARRAY = Kind.ARRAY
+_SIZED = (list, tuple, dict, collections.deque)
+_COUNT_FROM = 1 << 15  # nodes. A larger state is counted before the walk takes more memory.
+_MAX_STRUCTURE_BYTES = 64 << 20
 
 
 class Snapshot(NamedTuple):
@@ -30,20 +36,20 @@ class Snapshot(NamedTuple):
     plan: Any = None  # where the leaves will lie, once a store has adapted the snapshot
     state: Any = None  # what it was taken from, if that alone decides it
     kept: Any = None  # by name, the stored blocks of leaves that a copy takes over as they are
+    wholes: tuple[range, ...] = ()  # the items of each object whose arrays have no common axis
 
 
-def capture(obj: Any, names: Any = None) -> Snapshot:
-    walk = _Capture()
+def capture(obj: Any, names: Any = None, *, checkpoint: bool = False) -> Snapshot:
+    """For a checkpoint, each node also notes its class, and all that a restart needs is taken."""
+    walk = _Capture(obj, checkpoint)
     if names is None:
-        walk.node(Trace(obj), None)
+        walk.node(Trace(obj), None, checkpoint)
     else:
         walk.named(obj, names)
     if not walk.items:
         raise InputTypeError(f"Cannot store a {type(obj).__name__}: it is a function, not data.")
-    items = tuple(walk.items)
-    return Snapshot(
-        items, _checked_layout(items), walk.arrays, None, obj if names is None else None
-    )
+    items, state = tuple(walk.items), obj if names is None else None
+    return Snapshot(items, _checked_layout(items), walk.arrays, None, state, None, (*walk.wholes,))
 
 
 def snapshot(items: tuple[tuple[Any, ...], ...], arrays: list[NDArray[Any]]) -> Snapshot:
@@ -52,6 +58,10 @@ def snapshot(items: tuple[tuple[Any, ...], ...], arrays: list[NDArray[Any]]) -> 
 
 @structure_cache(len)
 def _checked_layout(items: tuple[tuple[Any, ...], ...]) -> Layout:
+    if len(items) > MAX_NODES:
+        raise _too_many_nodes()
+    if sum(len(str(item[0])) + len(item[4]) for item in items) > _MAX_STRUCTURE_BYTES:
+        raise InputError("Cannot store this state: its keys and descriptions exceed 64 MiB.")
     try:
         layout = _layout.layout_of(items)
     except Malformed as error:
@@ -76,26 +86,78 @@ def _check_dtype(dtype: np.dtype[Any]) -> None:
         raise InputTypeError(f"its dtype {dtype} is not one of NumPy's or ml_dtypes'") from error
 
 
+def _too_many_nodes() -> InputError:
+    return InputError(
+        f"Cannot store this state: it has more than {MAX_NODES} nodes. Each item of a list or a "
+        "dict is one, so turn long lists of numbers into arrays."
+    )
+
+
+def _count(value: Any, ancestors: set[int], large: dict[int, tuple[int, Any]]) -> int:
+    """The nodes of `value`, unless they are too many. `large` has those that may occur again."""
+    kind = container_kind(value)
+    if kind is None or id(value) in ancestors or len(ancestors) > struct.MAX_DEPTH:
+        return kind is None and not callable(value)
+    if id(value) in large:
+        return large[id(value)][0]
+    if isinstance(value, _SIZED) and kind.is_open:
+        children = value.values() if isinstance(value, dict) else value
+    else:
+        children = kind.split(value).values()
+    ancestors.add(id(value))
+    count = 1
+    for child in children:
+        count += 1 if type(child) in (float, int) else _count(child, ancestors, large)
+        if count > MAX_NODES:
+            raise _too_many_nodes()
+    ancestors.remove(id(value))
+    if count > 256:
+        large[id(value)] = count, value
+    return count
+
+
+def _name(trace: Trace) -> str:
+    return UNNAMED if trace.parent is None else trace.path()
+
+
 class _Capture:
-    def __init__(self) -> None:
+    def __init__(self, state: Any, checkpoint: bool) -> None:
         self.items: list[Any] = []
         self.arrays: list[NDArray[Any]] = []
+        self.wholes: list[range] = []
+        self._state = state
+        self._checkpoint = checkpoint
+        self._count_from: float = _COUNT_FROM
+        self._renaming = "", ""  # the start of a path, and that of its name
 
-    def node(self, trace: Trace, key: Any) -> bool:
-        """Add the node under `key`, unless it is left out. Returns whether all of it was added."""
+    def node(self, trace: Trace, key: Any, noting: bool = False) -> bool:
+        """Add the node under `key`, unless it is left out. Returns whether all of it was added.
+
+        `noting` has classes noted, for the places where a template may lack an item.
+        """
         value = trace.value
-        kind = None if type(value) is Verbatim else kind_of(value)
+        kind = container_kind(value, self._checkpoint)
         if kind is None:
-            return self._leaf(trace, key)
+            return self._leaf(trace, key, noting)
         if trace.is_constant and _reaches_back(trace):
             return False
         check_descent(trace)
         items, arrays, constants = self.items, self.arrays, kind.constants
         start = len(items)
+        if start + (len(value) if isinstance(value, _SIZED) else 0) > self._count_from:
+            self._count_from = float("inf")
+            _count(self._state, set(), {})
+        children = kind.split(value)
+        if kind is STATEFUL and not children and callable(value):
+            return self._leaf(trace, key, noting)
+        about = _note(kind, trace, children) if noting else ""
+        if self._checkpoint and not trace.is_constant:
+            struct.warn_of_other_attributes(kind, trace, children)
+        noting = noting or kind is STATEFUL or kind is DEQUE
         items.append(None)
         keyed, whole = kind.plain is dict, True
         kept: list[tuple[int, Any]] = []
-        for inner, child in kind.split(value).items():
+        for inner, child in children.items():
             position = len(items)
             shared = trace.is_constant or inner in constants
             stored = inner if keyed else None
@@ -104,7 +166,7 @@ class _Capture:
             if type(child) is np.ndarray and child.dtype.kind in "fiubc":
                 items.append((stored, _ARRAY, child.ndim, child.dtype, "", shared, False))
                 arrays.append(child)
-            elif not self.node(Trace(child, inner, trace, shared), stored):
+            elif not self.node(Trace(child, inner, trace, shared), stored, noting):
                 whole = False
                 if len(items) == position:
                     continue
@@ -115,29 +177,75 @@ class _Capture:
             container = Kind.DICT
             for position, inner in kept:
                 items[position] = (_layout.item_key(inner), *items[position][1:])
-        items[start] = (key, container, len(kept), None, "", trace.is_constant, not whole)
+        items[start] = (key, container, len(kept), None, about, trace.is_constant, not whole)
+        if kind is STATEFUL:
+            self.wholes.append(range(start, len(items)))
         return whole
 
-    def _leaf(self, trace: Trace, key: Any) -> bool:
+    def _leaf(self, trace: Trace, key: Any, noting: bool) -> bool:
+        value, cls = trace.value, type(trace.value)
+        if trace.is_constant and isinstance(value, os.PathLike):
+            return False  # A job that has moved keeps its own paths.
+        start, count = len(self.items), len(self.arrays)
         try:
-            leaf = _encode(trace.value)
+            adapter = adapter_for(cls)
+            if adapter is None:
+                self._array(value, key, "", trace.is_constant)
+            else:
+                self._object(adapter, trace, key, noting)
         except InputTypeError as error:
-            if trace.is_constant or _leaves.is_function(trace.value):
-                return False
-            name = UNNAMED if trace.parent is None else trace.path()
-            raise InputTypeError(f"Cannot store the leaf {name!r}: {error}.") from error
-        self._add(key, leaf, trace.is_constant or leaf.shared)
+            del self.items[start:], self.arrays[count:]
+            if not (trace.is_constant or _leaves.is_function(value)):
+                raise InputTypeError(f"Cannot store the leaf {_name(trace)!r}: {error}.") from error
+            _warn_of_loss(trace, error)
+            return False
         return True
 
-    def _add(self, key: Any, leaf: Verbatim, shared: bool) -> None:
-        kind, content, about, _ = leaf
-        if kind is Kind.DICT:
-            self.items.append((key, kind, len(content), None, about, shared, False))
-            for part, inner in content.items():
-                self._add(part, inner, shared)
+    def _array(self, value: Any, key: Any, about: str, shared: bool) -> None:
+        kind, array = _leaves.encode(value)
+        _check_dtype(array.dtype)
+        self.items.append((key, kind, array.ndim, array.dtype, about, shared, False))
+        self.arrays.append(array)
+
+    def _object(self, adapter: Any, trace: Trace, key: Any, noting: bool) -> None:
+        exact = self._checkpoint and hasattr(adapter, "encode_all")
+        content, about = (adapter.encode_all if exact else adapter.encode)(trace.value)
+        is_framework, start = framework_of(adapter) is not None, len(self.items)
+        if isinstance(content, dict | list | tuple):
+            # At the root, a description would put "unnamed." before the names of the parts.
+            is_noted = noting and trace.parent is not None
         else:
-            self.items.append((key, kind, content.ndim, content.dtype, about, shared, False))
-            self.arrays.append(content)
+            is_noted = noting or not is_framework
+        note = {"class": class_name(type(trace.value))} if is_noted else {}
+        path, name = self._renaming
+        name += _name(trace).removeprefix(path)
+        prefix = f"{name}." if about or path or trace.parent is not None else ""
+        whole = Trace(Encoded(content, {**about, **note}), is_constant=trace.is_constant)
+        self._part(whole, key, prefix)
+        if not (is_framework or getattr(adapter, "DIVISIBLE", False)):
+            self.wholes.append(range(start, len(self.items)))
+
+    def _part(self, trace: Trace, key: Any, prefix: str) -> None:
+        """Add what an adapter has given. `prefix` starts the names of the object's parts."""
+        value, about, shared = trace.value, "", trace.is_constant
+        if type(value) is Encoded:
+            value, about = value.content, _description(value.about, prefix)
+        if not isinstance(value, dict | list | tuple):
+            try:
+                self._array(value, key, about, shared)
+            except InputTypeError as error:
+                if trace.parent is None:
+                    raise
+                raise InputTypeError(_refusal_of_part(trace.path(), value, error)) from None
+            return
+        check_descent(trace)
+        if len(self.items) + len(value) > MAX_NODES:
+            raise _too_many_nodes()
+        kind = next(kind for cls, kind in _CONTAINER_KINDS.items() if isinstance(value, cls))
+        self.items.append((key, kind, len(value), None, about, shared, False))
+        for inner, child in value.items() if isinstance(value, dict) else enumerate(value):
+            stored = _item_key(inner, trace) if kind is Kind.DICT else None
+            self._part(Trace(child, inner, trace, shared), stored, prefix)
 
     def named(self, obj: Any, names: Any) -> None:
         """Add a dict of the variables under their new names and the constants under their paths."""
@@ -152,6 +260,7 @@ class _Capture:
         count = 0
         for name, trace in roots:
             before = len(self.items)
+            self._renaming = _name(trace), str(name)
             self.node(trace, str(name))
             count += len(self.items) > before
         self.items[0] = (None, Kind.DICT, count, None, "", False, False)
@@ -172,20 +281,49 @@ def _item_key(key: Any, parent: Trace) -> Any:
         raise InputTypeError(f"Cannot store the key of {path!r}: {error}.") from error
 
 
-def _encode(value: Any) -> Verbatim:
-    cls: type = type(value)
-    if cls is Verbatim:
-        return value
-    adapter = adapter_for(cls)
-    if adapter is None:
-        kind, array = _leaves.encode(value)
-        _check_dtype(array.dtype)
-        return Verbatim(kind, array)
-    content, description = adapter.encode(value)
-    about = json.dumps(description) if description or isinstance(content, dict) else ""
-    if isinstance(content, dict):
-        return Verbatim(Kind.DICT, {part: _encode(one) for part, one in content.items()}, about)
-    return _encode(content)._replace(about=about)
+def _note(kind: struct.Kind, trace: Trace, children: Mapping[Any, Any]) -> str:
+    """The classes of a container and of its keys, where reading it plainly would lose them."""
+    if trace.parent is None:
+        return ""
+    cls = type(trace.value)
+    note = {} if cls is kind.plain else {"class": class_name(cls)}
+    for key in children if kind.plain is dict else ():
+        if type(key) is not str and plain_key(key) != key:
+            note["class of keys"] = class_name(type(key))
+    return json.dumps(note) if note else ""
+
+
+def _description(about: Mapping[str, Any], prefix: str) -> str:
+    if mesh := about.get("mesh"):  # An adapter knows its parts' names, but not the object's.
+        names = {part: prefix + mesh[part] for part in ("points", "cells")}
+        about = {**about, "mesh": {**mesh, **names}}
+    try:
+        return json.dumps(about) if about else ""
+    except (TypeError, ValueError) as error:
+        raise InputTypeError(f"its description is not JSON data ({error})") from error
+
+
+def _refusal_of_part(path: str, value: Any, error: InputTypeError) -> str:
+    if isinstance(value, np.ndarray):
+        return f"in its part {path!r}, {error}"
+    return (
+        f"its part {path!r} is a {type(value).__name__}, and only arrays, numbers and text can lie "
+        "there. Move it out of the object, to a key of its own"
+    )
+
+
+def _warn_of_loss(trace: Trace, error: InputTypeError) -> None:
+    value, name = trace.value, _name(trace)
+    if not _leaves.is_function(value):
+        if struct.is_data(value):
+            struct.warn(
+                f"The constant {name!r} is not stored, so a template keeps its own: {error}."
+            )
+    elif (path := struct.array_in(value)) is not None:
+        struct.warn(
+            f"The {type(value).__name__} at {name!r} is callable, so it is left out as a function "
+            f"would be, and its array {path!r} with it. {_leaves.remedy(value)}."
+        )
 
 
 def _renamed(trace: Trace, names: Any) -> list[tuple[str, Trace]]:

@@ -1,8 +1,12 @@
 """Every leaf is stored as one array. Its kind says which Python value that array stands for."""
 
 import enum
+import functools
 import json
 import math
+import numbers
+from array import ArrayType
+from collections.abc import Iterator, Set, ValuesView
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +14,7 @@ from numpy.typing import NDArray
 
 from simlog._model._dtypes import checked_text
 from simlog.errors import UNPARSABLE, InputTypeError, Malformed
+from simlog.struct import is_made_of_attributes, is_stateful
 
 
 class Kind(enum.IntEnum):
@@ -35,6 +40,17 @@ NUMERIC = frozenset({Kind.ARRAY, Kind.NUMPY_SCALAR, Kind.NUMBER})
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 _PLAIN_ARRAYS = (np.ndarray, np.memmap, np.recarray, np.matrix)
+_PLAIN_FORMS: list[tuple[Any, str]] = [
+    ((Set, ValuesView, ArrayType), "list(value)"),
+    ((range, slice), "(value.start, value.stop, value.step)"),
+    ((bytearray, memoryview), "bytes(value)"),
+    (functools.partial, "its args and keywords"),
+    (str, "str(value)"),
+    (int, "int(value)"),
+    (float, "float(value)"),
+    (numbers.Rational, "(value.numerator, value.denominator)"),
+    ((numbers.Number, np.dtype), "str(value)"),
+]
 
 
 Shape = tuple[int, ...]
@@ -76,15 +92,6 @@ class Stored(NamedTuple):
     value: Any  # the Python value that was written
 
 
-class Verbatim(NamedTuple):
-    """A leaf, or with a dict an adapter's compound object, exactly as it is stored."""
-
-    kind: Kind
-    content: Any
-    about: str = ""
-    shared: bool = False
-
-
 def encode(value: Any) -> tuple[Kind, NDArray[Any]]:
     """Raises InputTypeError, with the reason alone, for a value that cannot be stored."""
     cls = type(value)
@@ -108,7 +115,7 @@ def encode(value: Any) -> tuple[Kind, NDArray[Any]]:
         if array.dtype.hasobject:
             raise InputTypeError(
                 f"its dtype {array.dtype} holds Python objects, which only a pickle could store. "
-                "Use a list, or a numeric or string dtype"
+                "Store value.tolist(), or use a numeric or string dtype"
             )
         return (Kind.ARRAY if cls in _PLAIN_ARRAYS else Kind.NUMPY_SCALAR), array
     if cls is np.random.Generator:
@@ -123,7 +130,7 @@ def is_function(value: Any) -> bool:
 
 def _has_weights(value: Any) -> bool:
     packages = {str(base.__module__).partition(".")[0] for base in type(value).__mro__}
-    if "torch" in packages and hasattr(value, "state_dict"):
+    if is_stateful(type(value)):
         return bool(value.state_dict())
     return bool(packages & {"keras", "tensorflow"} and getattr(value, "variables", None))
 
@@ -131,17 +138,28 @@ def _has_weights(value: Any) -> bool:
 def _refusal(value: Any) -> str:
     name = type(value).__name__
     if _has_weights(value):
-        return f"leaving out this {name} would lose its weights. Store its state_dict() or weights"
-    if isinstance(value, np.ma.MaskedArray):
-        return "it is a masked array, and its mask would be lost. Store its .data and its .mask"
+        return (
+            f"leaving out this {name} would lose its weights. Store its get_weights(), and restore "
+            "them with set_weights"
+        )
     if isinstance(value, np.ndarray):
         return f"a {name} holds more than its numbers. Store np.asarray(value) and the rest apart"
-    if isinstance(value, np.random.RandomState):
-        return "it is a legacy RandomState. Use numpy.random.default_rng()"
-    return (
-        f"a {name} is not an array, number, string or None. Convert it, make its class a struct "
-        "with simlog.struct.register, or mark its field with simlog.struct.constant()"
-    )
+    return f"a {name} is not an array, number, string or None. {remedy(value)}"
+
+
+def remedy(value: Any) -> str:
+    """A sentence, without its full stop, on how to store `value` without losing any of it."""
+    cls = type(value)
+    for classes, form in _PLAIN_FORMS:
+        if isinstance(value, classes):
+            return f"Store {form}"
+    if cls.__module__ == "uuid":
+        return "Store str(value)"
+    if isinstance(value, Iterator) and not is_made_of_attributes(cls):
+        return "Store list(value), or how far it has come"
+    if is_made_of_attributes(cls):
+        return f"To store its attributes, call simlog.struct.register({cls.__name__})"
+    return f"Say how it comes apart, with simlog.struct.register({cls.__name__}, split, join)"
 
 
 def decode(kind: Kind, array: NDArray[Any]) -> Any:

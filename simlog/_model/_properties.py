@@ -1,5 +1,6 @@
 """A scene's properties as JSON, which people also edit by hand."""
 
+import datetime
 import enum
 import json
 import os
@@ -8,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from simlog.arrays import adapter_for, to_numpy
+from simlog.arrays import adapter_for, container_kind, to_numpy, units_of
 from simlog.errors import InputError, InputTypeError, Malformed
-from simlog.struct import Trace, check_descent, kind_of, plain_key
+from simlog.struct import STATEFUL, Trace, check_descent, kind_of, plain_key, warn
 
 
 def to_json(trace: Trace, what: str) -> Any:
     """The value at `trace` as JSON data. NumPy values and other libraries' arrays are converted."""
     value = trace.value
     cls: type = type(value)
-    if kind := kind_of(value):
+    kind = kind_of(value) or container_kind(value)
+    if kind and kind is not STATEFUL:
         check_descent(trace)
         children = {
             plain_key(key): to_json(Trace(child, key, trace), what)
@@ -30,7 +32,14 @@ def to_json(trace: Trace, what: str) -> Any:
                 path = Trace(None, key, trace).path()
                 raise InputTypeError(f"The {what} {path!r} needs a str as its key, as JSON does.")
         return children
-    if isinstance(value, np.ndarray | np.generic) or adapter_for(cls):
+    adapter: Any = adapter_for(cls)
+    if (units := units_of(value)) is not None:
+        data = to_json(Trace(adapter.encode(value).content, trace.key, trace.parent), what)
+        if what != "annotation":
+            return {"value": data, "units": units}
+        warn(f"The annotation {trace.path()!r} keeps its numbers without the unit {units!r}.")
+        return data
+    if isinstance(value, np.ndarray | np.generic) or hasattr(adapter, "to_numpy"):
         array = value if isinstance(value, np.ndarray) else to_numpy(value)
         plain = (array.astype(str) if array.dtype.kind == "M" else array).tolist()
         if array.dtype.kind != "m" and not isinstance(plain, np.generic):
@@ -39,6 +48,8 @@ def to_json(trace: Trace, what: str) -> Any:
         return plain_key(value)
     elif isinstance(value, os.PathLike):
         return os.fsdecode(value)
+    elif isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
     elif value is None or isinstance(value, str | int | float):
         return value
     raise InputTypeError(

@@ -25,11 +25,11 @@ class View:
         self.static_names: set[str] = set()
         # The top-level nodes that show, each with the position of its write.
         self.top = list(_visible(frame, 0))
-        self._static = list(_visible(static, len(frame)))
+        self.static = list(_visible(static, len(frame)))
         for part, top in self.top:
             self._add(part, top)
         taken = {*self.leaves, *self.containers}
-        for part, top in self._static:
+        for part, top in self.static:
             for node in top.walk():
                 if node.name in taken and not (_mergeable(node) and self._takes_more(node.name)):
                     raise Malformed(f"{node.name!r} would be both static and per frame")
@@ -40,7 +40,7 @@ class View:
     @functools.cached_property
     def _root(self) -> Node | None:
         """The root of the one write that is all that the frame shows, if there is one."""
-        tops = self.top + self._static
+        tops = self.top + self.static
         parts = {part for part, _ in tops} or range(len(self.layouts))[-1:]
         whole = len(parts) == 1 and len(self.layouts[min(parts)].top) == len(tops)
         return self.layouts[min(parts)].root if whole else None
@@ -60,7 +60,7 @@ class View:
         if self._root is not None:
             return build(self._root, value)
         result: dict[Any, Any] = {}
-        for _, node in self.top + self._static:
+        for _, node in self.top + self.static:
             _merge(result, node.key, build(node, value))
         return result
 

@@ -11,16 +11,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import encode
-from simlog.struct import kind_of
+from simlog.arrays import container_kind
+from simlog.struct import STATEFUL
 
 Mould = tuple[Any, Any, Any, Any]
 
 
 def mould_of(state: Any, depth: int = 0) -> Mould | None:
     """None for a state with a part whose type does not decide how it is stored."""
-    cls, kind = type(state), kind_of(state)
+    cls, kind = type(state), container_kind(state)
     if kind is None:
         return _leaf(state)
+    if kind is STATEFUL:  # A state that failed to match would be asked for its state_dict twice.
+        return None
     children = kind.split(state)
     # A constant may lead back to the state, and then is not stored.
     if depth > 16 or not all(type(key) in (str, int) for key in children):
@@ -38,7 +41,7 @@ def mould_of(state: Any, depth: int = 0) -> Mould | None:
 
 def _split(known: Any, struct: Any) -> dict[Any, Any] | None:
     """The class may have been registered anew."""
-    kind = kind_of(struct)
+    kind = container_kind(struct)
     return dict(kind.split(struct)) if kind is not None and kind is known else None
 
 

@@ -1,21 +1,26 @@
-"""One small adapter for each array library.
+"""One small adapter for each library whose objects a scene takes.
 
 An adapter is chosen by the package that defines a value's class, so it loads only after the user
-has imported that library.
+has imported that library. Other packages add theirs through the entry points `simlog.adapters`.
 """
 
 import functools
 import importlib
-from collections.abc import Mapping
+import itertools
+import sys
+from collections.abc import Container, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog import struct
 from simlog.arrays._staggered import at_centres as at_centres
 from simlog.arrays._staggered import centred as centred
+from simlog.errors import InputTypeError
 
-_ADAPTERS = {
+# These make their own arrays of whatever array is stored. Any other adapter reads what it wrote.
+_FRAMEWORKS = {
     "jax": "_jax",
     "jaxlib": "_jax",
     "phi": "_phiflow",
@@ -23,26 +28,44 @@ _ADAPTERS = {
     "tensorflow": "_tensorflow",
     "torch": "_torch",
 }
+# Some of their classes are mappings or dataclasses, and hold more than their items.
+_MORE_THAN_STRUCTS = {"scipy.sparse": "_sparse", "skfem": "_skfem", "xarray": "_xarray"}
+_ADAPTERS = {
+    **_FRAMEWORKS,
+    **_MORE_THAN_STRUCTS,
+    **dict.fromkeys(("datetime", "enum", "numpy.random", "pathlib", "random"), "_python"),
+    **dict.fromkeys(("astropy.units", "pint", "unyt"), "_units"),
+    "ase": "_ase",
+    "meshio": "_meshio",
+    "mujoco": "_mujoco",
+    "numpy.ma": "_masked",
+    "pandas": "_pandas",
+    "pde": "_pde",
+}
+_BY_PROTOCOL = f"{__name__}._protocols"
 
 
 class Encoded(NamedTuple):
     """A library's object as plain data."""
 
-    # One array, or for a compound object several, which are stored as leaves below its name.
-    content: NDArray[Any] | dict[str, NDArray[Any]]
+    # One leaf, or dicts and lists of them, which are stored below the object's name. A part that
+    # has a description of its own is an `Encoded` too.
+    content: Any
     # What else it takes to rebuild the object, as JSON data. It is stored with the structure, so
-    # it should seldom change. The keys dims, units, bounds and boundary show as annotations.
+    # it should seldom change. The keys that `annotate` takes show as annotations.
     about: Mapping[str, Any] = {}
 
 
 class Adapter(Protocol):
-    LIBRARY: str  # as it is imported
+    """A module or an object. It may also have these:
+
+    - `to_numpy(value)`: the numbers in `value`, on the host. They may share its memory.
+    - `encode_all(value)`: `encode` for a checkpoint, if that needs more than a frame does.
+    - `DIVISIBLE = True`: each array can be split along its first axis, into scenes or frames.
+    """
 
     def handles(self, cls: type) -> bool:
         """Whether instances of `cls`, a class from this library, are data."""
-
-    def to_numpy(self, value: Any) -> NDArray[Any]:
-        """The numbers in `value`, on the host. They may share its memory."""
 
     def encode(self, value: Any) -> Encoded:
         """All that `decode` needs. Raises InputTypeError, with the reason, if that can't be had."""
@@ -51,15 +74,103 @@ class Adapter(Protocol):
         """`stored` as the kind of object that `template` is. It may keep the arrays."""
 
 
+def _packages(cls: type) -> list[str]:
+    """Those of the class and its bases, each subpackage before its package."""
+    parts = (str(base.__module__).split(".") for base in cls.__mro__)
+    return list(dict.fromkeys(".".join(one[:n]) for one in parts for n in (2, 1)))
+
+
+def _own_adapter(cls: type, table: Mapping[str, str]) -> Any:
+    for package in _packages(cls):
+        if package in table:
+            adapter = importlib.import_module(f"{__name__}.{table[package]}")
+            if adapter.handles(cls):
+                return adapter
+    return None
+
+
+@functools.cache
+def _entry_points() -> Any:
+    from importlib.metadata import entry_points  # Slow to import, and to ask.
+
+    return entry_points(group="simlog.adapters")
+
+
+def _added_adapter(cls: type) -> Any:
+    for package in _packages(cls):
+        top = package.partition(".")[0]
+        if top in sys.stdlib_module_names or top in ("__main__", "numpy", "ml_dtypes"):
+            continue
+        for point in _entry_points().select(name=package):
+            try:
+                adapter = point.load()
+            except Exception as error:
+                raise InputTypeError(
+                    f"the adapter {point.value!r} for {package} cannot be loaded ({error!r})"
+                ) from error
+            if adapter.handles(cls):
+                return adapter
+    return None
+
+
 @functools.lru_cache(maxsize=1024)
 def adapter_for(cls: type) -> Adapter | None:
-    """The adapter for instances of `cls`; None for NumPy's classes and all that are not arrays."""
-    for base in cls.__mro__:
-        module = _ADAPTERS.get(str(base.__module__).partition(".")[0])
-        if module is not None:
-            adapter: Any = importlib.import_module(f"simlog.arrays.{module}")
-            return adapter if adapter.handles(cls) else None
-    return None
+    """The adapter for instances of `cls`; None for NumPy's arrays and all that is not known."""
+    if adapter := _own_adapter(cls, _ADAPTERS) or _added_adapter(cls):
+        return adapter
+    is_array = hasattr(cls, "__dlpack__") or hasattr(cls, "__array__")
+    if not is_array or issubclass(cls, np.ndarray | np.generic) or struct.object_kind(cls):
+        return None
+    return importlib.import_module(_BY_PROTOCOL)
+
+
+def framework_of(adapter: Adapter | None) -> str | None:
+    """The name by which it is imported, if the adapter is that of an array framework."""
+    is_own = getattr(adapter, "__package__", None) == __name__
+    return getattr(adapter, "LIBRARY", None) if is_own else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_more_than_a_struct(cls: type) -> bool:
+    return _own_adapter(cls, _MORE_THAN_STRUCTS) is not None
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_module(cls: type) -> bool:
+    return struct.is_stateful(cls) and "torch.nn" in _packages(cls)
+
+
+def container_kind(value: Any, checkpoint: bool = False) -> struct.Kind | None:
+    """How a scene takes `value` apart. None for a leaf, and for an object with an adapter."""
+    cls: type = type(value)
+    kind = struct.kind_of(value)
+    if kind is None:
+        return struct.object_kind(cls) if struct.object_kind(cls) and not adapter_for(cls) else None
+    if cls is kind.plain or kind.is_registered:
+        return kind
+    # A dataclass goes into a frame by its fields, unless that would lose a torch module's weights.
+    if kind.has_fields and (struct.is_stateful(cls) if checkpoint else _is_module(cls)):
+        return struct.STATEFUL
+    return None if _is_more_than_a_struct(cls) else kind
+
+
+def class_name(cls: type) -> str:
+    """What a scene notes of a class, under "class" in a description. It is never imported."""
+    return f"{str(cls.__module__).partition('.')[0]}.{cls.__name__}"
+
+
+def array_named(name: str) -> Any:
+    """A template for the class of this name, if it is the array of a framework that is in use."""
+    package = name.partition(".")[0]
+    if package not in _FRAMEWORKS or package not in sys.modules:
+        return None
+    return _examples(_FRAMEWORKS[package]).get(name)
+
+
+@functools.cache
+def _examples(module: str) -> dict[str, Any]:
+    examples = getattr(importlib.import_module(f"{__name__}.{module}"), "examples", list)()
+    return {class_name(type(one)): one for one in examples}
 
 
 def to_numpy(value: Any) -> NDArray[Any]:
@@ -67,5 +178,35 @@ def to_numpy(value: Any) -> NDArray[Any]:
     cls: type = type(value)
     if cls is np.ndarray:
         return value
+    return getattr(adapter_for(cls), "to_numpy", np.asarray)(value)
+
+
+def like(template: Any, array: Any) -> Any:
+    """A NumPy array as the kind of array that `template` is, for objects that wrap one."""
+    cls: type = type(template)
     adapter = adapter_for(cls)
-    return np.asarray(value) if adapter is None else adapter.to_numpy(value)
+    if adapter is None or not hasattr(adapter, "to_numpy") or not isinstance(array, np.ndarray):
+        return array
+    return adapter.decode(template, Encoded(array))
+
+
+def content_of(part: Any) -> Any:
+    """Stored content without the descriptions of its parts."""
+    if isinstance(part, Encoded):
+        return content_of(part.content)
+    if isinstance(part, dict):
+        return {key: content_of(one) for key, one in part.items()}
+    return type(part)(map(content_of, part)) if isinstance(part, list | tuple) else part
+
+
+def free_key(key: str, taken: Container[Any]) -> str:
+    """A key for a part, beside others whose keys the user has chosen."""
+    keys = (f"{key}_{n}" if n else key for n in itertools.count())
+    return next(one for one in keys if one not in taken)
+
+
+def units_of(value: Any) -> str | None:
+    """The unit of a quantity, as text. None for any other value."""
+    cls: type = type(value)
+    adapter: Any = adapter_for(cls)
+    return adapter.units_of(value) if hasattr(adapter, "units_of") else None

@@ -10,12 +10,17 @@ from simlog.arrays import Encoded
 from simlog.errors import InputTypeError
 
 LIBRARY = "jax"
+DIVISIBLE = True
 
 
 def handles(cls: type) -> bool:
     return issubclass(cls, (jax.Array, jax.core.Tracer, jax.ShapeDtypeStruct)) or hasattr(
         cls, "addressable_shards"
     )
+
+
+def examples() -> list[Any]:
+    return [jax.numpy.zeros(()), jax.random.key(0)]
 
 
 def _is_key(value: Any) -> bool:

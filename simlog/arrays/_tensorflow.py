@@ -11,6 +11,7 @@ from simlog.arrays import Encoded
 from simlog.errors import InputTypeError
 
 LIBRARY = "tensorflow"
+DIVISIBLE = True
 
 
 def _is_keras(cls: type) -> bool:
@@ -22,6 +23,10 @@ def handles(cls: type) -> bool:
     return issubclass(cls, (tf.Tensor, tf.Variable, tf.IndexedSlices, tf.TensorSpec)) or _is_keras(
         cls
     )
+
+
+def examples() -> list[Any]:
+    return [tf.zeros(())]
 
 
 def _is_abstract(value: Any) -> bool:

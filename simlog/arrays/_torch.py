@@ -10,6 +10,7 @@ from simlog.arrays import Encoded
 from simlog.errors import InputTypeError
 
 LIBRARY = "torch"
+DIVISIBLE = True
 
 # torch converts only NumPy's own dtypes, so the others cross as integers of the same width.
 _BITS = {1: (torch.uint8, np.uint8), 2: (torch.int16, np.int16)}
@@ -26,6 +27,20 @@ def _extended(name: str) -> Any:
 
 def handles(cls: type) -> bool:
     return issubclass(cls, torch.Tensor)
+
+
+def examples() -> list[Any]:
+    return [torch.zeros(()), torch.nn.Parameter(torch.zeros(()))]
+
+
+def is_trained(value: Any) -> bool:
+    """Whether an optimizer may hold this very tensor, so that another would not be trained."""
+    return (
+        isinstance(value, torch.Tensor)
+        and value.requires_grad
+        and value.is_leaf
+        and not value.is_meta
+    )
 
 
 def to_numpy(value: Any) -> NDArray[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from simlog.arrays import adapter_for
+from simlog.arrays import adapter_for, framework_of
 from simlog.errors import InputTypeError
 
 
@@ -163,12 +163,12 @@ _BY_LIBRARY = {
 
 def backend_for(value: Any) -> NumPy:
     cls: type = type(value)
-    adapter = adapter_for(cls)
-    if adapter is None:
+    library = framework_of(adapter_for(cls))
+    if library is None:
         return NUMPY
-    if adapter.LIBRARY not in _BY_LIBRARY:
+    if library not in _BY_LIBRARY:
         raise _not_numbers(value)
-    return _load(adapter.LIBRARY)
+    return _load(library)
 
 
 @functools.cache

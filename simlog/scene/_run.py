@@ -66,7 +66,9 @@ class Run(abc.ABC):
 
         def read() -> Any:
             (found,) = store.resolve([store.numbered(frame)])
-            return restore(store, found, obj, functools.partial(store.leaves_of, found))
+            return restore(
+                store, found, obj, functools.partial(store.leaves_of, found), strict=strict
+            )
 
         return store.consistently(read)
 

@@ -8,12 +8,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import is_numeric, ordinary
-from simlog.arrays import to_numpy
+from simlog.arrays import adapter_for, to_numpy, units_of
 from simlog.errors import InputError, InputTypeError
+from simlog.struct import warn
+
+
+def _without_unit(time: Any) -> Any:
+    """A scene's times have no unit, so those that bring one are all turned into seconds."""
+    units = units_of(time)
+    if units is None:
+        return time
+    cls: type = type(time)
+    adapter: Any = adapter_for(cls)
+    if units in ("", "dimensionless", "s", "second"):
+        return adapter.encode(time).content
+    converted = adapter.in_seconds(time)
+    if converted is None:
+        raise InputError(
+            f"time has the unit {units!r}, which cannot be turned into seconds. Pass its bare "
+            "number, and put the quantity in the state, where it keeps its unit."
+        )
+    warn(
+        f"A time in {units!r} is stored in seconds, since a scene's times have no unit. Convert "
+        "it yourself, or pass its bare number and put the quantity in the state."
+    )
+    return converted
 
 
 def seconds(time: Any) -> float:
     if type(time) is not float:
+        time = _without_unit(time)
         array = to_numpy(time)
         time = array.item() if array.size == 1 and array.dtype.kind not in "bmM" else time
         if not isinstance(time, int | float | np.floating) or isinstance(time, bool):
@@ -29,6 +53,7 @@ def many_seconds(times: Any) -> NDArray[np.float64] | None:
     """`seconds` of each, in an array of our own. NaN stands for a None among them."""
     if times is None:
         return None
+    times = _without_unit(times)
     if hasattr(times, "__array__"):
         array = to_numpy(times)
     elif isinstance(times, Iterable) and not isinstance(times, str | bytes):

@@ -3,9 +3,19 @@
 from simlog.errors import IncompatibleStructs
 from simlog.struct._arrays import dtype, is_static_shape, shape, staticshape
 from simlog.struct._functions import copy_with, flatten, isstruct, map, names, unflatten
+from simlog.struct._holdings import array_in as array_in
+from simlog.struct._holdings import is_data as is_data
+from simlog.struct._holdings import warn as warn
+from simlog.struct._holdings import warn_of_other_attributes as warn_of_other_attributes
 from simlog.struct._kinds import constant, register, variable
 from simlog.struct._kinds import kind_of as kind_of
 from simlog.struct._matching import compare, zip
+from simlog.struct._objects import DEQUE as DEQUE
+from simlog.struct._objects import STATEFUL as STATEFUL
+from simlog.struct._objects import is_stateful as is_stateful
+from simlog.struct._objects import object_kind as object_kind
+from simlog.struct._rebuild import Kind as Kind
+from simlog.struct._rebuild import is_made_of_attributes as is_made_of_attributes
 from simlog.struct._trace import MAX_DEPTH as MAX_DEPTH
 from simlog.struct._trace import Trace
 from simlog.struct._trace import check_descent as check_descent

@@ -3,25 +3,19 @@
 import dataclasses
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from simlog.errors import InputTypeError
 from simlog.struct import _rebuild
-from simlog.struct._rebuild import Children
+from simlog.struct._objects import attribute_kind
+from simlog.struct._rebuild import Children, Kind, by_position
 
 _CONSTANT = "simlog.constant"
 
 # PhiFlow's fields and shapes are dataclasses, but their parts mean nothing alone.
 _LEAF_PACKAGES = ("phi", "phiml")
-
-
-class Kind(NamedTuple):
-    split: Callable[[Any], Children]
-    join: Callable[[Any, dict[Any, Any]], Any]
-    plain: type = dict  # the built-in container that stands for this kind
-    constants: frozenset[str] = frozenset()
 
 
 class Zipped(tuple[Any, ...]):
@@ -30,21 +24,17 @@ class Zipped(tuple[Any, ...]):
     __slots__ = ()
 
 
-def _by_position(obj: Any) -> Children:
-    return dict(enumerate(obj))
-
-
 def _by_field(obj: Any) -> Children:
     return dict(zip(obj._fields, obj, strict=True))
 
 
 _BUILT_IN: dict[type, Kind | None] = {
-    dict: Kind(lambda obj: obj, lambda obj, children: children),
-    list: Kind(_by_position, lambda obj, children: list(children.values()), list),
-    tuple: Kind(_by_position, lambda obj, children: tuple(children.values()), tuple),
+    dict: Kind(lambda obj: obj, lambda obj, children: children, is_open=True),
+    list: Kind(by_position, lambda obj, children: list(children.values()), list, is_open=True),
+    tuple: Kind(by_position, lambda obj, children: tuple(children.values()), tuple, is_open=True),
     **dict.fromkeys((np.ndarray, str, bytes, bool, int, float, complex, type(None), Zipped)),
 }
-_registered: dict[type, Kind] = {}
+_registered: dict[type, Kind | None] = {}  # None for a class that was registered alone
 _known = dict(_BUILT_IN)
 
 
@@ -64,17 +54,48 @@ def _field(default: Any, options: dict[str, Any], is_constant: bool) -> Any:
 
 
 def register(
-    cls: type, split: Callable[[Any], Children], join: Callable[[Any, dict[Any, Any]], Any]
+    cls: type,
+    split: Callable[[Any], Children] | None = None,
+    join: Callable[[Any, dict[Any, Any]], Any] | None = None,
 ) -> None:
     """Make `cls` and its subclasses structs.
 
-    `split(obj)` returns `{key: child}`, and `join(obj, children)` a copy of `obj` with `children`.
+    Args:
+        cls: A class. Given alone, its children are its attrs, pydantic or dataclass fields, or
+            else its slots and its `__dict__`, and a copy is made without `__init__`.
+        split: `split(obj)` returns `{key: child}`.
+        join: `join(obj, children)` returns a copy of `obj` with `children`.
+
+    Raises:
+        InputTypeError: `cls` is built in, only one function is given, or none is given for a class
+            that keeps its data elsewhere than in attributes.
+
+    >>> class Spring:
+    ...     def __init__(self, x, v):
+    ...         self.x, self.v = x, v
+    >>> register(Spring)
+    >>> from simlog import struct
+    >>> struct.flatten(Spring(1.0, 0.0))
+    [1.0, 0.0]
     """
     if not isinstance(cls, type) or cls in _BUILT_IN or cls is object:
         raise InputTypeError(f"register() takes a class of your own, not {cls!r}.")
-    if not (callable(split) and callable(join)):
-        raise InputTypeError(f"register({cls.__name__}, split, join) takes two functions.")
+    if split is None and join is None:
+        if not _rebuild.is_made_of_attributes(cls):
+            raise InputTypeError(
+                f"A {cls.__name__} keeps its data elsewhere than in attributes. Say how it comes "
+                f"apart, with register({cls.__name__}, split, join)."
+            )
+        _registered[cls] = None
+    elif callable(split) and callable(join):
+        _registered[cls] = Kind(_checked(cls, split), join, is_registered=True)
+    else:
+        raise InputTypeError(f"register({cls.__name__}, split, join) takes two functions, or none.")
+    _known.clear()
+    _known.update(_BUILT_IN)
 
+
+def _checked(cls: type, split: Callable[[Any], Children]) -> Callable[[Any], Children]:
     def checked_split(obj: Any) -> Children:
         children = split(obj)
         if not isinstance(children, Mapping):
@@ -84,9 +105,7 @@ def register(
             )
         return children
 
-    _registered[cls] = Kind(checked_split, join)
-    _known.clear()
-    _known.update(_BUILT_IN)
+    return checked_split
 
 
 def kind_of(obj: Any) -> Kind | None:
@@ -106,24 +125,28 @@ def _classify(obj: Any) -> Kind | None:
     cls = type(obj)
     for base in cls.__mro__:
         if base in _registered:
-            return _registered[base]
+            return _registered[base] or _own_kind(obj)._replace(is_registered=True)
     if cls.__module__.partition(".")[0] in _LEAF_PACKAGES:
         return None
     if isinstance(obj, dict):
-        return Kind(lambda obj: dict(obj.items()), _rebuild.dict_subclass)
+        return Kind(lambda obj: dict(obj.items()), _rebuild.dict_subclass, is_open=True)
     if isinstance(obj, list):
-        return Kind(_by_position, _rebuild.list_subclass, list)
+        return Kind(by_position, _rebuild.list_subclass, list, is_open=True)
     if isinstance(obj, tuple):
         if hasattr(cls, "_fields"):
             return Kind(_by_field, _rebuild.tuple_subclass)
-        return Kind(_by_position, _rebuild.tuple_subclass, tuple)
+        return Kind(by_position, _rebuild.tuple_subclass, tuple, is_open=True)
     if dataclasses.is_dataclass(cls) and not _has_more_than_fields(obj):
         return _dataclass_kind(obj)
     if _is_jax_node(cls):
         return Kind(_jax_children, _jax_join)
     if isinstance(obj, Mapping):
-        return Kind(lambda obj: dict(obj.items()), _rebuild.mapping)
+        return Kind(lambda obj: dict(obj.items()), _rebuild.mapping, is_open=True)
     return None
+
+
+def _own_kind(obj: Any) -> Kind:
+    return _dataclass_kind(obj) if dataclasses.is_dataclass(obj) else attribute_kind(type(obj))
 
 
 def _has_more_than_fields(obj: Any) -> bool:
@@ -157,7 +180,7 @@ def _dataclass_kind(obj: Any) -> Kind:
         # A field with init=False may never have been set.
         return {name: getattr(obj, name) for name in names if hasattr(obj, name)}
 
-    return Kind(split, _rebuild.dataclass, dict, frozenset(constants))
+    return Kind(split, _rebuild.with_attributes, dict, frozenset(constants), has_fields=True)
 
 
 def _is_jax_node(cls: type) -> bool:

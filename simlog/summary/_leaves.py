@@ -21,7 +21,7 @@ from simlog._model import (
     is_positions,
     spatial_axes,
 )
-from simlog.arrays import adapter_for, at_centres
+from simlog.arrays import adapter_for, at_centres, framework_of
 from simlog.errors import InputError, InputTypeError, MissingDataError, suggest
 from simlog.summary import _kinds as kinds
 from simlog.summary._input import as_tag
@@ -68,7 +68,7 @@ def _arrays(tag: str, value: Any, about: Mapping[str, Any]) -> Iterator[tuple[st
     """The tag, the array or other value, and any axis names, for each part of a leaf."""
     cls: type = type(value)
     adapter = adapter_for(cls)
-    if adapter is not None:
+    if framework_of(adapter):
         try:
             value, about = adapter.encode(value)
         except InputTypeError as error:

@@ -10,11 +10,9 @@ def built(layer):
     return layer
 
 
-@pytest.mark.parametrize(
-    ("trained", "bare"),
-    [(torch.nn.Linear(2, 2), torch.nn.ReLU()), (built(keras.layers.Dense(2)), keras.layers.ReLU())],
-)
-def test_a_model_is_callable_but_its_weights_are_never_dropped(tmp_path, trained, bare):
+@pytest.mark.parametrize("bare", [torch.nn.ReLU(), keras.layers.ReLU()])
+def test_a_model_is_callable_but_its_weights_are_never_dropped(tmp_path, bare):
+    trained = built(keras.layers.Dense(2))
     with simlog.Scene.create(tmp_path) as scene:
         with pytest.raises(TypeError, match="'model': leaving out this .* would lose its weights"):
             scene.write({"model": trained, "step": 1})

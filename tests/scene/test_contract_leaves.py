@@ -1,6 +1,5 @@
 """What goes in comes out, in both stores."""
 
-import enum
 
 import ml_dtypes
 import numpy as np
@@ -87,12 +86,9 @@ class WithUnits(np.ndarray):
 @pytest.mark.parametrize(
     ("leaf", "reason"),
     [
-        (np.ma.masked_less([1, 2], 2), "masked array"),
         (np.array([1, None]), "Python objects"),
         (np.ones(2).view(WithUnits), "WithUnits holds more"),
         ({1, 2}, "a set is not"),
-        (enum.IntEnum("Level", "A").A, "a Level is not"),
-        (np.random.RandomState(0), "RandomState"),
         ({frozenset(): 1}, "is not a str"),
     ],
 )

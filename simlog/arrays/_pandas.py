@@ -1,0 +1,170 @@
+"""pandas' tables, series, indexes and times. A table is stored as its columns, by their labels."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.extensions import ExtensionArray
+
+from simlog.arrays import Encoded, content_of, free_key
+from simlog.errors import InputTypeError
+
+_NULLABLE = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
+
+
+def handles(cls: type) -> bool:
+    return issubclass(
+        cls, (pd.DataFrame, pd.Series, pd.Index, ExtensionArray, pd.Timestamp, pd.Timedelta)
+    )
+
+
+def encode(value: Any) -> Encoded:
+    if isinstance(value, pd.Timestamp | pd.Timedelta):
+        content, about = _values(pd.array([value]))
+        return Encoded(content[0], about)
+    if isinstance(value, pd.Index):
+        return Encoded({"values": _index(value, "index")})
+    if isinstance(value, ExtensionArray):
+        return Encoded({"values": _values(value, pandas="column")})
+    if isinstance(value, pd.Series):
+        parts = {"values": _values(value, pandas="column")}
+        others = {} if value.name is None else {"name": Encoded(value.name, {"pandas": "name"})}
+    else:
+        parts = {}
+        for label, column in value.items():
+            text = ".".join(map(str, label)) if isinstance(label, tuple) else str(label)
+            parts[free_key(text, parts)] = _values(column, pandas="column")
+        is_usual = value.columns.identical(pd.Index(list(parts)))
+        others = {} if is_usual else {"columns": _index(value.columns, "columns")}
+    if not (parts and value.index.identical(pd.RangeIndex(len(value)))):
+        others["index"] = _index(value.index, "index")
+    if value.attrs:
+        others["attrs"] = Encoded(value.attrs, {"pandas": "attrs"})
+    for key, part in others.items():
+        parts[free_key(key, parts)] = part
+    return Encoded(parts)
+
+
+def _index(index: Any, role: str) -> Encoded:
+    about: dict[str, Any] = {"pandas": role, "names": list(index.names)}
+    if isinstance(index, pd.MultiIndex):
+        levels = [_values(index.get_level_values(n)) for n in range(index.nlevels)]
+        return Encoded(dict(enumerate(levels)), about | {"dtype": "levels"})
+    if isinstance(index, pd.RangeIndex):
+        about["step"] = index.step
+    if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex) and index.freq is not None:
+        about["freq"] = index.freqstr
+    return _values(index, **about)
+
+
+def _values(values: Any, **about: Any) -> Encoded:
+    """Those of one column or one level of an index."""
+    array = getattr(values, "array", values)
+    dtype = array.dtype.numpy_dtype if type(array) is pd.arrays.NumpyExtensionArray else array.dtype
+    about["dtype"] = str(dtype)
+    if isinstance(dtype, pd.CategoricalDtype):
+        parts = {"codes": array.codes, "categories": _values(array.categories)}
+        return Encoded(parts, about | {"ordered": bool(array.ordered)})
+    if isinstance(dtype, pd.IntervalDtype):
+        ends = {"left": _values(array.left), "right": _values(array.right)}
+        return Encoded(ends, about | {"closed": array.closed})
+    if isinstance(dtype, pd.PeriodDtype):
+        return Encoded(array.asi8, about)
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return Encoded(array.tz_convert(None).to_numpy(), about)
+    if isinstance(array, _NULLABLE):
+        data = array.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
+        return Encoded({"data": data, "mask": array.isna()}, about)
+    if isinstance(dtype, pd.StringDtype):
+        data, mask = _strings(array.to_numpy(object, na_value="").tolist()), array.isna()
+        return Encoded({"data": data, "mask": mask} if mask.any() else data, about)
+    if not isinstance(dtype, np.dtype):
+        raise InputTypeError(
+            f"it has values of the dtype {dtype}. Convert them with astype, to one of NumPy's "
+            "dtypes or of pandas' nullable ones"
+        )
+    if not dtype.hasobject:
+        return Encoded(np.asarray(array), about)
+    items = list(array)
+    return Encoded(_strings(items) if set(map(type, items)) <= {str} else items, about)
+
+
+def _strings(items: list[str]) -> Any:
+    try:
+        return np.array(items, np.dtypes.StringDType())
+    except UnicodeEncodeError:  # NumPy takes no lone surrogates.
+        return items
+
+
+def decode(template: Any, stored: Encoded) -> Any:
+    if isinstance(template, pd.Timestamp | pd.Timedelta):
+        return type(template)(_column(stored._replace(content=np.array([stored.content]))).iloc[0])
+    if not isinstance(stored.content, dict):
+        raise ValueError("it is a single leaf")
+    roles = {
+        key: one.about.get("pandas")
+        for key, one in stored.content.items()
+        if isinstance(one, Encoded)
+    }
+    parts = {role: stored.content[key] for key, role in roles.items()}
+    if isinstance(template, pd.Index):
+        return _decoded_index(parts["index"])
+    columns = {key: _column(stored.content[key]) for key in roles if roles[key] == "column"}
+    if isinstance(template, pd.DataFrame):
+        if not (columns or "index" in parts):
+            raise ValueError("it has no columns")
+        result = (
+            pd.DataFrame(columns) if columns else pd.DataFrame(index=_decoded_index(parts["index"]))
+        )
+        if "columns" in parts:
+            result.columns = _decoded_index(parts["columns"])
+    elif list(columns) != ["values"]:
+        raise ValueError(f"it has the columns {list(columns)}")
+    elif isinstance(template, ExtensionArray):
+        return columns["values"].array
+    else:
+        result = columns["values"]
+        result.name = parts["name"].content if "name" in parts else None
+    if "index" in parts:
+        result.index = _decoded_index(parts["index"])
+    if type(result) is not type(template):
+        result = type(template)(result)
+    result.attrs = content_of(parts["attrs"]) if "attrs" in parts else {}
+    return result
+
+
+def _decoded_index(stored: Encoded) -> Any:
+    about = stored.about
+    names = [tuple(name) if isinstance(name, list) else name for name in about["names"]]
+    if about["dtype"] == "levels":
+        return pd.MultiIndex.from_arrays(list(map(_column, stored.content.values())), names=names)
+    if "step" in about:
+        start = int(stored.content[0]) if len(stored.content) else 0
+        stop = start + about["step"] * len(stored.content)
+        return pd.RangeIndex(start, stop, about["step"], name=names[0])
+    column = _column(stored)
+    index = pd.Index(column, dtype=column.dtype, name=names[0], tupleize_cols=False)
+    return type(index)(index, freq=about["freq"], name=names[0]) if "freq" in about else index
+
+
+def _column(stored: Encoded) -> Any:
+    """A Series, since a table would guess the dtype of an array of objects."""
+    content, about = stored
+    if "ordered" in about:
+        categories = pd.Index(column := _column(content["categories"]), dtype=column.dtype)
+        return pd.Series(pd.Categorical.from_codes(content["codes"], categories, about["ordered"]))
+    if "closed" in about:
+        ends = _column(content["left"]), _column(content["right"])
+        return pd.Series(pd.arrays.IntervalArray.from_arrays(*ends, about["closed"]))
+    dtype = pd.api.types.pandas_dtype(about["dtype"])
+    if isinstance(dtype, pd.PeriodDtype):
+        return pd.Series(pd.PeriodIndex.from_ordinals(content, freq=dtype.freq))
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return pd.Series(content).dt.tz_localize("UTC").dt.tz_convert(dtype.tz)
+    data = content["data"] if isinstance(content, dict) else content
+    if isinstance(data, list) or data.dtype.kind == "T":
+        data = np.fromiter(data, object, len(data))
+    elif isinstance(content, dict):  # A constructor would take NaN for a missing value.
+        return pd.Series(dtype.construct_array_type()(data, content["mask"]))
+    column = pd.Series(data, dtype=dtype)
+    return column.mask(content["mask"]) if isinstance(content, dict) else column

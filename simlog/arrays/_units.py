@@ -1,0 +1,90 @@
+"""The quantities of pint, unyt and astropy: their numbers, with the unit as an annotation."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from simlog.arrays import Encoded, like, to_numpy
+from simlog.errors import InputTypeError
+
+DIVISIBLE = True
+
+_QUANTITIES = {
+    "pint.facets.plain": "PlainQuantity",
+    "unyt": "unyt_array",
+    "astropy.units": "Quantity",
+}
+
+
+def _library(cls: type) -> str | None:
+    for module, name in _QUANTITIES.items():
+        if module in sys.modules and issubclass(cls, getattr(sys.modules[module], name)):
+            return module.partition(".")[0]
+    return None
+
+
+def handles(cls: type) -> bool:
+    return _library(cls) is not None
+
+
+def units_of(value: Any) -> str:
+    library = _library(type(value))
+    if library == "astropy":
+        return _astropy_text(value.unit)
+    return format(value.units, "D") if library == "pint" else str(value.units)
+
+
+def encode(value: Any) -> Encoded:
+    library = _library(type(value))
+    if library == "unyt":
+        numbers = value.view(np.ndarray)
+    else:
+        numbers = value.magnitude if library == "pint" else value.value
+    if hasattr(numbers, "mask"):
+        raise InputTypeError("it has both a unit and a mask. Store the mask apart")
+    is_plain = isinstance(numbers, np.generic) or not hasattr(numbers, "shape")
+    return Encoded(numbers if is_plain else to_numpy(numbers), {"units": units_of(value)})
+
+
+def _astropy_text(unit: Any) -> str:
+    """Its own text has only six digits of a factor."""
+    if getattr(unit, "scale", 1) == 1:
+        return unit.to_string()
+    bare = sys.modules["astropy.units"].CompositeUnit(1, unit.bases, unit.powers)
+    return f"{float(unit.scale)!r} {bare.to_string()}".strip()
+
+
+def decode(template: Any, stored: Encoded) -> Any:
+    numbers, units, cls = stored.content, stored.about["units"], type(template)
+    library = _library(cls)
+    if library == "pint":
+        return cls(like(template.magnitude, numbers), units)
+    if library == "unyt":
+        unyt = sys.modules["unyt"]
+        try:
+            unit = unyt.Unit(units, registry=template.units.registry)
+        except unyt.exceptions.UnitParseError as error:
+            raise ValueError(str(error)) from error
+        if cls in (unyt.unyt_array, unyt.unyt_quantity):
+            cls = unyt.unyt_array if np.ndim(numbers) else unyt.unyt_quantity
+        return cls(np.asarray(numbers), unit)
+    astropy, array = sys.modules["astropy.units"], np.asarray(numbers)
+    # A unit of the user's own cannot be parsed.
+    unit = template.unit if units == _astropy_text(template.unit) else astropy.Unit(units)
+    if hasattr(template, "abbrev"):  # A physical constant is made by name.
+        is_same = unit == template.unit and np.array_equal(array, template.value)
+        return template if is_same else astropy.Quantity(array, unit)
+    wrapping = {"wrap_angle": template.wrap_angle} if hasattr(template, "wrap_angle") else {}
+    return cls(array, unit, dtype=array.dtype, **wrapping)
+
+
+def in_seconds(value: Any) -> Any:
+    """The numbers of a time, in seconds; None for any other quantity."""
+    library = _library(type(value))
+    if library == "pint":
+        return value.m_as("second") if value.is_compatible_with("second") else None
+    if library == "unyt":
+        is_time = value.units.dimensions == sys.modules["unyt"].dimensions.time
+        return value.to_value("s") if is_time else None
+    return value.to_value("s") if value.unit.is_equivalent("s") else None

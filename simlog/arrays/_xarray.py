@@ -1,0 +1,126 @@
+"""xarray's Dataset and DataArray: a leaf for each variable and coordinate, as in netCDF."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from simlog.arrays import Encoded, adapter_for, content_of, free_key, like, units_of
+from simlog.errors import InputTypeError
+
+DIVISIBLE = True  # By the name of the first axis.
+
+
+def handles(cls: type) -> bool:
+    return issubclass(cls, (xr.Dataset, xr.DataArray, xr.Variable))
+
+
+def encode(value: Any) -> Encoded:
+    coords = getattr(value, "coords", {})
+    if any(value.xindexes.is_multi(name) for name in getattr(value, "xindexes", ())):
+        raise InputTypeError("it has a MultiIndex. Store its reset_index(), which keeps the levels")
+    spans = {
+        name: span for name, one in coords.items() if one.dims == (name,) and (span := _span(one))
+    }
+    is_dataset = isinstance(value, xr.Dataset)
+    data = value.data_vars if is_dataset else {free_key("values", coords): value}
+    parts = {name: _variable(one, "data", spans) for name, one in data.items()}
+    parts |= {name: _variable(one, "coordinate", {}) for name, one in coords.items()}
+    # Numbers may change from frame to frame, so they are leaves. Text is in the descriptions.
+    attrs = {
+        name: found for name, one in {**data, **coords}.items() if (found := _numbers(one.attrs))
+    }
+    if attrs:
+        parts[free_key("variable_attrs", parts)] = Encoded(
+            attrs, {"xarray": {"is": "variable_attrs"}}
+        )
+    if is_dataset and value.attrs:
+        parts[free_key("attrs", parts)] = Encoded(value.attrs, {"xarray": {"is": "attrs"}})
+    if is_dataset:
+        return Encoded(parts)
+    main = parts[next(iter(data))]
+    main.about["xarray"]["name"] = getattr(value, "name", None)
+    annotations = {key: one for key, one in main.about.items() if key != "xarray"}
+    return main if len(parts) == 1 else Encoded(parts, annotations)
+
+
+def _numbers(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
+    return {key: one for key, one in attrs.items() if not type(key) is type(one) is str}
+
+
+def _span(coordinate: Any) -> list[float] | None:
+    """The outer edges of the cells that have these centres, if they are evenly spaced."""
+    if coordinate.dtype.kind not in "iuf" or coordinate.size < 2 or units_of(coordinate.data):
+        return None
+    centres = coordinate.to_numpy().astype(np.float64)
+    step = (centres[-1] - centres[0]) / (len(centres) - 1)
+    even = centres[0] + step * np.arange(len(centres))
+    is_even = step != 0 and np.abs(centres - even).max() <= 1e-3 * abs(step)
+    return [float(centres[0] - step / 2), float(centres[-1] + step / 2)] if is_even else None
+
+
+def _variable(variable: Any, role: str, spans: Mapping[Any, list[float]]) -> Encoded:
+    numbers = _numbers(variable.attrs)
+    texts = {key: one for key, one in variable.attrs.items() if key not in numbers}
+    own: dict[str, Any] = {"is": role, "attrs": texts}
+    about: dict[str, Any] = {"dims": list(variable.dims), "xarray": own}
+    if units := units_of(variable.data):
+        about["units"], own["quantity"] = units, True
+        array = np.asarray(variable.data.magnitude)
+    else:
+        array = variable.to_numpy()
+        about |= {"units": texts["units"]} if "units" in texts else {}
+    if bounds := {dim: spans[dim] for dim in variable.dims if dim in spans}:
+        about["bounds"] = bounds
+    if array.dtype.hasobject and all(type(one) is str for one in array.flat):
+        array, own["objects"] = array.astype(str), True
+    if not isinstance(variable.dtype, np.dtype) and "objects" not in own:
+        raise InputTypeError(f"it has pandas' dtype {variable.dtype}. Store its to_dataframe()")
+    return Encoded(array, about)
+
+
+def decode(template: Any, stored: Encoded) -> Any:
+    parts = stored.content if isinstance(stored.content, dict) else {"values": stored}
+    by_role: dict[str, dict[Any, Any]] = {"data": {}, "coordinate": {}}
+    for name, part in parts.items():
+        if isinstance(part, Encoded) and "xarray" in part.about:
+            by_role.setdefault(part.about["xarray"]["is"], {})[name] = part
+    numbers, attrs = (
+        next(map(content_of, by_role.get(role, {}).values()), {})
+        for role in ("variable_attrs", "attrs")
+    )
+    is_dataset = isinstance(template, xr.Dataset)
+    data = {
+        name: _decoded(part, numbers.get(name, {}), template.get(name) if is_dataset else template)
+        for name, part in by_role["data"].items()
+    }
+    coords = {
+        name: _decoded(part, numbers.get(name, {}), getattr(template, "coords", {}).get(name))
+        for name, part in by_role["coordinate"].items()
+    }
+    if is_dataset and (data or coords or attrs or not parts):
+        return type(template)(data, coords, attrs)
+    if len(data) != 1:
+        raise ValueError(f"it has {len(data)} data variables")
+    ((key, variable),) = data.items()
+    if isinstance(template, xr.Variable):
+        return variable
+    name = parts[key].about["xarray"].get("name", key)
+    return type(template)(variable, coords, name=name, attrs=variable.attrs)
+
+
+def _decoded(stored: Encoded, numbers: Mapping[Any, Any], template: Any) -> Any:
+    array, own = np.asarray(stored.content), stored.about["xarray"]
+    # A batch gives back the first of the axes that were split off.
+    dims = own.get("split", [])[: array.ndim - len(stored.about["dims"])] + stored.about["dims"]
+    attrs, example = {**own["attrs"], **numbers}, getattr(template, "data", None)
+    if own.get("objects"):
+        return xr.Variable(dims, array.astype(object), attrs)
+    if not own.get("quantity"):
+        return xr.Variable(dims, like(example, array), attrs)
+    if units_of(example) is None:
+        return xr.Variable(dims, array, {**attrs, "units": stored.about["units"]})
+    cls: type = type(example)
+    adapter: Any = adapter_for(cls)
+    return xr.Variable(dims, adapter.decode(example, Encoded(array, stored.about)), attrs)

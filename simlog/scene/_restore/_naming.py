@@ -1,0 +1,167 @@
+"""Filling a template by name: it decides which leaves are read."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+from simlog import struct
+from simlog._model import UNNAMED, Kind, Node, Source, is_function
+from simlog.arrays import adapter_for, container_kind, framework_of
+from simlog.errors import IncompatibleStructs, InputError, MissingDataError
+from simlog.scene._restore._nodes import Frame, description, is_plain, listed, noted, root_of
+from simlog.scene._restore._taking import Taking
+from simlog.struct import ALL_ITEMS, DEQUE, STATEFUL, Trace, Walk, rebuild, where
+
+# Makes one node of the result, once the values are there.
+_Make = Callable[[Taking], Any]
+
+
+def _name(trace: Trace) -> str:
+    return UNNAMED if trace.parent is None else trace.path()
+
+
+class Plan:
+    """Finds every leaf that a template needs before any is read."""
+
+    def __init__(self, store: Source, frame: Frame, template: Any) -> None:
+        self.wanted: list[str] = []
+        self._store = store
+        self._view = frame.view
+        self._place = store.path
+        self._frame = frame
+        self._walk = Walk(item_condition=ALL_ITEMS)
+        self._by_value = self._selects(template)
+        self._entered: set[str] = set()  # the containers that the template has too
+        self._shortened: list[str] = []
+
+    def _stored(self, name: str) -> Node | None:
+        """A leaf, or an object that its adapter has described."""
+        if name in self._view.leaves:
+            return self._view.leaves[name][1]
+        compound = self._view.containers.get(name)
+        return compound if compound and compound.about and description(compound.about) else None
+
+    def _container(self, trace: Trace, kind: struct.Kind | None) -> Node | None:
+        name = _name(trace)
+        if trace.parent is not None or self._stored(name):
+            return self._view.containers.get(name)
+        return root_of(self._view, static=kind is None)  # Such as a mesh from write_static.
+
+    def _selects(self, template: Any) -> bool:
+        """Whether the template's leaves are the names of the leaves to read."""
+        if container_kind(template) is None and not isinstance(template, str):
+            return False
+        pairs = []
+        for leaf in Walk().leaves(Trace(template)):
+            if isinstance(leaf.value, str):
+                pairs.append((_name(leaf), leaf.value))
+            elif not is_function(leaf.value):
+                return False
+        by_path = [self._stored(path) for path, _ in pairs]
+        for stored, (_, value) in zip(by_path, pairs, strict=True):
+            if stored and type(value) is not str and noted(stored):  # a member of a StrEnum
+                return False
+        if not all(self._stored(value) for _, value in pairs):
+            # Neither reading may fit. The stored kinds tell which one the user meant.
+            return not all(by_path) and not any(one and one.kind is Kind.TEXT for one in by_path)
+        for path, value in pairs if all(by_path) else ():
+            if path != value:
+                raise InputError(
+                    f"The template is ambiguous: at {path!r} it holds {value!r}, and {self._place} "
+                    "has leaves with both names. Use read_array, or put None in the template to "
+                    "read by path."
+                )
+        return bool(pairs)
+
+    def node(self, trace: Trace) -> _Make:
+        value, name = trace.value, _name(trace)
+        kind = container_kind(value)
+        if self._by_value and isinstance(value, str) and not trace.is_constant:
+            name = value
+        stored = self._stored(name)
+        subtree = self._container(trace, kind)
+        if subtree and self._takes_whole(trace, kind, subtree):
+            self._want(subtree)
+            return lambda taking: taking.take(subtree, trace)
+        if trace.is_constant:
+            if subtree and not subtree.partial and is_plain(value):
+                stored = stored or subtree
+            if not stored and (subtree is None or kind is None):
+                return lambda taking: value
+        if stored and (trace.is_constant or kind is None or struct.kind_of(value) is None):
+            self._want(stored)
+            return lambda taking: taking.leaf(stored, trace)
+        if kind is not None and kind is not STATEFUL and kind is not DEQUE:
+            return self._children(kind, trace, subtree or stored)
+        if is_function(value):
+            return lambda taking: value
+        error = self._store.missing_leaf(self._frame.number, self._view, name)
+        if trace.parent is None and isinstance(value, numbers.Integral):
+            raise MissingDataError(
+                f"{error} The first argument of read is a template; for a frame's number, pass "
+                f"frame={value}."
+            )
+        raise error
+
+    def _takes_whole(self, trace: Trace, kind: struct.Kind | None, subtree: Node) -> bool:
+        """Whether what is stored decides the parts of this object, rather than the template."""
+        value, cls = trace.value, type(trace.value)
+        if kind is None:
+            adapter = adapter_for(cls)
+            return adapter is not None and framework_of(adapter) is None
+        if kind is STATEFUL:
+            return not is_function(value)
+        if kind is not DEQUE and container_kind(value, checkpoint=True) is STATEFUL:
+            # A frame has such a dataclass's fields, and a checkpoint its state_dict.
+            return {child.key for child in subtree.children} == set(value.state_dict())
+        return kind is DEQUE
+
+    def _children(self, kind: struct.Kind, trace: Trace, stored: Node | None) -> _Make:
+        children = self._walk.children(kind, trace)
+        makes = {child.key: self.node(child) for child in children}
+        if stored is not None:
+            if stored.index < 0:
+                self._entered.add(stored.name)
+            if not self._by_value and (lack := _lack(kind, len(children), stored)):
+                self._shortened.append(f"the {type(trace.value).__name__} at {where(trace)} {lack}")
+        return lambda taking: rebuild(
+            kind, trace, {key: make(taking) for key, make in makes.items()}, validate=True
+        )
+
+    def _want(self, node: Node) -> None:
+        if node.index >= 0:
+            self.wanted.append(node.name)
+            return
+        for inner in node.walk():
+            self.wanted.append(inner.name) if inner.index >= 0 else self._entered.add(inner.name)
+
+    def check(self, strict: bool) -> None:
+        """Raise, or else warn, for what the frame holds and the template leaves out."""
+        place = f"frame {self._frame.number} of {self._place}"
+        if strict:
+            taken = self._entered.union(self.wanted)
+            ends = (one for _, top in self._view.top for one in top.walk() if not one.children)
+            if left := [one.name for one in ends if one.name not in taken]:
+                raise IncompatibleStructs(
+                    f"The template leaves out {listed(left)} of {place}. Add what is missing, or "
+                    "read without strict=True."
+                )
+        elif self._shortened:
+            more = f", and so do {len(self._shortened) - 1} more" * (len(self._shortened) > 1)
+            struct.warn(
+                f"The template leaves out items of {place}: {self._shortened[0]}{more}. Give it as "
+                "many items, or read without a template. To restart, use checkpoint and resume."
+            )
+
+
+def _lack(kind: struct.Kind, count: int, stored: Node) -> str:
+    """What a template's container of `count` items cuts off, where that is hardly meant."""
+    if stored.index >= 0:
+        return (
+            "is empty where a leaf is stored" if not count and stored.kind is not Kind.NONE else ""
+        )
+    size = len(stored.children)
+    if kind.plain is not dict and stored.kind is Kind.DICT:  # A list that has lost a function.
+        size = max((one.key + 1 for one in stored.children if type(one.key) is int), default=size)
+    is_short = count < size and (kind.plain is not dict or not count)
+    return f"has {count} of the {size} that are stored" if is_short else ""

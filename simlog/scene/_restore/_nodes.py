@@ -1,0 +1,78 @@
+"""What stored nodes say of themselves, and their values without a template."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from simlog._model import UNNAMED, Kind, Node, Stored, View, encode
+from simlog.arrays import Encoded
+from simlog.errors import InputTypeError
+
+Values = Mapping[str, Stored]
+
+_NOTES = ("class", "class of keys")
+
+
+class Frame(Protocol):
+    @property
+    def number(self) -> int: ...
+
+    @property
+    def view(self) -> View: ...
+
+
+def root_of(view: View, *, static: bool = False) -> Node:
+    """The frame's writes as one node."""
+    top = [node for _, node in (view.top + view.static if static else view.top)]
+    merged = Node(None, UNNAMED, Kind.DICT, None, 0, "", False, False, children=top)
+    return next((one.root for one in reversed(view.frame_layouts) if one.top == top), merged)
+
+
+def noted(node: Node, what: str = "class") -> str | None:
+    """The name of the class that the node, or its keys, had when it was written."""
+    name = json.loads(node.about).get(what) if node.about else None
+    return name if isinstance(name, str) else None
+
+
+def description(about: str) -> dict[str, Any]:
+    """What an adapter has said."""
+    return {key: one for key, one in json.loads(about or "{}").items() if key not in _NOTES}
+
+
+def assembled(node: Node, children: list[Any]) -> Any:
+    if node.kind is Kind.DICT:
+        return {child.key: one for child, one in zip(node.children, children, strict=True)}
+    return children if node.kind is Kind.LIST else tuple(children)
+
+
+def plain(node: Node, values: Values) -> Any:
+    if node.index >= 0:
+        return values[node.name].value
+    return assembled(node, [plain(child, values) for child in node.children])
+
+
+def encoded(node: Node, values: Values) -> Encoded:
+    """The node as an adapter gave it."""
+    if node.index >= 0:
+        # Another program's file says only when it is read what it holds.
+        return Encoded(values[node.name].value, description(values[node.name].form.about))
+    parts = [encoded(child, values) for child in node.children]
+    content = assembled(node, [part if part.about else part.content for part in parts])
+    return Encoded(content, description(node.about))
+
+
+def is_plain(value: Any, depth: int = 0) -> bool:
+    """Whether reading without a template would give a value like this one."""
+    if type(value) in (dict, list, tuple) and depth < 16:
+        children = value.values() if type(value) is dict else value
+        return all(is_plain(child, depth + 1) for child in children)
+    try:
+        encode(value)
+    except InputTypeError:
+        return False
+    return True
+
+
+def listed(names: list[str]) -> str:
+    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+    return ", ".join(map(repr, names[:5])) + more

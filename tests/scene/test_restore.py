@@ -1,0 +1,320 @@
+"""What a template leaves out, and how a checkpoint comes back in the types of a state."""
+
+import collections
+import dataclasses
+import enum
+import functools
+import logging
+import threading
+import tracemalloc
+import types
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from simlog import Scene, struct
+from simlog._model import capture
+from simlog.errors import IncompatibleStructs, InputError
+from simlog.scene._restore import resumed
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+Phase = enum.Enum("Phase", "HEATING COOLING")
+
+
+@dataclasses.dataclass
+class Body:
+    x: float = 0.0
+    tags: list = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass
+class Spring:
+    k: float = 0.0
+
+
+@dataclasses.dataclass
+class Holder:
+    u: float = 0.0
+    fixed: object = struct.constant(None)
+
+
+class Counter:
+    """It refuses to count backwards."""
+
+    def __init__(self, count=0):
+        self.count = count
+
+    def state_dict(self):
+        return {"count": self.count}
+
+    def load_state_dict(self, state):
+        if state["count"] < 0:
+            raise ValueError("negative")
+        self.count = state["count"]
+
+
+@pytest.fixture(scope="module")
+def resume(tmp_path_factory):
+    def run(saved, template):
+        with Scene.create(tmp_path_factory.mktemp("runs")) as scene:
+            scene._write(capture(saved, checkpoint=True), None, None, True)
+        store = scene._store
+        (frame,) = store.resolve([0])
+        return resumed(store, frame, template, functools.partial(store.leaves_of, frame))
+
+    return run
+
+
+@pytest.fixture
+def stored(tmp_path):
+    def write(state):
+        with Scene.create(tmp_path) as scene:
+            scene.write(state)
+        return scene
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("state", "template", "message"),
+    [
+        ({"a": [1, 2, 3]}, {"a": [0]}, "list at 'a' has 1 of the 3"),
+        ({"a": (1, 2)}, {"a": ()}, "tuple at 'a' has 0 of the 2"),
+        ({"a": {"m": 1}}, {"a": {}}, "dict at 'a' has 0 of the 1"),
+        ({"a": np.ones(2)}, {"a": []}, "list at 'a' is empty where a leaf"),
+        ({"a": [1, print, 3]}, {"a": [0, print]}, "has 2 of the 3"),
+        (Body(1.0, [1]), Body(), "list at 'tags' has 0 of the 1"),
+        ([1, 2], [0], "list at the root has 1 of the 2"),
+        ({"a": 1}, {}, "dict at the root has 0 of the 1"),
+    ],
+)
+def test_a_template_that_cuts_items_off_is_pointed_out(stored, state, template, message):
+    scene = stored(state)
+    with pytest.warns(UserWarning, match=message) as seen:
+        scene.read(template)
+    assert [one.filename for one in seen] == [__file__]
+    with pytest.raises(IncompatibleStructs, match="leaves out"):
+        scene.read(template, strict=True)
+
+
+def test_choosing_by_key_or_name_is_silent_unless_strict(stored):
+    scene = stored({"a": [1, 2], "b": {"c": 3, "d": []}})
+    assert scene.read({"a": {1: 0}, "b": {"c": 0}}) == {"a": {1: 2}, "b": {"c": 3}}
+    assert scene.read(["a.1"]) == [2]
+    with pytest.raises(IncompatibleStructs, match=r"leaves out 'a.0', 'b.d' of frame 0"):
+        scene.read({"a": {1: 0}, "b": {"c": 0}}, strict=True)
+
+
+def test_a_strict_read_asks_for_constants_but_not_for_static_leaves(stored):
+    scene = stored({"h": Holder(1.0, (1, 2)), "none": []})
+    scene.write_static({"x": np.ones(2)})
+    assert scene.read({"h": Holder(), "none": []}, strict=True)["h"] == Holder(1.0, (1, 2))
+    with pytest.raises(IncompatibleStructs, match="'h.fixed.0'"):
+        scene.read({"h": {"u": 0}, "none": []}, strict=True)
+    scene.close()
+
+
+class Solver:
+    def __init__(self, held):
+        self.held = held
+
+    def __call__(self):
+        return self.held
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        Solver(np.ones(2)),
+        Solver({"deep": [Solver(np.ones(2))]}),
+        Solver(np.random.default_rng(0)),
+        functools.partial(np.dot, np.ones(2)),
+    ],
+)
+def test_the_arrays_of_a_callable_object_are_not_left_out_in_silence(stored, function):
+    for state in ({"f": function, "u": 1}, Holder(1.0, function)):
+        with pytest.warns(UserWarning, match="is callable, so it is left out .* its array"):
+            stored(state)
+
+
+@pytest.mark.parametrize(
+    "tool",
+    [
+        *(np.sin, Solver, Solver(0.5), Solver(np.ones(2)).__call__, functools.partial(max, 1)),
+        *(logging.getLogger("x"), threading.Lock(), np, np.dtype("f4"), Path("here"), object()),
+    ],
+)
+def test_a_constant_that_is_no_data_is_left_to_the_template_in_silence(stored, tool):
+    assert stored(Holder(1.0, tool)).read(Holder(0.0, Path("there"))) == Holder(1.0, Path("there"))
+
+
+class Settings:
+    def __init__(self):
+        self.dt, self.folder = 0.1, Path()
+
+
+@pytest.mark.parametrize("data", [{1}, Fraction(1, 3), range(3), np.array([None]), Settings()])
+def test_a_constant_that_is_data_and_cannot_be_stored_is_pointed_out(stored, data):
+    with pytest.warns(UserWarning, match="The constant 'fixed' is not stored"):
+        assert stored(Holder(1.0, data)).read() == {"u": 1.0}
+
+
+def doubling(levels):
+    state = [0.5]
+    for _ in range(levels):
+        state = [state, state]
+    return state
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: {"x": [0.5] * 3_000_000},
+        lambda: [[0.5] * 1000] * 11_000,
+        lambda: Body(0.0, collections.deque([1] * 2_000_000)),
+        lambda: doubling(100),
+    ],
+)
+def test_a_state_of_too_many_nodes_is_refused_in_little_memory(tmp_path, make):
+    state, scene = make(), Scene.create(tmp_path)
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="more than 1048576 nodes"):
+            scene.write(state)
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_keys_that_would_overfill_an_entry_are_refused(tmp_path):
+    with pytest.raises(InputError, match="exceed 64 MiB"):
+        Scene.create(tmp_path).write([{"k" * 4000: None}] * 17_000)
+
+
+trees = st.recursive(
+    st.none() | st.integers() | st.text(max_size=2),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("abc"), inner),
+    max_leaves=8,
+)
+
+
+def is_comparable(saved, template):
+    """No list stands where the other has a dict."""
+    if {type(saved), type(template)} == {list, dict}:
+        return False
+    if isinstance(saved, dict) and isinstance(template, dict):
+        return all(is_comparable(saved[key], template[key]) for key in saved.keys() & template)
+    both = isinstance(saved, list) and isinstance(template, list)
+    return not both or all(map(is_comparable, saved, template))
+
+
+@settings(max_examples=120)
+@given(trees, trees)
+def test_lists_and_dicts_take_the_checkpoints_items(resume, assert_same, saved, template):
+    if is_comparable(saved, template):
+        assert_same(resume({"x": saved}, {"x": template}), {"x": saved})
+    else:
+        with pytest.raises(IncompatibleStructs, match="does not fit the checkpoint in"):
+            resume({"x": saved}, {"x": template})
+
+
+def test_an_extra_item_takes_the_type_of_the_sibling_that_is_like_it(resume):
+    saved = {
+        "parts": [Body(1.0), Spring(2.0), Spring(3.0), Body(4.0, [1, 2]), None, {"x": 1}],
+        "named": {"b": Body(5.0)},
+        "nested": [{"p": Phase.HEATING}, {"p": Phase.COOLING, "n": 1}],
+        "by phase": collections.defaultdict(list, {Phase.COOLING: [1], Phase.HEATING: []}),
+    }
+    template = {
+        "parts": [Body(), Spring()],
+        "named": {"a": Body()},
+        "nested": [{"p": Phase.HEATING}],
+        "by phase": collections.defaultdict(list, {Phase.HEATING: []}),
+    }
+    state = resume(saved, template)
+    assert state == saved and state["by phase"].default_factory is list
+    assert template["parts"] == [Body(), Spring()]
+
+
+def test_an_item_without_a_type_comes_back_plain_with_a_warning(resume):
+    saved = {"a": [Body(1.0), Spring(2.0)], "b": [Phase.COOLING], "c": Spring(3.0)}
+    with pytest.warns(UserWarning, match=r"no type for 'a.1 \(.*Spring\)', 'b.0 .*'c "):
+        state = resume(saved, {"a": [Body()], "b": [], "c": None})
+    assert state == {"a": [Body(1.0), {"k": 2.0}], "b": ["COOLING"], "c": {"k": 3.0}}
+
+
+@pytest.mark.parametrize(
+    ("saved", "template", "message"),
+    [
+        ({"u": 1, "v": 2}, {"u": 0}, "dict at the root lacks 'v'"),
+        ({"u": 1}, {"u": 0, "v": []}, "has 'v', which is not stored"),
+        ({"b": Body()}, {"b": Spring()}, "Spring at 'b' lacks 'b.x', 'b.tags' and has 'b.k'"),
+        ({"h": {"u": 1.0}}, {"h": Holder()}, "has 'h.fixed'"),
+        ({"n": types.SimpleNamespace(a=1)}, {"n": types.SimpleNamespace()}, "lacks 'n.a'"),
+        ({"b": 1.0}, {"b": Body()}, "has a Body, where a single value is stored"),
+        ((1, 2), (0,), "tuple at the root lacks '1'"),
+    ],
+)
+def test_a_field_or_top_level_key_of_one_side_alone_is_an_error(resume, saved, template, message):
+    with pytest.raises(IncompatibleStructs, match=f"the checkpoint in .*{message}"):
+        resume(saved, template)
+
+
+def test_strings_are_values_and_never_names(resume):
+    assert resume({"a": "b", "b": "x"}, {"a": "b", "b": "a"}) == {"a": "b", "b": "x"}
+
+
+def test_what_was_left_out_comes_from_the_state(resume):
+    saved = {"f": min, "steps": [1, min, 3, 4], "h": Holder(1.0, Path("old"))}
+    template = {"f": max, "steps": [0, max], "h": Holder(0.0, Path("new"))}
+    assert resume(saved, template) == {
+        **template,
+        "steps": [1, max, 3, 4],
+        "h": Holder(1.0, Path("new")),
+    }
+    with pytest.warns(UserWarning, match="dict at 'hooks' held a function"):
+        assert resume({"hooks": {"f": min}}, {"hooks": {}}) == {"hooks": {}}
+
+
+@dataclasses.dataclass
+class Spectral:
+    n: int
+
+    def __post_init__(self):
+        self.k = np.arange(self.n)
+
+    @functools.cached_property
+    def squares(self):
+        return np.arange(self.n) ** 2
+
+
+def test_arrays_beside_the_fields_are_pointed_out_on_both_sides(resume):
+    saved, template = Spectral(3), Spectral(2)
+    assert len(template.squares) == 2
+    with pytest.warns(
+        UserWarning, match="arrays in its attribute 'k', which is not a field"
+    ) as seen:
+        assert len(resume(saved, template).squares) == 3
+    assert len(seen) == 2
+
+
+def test_resume_loads_in_place_and_read_into_a_copy(resume, stored):
+    template = {"c": Counter(), "more": [Counter()]}
+    saved = {"c": Counter(1), "more": [Counter(2), Counter(3)]}
+    assert stored(saved).read({"c": template["c"]})["c"].count == 1 and template["c"].count == 0
+    state = resume(saved, template)
+    assert state["c"] is template["c"] and state["more"][0] is template["more"][0]
+    assert [one.count for one in (state["c"], *state["more"])] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("last", [Counter(-1), Spring()])
+def test_a_resume_that_fails_changes_no_object(resume, last):
+    template = {"first": Counter(7), "last": Counter(8)}
+    with pytest.raises(IncompatibleStructs, match="Counter at 'last' cannot load"):
+        resume({"first": Counter(1), "last": last}, template)
+    assert [one.count for one in template.values()] == [7, 8]
