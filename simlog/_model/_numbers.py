@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog.arrays import to_numpy
+from simlog.arrays import to_numpy, without_unit
 from simlog.errors import InputTypeError
 
 
@@ -26,7 +26,7 @@ def is_numeric(dtype: np.dtype[Any]) -> bool:
 def as_numbers(value: Any, what: str) -> NDArray[Any]:
     """`value` as bools, integers, float32, float64 or complex numbers. Masked ones become NaN."""
     try:
-        array = to_numpy(value)
+        array = to_numpy(without_unit(value))
     except (InputTypeError, ValueError) as error:
         raise InputTypeError(f"Cannot use {what} as an array: {error}.") from error
     if array.dtype == object and all(isinstance(x, numbers.Real | Decimal) for x in array.flat):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from simlog.arrays import adapter_for, container_kind, to_numpy, units_of
+from simlog.arrays import adapter_for, container_kind, to_numpy, units_of, without_unit
 from simlog.errors import InputError, InputTypeError, Malformed
 from simlog.struct import STATEFUL, Trace, check_descent, kind_of, plain_key, warn
 
@@ -34,7 +34,7 @@ def to_json(trace: Trace, what: str) -> Any:
         return children
     adapter: Any = adapter_for(cls)
     if (units := units_of(value)) is not None:
-        data = to_json(Trace(adapter.encode(value).content, trace.key, trace.parent), what)
+        data = to_json(Trace(without_unit(value), trace.key, trace.parent), what)
         if what != "annotation":
             return {"value": data, "units": units}
         warn(f"The annotation {trace.path()!r} keeps its numbers without the unit {units!r}.")

@@ -61,6 +61,7 @@ class Adapter(Protocol):
 
     - `to_numpy(value)`: the numbers in `value`, on the host. They may share its memory.
     - `encode_all(value)`: `encode` for a checkpoint, if that needs more than a frame does.
+    - `shown(value)`: the parts that a summary shows, like `encode`.
     - `DIVISIBLE = True`: each array can be split along its first axis, into scenes or frames.
     """
 
@@ -210,3 +211,10 @@ def units_of(value: Any) -> str | None:
     cls: type = type(value)
     adapter: Any = adapter_for(cls)
     return adapter.units_of(value) if hasattr(adapter, "units_of") else None
+
+
+def without_unit(value: Any) -> Any:
+    """The numbers of a quantity. Any other value stays as it is."""
+    cls: type = type(value)
+    adapter: Any = adapter_for(cls)
+    return adapter.encode(value).content if hasattr(adapter, "units_of") else value

@@ -44,6 +44,11 @@ def encode(value: Any) -> Encoded:
     return Encoded(parts)
 
 
+def shown(value: Any) -> Encoded:
+    momenta = {"momenta": value.get_momenta().ravel()} if value.has("momenta") else {}
+    return Encoded({"positions": value.positions, **momenta})
+
+
 def _attributes(obj: Any) -> Encoded:
     """`todict` would not do: it drops the bond lengths, and a direction is normalised anew."""
     return Encoded(_packed(vars(obj)), {"ase": type(obj).__qualname__})

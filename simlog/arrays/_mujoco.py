@@ -30,6 +30,10 @@ def encode(value: Any) -> Encoded:
     return _encoded(value, _STATE + _OUTPUTS)
 
 
+def shown(value: Any) -> Encoded:
+    return _encoded(value, ("qpos", "qvel", "ctrl", "sensordata"))
+
+
 def encode_all(value: Any) -> Encoded:
     """A controller may read any array, so a restart needs all whose size the model decides."""
     return _encoded(value, dict.fromkeys(_STATE + _sized(value.model)))

@@ -45,6 +45,17 @@ def encode(value: Any) -> Encoded:
     return Encoded(parts)
 
 
+def shown(value: Any) -> Encoded:
+    if isinstance(value, pd.DataFrame):
+        return Encoded({str(label): shown(one) for label, one in value.items()})
+    if isinstance(value, pd.Timestamp | pd.Timedelta):
+        return Encoded(value)
+    is_nullable = isinstance(getattr(value, "array", value), _NULLABLE)
+    return Encoded(
+        value.to_numpy(np.float64, na_value=np.nan) if is_nullable else np.asarray(value)
+    )
+
+
 def _index(index: Any, role: str) -> Encoded:
     about: dict[str, Any] = {"pandas": role, "names": list(index.names)}
     if isinstance(index, pd.MultiIndex):

@@ -53,6 +53,10 @@ def encode(value: Any) -> Encoded:
         ) from error
 
 
+def shown(value: Any) -> Encoded:
+    return Encoded(to_numpy(value))
+
+
 def decode(template: Any, stored: Encoded) -> Any:
     array, package = np.asarray(stored.content), _package(template)
     if package == "warp":

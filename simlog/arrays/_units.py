@@ -47,6 +47,9 @@ def encode(value: Any) -> Encoded:
     return Encoded(numbers if is_plain else to_numpy(numbers), {"units": units_of(value)})
 
 
+shown = encode
+
+
 def _astropy_text(unit: Any) -> str:
     """Its own text has only six digits of a factor."""
     if getattr(unit, "scale", 1) == 1:

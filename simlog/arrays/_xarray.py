@@ -9,8 +9,6 @@ import xarray as xr
 from simlog.arrays import Encoded, adapter_for, content_of, free_key, like, units_of
 from simlog.errors import InputTypeError
 
-DIVISIBLE = True  # By the name of the first axis.
-
 
 def handles(cls: type) -> bool:
     return issubclass(cls, (xr.Dataset, xr.DataArray, xr.Variable))
@@ -43,6 +41,13 @@ def encode(value: Any) -> Encoded:
     main.about["xarray"]["name"] = getattr(value, "name", None)
     annotations = {key: one for key, one in main.about.items() if key != "xarray"}
     return main if len(parts) == 1 else Encoded(parts, annotations)
+
+
+def shown(value: Any) -> Encoded:
+    if isinstance(value, xr.Dataset):
+        return Encoded({str(name): shown(one) for name, one in value.data_vars.items()})
+    numbers = value.data.magnitude if units_of(value.data) else value.to_numpy()
+    return Encoded(np.asarray(numbers), {"dims": list(map(str, value.dims))})
 
 
 def _numbers(attrs: Mapping[Any, Any]) -> dict[Any, Any]:

@@ -26,10 +26,28 @@ class _Leaf(NamedTuple):
     is_split: bool
 
 
-def _leaves(whole: Snapshot, who: str, instead: str) -> Iterator[_Leaf]:
-    nodes = zip(map(Item._make, whole.items), whole.layout.root.walk(), strict=True)
-    for position, (item, node) in enumerate(nodes):
-        if '"dims"' in item.about and not item.shared:
+def _divided(
+    whole: Snapshot, who: str, instead: str, *, repeats: bool
+) -> tuple[list[Item], list[_Leaf]]:
+    """The items as a part describes them, and which leaves are split.
+
+    With `repeats`, an object that has no leading axis, such as a model, goes whole to every part.
+    """
+    items, nodes = list(map(Item._make, whole.items)), list(whole.layout.root.walk())
+    decided: dict[int, bool] = {}
+    for span in whole.wholes:
+        if any('"xarray"' in items[n].about for n in span):
+            decided |= _by_axis_name(items, span, f"{who} cannot split {nodes[span[0]].name!r}")
+        elif repeats or items[span[0]].shared or all(items[n].kind is not Kind.ARRAY for n in span):
+            decided |= dict.fromkeys(span, False)
+        else:
+            raise InputTypeError(
+                f"{who} cannot split {nodes[span[0]].name!r}, which is one object and not a stack "
+                f"of them. {instead}, store it with write_static, or pass its arrays."
+            )
+    leaves = []
+    for position, (item, node) in enumerate(zip(items, nodes, strict=True)):
+        if '"dims"' in item.about and not item.shared and position not in decided:
             raise InputTypeError(
                 f"{who} cannot split {node.name!r}, nor other objects whose axes have names, such "
                 f"as PhiFlow's. {instead}."
@@ -39,13 +57,39 @@ def _leaves(whole: Snapshot, who: str, instead: str) -> Iterator[_Leaf]:
             # A JAX key is stored with one more axis than it has, for its words.
             axes = array.ndim - bool(item.about and "jax_key" in json.loads(item.about))
             is_split = item.kind is Kind.ARRAY and axes > 0 and not item.shared
-            yield _Leaf(position, node.name, array, is_split)
+            leaves.append(_Leaf(position, node.name, array, decided.get(position, is_split)))
+    return items, leaves
+
+
+def _by_axis_name(items: list[Item], span: range, refusal: str) -> dict[int, bool]:
+    """An xarray object loses its first variable's first axis. What lacks that axis stays whole."""
+    abouts = {n: json.loads(items[n].about) for n in span if '"dims"' in items[n].about}
+    data = (n for n, one in abouts.items() if one["dims"] and "xarray" in one)
+    first = next((n for n in data if abouts[n]["xarray"]["is"] == "data"), None)
+    is_split = dict.fromkeys(span, False)
+    if first is None or items[first].shared:
+        return is_split
+    axis = abouts[first]["dims"][0]
+    for position, about in abouts.items():
+        if axis in about["dims"][1:]:
+            raise InputError(
+                f"{refusal}: {axis!r} is not the first axis of all its variables. Pass its "
+                f"transpose({axis!r}, ...)."
+            )
+        if axis in about["dims"]:
+            is_split[position], about["dims"] = True, about["dims"][1:]
+            about.get("xarray", {}).setdefault("split", []).append(axis)
+            about["bounds"] = {k: v for k, v in about.get("bounds", {}).items() if k != axis}
+            if not about["bounds"]:
+                del about["bounds"]
+            items[position] = items[position]._replace(about=json.dumps(about))
+    return is_split
 
 
 def split_scenes(whole: Snapshot, count: int) -> list[Snapshot]:
     """The snapshot of each of `count` scenes."""
-    leaves = list(_leaves(whole, "A SceneBatch", "Write each part to its own scene of the batch"))
-    items = list(map(Item._make, whole.items))
+    instead = "Write each part to its own scene of the batch"
+    items, leaves = _divided(whole, "A SceneBatch", instead, repeats=True)
     for position, name, array, is_split in leaves:
         if is_split and len(array) != count:
             raise InputError(
@@ -54,10 +98,10 @@ def split_scenes(whole: Snapshot, count: int) -> list[Snapshot]:
             )
         item = items[position]
         items[position] = item._replace(size=item.size - is_split, shared=not is_split)
-    return [
-        snapshot(tuple(items), [one.array[n, ...] if one.is_split else one.array for one in leaves])
-        for n in range(count)
-    ]
+    parts = (
+        [one.array[n, ...] if one.is_split else one.array for one in leaves] for n in range(count)
+    )
+    return [snapshot(tuple(items), arrays)._replace(wholes=whole.wholes) for arrays in parts]
 
 
 def split_frames(whole: Snapshot, times: int | None, scenes: int | None = None) -> list[Stacks]:
@@ -65,9 +109,10 @@ def split_frames(whole: Snapshot, times: int | None, scenes: int | None = None) 
 
     `times` is how many times were given. No array is copied.
     """
-    for leaf in _leaves(whole, "write_frames", "Write each frame with write"):
+    for leaf in _divided(whole, "write_frames", "Write each frame with write", repeats=False)[1]:
         item = Item._make(whole.items[leaf.position])
-        if item.kind is Kind.STRINGS and not item.shared and decode(item.kind, leaf.array).ndim:
+        is_own = not item.shared and not any(leaf.position in span for span in whole.wholes)
+        if item.kind is Kind.STRINGS and is_own and decode(item.kind, leaf.array).ndim:
             raise InputTypeError(
                 f"write_frames cannot split the leaf {leaf.name!r}, whose strings have no fixed "
                 "width. Convert it with np.array(leaf.tolist()), or mark it constant."
@@ -78,11 +123,11 @@ def split_frames(whole: Snapshot, times: int | None, scenes: int | None = None) 
 
 
 def _stacks(whole: Snapshot, times: int | None, in_batch: bool) -> Stacks | None:
-    leaves = list(_leaves(whole, "write_frames", "Write each frame with write"))
+    items, leaves = _divided(whole, "write_frames", "Write each frame with write", repeats=True)
     count = _frame_count([leaf for leaf in leaves if leaf.is_split], times, in_batch)
     if not count:
         return None
-    items, stacks = list(map(Item._make, whole.items)), []
+    stacks = []
     for position, _, array, is_split in leaves:
         stacks.append(array if is_split else np.broadcast_to(array, (count, *array.shape)))
         if is_split:

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import is_numeric, ordinary
-from simlog.arrays import adapter_for, to_numpy, units_of
+from simlog.arrays import adapter_for, to_numpy, units_of, without_unit
 from simlog.errors import InputError, InputTypeError
 from simlog.struct import warn
 
 
-def _without_unit(time: Any) -> Any:
+def _bare(time: Any) -> Any:
     """A scene's times have no unit, so those that bring one are all turned into seconds."""
     units = units_of(time)
     if units is None:
@@ -21,7 +21,7 @@ def _without_unit(time: Any) -> Any:
     cls: type = type(time)
     adapter: Any = adapter_for(cls)
     if units in ("", "dimensionless", "s", "second"):
-        return adapter.encode(time).content
+        return without_unit(time)
     converted = adapter.in_seconds(time)
     if converted is None:
         raise InputError(
@@ -37,7 +37,7 @@ def _without_unit(time: Any) -> Any:
 
 def seconds(time: Any) -> float:
     if type(time) is not float:
-        time = _without_unit(time)
+        time = _bare(time)
         array = to_numpy(time)
         time = array.item() if array.size == 1 and array.dtype.kind not in "bmM" else time
         if not isinstance(time, int | float | np.floating) or isinstance(time, bool):
@@ -53,7 +53,7 @@ def many_seconds(times: Any) -> NDArray[np.float64] | None:
     """`seconds` of each, in an array of our own. NaN stands for a None among them."""
     if times is None:
         return None
-    times = _without_unit(times)
+    times = _bare(times)
     if hasattr(times, "__array__"):
         array = to_numpy(times)
     elif isinstance(times, Iterable) and not isinstance(times, str | bytes):

@@ -21,7 +21,7 @@ from simlog._model import (
     is_positions,
     spatial_axes,
 )
-from simlog.arrays import adapter_for, at_centres, framework_of
+from simlog.arrays import Encoded, adapter_for, at_centres, container_kind, framework_of
 from simlog.errors import InputError, InputTypeError, MissingDataError, suggest
 from simlog.summary import _kinds as kinds
 from simlog.summary._input import as_tag
@@ -47,6 +47,14 @@ class Leaf(NamedTuple):
     dims: list[str] | None = None
 
 
+class _SceneWalk(struct.Walk):
+    """It also enters the objects that only a scene takes apart, but for models and the like."""
+
+    def kind(self, trace: struct.Trace) -> struct.Kind | None:
+        kind = struct.kind_of(trace.value) or container_kind(trace.value)
+        return None if kind is struct.STATEFUL else kind
+
+
 def _form(shape: tuple[int, ...], dtype: np.dtype[Any], dims: list[str] | None) -> str:
     if is_grid(shape, dims):
         return "field"
@@ -67,10 +75,12 @@ def _form(shape: tuple[int, ...], dtype: np.dtype[Any], dims: list[str] | None) 
 def _arrays(tag: str, value: Any, about: Mapping[str, Any]) -> Iterator[tuple[str, Any, Any]]:
     """The tag, the array or other value, and any axis names, for each part of a leaf."""
     cls: type = type(value)
-    adapter = adapter_for(cls)
-    if framework_of(adapter):
+    adapter: Any = adapter_for(cls)
+    if cls is Encoded:
+        value, about = value
+    elif show := adapter.encode if framework_of(adapter) else getattr(adapter, "shown", None):
         try:
-            value, about = adapter.encode(value)
+            value, about = show(value)
         except InputTypeError as error:
             raise InputTypeError(f"Cannot log {tag!r}: {error}.") from error
     if "jax_key" in about:
@@ -127,7 +137,7 @@ def leaves(
     if not isinstance(dims, Mapping):
         raise InputTypeError("dims must be a dict of axis names by leaf, such as {'smoke': 'xy'}.")
     found: dict[str, Leaf | None] = {}
-    for trace in struct.flatten(obj, trace=True):
+    for trace in _SceneWalk().leaves(struct.Trace(obj)):
         path = trace.path("/")
         for name, value, own_dims in _arrays(path, trace.value, {}):
             if name in found:

@@ -1,6 +1,10 @@
+import functools
+
 import pytest
 
 from simlog import Scene
+from simlog._model import capture
+from simlog.scene._restore import resumed
 
 
 @pytest.fixture
@@ -11,5 +15,19 @@ def through_a_scene(tmp_path):
         with Scene.create(tmp_path, **options) as scene:
             scene.write(state)
         return Scene.at(scene.path).read(template)
+
+    return round_trip
+
+
+@pytest.fixture
+def resume(tmp_path):
+    """Checkpoints a state, and resumes it from the files with a template."""
+
+    def round_trip(state, template):
+        with Scene.create(tmp_path) as scene:
+            scene._write(capture(state, checkpoint=True), None, None, True)
+        store = scene._store
+        (frame,) = store.resolve([0])
+        return resumed(store, frame, template, functools.partial(store.leaves_of, frame))
 
     return round_trip
