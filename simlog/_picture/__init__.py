@@ -1,7 +1,19 @@
 """Values to colours. Nothing here draws or knows of files, so every renderer shares it."""
 
-from simlog._picture._planes import Plane, planes, shrunk
+from simlog._picture._meshes import (
+    Facets,
+    corner_values,
+    mesh_focus,
+    oblique,
+    outer_faces,
+    section,
+    surface,
+)
+from simlog._picture._planes import Plane, focus, planes, shrunk
+from simlog._picture._ranges import Ranges, crowd, healthy_range
+from simlog._picture._raster import Raster, keep_extremes, raster
 from simlog._picture._scale import (
+    DIVERGING,
     NAN_COLOUR,
     SEQUENTIAL,
     Scale,
@@ -11,3 +23,4 @@ from simlog._picture._scale import (
     palette,
     scale_for,
 )
+from simlog._picture._shrinking import fitted, pixel_starts

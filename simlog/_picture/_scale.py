@@ -28,13 +28,27 @@ class Scale(NamedTuple):
     low: float
     high: float
     colormap: str
+    # For a logarithmic scale: 0, or if it passes through zero, how far around that it is linear.
+    linear: float | None = None
+
+    def _stretched(self, values: Any) -> Any:
+        if not self.linear:
+            return values if self.linear is None else np.log10(values)
+        logs = np.log10(np.abs(values) / 2 + self.linear / 2) - np.log10(self.linear / 2)
+        return np.sign(values) * logs
+
+    def clips(self, low: float, high: float) -> tuple[bool, bool]:
+        """Whether values from `low` to `high` pass the lower end, and whether the upper."""
+        below, above = (abs(end) * 1e-6 * (self.linear is not None) for end in self[:2])
+        return low < self.low - below, high > self.high + above
 
     def fractions(self, values: NDArray[Any]) -> NDArray[np.float64]:
         """Where the values lie between the ends, in 0..1. NaN stays NaN."""
+        inside = self._stretched(values.astype(np.float64).clip(self.low, self.high))
+        low, high = float(self._stretched(self.low)), float(self._stretched(self.high))
         # Halving keeps the difference of the largest floats finite.
-        unit = 0.5 if math.isinf(self.high - self.low) else 1.0
-        inside = values.astype(np.float64).clip(self.low, self.high) * unit
-        return (inside - self.low * unit) / (self.high * unit - self.low * unit)
+        unit = 0.5 if math.isinf(high - low) else 1.0
+        return (inside * unit - low * unit) / (high * unit - low * unit or 1.0)
 
     def colours(self, values: NDArray[Any]) -> NDArray[np.uint8]:
         """The values as RGB, in a new last axis."""
@@ -81,7 +95,7 @@ def finite_range(arrays: Iterable[NDArray[Any]]) -> Interval | None:
     return float(min(one.min() for one in finite)), float(max(one.max() for one in finite))
 
 
-def _is_signed(low: float, high: float, share: float) -> bool:
+def is_signed(low: float, high: float, share: float = _SIGNED) -> bool:
     return low < 0 < high and min(-low, high) >= share * max(-low, high)
 
 
@@ -89,7 +103,7 @@ def scale_for(
     low: float, high: float, colormap: str | None = None, *, signed: bool | None = None
 ) -> Scale:
     """The scale for values from `low` to `high`: centred on zero, and diverging, if signed."""
-    if _is_signed(low, high, _SIGNED) if signed is None else signed:
+    if is_signed(low, high) if signed is None else signed:
         reach = max(-low, high)
         return Scale(-reach, reach, colormap or DIVERGING)
     if low == high:
@@ -122,5 +136,5 @@ class SteadyRange:
             )
             first = self._range in (None, current)
             self._range = current if first else (min(low, current[0]), max(high, current[1]))
-            self._signed = _is_signed(*self._range, _STILL_SIGNED if self._signed else _SIGNED)
+            self._signed = is_signed(*self._range, _STILL_SIGNED if self._signed else _SIGNED)
         return scale_for(*(self._range or (0.0, 1.0)), colormap, signed=self._signed)

@@ -21,6 +21,8 @@ from simlog.tools import FILM_FRAMES, SHEET_FRAMES
 
 Result = TypeVar("Result")
 
+_MATCHES = click.Choice(["frame", "time"])
+
 
 def _show_warning(message: Warning | str, *place: Any, **more: Any) -> None:
     kind = "" if isinstance(message, tools.NotDrawn) else "warning: "
@@ -135,6 +137,7 @@ def _limit(context: click.Context, parameter: click.Parameter, value: float) -> 
 @click.option("--field", "fields", multiple=True, metavar="NAME", help="Only this leaf or subtree.")
 @click.option("--exclude", multiple=True, metavar="NAME", help="Not this leaf or subtree.")
 @frames_option
+@click.option("--by", type=_MATCHES, default="frame", help="Match frames by number or by time.")
 @click.option("--common", is_flag=True, help="Ignore frames that only one scene has.")
 @json_option
 @storage_option
@@ -142,7 +145,8 @@ def diff(a: str, b: str, fields: tuple[str, ...], as_json: bool, **options: Any)
     """Find the first frame and leaf where scenes A and B part, and how the difference grows.
 
     Two values agree if |a - b| <= atol + rtol * |b|, or if both are NaN. Frames are matched by
-    number. Properties that differ are listed, but do not count as a difference.
+    number, or for runs with different output intervals by time. Properties that differ are listed,
+    but do not count as a difference.
 
     \b
     Example:
@@ -180,29 +184,36 @@ def _colormap(name: str) -> str:
 @click.command
 @click.argument("scene")
 @click.argument("leaves", nargs=-1, metavar="[LEAF]...")
-@click.option("-o", "--output", metavar="FILE", help="A .png or .gif. Default: <scene's name>.png.")
+@click.option(
+    "-o", "--output", metavar="FILE", help="A .png, .gif or .mp4. Default: <scene's name>.png."
+)
+@click.option("--against", metavar="TRUTH", help="Draw SCENE, this run and the error on one scale.")
+@click.option(
+    "--by", type=_MATCHES, help="Match their frames so. Default: by time, if they have it."
+)
 @frames_option
 @click.option(
     "--count",
     type=click.IntRange(1),
-    help=f"Show this many frames, evenly apart. Default: {SHEET_FRAMES}, in a GIF {FILM_FRAMES}.",
+    help=f"Frames to show, evenly apart. Default: {SHEET_FRAMES}; GIF {FILM_FRAMES}; MP4 600.",
 )
 @click.option("--columns", type=click.IntRange(1, 40), default=6, help="Frames in a sheet's row.")
 @_by_leaf("--limits", "[LEAF=]LOW,HIGH", _limits, "The ends of the colour scale.")
 @_by_leaf("--colormap", "[LEAF=]NAME", _colormap, "Such as magma or RdBu_r.")
+@click.option("--log", is_flag=True, help="Logarithmic scales, also for signed values.")
 @_by_leaf("--dims", "[LEAF=]NAME,...", lambda text: text.split(","), "Such as batch,y,x,vector.")
 @_by_leaf("--slice", "AXIS=INDEX", int, "Cut an axis here: z=10, batch=0, or vector=1.")
 @_by_leaf("--color-by", "[LEAF=]OTHER", str, "Colour particles by another leaf.")
 @click.option("--title", help="Instead of the scene's name.")
-@click.option("--fps", type=click.IntRange(1, 50), default=20, help="A GIF's frames a second.")
+@click.option("--fps", type=click.IntRange(1, 50), default=20, help="A film's frames a second.")
 @click.option("--dpi", type=click.IntRange(30, 600), help="Default: 130, in a GIF 90.")
 @storage_option
 def render(scene: str, leaves: tuple[str, ...], output: str | None, **options: Any) -> None:
-    """Draw leaves of SCENE as a labelled sheet of frames (PNG), or as a film (GIF).
+    """Draw leaves of SCENE as a labelled sheet of frames (PNG), or as a film (GIF or MP4).
 
     Fields in 1D are shown against time, volumes as three slices, vectors as magnitude and arrows,
-    and arrays of shape (n, 2) or (n, 3) as particles. Each leaf has one colour scale for all
-    frames. With no LEAF named, those that make a picture are chosen.
+    fields on their meshes, and other arrays of shape (n, 2) or (n, 3) as particles. Each leaf has
+    one colour scale for all frames. With no LEAF named, those that make a picture are chosen.
 
     \b
     Example:

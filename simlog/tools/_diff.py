@@ -23,9 +23,10 @@ from simlog._model import (
 )
 from simlog._storage import PathLike
 from simlog.errors import CorruptSceneError, InputError, InputTypeError
-from simlog.scene import Scene, store_of
+from simlog.scene import Run, Scene, source_of
 from simlog.tools._distance import Limits, Value, distance
 from simlog.tools._options import StorageOptions, opened, refusal, require_named
+from simlog.tools._pairing import paired
 from simlog.tools._report import Report, bar, warn
 from simlog.tools._text import frames_text, place_text, table
 
@@ -96,11 +97,13 @@ def diff(
     Args:
         a, b: Scenes, or their paths or URLs.
         atol, rtol: The absolute tolerance, and that relative to the value in `b`.
-        by: How frames are matched. "frame" matches them by number.
+        by: How frames are matched. "frame" matches them by number. "time" compares the times that
+            both scenes have, to within rounding, and the result counts frames as `a` does.
         fields: Compare only these leaves or subtrees, and not the frames' times.
         exclude: Leave out these leaves or subtrees.
         frames: Frame numbers, or a slice of the list of frames.
-        common: Ignore the frames that only one scene has.
+        common: Ignore the frames that only one scene has. By time, those between the other's frames
+            are always ignored, and only those before its first or after its last count.
         storage_options: For a URL, as fsspec takes them. A `Scene` keeps its own.
         progress: Draw a bar on stderr while the work lasts.
 
@@ -116,8 +119,6 @@ def diff(
     Example:
         assert (found := simlog.diff(run, "reference/sim_000000", atol=1e-6)).equal, found
     """
-    if by != "frame":
-        raise InputError(f"by must be 'frame', which matches frames by number, not {by!r}.")
     limits = Limits(_tolerance("atol", atol), _tolerance("rtol", rtol))
     scenes = opened(storage_options, a, b)
     place = " or ".join(scene.path for scene in scenes)
@@ -126,7 +127,12 @@ def diff(
     require_named("exclude", selection.exclude, known, place)
     names = selection.names(known, place)
     left, right = (dict(zip(scene.frames, scene.times, strict=True)) for scene in scenes)
-    chosen = selection.numbers(sorted(left.keys() & right if common else left | right), place)
+    pairs = paired(scenes[0], scenes[1], by)
+    if by == "time" and not pairs and (left or right):
+        fault = "The scenes have no time in common. Perhaps match frames by number, with "
+        raise refusal(fault, "by='frame'", ".", "--by frame")
+    every = sorted(pairs if common else left if by == "time" else left | right)
+    chosen = selection.numbers(every, place)
     if common and not chosen:
         raise refusal(
             "The scenes have no frame in common, so ",
@@ -134,14 +140,25 @@ def diff(
             " compares nothing.",
             "--common",
         )
-    times = {n: (left[n], right[n]) for n in chosen if n in left and n in right}
+    pairs = {n: pairs[n] for n in chosen if n in pairs}
+    if by == "time" and chosen and not pairs:
+        raise InputError(f"{scenes[1].path} has no frame at the time of any that was chosen.")
+    times = {n: (left[n], left[n] if by == "time" else right[n]) for n in pairs}
     with bar(progress, "comparing", len(times)) as steps:
-        differences = _differences(list(map(store_of, scenes)), names, times, limits, steps.update)
+        sources = list(map(source_of, scenes))
+        differences = _differences(sources, names, pairs, times, limits, steps.update)
         first, largest, growth = _outstanding(
             one for one in differences if one.leaf is not None or fields is None
         )
     only = [n for n in chosen if n not in right], [n for n in chosen if n not in left]
     parted = [*only[0], *only[1]]
+    if by == "time":
+        ours = {n: left[n] for n in chosen}
+        theirs = {} if common or frames is not None else right
+        only = _outside(ours, right, pairs), _outside(theirs, left, set(pairs.values()))
+        # Where only B goes on, A parts from it at the frame that it lacks.
+        ends = [min(left), max(left) + 1] if left else []
+        parted = [*only[0], *(ends[right[n] > left[ends[0]]] for n in only[1])]  # type: ignore[operator]
     if first and chosen:
         parted.append(chosen[0] if first[0].frame is None else first[0].frame)
     found = Comparison(
@@ -149,7 +166,22 @@ def diff(
         first, largest, growth, _properties(scenes),
     )  # fmt: skip
     data = {key: getattr(found, "equal" if key == "same" else key) for key in _JSON_KEYS}
-    return found._worded(_lines(found, {n: left[n] for n in times}), data)
+    return found._worded(_lines(found, {n: left[n] for n in times}, by), data)
+
+
+def _outside(
+    times: Mapping[int, Any], other: Mapping[int, Any], matched: Collection[int]
+) -> list[int]:
+    """The frames before the other run's first or after its last, by a step of it or more.
+
+    A run with a longer interval ends earlier by less than that, and is not incomplete.
+    """
+    ordered = sorted(other.values())
+    if not ordered:
+        return list(times)
+    before, after = (np.diff(ends).sum() * 0.999 for ends in (ordered[:2], ordered[-2:]))
+    beyond = (n for n, t in times.items() if not ordered[0] - before < t < ordered[-1] + after)
+    return [frame for frame in beyond if frame not in matched]
 
 
 def _tolerance(keyword: str, value: Any) -> float:
@@ -181,17 +213,18 @@ def _values(
 def _differences(
     sources: Sequence[Source],
     names: list[str],
+    pairs: Mapping[int, int],
     times: Mapping[int, tuple[float | None, float | None]],
     limits: Limits,
     advance: Callable[[], Any],
 ) -> Iterator[Difference]:
-    """Those of the static leaves, and then of each of the frames in `times`."""
+    """Those of the static leaves, and then of each of the `pairs` of frames."""
     # A leaf that is static in both is compared once. One that is static in one, in every frame.
     a, b = (source.view(STATIC).leaves.keys() for source in sources)
     once = (a & b if times else a | b) & set(names)
     sides = [
-        itertools.chain(_values(one, [STATIC], once), _values(one, [*times], set(names) - once))
-        for one in sources
+        itertools.chain(_values(one, [STATIC], once), _values(one, own, set(names) - once))
+        for one, own in zip(sources, ([*pairs], [*pairs.values()]), strict=True)
     ]
     for frame, left, right in zip((STATIC, *times), *sides, strict=True):
         for name in {**left, **right}:
@@ -230,7 +263,7 @@ def _time(time: float | None) -> Value | None:
     return None if time is None else Value(Kind.NUMBER, np.array(time))
 
 
-def _properties(scenes: list[Scene]) -> dict[str, dict[str, Any]]:
+def _properties(scenes: Sequence[Run]) -> dict[str, dict[str, Any]]:
     """Those that differ, each with its value in A and in B as far as they have one."""
     try:
         sides = {"a": scenes[0].properties, "b": scenes[1].properties}
@@ -260,9 +293,11 @@ def _leaf(one: Difference) -> str:
     return "(time)" if one.leaf is None else one.leaf
 
 
-def _lines(found: Comparison, times: Mapping[int, float | None]) -> Iterator[str]:
+def _lines(found: Comparison, times: Mapping[int, float | None], by: str) -> Iterator[str]:
     yield f"A: {found.a}"
     yield f"B: {found.b}"
+    if by == "time":
+        yield "Frames are matched by time, and numbered as in A."
     for key, pair in found.properties.items():
         a, b = (shortened(value_text(pair.get(side, "absent")), 40) for side in "ab")
         yield f"Property {key!r}: {a} in A, {b} in B"

@@ -2,39 +2,52 @@
 
 import io
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib import font_manager, style, ticker
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from numpy.typing import NDArray
+from matplotlib.lines import Line2D
 from PIL import Image
 
-from simlog._model import STATIC, printable, shortened, spread
-from simlog._picture import NAN_COLOUR, Scale, palette, shrunk
-from simlog.tools._layout import HEADING, LEFT, MARGIN, Block, Cell, Times, View, caption
-from simlog.tools._subjects import Panel
+from simlog._model import STATIC, XYZ, printable, shortened, spread
+from simlog._picture import Scale, finite_range, fitted, palette, pixel_starts
+from simlog.tools import _films
+from simlog.tools._layout import (
+    HEADING,
+    LEFT,
+    MARGIN,
+    REMARK,
+    Block,
+    Cell,
+    Times,
+    caption,
+    common_notes,
+    number,
+)
+from simlog.tools._painting import FAINT, GROUND, INK, RULE, colours, curve, image, paint, pixels_of
+from simlog.tools._panels import Panel, edges_around, panels
 
-_INK, _FAINT, _RULE, _LINE, _GROUND = "#1b1f24", "#59636e", "#c4cad1", "#2166ac", "#f6f7f9"
+_WARNING = "#9a3412"
 _FONT = "DejaVu Sans"
 _STYLE = {
     "text.parse_math": False,  # A leaf may be called "$x$".
     "font.family": _FONT,
     "font.size": 8.5,
-    "text.color": _INK,
-    "axes.edgecolor": _RULE,
+    "text.color": INK,
+    "axes.edgecolor": RULE,
     "axes.linewidth": 0.6,
-    "axes.labelcolor": _FAINT,
+    "axes.labelcolor": FAINT,
     "axes.labelpad": 2,
     "axes.formatter.limits": (-3, 5),
     **{f"{axis}tick.{key}": value for axis in "xy" for key, value in (
-        ("color", _RULE), ("labelcolor", _FAINT), ("labelsize", 7.5), ("major.size", 2.5),
+        ("color", RULE), ("labelcolor", FAINT), ("labelsize", 7.5), ("major.size", 2.5),
         ("major.pad", 2),
     )},
 }  # fmt: skip
-_ARROWS_ACROSS, _MOST_SAMPLES, _MOST_POINTS = 14, 2048, 200_000
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def _plain(text: str, length: int = 80) -> str:
@@ -48,20 +61,30 @@ def _plain(text: str, length: int = 80) -> str:
 
 def _marks(scale: Scale) -> tuple[Any, list[str]]:
     """Ticks as fractions of a scale. Matplotlib's own overflow on a run that has blown up."""
+    if scale.linear is not None and (marks := _decades(scale)):
+        return scale.fractions(np.array(list(marks))), list(marks.values())
     reach, span = max(-scale.low, scale.high), scale.high - scale.low
     if not (1e-100 < reach < 1e100 and span > 1e-3 * reach):
-        return [1, 0.5, 0], scale.labels()
+        marks_at = np.array([scale.high, scale.low / 2 + scale.high / 2, scale.low])
+        return scale.fractions(marks_at), scale.labels()
     values = ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]).tick_values(scale.low, scale.high)
     values = values[(values >= scale.low - 1e-9 * span) & (values <= scale.high + 1e-9 * span)]
     texts = [f"{value if abs(value) > 1e-9 * span else 0:.5g}" for value in values]
     return scale.fractions(values), [text.replace("-", "−", text[0] == "-") for text in texts]
 
 
-def _edges(centres: NDArray[Any]) -> NDArray[Any]:
-    if len(centres) == 1:
-        return centres + np.array([-0.5, 0.5]) * max(1.0, abs(centres[0]) * 1e-6)
-    middles = (centres[1:] + centres[:-1]) / 2
-    return np.concatenate([[2 * centres[0] - middles[0]], middles, [2 * centres[-1] - middles[-1]]])
+def _decades(scale: Scale) -> dict[float, str]:
+    """The marks of a logarithmic scale, or none if it is too short for powers of ten."""
+    top = math.floor(math.log10(max(-scale.low, scale.high)) + 1e-9)
+    bottom = math.ceil(math.log10(10 * scale.linear if scale.linear else scale.low) - 1e-9)
+    powers = range(
+        top, bottom - 1, -math.ceil(max(top - bottom + 1, 1) / (3 if scale.linear else 6))
+    )
+    marks = {10.0**n: "10" + str(n).translate(_RAISED) for n in powers}
+    if scale.linear:
+        marks |= {0.0: "0"} | {-value: f"−{text}" for value, text in marks.items()}
+    marks = {value: text for value, text in marks.items() if not any(scale.clips(value, value))}
+    return marks if len(marks) > 1 else {}
 
 
 class Picture:
@@ -87,20 +110,20 @@ class Picture:
 
     def title(self, title: str, subtitle: str) -> None:
         self.text(MARGIN + LEFT, MARGIN + 0.16, title, size=14, weight="bold")
-        self.text(MARGIN + LEFT, MARGIN + 0.39, subtitle, size=9, color=_FAINT)
+        self.text(MARGIN + LEFT, MARGIN + 0.39, subtitle, size=9, color=FAINT)
 
     def furnish(self, block: Block) -> list[tuple[Cell, Any]]:
         """All of a block that is the same in every frame."""
         x, y = block.corner[0] + LEFT, block.corner[1] + HEADING - 0.09
-        name = shortened(block.subject.name, int(block.size[0] * 7))
+        name = shortened(block.subject.title, int(block.size[0] * 9))
         heading = self.text(x, y, name, size=10.5, weight="bold")
-        x += heading.get_window_extent().width / self.figure.dpi + 0.12
-        notes = _common_notes(block.views)
-        notes += ["magenta: NaN"] * (block.has_nan and block.is_coloured)
-        notes += ["some are at NaN or infinity"] * block.has_strays
-        if block.subject.form == "particles" and block.most > _MOST_POINTS:
-            notes.append(f"a sample of up to {block.most:,}")
-        self.text(x, y, ", ".join(notes), color=_FAINT)
+        beside, *below = block.lines
+        self.text(
+            x + heading.get_window_extent().width / self.figure.dpi + 0.12, y, beside, color=FAINT
+        )
+        for n, line in enumerate(below, 1):
+            warns = "clipped" in line or "outside" in line
+            self.text(x, y + n * REMARK, line, color=_WARNING if warns else FAINT)
         cells = [(cell, self._frame_cell(block, cell)) for cell in block.cells]
         if block.is_coloured:
             self._colour_bar(block)
@@ -109,40 +132,61 @@ class Picture:
     def _frame_cell(self, block: Block, cell: Cell) -> Any:
         axes, view = self.axes(block, cell.box), block.views[cell.view]
         is_cloud = block.subject.form == "particles"
-        units = f" [{block.subject.units}]" * bool(is_cloud and block.subject.units)
+        units = f" [{block.subject.length_units}]" * bool(block.subject.length_units)
         axes.set(xlim=view.extent[0], ylim=view.extent[1], autoscale_on=False)
-        axes.set_facecolor(_GROUND if is_cloud else "white")
+        axes.set_facecolor(GROUND if is_cloud else "white")
         for axis, inches in ((axes.xaxis, cell.box[2]), (axes.yaxis, cell.box[3])):
             count = min(max(2, round(inches * 1.3)), 8)
             axis.set_major_locator(ticker.MaxNLocator(count, steps=[1, 2, 5, 10]))
-        if cell.first:
-            own = [note for note in view.note.split(", ") if note not in _common_notes(block.views)]
+        own = [note for note in view.note.split(", ") if note not in common_notes(block.views)]
+        if view.eye is not None:
+            axes.set_axis_off()
+            if cell.first:
+                self._triad(block, cell)
+        elif cell.first:
             cut = f"   ({', '.join(own)})" * any(own)
             axes.set_xlabel(_plain(view.across + units + cut, 40))
             axes.set_ylabel(_plain(view.up + units, 30))
         else:
             axes.set(xticks=[], yticks=[])
-        if not block.is_coloured:
+        if not block.is_coloured and not block.subject.is_bare:
             axes.set(ylim=(-0.05, 1.05), ylabel=_plain(block.subject.units, 20))
             axes.set_yticks(*_marks(block.scale))
-            axes.grid(axis="y", color=_RULE, linewidth=0.4)
+            axes.grid(axis="y", color=RULE, linewidth=0.4)
         if cell.captioned and cell.frame is not None:
             left, top = (a + b for a, b in zip(block.corner, cell.box, strict=False))
             text = caption(cell.frame, self.times)
             size = min(8.5, cell.box[2] * 72 / (0.58 * len(text)))
-            self.text(left, top - 0.07, text, color=_FAINT, size=size)
+            self.text(left, top - 0.07, text, color=FAINT, size=size)
         return axes
+
+    def _triad(self, block: Block, cell: Cell) -> None:
+        """Where x, y and z point in a view that has no axes."""
+        x = block.corner[0] + cell.box[0] - 0.3
+        y = block.corner[1] + cell.box[1] + cell.box[3] - 0.2
+        for name, (right, up, _) in zip(XYZ, block.views[cell.view].eye, strict=True):
+            across, down = np.array([x, x + 0.2 * right]), np.array([y, y - 0.2 * up])
+            line = Line2D(across / self.size[0], 1 - down / self.size[1], color=FAINT, lw=0.7)
+            self.figure.add_artist(line)
+            place = {"ha": "center", "va": "center", "size": 7.5, "color": FAINT}
+            self.text(x + 0.28 * right, y - 0.28 * up, name, **place)
 
     def _colour_bar(self, block: Block) -> None:
         top, bottom = block.cells[0].box[1], max(c.box[1] + c.box[3] for c in block.cells)
         right = max(cell.box[0] + cell.box[2] for cell in block.cells)
         axes = self.axes(block, (right + 0.14, top, 0.12, min(max(bottom - top, 0.6), 4.2)))
-        colours = palette(block.scale.colormap)[255::-1, None]
-        axes.imshow(colours, extent=(0, 1, 0, 1), aspect="auto", interpolation="bilinear")
+        ramp = palette(block.scale.colormap)[255::-1, None]
+        axes.imshow(ramp, extent=(0, 1, 0, 1), aspect="auto", interpolation="bilinear")
+        tip = 0.1 * self.figure.dpi / axes.bbox.height
+        for end, clips in enumerate(block.scale.clips(block.ranges.low, block.ranges.high)):
+            if clips:  # A point at the end says that values go on.
+                y = [end, end + (tip if end else -tip), end]
+                axes.fill([0, 0.5, 1], y, color=ramp[-1 + end, 0] / 255, lw=0, clip_on=False)
+        axes.set(xlim=(0, 1), ylim=(0, 1))
         axes.set_xticks([])
         axes.set_yticks(*_marks(block.scale))
         axes.yaxis.set(ticks_position="right", label_position="right")
-        if block.subject.form != "particles":
+        if block.subject.form != "particles" or block.subject.role == "error":
             axes.set_ylabel(_plain(block.subject.units, 20), labelpad=4)
 
     def history(self, block: Block, axes: Any) -> None:
@@ -150,101 +194,62 @@ class Picture:
         clock = np.array([self.times.get(frame) for frame in block.frames], float)
         timed = bool(np.isfinite(clock).all() and (np.diff(clock) > 0).all())
         clock = clock if timed else np.array(block.frames, float)
-        width = min(block.most, _MOST_SAMPLES) or 1
-        across = _centres(block.views[0].extent[0], width)
-        fractions = np.full(len(clock), np.nan)
-        colours = np.full((len(clock), width, 3), 255, np.uint8)
-        for row, frame in enumerate(block.frames):
-            for panel in block.subject.panels(frame):
-                if panel.extent is None:
-                    fractions[row] = block.scale.fractions(panel.values)[0]
-                    continue
-                values, (low, high) = _fewer(panel.values), panel.extent[0]
-                cells = np.floor((across - low) / (high - low) * len(values)).astype(int)
-                inside = (cells >= 0) & (cells < len(values))
-                colours[row, inside] = block.scale.colours(values[cells[inside]])
-            self.advance()
-        label, edges = "time" if timed else "frame", _edges(clock)
+        label, edges = "time" if timed else "frame", edges_around(clock)
+        is_number = block.subject.form == "number"
         if not timed:
-            axis = axes.xaxis if block.subject.form == "number" else axes.yaxis
-            axis.get_major_locator().set_params(integer=True)
-        if block.subject.form == "number":
+            (axes.xaxis if is_number else axes.yaxis).get_major_locator().set_params(integer=True)
+        (rows, columns), ends = pixels_of(axes), block.views[0].extent[0]
+        shape = (len(clock), 1 if is_number else columns)
+        table, filled = np.zeros(shape), np.zeros(shape, bool)
+        for row, frame in enumerate(block.frames):
+            for panel in panels(block.subject, frame):
+                own = (np.array(panel.extent[0] if panel.extent else ends) - ends[0]) / (
+                    ends[1] - ends[0]
+                )
+                first, last = sorted((own * shape[1]).round().astype(int).tolist())
+                first = min(first, shape[1] - 1)
+                part, size = slice(first, max(last, first + 1)), len(panel.values)
+                sides = np.arange(size + 1.0) if panel.edges[0] is None else panel.edges[0]
+                starts = pixel_starts(size, part.stop - part.start, sides)
+                table[row, part], filled[row, part] = fitted(panel.values, [starts]), True
+            self.advance()
+        if is_number:
             axes.set(xlabel=label, xlim=edges[[0, -1]])
-            _curve(axes, clock, fractions, marker="." if len(clock) < 40 else "")
+            there = filled[:, 0]
+            curve(axes, clock[there], block.scale, table[there, 0], "." * (len(clock) < 40))
             return
-        ends = block.views[0].extent[0]
-        colours = colours if ends[0] < ends[1] else colours[:, ::-1]
-        axes.pcolorfast(np.linspace(min(ends), max(ends), width + 1), edges, colours)
+        starts = [pixel_starts(len(clock), rows, edges), np.arange(columns)]
+        table = fitted(np.where(filled, table, block.scale.low / 2 + block.scale.high / 2), starts)[
+            ::-1
+        ]
+        rgb = colours(block.scale, table)
+        rgb[~np.logical_or.reduceat(filled, starts[0])[::-1]] = 255
         axes.set(ylabel=label, xlim=ends, ylim=edges[[0, -1]])
+        image(axes, rgb, ~np.isfinite(table), (ends, tuple(edges[[0, -1]])))
 
     def pixels(self) -> Image.Image:
         return Image.fromarray(np.asarray(self.canvas.buffer_rgba())).convert("RGB")
 
 
-def _common_notes(views: Sequence[View]) -> list[str]:
-    notes = [view.note.split(", ") for view in views]
-    return [note for note in notes[0] if note and all(note in other for other in notes)]
-
-
-def _centres(ends: tuple[float, float], count: int) -> NDArray[Any]:
-    return ends[0] + (np.arange(count) + 0.5) / count * (ends[1] - ends[0])
-
-
-def _fewer(values: NDArray[Any]) -> NDArray[Any]:
-    """Means of neighbours, where there are more samples than a picture has pixels."""
-    table = values.reshape(len(values), -1)
-    for axis, size in enumerate(table.shape):
-        if size > _MOST_SAMPLES:
-            table = shrunk(table, axis, math.ceil(size / _MOST_SAMPLES))
-    return table if values.ndim == 2 else table[:, 0]
-
-
-def _curve(axes: Any, x: NDArray[Any], fractions: NDArray[Any], marker: str = "") -> list[Any]:
-    gaps = axes.vlines(x[np.isnan(fractions)], -1, 2, color=np.divide(NAN_COLOUR, 255), lw=0.8)
-    return [gaps, *axes.plot(x, fractions, color=_LINE, linewidth=1.4, marker=marker)]
-
-
-def _arrows(axes: Any, block: Block, cell: Cell, panel: Panel) -> Any:
-    assert panel.arrows is not None and panel.extent is not None
-    width, height = cell.box[2:]
-    spacing = max(width, height) / _ARROWS_ACROSS
-    picks, places = [], []
-    (left, right), (bottom, top) = panel.extent
-    sides = zip(panel.values.shape, (height, width), ((top, bottom), (left, right)), strict=True)
-    for size, inches, ends in sides:
-        stride = max(1, round(size * spacing / inches))
-        picks.append(np.arange((size - 1) % stride // 2, size, stride))
-        places.append(_centres(ends, size)[picks[-1]])
-    chosen = np.ix_(*picks)
-    with np.errstate(all="ignore"):
-        u, v = (np.ma.masked_invalid(one[chosen] / block.reach) for one in panel.arrows)
-    lightness = block.scale.colours(panel.values[chosen]).reshape(-1, 3) @ [0.3, 0.59, 0.11]
-    colours = np.where(lightness[:, None] > 150, [0, 0, 0, 0.75], [1, 1, 1, 0.85])
-    shape = {"units": "inches", "width": 0.011, "headwidth": 3.6, "minlength": 0.5, "pivot": "mid"}
-    return axes.quiver(
-        *places[::-1], u, v, color=colours, scale=0.65 / spacing, scale_units="inches", **shape
-    )
-
-
-def _show(axes: Any, block: Block, cell: Cell, panels: Sequence[Panel] | None) -> list[Any]:
-    """Add one frame to a cell, and return the artists. `panels` is None if it lacks the leaf."""
-    if not panels:
-        word = "not in this frame" if panels is None else "empty"
+def _show(axes: Any, block: Block, cell: Cell, shown: Sequence[Panel] | None) -> list[Any]:
+    """Add one frame to a cell, and return the artists. `shown` is None if it lacks the leaf."""
+    if not shown:
+        word = "not in this frame" if shown is None else "empty"
         place = {"transform": axes.transAxes, "ha": "center", "va": "center"}
-        return [axes.text(0.5, 0.5, word, color=_FAINT, **place)]
-    panel = panels[cell.view]
-    assert panel.extent is not None
-    if panel.points is not None:
-        every = slice(None, None, math.ceil(len(panel.points) / _MOST_POINTS))
-        area = np.clip(0.3 * 72**2 * cell.box[2] * cell.box[3] / max(block.most, 1) / 2, 0.5, 20)
-        colours = block.scale.colours(panel.values[every]) / 255
-        return [axes.scatter(*panel.points[every].T, s=area, c=colours, linewidths=0)]
-    values = _fewer(panel.values)
-    if not panel.up:
-        return _curve(axes, _centres(panel.extent[0], len(values)), block.scale.fractions(values))
-    extent = (*panel.extent[0], *panel.extent[1])
-    image = axes.imshow(block.scale.colours(values), extent=extent, aspect="auto")
-    return [image, *([_arrows(axes, block, cell, panel)] if panel.arrows else [])]
+        return [axes.text(0.5, 0.5, word, color=FAINT, **place)]
+    panel, usual = shown[cell.view], block.views[cell.view].note.split(", ")
+    notes = [note for note in panel.note.split(", ") if note not in usual]
+    if not block.subject.is_bare and not cell.view:
+        low, high = finite_range(one.values for one in shown) or block.scale[:2]
+        below, above = block.scale.clips(low, high)
+        notes += [f"min {number(low)}"] * below + [f"max {number(high)}"] * above
+    artists = paint(axes, block, cell, panel)
+    if notes:
+        box = {"facecolor": "white", "alpha": 0.85, "linewidth": 0, "pad": 1.5}
+        look = {"size": 7, "bbox": box, "va": "top", "textcoords": "offset points", "zorder": 4}
+        text = _plain(", ".join(notes))
+        artists.append(axes.annotate(text, (0, 1), (4, -4), xycoords="axes fraction", **look))
+    return artists
 
 
 def styled() -> Any:
@@ -259,10 +264,10 @@ def sheet(picture: Picture, blocks: Sequence[Block]) -> bytes:
             picture.history(block, cells[0][1])
             continue
         for frame in block.frames:
-            panels = block.subject.panels(frame)
+            shown = panels(block.subject, frame)
             for cell, axes in cells:
                 if cell.frame == frame:
-                    _show(axes, block, cell, panels)
+                    _show(axes, block, cell, shown)
             picture.advance()
     picture.canvas.draw()
     file = io.BytesIO()
@@ -270,8 +275,8 @@ def sheet(picture: Picture, blocks: Sequence[Block]) -> bytes:
     return file.getvalue()
 
 
-def film(picture: Picture, blocks: Sequence[Block], fps: float) -> bytes:
-    """A GIF file. The labels are drawn once, and each frame over a copy of them."""
+def film(picture: Picture, blocks: Sequence[Block], fps: int, suffix: str) -> bytes:
+    """A GIF or MP4 file. The labels are drawn once, and each frame over a copy of them."""
     frames = sorted({frame for block in blocks for frame in block.frames} - {STATIC}) or [STATIC]
     cells = [picture.furnish(block) for block in blocks]
     for block, own in zip(blocks, cells, strict=True):
@@ -283,44 +288,31 @@ def film(picture: Picture, blocks: Sequence[Block], fps: float) -> bytes:
     def draw(frame: int) -> Image.Image:
         picture.canvas.restore_region(background)
         place = (MARGIN + LEFT, MARGIN + 0.39)
-        artists = [picture.text(*place, caption(frame, picture.times), size=9, color=_FAINT)]
+        artists = [picture.text(*place, caption(frame, picture.times), size=9, color=FAINT)]
         for block, own in zip(blocks, cells, strict=True):
             at = STATIC if block.frames == [STATIC] else frame
             if block.history:
                 artists.append(_cursor(own[0][1], frame, picture.times))
                 continue
-            panels = block.subject.panels(at) if at in block.frames else None
+            shown = panels(block.subject, at) if at in block.frames else None
             for cell, axes in own:
-                artists += _show(axes, block, cell, panels)
+                artists += _show(axes, block, cell, shown)
         for artist in artists:
             picture.figure.draw_artist(artist)
             artist.remove()
         return picture.pixels()
 
-    # With one palette for all frames, nothing flickers.
-    samples = np.concatenate([np.asarray(draw(frame)) for frame in spread(frames, 3)])
-    colours = _gif_palette(Image.fromarray(samples), blocks)
-    images = []
-    for frame in frames:
-        images.append(draw(frame).quantize(palette=colours, dither=Image.Dither.NONE))
-        picture.advance()
-    file = io.BytesIO()
-    options = {"append_images": images[1:], "duration": 1000 / fps, "loop": 0, "optimize": False}
-    images[0].save(file, "GIF", save_all=True, **options)
-    return file.getvalue()
+    def images() -> Iterator[Image.Image]:
+        for frame in frames:
+            yield draw(frame)
+            picture.advance()
+
+    if suffix == ".mp4":
+        return _films.mp4(images(), fps)
+    maps = sorted({block.scale.colormap for block in blocks if block.is_coloured})
+    return _films.gif(images(), fps, list(map(draw, spread(frames, 3))), maps)
 
 
 def _cursor(axes: Any, frame: int, times: Times) -> Any:
     now = times.get(frame) if axes.get_xlabel() == "time" else frame
-    return axes.axvline(math.nan if now is None else now, color=_INK, linewidth=0.8)
-
-
-def _gif_palette(samples: Image.Image, blocks: Sequence[Block]) -> Image.Image:
-    """Most entries go to the colour maps, so that no part of one is lost for being rare."""
-    maps = sorted({block.scale.colormap for block in blocks if block.is_coloured})
-    steps = np.linspace(0, 255, 200 // max(len(maps), 1)).round().astype(int)
-    fixed = [(255, 255, 255), NAN_COLOUR, *(tuple(c) for n in maps for c in palette(n)[steps])]
-    rest = samples.quantize(256 - len(fixed), Image.Quantize.FASTOCTREE).getpalette() or []
-    result = Image.new("P", (1, 1))
-    result.putpalette([*(int(part) for colour in fixed for part in colour), *rest][:768])
-    return result
+    return axes.axvline(math.nan if now is None else now, color=INK, linewidth=0.8)

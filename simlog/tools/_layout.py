@@ -1,23 +1,29 @@
 """Plans a picture: each leaf's one colour scale and extents, and where its panels go."""
 
 import re
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from simlog._model import Interval
-from simlog._picture import SEQUENTIAL, Scale, finite_range, fixed_scale, scale_for
+from simlog._model import Interval, counted
+from simlog._picture import DIVERGING, SEQUENTIAL, Ranges, Scale, healthy_range
 from simlog.tools._options import refusal
-from simlog.tools._subjects import Panel, Subject
+from simlog.tools._panels import Panel, panels
+from simlog.tools._subjects import Subject
 
 Times = Mapping[int, float | None]  # by frame
 
 # All lengths are in inches.
 MARGIN, TITLE, HEADING, CAPTION = 0.3, 0.62, 0.3, 0.22
+REMARK, _LETTER = 0.16, 0.066  # a further line of a heading, and the width of one of its letters
 LEFT, BELOW, GAP, BAR = 0.55, 0.5, 0.08, 0.95
 _SHEET, _LARGEST_CELL, _FILM_CELL = 11.4, 3.6, 2.7
+
+MOST_POINTS = 200_000
+_ERRORS = "Reds"
 
 
 class View(NamedTuple):
@@ -27,12 +33,13 @@ class View(NamedTuple):
     up: str
     note: str
     extent: tuple[Interval, Interval]
+    eye: Any = None  # of a mesh that is seen aslant, and has no axes
 
     @property
     def aspect(self) -> float:
         """Height over width. A sliver would show nothing, so it is stretched."""
         width, height = (abs(high - low) for low, high in self.extent)
-        return min(max(height / width, 0.2), 2.0) if self.up else 0.62
+        return min(max(height / width, 0.2), 2.0) if self.up or self.eye is not None else 0.62
 
 
 class Cell(NamedTuple):
@@ -52,62 +59,143 @@ class Block:
     history: bool  # whether time is an axis
     views: list[View] = field(default_factory=list)
     scale: Scale = Scale(0.0, 1.0, SEQUENTIAL)
-    has_nan: bool = False
-    has_strays: bool = False  # particles whose position is not finite
-    reach: float = 0.0  # the greatest value, which is the length of the longest arrow
+    ranges: Ranges = field(default_factory=Ranges)
+    has_strays: bool = False  # particles or nodes whose position is not finite
+    beyond: list[Interval] = field(default_factory=list)  # for each view's axes, all their range
+    skipped: int = 0  # frames of a history, between those that it shows
+    reach: float = 0.0  # the value that has the longest arrow
     most: int = 0  # values in a panel
     cells: list[Cell] = field(default_factory=list)
     corner: tuple[float, float] = (0.0, 0.0)
     size: tuple[float, float] = (0.0, 0.0)
+    lines: list[str] = field(default_factory=list)  # beside its name, and then below
 
     @property
     def is_coloured(self) -> bool:
         form = self.subject.form
-        return form != "number" and (form != "curve" or self.history)
+        return not self.subject.is_bare and form != "number" and (form != "curve" or self.history)
 
 
-def _union(a: Interval, b: Interval) -> Interval:
-    low, high = min(*a, *b), max(*a, *b)
-    return (low, high) if a[0] <= a[1] else (high, low)
+def _union(intervals: Sequence[Interval], far: float | None = None) -> Interval:
+    """With `far`, less those that have grown so many times larger than is usual."""
+    ends = [(min(one), max(one)) for one in intervals]
+    low, high = healthy_range(ends, far) if far else (min(ends)[0], max(end for _, end in ends))
+    return (low, high) if intervals[0][0] <= intervals[0][1] else (high, low)
 
 
 def measure(block: Block, advance: Callable[[], Any]) -> None:
     """Read the block's frames once, to find the scale and the extents that suit all of them."""
-    ends: list[float] = []
+    subject, seen, reached = block.subject, [], []
+    block.ranges = Ranges(log=subject.log)
     for frame in block.frames:
-        panels = block.subject.panels(frame)
-        views = [_view(panel) for panel in panels]
-        known = block.views = block.views or views
-        if views and [view[:2] for view in views] != [view[:2] for view in known]:
-            raise refusal(
-                f"The axes of {block.subject.name!r} change at frame {frame}, so one picture "
-                "cannot show it. Choose frames with ",
-                "frames=",
-                ".",
-            )
-        for n, (view, panel) in enumerate(zip(views, panels, strict=True)):
-            across, up = map(_union, known[n].extent, view.extent)
-            # The middle of an axis moves if its length changes.
-            note = view.note if view.note == known[n].note else re.sub(r"\d+", "varies", view.note)
-            known[n] = view._replace(extent=(across, up), note=note)
-            block.has_nan |= bool(np.isnan(panel.values).any())
-            block.has_strays |= panel.points is not None and not np.isfinite(panel.points).all()
-            block.most = max(block.most, panel.values.size)
-        ends += finite_range(panel.values for panel in panels) or ()
+        shown = panels(subject, frame)
+        if views := list(map(_view, shown)):
+            seen.append(views)
+            if [view[:2] for view in views] != [view[:2] for view in seen[0]]:
+                raise refusal(
+                    f"The axes of {subject.name!r} change at frame {frame}, so one picture cannot "
+                    "show it. Choose frames with ",
+                    "frames=",
+                    ".",
+                )
+            block.most = max(block.most, *(panel.values.size for panel in shown))
+            if (points := shown[0].points) is not None:
+                block.has_strays |= not np.isfinite(points).all()
+                reached.append([_reach(panel) for panel in shown])
+        # The views of a mesh or of particles all have the same values.
+        block.ranges.add(panel.values for panel in (shown[:1] if reached else shown))
         advance()
+    for views in zip(*seen, strict=True):
+        across, up = (_union([v.extent[n] for v in views], 20 * bool(reached)) for n in (0, 1))
+        parts = zip(*(view.note.split(", ") for view in views), strict=False)
+        # A slice follows the feature, and the middle of an axis moves if its length changes.
+        notes = [re.sub(r"\S+$", "varies", n[0]) if len({*n}) > 1 else n[0] for n in parts]
+        note = ", ".join(notes).replace("= varies", "varies")
+        block.views.append(views[0]._replace(extent=(across, up), note=note))
+    block.beyond = [_union(ends) for view in zip(*reached) for ends in zip(*view)]  # noqa: B905
     block.views = block.views or [View("", "", "", ((0.0, 1.0), (0.0, 1.0)))]
-    low, high = min(ends, default=0.0), max(ends, default=1.0)
-    block.reach = high
-    limits, colormap = block.subject.limits, block.subject.colormap
-    block.scale = (
-        scale_for(low, high, colormap) if limits is None else fixed_scale(limits, colormap)
-    )
-    if limits is None and not block.is_coloured and low < high:  # An axis need not be centred.
-        block.scale = block.scale._replace(low=low, high=high)
+    _set_scale(block, block.ranges)
+
+
+def _reach(panel: Panel) -> list[Interval]:
+    assert panel.points is not None and panel.extent is not None
+    points = panel.points[~np.isnan(panel.points[:, 0])]
+    ends = zip(points.T, panel.extent, strict=True)
+    return [(one.min(initial=max(own)), one.max(initial=min(own))) for one, own in ends]
+
+
+def _set_scale(block: Block, ranges: Ranges) -> None:
+    subject, (low, high) = block.subject, ranges.healthy()
+    block.reach, block.scale = high, ranges.scale(subject.colormap, subject.limits)
+    if subject.limits is None and not block.is_coloured and not subject.log and low < high:
+        block.scale = block.scale._replace(low=low, high=high)  # An axis need not be centred.
+
+
+def share(prediction: Block, truth: Block, error: Block) -> None:
+    """Put the three on one scale. The error's lies around zero, and is as wide as the others'."""
+    for block in (prediction, truth):
+        _set_scale(block, truth.ranges.beside(prediction.ranges))
+    if len({len(block.views) for block in (prediction, truth, error)}) == 1:
+        pairs = zip(truth.views, prediction.views, strict=True)
+        extents = [tuple(_union(one, 20) for one in zip(a.extent, b.extent)) for a, b in pairs]  # noqa: B905
+        for block in (prediction, truth, error):
+            block.views = [v._replace(extent=e) for v, e in zip(block.views, extents)]  # type: ignore[arg-type]  # noqa: B905
+    subject, scale = error.subject, truth.scale
+    if subject.limits or subject.log or not error.is_coloured or subject.form == "particles":
+        return
+    half = scale.high / 2 - scale.low / 2
+    is_size = "magnitude" in error.views[0].note
+    error.reach = truth.reach
+    error.scale = Scale(0.0, 2 * half, _ERRORS) if is_size else Scale(-half, half, DIVERGING)
+    error.scale = error.scale._replace(colormap=subject.colormap or error.scale.colormap)
 
 
 def _view(panel: Panel) -> View:
-    return View(panel.across, panel.up, panel.note, panel.extent or ((0.0, 1.0), (0.0, 1.0)))
+    extent = panel.extent or ((0.0, 1.0), (0.0, 1.0))
+    return View(panel.across, panel.up, panel.note, extent, panel.eye)
+
+
+def common_notes(views: Sequence[View]) -> list[str]:
+    notes = [view.note.split(", ") for view in views]
+    return [note for note in notes[0] if note and all(note in other for other in notes)]
+
+
+def number(value: float) -> str:
+    return re.sub("^-", "−", f"{value + 0.0:.3g}")
+
+
+def _head(block: Block, width: float) -> float:
+    """Word all that the picture alone would hide. Returns the height of the heading."""
+    subject, ranges = block.subject, block.ranges
+    notes, remarks = common_notes(block.views), []
+    if subject.role == "error" and ranges.low <= ranges.high and subject.form != "particles":
+        notes += ["prediction − truth", f"at most {number(max(-ranges.low, ranges.high))}"]
+    notes += ["log scale"] * (block.scale.linear is not None and not subject.is_bare)
+    if bad := ["NaN"] * ranges.has_nan + ["infinity"] * ranges.has_infinity:
+        notes.append(f"magenta: {' or '.join(bad)}")
+    notes += ["some are at NaN or infinity"] * block.has_strays
+    if subject.form == "particles" and block.most > MOST_POINTS:
+        notes.append(f"a sample of up to {block.most:,}")
+    if any(block.scale.clips(ranges.low, ranges.high)) and not subject.is_bare:
+        remarks.append(f"scale clipped: values span {number(ranges.low)} to {number(ranges.high)}")
+    ends = [sorted(ends) for view in block.views for ends in view.extent]
+    if any(own[0] < low or own[1] > high for own, (low, high) in zip(block.beyond, ends)):  # noqa: B905
+        reach = number(np.abs(block.beyond).max())
+        remarks.append(f"view clipped: some lie outside (×), as far as {reach}")
+    if subject.kept.get("hides"):
+        remarks.append("there is NaN or infinity outside this slice")
+    if block.skipped:
+        notes.append(
+            f"{counted(len(block.frames), 'frame')} of {len(block.frames) + block.skipped:,}"
+        )
+    letters = int(width / _LETTER)
+    beside = ", ".join(notes)
+    fits = len(beside) + 1.5 * len(subject.title) + 2 <= letters
+    below = [
+        line for text in [beside] * (not fits) + remarks for line in textwrap.wrap(text, letters)
+    ]
+    block.lines = [beside if fits else "", *below]
+    return HEADING + REMARK * len(below)
 
 
 def arrange_sheet(blocks: Sequence[Block], columns: int) -> tuple[float, float]:
@@ -117,7 +205,8 @@ def arrange_sheet(blocks: Sequence[Block], columns: int) -> tuple[float, float]:
     full = max(columns, 2) * (width + GAP) - GAP
     top, shown = MARGIN + TITLE, None
     for block in blocks:
-        y = HEADING
+        room = full if block.history else min(len(block.frames), columns) * (width + GAP)
+        y = _head(block, max(room, 3.0) + BAR / 2)
         if block.history:
             height = 1.7 if block.subject.form == "number" else 4.2
             block.cells.append(Cell(0, None, (LEFT, y, full, height), True, False))
@@ -131,7 +220,7 @@ def arrange_sheet(blocks: Sequence[Block], columns: int) -> tuple[float, float]:
                 for column, frame in enumerate(frames):
                     box = (LEFT + column * (width + GAP), y, height / view.aspect, height)
                     block.cells.append(Cell(n, frame, box, not column, captioned))
-                y += height + BELOW
+                y += height + (BELOW if view.eye is None else 3 * GAP)
         shown = None if block.history else shown
         right = max(cell.box[0] + cell.box[2] for cell in block.cells)
         block.corner, block.size = (MARGIN, top), (right + BAR, y)
@@ -141,19 +230,23 @@ def arrange_sheet(blocks: Sequence[Block], columns: int) -> tuple[float, float]:
 
 def arrange_film(blocks: Sequence[Block]) -> tuple[float, float]:
     """Each leaf's views side by side, and the leaves in lines like words."""
-    panels = sum(len(block.views) for block in blocks)
-    width = 4.2 if panels == 1 else _FILM_CELL
-    room = _SHEET + 2 if panels != 4 else 2 * (LEFT + width + BAR)
+    count = sum(len(block.views) for block in blocks)
+    width = 4.2 if count == 1 else _FILM_CELL
+    room = _SHEET + 2 if count != 4 else 2 * (LEFT + width + BAR)
+    # Pictures that stand side by side start at one height.
+    widths = [sum(min(width, 1.25 * width / v.aspect) + LEFT for v in b.views) for b in blocks]
+    head = max(map(_head, blocks, widths))
     left, top, bottom, right = MARGIN, MARGIN + TITLE, 0.0, 0.0
     for block in blocks:
         x = 0.0
         for n, view in enumerate(block.views):
             height = min(width * view.aspect, 1.25 * width)
-            box = (x + LEFT, HEADING, height / view.aspect, height)
+            box = (x + LEFT, head, height / view.aspect, height)
             block.cells.append(Cell(n, None, box, True, False))
             x += LEFT + box[2] + GAP
-        block.size = (x - GAP + BAR, HEADING + max(cell.box[3] for cell in block.cells) + BELOW)
-        if left > MARGIN and left + block.size[0] > MARGIN + room + GAP:
+        block.size = (x - GAP + BAR, head + max(cell.box[3] for cell in block.cells) + BELOW)
+        is_full = left + block.size[0] > MARGIN + room + GAP
+        if left > MARGIN and (is_full or block.subject.role == "prediction"):
             left, top = MARGIN, bottom
         block.corner = (left, top)
         left += block.size[0]

@@ -1,6 +1,7 @@
 """`render`: chooses the leaves and frames of a picture, and has it drawn."""
 
 import contextlib
+import dataclasses
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,6 +17,7 @@ from simlog._model import (
     bounds_by_dim,
     covers,
     leaf_names,
+    mesh_of,
     names_positions,
     split_dims,
     spread,
@@ -32,14 +34,18 @@ from simlog.errors import (
     import_extra,
     suggest,
 )
-from simlog.scene import Scene, store_of
+from simlog.scene import Run, Scene, source_of
 from simlog.tools import _layout, _subjects
 from simlog.tools._layout import Block
 from simlog.tools._options import StorageOptions, locate, opened, refusal, require_named
+from simlog.tools._pairing import has_times, paired
+from simlog.tools._panels import panels
 from simlog.tools._report import Notice, bar, warn
-from simlog.tools._subjects import Subject
+from simlog.tools._subjects import Origin, Subject
 
-SHEET_FRAMES, FILM_FRAMES, _HISTORY_FRAMES = 6, 150, 1000
+SHEET_FRAMES, FILM_FRAMES, VIDEO_FRAMES, _HISTORY_FRAMES = 6, 150, 600, 1000
+# By suffix, the usual number of frames and the usual resolution.
+_OUTPUTS = {".png": (SHEET_FRAMES, 130), ".gif": (FILM_FRAMES, 90), ".mp4": (VIDEO_FRAMES, 130)}
 _MOST_CELLS, _MOST_PIXELS = 400, 1 << 27
 _MOST_CHOSEN, _SMALLEST_CHOSEN = 6, 8
 
@@ -53,11 +59,14 @@ def render(
     leaves: str | Iterable[str] = (),
     *,
     output: PathLike,
+    against: Scene | PathLike | None = None,
+    by: str | None = None,
     frames: Iterable[int] | slice | None = None,
     count: int | None = None,
     columns: int = 6,
     limits: Sequence[float] | Mapping[str, Sequence[float]] | None = None,
     colormap: str | Mapping[str, str] | None = None,
+    log: bool | Mapping[str, bool] = False,
     dims: Dims | Mapping[str, Dims] | None = None,
     slice: Mapping[str, int] | None = None,
     color_by: str | Mapping[str, str] | None = None,
@@ -69,25 +78,32 @@ def render(
 ) -> str:
     """Draw leaves as a labelled sheet of frames, or as a film. It needs the `plot` extra.
 
-    `limits`, `colormap`, `dims` and `color_by` take one value for all leaves, or a dict by leaf or
-    subtree, in which the key "" stands for the others.
+    `limits`, `colormap`, `log`, `dims` and `color_by` take one value for all leaves, or a dict by
+    leaf or subtree, in which the key "" stands for the others. A named channel is "u.prey", and in
+    a comparison the error of a leaf is "u.error".
 
     Args:
         scene: A scene, or its path or URL.
         leaves: Leaves or subtrees. By default those that make a picture are chosen, and a warning
             names the rest.
-        output: A local .png for a sheet, or .gif for a film. It is replaced if it exists.
+        output: A local .png for a sheet, or .gif or .mp4 for a film. It is replaced if it exists.
+            An MP4 needs the `video` extra.
+        against: The true run. Each leaf is then drawn as prediction, truth and error, on one scale.
+        by: How frames are matched with those of `against`: by "frame" or by "time". By default by
+            time, if all frames of both have one.
         frames: Frame numbers, or a slice of the list of frames.
-        count: Show this many, evenly apart. By default all `frames`, or else 6, and 150 in a film.
+        count: Show this many, evenly apart. By default all `frames`, or else 6 on a sheet, 150 in
+            a GIF and 600 in an MP4.
         columns: The frames in a sheet's row.
         limits: The ends of the colour scale, as `(low, high)`.
         colormap: A Matplotlib name, such as "magma" or "RdBu_r".
+        log: Make the scale logarithmic. For signed values it is so on both sides of zero.
         dims: The axes' names, such as `("batch", "y", "x", "vector")`.
         slice: The index at which to cut an axis, such as `{"z": 10}` or `{"vector": 0}`.
         color_by: The leaf by which to colour particles.
         title: The heading, instead of the scene's name.
         fps: A film's frames a second, up to 50.
-        dpi: The resolution, from 30 to 600. By default 130, and 90 in a film.
+        dpi: The resolution, from 30 to 600. By default 130, and 90 in a GIF.
         storage_options: For a URL, as fsspec takes them. A `Scene` keeps its own.
         progress: Draw a bar on stderr while the work lasts.
 
@@ -103,46 +119,58 @@ def render(
     Example:
         simlog.render("runs/smoke/sim_000000", "density", output="smoke.gif", colormap="magma")
     """
-    (source,), (target,) = opened(storage_options, scene), locate(None, output)
+    source, *others = opened(storage_options, scene, *([] if against is None else [against]))
+    (target,) = locate(None, output)
     suffix = os.path.splitext(output)[1].lower()
-    if suffix not in (".png", ".gif") or is_url(output):
-        raise InputError(f"The output must be a local .png or .gif file, not {output}.")
+    if suffix not in _OUTPUTS or is_url(output):
+        raise InputError(f"The output must be a local .mp4, .png or .gif file, not {output}.")
     if not (folder := Disk(os.path.dirname(target.path))).is_folder():
         raise InputError(f"There is no directory {folder.path} to write the picture in.")
     if not isinstance(title, str | None):
         raise InputTypeError(f"title must be text, not {title!r}.")
-    is_film, selection = suffix == ".gif", Selection.checked(None, (), frames)
+    is_film, selection = suffix != ".png", Selection.checked(None, (), frames)
     count = None if count is None else whole_number("count", count, 1)
     columns, fps = _within("columns", columns, 1, 40), _within("fps", fps, 1, 50)
-    dpi = (90 if is_film else 130) if dpi is None else _within("dpi", dpi, 30, 600)
+    dpi = _OUTPUTS[suffix][1] if dpi is None else _within("dpi", dpi, 30, 600)
     by_leaf = {
         "limits": _by_leaf("limits", limits, lambda ends: fixed_scale(ends)[:2]),
         "colormap": _by_leaf("colormap", colormap, _colormap),
+        "log": _by_leaf("log", log, _flag),
         "dims": _by_leaf("dims", dims, _dims),
         "color_by": _by_leaf("color_by", color_by, _leaf_name),
     }
     cuts = _cuts({} if slice is None else slice)
+    truth = _truth(source, others, by)
     import_extra("matplotlib", "plot")
+    if suffix == ".mp4":
+        import_extra("av", "video")
     from simlog.tools import _drawing  # Only now is Matplotlib known to be there.
 
-    subjects = _choose(source, leaf_names(leaves, "leaves"), by_leaf, cuts)
-    blocks = _blocks(subjects, selection, count, is_film)
+    subjects = _choose(source, leaf_names(leaves, "leaves"), by_leaf, cuts, truth)
+    blocks = _blocks(source, subjects, selection, count, suffix)
     total = sum(len(block.frames) for block in blocks)
     with bar(progress, "reading", total) as steps:
-        for block in blocks:
+        for block in blocks[::-1]:  # An error chooses the slices for its prediction and truth.
             _layout.measure(block, steps.update)
+    for start in range(0, len(blocks) if truth else 0, 3):
+        _layout.share(*blocks[start : start + 3])
     size = _layout.arrange_film(blocks) if is_film else _layout.arrange_sheet(blocks, columns)
     if size[0] * size[1] * dpi**2 > _MOST_PIXELS or max(size) * dpi >= 1 << 16:
         raise refusal("The picture would be too large. Lower ", "dpi", ", or choose fewer frames.")
     if is_film:
         total = len({frame for block in blocks for frame in block.frames})
         total += sum(len(block.frames) for block in blocks if block.history)
-    title = "/".join(source.path.split("/")[-2:]) if title is None else title
+    if title is None:
+        title = " against ".join("/".join(run.path.split("/")[-2:]) for run in (source, *others))
     times = dict(zip(source.frames, source.times, strict=True))
     with bar(progress, "drawing", total) as steps, _drawing.styled():
         picture = _drawing.Picture(size, dpi, times, steps.update)
         picture.title(title, "" if is_film else _subtitle(source))
-        data = _drawing.film(picture, blocks, fps) if is_film else _drawing.sheet(picture, blocks)
+        data = (
+            _drawing.film(picture, blocks, fps, suffix)
+            if is_film
+            else _drawing.sheet(picture, blocks)
+        )
     folder.replace(os.path.basename(target.path), data)
     return target.path
 
@@ -160,6 +188,12 @@ def _by_leaf(keyword: str, given: Any, check: Callable[[Any], Any]) -> dict[str,
         return {name: check(value) for name, value in values.items()}
     except (InputError, InputTypeError) as error:
         raise type(error)(f"{keyword}={given!r} cannot be used. {error}") from None
+
+
+def _flag(value: Any) -> bool:
+    if not isinstance(value, bool | np.bool):
+        raise InputTypeError("Give True or False.")
+    return bool(value)
 
 
 def _colormap(name: str) -> str:
@@ -195,59 +229,143 @@ def _given(values: Mapping[str, Any], name: str) -> Any:
     return values[max(keys, key=len)] if keys else None
 
 
+def _truth(run: Run, others: Sequence[Run], by: str | None) -> Origin | None:
+    if not others:
+        if by is not None:
+            raise refusal("There is no second run to match frames with. Give ", "against=", ".")
+        return None
+    (other,) = others
+    by = ("time" if has_times(run) and has_times(other) else "frame") if by is None else by
+    if not (pairs := paired(run, other, by)) and run.frames:
+        way = "frame" if by == "time" else "time"
+        fault = f"{run.path} and {other.path} have no {by} in common. Perhaps try "
+        raise refusal(fault, f"by={way!r}", ".", f"--by {way}")
+    return Origin(Survey(source_of(other)), pairs)
+
+
+def _described(name: str, survey: Survey, truth: Origin | None) -> dict[str, Any]:
+    """A prediction is seldom annotated, so what it does not say is taken from the truth."""
+    ours = survey.about(name)
+    if truth is None:
+        return ours
+    theirs = truth.survey.about(name)
+    if "dims" not in theirs:
+        return theirs | ours
+    bounds = bounds_by_dim(theirs)
+    for dim, ends in bounds_by_dim(ours).items():
+        if not np.allclose(ends, other := bounds.get(dim, ends), 0, 1e-4 * abs(ends[1] - ends[0])):
+            raise InputError(f"{name!r} has other bounds along {dim}: {ends} against {other}.")
+    is_own = "dims" in ours and ours["dims"] != theirs["dims"]
+    kept = theirs.keys() - ({"components", "labels", "types"} if is_own else set())
+    return {key: theirs[key] for key in kept} | ({"bounds": bounds} if is_own else {}) | ours
+
+
 def _choose(
-    scene: Scene, roots: Sequence[str], by_leaf: dict[str, Any], cuts: dict[str, int]
+    scene: Run,
+    roots: Sequence[str],
+    by_leaf: dict[str, Any],
+    cuts: dict[str, int],
+    truth: Origin | None,
 ) -> list[Subject]:
-    survey = Survey(store_of(scene))
-    names, annotations = list(survey.leaves), survey.annotations()
+    survey = Survey(source_of(scene))
+    annotations = (truth.survey.annotations() if truth else {}) | survey.annotations()
+    names = [name for name in survey.leaves if not truth or name in truth.survey.leaves]
+    place = scene.path + (f" in common with {truth.survey.source.path}" if truth else "")
+    labels = ((n, one) for n in names for one in annotations.get(n, {}).get("components", ()))
+    parts = {f"{name}.{label}": (name, label) for name, label in labels}
     for root in roots:
-        if not any(covers([root], name) for name in names):
-            raise MissingDataError(f"{scene.path} has no leaf {root!r}.{suggest(root, names)}")
+        if not any(covers([root], name) for name in names) and root not in parts:
+            where = place.removeprefix(scene.path)
+            raise MissingDataError(
+                f"{scene.path} has no leaf {root!r}{where}.{suggest(root, names)}"
+            )
+    errors = [f"{name}.error" for name in (*names, *parts) if truth]
     for keyword, values in by_leaf.items():
-        require_named(keyword, filter(None, values), names, scene.path)
+        require_named(keyword, filter(None, values), [*names, *parts, *errors], place)
     grids = [bounds_by_dim(one) for one in annotations.values()]
     domain = {dim.lower(): ends for bounds in reversed(grids) for dim, ends in bounds.items()}
+    meshes = {one.get("mesh") and mesh_of(one): one.get("mesh") for one in annotations.values()}
+    bare = {
+        n: {"mesh": said}
+        for mesh, said in meshes.items()
+        if mesh
+        for n in (mesh.points, mesh.cells)
+    }
 
     def subject(name: str) -> Subject:
-        about = dict(annotations.get(name, {}))
-        given = {keyword: _given(values, name) for keyword, values in by_leaf.items()}
-        if (dims := given.pop("dims")) is not None:
+        about = bare.get(name, {}) | _described(name, survey, truth)
+        if (dims := _given(by_leaf["dims"], name)) is not None:
             if "dims" in about and sorted(about["dims"]) == sorted(dims):
                 about["bounds"] = bounds_by_dim(about)
             about["dims"] = dims
-        frames = [STATIC] if survey.leaves[name].static else survey.frames_with([name]).tolist()
-        found = Subject(scene, name, frames, about, cuts, domain, **given)
-        _subjects.classify(found, survey)
+        coordinates = truth.survey.coordinates(about.get("dims", ())) if truth else {}
+        coordinates |= survey.coordinates(about.get("dims", ()))
+        found = Subject(Origin(survey), name, about, cuts, domain, coordinates, truth=truth)
+        _subjects.classify(found)
+        if truth and found.is_bare:
+            raise InputError(f"{name!r} is part of a mesh. Name a field on it, to compare that.")
         return found
 
-    chosen: dict[str, Subject] = {}
+    chosen: dict[tuple[str, str | None], Subject] = {}
     for root in roots or [""]:
-        if root in names:
-            chosen[root] = subject(root)
-            continue
-        drawable = []
-        for name in names:
-            with contextlib.suppress(InputError):  # Only a leaf that was named must be drawable.
-                drawable += [subject(name)] if not root or covers([root], name) else []
-        if not drawable:
-            place = f"below {root!r} in" if root else "of"
-            raise InputError(f"No leaf {place} {scene.path} can be drawn. Name one, to see why.")
-        chosen.update((one.name, one) for one in _best(drawable))
+        if root in names or root in parts:
+            name, label = (root, None) if root in names else parts[root]
+            best = [subject(name)]
+        else:
+            drawable, label = [], None
+            for name in names:
+                with contextlib.suppress(InputError):  # Only a named leaf must be drawable.
+                    drawable += [subject(name)] if not root or covers([root], name) else []
+            if not drawable:
+                where = f"below {root!r} in" if root else "of"
+                raise InputError(f"No leaf {where} {place} can be drawn. Name one, to see why.")
+            best = _best(drawable)
+        for one in best:
+            every: list[Any] = _subjects.channels(one) or [None]
+            if label is not None and label not in every:
+                raise refusal(f"{root!r} is no channel. Choose a component with ", "slice=", ".")
+            chosen |= {(one.name, channel): one for channel in ([label] if label else every)}
     _subjects.require_axes(list(chosen.values()), cuts)
-    return list(chosen.values())
+    return [
+        found for (_, channel), one in chosen.items() for found in _roles(one, channel, by_leaf)
+    ]
+
+
+def _roles(subject: Subject, channel: str | None, by_leaf: dict[str, Any]) -> list[Subject]:
+    """One channel of a leaf with its options; in a comparison, three times."""
+    name = subject.name if channel is None else f"{subject.name}.{channel}"
+    options = {key: _given(values, name) for key, values in by_leaf.items() if key != "dims"}
+    own = dataclasses.replace(subject, channel=channel, slices={}, kept={}, **options)
+    if subject.truth is None:
+        return [own]
+    options = {key: by_leaf[key].get(f"{name}.error") for key in ("limits", "colormap")}
+    options["log"] = _given(by_leaf["log"], f"{name}.error")
+    roles: list[Any] = [{"role": "prediction"}, {"role": "truth"}, {"role": "error", **options}]
+    return [dataclasses.replace(own, kept={}, **role) for role in roles]
 
 
 def _best(subjects: list[Subject]) -> list[Subject]:
     """Pictures before curves, and curves before numbers."""
 
     def rank(subject: Subject) -> int:
-        if subject.form == "number" or math.prod(subject.shape) < _SMALLEST_CHOSEN:
+        if subject.is_bare:
+            return 2
+        if subject.form == "number" or (
+            math.prod(subject.shape) < _SMALLEST_CHOSEN and not subject.mesh
+        ):
             return 3
         if subject.frames == [STATIC]:
             return 2
         # A list of masses is no curve, and beside particles that is the likelier meaning.
-        return int(subject.form == "curve" and "x" not in subject.about.get("dims", ()))
+        return int(
+            subject.form == "curve"
+            and not subject.mesh
+            and "x" not in subject.about.get("dims", ())
+        )
 
+    # A mesh is seen in its fields. If it has none, one of its two leaves does for both.
+    on_mesh = {one.mesh: one for one in sorted(subjects, key=lambda one: not one.is_bare)}
+    subjects = [one for one in subjects if not one.is_bare or on_mesh[one.mesh] is one]
     best = [one for one in subjects if rank(one) == min(map(rank, subjects))]
     clouds = [one for one in best if one.form == "particles"]
     # The particles' velocities have the shape of their positions.
@@ -260,20 +378,21 @@ def _best(subjects: list[Subject]) -> list[Subject]:
 
 
 def _is_blank(subject: Subject, frame: int) -> bool:
-    panels = subject.panels(frame) if frame in subject.frames else []
-    return all(p.points is None and (p.values == p.values.flat[0]).all() for p in panels)
+    alone = dataclasses.replace(subject, slices={}, kept={"shown": [frame]})
+    shown = panels(alone, frame) if frame in subject.frames else []
+    is_field = subject.form != "particles" and not subject.is_bare
+    return all(is_field and (panel.values == panel.values.flat[0]).all() for panel in shown)
 
 
 def _blocks(
-    subjects: list[Subject], selection: Selection, asked: int | None, is_film: bool
+    scene: Run, subjects: list[Subject], selection: Selection, asked: int | None, suffix: str
 ) -> list[Block]:
-    scene, wanted = subjects[0].scene, selection.frames
-    frames = selection.numbers(scene.frames, scene.path)
+    wanted, is_film, truth = selection.frames, suffix != ".png", subjects[0].truth
+    frames = selection.numbers(list(truth.pairs or ()) if truth else scene.frames, scene.path)
     selected = set(frames)
     own = {one.name: [frame for frame in one.frames if frame in selected] for one in subjects}
-    usual = FILM_FRAMES if is_film else SHEET_FRAMES
-    count = asked or (usual if wanted is None else len(frames))
-    moving = [one for one in subjects if one.form in ("field", "particles") and own[one.name]]
+    count = asked or (_OUTPUTS[suffix][0] if wanted is None else len(frames))
+    moving = [one for one in subjects if one.form not in ("curve", "number") and own[one.name]]
     # Many runs start from nothing, and a column of that would show nothing.
     skip = int(
         wanted is None
@@ -296,7 +415,9 @@ def _blocks(
             shown = sorted({*shown} & {*spread(frames, count)}) or spread(shown, count)
         else:
             shown = spread(shown, count + skip)[-count:]
-        blocks.append(Block(subject, shown, history))
+        skipped = len(own[subject.name]) - len(shown) if history and not asked else 0
+        subject.kept["shown"] = shown
+        blocks.append(Block(subject, shown, history, skipped=skipped))
     if not is_film and sum(len(one.frames) for one in blocks if not one.history) > _MOST_CELLS:
         raise refusal(
             f"A sheet holds up to {_MOST_CELLS} pictures. Choose fewer frames with ",
@@ -306,7 +427,7 @@ def _blocks(
     return blocks
 
 
-def _subtitle(scene: Scene) -> str:
+def _subtitle(scene: Run) -> str:
     try:
         properties = scene.properties
     except CorruptSceneError as error:

@@ -1,5 +1,6 @@
-"""What `render` can make of a leaf: which kind of picture, and each frame's panels."""
+"""What `render` draws of a leaf: which kind of picture, and each frame's values."""
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,239 +11,312 @@ from numpy.typing import NDArray
 
 from simlog._model import (
     STATIC,
-    XYZ,
+    Axes,
     Interval,
+    Mesh,
+    MeshArrays,
     Survey,
     as_numbers,
-    as_reals,
+    axes_of,
     axis_names,
-    bounds_by_dim,
-    component_order,
+    centering_on,
     guessed_names,
     is_numeric,
     is_positions,
-    runs_downward,
+    mesh_arrays,
+    mesh_axes,
+    mesh_of,
     spatial_axes,
     spread,
-    vector_axis,
 )
-from simlog._picture import Plane, planes
+from simlog._picture import planes
 from simlog.arrays import at_centres
-from simlog.errors import InputError, suggest
-from simlog.scene import Scene, store_of
+from simlog.errors import InputError, MissingDataError, suggest
 from simlog.tools._options import refusal
 
-Form = Literal["field", "particles", "curve", "number"]
+Form = Literal["field", "mesh", "particles", "curve", "number"]
 
 _PROBES = 5
-_FARTHEST = 1e150  # An axis that reaches further overflows.
 
 
-class Panel(NamedTuple):
-    """One view of one frame."""
+class Origin(NamedTuple):
+    """A run that values come from."""
 
-    across: str
-    up: str  # empty for a curve or a number
-    note: str
-    # A field's cells with the top row first, a curve's samples, or each particle's colour value.
-    values: NDArray[Any]
-    # From the left edge to the right, and from the bottom to the top. None: there is nothing.
-    extent: tuple[Interval, Interval] | None
-    points: NDArray[Any] | None = None  # [n, 2]
-    arrows: tuple[NDArray[Any], NDArray[Any]] | None = None  # rightward and upward, as `values`
+    survey: Survey
+    pairs: Mapping[int, int] | None = None  # its frame for each of the picture's, if they differ
+
+    def own_frame(self, frame: int) -> int:
+        return frame if self.pairs is None or frame == STATIC else self.pairs[frame]
+
+    def read(self, name: str, frame: int) -> NDArray[Any]:
+        frame = self.own_frame(frame)
+        value = self.survey.source.leaves(frame, [name])[name].value
+        return as_numbers([] if value is None else value, f"{name!r}{at_frame(frame)}")
+
+    def frames_with(self, names: Sequence[str]) -> list[int]:
+        """Of the picture's. [STATIC] if all the leaves are static."""
+        if all(self.survey.leaves[name].static for name in names):
+            return [STATIC]
+        own = self.survey.frames_with([n for n in names if not self.survey.leaves[n].static])
+        if self.pairs is None:
+            return own.tolist()
+        having = set(own.tolist())
+        return [frame for frame, its in self.pairs.items() if its in having]
+
+
+def at_frame(frame: int) -> str:
+    return "" if frame == STATIC else f" at frame {frame}"
 
 
 @dataclass(eq=False)
 class Subject:
-    scene: Scene
+    origin: Origin
     name: str
-    frames: list[int]  # those that have it; [STATIC] for a static leaf
-    about: dict[str, Any]
+    about: dict[str, Any]  # what its array adapter said of it, overlaid with annotations
     cuts: dict[str, int]  # an index for some axes
     domain: dict[str, Interval]  # of the grids beside particles
-    limits: Interval | None
-    colormap: str | None
-    color_by: str | None
+    coordinates: Mapping[str, NDArray[np.float64]]
+    limits: Interval | None = None
+    colormap: str | None = None
+    color_by: str | None = None
+    log: bool = False
+    channel: str | None = None  # the one that is drawn, of named ones
+    mesh_origin: Origin | None = None
+    # In a comparison. The truth and the error are described as the prediction is.
+    role: Literal["", "prediction", "truth", "error"] = ""
+    truth: Origin | None = None
+    # The rest is found out.
+    frames: list[int] = field(default_factory=list)  # those that have it, or [STATIC]
     form: Form = "field"
-    own: Mapping[str, Any] = field(default_factory=dict)  # what its array adapter said of it
     shape: tuple[int, ...] = ()  # the largest in a few of its frames
+    centering: str = "cell"  # on a mesh
+    slices: dict[int, Any] = field(default_factory=dict)  # by frame, in the order of asking
+    kept: dict[str, Any] = field(default_factory=dict)  # what the next frame may use again
 
     @property
     def units(self) -> str:
         return str(self.about.get("units", ""))
 
-    def _read(self, name: str, frame: int) -> NDArray[Any]:
-        value = store_of(self.scene).leaves(frame, [name])[name].value
-        what = repr(name) if frame == STATIC else f"{name!r} at frame {frame}"
-        return as_numbers([] if value is None else value, what)
+    @property
+    def length_units(self) -> str:
+        """Of the picture's axes, where a leaf holds the positions."""
+        if self.mesh and self.mesh_origin:
+            return str(self.mesh_origin.survey.about(self.mesh.points).get("units", ""))
+        return self.units if self.form == "particles" else ""
 
-    def axes(self, shape: tuple[int, ...]) -> tuple[tuple[int, ...], list[str]]:
-        """The shape to draw, and the names of its axes. Unnamed axes of length 1 are dropped."""
-        dims = self.about.get("dims")
-        if dims is None:
+    @property
+    def title(self) -> str:
+        name = self.name if self.channel is None else f"{self.name}.{self.channel}"
+        return f"{name}: {self.role}" if self.role else name
+
+    @property
+    def mesh(self) -> Mesh | None:
+        return mesh_of(self.about)
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is one of a mesh's own two leaves, so that there are no values to show."""
+        return (mesh := self.mesh) is not None and self.name in (mesh.points, mesh.cells)
+
+    def axes(self, shape: tuple[int, ...]) -> Axes:
+        """Those of the shape to draw, in lower case. Unnamed axes of length 1 are dropped."""
+        about, dims = self.about, self.about.get("dims")
+        if dims is not None:
+            about = {**about, "dims": axis_names(shape, dims, repr(self.name))}
+            for key in ("bounds", "labels"):
+                if isinstance(about.get(key), dict):
+                    about[key] = {dim.lower(): one for dim, one in about[key].items()}
+        elif not about.keys() & {"mesh", "components"} and self.form != "particles":
             shape = tuple(size for size in shape if size != 1) or (1,)
-            if not guessed_names(shape):
-                raise refusal(
-                    f"Cannot tell the axes of {self.name!r} from its shape {shape}. Name them, "
-                    "as in ",
-                    "dims=('batch', 'y', 'x', 'vector')",
-                    ".",
-                    "--dims batch,y,x,vector",
-                )
-        return shape, axis_names(shape, dims, repr(self.name))
-
-    def panels(self, frame: int) -> list[Panel]:
-        array = self._read(self.name, frame)
-        if not array.size:
-            return []
-        if self.form == "particles":
-            return self._clouds(array, frame)
-        if self.form == "number" and array.size == 1:
-            return [Panel("", "", "", as_reals(array, self.name).reshape(1).astype(float), None)]
-        if self.form == "number":
-            raise InputError(f"{self.name!r} is one number at first, but not at frame {frame}.")
-        shape, names = self.axes(array.shape)
-        array, notes = array.reshape(shape), ["magnitude"] * (array.dtype.kind == "c")
-        array = at_centres(array, self.own)
-        for axis, index in self.cuts.items():
-            if axis in names:
-                size = array.shape[names.index(axis)]
-                if not -size <= index < size:
-                    raise refusal(
-                        "",
-                        f"slice={ {axis: index} }",
-                        f" is outside {self.name!r}, whose {axis} has the length {size} at frame "
-                        f"{frame}.",
-                        f"--slice {axis}={index}",
-                    )
-                array = array.take([index], names.index(axis))
-                notes.append(f"{axis}={index % size}")
-        bounds = self.bounds(names)
-        shown = planes(array, names, repr(self.name))
-        arrows = self._arrows(array, names, shown)
-        return [
-            _panel(plane, bounds, notes)._replace(arrows=pair)
-            for plane, pair in zip(shown, arrows, strict=True)
-        ]
-
-    def bounds(self, names: Sequence[str]) -> dict[str, Interval]:
-        space = [name for name in names if name in spatial_axes(names)]
-        found = bounds_by_dim({"dims": space, **self.about})
-        return {dim.lower(): ends for dim, ends in found.items() if ends[0] != ends[1]}
-
-    def _arrows(self, array: NDArray[Any], names: list[str], shown: list[Plane]) -> list[Any]:
-        """For each plane, the components that lie in it, if it is clear which those are."""
-        axis, space = vector_axis(names), spatial_axes(names)
-        if axis is None or array.dtype.kind == "c":
-            return [None] * len(shown)
-        position = names.index(axis)
-        if array.shape[position] == 3 and "dims" in self.about and {*space} <= {*XYZ}:
-            space = list(XYZ)
-        order = component_order(self.own, axis, array.shape[position], space, self.scene.format)
-        if len(order) != array.shape[position] or not len(space) > 1 or not {*space} <= {*XYZ}:
-            return [None] * len(shown)
-        parts = {
-            label: planes(array[(slice(None),) * position + (slice(n, n + 1),)], names)
-            for n, label in enumerate(order)
-        }
-        return [
-            (parts[plane.across][n].values, parts[plane.up][n].values)
-            if {plane.across, plane.up} <= parts.keys()
-            else None
-            for n, plane in enumerate(shown)
-        ]
-
-    def _clouds(self, array: NDArray[Any], frame: int) -> list[Panel]:
-        if array.ndim != 2 or array.shape[1] not in (2, 3):
+            about = {**about, "dims": names} if (names := guessed_names(shape)) else about
+        format = getattr(self.origin.survey.source, "format", "")
+        coordinates = {dim.lower(): one for dim, one in self.coordinates.items()}
+        axes = axes_of(shape, about, repr(self.name), format, coordinates)
+        if axes.guessed and axes.others:
             raise refusal(
-                f"{self.name!r} holds positions at first, but has the shape {array.shape} at "
-                f"frame {frame}. Choose frames with ",
-                "frames=",
+                f"Cannot tell the axes of {self.name!r} from its shape {shape}. Name them, as in ",
+                "dims=('batch', 'y', 'x', 'vector')",
                 ".",
+                "--dims batch,y,x,vector",
             )
-        points = as_reals(array, self.name).astype(float)
-        count = points.shape[1]
-        axis = (self.about.get("dims") or ["", "vector"])[-1]
-        order = component_order(self.own, axis, count, XYZ[:count], self.scene.format)
-        values, note = np.arange(len(points), dtype=float), "colour: particle number"
-        if self.color_by is not None:
-            values = self._colours(self.color_by, len(points), frame)
-            note = f"colour: {self.color_by}"
-        bounds = bounds_by_dim(self.about, order)
-        sound = (np.abs(points) < _FARTHEST).all(axis=1)
-        points[~sound] = np.nan
-        extents = []
-        for label, column in zip(order, points[sound].T, strict=True):
-            ends = (column.min(initial=math.inf), column.max(initial=-math.inf))
-            room = self.domain.get(label)
-            fits = room is not None and room[0] <= ends[0] and ends[1] <= room[1]
-            ends = ends if sound.any() else (0.0, 0.0)
-            extents.append(bounds.get(label) or (room if fits else None) or _padded(*ends))
-        first, *others = sorted(range(count), key=order.__getitem__)
-        pairs = [(first, other) for other in others] + [(others[0], others[-1])] * (count == 3)
-        return [
-            Panel(order[i], order[j], note, values, (extents[i], extents[j]), points[:, [i, j]])
-            for i, j in pairs
-        ]
+        return dataclasses.replace(axes, guessed=dims is None)
 
-    def _colours(self, name: str, count: int, frame: int) -> NDArray[Any]:
-        values = as_reals(self._read(name, frame), name).astype(float)
-        if values.shape[:1] != (count,):
-            raise refusal(
-                "",
-                "color_by",
-                f" needs a value for each of the {count} particles of {self.name!r}, "
-                f"and {name!r} has the shape {values.shape}.",
+    def values(self, frame: int, role: str | None = None) -> NDArray[Any]:
+        """Of the leaf, or in a comparison of this role or else the subject's own."""
+        role = self.role if role is None else role
+        if role == "error":
+            ours, true = self.values(frame, "prediction"), self.values(frame, "truth")
+            with np.errstate(all="ignore"):
+                return ours.astype(np.result_type(ours, np.float64)) - true
+        if role != "truth":
+            array = self.origin.read(self.name, frame)
+            own = self.origin.survey.about(self.name)
+            return at_centres(array, own) if array.size else array
+        assert self.truth is not None
+        array, own = self.truth.read(self.name, frame), self.truth.survey.about(self.name)
+        ours = self.values(frame, "prediction").shape
+        array = _aligned(at_centres(array, own), own, self.about) if array.size else array
+        if array.shape != ours:
+            raise InputError(
+                f"{self.name!r} has the shape {ours}{at_frame(frame)}, and {array.shape} in "
+                f"{self.truth.survey.source.path}, so the two cannot be compared."
             )
-        values = values.reshape(count, -1)
-        return values[:, 0] if values.shape[1] == 1 else np.linalg.norm(values, axis=1)
+        return array
+
+    def mesh_at(self, frame: int) -> MeshArrays:
+        mesh, origin = self.mesh, self.mesh_origin or self.origin
+        origin = self.truth if self.role == "truth" and _holds(self.truth, mesh) else origin  # type: ignore[assignment]
+        assert mesh is not None
+        names = mesh.points, mesh.cells
+        arrays = [origin.read(name, frame) for name in names]
+        return mesh_arrays(mesh, *arrays, *map(origin.survey.about, names), at_frame(frame))  # type: ignore[arg-type]
 
 
-def _padded(low: float, high: float) -> Interval:
-    margin = 0.03 * (high - low) or 0.5 * max(1.0, abs(low))
-    return float(low - margin), float(high + margin)
+def _holds(origin: Origin | None, mesh: Mesh | None) -> bool:
+    return bool(origin and mesh and {mesh.points, mesh.cells} <= origin.survey.leaves.keys())
 
 
-def _panel(plane: Plane, bounds: Mapping[str, Interval], notes: list[str]) -> Panel:
-    sizes = plane.values.shape[::-1]
-    across = bounds.get(plane.across, (-0.5, sizes[0] - 0.5))
-    up = bounds.get(plane.up, (-0.5, sizes[-1] - 0.5))
-    up = up[::-1] if runs_downward(plane.up) else up
-    note = ", ".join(dict.fromkeys(filter(None, [*plane.note.split(", "), *notes])))
-    note = note.replace("=", " index ")  # Beside axes in metres, "z=12" would read as a place.
-    return Panel(plane.across, plane.up, note, plane.values, (across, up))
+def _aligned(array: NDArray[Any], own: Mapping[str, Any], wanted: Mapping[str, Any]) -> Any:
+    """Another run's leaf, with its axes and its components in the order that `wanted` says."""
+    ours, theirs = list(wanted.get("dims", ())), list(own.get("dims", ()))
+    if {len(ours), len(theirs)} - {0, array.ndim} or not own.keys() & {"dims", "components"}:
+        return array
+    labels = {part.axis: part.labels for part in axes_of(array.shape, own).components}
+    # The two may have different words for the axes that are not in space.
+    spare = iter(axis for axis, dim in enumerate(theirs) if dim not in ours)
+    order = [theirs.index(dim) if dim in theirs else next(spare) for dim in ours if theirs]
+    order = order or list(range(array.ndim))
+    array = array.transpose(order)
+    for part in axes_of(array.shape, wanted).components:
+        if part.labels and (its := labels.get(order[part.axis])):
+            if sorted(its) != sorted(part.labels):
+                raise InputError(f"Cannot compare the components {part.labels} with {its}.")
+            array = array.take(list(map(its.index, part.labels)), part.axis)
+    return array
 
 
-def classify(subject: Subject, survey: Survey) -> None:
-    """Set the subject's form, or raise InputError if it has none."""
-    survey.look(spread(subject.frames, _PROBES), [subject.name])
-    leaf, dims = survey.leaves[subject.name], subject.about.get("dims")
-    shapes = [form.shape for form in leaf.forms if form.is_numeric and is_numeric(form.dtype)]
+def _shapes(origin: Origin, name: str, frames: Sequence[int]) -> list[tuple[int, ...] | None]:
+    forms = origin.survey.source.describe(list(map(origin.own_frame, frames)), [name])
+    return [one.shape if one.is_numeric and is_numeric(one.dtype) else None for (one,) in forms]
+
+
+def classify(subject: Subject) -> None:
+    """Set the subject's frames and form, or raise InputError if it has none."""
+    name, mesh = subject.name, subject.mesh
+    subject.frames = subject.origin.frames_with([name])
+    if subject.truth is not None and (true := subject.truth.frames_with([name])) != [STATIC]:
+        ours = set(subject.frames)
+        subject.frames = [frame for frame in true if frame in ours or STATIC in ours]
+    if not subject.frames:
+        raise InputError(f"The two runs have {name!r} in no frames that belong together.")
+    probes = spread(subject.frames, _PROBES)
+    shapes = [shape for shape in _shapes(subject.origin, name, probes) if shape is not None]
     if not shapes:
-        raise InputError(f"Cannot draw {subject.name!r}: it holds {leaf.types[0]}, not numbers.")
+        subject.origin.survey.about(name)
+        kind = subject.origin.survey.leaves[name].types[0]
+        raise InputError(f"Cannot draw {name!r}: it holds {kind}, not numbers.")
     shape = subject.shape = max(shapes, key=math.prod)  # A cloud may begin empty.
-    subject.own = leaf.about  # Leaves from PhiFlow say more of themselves than annotations do.
     if not all(shape):
-        raise InputError(f"There is nothing to draw in {subject.name!r}: its shape is {shape}.")
+        raise InputError(f"There is nothing to draw in {name!r}: its shape is {shape}.")
+    if mesh is not None:
+        _classify_on_mesh(subject, mesh)
+        return
     if math.prod(shape) == 1:
         subject.form = "number"
         if subject.frames == [STATIC]:
-            raise InputError(f"There is nothing to draw in {subject.name!r}: it is one number.")
+            raise InputError(f"There is nothing to draw in {name!r}: it is one number.")
         return
-    if is_positions(shape, None if dims is None else axis_names(shape, dims, repr(subject.name))):
+    if _holds_positions(subject):
         subject.form = "particles"
         return
-    shape, names = subject.axes(shape)
+    axes = subject.axes(shape)
+    names = drawn_names(axes)
+    if len(names) == 1 and axes.components and axes.components[0].channels:
+        subject.form = "number"
+        return
     if not spatial_axes(names):
-        raise InputError(f"Cannot draw {subject.name!r}: none of its axes {names} is in space.")
-    sizes = [1 if name in subject.cuts else size for name, size in zip(names, shape, strict=True)]
-    (plane, *_) = planes(np.zeros([min(size, 2) for size in sizes]), names, repr(subject.name))
+        raise InputError(f"Cannot draw {name!r}: none of its axes {names} is in space.")
+    sizes = [1 if dim in subject.cuts else n for dim, n in zip(axes.names, axes.shape, strict=True)]
+    (plane, *_) = planes(np.zeros([min(size, 2) for size in sizes]), names, repr(name))
     subject.form = "field" if plane.up else "curve"
 
 
+def drawn_names(axes: Axes) -> list[str]:
+    """The axes' names for `planes`, which knows an axis of components by its name alone."""
+    parts = {part.axis for part in axes.components}
+    return [f"component_{n}" if n in parts else name for n, name in enumerate(axes.names)]
+
+
+def _holds_positions(subject: Subject) -> bool:
+    shape, dims = subject.shape, subject.about.get("dims")
+    if len(shape) != 2:
+        return False
+    names = None if dims is None else axis_names(shape, dims, repr(subject.name))
+    axes = axes_of(shape, subject.about, repr(subject.name))
+    if any(part.channels for part in axes.components) or axes.centering:
+        return False
+    is_turned = axes.rows == 1 and bool(axes.components) and shape[0] in (2, 3)
+    return is_turned or is_positions(shape, names)
+
+
+def _classify_on_mesh(subject: Subject, mesh: Mesh) -> None:
+    is_theirs = _holds(subject.truth, mesh) and not _holds(subject.origin, mesh)
+    origin = subject.mesh_origin = subject.truth if subject.truth and is_theirs else subject.origin
+    names = mesh.points, mesh.cells
+    for name in names:
+        if name not in origin.survey.leaves:
+            raise MissingDataError(
+                f"The mesh of {subject.name!r} needs the leaf {name!r}, which "
+                f"{origin.survey.source.path} does not have.{suggest(name, origin.survey.leaves)}"
+            )
+    meshed = origin.frames_with(names)
+    subject.frames = meshed if subject.frames == [STATIC] else subject.frames
+    if meshed != [STATIC] and (lacking := sorted({*subject.frames} - {*meshed}) or not meshed):
+        raise InputError(
+            f"{subject.name!r} lacks its mesh{at_frame(STATIC if lacking is True else lacking[0])}"
+            f". Write {mesh.points!r} and {mesh.cells!r} with each frame, or as static leaves."
+        )
+    probes, counts = spread(subject.frames, _PROBES), []
+    three = (
+        _shapes(subject.origin, subject.name, probes),
+        *(_shapes(origin, n, probes) for n in names),
+    )
+    for own, points, cells in zip(*three, strict=True):
+        if points is None or cells is None:
+            raise InputError(f"The mesh of {subject.name!r} must be two arrays of numbers.")
+        nodes, rows = mesh_axes(mesh, points, cells, *map(origin.survey.about, names))
+        subject.form = "mesh"
+        if len(points) == 1 or points[1 - nodes] == 1:
+            subject.form = "mesh" if subject.is_bare else "curve"
+        if own and not subject.is_bare:
+            counts.append((own[subject.axes(own).rows or 0], points[nodes], cells[rows]))
+    if not subject.is_bare:
+        said = subject.axes(subject.shape).centering
+        subject.centering = centering_on(mesh, said, counts, repr(subject.name))
+
+
+def channels(subject: Subject) -> list[str]:
+    """The names of those that are drawn apart. A cut through their axis chooses one."""
+    if subject.form == "particles" or subject.is_bare or math.prod(subject.shape) == 1:
+        return []
+    axes = subject.axes(subject.shape)
+    for part in axes.components:
+        if part.channels:
+            index = subject.cuts.get(axes.names[part.axis])
+            inside = index is not None and -len(part.channels) <= index < len(part.channels)
+            return [part.channels[index or 0]] if inside else list(part.channels)
+    return []
+
+
 def require_axes(subjects: Sequence[Subject], cuts: Mapping[str, int]) -> None:
-    grids = [one for one in subjects if one.form in ("field", "curve")]
-    known = {name: None for one in grids for name in one.axes(one.shape)[1]}
+    cuttable = [one for one in subjects if one.form != "particles" and math.prod(one.shape) > 1]
+    every = [one.axes(one.shape) for one in cuttable if not one.is_bare]
+    known = {
+        name: None
+        for axes in every
+        for axis, name in enumerate(axes.names)
+        if not axes.mesh or axis != axes.rows
+    }
     for axis in cuts:
         if axis not in known:
             hint = suggest(axis, known)

@@ -145,7 +145,7 @@ def test_render_warns_of_the_leaves_that_it_leaves_out(record):
         ("verify", {"storage_options": "anon"}, "storage_options must be a dict"),
         ("repair", {"format": "zarr"}, "format"),
         ("repair", {"destination": "memory://copy"}, "Give a path as destination"),
-        ("diff", {"by": "time"}, "by must be 'frame'"),
+        ("diff", {"by": "step"}, "by must be 'frame'"),
         ("diff", {"atol": -1}, "atol must be"),
         ("diff", {"rtol": "1e-3"}, "rtol must be"),
         ("diff", {"exclude": "uu"}, "exclude names 'uu'"),
