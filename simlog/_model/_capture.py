@@ -196,7 +196,10 @@ class _Capture:
         except InputTypeError as error:
             del self.items[start:], self.arrays[count:]
             if not (trace.is_constant or _leaves.is_function(value)):
-                raise InputTypeError(f"Cannot store the leaf {_name(trace)!r}: {error}.") from error
+                reason = _reason(value, error)
+                raise InputTypeError(
+                    f"Cannot store the leaf {_name(trace)!r}: {reason}."
+                ) from error
             _warn_of_loss(trace, error)
             return False
         return True
@@ -234,7 +237,7 @@ class _Capture:
             try:
                 self._array(value, key, about, shared)
             except InputTypeError as error:
-                if trace.parent is None:
+                if trace.parent is None and not isinstance(error, _leaves.Unknown):
                     raise
                 raise InputTypeError(_refusal_of_part(trace.path(), value, error)) from None
             return
@@ -304,6 +307,8 @@ def _description(about: Mapping[str, Any], prefix: str) -> str:
 
 
 def _refusal_of_part(path: str, value: Any, error: InputTypeError) -> str:
+    if not path:
+        return f"it holds a {type(value).__name__}. Convert that to a number or an array"
     if isinstance(value, np.ndarray):
         return f"in its part {path!r}, {error}"
     return (
@@ -312,17 +317,36 @@ def _refusal_of_part(path: str, value: Any, error: InputTypeError) -> str:
     )
 
 
+def _remedy(value: Any) -> str:
+    return struct.remedy(value, container_kind, _is_leaf)
+
+
+def _is_leaf(value: Any) -> bool:
+    """Whether it is stored, or left out without a loss."""
+    cls: type = type(value)
+    try:
+        return bool(adapter_for(cls) or _leaves.encode(value))
+    except InputTypeError:
+        return _leaves.is_function(value) and struct.array_in(value) is None
+
+
+def _reason(value: Any, error: InputTypeError) -> str:
+    is_unknown = isinstance(error, _leaves.Unknown)
+    return f"{error}. {_remedy(value)}" if is_unknown else str(error)
+
+
 def _warn_of_loss(trace: Trace, error: InputTypeError) -> None:
     value, name = trace.value, _name(trace)
     if not _leaves.is_function(value):
         if struct.is_data(value):
             struct.warn(
-                f"The constant {name!r} is not stored, so a template keeps its own: {error}."
+                f"The constant {name!r} is not stored, so a template keeps its own: "
+                f"{_reason(value, error)}."
             )
     elif (path := struct.array_in(value)) is not None:
         struct.warn(
             f"The {type(value).__name__} at {name!r} is callable, so it is left out as a function "
-            f"would be, and its array {path!r} with it. {_leaves.remedy(value)}."
+            f"would be, and its array {path!r} with it. {_remedy(value)}."
         )
 
 

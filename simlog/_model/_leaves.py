@@ -1,12 +1,8 @@
 """Every leaf is stored as one array. Its kind says which Python value that array stands for."""
 
 import enum
-import functools
 import json
 import math
-import numbers
-from array import ArrayType
-from collections.abc import Iterator, Set, ValuesView
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +10,7 @@ from numpy.typing import NDArray
 
 from simlog._model._dtypes import checked_text
 from simlog.errors import UNPARSABLE, InputTypeError, Malformed
-from simlog.struct import is_made_of_attributes, is_stateful
+from simlog.struct import is_stateful
 
 
 class Kind(enum.IntEnum):
@@ -40,17 +36,6 @@ NUMERIC = frozenset({Kind.ARRAY, Kind.NUMPY_SCALAR, Kind.NUMBER})
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 _PLAIN_ARRAYS = (np.ndarray, np.memmap, np.recarray, np.matrix)
-_PLAIN_FORMS: list[tuple[Any, str]] = [
-    ((Set, ValuesView, ArrayType), "list(value)"),
-    ((range, slice), "(value.start, value.stop, value.step)"),
-    ((bytearray, memoryview), "bytes(value)"),
-    (functools.partial, "its args and keywords"),
-    (str, "str(value)"),
-    (int, "int(value)"),
-    (float, "float(value)"),
-    (numbers.Rational, "(value.numerator, value.denominator)"),
-    ((numbers.Number, np.dtype), "str(value)"),
-]
 
 
 Shape = tuple[int, ...]
@@ -92,6 +77,10 @@ class Stored(NamedTuple):
     value: Any  # the Python value that was written
 
 
+class Unknown(InputTypeError):
+    """The message lacks a remedy, which takes a search that is seldom needed."""
+
+
 def encode(value: Any) -> tuple[Kind, NDArray[Any]]:
     """Raises InputTypeError, with the reason alone, for a value that cannot be stored."""
     cls = type(value)
@@ -120,7 +109,7 @@ def encode(value: Any) -> tuple[Kind, NDArray[Any]]:
         return (Kind.ARRAY if cls in _PLAIN_ARRAYS else Kind.NUMPY_SCALAR), array
     if cls is np.random.Generator:
         return Kind.GENERATOR, _json(_generator_state(value.bit_generator))
-    raise InputTypeError(_refusal(value))
+    raise _refusal(value)
 
 
 def is_function(value: Any) -> bool:
@@ -135,31 +124,18 @@ def _has_weights(value: Any) -> bool:
     return bool(packages & {"keras", "tensorflow"} and getattr(value, "variables", None))
 
 
-def _refusal(value: Any) -> str:
+def _refusal(value: Any) -> InputTypeError:
     name = type(value).__name__
     if _has_weights(value):
-        return (
+        return InputTypeError(
             f"leaving out this {name} would lose its weights. Store its get_weights(), and restore "
             "them with set_weights"
         )
     if isinstance(value, np.ndarray):
-        return f"a {name} holds more than its numbers. Store np.asarray(value) and the rest apart"
-    return f"a {name} is not an array, number, string or None. {remedy(value)}"
-
-
-def remedy(value: Any) -> str:
-    """A sentence, without its full stop, on how to store `value` without losing any of it."""
-    cls = type(value)
-    for classes, form in _PLAIN_FORMS:
-        if isinstance(value, classes):
-            return f"Store {form}"
-    if cls.__module__ == "uuid":
-        return "Store str(value)"
-    if isinstance(value, Iterator) and not is_made_of_attributes(cls):
-        return "Store list(value), or how far it has come"
-    if is_made_of_attributes(cls):
-        return f"To store its attributes, call simlog.struct.register({cls.__name__})"
-    return f"Say how it comes apart, with simlog.struct.register({cls.__name__}, split, join)"
+        return InputTypeError(
+            f"a {name} holds more than its numbers. Store np.asarray(value) and the rest apart"
+        )
+    return Unknown(f"a {name} is not an array, number, string or None")
 
 
 def decode(kind: Kind, array: NDArray[Any]) -> Any:

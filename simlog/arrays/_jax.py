@@ -50,6 +50,12 @@ def encode(value: Any) -> Encoded:
     return Encoded(array, {"jax_key": str(jax.random.key_impl(value))} if _is_key(value) else {})
 
 
+def encode_all(value: Any) -> Encoded:
+    """A weak type yields to that of the other operand, so the next step depends on it."""
+    array, about = encode(value)
+    return Encoded(array, {**about, "weak": True} if getattr(value, "weak_type", False) else about)
+
+
 def decode(template: Any, stored: Encoded) -> Any:
     array: Any = np.asarray(stored.content)
     if "jax_key" in stored.about or _is_key(template):
@@ -61,7 +67,11 @@ def decode(template: Any, stored: Encoded) -> Any:
             f"it is stored as {dtype}, which JAX would narrow. Enable jax_enable_x64, "
             "or put a NumPy array in the template"
         )
-    return _placed(array.astype(dtype, copy=False), template)
+    array = array.astype(dtype, copy=False)
+    if stored.about.get("weak"):  # Only a Python number makes one, and setting values keeps it.
+        weak = jax.numpy.full(array.shape, dtype.type(0).item())
+        array = weak.at[...].set(array) if weak.dtype == dtype else array
+    return _placed(array, template)
 
 
 def _implementation(key: Any) -> Any:

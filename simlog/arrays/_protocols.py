@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog import struct
 from simlog.arrays import Encoded
 from simlog.errors import InputTypeError
+from simlog.struct import warn
 
 DIVISIBLE = True
 
 _HOST = 1  # kDLCPU
 _MOST_BYTES = 1 << 40
+_OF_ANY_ARRAY = ("shape", "dtype", "ndim", "size", "nbytes", "device")
 
 
 def handles(cls: type) -> bool:
@@ -28,6 +31,8 @@ def to_numpy(value: Any) -> NDArray[Any]:
         return value.numpy()
     if _package(value) == "cupy":
         return value.get()
+    if _package(value) == "dask":  # Its `__array__` drops a mask.
+        return np.asanyarray(value.compute())
     if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] != _HOST:
         return np.from_dlpack(value, device="cpu")
     return np.asanyarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
@@ -45,12 +50,29 @@ def encode(value: Any) -> Encoded:
     if isinstance(size, int) and size > _MOST_BYTES:  # Before a lazy array is computed.
         raise InputTypeError(f"this {name} is larger than 1 TiB. Store it in parts")
     try:
-        return Encoded(to_numpy(value))
+        array = to_numpy(value)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise InputTypeError(
             f"this {name} cannot be turned into a NumPy array ({error}). Convert it, or say how it "
             f"comes apart, with simlog.struct.register({name}, split, join)"
         ) from error
+    if isinstance(array, np.ma.MaskedArray):
+        raise InputTypeError("it stands for a masked array. Compute that, and store it")
+    if _package(value) not in ("warp", "cupy", "dask"):
+        _warn_of_attributes(value)
+    return Encoded(array)
+
+
+def _warn_of_attributes(value: Any) -> None:
+    held = {key: one for key, one in struct.attributes(value).items() if key not in _OF_ANY_ARRAY}
+    arrays = [key for key, one in held.items() if hasattr(one, "__array__") and np.ndim(one)]
+    public = [key for key, one in held.items() if key[0] != "_" and struct.is_data(one)]
+    if others := sorted({*arrays, *public}) if len({*arrays, *public}) > bool(arrays) else []:
+        name = type(value).__name__
+        warn(
+            f"A {name} is stored as the one array that it stands for, which may not hold all of "
+            f"its attributes {others}. To store those, call simlog.struct.register({name})."
+        )
 
 
 def shown(value: Any) -> Encoded:
@@ -94,10 +116,12 @@ def _like_any(template: Any, array: NDArray[Any]) -> Any:
                 return made
         except Exception as error:
             failure = error
-    raise ValueError(
-        f"{cls.__name__}(array) does not give it back. Put a NumPy array in the template, or "
-        f"call simlog.struct.register({cls.__name__}) before writing, to store its attributes"
-    ) from failure
+    reason = "" if failure is None else f" ({failure!r})"
+    warn(
+        f"A NumPy array stands in for the template's {cls.__name__}, since {cls.__name__}(array) "
+        f"does not make one of it{reason}. Convert it yourself, and put None in the template."
+    )
+    return array
 
 
 def _same(a: NDArray[Any], b: NDArray[Any]) -> bool:

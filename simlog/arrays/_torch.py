@@ -26,7 +26,7 @@ def _extended(name: str) -> Any:
 
 
 def handles(cls: type) -> bool:
-    return issubclass(cls, torch.Tensor)
+    return issubclass(cls, torch.Tensor | torch.Generator)
 
 
 def examples() -> list[Any]:
@@ -44,6 +44,10 @@ def is_trained(value: Any) -> bool:
 
 
 def to_numpy(value: Any) -> NDArray[Any]:
+    if isinstance(value, torch.Generator):
+        raise InputTypeError("a torch Generator is no array")
+    if torch.nn.parameter.is_lazy(value):
+        raise InputTypeError("this parameter is lazy and has no values yet. Run its module once")
     name = str(value.dtype).removeprefix("torch.")
     if value.layout != torch.strided or value.is_nested:
         repair = ".unbind()" if value.is_nested else ".to_dense(), or its indices and values"
@@ -58,10 +62,18 @@ def to_numpy(value: Any) -> NDArray[Any]:
 
 
 def encode(value: Any) -> Encoded:
+    if isinstance(value, torch.Generator):
+        return Encoded({"state": value.get_state().numpy().tobytes()}, {"torch_generator": True})
     return Encoded(to_numpy(value))
 
 
 def decode(template: Any, stored: Encoded) -> Any:
+    if isinstance(template, torch.Generator):
+        state = torch.frombuffer(bytearray(stored.content["state"]), dtype=torch.uint8)
+        try:
+            return torch.Generator(template.device).set_state(state)
+        except RuntimeError as error:  # It is that of another kind of device.
+            raise ValueError(str(error)) from error
     array: Any = np.asarray(stored.content)
     name = array.dtype.name
     if not isinstance(getattr(torch, name, None), torch.dtype) or name.endswith(("int2", "int4")):

@@ -78,8 +78,8 @@ def decode(template: Any, stored: Encoded) -> Any:
     if hasattr(template, "abbrev"):  # A physical constant is made by name.
         is_same = unit == template.unit and np.array_equal(array, template.value)
         return template if is_same else astropy.Quantity(array, unit)
-    wrapping = {"wrap_angle": template.wrap_angle} if hasattr(template, "wrap_angle") else {}
-    return cls(array, unit, dtype=array.dtype, **wrapping)
+    # The constructors of subclasses differ. This keeps the likes of an angle's range.
+    return template._new_view(array, unit)
 
 
 def in_seconds(value: Any) -> Any:

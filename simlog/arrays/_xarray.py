@@ -1,4 +1,4 @@
-"""xarray's Dataset and DataArray: a leaf for each variable and coordinate, as in netCDF."""
+"""xarray's arrays, datasets and trees: a leaf for each variable and coordinate, as in netCDF."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,10 +11,16 @@ from simlog.errors import InputTypeError
 
 
 def handles(cls: type) -> bool:
-    return issubclass(cls, (xr.Dataset, xr.DataArray, xr.Variable))
+    return issubclass(cls, (xr.Dataset, xr.DataArray, xr.Variable, xr.DataTree))
 
 
 def encode(value: Any) -> Encoded:
+    if isinstance(value, xr.DataTree):
+        role = {"xarray": {"is": "child"}}
+        children = {
+            name: Encoded(encode(one).content, role) for name, one in value.children.items()
+        }
+        return Encoded(encode(value.to_dataset(inherit=False)).content | children)
     coords = getattr(value, "coords", {})
     if any(value.xindexes.is_multi(name) for name in getattr(value, "xindexes", ())):
         raise InputTypeError("it has a MultiIndex. Store its reset_index(), which keeps the levels")
@@ -44,7 +50,7 @@ def encode(value: Any) -> Encoded:
 
 
 def shown(value: Any) -> Encoded:
-    if isinstance(value, xr.Dataset):
+    if isinstance(value, xr.Dataset | xr.DataTree):
         return Encoded({str(name): shown(one) for name, one in value.data_vars.items()})
     numbers = value.data.magnitude if units_of(value.data) else value.to_numpy()
     return Encoded(np.asarray(numbers), {"dims": list(map(str, value.dims))})
@@ -91,6 +97,10 @@ def decode(template: Any, stored: Encoded) -> Any:
     for name, part in parts.items():
         if isinstance(part, Encoded) and "xarray" in part.about:
             by_role.setdefault(part.about["xarray"]["is"], {})[name] = part
+    if isinstance(template, xr.DataTree):
+        children = {name: decode(template, one) for name, one in by_role.get("child", {}).items()}
+        own = {name: one for name, one in parts.items() if name not in children}
+        return xr.DataTree(decode(xr.Dataset(), Encoded(own)), children, template.name)
     numbers, attrs = (
         next(map(content_of, by_role.get(role, {}).values()), {})
         for role in ("variable_attrs", "attrs")

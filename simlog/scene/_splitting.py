@@ -1,7 +1,6 @@
 """One state whose arrays have a leading axis, as the states of several scenes or frames."""
 
 import json
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -15,7 +15,9 @@ from simlog.struct._objects import STATEFUL as STATEFUL
 from simlog.struct._objects import is_stateful as is_stateful
 from simlog.struct._objects import object_kind as object_kind
 from simlog.struct._rebuild import Kind as Kind
+from simlog.struct._rebuild import attributes as attributes
 from simlog.struct._rebuild import is_made_of_attributes as is_made_of_attributes
+from simlog.struct._remedies import remedy as remedy
 from simlog.struct._trace import MAX_DEPTH as MAX_DEPTH
 from simlog.struct._trace import Trace
 from simlog.struct._trace import check_descent as check_descent

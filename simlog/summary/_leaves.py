@@ -83,7 +83,7 @@ def _arrays(tag: str, value: Any, about: Mapping[str, Any]) -> Iterator[tuple[st
             value, about = show(value)
         except InputTypeError as error:
             raise InputTypeError(f"Cannot log {tag!r}: {error}.") from error
-    if "jax_key" in about:
+    if "jax_key" in about or "torch_generator" in about:
         return
     if isinstance(value, np.ndarray | np.void) and value.dtype.names:
         value = {name: np.asanyarray(value)[name] for name in value.dtype.names}

@@ -110,7 +110,7 @@ class Plan:
             adapter = adapter_for(cls)
             return adapter is not None and framework_of(adapter) is None
         if kind is STATEFUL:
-            return not is_function(value)
+            return True
         if kind is not DEQUE and container_kind(value, checkpoint=True) is STATEFUL:
             # A frame has such a dataclass's fields, and a checkpoint its state_dict.
             return {child.key for child in subtree.children} == set(value.state_dict())
