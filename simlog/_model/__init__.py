@@ -18,7 +18,6 @@ from simlog._model._axes import (
     centering_on,
     changing_axes,
     component_axes,
-    component_order,
     export_component_order,
     export_guessed_names,
     export_holds_batch,
@@ -38,7 +37,6 @@ from simlog._model._axes import (
     spatial_axes,
     split_dims,
     statistics_components,
-    vector_axis,
 )
 from simlog._model._caches import structure_cache, trim_caches
 from simlog._model._capture import Snapshot, capture, snapshot

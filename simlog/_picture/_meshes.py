@@ -109,23 +109,23 @@ def mesh_focus(
     finite = np.isfinite(values).all(axis=1)
     if not len(finite):
         return list(before)
-    with np.errstate(over="ignore"):
-        cell = (
-            np.abs(values - np.median(values)).max(1).argmax() if finite.all() else finite.argmin()
-        )
+    with np.errstate(over="ignore", invalid="ignore"):
+        odd = np.abs(values - np.median(values)) if finite.all() else ~np.isfinite(values) * 1.0
+    cell = odd.max(axis=1).argmax()
+    # Just inside the cell, since a plane through a node may miss the mesh.
+    weights = (odd[cell] == odd[cell].max()) + 0.01
+    feature = np.average(mesh.points[mesh.cells[cell]], 0, weights).tolist()
 
-    def interest(heights: NDArray[Any], place: float) -> float:
-        met = _crossing(heights, place)
-        if not met.any():
+    def interest(axis: int, place: float) -> float:
+        cut = section(mesh, values, axis, place).values
+        if not cut.size:
             return -1.0
-        return float(np.ptp(values[met] / 2)) if finite[met].all() else np.inf
+        return float(np.ptp(cut / 2)) if np.isfinite(cut).all() else np.inf
 
-    found = []
-    for axis, feature in enumerate(mesh.points[mesh.cells[cell]].mean(axis=0).tolist()):
-        heights = mesh.points[mesh.cells, axis]
-        old, best = interest(heights, before[axis]), interest(heights, feature)
-        found.append(before[axis] if stays(old, best, before[axis] == middle[axis]) else feature)
-    return found
+    return [
+        old if stays(interest(axis, old), interest(axis, new), old == middle[axis]) else new
+        for axis, (old, new) in enumerate(zip(before, feature, strict=True))
+    ]
 
 
 def oblique(turn: float, tilt: float) -> NDArray[np.float64]:

@@ -52,7 +52,7 @@ def planes(
 
 def stays(interest: float, best: float, is_middle: bool) -> bool:
     """Whether a slice is good enough. One that has found a feature is slow to move on."""
-    return interest >= (0.9 if is_middle else 0.5) * best
+    return interest >= (0.9 if is_middle else 0.75) * best
 
 
 def focus(

@@ -9,7 +9,7 @@ from simlog._model import Interval
 from simlog._picture._meshes import Facets
 
 _AT_ONCE = 1 << 20  # rows of triangles, or pixels
-_FINEST, _COARSE = 3.5, 9.0  # pixels across a cell, at which its edges vanish and show in full
+_FINEST, _COARSE = 6.0, 16.0  # pixels across a cell, at which its edges vanish and show in full
 
 
 class Raster(NamedTuple):
@@ -80,7 +80,7 @@ def raster(facets: Facets, extent: tuple[Interval, Interval], shape: tuple[int, 
     corners = facets.values[own]
     values = (weights * corners).sum(axis=1) / weights.sum(axis=1)
     found.values[covered] = values.clip(corners.min(axis=1), corners.max(axis=1))
-    found.edges[covered] = (1 - apart / 0.9).clip(0, 1) * clarity
+    found.edges[covered] = (1 - apart / 1.5).clip(0, 1) * clarity
     if is_deep:
         first, second, third = np.moveaxis(facets.corners, 1, 0)
         normals = np.cross(second - first, third - first)

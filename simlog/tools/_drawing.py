@@ -27,10 +27,20 @@ from simlog.tools._layout import (
     common_notes,
     number,
 )
-from simlog.tools._painting import FAINT, GROUND, INK, RULE, colours, curve, image, paint, pixels_of
+from simlog.tools._painting import (
+    FAINT,
+    GROUND,
+    INK,
+    RULE,
+    WARNING,
+    colours,
+    curve,
+    image,
+    paint,
+    pixels_of,
+)
 from simlog.tools._panels import Panel, edges_around, panels
 
-_WARNING = "#9a3412"
 _FONT = "DejaVu Sans"
 _STYLE = {
     "text.parse_math": False,  # A leaf may be called "$x$".
@@ -123,7 +133,7 @@ class Picture:
         )
         for n, line in enumerate(below, 1):
             warns = "clipped" in line or "outside" in line
-            self.text(x, y + n * REMARK, line, color=_WARNING if warns else FAINT)
+            self.text(x, y + n * REMARK, line, color=WARNING if warns else FAINT)
         cells = [(cell, self._frame_cell(block, cell)) for cell in block.cells]
         if block.is_coloured:
             self._colour_bar(block)
@@ -147,6 +157,7 @@ class Picture:
             cut = f"   ({', '.join(own)})" * any(own)
             axes.set_xlabel(_plain(view.across + units + cut, 40))
             axes.set_ylabel(_plain(view.up + units, 30))
+            axes.xaxis.set_visible(cell.labelled)
         else:
             axes.set(xticks=[], yticks=[])
         if not block.is_coloured and not block.subject.is_bare:
@@ -157,7 +168,7 @@ class Picture:
             left, top = (a + b for a, b in zip(block.corner, cell.box, strict=False))
             text = caption(cell.frame, self.times)
             size = min(8.5, cell.box[2] * 72 / (0.58 * len(text)))
-            self.text(left, top - 0.07, text, color=FAINT, size=size)
+            self.text(left, top - 0.07 - block.note_room(cell.view), text, color=FAINT, size=size)
         return axes
 
     def _triad(self, block: Block, cell: Cell) -> None:
@@ -239,16 +250,18 @@ def _show(axes: Any, block: Block, cell: Cell, shown: Sequence[Panel] | None) ->
         return [axes.text(0.5, 0.5, word, color=FAINT, **place)]
     panel, usual = shown[cell.view], block.views[cell.view].note.split(", ")
     notes = [note for note in panel.note.split(", ") if note not in usual]
+    below = above = False
     if not block.subject.is_bare and not cell.view:
         low, high = finite_range(one.values for one in shown) or block.scale[:2]
         below, above = block.scale.clips(low, high)
         notes += [f"min {number(low)}"] * below + [f"max {number(high)}"] * above
     artists = paint(axes, block, cell, panel)
     if notes:
-        box = {"facecolor": "white", "alpha": 0.85, "linewidth": 0, "pad": 1.5}
-        look = {"size": 7, "bbox": box, "va": "top", "textcoords": "offset points", "zorder": 4}
         text = _plain(", ".join(notes))
-        artists.append(axes.annotate(text, (0, 1), (4, -4), xycoords="axes fraction", **look))
+        size = min(7.0, cell.box[2] * 72 / (0.58 * len(text)))
+        look = {"size": size, "color": WARNING if below or above else FAINT}
+        place = {"xycoords": "axes fraction", "textcoords": "offset points"}
+        artists.append(axes.annotate(text, (0, 1), (0, 3), **place, **look))
     return artists
 
 

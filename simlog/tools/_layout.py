@@ -22,6 +22,7 @@ REMARK, _LETTER = 0.16, 0.066  # a further line of a heading, and the width of o
 LEFT, BELOW, GAP, BAR = 0.55, 0.5, 0.08, 0.95
 _SHEET, _LARGEST_CELL, _FILM_CELL = 11.4, 3.6, 2.7
 
+NOTE = 0.14
 MOST_POINTS = 200_000
 _ERRORS = "Reds"
 
@@ -48,6 +49,7 @@ class Cell(NamedTuple):
     box: tuple[float, float, float, float]  # left, top, width, height, from the block's corner
     first: bool  # in its row
     captioned: bool
+    labelled: bool = True  # whether its lower axis is, if it is the first
 
 
 @dataclass
@@ -69,6 +71,12 @@ class Block:
     corner: tuple[float, float] = (0.0, 0.0)
     size: tuple[float, float] = (0.0, 0.0)
     lines: list[str] = field(default_factory=list)  # beside its name, and then below
+
+    def note_room(self, view: int) -> float:
+        """Above each cell, for what differs from frame to frame: a slice's place, or an extreme."""
+        clips = not view and any(self.scale.clips(self.ranges.low, self.ranges.high))
+        is_noted = "varies" in self.views[view].note or (clips and not self.subject.is_bare)
+        return NOTE * (is_noted and not self.history)
 
     @property
     def is_coloured(self) -> bool:
@@ -208,19 +216,22 @@ def arrange_sheet(blocks: Sequence[Block], columns: int) -> tuple[float, float]:
         room = full if block.history else min(len(block.frames), columns) * (width + GAP)
         y = _head(block, max(room, 3.0) + BAR / 2)
         if block.history:
-            height = 1.7 if block.subject.form == "number" else 4.2
+            height = 1.7 if block.subject.form == "number" else 2.4 if block.subject.role else 4.2
             block.cells.append(Cell(0, None, (LEFT, y, full, height), True, False))
             y += height + BELOW
         for start in range(0, 0 if block.history else len(block.frames), columns):
             frames = block.frames[start : start + columns]
             for n, view in enumerate(block.views):
                 captioned, shown = frames != shown, frames
-                y += CAPTION * captioned
+                y += CAPTION * captioned + block.note_room(n)
+                # The axis below the error does for the two rows above it.
+                is_alone = len(block.views) == 1 and len(block.frames) <= columns
+                labelled = not is_alone or block.subject.role in ("", "error")
                 height = min(width * view.aspect, 1.3 * _LARGEST_CELL)
                 for column, frame in enumerate(frames):
                     box = (LEFT + column * (width + GAP), y, height / view.aspect, height)
-                    block.cells.append(Cell(n, frame, box, not column, captioned))
-                y += height + (BELOW if view.eye is None else 3 * GAP)
+                    block.cells.append(Cell(n, frame, box, not column, captioned, labelled))
+                y += height + (BELOW if view.eye is None and labelled else (1 + 2 * labelled) * GAP)
         shown = None if block.history else shown
         right = max(cell.box[0] + cell.box[2] for cell in block.cells)
         block.corner, block.size = (MARGIN, top), (right + BAR, y)
@@ -236,6 +247,7 @@ def arrange_film(blocks: Sequence[Block]) -> tuple[float, float]:
     # Pictures that stand side by side start at one height.
     widths = [sum(min(width, 1.25 * width / v.aspect) + LEFT for v in b.views) for b in blocks]
     head = max(map(_head, blocks, widths))
+    head += max(block.note_room(n) for block in blocks for n in range(len(block.views)))
     left, top, bottom, right = MARGIN, MARGIN + TITLE, 0.0, 0.0
     for block in blocks:
         x = 0.0

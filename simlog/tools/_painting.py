@@ -12,6 +12,7 @@ from simlog.tools._layout import MOST_POINTS, Block, Cell
 from simlog.tools._panels import Panel, edges_around
 
 INK, FAINT, RULE, LINE, GROUND = "#1b1f24", "#59636e", "#c4cad1", "#2166ac", "#f6f7f9"
+WARNING = "#9a3412"
 ALARM = tuple(part / 255 for part in NAN_COLOUR)
 _BARE = (214, 224, 236)
 _ARROWS_ACROSS, _MOST_RINGS, _SPECK = 14, 12, 0.06  # A speck is this many inches across.
@@ -33,11 +34,17 @@ def centres(ends: tuple[float, float], count: int) -> NDArray[Any]:
 def curve(axes: Any, x: NDArray[Any], scale: Scale, values: NDArray[Any], marker: str = "") -> Any:
     finite = np.isfinite(values)
     gaps = axes.vlines(x[~finite], -1, 2, color=ALARM, lw=1.5)
-    fractions = np.where(finite, scale.fractions(values), np.nan)
+    # What is beyond the scale leaves the picture.
+    fractions = scale.fractions(values) + 0.3 * (values > scale.high) - 0.3 * (values < scale.low)
+    fractions[~finite] = np.nan
     artists = [gaps, *axes.plot(x, fractions, color=LINE, linewidth=1.4, marker=marker)]
     for beyond, sign, y in ((values > scale.high, "^", 1), (values < scale.low, "v", 0)):
         if (beyond := beyond & finite).any():
-            artists.append(axes.scatter(x[beyond], [y] * beyond.sum(), 14, INK, marker=sign, lw=0))
+            artists.append(
+                axes.scatter(
+                    x[beyond], [y] * beyond.sum(), 36, WARNING, marker=sign, lw=0, zorder=3
+                )
+            )
     return artists
 
 
@@ -45,7 +52,11 @@ def _rings(axes: Any, x: NDArray[Any], y: NDArray[Any]) -> list[Any]:
     """Around a few small places, which the eye would miss. One ring does for those close by."""
     seen = axes.transData.transform(np.column_stack([x, y])) / axes.figure.dpi
     _, some = np.unique(seen // (2 * _SPECK), axis=0, return_index=True)
-    if not 0 < len(some) <= _MOST_RINGS:
+    if not 0 < len(some) <= 3 * _MOST_RINGS:
+        return []
+    near = np.linalg.norm(seen[some] - seen[some, None], axis=2) < 3 * _SPECK
+    some = some[~np.tril(near, -1).any(axis=1)]
+    if len(some) > _MOST_RINGS:
         return []
     look = {"facecolors": "none", "clip_on": False, "zorder": 5}
     return [
@@ -129,6 +140,25 @@ def _lines(axes: Any, block: Block, facets: Facets) -> Any:
     return axes.add_collection(lines, autolim=False)
 
 
+def _faces(axes: Any, block: Block, panel: Panel, facets: Facets, extent: Any) -> list[Any]:
+    assert panel.points is not None
+    rows, columns = pixels_of(axes)
+    # Coarse cells are drawn large and reduced, for smooth edges. Fine ones would be washed out.
+    is_fine = len(facets.values) > rows * columns / 16
+    zoom = 1 if is_fine else 2
+    found = raster(facets, extent, (zoom * rows, zoom * columns))
+    if is_fine and panel.eye is None and not panel.is_cut:
+        keep_extremes(found, panel.points, panel.values, extent)
+    bad, is_bare = ~np.isfinite(found.values), block.subject.is_bare
+    rgb = np.array(_BARE) if is_bare else colours(block.scale, found.values)
+    shade = (0.76 + 0.24 * found.facing) * (1 - (0.6 if is_bare else 0.35) * found.edges)
+    rgb = np.where(found.covered[..., None], rgb * np.where(bad, 1, shade)[..., None], 255)
+    rgb = rgb.reshape(rows, zoom, columns, zoom, 3).mean(axis=(1, 3)).round().astype(np.uint8)
+    bad = bad.reshape(rows, zoom, columns, zoom).any(axis=(1, 3))
+    rgb[bad] = NAN_COLOUR
+    return image(axes, rgb, bad & panel.is_cut, extent)
+
+
 def _mesh(axes: Any, block: Block, cell: Cell, panel: Panel) -> list[Any]:
     assert panel.facets is not None and panel.points is not None
     facets, extent = panel.facets(), block.views[cell.view].extent
@@ -136,18 +166,7 @@ def _mesh(axes: Any, block: Block, cell: Cell, panel: Panel) -> list[Any]:
     if facets.corners.shape[1] == 2:
         artists.append(_lines(axes, block, facets))
     else:
-        found = raster(facets, extent, shape := pixels_of(axes))
-        if panel.eye is None and not panel.is_cut and len(facets.values) > math.prod(shape) / 16:
-            keep_extremes(found, panel.points, panel.values, extent)
-        plain = np.broadcast_to(_BARE, (*shape, 3))
-        rgb = plain if block.subject.is_bare else colours(block.scale, found.values)
-        shade = (0.76 + 0.24 * found.facing) * (
-            1 - (0.35 + 0.2 * block.subject.is_bare) * found.edges
-        )
-        missing = ~np.isfinite(found.values)
-        rgb = rgb * np.where(missing, 1, shade)[..., None]
-        rgba = np.dstack([rgb.round(), 255 * found.covered]).astype(np.uint8)
-        artists += image(axes, rgba, missing & panel.is_cut, extent)
+        artists += _faces(axes, block, panel, facets, extent)
     if not panel.is_cut:  # Also those that the surface hides.
         artists += _rings(axes, *panel.points[bad & np.isfinite(panel.points[:, 0])].T)
     return artists + ([_mesh_arrows(axes, block, cell, panel)] if panel.arrows else [])

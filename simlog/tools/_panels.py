@@ -274,6 +274,8 @@ def _on_mesh(subject: Subject, array: NDArray[Any], frame: int) -> list[Panel]:
     if subject.form == "curve":
         return _along_line(mesh, places[:, 0], values, centering, ", ".join(notes))
 
+    dimension = CELL_TYPES[mesh.cell_type].dimension
+
     def outside() -> Facets:
         if not np.array_equal(subject.kept.get("cells"), mesh.cells):  # type: ignore[arg-type]
             subject.kept |= {"cells": mesh.cells, "faces": outer_faces(mesh)}
@@ -292,10 +294,12 @@ def _on_mesh(subject: Subject, array: NDArray[Any], frame: int) -> list[Panel]:
     def aslant(name: str) -> Panel:
         eye = _EYES[name]
         across, up = (_padded(*one) for one in crowd(points[~np.isnan(points[:, 0])] @ eye[:, :2]))
-        seen, note = functools.partial(_seen, outside, eye), ", ".join([*notes, name])
+        seen, note = (
+            functools.partial(_seen, outside, eye),
+            ", ".join([*notes, *[name] * (dimension > 1)]),
+        )
         return Panel("", "", note, values, (across, up), places @ eye[:, :2], facets=seen, eye=eye)
 
-    dimension = CELL_TYPES[mesh.cell_type].dimension
     if dimension < 3:
         # A sheet that is flat at first may bend later.
         plane = _plane_of(subject)

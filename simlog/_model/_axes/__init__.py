@@ -35,7 +35,6 @@ from simlog._model._axes._names import (
     axis_names,
     bounds_by_dim,
     component_axes,
-    component_order,
     guessed_names,
     is_grid,
     is_positions,
@@ -43,5 +42,4 @@ from simlog._model._axes._names import (
     runs_downward,
     spatial_axes,
     split_dims,
-    vector_axis,
 )

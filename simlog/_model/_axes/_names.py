@@ -94,23 +94,6 @@ def component_axes(names: Iterable[str]) -> list[str]:
     return [name for name in names if names_components(name)]
 
 
-def vector_axis(names: Sequence[str]) -> str | None:
-    """The axis whose entries are directions in space, as channels are not."""
-    axes = component_axes(names)
-    return axes[0] if len(axes) == 1 and names_vector(axes[0]) else None
-
-
-def component_order(
-    about: Mapping[str, Any], axis: str, count: int, space: Iterable[str], format: str
-) -> list[str]:
-    """The direction of each of the `count` entries of a vector's `axis`."""
-    labels = about.get("labels", {}).get(axis)
-    if labels and len(labels) == count:
-        return [str(label).lower() for label in labels]
-    # PhiFlow 1 has its components in the order of its axes: z, y, x.
-    return sorted(space, reverse=format == "phiflow1")
-
-
 def is_grid(shape: tuple[int, ...], names: Sequence[str] | None) -> bool:
     """Whether the names say that these are the cells of a grid."""
     return all(shape) and not _RANKS.keys().isdisjoint(names or ())
