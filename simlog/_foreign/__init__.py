@@ -1,5 +1,9 @@
-"""Other programs' arrays as sources: HDF5 files and Zarr stores."""
+"""Other programs' files and arrays, read where they lie."""
 
 from simlog._foreign._arrays import Arrays
-from simlog._foreign._containers import container_kind
-from simlog._foreign._cutting import arrays_in
+from simlog._foreign._attributes import JSON_KEYS, ORIGINAL
+from simlog._foreign._cutting import Reading, Unclear
+from simlog._foreign._finding import holds_scenes
+from simlog._foreign._member import Member
+from simlog._foreign._opening import LAYOUTS, find_runs, open_runs, warnings_for
+from simlog._foreign._well import SPLITS

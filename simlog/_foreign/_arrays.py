@@ -1,17 +1,18 @@
-"""The arrays of an HDF5 file or a Zarr store as a source, cut into frames along their time axis."""
+"""One trajectory in other programs' files, as a source."""
 
-import contextlib
+import bisect
+import copy
 import functools
 import itertools
-import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign._containers import Container, opened, reading
+from simlog._foreign._parts import Part
+from simlog._foreign._tree import TEXT, File
 from simlog._model import (
     STATIC,
     Apart,
@@ -19,268 +20,242 @@ from simlog._model import (
     Form,
     Frames,
     Item,
-    Kind,
     Layout,
+    Shape,
     Source,
+    Stored,
     View,
     Wanted,
     capture,
-    checked_annotation,
     encode,
+    fits,
     layout_of,
     take,
     view_of,
 )
-from simlog._storage import storage_at
-from simlog.errors import SimlogError
 
-_TEXT = np.dtypes.StringDType()
 _BLOCK_BYTES = 256 << 20
 _FRAMES_AT_ONCE = 256
-# The attribute that each annotation comes from.
-_ANNOTATIONS = {"units": "units", "boundary": "boundary", "bounds": "domain_bounds"}
 
 
-@dataclass(frozen=True)
-class Cut:
-    """Which axes of an array count scenes and frames."""
+class Stretch(NamedTuple):
+    """Successive frames that come from the same arrays."""
 
-    path: str
-    scene: int | None
-    time: int | None
-    form: Form  # of one frame
-    chunk: int  # how many frames are stored together
-
-    @classmethod
-    def of(cls, path: str, array: Any, scene: int | None, time: int | None) -> "Cut":
-        shape = tuple(n for axis, n in enumerate(array.shape) if axis not in (scene, time))
-        chunk = array.chunks[time] if array.chunks and time is not None else 1
-        return cls(path, scene, time, Form(Kind.ARRAY, array.dtype, shape), chunk)
+    length: int
+    parts: dict[str, Part]  # by leaf
 
 
-@dataclass
+class _Run(NamedTuple):
+    """Frames of a read that one call fetches."""
+
+    first: int  # its position in the read
+    row: int
+    stretch: int  # -1 for the static leaves alone
+    steps: range
+
+
+@dataclass(eq=False)
 class Arrays(Source):
-    """One scene's share of a file. Unless it is held, it can be sent to another process."""
+    """The trajectories of a file share most of what is here, so none of it is ever changed."""
 
     path: str
-    options: Any
-    kind: str
-    numbers: list[int]  # of the frames
-    index: int = 0  # along the scene axis
-    cuts: dict[str, Cut] = field(default_factory=dict)  # by leaf
-    clock: Cut | None = None
-    obstacles: dict[str, str] = field(default_factory=dict)  # why some of `cuts` cannot be read
+    format: str
+    files: list[File]
+    numbers: Sequence[int]  # of the frames
+    clock: NDArray[np.float64] | None
+    stretches: list[Stretch]
+    static: dict[str, Part]
+    paths: dict[str, str]  # of the leaves, with a slash after each container
+    described: dict[str, Any]  # the properties
+    annotations: dict[str, dict[str, Any]]
+    obstacles: dict[str, str] = field(default_factory=dict)  # by name, why arrays are no leaves
     notes: list[str] = field(default_factory=list)
-    _held: Container | None = None
+    index: int = 0  # along the scene axis
+    label: str = ""  # what tells it from the file's other trajectories, if it may have some
+
+    def __post_init__(self) -> None:
+        self.requests = self.files[0].requests
+        self._starts = [0, *itertools.accumulate(one.length for one in self.stretches)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_views"}
+
+    def canonical(self) -> str:
+        return f"{self.files[0].canonical()}#{self.label}+{len(self.files)}"
 
     def only(self, names: Collection[str]) -> "Arrays":
         """Without the other leaves, and without what describes them."""
-        return replace(self, cuts={name: cut for name, cut in self.cuts.items() if name in names})
 
-    def _opened(self) -> contextlib.AbstractContextManager[Container]:
-        if self._held is not None:
-            return contextlib.nullcontext(self._held)
-        return opened(storage_at(self.path, self.options), self.kind)
+        def kept(named: dict[str, Any]) -> dict[str, Any]:
+            return {name: one for name, one in named.items() if name in names}
 
-    @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        before = self._held
-        try:
-            with self._opened() as self._held:
-                yield
-        finally:
-            self._held = before
-
-    def values(self, container: Container, cut: Cut, span: slice = slice(None)) -> NDArray[Any]:
-        """With the time axis first."""
-        array = container.members[cut.path].array
-        chosen = {cut.scene: self.index, cut.time: span}
-        with reading(f"{cut.path!r} of {self.path}"):
-            text = is_text(array.dtype)
-            source = array.asstr() if text and self.kind == "hdf5" else array
-            values = source[tuple(chosen.get(axis, slice(None)) for axis in range(array.ndim))]
-            values = np.asarray(values, _TEXT if text else None)
-        if cut.time is None:
-            return values
-        return np.moveaxis(values, cut.time - (cut.scene is not None and cut.scene < cut.time), 0)
-
-    @functools.cached_property
-    def _numbers(self) -> NDArray[np.int64]:
-        return np.array(self.numbers, np.int64)
+        stretches = [Stretch(length, kept(parts)) for length, parts in self.stretches]
+        static, annotations = kept(self.static), kept(self.annotations)
+        return replace(self, stretches=stretches, static=static, annotations=annotations)
 
     def frames(self) -> NDArray[np.int64]:
-        return self._numbers
+        if isinstance(self.numbers, range):
+            return np.arange(len(self.numbers), dtype=np.int64)
+        return np.array(self.numbers, np.int64)
 
-    def _positions(self, frames: Frames) -> list[int]:
-        positions = np.searchsorted(self._numbers, frames).tolist()
-        for frame, position in zip(frames, positions, strict=True):
-            if frame != STATIC and self.numbers[position : position + 1] != [frame]:
-                raise self.missing_frame(frame)
-        return positions
+    def _position(self, frame: int) -> int:
+        position = bisect.bisect_left(self.numbers, frame)
+        if position == len(self.numbers) or self.numbers[position] != frame:
+            raise self.missing_frame(frame)
+        return position
+
+    def _stretch(self, frame: int) -> int:
+        if frame == STATIC:
+            return -1
+        return bisect.bisect_right(self._starts, self._position(frame)) - 1
 
     def times(self, frames: Frames | None = None) -> NDArray[np.float64]:
-        times = np.full(len(self.numbers), np.nan)
-        if self.clock is not None:
-            with self._opened() as container:
-                times[:] = self.values(container, self.clock)
-        return times if frames is None else times[self._positions(frames)]
+        positions = range(len(self.numbers)) if frames is None else map(self._position, frames)
+        chosen = np.fromiter(positions, np.intp)
+        return np.full(len(chosen), np.nan) if self.clock is None else self.clock[chosen]
 
     def properties(self) -> dict[str, Any]:
-        return self._described[0]
+        return copy.deepcopy(self.described)
 
     def declared(self) -> dict[str, dict[str, Any]]:
-        return self._described[1]
-
-    @functools.cached_property
-    def _described(self) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
-        with self._opened() as container:
-            extents = {
-                cut.path: _extent(self.values(container, cut))
-                for cut in self._leaves(static=True).values()
-                if len(cut.form.shape) == 1
-            }
-            cuts = {name: cut for name, cut in self.cuts.items() if name not in self.obstacles}
-            return _describe(container, cuts, self.clock, extents)
+        return copy.deepcopy(self.annotations)
 
     def revision(self) -> object:
-        return self.index, self.cuts, storage_at(self.path, self.options).walk()
-
-    def _leaves(self, *, static: bool) -> dict[str, Cut]:
-        cuts = ((name, cut) for name, cut in self.cuts.items() if name not in self.obstacles)
-        return {name: cut for name, cut in cuts if (cut.time is None) == static}
+        return self.label, self.annotations, [file.revision() for file in self.files]
 
     @functools.cached_property
-    def _layouts(self) -> list[tuple[Layout, ...]]:
-        """Of a frame, which keeps its time even if it has no leaves, and of the static leaves."""
-        moving, static = (self._leaves(static=static).values() for static in (False, True))
-        return [(_layout(moving),), (_layout(static),) if static else ()]
+    def _views(self) -> list[View]:
+        """Of each stretch, which keeps its times even without leaves, and then the static one."""
+
+        def layout(parts: dict[str, Part]) -> Layout:
+            forms = ((self.paths[name], part.form) for name, part in parts.items())
+            return _layout(tuple((path, len(form.shape), form.dtype) for path, form in forms))
+
+        static = (layout(self.static),) if self.static else ()
+        moving = [(layout(one.parts),) for one in self.stretches]
+        return [view_of(frame, static) for frame in [*moving, ()]]
 
     def views(self) -> list[tuple[View, NDArray[np.int64]]]:
-        return [(view_of(*self._layouts), self._numbers)] if self.numbers else []
+        shown: dict[View, list[NDArray[np.int64]]] = {}
+        for view, frames in zip(
+            self._views, np.split(self.frames(), self._starts[1:]), strict=True
+        ):
+            if len(frames):
+                shown.setdefault(view, []).append(frames)
+        return [(view, np.concatenate(frames)) for view, frames in shown.items()]
 
     def view(self, frame: int) -> View:
-        self._positions([frame])
-        moving, static = self._layouts
-        return view_of(() if frame == STATIC else moving, static)
+        return self._views[self._stretch(frame)]
 
-    def _cut(self, frame: int, name: str) -> Cut:
-        if name not in (view := self.view(frame)).leaves:
-            raise self.missing_leaf(frame, view, name)
-        return self.cuts[name]
+    def _part(self, stretch: int, frame: int, name: str) -> Part:
+        part = self.static.get(name)
+        if part is None and stretch >= 0:
+            part = self.stretches[stretch].parts.get(name)
+        if part is None:
+            error = self.missing_leaf(frame, self._views[stretch], name)
+            if name in self.obstacles:
+                raise type(error)(f"Cannot read {name!r} of {self.path}: {self.obstacles[name]}.")
+            raise error
+        return part
 
     def describe(
         self, frames: Frames, names: Sequence[str], *, sizes: bool = False
     ) -> list[list[Form]]:
-        self._positions(frames)
-        columns = []
-        for name in names if len(frames) else ():
-            form = self._cut(min(frames), name).form
-            if is_text(form.dtype):  # Only its values tell how long it is.
-                found = self.read(frames, [Wanted(name)])
-                columns.append([found[name, n].form for n in range(len(frames))])
-            else:
-                columns.append([form] * len(frames))
-        return [[column[n] for column in columns] for n in range(len(frames))]
+        def form(stretch: int, frame: int, name: str) -> Form:
+            form = self._part(stretch, frame, name).form
+            if form.dtype == TEXT:  # Only its values tell how long it is.
+                return self.leaves(frame, [name])[name].form
+            return form._replace(stored_bytes=form.nbytes) if sizes else form
+
+        stretches = zip(map(self._stretch, frames), frames, strict=True)
+        return [[form(stretch, frame, name) for name in names] for stretch, frame in stretches]
+
+    def tile(self, frame: int, name: str) -> Shape | None:
+        return self._part(self._stretch(frame), frame, name).tile
+
+    def _runs(self, frames: Sequence[int], rows: Sequence[int]) -> Iterator[_Run]:
+        """Evenly spaced frames of one stretch that go to successive rows."""
+        start, count = 0, len(frames)
+        steps = [STATIC if frame == STATIC else self._position(frame) for frame in frames]
+        while start < count:
+            stretch, stop, gap = bisect.bisect_right(self._starts, steps[start]) - 1, start + 1, 1
+            if stop < count and stretch >= 0:
+                gap, end = max(steps[stop] - steps[start], 1), self._starts[stretch + 1]
+                while (
+                    stop < count
+                    and steps[stop - 1] + gap == steps[stop] < end
+                    and rows[stop - 1] + 1 == rows[stop]
+                ):
+                    stop += 1
+            first = steps[start] - self._starts[stretch] if stretch >= 0 else 0
+            yield _Run(start, rows[start], stretch, range(first, first + (stop - start) * gap, gap))
+            start = stop
 
     def read(self, frames: Frames, wanted: Sequence[Wanted], rows: Frames | None = None) -> Apart:
-        delivery, positions = Delivery(len(frames), rows), self._positions(frames)
-        length = self.frames_at_once([one.name for one in wanted])
-        with self._opened() as container:
-            for _, group in itertools.groupby(enumerate(positions), lambda pair: pair[1] // length):
-                some = dict(group)
-                first, last = min(some.values()), max(some.values())
-                for one in wanted:
-                    cut = self._cut(min(frames[n] for n in some), one.name)
-                    block = self.values(container, cut, slice(first, last + 1))
-                    for n, position in some.items():
-                        values = block if cut.time is None else block[position - first, ...]
-                        _deliver(delivery, one, n, values)
+        delivery, numbers = Delivery(len(frames), rows), _integers(frames)
+        for first, row, stretch, steps in self._runs(numbers, _integers(delivery.rows)):
+            for one in wanted:
+                name, out, region = one
+                part = self._part(stretch, numbers[first], name)
+                form = part.form
+                if form.dtype == TEXT:
+                    for position, text in enumerate(part.values(self.index, steps), first):
+                        _deliver_text(delivery, one, position, np.asarray(text, TEXT))
+                    continue
+                if region is not None and not region.suits(form):
+                    for position in range(first, first + len(steps)):
+                        delivery.put(one, position, form, lambda out, picks: None)
+                    continue
+                picks = tuple(map(range, form.shape)) if region is None else region.picks
+                shape = tuple(map(len, picks))
+                if out is not None and fits(out, form, shape):
+                    block = out[row : row + len(steps)]
+                else:
+                    block = np.empty((len(steps), *shape), form.dtype)
+                    for position in range(len(steps)):
+                        array = block[position, ...]
+                        delivery.apart[name, first + position] = Stored(form, array, array)
+                if block.size:
+                    part.fill(self.index, steps, picks, block)
         return delivery.apart
 
     def frames_at_once(self, names: Collection[str] | None) -> int:
         """Whole chunks, which are then decoded once, if memory allows."""
-        moving = self._leaves(static=False)
-        cuts = [cut for name, cut in moving.items() if names is None or name in names]
-        size = 1 + sum(cut.form.nbytes for cut in cuts)
-        chunk = max((cut.chunk for cut in cuts), default=1)
+        if len(set(self._views[:-1])) != 1:
+            return 1
+        moving = self.stretches[0].parts
+        parts = [part for name, part in moving.items() if names is None or name in names]
+        size = 1 + sum(part.form.nbytes for part in parts)
+        chunk = max((part.chunk for part in parts), default=1)
         wanted = max(min(_FRAMES_AT_ONCE, _BLOCK_BYTES // 16 // size) // chunk, 1) * chunk
         return max(min(wanted, _BLOCK_BYTES // size), 1)
 
 
-def is_text(dtype: np.dtype[Any]) -> bool:
-    described: Any = dtype.metadata or {}  # by h5py
-    return dtype.kind == "T" or described.get("vlen") in (str, bytes)
+def _integers(values: Frames) -> Sequence[int]:
+    return values.tolist() if isinstance(values, np.ndarray) else values
 
 
-def _deliver(delivery: Delivery, wanted: Wanted, position: int, values: NDArray[Any]) -> None:
-    if values.dtype == _TEXT and values.ndim:  # Only an array of fixed width can be given dims.
+def _deliver_text(delivery: Delivery, wanted: Wanted, position: int, values: NDArray[Any]) -> None:
+    if values.ndim:  # Only an array of fixed width can be given dims.
         values = values.astype(f"U{np.strings.str_len(values).max(initial=1)}")
-    kind, array = encode(values.item() if values.dtype == _TEXT else values)
+    kind, array = encode(values if values.ndim else values.item())
     form = Form(kind, array.dtype, array.shape)
     delivery.put(wanted, position, form, lambda out, picks: np.copyto(out, take(array, picks)))
 
 
-def _layout(cuts: Collection[Cut]) -> Layout:
+@functools.lru_cache(maxsize=64)
+def _layout(leaves: tuple[tuple[str, int, np.dtype[Any]], ...]) -> Layout:
     """The groups become dicts."""
     root: dict[str, Any] = {}
-    for cut in cuts:
-        *groups, name = cut.path.split("/")
+    for path, axes, dtype in leaves:
+        *groups, name = path.split("/")
         parent = root
         for group in groups:
             parent = parent.setdefault(group, {})
-        shape, dtype = (0,) * len(cut.form.shape), cut.form.dtype
-        text = is_text(dtype)
-        parent[name] = "" if text and not shape else np.empty(shape, "U1" if text else dtype)
+        is_text = dtype == TEXT
+        parent[name] = (
+            "" if is_text and not axes else np.empty([0] * axes, "U1" if is_text else dtype)
+        )
     items = map(Item._make, capture(root).items)
     # The width of text differs from frame to frame.
     return layout_of(tuple(one._replace(dtype=None) if one.dtype == "U1" else one for one in items))
-
-
-def _describe(
-    container: Container,
-    cuts: dict[str, Cut],
-    clock: Cut | None,
-    extents: dict[str, tuple[float, float] | None],
-) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
-    """The attributes as properties and annotations."""
-    others = {path.replace("/", "."): attrs for path, attrs in container.attrs.items() if path}
-    if clock:
-        others[clock.path.replace("/", ".")] = container.members[clock.path].attrs
-    annotations = {}
-    for name, cut in cuts.items():
-        _, dims, attrs = container.members[cut.path]
-        kept: list[Any] = [
-            dim for axis, dim in enumerate(dims) if axis not in (cut.scene, cut.time)
-        ]
-        attrs = others[name] = dict(attrs)
-        given: dict[str, Any] = {}
-        if kept and all(kept) and len(set(kept)) == len(kept):
-            given["dims"] = kept
-            if kept != [name] and (bounds := {d: extents[d] for d in kept if extents.get(d)}):
-                given["bounds"] = bounds
-        for key, known in _ANNOTATIONS.items():
-            if known in attrs:
-                with contextlib.suppress(SimlogError):  # Then it stays among the properties.
-                    checked_annotation(name, {key: attrs[known]})
-                    given[key] = attrs.pop(known)
-        if given:
-            annotations[name] = checked_annotation(name, given)
-    properties = dict(container.attrs.get("", {}))
-    if set(str(properties.get("coordinates")).split()) <= container.members.keys():
-        properties.pop("coordinates")  # It is xarray's list of them.
-    if others := {name: attrs for name, attrs in others.items() if attrs}:
-        key = "attributes"
-        while key in properties:
-            key += "_"
-        properties[key] = others
-    return properties, annotations
-
-
-def _extent(values: NDArray[Any]) -> tuple[float, float] | None:
-    """The bounds of the cells whose centres these are, if they are evenly spaced."""
-    if values.ndim != 1 or values.dtype.kind != "f" or len(values) < 2:
-        return None
-    step = (float(values[-1]) - float(values[0])) / (len(values) - 1)
-    if not (0 < step < math.inf and np.allclose(np.diff(values), step, rtol=1e-3, atol=0)):
-        return None
-    return float(values[0]) - step / 2, float(values[-1]) + step / 2

@@ -1,18 +1,39 @@
 """Which axes of a file's arrays count frames and scenes, and which arrays are no leaves."""
 
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from simlog._foreign._arrays import Arrays, Cut, is_text
-from simlog._foreign._containers import Container, Member, opened
-from simlog._model import covers, require_leaves
-from simlog._storage import Storage
+from simlog._foreign._draft import Draft
+from simlog._foreign._parts import Cut
+from simlog._foreign._tree import Array, Tree, last, leaf_name
+from simlog._model import XYZ, covers
 from simlog.errors import InputError, suggest
 
-_TIME_NAMES = ("frame", "time", "t", "times", "t-coordinate")
+CLOCKS = ("frame", "time", "t", "times", "t-coordinate", "sim_time", "valid_time")
+_STEPS = ("step", "timestep", "time_step", "iteration", "snapshot")
+_SCENES = ("sample", "trajectory", "traj", "run", "sim", "simulation", "scene", "batch")
+_SCENES_TOO = ("member", "ensemble", "realization", "seed", "trajectories")
+
+
+class Reading(NamedTuple):
+    """What the user has said of the arrays."""
+
+    layout: str | None = None
+    time_axis: int | str | None = None
+    scene_axis: int | str | None = None
+    static: tuple[str, ...] = ()
+    decode: bool = True
+    # As a conversion to scenes has always done: where nothing tells, take the first axis for time,
+    # and make several scenes of plain arrays only when asked to.
+    guess: bool = False
+
+
+class Unclear(InputError):
+    """Nothing tells how to cut a file."""
 
 
 class _Axis:
@@ -20,132 +41,250 @@ class _Axis:
 
     def __init__(
         self,
-        members: dict[str, Member],
+        arrays: dict[str, Array],
         given: int | str,
         option: str,
         place: str,
         lengths: Collection[int] = (),
     ) -> None:
         self._given = given
-        having = [one for one in members.values() if self._position(one) is not None]
+        having = [one for one in arrays.values() if self._position(one) is not None]
         if not having:
-            dims = {dim for one in members.values() for dim in one.dims if dim}
-            hint = suggest(given, sorted(dims)) if isinstance(given, str) else ""
+            hint = suggest(given, sorted(_dims(arrays))) if isinstance(given, str) else ""
             raise InputError(f"No array in {place} has the {option} {given!r}.{hint}")
         # A static mesh may well be the largest array, so a list of times has the say.
-        fitting = [one for one in having if one.array.ndim > 1 and self._length(one) in lengths]
-        largest = max(fitting or having, key=lambda one: math.prod(one.array.shape))
-        self.length = self._length(largest)
-        self.name = largest.dims[self._position(largest) or 0]
+        fitting = [one for one in having if one.ndim > 1 and self._length(one) in lengths]
+        self.largest = max(fitting or having, key=_size)
+        self.position = self._position(self.largest) or 0
+        self.length, self.name = self._length(self.largest), self.largest.dims[self.position]
 
-    def _length(self, member: Member) -> int:
-        return member.array.shape[self._position(member) or 0]
+    def _length(self, array: Array) -> int:
+        return array.shape[self._position(array) or 0]
 
-    def _position(self, member: Member) -> int | None:
+    def _position(self, array: Array) -> int | None:
         if isinstance(self._given, str):
-            return member.dims.index(self._given) if self._given in member.dims else None
-        count = len(member.dims)
-        return self._given % count if -count <= self._given < count else None
+            return array.dims.index(self._given) if self._given in array.dims else None
+        return self._given % array.ndim if -array.ndim <= self._given < array.ndim else None
 
-    def find(self, member: Member) -> int | None:
-        if self.name is not None and any(member.dims):
-            return member.dims.index(self.name) if self.name in member.dims else None
-        position = self._position(member)
-        fits = position is not None and member.array.shape[position] == self.length
-        return position if fits else None
+    def find(self, array: Array) -> int | None:
+        if self.name is not None and any(array.dims):
+            return array.dims.index(self.name) if self.name in array.dims else None
+        position = self._position(array)
+        return position if position is not None and array.shape[position] == self.length else None
 
 
-def arrays_in(
-    storage: Storage,
-    kind: str,
-    time_axis: int | str | None,
-    scene_axis: int | str | None,
-    static: Sequence[str],
-) -> list[tuple[str, Arrays]]:
-    """Each scene with its name, which is "" if the arrays make only one."""
-    path = storage.path
-    with opened(storage, kind) as container:
-        members = container.members
-        require_leaves(static, [one.replace("/", ".") for one in members], path, "static")
-        dims = {dim for member in members.values() for dim in member.dims}
-        several = scene_axis is not None
-        if not several and "n_trajectories" in container.attrs.get("", {}) and "sample" in dims:
-            scene_axis, several = "sample", container.attrs[""]["n_trajectories"] > 1
-        if time_axis is None:
-            time_axis = next((name for name in _TIME_NAMES if name in dims), int(scene_axis == 0))
-        moving = {p: one for p, one in members.items() if not covers(static, p.replace("/", "."))}
-        lists = [one.array.shape for p, one in moving.items() if _last(p) in _TIME_NAMES]
-        lengths = [shape[0] for shape in lists if len(shape) == 1]
-        time = _Axis(moving, time_axis, "time_axis", path, lengths)
-        scenes = None if scene_axis is None else _Axis(members, scene_axis, "scene_axis", path)
-        whole = Arrays(path, storage.options, kind, list(range(time.length)))
-        whole.notes += container.notes
-        cuts = []
-        for inner, member in members.items():
-            scene, step = scenes.find(member) if scenes else None, time.find(member)
-            if _last(inner) in _TIME_NAMES and member.array.shape == (time.length,):
-                scene, step = None, 0
-            elif not any(member.dims) and member.array.ndim == 1 and scenes and scene is None:
-                step = None
-            cuts.append(Cut.of(inner, member.array, scene, step if inner in moving else None))
-            if inner in moving and step is None and member.dims and not any(member.dims):
-                name = inner.replace("/", ".")
-                whole.notes.append(
-                    f"{name!r} is stored once, as a static leaf, without a time axis."
-                )
-        for cut in _without_coordinates(whole, container, cuts, time):
-            _admit(whole, container, cut, time)
-        if not any(cut.time is not None for cut in whole.cuts.values()):
-            raise InputError(f"{path} has no array with a time axis. Name one with time_axis.")
-    if scenes is None or not several:
-        return [("", whole)]
-    return [(f"sim_{n:06d}", replace(whole, index=n)) for n in range(scenes.length)]
+def _size(array: Array) -> int:
+    return math.prod(array.shape)
 
 
-def _last(path: str) -> str:
-    return path.rpartition("/")[2]
+def _dims(arrays: dict[str, Array]) -> list[str]:
+    return list(dict.fromkeys(dim for one in arrays.values() for dim in one.dims if dim))
 
 
-def _without_coordinates(
-    whole: Arrays, container: Container, cuts: list[Cut], time: _Axis
-) -> list[Cut]:
-    """Take one array as the frame numbers and one as the times, and return the others."""
+def _is_clock(path: str) -> bool:
+    return last(path).lower() in CLOCKS
+
+
+def named_time(arrays: dict[str, Array]) -> str | None:
+    """The dimension that its name or its coordinate's CF attributes mark as time."""
+    dims = {dim.lower(): dim for dim in _dims(arrays)}
+    marked = [
+        one.dims[0]
+        for path, one in arrays.items()
+        if one.dims == (last(path),)
+        if one.attrs.get("axis") == "T"
+        or one.attrs.get("standard_name") == "time"
+        or " since " in str(one.attrs.get("units"))
+        or one.dtype.kind == "M"
+    ]
+    along = [one.dims[0] for path, one in arrays.items() if _is_clock(path) and one.ndim == 1]
+    clocks, steps = ([dims[name] for name in names if name in dims] for names in (CLOCKS, _STEPS))
+    return next(filter(None, (*clocks, *marked, *steps, *along)), None)
+
+
+def time_lengths(arrays: dict[str, Array], scenes: _Axis | None = None) -> list[int]:
+    """Of the arrays that seem to hold times."""
+    clocks = [one for path, one in arrays.items() if _is_clock(path)]
+    each = [one for one in clocks if one.ndim == 2 and scenes and scenes.find(one) is not None]
+    return [one.shape[0] for one in clocks if one.ndim == 1] + [
+        one.shape[not (scenes and scenes.find(one))] for one in each
+    ]
+
+
+def _first_axis(draft: Draft, arrays: dict[str, Array], scenes: _Axis | None, guess: bool) -> int:
+    """The axis that counts frames where no name says so, if the shapes bear that out."""
+    first, place = int(scenes is not None and scenes.position == 0), draft.tree.file.path
+    fields = [one for path, one in arrays.items() if one.ndim > 1 and not _is_clock(path)]
+    lengths = time_lengths(arrays, scenes)
+    if not fields:
+        return first
+    largest = max(fields, key=_size)
+    agreeing = [one for one in fields if one.shape[first] in lengths]
+    others = [one for one in fields if one not in agreeing and {*one.shape[first:]} & {*lengths}]
+    is_space = str(largest.dims[first]).lower() in (*XYZ, "lat", "lon", "latitude", "longitude")
+    if agreeing and (guess or largest not in others):
+        return first
+    if scenes is not None and not others and not is_space:
+        return first
+    sizes = zip(largest.dims, largest.shape, strict=True)
+    shape = ", ".join(f"{dim}={size}" if dim else str(size) for dim, size in sizes)
+    what = f"{leaf_name(largest.path)!r}, of the shape ({shape})"
+    if guess and not others and not is_space:
+        draft.notes.append(
+            f"Took the first axis of {what}, for time. If it is not, pass time_axis (--time-axis), "
+            "and scene_axis if an axis counts trajectories."
+        )
+        return first
+    raise Unclear(
+        f"Cannot tell which axis counts frames in {place}, which has {what}. Pass time_axis "
+        "(--time-axis), and scene_axis (--scene-axis) if an axis counts trajectories."
+    )
+
+
+def cut(tree: Tree, reading: Reading) -> Draft:
+    draft, place = Draft(tree, reading.decode), tree.file.path
+    draft.obstacles |= {
+        leaf_name(p): one.obstacle for p, one in tree.arrays.items() if one.obstacle
+    }
+    arrays = {path: one for path, one in tree.arrays.items() if not one.obstacle}
+    moving = {p: one for p, one in arrays.items() if not covers(reading.static, leaf_name(p))}
+    if not any(one.ndim for one in moving.values()):
+        raise _nothing_moves(draft)
+    time_axis, scene_axis = reading.time_axis, reading.scene_axis
+    if time_axis is None:
+        time_axis = named_time(moving)
+    if scene_axis is None and isinstance(time_axis, str) and not reading.guess:
+        scene_axis = _named_scenes(moving, time_axis)
+    scenes = None if scene_axis is None else _Axis(arrays, scene_axis, "scene_axis", place)
+    if time_axis is None:
+        time_axis = _first_axis(draft, moving, scenes, reading.guess)
+    time = _Axis(moving, time_axis, "time_axis", place, time_lengths(moving, scenes))
+    draft.numbers, draft.scenes = range(time.length), scenes and scenes.length
+    cuts = {}
+    for path, array in arrays.items():
+        scene, step = _axes(path, array, scenes, time)
+        cuts[path] = Cut(array, scene, step if path in moving else None, decode=reading.decode)
+        if step is not None and step == scene and path in moving:
+            raise InputError(f"time_axis and scene_axis are the same axis of {path!r}.")
+    _take_clocks(draft, cuts, time)
+    for path, one in cuts.items():
+        if not any(one.array.dims) and path in moving:
+            _check_unnamed(draft, path, one, time, scenes, reading)
+        counted = (one.time, time.length, "steps"), (one.scene, draft.scenes, "trajectories")
+        for axis, length, what in counted:
+            if axis is not None and one.array.shape[axis] != length:
+                why = f"it has {one.array.shape[axis]} {what}, not {length}"
+                draft.obstacles[leaf_name(path)] = why
+        if leaf_name(path) not in draft.obstacles:
+            draft.add(path, one)
+    if not any(one.moves for one in cuts.values()):
+        raise _nothing_moves(draft)
+    return draft
+
+
+def _nothing_moves(draft: Draft) -> InputError:
+    reasons = "".join(f" {name!r}: {why}." for name, why in draft.obstacles.items())
+    return InputError(
+        f"{draft.tree.file.path} has no array with a time axis that can be read."
+        + (reasons or " Name one with time_axis.")
+    )
+
+
+def _named_scenes(arrays: dict[str, Array], time: str) -> str | None:
+    before = (one.dims[: one.dims.index(time)] for one in arrays.values() if time in one.dims)
+    names = (dim for dims in before for dim in dims if dim)
+    known = (*_SCENES, *_SCENES_TOO)
+    return next((dim for dim in names if dim.lower().removesuffix("s") in known), None)
+
+
+def _frame_shape(time: _Axis, scenes: _Axis | None) -> tuple[int, ...]:
+    taken = (time.position, scenes and scenes.find(time.largest))
+    return tuple(size for axis, size in enumerate(time.largest.shape) if axis not in taken)
+
+
+def _axes(
+    path: str, array: Array, scenes: _Axis | None, time: _Axis
+) -> tuple[int | None, int | None]:
+    scene, step = scenes.find(array) if scenes else None, time.find(array)
+    if any(array.dims):
+        return scene, step
+    if _is_clock(path) and array.shape == (time.length,):
+        return None, 0
+    if _is_clock(path) and scenes and array.shape == (scenes.length, time.length):
+        return 0, 1
+    if array.ndim == 1:
+        is_coordinate = last(path).removesuffix("-coordinate") in XYZ
+        if is_coordinate and array.shape[0] in _frame_shape(time, scenes):
+            return None, None
+        if scenes and step != scene and scene is None:
+            return None, None
+    return scene, step
+
+
+def _check_unnamed(
+    draft: Draft, path: str, one: Cut, time: _Axis, scenes: _Axis | None, reading: Reading
+) -> None:
+    """Only its lengths have told how to cut it."""
+    name, shape, frame = leaf_name(path), one.array.shape, _frame_shape(time, scenes)
+    if not one.moves and shape:
+        draft.notes.append(f"{name!r} is stored once, as a static leaf, without a time axis.")
+    own = tuple(size for axis, size in enumerate(shape) if axis != one.scene)
+    is_like_a_frame = own == frame or (len(shape) > 1 and shape == frame)
+    if one.moves and is_like_a_frame:
+        doubt = (
+            f"{name!r} has the shape of one frame of {leaf_name(time.largest.path)!r}, and also "
+            "as many entries as there are frames. If it does not change, name it in static "
+            "(--static)."
+        )
+        if reading.time_axis is None and not reading.guess:
+            raise Unclear(f"In {draft.tree.file.path}, {doubt} If it does, pass time_axis.")
+        draft.notes.append(f"{doubt} It was cut into frames.")
+
+
+def _take_clocks(draft: Draft, cuts: dict[str, Cut], time: _Axis) -> None:
+    """Take one array as the frame numbers and one as the times, and out of `cuts`."""
+    scales = time.largest.scales[time.position] if time.largest.scales else ()
+    own = str(time.name).lower()
     # Along `frame`, as in our own exports, an array named `t` is one of the simulation's leaves.
-    names = ["frame", "time"] if time.name == "frame" else [time.name, *_TIME_NAMES]
-    named = [cut for cut in cuts if _last(cut.path) in names and cut.time != cut.scene]
-    numbering = None
-    for cut in sorted(named, key=lambda one: (one.path.count("/"), names.index(_last(one.path)))):
-        array = container.members[cut.path].array
-        series = cut.time is not None and array.ndim == 1 + (cut.scene is not None)
-        if not (series and array.shape[cut.time] == time.length and array.dtype.kind in "fiu"):
+    names = ["frame", "time"] if own == "frame" else [*[own] * (own in CLOCKS), *CLOCKS, own]
+
+    def rank(path: str) -> tuple[int, int]:
+        name = last(path).lower()
+        if name in names:
+            return path.count("/"), names.index(name)
+        return 1 << 16, scales.index(cuts[path].array.path)
+
+    named = (p for p, one in cuts.items() if last(p).lower() in names or one.array.path in scales)
+    is_numbered = False
+    for path in sorted(named, key=rank):
+        one = cuts[path]
+        array = one.array
+        if one.time is None or one.kept or array.shape[one.time] != time.length:
             continue
-        values = whole.values(container, cut)
-        if _last(cut.path) == "frame" and array.dtype.kind != "f":
-            numbers = values.tolist()
-            if not numbering and numbers == sorted(set(numbers)) and min(numbers, default=0) >= 0:
-                whole.numbers, numbering = numbers, cut
-        elif not whole.clock and not (np.abs(values) > 2**53).any():
-            whole.clock = cut
-    return [cut for cut in cuts if cut not in (numbering, whole.clock)]
+        if array.dtype.kind not in "fiumM":
+            continue
+        values = Cut(array, decode=True).values()[0]
+        values = (
+            np.moveaxis(values, one.time, -1).reshape(-1, time.length) if values.size else values
+        )
+        if last(path) == "frame" and values.dtype.kind in "iu":
+            numbers = values.reshape(-1).tolist()
+            ascend = numbers == sorted(set(numbers)) and min(numbers, default=0) >= 0
+            if ascend and not is_numbered and len(numbers) == time.length:
+                draft.numbers, is_numbered = numbers, True
+                draft.take(path, cuts.pop(path).array)
+        elif draft.times is None and (seconds := _as_times(values)) is not None:
+            draft.times = seconds.reshape(max(len(values), 1), time.length)
+            units = {"M": "seconds since 1970-01-01", "m": "seconds"}.get(array.dtype.kind)
+            attrs = array.attrs | {"units": units} if units else array.attrs
+            draft.take(path, cuts.pop(path).array._replace(attrs=attrs))
 
 
-def _admit(whole: Arrays, container: Container, cut: Cut, time: _Axis) -> None:
-    """Take an array as a leaf."""
-    array, _, attrs = container.members[cut.path]
-    name = cut.path.replace("/", ".")
-    if cut.time is not None and cut.time == cut.scene:
-        raise InputError(f"time_axis and scene_axis are the same axis of {cut.path!r}.")
-    if name in whole.cuts:
-        raise InputError(
-            f"{cut.path!r} and {whole.cuts[name].path!r} would both be named {name!r}."
-        )
-    whole.cuts[name] = cut
-    if array.dtype.hasobject and not is_text(array.dtype):
-        whole.obstacles[name] = "it holds references, or sequences of varying length"
-    elif cut.time is not None and array.shape[cut.time] != time.length:
-        whole.obstacles[name] = f"it has {array.shape[cut.time]} steps, not {time.length}"
-    if {"scale_factor", "add_offset"} & attrs.keys():
-        whole.notes.append(
-            f"{name!r} is packed, and is stored so. Its scale_factor and add_offset are among the "
-            "properties."
-        )
+def _as_times(values: NDArray[np.generic]) -> NDArray[np.float64] | None:
+    """None if a float cannot hold them."""
+    if values.dtype.kind == "M":
+        values = values.astype(np.promote_types(values.dtype, "M8[s]")) - np.datetime64(0, "s")
+    if values.dtype.kind == "m":
+        return values / np.timedelta64(1, "s")
+    times = values.astype(np.float64)
+    return None if (np.abs(times) > 2**53).any() else times

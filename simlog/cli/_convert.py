@@ -97,18 +97,29 @@ def _leaves(flag: str, name: str, help: str) -> Callable[..., Any]:
 )
 @_leaves("--positions", "positions", "vtk: the leaf that holds particles' positions.")
 @click.option(
+    "--dtype",
+    type=click.Choice(["float32", "float64"]),
+    help="well: the type of all values. Its specification asks for float32.",
+)
+@click.option(
+    "--layout",
+    type=click.Choice(["well", "pdebench", "openpmd", "arrays"]),
+    help="From other programs' files: how they are laid out. Default: what the file shows.",
+)
+@click.option("--decode", is_flag=True, help="Apply CF's fill values, scale and offset.")
+@click.option(
     "--time-axis",
     metavar="AXIS",
     callback=_parsed(_axis, "an axis"),
-    help="From HDF5 or Zarr: the position or name of the axis that counts frames.",
+    help="From plain arrays: the position or name of the axis that counts frames.",
 )
 @click.option(
     "--scene-axis",
     metavar="AXIS",
     callback=_parsed(_axis, "an axis"),
-    help="From HDF5 or Zarr: the axis that counts trajectories, each of which becomes a scene.",
+    help="From plain arrays: the axis that counts trajectories, each of which becomes a scene.",
 )
-@_leaves("--static", "static", "From HDF5 or Zarr: an array that has no time axis.")
+@_leaves("--static", "static", "From plain arrays: an array that has no time axis.")
 @click.option("--overwrite", is_flag=True, help="Replace the destination if it exists.")
 @click.option(
     "-j", "--jobs", type=click.IntRange(1), default=1, help="Convert this many scenes at once."
@@ -133,8 +144,9 @@ def convert(
 ) -> None:
     """Convert to another store or format, or upload.
 
-    SOURCE is a scene, a directory of scenes, an HDF5 file or a Zarr store. DESTINATION is a new
-    directory, which appears complete or not at all. Either may be a URL.
+    SOURCE is a scene, an HDF5, NetCDF-4 or .npy file, a Zarr store, or a directory or a pattern of
+    those. DESTINATION is a new directory, which appears complete or not at all. Either may be a
+    URL.
     """
     if scheduler and jobs > 1:
         raise click.UsageError("Give --jobs or --scheduler, not both.")

@@ -25,7 +25,7 @@ from simlog._model import (
     take,
 )
 from simlog.errors import InputError
-from simlog.scene import Scene, store_of
+from simlog.scene import Run, source_of
 
 TEXT = np.dtypes.StringDType()
 
@@ -94,7 +94,7 @@ class Block(NamedTuple):
 
 @dataclass
 class Columns:
-    scene: Scene
+    scene: Run
     frames: NDArray[np.int64]
     times: NDArray[np.float64]  # NaN where a frame has none
     columns: dict[str, Column]
@@ -134,7 +134,7 @@ class Columns:
                 wanted.append(Wanted(column.name, out, None if column.width else region))
                 targets[column.name] = column, out, region
         frames = [STATIC] if blocks[0].column.static else self.frames[positions].tolist()
-        for (name, n), stored in store_of(self.scene).read(frames, wanted, rows).items():
+        for (name, n), stored in source_of(self.scene).read(frames, wanted, rows).items():
             column, out, region = targets[name]
             array = self._checked(column, stored, frames[n], region.shape)
             array = take(array, region.picks) if column.width else array
@@ -158,7 +158,7 @@ class Columns:
         """Those of the leaves that one frame has, each in its column's dtype."""
         there = [column for column in columns if column.is_at(position)]
         frame = int(self.frames[position])
-        found = store_of(self.scene).leaves(frame, [column.name for column in there])
+        found = source_of(self.scene).leaves(frame, [column.name for column in there])
         arrays = {}
         for one in there:
             array = self._checked(one, found[one.name], frame, one.shape_at(position))
@@ -166,7 +166,7 @@ class Columns:
         return arrays
 
     def read_static(self, column: Column) -> NDArray[Any]:
-        stored = store_of(self.scene).leaves(STATIC, [column.name])[column.name]
+        stored = source_of(self.scene).leaves(STATIC, [column.name])[column.name]
         return cast(_array(stored), column.dtype, column.name)
 
 
@@ -217,10 +217,10 @@ def _plain(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def columns_of(
-    scene: Scene, frames: Sequence[int], names: Collection[str], *, sample: bool = False
+    scene: Run, frames: Sequence[int], names: Collection[str], *, sample: bool = False
 ) -> Columns:
     """The leaves in `names` over the ascending `frames`. `sample` is as for `Survey.look`."""
-    source, numbers = store_of(scene), np.array(frames, np.int64)
+    source, numbers = source_of(scene), np.array(frames, np.int64)
     survey = Survey(source)
     survey.look(numbers, names, sample=sample)
     # Not `survey.annotations`, where a leaf's own words may come from a frame that is not taken.

@@ -7,9 +7,10 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
-from simlog._foreign import Arrays
+from simlog._foreign import SPLITS, Arrays, Member, Reading, Unclear
 from simlog._model import Selection, Tolerance, leaf_names, require_leaves
 from simlog._storage import (
     Disk,
@@ -26,7 +27,7 @@ from simlog._store import checked_format, new_manifest
 from simlog.errors import InputError
 from simlog.export import _sources, _staging
 from simlog.export._target import Advance, Options, Plan, Target
-from simlog.scene import Scene
+from simlog.scene import Run, Scene, source_of
 
 _EXPORTS = {"zarr": "ZarrTarget", "well": "WellTarget", "vtk": "VtkTarget"}
 FORMATS = (*STORES, *_EXPORTS)
@@ -35,7 +36,7 @@ _LISTED = 12
 
 
 def convert(
-    source: PathLike | Scene | Iterable[Scene | PathLike],
+    source: PathLike | Scene | Iterable[Scene | PathLike] | Any,
     destination: PathLike,
     *,
     format: str | None = None,
@@ -45,7 +46,7 @@ def convert(
     skip_unsupported: bool = False,
     compression: str | None = None,
     tolerance: Tolerance = None,
-    split: Sequence[float] | None = None,
+    split: Sequence[float] | Mapping[str, Iterable[Run]] | None = None,
     positions: str | Iterable[str] = (),
     source_format: str | None = None,
     time_axis: int | str | None = None,
@@ -56,8 +57,11 @@ def convert(
     storage_options: Mapping[str, Any] | None = None,
     destination_options: Mapping[str, Any] | None = None,
     keyframes: int | None = None,
+    layout: str | None = None,
+    decode: bool = False,
+    dtype: Any = None,
 ) -> str:
-    """Write a scene, a directory of scenes, or HDF5 or Zarr arrays to `destination`.
+    """Write a scene, a dataset, or whatever `Dataset.open` reads, to `destination`.
 
     `format` is "log", "npz", "phiflow1", "zarr", "well" or "vtk". The destination, whose path is
     returned, appears complete or not at all. Leaves that the format cannot hold raise an error
@@ -74,30 +78,39 @@ def convert(
             compression=compression,
             tolerance=tolerance,
             positions=leaf_names(positions, "positions"),
-            split=None if split is None else tuple(split),
+            split=_fractions(split),
+            dtype=_precision(dtype),
             keyframes=keyframes,
             to_url=is_url(destination),
         )
     )
     selection, executor = Selection.checked(fields, exclude, frames), checked_executor(executor)
-    scenes, notes = _sources.find(
-        source,
-        source_format and checked_format(source_format),
-        options_for(storage_options, source, destination)[0],
-        (time_axis, scene_axis, leaf_names(static, "static")),
-    )
-    for _, scene in scenes:
-        _require_apart(scene.path, place)
-        if isinstance(scene, Arrays) and target.options.format in _EXPORTS:
-            raise InputError(
-                f"{scene.path} converts to a scene only. Export that in a second step."
-            )
+    is_export = target.options.format in _EXPORTS
+    reading = Reading(layout, time_axis, scene_axis, leaf_names(static, "static"), decode)
+    paths = source if isinstance(source, list | tuple) else [source]
+    try:
+        scenes, notes = _sources.find(
+            source,
+            source_format and checked_format(source_format),
+            next(filter(None, options_for(storage_options, *paths, destination)[:-1]), None),
+            reading._replace(guess=not is_export),
+        )
+    except Unclear as error:
+        hint = " Without them, it converts to a scene only, by a guess." * is_export
+        raise InputError(f"{error}{hint}") from None
+    splits: list[str | None] = [None] * len(scenes)
+    if isinstance(split, Mapping):
+        scenes, splits = _sources.among(scenes, split, notes)
+    for path in dict.fromkeys(path for _, scene in scenes for path in _paths(scene)):
+        _require_apart(path, place)
     _staging.require_free(place, overwrite)
 
     with _bar("checking", len(scenes), "scene") as bar:
         examine = functools.partial(_examine, target, selection)
         examined = list(results(examine, scenes, executor, lambda _: bar.update()))
     plans = [plan for plan, _ in examined]
+    for plan, name in zip(plans, splits, strict=True):
+        plan.split = name
     known = list(dict.fromkeys(name for _, names in examined for name in names))
     require_leaves(selection.exclude, known, "the source", "exclude")
     require_leaves(target.options.positions, known, "the source", "positions")
@@ -121,6 +134,28 @@ def convert(
     for note in dict.fromkeys([*skipped, *notes, *(one for plan in plans for one in plan.notes)]):
         warnings.warn(note, stacklevel=2)
     return place.path
+
+
+def _fractions(split: Any) -> tuple[float, ...] | None:
+    if isinstance(split, Mapping):
+        if "train" not in split or not split.keys() <= {*SPLITS}:
+            raise InputError(
+                f"As a dict, split has datasets under 'train', and under 'valid' or 'test' if you "
+                f"wish, not under {list(split)}."
+            )
+        return (1,)
+    return None if split is None else tuple(split)
+
+
+def _precision(dtype: Any) -> str | None:
+    if dtype is not None and dtype not in ("float32", "float64", np.float32, np.float64):
+        raise InputError(f"dtype must be 'float32' or 'float64', not {dtype!r}.")
+    return None if dtype is None else np.dtype(dtype).name
+
+
+def _paths(run: Run) -> list[str]:
+    source = source_of(run) if isinstance(run, Member) else None
+    return [file.path for file in source.files] if isinstance(source, Arrays) else [run.path]
 
 
 def _format_by_suffix(path: str) -> str | None:
@@ -152,6 +187,8 @@ def _target(options: Options) -> Target:
             f"split is the fractions for train, valid and test, such as (0.8, 0.1, 0.1), not "
             f"{options.split}."
         )
+    if options.dtype and format != "well":
+        raise InputError("dtype is for the format 'well'.")
     if options.positions and format != "vtk":
         raise InputError("positions is for the format 'vtk'.")
     module, name = (format, _EXPORTS[format]) if format in _EXPORTS else ("stores", "StoreTarget")
@@ -173,19 +210,18 @@ def _bar(title: str, total: int, unit: str) -> Any:
 
 
 def _examine(
-    target: Target, selection: Selection, named: tuple[str, Scene | Arrays]
+    target: Target, selection: Selection, named: tuple[str, Run]
 ) -> tuple[Plan, list[str]]:
-    name, source = named
-    if isinstance(source, Arrays):
-        names, held = list(source.cuts), source.numbers
-    else:
-        names, held = source.fieldnames, source.frames
-    frames = selection.numbers(held, source.path)
-    plan = Plan(source, name, frames, selection.names(names, source.path))
-    if isinstance(source, Arrays):
-        plan.notes += source.notes
-        plan.obstacles |= {n: why for n, why in source.obstacles.items() if n in plan.leaves}
+    name, run = named
+    source = source_of(run)
+    unread, notes = (source.obstacles, source.notes) if isinstance(source, Arrays) else ({}, [])
+    names = list(dict.fromkeys([*run.fieldnames, *unread]))
+    frames = selection.numbers(run.frames, run.path)
+    plan = Plan(run, name, frames, selection.names(names, run.path), notes=list(notes))
+    unread = {leaf: why for leaf, why in unread.items() if leaf in plan.leaves}
+    plan.obstacles |= unread
     target.examine(plan)
+    plan.obstacles |= unread
     return plan, names
 
 
@@ -200,7 +236,8 @@ def _skipped(target: Target, plans: Sequence[Plan], allowed: bool) -> list[str]:
     listed = list(reasons.values())
     # All are named, but not all with their reason.
     text = "; ".join([*listed[:_LISTED], *map(repr, list(reasons)[_LISTED:])])
-    title = "A scene" if isinstance(plans[0].source, Arrays) else target.title
+    is_import = isinstance(plans[0].source, Member) and target.options.format not in _EXPORTS
+    title = "A scene" if is_import else target.title
     if any(plan.leaves and plan.obstacles.keys() >= set(plan.leaves) for plan in plans):
         raise InputError(f"{title} cannot hold {text}, and that leaves nothing to convert.")
     if not allowed:

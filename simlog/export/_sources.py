@@ -1,68 +1,82 @@
 """What a conversion reads: one scene, several, or another tool's arrays."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from simlog._foreign import arrays_in, container_kind
+from simlog._foreign import Member, Reading, find_runs, holds_scenes
 from simlog._storage import Storage, storage_at
-from simlog._store import SCENE_NAME, open_store, scene_name
+from simlog._store import SCENE_NAME, is_scene, open_store, scene_name
 from simlog.data import Dataset
-from simlog.errors import InputError, InputTypeError, SceneNotFoundError
-from simlog.scene import Scene, reopened
+from simlog.errors import InputError
+from simlog.scene import Run, Scene, canonical, reopened
 
 # Each with its name, which is "" if it is to stand alone.
-Named: TypeAlias = list[tuple[str, Any]]
-# The time axis, the scene axis and the static arrays.
-Cutting: TypeAlias = tuple[int | str | None, int | str | None, tuple[str, ...]]
+Named: TypeAlias = list[tuple[str, Run]]
 
 
 def find(
-    source: Any, format: str | None, options: Mapping[str, Any] | None, cutting: Cutting
+    source: Any, format: str | None, options: Mapping[str, Any] | None, reading: Reading
 ) -> tuple[Named, list[str]]:
-    """The scenes or `Arrays`, and notes for the user."""
-    for axis in cutting[:2]:
-        if not isinstance(axis, int | str | None) or isinstance(axis, bool):
-            raise InputTypeError(f"An axis is given by its position or its name, not {axis!r}.")
+    """The runs, and notes for the user."""
+    is_path = isinstance(source, str | os.PathLike) and not isinstance(source, Run)
     notes: list[str] = []
-    if isinstance(source, Scene):
-        scenes = [("", source)]
-    elif isinstance(source, str | os.PathLike):
-        storage = storage_at(source, options)
-        if kind := container_kind(storage):
-            if format is not None:
-                raise InputError(f"source_format is for scenes, and {storage.path} is none.")
-            return arrays_in(storage, kind, *cutting), notes
-        scenes, notes = _at(storage)
-    elif isinstance(source, Iterable) or hasattr(source, "scenes"):
-        scenes = _named(Dataset(source))
-    else:
-        raise InputTypeError(f"convert takes a path, a Scene or a Dataset, not {source!r}.")
-    if cutting != (None, None, ()):
-        raise InputError("time_axis, scene_axis and static are for HDF5 and Zarr, not for scenes.")
-    return [(name, reopened(scene, format)) for name, scene in scenes], notes
+    alone = is_path or isinstance(source, Run | Mapping) or hasattr(source, "dims")
+    if is_path and holds_scenes(storage := storage_at(source, options)):
+        source, notes = _at(storage)
+        alone, options = isinstance(source, Scene), None
+    if isinstance(source, list | tuple | Dataset) and not source:
+        raise InputError("There are no scenes to convert.")
+    runs, more = find_runs(source, reading, options)
+    if format is not None and (other := next((r for r in runs if isinstance(r, Member)), None)):
+        raise InputError(f"source_format is for scenes, and {other.path} is none.")
+    # A trajectory of a file that counts them stays one of several, however many there are.
+    is_counted = isinstance(runs[0], Member) and "#" in os.path.basename(runs[0].path)
+    is_picked = source is runs[0] or (is_path and "#" in os.path.basename(str(source)))
+    if alone and len(runs) == 1 and (is_picked or not is_counted):
+        return [("", reopened(runs[0], format))], notes + more
+    return _named([reopened(run, format) for run in runs]), notes + more
 
 
-def _at(storage: Storage) -> tuple[Named, list[str]]:
-    if not (names := storage.list()):
-        raise SceneNotFoundError(
-            f"There is no scene, directory of scenes, HDF5 file or Zarr store at {storage.path}."
-        )
-    if not any(map(SCENE_NAME.fullmatch, names)):
+def _at(storage: Storage) -> tuple[Scene | Dataset, list[str]]:
+    names = storage.list() or []
+    if is_scene(storage) or "store" in names:
         open_store(storage, None)
-        return [("", Scene(storage))], []
+        return Scene(storage), []
     scenes = Dataset.load(storage.path, storage_options=storage.options)
-    others = [n for n in sorted(names) if not (SCENE_NAME.fullmatch(n) or n[0] == ".")]
+    taken = {os.path.basename(scene.path) for scene in scenes}
+    others = [
+        n for n in sorted(names) if not (SCENE_NAME.fullmatch(n) or n in taken or n[0] == ".")
+    ]
     listed = ", ".join(others[:8]) + ", ..." * (len(others) > 8)
     note = f"{storage.path} also holds {listed}. Only its scenes are converted."
-    return _named(scenes), [note] if others else []
+    return scenes, [note] if others else []
 
 
-def _named(scenes: Sequence[Scene]) -> Named:
+def _named(runs: Sequence[Run]) -> Named:
     """Scenes keep their numbers, unless two have the same or one has none."""
-    if not scenes:
-        raise InputError("There are no scenes to convert.")
-    names = [os.path.basename(scene.path) for scene in scenes]
+    names = [os.path.basename(run.path) for run in runs]
     if len(set(names)) < len(names) or not all(map(SCENE_NAME.fullmatch, names)):
-        names = [scene_name(number) for number in range(len(scenes))]
-    return list(zip(names, scenes, strict=True))
+        names = [scene_name(number) for number in range(len(runs))]
+    return list(zip(names, runs, strict=True))
+
+
+def among(
+    runs: Named, split: Mapping[str, Any], notes: list[str]
+) -> tuple[Named, list[str | None]]:
+    """Those of the runs that are in one of the splits, and the name of each one's."""
+    known, sides = {canonical(run) for _, run in runs}, dict[str, str]()
+    for side, part in split.items():
+        is_empty = isinstance(part, list | tuple | Dataset) and not part
+        for run in [] if is_empty else find_runs(part, Reading(), None)[0]:
+            if (key := canonical(run)) not in known:
+                raise InputError(f"{run.path} is in the split {side!r}, but not in the source.")
+            if sides.setdefault(key, side) != side:
+                raise InputError(f"{run.path} is in both splits {sides[key]!r} and {side!r}.")
+    if "train" not in sides.values():
+        raise InputError("The split 'train' has no scenes, and the statistics come from those.")
+    if others := [run.path for _, run in runs if canonical(run) not in sides]:
+        listed = ", ".join(others[:3]) + ", ..." * (len(others) > 3)
+        notes.append(f"Left out {len(others)} of the scenes, which are in no split: {listed}.")
+    kept = [(name, run) for name, run in runs if canonical(run) in sides]
+    return kept, [sides[canonical(run)] for _, run in kept]

@@ -21,13 +21,13 @@ from simlog._store import (
 from simlog._store.npz import obstacles
 from simlog.export._target import Advance, Plan, Target
 from simlog.proto.scene_pb2 import Manifest
-from simlog.scene import Scene, store_of
+from simlog.scene import Run, Scene, source_of
 
 
 class StoreTarget(Target):
     title = "The npz store"  # The log holds everything.
 
-    def _manifest(self, source: Scene | Arrays) -> Manifest:
+    def _manifest(self, source: Run) -> Manifest:
         options = self.options
         format, compression, keyframes = "log", "fast", 1
         if isinstance(source, Scene):
@@ -64,12 +64,13 @@ class StoreTarget(Target):
                 copy.static(names)
                 copy.frames(plan.frames, names, advance=advance)
                 copy.annotations(without=Survey(source).leaves.keys() - names)
-        if is_same and (bounds := store_of(plan.source).manifest.bounds):  # for a resumed run
+        # A run that is resumed goes on with its tolerance.
+        if is_same and isinstance(source, Store) and (bounds := source.manifest.bounds):
             copy.store.edit_manifest(lambda manifest: manifest.bounds.extend(bounds))
         if isinstance(source, Store):
             copy_side_files(source, directory)
 
-    def _changes_nothing(self, source: Scene, plan: Plan) -> bool:
+    def _changes_nothing(self, source: Run, plan: Plan) -> bool:
         options = self.options
         return (
             source.format == (options.format or "log") == "log"
@@ -106,6 +107,7 @@ class StoreTarget(Target):
 
 
 def _source(plan: Plan) -> Source:
-    if isinstance(plan.source, Arrays):
-        return plan.source.only(set(plan.leaves) - plan.obstacles.keys())
-    return store_of(plan.source)
+    source = source_of(plan.source)
+    if isinstance(source, Arrays):
+        return source.only(set(plan.leaves) - plan.obstacles.keys())
+    return source

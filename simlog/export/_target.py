@@ -9,7 +9,7 @@ from simlog._model import Tolerance
 from simlog._storage import Disk
 from simlog._store import side_files
 from simlog.export._columns import Columns, columns_of
-from simlog.scene import Scene, store_of
+from simlog.scene import Run, Scene, store_of
 
 # Told how many more frames are done.
 Advance = Callable[[int], object]
@@ -23,6 +23,7 @@ class Options:
     tolerance: Tolerance = None
     positions: tuple[str, ...] = ()
     split: tuple[float, ...] | None = None
+    dtype: str | None = None
     to_url: bool = False
     keyframes: int | None = None
 
@@ -31,13 +32,14 @@ class Options:
 class Plan:
     """What will be written for one scene."""
 
-    source: Any  # a Scene, or the arrays of another tool's file
+    source: Run
     name: str  # of the scene among several; "" for one that is converted alone
     frames: list[int]
     leaves: list[str]
     folder: str = ""  # where in the destination its files go
     obstacles: dict[str, str] = field(default_factory=dict)  # by leaf, why it cannot be written
     notes: list[str] = field(default_factory=list)  # what else the user should know
+    split: str | None = None  # of The Well, where the user has chosen it
     details: Any = None  # the target's own
 
 
@@ -67,8 +69,9 @@ class Target(abc.ABC):
 
     def _survey(self, plan: Plan) -> Columns:
         """For formats that hold arrays only."""
-        scene: Scene = plan.source
-        tops = {"".join(name.partition("/")[:2]) for name in side_files(store_of(scene))}
+        scene = plan.source
+        names = side_files(store_of(scene)) if isinstance(scene, Scene) else ()
+        tops = {"".join(name.partition("/")[:2]) for name in names}
         if others := tops - {"store/"}:
             plan.notes.append(f"{self.title} has no place for {', '.join(sorted(others))}.")
         return columns_of(scene, plan.frames, plan.leaves)

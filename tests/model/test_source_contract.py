@@ -1,5 +1,6 @@
 """What every Source does alike. Each holds the same run, which NumPy also holds."""
 
+import functools
 import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -11,11 +12,10 @@ import pytest
 import zarr
 
 import simlog
-from simlog._foreign import arrays_in
+from simlog._foreign import open_runs
 from simlog._model import STATIC, Region, Survey, Wanted
-from simlog._storage import storage_at
 from simlog.errors import MissingDataError
-from simlog.scene import store_of
+from simlog.scene import source_of, store_of
 
 FRAMES, TIMES = [0, 2, 4, 6, 8], [0.0, 0.5, 1.0, 1.5, 2.0]
 _rng = np.random.default_rng(0)
@@ -51,14 +51,25 @@ def other_programs_npz(path):
 
 def in_container(path, kind):
     arrays = {**RUN, "frame": np.array(FRAMES), "time": np.array(TIMES), "mesh": MESH}
-    root = h5py.File(path / "run", "w") if kind == "hdf5" else zarr.create_group(path / "run")
+    root = zarr.create_group(path / "run") if kind == "zarr" else h5py.File(path / "run", "w")
     for name, array in arrays.items():
-        root[name] = array
+        if "chunks" in kind:
+            root.create_dataset(name, data=array, chunks=True, compression="lzf")
+        else:
+            root[name] = array
     root.attrs["nu"], root["q"].attrs["units"] = 0.5, "m"
-    if kind == "hdf5":
+    if kind != "zarr":
         root.close()
-    ((_, source),) = arrays_in(storage_at(path / "run"), kind, 0, None, ["mesh"])
-    return source
+    if "URL" in kind:
+        url = f"memory://{uuid.uuid4().hex}"
+        fsspec.filesystem("memory").pipe(url, (path / "run").read_bytes())
+        return opened(url)
+    return opened(path / "run")
+
+
+def opened(source):
+    (run,) = open_runs(source, static="mesh")
+    return source_of(run)
 
 
 SOURCES = {
@@ -68,8 +79,10 @@ SOURCES = {
     "npz": lambda path: store_of(recorded(path, format="npz")),
     "npz at a URL": lambda path: at_url(path, format="npz"),
     "bare npz files": other_programs_npz,
-    "hdf5": lambda path: in_container(path, "hdf5"),
-    "zarr": lambda path: in_container(path, "zarr"),
+    **{
+        kind: functools.partial(in_container, kind=kind)
+        for kind in ("hdf5", "hdf5 in chunks", "hdf5 at a URL", "hdf5 in chunks at a URL", "zarr")
+    },
 }
 
 

@@ -1,0 +1,192 @@
+"""A file's trajectories while a layout works out what they hold."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._foreign import _packing
+from simlog._foreign._arrays import Arrays, Stretch
+from simlog._foreign._attributes import (
+    JSON_KEYS,
+    extent,
+    is_placeholder,
+    parsed,
+    take_annotation,
+    with_others,
+)
+from simlog._foreign._parts import Constant, Cut, Part
+from simlog._foreign._tree import TEXT, Array, Tree, leaf_name, listed, plain
+from simlog._model import component_axes
+from simlog.errors import InputError
+
+
+@dataclass
+class Draft:
+    tree: Tree
+    decode: bool
+    numbers: Sequence[int] = ()
+    scenes: int | None = None  # the length of the scene axis
+    times: NDArray[np.float64] | None = None  # one row for all scenes, or one for each
+    parts: dict[str, Part] = field(default_factory=dict)  # these three by leaf
+    paths: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, dict[str, Any]] = field(default_factory=dict)
+    attributes: dict[str, dict[str, Any]] = field(default_factory=dict)  # the rest, by name
+    each: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # annotations by scene
+    parameters: dict[str, list[Any]] = field(default_factory=dict)  # a property for each scene
+    obstacles: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    _cuts: dict[str, Cut] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.properties = dict(self.tree.attrs[""])
+        self.attributes = {leaf_name(p): attrs for p, attrs in self.tree.attrs.items() if p}
+        self.notes += self.tree.notes
+        if set(str(self.properties.get("coordinates")).split()) <= self.tree.arrays.keys():
+            del self.properties["coordinates"]  # It is xarray's list of them.
+
+    def take(self, path: str, array: Array) -> None:
+        """Keep the attributes of an array that is no leaf."""
+        attrs = {key: one for key, one in array.attrs.items() if key not in _packing.KEYS}
+        for key in listed(parsed(attrs.pop(JSON_KEYS, None))):
+            if isinstance(key, str) and key in self.properties:
+                self.properties[key] = parsed(self.properties[key])
+        self.attributes[leaf_name(path)] = attrs
+
+    def add(self, path: str, part: Part) -> str:
+        """Take a leaf, and return its name."""
+        name = leaf_name(path)
+        if name in self.parts:
+            raise InputError(f"{path!r} and {self.paths[name]!r} would both be named {name!r}.")
+        self.parts[name], self.paths[name] = part, path
+        if isinstance(part, Cut):
+            self._describe(name, part)
+        return name
+
+    def add_all(self, arrays: Mapping[str, Array]) -> None:
+        """Take each array, whole, as a leaf."""
+        for path, array in arrays.items():
+            if array.obstacle:
+                self.obstacles[leaf_name(path)] = array.obstacle
+            else:
+                self.add(path, Cut(array, decode=self.decode))
+
+    def add_values(self, attrs: Mapping[str, Any]) -> None:
+        """Take attributes as leaves."""
+        for key, value in attrs.items():
+            if isinstance(value, str | dict):
+                value = np.asarray(value if isinstance(value, str) else json.dumps(value), TEXT)
+            if key in self.parts or "/" in key:
+                self.obstacles[f"@{key}"] = "the attribute changes, and cannot name a leaf"
+            elif value is not None:
+                self.add(key, Constant(value))
+
+    def remove(self, name: str) -> None:
+        for named in (self.parts, self._cuts, self.annotations, self.attributes):
+            named.pop(name, None)
+
+    def _describe(self, name: str, cut: Cut) -> None:
+        array, dims = cut.array, cut.dims
+        self._cuts[name] = cut
+        attrs = self.attributes[name] = dict(array.attrs)
+        found = take_annotation(name, attrs)
+        is_named = dims and all(dims) and len(set(dims)) == len(dims)
+        if is_named and not all(map(is_placeholder, map(str, dims))):
+            found = {"dims": dims} | found
+        if len(found.get("dims", dims)) != len(dims):  # It was cut after it was exported.
+            found = found | {"dims": dims}
+        self.annotations[name] = found
+        if array.packing is None or self.decode:
+            for key in _packing.KEYS if array.dtype.kind in "iuf" else ():
+                if array.packing or attrs.get(key) != attrs.get(key):  # NaN stands for itself.
+                    attrs.pop(key, None)
+        else:
+            keys = " and ".join(key for key in _packing.KEYS if key in attrs)
+            self.notes.append(
+                f"{name!r} is packed, and is taken as it is stored, without its {keys}. Those are "
+                "among the properties, and decode=True (--decode) applies them."
+            )
+        if cut.scene is not None and not (cut.moves or cut.kept) and array.dtype.kind in "biufUST":
+            self.parameters[name] = plain(Cut(array, decode=self.decode).values()[0])
+
+    def _coordinate(self, name: str, axis: int, by_origin: dict[str, str]) -> str | None:
+        """The leaf that gives the positions along an axis of another."""
+        array, folders = self._cuts[name].array, self.paths[name].split("/")[:-1]
+        dim = self.annotations[name]["dims"][axis]
+        scales = array.scales[array.dims.index(dim)] if array.scales and dim in array.dims else ()
+        near = (".".join([*folders[:n], str(dim)]) for n in range(len(folders), -1, -1))
+        for other in (*map(by_origin.get, scales), *near, f"{dim}-coordinate"):
+            if dim and other != name and (found := self._cuts.get(other or "")):
+                is_along = found.dims in ([dim], [None]) and not found.moves
+                if is_along and found.form.shape == (self.parts[name].form.shape[axis],):
+                    return other
+        return None
+
+    def _located(self) -> list[dict[str, dict[str, Any]]]:
+        """The annotations with what coordinates add: once, or if those differ for each scene."""
+        by_origin = {cut.array.path: name for name, cut in self._cuts.items()}
+        links = [
+            (name, str(dim), other)
+            for name in self._cuts
+            for axis, dim in enumerate(self.annotations[name].get("dims", ()))
+            if (other := self._coordinate(name, axis, by_origin))
+        ]
+        rows = {other: self._rows(self._cuts[other]) for other in {link[2] for link in links}}
+        extents = {other: list(map(extent, values)) for other, values in rows.items()}
+        differing = [one for one in extents.values() if len(set(one)) > 1]
+        count = max(map(len, (*differing, *self.each.values())), default=1)
+        located = []
+        for scene in range(count):
+            found: dict[str, dict[str, Any]] = {name: {} for name in self.annotations}
+            for name, each in self.each.items():
+                found[name] |= each[scene]
+            for name, dim, other in links:
+                labels = rows[other][0]
+                if bounds := extents[other][scene % len(extents[other])]:
+                    if self.annotations[name].get("centering") == "node":
+                        ends = rows[other][scene % len(rows[other])][[0, -1]]
+                        bounds = tuple(ends.tolist())
+                    found[name].setdefault("bounds", {})[dim] = list(bounds)
+                elif labels.dtype.kind in "UST" and component_axes([dim]):
+                    names = plain(labels)
+                    if len({*names} - {""}) == len(names):
+                        found[name].setdefault("components", names)
+            merged = {name: {**own, **found[name], **own} for name, own in self.annotations.items()}
+            located.append({name: one for name, one in merged.items() if one})
+        return located
+
+    def _rows(self, cut: Cut) -> NDArray[Any]:
+        values = Cut(cut.array, decode=True).values()
+        return values if cut.scene is None else np.moveaxis(values[0], cut.scene, 0)
+
+    def trajectories(self, format: str, *, label: str = "") -> list[Arrays]:
+        """`label` tells the one that there is from others of the file."""
+        located, file = self._located(), self.tree.file
+        properties = with_others(self.properties, self.attributes)
+        moving = {name: part for name, part in self.parts.items() if part.moves}
+        static = {name: part for name, part in self.parts.items() if not part.moves}
+        shared = [Stretch(len(self.numbers), moving)], static, self.paths
+        found = []
+        for index in range(1 if self.scenes is None else self.scenes):
+            own = "/".join(filter(None, [label, "" if self.scenes is None else str(index)]))
+            parameters = {key: all_[index % len(all_)] for key, all_ in self.parameters.items()}
+            found.append(
+                Arrays(
+                    file.path + f"#{own.replace('/', '.')}" * bool(own),
+                    format,
+                    [file],
+                    self.numbers,
+                    None if self.times is None else self.times[index % len(self.times)],
+                    *shared,
+                    properties | parameters if parameters else properties,
+                    located[index % len(located)],
+                    self.obstacles,
+                    self.notes,
+                    index,
+                    own,
+                )
+            )
+        return found

@@ -1,0 +1,141 @@
+"""From a user's path, folder, pattern or URL to the scenes and the files there."""
+
+import contextlib
+import fnmatch
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from simlog._foreign import _zarr
+from simlog._foreign._tree import reading
+from simlog._foreign._well import SPLITS
+from simlog._storage import Disk, PathLike, Storage, in_order, storage_at
+from simlog._store import UNFINISHED, is_scene, scenes_in
+from simlog.errors import InputError, SceneNotFoundError
+
+_HDF5, _NPY = b"\x89HDF\r\n\x1a\n", b"\x93NUMPY"
+_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".cdf", ".netcdf", ".npy")
+# Files that are known to hold no arrays.
+_PAPERS = re.compile(
+    r"[._].*|README.*|LICENSE.*|.*\.(md|txt|log|json|ya?ml|toml|cfg|ini|py|ipynb|sh|png|jpg|gif"
+    r"|mp4|pdf|pmd|xmf|xdmf)",
+    re.IGNORECASE,
+)
+_MAGIC = re.compile(r"[*?[]|%\d*T")
+
+
+class Place(NamedTuple):
+    storage: Storage
+    kind: str  # "scene", "hdf5", "zarr" or "npy"
+    label: str | None = None  # of the one trajectory that is meant
+
+
+def places(path: PathLike, options: Mapping[str, Any] | None, notes: list[str]) -> list[Place]:
+    if not os.fspath(path):
+        raise InputError("A path cannot be empty. The current directory is '.'.")
+    storage = storage_at(path, options)
+    stem, _, label = storage.path.rpartition("#")
+    # A name may have the characters of a pattern in it.
+    if not (stem or _MAGIC.search(storage.path)) or storage.exists():
+        found = list(_at(storage, notes, []))
+    elif stem and "/" not in label:
+        found = [one._replace(label=label) for one in places(stem, options, notes)]
+    else:
+        found = list(_matching(storage.path, options, notes))
+    if not found:
+        raise SceneNotFoundError(
+            f"There is no scene, directory of scenes, HDF5 file, Zarr store or .npy file at "
+            f"{storage.path}.{''.join(f' {note}' for note in notes[:3])}"
+        )
+    return found
+
+
+def holds_scenes(storage: Storage) -> bool:
+    """Whether it is a scene or a directory of them, sound or not."""
+    if storage.path.lower().endswith(_SUFFIXES) and storage.request_bytes:
+        return False
+    names = set(storage.list() or ())
+    if names & _zarr.MARKS or not names:
+        return False
+    return "store" in names or is_scene(storage) or bool(scenes_in(storage))
+
+
+def _natural(name: str) -> Any:
+    """run_2 comes before run_10, and The Well's splits are in their order."""
+    words = re.split(r"(\d+)", name, flags=re.ASCII)
+    return (*SPLITS, name).index(name), [int(w) if n % 2 else w for n, w in enumerate(words)], name
+
+
+def _at(storage: Storage, notes: list[str], above: list[str]) -> Iterator[Place]:
+    # To list a file, a web server would have to send it.
+    is_file = storage.path.partition("?")[0].lower().endswith(_SUFFIXES) and storage.request_bytes
+    names = None if is_file else storage.list()
+    if not names:
+        if kind := _kind(storage):
+            yield Place(storage, kind)
+        elif above and names is None:
+            notes.append(f"{storage.path} is left out: it is no HDF5, NetCDF-4 or .npy file.")
+    elif _zarr.MARKS.intersection(names):
+        yield Place(storage, "zarr")
+    elif is_scene(storage):
+        if above and storage.read(UNFINISHED) is not None:
+            notes.append(f"Left out {storage.path}, whose run is unfinished.")
+        else:
+            yield Place(storage, "scene")
+    elif (real := storage.canonical()) not in above:  # A link may lead back up.
+        # A Dedalus set may keep its values in a folder of its own name.
+        sets = {name[:-3] for name in names if re.fullmatch(r".+_s\d+\.h5", name)}
+        kept = [name for name in names if name not in sets and not _PAPERS.fullmatch(name)]
+        children = list(map(storage.child, sorted(kept, key=_natural)))
+        for found in in_order(
+            lambda child: list(_at(child, notes, [*above, real])), children, storage.requests
+        ):
+            yield from found
+
+
+def _kind(storage: Storage) -> str | None:
+    no_file = contextlib.suppress(FileNotFoundError)
+    if isinstance(storage, Disk) and (storage.is_folder() or not storage.exists()):
+        return None
+    with reading(storage.path), no_file, contextlib.closing(storage.open("")) as handle:
+        head = bytes(handle.read(0, 4096 + len(_HDF5)))
+        # A block of the user's own may come first.
+        if any(head.startswith(_HDF5, offset) for offset in (0, 512, 1024, 2048, 4096)):
+            return "hdf5"
+        if head.startswith(_NPY):
+            return "npy"
+        if head[:4] in (b"CDF\x01", b"CDF\x02", b"CDF\x05"):
+            raise InputError(
+                f"{storage.path} is NetCDF-3. Open it with xarray, and pass the xarray object."
+            )
+        if storage.path.lower().endswith(_SUFFIXES):
+            raise ValueError("it does not start as such a file does. Is its download complete?")
+    return None
+
+
+def _matching(pattern: str, options: Mapping[str, Any] | None, notes: list[str]) -> Iterator[Place]:
+    """As in a shell. `**` stands for any folders, and openPMD's `%T` for an iteration's number."""
+    magic = _MAGIC.search(pattern)
+    root = pattern[: pattern.rfind("/", 0, magic.start() if magic else 0) + 1]
+    found = _expand(storage_at(root, options), pattern[len(root) :].split("/"), [])
+    for storage in {one.path: one for one in found}.values():
+        if not _PAPERS.fullmatch(os.path.basename(storage.path)):
+            yield from _at(storage, notes, [""])
+
+
+def _expand(folder: Storage, parts: list[str], above: list[str]) -> Iterator[Storage]:
+    if not parts or parts == ["**"]:
+        yield folder
+        return
+    listed = folder.list() or ()
+    names = sorted((name for name in listed if not name.startswith(".")), key=_natural)
+    if parts[0] != "**":
+        pattern = re.sub(r"%\d*T", "[0-9]*", parts[0])
+        for name in names:
+            if name == parts[0] or fnmatch.fnmatchcase(name, pattern):
+                yield from _expand(folder.child(name), parts[1:], above)
+    elif names and not _zarr.MARKS.intersection(listed) and folder.canonical() not in above:
+        yield from _expand(folder, parts[1:], above)
+        for name in names:
+            yield from _expand(folder.child(name), parts, [*above, folder.canonical()])

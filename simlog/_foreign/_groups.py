@@ -1,0 +1,148 @@
+"""Plain arrays, also where numbered groups count the trajectories or the frames."""
+
+import collections
+import re
+
+import numpy as np
+
+from simlog._foreign._arrays import Arrays
+from simlog._foreign._cutting import CLOCKS, Reading, Unclear, cut, named_time, time_lengths
+from simlog._foreign._draft import Draft
+from simlog._foreign._joining import joined, one_frame, varying
+from simlog._foreign._parts import Cut
+from simlog._foreign._tree import Tree, last, leaf_name
+from simlog.errors import InputError
+
+GROUPS = "groups"  # in place of an axis
+
+_NUMBERED = re.compile(r"((?:[^/]*/)*?)([^/\d]*)(\d{1,18})(?=/)")
+_STEP = re.compile(r"(step|iter|iteration|frame|time|timestep|t|snap|snapshot|cycle)[\W_]*", re.I)
+
+
+def numbered_groups(tree: Tree) -> dict[str, int]:
+    """The paths and numbers of the largest family of groups such as run_0, run_1, ..., in order."""
+    families: dict[tuple[str, str], dict[str, int]] = collections.defaultdict(dict)
+    for match in filter(None, map(_NUMBERED.match, tree.arrays)):
+        families[match[1], match[2]][match[0]] = int(match[3])
+    family = max(families.values(), key=len, default={})
+    return dict(sorted(family.items(), key=lambda item: item[1]))
+
+
+def subtrees(tree: Tree, groups: list[str]) -> tuple[dict[str, Tree], Tree]:
+    """Each of some sibling groups as a tree of its own, and the rest."""
+    depth = groups[0].count("/") + 1
+    inner = {group: Tree(tree.file, {}, {"": {}}, tree.notes) for group in groups}
+    rest = Tree(tree.file, {}, {}, tree.notes)
+
+    def place(path: str) -> tuple[Tree, str]:
+        names = path.split("/")
+        owner = inner.get("/".join(names[:depth]))
+        return (rest, path) if owner is None else (owner, "/".join(names[depth:]))
+
+    for path, array in tree.arrays.items():
+        owner, path = place(path)
+        owner.arrays[path] = array
+    for path, attrs in tree.attrs.items():
+        owner, path = place(path)
+        owner.attrs[path] = attrs
+    return inner, rest
+
+
+def beside(own: Tree, rest: Tree) -> Tree:
+    """A group with what the file has for all groups."""
+    attrs = rest.attrs | own.attrs | {"": rest.attrs[""] | own.attrs[""]}
+    hidden = own.arrays.keys() & rest.arrays.keys()
+    notes = [f"{path!r} of the file is left out, as its groups have their own." for path in hidden]
+    return Tree(own.file, own.arrays | rest.arrays | own.arrays, attrs, own.notes + notes)
+
+
+def read(tree: Tree, reading: Reading) -> list[Arrays]:
+    groups = numbered_groups(tree)
+    is_asked = GROUPS in (reading.time_axis, reading.scene_axis)
+    if is_asked and not groups:
+        raise InputError(f"{tree.file.path} has no groups with numbers, such as run_0 and run_1.")
+    if reading.time_axis == GROUPS and reading.scene_axis is not None:
+        raise InputError(f"time_axis={GROUPS!r} makes one trajectory, and takes no scene_axis.")
+    if not groups:
+        return _plain(tree, reading).trajectories("arrays")
+    inner, rest = subtrees(tree, list(groups))
+    name, first = next(iter(inner.items()))
+    prefix = last(name).rstrip("0123456789")
+    has_clock = bool(named_time(first.arrays) or time_lengths(first.arrays))
+    is_several = len(groups) > 1 and all(one.arrays.keys() & first.arrays for one in inner.values())
+    is_open = is_several and reading.scene_axis is None
+    is_step = not has_clock and (_STEP.fullmatch(prefix) or _time(first) is not None)
+    if reading.time_axis == GROUPS or (is_open and is_step and reading.time_axis is None):
+        return [_frames(inner, rest, groups, reading)]
+    is_ours = prefix == "sim_" and "frame" in first.arrays and reading.scene_axis is None
+    is_each = has_clock or (reading.time_axis is not None and not time_lengths(rest.arrays))
+    if reading.scene_axis == GROUPS or is_ours or (is_open and is_each and not reading.guess):
+        reading = reading._replace(scene_axis=None)
+        drafts = {group: _plain(beside(one, rest), reading) for group, one in inner.items()}
+        return [
+            one
+            for group, draft in drafts.items()
+            for one in draft.trajectories("arrays", label=last(group))
+        ]
+    if is_open and not reading.guess and reading.time_axis is None and not named_time(tree.arrays):
+        raise Unclear(
+            f"Cannot tell what the groups {name!r}, ... of {tree.file.path} count. Pass "
+            f"time_axis={GROUPS!r} if each is a frame, or scene_axis={GROUPS!r} if each is a "
+            "trajectory. With time_axis as a position, they are parts of one."
+        )
+    return _plain(tree, reading).trajectories("arrays")
+
+
+def _plain(tree: Tree, reading: Reading) -> Draft:
+    draft = cut(tree, reading)
+    frame = tree.arrays.get("frame")
+    if frame is not None and frame.dims == ("frame",):
+        _undo_export(draft)
+    return draft
+
+
+def _undo_export(draft: Draft) -> None:
+    """Drop the coordinates that only served axes which the export had renamed, or labelled."""
+    cuts = {name: part for name, part in draft.parts.items() if isinstance(part, Cut)}
+    for name, part in cuts.items():
+        said = draft.annotations.get(name, {})
+        for dim, own in zip(part.dims, said.get("dims") or part.dims, strict=True):
+            other = cuts.get(str(dim))
+            is_labels = other and other.form.dtype.kind in "UT" and "components" in said
+            if other and other is not part and not other.moves and (dim != own or is_labels):
+                draft.remove(str(dim))
+    padded = [name for name in cuts if name.endswith(("_count", "_present"))]
+    dims = {*cuts, *(dim for part in cuts.values() for dim in part.dims)}
+    if padded := [name for name in padded if name.rpartition("_")[0] in dims]:
+        draft.notes.append(
+            "Leaves that changed shape or were absent from some frames keep their padding. "
+            f"The leaves {', '.join(map(repr, padded))} tell it from the values."
+        )
+
+
+def _time(group: Tree) -> float | None:
+    """What a group says is its time."""
+    for name in CLOCKS[1:]:
+        value, array = group.attrs[""].get(name), group.arrays.get(name)
+        if array is not None and array.shape == () and array.dtype.kind in "fiu":
+            return float(array.whole())
+        if isinstance(value, int | float):
+            return float(value)
+    return None
+
+
+def _frames(
+    inner: dict[str, Tree], rest: Tree, numbers: dict[str, int], reading: Reading
+) -> Arrays:
+    pieces, attrs = [], [one.attrs[""] for one in inner.values()]
+    changing = varying(attrs)
+    for (group, own), number in zip(inner.items(), numbers.values(), strict=True):
+        kept = {key: one for key, one in own.attrs[""].items() if key not in changing}
+        tree = beside(own._replace(attrs=own.attrs | {"": kept}), rest)
+        draft = Draft(tree, reading.decode, [number])
+        draft.times = None if (time := _time(own)) is None else np.array([[time]])
+        draft.add_all(tree.arrays)
+        draft.add_values({key: own.attrs[""].get(key) for key in changing if key not in CLOCKS})
+        shared = {path for path in rest.arrays if path not in own.arrays}
+        pieces.append(one_frame(draft, "arrays", group, (*reading.static, *map(leaf_name, shared))))
+    return joined(pieces, rest.file.path)

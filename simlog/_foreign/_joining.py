@@ -1,0 +1,79 @@
+"""One trajectory of frames that lie apart: in a group each, or in several files."""
+
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from simlog._foreign._arrays import Arrays, Stretch
+from simlog._foreign._draft import Draft
+from simlog._foreign._parts import Constant
+from simlog._model import covers
+from simlog.errors import InputError
+
+
+def varying(each: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The attributes that differ between some groups."""
+    keys = dict.fromkeys(key for attrs in each for key in attrs)
+    return [key for key in keys if len({repr(attrs.get(key)) for attrs in each}) > 1]
+
+
+def one_frame(draft: Draft, format: str, label: str, static: Collection[str]) -> Arrays:
+    """A draft whose arrays have no time axis, as one frame and these static leaves."""
+    (piece,) = draft.trajectories(format, label=label)
+    fixed = {name: part for name, part in piece.static.items() if covers(static, name)}
+    own = {name: part for name, part in piece.static.items() if name not in fixed}
+    return replace(piece, stretches=[Stretch(1, own)], static=fixed)
+
+
+def joined(pieces: Sequence[Arrays], path: str) -> Arrays:
+    """The pieces are in order, and have their frames' numbers. The first gives the properties."""
+    numbers = [number for piece in pieces for number in piece.numbers]
+    for before, after in itertools.pairwise(piece for piece in pieces if len(piece.numbers)):
+        if after.numbers[0] <= before.numbers[-1]:
+            raise InputError(
+                f"{before.path} and {after.path} both have the frame {after.numbers[0]}. "
+                "Open them apart."
+            )
+    notes = [note for piece in pieces for note in piece.notes]
+    annotations = {}
+    for piece in reversed(pieces):
+        annotations |= piece.annotations
+    stretches = [[Stretch(n, dict(parts)) for n, parts in piece.stretches] for piece in pieces]
+    paths = {name: one for piece in pieces for name, one in piece.paths.items()}
+    for name, first in annotations.items():
+        each = [piece.annotations.get(name, first) for piece in pieces]
+        changing = [key for key in first if any(one.get(key) != first[key] for one in each)]
+        if not changing:
+            continue
+        annotations[name] = {key: one for key, one in first.items() if key not in changing}
+        notes.append(f"{name!r} has no annotation for what changes: {', '.join(changing)}.")
+        if "bounds" in changing:
+            notes[-1] += f" The leaf 'bounds.{name}' has each frame's."
+            paths[f"bounds.{name}"] = f"bounds/{paths[name]}"
+            for own, one in zip(stretches, each, strict=True):
+                for _, parts in own if isinstance(one.get("bounds"), dict) else ():
+                    if name in parts:
+                        parts[f"bounds.{name}"] = Constant(list(one["bounds"].values()))
+    static = {}
+    for piece in reversed(pieces):
+        static |= piece.static
+    times = np.concatenate([piece.times() for piece in pieces])
+    if (np.diff(times) < 0).any():
+        notes.append(f"The times of {path} go back, as after a restart. All its frames are kept.")
+    return replace(
+        pieces[0],
+        path=path,
+        files=list(dict.fromkeys(file for piece in pieces for file in piece.files)),
+        numbers=numbers,
+        clock=times,
+        stretches=[one for own in stretches for one in own],
+        static=static,
+        paths=paths,
+        annotations=annotations,
+        obstacles={name: why for piece in pieces for name, why in piece.obstacles.items()},
+        notes=list(dict.fromkeys(notes)),
+        label="",
+    )

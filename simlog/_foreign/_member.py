@@ -1,0 +1,52 @@
+"""A trajectory in other programs' files, as users see it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from simlog._foreign._arrays import Arrays
+from simlog._model import checked_annotation, require_leaves
+from simlog.errors import InputError
+from simlog.scene import Run
+
+
+class Member(Run):
+    """One trajectory of `Dataset.open`. It reads like a scene, and never changes its files."""
+
+    def __init__(self, source: Arrays) -> None:
+        """A private constructor."""
+        super().__init__()
+        self._source = source
+
+    @property
+    def _store(self) -> Arrays:
+        return self._source
+
+    def _canonical(self) -> str:
+        return self._source.canonical()
+
+    def _reopened(self, format: str | None) -> Self:
+        return self
+
+    def annotate(self, name: str, *, dims: Sequence[str] | None = None, **more: Any) -> None:
+        """As `Scene.annotate`, for what the file does not say. It is kept in this object alone."""
+        source, given = self._source, checked_annotation(name, {"dims": dims, **more})
+        require_leaves([name], self.fieldnames, self.path, "annotate")
+        merged = source.annotations.get(name, {}) | given
+        for parts in (source.static, *(one.parts for one in source.stretches)):
+            shape = parts[name].form.shape if name in parts else None
+            if shape is not None and len(merged.get("dims", shape)) != len(shape):
+                raise InputError(
+                    f"The leaf {name!r} of {self.path} has the shape {shape}, and the dims "
+                    f"{merged['dims']} do not give a name for each axis."
+                )
+        self._source = replace(source, annotations=source.annotations | {name: merged})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Member) and other._canonical() == self._canonical()
+
+    def __hash__(self) -> int:
+        return hash(self._canonical())
+
+    def __repr__(self) -> str:
+        return f"<{self.format} trajectory {self.path!r}>"

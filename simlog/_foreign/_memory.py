@@ -1,0 +1,155 @@
+"""Objects that a program already has: dicts of arrays, and xarray's."""
+
+import hashlib
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._foreign._packing import packing_of
+from simlog._foreign._tree import NO_ARRAY, TEXT, Array, File, Tree, boxes, plain
+from simlog._model import Picks
+from simlog.arrays import adapter_for, to_numpy
+from simlog.errors import InputError, InputTypeError
+
+_SAMPLED = 1024  # An array of more values is a field, which opening must not read.
+
+
+class _Memory(File):
+    """An array's address is the object itself, which may read lazily."""
+
+    def canonical(self) -> str:
+        return self.path
+
+    def revision(self) -> object:
+        return self.path
+
+    def read(self, array: Array, picks: Picks, out: NDArray[Any]) -> None:
+        for box, room in boxes(array, picks, out):
+            room[...] = np.asarray(array.address[box])
+
+
+def is_in_memory(source: Any) -> bool:
+    xarray = sys.modules.get("xarray")
+    return isinstance(source, Mapping) or bool(xarray and isinstance(source, xarray.DataArray))
+
+
+def memory_tree(source: Any, prefix: str) -> Tree:
+    tree = Tree(file := _Memory(), {}, {"": {}}, [])
+    _add(tree, "", source)
+    file.path = f"<arrays {prefix}{_fingerprint(tree)}>"
+    return tree
+
+
+def _add(tree: Tree, path: str, value: Any) -> None:
+    xarray, prefix = sys.modules.get("xarray"), path and f"{path}/"
+    if xarray and isinstance(value, xarray.DataTree):
+        _add(tree, path, value.to_dataset(inherit=False))
+        for name, child in value.children.items():
+            _add(tree, prefix + name, child)
+    elif xarray and isinstance(value, xarray.DataArray):
+        group, _, name = path.rpartition("/")
+        name = name or str("unnamed" if value.name is None else value.name)
+        _add_variables(
+            tree, group and f"{group}/", {**value.coords.variables, name: value.variable}
+        )
+    elif xarray and isinstance(value, xarray.Dataset):
+        tree.attrs[path] = plain(value.attrs)
+        _add_variables(tree, prefix, value.variables)
+    elif isinstance(value, Mapping):
+        for key, child in value.items():
+            if not isinstance(key, str) or not key or "/" in key:
+                raise InputTypeError(f"An array's name is a str without a slash, not {key!r}.")
+            _add(tree, prefix + key, child)
+    else:
+        tree.arrays[path] = _array(tree, path, _indexable(path, value), None, {})
+
+
+def _indexable(path: str, value: Any) -> Any:
+    if isinstance(value, np.ma.MaskedArray):
+        raise InputTypeError(
+            f"{path!r} is a masked array, and its mask would be lost. Give .filled(np.nan)."
+        )
+    if adapter_for(type(value)):
+        return to_numpy(value)
+    if isinstance(getattr(value, "dtype", None), np.dtype) and getattr(value, "shape", ()):
+        return value
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise InputError(
+            f"{path!r} makes no array. For trajectories of several lengths, give a list of dicts."
+        ) from error
+
+
+def _add_variables(tree: Tree, prefix: str, variables: Mapping[Any, Any]) -> None:
+    for name, variable in variables.items():
+        if variable.dtype.kind in "MO" and variable.ndim == 1 and _are_dates(variable):
+            variable = _as_numbers(variable)
+        path, dims = f"{prefix}{name}", tuple(map(str, variable.dims))
+        values = variable.values if variable.dtype.kind == "O" else variable.to_base_variable()
+        tree.arrays[path] = _array(tree, path, values, dims, variable.attrs)
+
+
+def _are_dates(variable: Any) -> bool:
+    """Those that NumPy has no type for, or that had a file's units before xarray decoded them."""
+    if variable.dtype.kind == "M":
+        return "units" in variable.encoding
+    return variable.size > 0 and hasattr(variable.values[0], "calendar")
+
+
+def _as_numbers(variable: Any) -> Any:
+    dates = variable.to_base_variable().copy()
+    dates.encoding = {"units": "seconds since 1970-01-01", **dates.encoding, "dtype": "float64"}
+    return sys.modules["xarray"].coders.CFDatetimeCoder().encode(dates)
+
+
+def _array(
+    tree: Tree, path: str, values: Any, dims: tuple[str, ...] | None, attrs: Mapping[str, Any]
+) -> Array:
+    dtype, shape = values.dtype, tuple(values.shape)
+    if dtype.kind == "T" or (
+        dtype.kind == "O" and all(isinstance(one, str) for one in np.asarray(values).flat)
+    ):
+        dtype = TEXT
+    return Array(
+        tree.file,
+        path,
+        shape,
+        dtype,
+        dims or (None,) * len(shape),
+        plain(attrs),
+        packing=packing_of(dtype, attrs),
+        obstacle=NO_ARRAY if dtype != TEXT and dtype.hasobject else None,
+        address=values,
+    )
+
+
+def _fingerprint(tree: Tree) -> str:
+    """Tells these arrays from others, and is the same for them in another run of the program."""
+    digest = hashlib.sha256(repr(tree.attrs).encode())
+    for path, array in tree.arrays.items():
+        digest.update(repr((path, array.shape, array.dtype, _token(array))).encode())
+    return digest.hexdigest()[:12]
+
+
+def _token(array: Array) -> object:
+    """Some of its values; or if those would have to be read or computed, where they come from."""
+    values, encoding = array.address, getattr(array.address, "encoding", None)
+    if encoding is not None and values.chunks:
+        return values.data.name  # Dask's own token
+    if encoding is None:
+        is_lazy = type(values) is not np.ndarray
+        origin = [getattr(values, key, None) for key in ("filename", "name", "store_path")]
+    else:
+        is_lazy, origin = (
+            bool(encoding.keys() & {"source", "preferred_chunks"}),
+            [encoding.get("source")],
+        )
+    if array.obstacle or (is_lazy and math.prod(array.shape) > _SAMPLED):
+        return list(map(str, origin))
+    steps = (slice(None, None, size // 5 + 1) for size in array.shape)
+    return np.asarray(values[tuple(steps)] if array.ndim else values).tolist()

@@ -1,0 +1,201 @@
+"""The openPMD standard in HDF5: a group for each iteration, in one file or in a file each."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from simlog._foreign._arrays import Arrays
+from simlog._foreign._cutting import Reading
+from simlog._foreign._draft import Draft
+from simlog._foreign._groups import beside, subtrees
+from simlog._foreign._joining import joined, one_frame, varying
+from simlog._foreign._parts import Constant, Cut, Part, Stack
+from simlog._foreign._tree import Tree, last, leaf_name, listed
+from simlog.errors import InputError
+
+_BASE_UNITS = ("m", "kg", "s", "A", "K", "mol", "cd")
+_DIRECTIONS = ("x", "y", "r", "t", "z")
+_CLOCK = ("time", "timeUnitSI")
+_GRID = ("axisLabels", "gridSpacing", "gridGlobalOffset", "gridUnitSI", "dataOrder")
+
+_Component = tuple[Part, dict[str, Any]]  # with its attributes over those of its record
+
+
+def is_it(tree: Tree) -> bool:
+    return "openPMD" in tree.attrs[""] and "data" in tree.attrs
+
+
+def series(tree: Tree) -> str | None:
+    """A pattern that is the same for the files of one run, if it has several."""
+    folder, name = os.path.split(tree.file.path)
+    if tree.attrs[""].get("iterationEncoding") != "fileBased":
+        return None
+    numbers = "|".join(map(str, _iterations(tree).values()))
+    return f"{folder}/" + re.sub(rf"(?<!\d)0*({numbers})(?=\D*\.\w+$)", "%T", name, count=1)
+
+
+def _iterations(tree: Tree) -> dict[str, int]:
+    matches = filter(None, (re.fullmatch(r"data/(\d{1,18})", path) for path in tree.attrs))
+    return {match[0]: int(match[1]) for match in matches}
+
+
+def read(trees: list[Tree], reading: Reading) -> list[Arrays]:
+    place = trees[0].file.path
+    if reading.time_axis is not None or reading.scene_axis is not None:
+        raise InputError(
+            f"{place} is an openPMD series, whose iterations are its frames. It takes time_axis "
+            "and scene_axis only with layout='arrays'."
+        )
+    frames = []
+    for tree in trees:
+        version, numbers = str(tree.attrs[""]["openPMD"]), _iterations(tree)
+        if version.partition(".")[0] not in ("1", "2") or not numbers:
+            raise InputError(
+                f"{tree.file.path} follows openPMD {version}, and has {len(numbers)} groups of "
+                "iterations. Versions 1 and 2 with such groups are known; layout='arrays' reads "
+                "the arrays as they are."
+            )
+        inner, rest = subtrees(tree, list(numbers))
+        frames += [(numbers[path], own, rest) for path, own in inner.items()]
+    frames.sort(key=lambda frame: frame[0])
+    changing = [
+        key for key in varying([own.attrs[""] for _, own, _ in frames]) if key not in _CLOCK
+    ]
+    pieces = [_iteration(*frame, changing, reading) for frame in frames]
+    return [joined(pieces, place if len(trees) == 1 else str(series(trees[0])))]
+
+
+def _iteration(number: int, own: Tree, rest: Tree, changing: list[str], reading: Reading) -> Arrays:
+    attrs, root = own.attrs[""], rest.attrs[""]
+    kept = {key: one for key, one in attrs.items() if key not in ("time", *changing)}
+    draft = Draft(
+        beside(own._replace(attrs=own.attrs | {"": kept}), rest), reading.decode, [number]
+    )
+    if isinstance(time := attrs.get("time"), int | float):
+        draft.times = np.array([[time * attrs.get("timeUnitSI", 1.0)]], np.float64)
+    meshes, particles = (str(root.get(f"{k}Path", k)).strip("/") for k in ("meshes", "particles"))
+    records: dict[str, dict[str, _Component]] = {}
+    others = {path: one for path, one in draft.tree.arrays.items() if path not in own.arrays}
+    static = (*reading.static, *map(leaf_name, others))
+    for path, part, said in _components(own, reading.decode, draft):
+        record = _record(path, meshes, 1) or _record(path, particles, 2)
+        if record is None or "/particlePatches/" in path:
+            draft.add(path, part)
+        else:
+            records.setdefault(record, {})[path] = part, own.attrs.get(record, {}) | said
+    for record, components in records.items():
+        _add_record(draft, record, components, is_mesh=record.startswith(f"{meshes}/"))
+    draft.add_all(others)
+    draft.add_values({key: attrs.get(key) for key in changing})
+    return one_frame(draft, "openpmd", str(number), static)
+
+
+def _record(path: str, folder: str, depth: int) -> str | None:
+    names, depth = path.split("/"), depth + folder.count("/") + 1
+    is_inside = path.startswith(f"{folder}/") and len(names) in (depth, depth + 1)
+    return "/".join(names[:depth]) if is_inside else None
+
+
+def _components(
+    own: Tree, decode: bool, draft: Draft
+) -> Iterator[tuple[str, Part, dict[str, Any]]]:
+    for path, array in own.arrays.items():
+        if array.obstacle:
+            draft.obstacles[leaf_name(path)] = array.obstacle
+        else:
+            yield path, Cut(array, decode=decode), array.attrs
+    for path, attrs in own.attrs.items():
+        if {"value", "shape"} <= attrs.keys():  # A group stands for an array of one value.
+            shape = tuple(map(int, listed(attrs["shape"])))
+            shape = (
+                shape[::-1]
+                if _is_fortran(own.attrs.get(os.path.dirname(path), {}) | attrs)
+                else shape
+            )
+            said = {key: one for key, one in attrs.items() if key not in ("value", "shape")}
+            yield path, Constant(np.squeeze(attrs["value"]), shape), said
+
+
+def _is_fortran(attrs: dict[str, Any]) -> bool:
+    return bool(attrs.get("dataOrder") == "F")
+
+
+def _add_record(draft: Draft, record: str, found: dict[str, _Component], *, is_mesh: bool) -> None:
+    """The components are one leaf if they lie at the same points, and have one unit."""
+    likeness = {
+        repr((part.form.shape, said.get("position"), said.get("unitSI")))
+        for part, said in found.values()
+    }
+    names = [last(path) for path in found]
+    if record in found or len(likeness) > 1:
+        leaves = found
+        if len(likeness) > 1:
+            draft.notes.append(
+                f"The components of {leaf_name(record)!r} are staggered, or differ in unit. Each "
+                "is a leaf, with its own bounds and units."
+            )
+    else:
+        names.sort(key=lambda name: ((*_DIRECTIONS, name).index(name), name))
+        parts, each = zip(*(found[f"{record}/{name}"] for name in names), strict=True)
+        leaves = {record: (Stack(parts), each[0])}
+        for path in found:
+            draft.attributes.pop(leaf_name(path), None)
+    for path, (part, attrs) in leaves.items():
+        name, is_stack = draft.add(path, part), isinstance(part, Stack)
+        shape = part.form.shape[: len(part.form.shape) - is_stack]
+        said = _grid(attrs, shape) if is_mesh else {"dims": ["particle"]} if len(shape) == 1 else {}
+        if is_stack:
+            said["components"] = names
+            if "dims" in said:
+                said["dims"].append("vector")
+        if units := _units(attrs):
+            said["units"] = units
+        # An axial vector, known by its unit, the tesla.
+        if is_mesh and attrs.get("unitDimension") == [0, 1, -2, -1, 0, 0, 0]:
+            said["pseudo"] = True
+        draft.annotations[name] = said
+        taken = ("unitDimension", "unitSI", *_GRID * ("bounds" in said))
+        draft.attributes[name] = {key: one for key, one in attrs.items() if key not in taken}
+    if last(record) == "positionOffset" and not all(_is_zero(part) for part, _ in found.values()):
+        species = leaf_name(os.path.dirname(record))
+        draft.notes.append(f"'{species}.position' counts from '{species}.positionOffset'.")
+
+
+def _is_zero(part: Part) -> bool:
+    return isinstance(part, Constant) and not part.value.any()
+
+
+def _grid(attrs: dict[str, Any], shape: tuple[int, ...]) -> dict[str, Any]:
+    """The bounds, in metres, are those of cells around the points at which the values lie."""
+    order = -1 if _is_fortran(attrs) else 1
+    labels, spacing, offset, unit, position = (
+        listed(attrs.get(key))[::order] for key in (*_GRID[:4], "position")
+    )
+    modes = ["mode"] * (attrs.get("geometry") == "thetaMode")
+    count = len(labels)
+    if not count or len(modes) + count != len(shape) or len(set(labels)) < count:
+        return {}
+    said: dict[str, Any] = {"dims": [*modes, *labels]}
+    if len(spacing) != count:
+        return said
+    position = position[-count:] if len(position) >= count else (position or [0.5])[:1] * count
+    unit = unit if len(unit) == count else (unit or [1.0])[:1] * count
+    offset = offset if len(offset) == count else [0.0] * count
+    half = 0.5 if any(position) else 0.0
+    axes = zip(labels, shape[len(modes) :], spacing, offset, position, unit, strict=True)
+    said["bounds"] = {
+        dim: [scale * (start + step * (at - half)), scale * (start + step * (at + size - 1 + half))]
+        for dim, size, step, start, at, scale in axes
+    }
+    return said if half else said | {"centering": "node"}
+
+
+def _units(attrs: dict[str, Any]) -> str:
+    """As UDUNITS writes them. The values stay as they are stored, so the factor is a part."""
+    powers = zip(_BASE_UNITS, listed(attrs.get("unitDimension")), strict=False)
+    words = [unit + f"^{power:g}" * (power != 1) for unit, power in powers if power]
+    factor = attrs.get("unitSI", 1)
+    return " ".join([repr(factor).removesuffix(".0")] * (factor != 1) + words)

@@ -1,0 +1,127 @@
+"""How a leaf comes from a file's arrays: cut from one, repeated along axes, or stacked."""
+
+import abc
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._foreign._tree import Array
+from simlog._model import Form, Kind, Picks, Shape
+
+_ONCE = range(1)
+
+
+class Part(abc.ABC):
+    form: Form  # of one frame
+    moves = False  # whether it has a time axis
+    chunk = 1  # how many frames are stored together
+    tile: Shape | None = None
+
+    @abc.abstractmethod
+    def fill(self, scene: int, steps: range, picks: Picks, out: NDArray[Any]) -> None:
+        """`out` is C-contiguous and not empty. Its first axis runs over `steps`."""
+
+    def values(self, scene: int = 0, steps: range = _ONCE) -> NDArray[Any]:
+        out = np.empty((len(steps), *self.form.shape), self.form.dtype)
+        if out.size:
+            self.fill(scene, steps, tuple(map(range, self.form.shape)), out)
+        return out
+
+
+class Cut(Part):
+    """`scene` and `time` are axes of the array. `fixed` has an index along some others."""
+
+    def __init__(
+        self,
+        array: Array,
+        scene: int | None = None,
+        time: int | None = None,
+        *,
+        decode: bool = False,
+        fixed: dict[int, int] | None = None,
+    ) -> None:
+        self.array, self.scene, self.time, self.decode = array, scene, time, decode
+        fixed = fixed or {}
+        self.kept = [axis for axis in range(array.ndim) if axis not in (scene, time, *fixed)]
+        self._picks = [range(fixed.get(n, 0), fixed.get(n, 0) + 1) for n in range(array.ndim)]
+        self._packing = array.packing if decode else None
+        dtype = array.dtype if self._packing is None else self._packing.dtype
+        self.form = Form(Kind.ARRAY, dtype, tuple(array.shape[axis] for axis in self.kept))
+        self.moves = time is not None
+        self._lead = 0 if time is None else sum(axis < time for axis in self.kept)
+        if array.chunks:
+            self.chunk = 1 if time is None else array.chunks[time]
+            self.tile = tuple(min(array.chunks[n], array.shape[n]) for n in self.kept)
+
+    @property
+    def dims(self) -> list[str | None]:
+        return [self.array.dims[axis] for axis in self.kept]
+
+    def fixing(self, axis: int, index: int) -> "Cut":
+        """One slice across an axis of the leaf."""
+        fixed = {self.kept[axis]: index}
+        return Cut(self.array, self.scene, self.time, decode=self.decode, fixed=fixed)
+
+    def fill(self, scene: int, steps: range, picks: Picks, out: NDArray[Any]) -> None:
+        array, chosen = self.array, list[Any](self._picks)
+        for axis, pick in zip(self.kept, picks, strict=True):
+            chosen[axis] = pick
+        if self.scene is not None:
+            chosen[self.scene] = range(scene, scene + 1)
+        if self.time is not None:
+            chosen[self.time] = steps
+        sizes, count = tuple(map(len, chosen)), len(out) if self.moves else 1
+        if self._packing is None and count == len(out) and (count == 1 or not self._lead):
+            array.read(tuple(chosen), out.reshape(sizes))
+            return
+        array.read(tuple(chosen), stored := np.empty(sizes, array.dtype))
+        shape = (*out.shape[1 : 1 + self._lead], count, *out.shape[1 + self._lead :])
+        stored = np.broadcast_to(np.moveaxis(stored.reshape(shape), self._lead, 0), out.shape)
+        if self._packing is None:
+            out[...] = stored
+        else:
+            self._packing.unpack(stored, out, f"{array.path!r} of {array.file.path}")
+
+
+class Constant(Part):
+    def __init__(self, value: Any, shape: Shape | None = None) -> None:
+        """With `shape`, one value fills it."""
+        self.value = np.asarray(value)
+        self.form = Form(Kind.ARRAY, self.value.dtype, self.value.shape if shape is None else shape)
+
+    def fill(self, scene: int, steps: range, picks: Picks, out: NDArray[Any]) -> None:
+        out[...] = self.value[np.ix_(*picks)] if self.value.ndim else self.value
+
+
+class Spread(Part):
+    """`inner` along the leaf's axes `along`, and the same along the others or where it has one."""
+
+    def __init__(self, inner: Part, shape: Shape, along: Sequence[int]) -> None:
+        self._inner, self._along = inner, along
+        self.form = inner.form._replace(shape=shape)
+        self.moves, self.chunk = inner.moves, inner.chunk
+
+    def fill(self, scene: int, steps: range, picks: Picks, out: NDArray[Any]) -> None:
+        pairs = zip(self._along, self._inner.form.shape, strict=True)
+        own = {axis: picks[axis] if size > 1 else _ONCE for axis, size in pairs}
+        values = np.empty((len(out), *map(len, own.values())), out.dtype)
+        self._inner.fill(scene, steps, tuple(own.values()), values)
+        out[...] = values.reshape(-1, *(len(own.get(n, _ONCE)) for n in range(len(picks))))
+
+
+class Stack(Part):
+    """Parts of one form, along a new last axis."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self._parts, first = parts, parts[0]
+        dtype = np.result_type(*(part.form.dtype for part in parts))
+        self.form = Form(Kind.ARRAY, dtype, (*first.form.shape, len(parts)))
+        self.moves, self.chunk = first.moves, first.chunk
+
+    def fill(self, scene: int, steps: range, picks: Picks, out: NDArray[Any]) -> None:
+        for position, index in enumerate(picks[-1]):
+            part = self._parts[index]
+            part.fill(scene, steps, picks[:-1], values := np.empty(out.shape[:-1], part.form.dtype))
+            out[..., position] = values

@@ -1,0 +1,155 @@
+"""Every kind of file behind one face: a tree of arrays with attributes and names for their axes."""
+
+import abc
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._foreign._packing import Packing
+from simlog._model import Picks, Shape, take
+from simlog.errors import SimlogError, StorageError
+
+TEXT = np.dtypes.StringDType()
+NO_ARRAY = "it holds references, or sequences of varying length"
+
+# What HDF5, netCDF and xarray keep among the attributes for themselves.
+_BOOKKEEPING = {"CLASS", "NAME", "REFERENCE_LIST", "DIMENSION_LIST", "DIMENSION_LABELS"}
+_BOOKKEEPING |= {"_ARRAY_DIMENSIONS", "_Netcdf4Dimid", "_Netcdf4Coordinates", "_NCProperties"}
+
+
+class Array(NamedTuple):
+    """What is known of one without reading it."""
+
+    file: "File"
+    path: str
+    shape: Shape
+    dtype: np.dtype[Any]
+    dims: tuple[str | None, ...]
+    attrs: dict[str, Any]
+    chunks: Shape | None = None
+    packing: Packing | None = None
+    scales: tuple[tuple[str, ...], ...] = ()  # for each axis, the paths of its coordinates
+    obstacle: str | None = None  # why it cannot be read
+    address: Any = None  # the file's own
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def read(self, picks: Picks, out: NDArray[Any]) -> None:
+        """`out` is C-contiguous and not empty, and has an axis for each of `picks`."""
+        try:
+            self.file.read(self, picks, out)
+        except SimlogError:
+            raise
+        except Exception as error:
+            raise unreadable(f"{self.path!r} of {self.file.path}", error) from error
+
+    def whole(self) -> NDArray[Any]:
+        out = np.empty(self.shape, self.dtype)
+        if out.size:
+            self.read(tuple(map(range, self.shape)), out)
+        return out
+
+
+class Tree(NamedTuple):
+    file: "File"
+    arrays: dict[str, Array]  # by path
+    attrs: dict[str, dict[str, Any]]  # of the groups, by path; "" is the root
+    notes: list[str]
+
+
+class File(abc.ABC):
+    """It holds nothing open, so threads may share it, and it can be forked and pickled."""
+
+    path: str
+    requests = 1
+
+    @abc.abstractmethod
+    def canonical(self) -> str: ...
+
+    @abc.abstractmethod
+    def revision(self) -> object: ...
+
+    @abc.abstractmethod
+    def read(self, array: Array, picks: Picks, out: NDArray[Any]) -> None: ...
+
+
+def boxes(
+    array: Array, picks: Picks, out: NDArray[Any]
+) -> Iterator[tuple[tuple[slice, ...], NDArray[Any]]]:
+    """Slices that touch no other chunks than `picks` do, each with room for its values.
+
+    The caller fills each room before it asks for the next, and `out` is then complete.
+    """
+    if all(type(pick) is range for pick in picks):
+        yield tuple(map(_slice, picks)), out
+        return
+    sides = array.chunks or [64] * array.ndim
+    for groups in itertools.product(*map(_groups, picks, sides)):
+        spans, within, place = zip(*groups, strict=True)
+        room = np.empty(tuple(map(len, spans)), out.dtype)
+        yield tuple(map(_slice, spans)), room
+        out[place] = take(room, within)
+
+
+def _slice(pick: Any) -> slice:
+    return slice(pick[0], pick[-1] + 1, pick.step if len(pick) > 1 else 1)
+
+
+def _groups(pick: Any, side: int) -> Iterator[tuple[range, Any, slice]]:
+    if type(pick) is range:
+        yield pick, range(len(pick)), slice(None)
+        return
+    edges = [0, *(np.flatnonzero(np.diff(pick // side) > 1) + 1).tolist(), len(pick)]
+    for start, stop in itertools.pairwise(edges):
+        low, high = int(pick[start]), int(pick[stop - 1])
+        yield range(low, high + 1), pick[start:stop] - low, slice(start, stop)
+
+
+def unreadable(what: str, error: Exception) -> StorageError:
+    return StorageError(f"Cannot read {what}: {str(error) or type(error).__name__}")
+
+
+@contextlib.contextmanager
+def reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except SimlogError:
+        raise
+    except Exception as error:  # Each library and each of its codecs has exceptions of its own.
+        raise unreadable(what, error) from error
+
+
+def plain(value: Any) -> Any:
+    """Attributes as JSON data. What JSON has no form for becomes text."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(value[key]) for key in value if key not in _BOOKKEEPING}
+    if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.kind in "mM":
+            value = value.astype(str)
+        elif value.dtype.kind == "f" and value.dtype.itemsize != 8:
+            value = value.astype(str).astype(float)  # A float32 of 0.01 is to equal 0.01.
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [plain(one) for one in value]
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "backslashreplace")
+    return value if value is None or isinstance(value, int | float) else str(value)
+
+
+def listed(value: Any) -> list[Any]:
+    """An attribute that should be a list. Writers often give one item bare."""
+    return value if isinstance(value, list) else [] if value in (None, "") else [value]
+
+
+def last(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def leaf_name(path: str) -> str:
+    return path.replace("/", ".")

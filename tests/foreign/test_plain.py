@@ -1,0 +1,286 @@
+"""Plain arrays in HDF5, NetCDF-4, Zarr, .npy and memory: how they are found, cut and read."""
+
+import multiprocessing
+import operator
+import os
+import pickle
+import subprocess
+import sys
+import uuid
+from concurrent.futures import ProcessPoolExecutor
+
+import fsspec
+import h5py
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+from numpy.testing import assert_array_equal
+
+import simlog
+from simlog._foreign import open_runs
+from simlog.errors import InputError, InputTypeError, SceneNotFoundError, StorageError
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+U = np.random.default_rng(0).random((3, 5, 8, 6), np.float32)
+T = np.arange(5) / 4
+
+
+@pytest.fixture(params=["flat", "chunks", "zarr", "npy", "fortran", "dict", "xarray"])
+def stored(request, hdf5):
+    """Stores one array as `unnamed`, in each kind of source."""
+
+    def stored(array):
+        kind, named = request.param, {"unnamed": array}
+        if kind in ("flat", "chunks"):
+            chunks = {"chunks": (2,) * array.ndim, "compression": 1} if kind == "chunks" else {}
+            return hdf5("a.h5", named, **chunks)
+        if kind == "zarr":
+            zarr.create_array("a.zarr", data=array, chunks=(4,) * array.ndim, overwrite=True)
+            return "a.zarr"
+        if kind in ("npy", "fortran"):
+            np.save("a.npy", np.asfortranarray(array) if kind == "fortran" else array)
+            return "a.npy"
+        return named if kind == "dict" else xr.DataArray(array)
+
+    return stored
+
+
+def test_any_region_along_any_axes_is_what_numpy_gives(stored):
+    rng = np.random.default_rng(1)
+
+    def index(size):
+        low, high = sorted(rng.integers(size + 1, size=2).tolist())
+        listed = rng.integers(size, size=3).tolist()
+        return [slice(None), slice(low, high), slice(high, None, -2), low % size, listed][
+            rng.integers(5)
+        ]
+
+    for scene, time in ((0, 1), (1, 0), (3, 1), (0, 3)):
+        run = open_runs(stored(U), scene_axis=scene, time_axis=time)[2]
+        wanted = np.moveaxis(U, (scene, time), (0, 1))[2]
+        assert_array_equal(run.read(frame=-1)["unnamed"], wanted[-1], strict=True)
+        for frames in ([0, 1, 2], [2, 0, 0], [0, 2], [1]) * 2:
+            region = tuple(map(index, wanted.shape[1:]))
+            found = run.read_frames("unnamed", frames, region=region)
+            assert_array_equal(found, np.stack([wanted[n][region] for n in frames]), strict=True)
+
+
+@pytest.mark.parametrize("storage", [{}, {"chunks": (1, 8, 16, 64)}])
+def test_opening_and_small_regions_read_little_of_a_large_file(hdf5, storage):
+    def bytes_read():
+        with open("/proc/self/io") as file:
+            return int(file.readline().split()[1])
+
+    u = np.random.default_rng(0).integers(0, 99, (2, 64, 256, 256), np.int16)
+    open_runs(hdf5("a.h5", {"u": u, "t": [0, 1]}))
+    with h5py.File("b.h5", "w", userblock_size=512) as file:
+        file.create_dataset("u", data=u, **storage)
+    before = bytes_read()
+    (run,) = open_runs("b.h5", time_axis=0)
+    assert run.annotations == {} and bytes_read() - before < 100_000
+    for region in (np.s_[8:16, 100:110, 5:9], np.ix_([0, 63], [0, 1, 255], [0, 255])):
+        assert_array_equal(run.read_array("u", 1, region=region), u[1][region])
+    assert bytes_read() - before < 500_000
+
+
+@pytest.mark.parametrize("dtype", [">f4", "?", "c8", "f2", "S3", [("a", "i2"), ("b", "f8")]])
+def test_values_keep_their_dtype(hdf5, dtype):
+    array = (U[0] * 3).astype("i1").astype(dtype)
+    (run,) = open_runs(hdf5("a.h5", {"u": array, "t": T}))
+    assert_array_equal(run.read_frames("u", region=np.s_[1::2, 2]), array[:, 1::2, 2], strict=True)
+
+
+def test_netcdf_is_decoded_as_xarray_decodes_it(written):
+    runs, wanted = open_runs(written / "ocean.nc"), xr.load_dataset(written / "ocean.nc")
+    assert_array_equal([run.read_frames("sst") for run in runs], wanted.sst.values, strict=True)
+    assert runs[1].times == [0, 6, 12]
+    assert runs[1].properties == {
+        "title": "ocean",
+        "mixing": 0.02,
+        "attributes": {"time": {"units": "hours since 2020-01-01"}},
+    }
+    said = {"dims": ["lat", "lon"], "units": "K", "bounds": {"lat": [-15, 15]}}
+    assert runs[1].annotations["sst"] == said
+    for options in ({}, {"decode_cf": False}, {"chunks": {}}):
+        with xr.open_dataset(written / "ocean.nc", **options) as dataset:
+            run = pickle.loads(pickle.dumps(open_runs(dataset)[1]))
+            assert_array_equal(run.read_frames("sst"), wanted.sst[1].values, strict=True)
+            assert (run.times, run.annotations["sst"]) == ([0, 6, 12], said)
+    with pytest.warns(UserWarning, match="'sst' is packed.*_FillValue and scale_factor"):
+        raw = open_runs(written / "ocean.nc", decode=False)[0]
+    assert raw.read_array("sst", 0)[0, :2].tolist() == [-999, 1]
+    scenes = simlog.Scene.list(simlog.convert(written / "ocean.nc", "a", scene_axis=0, decode=True))
+    assert_array_equal(scenes[1].read_frames("sst"), wanted.sst[1].values, strict=True)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize(
+    "encoding",
+    [{"_FillValue": -9999.0}, {"_FillValue": -1, "dtype": "i2", "scale_factor": 0.01}, {}],
+)
+def test_zarr_is_decoded_as_xarray_decodes_it(version, encoding):
+    u = xr.DataArray(np.where(U[0] < 0.2, np.nan, U[0]), dims=("time", "y", "x"), name="u")
+    u.to_dataset().to_zarr("a", zarr_format=version, encoding={"u": encoding}, consolidated=False)
+    wanted = xr.open_zarr("a", consolidated=False).u.values
+    assert_array_equal(open_runs("a")[0].read_frames("u"), wanted, strict=True)
+
+
+def test_decoding_never_rounds_an_integer(hdf5):
+    path = hdf5("a.h5", {"id": [2**60 + 1, -1], "t": [0, 1]}, {"id": {"_FillValue": -1}})
+    with pytest.raises(InputError, match="would round.*decode=False"):
+        open_runs(path)[0].read_frames("id")
+
+
+def test_an_xarray_object_gives_dates_labels_and_parameters():
+    days = np.datetime64("1970-01-02") + np.arange(5)
+    dataset = xr.Dataset(
+        {"v": (("run", "component", "date", "x"), np.moveaxis(U[:, :, :2], 1, 2))},
+        {"date": days, "component": ["y", "x"], "solver": ("run", ["a", "b", "c"])},
+    )
+    run = open_runs(dataset)[1]
+    assert_array_equal(run.read_frames("v"), U[1, :, :2])
+    assert run.times == [86400.0 * n for n in range(1, 6)]
+    assert run.annotations["v"] == {"dims": ["component", "x"], "components": ["y", "x"]}
+    assert run.properties["solver"] == "b"
+    assert run.properties["attributes"]["date"]["units"] == "seconds since 1970-01-01"
+
+
+def test_a_dict_gives_subtrees_times_and_parameters_and_can_be_annotated():
+    given = {"flow": {"u": U}, "t": T, "nu": [0.1, 0.2, 0.3], "x": np.arange(8.0)}
+    run = open_runs(given, scene_axis=0, static=["x", "nu"])[2]
+    assert (run.times, run.properties) == (T.tolist(), {"nu": 0.3})
+    assert_array_equal(run.read({"flow": {"u": None}}, 4)["flow"]["u"], U[2, 4])
+    run.annotate("flow.u", dims="xy", boundary="periodic")
+    again = pickle.loads(pickle.dumps(run))
+    assert again == run and again.annotations["flow.u"]["dims"] == ["x", "y"]
+    assert run != open_runs(given | {"flow": {"u": -U}}, scene_axis=0, static=["x", "nu"])[2]
+    assert "flow.u" in run._repr_html_() and run.ranges("flow.u").max[0] == U[2, 0].max()
+    with pytest.raises(InputError, match="do not give a name for each axis"):
+        run.annotate("flow.u", dims="xyz")
+
+
+@pytest.mark.parametrize(
+    ("arrays", "option"),
+    [
+        ({"u": U}, "time_axis.*scene_axis"),
+        ({"u": U[0]}, "time_axis"),
+        ({"u": U, "t": T}, "time_axis.*scene_axis"),
+        ({"u": U[0], "t": np.arange(7)}, "time_axis"),
+        ({"u": U[0, :, :5, :5], "t": T, "mask": np.eye(5)}, "static.*time_axis"),
+        ({"a0/u": U[0], "a1/u": U[1]}, "time_axis='groups'.*scene_axis='groups'"),
+    ],
+)
+def test_what_is_unclear_is_refused_with_the_option_to_pass(hdf5, arrays, option):
+    with pytest.raises(InputError, match=option):
+        open_runs(hdf5("a.h5", arrays))
+
+
+def test_a_conversion_guesses_only_aloud_and_never_against_the_evidence(hdf5):
+    with pytest.warns(UserWarning, match="Took the first axis of 'u'"):
+        simlog.convert(hdf5("a.h5", {"u": U[0]}), "a")
+    with pytest.raises(InputError, match="Pass time_axis"):
+        simlog.convert(hdf5("b.h5", {"u": U, "t": T}), "b")
+    with pytest.raises(InputError, match="Pass time_axis"):
+        simlog.convert(xr.Dataset({"u": (("y", "x"), U[0, 0])}), "c")
+
+
+def test_a_coordinate_as_long_as_the_times_is_not_cut(hdf5):
+    with pytest.warns(UserWarning, match="'x' is stored once"):
+        (run,) = open_runs(hdf5("a.h5", {"u": U[0, :, :5], "t": T, "x": np.arange(5)}))
+    assert run.read_array("x", 0).shape == (5,)
+
+
+def test_numbered_groups_are_frames_or_trajectories(hdf5):
+    arrays = {f"out/step_{n}/u": U[0, n // 5] for n in (0, 5, 10)} | {"mask": np.eye(8, 6)}
+    attrs = {f"out/step_{n}": {"time": n / 2, "cfl": n + 0.5, "code": "a"} for n in (0, 5, 10)}
+    (run,) = open_runs(hdf5("a.h5", arrays, attrs))
+    assert (run.frames, run.times, run.properties) == ([0, 5, 10], [0, 2.5, 5], {"code": "a"})
+    assert_array_equal(run.read_frames("u"), U[0, :3])
+    assert run.read_frames("cfl").tolist() == [0.5, 5.5, 10.5] and "mask" in run.read()
+    assert len(open_runs("a.h5", scene_axis="groups", time_axis=0, static="mask")) == 3
+
+    arrays = {f"run{n}/{name}": one for n in (2, 10) for name, one in (("u", U[n % 3]), ("t", T))}
+    runs = open_runs(hdf5("b.h5", arrays, {"run10": {"nu": 0.5}}))
+    assert_array_equal([run.read_frames("u") for run in runs], U[[2, 1]])
+    assert [run.properties for run in runs] == [{}, {"nu": 0.5}]
+
+
+def test_folders_patterns_lists_and_scenes_open_together(hdf5):
+    for n in (10, 2, 1):
+        hdf5(f"data/part[{n % 2}]/run_{n}.h5", {"u": U[n % 3], "t": T}, {"/": {"n": n}})
+    with simlog.Scene.create("data/runs", properties={"n": 0}) as scene:
+        scene.write({"u": U[0, 0]})
+    os.symlink("..", "data/runs/up")
+
+    def numbers(source):
+        return [run.properties["n"] for run in open_runs(source)]
+
+    assert numbers("data") == [2, 10, 1, 0]
+    assert numbers("data/part[0]") == [2, 10]
+    assert numbers("data/**/run_?.h5") == [2, 1]
+    assert numbers([scene, "data/*/run_1*.h5", scene.path]) == [0, 10, 1, 0]
+    with open("data/more.mat", "w"), pytest.warns(UserWarning, match="more.mat is left out"):
+        open_runs("data")
+    for absent in ("nothing", "data/*.nc"):
+        with pytest.raises(SceneNotFoundError, match="There is no scene"):
+            open_runs(absent)
+    with pytest.raises(InputError, match="not for scenes"):
+        open_runs("data/runs/sim_000000", time_axis=0)
+    with pytest.raises(InputTypeError, match="Give an array a name"):
+        open_runs(U)
+
+
+def test_urls_open_as_files_folders_and_patterns(hdf5):
+    root = f"memory://{uuid.uuid4().hex}"
+    np.save("b.npy", U[1])
+    fsspec.filesystem("memory").put_file(hdf5("a.h5", {"unnamed": U[0]}), f"{root}/a.h5")
+    fsspec.filesystem("memory").put_file("b.npy", f"{root}/b.npy")
+    zarr.create_array(f"{root}/c.zarr", data=U[2])
+    for source in (root, f"{root}/*"):
+        assert_array_equal(
+            [run.read_frames("unnamed") for run in open_runs(source, time_axis=0)], U
+        )
+    fsspec.filesystem("memory").rm(root, recursive=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_workers_read_what_their_parent_has_opened(hdf5, method):
+    zarr.create_array("c.zarr", data=U[2])
+    paths = [hdf5("a.h5", {"unnamed": U[0]}), hdf5("b.h5", {"unnamed": U[1]}, compression=1)]
+    runs = open_runs([*paths, "c.zarr"], time_axis=0)
+    read = operator.methodcaller("read_frames", "unnamed")
+    assert_array_equal(list(map(read, runs)), U)
+    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
+        assert_array_equal(list(pool.map(read, runs)), U)
+
+
+def test_no_file_stays_open_and_a_changed_one_is_noticed(hdf5):
+    for n in range(80):
+        hdf5(f"many/{n}.h5", {"u": U[0] + n, "t": T}, compression=1)
+    before = len(os.listdir("/proc/self/fd"))
+    runs = open_runs("many")
+    for n, run in [*enumerate(runs)] * 2:
+        assert_array_equal(run.read_array("u", 2), U[0, 2] + n)
+    assert len(os.listdir("/proc/self/fd")) <= before
+    hdf5("many/79.h5", {"v": U[1], "u": U[0], "t": T})
+    with pytest.raises(StorageError, match="79.h5 has changed since it was opened"):
+        runs[79].read()
+
+
+def test_a_program_that_has_read_chunks_ends_cleanly(hdf5):
+    hdf5("a.h5", {"u": U[0], "t": T}, compression=1)
+    code = "from simlog._foreign import open_runs; run = open_runs('a.h5')[0]; run.read()"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.h5"])
+@pytest.mark.parametrize("keep", [0, 4, -100])
+def test_a_file_that_was_cut_short_is_a_clear_error(hdf5, name, keep):
+    np.save(name, U) if name == "a.npy" else hdf5(name, {"u": U})
+    os.truncate(name, keep % os.path.getsize(name))
+    with pytest.raises(StorageError, match=f"Cannot read .*{name}"):
+        open_runs(name, time_axis=0)
