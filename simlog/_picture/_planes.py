@@ -7,7 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Dims, as_reals, axis_names, component_axes, runs_downward, spatial_axes
+from simlog._model import (
+    Axes,
+    Dims,
+    as_reals,
+    axes_of,
+    axis_names,
+    component_axes,
+    runs_downward,
+    spatial_axes,
+)
 from simlog.errors import InputError
 
 
@@ -48,6 +57,25 @@ def planes(
         views = [spatial or spatial_axes(names)[:2]]
     cuts = {name: size // 2 for name, size in sizes.items()} | dict(at or {})
     return [_plane(values, sizes, view, cuts) for view in views]
+
+
+def channel_fields(
+    array: NDArray[Any], about: Mapping[str, Any], what: str
+) -> dict[str, tuple[NDArray[Any], list[str]]]:
+    """Each named channel by its name, with its dims. A field without any is under ""."""
+    axes = axes_of(array.shape, about, what)
+    names = drawn_names(axes)
+    for axis, channels in ((part.axis, part.channels) for part in axes.components):
+        if channels:
+            rest = names[:axis] + names[axis + 1 :]
+            return {name: (array.take(n, axis), rest) for n, name in enumerate(channels)}
+    return {"": (array, names)}
+
+
+def drawn_names(axes: Axes) -> list[str]:
+    """The axes' names for `planes`, which knows an axis of components by its name alone."""
+    parts = {part.axis for part in axes.components}
+    return [f"component_{n}" if n in parts else name for n, name in enumerate(axes.names)]
 
 
 def stays(interest: float, best: float, is_middle: bool) -> bool:

@@ -10,6 +10,8 @@ from simlog._picture._meshes import Facets
 
 _AT_ONCE = 1 << 20  # rows of triangles, or pixels
 _FINEST, _COARSE = 6.0, 16.0  # pixels across a cell, at which its edges vanish and show in full
+_PEN = 1.5  # pixels from an edge, at which its line has faded
+_LIGHT = (-0.35, 0.62, 0.7)  # from above the left shoulder
 
 
 class Raster(NamedTuple):
@@ -48,45 +50,51 @@ def in_pixels(
 @np.errstate(all="ignore")
 def raster(facets: Facets, extent: tuple[Interval, Interval], shape: tuple[int, int]) -> Raster:
     """Corners are rightward, upward and perhaps towards the eye. The nearest triangle shows."""
-    x, y = in_pixels(facets.corners, extent, shape)
+    # Arrays are [corner, triangle], since NumPy is slow along a short last axis.
+    x, y = (np.ascontiguousarray(one.T) for one in in_pixels(facets.corners, extent, shape))
     # A corner's weight at a pixel is `a * column + b * row + c`.
-    a, b = np.roll(y, -1, 1) - np.roll(y, 1, 1), np.roll(x, 1, 1) - np.roll(x, -1, 1)
-    c = -a * np.roll(x, -1, 1) - b * np.roll(y, -1, 1)
-    area = (a * x).sum(axis=1, keepdims=True)
+    a, b = np.roll(y, -1, 0) - np.roll(y, 1, 0), np.roll(x, 1, 0) - np.roll(x, -1, 0)
+    c = -a * np.roll(x, -1, 0) - b * np.roll(y, -1, 0)
+    area = (a * x).sum(axis=0)
     a, b, c = a / area, b / area, c / area
-    sound = np.flatnonzero(np.isfinite(a + b + c).all(axis=1))
     is_deep = facets.corners.shape[2] == 3
-    depths = facets.corners[..., 2] if is_deep else np.zeros(x.shape)
+    depths = facets.corners[..., 2].T if is_deep else np.zeros(x.shape)
+    shown = _nearest(a, b, c, y, depths, shape)
+    covered = (shown >= 0).reshape(shape)
+    own, (rows, columns) = shown[shown >= 0], np.nonzero(covered)
+    weights = (a.take(own, 1) * columns + b.take(own, 1) * rows + c.take(own, 1)).clip(0, 1)
+    found = Raster(np.zeros(shape), covered, np.zeros(shape), np.ones(shape))
+    corners = facets.values.T.take(own, 1)
+    values = (weights * corners).sum(axis=0) / weights.sum(axis=0)
+    found.values[covered] = values.clip(corners.min(axis=0), corners.max(axis=0))
+    heights = np.where(facets.outlined.T, 1 / np.hypot(a, b), np.nan)
+    apart = np.fmin.reduce(weights * heights.take(own, 1), axis=0, initial=np.inf)
+    clarity = ((np.sqrt(np.abs(area)) - _FINEST) / (_COARSE - _FINEST)).clip(0, 1)
+    found.edges[covered] = (1 - apart / _PEN).clip(0, 1) * clarity[own]
+    if is_deep:
+        first, second, third = np.moveaxis(facets.corners, 1, 0)
+        normals = np.cross(second - first, third - first)
+        light = np.abs(normals @ _LIGHT) / np.linalg.norm(normals, axis=1)
+        found.facing[covered] = np.nan_to_num(light).clip(0, 1)[own]
+    return found
+
+
+def _nearest(a: Any, b: Any, c: Any, y: Any, depths: Any, shape: tuple[int, int]) -> NDArray[Any]:
+    """For each pixel the triangle that shows, or -1. The work is that of the pixels covered."""
+    sound = np.flatnonzero(np.isfinite(a + b + c).all(axis=0))
     shown, nearest = np.full(shape[0] * shape[1], -1), np.full(shape[0] * shape[1], -np.inf)
-    for some, rows in _runs(*_between(y[sound].min(axis=1), y[sound].max(axis=1), shape[0])):
+    for some, rows in _runs(*_between(y.min(axis=0)[sound], y.max(axis=0)[sound], shape[0])):
         own = sound[some]
-        rest = b[own] * rows[:, None] + c[own]
-        zero = -rest / a[own]
-        left = np.where(a[own] > 1e-12, zero, -np.inf).max(axis=1)
-        right = np.where(a[own] < -1e-12, zero, np.inf).min(axis=1)
-        slope, offset = (a[own] * depths[own]).sum(axis=1), (rest * depths[own]).sum(axis=1)
+        across, rest = a.take(own, 1), b.take(own, 1) * rows + c.take(own, 1)
+        left = np.where(across > 1e-12, -rest / across, -np.inf).max(axis=0)
+        right = np.where(across < -1e-12, -rest / across, np.inf).min(axis=0)
+        slope, offset = ((one * depths.take(own, 1)).sum(axis=0) for one in (across, rest))
         for spans, columns in _runs(*_between(left, right, shape[1])):
             pixels, depth = rows[spans] * shape[1] + columns, slope[spans] * columns + offset[spans]
             np.fmax.at(nearest, pixels, depth)
             front = depth == nearest[pixels]
             shown[pixels[front]] = own[spans[front]]
-    covered = (shown >= 0).reshape(shape)
-    own, (rows, columns) = shown[shown >= 0], np.nonzero(covered)
-    weights = (a[own] * columns[:, None] + b[own] * rows[:, None] + c[own]).clip(0, 1)
-    heights = 1 / np.hypot(a[own], b[own])
-    apart = np.where(facets.outlined[own], weights * heights, np.inf).min(axis=1)
-    clarity = ((np.sqrt(np.abs(area[own, 0])) - _FINEST) / (_COARSE - _FINEST)).clip(0, 1)
-    found = Raster(np.zeros(shape), covered, np.zeros(shape), np.ones(shape))
-    corners = facets.values[own]
-    values = (weights * corners).sum(axis=1) / weights.sum(axis=1)
-    found.values[covered] = values.clip(corners.min(axis=1), corners.max(axis=1))
-    found.edges[covered] = (1 - apart / 1.5).clip(0, 1) * clarity
-    if is_deep:
-        first, second, third = np.moveaxis(facets.corners, 1, 0)
-        normals = np.cross(second - first, third - first)
-        light = np.abs(normals @ [-0.35, 0.62, 0.7]) / np.linalg.norm(normals, axis=1)
-        found.facing[covered] = np.nan_to_num(light[own]).clip(0, 1)
-    return found
+    return shown
 
 
 @np.errstate(all="ignore")

@@ -153,10 +153,14 @@ def _faces(axes: Any, block: Block, panel: Panel, facets: Facets, extent: Any) -
     rgb = np.array(_BARE) if is_bare else colours(block.scale, found.values)
     shade = (0.76 + 0.24 * found.facing) * (1 - (0.6 if is_bare else 0.35) * found.edges)
     rgb = np.where(found.covered[..., None], rgb * np.where(bad, 1, shade)[..., None], 255)
-    rgb = rgb.reshape(rows, zoom, columns, zoom, 3).mean(axis=(1, 3)).round().astype(np.uint8)
-    bad = bad.reshape(rows, zoom, columns, zoom).any(axis=(1, 3))
+    corners = list(np.ndindex(zoom, zoom))
+    rgb = (sum(rgb[i::zoom, j::zoom] for i, j in corners) / zoom**2).round().astype(np.uint8)
+    bad = np.any([bad[i::zoom, j::zoom] for i, j in corners], axis=0)
     rgb[bad] = NAN_COLOUR
-    return image(axes, rgb, bad & panel.is_cut, extent)
+    artists = image(axes, rgb, bad & panel.is_cut, extent)
+    if not is_fine and not bad.any():
+        artists[0].set_interpolation("bilinear")  # Or a straight edge would have a step in it.
+    return artists
 
 
 def _mesh(axes: Any, block: Block, cell: Cell, panel: Panel) -> list[Any]:

@@ -25,6 +25,7 @@ from simlog._picture import (
     Plane,
     corner_values,
     crowd,
+    drawn_names,
     focus,
     mesh_focus,
     oblique,
@@ -35,7 +36,7 @@ from simlog._picture import (
 )
 from simlog.errors import InputError
 from simlog.tools._options import refusal
-from simlog.tools._subjects import Subject, at_frame, drawn_names
+from simlog.tools._subjects import Subject, at_frame
 
 _FARTHEST = 1e150  # An axis that reaches further overflows.
 _EYES = {"surface": oblique(-55, 24), "from behind": oblique(125, -24)}

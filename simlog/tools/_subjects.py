@@ -29,7 +29,7 @@ from simlog._model import (
     spatial_axes,
     spread,
 )
-from simlog._picture import planes
+from simlog._picture import drawn_names, planes
 from simlog.arrays import at_centres
 from simlog.errors import InputError, MissingDataError, suggest
 from simlog.tools._options import refusal
@@ -239,12 +239,6 @@ def classify(subject: Subject) -> None:
     sizes = [1 if dim in subject.cuts else n for dim, n in zip(axes.names, axes.shape, strict=True)]
     (plane, *_) = planes(np.zeros([min(size, 2) for size in sizes]), names, repr(name))
     subject.form = "field" if plane.up else "curve"
-
-
-def drawn_names(axes: Axes) -> list[str]:
-    """The axes' names for `planes`, which knows an axis of components by its name alone."""
-    parts = {part.axis for part in axes.components}
-    return [f"component_{n}" if n in parts else name for n, name in enumerate(axes.names)]
 
 
 def _holds_positions(subject: Subject) -> bool:
