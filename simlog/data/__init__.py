@@ -1,6 +1,6 @@
 """From scenes to batches for training."""
 
-from simlog.data._batches import Batches
+from simlog.data._batches import Batches, Loader
 from simlog.data._dataset import Dataset
 from simlog.data._moments import Moments as Moments
 from simlog.data._moments import merge as merge
@@ -15,6 +15,7 @@ from simlog.data._sources import (
     StaticStream,
     TimeStream,
 )
+from simlog.data._space import Flip, Roll, Rotate90
 from simlog.data._statistics import Statistics
 from simlog.data._streams import DataStream, MapStream, SourceStream
 
@@ -24,12 +25,16 @@ __all__ = [
     "Batches",
     "DataStream",
     "Dataset",
+    "Flip",
     "FrameStream",
     "ListStream",
+    "Loader",
     "MapStream",
     "NormalizedStream",
     "PaddedStream",
     "PropertyStream",
+    "Roll",
+    "Rotate90",
     "SceneIndexStream",
     "SourceStream",
     "StaticStream",

@@ -1,7 +1,10 @@
-"""The iterator over batches: its position, and the threads that read ahead."""
+"""The iterator over batches, with its position and its threads, and the loader of epochs."""
 
 import collections
+import copy
 import os
+import types
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from time import perf_counter
@@ -23,7 +26,8 @@ class Batches(Iterator[Any]):
 
     def __init__(
         self,
-        load: Callable[[NDArray[np.int64]], Any],
+        load: Callable[[int, NDArray[np.int64]], Any],
+        fingerprint: Callable[[], str],
         order: Order,
         epoch: int,
         loop: bool,
@@ -31,7 +35,8 @@ class Batches(Iterator[Any]):
         pace: Pace | None,
     ) -> None:
         """A private constructor. Without `pace`, it reads ahead whatever the consumer does."""
-        self._load = load
+        self._read = load
+        self._fingerprint = fingerprint
         self._order = order
         self._loop = loop
         self._prefetch = prefetch
@@ -40,6 +45,7 @@ class Batches(Iterator[Any]):
         self._epoch = epoch
         self._given = 0  # batches of this epoch that the consumer has had
         self._closed = False
+        self._spent = False  # whether it has given the last batch, and did not resume after it
         self._ahead: collections.deque[Future[Any]] = collections.deque()  # from the next batch on
         # Not the storage's helpers: a stream's function may block, and there may be none.
         self._pool: ThreadPoolExecutor | None = None
@@ -58,6 +64,18 @@ class Batches(Iterator[Any]):
 
     def __bool__(self) -> bool:
         return self._order.batches > 0
+
+    def __iter__(self) -> Self:
+        if self._spent:
+            warnings.warn(
+                "These batches were used up in an earlier pass, so this one is empty. all_batches "
+                "gives one epoch. For a new epoch at each pass, use reader.loader(...).",
+                stacklevel=2,
+            )
+        return self
+
+    def _load(self, epoch: int, number: int) -> Any:
+        return self._read(epoch, self._order.batch(epoch, number))
 
     def _upcoming(self, skip: int) -> tuple[int, int] | None:
         """The epoch and the number of the batch that comes `skip` after the next."""
@@ -82,21 +100,19 @@ class Batches(Iterator[Any]):
                     raise RuntimeError("A stream's function raised StopIteration.") from error
                 raise
         self._epoch, self._given = position[0], position[1] + 1
+        self._spent = not self._loop and self._given == self._order.batches
         return batch
 
     def _take(self, position: tuple[int, int]) -> Any:
         if not self._prefetch:
-            return self._load(self._order.batch(*position))
+            return self._load(*position)
         if self._process != os.getpid():
             self._stop_threads()
         asked_at = perf_counter()
         if self._pace is None or self._pace.ahead:
             self._read_ahead()
         was_ahead = bool(self._ahead)
-        if was_ahead:
-            batch = self._ahead.popleft().result()
-        else:
-            batch = self._load(self._order.batch(*position))
+        batch = self._ahead.popleft().result() if was_ahead else self._load(*position)
         away = None if self._left_at is None else asked_at - self._left_at
         self._left_at = perf_counter()
         if self._pace is not None:
@@ -108,7 +124,8 @@ class Batches(Iterator[Any]):
             threads = min(self._prefetch, thread_count())
             self._pool = ThreadPoolExecutor(threads, thread_name_prefix="simlog-batches")
         while len(self._ahead) <= self._prefetch and (position := self._upcoming(len(self._ahead))):
-            self._ahead.append(self._pool.submit(self._load, self._order.batch(*position)))
+            indices = self._order.batch(*position)
+            self._ahead.append(self._pool.submit(self._read, position[0], indices))
 
     def _stop_threads(self, wait: bool = True) -> None:
         pool, self._pool = self._pool, None
@@ -123,11 +140,12 @@ class Batches(Iterator[Any]):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches given so far, as JSON data."""
-        return {"epoch": self._epoch, "batch": self._given, **self._settings()}
+        position = {"epoch": self._epoch, "batch": self._given}
+        return {**position, **self._settings(), "scenes": self._fingerprint()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from where `state_dict` was called, in this process or in an earlier one."""
-        if not isinstance(state, Mapping) or not state.keys() >= self.state_dict().keys():
+        if not isinstance(state, Mapping) or {"epoch", "batch", *self._settings()} - state.keys():
             raise InputError(f"load_state_dict takes what state_dict returned, not {state!r}.")
         for key, value in self._settings().items():
             if state[key] != value:
@@ -136,10 +154,17 @@ class Batches(Iterator[Any]):
                     "so examples would be repeated or missed. Use the same scenes and settings, "
                     "or start an epoch with all_batches(epoch=...)."
                 )
+        # Positions from before there were fingerprints have none.
+        if "scenes" in state and state["scenes"] != self._fingerprint():
+            raise InputError(
+                "The position was saved on other scenes, on the same in another order, or on other "
+                "windows of them, so examples would be repeated or missed. Use the same scenes and "
+                "split, or start an epoch with all_batches(epoch=...)."
+            )
         epoch = whole_number("The saved epoch", state["epoch"], 0)
         given = whole_number("The saved batch", state["batch"], 0)
         self._stop_threads()
-        self._epoch, self._given, self._closed = epoch, given, False
+        self._epoch, self._given, self._closed, self._spent = epoch, given, False, False
 
     def close(self) -> None:
         """End the iteration and its threads. Dropping the iterator does so too."""
@@ -152,5 +177,71 @@ class Batches(Iterator[Any]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_pool": None, "_ahead": collections.deque()}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return copy.copy(self)  # A position of its own in the same reader.
+
     def __del__(self) -> None:
         self._stop_threads(wait=False)  # The collector may run in one of those threads.
+
+
+class Loader:
+    """What `BatchReader.loader` returns. Each pass over it is the next epoch."""
+
+    def __init__(self, begin: Callable[..., Batches], epoch: int) -> None:
+        """A private constructor. `begin(epoch=n)` gives the batches of an epoch."""
+        self._begin, self._first = begin, epoch
+        self._batches = begin(epoch=epoch)
+        self._is_used = False  # whether a pass has had `_batches`
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the batch that was given last; before any, that of the next pass."""
+        return self._batches.epoch
+
+    def __len__(self) -> int:
+        """The number of batches in an epoch."""
+        return len(self._batches)
+
+    def __bool__(self) -> bool:
+        return bool(self._batches)
+
+    @property
+    def sampler(self) -> Any:
+        """Lightning tells this its epoch, as it restores no loader's state between two epochs."""
+        return types.SimpleNamespace(set_epoch=self._catch_up)
+
+    def _catch_up(self, passes: int) -> None:
+        if self._first + passes > self.epoch + self._is_used:
+            self._batches, self._is_used = self._begin(epoch=self._first + passes), False
+
+    def __iter__(self) -> Iterator[Any]:
+        # A generator, so that a pass begins with its first batch: Lightning calls iter() to check.
+        if self._is_used:
+            self._batches = self._begin(epoch=self.epoch + 1)
+        self._is_used = True
+        with self._batches as batches:
+            yield from batches
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the batches given so far, as JSON data."""
+        return self._batches.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Let the next pass give the rest of the saved epoch, or else all of the next.
+
+        Raises:
+            InputError: The position was saved on other scenes, or with other settings.
+        """
+        batches = self._begin(epoch=0)
+        batches.load_state_dict(state)
+        if batches._upcoming(0) is None:
+            batches = self._begin(epoch=batches.epoch + 1)
+        self._batches, self._is_used = batches, False
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = copy.copy(self)
+        twin._batches = copy.copy(self._batches)
+        return twin

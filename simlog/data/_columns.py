@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from simlog._model import Form, Stored, Wanted, join
 from simlog._storage import each, threads_for
-from simlog.data._windows import Window, Windows
+from simlog.data._space import cast
+from simlog.data._windows import Window, Windows, native
 from simlog.errors import InputError
 
 
@@ -27,9 +28,12 @@ class Column(NamedTuple):
 class Request:
     """The examples of one batch, and the columns that have been made for them."""
 
-    def __init__(self, index: Windows, windows: Sequence[Window], slack: int = 0) -> None:
+    def __init__(
+        self, index: Windows, windows: Sequence[Window], draws: Sequence[int] = (), slack: int = 0
+    ) -> None:
         self.index = index
         self.windows = windows
+        self.draws = draws  # each example's random bits, if the reader needs any
         self.slack = slack  # padding beyond the need, which shows the sizes that depend on it
         self.columns: dict[int, Column] = {}  # by the id of their stream
         self._leaves = self._read(index.needs.leaves, per_frame=True)
@@ -48,6 +52,37 @@ class Request:
 
     def _read(self, names: Sequence[str], per_frame: bool) -> dict[str, Any]:
         """The cells of each leaf."""
+        if not (names and self.index.cutters):
+            return self._read_whole(names, per_frame)
+        moved = self.index.cutters[self.windows[0].scene].shapes
+        cells = self._read_whole([name for name in names if name not in moved], per_frame)
+        cells |= self._cut([name for name in names if name in moved], per_frame)
+        return {name: cells[name] for name in names}
+
+    def _cut(self, names: Sequence[str], per_frame: bool) -> dict[str, Any]:
+        if not names:
+            return {}
+        index, cells = self.index, dict[str, Any]()
+        cutters = [index.cutters[scene] for scene, _ in self.windows]
+        frames = [frames if per_frame else frames[:1] for _, frames in self.windows]
+        for name in names:
+            shapes = [(len(n), *one.shapes[name]) for n, one in zip(frames, cutters, strict=True)]
+            if (dtype := index.dtypes[name]) is None:
+                dtype = native(np.result_type(*{one.dtypes[name] for one in cutters}))
+            if len(set(shapes)) == 1:
+                cells[name] = index.memory[name].empty((len(shapes), *shapes[0]), dtype)
+            else:
+                cells[name] = [np.empty(shape, dtype) for shape in shapes]
+
+        def cut(n: int) -> None:
+            outs = {name: cells[name][n] for name in names}
+            cutters[n].fill(index.source(self.windows[n].scene), frames[n], self.draws[n], outs)
+
+        size = sum([one[0].nbytes for one in cells.values()]) * len(frames)
+        each(cut, range(len(frames)), min(max(index.requests, threads_for(size)), len(frames)))
+        return cells
+
+    def _read_whole(self, names: Sequence[str], per_frame: bool) -> dict[str, Any]:
         if not names:
             return {}
         index = self.index
@@ -85,12 +120,15 @@ class Request:
         dtype = self.index.dtypes[name]
         if form is None or not form.is_numeric:
             return None
-        shape = (count, *form.shape)
-        return self.index.memory[name].empty(shape, form.dtype if dtype is None else dtype)
+        if dtype is None or (not form.dtype.isnative and native(form.dtype) == dtype):
+            dtype = form.dtype
+        return self.index.memory[name].empty((count, *form.shape), dtype)
 
     def _cells(self, wanted: Wanted, apart: dict[int, Stored] | None, starts: list[int]) -> Any:
         """One array, for as long as the leaf's shape stays the same."""
         name, dense, _ = wanted
+        if dense is not None and not dense.dtype.isnative:
+            dense = dense.astype(native(dense.dtype))
         if dense is not None and not apart:
             return dense.reshape(len(starts) - 1, starts[1], *dense.shape[1:])
         assert apart is not None
@@ -98,7 +136,10 @@ class Request:
             self.index.forms[name] = apart[0].form
         dtype = self.index.dtypes[name]
         return [
-            [_cell(apart[n], dtype) if n in apart else dense[n, ...] for n in range(start, stop)]  # type: ignore[index]
+            [
+                _cell(name, apart[n], dtype) if n in apart else dense[n, ...]  # type: ignore[index]
+                for n in range(start, stop)
+            ]
             for start, stop in itertools.pairwise(starts)
         ]
 
@@ -148,7 +189,7 @@ class Request:
         return flat.reshape(len(column.cells), len(first), *shape)
 
 
-def _cell(stored: Stored, dtype: np.dtype[Any] | None) -> Any:
+def _cell(name: str, stored: Stored, dtype: np.dtype[Any] | None) -> Any:
     if not stored.form.is_numeric:
         return stored.value
-    return stored.array if dtype is None else stored.array.astype(dtype, copy=False)
+    return cast(stored.array, native(stored.form.dtype) if dtype is None else dtype, repr(name))

@@ -9,32 +9,31 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, overload
 
-import numpy as np
-
 from simlog._model import whole_number
 from simlog._storage import PathLike, storage_at
 from simlog._store import UNFINISHED, is_scene
-from simlog.data._order import permute
+from simlog.data._splits import parts_of, values_of
 from simlog.data._statistics import Statistics, StatisticsCache
 from simlog.errors import InputError, InputTypeError, SceneNotFoundError, suggest
-from simlog.scene import Scene, for_each, reopened, storage_of
+from simlog.scene import Run, Scene, canonical, for_each, reopened, storage_of
 
 _ROWS_SHOWN = 20
 _COLUMNS_SHOWN = 12
 
 
-class Dataset(Sequence[Scene]):
+class Dataset(Sequence[Run]):
     """Scenes to train on. They may differ in length, in their leaves and in their format."""
 
-    def __init__(self, scenes: Scene | Iterable[Scene | PathLike] = ()) -> None:
-        if isinstance(scenes, Scene):
+    def __init__(self, scenes: Run | Iterable[Run | PathLike] = ()) -> None:
+        if isinstance(scenes, Run):
             scenes = [scenes]
         scenes = getattr(scenes, "scenes", scenes)
         if isinstance(scenes, str | os.PathLike) or not isinstance(scenes, Iterable):
             raise InputTypeError(
-                f"A Dataset is made of scenes, not {scenes!r}. For a directory, use Dataset.load."
+                f"A Dataset is made of scenes, not {scenes!r}. For a directory, use Dataset.load, "
+                "and for other programs' files Dataset.open."
             )
-        self._scenes = tuple(one if isinstance(one, Scene) else Scene.at(one) for one in scenes)
+        self._scenes = tuple(one if isinstance(one, Run) else Scene.at(one) for one in scenes)
         self._statistics = StatisticsCache()
 
     @classmethod
@@ -63,23 +62,65 @@ class Dataset(Sequence[Scene]):
             )
         return cls(scene for scene, mark in zip(scenes, marks, strict=True) if mark is None)
 
+    @classmethod
+    def open(
+        cls,
+        source: Any,
+        *,
+        layout: str | None = None,
+        time_axis: int | str | None = None,
+        scene_axis: int | str | None = None,
+        static: str | Iterable[str] = (),
+        decode: bool = True,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> "Dataset":
+        """The trajectories in other programs' files, read where they lie. Each reads like a scene.
+
+        Args:
+            source: A path, folder, glob or URL, a list of those, an xarray object, or a dict of
+                arrays.
+            layout: "well", "pdebench", "openpmd" or "arrays". By default, the file tells.
+            time_axis: The position or name of the axis that counts frames, where that is unclear.
+            scene_axis: The same for an axis that counts trajectories.
+            static: The arrays that have no axis for time.
+            decode: Whether to apply CF's fill value, scale and offset.
+            storage_options: For fsspec, where `source` is a URL.
+
+        Raises:
+            SceneNotFoundError: There is nothing to open.
+            InputError: The layout is unclear. The message names the option to pass.
+        """
+        from simlog._foreign import open_runs
+
+        return cls(
+            open_runs(
+                source,
+                layout=layout,
+                time_axis=time_axis,
+                scene_axis=scene_axis,
+                static=static,
+                decode=decode,
+                storage_options=storage_options,
+            )
+        )
+
     @property
-    def scenes(self) -> tuple[Scene, ...]:
+    def scenes(self) -> tuple[Run, ...]:
         return self._scenes
 
     def __len__(self) -> int:
         return len(self._scenes)
 
-    def __iter__(self) -> Iterator[Scene]:
+    def __iter__(self) -> Iterator[Run]:
         return iter(self._scenes)
 
     @overload
-    def __getitem__(self, index: int) -> Scene: ...
+    def __getitem__(self, index: int) -> Run: ...
 
     @overload
     def __getitem__(self, index: slice) -> "Dataset": ...
 
-    def __getitem__(self, index: int | slice) -> "Scene | Dataset":
+    def __getitem__(self, index: int | slice) -> "Run | Dataset":
         return Dataset(self._scenes[index]) if isinstance(index, slice) else self._scenes[index]
 
     def __add__(self, other: "Dataset") -> "Dataset":
@@ -104,8 +145,27 @@ class Dataset(Sequence[Scene]):
                 raise
         return Dataset(kept)
 
-    def split(self, *fractions: float, seed: int = 0) -> tuple["Dataset", ...]:
-        """A dataset for each fraction, of scenes drawn at random. No scene is in two of them."""
+    def split(
+        self,
+        *fractions: float,
+        seed: int = 0,
+        by: str | Sequence[str] | None = None,
+        stratify: str | Sequence[str] | None = None,
+    ) -> tuple["Dataset", ...]:
+        """A dataset for each fraction, of scenes drawn at random. No scene is in two of them.
+
+        Args:
+            fractions: They add up to 1.
+            seed: Another one gives another split.
+            by: A property, or several. Scenes that share its value stay together, and keep their
+                side when others are added. The fractions are then each value's chances.
+            stratify: A property, or several. The scenes of each value are split in the fractions.
+                With `by` as well, scenes keep their side when others are added after them.
+
+        Raises:
+            InputError: The fractions do not add up, or there are fewer scenes than parts.
+            MissingDataError: A scene lacks one of the properties.
+        """
         if not fractions or not all(isinstance(one, numbers.Real) for one in fractions):
             raise InputTypeError(f"split takes fractions, as in split(0.8, 0.2), not {fractions}.")
         if min(fractions) < 0 or not math.isclose(math.fsum(fractions), 1, abs_tol=1e-6):
@@ -114,12 +174,12 @@ class Dataset(Sequence[Scene]):
                 f"{fractions} do not."
             )
         # A scene that was added twice, or through a link, is still one trajectory.
-        paths = [storage_of(scene).canonical() for scene in self]
-        distinct = list(dict.fromkeys(paths))
-        key = f"seed {whole_number('seed', seed, None)} split"
-        ranks = permute(np.arange(len(distinct)), len(distinct), key)
-        parts = np.repeat(np.arange(len(fractions)), _shares(len(distinct), fractions))[ranks]
-        part_of = dict(zip(distinct, parts.tolist(), strict=True))
+        paths = list(map(canonical, self))
+        distinct = dict(zip(paths, self, strict=True))
+        scenes, seed = list(distinct.values()), whole_number("seed", seed, None)
+        groups, strata = values_of(scenes, by, "by"), values_of(scenes, stratify, "stratify")
+        parts = parts_of(len(scenes), fractions, seed, groups, strata)
+        part_of = dict(zip(distinct, parts, strict=True))
         return tuple(
             Dataset(scene for scene, path in zip(self, paths, strict=True) if part_of[path] == part)
             for part in range(len(fractions))
@@ -159,20 +219,7 @@ class Dataset(Sequence[Scene]):
         return f"<table><caption>{html.escape(self._title())}</caption>{''.join(rows)}</table>"
 
 
-def _shares(total: int, fractions: Sequence[float]) -> list[int]:
-    """Whole numbers near the fractions of `total`, and at least 1 for a fraction above 0."""
-    sizes = [int(fraction > 0) for fraction in fractions]
-    if sum(sizes) > total:
-        raise InputError(
-            f"A split into {sum(sizes)} parts takes as many different scenes, and the dataset has "
-            f"{total}. A scene is never divided, so record more of them."
-        )
-    for _ in range(total - sum(sizes)):
-        sizes[max(range(len(sizes)), key=lambda n: fractions[n] * total - sizes[n])] += 1
-    return sizes
-
-
-def _describe(scene: Scene) -> tuple[list[Any], dict[str, Any]]:
+def _describe(scene: Run) -> tuple[list[Any], dict[str, Any]]:
     scene = reopened(scene)
     cells = [os.path.basename(scene.path), len(scene.frames), ", ".join(scene.fieldnames)]
     return cells, scene.properties

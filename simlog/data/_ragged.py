@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from simlog._model import whole_number
 from simlog.data._columns import Column, Request
+from simlog.data._space import cast
 from simlog.data._streams import DataStream, as_stream
 from simlog.errors import InputError
 
@@ -72,9 +73,10 @@ class PaddedStream(DataStream):
         rows = [[np.asarray(cell) for cell in row] for row in column.cells]
         dtype = np.result_type(*{cell.dtype for row in rows for cell in row})
         out = np.full((*extent, *rows[0][0].shape[self._axes :]), self._filling(dtype), dtype)
+        what = repr(self._inputs[0])
         for example, row in enumerate(rows):
             for frame, cell in enumerate(row):
-                out[example, frame, ...][_corner(cell.shape)] = cell
+                out[example, frame, ...][_corner(cell.shape)] = cast(cell, dtype, what)
         return Column(out, column.per_frame)
 
     def _filling(self, dtype: np.dtype[Any]) -> NDArray[Any]:

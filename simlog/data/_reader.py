@@ -1,25 +1,32 @@
 """BatchReader: a dataset's frames as examples and batches."""
 
+import functools
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from simlog._model import whole_number
 from simlog.arrays import to_numpy
-from simlog.data._batches import Batches
+from simlog.data._batches import Batches, Loader
+from simlog.data._chance import SharedKey, draw, epoch_key
 from simlog.data._columns import Request
 from simlog.data._dataset import Dataset
 from simlog.data._fields import Fields
 from simlog.data._order import Order
 from simlog.data._pace import Pace
+from simlog.data._ragged import ListStream
+from simlog.data._space import Space, Symmetry
 from simlog.data._streams import DataStream
+from simlog.data._transform import Transform
 from simlog.data._windows import Window, Windows
 from simlog.errors import InputError, InputTypeError, SimlogError
+from simlog.struct import Trace, Walk, where
 
 _LAST = ("clip", "skip", "wrap")
 _SAMPLED_FRAMES = 16
+_SAMPLED_EXAMPLES = 4
 
 Shape = tuple[int | None, ...]
 
@@ -42,9 +49,25 @@ class ArraySpec:
 class BatchReader:
     """Examples from the scenes of `dataset`, each shaped like `fields`.
 
-    `fields` is any struct of leaf names and streams. An example is one frame, or a window of
-    `frames` frames that are `stride` apart, or with `frames="all"` a whole trajectory. Windows
-    start `shift` apart. The reader has the frames that the scenes have when it is made.
+    The reader has the frames that the scenes have when it is made. `crop` and `augment` act on the
+    stored leaves, streams on the result, and `transform` last. Their random choices depend on the
+    seed, the epoch and the example alone.
+
+    Args:
+        dataset: A `Dataset`, or what one is made of.
+        fields: Any struct of leaf names and streams.
+        frames: An example is one frame, or a window of so many, or with "all" a trajectory.
+        stride: The distance between the frames of a window.
+        shift: The distance between the starts of windows.
+        skip: How many frames to leave out at the start of each scene.
+        crop: A size for each spatial axis: a tuple in the order of the axes, or a dict by name.
+            An axis without a size stays whole.
+        augment: Symmetries: `simlog.data.Flip`, `Rotate90` and `Roll`.
+        transform: `transform(example, rng)` returns the example to give in its place.
+
+    Raises:
+        MissingDataError: No scene has one of the leaves.
+        InputError: The crop or a symmetry cannot treat a leaf. The message says why.
     """
 
     def __init__(
@@ -55,6 +78,10 @@ class BatchReader:
         frames: int | Literal["all"] | None = None,
         stride: int = 1,
         shift: int = 1,
+        skip: int = 0,
+        crop: Sequence[int | None] | Mapping[str, int | None] | int | None = None,
+        augment: Iterable[Symmetry] = (),
+        transform: Callable[[Any, np.random.Generator], Any] | None = None,
     ) -> None:
         self.dataset = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
         self._fields = Fields(fields)
@@ -71,7 +98,12 @@ class BatchReader:
         else:
             length = 1 if frames is None else whole_number("frames", frames, 1)
         self._windowed = frames is not None
-        self._index = Windows(self.dataset.scenes, self._fields.needs, length, stride, shift)
+        self._skip, space = whole_number("skip", skip, 0), Space(crop, augment)
+        self._transform = None if transform is None else Transform(transform, self._fields)
+        self._key = SharedKey(epoch_key(0, 0)) if space or self._transform else None
+        self._index = Windows(
+            self.dataset.scenes, self._fields.needs, length, stride, shift, self._skip, space
+        )
         # By batch size and prefetch. They outlive an epoch, which may be too short to learn from.
         self._paces: dict[tuple[int, int], Pace] = {}
         if not len(self):
@@ -82,11 +114,22 @@ class BatchReader:
             return "The reader has no examples, because its dataset has no scenes."
         return (
             f"The reader has no examples: no scene has more than {self._index.longest_run} frames "
-            f"in a row with all of the leaves {list(self._index.needs.leaves)}."
+            f"in a row with all of the leaves {list(self._index.needs.leaves)}"
+            f"{f' after the {self._skip} that are skipped' * bool(self._skip)}."
         )
 
     def __len__(self) -> int:
         return len(self._index)
+
+    def set_epoch(self, epoch: int, seed: int = 0) -> None:
+        """Choose the crops, symmetries and `rng` that `reader[i]` gets. At first both are 0.
+
+        It reaches the workers of a torch `DataLoader`, persistent ones too. `all_batches` and
+        `loader` go by their own seed and epoch.
+        """
+        key = epoch_key(whole_number("seed", seed, None), whole_number("epoch", epoch, 0))
+        if self._key:
+            self._key.set(key)
 
     def __getitem__(self, index: Any) -> Any:
         """An example for a number; a batch for a slice or a list of numbers."""
@@ -102,8 +145,10 @@ class BatchReader:
             if array.ndim:
                 fits = not index or 0 <= min(index) <= max(index) < len(self)
                 return self._batch(index if fits else list(map(self._position, index)))
-        arrays = self._read([self._index[self._position(index)]])
-        return self._fields.filled([array[0] for array in arrays])
+        request = self._request([self._position(index)])
+        if self._transform:
+            return self._transform.examples(request, self._windowed)[0]
+        return self._fields.filled([array[0] for array in self._arrays(request)])
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -113,15 +158,31 @@ class BatchReader:
             raise ExampleIndexError(f"The reader has {len(self)} examples, and no number {index}.")
         return index % len(self)
 
-    def _batch(self, indices: Iterable[Any]) -> Any:
-        windows = list(map(self._index.__getitem__, map(int, indices)))
-        if windows:
-            return self._fields.filled(self._read(windows))
-        return self._fields.filled(array[:0].copy() for array in self._read(self._sample(1)))
+    def _request(self, indices: list[int], key: int | None = None, slack: int = 0) -> Request:
+        windows = list(map(self._index.__getitem__, indices))
+        if not self._key:
+            return Request(self._index, windows, (), slack)
+        key = self._key.get() if key is None else key
+        return Request(self._index, windows, [draw(key, index) for index in indices], slack)
 
-    def _read(self, windows: list[Window]) -> list[Any]:
+    def _batch(self, indices: Iterable[Any], key: int | None = None) -> Any:
+        if listed := list(map(int, indices)):
+            return self._made(self._request(listed, key))
+        request = self._request(self._sample(1))
+        if self._transform:
+            return Walk().map(_emptied, Trace(self._made(request)), validate=False)
+        return self._fields.filled(array[:0].copy() for array in self._arrays(request))
+
+    def _epoch_batch(self, seed: int, epoch: int, indices: Iterable[Any]) -> Any:
+        return self._batch(indices, self._key and epoch_key(seed, epoch))
+
+    def _made(self, request: Request) -> Any:
+        if self._transform is None:
+            return self._fields.filled(self._arrays(request))
+        return self._transform.stacked(self._transform.examples(request, self._windowed), request)
+
+    def _arrays(self, request: Request) -> list[Any]:
         """Each stream's batch."""
-        request = Request(self._index, windows)
         arrays = request.dense_leaves() if self._fields.are_leaves else None
         if arrays is not None:
             return arrays if self._windowed else [array[:, 0] for array in arrays]
@@ -139,39 +200,52 @@ class BatchReader:
     def _has_frames(self, stream: DataStream, request: Request) -> bool:
         return self._windowed and stream._column(request).per_frame
 
-    def _sample(self, count: int) -> list[Window]:
+    def _sample(self, count: int) -> list[int]:
         if not len(self):
             raise InputError(self._why_empty())
-        spread = {n * (len(self) - 1) // max(count - 1, 1) for n in range(count)}
-        return [self._index[index] for index in sorted(spread)]
+        return sorted({n * (len(self) - 1) // max(count - 1, 1) for n in range(count)})
 
     def batch_spec(self) -> Any:
         """A struct like a batch, whose arrays are replaced by objects with `shape` and `dtype`.
 
         A size is None for the batch axis, and where it varies by padding or in a sample of frames.
         """
-        windows = self._sample(_SAMPLED_FRAMES)
+        for stream in self._fields.streams:
+            if isinstance(stream, ListStream):
+                raise InputTypeError(
+                    f"{stream!r} gives lists, which have no shape. Use PaddedStream instead."
+                )
+        if self._transform:
+            return self._transformed_spec()
+        windows = map(self._index.__getitem__, self._sample(_SAMPLED_FRAMES))
         picks = [Window(s, [frames[-(n % 2)]]) for n, (s, frames) in enumerate(windows)]
-        seen: list[list[tuple[Shape, np.dtype[Any]]]] = [[] for _ in self._fields.streams]
+        seen: list[list[ArraySpec]] = [[] for _ in self._fields.streams]
         for pick, slack in [(picks[0], 1), *((pick, 0) for pick in picks)]:
-            request = Request(self._index, [pick], slack)
+            request = Request(self._index, [pick], [0], slack)
             for stream, found in zip(self._fields.streams, seen, strict=True):
                 array = stream._batch(request)
-                if isinstance(array, list):
-                    raise InputTypeError(
-                        f"{stream!r} gives lists, which have no shape. Use PaddedStream instead."
-                    )
-                found.append((array.shape[2:], array.dtype))
+                found.append(ArraySpec(array.shape[2:], array.dtype))
         specs = []
         for stream, found in zip(self._fields.streams, seen, strict=True):
-            shapes, dtypes = map(set, zip(*found, strict=True))
-            if len({len(shape) for shape in shapes}) > 1:
-                raise InputError(f"{stream!r} changes its number of axes: {sorted(shapes)}.")
-            sizes = tuple(a[0] if len(set(a)) == 1 else None for a in zip(*shapes, strict=True))
-            dtype = np.result_type(*dtypes)
             frames = (self._index.common_length(),) * self._has_frames(stream, request)
-            specs.append(ArraySpec((None, *frames, *sizes), dtype))
+            specs.append(_common_spec(found, frames, repr(stream)))
         return self._fields.filled(specs)
+
+    def _transformed_spec(self) -> Any:
+        """Only whole examples show what a transform makes of them."""
+        indices, seen = self._sample(_SAMPLED_EXAMPLES), dict[str, list[ArraySpec]]()
+        for number, index in enumerate([indices[0], *indices]):
+            batch = Trace(self._made(self._request([index], key=number, slack=not number)))
+            for leaf in Walk().leaves(batch):
+                if isinstance(leaf.value, np.ndarray):
+                    spec = ArraySpec(leaf.value.shape[1:], leaf.value.dtype)
+                    seen.setdefault(leaf.path(), []).append(spec)
+
+        def described(leaf: Trace) -> Any:
+            found = seen.get(leaf.path())
+            return _common_spec(found, (), where(leaf)) if found else leaf.value
+
+        return Walk().map(described, batch, validate=False)
 
     def all_batches(
         self,
@@ -214,7 +288,24 @@ class BatchReader:
         pace = None
         if self._index.requests == 1:  # Waits for a server always overlap.
             pace = self._paces.setdefault((batch_size, prefetch), Pace(prefetch))
-        return Batches(self._batch, order, epoch, bool(loop), prefetch, pace)
+        load = functools.partial(self._epoch_batch, seed)
+        return Batches(load, self._fingerprint, order, epoch, bool(loop), prefetch, pace)
+
+    def _fingerprint(self) -> str:
+        return self._index.fingerprint
+
+    def loader(self, batch_size: int = 1, **options: Any) -> Loader:
+        """Batches that can be passed over again and again, as Lightning and its like do.
+
+        Args:
+            batch_size: Examples in a batch.
+            options: Those of `all_batches`. `epoch` is that of the first pass.
+
+        Returns:
+            A `Loader`. Each pass over it is the next epoch, with its own order and crops.
+        """
+        epoch = options.pop("epoch", 0)
+        return Loader(functools.partial(self.all_batches, batch_size, **options), epoch)
 
     def __repr__(self) -> str:
         return f"<BatchReader: {len(self)} examples from {len(self.dataset)} scenes>"
@@ -222,3 +313,15 @@ class BatchReader:
 
 def _first_frames(batch: Any) -> Any:
     return [row[0] for row in batch] if isinstance(batch, list) else batch[:, 0]
+
+
+def _emptied(leaf: Trace) -> Any:
+    return leaf.value[:0].copy() if isinstance(leaf.value, np.ndarray) else leaf.value
+
+
+def _common_spec(found: list[ArraySpec], frames: Shape, what: str) -> ArraySpec:
+    shapes = {one.shape for one in found}
+    if len({len(shape) for shape in shapes}) > 1:
+        raise InputError(f"{what} changes its number of axes: {sorted(shapes)}.")
+    sizes = (a[0] if len(set(a)) == 1 else None for a in zip(*shapes, strict=True))
+    return ArraySpec((None, *frames, *sizes), np.result_type(*{one.dtype for one in found}))

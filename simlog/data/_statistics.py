@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -12,9 +13,9 @@ from numpy.typing import NDArray
 from simlog._storage import checked_executor, results
 from simlog.data._moments import Moments
 from simlog.data._tally import Tally, merge_tallies, tally_scene
-from simlog.data._windows import no_such_leaf, source_of
+from simlog.data._windows import current_source, no_such_leaf
 from simlog.errors import InputError, InputTypeError
-from simlog.scene import Scene, for_each
+from simlog.scene import Run, for_each
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,7 +42,7 @@ def _finished(moments: Moments, delta: Statistics | None = None) -> Statistics:
 
 
 def _statistics(tally: Tally) -> Statistics | None:
-    values, steps = tally
+    values, steps, _ = tally
     if values is None:
         return None
     if steps is not None and steps.mean.shape != values.mean.shape:
@@ -49,9 +50,9 @@ def _statistics(tally: Tally) -> Statistics | None:
     return _finished(values, steps and _finished(steps))
 
 
-def _fingerprint(scene: Scene) -> bytes:
+def _fingerprint(scene: Run) -> bytes:
     """Bytes that change when the scene's frames or annotations do."""
-    return hashlib.sha256(repr((scene.path, source_of(scene).revision())).encode()).digest()
+    return hashlib.sha256(repr((scene.path, current_source(scene).revision())).encode()).digest()
 
 
 class StatisticsCache:
@@ -60,7 +61,7 @@ class StatisticsCache:
         self._known: dict[str, Statistics] = {}
         self._all: tuple[str, ...] | None = None
 
-    def get(self, scenes: Sequence[Scene], names: Any, executor: Any) -> dict[str, Statistics]:
+    def get(self, scenes: Sequence[Run], names: Any, executor: Any) -> dict[str, Statistics]:
         wanted = _checked_names(names)
         executor = checked_executor(executor)
         if not scenes:
@@ -89,7 +90,7 @@ def _checked_names(names: Any) -> tuple[str, ...] | None:
 
 
 def _compute(
-    scenes: Sequence[Scene], names: tuple[str, ...] | None, executor: Any
+    scenes: Sequence[Run], names: tuple[str, ...] | None, executor: Any
 ) -> dict[str, Statistics]:
     totals: dict[str, Tally] = {}
     with np.errstate(all="ignore"):  # NaN and infinity in the data show in the result.
@@ -102,4 +103,13 @@ def _compute(
             raise no_such_leaf(name, scenes)
         if name not in found:
             raise InputError(f"The leaf {name!r} is empty in every frame, and has no statistics.")
+    for name, (_, _, axis) in totals.items():
+        if axis is not None:
+            warnings.warn(
+                f"The statistics of {name!r} pool the entries of its {'last' if axis else 'first'} "
+                "axis, which look like channels of different sizes. To get a value for each, or to "
+                "say that the axis is in space, name the axes, as in "
+                f"scene.annotate({name!r}, dims=('channel', 'y', 'x')).",
+                stacklevel=4,
+            )
     return found

@@ -4,7 +4,7 @@ import functools
 import itertools
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,32 +12,53 @@ from numpy.typing import NDArray
 
 from simlog._model import Form, Kind, Source, Survey, Wanted, is_numeric, statistics_components
 from simlog.data._moments import Moments, merge
-from simlog.data._windows import source_of
+from simlog.data._windows import current_source
 from simlog.errors import InputTypeError
-from simlog.scene import Scene
+from simlog.scene import Run
 
 _BYTES_AT_ONCE = 4 << 20
 _FRAMES_AT_ONCE = 256
 _VALUES_AT_ONCE = 1 << 16  # in float64, so that the several passes over them stay in the cache
+_MOST_CHANNELS = 8
 
-Dims = Sequence[str] | None
+About = Mapping[str, Any]  # a leaf's annotations
 
 
 class Tally(NamedTuple):
     values: Moments | None = None
     steps: Moments | None = None  # of the differences between frames
+    pooled: int | None = None  # an axis that seems to hold channels, and is not said to
 
 
 def merge_tallies(a: Tally, b: Tally) -> Tally:
-    return Tally(*map(merge, a, b))
+    pooled = b.pooled if a.pooled is None else a.pooled
+    return Tally(merge(a.values, b.values), merge(a.steps, b.steps), pooled)
 
 
-def _moments(block: NDArray[Any], dims: Dims, minus: NDArray[Any] | None = None) -> Moments | None:
+def _pooled_channels(frame: NDArray[Any], about: About) -> int | None:
+    """A short axis at either end, whose entries differ so much that pooling them does harm."""
+    if "dims" in about or "components" in about or frame.ndim < 2 or not frame.size:
+        return None
+    kept = statistics_components(frame.shape, None)
+    for axis in {0, frame.ndim - 1}.difference(kept):
+        others = [size for n, size in enumerate(frame.shape) if n not in (axis, *kept)]
+        if others and 1 < frame.shape[axis] <= min(_MOST_CHANNELS, min(others) / 2):
+            rows = np.moveaxis(frame, axis, 0).reshape(frame.shape[axis], -1)
+            if rows.shape[1] >= 2 * _MOST_CHANNELS:  # Fewer values differ by chance.
+                moments = Moments.of(rows.astype(complex if np.iscomplexobj(rows) else float, "C"))
+                if moments.pooled().std > 2 * moments.std.min():
+                    return axis
+    return None
+
+
+def _moments(
+    block: NDArray[Any], about: About, minus: NDArray[Any] | None = None
+) -> Moments | None:
     """Of the frames stacked in `block`, or of their differences from those in `minus`."""
     if not block.size:
         return None
     shape = block.shape[1:]
-    axes = statistics_components(shape, dims)
+    axes = statistics_components(shape, about.get("dims"), about.get("components", ()))
     kept = [size if axis in axes else 1 for axis, size in enumerate(shape)]
     kept = kept[axes[0] :] if axes else []
 
@@ -90,7 +111,7 @@ def _blocks(
 class _Pass:
     def __init__(self, survey: Survey, strict: bool) -> None:
         self.tallies: dict[str, Tally] = {}
-        self._dims = {name: one.get("dims") for name, one in survey.annotations().items()}
+        self._about = survey.annotations()
         self._read = functools.partial(_blocks, survey.source, strict=strict)
         self._previous: dict[str, NDArray[Any]] = {}  # the leaves of the frame before
 
@@ -111,30 +132,40 @@ class _Pass:
             count = max(min(count * _BYTES_AT_ONCE // (size + 1), 4 * count, _FRAMES_AT_ONCE), 1)
 
     def _block(self, name: str, block: NDArray[Any] | None) -> None:
-        before, dims = self._previous.pop(name, None), self._dims.get(name)
+        before, about = self._previous.pop(name, None), self._about.get(name, {})
         if block is None:
             self._add(name, None, None)
             return
         if before is not None and before.shape[1:] == block.shape[1:]:
-            self._add(name, None, _moments(block[:1], dims, before))
-        self._add(name, _moments(block, dims), _moments(block[1:], dims, block[:-1]))
+            self._add(name, None, _moments(block[:1], about, before))
+        self._add(name, _moments(block, about), _moments(block[1:], about, block[:-1]))
         self._previous[name] = block[-1:]
+
+    def note_channels(self) -> None:
+        """By the last frame, as first ones are often blank."""
+        for name, block in self._previous.items():
+            self._note(name, block)
+
+    def _note(self, name: str, block: NDArray[Any]) -> None:
+        pooled = _pooled_channels(block[0, ...], self._about.get(name, {}))
+        self.tallies[name] = merge_tallies(self.tallies[name], Tally(pooled=pooled))
 
     def static(self, frames: Sequence[int], names: list[str]) -> None:
         """Static leaves count as part of every frame, but are read once."""
         for name in names:
             ((block,),) = self._read(frames[:1], [name])
-            once = None if block is None else _moments(block, self._dims.get(name))
+            once = None if block is None else _moments(block, self._about.get(name, {}))
             if once is None:
                 self._add(name, None, None)
                 continue
-            still = _moments(block, self._dims.get(name), block) if len(frames) > 1 else None  # type: ignore[arg-type]
+            still = _moments(block, self._about.get(name, {}), block) if len(frames) > 1 else None  # type: ignore[arg-type]
             self._add(name, once.repeated(len(frames)), still and still.repeated(len(frames) - 1))
+            self._note(name, block)  # type: ignore[arg-type]
 
 
-def tally_scene(names: Sequence[str] | None, scene: Scene) -> dict[str, Tally]:
+def tally_scene(names: Sequence[str] | None, scene: Run) -> dict[str, Tally]:
     """The tallies of those of `names` that the scene has. Executors run this in other processes."""
-    survey = Survey(source_of(scene))
+    survey = Survey(current_source(scene))
     frames, views = survey.source.frames(), [view for view, _ in survey.views]
     if not len(frames):
         return {}
@@ -149,5 +180,6 @@ def tally_scene(names: Sequence[str] | None, scene: Scene) -> dict[str, Tally]:
         for start, stop in itertools.pairwise(edges):
             moving = [name for name in chosen[which[start]] if name not in static]
             run.frames(frames[start:stop].tolist(), moving)
+        run.note_channels()
         run.static(frames.tolist(), [name for name in chosen[0] if name in static])
     return run.tallies

@@ -2,22 +2,26 @@
 
 import bisect
 import functools
+import hashlib
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import NUMERIC, Form, Source, Survey, join
+from simlog._model import NUMERIC, Form, Region, Source, Survey, Wanted, join
 from simlog._storage import Recycler
+from simlog.data._space import Cutter, Space
 from simlog.errors import InputError, MissingDataError, SceneNotFoundError, suggest
-from simlog.scene import Scene, for_each, reopened, store_of
+from simlog.scene import Run, Scene, for_each, reopened, source_of
 
 # An open scene holds about 120 bytes for each frame. Under a shuffle no scene is likelier than
 # another, so the first ones stay open up to this many frames, and the others are opened as needed.
 _FRAMES_KEPT_OPEN = 400_000
 _SCENE_WEIGHT = 40  # what an open scene takes besides, in frames
 _RECENT_SCENES = 16
+_SAMPLED_SCENES, _SAMPLED_SIDE = 4, 32
 
 
 class Window(NamedTuple):
@@ -33,9 +37,9 @@ class Needs(NamedTuple):
     properties: tuple[str, ...] = ()
 
 
-def source_of(scene: Scene) -> Source:
+def current_source(scene: Run) -> Source:
     """The scene as it is now. Nothing else holds on to it, so its index can be dropped."""
-    return store_of(reopened(scene))
+    return source_of(reopened(scene))
 
 
 class _Offer(NamedTuple):
@@ -46,13 +50,15 @@ class _Offer(NamedTuple):
     runs: list[Sequence[int]]  # of successive frames that have all the leaves
     dtypes: list[tuple[str, Any]]  # None for text and the like, and where only reading tells
     properties: list[Any]
+    cutter: Cutter | None
 
 
-def _offer(needs: Needs, scene: Scene) -> _Offer:
-    source = source_of(scene)
+def _offer(needs: Needs, skip: int, space: Space, scene: Run) -> _Offer:
+    source = current_source(scene)
     survey, frames = Survey(source), source.frames()
     whole = np.zeros(len(frames), bool)
     whole[np.searchsorted(frames, survey.frames_with(needs.leaves))] = True
+    whole[:skip] = False
     edges = np.flatnonzero(np.diff(whole, prepend=False, append=False))
     runs = [_compact(frames[start:stop]) for start, stop in edges.reshape(-1, 2)]
     names = [name for name in needs.leaves + needs.static if len(frames) and name in survey.leaves]
@@ -61,8 +67,9 @@ def _offer(needs: Needs, scene: Scene) -> _Offer:
     if runs and needs.static:
         _require_static(survey, needs.static)
     described = source.properties() if runs and needs.properties else None
-    values = [_property(scene, described, name) for name in needs.properties if runs]
-    return _Offer(source, len(frames) + _SCENE_WEIGHT, runs, dtypes, values)
+    values = [_array_property(scene, described, name) for name in needs.properties if runs]
+    cutter = space.cutter(survey, list(dict.fromkeys(names))) if runs and space else None
+    return _Offer(source, len(frames) + _SCENE_WEIGHT, runs, dtypes, values, cutter)
 
 
 def _compact(frames: NDArray[np.int64]) -> Any:
@@ -81,16 +88,20 @@ def _require_static(survey: Survey, names: Iterable[str]) -> None:
             raise MissingDataError(f"{survey.source.path} has no static leaf {name!r}.{hint}")
 
 
-def _property(scene: Scene, properties: Any, name: str) -> Any:
+def property_of(scene: Run, properties: Any, name: str) -> Any:
     paths = dict(_paths(properties))
     if name not in paths:
         raise MissingDataError(f"{scene.path} has no property {name!r}.{suggest(name, paths)}")
-    if isinstance(paths[name], dict):
+    return paths[name]
+
+
+def _array_property(scene: Run, properties: Any, name: str) -> Any:
+    if isinstance(value := property_of(scene, properties, name), dict):
         raise InputError(
             f"The property {name!r} of {scene.path} is a dict, which makes no array."
-            f"{suggest(name, paths)}"
+            f"{suggest(name, dict(_paths(properties)))}"
         )
-    return paths[name]
+    return value
 
 
 def _paths(properties: dict[str, Any], prefix: str = "") -> Iterable[tuple[str, Any]]:
@@ -100,8 +111,8 @@ def _paths(properties: dict[str, Any], prefix: str = "") -> Iterable[tuple[str, 
     yield from ((f"{prefix}{key}", value) for key, value in properties.items())
 
 
-def _open(scenes: Sequence[Scene], identities: Sequence[Any], number: int) -> Source:
-    source = source_of(scenes[number])
+def _open(scenes: Sequence[Run], identities: Sequence[Any], number: int) -> Source:
+    source = current_source(scenes[number])
     if source.identity != identities[number]:
         raise SceneNotFoundError(
             f"{source.path} was replaced by another scene after the reader was made. "
@@ -110,12 +121,17 @@ def _open(scenes: Sequence[Scene], identities: Sequence[Any], number: int) -> So
     return source
 
 
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """PyTorch and JAX refuse the other byte order."""
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
 def _common_dtype(dtypes: set[Any]) -> np.dtype[Any] | None:
-    """The dtype that all batches of a leaf get, if there is one that changes no value."""
+    """The dtype that all batches of a leaf get, if there is one."""
     if any(dtype is None for dtype in dtypes):
         return None
     if len(dtypes) == 1:
-        return next(iter(dtypes))
+        return native(next(iter(dtypes)))
     if not all(dtype.kind in "biufc" for dtype in dtypes):
         return None
     return np.result_type(*dtypes)
@@ -125,7 +141,14 @@ class Windows:
     """`length` is a window's number of frames; None for all of a run."""
 
     def __init__(
-        self, scenes: Sequence[Scene], needs: Needs, length: int | None, stride: int, shift: int
+        self,
+        scenes: Sequence[Run],
+        needs: Needs,
+        length: int | None,
+        stride: int,
+        shift: int,
+        skip: int,
+        space: Space,
     ) -> None:
         self.scenes, self.needs = scenes, needs
         self.length, self._stride, self._shift = length, stride, shift
@@ -137,8 +160,12 @@ class Windows:
         self._kept: list[Source | None] = []
         dtypes: dict[str, set[Any]] = {name: set() for name in needs.leaves + needs.static}
         properties: dict[int, list[Any]] = {}
+        self.cutters: dict[int, Cutter] = {}  # by scene, with a crop or symmetries
         weight = 0
-        for number, offer in enumerate(for_each(functools.partial(_offer, needs), scenes)):
+        offers = for_each(functools.partial(_offer, needs, skip, space), scenes)
+        for number, offer in enumerate(offers):
+            if offer.cutter:
+                self._add_cutter(number, offer.cutter)
             self._identities.append(offer.source.identity)
             self.requests = max(self.requests, offer.source.requests)
             if (weight := weight + offer.weight) <= _FRAMES_KEPT_OPEN:
@@ -167,6 +194,32 @@ class Windows:
             count = 1 if self.length is None else (len(run) - self._span) // self._shift + 1
             self._runs.append(Window(scene, run))
             self._starts.append(self._starts[-1] + count)
+
+    def _add_cutter(self, scene: int, cutter: Cutter) -> None:
+        first, other = next(iter(self.cutters.items()), (scene, cutter))
+        if odd := cutter.shapes.keys() ^ other.shapes.keys():
+            raise InputError(
+                f"The leaf {min(odd)!r} lies on the grid in only one of {self.scenes[first].path} "
+                f"and {self.scenes[scene].path}. Give it the same annotations in both."
+            )
+        self.cutters[scene] = cutter
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Differs for other scenes, frames or orders, and stays when the files are moved."""
+        digest = hashlib.sha256(repr((self.length, self._stride, self._shift)).encode())
+        nameless = []
+        for run in self._runs:
+            scene, identity = self.scenes[run.scene], self._identities[run.scene]
+            if not (isinstance(scene, Scene) and identity):
+                identity = os.path.basename(scene.path)
+                nameless.append(run)
+            ends = int(run.frames[0]), int(run.frames[-1])
+            digest.update(repr((identity, len(run.frames), ends)).encode())
+        # Other programs' files carry no identity, and those of two datasets may be named alike.
+        for run in nameless[:: len(nameless) // _SAMPLED_SCENES + 1]:
+            digest.update(_sample(self.source(run.scene), int(run.frames[-1])))
+        return digest.hexdigest()[:16]
 
     def _start_cache(self) -> None:
         opener = functools.partial(_open, self.scenes, self._identities)
@@ -215,19 +268,36 @@ class Windows:
         return list(map(self.forms.get, names))
 
 
+def _sample(source: Source, frame: int) -> bytes:
+    """Values from the middle of a frame's largest leaf."""
+    names = sorted(source.view(frame).leaves)
+    forms = zip(names, source.describe([frame], names)[0], strict=True)
+    arrays = [(form.nbytes, name, form.shape) for name, form in forms if form.is_numeric]
+    if not arrays:
+        return b""
+    _, name, shape = max(arrays)
+    picks = tuple(range(max(n - _SAMPLED_SIDE, 0) // 2, n)[:_SAMPLED_SIDE] for n in shape)
+    return source.read([frame], [Wanted(name, None, Region(shape, picks))])[name, 0].array.tobytes()
+
+
 def _alike(name: str, values: dict[int, Any]) -> dict[int, NDArray[Any]]:
     """A property as arrays of one dtype: JSON makes 1 an int and 1.5 a float."""
     try:
         arrays = {scene: np.asarray(value) for scene, value in values.items()}
     except ValueError as error:
         raise InputError(f"The property {name!r} makes no array: {error}") from error
+    for scene, array in arrays.items():  # In a list beside floats, large integers are rounded.
+        if array.dtype.kind == "f" and (abs(array) >= 2**53).any():
+            given = np.array(values[scene], object)
+            if (given != array.astype(object))[array == array].any():
+                arrays[scene] = values[scene] = given
     if len({array.shape for array in arrays.values()}) != 1:
         return arrays
     stacked = join(list(values.values()), f"the property {name!r}")
     return {scene: stacked[position, ...] for position, scene in enumerate(values)}
 
 
-def no_such_leaf(name: str, scenes: Sequence[Scene]) -> MissingDataError:
+def no_such_leaf(name: str, scenes: Sequence[Run]) -> MissingDataError:
     found = for_each(lambda scene: reopened(scene).fieldnames, scenes)
     known = dict.fromkeys(one for names in found for one in names)
     where = f"None of the {len(scenes)} scenes has a" if len(scenes) != 1 else ""

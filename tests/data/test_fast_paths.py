@@ -33,7 +33,7 @@ def test_large_leaves_of_one_shape(record, assert_same, monkeypatch, compression
         reader = BatchReader(dataset, names, frames=2)
         for name, batch in zip(names, reader[picks], strict=True):
             wanted = [[frame[name] for frame in scenes[n]] for n in picks]
-            assert_same(batch, np.array(wanted, np.asarray(wanted[0][0]).dtype))
+            assert_same(batch, np.array(wanted, np.asarray(wanted[0][0]).dtype.name))
     assert len(os.listdir("/dev/fd")) <= descriptors
 
 

@@ -89,7 +89,8 @@ def test_every_path_gives_the_bits_that_were_written(record, assert_same, shape,
     frames = [{d.name: np.array(rng.integers(0, 9, shape), d) for d in dtypes} for _ in range(5)]
     reader = BatchReader(record(frames[:2], frames[2:], **options), names, frames=2)
     for name, dtype, array in zip(names, dtypes, reader[[2, 0]], strict=True):
-        assert_same(array, np.array([[frames[n + t][name] for t in (0, 1)] for n in (3, 0)], dtype))
+        wanted = [[frames[n + t][name] for t in (0, 1)] for n in (3, 0)]
+        assert_same(array, np.array(wanted, dtype.type))
         assert array.flags.writeable and array.flags.c_contiguous
 
 

@@ -1,6 +1,7 @@
 import dataclasses
 import itertools
 import multiprocessing
+import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import ml_dtypes
@@ -163,3 +164,19 @@ def test_an_executor_gives_the_same_bits(record, assert_same, start):
     with start() as executor:
         found = dataset.statistics(executor=executor)["u"]
     assert_same(dataclasses.asdict(found), dataclasses.asdict(Dataset(dataset).statistics()["u"]))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((2, 16, 16), 0), ((5, 12, 12, 12), 0), ((3, 64), 0), ((16, 16, 6), 2)]
+)
+def test_pooling_what_looks_like_channels_is_pointed_out(record, shape, axis):
+    u = np.random.default_rng(0).normal(size=shape)
+    with warnings.catch_warnings(action="error"):
+        record([{"u": u}]).statistics()
+    np.moveaxis(u, axis, 0)[0] += 1e3
+    dataset = record([{"u": 0 * u}, {"u": u}])
+    with pytest.warns(UserWarning, match=f"'u' pool .* {'last' if axis else 'first'} axis"):
+        dataset.statistics()
+    dataset[0].annotate("u", components=list("abcdef"[: shape[axis]]))
+    with warnings.catch_warnings(action="error"):
+        assert dataset.statistics()["u"].mean.size == shape[axis]

@@ -1,0 +1,274 @@
+"""Reading an example's box of each leaf, and putting it into the batch as the symmetries say."""
+
+import contextlib
+import itertools
+import numbers
+import pickle
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._model import (
+    Axes,
+    Components,
+    Region,
+    Source,
+    Survey,
+    Wanted,
+    exact_dtype,
+    is_numeric,
+    whole_number,
+)
+from simlog.data._space._grid import Crop, Grid, Unfit
+from simlog.data._space._moves import Route, families, route, shape_of
+from simlog.data._space._symmetries import Symmetry, Turn, then, unturned
+from simlog.errors import InputError, InputTypeError
+
+_ALL = slice(None)
+
+
+class _Stretch(NamedTuple):
+    """What one read takes along an axis, and which parts of that go where in the box."""
+
+    pick: range
+    pastes: list[tuple[slice, slice]] | None = None  # None if it is all of the box, in order
+
+
+def _stretches(length: int, period: int, start: int, count: int) -> list[_Stretch]:
+    if start + count <= length:
+        return [_Stretch(range(start, start + count))]
+    before, after = slice(period - start), slice(period - start, None)
+    rest = count - (period - start)
+    if count >= period:  # Two reads would decode the tiles at the seam twice.
+        return [_Stretch(range(length), [(slice(start, period), before), (slice(rest), after)])]
+    return [
+        _Stretch(range(start, period), [(_ALL, before)]),
+        _Stretch(range(rest), [(_ALL, after)]),
+    ]
+
+
+@contextlib.contextmanager
+def _blamed(what: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except Unfit as reason:
+        raise InputError(f"Cannot apply {what} to {path}: {reason}") from None
+
+
+class Cutter:
+    """Makes the examples of all scenes whose leaves lie alike."""
+
+    def __init__(
+        self,
+        grid: Grid,
+        names: Iterable[str],
+        dtypes: Mapping[str, np.dtype[Any]],
+        kin: Mapping[str, Components],
+        symmetries: Sequence[Symmetry],
+        path: str,
+    ) -> None:
+        self._grid, self.dtypes = grid, dtypes
+        self.shapes = {name: shape_of(grid, name) for name in names if name in grid.leaves}
+        self._still = unturned(len(grid.names))
+        self._choices: list[list[Turn]] = []
+        self._routes = {self._still: {name: Route(name, (), ()) for name in self.shapes}}
+        rolled, reached = set[int](), {self._still}
+        for symmetry in symmetries:
+            with _blamed(repr(symmetry), path):
+                rolled.update(symmetry._rolled(grid))
+                self._require_one_resolution(rolled)
+                self._choices.append(symmetry._turns(grid))
+                reached = {then(a, b) for a in reached for b in self._choices[-1]}
+                for turn in sorted(reached - self._routes.keys()):
+                    self._routes[turn] = {
+                        name: self._checked(name, route(grid, turn, name, kin.get(name)))
+                        for name in self.shapes
+                    }
+        self._starts = [  # how many there are along each axis
+            line.cells
+            if not line.wall and (line.size < line.cells or position in rolled)
+            else line.cells - line.size + 1
+            for position, line in enumerate(grid.lines)
+        ]
+
+    def _require_one_resolution(self, positions: set[int]) -> None:
+        for name, (axes, along) in self._grid.leaves.items():
+            for position in positions & along.keys():
+                line, length = self._grid.lines[position], axes.shape[along[position]]
+                if length not in (1, line.cells, line.cells + 1):
+                    raise Unfit(
+                        f"along {line.name!r}, {name!r} has {length} values on a grid of "
+                        f"{line.cells} cells, so no shift suits both."
+                    )
+
+    def _checked(self, name: str, found: Route) -> Route:
+        dtype = self.dtypes[found.origin]
+        is_signed = dtype.kind not in "bu" and is_numeric(dtype)
+        if not is_signed and any(move.negated for move in found.moves):
+            raise Unfit(f"{found.origin!r} changes its sign, and is of the dtype {dtype}.")
+        if self.dtypes[name] != dtype:
+            raise Unfit(f"it turns {found.origin!r} into {name!r}, which has another dtype.")
+        return found
+
+    def fill(
+        self, source: Source, frames: Sequence[int], draw: int, outs: Mapping[str, NDArray[Any]]
+    ) -> None:
+        """Make these leaves of one example. The digits of `draw` are its random choices."""
+        starts, turn = [], self._still
+        for count in self._starts:
+            draw, start = divmod(draw, count)
+            starts.append(start)
+        for choices in self._choices:
+            draw, chosen = divmod(draw, len(choices))
+            turn = then(turn, choices[chosen])
+        routes, boxes = self._routes[turn], {}
+        for name, out in outs.items():
+            origin, _, moves = routes[name]
+            boxes[origin] = out
+            if moves:
+                boxes[origin] = np.empty((len(out), *shape_of(self._grid, origin)), out.dtype)
+        parts = [
+            [(name, box, stretches) for stretches in self._parts(name, starts, turn)]
+            for name, box in boxes.items()
+        ]
+        for together in itertools.zip_longest(*parts):
+            self._read(source, frames, list(filter(None, together)))
+        for name, out in outs.items():
+            routes[name].follow(boxes[routes[name].origin], out)
+
+    def _parts(self, name: str, starts: list[int], turn: Turn) -> Iterator[tuple[_Stretch, ...]]:
+        """One, unless the box wraps round."""
+        axes, along = self._grid.leaves[name]
+        by_axis = [[_Stretch(range(length))] for length in axes.shape]
+        for position, axis in along.items():
+            line, length = self._grid.lines[position], axes.shape[axis]
+            if length > 1:
+                start = starts[position]
+                # Of periodic nodes, each cell has its lower one, which in a mirror is its upper.
+                if length == line.cells and axes.centering == "node" and turn[position][1] < 0:
+                    start = (start + 1) % length
+                count = length - line.cells + line.size
+                by_axis[axis] = _stretches(length, line.cells, start, count)
+        return itertools.product(*by_axis)
+
+    def _read(
+        self,
+        source: Source,
+        frames: Sequence[int],
+        parts: list[tuple[str, NDArray[Any], tuple[_Stretch, ...]]],
+    ) -> None:
+        wanted = []
+        for name, box, stretches in parts:
+            picks, pastes = zip(*stretches, strict=True) if stretches else ((), ())
+            region, dtype = Region(self._grid.leaves[name].axes.shape, picks), self.dtypes[name]
+            is_direct = box.dtype == dtype and not any(pastes)
+            room = box if is_direct else np.empty((len(box), *region.sizes), dtype)
+            wanted.append(Wanted(name, room, region))
+        apart = source.read(frames, wanted)
+        for (name, box, stretches), (_, room, region) in zip(parts, wanted, strict=True):  # type: ignore[assignment]
+            assert room is not None
+            if apart:
+                odd = {n: one for (leaf, n), one in apart.items() if leaf == name}
+                for position, (form, *_) in odd.items():
+                    if not region.suits(form):
+                        raise InputError(
+                            f"Cannot crop or turn {name!r}: in {source.path} it has the shape "
+                            f"{region.shape} at first and {form.shape} at frame {frames[position]}."
+                        )
+                rows = [odd[n].array if n in odd else room[n] for n in range(len(room))]
+                room = np.stack([cast(row, box.dtype, repr(name)) for row in rows])
+            if room is not box:
+                room = cast(room, box.dtype, repr(name))
+                for pairs in itertools.product(*(one or [(_ALL, _ALL)] for _, one in stretches)):
+                    box[:, *(to for _, to in pairs)] = room[:, *(of for of, _ in pairs)]
+
+
+def cast(array: NDArray[Any], dtype: np.dtype[Any], name: str) -> NDArray[Any]:
+    """The values of a leaf in its batches' dtype, unless that would round an integer."""
+    if array.dtype == dtype:
+        return array
+    if array.dtype.kind in "iu" and exact_dtype([array, np.empty(0, dtype)]).kind == "O":
+        raise InputError(
+            f"{name} is {array.dtype} in some places and of another dtype in others, so its "
+            f"batches are {dtype}, which would round its integers beyond 2**53. Store it in one "
+            "dtype, or read those scenes apart."
+        )
+    return array.astype(dtype)
+
+
+def _checked_crop(crop: Any) -> Crop:
+    def size(value: Any) -> int | None:
+        return None if value is None else whole_number("A size in crop", value, 1)
+
+    if crop is None or isinstance(crop, numbers.Integral):
+        return size(crop)
+    if isinstance(crop, Mapping):
+        return {str(name): size(value) for name, value in crop.items()}
+    if isinstance(crop, str) or not isinstance(crop, Iterable):
+        raise InputTypeError(
+            f"crop is a size for each spatial axis, as in (64, 64) or {{'x': 64}}, not {crop!r}."
+        )
+    return tuple(map(size, crop))
+
+
+def _repeats(survey: Survey, leaves: Mapping[str, Axes], dim: str) -> bool:
+    """Whether the last node is the first again. Spectral codes, for one, leave it out."""
+    for name, axes in leaves.items():
+        if axes.centering == "node" and axes.is_periodic(dim) and dim in axes.space_names:
+            axis, picks = axes.names.index(dim), list(map(range, axes.shape))
+            frames, planes = survey.frames_with([name])[-1:], []
+            for index in (0, 1, -1) if axes.shape[axis] > 2 else ():
+                picks[axis] = range(axes.shape[axis])[index:][:1]
+                wanted = Wanted(name, None, Region(axes.shape, tuple(picks)))
+                planes.append(survey.source.read(frames, [wanted])[name, 0].array.astype(complex))
+            step, seam = [np.nansum(abs(one - planes[0])) for one in planes[1:]] or (0, 0)
+            if seam > 0.1 * step:  # Under a tolerance, the two need not be equal.
+                return False
+    return True
+
+
+class Space:
+    """A reader's crop and symmetries."""
+
+    def __init__(self, crop: Any, augment: Any) -> None:
+        self._crop = _checked_crop(crop)
+        listed = [augment] if isinstance(augment, Symmetry) else () if augment is None else augment
+        self._symmetries = tuple(listed) if isinstance(listed, Iterable) else (listed,)
+        if not all(isinstance(one, Symmetry) for one in self._symmetries):
+            raise InputTypeError(
+                "augment is a list of symmetries, as in [simlog.data.Flip(), simlog.data.Roll()], "
+                f"not {augment!r}. A function of your own goes in transform."
+            )
+        self._known: dict[bytes, Cutter] = {}
+
+    def __bool__(self) -> bool:
+        return self._crop is not None or bool(self._symmetries)
+
+    def __repr__(self) -> str:
+        crop = [f"crop={self._crop}"] * (self._crop is not None)
+        return " and ".join([*crop, *map(repr, self._symmetries)])
+
+    def cutter(self, survey: Survey, names: Sequence[str]) -> Cutter:
+        """For these leaves of a scene. Raises InputError for what it cannot treat."""
+        survey.look(sorted({int(survey.frames_with([name])[0]) for name in names}), names)
+        leaves = {name: survey.axes(name) for name in names}
+        count = max((len(axes.space) for axes in leaves.values()), default=0)
+        kin = families(survey.leaves, count) if self._symmetries else {}
+        kin = {name: kin[name] for name in names if name in kin and leaves[name].space}
+        leaves |= {one: survey.axes(one) for family in kin.values() for one in family.labels}
+        dtypes = {
+            name: next((one for one in forms if one.is_numeric), next(iter(forms))).dtype
+            for name in leaves
+            for forms in [survey.leaves[name].forms]
+        }
+        dims = dict.fromkeys(dim for axes in leaves.values() for dim in axes.space_names)
+        repeats = {dim: _repeats(survey, leaves, dim) for dim in dims}
+        key = pickle.dumps((leaves, dtypes, kin, repeats))
+        if key not in self._known:
+            with _blamed(repr(self), survey.source.path):
+                grid = Grid(leaves, self._crop, bool(self._symmetries), repeats)
+            made = Cutter(grid, names, dtypes, kin, self._symmetries, survey.source.path)
+            self._known[key] = made
+        return self._known[key]

@@ -1,0 +1,175 @@
+"""What one turn does to each leaf: which values go where, and with which sign."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._model import Axes, Components, Shape, axes_of
+from simlog.data._space._grid import Grid, Unfit
+from simlog.data._space._symmetries import Turn, handedness
+
+_ALL, _BACKWARDS = slice(None), slice(None, None, -1)
+
+Images = Mapping[str, tuple[str, int]]
+
+
+class Move(NamedTuple):
+    """Indices into stacks of frames, so the first axis is not the leaf's."""
+
+    source: tuple[slice, ...]
+    target: tuple[slice, ...]
+    negated: bool
+    # Padding belongs at the upper end. By axis, the order to take before the axis is reversed.
+    repadded: tuple[tuple[int, NDArray[np.intp]], ...] = ()
+
+
+class Route(NamedTuple):
+    """How one leaf of an example comes about."""
+
+    origin: str  # the leaf that it is made of
+    order: tuple[int, ...]  # of the axes, after `source` and before `target`
+    moves: tuple[Move, ...]  # none if nothing changes
+
+    def follow(self, box: NDArray[Any], out: NDArray[Any]) -> None:
+        for source, target, negated, repadded in self.moves:
+            part = box
+            for axis, taken in repadded:
+                part = part.take(taken, axis)
+            part = part[source].transpose(self.order)
+            if negated:
+                np.negative(part, out=out[target])
+            else:
+                out[target] = part
+
+
+def _labelled(labels: Sequence[str]) -> Components:
+    return axes_of((len(labels),), {"dims": ["channel"], "components": labels}).components[0]
+
+
+def families(names: Iterable[str], count: int) -> dict[str, Components]:
+    """By name, the leaves that are one component each, as "Vx" or "E.y", with all of their kind.
+
+    `count` is the number of axes in space.
+    """
+    every = list(names)
+    if not every:
+        return {}
+    entries = dict(zip(every, _labelled(every).entries, strict=True))
+    kinds = {name: (quantity, len(along)) for name, (quantity, along) in entries.items() if along}
+    sizes, found = Counter(kinds.values()), {}
+    for name, (quantity, rank) in kinds.items():
+        kin = [one for one in kinds if kinds[one] == (quantity, rank)]
+        if rank == 1:  # "dx" alone is hardly a component, where "flux_x" is.
+            is_part = sizes[quantity, rank] >= min(count, 2) or not quantity[-1:].isalnum()
+        else:  # "slice_xy" and "slice_xz" make no tensor.
+            is_part = any(len(set(entries[one].directions)) == 1 for one in kin)
+        if is_part:
+            found[name] = Components(0, tuple(kin), tuple(entries[one] for one in kin))
+    return found
+
+
+def shape_of(grid: Grid, name: str) -> Shape:
+    """That of a leaf in an example."""
+    axes, along = grid.leaves[name]
+    shape = list(axes.shape)
+    for position, axis in along.items():
+        if shape[axis] > 1:
+            shape[axis] -= grid.lines[position].cells - grid.lines[position].size
+    return tuple(shape)
+
+
+def _mixed(name: str, axes: Axes, part: Components, images: Images) -> list[tuple[int, int]]:
+    """For each entry of a component axis, the entry that it comes from, and its sign."""
+    dim, length = axes.names[part.axis], axes.shape[part.axis]
+    is_vector = dim.lower().startswith(("vector", "component"))
+    if not part.labels and (length == 1 or not is_vector):
+        return [(n, 1) for n in range(length)]
+    if not part.labels or (is_vector and {"u", "v"} <= set(part.channels)):
+        raise Unfit(
+            f"the directions of the {length} entries along the axis {dim!r} of {name!r} are "
+            "unknown. Annotate them, as in components=['x', 'y'] or ['u_x', 'u_y', 'p'], or call "
+            "the axis 'channel' if they are scalars."
+        )
+    if (moved := part.moved(images)) is None:
+        raise Unfit(
+            f"{name!r} has the components {list(part.labels)}, and a turn makes others of them."
+        )
+    return list(zip(*moved, strict=True))
+
+
+def _origin(name: str, family: Components | None, images: Images) -> tuple[str, int]:
+    if family is None:
+        return name, 1
+    if (moved := family.moved(images)) is None:
+        raise Unfit(
+            f"by its name {name!r} is a component, and a turn makes others of it than the leaves "
+            f"{list(family.labels)}."
+        )
+    position = family.labels.index(name)
+    return family.labels[moved[0][position]], moved[1][position]
+
+
+def _order(grid: Grid, turn: Turn, name: str, origin: str) -> list[int]:
+    """For each axis of the leaf, the axis of its origin that becomes it."""
+    axes, along = grid.leaves[name]
+    sources = {turn[position][0]: axis for position, axis in grid.leaves[origin].along.items()}
+    theirs = shape_of(grid, origin)
+    if sources.keys() == along.keys() and len(theirs) == len(axes.shape):
+        moved = {along[position]: axis for position, axis in sources.items()}
+        order = [moved.get(axis, axis) for axis in range(len(theirs))]
+        if tuple(theirs[axis] for axis in order) == shape_of(grid, name):
+            return order
+    raise Unfit(
+        f"{origin!r} has the axes {list(grid.leaves[origin].axes.names)} and the shape {theirs}, "
+        "which a turn would change. Store it with all the axes of the grid."
+    )
+
+
+def _repadded(grid: Grid, axes: Axes, position: int) -> NDArray[np.intp]:
+    """A staggered component's cells along an axis, after the entry that is to pad them."""
+    line = grid.lines[position]
+    is_whole, padding = line.size == line.cells, 0
+    if is_whole and not line.wall:
+        padding = line.size - 1
+    elif is_whole and axes.sides(line.name) == ("constant", "constant"):
+        padding = line.size
+    return np.array([padding, *range(line.size)])
+
+
+def route(grid: Grid, turn: Turn, name: str, family: Components | None) -> Route:
+    """Raises Unfit."""
+    images = {grid.names[a]: (grid.names[b], sign) for a, (b, sign) in enumerate(turn)}
+    if all(image == (dim, 1) for dim, image in images.items()):
+        return Route(name, (), ())
+    origin, sign = _origin(name, family, images)
+    order = _order(grid, turn, name, origin)
+    axes, along = grid.leaves[origin]
+    sign *= handedness(turn) if axes.pseudo else 1
+    mirrored = {axis: position for position, axis in along.items() if turn[position][1] < 0}
+    whole = [_BACKWARDS if axis in mirrored else _ALL for axis in range(len(order))]
+    mixes = {part: _mixed(origin, axes, part, images) for part in axes.components}
+    if axes.staggered and [bool(part.directions) for part in mixes] != [True]:
+        raise Unfit(f"{origin!r} is staggered, and does not have one component for each axis.")
+    # Entries that all stay as they are go in one piece.
+    mixes = {
+        part: mix
+        for part, mix in mixes.items()
+        if axes.staggered or mix != [(n, 1) for n in range(len(mix))]
+    }
+    moves = []
+    for entries in itertools.product(*map(enumerate, mixes.values())):
+        source, target = list(whole), [_ALL] * len(order)
+        repadded: list[tuple[int, NDArray[np.intp]]] = []
+        for part, (to, (of, _)) in zip(mixes, entries, strict=True):
+            source[part.axis], target[part.axis] = slice(of, of + 1), slice(to, to + 1)
+            for axis, position in mirrored.items() if axes.staggered else ():
+                if grid.names[position] != part.directions[of]:
+                    repadded.append((axis + 1, _repadded(grid, axes, position)))
+        negated = sign * math.prod(one for _, (_, one) in entries) < 0
+        moves.append(Move((_ALL, *source), (_ALL, *target), negated, tuple(repadded)))
+    return Route(origin, (0, *(axis + 1 for axis in order)), tuple(moves))

@@ -1,0 +1,339 @@
+"""Crops and symmetries, tested by physics: what holds between the leaves still holds afterwards."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from simlog import BatchReader, Dataset, Scene
+from simlog.data import Flip, NormalizedStream, Roll, Rotate90, StaticStream
+from simlog.errors import InputError, InputTypeError
+
+ALL = [Flip(), Rotate90(), Roll()]
+
+
+@pytest.fixture
+def make(tmp_path):
+    """One scene. Each leaf is (values, annotation), and a second frame has twice the values."""
+
+    def record(static=(), options=(), **leaves):
+        with Scene.create(tmp_path, **dict(options)) as scene:
+            scene.write_static({name: leaves[name][0] for name in static})
+            moving = {name: one for name, (one, _) in leaves.items() if name not in static}
+            scene.write(moving)
+            scene.write({name: one + one for name, one in moving.items()})
+            for name, (_, about) in leaves.items():
+                scene.annotate(name, **about)
+        return Dataset(scene)
+
+    return record
+
+
+def examples(reader, count=40):
+    for epoch in range(count):
+        reader.set_epoch(epoch)
+        yield reader[0]
+
+
+def noise(*shape):
+    return np.random.default_rng(shape).normal(size=shape)
+
+
+def d(field, axis):
+    return np.roll(field, -1, axis) - np.roll(field, 1, axis)
+
+
+def physics(u, p):
+    """From u[i, x, y(, z)] and p[x, y(, z)], by periodic central differences."""
+    gradient = np.array([[d(part, j) for j in range(len(u))] for part in u])
+    spin = gradient[1, 0] - gradient[0, 1]
+    if len(u) == 3:
+        spin = np.array([gradient[2, 1] - gradient[1, 2], gradient[0, 2] - gradient[2, 0], spin])
+    force = np.array([d(p, j) for j in range(len(u))])
+    return {"u": u, "p": p, "gradient": gradient, "spin": spin, "force": force}
+
+
+class Storage:
+    """One way to order a field's axes and components, and the way back."""
+
+    def __init__(self, rng, count, rank):
+        self.rank, self.entries = rank, rng.permutation(count)
+        self.names = ["vector", "vector2"][:rank] + list("xyz"[:count])
+        vectors, space = list(range(rank)), (rank + rng.permutation(count)).tolist()
+        self.order = vectors + space if rng.integers(2) else space + vectors
+        self.about = {"dims": [self.names[axis] for axis in self.order], "boundary": "periodic"}
+        if rank:
+            self.about["components"] = ["xyz"[n] for n in self.entries]
+
+    def stored(self, field):
+        for axis in range(self.rank):
+            field = field.take(self.entries, axis)
+        return field.transpose(self.order)
+
+    def plain(self, field):
+        field = field.transpose(np.argsort(self.order))
+        for axis in range(self.rank):
+            field = field.take(np.argsort(self.entries), axis)
+        return field
+
+
+@pytest.mark.parametrize("crop", [None, 5])
+@pytest.mark.parametrize(("count", "seed"), list(itertools.product([2, 3], range(4))))
+def test_derivatives_of_the_moved_fields_are_the_moved_derivatives(make, count, seed, crop):
+    rng, grid = np.random.default_rng(seed), [7] * count
+    fields = physics(noise(count, *grid), noise(*grid))
+    ways = {name: Storage(rng, count, one.ndim - count) for name, one in fields.items()}
+    ways["spin"].about["pseudo"] = True
+    leaves = {name: (way.stored(fields[name]), way.about) for name, way in ways.items()}
+    dataset = make(["p", "force"], {"format": ["log", "npz"][seed == 3]}, **leaves)
+    wanted = {name: name for name in fields} | {"p": StaticStream("p")}
+    reader = BatchReader(dataset, wanted, frames=2, crop=crop, augment=ALL)
+    inner = (..., *[slice(1, -1) if crop else slice(None)] * count)
+    for example in examples(reader):
+        np.testing.assert_array_equal(example["u"][1], 2 * example["u"][0])
+        got = {n: ways[n].plain(one if n == "p" else one[0]) for n, one in example.items()}
+        assert got["p"].shape == (crop or 7,) * count
+        for name, field in physics(got["u"], got["p"]).items():
+            np.testing.assert_allclose(got[name][inner], field[inner], atol=1e-12, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    ("dims", "augment", "outcomes"),
+    [
+        ("x", [Flip()], 2),
+        ("yx", [Flip("x")], 2),
+        ("yx", [Flip()], 4),
+        ("yx", [Rotate90()], 4),
+        ("yx", [Rotate90(), Flip("x")], 8),
+        ("yx", [Roll()], 16),
+        ("yx", [Roll("y")], 4),
+        ("zyx", [Rotate90()], 24),
+        ("zyx", [Rotate90(axes="xy")], 4),
+        ("zyx", [Flip(), Rotate90()], 48),
+    ],
+)
+def test_every_member_of_the_group_is_drawn(make, dims, augment, outcomes):
+    dataset = make(p=(noise(*[4] * len(dims)), {"dims": dims, "boundary": "periodic"}))
+    reader = BatchReader(dataset, "p", augment=augment)
+    assert len({one.tobytes() for one in examples(reader, 12 * outcomes)}) == outcomes
+
+
+def test_named_axes_alone_are_mirrored_and_turns_are_no_mirror_images(make):
+    p = noise(4, 4)
+    dataset = make(p=(p, {"dims": "yx"}))
+    seen = {one.tobytes() for one in examples(BatchReader(dataset, "p", augment=Flip("x")))}
+    assert seen == {p.tobytes(), p[:, ::-1].tobytes()}
+    seen = {one.tobytes() for one in examples(BatchReader(dataset, "p", augment=Rotate90()))}
+    assert seen == {np.rot90(p, k).tobytes() for k in range(4)}
+
+
+def test_components_in_channels_and_in_leaves_of_their_own(make):
+    fields = physics(noise(2, 6, 6), noise(6, 6))
+    p, (fx, fy), xy = fields["p"], fields["force"], {"dims": "xy"}
+    hessian = [d(fx, 0), d(fx, 1), d(fy, 1)]
+    labels = ["f_y", "density", "f_x", "s_xx", "s_xy", "s_yy"]
+    dataset = make(
+        packed=(np.array([fy, p, fx, *hessian]), {"dims": "cxy", "components": labels}),
+        species=(np.array([p, p]), {"dims": "cxy"}),
+        Vx=(fx, xy),
+        Vy=(fy, xy),
+        flux=(p, xy),
+    )
+    reader = BatchReader(dataset, ["packed", "species", "Vy", "flux"], augment=ALL[:2])
+    for (fy, p, fx, *hessian), species, vy, flux in examples(reader):
+        np.testing.assert_allclose([fx, fy, vy], [d(p, 0), d(p, 1), d(p, 1)])
+        np.testing.assert_allclose(hessian, [d(fx, 0), d(fx, 1), d(fy, 1)], atol=1e-12)
+        np.testing.assert_array_equal([*species, flux], [p] * 3)
+
+
+def test_values_off_the_grid_and_out_of_the_plane(make):
+    x, y = np.meshgrid(*[np.arange(4.0) - 1.5] * 2, indexing="ij")
+    one, vector = np.ones((4, 4)), {"dims": ["x", "y", "vector"]}
+    dataset = make(
+        ["x", "y"],
+        height=(3 * x - 7 * y, {"dims": "xy"}),
+        gravity=(np.array([3.0, -7]), {"dims": ["vector"]}),
+        u=(np.stack([-y, x, one], -1), vector),
+        spin=(np.stack([0 * x, 0 * x, 2 * one], -1), vector | {"pseudo": True}),
+        circulation=(2.0, {"pseudo": True}),
+        step=(5, {}),
+        x=(x[:, 0], {"dims": "x"}),
+        y=(y[0], {"dims": "y"}),
+    )
+    names = ["height", "gravity", "u", "spin", "circulation", "step", "x", "y"]
+    for height, g, u, spin, circulation, step, *axes in examples(
+        BatchReader(dataset, names, augment=ALL[:2])
+    ):
+        np.testing.assert_array_equal(height, g[0] * x + g[1] * y)
+        curl = np.gradient(u[..., 1], axis=0) - np.gradient(u[..., 0], axis=1)
+        assert (curl == spin[..., 2]).all() and (curl == circulation).all()
+        assert (u[..., 2] == 1).all() and step == 5
+        np.testing.assert_array_equal(axes, [y[0], y[0]])
+
+
+@pytest.mark.parametrize("crop", [None, (3, 3)])
+@pytest.mark.parametrize(("boundary", "nodes"), [("wall", 7), ("periodic", 7), ("periodic", 6)])
+def test_cells_stay_between_their_nodes(make, boundary, nodes, crop):
+    def means(n):
+        return n[1:, 1:] + n[1:, :-1] + n[:-1, 1:] + n[:-1, :-1]
+
+    corners = noise(7, 7) if boundary == "wall" else np.pad(noise(6, 6), (0, 1), "wrap")
+    about = {"dims": "xy", "boundary": boundary}
+    dataset = make(
+        n=(corners[:nodes, :nodes], about | {"centering": "node"}), c=(means(corners), about)
+    )
+    augment = ALL[: 2 + (boundary != "wall")]
+    for n, c in examples(BatchReader(dataset, ["n", "c"], crop=crop, augment=augment)):
+        assert len(c) == (3 if crop else 6) and len(n) == len(c) + nodes - 6
+        np.testing.assert_allclose(means(n), c[: len(n) - 1, : len(n) - 1])
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+def test_periodic_nodes_have_no_seam_whether_or_not_the_last_repeats_the_first(make, repeats):
+    wave = np.sin(2 * np.pi * np.arange(12 + repeats) / 12 + 0.3)
+    dataset = make(u=(wave, {"dims": "x", "boundary": "periodic", "centering": "node"}))
+    for crop in (None, (7,)):
+        seen = list(examples(BatchReader(dataset, "u", crop=crop, augment=[Roll()]), 100))
+        assert len({one.tobytes() for one in seen}) == 12
+        for u in seen:
+            assert len(u) == (7 if crop else len(wave))
+            np.testing.assert_allclose(u[2:] + u[:-2], 3**0.5 * u[1:-1], atol=1e-12)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("crop", [None, 3])
+@pytest.mark.parametrize("boundary", ["PERIODIC", "ZERO", "ZERO_GRADIENT"])
+@pytest.mark.parametrize("dims", ["xy", "zyx"])
+def test_a_staggered_grid_keeps_its_divergence(tmp_path, dims, boundary, crop):
+    from phi import field, math
+
+    sizes, ends = dict.fromkeys(dims, 5), getattr(math.extrapolation, boundary)
+    math.seed(0)
+    velocity = field.StaggeredGrid(field.Noise(), ends, **sizes)
+    with Scene.create(tmp_path) as scene:
+        scene.write({"v": velocity, "div": field.divergence(velocity)})
+    augment = ALL[: 2 + (boundary == "PERIODIC")]
+    cells = (slice(crop or 5),) * len(dims)
+    for v, div in examples(BatchReader(scene, ["v", "div"], crop=crop, augment=augment)):
+        assert v.shape == (*[(crop or 5) + 1] * len(dims), len(dims))
+        flux = sum(np.diff(v[..., n], axis=n)[cells] for n in range(len(dims)))
+        np.testing.assert_allclose(flux, div, atol=1e-5)
+        if not crop:  # The padding, too, is what PhiFlow makes it.
+            mode = {"PERIODIC": "wrap", "ZERO": "constant", "ZERO_GRADIENT": "edge"}[boundary]
+            across = [(0, 0), *[(0, 1)] * (len(dims) - 1)]
+            np.testing.assert_array_equal(v[..., 0], np.pad(v[:, *cells[1:], 0], across, mode))
+
+
+def test_a_crop_starts_anywhere_and_wraps_only_round_periodic_axes(make):
+    p = np.arange(30.0).reshape(6, 5)
+    dataset = make(p=(p, {"dims": "xy", "boundary": {"x": "periodic", "y": "wall"}}))
+    boxes = {np.roll(p, -i, 0)[:4, j : j + 3].tobytes() for i in range(6) for j in range(3)}
+    for crop in ((4, 3), {"y": 3, "x": 4}):
+        assert {
+            one.tobytes() for one in examples(BatchReader(dataset, "p", crop=crop), 200)
+        } == boxes
+    for crop in ((None, 3), {"y": 3}, (6, 3)):
+        seen = {one.tobytes() for one in examples(BatchReader(dataset, "p", crop=crop))}
+        assert seen == {p[:, j : j + 3].tobytes() for j in range(3)}
+
+
+def test_a_crop_alone_guesses_axes_and_passes_parameters_by(make):
+    p = noise(8, 9)
+    dataset = make(p=(p, {}), u=(np.stack([p, -p], -1), {}), k=(np.arange(3.0), {}))
+    for p, u, k in examples(BatchReader(dataset, ["p", "u", "k"], crop=(4, 5))):
+        assert p.shape == (4, 5) and k.tolist() == [0, 1, 2]
+        np.testing.assert_array_equal(u, np.stack([p, -p], -1))
+
+
+def test_a_crop_reads_only_its_tiles(make, tmp_path):
+    dataset = make(options={"compression": "none"}, p=(noise(512, 512), {"dims": "yx"}))
+    segment = max(tmp_path.rglob("store/*"), key=lambda file: file.stat().st_size)
+    with open(segment, "r+b") as file:
+        file.seek(1 << 20)
+        file.write(b"damage")
+    with pytest.raises(OSError, match="'p'"):
+        BatchReader(dataset, "p")[0]
+    reader, sound = BatchReader(dataset, "p", crop=(16, 16)), 0
+    for epoch in range(20):
+        reader.set_epoch(epoch)
+        try:
+            sound += reader[0].shape == (16, 16)
+        except OSError as error:
+            assert "'p'" in str(error)
+    assert sound > 15
+
+
+def test_scenes_of_different_sizes_lengths_and_dtypes(record):
+    frames = [{"p": np.arange(n * n, dtype=t).reshape(n, n)} for n, t in [(4, ">i2"), (6, "f4")]]
+    dataset = record([frames[0]] * 2, [frames[1], {"p": frames[1]["p"].astype("i2")}])
+    batch = BatchReader(dataset, "p", frames="all", crop=(3, 3))[:]
+    assert batch.dtype == np.float32 and batch.shape == (2, 2, 3, 3)
+    assert (np.diff(batch[0], axis=1) == 4).all() and (np.diff(batch[1], axis=1) == 6).all()
+    with pytest.raises(InputError, match=r"\(4, 4\) at first and \(6, 6\) at frame 1"):
+        BatchReader(record(frames), "p", crop=(3, 3))[1]
+
+
+def test_normalisation_comes_after_the_symmetries(make):
+    dataset = make(u=(noise(6, 6, 2) * [1, 50] + [9, -3], {"dims": ["x", "y", "vector"]}))
+    statistics = dataset.statistics()["u"]
+    stream = NormalizedStream("u", statistics)
+    for normal, u in examples(BatchReader(dataset, [stream, "u"], crop=4, augment=ALL[:2])):
+        np.testing.assert_allclose(normal, (u - statistics.mean) / statistics.std)
+        np.testing.assert_allclose(stream.inverse(normal), u)
+
+
+P, XY = noise(6, 6), {"dims": "xy"}
+V, VECTOR = noise(6, 6, 2), {"dims": ["x", "y", "vector"]}
+CHANNEL = XY | {"boundary": {"x": "periodic", "y": "no-slip"}}
+STRETCHED = {"p": (P, XY | {"boundary": "periodic"}), "y": (np.arange(6.0) ** 2, {"dims": "y"})}
+
+
+@pytest.mark.parametrize(
+    ("leaves", "what", "message"),
+    [
+        ({"p": (P, {})}, Flip(), r"Flip\(\) to .*sim_000000: the axes of 'p'.* are unknown"),
+        ({"p": (P, XY), "g": (noise(2), {})}, Flip(), "axes of 'g'"),
+        ({"p": (P, {"dims": ["a", "b"]})}, Flip(), "axis 'a' of 'p' is unknown"),
+        ({"v": (V, {"dims": ["x", "y", "what"]})}, Flip(), "axis 'what' of 'v'"),
+        ({"v": (noise(6, 6, 5), VECTOR)}, Flip(), "5 entries .* of 'v' are unknown"),
+        ({"v": (V, VECTOR | {"components": ["u", "v"]})}, Flip(), "2 entries .* of 'v'"),
+        ({"v": (V, VECTOR | {"components": ["x", "z"]})}, Rotate90(), "'v' has the components"),
+        ({"flux_x": (P, XY)}, Rotate90(), "'flux_x' is a component"),
+        ({"v": (abs(V).astype("u1"), VECTOR)}, Flip(), "'v' changes its sign.*uint8"),
+        ({"p": (P, XY)}, Flip("z"), "no spatial axis 'z'"),
+        ({"p": (P, CHANNEL)}, Roll(), r"'y' is not periodic.*'no-slip'.*Roll\(\['x'\]\)"),
+        ({"p": (P, XY)}, Roll("x"), "'x' is not periodic.*unknown"),
+        ({"p": (P, XY | {"bounds": [(0, 1), (0, 2)]})}, Rotate90(), "cells of 'p' are unequal"),
+        ({"p": (noise(6, 8), XY)}, Rotate90(), "crop with equal sides"),
+        ({"p": (noise(6), {"dims": "x"})}, Rotate90(), "only 'x'"),
+        ({"p": (P, XY), "wind": (noise(6), {"dims": "x"})}, Rotate90(), "'wind' has the axes"),
+        (STRETCHED, Flip(), "'y' are stretched"),
+        (STRETCHED, Roll(), "'y' are unequal"),
+        (STRETCHED, Rotate90(), "'y' are unequal"),
+        ({"p": (P, XY), "face": (noise(7, 6), XY)}, Flip(), "'face' has 7 values"),
+        ({"p": (P, CHANNEL), "coarse": (noise(3, 3), XY)}, Roll("x"), "'coarse' has 3 values"),
+        ({"p": (P, XY), "coarse": (noise(3, 3), XY)}, (2, 2), "'coarse' has 3 values"),
+        ({"p": (P, XY), "q": (noise(9, 2), {"dims": ["particle", "vector"]})}, 2, "'q' lies on"),
+        ({"p": (P, XY), "q": (noise(40, 2), {})}, 2, "axes of 'q' are unknown"),
+        ({"p": (P, XY), "q": (P, {"dims": "yx"})}, (2, 3), "different orders"),
+        ({"p": (P, XY)}, (7, 2), "'p' has only 6 along 'x'"),
+        ({"p": (P, XY)}, (2, 2, 2), "a size for each spatial axis"),
+        ({"p": (noise(2, 6, 6), {})}, (2, 2), "seems to have"),
+        ({"p": (P, {})}, {"x": 2}, "have no names"),
+        ({"p": (P, XY)}, (0, 2), "size in crop"),
+        ({"e": (1.0, {})}, 2, "none of the leaves"),
+    ],
+)
+def test_what_cannot_be_treated_is_refused_by_name(make, leaves, what, message):
+    dataset = make(["y"] * ("y" in leaves), **leaves)
+    option = {"crop" if isinstance(what, int | tuple | dict) else "augment": what}
+    with pytest.raises(InputError, match=message):
+        BatchReader(dataset, [name for name in leaves if name != "y"], **option)
+
+
+def test_arguments_of_the_wrong_type(counted):
+    for options in ({"augment": [Flip]}, {"augment": np.flip}, {"crop": "xy"}, {"transform": 3}):
+        with pytest.raises(InputTypeError, match=next(iter(options))):
+            BatchReader(counted, "u", **options)
+    with pytest.raises(InputTypeError, match="names of axes"):
+        Flip(0)
