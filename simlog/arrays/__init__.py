@@ -210,11 +210,11 @@ def units_of(value: Any) -> str | None:
     """The unit of a quantity, as text. None for any other value."""
     cls: type = type(value)
     adapter: Any = adapter_for(cls)
-    return adapter.units_of(value) if hasattr(adapter, "units_of") else None
+    return adapter.unit_text(value) if hasattr(adapter, "unit_text") else None
 
 
 def without_unit(value: Any) -> Any:
     """The numbers of a quantity. Any other value stays as it is."""
     cls: type = type(value)
     adapter: Any = adapter_for(cls)
-    return adapter.encode(value).content if hasattr(adapter, "units_of") else value
+    return adapter.encode(value).content if hasattr(adapter, "unit_text") else value

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from simlog.arrays import Encoded, like, to_numpy
+from simlog import arrays
+from simlog.arrays import Encoded, like
 from simlog.errors import InputTypeError
 
 DIVISIBLE = True
@@ -28,7 +29,7 @@ def handles(cls: type) -> bool:
     return _library(cls) is not None
 
 
-def units_of(value: Any) -> str:
+def unit_text(value: Any) -> str:
     library = _library(type(value))
     if library == "astropy":
         return _astropy_text(value.unit)
@@ -44,7 +45,7 @@ def encode(value: Any) -> Encoded:
     if hasattr(numbers, "mask"):
         raise InputTypeError("it has both a unit and a mask. Store the mask apart")
     is_plain = isinstance(numbers, np.generic) or not hasattr(numbers, "shape")
-    return Encoded(numbers if is_plain else to_numpy(numbers), {"units": units_of(value)})
+    return Encoded(numbers if is_plain else arrays.to_numpy(numbers), {"units": unit_text(value)})
 
 
 shown = encode

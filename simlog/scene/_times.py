@@ -12,15 +12,24 @@ from simlog.arrays import adapter_for, to_numpy, units_of, without_unit
 from simlog.errors import InputError, InputTypeError
 from simlog.struct import warn
 
+_SECONDS = ("s", "second", "seconds", "", "dimensionless")
+
 
 def _bare(time: Any) -> Any:
     """A scene's times have no unit, so those that bring one are all turned into seconds."""
+    if isinstance(attrs := getattr(time, "attrs", None), dict) and hasattr(time, "dims"):  # xarray
+        time = time.data
+        if attrs.get("units", "s") not in _SECONDS and units_of(time) is None:
+            warn(
+                f"A time in {attrs['units']!r} is stored without that unit, since a scene's times "
+                "have none. Pass its bare values, and put the coordinate in the state."
+            )
     units = units_of(time)
     if units is None:
         return time
     cls: type = type(time)
     adapter: Any = adapter_for(cls)
-    if units in ("", "dimensionless", "s", "second"):
+    if units in _SECONDS:
         return without_unit(time)
     converted = adapter.in_seconds(time)
     if converted is None:

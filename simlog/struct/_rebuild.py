@@ -73,7 +73,14 @@ def with_attributes(obj: Any, children: Children) -> Any:
 def of_attributes(obj: Any, children: Children) -> Any:
     """An object like `obj` that has these attributes alone."""
     base: Any = types.SimpleNamespace if isinstance(obj, types.SimpleNamespace) else object
-    return _set_attributes(base.__new__(type(obj)), children)
+    new = base.__new__(type(obj))
+    # A method that was kept in an attribute would go on working on the old object.
+    methods = {
+        name: types.MethodType(one.__func__, new)
+        for name, one in children.items()
+        if isinstance(one, types.MethodType) and one.__self__ is obj
+    }
+    return _set_attributes(new, {**children, **methods})
 
 
 def dict_subclass(obj: Any, children: Children) -> Any:

@@ -40,8 +40,6 @@ from skfem.generic_utils import OrientedBoundary
 from simlog import Scene, struct
 
 Q = pint.UnitRegistry().Quantity
-wp.config.quiet = True
-wp.config.kernel_cache_dir = None
 
 Phase = enum.Enum("Phase", "SOLID LIQUID")
 Level = enum.IntEnum("Level", "LOW HIGH")
@@ -223,7 +221,7 @@ MAKERS = {
     "Random": lambda n: drawn(random.Random(n)),
     "RandomState": lambda n: drawn(np.random.RandomState(n)),
     "RandomState of PCG": lambda n: drawn(np.random.RandomState(np.random.PCG64(n))),
-    "masked": lambda n: np.ma.MaskedArray(noise(n), noise(n) > 0.6, fill_value=n, hard_mask=n),
+    "masked": lambda n: np.ma.MaskedArray(noise(n), noise(n) > 0.6, fill_value=n, hard_mask=n > 0),
     "unmasked": lambda n: np.ma.MaskedArray(np.arange(2 + n, dtype="i1")),
     "masked records": lambda n: np.ma.array([(n, 2.0)], "i4,f8", mask=[(n, 0)]),
     **{
@@ -246,6 +244,7 @@ MAKERS = {
     "lazy DataArray": lambda n: field(n).chunk(),
     "DataArray of pint": lambda n: xr.DataArray(Q(noise(n), "km")),
     "Dataset": dataset,
+    "DataTree": lambda n: xr.DataTree(dataset(n), {"a": xr.DataTree(xr.Dataset({"v": n}))}),
     "warp": lambda n: wp.array(noise(n), wp.float32, device="cpu"),
     "warp vectors": lambda n: wp.array(noise(n, 2 + n, 3), wp.vec3, device="cpu"),
     "dask": lambda n: da.from_array(noise(n, 4, 4), 2) + 1,
@@ -260,6 +259,7 @@ MAKERS = {
     "astropy angle": lambda n: astropy.coordinates.Longitude(-n, "deg", wrap_angle="180d"),
     "astropy magnitude": lambda n: n * au.ABmag,
     "astropy constant": lambda n: astropy.constants.G,
+    "astropy place": lambda n: astropy.coordinates.EarthLocation(n, 2, 3, unit="m"),
     "Atoms": slab,
     "Atoms with results": computed,
     "MjData": stepped,
@@ -295,25 +295,14 @@ ESSENCES = {
     Slotted: lambda one: (one.x, one._count, one.total),
     Frozen: lambda one: (one.n, hash(one)),
     Model: lambda one: (one.model_dump(), one._seen, one.total),
-    (
-        types.SimpleNamespace,
-        argparse.Namespace,
-        Wrapper,
-        Packed,
-        meshio.Mesh,
-        meshio.CellBlock,
-    ): vars,
+    (types.SimpleNamespace, argparse.Namespace, Wrapper, Packed): vars,
+    (meshio.Mesh, meshio.CellBlock): vars,
     collections.deque: lambda one: (list(one), one.maxlen),
     pd.Timestamp: repr,
     (dt.datetime, dt.time): lambda one: (one.isoformat(), one.fold, repr(one.tzinfo)),
     random.Random: lambda one: one.getstate(),
     np.random.RandomState: lambda one: one.get_state(legacy=False),
-    np.ma.MaskedArray: lambda one: (
-        one.data,
-        np.ma.getmaskarray(one),
-        one.filled(),
-        bool(one.hardmask),
-    ),
+    np.ma.MaskedArray: lambda a: (a.data, np.ma.getmaskarray(a), a.filled(), a.hardmask),
     (sparse.sparray, sparse.spmatrix): lambda one: (one.toarray(), one.nnz),
     wp.array: lambda one: (one.numpy(), one.dtype),
     da.Array: lambda one: (one.compute(), one.chunks),
@@ -339,9 +328,9 @@ def assert_alike(got, wanted):
         pd.testing.assert_index_equal(got, wanted, exact=True)
     elif isinstance(wanted, pd.Categorical):
         pd.testing.assert_extension_array_equal(got, wanted)
-    elif isinstance(wanted, xr.DataArray | xr.Dataset):
+    elif isinstance(wanted, xr.DataArray | xr.Dataset | xr.DataTree):
         xr.testing.assert_identical(got, wanted)
-        assert isinstance(wanted, xr.Dataset) or type(got.data) is type(wanted.data)
+        assert not isinstance(wanted, xr.DataArray) or type(got.data) is type(wanted.data)
     else:
         assert essence(got) == essence(wanted)
 
@@ -409,5 +398,5 @@ def test_an_object_is_resumed_also_as_an_extra_item(resume, make):
 
 def test_struct_functions_still_take_it_for_a_leaf(make):
     value = make(1)
-    if not isinstance(value, xr.Dataset | skfem.Mesh | dict):
+    if not isinstance(value, xr.Dataset | xr.DataTree | skfem.Mesh | dict):
         assert struct.flatten([value])[0] is value
