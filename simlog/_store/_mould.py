@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from simlog._model import encode
 from simlog.arrays import container_kind
-from simlog.struct import STATEFUL
+from simlog.struct import STATEFUL, kind_of
 
 Mould = tuple[Any, Any, Any, Any]
 
@@ -41,7 +41,7 @@ def mould_of(state: Any, depth: int = 0) -> Mould | None:
 
 def _split(known: Any, struct: Any) -> dict[Any, Any] | None:
     """The class may have been registered anew."""
-    kind = container_kind(struct)
+    kind = kind_of(struct) or container_kind(struct)
     return dict(kind.split(struct)) if kind is not None and kind is known else None
 
 

@@ -41,16 +41,13 @@ class Plan:
         compound = self._view.containers.get(name)
         return compound if compound and compound.about and description(compound.about) else None
 
-    def _container(self, trace: Trace, kind: struct.Kind | None) -> Node | None:
-        name = _name(trace)
+    def _container(self, trace: Trace, name: str, kind: struct.Kind | None) -> Node | None:
         if trace.parent is not None or self._stored(name):
             return self._view.containers.get(name)
         return root_of(self._view, static=kind is None)  # Such as a mesh from write_static.
 
     def _selects(self, template: Any) -> bool:
         """Whether the template's leaves are the names of the leaves to read."""
-        if container_kind(template) is None and not isinstance(template, str):
-            return False
         pairs = []
         for leaf in Walk().leaves(Trace(template)):
             if isinstance(leaf.value, str):
@@ -79,7 +76,7 @@ class Plan:
         if self._by_value and isinstance(value, str) and not trace.is_constant:
             name = value
         stored = self._stored(name)
-        subtree = self._container(trace, kind)
+        subtree = self._container(trace, name, kind)
         if subtree and self._takes_whole(trace, kind, subtree):
             self._want(subtree)
             return lambda taking: taking.take(subtree, trace)
@@ -111,7 +108,7 @@ class Plan:
             return adapter is not None and framework_of(adapter) is None
         if kind is STATEFUL:
             return True
-        if kind is not DEQUE and container_kind(value, checkpoint=True) is STATEFUL:
+        if kind.has_fields and container_kind(value, checkpoint=True) is STATEFUL:
             # A frame has such a dataclass's fields, and a checkpoint its state_dict.
             return {child.key for child in subtree.children} == set(value.state_dict())
         return kind is DEQUE

@@ -24,8 +24,10 @@ class Frame(Protocol):
 def root_of(view: View, *, static: bool = False) -> Node:
     """The frame's writes as one node."""
     top = [node for _, node in (view.top + view.static if static else view.top)]
-    merged = Node(None, UNNAMED, Kind.DICT, None, 0, "", False, False, children=top)
-    return next((one.root for one in reversed(view.frame_layouts) if one.top == top), merged)
+    for layout in reversed(view.frame_layouts):
+        if layout.top == top:
+            return layout.root
+    return Node(None, UNNAMED, Kind.DICT, None, 0, "", False, False, children=top)
 
 
 def noted(node: Node, what: str = "class") -> str | None:

@@ -240,6 +240,13 @@ class Taking:
                 f"The state has no type for {listed(self._classless)} of {self._place}, so plain "
                 "values stand in. Give its list or dict an item of that class, or convert them."
             )
+        if self._loads:
+            self._load_all()
+        for tensor, value in self._trained.values():
+            if tensor is not value:
+                tensor.data = value.data
+
+    def _load_all(self) -> None:
         with contextlib.ExitStack() as undo:
             for trace, target, state in self._loads:
                 if target is trace.value:
@@ -252,9 +259,6 @@ class Taking:
                         f"{self._place} holds: {error}"
                     ) from error
             undo.pop_all()
-        for tensor, value in self._trained.values():
-            if tensor is not value:
-                tensor.data = value.data
 
 
 class _Siblings:
