@@ -53,7 +53,8 @@ class Draft:
         attrs = {key: one for key, one in array.attrs.items() if key not in _packing.KEYS}
         for key in listed(parsed(attrs.pop(JSON_KEYS, None))):
             if isinstance(key, str) and key in self.properties:
-                self.properties[key] = parsed(self.properties[key])
+                value = self.properties[key]  # The engine's stand-in for None is an empty list.
+                self.properties[key] = None if value == [] else parsed(value)
         self.attributes[leaf_name(path)] = attrs
 
     def add(self, path: str, part: Part) -> str:
@@ -92,6 +93,8 @@ class Draft:
         array, dims = cut.array, cut.dims
         self._cuts[name] = cut
         attrs = self.attributes[name] = dict(array.attrs)
+        if attrs.get("coordinates") == "time":  # It says no more than the times do.
+            del attrs["coordinates"]
         found = take_annotation(name, attrs)
         is_named = dims and all(dims) and len(set(dims)) == len(dims)
         if is_named and not all(map(is_placeholder, map(str, dims))):

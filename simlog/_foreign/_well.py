@@ -60,7 +60,7 @@ def read(tree: Tree, reading: Reading) -> list[Arrays]:
             values = part.array.whole() if name not in own else np.empty(0)
             draft.parameters[name] = plain(values.reshape(-1)) or [own[name]]
             draft.parts[name] = part.fixing(0, 0) if part.form.shape == (1,) else part
-    draft.properties |= own
+    draft.properties = own | draft.properties | own
     _take_boundaries(draft, tree, grid, [name for name in ranks if name in draft.parts])
     folder, split = os.path.split(os.path.dirname(tree.file.path))
     if split in SPLITS and os.path.basename(folder) == "data" and not reading.guess:

@@ -1,38 +1,62 @@
-"""A leaf's boundary annotation in The Well's three words: wall, open and periodic."""
+"""The fields' boundaries in The Well's three words: wall, open and periodic."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from simlog.export._columns import Column
+from simlog._model import Axes
+from simlog.export._geometry import Field
 
 _WORDS = {
     "periodic": "periodic",
     **dict.fromkeys(("wall", "closed", "constant", "dirichlet", "no-slip", "zero"), "wall"),
+    **dict.fromkeys(("noslip", "slip", "free-slip"), "wall"),
     **dict.fromkeys(("open", "zero-gradient", "neumann", "outflow", "boundary"), "open"),
 }
 
-
-def sides(column: Column, dims: Sequence[str]) -> dict[tuple[str, int], str | None]:
-    """By axis and end (0 or -1), the word, or None if there is none for it."""
-    boundary = column.about.get("boundary")
-    if isinstance(boundary, list) and len(boundary) <= len(column.dims or dims):
-        boundary = dict(zip(column.dims or dims, boundary, strict=False))
-    found = {(dim, end): _at(boundary, dim, end) for dim in dims for end in (0, -1)}
-    return {side: _word(one) for side, one in found.items() if one is not None}
+Side = tuple[str, int]  # an axis, and its end: 0 or -1
 
 
-def _at(boundary: Any, dim: str, end: int) -> Any:
-    if not isinstance(boundary, dict):
-        return boundary
-    if "type" in boundary and not isinstance(boundary.get("dims"), dict):
-        return boundary
-    by_side = boundary["dims"] if "type" in boundary else boundary
-    here = by_side.get(dim + "-+"[end], by_side.get(dim))
-    return here[end] if isinstance(here, list) and len(here) == 2 else here
+def _words(one: Field, dims: Sequence[str]) -> dict[Side, str | None]:
+    """For each side that the field says something of. None if there is no word for it."""
+    column, named = one.column, dict(zip(one.space, dims, strict=True))
+    names = column.dims or tuple(named.get(axis, "") for axis in range(len(column.shape)))
+    space = tuple(sorted(one.space))
+    axes = Axes(column.shape, names, False, space, boundary=column.about.get("boundary"))
+    kinds = {(dim, -end): kind for dim in dims for end, kind in enumerate(axes.sides(dim))}
+    return {side: _WORDS.get(kind) for side, kind in kinds.items() if kind is not None}
 
 
-def _word(boundary: Any) -> str | None:
-    kind = boundary.get("type") if isinstance(boundary, dict) else boundary
-    if isinstance(kind, int | float):
-        return "wall"
-    return _WORDS.get(str(kind).lower().replace("_", "-"))
+def settled(
+    fields: Sequence[tuple[Field, Sequence[str]]], dims: Sequence[str], notes: list[str]
+) -> dict[Side, str]:
+    """One word for each side, since The Well's loader gives all fields the same.
+
+    A vector has the say: at a wall the pressure's gradient is zero, and at an outflow its value is
+    fixed, which taken alone would mean the opposite.
+    """
+    ranked = sorted(fields, key=lambda pair: _rank(pair[0]))
+    said = {one.column.name: _words(one, own) for one, own in ranked}
+    found: dict[Side, tuple[str, str]] = {}
+    for name, words in said.items():
+        if None in words.values():
+            notes.append(
+                f"The boundary of {name!r} is not wall, open or periodic, and is kept only as an "
+                "attribute."
+            )
+        for side, word in words.items():
+            if word and found.setdefault(side, (word, name))[0] != word:
+                notes.append(
+                    "The Well's loader has one boundary for all fields. Where they differ, it gets "
+                    f"that of {found[side][1]!r}, and that of {name!r} is kept only as an "
+                    "attribute."
+                )
+    unknown = [dim + "-+"[end] for dim in dims for end in (0, -1) if (dim, end) not in found]
+    if found and unknown:
+        notes.append(f"The Well's loader will take {', '.join(unknown)} for open: no field says.")
+    return {side: word for side, (word, _) in found.items()}
+
+
+def _rank(one: Field) -> tuple[bool, bool, bool]:
+    is_vector = not one.channels and (len(one.components) == 1 or one.staggered)
+    word = one.column.name.rpartition(".")[2].lower()
+    is_flow = word.startswith(("vel", "mom")) or word in ("u", "v", "w", "ux", "uy", "vx", "vy")
+    return not is_vector, not is_flow, word in ("p", "pressure")

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Picks, bounds_by_dim, export_is_positions
+from simlog._foreign import ORIGINAL
+from simlog._model import Picks, axes_of, bounds_by_dim, export_is_positions, grid_coordinates
+from simlog.errors import InputError
 from simlog.export._columns import Block, Column, Columns
-from simlog.export._geometry import centres
 
 _MAX_FRAMES_IN_CHUNK = 1024
+_ATTRIBUTES = ("units", "boundary", "staggered", "components", "centering", "pseudo", "mesh")
 
 
 class Variable(NamedTuple):
@@ -38,7 +40,7 @@ class Coordinate(NamedTuple):
 class _Dim:
     name: str
     lengths: int | tuple[int, ...]
-    bounds: tuple[float, float] | None = None
+    marks: tuple[Any, ...] | None = None  # its bounds and its centering, or its entries' names
 
 
 def obstacles(survey: Columns) -> dict[str, str]:
@@ -82,13 +84,16 @@ class Table:
         name = self._claim(column.name) if column.name in self.coordinates else column.name
         wanted = column.dims or tuple(f"dim_{axis}" for axis in range(len(column.shape)))
         # The bounds of positions are not those of their axes.
-        bounds = {} if export_is_positions(column) else bounds_by_dim(about, wanted)
+        is_table = export_is_positions(column) or "mesh" in about
+        bounds = {} if is_table else bounds_by_dim(about, wanted)
         dims = [self._dim(column, axis, dim, bounds.get(dim)) for axis, dim in enumerate(wanted)]
         if column.present is not None:
             self.coordinates[self._claim(f"{name}_present")] = Coordinate("frame", column.present)
-        attrs = {
-            key: one for key, one in about.items() if key in ("units", "boundary", "staggered")
-        }
+        attrs = {key: one for key, one in about.items() if key in _ATTRIBUTES}
+        if "components" not in attrs and (labels := _phiflow_labels(column, self.survey)):
+            attrs["components"] = labels
+        if column.dims and tuple(dims) != column.dims:
+            attrs[ORIGINAL + "dims"] = list(column.dims)
         if "bounds" in about:  # In the CF conventions, `bounds` is the name of another variable.
             attrs["domain_bounds"] = about["bounds"]
         dtype = column.dtype
@@ -105,9 +110,17 @@ class Table:
         lengths = column.lengths(axis)
         faces = bool(column.about.get("staggered")) and bounds is not None
         wanted = f"{wanted}_face" if faces else wanted
+        centering = "node" if faces else column.about.get("centering", "cell")
+        labels = column.about.get("components", [])
+        parts = _components(column, self.survey) if labels else ()
+        is_labelled = any(one.axis == axis and list(one.labels) == labels for one in parts)
+        marks = tuple(labels) if is_labelled else bounds and (bounds, centering)
         known = self._dims.setdefault(wanted, [])
         for dim in known:
-            if dim.lengths == lengths and (bounds is None or dim.bounds in (None, bounds)):
+            # An axis without bounds may be on a grid. One without names need not have another's.
+            is_names = is_labelled or (dim.marks and isinstance(dim.marks[0], str))
+            is_free = None in (marks, dim.marks) and (not is_names or dim.name in self.labels)
+            if dim.lengths == lengths and (is_free or dim.marks == marks):
                 break
         else:
             name = f"{wanted}_{column.name}" if wanted in self._taken else wanted
@@ -115,11 +128,27 @@ class Table:
             if isinstance(lengths, tuple):
                 counts = Coordinate("frame", np.array(lengths))
                 self.coordinates[self._claim(f"{dim.name}_count")] = counts
-        if bounds and isinstance(lengths, int) and dim.name not in self.labels:
-            dim.bounds = bounds
-            values = np.linspace(*bounds, lengths) if faces else centres(bounds, lengths)
+        if marks and isinstance(lengths, int) and dim.name not in self.labels:
+            dim.marks = marks
+            is_grid = bounds and not is_labelled
+            values = grid_coordinates(marks[0], lengths, centering) if is_grid else np.array(labels)
             self.coordinates[dim.name] = Coordinate(dim.name, values)
         return dim.name
+
+
+def _components(column: Column, survey: Columns) -> tuple[Any, ...]:
+    try:
+        return axes_of(column.shape, column.about, column.name, survey.scene.format).components
+    except InputError:  # The annotation does not fit, and is an attribute only.
+        return ()
+
+
+def _phiflow_labels(column: Column, survey: Columns) -> list[str]:
+    """PhiFlow names a vector's entries in words of its own, or has them in its axes' order."""
+    if not column.about.keys() & {"labels", "types", "phiflow"} or not column.dims:
+        return []
+    parts = _components(column, survey)
+    return list(parts[0].labels) if len(parts) == 1 else []
 
 
 def read_blocks(

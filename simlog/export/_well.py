@@ -3,55 +3,24 @@
 import json
 import math
 import os
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._foreign import SPLITS
 from simlog._storage import Disk
 from simlog.data import Dataset, Moments, merge
 from simlog.errors import InputError, import_extra
-from simlog.export._boundaries import sides
-from simlog.export._columns import Columns, cast
-from simlog.export._geometry import Field, Grid, locate
+from simlog.export._columns import Column, cast
 from simlog.export._target import Advance, Plan, Target
+from simlog.export._well_layout import Layout, Output, lay_out
+from simlog.scene import Scene
 
-SPLITS = ("train", "valid", "test")
-
-_BAD_NAME = re.compile(r"\.?|.*[/\0\ud800-\udfff].*", re.DOTALL)
-_RESERVED = ("dataset_name", "grid_type", "n_spatial_dims", "n_trajectories")
-_RESERVED_TOO = ("simulation_parameters", "properties")
 _GZIP = {"fast": 1, "small": 6}
-_MAX_CHANNELS = 64
 # By field, the moments of its values and of its changes from frame to frame.
 _Tallies = dict[str, list[Moments | None]]
-
-
-class _Output(NamedTuple):
-    """One HDF5 dataset: a leaf, or one component of it."""
-
-    name: str
-    group: str
-    source: Field
-    component: tuple[int, ...] | None
-    components: tuple[int, ...]
-
-
-@dataclass
-class _Layout:
-    survey: Columns
-    grid: Grid
-    outputs: list[_Output] = field(default_factory=list)
-    parameters: dict[str, float] = field(default_factory=dict)
-
-    def signature(self) -> dict[str, Any]:
-        """What `WellDataset` needs to be the same in all files."""
-        grid = dict(zip(self.grid.dims, self.grid.lengths, strict=True))
-        kinds = {one.name: (one.group, one.source.column.static) for one in self.outputs}
-        return {"the grid": grid} | {repr(name): kind for name, kind in kinds.items()}
 
 
 class WellTarget(Target):
@@ -59,52 +28,7 @@ class WellTarget(Target):
 
     def examine(self, plan: Plan) -> None:
         import_extra("h5py", "hdf5")
-        found = self._survey(plan)
-        geometry = locate(found, self.options.positions)
-        obstacles = plan.obstacles = geometry.obstacles
-        for cloud in geometry.clouds:
-            for one in (cloud.positions, *cloud.fields):
-                obstacles[one.column.name] = (
-                    "it looks like particles; if it is a grid, annotate its dims as x, y, z"
-                )
-        plan.notes += [guess for guess in geometry.guesses if "staggered" in guess]
-        placed = [(one, grid.dims) for grid in geometry.grids for one in grid.fields]
-        for one, dims in (*placed, *((one, ()) for one in geometry.values)):
-            if reason := _obstacle(one, dims):
-                obstacles[one.column.name] = reason
-        for grid in geometry.grids:
-            grid.fields = [one for one in grid.fields if one.column.name not in obstacles]
-        grids = sorted(geometry.grids, key=_weight, reverse=True)
-        if not grids or not _weight(grids[0])[0] or len(found.frames) < 2:
-            reasons = "".join(f" {name!r}: {reason}." for name, reason in obstacles.items())
-            raise InputError(
-                f"The Well needs a field on a grid in two or more frames, and {found.scene.path} "
-                f"has none.{reasons}"
-            )
-        layout = plan.details = _Layout(found, grids[0])
-        main = f"{layout.grid.fields[0].column.name!r}, {layout.grid.lengths}"
-        for grid in grids[1:]:
-            for name in (*(one.column.name for one in grid.fields), *grid.axes):
-                if name not in layout.grid.axes:
-                    obstacles[name] = f"its grid {grid.lengths} or its bounds differ from {main}"
-        for one in (*layout.grid.fields, *geometry.values):
-            outputs = [] if one.column.name in obstacles else _outputs(one)
-            taken = {*found.columns, *(out.name for out in layout.outputs)} - {one.column.name}
-            if any(out.name in taken for out in outputs):
-                obstacles[one.column.name] = "one of its components would take another leaf's name"
-            else:
-                layout.outputs += outputs
-        layout.parameters = _parameters(found.scene.properties, layout)
-        if 0 < np.isnan(found.times).sum() < len(found.times):
-            plan.notes.append("Frame numbers stand for the times, which some frames lack.")
-        elif not np.allclose(steps := np.diff(found.clock()), steps[0], rtol=1e-3, atol=0):
-            plan.notes.append("The frames are not evenly spaced in time, as The Well assumes.")
-        for one in layout.grid.fields:
-            if None in sides(one.column, layout.grid.dims).values():
-                plan.notes.append(
-                    f"The boundary of {one.column.name!r} is not wall, open or periodic, and is "
-                    "kept only as an attribute."
-                )
+        plan.details = lay_out(plan, self._survey(plan), self.options.dtype)
 
     def arrange(self, plans: Sequence[Plan]) -> None:
         first = plans[0].details.signature()
@@ -132,20 +56,23 @@ class WellTarget(Target):
             layout = plan.details
             layout.outputs.sort(key=lambda one: order[one.name])
             layout.parameters = {key: layout.parameters[key] for key in common}
-            plan.folder = f"data/{split_of[plan.source]}"
+            plan.folder = f"data/{plan.split or split_of[plan.source]}"
 
     def write(self, plan: Plan, directory: Disk, advance: Advance) -> _Tallies:
-        layout: _Layout = plan.details
+        layout: Layout = plan.details
         found = layout.survey
-        name = plan.name or os.path.basename(found.scene.path)
+        name = plan.name or (
+            os.path.basename(found.scene.path) if isinstance(found.scene, Scene) else "sim_000000"
+        )
         tallies: _Tallies = {}
         before: dict[str, NDArray[Any]] = {}
 
-        def store(output: _Output, where: Any, array: NDArray[Any]) -> None:
+        def store(output: Output, where: Any, array: NDArray[Any]) -> None:
             if output.component is not None:
                 array = array[(slice(None),) * len(output.source.space) + output.component]
             dataset = datasets[output.name]
-            array = cast(array, dataset.dtype, output.source.column.name)
+            array = _rounded(array, dataset.dtype, output.source.column.name)
+            array = array.reshape(dataset.shape[np.size(where) :])
             if output.group == "scalars" and not output.source.column.static:
                 series[output.name][where] = array
             else:
@@ -177,7 +104,7 @@ class WellTarget(Target):
                 datasets[key][...] = values
         return tallies
 
-    def _describe(self, file: Any, layout: _Layout) -> None:
+    def _describe(self, file: Any, layout: Layout) -> None:
         found, grid = layout.survey, layout.grid
         file.attrs.update(
             dataset_name=self.options.name,
@@ -190,9 +117,13 @@ class WellTarget(Target):
         file.attrs.update(layout.parameters)
         dimensions = file.create_group("dimensions")
         dimensions.attrs["spatial_dims"] = _strings(grid.dims)
-        _vary(dimensions.create_dataset("time", data=found.clock()), time=True)
-        for axis, (dim, cells) in enumerate(zip(grid.dims, _cells(grid), strict=True)):
-            _vary(dimensions.create_dataset(dim, data=grid.coordinates(found, axis, cells)))
+        _vary(dimensions.create_dataset("time", data=self._axis(found.clock())), time=True)
+        for axis, (dim, cells) in enumerate(zip(grid.dims, layout.cells, strict=True)):
+            _vary(
+                dimensions.create_dataset(
+                    dim, data=self._axis(grid.coordinates(found, axis, cells))
+                )
+            )
         for group in ("scalars", "t0_fields", "t1_fields", "t2_fields"):
             names = [one.name for one in layout.outputs if one.group == group]
             names += layout.parameters if group == "scalars" else ()
@@ -201,9 +132,18 @@ class WellTarget(Target):
             _vary(file["scalars"].create_dataset(key, data=value, dtype=np.float32))
         _write_boundaries(file.create_group("boundary_conditions"), layout)
 
-    def _create(self, file: Any, layout: _Layout, output: _Output) -> Any:
+    def _axis(self, values: NDArray[np.float64]) -> NDArray[Any]:
+        """Times or coordinates. Those whose steps float32 would blur stay as they are."""
+        with np.errstate(all="ignore"):
+            narrow = values.astype(self.options.dtype or values.dtype)
+            is_sharp = np.allclose(np.diff(narrow), np.diff(values), rtol=1e-3, atol=0)
+        return narrow if is_sharp else values
+
+    def _create(self, file: Any, layout: Layout, output: Output) -> Any:
         column = output.source.column
-        space = _cells(layout.grid) if output.source.space else ()
+        varying = [dim in output.along for dim in layout.grid.dims]
+        cells = zip(layout.cells, varying, strict=True)
+        space = [length if varies else 1 for length, varies in cells] if output.along else []
         frames = () if column.static else (len(layout.survey.frames),)
         storage: dict[str, Any] = {}
         if space and (level := _GZIP.get(self.options.compression or "none")):
@@ -212,18 +152,22 @@ class WellTarget(Target):
         dataset = file[output.group].create_dataset(
             output.name,
             shape=(1, *frames, *space, *output.components),
-            dtype=np.promote_types(column.dtype, np.float32),
+            dtype=layout.dtype_of(column),
             **storage,
         )
         _vary(dataset, sample=True, time=not column.static)
         if space:
-            dataset.attrs["dim_varying"] = [True] * len(space)
+            dataset.attrs["dim_varying"] = varying
         if output.group == "t2_fields":
             dataset.attrs.update(symmetric=False, antisymmetric=False)
         if "units" in column.about:
             dataset.attrs["units"] = column.about["units"]
         if "boundary" in column.about:
-            dataset.attrs["boundary"] = json.dumps(column.about["boundary"])
+            dataset.attrs["boundary"] = json.dumps(_by_name(column, output))
+        if column.about.get("pseudo"):
+            dataset.attrs["pseudo"] = True
+        if space and layout.grid.nodes:
+            dataset.attrs["centering"] = "node"
         return dataset
 
     def finish(self, plans: Sequence[Plan], results: Sequence[_Tallies], directory: Disk) -> None:
@@ -247,49 +191,29 @@ class WellTarget(Target):
         directory.write("stats.yaml", ["".join(lines).encode()])
 
 
-def _obstacle(one: Field, dims: Sequence[str]) -> str | None:
-    column = one.column
-    if column.dtype.kind == "T":
-        return "it is text"
-    if column.present is not None:
-        return "some frames lack it"
-    if column.shapes is not None:
-        return "its shape changes"
-    if not 0 < math.prod(one.components) <= _MAX_CHANNELS or 0 in column.shape:
-        return f"its shape {column.shape} gives it no components, or too many"
-    if "time" in dims or any(map(_BAD_NAME.fullmatch, (column.name, *dims))):
-        return "its name, or that of one of its dims, cannot name a dataset there"
-    return None
+def _by_name(column: Column, output: Output) -> Any:
+    """Its boundary. A list goes by the leaf's axes, which may be in another order here."""
+    boundary = column.about["boundary"]
+    if not isinstance(boundary, list):
+        return boundary
+    named = dict(sorted(zip(output.source.space, output.along, strict=True)))
+    places = range(len(boundary)) if len(boundary) <= len(named) else named
+    return {dim: boundary[n] for dim, n in zip(named.values(), places, strict=False)}
 
 
-def _weight(grid: Grid) -> tuple[bool, int]:
-    moving = any(not one.column.static for one in grid.fields)
-    return moving, sum(math.prod(one.column.shape) for one in grid.fields)
-
-
-def _cells(grid: Grid) -> tuple[int, ...]:
-    return tuple(length for length in grid.lengths if isinstance(length, int))
-
-
-def _outputs(one: Field) -> list[_Output]:
-    name, shape, count = one.column.name, one.components, len(one.space)
-    if shape in ((), (count,), (count, count)):
-        return [_Output(name, f"t{len(shape)}_fields" if count else "scalars", one, None, shape)]
-    group = "t0_fields" if count else "scalars"
-    return [
-        _Output("_".join([name, *map(str, index)]), group, one, index, ())
-        for index in np.ndindex(shape)
-    ]
-
-
-def _parameters(properties: dict[str, Any], layout: _Layout) -> dict[str, float]:
-    taken = {*_RESERVED, *_RESERVED_TOO, *(one.name for one in layout.outputs)}
-    return {
-        key: float(value)
-        for key, value in properties.items()
-        if isinstance(value, int | float) and not abs(value) > 3e38
-        if key not in taken and not _BAD_NAME.fullmatch(key)
-    }
+def _rounded(array: NDArray[Any], dtype: np.dtype[Any], name: str) -> NDArray[Any]:
+    """Floats may be rounded on request. Integers may not, and nothing may become infinite."""
+    with np.errstate(over="ignore"):
+        result = cast(array, dtype, name)
+    if not np.can_cast(array.dtype, dtype):
+        is_float = array.dtype.kind == "f"
+        lost = np.isinf(result) & np.isfinite(array) if is_float else result != array
+        if lost.any():
+            raise InputError(
+                f"The leaf {name!r} has the value {array[lost][0]}, which {dtype} cannot hold. "
+                "Leave it out, or leave dtype out."
+            )
+    return result
 
 
 def _strings(texts: Sequence[str]) -> NDArray[Any]:
@@ -300,30 +224,25 @@ def _vary(item: Any, *, sample: bool = False, time: bool = False) -> None:
     item.attrs.update(sample_varying=sample, time_varying=time)
 
 
-def _write_boundaries(parent: Any, layout: _Layout) -> None:
-    grid = layout.grid
-    owners: dict[tuple[str, str, tuple[int, ...]], list[str]] = {}
-    for output in layout.outputs:
-        found = sides(output.source.column, grid.dims) if output.source.space else {}
-        for (dim, _), kind in found.items():
-            if kind is not None:
-                ends = tuple(end for end in (0, -1) if found.get((dim, end)) == kind)
-                names = owners.setdefault((dim, kind, ends), [])
-                names += [output.name] * (output.name not in names)
-    for (dim, kind, ends), names in owners.items():
-        mask = np.zeros(_cells(grid)[grid.dims.index(dim)], bool)
-        mask[list(ends)] = True
+def _write_boundaries(parent: Any, layout: Layout) -> None:
+    """No two masks overlap, since the loader would take the last whichever fields it names."""
+    grid, masks = layout.grid, dict[tuple[str, str], list[int]]()
+    for (dim, end), kind in layout.sides.items():
+        masks.setdefault((dim, kind), []).append(end)
+    for (dim, kind), ends in masks.items():
+        mask = np.zeros(layout.cells[grid.dims.index(dim)], bool)
+        mask[ends] = True
         side = "" if len(ends) == 2 else ("_lower", "_upper")[ends[0]]
         group = parent.create_group(f"{dim}_{kind}{side}")
         group.create_dataset("mask", data=mask)
         _vary(group)
         group.attrs.update(
-            bc_type=kind.upper(), associated_dims=_strings([dim]), associated_fields=_strings(names)
+            bc_type=kind.upper(), associated_dims=_strings([dim]), associated_fields=_strings([])
         )
 
 
 def _tally(
-    tallies: _Tallies, before: dict[str, NDArray[Any]], output: _Output, array: NDArray[Any]
+    tallies: _Tallies, before: dict[str, NDArray[Any]], output: Output, array: NDArray[Any]
 ) -> None:
     values = array.reshape(-1, *output.components)
     values = np.array(np.moveaxis(values, 0, -1), np.float64, order="C")

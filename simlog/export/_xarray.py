@@ -29,14 +29,22 @@ class SimlogBackend(BackendEntrypoint):
         format: str | None = None,
         shapes: str | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        mask_and_scale: Any = None,
+        decode_times: Any = None,
+        decode_timedelta: Any = None,
+        decode_coords: Any = None,
+        concat_characters: Any = None,
+        use_cftime: Any = None,
     ) -> xarray.Dataset:
+        """A scene has no packed values, characters or lists of coordinates for xarray to decode."""
         from simlog.export._lazy import dataset
         from simlog.scene import Scene
 
         scene = filename_or_obj
         if not isinstance(scene, Scene):
             scene = Scene.at(scene, format=format, storage_options=storage_options)
-        return dataset(scene, drop_variables or (), shapes)
+        times = {"decode_times": decode_times, "decode_timedelta": decode_timedelta}
+        return dataset(scene, drop_variables or (), shapes, times | {"use_cftime": use_cftime})
 
     def open_groups_as_dict(
         self, filename_or_obj: Any, *, drop_variables: Any = None, **options: Any

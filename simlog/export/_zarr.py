@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from simlog._foreign import JSON_KEYS, ORIGINAL
 from simlog._storage import Disk
 from simlog.errors import import_extra
 from simlog.export import _table
+from simlog.export._attributes import for_netcdf, for_zarr
 from simlog.export._columns import TEXT, Columns
 from simlog.export._target import Advance, Plan, Target
 
@@ -39,7 +41,18 @@ class ZarrTarget(Target):
                     f"it would share a folder with {owners[name.casefold()]!r} on a disk that "
                     "ignores case"
                 )
-        if "coordinates" in plan.source.properties:
+        properties = plan.source.properties
+        if keys := for_zarr(properties)[1]:
+            plan.notes.append(
+                f"JSON has no NaN or infinity, so these properties are stored as text: "
+                f"{', '.join(map(repr, keys))}."
+            )
+        plan.notes += [
+            f"xarray would take {name!r} for dates, so its units are in {ORIGINAL}units."
+            for name, column in found.columns.items()
+            if _reads_as_dates(column.about)
+        ]
+        if "coordinates" in properties:
             plan.notes.append("The property 'coordinates' is stored as 'coordinates_'.")
 
     def write(self, plan: Plan, directory: Disk, advance: Advance) -> dict[str, Any]:
@@ -47,7 +60,8 @@ class ZarrTarget(Target):
         found.drop(plan.obstacles)
         table = _table.Table(found)
         # xarray takes the attribute "coordinates" for the names of the coordinates.
-        properties = found.scene.properties
+        properties, keys = for_zarr(found.scene.properties)
+        keys = list(dict.fromkeys(for_netcdf(properties)[1] + keys))  # as the engine lists them
         attributes = {key + "_" * (key == "coordinates"): one for key, one in properties.items()}
         labels = [name for name, one in table.coordinates.items() if name != one.dim]
         labels += [one.name for one in table.variables if one.name in table.labels - {*one.dims}]
@@ -55,7 +69,9 @@ class ZarrTarget(Target):
             attributes["coordinates"] = " ".join(one for one in labels if len(one.split()) == 1)
         group = import_extra("zarr", "zarr").create_group(directory.path, zarr_format=3)
         for name, (dim, values) in table.coordinates.items():
-            self._create(group, name, (dim,), values.shape, values.dtype, {})[...] = values
+            own = {JSON_KEYS: json.dumps(keys)} if keys and name == "frame" else {}
+            dtype = TEXT if values.dtype.kind == "U" else values.dtype
+            self._create(group, name, (dim,), values.shape, dtype, own)[...] = values.astype(dtype)
         by_frames: dict[int, list[tuple[_table.Variable, Any]]] = {}
         # The more leaves are read at once, the fewer frames of each fit into memory.
         budget = min(_CHUNK_BYTES, _BLOCK_BYTES // max(len(table.variables), 1))
@@ -88,6 +104,8 @@ class ZarrTarget(Target):
         attributes: dict[str, Any],
         frames: int | None = None,
     ) -> Any:
+        if _reads_as_dates(attributes):
+            attributes = {ORIGINAL * (key == "units") + key: one for key, one in attributes.items()}
         codecs = import_extra("zarr.codecs", "zarr")
         compressors = [codecs.Crc32cCodec()]
         if (compression := self.options.compression or "fast") != "none":
@@ -104,7 +122,7 @@ class ZarrTarget(Target):
             chunks=tuple(chunks),
             compressors=compressors,
             dimension_names=dims,
-            attributes=attributes,
+            attributes=for_zarr(attributes)[0],
             # A chunk that is lost must not read as zeros, and one of -0.0 must not be left out.
             fill_value=np.nan if dtype.kind == "f" else None,
             config={"write_empty_chunks": True},
@@ -119,6 +137,11 @@ class ZarrTarget(Target):
                 members.update({f"{plan.name}/{name}": one for name, one in inner.items()})
         if members:
             _write_group(directory, {}, members)
+
+
+def _reads_as_dates(attributes: dict[str, Any]) -> bool:
+    """xarray decodes all such units, and does not open a store in which one is no valid date."""
+    return "since" in attributes.get("units", "")
 
 
 def _group(attributes: dict[str, Any], members: dict[str, Any]) -> dict[str, Any]:
