@@ -5,7 +5,7 @@ LIGHT := .tools/light
 BUILT_FROM := pyproject.toml $(wildcard setup.py) $(shell find simlog -name '*.[ch]')
 
 # `make check` runs all tests but these, and those marked `heavy`.
-NOT_CORE := arrays cli cluster export scenes session tf tools \
+NOT_CORE := arrays cli cluster export foreign scenes session tf tools \
 	summary/test_browser.py summary/test_frameworks.py summary/test_tensorboard.py \
 	test_api.py test_docs.py test_losses.py
 
@@ -63,6 +63,7 @@ bench: .venv/dev.stamp
 stress: .venv/dev.stamp
 	$(BIN)/python -m pip install --quiet atheris==3.0.0
 	$(BIN)/python tests/stress/faults.py
+	$(BIN)/python tests/stress/restarts.py
 	$(BIN)/python tests/stress/fuzz.py
 	tests/stress/fuzz-tiles
 

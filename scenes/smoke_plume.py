@@ -2,6 +2,7 @@
 
     python scenes/smoke_plume.py                          # a new scene in runs/smoke
     python scenes/smoke_plume.py runs/smoke/sim_000000    # more frames for that scene
+    python scenes/smoke_plume.py --path runs/plume        # one command to start and to go on
 
 The solver is incompressible flow with buoyancy, on a staggered grid. Arrays are indexed
 [y, x] with y up. The box is 1 wide, and positions are (x, y) in that unit.
@@ -9,8 +10,10 @@ The solver is incompressible flow with buoyancy, on a staggered grid. Arrays are
 
 import argparse
 import dataclasses
+import signal
 import subprocess
 import sys
+import threading
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -152,22 +155,40 @@ def log(summaries: simlog.SummaryWriter, state: Smoke, frame: int) -> None:
         summaries.histogram("totals/speed", np.hypot(u, v), frame)
 
 
-def new_scene(directory: str, state: Smoke) -> simlog.Scene:
+def describe(scene: simlog.Scene, state: Smoke) -> None:
     rows, size = state.density.shape
     properties = {"size": size, "buoyancy": BUOYANCY, "viscosity": VISCOSITY}
-    scene = simlog.Scene.create(directory, properties=properties)
-    scene.write(state, time=0.0)
+    scene.put_properties(properties)
+    scene.summaries("sim").hparams(properties)
     for name in ("density", "velocity_x", "velocity_y"):
         scene.annotate(name, dims=("y", "x"), bounds={"x": (0, 1), "y": (0, rows / size)})
     scene.annotate("tracers", dims=("particle", "vector"))
-    scene.summaries("sim").hparams(properties)
-    log(scene.summaries("sim"), state, 0)
-    return scene
+
+
+def record(scene: simlog.Scene, state: Smoke, frames: int) -> None:
+    """Go on from the newest checkpoint, or else from `state`. SIGTERM ends it after a frame."""
+    state, first = scene.resume((state, 0))
+    print(f"Resuming at frame {first - 1}." if first else "Starting at frame 0.", flush=True)
+    if not first:
+        describe(scene, state)
+    stop = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    last = max(first - 1, 0) + frames
+    for frame in range(first, last + 1):
+        for _ in range(STEPS_PER_FRAME if frame else 0):
+            state = step(state)
+        scene.write(state, time=frame * STEPS_PER_FRAME * DT)
+        log(scene.summaries("sim"), state, frame)
+        if (is_last := frame == last or stop.is_set()) or frame % 20 == 0:
+            scene.checkpoint((state, frame + 1))
+        if is_last:
+            break
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="Simulate and record a plume of smoke.")
     parser.add_argument("scene", nargs="?", help="a scene to resume")
+    parser.add_argument("--path", help="resume the scene at this path, or else make it there")
     parser.add_argument("--frames", type=int, default=120, help="how many frames to add")
     parser.add_argument("--size", type=int, default=160, help="cells across a new scene's box")
     parser.add_argument("--directory", default="runs/smoke", help="where a new scene goes")
@@ -176,20 +197,16 @@ def main(arguments: list[str] | None = None) -> None:
     if options.size < 16 or options.frames < 0:
         parser.error("--size must be at least 16, and --frames cannot be negative")
 
-    # Reading takes only the types from a template, so its shapes need not match the scene's.
+    # Resuming and reading take only the types from a state, so its shapes need not match.
     template = still_air(options.size)
-    resuming = options.scene is not None
-    scene = simlog.Scene.at(options.scene) if resuming else new_scene(options.directory, template)
+    if options.scene:
+        scene = simlog.Scene.at(options.scene)
+    elif options.path:
+        scene = simlog.Scene.open(options.path)
+    else:
+        scene = simlog.Scene.create(options.directory)
     with scene:
-        last = scene.frames[-1]
-        state = scene.read(template, frame=last)
-        print(f"{'Resuming' if resuming else 'Starting'} at frame {last}.")
-        for frame in range(last + 1, last + 1 + options.frames):
-            for _ in range(STEPS_PER_FRAME):
-                state = step(state)
-            # Summaries go first: after a crash between the two, the resumed run logs them again.
-            log(scene.summaries("sim"), state, frame)
-            scene.write(state, time=frame * STEPS_PER_FRAME * DT)
+        record(scene, template, options.frames)
 
     with simlog.Scene.at(scene.path) as recorded:
         final = recorded.read(template, frame=-1)

@@ -2,6 +2,8 @@
 
 import difflib
 import importlib
+import sys
+import warnings
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -18,6 +20,8 @@ __all__ = [
     "SimlogError",
     "StorageError",
 ]
+
+_INSIDE = ("simlog.", "contextlib")
 
 
 class SimlogError(Exception):
@@ -106,6 +110,14 @@ def suggest(name: str, candidates: Iterable[str]) -> str:
         return ""
     more = f" and {len(known) - 8} more" if len(known) > 8 else ""
     return f" It has {', '.join(map(repr, known[:8]))}{more}."
+
+
+def warn(message: str, kind: type[Warning] = UserWarning) -> None:
+    """Warn at the user's line, however deep in simlog the call is."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_INSIDE):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, kind, stacklevel=level)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

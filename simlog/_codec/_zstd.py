@@ -16,12 +16,6 @@ class _Contexts(threading.local):
 _contexts = _Contexts()
 
 
-def compress(data: Buffer, capacity: int) -> bytes:
-    """One frame that states its size, or nothing if that takes more than `capacity` bytes."""
-    frame = _contexts.compressor.compress(data)
-    return frame if len(frame) <= capacity else b""
-
-
 def decompress(frame: Buffer, capacity: int) -> bytes:
     """Nothing unless `frame` is one sound frame that states a size of at most `capacity`."""
     try:

@@ -14,15 +14,18 @@ from simlog.errors import InputError, InputTypeError, Malformed
 from simlog.struct import STATEFUL, Trace, check_descent, kind_of, plain_key, warn
 
 
-def to_json(trace: Trace, what: str) -> Any:
-    """The value at `trace` as JSON data. NumPy values and other libraries' arrays are converted."""
+def to_json(trace: Trace, what: str, *, widen: bool = False) -> Any:
+    """The value at `trace` as JSON data. NumPy values and other libraries' arrays are converted.
+
+    A float32 or float16 becomes the number that it prints as, or with `widen` its exact value.
+    """
     value = trace.value
     cls: type = type(value)
     kind = kind_of(value) or container_kind(value)
     if kind and kind is not STATEFUL:
         check_descent(trace)
         children = {
-            plain_key(key): to_json(Trace(child, key, trace), what)
+            plain_key(key): to_json(Trace(child, key, trace), what, widen=widen)
             for key, child in kind.split(value).items()
         }
         if kind.plain is not dict:
@@ -41,9 +44,12 @@ def to_json(trace: Trace, what: str) -> Any:
         return data
     if isinstance(value, np.ndarray | np.generic) or hasattr(adapter, "to_numpy"):
         array = value if isinstance(value, np.ndarray) else to_numpy(value)
+        if array.dtype.kind == "f" and array.itemsize in (2, 4) and not widen:
+            printed = array.astype(str).astype(np.float64)
+            array = np.where(printed.astype(array.dtype) == array, printed, array)
         plain = (array.astype(str) if array.dtype.kind == "M" else array).tolist()
         if array.dtype.kind != "m" and not isinstance(plain, np.generic):
-            return to_json(Trace(plain, trace.key, trace.parent), what)
+            return to_json(Trace(plain, trace.key, trace.parent), what, widen=widen)
     elif isinstance(value, enum.Enum):
         return plain_key(value)
     elif isinstance(value, os.PathLike):

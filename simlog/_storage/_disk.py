@@ -8,12 +8,12 @@ import shutil
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
-from simlog._storage._interface import Handle, Lock, Status, Storage, attempt, scatter
-from simlog._storage._locks import FileLock
+from simlog._storage import _growing
+from simlog._storage._interface import GrowingFile, Handle, Lock, Status, Storage, attempt, scatter
+from simlog._storage._locks import FileLock, is_locked
 from simlog.errors import storage_error
 from simlog.records import Buffer
 
-_MOST_BUFFERS = 1024  # IOV_MAX on Linux and macOS
 _BINARY = getattr(os, "O_BINARY", 0)
 
 
@@ -44,11 +44,12 @@ class DiskHandle:
         return memoryview(data)
 
     def read_into(self, offset: int, buffers: Sequence[Buffer]) -> int:
+        wanted = sum(map(len, buffers))
         try:
-            count = os.preadv(self.descriptor, buffers, offset)
+            is_small = wanted <= _growing.MOST_BYTES_A_CALL
+            count = os.preadv(self.descriptor, buffers, offset) if is_small else 0
         except OSError as error:
             raise storage_error(f"read {self._path}", error) from error
-        wanted = sum(map(len, buffers))
         return count if count == wanted else scatter(self.read(offset, wanted), buffers)
 
     def expect(self, ranges: Sequence[tuple[int, int]]) -> None:
@@ -73,32 +74,14 @@ class _SeekingHandle(DiskHandle):
 _Handle = DiskHandle if hasattr(os, "preadv") else _SeekingHandle
 
 
-class _NewFile:
-    def __init__(self, path: str, flags: int) -> None:
-        self._path = path
-        self.descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o666)
-
-    def write(self, buffers: Sequence[Buffer]) -> None:
-        for start in range(0, len(buffers), _MOST_BUFFERS):
-            pending = list(buffers[start : start + _MOST_BUFFERS])
-            remaining = sum(map(len, pending))
-            # The system may take only some of the bytes in one call.
-            while remaining := remaining - (written := os.writev(self.descriptor, pending)):
-                while written >= len(pending[0]):
-                    written -= len(pending.pop(0))
-                pending[0] = memoryview(pending[0])[written:]
-
-    def sync(self) -> None:
-        os.fsync(self.descriptor)
-
-    def is_in_place(self) -> bool:
-        try:
-            return os.path.samestat(os.fstat(self.descriptor), os.stat(self._path))
-        except (FileNotFoundError, NotADirectoryError):
-            return False
-
-    def close(self) -> None:
-        os.close(self.descriptor)
+@contextlib.contextmanager
+def _written(path: str, buffers: Sequence[Buffer]) -> Iterator[int]:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+    try:
+        _growing.write_all(descriptor, buffers)
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 class Disk(Storage):
@@ -184,18 +167,16 @@ class Disk(Storage):
         os.makedirs(self.path, mode=0o700, exist_ok=True)
 
     def write(self, name: str, buffers: Sequence[Buffer], *, durable: bool = False) -> None:
-        with contextlib.closing(_NewFile(self._at(name), os.O_TRUNC)) as file:
-            file.write(buffers)
+        with _written(self._at(name), buffers) as descriptor:
             if durable:
-                file.sync()
+                _growing.sync(descriptor)
 
     def write_ahead(self, name: str, buffers: Sequence[Buffer]) -> None:
         """Write a file that will soon be synced."""
-        with contextlib.closing(_NewFile(self._at(name), os.O_TRUNC)) as file:
-            file.write(buffers)
+        with _written(self._at(name), buffers) as descriptor:
             if hasattr(os, "posix_fadvise"):
                 # Linux starts on the pages at once and keeps them, so the sync has little to do.
-                os.posix_fadvise(file.descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
     def replace(self, name: str, data: bytes, *, durable: bool = True) -> None:
         path, name = os.path.split(self._at(name))
@@ -212,8 +193,7 @@ class Disk(Storage):
 
     def create(self, name: str, data: bytes) -> bool:
         try:
-            with contextlib.closing(self.append(name)) as file:
-                file.write([data])
+            self.append(name, data).close()
         except FileExistsError:
             return self.read(name) == data
         return True
@@ -237,11 +217,7 @@ class Disk(Storage):
         shutil.rmtree(self._at(name), ignore_errors=ignore_errors)
 
     def sync(self, name: str = "") -> None:
-        descriptor = os.open(self._at(name), os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        _growing.sync_path(self._at(name))
 
     def stamp(self) -> object:
         """What `mark` returned, until a name in the folder comes or goes. None if it is absent."""
@@ -278,11 +254,14 @@ class Disk(Storage):
     def upload(self, path: str, name: str) -> None:
         shutil.copyfile(path, self._at(name))
 
-    def append(self, name: str) -> _NewFile:
-        return _NewFile(self._at(name), os.O_EXCL)
+    def append(self, name: str, head: bytes) -> GrowingFile:
+        return _growing.NewFile(self._at(name), head)
 
     def lock(self, name: str, *, wait: bool) -> Lock:
         return FileLock(self._at(name), wait=wait)
+
+    def is_locked(self, name: str) -> bool | None:
+        return is_locked(self._at(name))
 
 
 def _stamp(status: os.stat_result) -> object:

@@ -26,12 +26,15 @@ class Handle(Protocol):
 class GrowingFile(Protocol):
     """A new file that takes bytes at its end."""
 
-    descriptor: int
+    descriptor: int | None  # for the compiled core; None if the process has too many open
 
     def write(self, buffers: Sequence[Buffer]) -> None:
         """Hand every byte to the operating system."""
 
     def sync(self) -> None: ...
+    def rename(self, name: str) -> None:
+        """Within its folder."""
+
     def is_in_place(self) -> bool:
         """False once it has been moved or deleted. Its path may be another file's now."""
 
@@ -61,6 +64,7 @@ class Storage(abc.ABC):
     request_bytes = 0  # making a request takes about as long as moving this many bytes
     # Whether it locks, appends, and renames a folder in one step. Recording needs all three.
     can_record = False
+    can_list = True  # A web host may hide its folders, or show a page of its own for them.
 
     @abc.abstractmethod
     def child(self, name: str) -> "Storage": ...
@@ -73,6 +77,10 @@ class Storage(abc.ABC):
 
     @abc.abstractmethod
     def exists(self, name: str = "") -> bool: ...
+
+    def has_file(self, name: str) -> bool:
+        """Like `exists`, but raises where a server fails to answer."""
+        return self.exists(name)
 
     @abc.abstractmethod
     def list(self, name: str = "") -> list[str] | None:
@@ -141,8 +149,8 @@ class Storage(abc.ABC):
 
     # Recording.
 
-    def append(self, name: str) -> GrowingFile:
-        """Raises FileExistsError if the name is taken."""
+    def append(self, name: str, head: bytes) -> GrowingFile:
+        """A file that begins with `head`, as no other does. Raises FileExistsError."""
         raise self.refusal()
 
     def lock(self, name: str, *, wait: bool) -> Lock:
@@ -151,6 +159,10 @@ class Storage(abc.ABC):
         Raises BlockingIOError if it is taken and `wait` is false.
         """
         raise self.refusal()
+
+    def is_locked(self, name: str) -> bool | None:
+        """Whether a process holds that lock. None where that cannot be known."""
+        return None
 
     def refusal(self) -> InputError:
         """Why nothing can be recorded here."""

@@ -35,6 +35,7 @@ class Remote(Storage):
     def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
         self.path = url.rstrip("/")
         self.options = options
+        self.can_list = not url.startswith(("http://", "https://"))
         self._connect()
 
     def _connect(self) -> None:
@@ -84,6 +85,18 @@ class Remote(Storage):
         with self.request("read", name) as path:
             self.system.invalidate_cache(path)
             return self.system.exists(path)
+
+    def has_file(self, name: str) -> bool:
+        try:
+            self.read_range(name, 0, 1)
+        except FileNotFoundError:
+            return False
+        except StorageError as error:
+            # A bucket that hides its names answers thus for those that it lacks.
+            if getattr(error.__cause__, "status", None) != 403:
+                raise
+            return False
+        return True
 
     def read(self, name: str) -> bytes | None:
         try:

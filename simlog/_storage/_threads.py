@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+from simlog._storage._cores import core_count
 from simlog._storage._forks import after_fork
 from simlog.errors import InputError
 
@@ -18,6 +19,8 @@ Result = TypeVar("Result")
 _MOST_THREADS = 8  # Beyond this the disk or the memory bus sets the pace.
 _BYTES_A_THREAD = 1 << 20  # Less does not repay the hand-over.
 THREADED_BYTES = 2 * _BYTES_A_THREAD
+
+_sharers = 1
 
 
 def thread_count() -> int:
@@ -34,10 +37,16 @@ def threads_for(size: int) -> int:
     return min(thread_count(), size // _BYTES_A_THREAD) if size >= THREADED_BYTES else 1
 
 
+def share_cores(processes: int) -> None:
+    """Say that so many processes, with this one, do the same work on the same cores."""
+    global _sharers
+    _sharers = processes
+    _cores.cache_clear()
+
+
 @functools.cache
 def _cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_THREADS)
+    return min(max(core_count() // _sharers, 1), _MOST_THREADS)
 
 
 class _Task:

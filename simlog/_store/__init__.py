@@ -1,21 +1,34 @@
 """Frames on a disk: making, opening, recording, copying and examining scenes."""
 
+from simlog._store._checkpoints import (
+    Saved,
+    checkpoints_in,
+    open_checkpoint,
+    publish_checkpoint,
+    start_checkpoint,
+)
 from simlog._store._checksums import Damage
+from simlog._store._compacting import copy_log, has_withdrawn
 from simlog._store._copying import Copy
 from simlog._store._directory import (
     SCENE_NAME,
     check_removable,
+    claim_scene,
     create_scene,
+    inherit_listing,
     inner_path,
     is_scene,
+    is_vacant,
+    listing,
     next_number,
     open_store,
     remove_scene,
     scene_name,
     scenes_in,
 )
-from simlog._store._examination import Examination
+from simlog._store._examination import Examination, damage_in
 from simlog._store._files import (
+    copy_checkpoints,
     copy_named_files,
     copy_side_files,
     event_files,
@@ -24,9 +37,11 @@ from simlog._store._files import (
     store_first,
     summary_keys,
 )
+from simlog._store._identity import Identity
 from simlog._store._recorder import Recorder
 from simlog._store._upload import PENDING, clear, publish, send, send_scene, upload
 from simlog._store.journal import (
+    CHECKPOINTS,
     DESCRIPTION,
     FORMATS,
     FRAME_FILE,
@@ -36,6 +51,7 @@ from simlog._store.journal import (
     Frame,
     Store,
     checked_format,
+    compacted_segment,
     declared_in,
     manifest_bytes,
     new_manifest,

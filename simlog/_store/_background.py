@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from simlog._storage import WORTH_KEEPING, Recycler
+from simlog._storage import WORTH_KEEPING, Recycler, after_fork
 
 QUEUE_BYTES = 256 << 20
 _ITEM_BYTES = 4096  # What a queued write costs beside its arrays, so that tiny ones count too.
@@ -15,6 +15,10 @@ _IDLE_SECONDS = 0.2
 _RECYCLED_FRAME_BYTES = QUEUE_BYTES // 8
 
 Lost = Callable[[], Iterable[int]]  # the frames that are not stored if a job fails
+
+# Each scene of a batch has a thread, and each write may open files.
+turns = threading.Semaphore(16)
+after_fork(lambda: turns.__init__(16))  # type: ignore[misc]
 
 
 class Background:
@@ -61,7 +65,7 @@ class Background:
             if self._thread is None:
                 thread = threading.Thread(target=self._run, name="simlog-writer", daemon=False)
                 thread.start()
-                self._thread = thread
+                self._thread = thread  # One that Ctrl-C has kept from this place ends at once.
             self._queue.append((lost, size + _ITEM_BYTES, work))
             self._bytes += size + _ITEM_BYTES
             self._changed.notify_all()
@@ -82,6 +86,8 @@ class Background:
     def _run(self) -> None:
         while True:
             with self._changed:
+                if self._thread is not threading.current_thread():
+                    return
                 if not self._changed.wait_for(lambda: self._queue, _IDLE_SECONDS):
                     self._thread = None
                     break

@@ -27,6 +27,7 @@ class Damage(NamedTuple):
     frame: int | None = None
     leaves: tuple[str, ...] = ()  # empty where they are not known
     offset: int | None = None
+    checkpoint: int | None = None  # if it is in one, the frame that it comes after
 
 
 def _fault(data: bytes) -> str | None:

@@ -39,7 +39,7 @@ class Copy:
             start_scene(place, manifest, properties)
         self._source = source
         self.store = open_store(place, None)
-        self._recorder = Recorder(self.store, None, background=False)
+        self._recorder = Recorder(self.store)
 
     def frames(
         self,

@@ -1,6 +1,8 @@
 """Scenes as directories: making, recognising, listing and removing them."""
 
+import contextlib
 import errno
+import functools
 import os
 import re
 import secrets
@@ -8,21 +10,31 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from simlog._model import properties_bytes
-from simlog._storage import Disk, Storage, attempt, in_order
+from simlog._storage import Disk, Lock, Storage, attempt, in_order
 from simlog._store.journal import (
     DESCRIPTION,
     FRAME_FILE,
     MANIFEST,
     Store,
+    editing,
     manifest_bytes,
     read_manifest,
     segment_numbers,
 )
 from simlog._store.log import LogStore
-from simlog.errors import CorruptSceneError, InputError, SceneNotFoundError
+from simlog.errors import (
+    CorruptSceneError,
+    FormatVersionError,
+    InputError,
+    SceneNotFoundError,
+    StorageError,
+)
 from simlog.proto.scene_pb2 import Manifest
 
 SCENE_NAME = re.compile(r"sim_(\d{6,})", re.ASCII)
+
+_PENDING_MANIFEST = f"{MANIFEST}.pending"
+_NOT_CONTENT = (".DS_Store", "lost+found")
 
 
 def scene_name(number: int) -> str:
@@ -114,6 +126,36 @@ def create_scene(
     return directory.child(scene_name(number))
 
 
+def claim_scene(place: Disk, manifest: Manifest, properties: Mapping[str, Any]) -> None:
+    """Make a scene at exactly this place, unless there is one.
+
+    The folder may be a mount point or the current directory, so it is filled and not replaced.
+    The manifest is there first under another name, and the scene exists once it has its own.
+    """
+    with attempt(f"create a scene at {place.path}"):
+        place.make_folder()
+        with editing(place):
+            if is_vacant(place):
+                place.write(_PENDING_MANIFEST, [manifest_bytes(manifest)], durable=True)
+                place.sync("store")
+                place.write(DESCRIPTION, [properties_bytes(properties)], durable=True)
+                place.sync()
+                place.rename(_PENDING_MANIFEST, MANIFEST)
+                place.sync("store")
+        Disk(os.path.dirname(place.path)).sync()
+
+
+def is_vacant(place: Storage) -> bool:
+    """Whether it holds nothing, or only what `claim_scene` has begun."""
+    if not place.can_record:
+        return False
+    names = {name for name in place.list() or () if name not in _NOT_CONTENT}
+    inner = {f"store/{name}" for name in place.list("store") or () if not name.endswith(".lock")}
+    if _PENDING_MANIFEST in inner:
+        names.discard(DESCRIPTION)
+    return names <= {"store"} and inner <= {_PENDING_MANIFEST}
+
+
 def _claim(directory: Disk, hidden: str, name: str) -> bool:
     try:
         directory.rename(hidden, name)
@@ -135,7 +177,7 @@ def _is_being_uploaded(storage: Storage, names: list[str]) -> bool:
 
 def _format_without_manifest(storage: Storage) -> str | None:
     names = storage.list() or []
-    if _is_being_uploaded(storage, names):
+    if _is_being_uploaded(storage, names) or (DESCRIPTION in names and is_vacant(storage)):
         return None
     if "store" in names and segment_numbers(storage):
         return "npz" if any(map(FRAME_FILE.fullmatch, names)) else "log"
@@ -146,12 +188,42 @@ def _format_without_manifest(storage: Storage) -> str | None:
 
 
 def scenes_in(directory: Storage) -> list[Storage]:
+    return [storage for storage, _ in listing(directory)]
+
+
+def listing(directory: Storage) -> list[tuple[Storage, int | None]]:
+    """The numbered scenes, then by name those that `Scene.open` made, with their identities."""
     names = directory.list()
     if names is None:
         raise SceneNotFoundError(f"There is no directory {directory.path}.")
-    candidates = [directory.child(name) for _, name in _numbered(names)]
-    found = in_order(is_scene, candidates, directory.requests)
-    return [storage for storage, is_one in zip(candidates, found, strict=True) if is_one]
+    numbered = [name for _, name in _numbered(names)]
+    others = sorted({name for name in names if name[:1] not in "."} - {*numbered})
+    found = in_order(functools.partial(_listed, directory), numbered + others, directory.requests)
+    return list(filter(None, found))
+
+
+def _listed(directory: Storage, name: str) -> tuple[Storage, int | None] | None:
+    storage = directory.child(name)
+    is_numbered = SCENE_NAME.fullmatch(name) is not None
+    try:
+        manifest = read_manifest(storage)
+    except (CorruptSceneError, FormatVersionError):  # Opening it says so.
+        return storage, None
+    except StorageError as error:  # Another user's folder is not one of these scenes.
+        if is_numbered or not isinstance(error.__cause__, PermissionError):
+            raise
+        return None
+    if manifest is None:
+        return (storage, None) if is_numbered and _format_without_manifest(storage) else None
+    is_listed = is_numbered or manifest.listed or manifest.listed_as == name
+    return (storage, manifest.identity) if is_listed else None
+
+
+def inherit_listing(copy: Manifest, source: Store) -> None:
+    """A copy of a listed scene is listed once it has that one's name, and so never beside it."""
+    with contextlib.suppress(CorruptSceneError):
+        name = os.path.basename(source.path)
+        copy.listed_as = name if source.manifest.listed else source.manifest.listed_as
 
 
 def open_store(storage: Storage, format: str | None) -> Store:
@@ -182,10 +254,10 @@ def _not_a_scene(storage: Storage) -> SceneNotFoundError:
     names, path = storage.list(), storage.path
     if names is None:
         return SceneNotFoundError(f"There is no scene at {path}: no such directory.")
-    if inside := _numbered(names):
+    if inside := scenes_in(storage) or [storage.child(name) for _, name in _numbered(names)]:
         return SceneNotFoundError(
             f"{path} is not a scene, but a directory of them. Open one, such as "
-            f"{path}/{inside[0][1]}, or use Scene.list."
+            f"{inside[0].path}, or use Scene.list."
         )
     # This hint is not worth a request for each name.
     folders = [] if storage.request_bytes else sorted(n for n in names if n[0] != ".")
@@ -216,10 +288,13 @@ def check_removable(scene: Disk, format: str) -> None:
         raise InputError(f"{path} may hold more than one scene's files, so it is not removed.")
 
 
-def remove_scene(scene: Disk) -> None:
+def remove_scene(scene: Disk, lock: Lock) -> None:
     """The scene vanishes at once, so that an interruption leaves no half of it."""
     folder, name = os.path.split(scene.path)
     parent, hidden = Disk(folder), f".removing-{secrets.token_hex(8)}"
     with attempt(f"remove {scene.path}"):
-        parent.rename(name, hidden)
+        try:
+            parent.rename(name, hidden)
+        finally:  # NFS cannot delete a folder in which a file is open.
+            lock.release()
         parent.delete_folder(hidden)

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from simlog._model import STATIC, Delivery, Wanted, view_of
 from simlog._storage import Storage
 from simlog._store import _checksums
+from simlog._store._checkpoints import Saved, checkpoints_in, open_checkpoint
 from simlog._store._checksums import Damage
 from simlog._store._directory import open_store
 from simlog._store.journal import Catalog, Frame, Replaced, Row, segment_name
-from simlog.errors import CorruptSceneError, Malformed, MissingDataError
+from simlog.errors import CorruptSceneError, Malformed, MissingDataError, SceneNotFoundError
 
 _FRAMES_AT_ONCE = 64
 _BYTES_AT_ONCE = 16 << 20
@@ -36,7 +37,9 @@ class Examination:
 
     def __init__(self, storage: Storage, format: str | None = None) -> None:
         self.store = open_store(storage, format)
+        self.store.is_quiet = True
         self.damage: list[Damage] = []
+        self.checkpoints: dict[Saved, bool] = {}  # whether each is sound
         self.sound: dict[int, list[str]] = {}  # for each frame that has lost something, the rest
         self.doubtful: set[int] = set()  # a lost write may have replaced or rewound these
         self.untimed: set[int] = set()  # the frames whose time, if they had one, is lost
@@ -47,6 +50,10 @@ class Examination:
         self._rewound: set[int] = set()
         self.damage += _checksums.check_manifest(self.store)
         self.damage += _checksums.check_mark_and_index(storage)
+        self.lacking = self._catalog.shortfall()
+        if self.lacking:
+            reason = f"the scene lacks {self.lacking}, as a copy of a running one may"
+            self.damage.append(Damage(segment_name(self._catalog.durable.segment), reason))
         self._take_stock(self._catalog)
         self._readable = np.concatenate(
             [np.empty(0, np.int64), *_distinct(self.store.catalog, "frame")]
@@ -60,6 +67,16 @@ class Examination:
         self.damage += _checksums.check_log(self.store.storage, self._catalog, self._checked)
         self.damage += _checksums.check_description(self.store)
         self.damage += _checksums.check_events(self.store.storage)
+        for saved in checkpoints_in(self.store.storage):
+            if (found := damage_in(self.store.storage, saved)) is not None:
+                self.checkpoints[saved] = not found
+                self.damage += found
+        if self.damage:
+            self.store.require_same_scene()
+
+    def is_outdated(self) -> bool:
+        """Whether what it took for damage may be the work of a compaction meanwhile."""
+        return bool(self.damage) and self.store.was_compacted(self._catalog)
 
     @property
     def frames(self) -> NDArray[np.int64]:
@@ -102,7 +119,7 @@ class Examination:
                 rest.rows.put(frame, kept)
                 if revisions and (kept[0].segment, kept[0].offset) < max(revisions):
                     self.doubtful.add(frame)
-        self.store.salvage(rest)
+        self.store.show(rest)
 
     def _batches(self) -> Iterator[list[int]]:
         """Frames of one structure, and few enough to hold in memory."""
@@ -202,3 +219,19 @@ class Examination:
                 if stretches and stretches[-1][1] == start:
                     start = stretches.pop()[0]
                 stretches.append((start, row.offset + row.length))
+
+
+def damage_in(scene: Storage, saved: Saved) -> list[Damage] | None:
+    """Of one checkpoint. None if its writer has deleted it meanwhile."""
+    try:
+        open_checkpoint(scene, saved)
+        examination = Examination(scene.child(saved.name))
+        examination.run()
+        found = [(f"{saved.name}/{one.file}", one) for one in examination.damage]
+    except (CorruptSceneError, SceneNotFoundError) as error:
+        found = [(saved.name, Damage("", getattr(error, "reason", None) or str(error)))]
+    if found and saved not in checkpoints_in(scene):
+        return None
+    return [
+        Damage(file, one.reason, None, one.leaves, one.offset, saved.frame) for file, one in found
+    ]

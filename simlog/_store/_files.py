@@ -2,16 +2,22 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from simlog._storage import Disk, Storage, attempt
+from simlog._store._checkpoints import Saved, checkpoints_in
 from simlog._store._directory import inner_path
 from simlog._store.journal import DESCRIPTION, FRAME_FILE, Store
+from simlog.errors import StorageError
 
 # Locks, and what `Storage.replace` leaves behind when it is killed.
-_TRANSIENT = re.compile(r"store/[^/]*\.(lock|tmp|pending)|(.*/)?\.[^/]+\.[0-9a-f]{8}\.tmp")
+_TRANSIENT = re.compile(
+    r"store/([^/]*\.(tmp|pending)|.*\.lock|checkpoints/\..*)|(.*/)?\.[^/]+\.[0-9a-f]{8}\.tmp"
+)
 # What else lies in `store/`, such as the mark of a sweep's unfinished run, travels with a scene.
-_LOG_FILE = re.compile(r"store/(manifest|index|mark|obsolete|\d+\.log|pending/.*)")
+_LOG_FILE = re.compile(
+    r"store/(manifest|index|mark|obsolete|\d+\.log|(pending|parts|checkpoints)/.*)"
+)
 _LEAF_FILE = re.compile(rf"{FRAME_FILE.pattern}|static/[^/]+\.npz")
 
 
@@ -24,7 +30,7 @@ def file_names(storage: Storage) -> list[str]:
 
 
 def side_files(store: Store) -> list[str]:
-    """The files that hold neither frames nor properties: summaries, profiles, the user's own."""
+    """The files that hold no frames, checkpoints or properties, such as summaries."""
     return [
         name
         for name in file_names(store.storage)
@@ -54,6 +60,19 @@ def copy_named_files(source: Storage, names: Sequence[str], target: Disk) -> Non
         with attempt(f"copy {source.path}/{name}"):
             target.make_folder(os.path.dirname(name))
             source.download(name, f"{target.path}/{name}")
+
+
+def copy_checkpoints(source: Storage, chosen: Iterable[Saved], target: Disk) -> None:
+    """One that a running writer deletes meanwhile is passed over."""
+    for saved in chosen:
+        names = [f"{saved.name}/{name}" for name in file_names(source.child(saved.name))]
+        try:
+            copy_named_files(source, names, target)
+        except StorageError:
+            if saved in checkpoints_in(source):
+                raise
+        if saved not in checkpoints_in(source):
+            target.delete_folder(saved.name, ignore_errors=True)
 
 
 def copy_side_files(source: Store, target: Disk) -> None:

@@ -2,19 +2,22 @@
 
 import contextlib
 import functools
+import math
 import threading
 import time as clock
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import STATIC, Coding, Layout, Snapshot, coding_of, view_of
-from simlog._storage import Lock, attempt
+from simlog._storage import Lock, attempt, disk_of, is_in_handler, uninterrupted
 from simlog._store import _background
 from simlog._store._background import Background
+from simlog._store._checkpoints import Saved, checkpoints_in, delete_checkpoints
+from simlog._store._chronology import Chronology
+from simlog._store._compacting import compact, is_compact, tidy
 from simlog._store._habit import Habit
 from simlog._store.journal import INDEX, MAX_FRAME, Appender, Lane, Store, take_lock
 from simlog.errors import (
@@ -24,10 +27,12 @@ from simlog.errors import (
     SimlogError,
     storage_error,
     suggest,
+    warn,
 )
 from simlog.proto.scene_pb2 import Manifest
 
 SYNC_SECONDS = 30.0
+_LOOK_SECONDS = 0.001  # A lane looks this often whether its scene is still there.
 _BYTES_AT_ONCE = 16 << 20  # Between two such batches of frames, Ctrl-C and syncs get their turn.
 
 
@@ -35,16 +40,23 @@ class Recorder:
     """It holds no reference to its Scene, so that dropping the Scene can close it."""
 
     def __init__(
-        self, store: Store, settings: Callable[[Manifest], None] | None, background: bool
+        self,
+        store: Store,
+        settings: Callable[[Manifest], None] | None = None,
+        background: bool = False,
+        watches_time: bool = False,
     ) -> None:
         self._store = store
+        self._times = Chronology(watches_time)
+        # The newest checkpoint's frame. Numbers go on from it, even if `compact` has dropped it.
+        self._floor = STATIC
         self._new_settings = settings
         self._order = threading.RLock()  # around each public method
         self._queue = Background() if background else None
         self._lock: Lock | None = None
         self._appender: Appender | None = None
         self._coding = Coding("fast", None, 1)
-        self._synced_at = 0.0
+        self._synced_at = self._look_at = 0.0
         self._unsynced = False
         self._is_first = True
         # The last write's layout and the frame after it, while the queue may be ahead of the log.
@@ -54,29 +66,64 @@ class Recorder:
         self._habit = Habit()
 
     def repeat(self, state: Any, frame: Any, time: Any) -> bool:
-        """Write a state that is like the last one, by the quickest way. False if it is not."""
+        """Write a state that is like the last one, by the quickest way. False if it is not.
+
+        A signal handler may land anywhere in it: the change is one call of the core, which a lane
+        that the handler has closed refuses.
+        """
         with self._order:
-            lane = self._lane
-            arrays = lane and self._habit.arrays(state)
-            return arrays is not None and self._in_lane(lane.native.add, arrays, frame, time)  # type: ignore[union-attr]
+            lane, times = self._lane, self._times
+            if lane is None or not (
+                time is None or (isinstance(time, float) and time > times.latest)
+            ):
+                return False
+            arrays = self._habit.arrays(state)
+            if arrays is None or not self._in_lane(lane.native.add, arrays, frame, time):
+                return False
+            if time is not None:
+                times.note(time)
+            return True
 
     def write(self, snapshot: Snapshot, frame: int | None, time: float | None, exact: bool) -> None:
         with self._order:
-            lane, is_plain = self._lane, not exact and snapshot.kept is None
-            fits = lane is not None and is_plain and lane.layout is snapshot.layout
-            if fits and self._in_lane(lane.native.add, snapshot.arrays, frame, time):  # type: ignore[union-attr]
+            if self._lane is None or self._lane.layout is not snapshot.layout:
+                snapshot = self._store.adapt(snapshot)  # A bad state must not take the lock.
+            is_timed = time is not None and self._check_times(frame, [time])
+            self._write(snapshot, frame, time, exact)
+            if is_timed:
+                self._times.note(time)  # type: ignore[arg-type]
+
+    def _check_times(self, frame: int | None, times: Any) -> bool:
+        """Returns whether they are those of new last frames."""
+        if not len(times) or (frame is not None and frame < self.next_frame()):
+            return False
+        if math.isnan(self._times.latest):
+            with self.held():
+                self._times.learn(self._store)
+        if len(times) > 1 or times[0] <= self._times.latest:
+            self._times.check(self._store.path, times)
+        return True
+
+    def _write(
+        self, snapshot: Snapshot, frame: int | None, time: float | None, exact: bool
+    ) -> None:
+        lane, is_plain = self._lane, not exact and snapshot.kept is None
+        fits = lane is not None and is_plain and lane.layout is snapshot.layout
+        if fits and self._in_lane(lane.native.add, snapshot.arrays, frame, time):  # type: ignore[union-attr]
+            return
+        snapshot = self._store.adapt(snapshot) if snapshot.plan is None else snapshot
+        self._leave_lane()
+        # A signal handler may have landed inside a read, which holds the lock that the queue needs.
+        queue = self._queue if self._queue is not None and not is_in_handler() else None
+        if is_plain and self._habit.goes_on(snapshot.plan):
+            lane = self._enter_lane(snapshot, frame, queue)
+            if lane and self._in_lane(lane.native.add, snapshot.arrays, frame, time):
                 return
-            snapshot = self._store.adapt(snapshot)
             self._leave_lane()
-            if is_plain and self._habit.goes_on(snapshot.plan):
-                lane = self._enter_lane(snapshot, frame, self._queue)
-                if lane and self._in_lane(lane.native.add, snapshot.arrays, frame, time):
-                    return
-                self._leave_lane()
-            if self._queue is None or frame == STATIC:
-                self._write_now(snapshot, frame, time, exact)
-            else:
-                self._write_later(self._queue, snapshot, frame, time, exact)
+        if queue is None or frame == STATIC:
+            self._write_now(snapshot, frame, time, exact)
+        else:
+            self._write_later(queue, snapshot, frame, time, exact)
 
     def write_frames(
         self,
@@ -92,7 +139,9 @@ class Recorder:
         """
         together = max(_BYTES_AT_ONCE // (sum(one.nbytes for one in first.arrays) + 64), 1)
         with self._order:
-            done = 0
+            known = np.empty(0) if times is None else times[~np.isnan(times)]
+            is_timed, done = self._check_times(frame, known), 0
+            self._times.forget()
             while done < count:
                 self._leave_lane()
                 self.settle()
@@ -113,6 +162,8 @@ class Recorder:
                 self._write_now(one, number, time, exact=False)
                 done += 1
             self._leave_lane()
+            if is_timed:
+                self._times.note(float(known[-1]))
 
     def _write_now(
         self, snapshot: Snapshot, frame: int | None, time: float | None, exact: bool
@@ -137,12 +188,18 @@ class Recorder:
             self.settle()
             with self._store.lock:
                 frame = self._admit(snapshot.layout, frame)
-                following = self._store.catalog.rows.last_frame() + 1
+                following = self._last_frame() + 1
         size = sum(array.nbytes for array in snapshot.arrays)
         queue.wait_for_room(size)
         copy = snapshot._replace(arrays=queue.copies(snapshot.arrays, size), state=None)
-        queue.submit([frame].copy, size, functools.partial(self._append, copy, frame, time, exact))
+        queue.submit(
+            [frame].copy, size, functools.partial(self._append_later, copy, frame, time, exact)
+        )
         self._ahead = (snapshot.layout, max(following, frame + 1))
+
+    def _append_later(self, *write: Any) -> None:
+        with _background.turns:
+            self._append(*write)
 
     # The lane takes only a new highest frame with the last write's layout, so it needs no `_admit`.
 
@@ -152,7 +209,7 @@ class Recorder:
         if (queue is not None and not queue.is_idle) or self._appender is None:
             return None
         with self._store.lock:
-            frame = self._store.catalog.rows.last_frame() + 1 if frame is None else frame
+            frame = self._last_frame() + 1 if frame is None else frame
             if frame > MAX_FRAME:
                 return None
             room = 0 if queue is None else _background.QUEUE_BYTES
@@ -166,14 +223,17 @@ class Recorder:
         return lane
 
     def _in_lane(self, add: Callable[..., bool], *arguments: Any) -> bool:
-        if clock.monotonic() - self._synced_at >= SYNC_SECONDS:
-            return False
+        if (now := clock.monotonic()) >= self._look_at:
+            appender = self._appender
+            is_due = now - self._synced_at >= SYNC_SECONDS
+            if is_due or appender is None or not appender.file.is_in_place():
+                return False
+            self._look_at = now + _LOOK_SECONDS
         try:
-            self._unsynced = True
             return add(*arguments)
         except OSError as error:
             frame = self.next_frame()
-            self._leave_lane()
+            self.settle()
             raise storage_error(f"write frame {frame} to {self._store.path}", error) from error
 
     def _serve(self, lane: Lane) -> None:
@@ -187,6 +247,7 @@ class Recorder:
     def _collect(self, lane: Lane) -> None:
         with self._store.lock:
             try:
+                self._unsynced = True
                 lane.collect()
             except BaseException as error:
                 self._abandon("write to", error)
@@ -199,6 +260,7 @@ class Recorder:
         if self._queue is not None and self._is_lane_queued:
             self._queue.drain()
         elif has_failed:
+            self._unsynced = True
             with self._store.lock:
                 self._end_segment()
                 self._store.forget()
@@ -217,12 +279,31 @@ class Recorder:
             with self._store.lock:
                 if self._lock is None:
                     self._acquire()
-                return self._store.catalog.rows.last_frame() + 1
+                return self._last_frame() + 1
+
+    def _last_frame(self) -> int:
+        return max(self._store.catalog.rows.last_frame(), self._floor)
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Be the scene's writer, with all writes stored, and keep other threads' writes out."""
+        with self._order:
+            self._leave_lane()
+            self.settle()
+            with self._store.lock:
+                if self._lock is None:
+                    self._acquire()
+            self._store.require_same_scene()
+            yield
 
     def settle(self) -> None:
         """Bring the catalog up to the last write, and raise if a queued one has failed."""
-        if self._queue is None and self._lane is None:
-            return
+        is_idle = self._queue is None or (self._ahead is None and self._queue.is_idle)
+        if self._lane is not None or not is_idle:
+            self._settle()
+
+    @uninterrupted
+    def _settle(self) -> None:
         with self._order:
             if self._queue is not None:
                 self._leave_lane()
@@ -241,7 +322,7 @@ class Recorder:
             self._warn_of_misspelt_tolerances(layout)
         catalog = self._store.catalog
         last = catalog.rows.last_frame()
-        frame = last + 1 if frame is None else frame
+        frame = max(last, self._floor) + 1 if frame is None else frame
         if frame > MAX_FRAME:
             raise InputError(f"A frame number can be at most 2**62, and {frame} is more.")
         static = catalog.layouts(rows) if (rows := catalog.static()) else ()
@@ -259,11 +340,15 @@ class Recorder:
 
     def _acquire(self) -> None:
         store = self._store
+        store.require_same_scene()
         with attempt(f"write to {store.path}"):
             lock = take_lock(store.storage)
         try:
-            store.require_same_scene()
             store.refresh()
+            with attempt(f"write to {store.path}"):
+                tidy(store.storage)
+            self.delete_checkpoints()
+            self._times.forget()
             store.catalog.require_whole()
             if self._new_settings is not None:
                 store.edit_manifest(self._new_settings)
@@ -280,7 +365,7 @@ class Recorder:
         for name in tolerance if isinstance(tolerance, Mapping) else ():
             if name not in names and (hint := suggest(name, names)).endswith("?"):
                 message = f"tolerance names {name!r}, which this state lacks.{hint}"
-                warnings.warn(message, stacklevel=7)
+                warn(message)
 
     def _with_appender(self, action: str, work: Callable[..., None], *arguments: Any) -> None:
         """A failure ends the segment. The next write reads the log again and starts another."""
@@ -289,6 +374,7 @@ class Recorder:
                 self._store.require_same_scene()
                 self._appender = self._store.begin()
                 self._store.is_appending = True
+            self._appender.require_in_place()
             self._unsynced = True
             work(self._appender, *arguments)
         except BaseException as error:
@@ -319,33 +405,59 @@ class Recorder:
                     error.add_note("The write itself was stored, but a loss of power may undo it.")
                     raise
 
-    def rewind(self, frame: int) -> None:
-        with self._order:
-            self._leave_lane()
-            self.settle()
-            with self._store.lock:
-                if self._lock is None:
-                    self._acquire()
-                if frame < self._store.catalog.rows.last_frame():
-                    self._with_appender("rewind", self._store.rewind, frame)
+    def delete_checkpoints(self, doomed: Iterable[Saved] = ()) -> None:
+        """The caller holds the scene."""
+        try:
+            delete_checkpoints(disk_of(self._store.storage), doomed)
+        finally:
+            frames = (one.frame for one in checkpoints_in(self._store.storage))
+            self._floor = min(max(frames, default=STATIC), MAX_FRAME)
 
-    def _sync(self) -> None:
+    def rewind(self, frame: int) -> None:
+        with self.held(), self._store.lock:
+            # They go first, and the newest first, so that none is ever ahead of the frames.
+            saved = checkpoints_in(self._store.storage)
+            self.delete_checkpoints(one for one in reversed(saved) if one.frame > frame)
+            self._times.forget()
+            if frame < self._store.catalog.rows.last_frame():
+                self._with_appender("rewind", self._store.rewind, frame)
+
+    def compact(
+        self, keep: Callable[[], NDArray[np.int64]], advance: Callable[[int], object]
+    ) -> None:
+        """`keep` gives the frames to keep, once no other writer can add any."""
+
+        def work(last: Appender, dropped: NDArray[np.int64]) -> None:
+            self._appender = compact(self._store, last, dropped, advance)
+            last.close()
+
+        with self.held(), self._store.lock:
+            frames, kept = self._store.frames(), keep()
+            for absent in np.setdiff1d(kept, frames)[:1]:
+                raise self._store.missing_frame(int(absent))
+            dropped = np.setdiff1d(frames, kept)
+            if len(dropped) or not is_compact(self._store):
+                self._with_appender("compact", work, dropped)
+                self._sync()
+
+    def _sync(self, is_last: bool = False) -> None:
         self._synced_at = clock.monotonic()
-        if self._unsynced:
-            self._with_appender("sync", self._store.sync)
+        if self._unsynced or (is_last and self._appender is not None):
+            self._with_appender("sync", self._store.sync, is_last)
             # The index can be rebuilt, so it need not be durable.
             index = self._store.catalog.to_index()
             self._store.storage.replace(INDEX, index, durable=False)
             self._unsynced = False
 
-    def flush(self) -> None:
+    def flush(self, is_last: bool = False) -> None:
         with self._order:
             try:
                 self.settle()
             finally:
                 with self._store.lock:
-                    self._sync()
+                    self._sync(is_last)
 
+    @uninterrupted
     def close(self, *, sync: bool = True) -> Lock | None:
         """Let go of the files. Without `sync`, the lock is handed to the caller instead."""
         with self._order:
@@ -353,7 +465,7 @@ class Recorder:
             try:
                 self._leave_lane()
                 if sync:
-                    self.flush()
+                    self.flush(is_last=True)
                 elif self._queue is not None:
                     self._queue.drain()
             finally:

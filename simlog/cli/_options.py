@@ -23,7 +23,7 @@ def parse_storage_options(
     return options or None
 
 
-def _frames(text: str) -> slice | list[int]:
+def parse_frames(text: str) -> slice | list[int]:
     try:
         if ":" in text:
             return slice(*(int(end) if end.strip() else None for end in text.split(":")))
@@ -45,7 +45,7 @@ storage_option = click.option(
 frames_option = click.option(
     "--frames",
     metavar="FRAMES",
-    type=_frames,
+    type=parse_frames,
     help="Frame numbers such as 0,10,-1, or a slice of the list of frames such as 100::5.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")

@@ -9,7 +9,7 @@ import re
 import secrets
 import tempfile
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from simlog._storage import Disk, Storage, attempt, in_order, lease
 from simlog._store import (
@@ -56,7 +56,7 @@ class Reserved(NamedTuple):
 
     directory: Storage
     reservation: _Reservation
-    described: dict[str, Any]
+    parameters: ParameterSet
     options: Options
     scratch: str | None
 
@@ -70,7 +70,7 @@ class Reserved(NamedTuple):
     def _is_uploaded(self) -> bool:
         if self.scene.read(MANIFEST) is None:
             return False
-        if _scenes.stored_key(self.scene) != key_of(self.described):
+        if _scenes.stored_key(self.scene) != self.parameters.key:
             raise InputError(
                 f"Another scene has been put at {self.scene.path}, which was reserved for this "
                 "run. Run the sweep again to give the run a new number."
@@ -96,7 +96,7 @@ class Reserved(NamedTuple):
         name = scene_name(self.reservation.number)
         local = folder.child(name)
         if not is_scene(local):
-            local = _scenes.create(folder, self.reservation.number, self.described, self.options)
+            local = _scenes.create(folder, self.reservation.number, self.parameters, self.options)
         _scenes.record(local, simulate, self.options.background)
         # Two machines' recordings of one set differ in their bytes, and must not be mixed.
         owner = str(open_store(local, None).manifest.identity)
@@ -156,6 +156,6 @@ def places(
     return [
         Uploaded(uploaded[one.key])
         if one.key in uploaded
-        else Reserved(directory, reserved[one.key], one.described, options, scratch)
+        else Reserved(directory, reserved[one.key], one, options, scratch)
         for one in sets
     ]

@@ -6,15 +6,16 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
-from simlog._model import to_json
+from simlog._model import checked_properties, to_json
 from simlog.errors import InputError, InputTypeError
 from simlog.struct import Trace
 
 
 class ParameterSet(NamedTuple):
     values: dict[str, Any]  # as the user gave them
-    described: dict[str, Any]  # as JSON data
+    described: dict[str, Any]  # as JSON data with exact values, by which stored runs are known
     key: str
+    properties: dict[str, Any]  # the same as people read it: a float32 of 0.01 is 0.01
 
 
 def key_of(described: Any) -> str:
@@ -78,12 +79,13 @@ def _checked(values: Any) -> ParameterSet:
         if not isinstance(name, str):
             raise InputTypeError(f"A parameter's name is a str, not {name!r}.")
     try:
-        described = to_json(Trace(dict(values)), "parameter")
+        described = to_json(Trace(dict(values)), "parameter", widen=True)
     except InputTypeError as error:
         error.add_note("In a sweep, pass a name or a number, and let simulate look the object up.")
         raise
     hparams_summary(described)  # It refuses two values with one dotted name.
-    return ParameterSet(dict(values), described, key_of(described))
+    properties = checked_properties(dict(values))
+    return ParameterSet(dict(values), described, key_of(described), properties)
 
 
 def require_fit(simulate: Callable[..., object], sets: Sequence[ParameterSet]) -> None:

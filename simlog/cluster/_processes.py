@@ -11,7 +11,10 @@ from typing import Any
 
 import loky
 
+from simlog._storage import core_count
+
 _THREAD_LIMITS = (
+    "SIMLOG_THREADS",
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -29,7 +32,7 @@ class LocalProcesses(Executor):
     """
 
     def __init__(self, workers: int | None) -> None:
-        cores = loky.cpu_count()
+        cores = min(loky.cpu_count(), core_count())
         self.workers: int = workers or cores
         threads = str(max(cores // self.workers, 1))
         self._environment = {name: os.environ.get(name, threads) for name in _THREAD_LIMITS}

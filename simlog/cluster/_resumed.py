@@ -5,7 +5,7 @@ from typing import Any
 from simlog.scene import Scene
 
 _LOOKS = frozenset(
-    {"frames", "frames_with", "times", "fieldnames", "rewind"}
+    {"frames", "frames_with", "times", "fieldnames", "rewind", "resume"}
     | {"read", "read_array", "read_frames", "ranges", "table"}
 )
 

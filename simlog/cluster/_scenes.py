@@ -3,8 +3,8 @@
 import contextlib
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from simlog._model import Tolerance, properties_bytes
 from simlog._storage import Disk, Storage, attempt
@@ -47,18 +47,18 @@ class Options(NamedTuple):
         )
 
 
-def create(directory: Storage, number: int, described: Mapping[str, Any], options: Options) -> Disk:
+def create(directory: Storage, number: int, parameters: ParameterSet, options: Options) -> Disk:
     from simlog.summary import SummaryWriter
 
     def furnish(scene: Disk) -> None:
         scene.write(UNFINISHED, [b"Run the sweep again to finish.\n"], durable=True)
-        scene.write(PARAMETERS, [properties_bytes(described)], durable=True)
+        scene.write(PARAMETERS, [properties_bytes(parameters.described)], durable=True)
         # TensorBoard takes as metrics the scalars at or below the run that holds the hparams, so
         # they go above every summary key.
         with SummaryWriter(f"{scene.path}/summary") as writer:
-            writer.hparams(described)
+            writer.hparams(parameters.properties)
 
-    return create_scene(directory, options.manifest(), described, number, furnish)
+    return create_scene(directory, options.manifest(), parameters.properties, number, furnish)
 
 
 def stored_key(scene: Storage) -> str | None:
@@ -138,6 +138,6 @@ def places(directory: Storage, sets: Sequence[ParameterSet], options: Options) -
         number = next_number(directory)
         for one in sets:
             if one.key not in known:
-                known[one.key] = create(directory, number, one.described, options)
+                known[one.key] = create(directory, number, one, options)
                 number += 1
             yield OnDisk(known[one.key], options.background)

@@ -52,8 +52,8 @@ def sweep(
     a `concurrent.futures.Executor`; without one, `workers` local processes do the runs.
 
     Finished scenes are skipped. An unfinished one is handed back with the frames that it has, so
-    `simulate` must go on from `scene.frames`, or start with `scene.rewind(-1)`. If runs fail, the
-    others finish and then `SweepError` reports them all.
+    `simulate` must start with `scene.resume`, go on from `scene.frames`, or `rewind(-1)`. If runs
+    fail, the others finish and then `SweepError` reports them all.
 
     If `directory` is a URL, each worker records under `scratch` and uploads finished scenes.
     """
@@ -90,8 +90,9 @@ def sweep(
                     warnings.warn(
                         f"{places[position].scene.path} had frames from an interrupted run, and "
                         "simulate wrote after them without a look, so it may hold its first frames "
-                        "twice. Make simulate go on from scene.frames, or start with "
-                        "scene.rewind(-1). Then remove the scene and run the sweep again.",
+                        "twice. Make simulate start with scene.resume, go on from scene.frames, "
+                        "or start with scene.rewind(-1). Then remove the scene and run the sweep "
+                        "again.",
                         stacklevel=2,
                     )
                 bar.update()

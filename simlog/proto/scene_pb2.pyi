@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Manifest(_message.Message):
-    __slots__ = ("version", "identity", "format", "compression", "bounds", "annotations", "unlogged", "keyframes")
+    __slots__ = ("version", "identity", "format", "compression", "bounds", "annotations", "unlogged", "keyframes", "listed", "listed_as", "parted", "moment")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -15,6 +15,10 @@ class Manifest(_message.Message):
     ANNOTATIONS_FIELD_NUMBER: _ClassVar[int]
     UNLOGGED_FIELD_NUMBER: _ClassVar[int]
     KEYFRAMES_FIELD_NUMBER: _ClassVar[int]
+    LISTED_FIELD_NUMBER: _ClassVar[int]
+    LISTED_AS_FIELD_NUMBER: _ClassVar[int]
+    PARTED_FIELD_NUMBER: _ClassVar[int]
+    MOMENT_FIELD_NUMBER: _ClassVar[int]
     version: int
     identity: int
     format: str
@@ -23,7 +27,30 @@ class Manifest(_message.Message):
     annotations: str
     unlogged: bool
     keyframes: int
-    def __init__(self, version: _Optional[int] = ..., identity: _Optional[int] = ..., format: _Optional[str] = ..., compression: _Optional[str] = ..., bounds: _Optional[_Iterable[_Union[Bound, _Mapping]]] = ..., annotations: _Optional[str] = ..., unlogged: bool = ..., keyframes: _Optional[int] = ...) -> None: ...
+    listed: bool
+    listed_as: str
+    parted: bool
+    moment: Moment
+    def __init__(self, version: _Optional[int] = ..., identity: _Optional[int] = ..., format: _Optional[str] = ..., compression: _Optional[str] = ..., bounds: _Optional[_Iterable[_Union[Bound, _Mapping]]] = ..., annotations: _Optional[str] = ..., unlogged: bool = ..., keyframes: _Optional[int] = ..., listed: bool = ..., listed_as: _Optional[str] = ..., parted: bool = ..., moment: _Optional[_Union[Moment, _Mapping]] = ...) -> None: ...
+
+class Moment(_message.Message):
+    __slots__ = ("identity", "segment", "last_frame", "event_files")
+    class EventFilesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    IDENTITY_FIELD_NUMBER: _ClassVar[int]
+    SEGMENT_FIELD_NUMBER: _ClassVar[int]
+    LAST_FRAME_FIELD_NUMBER: _ClassVar[int]
+    EVENT_FILES_FIELD_NUMBER: _ClassVar[int]
+    identity: int
+    segment: int
+    last_frame: int
+    event_files: _containers.ScalarMap[str, int]
+    def __init__(self, identity: _Optional[int] = ..., segment: _Optional[int] = ..., last_frame: _Optional[int] = ..., event_files: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Bound(_message.Message):
     __slots__ = ("name", "value", "relative")
@@ -56,12 +83,14 @@ class Entry(_message.Message):
     def __init__(self, marker: _Optional[int] = ..., offset: _Optional[int] = ..., trail: _Optional[_Union[Trail, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., structure: _Optional[bytes] = ..., write: _Optional[_Union[Write, _Mapping]] = ..., rewind: _Optional[int] = ..., usual_shapes: _Optional[bytes] = ...) -> None: ...
 
 class Start(_message.Message):
-    __slots__ = ("version", "previous")
+    __slots__ = ("version", "previous", "compacted")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PREVIOUS_FIELD_NUMBER: _ClassVar[int]
+    COMPACTED_FIELD_NUMBER: _ClassVar[int]
     version: int
     previous: Position
-    def __init__(self, version: _Optional[int] = ..., previous: _Optional[_Union[Position, _Mapping]] = ...) -> None: ...
+    compacted: bool
+    def __init__(self, version: _Optional[int] = ..., previous: _Optional[_Union[Position, _Mapping]] = ..., compacted: bool = ...) -> None: ...
 
 class Write(_message.Message):
     __slots__ = ("frame", "structure", "time", "shapes", "codecs", "sizes", "file_checksums")
@@ -104,16 +133,18 @@ class Trail(_message.Message):
     def __init__(self, changes: _Optional[int] = ..., count: _Optional[int] = ..., frame: _Optional[int] = ..., step: _Optional[int] = ..., structure: _Optional[int] = ..., revised: _Optional[int] = ...) -> None: ...
 
 class Position(_message.Message):
-    __slots__ = ("segment", "offset", "marker", "trail")
+    __slots__ = ("segment", "offset", "marker", "trail", "open")
     SEGMENT_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     MARKER_FIELD_NUMBER: _ClassVar[int]
     TRAIL_FIELD_NUMBER: _ClassVar[int]
+    OPEN_FIELD_NUMBER: _ClassVar[int]
     segment: int
     offset: int
     marker: int
     trail: Trail
-    def __init__(self, segment: _Optional[int] = ..., offset: _Optional[int] = ..., marker: _Optional[int] = ..., trail: _Optional[_Union[Trail, _Mapping]] = ...) -> None: ...
+    open: bool
+    def __init__(self, segment: _Optional[int] = ..., offset: _Optional[int] = ..., marker: _Optional[int] = ..., trail: _Optional[_Union[Trail, _Mapping]] = ..., open: bool = ...) -> None: ...
 
 class Structure(_message.Message):
     __slots__ = ("nodes",)

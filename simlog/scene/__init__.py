@@ -2,6 +2,7 @@
 
 from simlog._model import Relative
 from simlog.scene._batch import SceneBatch
+from simlog.scene._checkpoints import Checkpoint
 from simlog.scene._overview import COLUMNS as COLUMNS
 from simlog.scene._overview import Overview as Overview
 from simlog.scene._ranges import Ranges
@@ -11,8 +12,9 @@ from simlog.scene._run import for_each as for_each
 from simlog.scene._run import reopened as reopened
 from simlog.scene._run import source_of as source_of
 from simlog.scene._scene import Scene
+from simlog.scene._scene import compact as compact
 from simlog.scene._scene import storage_of as storage_of
 from simlog.scene._scene import store_of as store_of
 
 # The names that are imported `as` themselves are for simlog's other packages, and are not public.
-__all__ = ["Ranges", "Relative", "Scene", "SceneBatch"]
+__all__ = ["Checkpoint", "Ranges", "Relative", "Scene", "SceneBatch"]

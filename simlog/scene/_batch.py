@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from simlog import struct
 from simlog._model import STATIC, Source, Stored, capture, frame_number, join, join_across
-from simlog._storage import in_order
+from simlog._storage import handlers_wait, in_order, uninterrupted
 from simlog._store import Store
 from simlog.errors import InputError, InputTypeError
 from simlog.scene import _reading
@@ -53,6 +53,7 @@ class SceneBatch:
     def __repr__(self) -> str:
         return f"SceneBatch({list(self.scenes)})"
 
+    @uninterrupted
     def write(
         self,
         obj: Any,
@@ -69,6 +70,7 @@ class SceneBatch:
         for scene, part in zip(self, parts, strict=True):
             scene._write(part, frame, time, exact)
 
+    @handlers_wait
     def write_frames(self, obj: Any, *, times: Any = None) -> None:
         """As `Scene.write_frames`, for arrays shaped (scenes, frames, ...), as `vmap` gives them.
 
@@ -80,8 +82,9 @@ class SceneBatch:
         if parts:
             frame = min(scene._recording().next_frame() for scene in self)
             for scene, stacks in zip(self, parts, strict=True):
-                scene._recording().write_frames(*stacks, floats, frame=frame)
+                scene._write_frames(stacks, floats, frame)
 
+    @uninterrupted
     def write_static(self, obj: Any) -> None:
         for scene, part in zip(self, split_scenes(capture(obj), len(self)), strict=True):
             scene._recording().write(part, STATIC, None, exact=True)
@@ -101,10 +104,12 @@ class SceneBatch:
             joined[name] = found[0][name]._replace(value=value)
         return joined
 
-    def read(self, obj: Any = None, frame: int = 0) -> Any:
+    def read(self, obj: Any = None, frame: int = 0, *, strict: bool = False) -> Any:
         store = self.scenes[0]._store
         (found,) = store.resolve([store.numbered(self._number(frame))])
-        return restore(store, found, obj, functools.partial(self._load, found.number))
+        return restore(
+            store, found, obj, functools.partial(self._load, found.number), strict=strict
+        )
 
     def read_array(self, name: str, frame: int, *, region: Any = None) -> Any:
         """Shaped (scenes, ...). `region` indexes the leaf as each scene holds it."""
@@ -185,6 +190,7 @@ class SceneBatch:
             if all(key in other and not struct.compare([value, other[key]]) for other in others)
         }
 
+    @uninterrupted
     def _each(self, action: Callable[["Scene"], None]) -> None:
         with contextlib.ExitStack() as steps:  # One failure must not skip the others.
             for scene in reversed(self.scenes):
@@ -200,6 +206,12 @@ class SceneBatch:
     def rewind(self, frame: int, *, summaries: Iterable[str | int] = ()) -> None:
         keys = key_list(summaries)
         self._each(lambda scene: scene.rewind(frame, summaries=keys))
+
+    def compact(self, *, keep: Choice = None) -> None:
+        """As `Scene.compact`. A slice counts the frames that all scenes have."""
+        chosen = None if keep is None else chosen_frames(self._stores, None, keep)
+        for scene in self:
+            scene.compact(keep=chosen)
 
     def refresh(self) -> None:
         self._each(lambda scene: scene.refresh())

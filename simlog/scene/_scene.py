@@ -7,9 +7,9 @@ import numbers
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from simlog._model import (
     STATIC,
@@ -25,29 +25,45 @@ from simlog._model import (
     tolerance_of,
     trim_caches,
 )
-from simlog._storage import PathLike, Storage, after_fork, attempt, disk_of, storage_at
+from simlog._storage import (
+    PathLike,
+    Storage,
+    after_fork,
+    attempt,
+    disk_of,
+    handlers_wait,
+    storage_at,
+    uninterrupted,
+)
 from simlog._store import (
+    Identity,
     Recorder,
+    Saved,
     Store,
     check_removable,
     checked_format,
+    checkpoints_in,
     create_scene,
     inner_path,
+    listing,
     new_manifest,
-    open_store,
+    open_checkpoint,
     read_properties,
     remove_scene,
-    scenes_in,
     summary_keys,
     take_lock,
     update_properties,
 )
-from simlog.errors import CorruptSceneError, InputError, InputTypeError
+from simlog.errors import InputError, InputTypeError
 from simlog.proto.scene_pb2 import Manifest
 from simlog.scene._annotating import annotate
-from simlog.scene._constants import warn_of_replaced
+from simlog.scene._checkpoints import Checkpoint, Restarts, checked_keep, newest_sound, read_state
+from simlog.scene._choosing import Choice, chosen_frames
+from simlog.scene._constants import Units, warn_of_replaced
+from simlog.scene._opening import claim, require_properties
+from simlog.scene._restore import resumed
 from simlog.scene._run import Run
-from simlog.scene._splitting import split_frames
+from simlog.scene._splitting import Stacks, split_frames
 from simlog.scene._summaries import Summaries, key_list
 from simlog.scene._times import many_seconds
 from simlog.scene._times import seconds as _seconds
@@ -57,11 +73,13 @@ if TYPE_CHECKING:
     from simlog.scene._batch import SceneBatch
     from simlog.summary import SummaryWriter
 
+State = TypeVar("State")
+
 _open_scenes: "weakref.WeakValueDictionary[int, Scene]" = weakref.WeakValueDictionary()
 
 
 class Scene(Run):
-    """One run: its frames, properties and summaries. Get one from `create`, `at` or `list`."""
+    """One run: its frames, properties and summaries. Get one from `open`, `create` or `at`."""
 
     def __init__(
         self,
@@ -69,6 +87,7 @@ class Scene(Run):
         format: str | None = None,
         settings: Mapping[str, Any] | None = None,
         background: bool = False,
+        identity: int | None = None,
     ) -> None:
         """A private constructor."""
         if isinstance(storage, str | os.PathLike):
@@ -81,7 +100,9 @@ class Scene(Run):
         self._lock = threading.RLock()
         self._opened: Store | None = None
         self._recorder: Recorder | None = None
-        self._summaries = Summaries(storage)
+        self._units = Units()
+        self._identity = Identity(storage, identity)
+        self._summaries = Summaries(storage, self._identity.require)
         _open_scenes[id(self)] = self
 
     @overload
@@ -138,7 +159,7 @@ class Scene(Run):
             storage = create_scene(
                 parent, manifest, described, furnish=furnish if copy_source else None
             )
-            scenes.append(cls(storage, background=background))
+            scenes.append(cls(storage, None, None, background, manifest.identity))
             scenes[-1].refresh()
         return scenes[0] if count is None else SceneBatch(scenes)
 
@@ -155,8 +176,7 @@ class Scene(Run):
         keyframes: int | EllipsisType = ...,
     ) -> "Scene":
         """Open a scene, to read it or to go on writing. Settings given here replace its own."""
-        given = {"compression": compression, "tolerance": tolerance, "keyframes": keyframes}
-        settings = {key: value for key, value in given.items() if value is not ...}
+        settings = _given(compression=compression, tolerance=tolerance, keyframes=keyframes)
         format = None if format is None else checked_format(format)
         scene = cls(storage_at(path, storage_options), format, settings, background)
         catalog = scene._store.catalog  # The scene shows the frames that it has now.
@@ -164,11 +184,50 @@ class Scene(Run):
         return scene
 
     @classmethod
+    def open(
+        cls,
+        path: PathLike,
+        *,
+        properties: Mapping[str, Any] | None = None,
+        format: str | None = None,
+        compression: str | EllipsisType = ...,
+        tolerance: Tolerance | EllipsisType = ...,
+        keyframes: int | EllipsisType = ...,
+        background: bool = False,
+    ) -> "Scene":
+        """The scene at exactly `path`, which is made if the path is missing or an empty folder.
+
+        Args:
+            path: The scene's own folder. Listings and datasets of its parent include it.
+            properties: Those of a new scene. One that is there must have them already.
+            format, compression, tolerance, keyframes, background: As for `create` in a new scene,
+                and as for `at` in one that is there.
+
+        Raises:
+            InputError: The stored properties or format differ from those given.
+            SceneNotFoundError: The path holds something else.
+
+        Example:
+            with simlog.Scene.open("runs/jet", properties={"viscosity": 0.01}) as scene:
+                state = scene.resume({"step": 0})
+        """
+        settings = _given(compression=compression, tolerance=tolerance, keyframes=keyframes)
+        described, storage = checked_properties(properties), storage_at(path)
+        claim(storage, format, settings, described)
+        scene = cls.at(path, format=format, background=background, **settings)
+        require_properties(scene.path, described, scene.properties)
+        return scene
+
+    @classmethod
     def list(
         cls, directory: PathLike, *, storage_options: Mapping[str, Any] | None = None
     ) -> builtins.list["Scene"]:
-        """The scenes in `directory`, by number. Each is opened when it is first used."""
-        return builtins.list(map(cls, scenes_in(storage_at(directory, storage_options))))
+        """The scenes in `directory`: the numbered ones, and then by name those that `open` made.
+
+        Each is opened when it is first used.
+        """
+        found = listing(storage_at(directory, storage_options))
+        return [cls(storage, identity=identity) for storage, identity in found]
 
     @property
     def _store(self) -> Store:
@@ -177,7 +236,7 @@ class Scene(Run):
             self._recorder.settle()
         if self._opened is None:
             with self._lock:
-                self._opened = self._opened or open_store(self._storage, self._format)
+                self._opened = self._opened or self._identity.open(self._format)
         return self._opened
 
     @property
@@ -190,7 +249,8 @@ class Scene(Run):
     def _reopened(self, format: str | None) -> Self:
         if self._recorder is not None:
             self._recorder.settle()
-        return type(self)(self._storage, format or self._format, self._settings)
+        format, identity = format or self._format, self._identity.number
+        return type(self)(self._storage, format, self._settings, identity=identity)
 
     def _coding(self) -> tuple[str, Tolerance, int]:
         return self.compression, self.tolerance, self.keyframes
@@ -204,8 +264,9 @@ class Scene(Run):
             with self._lock:
                 if self._recorder is None:
                     change = functools.partial(apply_settings, self._settings)
+                    settings = change if self._settings else None
                     self._recorder = Recorder(
-                        self._store, change if self._settings else None, self._background
+                        self._store, settings, self._background, watches_time=True
                     )
                     weakref.finalize(self, self._recorder.finalize)
         return self._recorder
@@ -224,12 +285,15 @@ class Scene(Run):
         """Store `obj`, whole or not at all, as a frame; by default the one after the last."""
         with span("scene.write", category="scene"):
             recorder = self._recorder
-            if recorder and names is None and not exact and recorder.repeat(obj, frame, time):
-                return
-            snapshot = capture(obj, names)
-            if names is not None and frame is not None and self._revises(snapshot, frame):
-                warn_of_replaced(self._store, snapshot, frame_number(frame))
-            self._write(snapshot, frame, time, exact)
+            if not (recorder and names is None and not exact and recorder.repeat(obj, frame, time)):
+                self._write_anew(obj, names, frame, time, exact)
+
+    @uninterrupted
+    def _write_anew(self, obj: Any, names: Any, frame: int | None, time: Any, exact: bool) -> None:
+        snapshot = capture(obj, names)
+        if names is not None and frame is not None and self._revises(snapshot, frame):
+            warn_of_replaced(self._store, snapshot, frame_number(frame))
+        self._write(snapshot, frame, time, exact)
 
     def _revises(self, snapshot: Snapshot, frame: int) -> bool:
         """Whether constants go to a frame that may exist, found without waiting for the queue."""
@@ -239,8 +303,10 @@ class Scene(Run):
     def _write(self, snapshot: Snapshot, frame: int | None, time: Any, exact: bool) -> None:
         if frame is not None and (frame := frame_number(frame)) < 0:
             raise InputError(f"Frame numbers are never negative, and {frame} is.")
+        self._units.check(snapshot.layout, lambda: self._store)
         self._recording().write(snapshot, frame, None if time is None else _seconds(time), exact)
 
+    @handlers_wait
     def write_frames(self, obj: Any, *, times: Any = None) -> None:
         """Store a whole trajectory, such as `jax.lax.scan` returns, after the last frame.
 
@@ -258,15 +324,21 @@ class Scene(Run):
         with span("scene.write_frames", category="scene"):
             floats = many_seconds(times)
             for stacks in split_frames(capture(obj), None if floats is None else len(floats)):
-                self._recording().write_frames(*stacks, floats)
+                self._write_frames(stacks, floats, None)
 
+    def _write_frames(self, stacks: Stacks, times: Any, frame: int | None) -> None:
+        self._units.check(stacks.first.layout, lambda: self._store)
+        self._recording().write_frames(*stacks, times, frame)
+
+    @uninterrupted
     def write_static(self, obj: Any) -> None:
         """Store leaves, such as a mesh, once and exactly. They appear in every frame."""
         with span("scene.write_static", category="scene"):
             self._recording().write(capture(obj), STATIC, None, exact=True)
 
+    @uninterrupted
     def rewind(self, frame: int, *, summaries: Iterable[str | int] = ()) -> None:
-        """Keep the frames up to `frame` (-1: none), and likewise the steps of some summary keys."""
+        """Keep the frames and checkpoints up to `frame` (-1: no frame), and some keys' steps."""
         if (frame := frame_number(frame)) < -1:
             raise InputError(f"rewind takes the last frame to keep, or -1 for none, not {frame}.")
         keys = self._summaries.existing(key_list(summaries))
@@ -274,6 +346,84 @@ class Scene(Run):
         for key in keys:
             self.summaries(key).rewind(frame)
 
+    @handlers_wait
+    def compact(self, *, keep: Choice = None) -> None:
+        """Free the room of rewound and replaced frames, in place and atomically.
+
+        No value changes. Other readers go on. It needs room for a second copy of what stays.
+
+        Args:
+            keep: Frame numbers, or a slice of `frames`. The other frames are deleted for good.
+
+        Raises:
+            MissingDataError: A frame in `keep` is absent.
+            CorruptSceneError: A frame that would stay is damaged. Nothing was changed.
+            SceneLockedError: The scene has another writer.
+        """
+        compact(self, keep)
+
+    # Restarting.
+
+    @uninterrupted
+    def checkpoint(self, state: Any, *, keep: int | None = 3) -> None:
+        """Store `state` exactly, for `resume`. It is not a frame.
+
+        When the call returns it is on the disk, as are the frames and summaries before it.
+
+        Args:
+            state: All that the run needs to go on, as any struct.
+            keep: How many checkpoints stay, counting this one. With None, all.
+
+        Raises:
+            InputTypeError: A leaf cannot be stored. The earlier checkpoints stay, as after any
+                other error.
+        """
+        with span("scene.checkpoint", category="scene"):
+            keep, snapshot = checked_keep(keep), capture(state, checkpoint=True)
+            self._restarts().take(snapshot, keep)
+
+    @handlers_wait
+    def resume(self, state: State) -> State:
+        """Go back to the newest sound checkpoint, and withdraw the frames and steps after it.
+
+        Args:
+            state: The state that a new run starts from. It gives the types, and its models and
+                optimizers are loaded in place.
+
+        Returns:
+            The checkpoint's state. A scene with no frame or checkpoint keeps `state` as its
+            first checkpoint, and returns it.
+
+        Raises:
+            MissingDataError: The scene has frames but no checkpoint.
+            CorruptSceneError: Every checkpoint is damaged.
+            SimlogError: `state` does not fit the checkpoint. After any of these, nothing was
+                withdrawn.
+        """
+        restarts = self._restarts()
+
+        def read(saved: Saved) -> State:
+            return read_state(open_checkpoint(self._storage, saved), resumed, state)
+
+        with span("scene.resume", category="scene"), restarts.recorder.held():
+            if not (candidates := restarts.candidates()):
+                self.checkpoint(state)
+                return state
+            saved, restored = newest_sound(self.path, candidates, read)
+            restarts.return_to(saved)
+            return restored
+
+    def _restarts(self) -> Restarts:
+        return Restarts(self._store, self._recording(), self._summaries)
+
+    @property
+    def checkpoints(self) -> builtins.list[Checkpoint]:
+        """Those that the scene has now, oldest first."""
+        found, require = checkpoints_in(self._storage), self._identity.require
+        require()
+        return [Checkpoint(saved.frame, saved, self._storage, require) for saved in found]
+
+    @uninterrupted
     def flush(self) -> None:
         """Make the frames and summaries written so far survive a loss of power."""
         with contextlib.ExitStack() as steps:  # One failure must not skip the other.
@@ -281,6 +431,7 @@ class Scene(Run):
             if self._recorder is not None:
                 self._recorder.flush()
 
+    @uninterrupted
     def close(self) -> None:
         """Flush, and let another writer in. The scene can still be read, and written again."""
         with contextlib.ExitStack() as steps:
@@ -291,20 +442,17 @@ class Scene(Run):
                 self._recorder.close()
         trim_caches()
 
+    @uninterrupted
     def remove(self) -> None:
         """Delete the scene with all that is in it."""
         disk = disk_of(self._storage)
-        store = open_store(disk, None)
-        check_removable(disk, store.format)
-        with contextlib.suppress(CorruptSceneError):  # A damaged scene is still a scene.
-            (self._opened or store).require_same_scene()
+        check_removable(disk, self._identity.open(None).format)
         self._summaries.close()
         with attempt(f"remove {self.path}"):
             lock = (self._recorder and self._recorder.close(sync=False)) or take_lock(disk)
         try:
-            remove_scene(disk)
+            remove_scene(disk, lock)
         finally:
-            lock.release()
             self._opened = self._recorder = None
 
     def __enter__(self) -> Self:
@@ -313,6 +461,7 @@ class Scene(Run):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    @handlers_wait
     def refresh(self) -> None:
         """Take in what another process has written since the scene was opened."""
         self._store.refresh()
@@ -340,14 +489,21 @@ class Scene(Run):
     @property
     def properties(self) -> dict[str, Any]:
         """A copy of what `description.json` holds now."""
-        return read_properties(self._storage)
+        found = read_properties(self._storage)
+        self._identity.require()
+        return found
 
+    @uninterrupted
     def put_properties(self, update: Mapping[str, Any] | None = None, **more: Any) -> None:
         """Add or replace properties, atomically. Any process may, while another writes frames."""
-        update_properties(
-            disk_of(self._storage), {**checked_properties(update), **checked_properties(more)}
+        disk, changes = (
+            disk_of(self._storage),
+            checked_properties(update) | checked_properties(more),
         )
+        self._identity.require()
+        update_properties(disk, changes)
 
+    @uninterrupted
     def annotate(
         self,
         name: str,
@@ -374,9 +530,9 @@ class Scene(Run):
         if relative.partition("/")[0].casefold() == "store":
             raise InputError("The folder 'store' holds the scene's frames. Choose another name.")
         path = f"{self.path}/{relative}"
+        self._identity.require()
         if create:
             disk = disk_of(self._storage)
-            self._store.format  # noqa: B018  A removed scene must not come back as a bare folder.
             with attempt(f"create {path}"):
                 disk.make_folder(relative)
         return path
@@ -387,7 +543,7 @@ class Scene(Run):
         return self._summaries.writer(key)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = (self._format, self._settings, self._background)
+        options = (self._format, self._settings, self._background, self._identity.number)
         return _reopen, (self.path, self._storage.options, *options)
 
     def __fspath__(self) -> str:
@@ -401,6 +557,15 @@ class Scene(Run):
 
     def __repr__(self) -> str:
         return f"Scene({self.path!r})"
+
+
+def _given(**settings: Any) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value is not ...}
+
+
+def compact(scene: Scene, keep: Choice, advance: Callable[[int], object] = int) -> None:
+    store = scene._store
+    scene._recording().compact(lambda: chosen_frames([store], None, keep), advance)
 
 
 def storage_of(scene: Scene) -> Storage:

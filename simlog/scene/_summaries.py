@@ -2,14 +2,14 @@
 
 import contextlib
 import numbers
+import os
 import threading
-import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from simlog._storage import Storage
+from simlog._storage import Storage, uninterrupted
 from simlog._store import declared_in, inner_path, read_manifest
-from simlog.errors import InputTypeError, suggest
+from simlog.errors import InputTypeError, suggest, warn
 
 if TYPE_CHECKING:
     from simlog.summary import SummaryWriter
@@ -22,7 +22,8 @@ def key_list(keys: Key | Iterable[Key]) -> list[Key]:
 
 
 class Summaries:
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, storage: Storage, require_scene: Callable[[], object]) -> None:
+        self.require_scene = require_scene
         self.lock = threading.RLock()
         self._storage = storage
         self._writers: dict[str, SummaryWriter] = {}
@@ -33,18 +34,35 @@ class Summaries:
         return f"summary/{inner_path(str(key), 'summary key')}"
 
     def writer(self, key: Key) -> "SummaryWriter":
-        path = f"{self._storage.path}/{self._folder(key)}"
-        writer = self._writers.get(path)
-        if writer is None or writer.closed:
-            from simlog.summary import SummaryWriter, set_annotated_dims
+        return self._writer(self._folder(key))
 
-            with self.lock:
-                if self._writers.get(path) is writer:
-                    dims = self._annotated_dims()
-                    self._writers[path] = SummaryWriter(path)
-                    set_annotated_dims(self._writers[path], dims)
-                writer = self._writers[path]
-        return writer
+    def _writer(self, folder: str) -> "SummaryWriter":
+        path = f"{self._storage.path}/{folder}"
+        writer = self._writers.get(path)
+        return self._start(path, writer) if writer is None or writer.closed else writer
+
+    @uninterrupted
+    def _start(self, path: str, before: "SummaryWriter | None") -> "SummaryWriter":
+        from simlog.summary import scene_writer
+
+        with self.lock:
+            if self._writers.get(path) is before or path not in self._writers:
+                self._writers[path] = scene_writer(path, self.require_scene, self._annotated_dims())
+            return self._writers[path]
+
+    def sizes(self) -> dict[str, int]:
+        """Of all event files, by their paths in the scene."""
+        found = self._storage.walk("summary").items()
+        return {name: one.size for name, one in found if "tfevents" in os.path.basename(name)}
+
+    def withdraw_since(self, sizes: Mapping[str, int]) -> None:
+        """Withdraw the steps that were logged since the files had these sizes."""
+        grown = [name for name, size in self.sizes().items() if size > sizes.get(name, 0)]
+        for folder in sorted(set(map(os.path.dirname, grown))):
+            from simlog.summary import withdraw_since
+
+            own = [name for name in sizes if os.path.dirname(name) == folder]
+            withdraw_since(self._writer(folder), {os.path.basename(n): sizes[n] for n in own})
 
     def _annotated_dims(self) -> dict[str, Any]:
         manifest = read_manifest(self._storage)
@@ -67,9 +85,7 @@ class Summaries:
         others = set(self._storage.list("summary") or ()) - set(map(str, given))
         for key, exists in given.items():
             if not exists and (hint := suggest(str(key), sorted(others))).endswith("?"):
-                warnings.warn(
-                    f"{self._storage.path} has no summary key {key!r}.{hint}", stacklevel=3
-                )
+                warn(f"{self._storage.path} has no summary key {key!r}.{hint}")
         return [key for key, exists in given.items() if exists]
 
     def flush(self) -> None:

@@ -51,33 +51,34 @@ class EventFile:
 
     def __init__(self, logdir: PurePath) -> None:
         disk = Disk(str(logdir))
+        # The folders whose names may not be durable yet: those that are new, and a scene's own.
+        folders = [Disk(str(path)) for path in (logdir, *logdir.parents)]
+        self._folders = folders[: max(sum(not one.exists() for one in folders) + 1, 3)]
         disk.make_folder()
         name = max((path.name for path in event_files(logdir)), default="")
+        first = Event(wall_time=time.time(), file_version=FILE_VERSION)
         while True:
             with contextlib.suppress(FileExistsError):
-                self._file = disk.append(name := _next_name(name))
+                name = _next_name(name)
+                self._file = disk.append(name, records.frame(first.SerializeToString()))
                 break
         self.path = logdir / name
-        self._descriptor = self._file.descriptor
         self.close = weakref.finalize(self, self._file.close)
         self.close.atexit = False  # Other exit handlers may still log.
-        first = Event(wall_time=time.time(), file_version=FILE_VERSION)
-        try:
-            self.append(records.frame(first.SerializeToString()))
-        except OSError:  # On a full disk every attempt would leave an empty file.
-            self.close()
-            with contextlib.suppress(OSError):
-                disk.delete(name)
-            raise
 
     def append(self, data: bytes) -> None:
         # The file's own `write` prepares for many buffers, which costs as much as the system call.
-        written = os.write(self._descriptor, data)
+        descriptor = self._file.descriptor
+        written = 0 if descriptor is None else os.write(descriptor, data)
         if written < len(data):
             self._file.write([data[written:]])
 
     def sync(self) -> None:
         self._file.sync()
+        while self._folders:
+            with contextlib.suppress(FileNotFoundError):  # The run has been moved or deleted.
+                self._folders[-1].sync()
+            self._folders.pop()
 
 
 def blank_damage(disk: Disk, name: str) -> None:
@@ -85,18 +86,19 @@ def blank_damage(disk: Disk, name: str) -> None:
 
     They keep their offsets, since a rewind names the bytes that it applies to.
     """
-    with contextlib.closing(disk.open(name)) as damaged:
-        disk.delete(name)
-        with disk.new_stream(name) as out:
-            end = 0
-            for block in records.blocks(damaged.read, 0, damaged.size()):
-                starts = block.starts - records.HEAD
-                stops = block.starts + block.lengths + records.TAIL
-                for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
-                    if block.offset + start > end:
-                        out.write(_blank_event(block.offset + start - end))
-                    out.write(block.data[start:stop])
-                    end = block.offset + stop
+    mended = os.path.join(os.path.dirname(name), ".mended.00000000.tmp")
+    with contextlib.closing(disk.open(name)) as damaged, disk.new_stream(mended) as out:
+        end = 0
+        for block in records.blocks(damaged.read, 0, damaged.size()):
+            starts = block.starts - records.HEAD
+            stops = block.starts + block.lengths + records.TAIL
+            for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
+                if block.offset + start > end:
+                    out.write(_blank_event(block.offset + start - end))
+                out.write(block.data[start:stop])
+                end = block.offset + stop
+    disk.sync(mended)
+    disk.rename(mended, name)
 
 
 def _blank_event(size: int) -> bytes:

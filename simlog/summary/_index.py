@@ -31,6 +31,7 @@ class Rewind(NamedTuple):
     offset: int
     first_withdrawn: int
     file_sizes: Mapping[str, int]
+    tag: str | None = None  # if it is of one alone
 
 
 def keys_of(event: Event, known: Mapping[str, str]) -> Iterator[tuple[Key, kinds.Value | None]]:
@@ -97,8 +98,12 @@ class FileIndex:
             except (DecodeError, ValueError, TypeError):
                 self.damage.append((offset, "a record is not a valid event"))
                 continue
-            if event.session_log.status == SessionLog.START:
-                self.rewinds.append(Rewind(offset, event.step, dict(event.session_log.file_sizes)))
+            if event.HasField("session_log"):
+                log, sizes = event.session_log, dict(event.session_log.file_sizes)
+                if log.status == SessionLog.START:
+                    self.rewinds.append(Rewind(offset, event.step, sizes))
+                for tag, step in log.first_withdrawn.items():
+                    self.rewinds.append(Rewind(offset, step, sizes, tag))
         for key, tuples in parsed.items():
             parts[key].append(np.array(tuples, ROW))
         joined = {key: np.concatenate(arrays) for key, arrays in parts.items()}
@@ -155,7 +160,7 @@ class RunIndex:
         parts = [np.empty(0, ROW)]
         rewinds: list[tuple[FileIndex, Rewind]] = []  # In this file and those after it.
         for number, file in reversed(list(enumerate(self.files))):
-            rewinds += [(file, rewind) for rewind in file.rewinds if stepped]
+            rewinds += [(file, r) for r in file.rewinds if stepped and r.tag in (None, key[1])]
             if key not in file.series:
                 continue
             rows = np.concatenate(file.series[key])

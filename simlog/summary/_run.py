@@ -12,16 +12,19 @@ import threading
 import time
 import weakref
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from simlog import records
-from simlog._storage import after_fork, attempt
-from simlog.errors import InputError, storage_error
+from simlog._storage import Disk, after_fork, attempt, handlers_wait, uninterrupted
+from simlog.errors import InputError, SimlogError, storage_error
 from simlog.proto.event_pb2 import Event, SessionLog
 from simlog.proto.summary_pb2 import Summary
 from simlog.summary import _kinds as kinds
-from simlog.summary._files import FILE_VERSION, EventFile
+from simlog.summary._files import FILE_VERSION, EventFile, blank_damage
 from simlog.summary._index import Key, RunIndex
 from simlog.summary._media import encoded_images
 
@@ -56,7 +59,7 @@ class Run:
         self.closed = False
         self.kinds: dict[str, str] = {}  # TensorBoard holds a tag to its first kind for good.
         self._steps: dict[str, array[int]] = {}  # The steps that each tag holds, in order.
-        # Reentrant, so that a signal handler can log.
+        self.require_place: Callable[[], object] = bool  # raises if the run's scene has gone
         self.lock = threading.RLock()
         self._file: EventFile | None = None
         self._write(b"")
@@ -71,6 +74,7 @@ class Run:
                 self._steps[tag] = array("q", index.rows((kind, tag))["step"].tobytes())
         return index
 
+    @handlers_wait
     def append(self, payload: bytes, step: int, keys: Sequence[Key], strict: bool = True) -> None:
         """Write an event that adds to the series `keys`. If `strict`, no tag may change kind."""
         data = records.frame(payload)
@@ -107,39 +111,77 @@ class Run:
             ends = [steps[-1] for tag, steps in held if steps and self.kinds[tag] in kinds.STEPPED]
         return max(ends, default=None)
 
+    @uninterrupted
     def rewind(self, step: int) -> None:
         """Withdraw every step after `step`."""
         with self.lock:
-            self._check_open()
-            index = self._survey()
-            later = {
-                tag: steps
-                for tag, steps in self._steps.items()
-                if steps and steps[-1] > step and self.kinds[tag] not in kinds.STEPLESS
-            }
-            if not later:
-                return
-            if self._file and index.files[-1].path != self._file.path:
-                self._drop_file()  # A rewind acts only on files that sort before its own.
-            sizes = {file.path.name: file.position for file in index.files}
-            start = SessionLog(status=SessionLog.START, file_sizes=sizes)
-            # The default loader ignores START. A value that it cannot draw takes the place of a
-            # tag's later steps all the same, and then shows as nothing.
-            blanks = Summary(value=[kinds.Value(tag=tag, blank=b"") for tag in later])
-            now = time.time()
-            events = [
-                Event(wall_time=now, step=step + 1, summary=blanks),
-                Event(wall_time=now, step=step + 1, session_log=start),
-            ]
-            for tag, steps in later.items():
-                # The Python loader's images dashboard fails for all runs if one tag has no entry.
-                if self.kinds[tag] == kinds.IMAGES and steps[0] > step:
-                    nothing = Summary(value=encoded_images(tag, [], (0, 0)))
-                    events.append(Event(wall_time=now, step=-1, summary=nothing))
-            self._write(_replacing(_framed(events), step + 1))
-            for steps in later.values():
-                del steps[bisect.bisect_right(steps, step) :]
-            self.flush()
+            index = self._survey_again()
+            later = [tag for tag, steps in self._stepped() if steps[-1] > step]
+            if later:
+                log = self._session_log(index, status=SessionLog.START)
+                self._write(self._withdrawing(later, step + 1, log))
+                self._forget(dict.fromkeys(later, step + 1))
+
+    @uninterrupted
+    def withdraw_since(self, sizes: Mapping[str, int]) -> None:
+        """Withdraw each tag's steps beyond those that it had when the files had these sizes."""
+        with self.lock:
+            index = self._survey_again()
+            # A loss of power may have torn what is to go. Other damage stays, to be reported.
+            for file in index.files:
+                if file.damage and min(file.damage)[0] >= sizes.get(file.path.name, 0):
+                    self._drop_file()
+                    with attempt(f"mend {file.path}"):
+                        blank_damage(Disk(str(self.logdir)), file.path.name)
+                    index.reload()
+            ends = np.array([sizes.get(file.path.name, 0) for file in index.files])
+            first: dict[str, int] = {}
+            for tag, _ in self._stepped():
+                rows = index.rows((self.kinds[tag], tag))
+                earlier = np.flatnonzero(rows["offset"] < ends[rows["file"]])
+                if len(later := rows[earlier[-1] + 1 :] if len(earlier) else rows):
+                    first[tag] = int(later["step"][0])
+            for step in sorted(set(first.values())):
+                tags = [tag for tag in first if first[tag] == step]
+                log = self._session_log(index, first_withdrawn=dict.fromkeys(tags, step))
+                self._write(self._withdrawing(tags, step, log))
+            self._forget(first)
+
+    def _survey_again(self) -> RunIndex:
+        self._check_open()
+        self.require_place()
+        return self._survey()
+
+    def _stepped(self) -> list[tuple[str, Sequence[int]]]:
+        pairs = self._steps.items()
+        return [(tag, one) for tag, one in pairs if one and self.kinds[tag] not in kinds.STEPLESS]
+
+    def _session_log(self, index: RunIndex, **fields: Any) -> SessionLog:
+        if self._file and index.files and self._file.path < index.files[-1].path:
+            self._drop_file()  # A rewind acts only on files that sort before its own.
+        return SessionLog(file_sizes={one.path.name: one.position for one in index.files}, **fields)
+
+    def _withdrawing(self, tags: list[str], step: int, log: SessionLog) -> bytes:
+        """The events that withdraw `step` and those after it."""
+        # The default loader ignores the log. A value that it cannot draw takes the place of a
+        # tag's later steps all the same, and then shows as nothing.
+        blanks = Summary(value=[kinds.Value(tag=tag, blank=b"") for tag in tags])
+        now = time.time()
+        events = [
+            Event(wall_time=now, step=step, summary=blanks),
+            Event(wall_time=now, step=step, session_log=log),
+        ]
+        for tag in tags:
+            # The Python loader's images dashboard fails for all runs if one tag has no entry.
+            if self.kinds[tag] == kinds.IMAGES and self._steps[tag][0] >= step:
+                nothing = Summary(value=encoded_images(tag, [], (0, 0)))
+                events.append(Event(wall_time=now, step=-1, summary=nothing))
+        return _replacing(_framed(events), step)
+
+    def _forget(self, first: Mapping[str, int]) -> None:
+        for tag, step in first.items():
+            del self._steps[tag][bisect.bisect_left(self._steps[tag], step) :]
+        self.flush()
 
     def _check_open(self) -> None:
         if self.closed:
@@ -152,12 +194,14 @@ class Run:
         try:
             if self._file is None:
                 self._check_open()
+                self.require_place()
                 self._file = EventFile(self.logdir)
             self._file.append(data)
         except BaseException as error:
             # TensorBoard reads nothing behind a torn record, so the next event starts a new file.
             self._drop_file()
-            if isinstance(error, OSError):
+            if isinstance(error, OSError) and not isinstance(error, SimlogError):
+                self.require_place()
                 raise storage_error(f"write an event in {self.logdir}", error) from error
             raise
 
@@ -171,11 +215,14 @@ class Run:
         self.lock = threading.RLock()
         self._drop_file()
 
+    @uninterrupted
     def flush(self) -> None:
         with self.lock, attempt(f"sync the events in {self.logdir}"):
             if self._file is not None:
+                self.require_place()
                 self._file.sync()
 
+    @uninterrupted
     def close(self) -> None:
         with self.lock:
             try:

@@ -5,7 +5,7 @@ import struct
 import sys
 import time
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import FrameType
 from typing import Any, Self
@@ -14,6 +14,7 @@ from google.protobuf.message import Message
 
 from simlog._model import Dims
 from simlog._picture import SteadyRange, fixed_scale, planes
+from simlog._storage import handlers_wait
 from simlog.errors import InputError
 from simlog.proto.event_pb2 import Event, SessionLog
 from simlog.proto.graph_pb2 import GraphDef, MetaGraphDef, RunMetadata
@@ -77,6 +78,7 @@ class SummaryWriter:
         else:
             self._write(_values.scalar(tag, number, self._warn), step, description, display_name)
 
+    @handlers_wait
     def histogram(
         self,
         tag: str,
@@ -91,6 +93,7 @@ class SummaryWriter:
         summary = histogram(as_tag(tag), values, bins, self._warn)
         self._write(summary, step, description, display_name)
 
+    @handlers_wait
     def text(
         self,
         tag: str,
@@ -104,6 +107,7 @@ class SummaryWriter:
         """Log Markdown, or a 1-D or 2-D table of it. `literal` shows it exactly as given."""
         self._write(_values.text(as_tag(tag), text, literal), step, description, display_name)
 
+    @handlers_wait
     def image(
         self,
         tag: str,
@@ -121,6 +125,14 @@ class SummaryWriter:
         summary = _media.image(as_tag(tag), image, self._warn, layout)
         self._write(summary, step, description, display_name)
 
+    @handlers_wait
+    def figure(
+        self, tag: str, figure: Any, step: int, *, description: str = "", display_name: str = ""
+    ) -> None:
+        """Log a Matplotlib figure, or a list of them, as an image. The figure stays open."""
+        self._write(_media.figure(as_tag(tag), figure), step, description, display_name)
+
+    @handlers_wait
     def audio(
         self,
         tag: str,
@@ -135,6 +147,7 @@ class SummaryWriter:
         summary = _media.audio(as_tag(tag), audio, sample_rate, self._warn)
         self._write(summary, step, description, display_name)
 
+    @handlers_wait
     def field(
         self,
         tag: str,
@@ -159,6 +172,7 @@ class SummaryWriter:
             self._drawn(tag, array, dims, colormap, limits), step, description, display_name
         )
 
+    @handlers_wait
     def points(
         self,
         tag: str,
@@ -173,6 +187,7 @@ class SummaryWriter:
         summary = _values.points(as_tag(tag), positions, self._warn, colors)
         self._write(summary, step, description, display_name)
 
+    @handlers_wait
     def video(
         self,
         tag: str,
@@ -188,10 +203,12 @@ class SummaryWriter:
         summary = _media.video(as_tag(tag), frames, self._warn, fps, layout)
         self._write(summary, step, description, display_name)
 
+    @handlers_wait
     def hparams(self, values: Mapping[str, Any]) -> None:
-        """Log the run's settings. Nested dicts get dotted names; lists and None become JSON."""
+        """Log the run's settings. Nested dicts get dotted names, and lists become JSON."""
         self._write(_values.hparams_summary(values), 0)
 
+    @handlers_wait
     def log(
         self, obj: Any, step: int, *, prefix: str = "", dims: Mapping[str, Dims] | None = None
     ) -> None:
@@ -203,11 +220,13 @@ class SummaryWriter:
         found = leaves(obj, prefix, dims or {}, self._annotated_dims, self._warn)
         self._write_leaves([fitted(leaf, self._run.kinds.get(leaf.tag)) for leaf in found], step)
 
+    @handlers_wait
     def add_summary(self, summary: Any, step: int) -> None:
         """Log a Summary message from any library, or its bytes."""
         summary = as_message(summary, Summary)
         self._add(Event(step=as_step(step), summary=summary))
 
+    @handlers_wait
     def add_event(self, event: Any) -> None:
         """Log an Event message from any library, or its bytes."""
         event = as_message(event, Event)
@@ -215,6 +234,7 @@ class SummaryWriter:
             self.rewind(event.step - 1)
         self._add(event)
 
+    @handlers_wait
     def add_graph(self, graph: Any) -> None:
         """Log a GraphDef message, its bytes, or a `tf.Graph`. TensorBoard shows the last one."""
         if hasattr(graph, "as_graph_def"):
@@ -222,6 +242,7 @@ class SummaryWriter:
         self._add(Event(graph_def=as_message(graph, GraphDef).SerializeToString()))
         self._has_own_graph = True
 
+    @handlers_wait
     def add_meta_graph(self, meta_graph: Any) -> None:
         """Log a MetaGraphDef message or its bytes, and its graph unless `add_graph` gave one."""
         message = as_message(meta_graph, MetaGraphDef)
@@ -230,6 +251,7 @@ class SummaryWriter:
         if message.graph_def.node and not self._has_own_graph:
             self._add(Event(graph_def=message.graph_def.SerializeToString()))
 
+    @handlers_wait
     def add_run_metadata(self, metadata: Any, tag: str, step: int | None = None) -> None:
         """Log a RunMetadata message or its bytes. TensorBoard shows the last one for each tag."""
         event = Event(step=0 if step is None else as_step(step))
@@ -262,7 +284,7 @@ class SummaryWriter:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.logdir,), {"_annotated_dims": self._annotated_dims}
+        return _opened, (type(self), self.logdir, self._run.require_place, self._annotated_dims)
 
     def __repr__(self) -> str:
         return f"SummaryWriter({str(self.logdir)!r})"
@@ -292,7 +314,7 @@ class SummaryWriter:
             case "histogram":
                 return histogram(tag, value, _BINS, self._warn)
             case "text":
-                return _values.text(tag, value)
+                return _values.verbatim(tag, value)
             case "image":
                 return _media.image(tag, value, self._warn)
             case "points":
@@ -333,11 +355,34 @@ class SummaryWriter:
         )
 
 
+def _opened(
+    cls: type[SummaryWriter], logdir: Any, require_place: Callable[[], object], dims: Any
+) -> SummaryWriter:
+    require_place()
+    writer = cls(logdir)
+    writer._run.require_place, writer._annotated_dims = require_place, dims
+    return writer
+
+
+def scene_writer(
+    logdir: str, require_scene: Callable[[], object], dims: Mapping[str, list[str]]
+) -> SummaryWriter:
+    """One that never writes to another scene that has taken its own scene's path."""
+    return _opened(SummaryWriter, logdir, require_scene, dims)
+
+
+def withdraw_since(writer: SummaryWriter, sizes: Mapping[str, int]) -> None:
+    """Withdraw what was logged since the run's files, by name, had these sizes."""
+    writer._run.withdraw_since(sizes)
+    writer._ranges.clear()
+
+
 def set_annotated_dims(writer: SummaryWriter, dims: Mapping[str, list[str]]) -> None:
     """Tell a scene's writer the names of its leaves' axes."""
     writer._annotated_dims = dims
 
 
+@handlers_wait
 def log_together(writer: SummaryWriter, summaries: Iterable[Any], step: int | None) -> int:
     """Log serialized summaries and structs at `step`, or at the run's next, and return the step."""
     with writer._run.lock:  # Two threads must not take the same step.

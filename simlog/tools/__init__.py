@@ -13,6 +13,7 @@ from simlog.tools._report import Complaint as Complaint
 from simlog.tools._report import Directory
 from simlog.tools._report import Notice as Notice
 from simlog.tools._report import Report as Report
+from simlog.tools._report import bar as bar
 from simlog.tools._report import data_of as data_of
 from simlog.tools._report import lines_of as lines_of
 from simlog.tools._verify import Damage, NotFinite, Verification, verify

@@ -17,7 +17,7 @@ from simlog._model import (
     value_text,
 )
 from simlog._storage import PathLike
-from simlog._store import summary_keys
+from simlog._store import WRITE_LOCK, checkpoints_in, summary_keys
 from simlog.errors import SimlogError
 from simlog.scene import COLUMNS, Overview, Scene, for_each, reopened, storage_of
 from simlog.tools._options import StorageOptions, opened, scenes_below
@@ -63,6 +63,8 @@ class ListedScene:
     properties: dict[str, Any] = field(default_factory=dict)
     summaries: list[str] = field(default_factory=list)
     leaves: Collection[str] = ()
+    checkpoints: list[int] = field(default_factory=list)  # the `.frame` of each, oldest first
+    writing: bool | None = None  # whether a writer is alive; None where locks cannot tell
     damage: list[str]  # what was met on the way; `verify` finds all
 
     @property
@@ -85,7 +87,7 @@ def info(
     storage_options: StorageOptions = None,
     progress: bool = False,
 ) -> SceneInfo | Directory[ListedScene]:
-    """Describe a scene's leaves, frames, properties and summary keys, or list a directory's scenes.
+    """Describe a scene's leaves, frames, properties and checkpoints, or list a directory's scenes.
 
     Args:
         path: A scene, or the path or URL of a scene or of a directory of them.
@@ -136,6 +138,8 @@ def _listed(scene: Scene, overview: Overview) -> ListedScene:
         properties=overview.properties,
         summaries=summary_keys(storage_of(scene)),
         leaves=list(overview.leaves),
+        checkpoints=[one.frame for one in checkpoints_in(storage_of(scene))],
+        writing=storage_of(scene).is_locked(WRITE_LOCK),
         damage=list(overview.damage),
     )
 
@@ -208,6 +212,8 @@ def _scene_lines(found: SceneInfo, overview: Overview, sampled: int) -> Iterator
         ("  tolerance", tolerance_text(found.tolerance) if found.compression else "unknown"),
         ("  size", f"{size_text(found.bytes)} in all files, {rough}{decoded} decoded"),
         ("  summaries", ", ".join(found.summaries) or "none"),
+        ("  checkpoints", _checkpoints_text(found.checkpoints)),
+        ("  writer", {True: "alive", False: "none", None: "unknown"}[found.writing]),
     ]
     yield from table(rows)
     if found.leaves:
@@ -219,6 +225,12 @@ def _scene_lines(found: SceneInfo, overview: Overview, sampled: int) -> Iterator
     if found.damage:
         more = " `simlog verify` names all the damage." * (len(found.damage) > 1)
         yield complaint(found.damage[0] + more)
+
+
+def _checkpoints_text(frames: list[int]) -> str:
+    shown = ["the start" if frame < 0 else f"frame {frame}" for frame in frames[-4:]]
+    listed = ", ".join(["..."] * (len(frames) > 4) + shown)
+    return f"{len(frames):,}, at {listed}" if frames else "none"
 
 
 def _values(heading: str, texts: Mapping[str, str]) -> Iterator[str]:
@@ -261,7 +273,9 @@ def _directory_lines(found: Directory[ListedScene]) -> Iterator[str]:
                 f"{scene.frames:,}" if scene.ok or scene.frames else "?",
                 f"{len(scene.leaves):,}",
                 size_text(scene.bytes),
-                scene.format + ", lossy" * (scene.tolerance is not None),
+                scene.format
+                + ", lossy" * (scene.tolerance is not None)
+                + ", writing" * bool(scene.writing),
                 *(shortened(value_text(scene.properties.get(key, "")), 24) for key in keys),
             ]
         rows.append([os.path.basename(scene.path), *cells])

@@ -9,14 +9,17 @@ from dataclasses import dataclass
 from simlog._model import STATIC, counted, properties_bytes
 from simlog._storage import Disk, PathLike, Storage, attempt, disk_of, is_url, staged
 from simlog._store import (
+    CHECKPOINTS,
     DESCRIPTION,
     MANIFEST,
     Copy,
     Examination,
     Store,
     checked_format,
+    copy_checkpoints,
     copy_side_files,
     event_files,
+    inherit_listing,
     new_manifest,
     side_files,
 )
@@ -26,7 +29,7 @@ from simlog.scene import Scene, storage_of
 from simlog.summary import blank_damage
 from simlog.tools._options import StorageOptions, locate, opened, refusal
 from simlog.tools._report import Report, bar
-from simlog.tools._text import damage_lines, place_text
+from simlog.tools._text import checkpoint_text, damage_lines, place_text
 from simlog.tools._verify import Damage, damage_of, examine
 
 _BAD_DESCRIPTION = "description.damaged.json"
@@ -139,6 +142,7 @@ def _copy_frames(
     manifest = new_manifest(format or source.format)
     manifest.compression = known.compression or manifest.compression
     manifest.annotations = known.annotations
+    inherit_listing(manifest, source)
     manifest.keyframes = known.keyframes if manifest.format == "log" else 0
     frames = [frame for frame in examination.frames.tolist() if frame not in left_out]
     with Copy(source, place, manifest) as copy, bar(progress, "copying", len(frames)) as steps:
@@ -157,13 +161,14 @@ def _copy_files(examination: Examination, copy: Store) -> None:
     source, place = examination.store.storage, disk_of(copy.storage)
     damaged = {one.file for one in examination.damage}
     copy_side_files(examination.store, place)
+    copy_checkpoints(source, [one for one, ok in examination.checkpoints.items() if ok], place)
     with attempt(f"write in {place.path}"):
         if DESCRIPTION in damaged and source.read(DESCRIPTION) is not None:
             place.rename(DESCRIPTION, _BAD_DESCRIPTION)
             place.replace(DESCRIPTION, properties_bytes({}))
         for name in damaged.intersection(event_files(place)):
             blank_damage(place, name)
-        for name in side_files(copy):
+        for name in (*side_files(copy), *place.walk(CHECKPOINTS)):
             place.sync(name)
 
 
@@ -181,6 +186,9 @@ def _losses(examination: Examination, left_out: set[int]) -> Iterator[str]:
         yield place_text(frames, leaves) + ("" if leaves else ": leaves whose names are not known")
     if untimed := examination.untimed - left_out:
         yield f"the time, if any, of {place_text(untimed)}"
+    if examination.lacking:
+        yield examination.lacking
+    yield from (checkpoint_text(one.frame) for one, ok in examination.checkpoints.items() if not ok)
     if examination.has_gaps:
         yield "writes whose frames are not known"
     counts = collections.Counter(one.file for one in examination.damage)

@@ -50,6 +50,12 @@ def place_text(frames: Iterable[int | None], leaves: Sequence[str] = ()) -> str:
     return " and ".join(places) + (names if leaves else "")
 
 
+def checkpoint_text(frame: int) -> str:
+    return (
+        f"the checkpoint {'before the first frame' if frame == STATIC else f'after frame {frame}'}"
+    )
+
+
 def damage_lines(examination: Examination) -> Iterator[str]:
     """An indented line for each damaged place. Frames with one fault in common share it."""
     groups = collections.defaultdict(list)
@@ -59,4 +65,6 @@ def damage_lines(examination: Examination) -> Iterator[str]:
         place = "" if one.offset is None else f", byte {one.offset}"
         if one.frame is not None:
             place = f", {place_text(set(frames), one.leaves)}"
+        if one.checkpoint is not None:
+            place += f", {checkpoint_text(one.checkpoint)}"
         yield f"  {one.file}{place}: {one.reason}"

@@ -27,6 +27,7 @@ class Damage:
     leaves: tuple[str, ...]  # empty where they are not known
     offset: int | None  # in the file, for damage outside of any frame
     static: bool  # whether it is in the static leaves
+    checkpoint: int | None = None  # if it is in a checkpoint, that one's `.frame`
 
 
 @dataclass
@@ -57,6 +58,7 @@ class Verification(Report):
     doubtful_frames: list[int] = field(default_factory=list)  # a lost write may have replaced them
     not_finite: list[NotFinite] = field(default_factory=list)  # with `finite`; the earliest first
     error: SimlogError | None = None  # why a scene in a directory could not be checked
+    checkpoints: int = 0  # how many were checked
 
     @property
     def ok(self) -> bool:
@@ -126,16 +128,18 @@ def verify_each(
 def examine(
     scene: Scene, progress: bool, visit: Callable[[int, str, Any], None] | None = None
 ) -> Examination:
-    examination = Examination(storage_of(scene), scene.format)
-    with bar(progress, os.path.basename(scene.path), len(examination.frames)) as steps:
-        examination.run(visit, steps.update)
-    return examination
+    while True:
+        examination = Examination(storage_of(scene), scene.format)
+        with bar(progress, os.path.basename(scene.path), len(examination.frames)) as steps:
+            examination.run(visit, steps.update)
+        if not examination.is_outdated():
+            return examination
 
 
 def damage_of(examination: Examination) -> list[Damage]:
     return [
-        Damage(file, reason, None if frame == STATIC else frame, leaves, offset, frame == STATIC)
-        for file, reason, frame, leaves, offset in examination.damage
+        Damage(file, why, None if frame == STATIC else frame, leaves, at, frame == STATIC, after)
+        for file, why, frame, leaves, at, after in examination.damage
     ]
 
 
@@ -169,13 +173,17 @@ def _of_scene(scene: Scene, finite: bool, progress: bool) -> Verification:
     found = Verification(
         scene.path, len(examination.frames), damage_of(examination), doubtful, not_finite
     )
-    keys = ["path", "ok", "frames", "damage", "doubtful_frames"] + ["not_finite"] * finite
+    found.checkpoints = len(examination.checkpoints)
+    keys = ["path", "ok", "frames", "checkpoints", "damage", "doubtful_frames"] + [
+        "not_finite"
+    ] * finite
     data = {key: getattr(found, key) for key in keys}
     return found._worded(_lines(found, examination, finite), data)
 
 
 def _lines(found: Verification, examination: Examination, finite: bool) -> Iterator[str]:
     path, frames = found.path, examination.frames
+    checkpoints = counted(found.checkpoints, "checkpoint") if found.checkpoints else ""
     if examination.damage:
         yield f"{path}: DAMAGED"
         yield from damage_lines(examination)
@@ -184,12 +192,17 @@ def _lines(found: Verification, examination: Examination, finite: bool) -> Itera
         harmed = {*examination.sound, *examination.doubtful}
         sound = sum(int(frame) not in harmed for frame in frames)
         known = "known frame" if examination.has_gaps else "frame"
+        also = f", and {sum(examination.checkpoints.values())} of {checkpoints}," * bool(
+            checkpoints
+        )
         yield (
-            f"  {sound:,} of {counted(len(frames), known)} are sound. "
+            f"  {sound:,} of {counted(len(frames), known)}{also} are sound. "
             "`simlog repair` copies what is sound to a new scene."
         )
     else:
-        also = ", all finite" * (finite and found.ok)
+        also = ", all finite" * (finite and found.ok) + f", nor in {checkpoints}" * bool(
+            checkpoints
+        )
         yield f"{path}: no damage in {counted(len(frames), 'frame')}{also}"
     for number, one in enumerate(found.not_finite):
         yield f"  {'then' if number else 'first not finite'} at {one}"

@@ -136,7 +136,8 @@ def test_commands_read_urls_with_storage_options(simlog, record, tmp_path, flip)
     assert "the options are wrong" in simlog("info", url, status=2).stderr
 
     local = simlog("info", scene, "--json").data
-    assert simlog("info", url, "--json", "--all-frames", *options).data == {**local, "path": url}
+    remote = simlog("info", url, "--json", "--all-frames", *options).data
+    assert remote == {**local, "path": url, "writing": None}
     assert "~ from 8 of 20 frames" in simlog("info", url, *options).stdout
     assert "1 scene, 20 frames" in simlog("info", url.rpartition("/")[0], *options).stdout
     simlog("verify", url, *options)

@@ -1,6 +1,5 @@
 """What goes in comes out, in both stores."""
 
-
 import ml_dtypes
 import numpy as np
 import pytest

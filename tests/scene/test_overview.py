@@ -69,4 +69,4 @@ def test_damage_and_removal_are_shown_not_raised(tmp_path):
     os.remove(f"{scene.path}/store/000001.log")
     assert "the file is missing" in rows(Scene.at(scene.path))["damage"][0]
     scene.remove()
-    assert "no scene at" in scene._repr_html_()
+    assert "has been removed" in scene._repr_html_()

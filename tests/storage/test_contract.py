@@ -82,17 +82,17 @@ def test_files_travel_to_and_from_this_machine(filled, tmp_path):
 
 def test_appending_and_locking_work_or_are_refused(filled):
     if not filled.can_record:
-        for use in (lambda: filled.append("log"), lambda: filled.lock("lock", wait=False)):
+        for use in (lambda: filled.append("log", b"a"), lambda: filled.lock("lock", wait=False)):
             with pytest.raises(InputError, match="can only be read"):
                 use()
         return
-    with contextlib.closing(filled.append("log")) as file:
-        file.write([b"ab", b"c"])
+    with contextlib.closing(filled.append("log", b"a")) as file:
+        file.write([b"b", b"c"])
         file.write([b"d"])
         file.sync()
         assert (filled.read("log"), file.is_in_place()) == (b"abcd", True)
         with pytest.raises(FileExistsError):
-            filled.append("log")
+            filled.append("log", b"a")
         filled.rename("log", "moved")
         assert not file.is_in_place()
     lock = filled.lock("lock", wait=False)

@@ -120,7 +120,7 @@ def test_a_dropped_writer_lets_go_of_its_file_without_the_collector(run):
     try:
         writer = SummaryWriter(run)
         writer.log({"x": 1.0}, 0)
-        descriptor = writer._run._file._descriptor
+        descriptor = writer._run._file._file.descriptor
         del writer
         with pytest.raises(OSError, match="Bad file descriptor"):
             os.fstat(descriptor)

@@ -3,7 +3,7 @@
 #include <string.h>
 
 /* Set once, and kept for the life of the process. */
-static PyObject *zstd_compress, *zstd_decompress, *malformed;
+static PyObject *zstd_contexts, *zstd_decompress, *malformed;
 
 /* Returns NULL on an exception. */
 static PyObject *import_from(const char *module_name, const char *name) {
@@ -14,7 +14,7 @@ static PyObject *import_from(const char *module_name, const char *name) {
 }
 
 int glue_start(void) {
-    bool found = (zstd_compress = import_from("simlog._codec._zstd", "compress")) &&
+    bool found = (zstd_contexts = import_from("simlog._codec._zstd", "_contexts")) &&
                  (zstd_decompress = import_from("simlog._codec._zstd", "decompress")) &&
                  (malformed = import_from("simlog.errors", "Malformed"));
     return found ? 0 : -1;
@@ -54,12 +54,22 @@ static void keep_failure(PyObject **failure) {
     Py_XDECREF(traceback);
 }
 
-/* Calls `function(source, capacity)`. The source is copied, as a traceback may outlive it. */
-static ptrdiff_t call_zstd(PyObject *function, PyObject **failure, const uint8_t *source,
-                           size_t size, uint8_t *target, size_t capacity) {
-    PyGILState_STATE state = PyGILState_Ensure();
+/* It runs no bytecode, and so no signal handler, which would find a lane in mid-write. */
+static PyObject *compressed(const uint8_t *source, Py_ssize_t size) {
+    PyObject *compressor = PyObject_GetAttrString(zstd_contexts, "compressor");
     PyObject *result =
-        PyObject_CallFunction(function, "y#n", source, (Py_ssize_t)size, (Py_ssize_t)capacity);
+        compressor ? PyObject_CallMethod(compressor, "compress", "y#", source, size) : NULL;
+    Py_XDECREF(compressor);
+    return result;
+}
+
+/* The source is copied, as a traceback may outlive it. */
+static ptrdiff_t call_zstd(bool compresses, PyObject **failure, const uint8_t *source, size_t size,
+                           uint8_t *target, size_t capacity) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *result = compresses ? compressed(source, (Py_ssize_t)size)
+                                  : PyObject_CallFunction(zstd_decompress, "y#n", source,
+                                                          (Py_ssize_t)size, (Py_ssize_t)capacity);
     Py_ssize_t found = result ? PyBytes_Size(result) : -1;
     if (found < 0) keep_failure(failure);
     else if ((size_t)found > capacity) found = 0;
@@ -71,12 +81,12 @@ static ptrdiff_t call_zstd(PyObject *function, PyObject **failure, const uint8_t
 
 static ptrdiff_t compress(void *user, const uint8_t *source, size_t size, uint8_t *target,
                           size_t capacity) {
-    return call_zstd(zstd_compress, user, source, size, target, capacity);
+    return call_zstd(true, user, source, size, target, capacity);
 }
 
 static ptrdiff_t decompress(void *user, const uint8_t *source, size_t size, uint8_t *target,
                             size_t capacity) {
-    return call_zstd(zstd_decompress, user, source, size, target, capacity);
+    return call_zstd(false, user, source, size, target, capacity);
 }
 
 TileTools glue_tools(void *scratch, PyObject **failure) {

@@ -1,10 +1,18 @@
 """The log that both stores keep: its entries, the index over them, and the manifest."""
 
 from simlog._store.journal._appender import Appender, Block
-from simlog._store.journal._catalog import Catalog, damage
+from simlog._store.journal._catalog import Catalog, damage, place_of
 from simlog._store.journal._description import read_properties, update_properties
-from simlog._store.journal._entries import Base, Cursor, Head, seal_of, unknown_feature, varints
-from simlog._store.journal._locking import WRITE_LOCK, take_lock
+from simlog._store.journal._entries import (
+    HIDDEN,
+    Base,
+    Cursor,
+    Head,
+    seal_of,
+    unknown_feature,
+    varints,
+)
+from simlog._store.journal._locking import WRITE_LOCK, editing, take_lock
 from simlog._store.journal._manifest import (
     FORMATS,
     VERSION,
@@ -13,19 +21,22 @@ from simlog._store.journal._manifest import (
     manifest_bytes,
     new_manifest,
     read_manifest,
+    require_scene,
 )
 from simlog._store.journal._names import (
+    CHECKPOINTS,
     DESCRIPTION,
     FRAME_FILE,
     INDEX,
     MANIFEST,
     MARK,
+    PARTS,
     UNFINISHED,
     segment_name,
     segment_numbers,
 )
 from simlog._store.journal._plan import PACKED_BELOW, Plan, plan_of, stored_plan
 from simlog._store.journal._rows import MAX_FRAME, ROW_BYTES, Row, row_at, row_bytes
-from simlog._store.journal._scan import advance, read_mark, read_start
+from simlog._store.journal._scan import advance, compacted_segment, read_mark, read_start
 from simlog._store.journal._segments import DAMAGE, Segments
 from simlog._store.journal._store import FRAMES_AT_ONCE, Frame, Lane, Part, Replaced, Store

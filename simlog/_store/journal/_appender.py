@@ -8,10 +8,12 @@ from simlog import records
 from simlog._model import Layout
 from simlog._storage import Storage
 from simlog._store.journal._catalog import Catalog
-from simlog._store.journal._entries import Base, Head, entry_head, seal_of
-from simlog._store.journal._names import MARK, segment_name, segment_numbers
+from simlog._store.journal._entries import HIDDEN, Base, Head, entry_head, hidden_head, seal_of
+from simlog._store.journal._names import MARK
+from simlog._store.journal._plan import MAX_ENTRY, too_large_for_an_entry
 from simlog._store.journal._rows import ROW_BYTES, Row, row_at
-from simlog.errors import SceneNotFoundError
+from simlog._store.journal._segments import Segments
+from simlog.errors import Malformed, SceneNotFoundError
 from simlog.proto import scene_pb2
 from simlog.records import Buffer
 
@@ -27,30 +29,29 @@ class Appender:
     After any error it must be closed: its segment ends at the last whole entry.
     """
 
-    def __init__(self, storage: Storage, catalog: Catalog) -> None:
-        self._storage = storage
-        self.catalog = catalog
+    def __init__(
+        self,
+        storage: Storage,
+        catalog: Catalog,
+        segment: int,
+        name: str,
+        *,
+        compacted: bool = False,
+    ) -> None:
+        self._storage, self.catalog, self.segment = storage, catalog, segment
         here = catalog.position
-        # The new start vouches for all that came before, so that must be durable first.
-        if storage.exists(earlier := segment_name(here.segment)):
-            storage.sync(earlier)
-        start = scene_pb2.Start(version=catalog.version, previous=here)
-        self.segment = max([here.segment, *segment_numbers(storage)]) + 1
         self.marker = secrets.randbits(64) | 1
         self.offset = self._flushed = 0
         self._buffers: list[Buffer] = []
         self._ids = {structure: key for key, structure in catalog.structures.items()}
         self._declared: set[int] = set()
         self._named = False  # whether the directory's entry for the segment is durable
-        self.file = storage.append(segment_name(self.segment))
-        try:
-            self._put_entry(scene_pb2.Entry(start=start), 2)
-            self._flush()
-        except BaseException:
-            self.close()
-            raise
-        here.segment, here.offset, here.marker = self.segment, self.offset, self.marker
-        catalog.markers[self.segment] = self.marker
+        start = scene_pb2.Start(version=catalog.version, previous=here, compacted=compacted)
+        self._put_entry(scene_pb2.Entry(start=start), 2)
+        self.file = storage.append(name, b"".join(self._buffers))
+        self._buffers, self._flushed = [], self.offset
+        here.segment, here.offset, here.marker = segment, self.offset, self.marker
+        catalog.markers[segment] = self.marker
 
     def put(self, buffers: Sequence[Buffer]) -> None:
         """Add whole records. They may be held back until their write's entry comes."""
@@ -62,7 +63,12 @@ class Appender:
     def _put_entry(self, entry: scene_pb2.Entry, copies: int) -> None:
         for _ in range(copies):
             entry.marker, entry.offset = self.marker, self.offset
-            self.put([records.frame(entry.SerializeToString())])
+            self._put_record(entry.SerializeToString())
+
+    def _put_record(self, payload: Buffer) -> None:
+        if len(payload) + records.OVERHEAD > MAX_ENTRY:
+            raise too_large_for_an_entry()
+        self.put([records.frame(payload)])
 
     def _flush(self) -> None:
         buffers, self._buffers, self._flushed = self._buffers, [], self.offset
@@ -103,16 +109,36 @@ class Appender:
         self._put_entry(scene_pb2.Entry(write=write, trail=self.catalog.position.trail), 1)
         self._commit(write.frame, write.structure, start, entry, time)
 
+    def transfer(self, segments: Segments, row: Row, layout: Layout) -> None:
+        """Append another log's write of version 1. Raises one of DAMAGE."""
+        old = segments.entry(row)
+        write = scene_pb2.Write(
+            frame=row.frame, shapes=old.shapes, file_checksums=old.file_checksums
+        )
+        if not math.isnan(row.time):
+            write.time = row.time
+        if len(old.codecs) != len(old.sizes):
+            raise Malformed("its shapes do not fit its blocks")
+        found = segments.records(row.segment, row.offset - row.blocks, old.sizes)
+        head, tail = records.HEAD, -records.TAIL
+        pairs = zip(old.codecs, found, strict=True)
+        self.write(write, layout, ((n, one[:head], one[head:tail], one[tail:]) for n, one in pairs))
+
     def finish(self, frame: int, structure: int, head: Head, body: bytes, size: int) -> Base:
         """End a write of version 2, whose tiles have been put and whose values take `size`."""
         entry, trail = self.offset, self.catalog.position.trail
         seal = seal_of(self.marker, entry, frame, structure)
         size = size if frame > self.catalog.rows.last_frame() else -1
-        self.put(
-            [records.frame(entry_head(seal, entry, frame, structure, trail, head, size) + body)]
-        )
+        self._put_record(entry_head(seal, entry, frame, structure, trail, head, size) + body)
         row = self._commit(frame, structure, entry - (head.blocks or 0), entry, head.time)
         return Base(entry, row.length, seal)
+
+    def finish_hidden(self, head: Head, body: bytes) -> Base:
+        """End a write that is no frame, and is found only through one that names it."""
+        entry, seal = self.offset, seal_of(self.marker, self.offset, HIDDEN, self.segment)
+        self._put_record(hidden_head(seal, entry, head) + body)
+        self._flush()
+        return Base(entry, self.offset - entry, seal)
 
     def adopt(self, rows: bytes, step: int) -> None:
         """Take in a run of writes that the compiled core has appended to the file."""
@@ -132,14 +158,18 @@ class Appender:
             path = self._storage.path
             raise SceneNotFoundError(f"{path} was moved or deleted while it was written.")
 
-    def sync(self) -> None:
-        """Make the segment durable, then say so in the mark."""
+    def sync(self, *, is_last: bool = False) -> None:
+        """Make the segment durable, then say so in the mark, and whether more may follow."""
         self.file.sync()
         self.require_in_place()
         if not self._named:
             self._storage.sync("store")
             self._named = True
-        self._storage.replace(MARK, records.frame(self.catalog.position.SerializeToString()))
+        durable = scene_pb2.Position()
+        durable.CopyFrom(self.catalog.position)
+        durable.open = not is_last
+        self._storage.replace(MARK, records.frame(durable.SerializeToString()))
+        self.catalog.durable = durable
 
     def close(self) -> None:
         self.file.close()

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from simlog import records
 from simlog._model import STATIC, Frames, Layout, View, parse_layout, structure_id, view_of
+from simlog._storage import handlers_wait
 from simlog._store.journal._names import segment_name
 from simlog._store.journal._rows import MAX_FRAME, ROW_BYTES, Row, Rows, row_bytes
 from simlog.errors import CorruptSceneError, Malformed, damaged
@@ -74,7 +75,9 @@ class Catalog:
         self.usual_shapes: dict[int, bytes] = {}  # by structure; empty in version 1
         self.markers: dict[int, int] = {}  # by segment
         self.position = scene_pb2.Position()  # how far the log has been read
+        self.durable = scene_pb2.Position()  # the furthest that the mark or the index vouches for
         self.gaps: list[Gap] = []
+        self.lacking = range(0)  # frames at the end that were dropped, as their files are absent
         self._static: list[Row] | None = None
         self._last_view: tuple[int | None, Any] = None, None  # with its frame's one structure
         self._listing: _Listing | None = None
@@ -89,7 +92,9 @@ class Catalog:
             catalog.rows = Rows(index.first_frames, index.pages, catalog.version)
         except (Malformed, DecodeError, CorruptSceneError):
             return None
+        catalog.vouch(index.position)
         catalog.position.CopyFrom(index.position)
+        catalog.position.open = False
         catalog.markers.update(index.markers)
         for structure, shapes in itertools.zip_longest(
             index.structures, index.usual_shapes, fillvalue=b""
@@ -104,11 +109,22 @@ class Catalog:
             first_frames=self.rows.first_frames,
             pages=self.rows.packed_pages(self.version),
         )
+        index.position.open = self.durable.open
         if self.version > 1:
             index.version = self.version
             index.usual_shapes.extend(self.usual_shapes.values())
             index.markers.update(self.markers)
         return records.frame(index.SerializeToString())
+
+    def vouch(self, position: scene_pb2.Position | None) -> None:
+        if position is not None and place_of(position) >= place_of(self.durable):
+            self.durable.CopyFrom(position)
+
+    def anew(self) -> "Catalog":
+        """One that has read nothing yet."""
+        catalog = Catalog(self.path, self.version)
+        catalog.vouch(self.durable)
+        return catalog
 
     # Changes, in the order of the log.
 
@@ -163,6 +179,23 @@ class Catalog:
         trail = self.position.trail
         trail.changes += 1
         trail.count, trail.revised = 0, trail.changes
+
+    def drop_lacking(self, frames: range) -> None:
+        self.rows.drop_after(frames.start - 1)
+        self.lacking, self._listing = frames, None
+
+    def shortfall(self) -> str | None:
+        """What a copy of a running scene lacks of that which its mark vouches for."""
+        here, durable = self.position, self.durable
+        if self.lacking and durable.open and self.lacking.start <= durable.trail.frame:
+            first, last = self.lacking.start, self.lacking[-1]
+        elif place_of(here) < place_of(durable) and here.trail.changes != durable.trail.changes:
+            first, last = self.rows.last_frame() + 1, durable.trail.frame
+            if last < first or durable.trail.revised > here.trail.changes:
+                return "its last writes"
+        else:
+            return None
+        return f"frame {last}" if first == last else f"the frames from {first} to {last}"
 
     def catch_up(self, trail: scene_pb2.Trail) -> None:
         """Account for the changes that `trail` knows of, but whose entries were not found."""
@@ -230,8 +263,11 @@ class Catalog:
 
     def _listed(self) -> "_Listing":
         self.require_whole()
-        if self._listing is None:
-            self._listing = _Listing(self.rows.table())
+        return self._listing or self._list()
+
+    @handlers_wait
+    def _list(self) -> "_Listing":
+        self._listing = _Listing(self.rows.table())
         return self._listing
 
     def frames(self) -> NDArray[np.int64]:
@@ -262,6 +298,10 @@ class Catalog:
             f"{self.path}/{segment_name(gap.segment)} has lost writes after byte {gap.offset}, and "
             f"{consequence}. `simlog repair` copies what is sound to a new scene."
         )
+
+
+def place_of(position: scene_pb2.Position) -> tuple[int, int]:
+    return position.segment, position.offset
 
 
 def damage(file: str, frame: int, leaf: str | None, cause: object) -> CorruptSceneError:

@@ -11,6 +11,7 @@ from simlog.proto.scene_pb2 import Trail
 from simlog.records import Buffer
 
 WRITE = 0x80  # No other record's first byte has this bit.
+HIDDEN = -2  # in the seal, for the frame of a write that is none
 _TIMED, _FULL, _SHAPED, _TILED, _CHAINED, _RESERVED = 1, 2, 4, 8, 16, 0x60
 
 # An entry may be short from this write of a run on, so that one loss never hides the run.
@@ -149,20 +150,29 @@ def entry_head(
     seal: int, offset: int, frame: int, structure: int, trail: Trail, head: Head, size: int
 ) -> bytearray:
     """`size` is that of the write's values; or -1 if its frame is not a new highest one."""
-    time, shapes, depth, base, blocks = head
     goes_on = trail.structure == structure and trail.frame + trail.step == frame
     count = trail.count if goes_on and 0 <= size < _SHORT_BELOW else 0
     is_full = count < _FIRST_SHORT or not count % _FULL_EVERY
-    flags = _TIMED * (not math.isnan(time)) | _FULL * is_full | _SHAPED * (shapes is not None)
+    if not is_full:
+        return _head(seal, offset, head, 0, varints(trail.changes, trail.changes - count))
+    history = varints(
+        trail.changes, frame + 1, trail.count, trail.frame + 1, trail.step, trail.revised
+    )
+    return _head(
+        seal, offset, head, _FULL, history + struct.pack("<QQ", structure, trail.structure)
+    )
+
+
+def hidden_head(seal: int, offset: int, head: Head) -> bytearray:
+    """A short entry of no run, which whoever scans the log passes over."""
+    return _head(seal, offset, head._replace(time=math.nan), 0, varints(0, 0))
+
+
+def _head(seal: int, offset: int, head: Head, flags: int, history: bytearray) -> bytearray:
+    time, shapes, depth, base, blocks = head
+    flags |= _TIMED * (not math.isnan(time)) | _SHAPED * (shapes is not None)
     flags |= _CHAINED * (depth is not None) | _TILED * (blocks is not None)
-    data = bytearray(struct.pack("<BI", WRITE | flags, seal))
-    if is_full:
-        data += varints(
-            trail.changes, frame + 1, trail.count, trail.frame + 1, trail.step, trail.revised
-        )
-        data += struct.pack("<QQ", structure, trail.structure)
-    else:
-        data += varints(trail.changes, trail.changes - count)
+    data = bytearray(struct.pack("<BI", WRITE | flags, seal)) + history
     if flags & _TIMED:
         data += struct.pack("<d", time)
     if shapes is not None:

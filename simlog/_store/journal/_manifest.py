@@ -12,7 +12,13 @@ from simlog._model import apply_settings
 from simlog._storage import Storage, attempt
 from simlog._store.journal._locking import editing
 from simlog._store.journal._names import MANIFEST
-from simlog.errors import CorruptSceneError, FormatVersionError, InputError, Malformed
+from simlog.errors import (
+    CorruptSceneError,
+    FormatVersionError,
+    InputError,
+    Malformed,
+    SceneNotFoundError,
+)
 from simlog.proto.scene_pb2 import Manifest
 
 VERSION = 2
@@ -63,6 +69,24 @@ def read_manifest(storage: Storage) -> Manifest | None:
     raise lost(storage)
 
 
+def require_scene(storage: Storage, identity: int) -> Manifest | None:
+    """The manifest, unless the scene that was opened has gone from its path.
+
+    Another program's scene has the identity 0, and no manifest until simlog first changes it.
+    """
+    stored = read_manifest(storage)
+    if identity:
+        is_same = stored is not None and stored.identity == identity
+    else:
+        is_same = storage.exists() if stored is None else stored.format != "log"
+    if not is_same:
+        raise SceneNotFoundError(
+            f"The scene that was opened at {storage.path} has been removed or moved. "
+            "Open it, or the one that is there now, with Scene.at."
+        )
+    return stored
+
+
 def lost(storage: Storage) -> CorruptSceneError:
     return CorruptSceneError(
         f"{storage.path}/{MANIFEST} is damaged or missing, and with it the scene's settings and "
@@ -80,8 +104,10 @@ def declared_in(manifest: Manifest, storage: Storage) -> dict[str, dict[str, Any
 
 def edit(storage: Storage, fallback: Manifest, change: Callable[[Manifest], None]) -> Manifest:
     """Apply `change` to the stored manifest, or to `fallback` in a scene that has none yet."""
+    require_scene(storage, fallback.identity)  # before a lock file is made
     with attempt(f"change {storage.path}"), editing(storage):
-        manifest = read_manifest(storage) or Manifest.FromString(fallback.SerializeToString())
+        stored = require_scene(storage, fallback.identity)
+        manifest = stored or Manifest.FromString(fallback.SerializeToString())
         manifest.identity = manifest.identity or secrets.randbits(64)
         change(manifest)
         storage.replace(MANIFEST, manifest_bytes(manifest))

@@ -7,6 +7,8 @@ from simlog._storage import Storage
 MANIFEST = "store/manifest"
 INDEX = "store/index"
 MARK = "store/mark"
+CHECKPOINTS = "store/checkpoints"
+PARTS = "store/parts"
 DESCRIPTION = "description.json"
 UNFINISHED = "store/unfinished"  # in a sweep's scene, until its run has finished
 # A leaf of one frame in the npz store.
@@ -19,6 +21,12 @@ def segment_name(number: int) -> str:
     return f"store/{number:06d}.log"
 
 
-def segment_numbers(storage: Storage) -> list[int]:
-    matches = map(_SEGMENT.fullmatch, storage.list("store") or ())
-    return sorted(int(match[1]) for match in matches if match and int(match[1]))
+def segment_numbers(storage: Storage, first: int = 1, known: int = 0) -> list[int]:
+    """Those from `first` on. Without a listing, all up to `known` are taken to be there."""
+    if storage.can_list:
+        matches = map(_SEGMENT.fullmatch, storage.list("store") or ())
+        return sorted(int(match[1]) for match in matches if match and int(match[1]) >= first)
+    last = max(first - 1, known)
+    while storage.has_file(segment_name(last + 1)):
+        last += 1
+    return list(range(first, last + 1))

@@ -12,6 +12,8 @@ from simlog.proto import scene_pb2
 
 PACKED_BELOW = 4096
 MAX_LEAF_BYTES = 1 << 40
+MAX_ENTRY = 1 << 26
+_ENTRY_OVERHEAD = 256
 
 
 class Plan:
@@ -46,9 +48,19 @@ _cached_plan = structure_cache(lambda layout, shapes: len(layout.leaves))(Plan)
 
 def plan_of(snapshot: Snapshot) -> Plan:
     try:
-        return _cached_plan(snapshot.layout, tuple([one.shape for one in snapshot.arrays]))
+        plan = _cached_plan(snapshot.layout, tuple([one.shape for one in snapshot.arrays]))
     except Malformed as error:
         raise InputError(f"Cannot store this state: {error}.") from error
+    if len(snapshot.layout.data) + len(plan.encoded_shapes) + _ENTRY_OVERHEAD > MAX_ENTRY:
+        raise too_large_for_an_entry()
+    return plan
+
+
+def too_large_for_an_entry() -> InputError:
+    return InputError(
+        "Cannot store this state: its names, shapes and tiles take more than 64 MiB to describe. "
+        "Use shorter keys, or gather small leaves into arrays."
+    )
 
 
 @structure_cache(lambda layout, shapes: len(layout.leaves))

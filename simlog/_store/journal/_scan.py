@@ -1,5 +1,7 @@
 """Reads the log from where a catalog stands, and tells a torn tail from damage."""
 
+import bisect
+import contextlib
 import math
 from collections.abc import Callable
 
@@ -37,35 +39,81 @@ def read_mark(data: bytes) -> scene_pb2.Position | None:
         return None
 
 
+class Outdated(Exception):
+    """The files do not go on from the catalog, so the log must be read from its beginning."""
+
+
 def advance(catalog: Catalog, storage: Storage, complete: Complete | None) -> None:
-    """Bring `catalog` up to the end of the log."""
+    """Bring `catalog` up to the end of the log. Raises Outdated."""
     here = catalog.position
     # The mark is read before the segments, so that it never points past what they show.
     stored_mark = storage.read(MARK)
     mark = read_mark(stored_mark) if stored_mark is not None else None
     mark_is_lost = stored_mark is not None and mark is None and not here.segment
-    listed = [number for number in segment_numbers(storage) if number >= here.segment]
+    catalog.vouch(mark)
+    mark, began_at = catalog.durable, (here.segment, here.offset)
+    listed = segment_numbers(storage, max(here.segment, 1), mark.segment)
     starts = {n: start for n in listed if n > here.segment and (start := read_start(storage, n))}
+    # The segments that a compaction has replaced may not be deleted yet.
+    first = max((n for n, one in starts.items() if one.start.compacted), default=0)
+    if first and here.segment:
+        raise Outdated
+    starts = {n: start for n, start in starts.items() if n >= first}
     ends = {start.start.previous.segment: start.start.previous for start in starts.values()}
-    for number in sorted({*listed, *ends, mark.segment if mark else 0} - {0}):
+    passed_over = {n for last, one in starts.items() for n in _skipped(listed, one, last)}
+    is_missing = False
+    for number in sorted({*listed, *ends, mark.segment} - {0}):
         start, end = starts.get(number), ends.get(number)
-        durable = end or (mark if mark and mark.segment == number else None)
-        passed_over = any(one.start.previous.segment < number < n for n, one in starts.items())
-        if number < here.segment or (passed_over and not end):
+        durable = end or (mark if mark.segment == number else None)
+        if number < max(here.segment, first) or (number in passed_over and not end):
             continue
+        size = _size(storage, number)
+        is_missing |= size is None or (number > here.segment and start is None)
+        # A copy of a running scene may have got its mark later than its log.
+        is_copy = durable is mark and mark.open and (size or 0) < mark.offset
+        if is_copy and (number, size or 0) < began_at:
+            raise Outdated
         if number > here.segment:
-            known = start or durable
+            known = start or (None if is_copy else durable)
             if known is None:  # Its writer stopped before the segment had a start.
                 continue
             here.segment, here.offset, here.marker = number, 0, known.marker
             catalog.markers[number] = known.marker
             catalog.version = start.start.version if start else catalog.version
         if durable and durable.offset > here.offset:
-            _scan(catalog, storage, durable.offset, None, synced=True)
+            _scan(catalog, storage, min(durable.offset, size or 0), None, synced=True)
+            if is_copy:
+                continue
             catalog.catch_up(durable.trail)
             here.offset = durable.offset
-        if not end and _scan(catalog, storage, None, complete, synced=False) and mark_is_lost:
-            catalog.gaps.append(Gap(number, here.offset, revises=False))
+        if not end:
+            _scan(catalog, storage, size or 0, complete, synced=False)
+            if mark_is_lost and here.offset < (size or 0):
+                catalog.gaps.append(Gap(number, here.offset, revises=False))
+    if is_missing and storage.can_list and not {*listed} <= {*segment_numbers(storage)}:
+        raise Outdated  # A compaction has deleted them meanwhile.
+
+
+def compacted_segment(storage: Storage, after: int = 0) -> int:
+    """The newest segment that a compaction has made, if it is above `after`. Otherwise 0."""
+    for number in reversed(segment_numbers(storage, after + 1)):
+        if (start := read_start(storage, number)) and start.start.compacted:
+            return number
+    return 0
+
+
+def _skipped(listed: list[int], start: scene_pb2.Entry, number: int) -> list[int]:
+    """The segments between one and the one that it follows, which were abandoned."""
+    after = bisect.bisect_right(listed, start.start.previous.segment)
+    return listed[after : bisect.bisect_left(listed, number)]
+
+
+def _size(storage: Storage, number: int) -> int | None:
+    try:
+        with contextlib.closing(storage.open(segment_name(number))) as handle:
+            return handle.size()
+    except FileNotFoundError:
+        return None
 
 
 def read_start(storage: Storage, number: int) -> scene_pb2.Entry | None:
@@ -89,20 +137,16 @@ def read_start(storage: Storage, number: int) -> scene_pb2.Entry | None:
 
 
 def _scan(
-    catalog: Catalog, storage: Storage, stop: int | None, complete: Complete | None, *, synced: bool
-) -> bool:
-    """Apply the current segment's entries up to `stop`. Returns whether bytes are left over."""
+    catalog: Catalog, storage: Storage, stop: int, complete: Complete | None, *, synced: bool
+) -> None:
+    """Apply the current segment's entries up to `stop`."""
+    if catalog.position.offset >= stop:
+        return
     try:
-        handle = storage.open(segment_name(catalog.position.segment))
-        try:
-            size = handle.size()
-            limit = size if stop is None else min(stop, size)
-            _Scanner(catalog, handle, limit, complete, synced).run()
-        finally:
-            handle.close()
-    except FileNotFoundError:  # The mark or the next segment says what it held.
-        return False
-    return catalog.position.offset < limit
+        with contextlib.closing(storage.open(segment_name(catalog.position.segment))) as handle:
+            _Scanner(catalog, handle, stop, complete, synced).run()
+    except FileNotFoundError:  # It was there a moment ago.
+        raise Outdated from None
 
 
 class _Scanner:

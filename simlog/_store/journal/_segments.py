@@ -1,6 +1,6 @@
 """The segments that one read has open, and the entries in them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 from google.protobuf.message import DecodeError
@@ -10,6 +10,7 @@ from simlog._storage import Handle, Storage
 from simlog._store.journal._catalog import damage
 from simlog._store.journal._entries import Base, Parsed, parse_entry, require_known
 from simlog._store.journal._names import segment_name
+from simlog._store.journal._plan import MAX_ENTRY
 from simlog._store.journal._rows import Row
 from simlog.errors import CorruptSceneError, Malformed
 from simlog.proto.scene_pb2 import Entry, Write
@@ -18,7 +19,8 @@ from simlog.records import Buffer
 # What reading a segment raises where it is damaged.
 DAMAGE = (Malformed, FileNotFoundError)
 
-_MAX_ENTRY = 1 << 26
+_OPEN_FILES = 8
+_WINDOW = 4 << 20
 
 
 class Segments:
@@ -51,9 +53,22 @@ class Segments:
     def payload(self, segment: int, offset: int, length: int) -> Buffer:
         """Of an entry. Raises one of DAMAGE if there is none."""
         handle = self.handle(segment)
-        if not 0 < length <= _MAX_ENTRY or not 0 <= offset < 2**62:
+        if not 0 < length <= MAX_ENTRY or not 0 <= offset < 2**62:
             raise Malformed("its entry is lost")
         return records.unframe(handle.read(offset, length))
+
+    def records(self, segment: int, offset: int, sizes: Sequence[int]) -> Iterator[Buffer]:
+        """Successive records with payloads of these sizes, checked. Raises one of DAMAGE."""
+        handle, window = self.handle(segment), memoryview(b"")
+        stop = offset + sum(sizes) + records.OVERHEAD * len(sizes)
+        for size in sizes:
+            length = size + records.OVERHEAD
+            if len(window) < length:
+                window = handle.read(offset, min(max(length, _WINDOW), stop - offset))
+            record, window, offset = window[:length], window[length:], offset + length
+            if len(records.unframe(record)) != size:
+                raise Malformed("its shapes do not fit its blocks")
+            yield record
 
     def sealed_entry(self, segment: int, place: Base) -> Parsed:
         """A write of version 2."""
@@ -78,6 +93,20 @@ class Segments:
 
     def damage(self, row: Row, leaf: str | None, cause: Exception) -> CorruptSceneError:
         return damage(f"{self.path}/{segment_name(row.segment)}", row.frame, leaf, cause)
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether it is time to close the files. They open again as they are needed."""
+        return len(self.handles) >= _OPEN_FILES
+
+    def make_room(self) -> None:
+        if self.is_crowded:
+            self.close()
+
+    def forget(self) -> None:
+        """Drop all that was expected."""
+        self._coming = {}
+        self.close()
 
     def close(self) -> None:
         while self.handles:

@@ -1,8 +1,11 @@
 """What the two stores have in common. Both keep a log; they differ in where the leaves lie."""
 
 import abc
+import contextlib
+import functools
 import math
 import threading
+import time as clock
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -31,16 +34,18 @@ from simlog._model import (
 from simlog._storage import Storage, after_fork
 from simlog._store.journal import _manifest, _scan
 from simlog._store.journal._appender import Appender
-from simlog._store.journal._catalog import Catalog
+from simlog._store.journal._catalog import Catalog, place_of
 from simlog._store.journal._description import read_properties
-from simlog._store.journal._names import INDEX
+from simlog._store.journal._names import INDEX, MARK, segment_name, segment_numbers
 from simlog._store.journal._rows import Row
-from simlog.errors import CorruptSceneError, SceneNotFoundError
+from simlog._store.journal._segments import Segments
+from simlog.errors import CorruptSceneError, StorageError, warn
 from simlog.proto.scene_pb2 import Manifest
 
 Result = TypeVar("Result")
 
 FRAMES_AT_ONCE = 256
+_MAX_ATTEMPTS = 1000
 
 _stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
 
@@ -84,9 +89,11 @@ class Store(Source):
         self.path, self.requests = storage.path, storage.requests
         self.format = format
         self.lock = threading.RLock()  # around every use of the catalog
-        self.identity = manifest and manifest.identity
-        self._manifest = manifest
+        self.identity: int | None = None if manifest is None else manifest.identity
+        self._manifest, self._checked_at = manifest, clock.monotonic()
         self._catalog: Catalog | None = None
+        self.is_quiet = False  # for one who reports what it lacks in another way
+        self._warned_of: str | None = None
         self.is_appending = False  # Then the writer alone brings the catalog forward.
         _stores.add(self)
         weakref.finalize(self, trim_caches).atexit = False
@@ -107,10 +114,32 @@ class Store(Source):
             self._catalog = self._load()
         return self._catalog
 
-    def _load(self) -> Catalog:
-        catalog = self._indexed()
-        self._advance(catalog)
+    def _load(self, catalog: Catalog | None = None) -> Catalog:
+        """Bring a catalog, or else the index, up to the end of the log."""
+        # Asking a server again for a manifest that it has just sent would tell nothing.
+        is_known = self.storage.request_bytes and clock.monotonic() - self._checked_at < 1
+        catalog = self._advanced(catalog or self._indexed(), self._advance)
+        self._drop_lacking(catalog)
+        if not is_known:
+            self.require_same_scene()
+        if (lacking := catalog.shortfall()) and lacking != self._warned_of and not self.is_quiet:
+            self._warned_of = lacking
+            warn(
+                f"{self.path} lacks {lacking}, which had been written. It seems to be a copy that "
+                "was made while the scene was recorded. Copy it again to get them."
+            )
         return catalog
+
+    def _advanced(self, catalog: Catalog, advance: Callable[[Catalog], None]) -> Catalog:
+        for _ in range(_MAX_ATTEMPTS):
+            with contextlib.suppress(_scan.Outdated):
+                advance(catalog)
+                return catalog
+            catalog = catalog.anew()
+        raise StorageError(f"The files in {self.path}/store are listed, but cannot be opened.")
+
+    def _drop_lacking(self, catalog: Catalog) -> None:
+        """Drop the last frames if what they keep outside the log has not come with it."""
 
     def _indexed(self) -> Catalog:
         """What the index says; nothing, if it is absent or damaged."""
@@ -127,31 +156,34 @@ class Store(Source):
 
     def refresh(self) -> None:
         with self.lock:
+            before = self._manifest
+            if before is not None:
+                self._manifest = _manifest.require_scene(self.storage, before.identity) or before
+                self._checked_at = clock.monotonic()
+            if self._catalog is not None and self.is_appending:
+                return
             catalog, self._catalog = self._catalog, None
-            if self._manifest is not None:
-                before = self._manifest
-                self._manifest = _manifest.read_manifest(self.storage) or before
-                if self._manifest.identity != before.identity or before.unlogged:
-                    catalog = None
-            if catalog is not None and not self.is_appending:
-                self._advance(catalog)
-            self._catalog = catalog or self._load()
+            is_unlogged = before is not None and before.unlogged
+            if catalog is not None and (is_unlogged or catalog.lacking or catalog.shortfall()):
+                catalog = None
+            self._catalog = self._load(catalog)
 
     def release_memory(self) -> None:
         """Drop what is kept only to make the next read quicker."""
 
-    def salvage(self, catalog: Catalog) -> None:
-        """Show `catalog` in place of what the log says."""
+    def show(self, catalog: Catalog) -> None:
+        """Show `catalog` in place of the one that was read."""
         self._catalog = catalog
 
     def require_same_scene(self) -> None:
-        """Refuse to change a scene that took the place of the one that was opened."""
-        known, stored = self.manifest, _manifest.read_manifest(self.storage)
-        if known.identity and (stored is None or stored.identity != known.identity):
-            raise SceneNotFoundError(
-                f"The scene that was opened at {self.path} has been removed. "
-                "Open the path again with Scene.at."
-            )
+        """Raise if the scene has been moved or removed, as far as a manifest can tell."""
+        if self._manifest is not None:
+            with contextlib.suppress(CorruptSceneError):
+                _manifest.require_scene(self.storage, self._manifest.identity)
+
+    def was_compacted(self, catalog: Catalog) -> bool:
+        """Whether the segments that `catalog` speaks of have been replaced."""
+        return _scan.compacted_segment(self.storage, catalog.position.segment) > 0
 
     # What describes the run.
 
@@ -170,7 +202,9 @@ class Store(Source):
         return np.array([row.time for row in rows])
 
     def properties(self) -> dict[str, Any]:
-        return read_properties(self.storage)
+        found = read_properties(self.storage)
+        self.require_same_scene()
+        return found
 
     def declared(self) -> dict[str, dict[str, Any]]:
         return _manifest.declared_in(self.manifest, self.storage)
@@ -215,7 +249,20 @@ class Store(Source):
             raise self.missing_leaf(frame.number, frame.view, error.args[0]) from None
 
     def consistently(self, read: Callable[[], Result]) -> Result:
-        """Call `read`. A store whose files can be replaced under a reader calls it again then."""
+        for _ in range(_MAX_ATTEMPTS):
+            with self.lock:
+                catalog = self.catalog
+            try:
+                result = read()
+            except CorruptSceneError as error:
+                self.require_same_scene()
+                if not (isinstance(error, Replaced) or self.was_compacted(catalog)):
+                    raise
+                self.refresh()
+                continue
+            if catalog.version == 1:  # It has no seals, so another scene's bytes would pass.
+                self.require_same_scene()
+            return result
         return read()
 
     def describe(
@@ -224,14 +271,13 @@ class Store(Source):
         return self.consistently(lambda: self.forms(self.resolve(frames), tuple(names), sizes))
 
     def read(self, frames: Frames, wanted: Sequence[Wanted], rows: Frames | None = None) -> Apart:
-        def attempt() -> Apart:
-            delivery = Delivery(len(frames), rows)
-            for start in range(0, len(frames), FRAMES_AT_ONCE):
-                some = self.resolve(frames[start : start + FRAMES_AT_ONCE])
-                self.fetch(some, wanted, delivery, start)
-            return delivery.apart
+        return self.consistently(lambda: self._read(frames, wanted, Delivery(len(frames), rows)))
 
-        return self.consistently(attempt)
+    def _read(self, frames: Frames, wanted: Sequence[Wanted], delivery: Delivery) -> Apart:
+        for start in range(0, len(frames), FRAMES_AT_ONCE):
+            some = self.resolve(frames[start : start + FRAMES_AT_ONCE])
+            self.fetch(some, wanted, delivery, start)
+        return delivery.apart
 
     def leaves_of(self, frame: Frame, names: Sequence[str]) -> dict[str, Stored]:
         """Some leaves of a frame as it was resolved, whatever has been written since."""
@@ -262,7 +308,28 @@ class Store(Source):
 
     def begin(self) -> Appender:
         """Start a segment. The catalog has just been refreshed."""
-        return Appender(self.storage, self.catalog)
+        storage, catalog = self.storage, self.catalog
+        here = catalog.position
+        if place_of(here) < place_of(catalog.durable):  # A copy goes on from what it has.
+            storage.delete(INDEX)
+            storage.delete(MARK)
+            storage.sync("store")
+            catalog.durable.Clear()
+        # The new start vouches for all that came before, so that must be durable first.
+        if storage.exists(earlier := segment_name(here.segment)):
+            storage.sync(earlier)
+        segment = max([here.segment, *segment_numbers(storage)]) + 1
+        appender = self.appender_type()(storage, catalog, segment, segment_name(segment))
+        if catalog.lacking:
+            with contextlib.ExitStack() as on_failure:
+                on_failure.callback(appender.close)
+                appender.rewind(catalog.lacking.start - 1)
+                catalog.lacking = range(0)
+                on_failure.pop_all()
+        return appender
+
+    def appender_type(self) -> type[Appender]:
+        return Appender
 
     @abc.abstractmethod
     def append(
@@ -279,8 +346,16 @@ class Store(Source):
     def rewind(self, appender: Appender, frame: int) -> None:
         appender.rewind(frame)
 
-    def sync(self, appender: Appender) -> None:
-        appender.sync()
+    def sync(self, appender: Appender, is_last: bool) -> None:
+        appender.sync(is_last=is_last)
+
+    def transfer(self, segments: Segments, appender: Appender) -> Callable[[Row, Layout], None]:
+        """A function that appends one of this store's writes, as it is stored, to another log."""
+        return functools.partial(appender.transfer, segments)
+
+    def replace_log(self, commit: Callable[[], None], dropped: NDArray[np.int64]) -> None:
+        """`commit` durably puts in place a log that lacks these frames."""
+        commit()
 
 
 @structure_cache(lambda view, names: len(names))

@@ -1,5 +1,6 @@
 """Appending writes of format version 2: any write from Python, and runs of them from the core."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -9,8 +10,8 @@ from numpy.typing import NDArray
 
 from simlog._codec import METHODS, Coded, Coder, core, joined
 from simlog._model import Coding, Layout, Snapshot
-from simlog._storage import Storage, in_order, threads_for
-from simlog._store.journal import PACKED_BELOW, Appender, Base, Catalog, Head, Plan
+from simlog._storage import in_order, threads_for
+from simlog._store.journal import PACKED_BELOW, Appender, Base, Head, Plan
 from simlog._store.log._bounds import bound_of, limit_of
 from simlog._store.log._version2 import column_bytes
 from simlog._store.log._write import PACK, Column
@@ -41,9 +42,9 @@ class _Series:
 
 
 class TileAppender(Appender):
-    def __init__(self, storage: Storage, catalog: Catalog) -> None:
-        super().__init__(storage, catalog)
-        self._series: dict[tuple[int, int, bool], _Series] = {}
+    @functools.cached_property
+    def _series(self) -> dict[tuple[int, int, bool], _Series]:
+        return {}
 
     def _series_of(self, structure: int, snapshot: Snapshot, coding: Coding) -> _Series:
         """An exact write has other settings, so it belongs to a series of its own."""
@@ -144,7 +145,7 @@ class TileAppender(Appender):
             return None
         series = self._series_of(structure, snapshot, coding)
         is_native = all(coder.type is not None for coder in series.coders.values())
-        if not is_native or plan.total_bytes >= _THREADED_BYTES:
+        if not is_native or plan.total_bytes >= _THREADED_BYTES or self.file.descriptor is None:
             return None
         leaves = snapshot.layout.leaves
         columns = []
@@ -167,7 +168,7 @@ class TileAppender(Appender):
         return NativeLane(self, snapshot.layout, step, native)
 
     def close(self) -> None:
-        self._series = {}
+        self._series.clear()
         super().close()
 
 

@@ -11,7 +11,6 @@ from simlog._store.journal import DAMAGE, Part, Plan, Segments
 from simlog._store.log._write import Write
 
 _PACK_BYTES_AT_ONCE = 1 << 20
-_OPEN_FILES = 8
 _SHARES_ITSELF = 4 << 20  # A leaf of this size spreads its own tiles over the threads.
 
 
@@ -72,7 +71,7 @@ class Reading:
                 self._job_bytes += size
             else:
                 self._run(job)
-        if self._pack_bytes > _PACK_BYTES_AT_ONCE or len(self._segments.handles) >= _OPEN_FILES:
+        if self._pack_bytes > _PACK_BYTES_AT_ONCE or self._segments.is_crowded:
             self.finish()
             self._segments.close()
 

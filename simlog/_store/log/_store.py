@@ -1,13 +1,13 @@
 """The default store, whose leaves lie in the log itself."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simlog._codec import core
-from simlog._model import Apart, Coding, Delivery, Form, Frames, Shape, Snapshot, Wanted
+from simlog._model import Apart, Coding, Delivery, Form, Frames, Layout, Shape, Snapshot, Wanted
 from simlog._storage import Disk, Storage
 from simlog._store.journal import (
     DAMAGE,
@@ -29,13 +29,13 @@ from simlog._store.log import _version1
 from simlog._store.log._appending import TileAppender
 from simlog._store.log._native_reading import Memory, NativeReading, Run, probe_of
 from simlog._store.log._reading import Reading
+from simlog._store.log._transfer import Transfer
 from simlog._store.log._version1 import Write1
 from simlog._store.log._version2 import Write2
 from simlog._store.log._write import FETCH_AT_ONCE, Kept, Write
 from simlog.proto import scene_pb2
 
 _MANY_FRAMES = 16  # From here on, NumPy finds the frames' rows more quickly than a loop.
-_OPEN_FILES = 8
 _REMEMBERED = 16
 
 
@@ -51,8 +51,13 @@ class LogStore(Store):
     def adapt(self, snapshot: Snapshot) -> Snapshot:
         return Snapshot(*snapshot[:3], plan_of(snapshot), *snapshot[4:])
 
-    def begin(self) -> Appender:
-        return (Appender if self.catalog.version == 1 else TileAppender)(self.storage, self.catalog)
+    def appender_type(self) -> type[Appender]:
+        return Appender if self.catalog.version == 1 else TileAppender
+
+    def transfer(self, segments: Segments, appender: Appender) -> Callable[[Row, Layout], None]:
+        if self.catalog.version == 1:
+            return super().transfer(segments, appender)
+        return Transfer(segments, self.catalog, appender).add
 
     def append(
         self, appender: Appender, snapshot: Snapshot, frame: int, time: float | None, coding: Coding
@@ -101,9 +106,13 @@ class LogStore(Store):
                     except DAMAGE as error:
                         raise segments.damage(write.row, node.name, error) from None
                 result.append(forms)
+                segments.make_room()
         return result
 
     def tile(self, frame: int, name: str) -> Shape | None:
+        return self.consistently(lambda: self._tile(frame, name))
+
+    def _tile(self, frame: int, name: str) -> Shape | None:
         (found,), catalog = self.resolve([frame]), self._known()
         (part,) = self.parts(found, (name,))
         with Segments(self.storage) as segments:
@@ -131,8 +140,8 @@ class LogStore(Store):
     def _is_native(self, catalog: Catalog) -> bool:
         return catalog.version > 1 and self._has_descriptors and core() is not None
 
-    def read(self, frames: Frames, wanted: Sequence[Wanted], rows: Frames | None = None) -> Apart:
-        delivery, runs = Delivery(len(frames), rows), None
+    def _read(self, frames: Frames, wanted: Sequence[Wanted], delivery: Delivery) -> Apart:
+        runs = None
         if len(frames) < _MANY_FRAMES:
             self.fetch(self.resolve(frames), wanted, delivery, 0)
             return delivery.apart
@@ -141,7 +150,7 @@ class LogStore(Store):
             if self._is_native(catalog) and (table := catalog.sole_rows(frames)) is not None:
                 runs = list(self._runs(table, tuple([one.name for one in wanted])))
         if runs is None:
-            return super().read(frames, wanted, rows)
+            return super()._read(frames, wanted, delivery)
         left = self._read_natively(catalog, runs, wanted, delivery)
         for start in range(0, len(left), FRAMES_AT_ONCE):
             some = left[start : start + FRAMES_AT_ONCE]
@@ -239,8 +248,7 @@ class LogStore(Store):
                 if memory is not None and not self._ends_scene(catalog, run):
                     self._memories = self._memories if len(self._memories) < _REMEMBERED else {}
                     self._memories[run.part] = memory
-                if len(reading.handles) >= _OPEN_FILES:
-                    reading.close()
+                reading.make_room()
         finally:
             reading.close()
         return sorted(set(left)) if left else left

@@ -68,7 +68,7 @@ class Write2(Write):
             layout, catalog.usual_shapes[row.structure] if shapes is None else shapes
         )
         super().__init__(segments, row, plan)
-        self._offset, self._path = place.offset, segments.path
+        self.place, self._path = place, segments.path
         self._another = functools.partial(Write2, segments, catalog, row, layout)
         if self.head.blocks is None:
             self.packed = self._body.take(plan.pack_bytes)
@@ -76,6 +76,13 @@ class Write2(Write):
                 raise Malformed("its shapes do not fit its entry")
         elif plan.total_bytes > min(self.head.blocks, place.offset) * MAX_RATIO:
             raise Malformed("its shapes declare more values than its blocks can hold")
+
+    @property
+    def body(self) -> bytes:
+        """What its entry holds after the head."""
+        return bytes(
+            self._body.data[self._body.at :] if self.head.blocks is not None else self.pack()
+        )
 
     @functools.cached_property
     def columns(self) -> dict[int, Column]:  # type: ignore[override]
@@ -103,7 +110,7 @@ class Write2(Write):
             sizes += np.frombuffer(cursor.take(4 * blocks), "<u4").tolist()
         if cursor.at != len(cursor.data):
             raise Malformed("its shapes do not fit its entry")
-        self.place_blocks(sizes, self._offset, self.head.blocks)
+        self.place_blocks(sizes, self.place.offset, self.head.blocks)
         return columns
 
     def decode(self, block: int, out: NDArray[Any], context: list[Any] | None) -> None:
@@ -112,25 +119,31 @@ class Write2(Write):
         try:
             decode_tile(self.payload(block), out, context)
         except Malformed as error:
-            raise self._blamed(self._offset, error) from None
+            raise self._blamed(self.place.offset, error) from None
 
     def _blamed(self, offset: int, error: Malformed) -> Malformed:
         if offset == self.row.offset:
             return error
         return Malformed(f"it is predicted from an earlier write, where {error}")
 
+    def base(self) -> "Write2":
+        """The write before this one in its chain."""
+        assert self.head.base is not None
+        try:
+            write = self._another(self.head.base)
+            write.columns  # noqa: B018  Its faults are found here.
+        except Malformed as error:
+            raise self._blamed(self.head.base.offset, error) from None
+        depth = write.head.depth
+        if depth is None or depth + 1 != self.head.depth:
+            raise Malformed("the write that it is predicted from does not lead to it")
+        return write
+
     @functools.cached_property
     def _earlier(self) -> "list[Write2]":
         chain, later = [], self
-        while (base := later.head.base) is not None:
-            try:
-                write = self._another(base)
-                write.columns  # noqa: B018  Its faults are found here.
-            except Malformed as error:
-                raise self._blamed(base.offset, error) from None
-            if write.head.depth is None or write.head.depth + 1 != later.head.depth:
-                raise Malformed("the write that it is predicted from does not lead to it")
-            chain.append(later := write)
+        while later.head.base is not None:
+            chain.append(later := later.base())
         return chain[::-1]
 
     def chain(self, index: int, dtype: np.dtype[Any]) -> list[Write]:

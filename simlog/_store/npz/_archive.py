@@ -9,6 +9,7 @@ import functools
 import math
 import os
 import struct
+import threading
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -21,7 +22,7 @@ from numpy.typing import NDArray
 
 from simlog._codec import octets
 from simlog._model import is_extended
-from simlog._storage import in_order
+from simlog._storage import after_fork, in_order
 from simlog.errors import UNPARSABLE, Malformed
 from simlog.records import Buffer
 
@@ -129,10 +130,21 @@ class Header(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
 
+# Python 3.11's parser keeps one count of its depth for all threads, and fails if they meet in it.
+_parsing = threading.RLock()
+
+
+@after_fork
+def _renew_lock() -> None:
+    global _parsing
+    _parsing = threading.RLock()
+
+
 @functools.lru_cache(maxsize=1024)
 def _parse(data: bytes, encoding: str) -> Header:
     try:
-        fields = ast.literal_eval(data.decode(encoding).strip())
+        with _parsing:
+            fields = ast.literal_eval(data.decode(encoding).strip())
         shape, dtype = tuple(fields["shape"]), npy.descr_to_dtype(fields["descr"])
         header = Header(dtype, shape, bool(fields["fortran_order"]))
     except (SyntaxError, MemoryError, *UNPARSABLE) as error:

@@ -7,9 +7,9 @@ know each file by its checksum and look under both names, so the entry alone mak
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from simlog._model import (
     STATIC,
@@ -33,7 +33,6 @@ from simlog._store.journal import (
     Appender,
     Catalog,
     Frame,
-    Replaced,
     Row,
     Segments,
     Store,
@@ -41,6 +40,7 @@ from simlog._store.journal import (
     plan_of,
     read_manifest,
     read_mark,
+    require_scene,
     stored_plan,
 )
 from simlog._store.npz import _foreign, _names, _phiflow
@@ -49,10 +49,6 @@ from simlog._store.npz._leaves import LeafFile, Place
 from simlog._store.npz._writing import Folder
 from simlog.errors import CorruptSceneError, InputError, Malformed
 from simlog.proto.scene_pb2 import Entry, Manifest, Position, Write
-
-Result = TypeVar("Result")
-
-_MAX_ATTEMPTS = 1000
 
 
 class _Write:
@@ -102,15 +98,31 @@ class NpzStore(Store):
     def _unlogged(self) -> bool:
         return self._manifest is not None and self._manifest.unlogged
 
-    def _load(self) -> Catalog:
+    def _load(self, catalog: Catalog | None = None) -> Catalog:
         self._forget_names()
         if self._unlogged:
-            catalog = _foreign.listed_catalog(self.storage, self.format)
+            listed = _foreign.listed_catalog(self.storage, self.format)
             # If a writer has come meanwhile, the listing may show half of one of its frames.
-            self._manifest = read_manifest(self.storage) or self._manifest
+            self._manifest = require_scene(self.storage, self.manifest.identity) or self._manifest
             if self._unlogged:
-                return catalog
-        return super()._load()
+                return listed
+        return super()._load(catalog)
+
+    def _drop_lacking(self, catalog: Catalog) -> None:
+        """A copy has the files that there were when it began, and a log that may have gone on."""
+        if not catalog.durable.open or catalog.gaps:
+            return
+        frames: list[int] = []
+        while (frame := catalog.rows.from_the_end(len(frames) + 1)) != STATIC:
+            places = self._live(catalog, frame, lenient=True)
+            found = [any(map(self.storage.has_file, (p.name, p.pending, p.name))) for p in places]
+            if not all(found):
+                frames.append(frame)
+            if any(found) or not found:
+                break
+        # A writer at work may have rewound them a moment ago.
+        if frames and self._whole_log().position.trail.revised <= catalog.position.trail.revised:
+            catalog.drop_lacking(range(frames[-1], frames[0] + 1))
 
     def _advance(self, catalog: Catalog) -> None:
         self._forget_names()
@@ -142,9 +154,7 @@ class NpzStore(Store):
 
     def _whole_log(self) -> Catalog:
         """What the entries say now, whatever has become of their files."""
-        catalog = self._indexed()
-        advance(catalog, self.storage, None)
-        return catalog
+        return self._advanced(self._indexed(), lambda one: advance(one, self.storage, None))
 
     def _writes(
         self, parts: dict[Row, tuple[Layout, str | None]], *, lenient: bool = False
@@ -157,6 +167,7 @@ class NpzStore(Store):
                 try:
                     entry = None if _is_foreign(layout) else segments.entry(row)
                     writes[row] = _Write(layout, row.frame, entry)
+                    segments.make_room()
                 except DAMAGE as error:
                     if not lenient:
                         raise segments.damage(row, leaf, error) from None
@@ -179,14 +190,6 @@ class NpzStore(Store):
         if self._unlogged and (read_manifest(self.storage) or self.manifest).unlogged:
             return True
         return place in self._live(self._whole_log(), place.frame, lenient=True)
-
-    def consistently(self, read: Callable[[], Result]) -> Result:
-        for _ in range(_MAX_ATTEMPTS):
-            try:
-                return read()
-            except Replaced:
-                self.refresh()
-        return read()
 
     def _files(self, frames: Sequence[Frame], names: tuple[str, ...]) -> list[list[LeafFile]]:
         writes = self._writes(
@@ -296,7 +299,6 @@ class NpzStore(Store):
     def append(
         self, appender: Appender, snapshot: Snapshot, frame: int, time: float | None, coding: Coding
     ) -> None:
-        appender.require_in_place()
         layout = snapshot.layout
         earlier = self.catalog.layouts(self.catalog.rows.at(frame))
         before = _file_names(earlier, frame) if earlier else set()
@@ -314,26 +316,40 @@ class NpzStore(Store):
             self._folder.publish(places)
 
     def rewind(self, appender: Appender, frame: int) -> None:
-        appender.require_in_place()
-        obsolete = {
+        frames = self.catalog.frames()
+        self._supersede(
+            appender, lambda: appender.rewind(frame), self._names(frames[frames > frame])
+        )
+
+    def _names(self, numbers: NDArray[np.int64]) -> set[str]:
+        """Of the files of these frames."""
+        return {
             name
             for view, frames in self.catalog.views()
-            for number in frames[frames > frame].tolist()
+            for number in np.intersect1d(frames, numbers, assume_unique=True).tolist()
             for name in _file_names(view.frame_layouts, number)
         }
-        self._supersede(appender, lambda: appender.rewind(frame), obsolete)
 
     def _supersede(self, appender: Appender, log: Callable[[], None], obsolete: set[str]) -> None:
+        def commit() -> None:
+            log()
+            appender.sync()
+
+        self._delete_after(commit, obsolete)
+
+    def replace_log(self, commit: Callable[[], None], dropped: NDArray[np.int64]) -> None:
+        self._delete_after(commit, self._names(dropped))
+
+    def _delete_after(self, commit: Callable[[], None], obsolete: set[str]) -> None:
         """Old files may go only once a loss of power can no longer bring their entries back."""
         self._folder.syncer.sync()
         self._folder.condemn(obsolete)
-        log()
-        appender.sync()
+        commit()
         self._folder.delete_condemned(obsolete)
 
-    def sync(self, appender: Appender) -> None:
+    def sync(self, appender: Appender, is_last: bool) -> None:
         self._folder.syncer.sync()
-        appender.sync()
+        appender.sync(is_last=is_last)
 
 
 def _adapted(state: Snapshot, format: str) -> Snapshot:

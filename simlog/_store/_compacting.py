@@ -1,0 +1,129 @@
+"""Writing a log anew, with only those writes that still show."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._model import STATIC
+from simlog._storage import Disk, Storage
+from simlog._store.journal import (
+    DAMAGE,
+    FRAMES_AT_ONCE,
+    INDEX,
+    PARTS,
+    Appender,
+    Catalog,
+    Row,
+    Segments,
+    Store,
+    compacted_segment,
+    segment_name,
+    segment_numbers,
+)
+
+_UNFINISHED = "store/compacted.pending"
+_FETCHED_WHOLE = 256 << 10  # From a URL, many writes up to this size come in one request.
+
+Frames = NDArray[np.int64]
+Advance = Callable[[int], object]
+
+
+def has_withdrawn(store: Store) -> bool:
+    """Whether any write in the log has been rewound or replaced."""
+    catalog = store.catalog
+    return catalog.position.trail.changes > sum(map(len, catalog.rows.tables()))
+
+
+def is_compact(store: Store) -> bool:
+    here = store.catalog.position
+    if has_withdrawn(store) or segment_numbers(store.storage) not in ([], [here.segment]):
+        return False
+    sizes = [status.size for status in store.storage.walk(segment_name(here.segment)).values()]
+    return sum(sizes) == here.offset
+
+
+def compact(store: Store, last: Appender, dropped: Frames, advance: Advance) -> Appender:
+    """Put one new segment in the place of all. Returns its appender, which takes over from `last`.
+
+    Renaming it is what makes it count. Until then a failure costs nothing.
+    """
+    storage, segment = store.storage, last.segment + 1
+    catalog = Catalog(store.path, store.catalog.version)
+    appender = store.appender_type()(storage, catalog, segment, _UNFINISHED, compacted=True)
+
+    def commit() -> None:
+        appender.file.sync()
+        appender.require_in_place()
+        storage.delete(INDEX)  # An older release would go on from it, and miss the change.
+        storage.sync("store")
+        appender.file.rename(os.path.basename(segment_name(segment)))
+        appender.sync()
+
+    try:
+        _transfer(store, appender, dropped, advance)
+        store.replace_log(commit, dropped)
+        store.show(catalog)
+        _delete_before(storage, segment)
+    except BaseException:
+        with contextlib.closing(appender):
+            if appender.file.is_in_place():
+                storage.delete(_UNFINISHED)
+        raise
+    return appender
+
+
+def copy_log(store: Store, place: Disk, advance: Advance) -> None:
+    """Give a new scene the writes of `store`, with no value decoded or coded."""
+    catalog = Catalog(place.path, store.catalog.version)
+    with contextlib.closing(store.appender_type()(place, catalog, 1, segment_name(1))) as appender:
+        _transfer(store, appender, np.empty(0, np.int64), advance)
+        appender.sync(is_last=True)
+    place.replace(INDEX, catalog.to_index())
+
+
+def tidy(storage: Storage) -> None:
+    """Delete what a killed compaction has left. The caller holds the scene's lock."""
+    storage.delete(_UNFINISHED)
+    if segment := compacted_segment(storage):
+        _delete_before(storage, segment)
+
+
+def _delete_before(storage: Storage, segment: int) -> None:
+    names = [segment_name(number) for number in segment_numbers(storage) if number < segment]
+    for name in storage.list(PARTS) or ():
+        if (number := name.partition(".")[0]).isdecimal() and int(number) < segment:
+            names.append(f"{PARTS}/{name}")
+    if names:
+        storage.sync("store")
+    for name in names:
+        storage.delete(name)
+
+
+def _transfer(store: Store, appender: Appender, dropped: Frames, advance: Advance) -> None:
+    catalog = store.catalog
+    catalog.require_whole()
+    with Segments(store.storage) as segments:
+        add = store.transfer(segments, appender)
+        for rows in _in_order_of_the_log(catalog.rows.table(), dropped):
+            segments.expect((row, row.blocks) for row in rows if row.blocks <= _FETCHED_WHOLE)
+            for row in rows:
+                (layout,) = catalog.layouts([row])
+                is_new = row.frame != STATIC and not appender.catalog.rows.at(row.frame)
+                try:
+                    add(row, layout)
+                except DAMAGE as error:
+                    raise segments.damage(row, None, error) from None
+                segments.make_room()
+                advance(is_new)
+            segments.forget()
+
+
+def _in_order_of_the_log(table: NDArray[Any], dropped: Frames) -> Iterator[list[Row]]:
+    table = table[~np.isin(table["frame"], dropped)]
+    table = table[np.lexsort((table["offset"], table["segment"]))]
+    for start in range(0, len(table), FRAMES_AT_ONCE):
+        yield list(map(Row._make, table[start : start + FRAMES_AT_ONCE].tolist()))

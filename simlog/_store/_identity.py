@@ -1,0 +1,32 @@
+"""Telling the scene that was opened from one that has taken its path."""
+
+import contextlib
+
+from simlog._storage import Storage
+from simlog._store._directory import open_store
+from simlog._store.journal import Store, require_scene
+from simlog.errors import CorruptSceneError
+
+
+class Identity:
+    """The number in a scene's manifest. If it is not given, the first look at the scene tells."""
+
+    def __init__(self, storage: Storage, number: int | None = None) -> None:
+        self._storage, self.number = storage, number
+
+    def open(self, format: str | None) -> Store:
+        store = open_store(self._storage, format)
+        if self.number is None:
+            self.number = store.identity
+        elif store.identity != self.number:
+            self.require()
+        return store
+
+    def require(self) -> None:
+        """Raises SceneNotFoundError if the scene has been moved or removed."""
+        if self.number is None:
+            self.open(None)
+            return
+        with contextlib.suppress(CorruptSceneError):  # A damaged scene is still a scene.
+            if manifest := require_scene(self._storage, self.number):
+                self.number = manifest.identity
