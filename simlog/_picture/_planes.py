@@ -137,11 +137,3 @@ def _plane(
     if len(view) == 1:
         return Plane(cut, view[0], "", ", ".join(notes))
     return Plane(cut if runs_downward(view[1]) else cut[::-1], view[0], view[1], ", ".join(notes))
-
-
-def shrunk(values: NDArray[Any], axis: int, factor: int) -> NDArray[Any]:
-    """Means of `factor` cells each, in which a single NaN still shows."""
-    starts = np.arange(0, values.shape[axis], factor)
-    counts = np.expand_dims(np.diff(starts, append=values.shape[axis]), 1 - axis)
-    with np.errstate(invalid="ignore", over="ignore"):
-        return np.add.reduceat(values / factor, starts, axis) * (factor / counts)

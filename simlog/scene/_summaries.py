@@ -47,7 +47,7 @@ class Summaries:
 
         with self.lock:
             if self._writers.get(path) is before or path not in self._writers:
-                self._writers[path] = scene_writer(path, self.require_scene, self._annotated_dims())
+                self._writers[path] = scene_writer(path, self.require_scene, self._annotations())
             return self._writers[path]
 
     def sizes(self) -> dict[str, int]:
@@ -64,20 +64,19 @@ class Summaries:
             own = [name for name in sizes if os.path.dirname(name) == folder]
             withdraw_since(self._writer(folder), {os.path.basename(n): sizes[n] for n in own})
 
-    def _annotated_dims(self) -> dict[str, Any]:
+    def _annotations(self) -> dict[str, Any]:
         manifest = read_manifest(self._storage)
-        annotations = declared_in(manifest, self._storage) if manifest else {}
-        return {name: one["dims"] for name, one in annotations.items() if "dims" in one}
+        return declared_in(manifest, self._storage) if manifest else {}
 
     def refresh(self) -> None:
         """Tell the writers what the annotations are now."""
         with self.lock:
             if self._writers:
-                from simlog.summary import set_annotated_dims
+                from simlog.summary import set_annotations
 
-                dims = self._annotated_dims()
+                said = self._annotations()
                 for writer in self._writers.values():
-                    set_annotated_dims(writer, dims)
+                    set_annotations(writer, said)
 
     def existing(self, keys: Iterable[Key]) -> list[Key]:
         """Those that have a run. A run that was killed early may lack some, so it is no error."""

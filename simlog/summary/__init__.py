@@ -11,7 +11,7 @@ from simlog.summary._values import hparams_summary as hparams_summary
 from simlog.summary._writer import SummaryWriter
 from simlog.summary._writer import log_together as log_together
 from simlog.summary._writer import scene_writer as scene_writer
-from simlog.summary._writer import set_annotated_dims as set_annotated_dims
+from simlog.summary._writer import set_annotations as set_annotations
 from simlog.summary._writer import withdraw_since as withdraw_since
 
 __all__ = [

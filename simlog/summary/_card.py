@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from simlog._picture import NAN_COLOUR, Plane, Scale, palette, shrunk
+from simlog._picture import NAN_COLOUR, Plane, Scale, fitted, palette, pixel_starts
 
 # All sizes are in pixels. None depends on the values, so a tag's pictures line up over time.
 _SMALLEST, _LARGEST, _THINNEST = 256, 1024, 32
@@ -35,7 +35,7 @@ _font = functools.cache(ImageFont.load_default)
 def _map(values: NDArray[Any], scale: Scale, longest: int) -> Image.Image:
     if longest > _LARGEST:
         factor = math.ceil(longest / _LARGEST)
-        values = shrunk(shrunk(values, 0, factor), 1, factor)
+        values = fitted(values, [pixel_starts(n, math.ceil(n / factor)) for n in values.shape])
     zoom = math.ceil(_SMALLEST / longest)
     height, width = (size * max(zoom, math.ceil(_THINNEST / size)) for size in values.shape)
     return Image.fromarray(scale.colours(values)).resize((width, height), Image.Resampling.NEAREST)

@@ -21,6 +21,7 @@ from simlog._model import (
     is_positions,
     spatial_axes,
 )
+from simlog._picture import channel_fields
 from simlog.arrays import Encoded, adapter_for, at_centres, container_kind, framework_of
 from simlog.errors import InputError, InputTypeError, MissingDataError, suggest
 from simlog.summary import _kinds as kinds
@@ -35,6 +36,8 @@ _KIND_OF_FORM = {
     "field": kinds.IMAGES,
     "points": kinds.POINTS,
 }
+
+Annotations = Mapping[str, Mapping[str, Any]]  # by leaf name
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _SHOWN_AS_TEXT = (enum.Enum, os.PathLike, datetime.date, datetime.time, datetime.timedelta)
@@ -73,7 +76,7 @@ def _form(shape: tuple[int, ...], dtype: np.dtype[Any], dims: list[str] | None) 
 
 
 def _arrays(tag: str, value: Any, about: Mapping[str, Any]) -> Iterator[tuple[str, Any, Any]]:
-    """The tag, the array or other value, and any axis names, for each part of a leaf."""
+    """The tag, the array or other value, and what is said of it, for each part of a leaf."""
     cls: type = type(value)
     adapter: Any = adapter_for(cls)
     if cls is Encoded:
@@ -91,26 +94,39 @@ def _arrays(tag: str, value: Any, about: Mapping[str, Any]) -> Iterator[tuple[st
         for name, part in value.items():
             yield from _arrays(f"{tag}/{name}", part, about.get("parts", {}).get(name, {}))
     else:
-        yield tag, at_centres(value, about), about.get("dims")
+        yield tag, at_centres(value, about), about
 
 
-def _annotated(tag: str, value: Any, annotated: Mapping[str, list[str]]) -> list[str] | None:
-    """The dims of the scene's leaf of this name, unless `value` is not that leaf but a slice."""
-    dims = annotated.get(tag.replace("/", "."))
-    return dims if dims and len(set(map(str.lower, dims))) == getattr(value, "ndim", 0) else None
+def _annotated(tag: str, value: Any, annotated: Annotations) -> Mapping[str, Any]:
+    """What the scene says of its leaf of this name, unless `value` is not that leaf but a slice."""
+    about, shape = annotated.get(tag.replace("/", "."), {}), getattr(value, "shape", ())
+    if "dims" in about and len(set(map(str.lower, about["dims"]))) != len(shape):
+        return {}
+    return about if "components" not in about or len(about["components"]) in shape else {}
 
 
-def as_field(
-    tag: str, value: Any, dims: Dims | None, annotated: Mapping[str, list[str]]
-) -> tuple[Any, Dims | None]:
+def _channels(tag: str, value: Any, about: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
+    """The tag, the array and the dims of each named channel, or else of the whole."""
+    if "components" not in about or not isinstance(value, np.ndarray):
+        return [(tag, value, about.get("dims"))]
+    parts = channel_fields(value, about, repr(tag))
+    return [(as_tag(f"{tag}/{name}") if name else tag, *one) for name, one in parts.items()]
+
+
+def as_fields(
+    tag: str, value: Any, dims: Dims | None, annotated: Annotations
+) -> list[tuple[str, Any, Dims | None]]:
     """What to draw of `value`, and its axes' names from the caller, the scene or its library."""
-    array, own = value, None
+    array, own = value, {}
     with contextlib.suppress(InputTypeError):  # A grid that cannot be stored can still be drawn.
         parts = {name: part for name, *part in _arrays(tag, value, {})}
-        array, own = parts.get(tag, (value, None))
-    if dims is None and (found := _annotated(tag, array, annotated) or own):
-        dims = found if spatial_axes([dim.lower() for dim in found]) else None
-    return array, dims
+        array, own = parts.get(tag, (value, {}))
+    if dims is not None:
+        return [(tag, array, dims)]
+    return [
+        (name, part, found if found and spatial_axes([dim.lower() for dim in found]) else None)
+        for name, part, found in _channels(tag, array, {**own, **_annotated(tag, array, annotated)})
+    ]
 
 
 def _leaf(tag: str, value: Any, dims: Dims | None, warn: Warn) -> Leaf | None:
@@ -131,25 +147,32 @@ def _leaf(tag: str, value: Any, dims: Dims | None, warn: Warn) -> Leaf | None:
 
 
 def leaves(
-    obj: Any, prefix: str, dims: Mapping[str, Dims], annotated: Mapping[str, list[str]], warn: Warn
+    obj: Any, prefix: str, dims: Mapping[str, Dims], annotated: Annotations, warn: Warn
 ) -> list[Leaf]:
     """What to log of `obj`. `dims` names the axes of some leaves, by tag without the prefix."""
     if not isinstance(dims, Mapping):
         raise InputTypeError("dims must be a dict of axis names by leaf, such as {'smoke': 'xy'}.")
-    found: dict[str, Leaf | None] = {}
+    found: dict[str, list[Leaf | None]] = {}
     for trace in _SceneWalk().leaves(struct.Trace(obj)):
         path = trace.path("/")
-        for name, value, own_dims in _arrays(path, trace.value, {}):
+        for name, value, own in _arrays(path, trace.value, {}):
             if name in found:
                 raise InputError(f"Two leaves have the tag {name!r}. Rename one of them.")
             below = name if path else name.removeprefix("/")
             tag = as_tag("/".join(filter(None, (prefix, below))) or "unnamed")
-            known = _annotated(name or "unnamed", value, annotated) or own_dims
-            found[name] = _leaf(tag, value, dims.get(name or "unnamed", known), warn)
+            about = {**own, **_annotated(name or "unnamed", value, annotated)}
+            if (name or "unnamed") in dims:
+                about = {"dims": dims[name or "unnamed"]}
+            parts = _channels(tag, value, about)
+            mesh = about.get("mesh")
+            if mesh and isinstance(value, np.ndarray) and name.replace("/", ".") != mesh["points"]:
+                # Without its mesh, a field is neither a picture nor a cloud of points.
+                parts = [(one, part.ravel(), None) for one, part, _ in parts]
+            found[name] = [_leaf(*part, warn) for part in parts]
     for name in dims:
         if name not in found and (name != "unnamed" or "" not in found):
             raise MissingDataError(f"dims names {name!r}, which is no leaf.{suggest(name, found)}")
-    return [leaf for leaf in found.values() if leaf is not None]
+    return [leaf for some in found.values() for leaf in some if leaf is not None]
 
 
 def fitted(leaf: Leaf, held: str | None) -> Leaf:

@@ -25,12 +25,14 @@ from simlog.summary._histogram import histogram
 from simlog.summary._index import keys_of
 from simlog.summary._input import as_directory, as_message, as_step, as_tag, as_text
 from simlog.summary._kinds import Value
-from simlog.summary._leaves import Leaf, as_field, fitted, leaves
+from simlog.summary._leaves import Leaf, as_fields, fitted, leaves
 from simlog.summary._run import Run
 from simlog.summary._scalars import tag_bytes
 
 _FLOAT32 = struct.Struct("<f")
 _BINS = 30
+
+Annotations = Mapping[str, Mapping[str, Any]]  # by leaf name
 
 
 class SummaryWriter:
@@ -46,7 +48,7 @@ class SummaryWriter:
         self._ranges: dict[str, SteadyRange] = {}
         self._warned: set[tuple[str, str]] = set()
         self._has_own_graph = False
-        self._annotated_dims: Mapping[str, list[str]] = {}  # by leaf name
+        self._annotations: Annotations = {}
 
     @property
     def logdir(self) -> Path:
@@ -167,10 +169,9 @@ class SummaryWriter:
         follows the values steadily. `colormap` is a Matplotlib name.
         """
         tag = as_tag(tag)
-        array, dims = as_field(tag, array, dims, self._annotated_dims)
-        self._write(
-            self._drawn(tag, array, dims, colormap, limits), step, description, display_name
-        )
+        fields = as_fields(tag, array, dims, self._annotations)
+        drawn = [value for one in fields for value in self._drawn(*one, colormap, limits)]
+        self._write(drawn, step, description, display_name)
 
     @handlers_wait
     def points(
@@ -217,7 +218,7 @@ class SummaryWriter:
         `prefix` goes before every tag. `dims` names the axes of fields, by path. The leaves form
         one event, so an error in any of them logs nothing.
         """
-        found = leaves(obj, prefix, dims or {}, self._annotated_dims, self._warn)
+        found = leaves(obj, prefix, dims or {}, self._annotations, self._warn)
         self._write_leaves([fitted(leaf, self._run.kinds.get(leaf.tag)) for leaf in found], step)
 
     @handlers_wait
@@ -284,7 +285,7 @@ class SummaryWriter:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _opened, (type(self), self.logdir, self._run.require_place, self._annotated_dims)
+        return _opened, (type(self), self.logdir, self._run.require_place, self._annotations)
 
     def __repr__(self) -> str:
         return f"SummaryWriter({str(self.logdir)!r})"
@@ -356,19 +357,22 @@ class SummaryWriter:
 
 
 def _opened(
-    cls: type[SummaryWriter], logdir: Any, require_place: Callable[[], object], dims: Any
+    cls: type[SummaryWriter],
+    logdir: Any,
+    require_place: Callable[[], object],
+    annotations: Annotations,
 ) -> SummaryWriter:
     require_place()
     writer = cls(logdir)
-    writer._run.require_place, writer._annotated_dims = require_place, dims
+    writer._run.require_place, writer._annotations = require_place, annotations
     return writer
 
 
 def scene_writer(
-    logdir: str, require_scene: Callable[[], object], dims: Mapping[str, list[str]]
+    logdir: str, require_scene: Callable[[], object], annotations: Annotations
 ) -> SummaryWriter:
     """One that never writes to another scene that has taken its own scene's path."""
-    return _opened(SummaryWriter, logdir, require_scene, dims)
+    return _opened(SummaryWriter, logdir, require_scene, annotations)
 
 
 def withdraw_since(writer: SummaryWriter, sizes: Mapping[str, int]) -> None:
@@ -377,9 +381,9 @@ def withdraw_since(writer: SummaryWriter, sizes: Mapping[str, int]) -> None:
     writer._ranges.clear()
 
 
-def set_annotated_dims(writer: SummaryWriter, dims: Mapping[str, list[str]]) -> None:
-    """Tell a scene's writer the names of its leaves' axes."""
-    writer._annotated_dims = dims
+def set_annotations(writer: SummaryWriter, annotations: Annotations) -> None:
+    """Tell a scene's writer what its leaves' axes mean."""
+    writer._annotations = annotations
 
 
 @handlers_wait
