@@ -112,7 +112,8 @@ class Ranges:
         low, high = healthy_range(self._cores, _FAR / 2)
         with np.errstate(over="ignore"):
             ends = np.power(10.0, [max(low, min(self._peaks) - _DECADES), high])
-        return float(max(ends[0], 5e-324)), float(min(ends[1], np.finfo(float).max))
+        low, high = ends.clip(np.finfo(float).tiny, np.finfo(float).max).tolist()
+        return (low / 2 if low == high else low), high
 
     def scale(self, colormap: str | None = None, limits: Interval | None = None) -> Scale:
         if not self.log:
@@ -124,9 +125,7 @@ class Ranges:
         if limits is None and (self.high <= 0 > self.low or is_signed(self.low, self.high)):
             low = -high
         if low > 0:
-            return fixed_scale(
-                (min(low, high / 2) if low == high else low, high), colormap
-            )._replace(linear=0.0)
+            return fixed_scale((low, high), colormap)._replace(linear=0.0)
         reach = min([max(-low, high), *(10.0 ** min(peak, 308) for peak in self._peaks)])
         linear = max(10.0 ** (math.floor(math.log10(reach)) - _SIGNED_DECADES), 1e-300)
         return fixed_scale((low, high), colormap)._replace(linear=linear)

@@ -128,7 +128,7 @@ def diff(
     names = selection.names(known, place)
     left, right = (dict(zip(scene.frames, scene.times, strict=True)) for scene in scenes)
     pairs = paired(scenes[0], scenes[1], by)
-    if by == "time" and not pairs and (left or right):
+    if by == "time" and not pairs:
         fault = "The scenes have no time in common. Perhaps match frames by number, with "
         raise refusal(fault, "by='frame'", ".", "--by frame")
     every = sorted(pairs if common else left if by == "time" else left | right)
@@ -157,8 +157,9 @@ def diff(
         theirs = {} if common or frames is not None else right
         only = _outside(ours, right, pairs), _outside(theirs, left, set(pairs.values()))
         # Where only B goes on, A parts from it at the frame that it lacks.
-        ends = [min(left), max(left) + 1] if left else []
-        parted = [*only[0], *(ends[right[n] > left[ends[0]]] for n in only[1])]  # type: ignore[operator]
+        start = min((time or 0.0 for time in left.values()), default=0.0)
+        is_early = any((right[n] or 0.0) < start for n in only[1])
+        parted = only[0] + [min(left) if is_early else max(left) + 1] * bool(only[1])
     if first and chosen:
         parted.append(chosen[0] if first[0].frame is None else first[0].frame)
     found = Comparison(
@@ -177,8 +178,6 @@ def _outside(
     A run with a longer interval ends earlier by less than that, and is not incomplete.
     """
     ordered = sorted(other.values())
-    if not ordered:
-        return list(times)
     before, after = (np.diff(ends).sum() * 0.999 for ends in (ordered[:2], ordered[-2:]))
     beyond = (n for n, t in times.items() if not ordered[0] - before < t < ordered[-1] + after)
     return [frame for frame in beyond if frame not in matched]

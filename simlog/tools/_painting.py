@@ -59,9 +59,10 @@ def _rings(axes: Any, x: NDArray[Any], y: NDArray[Any]) -> list[Any]:
     if len(some) > _MOST_RINGS:
         return []
     look = {"facecolors": "none", "clip_on": False, "zorder": 5}
+    pen = max(1.7, 2.6 * 72 / axes.figure.dpi)
     return [
         axes.scatter(x[some], y[some], 130, edgecolors=colour, linewidths=width, **look)
-        for colour, width in (("white", 3.2), ([ALARM], 1.7))
+        for colour, width in (("white", pen + 1.5), ([ALARM], pen))
     ]
 
 

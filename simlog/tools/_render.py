@@ -384,6 +384,17 @@ def _is_blank(subject: Subject, frame: int) -> bool:
     return all(is_field and (panel.values == panel.values.flat[0]).all() for panel in shown)
 
 
+def _telling(scene: Run, subject: Subject, frames: list[int]) -> list[int]:
+    """Of a long history, frames evenly apart, and from each stretch those with its extremes."""
+    some = set(spread(frames, _HISTORY_FRAMES))
+    if len(some) < len(frames):
+        ranges = scene.ranges(subject.name, frames)
+        for part in np.array_split(np.arange(len(frames)), _HISTORY_FRAMES // 4):
+            picks = (-1.0 * ranges.min[part], ranges.max[part], ranges.nonfinite[part])
+            some |= {frames[part[one.argmax()]] for one in picks}
+    return sorted(some)
+
+
 def _blocks(
     scene: Run, subjects: list[Subject], selection: Selection, asked: int | None, suffix: str
 ) -> list[Block]:
@@ -410,7 +421,7 @@ def _blocks(
             raise MissingDataError(f"None of the chosen frames has the leaf {subject.name!r}.")
         elif history and not is_film:
             history = len(shown) > 1 or subject.form == "number"
-            shown = spread(shown, asked or _HISTORY_FRAMES)
+            shown = spread(shown, asked) if asked else _telling(scene, subject, shown)
         elif is_film:
             shown = sorted({*shown} & {*spread(frames, count)}) or spread(shown, count)
         else:
