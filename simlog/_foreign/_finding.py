@@ -11,7 +11,7 @@ from simlog._foreign import _zarr
 from simlog._foreign._tree import reading
 from simlog._foreign._well import SPLITS
 from simlog._storage import Disk, PathLike, Storage, in_order, storage_at
-from simlog._store import UNFINISHED, is_scene, scenes_in
+from simlog._store import FRAME_FILE, UNFINISHED, is_scene, scenes_in
 from simlog.errors import InputError, SceneNotFoundError
 
 _HDF5, _NPY = b"\x89HDF\r\n\x1a\n", b"\x93NUMPY"
@@ -58,7 +58,9 @@ def holds_scenes(storage: Storage) -> bool:
     names = set(storage.list() or ())
     if names & _zarr.MARKS or not names:
         return False
-    return "store" in names or is_scene(storage) or bool(scenes_in(storage))
+    if "store" in names or any(map(FRAME_FILE.fullmatch, names)):
+        return True
+    return is_scene(storage) or bool(scenes_in(storage))
 
 
 def _natural(name: str) -> Any:

@@ -10,6 +10,7 @@ import click
 
 from simlog import export
 from simlog.cli._options import frames_option, parse_storage_options, storage_option
+from simlog.cli._reading import reading_options
 from simlog.cli._terminal import say
 from simlog.errors import import_extra
 from simlog.scene import Relative
@@ -43,10 +44,6 @@ def _tolerance(texts: tuple[str, ...]) -> Any:
     if "" in limits and len(texts) > 1:
         raise ValueError("a tolerance for all leaves stands alone")
     return limits.get("", limits)
-
-
-def _axis(text: str) -> int | str:
-    return int(text) if text.removeprefix("-").isdecimal() else text
 
 
 def _leaves(flag: str, name: str, help: str) -> Callable[..., Any]:
@@ -101,25 +98,7 @@ def _leaves(flag: str, name: str, help: str) -> Callable[..., Any]:
     type=click.Choice(["float32", "float64"]),
     help="well: the type of all values. Its specification asks for float32.",
 )
-@click.option(
-    "--layout",
-    type=click.Choice(["well", "pdebench", "openpmd", "arrays"]),
-    help="From other programs' files: how they are laid out. Default: what the file shows.",
-)
-@click.option("--decode", is_flag=True, help="Apply CF's fill values, scale and offset.")
-@click.option(
-    "--time-axis",
-    metavar="AXIS",
-    callback=_parsed(_axis, "an axis"),
-    help="From plain arrays: the position or name of the axis that counts frames.",
-)
-@click.option(
-    "--scene-axis",
-    metavar="AXIS",
-    callback=_parsed(_axis, "an axis"),
-    help="From plain arrays: the axis that counts trajectories, each of which becomes a scene.",
-)
-@_leaves("--static", "static", "From plain arrays: an array that has no time axis.")
+@reading_options(decode=False)
 @click.option("--overwrite", is_flag=True, help="Replace the destination if it exists.")
 @click.option(
     "-j", "--jobs", type=click.IntRange(1), default=1, help="Convert this many scenes at once."

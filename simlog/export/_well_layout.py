@@ -188,9 +188,11 @@ def _names_components(column: Column, found: Columns) -> bool:
 def _is_property(column: Column, found: Columns, properties: dict[str, Any]) -> bool:
     """A parameter of a file that was read in place is both. It becomes a parameter again."""
     value = properties.get(column.name)
-    if not column.static or column.shape or column.dtype.kind != "f" or type(value) is not float:
+    is_number = column.static and not column.shape and column.dtype.kind == "f"
+    if not is_number or not isinstance(value, int | float) or abs(value) > 3e38:
         return False
-    return bool(found.read_static(column) == column.dtype.type(value))
+    # In a parameter, float64 would be rounded.
+    return bool(found.read_static(column) == np.float32(value))
 
 
 def _labels(one: Field) -> Sequence[str]:

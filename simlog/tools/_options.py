@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from simlog._model import covers, shortened
+from simlog._foreign import Member, Reading, find_runs, holds_scenes, warnings_for
+from simlog._model import covers, leaf_names, shortened
 from simlog._storage import PathLike, Storage, options_for, storage_at
 from simlog._store import SCENE_NAME, is_scene, scenes_in
 from simlog.errors import (
@@ -15,7 +16,7 @@ from simlog.errors import (
     SimlogError,
     suggest,
 )
-from simlog.scene import Scene, reopened, storage_of
+from simlog.scene import Run, Scene, reopened, storage_of
 from simlog.tools._report import warn
 
 StorageOptions: TypeAlias = Mapping[str, Any] | None
@@ -62,6 +63,55 @@ def opened(storage_options: StorageOptions, *given: Scene | PathLike) -> list[Sc
         raise InputError("storage_options are for URLs. A Scene has its own, from Scene.at.")
     places = iter(locate(storage_options, *paths))
     return [reopened(one) if isinstance(one, Scene) else Scene(next(places)) for one in given]
+
+
+def runs_at(
+    storage_options: StorageOptions, *given: Run | PathLike, **reading: Any
+) -> list[list[Run]]:
+    """As `opened`, and for other programs' files their trajectories.
+
+    `reading` has the options of `Dataset.open`.
+    """
+    said = Reading(**reading)
+    said = said._replace(static=leaf_names(said.static, "static"))
+    others = [one for one in given if not isinstance(one, Member)]
+    scenes = iter(opened(storage_options, *others))  # type: ignore[arg-type]
+    found: list[list[Run]] = []
+    is_used = False
+    for one in given:
+        scene = one if isinstance(one, Member) else next(scenes)
+        members = [] if isinstance(one, Run) else _members(storage_of(scene), said)  # type: ignore[arg-type]
+        found.append(members or [scene])
+        is_used |= bool(members)
+    if not is_used and said[:4] != Reading()[:4]:
+        raise InputError("layout, time_axis, scene_axis and static are for other programs' files.")
+    return found
+
+
+def _members(storage: Storage, reading: Reading) -> list[Run]:
+    """None where there are scenes, or nothing. A scene's first use then says what is amiss."""
+    if holds_scenes(storage):
+        return []
+    try:
+        runs, notes = find_runs(storage.path, reading, storage.options)
+    except SceneNotFoundError:
+        return []
+    if not all(isinstance(run, Member) for run in runs):
+        return []
+    for note in warnings_for(runs, notes):
+        warn(note)
+    return runs
+
+
+def one_each(storage_options: StorageOptions, *given: Run | PathLike, **reading: Any) -> list[Run]:
+    found = runs_at(storage_options, *given, **reading)
+    for place, runs in zip(given, found, strict=True):
+        if len(runs) > 1:
+            raise InputError(
+                f"{place} holds {len(runs)} trajectories. Name one as `simlog info` lists them, "
+                f"such as {runs[0].path!r}."
+            )
+    return [run for (run,) in found]
 
 
 def scenes_below(place: Scene) -> list[Scene]:

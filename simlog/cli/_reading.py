@@ -1,0 +1,52 @@
+"""The flags that say how to read other programs' files."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+
+def _axis(text: str) -> int | str:
+    return int(text) if text.removeprefix("-").isdecimal() else text
+
+
+def reading_options(*, decode: bool) -> Callable[[Any], Any]:
+    """They are those of `Dataset.open`."""
+    options = [
+        click.option(
+            "--layout",
+            type=click.Choice(["well", "pdebench", "openpmd", "arrays"]),
+            help="Other programs' files: how they are laid out. Default: what the file shows.",
+        ),
+        click.option(
+            "--time-axis",
+            metavar="AXIS",
+            type=_axis,
+            help="Plain arrays: the position or name of the axis that counts frames.",
+        ),
+        click.option(
+            "--scene-axis",
+            metavar="AXIS",
+            type=_axis,
+            help="Plain arrays: the axis that counts trajectories.",
+        ),
+        click.option(
+            "--static",
+            multiple=True,
+            metavar="LEAF",
+            help="Plain arrays: one that has no time axis. Repeatable.",
+        ),
+        click.option(
+            "--decode/--no-decode",
+            default=decode,
+            show_default=True,
+            help="Apply CF's fill values, scale and offset.",
+        ),
+    ]
+
+    def add(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
