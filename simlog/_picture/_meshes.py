@@ -80,7 +80,7 @@ def surface(
     return _triangles(mesh.points[nodes], own, True)
 
 
-def _crossing(heights: NDArray[Any], place: float) -> NDArray[np.bool]:
+def _crossing(heights: NDArray[Any], place: float) -> Any:
     return (heights < place).any(axis=1) & (heights >= place).any(axis=1)
 
 

@@ -110,7 +110,7 @@ def _channel_obstacles(found: Columns, geometry: Geometry) -> dict[str, str]:
 
 def _arranged(fields: Sequence[Field], arrays: _Arrays) -> _Arrays:
     """Each channel is an array of its own, or ParaView would show their magnitude."""
-    found = {}
+    found: _Arrays = {}
     for one in fields:
         if (name := one.column.name) in arrays:
             array, names = one.arrange(arrays[name]), _channel_names(one)

@@ -230,12 +230,11 @@ class Picture:
             there = filled[:, 0]
             curve(axes, clock[there], block.scale, table[there, 0], "." * (len(clock) < 40))
             return
-        starts = [pixel_starts(len(clock), rows, edges), np.arange(columns)]
-        table = fitted(np.where(filled, table, block.scale.low / 2 + block.scale.high / 2), starts)[
-            ::-1
-        ]
+        starts = pixel_starts(len(clock), rows, edges)
+        table[~filled] = block.scale.low / 2 + block.scale.high / 2
+        table = fitted(table, [starts, np.arange(columns)])[::-1]
         rgb = colours(block.scale, table)
-        rgb[~np.logical_or.reduceat(filled, starts[0])[::-1]] = 255
+        rgb[~np.logical_or.reduceat(filled, starts)[::-1]] = 255
         axes.set(ylabel=label, xlim=ends, ylim=edges[[0, -1]])
         image(axes, rgb, ~np.isfinite(table), (ends, tuple(edges[[0, -1]])))
 

@@ -190,7 +190,7 @@ def _head(block: Block, width: float) -> float:
     if any(own[0] < low or own[1] > high for own, (low, high) in zip(block.beyond, ends)):  # noqa: B905
         reach = number(np.abs(block.beyond).max())
         remarks.append(f"view clipped: some lie outside (×), as far as {reach}")
-    if subject.kept.get("hides"):
+    if subject.hides:
         remarks.append("there is NaN or infinity outside this slice")
     if block.skipped:
         notes.append(

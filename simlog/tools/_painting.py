@@ -137,7 +137,7 @@ def _lines(axes: Any, block: Block, facets: Facets) -> Any:
     order = np.lexsort([pieces[:, 0, -1] * (pieces.shape[2] == 3), ~np.isfinite(values)])
     inks = FAINT if block.subject.is_bare else colours(block.scale, values[order]) / 255
     width = float(np.clip(30 / math.sqrt(len(facets.values) + 1), 0.6, 2.6))
-    lines = LineCollection(pieces[order, :, :2], colors=inks, linewidths=width, capstyle="round")  # type: ignore[arg-type]
+    lines = LineCollection(pieces[order, :, :2], colors=inks, linewidths=width, capstyle="round")
     return axes.add_collection(lines, autolim=False)
 
 
@@ -155,7 +155,7 @@ def _faces(axes: Any, block: Block, panel: Panel, facets: Facets, extent: Any) -
     shade = (0.76 + 0.24 * found.facing) * (1 - (0.6 if is_bare else 0.35) * found.edges)
     rgb = np.where(found.covered[..., None], rgb * np.where(bad, 1, shade)[..., None], 255)
     corners = list(np.ndindex(zoom, zoom))
-    rgb = (sum(rgb[i::zoom, j::zoom] for i, j in corners) / zoom**2).round().astype(np.uint8)
+    rgb = np.mean([rgb[i::zoom, j::zoom] for i, j in corners], axis=0).round().astype(np.uint8)
     bad = np.any([bad[i::zoom, j::zoom] for i, j in corners], axis=0)
     rgb[bad] = NAN_COLOUR
     artists = image(axes, rgb, bad & panel.is_cut, extent)

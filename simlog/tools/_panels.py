@@ -17,6 +17,7 @@ from simlog._model import (
     as_reals,
     bounds_by_dim,
     centering_on,
+    grid_coordinates,
     runs_downward,
     spatial_axes,
 )
@@ -29,7 +30,6 @@ from simlog._picture import (
     focus,
     mesh_focus,
     oblique,
-    outer_faces,
     planes,
     section,
     surface,
@@ -105,7 +105,7 @@ def _cut(subject: Subject, array: NDArray[Any], frame: int) -> tuple[NDArray[Any
                 f"{parts[axis].labels[index]} component" if is_named else f"{name}={index % size}"
             )
             if np.isfinite(array).all() and not np.isfinite(whole).all():
-                subject.kept["hides"] = True
+                subject.hides = True
     return array, axes, notes
 
 
@@ -153,29 +153,33 @@ def edges_around(centres: NDArray[Any], closed: bool = False) -> NDArray[Any]:
     return np.concatenate([ends[:1], middles, ends[1:]])
 
 
+def _along(
+    name: str, size: int, axes: Axes, bounds: Mapping[str, Interval], step: int
+) -> tuple[Interval, NDArray[Any] | None, NDArray[Any] | None]:
+    """An axis's ends; and unless it has even cells, their centres and edges, taken by `step`."""
+    places, is_node = axes.given.get(name), axes.centering == "node" and not axes.staggered
+    if places is None and is_node:
+        places = grid_coordinates(bounds.get(name, (0, size - 1)), size, "node")
+    if places is not None and len(places) == size > 1 and np.isfinite(places).all():
+        steps = np.diff(places)
+        if (steps > 0).all() or (steps < 0).all():
+            edges = edges_around(places, is_node)
+            return (float(edges[0]), float(edges[-1])), places[::step], edges[::step]
+    return bounds.get(name, (-0.5, size - 0.5)), None, None
+
+
 def _plane_panel(
     plane: Plane, axes: Axes, bounds: Mapping[str, Interval], notes: list[str]
 ) -> Panel:
-    ends, centres, edges = [], [], []
-    is_node = axes.centering == "node" and not axes.staggered
-    for name, size in zip((plane.across, plane.up), plane.values.shape[::-1], strict=False):
-        places = axes.given.get(name)
-        if places is None and is_node:
-            places = np.linspace(*bounds.get(name, (0, size - 1)), size)
-        steps = np.diff(places) if places is not None and len(places) == size > 1 else np.zeros(1)
-        if places is None or not np.isfinite(steps).all() or not (all(steps > 0) or all(steps < 0)):
-            ends.append(bounds.get(name, (-0.5, size - 0.5)))
-            centres.append(None), edges.append(None)  # type: ignore[func-returns-value]
-            continue
-        sides = edges_around(places, is_node)
-        ends.append((float(sides[0]), float(sides[-1])))
-        step = -1 if name == plane.up and not runs_downward(name) else 1
-        centres.append(places[::step]), edges.append(sides[::step])  # type: ignore[func-returns-value]
+    steps = 1, 1 if runs_downward(plane.up) else -1
+    each = zip((plane.across, plane.up), plane.values.shape[::-1], steps, strict=False)
+    found = [_along(name, size, axes, bounds, step) for name, size, step in each]
+    ends, centres, edges = zip(*found, strict=True)
     up = ends[-1][::-1] if runs_downward(plane.up) else ends[-1]
     note = ", ".join(dict.fromkeys(filter(None, [*plane.note.split(", "), *notes])))
     note = note.replace("=", " index ")  # Beside axes in metres, "z=12" would read as a place.
     panel = Panel(plane.across, plane.up, note, plane.values, (ends[0], up))
-    return panel._replace(centres=tuple(centres[::-1]), edges=tuple(edges[::-1]))
+    return panel._replace(centres=centres[::-1], edges=edges[::-1])
 
 
 def _magnitudes(values: NDArray[Any]) -> NDArray[Any]:
@@ -278,9 +282,7 @@ def _on_mesh(subject: Subject, array: NDArray[Any], frame: int) -> list[Panel]:
     dimension = CELL_TYPES[mesh.cell_type].dimension
 
     def outside() -> Facets:
-        if not np.array_equal(subject.kept.get("cells"), mesh.cells):  # type: ignore[arg-type]
-            subject.kept |= {"cells": mesh.cells, "faces": outer_faces(mesh)}
-        return surface(mesh, subject.kept["faces"], values, centering)
+        return surface(mesh, subject.faces(mesh), values, centering)
 
     def flat(i: int, j: int, facets: Callable[[], Facets], more: Sequence[str] = ()) -> Panel:
         margin = 0.04 * (mesh.cell_type == "line")
@@ -302,9 +304,9 @@ def _on_mesh(subject: Subject, array: NDArray[Any], frame: int) -> list[Panel]:
         return Panel("", "", note, values, (across, up), places @ eye[:, :2], facets=seen, eye=eye)
 
     if dimension < 3:
-        # A sheet that is flat at first may bend later.
-        plane = _plane_of(subject)
-        return [flat(*plane, outside)] if plane else list(map(aslant, list(_EYES)[:dimension]))
+        if subject.plane:
+            return [flat(subject.plane[0], subject.plane[1], outside)]
+        return list(map(aslant, list(_EYES)[:dimension]))
     if subject.is_bare:
         return list(map(aslant, _EYES))
     own, middle = corner_values(mesh, values, centering), [a / 2 + b / 2 for a, b in ends]
@@ -314,25 +316,6 @@ def _on_mesh(subject: Subject, array: NDArray[Any], frame: int) -> list[Panel]:
         for i, j, k in ((0, 1, 2), (0, 2, 1), (1, 2, 0))
     ]
     return [aslant("surface"), *cuts]
-
-
-def _plane_of(subject: Subject) -> tuple[int, int] | None:
-    """The two axes in which a mesh lies, if it is flat in all of its frames."""
-    if "plane" not in subject.kept:
-        assert subject.mesh is not None and subject.mesh_origin is not None
-        is_static = subject.mesh_origin.survey.leaves[subject.mesh.points].static
-        level = {0, 1, 2}
-        for frame in subject.kept.get("shown", subject.frames):
-            points = subject.mesh_at(frame).points
-            level &= (
-                {2}
-                if points.shape[1] < 3
-                else {n for n in level if len(np.unique(points[:, n])) < 2}
-            )
-            if is_static or not level or points.shape[1] < 3:
-                break
-        subject.kept["plane"] = tuple(sorted({0, 1, 2} - {max(level)})) if level else None
-    return subject.kept["plane"]
 
 
 def _seen(facets: Callable[[], Facets], eye: NDArray[Any]) -> Facets:

@@ -293,7 +293,7 @@ def _choose(
     }
 
     def subject(name: str) -> Subject:
-        about = bare.get(name, {}) | _described(name, survey, truth)
+        about: dict[str, Any] = bare.get(name, {}) | _described(name, survey, truth)
         if (dims := _given(by_leaf["dims"], name)) is not None:
             if "dims" in about and sorted(about["dims"]) == sorted(dims):
                 about["bounds"] = bounds_by_dim(about)
@@ -335,13 +335,13 @@ def _roles(subject: Subject, channel: str | None, by_leaf: dict[str, Any]) -> li
     """One channel of a leaf with its options; in a comparison, three times."""
     name = subject.name if channel is None else f"{subject.name}.{channel}"
     options = {key: _given(values, name) for key, values in by_leaf.items() if key != "dims"}
-    own = dataclasses.replace(subject, channel=channel, slices={}, kept={}, **options)
+    own = dataclasses.replace(subject, channel=channel, slices={}, **options)
     if subject.truth is None:
         return [own]
     options = {key: by_leaf[key].get(f"{name}.error") for key in ("limits", "colormap")}
     options["log"] = _given(by_leaf["log"], f"{name}.error")
     roles: list[Any] = [{"role": "prediction"}, {"role": "truth"}, {"role": "error", **options}]
-    return [dataclasses.replace(own, kept={}, **role) for role in roles]
+    return [dataclasses.replace(own, **role) for role in roles]
 
 
 def _best(subjects: list[Subject]) -> list[Subject]:
@@ -378,7 +378,7 @@ def _best(subjects: list[Subject]) -> list[Subject]:
 
 
 def _is_blank(subject: Subject, frame: int) -> bool:
-    alone = dataclasses.replace(subject, slices={}, kept={"shown": [frame]})
+    alone = dataclasses.replace(subject, slices={}, shown=[frame])
     shown = panels(alone, frame) if frame in subject.frames else []
     is_field = subject.form != "particles" and not subject.is_bare
     return all(is_field and (panel.values == panel.values.flat[0]).all() for panel in shown)
@@ -387,7 +387,9 @@ def _is_blank(subject: Subject, frame: int) -> bool:
 def _telling(scene: Run, subject: Subject, frames: list[int]) -> list[int]:
     """Of a long history, frames evenly apart, and from each stretch those with its extremes."""
     some = set(spread(frames, _HISTORY_FRAMES))
-    if len(some) < len(frames):
+    if len(some) == len(frames):
+        return frames
+    with contextlib.suppress(InputTypeError):  # A leaf that is None at times has no ranges.
         ranges = scene.ranges(subject.name, frames)
         for part in np.array_split(np.arange(len(frames)), _HISTORY_FRAMES // 4):
             picks = (-1.0 * ranges.min[part], ranges.max[part], ranges.nonfinite[part])
@@ -427,7 +429,7 @@ def _blocks(
         else:
             shown = spread(shown, count + skip)[-count:]
         skipped = len(own[subject.name]) - len(shown) if history and not asked else 0
-        subject.kept["shown"] = shown
+        subject.shown = shown
         blocks.append(Block(subject, shown, history, skipped=skipped))
     if not is_film and sum(len(one.frames) for one in blocks if not one.history) > _MOST_CELLS:
         raise refusal(

@@ -1,6 +1,7 @@
 """What `render` draws of a leaf: which kind of picture, and each frame's values."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -29,7 +30,7 @@ from simlog._model import (
     spatial_axes,
     spread,
 )
-from simlog._picture import drawn_names, planes
+from simlog._picture import drawn_names, outer_faces, planes
 from simlog.arrays import at_centres
 from simlog.errors import InputError, MissingDataError, suggest
 from simlog.tools._options import refusal
@@ -91,7 +92,9 @@ class Subject:
     shape: tuple[int, ...] = ()  # the largest in a few of its frames
     centering: str = "cell"  # on a mesh
     slices: dict[int, Any] = field(default_factory=dict)  # by frame, in the order of asking
-    kept: dict[str, Any] = field(default_factory=dict)  # what the next frame may use again
+    shown: list[int] = field(default_factory=list)  # the frames in the picture
+    hides: bool = False  # whether a cut that the user chose misses a value that is not finite
+    _faces: tuple[NDArray[Any], tuple[NDArray[Any], NDArray[Any]]] | None = None
 
     @property
     def units(self) -> str:
@@ -154,22 +157,42 @@ class Subject:
             return at_centres(array, own) if array.size else array
         assert self.truth is not None
         array, own = self.truth.read(self.name, frame), self.truth.survey.about(self.name)
-        ours = self.values(frame, "prediction").shape
+        shape = self.values(frame, "prediction").shape
         array = _aligned(at_centres(array, own), own, self.about) if array.size else array
-        if array.shape != ours:
+        if array.shape != shape:
             raise InputError(
-                f"{self.name!r} has the shape {ours}{at_frame(frame)}, and {array.shape} in "
+                f"{self.name!r} has the shape {shape}{at_frame(frame)}, and {array.shape} in "
                 f"{self.truth.survey.source.path}, so the two cannot be compared."
             )
         return array
 
     def mesh_at(self, frame: int) -> MeshArrays:
-        mesh, origin = self.mesh, self.mesh_origin or self.origin
-        origin = self.truth if self.role == "truth" and _holds(self.truth, mesh) else origin  # type: ignore[assignment]
-        assert mesh is not None
-        names = mesh.points, mesh.cells
-        arrays = [origin.read(name, frame) for name in names]
-        return mesh_arrays(mesh, *arrays, *map(origin.survey.about, names), at_frame(frame))  # type: ignore[arg-type]
+        mesh, origin = self.mesh, self.mesh_origin
+        assert mesh is not None and origin is not None
+        if self.truth and self.role == "truth" and _holds(self.truth, mesh):
+            origin = self.truth
+        points, cells = (origin.read(name, frame) for name in (mesh.points, mesh.cells))
+        said = origin.survey.about(mesh.points), origin.survey.about(mesh.cells)
+        return mesh_arrays(mesh, points, cells, *said, at_frame(frame))
+
+    @functools.cached_property
+    def plane(self) -> tuple[int, ...]:
+        """The two axes in which a mesh lies, unless it leaves them in a frame that is shown."""
+        assert self.mesh is not None and self.mesh_origin is not None
+        is_static = self.mesh_origin.survey.leaves[self.mesh.points].static
+        level = {0, 1, 2}
+        for frame in self.shown[:1] if is_static else self.shown:
+            if (points := self.mesh_at(frame).points).shape[1] < 3:
+                return 0, 1
+            if not (level := {axis for axis in level if len(np.unique(points[:, axis])) < 2}):
+                return ()
+        return tuple(sorted({0, 1, 2} - {max(level)}))
+
+    def faces(self, mesh: MeshArrays) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The outer ones, which are slow to find, and last until the cells change."""
+        if self._faces is None or not np.array_equal(self._faces[0], mesh.cells):
+            self._faces = mesh.cells, outer_faces(mesh)
+        return self._faces[1]
 
 
 def _holds(origin: Origin | None, mesh: Mesh | None) -> bool:
@@ -265,10 +288,11 @@ def _classify_on_mesh(subject: Subject, mesh: Mesh) -> None:
             )
     meshed = origin.frames_with(names)
     subject.frames = meshed if subject.frames == [STATIC] else subject.frames
-    if meshed != [STATIC] and (lacking := sorted({*subject.frames} - {*meshed}) or not meshed):
+    lacking = [] if meshed == [STATIC] else sorted({*subject.frames} - {*meshed})
+    if lacking or not meshed:
         raise InputError(
-            f"{subject.name!r} lacks its mesh{at_frame(STATIC if lacking is True else lacking[0])}"
-            f". Write {mesh.points!r} and {mesh.cells!r} with each frame, or as static leaves."
+            f"{subject.name!r} lacks its mesh{at_frame(min(lacking, default=STATIC))}. Write "
+            f"{mesh.points!r} and {mesh.cells!r} with each frame, or as static leaves."
         )
     probes, counts = spread(subject.frames, _PROBES), []
     three = (
