@@ -73,7 +73,7 @@ class Cutter:
         self.shapes = {name: shape_of(grid, name) for name in names if name in grid.leaves}
         self._still = unturned(len(grid.names))
         self._choices: list[list[Turn]] = []
-        self._routes = {self._still: {name: Route(name, (), ()) for name in self.shapes}}
+        self._routes = {self._still: {name: Route(name) for name in self.shapes}}
         rolled, reached = set[int](), {self._still}
         for symmetry in symmetries:
             with _blamed(repr(symmetry), path):
@@ -125,9 +125,9 @@ class Cutter:
             turn = then(turn, choices[chosen])
         routes, boxes = self._routes[turn], {}
         for name, out in outs.items():
-            origin, _, moves = routes[name]
+            origin = routes[name].origin
             boxes[origin] = out
-            if moves:
+            if routes[name].order:
                 boxes[origin] = np.empty((len(out), *shape_of(self._grid, origin)), out.dtype)
         parts = [
             [(name, box, stretches) for stretches in self._parts(name, starts, turn)]
@@ -136,7 +136,8 @@ class Cutter:
         for together in itertools.zip_longest(*parts):
             self._read(source, frames, list(filter(None, together)))
         for name, out in outs.items():
-            routes[name].follow(boxes[routes[name].origin], out)
+            if routes[name].order and out.size:
+                routes[name].follow(boxes[routes[name].origin], out)
 
     def _parts(self, name: str, starts: list[int], turn: Turn) -> Iterator[tuple[_Stretch, ...]]:
         """One, unless the box wraps round."""

@@ -19,32 +19,43 @@ Images = Mapping[str, tuple[str, int]]
 
 
 class Move(NamedTuple):
-    """Indices into stacks of frames, so the first axis is not the leaf's."""
+    """Of one component. The indices are into stacks of frames, so the first axis is theirs."""
 
     source: tuple[slice, ...]
     target: tuple[slice, ...]
     negated: bool
     # Padding belongs at the upper end. By axis, the order to take before the axis is reversed.
-    repadded: tuple[tuple[int, NDArray[np.intp]], ...] = ()
+    repadded: tuple[tuple[int, NDArray[np.intp]], ...]
 
 
 class Route(NamedTuple):
-    """How one leaf of an example comes about."""
+    """How one leaf of an example comes about: its components are mixed, and then its cells move."""
 
     origin: str  # the leaf that it is made of
-    order: tuple[int, ...]  # of the axes, after `source` and before `target`
-    moves: tuple[Move, ...]  # none if nothing changes
+    moves: tuple[Move, ...] = ()
+    # For the axes up to the last one in space: their directions, and then their order. Both are
+    # empty if nothing changes.
+    directions: tuple[slice, ...] = ()
+    order: tuple[int, ...] = ()
 
     def follow(self, box: NDArray[Any], out: NDArray[Any]) -> None:
+        """Both are C-contiguous, and `box` is overwritten."""
+        stays = all(move.source == move.target for move in self.moves)
+        mixed = box if stays else np.empty_like(box)
         for source, target, negated, repadded in self.moves:
-            part = box
+            part = box[source]
             for axis, taken in repadded:
                 part = part.take(taken, axis)
-            part = part[source].transpose(self.order)
             if negated:
-                np.negative(part, out=out[target])
-            else:
-                out[target] = part
+                np.negative(part, out=mixed[target])
+            elif repadded or not stays:
+                mixed[target] = part
+        self._cells(out)[...] = self._cells(mixed)[self.directions].transpose(self.order)
+
+    def _cells(self, array: NDArray[Any]) -> NDArray[Any]:
+        """With each cell's values as one item, which NumPy moves several times as fast."""
+        rows = array.reshape(*array.shape[: len(self.order)], -1)
+        return rows.view(f"V{rows.shape[-1] * array.itemsize}")[..., 0]
 
 
 def _labelled(labels: Sequence[str]) -> Components:
@@ -119,7 +130,8 @@ def _order(grid: Grid, turn: Turn, name: str, origin: str) -> list[int]:
     axes, along = grid.leaves[name]
     sources = {turn[position][0]: axis for position, axis in grid.leaves[origin].along.items()}
     theirs = shape_of(grid, origin)
-    if sources.keys() == along.keys() and len(theirs) == len(axes.shape):
+    alike = {*sources.values()} == {*along.values()} and len(theirs) == len(axes.shape)
+    if alike and sources.keys() == along.keys():
         moved = {along[position]: axis for position, axis in sources.items()}
         order = [moved.get(axis, axis) for axis in range(len(theirs))]
         if tuple(theirs[axis] for axis in order) == shape_of(grid, name):
@@ -145,13 +157,12 @@ def route(grid: Grid, turn: Turn, name: str, family: Components | None) -> Route
     """Raises Unfit."""
     images = {grid.names[a]: (grid.names[b], sign) for a, (b, sign) in enumerate(turn)}
     if all(image == (dim, 1) for dim, image in images.items()):
-        return Route(name, (), ())
+        return Route(name)
     origin, sign = _origin(name, family, images)
     order = _order(grid, turn, name, origin)
     axes, along = grid.leaves[origin]
     sign *= handedness(turn) if axes.pseudo else 1
     mirrored = {axis: position for position, axis in along.items() if turn[position][1] < 0}
-    whole = [_BACKWARDS if axis in mirrored else _ALL for axis in range(len(order))]
     mixes = {part: _mixed(origin, axes, part, images) for part in axes.components}
     if axes.staggered and [bool(part.directions) for part in mixes] != [True]:
         raise Unfit(f"{origin!r} is staggered, and does not have one component for each axis.")
@@ -163,7 +174,7 @@ def route(grid: Grid, turn: Turn, name: str, family: Components | None) -> Route
     }
     moves = []
     for entries in itertools.product(*map(enumerate, mixes.values())):
-        source, target = list(whole), [_ALL] * len(order)
+        source, target = [_ALL] * len(order), [_ALL] * len(order)
         repadded: list[tuple[int, NDArray[np.intp]]] = []
         for part, (to, (of, _)) in zip(mixes, entries, strict=True):
             source[part.axis], target[part.axis] = slice(of, of + 1), slice(to, to + 1)
@@ -172,4 +183,6 @@ def route(grid: Grid, turn: Turn, name: str, family: Components | None) -> Route
                     repadded.append((axis + 1, _repadded(grid, axes, position)))
         negated = sign * math.prod(one for _, (_, one) in entries) < 0
         moves.append(Move((_ALL, *source), (_ALL, *target), negated, tuple(repadded)))
-    return Route(origin, (0, *(axis + 1 for axis in order)), tuple(moves))
+    outer = range(max(along.values(), default=-1) + 1)
+    directions = _ALL, *(_BACKWARDS if axis in mirrored else _ALL for axis in outer)
+    return Route(origin, tuple(moves), directions, (0, *(order[axis] + 1 for axis in outer)))
