@@ -1,0 +1,190 @@
+"""The scores of one scene against another, leaf by leaf and time by time."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._model import (
+    NUMERIC,
+    Survey,
+    covers,
+    is_numeric,
+    leaf_names,
+    require_leaves,
+    statistics_components,
+)
+from simlog._storage import PathLike
+from simlog.errors import InputError, InputTypeError, warn
+from simlog.metrics._scores import EPS, correlation, mse, nrmse, vrmse
+from simlog.scene import Run, Scene, source_of
+
+_SCORES = ("mse", "nrmse", "vrmse", "correlation")
+_BYTES_AT_ONCE = 8 << 20
+_NEAR = 1e-3  # of the step between two times. Sums of time steps, and float32, are rounded.
+
+
+def evaluate(
+    prediction: Run | PathLike,
+    truth: Run | PathLike,
+    names: str | Iterable[str] | None = None,
+    *,
+    eps: float = EPS,
+) -> dict[str, dict[str, NDArray[Any]]]:
+    """Score a rollout. Frames are matched by their times, or by number if either scene has none.
+
+    As in The Well, each component is scored by itself, and their scores are averaged.
+
+    Args:
+        prediction: A scene, its path, or a member of a dataset.
+        truth: The same. It may have more frames and leaves.
+        names: Leaves or subtrees. By default, the numbers that both have, except static ones.
+        eps: As for `nrmse` and `vrmse`.
+
+    Returns:
+        By leaf, a dict of arrays with an entry for each matched frame: "time", "frame" (the
+        prediction's), "mse", "nrmse", "vrmse" and "correlation". `pandas.DataFrame` takes one.
+
+    Raises:
+        MissingDataError: A scene lacks one of `names`.
+        InputError: No frames or leaves match, or a leaf differs in its shape or its axes.
+    """
+    runs = _run(prediction), _run(truth)
+    ours, theirs = (Survey(source_of(run)) for run in runs)
+    frames, partners, times = _matched(ours, theirs)
+    scores = {}
+    for name in _chosen(ours, theirs, names):
+        both = np.isin(frames, ours.frames_with([name]))
+        both &= np.isin(partners, theirs.frames_with([name]))
+        if not both.any():
+            raise InputError(f"{runs[0].path} and {runs[1].path} never have {name!r} at one time.")
+        found = _scored(runs, (ours, theirs), name, frames[both], partners[both], eps)
+        scores[name] = {"time": times[both], "frame": frames[both], **found}
+    return scores
+
+
+def _run(given: Any) -> Run:
+    if isinstance(given, Run):
+        return given
+    if isinstance(given, str | os.PathLike):
+        return Scene.at(given)
+    raise InputTypeError(
+        f"evaluate takes two scenes or their paths, not a {type(given).__name__}. For arrays, use "
+        "mse, nrmse, vrmse or correlation."
+    )
+
+
+def _matched(ours: Survey, theirs: Survey) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """The prediction's frames that the truth has too, the truth's, and their times."""
+    a, b = ours.source, theirs.source
+    by_time = not (np.isnan(a.times()).all() or np.isnan(b.times()).all())
+    own, other = (a.times(), b.times()) if by_time else (a.frames(), b.frames())
+    order = np.argsort(other)[: np.isfinite(other).sum()]
+    other, nearest, found = other[order], np.zeros(0, int), np.zeros(0, bool)
+    if len(other):
+        nearest = np.searchsorted((other[1:] + other[:-1]) / 2, own)
+        gaps = np.diff(other)
+        if not gaps.all():
+            raise InputError(
+                f"{b.path} has several frames at the time {other[gaps.argmin()]}, so it is "
+                "unclear which is the truth."
+            )
+        steps = np.minimum(np.r_[np.inf, gaps], np.r_[gaps, np.inf]) if len(gaps) else abs(other)
+        room = np.maximum(_NEAR * steps, np.minimum(2e-7 * abs(other), steps / 4)) * by_time
+        found = abs(other[nearest] - own) <= room[nearest]
+    what = "time" if by_time else "frame number"
+    if not found.any():
+        raise InputError(f"{a.path} and {b.path} have no {what} in common, so nothing is scored.")
+    if not found.all():
+        warn(
+            f"{(~found).sum()} of the {len(found)} frames of {a.path} are not scored, as {b.path} "
+            f"lacks their {what}. The first is frame {a.frames()[found.argmin()]}."
+        )
+    chosen = order[nearest[found]]
+    times = np.where(np.isnan(a.times()[found]), b.times()[chosen], a.times()[found])
+    return a.frames()[found], b.frames()[chosen], times
+
+
+def _has_numbers(survey: Survey, name: str) -> bool:
+    survey.look(survey.frames_with([name])[:1], [name])
+    return all(
+        form.kind in NUMERIC and is_numeric(form.dtype) for form in survey.leaves[name].forms
+    )
+
+
+def _chosen(ours: Survey, theirs: Survey, names: Any) -> list[str]:
+    if names is None:
+        chosen = [n for n, leaf in ours.leaves.items() if not leaf.static and _has_numbers(ours, n)]
+        alone = [name for name in chosen if name not in theirs.leaves]
+        if len(alone) == len(chosen):
+            raise InputError(
+                f"{ours.source.path} has numbers in the leaves {chosen}, and {theirs.source.path} "
+                f"has none of those, only {list(theirs.leaves)}."
+            )
+        if alone:
+            warn(f"The leaves {alone} are not scored, as {theirs.source.path} lacks them.")
+        return [name for name in chosen if name not in alone]
+    roots = leaf_names(names, "names")
+    require_leaves(roots, list(ours.leaves), ours.source.path, "names")
+    chosen = [name for name in ours.leaves if covers(roots, name)]
+    chosen = [name for name in chosen if name in roots or _has_numbers(ours, name)]
+    require_leaves(chosen, list(theirs.leaves), theirs.source.path, "names")
+    return chosen
+
+
+def _require_alike(surveys: tuple[Survey, Survey], name: str) -> None:
+    """Transposed squares, or swapped components, have the right shape and mean something else."""
+    a, b = (survey.axes(name) for survey in surveys)
+    said = [(one.space_names, [part.labels for part in one.components]) for one in (a, b)]
+    labelled = all(one.components and all(part.labels for part in one.components) for one in (a, b))
+    if not (a.guessed or b.guessed) and (
+        said[0][0] != said[1][0] or (labelled and said[0][1] != said[1][1])
+    ):
+        raise InputError(
+            f"The axes and components of {name!r} are {said[0]} in {surveys[0].source.path} and "
+            f"{said[1]} in {surveys[1].source.path}. Store them in one order."
+        )
+
+
+def _widened(array: NDArray[Any]) -> NDArray[Any]:
+    """The squares of a rollout that has blown up overflow float32."""
+    return array.astype(np.result_type(array, float)) if array.dtype.kind in "fc" else array
+
+
+def _scored(
+    runs: tuple[Run, Run],
+    surveys: tuple[Survey, Survey],
+    name: str,
+    frames: NDArray[Any],
+    partners: NDArray[Any],
+    eps: float,
+) -> dict[str, NDArray[Any]]:
+    _require_alike(surveys, name)
+    about = {**surveys[0].about(name), **surveys[1].about(name)}
+    rows, start = [], 0
+    while start < len(frames):
+        # As many frames at once as have one shape and fit in little memory.
+        ((form,),) = surveys[0].source.describe(frames[start : start + 1], [name])
+        some = frames[start : start + min(_BYTES_AT_ONCE // (form.nbytes + 1) + 1, 256)]
+        shapes = [one.shape for (one,) in surveys[0].source.describe(some, [name])]
+        stop = start + next((n for n, one in enumerate(shapes) if one != form.shape), len(some))
+        kept = statistics_components(form.shape, about.get("dims"), about.get("components", ()))
+        axes = [axis + 1 for axis in range(len(form.shape)) if axis not in kept]
+        a = _widened(runs[0].read_frames(name, frames[start:stop]))
+        b = _widened(runs[1].read_frames(name, partners[start:stop]))
+        try:
+            found = (
+                mse(a, b, axes=axes),
+                nrmse(a, b, axes=axes, eps=eps),
+                vrmse(a, b, axes=axes, eps=eps),
+                correlation(a, b, axes=axes),
+            )
+        except (InputError, InputTypeError) as error:
+            raise type(error)(
+                f"Cannot score {name!r} from frame {frames[start]} of {runs[0].path} on. {error}"
+            ) from None
+        rows.append([one.reshape(stop - start, -1).mean(1) for one in found])
+        start = stop
+    return dict(zip(_SCORES, np.concatenate(rows, axis=1), strict=True))

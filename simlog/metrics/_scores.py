@@ -1,0 +1,193 @@
+"""The scores of arrays. They stay in the arrays' library, so gradients and `jit` pass through."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from simlog.arrays import adapter_for, to_numpy
+from simlog.errors import InputError, InputTypeError, warn
+from simlog.losses import backend_for
+
+Which: TypeAlias = int | Sequence[int] | None
+
+EPS = 1e-7  # The Well's
+
+
+def _library(value: Any) -> str:
+    cls: type = type(value)
+    adapter = adapter_for(cls)
+    return adapter.LIBRARY if adapter and adapter.LIBRARY in ("jax", "torch") else "numpy"
+
+
+class _Operands:
+    """Arrays of one shape in one library, as real or complex numbers, and the axes to reduce."""
+
+    def __init__(self, axes: Which, **given: Any) -> None:
+        libraries = {_library(value): value for value in given.values()}
+        libraries.pop("numpy", None)
+        if len(libraries) > 1:
+            raise InputTypeError("One array is JAX's and one torch's. Convert them to one kind.")
+        self._model = next(iter(libraries.values()), np.empty(0))
+        self.library, self.backend = _library(self._model), backend_for(self._model)
+        self.xp = self.backend.xp
+        self.arrays = [self._numbers(name, value) for name, value in given.items()]
+        shape, *others = (tuple(array.shape) for array in self.arrays)
+        if others and others != [shape]:
+            raise InputError(
+                f"The prediction has the shape {shape} and the truth {others[0]}. They must be "
+                "the same, as broadcasting would compare the wrong values."
+            )
+        try:
+            every = range(len(shape)) if axes is None else axes
+            self.axes = normalize_axis_tuple(every, len(shape), "axes")  # type: ignore[arg-type]
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"axes must be positions of different axes in the shape {shape}, not {axes!r}."
+            ) from error
+        self.count = math.prod(shape[axis] for axis in self.axes)
+        if not self.count:
+            raise InputError(f"The shape {shape} has no values along the axes {self.axes}.")
+
+    def _numbers(self, name: str, value: Any) -> Any:
+        try:
+            if _library(value) == "numpy":
+                value = value if np.ma.isMaskedArray(value) else to_numpy(value)
+                return self.moved(np.ma.filled(backend_for(np.empty(0)).inexact(value), np.nan))
+            return self.backend.inexact(value)
+        except InputTypeError:
+            raise InputTypeError(
+                f"The {name} must be an array of numbers, not a {type(value).__name__}. For "
+                "scenes use evaluate, and for structs simlog.struct.map."
+            ) from None
+
+    def moved(self, array: Any) -> Any:
+        """A NumPy array in the library of the others, and on their device."""
+        if self.library == "torch":
+            return self.xp.as_tensor(np.array(array, order="C"), device=self._model.device)
+        return self.xp.asarray(array)
+
+    def mean(self, x: Any, keepdims: bool = False) -> Any:
+        if not self.axes:  # torch would take that for all.
+            return x
+        if self.library != "numpy":
+            return x.mean(axis=self.axes, keepdims=keepdims)
+        # Along any axis but the last, NumPy adds one by one, and float32 loses its digits.
+        return x.mean(self.axes, np.result_type(x, float), keepdims=keepdims).astype(x.dtype)
+
+    def power(self, x: Any) -> Any:
+        """The mean square."""
+        return self.mean(x.real**2 + x.imag**2 if self.backend.is_complex(x) else x**2)
+
+    def centred(self, x: Any) -> Any:
+        # Taking one value off first leaves a constant exactly zero.
+        x = x - x[tuple(slice(1 if axis in self.axes else None) for axis in range(x.ndim))]
+        return x - self.mean(x, keepdims=True)
+
+    def relative_error(self, scale: Any, eps: float) -> Any:
+        if not isinstance(eps, numbers.Real) or not 0 <= eps < math.inf:
+            raise InputError(f"eps must be a number from 0 up, not {eps!r}.")
+        if self.library == "numpy" and eps == EPS and np.any((scale > 0) & (scale < 10 * eps)):
+            warn(
+                f"The truth is so small that eps={eps}, which The Well adds to its square, makes "
+                "the error look smaller than it is. Pass eps=0, or use other units."
+            )
+        return (self.power(self.arrays[0] - self.arrays[1]) / (scale + float(eps))) ** 0.5
+
+
+def mse(prediction: Any, truth: Any, *, axes: Which = None) -> Any:
+    """The mean squared error.
+
+    Args:
+        prediction: A NumPy, JAX or torch array. NumPy's may be mixed with either of the others.
+        truth: An array of the same shape.
+        axes: Those to average over, such as the axes in space. By default, all.
+
+    Returns:
+        An array of the same library, with the other axes.
+
+    Raises:
+        InputError: The shapes differ, or `axes` does not fit them.
+    """
+    both = _Operands(axes, prediction=prediction, truth=truth)
+    return both.power(both.arrays[0] - both.arrays[1])
+
+
+def nrmse(prediction: Any, truth: Any, *, axes: Which = None, eps: float = EPS) -> Any:
+    """`sqrt(mse / (mean(truth²) + eps))`, as in The Well. Predicting zero scores 1.
+
+    The other arguments, the result and the errors are those of `mse`.
+    """
+    both = _Operands(axes, prediction=prediction, truth=truth)
+    return both.relative_error(both.power(both.arrays[1]), eps)
+
+
+def vrmse(prediction: Any, truth: Any, *, axes: Which = None, eps: float = EPS) -> Any:
+    """`sqrt(mse / (variance(truth) + eps))`, as in The Well. Predicting the mean scores about 1.
+
+    The variance is divided by n - 1, so one value alone gives NaN. The other arguments, the result
+    and the errors are those of `mse`.
+    """
+    both = _Operands(axes, prediction=prediction, truth=truth)
+    unbiased = both.count / (both.count - 1) if both.count > 1 else math.nan
+    return both.relative_error(both.power(both.centred(both.arrays[1])) * unbiased, eps)
+
+
+def correlation(prediction: Any, truth: Any, *, axes: Which = None) -> Any:
+    """Pearson's coefficient, from -1 to 1, and 0 where either array is constant.
+
+    The Well's `PearsonR` is this times (n - 1) / n. Complex values count as their two parts. The
+    arguments, the result and the errors are those of `mse`.
+    """
+    both = _Operands(axes, prediction=prediction, truth=truth)
+    a, b = map(both.centred, both.arrays)
+    product = (a * b.conj()).real if any(map(both.backend.is_complex, (a, b))) else a * b
+    # Where a power is zero, so is the product. Adding 1 there also keeps the gradient finite.
+    first, second = ((power + (power == 0)) ** 0.5 for power in map(both.power, (a, b)))
+    return both.mean(product) / first / second
+
+
+def spectrum(
+    field: Any, *, axes: Which = None, lengths: Sequence[float] | None = None
+) -> tuple[Any, Any]:
+    """The power of a periodic field in shells of wavenumbers.
+
+    Args:
+        field: A NumPy, JAX or torch array.
+        axes: The axes in space. By default, all.
+        lengths: The domain's extent along each of them, where the cells are not squares or cubes.
+
+    Returns:
+        The wavenumbers 0, 1, 2, ..., in waves along the domain's longest side, and the power of
+        the modes that are nearest to each. It has the other axes and then one for the shells, along
+        which it adds up to the field's mean square.
+
+    Raises:
+        InputError: `axes` or `lengths` does not fit the field.
+    """
+    one = _Operands(axes, field=field)
+    (array,), xp = one.arrays, one.xp
+    sizes = [array.shape[axis] for axis in one.axes]
+    sides = np.array(sizes if lengths is None else lengths, float)
+    if not sizes or sides.shape != (len(sizes),) or not (np.isfinite(sides) & (sides > 0)).all():
+        raise InputError(
+            f"A spectrum takes at least one axis, and a positive length for each. The axes are "
+            f"{one.axes}, and lengths is {lengths!r}."
+        )
+    waves = [np.fft.fftfreq(n) * n * sides.max() / s for n, s in zip(sizes, sides, strict=True)]
+    squares = sum(wave**2 for wave in np.meshgrid(*waves, indexing="ij", sparse=True))
+    shells = np.floor(np.sqrt(squares) + 0.5).astype(np.int32).ravel()
+    last, count = tuple(range(-len(sizes), 0)), int(shells.max()) + 1
+    power = one.backend.power_spectrum(xp.moveaxis(array, one.axes, last) / one.count, last)
+    others = tuple(power.shape[: -len(sizes)])
+    power = power.reshape(math.prod(others), one.count)
+    if one.library == "torch":
+        summed = power.new_zeros(len(power), count).index_add(1, one.moved(shells), power)
+    elif one.library == "jax":
+        summed = xp.zeros((len(power), count), power.dtype).at[:, shells].add(power)
+    else:
+        summed = np.array([np.bincount(shells, row) for row in power], power.dtype)
+    return one.moved(np.arange(count)), summed.reshape(*others, count)

@@ -1,0 +1,168 @@
+import types
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from the_well.benchmark.metrics import spatial, spectral
+
+from simlog import Scene, metrics
+from simlog.errors import InputError, InputTypeError, MissingDataError
+
+LIBRARIES = {"numpy": np.asarray, "jax": jnp.asarray, "torch": torch.from_numpy}
+SCORES = {"mse": spatial.MSE, "nrmse": spatial.NRMSE, "vrmse": spatial.VRMSE}
+
+
+def pair(*shape, dtype="f4"):
+    truth, error = np.random.default_rng(0).normal(size=(2, *shape))
+    return (truth + 2 + 0.3 * error).astype(dtype), (truth + 2).astype(dtype)
+
+
+def meta(count):
+    return types.SimpleNamespace(n_spatial_dims=count)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("space", [(9,), (6, 5), (4, 5, 3)])
+def test_scores_agree_with_the_wells(library, space):
+    a, b = pair(2, 3, *space, 3)
+    b[..., 0], b[..., 1] = 0.5, 0.001 * b[..., 1]  # where its eps counts
+    axes, x, y = range(2, 2 + len(space)), *map(LIBRARIES[library], (a, b))
+    for name, theirs in SCORES.items():
+        with warnings.catch_warnings(action="ignore"):
+            ours = getattr(metrics, name)(x, y, axes=axes)
+        assert type(ours) is type(x) and ours.dtype == x.dtype
+        np.testing.assert_allclose(ours, theirs()(a, b, meta(len(space))), rtol=1e-5)
+    biased = spatial.PearsonR()(a, b, meta(len(space))) / (1 - 1 / np.prod(space))
+    np.testing.assert_allclose(metrics.correlation(x, y, axes=axes), biased, atol=1e-3)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_analytic_values_in_any_dtype(library):
+    array, wave = LIBRARIES[library], np.exp(2j * np.pi * np.arange(16) / 16).astype("c8")
+    a, b = pair(5, 7)
+    assert metrics.correlation(array(1e-9 * a), b) == pytest.approx(
+        np.corrcoef(a.flat, b.flat)[0, 1]
+    )
+    assert metrics.correlation(array(1j * wave), wave) == pytest.approx(0, abs=1e-6)
+    assert metrics.nrmse(array(0 * wave), wave) == pytest.approx(1)
+    assert metrics.mse(array(np.uint8([0, 0])), array(np.uint8([200, 0]))) == 20_000
+    assert metrics.mse(array(np.float16([600])), np.float16([0])) == 360_000
+    np.testing.assert_array_equal(metrics.mse(array(a), b, axes=()), (a - b) ** 2)
+
+
+def test_gradients_pass_through_every_score():
+    a, b = pair(4, 6)
+    for score in [metrics.mse, metrics.nrmse, metrics.vrmse, metrics.correlation, None]:
+        loss = (lambda x: metrics.spectrum(x)[1][2]) if score is None else lambda x: score(x, b)  # noqa: B023
+        x = torch.tensor(a, requires_grad=True)
+        loss(x).backward()
+        assert x.grad.any()
+        np.testing.assert_allclose(jax.jit(jax.grad(loss))(a), x.grad, atol=1e-6)
+
+
+def test_long_float32_axes_keep_their_digits():
+    truth = np.full((1 << 21, 2), 0.1, "f4")
+    np.testing.assert_allclose(metrics.mse(0 * truth, truth, axes=0), 0.01, rtol=1e-6)
+
+
+def test_bad_operands_are_refused_and_a_small_truth_is_pointed_out():
+    a, b = pair(4, 4)
+    with pytest.raises(InputError, match=r"\(4, 4\) and the truth \(4, 1\)"):
+        metrics.mse(a, b[:, :1])
+    for axes in (2, (0, 0), "x"):
+        with pytest.raises(InputError, match="axes must be"):
+            metrics.mse(a, b, axes=axes)
+    with pytest.raises(InputTypeError, match="prediction must be an array"):
+        metrics.mse({"u": a}, b)
+    with pytest.raises(InputTypeError, match="one kind"):
+        metrics.mse(jnp.asarray(a), torch.from_numpy(b))
+    with pytest.warns(UserWarning, match="eps=0"):
+        metrics.vrmse(1e-6 * a, 1e-6 * b)
+    assert metrics.vrmse(1e-6 * a, 1e-6 * b, eps=0) == pytest.approx(metrics.vrmse(a, b), 1e-5)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_wave_has_its_power_in_its_shell(library):
+    y, x = 2 * np.pi / 32 * np.mgrid[:16, :32]
+    fields = np.float32([2 * np.sin(3 * x + 4 * y), 3 + np.cos(6 * y)])
+    k, power = metrics.spectrum(LIBRARIES[library](np.moveaxis(fields, 0, 1)), axes=(0, 2))
+    wanted = np.zeros((2, 24))
+    wanted[0, 5], wanted[1, 0], wanted[1, 6] = 2, 9, 0.5
+    assert k.tolist() == list(range(24))
+    np.testing.assert_allclose(power, wanted, atol=1e-5)
+    assert metrics.spectrum(np.cos(6 * y), lengths=(1, 1))[1].argmax() == 3
+
+
+def test_the_spectrum_agrees_with_the_wells_in_the_same_shells():
+    field = pair(12, 12, 12, 1)[0]
+    k, power = metrics.spectrum(field[..., 0])
+    edges = torch.arange(len(k) + 1).sub(0.5).mul(2 * np.pi / 12)
+    _, mean, _, counts = spectral.power_spectrum(
+        torch.from_numpy(field), meta(3), edges, return_counts=True
+    )
+    np.testing.assert_allclose(power, mean[:, 0] * counts[:-1] / 12**6, rtol=1e-4)
+    assert power.sum() == pytest.approx(np.mean(field**2), 1e-5)
+
+
+@pytest.fixture
+def run(tmp_path):
+    def record(times=None, **leaves):
+        with Scene.create(tmp_path) as scene:
+            scene.write_static({"mask": np.ones(3)})
+            for n, values in enumerate(zip(*leaves.values(), strict=True)):
+                frame = dict(zip(leaves, values, strict=True)) | {"note": "text"}
+                scene.write(frame, time=None if times is None else times[n])
+        return scene
+
+    return record
+
+
+def test_a_rollout_is_scored_by_leaf_and_time(run):
+    a, b = pair(9, 6, 5, 2)
+    truth = run(np.cumsum([0.1] * 9), u=b, p=b[..., 0], extra=b)
+    prediction = run(np.float32([0.3, 0.6, 0.9]), u=a[2::3], p=a[2::3, ..., 0])
+    scores = metrics.evaluate(prediction, truth.path)
+    assert list(scores) == ["u", "p"] and list(metrics.evaluate(prediction, truth, "p")) == ["p"]
+    table = pd.DataFrame(scores["u"])
+    np.testing.assert_allclose(table[["time", "frame"]].T, [[0.3, 0.6, 0.9], [0, 1, 2]])
+    for name, theirs in SCORES.items():
+        wanted = theirs()(a[2::3], b[2::3], meta(2))
+        np.testing.assert_allclose(table[name], wanted.mean(-1), rtol=1e-5)
+        np.testing.assert_allclose(scores["p"][name], wanted[:, 0], rtol=1e-5)
+
+
+def test_frames_without_times_are_matched_by_number_and_may_change_shape(run):
+    sizes = [np.ones(n) for n in (5, 5, 7)]
+    scores = metrics.evaluate(
+        run(q=[n * one for n, one in enumerate(sizes)]), run([4, 5, 6], q=sizes)
+    )
+    assert scores["q"]["mse"].tolist() == [1, 0, 1] and scores["q"]["time"].tolist() == [4, 5, 6]
+
+
+def test_what_cannot_be_scored_is_named(run):
+    a, b = pair(3, 6, 6)
+    truth = run([0, 1, 2], u=b)
+    with pytest.warns(UserWarning, match="1 of the 3 frames.*frame 1"):
+        assert metrics.evaluate(run([0, 1.5, 2], u=a), truth)["u"]["time"].tolist() == [0, 2]
+    with pytest.warns(UserWarning, match=r"\['v'\] are not scored"):
+        metrics.evaluate(run(u=a, v=a), truth)
+    with pytest.raises(InputError, match="no time in common"):
+        metrics.evaluate(run([5, 6, 7], u=a), truth)
+    with (
+        pytest.raises(InputError, match="several frames at the time 1"),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        metrics.evaluate(truth, run([0, 1, 1], u=a))
+    with pytest.raises(MissingDataError, match="'v'"):
+        metrics.evaluate(run(v=a), truth, ["v"])
+    with pytest.raises(InputError, match="Cannot score 'u'.*shape"):
+        metrics.evaluate(run(u=a[:, :5]), truth)
+    transposed = run(u=a)
+    transposed.annotate("u", dims="xy")
+    truth.annotate("u", dims="yx")
+    with pytest.raises(InputError, match="one order"):
+        metrics.evaluate(transposed, truth)
