@@ -10,6 +10,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils.tensorboard import SummaryWriter as TorchWriter
 
+from simlog import EventReader
 from simlog.errors import InputTypeError
 from simlog.proto.tensor_pb2 import TensorProto
 from simlog.summary._tensors import from_tensor
@@ -125,3 +126,18 @@ def test_tensors_decode_as_tensorflow_decodes_them(name):
     for proto in [tf.make_tensor_proto(array), tf.make_tensor_proto(array[0, 1], shape=(2, 2))]:
         ours = from_tensor(TensorProto.FromString(proto.SerializeToString()))
         np.testing.assert_array_equal(ours, tf.make_ndarray(proto), strict=True)
+
+
+@pytest.mark.parametrize("peer", [TorchWriter, tensorboardX.SummaryWriter])
+def test_points_that_a_peer_logged_under_one_step_can_all_be_read(run, peer):
+    points = [(0, 1), (0, 2), (1, 3), (2, 4), (1, 5)]
+    with peer(str(run)) as writer:
+        for step, value in points:
+            writer.add_scalar("loss", value, step)
+            writer.add_text("note", str(value), step)
+    assert [point[:2] for point in EventReader(run).scalars("loss")] == [(0, 2), (1, 5)]
+    reader = EventReader(run, repeats="all")
+    assert [point[:2] for point in reader.scalars("loss")] == sorted(points)
+    assert [text.value for text in reader.text("note/text_summary")] == list("12354")
+    with pytest.raises(ValueError, match="repeats must be"):
+        EventReader(run, repeats="first")

@@ -104,3 +104,10 @@ def test_axis_names_from_the_caller_or_an_adapter_decide_orientation(writer, rea
     for tag in ["named", "grid", "staggered/u"]:
         np.testing.assert_array_equal(read().images(tag)[0].pixels(), plain)
     np.testing.assert_array_equal(read().points("cloud")[0].value, values.T)
+
+
+@pytest.mark.parametrize("text", ["plain words", "", "*a*\n```\n\n", "```\nb\n```"])
+def test_logged_text_is_read_back_as_it_was(writer, read, text):
+    writer.log({"note": text, "table": np.array([[text, "_x_"]])}, 0)
+    assert read().text("note")[0].value == text
+    assert read().text("table")[0].value == [[text, "_x_"]]

@@ -113,3 +113,16 @@ def test_audio_is_mono_or_stereo_pcm(writer, read):
         writer.audio("a", np.zeros((2, 100)), 4)
     with pytest.raises(InputError, match="hertz"):
         writer.audio("a", [0.0], 4, 0)
+
+
+def test_a_matplotlib_figure_is_logged_as_it_is_drawn(writer, read):
+    from matplotlib.figure import Figure
+
+    red, blue = (Figure((2, 1), dpi=50, facecolor=colour) for colour in ("red", "blue"))
+    writer.figure("one", red, 3)
+    writer.figure("two", [red, blue], 3)
+    (one,), (two,) = read().images("one"), read().images("two")
+    assert one.step == 3 and one.pixels().shape == (50, 100, 4)
+    assert (one.pixels() == [255, 0, 0, 255]).all() and (two.pixels(1) == [0, 0, 255, 255]).all()
+    with pytest.raises(TypeError, match=r"Pass its \.figure"):
+        writer.figure("axes", red.subplots(), 0)

@@ -183,3 +183,10 @@ def test_the_fast_path_for_scalars_agrees_with_parsing(file, run, monkeypatch):
     for key in plain._index.series():
         found, expected = (reader._index.files[0].series[key] for reader in (fast, plain))
         np.testing.assert_array_equal(found, expected)
+
+
+def test_all_repeats_still_leave_out_what_was_rewound(run, writer):
+    for step in (0, 0, 1, 1):
+        writer.scalar("a", step, step)
+    writer.rewind(0)
+    assert [point.step for point in EventReader(run, repeats="all").scalars("a")] == [0, 0]

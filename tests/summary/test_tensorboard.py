@@ -1,6 +1,7 @@
 """A real TensorBoard, with each of its loaders, serves what was written."""
 
 import contextlib
+import html
 import http.client
 import io
 import json
@@ -21,6 +22,7 @@ from simlog.proto.graph_pb2 import GraphDef, MetaGraphDef, RunMetadata
 
 PIXELS = np.arange(120, dtype=np.uint8).reshape(2, 4, 5, 3)
 POINTS = np.arange(12, dtype=np.float32).reshape(4, 3)
+LITERAL = "__init__.py: *a* <b> [x](y) &amp;\n# ```\n1. z"
 
 
 def eventually(look, expected):
@@ -123,6 +125,10 @@ def board(request, tmp_path_factory):
         write_kinds(writer)
     with SummaryWriter(logdir / "meta") as writer:
         writer.add_meta_graph(MetaGraphDef(graph_def=graph("inner")))
+    for number, clip in enumerate([10, None, 2.5, float("inf"), 2**60 + 1]):
+        with SummaryWriter(logdir / f"clip{number}") as writer:
+            writer.hparams({"clip": clip})
+            writer.log({"path": LITERAL, "table": np.array(["*a*", "b"])}, 0)
     runs = [path.name for path in logdir.iterdir()]
     for run in runs:
         with SummaryWriter(logdir / run) as writer:
@@ -194,7 +200,7 @@ def test_points(board):
 
 
 def test_hparams(board):
-    request = {"allowedStatuses": ["STATUS_UNKNOWN"], "sliceSize": 10}
+    request = {"allowedStatuses": ["STATUS_UNKNOWN"], "sliceSize": 20}
     groups = board.get("hparams/session_groups", json.dumps(request))["sessionGroups"]
     (group,) = [group for group in groups if group["name"] == "kinds"]
     assert group["hparams"] == {"dt": 0.5, "solver.name": "cg", "on": True, "shape": "[1, null]"}
@@ -202,6 +208,25 @@ def test_hparams(board):
         "Δ t": 749.5,
         "loaded": 1,
     }
+
+
+def test_hparams_sort_although_some_runs_have_no_number(board):
+    columns = [{"hparam": "clip", "order": "ORDER_ASC"}]
+    request = {"allowedStatuses": ["STATUS_UNKNOWN"], "sliceSize": 20, "colParams": columns}
+    groups = board.get("hparams/session_groups", json.dumps(request))["sessionGroups"]
+    assert [group["hparams"] for group in groups if group["name"].startswith("clip")] == [
+        {"clip": 2.5},
+        {"clip": 10},
+        {},
+        {"clip (as text)": "Infinity"},
+        {"clip (as text)": str(2**60 + 1)},
+    ]
+
+
+def test_text_from_log_is_shown_as_it_is(board):
+    (entry,) = board.get("text/text", run="clip0", tag="path")
+    assert entry["text"] == f"<pre><code>{html.escape(LITERAL)}\n</code></pre>"
+    assert "*a*" in board.get("text/text", run="clip0", tag="table")[0]["text"]
 
 
 def test_graphs_and_run_metadata(board):
