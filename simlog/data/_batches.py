@@ -4,7 +4,6 @@ import collections
 import copy
 import os
 import types
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from time import perf_counter
@@ -17,7 +16,7 @@ from simlog._model import whole_number
 from simlog._storage import thread_count
 from simlog.data._order import Order
 from simlog.data._pace import Pace
-from simlog.errors import InputError, InputTypeError
+from simlog.errors import InputError, InputTypeError, warn
 from simlog.tracing import span
 
 
@@ -67,10 +66,9 @@ class Batches(Iterator[Any]):
 
     def __iter__(self) -> Self:
         if self._spent:
-            warnings.warn(
+            warn(
                 "These batches were used up in an earlier pass, so this one is empty. all_batches "
-                "gives one epoch. For a new epoch at each pass, use reader.loader(...).",
-                stacklevel=2,
+                "gives one epoch. For a new epoch at each pass, use reader.loader(...)."
             )
         return self
 

@@ -5,7 +5,6 @@ import heapq
 import itertools
 import json
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ import numpy as np
 
 from simlog.data._order import permute
 from simlog.data._windows import property_of
-from simlog.errors import InputError, InputTypeError
+from simlog.errors import InputError, InputTypeError, warn
 from simlog.scene import Run, for_each
 
 
@@ -92,12 +91,11 @@ def _warn_of_gaps(
     filled = set(zip(strata, parts, strict=True))
     for stratum, part in itertools.product(dict.fromkeys(strata), range(len(fractions))):
         if fractions[part] and (stratum, part) not in filled:
-            warnings.warn(
+            warn(
                 f"Part {part} of the split, for the fraction {fractions[part]}, has no scene"
                 f"{f' with {stratum}' * bool(stratum)}. `by` gives {groups} groups, and their "
                 "sides are drawn so that more scenes would not change them. Try another seed, or "
-                "record more groups.",
-                stacklevel=4,
+                "record more groups."
             )
             return
 

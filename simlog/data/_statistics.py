@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from simlog._storage import checked_executor, results
 from simlog.data._moments import Moments
 from simlog.data._tally import Tally, merge_tallies, tally_scene
 from simlog.data._windows import current_source, no_such_leaf
-from simlog.errors import InputError, InputTypeError
+from simlog.errors import InputError, InputTypeError, warn
 from simlog.scene import Run, for_each
 
 
@@ -105,11 +104,10 @@ def _compute(
             raise InputError(f"The leaf {name!r} is empty in every frame, and has no statistics.")
     for name, (_, _, axis) in totals.items():
         if axis is not None:
-            warnings.warn(
+            warn(
                 f"The statistics of {name!r} pool the entries of its {'last' if axis else 'first'} "
                 "axis, which look like channels of different sizes. To get a value for each, or to "
                 "say that the axis is in space, name the axes, as in "
-                f"scene.annotate({name!r}, dims=('channel', 'y', 'x')).",
-                stacklevel=4,
+                f"scene.annotate({name!r}, dims=('channel', 'y', 'x'))."
             )
     return found
