@@ -11,7 +11,7 @@ from simlog._picture._meshes import (
 )
 from simlog._picture._planes import Plane, channel_fields, drawn_names, focus, planes
 from simlog._picture._ranges import Ranges, crowd, healthy_range
-from simlog._picture._raster import Raster, keep_extremes, raster
+from simlog._picture._raster import Raster, in_pixels, keep_extremes, raster
 from simlog._picture._scale import (
     DIVERGING,
     NAN_COLOUR,

@@ -32,6 +32,7 @@ from simlog._model import (
 from simlog.arrays import centred
 from simlog.errors import InputError, suggest
 from simlog.export._columns import Column, Columns
+from simlog.scene import source_of
 
 _MAX_LIST = 16
 
@@ -69,7 +70,7 @@ class Field(NamedTuple):
 
     def arrange(self, array: NDArray[Any]) -> NDArray[Any]:
         """The values at the cells' centres, with the axes in space first."""
-        if array.dtype.kind == "T":
+        if array.dtype.kind == "T" or (not self.space and self.column.shapes is not None):
             return array
         array, count = array.transpose(self._stored()), len(self.space)
         array = array.reshape(array.shape[:count] + self.components)
@@ -124,11 +125,8 @@ class Geometry:
     clouds: list[Cloud] = field(default_factory=list)
     values: list[Field] = field(default_factory=list)
     obstacles: dict[str, str] = field(default_factory=dict)
+    unset: list[str] = field(default_factory=list)  # of a mesh object, parts that are None
     guesses: list[str] = field(default_factory=list)  # for the user to check
-
-
-def centres(bounds: tuple[float, float], cells: int) -> NDArray[np.float64]:
-    return grid_coordinates(bounds, cells, "cell")
 
 
 def _axes(column: Column, format: str = "") -> Axes:
@@ -151,15 +149,35 @@ def _reason(error: InputError) -> str:
     return str(error)[0].lower() + str(error)[1:].removesuffix(".")
 
 
+def _extras(survey: Columns) -> set[str]:
+    """The other parts of a library's mesh object, such as flags and sets. They are no grids."""
+    declared = source_of(survey.scene).declared()
+    said = [
+        one.about for name, one in survey.columns.items() if "mesh" not in declared.get(name, {})
+    ]
+    meshes = set(filter(None, map(mesh_of, said)))
+    owners = tuple(mesh.points[: mesh.points.rfind(".") + 1] for mesh in meshes)
+    parts = {name for mesh in meshes for name in (mesh.points, mesh.cells)}
+    return {
+        name
+        for name, column in survey.columns.items()
+        if name.startswith(owners)
+        and name not in parts
+        and not column.about.keys() & {"mesh", "dims"}
+    }
+
+
 def locate(survey: Columns, positions: Collection[str] = (), *, meshes: bool = False) -> Geometry:
     """`positions` names the leaves that hold particles' positions, so that none is guessed.
 
     Without `meshes`, a mesh and all that lies on it are obstacles.
     """
     geometry = Geometry()
-    columns = []
+    columns, extras = [], _extras(survey)
     for name, column in survey.columns.items():
-        if column.obstacle:
+        if name in extras and column.obstacle == "it is None":
+            geometry.unset.append(name)
+        elif column.obstacle:
             geometry.obstacles[name] = column.obstacle
         elif column.dtype.kind not in "biufT" or column.dtype == np.longdouble:
             geometry.obstacles[name] = f"the format has no type for {column.dtype}"
@@ -169,7 +187,7 @@ def locate(survey: Columns, positions: Collection[str] = (), *, meshes: bool = F
             geometry.obstacles[name] = "it holds a batch, which Scene.create(count=...) would split"
         elif reason := _misfit(column):
             geometry.obstacles[name] = reason
-        elif column.dtype.kind == "T":
+        elif column.dtype.kind == "T" or name in extras:
             geometry.values.append(Field(column, ()))
         else:
             columns.append(column)

@@ -52,7 +52,7 @@ class VtkTarget(Target):
     def write(self, plan: Plan, directory: Disk, advance: Advance) -> None:
         found: Columns = plan.details[0]
         geometry: Geometry = plan.details[1]
-        found.drop(plan.obstacles)
+        found.drop({*plan.obstacles, *geometry.unset})
         meshes: dict[str, Grid | Meshed | Cloud | None] = {}
         kinds: dict[str, Sequence[Any]] = {"grid": geometry.grids, "mesh": geometry.meshes}
         kinds["particles"] = geometry.clouds

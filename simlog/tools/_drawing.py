@@ -144,7 +144,8 @@ class Picture:
         is_cloud = block.subject.form == "particles"
         units = f" [{block.subject.length_units}]" * bool(block.subject.length_units)
         axes.set(xlim=view.extent[0], ylim=view.extent[1], autoscale_on=False)
-        axes.spines[:].set_zorder(-1)  # The frame must not cover the outermost pixels.
+        # The frame must not cover the outermost pixels.
+        axes.spines[:].set_position(("outward", 0.3 + 54 / self.figure.dpi))
         axes.set_facecolor(GROUND if is_cloud else "white")
         for axis, inches in ((axes.xaxis, cell.box[2]), (axes.yaxis, cell.box[3])):
             count = min(max(2, round(inches * 1.3)), 8)

@@ -7,13 +7,23 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from numpy.typing import NDArray
 
-from simlog._picture import NAN_COLOUR, Facets, Scale, fitted, keep_extremes, pixel_starts, raster
+from simlog._picture import (
+    NAN_COLOUR,
+    Facets,
+    Scale,
+    fitted,
+    in_pixels,
+    keep_extremes,
+    pixel_starts,
+    raster,
+)
 from simlog.tools._layout import MOST_POINTS, Block, Cell
 from simlog.tools._panels import Panel, edges_around
 
 INK, FAINT, RULE, LINE, GROUND = "#1b1f24", "#59636e", "#c4cad1", "#2166ac", "#f6f7f9"
 WARNING = "#9a3412"
 ALARM = tuple(part / 255 for part in NAN_COLOUR)
+_LIGHTNESS = (0.3, 0.59, 0.11)
 _BARE = (214, 224, 236)
 _ARROWS_ACROSS, _MOST_RINGS, _SPECK = 14, 12, 0.06  # A speck is this many inches across.
 
@@ -86,7 +96,7 @@ def _arrows(
         # Beyond the scale an arrow grows no more, or a blow-up would cover the picture.
         reach = np.maximum(block.reach, np.hypot(*parts))
         u, v = (np.ma.masked_invalid(one / reach) for one in parts)
-    lightness = colours(block.scale, ground).reshape(-1, 3) @ [0.3, 0.59, 0.11]
+    lightness = colours(block.scale, ground).reshape(-1, 3) @ _LIGHTNESS
     inks = np.where(lightness[:, None] > 150, [0, 0, 0, 0.75], [1, 1, 1, 0.85])
     shape = {"units": "inches", "width": 0.011, "headwidth": 3.6, "minlength": 0.5, "pivot": "mid"}
     return axes.quiver(
@@ -141,22 +151,38 @@ def _lines(axes: Any, block: Block, facets: Facets) -> Any:
     return axes.add_collection(lines, autolim=False)
 
 
+def _rare(values: NDArray[Any]) -> NDArray[np.intp]:
+    """Where the least and the greatest finite value are."""
+    finite = np.isfinite(values)
+    least, greatest = np.where(finite, values, np.inf), np.where(finite, values, -np.inf)
+    return np.unique([least.argmin(), greatest.argmax()])
+
+
 def _faces(axes: Any, block: Block, panel: Panel, facets: Facets, extent: Any) -> list[Any]:
     assert panel.points is not None
     rows, columns = pixels_of(axes)
     # Coarse cells are drawn large and reduced, for smooth edges. Fine ones would be washed out.
-    is_fine = len(facets.values) > rows * columns / 16
+    is_fine = len(facets.values) > rows * columns / 4
     zoom = 1 if is_fine else 2
     found = raster(facets, extent, (zoom * rows, zoom * columns))
-    if is_fine and panel.eye is None and not panel.is_cut:
+    is_whole = panel.eye is None and not panel.is_cut
+    if is_fine and is_whole:
         keep_extremes(found, panel.points, panel.values, extent)
     bad, is_bare = ~np.isfinite(found.values), block.subject.is_bare
     rgb = np.array(_BARE) if is_bare else colours(block.scale, found.values)
-    shade = (0.76 + 0.24 * found.facing) * (1 - (0.6 if is_bare else 0.35) * found.edges)
-    rgb = np.where(found.covered[..., None], rgb * np.where(bad, 1, shade)[..., None], 255)
+    ink = np.where(rgb @ _LIGHTNESS < 70, 135, 0)[..., None]  # Edges show on dark colours too.
+    share = (0.6 if is_bare else 0.35) * found.edges[..., None]
+    rgb = (rgb + share * (ink - rgb)) * (0.76 + 0.24 * found.facing[..., None])
+    rgb = np.where(found.covered[..., None], rgb, 255)
     corners = list(np.ndindex(zoom, zoom))
     rgb = np.mean([rgb[i::zoom, j::zoom] for i, j in corners], axis=0).round().astype(np.uint8)
     bad = np.any([bad[i::zoom, j::zoom] for i, j in corners], axis=0)
+    if is_whole and not is_bare:  # A coarse mesh may have been refined at its peak.
+        rare = _rare(panel.values)
+        across, down = in_pixels(panel.points[rare], extent, (rows, columns))
+        seen = (np.minimum(across, down) > 0) & (across < columns - 1) & (down < rows - 1)
+        places = down[seen].round().astype(int), across[seen].round().astype(int)
+        rgb[places] = colours(block.scale, panel.values[rare][seen])
     rgb[bad] = NAN_COLOUR
     artists = image(axes, rgb, bad & panel.is_cut, extent)
     if not is_fine and not bad.any():
@@ -181,9 +207,9 @@ def _particles(axes: Any, block: Block, cell: Cell, panel: Panel) -> list[Any]:
     assert panel.points is not None
     values, bad = panel.values, ~np.isfinite(panel.values)
     # The extremes, and then what is not finite, are always in the sample, and lie on top.
-    rare = [np.where(bad, np.inf, values).argmin(), np.where(bad, -np.inf, values).argmax()]
+    rare = _rare(values)
     usual = np.arange(0, len(values), math.ceil(len(values) / MOST_POINTS))
-    some = np.concatenate([usual[~np.isin(usual, rare)], np.unique(rare), np.flatnonzero(bad)])
+    some = np.concatenate([usual[~np.isin(usual, rare)], rare, np.flatnonzero(bad)])
     area = np.clip(0.3 * 72**2 * cell.box[2] * cell.box[3] / max(block.most, 1) / 2, 0.5, 20)
     inks = colours(block.scale, values[some]) / 255
     dots = axes.scatter(*panel.points[some].T, s=area, c=inks, linewidths=0)

@@ -107,6 +107,25 @@ def test_values_that_do_not_fit_their_mesh_are_refused(record, export, tmp_path,
     assert not (tmp_path / "out").exists()
 
 
+def test_recorded_mesh_objects_are_exported_whole(record, export):
+    box = skfem.MeshHex().refined().with_boundaries({"left": lambda x: x[0] == 0})
+    sheet = meshio.Mesh(
+        SQUARE["p"],
+        [("triangle", SQUARE["t"]), ("line", [[0, 1]])],
+        point_data={"u": np.arange(4.0)},
+        cell_data={"tag": [[1, 2], [7]]},
+    )
+    said = {"w": {"mesh": Mesh("box.doflocs", "box.t", "hexahedron")}}
+    path = export(record([{"box": box, "w": box.p[2], "sheet": sheet}], annotations=said))
+    solid, faces, edge = (read(files(path, name)[0]) for name in ("mesh", "mesh_2", "mesh_3"))
+    assert solid.GetCell(0).GetBounds() == (0, 0.5) * 3
+    corners = vtk_to_numpy(solid.GetCell(0).GetPoints().GetData())
+    assert np.count_nonzero(np.diff(corners[[0, 1, 2, 3, 0, 4, 5, 6, 7]], axis=0)) == 8
+    assert solid.GetFieldData().GetArray("box._boundaries.left").GetNumberOfValues() == 4
+    assert faces.GetPointData().GetArray("sheet.point_data.u").GetRange() == (0, 3)
+    assert edge.GetCellData().GetArray("sheet.cell_data.tag.line").GetRange() == (7, 7)
+
+
 def test_the_well_names_what_lies_on_a_mesh(record, tmp_path):
     states = [{**SQUARE, "u": np.ones(4), "grid": np.ones((5, 5))}] * 2
     scene = record(states, annotations={"u": {"mesh": TRIANGLES}})
