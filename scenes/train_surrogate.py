@@ -4,25 +4,28 @@
     simlog board runs/surrogate/training
 
 The equation is Kuramoto and Sivashinsky's, u_t + u u_x + u_xx + u_xxxx = 0, on a periodic line.
-The network learns from windows of frames, and is judged on trajectories that it has never seen.
+The network learns from mirrored crops of a few frames, and is scored on whole trajectories that it
+has never seen. If the script is killed, the same command goes on from its last checkpoint.
 """
 
 import argparse
 import itertools
-import os
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 import simlog
-from simlog.data import Statistics
+from simlog import metrics
+from simlog.data import Flip, Statistics
 
-LENGTH, POINTS = 32.0, 64
+LENGTH, POINTS = 64.0, 128
 DT, STEPS_PER_FRAME, WARM_UP_FRAMES = 0.05, 10, 100
-WINDOW, BATCH_SIZE = 3, 32
+WINDOW, CROP, BATCH_SIZE = 3, 96, 32
+REACH = 12  # the points on either side that the network sees in one step
 
 
 def solve(u: NDArray[Any]) -> Iterator[NDArray[Any]]:
@@ -47,14 +50,24 @@ def solve(u: NDArray[Any]) -> Iterator[NDArray[Any]]:
             modes = guess + second * (advection(guess) - rate)
 
 
-def record(directory: str, trajectories: int, frames: int) -> None:
-    for seed in range(trajectories):
+def store(path: str, frames: Any) -> simlog.Scene:
+    with simlog.Scene.open(path) as scene:
+        scene.rewind(-1)  # An interrupted run may have left a part.
+        times = np.arange(len(frames)) * STEPS_PER_FRAME * DT
+        scene.write_frames({"u": np.asarray(frames, np.float32)}, times=times)
+        # The mirror image of a solution is -u(-x), which is what `pseudo` says.
+        scene.annotate("u", dims=["x"], bounds=(0, LENGTH), boundary="periodic", pseudo=True)
+    return scene
+
+
+def recorded(path: str, seed: int, frames: int) -> str:
+    with simlog.Scene.open(path, properties={"seed": seed, "frames": frames}) as scene:
+        is_whole = len(scene.frames) == frames and "u" in scene.annotations
+    if not is_whole:
         noise = np.random.default_rng(seed).normal(0, 0.1, POINTS)
         states = itertools.islice(solve(noise - noise.mean()), WARM_UP_FRAMES, None)
-        with simlog.Scene.create(directory, properties={"seed": seed, "length": LENGTH}) as scene:
-            for frame, u in zip(range(frames), states, strict=False):
-                scene.write({"u": u.astype(np.float32)}, time=frame * STEPS_PER_FRAME * DT)
-            scene.annotate("u", dims=["x"], bounds=(0, LENGTH), boundary="periodic")
+        store(path, list(itertools.islice(states, frames)))
+    return path
 
 
 class Stepper(torch.nn.Module):
@@ -80,26 +93,71 @@ class Stepper(torch.nn.Module):
         return torch.stack(frames, dim=1)
 
 
-def errors(model: Stepper, windows: NDArray[Any]) -> dict[str, torch.Tensor]:
-    """Mean squared errors of predicting each window from its first frame."""
-    u = torch.from_numpy(windows)
-    start, wanted = u[:, :1], u[:, 1:]
+def errors(model: Stepper, windows: NDArray[Any], margin: int = 0) -> dict[str, torch.Tensor]:
+    """Mean squared errors of predicting each window from its first frame, but for its margins."""
+    u, inside = torch.from_numpy(windows), slice(margin, -margin or None)
+    predicted, wanted = model(u[:, 0], u.shape[1] - 1)[..., inside], u[:, 1:, inside]
     return {
-        "model": (model(start[:, 0], wanted.shape[1]) - wanted).square().mean(),
-        "no_change": (start - wanted).square().mean(),
+        "model": metrics.mse(predicted, wanted),
+        "no_change": metrics.mse(u[:, :1, inside].expand_as(wanted), wanted),
     }
 
 
+def fit(model: Stepper, train: simlog.Dataset, held_out: simlog.Dataset, run: simlog.Scene) -> None:
+    steps, every = run.properties["steps"], run.properties["checkpoint_every"]
+    reader = simlog.BatchReader(train, "u", frames=WINDOW, crop=(CROP,), augment=[Flip()])
+    print(f"{len(reader)} windows from {len(train)} trajectories; {len(held_out)} are held out.")
+    optimizer = torch.optim.Adam(model.parameters(), lr=4e-3)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    loader = reader.loader(BATCH_SIZE, shuffle=True, last="wrap")
+    state = {"model": model, "optimizer": optimizer, "schedule": schedule, "loader": loader}
+    done = run.resume({**state, "step": 0})["step"]
+    if done:
+        print(f"Going on after step {done}.")
+    epochs = itertools.chain.from_iterable(itertools.repeat(loader))
+    for step, windows in zip(range(done + 1, steps + 1), epochs, strict=False):
+        # A crop is not periodic, so what the network predicts near its ends does not count.
+        error = errors(model, windows, margin=REACH * (WINDOW - 1))
+        optimizer.zero_grad()
+        error["model"].backward()
+        optimizer.step()
+        schedule.step()
+        run.summaries("train").log({"error": error}, step)
+        if step % every == 0 or step == steps:
+            with torch.no_grad():
+                error = errors(model, simlog.BatchReader(held_out, "u", frames=WINDOW)[:])
+            run.summaries("validation").log({"error": error}, step)
+            run.write({"model": model.state_dict()}, frame=step)
+            run.checkpoint({**state, "step": step})
+            print(
+                f"Step {step}: held-out error {error['model']:.2e}, "
+                f"against {error['no_change']:.2e} for predicting no change."
+            )
+
+
 @torch.no_grad()
-def validate(model: Stepper, data: simlog.Dataset, log: simlog.SummaryWriter, step: int) -> Any:
-    held_out = errors(model, simlog.BatchReader(data, "u", frames=WINDOW)[:])
-    log.log({"error": held_out}, step)
-    # A whole trajectory from its first frame, with time running upwards in the pictures.
-    truth = torch.from_numpy(simlog.BatchReader(data, "u", frames="all")[0])
-    predicted = model(truth[:1], len(truth) - 1)[0]
-    for name, field in {"truth": truth[1:], "model": predicted}.items():
-        log.field(f"rollout/{name}", field, step, dims=("step", "x"), limits=(-3, 3))
-    return held_out
+def report(model: Stepper, truth: Any, directory: str, run: simlog.Scene) -> None:
+    """Roll a whole trajectory out from its first frame, and compare it with the truth."""
+    u = torch.from_numpy(truth.read_frames("u"))
+    rolled_out = torch.cat([u[:1], model(u[:1], len(u) - 1)[0]])
+    prediction = store(f"{directory}/rollout", rolled_out.numpy())
+    scores = metrics.evaluate(prediction, truth)["u"]
+    print("  time    vrmse  correlation")
+    for n in np.unique(np.geomspace(1, len(u) - 1, 5).round().astype(int)):
+        print(
+            f"{scores['time'][n]:6.1f} {scores['vrmse'][n]:8.4f} {scores['correlation'][n]:12.4f}"
+        )
+
+    figure = Figure(figsize=(5, 3.5), layout="constrained")
+    axes = figure.subplots()
+    for name, frames in {"truth": u, "model": rolled_out}.items():
+        wavenumbers, power = metrics.spectrum(frames, axes=1)
+        axes.semilogy(wavenumbers[1:], power.mean(0)[1:], label=name)
+    axes.set(xlabel="wavenumber", ylabel="power")
+    axes.legend()
+    run.summaries("validation").figure("spectrum", figure, run.properties["steps"])
+    picture = simlog.render(prediction, "u", against=truth, output=f"{directory}/comparison.png")
+    print(f"The rollout is drawn beside the truth in {picture}")
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -108,40 +166,27 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--trajectories", type=int, default=40, help="how many to record")
     parser.add_argument("--frames", type=int, default=100, help="the length of each")
     parser.add_argument("--steps", type=int, default=1000, help="how many batches to train on")
+    parser.add_argument("--checkpoint-every", type=int, default=250, help="in steps")
     options = parser.parse_args(arguments)
-    if options.trajectories < 2 or options.frames < WINDOW or options.steps < 1:
-        parser.error(f"it takes at least 2 trajectories of {WINDOW} frames, and 1 step")
+    if options.trajectories < 2 or options.frames < WINDOW:
+        parser.error(f"it takes at least 2 trajectories of {WINDOW} frames")
+    if min(options.steps, options.checkpoint_every) < 1:
+        parser.error("--steps and --checkpoint-every must be at least 1")
 
-    recordings = f"{options.directory}/data"
-    if os.path.exists(recordings):
-        print(f"Using the trajectories that are in {recordings}.")
-    else:
-        record(recordings, options.trajectories, options.frames)
-    train, validation = simlog.Dataset.load(recordings).split(0.8, 0.2, seed=0)
-    reader = simlog.BatchReader(train, "u", frames=WINDOW)
-    print(f"{len(reader)} windows from {len(train)} trajectories; {len(validation)} are held out.")
-
+    settings = dict(vars(options))
+    directory = settings.pop("directory")
+    paths = [
+        recorded(f"{directory}/data/sim_{seed:06d}", seed, options.frames)
+        for seed in range(options.trajectories)
+    ]
+    # The same call opens The Well's files, PDEBench's, or any others where they lie.
+    train, held_out = simlog.Dataset.open(paths).split(0.8, 0.2, seed=0)
     torch.manual_seed(0)
     torch.set_num_threads(1)  # A network this small gains nothing from more.
     model = Stepper(train.statistics()["u"])
-    optimizer = torch.optim.Adam(model.parameters(), lr=4e-3)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, options.steps)
-    batches = reader.all_batches(BATCH_SIZE, shuffle=True, loop=True, last="wrap")
-    with batches, simlog.Scene.create(f"{options.directory}/training") as run:
-        for step, windows in zip(range(1, options.steps + 1), batches, strict=False):
-            error = errors(model, windows)
-            optimizer.zero_grad()
-            error["model"].backward()
-            optimizer.step()
-            schedule.step()
-            run.summaries("train").log({"error": error}, step)
-            if step % 250 == 0 or step == options.steps:
-                held_out = validate(model, validation, run.summaries("validation"), step)
-                run.write({"model": model.state_dict(), "data": batches.state_dict()}, frame=step)
-                print(
-                    f"Step {step}: held-out error {held_out['model']:.2e}, "
-                    f"against {held_out['no_change']:.2e} for predicting no change."
-                )
+    with simlog.Scene.open(f"{directory}/training/sim_000000", properties=settings) as run:
+        fit(model, train, held_out, run)
+        report(model, held_out[0], directory, run)
     print(f"The summaries and the checkpoints are in {run.path}")
 
 
