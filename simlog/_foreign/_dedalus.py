@@ -72,7 +72,9 @@ def _set(tree: Tree, reading: Reading) -> Draft:
         if path in tasks:
             array = _named(array)
         elif not any(array.dims):
-            array = array._replace(dims=tuple(f"dim_{n}" for n in range(array.ndim)))
+            # The scale of a wavenumber has all the axes of the tasks in coefficient space.
+            own = (one.dims[-array.ndim :] for one in tasks.values() if (path,) in one.scales)
+            array = array._replace(dims=next(own, tuple(f"dim_{n}" for n in range(array.ndim))))
         arrays[names.get(path, path)] = array
     arrays.pop("scales/constant", None)  # It stands in for the scale of an axis that has none.
     draft = cut(tree._replace(arrays=arrays), reading)

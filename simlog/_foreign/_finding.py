@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import functools
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -90,10 +91,16 @@ def _at(storage: Storage, notes: list[str], above: list[str]) -> Iterator[Place]
         sets = {name[:-3] for name in names if re.fullmatch(r".+_s\d+\.h5", name)}
         kept = [name for name in names if name not in sets and not _PAPERS.fullmatch(name)]
         children = list(map(storage.child, sorted(kept, key=_natural)))
-        for found in in_order(
+        each = in_order(
             lambda child: list(_at(child, notes, [*above, real])), children, storage.requests
-        ):
-            yield from found
+        )
+        listed = functools.cache(lambda: {one.path for one in scenes_in(storage)})
+        for child, found in zip(children, each, strict=True):
+            # As in a listing: a repaired copy, say, must not count beside its original.
+            if found == [Place(child, "scene")] and child.path not in listed():
+                notes.append(f"Left out {child.path}, a scene that its folder does not list.")
+            else:
+                yield from found
 
 
 def _kind(storage: Storage) -> str | None:

@@ -57,6 +57,9 @@ def beside(own: Tree, rest: Tree) -> Tree:
 
 
 def read(tree: Tree, reading: Reading) -> list[Arrays]:
+    tops = list(dict.fromkeys(path.partition("/")[0] for path in tree.arrays))
+    if tops and reading.scene_axis is None and all(_is_export(tree, f"{top}/") for top in tops):
+        return _each(*subtrees(tree, tops), reading)
     groups = numbered_groups(tree)
     is_asked = GROUPS in (reading.time_axis, reading.scene_axis)
     if is_asked and not groups:
@@ -74,16 +77,9 @@ def read(tree: Tree, reading: Reading) -> list[Arrays]:
     is_step = not has_clock and (_STEP.fullmatch(prefix) or _time(first) is not None)
     if reading.time_axis == GROUPS or (is_open and is_step and reading.time_axis is None):
         return [_frames(inner, rest, groups, reading)]
-    is_ours = prefix == "sim_" and "frame" in first.arrays and reading.scene_axis is None
     is_each = has_clock or (reading.time_axis is not None and not time_lengths(rest.arrays))
-    if reading.scene_axis == GROUPS or is_ours or (is_open and is_each and not reading.guess):
-        reading = reading._replace(scene_axis=None)
-        drafts = {group: _plain(beside(one, rest), reading) for group, one in inner.items()}
-        return [
-            one
-            for group, draft in drafts.items()
-            for one in draft.trajectories("arrays", label=last(group))
-        ]
+    if reading.scene_axis == GROUPS or (is_open and is_each and not reading.guess):
+        return _each(inner, rest, reading)
     if is_open and not reading.guess and reading.time_axis is None and not named_time(tree.arrays):
         raise Unclear(
             f"Cannot tell what the groups {name!r}, ... of {tree.file.path} count. Pass "
@@ -93,10 +89,24 @@ def read(tree: Tree, reading: Reading) -> list[Arrays]:
     return _plain(tree, reading).trajectories("arrays")
 
 
+def _each(groups: dict[str, Tree], rest: Tree, reading: Reading) -> list[Arrays]:
+    reading = reading._replace(scene_axis=None)
+    return [
+        one
+        for path, own in groups.items()
+        for one in _plain(beside(own, rest), reading).trajectories("arrays", label=last(path))
+    ]
+
+
+def _is_export(tree: Tree, prefix: str = "") -> bool:
+    """Whether it is laid out as simlog shows a scene in xarray."""
+    frame = tree.arrays.get(f"{prefix}frame")
+    return frame is not None and frame.dims == ("frame",)
+
+
 def _plain(tree: Tree, reading: Reading) -> Draft:
     draft = cut(tree, reading)
-    frame = tree.arrays.get("frame")
-    if frame is not None and frame.dims == ("frame",):
+    if _is_export(tree):
         _undo_export(draft)
     return draft
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +17,7 @@ from simlog._foreign._tree import Tree
 from simlog._foreign._zarr import zarr_tree
 from simlog._model import leaf_names, require_leaves, shortened
 from simlog._storage import in_order, options_for
-from simlog.errors import InputError, InputTypeError, MissingDataError, suggest
+from simlog.errors import InputError, InputTypeError, MissingDataError, suggest, warn
 from simlog.scene import Run, Scene
 
 LAYOUTS = ("well", "pdebench", "openpmd", "arrays")
@@ -42,11 +41,11 @@ def open_runs(
     decode: bool = True,
     storage_options: Mapping[str, Any] | None = None,
 ) -> list[Run]:
-    """The members of `Dataset.open`, to whose caller the warnings go."""
+    """The members of `Dataset.open`."""
     reading = Reading(layout, time_axis, scene_axis, leaf_names(static, "static"), decode)
     runs, notes = find_runs(source, reading, storage_options)
     for note in warnings_for(runs, notes):
-        warnings.warn(note, stacklevel=3)
+        warn(note)
     return runs
 
 

@@ -3,7 +3,6 @@
 import functools
 import importlib
 import os
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -24,7 +23,7 @@ from simlog._storage import (
 )
 from simlog._store import FORMATS as STORES
 from simlog._store import checked_format, new_manifest
-from simlog.errors import InputError
+from simlog.errors import InputError, warn
 from simlog.export import _sources, _staging
 from simlog.export._target import Advance, Options, Plan, Target
 from simlog.scene import Run, Scene, source_of
@@ -132,7 +131,7 @@ def convert(
             target.finish(plans, [result for result, _ in written], workspace)
             seals += stage.deliver(workspace, "")
     for note in dict.fromkeys([*skipped, *notes, *(one for plan in plans for one in plan.notes)]):
-        warnings.warn(note, stacklevel=2)
+        warn(note)
     return place.path
 
 

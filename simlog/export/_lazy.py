@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import json
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,7 +14,7 @@ from xarray.core import indexing
 
 from simlog._foreign import JSON_KEYS
 from simlog._model import covers
-from simlog.errors import InputError
+from simlog.errors import InputError, warn
 from simlog.export import _table
 from simlog.export._attributes import for_netcdf
 from simlog.export._columns import Columns, columns_of
@@ -83,10 +82,9 @@ def dataset(
     found = columns_of(scene, scene.frames, names, sample=sample)
     if obstacles := _table.obstacles(found):
         listed = "; ".join(f"{name!r}: {reason}" for name, reason in obstacles.items())
-        warnings.warn(
+        warn(
             f"xarray cannot show some leaves of {scene.path}. {listed}. Read them with "
             "Scene.read_array, and name them in drop_variables to silence this.",
-            stacklevel=4,
         )
         found.drop(obstacles)
     table = _table.Table(found)

@@ -6,10 +6,11 @@ from typing import Any, TypeAlias
 
 from simlog._foreign import Member, Reading, find_runs, holds_scenes
 from simlog._storage import Storage, storage_at
-from simlog._store import SCENE_NAME, is_scene, open_store, scene_name
+from simlog._store import SCENE_NAME, inherit_listing, is_scene, open_store, scene_name
 from simlog.data import Dataset
 from simlog.errors import InputError
-from simlog.scene import Run, Scene, canonical, reopened
+from simlog.proto.scene_pb2 import Manifest
+from simlog.scene import Run, Scene, canonical, reopened, store_of
 
 # Each with its name, which is "" if it is to stand alone.
 Named: TypeAlias = list[tuple[str, Run]]
@@ -54,11 +55,18 @@ def _at(storage: Storage) -> tuple[Scene | Dataset, list[str]]:
 
 
 def _named(runs: Sequence[Run]) -> Named:
-    """Scenes keep their numbers, unless two have the same or one has none."""
+    """Scenes keep the names that they are listed under, unless two share one or one has none."""
     names = [os.path.basename(run.path) for run in runs]
-    if len(set(names)) < len(names) or not all(map(SCENE_NAME.fullmatch, names)):
+    if len(set(names)) < len(names) or not all(map(_is_listed, runs, names)):
         names = [scene_name(number) for number in range(len(runs))]
     return list(zip(names, runs, strict=True))
+
+
+def _is_listed(run: Run, name: str) -> bool:
+    if SCENE_NAME.fullmatch(name) or not isinstance(run, Scene):
+        return isinstance(run, Scene)
+    inherit_listing(copy := Manifest(), store_of(run))
+    return copy.listed_as == name
 
 
 def among(

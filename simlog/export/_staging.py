@@ -25,7 +25,7 @@ from simlog.errors import InputError, StorageError
 _MARKER = ".converting"
 # The files without which a reader sees no scene, Zarr group, Well data or VTK series.
 _SEAL = re.compile(
-    r"(sim_\d+/)?(store/manifest|zarr\.json|[^/]+\.pvd)|stats\.yaml|data/\w+/.+\.hdf5"
+    r"([^/]+/)?(store/manifest|[^/]+\.pvd)|(sim_\d+/)?zarr\.json|stats\.yaml|data/\w+/.+\.hdf5"
 )
 
 
@@ -64,7 +64,7 @@ class SealedUpload(NamedTuple):
         if MANIFEST in names:
             send_scene(workspace, remote)
             return [prefix + MANIFEST]
-        seals = [name for name in names if _SEAL.fullmatch(prefix + name)]
+        seals = [name for name in names if name == "zarr.json" or _SEAL.fullmatch(prefix + name)]
         send(workspace, remote, names, seals)
         return [prefix + name for name in seals]
 
@@ -108,7 +108,13 @@ def _is_output(destination: Storage, top: set[str]) -> bool:
     if top == {"data"} or top <= {"src", "description.json"}:
         return False
     names = top - {".DS_Store"}
-    return any(all(re.fullmatch(pattern, name) for name in names) for pattern in patterns)
+    if any(all(re.fullmatch(pattern, name) for name in names) for pattern in patterns):
+        return True
+    marks = (
+        MANIFEST,
+        "scene.json",
+    )  # of scenes that have names of their own, or of their VTK files
+    return all(any(destination.exists(f"{name}/{mark}") for mark in marks) for name in names)
 
 
 def _may_replace(destination: Storage, overwrite: bool) -> bool:

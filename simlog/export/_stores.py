@@ -7,21 +7,29 @@ from simlog._foreign import Arrays
 from simlog._model import STATIC, Source, Survey, checked_properties, require_leaves
 from simlog._storage import Disk
 from simlog._store import (
+    CHECKPOINTS,
     MANIFEST,
     Copy,
     Store,
+    checkpoints_in,
+    copy_checkpoints,
+    copy_log,
     copy_named_files,
     copy_side_files,
+    damage_in,
     file_names,
+    has_withdrawn,
+    inherit_listing,
     manifest_bytes,
     new_manifest,
     open_store,
     store_first,
 )
 from simlog._store.npz import obstacles
+from simlog.errors import CorruptSceneError
 from simlog.export._target import Advance, Plan, Target
 from simlog.proto.scene_pb2 import Manifest
-from simlog.scene import Run, Scene, source_of
+from simlog.scene import Run, Scene, source_of, storage_of, store_of
 
 
 class StoreTarget(Target):
@@ -33,12 +41,15 @@ class StoreTarget(Target):
         if isinstance(source, Scene):
             format, compression = source.format, source.compression
             keyframes = source.keyframes if options.format in (None, "log") else 1
-        return new_manifest(
+        manifest = new_manifest(
             options.format or format,
             compression=options.compression or compression,
             tolerance=options.tolerance,
             keyframes=options.keyframes or keyframes,
         )
+        if isinstance(source, Scene):
+            inherit_listing(manifest, store_of(source))
+        return manifest
 
     def examine(self, plan: Plan) -> None:
         format = self._manifest(plan.source).format
@@ -48,8 +59,30 @@ class StoreTarget(Target):
             leaves = Survey(_source(plan)).leaves
             nodes = [node for name in plan.leaves if name in leaves for node in leaves[name].nodes]
             plan.obstacles |= obstacles(nodes, format)
+        if isinstance(plan.source, Scene):
+            saved = plan.details = checkpoints_in(storage_of(plan.source))
+            # A run that resumed from a later one would go on after a gap.
+            if plan.frames[-1:] != plan.source.frames[-1:]:
+                plan.details = [one for one in saved if one.frame <= plan.frames[-1]]
+            if later := [str(one.frame) for one in saved if one not in plan.details]:
+                plan.notes.append(
+                    f"Left out the checkpoints of {plan.source.path} that come after the last "
+                    f"frame taken: at {', '.join(later)}."
+                )
 
     def write(self, plan: Plan, directory: Disk, advance: Advance) -> None:
+        self._write_frames(plan, directory, advance)
+        if not isinstance(plan.source, Scene):
+            return
+        copy_checkpoints(storage_of(plan.source), plan.details, directory)
+        for saved in checkpoints_in(directory):
+            if damage := damage_in(directory, saved):
+                raise CorruptSceneError(
+                    f"The checkpoint at frame {saved.frame} of {plan.source.path} is damaged: "
+                    f"{damage[0].reason}. `simlog repair` copies what is sound."
+                )
+
+    def _write_frames(self, plan: Plan, directory: Disk, advance: Advance) -> None:
         source, names = _source(plan), set(plan.leaves) - plan.obstacles.keys()
         is_same = isinstance(source, Store) and self._changes_nothing(plan.source, plan)
         if is_same and isinstance(source, Store) and source.catalog.version > 1:
@@ -82,9 +115,13 @@ class StoreTarget(Target):
 
     def _copy_bytes(self, source: Store, directory: Disk, advance: Advance) -> None:
         """A lossy scene would grow if it were decoded, or lose more if it were encoded again."""
-        storage = source.storage
-        for group in store_first(file_names(storage)):
-            names = [name for name in group if name != MANIFEST]
+        storage, is_rewritten = source.storage, has_withdrawn(source)
+        directory.make_folder("store")
+        if is_rewritten:  # The room of rewound and replaced frames stays behind.
+            copy_log(source, directory, advance)
+            copy_side_files(source, directory)
+        for group in () if is_rewritten else store_first(file_names(storage)):
+            names = [n for n in group if n != MANIFEST and not n.startswith(f"{CHECKPOINTS}/")]
             if not (isinstance(storage, Disk) and self.options.to_url):
                 copy_named_files(storage, names, directory)
                 continue
@@ -94,8 +131,11 @@ class StoreTarget(Target):
         manifest = Manifest()
         manifest.CopyFrom(source.manifest)
         manifest.identity = new_manifest("log").identity
-        directory.make_folder("store")
+        inherit_listing(manifest, source)
+        manifest.listed = False
         directory.write(MANIFEST, [manifest_bytes(manifest)])
+        if is_rewritten:  # Each byte was checked as it was copied.
+            return
         # Damage must stop the conversion. Reading the copy saves a second download.
         checked = open_store(directory, None) if storage.request_bytes else source
         for frame in (STATIC, *checked.frames().tolist()):

@@ -7,7 +7,7 @@ from typing import Any
 
 from simlog._model import Tolerance
 from simlog._storage import Disk
-from simlog._store import side_files
+from simlog._store import checkpoints_in, side_files
 from simlog.export._columns import Columns, columns_of
 from simlog.scene import Run, Scene, store_of
 
@@ -72,6 +72,8 @@ class Target(abc.ABC):
         scene = plan.source
         names = side_files(store_of(scene)) if isinstance(scene, Scene) else ()
         tops = {"".join(name.partition("/")[:2]) for name in names}
+        if isinstance(scene, Scene) and checkpoints_in(store_of(scene).storage):
+            tops.add("checkpoints")
         if others := tops - {"store/"}:
             plan.notes.append(f"{self.title} has no place for {', '.join(sorted(others))}.")
         return columns_of(scene, plan.frames, plan.leaves)

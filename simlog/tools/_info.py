@@ -2,13 +2,14 @@
 
 import collections
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from simlog._model import (
     Leaf,
     Relative,
+    Survey,
     Tolerance,
     counted,
     shortened,
@@ -17,10 +18,10 @@ from simlog._model import (
     value_text,
 )
 from simlog._storage import PathLike
-from simlog._store import WRITE_LOCK, checkpoints_in, summary_keys
+from simlog._store import FORMATS, WRITE_LOCK, checkpoints_in, summary_keys
 from simlog.errors import SimlogError
-from simlog.scene import COLUMNS, Overview, Scene, for_each, reopened, storage_of
-from simlog.tools._options import StorageOptions, opened, scenes_below
+from simlog.scene import COLUMNS, Overview, Run, Scene, for_each, reopened, source_of, storage_of
+from simlog.tools._options import StorageOptions, locate, runs_at, scenes_below
 from simlog.tools._report import Directory, Report, bar, complaint
 from simlog.tools._text import table
 
@@ -81,11 +82,16 @@ class SceneInfo(Report, ListedScene):
 
 
 def info(
-    path: Scene | PathLike,
+    path: Run | PathLike,
     *,
     all_frames: bool = False,
     storage_options: StorageOptions = None,
     progress: bool = False,
+    layout: str | None = None,
+    time_axis: int | str | None = None,
+    scene_axis: int | str | None = None,
+    static: str | Iterable[str] = (),
+    decode: bool = True,
 ) -> SceneInfo | Directory[ListedScene]:
     """Describe a scene's leaves, frames, properties and checkpoints, or list a directory's scenes.
 
@@ -95,6 +101,8 @@ def info(
             frames, or 8 at a URL.
         storage_options: For a URL, as fsspec takes them. A `Scene` keeps its own.
         progress: Draw a bar on stderr while the work lasts.
+        layout, time_axis, scene_axis, static, decode: For other programs' files, which are read in
+            place as by `Dataset.open`.
 
     Returns:
         A `SceneInfo`, or a `Directory`. Either prints as `simlog info` does. Damage that is met
@@ -106,8 +114,18 @@ def info(
     Example:
         simlog.info("runs/smoke/sim_000000").leaves["density"].shape
     """
-    (place,) = opened(storage_options, path)
-    if scenes := scenes_below(place):
+    ((place, *others),) = runs_at(
+        storage_options,
+        path,
+        layout=layout,
+        time_axis=time_axis,
+        scene_axis=scene_axis,
+        static=static,
+        decode=decode,
+    )
+    if others and not isinstance(path, Run):
+        return _of_directory(locate(storage_options, path)[0].path, [place, *others], progress)
+    if isinstance(place, Scene) and (scenes := scenes_below(place)):
         return _of_directory(place.path, scenes, progress)
     return _of_scene(place, all_frames, progress)
 
@@ -120,7 +138,22 @@ def _tolerance_data(tolerance: Tolerance) -> Any:
     return None if tolerance is None else {"absolute": tolerance}
 
 
-def _listed(scene: Scene, overview: Overview) -> ListedScene:
+def _files(scene: Run) -> dict[str, Any]:
+    if not isinstance(scene, Scene):
+        # It may share its file with other trajectories, so its leaves count, as they are decoded.
+        survey = Survey(source_of(scene))
+        survey.look(scene.frames, sample=True)
+        return {"bytes": sum(leaf.decoded_bytes for leaf in survey.leaves.values())}
+    storage = storage_of(scene)
+    return {
+        "bytes": sum(file.size for file in storage.walk().values()),
+        "summaries": summary_keys(storage),
+        "checkpoints": [one.frame for one in checkpoints_in(storage)],
+        "writing": storage.is_locked(WRITE_LOCK),
+    }
+
+
+def _listed(scene: Run, overview: Overview) -> ListedScene:
     frames: Sequence[int | None] = overview.frames or [None]
     times: Sequence[float | None] = overview.times or [None]
     return ListedScene(
@@ -129,17 +162,14 @@ def _listed(scene: Scene, overview: Overview) -> ListedScene:
         compression=overview.compression,
         tolerance=overview.tolerance,
         keyframes=overview.keyframes,
-        bytes=sum(file.size for file in storage_of(scene).walk().values()),
         frames=len(overview.frames),
         first_frame=frames[0],
         last_frame=frames[-1],
         first_time=times[0],
         last_time=times[-1],
         properties=overview.properties,
-        summaries=summary_keys(storage_of(scene)),
         leaves=list(overview.leaves),
-        checkpoints=[one.frame for one in checkpoints_in(storage_of(scene))],
-        writing=storage_of(scene).is_locked(WRITE_LOCK),
+        **_files(scene),
         damage=list(overview.damage),
     )
 
@@ -187,9 +217,10 @@ def _tree(overview: Overview) -> Iterator[Sequence[str]]:
         yield [label, *overview.cells(leaf)]
 
 
-def _of_scene(scene: Scene, all_frames: bool, progress: bool) -> SceneInfo:
+def _of_scene(scene: Run, all_frames: bool, progress: bool) -> SceneInfo:
     overview = Overview(scene)
-    usual = _REMOTE_FRAMES if storage_of(scene).request_bytes else _LOCAL_FRAMES
+    is_remote = isinstance(scene, Scene) and storage_of(scene).request_bytes
+    usual = _REMOTE_FRAMES if is_remote else _LOCAL_FRAMES
     sample = overview.sample(None if all_frames else usual)
     with bar(progress, "reading", len(sample)) as steps:
         overview.look_at(sample, steps.update)
@@ -215,6 +246,8 @@ def _scene_lines(found: SceneInfo, overview: Overview, sampled: int) -> Iterator
         ("  checkpoints", _checkpoints_text(found.checkpoints)),
         ("  writer", {True: "alive", False: "none", None: "unknown"}[found.writing]),
     ]
+    if found.format not in FORMATS:
+        rows[2:] = [("  size", f"{rough}{decoded} decoded")]
     yield from table(rows)
     if found.leaves:
         yield ""
@@ -239,7 +272,7 @@ def _values(heading: str, texts: Mapping[str, str]) -> Iterator[str]:
         yield from table([(heading, "value"), *((k, shortened(texts[k], 100)) for k in texts)])
 
 
-def _row(scene: Scene) -> ListedScene:
+def _row(scene: Run) -> ListedScene:
     """One scene that cannot be opened must not hide the others."""
     scene = reopened(scene)  # Its index is dropped again once its row is made.
     try:
@@ -248,7 +281,7 @@ def _row(scene: Scene) -> ListedScene:
         return ListedScene(path=scene.path, damage=[str(error)])
 
 
-def _of_directory(path: str, scenes: list[Scene], progress: bool) -> Directory[ListedScene]:
+def _of_directory(path: str, scenes: Sequence[Run], progress: bool) -> Directory[ListedScene]:
     rows = list(bar(progress, "reading", len(scenes), "scene", for_each(_row, scenes)))
     found = Directory(path, rows, all(row.ok for row in rows))
     data = {"path": path, "scenes": list(map(_listed_data, rows))}
@@ -278,7 +311,9 @@ def _directory_lines(found: Directory[ListedScene]) -> Iterator[str]:
                 + ", writing" * bool(scene.writing),
                 *(shortened(value_text(scene.properties.get(key, "")), 24) for key in keys),
             ]
-        rows.append([os.path.basename(scene.path), *cells])
+        is_inside = scene.path.startswith(f"{found.path}/")
+        name = scene.path[len(found.path) + 1 :] if is_inside else os.path.basename(scene.path)
+        rows.append([name, *cells])
     frames = counted(sum(scene.frames for scene in readable), "frame")
     size = size_text(sum(scene.bytes for scene in readable))
     yield f"{found.path}: {counted(len(found.scenes), 'scene')}, {frames}, {size}"

@@ -119,10 +119,9 @@ def scenes_below(place: Scene) -> list[Scene]:
     storage = storage_of(place)
     names = [] if is_scene(storage) else storage.list() or []
     folders = set(filter(SCENE_NAME.fullmatch, names))
-    if not folders:  # If it is no scene either, its first use says what is there instead.
-        return []
-    found = scenes_in(storage)
-    if not found:
+    found = scenes_in(storage) if names else []
+    # If it is no scene either, its first use says what is there instead.
+    if folders and not found:
         raise SceneNotFoundError(f"None of the folders in {storage.path} is a finished scene.")
     for name in sorted(folders - {os.path.basename(one.path) for one in found}):
         warn(f"{storage.path}/{name} is not a scene, and is left out.")

@@ -203,3 +203,47 @@ def test_damage_stops_a_conversion(record, tmp_path, format):
     with pytest.raises(simlog.CorruptSceneError, match="runs/sim_000000.* frame 2, leaf 'u'"):
         simlog.convert(scene, tmp_path / "out", format=format)
     assert os.listdir(tmp_path) == ["runs"]
+
+
+@pytest.fixture
+def restarted(tmp_path):
+    """A scene with its own name, checkpoints at the frames 1 and 3, and four rewound frames."""
+    with simlog.Scene.open(tmp_path / "runs" / "jet") as scene:
+        for frame in range(8):
+            scene.write({"u": np.random.default_rng(frame).random(20_000)})
+            if frame in (1, 3):
+                scene.checkpoint({"step": frame})
+        scene.rewind(3)
+    return scene
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "none"}, {"format": "npz"}])
+def test_a_copy_keeps_its_name_and_checkpoints_but_not_what_was_rewound(
+    restarted, tmp_path, options
+):
+    for _ in range(2):
+        simlog.convert(tmp_path / "runs", tmp_path / "out", overwrite=True, **options)
+    (copy,) = simlog.Scene.list(tmp_path / "out")
+    assert copy.path == str(tmp_path / "out" / "jet") and simlog.verify(copy).ok
+    assert simlog.diff(copy, restarted).equal and simlog.info(copy).bytes < 5 * 160_000
+    with copy:
+        assert copy.resume({"step": 0}) == {"step": 3}
+    simlog.convert(restarted, tmp_path / "runs" / "spare", **options)
+    assert simlog.Scene.list(tmp_path / "runs") == [restarted]
+
+
+def test_checkpoints_that_stay_behind_are_named(restarted, tmp_path):
+    with pytest.warns(UserWarning, match="after the last frame taken: at 3"):
+        path = simlog.convert(restarted, tmp_path / "out", frames=slice(3))
+    assert [one.frame for one in simlog.Scene.at(path).checkpoints] == [1]
+    with pytest.warns(UserWarning, match="Zarr has no place for checkpoints"):
+        simlog.convert(tmp_path / "runs", tmp_path / "out.zarr")
+    (back,) = simlog.Scene.list(simlog.convert(tmp_path / "out.zarr", tmp_path / "back"))
+    assert simlog.diff(back, restarted).equal
+
+
+def test_a_damaged_checkpoint_stops_a_conversion(restarted, tmp_path):
+    log = max((tmp_path / "runs" / "jet").glob("**/checkpoints/*/store/*.log"))
+    log.write_bytes(log.read_bytes()[:-8] + bytes(8))
+    with pytest.raises(simlog.errors.CorruptSceneError, match="checkpoint at frame 3.*repair"):
+        simlog.convert(restarted, tmp_path / "out")
