@@ -61,7 +61,7 @@ class Adapter(Protocol):
 
     - `to_numpy(value)`: the numbers in `value`, on the host. They may share its memory.
     - `encode_all(value)`: `encode` for a checkpoint, if that needs more than a frame does.
-    - `shown(value)`: the parts that a summary shows, like `encode`.
+    - `shown(value)`: `encode` for a summary. If it is None, a summary gets the value itself.
     - `DIVISIBLE = True`: each array can be split along its first axis, into scenes or frames.
     """
 

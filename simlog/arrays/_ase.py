@@ -1,5 +1,6 @@
 """ASE's Atoms, with their constraints. A calculator that computes comes from the template."""
 
+import copy
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -9,13 +10,14 @@ import numpy as np
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.cell import Cell
 from ase.constraints import FixConstraint
+from ase.neighborlist import NeighborList
 from ase.spacegroup import Spacegroup
 
 from simlog.arrays import Encoded
 from simlog.errors import InputTypeError
 
 _POSITIONS = {"dims": ["n", "vector"], "units": "Å"}
-_OTHERS = ("cell", "pbc", "celldisp", "info", "constraints", "results")
+_OTHERS = ("cell", "pbc", "celldisp", "info", "constraints", "results", "neighbours")
 
 
 def handles(cls: type) -> bool:
@@ -42,6 +44,27 @@ def encode(value: Any) -> Encoded:
     if isinstance(value.calc, SinglePointCalculator) and not value.calc.check_state(value):
         parts["results"] = dict(value.calc.results)
     return Encoded(parts)
+
+
+def encode_all(value: Any) -> Encoded:
+    """Forces are summed in the order of a neighbour list, which depends on where it was built."""
+    parts, neighbours = encode(value).content, getattr(value.calc, "nl", None)
+    if isinstance(neighbours, NeighborList) and neighbours.nupdates:
+        built = neighbours.nl
+        positions = built.positions if hasattr(built, "positions") else built.coordinates
+        if np.shape(positions) == value.positions.shape:
+            parts["neighbours"] = {"positions": positions, "cell": np.asarray(built.cell)}
+    return Encoded(parts)
+
+
+def _with_neighbours(calculator: Any, atoms: Any, built: Any) -> Any:
+    """A copy of the calculator that has built its neighbour list where the stored one had."""
+    earlier = atoms.copy()
+    earlier.positions, earlier.cell[...] = built["positions"], built["cell"]
+    calculator = copy.copy(calculator)
+    calculator.reset()
+    calculator.get_potential_energy(earlier)
+    return calculator
 
 
 def shown(value: Any) -> Encoded:
@@ -108,7 +131,10 @@ def decode(template: Any, stored: Encoded) -> Any:
     atoms.info = _unpacked(template, content.get("info", {}))
     atoms.constraints = _unpacked(template, content.get("constraints", []))
     if template.calc is not None and not isinstance(template.calc, SinglePointCalculator):
-        atoms.calc = template.calc  # It compares the atoms with those of its results.
+        calculator = template.calc  # It compares the atoms with those of its results.
+        if "neighbours" in content:
+            calculator = _with_neighbours(calculator, atoms, content["neighbours"])
+        atoms.calc = calculator
     elif "results" in content:
         atoms.calc = SinglePointCalculator(atoms)
         atoms.calc.results.update(content["results"])

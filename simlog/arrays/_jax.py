@@ -31,7 +31,8 @@ def to_numpy(value: Any) -> NDArray[Any]:
     if isinstance(value, jax.core.Tracer | jax.ShapeDtypeStruct):
         raise InputTypeError(
             "this JAX value is abstract and has no numbers. Record outside jit, grad and vmap, "
-            "or through jax.debug.callback"
+            "where write_frames takes what scan returns, or through jax.debug.callback with "
+            "ordered=True, followed by jax.effects_barrier()"
         )
     if value.is_deleted():
         raise InputTypeError(

@@ -8,6 +8,8 @@ from simlog.arrays import Encoded
 
 DIVISIBLE = True
 
+shown = None
+
 
 def handles(cls: type) -> bool:
     return issubclass(cls, np.ma.MaskedArray)

@@ -11,6 +11,8 @@ from simlog.arrays import Encoded, content_of
 _OTHERS = ("field_data", "point_sets", "cell_sets", "gmsh_periodic", "info")
 _DRAWN = ("line", "triangle", "quad", "tetra", "hexahedron")
 
+shown = None
+
 
 def handles(cls: type) -> bool:
     return issubclass(cls, meshio.Mesh)

@@ -25,9 +25,6 @@ def encode(value: Any) -> Encoded:
     return Encoded({key: _field(one, member) for key, one in zip(keys, value, strict=True)})
 
 
-shown = encode
-
-
 def _field(field: Any, more: dict[str, Any]) -> Encoded:
     grid = field.grid
     about = {

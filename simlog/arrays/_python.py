@@ -20,6 +20,8 @@ _TIMES = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta)
 _MICROSECOND = datetime.timedelta(microseconds=1)
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
+shown = None
+
 
 def handles(cls: type) -> bool:
     is_stream = cls in (random.Random, np.random.RandomState)

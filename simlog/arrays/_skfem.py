@@ -18,6 +18,8 @@ _CELL_TYPES = {
 }
 _HEXAHEDRON = [0, 3, 6, 2, 1, 5, 7, 4]  # the rows of `t` in the order of meshio and VTK
 
+shown = None
+
 
 def handles(cls: type) -> bool:
     return issubclass(cls, skfem.Mesh)

@@ -13,6 +13,8 @@ _PARTS = {
     "dia": ("data", "offsets"),
 }
 
+shown = None
+
 
 def handles(cls: type) -> bool:
     return issubclass(cls, (sparse.sparray, sparse.spmatrix))

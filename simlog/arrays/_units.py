@@ -48,9 +48,6 @@ def encode(value: Any) -> Encoded:
     return Encoded(numbers if is_plain else arrays.to_numpy(numbers), {"units": unit_text(value)})
 
 
-shown = encode
-
-
 def _astropy_text(unit: Any) -> str:
     """Its own text has only six digits of a factor."""
     if getattr(unit, "scale", 1) == 1:

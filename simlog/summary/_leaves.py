@@ -22,7 +22,7 @@ from simlog._model import (
     spatial_axes,
 )
 from simlog._picture import channel_fields
-from simlog.arrays import Encoded, adapter_for, at_centres, container_kind, framework_of
+from simlog.arrays import Encoded, adapter_for, at_centres, container_kind
 from simlog.errors import InputError, InputTypeError, MissingDataError, suggest
 from simlog.summary import _kinds as kinds
 from simlog.summary._input import as_tag
@@ -81,7 +81,7 @@ def _arrays(tag: str, value: Any, about: Mapping[str, Any]) -> Iterator[tuple[st
     adapter: Any = adapter_for(cls)
     if cls is Encoded:
         value, about = value
-    elif show := adapter.encode if framework_of(adapter) else getattr(adapter, "shown", None):
+    elif show := adapter and getattr(adapter, "shown", adapter.encode):
         try:
             value, about = show(value)
         except InputTypeError as error:

@@ -47,6 +47,23 @@ def test_a_callback_records_from_inside_a_scan(tmp_path):
     assert scene.read_frames("u").tolist() == [1, 2, 4, 8]
 
 
+def test_a_callback_under_vmap_keeps_runs_apart_by_their_number(tmp_path):
+    def rollout(run, start):
+        def step(u, t):
+            jax.debug.callback(
+                lambda n, *a: batch[n].write(a[0], time=a[1]), run, u, t, ordered=True
+            )
+            return 2 * u, None
+
+        jax.lax.scan(step, start, jnp.arange(3.0))
+
+    with Scene.create(tmp_path, count=2) as batch:
+        jax.jit(jax.vmap(rollout))(jnp.arange(2), jnp.array([1.0, 10.0]))
+        jax.effects_barrier()
+    assert batch.read_frames("unnamed").tolist() == [[1, 10], [2, 20], [4, 40]]
+    assert batch.times == [0, 1, 2]
+
+
 def test_arrays_come_back_on_the_templates_devices(run_python):
     run_python("""
         import jax, numpy as np, simlog

@@ -17,7 +17,9 @@ import scipy.integrate
 import skfem
 import torch
 from ase import constraints as fix
+from ase.calculators.emt import EMT
 from ase.calculators.lj import LennardJones
+from ase.md.langevin import Langevin
 from ase.md.verlet import VelocityVerlet
 from skfem.models import laplace, unit_load
 from torch import nn
@@ -178,6 +180,20 @@ def test_molecular_dynamics_with_constraints(goes_on):
         return atoms
 
     goes_on(start, step, lambda atoms: [atoms.get_positions(), atoms.get_momenta()])
+
+
+def test_a_calculators_neighbour_list_is_built_where_it_was(goes_on):
+    def start(seed):
+        atoms = ase.build.bulk("Cu", cubic=True).repeat((2, 2, 1))
+        atoms.calc = EMT()
+        return {"atoms": atoms, "rng": np.random.default_rng(seed)}
+
+    def step(state):
+        bath = {"temperature_K": 2000, "friction": 0.5, "rng": state["rng"], "fixcm": False}
+        Langevin(state["atoms"], 0.5, **bath).run(5)
+        return state
+
+    goes_on(start, step, lambda state: state["atoms"].get_positions())
 
 
 ARM = """<mujoco><worldbody><geom type="plane" size="2 2 1"/>
