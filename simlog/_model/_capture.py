@@ -1,6 +1,7 @@
 """From a user's state to a layout and a list of arrays. Nothing is written, and nothing copied."""
 
 import collections
+import enum
 import functools
 import json
 import os
@@ -14,15 +15,16 @@ from numpy.typing import NDArray
 from simlog import struct
 from simlog._model import _dtypes, _layout, _leaves
 from simlog._model._caches import structure_cache
-from simlog._model._layout import MAX_NODES, UNNAMED, Layout
+from simlog._model._layout import MAX_NODES, UNNAMED, Item, Layout
 from simlog._model._leaves import Kind
 from simlog.arrays import Encoded, adapter_for, class_name, container_kind, framework_of
-from simlog.errors import IncompatibleStructs, InputError, InputTypeError, Malformed
+from simlog.errors import IncompatibleStructs, InputError, InputTypeError, Malformed, warn
 from simlog.struct import DEQUE, STATEFUL, Trace, check_descent, kind_of, plain_key
 
 _CONTAINER_KINDS: dict[type, Kind] = {dict: Kind.DICT, list: Kind.LIST, tuple: Kind.TUPLE}
 _ARRAY = Kind.ARRAY
 _SIZED = (list, tuple, dict, collections.deque)
+_UNCHANGING = (float, int, complex, str, bytes, tuple, np.generic, enum.Enum, type(None))
 _COUNT_FROM = 1 << 15  # nodes. A larger state is counted before the walk takes more memory.
 _MAX_STRUCTURE_BYTES = 64 << 20
 
@@ -128,6 +130,7 @@ class _Capture:
         self._state = state
         self._checkpoint = checkpoint
         self._count_from: float = _COUNT_FROM
+        self._met: dict[int, tuple[int, Any]] = {}  # by id: an object's first item, and itself
         self._renaming = "", ""  # the start of a path, and that of its name
 
     def node(self, trace: Trace, key: Any, noting: bool = False) -> bool:
@@ -171,6 +174,8 @@ class _Capture:
                 if len(items) == position:
                     continue
             kept.append((position, inner))
+            if self._checkpoint:
+                self._note_memory(child, position)
         container = _CONTAINER_KINDS[kind.plain]
         if not keyed and len(kept) < len(value):
             # A list with holes would shift its items, so it is kept as a dict of positions.
@@ -181,6 +186,20 @@ class _Capture:
         if kind is STATEFUL:
             self.wholes.append(range(start, len(items)))
         return whole
+
+    def _note_memory(self, value: Any, position: int) -> None:
+        """The next step depends on which objects are shared, and its sums on their order."""
+        if type(value) is np.ndarray and value.flags.f_contiguous and not value.flags.c_contiguous:
+            self._add_note(position, "memory order", "F")
+        if not isinstance(value, _UNCHANGING):
+            first, _ = self._met.setdefault(id(value), (position, value))
+            for one in (first, position) if first != position else ():
+                self._add_note(one, "identity", str(first))
+
+    def _add_note(self, position: int, key: str, note: str) -> None:
+        item = Item._make(self.items[position])
+        about = json.dumps(json.loads(item.about or "{}") | {key: note})
+        self.items[position] = tuple(item._replace(about=about))
 
     def _leaf(self, trace: Trace, key: Any, noting: bool) -> bool:
         value, cls = trace.value, type(trace.value)
@@ -339,12 +358,12 @@ def _warn_of_loss(trace: Trace, error: InputTypeError) -> None:
     value, name = trace.value, _name(trace)
     if not _leaves.is_function(value):
         if struct.is_data(value):
-            struct.warn(
+            warn(
                 f"The constant {name!r} is not stored, so a template keeps its own: "
                 f"{_reason(value, error)}."
             )
     elif (path := struct.array_in(value)) is not None:
-        struct.warn(
+        warn(
             f"The {type(value).__name__} at {name!r} is callable, so it is left out as a function "
             f"would be, and its array {path!r} with it. {_remedy(value)}."
         )

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from simlog.arrays import adapter_for, container_kind, to_numpy, units_of, without_unit
-from simlog.errors import InputError, InputTypeError, Malformed
-from simlog.struct import STATEFUL, Trace, check_descent, kind_of, plain_key, warn
+from simlog.errors import InputError, InputTypeError, Malformed, warn
+from simlog.struct import STATEFUL, Trace, check_descent, kind_of, plain_key
 
 
 def to_json(trace: Trace, what: str, *, widen: bool = False) -> Any:

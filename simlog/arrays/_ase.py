@@ -88,7 +88,7 @@ def _packed(value: Any) -> Any:
     return _attributes(value) if is_part or type(value) in (Cell, Spacegroup) else value
 
 
-def _with_subclasses(cls: type) -> Iterator[type]:
+def _with_subclasses(cls: Any) -> Iterator[type]:
     yield cls
     yield from (inner for inner in vars(cls).values() if isinstance(inner, type))
     for subclass in cls.__subclasses__():
@@ -110,7 +110,7 @@ def _unpacked(template: Any, value: Any) -> Any:
     known = (*map(type, template.constraints), *_with_subclasses(FixConstraint), Cell, Spacegroup)
     for cls in known:
         if cls.__qualname__ == name:
-            obj = object.__new__(cls)
+            obj: Any = object.__new__(cls)
             vars(obj).update(unpack(value.content))
             return obj
     raise ValueError(f"the class {name} is unknown. Give the template such a constraint")

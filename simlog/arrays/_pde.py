@@ -8,7 +8,7 @@ import pde
 from simlog.arrays import Encoded
 
 _RANKS = (pde.ScalarField, pde.VectorField, pde.Tensor2Field)
-_COMPONENTS = ([], ["vector"], ["component", "vector"])
+_COMPONENTS: tuple[list[str], ...] = ([], ["vector"], ["component", "vector"])
 
 
 def handles(cls: type) -> bool:
@@ -18,7 +18,7 @@ def handles(cls: type) -> bool:
 def encode(value: Any) -> Encoded:
     if not isinstance(value, pde.FieldCollection):
         return _field(value, {})
-    keys = list(value.labels)
+    keys: list[Any] = list(value.labels)
     if None in keys or len(set(keys)) < len(keys):
         keys = list(range(len(keys)))
     member = {"collection": value.label}

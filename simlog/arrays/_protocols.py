@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from simlog import struct
 from simlog.arrays import Encoded
-from simlog.errors import InputTypeError
-from simlog.struct import warn
+from simlog.errors import InputTypeError, warn
 
 DIVISIBLE = True
 

@@ -101,6 +101,8 @@ def decode(template: Any, stored: Encoded) -> Any:
         children = {name: decode(template, one) for name, one in by_role.get("child", {}).items()}
         own = {name: one for name, one in parts.items() if name not in children}
         return xr.DataTree(decode(xr.Dataset(), Encoded(own)), children, template.name)
+    numbers: Any
+    attrs: Any
     numbers, attrs = (
         next(map(content_of, by_role.get(role, {}).values()), {})
         for role in ("variable_attrs", "attrs")

@@ -2,12 +2,11 @@
 
 import contextlib
 import json
-import warnings
 from collections.abc import Callable
 
 from simlog import struct
 from simlog._model import Layout, Snapshot, Source, decode, structure_cache
-from simlog.errors import CorruptSceneError, MissingDataError
+from simlog.errors import CorruptSceneError, MissingDataError, warn
 
 
 def warn_of_replaced(source: Source, snapshot: Snapshot, number: int) -> None:
@@ -29,11 +28,10 @@ def warn_of_replaced(source: Source, snapshot: Snapshot, number: int) -> None:
                 continue
             old = source.leaves(number, [leaf.name])[leaf.name].value
             if struct.compare([old, decode(leaf.kind, array)]):
-                warnings.warn(
+                warn(
                     f"This write replaces the constant {leaf.name!r}, which was written with "
                     f"{kept[part]!r}, by another value: names renames variables only. To keep "
                     "both, write each state under a key, as in {'a': first, 'b': second}.",
-                    stacklevel=3,
                 )
 
 
@@ -58,7 +56,7 @@ class Units:
             self._known = {k: v for one in reversed(layouts) for k, v in _units_in(one).items()}
         for name, unit in units.items():
             if (first := self._known.setdefault(name, unit)) != unit:
-                struct.warn(
+                warn(
                     f"The leaf {name!r} is in {unit!r} now, and was in {first!r} at first. A "
                     "template reads each frame in its own unit, but read_frames, tables, pictures "
                     "and exports take all for the first. Convert it before writing."

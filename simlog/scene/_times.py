@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from simlog._model import is_numeric, ordinary
 from simlog.arrays import adapter_for, to_numpy, units_of, without_unit
-from simlog.errors import InputError, InputTypeError
-from simlog.struct import warn
+from simlog.errors import InputError, InputTypeError, warn
 
 _SECONDS = ("s", "second", "seconds", "", "dimensionless")
 

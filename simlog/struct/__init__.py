@@ -5,7 +5,6 @@ from simlog.struct._arrays import dtype, is_static_shape, shape, staticshape
 from simlog.struct._functions import copy_with, flatten, isstruct, map, names, unflatten
 from simlog.struct._holdings import array_in as array_in
 from simlog.struct._holdings import is_data as is_data
-from simlog.struct._holdings import warn as warn
 from simlog.struct._holdings import warn_of_other_attributes as warn_of_other_attributes
 from simlog.struct._kinds import constant, register, variable
 from simlog.struct._kinds import kind_of as kind_of

@@ -10,12 +10,12 @@ import os
 import random
 import sys
 import types
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from simlog.errors import warn
 from simlog.struct._rebuild import Children, Kind, attributes
 from simlog.struct._trace import Trace, where
 
@@ -23,15 +23,6 @@ _MOST_OBJECTS = 2000  # The search runs in each write, and an object may lead to
 _COLLECTIONS = (list, tuple, set, frozenset, collections.deque)
 _VALUES = (numbers.Number, str, bytes, bytearray, range, slice, enum.Enum, np.generic)
 _STREAMS = ("Generator", "RandomState", "BitGenerator")
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-
-
-def warn(message: str) -> None:
-    """Warn at the line that called simlog."""
-    frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
 
 
 def _is_code(value: Any) -> bool:

@@ -1,10 +1,7 @@
-import functools
 
 import pytest
 
 from simlog import Scene
-from simlog._model import capture
-from simlog.scene._restore import resumed
 
 
 @pytest.fixture
@@ -25,9 +22,8 @@ def resume(tmp_path):
 
     def round_trip(state, template):
         with Scene.create(tmp_path) as scene:
-            scene._write(capture(state, checkpoint=True), None, None, True)
-        store = scene._store
-        (frame,) = store.resolve([0])
-        return resumed(store, frame, template, functools.partial(store.leaves_of, frame))
+            scene.checkpoint(state)
+        with Scene.at(scene.path) as scene:
+            return scene.resume(template)
 
     return round_trip

@@ -379,6 +379,7 @@ def test_an_object_can_be_static_or_constant_or_written_in_the_background(tmp_pa
     with Scene.create(tmp_path, background=True) as scene:
         scene.write_static({"static": make(1)})
         written = [make(0), make(1)]
+        warnings.filterwarnings("ignore", "The leaf .* now, and was in")
         for n in [0, 0, 0, 1, 1]:
             scene.write({"x": written[n], "h": Holder(np.ones(2), written[n])})
     template = {"static": written[0], "x": written[0], "h": Holder(None, written[0])}

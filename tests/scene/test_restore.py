@@ -17,9 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simlog import Scene, struct
-from simlog._model import capture
 from simlog.errors import IncompatibleStructs, InputError
-from simlog.scene._restore import resumed
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -62,10 +60,9 @@ class Counter:
 def resume(tmp_path_factory):
     def run(saved, template):
         with Scene.create(tmp_path_factory.mktemp("runs")) as scene:
-            scene._write(capture(saved, checkpoint=True), None, None, True)
-        store = scene._store
-        (frame,) = store.resolve([0])
-        return resumed(store, frame, template, functools.partial(store.leaves_of, frame))
+            scene.checkpoint(saved)
+        with Scene.at(scene.path) as scene:
+            return scene.resume(template)
 
     return run
 
@@ -318,3 +315,51 @@ def test_a_resume_that_fails_changes_no_object(resume, last):
     with pytest.raises(IncompatibleStructs, match="Counter at 'last' cannot load"):
         resume({"first": Counter(1), "last": last}, template)
     assert [one.count for one in template.values()] == [7, 8]
+
+
+def test_an_object_that_the_state_holds_twice_is_one_again(resume):
+    rng, u, bodies = np.random.default_rng(0), np.zeros(2), [Body(1.0), Body(2.0)]
+    saved = {"r": [rng, rng], "u": [u, u.copy(), u], "all": bodies, "pair": (bodies[1], bodies[0])}
+    template = {"r": [], "u": [u] * 3, "all": [Body()], "pair": (Body(), None)}
+    state = resume(saved, template)
+    assert state["r"][0] is state["r"][1]
+    assert state["u"][0] is state["u"][2] and state["u"][0] is not state["u"][1]
+    assert state["all"] == bodies and list(map(id, state["pair"])) == list(
+        map(id, state["all"][::-1])
+    )
+
+
+def test_a_fortran_array_keeps_its_order_and_so_the_bits_of_its_sums(resume):
+    u = np.random.default_rng(0).random((300, 200)).T
+    assert u.sum(axis=0).tobytes() != u.copy().sum(axis=0).tobytes()
+    assert resume({"u": u}, {"u": None})["u"].sum(axis=0).tobytes() == u.sum(axis=0).tobytes()
+
+
+def test_a_checkpoint_reads_as_a_frame_would(tmp_path):
+    state = {
+        "h": Holder(1.0, Body(2.0, [Phase.COOLING])),
+        "c": Counter(3),
+        "d": collections.deque([1]),
+    }
+    with Scene.create(tmp_path) as scene:
+        scene.write(state)
+        scene.checkpoint(state)
+    assert scene.checkpoints[0].read() == scene.read()
+    got = scene.checkpoints[0].read({"h": Holder(0.0, Body(0.0, [Phase.HEATING])), "c": Counter()})
+    assert (got["h"], got["c"].count) == (state["h"], 3)
+
+
+def test_a_dataclass_with_a_state_dict_is_resumed_through_it(tmp_path):
+    @dataclasses.dataclass
+    class Sampler(Counter):
+        size: int = 1
+        count = 0
+
+    saved, template = Sampler(2), Sampler()
+    saved.count = 5
+    with Scene.create(tmp_path) as scene:
+        scene.write({"s": saved})
+        scene.checkpoint({"s": saved})
+        assert scene.read({"s": template})["s"].size == 2
+        assert scene.checkpoints[0].read({"s": template})["s"].count == 5 != template.count
+        assert scene.resume({"s": template})["s"] is template and template.count == 5

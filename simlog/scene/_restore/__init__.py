@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from simlog._model import Source, Stored
+from simlog._model import Shown, Source, Stored
 from simlog.scene._restore._naming import Plan
-from simlog.scene._restore._nodes import Frame, plain, root_of
+from simlog.scene._restore._nodes import plain, root_of
 from simlog.scene._restore._taking import Taking
 from simlog.struct import Trace
 
@@ -13,7 +13,7 @@ from simlog.struct import Trace
 Load = Callable[[Sequence[str]], Mapping[str, Stored]]
 
 
-def restore(store: Source, frame: Frame, template: Any, load: Load, *, strict: bool = False) -> Any:
+def restore(store: Source, frame: Shown, template: Any, load: Load, *, strict: bool = False) -> Any:
     """The leaves that the template names, in its types. The template is never changed."""
     if template is None:
         values = load(list(frame.view.leaves))
@@ -27,7 +27,7 @@ def restore(store: Source, frame: Frame, template: Any, load: Load, *, strict: b
     return state
 
 
-def resumed(store: Source, frame: Frame, template: Any, load: Load) -> Any:
+def resumed(store: Source, frame: Shown, template: Any, load: Load) -> Any:
     """All of a checkpoint, in the types of the template, whose models are loaded in place."""
     values = load(list(frame.view.leaves))
     taking = Taking(f"the checkpoint in {store.path}", values, in_place=True)

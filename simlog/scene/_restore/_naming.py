@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from simlog import struct
-from simlog._model import UNNAMED, Kind, Node, Source, is_function
+from simlog._model import UNNAMED, Kind, Node, Shown, Source, is_function
 from simlog.arrays import adapter_for, container_kind, framework_of
-from simlog.errors import IncompatibleStructs, InputError, MissingDataError
-from simlog.scene._restore._nodes import Frame, description, is_plain, listed, noted, root_of
+from simlog.errors import IncompatibleStructs, InputError, MissingDataError, warn
+from simlog.scene._restore._nodes import description, is_plain, listed, noted, root_of
 from simlog.scene._restore._taking import Taking
 from simlog.struct import ALL_ITEMS, DEQUE, STATEFUL, Trace, Walk, rebuild, where
 
@@ -23,7 +23,7 @@ def _name(trace: Trace) -> str:
 class Plan:
     """Finds every leaf that a template needs before any is read."""
 
-    def __init__(self, store: Source, frame: Frame, template: Any) -> None:
+    def __init__(self, store: Source, frame: Shown, template: Any) -> None:
         self.wanted: list[str] = []
         self._store = store
         self._view = frame.view
@@ -145,7 +145,7 @@ class Plan:
                 )
         elif self._shortened:
             more = f", and so do {len(self._shortened) - 1} more" * (len(self._shortened) > 1)
-            struct.warn(
+            warn(
                 f"The template leaves out items of {place}: {self._shortened[0]}{more}. Give it as "
                 "many items, or read without a template. To restart, use checkpoint and resume."
             )

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any
+
+import numpy as np
 
 from simlog._model import UNNAMED, Kind, Node, Stored, View, encode
 from simlog.arrays import Encoded
@@ -10,15 +12,7 @@ from simlog.errors import InputTypeError
 
 Values = Mapping[str, Stored]
 
-_NOTES = ("class", "class of keys")
-
-
-class Frame(Protocol):
-    @property
-    def number(self) -> int: ...
-
-    @property
-    def view(self) -> View: ...
+_NOTES = ("class", "class of keys", "identity", "memory order")
 
 
 def root_of(view: View, *, static: bool = False) -> Node:
@@ -31,7 +25,7 @@ def root_of(view: View, *, static: bool = False) -> Node:
 
 
 def noted(node: Node, what: str = "class") -> str | None:
-    """The name of the class that the node, or its keys, had when it was written."""
+    """One of the notes that a node has in a checkpoint, a deque or a state_dict."""
     name = json.loads(node.about).get(what) if node.about else None
     return name if isinstance(name, str) else None
 
@@ -49,7 +43,8 @@ def assembled(node: Node, children: list[Any]) -> Any:
 
 def plain(node: Node, values: Values) -> Any:
     if node.index >= 0:
-        return values[node.name].value
+        value = values[node.name].value
+        return np.asfortranarray(value) if node.about and noted(node, "memory order") else value
     return assembled(node, [plain(child, values) for child in node.children])
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from simlog import struct
 from simlog._model import Kind, Node, is_function
 from simlog.arrays import adapter_for, array_named, class_name, container_kind, framework_of
-from simlog.errors import UNPARSABLE, IncompatibleStructs, InputTypeError
+from simlog.errors import UNPARSABLE, IncompatibleStructs, InputTypeError, warn
 from simlog.scene._restore._nodes import (
     Values,
     assembled,
@@ -40,10 +40,26 @@ class Taking:
         self._trained: dict[int, tuple[Any, Any]] = {}  # by its template's id: a tensor, its values
         # One memo for all copies, so that the copy of an optimizer trains the copy of its model.
         self._copies: dict[int, Any] = {}
+        self._shared: dict[str, dict[type, Any]] = {}  # by identity, then by the type asked for
         self._classless: list[str] = []
 
     def take(self, node: Node, trace: Trace, lent: bool = False) -> Any:
         """All of `node`, in the types of the template at `trace`."""
+        return self._once(node, trace.value, lambda: self._typed(node, trace, lent))
+
+    def _once(self, node: Node, template: Any, make: Callable[[], Any]) -> Any:
+        """An object that the state held in several places is one object again."""
+        if (identity := noted(node, "identity")) is None:
+            return make()
+        made = self._shared.setdefault(identity, {})
+        if made and template is None:
+            return next(iter(made.values()))
+        if type(template) not in made:
+            value = make()
+            made[type(template)] = made.setdefault(type(value), value)
+        return made[type(template)]
+
+    def _typed(self, node: Node, trace: Trace, lent: bool) -> Any:
         value = trace.value
         if lent and node.index < 0 and not _may_stand_for(value, node):
             return self._untyped(node)
@@ -98,6 +114,9 @@ class Taking:
 
     def _untyped(self, node: Node) -> Any:
         """A node for which the template has no type. A framework's array needs none."""
+        return self._once(node, None, lambda: self._anew(node))
+
+    def _anew(self, node: Node) -> Any:
         name = noted(node)
         if name and node.index >= 0 and (example := array_named(name)) is not None:
             cls: type = type(example)
@@ -181,7 +200,7 @@ class Taking:
         )
 
     def _warn_of_left_out(self, trace: Trace) -> None:
-        struct.warn(
+        warn(
             f"The {type(trace.value).__name__} at {where(trace)} held a function or a constant "
             f"that {self._place} could not store, and the state has none there to take its place."
         )
@@ -227,7 +246,7 @@ class Taking:
         for key, value in state.items():
             sizes = [getattr(one, "element_size", None) for one in (own.get(key), value)]
             if sizes[0] and sizes[1] and sizes[0]() < sizes[1]():
-                struct.warn(
+                warn(
                     f"{key!r} of {node.name!r} is {value.dtype} in {self._place}, and may be "
                     f"rounded to the template's {own[key].dtype}."
                 )
@@ -236,7 +255,7 @@ class Taking:
     def finish(self) -> None:
         """Load the objects that have a state_dict: all of them, or none."""
         if self._classless:
-            struct.warn(
+            warn(
                 f"The state has no type for {listed(self._classless)} of {self._place}, so plain "
                 "values stand in. Give its list or dict an item of that class, or convert them."
             )
