@@ -207,7 +207,7 @@ class Arrays(Source):
                         delivery.put(one, position, form, lambda out, picks: None)
                     continue
                 picks = tuple(map(range, form.shape)) if region is None else region.picks
-                shape = tuple(map(len, picks))
+                shape = form.shape if region is None else region.sizes
                 if out is not None and fits(out, form, shape):
                     block = out[row : row + len(steps)]
                 else:

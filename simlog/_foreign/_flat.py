@@ -1,17 +1,19 @@
 """Arrays whose values lie side by side in a file, which are read without any library."""
 
 import contextlib
+import functools
 import itertools
 import math
+import operator
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simlog._foreign._tree import NO_ARRAY, Array, File, Tree, reading
-from simlog._model import Picks, take
+from simlog._model import Picks, Shape, take
 from simlog._storage import Handle, Storage
 from simlog.errors import InputError, StorageError
 
@@ -58,21 +60,39 @@ def _stamp(handle: Handle) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _read(handle: Handle, array: Array, picks: Picks, out: NDArray[Any], call: int) -> None:
+class _Plan(NamedTuple):
     """Each index along the first axes takes one call, which reads a span across the others."""
-    stride = span = wanted = out.itemsize
-    start, calls, strides = array.address, out.size, [0] * len(picks)
-    best = calls * (call + span), len(picks), span, True
-    for axis in reversed(range(len(picks))):
-        pick, strides[axis] = picks[axis], stride
-        start += int(pick[0]) * stride
-        span += int(pick[-1] - pick[0]) * stride
-        stride, wanted, calls = stride * array.shape[axis], wanted * len(pick), calls // len(pick)
-        is_dense = span == wanted and best[1] == axis + 1 and best[3] and type(pick) is range
-        cost = calls * (call + span * (1 if is_dense else 2))
-        if cost <= best[0] and (is_dense or span <= _SPAN_BYTES):
-            best = cost, axis, span, is_dense
-    _, split, span, is_dense = best
+
+    strides: list[int]
+    split: int  # how many axes are the first
+    span: int  # in bytes
+    is_dense: bool  # whether all of a span is wanted
+
+
+@functools.lru_cache(maxsize=256)
+def _plan(shape: Shape, itemsize: int, counts: Shape, reaches: Shape, call: int) -> _Plan:
+    """`reaches` go from each axis's first index to its last, negated if those are listed."""
+    strides = [itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    plans = []
+    for split in range(len(shape) + 1):
+        span = itemsize + sum(map(operator.mul, map(abs, reaches[split:]), strides[split:]))
+        is_even = all(
+            n == 1 or far > 0 for n, far in zip(counts[split:], reaches[split:], strict=True)
+        )
+        is_dense = is_even and span == itemsize * math.prod(counts[split:])
+        if is_dense or span <= _SPAN_BYTES:
+            cost = math.prod(counts[:split]) * (call + span * (1 if is_dense else 2))
+            plans.append((cost, _Plan(strides, split, span, is_dense)))
+    return min(plans)[1]
+
+
+def _read(handle: Handle, array: Array, picks: Picks, out: NDArray[Any], call: int) -> None:
+    reaches = tuple([p[-1] - p[0] if type(p) is range else int(p[0] - p[-1]) for p in picks])
+    strides, split, span, is_dense = _plan(array.shape, out.itemsize, out.shape, reaches, call)
+    start = array.address + int(sum(map(operator.mul, [pick[0] for pick in picks], strides)))
+    if is_dense and span == out.nbytes:
+        _fill(handle, start, out.reshape(-1).view(np.uint8).data)
+        return
     offsets = [start]
     for pick, stride in zip(picks[:split], strides, strict=False):
         offsets = [one + int(index - pick[0]) * stride for one in offsets for index in pick]
@@ -81,15 +101,16 @@ def _read(handle: Handle, array: Array, picks: Picks, out: NDArray[Any], call: i
         for number, offset in enumerate(_announced(handle, offsets, span)):
             _fill(handle, offset, room[number * span : (number + 1) * span])
         return
-    inner = picks[split:]
-    within = [_from_zero(pick) for pick in inner]
-    sizes = [int(pick[-1]) + 1 for pick in within]
-    rows = out.reshape(len(offsets), *map(len, inner))
+    within = [_from_zero(pick) for pick in picks[split:]]
+    sizes = [abs(reach) + 1 for reach in reaches[split:]]
+    rows = out.reshape(len(offsets), *out.shape[split:])
     room = np.empty(span, np.uint8)
     spanned = np.ndarray(sizes, out.dtype, room, strides=strides[split:])
+    is_listed = any(type(pick) is not range for pick in within)
+    picked = spanned if is_listed else take(spanned, within)  # a view, which shows each new span
     for number, offset in enumerate(_announced(handle, offsets, span)):
         _fill(handle, offset, room.data)
-        rows[number] = take(spanned, within)
+        rows[number] = take(spanned, within) if is_listed else picked
 
 
 def _from_zero(pick: Any) -> Any:

@@ -23,6 +23,7 @@ from simlog.errors import import_extra
 
 _FILES_KEPT, _DATASETS_KEPT = 64, 16
 _READ_AHEAD = 64 << 10  # from a server, where each of the many small reads would be a request
+_DIRECT_BYTES = 256 << 10  # To copy less is quicker than to tell HDF5 where it goes.
 _ELSEWHERE = "elsewhere"  # the address of an array whose values are in other files
 
 # h5py does one thing at a time anyway. A fork must not happen in the middle of one.
@@ -49,6 +50,9 @@ class _Stream(io.RawIOBase):
 
     def seek(self, offset: int, whence: int = 0) -> int:
         self._offset = offset + (0, self._offset, self._size)[whence]
+        return self._offset
+
+    def tell(self) -> int:
         return self._offset
 
     def readinto(self, buffer: Any) -> int:
@@ -106,26 +110,26 @@ class _Hdf5(SingleFile):
         if type(array.address) is int:
             super().read(array, picks, out)
             return
-        h5py = import_extra("h5py", "hdf5")
         with _lock, contextlib.closing(self.open()) as handle:
             if array.address is None:
-                _decode(h5py, self.parsed(handle).dataset(array.path), array, picks, out)
+                _decode(self.parsed(handle).dataset(array.path), array, picks, out)
                 return
-            with h5py.File(self.path, "r") as root:  # Only a path leads to the other files.
-                _decode(h5py, root[array.path], array, picks, out)
+            # Only a path leads to the other files.
+            with import_extra("h5py", "hdf5").File(self.path, "r") as root:
+                _decode(root[array.path], array, picks, out)
 
 
-def _decode(h5py: Any, dataset: Any, array: Array, picks: Picks, out: NDArray[Any]) -> None:
+def _decode(dataset: Any, array: Array, picks: Picks, out: NDArray[Any]) -> None:
     for box, room in boxes(array, picks, out):
         if array.dtype == TEXT:
             room[...] = dataset.asstr()[box]
-        elif not box or array.dtype.kind not in "iuf":
+        elif room.nbytes < _DIRECT_BYTES or array.dtype.kind not in "iuf":
             room[...] = dataset[box]
         else:
             space = dataset.id.get_space()
             starts, steps = tuple([one.start for one in box]), tuple([one.step for one in box])
             space.select_hyperslab(starts, room.shape, steps)
-            dataset.id.read(h5py.h5s.create_simple(room.shape), space, room)
+            dataset.id.read(import_extra("h5py", "hdf5").h5s.create_simple(room.shape), space, room)
 
 
 def hdf5_tree(storage: Storage) -> Tree:

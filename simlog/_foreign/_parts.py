@@ -45,7 +45,9 @@ class Cut(Part):
         self.array, self.scene, self.time, self.decode = array, scene, time, decode
         fixed = fixed or {}
         self.kept = [axis for axis in range(array.ndim) if axis not in (scene, time, *fixed)]
-        self._picks = [range(fixed.get(n, 0), fixed.get(n, 0) + 1) for n in range(array.ndim)]
+        self._picks: list[Any] = [
+            range(fixed.get(n, 0), fixed.get(n, 0) + 1) for n in range(array.ndim)
+        ]
         self._packing = array.packing if decode else None
         dtype = array.dtype if self._packing is None else self._packing.dtype
         self.form = Form(Kind.ARRAY, dtype, tuple(array.shape[axis] for axis in self.kept))
@@ -65,7 +67,7 @@ class Cut(Part):
         return Cut(self.array, self.scene, self.time, decode=self.decode, fixed=fixed)
 
     def fill(self, scene: int, steps: range, picks: Picks, out: NDArray[Any]) -> None:
-        array, chosen = self.array, list[Any](self._picks)
+        array, chosen = self.array, self._picks.copy()
         for axis, pick in zip(self.kept, picks, strict=True):
             chosen[axis] = pick
         if self.scene is not None:
