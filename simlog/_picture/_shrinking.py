@@ -20,8 +20,16 @@ def pixel_starts(cells: int, pixels: int, edges: NDArray[Any] | None = None) -> 
     return np.maximum(starts, 0)
 
 
+def _around(values: NDArray[Any], combine: np.ufunc) -> NDArray[Any]:
+    """Each value, combined with those of its neighbours."""
+    for axis, count in enumerate(values.shape):
+        before, after = (values.take(np.arange(count) + n, axis, mode="clip") for n in (-1, 1))
+        values = combine(values, combine(before, after))
+    return values
+
+
 def fitted(values: NDArray[Any], starts: Sequence[Starts]) -> NDArray[np.float64]:
-    """One true value for each pixel: NaN if any of its cells is, or else the one that stands out.
+    """A value for each pixel: NaN if any of its cells is, or else the one that stands out, if any.
 
     A mean would wash out a spike, and turn the checkerboard of an instability into a calm grey.
     """
@@ -33,12 +41,13 @@ def fitted(values: NDArray[Any], starts: Sequence[Starts]) -> NDArray[np.float64
     if is_whole:
         return low
     with np.errstate(invalid="ignore", over="ignore"):
-        middle = around = low / 2 + high / 2
-        for axis in range(values.ndim):
-            padded = np.concatenate([around.take([0], axis), around, around.take([-1], axis)], axis)
-            count = around.shape[axis]
-            around = sum(padded.take(range(n, n + count), axis) / 3 for n in range(3))  # type: ignore[assignment]
-        result = np.where((middle < around) | np.isneginf(low), low, high)
+        middle = low / 2 + high / 2
+        below, above = _around(middle, np.fmin), _around(middle, np.fmax)
+        is_low = middle < below / 2 + above / 2
+        result = np.where(is_low | np.isneginf(low), low, high)
+        # On a slope, either end would make steps.
+        is_slope = (high - low < 0.75 * (above - below)) & np.isfinite(middle)
+        result = np.where(is_slope, middle, result)
     finite = np.isfinite(low) & np.isfinite(high)
     if finite.any():
         least = int(np.where(finite, low, np.inf).argmin())

@@ -15,6 +15,7 @@ from simlog._picture import fixed_scale, palette
 from simlog._store import FORMATS
 from simlog.cli._main import BAD_INPUT, FOUND
 from simlog.cli._options import frames_option, json_option, storage_option
+from simlog.cli._reading import reading_options
 from simlog.cli._terminal import say
 from simlog.errors import CorruptSceneError, InputError, SimlogError
 from simlog.tools import FILM_FRAMES, SHEET_FRAMES
@@ -140,6 +141,7 @@ def _limit(context: click.Context, parameter: click.Parameter, value: float) -> 
 @click.option("--by", type=_MATCHES, default="frame", help="Match frames by number or by time.")
 @click.option("--common", is_flag=True, help="Ignore frames that only one scene has.")
 @json_option
+@reading_options(decode=True)
 @storage_option
 def diff(a: str, b: str, fields: tuple[str, ...], as_json: bool, **options: Any) -> int:
     """Find the first frame and leaf where scenes A and B part, and how the difference grows.
@@ -207,6 +209,7 @@ def _colormap(name: str) -> str:
 @click.option("--title", help="Instead of the scene's name.")
 @click.option("--fps", type=click.IntRange(1, 50), default=20, help="A film's frames a second.")
 @click.option("--dpi", type=click.IntRange(30, 600), help="Default: 130, in a GIF 90.")
+@reading_options(decode=True)
 @storage_option
 def render(scene: str, leaves: tuple[str, ...], output: str | None, **options: Any) -> None:
     """Draw leaves of SCENE as a labelled sheet of frames (PNG), or as a film (GIF or MP4).

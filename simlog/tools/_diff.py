@@ -23,9 +23,9 @@ from simlog._model import (
 )
 from simlog._storage import PathLike
 from simlog.errors import CorruptSceneError, InputError, InputTypeError
-from simlog.scene import Run, Scene, source_of
+from simlog.scene import Run, source_of
 from simlog.tools._distance import Limits, Value, distance
-from simlog.tools._options import StorageOptions, opened, refusal, require_named
+from simlog.tools._options import StorageOptions, one_each, refusal, require_named
 from simlog.tools._pairing import paired
 from simlog.tools._report import Report, bar, warn
 from simlog.tools._text import frames_text, place_text, table
@@ -77,8 +77,8 @@ class Comparison(Report):
 
 
 def diff(
-    a: Scene | PathLike,
-    b: Scene | PathLike,
+    a: Run | PathLike,
+    b: Run | PathLike,
     *,
     atol: float = 0,
     rtol: float = 0,
@@ -87,6 +87,11 @@ def diff(
     exclude: str | Iterable[str] = (),
     frames: Iterable[int] | slice | None = None,
     common: bool = False,
+    layout: str | None = None,
+    time_axis: int | str | None = None,
+    scene_axis: int | str | None = None,
+    static: str | Iterable[str] = (),
+    decode: bool = True,
     storage_options: StorageOptions = None,
     progress: bool = False,
 ) -> Comparison:
@@ -95,7 +100,7 @@ def diff(
     Two values agree if `|a - b| <= atol + rtol * |b|`, or if both are NaN.
 
     Args:
-        a, b: Scenes, or their paths or URLs.
+        a, b: Scenes, members of datasets, or the paths or URLs of scenes or other programs' files.
         atol, rtol: The absolute tolerance, and that relative to the value in `b`.
         by: How frames are matched. "frame" matches them by number. "time" compares the times that
             both scenes have, to within rounding, and the result counts frames as `a` does.
@@ -104,6 +109,8 @@ def diff(
         frames: Frame numbers, or a slice of the list of frames.
         common: Ignore the frames that only one scene has. By time, those between the other's frames
             are always ignored, and only those before its first or after its last count.
+        layout, time_axis, scene_axis, static, decode: For other programs' files, as
+            `Dataset.open` takes them.
         storage_options: For a URL, as fsspec takes them. A `Scene` keeps its own.
         progress: Draw a bar on stderr while the work lasts.
 
@@ -120,7 +127,8 @@ def diff(
         assert (found := simlog.diff(run, "reference/sim_000000", atol=1e-6)).equal, found
     """
     limits = Limits(_tolerance("atol", atol), _tolerance("rtol", rtol))
-    scenes = opened(storage_options, a, b)
+    reading = {"layout": layout, "time_axis": time_axis, "scene_axis": scene_axis}
+    scenes = one_each(storage_options, a, b, **reading, static=static, decode=decode)
     place = " or ".join(scene.path for scene in scenes)
     known = list(dict.fromkeys(name for scene in scenes for name in scene.fieldnames))
     selection = Selection.checked(fields, exclude, frames)

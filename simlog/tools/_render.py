@@ -34,10 +34,10 @@ from simlog.errors import (
     import_extra,
     suggest,
 )
-from simlog.scene import Run, Scene, source_of
+from simlog.scene import Run, source_of
 from simlog.tools import _layout, _subjects
 from simlog.tools._layout import Block
-from simlog.tools._options import StorageOptions, locate, opened, refusal, require_named
+from simlog.tools._options import StorageOptions, locate, one_each, refusal, require_named
 from simlog.tools._pairing import has_times, paired
 from simlog.tools._panels import panels
 from simlog.tools._report import Notice, bar, warn
@@ -55,11 +55,11 @@ class NotDrawn(Notice):
 
 
 def render(
-    scene: Scene | PathLike,
+    scene: Run | PathLike,
     leaves: str | Iterable[str] = (),
     *,
     output: PathLike,
-    against: Scene | PathLike | None = None,
+    against: Run | PathLike | None = None,
     by: str | None = None,
     frames: Iterable[int] | slice | None = None,
     count: int | None = None,
@@ -73,6 +73,11 @@ def render(
     title: str | None = None,
     fps: int = 20,
     dpi: int | None = None,
+    layout: str | None = None,
+    time_axis: int | str | None = None,
+    scene_axis: int | str | None = None,
+    static: str | Iterable[str] = (),
+    decode: bool = True,
     storage_options: StorageOptions = None,
     progress: bool = False,
 ) -> str:
@@ -83,7 +88,8 @@ def render(
     a comparison the error of a leaf is "u.error".
 
     Args:
-        scene: A scene, or its path or URL.
+        scene: A scene, a member of a dataset, or the path or URL of a scene or another
+            program's file.
         leaves: Leaves or subtrees. By default those that make a picture are chosen, and a warning
             names the rest.
         output: A local .png for a sheet, or .gif or .mp4 for a film. It is replaced if it exists.
@@ -104,6 +110,8 @@ def render(
         title: The heading, instead of the scene's name.
         fps: A film's frames a second, up to 50.
         dpi: The resolution, from 30 to 600. By default 130, and 90 in a GIF.
+        layout, time_axis, scene_axis, static, decode: For other programs' files, as
+            `Dataset.open` takes them.
         storage_options: For a URL, as fsspec takes them. A `Scene` keeps its own.
         progress: Draw a bar on stderr while the work lasts.
 
@@ -119,7 +127,9 @@ def render(
     Example:
         simlog.render("runs/smoke/sim_000000", "density", output="smoke.gif", colormap="magma")
     """
-    source, *others = opened(storage_options, scene, *([] if against is None else [against]))
+    reading = {"layout": layout, "time_axis": time_axis, "scene_axis": scene_axis}
+    given = [scene] if against is None else [scene, against]
+    source, *others = one_each(storage_options, *given, **reading, static=static, decode=decode)
     (target,) = locate(None, output)
     suffix = os.path.splitext(output)[1].lower()
     if suffix not in _OUTPUTS or is_url(output):

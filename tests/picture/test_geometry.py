@@ -21,16 +21,23 @@ from simlog._picture import (
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_shrinking_shows_only_true_values_and_keeps_nans_and_extremes(seed):
+def test_shrinking_keeps_nans_and_extremes(seed):
     random = np.random.default_rng(seed)
     values = random.normal(size=random.integers(8, 60, 2))
     edges = [np.cumsum(random.random(n + 1) + 0.01) if seed % 2 else None for n in values.shape]
     starts = list(map(pixel_starts, values.shape, random.integers(4, 70, 2), edges))
     shown = fitted(values, starts)
-    assert np.isin(shown, values).all()
     assert (shown.min(), shown.max()) == (values.min(), values.max())
     values.flat[random.integers(values.size)] = np.nan
     assert np.isnan(fitted(values, starts)).any()
+
+
+def test_a_slope_stays_even_and_each_small_spike_on_it_shows_whole():
+    slope = np.add.outer(np.arange(60.0), np.arange(60.0)) / 100
+    starts = [pixel_starts(60, 20)] * 2
+    assert np.allclose(fitted(slope, starts)[1:-1, 1:-1], slope[4:-4:3, 4:-4:3])
+    slope[[10, 30, 50], [40, 20, 5]] += [0.3, -0.3, 0.3]
+    assert np.isin(slope[[10, 30, 50], [40, 20, 5]], fitted(slope, starts)).all()
 
 
 def test_a_checkerboard_is_not_averaged_away():

@@ -3,6 +3,7 @@
 import sys
 
 import av
+import h5py
 import numpy as np
 import pytest
 
@@ -79,6 +80,15 @@ def test_runs_that_cannot_be_compared_are_refused(simlog, times, state, said, wo
     ours = run([0], lambda t: {"u": RAMP}, u={"dims": "yx", "bounds": {"x": (0, 1)}})
     truth = run(times, lambda t: state, u=said)
     assert words in simlog("render", ours, "u", "--against", truth, status=2).stderr
+
+
+def test_the_truth_may_be_another_programs_file(render, simlog):
+    with h5py.File("truth.h5", "w") as file:
+        file["u"] = np.stack([RAMP, 2 * RAMP], -1)
+    ours = run([0, 1], lambda t: {"u": RAMP})
+    assert render(ours, "--against", "truth.h5", "--time-axis", 2).says("at most 4")
+    found = simlog("diff", ours, "truth.h5", "--time-axis", 2, "--field", "u", "--json", status=1)
+    assert found.data["first"]["frame"] == 1
 
 
 def test_an_mp4_has_each_frame_at_its_time_and_in_its_colours(simlog, monkeypatch):
