@@ -103,7 +103,7 @@ def _count(value: Any, ancestors: set[int], large: dict[int, tuple[int, Any]]) -
     if id(value) in large:
         return large[id(value)][0]
     if isinstance(value, _SIZED) and kind.is_open:
-        children = value.values() if isinstance(value, dict) else value
+        children: Any = value.values() if isinstance(value, dict) else value
     else:
         children = kind.split(value).values()
     ancestors.add(id(value))
@@ -142,7 +142,7 @@ class _Capture:
         kind = container_kind(value, self._checkpoint)
         if kind is None:
             return self._leaf(trace, key, noting)
-        if trace.is_constant and _reaches_back(trace):
+        if trace.is_constant and struct.reaches_back(trace):
             return False
         check_descent(trace)
         items, arrays, constants = self.items, self.arrays, kind.constants
@@ -202,7 +202,8 @@ class _Capture:
         self.items[position] = tuple(item._replace(about=about))
 
     def _leaf(self, trace: Trace, key: Any, noting: bool) -> bool:
-        value, cls = trace.value, type(trace.value)
+        value = trace.value
+        cls: type = type(value)
         if trace.is_constant and isinstance(value, os.PathLike):
             return False  # A job that has moved keeps its own paths.
         start, count = len(self.items), len(self.arrays)
@@ -286,13 +287,6 @@ class _Capture:
             self.node(trace, str(name))
             count += len(self.items) > before
         self.items[0] = (None, Kind.DICT, count, None, "", False, False)
-
-
-def _reaches_back(trace: Trace) -> bool:
-    ancestor = trace.parent
-    while ancestor is not None and ancestor.value is not trace.value:
-        ancestor = ancestor.parent
-    return ancestor is not None
 
 
 def _item_key(key: Any, parent: Trace) -> Any:

@@ -46,13 +46,17 @@ _BY_PROTOCOL = f"{__name__}._protocols"
 
 
 class Encoded(NamedTuple):
-    """A library's object as plain data."""
+    """A library's object as plain data, which an adapter's `encode` gives and `decode` takes.
 
-    # One leaf, or dicts and lists of them, which are stored below the object's name. A part that
-    # has a description of its own is an `Encoded` too.
+    Args:
+        content: One array, number or text, or dicts and lists of them, which are stored below the
+            object's name. A part that has a description of its own is an `Encoded` too.
+        about: What else it takes to rebuild the object, as JSON data. It is stored with the
+            structure, so it should seldom change. The keys that `annotate` takes show as
+            annotations, and "class" is simlog's own.
+    """
+
     content: Any
-    # What else it takes to rebuild the object, as JSON data. It is stored with the structure, so
-    # it should seldom change. The keys that `annotate` takes show as annotations.
     about: Mapping[str, Any] = {}
 
 
@@ -120,7 +124,7 @@ def adapter_for(cls: type) -> Adapter | None:
     if adapter := _own_adapter(cls, _ADAPTERS) or _added_adapter(cls):
         return adapter
     is_array = hasattr(cls, "__dlpack__") or hasattr(cls, "__array__")
-    if not is_array or issubclass(cls, np.ndarray | np.generic) or struct.object_kind(cls):
+    if not is_array or struct.object_kind(cls) or issubclass(cls, np.ndarray | np.generic):
         return None
     return importlib.import_module(_BY_PROTOCOL)
 
@@ -170,7 +174,9 @@ def array_named(name: str) -> Any:
 
 @functools.cache
 def _examples(module: str) -> dict[str, Any]:
-    examples = getattr(importlib.import_module(f"{__name__}.{module}"), "examples", list)()
+    examples: list[Any] = getattr(
+        importlib.import_module(f"{__name__}.{module}"), "examples", list
+    )()
     return {class_name(type(one)): one for one in examples}
 
 

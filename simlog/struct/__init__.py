@@ -22,6 +22,7 @@ from simlog.struct._trace import Trace
 from simlog.struct._trace import check_descent as check_descent
 from simlog.struct._trace import key_text as key_text
 from simlog.struct._trace import plain_key as plain_key
+from simlog.struct._trace import reaches_back as reaches_back
 from simlog.struct._trace import where as where
 from simlog.struct._walk import ALL_ITEMS, CONSTANTS, VARIABLES, unsafe
 from simlog.struct._walk import ItemCondition as ItemCondition

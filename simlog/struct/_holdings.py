@@ -45,7 +45,7 @@ def _is_standard(value: Any) -> bool:
 
 
 def _inside(value: Any) -> Iterable[tuple[Any, Any]] | None:
-    """None for an object that is not looked into, such as a logger, a lock or a file."""
+    """None for an object that is not looked into, such as a logger, a file or a scene."""
     if isinstance(value, dict):
         return value.items()
     if isinstance(value, _COLLECTIONS):
@@ -54,7 +54,7 @@ def _inside(value: Any) -> Iterable[tuple[Any, Any]] | None:
         return [("func", value.func), ("args", value.args), ("keywords", value.keywords)]
     if _is_standard(value) and not isinstance(value, types.SimpleNamespace):
         return None
-    return attributes(value).items() or None
+    return None if hasattr(type(value), "__exit__") else attributes(value).items() or None
 
 
 def _reachable(root: Any) -> Iterator[Trace]:

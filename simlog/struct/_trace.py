@@ -73,6 +73,14 @@ def where(trace: Trace) -> str:
     return "the root" if trace.parent is None else repr(trace.path())
 
 
+def reaches_back(trace: Trace) -> bool:
+    """Whether the node is one of those that contain it."""
+    ancestor = trace.parent
+    while ancestor is not None and ancestor.value is not trace.value:
+        ancestor = ancestor.parent
+    return ancestor is not None
+
+
 def check_descent(trace: Trace) -> None:
     """Refuse to enter a container that holds itself, or that lies too deep."""
     depth = 0

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 from simlog.errors import InputTypeError
-from simlog.struct._kinds import Kind, Zipped, kind_of
+from simlog.struct._kinds import Zipped, kind_of
+from simlog.struct._rebuild import Kind
 from simlog.struct._trace import Trace, check_descent, where
 
 

@@ -150,6 +150,10 @@ def test_a_constant_that_is_no_data_is_left_to_the_template_in_silence(stored, t
     assert stored(Holder(1.0, tool)).read(Holder(0.0, Path("there"))) == Holder(1.0, Path("there"))
 
 
+def test_a_scene_as_a_constant_is_no_data(stored):
+    assert stored(Holder(1.0, stored({"u": np.ones(2)}))).read() == {"u": 1.0}
+
+
 class Settings:
     def __init__(self):
         self.dt, self.folder = 0.1, Path()
@@ -363,3 +367,13 @@ def test_a_dataclass_with_a_state_dict_is_resumed_through_it(tmp_path):
         assert scene.read({"s": template})["s"].size == 2
         assert scene.checkpoints[0].read({"s": template})["s"].count == 5 != template.count
         assert scene.resume({"s": template})["s"] is template and template.count == 5
+
+
+def test_a_constant_that_refers_back_to_the_old_state_is_pointed_out(resume):
+    def system(count):
+        whole = Body()
+        whole.tags += [Holder(1.0, whole) for _ in range(count)]
+        return whole
+
+    with pytest.warns(UserWarning, match="'fixed' of a Holder refers to a Body that contains it"):
+        assert len(resume(system(2), system(1)).tags) == 2

@@ -102,7 +102,8 @@ class Plan:
 
     def _takes_whole(self, trace: Trace, kind: struct.Kind | None, subtree: Node) -> bool:
         """Whether what is stored decides the parts of this object, rather than the template."""
-        value, cls = trace.value, type(trace.value)
+        value = trace.value
+        cls: type = type(value)
         if kind is None:
             adapter = adapter_for(cls)
             return adapter is not None and framework_of(adapter) is None

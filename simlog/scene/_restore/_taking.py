@@ -138,6 +138,12 @@ class Taking:
         if node.partial and not kept and not any(child.partial for child in node.children):
             kept = {key for key, one in absent.items() if one.value is None}
             self._warn_of_left_out(trace)
+        for back in (own[key] for key in kept if self._in_place and struct.reaches_back(own[key])):
+            warn(
+                f"The constant {back.name!r} of a {type(trace.value).__name__} refers to a "
+                f"{type(back.value).__name__} that contains it. It still refers to that of the "
+                "state that resume was given, so set it anew."
+            )
         is_top = self._in_place and trace.parent is None and kind.plain is not list
         if is_top or not kind.is_open:
             self._require_same(
