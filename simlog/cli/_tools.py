@@ -54,6 +54,7 @@ def _show(report: tools.Report, as_json: bool = False) -> None:
 @click.argument("path")
 @click.option("--all-frames", is_flag=True, help="Look at every frame, and estimate nothing.")
 @json_option
+@reading_options(decode=True)
 @storage_option
 def info(path: str, as_json: bool, **options: Any) -> int:
     """Show a scene's leaves, frames, properties and summary keys, or a table of scenes.

@@ -17,7 +17,8 @@ def annotate(store: Store, name: str, values: dict[str, Any]) -> None:
     axes = {node.ndim for node in nodes if node.dtype is not None and node.kind in NUMERIC}
     if "dims" in values and axes and len(values["dims"]) not in axes:
         raise InputError(f"The leaf {name!r} has {min(axes)} axes, but dims is {values['dims']}.")
-    if axes and values.keys() & {"components", "mesh"}:
+    said = {**survey.source.declared().get(name, {}), **values}
+    if axes and said.keys() & {"components", "mesh"}:
         _check_against_shapes(survey, name, {**survey.about(name), **values})
 
     def change(manifest: Manifest) -> None:

@@ -153,12 +153,11 @@ class Subject:
                 return ours.astype(np.result_type(ours, np.float64)) - true
         if role != "truth":
             array = self.origin.read(self.name, frame)
-            own = self.origin.survey.about(self.name)
-            return at_centres(array, own) if array.size else array
+            return _centred(array, self.origin.survey.about(self.name))
         assert self.truth is not None
         array, own = self.truth.read(self.name, frame), self.truth.survey.about(self.name)
         shape = self.values(frame, "prediction").shape
-        array = _aligned(at_centres(array, own), own, self.about) if array.size else array
+        array = _aligned(_centred(array, own), own, self.about) if array.size else array
         if array.shape != shape:
             raise InputError(
                 f"{self.name!r} has the shape {shape}{at_frame(frame)}, and {array.shape} in "
@@ -197,6 +196,14 @@ class Subject:
 
 def _holds(origin: Origin | None, mesh: Mesh | None) -> bool:
     return bool(origin and mesh and {mesh.points, mesh.cells} <= origin.survey.leaves.keys())
+
+
+def _centred(array: NDArray[Any], about: Mapping[str, Any]) -> NDArray[Any]:
+    """A staggered grid at its cells' centres. Each component says across which faces it lies."""
+    if not array.size or not about.get("staggered"):
+        return array
+    labels = {"labels": {"vector": about["components"]}} if "components" in about else {}
+    return at_centres(array, {**about, **labels})
 
 
 def _aligned(array: NDArray[Any], own: Mapping[str, Any], wanted: Mapping[str, Any]) -> Any:
