@@ -204,7 +204,7 @@ class Dataset(Sequence[Run]):
     def _title(self) -> str:
         folders = list(dict.fromkeys(os.path.dirname(scene.path) for scene in self))
         where = f" in {folders[0]}" if len(folders) == 1 else f" in {len(folders)} directories"
-        return f"{len(self)} scene{'s' * (len(self) != 1)}{where * bool(folders)}"
+        return f"{len(self)} scene{'s' * (len(self) != 1)}{where * any(folders)}"
 
     def _repr_html_(self) -> str:
         shown = self._scenes[:_ROWS_SHOWN]

@@ -174,7 +174,7 @@ class BatchReader:
         return self._fields.filled(array[:0].copy() for array in self._arrays(request))
 
     def _epoch_batch(self, seed: int, epoch: int, indices: Iterable[Any]) -> Any:
-        return self._batch(indices, self._key and epoch_key(seed, epoch))
+        return self._batch(indices, epoch_key(seed, epoch) if self._key else None)
 
     def _made(self, request: Request) -> Any:
         if self._transform is None:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from simlog.arrays import adapter_for, to_numpy
+from simlog.arrays import adapter_for, framework_of, to_numpy
 from simlog.errors import InputError, InputTypeError, warn
 from simlog.losses import backend_for
 
@@ -19,8 +19,8 @@ EPS = 1e-7  # The Well's
 
 def _library(value: Any) -> str:
     cls: type = type(value)
-    adapter = adapter_for(cls)
-    return adapter.LIBRARY if adapter and adapter.LIBRARY in ("jax", "torch") else "numpy"
+    library = framework_of(adapter_for(cls))
+    return library if library in ("jax", "torch") else "numpy"
 
 
 class _Operands:
@@ -43,7 +43,7 @@ class _Operands:
             )
         try:
             every = range(len(shape)) if axes is None else axes
-            self.axes = normalize_axis_tuple(every, len(shape), "axes")  # type: ignore[arg-type]
+            self.axes = normalize_axis_tuple(every, len(shape), "axes")
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"axes must be positions of different axes in the shape {shape}, not {axes!r}."

@@ -1,6 +1,7 @@
 """Crops and symmetries, tested by physics: what holds between the leaves still holds afterwards."""
 
 import itertools
+import warnings
 
 import numpy as np
 import pytest
@@ -137,13 +138,14 @@ def test_components_in_channels_and_in_leaves_of_their_own(make):
         species=(np.array([p, p]), {"dims": "cxy"}),
         Vx=(fx, xy),
         Vy=(fy, xy),
-        flux=(p, xy),
+        ix=(p, xy),
+        iy=(p, xy),
     )
-    reader = BatchReader(dataset, ["packed", "species", "Vy", "flux"], augment=ALL[:2])
-    for (fy, p, fx, *hessian), species, vy, flux in examples(reader):
+    reader = BatchReader(dataset, ["packed", "species", "Vy", "ix"], augment=ALL[:2])
+    for (fy, p, fx, *hessian), species, vy, ix in examples(reader):
         np.testing.assert_allclose([fx, fy, vy], [d(p, 0), d(p, 1), d(p, 1)])
         np.testing.assert_allclose(hessian, [d(fx, 0), d(fx, 1), d(fy, 1)], atol=1e-12)
-        np.testing.assert_array_equal([*species, flux], [p] * 3)
+        np.testing.assert_array_equal([*species, ix], [p] * 3)
 
 
 def test_values_off_the_grid_and_out_of_the_plane(make):
@@ -271,6 +273,8 @@ def test_scenes_of_different_sizes_lengths_and_dtypes(record):
     assert (np.diff(batch[0], axis=1) == 4).all() and (np.diff(batch[1], axis=1) == 6).all()
     with pytest.raises(InputError, match=r"\(4, 4\) at first and \(6, 6\) at frame 1"):
         BatchReader(record(frames), "p", crop=(3, 3))[1]
+    late = record([{"p": frames[1]["p"], "q": one} for one in (None, frames[1]["p"])])
+    np.testing.assert_array_equal(*BatchReader(late, ["p", "q"], crop=(3, 3), skip=1)[0])
 
 
 def test_normalisation_comes_after_the_symmetries(make):
@@ -285,6 +289,10 @@ def test_normalisation_comes_after_the_symmetries(make):
 P, XY = noise(6, 6), {"dims": "xy"}
 V, VECTOR = noise(6, 6, 2), {"dims": ["x", "y", "vector"]}
 CHANNEL = XY | {"boundary": {"x": "periodic", "y": "no-slip"}}
+YEE = {
+    "E.x": (P, XY | {"bounds": [(0.5, 6.5), (0, 6)]}),
+    "E.y": (P, XY | {"bounds": [(0, 6), (0.5, 6.5)]}),
+}
 STRETCHED = {"p": (P, XY | {"boundary": "periodic"}), "y": (np.arange(6.0) ** 2, {"dims": "y"})}
 
 
@@ -300,6 +308,7 @@ STRETCHED = {"p": (P, XY | {"boundary": "periodic"}), "y": (np.arange(6.0) ** 2,
         ({"v": (V, VECTOR | {"components": ["x", "z"]})}, Rotate90(), "'v' has the components"),
         ({"flux_x": (P, XY)}, Rotate90(), "'flux_x' is a component"),
         ({"v": (abs(V).astype("u1"), VECTOR)}, Flip(), "'v' changes its sign.*uint8"),
+        (YEE, Flip(), "'E.y' has the bounds"),
         ({"p": (P, XY)}, Flip("z"), "no spatial axis 'z'"),
         ({"p": (P, CHANNEL)}, Roll(), r"'y' is not periodic.*'no-slip'.*Roll\(\['x'\]\)"),
         ({"p": (P, XY)}, Roll("x"), "'x' is not periodic.*unknown"),
@@ -329,6 +338,20 @@ def test_what_cannot_be_treated_is_refused_by_name(make, leaves, what, message):
     option = {"crop" if isinstance(what, int | tuple | dict) else "augment": what}
     with pytest.raises(InputError, match=message):
         BatchReader(dataset, [name for name in leaves if name != "y"], **option)
+
+
+def test_leaves_half_a_cell_apart_can_be_cropped(make):
+    np.testing.assert_array_equal(*BatchReader(make(**YEE), list(YEE), crop=(3, 3))[0])
+
+
+def test_a_vorticity_that_is_not_said_to_be_pseudo_is_pointed_out(make):
+    dataset = make(vorticity=(P, XY))
+    with pytest.warns(UserWarning, match="'vorticity', pseudo=True"):
+        BatchReader(dataset, "vorticity", augment=[Flip()])
+    with warnings.catch_warnings(action="error"):
+        BatchReader(dataset, "vorticity", augment=[Rotate90()])
+        dataset[0].annotate("vorticity", pseudo=False)
+        BatchReader(dataset, "vorticity", augment=[Flip()])
 
 
 def test_arguments_of_the_wrong_type(counted):

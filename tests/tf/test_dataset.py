@@ -78,3 +78,14 @@ def test_bad_arguments_are_refused_at_once(recorded):
         simlog.tf.dataset(BatchReader(recorded, "density"), 0)
     with pytest.raises(InputTypeError, match="object at 'extra'"):
         simlog.tf.dataset(BatchReader(recorded, {"x": "density", "extra": object()}), 2)
+
+
+def test_crops_and_transforms_of_arrays_in_place_have_static_shapes():
+    arrays = simlog.Dataset.open({"u": np.arange(256.0).reshape(4, 8, 8)}, time_axis=0)
+    reader = simlog.BatchReader(
+        arrays, "u", frames=2, crop=(3, 4), transform=lambda u, rng: (u[0], u[1] + rng.random())
+    )
+    dataset = simlog.tf.dataset(reader, 3, last="skip")
+    assert [spec.shape for spec in dataset.element_spec] == [(3, 3, 4)] * 2
+    for epoch in range(2):
+        np.testing.assert_array_equal(*dataset, *reader.all_batches(3, epoch=epoch))

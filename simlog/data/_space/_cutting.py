@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import numbers
 import pickle
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -23,10 +24,11 @@ from simlog._model import (
 )
 from simlog.data._space._grid import Crop, Grid, Unfit
 from simlog.data._space._moves import Route, families, route, shape_of
-from simlog.data._space._symmetries import Symmetry, Turn, then, unturned
-from simlog.errors import InputError, InputTypeError
+from simlog.data._space._symmetries import Flip, Symmetry, Turn, then, unturned
+from simlog.errors import InputError, InputTypeError, warn
 
 _ALL = slice(None)
+_PSEUDO = re.compile(r"(?i:vorticity|curl|magnetic|helicity|stream_?function)|\bB(\.?[xyz])?$")
 
 
 class _Stretch(NamedTuple):
@@ -230,6 +232,17 @@ def _repeats(survey: Survey, leaves: Mapping[str, Axes], dim: str) -> bool:
     return True
 
 
+def _warn_of_pseudo(survey: Survey, names: Iterable[str]) -> None:
+    """No foreign format says it, and it is easily forgotten."""
+    for name in filter(_PSEUDO.search, names):
+        if "pseudo" not in survey.about(name):
+            warn(
+                f"By its name {name!r} is a pseudo-quantity, which a mirror flips once more, but "
+                f"Flip takes it for an ordinary one. Call annotate({name!r}, pseudo=True) on each "
+                "scene, or pass pseudo=False to say that it is ordinary."
+            )
+
+
 class Space:
     """A reader's crop and symmetries."""
 
@@ -253,10 +266,10 @@ class Space:
 
     def cutter(self, survey: Survey, names: Sequence[str]) -> Cutter:
         """For these leaves of a scene. Raises InputError for what it cannot treat."""
-        survey.look(sorted({int(survey.frames_with([name])[0]) for name in names}), names)
+        survey.look([int(frames[0]) for _, frames in survey.views], names)
         leaves = {name: survey.axes(name) for name in names}
-        count = max((len(axes.space) for axes in leaves.values()), default=0)
-        kin = families(survey.leaves, count) if self._symmetries else {}
+        given = {dim for axes in leaves.values() for dim in axes.given}
+        kin = families(survey.leaves, given) if self._symmetries else {}
         kin = {name: kin[name] for name in names if name in kin and leaves[name].space}
         leaves |= {one: survey.axes(one) for family in kin.values() for one in family.labels}
         dtypes = {
@@ -272,4 +285,6 @@ class Space:
                 grid = Grid(leaves, self._crop, bool(self._symmetries), repeats)
             made = Cutter(grid, names, dtypes, kin, self._symmetries, survey.source.path)
             self._known[key] = made
+            if any(isinstance(one, Flip) for one in self._symmetries):
+                _warn_of_pseudo(survey, made.shapes)
         return self._known[key]

@@ -64,7 +64,8 @@ def _on_faces(axes: Axes) -> bool:
 class Grid:
     """Raises Unfit for leaves that it cannot place. Only a crop goes by guessed axes.
 
-    `repeats` tells whether the last node along a periodic axis is the first one again.
+    `exact` is for symmetries. `repeats` tells whether the last node along a periodic axis is the
+    first one again.
     """
 
     def __init__(
@@ -75,8 +76,8 @@ class Grid:
             raise Unfit(f"none of the leaves {list(leaves)} has the axes of a grid. {_ANNOTATE}")
         self.reference = max(fields, key=lambda name: _rank(fields[name]))
         self._axes = fields[self.reference]
-        self.names = self._axes.space_names
-        found = {name: self._place(name, axes, exact) for name, axes in leaves.items()}
+        self.names, self._exact = self._axes.space_names, exact
+        found = {name: self._place(name, axes) for name, axes in leaves.items()}
         self.leaves = {name: one for name, one in found.items() if one}
         self.lines = [
             self._line(axis, size, repeats) for axis, size in enumerate(self._sizes(crop))
@@ -90,8 +91,8 @@ class Grid:
             )
         return self.names.index(name)
 
-    def _place(self, name: str, axes: Axes, exact: bool) -> Placed | None:
-        count = math.prod(axes.shape)
+    def _place(self, name: str, axes: Axes) -> Placed | None:
+        count, exact = math.prod(axes.shape), self._exact
         is_labelled = len(axes.shape) == len(axes.components)
         if count > 1 and axes.guessed and not (axes.mesh or is_labelled):
             if exact:
@@ -110,7 +111,7 @@ class Grid:
             dim, length = axes.names[axis], axes.shape[axis]
             if axis in along.values():
                 is_known = _is_named(dim) or dim in self._axes.bounds or not exact
-            elif axis in axes.space and (_is_named(dim) or len(axes.space) > 1):
+            elif length > 1 and axis in axes.space and (_is_named(dim) or len(axes.space) > 1):
                 raise Unfit(
                     f"{name!r} has the spatial axes {list(axes.space_names)}, and "
                     f"{self.reference!r} has {list(self.names)}. Give them the same names."
@@ -174,7 +175,10 @@ class Grid:
             raise Unfit(f"{first!r} has only {cells + (extra and only_nodes)} along {dim!r}.")
         size = cells if size is None else size - (extra and only_nodes)
         for name in full:
-            _compare(name, on[name].axes, first, axes, dim)
+            # A crop takes the same indices of leaves that are up to half a cell apart.
+            _compare(
+                name, on[name].axes, first, axes, dim, 0 if self._exact else 0.5 / max(cells, 1)
+            )
             spare = lengths[name] - cells
             fits = spare == _on_faces(on[name].axes) or (not spare and not wall)
             # Another resolution can still be mirrored and turned. One value more or less cannot.
@@ -208,10 +212,10 @@ def _wall(leaves: Mapping[str, Axes], dim: str) -> str:
     return "" if said else f"the boundary of {next(iter(leaves))!r} there is unknown"
 
 
-def _compare(name: str, axes: Axes, other: str, others: Axes, dim: str) -> None:
+def _compare(name: str, axes: Axes, other: str, others: Axes, dim: str, room: float) -> None:
     if dim in axes.bounds and dim in others.bounds:
         own, theirs = axes.bounds[dim], others.bounds[dim]
-        if not np.allclose(own, theirs, 0, 1e-5 * abs(own[1] - own[0])):
+        if not np.allclose(own, theirs, 0, (room + 1e-5) * abs(own[1] - own[0])):
             raise Unfit(
                 f"along {dim!r}, {name!r} has the bounds {own} and {other!r} has {theirs}, so "
                 "they lie on different grids."

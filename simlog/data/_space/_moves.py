@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,9 @@ from simlog.data._space._grid import Grid, Unfit
 from simlog.data._space._symmetries import Turn, handedness
 
 _ALL, _BACKWARDS = slice(None), slice(None, None, -1)
+
+# Not "dx", "ix" or "flux".
+_COMPONENT = re.compile(r"(.+[_.]|(.+\.)?([uvbejf]|vel|velocity|mom|momentum))[xyz]{1,2}", re.I)
 
 Images = Mapping[str, tuple[str, int]]
 
@@ -62,24 +65,19 @@ def _labelled(labels: Sequence[str]) -> Components:
     return axes_of((len(labels),), {"dims": ["channel"], "components": labels}).components[0]
 
 
-def families(names: Iterable[str], count: int) -> dict[str, Components]:
+def families(names: Iterable[str], coordinates: Collection[str]) -> dict[str, Components]:
     """By name, the leaves that are one component each, as "Vx" or "E.y", with all of their kind.
 
-    `count` is the number of axes in space.
+    The grid's coordinates are those of the position.
     """
-    every = list(names)
-    if not every:
-        return {}
-    entries = dict(zip(every, _labelled(every).entries, strict=True))
+    every = [name for name in names if name in coordinates or _COMPONENT.fullmatch(name)]
+    entries = dict(zip(every, _labelled(every).entries, strict=True)) if every else {}
     kinds = {name: (quantity, len(along)) for name, (quantity, along) in entries.items() if along}
-    sizes, found = Counter(kinds.values()), {}
-    for name, (quantity, rank) in kinds.items():
-        kin = [one for one in kinds if kinds[one] == (quantity, rank)]
-        if rank == 1:  # "dx" alone is hardly a component, where "flux_x" is.
-            is_part = sizes[quantity, rank] >= min(count, 2) or not quantity[-1:].isalnum()
-        else:  # "slice_xy" and "slice_xz" make no tensor.
-            is_part = any(len(set(entries[one].directions)) == 1 for one in kin)
-        if is_part:
+    found = {}
+    for name, kind in kinds.items():
+        kin = [one for one in kinds if kinds[one] == kind]
+        # "slice_xy" and "slice_xz" make no tensor.
+        if any(len(set(entries[one].directions)) == 1 for one in kin):
             found[name] = Components(0, tuple(kin), tuple(entries[one] for one in kin))
     return found
 
