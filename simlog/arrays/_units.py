@@ -76,8 +76,12 @@ def decode(template: Any, stored: Encoded) -> Any:
     if hasattr(template, "abbrev"):  # A physical constant is made by name.
         is_same = unit == template.unit and np.array_equal(array, template.value)
         return template if is_same else astropy.Quantity(array, unit)
-    # The constructors of subclasses differ. This keeps the likes of an angle's range.
-    return template._new_view(array, unit)
+    # The constructors of subclasses differ. One source has the unit, the other an angle's range.
+    usual = array << unit
+    result = array.view(type(usual) if cls is astropy.Quantity else cls)
+    for source in (usual, template):
+        result.__array_finalize__(source)
+    return result
 
 
 def in_seconds(value: Any) -> Any:
