@@ -130,8 +130,8 @@ def test_a_lazy_module_is_refused_by_name(through_a_scene):
         through_a_scene({"m": nn.LazyLinear(2)})
 
 
-def test_simlogs_batches(goes_on, record, through_a_scene):
-    scene = record([{"u": np.full(2, float(n))} for n in range(10)], "data")
+def test_simlogs_batches(tmp_path, goes_on, record, through_a_scene):
+    scene = record([{"u": np.full(2, float(n))} for n in range(10)], tmp_path / "data")
     reader = BatchReader(Dataset([scene]), "u")
 
     def start(_):
