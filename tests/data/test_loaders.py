@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 import pytest
 
-from simlog import BatchReader, Dataset, Scene
+from simlog import BatchReader
 from simlog.data import Flip, ListStream, PaddedStream, PropertyStream, Roll, Rotate90
 from simlog.errors import InputError, InputTypeError
 
@@ -228,20 +228,3 @@ def test_batches_have_the_machines_byte_order(record, format):
     for options in ({}, {"crop": (1, 1)}):
         u, padded = BatchReader(dataset, ["u", PaddedStream("u")], **options)[:]
         assert u.dtype == padded.dtype == np.float32 and u[:, 0, 0].tolist() == [0, 1]
-
-
-@pytest.mark.heavy
-def test_a_batch_of_many_scenes_fits_in_few_open_files(tmp_path, run_python):
-    for number in range(300):
-        with Scene.create(tmp_path, format=["log", "npz"][number % 2]) as scene:
-            scene.write({"p": np.full((4, 4), number)})
-    assert len(Dataset.load(tmp_path)) == 300
-    code = """
-import resource, sys, simlog
-resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
-dataset = simlog.Dataset.load(sys.argv[1])
-for crop in (None, (2, 2)):
-    (batch,) = simlog.BatchReader(dataset, "p", crop=crop).all_batches(300)
-    assert batch[:, 0, 0].tolist() == list(range(300))
-"""
-    run_python(code, tmp_path)

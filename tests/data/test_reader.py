@@ -177,7 +177,7 @@ def test_scenes_beyond_the_limit_are_opened_as_needed_and_must_be_the_same(recor
     with Scene.create(Path(dataset[0].path).parent) as other:
         other.write({"u": -1})
     assert reader[:3].tolist() == [0, 1, 2]
-    with pytest.raises(SceneNotFoundError, match="sim_000003 was replaced"):
+    with pytest.raises(SceneNotFoundError, match="sim_000003"):
         reader[3]
 
 

@@ -73,6 +73,7 @@ def test_5000_scenes_work_with_256_open_files(record, tmp_path, run_python):
         u, scene = map(np.concatenate, zip(*reader.all_batches(500, shuffle=True)))
         assert sorted(scene) == list(range(5000)) and (u[:, 1, 3] == scene % 10).all()
         assert dataset[:300].statistics()["u"].count == 2400
+        assert simlog.BatchReader(dataset[:300], "u", crop=(2,))[:].shape == (600, 2)
     """
     run_python(code)
 
