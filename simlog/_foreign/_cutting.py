@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,13 @@ class Reading(NamedTuple):
     # As a conversion to scenes has always done: where nothing tells, take the first axis for time,
     # and make several scenes of plain arrays only when asked to.
     guess: bool = False
+
+    def or_else(self, time_axis: str, scene_axis: str | None) -> "Reading":
+        """With a layout's own axes, where the user has named none."""
+        return self._replace(
+            time_axis=time_axis if self.time_axis is None else self.time_axis,
+            scene_axis=scene_axis if self.scene_axis is None else self.scene_axis,
+        )
 
 
 class Unclear(InputError):
@@ -81,8 +88,14 @@ def _dims(arrays: dict[str, Array]) -> list[str]:
     return list(dict.fromkeys(dim for one in arrays.values() for dim in one.dims if dim))
 
 
+def _word(path: str) -> str:
+    """In lower case, but for a single letter: T is a temperature."""
+    name = last(path)
+    return name.lower() if len(name) > 1 else name
+
+
 def _is_clock(path: str) -> bool:
-    return last(path).lower() in CLOCKS
+    return _word(path) in CLOCKS
 
 
 def named_time(arrays: dict[str, Array]) -> str | None:
@@ -122,7 +135,10 @@ def _first_axis(draft: Draft, arrays: dict[str, Array], scenes: _Axis | None, gu
     agreeing = [one for one in fields if one.shape[first] in lengths]
     others = [one for one in fields if one not in agreeing and {*one.shape[first:]} & {*lengths}]
     is_space = str(largest.dims[first]).lower() in (*XYZ, "lat", "lon", "latitude", "longitude")
-    if agreeing and (guess or largest not in others):
+    # A short axis at the end has components, even if there are as few frames.
+    later = [size for n, size in enumerate(largest.shape[first + 1 :]) if size > 3 or not n]
+    has_rival = largest in others or bool({*later} & {*lengths})
+    if agreeing and (guess or not has_rival):
         return first
     if scenes is not None and not others and not is_space:
         return first
@@ -159,7 +175,7 @@ def cut(tree: Tree, reading: Reading) -> Draft:
     if time_axis is None:
         time_axis = _first_axis(draft, moving, scenes, reading.guess)
     time = _Axis(moving, time_axis, "time_axis", place, time_lengths(moving, scenes))
-    draft.numbers, draft.scenes = range(time.length), scenes and scenes.length
+    draft.numbers, draft.scenes = range(time.length), scenes.length if scenes else None
     cuts = {}
     for path, array in arrays.items():
         scene, step = _axes(path, array, scenes, time)
@@ -226,7 +242,8 @@ def _check_unnamed(
 ) -> None:
     """Only its lengths have told how to cut it."""
     name, shape, frame = leaf_name(path), one.array.shape, _frame_shape(time, scenes)
-    if not one.moves and shape:
+    is_told = not one.kept or (len(shape) == 1 and name in XYZ and not reading.guess)
+    if not one.moves and not is_told:
         draft.notes.append(f"{name!r} is stored once, as a static leaf, without a time axis.")
     own = tuple(size for axis, size in enumerate(shape) if axis != one.scene)
     is_like_a_frame = own == frame or (len(shape) > 1 and shape == frame)
@@ -244,17 +261,17 @@ def _check_unnamed(
 def _take_clocks(draft: Draft, cuts: dict[str, Cut], time: _Axis) -> None:
     """Take one array as the frame numbers and one as the times, and out of `cuts`."""
     scales = time.largest.scales[time.position] if time.largest.scales else ()
-    own = str(time.name).lower()
+    own = _word(str(time.name))
     # Along `frame`, as in our own exports, an array named `t` is one of the simulation's leaves.
     names = ["frame", "time"] if own == "frame" else [*[own] * (own in CLOCKS), *CLOCKS, own]
 
     def rank(path: str) -> tuple[int, int]:
-        name = last(path).lower()
+        name = _word(path)
         if name in names:
             return path.count("/"), names.index(name)
         return 1 << 16, scales.index(cuts[path].array.path)
 
-    named = (p for p, one in cuts.items() if last(p).lower() in names or one.array.path in scales)
+    named = (p for p, one in cuts.items() if _word(p) in names or one.array.path in scales)
     is_numbered = False
     for path in sorted(named, key=rank):
         one = cuts[path]
@@ -280,7 +297,7 @@ def _take_clocks(draft: Draft, cuts: dict[str, Cut], time: _Axis) -> None:
             draft.take(path, cuts.pop(path).array._replace(attrs=attrs))
 
 
-def _as_times(values: NDArray[np.generic]) -> NDArray[np.float64] | None:
+def _as_times(values: NDArray[Any]) -> NDArray[np.float64] | None:
     """None if a float cannot hold them."""
     if values.dtype.kind == "M":
         values = values.astype(np.promote_types(values.dtype, "M8[s]")) - np.datetime64(0, "s")

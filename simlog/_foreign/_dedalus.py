@@ -57,7 +57,7 @@ def read(trees: list[Tree], reading: Reading) -> list[Arrays]:
 
 def _set(tree: Tree, reading: Reading) -> Draft:
     tasks = {path: one for path, one in tree.arrays.items() if path.startswith("tasks/")}
-    used = collections.defaultdict(set)  # by label, the scales
+    used: dict[str, set[str]] = collections.defaultdict(set)  # by label, the scales
     directions: dict[int, str] = {}  # by axis, counted from the last
     for task in tasks.values():
         for axis, (dim, scales) in enumerate(zip(task.dims, task.scales, strict=False)):

@@ -140,7 +140,7 @@ class Draft:
         rows = {other: self._rows(self._cuts[other]) for other in {link[2] for link in links}}
         extents = {other: list(map(extent, values)) for other, values in rows.items()}
         differing = [one for one in extents.values() if len(set(one)) > 1]
-        count = max(map(len, (*differing, *self.each.values())), default=1)
+        count = max([1, *map(len, differing), *map(len, self.each.values())])
         located = []
         for scene in range(count):
             found: dict[str, dict[str, Any]] = {name: {} for name in self.annotations}

@@ -71,6 +71,13 @@ def _natural(name: str) -> Any:
 
 
 def _at(storage: Storage, notes: list[str], above: list[str]) -> Iterator[Place]:
+    if (
+        storage.request_bytes
+        and storage.path.endswith(".zarr")
+        and any(map(storage.exists, _zarr.MARKS))
+    ):
+        yield Place(storage, "zarr")  # A web server need not list it.
+        return
     # To list a file, a web server would have to send it.
     is_file = storage.path.partition("?")[0].lower().endswith(_SUFFIXES) and storage.request_bytes
     names = None if is_file else storage.list()

@@ -169,7 +169,7 @@ class _Head:
     def __init__(self, handle: Handle) -> None:
         self._handle, self.offset = handle, 0
 
-    def read(self, count: int) -> bytes:
+    def read(self, count: int = 0, /) -> bytes:
         data = bytes(self._handle.read(self.offset, count))
         self.offset += len(data)
         return data

@@ -11,6 +11,7 @@ from simlog._foreign._draft import Draft
 from simlog._foreign._joining import joined, one_frame, varying
 from simlog._foreign._parts import Cut
 from simlog._foreign._tree import Tree, last, leaf_name
+from simlog._model import XYZ
 from simlog.errors import InputError
 
 GROUPS = "groups"  # in place of an axis
@@ -62,6 +63,9 @@ def read(tree: Tree, reading: Reading) -> list[Arrays]:
         return _each(*subtrees(tree, tops), reading)
     groups = numbered_groups(tree)
     is_asked = GROUPS in (reading.time_axis, reading.scene_axis)
+    named = [top for top in tops if top not in tree.arrays]
+    if reading.scene_axis == GROUPS and reading.time_axis != GROUPS and named and not groups:
+        return _each(*subtrees(tree, named), reading)
     if is_asked and not groups:
         raise InputError(f"{tree.file.path} has no groups with numbers, such as run_0 and run_1.")
     if reading.time_axis == GROUPS and reading.scene_axis is not None:
@@ -108,7 +112,21 @@ def _plain(tree: Tree, reading: Reading) -> Draft:
     draft = cut(tree, reading)
     if _is_export(tree):
         _undo_export(draft)
+    elif not reading.guess:
+        _name_by_lengths(draft)
     return draft
+
+
+def _name_by_lengths(draft: Draft) -> None:
+    """Arrays named x, y, z name the axes of a field, if its shape allows only one order."""
+    shapes = {name: part.form.shape for name, part in draft.parts.items()}
+    axes = [dim for dim in XYZ if len(shapes.get(dim, ())) == 1 and not draft.parts[dim].moves]
+    names = {shapes[dim][0]: dim for dim in axes}
+    if len(names) < len(axes) or any("dims" in one for one in draft.annotations.values()):
+        return
+    fields = [name for name in shapes if name not in axes and sorted(shapes[name]) == sorted(names)]
+    for name in (*fields, *axes) if fields and names else ():
+        draft.annotations[name]["dims"] = [names[size] for size in shapes[name]]
 
 
 def _undo_export(draft: Draft) -> None:

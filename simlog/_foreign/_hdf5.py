@@ -155,7 +155,7 @@ class _Listing:
         for key in node.attrs:
             value = None if key.endswith("_LIST") else node.attrs[key]
             if isinstance(value, self._h5py.Empty):
-                value = "" if value.dtype.kind == "S" else None
+                value = "" if value.dtype.kind == "S" else []
             # netCDF stores a number as a list of one.
             is_one = self._is_netcdf and isinstance(value, np.ndarray) and value.shape == (1,)
             attrs[key] = value[0] if is_one else value  # type: ignore[index]

@@ -9,7 +9,7 @@ import numpy as np
 
 from simlog._foreign._arrays import Arrays, Stretch
 from simlog._foreign._draft import Draft
-from simlog._foreign._parts import Constant
+from simlog._foreign._parts import Constant, Part
 from simlog._model import covers
 from simlog.errors import InputError
 
@@ -38,7 +38,7 @@ def joined(pieces: Sequence[Arrays], path: str) -> Arrays:
                 "Open them apart."
             )
     notes = [note for piece in pieces for note in piece.notes]
-    annotations = {}
+    annotations: dict[str, dict[str, Any]] = {}
     for piece in reversed(pieces):
         annotations |= piece.annotations
     stretches = [[Stretch(n, dict(parts)) for n, parts in piece.stretches] for piece in pieces]
@@ -57,7 +57,7 @@ def joined(pieces: Sequence[Arrays], path: str) -> Arrays:
                 for _, parts in own if isinstance(one.get("bounds"), dict) else ():
                     if name in parts:
                         parts[f"bounds.{name}"] = Constant(list(one["bounds"].values()))
-    static = {}
+    static: dict[str, Part] = {}
     for piece in reversed(pieces):
         static |= piece.static
     times = np.concatenate([piece.times() for piece in pieces])

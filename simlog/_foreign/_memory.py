@@ -73,9 +73,10 @@ def _indexable(path: str, value: Any) -> Any:
         raise InputTypeError(
             f"{path!r} is a masked array, and its mask would be lost. Give .filled(np.nan)."
         )
-    if adapter_for(type(value)):
+    cls: type = type(value)
+    if adapter_for(cls):
         return to_numpy(value)
-    if isinstance(getattr(value, "dtype", None), np.dtype) and getattr(value, "shape", ()):
+    if isinstance(getattr(value, "dtype", None), np.dtype) and getattr(value, "shape", None):
         return value
     try:
         return np.asarray(value)
@@ -91,7 +92,13 @@ def _add_variables(tree: Tree, prefix: str, variables: Mapping[Any, Any]) -> Non
             variable = _as_numbers(variable)
         path, dims = f"{prefix}{name}", tuple(map(str, variable.dims))
         values = variable.values if variable.dtype.kind == "O" else variable.to_base_variable()
+        if path in tree.arrays and not variable.equals(_variable(tree.arrays[path])):
+            raise InputError(f"Two different arrays are named {path!r}. Rename one coordinate.")
         tree.arrays[path] = _array(tree, path, values, dims, variable.attrs)
+
+
+def _variable(array: Array) -> Any:
+    return sys.modules["xarray"].Variable(tuple(map(str, array.dims)), array.address)
 
 
 def _are_dates(variable: Any) -> bool:

@@ -99,7 +99,11 @@ def find_runs(
             runs += group
         else:
             runs += map(Member, _labelled(_read(group, reading), label))
-    arrays = [os.path.basename(one.storage.path) for one in found if _is_npy(one)]
+    arrays = [
+        os.path.basename(one.storage.path)
+        for one in found
+        if isinstance(one, Place) and one.kind == "npy"
+    ]
     if len({re.sub(r"\d+", "", name) for name in arrays}) > 1:
         notes.append(
             f"Took the .npy files {', '.join(arrays[:3])} for different trajectories. If they are "
@@ -107,10 +111,6 @@ def find_runs(
         )
     _require_used(runs, reading, any(isinstance(one, Tree) for one in opened))
     return runs, notes
-
-
-def _is_npy(found: object) -> bool:
-    return isinstance(found, Place) and found.kind == "npy"
 
 
 def _check(reading: Reading, options: Any) -> None:

@@ -146,7 +146,9 @@ def _add_record(draft: Draft, record: str, found: dict[str, _Component], *, is_m
     for path, (part, attrs) in leaves.items():
         name, is_stack = draft.add(path, part), isinstance(part, Stack)
         shape = part.form.shape[: len(part.form.shape) - is_stack]
-        said = _grid(attrs, shape) if is_mesh else {"dims": ["particle"]} if len(shape) == 1 else {}
+        said = _grid(attrs, shape) if is_mesh else {}
+        if not is_mesh and len(shape) == 1:
+            said["dims"] = ["particle"]
         if is_stack:
             said["components"] = names
             if "dims" in said:

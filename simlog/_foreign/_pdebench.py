@@ -92,9 +92,7 @@ def _stacked(tree: Tree, reading: Reading) -> Draft:
     if steps and times is not None and times.ndim == 1 and times.shape[0] > steps[0]:
         unused = {"unused": times.whole()[steps[0] :].tolist()}
         arrays[clock] = times._replace(shape=(steps[0],), attrs=times.attrs | unused)
-    axes = {"time_axis": "time", "scene_axis": "sample"}
-    given = {key: one for key, one in axes.items() if getattr(reading, key) is None}
-    return cut(tree._replace(arrays=arrays), reading._replace(**given))
+    return cut(tree._replace(arrays=arrays), reading.or_else("time", "sample"))
 
 
 def _finished(draft: Draft, label: str) -> list[Arrays]:

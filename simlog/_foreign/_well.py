@@ -45,9 +45,10 @@ def read(tree: Tree, reading: Reading) -> list[Arrays]:
             ranks[leaf_name(name)] = _RANKS[group]
     attrs = {path: one for path, one in tree.attrs.items() if path not in _GROUPS}
     has_samples = any("sample" in one.dims for one in arrays.values())
-    axes = {"time_axis": "time", "scene_axis": "sample" if has_samples else None}
-    given = {key: one for key, one in axes.items() if getattr(reading, key) is None}
-    draft = cut(tree._replace(arrays=arrays, attrs=attrs), reading._replace(**given))
+    draft = cut(
+        tree._replace(arrays=arrays, attrs=attrs),
+        reading.or_else("time", "sample" if has_samples else None),
+    )
     if isinstance(own := parsed(draft.properties.get("properties")), dict):  # from our export
         del draft.properties["properties"]
     else:
@@ -63,8 +64,9 @@ def read(tree: Tree, reading: Reading) -> list[Arrays]:
     draft.properties = own | draft.properties | own
     _take_boundaries(draft, tree, grid, [name for name in ranks if name in draft.parts])
     folder, split = os.path.split(os.path.dirname(tree.file.path))
-    if split in SPLITS and os.path.basename(folder) == "data" and not reading.guess:
-        draft.properties.setdefault("split", split)
+    is_free = draft.properties.get("split", split) in SPLITS
+    if split in SPLITS and os.path.basename(folder) == "data" and is_free:
+        draft.properties["split"] = split
     found = draft.trajectories("well")
     if len(found) == 1 and reading.scene_axis is None:
         return [replace(found[0], path=tree.file.path, label="")]
@@ -197,7 +199,7 @@ def _sides(mask: Any, dims: list[str], kind: str) -> dict[str, str]:
 def _shortest(sides: dict[str, str], grid: dict[str, int]) -> Any:
     if len(kinds := set(sides.values())) == 1:
         return kinds.pop()
-    boundary = {}
+    boundary: dict[str, str] = {}
     for dim in grid:
         lower, upper = sides[f"{dim}-"], sides[f"{dim}+"]
         boundary |= {dim: lower} if lower == upper else {f"{dim}-": lower, f"{dim}+": upper}

@@ -53,7 +53,7 @@ def for_netcdf(attrs: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     def storable(value: Any) -> Any:
         if isinstance(value, list):
             is_flat = all(map(_is_number, value)) or all(type(one) is str for one in value)
-            return value if is_flat else _List(value)
+            return value if is_flat and len(value) != 1 else _List(value)
         if isinstance(value, dict):
             return _Dict(value)
         return _Null() if value is None else int(value) if isinstance(value, bool) else value

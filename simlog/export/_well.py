@@ -52,6 +52,10 @@ class WellTarget(Target):
         split_of = {
             scene: name for name, part in zip(SPLITS, parts, strict=False) for scene in part
         }
+        if self.options.split is None and all(plan.source.format == "well" for plan in plans):
+            own = {plan.source: plan.source.properties.get("split") for plan in plans}
+            if "train" in own.values():  # A whole dataset keeps its splits.
+                split_of |= {run: name for run, name in own.items() if name in SPLITS}
         for plan in plans:
             layout = plan.details
             layout.outputs.sort(key=lambda one: order[one.name])

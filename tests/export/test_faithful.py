@@ -13,7 +13,7 @@ import yaml
 from numpy.testing import assert_allclose, assert_array_equal
 
 import simlog
-from simlog._foreign import open_runs
+from simlog import Dataset
 from simlog.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*Zarr (V|format )3")
@@ -130,7 +130,7 @@ def test_the_velocity_decides_the_wells_boundaries_and_each_field_keeps_its_own(
     with pytest.warns(UserWarning, match="it gets that of 'v', and that of 'p' is kept only"):
         simlog.convert(record([state] * 2, annotations=said), "well", format="well")
     assert boundaries("well") == [["wall", "open"], ["wall", "wall"]]
-    back = open_runs("well")[0].annotations
+    back = Dataset.open("well")[0].annotations
     assert back["p"]["boundary"] == said["p"]["boundary"]
     assert back["v"]["boundary"] == {"x": [1, "outflow"], "y": "no-slip"}
 
@@ -156,7 +156,7 @@ def test_the_well_holds_nodes_channels_profiles_and_orders_and_gives_them_back(r
         assert_array_equal(dataset[0]["input_fields"][0], np.stack([*scalars, *state["v"][::-1]]).T)
         assert dataset[0]["space_grid"][[0, -1], [0, -1]].tolist() == [[0, 0], [2, 1]]
         assert dataset.metadata.constant_scalar_names == ["nu", "fast"]
-        (back,) = open_runs(path)
+        (back,) = Dataset.open(path)
         assert back.annotations["w"] == {"dims": ["x", "y"], "pseudo": True, **nodes}
         assert back.times == [0, 0.5] and back.properties.items() >= PROPERTIES.items()
 
@@ -166,7 +166,7 @@ def test_a_vector_that_the_well_cannot_hold_as_one_is_named(record):
     state = {"b": random(8, 6, 3)}
     with pytest.warns(UserWarning, match="become scalar fields: 'b'"):
         path = simlog.convert(record([state] * 2, annotations=said), "well", format="well")
-    assert_array_equal(open_runs(path)[0].read_array("b_x", 0), state["b"][..., 2])
+    assert_array_equal(Dataset.open(path)[0].read_array("b_x", 0), state["b"][..., 2])
 
 
 def test_the_well_gets_float32_on_request_and_float64_aloud(record):
@@ -222,7 +222,7 @@ def test_the_zarr_of_several_scenes_comes_back_as_several(record):
 
 def test_padding_that_comes_back_is_named(record):
     with pytest.warns(UserWarning, match="keep their padding. The leaves 'dim_0_count'"):
-        open_runs(through_zarr(record([{"u": random(2)}, {"u": random(3)}])))
+        Dataset.open(through_zarr(record([{"u": random(2)}, {"u": random(3)}])))
 
 
 def test_zarrs_attributes_are_strict_json(record):
@@ -233,7 +233,7 @@ def test_zarrs_attributes_are_strict_json(record):
         path = through_zarr(scene)
     for file in pathlib.Path(path).rglob("zarr.json"):
         json.loads(file.read_text(), parse_constant=pytest.fail)
-    (back,) = open_runs(path)
+    (back,) = Dataset.open(path)
     assert repr(back.properties) == repr(scene.properties)
     assert back.annotations == scene.annotations
 
@@ -245,7 +245,7 @@ def test_units_like_those_of_dates_leave_the_values_alone(record, units):
         path = through_zarr(scene)
     for dataset in (xr.open_zarr(path), through_xarray(scene)):
         assert_array_equal(dataset.age[0], np.arange(4.0), strict=True)
-    assert open_runs(path)[0].annotations["age"] == {"units": units}
+    assert Dataset.open(path)[0].annotations["age"] == {"units": units}
 
 
 def test_the_engine_takes_xarrays_decoding_arguments(record):

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import simlog
-from simlog._foreign import open_runs
+from simlog import Dataset
 from simlog.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -72,7 +72,7 @@ def test_a_well_file_gives_what_the_wells_own_loader_does(well):
     sides = [("PERIODIC", ["x"], [1, 0, 0, 0, 0, 1], []), ("WALL", ["y"], [1, 0, 0, 0], [])]
     well("set/data/train/a.hdf5", fields, sides)
     loader = WellDataset("set/data/train", n_steps_input=4, normalize_time_grid=False)
-    runs = open_runs("set")
+    runs = Dataset.open("set")
     assert len(runs) == len(loader) == 2
     for run, sample in zip(runs, loader, strict=False):
         names = ("p", "layer", "v", "s")
@@ -100,7 +100,7 @@ def test_a_well_file_gives_what_the_wells_own_loader_does(well):
 def test_the_shapes_of_the_wells_specification_are_read_too(well):
     flat, line = random(2, 5, 6, 4, 4), random(2, 5, 6)
     fields = {"t2_fields/s": (flat, *FULL), "t0_fields/h": (line, True, True, [True, False])}
-    run = open_runs(well("a.hdf5", fields))[1]
+    run = Dataset.open(well("a.hdf5", fields))[1]
     assert_array_equal(run.read_frames("s"), flat[1].reshape(5, 6, 4, 2, 2))
     assert_array_equal(run.read_frames("h"), np.repeat(line[1, ..., None], 4, -1))
     assert run.annotations["h"]["bounds"] == {"x": [0, 1.5], "y": [0, 4]}
@@ -115,7 +115,7 @@ def test_boundaries_go_by_field_and_trajectory_and_inner_ones_stay_leaves(well):
         ("wall", ["y"], [[1, 0, 0, 1], [0, 0, 0, 0]], []),
         ("wall", ["x", "y"], body, []),
     ]
-    first, second = open_runs(well("a.hdf5", fields, sides))
+    first, second = Dataset.open(well("a.hdf5", fields, sides))
     assert first.annotations["p"]["boundary"] == {"x": "open", "y": "wall"}
     assert [first.annotations["q"]["boundary"], second.annotations["p"]["boundary"]] == [
         "wall",
@@ -128,22 +128,24 @@ def test_a_whole_well_dataset_keeps_its_splits_apart(well):
     for split in ("test", "train", "valid"):
         well(f"set/data/{split}/a.hdf5", {"t0_fields/p": (random(2, 5, 6, 4), *FULL)})
     open("set/stats.yaml", "w").close()
-    splits = [run.properties["split"] for run in open_runs("set")]
+    splits = [run.properties["split"] for run in Dataset.open("set")]
     assert splits == ["train", "train", "valid", "valid", "test", "test"]
-    assert len(open_runs("set/data/valid", layout="well")) == 2
+    assert len(Dataset.open("set/data/valid", layout="well")) == 2
+    again = Dataset.open(simlog.convert("set", "again", format="well"))
+    assert [run.path.split("/")[-2] for run in again] == splits
 
 
 def test_a_well_field_that_contradicts_its_attributes_is_named(well):
     fields = {"t0_fields/p": (random(2, 5, 6, 4), *FULL), "t0_fields/q": (random(5, 6, 4), *FULL)}
     with pytest.warns(UserWarning, match="Left out 'q'.*does not fit its attributes"):
-        assert "q" not in open_runs(well("a.hdf5", fields))[0].fieldnames
+        assert "q" not in Dataset.open(well("a.hdf5", fields))[0].fieldnames
 
 
 def test_the_wells_own_sample_file_opens():
     from the_well.utils.dummy_data import write_dummy_data
 
     write_dummy_data("a.hdf5")
-    run = open_runs("a.hdf5")[1]
+    run = Dataset.open("a.hdf5")[1]
     with h5py.File("a.hdf5") as file:
         assert_array_equal(run.read_frames("field"), file["t1_fields/field"][1])
         assert_array_equal(run.table()["time_varying_scalar"], file["scalars/time_varying_scalar"])
@@ -154,7 +156,7 @@ def test_the_wells_own_sample_file_opens():
 def test_a_pdebench_tensor_gives_a_member_for_each_row(hdf5, size):
     tensor = random(size, 6, 6)
     arrays = {"tensor": tensor, "x-coordinate": X, "t-coordinate": np.arange(7) / 4}
-    runs = open_runs(hdf5("1D_Burgers_Sols_Nu0.01.hdf5", arrays, {"/": {"Nu": 0.01}}))
+    runs = Dataset.open(hdf5("1D_Burgers_Sols_Nu0.01.hdf5", arrays, {"/": {"Nu": 0.01}}))
     assert_array_equal([run.read_frames("tensor") for run in runs], tensor)
     assert runs[2].times == [0, 0.25, 0.5, 0.75, 1, 1.25]
     wanted = {"dims": ["x"], "bounds": {"x": [0, 1.5]}, "boundary": "periodic"}
@@ -165,17 +167,17 @@ def test_a_pdebench_tensor_gives_a_member_for_each_row(hdf5, size):
 def test_pdebenchs_compressible_darcy_and_incompressible_flows(hdf5):
     grid = {"x-coordinate": X, "y-coordinate": Y}
     fields = {name: random(3, 5, 6, 4) for name in ("density", "pressure", "Vx", "Vy")}
-    run = open_runs(hdf5("a.hdf5", grid | fields | {"t-coordinate": np.arange(6.0)}))[2]
+    run = Dataset.open(hdf5("a.hdf5", grid | fields | {"t-coordinate": np.arange(6.0)}))[2]
     assert_array_equal(run.read(frame=4)["Vy"], fields["Vy"][2, 4])
     assert run.annotations["Vx"] == {"dims": ["x", "y"], "bounds": {"x": [0, 1.5], "y": [0, 4]}}
 
     fields = {"tensor": random(3, 1, 6, 4), "nu": random(3, 6, 4)}
-    run = open_runs(hdf5("b.hdf5", grid | fields))[1]
+    run = Dataset.open(hdf5("b.hdf5", grid | fields))[1]
     assert run.frames == [0] and (run.read_array("nu", 0) == fields["nu"][1]).all()
 
     fields = {"velocity": random(2, 6, 6, 6, 2), "particles": random(2, 6, 6, 6, 1)}
     fields |= {"force": random(2, 6, 6, 2), "t": np.arange(12.0).reshape(2, 6)}
-    run = open_runs(hdf5("c.h5", fields, {"/": {"config": "NU: 0.01\nseed: 7\n"}}))[1]
+    run = Dataset.open(hdf5("c.h5", fields, {"/": {"config": "NU: 0.01\nseed: 7\n"}}))[1]
     assert (run.times[0], run.properties["NU"]) == (6, 0.01)
     assert_array_equal(run.read_array("force", 5), fields["force"][1])
     assert run.annotations["force"] == {"dims": ["x", "y", "vector"]}
@@ -189,19 +191,19 @@ def test_pdebench_gives_a_member_for_each_seed(hdf5, dims):
         grid = {"x": X, "y": Y, "t": np.arange(3.0 + seed)}
         arrays |= {f"{seed:04d}/grid/{name}": values for name, values in grid.items()}
         attrs[f"{seed:04d}"] = {"config": f"name: react\nsim:\n  Du: 0.001\n  seed: {seed}\n"}
-    runs = open_runs(hdf5("a.h5", arrays, attrs, compression="lzf"))
+    runs = Dataset.open(hdf5("a.h5", arrays, attrs, compression="lzf"))
     assert [(run.properties["seed"], run.times[-1]) for run in runs] == [(0, 2), (2, 4), (10, 12)]
     assert_array_equal(runs[2].read_frames("data"), arrays["0010/data"])
     assert runs[1].annotations["data"]["dims"] == [*dims, "channel"]
     assert runs[1].annotations["data"]["bounds"] == {"x": [0, 1.5], "y": [0, 4]}
     assert runs[1].properties["Du"] == 0.001
-    assert open_runs("a.h5#0002") == [runs[1]] == open_runs(runs[1].path)
+    assert [*Dataset.open("a.h5#0002"), *Dataset.open(runs[1].path)] == [runs[1]] * 2
 
 
 @pytest.mark.parametrize("name", ["groups.h5", "files", "files/step_%T.h5", "files/*.h5"])
 def test_an_openpmd_series_is_one_trajectory(written, name):
     with pytest.warns(UserWarning) as notes:
-        (run,) = open_runs(written / "openpmd" / name)
+        (run,) = Dataset.open(written / "openpmd" / name)
     assert [str(note.message)[:42] for note in notes] == [
         "The components of 'meshes.E' are staggered",
         "'particles.e.position' counts from 'partic",
@@ -236,18 +238,18 @@ def test_openpmd_from_fortran_with_a_moving_window_and_a_late_record(hdf5):
         grid = {"axisLabels": ["x", "y"], "gridSpacing": [1, 2], "gridGlobalOffset": [n, 0]}
         attrs[f"data/{n}/fields/rho"] = grid | {"dataOrder": "F", "position": [0.5, 0.5]}
     with pytest.warns(UserWarning, match="'bounds.fields.rho' has each frame's"):
-        (run,) = open_runs(hdf5("a.h5", arrays, attrs))
+        (run,) = Dataset.open(hdf5("a.h5", arrays, attrs))
     assert run.annotations["fields.rho"] == {"dims": ["y", "x"]}
     assert run.read_array("bounds.fields.rho", 2).tolist() == [[0, 8], [2, 8]]
     assert (run.frames_with("fields.phi"), run.read_frames("dt").tolist()) == ([2], [1, 0.5])
     with pytest.warns(UserWarning):
         assert simlog.Scene.at(simlog.convert("a.h5", "copy")).frames_with("fields.phi") == [2]
     with pytest.raises(InputError, match="only with layout='arrays'"):
-        open_runs("a.h5", time_axis=0)
+        Dataset.open("a.h5", time_axis=0)
 
 
 def test_the_sets_of_a_dedalus_run_are_one_trajectory(written):
-    snapshots, parts = open_runs([written / "dedalus/snapshots", written / "dedalus/parts"])
+    snapshots, parts = Dataset.open([written / "dedalus/snapshots", written / "dedalus/parts"])
     x, z = snapshots.read_array("x", 0), snapshots.read_array("z", 0)
     for run in (snapshots, parts):
         assert (run.frames, run.times) == ([0, 1, 2, 3, 4], [0, 0.25, 0.5, 0.75, 1])
@@ -261,18 +263,18 @@ def test_the_sets_of_a_dedalus_run_are_one_trajectory(written):
         "boundary": {"x": "periodic"},
     }
     assert snapshots.annotations["tasks.grad"]["dims"] == ["vector", "vector_2", "x", "z"]
-    assert open_runs(written / "dedalus/snapshots/snapshots_s2.h5")[0].times == [0.75, 1]
+    assert Dataset.open(written / "dedalus/snapshots/snapshots_s2.h5")[0].times == [0.75, 1]
 
 
 def test_a_dedalus_set_whose_parts_are_lost_does_not_read_as_zeros(written):
     shutil.copy(written / "dedalus/parts/parts_s1.h5", ".")
     with pytest.raises(InputError, match="parts_s1_p0.h5, which is missing"):
-        open_runs("parts_s1.h5")
+        Dataset.open("parts_s1.h5")
     with pytest.raises(InputError, match="what one process of a Dedalus run wrote"):
-        open_runs(written / "dedalus/parts/parts_s1/parts_s1_p0.h5")
+        Dataset.open(written / "dedalus/parts/parts_s1/parts_s1_p0.h5")
 
 
 @pytest.mark.parametrize("layout", ["well", "pdebench", "openpmd", "netcdf"])
 def test_a_layout_that_the_file_does_not_have_is_refused(hdf5, layout):
     with pytest.raises(InputError, match="layout"):
-        open_runs(hdf5("a.h5", {"u": random(5, 6), "t": np.arange(5)}), layout=layout)
+        Dataset.open(hdf5("a.h5", {"u": random(5, 6), "t": np.arange(5)}), layout=layout)

@@ -18,7 +18,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 import simlog
-from simlog._foreign import open_runs
+from simlog import Dataset
 from simlog.errors import InputError, InputTypeError, SceneNotFoundError, StorageError
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -58,7 +58,7 @@ def test_any_region_along_any_axes_is_what_numpy_gives(stored):
         ]
 
     for scene, time in ((0, 1), (1, 0), (3, 1), (0, 3)):
-        run = open_runs(stored(U), scene_axis=scene, time_axis=time)[2]
+        run = Dataset.open(stored(U), scene_axis=scene, time_axis=time)[2]
         wanted = np.moveaxis(U, (scene, time), (0, 1))[2]
         assert_array_equal(run.read(frame=-1)["unnamed"], wanted[-1], strict=True)
         for frames in ([0, 1, 2], [2, 0, 0], [0, 2], [1]) * 2:
@@ -74,11 +74,11 @@ def test_opening_and_small_regions_read_little_of_a_large_file(hdf5, storage):
             return int(file.readline().split()[1])
 
     u = np.random.default_rng(0).integers(0, 99, (2, 64, 256, 256), np.int16)
-    open_runs(hdf5("a.h5", {"u": u, "t": [0, 1]}))
+    Dataset.open(hdf5("a.h5", {"u": u, "t": [0, 1]}))
     with h5py.File("b.h5", "w", userblock_size=512) as file:
         file.create_dataset("u", data=u, **storage)
     before = bytes_read()
-    (run,) = open_runs("b.h5", time_axis=0)
+    (run,) = Dataset.open("b.h5", time_axis=0)
     assert run.annotations == {} and bytes_read() - before < 100_000
     for region in (np.s_[8:16, 100:110, 5:9], np.ix_([0, 63], [0, 1, 255], [0, 255])):
         assert_array_equal(run.read_array("u", 1, region=region), u[1][region])
@@ -88,12 +88,12 @@ def test_opening_and_small_regions_read_little_of_a_large_file(hdf5, storage):
 @pytest.mark.parametrize("dtype", [">f4", "?", "c8", "f2", "S3", [("a", "i2"), ("b", "f8")]])
 def test_values_keep_their_dtype(hdf5, dtype):
     array = (U[0] * 3).astype("i1").astype(dtype)
-    (run,) = open_runs(hdf5("a.h5", {"u": array, "t": T}))
+    (run,) = Dataset.open(hdf5("a.h5", {"u": array, "t": T}))
     assert_array_equal(run.read_frames("u", region=np.s_[1::2, 2]), array[:, 1::2, 2], strict=True)
 
 
 def test_netcdf_is_decoded_as_xarray_decodes_it(written):
-    runs, wanted = open_runs(written / "ocean.nc"), xr.load_dataset(written / "ocean.nc")
+    runs, wanted = Dataset.open(written / "ocean.nc"), xr.load_dataset(written / "ocean.nc")
     assert_array_equal([run.read_frames("sst") for run in runs], wanted.sst.values, strict=True)
     assert runs[1].times == [0, 6, 12]
     assert runs[1].properties == {
@@ -105,11 +105,11 @@ def test_netcdf_is_decoded_as_xarray_decodes_it(written):
     assert runs[1].annotations["sst"] == said
     for options in ({}, {"decode_cf": False}, {"chunks": {}}):
         with xr.open_dataset(written / "ocean.nc", **options) as dataset:
-            run = pickle.loads(pickle.dumps(open_runs(dataset)[1]))
+            run = pickle.loads(pickle.dumps(Dataset.open(dataset)[1]))
             assert_array_equal(run.read_frames("sst"), wanted.sst[1].values, strict=True)
             assert (run.times, run.annotations["sst"]) == ([0, 6, 12], said)
     with pytest.warns(UserWarning, match="'sst' is packed.*_FillValue and scale_factor"):
-        raw = open_runs(written / "ocean.nc", decode=False)[0]
+        raw = Dataset.open(written / "ocean.nc", decode=False)[0]
     assert raw.read_array("sst", 0)[0, :2].tolist() == [-999, 1]
     scenes = simlog.Scene.list(simlog.convert(written / "ocean.nc", "a", scene_axis=0, decode=True))
     assert_array_equal(scenes[1].read_frames("sst"), wanted.sst[1].values, strict=True)
@@ -124,13 +124,13 @@ def test_zarr_is_decoded_as_xarray_decodes_it(version, encoding):
     u = xr.DataArray(np.where(U[0] < 0.2, np.nan, U[0]), dims=("time", "y", "x"), name="u")
     u.to_dataset().to_zarr("a", zarr_format=version, encoding={"u": encoding}, consolidated=False)
     wanted = xr.open_zarr("a", consolidated=False).u.values
-    assert_array_equal(open_runs("a")[0].read_frames("u"), wanted, strict=True)
+    assert_array_equal(Dataset.open("a")[0].read_frames("u"), wanted, strict=True)
 
 
 def test_decoding_never_rounds_an_integer(hdf5):
     path = hdf5("a.h5", {"id": [2**60 + 1, -1], "t": [0, 1]}, {"id": {"_FillValue": -1}})
     with pytest.raises(InputError, match="would round.*decode=False"):
-        open_runs(path)[0].read_frames("id")
+        Dataset.open(path)[0].read_frames("id")
 
 
 def test_an_xarray_object_gives_dates_labels_and_parameters():
@@ -139,7 +139,7 @@ def test_an_xarray_object_gives_dates_labels_and_parameters():
         {"v": (("run", "component", "date", "x"), np.moveaxis(U[:, :, :2], 1, 2))},
         {"date": days, "component": ["y", "x"], "solver": ("run", ["a", "b", "c"])},
     )
-    run = open_runs(dataset)[1]
+    run = Dataset.open(dataset)[1]
     assert_array_equal(run.read_frames("v"), U[1, :, :2])
     assert run.times == [86400.0 * n for n in range(1, 6)]
     assert run.annotations["v"] == {"dims": ["component", "x"], "components": ["y", "x"]}
@@ -149,13 +149,13 @@ def test_an_xarray_object_gives_dates_labels_and_parameters():
 
 def test_a_dict_gives_subtrees_times_and_parameters_and_can_be_annotated():
     given = {"flow": {"u": U}, "t": T, "nu": [0.1, 0.2, 0.3], "x": np.arange(8.0)}
-    run = open_runs(given, scene_axis=0, static=["x", "nu"])[2]
+    run = Dataset.open(given, scene_axis=0, static=["x", "nu"])[2]
     assert (run.times, run.properties) == (T.tolist(), {"nu": 0.3})
     assert_array_equal(run.read({"flow": {"u": None}}, 4)["flow"]["u"], U[2, 4])
     run.annotate("flow.u", dims="xy", boundary="periodic")
     again = pickle.loads(pickle.dumps(run))
     assert again == run and again.annotations["flow.u"]["dims"] == ["x", "y"]
-    assert run != open_runs(given | {"flow": {"u": -U}}, scene_axis=0, static=["x", "nu"])[2]
+    assert run != Dataset.open(given | {"flow": {"u": -U}}, scene_axis=0, static=["x", "nu"])[2]
     assert "flow.u" in run._repr_html_() and run.ranges("flow.u").max[0] == U[2, 0].max()
     with pytest.raises(InputError, match="do not give a name for each axis"):
         run.annotate("flow.u", dims="xyz")
@@ -168,13 +168,14 @@ def test_a_dict_gives_subtrees_times_and_parameters_and_can_be_annotated():
         ({"u": U[0]}, "time_axis"),
         ({"u": U, "t": T}, "time_axis.*scene_axis"),
         ({"u": U[0], "t": np.arange(7)}, "time_axis"),
-        ({"u": U[0, :, :5, :5], "t": T, "mask": np.eye(5)}, "static.*time_axis"),
+        ({"u": U[:, :3], "t": T[:3]}, "time_axis.*scene_axis"),
+        ({"u": U[0, :, :5, :5], "t": T, "mask": np.eye(5)}, "time_axis"),
         ({"a0/u": U[0], "a1/u": U[1]}, "time_axis='groups'.*scene_axis='groups'"),
     ],
 )
 def test_what_is_unclear_is_refused_with_the_option_to_pass(hdf5, arrays, option):
     with pytest.raises(InputError, match=option):
-        open_runs(hdf5("a.h5", arrays))
+        Dataset.open(hdf5("a.h5", arrays))
 
 
 def test_a_conversion_guesses_only_aloud_and_never_against_the_evidence(hdf5):
@@ -187,22 +188,38 @@ def test_a_conversion_guesses_only_aloud_and_never_against_the_evidence(hdf5):
 
 
 def test_a_coordinate_as_long_as_the_times_is_not_cut(hdf5):
-    with pytest.warns(UserWarning, match="'x' is stored once"):
-        (run,) = open_runs(hdf5("a.h5", {"u": U[0, :, :5], "t": T, "x": np.arange(5)}))
-    assert run.read_array("x", 0).shape == (5,)
+    arrays = {"u": U[0, :, :5], "t": T, "x": np.arange(6) + 0.5, "y": np.arange(5) + 0.5}
+    (run,) = Dataset.open(hdf5("a.h5", arrays), time_axis=0)
+    assert run.read_array("y", 0).shape == (5,)
+    assert run.annotations["u"] == {"dims": ["y", "x"], "bounds": {"x": [0, 6], "y": [0, 5]}}
+
+
+def test_an_array_that_may_be_static_or_not_is_pointed_out():
+    arrays = {"u": U[0, :, :5, :5], "mask": np.eye(5)}
+    with pytest.warns(UserWarning, match="'mask' has the shape of one frame of 'u'.*static"):
+        Dataset.open(arrays, time_axis=0)
+    assert Dataset.open(arrays, time_axis=0, static="mask")[0].read()["mask"].shape == (5, 5)
+
+
+def test_the_nodes_of_a_tree_may_be_trajectories():
+    nodes = {
+        name: xr.Dataset({"u": (("time", "x"), U[0, : len(name), 0])}) for name in ("ab", "cde")
+    }
+    runs = Dataset.open(xr.DataTree.from_dict(nodes), scene_axis="groups")
+    assert [len(run.frames) for run in runs] == [2, 3]
 
 
 def test_numbered_groups_are_frames_or_trajectories(hdf5):
     arrays = {f"out/step_{n}/u": U[0, n // 5] for n in (0, 5, 10)} | {"mask": np.eye(8, 6)}
     attrs = {f"out/step_{n}": {"time": n / 2, "cfl": n + 0.5, "code": "a"} for n in (0, 5, 10)}
-    (run,) = open_runs(hdf5("a.h5", arrays, attrs))
+    (run,) = Dataset.open(hdf5("a.h5", arrays, attrs))
     assert (run.frames, run.times, run.properties) == ([0, 5, 10], [0, 2.5, 5], {"code": "a"})
     assert_array_equal(run.read_frames("u"), U[0, :3])
     assert run.read_frames("cfl").tolist() == [0.5, 5.5, 10.5] and "mask" in run.read()
-    assert len(open_runs("a.h5", scene_axis="groups", time_axis=0, static="mask")) == 3
+    assert len(Dataset.open("a.h5", scene_axis="groups", time_axis=0, static="mask")) == 3
 
     arrays = {f"run{n}/{name}": one for n in (2, 10) for name, one in (("u", U[n % 3]), ("t", T))}
-    runs = open_runs(hdf5("b.h5", arrays, {"run10": {"nu": 0.5}}))
+    runs = Dataset.open(hdf5("b.h5", arrays, {"run10": {"nu": 0.5}}))
     assert_array_equal([run.read_frames("u") for run in runs], U[[2, 1]])
     assert [run.properties for run in runs] == [{}, {"nu": 0.5}]
 
@@ -215,21 +232,21 @@ def test_folders_patterns_lists_and_scenes_open_together(hdf5):
     os.symlink("..", "data/runs/up")
 
     def numbers(source):
-        return [run.properties["n"] for run in open_runs(source)]
+        return [run.properties["n"] for run in Dataset.open(source)]
 
     assert numbers("data") == [2, 10, 1, 0]
     assert numbers("data/part[0]") == [2, 10]
     assert numbers("data/**/run_?.h5") == [2, 1]
     assert numbers([scene, "data/*/run_1*.h5", scene.path]) == [0, 10, 1, 0]
     with open("data/more.mat", "w"), pytest.warns(UserWarning, match="more.mat is left out"):
-        open_runs("data")
+        Dataset.open("data")
     for absent in ("nothing", "data/*.nc"):
         with pytest.raises(SceneNotFoundError, match="There is no scene"):
-            open_runs(absent)
+            Dataset.open(absent)
     with pytest.raises(InputError, match="not for scenes"):
-        open_runs("data/runs/sim_000000", time_axis=0)
+        Dataset.open("data/runs/sim_000000", time_axis=0)
     with pytest.raises(InputTypeError, match="Give an array a name"):
-        open_runs(U)
+        Dataset.open(U)
 
 
 def test_urls_open_as_files_folders_and_patterns(hdf5):
@@ -240,7 +257,7 @@ def test_urls_open_as_files_folders_and_patterns(hdf5):
     zarr.create_array(f"{root}/c.zarr", data=U[2])
     for source in (root, f"{root}/*"):
         assert_array_equal(
-            [run.read_frames("unnamed") for run in open_runs(source, time_axis=0)], U
+            [run.read_frames("unnamed") for run in Dataset.open(source, time_axis=0)], U
         )
     fsspec.filesystem("memory").rm(root, recursive=True)
 
@@ -250,7 +267,7 @@ def test_urls_open_as_files_folders_and_patterns(hdf5):
 def test_workers_read_what_their_parent_has_opened(hdf5, method):
     zarr.create_array("c.zarr", data=U[2])
     paths = [hdf5("a.h5", {"unnamed": U[0]}), hdf5("b.h5", {"unnamed": U[1]}, compression=1)]
-    runs = open_runs([*paths, "c.zarr"], time_axis=0)
+    runs = Dataset.open([*paths, "c.zarr"], time_axis=0)
     read = operator.methodcaller("read_frames", "unnamed")
     assert_array_equal(list(map(read, runs)), U)
     with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
@@ -261,7 +278,7 @@ def test_no_file_stays_open_and_a_changed_one_is_noticed(hdf5):
     for n in range(80):
         hdf5(f"many/{n}.h5", {"u": U[0] + n, "t": T}, compression=1)
     before = len(os.listdir("/proc/self/fd"))
-    runs = open_runs("many")
+    runs = Dataset.open("many")
     for n, run in [*enumerate(runs)] * 2:
         assert_array_equal(run.read_array("u", 2), U[0, 2] + n)
     assert len(os.listdir("/proc/self/fd")) <= before
@@ -272,7 +289,7 @@ def test_no_file_stays_open_and_a_changed_one_is_noticed(hdf5):
 
 def test_a_program_that_has_read_chunks_ends_cleanly(hdf5):
     hdf5("a.h5", {"u": U[0], "t": T}, compression=1)
-    code = "from simlog._foreign import open_runs; run = open_runs('a.h5')[0]; run.read()"
+    code = "import simlog; run = simlog.Dataset.open('a.h5')[0]; run.read()"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
 
@@ -283,4 +300,16 @@ def test_a_file_that_was_cut_short_is_a_clear_error(hdf5, name, keep):
     np.save(name, U) if name == "a.npy" else hdf5(name, {"u": U})
     os.truncate(name, keep % os.path.getsize(name))
     with pytest.raises(StorageError, match=f"Cannot read .*{name}"):
-        open_runs(name, time_axis=0)
+        Dataset.open(name, time_axis=0)
+
+
+def test_a_temperature_is_no_clock():
+    (run,) = Dataset.open({"T": T + 300, "Time": T, "u": U[0]})
+    assert (run.times, run.read_array("T", 0)) == (T.tolist(), 300)
+
+
+def test_data_arrays_in_a_dict_share_their_coordinates_or_are_refused():
+    u = xr.DataArray(U[0, :, 0], {"time": T, "x": np.arange(6.0)})
+    assert Dataset.open({"u": u, "v": -u})[0].fieldnames == ["u", "v", "x"]
+    with pytest.raises(InputError, match="Two different arrays are named 'x'"):
+        Dataset.open({"u": u, "v": u.assign_coords(x=u.x + 0.5)})
