@@ -202,6 +202,15 @@ def test_periodic_nodes_have_no_seam_whether_or_not_the_last_repeats_the_first(m
             np.testing.assert_allclose(u[2:] + u[:-2], 3**0.5 * u[1:-1], atol=1e-12)
 
 
+@pytest.mark.parametrize("y", ["periodic", "wall"])
+def test_nodes_alone_are_turned_like_any_array(make, y):
+    p, boundary = noise(5, 5), {"x": "periodic", "y": y}
+    about = {"dims": "xy", "centering": "node", "bounds": [(0, 1)] * 2, "boundary": boundary}
+    reader = BatchReader(make(p=(p, about)), "p", augment=[Rotate90()])
+    seen = {one.tobytes() for one in examples(reader)}
+    assert seen == {np.rot90(p, k).tobytes() for k in range(4)}
+
+
 @pytest.mark.heavy
 @pytest.mark.parametrize("crop", [None, 3])
 @pytest.mark.parametrize("boundary", ["PERIODIC", "ZERO", "ZERO_GRADIENT"])

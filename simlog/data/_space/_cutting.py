@@ -23,7 +23,7 @@ from simlog._model import (
     whole_number,
 )
 from simlog.data._space._grid import Crop, Grid, Unfit
-from simlog.data._space._moves import Route, families, route, shape_of
+from simlog.data._space._moves import Route, families, route
 from simlog.data._space._symmetries import Flip, Symmetry, Turn, then, unturned
 from simlog.errors import InputError, InputTypeError, warn
 
@@ -72,7 +72,7 @@ class Cutter:
         path: str,
     ) -> None:
         self._grid, self.dtypes = grid, dtypes
-        self.shapes = {name: shape_of(grid, name) for name in names if name in grid.leaves}
+        self.shapes = {name: grid.shape_of(name) for name in names if name in grid.leaves}
         self._still = unturned(len(grid.names))
         self._choices: list[list[Turn]] = []
         self._routes = {self._still: {name: Route(name) for name in self.shapes}}
@@ -130,7 +130,7 @@ class Cutter:
             origin = routes[name].origin
             boxes[origin] = out
             if routes[name].order:
-                boxes[origin] = np.empty((len(out), *shape_of(self._grid, origin)), out.dtype)
+                boxes[origin] = np.empty((len(out), *self._grid.shape_of(origin)), out.dtype)
         parts = [
             [(name, box, stretches) for stretches in self._parts(name, starts, turn)]
             for name, box in boxes.items()
@@ -150,7 +150,8 @@ class Cutter:
             if length > 1:
                 start = starts[position]
                 # Of periodic nodes, each cell has its lower one, which in a mirror is its upper.
-                if length == line.cells and axes.centering == "node" and turn[position][1] < 0:
+                is_lower = length == line.cells and axes.centering == "node" and not line.only_nodes
+                if is_lower and turn[position][1] < 0:
                     start = (start + 1) % length
                 count = length - line.cells + line.size
                 by_axis[axis] = _stretches(length, line.cells, start, count)

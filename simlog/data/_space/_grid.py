@@ -1,6 +1,5 @@
 """The one grid that the leaves of an example share, and how each of them lies on it."""
 
-import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Axes, is_grid
+from simlog._model import Axes, Shape, is_grid
 from simlog.errors import suggest
 
 Crop: TypeAlias = int | tuple[int | None, ...] | dict[str, int | None] | None
@@ -32,6 +31,7 @@ class Line:
     size: int  # the cells of an example
     wall: str  # why it is not periodic; empty if it is
     steps: NDArray[np.float64]  # between neighbouring values; empty if that is not known
+    only_nodes: bool  # whether no leaf has values in the cells
 
     @property
     def width(self) -> float | None:
@@ -90,6 +90,15 @@ class Grid:
                 f"{suggest(name, self.names)}"
             )
         return self.names.index(name)
+
+    def shape_of(self, name: str) -> Shape:
+        """That of a leaf in an example."""
+        axes, along = self.leaves[name]
+        shape = list(axes.shape)
+        for position, axis in along.items():
+            if shape[axis] > 1:
+                shape[axis] -= self.lines[position].cells - self.lines[position].size
+        return tuple(shape)
 
     def _place(self, name: str, axes: Axes) -> Placed | None:
         count, exact = math.prod(axes.shape), self._exact
@@ -188,12 +197,9 @@ class Grid:
                     f"{lengths[first]}, so they lie on different grids. Nodes need "
                     "centering='node', and are one more than the cells."
                 )
-            if only_nodes and not extra:  # Points that go round once are as good as cells.
-                as_cells = dataclasses.replace(on[name].axes, centering="cell")
-                self.leaves[name] = self.leaves[name]._replace(axes=as_cells)
         places = (on[name].axes.coordinates(dim) for name in (first, *full))
         steps = np.abs(np.diff(next((one for one in places if one is not None), [])))
-        return Line(dim, cells, size, wall, steps)
+        return Line(dim, cells, size, wall, steps, only_nodes)
 
 
 def _rank(axes: Axes) -> tuple[Any, ...]:

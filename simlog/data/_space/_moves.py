@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Axes, Components, Shape, axes_of
+from simlog._model import Axes, Components, axes_of
 from simlog.data._space._grid import Grid, Unfit
 from simlog.data._space._symmetries import Turn, handedness
 
@@ -82,16 +82,6 @@ def families(names: Iterable[str], coordinates: Collection[str]) -> dict[str, Co
     return found
 
 
-def shape_of(grid: Grid, name: str) -> Shape:
-    """That of a leaf in an example."""
-    axes, along = grid.leaves[name]
-    shape = list(axes.shape)
-    for position, axis in along.items():
-        if shape[axis] > 1:
-            shape[axis] -= grid.lines[position].cells - grid.lines[position].size
-    return tuple(shape)
-
-
 def _mixed(name: str, axes: Axes, part: Components, images: Images) -> list[tuple[int, int]]:
     """For each entry of a component axis, the entry that it comes from, and its sign."""
     dim, length = axes.names[part.axis], axes.shape[part.axis]
@@ -127,12 +117,12 @@ def _order(grid: Grid, turn: Turn, name: str, origin: str) -> list[int]:
     """For each axis of the leaf, the axis of its origin that becomes it."""
     axes, along = grid.leaves[name]
     sources = {turn[position][0]: axis for position, axis in grid.leaves[origin].along.items()}
-    theirs = shape_of(grid, origin)
+    theirs = grid.shape_of(origin)
     alike = {*sources.values()} == {*along.values()} and len(theirs) == len(axes.shape)
     if alike and sources.keys() == along.keys():
         moved = {along[position]: axis for position, axis in sources.items()}
         order = [moved.get(axis, axis) for axis in range(len(theirs))]
-        if tuple(theirs[axis] for axis in order) == shape_of(grid, name):
+        if tuple(theirs[axis] for axis in order) == grid.shape_of(name):
             return order
     raise Unfit(
         f"{origin!r} has the axes {list(grid.leaves[origin].axes.names)} and the shape {theirs}, "

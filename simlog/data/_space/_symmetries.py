@@ -111,11 +111,12 @@ class Rotate90(Symmetry):
             raise Unfit(
                 f"the cells of {grid.reference!r} are unequal: their sides are {widths}.{hint}"
             )
-        if len({line.size for line in lines}) > 1:
-            sizes = {line.name: line.size for line in lines}
+        shape, along = grid.shape_of(grid.reference), grid.leaves[grid.reference].along
+        sizes = {grid.names[axis]: shape[along[axis]] for axis in axes}
+        if len(set(sizes.values())) > 1:
             raise Unfit(
-                f"{grid.reference!r} has {sizes} cells, so turned examples would differ in shape. "
-                f"Pass a crop with equal sides.{hint}"
+                f"{grid.reference!r} has the sizes {sizes}, so turned examples would differ in "
+                f"shape. Pass a crop with equal sides.{hint}"
             )
         every = _turns(len(grid.names), axes, itertools.permutations(axes))
         return [turn for turn in every if handedness(turn) > 0]
