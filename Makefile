@@ -5,7 +5,7 @@ LIGHT := .tools/light
 BUILT_FROM := pyproject.toml $(wildcard setup.py) $(shell find simlog -name '*.[ch]')
 
 # `make check` runs all tests but these, and those marked `heavy`.
-NOT_CORE := arrays cli cluster export foreign scenes session tf tools \
+NOT_CORE := arrays cli cluster export foreign ranks scenes session tf tools \
 	summary/test_browser.py summary/test_frameworks.py summary/test_tensorboard.py \
 	test_api.py test_docs.py test_losses.py
 
@@ -55,8 +55,13 @@ test: .venv/dev.stamp
 lint: .venv/dev.stamp
 	$(call lint_with,.venv)
 
+# PyPI's h5py and ADIOS2 are built without MPI.
+.tools/parallel:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$@" -c conda-forge \
+		python=3.11 mpich mpi4py 'h5py=*=mpi_mpich*' 'adios2=*=mpi_mpich*'
+
 # make bench ONLY="frames summaries" runs those groups alone.
-bench: .venv/dev.stamp
+bench: .venv/dev.stamp | .tools/parallel
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # Needs Linux with user namespaces, for the small file system that it fills, and Clang's libFuzzer.
@@ -64,6 +69,7 @@ stress: .venv/dev.stamp
 	$(BIN)/python -m pip install --quiet atheris==3.0.0
 	$(BIN)/python tests/stress/faults.py
 	$(BIN)/python tests/stress/restarts.py
+	$(BIN)/python tests/stress/ranks.py
 	$(BIN)/python tests/stress/fuzz.py
 	tests/stress/fuzz-tiles
 

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from simlog import tf as tf
     from simlog import tools as tools
     from simlog._model import Mesh
+    from simlog.arrays import Shard
     from simlog.cluster import sweep
     from simlog.data import BatchReader, Dataset, DataStream, SourceStream
     from simlog.errors import CorruptSceneError, MissingDataError, SimlogError
@@ -33,6 +34,7 @@ __all__ = [
     "Scene",
     "SceneBatch",
     "Session",
+    "Shard",
     "SimlogError",
     "SourceStream",
     "SummaryWriter",
@@ -56,6 +58,7 @@ __all__ = [
 _SUBMODULES = ("data", "errors", "losses", "metrics", "struct", "tf", "tools")
 _NAMES = {
     "_model": ("Mesh",),
+    "arrays": ("Shard",),
     "cluster": ("sweep",),
     "data": ("BatchReader", "DataStream", "Dataset", "SourceStream"),
     "errors": ("CorruptSceneError", "MissingDataError", "SimlogError"),

@@ -9,6 +9,7 @@ from simlog._codec._coding import (
     decode_tile,
     encode_tile,
     joined,
+    stored_extremes,
     tile_type,
 )
 from simlog._codec._core import core

@@ -3,6 +3,7 @@
 import functools
 import math
 import struct
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,16 +75,20 @@ class Coded(NamedTuple):
     extremes: Extremes | None
 
     @classmethod
-    def of(cls, payloads: list[bytes], values: list[NDArray[Any]]) -> "Coded":
+    def of(cls, payloads: list[bytes], values: Sequence[NDArray[Any]] = ()) -> "Coded":
         """From the tiles' payloads, and the values that they hold between them."""
-        dtype = values[0].dtype
-        found = list(map(extremes, values)) if is_numeric(dtype) and dtype.char not in "gG" else []
+        found = list(filter(None, map(stored_extremes, values)))
         return cls(
             [part for one in payloads for part in (records.head(len(one)), one, records.tail(one))],
             struct.pack(f"<{len(payloads)}I", *map(len, payloads)),
             sum({1 << one[0] for one in payloads}),
             joined(found) if found else None,
         )
+
+
+def stored_extremes(values: NDArray[Any]) -> Extremes | None:
+    """None for a dtype whose range a column cannot hold."""
+    return extremes(values) if is_numeric(values.dtype) and values.dtype.char not in "gG" else None
 
 
 def joined(parts: list[Extremes]) -> Extremes:

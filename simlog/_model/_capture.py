@@ -17,7 +17,15 @@ from simlog._model import _dtypes, _layout, _leaves
 from simlog._model._caches import structure_cache
 from simlog._model._layout import MAX_NODES, UNNAMED, Item, Layout
 from simlog._model._leaves import Kind
-from simlog.arrays import Encoded, adapter_for, class_name, container_kind, framework_of
+from simlog.arrays import (
+    Boxes,
+    Encoded,
+    adapter_for,
+    class_name,
+    container_kind,
+    framework_of,
+    is_part,
+)
 from simlog.errors import IncompatibleStructs, InputError, InputTypeError, Malformed, warn
 from simlog.struct import DEQUE, STATEFUL, Trace, check_descent, kind_of, plain_key
 
@@ -39,11 +47,14 @@ class Snapshot(NamedTuple):
     state: Any = None  # what it was taken from, if that alone decides it
     kept: Any = None  # by name, the stored blocks of leaves that a copy takes over as they are
     wholes: tuple[range, ...] = ()  # the items of each object whose arrays have no common axis
+    boxes: Mapping[int, Boxes] = {}  # by index, the leaves of which this rank holds a part
 
 
-def capture(obj: Any, names: Any = None, *, checkpoint: bool = False) -> Snapshot:
+def capture(
+    obj: Any, names: Any = None, *, checkpoint: bool = False, ranks: bool = False
+) -> Snapshot:
     """For a checkpoint, each node also notes its class, and all that a restart needs is taken."""
-    walk = _Capture(obj, checkpoint)
+    walk = _Capture(obj, checkpoint, ranks)
     if names is None:
         walk.node(Trace(obj), None, checkpoint)
     else:
@@ -51,7 +62,8 @@ def capture(obj: Any, names: Any = None, *, checkpoint: bool = False) -> Snapsho
     if not walk.items:
         raise InputTypeError(f"Cannot store a {type(obj).__name__}: it is a function, not data.")
     items, state = tuple(walk.items), obj if names is None else None
-    return Snapshot(items, _checked_layout(items), walk.arrays, None, state, None, (*walk.wholes,))
+    layout, wholes = _checked_layout(items), tuple(walk.wholes)
+    return Snapshot(items, layout, walk.arrays, None, state, None, wholes, walk.boxes)
 
 
 def snapshot(items: tuple[tuple[Any, ...], ...], arrays: list[NDArray[Any]]) -> Snapshot:
@@ -123,7 +135,9 @@ def _name(trace: Trace) -> str:
 
 
 class _Capture:
-    def __init__(self, state: Any, checkpoint: bool) -> None:
+    def __init__(self, state: Any, checkpoint: bool, ranks: bool) -> None:
+        self.boxes: dict[int, Boxes] = {}
+        self._ranks = ranks
         self.items: list[Any] = []
         self.arrays: list[NDArray[Any]] = []
         self.wholes: list[range] = []
@@ -225,14 +239,18 @@ class _Capture:
         return True
 
     def _array(self, value: Any, key: Any, about: str, shared: bool) -> None:
-        kind, array = _leaves.encode(value)
+        kind, array = _leaves.encode(value.sample if type(value) is Boxes else value)
         _check_dtype(array.dtype)
         self.items.append((key, kind, array.ndim, array.dtype, about, shared, False))
+        if type(value) is Boxes:
+            self.boxes[len(self.arrays)] = value
         self.arrays.append(array)
 
     def _object(self, adapter: Any, trace: Trace, key: Any, noting: bool) -> None:
         exact = self._checkpoint and hasattr(adapter, "encode_all")
-        content, about = (adapter.encode_all if exact else adapter.encode)(trace.value)
+        encode = adapter.encode_all if exact else adapter.encode
+        encode = adapter.encode_part if self._ranks and is_part(trace.value) else encode
+        content, about = encode(trace.value)
         is_framework, start = framework_of(adapter) is not None, len(self.items)
         if isinstance(content, dict | list | tuple):
             # At the root, a description would put "unnamed." before the names of the parts.

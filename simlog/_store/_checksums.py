@@ -106,7 +106,9 @@ def check_log(
     storage: Storage, catalog: Catalog, checked: Mapping[int, Sequence[tuple[int, int]]]
 ) -> Iterator[Damage]:
     """Every record of every segment, but for the (start, stop) stretches in `checked`."""
-    for number, end in _segment_ends(storage, catalog).items():
+    # A file of parts counts as far as frames have parts in it.
+    ends = {number: max(stretches)[1] for number, stretches in checked.items() if stretches}
+    for number, end in (ends | _segment_ends(storage, catalog)).items():
         name = segment_name(number)
         try:
             with contextlib.closing(storage.open(name)) as handle:

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from simlog._codec import stored_extremes
 from simlog._model import (
     STATIC,
     Kind,
@@ -76,6 +77,10 @@ class Copy:
         ):
             return stored
         kept = source.kept(frame, tuple(leaf.name for leaf in stored.layout.leaves))
+        for leaf in stored.layout.leaves:
+            if one := kept.get(leaf.name):
+                found = stored_extremes(stored.arrays[leaf.index])
+                kept[leaf.name] = one._replace(column=one.column._replace(extremes=found))
         return stored._replace(kept=kept or None)
 
     def static(self, names: Collection[str] | None = None) -> None:

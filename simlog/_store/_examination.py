@@ -16,6 +16,7 @@ from simlog._store._checkpoints import Saved, checkpoints_in, open_checkpoint
 from simlog._store._checksums import Damage
 from simlog._store._directory import open_store
 from simlog._store.journal import Catalog, Frame, Replaced, Row, segment_name
+from simlog._store.log import LogStore
 from simlog.errors import CorruptSceneError, Malformed, MissingDataError, SceneNotFoundError
 
 _FRAMES_AT_ONCE = 64
@@ -209,16 +210,17 @@ class Examination:
         if lost or frame.number in self.sound:
             self.sound[frame.number] = sound
         self.damage += [Damage(*cause, frame.number, tuple(names)) for cause, names in lost.items()]
-        if self.store.format != "log":
+        if not isinstance(self.store, LogStore):
             return
         # A write whose leaves were all read has had each of its bytes checked.
         for part in self.store.parts(frame, tuple(frame.view.leaves)):
             row = frame.rows[part.index]
             if row.length and len(part.leaves) == len(frame.view.layouts[part.index].leaves):
-                stretches, start = self._checked[row.segment], row.offset - row.blocks
-                if stretches and stretches[-1][1] == start:
-                    start = stretches.pop()[0]
-                stretches.append((start, row.offset + row.length))
+                for one in (row, *self.store.parts_of(self._catalog, [row])):
+                    stretches, start = self._checked[one.segment], one.offset - one.blocks
+                    if stretches and stretches[-1][1] == start:
+                        start = stretches.pop()[0]
+                    stretches.append((start, one.offset + one.length))
 
 
 def damage_in(scene: Storage, saved: Saved) -> list[Damage] | None:

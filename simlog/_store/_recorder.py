@@ -6,7 +6,7 @@ import math
 import threading
 import time as clock
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,13 @@ _LOOK_SECONDS = 0.001  # A lane looks this often whether its scene is still ther
 _BYTES_AT_ONCE = 16 << 20  # Between two such batches of frames, Ctrl-C and syncs get their turn.
 
 
+class Prepared(NamedTuple):
+    frame: int
+    segment: int
+    marker: int
+    coding: Coding
+
+
 class Recorder:
     """It holds no reference to its Scene, so that dropping the Scene can close it."""
 
@@ -45,7 +52,9 @@ class Recorder:
         settings: Callable[[Manifest], None] | None = None,
         background: bool = False,
         watches_time: bool = False,
+        syncs_itself: bool = True,
     ) -> None:
+        self._syncs_itself = syncs_itself
         self._store = store
         self._times = Chronology(watches_time)
         # The newest checkpoint's frame. Numbers go on from it, even if `compact` has dropped it.
@@ -398,12 +407,27 @@ class Recorder:
         action = "write static leaves to" if frame == STATIC else f"write frame {frame} to"
         with self._store.lock:
             self._with_appender(action, self._store.append, snapshot, frame, time, coding)
-            if clock.monotonic() - self._synced_at >= SYNC_SECONDS:
+            if self._syncs_itself and self.is_sync_due():
                 try:
                     self._sync()
                 except SimlogError as error:
                     error.add_note("The write itself was stored, but a loss of power may undo it.")
                     raise
+
+    def is_sync_due(self) -> bool:
+        return clock.monotonic() - self._synced_at >= SYNC_SECONDS
+
+    def prepare(self, snapshot: Snapshot, frame: int | None, *, anew: bool) -> Prepared:
+        """Check a write whose parts are yet to come. With `anew`, it goes to a new segment."""
+        with self.held(), self._store.lock:
+            frame = self._admit(self._store.adapt(snapshot).layout, frame)
+            if not self._store.manifest.parted:
+                self._store.edit_manifest(lambda manifest: setattr(manifest, "parted", True))
+            if anew:
+                self._end_segment()
+            self._with_appender("write to", lambda appender: None)
+            here = self._store.catalog.position
+            return Prepared(frame, here.segment, here.marker, self._coding)
 
     def delete_checkpoints(self, doomed: Iterable[Saved] = ()) -> None:
         """The caller holds the scene."""

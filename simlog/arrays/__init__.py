@@ -4,11 +4,14 @@ An adapter is chosen by the package that defines a value's class, so it loads on
 has imported that library. Other packages add theirs through the entry points `simlog.adapters`.
 """
 
+import contextlib
+import contextvars
 import functools
 import importlib
 import itertools
 import sys
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -36,12 +39,15 @@ _ADAPTERS = {
     **dict.fromkeys(("datetime", "enum", "numpy.random", "pathlib", "random"), "_python"),
     **dict.fromkeys(("astropy.units", "pint", "unyt"), "_units"),
     "ase": "_ase",
+    "simlog.arrays": "_shard",
     "meshio": "_meshio",
     "mujoco": "_mujoco",
     "numpy.ma": "_masked",
     "pandas": "_pandas",
     "pde": "_pde",
 }
+# The rank that is reading, and how many there are.
+reader = contextvars.ContextVar("reader", default=(0, 1))
 _BY_PROTOCOL = f"{__name__}._protocols"
 
 
@@ -60,6 +66,43 @@ class Encoded(NamedTuple):
     about: Mapping[str, Any] = {}
 
 
+class Shard:
+    """This rank's box of a larger array, for a scene that was opened with `comm`.
+
+    In a template it reads that box, or without `start` and `shape` an even share of the first
+    axis. It is checked when it is written, so that a bad one raises on every rank.
+
+    Args:
+        local: The box's values, without ghost cells: an array of any library, or a view of one.
+        start: The index of the box's first cell in the whole array.
+        shape: That of the whole array. Without both, the ranks' parts are joined along the first
+            axis, in the order of the ranks.
+
+    Example:
+        rows = simlog.Shard(np.zeros((16, 64)), start=(32, 0), shape=(64, 64))
+    """
+
+    __slots__ = ("local", "shape", "start")
+
+    def __init__(
+        self, local: Any, start: Sequence[int] | None = None, shape: Sequence[int] | None = None
+    ) -> None:
+        self.local, self.start, self.shape = local, start, shape
+
+    def __repr__(self) -> str:
+        local = f"<{type(self.local).__name__} of shape {getattr(self.local, 'shape', '?')}>"
+        return f"Shard({local}, start={self.start}, shape={self.shape})"
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """In place of an array in `Encoded`: what this rank holds of one that lies on several."""
+
+    sample: NDArray[Any]  # has its dtype and its number of axes
+    shape: tuple[int, ...] | None  # None if the ranks' boxes are joined along the first axis
+    held: list[tuple[Any, NDArray[Any]]]  # each box's start, or None, and its values
+
+
 class Adapter(Protocol):
     """A module or an object. It may also have these:
 
@@ -67,6 +110,8 @@ class Adapter(Protocol):
     - `encode_all(value)`: `encode` for a checkpoint, if that needs more than a frame does.
     - `shown(value)`: `encode` for a summary. If it is None, a summary gets the value itself.
     - `DIVISIBLE = True`: each array can be split along its first axis, into scenes or frames.
+    - `is_part(value)`: whether this process holds only a part of it. Then ranks store
+      `encode_part(value)`, and `decode` may get an array that is read only as it is sliced.
     """
 
     def handles(self, cls: type) -> bool:
@@ -210,6 +255,23 @@ def free_key(key: str, taken: Container[Any]) -> str:
     """A key for a part, beside others whose keys the user has chosen."""
     keys = (f"{key}_{n}" if n else key for n in itertools.count())
     return next(one for one in keys if one not in taken)
+
+
+def is_part(value: Any) -> bool:
+    """Whether it is this process's part of an array that lies on several."""
+    cls: type = type(value)
+    adapter: Any = adapter_for(cls)
+    return hasattr(adapter, "is_part") and adapter.is_part(value)
+
+
+@contextlib.contextmanager
+def reading_as(rank: int, ranks: int) -> Iterator[None]:
+    """Within it, a Shard without a box reads that rank's share."""
+    token = reader.set((rank, ranks))
+    try:
+        yield
+    finally:
+        reader.reset(token)
 
 
 def units_of(value: Any) -> str | None:

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog.arrays import Encoded
+from simlog.arrays import Boxes, Encoded
 from simlog.errors import InputTypeError
 
 LIBRARY = "jax"
@@ -40,8 +40,8 @@ def to_numpy(value: Any) -> NDArray[Any]:
         )
     if not (value.is_fully_addressable or value.is_fully_replicated):
         raise InputTypeError(
-            "parts of this JAX array are on other hosts. Gather it first, with "
-            "jax.experimental.multihost_utils.process_allgather"
+            "parts of this JAX array are on other hosts. Open the scene with comm='jax', or gather "
+            "it first, with jax.experimental.multihost_utils.process_allgather"
         )
     return np.asarray(jax.random.key_data(value) if _is_key(value) else value)
 
@@ -57,17 +57,53 @@ def encode_all(value: Any) -> Encoded:
     return Encoded(array, {**about, "weak": True} if getattr(value, "weak_type", False) else about)
 
 
-def decode(template: Any, stored: Encoded) -> Any:
-    array: Any = np.asarray(stored.content)
+def is_part(value: Any) -> bool:
+    sharding = None if isinstance(value, jax.core.Tracer) else value.sharding
+    return sharding is not None and not sharding.is_fully_addressable
+
+
+def encode_part(value: Any) -> Encoded:
+    """Of the replicas of a box, the first is stored."""
+    if isinstance(value, jax.ShapeDtypeStruct) or value.is_deleted() or value.is_fully_replicated:
+        return encode(value)
+    about = {"jax_key": str(jax.random.key_impl(value))} if _is_key(value) else {}
+    array = jax.random.key_data(value) if about else value
+    firsts = [one for one in array.addressable_shards if one.replica_id == 0]
+    held = [(tuple(axis.start or 0 for axis in one.index), np.asarray(one.data)) for one in firsts]
+    return Encoded(Boxes(np.empty((0,) * array.ndim, array.dtype), array.shape, held), about)
+
+
+def _across_processes(template: Any, stored: Encoded) -> Any:
+    """Each process reads the boxes of its own devices."""
+    whole = stored.content if hasattr(stored.content, "shape") else np.asarray(stored.content)
+    dtype = _unnarrowed(whole.dtype)
+    array = jax.make_array_from_callback(
+        whole.shape, template.sharding, lambda index: np.asarray(whole[index], dtype), dtype
+    )
     if "jax_key" in stored.about or _is_key(template):
         impl = stored.about.get("jax_key") or _implementation(template)
-        return _placed(jax.random.wrap_key_data(array, impl=impl), template)
-    dtype = array.dtype.newbyteorder("=")
+        return jax.random.wrap_key_data(array, impl=impl)
+    return array
+
+
+def _unnarrowed(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    dtype = dtype.newbyteorder("=")
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:
         raise InputTypeError(
             f"it is stored as {dtype}, which JAX would narrow. Enable jax_enable_x64, "
             "or put a NumPy array in the template"
         )
+    return dtype
+
+
+def decode(template: Any, stored: Encoded) -> Any:
+    if is_part(template):
+        return _across_processes(template, stored)
+    array: Any = np.asarray(stored.content)
+    if "jax_key" in stored.about or _is_key(template):
+        impl = stored.about.get("jax_key") or _implementation(template)
+        return _placed(jax.random.wrap_key_data(array, impl=impl), template)
+    dtype = _unnarrowed(array.dtype)
     array = array.astype(dtype, copy=False)
     if stored.about.get("weak"):  # Only a Python number makes one, and setting values keeps it.
         weak = jax.numpy.full(array.shape, dtype.type(0).item())

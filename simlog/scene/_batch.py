@@ -38,6 +38,8 @@ class SceneBatch:
         self.scenes = tuple(scenes)
         if not self.scenes or not all(hasattr(scene, "_recording") for scene in self.scenes):
             raise InputTypeError("A SceneBatch takes one or more Scene objects.")
+        if any(hasattr(scene, "_team") for scene in self.scenes):
+            raise InputError("A SceneBatch cannot hold a scene that was opened with comm.")
         if len(set(self.scenes)) < len(self.scenes):
             raise InputError("A SceneBatch cannot hold one scene twice.")
 

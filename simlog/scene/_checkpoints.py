@@ -1,12 +1,13 @@
 """Checkpoints: taking one, and going back to one."""
 
 import contextlib
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
-from simlog._model import Snapshot, whole_number
+import numpy as np
+
+from simlog._model import Region, Snapshot, Stored, Wanted, capture, decode, whole_number
 from simlog._storage import Disk, Storage, disk_of
 from simlog._store import (
     Recorder,
@@ -19,10 +20,13 @@ from simlog._store import (
     publish_checkpoint,
     start_checkpoint,
 )
-from simlog.errors import CorruptSceneError, MissingDataError, SceneNotFoundError, warn
+from simlog.arrays import Boxes, reading_as
+from simlog.errors import CorruptSceneError, InputError, MissingDataError, SceneNotFoundError, warn
 from simlog.proto.scene_pb2 import Moment
-from simlog.scene._restore import restore
+from simlog.scene._restore import load, restore, resumed
 from simlog.scene._summaries import Summaries
+
+State = TypeVar("State")
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Checkpoint:
     _saved: Saved = field(repr=False)
     _scene: Storage = field(repr=False, compare=False)
     _require_scene: Callable[[], object] = field(repr=False, compare=False)
+    _share: tuple[int, int] = field(repr=False, compare=False)
 
     def read(self, obj: Any = None) -> Any:
         """The state, as `Scene.read` would give it. The scene and `obj` stay as they are.
@@ -42,7 +47,7 @@ class Checkpoint:
             CorruptSceneError: It is damaged.
         """
         try:
-            return read_state(open_checkpoint(self._scene, self._saved), restore, obj)
+            return read_state(open_checkpoint(self._scene, self._saved), restore, obj, self._share)
         except (CorruptSceneError, SceneNotFoundError):
             self._require_scene()
             if self._saved in checkpoints_in(self._scene):
@@ -53,9 +58,57 @@ class Checkpoint:
         )
 
 
-def read_state(store: Store, build: Callable[..., Any], template: Any) -> Any:
-    (frame,) = store.resolve([0])
-    return build(store, frame, template, functools.partial(store.leaves_of, frame))
+def own_leaves(snapshot: Snapshot, names: Sequence[str]) -> Snapshot:
+    """A checkpoint's frame 1: each rank's values of these leaves, joined, and their shapes."""
+    arrays = dict(zip((leaf.name for leaf in snapshot.layout.leaves), snapshot.arrays, strict=True))
+    values = [arrays[name].reshape(-1) for name in names]
+    shapes = [np.array([arrays[name].shape], np.int64) for name in names]
+    own = capture({"names": list(names), "values": values, "shapes": shapes})
+    joined = list(enumerate(own.arrays))[len(names) :]
+    return own._replace(boxes={index: Boxes(one, None, [(None, one)]) for index, one in joined})
+
+
+def read_state(
+    store: Store, build: Callable[..., Any], template: Any, share: tuple[int, int]
+) -> Any:
+    """`share` is the reader's rank, and the number of ranks."""
+    (frame,), (rank, ranks) = store.resolve([0]), share
+
+    def load_own(names: Sequence[str]) -> dict[str, Stored]:
+        found = load(store, frame, template, names)
+        own = {name: number for name, number in _own_names(store).items() if name in found}
+        for name, number in own.items():
+            shapes = store.leaves(1, [f"shapes.{number}"])[f"shapes.{number}"].array
+            if len(shapes) != ranks:
+                _other_ranks(store.path, list(own), len(shapes), ranks, refuse=build is resumed)
+                break
+            ends = [0, *np.cumsum(shapes.prod(axis=1)).tolist()]
+            region = Region((ends[-1],), (range(ends[rank], ends[rank + 1]),))
+            (values,) = store.read([1], [Wanted(f"values.{number}", None, region)]).values()
+            array, form = values.array.reshape(shapes[rank]), found[name].form
+            found[name] = Stored(form._replace(shape=array.shape), array, decode(form.kind, array))
+        return found
+
+    with reading_as(rank, ranks):
+        return build(store, frame, template, load_own)
+
+
+def _own_names(store: Store) -> dict[str, int]:
+    if 1 not in store.frames():
+        return {}
+    keys = [key for key in store.view(1).leaves if key.startswith("names.")]
+    return {one.value: number for number, one in enumerate(store.leaves(1, keys).values())}
+
+
+def _other_ranks(path: str, names: list[str], wrote: int, ranks: int, *, refuse: bool) -> None:
+    listed = ", ".join(map(repr, names[:8])) + ", ..." * (len(names) > 8)
+    cause = f"The checkpoint in {path} holds a value of {listed} for each of {wrote} ranks"
+    if refuse:
+        raise InputError(
+            f"{cause}, so it cannot be resumed on {ranks}. Resume on {wrote}. For a run that may "
+            "change its ranks, make such leaves shards, or the same on all ranks."
+        )
+    warn(f"{cause}. These are rank 0's.")
 
 
 def checked_keep(keep: int | None) -> int | None:

@@ -7,12 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import Source, Survey, frame_number
-from simlog.errors import InputTypeError, MissingDataError, suggest
+from simlog.errors import InputError, InputTypeError, MissingDataError, suggest
 
 Numbers: TypeAlias = NDArray[np.int64]
 Choice: TypeAlias = Iterable[int] | slice | None
 
 _FEW = 16  # To look up so many frames is quicker than to list all of a long scene.
+
+
+def checked_frame(frame: int | None) -> int | None:
+    """One to write to."""
+    if frame is not None and (frame := frame_number(frame)) < 0:
+        raise InputError(f"Frame numbers are never negative, and {frame} is.")
+    return frame
 
 
 def leaf_name(name: Any) -> str:

@@ -13,7 +13,7 @@ from simlog._storage import in_order
 from simlog.scene import _reading
 from simlog.scene._choosing import Choice, chosen_frames, leaf_name
 from simlog.scene._ranges import Ranges, ranges_of
-from simlog.scene._restore import restore
+from simlog.scene._restore import load, restore
 from simlog.scene._table import table_of
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class Run(abc.ABC):
         def read() -> Any:
             (found,) = store.resolve([store.numbered(frame)])
             return restore(
-                store, found, obj, functools.partial(store.leaves_of, found), strict=strict
+                store, found, obj, functools.partial(load, store, found, obj), strict=strict
             )
 
         return store.consistently(read)

@@ -9,7 +9,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from simlog._model import (
     STATIC,
@@ -57,12 +57,20 @@ from simlog._store import (
 from simlog.errors import InputError, InputTypeError
 from simlog.proto.scene_pb2 import Manifest
 from simlog.scene._annotating import annotate
-from simlog.scene._checkpoints import Checkpoint, Restarts, checked_keep, newest_sound, read_state
-from simlog.scene._choosing import Choice, chosen_frames
+from simlog.scene._checkpoints import (
+    Checkpoint,
+    Restarts,
+    State,
+    checked_keep,
+    newest_sound,
+    read_state,
+)
+from simlog.scene._choosing import Choice, checked_frame, chosen_frames
 from simlog.scene._constants import Units, warn_of_replaced
 from simlog.scene._opening import claim, require_properties
 from simlog.scene._restore import resumed
 from simlog.scene._run import Run
+from simlog.scene._shared import Together, open_together
 from simlog.scene._splitting import Stacks, split_frames
 from simlog.scene._summaries import Summaries, key_list
 from simlog.scene._times import many_seconds
@@ -73,13 +81,13 @@ if TYPE_CHECKING:
     from simlog.scene._batch import SceneBatch
     from simlog.summary import SummaryWriter
 
-State = TypeVar("State")
-
 _open_scenes: "weakref.WeakValueDictionary[int, Scene]" = weakref.WeakValueDictionary()
 
 
 class Scene(Run):
     """One run: its frames, properties and summaries. Get one from `open`, `create` or `at`."""
+
+    _share = 0, 1  # this process's rank, and the number of ranks
 
     def __init__(
         self,
@@ -119,6 +127,7 @@ class Scene(Run):
         count: None = ...,
         copy_source: bool = ...,
         keyframes: int = ...,
+        comm: Any = ...,
     ) -> "Scene": ...
 
     @overload
@@ -138,11 +147,15 @@ class Scene(Run):
         count: int | None = None,
         copy_source: bool = False,
         keyframes: int = 1,
+        comm: Any = None,
     ) -> "Scene | SceneBatch":
         """Make the next free `directory/sim_000000`, `sim_000001`, ..., or `count` of them.
 
-        With `count`, `properties` may be a list that has one dict for each scene.
+        With `count`, `properties` may be a list that has one dict for each scene. With `comm`, an
+        mpi4py communicator or "jax", all its ranks make the call and then write one scene.
         """
+        if comm is not None:
+            return _together(cls.create, locals(), "directory")
         from simlog.scene._batch import SceneBatch
         from simlog.scene._script import copy_source as furnish
 
@@ -174,8 +187,11 @@ class Scene(Run):
         background: bool = False,
         storage_options: Mapping[str, Any] | None = None,
         keyframes: int | EllipsisType = ...,
+        comm: Any = None,
     ) -> "Scene":
         """Open a scene, to read it or to go on writing. Settings given here replace its own."""
+        if comm is not None:
+            return _together(cls.at, locals(), "path")
         settings = _given(compression=compression, tolerance=tolerance, keyframes=keyframes)
         format = None if format is None else checked_format(format)
         scene = cls(storage_at(path, storage_options), format, settings, background)
@@ -194,6 +210,7 @@ class Scene(Run):
         tolerance: Tolerance | EllipsisType = ...,
         keyframes: int | EllipsisType = ...,
         background: bool = False,
+        comm: Any = None,
     ) -> "Scene":
         """The scene at exactly `path`, which is made if the path is missing or an empty folder.
 
@@ -202,6 +219,8 @@ class Scene(Run):
             properties: Those of a new scene. One that is there must have them already.
             format, compression, tolerance, keyframes, background: As for `create` in a new scene,
                 and as for `at` in one that is there.
+            comm: An mpi4py communicator, or "jax". All its ranks make the call, and then write
+                this one scene together.
 
         Raises:
             InputError: The stored properties or format differ from those given.
@@ -211,6 +230,8 @@ class Scene(Run):
             with simlog.Scene.open("runs/jet", properties={"viscosity": 0.01}) as scene:
                 state = scene.resume({"step": 0})
         """
+        if comm is not None:
+            return _together(cls.open, locals(), "path")
         settings = _given(compression=compression, tolerance=tolerance, keyframes=keyframes)
         described, storage = checked_properties(properties), storage_at(path)
         claim(storage, format, settings, described)
@@ -246,11 +267,11 @@ class Scene(Run):
     def _canonical(self) -> str:
         return self._storage.canonical()
 
-    def _reopened(self, format: str | None) -> Self:
+    def _reopened(self, format: str | None) -> Any:
         if self._recorder is not None:
             self._recorder.settle()
         format, identity = format or self._format, self._identity.number
-        return type(self)(self._storage, format, self._settings, identity=identity)
+        return Scene(self._storage, format, self._settings, identity=identity)
 
     def _coding(self) -> tuple[str, Tolerance, int]:
         return self.compression, self.tolerance, self.keyframes
@@ -264,12 +285,12 @@ class Scene(Run):
             with self._lock:
                 if self._recorder is None:
                     change = functools.partial(apply_settings, self._settings)
-                    settings = change if self._settings else None
-                    self._recorder = Recorder(
-                        self._store, settings, self._background, watches_time=True
-                    )
+                    self._recorder = self._new_recorder(change if self._settings else None)
                     weakref.finalize(self, self._recorder.finalize)
         return self._recorder
+
+    def _new_recorder(self, settings: Callable[[Manifest], None] | None) -> Recorder:
+        return Recorder(self._store, settings, self._background, watches_time=True)
 
     # Writing.
 
@@ -301,8 +322,7 @@ class Scene(Run):
         return has_constants and 0 <= frame_number(frame) < self._recording().next_frame()
 
     def _write(self, snapshot: Snapshot, frame: int | None, time: Any, exact: bool) -> None:
-        if frame is not None and (frame := frame_number(frame)) < 0:
-            raise InputError(f"Frame numbers are never negative, and {frame} is.")
+        frame = checked_frame(frame)
         self._units.check(snapshot.layout, lambda: self._store)
         self._recording().write(snapshot, frame, None if time is None else _seconds(time), exact)
 
@@ -401,17 +421,18 @@ class Scene(Run):
                 withdrawn.
         """
         restarts = self._restarts()
-
-        def read(saved: Saved) -> State:
-            return read_state(open_checkpoint(self._storage, saved), resumed, state)
-
         with span("scene.resume", category="scene"), restarts.recorder.held():
             if not (candidates := restarts.candidates()):
                 self.checkpoint(state)
                 return state
-            saved, restored = newest_sound(self.path, candidates, read)
+            saved, restored = newest_sound(
+                self.path, candidates, lambda one: self._resumed(one, state)
+            )
             restarts.return_to(saved)
             return restored
+
+    def _resumed(self, saved: Saved, state: State) -> State:
+        return read_state(open_checkpoint(self._storage, saved), resumed, state, self._share)
 
     def _restarts(self) -> Restarts:
         return Restarts(self._store, self._recording(), self._summaries)
@@ -421,7 +442,9 @@ class Scene(Run):
         """Those that the scene has now, oldest first."""
         found, require = checkpoints_in(self._storage), self._identity.require
         require()
-        return [Checkpoint(saved.frame, saved, self._storage, require) for saved in found]
+        return [
+            Checkpoint(saved.frame, saved, self._storage, require, self._share) for saved in found
+        ]
 
     @uninterrupted
     def flush(self) -> None:
@@ -557,6 +580,15 @@ class Scene(Run):
 
     def __repr__(self) -> str:
         return f"Scene({self.path!r})"
+
+
+class _SharedScene(Together, Scene):
+    """One that was opened with `comm`."""
+
+
+def _together(opening: Callable[..., Any], arguments: Mapping[str, Any], path: str) -> Scene:
+    options = {name: one for name, one in arguments.items() if name not in ("cls", "comm", path)}
+    return open_together(_SharedScene, arguments["comm"], opening, arguments[path], options)
 
 
 def _given(**settings: Any) -> dict[str, Any]:

@@ -50,6 +50,15 @@ class Summaries:
                 self._writers[path] = scene_writer(path, self.require_scene, self._annotations())
             return self._writers[path]
 
+    def silent(self, key: Key) -> "SummaryWriter":
+        """One that checks what it is given, and writes nothing."""
+        from simlog.summary import silent_writer
+
+        path = f"{self._storage.path}/{self._folder(key)}"
+        if path not in self._writers or self._writers[path].closed:
+            self._writers[path] = silent_writer(path, self._annotations())
+        return self._writers[path]
+
     def sizes(self) -> dict[str, int]:
         """Of all event files, by their paths in the scene."""
         found = self._storage.walk("summary").items()

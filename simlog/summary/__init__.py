@@ -12,6 +12,7 @@ from simlog.summary._writer import SummaryWriter
 from simlog.summary._writer import log_together as log_together
 from simlog.summary._writer import scene_writer as scene_writer
 from simlog.summary._writer import set_annotations as set_annotations
+from simlog.summary._writer import silent_writer as silent_writer
 from simlog.summary._writer import withdraw_since as withdraw_since
 
 __all__ = [

@@ -62,9 +62,12 @@ class Run:
         self.require_place: Callable[[], object] = bool  # raises if the run's scene has gone
         self.lock = threading.RLock()
         self._file: EventFile | None = None
+        self._begin()
+        _open_runs.add(self)
+
+    def _begin(self) -> None:
         self._write(b"")
         self._survey()
-        _open_runs.add(self)
 
     def _survey(self) -> RunIndex:
         index = RunIndex(self.logdir)
@@ -230,3 +233,16 @@ class Run:
             finally:
                 self.closed = True
                 self._drop_file()
+
+
+class SilentRun(Run):
+    """It touches no file, and so knows only the steps that it was given itself."""
+
+    def _begin(self) -> None:
+        pass
+
+    def _write(self, data: bytes) -> None:
+        self._check_open()
+
+    def rewind(self, step: int) -> None:
+        self._forget(dict.fromkeys(self._steps, step + 1))

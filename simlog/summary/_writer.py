@@ -26,7 +26,7 @@ from simlog.summary._index import keys_of
 from simlog.summary._input import as_directory, as_message, as_step, as_tag, as_text
 from simlog.summary._kinds import Value
 from simlog.summary._leaves import Leaf, as_fields, fitted, leaves
-from simlog.summary._run import Run
+from simlog.summary._run import Run, SilentRun
 from simlog.summary._scalars import tag_bytes
 
 _FLOAT32 = struct.Struct("<f")
@@ -43,8 +43,10 @@ class SummaryWriter:
     `display_name` that a tag gets are the ones that TensorBoard shows.
     """
 
+    _new_run = Run
+
     def __init__(self, logdir: str | os.PathLike[str]) -> None:
-        self._run = Run(as_directory(logdir))
+        self._run = self._new_run(as_directory(logdir))
         self._ranges: dict[str, SteadyRange] = {}
         self._warned: set[tuple[str, str]] = set()
         self._has_own_graph = False
@@ -373,6 +375,15 @@ def scene_writer(
 ) -> SummaryWriter:
     """One that never writes to another scene that has taken its own scene's path."""
     return _opened(SummaryWriter, logdir, require_scene, annotations)
+
+
+class _SilentWriter(SummaryWriter):
+    _new_run = SilentRun
+
+
+def silent_writer(logdir: str, annotations: Annotations) -> SummaryWriter:
+    """For the ranks after the first, so that all may run the same code."""
+    return _opened(_SilentWriter, logdir, bool, annotations)
 
 
 def withdraw_since(writer: SummaryWriter, sizes: Mapping[str, int]) -> None:

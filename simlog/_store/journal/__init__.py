@@ -32,11 +32,18 @@ from simlog._store.journal._names import (
     MARK,
     PARTS,
     UNFINISHED,
+    part_file,
     segment_name,
     segment_numbers,
 )
-from simlog._store.journal._plan import PACKED_BELOW, Plan, plan_of, stored_plan
+from simlog._store.journal._plan import PACKED_BELOW, Plan, encode_shapes, plan_of, stored_plan
 from simlog._store.journal._rows import MAX_FRAME, ROW_BYTES, Row, row_at, row_bytes
-from simlog._store.journal._scan import advance, compacted_segment, read_mark, read_start
+from simlog._store.journal._scan import (
+    advance,
+    compacted_segment,
+    read_mark,
+    read_start,
+    segment_size,
+)
 from simlog._store.journal._segments import DAMAGE, Segments
 from simlog._store.journal._store import FRAMES_AT_ONCE, Frame, Lane, Part, Replaced, Store

@@ -37,10 +37,11 @@ class Appender:
         name: str,
         *,
         compacted: bool = False,
+        marker: int = 0,
     ) -> None:
         self._storage, self.catalog, self.segment = storage, catalog, segment
         here = catalog.position
-        self.marker = secrets.randbits(64) | 1
+        self.marker = marker or secrets.randbits(64) | 1
         self.offset = self._flushed = 0
         self._buffers: list[Buffer] = []
         self._ids = {structure: key for key, structure in catalog.structures.items()}

@@ -12,7 +12,7 @@ from simlog.records import Buffer
 
 WRITE = 0x80  # No other record's first byte has this bit.
 HIDDEN = -2  # in the seal, for the frame of a write that is none
-_TIMED, _FULL, _SHAPED, _TILED, _CHAINED, _RESERVED = 1, 2, 4, 8, 16, 0x60
+_TIMED, _FULL, _SHAPED, _TILED, _CHAINED, _PARTED, _RESERVED = 1, 2, 4, 8, 16, 32, 64
 
 # An entry may be short from this write of a run on, so that one loss never hides the run.
 _FIRST_SHORT = 4
@@ -79,6 +79,7 @@ class Head(NamedTuple):
     depth: int | None  # the writes since the keyframe; None if the write takes no part in that
     base: Base | None  # known where the depth is above 0
     blocks: int | None  # the bytes of tiles before the entry; None if the pack lies in it
+    is_parted: bool = False  # whether a leaf lies in parts from several writers
 
 
 class Parsed(NamedTuple):
@@ -105,7 +106,8 @@ def parse_entry(payload: Buffer, offset: int) -> Parsed:
     depth = varint() if flags & _CHAINED else None
     base = Base(offset - varint(), varint(), cursor.fixed(4)) if depth else None
     blocks = varint() if flags & _TILED else None
-    return Parsed(seal, changes, history, Head(time, shapes, depth, base, blocks), cursor)
+    head = Head(time, shapes, depth, base, blocks, bool(flags & _PARTED))
+    return Parsed(seal, changes, history, head, cursor)
 
 
 def require_known(payload: Buffer, path: str) -> None:
@@ -169,9 +171,9 @@ def hidden_head(seal: int, offset: int, head: Head) -> bytearray:
 
 
 def _head(seal: int, offset: int, head: Head, flags: int, history: bytearray) -> bytearray:
-    time, shapes, depth, base, blocks = head
+    time, shapes, depth, base, blocks, is_parted = head
     flags |= _TIMED * (not math.isnan(time)) | _SHAPED * (shapes is not None)
-    flags |= _CHAINED * (depth is not None) | _TILED * (blocks is not None)
+    flags |= _CHAINED * (depth is not None) | _TILED * (blocks is not None) | _PARTED * is_parted
     data = bytearray(struct.pack("<BI", WRITE | flags, seal)) + history
     if flags & _TIMED:
         data += struct.pack("<d", time)

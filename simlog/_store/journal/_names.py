@@ -14,10 +14,18 @@ UNFINISHED = "store/unfinished"  # in a sweep's scene, until its run has finishe
 # A leaf of one frame in the npz store.
 FRAME_FILE = re.compile(r"([^/]+)_(\d{6}|[1-9]\d{6,17})\.npz", re.ASCII)
 
+_PART_FILE = 1 << 62
 _SEGMENT = re.compile(r"(\d{6}|[1-9]\d{6,17})\.log", re.ASCII)
 
 
+def part_file(segment: int, rank: int) -> int:
+    """The number that stands for a rank's file of parts, wherever a segment's number may."""
+    return _PART_FILE | segment << 32 | rank
+
+
 def segment_name(number: int) -> str:
+    if number >> 62 == 1:
+        return f"{PARTS}/{(number ^ _PART_FILE) >> 32:06d}.{number & 0xFFFFFFFF:06d}.log"
     return f"store/{number:06d}.log"
 
 

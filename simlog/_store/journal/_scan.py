@@ -67,7 +67,7 @@ def advance(catalog: Catalog, storage: Storage, complete: Complete | None) -> No
         durable = end or (mark if mark.segment == number else None)
         if number < max(here.segment, first) or (number in passed_over and not end):
             continue
-        size = _size(storage, number)
+        size = segment_size(storage, number)
         is_missing |= size is None or (number > here.segment and start is None)
         # A copy of a running scene may have got its mark later than its log.
         is_copy = durable is mark and mark.open and (size or 0) < mark.offset
@@ -108,7 +108,7 @@ def _skipped(listed: list[int], start: scene_pb2.Entry, number: int) -> list[int
     return listed[after : bisect.bisect_left(listed, number)]
 
 
-def _size(storage: Storage, number: int) -> int | None:
+def segment_size(storage: Storage, number: int) -> int | None:
     try:
         with contextlib.closing(storage.open(segment_name(number))) as handle:
             return handle.size()

@@ -26,10 +26,10 @@ _WINDOW = 4 << 20
 class Segments:
     """Files are opened as they are needed, and closed when the `with` block ends."""
 
-    __slots__ = ("_coming", "_storage", "handles", "path")
+    __slots__ = ("_coming", "handles", "path", "storage")
 
     def __init__(self, storage: Storage) -> None:
-        self._storage, self.path = storage, storage.path
+        self.storage, self.path = storage, storage.path
         self._coming: dict[int, list[tuple[int, int]]] = {}
         self.handles: dict[int, Handle] = {}
 
@@ -38,7 +38,7 @@ class Segments:
 
         `rows` is not looked at unless requests are costly.
         """
-        for row, before in rows if self._storage.request_bytes else ():
+        for row, before in rows if self.storage.request_bytes else ():
             if row.length:
                 stretch = (row.offset - before, before + row.length)
                 self._coming.setdefault(row.segment, []).append(stretch)
@@ -46,7 +46,7 @@ class Segments:
     def handle(self, segment: int) -> Handle:
         handle = self.handles.get(segment)
         if handle is None:
-            handle = self.handles[segment] = self._storage.open(segment_name(segment))
+            handle = self.handles[segment] = self.storage.open(segment_name(segment))
             handle.expect(self._coming.get(segment, ()))
         return handle
 

@@ -20,16 +20,20 @@ _STRUCTURES_KEPT = 8
 _THREADED_BYTES = 4 << 20  # From here on, a write's tiles repay several threads.
 
 
-class _Series:
+class Series:
     """What is remembered between the writes that have one structure and one set of shapes."""
 
-    def __init__(self, layout: Layout, plan: Plan, coding: Coding) -> None:
-        self.shapes = plan.encoded_shapes
-        self.coders: dict[int, Coder] = {}  # none if the pack lies in the entry
+    def __init__(self, snapshot: Snapshot, coding: Coding) -> None:
+        layout, plan, kept = snapshot.layout, snapshot.plan, snapshot.kept or {}
+        self._key = plan.encoded_shapes, set(kept)
+        self.coders: dict[int, Coder] = {}  # for the pack, and the large leaves that are not kept
         if plan.pack_bytes >= (1 if plan.large else PACKED_BELOW):
             octet = np.dtype(np.uint8)
             self.coders[PACK] = Coder((plan.pack_bytes,), octet, compact=False, predicts=False)
+        self.columns = [*self.coders, *plan.large]  # none if the pack lies in the entry
         for index in plan.large:
+            if layout.leaves[index].name in kept:
+                continue
             _, dtype, shape, *_ = plan.forms[index]
             is_lossy = limit_of(coding.tolerance, layout.leaves[index])[0] > 0
             compact = is_lossy or coding.compression == "small"
@@ -40,18 +44,25 @@ class _Series:
         predicts = any(coder.contexts is not None for coder in self.coders.values())
         self.chain = np.zeros(4, np.uint64) if predicts else None
 
+    def goes_on_from(self, place: Base, coding: Coding) -> None:
+        if self.chain is not None:
+            self.chain[:] = (int(self.chain[0]) + 1) % coding.keyframes, *place
+
+    def suits(self, snapshot: Snapshot) -> bool:
+        return self._key == (snapshot.plan.encoded_shapes, set(snapshot.kept or ()))
+
 
 class TileAppender(Appender):
     @functools.cached_property
-    def _series(self) -> dict[tuple[int, int, bool], _Series]:
+    def _series(self) -> dict[tuple[int, int, bool], Series]:
         return {}
 
-    def _series_of(self, structure: int, snapshot: Snapshot, coding: Coding) -> _Series:
+    def _series_of(self, structure: int, snapshot: Snapshot, coding: Coding) -> Series:
         """An exact write has other settings, so it belongs to a series of its own."""
-        key, plan = (structure, coding.keyframes, coding.tolerance is None), snapshot.plan
+        key = structure, coding.keyframes, coding.tolerance is None
         series = self._series.pop(key, None)
-        if series is None or series.shapes != plan.encoded_shapes:
-            series = _Series(snapshot.layout, plan, coding)
+        if series is None or not series.suits(snapshot):
+            series = Series(snapshot, coding)
         self._series[key] = series
         if len(self._series) > _STRUCTURES_KEPT:
             del self._series[next(iter(self._series))]
@@ -62,74 +73,75 @@ class TileAppender(Appender):
         return None if shapes == self.catalog.usual_shapes[structure] else shapes
 
     def add(self, snapshot: Snapshot, frame: int, time: float | None, coding: Coding) -> None:
-        plan, arrays = snapshot.plan, snapshot.arrays
+        plan = snapshot.plan
         structure = self.structure(snapshot.layout, plan.encoded_shapes)
-        series, start = self._series_of(structure, snapshot, coding), self.offset
-        depth, *last = (None,) if series.chain is None else series.chain.tolist()
-        body = pack = b"".join([arrays[index].tobytes() for index in plan.packed])
-        if series.coders:
-            body = b"".join(
-                self._put_columns(snapshot, np.frombuffer(pack, np.uint8), series, coding, depth)
-            )
-        head = Head(
-            math.nan if time is None else time,
-            self._unusual(structure, plan),
-            depth,
-            Base(*last) if depth else None,
-            self.offset - start if series.coders else None,
+        series = self._series_of(structure, snapshot, coding)
+        head, body, _ = self.put_tiles(snapshot, series, coding)
+        head = head._replace(
+            time=math.nan if time is None else time, shapes=self._unusual(structure, plan)
         )
-        place = self.finish(frame, structure, head, body, plan.total_bytes)
-        if series.chain is not None:
-            series.chain[:] = ((depth or 0) + 1) % coding.keyframes, *place
+        series.goes_on_from(self.finish(frame, structure, head, body, plan.total_bytes), coding)
+
+    def put_tiles(
+        self, snapshot: Snapshot, series: Series, coding: Coding
+    ) -> tuple[Head, bytes, list[Column]]:
+        """Returns what goes in their entry, but for the time and the shapes."""
+        start, arrays = self.offset, snapshot.arrays
+        depth, *last = (None,) if series.chain is None else series.chain.tolist()
+        base = Base(*last) if depth else None
+        pack = b"".join([arrays[index].tobytes() for index in snapshot.plan.packed])
+        if not series.columns:
+            return Head(math.nan, None, depth, base, None), pack, []
+        found = self._put_columns(snapshot, np.frombuffer(pack, np.uint8), series, coding, depth)
+        columns, described = zip(*found, strict=True)
+        is_parted = any(column.parts for column in columns)
+        head = Head(math.nan, None, depth, base, self.offset - start, is_parted)
+        return head, b"".join(described), list(columns)
 
     def _put_columns(
         self,
         snapshot: Snapshot,
         pack: NDArray[Any],
-        series: _Series,
+        series: Series,
         coding: Coding,
         depth: int | None,
-    ) -> Iterator[bytes]:
+    ) -> Iterator[tuple[Column, bytes]]:
         """Append the tiles, of which only a few are in memory at a time. Gives the columns."""
-        leaves, kept = snapshot.layout.leaves, snapshot.kept or {}
-        arrays = {
-            index: pack if index == PACK else snapshot.arrays[index] for index in series.coders
-        }
-        taken = (
-            {leaf.index: kept[leaf.name] for leaf in leaves if leaf.name in kept} if kept else {}
-        )
+        leaves, coders = snapshot.layout.leaves, series.coders
+        arrays = {n: pack if n == PACK else snapshot.arrays[n] for n in series.columns}
+        kept = {n: snapshot.kept[leaves[n].name] for n in series.columns if n not in coders}
         bounds = {
-            index: 0.0 if index == PACK else bound_of(coding.tolerance, leaves[index], array)
-            for index, array in arrays.items()
+            n: 0.0 if n == PACK else bound_of(coding.tolerance, leaves[n], arrays[n])
+            for n in coders
         }
 
         def encode(job: tuple[int, range]) -> Coded:
             index, batch = job
-            if index in taken:
-                return Coded.of(taken[index].payloads, [arrays[index]])
-            coder = series.coders[index]
-            return coder.encode(arrays[index], batch, coding.compression, bounds[index], depth)
+            if index in kept:
+                return Coded.of(kept[index].payloads)
+            array, bound = arrays[index], bounds[index]
+            return coders[index].encode(array, batch, coding.compression, bound, depth)
 
-        batches = {
-            n: coder.batches[: 1 if n in taken else None] for n, coder in series.coders.items()
-        }
+        batches = {n: [range(0)] if n in kept else coders[n].batches for n in series.columns}
         jobs = ((index, batch) for index, some in batches.items() for batch in some)
         coded: dict[int, list[Coded]] = {index: [] for index in batches}
         owners = (index for index, some in batches.items() for _ in some)
-        for one in in_order(encode, jobs, threads_for(snapshot.plan.total_bytes // 2)):
+        threads = threads_for(sum(arrays[index].nbytes for index in coders) // 2)
+        for one in in_order(encode, jobs, threads):
             self.put(one.records)
             coded[next(owners)].append(one._replace(records=[]))
         for index, parts in coded.items():
-            coder, codecs = series.coders[index], 0
-            for part in parts:
-                codecs |= part.codecs
-            found = [part.extremes for part in parts if part.extremes and index != PACK]
-            column = Column(
-                0, 0, coder.shape, coder.tile, 0, is_lossy=bounds[index] > 0 and codecs > 1
-            )
-            column = taken[index].column if index in taken else column
-            column = column._replace(codecs=codecs, extremes=joined(found) if found else None)
-            yield column_bytes(column, arrays[index].dtype, b"".join(part.sizes for part in parts))
+            if index in kept:
+                column = kept[index].column
+            else:
+                coder, codecs = coders[index], 0
+                for part in parts:
+                    codecs |= part.codecs
+                found = [part.extremes for part in parts if part.extremes and index != PACK]
+                is_lossy, ends = bounds[index] > 0 and codecs > 1, joined(found) if found else None
+                column = Column(0, 0, coder.shape, coder.tile, 0, codecs, is_lossy, ends)
+            sizes = b"".join(part.sizes for part in parts)
+            yield column, column_bytes(column, arrays[index].dtype, sizes)
 
     def lane(
         self, snapshot: Snapshot, frame: int, coding: Coding, queue_bytes: int

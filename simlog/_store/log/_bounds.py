@@ -1,5 +1,6 @@
 """The error that a large leaf may have."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from numpy.typing import NDArray
@@ -18,8 +19,16 @@ def limit_of(tolerance: Tolerance, leaf: Node) -> tuple[float, bool]:
 
 def bound_of(tolerance: Tolerance, leaf: Node, array: NDArray[Any]) -> float:
     limit, is_relative = limit_of(tolerance, leaf)
-    if not is_relative:
-        return limit
-    low, high = core().value_range(array)[:2] if core() else finite_range(array)
+    return relative_bound(limit, [range_of(array)]) if is_relative else limit
+
+
+def range_of(array: NDArray[Any]) -> tuple[Any, Any]:
+    """The least and the greatest finite value, or None twice."""
+    return core().value_range(array)[:2] if core() else finite_range(array)
+
+
+def relative_bound(fraction: float, ranges: Iterable[tuple[Any, Any]]) -> float:
+    """For a leaf whose parts have these ranges."""
+    ends = [end for pair in ranges for end in pair if end is not None]
     # Halving first keeps the range of huge values finite.
-    return 0.0 if low is None else limit * 2 * (high / 2 - low / 2)
+    return fraction * 2 * (max(ends) / 2 - min(ends) / 2) if ends else 0.0

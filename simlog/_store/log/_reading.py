@@ -1,13 +1,15 @@
 """The order of work in one read, so that neither small nor large leaves pay for the other kind."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from simlog._model import Delivery, Node, Wanted, structure_cache
 from simlog._storage import each, threads_for
 from simlog._store.journal import DAMAGE, Part, Plan, Segments
+from simlog._store.log._parts import PartedLeaf
+from simlog._store.log._version2 import Write2
 from simlog._store.log._write import Write
 
 _PACK_BYTES_AT_ONCE = 1 << 20
@@ -44,10 +46,10 @@ class Reading:
     """
 
     def __init__(
-        self, segments: Segments, wanted: Sequence[Wanted], delivery: Delivery, threaded: bool
+        self, segments: Segments, wanted: Sequence[Wanted], delivery: Delivery, is_native: bool
     ) -> None:
         self._segments, self._wanted, self._delivery = segments, wanted, delivery
-        self._threaded = threaded
+        self._threaded, self._is_native = segments.storage.requests == 1, is_native
         self._packs: dict[_Recipe, tuple[list[int], bytearray]] = {}
         self._jobs: list[tuple[Write, Node, Wanted, int]] = []
         self._pack_bytes = self._job_bytes = 0
@@ -77,9 +79,11 @@ class Reading:
 
     def _run(self, job: tuple[Write, Node, Wanted, int]) -> None:
         write, node, wanted, position = job
-        form, fill = write.plan.forms[node.index], functools.partial(write.fill, node)
+        fill: Callable[..., None] = functools.partial(write.fill, node)
         try:
-            self._delivery.put(wanted, position, form, fill)
+            if isinstance(write, Write2) and write.is_parted(node.index):
+                fill = PartedLeaf(self._segments, write, node, self._is_native).fill
+            self._delivery.put(wanted, position, write.plan.forms[node.index], fill)
         except DAMAGE as error:
             raise self._segments.damage(write.row, node.name, error) from None
 

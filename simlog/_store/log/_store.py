@@ -1,5 +1,8 @@
 """The default store, whose leaves lie in the log itself."""
 
+import contextlib
+import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -7,11 +10,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._codec import core
-from simlog._model import Apart, Coding, Delivery, Form, Frames, Layout, Shape, Snapshot, Wanted
-from simlog._storage import Disk, Storage
+from simlog._model import (
+    STATIC,
+    Apart,
+    Coding,
+    Delivery,
+    Form,
+    Frames,
+    Layout,
+    Shape,
+    Snapshot,
+    Wanted,
+)
+from simlog._storage import Disk, Storage, in_order
 from simlog._store.journal import (
     DAMAGE,
     FRAMES_AT_ONCE,
+    PARTS,
     Appender,
     Catalog,
     Frame,
@@ -20,19 +35,23 @@ from simlog._store.journal import (
     Row,
     Segments,
     Store,
+    place_of,
     plan_of,
     row_at,
     row_bytes,
     segment_name,
+    segment_size,
 )
 from simlog._store.log import _version1
 from simlog._store.log._appending import TileAppender
 from simlog._store.log._native_reading import Memory, NativeReading, Run, probe_of
+from simlog._store.log._parts import part_rows
 from simlog._store.log._reading import Reading
 from simlog._store.log._transfer import Transfer
 from simlog._store.log._version1 import Write1
 from simlog._store.log._version2 import Write2
 from simlog._store.log._write import FETCH_AT_ONCE, Kept, Write
+from simlog.errors import CorruptSceneError
 from simlog.proto import scene_pb2
 
 _MANY_FRAMES = 16  # From here on, NumPy finds the frames' rows more quickly than a loop.
@@ -50,6 +69,14 @@ class LogStore(Store):
 
     def adapt(self, snapshot: Snapshot) -> Snapshot:
         return Snapshot(*snapshot[:3], plan_of(snapshot), *snapshot[4:])
+
+    def begin(self) -> Appender:
+        here = self.catalog.position
+        if place_of(here) > place_of(self.catalog.durable):  # Killed ranks have synced nothing.
+            for name in self.storage.list(PARTS) or ():
+                if name.startswith(f"{here.segment:06d}."):
+                    self.storage.sync(f"{PARTS}/{name}")
+        return super().begin()
 
     def appender_type(self) -> type[Appender]:
         return Appender if self.catalog.version == 1 else TileAppender
@@ -75,6 +102,35 @@ class LogStore(Store):
         return appender.lane(snapshot, frame, coding, queue_bytes) if is_tiled else None  # type: ignore[attr-defined]
 
     # Reading.
+
+    def parts_of(self, catalog: Catalog, rows: Iterable[Row]) -> list[Row]:
+        """Where the parts of these writes lie, as far as they are sound."""
+        found: list[Row] = []
+        with Segments(self.storage) as segments:
+            for row in rows if self._manifest is not None and self._manifest.parted else ():
+                with contextlib.suppress(*DAMAGE, CorruptSceneError):
+                    write = Write2(segments, catalog, row, *catalog.layouts([row]))
+                    for index in filter(write.is_parted, write.plan.large):
+                        found += part_rows(write, write.table(index))
+        return found
+
+    def _drop_lacking(self, catalog: Catalog) -> None:
+        """A loss of power, or a copy, may have kept an entry and not all the parts before it."""
+        if self._manifest is None or not self._manifest.parted or catalog.gaps:
+            return
+        durable, frames = catalog.durable, list[int]()
+        size = functools.cache(lambda number: segment_size(self.storage, number) or 0)
+        while (frame := catalog.rows.from_the_end(len(frames) + 1)) != STATIC:
+            rows = catalog.rows.at(frame)
+            if not durable.open and rows[0][2:4] < place_of(durable):
+                break
+            parts = self.parts_of(catalog, rows)
+            ends = {part.segment: part.offset + part.length for part in sorted(parts)}
+            if all(map(operator.ge, in_order(size, ends, self.requests), ends.values())):
+                break
+            frames.append(frame)
+        if frames and not self.was_compacted(catalog):
+            catalog.drop_lacking(range(frames[-1], frames[0] + 1))
 
     def _known(self) -> Catalog:
         with self.lock:
@@ -121,7 +177,7 @@ class LogStore(Store):
                 column = write.columns.get(part.leaves[0][1].index)
             except DAMAGE as error:
                 raise segments.damage(write.row, name, error) from None
-        return column and column.tile
+        return column.tile if column and not column.parts else None
 
     def kept(self, frame: int, names: tuple[str, ...]) -> dict[str, Kept]:
         """Those of the leaves that a copy in version 2 takes over as they are."""
@@ -267,7 +323,7 @@ class LogStore(Store):
         names, in_part = tuple([one.name for one in wanted]), any(one.region for one in wanted)
         with Segments(self.storage) as segments:
             segments.expect(self._stretches((frame for _, frame in frames), names, in_part))
-            reading = Reading(segments, wanted, delivery, self.requests == 1)
+            reading = Reading(segments, wanted, delivery, self._is_native(catalog))
             for position, frame in frames:
                 for part in self.parts(frame, names):
                     reading.add(_write(segments, catalog, frame, part), part, position)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._codec import MOST_TILE_BYTES, decode_tile, tile_type
-from simlog._model import Extremes, Layout, ordinary
+from simlog._model import Extremes, Form, Layout, Node, ordinary
 from simlog._store.journal import (
     Base,
     Catalog,
@@ -26,7 +26,10 @@ from simlog.errors import Malformed
 
 MAX_RATIO = 1 << 18  # The largest tile in the smallest record.
 
-_RANGED, _LOSSY, _RESERVED = 1, 2, 0xFC
+PLACE_FIELDS = 4  # In a table of parts, before the box: file, offset, length and tiles' bytes.
+
+_RANGED, _LOSSY, _PARTED, _RESERVED = 1, 2, 4, 0xF8
+_TABLE = np.dtype("<i8")
 _OCTET = np.dtype(np.uint8)
 
 
@@ -36,6 +39,9 @@ def _number_format(dtype: np.dtype[Any]) -> str:
 
 def column_bytes(column: Column, dtype: np.dtype[Any], sizes: bytes) -> bytes:
     data = bytearray([_RANGED * (column.extremes is not None) | _LOSSY * column.is_lossy])
+    if column.parts:
+        data[0] |= _PARTED
+        data += varints(column.parts)
     data += varints(column.codecs, column.lead, *column.tile[column.lead :])
     if column.extremes is not None:
         *ends, nonfinite = column.extremes
@@ -68,21 +74,48 @@ class Write2(Write):
             layout, catalog.usual_shapes[row.structure] if shapes is None else shapes
         )
         super().__init__(segments, row, plan)
-        self.place, self._path = place, segments.path
+        self.place, self.catalog = place, catalog
         self._another = functools.partial(Write2, segments, catalog, row, layout)
         if self.head.blocks is None:
             self.packed = self._body.take(plan.pack_bytes)
             if plan.large or self._body.at != len(self._body.data):
                 raise Malformed("its shapes do not fit its entry")
-        elif plan.total_bytes > min(self.head.blocks, place.offset) * MAX_RATIO:
+        elif self._bytes_here() > min(self.head.blocks, place.offset) * MAX_RATIO:
             raise Malformed("its shapes declare more values than its blocks can hold")
 
-    @property
-    def body(self) -> bytes:
-        """What its entry holds after the head."""
-        return bytes(
-            self._body.data[self._body.at :] if self.head.blocks is not None else self.pack()
-        )
+    def _bytes_here(self) -> int:
+        """Of the values that its own tiles hold."""
+        size = self.plan.total_bytes
+        for index, column in self.columns.items() if self.head.is_parted else ():
+            if column.parts:
+                size += math.prod(column.shape) * _TABLE.itemsize - self.plan.sizes[index]
+        return size
+
+    def is_parted(self, index: int) -> bool:
+        return self.head.is_parted and index in self.columns and self.columns[index].parts > 0
+
+    def table(self, index: int) -> NDArray[np.int64]:
+        """A row for each part of a leaf: its place, then its box's start, then its box's shape."""
+        table, form = np.empty(self.columns[index].shape, _TABLE), self.plan.forms[index]
+        self.fill_column(index, table, None)
+        starts, sizes = np.split(table[:, PLACE_FIELDS:], 2, axis=1)
+        volumes = sizes.prod(axis=1, dtype=float)
+        if not (
+            ((table >= 0) & (table < 1 << 61)).all()
+            and (table[:, 0] <= 1 << 32).all()
+            and (sizes > 0).all()
+            and (starts + sizes <= form.shape).all()
+            and volumes.sum() == form.size
+            and (volumes * form.dtype.itemsize / MAX_RATIO <= table[:, 2] + table[:, 3]).all()
+        ):
+            raise Malformed("its parts do not fit its shapes")
+        return table
+
+    def sized_form(self, node: Node) -> Form:
+        form = super().sized_form(node)
+        if not self.is_parted(node.index):
+            return form
+        return form._replace(stored_bytes=int(self.table(node.index)[:, 2:4].sum()))
 
     @functools.cached_property
     def columns(self) -> dict[int, Column]:  # type: ignore[override]
@@ -94,18 +127,25 @@ class Write2(Write):
         columns: dict[int, Column] = {}
         sizes: list[int] = []
         for index, (shape, dtype) in arrays.items():
-            flags, codecs, lead = cursor.fixed(1), cursor.varint(), cursor.varint()
-            if flags & _RESERVED:
-                raise unknown_feature(self._path)
+            if (flags := cursor.fixed(1)) & _RESERVED:
+                raise unknown_feature(self.catalog.path)
+            parts, item_size = cursor.varint() if flags & _PARTED else 0, dtype.itemsize
+            if flags & _PARTED:
+                if not (
+                    self.head.is_parted and parts and index != PACK and plan.forms[index].shape
+                ):
+                    raise Malformed("its parts do not fit its shapes")
+                shape, item_size = (parts, PLACE_FIELDS + 2 * len(shape)), _TABLE.itemsize
+            codecs, lead = cursor.varint(), cursor.varint()
             tile = tuple(1 if axis < lead else cursor.varint() for axis in range(len(shape)))
             pairs = list(zip(shape, tile, strict=True))
-            is_small = math.prod(tile) <= max(MOST_TILE_BYTES // dtype.itemsize, 1)
+            is_small = math.prod(tile) <= max(MOST_TILE_BYTES // item_size, 1)
             if lead >= len(shape) or not is_small or not all(0 < b <= a for a, b in pairs):
                 raise Malformed("its tiles do not fit its shapes")
             found = _extremes(cursor, dtype) if flags & _RANGED else None
             blocks = math.prod(-(-size // side) for size, side in pairs)
             columns[index] = Column(
-                len(sizes), blocks, shape, tile, lead, codecs, bool(flags & _LOSSY), found
+                len(sizes), blocks, shape, tile, lead, codecs, bool(flags & _LOSSY), found, parts
             )
             sizes += np.frombuffer(cursor.take(4 * blocks), "<u4").tolist()
         if cursor.at != len(cursor.data):
@@ -147,7 +187,7 @@ class Write2(Write):
         return chain[::-1]
 
     def chain(self, index: int, dtype: np.dtype[Any]) -> list[Write]:
-        if index == PACK or tile_type(dtype) is None:
+        if index == PACK or tile_type(dtype) is None or self.columns[index].parts:
             return [self]
         cut = self.columns[index][1:5]
         if any(index not in one.columns or one.columns[index][1:5] != cut for one in self._earlier):

@@ -34,10 +34,13 @@ class Column(NamedTuple):
     codecs: int = 0  # a bit for each number
     is_lossy: bool = False
     extremes: Extremes | None = None
+    # If the leaf lies in parts, how many. The tiles are then those of their table, and the three
+    # fields above speak of the parts.
+    parts: int = 0
 
 
 class Kept(NamedTuple):
-    """A leaf that goes from one scene to another without being coded again."""
+    """A leaf whose tiles are there already: another scene's, or those of a table of parts."""
 
     column: Column
     payloads: list[bytes]
@@ -95,7 +98,7 @@ class Write(abc.ABC):
     def pack(self) -> Buffer:
         if self.packed is None:
             pack = np.empty(self.plan.pack_bytes, np.uint8)
-            self._fill_column(PACK, pack, None)
+            self.fill_column(PACK, pack, None)
             self.packed = pack
         return self.packed
 
@@ -105,9 +108,9 @@ class Write(abc.ABC):
             shape, offset = self.plan.forms[node.index].shape, self.plan.packed[node.index]
             out[...] = take(np.ndarray(shape, node.dtype, self.pack(), offset), picks)
         else:
-            self._fill_column(node.index, out if out.ndim else out.reshape(1), picks)
+            self.fill_column(node.index, out if out.ndim else out.reshape(1), picks)
 
-    def _fill_column(self, index: int, out: NDArray[Any], picks: Picks | None) -> None:
+    def fill_column(self, index: int, out: NDArray[Any], picks: Picks | None) -> None:
         column, chain = self.columns[index], self.chain(index, out.dtype)
         if column.blocks == len(chain) == 1 and not (picks or column.lead):
             self.decode(column.first, out, None)

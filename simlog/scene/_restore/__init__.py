@@ -6,6 +6,7 @@ from typing import Any
 from simlog._model import Shown, Source, Stored
 from simlog.scene._restore._naming import Plan
 from simlog.scene._restore._nodes import plain, root_of
+from simlog.scene._restore._parts import load as load
 from simlog.scene._restore._taking import Taking
 from simlog.struct import Trace
 
