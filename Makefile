@@ -7,7 +7,7 @@ BUILT_FROM := pyproject.toml $(wildcard setup.py) $(shell find simlog -name '*.[
 # `make check` runs all tests but these, and those marked `heavy`.
 NOT_CORE := arrays cli cluster export foreign ranks scenes session tf tools \
 	summary/test_browser.py summary/test_frameworks.py summary/test_tensorboard.py \
-	test_api.py test_docs.py test_losses.py
+	test_api.py test_docs.py test_losses.py test_metrics.py
 
 define lint_with
 $(1)/bin/ruff check .
