@@ -18,6 +18,7 @@ from simlog._model._axes import (
     centering_on,
     changing_axes,
     component_axes,
+    coordinates_by_dim,
     export_component_order,
     export_guessed_names,
     export_holds_batch,

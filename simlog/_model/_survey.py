@@ -197,9 +197,16 @@ class Survey:
     def _see(self, leaf: Leaf, view: View, form: Form, frames: list[int]) -> None:
         if not leaf.forms:
             leaf.about = _about(leaf.name, view.containers, form)
+            if "coordinates" in leaf.about and _moves(leaf):
+                del leaf.about["coordinates"]  # Those of one frame would misplace the others.
         leaf.forms.setdefault(form, []).append(frames)
         leaf.seen += len(frames)
         leaf.seen_bytes += len(frames) * form.nbytes
+
+
+def _moves(leaf: Leaf) -> bool:
+    abouts = {node.about or "{}" for node in leaf.nodes}
+    return len({str(json.loads(one).get("coordinates")) for one in abouts}) > 1
 
 
 def _likeness(form: Form) -> object:

@@ -9,6 +9,8 @@ import xarray as xr
 from simlog.arrays import Encoded, adapter_for, content_of, free_key, like, units_of
 from simlog.errors import InputTypeError
 
+_MOST_UNEVEN = 4096  # coordinates in a description, which each write makes anew
+
 
 def handles(cls: type) -> bool:
     return issubclass(cls, (xr.Dataset, xr.DataArray, xr.Variable, xr.DataTree))
@@ -24,12 +26,10 @@ def encode(value: Any) -> Encoded:
     coords = getattr(value, "coords", {})
     if any(value.xindexes.is_multi(name) for name in getattr(value, "xindexes", ())):
         raise InputTypeError("it has a MultiIndex. Store its reset_index(), which keeps the levels")
-    spans = {
-        name: span for name, one in coords.items() if one.dims == (name,) and (span := _span(one))
-    }
+    places = {name: _places(one) for name, one in coords.items() if one.dims == (name,)}
     is_dataset = isinstance(value, xr.Dataset)
     data = value.data_vars if is_dataset else {free_key("values", coords): value}
-    parts = {name: _variable(one, "data", spans) for name, one in data.items()}
+    parts = {name: _variable(one, "data", places) for name, one in data.items()}
     parts |= {name: _variable(one, "coordinate", {}) for name, one in coords.items()}
     # Numbers may change from frame to frame, so they are leaves. Text is in the descriptions.
     attrs = {
@@ -45,7 +45,9 @@ def encode(value: Any) -> Encoded:
         return Encoded(parts)
     main = parts[next(iter(data))]
     main.about["xarray"]["name"] = getattr(value, "name", None)
-    annotations = {key: one for key, one in main.about.items() if key != "xarray"}
+    annotations = {
+        key: one for key, one in main.about.items() if key not in ("xarray", "coordinates")
+    }
     return main if len(parts) == 1 else Encoded(parts, annotations)
 
 
@@ -60,18 +62,21 @@ def _numbers(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
     return {key: one for key, one in attrs.items() if not type(key) is type(one) is str}
 
 
-def _span(coordinate: Any) -> list[float] | None:
-    """The outer edges of the cells that have these centres, if they are evenly spaced."""
+def _places(coordinate: Any) -> dict[str, list[float]]:
+    """The bounds of even cells that have these centres, or else the centres, if in order."""
     if coordinate.dtype.kind not in "iuf" or coordinate.size < 2 or units_of(coordinate.data):
-        return None
+        return {}
     centres = coordinate.to_numpy().astype(np.float64)
+    if not np.isfinite(centres).all() or abs(np.sign(np.diff(centres)).sum()) < len(centres) - 1:
+        return {}
     step = (centres[-1] - centres[0]) / (len(centres) - 1)
     even = centres[0] + step * np.arange(len(centres))
-    is_even = step != 0 and np.abs(centres - even).max() <= 1e-3 * abs(step)
-    return [float(centres[0] - step / 2), float(centres[-1] + step / 2)] if is_even else None
+    if np.abs(centres - even).max() <= 1e-3 * abs(step):
+        return {"bounds": [float(centres[0] - step / 2), float(centres[-1] + step / 2)]}
+    return {"coordinates": centres.tolist()} if len(centres) <= _MOST_UNEVEN else {}
 
 
-def _variable(variable: Any, role: str, spans: Mapping[Any, list[float]]) -> Encoded:
+def _variable(variable: Any, role: str, places: Mapping[Any, Any]) -> Encoded:
     numbers = _numbers(variable.attrs)
     texts = {key: one for key, one in variable.attrs.items() if key not in numbers}
     own: dict[str, Any] = {"is": role, "attrs": texts}
@@ -82,8 +87,9 @@ def _variable(variable: Any, role: str, spans: Mapping[Any, list[float]]) -> Enc
     else:
         array = variable.to_numpy()
         about |= {"units": texts["units"]} if "units" in texts else {}
-    if bounds := {dim: spans[dim] for dim in variable.dims if dim in spans}:
-        about["bounds"] = bounds
+    for dim in variable.dims:
+        for key, values in places.get(dim, {}).items():
+            about.setdefault(key, {})[dim] = values
     if array.dtype.hasobject and all(type(one) is str for one in array.flat):
         array, own["objects"] = array.astype(str), True
     if not isinstance(variable.dtype, np.dtype) and "objects" not in own:

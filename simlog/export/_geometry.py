@@ -18,6 +18,7 @@ from simlog._model import (
     bounds_by_dim,
     centering_on,
     changing_axes,
+    coordinates_by_dim,
     export_component_order,
     export_guessed_names,
     export_holds_batch,
@@ -91,6 +92,7 @@ class Grid:
     fields: list[Field] = field(default_factory=list)
     axes: dict[str, Column] = field(default_factory=dict)  # the leaves that hold its coordinates
     nodes: bool = False  # Then `lengths` count those, and the outer ones lie on the bounds.
+    uneven: dict[str, list[float]] = field(default_factory=dict)  # coordinates, from an adapter
 
     def extent(self, axis: int, cells: int) -> tuple[float, float]:
         return self.bounds[axis] or (0.0, float(max(cells - self.nodes, 0)))
@@ -99,6 +101,8 @@ class Grid:
         return grid_coordinates(self.extent(axis, cells), cells, "node" if self.nodes else "cell")
 
     def coordinates(self, survey: Columns, axis: int, cells: int) -> NDArray[np.float64]:
+        if self.dims[axis] in self.uneven:
+            return np.array(self.uneven[self.dims[axis]])
         if self.dims[axis] in self.axes:
             return survey.read_static(self.axes[self.dims[axis]]).astype(np.float64)
         return self.even_coordinates(axis, cells)
@@ -385,13 +389,15 @@ def _place_on_grid(
     extent = tuple(bounds.get(dim) for dim in dims)
     centering = column.about.get("centering", "cell" if bounds else None)
     nodes = centering == "node" and not placed.staggered
+    uneven = {dim: one.tolist() for dim, one in coordinates_by_dim(column.about, dims).items()}
     for grid in geometry.grids:
-        alike = (not bounds or grid.bounds == extent) and (not centering or grid.nodes == nodes)
+        is_there = not (bounds or uneven) or (grid.bounds, grid.uneven) == (extent, uneven)
+        alike = is_there and (not centering or grid.nodes == nodes)
         if (grid.dims, grid.lengths) == (dims, lengths) and alike:
             grid.fields.append(placed)
             return
     labels = {dim: axes[dim] for dim in dims if dim in axes and axes[dim].shape == (cells[dim],)}
-    geometry.grids.append(Grid(dims, lengths, extent, [placed], labels, nodes))
+    geometry.grids.append(Grid(dims, lengths, extent, [placed], labels, nodes, uneven))
     if not column.dims and stored != dims[::-1]:
         geometry.guesses.append(
             f"Took the axes of {column.name!r} for {', '.join(stored)}, though pictures take them "

@@ -150,7 +150,7 @@ def _grid(file: "_File", found: Columns, grid: Grid, fields: _Arrays) -> str:
     rows = {name: _rows(array, count, count) for name, array in fields.items()}
     axes = [grid.coordinates(found, *pair) for pair in enumerate(cells)]
     ends = [grid.extent(*pair) for pair in enumerate(cells)]
-    if any(
+    if grid.uneven or any(
         np.abs(axis - grid.even_coordinates(n, len(axis))).max() > 1e-3 * (b - a) / len(axis)
         for n, (dim, axis, (a, b)) in enumerate(zip(grid.dims, axes, ends, strict=True))
         if dim in grid.axes and len(axis)

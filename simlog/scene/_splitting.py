@@ -78,9 +78,9 @@ def _by_axis_name(items: list[Item], span: range, refusal: str) -> dict[int, boo
         if axis in about["dims"]:
             is_split[position], about["dims"] = True, about["dims"][1:]
             about.get("xarray", {}).setdefault("split", []).append(axis)
-            about["bounds"] = {k: v for k, v in about.get("bounds", {}).items() if k != axis}
-            if not about["bounds"]:
-                del about["bounds"]
+            for key in ("bounds", "coordinates"):
+                if rest := {dim: one for dim, one in about.pop(key, {}).items() if dim != axis}:
+                    about[key] = rest
             items[position] = items[position]._replace(about=json.dumps(about))
     return is_split
 

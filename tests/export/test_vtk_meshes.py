@@ -6,6 +6,7 @@ import meshio
 import numpy as np
 import pytest
 import skfem
+import xarray as xr
 from skfem.io.meshio import to_meshio
 from vtkmodules.util.numpy_support import vtk_to_numpy
 from vtkmodules.vtkFiltersVerdict import vtkCellSizeFilter
@@ -154,3 +155,23 @@ def test_named_channels_are_scalars(record, export, dims):
     with pytest.raises(InputError, match="cannot have the name 'u_prey'"):
         scene = record([{"u": both, "u_prey": 1.0}], annotations=said)
         simlog.convert(scene, f"{scene.path}_out", format="vtk")
+
+
+def _sounding(depths):
+    depths, x = np.array(depths), np.arange(6.0)
+    values = (("Depth", "x"), 100 * depths[:, None] + x)
+    return {"sea": xr.Dataset({"T": values}, {"Depth": depths, "x": x})}
+
+
+@pytest.mark.parametrize("depths", [[0.0, 1, 3, 9], [9.0, 3, 1, 0]])
+def test_xarrays_stretched_coordinates_place_the_values(record, export, depths):
+    scene = record([_sounding(depths)] * 2)
+    grid = read(files(export(scene, fields="sea.T"), "grid")[1])
+    points = np.array([grid.GetPoint(n) for n in range(grid.GetNumberOfPoints())])
+    values = vtk_to_numpy(grid.GetPointData().GetArray("sea.T"))
+    assert len(values) == 24 and np.array_equal(values, 100 * points[:, 0] + points[:, 1])
+
+
+def test_one_frames_stretched_coordinates_are_not_taken_for_all(record, export):
+    scene = record([_sounding([0.0, 1, 3, 9]), _sounding([0.0, 2, 3, 90])])
+    assert 9 not in read(files(export(scene, fields="sea.T"), "grid")[1]).GetBounds()

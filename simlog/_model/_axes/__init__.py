@@ -17,7 +17,7 @@ from simlog._model._axes._exceptions import (
     export_space,
     statistics_components,
 )
-from simlog._model._axes._meaning import Axes, axes_of, grid_coordinates
+from simlog._model._axes._meaning import Axes, axes_of, coordinates_by_dim, grid_coordinates
 from simlog._model._axes._mesh import (
     CELL_TYPES,
     CellType,

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from simlog._model._axes._components import labelled_axes
-from simlog._model._axes._meaning import rules_out_positions
+from simlog._model._axes._meaning import coordinates_by_dim, rules_out_positions
 from simlog._model._axes._names import MOST_COMPONENTS, XYZ, bounds_by_dim, names_components
 
 
@@ -81,7 +81,7 @@ def export_space(leaf: Series) -> list[int]:
         return _typed(leaf, "spatial", ())
     every = range(len(leaf.shape))
     names = leaf.dims or list(map(str, every))
-    bounded = bounds_by_dim(leaf.about, names)
+    bounded = {*bounds_by_dim(leaf.about, names), *coordinates_by_dim(leaf.about, names)}
     if said := [axis for axis in every if names[axis] in bounded or names[axis] in XYZ]:
         return said
     long = changing_axes(leaf).union(one for one in every if leaf.shape[one] > MOST_COMPONENTS)

@@ -33,6 +33,14 @@ def grid_coordinates(bounds: Interval, count: int, centering: str | None) -> NDA
     return lower + (np.arange(count) + 0.5) * ((upper - lower) / max(count, 1))
 
 
+def coordinates_by_dim(
+    about: Mapping[str, Any], dims: Sequence[str]
+) -> dict[str, NDArray[np.float64]]:
+    """Of the stretched axes that an adapter describes. Pictures have `dims` in lower case."""
+    said = {dim.lower(): one for dim, one in about.get("coordinates", {}).items()}
+    return {dim: np.array(said[dim.lower()], np.float64) for dim in dims if dim.lower() in said}
+
+
 @dataclass(frozen=True, eq=False)
 class Axes:
     """Each axis is in `space`, in `components`, the `rows`, or among the `others`."""
@@ -146,12 +154,13 @@ def axes_of(
     if mesh and rows is None:
         raise InputError(f"{what} is on a mesh, but its shape {shape} has no axis for that.")
     bounds = bounds_by_dim(about, [names[axis] for axis in free]) if rows is None else {}
+    uneven = coordinates_by_dim(about, names)
     given = {
         name: values
-        for name, values in (coordinates or {}).items()
+        for name, values in {**(coordinates or {}), **uneven}.items()
         if name in names and values.shape == (shape[names.index(name)],)
     }
-    space = _space(names, types, free, bounds.keys()) if rows is None else []
+    space = _space(names, types, free, {*bounds, *uneven}) if rows is None else []
     spatial = [names[axis] for axis in space]
     components = []
     for axis in parts:
