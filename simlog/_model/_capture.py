@@ -26,13 +26,21 @@ from simlog.arrays import (
     framework_of,
     is_part,
 )
-from simlog.errors import IncompatibleStructs, InputError, InputTypeError, Malformed, warn
+from simlog.errors import (
+    IncompatibleStructs,
+    InputError,
+    InputTypeError,
+    Malformed,
+    SimlogError,
+    warn,
+)
 from simlog.struct import DEQUE, STATEFUL, Trace, check_descent, kind_of, plain_key
 
 _CONTAINER_KINDS: dict[type, Kind] = {dict: Kind.DICT, list: Kind.LIST, tuple: Kind.TUPLE}
 _ARRAY = Kind.ARRAY
 _SIZED = (list, tuple, dict, collections.deque)
 _UNCHANGING = (float, int, complex, str, bytes, tuple, np.generic, enum.Enum, type(None))
+_DELIBERATE = (SimlogError, Warning)
 _COUNT_FROM = 1 << 15  # nodes. A larger state is counted before the walk takes more memory.
 _MAX_STRUCTURE_BYTES = 64 << 20
 
@@ -152,6 +160,29 @@ class _Capture:
 
         `noting` has classes noted, for the places where a template may lack an item.
         """
+        if not trace.is_constant:
+            return self._add(trace, key, noting)
+        start, count = len(self.items), len(self.arrays)
+        try:
+            return self._add(trace, key, noting)
+        except Exception as error:
+            # A constant may be any object, and its own methods may fail in any way.
+            is_foreign = kind_of(trace.value) is None and not isinstance(error, _DELIBERATE)
+            if not (is_foreign or isinstance(error, InputTypeError)):
+                raise
+            self._take_back(start, count)
+            _warn_of_constant(trace, repr(error) if is_foreign else str(error).rstrip("."))
+            return False
+
+    def _take_back(self, items: int, arrays: int) -> None:
+        del self.items[items:], self.arrays[arrays:]
+        while self.wholes and self.wholes[-1].start >= items:
+            self.wholes.pop()
+        self.boxes = {index: one for index, one in self.boxes.items() if index < arrays}
+        while self._met and next(reversed(self._met.values()))[0] >= items:
+            self._met.popitem()
+
+    def _add(self, trace: Trace, key: Any, noting: bool) -> bool:
         value = trace.value
         kind = container_kind(value, self._checkpoint)
         if kind is None:
@@ -168,9 +199,9 @@ class _Capture:
         if kind is STATEFUL and not children and callable(value):
             return self._leaf(trace, key, noting)
         about = _note(kind, trace, children) if noting else ""
-        if self._checkpoint and not trace.is_constant:
+        if self._checkpoint:
             struct.warn_of_other_attributes(kind, trace, children)
-        noting = noting or kind is STATEFUL or kind is DEQUE
+        noting = noting or kind is STATEFUL or kind is DEQUE or (trace.is_constant and kind.is_open)
         items.append(None)
         keyed, whole = kind.plain is dict, True
         kept: list[tuple[int, Any]] = []
@@ -228,7 +259,7 @@ class _Capture:
             else:
                 self._object(adapter, trace, key, noting)
         except InputTypeError as error:
-            del self.items[start:], self.arrays[count:]
+            self._take_back(start, count)
             if not (trace.is_constant or _leaves.is_function(value)):
                 reason = _reason(value, error)
                 raise InputTypeError(
@@ -366,14 +397,15 @@ def _reason(value: Any, error: InputTypeError) -> str:
     return f"{error}. {_remedy(value)}" if is_unknown else str(error)
 
 
+def _warn_of_constant(trace: Trace, reason: str) -> None:
+    warn(f"The constant {_name(trace)!r} is not stored, so a template keeps its own: {reason}.")
+
+
 def _warn_of_loss(trace: Trace, error: InputTypeError) -> None:
     value, name = trace.value, _name(trace)
     if not _leaves.is_function(value):
         if struct.is_data(value):
-            warn(
-                f"The constant {name!r} is not stored, so a template keeps its own: "
-                f"{_reason(value, error)}."
-            )
+            _warn_of_constant(trace, _reason(value, error))
     elif (path := struct.array_in(value)) is not None:
         warn(
             f"The {type(value).__name__} at {name!r} is callable, so it is left out as a function "

@@ -126,7 +126,7 @@ def _has_weights(value: Any) -> bool:
 
 def _refusal(value: Any) -> InputTypeError:
     name = type(value).__name__
-    if _has_weights(value):
+    if callable(value) and _has_weights(value):
         return InputTypeError(
             f"leaving out this {name} would lose its weights. Store its get_weights(), and restore "
             "them with set_weights"

@@ -10,17 +10,16 @@ from simlog.arrays import Encoded, content_of, free_key
 from simlog.errors import InputTypeError
 
 _NULLABLE = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
+_SCALARS = (pd.Timestamp, pd.Timedelta, pd.Period, type(pd.NaT))
 
 
 def handles(cls: type) -> bool:
-    return issubclass(
-        cls, (pd.DataFrame, pd.Series, pd.Index, ExtensionArray, pd.Timestamp, pd.Timedelta)
-    )
+    return issubclass(cls, (pd.DataFrame, pd.Series, pd.Index, ExtensionArray, *_SCALARS))
 
 
 def encode(value: Any) -> Encoded:
-    if isinstance(value, pd.Timestamp | pd.Timedelta):
-        content, about = _values(pd.array([value]))
+    if isinstance(value, _SCALARS):
+        content, about = _values(pd.Series([value]))
         return Encoded(content[0], about)
     if isinstance(value, pd.Index):
         return Encoded({"values": _index(value, "index")})
@@ -48,7 +47,7 @@ def encode(value: Any) -> Encoded:
 def shown(value: Any) -> Encoded:
     if isinstance(value, pd.DataFrame):
         return Encoded({str(label): shown(one) for label, one in value.items()})
-    if isinstance(value, pd.Timestamp | pd.Timedelta):
+    if isinstance(value, _SCALARS):
         return Encoded(value)
     is_nullable = isinstance(getattr(value, "array", value), _NULLABLE)
     return Encoded(
@@ -108,8 +107,11 @@ def _strings(items: list[str]) -> Any:
 
 
 def decode(template: Any, stored: Encoded) -> Any:
-    if isinstance(template, pd.Timestamp | pd.Timedelta):
-        return type(template)(_column(stored._replace(content=np.array([stored.content]))).iloc[0])
+    if isinstance(template, _SCALARS):
+        value = _column(stored._replace(content=np.array([stored.content]))).iloc[0]
+        if type(value) is not type(template) and pd.NaT not in (value, template):
+            raise ValueError(f"it is a {type(value).__name__}")
+        return value
     if not isinstance(stored.content, dict):
         raise ValueError("it is a single leaf")
     roles = {

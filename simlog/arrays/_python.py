@@ -99,17 +99,19 @@ def _random_state(state: dict[str, Any]) -> np.random.RandomState:
 
 
 def _time(template: Any, content: Any, about: Any) -> Any:
-    value = datetime.time.fromisoformat(content) if isinstance(content, str) else content.item()
+    offset = about.get("offset", 0) * _MICROSECOND
+    if isinstance(content, str):
+        value = datetime.time.fromisoformat(content)
+    else:
+        value = (content + np.timedelta64(offset) if offset else content).item()
     if type(value) is not type(template):
         raise ValueError(f"it is a {type(value).__name__}")
     if not about:
         return value
     value = value.replace(fold=about.get("fold", 0))
     if "offset" in about and isinstance(value, datetime.datetime):
-        offset = about["offset"] * _MICROSECOND
-        wall = (value + offset).replace(fold=value.fold)
         # Of another library's zone, only the offset is stored.
-        value = wall.replace(tzinfo=template.tzinfo)
+        value = value.replace(tzinfo=template.tzinfo)
         if isinstance(template.tzinfo, zoneinfo.ZoneInfo) or value.utcoffset() != offset:
-            value = wall.replace(tzinfo=datetime.timezone(offset))
+            value = value.replace(tzinfo=datetime.timezone(offset))
     return value.replace(tzinfo=zoneinfo.ZoneInfo(about["zone"])) if "zone" in about else value

@@ -31,7 +31,11 @@ def _fields(mesh: Any) -> list[str]:
 
 def encode(value: Any) -> Encoded:
     content = {name: getattr(value, name) for name in _fields(value)}
+    # As leaves, they would be series in each picture and export.
+    flags = {name: one for name, one in content.items() if one is None or type(one) is bool}
+    content = {name: one for name, one in content.items() if name not in flags}
     points: dict[str, Any] = {"dims": ["vector", "node"], "skfem": value.elem.__name__}
+    points["flags"] = flags
     cells: dict[str, Any] = {"dims": ["corner", "cell"]}
     cell_type = _CELL_TYPES.get(getattr(value.elem.refdom, "__name__", ""))
     # The cells of a periodic mesh do not index its points.
@@ -55,8 +59,9 @@ def decode(template: Any, stored: Encoded) -> Any:
     # Without the constructor, which would sort the corners of an adaptively refined mesh.
     mesh = object.__new__(type(template))
     mesh.elem = template.elem
+    parts = stored.content | (points.about["flags"] if isinstance(points, Encoded) else {})
     for name in _fields(template):
-        part = stored.content[name]
+        part = parts[name]
         setattr(mesh, name, part.content if isinstance(part, Encoded) else part)
     for name, one in (mesh.boundaries or {}).items():
         if isinstance(one, dict):

@@ -1,5 +1,6 @@
 """The quantities of pint, unyt and astropy: their numbers, with the unit as an annotation."""
 
+import math
 import sys
 from typing import Any
 
@@ -45,7 +46,10 @@ def encode(value: Any) -> Encoded:
     if hasattr(numbers, "mask"):
         raise InputTypeError("it has both a unit and a mask. Store the mask apart")
     is_plain = isinstance(numbers, np.generic) or not hasattr(numbers, "shape")
-    return Encoded(numbers if is_plain else arrays.to_numpy(numbers), {"units": unit_text(value)})
+    about: dict[str, Any] = {"units": unit_text(value)}
+    if library == "unyt":  # Each registry says how large its units are, such as yt's code units.
+        about["in base units"] = float(value.units.base_value)
+    return Encoded(numbers if is_plain else arrays.to_numpy(numbers), about)
 
 
 def _astropy_text(unit: Any) -> str:
@@ -67,12 +71,21 @@ def decode(template: Any, stored: Encoded) -> Any:
             unit = unyt.Unit(units, registry=template.units.registry)
         except unyt.exceptions.UnitParseError as error:
             raise ValueError(str(error)) from error
+        size = stored.about.get("in base units", unit.base_value)
+        if not math.isclose(size, unit.base_value, rel_tol=1e-4):  # Measured constants are revised.
+            raise ValueError(
+                f"one {units} is {size} in base units there, and {unit.base_value} in the "
+                "template's registry. Give the template the registry that it was written with"
+            )
         if cls in (unyt.unyt_array, unyt.unyt_quantity):
             cls = unyt.unyt_array if np.ndim(numbers) else unyt.unyt_quantity
         return cls(np.asarray(numbers), unit)
     astropy, array = sys.modules["astropy.units"], np.asarray(numbers)
     # A unit of the user's own cannot be parsed.
-    unit = template.unit if units == _astropy_text(template.unit) else astropy.Unit(units)
+    unit = template.unit
+    if units != _astropy_text(unit):
+        with astropy.imperial.enable():
+            unit = astropy.Unit(units)
     if hasattr(template, "abbrev"):  # A physical constant is made by name.
         is_same = unit == template.unit and np.array_equal(array, template.value)
         return template if is_same else astropy.Quantity(array, unit)

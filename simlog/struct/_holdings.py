@@ -1,6 +1,8 @@
 """Whether an object that is not stored holds data, so that the user should hear of it."""
 
+import array
 import collections
+import ctypes
 import enum
 import functools
 import inspect
@@ -20,9 +22,10 @@ from simlog.struct._rebuild import Children, Kind, attributes
 from simlog.struct._trace import Trace, where
 
 _MOST_OBJECTS = 2000  # The search runs in each write, and an object may lead to a whole program.
-_COLLECTIONS = (list, tuple, set, frozenset, collections.deque)
+_COLLECTIONS = (list, tuple, set, frozenset, collections.deque, collections.UserList)
+_BUFFERS = (array.array, memoryview, ctypes.Array, ctypes.Structure)  # such as Warp's vectors
 _VALUES = (numbers.Number, str, bytes, bytearray, range, slice, enum.Enum, np.generic)
-_STREAMS = ("Generator", "RandomState", "BitGenerator")
+_STREAMS = ("Generator", "RandomState", "BitGenerator", "SeedSequence")
 
 
 def _is_code(value: Any) -> bool:
@@ -81,7 +84,7 @@ def array_in(value: Any) -> str | None:
 
 def is_data(value: Any) -> bool:
     """Whether `value` holds an array or is made of plain values, as a handle or a tool is not."""
-    if isinstance(value, _COLLECTIONS) or array_in(value) is not None:
+    if isinstance(value, _COLLECTIONS + _BUFFERS) or array_in(value) is not None:
         return True
     ends = [one.value for one in _reachable(value) if not isinstance(one.value, os.PathLike)]
     return not callable(value) and bool(ends) and all(map(_is_value, ends))
@@ -92,8 +95,8 @@ def _is_value(value: Any) -> bool:
 
 
 def warn_of_other_attributes(kind: Kind, trace: Trace, children: Children) -> None:
-    """Warn of arrays that a class keeps beside its fields, since no checkpoint has them."""
-    if not kind.has_fields:
+    """Warn of arrays that a class keeps beside its fields, since no scene has them."""
+    if not kind.has_fields or trace.is_constant:
         return
     stored = set(map(id, children.values()))
     for name, value in attributes(trace.value).items():
@@ -103,7 +106,7 @@ def warn_of_other_attributes(kind: Kind, trace: Trace, children: Children) -> No
             if name in attributes(kind.join(trace.value, dict(children))):
                 warn(
                     f"The {cls.__name__} at {where(trace)} has arrays in its attribute {name!r}, "
-                    "which is not a field. A checkpoint does not hold them, and resume keeps those "
-                    "of the state that it is given. Make it a field, or a "
+                    "which is not a field. They are not stored, so read and resume keep those of "
+                    "the state that they are given. Make it a field, or a "
                     "functools.cached_property if it follows from the fields."
                 )

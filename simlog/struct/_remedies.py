@@ -36,6 +36,12 @@ def remedy(
             return f"Store {form}"
     if any(base.__name__ in ("Unit", "UnitBase", "UUID") for base in cls.__mro__):
         return "Store str(value)"
+    if isinstance(value, type) and issubclass(value, np.generic):
+        return "Store np.dtype(value).name"
+    if cls is object:
+        return "It holds nothing, so put None in its place"
+    if isinstance(value, np.random.SeedSequence):
+        return "Store value.state"
     if isinstance(value, np.random.BitGenerator):
         return "Store np.random.Generator(value)"
     if isinstance(value, Iterator) and not is_made_of_attributes(cls):

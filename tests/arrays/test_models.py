@@ -18,3 +18,44 @@ def test_a_model_is_callable_but_its_weights_are_never_dropped(tmp_path, bare):
             scene.write({"model": trained, "step": 1})
         scene.write({"model": bare, "step": 1})
         assert scene.read({"model": bare, "step": 0}) == {"model": bare, "step": 1}
+
+
+def _lbfgs():
+    torch.manual_seed(0)
+    model = torch.nn.Linear(3, 1)
+    optimizer = torch.optim.LBFGS(model.parameters(), lr=0.1, max_iter=2)
+    return {
+        "model": model,
+        "optimizer": optimizer,
+        "steps": torch.optim.lr_scheduler.StepLR(optimizer, 1),
+    }
+
+
+def test_the_copy_of_an_optimizer_has_all_its_attributes(through_a_scene):
+    def step(state):
+        def loss():
+            state["optimizer"].zero_grad()
+            (value := state["model"](torch.eye(3)).pow(4).sum()).backward()
+            return value
+
+        state["optimizer"].step(loss)
+        return state["model"].weight.tolist()
+
+    state = _lbfgs()
+    before = step(state)
+    back = through_a_scene(state, _lbfgs())
+    assert step(back) == step(state) != before
+
+
+def test_resuming_another_optimizer_warns(resume):
+    def state(cls):
+        return {"optimizer": cls([torch.ones(1, requires_grad=True)])}
+
+    with pytest.warns(UserWarning, match="'optimizer' is a torch.Adam .* into a AdamW"):
+        resume(state(torch.optim.Adam), state(torch.optim.AdamW))
+
+
+def test_a_lazy_module_takes_the_stored_weights(resume):
+    trained = torch.nn.Linear(3, 2)
+    back = resume({"model": trained}, {"model": torch.nn.LazyLinear(2)})
+    assert torch.equal(back["model"](torch.ones(3)), trained(torch.ones(3)))

@@ -38,6 +38,7 @@ from scipy import sparse
 from skfem.generic_utils import OrientedBoundary
 
 from simlog import Scene, struct
+from simlog.errors import SimlogError
 
 Q = pint.UnitRegistry().Quantity
 
@@ -401,3 +402,40 @@ def test_struct_functions_still_take_it_for_a_leaf(make):
     value = make(1)
     if not isinstance(value, xr.Dataset | xr.DataTree | skfem.Mesh | dict):
         assert struct.flatten([value])[0] is value
+
+
+@pytest.mark.parametrize(
+    ("value", "template"),
+    [
+        (pd.NaT, pd.Timestamp(0)),
+        (pd.Timedelta(3), pd.NaT),
+        (pd.Period("2020-03"), pd.Period("1999")),
+        (dt.datetime.min.replace(tzinfo=BERLIN), dt.datetime.max),
+        (2 * au.imperial.ft, 1 * au.m),
+    ],
+)
+def test_a_scalar_is_not_bound_to_its_templates_sort(through_a_scene, value, template):
+    assert repr(through_a_scene({"x": value}, {"x": template})["x"]) == repr(value)
+
+
+def test_a_unit_of_another_size_in_the_templates_registry_is_refused(through_a_scene):
+    def state(metres):
+        registry = unyt.UnitRegistry()
+        registry.add("code_length", metres, unyt.dimensions.length)
+        return {"x": unyt.unyt_quantity(2.0, "code_length", registry=registry)}
+
+    assert through_a_scene(state(3.0), state(3.0))["x"].to_value("m") == 6
+    with pytest.raises(SimlogError, match=r"one code_length is 3\.0 .* and 5\.0"):
+        through_a_scene(state(3.0), state(5.0))
+
+
+def test_read_points_out_arrays_that_are_no_fields(through_a_scene):
+    @dataclasses.dataclass
+    class Flow:
+        u: np.ndarray
+
+        def __post_init__(self):
+            self.gradient = np.diff(self.u)
+
+    with pytest.warns(UserWarning, match="attribute 'gradient', which is not a field"):
+        through_a_scene(Flow(np.arange(3.0)), Flow(np.zeros(3)))

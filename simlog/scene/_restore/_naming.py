@@ -112,12 +112,18 @@ class Plan:
         if kind.has_fields and container_kind(value, checkpoint=True) is STATEFUL:
             # A frame has such a dataclass's fields, and a checkpoint its state_dict.
             return {child.key for child in subtree.children} == set(value.state_dict())
+        if trace.is_constant and kind.is_open and not subtree.partial and not is_plain(value):
+            # Only a dict keeps items that are not stored, as a class keeps a new field.
+            own = set(map(struct.plain_key, kind.split(value)))
+            stored = {child.key for child in subtree.children}
+            return not stored <= own or (kind.plain is not dict and stored != own)
         return kind is DEQUE
 
     def _children(self, kind: struct.Kind, trace: Trace, stored: Node | None) -> _Make:
         children = self._walk.children(kind, trace)
         makes = {child.key: self.node(child) for child in children}
         if stored is not None:
+            struct.warn_of_other_attributes(kind, trace, {c.key: c.value for c in children})
             if stored.index < 0:
                 self._entered.add(stored.name)
             if not self._by_value and (lack := _lack(kind, len(children), stored)):

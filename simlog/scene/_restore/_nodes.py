@@ -61,7 +61,7 @@ def encoded(node: Node, values: Values) -> Encoded:
 def is_plain(value: Any, depth: int = 0) -> bool:
     """Whether reading without a template would give a value like this one."""
     if type(value) in (dict, list, tuple) and depth < 16:
-        children = value.values() if type(value) is dict else value
+        children = [*value, *value.values()] if type(value) is dict else value
         return all(is_plain(child, depth + 1) for child in children)
     try:
         encode(value)

@@ -149,7 +149,7 @@ class Taking:
             self._require_same(
                 trace, absent.keys() - kept, [stored[k] for k in stored if k not in own]
             )
-        if self._in_place and not trace.is_constant:
+        if not lent:
             struct.warn_of_other_attributes(kind, trace, {c.key: c.value for c in own.values()})
         keys = [*stored, *(key for key in own if key in kept)] if kind.is_open else list(own)
         if kind.plain is not dict:
@@ -225,10 +225,11 @@ class Taking:
         with self._as_copies():
             state = rebuild(kind, inner, self._children(kind, node, inner, lent), validate=False)
         self._warn_of_casts(node, own, state)
+        self._warn_of_other_class(node, trace)
         target = trace.value
         if lent or not self._in_place:
             try:
-                target = copy.deepcopy(target, {} if lent else self._copies)
+                target = _copied(target, {} if lent else self._copies)
             except Exception as error:
                 raise InputTypeError(
                     f"Cannot read {where(trace)} of {self._place}: the template's "
@@ -247,11 +248,22 @@ class Taking:
         finally:
             self._in_place = before
 
+    def _warn_of_other_class(self, node: Node, trace: Trace) -> None:
+        """torch's optimizers and schedulers load any other's state. A module checks its keys."""
+        name, cls = noted(node), type(trace.value)
+        if name and _optimizes(trace.value) and not _may_stand_for(trace.value, node):
+            warn(
+                f"{where(trace)} is a {name} in {self._place}, and is loaded into a "
+                f"{cls.__name__}, which takes over its settings. To change it, resume with the "
+                "stored class, and make the new one afterwards."
+            )
+
     def _warn_of_casts(self, node: Node, own: Any, state: Any) -> None:
         """A torch module copies what it loads into its own tensors."""
         for key, value in state.items():
-            sizes = [getattr(one, "element_size", None) for one in (own.get(key), value)]
-            if sizes[0] and sizes[1] and sizes[0]() < sizes[1]():
+            pair = own.get(key), value
+            are_tensors = all(hasattr(one, "element_size") for one in pair)
+            if are_tensors and pair[0].dtype.itemsize < value.dtype.itemsize:
                 warn(
                     f"{key!r} of {node.name!r} is {value.dtype} in {self._place}, and may be "
                     f"rounded to the template's {own[key].dtype}."
@@ -302,6 +314,19 @@ class _Siblings:
         same = self._by_class.get(name or f"builtins.{node.kind.name.lower()}")
         paired = self._by_stored.get((name, node.kind))
         return (same or paired) if name else (paired or same)
+
+
+def _optimizes(value: Any) -> bool:
+    return any(str(base.__module__).startswith("torch.optim") for base in type(value).__mro__)
+
+
+def _copied(value: Any, memo: dict[int, Any]) -> Any:
+    """A torch optimizer's own copy lacks all attributes but three, and LBFGS needs others."""
+    new = copy.deepcopy(value, memo)
+    for name, one in vars(value).items() if _optimizes(value) else ():
+        if name not in vars(new) and not callable(one):  # A scheduler ties `step` to the original.
+            setattr(new, name, copy.deepcopy(one, memo))
+    return new
 
 
 def _adapter(template: Any, node: Node) -> Any:
