@@ -9,6 +9,7 @@ from simlog._model._axes import (
     CellType,
     Components,
     Dims,
+    Entry,
     Interval,
     Mesh,
     MeshArrays,

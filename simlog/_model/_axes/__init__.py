@@ -5,7 +5,7 @@ Annotations say it, or else the leaf's library does. Without either there is one
 three components in the order x, y, z. `_exceptions` has the places that keep another rule.
 """
 
-from simlog._model._axes._components import Components
+from simlog._model._axes._components import Components, Entry
 from simlog._model._axes._exceptions import (
     changing_axes,
     export_component_order,
