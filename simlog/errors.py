@@ -4,7 +4,7 @@ import difflib
 import importlib
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import ModuleType
 
 __all__ = [
@@ -108,8 +108,12 @@ def suggest(name: str, candidates: Iterable[str]) -> str:
         return f" Did you mean {' or '.join(map(repr, near))}?"
     if not known:
         return ""
-    more = f" and {len(known) - 8} more" if len(known) > 8 else ""
-    return f" It has {', '.join(map(repr, known[:8]))}{more}."
+    return f" It has {listed(known)}."
+
+
+def listed(items: Sequence[object]) -> str:
+    """The first few, for a message."""
+    return ", ".join(map(repr, items[:8])) + f" and {len(items) - 8} more" * (len(items) > 8)
 
 
 def warn(message: str, kind: type[Warning] = UserWarning) -> None:

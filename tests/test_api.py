@@ -18,6 +18,8 @@ MODULES = {
     "simlog.scene": "scenes.md",
     "simlog.summary": "summaries.md",
     "simlog.data": "training.md",
+    "simlog.metrics": "scores.md",
+    "simlog.arrays": "objects.md",
     "simlog.losses": "losses.md",
     "simlog.session": "sessions.md",
     "simlog.tracing": "sessions.md",
@@ -27,7 +29,7 @@ MODULES = {
     "simlog.tools": "cli.md",
     "simlog.errors": None,
 }
-INTERNAL = {"simlog.arrays", "simlog.cli", "simlog.proto", "simlog.records"}
+INTERNAL = {"simlog.cli", "simlog.proto", "simlog.records"}
 PROTOCOLS = ("__call__", "__len__", "__getitem__", "__iter__", "__next__", "__enter__", "__add__")
 INTRODUCTION = """# API reference
 
@@ -65,6 +67,7 @@ def describe(name, value):
         return [f"{name}: {bases}", *(f"    .{one}" for one in public)]
     hidden = "private constructor" in (value.__init__.__doc__ or "").lower()
     hidden |= value.__module__.startswith("simlog.tools")  # Only the tools make their results.
+    hidden |= value.__name__ == "Checkpoint"
     lines = [name if hidden else name + signature(value)]
     members = {}
     for base in reversed(value.__mro__):

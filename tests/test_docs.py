@@ -35,8 +35,9 @@ def name(page):
 def test_examples_run(page, tmp_path):
     (tmp_path / "example.py").write_text(script(page), "utf-8")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    launch = [sys.executable, ROOT / "tests/stress/launch.py", "mpiexec", "-n", "2"]
     result = subprocess.run(
-        [sys.executable, "example.py"],
+        [*launch * ("import MPI" in script(page)), sys.executable, "example.py"],
         cwd=tmp_path,
         env={**os.environ, "PATH": path},
         capture_output=True,

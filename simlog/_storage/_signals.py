@@ -4,7 +4,7 @@ Python runs a handler in the main thread, between any two bytecodes, and blockin
 not stop that once another thread has received it. So the handlers are exchanged for a while.
 """
 
-import _signal  # type: ignore[import-not-found]
+import _signal
 import ctypes
 import functools
 import os

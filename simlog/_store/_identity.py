@@ -4,15 +4,19 @@ import contextlib
 
 from simlog._storage import Storage
 from simlog._store._directory import open_store
-from simlog._store.journal import Store, require_scene
-from simlog.errors import CorruptSceneError
+from simlog._store.journal import Store, read_manifest, require_scene
+from simlog.errors import CorruptSceneError, SimlogError
 
 
 class Identity:
-    """The number in a scene's manifest. If it is not given, the first look at the scene tells."""
+    """The number in a scene's manifest. At a URL, the first look at the scene tells it."""
 
     def __init__(self, storage: Storage, number: int | None = None) -> None:
         self._storage, self.number = storage, number
+        if number is None and not storage.request_bytes:
+            with contextlib.suppress(SimlogError):  # Its first use says what is wrong.
+                manifest = read_manifest(storage)
+                self.number = None if manifest is None else manifest.identity
 
     def open(self, format: str | None) -> Store:
         store = open_store(self._storage, format)

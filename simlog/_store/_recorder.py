@@ -122,8 +122,11 @@ class Recorder:
             return
         snapshot = self._store.adapt(snapshot) if snapshot.plan is None else snapshot
         self._leave_lane()
+        queue = self._queue
         # A signal handler may have landed inside a read, which holds the lock that the queue needs.
-        queue = self._queue if self._queue is not None and not is_in_handler() else None
+        if queue is not None and is_in_handler():
+            self._write_now(snapshot, frame, time, exact)
+            return
         if is_plain and self._habit.goes_on(snapshot.plan):
             lane = self._enter_lane(snapshot, frame, queue)
             if lane and self._in_lane(lane.native.add, snapshot.arrays, frame, time):

@@ -22,6 +22,9 @@ from simlog.arrays._staggered import at_centres as at_centres
 from simlog.arrays._staggered import centred as centred
 from simlog.errors import InputTypeError
 
+# The other names are for simlog's own packages.
+__all__ = ["Encoded", "Shard"]
+
 # These make their own arrays of whatever array is stored. Any other adapter reads what it wrote.
 _FRAMEWORKS = {
     "jax": "_jax",

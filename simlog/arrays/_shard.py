@@ -20,13 +20,13 @@ def is_part(value: Shard) -> bool:
     return True
 
 
-def _place(shard: Shard) -> tuple[Any, Any]:
+def _place(shard: Any) -> tuple[Any, ...]:
     if shard.start is None and shard.shape is None:
         return None, None
     try:
         return tuple(
             tuple(map(operator.index, np.ravel(one))) for one in (shard.start, shard.shape)
-        )  # type: ignore[return-value]
+        )
     except (TypeError, ValueError):
         raise InputTypeError(
             f"a Shard's start and shape are both a whole number for each axis, or both None, "

@@ -34,7 +34,7 @@ class Manifest(_message.Message):
     def __init__(self, version: _Optional[int] = ..., identity: _Optional[int] = ..., format: _Optional[str] = ..., compression: _Optional[str] = ..., bounds: _Optional[_Iterable[_Union[Bound, _Mapping]]] = ..., annotations: _Optional[str] = ..., unlogged: bool = ..., keyframes: _Optional[int] = ..., listed: bool = ..., listed_as: _Optional[str] = ..., parted: bool = ..., moment: _Optional[_Union[Moment, _Mapping]] = ...) -> None: ...
 
 class Moment(_message.Message):
-    __slots__ = ("identity", "segment", "last_frame", "event_files")
+    __slots__ = ("identity", "segment", "offset", "last_frame", "event_files", "ranks")
     class EventFilesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -44,13 +44,17 @@ class Moment(_message.Message):
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
     SEGMENT_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
     LAST_FRAME_FIELD_NUMBER: _ClassVar[int]
     EVENT_FILES_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
     identity: int
     segment: int
+    offset: int
     last_frame: int
     event_files: _containers.ScalarMap[str, int]
-    def __init__(self, identity: _Optional[int] = ..., segment: _Optional[int] = ..., last_frame: _Optional[int] = ..., event_files: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    ranks: int
+    def __init__(self, identity: _Optional[int] = ..., segment: _Optional[int] = ..., offset: _Optional[int] = ..., last_frame: _Optional[int] = ..., event_files: _Optional[_Mapping[str, int]] = ..., ranks: _Optional[int] = ...) -> None: ...
 
 class Bound(_message.Message):
     __slots__ = ("name", "value", "relative")

@@ -21,7 +21,14 @@ from simlog._store import (
     start_checkpoint,
 )
 from simlog.arrays import Boxes, reading_as
-from simlog.errors import CorruptSceneError, InputError, MissingDataError, SceneNotFoundError, warn
+from simlog.errors import (
+    CorruptSceneError,
+    InputError,
+    MissingDataError,
+    SceneNotFoundError,
+    listed,
+    warn,
+)
 from simlog.proto.scene_pb2 import Moment
 from simlog.scene._restore import load, restore, resumed
 from simlog.scene._summaries import Summaries
@@ -101,8 +108,7 @@ def _own_names(store: Store) -> dict[str, int]:
 
 
 def _other_ranks(path: str, names: list[str], wrote: int, ranks: int, *, refuse: bool) -> None:
-    listed = ", ".join(map(repr, names[:8])) + ", ..." * (len(names) > 8)
-    cause = f"The checkpoint in {path} holds a value of {listed} for each of {wrote} ranks"
+    cause = f"The checkpoint in {path} holds a value of {listed(names)} for each of {wrote} ranks"
     if refuse:
         raise InputError(
             f"{cause}, so it cannot be resumed on {ranks}. Resume on {wrote}. For a run that may "
@@ -133,7 +139,7 @@ class Restarts:
             finally:
                 self.recorder.delete_checkpoints()
 
-    def start(self) -> Disk:
+    def start(self, ranks: int = 1) -> Disk:
         """Make all that came before durable, and an empty checkpoint that nobody sees."""
         self.recorder.flush()
         self.summaries.flush()
@@ -141,6 +147,8 @@ class Restarts:
         moment = Moment(
             identity=manifest.identity,
             segment=catalog.position.segment,
+            offset=catalog.position.offset,
+            ranks=ranks,
             last_frame=catalog.rows.last_frame(),
             event_files=self.summaries.sizes(),
         )
@@ -172,10 +180,27 @@ class Restarts:
             moment = open_checkpoint(self.store.storage, saved).manifest.moment
         except CorruptSceneError:  # Reading it will say so.
             return False
-        is_same_log = moment.identity == self.store.manifest.identity and not compacted_segment(
-            self.store.storage, moment.segment
-        )
-        return is_same_log and moment.last_frame > last
+        return moment.last_frame > last and self._is_in_this_log(moment)
+
+    def _is_in_this_log(self, moment: Moment) -> bool:
+        is_same_scene = moment.identity == self.store.manifest.identity
+        return is_same_scene and not compacted_segment(self.store.storage, moment.segment)
+
+    def _warn_of_rewritten(self, saved: Saved, moment: Moment) -> None:
+        """A rewind goes by the frames' numbers, so it cannot withdraw these."""
+        frames: list[int] = []
+        for rows in self.store.catalog.rows.tables():
+            is_later = rows["offset"] >= np.where(
+                rows["segment"] == moment.segment, moment.offset, 0
+            )
+            is_later &= rows["segment"] >= moment.segment
+            frames += rows["frame"][is_later].tolist()
+        frames = sorted({frame for frame in frames if 0 <= frame <= saved.frame})
+        if frames and self._is_in_this_log(moment):
+            warn(
+                f"{self.store.path} goes on from its checkpoint after frame {saved.frame}. What "
+                f"was written to earlier frames after that checkpoint stays: {listed(frames)}."
+            )
 
     def return_to(self, saved: Saved) -> None:
         """Withdraw all that came after it. If that is cut short, the next call finishes it."""
@@ -188,6 +213,7 @@ class Restarts:
                 f"It goes on from the one after frame {saved.frame}, which {cost}."
             )
         moment = open_checkpoint(storage, saved).manifest.moment
+        self._warn_of_rewritten(saved, moment)
         self.recorder.delete_checkpoints(later)
         self.recorder.rewind(saved.frame)
         self.recorder.flush()
@@ -205,10 +231,10 @@ def newest_sound(
         except CorruptSceneError as error:
             failures.append((saved, error))
             continue
-        for lost, error in failures:
+        for lost, cause in failures:
             warn(
                 f"The checkpoint after frame {lost.frame} of {path} is damaged: "
-                f"{error.reason or error}. It goes on from the one after frame {saved.frame}."
+                f"{cause.reason or cause}. It goes on from the one after frame {saved.frame}."
             )
         return saved, state
     raise CorruptSceneError(

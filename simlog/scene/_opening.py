@@ -1,8 +1,9 @@
 """`Scene.open`: making the scene at a path, or checking the one that is there."""
 
-import json
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+import numpy as np
 
 from simlog._model import shortened, value_text
 from simlog._storage import Storage, disk_of
@@ -39,6 +40,16 @@ def _differences(name: str, value: Any, stored: Mapping[str, Any], key: str) -> 
         for one in value:
             yield from _differences(f"{name}.{one}", value[one], inner, one)
         yield from (f"it also has '{name}.{one}'" for one in inner if one not in value)
-    elif value != stored[key] and json.dumps(value) != json.dumps(stored[key]):  # NaN is itself.
+    elif not _is_same(value, stored[key]):
         was, now = (shortened(value_text(one), 60) for one in (stored[key], value))
         yield f"{name!r} is {was} there, and {now} here"
+
+
+def _is_same(value: Any, stored: Any) -> bool:
+    if isinstance(value, list) and isinstance(stored, list):
+        return len(value) == len(stored) and all(map(_is_same, value, stored))
+    if isinstance(value, float) and isinstance(stored, float):
+        # NaN is itself, and older scenes hold a float32's exact value instead of its printed one.
+        with np.errstate(over="ignore"):
+            return repr(stored) == repr(value) or stored in (value, float(np.float32(value)))
+    return bool(value == stored)

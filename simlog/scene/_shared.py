@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -21,10 +22,10 @@ from simlog._storage import (
     storage_at,
     uninterrupted,
 )
-from simlog._store import Recorder, Saved, Store, open_store
+from simlog._store import Recorder, Saved, Store, open_checkpoint, open_store
 from simlog._store.ranks import Request, SharedRecorder, Team, require_same, team_of
 from simlog.arrays import Boxes, reading_as
-from simlog.errors import InputError, SceneNotFoundError, warn
+from simlog.errors import InputError, SceneNotFoundError, SimlogError, listed, warn
 from simlog.scene._checkpoints import State, checked_keep, newest_sound, own_leaves
 from simlog.scene._choosing import Choice, checked_frame
 from simlog.scene._splitting import Stacks, split_frames
@@ -137,10 +138,9 @@ class Together(Scene):
 
         self._is_stale = not self._is_writer
         if names := self._shared.write(call, checked, self._recording):
-            listed = ", ".join(map(repr, names[:8])) + ", ..." * (len(names) > 8)
             warn(
-                f"{listed} differs between the ranks, and a frame of {self.path} takes rank 0's. "
-                "Reduce it over the ranks, or make it a Shard. This is said once for each leaf."
+                f"{listed(names)} differs between the ranks, and a frame of {self.path} takes rank "
+                "0's. Reduce it over the ranks, or make it a Shard. This is said once for a leaf."
             )
 
     @uninterrupted
@@ -233,7 +233,7 @@ class Together(Scene):
                 restarts = self._restarts()
                 own.enter_context(restarts.recorder.held())
                 own.callback(restarts.recorder.delete_checkpoints)
-                return restarts.start().path
+                return restarts.start(team.size).path
 
             place = disk_of(storage_at(self._on_first("checkpoint", start, keep)))
             shared = SharedRecorder(team, place)
@@ -263,6 +263,10 @@ class Together(Scene):
             with (restarts := self._restarts()).recorder.held():
                 return restarts.candidates()
 
+        def return_to(saved: Saved) -> int:
+            self._restarts().return_to(saved)
+            return open_checkpoint(self._storage, saved).manifest.moment.ranks
+
         def read(saved: Saved) -> State:
             return self._team.on_each("resume", lambda: self._resumed(saved, state))
 
@@ -271,8 +275,20 @@ class Together(Scene):
                 self.checkpoint(state)
                 return state
             saved, restored = newest_sound(self.path, found, read)
-            self._on_first("resume", lambda: self._restarts().return_to(saved))
+            if self._on_first("resume", lambda: return_to(saved)) == 1 < self._team.size:
+                self._warn_of_sameness(state)
             return restored
+
+    def _warn_of_sameness(self, template: Any) -> None:
+        """One rank's checkpoint cannot tell which leaves several would each have of their own."""
+        snapshot = None
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(SimlogError):
+            snapshot = capture(template, ranks=True)  # A template need not be fit to be stored.
+        if names := self._shared.differing("resume", snapshot):
+            warn(
+                f"The ranks' states differ in {listed(names)}, but one rank wrote the checkpoint "
+                f"of {self.path}, so all now have its values. Seed a random stream anew."
+            )
 
     # What needs no other rank.
 

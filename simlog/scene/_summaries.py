@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from simlog._storage import Storage, uninterrupted
 from simlog._store import declared_in, inner_path, read_manifest
-from simlog.errors import InputTypeError, suggest, warn
+from simlog.errors import InputTypeError, listed, suggest, warn
 
 if TYPE_CHECKING:
     from simlog.summary import SummaryWriter
@@ -66,7 +66,13 @@ class Summaries:
 
     def withdraw_since(self, sizes: Mapping[str, int]) -> None:
         """Withdraw the steps that were logged since the files had these sizes."""
-        grown = [name for name, size in self.sizes().items() if size > sizes.get(name, 0)]
+        now = self.sizes()
+        if short := sorted({os.path.dirname(n) for n in sizes if now.get(n, 0) < sizes[n]}):
+            warn(
+                f"{self._storage.path} lacks summaries that were logged before its checkpoint, as "
+                f"a copy of a running scene may. There will be a gap in {listed(short)}."
+            )
+        grown = [name for name, size in now.items() if size > sizes.get(name, 0)]
         for folder in sorted(set(map(os.path.dirname, grown))):
             from simlog.summary import withdraw_since
 

@@ -1,19 +1,18 @@
 """Collects the regions of one block, saves them as a trace and ranks them by cost."""
 
-import contextlib
 import itertools
 import json
 import os
 import re
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from simlog import tracing
-from simlog._storage import Disk, GrowingFile, attempt
-from simlog.errors import InputError, StorageError
+from simlog._storage import Disk, attempt
+from simlog.errors import InputError, SimlogError
 from simlog.session._timeline import Region, chrome_events, place
 
 
@@ -30,8 +29,11 @@ class Cost(NamedTuple):
 class Profiler:
     """What `session.profiler()` returns. After the block, `path` is the saved trace."""
 
-    def __init__(self, directory: str | os.PathLike[str] | None) -> None:
+    def __init__(
+        self, directory: str | os.PathLike[str] | None, require_place: Callable[[], object] = bool
+    ) -> None:
         """A private constructor."""
+        self._require_place = require_place
         self.path: str | None = None
         self._directory = None if directory is None else Disk(str(Path(directory).absolute()))
         self._regions: list[Region] = []
@@ -51,8 +53,9 @@ class Profiler:
         if self._directory is None:
             return
         try:
+            self._require_place()
             self.path = self._save(self._directory)
-        except StorageError as failure:
+        except SimlogError as failure:
             if error is None:
                 raise
             error.add_note(str(failure))  # The block's own error matters more.
@@ -92,9 +95,7 @@ class Profiler:
         events = ",\n".join(map(json.dumps, chrome_events(place(self._regions), self._start or 0)))
         trace = f'{{"displayTimeUnit": "ms", "traceEvents": [\n{events}\n]}}\n'
         with attempt(f"save the trace in {folder.path}"):
-            name, file = _next_file(folder)
-            with contextlib.closing(file):
-                file.write([trace.encode()])
+            name = _save_next(folder, trace.encode())
         return os.path.join(folder.path, name)
 
 
@@ -105,13 +106,14 @@ def report(regions: list[Region]) -> None:
             profiler._add(regions)
 
 
-def _next_file(folder: Disk) -> tuple[str, GrowingFile]:
+def _save_next(folder: Disk, data: bytes) -> str:
     folder.make_folder()
     matches = (re.fullmatch(r"trace_(\d+)\.json", name) for name in folder.list() or ())
     numbers = itertools.count(max((int(match[1]) for match in matches if match), default=-1) + 1)
     while True:
         name = f"trace_{next(numbers)}.json"
         try:
-            return name, folder.append(name)
+            folder.append(name, data).close()
+            return name
         except FileExistsError:  # Another thread or process took this number.
             continue

@@ -1,5 +1,6 @@
 """The session whose fetches are callables."""
 
+import functools
 import os
 from typing import TYPE_CHECKING, Any, Self
 
@@ -58,7 +59,8 @@ class Session:
         """
         self._check_open()
         if directory is None and self.scene is not None:
-            directory = self.scene.subpath("profile")
+            place = functools.partial(self.scene.subpath, "profile")
+            return Profiler(place(), place)
         return Profiler(directory)
 
     def close(self) -> None:

@@ -154,8 +154,11 @@ class RunIndex:
         """Every series, with those that were withdrawn whole."""
         return list(dict.fromkeys(key for file in self.files for key in file.series))
 
-    def rows(self, key: Key) -> NDArray[Any]:
-        """The entries of a series that still count: by step, or as written if it has no steps."""
+    def rows(self, key: Key, sizes: Mapping[str, int] | None = None) -> NDArray[Any]:
+        """The entries of a series that still count: by step, or as written if it has no steps.
+
+        With `sizes`, it is as if each file, by name, had no entries beyond that many bytes.
+        """
         stepped = key[0] not in kinds.STEPLESS
         parts = [np.empty(0, ROW)]
         rewinds: list[tuple[FileIndex, Rewind]] = []  # In this file and those after it.
@@ -165,6 +168,7 @@ class RunIndex:
                 continue
             rows = np.concatenate(file.series[key])
             rows["file"] = number
+            rows = rows if sizes is None else rows[rows["offset"] < sizes.get(file.path.name, 0)]
             for source, rewind in rewinds:
                 size = rewind.file_sizes.get(file.path.name, file.position)
                 later = rows["offset"] >= (rewind.offset if source is file else size)

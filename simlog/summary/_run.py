@@ -16,10 +16,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from simlog import records
-from simlog._storage import Disk, after_fork, attempt, handlers_wait, uninterrupted
+from simlog._storage import Disk, after_fork, attempt, is_in_handler, uninterrupted
 from simlog.errors import InputError, SimlogError, storage_error
 from simlog.proto.event_pb2 import Event, SessionLog
 from simlog.proto.summary_pb2 import Summary
@@ -77,7 +75,6 @@ class Run:
                 self._steps[tag] = array("q", index.rows((kind, tag))["step"].tobytes())
         return index
 
-    @handlers_wait
     def append(self, payload: bytes, step: int, keys: Sequence[Key], strict: bool = True) -> None:
         """Write an event that adds to the series `keys`. If `strict`, no tag may change kind."""
         data = records.frame(payload)
@@ -137,13 +134,11 @@ class Run:
                     with attempt(f"mend {file.path}"):
                         blank_damage(Disk(str(self.logdir)), file.path.name)
                     index.reload()
-            ends = np.array([sizes.get(file.path.name, 0) for file in index.files])
             first: dict[str, int] = {}
-            for tag, _ in self._stepped():
-                rows = index.rows((self.kinds[tag], tag))
-                earlier = np.flatnonzero(rows["offset"] < ends[rows["file"]])
-                if len(later := rows[earlier[-1] + 1 :] if len(earlier) else rows):
-                    first[tag] = int(later["step"][0])
+            for tag, steps in self._stepped():
+                earlier = index.rows((self.kinds[tag], tag), sizes)["step"]
+                if (kept := bisect.bisect(steps, earlier[-1]) if len(earlier) else 0) < len(steps):
+                    first[tag] = steps[kept]
             for step in sorted(set(first.values())):
                 tags = [tag for tag in first if first[tag] == step]
                 log = self._session_log(index, first_withdrawn=dict.fromkeys(tags, step))
@@ -231,7 +226,8 @@ class Run:
             try:
                 self.flush()
             finally:
-                self.closed = True
+                # A call that a signal handler has interrupted before it began may yet go on.
+                self.closed = self.closed or not is_in_handler()
                 self._drop_file()
 
 

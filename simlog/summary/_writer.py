@@ -67,6 +67,7 @@ class SummaryWriter:
         """The highest step that the run held at the start or got from this writer since."""
         return self._run.last_step()
 
+    @handlers_wait
     def scalar(
         self, tag: str, value: Any, step: int, *, description: str = "", display_name: str = ""
     ) -> None:

@@ -213,14 +213,24 @@ def test_a_scene_of_version_1_names_the_way_to_ranks(mpi, tmp_path):
     """)  # fmt: skip
 
 
-def test_an_exception_on_one_rank_ends_the_job(mpi, tmp_path):
-    code = """
+@pytest.mark.parametrize(
+    ("leaving", "said"),
+    [
+        ("assert rank != 1, 'it has blown up'", "it has blown up"),
+        ("rank and sys.exit('it has diverged')", "it has diverged"),
+        ("rank and sys.exit()", "rank 1 sys.exit"),
+        ("sys.exit()", ""),
+    ],
+)
+def test_a_rank_that_leaves_keeps_no_other_waiting(mpi, tmp_path, leaving, said):
+    code = f"""
         with Scene.open("jet", comm=comm) as scene:
             for step in range(5):
-                assert (rank, step) != (1, 3), "it has blown up"
+                if step == 3:
+                    {leaving}
                 scene.write(Shard(np.ones(1000)))
     """
-    assert "it has blown up" in mpi(2, code, fails=True, flags=())
+    assert said in mpi(2, code, fails=bool(said), flags=())
     assert Scene.at(tmp_path / "jet").frames == [0, 1, 2]
 
 
@@ -250,6 +260,8 @@ def test_a_run_resumes_on_other_ranks_unless_each_has_its_own_leaves(mpi, tmp_pa
         key=lambda p: p.stat().st_size,
     )
     flip(part, 300)
+    with Scene.open(tmp_path / "serial") as serial:
+        serial.checkpoint(np.random.default_rng(0))
     mpi(2, FIELD + """
         template = {"u": box(field(0), 9), "p": Shard(np.zeros(0)), "step": 0}
         with Scene.open("free", comm=comm) as scene:
@@ -258,6 +270,8 @@ def test_a_run_resumes_on_other_ranks_unless_each_has_its_own_leaves(mpi, tmp_pa
             assert np.array_equal(back["u"].local, box(field(2), 9).local)
             assert np.array_equal(back["p"].local, np.arange(750.0) + 750 * rank)
             scene.write(back)
+        with Scene.open("serial", comm=comm) as scene, pytest.warns(UserWarning, match="Seed a"):
+            scene.resume(np.random.default_rng(rank))
         with Scene.open("damaged", comm=comm) as scene, pytest.warns(UserWarning, match="damaged"):
             assert scene.resume(template)["step"] == 1
         with Scene.open("bound", comm=comm) as scene:

@@ -45,7 +45,7 @@ def files(path):
     return {file: file.is_file() and file.read_bytes() for file in Path(path).rglob("*")}
 
 
-@pytest.mark.parametrize("how", ["opened", "listed", "writing"])
+@pytest.mark.parametrize("how", ["opened", "listed", "in a dataset", "writing"])
 @pytest.mark.parametrize("is_taken", [True, False])
 def test_an_old_handle_neither_reads_nor_changes_what_is_at_its_path(
     create, how, is_taken, tmp_path
@@ -56,6 +56,7 @@ def test_an_old_handle_neither_reads_nor_changes_what_is_at_its_path(
     handles = {
         "opened": lambda: Scene.at(scene.path),
         "listed": lambda: Scene.list(tmp_path / "runs")[0],
+        "in a dataset": lambda: simlog.Dataset.open(scene.path)[0],
         "writing": lambda: scene,
     }
     old = {name: handles[how]() for name in USES}
@@ -73,6 +74,27 @@ def test_an_old_handle_neither_reads_nor_changes_what_is_at_its_path(
     assert Scene.at(tmp_path / "moved").read_frames("u")[:, 0].tolist() == list(range(20))
 
 
+@pytest.mark.parametrize("sessions", [1, 2, 3])
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_backup_that_has_taken_the_path_is_another_scene(tmp_path, format, sessions, goes_on):
+    scene = Scene.open(tmp_path / "run", format=format)
+    scene.write({"u": np.zeros(600)})
+    scene.flush()
+    shutil.copytree(scene.path, tmp_path / "backup")
+    for _ in range(sessions):
+        scene.write({"u": np.ones(600)})
+        scene.close()
+    shutil.rmtree(scene.path)
+    shutil.move(tmp_path / "backup", scene.path)
+    if goes_on:
+        fill(Scene.at(scene.path), 1000).close()
+    before = files(tmp_path)
+    for name in ("write", "read", "refresh"):
+        with pytest.raises(SceneNotFoundError, match="earlier copy"):
+            USES[name](scene)
+    assert files(tmp_path) == before
+
+
 def test_a_steady_writer_soon_learns_that_its_scene_is_gone(tmp_path):
     scene = Scene.create(tmp_path)
     for _ in range(20):
@@ -88,6 +110,13 @@ def test_a_removed_scenes_handle_does_not_open_its_successor(create):
     fill(create(), 0).close()
     with pytest.raises(SceneNotFoundError):
         scene.read()
+
+
+def test_a_trace_is_not_saved_where_its_scene_was(tmp_path):
+    scene = Scene.create(tmp_path)
+    with pytest.raises(SceneNotFoundError), simlog.Session(scene).profiler():
+        shutil.rmtree(scene.path)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_an_old_summary_writer_leaves_the_new_run_alone(tmp_path):

@@ -93,6 +93,13 @@ def test_open_names_the_properties_that_differ(tmp_path):
         Scene.open(tmp_path, format="npz")
 
 
+def test_open_takes_a_float32_property_that_was_stored_by_its_exact_value(tmp_path):
+    Scene.open(tmp_path, properties={"nu": [float(np.float32(0.01))]})
+    assert Scene.open(tmp_path, properties={"nu": np.float32([0.01])}).frames == []
+    with pytest.raises(InputError, match="'nu'"):
+        Scene.open(tmp_path, properties={"nu": [0.0100001]})
+
+
 def test_open_with_a_bad_setting_makes_nothing(tmp_path):
     with pytest.raises(InputError, match="lossless"):
         Scene.open(tmp_path / "jet", format="npz", tolerance=1)
@@ -219,6 +226,13 @@ def test_a_state_that_does_not_fit_withdraws_nothing(scene):
     assert len(scene.frames) == 5
 
 
+def test_a_write_that_resume_cannot_withdraw_is_pointed_out(scene):
+    advance(scene, start(), 4)
+    scene.write({"u": 1}, frame=1)
+    with pytest.warns(UserWarning, match="earlier frames after that checkpoint stays: 1\\."):
+        assert scene.resume(start()).step == 3
+
+
 def test_only_the_writer_takes_or_resumes_checkpoints(scene):
     advance(scene, start(), 4)
     other = Scene.at(scene.path)
@@ -279,6 +293,23 @@ def test_resume_withdraws_what_each_tag_got_after_the_checkpoint(scene):
     log(3, 4)
     assert steps("a/b", "epoch") == [0, 1, 2, 3]
     assert EventReader(f"{scene.path}/summary/a/b").hparams() == {"rate": 1}
+
+
+def test_a_step_that_each_start_logs_again_stays(tmp_path):
+    for _ in range(3):
+        with Scene.open(tmp_path) as scene:
+            scene.summaries("sim").scalar("cells", 64, 0)
+            scene.resume(0)
+        assert len(EventReader(tmp_path / "summary/sim").scalars("cells")) == 1
+
+
+def test_summaries_that_a_copy_lacks_are_pointed_out(scene):
+    scene.summaries("sim").scalar("a", 1, 0)
+    scene.checkpoint(1)
+    scene.close()
+    os.truncate(*Path(scene.path).glob("summary/sim/*"), 40)
+    with pytest.warns(UserWarning, match="a gap in 'summary/sim'"):
+        scene.resume(0)
 
 
 def test_a_checkpoint_and_all_before_it_survive_a_loss_of_power(tmp_path, format):

@@ -111,6 +111,30 @@ def test_a_write_that_has_begun_comes_before_the_handlers(scene, handle, monkeyp
     assert scene.read_frames("i").tolist() == [0, -1]
 
 
+def test_a_handlers_write_waits_for_a_busy_queue(tmp_path, handle):
+    u = np.random.default_rng(0).random(250_000)
+    with Scene.create(tmp_path, background=True, compression="small") as scene:
+        handle(lambda *_: scene.write({"u": u, "i": -1}))
+        for i in range(30):
+            scene.write({"u": u, "i": i}, exact=i % 3 == 0)
+            if i % 3 == 1:
+                signal.raise_signal(signal.SIGUSR1)
+    found = Scene.at(scene.path)
+    assert found.read_frames("i").tolist() == [
+        n for i in range(0, 30, 3) for n in (i, i + 1, -1, i + 2)
+    ]
+    assert (found.read_frames("u") == u).all()
+
+
+def test_a_summary_writer_outlives_a_close_in_a_handler(tmp_path, handle):
+    with Scene.create(tmp_path) as scene:
+        writer = scene.summaries("sim")
+        handle(lambda *_: scene.close())
+        signal.raise_signal(signal.SIGUSR1)
+        writer.scalar("a", 1, 0)
+    assert len(EventReader(writer.logdir).scalars("a")) == 1
+
+
 @pytest.mark.heavy
 def test_a_timer_that_keeps_writing_disturbs_nothing(run_python):
     run_python("""

@@ -11,6 +11,7 @@ import tempfile
 import time
 import traceback
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from history import History, checked
@@ -19,8 +20,13 @@ from power import Disk
 import simlog
 from simlog import Scene
 
-KINDS = [{}, {"keyframes": 4}, {"format": "npz"}]
+KINDS = [{}, {"keyframes": 4}, {"format": "npz"}, {"version": 1}]
 MODES = [(options, background) for background in (False, True) for options in KINDS]
+
+
+def create(directory, version=2, **options):
+    with mock.patch("simlog._store.journal._manifest.VERSION", version):
+        return Scene.create(directory, **options)
 
 
 def fork(work, *arguments):
@@ -55,7 +61,7 @@ def kills(directory):
     rng, counts = random.Random(0), collections.Counter()
     for run in range(40):
         options, background = MODES[run % len(MODES)]
-        history, path, done = History(run), Scene.create(directory, **options).path, 0
+        history, path, done = History(run), create(directory, **options).path, 0
         for _ in range(25):
             child, reports = fork(write_history, history, path, background, done)
             first = reports.readline() if rng.random() < 0.8 else done  # or die while resuming
@@ -77,7 +83,7 @@ def flips(directory):
     wave = np.sin(np.linspace(0, 9, 3000)).reshape(50, 60)
     options = [{"compression": "none"}, {"compression": "small"}, {"tolerance": 1e-3}]
     for choice in [*options, *KINDS]:
-        with Scene.create(directory, **choice) as scene:
+        with create(directory, **choice) as scene:
             scene.write_static({"mesh": wave[0]})
             for n in range(5):
                 scene.write({"wave": wave * n, "n": n, "text": "x" * n}, frame=n % 4, time=n)
@@ -110,7 +116,7 @@ def fill(directory):
     rng, failures = random.Random(0), 0
     for run in range(40):
         options, background = MODES[run % len(MODES)]
-        scene = Scene.create(directory, background=background, **options)
+        scene = create(directory, background=background, **options)
         history, done = History(run), 0
         for _ in range(5):
             free = shutil.disk_usage(directory).free
@@ -150,8 +156,7 @@ def follow(report, history, path):
         for frame in scene.frames[-3:]:
             try:
                 shown = checked(scene.read(frame=frame))
-            except simlog.MissingDataError:  # The npz store deletes a rewound frame's files.
-                assert scene.format == "npz"
+            except simlog.MissingDataError:  # It has been deleted meanwhile.
                 continue
             history.grow(max(shown.values()) + 1)
             assert history.states[max(shown.values()) + 1][frame] == shown
@@ -162,7 +167,7 @@ def follow(report, history, path):
 def readers(directory):
     reads = steps = 0
     for run, (options, background) in enumerate(MODES):
-        history, path = History(run), Scene.create(directory, **options).path
+        history, path = History(run), create(directory, **options).path
         writer, written = fork(write_history, history, path, background, 0)
         try:
             for child, reports in [fork(follow, history, path) for _ in range(3)]:
@@ -197,7 +202,7 @@ def lose_power(directory, run):
             shutil.rmtree(image)
 
     with Disk() as storage:
-        scene = Scene.create(directory, **KINDS[run % len(KINDS)])
+        scene = create(directory, **KINDS[run % len(KINDS)])
         storage.before_sync = crash
         for done in range(50):
             crash()

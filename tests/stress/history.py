@@ -1,8 +1,10 @@
-"""A seeded history of writes, rewrites, rewinds and flushes, and what a scene shows after each."""
+"""A seeded history of all that changes a scene, and what the scene shows after each step."""
 
 import random
 
 import numpy as np
+
+SYNCS = ("flush", "checkpoint")
 
 
 def leaf(step):
@@ -27,8 +29,11 @@ class History:
         while len(self.steps) < count:
             state, draw = dict(self.states[-1]), rng.random()
             last = max(state, default=-1)
-            if draw < 0.06:
-                step = ("flush",)
+            if draw < 0.02:
+                step = ("compact", [frame for frame in state if rng.random() < 0.8])
+                state = {frame: state[frame] for frame in step[1]}
+            elif draw < 0.06:
+                step = rng.choice([("flush",), ("checkpoint", leaf(len(self.steps)))])
             elif draw < 0.1 or last > 30:
                 step = ("rewind", rng.randint(-1, last))
                 state = {frame: keys for frame, keys in state.items() if frame <= step[1]}
@@ -46,17 +51,21 @@ class History:
         action, *arguments = self.steps[number]
         if action == "write":
             scene.write(dict.fromkeys(arguments[1], leaf(number)), frame=arguments[0])
+        elif action == "compact":
+            scene.compact(keep=arguments[0])
         else:
             getattr(scene, action)(*arguments)
 
     def last_flush(self, done):
         self.grow(done)
-        return max((n for n in range(done) if self.steps[n] == ("flush",)), default=0)
+        return max((n for n in range(done) if self.steps[n][0] in SYNCS), default=0)
 
     def find(self, scene, least, most):
         """The number of steps, from `least` to `most`, that the scene shows exactly."""
         self.grow(most)
         shown = {frame: checked(scene.read(frame=frame)) for frame in scene.frames}
+        for checkpoint in scene.checkpoints:
+            checked({"state": checkpoint.read()})
         matches = [n for n in range(least, most + 1) if self.states[n] == shown]
         assert matches, f"{scene.path} shows no state from step {least} to {most}: {shown}"
         return matches[-1]

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from simlog import records
 from simlog._model import STATIC
 from simlog._storage import Handle, Storage
-from simlog._store.journal._catalog import Catalog, Gap
+from simlog._store.journal._catalog import Catalog, Gap, place_of
 from simlog._store.journal._entries import WRITE, parse_entry, place_in_log, require_known, seal_of
 from simlog._store.journal._manifest import check_version
 from simlog._store.journal._names import MARK, segment_name, segment_numbers
@@ -100,6 +100,20 @@ def compacted_segment(storage: Storage, after: int = 0) -> int:
         if (start := read_start(storage, number)) and start.start.compacted:
             return number
     return 0
+
+
+def has_diverged(storage: Storage, here: scene_pb2.Position) -> bool:
+    """Whether an earlier copy of the log has taken the place of the one that was read to `here`."""
+    if not here.segment:
+        return False
+    own, following = read_start(storage, here.segment), read_start(storage, here.segment + 1)
+    if own and own.marker != here.marker:
+        return True
+    if following:
+        return not following.start.compacted and place_of(following.start.previous) < place_of(here)
+    size = segment_size(storage, here.segment) or 0
+    mark = read_mark(storage.read(MARK) or b"") if size < here.offset else None
+    return mark is not None and place_of(mark) <= (here.segment, size)
 
 
 def _skipped(listed: list[int], start: scene_pb2.Entry, number: int) -> list[int]:

@@ -39,7 +39,7 @@ from simlog._store.journal._description import read_properties
 from simlog._store.journal._names import INDEX, MARK, segment_name, segment_numbers
 from simlog._store.journal._rows import Row
 from simlog._store.journal._segments import Segments
-from simlog.errors import CorruptSceneError, StorageError, warn
+from simlog.errors import CorruptSceneError, SceneNotFoundError, StorageError, warn
 from simlog.proto.scene_pb2 import Manifest
 
 Result = TypeVar("Result")
@@ -160,8 +160,10 @@ class Store(Source):
             if before is not None:
                 self._manifest = _manifest.require_scene(self.storage, before.identity) or before
                 self._checked_at = clock.monotonic()
-            if self._catalog is not None and self.is_appending:
-                return
+            if self._catalog is not None:
+                if self.is_appending:
+                    return
+                self._require_same_log(self._catalog)
             catalog, self._catalog = self._catalog, None
             is_unlogged = before is not None and before.unlogged
             if catalog is not None and (is_unlogged or catalog.lacking or catalog.shortfall()):
@@ -180,6 +182,13 @@ class Store(Source):
         if self._manifest is not None:
             with contextlib.suppress(CorruptSceneError):
                 _manifest.require_scene(self.storage, self._manifest.identity)
+
+    def _require_same_log(self, catalog: Catalog) -> None:
+        if not catalog.shortfall() and _scan.has_diverged(self.storage, catalog.position):
+            raise SceneNotFoundError(
+                f"The scene that was opened at {self.path} has been replaced by an earlier copy of "
+                "itself. Open the one that is there now with Scene.at."
+            )
 
     def was_compacted(self, catalog: Catalog) -> bool:
         """Whether the segments that `catalog` speaks of have been replaced."""
@@ -256,6 +265,7 @@ class Store(Source):
                 result = read()
             except CorruptSceneError as error:
                 self.require_same_scene()
+                self._require_same_log(catalog)
                 if not (isinstance(error, Replaced) or self.was_compacted(catalog)):
                     raise
                 self.refresh()

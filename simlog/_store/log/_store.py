@@ -68,7 +68,7 @@ class LogStore(Store):
     # Writing.
 
     def adapt(self, snapshot: Snapshot) -> Snapshot:
-        return Snapshot(*snapshot[:3], plan_of(snapshot), *snapshot[4:])
+        return snapshot._replace(plan=plan_of(snapshot))
 
     def begin(self) -> Appender:
         here = self.catalog.position
@@ -109,7 +109,7 @@ class LogStore(Store):
         with Segments(self.storage) as segments:
             for row in rows if self._manifest is not None and self._manifest.parted else ():
                 with contextlib.suppress(*DAMAGE, CorruptSceneError):
-                    write = Write2(segments, catalog, row, *catalog.layouts([row]))
+                    write = Write2(segments, catalog, row, catalog.layouts([row])[0])
                     for index in filter(write.is_parted, write.plan.large):
                         found += part_rows(write, write.table(index))
         return found

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._codec import MOST_TILE_BYTES, decode_tile, tile_type
-from simlog._model import Extremes, Form, Layout, Node, ordinary
+from simlog._model import Extremes, Form, Layout, Node, Shape, ordinary
 from simlog._store.journal import (
     Base,
     Catalog,
@@ -122,8 +122,10 @@ class Write2(Write):
         if self.head.blocks is None:
             return {}
         plan, cursor = self.plan, Cursor(self._body.data, self._body.at)
-        arrays = {PACK: ((plan.pack_bytes,), _OCTET)} if plan.pack_bytes else {}
-        arrays |= {n: (plan.forms[n].shape or (1,), plan.forms[n].dtype) for n in plan.large}  # type: ignore[misc]
+        arrays: dict[int, tuple[Shape, np.dtype[Any]]] = (
+            {PACK: ((plan.pack_bytes,), _OCTET)} if plan.pack_bytes else {}
+        )
+        arrays |= {n: (plan.forms[n].shape or (1,), plan.forms[n].dtype) for n in plan.large}
         columns: dict[int, Column] = {}
         sizes: list[int] = []
         for index, (shape, dtype) in arrays.items():

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Container, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from crc32c import crc32c
@@ -36,7 +36,7 @@ def checksums_of(snapshot: Snapshot, but: Container[str], below: int | None) -> 
         if not (
             leaf.index in snapshot.boxes or leaf.name in but or (below and array.nbytes >= below)
         ):
-            values = octets(np.ascontiguousarray(array)) if array.nbytes else b""
+            values: Any = octets(np.ascontiguousarray(array)) if array.nbytes else b""
             found[leaf.name] = array.shape, crc32c(values)
     return found
 

@@ -113,6 +113,11 @@ class SharedRecorder:
             self._compared.add(digest_of(*write.structure))
         return found
 
+    def differing(self, call: str, snapshot: Snapshot | None) -> list[str]:
+        """The leaves that are no shards, and are not the same on all ranks."""
+        own = {} if snapshot is None else checksums_of(snapshot, (), None)
+        return self._team.agree(call, lambda: own, differing)
+
     def _decide(self, write: _Write, offers: list[Offer], recorder: "Recorder") -> _Verdict:
         require_same(write.call, [offer.arguments for offer in offers])
         for rank, offer in enumerate(offers):
@@ -225,7 +230,7 @@ class SharedRecorder:
                 arrays[leaf.index] = whole = np.zeros(shape, leaf.dtype)
                 for rank, number, start, sizes in boxes:
                     place = (slice(a, a + b) for a, b in zip(start, sizes, strict=True))
-                    whole[(*place, ...)] = reports[rank][name][number]
+                    whole[tuple(place)] = reports[rank][name][number]
             else:
                 arrays[leaf.index] = write.held(name)[boxes[0].number][1]
         return write.snapshot._replace(arrays=arrays, state=None, boxes={})

@@ -2,7 +2,7 @@
 
 import abc
 import atexit
-import functools
+import contextlib
 import pickle
 import sys
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from simlog._storage import is_in_handler
-from simlog.errors import InputError, InputTypeError, SimlogError, import_extra
+from simlog.errors import InputError, InputTypeError, SimlogError
 
 Own = TypeVar("Own")
 Verdict = TypeVar("Verdict")
@@ -123,10 +123,13 @@ def require_same(call: str, given: list[Any]) -> None:
 
 
 class _Mpi(Team):
+    _left_by: BaseException | None = None  # since the last exchange
+
     def __init__(self, comm: Any) -> None:
         self._comm, self.rank, self.size = comm, comm.Get_rank(), comm.Get_size()
 
     def _gather(self, value: Any) -> list[Any] | None:
+        self._left_by = None
         return self._comm.gather(value)
 
     def _broadcast(self, value: Any) -> Any:
@@ -134,14 +137,22 @@ class _Mpi(Team):
 
     def left_by(self, error: BaseException) -> None:
         if error is not self._shared_error and self.size > 1:
-            _abort_if_uncaught()
+            self._left_by = error if isinstance(error, SystemExit) else Exception()
+            atexit.unregister(self._at_exit)
+            atexit.register(self._at_exit)
 
+    def _at_exit(self) -> None:
+        """A rank that ends waits for all others, which by then may be waiting for it in a write."""
+        from mpi4py import MPI, run
 
-@functools.cache
-def _abort_if_uncaught() -> None:
-    """At its exit a rank waits for all others, which by then may be waiting for it in a write."""
-    run = import_extra("mpi4py.run", "mpi")
-    atexit.register(lambda: hasattr(sys, "last_value") and run.set_abort_status(1))
+        if self._left_by is None or MPI.Is_finalized():
+            return
+        is_exit, status = isinstance(self._left_by, SystemExit), getattr(self._left_by, "code", 0)
+        if status or hasattr(sys, "last_value"):  # The exception was not caught.
+            run.set_abort_status(status if type(status) is int and status else 1)
+        elif is_exit and self._comm:  # Either all have exited, or the others now get an error.
+            with contextlib.suppress(SimlogError):
+                self.on_each("sys.exit", bool)
 
 
 class _Jax(Team):
