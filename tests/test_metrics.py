@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import xarray as xr
 from the_well.benchmark.metrics import spatial, spectral
 
 from simlog import Scene, metrics
@@ -166,3 +167,10 @@ def test_what_cannot_be_scored_is_named(run):
     truth.annotate("u", dims="yx")
     with pytest.raises(InputError, match="one order"):
         metrics.evaluate(transposed, truth)
+
+
+def test_xarrays_whose_axes_are_in_another_order_are_refused():
+    square = xr.DataArray(pair(4, 4)[0], dims=("x", "y"))
+    assert metrics.mse(square, square) == 0
+    with pytest.raises(InputError, match="Transpose one"):
+        metrics.mse(square.T, square)

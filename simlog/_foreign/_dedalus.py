@@ -100,9 +100,10 @@ def _named(task: Array) -> Array:
 
 
 def _is_fourier(tree: Tree, scale: str) -> bool:
-    """Of Dedalus's bases, only the periodic one has an even grid."""
+    """Of Dedalus's bases, only the periodic one has an even grid that starts at a bound."""
     array = tree.arrays[scale]
     if array.dtype.kind != "f" or array.shape[0] < 4 or os.path.basename(scale)[:1] == "k":
         return False
-    steps = np.diff(array.whole())
-    return bool(np.allclose(steps, steps[0], rtol=1e-9, atol=0))
+    steps = np.diff(points := array.whole())
+    is_centred = np.isclose(points[0], steps[0] / 2, rtol=1e-9, atol=0)  # Dedalus 2's SinCos
+    return bool(np.allclose(steps, steps[0], rtol=1e-9, atol=0) and not is_centred)

@@ -163,7 +163,10 @@ def _add_record(draft: Draft, record: str, found: dict[str, _Component], *, is_m
         draft.attributes[name] = {key: one for key, one in attrs.items() if key not in taken}
     if last(record) == "positionOffset" and not all(_is_zero(part) for part, _ in found.values()):
         species = leaf_name(os.path.dirname(record))
-        draft.notes.append(f"'{species}.position' counts from '{species}.positionOffset'.")
+        draft.notes.append(
+            f"'{species}.position' counts from '{species}.positionOffset'. Add the two, each in "
+            "its units, for the particles' places; pictures and exports do not."
+        )
 
 
 def _is_zero(part: Part) -> bool:

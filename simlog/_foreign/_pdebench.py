@@ -102,6 +102,8 @@ def _finished(draft: Draft, label: str) -> list[Arrays]:
         for leaf, said in draft.annotations.items() if pattern.match(name) else ():
             if "x" in said.get("dims", ()) and not leaf.endswith("-coordinate"):
                 said.setdefault("boundary", boundary)
+    if name.startswith("1D_Burgers_") and "tensor" in draft.annotations:
+        draft.annotations["tensor"]["pseudo"] = True  # A velocity: its mirror image is -u(-x).
     return draft.trajectories("pdebench", label=label)
 
 

@@ -150,7 +150,6 @@ def _fill_out(draft: Draft, name: str, stored: Cut, rank: int, grid: dict[str, i
 
 
 def _take_boundaries(draft: Draft, tree: Tree, grid: dict[str, int], fields: list[str]) -> None:
-    """A mask that says no more than which ends of an axis are meant is no leaf."""
     found: list[tuple[list[str], list[dict[str, str]]]] = []  # the fields; by scene, the sides
     for path, attrs in tree.attrs.items():
         name, dims = leaf_name(f"{path}/mask"), listed(attrs.get("associated_dims"))
@@ -169,9 +168,6 @@ def _take_boundaries(draft: Draft, tree: Tree, grid: dict[str, int], fields: lis
         found.append(
             (listed(attrs.get("associated_fields")), [_sides(m, dims, kind) for m in masks])
         )
-        if len(dims) == 1 and not masks[:, 1:-1].any() and f"{path}/values" not in tree.arrays:
-            draft.remove(name)
-            draft.attributes.pop(leaf_name(path), None)
     scenes = max((len(each) for _, each in found), default=0)
     for name in fields if found else ():
         boundaries = []

@@ -63,6 +63,8 @@ class BatchReader:
         crop: A size for each spatial axis: a tuple in the order of the axes, or a dict by name.
             An axis without a size stays whole.
         augment: Symmetries: `simlog.data.Flip`, `Rotate90` and `Roll`.
+        vectors: For the symmetries, each vector that has a leaf for each component, as in
+            `[{"x": "u", "y": "v"}]`. By default, those with names such as `Vx` or `E.y`.
         transform: `transform(example, rng)` returns the example to give in its place.
 
     Raises:
@@ -81,6 +83,7 @@ class BatchReader:
         skip: int = 0,
         crop: Sequence[int | None] | Mapping[str, int | None] | int | None = None,
         augment: Iterable[Symmetry] = (),
+        vectors: Sequence[Mapping[str, str]] | None = None,
         transform: Callable[[Any, np.random.Generator], Any] | None = None,
     ) -> None:
         self.dataset = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
@@ -98,7 +101,7 @@ class BatchReader:
         else:
             length = 1 if frames is None else whole_number("frames", frames, 1)
         self._windowed = frames is not None
-        self._skip, space = whole_number("skip", skip, 0), Space(crop, augment)
+        self._skip, space = whole_number("skip", skip, 0), Space(crop, augment, vectors)
         self._transform = None if transform is None else Transform(transform, self._fields)
         self._key = SharedKey(epoch_key(0, 0)) if space or self._transform else None
         self._index = Windows(

@@ -110,9 +110,10 @@ class WellTarget(Target):
 
     def _describe(self, file: Any, layout: Layout) -> None:
         found, grid = layout.survey, layout.grid
+        kind = found.scene.properties.get("grid_type")
         file.attrs.update(
             dataset_name=self.options.name,
-            grid_type="cartesian",
+            grid_type=kind if isinstance(kind, str) else "cartesian",
             n_spatial_dims=len(grid.dims),
             n_trajectories=1,
             simulation_parameters=_strings(list(layout.parameters)),

@@ -18,6 +18,7 @@ _BAD_NAME = re.compile(r"\.?|.*[/\0\ud800-\udfff].*", re.DOTALL)
 _RESERVED = ("dataset_name", "grid_type", "n_spatial_dims", "n_trajectories")
 _RESERVED_TOO = ("simulation_parameters", "properties")
 _MAX_CHANNELS = 64
+_CONDITION = re.compile(r"boundary_conditions\.[^.]+\.(mask|values)")
 
 
 class Output(NamedTuple):
@@ -56,6 +57,7 @@ class Layout:
 
 def lay_out(plan: Plan, found: Columns, dtype: str | None) -> Layout:
     """It fills in the plan's obstacles and notes."""
+    _drop_conditions(found, plan.notes)
     geometry = locate(found)
     obstacles = plan.obstacles = geometry.obstacles
     for cloud in geometry.clouds:
@@ -107,6 +109,17 @@ def lay_out(plan: Plan, found: Columns, dtype: str | None) -> Layout:
     layout.sides = settled(fields, layout.grid.dims, plan.notes)
     plan.notes += _losses(layout)
     return layout
+
+
+def _drop_conditions(found: Columns, notes: list[str]) -> None:
+    """The masks that came from The Well are no fields. They are made anew from `boundary`."""
+    names = list(filter(_CONDITION.fullmatch, found.columns))
+    for column in map(found.columns.__getitem__, names):
+        values = found.read_static(column) if column.static else np.ones(1)
+        is_ends = column.static and column.name.endswith("mask") and values.ndim == 1
+        if (values[1:-1] if is_ends else values).any():
+            notes.append(f"Left out {column.name!r}: only the kind of each side is written.")
+    found.drop(names)
 
 
 def _losses(layout: Layout) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._foreign import open_runs
 from simlog._model import (
     NUMERIC,
     Survey,
@@ -19,7 +20,7 @@ from simlog._model import (
 from simlog._storage import PathLike
 from simlog.errors import InputError, InputTypeError, warn
 from simlog.metrics._scores import EPS, correlation, mse, nrmse, vrmse
-from simlog.scene import Run, Scene, source_of
+from simlog.scene import Run, source_of
 
 _SCORES = ("mse", "nrmse", "vrmse", "correlation")
 _BYTES_AT_ONCE = 8 << 20
@@ -38,7 +39,7 @@ def evaluate(
     As in The Well, each component is scored by itself, and their scores are averaged.
 
     Args:
-        prediction: A scene, its path, or a member of a dataset.
+        prediction: A scene, a member of a dataset, or the path of either.
         truth: The same. It may have more frames and leaves.
         names: Leaves or subtrees. By default, the numbers that both have, except static ones.
         eps: As for `nrmse` and `vrmse`.
@@ -69,7 +70,12 @@ def _run(given: Any) -> Run:
     if isinstance(given, Run):
         return given
     if isinstance(given, str | os.PathLike):
-        return Scene.at(given)
+        first, *others = open_runs(given)
+        if others:
+            raise InputError(
+                f"{given} holds {len(others) + 1} trajectories. Name one, such as {first.path!r}."
+            )
+        return first
     raise InputTypeError(
         f"evaluate takes two scenes or their paths, not a {type(given).__name__}. For arrays, use "
         "mse, nrmse, vrmse or correlation."

@@ -41,6 +41,11 @@ class _Operands:
                 f"The prediction has the shape {shape} and the truth {others[0]}. They must be "
                 "the same, as broadcasting would compare the wrong values."
             )
+        names = [one.dims for one in given.values() if hasattr(type(one), "dims")]  # xarray's
+        if names and names[0] != names[-1] and {*names[0]} == {*names[-1]}:
+            raise InputError(
+                f"The prediction has the axes {names[0]} and the truth {names[1]}. Transpose one."
+            )
         try:
             every = range(len(shape)) if axes is None else axes
             self.axes = normalize_axis_tuple(every, len(shape), "axes")

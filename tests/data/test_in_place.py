@@ -1,5 +1,6 @@
 """Other programs' files give what scenes with the same values give."""
 
+import os
 import pickle
 
 import h5py
@@ -43,6 +44,10 @@ def test_members_are_split_filtered_shown_and_scored(both):
     assert "4 scenes" in opened._repr_html_()
     scores = simlog.metrics.evaluate(recorded[1], opened[1])
     assert scores["u"]["mse"].tolist() == [0] * 5
+    by_path = simlog.metrics.evaluate(recorded[1].path, opened[1].path)
+    assert by_path["u"]["mse"].tolist() == [0] * 5
+    with pytest.raises(InputError, match="holds 4 trajectories"):
+        simlog.metrics.evaluate(recorded[1], os.path.dirname(opened[1].path))
 
 
 def test_a_position_is_refused_on_another_file_of_the_same_name(tmp_path):

@@ -3,12 +3,13 @@
 import itertools
 import warnings
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 from simlog import BatchReader, Dataset, Scene
 from simlog.data import Flip, NormalizedStream, Roll, Rotate90, StaticStream
-from simlog.errors import InputError, InputTypeError
+from simlog.errors import InputError, InputTypeError, SimlogError
 
 ALL = [Flip(), Rotate90(), Roll()]
 
@@ -146,6 +147,85 @@ def test_components_in_channels_and_in_leaves_of_their_own(make):
         np.testing.assert_allclose([fx, fy, vy], [d(p, 0), d(p, 1), d(p, 1)])
         np.testing.assert_allclose(hessian, [d(fx, 0), d(fx, 1), d(fy, 1)], atol=1e-12)
         np.testing.assert_array_equal([*species, ix], [p] * 3)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "i4", "i8", "c8", "bfloat16"])
+@pytest.mark.parametrize("components", [(2,), (3,), (2, 2), (3, 3), (4,), (8,), (16,)])
+def test_signs_change_rightly_whatever_the_size_of_a_cell(make, dtype, components):
+    values = (9 * noise(8, 8, *components)).astype(getattr(ml_dtypes, dtype, dtype))
+    about = {"dims": ["x", "y", "vector", "vector2"][: values.ndim]}
+    signs = np.r_[-1, np.ones(components[0] - 1)]
+    if components[0] > 3:
+        about["components"] = ["u_x", *(f"tracer{n}" for n in range(components[0] - 1))]
+    signs = np.outer(signs, signs) if len(components) == 2 else signs
+    reader = BatchReader(make(u=(values, about)), "u", augment=[Flip("x")])
+    mirrored = [one for one in examples(reader, 8) if not np.array_equal(one, values)]
+    np.testing.assert_array_equal(mirrored[0].astype(complex), values[::-1].astype(complex) * signs)
+
+
+@pytest.mark.parametrize("falling", ["x", "y", "xy"])
+@pytest.mark.parametrize("by_bounds", [False, True])
+def test_axes_whose_coordinates_fall(make, falling, by_bounds):
+    sx, sy = (-1 if dim in falling else 1 for dim in "xy")
+
+    def curl(u):
+        return sx * d(u[..., 1], 0) - sy * d(u[..., 0], 1)
+
+    grid = {"bounds": [(0, 6)[::sx], (0, 6)[::sy]]} if by_bounds else {}
+    axes = {dim: (s * (np.arange(6) - 2.5), {"dims": dim}) for dim, s in (("x", sx), ("y", sy))}
+    axes = {} if by_bounds else axes
+    dataset = make(axes, u=(V, VECTOR | grid), w=(curl(V), XY | grid | {"pseudo": True}), **axes)
+    for u, w, *places in examples(BatchReader(dataset, ["u", "w", *axes], augment=ALL[:2])):
+        np.testing.assert_allclose(curl(u), w)
+        np.testing.assert_array_equal(places, [one for one, _ in axes.values()])
+
+
+@pytest.mark.parametrize(
+    ("names", "dims", "vectors"),
+    [
+        (["velocityX", "velocityY"], "xy", None),
+        (["Vx", "Vy"], ["X", "Y"], None),
+        (["u_row", "u_col"], ["row", "col"], None),
+        (["u", "v"], "xy", [{"x": "u", "y": "v"}]),
+        (["east", "north"], ["row", "col"], {"col": "north", "row": "east"}),
+    ],
+)
+def test_a_leaf_for_each_component(make, names, dims, vectors):
+    said = {"dims": dims}
+    dataset = make(p=(P, said), **{name: (d(P, n), said) for n, name in enumerate(names)})
+    with warnings.catch_warnings(action="error"):
+        reader = BatchReader(dataset, ["p", *names], augment=ALL[:2], vectors=vectors)
+    for p, *gradient in examples(reader):
+        np.testing.assert_allclose(gradient, [d(p, 0), d(p, 1)])
+
+
+@pytest.mark.parametrize(
+    "names", [["u", "v"], ["u10", "v10"], ["vel_0", "vel_1"], ["x_flow", "y_flow"], ["U1", "U2"]]
+)
+def test_scalars_that_look_like_components_are_pointed_out(make, names):
+    packed = (abs(V), {"dims": "xyc", "components": names})
+    others = {"packed": packed, "velocity": (abs(V), {"dims": "xyc"}), "kappa_x": (abs(P), XY)}
+    dataset = make(**dict.fromkeys(names, (abs(P), XY)), **others)
+    for name, shown in ((names[0], names[1]), ("packed", names[1]), ("velocity", "velocity")):
+        with pytest.warns(UserWarning, match=f"'{shown}'.* for scalars"):
+            BatchReader(dataset, name, augment=[Flip()])
+    with warnings.catch_warnings(action="error"):
+        reader = BatchReader(dataset, [*names, *others], augment=ALL[:2], vectors=[])
+    assert all(one.min() > 0 for example in examples(reader) for one in example)
+
+
+@pytest.mark.parametrize(
+    ("vectors", "message"),
+    [
+        (["p"], "a list with a dict"),
+        ([{"x": "q"}], "vectors names 'q'"),
+        ([{"up": "p"}], "direction 'up'"),
+        ([{"x": "p", "y": "p"}], "twice"),
+    ],
+)
+def test_vectors_that_make_no_sense(make, vectors, message):
+    with pytest.raises(SimlogError, match=message):
+        BatchReader(make(p=(P, XY)), "p", augment=[Flip()], vectors=vectors)
 
 
 def test_values_off_the_grid_and_out_of_the_plane(make):
@@ -317,6 +397,10 @@ STRETCHED = {"p": (P, XY | {"boundary": "periodic"}), "y": (np.arange(6.0) ** 2,
         ({"v": (V, VECTOR | {"components": ["x", "z"]})}, Rotate90(), "'v' has the components"),
         ({"flux_x": (P, XY)}, Rotate90(), "'flux_x' is a component"),
         ({"v": (abs(V).astype("u1"), VECTOR)}, Flip(), "'v' changes its sign.*uint8"),
+        ({"Vx": (P, {"dims": ["row", "col"]})}, Flip(), "components along .'x'.*'row'"),
+        ({"v": (V, {"dims": ["lat", "lon", "c"], "components": "xy"})}, Flip(), "after the axes"),
+        ({"p": (P, {"dims": ["lat", "lon"]})}, Rotate90(), "'lat', the grid is not Cartesian"),
+        ({"p": (P, {"dims": ["r", "z"], "bounds": [(0, 1)] * 2})}, Flip(), "'r' is a radius"),
         (YEE, Flip(), "'E.y' has the bounds"),
         ({"p": (P, XY)}, Flip("z"), "no spatial axis 'z'"),
         ({"p": (P, CHANNEL)}, Roll(), r"'y' is not periodic.*'no-slip'.*Roll\(\['x'\]\)"),

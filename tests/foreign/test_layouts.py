@@ -94,7 +94,7 @@ def test_a_well_file_gives_what_the_wells_own_loader_does(well):
         (0.01, 0.1),
         (0.02, 0.1),
     ]
-    assert runs[0].fieldnames == ["p", "layer", "v", "s", "x", "y", "depth", "Re"]
+    assert runs[0].fieldnames[:8] == ["p", "layer", "v", "s", "x", "y", "depth", "Re"]
 
 
 def test_the_shapes_of_the_wells_specification_are_read_too(well):
@@ -122,6 +122,22 @@ def test_boundaries_go_by_field_and_trajectory_and_inner_ones_stay_leaves(well):
         "open",
     ]
     assert_array_equal(first.read_array("boundary_conditions.b3.mask", 0), body)
+
+
+def test_masks_are_leaves_of_a_scene_and_no_fields_of_the_well(well):
+    sides = [("wall", ["y"], [1, 0, 0, 1], []), ("wall", ["x", "y"], np.eye(6, 4), [])]
+    path = well("a.hdf5", {"t0_fields/p": (random(2, 5, 6, 4), *FULL)}, sides)
+    with h5py.File(path, "a") as file:
+        file.attrs["grid_type"] = "cylindrical"
+        file["boundary_conditions/b0/values"] = np.zeros(4)
+    scene = simlog.Scene.list(simlog.convert(path, "scenes"))[0]
+    assert scene.read_array("boundary_conditions.b0.mask", 0).tolist() == [1, 0, 0, 1]
+    with pytest.warns(UserWarning, match="Left out") as caught:
+        again = Dataset.open(simlog.convert(path, "again", format="well"))[0]
+    assert ["b1.mask" in str(one.message) for one in caught] == [True]
+    assert {n for n in again.fieldnames if "boundary" not in n} == {"p", "x", "y", "Re", "Ma"}
+    assert again.annotations["p"]["boundary"] == {"x": "open", "y": "wall"}
+    assert again.properties["grid_type"] == "cylindrical"
 
 
 def test_a_whole_well_dataset_keeps_its_splits_apart(well):
@@ -160,7 +176,7 @@ def test_a_pdebench_tensor_gives_a_member_for_each_row(hdf5, size):
     assert_array_equal([run.read_frames("tensor") for run in runs], tensor)
     assert runs[2].times == [0, 0.25, 0.5, 0.75, 1, 1.25]
     wanted = {"dims": ["x"], "bounds": {"x": [0, 1.5]}, "boundary": "periodic"}
-    assert runs[2].annotations["tensor"] == wanted
+    assert runs[2].annotations["tensor"] == wanted | {"pseudo": True}
     assert runs[2].properties == {"Nu": 0.01, "attributes": {"t-coordinate": {"unused": [1.5]}}}
 
 
@@ -264,6 +280,13 @@ def test_the_sets_of_a_dedalus_run_are_one_trajectory(written):
     }
     assert snapshots.annotations["tasks.grad"]["dims"] == ["vector", "vector_2", "x", "z"]
     assert Dataset.open(written / "dedalus/snapshots/snapshots_s2.h5")[0].times == [0.75, 1]
+
+
+def test_an_even_grid_of_cell_centres_is_not_periodic_in_dedalus(written):
+    shutil.copy(written / "dedalus/snapshots/snapshots_s1.h5", ".")
+    with h5py.File("snapshots_s1.h5", "a") as file:
+        file["tasks/b"].dims[1][0][...] += 0.25
+    assert "boundary" not in Dataset.open("snapshots_s1.h5")[0].annotations["tasks.b"]
 
 
 def test_a_dedalus_set_whose_parts_are_lost_does_not_read_as_zeros(written):

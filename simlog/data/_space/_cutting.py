@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import numbers
 import pickle
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,15 +19,16 @@ from simlog._model import (
     Wanted,
     exact_dtype,
     is_numeric,
+    require_leaves,
     whole_number,
 )
 from simlog.data._space._grid import Crop, Grid, Unfit
-from simlog.data._space._moves import Route, families, route
-from simlog.data._space._symmetries import Flip, Symmetry, Turn, then, unturned
+from simlog.data._space._moves import Route, route
+from simlog.data._space._symmetries import Flip, Roll, Symmetry, Turn, then, unturned
+from simlog.data._space._vectors import checked_vectors, doubts, families, pseudo_doubts
 from simlog.errors import InputError, InputTypeError, warn
 
 _ALL = slice(None)
-_PSEUDO = re.compile(r"(?i:vorticity|curl|magnetic|helicity|stream_?function)|\bB(\.?[xyz])?$")
 
 
 class _Stretch(NamedTuple):
@@ -233,22 +233,11 @@ def _repeats(survey: Survey, leaves: Mapping[str, Axes], dim: str) -> bool:
     return True
 
 
-def _warn_of_pseudo(survey: Survey, names: Iterable[str]) -> None:
-    """No foreign format says it, and it is easily forgotten."""
-    for name in filter(_PSEUDO.search, names):
-        if "pseudo" not in survey.about(name):
-            warn(
-                f"By its name {name!r} is a pseudo-quantity, which a mirror flips once more, but "
-                f"Flip takes it for an ordinary one. Call annotate({name!r}, pseudo=True) on each "
-                "scene, or pass pseudo=False to say that it is ordinary."
-            )
-
-
 class Space:
     """A reader's crop and symmetries."""
 
-    def __init__(self, crop: Any, augment: Any) -> None:
-        self._crop = _checked_crop(crop)
+    def __init__(self, crop: Any, augment: Any, vectors: Any) -> None:
+        self._crop, self._vectors = _checked_crop(crop), checked_vectors(vectors)
         listed = [augment] if isinstance(augment, Symmetry) else () if augment is None else augment
         self._symmetries = tuple(listed) if isinstance(listed, Iterable) else (listed,)
         if not all(isinstance(one, Symmetry) for one in self._symmetries):
@@ -269,9 +258,7 @@ class Space:
         """For these leaves of a scene. Raises InputError for what it cannot treat."""
         survey.look([int(frames[0]) for _, frames in survey.views], names)
         leaves = {name: survey.axes(name) for name in names}
-        given = {dim for axes in leaves.values() for dim in axes.given}
-        kin = families(survey.leaves, given) if self._symmetries else {}
-        kin = {name: kin[name] for name in names if name in kin and leaves[name].space}
+        kin = self._families(survey, leaves) if self._symmetries else {}
         leaves |= {one: survey.axes(one) for family in kin.values() for one in family.labels}
         dtypes = {
             name: next((one for one in forms if one.is_numeric), next(iter(forms))).dtype
@@ -284,8 +271,25 @@ class Space:
         if key not in self._known:
             with _blamed(repr(self), survey.source.path):
                 grid = Grid(leaves, self._crop, bool(self._symmetries), repeats)
-            made = Cutter(grid, names, dtypes, kin, self._symmetries, survey.source.path)
-            self._known[key] = made
-            if any(isinstance(one, Flip) for one in self._symmetries):
-                _warn_of_pseudo(survey, made.shapes)
+            path = survey.source.path
+            self._known[key] = Cutter(grid, names, dtypes, kin, self._symmetries, path)
+            for doubt in dict.fromkeys(self._doubts(survey, grid, kin)):
+                warn(doubt)
         return self._known[key]
+
+    def _families(self, survey: Survey, leaves: Mapping[str, Axes]) -> dict[str, Components]:
+        said = [name for one in self._vectors or () for name in one.values()]
+        require_leaves(said, list(survey.leaves), survey.source.path, "vectors")
+        space = list(dict.fromkeys(dim for axes in leaves.values() for dim in axes.space_names))
+        given = [dim for dim in space if any(dim in axes.given for axes in leaves.values())]
+        kin = families(survey.leaves, space, given, self._vectors)
+        return {n: kin[n] for n in leaves if n in kin and (leaves[n].space or n in said)}
+
+    def _doubts(self, survey: Survey, grid: Grid, kin: Mapping[str, Any]) -> Iterator[str]:
+        if any(isinstance(one, Flip) for one in self._symmetries):
+            yield from pseudo_doubts({name: survey.about(name) for name in grid.leaves})
+        if self._vectors is None and not all(isinstance(one, Roll) for one in self._symmetries):
+            said = survey.annotations().items()
+            alike = [name for name, one in said if {*one.get("dims", ())} == {*grid.names}]
+            others = {name: one.axes for name, one in grid.leaves.items() if name not in kin}
+            yield from doubts(others, [name for name in alike if name in survey.leaves])

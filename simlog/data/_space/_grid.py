@@ -31,6 +31,7 @@ class Line:
     size: int  # the cells of an example
     wall: str  # why it is not periodic; empty if it is
     steps: NDArray[np.float64]  # between neighbouring values; empty if that is not known
+    direction: int  # -1 if its coordinate falls, as a latitude often does
     only_nodes: bool  # whether no leaf has values in the cells
 
     @property
@@ -198,8 +199,8 @@ class Grid:
                     "centering='node', and are one more than the cells."
                 )
         places = (on[name].axes.coordinates(dim) for name in (first, *full))
-        steps = np.abs(np.diff(next((one for one in places if one is not None), [])))
-        return Line(dim, cells, size, wall, steps, only_nodes)
+        steps = np.diff(next((one for one in places if one is not None), []))
+        return Line(dim, cells, size, wall, abs(steps), -1 if steps.sum() < 0 else 1, only_nodes)
 
 
 def _rank(axes: Axes) -> tuple[Any, ...]:

@@ -2,21 +2,17 @@
 
 import itertools
 import math
-import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Axes, Components, axes_of
+from simlog._model import XYZ, Axes, Components
 from simlog.data._space._grid import Grid, Unfit
 from simlog.data._space._symmetries import Turn, handedness
 
 _ALL, _BACKWARDS = slice(None), slice(None, None, -1)
-
-# Not "dx", "ix" or "flux".
-_COMPONENT = re.compile(r"(.+[_.]|(.+\.)?([uvbejf]|vel|velocity|mom|momentum))[xyz]{1,2}", re.I)
 
 Images = Mapping[str, tuple[str, int]]
 
@@ -50,7 +46,9 @@ class Route(NamedTuple):
             for axis, taken in repadded:
                 part = part.take(taken, axis)
             if negated:
-                np.negative(part, out=mixed[target])
+                # With some strides, such as a 2 by 2 tensor's, np.negative of NumPy 2.4 takes the
+                # values of other cells.
+                np.subtract(-np.zeros((), part.dtype), part, out=mixed[target])
             elif repadded or not stays:
                 mixed[target] = part
         self._cells(out)[...] = self._cells(mixed)[self.directions].transpose(self.order)
@@ -61,25 +59,15 @@ class Route(NamedTuple):
         return rows.view(f"V{rows.shape[-1] * array.itemsize}")[..., 0]
 
 
-def _labelled(labels: Sequence[str]) -> Components:
-    return axes_of((len(labels),), {"dims": ["channel"], "components": labels}).components[0]
-
-
-def families(names: Iterable[str], coordinates: Collection[str]) -> dict[str, Components]:
-    """By name, the leaves that are one component each, as "Vx" or "E.y", with all of their kind.
-
-    The grid's coordinates are those of the position.
-    """
-    every = [name for name in names if name in coordinates or _COMPONENT.fullmatch(name)]
-    entries = dict(zip(every, _labelled(every).entries, strict=True)) if every else {}
-    kinds = {name: (quantity, len(along)) for name, (quantity, along) in entries.items() if along}
-    found = {}
-    for name, kind in kinds.items():
-        kin = [one for one in kinds if kinds[one] == kind]
-        # "slice_xy" and "slice_xz" make no tensor.
-        if any(len(set(entries[one].directions)) == 1 for one in kin):
-            found[name] = Components(0, tuple(kin), tuple(entries[one] for one in kin))
-    return found
+def _require_related(name: str, part: Components, images: Images) -> None:
+    """Nothing says whether x runs along the rows, or along the longitude."""
+    directions = {one for entry in part.entries for one in entry.directions}
+    others = [dim for dim in images if dim.lower() not in XYZ and dim not in directions]
+    if directions - images.keys() and any(images[dim] != (dim, 1) for dim in others):
+        raise Unfit(
+            f"{name!r} has components along {sorted(directions)}, and the grid has the axes "
+            f"{list(images)}. Name the components after the axes."
+        )
 
 
 def _mixed(name: str, axes: Axes, part: Components, images: Images) -> list[tuple[int, int]]:
@@ -94,6 +82,7 @@ def _mixed(name: str, axes: Axes, part: Components, images: Images) -> list[tupl
             "unknown. Annotate them, as in components=['x', 'y'] or ['u_x', 'u_y', 'p'], or call "
             "the axis 'channel' if they are scalars."
         )
+    _require_related(name, part, images)
     if (moved := part.moved(images)) is None:
         raise Unfit(
             f"{name!r} has the components {list(part.labels)}, and a turn makes others of them."
@@ -104,10 +93,11 @@ def _mixed(name: str, axes: Axes, part: Components, images: Images) -> list[tupl
 def _origin(name: str, family: Components | None, images: Images) -> tuple[str, int]:
     if family is None:
         return name, 1
+    _require_related(name, family, images)
     if (moved := family.moved(images)) is None:
         raise Unfit(
-            f"by its name {name!r} is a component, and a turn makes others of it than the leaves "
-            f"{list(family.labels)}."
+            f"{name!r} is a component, and a turn makes others of it than the leaves "
+            f"{list(family.labels)}. If its name misleads, list the real ones in vectors."
         )
     position = family.labels.index(name)
     return family.labels[moved[0][position]], moved[1][position]
@@ -143,7 +133,11 @@ def _repadded(grid: Grid, axes: Axes, position: int) -> NDArray[np.intp]:
 
 def route(grid: Grid, turn: Turn, name: str, family: Components | None) -> Route:
     """Raises Unfit."""
-    images = {grid.names[a]: (grid.names[b], sign) for a, (b, sign) in enumerate(turn)}
+    # A turn moves indices, and a component points the way in which its coordinate grows.
+    images = {
+        line.name: (grid.names[to], sign * line.direction * grid.lines[to].direction)
+        for line, (to, sign) in zip(grid.lines, turn, strict=True)
+    }
     if all(image == (dim, 1) for dim, image in images.items()):
         return Route(name)
     origin, sign = _origin(name, family, images)

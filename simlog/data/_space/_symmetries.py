@@ -1,6 +1,7 @@
 """The symmetries that users ask for, and what each needs of a grid."""
 
 import itertools
+import re
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
@@ -12,6 +13,9 @@ from simlog.errors import InputError, InputTypeError
 
 # For each axis of a grid, the axis that it becomes, and 1 or -1 for its direction there.
 Turn: TypeAlias = tuple[tuple[int, int], ...]
+
+_RADIUS = re.compile(r"(log_?)?r(adius)?", re.I)
+_ANGLE = re.compile(r"theta|phi|lat(itude)?|lon(gitude)?", re.I)
 
 
 def unturned(count: int) -> Turn:
@@ -77,6 +81,11 @@ class Flip(Symmetry):
     def _turns(self, grid: Grid) -> list[Turn]:
         axes = self._chosen(grid)
         for axis in axes:
+            if _RADIUS.fullmatch(grid.names[axis]):
+                raise Unfit(
+                    f"the axis {grid.names[axis]!r} is a radius, which has no mirror image. Name "
+                    "the other axes."
+                )
             if not grid.lines[axis].is_symmetric:
                 raise Unfit(
                     f"the cells along {grid.names[axis]!r} are stretched towards one end, so the "
@@ -103,6 +112,8 @@ class Rotate90(Symmetry):
         if len(axes) < 2:
             raise Unfit(f"a turn takes two or three spatial axes, and there is only {names[0]!r}.")
         hint = " To turn in one plane, name its axes." * (len(axes) > 2)
+        if curved := [name for name in names if _RADIUS.fullmatch(name) or _ANGLE.fullmatch(name)]:
+            raise Unfit(f"with the axis {curved[0]!r}, the grid is not Cartesian.{hint}")
         if uneven := [line.name for line in lines if not line.is_even]:
             raise Unfit(f"the cells along {uneven[0]!r} are unequal.{hint}")
         widths = {line.name: line.width for line in lines}
