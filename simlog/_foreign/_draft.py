@@ -53,8 +53,7 @@ class Draft:
         attrs = {key: one for key, one in array.attrs.items() if key not in _packing.KEYS}
         for key in listed(parsed(attrs.pop(JSON_KEYS, None))):
             if isinstance(key, str) and key in self.properties:
-                value = self.properties[key]  # The engine's stand-in for None is an empty list.
-                self.properties[key] = None if value == [] else parsed(value)
+                self.properties[key] = parsed(self.properties[key])
         self.attributes[leaf_name(path)] = attrs
 
     def add(self, path: str, part: Part) -> str:

@@ -3,20 +3,27 @@
 import json
 import math
 import numbers
+import traceback
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 
+def _netcdf_asks() -> bool:
+    """xarray lets no engine encode attributes, and its writers get at them as any program does."""
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    return any(
+        frame.f_code.co_name == "to_netcdf" and frame.f_globals["__name__"].startswith("xarray.")
+        for frame in frames
+    )
+
+
 class _Nested:
-    """Data that netCDF has no type for. It stays what it is until a writer asks for an array.
+    """Data that netCDF has no type for. It is what it is, and JSON text to `to_netcdf`."""
 
-    Then it is JSON text. So a program can look into an attribute, and `to_netcdf` can store it.
-    """
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
-        return np.array(json.dumps(None if isinstance(self, _Null) else self).encode(), dtype)
+    def __array__(self: Any, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
+        return np.array(json.dumps(self).encode() if _netcdf_asks() else self.copy(), dtype)
 
 
 # xarray lets only text, numbers, arrays and lists go to a writer.
@@ -26,21 +33,23 @@ class _Dict(_Nested, dict[str, Any]):
 
 
 class _List(_Nested, list[Any]):
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
-        return (
-            super().__array__(dtype) if dtype is None or dtype == "O" else np.array([*self], dtype)
-        )
+    pass
 
 
-class _Null(_Nested, list[Any]):
-    def __eq__(self, other: object) -> bool:
-        return other is None or isinstance(other, _Null)
+class _Properties(dict[str, Any]):
+    """None, True and False have no subclasses, so their dict turns them for `to_netcdf`."""
 
-    def __ne__(self, other: object) -> bool:
-        return not self == other
+    def __getitem__(self, key: str) -> Any:
+        value = super().__getitem__(key)
+        if isinstance(value, bool | None) and _netcdf_asks():
+            return "null" if value is None else int(value)
+        return value
 
-    def __repr__(self) -> str:
-        return "None"
+    def __iter__(self) -> Any:  # Without it, dict(self) would not look the keys up.
+        return super().__iter__()
+
+    def items(self) -> Any:
+        return (dict(self) if _netcdf_asks() else super()).items()
 
 
 def _is_number(value: Any) -> bool:
@@ -54,12 +63,12 @@ def for_netcdf(attrs: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
         if isinstance(value, list):
             is_flat = all(map(_is_number, value)) or all(type(one) is str for one in value)
             return value if is_flat and len(value) != 1 else _List(value)
-        if isinstance(value, dict):
-            return _Dict(value)
-        return _Null() if value is None else int(value) if isinstance(value, bool) else value
+        return _Dict(value) if isinstance(value, dict) else value
 
     found = {key: storable(value) for key, value in attrs.items()}
-    return found, [key for key, value in found.items() if isinstance(value, _Nested)]
+    keys = [key for key, value in found.items() if isinstance(value, _Nested | None)]
+    is_plain = not any(isinstance(value, bool | None) for value in found.values())
+    return found if is_plain else _Properties(found), keys
 
 
 def for_zarr(attrs: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:

@@ -100,10 +100,11 @@ def dataset(
             chunks["frame"] = variable.frames_in(_CHUNK_BYTES)
         lazy = indexing.LazilyIndexedArray(_LeafArray(found, variable, revision))
         encoding = {"preferred_chunks": chunks, "revision": revision}
+        attrs = {key: int(v) if isinstance(v, bool) else v for key, v in variable.attrs.items()}
         (coordinates if variable.name in table.labels else variables)[variable.name] = _Variable(
-            variable.dims, lazy, for_netcdf(variable.attrs)[0], encoding
+            variable.dims, lazy, for_netcdf(attrs)[0], encoding
         )
-    result = xarray.Dataset(variables, xarray.Coordinates(coordinates), properties)
+    result = xarray.Dataset(variables, xarray.Coordinates(coordinates))
     result = result.drop_vars(dropped, errors="ignore")
     asked = {key: one for key, one in decoders.items() if one is not None}
     if asked.get("decode_times") or asked.get("decode_timedelta"):
@@ -112,4 +113,5 @@ def dataset(
         for name, one in decoded.variables.items():
             if name in variables and one.dtype != result[name].dtype:
                 result[name] = _Variable(one.dims, one, one.attrs, one.encoding)
+    result._attrs = properties  # type: ignore[assignment]  # `attrs` would take a plain copy.
     return result

@@ -79,6 +79,23 @@ def test_annotations_times_and_properties_come_back(record, route):
         assert_array_equal(back.read_array(name, 3), array, strict=True)
 
 
+@pytest.mark.parametrize("chunks", [None, {}])
+def test_attributes_are_the_scenes_to_all_but_netcdf(record, chunks):
+    said = {"u": {"dims": "xy", "bounds": [[0, 2], [0, 1]], "boundary": {"x": "periodic"}}}
+    scene = record([{"u": random(4, 4)}], properties=PROPERTIES, annotations=said)
+    dataset = xr.open_dataset(scene.path, engine="simlog", chunks=chunks).isel(frame=[0])
+    assert dataset.attrs["seed"] is None and dataset.fast is True
+    assert json.dumps(dataset.attrs) == json.dumps({**dataset.attrs}) == json.dumps(PROPERTIES)
+    assert_array_equal(np.asarray(dataset.box), [[0, 1]], strict=True)
+    assert np.ravel(dataset.u.domain_bounds).tolist() == [0, 2, 0, 1]
+    dataset.to_zarr("a.zarr", consolidated=False)
+    assert json.dumps(xr.open_zarr("a.zarr", consolidated=False).attrs) == json.dumps(PROPERTIES)
+    dataset.copy().assign_attrs(more=1).to_netcdf("a.nc", engine="h5netcdf")
+    with xr.open_dataset("a.nc", engine="h5netcdf") as stored:
+        assert (stored.seed, stored.fast, stored.box) == ("null", 1, "[[0, 1]]")
+        assert json.loads(stored.u.domain_bounds) == [[0, 2], [0, 1]]
+
+
 def test_xarray_shows_nodes_and_components_where_they_are(record):
     said = {
         "cells": {"dims": ["x"], "bounds": [0, 1]},
