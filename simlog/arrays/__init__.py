@@ -57,12 +57,18 @@ _BY_PROTOCOL = f"{__name__}._protocols"
 class Encoded(NamedTuple):
     """A library's object as plain data, which an adapter's `encode` gives and `decode` takes.
 
-    Args:
+    Attributes:
         content: One array, number or text, or dicts and lists of them, which are stored below the
             object's name. A part that has a description of its own is an `Encoded` too.
         about: What else it takes to rebuild the object, as JSON data. It is stored with the
             structure, so it should seldom change. The keys that `annotate` takes show as
             annotations, and "class" is simlog's own.
+
+    Example:
+        >>> density = Encoded(np.ones((4, 8)), {"dims": ["y", "x"], "units": "kg/m^3"})
+        >>> lattice = Encoded({"density": density, "tau": 0.6})
+        >>> lattice.content["density"].about["units"]
+        'kg/m^3'
     """
 
     content: Any
@@ -78,11 +84,15 @@ class Shard:
     Args:
         local: The box's values, without ghost cells: an array of any library, or a view of one.
         start: The index of the box's first cell in the whole array.
-        shape: That of the whole array. Without both, the ranks' parts are joined along the first
-            axis, in the order of the ranks.
+        shape: That of the whole array. Without `start` and `shape`, the ranks' parts are joined
+            along the first axis, in the order of the ranks.
 
     Example:
-        rows = simlog.Shard(np.zeros((16, 64)), start=(32, 0), shape=(64, 64))
+        >>> import simlog
+        >>> with simlog.Scene.open("rod") as scene:
+        ...     scene.write({"u": np.arange(8)})
+        >>> scene.read({"u": simlog.Shard(np.empty(3), start=(4,), shape=(8,))})["u"].local
+        array([4, 5, 6])
     """
 
     __slots__ = ("local", "shape", "start")

@@ -11,7 +11,18 @@ from simlog.struct._walk import Walk
 
 
 def is_static_shape(x: Any) -> bool:
-    """Whether `x` is one shape, a tuple of ints and None. Use it as a `leaf_condition`."""
+    """Whether `x` is one shape. Use it as the `leaf_condition` for a struct of shapes.
+
+    Args:
+        x: Any value.
+
+    Returns:
+        True for a tuple of ints and None that is no namedtuple.
+
+    Example:
+        >>> is_static_shape((None, 3)), is_static_shape([4, 3])
+        (True, False)
+    """
     return (
         isinstance(x, tuple)
         and not hasattr(x, "_fields")
@@ -20,17 +31,52 @@ def is_static_shape(x: Any) -> bool:
 
 
 def staticshape(obj: Any) -> Any:
-    """Each leaf's shape as a tuple, with None for a size, or a whole shape, that is unknown."""
+    """Each leaf's shape, as far as it is known without running a graph.
+
+    Args:
+        obj: A struct of arrays of any library. A leaf that has no shape counts as `()`.
+
+    Returns:
+        A copy of `obj` with a tuple for each leaf. A size, or a whole shape, that is unknown is
+            None.
+
+    Example:
+        >>> staticshape({"u": np.zeros((4, 3)), "time": 0.0})
+        {'u': (4, 3), 'time': ()}
+    """
     return Walk().map(lambda leaf: _static_shape(leaf.value), Trace(obj), validate=False)
 
 
 def shape(obj: Any) -> Any:
-    """Each leaf's shape as a tuple; a tensor where a TensorFlow graph only knows it when run."""
+    """Each leaf's shape.
+
+    Args:
+        obj: A struct of arrays of any library. A leaf that has no shape counts as `()`.
+
+    Returns:
+        A copy of `obj` with a tuple for each leaf, or a tensor where a TensorFlow graph knows the
+            shape only when it runs.
+
+    Example:
+        >>> shape([np.zeros((4, 3)), 0.0])
+        [(4, 3), ()]
+    """
     return Walk().map(lambda leaf: _shape(leaf.value), Trace(obj), validate=False)
 
 
 def dtype(obj: Any) -> Any:
-    """Each array's own dtype, and NumPy's for any other leaf."""
+    """Each leaf's dtype.
+
+    Args:
+        obj: A struct of arrays of any library, and of numbers.
+
+    Returns:
+        A copy of `obj` with each array's own dtype, and NumPy's for any other leaf.
+
+    Example:
+        >>> dtype({"u": np.zeros(4, np.float32), "time": 0.0})
+        {'u': dtype('float32'), 'time': dtype('float64')}
+    """
     return Walk().map(lambda leaf: _dtype(leaf.value), Trace(obj), validate=False)
 
 

@@ -16,7 +16,19 @@ from simlog.struct._walk import (
 
 
 def isstruct(obj: Any, leaf_condition: LeafCondition = None) -> bool:
-    """Whether `obj` has children, as opposed to being a leaf."""
+    """Whether `obj` has children, as opposed to being a leaf.
+
+    Args:
+        obj: Any value.
+        leaf_condition: A node for which `leaf_condition(node)` is true counts as a leaf.
+
+    Returns:
+        True for a mapping, list, tuple, dataclass or registered class, even an empty one.
+
+    Example:
+        >>> isstruct({"u": 1.0}), isstruct("text")
+        (True, False)
+    """
     return Walk(leaf_condition).kind(Trace(obj)) is not None
 
 
@@ -26,10 +38,24 @@ def flatten(
     trace: bool = False,
     item_condition: ItemCondition = None,
 ) -> list[Any]:
-    """The leaves of `obj` in insertion order, or their `Trace`s.
+    """The leaves of a struct, in insertion order.
 
-    >>> flatten({"b": [1, 2], "a": None})
-    [1, 2, None]
+    Args:
+        obj: A struct, or a single leaf.
+        leaf_condition: A node for which `leaf_condition(node)` is true counts as a leaf.
+        trace: Give each leaf's `Trace` in place of its value.
+        item_condition: Which items to visit: `VARIABLES` (the default), `CONSTANTS`, `ALL_ITEMS`,
+            or those for whose `Trace` a function is true.
+
+    Returns:
+        A list, which `unflatten` takes back.
+
+    Raises:
+        InputError: The struct contains itself, or is nested more than 128 deep.
+
+    Example:
+        >>> flatten({"b": [1, 2], "a": None})
+        [1, 2, None]
     """
     leaves = Walk(leaf_condition, item_condition).leaves(Trace(obj))
     return list(leaves) if trace else [leaf.value for leaf in leaves]
@@ -41,7 +67,24 @@ def unflatten(
     leaf_condition: LeafCondition = None,
     item_condition: ItemCondition = None,
 ) -> Any:
-    """A copy of `obj` whose leaves are those of `flat`, in the order of `flatten`."""
+    """Put leaves back into a struct.
+
+    Args:
+        flat: The new leaves, in the order of `flatten`.
+        obj: The struct that gives the types and keys. It is not changed.
+        leaf_condition: As it was given to `flatten`.
+        item_condition: As it was given to `flatten`.
+
+    Returns:
+        A copy of `obj` with those leaves.
+
+    Raises:
+        IncompatibleStructs: `flat` has more or fewer values than `obj` has leaves.
+
+    Example:
+        >>> unflatten([10, 20], {"x": 1, "y": (2,)})
+        {'x': 10, 'y': (20,)}
+    """
     values = list(flat)
     walk = Walk(leaf_condition, item_condition)
     leaves = list(walk.leaves(Trace(obj)))
@@ -63,10 +106,24 @@ def map(
     trace: bool = False,
     item_condition: ItemCondition = None,
 ) -> Any:
-    """A copy of `obj` with `function` applied to each leaf, or to each leaf's `Trace`.
+    """Apply a function to each leaf.
 
-    >>> map(abs, {"x": -1, "y": (2, -3)})
-    {'x': 1, 'y': (2, 3)}
+    Args:
+        function: Takes a leaf and returns the new one. Over the result of `zip`, it takes one
+            argument for each struct. An exception from it gets the leaf's path as a note.
+        obj: A struct, or a single leaf. It is not changed.
+        leaf_condition: A node for which `leaf_condition(node)` is true counts as a leaf.
+        recursive: If False, the direct children of `obj` are the leaves.
+        trace: Pass each leaf's `Trace` in place of its value.
+        item_condition: Which items to visit: `VARIABLES` (the default), `CONSTANTS`, `ALL_ITEMS`,
+            or those for whose `Trace` a function is true. The others pass through unchanged.
+
+    Returns:
+        A copy of `obj`, of the same types, with the new leaves.
+
+    Example:
+        >>> map(abs, {"x": -1, "y": (2, -3)})
+        {'x': 1, 'y': (2, 3)}
     """
     walk = Walk(leaf_condition, item_condition, recursive)
     if trace:
@@ -81,10 +138,21 @@ def names(
     basename: str | None = None,
     separator: str = ".",
 ) -> Any:
-    """A copy of `obj` with each leaf replaced by its name.
+    """Name each leaf by its path.
 
-    >>> names({"velocity": [0.0, 0.0]}, basename="fluid")
-    {'velocity': ['fluid.velocity.0', 'fluid.velocity.1']}
+    Args:
+        obj: A struct. Its constants are left as they are.
+        leaf_condition: A node for which `leaf_condition(node)` is true counts as a leaf.
+        full_path: If False, a name is only the leaf's own key.
+        basename: Goes before each name.
+        separator: Goes between the keys.
+
+    Returns:
+        A copy of `obj` with a name in place of each leaf.
+
+    Example:
+        >>> names({"velocity": [0.0, 0.0]}, basename="fluid")
+        {'velocity': ['fluid.velocity.0', 'fluid.velocity.1']}
     """
 
     def name(leaf: Trace) -> str:
@@ -97,10 +165,23 @@ def names(
 
 
 def copy_with(obj: Any, changes: Mapping[str, Any]) -> Any:
-    """A copy of `obj` with the nodes at some paths replaced. Constants can be replaced too.
+    """Replace some nodes of a struct.
 
-    >>> copy_with({"grid": {"dx": 1.0, "n": 8}}, {"grid.dx": 0.5})
-    {'grid': {'dx': 0.5, 'n': 8}}
+    Args:
+        obj: A struct. It is not changed.
+        changes: The new values by their paths. A path may lead to a leaf, a container or a
+            constant.
+
+    Returns:
+        A copy of `obj` that shares all other nodes with it.
+
+    Raises:
+        MissingDataError: The struct has no such path.
+        InputError: A path names two nodes, or lies inside another that is changed.
+
+    Example:
+        >>> copy_with({"grid": {"dx": 1.0, "n": 8}}, {"grid.dx": 0.5})
+        {'grid': {'dx': 0.5, 'n': 8}}
     """
     if not isinstance(changes, Mapping) or not all(isinstance(path, str) for path in changes):
         raise InputTypeError("copy_with takes a dict whose keys are paths, such as 'grid.dx'.")

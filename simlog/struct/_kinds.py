@@ -39,12 +39,40 @@ _known = dict(_BUILT_IN)
 
 
 def variable(default: Any = dataclasses.MISSING, **options: Any) -> Any:
-    """A dataclass field that changes as the simulation runs. Options go to `dataclasses.field`."""
+    """Mark a dataclass field that changes as the simulation runs, as unmarked fields do.
+
+    Args:
+        default: The field's default value.
+        **options: Those of `dataclasses.field`, such as `default_factory`.
+
+    Returns:
+        The field, to assign in the body of the class.
+    """
     return _field(default, options, is_constant=False)
 
 
 def constant(default: Any = dataclasses.MISSING, **options: Any) -> Any:
-    """A dataclass field that struct functions pass over. Options go to `dataclasses.field`."""
+    """Mark a dataclass field that holds a setting, with all that lies in it.
+
+    The struct functions pass over it unless their `item_condition` asks for it. A scene stores it,
+    but does not split it among frames or the scenes of a batch.
+
+    Args:
+        default: The field's default value.
+        **options: Those of `dataclasses.field`, such as `default_factory`.
+
+    Returns:
+        The field, to assign in the body of the class.
+
+    Example:
+        >>> from simlog import struct
+        >>> @dataclasses.dataclass
+        ... class Gas:
+        ...     pressure: float
+        ...     gamma: float = struct.constant(1.4)
+        >>> struct.map(lambda x: 2 * x, Gas(1.0))
+        Gas(pressure=2.0, gamma=1.4)
+    """
     return _field(default, options, is_constant=True)
 
 
@@ -58,7 +86,7 @@ def register(
     split: Callable[[Any], Children] | None = None,
     join: Callable[[Any, dict[Any, Any]], Any] | None = None,
 ) -> None:
-    """Make `cls` and its subclasses structs.
+    """Make a class and its subclasses structs, so that scenes store them and `map` enters them.
 
     Args:
         cls: A class. Given alone, its children are its attrs, pydantic or dataclass fields, or
@@ -70,13 +98,14 @@ def register(
         InputTypeError: `cls` is built in, only one function is given, or none is given for a class
             that keeps its data elsewhere than in attributes.
 
-    >>> class Spring:
-    ...     def __init__(self, x, v):
-    ...         self.x, self.v = x, v
-    >>> register(Spring)
-    >>> from simlog import struct
-    >>> struct.flatten(Spring(1.0, 0.0))
-    [1.0, 0.0]
+    Example:
+        >>> from simlog import struct
+        >>> class Spring:
+        ...     def __init__(self, x, v):
+        ...         self.x, self.v = x, v
+        >>> struct.register(Spring)
+        >>> struct.flatten(Spring(1.0, 0.0))
+        [1.0, 0.0]
     """
     if not isinstance(cls, type) or cls in _BUILT_IN or cls is object:
         raise InputTypeError(f"register() takes a class of your own, not {cls!r}.")

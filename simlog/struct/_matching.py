@@ -20,10 +20,24 @@ def zip(
     item_condition: ItemCondition = None,
     zip_parents_if_incompatible: bool = False,
 ) -> Any:
-    """A struct like the first, whose leaves pair those of all. `map` passes them as arguments.
+    """Pair the leaves of several structs by key, so that `map` passes them as arguments.
 
-    >>> zip([{"x": 1, "y": 2}, {"y": 20, "x": 10}])
-    {'x': (1, 10), 'y': (2, 20)}
+    Args:
+        structs: One struct or more, with the same keys in any order.
+        leaf_condition: A node for which `leaf_condition(node)` is true counts as a leaf.
+        item_condition: Which items to visit: `VARIABLES` (the default), `CONSTANTS`, `ALL_ITEMS`,
+            or those for whose `Trace` a function is true. The others come from the first struct.
+        zip_parents_if_incompatible: Pair nodes whole where their keys differ, instead of raising.
+
+    Returns:
+        A copy of the first struct, with a tuple of all structs' values at each leaf.
+
+    Raises:
+        IncompatibleStructs: The keys differ. It names the path, and the missing and extra keys.
+
+    Example:
+        >>> zip([{"x": 1, "y": 2}, {"y": 20, "x": 10}])
+        {'x': (1, 10), 'y': (2, 20)}
     """
     walk = Walk(leaf_condition, item_condition)
 
@@ -80,10 +94,17 @@ def _listed(nodes: list[Trace]) -> str:
 
 
 def compare(structs: Iterable[Any]) -> set[str]:
-    """The paths at which the structs differ in keys, shape or value. NaN equals NaN.
+    """Find where structs differ in keys, shapes or values. NaN equals NaN.
 
-    >>> sorted(compare([{"a": 1, "b": [1, 2]}, {"a": 1, "b": [1, 3], "c": 0}]))
-    ['b.1', 'c']
+    Args:
+        structs: The structs to compare, with their constants.
+
+    Returns:
+        The paths of the differences; empty if there are none.
+
+    Example:
+        >>> sorted(compare([{"a": 1, "b": [1, 2]}, {"a": 1, "b": [1, 3], "c": 0}]))
+        ['b.1', 'c']
     """
     walk = Walk(item_condition=ALL_ITEMS)
 

@@ -34,10 +34,19 @@ def key_text(key: Any) -> str:
 
 
 class Trace:
-    """A node and the way to it.
+    """A node of a struct and the way to it, as `trace=True` and an `item_condition` get it.
 
-    `value` is the node, `key` its key in `parent`, and `is_constant` says whether it lies in a
-    constant field. The root has no parent, and its key is None.
+    Attributes:
+        value: The node.
+        key: Its key, index or field name in its container; None at the root.
+        parent: The `Trace` of its container; None at the root.
+        is_constant: Whether it lies in a constant field.
+
+    Example:
+        >>> from simlog import struct
+        >>> (leaf,) = struct.flatten({"velocity": [2.5]}, trace=True)
+        >>> leaf.value, leaf.key, leaf.path()
+        (2.5, 0, 'velocity.0')
     """
 
     __slots__ = ("is_constant", "key", "parent", "value")
@@ -56,7 +65,14 @@ class Trace:
         return "" if self.parent is None else key_text(self.key)
 
     def path(self, separator: str = ".") -> str:
-        """The keys from the root to here, as text."""
+        """The node's full name.
+
+        Args:
+            separator: Goes between the keys.
+
+        Returns:
+            The keys from the root to here, as text; empty at the root.
+        """
         parts = []
         node = self
         while node.parent is not None:

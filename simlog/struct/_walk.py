@@ -22,8 +22,11 @@ class Items(enum.Enum):
 
 
 VARIABLES = Items.VARIABLES
+"""As an `item_condition`, visits all that lies outside constant fields. It is the default."""
 CONSTANTS = Items.CONSTANTS
+"""As an `item_condition`, visits only what lies in constant fields, at any depth."""
 ALL_ITEMS = Items.ALL_ITEMS
+"""As an `item_condition`, visits variables and constants alike."""
 
 LeafCondition: TypeAlias = Callable[[Any], bool] | None
 ItemCondition: TypeAlias = Items | Callable[[Trace], bool] | None
@@ -33,7 +36,23 @@ _validating = contextvars.ContextVar("simlog.struct.validating", default=True)
 
 @contextlib.contextmanager
 def unsafe() -> Iterator[None]:
-    """Skip `__validate__` inside the block, in this thread or task only."""
+    """Skip the `__validate__` methods of rebuilt structs inside the block.
+
+    It holds for the current thread or task alone.
+
+    Example:
+        >>> from dataclasses import dataclass
+        >>> from simlog import struct
+        >>> @dataclass
+        ... class Gas:
+        ...     pressure: float
+        ...     def __validate__(self):
+        ...         if self.pressure < 0:
+        ...             raise ValueError("negative pressure")
+        >>> with struct.unsafe():
+        ...     struct.map(lambda p: -p, Gas(1.0))
+        Gas(pressure=-1.0)
+    """
     token = _validating.set(False)
     try:
         yield

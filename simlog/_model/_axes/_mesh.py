@@ -46,7 +46,13 @@ class Mesh:
         InputError: There is no such cell type, or one leaf is named twice.
 
     Example:
-        mesh = simlog.Mesh("points", "triangles", "triangle")
+        >>> import simlog
+        >>> with simlog.Scene.open("wedge") as scene:
+        ...     scene.write_static({"xy": np.eye(3, 2), "corners": np.array([[0, 1, 2]])})
+        ...     scene.write({"heat": np.array([300.0, 310.0, 305.0])})
+        ...     scene.annotate("heat", mesh=simlog.Mesh("xy", "corners", "triangle"))
+        >>> scene.annotations["heat"]["mesh"]["cells"]
+        'corners'
     """
 
     points: str
