@@ -29,50 +29,56 @@ class SimlogError(Exception):
 
 
 class InputError(SimlogError, ValueError):
-    """An argument has a value that simlog cannot use."""
+    """An argument has a value that simlog cannot use. It is a `ValueError`."""
 
 
 class InputTypeError(SimlogError, TypeError):
-    """An argument or a leaf has a type that simlog cannot use."""
+    """An argument or a leaf has a type that simlog cannot use. It is a `TypeError`."""
 
 
 class IncompatibleStructs(SimlogError, ValueError):
-    """Structs that must match do not have the same keys."""
+    """Structs that must match do not have the same keys. It is a `ValueError`."""
 
 
 class MissingDataError(SimlogError, KeyError):
-    """A frame, leaf, path or tag is absent."""
+    """A frame, leaf, path or tag is absent. It is a `KeyError`."""
 
     # KeyError would show the message in quotes, with its own quotes escaped.
     __str__ = Exception.__str__
 
 
 class MissingExtraError(SimlogError, ImportError):
-    """A feature needs a package that is not installed."""
+    """A feature needs an extra that is not installed. It is an `ImportError`."""
 
 
 class SceneNotFoundError(SimlogError, FileNotFoundError):
-    """There is no scene at a path."""
+    """There is no scene at a path. It is a `FileNotFoundError`."""
 
 
 class SceneLockedError(SimlogError, RuntimeError):
-    """Another writer holds the scene."""
+    """Another writer holds the scene. It is a `RuntimeError`."""
 
 
 class CorruptSceneError(SimlogError, OSError):
-    """Stored bytes are damaged or missing."""
+    """Stored bytes are damaged or missing. It is an `OSError`.
 
-    # Where one file is at fault: its path, and what is wrong with it.
+    `simlog.verify` finds all of a scene's damage, and `simlog.repair` copies what is sound.
+
+    Attributes:
+        file: The file's path, where one file is at fault. Otherwise None.
+        reason: What is wrong with that file, or None.
+    """
+
     file: str | None = None
     reason: str | None = None
 
 
 class FormatVersionError(SimlogError, ValueError):
-    """A scene was written in a format that is newer than this simlog."""
+    """A scene was written in a format that is newer than this simlog. It is a `ValueError`."""
 
 
 class StorageError(SimlogError, OSError):
-    """The disk or the server refused a read or a write. `errno` is the system's."""
+    """The disk or the server refused a read or a write. It is an `OSError`, with its `errno`."""
 
 
 class Malformed(Exception):

@@ -19,7 +19,21 @@ active = _Active()
 
 
 class span:
-    """A named region in the active trace: `with simlog.span("pressure solve"): ...`."""
+    """A context manager that names a region of time, for the profilers open in this thread.
+
+    With no profiler open, it only reads the clock.
+
+    Args:
+        name: The region's name in the trace.
+        category: The group that it is listed under.
+
+    Examples:
+        >>> with simlog.Session(None).profiler() as profiler:
+        ...     with simlog.span("pressure solve"):
+        ...         pressure = np.linalg.solve(np.eye(8), np.ones(8))
+        >>> profiler.costs()[0].name
+        'pressure solve'
+    """
 
     __slots__ = ("_category", "_name", "_start")
 

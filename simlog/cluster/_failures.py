@@ -11,7 +11,13 @@ if TYPE_CHECKING:
 
 
 class Failure(NamedTuple):
-    """One run that did not finish."""
+    """One run of a sweep that did not finish.
+
+    Attributes:
+        path: Its scene.
+        values: Its parameters.
+        traceback: What went wrong, as text.
+    """
 
     path: str
     values: dict[str, Any]
@@ -19,10 +25,15 @@ class Failure(NamedTuple):
 
 
 class SweepError(SimlogError, RuntimeError):
-    """Some runs of a sweep failed. It is raised when all the others have finished."""
+    """Some runs of a sweep failed. It is raised when all the others have finished.
+
+    Attributes:
+        failures: A `Failure` for each.
+        dataset: The runs that finished.
+    """
 
     failures: tuple[Failure, ...]
-    dataset: "Dataset"  # the runs that finished
+    dataset: "Dataset"
 
 
 def sweep_error(directory: str, failures: Sequence[Failure], finished: "Dataset") -> SweepError:

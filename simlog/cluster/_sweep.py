@@ -46,16 +46,41 @@ def sweep(
     progress: bool = True,
     keyframes: int = 1,
 ) -> "Dataset":
-    """Run `simulate(scene, **values)` for each parameter set, and return their scenes in order.
+    """Run a simulation for each parameter set, in parallel, each into a scene of its own.
 
-    `parameters` is a list of dicts, or a dict of lists for a grid. `executor` is a Dask client or
-    a `concurrent.futures.Executor`; without one, `workers` local processes do the runs.
+    Called again, it skips finished scenes and adds new sets. An unfinished scene is handed back
+    with the frames that it has, so `simulate` must start with `scene.resume`, go on from
+    `scene.frames`, or `rewind(-1)`.
 
-    Finished scenes are skipped. An unfinished one is handed back with the frames that it has, so
-    `simulate` must start with `scene.resume`, go on from `scene.frames`, or `rewind(-1)`. If runs
-    fail, the others finish and then `SweepError` reports them all.
+    Args:
+        simulate: Called as `simulate(scene, **values)`.
+        parameters: A list of dicts, or a dict of lists for a grid.
+        directory: The path or URL of the folder for the scenes.
+        executor: A Dask client or a `concurrent.futures.Executor`. It is left open.
+        workers: Without an executor, the number of local processes. By default, one for each core.
+        format: For new scenes, as in `Scene.create`.
+        compression: Likewise.
+        tolerance: Likewise.
+        background: As in `Scene.create`, also for scenes that exist.
+        storage_options: For a URL, as fsspec takes them.
+        scratch: For a URL, the folder in which each worker records before it uploads.
+        progress: Draw a bar on stderr.
+        keyframes: For new scenes, as in `Scene.create`.
 
-    If `directory` is a URL, each worker records under `scratch` and uploads finished scenes.
+    Returns:
+        A `Dataset` of the sets' scenes, in their order. Each has its values as properties.
+
+    Raises:
+        SweepError: Some runs failed. The others have finished.
+        InputError: A set comes twice, or a setting cannot be used.
+
+    Examples:
+        >>> def decay(scene, rate):
+        ...     for step in range(len(scene.frames), 3):
+        ...         scene.write({"u": rate**step})
+        >>> runs = simlog.sweep(decay, {"rate": [0.5, 0.25]}, "runs", workers=1, progress=False)
+        >>> runs[1].properties, runs[1].read_frames("u").tolist()
+        ({'rate': 0.25}, [1.0, 0.25, 0.0625])
     """
     from simlog.data import Dataset
 

@@ -12,22 +12,62 @@ from simlog.struct import where
 
 
 def l1_loss(x: Any, batch_norm: bool = True, reduce_batches: bool = True) -> Any:
-    """The sum of |x|, divided by the batch size if `batch_norm`.
+    """The sum of `|x|` over all leaves.
 
-    With `reduce_batches=False`, one undivided sum for each example.
+    Args:
+        x: A struct of NumPy, JAX, torch or TensorFlow arrays, whose first axis is the batch.
+        batch_norm: Divide each leaf's sum by its batch size.
+        reduce_batches: With False, give one undivided sum for each example.
+
+    Returns:
+        An array of the leaves' library, which can differentiate it.
+
+    Raises:
+        InputError: A leaf lacks the batch axis that is needed, or there is no array.
+        InputTypeError: A leaf holds no numbers, or two frameworks are mixed.
+
+    Examples:
+        >>> error = {"u": np.array([[1.0, -2.0], [0.0, 3.0]]), "p": np.ones(2)}
+        >>> float(l1_loss(error))
+        4.0
+        >>> l1_loss(error, reduce_batches=False)
+        array([4., 4.])
     """
     return _total(x, lambda backend, leaf: backend.abs(leaf), batch_norm, reduce_batches)
 
 
 def l2_loss(x: Any, batch_norm: bool = True) -> Any:
-    """Half the sum of x², divided by the batch size if `batch_norm`."""
+    """Half the sum of `x²` over all leaves.
+
+    Args:
+        x: A struct of arrays, as for `l1_loss`.
+        batch_norm: Divide each leaf's sum by its batch size.
+
+    Returns:
+        One number, as an array of the leaves' library.
+
+    Examples:
+        >>> float(l2_loss({"u": np.array([[3.0, 4.0]])}))
+        12.5
+    """
     return l_n_loss(x, 2, batch_norm)
 
 
 def l_n_loss(x: Any, n: float, batch_norm: bool = True) -> Any:
-    """The sum of xⁿ over n, divided by the batch size if `batch_norm`.
+    """The sum of `xⁿ / n` over all leaves.
 
     Real values keep their sign for odd `n`. Complex values count by their magnitude.
+
+    Args:
+        x: A struct of arrays, as for `l1_loss`.
+        n: The exponent.
+        batch_norm: Divide each leaf's sum by its batch size.
+
+    Returns:
+        One number, as an array of the leaves' library.
+
+    Raises:
+        InputError: `n` is not finite and above 0.
     """
     exponent = _finite(n, "n")
     if exponent <= 0:
@@ -40,9 +80,21 @@ def l_n_loss(x: Any, n: float, batch_norm: bool = True) -> Any:
 
 
 def frequency_loss(x: Any, frequency_falloff: float = 100, reduce_batches: bool = True) -> Any:
-    """The `l1_loss` of |FFT over space|² · exp(−½ k² · falloff²), which weighs large scales most.
+    """A loss that weighs errors at large scales above those at small ones.
 
-    Leaves have the shape (batch, space..., channel), and k is in cycles per cell.
+    It is the `l1_loss` of `|FFT over space|² · exp(−½ k² · falloff²)`, with k in cycles per cell.
+
+    Args:
+        x: A struct of arrays shaped (batch, space..., channel).
+        frequency_falloff: The wavelength, in cells, that has the weight 0.61. Shorter waves
+            weigh less.
+        reduce_batches: With False, give one undivided sum for each example.
+
+    Returns:
+        An array of the leaves' library.
+
+    Raises:
+        InputError: A leaf has fewer than three axes, or no cells.
     """
     falloff = _finite(frequency_falloff, "frequency_falloff")
 

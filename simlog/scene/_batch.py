@@ -32,7 +32,26 @@ Result = TypeVar("Result")
 
 
 class SceneBatch:
-    """Scene `i` holds `array[i]` of each array. Constants and scalars go to every scene whole."""
+    """Scenes that are written and read as one, such as an ensemble under `jax.vmap`.
+
+    Scene `i` holds `array[i]` of each array. Constants and leaves without axes go to every scene
+    whole. A batch is a sequence of its scenes, and its methods take the arguments of `Scene`'s.
+
+    Args:
+        scenes: One or more scenes. `Scene.create(directory, count=n)` makes a batch of new ones.
+
+    Attributes:
+        scenes: Those, as a tuple.
+
+    Raises:
+        InputError: A scene comes twice, or was opened with `comm`.
+
+    Examples:
+        >>> with simlog.Scene.create("runs", count=2) as batch:
+        ...     batch.write({"u": np.array([[1, 2, 3], [4, 5, 6]]), "step": 0})
+        >>> batch[1].read()
+        {'u': array([4, 5, 6]), 'step': 0}
+    """
 
     def __init__(self, scenes: Iterable["Scene"]) -> None:
         self.scenes = tuple(scenes)
@@ -65,7 +84,10 @@ class SceneBatch:
         time: float | None = None,
         exact: bool = False,
     ) -> None:
-        """Atomic for each scene. By default the frame follows the last one that all scenes have."""
+        """As `Scene.write`, for arrays shaped (scenes, ...). It is atomic in each scene.
+
+        By default the frame follows the last one that all scenes have.
+        """
         parts = split_scenes(capture(obj, names), len(self))
         if frame is None:
             frame = min(scene._recording().next_frame() for scene in self)
@@ -88,6 +110,7 @@ class SceneBatch:
 
     @uninterrupted
     def write_static(self, obj: Any) -> None:
+        """As `Scene.write_static`, for arrays shaped (scenes, ...)."""
         for scene, part in zip(self, split_scenes(capture(obj), len(self)), strict=True):
             scene._recording().write(part, STATIC, None, exact=True)
 
@@ -107,6 +130,7 @@ class SceneBatch:
         return joined
 
     def read(self, obj: Any = None, frame: int = 0, *, strict: bool = False) -> Any:
+        """As `Scene.read`, with the scenes' arrays stacked along a new first axis."""
         store = self.scenes[0]._store
         (found,) = store.resolve([store.numbered(self._number(frame))])
         return restore(
@@ -114,7 +138,7 @@ class SceneBatch:
         )
 
     def read_array(self, name: str, frame: int, *, region: Any = None) -> Any:
-        """Shaped (scenes, ...). `region` indexes the leaf as each scene holds it."""
+        """As `Scene.read_array`, shaped (scenes, ...). `region` indexes one scene's leaf."""
         if region is not None:
             return self.read_frames(name, [frame], region=region)[0]
         return self._load(self._number(frame), [name])[name].value
@@ -159,6 +183,7 @@ class SceneBatch:
 
     @property
     def paths(self) -> list[str]:
+        """Each scene's path."""
         return [scene.path for scene in self]
 
     @property
@@ -167,6 +192,7 @@ class SceneBatch:
         return self.frames_with([])
 
     def frames_with(self, names: str | Iterable[str]) -> list[int]:
+        """As `Scene.frames_with`: the frames in which every scene has these leaves."""
         wanted = [names] if isinstance(names, str) else list(map(leaf_name, names))
         return common_frames(self._stores, wanted).tolist()
 
@@ -199,13 +225,15 @@ class SceneBatch:
                 steps.callback(action, scene)
 
     def put_properties(self, update: Mapping[str, Any] | None = None, **more: Any) -> None:
+        """As `Scene.put_properties`, with the same values for every scene."""
         self._each(lambda scene: scene.put_properties(update, **more))
 
     def annotate(self, name: str, **annotations: Any) -> None:
-        """Describe the leaf as each scene holds it, without the leading axis."""
+        """As `Scene.annotate`. Describe the leaf as one scene holds it, without the first axis."""
         self._each(lambda scene: scene.annotate(name, **annotations))
 
     def rewind(self, frame: int, *, summaries: Iterable[str | int] = ()) -> None:
+        """As `Scene.rewind`, in every scene."""
         keys = key_list(summaries)
         self._each(lambda scene: scene.rewind(frame, summaries=keys))
 
@@ -216,15 +244,19 @@ class SceneBatch:
             scene.compact(keep=chosen)
 
     def refresh(self) -> None:
+        """Take in what other processes have written to the scenes."""
         self._each(lambda scene: scene.refresh())
 
     def flush(self) -> None:
+        """Make all that was written to the scenes survive a loss of power."""
         self._each(lambda scene: scene.flush())
 
     def close(self) -> None:
+        """Flush the scenes, and let other writers in."""
         self._each(lambda scene: scene.close())
 
     def remove(self) -> None:
+        """Delete every scene, with all that is in it."""
         self._each(lambda scene: scene.remove())
 
     def __enter__(self) -> Self:

@@ -52,15 +52,27 @@ class Run(abc.ABC):
         return []
 
     def read(self, obj: Any = None, frame: int = 0, *, strict: bool = False) -> Any:
-        """A frame as plain containers, or as the types of a template.
+        """Read a frame as plain containers, or into the types of a template.
 
         Args:
-            obj: The template. By default the frame comes as dicts, lists and arrays.
+            obj: The template: a state like the one that was written, or a struct of leaf names.
+                Only its leaves are read. By default all come, as dicts, lists and arrays.
             frame: The frame's number. Negative ones count from the end.
             strict: Whether to raise if the frame holds anything that the template leaves out.
 
+        Returns:
+            A new struct, whose arrays are your own.
+
         Raises:
             MissingDataError: The frame is absent, or lacks a leaf of the template.
+            CorruptSceneError: Its bytes are damaged.
+
+        Examples:
+            >>> with simlog.Scene.create("runs") as scene:
+            ...     scene.write({"u": np.arange(3), "p": 1.5})
+            >>> scene.read()
+            {'u': array([0, 1, 2]), 'p': 1.5}
+            >>> p, u = scene.read(["p", "u"], frame=-1)
         """
         store = self._store
 
@@ -73,14 +85,28 @@ class Run(abc.ABC):
         return store.consistently(read)
 
     def read_array(self, name: str, frame: int, *, region: Any = None) -> Any:
-        """One leaf. With `region`, an index such as `np.s_[10:20, :, 0]`, only that part of it."""
+        """Read one leaf of one frame, or a part of it.
+
+        Args:
+            name: The leaf, such as "fluid.density".
+            frame: The frame's number. Negative ones count from the end.
+            region: Any NumPy index, such as `np.s_[10:20, :, 0]`. Only the tiles that hold it are
+                read.
+
+        Returns:
+            The leaf, or `leaf[region]`.
+
+        Raises:
+            MissingDataError: The frame is absent, or lacks the leaf.
+            InputError: `region` does not fit the leaf.
+        """
         store, name = self._store, leaf_name(name)
         if region is None:
             return store.leaves(store.numbered(frame), [name])[name].value
         return _reading.read_region(store, name, store.numbered(frame), region, self._shapes)
 
     def read_frames(self, name: str, frames: Choice = None, *, region: Any = None) -> NDArray[Any]:
-        """One leaf of many frames, stacked along a new first axis.
+        """Read one leaf of many frames, stacked along a new first axis.
 
         Args:
             name: The leaf.
@@ -93,6 +119,15 @@ class Run(abc.ABC):
         Raises:
             MissingDataError: A frame is absent, or lacks the leaf.
             InputError: `region` does not fit a frame's leaf, or the results differ in shape.
+
+        Examples:
+            The history of one cell, over the last three frames:
+
+            >>> with simlog.Scene.create("runs") as scene:
+            ...     for step in range(10):
+            ...         scene.write({"u": np.full((64, 64), step)})
+            >>> scene.read_frames("u", np.s_[-3:], region=np.s_[32, 8])
+            array([7, 8, 9])
         """
         store, name = self._store, leaf_name(name)
         return _reading.read_frames(store, name, chosen_frames([store], name, frames), region)
@@ -113,6 +148,13 @@ class Run(abc.ABC):
         Raises:
             MissingDataError: A frame is absent, or lacks the leaf.
             InputTypeError: The leaf holds no numbers.
+
+        Examples:
+            >>> with simlog.Scene.create("runs") as scene:
+            ...     scene.write_frames({"u": np.array([[1.0, 2.0], [np.nan, 9.0]])})
+            >>> ranges = scene.ranges("u")
+            >>> ranges.max, ranges.nonfinite
+            (array([2., 9.]), array([0, 1]))
         """
         store, name = self._store, leaf_name(name)
         return ranges_of(store, name, chosen_frames([store], name, frames))
@@ -134,6 +176,14 @@ class Run(abc.ABC):
         Raises:
             MissingDataError: A frame is absent, or no frame has one of `names`.
             InputError: A leaf that was named is too large, or holds what no column can.
+
+        Examples:
+            >>> with simlog.Scene.create("runs") as scene:
+            ...     scene.write({"energy": 2.0, "q": np.array([1, 0])}, time=0.5)
+            >>> scene.table()
+                   time  energy  q[0]  q[1]
+            frame
+            0       0.5     2.0     1     0
         """
         stores = [self._store]
         return table_of(stores, names, chosen_frames(stores, None, frames), batch=False)
@@ -149,7 +199,14 @@ class Run(abc.ABC):
         return [None if math.isnan(time) else time for time in self._store.times().tolist()]
 
     def frames_with(self, names: str | Iterable[str]) -> list[int]:
-        """The frames that have all these leaves."""
+        """Find the frames that have all of some leaves.
+
+        Args:
+            names: One leaf, or several.
+
+        Returns:
+            The frame numbers, ascending.
+        """
         wanted = {names} if isinstance(names, str) else set(map(leaf_name, names))
         return Survey(self._store).frames_with(wanted).tolist()
 
@@ -160,10 +217,12 @@ class Run(abc.ABC):
 
     @property
     def path(self) -> str:
+        """Where the run lies."""
         return self._store.path
 
     @property
     def format(self) -> str:
+        """How the frames are stored. For a scene, it is "log", "npz" or "phiflow1"."""
         return self._store.format
 
     @property

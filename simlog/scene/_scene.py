@@ -85,7 +85,18 @@ _open_scenes: "weakref.WeakValueDictionary[int, Scene]" = weakref.WeakValueDicti
 
 
 class Scene(Run):
-    """One run: its frames, properties and summaries. Get one from `open`, `create` or `at`."""
+    """The folder of one run: its frames, properties, checkpoints and summaries.
+
+    Get one from `open`, `create` or `at`. Any number of processes may read a scene, and one may
+    write it: from its first write until it is closed, as at the end of a `with` block.
+
+    Examples:
+        >>> with simlog.Scene.open("runs/decay", properties={"rate": 0.5}) as scene:
+        ...     for step in range(3):
+        ...         scene.write({"u": np.full(4, 0.5**step), "step": step}, time=step / 10)
+        >>> scene.read(frame=-1)
+        {'u': array([0.25, 0.25, 0.25, 0.25]), 'step': 2}
+    """
 
     _share = 0, 1  # this process's rank, and the number of ranks
 
@@ -149,10 +160,35 @@ class Scene(Run):
         keyframes: int = 1,
         comm: Any = None,
     ) -> "Scene | SceneBatch":
-        """Make the next free `directory/sim_000000`, `sim_000001`, ..., or `count` of them.
+        """Make a scene in the next free `directory/sim_000000`, `sim_000001`, and so on.
 
-        With `count`, `properties` may be a list that has one dict for each scene. With `comm`, an
-        mpi4py communicator or "jax", all its ranks make the call and then write one scene.
+        Args:
+            directory: The local folder of the scenes. It is made if it is missing.
+            properties: What describes the run, as JSON data or NumPy values. With `count` it may
+                be a list that has one dict for each scene.
+            format: "log", or PhiFlow's file for each leaf and frame: "npz" or "phiflow1".
+            compression: "fast", "small" or "none". All are lossless.
+            tolerance: Makes large float arrays lossy, and bounds their error. It is a number, a
+                `Relative`, or a dict of those by leaf or subtree.
+            background: Compress and store in a thread. A kill then loses the frames in its queue.
+            count: Make this many scenes, as a `SceneBatch`.
+            copy_source: Keep the calling script and the package versions in the scene's `src/`.
+            keyframes: One write in this many stands alone, and the others are predicted from
+                those before. That saves room, but damage to a write reaches the next keyframe.
+            comm: An mpi4py communicator, or "jax". All its ranks make the call, and then write
+                this one scene together.
+
+        Returns:
+            The empty scene, or with `count` the batch.
+
+        Raises:
+            InputError: A setting is unknown, or does not go with the format, or `directory` is
+                a URL.
+            StorageError: The folder cannot be made.
+
+        Examples:
+            >>> simlog.Scene.create("runs", tolerance=simlog.Relative(1e-3))
+            Scene('.../runs/sim_000000')
         """
         if comm is not None:
             return _together(cls.create, locals(), "directory")
@@ -189,7 +225,27 @@ class Scene(Run):
         keyframes: int | EllipsisType = ...,
         comm: Any = None,
     ) -> "Scene":
-        """Open a scene, to read it or to go on writing. Settings given here replace its own."""
+        """Open a scene that exists, to read it or to go on writing.
+
+        Settings that are given replace the scene's own, from its next write on.
+
+        Args:
+            path: The scene's own folder, or its URL. At a URL it is read-only.
+            format: For npz files, "phiflow1" or "npz": with or without PhiFlow 1's axes.
+            compression: As for `create`.
+            tolerance: As for `create`. None makes later writes exact.
+            background: As for `create`.
+            storage_options: For a URL, as fsspec takes them.
+            keyframes: As for `create`.
+            comm: As for `create`.
+
+        Returns:
+            The scene, with the frames that it has now. `refresh` takes in later ones.
+
+        Raises:
+            SceneNotFoundError: There is no scene at the path.
+            FormatVersionError: A newer simlog wrote it.
+        """
         if comm is not None:
             return _together(cls.at, locals(), "path")
         settings = _given(compression=compression, tolerance=tolerance, keyframes=keyframes)
@@ -212,23 +268,32 @@ class Scene(Run):
         background: bool = False,
         comm: Any = None,
     ) -> "Scene":
-        """The scene at exactly `path`, which is made if the path is missing or an empty folder.
+        """Find the scene at exactly `path`, or make it if the path is missing or an empty folder.
+
+        With `resume`, a job can then run the same code each time that it starts.
 
         Args:
             path: The scene's own folder. Listings and datasets of its parent include it.
             properties: Those of a new scene. One that is there must have them already.
-            format, compression, tolerance, keyframes, background: As for `create` in a new scene,
-                and as for `at` in one that is there.
-            comm: An mpi4py communicator, or "jax". All its ranks make the call, and then write
-                this one scene together.
+            format: As for `create` in a new scene, and as for `at` in one that is there.
+            compression: Likewise.
+            tolerance: Likewise.
+            keyframes: Likewise.
+            background: As for `create`.
+            comm: As for `create`.
+
+        Returns:
+            The scene.
 
         Raises:
             InputError: The stored properties or format differ from those given.
             SceneNotFoundError: The path holds something else.
 
-        Example:
-            with simlog.Scene.open("runs/jet", properties={"viscosity": 0.01}) as scene:
-                state = scene.resume({"step": 0})
+        Examples:
+            >>> with simlog.Scene.open("runs/jet", properties={"viscosity": 0.01}) as scene:
+            ...     scene.write({"step": 0})
+            >>> simlog.Scene.open("runs/jet").frames
+            [0]
         """
         if comm is not None:
             return _together(cls.open, locals(), "path")
@@ -243,9 +308,14 @@ class Scene(Run):
     def list(
         cls, directory: PathLike, *, storage_options: Mapping[str, Any] | None = None
     ) -> builtins.list["Scene"]:
-        """The scenes in `directory`: the numbered ones, and then by name those that `open` made.
+        """List a directory's scenes. Each is opened when it is first used.
 
-        Each is opened when it is first used.
+        Args:
+            directory: The path or URL of the folder that holds them.
+            storage_options: For a URL, as fsspec takes them.
+
+        Returns:
+            The numbered scenes, and then by name those that `open` made.
         """
         found = listing(storage_at(directory, storage_options))
         return [cls(storage, identity=identity) for storage, identity in found]
@@ -303,7 +373,33 @@ class Scene(Run):
         time: float | None = None,
         exact: bool = False,
     ) -> None:
-        """Store `obj`, whole or not at all, as a frame; by default the one after the last."""
+        """Store a state as a frame, whole or not at all.
+
+        You may change your arrays as soon as the call returns. Unless the scene writes in the
+        background, the frame then survives a kill.
+
+        Args:
+            obj: Arrays, numbers and text, in any nesting of dicts, lists and dataclasses.
+            names: A string to store `obj` under, or a struct of strings shaped like `obj`. By
+                default a leaf is named by its path, such as "fluid.density".
+            frame: The frame's number; by default the one after the last. In a frame that exists,
+                the top-level keys of `obj` are replaced and the others stay.
+            time: The simulation's time at this frame.
+            exact: Ignore the scene's tolerance for this write.
+
+        Raises:
+            InputTypeError: A leaf cannot be stored. The message names it, and a remedy.
+            InputError: Two leaves would have one name, or `frame` or `time` cannot be used.
+            SceneLockedError: The scene has another writer.
+            StorageError: The disk refused, as when it is full. Earlier frames stay.
+
+        Examples:
+            >>> with simlog.Scene.create("runs") as scene:
+            ...     scene.write({"fluid": {"density": np.ones((8, 8))}, "step": 0}, time=0.0)
+            ...     scene.write(np.zeros((8, 8)), "pressure", frame=0)
+            >>> scene.fieldnames
+            ['fluid.density', 'step', 'pressure']
+        """
         with span("scene.write", category="scene"):
             recorder = self._recorder
             if not (recorder and names is None and not exact and recorder.repeat(obj, frame, time)):
@@ -340,6 +436,12 @@ class Scene(Run):
         Raises:
             InputError: The arrays or `times` differ in length, or a time is not finite.
             InputTypeError: A leaf cannot be stored or split. After either, nothing was written.
+
+        Examples:
+            >>> with simlog.Scene.create("runs") as scene:
+            ...     scene.write_frames({"q": np.arange(6).reshape(3, 2)}, times=[0.0, 0.5, 1.0])
+            >>> scene.read(frame=2)
+            {'q': array([4, 5])}
         """
         with span("scene.write_frames", category="scene"):
             floats = many_seconds(times)
@@ -352,13 +454,28 @@ class Scene(Run):
 
     @uninterrupted
     def write_static(self, obj: Any) -> None:
-        """Store leaves, such as a mesh, once and exactly. They appear in every frame."""
+        """Store leaves that never change, such as a mesh, once and exactly. Every frame shows them.
+
+        Args:
+            obj: A struct, as for `write`.
+
+        Raises:
+            InputError: Frames have a leaf of the same name.
+        """
         with span("scene.write_static", category="scene"):
             self._recording().write(capture(obj), STATIC, None, exact=True)
 
     @uninterrupted
     def rewind(self, frame: int, *, summaries: Iterable[str | int] = ()) -> None:
-        """Keep the frames and checkpoints up to `frame` (-1: no frame), and some keys' steps."""
+        """Withdraw the frames and checkpoints after a frame. Only `compact` frees the frames' room.
+
+        Args:
+            frame: The last frame to keep, or -1 for none.
+            summaries: The keys of summaries whose steps are frame numbers, to rewind them too.
+
+        Raises:
+            SceneLockedError: The scene has another writer.
+        """
         if (frame := frame_number(frame)) < -1:
             raise InputError(f"rewind takes the last frame to keep, or -1 for none, not {frame}.")
         keys = self._summaries.existing(key_list(summaries))
@@ -417,8 +534,19 @@ class Scene(Run):
         Raises:
             MissingDataError: The scene has frames but no checkpoint.
             CorruptSceneError: Every checkpoint is damaged.
-            SimlogError: `state` does not fit the checkpoint. After any of these, nothing was
-                withdrawn.
+            IncompatibleStructs: `state` does not fit the checkpoint. After any of these, nothing
+                was withdrawn.
+
+        Examples:
+            >>> with simlog.Scene.open("runs/jet") as scene:
+            ...     for step in range(5):
+            ...         scene.write({"step": step})
+            ...         if step == 2:
+            ...             scene.checkpoint({"step": step})
+            ...     scene.resume({"step": 0})
+            {'step': 2}
+            >>> scene.frames
+            [0, 1, 2]
         """
         restarts = self._restarts()
         with span("scene.resume", category="scene"), restarts.recorder.held():
@@ -439,7 +567,7 @@ class Scene(Run):
 
     @property
     def checkpoints(self) -> builtins.list[Checkpoint]:
-        """Those that the scene has now, oldest first."""
+        """A `Checkpoint` for each that the scene has now, oldest first."""
         found, require = checkpoints_in(self._storage), self._identity.require
         require()
         return [
@@ -448,7 +576,11 @@ class Scene(Run):
 
     @uninterrupted
     def flush(self) -> None:
-        """Make the frames and summaries written so far survive a loss of power."""
+        """Make the frames and summaries written so far survive a loss of power.
+
+        Raises:
+            StorageError: The disk refused the sync, or a write in the background.
+        """
         with contextlib.ExitStack() as steps:  # One failure must not skip the other.
             steps.callback(self._summaries.flush)
             if self._recorder is not None:
@@ -467,7 +599,11 @@ class Scene(Run):
 
     @uninterrupted
     def remove(self) -> None:
-        """Delete the scene with all that is in it."""
+        """Delete the scene with all that is in it, your own files too.
+
+        Raises:
+            SceneLockedError: The scene has another writer.
+        """
         disk = disk_of(self._storage)
         check_removable(disk, self._identity.open(None).format)
         self._summaries.close()
@@ -492,33 +628,44 @@ class Scene(Run):
 
     @property
     def path(self) -> str:
+        """The scene's absolute path, or its URL."""
         return self._storage.path
 
     @property
     def compression(self) -> str:
+        """The codec setting of the next write: "fast", "small" or "none"."""
         return self._settings.get("compression", self._store.manifest.compression)
 
     @property
     def tolerance(self) -> Tolerance:
+        """The bound on the error of the next write, as `create` takes it. None if it is exact."""
         return self._settings.get("tolerance", tolerance_of(self._store.manifest))
 
     @property
     def keyframes(self) -> int:
-        """Each write may be predicted from up to this many, less one, before it."""
+        """One write in this many stands alone. With 1, none is predicted from another."""
         return int(self._settings.get("keyframes", coding_of(self._store.manifest).keyframes))
 
     # What describes the run.
 
     @property
     def properties(self) -> dict[str, Any]:
-        """A copy of what `description.json` holds now."""
+        """A dict of what describes the run: a copy of what `description.json` holds now."""
         found = read_properties(self._storage)
         self._identity.require()
         return found
 
     @uninterrupted
     def put_properties(self, update: Mapping[str, Any] | None = None, **more: Any) -> None:
-        """Add or replace properties, atomically. Any process may, while another writes frames."""
+        """Add or replace properties, atomically. Any process may, while another writes frames.
+
+        Args:
+            update: JSON data or NumPy values, by name.
+            **more: The same, as keywords.
+
+        Raises:
+            InputTypeError: JSON cannot hold a value.
+        """
         disk, changes = (
             disk_of(self._storage),
             checked_properties(update) | checked_properties(more),
@@ -540,7 +687,31 @@ class Scene(Run):
         pseudo: bool | None = None,
         mesh: Any = None,
     ) -> None:
-        """Say what a leaf's axes mean, for pictures and exports. What is not given is kept."""
+        """Say what a leaf's axes mean, for pictures, exports, statistics and symmetries.
+
+        It may come before the leaf's first write. What is not given stays as it was.
+
+        Args:
+            name: The leaf.
+            dims: A name for each axis, as a list or as text such as "yx" or "lat lon".
+            units: The units of the values.
+            bounds: The `(lower, upper)` of the axes in space, as a list or as a dict by name.
+            boundary: The boundary condition, such as "periodic".
+            components: Names for the entries of the component axis: directions, such as
+                `["y", "x"]`, or channels, such as `["prey", "predator"]`.
+            centering: "cell" if the values lie at the cells' centres, or "node".
+            pseudo: Whether a mirror flips the sign once more, as it does for vorticity.
+            mesh: The `Mesh` on which the values lie.
+
+        Raises:
+            InputError: A value cannot be used, or does not fit the leaf as it is stored.
+
+        Examples:
+            >>> scene = simlog.Scene.create("runs")
+            >>> scene.annotate("temperature", dims="yx", units="K")
+            >>> scene.annotations["temperature"]["dims"]
+            ['y', 'x']
+        """
         disk_of(self._storage)
         given = {"dims": dims, "units": units, "bounds": bounds, "boundary": boundary}
         given |= {"components": components, "centering": centering, "pseudo": pseudo, "mesh": mesh}
@@ -548,7 +719,18 @@ class Scene(Run):
         self._summaries.refresh()
 
     def subpath(self, name: PathLike, *, create: bool = False) -> str:
-        """The path of a file or folder of your own in the scene. `create` makes the folder."""
+        """Give the path of a file or folder of your own in the scene.
+
+        Args:
+            name: A relative path.
+            create: Make it as a folder.
+
+        Returns:
+            The whole path.
+
+        Raises:
+            InputError: `name` leaves the scene, or lies in `store`, which is simlog's.
+        """
         relative = inner_path(os.fspath(name), "subpath")
         if relative.partition("/")[0].casefold() == "store":
             raise InputError("The folder 'store' holds the scene's frames. Choose another name.")
@@ -561,7 +743,20 @@ class Scene(Run):
         return path
 
     def summaries(self, key: str | int) -> "SummaryWriter":
-        """The writer of the TensorBoard run in `summary/<key>`. It knows the annotated dims."""
+        """Give the writer of the TensorBoard run in `summary/<key>`.
+
+        Args:
+            key: The run's name, such as "sim" or "validation".
+
+        Returns:
+            A `SummaryWriter` that knows the scene's annotations, and closes with it.
+
+        Examples:
+            >>> with simlog.Scene.create("runs") as scene:
+            ...     scene.summaries("sim").scalar("energy", 1.5, step=0)
+            >>> simlog.EventReader(scene.subpath("summary/sim")).scalars("energy")[0].value
+            1.5
+        """
         disk_of(self._storage)
         return self._summaries.writer(key)
 

@@ -17,7 +17,15 @@ from simlog.session._timeline import Region, chrome_events, place
 
 
 class Cost(NamedTuple):
-    """All regions of one name and category. `own_seconds` leaves out the regions inside them."""
+    """All regions of a trace that have one name and category.
+
+    Attributes:
+        name: That of the span, callable or operation.
+        category: Such as "span", "callable" or "op".
+        calls: How many regions there were.
+        seconds: Their whole time.
+        own_seconds: The same, less the regions inside them.
+    """
 
     name: str
     category: str
@@ -27,7 +35,11 @@ class Cost(NamedTuple):
 
 
 class Profiler:
-    """What `session.profiler()` returns. After the block, `path` is the saved trace."""
+    """The trace of one `with session.profiler()` block.
+
+    Attributes:
+        path: The saved Chrome trace, once the block has ended. None without a scene or directory.
+    """
 
     def __init__(
         self, directory: str | os.PathLike[str] | None, require_place: Callable[[], object] = bool
@@ -64,7 +76,7 @@ class Profiler:
         self._add([Region(str(name), str(category), start, end, self._thread)])
 
     def costs(self) -> list[Cost]:
-        """Every entry, the one with the most time of its own first."""
+        """Give a `Cost` for each name, the one with the most time of its own first."""
         sums: dict[tuple[str, str], list[int]] = {}
         for item in place(self._regions):
             row = sums.setdefault((item.region.name, item.region.category), [0, 0, 0])
@@ -75,7 +87,11 @@ class Profiler:
         return sorted(costs, key=lambda cost: -cost.own_seconds)
 
     def table(self, limit: int = 10) -> str:
-        """The costliest entries, as text to print."""
+        """Give the costliest entries as text to print.
+
+        Args:
+            limit: The greatest number of rows.
+        """
         lines = [f"{'own ms':>10} {'total ms':>10} {'calls':>7}  {'category':<10} name"]
         lines += [
             f"{cost.own_seconds * 1e3:10.3f} {cost.seconds * 1e3:10.3f} {cost.calls:7}  "

@@ -17,9 +17,18 @@ if TYPE_CHECKING:
 
 
 class Session:
-    """Runs structs of callables, and keeps their summaries and traces in `scene`.
+    """Runs structs of callables, logs summaries of their results, and traces where time goes.
 
-    With `scene=None` it logs nothing.
+    Args:
+        scene: The scene that keeps the summaries and traces, or None to keep none.
+
+    Attributes:
+        scene: That scene.
+
+    Examples:
+        >>> with simlog.Session(None) as session:
+        ...     session.run({"area": lambda side: side**2, "unit": "m²"}, {"side": 3})
+        {'area': 9, 'unit': 'm²'}
     """
 
     def __init__(self, scene: "Scene | None") -> None:
@@ -41,11 +50,24 @@ class Session:
         merged_summary: Any = None,
         item_condition: ItemCondition = struct.ALL_ITEMS,
     ) -> Any:
-        """Evaluate `fetches` and return the results in the same structure.
+        """Evaluate a struct of fetches, and perhaps log a summary.
 
-        Each callable gets `feed_dict` as keyword arguments; other leaves pass through.
-        `merged_summary` is a struct of values, or a function of the results that returns one. It
-        is logged in the run `summary_key` at step `time`, by default the step after the last.
+        Args:
+            fetches: Any struct. Each callable in it is called, and other leaves pass through. A
+                `simlog.tf.Session` also evaluates graph tensors, variables and operations.
+            feed_dict: The keyword arguments for every callable, as a dict or a list of pairs. In a
+                `simlog.tf.Session`, a key may also be a tensor or a struct of them.
+            summary_key: The scene's TensorBoard run to log to.
+            time: The step to log at. By default, the one after that run's highest.
+            merged_summary: What to log: a struct of values, or a function of the results that
+                returns one.
+            item_condition: Which fields of dataclasses take part.
+
+        Returns:
+            The results, in the structure of `fetches`.
+
+        Raises:
+            InputError: There is a key without a summary, or the reverse, or the session is closed.
         """
         self._check_open()
         entry = self._runs.entry(summary_key, time, merged_summary)
@@ -53,9 +75,13 @@ class Session:
             return self._run(fetches, feed_dict, item_condition, merged_summary, entry)
 
     def profiler(self, *, directory: str | os.PathLike[str] | None = None) -> Profiler:
-        """A context manager that traces this thread's runs, spans, writes and batch loads.
+        """Trace this thread's runs, spans, writes and batch loads, for the length of a block.
 
-        It saves `trace_<n>.json` in `directory`, by default the scene's `profile`.
+        Args:
+            directory: Where to save `trace_<n>.json`. By default, the scene's `profile`.
+
+        Returns:
+            A `Profiler`, for one `with` statement.
         """
         self._check_open()
         if directory is None and self.scene is not None:

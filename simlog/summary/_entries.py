@@ -11,7 +11,13 @@ from simlog.errors import InputError
 
 
 class Scalar(NamedTuple):
-    """One point of a curve."""
+    """One point of a curve.
+
+    Attributes:
+        step: Where it was logged.
+        value: The number.
+        wall_time: When it was logged, in seconds since 1970.
+    """
 
     step: int
     value: float
@@ -19,7 +25,14 @@ class Scalar(NamedTuple):
 
 
 class Histogram(NamedTuple):
-    """`counts[i]` values lay between `edges[i]` and `edges[i + 1]`."""
+    """One step's distribution.
+
+    Attributes:
+        step: Where it was logged.
+        counts: `counts[i]` values lay between `edges[i]` and `edges[i + 1]`.
+        edges: The bins' limits.
+        wall_time: When it was logged, in seconds since 1970.
+    """
 
     step: int
     counts: NDArray[np.float64]
@@ -28,7 +41,13 @@ class Histogram(NamedTuple):
 
 
 class Text(NamedTuple):
-    """Markdown: a string, or for a table a list of them or a list of rows."""
+    """One step's Markdown.
+
+    Attributes:
+        step: Where it was logged.
+        value: A string, or for a table a list of them or a list of rows.
+        wall_time: When it was logged, in seconds since 1970.
+    """
 
     step: int
     value: Any
@@ -36,7 +55,13 @@ class Text(NamedTuple):
 
 
 class Tensor(NamedTuple):
-    """An array. Strings are bytes objects."""
+    """One step's array.
+
+    Attributes:
+        step: Where it was logged.
+        value: The array. Strings in it are bytes objects.
+        wall_time: When it was logged, in seconds since 1970.
+    """
 
     step: int
     value: NDArray[Any]
@@ -44,14 +69,20 @@ class Tensor(NamedTuple):
 
 
 class Image(NamedTuple):
-    """A PNG, JPEG or GIF file for each sample."""
+    """One step's pictures.
+
+    Attributes:
+        step: Where they were logged.
+        encoded: The bytes of a PNG, JPEG or GIF file for each sample.
+        wall_time: When they were logged, in seconds since 1970.
+    """
 
     step: int
     encoded: tuple[bytes, ...]
     wall_time: float
 
     def pixels(self, sample: int = 0) -> NDArray[np.uint8]:
-        """One sample as [H, W] or [H, W, C]; a GIF as [T, H, W, 3]."""
+        """Decode the picture with this index, to [H, W] or [H, W, C]; a GIF to [T, H, W, 3]."""
         from PIL import Image, ImageSequence
 
         with Image.open(io.BytesIO(self.encoded[sample]), formats=("PNG", "JPEG", "GIF")) as file:
@@ -62,7 +93,13 @@ class Image(NamedTuple):
 
 
 class Audio(NamedTuple):
-    """A WAV file for each clip."""
+    """One step's sounds.
+
+    Attributes:
+        step: Where they were logged.
+        encoded: The bytes of a WAV file for each clip.
+        wall_time: When they were logged, in seconds since 1970.
+    """
 
     step: int
     encoded: tuple[bytes, ...]
@@ -70,12 +107,16 @@ class Audio(NamedTuple):
 
     @property
     def sample_rate(self) -> int:
-        """Of the first clip, in hertz."""
+        """The first clip's rate, in hertz."""
         with wave.open(io.BytesIO(self.encoded[0])) as sound:
             return sound.getframerate()
 
     def samples(self, clip: int = 0) -> NDArray[np.int16]:
-        """One clip as [frames, channels]."""
+        """Decode the clip with this index, to int16 shaped [frames, channels].
+
+        Raises:
+            InputError: It is not 16-bit PCM.
+        """
         with wave.open(io.BytesIO(self.encoded[clip])) as sound:
             if sound.getsampwidth() != 2:
                 raise InputError("This clip is not 16-bit PCM. Decode `encoded` with another tool.")

@@ -15,10 +15,28 @@ from simlog.summary._writer import SummaryWriter
 
 
 class Monitor:
-    """Logs the named values of a dict, each as its declared kind, to the run `logdir/subdir`.
+    """Logs the named values of a dict to TensorBoard, each as the kind that it was declared as.
 
-    `purge_previous` first deletes that run's event files, and nothing else. `tensorboard` is a
-    server, not yet started, for all the runs in `logdir`.
+    Args:
+        scalars: The names to log as curves.
+        images: The names to log as images.
+        histograms: The names to log as histograms.
+        text: The names to log as text.
+        logdir: The folder of the runs.
+        subdir: This run's folder in `logdir`.
+        purge_previous: First delete this run's event files, and nothing else.
+
+    Attributes:
+        tensorboard: A `Tensorboard` for all the runs in `logdir`, not yet started.
+
+    Raises:
+        InputError: A name has two kinds, or `subdir` leaves `logdir`.
+
+    Examples:
+        >>> with simlog.Monitor(scalars=["loss"], logdir="runs", subdir="train") as monitor:
+        ...     monitor.write({"loss": 0.5, "not declared": 1}, step=0)
+        >>> simlog.EventReader("runs/train").tags()["scalars"]
+        ['loss']
     """
 
     def __init__(
@@ -53,7 +71,15 @@ class Monitor:
         self.tensorboard = Tensorboard(logdir)
 
     def write(self, values: Mapping[str, Any], step: int) -> None:
-        """Log every declared name, or on any error none. Other keys of `values` are not logged."""
+        """Log every declared name, or on any error none.
+
+        Args:
+            values: The values by name. Other keys are not logged.
+            step: The step to log at.
+
+        Raises:
+            MissingDataError: A declared name is missing.
+        """
         if not isinstance(values, Mapping):
             raise InputTypeError(f"write takes a dict of values, not {type(values).__name__}.")
         if missing := [name for name in self._forms if name not in values]:

@@ -101,12 +101,26 @@ def _decoding(method: _Method) -> _Method:
 
 
 class EventReader:
-    """Reads the run in `logdir`, or one event file, whoever wrote it. Nothing is sampled.
+    """Reads a TensorBoard run, whichever library wrote it. Nothing is sampled.
 
-    Entries come in the order of their steps. Where a tag's step was logged again, what that tag
-    held from that step on is hidden, unless `repeats` is "all": then the entries of one step come
-    as they were written. What was rewound is always hidden. Damage raises `CorruptSceneError`;
-    with `skip_damage` the sound events are read and `damage` lists the rest.
+    A tag's entries come as a list, in the order of their steps, without those that were rewound.
+    A tag that the run lacks raises `MissingDataError`.
+
+    Args:
+        logdir: The run's local folder, or one event file. A run that does not exist yet is empty.
+        skip_damage: Read the sound events of a damaged run, and list the rest in `damage`.
+        repeats: With "last", a step that is logged again hides what its tag held from that step
+            on. With "all", the entries of one step come as they were written.
+
+    Raises:
+        CorruptSceneError: A record is damaged, and `skip_damage` is not set.
+
+    Examples:
+        >>> with simlog.SummaryWriter("runs/train") as writer:
+        ...     for step in range(3):
+        ...         writer.scalar("loss", 0.5**step, step)
+        >>> [point.value for point in simlog.EventReader("runs/train").scalars("loss")]
+        [1.0, 0.5, 0.25]
     """
 
     def __init__(
@@ -149,7 +163,7 @@ class EventReader:
         self._report_damage()
 
     def tags(self) -> dict[str, list[str]]:
-        """The tags by kind. Each kind is the name of the method that reads them."""
+        """Give a dict of tag lists, whose keys are the names of the methods that read them."""
         found: dict[str, list[str]] = {kind: [] for kind in kinds.STEPPED}
         for kind, tag in self._index.series():
             if kind in found and len(self._index.rows((kind, tag))):
@@ -160,7 +174,7 @@ class EventReader:
         return {kind: sorted(tags) for kind, tags in found.items()}
 
     def scalars(self, tag: str) -> list[Scalar]:
-        """A curve's points, each with `step`, `value` and `wall_time`."""
+        """Give a `Scalar` for each point of a tag's curve."""
         rows = self._rows(kinds.SCALARS, tag)
         columns = zip(*(rows[name].tolist() for name in Scalar._fields), strict=True)
         # For a million points, the collector's passes over the new records take longer than reading
@@ -169,7 +183,14 @@ class EventReader:
             return list(map(tuple.__new__, itertools.repeat(Scalar), columns))
 
     def scalar_table(self, tags: Iterable[str] | None = None) -> dict[str, NDArray[Any]]:
-        """The columns tag, step, value and wall_time, as `pandas.DataFrame` takes them."""
+        """Give many curves as one table.
+
+        Args:
+            tags: The curves. By default, all.
+
+        Returns:
+            The columns "tag", "step", "value" and "wall_time", as `pandas.DataFrame` takes them.
+        """
         if tags is None:
             tags = self.tags()[kinds.SCALARS]
         names = [tags] if isinstance(tags, str) else list(tags)
@@ -180,24 +201,24 @@ class EventReader:
 
     @_decoding
     def histograms(self, tag: str) -> list[Histogram]:
-        """A tag's histograms, each with `counts` and `edges`."""
+        """Give a `Histogram` for each step of a tag."""
         entries = self._values(kinds.HISTOGRAMS, tag)
         return [Histogram(event.step, *_bins(value), event.wall_time) for event, value in entries]
 
     def images(self, tag: str) -> list[Image]:
-        """A tag's images, fields or videos, each with its `encoded` files and `pixels()`."""
+        """Give an `Image` for each step of a tag's images, fields or videos."""
         entries = self._values(kinds.IMAGES, tag)
         return [Image(event.step, _image_files(value), event.wall_time) for event, value in entries]
 
     @_decoding
     def audio(self, tag: str) -> list[Audio]:
-        """A tag's sounds, each with its `encoded` files, `sample_rate` and `samples()`."""
+        """Give an `Audio` for each step of a tag."""
         entries = self._values(kinds.AUDIO, tag)
         return [Audio(event.step, _audio_files(value), event.wall_time) for event, value in entries]
 
     @_decoding
     def text(self, tag: str) -> list[Text]:
-        """A tag's texts and tables."""
+        """Give a `Text` for each step of a tag."""
         return [
             Text(event.step, _texts(value), event.wall_time)
             for event, value in self._values(kinds.TEXT, tag)
@@ -205,7 +226,7 @@ class EventReader:
 
     @_decoding
     def points(self, tag: str) -> list[Tensor]:
-        """A tag's point clouds or mesh vertices as [N, 3], or [B, N, 3] for a batch of several."""
+        """Give a `Tensor` for each step of a point cloud or mesh: [N, 3], or a batch [B, N, 3]."""
         series = self._index.series()
         suffix = next((s for s in _VERTEX_SUFFIXES if (kinds.POINTS, tag + s) in series), "")
         return [
@@ -215,7 +236,7 @@ class EventReader:
 
     @_decoding
     def tensors(self, tag: str) -> list[Tensor]:
-        """The arrays under any tag that is stored as tensors, as all of `tf.summary`'s are."""
+        """Give a `Tensor` for each step of a tag stored as tensors, as all `tf.summary`'s are."""
         kind = next((kind for kind, name in self._index.series() if name == tag), kinds.TENSORS)
         if found := self._tensors(kind, tag):
             return found
@@ -223,13 +244,17 @@ class EventReader:
 
     @_decoding
     def hparams(self) -> dict[str, bool | float | str]:
-        """The settings that were logged last. Empty if there are none."""
+        """Give the settings that were logged last, as a flat dict. It is empty without any."""
         event = self._last(kinds.HPARAMS, kinds.HPARAMS_TAG)
         return {} if event is None else hparams_in(_value_of(event, kinds.HPARAMS_TAG))
 
     @_decoding
     def graph(self) -> GraphDef:
-        """The last graph, or else the one in the meta graph."""
+        """Give the last GraphDef message, or else the one in the meta graph.
+
+        Raises:
+            MissingDataError: The run has neither.
+        """
         if event := self._last(kinds.GRAPH, kinds.GRAPH_TAG):
             return GraphDef.FromString(event.graph_def)
         if self._last(kinds.META_GRAPH, kinds.META_GRAPH_TAG):
@@ -238,14 +263,18 @@ class EventReader:
 
     @_decoding
     def meta_graph(self) -> MetaGraphDef:
-        """The last meta graph."""
+        """Give the last MetaGraphDef message.
+
+        Raises:
+            MissingDataError: The run has none.
+        """
         if event := self._last(kinds.META_GRAPH, kinds.META_GRAPH_TAG):
             return MetaGraphDef.FromString(event.meta_graph_def)
         raise MissingDataError(f"{self._logdir} has no meta graph. Log one with add_meta_graph.")
 
     @_decoding
     def run_metadata(self, tag: str) -> RunMetadata:
-        """The run metadata with the highest step under `tag`."""
+        """Give the RunMetadata message with the highest step under a tag."""
         event = self._index.event(self._rows(kinds.RUN_METADATA, tag)[-1])
         if event.HasField("summary"):
             return RunMetadata.FromString(_value_of(event, tag).tensor.string_val[0])

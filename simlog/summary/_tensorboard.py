@@ -62,10 +62,18 @@ def _text_of(log: IO[bytes]) -> str:
 
 
 class Tensorboard:
-    """A TensorBoard server on loopback for the runs in `logdir`, with nothing sampled away.
+    """A TensorBoard server on 127.0.0.1, with nothing sampled away. It ends with this process.
 
-    If `port` is busy, or 0, a free one is used. `reload` is the seconds between looks at the files.
-    `load_fast=False` picks TensorBoard's Python loader. The server ends with this process.
+    A `with` block starts and stops it. It needs the `tensorboard` extra.
+
+    Args:
+        logdir: The local folder that holds the runs, at any depth.
+        port: If it is busy, or 0, a free one is used.
+        reload: The seconds between looks at the files. With 0 they are read once.
+        load_fast: False picks TensorBoard's Python loader.
+
+    Attributes:
+        logdir: The folder that is served.
     """
 
     def __init__(
@@ -94,7 +102,18 @@ class Tensorboard:
         return self._url if self._process and self._process.poll() is None else None
 
     def start(self, *, timeout: float = 120) -> str:
-        """Start the server unless it runs, wait until it answers, and return its URL."""
+        """Start the server unless it runs, and wait until it answers.
+
+        Args:
+            timeout: The most seconds to wait.
+
+        Returns:
+            Its URL.
+
+        Raises:
+            MissingExtraError: TensorBoard is not installed.
+            SimlogError: It did not come up. The message has what it printed.
+        """
         if url := self.url:
             return url
         import_extra("tensorboard", "tensorboard")

@@ -36,11 +36,22 @@ Annotations = Mapping[str, Mapping[str, Any]]  # by leaf name
 
 
 class SummaryWriter:
-    """Writes one TensorBoard run, into a new event file in `logdir`.
+    """Writes one TensorBoard run. It needs neither TensorFlow nor TensorBoard.
 
-    An event is with the operating system when its call returns. Threads may share a writer, and a
-    forked or unpickled one writes a file of its own. The first `description` (Markdown) and
-    `display_name` that a tag gets are the ones that TensorBoard shows.
+    An event survives a kill once its call has returned. A wrong shape or type raises `InputError`
+    or `InputTypeError` and logs nothing, as does a second kind of summary under one tag. A full
+    disk raises `StorageError`. Threads may share a writer, and a forked or unpickled one writes a
+    file of its own.
+
+    Args:
+        logdir: The run's local folder. If it holds a run already, that is continued.
+
+    Examples:
+        >>> with simlog.SummaryWriter("runs/wave") as writer:
+        ...     writer.scalar("energy", 0.5, step=0)
+        ...     writer.field("height", np.eye(32), step=0)
+        >>> simlog.EventReader("runs/wave").tags()["images"]
+        ['height']
     """
 
     _new_run = Run
@@ -71,7 +82,15 @@ class SummaryWriter:
     def scalar(
         self, tag: str, value: Any, step: int, *, description: str = "", display_name: str = ""
     ) -> None:
-        """Log a number or a one-element array, as float32."""
+        """Log a point of a curve.
+
+        Args:
+            tag: Its name in TensorBoard.
+            value: A number or a one-element array. It is stored as float32.
+            step: The step to log at.
+            description: Markdown about the tag. TensorBoard shows the tag's first.
+            display_name: A title for the tag, likewise.
+        """
         tag = tag if type(tag) is str and tag in self._run.kinds else as_tag(tag)
         number = value if isinstance(value, float) else _values.as_number(tag, value)
         plain = isinstance(number, float) and abs(number) <= _values.FLOAT32_MAX
@@ -94,7 +113,16 @@ class SummaryWriter:
         description: str = "",
         display_name: str = "",
     ) -> None:
-        """Log the distribution of the finite values. `bins` is a count, or the edges."""
+        """Log the distribution of an array's finite values.
+
+        Args:
+            tag: Its name in TensorBoard.
+            values: Any array of numbers.
+            step: The step to log at.
+            bins: The number of equal bins, or their edges.
+            description: Markdown about the tag. TensorBoard shows the tag's first.
+            display_name: A title for the tag, likewise.
+        """
         summary = histogram(as_tag(tag), values, bins, self._warn)
         self._write(summary, step, description, display_name)
 
@@ -109,7 +137,16 @@ class SummaryWriter:
         description: str = "",
         display_name: str = "",
     ) -> None:
-        """Log Markdown, or a 1-D or 2-D table of it. `literal` shows it exactly as given."""
+        """Log Markdown.
+
+        Args:
+            tag: Its name in TensorBoard.
+            text: A string or bytes, or a 1-D or 2-D table of them.
+            step: The step to log at.
+            literal: Show it exactly as given, and not as Markdown.
+            description: Markdown about the tag. TensorBoard shows the tag's first.
+            display_name: A title for the tag, likewise.
+        """
         self._write(_values.text(as_tag(tag), text, literal), step, description, display_name)
 
     @handlers_wait
@@ -123,9 +160,16 @@ class SummaryWriter:
         description: str = "",
         display_name: str = "",
     ) -> None:
-        """Log [H, W], [H, W, C] or [N, H, W, C] pixels, or the bytes of image files.
+        """Log pixels. For physical values, use `field`.
 
-        Floats are in 0..1 and integers in 0..255. `layout` names other axis orders, such as "CHW".
+        Args:
+            tag: Its name in TensorBoard.
+            image: [H, W], [H, W, C] or [N, H, W, C], as floats in 0..1 or integers in 0..255. Or
+                the bytes of PNG, JPEG or GIF files.
+            step: The step to log at.
+            layout: Another order of the axes, such as "CHW".
+            description: Markdown about the tag. TensorBoard shows the tag's first.
+            display_name: A title for the tag, likewise.
         """
         summary = _media.image(as_tag(tag), image, self._warn, layout)
         self._write(summary, step, description, display_name)
@@ -134,7 +178,15 @@ class SummaryWriter:
     def figure(
         self, tag: str, figure: Any, step: int, *, description: str = "", display_name: str = ""
     ) -> None:
-        """Log a Matplotlib figure, or a list of them, as an image. The figure stays open."""
+        """Log a Matplotlib figure as an image, at its own resolution.
+
+        Args:
+            tag: Its name in TensorBoard.
+            figure: The figure, or a list of them. It stays open.
+            step: The step to log at.
+            description: Markdown about the tag. TensorBoard shows the tag's first.
+            display_name: A title for the tag, likewise.
+        """
         self._write(_media.figure(as_tag(tag), figure), step, description, display_name)
 
     @handlers_wait
@@ -148,7 +200,16 @@ class SummaryWriter:
         description: str = "",
         display_name: str = "",
     ) -> None:
-        """Log [frames] or [frames, 1|2] samples, in -1..1 or as int16."""
+        """Log a sound.
+
+        Args:
+            tag: Its name in TensorBoard.
+            audio: [frames] or [frames, 1 or 2] samples, in -1..1 or as int16.
+            step: The step to log at.
+            sample_rate: In hertz.
+            description: Markdown about the tag. TensorBoard shows the tag's first.
+            display_name: A title for the tag, likewise.
+        """
         summary = _media.audio(as_tag(tag), audio, sample_rate, self._warn)
         self._write(summary, step, description, display_name)
 
@@ -165,11 +226,18 @@ class SummaryWriter:
         description: str = "",
         display_name: str = "",
     ) -> None:
-        """Draw a physical field in colour, with its scale, x to the right and y up.
+        """Draw a physical field in colour, beside its scale, with x to the right and y up.
 
-        `dims` names the axes, as in ("x", "y", "vector"). Without it they are [z,] y, x, and a
-        further last axis of up to 3 holds components. `limits` fixes the range, which otherwise
-        follows the values steadily. `colormap` is a Matplotlib name.
+        Args:
+            tag: Its name in TensorBoard.
+            array: The values, with one to three axes in space. Vectors show their magnitude.
+            step: The step to log at.
+            dims: The axes' names, such as `("x", "y", "vector")`. Without them the axes are
+                [z,] y, x, and a further last one of up to 3 holds components.
+            colormap: One of Matplotlib's names. By default it suits the values' signs.
+            limits: The two ends of the scale, which otherwise follow the values steadily.
+            description: Markdown about the tag. TensorBoard shows the tag's first.
+            display_name: A title for the tag, likewise.
         """
         tag = as_tag(tag)
         fields = as_fields(tag, array, dims, self._annotations)
@@ -187,7 +255,16 @@ class SummaryWriter:
         description: str = "",
         display_name: str = "",
     ) -> None:
-        """Log [N, 2|3] positions for the mesh dashboard. `colors` is one RGB colour, or [N, 3]."""
+        """Log a point cloud, for the mesh dashboard.
+
+        Args:
+            tag: Its name in TensorBoard.
+            positions: [N, 2] or [N, 3].
+            step: The step to log at.
+            colors: One RGB colour, or [N, 3].
+            description: Markdown about the tag. TensorBoard shows the tag's first.
+            display_name: A title for the tag, likewise.
+        """
         summary = _values.points(as_tag(tag), positions, self._warn, colors)
         self._write(summary, step, description, display_name)
 
@@ -203,30 +280,61 @@ class SummaryWriter:
         description: str = "",
         display_name: str = "",
     ) -> None:
-        """Log [T, H, W] or [T, H, W, C] pixels as an animated GIF, in the images dashboard."""
+        """Log a clip as an animated GIF, in the images dashboard.
+
+        Args:
+            tag: Its name in TensorBoard.
+            frames: [T, H, W] or [T, H, W, C] pixels, in the ranges that `image` takes.
+            step: The step to log at.
+            fps: Frames a second.
+            layout: Another order of the axes, such as "TCHW".
+            description: Markdown about the tag. TensorBoard shows the tag's first.
+            display_name: A title for the tag, likewise.
+        """
         summary = _media.video(as_tag(tag), frames, self._warn, fps, layout)
         self._write(summary, step, description, display_name)
 
     @handlers_wait
     def hparams(self, values: Mapping[str, Any]) -> None:
-        """Log the run's settings. Nested dicts get dotted names, and lists become JSON."""
+        """Log the run's settings, for the HPARAMS tab. TensorBoard shows a run's first call.
+
+        Args:
+            values: The settings by name. Nested dicts get dotted names, and lists become JSON.
+        """
         self._write(_values.hparams_summary(values), 0)
 
     @handlers_wait
     def log(
         self, obj: Any, step: int, *, prefix: str = "", dims: Mapping[str, Dims] | None = None
     ) -> None:
-        """Log each leaf of a struct, in the form that suits it, under its path joined by "/".
+        """Log each leaf of a struct in the form that suits it, under its path joined by "/".
 
-        `prefix` goes before every tag. `dims` names the axes of fields, by path. The leaves form
-        one event, so an error in any of them logs nothing.
+        The leaves form one event, so an error in any of them logs nothing.
+
+        Args:
+            obj: Any struct. Numbers become curves, grids fields, and long vectors histograms.
+            step: The step to log at.
+            prefix: Goes before every tag.
+            dims: The axes' names for fields, by path.
+
+        Examples:
+            >>> with simlog.SummaryWriter("runs/sim") as writer:
+            ...     writer.log({"fluid": {"density": np.eye(16), "mass": 16.0}}, step=0)
+            >>> tags = simlog.EventReader("runs/sim").tags()
+            >>> tags["scalars"], tags["images"]
+            (['fluid/mass'], ['fluid/density'])
         """
         found = leaves(obj, prefix, dims or {}, self._annotations, self._warn)
         self._write_leaves([fitted(leaf, self._run.kinds.get(leaf.tag)) for leaf in found], step)
 
     @handlers_wait
     def add_summary(self, summary: Any, step: int) -> None:
-        """Log a Summary message from any library, or its bytes."""
+        """Log a summary that another library has built.
+
+        Args:
+            summary: A Summary message, or its bytes.
+            step: The step to log at.
+        """
         summary = as_message(summary, Summary)
         self._add(Event(step=as_step(step), summary=summary))
 
@@ -257,7 +365,13 @@ class SummaryWriter:
 
     @handlers_wait
     def add_run_metadata(self, metadata: Any, tag: str, step: int | None = None) -> None:
-        """Log a RunMetadata message or its bytes. TensorBoard shows the last one for each tag."""
+        """Log the trace of a graph's run. TensorBoard shows the last one for each tag.
+
+        Args:
+            metadata: A RunMetadata message, or its bytes.
+            tag: Its name in the Graphs dashboard.
+            step: By default, 0.
+        """
         event = Event(step=0 if step is None else as_step(step))
         event.tagged_run_metadata.tag = as_tag(tag)
         event.tagged_run_metadata.run_metadata = as_message(
@@ -266,7 +380,11 @@ class SummaryWriter:
         self._add(event)
 
     def rewind(self, step: int) -> None:
-        """Withdraw the steps after `step` (-1: all) from the run. Graph and hparams stay."""
+        """Withdraw the later steps of every tag. The graph and the hyperparameters stay.
+
+        Args:
+            step: The last step to keep, or -1 for none.
+        """
         step = as_step(step)
         if step < -1:
             raise InputError(f"Cannot rewind to step {step}. Give the last step to keep, or -1.")

@@ -21,10 +21,19 @@ def dataset(
     epoch: int = 0,
     **options: Any,
 ) -> Any:
-    """The batches of `reader.all_batches`, which takes the same options, with static shapes.
+    """Give a reader's batches as a `tf.data.Dataset` with static shapes, as Keras takes it.
 
-    The first pass over the dataset is `epoch`, and each later one the next. In the elements, a
-    list of `fields` becomes a tuple, and a dataclass a dict of its variables.
+    Args:
+        reader: A `BatchReader`.
+        batch_size: The examples in a batch.
+        last: As for `reader.all_batches`. With "skip" or "wrap", the batch axis is static too.
+        loop: Go on for ever.
+        epoch: That of the first pass over the dataset. Each later pass is the next epoch.
+        **options: The others of `reader.all_batches`.
+
+    Returns:
+        The dataset. Its elements have the structure of the reader's fields, with tuples for lists,
+        and for a dataclass a dict of its variables.
     """
     check_reader(reader)
     options.update(last=last, loop=loop)

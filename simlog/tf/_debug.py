@@ -10,6 +10,15 @@ from simlog.tf._library import v1
 
 
 class GatedTensor(NamedTuple):
+    """A tensor under a gated debug watch.
+
+    Attributes:
+        node_name: The node that gives it.
+        op_type: That node's operation.
+        output_slot: Which of its outputs it is.
+        debug_op: The operation that watches it.
+    """
+
     node_name: str
     op_type: str
     output_slot: int
@@ -17,7 +26,14 @@ class GatedTensor(NamedTuple):
 
 
 class DebugGraph:
-    """A partition graph: what one device ran, after optimisation and with the debug nodes."""
+    """A partition graph: what one device ran, after optimisation and with the debug nodes.
+
+    Args:
+        graph_def: A GraphDef, as in `RunMetadata.partition_graphs`.
+
+    Attributes:
+        graph_def: That message.
+    """
 
     def __init__(self, graph_def: Any) -> None:
         if not isinstance(graph_def, v1.GraphDef):
@@ -28,7 +44,14 @@ class DebugGraph:
         self.graph_def = graph_def
 
     def gated_tensors(self, debug_op: str | None = None) -> list[GatedTensor]:
-        """One entry for each gated debug node, in graph order; with `debug_op`, of that op only."""
+        """List the tensors under gated watches.
+
+        Args:
+            debug_op: Only those that this operation watches.
+
+        Returns:
+            A `GatedTensor` for each gated debug node, in the graph's order.
+        """
         op_types = {node.name: node.op for node in self.graph_def.node}
         gated = []
         for node in self.graph_def.node:
@@ -40,7 +63,13 @@ class DebugGraph:
 
 
 class WatchedRun(NamedTuple):
-    """The results of the fetches, the watched tensors' values, and each device's graph."""
+    """What `Session.watch` gives.
+
+    Attributes:
+        results: Those of the fetches.
+        values: Those of the watched tensors, in their structure.
+        graphs: A `DebugGraph` for each device.
+    """
 
     results: Any
     values: Any

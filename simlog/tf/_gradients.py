@@ -11,11 +11,28 @@ from simlog.tf._matching import matches
 
 @tf.autograph.experimental.do_not_convert
 def gradients(y: Any, xs: Any, grad_y: Any = None, *, unconnected: str = "zero") -> Any:
-    """The gradient of the sum of all of `y`, weighted by `grad_y`, as a struct like `xs`.
+    """Differentiate the sum of all of `y`, in a graph or a `tf.function`.
 
-    `grad_y` is a struct like `y` or one value for all leaves; None means ones. It is cast and
-    broadcast to match. An input that `y` does not depend on, or that holds integers, gives zeros,
-    or None with `unconnected="none"`. A leaf of `xs` that is no tensor gives None.
+    Args:
+        y: A struct of graph tensors.
+        xs: A struct of the tensors and variables to differentiate by.
+        grad_y: Weights for `y`: a struct like it, or one value. They are cast and broadcast.
+        unconnected: What an input gives if `y` does not depend on it, or it holds integers:
+            zeros with "zero", and None with "none".
+
+    Returns:
+        A struct like `xs` of dense tensors, with None for a leaf that is no tensor.
+
+    Raises:
+        InputTypeError: `y` has no graph tensor, or `xs` has an eager one.
+        InputError: `grad_y` does not fit `y`.
+
+    Examples:
+        >>> import tensorflow as tf
+        >>> with tf.Graph().as_default(), simlog.tf.Session(None) as session:
+        ...     xs = {"x": tf.constant([3.0])}
+        ...     session.run(simlog.tf.gradients(xs["x"] ** 2, xs))
+        {'x': array([6.], dtype=float32)}
     """
     if unconnected not in ("zero", "none"):
         raise InputError(f"unconnected must be 'zero' or 'none', not {unconnected!r}.")

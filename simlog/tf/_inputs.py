@@ -29,19 +29,36 @@ layouts: weakref.WeakKeyDictionary[Any, dict[str, Layout]] = weakref.WeakKeyDict
 
 
 def placeholder(shape: Any, dtype: Any = None) -> Any:
-    """A struct like `shape` of placeholders, each named by its leaf's path.
+    """Make a struct of placeholders, each named by its leaf's path.
 
-    `dtype` is one type, float32 by default, or a struct of them.
+    Args:
+        shape: A struct of shapes, in which None is a size that is not known.
+        dtype: One type, float32 by default, or a struct of them.
+
+    Returns:
+        A struct like `shape`.
+
+    Raises:
+        InputError: No graph is being built.
     """
     _require_graph("placeholder")
     return _placeholders(_specs(shape, dtype, frames=None))
 
 
 def dataset_handle(shape: Any, dtype: Any, frames: int | None = None) -> tuple[Any, Any]:
-    """A struct like `shape` of input tensors, and the string placeholder that picks their dataset.
+    """Make a struct of input tensors whose dataset is picked by a feed.
 
-    Shapes start with the batch axis. With `frames=n` the dataset's arrays are (batch, n, ...), and
-    the inputs are a list of n structs.
+    Args:
+        shape: A struct of shapes that start with the batch axis.
+        dtype: One type, or a struct of them.
+        frames: The length of a window. The dataset's arrays are then (batch, frames, ...).
+
+    Returns:
+        The inputs, and the string placeholder to which `Session.reader_handle` is fed. The inputs
+        are a struct like `shape`, or with `frames` a list of that many.
+
+    Raises:
+        InputError: No graph is being built.
     """
     _require_graph("dataset_handle")
     return _from_handle(_specs(shape, dtype, frames), frames)
@@ -50,11 +67,20 @@ def dataset_handle(shape: Any, dtype: Any, frames: int | None = None) -> tuple[A
 def build_graph_input(
     obj: Any, input_type: str = "placeholder", frames: int | None = None
 ) -> tuple[Any, Any]:
-    """Inputs for batches of states like `obj`, and what it takes to feed them.
+    """Make graph inputs for batches of a recorded state.
 
-    `obj` is one frame as it was recorded; each input gains a batch axis. The second result is the
-    struct of leaf names for "placeholder". For "dataset_handle" it is a dict of `names`,
-    `iterator_handle`, and the `shapes`, `dtypes` and `frames` that `dataset_handle` would take.
+    Args:
+        obj: One frame, as it was recorded. Each input gains a batch axis.
+        input_type: "placeholder" or "dataset_handle".
+        frames: The length of a window. The inputs are then a list of that many structs.
+
+    Returns:
+        The inputs, and what it takes to feed them. For "placeholder" that is the struct of leaf
+        names. For "dataset_handle" it is a dict of `names`, `iterator_handle`, and the `shapes`,
+        `dtypes` and `frames` that `dataset_handle` would take.
+
+    Raises:
+        InputError: No graph is being built.
     """
     if input_type not in ("placeholder", "dataset_handle"):
         raise InputError(

@@ -25,10 +25,26 @@ if TYPE_CHECKING:
 
 
 class Session(session.Session):
-    """Runs structs of graph tensors, on the user's v1 `session` or on one of its own.
+    """A `simlog.Session` that also runs the tensors, variables and operations of a graph.
 
-    Its own is for `graph`; without that, for the graph of the enclosing `as_default()` block, or
-    else of the first tensors fetched.
+    Args:
+        scene: The scene that keeps summaries, traces and variables, or None.
+        session: Your `tf.compat.v1.Session`, which is left open. By default one is made.
+        graph: The graph for that one. By default, that of the enclosing `as_default()` block, or
+            else of the first tensors fetched.
+
+    Attributes:
+        scene: That scene.
+
+    Raises:
+        InputError: `session` runs another graph than `graph`.
+
+    Examples:
+        >>> import tensorflow as tf
+        >>> with tf.Graph().as_default(), simlog.tf.Session(None) as session:
+        ...     inputs = simlog.tf.placeholder({"mass": (None,)})
+        ...     session.run({"weight": 10 * inputs["mass"]}, [(inputs, {"mass": [2.0]})])
+        {'weight': array([20.], dtype=float32)}
     """
 
     def __init__(self, scene: "Scene | None", session: Any = None, *, graph: Any = None) -> None:
@@ -62,13 +78,31 @@ class Session(session.Session):
             self._raw().run([variable.initializer for variable in variables] + tables)
 
     def save(self, directory: str | os.PathLike[str] | None = None) -> str:
-        """Save the variables in `directory`, by default the scene's `checkpoint`, and return it."""
+        """Save the graph's variables. The previous save goes only once the new one is whole.
+
+        Args:
+            directory: By default, the scene's `checkpoint`.
+
+        Returns:
+            The directory's absolute path.
+
+        Raises:
+            InputError: The graph has no variables, or there is neither a scene nor a directory.
+        """
         path = self._checkpoint_path(directory)
         self._saved().save(path)
         return path
 
     def restore(self, directory: str | os.PathLike[str] | None = None) -> None:
-        """Load the variables that were last saved in `directory`, or a checkpoint by its prefix."""
+        """Load saved variables, after checking their names and shapes.
+
+        Args:
+            directory: That of `save`, or a checkpoint's prefix. By default, the scene's own.
+
+        Raises:
+            MissingDataError: There is no checkpoint, or it lacks a variable.
+            InputError: A variable has another shape there.
+        """
         self._saved().restore(self._checkpoint_path(directory))
 
     def reader_handle(
@@ -80,10 +114,17 @@ class Session(session.Session):
         loop: bool = True,
         **options: Any,
     ) -> bytes:
-        """The value that, fed to a dataset handle, gives each run the reader's next batch.
+        """Connect a reader to the inputs from `dataset_handle` or `build_graph_input`.
 
-        `iterator_handle` picks the placeholder if the graph has several. `loop` and the other
-        options go to `reader.all_batches`.
+        Args:
+            reader: A `BatchReader` whose fields have the inputs' keys.
+            batch_size: The examples in a batch.
+            iterator_handle: The handle's placeholder, if the graph has several.
+            loop: With False, the run after the last batch raises `tf.errors.OutOfRangeError`.
+            **options: For `reader.all_batches`.
+
+        Returns:
+            The value to feed to that placeholder. Each run then takes the next batch.
         """
         options["loop"] = loop
         handle = ReaderHandle(self._raw(), iterator_handle, reader, batch_size, options)
@@ -100,9 +141,18 @@ class Session(session.Session):
         gated: bool = False,
         url: str | None = None,
     ) -> WatchedRun:
-        """Run `fetches` with debug watches on a struct of `tensors`.
+        """Run with TensorFlow's debug operations on some tensors.
 
-        TensorFlow's dump files go to `url`, a `file://` directory; without it they are discarded.
+        Args:
+            fetches: As for `run`.
+            feed_dict: As for `run`.
+            tensors: A struct of the tensors to watch. They are always evaluated.
+            debug_ops: One debug operation, such as "DebugNanCount", or several.
+            gated: Whether to gate them, so that `DebugGraph.gated_tensors` lists them.
+            url: A `file://` directory for the dump files, which are otherwise discarded.
+
+        Returns:
+            A `WatchedRun`.
         """
         wanted = GraphFetches(fetches, struct.ALL_ITEMS)
         watched = GraphFetches(tensors, struct.ALL_ITEMS)

@@ -38,32 +38,54 @@ _JSON_KEYS += ["largest_by_leaf", "growth", "properties"]
 
 @dataclass
 class Difference:
-    """How one leaf differs in one frame."""
+    """How one leaf differs in one frame.
 
-    frame: int | None  # None for a static leaf
-    leaf: str | None  # None for the frame's time
-    differs: bool  # by more than the tolerances allow
-    what: str  # in words, if it does
-    # Known for numbers only. Infinite where a value is finite on one side alone.
-    largest: float | None  # of |a - b|
-    relative: float | None  # |a - b| / |b| in the L2 norm
+    Attributes:
+        frame: Its number, or None for a static leaf.
+        leaf: Its name, or None for the frame's time.
+        differs: Whether it is by more than the tolerances allow.
+        what: If so, the difference in words.
+        largest: The greatest `|a - b|`. It is infinite where a value is finite on one side alone,
+            and None if the leaf holds no numbers.
+        relative: `|a - b| / |b|` in the L2 norm, likewise.
+    """
+
+    frame: int | None
+    leaf: str | None
+    differs: bool
+    what: str
+    largest: float | None
+    relative: float | None
 
 
 @dataclass(repr=False)
 class Comparison(Report):
-    """What `diff` finds."""
+    """What `diff` finds. It prints as `simlog diff` does.
+
+    Attributes:
+        a: The first scene's path.
+        b: The second's.
+        frames: How many were compared.
+        only_in_a: The frames that `b` lacks.
+        only_in_b: The frames that `a` lacks.
+        first_frame: The first that differs or that one scene lacks, or None. A static leaf is part
+            of every frame.
+        first_by_leaf: Each leaf's first `Difference` beyond the tolerances, the earliest first.
+        largest_by_leaf: Each leaf's largest.
+        growth: The worst leaf of each frame in which any value is not the same.
+        properties: Those that differ, with their values under "a" and "b".
+    """
 
     a: str
     b: str
-    frames: int  # how many were compared
+    frames: int
     only_in_a: list[int]
     only_in_b: list[int]
-    # The first that differs or that one scene lacks. A static leaf is part of every frame.
     first_frame: int | None
-    first_by_leaf: list[Difference]  # beyond the tolerances, the earliest first
+    first_by_leaf: list[Difference]
     largest_by_leaf: list[Difference]
-    growth: list[Difference]  # the worst leaf of each frame in which any value is not the same
-    properties: dict[str, dict[str, Any]]  # those that differ, with values under "a" and "b"
+    growth: list[Difference]
+    properties: dict[str, dict[str, Any]]
 
     @property
     def equal(self) -> bool:
@@ -100,8 +122,10 @@ def diff(
     Two values agree if `|a - b| <= atol + rtol * |b|`, or if both are NaN.
 
     Args:
-        a, b: Scenes, members of datasets, or the paths or URLs of scenes or other programs' files.
-        atol, rtol: The absolute tolerance, and that relative to the value in `b`.
+        a: A scene, a member of a dataset, or the path or URL of a scene or another program's file.
+        b: The reference, likewise.
+        atol: The absolute tolerance.
+        rtol: The tolerance relative to the value in `b`.
         by: How frames are matched. "frame" matches them by number. "time" compares the times that
             both scenes have, to within rounding, and the result counts frames as `a` does.
         fields: Compare only these leaves or subtrees, and not the frames' times.
@@ -109,8 +133,11 @@ def diff(
         frames: Frame numbers, or a slice of the list of frames.
         common: Ignore the frames that only one scene has. By time, those between the other's frames
             are always ignored, and only those before its first or after its last count.
-        layout, time_axis, scene_axis, static, decode: For other programs' files, as
-            `Dataset.open` takes them.
+        layout: For other programs' files, which are read in place as by `Dataset.open`.
+        time_axis: Likewise.
+        scene_axis: Likewise.
+        static: Likewise.
+        decode: Likewise.
         storage_options: For a URL, as fsspec takes them. A `Scene` keeps its own.
         progress: Draw a bar on stderr while the work lasts.
 
@@ -123,8 +150,13 @@ def diff(
         CorruptSceneError: A frame is damaged.
         InputError: An option has a value that cannot be used.
 
-    Example:
-        assert (found := simlog.diff(run, "reference/sim_000000", atol=1e-6)).equal, found
+    Examples:
+        >>> for name, last in (("new", 3.5), ("reference", 3.0)):
+        ...     with simlog.Scene.open(name) as scene:
+        ...         scene.write_frames({"u": np.array([1.0, 2.0, last])})
+        >>> found = simlog.diff("new", "reference", atol=1e-6)
+        >>> found.equal, found.first_frame, found.first.largest
+        (False, 2, 0.5)
     """
     limits = Limits(_tolerance("atol", atol), _tolerance("rtol", rtol))
     reading = {"layout": layout, "time_axis": time_axis, "scene_axis": scene_axis}

@@ -31,14 +31,28 @@ _PROPERTY_COLUMNS = 6
 
 @dataclass
 class LeafInfo:
-    """One leaf over all frames. If it is `estimated`, shapes and sizes come from a sample."""
+    """One leaf, over all frames.
+
+    Attributes:
+        dtype: Its type's name, or several joined by "or".
+        shape: With None for a length that changes. None if the number of axes does.
+        min_shape: The least length along each axis, or None likewise.
+        max_shape: The greatest.
+        static: Whether `write_static` stored it.
+        frames: How many have it.
+        stored_bytes: Its size on the disk.
+        decoded_bytes: Its size in memory.
+        codecs: The names of those that it is stored with.
+        lossy: Whether it was stored within a tolerance, and not exactly.
+        estimated: Whether shapes and sizes come from a sample of the frames.
+    """
 
     dtype: str
-    shape: tuple[int | None, ...] | None  # None for a length that changes, or for no one shape
+    shape: tuple[int | None, ...] | None
     min_shape: tuple[int, ...] | None
     max_shape: tuple[int, ...] | None
     static: bool
-    frames: int  # how many have it
+    frames: int
     stored_bytes: int
     decoded_bytes: int
     codecs: list[str]
@@ -48,14 +62,34 @@ class LeafInfo:
 
 @dataclass(kw_only=True)
 class ListedScene:
-    """A scene in a directory. What `damage` hides is empty, or None."""
+    """A scene in a directory. What damage hides is empty, or None.
+
+    Attributes:
+        path: The scene.
+        format: As `Scene.format`.
+        compression: As `Scene.compression`.
+        tolerance: As `Scene.tolerance`.
+        keyframes: As `Scene.keyframes`.
+        bytes: The size of all its files.
+        frames: How many it has.
+        first_frame: The lowest frame number.
+        last_frame: The highest.
+        first_time: The first time that a frame has.
+        last_time: The last.
+        properties: As `Scene.properties`.
+        summaries: The keys of its TensorBoard runs.
+        leaves: The leaves' names.
+        checkpoints: The `.frame` of each, oldest first.
+        writing: Whether a writer is alive. None where locks cannot tell, as at a URL.
+        damage: What was met on the way, in words. `verify` finds all.
+    """
 
     path: str
     format: str | None = None
     compression: str | None = None
     tolerance: Tolerance = None
     keyframes: int | None = None
-    bytes: int = 0  # of all its files
+    bytes: int = 0
     frames: int = 0
     first_frame: int | None = None
     last_frame: int | None = None
@@ -64,9 +98,9 @@ class ListedScene:
     properties: dict[str, Any] = field(default_factory=dict)
     summaries: list[str] = field(default_factory=list)
     leaves: Collection[str] = ()
-    checkpoints: list[int] = field(default_factory=list)  # the `.frame` of each, oldest first
-    writing: bool | None = None  # whether a writer is alive; None where locks cannot tell
-    damage: list[str]  # what was met on the way; `verify` finds all
+    checkpoints: list[int] = field(default_factory=list)
+    writing: bool | None = None
+    damage: list[str]
 
     @property
     def ok(self) -> bool:
@@ -76,7 +110,11 @@ class ListedScene:
 
 @dataclass(kw_only=True, repr=False)
 class SceneInfo(Report, ListedScene):
-    """What `info` finds in a scene: all that a listing has, and a description of each leaf."""
+    """What `info` finds in a scene. It has all that a `ListedScene` has, and prints as text.
+
+    Attributes:
+        leaves: A `LeafInfo` for each leaf, by name.
+    """
 
     leaves: dict[str, LeafInfo]
 
@@ -101,8 +139,11 @@ def info(
             frames, or 8 at a URL.
         storage_options: For a URL, as fsspec takes them. A `Scene` keeps its own.
         progress: Draw a bar on stderr while the work lasts.
-        layout, time_axis, scene_axis, static, decode: For other programs' files, which are read in
-            place as by `Dataset.open`.
+        layout: For other programs' files, which are read in place as by `Dataset.open`.
+        time_axis: Likewise.
+        scene_axis: Likewise.
+        static: Likewise.
+        decode: Likewise.
 
     Returns:
         A `SceneInfo`, or a `Directory`. Either prints as `simlog info` does. Damage that is met
@@ -111,8 +152,12 @@ def info(
     Raises:
         SceneNotFoundError: There is neither a scene nor a directory of them.
 
-    Example:
-        simlog.info("runs/smoke/sim_000000").leaves["density"].shape
+    Examples:
+        >>> with simlog.Scene.open("runs/spray") as scene:
+        ...     for count in (10, 20):
+        ...         scene.write({"drops": np.zeros((count, 3))})
+        >>> simlog.info("runs/spray").leaves["drops"].shape
+        (None, 3)
     """
     ((place, *others),) = runs_at(
         storage_options,

@@ -37,13 +37,21 @@ _BAD_DESCRIPTION = "description.damaged.json"
 
 @dataclass(repr=False)
 class Repair(Report):
-    """What `repair` did."""
+    """What `repair` did. It prints as `simlog repair` does.
 
-    path: str  # of the new scene
-    frames: int  # how many it has
-    damage: list[Damage]  # in the original
-    lost: list[str]  # what that cost, in words
-    doubtful_frames: list[int]  # a lost write may have replaced them
+    Attributes:
+        path: The new scene.
+        frames: How many that has.
+        damage: A `Damage` for each place in the original.
+        lost: What that cost, in words.
+        doubtful_frames: Those that a lost write may have replaced.
+    """
+
+    path: str
+    frames: int
+    damage: list[Damage]
+    lost: list[str]
+    doubtful_frames: list[int]
 
     @property
     def ok(self) -> bool:
@@ -80,8 +88,12 @@ def repair(
         SceneNotFoundError: There is no such scene.
         InputError: The destination exists, is a URL, or lies in the original.
 
-    Example:
-        mended = simlog.Scene.at(simlog.repair("runs/smoke/sim_000003").path)
+    Examples:
+        >>> with simlog.Scene.open("runs/jet") as scene:
+        ...     scene.write({"u": np.ones(8)})
+        >>> done = simlog.repair(scene)
+        >>> done.path, done.frames, done.lost
+        ('.../runs/jet_repaired', 1, [])
     """
     (source,) = opened(storage_options, scene)
     format = None if format is None else checked_format(format)

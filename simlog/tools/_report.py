@@ -40,11 +40,17 @@ class Report:
 
 @dataclass(repr=False)
 class Directory(Report, Generic[Finding]):
-    """What `info` or `verify` finds in each scene of a directory."""
+    """What `info` or `verify` finds in a directory of scenes. It prints as their commands do.
+
+    Attributes:
+        path: The directory.
+        scenes: A `ListedScene` or a `Verification` for each scene.
+        ok: Whether each of those is.
+    """
 
     path: str
     scenes: list[Finding]
-    ok: bool  # whether each of them is
+    ok: bool
 
 
 def lines_of(report: Report) -> Sequence[str]:

@@ -19,26 +19,45 @@ from simlog.tools._text import damage_lines, place_text
 
 @dataclass
 class Damage:
-    """One damaged place in a scene."""
+    """One damaged place in a scene.
 
-    file: str  # relative to the scene
+    Attributes:
+        file: Its path, relative to the scene.
+        reason: What is wrong, in words.
+        frame: None if it is in no known frame.
+        leaves: The leaves that it costs. Empty where they are not known.
+        offset: The byte in the file, for damage outside of any frame.
+        static: Whether it is in the static leaves.
+        checkpoint: If it is in a checkpoint, that one's `.frame`.
+    """
+
+    file: str
     reason: str
-    frame: int | None  # None if it is in no known frame
-    leaves: tuple[str, ...]  # empty where they are not known
-    offset: int | None  # in the file, for damage outside of any frame
-    static: bool  # whether it is in the static leaves
-    checkpoint: int | None = None  # if it is in a checkpoint, that one's `.frame`
+    frame: int | None
+    leaves: tuple[str, ...]
+    offset: int | None
+    static: bool
+    checkpoint: int | None = None
 
 
 @dataclass
 class NotFinite:
-    """The first frame in which a leaf holds NaN or infinity, and how many of each."""
+    """The first frame in which a leaf holds NaN or infinity.
 
-    frame: int | None  # None for a static leaf
+    Attributes:
+        frame: Its number, or None for a static leaf.
+        leaf: The leaf's name.
+        nan: How many of its values are NaN.
+        infinite: How many are infinite.
+        position: The index of the first such value.
+        static: Whether the leaf is.
+    """
+
+    frame: int | None
     leaf: str
     nan: int
     infinite: int
-    position: tuple[int, ...]  # of the first such value
+    position: tuple[int, ...]
     static: bool
 
     def __str__(self) -> str:
@@ -50,15 +69,25 @@ class NotFinite:
 
 @dataclass(repr=False)
 class Verification(Report):
-    """What `verify` finds in a scene."""
+    """What `verify` finds in a scene. It prints as `simlog verify` does.
+
+    Attributes:
+        path: The scene.
+        frames: How many are known to have been written.
+        damage: A `Damage` for each place.
+        doubtful_frames: Those that a lost write may have replaced.
+        not_finite: With `finite=True`, a `NotFinite` for each leaf, the earliest first.
+        error: Why a scene in a directory could not be checked, or None.
+        checkpoints: How many were checked.
+    """
 
     path: str
-    frames: int = 0  # how many are known to have been written
+    frames: int = 0
     damage: list[Damage] = field(default_factory=list)
-    doubtful_frames: list[int] = field(default_factory=list)  # a lost write may have replaced them
-    not_finite: list[NotFinite] = field(default_factory=list)  # with `finite`; the earliest first
-    error: SimlogError | None = None  # why a scene in a directory could not be checked
-    checkpoints: int = 0  # how many were checked
+    doubtful_frames: list[int] = field(default_factory=list)
+    not_finite: list[NotFinite] = field(default_factory=list)
+    error: SimlogError | None = None
+    checkpoints: int = 0
 
     @property
     def ok(self) -> bool:
@@ -90,8 +119,13 @@ def verify(
     Raises:
         SceneNotFoundError: There is neither a scene nor a directory of them.
 
-    Example:
-        assert (found := simlog.verify("runs/smoke", finite=True)).ok, found
+    Examples:
+        >>> with simlog.Scene.create("runs") as scene:
+        ...     scene.write_frames({"u": np.array([[1.0, 2.0], [3.0, np.nan]])})
+        >>> simlog.verify(scene).ok
+        True
+        >>> print(simlog.verify(scene, finite=True).not_finite[0])
+        frame 1, leaf 'u': 1 NaN value, the first at [1]
     """
     return verify_each(path, lambda scene: None, bool(finite), storage_options, progress)
 
