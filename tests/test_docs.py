@@ -11,6 +11,20 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md")), ROOT / "struct/README.md"]
 BLOCK = re.compile(r"(<!-- not run: .+ -->\n+)?^```(\w*)\n((?:.*\n)*?)```", re.MULTILINE)
+# `simlog view` serves until Ctrl-C. It must first answer at the URL that it prints.
+SERVE = r"""
+def serve(command):
+    import re, shlex, subprocess, urllib.request
+
+    arguments = [*shlex.split(command, comments=True), "--no-browser"]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = re.search(r"http://\S+", server.stdout.readline())[0]
+            direct = urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor()
+            assert b"<title>" in urllib.request.build_opener(*direct).open(url).read()
+        finally:
+            server.terminate()
+"""
 
 
 def script(page):
@@ -20,6 +34,9 @@ def script(page):
             parts.append(code)
         elif language == "console" and not skipped:
             for command in re.findall(r"^\$ (simlog .*)", code.replace("\\\n", ""), re.MULTILINE):
+                if command.split()[1] == "view":
+                    parts.append(f"{SERVE}\nif __name__ == '__main__':\n    serve({command!r})\n")
+                    continue
                 # `diff` and `verify` answer 1 for what they find.
                 allowed = (0, 1) if command.split()[1] in ("diff", "verify") else (0,)
                 run = f"__import__('subprocess').call({command!r}, shell=True)"
