@@ -65,9 +65,12 @@ bench: .venv/dev.stamp | .tools/parallel
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # Needs Linux with user namespaces, for the small file system that it fills, and Clang's libFuzzer.
+# make stress SCALE=10 runs 10,000 kills and 100,000 flipped bits.
+SCALE ?= 1
+stress: export PYTHONPATH = .
 stress: .venv/dev.stamp
 	$(BIN)/python -m pip install --quiet atheris==3.0.0
-	$(BIN)/python tests/stress/faults.py
+	$(BIN)/python tests/stress/faults.py --scale $(SCALE)
 	$(BIN)/python tests/stress/restarts.py
 	$(BIN)/python tests/stress/ranks.py
 	$(BIN)/python tests/stress/fuzz.py

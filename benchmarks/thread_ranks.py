@@ -40,6 +40,11 @@ class Threads:
         return self._table.answer
 
 
+def team(size: int) -> list[Threads]:
+    table = _Table(size)
+    return [Threads(table, rank) for rank in range(size)]
+
+
 def on_threads(size: int, job: Callable[[Threads], object]) -> None:
     table = _Table(size)
 

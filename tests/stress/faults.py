@@ -1,6 +1,10 @@
-"""Many random faults, in both stores. `make stress` runs this; it is too slow for CI."""
+"""Many random faults, in both stores, both format versions, and with ranks. Too slow for CI."""
 
+import argparse
 import collections
+import contextlib
+import functools
+import itertools
 import os
 import random
 import shutil
@@ -16,17 +20,25 @@ from unittest import mock
 import numpy as np
 from history import History, checked
 from power import Disk
+from together import Together
 
 import simlog
 from simlog import Scene
 
-KINDS = [{}, {"keyframes": 4}, {"format": "npz"}, {"version": 1}]
-MODES = [(options, background) for background in (False, True) for options in KINDS]
+ALONE = [{}, {"keyframes": 4}, {"format": "npz"}, {"version": 1}]
+KINDS = [*ALONE, {"ranks": True}, {"ranks": True, "keyframes": 4}]
+MODES = [*KINDS, *({**kind, "background": True} for kind in ALONE)]
 
 
-def create(directory, version=2, **options):
-    with mock.patch("simlog._store.journal._manifest.VERSION", version):
-        return Scene.create(directory, **options)
+def create(directory, mode):
+    """The path of an empty scene."""
+    stored = {key: mode[key] for key in mode.keys() - {"version", "ranks", "background"}}
+    with mock.patch("simlog._store.journal._manifest.VERSION", mode.get("version", 2)):
+        return Scene.create(directory, **stored).path
+
+
+def writer(path, mode):
+    return Together(path) if "ranks" in mode else Scene.at(path, background="background" in mode)
 
 
 def fork(work, *arguments):
@@ -43,8 +55,8 @@ def fork(work, *arguments):
     os._exit(0)
 
 
-def write_history(report, history, path, background, first):
-    scene = Scene.at(path, background=background)
+def write_history(report, history, path, mode, first):
+    scene = writer(path, mode)
     for number in range(first, first + 100_000):
         history.apply(scene, number)
         report(number + 1)
@@ -57,17 +69,17 @@ def kill(child, reports, default):
         return int([default, *reports.read().split()][-1])
 
 
-def kills(directory):
+def kills(directory, scale):
     rng, counts = random.Random(0), collections.Counter()
-    for run in range(40):
-        options, background = MODES[run % len(MODES)]
-        history, path, done = History(run), create(directory, **options).path, 0
+    for run, mode in enumerate(MODES * 4 * scale):
+        history, path, done = History(run), create(directory, mode), 0
         for _ in range(25):
-            child, reports = fork(write_history, history, path, background, done)
-            first = reports.readline() if rng.random() < 0.8 else done  # or die while resuming
-            time.sleep(rng.random() ** 2 * 0.06)
-            returned = kill(child, reports, first)
-            least = max(done, history.last_flush(returned)) if background else returned
+            child, reports = fork(write_history, history, path, mode, done)
+            # Without a step to wait for, it may die while resuming.
+            seen = [done, *(reports.readline() for _ in range(rng.randrange(5)))]
+            time.sleep(rng.random() ** 2 * 0.03)
+            returned = kill(child, reports, seen[-1])
+            least = max(done, history.last_flush(returned)) if "background" in mode else returned
             now = history.find(Scene.at(path), least, returned + 1)
             counts.update(kills=1, steps=now - done, queued=max(returned - now, 0))
             done = now
@@ -78,32 +90,47 @@ def kills(directory):
     )
 
 
-def flips(directory):
-    rng, counts = random.Random(0), collections.Counter()
+def to_flip(directory, kind, is_compacted):
+    """A closed scene with a static leaf, a replaced frame and a checkpoint."""
     wave = np.sin(np.linspace(0, 9, 3000)).reshape(50, 60)
-    options = [{"compression": "none"}, {"compression": "small"}, {"tolerance": 1e-3}]
-    for choice in [*options, *KINDS]:
-        with create(directory, **choice) as scene:
-            scene.write_static({"mesh": wave[0]})
-            for n in range(5):
-                scene.write({"wave": wave * n, "n": n, "text": "x" * n}, frame=n % 4, time=n)
-        wanted = [scene.read(frame=frame) for frame in range(4)]
-        files = [f for f in Path(scene.path).rglob("*") if f.is_file() and f.stat().st_size]
-        files.remove(Path(scene.path, "description.json"))  # It is text that people edit.
-        for _ in range(2000):
-            (file,) = rng.choices(files, [f.stat().st_size ** 0.5 for f in files])
+    scene = writer(create(directory, kind), kind)
+    scene.write_static({"mesh": wave[0]})
+    for n in range(5):
+        scene.write({"wave": wave * n, "n": n, "text": "x" * n}, frame=n % 4, time=n)
+    scene.checkpoint({"wave": -wave, "n": 5})
+    if is_compacted:
+        scene.compact()
+    scene.close()
+    return scene.path
+
+
+def reads_of(path):
+    scene = Scene.at(path)
+    assert (scene.frames, scene.times) == ([0, 1, 2, 3], [4, 1, 2, 3])
+    frames = [functools.partial(scene.read, frame=frame) for frame in scene.frames]
+    return [*frames, *(checkpoint.read for checkpoint in scene.checkpoints)]
+
+
+def flips(directory, scale):
+    rng, counts = random.Random(0), collections.Counter()
+    codecs = [{"compression": "none"}, {"compression": "small"}, {"tolerance": 1e-3}]
+    kinds = [*KINDS, *codecs, {"version": 1, "tolerance": 1e-3}]
+    for kind, is_compacted in itertools.product(kinds, [False, True]):
+        path = to_flip(directory, kind, is_compacted)
+        wanted = [read() for read in reads_of(path)]
+        files = [f for f in sorted(Path(path).rglob("*")) if f.is_file() and f.stat().st_size]
+        files = [f for f in files if f.name != "description.json"]  # It is text that people edit.
+        for file in rng.choices(files, [f.stat().st_size ** 0.5 for f in files], k=500 * scale):
             sound = file.read_bytes()
             flipped = bytearray(sound)
             flipped[rng.randrange(len(sound))] ^= 1 << rng.randrange(8)
             file.write_bytes(flipped)
-            damaged, outcome = Scene.at(scene.path), "harmless"
-            assert (damaged.frames, damaged.times) == ([0, 1, 2, 3], [4, 1, 2, 3])
-            for frame, state in enumerate(wanted):
-                try:
-                    assert not simlog.struct.compare([damaged.read(frame=frame), state])
-                except simlog.CorruptSceneError:
-                    outcome = "reported"
-            counts[outcome] += 1
+            whole = 0
+            for read, state in zip(reads_of(path), wanted, strict=True):
+                with contextlib.suppress(simlog.CorruptSceneError):
+                    assert not simlog.struct.compare([read(), state])
+                    whole += 1
+            counts["harmless" if whole == len(wanted) else "reported"] += 1
             file.write_bytes(sound)
     return (
         f"{counts.total()} flipped bits: {counts['reported']} raised CorruptSceneError, "
@@ -111,12 +138,11 @@ def flips(directory):
     )
 
 
-def fill(directory):
+def fill(directory, scale):
     """Runs where `directory` is a small file system of its own."""
     rng, failures = random.Random(0), 0
-    for run in range(40):
-        options, background = MODES[run % len(MODES)]
-        scene = create(directory, background=background, **options)
+    for run, mode in enumerate(MODES * 4 * scale):
+        scene = writer(create(directory, mode), mode)
         history, done = History(run), 0
         for _ in range(5):
             free = shutil.disk_usage(directory).free
@@ -139,11 +165,11 @@ def fill(directory):
     print(f"{failures} times a full tmpfs: each raised, kept all earlier steps and went on")
 
 
-def disk(directory):
-    script = 'mount -t tmpfs -o size=16m tmpfs "$1" && exec "$2" "$3" --fill "$1"'
+def disk(directory, scale):
+    script = 'mount -t tmpfs -o size=16m tmpfs "$1" && exec "$2" "$3" --scale "$4" --fill "$1"'
     command = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
     return subprocess.check_output(
-        [*command, directory, sys.executable, __file__], text=True
+        [*command, directory, sys.executable, __file__, str(scale)], text=True
     ).strip()
 
 
@@ -164,31 +190,31 @@ def follow(report, history, path):
     report(reads)
 
 
-def readers(directory):
+def readers(directory, scale):
     reads = steps = 0
-    for run, (options, background) in enumerate(MODES):
-        history, path = History(run), create(directory, **options).path
-        writer, written = fork(write_history, history, path, background, 0)
+    for run, mode in enumerate(MODES * scale):
+        history, path = History(run), create(directory, mode)
+        writing, written = fork(write_history, history, path, mode, 0)
         try:
             for child, reports in [fork(follow, history, path) for _ in range(3)]:
                 with reports:
                     reads += int(reports.read())
                 os.waitpid(child, 0)
         finally:
-            steps += kill(writer, written, 0)
+            steps += kill(writing, written, 0)
         Scene.at(path).remove()
     return f"{reads} reads beside {steps} steps of a live writer, each a whole version of its frame"
 
 
-def power(directory):
-    runs = [lose_power(Path(directory), run) for run in range(60)]
+def power(directory, scale):
+    runs = [lose_power(Path(directory), *run) for run in enumerate(KINDS * 10 * scale)]
     return (
         f"{sum(map(len, runs))} losses of power: each scene opened, showed a whole prefix that "
         "reached the last flush, and took more frames"
     )
 
 
-def lose_power(directory, run):
+def lose_power(directory, run, kind):
     rng, history, done, survived = random.Random(run), History(run), 0, []
 
     def crash():
@@ -202,7 +228,7 @@ def lose_power(directory, run):
             shutil.rmtree(image)
 
     with Disk() as storage:
-        scene = create(directory, **KINDS[run % len(KINDS)])
+        scene = writer(create(directory, kind), kind)
         storage.before_sync = crash
         for done in range(50):
             crash()
@@ -215,9 +241,13 @@ def lose_power(directory, run):
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--fill"]:
-        fill(sys.argv[2])
-    else:
-        for name in sys.argv[1:] or ["kills", "flips", "disk", "readers", "power"]:
-            with tempfile.TemporaryDirectory(prefix="simlog-stress-") as temporary:
-                print(f"{name}: {globals()[name](temporary)}", flush=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("faults", nargs="*", default="kills flips disk readers power".split())
+    parser.add_argument("--scale", type=int, default=1, help="multiplies every count")
+    parser.add_argument("--fill", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.fill:
+        sys.exit(fill(options.fill, options.scale))
+    for name in options.faults:
+        with tempfile.TemporaryDirectory(prefix="simlog-stress-") as temporary:
+            print(f"{name}: {globals()[name](temporary, options.scale)}", flush=True)

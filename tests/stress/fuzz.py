@@ -20,11 +20,13 @@ from pathlib import Path
 
 SEPARATOR = b"\xfeFILE\xfe"
 STORE = ["store/000001.log", "store/000002.log", "store/mark", "store/index", "store/manifest"]
+STORE += [f"store/parts/000001.{rank:06d}.log" for rank in range(3)]
 REPOSITORY = Path(__file__).parents[2]
 
 
 def scene_seeds(directory):
     import numpy as np
+    from together import Together
 
     import simlog
 
@@ -51,8 +53,20 @@ def scene_seeds(directory):
             scene.write((np.zeros(5000, "i1"),), frame=4)
             scene.write(1.0)
             scene.rewind(4)
-        files = [Path(scene.path, name).read_bytes() for name in STORE]
-        yield from (SEPARATOR.join(files[:count]) for count in (1, 3, 5))
+        yield from (seed_of(scene, STORE[:count]) for count in (1, 3, 5))
+    for is_compacted in (False, True):
+        scene = Together(simlog.Scene.create(directory, keyframes=3).path)
+        for n in range(5):
+            scene.write({"w": np.tile(wave, (3, 1)) * n})
+        if is_compacted:
+            scene.compact(keep=[0, 4])
+        scene.close()
+        yield seed_of(scene, STORE)
+
+
+def seed_of(scene, names):
+    files = [Path(scene.path, name) for name in names]
+    return SEPARATOR.join(file.read_bytes() if file.exists() else b"" for file in files)
 
 
 def old_scene(directory, options):
@@ -80,11 +94,11 @@ def with_checksums(data):
 
 
 def read_scene(directory, data):
-    (directory / "store").mkdir(exist_ok=True)
+    (directory / "store/parts").mkdir(exist_ok=True, parents=True)
     parts = data.split(SEPARATOR)
     for number, name in enumerate(STORE):
         (directory / name).unlink(missing_ok=True)
-        if number < len(parts):
+        if number < len(parts) and parts[number]:
             (directory / name).write_bytes(with_checksums(parts[number]))
     use_scene(directory)
 
