@@ -5,6 +5,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from simlog._storage import share_cores
+
 
 class _Table:
     def __init__(self, size: int) -> None:
@@ -57,5 +59,8 @@ def on_threads(size: int, job: Callable[[Threads], object]) -> None:
             table.barrier.abort()
             raise
 
-    with ThreadPoolExecutor(size) as pool:
-        list(pool.map(run, range(size)))
+    try:
+        with ThreadPoolExecutor(size) as pool:
+            list(pool.map(run, range(size)))
+    finally:
+        share_cores(1)  # Each rank took itself for a process, with a share of the machine.

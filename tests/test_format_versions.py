@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 
 import simlog
+from benchmarks.thread_ranks import on_threads
 from simlog.errors import InputError
 from simlog.scene import store_of
 
 VERSION_1 = Path(__file__).parent / "fixtures/format-1"
 VERSION_2 = Path(__file__).parent / "fixtures/format-2"
+RESTARTS = Path(__file__).parent / "fixtures/format-2-restarts"
 FIELD = (np.add.outer(np.arange(40) ** 2, np.arange(30) * 7) / 64 - 3).astype(np.float32)
 
 
@@ -187,3 +189,45 @@ def test_version_2_opens_whole_and_takes_more(
             assert_same(scene.read_array("q", 40 + 3 * n), np.arange(1 + n // 7) + n)
         assert scene.ranges("torn").nonfinite.tolist() == [2] * 6
         assert codecs_in(scene) == codecs
+
+
+def solver_state(n, comm=None):
+    hill, beads = moving(n)["hill"].astype(float), np.arange(1800.0).reshape(-1, 3) + n
+    if comm is not None:
+        hill = simlog.Shard(hill[:, 16 * comm.rank :][:, :16], (0, 16 * comm.rank), hill.shape)
+        beads = simlog.Shard(np.split(beads, [250])[comm.rank])
+    return {"hill": hill, "beads": beads, "step": n}
+
+
+def record_restarts(path, comm=None, compacts=False, **options):
+    """How each scene of the fixture `format-2-restarts` was made. Those with parts had two ranks."""
+    with simlog.Scene.open(path, comm=comm, **options) as scene:
+        for n in range(4):
+            scene.write(solver_state(n, comm), time=n / 2)
+            if n == 2:
+                rng = np.random.default_rng(comm.rank if comm else 0)
+                scene.checkpoint({**solver_state(n, comm), "rng": rng})
+        if compacts:
+            scene.compact(keep=[2, 3])
+
+
+@pytest.mark.parametrize("name", ["parts", "compacted-parts", "compacted", "compacted-1", "npz"])
+def test_checkpoints_parts_and_compacted_scenes_open_and_resume(tmp_path, name, assert_same):
+    path = shutil.copytree(RESTARTS / name, tmp_path / name)
+    frames = [2, 3] if "compacted" in name else [0, 1, 2, 3]
+    scene = simlog.Scene.at(path)
+    assert simlog.verify(path).ok and scene.times == [n / 2 for n in frames]
+    assert_same([scene.read(frame=n) for n in frames], list(map(solver_state, frames)))
+
+    def resume(comm):
+        with simlog.Scene.open(path, comm=comm) as scene:
+            state = scene.resume({**solver_state(0, comm), "rng": np.random.default_rng(9)})
+            assert (
+                state.pop("rng").random()
+                == np.random.default_rng(comm.rank if comm else 0).random()
+            )
+            scene.write(state, time=9)
+
+    on_threads(2, resume) if "parts" in name else resume(None)
+    assert simlog.Scene.at(path).frames == frames
+    assert_same(simlog.Scene.at(path).read(frame=3), solver_state(2))

@@ -18,12 +18,6 @@ from simlog.errors import InputError, InputTypeError
 U = np.random.default_rng(0).random((64, 96))
 
 
-@pytest.fixture(autouse=True)
-def own_cores():
-    yield
-    simlog._storage.share_cores(1)
-
-
 def columns(comm, whole):
     width = whole.shape[1] // comm.Get_size()
     return Shard(whole[:, width * comm.rank :][:, :width], (0, width * comm.rank), whole.shape)

@@ -242,7 +242,7 @@ def lose_power(directory, run, kind):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("faults", nargs="*", default="kills flips disk readers power".split())
+    parser.add_argument("faults", nargs="*", default=["kills", "flips", "disk", "readers", "power"])
     parser.add_argument("--scale", type=int, default=1, help="multiplies every count")
     parser.add_argument("--fill", help=argparse.SUPPRESS)
     options = parser.parse_args()
