@@ -109,7 +109,7 @@ class Survey:
         found: dict[str, dict[str, Any]] = {}
         for view in (*(view for view, _ in self.views), self.static):
             for node in (*view.containers.values(), *(node for _, node in view.leaves.values())):
-                about = json.loads(node.about) if node.about else {}
+                about = _said(node.about)
                 for name, described in {node.name: about, **_parts(node.name, about)}.items():
                     if values := {key: described[key] for key in KEYS if key in described}:
                         found.setdefault(name, values)
@@ -234,13 +234,21 @@ def _parts(owner: str, about: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return found
 
 
+def _said(text: str) -> dict[str, Any]:
+    """A node's description. xarray's names the axis of components, unless that was split off."""
+    about: dict[str, Any] = json.loads(text or "{}")
+    if "xarray" in about and (dim := about["xarray"].get("components")) in about.get("dims", ()):
+        about["components"] = about["labels"][dim]
+    return about
+
+
 def _about(name: str, containers: Mapping[str, Node], form: Form) -> dict[str, Any]:
     """A compound object describes its parts."""
     about: dict[str, Any] = {}
     for owner in ("", *(name[:n] for n, letter in enumerate(name) if letter == ".")):
         if owner in containers and (whole := containers[owner].about):
             about |= _parts(owner, json.loads(whole)).get(name, {})
-    about |= json.loads(form.about or "{}")
+    about |= _said(form.about)
     if about.keys() == {"dims"} and about["dims"][-2:] == ["x", "vector"]:
         # Only PhiFlow 1's files are described so. Read by its convention, they have a batch axis,
         # and their components are in the order of the axes.

@@ -34,7 +34,7 @@ def unit_text(value: Any) -> str:
     library = _library(type(value))
     if library == "astropy":
         return _astropy_text(value.unit)
-    return format(value.units, "D") if library == "pint" else str(value.units)
+    return _pint_text(value) if library == "pint" else str(value.units)
 
 
 def encode(value: Any) -> Encoded:
@@ -46,10 +46,17 @@ def encode(value: Any) -> Encoded:
     if hasattr(numbers, "mask"):
         raise InputTypeError("it has both a unit and a mask. Store the mask apart")
     is_plain = isinstance(numbers, np.generic) or not hasattr(numbers, "shape")
-    about: dict[str, Any] = {"units": unit_text(value)}
+    about: dict[str, Any] = {"units": unit_text(value), "quantity": library}
     if library == "unyt":  # Each registry says how large its units are, such as yt's code units.
         about["in base units"] = float(value.units.base_value)
     return Encoded(numbers if is_plain else arrays.to_numpy(numbers), about)
+
+
+def _pint_text(value: Any) -> str:
+    """Its own text has only six digits of a power."""
+    if all(float(f"{float(power):g}") == power for _, power in value.unit_items()):
+        return format(value.units, "D")
+    return " * ".join(f"{name} ** {float(power)!r}" for name, power in value.unit_items())
 
 
 def _astropy_text(unit: Any) -> str:
@@ -63,6 +70,12 @@ def _astropy_text(unit: Any) -> str:
 def decode(template: Any, stored: Encoded) -> Any:
     numbers, units, cls = stored.content, stored.about["units"], type(template)
     library = _library(cls)
+    if (writer := stored.about.get("quantity", library)) != library:
+        # astropy's "ct" is a count, and pint's a carat.
+        raise ValueError(
+            f"its unit {units!r} is spelt for {writer}, and may mean another to {library}. Give "
+            f"the template a quantity of {writer}"
+        )
     if library == "pint":
         return cls(like(template.magnitude, numbers), units)
     if library == "unyt":

@@ -1,15 +1,17 @@
 """xarray's arrays, datasets and trees: a leaf for each variable and coordinate, as in netCDF."""
 
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from simlog.arrays import Encoded, adapter_for, content_of, free_key, like, units_of
+from simlog.arrays import Encoded, _units, content_of, free_key, like, units_of, without_unit
 from simlog.errors import InputTypeError
 
 _MOST_UNEVEN = 4096  # coordinates in a description, which each write makes anew
+_MOST_CHANNELS = 16
 
 
 def handles(cls: type) -> bool:
@@ -26,11 +28,20 @@ def encode(value: Any) -> Encoded:
     coords = getattr(value, "coords", {})
     if any(value.xindexes.is_multi(name) for name in getattr(value, "xindexes", ())):
         raise InputTypeError("it has a MultiIndex. Store its reset_index(), which keeps the levels")
-    places = {name: _places(one) for name, one in coords.items() if one.dims == (name,)}
+    axes = {name: one for name, one in coords.items() if one.dims == (name,)}
+    places = {name: _places(one) for name, one in axes.items()}
+    labels = {name: names for name, one in axes.items() if (names := _labels(one))}
     is_dataset = isinstance(value, xr.Dataset)
     data = value.data_vars if is_dataset else {free_key("values", coords): value}
-    parts = {name: _variable(one, "data", places) for name, one in data.items()}
-    parts |= {name: _variable(one, "coordinate", {}) for name, one in coords.items()}
+    parts = {name: _variable(one, "data", places, labels) for name, one in data.items()}
+    for name, one in coords.items():
+        parts[name] = array, about = _variable(one, "coordinate", places, labels)
+        if one.ndim == 1 and (name in axes) != (name in value.xindexes):
+            about["xarray"]["indexed"] = name not in axes
+        # By this, an export sees that an axis is the same in all frames. Time never is.
+        is_time = name in ("t", "time") or array.dtype.kind in "mMO"
+        if name in axes and array.size > 1 and not is_time:
+            about["xarray"]["checksum"] = zlib.crc32(array.tobytes())
     # Numbers may change from frame to frame, so they are leaves. Text is in the descriptions.
     attrs = {
         name: found for name, one in {**data, **coords}.items() if (found := _numbers(one.attrs))
@@ -45,17 +56,22 @@ def encode(value: Any) -> Encoded:
         return Encoded(parts)
     main = parts[next(iter(data))]
     main.about["xarray"]["name"] = getattr(value, "name", None)
-    annotations = {
-        key: one for key, one in main.about.items() if key not in ("xarray", "coordinates")
-    }
+    annotations = {key: main.about[key] for key in ("dims", "units", "bounds") if key in main.about}
     return main if len(parts) == 1 else Encoded(parts, annotations)
 
 
 def shown(value: Any) -> Encoded:
     if isinstance(value, xr.Dataset | xr.DataTree):
         return Encoded({str(name): shown(one) for name, one in value.data_vars.items()})
-    numbers = value.data.magnitude if units_of(value.data) else value.to_numpy()
+    if isinstance(value, xr.DataArray):  # A picture has no axes to say that they run backwards.
+        falling = [dim for dim, index in value.indexes.items() if _is_falling(index)]
+        value = value.isel({dim: slice(None, None, -1) for dim in falling if dim in value.dims})
+    numbers = value.to_numpy() if units_of(value.data) is None else without_unit(value.data)
     return Encoded(np.asarray(numbers), {"dims": list(map(str, value.dims))})
+
+
+def _is_falling(index: Any) -> bool:
+    return bool(index.dtype.kind in "iuf" and index.is_monotonic_decreasing)
 
 
 def _numbers(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -76,20 +92,37 @@ def _places(coordinate: Any) -> dict[str, list[float]]:
     return {"coordinates": centres.tolist()} if len(centres) <= _MOST_UNEVEN else {}
 
 
-def _variable(variable: Any, role: str, places: Mapping[Any, Any]) -> Encoded:
+def _labels(coordinate: Any) -> list[str]:
+    """The names of a few entries, such as a vector's directions or some species."""
+    is_few = coordinate.dtype.kind in "UOT" and 1 < coordinate.size <= _MOST_CHANNELS
+    names = coordinate.to_numpy().tolist() if is_few else []
+    is_text = all(type(one) is str and one for one in names)
+    return names if is_text and len(set(names)) == len(names) else []
+
+
+def _variable(
+    variable: Any, role: str, places: Mapping[Any, Any], labels: Mapping[Any, list[str]]
+) -> Encoded:
     numbers = _numbers(variable.attrs)
     texts = {key: one for key, one in variable.attrs.items() if key not in numbers}
     own: dict[str, Any] = {"is": role, "attrs": texts}
     about: dict[str, Any] = {"dims": list(variable.dims), "xarray": own}
-    if units := units_of(variable.data):
-        about["units"], own["quantity"] = units, True
-        array = np.asarray(variable.data.magnitude)
+    if units_of(variable.data) is not None:
+        quantity = _units.encode(variable.data)
+        array, about = np.asarray(quantity.content), {**about, **quantity.about}
     else:
         array = variable.to_numpy()
         about |= {"units": texts["units"]} if "units" in texts else {}
     for dim in variable.dims:
         for key, values in places.get(dim, {}).items():
             about.setdefault(key, {})[dim] = values
+        if dim in labels:
+            about.setdefault("labels", {})[dim] = labels[dim]
+            # `components` finds its axis by the length. A vector's directions do without it.
+            if array.shape.count(len(labels[dim])) == 1 and (
+                dim != "vector" or "components" not in own
+            ):
+                own["components"] = dim
     if array.dtype.hasobject and all(type(one) is str for one in array.flat):
         array, own["objects"] = array.astype(str), True
     if not isinstance(variable.dtype, np.dtype) and "objects" not in own:
@@ -123,14 +156,24 @@ def decode(template: Any, stored: Encoded) -> Any:
         for name, part in by_role["coordinate"].items()
     }
     if is_dataset and (data or coords or attrs or not parts):
-        return type(template)(data, coords, attrs)
+        return _with_indexes(type(template)(data, coords, attrs), by_role["coordinate"])
     if len(data) != 1:
         raise ValueError(f"it has {len(data)} data variables")
     ((key, variable),) = data.items()
     if isinstance(template, xr.Variable):
         return variable
     name = parts[key].about["xarray"].get("name", key)
-    return type(template)(variable, coords, name=name, attrs=variable.attrs)
+    name = tuple(name) if isinstance(name, list) else name
+    array = type(template)(variable, coords, name=name, attrs=variable.attrs)
+    return _with_indexes(array, by_role["coordinate"])
+
+
+def _with_indexes(value: Any, coordinates: Mapping[Any, Encoded]) -> Any:
+    """By itself, xarray indexes just the coordinates that have the name of their axis."""
+    for name, stored in coordinates.items():
+        if (indexed := stored.about["xarray"].get("indexed")) is not None:
+            value = value.set_xindex(name) if indexed else value.drop_indexes(name)
+    return value
 
 
 def _decoded(stored: Encoded, numbers: Mapping[Any, Any], template: Any) -> Any:
@@ -140,10 +183,8 @@ def _decoded(stored: Encoded, numbers: Mapping[Any, Any], template: Any) -> Any:
     attrs, example = {**own["attrs"], **numbers}, getattr(template, "data", None)
     if own.get("objects"):
         return xr.Variable(dims, array.astype(object), attrs)
-    if not own.get("quantity"):
+    if "quantity" not in stored.about:
         return xr.Variable(dims, like(example, array), attrs)
     if units_of(example) is None:
         return xr.Variable(dims, array, {**attrs, "units": stored.about["units"]})
-    cls: type = type(example)
-    adapter: Any = adapter_for(cls)
-    return xr.Variable(dims, adapter.decode(example, Encoded(array, stored.about)), attrs)
+    return xr.Variable(dims, _units.decode(example, Encoded(array, stored.about)), attrs)

@@ -52,7 +52,7 @@ class Field(NamedTuple):
         return self._channels()[1]
 
     def _channels(self) -> tuple[list[int], tuple[str, ...]]:
-        if self.column.about.keys() & {"components", "labels"}:
+        if self.column.about.keys() & {"components", "labels"} and self.column.dtype.kind != "T":
             for part in _axes(self.column).components:
                 if len(part.channels) > 1 and part.axis not in self.space:
                     return [part.axis], part.channels
@@ -206,7 +206,7 @@ def locate(survey: Columns, positions: Collection[str] = (), *, meshes: bool = F
     )
     solid = any(len(export_space(one)) > 1 for one in columns)
     for column in ranked:
-        if solid and _is_short_list(column):
+        if (solid and _is_short_list(column)) or (_is_axis(column) and column.name not in axes):
             geometry.values.append(Field(column, ()))
         elif column.name not in axes:
             _place_on_grid(geometry, column, axes, survey.scene.format)
@@ -234,6 +234,12 @@ def _is_short_list(column: Column) -> bool:
         column.dims or column.about.keys() & {"bounds", "centering"} or column.shapes is not None
     )
     return not described and len(column.shape) == 1 and column.shape[0] <= _MAX_LIST
+
+
+def _is_axis(column: Column) -> bool:
+    """Whether it is the coordinate of an xarray object's axis, which its grid has already."""
+    is_coordinate = column.about.get("xarray", {}).get("is") == "coordinate"
+    return is_coordinate and column.dims == (column.name.rpartition(".")[2],)
 
 
 def _place_on_meshes(geometry: Geometry, columns: list[Column], wanted: bool) -> list[Column]:

@@ -147,15 +147,18 @@ def _step(
 def _grid(file: "_File", found: Columns, grid: Grid, fields: _Arrays) -> str:
     count = len(grid.dims)
     cells = next(iter(fields.values())).shape[:count]
-    rows = {name: _rows(array, count, count) for name, array in fields.items()}
     axes = [grid.coordinates(found, *pair) for pair in enumerate(cells)]
     ends = [grid.extent(*pair) for pair in enumerate(cells)]
     if grid.uneven or any(
-        np.abs(axis - grid.even_coordinates(n, len(axis))).max() > 1e-3 * (b - a) / len(axis)
+        np.abs(axis - grid.even_coordinates(n, len(axis))).max() > 1e-3 * abs(b - a) / len(axis)
         for n, (dim, axis, (a, b)) in enumerate(zip(grid.dims, axes, ends, strict=True))
         if dim in grid.axes and len(axis)
     ):
         # Uneven coordinates give the points, but not the faces between them.
+        # VTK finds no cell among coordinates that fall.
+        falling = tuple(n for n, axis in enumerate(axes) if (np.diff(axis) < 0).all())
+        axes = [axis[::-1] if n in falling else axis for n, axis in enumerate(axes)]
+        rows = {name: _rows(np.flip(one, falling), count, count) for name, one in fields.items()}
         extent = " ".join(f"0 {length - 1}" for length in (*cells, 1, 1)[:3])
         axes += [np.zeros(1)] * 2
         sections = {"PointData": rows, "Coordinates": dict(zip("xyz", axes, strict=False))}
@@ -166,6 +169,7 @@ def _grid(file: "_File", found: Columns, grid: Grid, fields: _Arrays) -> str:
     spacing = [(b - a) / max(n, 1) for (a, b), n in zip(ends, steps, strict=True)] + [1.0] * 2
     extent = " ".join(f"0 {n}" for n in steps) + " 0 0" * (3 - count)
     header = f'WholeExtent="{extent}" Origin="{_triple(origin)}" Spacing="{_triple(spacing)}"'
+    rows = {name: _rows(array, count, count) for name, array in fields.items()}
     data = {"PointData" if grid.nodes else "CellData": rows}
     return file.write("ImageData", ".vti", header, f'Extent="{extent}"', data)
 

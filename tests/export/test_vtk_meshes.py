@@ -1,5 +1,6 @@
 """Meshes, node grids and channels, as VTK and meshio read them back."""
 
+from pathlib import Path
 from xml.etree import ElementTree
 
 import meshio
@@ -170,6 +171,23 @@ def test_xarrays_stretched_coordinates_place_the_values(record, export, depths):
     points = np.array([grid.GetPoint(n) for n in range(grid.GetNumberOfPoints())])
     values = vtk_to_numpy(grid.GetPointData().GetArray("sea.T"))
     assert len(values) == 24 and np.array_equal(values, 100 * points[:, 0] + points[:, 1])
+    assert grid.GetPoint(grid.FindPoint((2.9, 1.1, 0))) == (3, 1, 0)
+
+
+@pytest.mark.parametrize("key", [None, "sea"])
+def test_xarrays_named_entries_are_components_and_its_axes_no_fields(record, export, key):
+    axes = {"y": np.linspace(1, 0, 4), "x": np.arange(5.0)}
+    coords = {**axes, "vector": ["y", "x"], "species": ["cod", "eel", "ray"]}
+    flow = ("y", "x", "vector"), np.broadcast_to([1.0, 2.0], (4, 5, 2))
+    fish = ("species", "y", "x"), np.arange(3.0)[:, None, None] + np.zeros((4, 5))
+    sea, prefix = xr.Dataset({"flow": flow, "fish": fish}, coords), f"{key}." if key else ""
+    scene = record([{key: sea} if key else sea] * 2)
+    assert scene.annotations[f"{prefix}flow"]["components"] == ["y", "x"]
+    path = export(scene)
+    assert [file.name for file in Path(path).glob("*.pvd")] == ["grid.pvd"]
+    cells = read(files(path, "grid")[1]).GetCellData()
+    assert (vtk_to_numpy(cells.GetArray(f"{prefix}flow")) == [2, 1, 0]).all()
+    assert (vtk_to_numpy(cells.GetArray(f"{prefix}fish_ray")) == 2).all()
 
 
 def test_one_frames_stretched_coordinates_are_not_taken_for_all(record, export):
