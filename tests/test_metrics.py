@@ -174,3 +174,37 @@ def test_xarrays_whose_axes_are_in_another_order_are_refused():
     assert metrics.mse(square, square) == 0
     with pytest.raises(InputError, match="Transpose one"):
         metrics.mse(square.T, square)
+    line = xr.DataArray(np.arange(4.0), {"x": np.arange(4)}, "x")
+    with pytest.raises(InputError, match="'x' in different orders"):
+        metrics.mse(line[::-1], line)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("unit", [1e-24, 1e24])
+def test_relative_scores_do_not_depend_on_the_unit(library, unit):
+    a, b = pair(5, 7)
+    x, y = (LIBRARIES[library](one * np.float32(unit)) for one in (a, b))
+    for score, options in {"nrmse": {"eps": 0}, "vrmse": {"eps": 0}, "correlation": {}}.items():
+        found, wanted = (getattr(metrics, score)(*both, **options) for both in ((x, y), (a, b)))
+        np.testing.assert_allclose(found, wanted, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("about", "message"),
+    [({"bounds": [(0, 2), (0, 1)]}, "has the bounds"), ({"units": "km"}, "has the units 'km'")],
+)
+def test_scenes_on_other_domains_or_in_other_units_are_pointed_out(run, about, message):
+    prediction, truth = (run(u=one) for one in pair(2, 8, 8))
+    truth.annotate("u", dims="xy", bounds=[(0, 1), (0, 1)], units="m")
+    prediction.annotate("u", dims="xy", bounds=[(-1 / 14, 15 / 14), (0, 1)])  # around nodes
+    with warnings.catch_warnings(action="error"):
+        metrics.evaluate(prediction, truth)
+    prediction.annotate("u", **about)
+    with pytest.warns(UserWarning, match=message):
+        metrics.evaluate(prediction, truth)
+
+
+def test_channels_that_the_scores_would_pool_are_pointed_out(run):
+    prediction, truth = (run(u=one + np.reshape([100, 0], (2, 1, 1))) for one in pair(2, 2, 16, 16))
+    with pytest.warns(UserWarning, match="scores of 'u' pool the entries of its first axis"):
+        metrics.evaluate(prediction, truth)

@@ -140,7 +140,10 @@ def _first_axis(draft: Draft, arrays: dict[str, Array], scenes: _Axis | None, gu
     has_rival = largest in others or bool({*later} & {*lengths})
     if agreeing and (guess or not has_rival):
         return first
-    if scenes is not None and not others and not is_space:
+    # As in (64, 64, 20), where a square grid comes before the frames.
+    own = largest.shape[first:]
+    is_time_last = len(own) > 2 and own[0] == own[-2] != own[-1] > 4
+    if scenes is not None and not others and not is_space and not is_time_last:
         return first
     sizes = zip(largest.dims, largest.shape, strict=True)
     shape = ", ".join(f"{dim}={size}" if dim else str(size) for dim, size in sizes)

@@ -167,6 +167,8 @@ class Draft:
     def trajectories(self, format: str, *, label: str = "") -> list[Arrays]:
         """`label` tells the one that there is from others of the file."""
         located, file = self._located(), self.tree.file
+        if self.times is not None and (np.diff(self.times) < 0).any():
+            self.notes.append(going_back(file.path))
         properties = with_others(self.properties, self.attributes)
         moving = {name: part for name, part in self.parts.items() if part.moves}
         static = {name: part for name, part in self.parts.items() if not part.moves}
@@ -192,3 +194,7 @@ class Draft:
                 )
             )
         return found
+
+
+def going_back(path: str) -> str:
+    return f"The times of {path} go back, as after a restart. All its frames are kept."

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from simlog._foreign._arrays import Arrays, Stretch
-from simlog._foreign._draft import Draft
+from simlog._foreign._draft import Draft, going_back
 from simlog._foreign._parts import Constant, Part
 from simlog._model import covers
 from simlog.errors import InputError
@@ -62,7 +62,7 @@ def joined(pieces: Sequence[Arrays], path: str) -> Arrays:
         static |= piece.static
     times = np.concatenate([piece.times() for piece in pieces])
     if (np.diff(times) < 0).any():
-        notes.append(f"The times of {path} go back, as after a restart. All its frames are kept.")
+        notes.append(going_back(path))
     return replace(
         pieces[0],
         path=path,

@@ -29,7 +29,17 @@ class Member(Run):
         return self
 
     def annotate(self, name: str, *, dims: Sequence[str] | None = None, **more: Any) -> None:
-        """As `Scene.annotate`, for what the file does not say. It is kept in this object alone."""
+        """Say what the file does not. It is kept in this object and its pickle, and in no file.
+
+        Args:
+            name: A leaf.
+            dims: A name for each of its axes.
+            **more: The other arguments of `Scene.annotate`.
+
+        Raises:
+            MissingDataError: There is no such leaf.
+            InputError: `dims` does not fit its shape.
+        """
         source, given = self._source, checked_annotation(name, {"dims": dims, **more})
         require_leaves([name], self.fieldnames, self.path, "annotate")
         merged = source.annotations.get(name, {}) | given

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import secrets
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -21,11 +22,13 @@ _SAMPLED = 1024  # An array of more values is a field, which opening must not re
 class _Memory(File):
     """An array's address is the object itself, which may read lazily."""
 
+    objects: str  # Tells these arrays from others that its path, a sample of values, does not.
+
     def canonical(self) -> str:
-        return self.path
+        return self.objects
 
     def revision(self) -> object:
-        return self.path
+        return secrets.token_hex(16)  # The program may change them at any time, unseen.
 
     def read(self, array: Array, picks: Picks, out: NDArray[Any]) -> None:
         for box, room in boxes(array, picks, out):
@@ -40,7 +43,9 @@ def is_in_memory(source: Any) -> bool:
 def memory_tree(source: Any, prefix: str) -> Tree:
     tree = Tree(file := _Memory(), {}, {"": {}}, [])
     _add(tree, "", source)
-    file.path = f"<arrays {prefix}{_fingerprint(tree)}>"
+    sample = _fingerprint(tree)
+    file.path = f"<arrays {prefix}{sample}>"
+    file.objects = f"{sample} {[id(one.address) for one in tree.arrays.values() if one.ndim > 1]}"
     return tree
 
 
@@ -91,7 +96,8 @@ def _add_variables(tree: Tree, prefix: str, variables: Mapping[Any, Any]) -> Non
         if variable.dtype.kind in "MO" and variable.ndim == 1 and _are_dates(variable):
             variable = _as_numbers(variable)
         path, dims = f"{prefix}{name}", tuple(map(str, variable.dims))
-        values = variable.values if variable.dtype.kind == "O" else variable.to_base_variable()
+        values = variable.to_base_variable() if variable.ndim < 2 else variable
+        values = variable.values if variable.dtype.kind == "O" else values
         if path in tree.arrays and not variable.equals(_variable(tree.arrays[path])):
             raise InputError(f"Two different arrays are named {path!r}. Rename one coordinate.")
         tree.arrays[path] = _array(tree, path, values, dims, variable.attrs)

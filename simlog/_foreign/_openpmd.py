@@ -12,12 +12,13 @@ from simlog._foreign._cutting import Reading
 from simlog._foreign._draft import Draft
 from simlog._foreign._groups import beside, subtrees
 from simlog._foreign._joining import joined, one_frame, varying
-from simlog._foreign._parts import Constant, Cut, Part, Stack
+from simlog._foreign._parts import Constant, Cut, Part, Shifted, Stack
 from simlog._foreign._tree import Tree, last, leaf_name, listed
 from simlog.errors import InputError
 
 _BASE_UNITS = ("m", "kg", "s", "A", "K", "mol", "cd")
 _DIRECTIONS = ("x", "y", "r", "t", "z")
+_PLACE = ("position", "positionOffset")
 _CLOCK = ("time", "timeUnitSI")
 _GRID = ("axisLabels", "gridSpacing", "gridGlobalOffset", "gridUnitSI", "dataOrder")
 
@@ -86,6 +87,8 @@ def _iteration(number: int, own: Tree, rest: Tree, changing: list[str], reading:
             draft.add(path, part)
         else:
             records.setdefault(record, {})[path] = part, own.attrs.get(record, {}) | said
+    for species in dict.fromkeys(map(os.path.dirname, records)):
+        _add_offsets(draft, species, records)
     for record, components in records.items():
         _add_record(draft, record, components, is_mesh=record.startswith(f"{meshes}/"))
     draft.add_all(others)
@@ -161,12 +164,26 @@ def _add_record(draft: Draft, record: str, found: dict[str, _Component], *, is_m
         draft.annotations[name] = said
         taken = ("unitDimension", "unitSI", *_GRID * ("bounds" in said))
         draft.attributes[name] = {key: one for key, one in attrs.items() if key not in taken}
-    if last(record) == "positionOffset" and not all(_is_zero(part) for part, _ in found.values()):
-        species = leaf_name(os.path.dirname(record))
-        draft.notes.append(
-            f"'{species}.position' counts from '{species}.positionOffset'. Add the two, each in "
-            "its units, for the particles' places; pictures and exports do not."
-        )
+
+
+def _add_offsets(draft: Draft, species: str, records: dict[str, dict[str, _Component]]) -> None:
+    """A particle is at `position + positionOffset`. With all of it in the first, that holds."""
+    positions, offsets = (records.get(f"{species}/{key}", {}) for key in _PLACE)
+    for path, (offset, about) in offsets.items():
+        if _is_zero(offset):
+            continue
+        own = f"{species}/position/{last(path)}"
+        position, said = positions.get(own, (None, {}))
+        if draft.decode and position and position.form.shape == offset.form.shape:
+            factor = about.get("unitSI", 1) / said.get("unitSI", 1)
+            positions[own] = Shifted(position, offset, factor), said
+            offsets[path] = Constant(np.zeros((), offset.form.dtype), offset.form.shape), about
+        else:
+            name = leaf_name(species)
+            draft.notes.append(
+                f"'{name}.position' counts from '{name}.positionOffset', so it is not the "
+                f"particles' place.{' decode=True (--decode) adds the two.' * (not draft.decode)}"
+            )
 
 
 def _is_zero(part: Part) -> bool:

@@ -127,3 +127,17 @@ class Stack(Part):
             part = self._parts[index]
             part.fill(scene, steps, picks[:-1], values := np.empty(out.shape[:-1], part.form.dtype))
             out[..., position] = values
+
+
+class Shifted(Part):
+    """`inner + factor * shift`, in float64: a place within a cell is small beside the cell's."""
+
+    def __init__(self, inner: Part, shift: Part, factor: float) -> None:
+        self._inner, self._shift, self._factor = inner, shift, factor
+        self.form = inner.form._replace(dtype=np.dtype(np.float64))
+
+    def fill(self, scene: int, steps: range, picks: Picks, out: NDArray[Any]) -> None:
+        out[...] = 0
+        for part, factor in ((self._shift, self._factor), (self._inner, 1.0)):
+            part.fill(scene, steps, picks, values := np.empty(out.shape, part.form.dtype))
+            out += np.float64(factor) * values

@@ -18,6 +18,8 @@ from simlog.data._sources import (
 from simlog.data._space import Flip, Roll, Rotate90
 from simlog.data._statistics import Statistics
 from simlog.data._streams import DataStream, MapStream, SourceStream
+from simlog.data._tally import pooled_channels as pooled_channels
+from simlog.data._tally import pooling as pooling
 
 # The names that are imported `as` themselves are for simlog's other packages, and are not public.
 __all__ = [

@@ -21,7 +21,10 @@ from simlog.tracing import span
 
 
 class Batches(Iterator[Any]):
-    """What `BatchReader.all_batches` returns. One thread at a time may use it."""
+    """The iterator that `BatchReader.all_batches` returns. One thread at a time may use it.
+
+    `len` is the number of batches in an epoch. As a context manager, it closes itself.
+    """
 
     def __init__(
         self,
@@ -137,12 +140,23 @@ class Batches(Iterator[Any]):
         return {key: value for key, value in self._order._asdict().items() if key != "shard"}
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the batches given so far, as JSON data."""
+        """The position after the batches given so far.
+
+        Returns:
+            JSON data for `load_state_dict`. One rank's serves all ranks.
+        """
         position = {"epoch": self._epoch, "batch": self._given}
         return {**position, **self._settings(), "scenes": self._fingerprint()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from where `state_dict` was called, in this process or in an earlier one."""
+        """Go on from a saved position.
+
+        Args:
+            state: What `state_dict` returned, in this process or in an earlier one.
+
+        Raises:
+            InputError: The position was saved on other scenes, or with other settings.
+        """
         if not isinstance(state, Mapping) or {"epoch", "batch", *self._settings()} - state.keys():
             raise InputError(f"load_state_dict takes what state_dict returned, not {state!r}.")
         for key, value in self._settings().items():
@@ -186,7 +200,10 @@ class Batches(Iterator[Any]):
 
 
 class Loader:
-    """What `BatchReader.loader` returns. Each pass over it is the next epoch."""
+    """The iterable that `BatchReader.loader` returns. Each pass over it is the next epoch.
+
+    `len` is the number of batches in an epoch. `Scene.checkpoint` and Lightning save its position.
+    """
 
     def __init__(self, begin: Callable[..., Batches], epoch: int) -> None:
         """A private constructor. `begin(epoch=n)` gives the batches of an epoch."""
@@ -224,11 +241,18 @@ class Loader:
             yield from batches
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the batches given so far, as JSON data."""
+        """The position after the batches given so far.
+
+        Returns:
+            JSON data for `load_state_dict`. One rank's serves all ranks.
+        """
         return self._batches.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Let the next pass give the rest of the saved epoch, or else all of the next.
+
+        Args:
+            state: What `state_dict` returned, in this process or in an earlier one.
 
         Raises:
             InputError: The position was saved on other scenes, or with other settings.

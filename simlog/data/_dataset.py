@@ -22,7 +22,14 @@ _COLUMNS_SHOWN = 12
 
 
 class Dataset(Sequence[Run]):
-    """Scenes to train on. They may differ in length, in their leaves and in their format."""
+    """A sequence of scenes to train on. They may differ in length, leaves and format.
+
+    An index gives a scene, a slice gives a dataset, and `a + b` has the scenes of both.
+
+    Args:
+        scenes: A scene, or several scenes or paths of scenes. For a directory use `load`, and for
+            other programs' files `open`.
+    """
 
     def __init__(self, scenes: Run | Iterable[Run | PathLike] = ()) -> None:
         if isinstance(scenes, Run):
@@ -40,7 +47,20 @@ class Dataset(Sequence[Run]):
     def load(
         cls, directory: PathLike, *, storage_options: Mapping[str, Any] | None = None
     ) -> "Dataset":
-        """The scenes in a directory or under a URL, by number; or the one scene at that path."""
+        """The scenes in a directory, in the order of their numbers.
+
+        Unfinished runs of a sweep are left out, with a warning.
+
+        Args:
+            directory: A path or URL. That of one scene gives a dataset of that scene.
+            storage_options: For fsspec, where `directory` is a URL.
+
+        Returns:
+            The dataset.
+
+        Raises:
+            SceneNotFoundError: There is no scene.
+        """
         storage = storage_at(directory, storage_options)
         scenes = Scene.list(directory, storage_options=storage_options)
         if not scenes and is_scene(storage):
@@ -83,12 +103,22 @@ class Dataset(Sequence[Run]):
             time_axis: The position or name of the axis that counts frames, where that is unclear.
             scene_axis: The same for an axis that counts trajectories.
             static: The arrays that have no axis for time.
-            decode: Whether to apply CF's fill value, scale and offset.
+            decode: Whether to apply CF's fill value, scale and offset, and openPMD's offsets of
+                particles.
             storage_options: For fsspec, where `source` is a URL.
+
+        Returns:
+            A dataset with a member for each trajectory. No field has been read yet.
 
         Raises:
             SceneNotFoundError: There is nothing to open.
             InputError: The layout is unclear. The message names the option to pass.
+
+        Examples:
+            >>> arrays = {"u": np.zeros((3, 20, 64)), "nu": [0.1, 0.2, 0.3]}
+            >>> runs = Dataset.open(arrays, scene_axis=0, time_axis=1)
+            >>> len(runs), len(runs[0].frames), runs[1].properties
+            (3, 20, {'nu': 0.2})
         """
         from simlog._foreign import open_runs
 
@@ -106,6 +136,7 @@ class Dataset(Sequence[Run]):
 
     @property
     def scenes(self) -> tuple[Run, ...]:
+        """The scenes, in order."""
         return self._scenes
 
     def __len__(self) -> int:
@@ -129,7 +160,14 @@ class Dataset(Sequence[Run]):
         return Dataset(self._scenes + other._scenes)
 
     def filter(self, predicate: Callable[[dict[str, Any]], Any]) -> "Dataset":
-        """The scenes for whose properties `predicate` is true."""
+        """Choose scenes by their properties.
+
+        Args:
+            predicate: A function of a scene's properties, such as `lambda p: p["nu"] < 0.1`.
+
+        Returns:
+            A dataset of the scenes for which it is true.
+        """
         if not callable(predicate):
             raise InputTypeError(
                 f"filter takes a function of a scene's properties, not {predicate!r}."
@@ -155,16 +193,24 @@ class Dataset(Sequence[Run]):
         """A dataset for each fraction, of scenes drawn at random. No scene is in two of them.
 
         Args:
-            fractions: They add up to 1.
+            *fractions: They add up to 1.
             seed: Another one gives another split.
             by: A property, or several. Scenes that share its value stay together, and keep their
                 side when others are added. The fractions are then each value's chances.
             stratify: A property, or several. The scenes of each value are split in the fractions.
                 With `by` as well, scenes keep their side when others are added after them.
 
+        Returns:
+            The datasets, in the order of the fractions.
+
         Raises:
             InputError: The fractions do not add up, or there are fewer scenes than parts.
             MissingDataError: A scene lacks one of the properties.
+
+        Examples:
+            >>> runs = Dataset.open({"u": np.zeros((10, 20, 64))}, scene_axis=0, time_axis=1)
+            >>> [len(part) for part in runs.split(0.8, 0.2)]
+            [8, 2]
         """
         if not fractions or not all(isinstance(one, numbers.Real) for one in fractions):
             raise InputTypeError(f"split takes fractions, as in split(0.8, 0.2), not {fractions}.")
@@ -188,10 +234,21 @@ class Dataset(Sequence[Run]):
     def statistics(
         self, names: str | Iterable[str] | None = None, *, executor: Any = None
     ) -> dict[str, Statistics]:
-        """By name, the statistics of these leaves, or of all that hold numbers.
+        """The range, mean and deviation of leaves, over all frames of all scenes.
 
-        They are kept until a scene changes. `executor`, a `concurrent.futures.Executor` or a Dask
-        client, works on several scenes at once and gives the same bits.
+        The result is kept until a scene changes.
+
+        Args:
+            names: One leaf or several. By default, all that hold numbers.
+            executor: A `concurrent.futures.Executor` or a Dask client, to work on several scenes at
+                once. The result is the same, bit for bit.
+
+        Returns:
+            A `Statistics` for each leaf, by name.
+
+        Raises:
+            MissingDataError: No scene has one of the leaves.
+            InputError: The dataset has no scenes, or one of `names` is always empty.
         """
         return self._statistics.get(self._scenes, names, executor)
 

@@ -1,6 +1,6 @@
 """Normalisation by given statistics, and the way back."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,19 +8,37 @@ from numpy.typing import NDArray
 
 from simlog.arrays import to_numpy
 from simlog.data._columns import Column, Request
+from simlog.data._space import Cutter
 from simlog.data._statistics import Statistics
 from simlog.data._streams import DataStream, Elementwise, as_stream
-from simlog.errors import InputError, InputTypeError, MissingDataError, suggest
+from simlog.errors import InputError, InputTypeError, MissingDataError, suggest, warn
 
 _METHODS = {"std": ("mean", "std"), "rms": ("rms",), "range": ("min", "max")}
+_FAR = 10  # A network that expects values of about 1 is harmed by these.
 
 
 class NormalizedStream(DataStream):
     """`(stream - offset) / scale`, in float32 unless the stream is wider.
 
-    `statistics` is one leaf's `Statistics`, a dict with its keys, or for a stored leaf all that
-    `Dataset.statistics` returned. The method "std" gives mean 0 and deviation 1, "rms" only
-    divides, and "range" maps onto 0 to 1. A component that never varies gets the scale 1.
+    Args:
+        stream: A stream, or a leaf's name.
+        statistics: One leaf's `Statistics`, a dict with its keys, or for a stored leaf all that
+            `Dataset.statistics` returned.
+        method: "std" gives mean 0 and deviation 1, "rms" only divides, and "range" maps onto
+            0 to 1.
+
+    Attributes:
+        offset: What is subtracted from each component.
+        scale: What each is divided by. It is 1 for a component that never varies.
+
+    Raises:
+        MissingDataError: `statistics` lacks the leaf.
+        InputError: The method is unknown, or the statistics are not finite.
+
+    Examples:
+        >>> runs = Dataset.open({"u": np.arange(6.0)}, time_axis=0)
+        >>> BatchReader(runs, NormalizedStream("u", runs.statistics(), method="range"))[:3]
+        array([0. , 0.2, 0.4])
     """
 
     def __init__(self, stream: str | DataStream, statistics: Any, *, method: str = "std") -> None:
@@ -31,19 +49,48 @@ class NormalizedStream(DataStream):
         self.offset: NDArray[Any] = offset[0] if offset else np.zeros_like(scale)
         scale = scale - self.offset if method == "range" else scale
         self.scale: NDArray[Any] = np.where(scale == 0, 1, scale)
+        self._centre = self.offset + scale / 2 * (method == "range")
         self._inputs = [Elementwise(_forward, [source, self.offset, self.scale], "normalised {}")]
 
     def _compute(self, request: Request) -> Column:
         return self._inputs[0]._column(request)
 
+    def _check(self, cutters: Iterable[Cutter]) -> None:
+        """The statistics are those of the stored components, and a symmetry mixes them."""
+        name = getattr(self._source, "name", "")
+        reaches = (
+            one.reach(name, self._centre, self.scale)
+            for one in cutters
+            if name in one.shapes and _fits(self._centre.shape, one.shapes[name])
+        )
+        if (reach := max(reaches, default=0)) > _FAR:
+            warn(
+                f"The symmetries change the signs or the order of the components of {name!r}, and "
+                f"its statistics do not allow for that: normalised values reach about {reach:.0f}. "
+                "Leave out a symmetry that the flow lacks, or give all components a mean of 0 and "
+                "one scale, as in NormalizedStream(name, {'mean': 0, 'std': statistics.rms.max()})."
+            )
+
     def inverse(self, values: Any) -> Any:
-        """`values * scale + offset`, for a stream or for any library's array, with gradients."""
+        """Undo the normalisation.
+
+        Args:
+            values: A stream, or an array of NumPy, JAX, PyTorch or TensorFlow.
+
+        Returns:
+            `values * scale + offset`, of the same kind. Gradients pass through.
+        """
         if isinstance(values, DataStream):
             return Elementwise(_backward, [values, self.offset, self.scale], "inverse({})")
         return _backward(values, self.offset, self.scale)
 
     def __repr__(self) -> str:
         return f"NormalizedStream({self._source!r})"
+
+
+def _fits(shape: tuple[int, ...], frame: tuple[int, ...]) -> bool:
+    pairs = zip(shape[::-1], frame[::-1], strict=False)
+    return len(shape) <= len(frame) and all(size in (1, other) for size, other in pairs)
 
 
 def _is_statistics(value: Any, keys: tuple[str, ...]) -> bool:

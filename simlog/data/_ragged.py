@@ -18,9 +18,25 @@ def _corner(shape: tuple[int, ...]) -> tuple[slice, ...]:
 
 
 class PaddedStream(DataStream):
-    """A stream whose first `axes` axes are filled up, to `size` or to the largest in the batch.
+    """A stream whose sizes vary, filled up so that it can be stacked.
 
-    Whole trajectories are also filled up to the longest. `mask` tells data from filling.
+    Whole trajectories are also filled up to the longest in the batch.
+
+    Args:
+        stream: A stream, or a leaf's name.
+        size: The length to fill up to, or one for each of several axes. By default, the largest in
+            the batch. Reading a larger frame raises `InputError`.
+        fill: The value to fill with.
+        axes: How many of a frame's first axes to fill. By default one, or as many as `size` has.
+
+    Examples:
+        >>> with simlog.Scene.create("runs") as scene:
+        ...     for count in (1, 3):
+        ...         _ = scene.write({"mass": np.ones(count)})
+        >>> padded = PaddedStream("mass")
+        >>> mass, mask = BatchReader(scene, [padded, padded.mask])[:]
+        >>> mass.tolist(), mask.sum(axis=1).tolist()
+        ([[1.0, 0.0, 0.0], [1.0, 1.0, 1.0]], [1, 3])
     """
 
     def __init__(
@@ -108,7 +124,11 @@ class _Mask(DataStream):
 
 
 class ListStream(DataStream):
-    """A stream that is not stacked: a list of examples, which for windows are lists of frames."""
+    """A stream that is not stacked: a list of examples, which for windows are lists of frames.
+
+    Args:
+        stream: A stream, or a leaf's name.
+    """
 
     def __init__(self, stream: str | DataStream) -> None:
         self._inputs = [as_stream(stream)]

@@ -14,6 +14,7 @@ from simlog.data._chance import SharedKey, draw, epoch_key
 from simlog.data._columns import Request
 from simlog.data._dataset import Dataset
 from simlog.data._fields import Fields
+from simlog.data._normalized import NormalizedStream
 from simlog.data._order import Order
 from simlog.data._pace import Pace
 from simlog.data._ragged import ListStream
@@ -53,6 +54,9 @@ class BatchReader:
     stored leaves, streams on the result, and `transform` last. Their random choices depend on the
     seed, the epoch and the example alone.
 
+    `reader[i]` is an example, and a slice or a list of numbers gives a batch. So a reader is also
+    a dataset for torch's `DataLoader`.
+
     Args:
         dataset: A `Dataset`, or what one is made of.
         fields: Any struct of leaf names and streams.
@@ -67,9 +71,18 @@ class BatchReader:
             `[{"x": "u", "y": "v"}]`. By default, those with names such as `Vx` or `E.y`.
         transform: `transform(example, rng)` returns the example to give in its place.
 
+    Attributes:
+        dataset: The `Dataset` that it reads.
+
     Raises:
         MissingDataError: No scene has one of the leaves.
         InputError: The crop or a symmetry cannot treat a leaf. The message says why.
+
+    Examples:
+        >>> runs = Dataset.open({"u": np.arange(6.0)}, time_axis=0)
+        >>> reader = BatchReader(runs, {"u": "u", "frame": FrameStream()}, frames=3)
+        >>> len(reader), reader[1]
+        (4, {'u': array([1., 2., 3.]), 'frame': array([1, 2, 3])})
     """
 
     def __init__(
@@ -107,6 +120,9 @@ class BatchReader:
         self._index = Windows(
             self.dataset.scenes, self._fields.needs, length, stride, shift, self._skip, space
         )
+        for stream in (one for top in self._fields.streams for one in top._graph()):
+            if isinstance(stream, NormalizedStream):
+                stream._check(set(self._index.cutters.values()))
         # By batch size and prefetch. They outlive an epoch, which may be too short to learn from.
         self._paces: dict[tuple[int, int], Pace] = {}
         if not len(self):
@@ -129,6 +145,10 @@ class BatchReader:
 
         It reaches the workers of a torch `DataLoader`, persistent ones too. `all_batches` and
         `loader` go by their own seed and epoch.
+
+        Args:
+            epoch: The epoch's number, from 0.
+            seed: Another one gives other choices in every epoch.
         """
         key = epoch_key(whole_number("seed", seed, None), whole_number("epoch", epoch, 0))
         if self._key:
@@ -209,9 +229,15 @@ class BatchReader:
         return sorted({n * (len(self) - 1) // max(count - 1, 1) for n in range(count)})
 
     def batch_spec(self) -> Any:
-        """A struct like a batch, whose arrays are replaced by objects with `shape` and `dtype`.
+        """The shapes and dtypes of a batch, found from a few frames.
 
-        A size is None for the batch axis, and where it varies by padding or in a sample of frames.
+        Returns:
+            A struct like a batch, whose arrays are replaced by objects with `shape` and `dtype`. A
+            size is None for the batch axis, and where it varies by padding or among those frames.
+
+        Raises:
+            InputError: The reader has no examples, or a leaf changes its number of axes.
+            InputTypeError: A stream gives lists.
         """
         for stream in self._fields.streams:
             if isinstance(stream, ListStream):
@@ -263,12 +289,30 @@ class BatchReader:
         epoch: int = 0,
         prefetch: int = 2,
     ) -> Batches:
-        """The batches of one epoch, or with `loop` of that and all later ones.
+        """The batches of one epoch. For a new epoch at each pass, use `loader`.
 
-        `last` says what becomes of an epoch's incomplete batch: "clip" gives it, "skip" drops it,
-        and "wrap" fills it from the epoch's start. `shard` is (index, count); `even` drops the
-        examples that would make the shards unequal. Threads read up to `prefetch` batches ahead,
-        for as long as that saves time.
+        Args:
+            batch_size: Examples in a batch.
+            last: What becomes of an epoch's incomplete batch: "clip" gives it, "skip" drops it, and
+                "wrap" fills it from the epoch's start.
+            loop: Whether to go on through the later epochs without end.
+            shuffle: Whether to give the examples in a random order.
+            seed: With the epoch, it decides the order, the crops and the symmetries.
+            shard: `(index, count)`, for this rank's part of each epoch.
+            even: Whether to drop the examples that would make the shards unequal.
+            epoch: The first epoch to give.
+            prefetch: The most batches that threads read ahead, for as long as that saves time.
+
+        Returns:
+            An iterator whose position can be saved.
+
+        Raises:
+            InputError: An option is out of range, or `loop` has no batch to give.
+
+        Examples:
+            >>> runs = Dataset.open({"u": np.arange(6.0)}, time_axis=0)
+            >>> list(BatchReader(runs, "u").all_batches(4))
+            [array([0., 1., 2., 3.]), array([4., 5.])]
         """
         if last not in _LAST:
             raise InputError(f"last must be 'clip', 'skip' or 'wrap', not {last!r}.")
@@ -302,10 +346,16 @@ class BatchReader:
 
         Args:
             batch_size: Examples in a batch.
-            options: Those of `all_batches`. `epoch` is that of the first pass.
+            **options: Those of `all_batches`. `epoch` is that of the first pass.
 
         Returns:
             A `Loader`. Each pass over it is the next epoch, with its own order and crops.
+
+        Examples:
+            >>> runs = Dataset.open({"u": np.arange(6.0)}, time_axis=0)
+            >>> loader = BatchReader(runs, "u").loader(2, shuffle=True)
+            >>> [len(list(loader)) for _ in range(2)], loader.epoch
+            ([3, 3], 1)
         """
         epoch = options.pop("epoch", 0)
         return Loader(functools.partial(self.all_batches, batch_size, **options), epoch)

@@ -19,7 +19,7 @@ def _numbers(rows: Sequence[Sequence[Any]], dtype: type) -> Column:
 
 
 class FrameStream(DataStream):
-    """Each frame's number."""
+    """Each frame's number, as int64."""
 
     def _compute(self, request: Request) -> Column:
         return _numbers([window.frames for window in request.windows], np.int64)
@@ -29,7 +29,7 @@ class FrameStream(DataStream):
 
 
 class TimeStream(DataStream):
-    """The `time` that each frame was written with."""
+    """Each frame's time, as float64. Reading a frame without one raises `MissingDataError`."""
 
     def _compute(self, request: Request) -> Column:
         return _numbers([self._times(request, window) for window in request.windows], np.float64)
@@ -60,7 +60,14 @@ class SceneIndexStream(DataStream):
 
 
 class PropertyStream(DataStream):
-    """A property of each example's scene, such as `"solver.dt"`. It has no axis for frames."""
+    """A property of each example's scene. It has no axis for frames.
+
+    Args:
+        name: The property's name. `"solver.dt"` reaches into a dict.
+
+    Attributes:
+        name: As given.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = checked_name(name, self)
@@ -77,7 +84,14 @@ class PropertyStream(DataStream):
 
 
 class StaticStream(DataStream):
-    """A leaf from `write_static`, read once for each example. It has no axis for frames."""
+    """A leaf from `write_static`, read once for each example. It has no axis for frames.
+
+    Args:
+        name: The leaf's name.
+
+    Attributes:
+        name: As given.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = checked_name(name, self)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from simlog._storage import checked_executor, results
 from simlog.data._moments import Moments
-from simlog.data._tally import Tally, merge_tallies, tally_scene
+from simlog.data._tally import Tally, merge_tallies, pooling, tally_scene
 from simlog.data._windows import current_source, no_such_leaf
 from simlog.errors import InputError, InputTypeError, warn
 from simlog.scene import Run, for_each
@@ -19,16 +19,27 @@ from simlog.scene import Run, for_each
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Statistics:
-    """Of one leaf, over all frames. Each array has a value for each component, is read-only, and
-    broadcasts against a frame."""
+    """The statistics of one leaf, from `Dataset.statistics`.
+
+    Each array has a value for each component, is read-only, and broadcasts against a frame.
+
+    Attributes:
+        min: The least value, or of complex values the least magnitude.
+        max: The greatest.
+        mean: The mean.
+        std: The standard deviation, with the variance divided by `count`.
+        rms: The root of the mean square.
+        count: The number of values behind each component.
+        delta: The same for each frame minus the one before. None if no two such frames have one
+            shape.
+    """
 
     min: NDArray[Any]
     max: NDArray[Any]
     mean: NDArray[Any]
     std: NDArray[Any]
     rms: NDArray[Any]
-    count: int  # the values behind each component
-    # The same for each frame minus the one before; None if no two such frames have one shape.
+    count: int
     delta: "Statistics | None" = None
 
 
@@ -104,10 +115,5 @@ def _compute(
             raise InputError(f"The leaf {name!r} is empty in every frame, and has no statistics.")
     for name, (_, _, axis) in totals.items():
         if axis is not None:
-            warn(
-                f"The statistics of {name!r} pool the entries of its {'last' if axis else 'first'} "
-                "axis, which look like channels of different sizes. To get a value for each, or to "
-                "say that the axis is in space, name the axes, as in "
-                f"scene.annotate({name!r}, dims=('channel', 'y', 'x'))."
-            )
+            warn(pooling("statistics", name, axis))
     return found

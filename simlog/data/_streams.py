@@ -27,6 +27,11 @@ class DataStream:
 
     Arithmetic and NumPy's ufuncs on streams give new streams, and broadcast as they would on the
     values of one frame.
+
+    Examples:
+        >>> runs = Dataset.open({"u": np.arange(6.0)}, time_axis=0)
+        >>> BatchReader(runs, np.sqrt(SourceStream("u") ** 2) + 1)[:3]
+        array([1., 2., 3.])
     """
 
     _inputs: Sequence["DataStream"] = ()
@@ -54,7 +59,14 @@ class DataStream:
             yield from stream._graph()
 
     def astype(self, dtype: DTypeLike) -> "DataStream":
-        """The same values in another dtype."""
+        """The same values in another dtype.
+
+        Args:
+            dtype: A NumPy dtype.
+
+        Returns:
+            A new stream.
+        """
         dtype = np.dtype(dtype)
         convert = functools.partial(np.array, dtype=dtype)
         return Elementwise(convert, [self], f"{{}}.astype({dtype.name})")
@@ -99,7 +111,14 @@ def checked_name(name: Any, owner: object) -> str:
 
 
 class SourceStream(DataStream):
-    """The leaf with this name. In a reader's fields, the bare name means the same."""
+    """A stored leaf. In a reader's fields, the bare name means the same.
+
+    Args:
+        name: The leaf's name.
+
+    Attributes:
+        name: As given.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = checked_name(name, self)
@@ -113,9 +132,17 @@ class SourceStream(DataStream):
 
 
 class MapStream(DataStream):
-    """`function(*values)` for each frame, of the values that some streams or leaves have there.
+    """A function of the values that some streams or leaves have in each frame.
 
-    The function gets read-only arrays, and is called from several threads.
+    Args:
+        function: It gets a read-only array for each stream, and returns an array or a number. It is
+            called from several threads.
+        *streams: Streams, or names of leaves.
+
+    Examples:
+        >>> runs = Dataset.open({"u": np.arange(6.0)}, time_axis=0)
+        >>> BatchReader(runs, MapStream(lambda u: [u, 2 * u], "u"))[3]
+        array([3., 6.])
     """
 
     def __init__(self, function: Callable[..., Any], *streams: "str | DataStream") -> None:

@@ -35,7 +35,7 @@ def merge_tallies(a: Tally, b: Tally) -> Tally:
     return Tally(merge(a.values, b.values), merge(a.steps, b.steps), pooled)
 
 
-def _pooled_channels(frame: NDArray[Any], about: About) -> int | None:
+def pooled_channels(frame: NDArray[Any], about: About) -> int | None:
     """A short axis at either end, whose entries differ so much that pooling them does harm."""
     if "dims" in about or "components" in about or frame.ndim < 2 or not frame.size:
         return None
@@ -49,6 +49,16 @@ def _pooled_channels(frame: NDArray[Any], about: About) -> int | None:
                 if moments.pooled().std > 2 * moments.std.min():
                     return axis
     return None
+
+
+def pooling(what: str, name: str, axis: int) -> str:
+    """The warning for an axis that `pooled_channels` found."""
+    return (
+        f"The {what} of {name!r} pool the entries of its {'last' if axis else 'first'} "
+        "axis, which look like channels of different sizes. To get a value for each, or to "
+        "say that the axis is in space, name the axes, as in "
+        f"scene.annotate({name!r}, dims=('channel', 'y', 'x'))."
+    )
 
 
 def _moments(
@@ -147,7 +157,7 @@ class _Pass:
             self._note(name, block)
 
     def _note(self, name: str, block: NDArray[Any]) -> None:
-        pooled = _pooled_channels(block[0, ...], self._about.get(name, {}))
+        pooled = pooled_channels(block[0, ...], self._about.get(name, {}))
         self.tallies[name] = merge_tallies(self.tallies[name], Tally(pooled=pooled))
 
     def static(self, frames: Sequence[int], names: list[str]) -> None:

@@ -3,6 +3,7 @@
 import bisect
 import functools
 import hashlib
+import itertools
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from simlog._model import NUMERIC, Form, Region, Source, Survey, Wanted, join
 from simlog._storage import Recycler
 from simlog.data._space import Cutter, Space
-from simlog.errors import InputError, MissingDataError, SceneNotFoundError, suggest
+from simlog.errors import InputError, MissingDataError, SceneNotFoundError, suggest, warn
 from simlog.scene import Run, Scene, for_each, reopened, source_of
 
 # An open scene holds about 120 bytes for each frame. Under a shuffle no scene is likelier than
@@ -51,6 +52,7 @@ class _Offer(NamedTuple):
     dtypes: list[tuple[str, Any]]  # None for text and the like, and where only reading tells
     properties: list[Any]
     cutter: Cutter | None
+    orders: dict[tuple[str, str], tuple[str, ...]]  # by leaf, its "dims" and its "components"
 
 
 def _offer(needs: Needs, skip: int, space: Space, scene: Run) -> _Offer:
@@ -69,7 +71,12 @@ def _offer(needs: Needs, skip: int, space: Space, scene: Run) -> _Offer:
     described = source.properties() if runs and needs.properties else None
     values = [_array_property(scene, described, name) for name in needs.properties if runs]
     cutter = space.cutter(survey, list(dict.fromkeys(names))) if runs and space else None
-    return _Offer(source, len(frames) + _SCENE_WEIGHT, runs, dtypes, values, cutter)
+    said = source.declared() if runs else {}
+    keys = itertools.product(names, ("dims", "components"))
+    orders = {
+        (name, key): tuple(said[name][key]) for name, key in keys if key in said.get(name, ())
+    }
+    return _Offer(source, len(frames) + _SCENE_WEIGHT, runs, dtypes, values, cutter, orders)
 
 
 def _compact(frames: NDArray[np.int64]) -> Any:
@@ -161,7 +168,7 @@ class Windows:
         dtypes: dict[str, set[Any]] = {name: set() for name in needs.leaves + needs.static}
         properties: dict[int, list[Any]] = {}
         self.cutters: dict[int, Cutter] = {}  # by scene, with a crop or symmetries
-        weight = 0
+        weight, orders = 0, dict[tuple[str, str], dict[tuple[str, ...], str]]()
         offers = for_each(functools.partial(_offer, needs, skip, space), scenes)
         for number, offer in enumerate(offers):
             if offer.cutter:
@@ -172,9 +179,13 @@ class Windows:
                 self._kept.append(offer.source)
             for name, dtype in offer.dtypes:
                 dtypes[name].add(dtype)
+            for key, order in offer.orders.items():
+                orders.setdefault(key, {}).setdefault(order, offer.source.path)
             for run in offer.runs:
                 self._add(number, run)
                 properties[number] = offer.properties
+        for (name, what), paths in orders.items():
+            _warn_of_orders(name, what, paths)
         if weight > _SCENE_WEIGHT * len(scenes):  # Scenes without frames show no names at all.
             for name, found in dtypes.items():
                 if not found:
@@ -266,6 +277,17 @@ class Windows:
             (forms,) = self.source(window.scene).describe(window.frames[:1], names)
             self.forms.update(zip(names, forms, strict=True))
         return list(map(self.forms.get, names))
+
+
+def _warn_of_orders(name: str, what: str, paths: dict[tuple[str, ...], str]) -> None:
+    """Transposed squares, or swapped components, stack well and mean something else."""
+    for a, b in itertools.combinations(paths, 2):
+        if sorted(a) == sorted(b):
+            warn(
+                f"The {what} of {name!r} are {list(a)} in {paths[a]} and {list(b)} in {paths[b]}. "
+                "Batches have each as it is stored, so bring them to one order."
+            )
+            return
 
 
 def _sample(source: Source, frame: int) -> bytes:

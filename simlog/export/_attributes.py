@@ -49,7 +49,7 @@ class _Properties(dict[str, Any]):
         return super().__iter__()
 
     def items(self) -> Any:
-        return (dict(self) if _netcdf_asks() else super()).items()
+        return dict(self).items() if _netcdf_asks() else super().items()
 
 
 def _is_number(value: Any) -> bool:

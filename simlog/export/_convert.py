@@ -60,12 +60,52 @@ def convert(
     decode: bool = False,
     dtype: Any = None,
 ) -> str:
-    """Write a scene, a dataset, or whatever `Dataset.open` reads, to `destination`.
+    """Write scenes, or other programs' files, in another format or with another codec.
 
-    `format` is "log", "npz", "phiflow1", "zarr", "well" or "vtk". The destination, whose path is
-    returned, appears complete or not at all. Leaves that the format cannot hold raise an error
-    before anything is written, unless they are excluded or `skip_unsupported` is set. Whatever
-    else is left behind is named in a warning. docs/exports.md describes each option.
+    The result appears whole or not at all. Whatever is left behind is named in a warning.
+
+    Args:
+        source: A scene, a directory of scenes, a `Dataset`, or whatever `Dataset.open` reads.
+        destination: The path or URL of a new directory.
+        format: "log", "npz", "phiflow1", "zarr", "well" or "vtk". By default "zarr" for a name that
+            ends in `.zarr`, and otherwise the source's store.
+        fields: The leaves or subtrees to take. By default, all.
+        exclude: Those to leave out.
+        frames: Frame numbers, or a slice of the list of frames. By default, all.
+        skip_unsupported: Whether to go on without the leaves that the format cannot hold.
+        compression: "none", "fast" or "small".
+        tolerance: For "log": the error allowed, as in `Scene.create`.
+        split: For "well": the fractions for train, valid and test, or a dict of datasets under
+            those names.
+        positions: For "vtk": the leaves that hold the positions of particles.
+        source_format: "phiflow1" reads npz scenes with PhiFlow 1's axes.
+        time_axis: As in `Dataset.open`. Where nothing tells, a conversion to scenes takes the first
+            axis, with a warning.
+        scene_axis: As in `Dataset.open`.
+        static: As in `Dataset.open`.
+        overwrite: Whether to replace an earlier result at `destination`.
+        executor: A `concurrent.futures.Executor` or a Dask client, which converts a scene in each
+            task.
+        storage_options: For fsspec, where either end is a URL.
+        destination_options: The destination's, if the two ends differ.
+        keyframes: For "log": as in `Scene.create`. By default, the source's.
+        layout: As in `Dataset.open`.
+        decode: As in `Dataset.open`, but by default values are taken as they are stored.
+        dtype: For "well": "float32" or "float64".
+
+    Returns:
+        The destination's path.
+
+    Raises:
+        SceneNotFoundError: There is nothing at `source`.
+        InputError: The format cannot hold a leaf, or an option does not suit it. Nothing has been
+            written then.
+
+    Examples:
+        >>> with simlog.Scene.create("runs") as scene:
+        ...     _ = scene.write_frames({"u": np.zeros((10, 64))})
+        >>> simlog.Scene.at(convert(scene, "thinned", frames=slice(0, None, 5))).frames
+        [0, 5]
     """
     if destination_options is None and is_url(destination):
         destination_options = storage_options

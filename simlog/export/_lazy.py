@@ -22,6 +22,7 @@ from simlog.scene import Scene, source_of, storage_of
 
 # With less, Dask spends more time on a task than reading takes.
 _CHUNK_BYTES = 32 << 20
+_MARK = object()
 
 
 class _Variable(xarray.Variable):
@@ -113,5 +114,8 @@ def dataset(
         for name, one in decoded.variables.items():
             if name in variables and one.dtype != result[name].dtype:
                 result[name] = _Variable(one.dims, one, one.attrs, one.encoding)
-    result._attrs = properties  # type: ignore[assignment]  # `attrs` would take a plain copy.
-    return result
+    # Only a merge keeps the class of a dict. It asks for each variable's too, hence the mark.
+    return xarray.merge(
+        [result.assign_attrs({_MARK: True})],
+        combine_attrs=lambda each, context: properties if _MARK in each[0] else each[0],
+    )

@@ -18,6 +18,7 @@ from simlog._model import (
     statistics_components,
 )
 from simlog._storage import PathLike
+from simlog.data import pooled_channels, pooling
 from simlog.errors import InputError, InputTypeError, warn
 from simlog.metrics._scores import EPS, correlation, mse, nrmse, vrmse
 from simlog.scene import Run, source_of
@@ -51,6 +52,11 @@ def evaluate(
     Raises:
         MissingDataError: A scene lacks one of `names`.
         InputError: No frames or leaves match, or a leaf differs in its shape or its axes.
+
+    Examples:
+        >>> runs = simlog.Dataset.open({"u": np.arange(12.0).reshape(2, 2, 3)}, scene_axis=0)
+        >>> evaluate(runs[0], runs[1])["u"]["mse"]
+        array([36., 36.])
     """
     runs = _run(prediction), _run(truth)
     ours, theirs = (Survey(source_of(run)) for run in runs)
@@ -152,6 +158,19 @@ def _require_alike(surveys: tuple[Survey, Survey], name: str) -> None:
             f"The axes and components of {name!r} are {said[0]} in {surveys[0].source.path} and "
             f"{said[1]} in {surveys[1].source.path}. Store them in one order."
         )
+    # Programs differ by up to a cell in where they say that a grid ends.
+    is_apart = any(
+        not np.allclose(a.bounds[dim], b.bounds[dim], 0, np.ptp(a.bounds[dim]) / max(size - 1, 1))
+        for dim, size in zip(a.names, a.shape, strict=True)
+        if dim in a.bounds and dim in b.bounds
+    )
+    units = [survey.about(name).get("units") for survey in surveys]
+    if is_apart or (all(units) and units[0] != units[1]):
+        what, own, other = ("bounds", a.bounds, b.bounds) if is_apart else ("units", *units)
+        warn(
+            f"{name!r} has the {what} {own!r} in {surveys[0].source.path} and {other!r} in "
+            f"{surveys[1].source.path}. Its values are compared as they are stored."
+        )
 
 
 def _widened(array: NDArray[Any]) -> NDArray[Any]:
@@ -193,4 +212,6 @@ def _scored(
             ) from None
         rows.append([one.reshape(stop - start, -1).mean(1) for one in found])
         start = stop
+    if (axis := pooled_channels(b[-1, ...], about)) is not None:
+        warn(pooling("scores", name, axis))
     return dict(zip(_SCORES, np.concatenate(rows, axis=1), strict=True))

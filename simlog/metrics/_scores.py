@@ -41,11 +41,8 @@ class _Operands:
                 f"The prediction has the shape {shape} and the truth {others[0]}. They must be "
                 "the same, as broadcasting would compare the wrong values."
             )
-        names = [one.dims for one in given.values() if hasattr(type(one), "dims")]  # xarray's
-        if names and names[0] != names[-1] and {*names[0]} == {*names[-1]}:
-            raise InputError(
-                f"The prediction has the axes {names[0]} and the truth {names[1]}. Transpose one."
-            )
+        if others and all(hasattr(type(one), "dims") for one in given.values()):
+            _require_aligned(**given)
         try:
             every = range(len(shape)) if axes is None else axes
             self.axes = normalize_axis_tuple(every, len(shape), "axes")
@@ -92,15 +89,42 @@ class _Operands:
         x = x - x[tuple(slice(1 if axis in self.axes else None) for axis in range(x.ndim))]
         return x - self.mean(x, keepdims=True)
 
+    def scaled(self, x: Any) -> tuple[Any, Any]:
+        """`x` in units of its size, and that size. In float32, the square of 1e-24 is zero."""
+        size = self.mean(abs(x), keepdims=True)
+        size = self.xp.where((size > 0) & (size < math.inf), size, self.xp.ones_like(size))
+        return x / size, self.mean(size)
+
+    def rms(self, x: Any) -> Any:
+        x, size = self.scaled(x)
+        return size * self.power(x) ** 0.5
+
     def relative_error(self, scale: Any, eps: float) -> Any:
         if not isinstance(eps, numbers.Real) or not 0 <= eps < math.inf:
             raise InputError(f"eps must be a number from 0 up, not {eps!r}.")
-        if self.library == "numpy" and eps == EPS and np.any((scale > 0) & (scale < 10 * eps)):
+        is_checked = self.library == "numpy" and eps == EPS
+        if is_checked and np.any((scale > 0) & (scale < math.sqrt(10 * eps))):
             warn(
                 f"The truth is so small that eps={eps}, which The Well adds to its square, makes "
                 "the error look smaller than it is. Pass eps=0, or use other units."
             )
-        return (self.power(self.arrays[0] - self.arrays[1]) / (scale + float(eps))) ** 0.5
+        scale = self.xp.hypot(scale, self.xp.full_like(scale, math.sqrt(eps)))
+        return self.rms(self.arrays[0] - self.arrays[1]) / scale
+
+
+def _require_aligned(prediction: Any, truth: Any) -> None:
+    """Of xarray's arrays, whose values are compared by position."""
+    if prediction.dims != truth.dims and {*prediction.dims} == {*truth.dims}:
+        raise InputError(
+            f"The prediction has the axes {prediction.dims} and the truth {truth.dims}. "
+            "Transpose one."
+        )
+    for dim, own in getattr(prediction, "indexes", {}).items():
+        other = getattr(truth, "indexes", {}).get(dim, own)
+        if {*own} == {*other} and not own.equals(other):
+            raise InputError(
+                f"The prediction and the truth have {dim!r} in different orders. Sort both by it."
+            )
 
 
 def mse(prediction: Any, truth: Any, *, axes: Which = None) -> Any:
@@ -109,13 +133,17 @@ def mse(prediction: Any, truth: Any, *, axes: Which = None) -> Any:
     Args:
         prediction: A NumPy, JAX or torch array. NumPy's may be mixed with either of the others.
         truth: An array of the same shape.
-        axes: Those to average over, such as the axes in space. By default, all.
+        axes: Those to reduce, such as the axes in space. By default, all.
 
     Returns:
         An array of the same library, with the other axes.
 
     Raises:
         InputError: The shapes differ, or `axes` does not fit them.
+
+    Examples:
+        >>> mse(np.array([[1.0, 3.0], [0.0, 0.0]]), np.zeros((2, 2)), axes=1)
+        array([5., 0.])
     """
     both = _Operands(axes, prediction=prediction, truth=truth)
     return both.power(both.arrays[0] - both.arrays[1])
@@ -124,31 +152,75 @@ def mse(prediction: Any, truth: Any, *, axes: Which = None) -> Any:
 def nrmse(prediction: Any, truth: Any, *, axes: Which = None, eps: float = EPS) -> Any:
     """`sqrt(mse / (mean(truth²) + eps))`, as in The Well. Predicting zero scores 1.
 
-    The other arguments, the result and the errors are those of `mse`.
+    Args:
+        prediction: A NumPy, JAX or torch array. NumPy's may be mixed with either of the others.
+        truth: An array of the same shape.
+        axes: Those to reduce, such as the axes in space. By default, all.
+        eps: It keeps the score finite where the truth is zero. Pass 0 for small fields.
+
+    Returns:
+        An array of the same library, with the other axes.
+
+    Raises:
+        InputError: The shapes differ, or `axes` does not fit them.
+
+    Examples:
+        >>> float(nrmse(np.full(4, 3.0), np.full(4, 2.0), eps=0))
+        0.5
     """
     both = _Operands(axes, prediction=prediction, truth=truth)
-    return both.relative_error(both.power(both.arrays[1]), eps)
+    return both.relative_error(both.rms(both.arrays[1]), eps)
 
 
 def vrmse(prediction: Any, truth: Any, *, axes: Which = None, eps: float = EPS) -> Any:
     """`sqrt(mse / (variance(truth) + eps))`, as in The Well. Predicting the mean scores about 1.
 
-    The variance is divided by n - 1, so one value alone gives NaN. The other arguments, the result
-    and the errors are those of `mse`.
+    The variance is divided by n - 1, so one value alone gives NaN.
+
+    Args:
+        prediction: A NumPy, JAX or torch array. NumPy's may be mixed with either of the others.
+        truth: An array of the same shape.
+        axes: Those to reduce, such as the axes in space. By default, all.
+        eps: It keeps the score finite where the truth is constant. Pass 0 for small fields.
+
+    Returns:
+        An array of the same library, with the other axes.
+
+    Raises:
+        InputError: The shapes differ, or `axes` does not fit them.
+
+    Examples:
+        >>> truth = np.array([0.0, 2.0, 4.0])
+        >>> round(float(vrmse(truth + 1, truth)), 6)
+        0.5
     """
     both = _Operands(axes, prediction=prediction, truth=truth)
     unbiased = both.count / (both.count - 1) if both.count > 1 else math.nan
-    return both.relative_error(both.power(both.centred(both.arrays[1])) * unbiased, eps)
+    return both.relative_error(both.rms(both.centred(both.arrays[1])) * unbiased**0.5, eps)
 
 
 def correlation(prediction: Any, truth: Any, *, axes: Which = None) -> Any:
     """Pearson's coefficient, from -1 to 1, and 0 where either array is constant.
 
-    The Well's `PearsonR` is this times (n - 1) / n. Complex values count as their two parts. The
-    arguments, the result and the errors are those of `mse`.
+    The Well's `PearsonR` is this times (n - 1) / n. Complex values count as their two parts.
+
+    Args:
+        prediction: A NumPy, JAX or torch array. NumPy's may be mixed with either of the others.
+        truth: An array of the same shape.
+        axes: Those to reduce, such as the axes in space. By default, all.
+
+    Returns:
+        An array of the same library, with the other axes.
+
+    Raises:
+        InputError: The shapes differ, or `axes` does not fit them.
+
+    Examples:
+        >>> round(float(correlation(np.arange(5.0), -2 * np.arange(5.0))), 6)
+        -1.0
     """
     both = _Operands(axes, prediction=prediction, truth=truth)
-    a, b = map(both.centred, both.arrays)
+    a, b = (both.scaled(both.centred(one))[0] for one in both.arrays)
     product = (a * b.conj()).real if any(map(both.backend.is_complex, (a, b))) else a * b
     # Where a power is zero, so is the product. Adding 1 there also keeps the gradient finite.
     first, second = ((power + (power == 0)) ** 0.5 for power in map(both.power, (a, b)))
@@ -172,6 +244,11 @@ def spectrum(
 
     Raises:
         InputError: `axes` or `lengths` does not fit the field.
+
+    Examples:
+        >>> wavenumbers, power = spectrum(np.sin(3 * np.arange(16) * 2 * np.pi / 16))
+        >>> int(wavenumbers[power.argmax()]), round(float(power.sum()), 6)
+        (3, 0.5)
     """
     one = _Operands(axes, field=field)
     (array,), xp = one.arrays, one.xp

@@ -370,9 +370,44 @@ def test_normalisation_comes_after_the_symmetries(make):
     dataset = make(u=(noise(6, 6, 2) * [1, 50] + [9, -3], {"dims": ["x", "y", "vector"]}))
     statistics = dataset.statistics()["u"]
     stream = NormalizedStream("u", statistics)
-    for normal, u in examples(BatchReader(dataset, [stream, "u"], crop=4, augment=ALL[:2])):
+    with pytest.warns(UserWarning, match="statistics do not allow for that"):
+        reader = BatchReader(dataset, [stream, "u"], crop=4, augment=ALL[:2])
+    for normal, u in examples(reader):
         np.testing.assert_allclose(normal, (u - statistics.mean) / statistics.std)
         np.testing.assert_allclose(stream.inverse(normal), u)
+
+
+def test_statistics_that_a_symmetry_upsets_are_pointed_out(make):
+    dataset = make(u=(V, VECTOR), Vx=(P, XY))
+    stream = {"mean": [50, 0], "std": [1, 1]}
+    for name, figures in {"u": stream, "Vx": {"mean": 50, "std": 1}}.items():
+        with pytest.warns(UserWarning, match=f"'{name}'.* reach about 101"):
+            BatchReader(dataset, 2 * NormalizedStream(name, figures), augment=[Flip()])
+    with warnings.catch_warnings(action="error"):
+        BatchReader(dataset, NormalizedStream("u", stream), augment=[Flip("y")])
+        for method in ("std", "rms", "range"):
+            normal = NormalizedStream("u", dataset.statistics(), method=method)
+            BatchReader(dataset, normal, augment=ALL[:2])
+
+
+def test_pseudo_quantities_among_channels_are_pointed_out(make):
+    dataset = make(q=(noise(6, 6, 3), {"dims": "xyc", "components": ["rho", "Bx", "By"]}))
+    with pytest.warns(UserWarning, match=r"components \['Bx', 'By'\] of 'q' are pseudo"):
+        BatchReader(dataset, "q", augment=[Flip()])
+
+
+def test_pdebenchs_coordinates_keep_their_order(make):
+    axes = {f"{dim}-coordinate": (np.arange(6) - 2.5, {"dims": dim}) for dim in "xy"}
+    reader = BatchReader(make(axes, p=(P, XY), **axes), ["p", *axes], augment=ALL[:2])
+    for _, *places in examples(reader):
+        np.testing.assert_array_equal(places, [np.arange(6) - 2.5] * 2)
+
+
+@pytest.mark.parametrize("other", [{"dims": ["y", "x", "vector"]}, {"components": ["y", "x"]}])
+def test_scenes_whose_axes_are_in_other_orders_are_pointed_out(make, other):
+    about = VECTOR | {"components": ["x", "y"]}
+    with pytest.warns(UserWarning, match=f"The {min(other)} of 'u' are .* one order"):
+        BatchReader(make(u=(V, about)) + make(u=(V, about | other)), "u")
 
 
 P, XY = noise(6, 6), {"dims": "xy"}

@@ -218,19 +218,15 @@ def test_pdebench_gives_a_member_for_each_seed(hdf5, dims):
 
 @pytest.mark.parametrize("name", ["groups.h5", "files", "files/step_%T.h5", "files/*.h5"])
 def test_an_openpmd_series_is_one_trajectory(written, name):
-    with pytest.warns(UserWarning) as notes:
+    with pytest.warns(UserWarning, match="The components of 'meshes.E' are staggered"):
         (run,) = Dataset.open(written / "openpmd" / name)
-    assert [str(note.message)[:42] for note in notes] == [
-        "The components of 'meshes.E' are staggered",
-        "'particles.e.position' counts from 'partic",
-    ]
     assert (run.frames, run.times, run.properties["dt"]) == ([0, 50, 100], [0, 0.005, 0.01], 0.1)
     cells = np.arange(24.0).reshape(4, 6) + 50
     state, said = run.read(frame=50), run.annotations
     assert_array_equal(state["meshes"]["rho"], cells)
     assert_array_equal(state["meshes"]["J"], np.stack([2 * cells, -2 * cells], -1))
     assert_array_equal(state["particles"]["e"]["charge"], [-1] * 5)
-    assert_array_equal(run.read_array("particles.e.position", 100)[5], [0.625, 1.625])
+    assert_array_equal(run.read_array("particles.e.position", 100)[5], [10.625, 11.625])
     bounds = {"y": [2, 6], "x": [0, 3]}
     assert said["meshes.rho"] == {"dims": ["y", "x"], "bounds": bounds, "units": "1000 m^-3 kg"}
     assert said["meshes.E.x"]["bounds"] == {"y": [1.5, 5.5], "x": [0, 3]}
@@ -244,6 +240,22 @@ def test_an_openpmd_series_is_one_trajectory(written, name):
         scene = simlog.Scene.at(simlog.convert(written / "openpmd" / name, "copy"))
     assert (scene.frames, scene.times, scene.annotations) == (run.frames, run.times, said)
     assert_array_equal(scene.read_array("meshes.J", 50), state["meshes"]["J"])
+
+
+def test_openpmd_particles_are_at_their_position_plus_its_offset(hdf5):
+    cells, within = np.array([0, 2**24 + 1, 7], "i4"), np.float32([0.5, 0.25, 0])
+    arrays = {"data/0/particles/e/position/x": within, "data/0/particles/e/positionOffset/x": cells}
+    attrs = {path: {"unitSI": unit} for path, unit in zip(arrays, (2.0, 6.0), strict=True)}
+    path = hdf5("a.h5", arrays, attrs | {"/": {"openPMD": "1.1.0"}})
+    (run,) = Dataset.open(path)
+    particles = run.read()["particles"]["e"]
+    assert particles["position"][:, 0].tolist() == [0.5, 3 * (2**24 + 1) + 0.25, 21]
+    assert not particles["positionOffset"].any()
+    assert run.annotations["particles.e.position"]["units"] == "2"
+    with pytest.warns(UserWarning, match="counts from .*decode=True"):
+        stored = simlog.Scene.at(simlog.convert(path, "copy")).read()["particles"]["e"]
+    assert_array_equal(stored["position"][:, 0], within, strict=True)
+    assert_array_equal(stored["positionOffset"][:, 0], cells, strict=True)
 
 
 def test_openpmd_from_fortran_with_a_moving_window_and_a_late_record(hdf5):

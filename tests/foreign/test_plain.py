@@ -313,3 +313,33 @@ def test_data_arrays_in_a_dict_share_their_coordinates_or_are_refused():
     assert Dataset.open({"u": u, "v": -u})[0].fieldnames == ["u", "v", "x"]
     with pytest.raises(InputError, match="Two different arrays are named 'x'"):
         Dataset.open({"u": u, "v": u.assign_coords(x=u.x + 0.5)})
+
+
+def test_arrays_in_memory_are_one_trajectory_only_if_they_are_the_same_arrays():
+    blank, spot = np.zeros((2, 5, 32, 32))
+    spot[:, 15, 15] = 1
+    a, b = (Dataset.open({"u": u}, time_axis=0) for u in (blank, spot))
+    assert [len(part) for part in (a + b).split(0.5, 0.5)] == [1, 1]
+    twice = Dataset.open([{"u": spot}, {"u": blank}, {"u": spot}], time_axis=0)
+    assert sorted(len(part) for part in twice.split(0.5, 0.5)) == [1, 2]
+    labelled = xr.Dataset({"u": (("time", "y", "x"), spot)})
+    assert Dataset.open(labelled)[0] == Dataset.open(labelled)[0]
+
+
+def test_statistics_follow_an_array_that_the_program_changes():
+    dataset = Dataset.open({"u": (u := np.zeros((5, 8, 8)))}, time_axis=0)
+    assert dataset.statistics()["u"].mean == 0
+    u += 1
+    assert dataset.statistics()["u"].mean == 1
+
+
+@pytest.mark.parametrize("shape", [(3, 16, 16, 10), (3, 8, 8, 8, 10)])
+def test_a_square_grid_before_the_frames_is_not_cut_along_space(shape):
+    with pytest.raises(InputError, match="Pass time_axis"):
+        Dataset.open({"u": np.zeros(shape)}, scene_axis=0)
+    assert len(Dataset.open({"u": np.zeros(shape)}, scene_axis=0, time_axis=-1)[0].frames) == 10
+
+
+def test_times_that_go_back_are_pointed_out():
+    with pytest.warns(UserWarning, match="go back, as after a restart"):
+        Dataset.open({"u": np.zeros((5, 4, 4)), "t": [0.0, 1, 2, 1, 2]})

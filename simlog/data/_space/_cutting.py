@@ -114,6 +114,17 @@ class Cutter:
             raise Unfit(f"it turns {found.origin!r} into {name!r}, which has another dtype.")
         return found
 
+    def reach(self, name: str, centre: NDArray[Any], spread: NDArray[Any]) -> float:
+        """How many spreads from the centre a symmetry can take a value that was within one."""
+        shape, farthest = (1, *self.shapes[name]), 1.0
+        centre, spread = (np.broadcast_to(one, shape) for one in (centre, abs(spread)))
+        found = (one[name] for one in self._routes.values() if one[name].origin == name)
+        for source, target, negated, _ in (move for one in found for move in one.moves):
+            ends = centre[source], spread[source], centre[target], spread[target]
+            old, size, new, unit = (one.flat[0] for one in ends)
+            farthest = max(farthest, (abs((-old if negated else old) - new) + size) / unit)
+        return farthest
+
     def fill(
         self, source: Source, frames: Sequence[int], draw: int, outs: Mapping[str, NDArray[Any]]
     ) -> None:
@@ -281,7 +292,10 @@ class Space:
         said = [name for one in self._vectors or () for name in one.values()]
         require_leaves(said, list(survey.leaves), survey.source.path, "vectors")
         space = list(dict.fromkeys(dim for axes in leaves.values() for dim in axes.space_names))
-        given = [dim for dim in space if any(dim in axes.given for axes in leaves.values())]
+        given = {dim: dim for dim in space if any(dim in axes.given for axes in leaves.values())}
+        given |= {
+            n: dim for dim in space if (n := f"{dim}-coordinate") in survey.leaves
+        }  # PDEBench
         kin = families(survey.leaves, space, given, self._vectors)
         return {n: kin[n] for n in leaves if n in kin and (leaves[n].space or n in said)}
 

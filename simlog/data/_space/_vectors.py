@@ -24,7 +24,9 @@ _LOOKALIKES = [
         r"(\w.+)[xyz]",
     )
 ]
-_PSEUDO = re.compile(r"(?i:vorticity|curl|magnetic|helicity|stream_?function)|\bB(\.?[xyz])?$")
+_PSEUDO = re.compile(
+    r"(?i:vorticity|curl|magnetic|helicity|stream_?function)|\b(B|omega|vort)([._]?[xyz])?$"
+)
 
 
 def checked_vectors(vectors: Any) -> Vectors:
@@ -46,11 +48,11 @@ def checked_vectors(vectors: Any) -> Vectors:
 
 
 def families(
-    names: Iterable[str], space: Sequence[str], coordinates: Collection[str], vectors: Vectors
+    names: Iterable[str], space: Sequence[str], coordinates: Mapping[str, str], vectors: Vectors
 ) -> dict[str, Components]:
     """By name, the leaves that are one component each, as "Vx" or "E.y", with all of their kind.
 
-    The grid's coordinates are those of the position.
+    `coordinates` has the axis of each leaf that is one of the position's.
     """
     spelt = {dim.lower(): dim for dim in (*"xyz", *space)}
 
@@ -63,7 +65,7 @@ def families(
             )
         return tuple(spelt[one] for one in found)
 
-    entries = {dim: Entry("", (dim,)) for dim in coordinates}
+    entries = {name: Entry("", (dim,)) for name, dim in coordinates.items()}
     for number, vector in enumerate(vectors or ()):
         entries |= {name: Entry(str(number), along(key)) for key, name in vector.items()}
     for name in names if vectors is None else ():
@@ -128,4 +130,12 @@ def pseudo_doubts(abouts: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
                 f"By its name {name!r} is a pseudo-quantity, which a mirror flips once more, but "
                 f"Flip takes it for an ordinary one. Call annotate({name!r}, pseudo=True) on each "
                 "scene, or pass pseudo=False to say that it is ordinary."
+            )
+        elif "pseudo" not in about and (
+            found := list(filter(_PSEUDO.search, about.get("components", ())))
+        ):
+            yield (
+                f"By their names the components {found} of {name!r} are pseudo-quantities, which "
+                "a mirror flips once more, but Flip takes them for ordinary ones. Store them in a "
+                "leaf with pseudo=True, or annotate pseudo=False to say that they are ordinary."
             )
