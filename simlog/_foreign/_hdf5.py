@@ -8,7 +8,6 @@ import math
 import os
 import secrets
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -182,7 +181,9 @@ class _Listing:
             why = "its values are in other files, which HDF5 finds only on a disk"
             self.tree.arrays[path] = Array(self._file, path, (), node.dtype, (), {}, obstacle=why)
             return
-        dataset = h5py.Dataset(node)
+        dataset, sources = h5py.Dataset(node), self._sources(storage) if is_elsewhere else {}
+        if sources:
+            self._file.elsewhere = list({*self._file.elsewhere, *sources.values()} - {""})
         attrs, shape, dtype = self._attrs(dataset), dataset.shape, dataset.dtype
         if shape is None:  # It has no values, not even a shape.
             self.tree.attrs[path] = plain(attrs)
@@ -200,7 +201,8 @@ class _Listing:
             dtype = TEXT
         elif dtype.hasobject or dtype.shape:
             obstacle = NO_ARRAY if dtype.hasobject else "its values are arrays themselves"
-        elif dataset.is_virtual and (absent := next(self._absent(dataset), None)):
+        elif absent := next((name for name, found in sources.items() if not found), None):
+            # HDF5 would give zeros for them.
             obstacle = f"some of its values are in {absent}, which is missing"
         self.tree.arrays[path] = Array(
             self._file,
@@ -224,13 +226,17 @@ class _Listing:
         is_same = node.get_type() == self._h5py.h5t.py_create(dtype, logical=True)
         return offset if is_whole and is_same else None
 
-    def _absent(self, dataset: Any) -> Iterator[str]:
-        """HDF5 gives zeros for what a virtual dataset takes from a file that it cannot find."""
-        storage, folder = dataset.id.get_create_plist(), os.path.dirname(self._file.path)
+    def _sources(self, storage: Any) -> dict[str, str]:
+        """By their names, where HDF5 finds the other files of a dataset; "" if nowhere."""
+        if storage.get_layout() != self._h5py.h5d.VIRTUAL:
+            raw = (storage.get_external(n)[0] for n in range(storage.get_external_count()))
+            return {name: name for name in map(os.fsdecode, raw)}
+        folder, found = os.path.dirname(self._file.path), {}
         for name in map(storage.get_virtual_filename, range(storage.get_virtual_count())):
             places = (os.path.join(folder, name), name, os.path.join(folder, last(name)))
-            if name != "." and "%" not in name and not any(storage_at(p).exists() for p in places):
-                yield name
+            if name != ".":  # A name with a % is a pattern.
+                found[name] = next((p for p in places if "%" in name or storage_at(p).exists()), "")
+        return found
 
     def _name_axes(self) -> None:
         """An axis has its label, or else the name of its first scale. Its scales run along it."""

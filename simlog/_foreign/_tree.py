@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,6 +68,7 @@ class File(abc.ABC):
 
     path: str
     requests = 1
+    elsewhere: Sequence[str] = ()  # the other files that it names for its arrays' values
 
     @abc.abstractmethod
     def canonical(self) -> str: ...

@@ -343,3 +343,17 @@ def test_a_square_grid_before_the_frames_is_not_cut_along_space(shape):
 def test_times_that_go_back_are_pointed_out():
     with pytest.warns(UserWarning, match="go back, as after a restart"):
         Dataset.open({"u": np.zeros((5, 4, 4)), "t": [0.0, 1, 2, 1, 2]})
+
+
+def test_values_in_other_files_are_read_and_those_files_are_known(hdf5):
+    u = np.arange(24.0).reshape(2, 3, 4)
+    u.tofile("raw.bin")
+    layout = h5py.VirtualLayout(u.shape, u.dtype)
+    layout[...] = h5py.VirtualSource(os.path.abspath(hdf5("parts/a.h5", {"u": u})), "u", u.shape)
+    with h5py.File("joint.h5", "w") as file:
+        file.create_virtual_dataset("u", layout)
+        file.create_dataset("v", u.shape, u.dtype, external=[("raw.bin", 0, u.nbytes)])
+    (run,) = Dataset.open("joint.h5", time_axis=0)
+    assert_array_equal([run.read_frames("u"), run.read_frames("v")], [u, u])
+    (file,) = simlog.scene.source_of(run).files
+    assert sorted(map(os.path.relpath, file.elsewhere)) == ["parts/a.h5", "raw.bin"]
