@@ -59,6 +59,7 @@ class Column:
     width: int = 0  # of text, at least as many characters as the longest has
     obstacle: str | None = None  # why it is not an array
     moves: bool = False  # whether its bounds change; then `about` has none
+    frame: int = STATIC  # where a static one is read
 
     @property
     def dims(self) -> tuple[str, ...] | None:
@@ -133,7 +134,8 @@ class Columns:
                 # Text is stored as bytes, so it is read whole.
                 wanted.append(Wanted(column.name, out, None if column.width else region))
                 targets[column.name] = column, out, region
-        frames = [STATIC] if blocks[0].column.static else self.frames[positions].tolist()
+        first = blocks[0].column
+        frames = [first.frame] if first.static else self.frames[positions].tolist()
         for (name, n), stored in source_of(self.scene).read(frames, wanted, rows).items():
             column, out, region = targets[name]
             array = self._checked(column, stored, frames[n], region.shape)
@@ -166,7 +168,7 @@ class Columns:
         return arrays
 
     def read_static(self, column: Column) -> NDArray[Any]:
-        stored = source_of(self.scene).leaves(STATIC, [column.name])[column.name]
+        stored = source_of(self.scene).leaves(column.frame, [column.name])[column.name]
         return cast(_array(stored), column.dtype, column.name)
 
 
@@ -234,6 +236,10 @@ def columns_of(
             column.obstacle = _NO_ARRAYS.get(form.kind)
         else:
             column = _column(leaf.name, forms, len(numbers))
+            # The coordinate of an xarray object's axis is in each frame, and seldom changes.
+            is_axis = "checksum" in leaf.about.get("xarray", {}) and column.is_steady
+            if is_axis and len({form.about for form in leaf.forms}) == 1:
+                column.static, column.frame = True, int(numbers[0])
         column.about = {**leaf.about, **declared.get(leaf.name, {})}
         if column.moves:
             column.about.pop("bounds", None)

@@ -40,7 +40,7 @@ class Coordinate(NamedTuple):
 class _Dim:
     name: str
     lengths: int | tuple[int, ...]
-    marks: tuple[Any, ...] | None = None  # its bounds and its centering, or its entries' names
+    marks: tuple[Any, ...] | None = None  # its bounds and centering, or its labels or places
 
 
 def obstacles(survey: Columns) -> dict[str, str]:
@@ -114,7 +114,8 @@ class Table:
         labels = column.about.get("components", [])
         parts = _components(column, self.survey) if labels else ()
         is_labelled = any(one.axis == axis and list(one.labels) == labels for one in parts)
-        marks = tuple(labels) if is_labelled else bounds and (bounds, centering)
+        uneven = tuple(column.about.get("coordinates", {}).get(wanted, ()))
+        marks = tuple(labels) if is_labelled else (bounds and (bounds, centering)) or uneven or None
         known = self._dims.setdefault(wanted, [])
         for dim in known:
             # An axis without bounds may be on a grid. One without names need not have another's.
@@ -131,7 +132,7 @@ class Table:
         if marks and isinstance(lengths, int) and dim.name not in self.labels:
             dim.marks = marks
             is_grid = bounds and not is_labelled
-            values = grid_coordinates(marks[0], lengths, centering) if is_grid else np.array(labels)
+            values = grid_coordinates(marks[0], lengths, centering) if is_grid else np.array(marks)
             self.coordinates[dim.name] = Coordinate(dim.name, values)
         return dim.name
 

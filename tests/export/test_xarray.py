@@ -233,3 +233,28 @@ def test_listing_engines_does_not_load_the_scene_layer(run_python):
         assert "simlog" in xarray.backends.list_engines()
         assert "simlog.scene" not in sys.modules
     """)
+
+
+def _weather(levels):
+    coords = {"lat": ("lat", [60.1, 0.1, -59.9], {"units": "degree"}), "level": levels}
+    return xr.Dataset({"T": (("level", "lat"), np.arange(12.0).reshape(4, 3))}, coords)
+
+
+def test_a_recorded_dataset_keeps_its_axes(record):
+    weather = _weather([1000, 850, 500, 50])
+    back = opened(record([weather] * 2)).isel(frame=1, drop=True)
+    xr.testing.assert_equal(back, weather)
+    assert back.lat.units == "degree" and back.level.dtype == weather.level.dtype
+
+
+def test_axes_of_recorded_datasets_are_shared_only_if_they_are_the_same(record):
+    low, high = _weather([1000, 850, 500, 50]), _weather([40, 20, 10, 1])
+    back = opened(record([{"low": low, "high": high}] * 2))
+    for name, one in (("low.T", low), ("high.T", high)):
+        assert back[name].dims[2] == "lat"
+        assert back[back[name].dims[1]].values.tolist() == one.level.values.tolist()
+
+
+def test_an_axis_that_moves_ever_so_little_is_in_each_frame(record):
+    levels = [[0, 1, 2, 3.0], [0, 1 + 1e-9, 2, 3]]
+    assert opened(record(list(map(_weather, levels))))["level"].values.tolist() == levels
