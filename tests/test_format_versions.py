@@ -135,6 +135,12 @@ def test_version_1_opens_whole_and_takes_more(tmp_path, name, bound, codecs, ind
     assert store_of(scene).manifest.version == store_of(scene).catalog.version == 1
 
 
+def test_info_tells_a_scene_of_version_1_from_its_upgrade(tmp_path):
+    simlog.convert(VERSION_1 / "fast", tmp_path / "upgraded")
+    assert "log, compression fast, format version 1\n" in str(simlog.info(VERSION_1 / "fast"))
+    assert "log, compression fast\n" in str(simlog.info(tmp_path / "upgraded"))
+
+
 def test_version_1_refuses_keyframes_and_names_the_way_to_them(tmp_path):
     path = shutil.copytree(VERSION_1 / "fast", tmp_path / "fast")
     with pytest.raises(InputError, match="simlog convert"):

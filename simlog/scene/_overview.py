@@ -29,6 +29,7 @@ class Overview:
         self.compression: str | None = None
         self.tolerance: Tolerance = None
         self.keyframes: int | None = None
+        self._is_outdated = False
         self.annotations: dict[str, dict[str, Any]] = {}
         self.leaves: dict[str, Leaf] = {}
         with self._noting_damage():
@@ -36,7 +37,7 @@ class Overview:
         with self._noting_damage():
             self.compression, self.tolerance, self.keyframes = scene._coding()
         with self._noting_damage():
-            self.frames = scene.frames
+            self.frames, self._is_outdated = scene.frames, scene._is_outdated()
             self._survey = Survey(scene._store)
             self.leaves = self._survey.leaves
             times = scene._store.times()
@@ -76,7 +77,8 @@ class Overview:
         if self._scene.format not in FORMATS:
             return self._scene.format
         predicted = f", keyframes {self.keyframes}" * ((self.keyframes or 1) > 1)
-        return f"{self._scene.format}, compression {self.compression or 'unknown'}{predicted}"
+        text = f"{self._scene.format}, compression {self.compression or 'unknown'}{predicted}"
+        return text + ", format version 1" * self._is_outdated
 
     def cells(self, leaf: Leaf) -> list[str]:
         """What goes under each of `COLUMNS` but the first."""

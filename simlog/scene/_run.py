@@ -48,6 +48,10 @@ class Run(abc.ABC):
         """The compression, tolerance and keyframes, where simlog has stored the values."""
         return None, None, None
 
+    def _is_outdated(self) -> bool:
+        """Whether `convert` would give it a newer version of the format."""
+        return False
+
     def _summary_keys(self) -> list[str]:
         return []
 

@@ -346,6 +346,9 @@ class Scene(Run):
     def _coding(self) -> tuple[str, Tolerance, int]:
         return self.compression, self.tolerance, self.keyframes
 
+    def _is_outdated(self) -> bool:
+        return self.format == "log" and self._store.catalog.version == 1
+
     def _summary_keys(self) -> builtins.list[str]:
         return summary_keys(self._storage)
 
