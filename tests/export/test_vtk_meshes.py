@@ -193,3 +193,36 @@ def test_xarrays_named_entries_are_components_and_its_axes_no_fields(record, exp
 def test_one_frames_stretched_coordinates_are_not_taken_for_all(record, export):
     scene = record([_sounding([0.0, 1, 3, 9]), _sounding([0.0, 2, 3, 90])])
     assert 9 not in read(files(export(scene, fields="sea.T"), "grid")[1]).GetBounds()
+
+
+CUBE = [[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1], [1, 0, 1], [1, 1, 1], [0, 1, 1]]
+PIECES = {
+    "two blocks": ("Area", 1, [("triangle", [[0, 1, 2]]), ("triangle", [[0, 2, 3]])]),
+    "two types": ("Area", 1.5, [("quad", [[0, 1, 2, 3]]), ("triangle", [[4, 5, 6]])]),
+    "second order": ("Area", 0.5, [("triangle6", [[0, 1, 2, 4, 5, 6]])]),
+    "solids": (
+        "Volume",
+        1 / 2 + 1 / 3 + 1 / 6,
+        [
+            ("wedge", [[0, 1, 2, 4, 5, 6]]),
+            ("pyramid", [[0, 4, 6, 2, 3]]),
+            ("tetra", [[3, 4, 6, 7]]),
+        ],
+    ),
+}
+
+
+@pytest.mark.parametrize("pieces", PIECES)
+def test_meshios_values_on_nodes_cover_all_its_cells(record, export, pieces):
+    measure, size, blocks = PIECES[pieces]
+    points = np.array(CUBE, float)
+    mesh = meshio.Mesh(points, [*blocks, ("line", [[0, 1]])], {"u": points[:, 0]})
+    path = export(record([mesh]))
+    grids = [read(str(file)) for file in Path(path).glob("*/*")]
+    (grid,) = [one for one in grids if one.GetPointData().HasArray("point_data.u")]
+    assert all(one.IsA("vtkUnstructuredGrid") for one in grids)
+    sizes = vtkCellSizeFilter()
+    sizes.SetInputData(grid)
+    sizes.Update()
+    each = vtk_to_numpy(sizes.GetOutput().GetCellData().GetArray(measure))
+    assert (each > 0).all() and each.sum() == pytest.approx(size)
