@@ -23,6 +23,7 @@ from simlog.arrays import (
     adapter_for,
     class_name,
     container_kind,
+    encode_inner,
     framework_of,
     is_part,
 )
@@ -160,12 +161,14 @@ class _Capture:
 
         `noting` has classes noted, for the places where a template may lack an item.
         """
-        if not trace.is_constant:
+        if not (trace.is_constant or callable(trace.value)):
             return self._add(trace, key, noting)
         start, count = len(self.items), len(self.arrays)
         try:
             return self._add(trace, key, noting)
         except Exception as error:
+            if not trace.is_constant:
+                return self._as_function(trace, error, start, count)
             # A constant may be any object, and its own methods may fail in any way.
             is_foreign = kind_of(trace.value) is None and not isinstance(error, _DELIBERATE)
             if not (is_foreign or isinstance(error, InputTypeError)):
@@ -173,6 +176,17 @@ class _Capture:
             self._take_back(start, count)
             _warn_of_constant(trace, repr(error) if is_foreign else str(error).rstrip("."))
             return False
+
+    def _as_function(self, trace: Trace, error: Exception, items: int, arrays: int) -> bool:
+        """A callable that is no struct is stored if it can be, and else left out."""
+        value = trace.value
+        if not isinstance(error, InputError | InputTypeError) or kind_of(value):
+            raise error
+        if trace.parent is None or not _leaves.is_function(value):
+            raise error
+        self._take_back(items, arrays)
+        warn(f"The callable {_name(trace)!r} is left out, as a function would be. {error}")
+        return False
 
     def _take_back(self, items: int, arrays: int) -> None:
         del self.items[items:], self.arrays[arrays:]
@@ -199,8 +213,8 @@ class _Capture:
         if kind is STATEFUL and not children and callable(value):
             return self._leaf(trace, key, noting)
         about = _note(kind, trace, children) if noting else ""
-        if self._checkpoint:
-            struct.warn_of_other_attributes(kind, trace, children)
+        if kind.has_fields:
+            struct.warn_of_other_attributes(kind, trace, children, deep=self._checkpoint)
         noting = noting or kind is STATEFUL or kind is DEQUE or (trace.is_constant and kind.is_open)
         items.append(None)
         keyed, whole = kind.plain is dict, True
@@ -300,8 +314,9 @@ class _Capture:
     def _part(self, trace: Trace, key: Any, prefix: str) -> None:
         """Add what an adapter has given. `prefix` starts the names of the object's parts."""
         value, about, shared = trace.value, "", trace.is_constant
-        if type(value) is Encoded:
-            value, about = value.content, _description(value.about, prefix)
+        if type(value) is not np.ndarray:
+            part = encode_inner(value if type(value) is Encoded else Encoded(value))
+            value, about = part.content, _description(part.about, prefix)
         if not isinstance(value, dict | list | tuple):
             try:
                 self._array(value, key, about, shared)
@@ -374,8 +389,8 @@ def _refusal_of_part(path: str, value: Any, error: InputTypeError) -> str:
     if isinstance(value, np.ndarray):
         return f"in its part {path!r}, {error}"
     return (
-        f"its part {path!r} is a {type(value).__name__}, and only arrays, numbers and text can lie "
-        "there. Move it out of the object, to a key of its own"
+        f"its part {path!r} is a {type(value).__name__}, and only arrays, numbers, text, "
+        "dates and paths can lie there. Move it out of the object, to a key of its own"
     )
 
 

@@ -49,6 +49,8 @@ _ADAPTERS = {
     "pandas": "_pandas",
     "pde": "_pde",
 }
+# Their dates, times and paths need no template, so they may lie inside another library's object.
+_SCALARS = {"datetime": "_python", "pathlib": "_python", "pandas": "_pandas"}
 # The rank that is reading, and how many there are.
 reader = contextvars.ContextVar("reader", default=(0, 1))
 _BY_PROTOCOL = f"{__name__}._protocols"
@@ -199,7 +201,8 @@ def _is_more_than_a_struct(cls: type) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_module(cls: type) -> bool:
+def is_module(cls: type) -> bool:
+    """Whether it is one of torch's."""
     return struct.is_stateful(cls) and "torch.nn" in _packages(cls)
 
 
@@ -212,7 +215,7 @@ def container_kind(value: Any, checkpoint: bool = False) -> struct.Kind | None:
     if cls is kind.plain or kind.is_registered:
         return kind
     # A dataclass goes into a frame by its fields, unless that would lose a torch module's weights.
-    if kind.has_fields and (struct.is_stateful(cls) if checkpoint else _is_module(cls)):
+    if kind.has_fields and (struct.is_stateful(cls) if checkpoint else is_module(cls)):
         return struct.STATEFUL
     return None if _is_more_than_a_struct(cls) else kind
 
@@ -224,10 +227,36 @@ def class_name(cls: type) -> str:
 
 def array_named(name: str) -> Any:
     """A template for the class of this name, if it is the array of a framework that is in use."""
+    return _example(name, _FRAMEWORKS)
+
+
+def _example(name: str, table: Mapping[str, str]) -> Any:
     package = name.partition(".")[0]
-    if package not in _FRAMEWORKS or package not in sys.modules:
+    if package not in table or package not in sys.modules:
         return None
-    return _examples(_FRAMEWORKS[package]).get(name)
+    return _examples(table[package]).get(name)
+
+
+def encode_inner(part: Encoded) -> Encoded:
+    """A part of an object, such as an attribute or a cell, also if it is a date or the like."""
+    cls: type = type(part.content)
+    if type(_example(class_name(cls), _SCALARS)) is not cls or cls is type(None):
+        return part
+    adapter: Any = adapter_for(cls)
+    content, about = adapter.encode(part.content)
+    return Encoded(content, {**part.about, "scalar": [class_name(cls), about]})
+
+
+def decode_inner(part: Encoded) -> Encoded:
+    if "scalar" not in part.about:
+        return part
+    rest = dict(part.about)
+    name, about = rest.pop("scalar")
+    if (example := _example(name, _SCALARS)) is None:
+        raise ValueError(f"it holds a {name}, which this program lacks. Import its package first")
+    cls: type = type(example)
+    adapter: Any = adapter_for(cls)
+    return Encoded(adapter.decode(example, Encoded(part.content, about)), rest)
 
 
 @functools.cache

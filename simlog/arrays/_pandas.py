@@ -1,5 +1,7 @@
 """pandas' tables, series, indexes and times. A table is stored as its columns, by their labels."""
 
+import contextlib
+import datetime
 from typing import Any
 
 import numpy as np
@@ -7,7 +9,8 @@ import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
 from simlog.arrays import Encoded, content_of, free_key
-from simlog.errors import InputTypeError
+from simlog.errors import InputTypeError, warn
+from simlog.struct import plain_key
 
 _NULLABLE = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
 _SCALARS = (pd.Timestamp, pd.Timedelta, pd.Period, type(pd.NaT))
@@ -15,6 +18,10 @@ _SCALARS = (pd.Timestamp, pd.Timedelta, pd.Period, type(pd.NaT))
 
 def handles(cls: type) -> bool:
     return issubclass(cls, (pd.DataFrame, pd.Series, pd.Index, ExtensionArray, *_SCALARS))
+
+
+def examples() -> list[Any]:
+    return [pd.Timestamp(0), pd.Timedelta(0), pd.Period("2000"), pd.NaT]
 
 
 def encode(value: Any) -> Encoded:
@@ -56,15 +63,36 @@ def shown(value: Any) -> Encoded:
 
 
 def _index(index: Any, role: str) -> Encoded:
-    about: dict[str, Any] = {"pandas": role, "names": list(index.names)}
+    about: dict[str, Any] = {"pandas": role, "names": list(map(plain_key, index.names))}
     if isinstance(index, pd.MultiIndex):
         levels = [_values(index.get_level_values(n)) for n in range(index.nlevels)]
         return Encoded(dict(enumerate(levels)), about | {"dtype": "levels"})
     if isinstance(index, pd.RangeIndex):
         about["step"] = index.step
     if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex) and index.freq is not None:
-        about["freq"] = index.freqstr
+        if _reads_back(index.freq, index.freqstr, pd.tseries.frequencies.to_offset):
+            about["freq"] = index.freqstr
+        else:
+            warn(f"A pandas index keeps its values, but not its frequency {index.freq!r}.")
     return _values(index, **about)
+
+
+def _reads_back(value: Any, text: str, parse: Any) -> bool:
+    """pandas' text for a time zone or a frequency does not always say all of it."""
+    with contextlib.suppress(TypeError, ValueError):
+        return bool(parse(text) == value)
+    return False
+
+
+def _zoned(dtype: Any) -> str:
+    if isinstance(dtype.tz, datetime.timezone):  # Its name may be that of a zone, such as "CET".
+        dtype = pd.DatetimeTZDtype(dtype.unit, datetime.timezone(dtype.tz.utcoffset(None)))
+    if not _reads_back(str(dtype), str(dtype), lambda text: str(pd.api.types.pandas_dtype(text))):
+        raise InputTypeError(
+            f"its time zone {dtype.tz!r} has no name that pandas knows. Give it one of zoneinfo, "
+            "as with tz_convert('Europe/Berlin')"
+        )
+    return str(dtype)
 
 
 def _values(values: Any, **about: Any) -> Encoded:
@@ -81,7 +109,7 @@ def _values(values: Any, **about: Any) -> Encoded:
     if isinstance(dtype, pd.PeriodDtype):
         return Encoded(array.asi8, about)
     if isinstance(dtype, pd.DatetimeTZDtype):
-        return Encoded(array.tz_convert(None).to_numpy(), about)
+        return Encoded(array.tz_convert(None).to_numpy(), about | {"dtype": _zoned(dtype)})
     if isinstance(array, _NULLABLE):
         data = array.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
         return Encoded({"data": data, "mask": array.isna()}, about)

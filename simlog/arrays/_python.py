@@ -28,6 +28,10 @@ def handles(cls: type) -> bool:
     return is_stream or cls in _TIMES or issubclass(cls, enum.Enum | pathlib.PurePath)
 
 
+def examples() -> list[Any]:
+    return [*(cls.min for cls in _TIMES), pathlib.Path()]
+
+
 def encode(value: Any) -> Encoded:
     if isinstance(value, enum.Enum):
         # A combination of flags may have no name.

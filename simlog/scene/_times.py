@@ -23,6 +23,8 @@ def _bare(time: Any) -> Any:
                 f"A time in {attrs['units']!r} is stored without that unit, since a scene's times "
                 "have none. Pass its bare values, and put the coordinate in the state."
             )
+    if isinstance(time, np.ndarray) and np.any(getattr(time, "mask", False)):
+        raise InputError("A time is masked, so it has no value. Pass None for a frame without one.")
     units = units_of(time)
     if units is None:
         return time

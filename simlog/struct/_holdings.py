@@ -94,14 +94,22 @@ def _is_value(value: Any) -> bool:
     return isinstance(value, _VALUES) or type(value).__module__ in ("datetime", "uuid")
 
 
-def warn_of_other_attributes(kind: Kind, trace: Trace, children: Children) -> None:
-    """Warn of arrays that a class keeps beside its fields, since no scene has them."""
+def warn_of_other_attributes(
+    kind: Kind, trace: Trace, children: Children, *, deep: bool = True
+) -> None:
+    """Warn of arrays that a class keeps beside its fields, since no scene has them.
+
+    Each write asks, so without `deep` no attribute is looked into.
+    """
     if not kind.has_fields or trace.is_constant:
+        return
+    if not deep and getattr(trace.value, "__dict__", {}).keys() <= children.keys():
         return
     stored = set(map(id, children.values()))
     for name, value in attributes(trace.value).items():
         is_other = name not in children and id(value) not in stored
-        if is_other and not name.startswith("__pydantic") and array_in(value) is not None:
+        is_other &= not name.startswith("__pydantic")
+        if is_other and (array_in(value) is not None if deep else _is_array(value)):
             cls = type(trace.value)
             if name in attributes(kind.join(trace.value, dict(children))):
                 warn(

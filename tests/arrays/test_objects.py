@@ -37,7 +37,7 @@ from ase.spacegroup import crystal
 from scipy import sparse
 from skfem.generic_utils import OrientedBoundary
 
-from simlog import Scene, struct
+from simlog import EventReader, Scene, SummaryWriter, struct
 from simlog.errors import SimlogError
 
 Q = pint.UnitRegistry().Quantity
@@ -236,6 +236,13 @@ MAKERS = {
     "table of statistics": lambda n: table(n).groupby("word").agg({"x": ["min", "max"]}),
     "empty table": lambda n: pd.DataFrame(index=range(n)),
     "series": lambda n: pd.Series(noise(n), pd.date_range("2020", periods=3 + n), name=("a", n)),
+    "row": lambda n: pd.DataFrame({"x": noise(n)}, pd.date_range("2020", periods=3 + n)).iloc[n],
+    "table of dates": lambda n: pd.DataFrame(
+        {"day": [dt.date(2024, 2, 28 + n), pd.NaT], "file": [Path(f"{n}.h5"), None]}, dtype=object
+    ),
+    "zone with another's name": lambda n: pd.Series(
+        pd.date_range("2020", periods=2 + n, tz=dt.timezone(dt.timedelta(hours=2), "CET"))
+    ),
     "index": lambda n: pd.Index(["a", "b"][n:], name="letter"),
     "categorical": lambda n: pd.Categorical([1, 2, n]),
     "timestamp": lambda n: pd.Timestamp(10**18 + n, tz="UTC"),
@@ -244,6 +251,14 @@ MAKERS = {
     "bare DataArray": lambda n: xr.DataArray(noise(n)),
     "lazy DataArray": lambda n: field(n).chunk(),
     "DataArray of pint": lambda n: xr.DataArray(Q(noise(n), "km")),
+    "DataArray of astropy": lambda n: xr.DataArray(noise(n) * au.km, name=("a", n)),
+    "DataArray of unyt": lambda n: xr.DataArray(noise(n) * unyt.km),
+    "DataArray with dates": lambda n: field(n).assign_attrs(
+        made=dt.datetime(2024, 1 + 6 * n, 1, tzinfo=BERLIN), by=[Path("a"), dt.timedelta(n)]
+    ),
+    "DataArray by another index": lambda n: (
+        field(n).assign_coords(probe=("x", [7, 8, 9])).drop_indexes("x").set_xindex("probe")
+    ),
     "Dataset": dataset,
     "DataTree": lambda n: xr.DataTree(dataset(n), {"a": xr.DataTree(xr.Dataset({"v": n}))}),
     "warp": lambda n: wp.array(noise(n), wp.float32, device="cpu"),
@@ -253,6 +268,7 @@ MAKERS = {
     "DLPack": lambda n: Packed(noise(n)),
     "pint": lambda n: Q(noise(n), ["m", "km / h"][n]),
     "pint number": lambda n: Q(20 + n, ["K", "degC"][n]),
+    "pint root": lambda n: Q(8.0, "m") ** (n / 3),
     "unyt": lambda n: unyt.unyt_array(noise(n).astype("f4"), ["g", "Msun / kpc**3"][n]),
     "unyt number": lambda n: unyt.unyt_quantity(n, "ms"),
     "astropy": lambda n: noise(n) * [au.m, au.Unit(np.pi * au.erg / au.s)][n],
@@ -271,6 +287,11 @@ MAKERS = {
         {"u": pde.ScalarField(grid(n), n), "v": pde.VectorField(grid(n), 2 * n)}, label="both"
     ),
     "meshio": mixed_mesh,
+    "meshio of unlike blocks": lambda n: meshio.Mesh(
+        noise(n, 6, 2),
+        [("triangle6", [range(6)]), ("triangle6", np.zeros((n, 6), "i4")), ("quad", [range(4)])],
+        cell_data={"p": [[1], noise(n, n), [2.5]]},
+    ),
     "skfem": adapted,
     "skfem quadratic": lambda n: skfem.MeshTri2.init_circle(n),
     "skfem hexahedra": lambda n: used(skfem.MeshHex().refined(n), "edges"),
@@ -429,7 +450,84 @@ def test_a_unit_of_another_size_in_the_templates_registry_is_refused(through_a_s
         through_a_scene(state(3.0), state(5.0))
 
 
-def test_read_points_out_arrays_that_are_no_fields(through_a_scene):
+def test_a_unit_is_not_parsed_by_another_library(through_a_scene):
+    with pytest.raises(SimlogError, match="'ct' is spelt for astropy"):
+        through_a_scene({"x": 2 * au.count}, {"x": Q(1, "count")})
+
+
+@pytest.mark.parametrize(
+    "freq", [pd.DateOffset(months=1, days=1), pd.offsets.CDay(holidays=["2020-01-02"])]
+)
+def test_a_frequency_that_has_no_name_is_pointed_out(through_a_scene, freq):
+    index = pd.date_range("2020-01-01", periods=3, freq=freq)
+    with pytest.warns(UserWarning, match="not its frequency"):
+        assert through_a_scene({"x": index}, {"x": index})["x"].equals(index)
+
+
+def test_a_zone_that_pandas_could_not_read_back_is_refused_when_written(tmp_path):
+    index = pd.date_range("2020", periods=2, tz=dateutil.tz.gettz("Europe/Berlin"))
+    with Scene.create(tmp_path) as scene, pytest.raises(SimlogError, match=r"'x'.*tz_convert"):
+        scene.checkpoint({"x": index})
+
+
+def test_a_masked_time_is_refused(tmp_path):
+    with Scene.create(tmp_path) as scene:
+        with pytest.raises(SimlogError, match="masked"):
+            scene.write(1, time=np.ma.masked)
+        with pytest.raises(SimlogError, match="masked"):
+            scene.write_frames(np.ones(2), times=np.ma.array([1.0, 2.0], mask=[0, 1]))
+        scene.write_frames(np.ones(2), times=np.ma.array([1.0, 2.0]))
+    assert scene.times == [1, 2]
+
+
+def test_a_summary_shows_falling_coordinates_rising(tmp_path):
+    rising = xr.DataArray(noise(1, 4, 5), {"y": np.arange(4), "x": np.arange(5)})
+    with SummaryWriter(tmp_path) as writer:
+        writer.log({"a": rising, "b": rising[::-1, ::-1]}, 0)
+    a, b = (EventReader(tmp_path).images(tag)[0].pixels() for tag in "ab")
+    assert np.array_equal(a, b)
+
+
+@attrs.define
+class Force:
+    strength: object
+
+    def __call__(self, x):
+        return x
+
+
+class Counter:
+    def __call__(self):
+        pass
+
+    def state_dict(self):
+        return {"calls": 1}
+
+    def load_state_dict(self, state):
+        pass
+
+
+def test_a_callable_that_a_scene_took_for_a_function_comes_from_the_template(through_a_scene):
+    force, counter = Force(2.0), Counter()
+    assert through_a_scene({"f": abs, "u": 1}, {"f": force, "u": 0}) == {"f": force, "u": 1}
+    with pytest.warns(UserWarning, match="no state for 'in.f'"):
+        assert through_a_scene({"in": {"f": abs}}, {"in": {"f": counter}})["in"]["f"] is counter
+    with pytest.raises(SimlogError, match=r"no leaf 'f\.strength'"):
+        through_a_scene({"u": 1}, {"f": force, "u": 0})
+
+
+def test_a_callable_that_cannot_be_stored_is_left_out_with_a_warning(through_a_scene):
+    state = {"f": Force({1}), "u": 1}
+    with pytest.warns(UserWarning, match=r"'f' is left out.*'f\.strength': a set"):
+        assert through_a_scene(state, state) == state
+
+
+def test_a_constant_dataset_that_a_scene_left_out_comes_from_the_template(through_a_scene):
+    template = Holder(None, dataset(0))
+    assert through_a_scene(Holder(np.ones(2), {"heat": abs}), template).fixed is template.fixed
+
+
+def test_arrays_that_are_no_fields_are_pointed_out(tmp_path):
     @dataclasses.dataclass
     class Flow:
         u: np.ndarray
@@ -437,5 +535,7 @@ def test_read_points_out_arrays_that_are_no_fields(through_a_scene):
         def __post_init__(self):
             self.gradient = np.diff(self.u)
 
-    with pytest.warns(UserWarning, match="attribute 'gradient', which is not a field"):
-        through_a_scene(Flow(np.arange(3.0)), Flow(np.zeros(3)))
+    with Scene.create(tmp_path) as scene:
+        for call in (scene.write, scene.read, scene.checkpoint, scene.resume):
+            with pytest.warns(UserWarning, match="attribute 'gradient', which is not a field"):
+                call(Flow(np.arange(3.0)))

@@ -6,9 +6,9 @@ from typing import Any
 
 from simlog import struct
 from simlog._model import UNNAMED, Kind, Node, Shown, Source, is_function
-from simlog.arrays import adapter_for, container_kind, framework_of
-from simlog.errors import IncompatibleStructs, InputError, MissingDataError, warn
-from simlog.scene._restore._nodes import description, is_plain, listed, noted, root_of
+from simlog.arrays import adapter_for, container_kind, framework_of, is_module
+from simlog.errors import IncompatibleStructs, InputError, MissingDataError, listed, warn
+from simlog.scene._restore._nodes import description, is_plain, noted, root_of
 from simlog.scene._restore._taking import Taking
 from simlog.struct import ALL_ITEMS, DEQUE, STATEFUL, Trace, Walk, rebuild, where
 
@@ -88,6 +88,10 @@ class Plan:
         if stored and (trace.is_constant or kind is None or struct.kind_of(value) is None):
             self._want(stored)
             return lambda taking: taking.leaf(stored, trace)
+        if subtree is None and stored is None and kind and self._was_left_out(trace):
+            if not is_function(value):
+                warn(f"{self._place} has no state for {where(trace)}, so the template's stands in.")
+            return lambda taking: value
         if kind is not None and kind is not STATEFUL and kind is not DEQUE:
             return self._children(kind, trace, subtree or stored)
         if is_function(value):
@@ -100,13 +104,25 @@ class Plan:
             )
         raise error
 
+    def _was_left_out(self, trace: Trace) -> bool:
+        """Whether the frame says that it lacks a function here, and this object could be it."""
+        value = trace.value
+        cls: type = type(value)
+        if trace.parent is None or not callable(value) or struct.kind_of(value) or is_module(cls):
+            return False
+        if trace.parent.parent is None:
+            return any(layout.root.partial for layout in self._view.frame_layouts)
+        owner = self._view.containers.get(trace.parent.path())
+        return owner is not None and owner.partial
+
     def _takes_whole(self, trace: Trace, kind: struct.Kind | None, subtree: Node) -> bool:
         """Whether what is stored decides the parts of this object, rather than the template."""
         value = trace.value
         cls: type = type(value)
         if kind is None:
             adapter = adapter_for(cls)
-            return adapter is not None and framework_of(adapter) is None
+            is_lost = trace.is_constant and subtree.partial and not subtree.children
+            return adapter is not None and framework_of(adapter) is None and not is_lost
         if kind is STATEFUL:
             return True
         if kind.has_fields and container_kind(value, checkpoint=True) is STATEFUL:

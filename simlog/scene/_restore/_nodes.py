@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from simlog._model import UNNAMED, Kind, Node, Stored, View, encode
-from simlog.arrays import Encoded
+from simlog.arrays import Encoded, decode_inner
 from simlog.errors import InputTypeError
 
 Values = Mapping[str, Stored]
@@ -52,7 +52,8 @@ def encoded(node: Node, values: Values) -> Encoded:
     """The node as an adapter gave it."""
     if node.index >= 0:
         # Another program's file says only when it is read what it holds.
-        return Encoded(values[node.name].value, description(values[node.name].form.about))
+        stored = values[node.name]
+        return decode_inner(Encoded(stored.value, description(stored.form.about)))
     parts = [encoded(child, values) for child in node.children]
     content = assembled(node, [part if part.about else part.content for part in parts])
     return Encoded(content, description(node.about))
@@ -68,8 +69,3 @@ def is_plain(value: Any, depth: int = 0) -> bool:
     except InputTypeError:
         return False
     return True
-
-
-def listed(names: list[str]) -> str:
-    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-    return ", ".join(map(repr, names[:5])) + more

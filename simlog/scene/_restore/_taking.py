@@ -9,14 +9,13 @@ from typing import Any
 from simlog import struct
 from simlog._model import Kind, Node, is_function
 from simlog.arrays import adapter_for, array_named, class_name, container_kind, framework_of
-from simlog.errors import UNPARSABLE, IncompatibleStructs, InputTypeError, warn
+from simlog.errors import UNPARSABLE, IncompatibleStructs, InputTypeError, listed, warn
 from simlog.scene._restore._nodes import (
     Values,
     assembled,
     description,
     encoded,
     is_plain,
-    listed,
     noted,
     plain,
 )
@@ -263,7 +262,8 @@ class Taking:
         for key, value in state.items():
             pair = own.get(key), value
             are_tensors = all(hasattr(one, "element_size") for one in pair)
-            if are_tensors and pair[0].dtype.itemsize < value.dtype.itemsize:
+            is_cast = are_tensors and pair[0].dtype != value.dtype
+            if is_cast and pair[0].dtype.itemsize <= value.dtype.itemsize:
                 warn(
                     f"{key!r} of {node.name!r} is {value.dtype} in {self._place}, and may be "
                     f"rounded to the template's {own[key].dtype}."
