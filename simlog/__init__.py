@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from simlog.summary import EventReader, Monitor, SummaryWriter, Tensorboard
     from simlog.tools import diff, info, render, repair, verify
     from simlog.tracing import span
+    from simlog.viewer import view
 
 __version__ = "0.1.0"
 
@@ -52,6 +53,7 @@ __all__ = [
     "struct",
     "sweep",
     "verify",
+    "view",
 ]
 
 # Names load on first use, so that a program pays only for the parts that it needs.
@@ -68,6 +70,7 @@ _NAMES = {
     "summary": ("EventReader", "Monitor", "SummaryWriter", "Tensorboard"),
     "tools": ("diff", "info", "render", "repair", "verify"),
     "tracing": ("span",),
+    "viewer": ("view",),
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names}
 

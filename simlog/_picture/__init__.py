@@ -23,4 +23,4 @@ from simlog._picture._scale import (
     palette,
     scale_for,
 )
-from simlog._picture._shrinking import fitted, pixel_starts
+from simlog._picture._shrinking import fitted, pixel_extremes, pixel_starts, standing_out

@@ -86,6 +86,14 @@ class Ranges:
             self._cores.append(_core(values))
             self._peaks.append(self._cores[-1][1])
 
+    def extend(self, later: "Ranges") -> None:
+        """Take in the frames that another has taken in."""
+        self.low, self.high = min(self.low, later.low), max(self.high, later.high)
+        self.has_nan |= later.has_nan
+        self.has_infinity |= later.has_infinity
+        self._cores += later._cores
+        self._peaks += later._peaks
+
     def beside(self, other: "Ranges") -> "Ranges":
         """For two runs on one scale. `other` widens it only where it is healthy by this one."""
         both = Ranges(log=self.log)

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 # For each pixel along an axis, its first cell. It also stands for the cells before the next one's.
 Starts: TypeAlias = NDArray[np.intp]
 
+_FEW = 16  # cells in a pixel, up to which a pass for each is quicker than `reduceat`
+
 
 def pixel_starts(cells: int, pixels: int, edges: NDArray[Any] | None = None) -> Starts:
     """For even cells there are at most `pixels`. Cells with rising or falling `edges` fill all."""
@@ -28,17 +30,37 @@ def _around(values: NDArray[Any], combine: np.ufunc) -> NDArray[Any]:
     return values
 
 
+def _along(values: NDArray[Any], starts: Starts, axis: int, combine: np.ufunc) -> NDArray[Any]:
+    lasts = np.maximum(np.append(starts[1:], values.shape[axis]) - 1, starts)
+    if (longest := int((lasts - starts).max()) + 1) > _FEW:
+        return combine.reduceat(values, starts, axis)
+    found = values.take(starts, axis)
+    for offset in range(1, longest):
+        combine(found, values.take(np.minimum(starts + offset, lasts), axis), out=found)
+    return found
+
+
+def pixel_extremes(values: NDArray[Any], starts: Sequence[Starts]) -> tuple[NDArray[Any], ...]:
+    """The least and the greatest of each pixel's cells. A NaN among them is both."""
+    low = high = values
+    for axis, first in enumerate(starts):
+        low, high = _along(low, first, axis, np.minimum), _along(high, first, axis, np.maximum)
+    return low, high
+
+
 def fitted(values: NDArray[Any], starts: Sequence[Starts]) -> NDArray[np.float64]:
     """A value for each pixel: NaN if any of its cells is, or else the one that stands out, if any.
 
     A mean would wash out a spike, and turn the checkerboard of an instability into a calm grey.
     """
-    low = high = values.astype(np.float64, copy=False)
-    is_whole = True
-    for axis, first in enumerate(starts):
-        is_whole &= bool(first[-1] == values.shape[axis] - 1 and np.diff(first).max(initial=0) < 2)
-        low, high = np.minimum.reduceat(low, first, axis), np.maximum.reduceat(high, first, axis)
-    if is_whole:
+    return standing_out(*pixel_extremes(values, starts)).astype(np.float64, copy=False)
+
+
+def standing_out(low: NDArray[Any], high: NDArray[Any]) -> NDArray[Any]:
+    """`fitted`, from `pixel_extremes`, which can be taken a strip at a time."""
+    if low.dtype != np.float32:
+        low, high = low.astype(np.float64, copy=False), high.astype(np.float64, copy=False)
+    if np.array_equal(low, high):
         return low
     with np.errstate(invalid="ignore", over="ignore"):
         middle = low / 2 + high / 2

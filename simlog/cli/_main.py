@@ -21,6 +21,7 @@ _COMMANDS = {
     "repair": "Copy what is sound to a new scene.",
     "compact": "Free the room of rewound, replaced or unwanted frames.",
     "diff": "Find where two runs part.",
+    "view": "Play, probe and compare runs in a browser.",
     "render": "Draw frames as a PNG sheet or a GIF.",
     "convert": "Convert between stores, and to and from other formats.",
     "board": "Serve the summaries with TensorBoard.",
@@ -40,7 +41,7 @@ class _Program(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        module = cmd_name if cmd_name in ("convert", "compact", "board") else "tools"
+        module = cmd_name if cmd_name in ("convert", "compact", "board", "view") else "tools"
         return getattr(importlib.import_module(f"simlog.cli._{module}"), cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -17,7 +17,6 @@ from simlog._model import (
     bounds_by_dim,
     covers,
     leaf_names,
-    mesh_of,
     names_positions,
     split_dims,
     spread,
@@ -292,15 +291,7 @@ def _choose(
     errors = [f"{name}.error" for name in (*names, *parts) if truth]
     for keyword, values in by_leaf.items():
         require_named(keyword, filter(None, values), [*names, *parts, *errors], place)
-    grids = [bounds_by_dim(one) for one in annotations.values()]
-    domain = {dim.lower(): ends for bounds in reversed(grids) for dim, ends in bounds.items()}
-    meshes = {one.get("mesh") and mesh_of(one): one.get("mesh") for one in annotations.values()}
-    bare = {
-        n: {"mesh": said}
-        for mesh, said in meshes.items()
-        if mesh
-        for n in (mesh.points, mesh.cells)
-    }
+    domain, bare = _subjects.domain_of(annotations), _subjects.bare_meshes(annotations)
 
     def subject(name: str) -> Subject:
         about: dict[str, Any] = bare.get(name, {}) | _described(name, survey, truth)

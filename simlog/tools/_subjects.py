@@ -20,6 +20,7 @@ from simlog._model import (
     as_numbers,
     axes_of,
     axis_names,
+    bounds_by_dim,
     centering_on,
     guessed_names,
     is_numeric,
@@ -165,6 +166,10 @@ class Subject:
             )
         return array
 
+    def centred(self, array: NDArray[Any]) -> NDArray[Any]:
+        """A part of the leaf, at its cells' centres if it is staggered."""
+        return _centred(array, self.about)
+
     def mesh_at(self, frame: int) -> MeshArrays:
         mesh, origin = self.mesh, self.mesh_origin
         assert mesh is not None and origin is not None
@@ -192,6 +197,18 @@ class Subject:
         if self._faces is None or not np.array_equal(self._faces[0], mesh.cells):
             self._faces = mesh.cells, outer_faces(mesh)
         return self._faces[1]
+
+
+def domain_of(annotations: Mapping[str, Mapping[str, Any]]) -> dict[str, Interval]:
+    """The bounds of a run's grids, by axis. Particles are drawn within them."""
+    grids = [bounds_by_dim(one) for one in annotations.values()]
+    return {dim.lower(): ends for bounds in reversed(grids) for dim, ends in bounds.items()}
+
+
+def bare_meshes(annotations: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+    """For the two leaves of each mesh, the annotation that puts them on it."""
+    said = [one["mesh"] for one in annotations.values() if one.get("mesh")]
+    return {mesh[key]: {"mesh": mesh} for mesh in said for key in ("points", "cells")}
 
 
 def _holds(origin: Origin | None, mesh: Mesh | None) -> bool:

@@ -1,0 +1,264 @@
+"""Values over time, as curves and as CSV, and leaves that are shown as text."""
+
+import contextlib
+import csv
+import io
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._model import STATIC, Kind, as_float, as_numbers, shortened
+from simlog._picture import Ranges, Scale, healthy_range
+from simlog.errors import InputError, SimlogError
+from simlog.viewer import _meshes, _scales
+from simlog.viewer._comparing import Company
+from simlog.viewer._fields import Field
+from simlog.viewer._library import Library
+from simlog.viewer._question import Answer, Question
+from simlog.viewer._recording import Recording
+from simlog.viewer._scan import salvaged, telling
+from simlog.viewer._tiles import Axis, Line, padded, tile_for
+
+_MOST_CURVES = 16  # of one run
+_LONGEST_TEXT = 20_000
+_ROWS_AT_ONCE = 4096
+
+
+def exact(value: Any) -> str:
+    """The shortest text that reads back as this value in its dtype."""
+    return re.sub("^nan$", "NaN", str(value))
+
+
+class _Track(NamedTuple):
+    """A small leaf of one run, or one place of a large one."""
+
+    run: Recording
+    name: str
+    index: Any  # None for the whole leaf
+    labels: list[str]
+
+    def read(self, frames: NDArray[np.int64]) -> NDArray[Any]:
+        """[frames, labels]"""
+        values = self.run.run.read_frames(self.name, frames, region=self.index)
+        if values.dtype == object and not all(isinstance(one, int | float) for one in values.flat):
+            raise InputError("It holds no numbers.")
+        values = values.reshape(len(frames), -1)
+        if self.run.leaf(self.name).is_complex:
+            values = np.stack([values.real, values.imag], -1).reshape(len(frames), -1)
+        if values.shape[1] != len(self.labels) or values.dtype.kind in "SUT":
+            raise InputError("It has another shape.")
+        return values
+
+
+def _tracks(company: Company) -> Iterator[_Track | str]:
+    question, first = company.question, None
+    for run in company.runs:
+        try:
+            leaf, index = run.leaf(question.leaf), None
+            if leaf.panel != "number":
+                field = Field(run, leaf.name, leaf.last_sound)
+                first = first or field
+                at = field.same_place(first, question.at)
+                at |= {
+                    n: question.at[n]
+                    for n in at.keys() & question.at
+                    if field.axes.rows is not None
+                }
+                index = field.index(at)
+            yield _Track(run, leaf.name, index, leaf.entries)
+        except SimlogError as error:
+            yield str(error)
+
+
+def series(library: Library, question: Question) -> Answer:
+    company, deadline = Company(library, question), question.deadline()
+    tracks = list(_tracks(company))
+    if all(isinstance(one, str) for one in tracks):
+        raise InputError(tracks[0])
+    lines, done, notes = [], 1.0, [one for one in tracks if isinstance(one, str)]
+    ends: list[float] = []
+    for n, track in enumerate(tracks):
+        if isinstance(track, str):
+            continue
+        run, frames = track.run, track.run.frames_with(track.name)
+        chosen = range(min(len(track.labels), _MOST_CURVES))
+        rows = run.scan(
+            ("series", track.name, repr(track.index)),
+            frames,
+            len(chosen),
+            lambda some, track=track: _floats(track.read(some))[:, :_MOST_CURVES],  # type: ignore[misc]
+            deadline,
+        )
+        x, done = run.clock(rows.frames, company.by_time)[rows.sound], min(done, rows.done)
+        ends += run.clock(frames[[0, -1]], company.by_time).tolist() if len(frames) else []
+        lines += [Line(track.labels[k], x, rows.values[rows.sound, k], n, k) for k in chosen]
+        if lacking := int((~rows.sound).sum()):
+            notes.append(f"{lacking:,} of the frames of {run.name} have no such value")
+        if len(track.labels) > _MOST_CURVES:
+            notes.append(f"the first {_MOST_CURVES} of {len(track.labels)} entries")
+    groups = [lines, _differences(lines)][: 1 + (question.difference and len(tracks) > 1)]
+    label = "time" if company.by_time else "frame"
+    when = Axis("when", label, padded(min(ends, default=0), max(ends, default=1), 0))
+    columns, scales = [], []
+    for n, group in enumerate(groups):
+        tile = tile_for(when, Axis("", "", (0, 1)), question, is_even=False)
+        tile.note = "" if n else ", ".join(dict.fromkeys(notes))
+        for line in group:
+            first, last = np.searchsorted(line.x, tile.window[0])
+            first = max(first - 1, 0)
+            kept = first + telling(line.y[first : last + 1], 2 * tile.pixels[0])
+            tile.lines.append(line._replace(x=line.x[kept], y=line.y[kept]))
+        scale = _scale(tile.lines, question, is_difference=bool(n))
+        scales.append(_scales.described(scale, tile.values()))
+        columns.append(
+            {"run": 0, "difference": bool(n), "tiles": [tile.painted(scale)], "error": ""}
+        )
+    return {"done": done, "columns": columns, "scales": scales, "plain": False, "sliders": []}
+
+
+def instant(library: Library, question: Question) -> Answer:
+    """The values of those curves that lie nearest to a time."""
+    company, rows = Company(library, question), []
+    tracks = {n: one for n, one in enumerate(_tracks(company)) if not isinstance(one, str)}
+    place, by_time = question.point[0], company.by_time
+    nearest = {one.run: one.run.nearest(one.name, place, by_time) for one in tracks.values()}
+    if not nearest:
+        return {"at": None}
+    apart = {
+        run: abs(run.clock(np.array([one]), by_time)[0] - place) for run, one in nearest.items()
+    }
+    guide = min(apart, key=apart.__getitem__)
+    for n, track in tracks.items():
+        with contextlib.suppress(SimlogError):  # That run has no value then.
+            (values,) = track.read(np.array([company.frame_in(track.run, nearest[guide], guide)]))
+            pairs = list(zip(track.labels, map(exact, values), strict=True))
+            rows.append({"run": n, "difference": False, "values": pairs[:_MOST_CURVES]})
+    when, frame = guide.times_of(nearest[guide]), company.shown_as(guide, nearest[guide])
+    where = {} if np.isnan(when) else {"time": when}
+    return {
+        "at": {},
+        "index": "",
+        "place": where,
+        "frame": frame,
+        "rows": rows,
+        "note": f"frame {frame}",
+    }
+
+
+def _floats(values: NDArray[Any]) -> NDArray[Any]:
+    if values.dtype == object:
+        return np.vectorize(as_float, [float])(values)
+    return as_numbers(values, "the leaf")
+
+
+def _differences(lines: list[Line]) -> list[Line]:
+    """Where a later run has a value at the same time as the first."""
+    found = []
+    for line, base in itertools.product(lines, lines):
+        if line.run and not base.run and line.label == base.label and len(base.x):
+            nearest = np.searchsorted(base.x[:-1] / 2 + base.x[1:] / 2, line.x)
+            step = np.diff(base.x).min(initial=np.inf)
+            same = np.abs(base.x[nearest] - line.x) <= (1e-3 * step if step < np.inf else 0)
+            found.append(line._replace(x=line.x[same], y=(line.y - base.y[nearest])[same]))
+    return found
+
+
+def _scale(lines: list[Line], question: Question, *, is_difference: bool) -> Scale:
+    limits = None if is_difference else question.limits
+    if question.stretch == "log":
+        ranges = Ranges(log=True)
+        ranges.add([line.y for line in lines])
+        return ranges.scale(limits=limits)
+    each = [
+        healthy_range(np.stack([finite, finite], 1))  # type: ignore[arg-type]
+        for line in lines
+        if len(finite := line.y[np.isfinite(line.y)])
+    ]
+    low, high = limits or (min(each, default=(0,))[0], max((one[1] for one in each), default=1))
+    if question.stretch == "diverging" and not limits:
+        low, high = min(low, -high), max(-low, high)
+    return Scale(*((low, high) if low < high else padded(low, high)), "viridis")
+
+
+def csv_parts(library: Library, question: Question) -> Iterator[str]:
+    """A curve with every row and every digit: over time, or else along the leaf's one axis."""
+    company = Company(library, question)
+    rows = _history_rows(company) if question.ask == "series" else _profile_rows(company)
+    while True:
+        csv.writer(out := io.StringIO()).writerows(itertools.islice(rows, _ROWS_AT_ONCE))
+        yield out.getvalue()
+        if not out.getvalue():
+            return
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would take it for a formula."""
+    return f"'{text}" if re.match(r"[\t\r\n]|\s*[-=+@]", text) else text
+
+
+def _headings(name: str, labels: list[str]) -> list[str]:
+    return [_inert(f"{name}[{label}]" if label else name) for label in labels]
+
+
+def _history_rows(company: Company) -> Iterator[list[Any]]:
+    every = list(_tracks(company))
+    if not (tracks := [one for one in every if not isinstance(one, str)]):
+        raise InputError(every[0])
+    labels, is_many = list(dict.fromkeys(one for t in tracks for one in t.labels)), len(every) > 1
+    yield ["run"] * is_many + ["frame", "time", *_headings(tracks[0].name, labels)]
+    for track in tracks:
+        run, frames = track.run, track.run.frames_with(track.name)
+        for part in np.array_split(frames, math.ceil(len(frames) / _ROWS_AT_ONCE) or 1):
+            for some, values in salvaged(part, track.read, run.memory.damage):
+                for n, (frame, when) in enumerate(zip(some, run.times_of(some), strict=True)):
+                    own = {} if values is None else dict(zip(track.labels, values[n], strict=True))
+                    start = [_inert(run.name)] * is_many + [frame, "" if np.isnan(when) else when]
+                    yield start + [exact(own.get(label, "")) for label in labels]
+
+
+def _profile_rows(company: Company) -> Iterator[list[Any]]:
+    fields, is_many = list(map(company.field, company.runs)), len(company.runs) > 1
+    if any(
+        one.leaf.panel != "line" or one.leaf.entries != fields[0].leaf.entries for one in fields
+    ):
+        raise InputError(f"{company.question.leaf!r} is not one curve in all these runs.")
+    for field in fields:
+        name = next(iter(field.sizes)) if field.axes.mesh else field.leaf.space[0]
+        if field is fields[0]:
+            along = "x" if field.axes.mesh else _inert(name)
+            yield ["run"] * is_many + [along, *_headings(field.leaf.name, field.leaf.entries)]
+        at = field.same_place(fields[0], company.question.at) | {name: range(field.sizes[name])}
+        places = _meshes.places_along(field) if field.axes.mesh else field.centres(name)
+        for place, values in zip(places, field.entries(at, [name], exact=True), strict=True):
+            yield [_inert(field.recording.name)] * is_many + [place, *map(exact, values)]
+
+
+def text(library: Library, question: Question) -> Answer:
+    company, texts = Company(library, question), []
+    for run in company.runs:
+        try:
+            leaf = run.leaf(question.leaf)
+            frame = STATIC if leaf.is_static else company.current(run, leaf.name)
+            with run.reading(frame):
+                texts.append({"text": _text(run, leaf.name, frame), "note": leaf.why})
+        except SimlogError as error:
+            texts.append({"text": "", "note": str(error)})
+    return {"texts": texts}
+
+
+def _text(run: Recording, name: str, frame: int) -> str:
+    ((form,),) = run.source.describe([frame], [name])
+    if form.nbytes > 1 << 24:
+        return f"{form.nbytes:,} bytes, which are too many to show."
+    value = run.source.leaves(frame, [name])[name].value
+    if form.kind is Kind.BIG_INT and value.bit_length() > 10_000:
+        value = hex(value)
+    if form.is_numeric and run.leaf(name).panel == "number" and form.size <= _MOST_CURVES:
+        return ", ".join(map(exact, np.ravel(value) if form.kind is Kind.ARRAY else [value]))
+    with np.printoptions(floatmode="unique", linewidth=100):
+        return shortened(exact(value), _LONGEST_TEXT)

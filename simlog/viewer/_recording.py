@@ -1,0 +1,196 @@
+"""One run as it was at one moment, and what has been learnt of it."""
+
+import contextlib
+import functools
+import secrets
+import threading
+import zlib
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._model import STATIC, Survey, spread
+from simlog._store import WRITE_LOCK, checkpoints_in
+from simlog.errors import CorruptSceneError, MissingDataError, SceneNotFoundError, suggest
+from simlog.scene import Run, Scene, source_of, storage_of, store_of
+from simlog.viewer._leaves import Leaf, Probes, leaf_of
+from simlog.viewer._scan import Rows, Scan
+
+Kept = TypeVar("Kept")
+
+_MOST_KEPT, _MOST_KEPT_BYTES = 2048, 64 << 20
+_MOST_PROBED_VIEWS = 16
+
+
+class _Memory:
+    """What stays true while frames are only added."""
+
+    def __init__(self) -> None:
+        self.epoch = secrets.token_hex(4)
+        self.damage: dict[int, str] = {}  # by frame, as far as reads have met it
+        self.kept: dict[Hashable, Any] = {}  # the most recently used last
+        self.lock = threading.Lock()
+
+
+class Recording:
+    def __init__(self, name: str, run: Run, before: "Recording | None" = None) -> None:
+        self.name, self.run, self.source = name, run, source_of(run)
+        self.frames = self.source.frames()
+        self._state = self._current_state()
+        self.revision = secrets.token_hex(4)
+        self.survey = Survey(self.source)
+        self._leaves: dict[str, Leaf] = {}
+        self._having: dict[str, NDArray[np.int64]] = {}
+        self._lock = threading.RLock()
+        self._writes, self._declared = self._written(), repr(self.source.declared())
+        has_grown = before is not None and self._continues(before)
+        self.memory: _Memory = before.memory if before and has_grown else _Memory()
+
+    def _current_state(self) -> Any:
+        if not isinstance(self.run, Scene):
+            return None
+        storage = storage_of(self.run)
+        saved = [one.frame for one in checkpoints_in(storage)]
+        return saved, bool(storage.is_locked(WRITE_LOCK)), repr(self.source.revision())
+
+    @property
+    def checkpoints(self) -> list[int]:
+        return self._state[0] if self._state else []
+
+    @property
+    def is_being_written(self) -> bool:
+        return bool(self._state and self._state[1])
+
+    def _written(self, count: int | None = None) -> tuple[int, int]:
+        """How many writes the scene's log has, and a checksum of where they lie."""
+        if not isinstance(self.run, Scene):
+            return 0, 0
+        store = store_of(self.run)
+        with store.lock:
+            rows = store.catalog.rows.table()[:count]
+        return len(rows), zlib.crc32(np.ascontiguousarray(rows).view(np.uint8).data)
+
+    def _continues(self, before: "Recording") -> bool:
+        is_same = self._declared == before._declared and before._writes[0] > 0
+        return is_same and self._written(before._writes[0]) == before._writes
+
+    def refreshed(self, anew: Run) -> "Recording":
+        """`anew` is a new handle of whatever lies at its path now."""
+        if not isinstance(self.run, Scene):
+            return self if anew is self.run else Recording(self.name, anew)
+        try:
+            self.run.refresh()
+        except SceneNotFoundError:
+            return Recording(self.name, anew)
+        is_same = self._current_state() == self._state
+        return self if is_same else Recording(self.name, self.run, self)
+
+    def keep(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+        """A small cache, which a rewind empties."""
+        kept = self.memory.kept
+        with self.memory.lock:
+            found = kept.pop(key, None)
+        found = make() if found is None else found
+        with self.memory.lock:
+            kept[key] = found
+            while len(kept) > _MOST_KEPT:
+                del kept[next(iter(kept))]
+            if isinstance(found, Scan):
+                scans = {key: one.nbytes for key, one in kept.items() if isinstance(one, Scan)}
+                while len(scans) > 4 and sum(scans.values()) > _MOST_KEPT_BYTES:
+                    del kept[oldest := next(iter(scans))], scans[oldest]
+        return found
+
+    def scan(
+        self,
+        key: Hashable,
+        frames: NDArray[np.int64],
+        width: int,
+        compute: Callable[[NDArray[np.int64]], Any],
+        deadline: float,
+    ) -> Rows:
+        scan = self.keep((key, width), lambda: Scan(width, self.memory.damage))
+        with self.source.held():
+            return scan.advance(frames, self.revision, compute, deadline)
+
+    @contextlib.contextmanager
+    def reading(self, frame: int) -> Iterator[None]:
+        """Note the damage that is met, for the timeline."""
+        try:
+            yield
+        except CorruptSceneError as error:
+            if frame != STATIC:
+                self.memory.damage[frame] = str(error)
+            raise
+
+    @functools.cached_property
+    def times(self) -> NDArray[np.float64]:
+        """NaN where a frame has none, or has lost it."""
+        with contextlib.suppress(CorruptSceneError):
+            if len(times := self.source.times()) == len(self.frames):
+                return times
+        return self.scan("times", self.frames, 1, self.source.times, np.inf).values[:, 0]
+
+    @functools.cached_property
+    def has_clock(self) -> bool:
+        """Whether time rises from frame to frame, so that it can be an axis."""
+        known = self.times[np.isfinite(self.times)]
+        lost = len(self.times) - len(known)
+        return (
+            lost <= len(self.memory.damage) and len(known) > 0 and bool(np.all(np.diff(known) > 0))
+        )
+
+    def times_of(self, frames: Any) -> Any:
+        return self.times[np.searchsorted(self.frames, frames).clip(0, len(self.frames) - 1)]
+
+    def clock(self, frames: NDArray[np.int64], by_time: bool) -> NDArray[np.float64]:
+        """Where frames lie along an axis. One whose time is lost lies between its neighbours."""
+        if not by_time or not len(frames):
+            return frames.astype(np.float64)
+        known = np.isfinite(self.times)
+        return np.interp(frames, self.frames[known], self.times[known])
+
+    def nearest(self, name: str, place: float, by_time: bool) -> int:
+        """The frame with that leaf that lies nearest to a place along that axis."""
+        if not len(frames := self.frames_with(name)):
+            raise MissingDataError(f"{self.name} has no frames.")
+        return int(frames[np.abs(self.clock(frames, by_time) - place).argmin()])
+
+    def has(self, frame: int) -> bool:
+        position = np.searchsorted(self.frames, frame)
+        return bool(position < len(self.frames) and self.frames[position] == frame)
+
+    @functools.cached_property
+    def _probes(self) -> Probes:
+        """A few sound frames, from which the kind of each leaf is told."""
+        some = {*self.survey.debuts()}
+        for _, frames in spread(self.survey.views, _MOST_PROBED_VIEWS):
+            some |= {int(frames[n]) for n in spread(range(len(frames)), 3)}
+        sound = []
+        for frame in sorted(some):
+            with contextlib.suppress(CorruptSceneError), self.reading(frame):
+                self.survey.look([frame])
+                sound.append(frame)
+        if not some:
+            self.survey.look([])
+        return Probes(self.survey, dict(zip(sound, sound, strict=True)))
+
+    def leaf(self, name: str) -> Leaf:
+        with self._lock:
+            if name not in self.survey.leaves:
+                hint = suggest(name, self.survey.leaves)
+                raise MissingDataError(f"{self.name} has no leaf {name!r}.{hint}")
+            if name not in self._leaves:
+                self._leaves[name] = leaf_of(self._probes, name, self._annotations)
+            return self._leaves[name]
+
+    @functools.cached_property
+    def _annotations(self) -> dict[str, dict[str, Any]]:
+        return self.survey.annotations()
+
+    def frames_with(self, name: str) -> NDArray[np.int64]:
+        if name not in self._having:
+            self._having[self.leaf(name).name] = self.survey.frames_with([name])
+        return self._having[name]

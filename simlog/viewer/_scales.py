@@ -1,0 +1,164 @@
+"""The range of a panel: over a frame or over the runs, and such that a blow-up blanks nothing."""
+
+import contextlib
+import functools
+import math
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._picture import (
+    DIVERGING,
+    SEQUENTIAL,
+    Ranges,
+    Scale,
+    finite_range,
+    healthy_range,
+    palette,
+    scale_for,
+)
+from simlog.errors import SimlogError
+from simlog.viewer import _particles
+from simlog.viewer._comparing import Company
+from simlog.viewer._fields import Field
+from simlog.viewer._library import Library
+from simlog.viewer._question import Answer, Question
+from simlog.viewer._recording import Recording
+from simlog.viewer._tiles import LEVELS
+from simlog.viewer._timeline import ranges
+
+_SAMPLE = 1 << 16  # values of a frame, beside its extremes
+_MOST_FRAMES, _MOST_VALUES = 256, 1 << 25  # that are read for the range of a run
+_MOST_PLAIN_FRAMES = 32  # if the scene has stored where the extremes are
+
+
+def _sampled(values: NDArray[Any], count: int) -> NDArray[Any]:
+    if values.size <= 2 * count:
+        return values
+    flat = values.ravel()
+    ends = np.array([flat.min(), flat.max()])
+    ends = ends if np.isfinite(ends).all() else np.array(finite_range([flat]) or ())
+    return np.append(flat[np.random.default_rng(0).integers(flat.size, size=count)], ends)
+
+
+def of_frame(field: Field, question: Question) -> Ranges:
+    def look() -> Ranges:
+        found = Ranges(log=question.stretch == "log")
+        if field.leaf.panel == "particles":
+            values = _particles.colours(field, question)
+            found.add([] if values is None else [_sampled(values, _SAMPLE)])
+        elif not field.leaf.subject.is_bare:
+            field.hold()
+            slabs = list(field.slabs())
+            count = max(_SAMPLE // max(len(slabs), 1), 256)
+            found.add(_sampled(field.values(picks, list(picks)), count) for picks in slabs)
+        return found
+
+    base = getattr(field, "base", None)
+    other = base and (base.recording.name, base.recording.memory.epoch, base.frame)
+    key = field.leaf.name, field.frame, field.part, question.colour, question.stretch == "log"
+    return field.recording.keep((*key, other), look)
+
+
+def scale_of(each: Iterable[Ranges], question: Question, *, is_difference: bool = False) -> Scale:
+    """`each` are in the order of time."""
+    found = Ranges(log=question.stretch == "log")
+    for one in each:
+        found.extend(one)
+    limits = None if is_difference else question.limits
+    colormap = None if is_difference else question.colormap or None
+    if question.stretch == "log" or (limits and not question.stretch):
+        return found.scale(colormap, limits)
+    if limits:
+        default = DIVERGING if question.stretch == "diverging" else SEQUENTIAL
+        return Scale(*limits, colormap or default)
+    low, high = found.healthy()
+    signed = {"linear": False, "diverging": True}.get(question.stretch)
+    if is_difference:
+        signed = question.part != "magnitude" and (low < 0 or high == 0 or not question.colour)
+    return scale_for(low, high or float(low == 0), colormap, signed=signed)
+
+
+def described(scale: Scale, shown: Iterable[NDArray[Any]]) -> Answer:
+    """With what the values that are shown have beyond it."""
+    ends, faults = [], False
+    for values in (one for one in shown if one.size):
+        if np.isfinite(own := (values.min(), values.max())).all():
+            ends.append(np.array(own))
+        else:
+            faults = True
+            ends.append(np.array(finite_range([values]) or ()))
+    low, high = finite_range(ends) or scale[:2]
+    below, above = scale.clips(low, high)
+    return {
+        "low": scale.low,
+        "high": scale.high,
+        "linear": scale.linear,
+        "below": low if below else None,
+        "above": high if above else None,
+        "faults": faults,
+        "palette": _palette(scale.colormap),
+    }
+
+
+@functools.lru_cache(64)
+def _palette(colormap: str) -> NDArray[np.uint8]:
+    return palette(colormap)[[*np.linspace(0, 255, LEVELS).round().astype(int), 256]]
+
+
+def _telling_frames(run: Recording, question: Question, deadline: float) -> list[int] | None:
+    """Frames evenly apart, which stay the same as the run grows, and those with the extremes."""
+    leaf, frames = run.leaf(question.leaf), run.frames_with(question.leaf)
+    if not len(frames) or (leaf.is_static and not question.colour):
+        return frames[-1:].tolist()
+    is_plain = len(leaf.entries) == 1 and not question.difference
+    most = _MOST_PLAIN_FRAMES if is_plain else _MOST_FRAMES
+    most = max(min(most, _MOST_VALUES // max(math.prod(leaf.shape), 1)), 4)
+    step = 1 << max(math.ceil(math.log2(len(frames) / most)), 0)
+    chosen = {*frames[::step].tolist(), int(frames[-1])}
+    if step > 1:
+        rows = ranges(run, question.colour or question.leaf, deadline)
+        if rows.done < 1:
+            return None
+        if (finite := np.isfinite(rows.values[:, 0])).any():
+            ends, some = rows.values[finite, :2], rows.frames[finite]
+            low, high = healthy_range(ends)  # type: ignore[arg-type]
+            healthy = (ends[:, 0] >= low) & (ends[:, 1] <= high)
+            ends, some = ends[healthy], some[healthy]
+            chosen |= {int(some[ends[:, 0].argmin()]), int(some[ends[:, 1].argmax()])}
+    return sorted(chosen)
+
+
+def over_run(library: Library, question: Question) -> Answer:
+    """One scale for all frames of all the runs, and one for their differences."""
+    company, deadline = Company(library, question), question.deadline()
+    jobs = []
+    for run in company.runs:
+        with contextlib.suppress(SimlogError):  # Its tile says why.
+            if (frames := _telling_frames(run, question, deadline)) is None:
+                return {"done": 0}
+            jobs += [(n / len(frames), frame, run) for n, frame in enumerate(frames)]
+    values, differences = [], []
+    key = question.leaf, question.part, question.colour, question.stretch == "log"
+    key += (question.difference and (company.by_time, company.runs[0].memory.epoch),)  # type: ignore[assignment]
+
+    def look(run: Recording, frame: int) -> list[Ranges]:
+        found = []
+        with contextlib.suppress(SimlogError):  # That frame says so when it is shown.
+            found.append(of_frame(field := company.field(run, frame), question))
+            if question.difference and run is not company.runs[0]:
+                found.append(of_frame(company.difference(field), question))
+        return found
+
+    for n, (_, frame, run) in enumerate(sorted(jobs, key=lambda job: job[0])):
+        if (key, frame) not in run.memory.kept and time.monotonic() > deadline:
+            return {"done": n / len(jobs)}
+        found = run.keep((key, frame), functools.partial(look, run, frame))
+        values += found[:1]
+        differences += found[1:]
+    scales = [scale_of(values, question)] * bool(values)
+    scales += [scale_of(differences, question, is_difference=True)] * bool(differences)
+    return {"done": 1, "scales": scales}

@@ -1,0 +1,111 @@
+"""A few numbers for each frame, gathered a little at a time, so that no request takes long."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog.errors import CorruptSceneError, InputError, InputTypeError
+
+_STEP_SECONDS = 0.03
+_LONGEST_STEP = 1 << 14
+
+
+class Rows(NamedTuple):
+    frames: NDArray[np.int64]  # as far as the scan has come
+    values: NDArray[np.float64]  # [frames, width]
+    sound: NDArray[np.bool]  # whether the frame could be read. If not, its values are NaN.
+    done: float  # the share of all frames
+
+
+def salvaged(
+    frames: NDArray[np.int64],
+    compute: Callable[[NDArray[np.int64]], Any],
+    damage: dict[int, str],
+) -> Iterator[tuple[NDArray[np.int64], Any]]:
+    """Stretches of the frames with their results, which are None for a frame that has none.
+
+    That is a damaged frame, or one in which the leaf has another shape or type than is asked for.
+    """
+    try:
+        result = compute(frames)
+    except (CorruptSceneError, InputError, InputTypeError) as error:
+        if len(frames) > 1:
+            for half in np.array_split(frames, 2):
+                yield from salvaged(half, compute, damage)
+            return
+        result = None
+        if isinstance(error, CorruptSceneError):
+            damage[int(frames[0])] = str(error)
+    yield frames, result
+
+
+class Scan:
+    def __init__(self, width: int, damage: dict[int, str]) -> None:
+        self._values, self._sound = np.empty((0, width)), np.empty(0, bool)
+        self._damage = damage
+        self._revision, self._step = "", 1
+        self._lock = threading.Lock()
+
+    @property
+    def nbytes(self) -> int:
+        return self._values.nbytes
+
+    def row(self, position: int) -> list[float] | None:
+        """None unless the scan has come that far."""
+        return next(iter(self._values[position : position + 1].tolist()), None)
+
+    def advance(
+        self,
+        frames: NDArray[np.int64],
+        revision: str,
+        compute: Callable[[NDArray[np.int64]], Any],
+        deadline: float,
+    ) -> Rows:
+        """`frames` begin with those of earlier calls. `compute` gives the rows of some of them."""
+        with self._lock:
+            # The last frame may have been given more leaves since.
+            count = min(max(len(self._sound) - (revision != self._revision), 0), len(frames))
+            values, sound = [self._values[:count]], [self._sound[:count]]
+            self._revision, width = revision, self._values.shape[1]
+            while count < len(frames):
+                start = time.monotonic()
+                for some, rows in salvaged(frames[count:][: self._step], compute, self._damage):
+                    values.append(np.full((len(some), width), np.nan))
+                    sound.append(np.full(len(some), rows is not None))
+                    if rows is not None:
+                        values[-1][:] = np.reshape(rows, (len(some), width))
+                    count += len(some)
+                is_quick = time.monotonic() - start < _STEP_SECONDS
+                self._step = min(self._step * 2, _LONGEST_STEP) if is_quick else -(-self._step // 2)
+                if time.monotonic() > deadline:
+                    break
+            if len(values) > 1:
+                values, sound = [np.concatenate(values)], [np.concatenate(sound)]
+            self._values, self._sound = values[0], sound[0]
+            done = count / len(frames) if len(frames) else 1.0
+            return Rows(frames[:count], self._values, self._sound, done)
+
+
+def stretches(count: int, most: int) -> NDArray[np.intp]:
+    """Where each of at most `most` even stretches of `count` items starts."""
+    return np.arange(min(count, most)) * count // max(min(count, most), 1)
+
+
+def telling(values: NDArray[Any], most: int) -> NDArray[np.intp]:
+    """The positions of about `most` values: each stretch's extremes, and one that is not finite."""
+    if len(values) <= most:
+        return np.arange(len(values))
+    side = -(-len(values) * 2 // most)
+    rows = np.pad(values, (0, -len(values) % side), "edge").reshape(-1, side)
+    finite = np.isfinite(rows)
+    picks = (
+        np.where(finite, rows, np.inf).argmin(axis=1),
+        np.where(finite, rows, -np.inf).argmax(axis=1),
+        finite.argmin(axis=1),
+    )
+    found = (np.stack(picks) + np.arange(len(rows)) * side).clip(0, len(values) - 1)
+    return np.union1d(found, [0, len(values) - 1])

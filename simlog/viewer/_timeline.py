@@ -1,0 +1,172 @@
+"""What a run holds, and how its frames have fared."""
+
+import bisect
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._picture import healthy_range
+from simlog.errors import MissingDataError, SimlogError
+from simlog.scene import Scene
+from simlog.viewer._comparing import Company
+from simlog.viewer._library import Library, flattened
+from simlog.viewer._question import Answer, Question
+from simlog.viewer._recording import Recording
+from simlog.viewer._scan import Rows, stretches
+
+_MOST_LEAVES = 5000
+_MOST_DAMAGE = 100
+_CHEAP = 1 << 27  # values, which may be read unasked where no ranges are stored
+
+
+def contents(library: Library, question: Question) -> Answer:
+    run, *_ = library.recordings(question)
+    notes, properties, names = [], [], list(run.survey.leaves)
+    try:
+        properties = list(flattened(run.run.properties))
+    except SimlogError as error:
+        notes.append(str(error))
+    if len(names) > _MOST_LEAVES:
+        notes.append(f"Only the first {_MOST_LEAVES:,} of {len(names):,} leaves are listed.")
+    leaves = [run.leaf(name).described() for name in names[:_MOST_LEAVES]]
+    best = max(leaves, key=lambda one: one["merit"], default=None)
+    return {
+        "revision": run.revision,
+        "epoch": run.memory.epoch,
+        "frames": _progressions(run.frames),
+        "start": _start(run, best["name"]) if best and best["merit"] > 2 else None,
+        "end": run.times[-1] if run.has_clock else None,
+        "checkpoints": run.checkpoints,
+        "writing": run.is_being_written,
+        "leaves": leaves,
+        "properties": properties,
+        "notes": notes,
+    }
+
+
+def _progressions(frames: NDArray[np.int64]) -> NDArray[np.float64]:
+    """The position and the number of each frame at which the step changes, and of the last."""
+    turns = np.flatnonzero(np.diff(frames, 2)) + 1
+    turns = np.unique([0, *turns, len(frames) - 1]) if len(frames) else turns
+    return np.stack([turns, frames[turns]], 1).astype(np.float64)
+
+
+def _start(run: Recording, name: str) -> int | None:
+    """The frame to open on, unless it is the last. There may be nothing left to see in that."""
+
+    def is_lost(frame: int) -> bool:
+        try:
+            with run.reading(frame):
+                found = run.run.ranges(name, [frame])
+        except SimlogError:
+            return True
+        return bool(found.nonfinite[0] * 2 > math.prod(run.leaf(name).shape))
+
+    frames = run.frames_with(name)
+    if not len(frames):
+        return None
+    last = len(frames) - 1
+    if run.is_being_written or not _is_cheap(run, name, 1) or not is_lost(frames[last]):
+        return None if frames[last] == run.frames[-1] else int(frames[last])
+    return int(frames[max(bisect.bisect_left(frames, True, hi=last, key=is_lost) - 1, 0)])
+
+
+def _is_cheap(run: Recording, name: str, frames: int) -> bool:
+    """Whether that many frames' ranges are stored, or take little reading."""
+    is_local = run.source.requests == 1
+    if isinstance(run.run, Scene) and run.source.format == "log" and is_local:
+        return True
+    return math.prod(run.leaf(name).shape) * frames <= _CHEAP >> 6 * (not is_local)
+
+
+def _ranges(run: Recording, name: str, frames: NDArray[np.int64]) -> NDArray[Any]:
+    found = run.run.ranges(name, frames)
+    return np.stack([found.min, found.max, found.nonfinite], 1)
+
+
+def ranges(run: Recording, name: str, deadline: float) -> Rows:
+    """Each frame's least and greatest finite value, and its count of others."""
+    frames = run.frames_with(name)
+    return run.scan(("ranges", name), frames, 3, lambda some: _ranges(run, name, some), deadline)
+
+
+def _faults(run: Recording, names: list[str], deadline: float) -> Rows:
+    """For each frame, the first of these leaves that is not finite in it, or -1."""
+    having = {name: run.frames_with(name) for name in names}
+
+    def compute(frames: NDArray[np.int64]) -> NDArray[Any]:
+        found = np.full(len(frames), -1)
+        for n, name in reversed(list(enumerate(names))):
+            first, last = np.searchsorted(having[name], [frames[0], frames[-1] + 1])
+            if len(own := having[name][first:last]):
+                found[np.searchsorted(frames, own[_ranges(run, name, own)[:, 2] > 0])] = n
+        return found
+
+    return run.scan(("faults", *names), run.frames, 1, compute, deadline)
+
+
+def _fallible(run: Recording) -> list[str]:
+    """The leaves that can be NaN. Pictures come first, as they have a cell to point at."""
+    found = [
+        leaf
+        for leaf in map(run.leaf, list(run.survey.leaves)[:_MOST_LEAVES])
+        if leaf.panel != "text" and not leaf.is_static and ("float" in leaf.type or leaf.is_complex)
+    ]
+    return [one.name for one in sorted(found, key=lambda one: one.panel == "number")]
+
+
+def overview(library: Library, question: Question) -> Answer:
+    """For stretches of the timeline: one leaf's range, and what has gone wrong in any leaf."""
+    company, deadline = Company(library, question), question.deadline()
+    lead = company.lead
+    if not (count := min(len(lead.frames), question.size[0])):
+        raise MissingDataError(f"{lead.name} has no frames.")
+    starts = stretches(len(lead.frames), count)
+    low, high, done = np.full(count, np.nan), np.full(count, np.nan), 1.0
+    faulty, damaged = np.zeros(count, np.uint8), np.zeros(count, np.uint8)
+    ends, firsts, damage, unchecked = None, [], [], 0
+
+    def stretch_of(run: Recording, frames: Any) -> NDArray[np.intp]:
+        return np.searchsorted(starts, company.on_timeline(run, frames), "right") - 1
+
+    def located(run: Recording, frame: int) -> Answer:
+        return {"run": run.name, "frame": frame, "shown": company.shown_as(run, frame)}
+
+    if question.leaf in lead.survey.leaves and lead.leaf(question.leaf).panel != "text":
+        rows = ranges(lead, question.leaf, deadline)
+        np.fmin.at(low, stretch_of(lead, rows.frames), rows.values[:, 0])
+        np.fmax.at(high, stretch_of(lead, rows.frames), rows.values[:, 1])
+        finite, done = np.stack([low, high], 1)[np.isfinite(low)], rows.done
+        ends = healthy_range(finite.tolist()) if len(finite) else None
+    for run in company.runs:
+        every = _fallible(run)
+        names = [
+            one for one in every if one == question.leaf or _is_cheap(run, one, len(run.frames))
+        ]
+        rows, unchecked = _faults(run, names, deadline), unchecked + len(every) - len(names)
+        done, bad = min(done, rows.done), np.flatnonzero(rows.values[:, 0] >= 0)
+        faulty[stretch_of(run, rows.frames[bad])] = 1
+        for n in bad[:1]:
+            firsts.append(located(run, rows.frames[n]) | {"leaf": names[int(rows.values[n, 0])]})
+        met = sorted(dict(run.memory.damage).items())
+        damaged[stretch_of(run, np.array([frame for frame, _ in met], np.int64))] = 1
+        damage += [located(run, frame) | {"text": text} for frame, text in met[:_MOST_DAMAGE]]
+    first = min(firsts, key=lambda one: one["shown"], default=None)
+    marks = {"low": low, "high": high, "ends": ends, "faulty": faulty, "damaged": damaged}
+    return {"done": done, "first": first, "damage": damage, "unchecked": unchecked, **marks}
+
+
+def moment(library: Library, question: Question) -> Answer:
+    """One frame's time, and the range of a leaf in it if that is known."""
+    run, *_ = library.recordings(question)
+    if not run.has(question.frame):
+        return {"time": None}
+    answer = {"time": run.times_of(question.frame), "damage": len(run.memory.damage)}
+    if (scan := run.memory.kept.get((("ranges", question.leaf), 3))) is not None:
+        frames = run.frames_with(question.leaf)
+        position = np.searchsorted(frames, question.frame)
+        if position < len(frames) and frames[position] == question.frame:
+            answer["range"] = scan.row(position)
+    return answer

@@ -1,0 +1,252 @@
+/** A panel's heading, its options and its sliders. */
+
+import { h, icon, iconButton, refill, segments, select, setText, watcher } from "./dom.js";
+import { short } from "./format.js";
+import { cutTo, zoomTo } from "./linking.js";
+import { closePanel } from "./opening.js";
+import { chosen } from "./runs.js";
+import { saveCsv, savePicture } from "./saving.js";
+import { say, update } from "./state.js";
+
+/** @import {Panel} from "./panel.js" */
+/** @import {Leaf, Slider} from "./types.js" */
+
+const COLOUR_MAPS = [
+  "viridis",
+  "magma",
+  "inferno",
+  "cividis",
+  "turbo",
+  "gray",
+  "RdBu_r",
+  "coolwarm",
+  "PuOr_r",
+  "twilight",
+];
+
+/** @type {(values: string[]) => [string, string][]} */
+const plain = (values) => values.map((one) => [one, one]);
+
+/**
+ * @param {Panel} panel
+ * @param {HTMLElement} head
+ * @param {HTMLElement} value
+ */
+export function controlsOf(panel, head, value) {
+  const { state, leaf, kind } = panel;
+  const isDrawn = kind !== "text";
+  const options = h("details", { className: "options", open: head.querySelector("details")?.open });
+  options.append(
+    h("summary", { title: "Scale and options", ariaLabel: "Scale and options" }, icon("sliders")),
+  );
+  if (leaf)
+    options.append(
+      h("div", "menu", ...scaleOptions(panel), ...overlays(panel, leaf), ...saving(panel)),
+    );
+  options.ontoggle = () => prepareMenu(panel, options);
+  refill(
+    head,
+    h("h2", { title: state.leaf }, state.leaf),
+    state.place && h("span", "muted", `at ${state.place}`),
+    !panel.isPicture && leaf?.units && h("span", "muted", leaf.units),
+    ...(leaf && isDrawn && kind !== "number" ? choices(panel, leaf) : []),
+    value,
+    h(
+      "span",
+      "actions",
+      state.zoom && iconButton("fit", "Show all (0)", () => zoomTo(panel, null)),
+      isDrawn && options,
+      iconButton(
+        state.alone ? "shrink" : "grow",
+        state.alone ? "Show all panels" : "Fill the board",
+        () => {
+          update(state, { alone: state.alone ? undefined : true });
+        },
+      ),
+      iconButton("close", "Close", () => closePanel(state)),
+    ),
+  );
+  prepareMenu(panel, options);
+}
+
+/**
+ * What is drawn of the leaf.
+ * @param {Panel} panel
+ * @param {Leaf} leaf
+ */
+function choices({ state }, leaf) {
+  /** @type {(mode: string) => void} */
+  const setMode = (mode) => update(state, { mode: mode || undefined });
+  const found = [];
+  if (leaf.parts.length) {
+    found.push(
+      select("Component", plain(leaf.parts), state.part ?? "", (part) => update(state, { part })),
+    );
+  }
+  if (leaf.panel === "line" && leaf.space.length && !leaf.static) {
+    /** @type {[string, string][]} */
+    const modes = [
+      ["", "curve"],
+      ["spacetime", "against time"],
+    ];
+    found.push(select("Form", modes, state.mode ?? "", setMode));
+  }
+  if (leaf.panel === "volume") {
+    const axes = [...leaf.space].reverse();
+    const modes = ["extreme", "mean"].flatMap((how) =>
+      axes.map(
+        (axis) => /** @type {[string, string]} */ ([`${how} ${axis}`, `${how} along ${axis}`]),
+      ),
+    );
+    found.push(select("Projection", modes, state.mode ?? "", setMode));
+  }
+  if (leaf.panel === "particles") {
+    const others = [...chosen.leaves.values()].filter(
+      (one) => one.rows === leaf.rows && one.name !== leaf.name,
+    );
+    const colours = others.map(
+      ({ name }) => /** @type {[string, string]} */ ([name, `by ${name}`]),
+    );
+    /** @type {(colour: string) => void} */
+    const setColour = (colour) => update(state, { colour: colour || undefined });
+    if (others.length)
+      found.push(select("Colour", [["", "one colour"], ...colours], state.colour ?? "", setColour));
+  }
+  return found;
+}
+
+/** @type {(name: string, ...controls: HTMLElement[]) => HTMLElement[]} */
+const row = (name, ...controls) => [h("span", "muted", name), h("div", "row", ...controls)];
+
+/** @param {Panel} panel */
+function scaleOptions(panel) {
+  const { state, kind } = panel;
+  const limits = ["Lowest", "Highest"].map((ariaLabel) =>
+    h("input", { className: "limit", ariaLabel }),
+  );
+  const setLimits = () => {
+    const [low, high] = limits.map((input) =>
+      Number(input.value.replaceAll("−", "-").trim() || Number.NaN),
+    );
+    if (low < high && Number.isFinite(low) && Number.isFinite(high))
+      update(state, { range: [low, high] });
+    else say("The limits must be two numbers, lowest first.");
+  };
+  for (const input of limits) input.onchange = setLimits;
+  /** @type {[string, string][]} */
+  const ranges =
+    kind === "number"
+      ? [["", "Auto"]]
+      : [
+          ["", "Run"],
+          ["frame", "Frame"],
+        ];
+  const range = Array.isArray(state.range) ? "hand" : (state.range ?? "");
+  /** @type {(chosen: string) => void} */
+  const setRange = (one) =>
+    one === "hand" ? setLimits() : update(state, { range: one ? "frame" : undefined });
+  /** @type {[string, string][]} */
+  const stretches = [
+    ["", "Auto"],
+    ["linear", "Linear"],
+    ["log", "Log"],
+    ["diverging", "Diverging"],
+  ];
+  /** @type {(key: "stretch" | "colormap") => (value: string) => void} */
+  const set = (key) => (value) => update(state, { [key]: value || undefined });
+  const maps = select(
+    "Colour map",
+    [["", "automatic"], ...plain(COLOUR_MAPS)],
+    state.colormap ?? "",
+    set("colormap"),
+  );
+  return [
+    ...row("Range", segments("Range", [...ranges, ["hand", "By hand"]], range, setRange)),
+    ...row("Limits", ...limits),
+    ...row("Scale", segments("Scale", stretches, state.stretch ?? "", set("stretch"))),
+    ...(panel.isPicture ? row("Colours", maps) : []),
+  ];
+}
+
+/**
+ * Put it where it fits, and start its limits from those that are shown.
+ * @param {Panel} panel
+ * @param {HTMLDetailsElement} options
+ */
+function prepareMenu({ slot, state }, options) {
+  const menu = options.querySelector("div");
+  if (!menu || !options.open) return;
+  const { right, top, bottom } = options.getBoundingClientRect();
+  const fits = bottom + menu.offsetHeight < innerHeight;
+  menu.style.top = `${fits ? bottom + 2 : Math.max(top - 2 - menu.offsetHeight, 0)}px`;
+  menu.style.left = `${Math.max(right + 40 - menu.offsetWidth, 0)}px`;
+  const scale = slot.answer?.scales[0];
+  const ends = Array.isArray(state.range) ? state.range : scale ? [scale.low, scale.high] : [];
+  const inputs = menu.querySelectorAll("input");
+  for (const [n, end] of ends.entries())
+    inputs[n].value = short(end, ends === state.range ? 15 : 6);
+}
+
+/**
+ * @param {Panel} panel
+ * @param {Leaf} leaf
+ */
+function overlays({ state, kind }, leaf) {
+  if (!["plane", "volume", "mesh"].includes(kind)) return [];
+  const over = state.over ?? [];
+  const boxes = [...chosen.leaves.values()]
+    .filter((one) => one.panel === "particles" || (one.vector && one.panel === leaf.panel))
+    .map(({ name, vector }) => {
+      const others = over.filter((one) => one !== name);
+      const onchange = () =>
+        update(state, { over: over.includes(name) ? others : [...others, name] });
+      const box = h("input", { type: "checkbox", checked: over.includes(name), onchange });
+      return h("label", {}, box, name, h("span", "muted", vector ? "arrows" : "particles"));
+    });
+  return boxes.length ? row("Overlay", h("div", "list", ...boxes)) : [];
+}
+
+/** @param {Panel} panel */
+function saving(panel) {
+  const buttons = [h("button", { onclick: () => savePicture(panel) }, "Picture")];
+  if (!panel.isPicture) buttons.push(h("button", { onclick: () => saveCsv(panel) }, "CSV"));
+  return row("Save", ...buttons);
+}
+
+/** They move slices, and outlast the answers that come while one is dragged. */
+export class Sliders {
+  element = h("footer");
+  #panel;
+  #hasChanged = watcher();
+  /** @type {{input: HTMLInputElement, output: HTMLElement}[]} */
+  #parts = [];
+
+  /** @param {Panel} panel */
+  constructor(panel) {
+    this.#panel = panel;
+  }
+
+  /** @param {Slider[]} sliders */
+  render(sliders) {
+    const panel = this.#panel;
+    if (this.#hasChanged(sliders.map(({ name, count }) => [name, count]))) {
+      this.#parts = sliders.map(({ name, count }) => {
+        const input = h("input", { type: "range", max: String(count - 1), ariaLabel: name });
+        input.oninput = () => cutTo(panel, { [name]: input.valueAsNumber });
+        return { input, output: h("output") };
+      });
+      const labels = this.#parts.map(({ input, output }, n) =>
+        h("label", {}, sliders[n].name, input, output),
+      );
+      const release = iconButton("target", "Let the slices find the feature", () =>
+        cutTo(panel, null),
+      );
+      refill(this.element, ...labels, release);
+      this.element.hidden = !sliders.length;
+    }
+    for (const [n, { name, place }] of sliders.entries()) {
+      this.#parts[n].input.valueAsNumber = panel.cuts[name];
+      setText(this.#parts[n].output, short(place));
+    }
+  }
+}

@@ -1,0 +1,302 @@
+/** A panel's picture: a plot for each run and view, with captions and colour bars. */
+
+import { BAR_ROOM, drawColourbar } from "./colourbar.js";
+import { short } from "./format.js";
+import { bestGrid, fitted } from "./grid.js";
+import { outlined, paintImage, paintLine, paintMarks, ring, styleLine } from "./paint.js";
+import { aspectOf, MARGIN, Plot } from "./plot.js";
+import { seriesColour, theme } from "./theme.js";
+
+/** @import {Box, ByAxis, Column, Interval, Line, Picture, Tile} from "./types.js" */
+
+/**
+ * What is known of a figure before its values come.
+ * @typedef {object} Outline
+ * @property {number} columns
+ * @property {number} views In each column.
+ * @property {number} bars
+ * @property {number} aspect Of the first plot, or 0 for any.
+ */
+
+/** @typedef {{column: Column, view: number, box: Box, plot: Plot | null}} Cell */
+
+const SIDES = MARGIN.left + MARGIN.right;
+const ENDS = MARGIN.top + MARGIN.bottom;
+const USUAL_ASPECT = 1.6;
+
+/**
+ * The grid of a figure of this size, and the room for each plot.
+ * @param {Outline} outline
+ * @param {number} width
+ * @param {number} height
+ */
+export function arrange({ columns, views, bars, aspect }, width, height) {
+  /** @type {(width: number, height: number) => number} */
+  const worth = (across, up) => fitted(across - SIDES, up - ENDS, aspect || USUAL_ASPECT)[0];
+  const inner = width - bars * BAR_ROOM;
+  const grid =
+    columns > 1 && views > 1
+      ? { columns: views, rows: columns, worth: worth(inner / views, height / columns) }
+      : bestGrid(columns * views, inner, height, worth);
+  const room = [inner / grid.columns - SIDES, height / grid.rows - ENDS];
+  return { ...grid, room: room.map((side) => Math.max(Math.floor(side), 8)) };
+}
+
+/**
+ * The curves of all runs go into one plot, and those of their differences into another.
+ * @param {Column[]} columns
+ * @returns {Column[]}
+ */
+function overlaid(columns) {
+  return [false, true].flatMap((difference) => {
+    const own = columns.filter((one) => one.difference === difference);
+    const drawn = own.filter((one) => one.tiles.length);
+    if (!drawn.length || own.length === 1) {
+      return own
+        .slice(0, 1)
+        .map((one) => ({ ...one, tiles: one.tiles.map((tile) => ofRun(tile, one)) }));
+    }
+    const tiles = drawn.map((one) => ofRun(one.tiles[0], one));
+    const ends = tiles.flatMap((tile) => tile.x.ends);
+    const notes = new Set(own.map((one) => one.error || one.tiles[0].note).filter(Boolean));
+    /** @type {Tile} */
+    const tile = {
+      ...tiles[0],
+      x: { ...tiles[0].x, ends: [Math.min(...ends), Math.max(...ends)] },
+      lines: tiles.flatMap((one) => one.lines),
+      note: [...notes].join(" "),
+    };
+    return [{ ...drawn[0], tiles: [tile] }];
+  });
+}
+
+/** @type {(tile: Tile, column: Column) => Tile} */
+function ofRun(tile, { run }) {
+  return { ...tile, lines: tile.lines.map((line) => ({ ...line, run: line.run || run })) };
+}
+
+export class Figure {
+  /**
+   * @param {Picture} picture
+   * @param {object} options
+   * @param {Outline} options.outline
+   * @param {string[]} options.runs
+   * @param {Record<string, Interval>} options.zoom
+   * @param {number} options.width
+   * @param {number} options.height
+   */
+  constructor(picture, { outline, runs, zoom, width, height }) {
+    this.picture = picture;
+    this.runs = runs;
+    const isChart = picture.columns.some((one) => one.tiles[0]?.y.name === "");
+    const columns = isChart ? overlaid(picture.columns) : picture.columns;
+    const views = Math.max(...columns.map((one) => one.tiles.length));
+    /** Which of the scales have a bar. */
+    this.bars = isChart ? [] : [...picture.scales.keys()].slice(Number(picture.plain));
+    const grid = arrange(
+      { ...outline, views, columns: columns.length, bars: this.bars.length },
+      width,
+      height,
+    );
+    const sample = /** @type {Column} */ (columns.find((one) => one.tiles.length));
+    const each = columns.flatMap((column) =>
+      Array.from({ length: views }, (_, view) => {
+        /** @type {Tile | undefined} */
+        const tile = column.tiles[view];
+        const aspect = aspectOf(tile ?? sample.tiles[view] ?? sample.tiles[0], zoom);
+        return {
+          column,
+          view,
+          tile,
+          size: fitted(grid.room[0], grid.room[1], aspect).map(Math.round),
+        };
+      }),
+    );
+
+    // Each row and column of the grid shrinks to its plots, and the whole is centred.
+    const [widths, heights] = [Array(grid.columns).fill(0), Array(grid.rows).fill(0)];
+    for (const [n, { size }] of each.entries()) {
+      const [across, down] = [n % grid.columns, Math.floor(n / grid.columns)];
+      widths[across] = Math.max(widths[across], size[0] + SIDES);
+      heights[down] = Math.max(heights[down], size[1] + ENDS);
+    }
+    const left = Math.floor((width - sum(widths) - this.bars.length * BAR_ROOM) / 2);
+    const top = Math.floor((height - sum(heights)) / 2);
+    /** @type {Box} All plots, with their margins. */
+    this.box = { left, top, width: sum(widths), height: sum(heights) };
+    /** @type {Cell[]} */
+    this.cells = each.map(({ column, view, tile, size }, n) => {
+      const box = {
+        left: left + sum(widths.slice(0, n % grid.columns)) + MARGIN.left,
+        top: top + sum(heights.slice(0, Math.floor(n / grid.columns))) + MARGIN.top,
+        width: size[0],
+        height: size[1],
+      };
+      const scale = picture.scales[Number(column.difference)];
+      return { column, view, box, plot: tile ? new Plot(tile, box, zoom, scale) : null };
+    });
+  }
+
+  /**
+   * @param {CanvasRenderingContext2D} context
+   * @param {string} units
+   * @param {number | null} now Where the timeline stands, on an axis of time.
+   */
+  draw(context, units, now) {
+    Object.assign(context, { font: theme.font, textBaseline: "middle" });
+    for (const cell of this.cells) {
+      const { plot, box, column } = cell;
+      this.#drawCaption(context, cell);
+      plot?.drawAxes(context);
+      context.save();
+      context.beginPath();
+      const spare = plot?.isChart ? 3 : 0;
+      context.rect(box.left - spare, box.top, box.width + 2 * spare, box.height);
+      context.clip();
+      if (plot) this.#drawInside(context, plot, column, now);
+      else drawAbsence(context, box, column.error);
+      context.restore();
+    }
+    for (const [n, index] of this.bars.entries()) {
+      const left = this.box.left + this.box.width + n * BAR_ROOM + 2;
+      const beside = {
+        left,
+        top: this.box.top + MARGIN.top,
+        width: 0,
+        height: this.box.height - ENDS,
+      };
+      const title = index ? `Δ ${units}` : units;
+      drawColourbar(context, this.picture.scales[index], beside, title);
+    }
+  }
+
+  /**
+   * @param {CanvasRenderingContext2D} context
+   * @param {Plot} plot
+   * @param {Column} column
+   * @param {number | null} now
+   */
+  #drawInside(context, plot, column, now) {
+    const { tile, box } = plot;
+    const isPlain = this.picture.plain && !column.difference;
+    if (tile.image) paintImage(context, plot, tile.image, isPlain ? null : plot.scale.palette);
+    for (const marks of tile.marks) paintMarks(context, plot, marks, seriesColour(column.run));
+    for (const line of tile.lines) {
+      styleLine(context, line, this.runs.length === 1);
+      paintLine(context, plot, line);
+    }
+    context.setLineDash([]);
+
+    /** @type {ByAxis} Lines that show where the other slices, or the timeline, stand. */
+    const guides =
+      column.tiles.length > 1 && column.tiles.indexOf(tile) < 3
+        ? Object.fromEntries(this.picture.sliders.map((one) => [one.name, one.place]))
+        : {};
+    if (now !== null) guides.when = now;
+    const path = new Path2D();
+    if (Object.hasOwn(guides, tile.x.name)) {
+      path.moveTo(Math.floor(plot.x(guides[tile.x.name])) + 0.5, box.top);
+      path.lineTo(Math.floor(plot.x(guides[tile.x.name])) + 0.5, box.top + box.height);
+    }
+    if (Object.hasOwn(guides, tile.y.name)) {
+      path.moveTo(box.left, Math.floor(plot.y(guides[tile.y.name])) + 0.5);
+      path.lineTo(box.left + box.width, Math.floor(plot.y(guides[tile.y.name])) + 0.5);
+    }
+    context.globalAlpha = 0.5;
+    if (plot.isChart) {
+      Object.assign(context, { strokeStyle: theme.colours.ink, lineWidth: 1 });
+      context.stroke(path);
+    } else outlined(context, path, "#fff", 1);
+    context.globalAlpha = 1;
+
+    const [x, y] = [tile.x, tile.y].map((axis) => column.pin?.[axis.name] ?? null);
+    if (x !== null && y !== null) ring(context, plot.x(x), plot.y(y), "#fff");
+  }
+
+  /**
+   * Above a plot: whose it is, its legend, and its note.
+   * @param {CanvasRenderingContext2D} context
+   * @param {Cell} cell
+   */
+  #drawCaption(context, { column, view, box, plot }) {
+    const [y, end] = [box.top - 11, box.left + box.width + MARGIN.right];
+    let x = box.left;
+    /** @type {(text: string, colour: string) => void} */
+    const write = (text, colour) => {
+      if (!text || x > end - 12) return;
+      Object.assign(context, { fillStyle: colour, textAlign: "left" });
+      const shown = shortened(context, text, end - x);
+      context.fillText(shown, x, y);
+      x += context.measureText(shown).width + 10;
+    };
+    const { ink, muted, warning } = theme.colours;
+    const [first, own] = [this.runs[0], this.runs[column.run]].map((name) => this.#brief(name));
+    if (plot?.isChart) {
+      if (column.difference) write(`less ${first}`, ink);
+      const beyond = [plot.scale.below, plot.scale.above].filter((end) => end !== null);
+      if (beyond.length)
+        write(`clipped, to ${beyond.map((one) => short(one, 2)).join(" and ")}`, warning);
+      for (const line of legend(plot.tile.lines)) {
+        if (x > end - 40) break;
+        styleLine(
+          context,
+          this.runs.length > 1 ? { ...line, run: 0 } : line,
+          this.runs.length === 1,
+        );
+        if (this.runs.length > 1) context.strokeStyle = muted;
+        context.stroke(new Path2D(`M${x} ${y}h14`));
+        x += 18;
+        write(line.label, muted);
+      }
+      context.setLineDash([]);
+    } else if (this.runs.length > 1 && !view) {
+      context.fillStyle = seriesColour(column.run);
+      context.fill(new Path2D(`M${x} ${y}a3.5 3.5 0 1 0 7 0a3.5 3.5 0 1 0 -7 0`));
+      x += 11;
+      write(column.difference ? `${own} − ${first}` : own, ink);
+    }
+    write(plot?.tile.note ?? "", muted);
+  }
+
+  /**
+   * A run's name, without the folders that all the runs share.
+   * @param {string} name
+   */
+  #brief(name) {
+    const folder = name.slice(0, name.lastIndexOf("/") + 1);
+    return this.runs.every((one) => one.startsWith(folder)) ? name.slice(folder.length) : name;
+  }
+}
+
+/** @param {Line[]} lines */
+function legend(lines) {
+  return new Map(lines.filter((line) => line.label).map((line) => [line.label, line])).values();
+}
+
+/** @param {number[]} values */
+function sum(values) {
+  return values.reduce((total, value) => total + value, 0);
+}
+
+/** @type {(context: CanvasRenderingContext2D, text: string, room: number) => string} */
+function shortened(context, text, room) {
+  const { width } = context.measureText(text);
+  return width <= room ? text : `${text.slice(0, Math.max((text.length * room) / width - 2, 1))}…`;
+}
+
+/** @type {(context: CanvasRenderingContext2D, box: Box, why: string) => void} */
+function drawAbsence(context, box, why) {
+  context.fillStyle = theme.colours.grid;
+  context.fillRect(box.left, box.top, box.width, box.height);
+  const lines = [""];
+  for (const word of why.split(" ")) {
+    const longer = `${lines.at(-1)} ${word}`;
+    if (context.measureText(longer).width < box.width - 16) lines[lines.length - 1] = longer;
+    else lines.push(shortened(context, word, box.width - 16));
+  }
+  Object.assign(context, { fillStyle: theme.colours.muted, textAlign: "center" });
+  for (const [n, line] of lines.entries()) {
+    const y = box.top + box.height / 2 + 15 * (n - (lines.length - 1) / 2);
+    context.fillText(line, box.left + box.width / 2, y);
+  }
+}

@@ -1,0 +1,33 @@
+/** Starts the page. After any change each part says what it wants, and then the feeds ask for it. */
+
+import "./keys.js";
+import { renderBoard } from "./board.js";
+import { feeds } from "./feed.js";
+import { renderHeader } from "./header.js";
+import { renderNotices } from "./notices.js";
+import { panels, renderOpening } from "./opening.js";
+import { renderPlayer } from "./player.js";
+import { renderReadout } from "./readout.js";
+import { chosen, follow, renderRuns } from "./runs.js";
+import { onChange, readUrl } from "./state.js";
+import { renderTable } from "./table.js";
+import { renderTimeline } from "./timeline.js";
+import { renderTree } from "./tree.js";
+
+function send() {
+  const waiting = [...panels.values()].filter((panel) => panel.isWaiting);
+  for (const feed of Object.values(feeds)) {
+    // Nothing that grows with the run holds up the first picture.
+    const yields = feed === feeds.scans && waiting.some((panel) => panel.slot.feed === feeds.frame);
+    if (!yields) feed.send();
+  }
+  const isIdle =
+    chosen.isReady && !waiting.length && Object.values(feeds).every((feed) => feed.isIdle);
+  document.body.ariaBusy = String(!isIdle);
+}
+
+onChange(renderRuns, renderOpening, renderBoard, renderTimeline, renderReadout);
+onChange(renderTree, renderTable, renderHeader, renderNotices, renderPlayer, send);
+window.addEventListener("hashchange", readUrl);
+readUrl();
+follow();

@@ -1,0 +1,93 @@
+/** Which panels are open. */
+
+import { chosen } from "./runs.js";
+import { changed, MOST_PANELS, say, view } from "./state.js";
+
+/** @import {Panel} from "./panel.js" */
+/** @import {PanelState} from "./state.js" */
+/** @import {ByAxis, Leaf} from "./types.js" */
+
+const FIRST = { pictures: 3, charts: 3 }; // at most so many open by themselves
+
+/** @type {Map<PanelState, Panel>} Those on the board. */
+export const panels = new Map();
+
+/**
+ * @param {Leaf} leaf
+ * @returns {PanelState}
+ */
+function stateFor({ name, vector, panel }) {
+  return vector && panel !== "line" ? { leaf: name, over: [name] } : { leaf: name };
+}
+
+/** The best leaf of each kind, and then the next best. */
+function firstPanels() {
+  const leaves = [...chosen.leaves.values()].sort((a, b) => b.merit - a.merit);
+  const drawn = leaves.filter((one) => one.merit >= Math.min(3, leaves[0].merit) && one.merit > 2);
+  const kinds = drawn.map((one) => `${one.panel} ${one.vector}`);
+  const varied = new Set([...drawn.filter((_, n) => kinds.indexOf(kinds[n]) === n), ...drawn]);
+  const most = drawn[0]?.views > 1 ? 1 : FIRST.pictures;
+  const found = [...varied].slice(0, most).map(stateFor);
+  if (drawn[0]?.panel === "line" && drawn[0].space.length && !drawn[0].static) {
+    found.unshift({ leaf: drawn[0].name, mode: "spacetime" });
+  }
+  const numbers = leaves.filter((one) => one.panel === "number" && one.merit >= 1);
+  found.push(...numbers.slice(0, found.length ? FIRST.charts : 2 * FIRST.charts).map(stateFor));
+  return found.length ? found : leaves.slice(0, FIRST.charts).map(stateFor);
+}
+
+/** @type {string[]} The runs for which the panels were last looked over. */
+let suited = [];
+
+export function renderOpening() {
+  if (chosen.leaves.size && chosen.names !== suited) {
+    // Another run keeps the panels that it has leaves for.
+    const isOther = suited.length > 0 && !chosen.names.some((name) => suited.includes(name));
+    const kept = isOther ? view.panels?.filter((one) => chosen.leaves.has(one.leaf)) : view.panels;
+    view.panels = kept && (kept.length || !isOther) ? kept : firstPanels();
+    suited = chosen.names;
+  }
+}
+
+/** @param {PanelState} state */
+function openPanel(state) {
+  const others = view.panels ?? [];
+  for (const one of others) one.alone = undefined;
+  if (others.length < MOST_PANELS) view.panels = [...others, state];
+  else say(`Up to ${MOST_PANELS} panels can be open at once.`);
+  changed();
+}
+
+/** @param {PanelState} state */
+export function closePanel(state) {
+  view.panels = view.panels?.filter((one) => one !== state);
+  changed();
+}
+
+/**
+ * The leaf's panel, which is opened if need be.
+ * @param {string} name
+ */
+export function showLeaf(name) {
+  const leaf = chosen.leaves.get(name);
+  const open = view.panels?.find(
+    (one) => one.leaf === name && !one.pin && one.mode !== "spacetime",
+  );
+  const state = open ?? (leaf ? stateFor(leaf) : { leaf: name });
+  if (!open) openPanel(state);
+  else if (!open.alone) for (const one of view.panels ?? []) one.alone = undefined;
+  return state;
+}
+
+/**
+ * Show the history of one place, instead of that leaf's last.
+ * @param {string} leaf
+ * @param {ByAxis} pin
+ * @param {string} place
+ */
+export function pinTo(leaf, pin, place) {
+  const history = view.panels?.find((one) => one.pin && one.leaf === leaf);
+  if (history) Object.assign(history, { pin, place });
+  else openPanel({ leaf, pin, place });
+  changed();
+}

@@ -1,0 +1,146 @@
+/** The one timeline of all panels, with its controls, and the way to what has gone wrong. */
+
+import { byId, h, icon, refill, select, setText, watcher } from "./dom.js";
+import { showDamage, showFault } from "./faults.js";
+import { feeds, Slot } from "./feed.js";
+import { clamp, counted, short } from "./format.js";
+import { player, step, togglePlaying } from "./player.js";
+import { chosen, company, currentFrame, leading, position, seek } from "./runs.js";
+import { changed, session, update, view } from "./state.js";
+import { theme } from "./theme.js";
+import { drawTrack } from "./track.js";
+
+/** @import {Moment, Overview} from "./types.js" */
+
+const SPEEDS = [2, 10, 30, 60, 600, 6000];
+
+const track = byId("track");
+const canvas = /** @type {HTMLCanvasElement} */ (byId("track-canvas"));
+const input = /** @type {HTMLInputElement} */ (byId("frame"));
+/** @type {Slot<Overview>} */
+const overview = new Slot(feeds.scans);
+/** @type {Slot<Moment>} */
+const moment = new Slot(feeds.frame);
+const watch = { play: watcher(), track: watcher(), alerts: watcher() };
+/** @type {Overview | null} */
+let drawn = null;
+let width = 0;
+
+/** @type {(event: PointerEvent) => number} */
+const positionAt = (event) =>
+  clamp(Math.floor((event.offsetX / width) * chosen.frames.count), 0, chosen.frames.count - 1);
+
+new ResizeObserver(() => {
+  width = track.clientWidth;
+  changed();
+}).observe(track);
+track.onpointerdown = (event) => {
+  track.setPointerCapture(event.pointerId);
+  session.playing = false;
+  seek(positionAt(event));
+};
+track.onpointermove = (event) => {
+  if (track.hasPointerCapture(event.pointerId)) seek(positionAt(event));
+  track.title = `frame ${chosen.frames.at(positionAt(event))}`;
+};
+input.onchange = () => {
+  if (/^\s*\d+\s*$/.test(input.value)) seek(chosen.frames.position(Number(input.value)));
+  input.blur();
+};
+input.onblur = changed;
+byId("play").onclick = togglePlaying;
+byId("previous").onclick = () => step(-1);
+byId("next").onclick = () => step(1);
+byId("follow").onclick = () => step(Infinity);
+byId("speed").append(
+  select(
+    "Frames a second",
+    SPEEDS.map((one) => [String(one), `${one}/s`]),
+    String(player.speed),
+    (speed) => {
+      update(player, { speed: Number(speed) });
+    },
+  ),
+);
+
+/** Where the frame that is shown lies along an axis of time. */
+export function now() {
+  if (!moment.answer) return null;
+  return chosen.byTime ? moment.answer.time : Number(moment.asked?.frame);
+}
+
+export function renderTimeline() {
+  const { count } = chosen.frames;
+  const open = (view.panels ?? [])
+    .map((one) => one.leaf)
+    .filter((name) => chosen.leaves.get(name)?.panel !== "text");
+  const leaf = open.includes(session.focus) ? session.focus : open[0];
+  const size = [clamp(width >> 1, 1, 2048), 1];
+  const version = [chosen.revision, moment.answer?.damage ?? 0];
+  overview.want(count && width ? { ...company(), ask: "overview", leaf, size } : null, version);
+  const question = { ask: "moment", runs: [chosen.lead], leaf, frame: currentFrame() };
+  moment.want(count ? question : null, [
+    chosen.revision,
+    overview.answer?.done,
+    overview.asked?.leaf,
+  ]);
+
+  byId("timeline").hidden = !count;
+  if (watch.play(session.playing)) {
+    refill(byId("play"), icon(session.playing ? "pause" : "play"));
+    byId("play").ariaLabel = session.playing ? "Pause" : "Play";
+  }
+  const frame = String(session.playing && moment.asked ? moment.asked.frame : currentFrame());
+  if (document.activeElement !== input) input.value = frame;
+  input.size = String(chosen.frames.at(count)).length;
+  setText(byId("last"), `of ${chosen.frames.at(count)}`);
+  const { time = null, range } = moment.answer ?? {};
+  setText(byId("time"), time === null ? "" : `time ${short(time, 7)}`);
+  setText(byId("range"), range && leaf ? rangeText(leaf, range) : "");
+  byId("follow").hidden = !chosen.contents.some((one) => one.writing);
+  byId("follow").ariaPressed = String(view.frame === "last");
+  Object.assign(track, { ariaValueMax: String(chosen.frames.at(count)), ariaValueNow: frame });
+  byId("playhead").style.translate = `${Math.floor(((position() + 0.5) / count) * width)}px`;
+  renderAlerts(overview.answer);
+  if (watch.track(width, theme.isDark, chosen.revision) || overview.answer !== drawn) {
+    drawn = overview.answer;
+    drawTrack(canvas, width, chosen.frames, leading()?.checkpoints ?? [], drawn);
+  }
+}
+
+/** @type {(leaf: string, range: (number | null)[]) => string} */
+function rangeText(leaf, [low, high, faults]) {
+  const ends = low === null || high === null ? [] : [...new Set([short(low), short(high)])];
+  const parts = [ends.join(" to "), faults && `${faults.toLocaleString("en")} not finite`];
+  return `${leaf}  ${parts.filter(Boolean).join(", ")}`;
+}
+
+/** @param {Overview | null} answer */
+function renderAlerts(answer) {
+  const { first = null, damage = [], done = 1, unchecked = 0 } = answer ?? {};
+  const percent = Math.floor(100 * done);
+  if (!watch.alerts(first, damage, percent, unchecked, overview.error)) return;
+  refill(
+    byId("alerts"),
+    overview.error && h("span", "failure", overview.error),
+    done < 1 && h("span", "muted", `checking frames, ${percent}%`),
+    unchecked > 0 && h("span", "muted", `large leaves not checked for NaN: ${unchecked}`),
+    damage.length > 0 &&
+      h(
+        "button",
+        { className: "damage", onclick: () => showDamage(damage) },
+        counted(damage.length, "damaged frame"),
+      ),
+    first &&
+      h(
+        "button",
+        {
+          id: "fault",
+          className: "fault",
+          title: "Show the first bad cell (N)",
+          onclick: () => showFault(first),
+        },
+        `${first.leaf} is not finite at frame ${first.frame}`,
+      ),
+  );
+}

@@ -1,0 +1,145 @@
+/** What the server is asked and what it answers. `_question.py` has the limits. */
+
+/** @typedef {[number, number]} Interval */
+/** @typedef {Record<string, number>} ByAxis */
+/** @typedef {{ask: string} & Record<string, unknown>} Question */
+/** @typedef {{left: number, top: number, width: number, height: number}} Box */
+
+/**
+ * @typedef {object} Pulse
+ * @property {string} title
+ * @property {string} listing Changes with `names`.
+ * @property {string[] | null} names Null if the page has them already.
+ * @property {string[]} revisions
+ * @property {string[]} notes
+ */
+
+/**
+ * @typedef {object} Leaf
+ * @property {string} name
+ * @property {string[]} path
+ * @property {"number" | "line" | "plane" | "volume" | "particles" | "mesh" | "text"} panel
+ * @property {string} type
+ * @property {number[]} shape
+ * @property {string} units
+ * @property {boolean} static
+ * @property {string[]} parts What can colour it, the default first.
+ * @property {boolean} vector
+ * @property {string[]} space The axes of a grid.
+ * @property {number} rows How many particles it has, or could colour.
+ * @property {number} views
+ * @property {number} merit How good a first picture it makes.
+ */
+
+/**
+ * @typedef {object} Contents
+ * @property {string} revision
+ * @property {Float64Array} frames See frames.js.
+ * @property {number | null} start The frame to open on, unless it is the last.
+ * @property {number | null} end The last time, if time rises from frame to frame.
+ * @property {number[]} checkpoints
+ * @property {boolean} writing
+ * @property {Leaf[]} leaves
+ * @property {[string, string][]} properties
+ * @property {string[]} notes
+ */
+
+/** @typedef {{name: string, label: string, ends: Interval, downward: boolean}} Axis */
+/** @typedef {{label: string, x: Float64Array, y: Float64Array, run: number, entry: number}} Line */
+
+/**
+ * @typedef {object} Image
+ * @property {[number, number, number, number]} box Where its columns, then its rows, start and end.
+ * @property {number} width
+ * @property {Uint8Array} levels
+ * @property {Uint8Array | null} shade
+ * @property {string[]} labels
+ */
+
+/**
+ * @typedef {object} Marks
+ * @property {"dot" | "speck" | "segment" | "arrow"} shape
+ * @property {Float64Array} places
+ * @property {Uint8Array | null} levels
+ */
+
+/**
+ * @typedef {object} Tile
+ * @property {Axis} x
+ * @property {Axis} y
+ * @property {boolean} even Whether lengths are alike along both axes.
+ * @property {string} note
+ * @property {Line[]} lines
+ * @property {Marks[]} marks
+ * @property {Image} [image]
+ */
+
+/**
+ * @typedef {object} Scale
+ * @property {number} low
+ * @property {number} high
+ * @property {number | null} linear If logarithmic: 0, or how far around zero it is linear.
+ * @property {number | null} below The least value shown, if the scale clips it.
+ * @property {number | null} above
+ * @property {boolean} faults Whether a value is not finite.
+ * @property {Uint8Array} palette
+ */
+
+/**
+ * One run's tiles, or those of its difference from the first.
+ * @typedef {object} Column
+ * @property {number} run
+ * @property {boolean} difference
+ * @property {Tile[]} tiles
+ * @property {string} error
+ * @property {ByAxis | null} [pin] Where the pinned place lies in this frame.
+ */
+
+/** @typedef {{name: string, count: number, index: number, place: number}} Slider */
+
+/**
+ * @typedef {object} Picture
+ * @property {Column[]} columns
+ * @property {Scale[]} scales Of the values, and of their differences.
+ * @property {boolean} plain Whether the runs' own values have no colours.
+ * @property {Slider[]} sliders
+ * @property {number} [done] The share of the frames that have been read.
+ */
+
+/**
+ * @typedef {object} Reading
+ * @property {ByAxis | null} at Null if nothing is there.
+ * @property {string} index
+ * @property {ByAxis} place
+ * @property {number | null} frame If the point chose it.
+ * @property {{run: number, difference: boolean, values: [string, string][]}[]} rows
+ * @property {string} note
+ */
+
+/**
+ * The arrays have an entry for each stretch of the timeline. `shown` is a frame of the timeline's run.
+ * @typedef {object} Overview
+ * @property {number} done
+ * @property {Float64Array} low
+ * @property {Float64Array} high
+ * @property {Interval | null} ends Of the healthy frames.
+ * @property {Uint8Array} faulty
+ * @property {Uint8Array} damaged
+ * @property {{run: string, frame: number, leaf: string, shown: number} | null} first
+ * @property {{run: string, frame: number, text: string, shown: number}[]} damage
+ * @property {number} unchecked How many leaves are too costly to search for NaN.
+ */
+
+/** @typedef {{time: number | null, damage?: number, range?: (number | null)[] | null}} Moment */
+
+/**
+ * @typedef {object} Row
+ * @property {string} name
+ * @property {[string, string][]} properties
+ * @property {number} [frames]
+ * @property {number | null} [time]
+ * @property {boolean} [writing]
+ * @property {string} [error]
+ */
+
+export {};
