@@ -95,6 +95,9 @@ class Draft:
         if attrs.get("coordinates") == "time":  # It says no more than the times do.
             del attrs["coordinates"]
         found = take_annotation(name, attrs)
+        if "components" in found and len(found["components"]) not in cut.form.shape:
+            del found["components"]
+            attrs["components"] = array.attrs["components"]
         is_named = dims and all(dims) and len(set(dims)) == len(dims)
         if is_named and not all(map(is_placeholder, map(str, dims))):
             found = {"dims": dims} | found

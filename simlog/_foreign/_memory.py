@@ -2,6 +2,8 @@
 
 import hashlib
 import math
+import mmap
+import os
 import secrets
 import sys
 from collections.abc import Mapping
@@ -17,12 +19,16 @@ from simlog.arrays import adapter_for, to_numpy
 from simlog.errors import InputError, InputTypeError
 
 _SAMPLED = 1024  # An array of more values is a field, which opening must not read.
+_LAZY = ("h5py", "zarr", "dask")
 
 
 class _Memory(File):
     """An array's address is the object itself, which may read lazily."""
 
     objects: str  # Tells these arrays from others that its path, a sample of values, does not.
+
+    def __init__(self) -> None:
+        self.process = os.getpid()
 
     def canonical(self) -> str:
         return self.objects
@@ -32,7 +38,26 @@ class _Memory(File):
 
     def read(self, array: Array, picks: Picks, out: NDArray[Any]) -> None:
         for box, room in boxes(array, picks, out):
-            room[...] = np.asarray(array.address[box])
+            part = array.address[box]
+            # Dask's threads do not survive a fork, and it would wait for them for ever.
+            if os.getpid() != self.process and hasattr(part, "compute"):
+                part = part.compute(scheduler="synchronous")
+            room[...] = to_numpy(part) if _is_lazy(array.address) else np.asarray(part)
+
+
+class _Mapped:
+    """A whole, read-only memory map. NumPy would pickle its values, for each spawned worker."""
+
+    def __init__(self, values: Any) -> None:
+        self._values, self.filename = values, values.filename
+        self.dtype, self.shape = values.dtype, values.shape
+
+    def __getitem__(self, box: Any) -> Any:
+        return self._values[box]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        order = "C" if self._values.flags.c_contiguous else "F"
+        return np.memmap, (self.filename, self.dtype, "r", self._values.offset, self.shape, order)
 
 
 def is_in_memory(source: Any) -> bool:
@@ -45,7 +70,8 @@ def memory_tree(source: Any, prefix: str) -> Tree:
     _add(tree, "", source)
     sample = _fingerprint(tree)
     file.path = f"<arrays {prefix}{sample}>"
-    file.objects = f"{sample} {[id(one.address) for one in tree.arrays.values() if one.ndim > 1]}"
+    fields = [one.address for one in tree.arrays.values() if one.ndim > 1]
+    file.objects = f"{sample} {[id(one) for one in fields if not isinstance(one, _Mapped)]}"
     return tree
 
 
@@ -73,13 +99,21 @@ def _add(tree: Tree, path: str, value: Any) -> None:
         tree.arrays[path] = _array(tree, path, _indexable(path, value), None, {})
 
 
+def _is_lazy(value: Any) -> bool:
+    is_array = type(value).__module__.partition(".")[0] in _LAZY and getattr(value, "shape", None)
+    return bool(is_array) and value.dtype.kind in "biufc"
+
+
 def _indexable(path: str, value: Any) -> Any:
     if isinstance(value, np.ma.MaskedArray):
         raise InputTypeError(
             f"{path!r} is a masked array, and its mask would be lost. Give .filled(np.nan)."
         )
+    is_whole = isinstance(value, np.memmap) and isinstance(value.base, mmap.mmap)
+    if is_whole and value.mode == "r" and value.filename and value.ndim > 1:
+        return _Mapped(value)
     cls: type = type(value)
-    if adapter_for(cls):
+    if adapter_for(cls) and not _is_lazy(value):
         return to_numpy(value)
     if isinstance(getattr(value, "dtype", None), np.dtype) and getattr(value, "shape", None):
         return value

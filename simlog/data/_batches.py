@@ -3,6 +3,7 @@
 import collections
 import copy
 import os
+import sys
 import types
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -228,7 +229,17 @@ class Loader:
         """Lightning tells this its epoch, as it restores no loader's state between two epochs."""
         return types.SimpleNamespace(set_epoch=self._catch_up)
 
+    @property
+    def batch_sampler(self) -> None:
+        """None. Lightning asks a loader for validation or prediction for it."""
+
     def _catch_up(self, passes: int) -> None:
+        order = self._batches._order
+        if order.shuffle and order.shards == 1 and _torch_ranks() > 1:
+            warn(
+                "Lightning does not shard this loader, so each rank gets all of its examples. "
+                "Pass shard=(trainer.global_rank, trainer.world_size)."
+            )
         if self._first + passes > self.epoch + self._is_used:
             self._batches, self._is_used = self._begin(epoch=self._first + passes), False
 
@@ -267,3 +278,10 @@ class Loader:
         twin = copy.copy(self)
         twin._batches = copy.copy(self._batches)
         return twin
+
+
+def _torch_ranks() -> int:
+    group = sys.modules.get("torch.distributed")
+    if group is None or not (group.is_available() and group.is_initialized()):
+        return 1
+    return group.get_world_size()

@@ -4,6 +4,8 @@ import copy
 import json
 import pickle
 import shutil
+import sys
+import types
 import warnings
 
 import numpy as np
@@ -228,3 +230,46 @@ def test_batches_have_the_machines_byte_order(record, format):
     for options in ({}, {"crop": (1, 1)}):
         u, padded = BatchReader(dataset, ["u", PaddedStream("u")], **options)[:]
         assert u.dtype == padded.dtype == np.float32 and u[:, 0, 0].tolist() == [0, 1]
+
+
+@pytest.mark.heavy
+def test_lightning_validates_tests_and_predicts_with_a_loader(reader):
+    import lightning
+    import torch
+
+    seen = []
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(()))
+
+        def training_step(self, batch):
+            return self.weight.square()
+
+        def validation_step(self, batch):
+            seen.append(len(batch["p"]))
+
+        test_step = predict_step = validation_step
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    off = ["enable_progress_bar", "enable_model_summary", "logger", "enable_checkpointing"]
+    trainer = lightning.Trainer(max_epochs=2, **dict.fromkeys(off, False))
+    model, held_out = Model(), reader.loader(4)
+    trainer.fit(model, reader.loader(4, shuffle=True), held_out)
+    trainer.test(model, held_out, verbose=False)
+    trainer.predict(model, held_out)
+    assert sum(seen) == 2 * 4 + 4 * len(reader)  # Its check at the start takes two batches.
+
+
+def test_ranks_that_would_all_train_on_the_same_batches_are_told(reader, monkeypatch):
+    group = types.SimpleNamespace(
+        is_available=lambda: True, is_initialized=lambda: True, get_world_size=lambda: 2
+    )
+    monkeypatch.setitem(sys.modules, "torch.distributed", group)
+    with pytest.warns(UserWarning, match="each rank gets all"):
+        reader.loader(4, shuffle=True).sampler.set_epoch(0)
+    with warnings.catch_warnings(action="error"):
+        reader.loader(4, shuffle=True, shard=(1, 2)).sampler.set_epoch(0)

@@ -357,3 +357,50 @@ def test_values_in_other_files_are_read_and_those_files_are_known(hdf5):
     assert_array_equal([run.read_frames("u"), run.read_frames("v")], [u, u])
     (file,) = simlog.scene.source_of(run).files
     assert sorted(map(os.path.relpath, file.elsewhere)) == ["parts/a.h5", "raw.bin"]
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_memory_map_goes_to_a_worker_without_its_values(order):
+    np.save("u.npy", u := np.arange(4 * 64 * 64.0).reshape(4, 64, 64).copy(order))
+    mapped = np.load("u.npy", mmap_mode="r")
+    whole, part = (pickle.dumps(Dataset.open({"u": a}, time_axis=0)) for a in (mapped, mapped[1:]))
+    assert len(whole) < u.nbytes / 10
+    assert_array_equal(pickle.loads(whole)[0].read_frames("u"), u)
+    assert_array_equal(pickle.loads(part)[0].read_frames("u"), u[1:])
+
+
+def test_an_attribute_that_only_shares_an_annotations_name_stays_an_attribute(hdf5):
+    path = hdf5("a.h5", {"u": np.zeros((5, 8, 2))}, {"u": {"components": "wind"}})
+    (run,) = Dataset.open(path, time_axis=0)
+    assert not run.annotations and run.properties["attributes"] == {"u": {"components": "wind"}}
+
+
+@pytest.mark.parametrize("library", ["h5py", "zarr", "dask"])
+def test_the_arrays_of_other_libraries_are_read_only_when_they_are_used(hdf5, library):
+    import dask.array
+
+    with h5py.File(hdf5("a.h5", {"u": np.zeros((4, 32, 32))}), "a") as file:
+        stored = zarr.zeros((4, 32, 32)) if library == "zarr" else file["u"]
+        given = dask.array.from_array(stored, 16) if library == "dask" else stored
+        (run,) = Dataset.open({"u": given}, time_axis=0)
+        stored[...] = 1
+        assert run.read_frames("u", region=np.s_[3:20, 5]).tolist() == [[1] * 17] * 4
+
+
+def _sum_of(run, results):
+    results.put(run.read_frames("u").sum())
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_dasks_arrays_are_read_in_a_forked_worker():
+    (run,) = Dataset.open(xr.Dataset({"u": (("time", "x"), np.ones((4, 8)))}).chunk(time=1))
+    assert run.read_frames("u").sum() == 32  # This starts Dask's threads.
+    context = multiprocessing.get_context("fork")
+    results = context.Queue()
+    worker = context.Process(target=_sum_of, args=(run, results), daemon=True)
+    worker.start()
+    try:
+        assert results.get(timeout=60) == 32
+    finally:
+        worker.kill()
+        worker.join()
