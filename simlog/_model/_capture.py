@@ -20,7 +20,7 @@ from simlog._model._leaves import Kind
 from simlog.arrays import (
     Boxes,
     Encoded,
-    adapter_for,
+    adapter_of,
     class_name,
     container_kind,
     encode_inner,
@@ -139,7 +139,7 @@ def _count(value: Any, ancestors: set[int], large: dict[int, tuple[int, Any]]) -
     return count
 
 
-def _name(trace: Trace) -> str:
+def leaf_name(trace: Trace) -> str:
     return UNNAMED if trace.parent is None else trace.path()
 
 
@@ -185,7 +185,7 @@ class _Capture:
         if trace.parent is None or not _leaves.is_function(value):
             raise error
         self._take_back(items, arrays)
-        warn(f"The callable {_name(trace)!r} is left out, as a function would be. {error}")
+        warn(f"The callable {leaf_name(trace)!r} is left out, as a function would be. {error}")
         return False
 
     def _take_back(self, items: int, arrays: int) -> None:
@@ -262,12 +262,11 @@ class _Capture:
 
     def _leaf(self, trace: Trace, key: Any, noting: bool) -> bool:
         value = trace.value
-        cls: type = type(value)
         if trace.is_constant and isinstance(value, os.PathLike):
             return False  # A job that has moved keeps its own paths.
         start, count = len(self.items), len(self.arrays)
         try:
-            adapter = adapter_for(cls)
+            adapter = adapter_of(value)
             if adapter is None:
                 self._array(value, key, "", trace.is_constant)
             else:
@@ -277,7 +276,7 @@ class _Capture:
             if not (trace.is_constant or _leaves.is_function(value)):
                 reason = _reason(value, error)
                 raise InputTypeError(
-                    f"Cannot store the leaf {_name(trace)!r}: {reason}."
+                    f"Cannot store the leaf {leaf_name(trace)!r}: {reason}."
                 ) from error
             _warn_of_loss(trace, error)
             return False
@@ -304,7 +303,7 @@ class _Capture:
             is_noted = noting or not is_framework
         note = {"class": class_name(type(trace.value))} if is_noted else {}
         path, name = self._renaming
-        name += _name(trace).removeprefix(path)
+        name += leaf_name(trace).removeprefix(path)
         prefix = f"{name}." if about or path or trace.parent is not None else ""
         whole = Trace(Encoded(content, {**about, **note}), is_constant=trace.is_constant)
         self._part(whole, key, prefix)
@@ -347,7 +346,7 @@ class _Capture:
         count = 0
         for name, trace in roots:
             before = len(self.items)
-            self._renaming = _name(trace), str(name)
+            self._renaming = leaf_name(trace), str(name)
             self.node(trace, str(name))
             count += len(self.items) > before
         self.items[0] = (None, Kind.DICT, count, None, "", False, False)
@@ -400,9 +399,8 @@ def _remedy(value: Any) -> str:
 
 def _is_leaf(value: Any) -> bool:
     """Whether it is stored, or left out without a loss."""
-    cls: type = type(value)
     try:
-        return bool(adapter_for(cls) or _leaves.encode(value))
+        return bool(adapter_of(value) or _leaves.encode(value))
     except InputTypeError:
         return _leaves.is_function(value) and struct.array_in(value) is None
 
@@ -413,11 +411,11 @@ def _reason(value: Any, error: InputTypeError) -> str:
 
 
 def _warn_of_constant(trace: Trace, reason: str) -> None:
-    warn(f"The constant {_name(trace)!r} is not stored, so a template keeps its own: {reason}.")
+    warn(f"The constant {leaf_name(trace)!r} is not stored, so a template keeps its own: {reason}.")
 
 
 def _warn_of_loss(trace: Trace, error: InputTypeError) -> None:
-    value, name = trace.value, _name(trace)
+    value, name = trace.value, leaf_name(trace)
     if not _leaves.is_function(value):
         if struct.is_data(value):
             _warn_of_constant(trace, _reason(value, error))

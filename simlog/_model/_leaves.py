@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model._dtypes import checked_text
+from simlog.arrays import BIT_GENERATORS, bit_generator
 from simlog.errors import UNPARSABLE, InputTypeError, Malformed
 from simlog.struct import is_stateful
 
@@ -34,7 +35,6 @@ CONTAINERS = frozenset({Kind.DICT, Kind.LIST, Kind.TUPLE})
 # The kinds whose array is the value itself, rather than bytes that encode it.
 NUMERIC = frozenset({Kind.ARRAY, Kind.NUMPY_SCALAR, Kind.NUMBER})
 
-_BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 _PLAIN_ARRAYS = (np.ndarray, np.memmap, np.recarray, np.matrix)
 
 
@@ -174,7 +174,7 @@ def _json(data: Any) -> NDArray[np.uint8]:
 
 def _generator_state(bits: Any) -> dict[str, Any]:
     name = type(bits).__name__
-    if name not in _BIT_GENERATORS or type(bits) is not getattr(np.random, name):
+    if name not in BIT_GENERATORS or type(bits) is not getattr(np.random, name):
         raise InputTypeError(f"its bit generator {name} is not one of NumPy's own")
     # The seed sequence decides what `spawn` gives.
     seeds = bits.seed_seq
@@ -184,14 +184,8 @@ def _generator_state(bits: Any) -> dict[str, Any]:
 
 def _generator(stored: dict[str, Any]) -> np.random.Generator:
     state, seeds = stored["state"], stored["seeds"] or {"entropy": 0}
-    # NumPy uses these numbers as sizes and array positions without checking them.
-    if (
-        state["bit_generator"] not in _BIT_GENERATORS
-        or not 0 <= state["state"].get("pos", 0) <= 624
-        or not 0 <= state.get("buffer_pos", 0) <= 4
-        or not 0 < seeds.get("pool_size", 4) <= 1024
-    ):
+    if not 0 < seeds.get("pool_size", 4) <= 1024:  # NumPy would allocate that many words.
         raise Malformed("its bytes do not describe a random generator")
-    bits = getattr(np.random, state["bit_generator"])(np.random.SeedSequence(**seeds))
+    bits = bit_generator(state)(np.random.SeedSequence(**seeds))
     bits.state = state
     return np.random.Generator(bits)

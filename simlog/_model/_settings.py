@@ -16,7 +16,11 @@ MOST_KEYFRAMES = 1024
 
 @dataclass(frozen=True)
 class Relative:
-    """A tolerance as a fraction of the range of a leaf's finite values, frame by frame."""
+    """A tolerance as a fraction of the range of a leaf's finite values, frame by frame.
+
+    Args:
+        fraction: The largest error, as a share of that range: 1e-3 keeps about three digits.
+    """
 
     fraction: float
 

@@ -51,6 +51,7 @@ _ADAPTERS = {
 }
 # Their dates, times and paths need no template, so they may lie inside another library's object.
 _SCALARS = {"datetime": "_python", "pathlib": "_python", "pandas": "_pandas"}
+BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 # The rank that is reading, and how many there are.
 reader = contextvars.ContextVar("reader", default=(0, 1))
 _BY_PROTOCOL = f"{__name__}._protocols"
@@ -189,6 +190,11 @@ def adapter_for(cls: type) -> Adapter | None:
     return importlib.import_module(_BY_PROTOCOL)
 
 
+def adapter_of(value: Any) -> Any:
+    cls: type = type(value)
+    return adapter_for(cls)
+
+
 def framework_of(adapter: Adapter | None) -> str | None:
     """The name by which it is imported, if the adapter is that of an array framework."""
     is_own = getattr(adapter, "__package__", None) == __name__
@@ -242,8 +248,7 @@ def encode_inner(part: Encoded) -> Encoded:
     cls: type = type(part.content)
     if type(_example(class_name(cls), _SCALARS)) is not cls or cls is type(None):
         return part
-    adapter: Any = adapter_for(cls)
-    content, about = adapter.encode(part.content)
+    content, about = adapter_of(part.content).encode(part.content)
     return Encoded(content, {**part.about, "scalar": [class_name(cls), about]})
 
 
@@ -254,9 +259,7 @@ def decode_inner(part: Encoded) -> Encoded:
     name, about = rest.pop("scalar")
     if (example := _example(name, _SCALARS)) is None:
         raise ValueError(f"it holds a {name}, which this program lacks. Import its package first")
-    cls: type = type(example)
-    adapter: Any = adapter_for(cls)
-    return Encoded(adapter.decode(example, Encoded(part.content, about)), rest)
+    return Encoded(adapter_of(example).decode(example, Encoded(part.content, about)), rest)
 
 
 @functools.cache
@@ -269,16 +272,14 @@ def _examples(module: str) -> dict[str, Any]:
 
 def to_numpy(value: Any) -> NDArray[Any]:
     """Any library's array, a number or nested lists as a NumPy array, which may share memory."""
-    cls: type = type(value)
-    if cls is np.ndarray:
+    if type(value) is np.ndarray:
         return value
-    return getattr(adapter_for(cls), "to_numpy", np.asarray)(value)
+    return getattr(adapter_of(value), "to_numpy", np.asarray)(value)
 
 
 def like(template: Any, array: Any) -> Any:
     """A NumPy array as the kind of array that `template` is, for objects that wrap one."""
-    cls: type = type(template)
-    adapter = adapter_for(cls)
+    adapter = adapter_of(template)
     if adapter is None or not hasattr(adapter, "to_numpy") or not isinstance(array, np.ndarray):
         return array
     return adapter.decode(template, Encoded(array))
@@ -299,10 +300,21 @@ def free_key(key: str, taken: Container[Any]) -> str:
     return next(one for one in keys if one not in taken)
 
 
+def bit_generator(state: dict[str, Any]) -> Any:
+    """NumPy's class for a random stream's stored state. Raises ValueError if none gave it."""
+    # NumPy uses these numbers as array positions without checking them.
+    if (
+        state["bit_generator"] not in BIT_GENERATORS
+        or not 0 <= state["state"].get("pos", 0) <= 624
+        or not 0 <= state.get("buffer_pos", 0) <= 4
+    ):
+        raise ValueError("it does not describe a random stream")
+    return getattr(np.random, state["bit_generator"])
+
+
 def is_part(value: Any) -> bool:
     """Whether it is this process's part of an array that lies on several."""
-    cls: type = type(value)
-    adapter: Any = adapter_for(cls)
+    adapter = adapter_of(value)
     return hasattr(adapter, "is_part") and adapter.is_part(value)
 
 
@@ -318,13 +330,11 @@ def reading_as(rank: int, ranks: int) -> Iterator[None]:
 
 def units_of(value: Any) -> str | None:
     """The unit of a quantity, as text. None for any other value."""
-    cls: type = type(value)
-    adapter: Any = adapter_for(cls)
+    adapter = adapter_of(value)
     return adapter.unit_text(value) if hasattr(adapter, "unit_text") else None
 
 
 def without_unit(value: Any) -> Any:
     """The numbers of a quantity. Any other value stays as it is."""
-    cls: type = type(value)
-    adapter: Any = adapter_for(cls)
+    adapter = adapter_of(value)
     return adapter.encode(value).content if hasattr(adapter, "unit_text") else value

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from simlog.arrays import Encoded
+from simlog.arrays import BIT_GENERATORS, Encoded, bit_generator
 from simlog.errors import InputTypeError
 from simlog.struct import plain_key
 
@@ -18,7 +18,6 @@ DIVISIBLE = True  # None of them has an axis.
 
 _TIMES = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta)
 _MICROSECOND = datetime.timedelta(microseconds=1)
-_BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 shown = None
 
@@ -42,7 +41,7 @@ def encode(value: Any) -> Encoded:
         return Encoded(json.dumps(value.getstate()).encode())
     if isinstance(value, np.random.RandomState):
         state = value.get_state(legacy=False)
-        if state["bit_generator"] not in _BIT_GENERATORS:
+        if state["bit_generator"] not in BIT_GENERATORS:
             raise InputTypeError("its bit generator is not one of NumPy's own. Store get_state()")
         return Encoded(json.dumps(state, default=np.ndarray.tolist).encode())
     if isinstance(value, datetime.timedelta):
@@ -85,21 +84,11 @@ def decode(template: Any, stored: Encoded) -> Any:
         stream.setstate((version, tuple(words), gauss))
         return stream
     if cls is np.random.RandomState:
-        return _random_state(json.loads(content))
+        state = json.loads(content)
+        legacy = np.random.RandomState(bit_generator(state)(0))
+        legacy.set_state(state)
+        return legacy
     return _time(template, content, stored.about)
-
-
-def _random_state(state: dict[str, Any]) -> np.random.RandomState:
-    # NumPy uses these numbers as array positions without checking them.
-    if (
-        state["bit_generator"] not in _BIT_GENERATORS
-        or not 0 <= state["state"].get("pos", 0) <= 624
-        or not 0 <= state.get("buffer_pos", 0) <= 4
-    ):
-        raise ValueError("it does not describe a random stream")
-    stream = np.random.RandomState(getattr(np.random, state["bit_generator"])(0))
-    stream.set_state(state)
-    return stream
 
 
 def _time(template: Any, content: Any, about: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from simlog.arrays import Boxes, Encoded, Shard, adapter_for, reader
+from simlog.arrays import Boxes, Encoded, Shard, adapter_of, reader
 from simlog.errors import InputTypeError
 
 LIBRARY = "simlog"
@@ -35,8 +35,7 @@ def _place(shard: Any) -> tuple[Any, ...]:
 
 
 def encode_part(value: Shard) -> Encoded:
-    cls: type = type(value.local)
-    adapter = adapter_for(cls)
+    cls, adapter = type(value.local), adapter_of(value.local)
     local, about = Encoded(value.local) if adapter is None else adapter.encode(value.local)
     if not isinstance(local, np.ndarray) or not local.ndim or local.dtype.kind in "OT":
         raise InputTypeError(
@@ -87,7 +86,6 @@ def decode(template: Shard, stored: Encoded) -> Shard:
             raise ValueError(f"a box of {sizes} from {start} does not lie in {shape}")
     box = whole[tuple(slice(low, low + size) for low, size in zip(start, sizes, strict=True))]
     box = box.copy() if isinstance(whole, np.ndarray) else box
-    cls: type = type(template.local)
-    adapter = adapter_for(cls)
+    adapter = adapter_of(template.local)
     local = box if adapter is None else adapter.decode(template.local, Encoded(box, stored.about))
     return Shard(local, template.start, template.shape)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import is_numeric, ordinary
-from simlog.arrays import adapter_for, to_numpy, units_of, without_unit
+from simlog.arrays import adapter_of, to_numpy, units_of, without_unit
 from simlog.errors import InputError, InputTypeError, warn
 
 _SECONDS = ("s", "second", "seconds", "", "dimensionless")
@@ -28,11 +28,9 @@ def _bare(time: Any) -> Any:
     units = units_of(time)
     if units is None:
         return time
-    cls: type = type(time)
-    adapter: Any = adapter_for(cls)
     if units in _SECONDS:
         return without_unit(time)
-    converted = adapter.in_seconds(time)
+    converted = adapter_of(time).in_seconds(time)
     if converted is None:
         raise InputError(
             f"time has the unit {units!r}, which cannot be turned into seconds. Pass its bare "

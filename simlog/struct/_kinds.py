@@ -65,8 +65,9 @@ def constant(default: Any = dataclasses.MISSING, **options: Any) -> Any:
         The field, to assign in the body of the class.
 
     Example:
+        >>> from dataclasses import dataclass
         >>> from simlog import struct
-        >>> @dataclasses.dataclass
+        >>> @dataclass
         ... class Gas:
         ...     pressure: float
         ...     gamma: float = struct.constant(1.4)

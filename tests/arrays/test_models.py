@@ -59,3 +59,8 @@ def test_a_lazy_module_takes_the_stored_weights(resume):
     trained = torch.nn.Linear(3, 2)
     back = resume({"model": trained}, {"model": torch.nn.LazyLinear(2)})
     assert torch.equal(back["model"](torch.ones(3)), trained(torch.ones(3)))
+
+
+def test_a_cast_between_dtypes_of_one_width_warns(resume):
+    with pytest.warns(UserWarning, match="torch.float16 .* rounded to .* torch.bfloat16"):
+        resume({"m": torch.nn.Linear(1, 1).half()}, {"m": torch.nn.Linear(1, 1).bfloat16()})

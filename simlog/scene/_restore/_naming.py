@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from simlog import struct
-from simlog._model import UNNAMED, Kind, Node, Shown, Source, is_function
-from simlog.arrays import adapter_for, container_kind, framework_of, is_module
+from simlog._model import Kind, Node, Shown, Source, is_function, leaf_name
+from simlog.arrays import adapter_of, container_kind, framework_of, is_module
 from simlog.errors import IncompatibleStructs, InputError, MissingDataError, listed, warn
 from simlog.scene._restore._nodes import description, is_plain, noted, root_of
 from simlog.scene._restore._taking import Taking
@@ -14,10 +14,6 @@ from simlog.struct import ALL_ITEMS, DEQUE, STATEFUL, Trace, Walk, rebuild, wher
 
 # Makes one node of the result, once the values are there.
 _Make = Callable[[Taking], Any]
-
-
-def _name(trace: Trace) -> str:
-    return UNNAMED if trace.parent is None else trace.path()
 
 
 class Plan:
@@ -51,7 +47,7 @@ class Plan:
         pairs = []
         for leaf in Walk().leaves(Trace(template)):
             if isinstance(leaf.value, str):
-                pairs.append((_name(leaf), leaf.value))
+                pairs.append((leaf_name(leaf), leaf.value))
             elif not is_function(leaf.value):
                 return False
         by_path = [self._stored(path) for path, _ in pairs]
@@ -71,7 +67,7 @@ class Plan:
         return bool(pairs)
 
     def node(self, trace: Trace) -> _Make:
-        value, name = trace.value, _name(trace)
+        value, name = trace.value, leaf_name(trace)
         kind = container_kind(value)
         if self._by_value and isinstance(value, str) and not trace.is_constant:
             name = value
@@ -118,9 +114,8 @@ class Plan:
     def _takes_whole(self, trace: Trace, kind: struct.Kind | None, subtree: Node) -> bool:
         """Whether what is stored decides the parts of this object, rather than the template."""
         value = trace.value
-        cls: type = type(value)
         if kind is None:
-            adapter = adapter_for(cls)
+            adapter = adapter_of(value)
             is_lost = trace.is_constant and subtree.partial and not subtree.children
             return adapter is not None and framework_of(adapter) is None and not is_lost
         if kind is STATEFUL:

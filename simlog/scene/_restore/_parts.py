@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import UNNAMED, Form, Kind, Region, Shown, Source, Stored, Wanted
+from simlog._model import Form, Kind, Region, Shown, Source, Stored, Wanted, leaf_name
 from simlog.arrays import is_part
 from simlog.struct import Trace, Walk
 
@@ -33,7 +33,7 @@ class _Unread:
 def load(source: Source, frame: Shown, template: Any, names: Sequence[str]) -> dict[str, Stored]:
     """The leaves with these names. Those of which the template wants a part are left unread."""
     leaves = () if template is None else Walk().leaves(Trace(template))
-    parts = {UNNAMED if one.parent is None else one.path() for one in leaves if is_part(one.value)}
+    parts = {leaf_name(one) for one in leaves if is_part(one.value)}
     unread = {}
     if some := [name for name in names if name in parts]:
         for name, form in zip(some, source.describe([frame.number], some)[0], strict=True):

@@ -8,7 +8,7 @@ from typing import Any
 
 from simlog import struct
 from simlog._model import Kind, Node, is_function
-from simlog.arrays import adapter_for, array_named, class_name, container_kind, framework_of
+from simlog.arrays import adapter_of, array_named, class_name, container_kind, framework_of
 from simlog.errors import UNPARSABLE, IncompatibleStructs, InputTypeError, listed, warn
 from simlog.scene._restore._nodes import (
     Values,
@@ -118,8 +118,7 @@ class Taking:
     def _anew(self, node: Node) -> Any:
         name = noted(node)
         if name and node.index >= 0 and (example := array_named(name)) is not None:
-            cls: type = type(example)
-            return self._decoded(adapter_for(cls), node, example)
+            return self._decoded(adapter_of(example), node, example)
         if name or noted(node, "class of keys"):
             self._classless.append(f"{node.name} ({name or noted(node, 'class of keys')})")
         if node.index >= 0:
@@ -331,8 +330,7 @@ def _copied(value: Any, memo: dict[int, Any]) -> Any:
 
 def _adapter(template: Any, node: Node) -> Any:
     """The template's adapter, if it is to decode this node."""
-    cls: type = type(template)
-    adapter = adapter_for(cls)
+    adapter = adapter_of(template)
     if adapter is None or node.kind is Kind.NONE:
         return None
     if framework_of(adapter):
