@@ -206,7 +206,7 @@ def solver_state(n, comm=None):
 
 
 def record_restarts(path, comm=None, compacts=False, **options):
-    """How each scene of the fixture `format-2-restarts` was made. Those with parts had two ranks."""
+    """How each scene of the fixture `format-2-restarts` was made. Parts are of two ranks."""
     with simlog.Scene.open(path, comm=comm, **options) as scene:
         for n in range(4):
             scene.write(solver_state(n, comm), time=n / 2)
