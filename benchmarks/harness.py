@@ -39,10 +39,13 @@ class Row:
     def missed(self) -> bool:
         return self.target is not None and self.ratio < self.target
 
+    def figures(self) -> str:
+        costs = f"{figure(self.ours)} {self.unit} | {figure(self.theirs)} {self.unit}"
+        return f"| {self.work} | {self.peer} | {costs} | {figure(self.ratio)} |"
+
     def line(self) -> str:
         target = "" if self.target is None else f"{self.target:.3g}{' **missed**' * self.missed}"
-        costs = f"{figure(self.ours)} {self.unit} | {figure(self.theirs)} {self.unit}"
-        return f"| {self.work} | {self.peer} | {costs} | {figure(self.ratio)} | {target} |"
+        return f"{self.figures()} {target} |"
 
 
 def figure(value: float) -> str:

@@ -1,14 +1,21 @@
-"""Puts a full run's rows into docs/performance.md, as tables and a chart."""
+"""Puts a full run's figures into docs/performance.md and its chart.
+
+The page chooses its comparisons: a line names one by two cells, and the others are rewritten.
+"""
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.harness import HEADER, Row, figure
+from benchmarks.bench_settings import DEFAULT, SETTINGS, UNITS
+from benchmarks.harness import Row, figure
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
+_COMPARISONS = re.compile(r"(?<=\| Times better \|\n)(\|.*\n)+")
+_LINE = re.compile(r"^\| (.+?) \| (.+?) \|.*", re.MULTILINE)
 _FRAME_ROW = re.compile(r'(.+), (default|"none"), (write|read|size|close)')
 
 
@@ -55,18 +62,34 @@ def _chart(costs: dict[tuple[str, str], dict[str, float]]) -> None:
     picture.savefig(PAGE.parent / "images/performance.png", dpi=110)
 
 
+def _settings_table(rows: Sequence[Row]) -> str:
+    cells = {}
+    for row in rows:
+        if row.peer == DEFAULT:
+            setting, _, work = row.work.rpartition(", ")
+            cells[setting, work], cells[DEFAULT, work] = row.ours, row.theirs
+    lines = ["| Setting | Write, µs | Read, µs | Size, kB |", "|---|--:|--:|--:|"]
+    lines += [
+        f"| {setting} | {' | '.join(figure(cells[setting, work]) for work in UNITS)} |"
+        for setting in SETTINGS
+    ]
+    return "\n".join(lines)
+
+
+def _refreshed(line: re.Match[str], rows: dict[tuple[str, str], Row]) -> str:
+    if (row := rows.get((line[1], line[2]))) is None:
+        raise LookupError(f"{PAGE} shows {line[1]!r} against {line[2]!r}, which was not measured.")
+    return row.figures()
+
+
 def update(rows: Sequence[Row]) -> None:
-    costs = _costs(rows)
-    _chart(costs)
-    others = [row for row in rows if row.target is None]
-    others = [row for row in others if not _FRAME_ROW.fullmatch(row.work) or "close" in row.work]
-    tables = {
-        "targets": "\n".join([HEADER, *(row.line() for row in rows if row.target is not None)]),
-        "sizes": _sizes_table(costs),
-        "others": "\n".join([HEADER, *(row.line() for row in others)]),
-    }
+    costs, named = _costs(rows), {(row.work, row.peer): row for row in rows}
     text = PAGE.read_text("utf-8")
-    for name, table in tables.items():
+    text = _COMPARISONS.sub(
+        lambda table: _LINE.sub(partial(_refreshed, rows=named), table[0]), text
+    )
+    for name, table in {"sizes": _sizes_table(costs), "settings": _settings_table(rows)}.items():
         before, rest = text.split(f"<!-- {name} -->\n")
-        text = f"{before}<!-- {name} -->\n{table}\n{rest[rest.index('<!-- end -->') :]}"
+        text = f"{before}<!-- {name} -->\n\n{table}\n\n{rest[rest.index('<!-- end -->') :]}"
+    _chart(costs)
     PAGE.write_text(text, "utf-8")
