@@ -8,7 +8,7 @@ import math
 import os
 import secrets
 import threading
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -93,6 +93,18 @@ class _Hdf5(SingleFile):
     def __init__(self, storage: Storage) -> None:
         super().__init__(storage)
         self._key = secrets.token_hex(16)
+        self.named: set[str] = set()  # the files that its own datasets take values from
+
+    @property
+    def elsewhere(self) -> list[str]:
+        found, waiting = dict[str, str](), sorted(self.named)
+        for path in waiting:
+            storage = storage_at(path)
+            if (real := storage.canonical()) not in found:
+                found[real] = path
+                if import_extra("h5py", "hdf5").is_hdf5(path):
+                    waiting += sorted(cast(_Hdf5, hdf5_tree(storage).file).named)
+        return list(found.values())
 
     def parsed(self, handle: Handle) -> _Parsed:
         """Call it with the lock held."""
@@ -182,8 +194,7 @@ class _Listing:
             self.tree.arrays[path] = Array(self._file, path, (), node.dtype, (), {}, obstacle=why)
             return
         dataset, sources = h5py.Dataset(node), self._sources(storage) if is_elsewhere else {}
-        if sources:
-            self._file.elsewhere = list({*self._file.elsewhere, *sources.values()} - {""})
+        self._file.named.update(filter(None, sources.values()))
         attrs, shape, dtype = self._attrs(dataset), dataset.shape, dataset.dtype
         if shape is None:  # It has no values, not even a shape.
             self.tree.attrs[path] = plain(attrs)

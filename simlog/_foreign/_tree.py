@@ -68,7 +68,11 @@ class File(abc.ABC):
 
     path: str
     requests = 1
-    elsewhere: Sequence[str] = ()  # the other files that it names for its arrays' values
+
+    @property
+    def elsewhere(self) -> Sequence[str]:
+        """The other files that its arrays' values may come from, also by way of one another."""
+        return ()
 
     @abc.abstractmethod
     def canonical(self) -> str: ...

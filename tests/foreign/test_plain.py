@@ -357,6 +357,12 @@ def test_values_in_other_files_are_read_and_those_files_are_known(hdf5):
     assert_array_equal([run.read_frames("u"), run.read_frames("v")], [u, u])
     (file,) = simlog.scene.source_of(run).files
     assert sorted(map(os.path.relpath, file.elsewhere)) == ["parts/a.h5", "raw.bin"]
+    layout = h5py.VirtualLayout(u.shape, u.dtype)
+    layout[...] = h5py.VirtualSource("joint.h5", "u", u.shape)
+    with h5py.File("outer.h5", "w") as file:
+        file.create_virtual_dataset("u", layout)
+    (file,) = simlog.scene.source_of(Dataset.open("outer.h5", time_axis=0)[0]).files
+    assert sorted(map(os.path.relpath, file.elsewhere)) == ["joint.h5", "parts/a.h5", "raw.bin"]
 
 
 @pytest.mark.parametrize("order", "CF")
