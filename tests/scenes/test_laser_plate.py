@@ -41,7 +41,7 @@ def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(unbroken, tmp_path, ca
     assert found.equal and found.frames == 15
 
 
+@pytest.mark.filterwarnings("error:not drawn unless")
 def test_its_two_fields_are_drawn_unasked(unbroken, tmp_path):
-    with pytest.warns(UserWarning, match=r"unless you name them: ('mesh\.\w+',? ?)+$"):
-        picture = simlog.render(unbroken, output=tmp_path / "a.png", count=2, dpi=40)
+    picture = simlog.render(unbroken, output=tmp_path / "a.png", count=2, dpi=40)
     assert Path(picture).read_bytes().startswith(b"\x89PNG")
