@@ -1,4 +1,4 @@
-"""Record nested simulation states, watch them in TensorBoard and feed them to training."""
+"""Record a simulation's states, restart from them, view them and feed them to training."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
