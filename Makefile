@@ -17,13 +17,18 @@ $(1)/bin/python scripts/check_rooms.py simlog
 $(1)/bin/mypy --cache-dir=$(1)/mypy-cache
 endef
 
-.PHONY: demo check test lint bench stress protos
+.PHONY: demo docs check test lint bench stress protos
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/demo.stamp: $(BUILT_FROM) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --editable ".[plot]"
+	touch $@
+
+.venv/docs.stamp: $(BUILT_FROM) requirements-dev.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --editable . \
+		furo myst-parser sphinx sphinx-copybutton
 	touch $@
 
 .venv/dev.stamp: $(BUILT_FROM) requirements-dev.txt | $(BIN)/python
@@ -42,6 +47,12 @@ $(LIGHT)/stamp: $(BUILT_FROM) requirements-check.txt requirements-dev.txt | $(LI
 # make demo SCENE=runs/smoke/sim_000000 resumes that scene.
 demo: .venv/demo.stamp
 	$(BIN)/python scenes/smoke_plume.py --render $(SCENE)
+
+# Any warning fails it, such as that for a link to a heading that is gone.
+docs: .venv/docs.stamp
+	rm -rf build/site
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --conf-dir docs/site . build/site
+	@echo "Open build/site/index.html"
 
 # With CI set, a test that skips fails.
 check: $(LIGHT)/stamp

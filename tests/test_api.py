@@ -14,6 +14,7 @@ import simlog
 
 PAGE = Path(__file__).parents[1] / "docs/api.md"
 MODULES = {
+    "simlog": None,
     "simlog.struct": "structs.md",
     "simlog.scene": "scenes.md",
     "simlog.summary": "summaries.md",
@@ -34,7 +35,9 @@ PROTOCOLS = ("__call__", "__len__", "__getitem__", "__iter__", "__next__", "__en
 INTRODUCTION = """# API reference
 
 These names and flags are public, and later releases keep them. All else is private, including the
-constructors that are not shown. The guides and `help()` say what each does.
+constructors that are not shown. `help()` gives each one's docstring, and `make docs` builds this
+page with all of them. Their examples assume `import numpy as np`, `import simlog` and the names of
+their own module.
 """
 
 
@@ -58,6 +61,15 @@ def assigned(cls):
     return re.findall(r"self\.(\w+)(?:: [^=\n]+)? = ", source)
 
 
+def members(cls):
+    names = set()
+    for base in cls.__mro__:
+        names.update(vars(base) if base.__module__.startswith("simlog") else ())
+        names.update(vars(base).get("__annotations__", ()), assigned(base))
+    public = (name for name in sorted(names) if name in PROTOCOLS or not name.startswith("_"))
+    return {name: getattr(cls, name, None) for name in public}
+
+
 def describe(name, value):
     if not inspect.isclass(value):
         return [name + (signature(value) if callable(value) else "")]
@@ -69,15 +81,8 @@ def describe(name, value):
     hidden |= value.__module__.startswith("simlog.tools")  # Only the tools make their results.
     hidden |= value.__name__ == "Checkpoint"
     lines = [name if hidden else name + signature(value)]
-    members = {}
-    for base in reversed(value.__mro__):
-        members.update(vars(base) if base.__module__.startswith("simlog") else {})
-        members.update(dict.fromkeys(vars(base).get("__annotations__", ())))
-        members.update(dict.fromkeys(assigned(base)))
-    for member in sorted(members):
-        if member in PROTOCOLS or not member.startswith("_"):
-            found = getattr(value, member, None)
-            lines.append(f"    .{member}{signature(found) if inspect.isroutine(found) else ''}")
+    for member, found in members(value).items():
+        lines.append(f"    .{member}{signature(found) if inspect.isroutine(found) else ''}")
     return lines
 
 
@@ -95,16 +100,25 @@ def commands():
         yield f"simlog {name} {' '.join(words)}"
 
 
+def items(name):
+    """A module's public names. Those of `simlog` itself are the ones that no other has."""
+    module = importlib.import_module(name)
+    found = {one: getattr(module, one) for one in module.__all__}
+    if module is not simlog:
+        return found
+    others = [one for other in MODULES.keys() - {name} for one in items(other).values()]
+    return {key: one for key, one in found.items() if callable(one) and one not in others}
+
+
 def reference():
     top = ", ".join(f"`{name}`" for name in simlog.__all__)
     parts = [INTRODUCTION, f"Directly under `simlog`: {top}, `tf`, `tools`.\n"]
     for name, guide in MODULES.items():
-        module = importlib.import_module(name)
-        lines = [line for one in module.__all__ for line in describe(one, getattr(module, one))]
-        link = f"See [{guide}]({guide}).\n\n" if guide else ""
+        lines = [line for one in items(name).items() for line in describe(*one)]
+        link = f"See [the guide]({guide}).\n\n" if guide else ""
         parts.append(f"## {name}\n\n{link}```text\n" + "\n".join(lines) + "\n```\n")
     parts.append(
-        "## Commands\n\nSee [cli.md](cli.md).\n\n```text\n" + "\n".join(commands()) + "\n```\n"
+        "## Commands\n\nSee [the guide](cli.md).\n\n```text\n" + "\n".join(commands()) + "\n```\n"
     )
     return "\n".join(parts)
 
@@ -119,7 +133,7 @@ def test_no_public_signature_has_changed():
 def test_every_module_is_listed_or_private():
     found = {one.name for one in pkgutil.walk_packages(simlog.__path__, "simlog.")}
     public = {name for name in found if "._" not in name and not name.endswith("_pb2")}
-    assert public == {*MODULES, *INTERNAL}
+    assert {"simlog", *public} == {*MODULES, *INTERNAL}
 
 
 if __name__ == "__main__":
