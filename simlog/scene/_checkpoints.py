@@ -38,9 +38,13 @@ State = TypeVar("State")
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One of `scene.checkpoints`."""
+    """One of `scene.checkpoints`.
 
-    frame: int  # the scene's last frame when it was taken, or -1
+    Attributes:
+        frame: The scene's last frame when it was taken, or -1.
+    """
+
+    frame: int
     _saved: Saved = field(repr=False)
     _scene: Storage = field(repr=False, compare=False)
     _require_scene: Callable[[], object] = field(repr=False, compare=False)
@@ -48,6 +52,9 @@ class Checkpoint:
 
     def read(self, obj: Any = None) -> Any:
         """The state, as `Scene.read` would give it. The scene and `obj` stay as they are.
+
+        Args:
+            obj: A template that gives the types. Without it, the state is plain containers.
 
         Raises:
             MissingDataError: It lacks a leaf of the template, or has been deleted since.
