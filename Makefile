@@ -35,7 +35,7 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --requirement requirements-dev.txt --editable .
 	@# The Well pins an old fsspec that s3fs cannot use. Its other needs are in the requirements.
 	$(BIN)/python -m pip install --quiet --no-deps the_well==1.2.0
-	touch $@
+	touch $@ .venv/docs.stamp
 
 $(LIGHT)/bin/python:
 	$(PYTHON) -m venv $(LIGHT)
