@@ -27,7 +27,7 @@ class span:
         name: The region's name in the trace.
         category: The group that it is listed under.
 
-    Examples:
+    Example:
         >>> with simlog.Session(None).profiler() as profiler:
         ...     with simlog.span("pressure solve"):
         ...         pressure = np.linalg.solve(np.eye(8), np.ones(8))

@@ -16,7 +16,7 @@ from simlog.errors import import_extra
 from simlog.scene import Relative
 
 _EXAMPLES = """\b
-Examples:
+Example:
   simlog convert runs/smoke/sim_000000 smoke.zarr
   simlog convert runs/smoke smoke-well --to well --split 0.8,0.1,0.1
   simlog convert runs/smoke small --compression small --tolerance 0.1% -j 4

@@ -74,7 +74,7 @@ def sweep(
         SweepError: Some runs failed. The others have finished.
         InputError: A set comes twice, or a setting cannot be used.
 
-    Examples:
+    Example:
         >>> def decay(scene, rate):
         ...     for step in range(len(scene.frames), 3):
         ...         scene.write({"u": rate**step})

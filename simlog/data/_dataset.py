@@ -114,7 +114,7 @@ class Dataset(Sequence[Run]):
             SceneNotFoundError: There is nothing to open.
             InputError: The layout is unclear. The message names the option to pass.
 
-        Examples:
+        Example:
             >>> arrays = {"u": np.zeros((3, 20, 64)), "nu": [0.1, 0.2, 0.3]}
             >>> runs = Dataset.open(arrays, scene_axis=0, time_axis=1)
             >>> len(runs), len(runs[0].frames), runs[1].properties
@@ -207,7 +207,7 @@ class Dataset(Sequence[Run]):
             InputError: The fractions do not add up, or there are fewer scenes than parts.
             MissingDataError: A scene lacks one of the properties.
 
-        Examples:
+        Example:
             >>> runs = Dataset.open({"u": np.zeros((10, 20, 64))}, scene_axis=0, time_axis=1)
             >>> [len(part) for part in runs.split(0.8, 0.2)]
             [8, 2]

@@ -35,7 +35,7 @@ class NormalizedStream(DataStream):
         MissingDataError: `statistics` lacks the leaf.
         InputError: The method is unknown, or the statistics are not finite.
 
-    Examples:
+    Example:
         >>> runs = Dataset.open({"u": np.arange(6.0)}, time_axis=0)
         >>> BatchReader(runs, NormalizedStream("u", runs.statistics(), method="range"))[:3]
         array([0. , 0.2, 0.4])

@@ -29,7 +29,7 @@ class PaddedStream(DataStream):
         fill: The value to fill with.
         axes: How many of a frame's first axes to fill. By default one, or as many as `size` has.
 
-    Examples:
+    Example:
         >>> with simlog.Scene.create("runs") as scene:
         ...     for count in (1, 3):
         ...         _ = scene.write({"mass": np.ones(count)})

@@ -78,7 +78,7 @@ class BatchReader:
         MissingDataError: No scene has one of the leaves.
         InputError: The crop or a symmetry cannot treat a leaf. The message says why.
 
-    Examples:
+    Example:
         >>> runs = Dataset.open({"u": np.arange(6.0)}, time_axis=0)
         >>> reader = BatchReader(runs, {"u": "u", "frame": FrameStream()}, frames=3)
         >>> len(reader), reader[1]
@@ -309,7 +309,7 @@ class BatchReader:
         Raises:
             InputError: An option is out of range, or `loop` has no batch to give.
 
-        Examples:
+        Example:
             >>> runs = Dataset.open({"u": np.arange(6.0)}, time_axis=0)
             >>> list(BatchReader(runs, "u").all_batches(4))
             [array([0., 1., 2., 3.]), array([4., 5.])]
@@ -351,7 +351,7 @@ class BatchReader:
         Returns:
             A `Loader`. Each pass over it is the next epoch, with its own order and crops.
 
-        Examples:
+        Example:
             >>> runs = Dataset.open({"u": np.arange(6.0)}, time_axis=0)
             >>> loader = BatchReader(runs, "u").loader(2, shuffle=True)
             >>> [len(list(loader)) for _ in range(2)], loader.epoch

@@ -28,7 +28,7 @@ class DataStream:
     Arithmetic and NumPy's ufuncs on streams give new streams, and broadcast as they would on the
     values of one frame.
 
-    Examples:
+    Example:
         >>> runs = Dataset.open({"u": np.arange(6.0)}, time_axis=0)
         >>> BatchReader(runs, np.sqrt(SourceStream("u") ** 2) + 1)[:3]
         array([1., 2., 3.])
@@ -139,7 +139,7 @@ class MapStream(DataStream):
             called from several threads.
         *streams: Streams, or names of leaves.
 
-    Examples:
+    Example:
         >>> runs = Dataset.open({"u": np.arange(6.0)}, time_axis=0)
         >>> BatchReader(runs, MapStream(lambda u: [u, 2 * u], "u"))[3]
         array([3., 6.])

@@ -101,7 +101,7 @@ def convert(
         InputError: The format cannot hold a leaf, or an option does not suit it. Nothing has been
             written then.
 
-    Examples:
+    Example:
         >>> with simlog.Scene.create("runs") as scene:
         ...     _ = scene.write_frames({"u": np.zeros((10, 64))})
         >>> simlog.Scene.at(convert(scene, "thinned", frames=slice(0, None, 5))).frames

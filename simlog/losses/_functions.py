@@ -26,7 +26,7 @@ def l1_loss(x: Any, batch_norm: bool = True, reduce_batches: bool = True) -> Any
         InputError: A leaf lacks the batch axis that is needed, or there is no array.
         InputTypeError: A leaf holds no numbers, or two frameworks are mixed.
 
-    Examples:
+    Example:
         >>> error = {"u": np.array([[1.0, -2.0], [0.0, 3.0]]), "p": np.ones(2)}
         >>> float(l1_loss(error))
         4.0
@@ -46,7 +46,7 @@ def l2_loss(x: Any, batch_norm: bool = True) -> Any:
     Returns:
         One number, as an array of the leaves' library.
 
-    Examples:
+    Example:
         >>> float(l2_loss({"u": np.array([[3.0, 4.0]])}))
         12.5
     """

@@ -53,7 +53,7 @@ def evaluate(
         MissingDataError: A scene lacks one of `names`.
         InputError: No frames or leaves match, or a leaf differs in its shape or its axes.
 
-    Examples:
+    Example:
         >>> runs = simlog.Dataset.open({"u": np.arange(12.0).reshape(2, 2, 3)}, scene_axis=0)
         >>> evaluate(runs[0], runs[1])["u"]["mse"]
         array([36., 36.])

@@ -141,7 +141,7 @@ def mse(prediction: Any, truth: Any, *, axes: Which = None) -> Any:
     Raises:
         InputError: The shapes differ, or `axes` does not fit them.
 
-    Examples:
+    Example:
         >>> mse(np.array([[1.0, 3.0], [0.0, 0.0]]), np.zeros((2, 2)), axes=1)
         array([5., 0.])
     """
@@ -164,7 +164,7 @@ def nrmse(prediction: Any, truth: Any, *, axes: Which = None, eps: float = EPS) 
     Raises:
         InputError: The shapes differ, or `axes` does not fit them.
 
-    Examples:
+    Example:
         >>> float(nrmse(np.full(4, 3.0), np.full(4, 2.0), eps=0))
         0.5
     """
@@ -189,7 +189,7 @@ def vrmse(prediction: Any, truth: Any, *, axes: Which = None, eps: float = EPS) 
     Raises:
         InputError: The shapes differ, or `axes` does not fit them.
 
-    Examples:
+    Example:
         >>> truth = np.array([0.0, 2.0, 4.0])
         >>> round(float(vrmse(truth + 1, truth)), 6)
         0.5
@@ -215,7 +215,7 @@ def correlation(prediction: Any, truth: Any, *, axes: Which = None) -> Any:
     Raises:
         InputError: The shapes differ, or `axes` does not fit them.
 
-    Examples:
+    Example:
         >>> round(float(correlation(np.arange(5.0), -2 * np.arange(5.0))), 6)
         -1.0
     """
@@ -245,7 +245,7 @@ def spectrum(
     Raises:
         InputError: `axes` or `lengths` does not fit the field.
 
-    Examples:
+    Example:
         >>> wavenumbers, power = spectrum(np.sin(3 * np.arange(16) * 2 * np.pi / 16))
         >>> int(wavenumbers[power.argmax()]), round(float(power.sum()), 6)
         (3, 0.5)

@@ -46,7 +46,7 @@ class SceneBatch:
     Raises:
         InputError: A scene comes twice, or was opened with `comm`.
 
-    Examples:
+    Example:
         >>> with simlog.Scene.create("runs", count=2) as batch:
         ...     batch.write({"u": np.array([[1, 2, 3], [4, 5, 6]]), "step": 0})
         >>> batch[1].read()

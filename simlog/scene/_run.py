@@ -71,7 +71,7 @@ class Run(abc.ABC):
             MissingDataError: The frame is absent, or lacks a leaf of the template.
             CorruptSceneError: Its bytes are damaged.
 
-        Examples:
+        Example:
             >>> with simlog.Scene.create("runs") as scene:
             ...     scene.write({"u": np.arange(3), "p": 1.5})
             >>> scene.read()
@@ -124,7 +124,7 @@ class Run(abc.ABC):
             MissingDataError: A frame is absent, or lacks the leaf.
             InputError: `region` does not fit a frame's leaf, or the results differ in shape.
 
-        Examples:
+        Example:
             The history of one cell, over the last three frames:
 
             >>> with simlog.Scene.create("runs") as scene:
@@ -153,7 +153,7 @@ class Run(abc.ABC):
             MissingDataError: A frame is absent, or lacks the leaf.
             InputTypeError: The leaf holds no numbers.
 
-        Examples:
+        Example:
             >>> with simlog.Scene.create("runs") as scene:
             ...     scene.write_frames({"u": np.array([[1.0, 2.0], [np.nan, 9.0]])})
             >>> ranges = scene.ranges("u")
@@ -181,7 +181,7 @@ class Run(abc.ABC):
             MissingDataError: A frame is absent, or no frame has one of `names`.
             InputError: A leaf that was named is too large, or holds what no column can.
 
-        Examples:
+        Example:
             >>> with simlog.Scene.create("runs") as scene:
             ...     scene.write({"energy": 2.0, "q": np.array([1, 0])}, time=0.5)
             >>> scene.table()

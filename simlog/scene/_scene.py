@@ -90,7 +90,7 @@ class Scene(Run):
     Get one from `open`, `create` or `at`. Any number of processes may read a scene, and one may
     write it: from its first write until it is closed, as at the end of a `with` block.
 
-    Examples:
+    Example:
         >>> with simlog.Scene.open("runs/decay", properties={"rate": 0.5}) as scene:
         ...     for step in range(3):
         ...         scene.write({"u": np.full(4, 0.5**step), "step": step}, time=step / 10)
@@ -186,7 +186,7 @@ class Scene(Run):
                 a URL.
             StorageError: The folder cannot be made.
 
-        Examples:
+        Example:
             >>> simlog.Scene.create("runs", tolerance=simlog.Relative(1e-3))
             Scene('.../runs/sim_000000')
         """
@@ -289,7 +289,7 @@ class Scene(Run):
             InputError: The stored properties or format differ from those given.
             SceneNotFoundError: The path holds something else.
 
-        Examples:
+        Example:
             >>> with simlog.Scene.open("runs/jet", properties={"viscosity": 0.01}) as scene:
             ...     scene.write({"step": 0})
             >>> simlog.Scene.open("runs/jet").frames
@@ -396,7 +396,7 @@ class Scene(Run):
             SceneLockedError: The scene has another writer.
             StorageError: The disk refused, as when it is full. Earlier frames stay.
 
-        Examples:
+        Example:
             >>> with simlog.Scene.create("runs") as scene:
             ...     scene.write({"fluid": {"density": np.ones((8, 8))}, "step": 0}, time=0.0)
             ...     scene.write(np.zeros((8, 8)), "pressure", frame=0)
@@ -440,7 +440,7 @@ class Scene(Run):
             InputError: The arrays or `times` differ in length, or a time is not finite.
             InputTypeError: A leaf cannot be stored or split. After either, nothing was written.
 
-        Examples:
+        Example:
             >>> with simlog.Scene.create("runs") as scene:
             ...     scene.write_frames({"q": np.arange(6).reshape(3, 2)}, times=[0.0, 0.5, 1.0])
             >>> scene.read(frame=2)
@@ -540,7 +540,7 @@ class Scene(Run):
             IncompatibleStructs: `state` does not fit the checkpoint. After any of these, nothing
                 was withdrawn.
 
-        Examples:
+        Example:
             >>> with simlog.Scene.open("runs/jet") as scene:
             ...     for step in range(5):
             ...         scene.write({"step": step})
@@ -709,7 +709,7 @@ class Scene(Run):
         Raises:
             InputError: A value cannot be used, or does not fit the leaf as it is stored.
 
-        Examples:
+        Example:
             >>> scene = simlog.Scene.create("runs")
             >>> scene.annotate("temperature", dims="yx", units="K")
             >>> scene.annotations["temperature"]["dims"]
@@ -754,7 +754,7 @@ class Scene(Run):
         Returns:
             A `SummaryWriter` that knows the scene's annotations, and closes with it.
 
-        Examples:
+        Example:
             >>> with simlog.Scene.create("runs") as scene:
             ...     scene.summaries("sim").scalar("energy", 1.5, step=0)
             >>> simlog.EventReader(scene.subpath("summary/sim")).scalars("energy")[0].value

@@ -25,7 +25,7 @@ class Session:
     Attributes:
         scene: That scene.
 
-    Examples:
+    Example:
         >>> with simlog.Session(None) as session:
         ...     session.run({"area": lambda side: side**2, "unit": "m²"}, {"side": 3})
         {'area': 9, 'unit': 'm²'}

@@ -32,7 +32,7 @@ class Monitor:
     Raises:
         InputError: A name has two kinds, or `subdir` leaves `logdir`.
 
-    Examples:
+    Example:
         >>> with simlog.Monitor(scalars=["loss"], logdir="runs", subdir="train") as monitor:
         ...     monitor.write({"loss": 0.5, "not declared": 1}, step=0)
         >>> simlog.EventReader("runs/train").tags()["scalars"]

@@ -115,7 +115,7 @@ class EventReader:
     Raises:
         CorruptSceneError: A record is damaged, and `skip_damage` is not set.
 
-    Examples:
+    Example:
         >>> with simlog.SummaryWriter("runs/train") as writer:
         ...     for step in range(3):
         ...         writer.scalar("loss", 0.5**step, step)

@@ -46,7 +46,7 @@ class SummaryWriter:
     Args:
         logdir: The run's local folder. If it holds a run already, that is continued.
 
-    Examples:
+    Example:
         >>> with simlog.SummaryWriter("runs/wave") as writer:
         ...     writer.scalar("energy", 0.5, step=0)
         ...     writer.field("height", np.eye(32), step=0)
@@ -119,7 +119,7 @@ class SummaryWriter:
             tag: Its name in TensorBoard.
             values: Any array of numbers.
             step: The step to log at.
-            bins: The number of equal bins, or their edges.
+            bins: The number of equal bins, by default 30, or their edges.
             description: Markdown about the tag. TensorBoard shows the tag's first.
             display_name: A title for the tag, likewise.
         """
@@ -317,7 +317,7 @@ class SummaryWriter:
             prefix: Goes before every tag.
             dims: The axes' names for fields, by path.
 
-        Examples:
+        Example:
             >>> with simlog.SummaryWriter("runs/sim") as writer:
             ...     writer.log({"fluid": {"density": np.eye(16), "mass": 16.0}}, step=0)
             >>> tags = simlog.EventReader("runs/sim").tags()

@@ -27,7 +27,7 @@ def gradients(y: Any, xs: Any, grad_y: Any = None, *, unconnected: str = "zero")
         InputTypeError: `y` has no graph tensor, or `xs` has an eager one.
         InputError: `grad_y` does not fit `y`.
 
-    Examples:
+    Example:
         >>> import tensorflow as tf
         >>> with tf.Graph().as_default(), simlog.tf.Session(None) as session:
         ...     xs = {"x": tf.constant([3.0])}

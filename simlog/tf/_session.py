@@ -39,7 +39,7 @@ class Session(session.Session):
     Raises:
         InputError: `session` runs another graph than `graph`.
 
-    Examples:
+    Example:
         >>> import tensorflow as tf
         >>> with tf.Graph().as_default(), simlog.tf.Session(None) as session:
         ...     inputs = simlog.tf.placeholder({"mass": (None,)})

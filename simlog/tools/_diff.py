@@ -150,7 +150,7 @@ def diff(
         CorruptSceneError: A frame is damaged.
         InputError: An option has a value that cannot be used.
 
-    Examples:
+    Example:
         >>> for name, last in (("new", 3.5), ("reference", 3.0)):
         ...     with simlog.Scene.open(name) as scene:
         ...         scene.write_frames({"u": np.array([1.0, 2.0, last])})

@@ -152,7 +152,7 @@ def info(
     Raises:
         SceneNotFoundError: There is neither a scene nor a directory of them.
 
-    Examples:
+    Example:
         >>> with simlog.Scene.open("runs/spray") as scene:
         ...     for count in (10, 20):
         ...         scene.write({"drops": np.zeros((count, 3))})

@@ -88,7 +88,7 @@ def repair(
         SceneNotFoundError: There is no such scene.
         InputError: The destination exists, is a URL, or lies in the original.
 
-    Examples:
+    Example:
         >>> with simlog.Scene.open("runs/jet") as scene:
         ...     scene.write({"u": np.ones(8)})
         >>> done = simlog.repair(scene)

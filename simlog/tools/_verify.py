@@ -119,7 +119,7 @@ def verify(
     Raises:
         SceneNotFoundError: There is neither a scene nor a directory of them.
 
-    Examples:
+    Example:
         >>> with simlog.Scene.create("runs") as scene:
         ...     scene.write_frames({"u": np.array([[1.0, 2.0], [3.0, np.nan]])})
         >>> simlog.verify(scene).ok

@@ -77,7 +77,7 @@ class Flip(Symmetry):
     Args:
         axes: Names of spatial axes, such as "x" or ["x", "y"]. By default, all.
 
-    Examples:
+    Example:
         >>> runs = Dataset.open({"v": np.ones((20, 4, 4, 2))}, time_axis=0)
         >>> runs[0].annotate("v", dims=("x", "y", "vector"))
         >>> BatchReader(runs, "v", augment=[Flip("x")])[:].min(axis=(0, 1, 2))
