@@ -132,6 +132,8 @@ def is_in_handler() -> bool:
         _handlers(True)
     frame = sys._getframe()
     while _handler_code and (caller := frame.f_back) is not None:
+        if frame.f_code is _Deferral.__call__.__code__:
+            return True
         # A program may call its handler like any function, but only a signal gives it that frame.
         if frame.f_code in _handler_code:
             values = list(frame.f_locals.values())

@@ -24,8 +24,11 @@ after_fork(lambda: turns.__init__(16))  # type: ignore[misc]
 class Background:
     """The thread is no daemon and ends when it is idle, so every normal exit drains the queue."""
 
-    def __init__(self) -> None:
+    def __init__(self, jobs_lock: "threading.RLock") -> None:
         self._changed = threading.Condition()
+        # A signal handler may wait for the jobs inside a read, which holds the lock that they need.
+        # Waiting on that lock lets go of it meanwhile.
+        self._shortened = threading.Condition(jobs_lock)
         self._queue: collections.deque[tuple[Lost, int, Callable[[], None]]] = collections.deque()
         self._bytes = 0
         self._thread: threading.Thread | None = None
@@ -43,8 +46,12 @@ class Background:
 
     def wait_for_room(self, size: int) -> None:
         """A write larger than the whole queue waits until the queue is empty."""
-        with self._changed:
-            self._changed.wait_for(lambda: not self._queue or self._bytes + size <= QUEUE_BYTES)
+        self._wait_for(lambda: not self._queue or self._bytes + size <= QUEUE_BYTES)
+
+    def _wait_for(self, is_short: Callable[[], bool]) -> None:
+        if not is_short():
+            with self._shortened:
+                self._shortened.wait_for(is_short)
 
     def copies(self, arrays: list[NDArray[Any]], size: int) -> list[NDArray[Any]]:
         """Freeing each copy would shrink the heap, and the solver would pay to regrow it."""
@@ -71,8 +78,7 @@ class Background:
             self._changed.notify_all()
 
     def drain(self) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._queue)
+        self._wait_for(lambda: not self._queue)
 
     def raise_failure(self) -> None:
         """Raise, once, the first error since the last call."""
@@ -102,7 +108,8 @@ class Background:
             with self._changed:
                 self._queue.popleft()
                 self._bytes -= size
-                self._changed.notify_all()
+            with self._shortened:
+                self._shortened.notify_all()
         # With the program at its end there is no next call, and a thread's error is printed.
         if not threading.main_thread().is_alive():
             self.raise_failure()

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import STATIC, Coding, Layout, Snapshot, coding_of, view_of
-from simlog._storage import Lock, attempt, disk_of, is_in_handler, uninterrupted
+from simlog._storage import Lock, attempt, disk_of, uninterrupted
 from simlog._store import _background
 from simlog._store._background import Background
 from simlog._store._checkpoints import Saved, checkpoints_in, delete_checkpoints
@@ -61,7 +61,7 @@ class Recorder:
         self._floor = STATIC
         self._new_settings = settings
         self._order = threading.RLock()  # around each public method
-        self._queue = Background() if background else None
+        self._queue = Background(store.lock) if background else None
         self._lock: Lock | None = None
         self._appender: Appender | None = None
         self._coding = Coding("fast", None, 1)
@@ -123,10 +123,6 @@ class Recorder:
         snapshot = self._store.adapt(snapshot) if snapshot.plan is None else snapshot
         self._leave_lane()
         queue = self._queue
-        # A signal handler may have landed inside a read, which holds the lock that the queue needs.
-        if queue is not None and is_in_handler():
-            self._write_now(snapshot, frame, time, exact)
-            return
         if is_plain and self._habit.goes_on(snapshot.plan):
             lane = self._enter_lane(snapshot, frame, queue)
             if lane and self._in_lane(lane.native.add, snapshot.arrays, frame, time):
@@ -523,7 +519,7 @@ class Recorder:
         if self._lock is not None:
             self._store.forget()
         self._order = threading.RLock()
-        self._queue = self._queue and Background()
+        self._queue = self._queue and Background(self._store.lock)
         self._lock, self._unsynced, self._ahead = None, False, None
 
 

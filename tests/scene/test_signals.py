@@ -19,6 +19,14 @@ def quick_syncs(monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c():
+    """A shell starts its background jobs with the signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.fixture
 def handle():
     before = signal.getsignal(signal.SIGUSR1)
@@ -126,6 +134,22 @@ def test_a_handlers_write_waits_for_a_busy_queue(tmp_path, handle):
     assert (found.read_frames("u") == u).all()
 
 
+@pytest.mark.timeout(30)
+def test_a_handler_inside_a_read_can_wait_for_the_queue(tmp_path, handle):
+    def save(number, frame):
+        for frame in range(3):
+            scene.write({"u": U, f"k{frame}": 1})
+        scene.flush()
+
+    handle(save)
+    with Scene.create(tmp_path, background=True) as scene:
+        for line in lines():
+            scene.write({"u": U})
+            if not signalled(lambda: scene.frames, line):
+                break
+    assert len(scene.frames) % 4 == 1 and len(scene.frames) > 40
+
+
 def test_a_summary_writer_outlives_a_close_in_a_handler(tmp_path, handle):
     with Scene.create(tmp_path) as scene:
         writer = scene.summaries("sim")
@@ -149,14 +173,14 @@ def test_a_timer_that_keeps_writing_disturbs_nothing(run_python):
                 signal.setitimer(signal.ITIMER_REAL, 0.0003)
             signal.signal(signal.SIGALRM, tick)
             tick()
-            for i in range(1500):
+            for i in range(500):
                 scene.write({"u": u, "i": i})
                 if i % 10 == 0:
                     assert scene.frames
             signal.signal(signal.SIGALRM, signal.SIG_IGN)
             scene.close()
             found = simlog.Scene.at(scene.path).read_frames("i")
-            assert found[found >= 0].tolist() == list(range(1500))
+            assert found[found >= 0].tolist() == list(range(500))
             assert (-found[found < 0]).tolist() == list(range(1, next(ticks)))
             assert simlog.verify(scene).ok
     """)

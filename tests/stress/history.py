@@ -1,5 +1,6 @@
 """A seeded history of all that changes a scene, and what the scene shows after each step."""
 
+import functools
 import random
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 SYNCS = ("flush", "checkpoint")
 
 
+@functools.lru_cache(256)
 def leaf(step):
     """Runs of steps share a size and are alike, so that lanes and keyframes come into play."""
     run = np.random.default_rng(step // 12)

@@ -138,6 +138,6 @@ def test_points_that_a_peer_logged_under_one_step_can_all_be_read(run, peer):
     assert [point[:2] for point in EventReader(run).scalars("loss")] == [(0, 2), (1, 5)]
     reader = EventReader(run, repeats="all")
     assert [point[:2] for point in reader.scalars("loss")] == sorted(points)
-    assert [text.value for text in reader.text("note/text_summary")] == list("12354")
+    assert [text.value for text in reader.text("note/text_summary")] == [[n] for n in "12354"]
     with pytest.raises(ValueError, match="repeats must be"):
         EventReader(run, repeats="first")

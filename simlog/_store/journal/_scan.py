@@ -108,7 +108,9 @@ def has_diverged(storage: Storage, here: scene_pb2.Position) -> bool:
         return False
     own, following = read_start(storage, here.segment), read_start(storage, here.segment + 1)
     if own and own.marker != here.marker:
-        return True
+        # If the mark still knows the old segment, a stray file is in its place, which is damage.
+        mark = read_mark(storage.read(MARK) or b"")
+        return mark is None or mark.marker != here.marker
     if following:
         return not following.start.compacted and place_of(following.start.previous) < place_of(here)
     size = segment_size(storage, here.segment) or 0
