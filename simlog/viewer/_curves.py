@@ -22,7 +22,7 @@ from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
 from simlog.viewer._scan import salvaged, telling
-from simlog.viewer._tiles import Axis, Line, padded, tile_for
+from simlog.viewer._tiles import Axis, Line, chart_for, padded
 
 _MOST_CURVES = 16  # of one run
 _LONGEST_TEXT = 20_000
@@ -106,7 +106,7 @@ def series(library: Library, question: Question) -> Answer:
     when = Axis("when", label, padded(min(ends, default=0), max(ends, default=1), 0))
     columns, scales = [], []
     for n, group in enumerate(groups):
-        tile = tile_for(when, Axis("", "", (0, 1)), question, is_even=False)
+        tile = chart_for(when, question)
         tile.note = "" if n else ", ".join(dict.fromkeys(notes))
         for line in group:
             first, last = np.searchsorted(line.x, tile.window[0])

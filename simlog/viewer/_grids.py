@@ -13,7 +13,17 @@ from simlog.errors import InputError
 from simlog.viewer._fields import AT_ONCE, Field, Picks
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._scan import telling
-from simlog.viewer._tiles import Axis, Line, Tile, arrow_room, arrows, tile_for, titled
+from simlog.viewer._tiles import (
+    Axis,
+    Line,
+    Tile,
+    arrow_room,
+    arrows,
+    chart_for,
+    tile_for,
+    titled,
+    to_one_scale,
+)
 
 Plane = Callable[[range, range], NDArray[Any]]  # takes rows and columns
 
@@ -73,28 +83,29 @@ def axis_of(field: Field, name: str) -> Axis:
     return Axis(name, label, (low, high), runs_downward(name))
 
 
+def _empty_tile(field: Field, across: str, up: str, question: Question) -> Tile:
+    x, y = axis_of(field, across), axis_of(field, up)
+    is_even = field.is_placed(across) == field.is_placed(up)
+    is_even &= x.label.partition("[")[2] == y.label.partition("[")[2]  # their units
+    return tile_for(x, y, question, is_even=is_even)
+
+
 def tiles(field: Field, at: Mapping[str, int], question: Question) -> list[Tile]:
-    found = []
-    for across, *rest in views(field, question):
-        x = axis_of(field, across)
-        if not rest:
-            return [_curve(field, at, tile_for(x, Axis("", "", (0, 1)), question, is_even=False))]
-        up, *along = rest
-        is_even = field.is_placed(across) == field.is_placed(up)
-        is_even &= x.label.partition("[")[2] == (y := axis_of(field, up)).label.partition("[")[2]
-        tile = tile_for(x, y, question, is_even=is_even)
+    every = views(field, question)
+    if len(every[0]) == 1:
+        return [_curve(field, at, chart_for(axis_of(field, *every[0]), question))]
+    found = to_one_scale([_empty_tile(field, one[0], one[1], question) for one in every])
+    if len(every) > 1:
+        field.hold()
+    for tile, (across, up, *along) in zip(found, every, strict=True):
         if along:
-            field.hold()
             plane = _projection(field, at, tile, along[0], question.mode.startswith("mean"))
         else:
             plane = _slice(field, at, across, up)
             for name in sorted({*_cut_axes(field)} - {across, up}):
-                value = field.centres(name)[at[name]]
-                tile.remark(
-                    f"{name} = {value:.4g}" if field.is_placed(name) else f"{name} index {at[name]}"
-                )
+                where = f"= {field.centres(name)[at[name]]:.4g}"
+                tile.remark(f"{name} {where if field.is_placed(name) else f'index {at[name]}'}")
         fill(tile, plane, field.edges(across), field.edges(up))
-        found.append(tile)
     return found
 
 

@@ -1,5 +1,6 @@
 """Which panel suits a leaf, and what the page has to know of it."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -43,6 +44,12 @@ class Probes(Origin):
         view = self.survey.source.view
         return [one for one in self.pairs or () if view(one).leaves.keys() >= {*names}]
 
+    def is_steady(self, name: str) -> bool:
+        frames = spread(self.frames_with([name]), 3)
+        with contextlib.suppress(SimlogError):  # Its panel says why.
+            return len({self.read(name, one).tobytes() for one in frames}) == 1 < len(frames)
+        return False
+
 
 @dataclass(eq=False)
 class Leaf:
@@ -51,6 +58,7 @@ class Leaf:
     shape: tuple[int, ...]  # the largest that was seen
     type: str
     why: str = ""  # numbers are shown as text
+    is_steady: bool = False  # whether a small leaf is the same in a few frames far apart
 
     @property
     def name(self) -> str:
@@ -133,7 +141,8 @@ class Leaf:
         if self.panel == "text" or (self.panel == "number" and self.is_static):
             return 0
         if self.panel == "number":
-            return 1 + ("float" in self.type) - 1.5 * (self.name.split(".")[-1] in _COUNTERS)
+            is_counter = self.name.split(".")[-1] in _COUNTERS
+            return 0.5 if is_counter or self.is_steady else 1 + ("float" in self.type)
         if self.is_static or self.subject.is_bare:
             return 2.5
         if self.panel == "particles":
@@ -173,12 +182,12 @@ def leaf_of(origin: Probes, name: str, annotations: Mapping[str, dict[str, Any]]
     try:
         about = subject.about = bare_meshes(annotations).get(name, {}) | survey.about(name)
         subject.coordinates = survey.coordinates(about.get("dims", ()))
-        return _classified(Leaf(subject, "text", shape, kind))
+        return _classified(Leaf(subject, "text", shape, kind), origin)
     except SimlogError as error:
         return Leaf(subject, "text", shape, kind, str(error))
 
 
-def _classified(leaf: Leaf) -> Leaf:
+def _classified(leaf: Leaf, origin: Probes) -> Leaf:
     subject, shape = leaf.subject, leaf.shape
     about, size = subject.about, math.prod(shape)
     long = [length for length in shape if length != 1]
@@ -189,6 +198,7 @@ def _classified(leaf: Leaf) -> Leaf:
     is_channels = len(long) == 1 and len(about.get("components", ())) == size <= _MOST_ENTRIES
     if size == 1 or (size and is_short) or is_channels:
         leaf.panel = "text" if leaf.is_static else "number"
+        leaf.is_steady = origin.is_steady(leaf.name)
         return leaf
     if not about.keys() & {"dims", "mesh", "components"} and not guessed_names(tuple(long)):
         # Sliders choose along the axes that come before those of a grid.

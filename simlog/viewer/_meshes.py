@@ -29,10 +29,12 @@ from simlog.viewer._tiles import (
     Tile,
     arrow_room,
     arrows,
+    chart_for,
     padded,
     placeable,
     tile_for,
     titled,
+    to_one_scale,
 )
 
 _STEPS = 1000  # of a slider that moves a cut
@@ -97,7 +99,11 @@ class _Geometry:
             for n, name in enumerate(["across", "up"])
         )
         outside = _View(tile_for(x, y, question, is_even=True), eye)
-        return [flat(0, 1, 2), flat(2, 1, 0), flat(0, 2, 1), outside] if self.is_cut else [outside]
+        if not self.is_cut:
+            return [outside]
+        cuts = [flat(0, 1, 2), flat(2, 1, 0), flat(0, 2, 1)]
+        to_one_scale([one.tile for one in cuts])
+        return [*cuts, outside]
 
     def facets(self, view: _View, at: Mapping[str, int], values: NDArray[Any], on: str) -> Facets:
         mesh = self.mesh
@@ -195,7 +201,7 @@ def tiles(field: Field, at: Mapping[str, int], question: Question) -> list[Tile]
 
 def _curve(geometry: _Geometry, values: NDArray[Any], question: Question) -> Tile:
     x = Axis("x", titled("x", geometry.subject.length_units), padded(*geometry.ends[0], 0))
-    tile = tile_for(x, Axis("", "", (0, 1)), question, is_even=False)
+    tile = chart_for(x, question)
     places = geometry.places()[:, 0]
     order = places.argsort()
     first, last = np.searchsorted(places[order], tile.window[0])

@@ -13,7 +13,7 @@ from simlog._picture import Raster, crowd, healthy_range, keep_extremes
 from simlog.errors import InputError, SimlogError
 from simlog.viewer._fields import Difference, Field
 from simlog.viewer._question import Answer, Question
-from simlog.viewer._tiles import Axis, Tile, padded, placeable, tile_for, titled
+from simlog.viewer._tiles import Axis, Tile, padded, placeable, tile_for, titled, to_one_scale
 
 _MOST_DOTS = 20_000  # More are drawn as an image, which has the rarest value of each pixel.
 _REACH = 12  # pixels, within which the cursor is on a particle
@@ -71,7 +71,8 @@ def _empty_tiles(field: Field, question: Question) -> list[Tile]:
     key = "extents", field.leaf.name, tuple(field.leaf.subject.shown)
     extents, units = field.recording.keep(key, lambda: _extents(field)), field.leaf.subject.units
     axes = [Axis(name, titled(name, units), extents[name]) for name in sorted(extents)]
-    return [tile_for(x, y, question, is_even=True) for x, y in itertools.combinations(axes, 2)]
+    pairs = itertools.combinations(axes, 2)
+    return to_one_scale([tile_for(x, y, question, is_even=True) for x, y in pairs])
 
 
 def cuts(field: Field, question: Question) -> dict[str, int]:

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from simlog._picture import Scale
 from simlog.errors import InputError, SimlogError
 from simlog.viewer import _grids, _particles, _scales, _spacetime
-from simlog.viewer._columns import columns_of, kind_of, same_place, tried
-from simlog.viewer._comparing import Company
+from simlog.viewer._comparing import Company, columns_of, kind_of, same_place, tried
 from simlog.viewer._fields import Difference, Field
 from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question

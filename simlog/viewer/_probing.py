@@ -8,8 +8,7 @@ import numpy as np
 
 from simlog.errors import InputError, SimlogError
 from simlog.viewer import _grids, _meshes, _particles
-from simlog.viewer._columns import columns_of, kind_of, same_place
-from simlog.viewer._comparing import Company
+from simlog.viewer._comparing import Company, columns_of, kind_of, same_place
 from simlog.viewer._curves import exact
 from simlog.viewer._fields import Difference, Field
 from simlog.viewer._library import Library

@@ -39,6 +39,7 @@ class Recording:
         self.name, self.run, self.source = name, run, source_of(run)
         self.frames = self.source.frames()
         self._state = self._current_state()
+        self._is_gone = False
         self.revision = secrets.token_hex(4)
         self.survey = Survey(self.source)
         self._leaves: dict[str, Leaf] = {}
@@ -76,16 +77,25 @@ class Recording:
         is_same = self._declared == before._declared and before._writes[0] > 0
         return is_same and self._written(before._writes[0]) == before._writes
 
-    def refreshed(self, anew: Run) -> "Recording":
-        """`anew` is a new handle of whatever lies at its path now."""
-        if not isinstance(self.run, Scene):
-            return self if anew is self.run else Recording(self.name, anew)
+    def has_changed(self) -> bool:
+        """Whether its scene has been written to, or has gone."""
+        assert isinstance(self.run, Scene)
         try:
             self.run.refresh()
         except SceneNotFoundError:
-            return Recording(self.name, anew)
-        is_same = self._current_state() == self._state
-        return self if is_same else Recording(self.name, self.run, self)
+            self._is_gone = True
+        return self._is_gone or self._current_state() != self._state
+
+    def refreshed(self, anew: Run) -> "Recording":
+        """`anew` is a new handle of whatever lies at its path now."""
+        if isinstance(self.run, Scene) and not self._is_gone:
+            return Recording(self.name, self.run, self)
+        return Recording(self.name, anew)
+
+    def version(self, frame: int) -> Hashable:
+        """Differs once a frame has changed. The last one may while the memory is kept."""
+        is_settled = len(self.frames) and frame < self.frames[-1]
+        return self.name, frame, self.memory.epoch if is_settled else self.revision
 
     def keep(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
         """A small cache, which a rewind empties."""

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from simlog._picture import (
 from simlog.errors import SimlogError
 from simlog.viewer import _particles
 from simlog.viewer._comparing import Company
-from simlog.viewer._fields import Field
+from simlog.viewer._fields import Difference, Field
 from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
@@ -57,10 +57,13 @@ def of_frame(field: Field, question: Question) -> Ranges:
             found.add(_sampled(field.values(picks, list(picks)), count) for picks in slabs)
         return found
 
-    base = getattr(field, "base", None)
-    other = base and (base.recording.name, base.recording.memory.epoch, base.frame)
-    key = field.leaf.name, field.frame, field.part, question.colour, question.stretch == "log"
-    return field.recording.keep((*key, other), look)
+    each = [field.field, field.base] if isinstance(field, Difference) else [field]
+    versions = (one.recording.version(one.frame) for one in each)
+    return field.recording.keep((*_colouring(question), *versions), look)
+
+
+def _colouring(question: Question) -> tuple[Hashable, ...]:
+    return question.leaf, question.part, question.colour, question.stretch == "log"
 
 
 def scale_of(each: Iterable[Ranges], question: Question, *, is_difference: bool = False) -> Scale:
@@ -125,7 +128,7 @@ def _telling_frames(run: Recording, question: Question, deadline: float) -> list
             return None
         if (finite := np.isfinite(rows.values[:, 0])).any():
             ends, some = rows.values[finite, :2], rows.frames[finite]
-            low, high = healthy_range(ends)  # type: ignore[arg-type]
+            low, high = healthy_range(ends.tolist())
             healthy = (ends[:, 0] >= low) & (ends[:, 1] <= high)
             ends, some = ends[healthy], some[healthy]
             chosen |= {int(some[ends[:, 0].argmin()]), int(some[ends[:, 1].argmax()])}
@@ -141,22 +144,26 @@ def over_run(library: Library, question: Question) -> Answer:
             if (frames := _telling_frames(run, question, deadline)) is None:
                 return {"done": 0}
             jobs += [(n / len(frames), frame, run) for n, frame in enumerate(frames)]
-    values, differences = [], []
-    key = question.leaf, question.part, question.colour, question.stretch == "log"
-    key += (question.difference and (company.by_time, company.runs[0].memory.epoch),)  # type: ignore[assignment]
+    values, differences, first = [], [], company.runs[0]
+    # A run that grows may come to have the frame that another's is compared with.
+    base = question.difference and (first.name, first.revision, company.by_time)
 
     def look(run: Recording, frame: int) -> list[Ranges]:
         found = []
         with contextlib.suppress(SimlogError):  # That frame says so when it is shown.
             found.append(of_frame(field := company.field(run, frame), question))
-            if question.difference and run is not company.runs[0]:
+            if question.difference and run is not first:
                 found.append(of_frame(company.difference(field), question))
         return found
 
+    has_looked = False
     for n, (_, frame, run) in enumerate(sorted(jobs, key=lambda job: job[0])):
-        if (key, frame) not in run.memory.kept and time.monotonic() > deadline:
-            return {"done": n / len(jobs)}
-        found = run.keep((key, frame), functools.partial(look, run, frame))
+        key = "look", *_colouring(question), base, run.version(frame)
+        if key not in run.memory.kept:
+            if has_looked and time.monotonic() > deadline:
+                return {"done": n / len(jobs)}
+            has_looked = True
+        found = run.keep(key, functools.partial(look, run, frame))
         values += found[:1]
         differences += found[1:]
     scales = [scale_of(values, question)] * bool(values)

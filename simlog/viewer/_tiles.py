@@ -14,6 +14,8 @@ from simlog.viewer._question import Answer, Question
 # A colour is sent as a byte: one of so many levels, or one of two codes. See paint.js.
 LEVELS, NOT_FINITE, NOTHING = 254, 254, 255
 _FLATTEST = 8  # A domain that is more oblong than this is stretched to fill its tile.
+_LEAST_SHARE = 0.4
+_SHORTEST_ARROW = 2  # pixels
 _FARTHEST = 1e150  # An axis that reaches further overflows.
 
 
@@ -39,6 +41,7 @@ class Tile:
     window: tuple[Interval, Interval]
     is_even: bool  # whether lengths are alike along both axes
     pixels: tuple[int, int]  # across, and up
+    share: float = 1  # of the room that it could fill
     note: str = ""
     # An image: where its first and last columns and rows end, and its values by row and column.
     box: tuple[float, float, float, float] = (0, 1, 0, 1)
@@ -70,6 +73,7 @@ class Tile:
             "x": self.x._asdict(),
             "y": self.y._asdict(),
             "even": self.is_even,
+            "share": self.share,
             "note": self.note,
             "lines": [line._asdict() for line in self.lines],
             "marks": [
@@ -103,6 +107,21 @@ def tile_for(x: Axis, y: Axis, question: Question, *, is_even: bool) -> Tile:
         aspect = min(max(_length(across) / _length(up), 1 / _FLATTEST), _FLATTEST)
         width, height = int(min(width, height * aspect)), int(min(height, width / aspect))
     return Tile(x, y, (across, up), bool(is_even), (max(width, 1), max(height, 1)))
+
+
+def chart_for(x: Axis, question: Question) -> Tile:
+    """An empty one for curves, whose values run upward."""
+    return tile_for(x, Axis("", "", (0, 1)), question, is_even=False)
+
+
+def to_one_scale(tiles: list[Tile]) -> list[Tile]:
+    """Shrink empty views of one space until a length is as long in each."""
+    if all(tile.is_even for tile in tiles):
+        zooms = [tile.pixels[0] / _length(tile.window[0]) for tile in tiles]
+        for tile, zoom in zip(tiles, zooms, strict=True):
+            share = tile.share = max(min(zooms) / zoom, _LEAST_SHARE)
+            tile.pixels = max(int(tile.pixels[0] * share), 1), max(int(tile.pixels[1] * share), 1)
+    return tiles
 
 
 def _window(axis: Axis, question: Question) -> Interval:
@@ -141,6 +160,7 @@ def arrows(tile: Tile, places: NDArray[Any], vectors: NDArray[Any], room: float)
     sound = np.isfinite(lengths) & (lengths > 0) & tile.holds(places)
     if sound.any():
         longest = min(lengths[sound].max(), 2 * np.quantile(lengths[sound], 0.98))
+        sound &= lengths * room >= _SHORTEST_ARROW * longest
         vectors = vectors[sound] / np.maximum(lengths[sound], longest)[:, None]
         units = [
             _length(ends) / count for ends, count in zip(tile.window, tile.pixels, strict=True)

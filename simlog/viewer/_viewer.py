@@ -13,6 +13,7 @@ from simlog._foreign import Reading
 from simlog._model import leaf_names
 from simlog._storage import attempt
 from simlog.errors import InputError, InputTypeError, import_extra
+from simlog.viewer._finding import Finder
 from simlog.viewer._library import Library
 
 
@@ -121,4 +122,4 @@ def view(
         raise InputError(f"public_url must start with http:// or https://, not {public_url!r}.")
     import_extra("aiohttp", "view")
     reading = Reading(layout, time_axis, scene_axis, leaf_names(static, "static"), decode)
-    return Viewer(Library(path, reading, storage_options), port, public_url)
+    return Viewer(Library(Finder(path, reading, storage_options)), port, public_url)

@@ -93,7 +93,8 @@ function layOut(all) {
   const left = { ...whole, width: size.width - side };
   const fits =
     charts.reduce((sum, one) => sum + one.outline.columns * LEAST.chart, 0) <= size.height;
-  if (fits && charts.length > 1 && gridFor(pictures, left).worth > gridFor(pictures, above).worth) {
+  const gain = charts.length > 1 ? 1 : 1.25; // One chart alone is better wide than tall.
+  if (fits && gridFor(pictures, left).worth > gain * gridFor(pictures, above).worth) {
     fill(pictures, left);
     fill(charts, { ...whole, left: left.width, width: side });
   } else fill(charts, { ...whole, top: fill(pictures, above), height: strip });

@@ -141,7 +141,7 @@ function scaleOptions(panel) {
           ["", "Run"],
           ["frame", "Frame"],
         ];
-  const range = Array.isArray(state.range) ? "hand" : (state.range ?? "");
+  const range = Array.isArray(state.range) ? "hand" : (kind !== "number" && state.range) || "";
   /** @type {(chosen: string) => void} */
   const setRange = (one) =>
     one === "hand" ? setLimits() : update(state, { range: one ? "frame" : undefined });

@@ -69,9 +69,10 @@ export async function showParting(tolerance) {
     const within = tolerance ? `within ${tolerance}` : "exactly";
     if (!found) return say(`The runs agree ${within}, in all frames and leaves that they share.`);
     view.difference = true;
-    goTo(found.frame, found.leaf);
+    // The first difference is tiny beside the later ones.
+    update(goTo(found.frame, found.leaf), { range: "frame" });
     say(
-      `${found.run} first parts from ${chosen.names[0]} at frame ${found.frame}, in ${found.leaf}: ${found.what}`,
+      `${chosen.names[0]} (A) and ${found.run} (B) first part at frame ${found.frame}, in ${found.leaf}: ${found.what}`,
     );
   } catch (error) {
     say(messageOf(error));

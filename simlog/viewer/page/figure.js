@@ -103,12 +103,13 @@ export class Figure {
       Array.from({ length: views }, (_, view) => {
         /** @type {Tile | undefined} */
         const tile = column.tiles[view];
-        const aspect = aspectOf(tile ?? sample.tiles[view] ?? sample.tiles[0], zoom);
+        const model = tile ?? sample.tiles[view] ?? sample.tiles[0];
+        const [aspect, share] = [aspectOf(model, zoom), model.share];
         return {
           column,
           view,
           tile,
-          size: fitted(grid.room[0], grid.room[1], aspect).map(Math.round),
+          size: fitted(grid.room[0], grid.room[1], aspect).map((side) => Math.round(side * share)),
         };
       }),
     );

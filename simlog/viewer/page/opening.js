@@ -7,7 +7,7 @@ import { changed, MOST_PANELS, say, view } from "./state.js";
 /** @import {PanelState} from "./state.js" */
 /** @import {ByAxis, Leaf} from "./types.js" */
 
-const FIRST = { pictures: 3, charts: 3 }; // at most so many open by themselves
+const FIRST = { pictures: 2, charts: 3 }; // at most so many open by themselves
 
 /** @type {Map<PanelState, Panel>} Those on the board. */
 export const panels = new Map();
@@ -31,22 +31,25 @@ function firstPanels() {
   if (drawn[0]?.panel === "line" && drawn[0].space.length && !drawn[0].static) {
     found.unshift({ leaf: drawn[0].name, mode: "spacetime" });
   }
-  const numbers = leaves.filter((one) => one.panel === "number" && one.merit >= 1);
+  const least = found.length ? 1 : Math.min(leaves[0].merit, 1);
+  const numbers = leaves.filter((one) => one.panel === "number" && one.merit >= least);
   found.push(...numbers.slice(0, found.length ? FIRST.charts : 2 * FIRST.charts).map(stateFor));
   return found.length ? found : leaves.slice(0, FIRST.charts).map(stateFor);
 }
 
-/** @type {string[]} The runs for which the panels were last looked over. */
-let suited = [];
+/** The runs for which the panels were chosen. */
+let suited = "";
 
+/** Other runs keep the panels that they have leaves for. Those of a URL are kept anyway. */
 export function renderOpening() {
-  if (chosen.leaves.size && chosen.names !== suited) {
-    // Another run keeps the panels that it has leaves for.
-    const isOther = suited.length > 0 && !chosen.names.some((name) => suited.includes(name));
-    const kept = isOther ? view.panels?.filter((one) => chosen.leaves.has(one.leaf)) : view.panels;
-    view.panels = kept && (kept.length || !isOther) ? kept : firstPanels();
-    suited = chosen.names;
+  const runs = JSON.stringify(chosen.names);
+  if (!chosen.leaves.size) return;
+  if (suited && suited !== runs && view.panels) {
+    const kept = view.panels.filter((one) => chosen.leaves.has(one.leaf));
+    view.panels = kept.length ? kept : undefined;
   }
+  view.panels ??= firstPanels();
+  suited = runs;
 }
 
 /** @param {PanelState} state */

@@ -94,7 +94,8 @@ export class Plot {
     context.textAlign = "center";
     for (const { value, label } of x.ticks) {
       context.fillRect(Math.min(Math.floor(this.x(value)), right - 1), bottom + 1, 1, 3);
-      context.fillText(label, this.x(value), bottom + 12);
+      const last = right + MARGIN.right - 3 - context.measureText(label).width / 2;
+      context.fillText(label, Math.min(this.x(value), last), bottom + 12);
     }
     context.fillText(`${tile.x.label} ${x.offset}`.trim(), box.left + box.width / 2, bottom + 26);
     context.textAlign = "right";

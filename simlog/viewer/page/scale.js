@@ -42,6 +42,7 @@ export function ticksOf(span, count) {
   const step = power * ([1, 2, 5].find((factor) => factor * power * 1.4 > rough) ?? 10);
   const first = Math.ceil(low / step - 1e-9);
   const length = Math.min(Math.floor(high / step + 1e-9) - first + 1 || 0, 50);
+  if (length < 2 && parts < 5) return ticksOf(span, parts + 1);
   const values = Array.from({ length }, (_, n) => (first + n) * step);
   const digits = Math.log10(Math.max(-low, high)) - Math.floor(Math.log10(step));
   if (digits < MOST_DIGITS || !length) {

@@ -46,15 +46,14 @@ export function renderTable() {
   input.value = view.filter ?? "";
   const all = (rows ?? []).map((row) => ({ row, cells: cellsOf(row) }));
   const keys = [...new Set(all.flatMap(({ cells }) => [...cells.keys()]))];
-  // What all runs share is in the side bar.
-  const columns = keys.filter((key, n) => {
-    return (
-      n < 2 || all.length < 2 || all.some(({ cells }) => cells.get(key) !== all[0].cells.get(key))
-    );
-  });
-  columns.splice(MOST_COLUMNS);
   const passes = filterOf(view.filter ?? "");
   const kept = all.filter(({ cells }) => passes(cells));
+  // What these runs share is in the side bar.
+  const columns = keys.filter((key, n) => {
+    const values = new Set(kept.map(({ cells }) => cells.get(key)));
+    return n < 2 || values.size > 1 || (kept.length === 1 && !values.has(undefined));
+  });
+  columns.splice(MOST_COLUMNS);
   const [by, sign] = view.sort ?? ["run", 1];
   kept.sort((first, second) => {
     const [a, b] = [first.cells.get(by), second.cells.get(by)];

@@ -92,7 +92,7 @@ export function renderTimeline() {
   }
   const frame = String(session.playing && moment.asked ? moment.asked.frame : currentFrame());
   if (document.activeElement !== input) input.value = frame;
-  input.size = String(chosen.frames.at(count)).length;
+  input.style.width = `${String(chosen.frames.at(count)).length + 0.5}ch`;
   setText(byId("last"), `of ${chosen.frames.at(count)}`);
   const { time = null, range } = moment.answer ?? {};
   setText(byId("time"), time === null ? "" : `time ${short(time, 7)}`);

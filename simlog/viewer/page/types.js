@@ -68,6 +68,7 @@
  * @property {Axis} x
  * @property {Axis} y
  * @property {boolean} even Whether lengths are alike along both axes.
+ * @property {number} share Of the room that it could fill.
  * @property {string} note
  * @property {Line[]} lines
  * @property {Marks[]} marks

@@ -1,0 +1,164 @@
+"""Which runs lie under the path that was given. Nothing outside it counts, whatever leads there."""
+
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+from simlog._foreign import Member, Reading, find_runs, warnings_for
+from simlog._storage import Disk, Storage, in_order, storage_at
+from simlog._store import DESCRIPTION, FRAME_FILE, is_scene
+from simlog.errors import InputError, SceneNotFoundError, SimlogError
+from simlog.scene import Run, Scene, source_of, storage_of
+
+Place: TypeAlias = Storage | Member  # A scene is opened when it is wanted.
+
+_DEEPEST = 4  # folders between the path and a scene
+_MOST_NOTES = 12
+_ZARR = {"zarr.json", ".zgroup", ".zarray"}
+
+
+class Finder:
+    def __init__(self, source: Any, reading: Reading, options: Mapping[str, Any] | None) -> None:
+        self._source, self._reading, self._options = source, reading, options
+        self._root: Storage | None = None
+        if isinstance(source, Scene):
+            self._root = storage_of(source)
+        elif isinstance(source, str | os.PathLike) and os.fspath(source):
+            self._root = storage_at(source, options)
+        self.title = self._root.path.partition("?")[0] if self._root else type(source).__name__
+        self._fence: list[str] = []  # All that is served lies at or below one of these.
+        if isinstance(self._root, Disk) and self._root.is_folder():
+            self._fence = [self._root.canonical()]
+        self._is_folder = bool(self._fence)
+        # Other programs' files are slow to open, so that is done only when they have changed.
+        self._stamp: object = None
+        self._others: list[Run] = []
+        self._remarks: list[str] = []
+
+    def find(self, *, is_first: bool = False) -> tuple[dict[str, Place], list[str]]:
+        """The runs by name, and notes on what was left out. Only the first call raises."""
+        root, files, notes = self._root, list[str](), list[str]()
+        places: list[Place] = list(self._scenes(root, 0, files, notes)) if root else []
+        if is_first and places and not files and self._reading[:4] != Reading()[:4]:
+            raise InputError("layout, time_axis, scene_axis and static are not for scenes.")
+        if files or not root:
+            try:
+                self._reopen(files)
+            except SimlogError as error:
+                # A folder may be given its first scene later.
+                is_empty = isinstance(error, SceneNotFoundError)
+                if is_first and not places and not (is_empty and root and root.list()):
+                    raise
+                self._others, self._remarks = [], [] if is_empty else [str(error)]
+                self._stamp = self._stamp_of(files) if is_empty else None
+            notes += [one for one in self._remarks if not (places and "eft out" in one)]
+            scenes = [storage_of(one) for one in self._others if isinstance(one, Scene)]
+            places = [*(places or scenes), *(one for one in self._others if type(one) is Member)]
+        return _named(places, root.path if root else ""), [*dict.fromkeys(notes)][:_MOST_NOTES]
+
+    def _scenes(
+        self, folder: Storage, depth: int, files: list[str], notes: list[str]
+    ) -> Iterator[Storage]:
+        """Also those whose run is unfinished, which a dataset leaves out."""
+        is_file = re.search(r"\.(h5|hdf5|nc|npy|zarr)($|[?#])", folder.path)
+        try:
+            if depth:
+                self._require_inside(folder)
+            names = None if is_file and folder.request_bytes else folder.list()
+            is_one = bool(names) and is_scene(folder)
+        except SimlogError as error:
+            if not depth:
+                raise
+            notes.append(str(error))
+            return
+        if names is None or _ZARR.intersection(names):
+            files.append(folder.path)
+        elif is_one:
+            yield folder
+        elif depth < _DEEPEST:
+            children = [folder.child(name) for name in sorted(names) if name[0] != "."]
+            for found in in_order(
+                lambda child: list(self._scenes(child, depth + 1, files, notes)),
+                children,
+                folder.requests,
+            ):
+                yield from found
+
+    def _stamp_of(self, files: list[str]) -> object:
+        members = (one for one in self._others if isinstance(one, Member))
+        return sorted(files), repr([source_of(one).revision() for one in members])
+
+    def _reopen(self, files: list[str]) -> None:
+        with contextlib.suppress(SimlogError):  # A file has gone.
+            if self._stamp == self._stamp_of(files):
+                return
+        runs, notes = find_runs(self._source, self._reading, self._options)
+        if not self._is_folder:  # A file, a pattern or a list names each of its runs.
+            self._fence = [one.canonical() for run in runs for one in _files(run)]
+        self._others, refusals = [], []
+        for run in runs:
+            try:
+                if isinstance(run, Member):
+                    self._require_own(run)
+                self._others.append(run)
+            except InputError as error:
+                refusals.append(str(error))
+        if refusals and not self._others and not self._is_folder:
+            raise InputError(f"{refusals[0]} Give a folder that holds both.")
+        self._remarks = refusals + warnings_for(self._others, notes)
+        self._stamp = self._stamp_of(files)
+
+    def _require_inside(self, place: Storage, whose: str = "") -> None:
+        if isinstance(place, Disk):
+            path = f"{place.canonical()}/"
+            if not any(path.startswith(f"{one.rstrip('/')}/") for one in self._fence):
+                where = f"{whose} is not shown: {place.path}" if whose else f"{place.path}"
+                raise InputError(f"{where} leads out of {self.title}.")
+
+    def _require_links_inside(self, place: Storage, whose: str, seen: set[str]) -> None:
+        if not isinstance(place, Disk):
+            return
+        if place.is_link():
+            self._require_inside(place, whose)
+        if (names := place.list()) and (real := place.canonical()) not in seen:
+            seen.add(real)
+            for name in names:
+                self._require_links_inside(place.child(name), whose, seen)
+
+    def _require_own(self, member: Member) -> None:
+        """A Zarr store may hold links, and an HDF5 file may take its values from other files."""
+        for file in _files(member):
+            self._require_inside(file, member.path)
+            self._require_links_inside(file, member.path, set())
+        for file in getattr(source_of(member), "files", ()):
+            for path in file.elsewhere:
+                self._require_inside(Disk(os.path.abspath(path)), member.path)
+
+    def require_scene_inside(self, scene: Storage) -> None:
+        """It may have become a link since it was found. The user's own files in it are not read."""
+        if isinstance(scene, Disk):
+            self._require_inside(scene)
+            for name in scene.list() or ():
+                if name in ("store", DESCRIPTION) or FRAME_FILE.fullmatch(name):
+                    self._require_links_inside(scene.child(name), scene.path, set())
+
+
+def _files(run: Run) -> list[Storage]:
+    if isinstance(run, Scene):
+        return [storage_of(run)]
+    files = getattr(source_of(run), "files", ())
+    return [one.storage for one in files if hasattr(one, "storage")]
+
+
+def _named(places: list[Place], root: str) -> dict[str, Place]:
+    """By as much of their paths as tells them apart. A URL's query may be secret."""
+    paths = [re.sub(r"\?[^#]*", "", one.path) if "://" in one.path else one.path for one in places]
+    if not root or not all(path.startswith(f"{root}/") for path in paths):
+        folders = [path.partition("#")[0].split("/")[:-1] for path in paths]
+        shared = itertools.takewhile(lambda names: len({*names}) == 1, zip(*folders, strict=False))
+        root = "/".join(names[0] for names in shared)
+    names = (path.removeprefix(root).lstrip("/") for path in paths)
+    return dict(zip(names, places, strict=True))
