@@ -136,12 +136,44 @@ def _on_grid(subject: Subject, array: NDArray[Any], frame: int) -> list[Panel]:
     space = [name for name in names if name in spatial_axes(names)]
     bounds = bounds_by_dim(subject.about, names if "dims" in subject.about else space)
     bounds = {dim.lower(): ends for dim, ends in bounds.items() if ends[0] != ends[1]}
-    found = [_plane_panel(plane, axes, bounds, notes) for plane in shown]
+    found = []
     for n, plane in enumerate(shown):
+        panel = _plane_panel(plane, axes, bounds, notes)
         if {plane.across, plane.up} <= parts.keys():
-            arrows = parts[plane.across][n].values, parts[plane.up][n].values
-            found[n] = found[n]._replace(arrows=arrows)
+            panel = panel._replace(
+                arrows=(parts[plane.across][n].values, parts[plane.up][n].values)
+            )
+        # Bounds that the user has reversed are drawn so.
+        panel = _upright(panel) if "xarray" in subject.about or axes.given else panel
+        if panel.arrows and panel.extent:
+            right, up = (np.sign(end - start) for start, end in panel.extent)
+            panel = panel._replace(arrows=(right * panel.arrows[0], up * panel.arrows[1]))
+        found.append(panel)
     return found
+
+
+def _upright(panel: Panel) -> Panel:
+    """With coordinates that rise to the right and upward, also where the stored ones fall."""
+    assert panel.extent is not None
+    (left, right), (bottom, top) = panel.extent
+    across = 1 if left <= right else -1
+    up = 1 if (bottom <= top) != runs_downward(panel.up) else -1
+    steps = (up, across)[-panel.values.ndim :]
+    index = tuple(slice(None, None, step) for step in steps)
+    centres, edges = (
+        tuple(one if one is None else one[part] for one, part in zip(each, index, strict=True))
+        for each in (panel.centres, panel.edges)
+    )
+    return panel._replace(
+        values=panel.values[index],
+        extent=(
+            (left, right) if across > 0 else (right, left),
+            (bottom, top) if up > 0 else (top, bottom),
+        ),
+        arrows=panel.arrows and (panel.arrows[0][index], panel.arrows[1][index]),
+        centres=centres,
+        edges=edges,
+    )
 
 
 def edges_around(centres: NDArray[Any], closed: bool = False) -> NDArray[Any]:

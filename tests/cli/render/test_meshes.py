@@ -4,6 +4,7 @@ import meshio
 import numpy as np
 import pytest
 import skfem
+import xarray as xr
 from skfem.io.meshio import to_meshio
 
 from simlog import Mesh, Scene
@@ -150,3 +151,21 @@ def test_channels_in_1d_are_no_particles_and_without_space_are_numbers(render, r
     drawn = render(scene, "u", "total")
     assert [len(cell.images) for cell in drawn.cells] == [1, 1, 0, 0]
     assert drawn.cells[3].lines[0].get_ydata().tolist() == [1, 0.5, 0]
+
+
+@pytest.mark.parametrize("y", [[3.0, 2, 1, 0], [3.0, 2.5, 1, 0]], ids=["even", "stretched"])
+def test_coordinates_that_fall_are_drawn_rising(render, record, y):
+    x = np.arange(12.0)[::-1]
+    field = xr.DataArray(np.add.outer(y, x), {"y": y, "x": x})
+    drawn = render(record([{"u": field}]))
+    (cell,) = drawn.cells
+    assert not cell.xaxis_inverted() and not cell.yaxis_inverted()
+    assert drawn.shows(0, 2, 1, 3 / 14) and drawn.shows(0, 9, 3, 12 / 14)
+
+
+def test_arrows_follow_an_axis_whose_bounds_are_reversed(render, record):
+    scene = record([{"v": np.ones((8, 8, 2))}])
+    scene.annotate("v", dims=("y", "x", "vector"), bounds={"y": (1, 0), "x": (0, 1)})
+    (cell,) = render(scene).cells
+    (arrows,) = cell.collections
+    assert cell.yaxis_inverted() and (arrows.U > 0).all() and (arrows.V < 0).all()
