@@ -5,7 +5,7 @@ LIGHT := .tools/light
 BUILT_FROM := pyproject.toml $(wildcard setup.py) $(shell find simlog -name '*.[ch]')
 
 # `make check` runs all tests but these, and those marked `heavy`.
-NOT_CORE := arrays cli cluster export foreign ranks scenes session tf tools \
+NOT_CORE := arrays cli cluster export foreign ranks scenes session tf tools viewer \
 	summary/test_browser.py summary/test_frameworks.py summary/test_tensorboard.py \
 	test_api.py test_docs.py test_losses.py test_metrics.py
 
@@ -17,13 +17,13 @@ $(1)/bin/python scripts/check_rooms.py simlog
 $(1)/bin/mypy --cache-dir=$(1)/mypy-cache
 endef
 
-.PHONY: demo docs check test lint bench stress protos
+.PHONY: demo docs check test lint lint-page bench stress protos
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/demo.stamp: $(BUILT_FROM) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --editable ".[plot]"
+	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --editable ".[plot,view]"
 	touch $@
 
 .venv/docs.stamp: $(BUILT_FROM) requirements-dev.txt | $(BIN)/python
@@ -65,6 +65,14 @@ test: .venv/dev.stamp
 
 lint: .venv/dev.stamp
 	$(call lint_with,.venv)
+
+node_modules/stamp: package.json package-lock.json
+	npm ci --no-audit --no-fund
+	touch $@
+
+# The types and the style of the viewer's page. It needs Node.js. `npm run format` mends the style.
+lint-page: node_modules/stamp
+	npm run --silent lint
 
 # PyPI's h5py and ADIOS2 are built without MPI.
 .tools/parallel:

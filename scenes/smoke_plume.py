@@ -10,6 +10,8 @@ The solver is incompressible flow with buoyancy, on a staggered grid. Arrays are
 
 import argparse
 import dataclasses
+import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -223,7 +225,12 @@ def main(arguments: list[str] | None = None) -> None:
             "-o",
             scene.subpath("plume.png"),
         ]
-        sys.exit(subprocess.call([sys.executable, "-m", "simlog", "render", scene.path, *picture]))
+        if status := subprocess.call(
+            [sys.executable, "-m", "simlog", "render", scene.path, *picture]
+        ):
+            sys.exit(status)
+    command = [os.path.relpath(sys.executable), "-m", "simlog", "view", os.path.relpath(scene.path)]
+    print(f"To play it in a browser: {shlex.join(command)}")
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ MODULES = {
     "simlog.export": "exports.md",
     "simlog.cluster": "cluster.md",
     "simlog.tools": "cli.md",
+    "simlog.viewer": "viewer.md",
     "simlog.errors": None,
 }
 INTERNAL = {"simlog.cli", "simlog.proto", "simlog.records"}

@@ -109,8 +109,11 @@ def render(
         title: The heading, instead of the scene's name.
         fps: A film's frames a second, up to 50.
         dpi: The resolution, from 30 to 600. By default 130, and 90 in a GIF.
-        layout, time_axis, scene_axis, static, decode: For other programs' files, as
-            `Dataset.open` takes them.
+        layout: For other programs' files, which are read in place as by `Dataset.open`.
+        time_axis: Likewise.
+        scene_axis: Likewise.
+        static: Likewise.
+        decode: Likewise.
         storage_options: For a URL, as fsspec takes them. A `Scene` keeps its own.
         progress: Draw a bar on stderr while the work lasts.
 
@@ -123,8 +126,11 @@ def render(
         CorruptSceneError: A frame is damaged.
         InputError: A leaf cannot be drawn, or an option has a value that cannot be used.
 
-    Example:
-        simlog.render("runs/smoke/sim_000000", "density", output="smoke.gif", colormap="magma")
+    Examples:
+        >>> with simlog.Scene.open("wave") as scene:
+        ...     scene.write_frames({"u": np.sin(np.arange(3 * 16 * 16)).reshape(3, 16, 16)})
+        >>> simlog.render(scene, "u", output="wave.png", colormap="magma")
+        '.../wave.png'
     """
     reading = {"layout": layout, "time_axis": time_axis, "scene_axis": scene_axis}
     given = [scene] if against is None else [scene, against]
@@ -351,6 +357,8 @@ def _best(subjects: list[Subject]) -> list[Subject]:
     def rank(subject: Subject) -> int:
         if subject.is_bare:
             return 2
+        if subject.about.get("xarray", {}).get("is") == "coordinate":
+            return 4
         if subject.form == "number" or (
             math.prod(subject.shape) < _SMALLEST_CHOSEN and not subject.mesh
         ):

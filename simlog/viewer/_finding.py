@@ -135,7 +135,11 @@ class Finder:
             self._require_links_inside(file, member.path, set())
         for file in getattr(source_of(member), "files", ()):
             for path in file.elsewhere:
-                self._require_inside(Disk(os.path.abspath(path)), member.path)
+                if "%" in os.path.dirname(path):  # a pattern, which may match a link
+                    raise InputError(f"{member.path} is not shown: {path} may lead anywhere.")
+                place = Disk(os.path.abspath(os.path.dirname(path) if "%" in path else path))
+                self._require_inside(place, member.path)
+                self._require_links_inside(place, member.path, set())
 
     def require_scene_inside(self, scene: Storage) -> None:
         """It may have become a link since it was found. The user's own files in it are not read."""

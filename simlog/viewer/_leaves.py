@@ -143,6 +143,8 @@ class Leaf:
         if self.panel == "number":
             is_counter = self.name.split(".")[-1] in _COUNTERS
             return 0.5 if is_counter or self.is_steady else 1 + ("float" in self.type)
+        if self.subject.about.get("xarray", {}).get("is") == "coordinate":
+            return 0.5
         if self.is_static or self.subject.is_bare:
             return 2.5
         if self.panel == "particles":

@@ -20,6 +20,8 @@ from simlog.viewer._library import Library
 class Viewer:
     """A running server, from `simlog.view`. It ends with `close`, or with the process.
 
+    It is a context manager, and as the value of a notebook's cell it shows the page.
+
     Attributes:
         url: The page's address. Whoever has it can read the runs, as it holds the token.
     """
@@ -50,7 +52,7 @@ class Viewer:
         self._ended.wait()
 
     def close(self) -> None:
-        """End the server and free its port."""
+        """End the server and free its port. A second call does nothing."""
         with self._closing:
             if not self._ended.is_set():
                 asyncio.run_coroutine_threadsafe(self._server.stop(), self._loop).result()
@@ -98,8 +100,11 @@ def view(
         port: 0 takes a free one.
         public_url: Where a proxy shows the server, such as
             "https://hub.example.org/user/me/proxy/{port}/". That host is then let in too.
-        layout, time_axis, scene_axis, static, decode: For other programs' files, as
-            `Dataset.open` takes them.
+        layout: For other programs' files, which are read in place as by `Dataset.open`.
+        time_axis: Likewise.
+        scene_axis: Likewise.
+        static: Likewise.
+        decode: Likewise.
         storage_options: For a URL, as fsspec takes them.
 
     Returns:
@@ -110,9 +115,12 @@ def view(
         StorageError: The port is taken.
         InputError: An option has a value that cannot be used.
 
-    Example:
-        with simlog.view(scene) as viewer:
-            print(viewer.url)
+    Examples:
+        >>> with simlog.Scene.open("runs/wave") as scene:
+        ...     scene.write({"u": np.sin(np.arange(64))})
+        >>> with simlog.view("runs") as viewer:  # `viewer.wait()` would serve until Ctrl-C
+        ...     viewer.url
+        'http://127.0.0.1:.../?token=...'
     """
     if not isinstance(port, int) or isinstance(port, bool):
         raise InputTypeError(f"port must be a whole number, not {port!r}.")

@@ -99,9 +99,10 @@ def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(tmp_path, capsys):
     assert [entry.step for entry in reader.images("flow/density")] == [0, 5, 10]
 
 
-def test_the_demo_ends_with_a_picture(tmp_path):
+def test_the_demo_ends_with_a_picture_and_the_viewers_command(tmp_path):
     said = demo("--size=24", "--frames=4", "--render", cwd=tmp_path)
-    assert "sim_000000/plume.png" in said.splitlines()[-1]
+    assert "sim_000000/plume.png" in said.splitlines()[-2]
+    assert said.endswith(" -m simlog view runs/smoke/sim_000000\n")
     assert (tmp_path / "runs/smoke/sim_000000/plume.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -132,7 +132,12 @@ function scaleOptions(panel) {
       update(state, { range: [low, high] });
     else say("The limits must be two numbers, lowest first.");
   };
-  for (const input of limits) input.onchange = setLimits;
+  for (const input of limits) {
+    input.title = "Enter sets both limits";
+    input.onkeydown = (event) => {
+      if (event.key === "Enter") setLimits();
+    };
+  }
   /** @type {[string, string][]} */
   const ranges =
     kind === "number"

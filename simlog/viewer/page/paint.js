@@ -9,6 +9,7 @@ import { seriesColour, theme } from "./theme.js";
 // A colour comes as a byte: a level, or one of these codes. See `_tiles.py`.
 export const NOT_FINITE = 254;
 const NOTHING = 255;
+const BLACK = "#111";
 const MOST_RINGS = 24;
 const DASHES = [[], [5, 3], [1.5, 3], [7, 3, 1.5, 3]];
 const FAR = 1e5; // pixels, beyond which a canvas draws lines wrongly
@@ -19,6 +20,21 @@ const FAR = 1e5; // pixels, beyond which a canvas draws lines wrongly
  */
 export function colourOf(palette, level) {
   return `rgb(${palette.subarray(3 * level, 3 * level + 3).join()})`;
+}
+
+/**
+ * Black or white, whichever shows on that level.
+ * @param {Uint8Array} palette
+ * @param {number} level
+ */
+function inkOn(palette, level) {
+  const [red, green, blue] = palette.subarray(3 * level);
+  return 0.3 * red + 0.59 * green + 0.11 * blue > 150 ? BLACK : "#fff";
+}
+
+/** @param {string} colour */
+function haloOf(colour) {
+  return colour === BLACK ? "#fff8" : "#0008";
 }
 
 /** @type {WeakMap<Image, OffscreenCanvas>} */
@@ -74,8 +90,7 @@ export function paintImage(context, plot, image, palette) {
   ];
   context.textAlign = "center";
   for (const [n, label] of palette && Math.abs(width) > 50 ? image.labels.entries() : []) {
-    const [red, green, blue] = palette?.subarray(3 * image.levels[n]) ?? [];
-    context.fillStyle = 0.3 * red + 0.59 * green + 0.11 * blue > 135 ? "#000" : "#fff";
+    context.fillStyle = inkOn(plot.scale.palette, image.levels[n]);
     context.fillText(label, ...centre(n), Math.abs(width) - 4);
   }
   if (plot.scale.faults && Math.min(Math.abs(width), Math.abs(height)) < 5) {
@@ -115,7 +130,7 @@ export function ring(context, x, y, colour) {
  * @param {number} width
  */
 export function outlined(context, path, colour, width) {
-  Object.assign(context, { strokeStyle: "#0008", lineWidth: width + 1.4 });
+  Object.assign(context, { strokeStyle: haloOf(colour), lineWidth: width + 1.4 });
   context.stroke(path);
   Object.assign(context, { strokeStyle: colour, lineWidth: width });
   context.stroke(path);
@@ -150,15 +165,16 @@ export function paintMarks(context, plot, { shape, places, levels }, plain) {
       path.arc(x, y, radius, 0, 2 * Math.PI);
     }
   }
+  const ink = inkOn(plot.scale.palette, NOT_FINITE / 2);
   context.lineCap = "round";
   paths.forEach((path, level) => {
     const colour = levels ? colourOf(plot.scale.palette, level) : plain;
-    if (shape === "arrow") outlined(context, path, "#fff", 1);
+    if (shape === "arrow") outlined(context, path, ink, 1);
     else if (shape === "segment") outlined(context, path, colour, 2);
     else {
-      Object.assign(context, { strokeStyle: "#0007", lineWidth: 1 });
+      const fillStyle = shape === "speck" ? ink : colour;
+      Object.assign(context, { fillStyle, strokeStyle: haloOf(fillStyle), lineWidth: 1 });
       if (radius >= 1.5) context.stroke(path);
-      context.fillStyle = shape === "speck" ? "#fffd" : colour;
       context.fill(path);
     }
   });

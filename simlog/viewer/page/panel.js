@@ -140,7 +140,8 @@ export class Panel {
     }
 
     const picture = this.slot.answer;
-    if (this.#watch.head(state, this.leaf, chosen.leaves.size, picture?.plain, kind)) {
+    const options = { ...state, at: null, zoom: Boolean(state.zoom) };
+    if (this.#watch.head(options, kind, this.leaf?.parts, this.leaf?.units, chosen.leaves.size)) {
       controlsOf(this, this.#head, this.#value);
     }
     const texts = this.#text.answer?.texts ?? [];

@@ -55,7 +55,9 @@ function drawStretches(context, width, { low, high, ends, faulty, damaged }) {
   /** @type {(value: number) => number} */
   const y = (value) => clamp(BAND - STRIPE - share(value) * (BAND - 2 * STRIPE), 0, BAND);
   for (let n = 0; n < low.length; n++) {
-    const [left, right] = [n, n + 1].map((one) => Math.round((one * width) / low.length));
+    const [left, right] = [n, n + 1].map(
+      (one) => Math.round((one * width * devicePixelRatio) / low.length) / devicePixelRatio,
+    );
     /** @type {(colour: string, opacity: number, top: number, height: number) => void} */
     const fill = (colour, opacity, top, height) => {
       Object.assign(context, { fillStyle: colour, globalAlpha: opacity });

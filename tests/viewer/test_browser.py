@@ -1,0 +1,378 @@
+"""The page in Chromium: its pixels and its values, against the arrays that were written.
+
+One `simlog view` serves all tests. SIMLOG_COMMAND names another `simlog` than the checkout's.
+"""
+
+import contextlib
+import http.server
+import io
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import threading
+from urllib.parse import quote
+
+import numpy as np
+import pytest
+from matplotlib import colormaps
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+import simlog
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+MAGENTA = (255, 0, 255)
+MARKUP = "<img src=x onerror=alert(1)>"
+U = np.random.default_rng(0).random((12, 6, 8), "f4")
+LATER = U + np.float32(0.5) * (np.arange(12) >= 7)[:, None, None] * U[::-1]
+PLANE = {"u": {"dims": ("y", "x"), "bounds": {"x": (0, 4), "y": (0, 3)}, "units": "K"}}
+
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on PATH")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, write):
+    folder = tmp_path_factory.mktemp("runs")
+    for name, frames, nu in [("za", LATER, 10), ("zb", U[:3], 1e-3), ("zc", U, 9)]:
+        each = [{"u": u, "mean": u.mean()} for u in frames]
+        write(folder / name, each, PLANE, properties={"nu": nu})
+    return folder
+
+
+@pytest.fixture(scope="module")
+def url(folder):
+    own = os.environ.get("SIMLOG_COMMAND")
+    command = [
+        *([own] if own else [sys.executable, "-m", "simlog"]),
+        "view",
+        folder,
+        "--no-browser",
+    ]
+    environment = os.environ | ({"PYTHONPATH": ""} if own else {})
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as server:
+        try:
+            yield server.stdout.readline().strip()
+        finally:
+            server.terminate()
+
+
+@pytest.fixture(scope="module")
+def context():
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
+        yield browser.new_context(viewport={"width": 1000, "height": 640})
+        browser.close()
+
+
+@pytest.fixture
+def visit(context, url):
+    """Opens a view. Whatever the page throws, or its policy refuses, fails the test."""
+    page, failures = context.new_page(), []
+    page.on("pageerror", lambda error: failures.append(error.stack))
+    page.on("console", lambda line: "Security Policy" in line.text and failures.append(line.text))
+
+    def open_view(address=url, **view):
+        query = "&".join(f"{key}={quote(json.dumps(value))}" for key, value in view.items())
+        page.goto(f"{address}#{query}" if query else address)
+        return settled(page)
+
+    yield open_view
+    page.close()
+    assert not failures
+
+
+def settled(page):
+    """Once all answers have come and are drawn, and drawing has asked for no more."""
+    page.evaluate(
+        """async () => {
+          for (let calm = 0; calm < 3; calm = document.body.ariaBusy === "false" ? calm + 1 : 0) {
+            await new Promise(requestAnimationFrame);
+          }
+        }"""
+    )
+    return page
+
+
+def pixels(element):
+    settled(element.page)
+    picture = element.page.screenshot(clip=element.bounding_box())
+    return np.array(Image.open(io.BytesIO(picture)).convert("RGB"), int)
+
+
+def assert_shows(plot, values, low, high, colormap="viridis"):
+    """Each cell has its colour, beside its label. Row 0 is at the bottom."""
+    shown = pixels(plot)
+    rows, columns = (
+        ((np.arange(count) + 0.2) * side / count).astype(int)
+        for count, side in zip(values.shape, shown.shape, strict=False)
+    )
+    wanted = colormaps[colormap]((values[::-1] - low) / (high - low))[..., :3] * 255
+    np.testing.assert_allclose(shown[rows][:, columns], wanted, atol=5)
+
+
+def spot(plot, rightward, upward):
+    settled(plot.page)
+    box = plot.bounding_box()
+    return {"x": box["width"] * rightward, "y": box["height"] * (1 - upward)}
+
+
+def value_at(plot, rightward, upward):
+    plot.hover(position=spot(plot, rightward, upward))
+    return settled(plot.page).locator("#readout .exact").all_inner_texts()
+
+
+def plots(page, name):
+    return page.get_by_role("region", name=name, exact=True).get_by_role("img")
+
+
+def frame_of(page):
+    return int(settled(page).get_by_label("Frame", exact=True).input_value())
+
+
+def saved(page, name, what):
+    panel = page.get_by_role("region", name=name, exact=True)
+    panel.get_by_label("Scale and options").click()
+    with page.expect_download() as download:
+        panel.get_by_role("button", name=what).click()
+    page.keyboard.press("Escape")
+    return download.value.path()
+
+
+def test_it_opens_on_the_stored_values_of_the_last_frame(visit):
+    page = visit()
+    plot = plots(page, "u")
+    assert_shows(plot, U[-1], U.min(), U.max())
+    assert value_at(plot, 5.5 / 8, 1.5 / 6) == [str(U[-1, 1, 5])]
+    expect(page.locator("#readout")).to_contain_text("u[1, 5]x 2.75, y 0.75")
+    page.keyboard.press("Home")
+    page.keyboard.press("ArrowRight")
+    expect(page.locator("#readout .exact")).to_have_text(str(U[1, 1, 5]))
+    expect(page.locator("#time")).to_have_text("time 0.5")
+    expect(page.get_by_role("region", name="mean").locator("output")).to_have_text(str(U[1].mean()))
+    page.mouse.move(0, 0)
+    assert_shows(plot, U[1], U.min(), U.max())
+
+
+def test_zoom_and_scale_are_kept_in_the_url(visit):
+    page = visit(runs=["zc"], frame=3, panels=[{"leaf": "u"}])
+    plot = plots(page, "u")
+    plot.focus()
+    page.keyboard.press("+")
+    page.get_by_label("Scale and options").click()
+    page.get_by_role("group", name="Range").get_by_text("Frame").click()
+    page.get_by_label("Colour map").select_option("magma")
+    page.get_by_label("Highest").fill("2")
+    page.get_by_label("Lowest").fill("-1")
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(re.compile("range%22:%5B-1,2%5D"))
+    page.reload()
+    halves = U[3].repeat(2, 0).repeat(2, 1)
+    assert_shows(plot, halves[3:9, 4:12], -1, 2, "magma")
+    plot.drag_to(plot, source_position=spot(plot, 0.1, 0.1), target_position=spot(plot, 0.9, 0.9))
+    page.mouse.move(0, 0)
+    assert_shows(plot, halves[:6, :8], -1, 2, "magma")
+    plot.dblclick()
+    page.mouse.move(0, 0)
+    assert_shows(plot, U[3], -1, 2, "magma")
+
+
+def test_a_click_gives_a_history_which_can_be_saved(visit):
+    page = visit(runs=["zc"], panels=[{"leaf": "u"}])
+    plots(page, "u").click(position=spot(plots(page, "u"), 2.5 / 8, 4.5 / 6))
+    history = plots(page, "History of u")
+    expect(history).to_be_visible()
+    assert value_at(history, 4 / 11, 0.5) == [str(U[4, 4, 2])]
+    history.click(position=spot(history, 4 / 11, 0.5))
+    expect(page.get_by_label("Frame", exact=True)).to_have_value("4")
+    rows = np.loadtxt(saved(page, "History of u", "CSV"), "f4", delimiter=",", skiprows=1)
+    assert np.array_equal(rows[:, 2], U[:, 4, 2])
+    colours = {
+        one for _, one in Image.open(saved(page, "u", "Picture")).convert("RGB").getcolors(1 << 20)
+    }
+    assert tuple(pixels(plots(page, "u"))[3, 3]) in colours
+
+
+def test_playing_shows_every_frame_and_scrubbing_queues_none(visit):
+    page = visit(runs=["zc"], frame=0, panels=[{"leaf": "u"}])
+    asked, held = [], []
+
+    def intercept(route):
+        frames = re.findall(r"picture.*?frame%22%3A(\d+)", route.request.url)
+        asked.extend(map(int, frames))
+        held.append(route) if frames and is_holding else route.continue_()
+
+    is_holding = False
+    page.route("**/ask?*", intercept)
+    page.keyboard.press("Space")
+    while len(asked) < 13:
+        page.wait_for_timeout(20)
+    page.keyboard.press("Home")
+    assert asked[:13] == [*range(1, 12), 0, 1] and frame_of(page) == 0
+
+    asked.clear()
+    is_holding, track = True, page.get_by_role("slider", name="Timeline")
+    track.hover(position=spot(track, 2.5 / 12, 0.5))
+    page.mouse.down()
+    box = track.bounding_box()
+    page.mouse.move(box["x"] + box["width"] * 9.5 / 12, box["y"] + 9, steps=14)
+    page.mouse.up()
+    is_holding = False
+    held[0].continue_()
+    assert frame_of(page) == 9 and asked == [2, 9]
+
+
+def test_one_click_leads_to_the_first_bad_cell(visit, folder, write):
+    wave = np.add.outer(np.sin(np.arange(900) / 90), np.sin(np.arange(1200) / 100)).astype("f4")
+    bad = wave.copy()
+    bad[701, 333] = np.nan
+    write(folder / "blown", [{"u": one} for one in (wave, bad, bad * 1e30)])
+    page = visit(runs=["blown"], frame=1)
+    assert (pixels(plots(page, "u")) == MAGENTA).all(-1).any()
+    page.keyboard.press("Home")
+    assert len(np.unique(pixels(plots(page, "u")).reshape(-1, 3), axis=0)) > 200
+    page.get_by_role("button", name="u is not finite at frame 1").click()
+    expect(page.locator("#notice")).to_contain_text("u[701, 333] is NaN at frame 1")
+    assert frame_of(page) == 1 and value_at(plots(page, "u"), 0.5, 0.5) == ["NaN"]
+
+
+def test_runs_are_sorted_filtered_and_compared(visit):
+    page = visit(runs=["zc"], table=True, panels=[{"leaf": "u"}])
+    names = page.locator("#table tbody button")
+    page.get_by_label("Filter runs").fill("nu>0")
+    page.get_by_role("button", name="nu", exact=True).click()
+    expect(names).to_have_text(["zb", "zc", "za"])
+    page.get_by_label("Filter runs").fill("nu >= 9 z")
+    expect(names).to_have_text(["zc", "za"])
+    page.get_by_label("Compare za").check()
+    page.keyboard.press("r")
+    page.keyboard.press("d")
+    each = plots(page, "u")
+    expect(each).to_have_count(3)
+    reach = (LATER - U).max()
+    assert_shows(each.nth(0), U[-1], U.min(), LATER.max())
+    assert_shows(each.nth(1), LATER[-1], U.min(), LATER.max())
+    assert_shows(each.nth(2), LATER[-1] - U[-1], -reach, reach, "RdBu_r")
+    a, b = U[-1, 0, 0], LATER[-1, 0, 0]
+    assert value_at(each.nth(1), 0.05, 0.05) == [str(a), str(b), str(float(b) - float(a))]
+    page.get_by_role("button", name="First parting").click()
+    expect(page.locator("#notice")).to_contain_text("first part at frame 7, in ")
+    assert frame_of(page) == 7
+
+
+def test_the_slices_of_a_volume_are_linked(visit, folder, write):
+    write(folder / "volume", [{"u": U}], {"u": {"dims": ("z", "y", "x")}})
+    page = visit(runs=["volume"])
+    page.get_by_role("slider", name="z", exact=True).fill("9")
+    front, side, _, projection = plots(settled(page), "u").all()
+    assert_shows(projection, U.max(0), U.min(), U.max())
+    front.click(position=spot(front, 6.5 / 8, 1.5 / 6))
+    expect(page.get_by_role("region", name="History of u")).to_contain_text("x 6, y 1, z 9")
+    assert value_at(side, 2.5 / 12, 4.5 / 6) == [str(U[2, 4, 6])]
+
+
+def test_particles_meshes_and_curves_lie_where_their_values_say(visit, folder, write):
+    square = np.array([[0.0, 0], [4, 0], [0, 3], [4, 3]])
+    frame = {"positions": np.array([[1.0, 2.25]]).repeat(9, 0), "heat": square[:, 0] / 4}
+    frame |= {"u": np.zeros((6, 8)), "ramp": np.linspace(0, 1, 50), "phase": MARKUP}
+    mesh = {"mesh": simlog.Mesh("points", "cells", "triangle")}
+    static = {"points": square, "cells": np.array([[0, 1, 2], [1, 3, 2]])}
+    write(folder / "kinds", [frame], PLANE | {"heat": mesh}, static)
+    panels = [{"leaf": "u", "over": ["positions"]}, {"leaf": "heat"}, {"leaf": "ramp"}]
+    page = visit(runs=["kinds"], panels=panels)
+    shown = pixels(plots(page, "u"))
+    where = np.argwhere(shown.min(-1) > 180).mean(0) / shown.shape[:2]
+    np.testing.assert_allclose(where, [0.25, 0.25], atol=0.01)
+    assert_shows(plots(page, "heat"), (np.arange(3)[None] + 0.2) / 3, 0, 1)
+    shown = pixels(plots(page, "ramp"))
+    rows, columns = (np.argwhere(shown[..., 2] > shown[..., 0] + 80) / shown.shape[:2]).T
+    np.testing.assert_allclose(1 - rows, columns, atol=0.07)
+    assert np.ptp(columns) > 0.9
+
+
+def test_names_and_properties_stay_text(visit, folder, write):
+    frame = {MARKUP: U[0], "text": MARKUP, "__proto__": {"constructor": 1.0}}
+    about = {MARKUP: {"units": MARKUP}}
+    write(folder / MARKUP, [frame], about, properties={MARKUP: MARKUP})
+    page = visit(runs=[MARKUP], table=True)
+    page.keyboard.press("/")
+    page.keyboard.type("tex")
+    expect(page.locator("#leaves button")).to_have_count(1)
+    page.keyboard.press("Enter")
+    value_at(plots(settled(page), MARKUP), 0.5, 0.5)
+    for where in ("pre", "#readout", "#chips", "#properties", "#table"):
+        expect(page.locator(where)).to_contain_text(MARKUP)
+    expect(page.locator("img")).to_have_count(1)  # the logo
+
+
+def test_new_scenes_frames_and_rewinds_show_by_themselves(visit, folder):
+    page = visit(runs=["live"], panels=5)
+    expect(page.locator("#empty")).to_contain_text("There is no run 'live'")
+    expect(page.locator("#notice")).to_contain_text("“panels” cannot be used")
+    with simlog.Scene.open(folder / "live") as scene:
+        expect(page.locator("#empty")).to_contain_text("No frames yet")
+        for u in U[:4]:
+            scene.write({"u": u})
+        expect(page.locator("#last")).to_have_text("of 3")
+        expect(page.locator("#follow")).to_be_visible()
+        assert_shows(plots(page, "u"), U[3], U[:4].min(), U[:4].max())
+        scene.rewind(0)
+        scene.write({"u": 3 * U[5]})
+        expect(page.locator("#last")).to_have_text("of 1")
+        assert value_at(plots(settled(page), "u"), 0.05, 0.05) == [str(3 * U[5, 0, 0])]
+
+
+@contextlib.contextmanager
+def proxy(client, prefix):
+    """It strips the prefix, as a hub does, and hangs up while `is_down`."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            if server.is_down or not self.path.startswith(prefix):
+                return
+            status, body, headers = client.request(self.path.removeprefix(prefix))
+            self.send_response_only(status)
+            for header in headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body)
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.is_down = False
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+def test_behind_a_proxy_a_lost_server_is_said_and_found_again(visit, url, client_of):
+    client = client_of(url)
+    with proxy(client, "/user/me/proxy") as server:
+        address = f"http://127.0.0.1:{server.server_port}/user/me/proxy/?token={client.token}"
+        page = visit(address, runs=["zc"])
+        server.is_down = True
+        page.keyboard.press("Home")
+        expect(page.locator("#lost")).to_contain_text("does not answer")
+        server.is_down = False
+        expect(page.locator("#lost")).to_be_hidden()
+        assert_shows(plots(page, "u"), U[0], U.min(), U.max())
+
+
+def test_it_shows_in_a_notebook_and_in_the_dark(visit, tmp_path):
+    page = visit()
+    page.emulate_media(color_scheme="dark")
+    with simlog.view({"u": U[None]}, time_axis=1, scene_axis=0) as viewer:
+        (tmp_path / "notebook.html").write_text(viewer._repr_html_())
+        page.goto((tmp_path / "notebook.html").as_uri())
+        inner = page.frame_locator("iframe")
+        expect(inner.locator("canvas[data-frame='11']")).to_be_visible()
+        assert np.mean(Image.open(io.BytesIO(inner.locator("#top").screenshot())).convert("L")) < 60

@@ -1,0 +1,404 @@
+"""The server's pictures and readings, against the arrays that were written."""
+
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import simlog
+
+FOREIGN = Path(__file__).parents[1] / "fixtures/foreign"
+TOP, NOT_FINITE, NOTHING = 253, 254, 255
+UNIT = [[0, 1, "viridis", None]]
+PLANE = {"u": {"dims": ("y", "x"), "bounds": {"x": (0, 3), "y": (-1, 1)}, "units": "K"}}
+
+
+def random(*shape):
+    return np.random.default_rng(shape).random(shape, "f4")
+
+
+def tiles(answer, column=0):
+    return answer["columns"][column]["tiles"]
+
+
+def levels(tile):
+    return tile["image"]["levels"].reshape(-1, tile["image"]["width"])
+
+
+def assert_shows(tile, values):
+    np.testing.assert_allclose(levels(tile), values.astype("f8") * TOP, atol=0.501)
+
+
+def readings(answer):
+    return [dict(row["values"]) for row in answer["rows"]]
+
+
+def test_each_leaf_gets_its_kind_of_panel(serve, write):
+    shapes = {"q": (3,), "line": (40,), "u": (8, 9), "flow": (8, 9, 2), "rho": (5, 6, 7)}
+    frame = {name: random(*shape) for name, shape in (shapes | {"positions": (50, 2)}).items()}
+    write("a", [frame | {"energy": 1.0, "phase": "melt", "none": None, "empty": np.zeros((0, 2))}])
+    leaves = serve().ask("run", "a")["leaves"]
+    assert {one["name"]: one["panel"] for one in leaves} == {
+        **dict.fromkeys(["q", "energy"], "number"),
+        **dict.fromkeys(["u", "flow"], "plane"),
+        **dict.fromkeys(["phase", "none", "empty"], "text"),
+        "line": "line",
+        "rho": "volume",
+        "positions": "particles",
+    }
+    assert max(leaves, key=lambda one: one["merit"])["name"] == "u"
+    assert [one["name"] for one in leaves if one["vector"]] == ["flow"]
+
+
+@pytest.mark.parametrize("options", [{}, {"format": "npz"}, {"keyframes": 3}])
+def test_a_plane_shows_each_cell_where_it_lies(serve, write, options):
+    u = random(3, 20, 30)
+    write("a", [{"u": one} for one in u], PLANE, **options)
+    client = serve()
+    (tile,) = tiles(client.ask("picture", "a", leaf="u", frame=1, scales=UNIT))
+    assert_shows(tile, u[1])
+    assert tile["image"]["box"] == [0, 3, -1, 1]
+    zoom = {"x": [0.51, 0.79], "y": [0.01, 0.19]}
+    (tile,) = tiles(client.ask("picture", "a", leaf="u", frame=2, scales=UNIT, zoom=zoom))
+    assert_shows(tile, u[2, 10:12, 5:8])
+    assert tile["image"]["labels"] == [f"{one:.4g}" for one in u[2, 10:12, 5:8].flat]
+    found = client.ask("probe", "a", leaf="u", frame=2, point=[0.55, 0.15])
+    assert found["index"] == "11, 5" and np.float32(readings(found)[0][""]) == u[2, 11, 5]
+    assert client.ask("probe", "a", leaf="u", point=[3.1, 0])["at"] is None
+
+
+def test_shrinking_keeps_one_nan_and_the_extremes(serve, write):
+    u = 0.4 + random(2100, 2100) / 5  # more than is read at once
+    u[701, 333], u[2099, 2000], u[5, 1500] = np.nan, 1, 0
+    write("a", [{"u": u}])
+    answer = serve().ask("picture", "a", leaf="u", size=[100, 100], scales=UNIT)
+    image = levels(tiles(answer)[0])
+    assert np.argwhere(image == NOT_FINITE).tolist() == [[701 // 21, 333 // 21]]
+    assert (image[99, 2000 // 21], image[0, 1500 // 21]) == (TOP, 0)
+    assert answer["scales"][0]["faults"]
+
+
+def test_a_blow_up_leaves_the_scale_to_the_healthy_frames_and_says_so(serve, write):
+    frames = [random(12, 12) + 1] * 6
+    write("a", [{"u": one} for one in [*frames, frames[0] * 1e30, frames[0] * np.nan]])
+    client = serve()
+    scales = client.ask("range", "a", leaf="u")["scales"]
+    assert scales[0][:2] == [frames[0].min(), frames[0].max()]
+    healthy, blown = (client.ask("picture", "a", leaf="u", frame=n, scales=scales) for n in (5, 6))
+    assert healthy["scales"][0]["above"] is None
+    assert blown["scales"][0]["above"] == (frames[0] * 1e30).max()
+    assert client.ask("run", "a")["start"] == 6
+
+
+def test_the_range_of_a_long_run_finds_its_one_high_frame(serve, write):
+    write("a", [{"u": random(4, 4) * (3 if n == 77 else 1)} for n in range(200)])
+    assert serve().ask("range", "a", leaf="u")["scales"][0][1] == (random(4, 4) * 3).max()
+
+
+def test_scales_can_be_logarithmic_diverging_or_given(serve, write):
+    exponents = np.linspace(-6, 0, 20).reshape(4, 5)
+    write("a", [{"u": 10**exponents}])
+    client = serve()
+    assert_shows(tiles(client.ask("picture", "a", leaf="u", stretch="log"))[0], exponents / 6 + 1)
+    (scale,) = client.ask("picture", "a", leaf="u", stretch="diverging")["scales"]
+    assert (scale["low"], scale["high"]) == (-1, 1)
+    (scale,) = client.ask("picture", "a", leaf="u", limits=[0.1, 0.5])["scales"]
+    assert [scale[key] for key in ("low", "high", "below", "above")] == [0.1, 0.5, 1e-6, 1]
+
+
+def test_a_volume_has_three_slices_and_a_projection(serve, write):
+    u = random(5, 6, 7)
+    write("a", [{"u": u}], {"u": {"dims": ("z", "y", "x")}})
+    client, at = serve(), {"x": 1, "y": 2, "z": 3}
+    four = tiles(client.ask("picture", "a", leaf="u", at=at, scales=UNIT))
+    for tile, values in zip(four, [u[3], u[:, :, 1].T, u[:, 2], u.max(0)], strict=True):
+        assert_shows(tile, values)
+    assert_shows(
+        tiles(client.ask("picture", "a", leaf="u", mode="mean x", scales=UNIT))[3], u.mean(2)
+    )
+    found = client.ask("probe", "a", leaf="u", at=at, view=3, point=[4, 5])
+    assert found["at"] == {"x": 4, "y": 5, "z": u[:, 5, 4].argmax()}
+
+
+def test_slices_start_at_a_nan_which_the_timeline_leads_to(serve, write):
+    bad = np.ones((24, 48, 96), "f4")
+    bad[3, 5, 7] = np.nan
+    write("a", [{"e": e, "u": u} for e, u in [(1.0, np.ones_like(bad)), (np.nan, bad), (1.0, bad)]])
+    client = serve()
+    assert all(
+        (levels(one) == NOT_FINITE).sum() == 1
+        for one in tiles(client.ask("picture", "a", leaf="u", frame=1))
+    )
+    overview = client.ask("overview", "a", leaf="e")
+    assert overview["faulty"].tolist() == [0, 1, 1]
+    assert overview["first"] == {"run": "a", "frame": 1, "shown": 1, "leaf": "u"}
+    fault = client.ask("fault", "a", leaf="u", frame=1)
+    assert (fault["index"], fault["value"]) == ("3, 5, 7", "NaN")
+
+
+def test_vectors_show_their_parts_and_arrows_that_follow_their_labels(serve, write):
+    flow = np.broadcast_to(np.float32([0.3, 0.4]), (20, 30, 2))
+    write("a", [{"u": flow}], {"u": {"dims": ("y", "x", "vector"), "components": ["y", "x"]}})
+    client = serve()
+    for part, value in {"": 0.5, "x": 0.4, "y": 0.3}.items():
+        (tile,) = tiles(client.ask("picture", "a", leaf="u", part=part, over=["u"], scales=UNIT))
+        assert_shows(tile, np.full((20, 30), value))
+    arrows = tile["marks"][0]["places"].reshape(-1, 2, 2)
+    dx, dy = (arrows[:, 1] - arrows[:, 0]).T
+    np.testing.assert_allclose(dy / dx, 0.75, rtol=0.01)
+    assert (dx > 0).all()
+
+
+def test_one_escaped_particle_does_not_blank_the_rest(serve, write):
+    points, mass = random(200, 2), random(200)
+    points[7], points[8] = 1e9, np.nan
+    write("a", [{"positions": points, "mass": mass, "u": random(20, 30)}], PLANE)
+    client = serve()
+    (tile,) = tiles(client.ask("picture", "a", leaf="positions", colour="mass", scales=UNIT))
+    assert tile["note"] == "200 particles, 1 out of view, 1 not finite"
+    rest = np.delete(np.arange(200), [7, 8])
+    assert np.array_equal(tile["marks"][0]["places"].reshape(-1, 2), points[rest])
+    np.testing.assert_allclose(tile["marks"][0]["levels"], mass[rest] * TOP, atol=0.501)
+    assert client.ask("probe", "a", leaf="positions", point=points[3].tolist())["index"] == "3, :"
+    (tile,) = tiles(client.ask("picture", "a", leaf="u", over=["positions"]))
+    assert np.array_equal(tile["marks"][0]["places"].reshape(-1, 2), points[rest])
+
+
+def test_a_mesh_interpolates_its_nodes(serve, write):
+    points = np.array([[0.0, 0], [1, 0], [0, 1], [1, 1], [2, 0]])
+    mesh = {"points": points, "cells": np.array([[0, 1, 2], [1, 3, 2], [1, 4, 3]])}
+    on_it = {"u": {"mesh": simlog.Mesh("points", "cells", "triangle")}}
+    write("a", [{"u": points[:, 0] / 2}], on_it, mesh)
+    client = serve()
+    image = levels(tiles(client.ask("picture", "a", leaf="u", size=[80, 40], scales=UNIT))[0])
+    np.testing.assert_allclose(image[30, 2:50], (np.arange(2, 50) + 0.5) / 80 * TOP, atol=1)
+    assert image[0, -1] == NOTHING
+    found = client.ask("probe", "a", leaf="u", point=[1.8, 0.1])
+    assert (found["index"], readings(found)) == ("4", [{"": "1.0"}])
+
+
+def test_a_line_is_a_curve_or_space_against_time(serve, write):
+    u = random(6, 40)
+    write("a", [{"u": one} for one in u], {"u": {"dims": ("x",), "bounds": {"x": (0, 4)}}})
+    client = serve()
+    (line,) = tiles(client.ask("picture", "a", leaf="u", frame=2))[0]["lines"]
+    np.testing.assert_allclose(line["x"], np.arange(40) / 10 + 0.05)
+    assert np.array_equal(line["y"], u[2])
+    assert_shows(tiles(client.ask("picture", "a", leaf="u", mode="spacetime", scales=UNIT))[0], u)
+    found = client.ask("probe", "a", leaf="u", mode="spacetime", point=[1.01, 1.6])
+    assert found["frame"] == 3 and np.float32(readings(found)[0][""]) == u[3, 10]
+    rows = np.loadtxt(
+        client.csv("picture", "a", leaf="u", frame=4).splitlines()[1:], "f4", delimiter=","
+    )
+    assert np.array_equal(rows[:, 1], u[4])
+
+
+def test_a_long_curve_keeps_its_spike_and_its_nan_and_csv_has_every_row(serve):
+    energy = random(20_000).astype("f8")
+    energy[12_345], energy[777] = 5, np.nan
+    with simlog.Scene.open("a") as scene:
+        scene.write_frames({"energy": energy}, times=np.arange(20_000) / 4)
+    client = serve()
+    (line,) = tiles(client.ask("series", "a", leaf="energy", size=[100, 50]))[0]["lines"]
+    assert len(line["x"]) < 400 and {12_345 / 4, 777 / 4} <= {*line["x"]}
+    np.testing.assert_array_equal(line["y"], energy[(line["x"] * 4).astype(int)])
+    rows = np.loadtxt(client.csv("series", "a", leaf="energy").splitlines()[1:], delimiter=",")
+    np.testing.assert_array_equal(rows.T, [np.arange(20_000), np.arange(20_000) / 4, energy])
+
+
+def test_readings_have_every_digit(serve, write):
+    big = np.full((4, 5), 2**62 + 1)
+    write("a", [{"big": big, "psi": np.full((4, 5), 3 + 4j), "seed": 2**70 + 1, "third": 1 / 3}])
+    client = serve()
+    assert readings(client.ask("probe", "a", leaf="big")) == [{"": str(2**62 + 1)}]
+    parts = {"magnitude": "5", "real": "3.0", "imaginary": "4.0"}
+    assert readings(client.ask("probe", "a", leaf="psi")) == [parts]
+    assert readings(client.ask("instant", "a", leaf="third")) == [{"": repr(1 / 3)}]
+    assert client.ask("text", "a", leaf="seed")["texts"][0]["text"] == str(2**70 + 1)
+
+
+def test_a_leaf_that_few_frames_have_stays_in_sight_and_says_so(serve, write):
+    write("a", [{"e": 0.0}, {"e": 1.0, "u": random(4, 5)}, {"e": 2.0}])
+    client = serve()
+    (tile,) = tiles(client.ask("picture", "a", leaf="u", frame=2, scales=UNIT))
+    assert_shows(tile, random(4, 5))
+    assert tile["note"] == "as of frame 1"
+    assert "Frame 0 has no leaf 'u'" in client.ask("picture", "a", leaf="u")["error"]
+
+
+def test_runs_are_compared_at_the_same_time_on_one_scale(serve, write):
+    u = random(8, 20, 30)
+    write("fine", [{"u": one} for one in u], PLANE)
+    write("coarse", [{"u": one + 0.25 * (n > 1)} for n, one in enumerate(u[::2])], PLANE, step=1)
+    client, runs = serve(), ("fine", "coarse")
+    scales = client.ask("range", *runs, leaf="u", difference=True)["scales"]
+    assert scales[0][:2] == [u.min(), (u[4::2] + 0.25).max()]
+    assert scales[1][:2] == pytest.approx([-0.25, 0.25], abs=1e-6)
+    answer = client.ask("picture", *runs, leaf="u", frame=4, difference=True, scales=UNIT * 2)
+    for column, values in enumerate([u[4], (u[4] + 0.25).clip(0, 1), np.full((20, 30), 0.25)]):
+        assert_shows(tiles(answer, column)[0], values)
+    answer = client.ask("picture", *runs, leaf="u", frame=7, difference=True)
+    assert "coarse has no frame at the time 3.5" in answer["columns"][1]["error"]
+    assert client.ask("parting", *runs)["found"]["frame"] == 4
+    assert client.ask("parting", *runs, by="frame")["found"]["frame"] == 1
+    assert client.ask("parting", *runs, tolerance=0.3)["found"] is None
+
+
+def test_other_grids_are_read_at_the_same_place_and_have_no_difference(serve, write):
+    write("a", [{"u": random(20, 30)}], PLANE)
+    write("b", [{"u": random(60, 90)}], PLANE)
+    client = serve()
+    found = readings(client.ask("probe", "a", "b", leaf="u", point=[0.55, 0.15]))
+    assert [np.float32(one[""]) for one in found] == [random(20, 30)[11, 5], random(60, 90)[34, 16]]
+    columns = client.ask("picture", "a", "b", leaf="u", difference=True)["columns"]
+    assert "have no difference" in columns[2]["error"]
+
+
+def test_damage_is_shown_in_its_frame_and_noted_on_the_timeline(serve, write, spoil):
+    u = random(3, 40, 40)
+    write("a", [{"u": one} for one in u], compression="none")
+    spoil("a/store/000001.log", u[1, 5].tobytes())
+    client = serve()
+    assert "frame 1" in client.ask("picture", "a", leaf="u", frame=1)["error"].lower()
+    assert_shows(tiles(client.ask("picture", "a", leaf="u", frame=2, scales=UNIT))[0], u[2])
+    assert client.ask("overview", "a", leaf="u")["damaged"].tolist() == [0, 1, 0]
+    (tile,) = tiles(client.ask("series", "a", leaf="u", at={"x": 5, "y": 5}))
+    assert tile["lines"][0]["x"].tolist() == [0, 1] and "1 of the frames" in tile["note"]
+
+
+def test_new_frames_rewinds_rewrites_and_replaced_scenes_are_followed(serve, write):
+    client = serve()
+
+    def history():
+        client.pulse("a", until=lambda pulse: "a" in pulse["names"])
+        curve = tiles(client.ask("series", "a", leaf="u", at={"x": 0, "y": 0}))[0]["lines"][0]["y"]
+        assert client.ask("range", "a", leaf="u")["scales"][0][1] == max(curve)
+        assert client.ask("overview", "a", leaf="u")["high"].tolist() == curve.tolist()
+        return curve.tolist()
+
+    assert client.pulse()["names"] == []
+    with simlog.Scene.open("a") as scene:
+
+        def put(value, **options):
+            scene.write({"u": np.full((4, 5), float(value))}, **options)
+
+        for value in (1, 2, 3):
+            put(value)
+        assert history() == [1, 2, 3] and client.ask("run", "a")["writing"]
+        put(4)
+        assert history() == [1, 2, 3, 4]
+        put(5, frame=3)
+        assert history() == [1, 2, 3, 5]
+        put(6, frame=0)
+        assert history() == [6, 2, 3, 5]
+        scene.rewind(0)
+        for value in (7, 8, 9):
+            put(value)
+        assert history() == [6, 7, 8, 9]
+        scene.checkpoint({"n": 1})
+        scene.compact(keep=[0, 3])
+    assert history() == [6, 9]
+    assert [client.ask("run", "a")[key] for key in ("checkpoints", "writing")] == [[3], False]
+    scene.remove()
+    write("a", [{"u": np.ones((4, 5))}])
+    assert history() == [1]
+
+
+def test_the_table_has_each_runs_properties_as_text(serve, write):
+    write("a", [{"e": 1}] * 3, properties={"seed": 2**62 + 1, "solver": {"name": "rk4"}})
+    (row,) = serve().ask("table")["rows"]
+    assert (row["frames"], row["time"]) == (3, 1)
+    assert dict(row["properties"]) == {"seed": str(2**62 + 1), "solver.name": "rk4"}
+
+
+def test_stretched_coordinates_place_the_cells(serve):
+    u = random(2, 3, 4)
+    data = xarray.Dataset({"u": (("time", "y", "x"), u)}, {"time": [0, 1], "x": [0, 1, 2, 10.0]})
+    client = serve(data)
+    (name,) = client.pulse()["names"]
+    found = client.ask("probe", name, leaf="u", frame=1, point=[6.1, 2])
+    assert found["place"]["x"] == 10 and np.float32(readings(found)[0][""]) == u[1, 2, 3]
+    image = levels(tiles(client.ask("picture", name, leaf="u", size=[145, 3], scales=UNIT))[0])
+    np.testing.assert_allclose(image[0, [5, 15, 40, 100]], u[0, 0] * TOP, atol=0.501)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "ocean.nc",
+        "dedalus/snapshots",
+        "dedalus/parts",
+        "openpmd",
+        "../format-1",
+        "../format-2",
+        "../phiflow-1.5.1",
+        "../phiflow-3.4.0",
+    ],
+)
+def test_every_leaf_of_the_stored_examples_is_shown(serve, path):
+    client = serve(FOREIGN / path)
+    names = client.pulse()["names"]
+    assert names
+    for name in names:
+        contents = client.ask("run", name)
+        frame = int(contents["frames"][-1])
+        for leaf in contents["leaves"]:
+            ask = {"number": "series", "text": "text"}.get(leaf["panel"], "picture")
+            answer = client.ask(ask, name, leaf=leaf["name"], frame=frame)
+            assert "error" not in answer, (name, leaf["name"])
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.sampled_from([0, 1, 2, 3, 5, 14]), max_size=5),
+    st.sampled_from(["f2", "f4", "f8", "c8", "i1", "u8", "?", "U2", "M8[s]"]),
+    st.sampled_from([0, 1, 1e-310, 1e308, np.inf, np.nan]),
+    st.sampled_from(["u", "positions"]),
+)
+@np.errstate(all="ignore")
+def test_no_array_makes_the_server_fail(
+    tmp_path_factory, client_of, write, shape, dtype, size, leaf
+):
+    folder = tmp_path_factory.mktemp("any")
+    values = np.asarray((2 * random(*shape).astype("f8") - 1) * size)
+    values = (values.astype("i8") if dtype[0] == "M" else values).astype(dtype)
+    for name in "ab":
+        write(
+            folder / name,
+            [{leaf: values}, {leaf: values[..., :2] if shape and name == "b" else values}],
+        )
+    with simlog.view(folder) as viewer:
+        client = client_of(viewer.url)
+        options = {"leaf": leaf, "difference": True, "size": [40, 30], "over": [leaf]}
+        for ask in [
+            "run",
+            "overview",
+            "picture",
+            "range",
+            "series",
+            "probe",
+            "instant",
+            "text",
+            "fault",
+            "parting",
+        ]:
+            for more in ({}, {"frame": 1, "stretch": "log"}, {"mode": "spacetime"}):
+                error = client.ask(ask, "a", "b", **options, **more).get("error", "")
+                assert "simlog has failed" not in error, (ask, more)
+
+
+def test_a_picture_needs_less_memory_than_its_frame(serve, write, monkeypatch):
+    for module in ("_fields", "_grids"):
+        monkeypatch.setattr(f"simlog.viewer.{module}.AT_ONCE", 1 << 16)
+    write("a", [{"u": random(2048, 2048)}])
+    client = serve()
+    client.ask("picture", "a", leaf="u", size=[8, 8], scales=UNIT)
+    tracemalloc.start()
+    assert tiles(client.ask("picture", "a", leaf="u", size=[128, 128]))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < random(2048, 2048).nbytes / 2
