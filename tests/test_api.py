@@ -1,4 +1,4 @@
-"""docs/api.md lists every public name with its signature. Run this file to rewrite it."""
+"""Every public name has a docstring, and its signature in docs/api.md. Run this to rewrite that."""
 
 import dataclasses
 import difflib
@@ -9,6 +9,7 @@ import re
 from pathlib import Path
 
 import click
+import pytest
 
 import simlog
 
@@ -135,6 +136,39 @@ def test_every_module_is_listed_or_private():
     found = {one.name for one in pkgutil.walk_packages(simlog.__path__, "simlog.")}
     public = {name for name in found if "._" not in name and not name.endswith("_pb2")}
     assert {"simlog", *public} == {*MODULES, *INTERNAL}
+
+
+def entries(item, section):
+    """The names under a heading of a docstring."""
+    found = re.search(rf"^{section}:\n((?:    .*\n?)+)", inspect.getdoc(item) or "", re.MULTILINE)
+    return re.findall(r"^    \**(\S.*?):", found[1], re.MULTILINE) if found else []
+
+
+def faults(name, item):
+    text = item.__doc__ if inspect.isclass(item) else inspect.getdoc(item)
+    # Dataclasses and namedtuples make one up from their signature.
+    if not text or text.startswith(f"{name}("):
+        yield f"{name} has no docstring"
+    if documented := entries(item, "Args"):
+        taken = [one for one in inspect.signature(item).parameters if one != "self"]
+        if sorted(documented) != sorted(taken):
+            yield f"{name} takes {taken}, and documents {documented}"
+    if not inspect.isclass(item):
+        return
+    own = members(item)
+    fields = {one for base in item.__mro__ for one in entries(base, "Attributes")}
+    yield from (f"{name} documents {one}, which it lacks" for one in fields - set(own))
+    for member, found in own.items():
+        if inspect.isroutine(found) or isinstance(found, property):
+            yield from () if member in PROTOCOLS else faults(f"{name}.{member}", found)
+        elif member not in fields and member not in documented:
+            yield f"{name} does not document its field {member}"
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_public_items_have_docstrings_that_match_their_signatures(name):
+    found = [fault for one in items(name).items() if callable(one[1]) for fault in faults(*one)]
+    assert not found, "\n".join(found)
 
 
 if __name__ == "__main__":
