@@ -40,9 +40,10 @@ def _core(values: NDArray[np.float64]) -> Interval:
     return low, high
 
 
-def healthy_range(ranges: Sequence[Interval], far: float = _FAR) -> Interval:
+def healthy_range(ranges: Sequence[Interval] | NDArray[Any], far: float = _FAR) -> Interval:
     """The union of the frames' ranges, less those of frames that come later and dwarf the usual."""
-    ends = np.array(ranges) / 2  # Halving keeps the difference of the largest floats finite.
+    ranges = np.asarray(ranges)
+    ends = ranges / 2  # Halving keeps the difference of the largest floats finite.
     varied = ends[ends[:, 0] < ends[:, 1]]
     sizes = np.abs(ends - (varied[0].mean() if len(varied) else 0.0)).max(axis=1)
     usable = np.flatnonzero((sizes > 0) & ((ends[:, 0] < ends[:, 1]) | (not len(varied))))
@@ -58,7 +59,7 @@ def healthy_range(ranges: Sequence[Interval], far: float = _FAR) -> Interval:
         size = sizes[: usual + 1].max()
         if sizes.max() / far > size:
             kept = sizes / _ALIKE <= size
-    return float(np.array(ranges)[kept, 0].min()), float(np.array(ranges)[kept, 1].max())
+    return float(ranges[kept, 0].min()), float(ranges[kept, 1].max())
 
 
 class Ranges:

@@ -175,7 +175,7 @@ def _scale(lines: list[Line], question: Question, *, is_difference: bool) -> Sca
         ranges.add([line.y for line in lines])
         return ranges.scale(limits=limits)
     each = [
-        healthy_range(np.stack([finite, finite], 1))  # type: ignore[arg-type]
+        healthy_range(np.stack([finite, finite], 1))
         for line in lines
         if len(finite := line.y[np.isfinite(line.y)])
     ]

@@ -128,7 +128,7 @@ def _telling_frames(run: Recording, question: Question, deadline: float) -> list
             return None
         if (finite := np.isfinite(rows.values[:, 0])).any():
             ends, some = rows.values[finite, :2], rows.frames[finite]
-            low, high = healthy_range(ends.tolist())
+            low, high = healthy_range(ends)
             healthy = (ends[:, 0] >= low) & (ends[:, 1] <= high)
             ends, some = ends[healthy], some[healthy]
             chosen |= {int(some[ends[:, 0].argmin()]), int(some[ends[:, 1].argmax()])}

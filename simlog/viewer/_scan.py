@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from simlog.errors import CorruptSceneError, InputError, InputTypeError
 
 _STEP_SECONDS = 0.03
-_LONGEST_STEP = 1 << 14
+_LONGEST_STEP = 1 << 12
 
 
 class Rows(NamedTuple):
@@ -47,7 +47,7 @@ class Scan:
     def __init__(self, width: int, damage: dict[int, str]) -> None:
         self._values, self._sound = np.empty((0, width)), np.empty(0, bool)
         self._damage = damage
-        self._revision, self._step = "", 1
+        self._revision, self._count, self._step = "", 0, 1
         self._lock = threading.Lock()
 
     @property
@@ -56,7 +56,7 @@ class Scan:
 
     def row(self, position: int) -> list[float] | None:
         """None unless the scan has come that far."""
-        return next(iter(self._values[position : position + 1].tolist()), None)
+        return next(iter(self._values[: self._count][position : position + 1].tolist()), None)
 
     def advance(
         self,
@@ -68,26 +68,29 @@ class Scan:
         """`frames` begin with those of earlier calls. `compute` gives the rows of some of them."""
         with self._lock:
             # The last frame may have been given more leaves since.
-            count = min(max(len(self._sound) - (revision != self._revision), 0), len(frames))
-            values, sound = [self._values[:count]], [self._sound[:count]]
-            self._revision, width = revision, self._values.shape[1]
-            while count < len(frames):
+            count = min(max(self._count - (revision != self._revision), 0), len(frames))
+            if revision != self._revision or len(frames) != len(self._sound):
+                # Earlier answers may still be reading the old arrays.
+                room = (0, len(frames) - count)
+                self._values = np.pad(self._values[:count], [room, (0, 0)])
+                self._sound = np.pad(self._sound[:count], room)
+            self._revision, self._count = revision, count
+            while self._count < len(frames):
                 start = time.monotonic()
-                for some, rows in salvaged(frames[count:][: self._step], compute, self._damage):
-                    values.append(np.full((len(some), width), np.nan))
-                    sound.append(np.full(len(some), rows is not None))
-                    if rows is not None:
-                        values[-1][:] = np.reshape(rows, (len(some), width))
-                    count += len(some)
+                self._take(frames[self._count :][: self._step], compute)
                 is_quick = time.monotonic() - start < _STEP_SECONDS
                 self._step = min(self._step * 2, _LONGEST_STEP) if is_quick else -(-self._step // 2)
                 if time.monotonic() > deadline:
                     break
-            if len(values) > 1:
-                values, sound = [np.concatenate(values)], [np.concatenate(sound)]
-            self._values, self._sound = values[0], sound[0]
-            done = count / len(frames) if len(frames) else 1.0
-            return Rows(frames[:count], self._values, self._sound, done)
+            seen, done = slice(self._count), self._count / len(frames) if len(frames) else 1.0
+            return Rows(frames[seen], self._values[seen], self._sound[seen], done)
+
+    def _take(self, frames: NDArray[np.int64], compute: Callable[[NDArray[np.int64]], Any]) -> None:
+        for some, rows in salvaged(frames, compute, self._damage):
+            place = slice(self._count, self._count + len(some))
+            values = self._values[place]
+            values[:] = np.nan if rows is None else np.reshape(rows, values.shape)
+            self._sound[place], self._count = rows is not None, place.stop
 
 
 def stretches(count: int, most: int) -> NDArray[np.intp]:

@@ -139,7 +139,7 @@ def overview(library: Library, question: Question) -> Answer:
         np.fmin.at(low, stretch_of(lead, rows.frames), rows.values[:, 0])
         np.fmax.at(high, stretch_of(lead, rows.frames), rows.values[:, 1])
         finite, done = np.stack([low, high], 1)[np.isfinite(low)], rows.done
-        ends = healthy_range(finite.tolist()) if len(finite) else None
+        ends = healthy_range(finite) if len(finite) else None
     for run in company.runs:
         every = _fallible(run)
         names = [
