@@ -33,6 +33,15 @@ _WATCH = """() => {
     drawn.push({frame: canvas.dataset.frame, at: performance.now()});
   }).observe(canvas, {attributeFilter: ["data-frame"]});
 }"""
+# Counts the pictures that arrive after the pointer's latest move.
+_WATCH_LATE = """() => {
+  let moved = 0;
+  addEventListener("pointermove", () => ([moved, window.late] = [performance.now(), 0]));
+  new PerformanceObserver((list) => {
+    const pictures = list.getEntries().filter((one) => one.name.includes("picture"));
+    window.late += pictures.filter((one) => one.responseEnd > moved).length;
+  }).observe({type: "resource"});
+}"""
 
 
 def _record(path: Path, side: int, frames: int) -> str:
@@ -80,7 +89,7 @@ def _first_picture(browser: Browser, path: str) -> float:
 
 
 def _playing(browser: Browser, path: str) -> tuple[float, int, float]:
-    """Milliseconds a frame, the pictures drawn after a scrub ends, and the server's peak MB."""
+    """Milliseconds a frame, the pictures that come after a scrub, and the server's peak MB."""
     with _opened(browser, path) as (page, server, _):
         _settle(page)
         page.get_by_label("Frames a second").select_option("60")
@@ -96,10 +105,10 @@ def _playing(browser: Browser, path: str) -> tuple[float, int, float]:
         assert track is not None
         page.mouse.move(track["x"] + 1, track["y"] + 9)
         page.mouse.down()
-        page.evaluate("() => addEventListener('pointermove', () => (drawn.length = 0))")
+        page.evaluate(_WATCH_LATE)
         page.mouse.move(track["x"] + track["width"] - 1, track["y"] + 9, steps=60)
         _settle(page)
-        late = page.evaluate("() => drawn.length")
+        late = page.evaluate("() => late")
         return (times[-1] - times[0]) / (len(times) - 1), late, peak / 1e6
 
 
@@ -129,7 +138,7 @@ def run(directory: Path) -> Iterator[Row]:
         for name, rate in (("medium", 30), ("heavy", 10)):
             work, peer = f"Viewer, playing {sizes[name][0]}²", f"{rate} frames a second"
             yield Row(work, peer, each[name][0], 1000 / rate, "ms", 1)
-        work = f"Viewer, pictures drawn after a scrub of {_LARGE_SIDE}² ends"
+        work = f"Viewer, pictures that come after a scrub of {_LARGE_SIDE}² ends"
         yield Row(work, "the one under way, and the last", each["heavy"][1], 2, "frames", 1)
         for large, work, small, peer in pairs:
             ours, theirs = each[large][2], each[small][2]
