@@ -352,7 +352,7 @@ class Recorder:
         with attempt(f"write to {store.path}"):
             lock = take_lock(store.storage)
         try:
-            store.refresh()
+            must_begin = store.take_over()
             with attempt(f"write to {store.path}"):
                 tidy(store.storage)
             self.delete_checkpoints()
@@ -362,6 +362,8 @@ class Recorder:
                 store.edit_manifest(self._new_settings)
                 self._new_settings = None
             self._coding = coding_of(store.manifest)
+            if must_begin:
+                self._with_appender("write to", lambda appender: None)
         except BaseException:
             lock.release()
             raise

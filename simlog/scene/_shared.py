@@ -76,12 +76,14 @@ def open_together(
                 "`simlog convert`, and go on with the copy."
             )
         sharers = collections.Counter(cores for _, cores in reports)
-        return scene.path, scene._settings, scene._identity.number, sharers
+        here = scene._store.catalog.position
+        trusted = here.segment, here.offset
+        return scene.path, scene._settings, scene._identity.number, sharers, trusted
 
-    found, settings, identity, sharers = team.agree(call, own, decide)
+    found, settings, identity, sharers, trusted = team.agree(call, own, decide)
     share_cores(sharers[own()[1]])
     scene = cls(storage_at(found, url_options), None, settings, identity=identity)
-    scene._join(team)
+    scene._join(team, trusted)
     team.on_each(call, scene._require_in_sight)
     return scene
 
@@ -96,7 +98,8 @@ class Together(Scene):
     _team: Team
     _is_stale = False  # on another rank: the first has changed the scene since it was read
 
-    def _join(self, team: Team) -> None:
+    def _join(self, team: Team, trusted: tuple[int, int]) -> None:
+        self._trusted = trusted
         self._team, self._shared = team, SharedRecorder(team, self._storage)
         self._share = team.rank, team.size
         self._is_writer = not team.rank
@@ -114,9 +117,11 @@ class Together(Scene):
     @property
     def _store(self) -> Store:
         is_stale, self._is_stale = self._is_stale and self._opened is not None, False
+        store = super()._store
+        store.trusted = self._trusted
         if is_stale:
-            super()._store.refresh()
-        return super()._store
+            store.refresh()
+        return store
 
     def _new_recorder(self, settings: Any) -> Recorder:
         return Recorder(self._store, settings, watches_time=True, syncs_itself=False)

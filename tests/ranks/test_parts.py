@@ -1,5 +1,6 @@
 """Frames of many parts, from ranks that are threads."""
 
+import errno
 import os
 import random
 import shutil
@@ -122,6 +123,83 @@ def test_a_part_that_is_cut_short_ends_a_running_scene_and_damages_a_closed_one(
         scene.write({"u": U + 7})
     assert Scene.at(running).read_frames("u", region=(0, 0)).tolist() == [U[0, 0], U[0, 0] + 7]
     assert simlog.verify(running).ok
+
+
+@pytest.fixture
+def unsynced(tmp_path):
+    """A killed job's scene. Since its sync at frame 1, it wrote frames 2, 0 again, and 3."""
+
+    def job(comm):
+        with Scene.open(tmp_path / "jet", comm=comm, compression="none") as scene:
+            for step, frame in enumerate([0, 1, 2, 0, 3]):
+                scene.write({"u": columns(comm, U + step)}, frame=frame)
+                if frame == 1:
+                    scene.flush()
+            if not comm.rank:
+                shutil.copytree(scene.path, tmp_path / "killed")
+
+    on_threads(3, job)
+    return tmp_path / "killed"
+
+
+def steps_of(scene):
+    return np.round(scene.read_frames("u") - U).mean(axis=(1, 2)).tolist()
+
+
+@pytest.mark.parametrize("loss", ["sector", "end"])
+@pytest.mark.parametrize(("step", "left"), [(2, [0, 1]), (3, [0, 1, 2]), (4, [3, 1, 2])])
+def test_a_loss_of_power_ends_the_scene_at_the_first_torn_part(unsynced, loss, step, left):
+    file = part(unsynced, 1)
+    data = file.read_bytes()
+    at = int(len(data) * (step + 0.5) / 5) // 512 * 512
+    file.write_bytes(data[:at] + (bytes(512) + data[at + 512 :] if loss == "sector" else b""))
+    assert steps_of(Scene.at(unsynced)) == left
+
+    def job(comm):
+        with Scene.open(unsynced, comm=comm) as scene:
+            assert steps_of(scene) == left
+            scene.rewind(9)  # It takes the lock, and has nothing to write.
+            assert steps_of(Scene.at(unsynced)) == left
+            scene.write({"u": columns(comm, U + 7)})
+
+    on_threads(2, job)
+    assert steps_of(Scene.at(unsynced)) == [*left, 7] and simlog.verify(unsynced).ok
+
+
+def test_a_flip_in_an_unsynced_part_costs_only_its_frame(unsynced, flip):
+    flip(part(unsynced, 1), part(unsynced, 1).stat().st_size // 2)
+    scene = Scene.at(unsynced)
+    assert scene.frames == [0, 1, 2, 3] and np.array_equal(scene.read_array("u", 3), U + 4)
+    with pytest.raises(CorruptSceneError, match="frame 2"):
+        scene.read(frame=2)
+
+
+def test_unsynced_parts_are_checked_by_one_rank_and_not_beside_a_writer(unsynced, monkeypatch):
+    checked = []
+    monkeypatch.setattr("simlog._store.log._store.is_torn", lambda _, row: checked.append(row))
+
+    def job(comm):
+        with Scene.open(unsynced, comm=comm) as scene:
+            assert len(scene.frames) == 4
+            scene.write({"u": columns(comm, U)})
+            assert len(Scene.at(unsynced).frames) == 5
+
+    on_threads(4, job)
+    assert len(checked) == 3 * 3
+
+
+def test_a_rank_may_find_its_folder_gone_while_it_removes_the_scene(tmp_path, monkeypatch):
+    def sync(self):
+        raise FileNotFoundError(errno.ENOENT, "No such file or directory")
+
+    def job(comm):
+        scene = Scene.open(tmp_path / "jet", comm=comm)
+        scene.write({"u": columns(comm, U)})
+        scene.remove()
+
+    monkeypatch.setattr("simlog._store.log.PartWriter.sync", sync)
+    on_threads(2, job)
+    assert not (tmp_path / "jet").exists()
 
 
 def test_parts_are_read_from_a_url_and_by_xarray(written):

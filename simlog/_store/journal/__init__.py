@@ -39,8 +39,10 @@ from simlog._store.journal._names import (
 from simlog._store.journal._plan import PACKED_BELOW, Plan, encode_shapes, plan_of, stored_plan
 from simlog._store.journal._rows import MAX_FRAME, ROW_BYTES, Row, row_at, row_bytes
 from simlog._store.journal._scan import (
+    Outdated,
     advance,
     compacted_segment,
+    is_torn,
     read_mark,
     read_start,
     segment_size,

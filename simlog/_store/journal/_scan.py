@@ -24,7 +24,7 @@ _WINDOW = 1 << 18
 _START_BYTES = 512  # both copies of a segment's start lie within this many bytes
 
 # Says whether the files that a write keeps outside the log are all there.
-Complete = Callable[[Catalog, scene_pb2.Entry], bool]
+Complete = Callable[[Catalog, Row], bool]
 
 
 def marker_bytes(marker: int) -> bytes:
@@ -165,21 +165,24 @@ def _scan(
         raise Outdated from None
 
 
-class _Scanner:
-    def __init__(
-        self, catalog: Catalog, handle: Handle, limit: int, complete: Complete | None, synced: bool
-    ) -> None:
-        self._catalog = catalog
-        self._handle = handle
-        self._limit = limit
-        self._complete = complete
-        # Synced blocks are checked when they are read. Others must be whole before they count.
-        self._synced = synced
-        self._prefix = marker_bytes(catalog.position.marker)
+def is_torn(storage: Storage, row: Row) -> bool:
+    """Whether a write that was not synced is absent, cut short, or has lost a sector."""
+    stop = row.offset + row.length
+    try:
+        with contextlib.closing(storage.open(segment_name(row.segment))) as handle:
+            limit = min(handle.size(), stop + -stop % _SECTOR)
+            return limit < stop or _Stretch(handle, limit).is_torn(row.offset - row.blocks, stop)
+    except FileNotFoundError:
+        return True
+
+
+class _Stretch:
+    """A file up to `limit`."""
+
+    def __init__(self, handle: Handle, limit: int) -> None:
+        self._handle, self._limit = handle, limit
         self._window: Buffer = b""
         self._window_start = 0
-        # Whether the last sound entries were short ones, whose frames nothing has told so far.
-        self._has_strays = False
 
     def _read(self, offset: int, length: int) -> Buffer:
         start = offset - self._window_start
@@ -187,6 +190,41 @@ class _Scanner:
             size = min(max(length, _WINDOW), self._limit - offset)
             self._window, self._window_start, start = self._handle.read(offset, size), offset, 0
         return self._window[start : start + length]
+
+    def _has_hole(self, start: int, stop: int) -> bool:
+        """Whether a sector under these bytes is all zeros, as after a loss of power."""
+        for sector in range(start - start % _SECTOR, stop, _SECTOR):
+            first = max(sector, start)
+            if not any(self._read(first, sector + _SECTOR - first)):
+                return True
+        return False
+
+    def is_torn(self, offset: int, stop: int) -> bool:
+        """False too if the first bad record between these places is other damage."""
+        while 0 <= offset < stop:
+            end = offset + records.HEAD
+            try:
+                length = records.payload_length(self._read(offset, records.HEAD))
+                end = min(offset + records.OVERHEAD + length, stop)
+                records.unframe(self._read(offset, end - offset))
+            except Malformed:
+                return self._has_hole(offset, min(end, stop))
+            offset = end
+        return False
+
+
+class _Scanner(_Stretch):
+    def __init__(
+        self, catalog: Catalog, handle: Handle, limit: int, complete: Complete | None, synced: bool
+    ) -> None:
+        super().__init__(handle, limit)
+        self._catalog = catalog
+        self._complete = complete
+        # Synced blocks are checked when they are read. Others must be whole before they count.
+        self._synced = synced
+        self._prefix = marker_bytes(catalog.position.marker)
+        # Whether the last sound entries were short ones, whose frames nothing has told so far.
+        self._has_strays = False
 
     def run(self) -> None:
         here = self._catalog.position
@@ -224,14 +262,6 @@ class _Scanner:
     def _is_write(self, payload: Buffer) -> bool:
         return self._catalog.version > 1 and len(payload) > 0 and payload[0] >= WRITE
 
-    def _has_hole(self, start: int, stop: int) -> bool:
-        """Whether a sector under these bytes is all zeros, as after a loss of power."""
-        for sector in range(start - start % _SECTOR, stop, _SECTOR):
-            first = max(sector, start)
-            if not any(self._read(first, sector + _SECTOR - first)):
-                return True
-        return False
-
     def _next_head(self, offset: int) -> int:
         for start in range(offset, self._limit, _WINDOW):
             found, is_lost = records.next_head(bytes(self._read(start, _WINDOW + records.HEAD)), 0)
@@ -239,32 +269,40 @@ class _Scanner:
                 return start + found
         return self._limit
 
-    def _apply_write(self, payload: Buffer, offset: int, end: int) -> None:
+    def _apply_write(self, payload: Buffer, offset: int, end: int) -> bool:
         catalog, here = self._catalog, self._catalog.position
         try:
             parsed = parse_entry(payload, offset)
         except Malformed:
-            return
+            return True
         blocks = parsed.head.blocks or 0
         if not here.trail.changes <= parsed.changes < MAX_FRAME or blocks > offset:
-            return
+            return True
         if (found := place_in_log(parsed, here.trail)) is None:
             self._has_strays = True
-            return
+            return True
         frame, structure, trail = found
         if frame <= MAX_FRAME and parsed.seal == seal_of(here.marker, offset, frame, structure):
             require_known(payload, catalog.path)
-            catalog.catch_up(trail)
-            catalog.add(
-                Row(frame, structure, here.segment, offset, end - offset, blocks, parsed.head.time)
+            row = Row(
+                frame, structure, here.segment, offset, end - offset, blocks, parsed.head.time
             )
+            if not self._add(row, trail):
+                return False
             here.offset, self._has_strays = end, False
+        return True
+
+    def _add(self, row: Row, trail: scene_pb2.Trail) -> bool:
+        if self._complete and not self._complete(self._catalog, row):
+            return False
+        self._catalog.catch_up(trail)
+        self._catalog.add(row)
+        return True
 
     def _apply(self, payload: Buffer, offset: int, end: int) -> bool:
         """Returns false where the log ends at this entry."""
         if self._is_write(payload):
-            self._apply_write(payload, offset, end)
-            return True
+            return self._apply_write(payload, offset, end)
         catalog, here = self._catalog, self._catalog.position
         try:
             entry = scene_pb2.Entry.FromString(payload)
@@ -284,11 +322,9 @@ class _Scanner:
                 catalog.catch_up(entry.trail)
                 catalog.rewind(entry.rewind)
             elif body == "write" and STATIC <= write.frame <= MAX_FRAME and blocks <= offset:
-                if self._complete and not self._complete(catalog, entry):
-                    return False
-                catalog.catch_up(entry.trail)
                 time = write.time if write.HasField("time") else math.nan
                 place = (here.segment, offset, end - offset, blocks)
-                catalog.add(Row(write.frame, write.structure, *place, time))
+                if not self._add(Row(write.frame, write.structure, *place, time), entry.trail):
+                    return False
         here.offset = end
         return True

@@ -95,6 +95,8 @@ class Store(Source):
         self.is_quiet = False  # for one who reports what it lacks in another way
         self._warned_of: str | None = None
         self.is_appending = False  # Then the writer alone brings the catalog forward.
+        # The segment and offset up to which another rank has found the writes whole.
+        self.trusted = 0, 0
         _stores.add(self)
         weakref.finalize(self, trim_caches).atexit = False
 
@@ -169,6 +171,11 @@ class Store(Source):
             if catalog is not None and (is_unlogged or catalog.lacking or catalog.shortfall()):
                 catalog = None
             self._catalog = self._load(catalog)
+
+    def take_over(self) -> bool:
+        """`refresh`, for one who has just taken the lock. True if a segment must begin at once."""
+        self.refresh()
+        return False
 
     def release_memory(self) -> None:
         """Drop what is kept only to make the next read quicker."""

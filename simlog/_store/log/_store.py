@@ -27,14 +27,18 @@ from simlog._store.journal import (
     DAMAGE,
     FRAMES_AT_ONCE,
     PARTS,
+    WRITE_LOCK,
     Appender,
     Catalog,
     Frame,
     Lane,
+    Outdated,
     Part,
     Row,
     Segments,
     Store,
+    advance,
+    is_torn,
     place_of,
     plan_of,
     row_at,
@@ -64,8 +68,23 @@ class LogStore(Store):
         self._has_descriptors = isinstance(storage, Disk)
         self._probes: dict[tuple[Any, ...], tuple[str, Any]] = {}
         self._memories: dict[Part, Memory] = {}
+        self._is_taking_over = False
+
+    @property
+    def _is_parted(self) -> bool:
+        return self._manifest is not None and self._manifest.parted
 
     # Writing.
+
+    def take_over(self) -> bool:
+        self._is_taking_over = True
+        try:
+            self.refresh()
+        finally:
+            self._is_taking_over = False
+        # Readers do not check the parts of a locked scene, so a new start must say where it ends.
+        here = self.catalog.position
+        return self._is_parted and here.offset < (segment_size(self.storage, here.segment) or 0)
 
     def adapt(self, snapshot: Snapshot) -> Snapshot:
         return snapshot._replace(plan=plan_of(snapshot))
@@ -107,16 +126,36 @@ class LogStore(Store):
         """Where the parts of these writes lie, as far as they are sound."""
         found: list[Row] = []
         with Segments(self.storage) as segments:
-            for row in rows if self._manifest is not None and self._manifest.parted else ():
+            for row in rows if self._is_parted else ():
                 with contextlib.suppress(*DAMAGE, CorruptSceneError):
                     write = Write2(segments, catalog, row, catalog.layouts([row])[0])
                     for index in filter(write.is_parted, write.plan.large):
                         found += part_rows(write, write.table(index))
         return found
 
+    def _advance(self, catalog: Catalog) -> None:
+        """A loss of power may have kept an entry and not all the parts before it."""
+
+        @functools.cache
+        def has_writer() -> bool:
+            """Then it has written or checked them, and a reader is spared all ranks' output."""
+            return not self._is_taking_over and bool(self.storage.is_locked(WRITE_LOCK))
+
+        def complete(so_far: Catalog, row: Row) -> bool:
+            if (row.segment, row.offset) < self.trusted or has_writer():
+                return True
+            if not any(is_torn(self.storage, part) for part in self.parts_of(so_far, [row])):
+                return True
+            if self.was_compacted(so_far):
+                raise Outdated
+            return False
+
+        is_local = self._is_parted and self._has_descriptors
+        advance(catalog, self.storage, complete if is_local else None)
+
     def _drop_lacking(self, catalog: Catalog) -> None:
-        """A loss of power, or a copy, may have kept an entry and not all the parts before it."""
-        if self._manifest is None or not self._manifest.parted or catalog.gaps:
+        """A copy, or another machine, may have an entry and not yet all the parts before it."""
+        if not self._is_parted or catalog.gaps:
             return
         durable, frames = catalog.durable, list[int]()
         size = functools.cache(lambda number: segment_size(self.storage, number) or 0)

@@ -48,7 +48,7 @@ from simlog._store.npz._archive import is_unfinished
 from simlog._store.npz._leaves import LeafFile, Place
 from simlog._store.npz._writing import Folder
 from simlog.errors import CorruptSceneError, InputError, Malformed
-from simlog.proto.scene_pb2 import Entry, Manifest, Position, Write
+from simlog.proto.scene_pb2 import Manifest, Position, Write
 
 
 class _Write:
@@ -128,22 +128,21 @@ class NpzStore(Store):
         self._forget_names()
         ahead = Catalog(self.path)  # the log to its end, read only if a file is lost
 
-        def complete(so_far: Catalog, entry: Entry) -> bool:
-            lost = set(filter(self._was_cut_off, self._places_in(so_far, entry)))
+        def complete(so_far: Catalog, row: Row) -> bool:
+            lost = set(filter(self._was_cut_off, self._places_in(so_far, row)))
             if not lost:
                 return True
             # A later write or rewind may have removed the files. It synced them beforehand.
             advance(ahead, self.storage, None)
-            return lost.isdisjoint(self._live(ahead, entry.write.frame, lenient=True))
+            return lost.isdisjoint(self._live(ahead, row.frame, lenient=True))
 
         advance(catalog, self.storage, complete)
 
-    def _places_in(self, catalog: Catalog, entry: Entry) -> list[Place]:
-        frame = entry.write.frame
+    def _places_in(self, catalog: Catalog, row: Row) -> list[Place]:
         try:
-            (layout,) = catalog.layouts([Row(frame, entry.write.structure, 0, 0, 0, 0, 0)])
-            return list(filter(None, _Write(layout, frame, entry.write).places))
-        except (Malformed, CorruptSceneError):  # That is damage, which reading the frame reports.
+            (layout,) = catalog.layouts([row])
+            return list(filter(None, self._writes({row: (layout, None)})[row].places))
+        except CorruptSceneError:  # That is damage, which reading the frame reports.
             return []
 
     def _was_cut_off(self, place: Place) -> bool:

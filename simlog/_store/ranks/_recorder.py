@@ -2,6 +2,7 @@
 the entry that names them, and so makes the frame exist for all."""
 
 import contextlib
+import errno
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -265,5 +266,8 @@ class SharedRecorder:
 
     def finalize(self) -> None:
         """The same, for parts that may have been deleted, and then need no sync."""
-        with contextlib.suppress(FileNotFoundError):
+        try:
             self.close()
+        except OSError as error:
+            if error.errno != errno.ENOENT and not isinstance(error, FileNotFoundError):
+                raise
