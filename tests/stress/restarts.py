@@ -67,7 +67,9 @@ def outcome(path):
 
 
 def room(path):
-    return sum(file.stat().st_size for file in Path(path, "store").rglob("*") if file.is_file())
+    """Without manifests. A checkpoint's names the event files, of which each start adds one."""
+    files = (file for file in Path(path, "store").rglob("*") if file.name != "manifest")
+    return sum(file.stat().st_size for file in files if file.is_file())
 
 
 def restarts(directory, kind, kills, seed=0):
