@@ -56,7 +56,8 @@ class Route(NamedTuple):
     def _cells(self, array: NDArray[Any]) -> NDArray[Any]:
         """With each cell's values as one item, which NumPy moves several times as fast."""
         rows = array.reshape(*array.shape[: len(self.order)], -1)
-        return rows.view(f"V{rows.shape[-1] * array.itemsize}")[..., 0]
+        size = rows.shape[-1] * array.itemsize
+        return rows.view(f"{'u' if size in (1, 2, 4, 8) else 'V'}{size}")[..., 0]
 
 
 def _require_related(name: str, part: Components, images: Images) -> None:
