@@ -185,6 +185,18 @@ def test_zoom_and_scale_are_kept_in_the_url(visit):
     assert_shows(plot, U[3], -1, 2, "magma")
 
 
+def test_zooming_in_stops_at_single_cells(visit):
+    page = visit(runs=["zc"], frame=3, panels=[{"leaf": "u"}])
+    plots(page, "u").focus()
+    for _ in range(12):
+        settled(page).keyboard.press("+")
+    settled(page).keyboard.press("-")
+    settled(page).keyboard.press("-")
+    assert_shows(
+        plots(settled(page), "u"), U[3].repeat(2, 0).repeat(2, 1)[3:9, 4:12], U.min(), U.max()
+    )
+
+
 def test_a_click_gives_a_history_which_can_be_saved(visit):
     page = visit(runs=["zc"], panels=[{"leaf": "u"}])
     plots(page, "u").click(position=spot(plots(page, "u"), 2.5 / 8, 4.5 / 6))
@@ -328,6 +340,15 @@ def test_new_scenes_frames_and_rewinds_show_by_themselves(visit, folder):
         scene.write({"u": 3 * U[5]})
         expect(page.locator("#last")).to_have_text("of 1")
         assert value_at(plots(settled(page), "u"), 0.05, 0.05) == [str(3 * U[5, 0, 0])]
+
+
+def test_an_empty_folder_says_so_and_opens_its_first_run(visit, tmp_path):
+    with simlog.view(tmp_path) as viewer:
+        page = visit(viewer.url)
+        expect(page.locator("#empty")).to_contain_text("No runs yet")
+        with simlog.Scene.create(tmp_path) as scene:
+            scene.write({"u": U[0]})
+        expect(page.locator(".panel canvas")).to_have_attribute("data-frame", "0")
 
 
 @contextlib.contextmanager

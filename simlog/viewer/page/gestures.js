@@ -46,8 +46,22 @@ function show(panel, plot, from, to) {
   zoomTo(panel, windows);
 }
 
+/**
+ * Whether a cell is nearly as large as the plot, and nothing finer lies over it.
+ * @param {Plot} plot
+ */
+function showsCells(plot) {
+  const { image, marks } = plot.tile;
+  if (!image || marks.length) return false;
+  const [left, right, top, bottom] = image.box;
+  const width = (plot.x(right) - plot.x(left)) / image.width;
+  const height = ((plot.y(bottom) - plot.y(top)) * image.width) / image.levels.length;
+  return 2 * Math.abs(width) > plot.box.width && 2 * Math.abs(height) > plot.box.height;
+}
+
 /** @type {(panel: Panel, plot: Plot, about: Shares, factor: number) => void} */
 function zoom(panel, plot, [x, y], factor) {
+  if (factor < 1 && showsCells(plot)) return;
   show(
     panel,
     plot,

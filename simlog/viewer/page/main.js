@@ -8,7 +8,7 @@ import { renderNotices } from "./notices.js";
 import { panels, renderOpening } from "./opening.js";
 import { renderPlayer } from "./player.js";
 import { renderReadout } from "./readout.js";
-import { chosen, follow, renderRuns } from "./runs.js";
+import { chosen, follow, library, renderRuns } from "./runs.js";
 import { onChange, readUrl } from "./state.js";
 import { renderTable } from "./table.js";
 import { renderTimeline } from "./timeline.js";
@@ -21,8 +21,8 @@ function send() {
     const yields = feed === feeds.scans && waiting.some((panel) => panel.slot.feed === feeds.frame);
     if (!yields) feed.send();
   }
-  const isIdle =
-    chosen.isReady && !waiting.length && Object.values(feeds).every((feed) => feed.isIdle);
+  const isOpen = chosen.isReady || library.names?.length === 0;
+  const isIdle = isOpen && !waiting.length && Object.values(feeds).every((feed) => feed.isIdle);
   document.body.ariaBusy = String(!isIdle);
 }
 
