@@ -276,3 +276,24 @@ def test_reader_sees_whole_writes_while_one_frame_is_written_again_and_again(tmp
             seen += [reader.read(), simlog.Scene.at(scene.path).read()]
     assert all(state["u"] == state["v"] for state in seen)
     assert reader.read() == {"u": 24, "v": 24}
+
+
+def test_the_folder_of_staged_files_is_durable_before_a_rewrite_is_logged(tmp_path, monkeypatch):
+    synced = []
+    with start(tmp_path) as scene:
+        monkeypatch.setattr(os, "fsync", lambda file: synced.append(os.fstat(file).st_ino))
+        scene.write({"b": 7}, frame=0)
+    store, log = (os.stat(f"{scene.path}/{name}").st_ino for name in ("store", "store/000001.log"))
+    assert synced.index(store) < synced.index(log)
+
+
+@pytest.mark.parametrize("fill", [b"", b"\0"])
+@pytest.mark.parametrize("lost", [1, 6])
+def test_a_file_that_has_lost_its_last_bytes_is_not_taken_for_another_programs(
+    tmp_path, lost, fill
+):
+    with start(tmp_path) as scene:
+        data = Path(scene.path, "b_000002.npz").read_bytes()
+        Path(scene.path, "b_000003.npz").write_bytes(data[:-lost] + fill * lost)
+        scene.write({"b": 7})
+    assert scene.read(frame=3)["b"] == 7

@@ -235,9 +235,11 @@ class Archive:
             raise Malformed("it is cut short, or is not an npz file") from error
         # No checksum covers the directory, and one wrong byte there can hide or rename a member.
         file.seek(self.size - len(comment) - _END.size)
-        if not infos or _END.unpack(file.read(_END.size))[4] not in (len(infos), 0xFFFF):
+        end = _END.unpack(file.read(_END.size)) if infos else ()
+        if not infos or end[4] not in (len(infos), 0xFFFF):
             raise Malformed("its directory is empty or incomplete")
-        self.is_ours = comment == _COMMENT
+        # A loss of power may have cut the comment short, or zeroed its end.
+        self.is_ours = end[7] == len(_COMMENT) and _COMMENT.startswith(comment.rstrip(b"\0"))
         self._infos = {info.filename.removesuffix(".npy"): info for info in infos}
         self._starts = {name: self._start(info) for name, info in self._infos.items()}
         self.names = list(self._infos)

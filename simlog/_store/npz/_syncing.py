@@ -21,6 +21,7 @@ class Syncer:
         self._waiting: list[Place] = []
         self._bytes = 0
         self._running: Future[None] | None = None
+        self._is_named = False  # whether the name of the pending folder itself is durable
 
     def add(self, places: Iterable[Place], size: int) -> None:
         self._waiting += places
@@ -43,6 +44,8 @@ class Syncer:
     def sync_names(self) -> None:
         for folder in (PENDING_FOLDER, STATIC_FOLDER, ""):
             self._one(folder)
+        if not self._is_named and self._storage.exists(PENDING_FOLDER):
+            self._is_named = self._one("store")
 
     def _collect(self) -> None:
         running, self._running = self._running, None
