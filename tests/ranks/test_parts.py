@@ -188,6 +188,20 @@ def test_unsynced_parts_are_checked_by_one_rank_and_not_beside_a_writer(unsynced
     assert len(checked) == 3 * 3
 
 
+def test_a_new_segment_begins_once_the_names_that_it_vouches_for_are_durable(unsynced, monkeypatch):
+    synced = set()
+
+    def fsync(file):
+        if not (unsynced / "store/000002.log").exists():
+            synced.add(os.fstat(file).st_ino)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with Scene.at(unsynced) as scene:
+        scene.write({"u": U})
+    needed = [part(unsynced, 2), unsynced / "store/parts", unsynced / "store"]
+    assert {path.stat().st_ino for path in needed} <= synced
+
+
 def test_a_rank_may_find_its_folder_gone_while_it_removes_the_scene(tmp_path, monkeypatch):
     def sync(self):
         raise FileNotFoundError(errno.ENOENT, "No such file or directory")

@@ -219,6 +219,16 @@ def test_a_leaf_that_holds_the_log_itself_is_not_mistaken_for_it(tmp_path):
     assert (scene.frames, scene.read()) == ([0, 1], 2)
 
 
+def test_a_killed_writers_segment_gets_a_durable_name_before_the_next_begins(tmp_path, monkeypatch):
+    with Scene.create(tmp_path) as scene:
+        scene.write({"n": 0})
+        path, synced = killed_copy(scene, tmp_path / "killed"), set()
+    monkeypatch.setattr(os, "fsync", lambda file: synced.add(os.fstat(file).st_ino))
+    with Scene.at(path) as scene:
+        scene.write({"n": 1})
+        assert {os.stat(path / name).st_ino for name in ("store", SEGMENT)} <= synced
+
+
 @pytest.mark.parametrize("sector", [512, 4096])
 def test_lost_power_keeps_what_was_synced_and_shows_no_partial_frame(tmp_path, sector):
     rng = np.random.default_rng(sector)

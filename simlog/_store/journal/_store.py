@@ -335,6 +335,8 @@ class Store(Source):
         # The new start vouches for all that came before, so that must be durable first.
         if storage.exists(earlier := segment_name(here.segment)):
             storage.sync(earlier)
+            if here.segment > catalog.durable.segment:
+                storage.sync("store")
         segment = max([here.segment, *segment_numbers(storage)]) + 1
         appender = self.appender_type()(storage, catalog, segment, segment_name(segment))
         if catalog.lacking:

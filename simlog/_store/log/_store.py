@@ -92,9 +92,10 @@ class LogStore(Store):
     def begin(self) -> Appender:
         here = self.catalog.position
         if place_of(here) > place_of(self.catalog.durable):  # Killed ranks have synced nothing.
-            for name in self.storage.list(PARTS) or ():
-                if name.startswith(f"{here.segment:06d}."):
-                    self.storage.sync(f"{PARTS}/{name}")
+            names, prefix = self.storage.list(PARTS) or (), f"{here.segment:06d}."
+            if files := [f"{PARTS}/{name}" for name in names if name.startswith(prefix)]:
+                for name in (*files, PARTS, "store"):
+                    self.storage.sync(name)
         return super().begin()
 
     def appender_type(self) -> type[Appender]:
