@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Iterable, Sequence
 from types import ModuleType
 
+from simlog._secrets import without_secrets
+
 __all__ = [
     "CorruptSceneError",
     "FormatVersionError",
@@ -26,6 +28,10 @@ _INSIDE = ("simlog.", "contextlib")
 
 class SimlogError(Exception):
     """The base of every error that simlog raises."""
+
+    def __init__(self, *args: object) -> None:
+        # A message may repeat an argument, or another library's words, with a whole URL in them.
+        super().__init__(*(without_secrets(arg) if type(arg) is str else arg for arg in args))
 
 
 class InputError(SimlogError, ValueError):

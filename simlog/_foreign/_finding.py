@@ -36,14 +36,14 @@ def places(path: PathLike, options: Mapping[str, Any] | None, notes: list[str]) 
     if not os.fspath(path):
         raise InputError("A path cannot be empty. The current directory is '.'.")
     storage = storage_at(path, options)
-    stem, _, label = storage.path.rpartition("#")
+    stem, _, label = storage.address.rpartition("#")
     # A name may have the characters of a pattern in it.
     if not (stem or _MAGIC.search(storage.path)) or storage.exists():
         found = list(_at(storage, notes, []))
     elif stem and "/" not in label:
         found = [one._replace(label=label) for one in places(stem, options, notes)]
     else:
-        found = list(_matching(storage.path, options, notes))
+        found = list(_matching(storage.address, options, notes))
     if not found:
         raise SceneNotFoundError(
             f"There is no scene, directory of scenes, HDF5 file, Zarr store or .npy file at "
@@ -79,7 +79,7 @@ def _at(storage: Storage, notes: list[str], above: list[str]) -> Iterator[Place]
         yield Place(storage, "zarr")  # A web server need not list it.
         return
     # To list a file, a web server would have to send it.
-    is_file = storage.path.partition("?")[0].lower().endswith(_SUFFIXES) and storage.request_bytes
+    is_file = storage.path.lower().endswith(_SUFFIXES) and storage.request_bytes
     names = None if is_file else storage.list()
     if not names:
         if kind := _kind(storage):

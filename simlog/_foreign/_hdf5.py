@@ -55,7 +55,9 @@ class _Stream(io.RawIOBase):
         return self._offset
 
     def readinto(self, buffer: Any) -> int:
-        count = self.handle.read_into(self._offset, [memoryview(buffer).cast("B")])
+        # Past the end, a plain web server's whole file could not be told from the range asked for.
+        room = memoryview(buffer).cast("B")[: max(self._size - self._offset, 0)]
+        count = self.handle.read_into(self._offset, [room])
         self._offset += count
         return count
 

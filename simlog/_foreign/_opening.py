@@ -16,6 +16,7 @@ from simlog._foreign._memory import is_in_memory, memory_tree
 from simlog._foreign._tree import Tree
 from simlog._foreign._zarr import zarr_tree
 from simlog._model import leaf_names, require_leaves, shortened
+from simlog._secrets import without_secrets
 from simlog._storage import in_order, options_for
 from simlog.errors import InputError, InputTypeError, MissingDataError, suggest, warn
 from simlog.scene import Run, Scene
@@ -129,7 +130,7 @@ def _no_source(given: Any) -> InputTypeError:
     hint = " Give an array a name, as in {'u': array}." * hasattr(given, "shape")
     return InputTypeError(
         "A source is a path, a scene, an xarray object, a dict of arrays, or a list of those, "
-        f"not {shortened(repr(given), 80)}.{hint}"
+        f"not {shortened(without_secrets(repr(given)), 80)}.{hint}"
     )
 
 

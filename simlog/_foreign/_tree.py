@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from simlog._foreign._packing import Packing
 from simlog._model import Picks, Shape, take
+from simlog._secrets import printable_cause
 from simlog.errors import SimlogError, StorageError
 
 TEXT = np.dtypes.StringDType()
@@ -47,7 +48,9 @@ class Array(NamedTuple):
         except SimlogError:
             raise
         except Exception as error:
-            raise unreadable(f"{self.path!r} of {self.file.path}", error) from error
+            raise unreadable(f"{self.path!r} of {self.file.path}", error) from printable_cause(
+                error
+            )
 
     def whole(self) -> NDArray[Any]:
         out = np.empty(self.shape, self.dtype)
@@ -127,7 +130,7 @@ def reading(what: str) -> Iterator[None]:
     except SimlogError:
         raise
     except Exception as error:  # Each library and each of its codecs has exceptions of its own.
-        raise unreadable(what, error) from error
+        raise unreadable(what, error) from printable_cause(error)
 
 
 def plain(value: Any) -> Any:

@@ -49,7 +49,9 @@ def _node(file: _Zarr, path: str, process: int) -> Any:
     if path:
         return _node(file, "", process)[path]
     options = dict(file.storage.options) if file.storage.options else None
-    return import_extra("zarr", "zarr").open(file.path, mode="r", storage_options=options)
+    return import_extra("zarr", "zarr").open(
+        file.storage.address, mode="r", storage_options=options
+    )
 
 
 def zarr_tree(storage: Storage) -> Tree:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from simlog._secrets import split_secrets
 from simlog.arrays import adapter_for, container_kind, to_numpy, units_of, without_unit
 from simlog.errors import InputError, InputTypeError, Malformed, warn
 from simlog.struct import STATEFUL, Trace, check_descent, kind_of, plain_key
@@ -53,7 +54,7 @@ def to_json(trace: Trace, what: str, *, widen: bool = False) -> Any:
     elif isinstance(value, enum.Enum):
         return plain_key(value)
     elif isinstance(value, os.PathLike):
-        return os.fsdecode(value)
+        return split_secrets(os.fsdecode(value))[0]  # A scene at a URL is such a value.
     elif isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     elif value is None or isinstance(value, str | int | float):

@@ -58,13 +58,18 @@ class Storage(abc.ABC):
     OSError, and the caller says with `attempt` what it was doing.
     """
 
-    path: str
+    path: str  # to show and to store: a URL's password and query are left out
     options: Mapping[str, Any] | None = None
     requests = 1  # how many are worth having under way at once
     request_bytes = 0  # making a request takes about as long as moving this many bytes
     # Whether it locks, appends, and renames a folder in one step. Recording needs all three.
     can_record = False
     can_list = True  # A web host may hide its folders, or show a page of its own for them.
+
+    @property
+    def address(self) -> str:
+        """What opens this place again, together with `options`. It may be secret: never show it."""
+        return self.path
 
     @abc.abstractmethod
     def child(self, name: str) -> "Storage": ...

@@ -5,6 +5,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
+from pathlib import PurePath
 from typing import Any, TypeAlias
 
 from simlog._storage._disk import Disk
@@ -15,6 +16,7 @@ from simlog.errors import InputError, InputTypeError
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _URL = re.compile(r"(?!file://)[A-Za-z][A-Za-z0-9+.-]+(://|::)")
+_FLATTENED_URL = re.compile(r"(https?|s?ftp|s3|gs):/")
 
 
 def is_url(path: object) -> bool:
@@ -27,6 +29,8 @@ def storage_at(path: PathLike, options: Mapping[str, Any] | None = None) -> Stor
     text = os.fsdecode(path).removeprefix("file://")
     if is_url(text):
         return Remote(text, options)
+    if isinstance(path, PurePath) and _FLATTENED_URL.match(text):
+        raise InputError("A Path drops one of the two slashes of a URL. Pass the URL as a str.")
     if options:
         raise InputError(f"storage_options are for URLs, and {text!r} is a local path.")
     return Disk(os.path.abspath(os.path.expanduser(text)))

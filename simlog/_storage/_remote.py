@@ -2,11 +2,13 @@
 
 import contextlib
 import copy
+import hashlib
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NoReturn
 
+from simlog._secrets import printable_cause, secret_options, split_secrets, without_secrets
 from simlog._storage._forks import after_fork
 from simlog._storage._interface import Handle, Status, Storage, scatter
 from simlog._storage._threads import in_order
@@ -33,10 +35,22 @@ class Remote(Storage):
     request_bytes = 4 << 20
 
     def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
-        self.path = url.rstrip("/")
+        self._address = url.rstrip("/")
+        self.path = split_secrets(self._address)[0].rstrip("/")
         self.options = options
         self.can_list = not url.startswith(("http://", "https://"))
         self._connect()
+
+    @property
+    def address(self) -> str:
+        return self._address
+
+    def canonical(self) -> str:
+        """Two files may differ in their queries alone, as in `download?id=1`."""
+        queries = [one for one in split_secrets(self._address)[1] if f"?{one}" in self._address]
+        if not queries:
+            return self.path
+        return f"{self.path}?{hashlib.sha256(repr(queries).encode()).hexdigest()}"
 
     def _connect(self) -> None:
         fsspec = import_extra("fsspec", "s3")
@@ -46,16 +60,24 @@ class Remote(Storage):
             # Cached listings would give old sizes, and fill the memory over many scenes.
             options["use_listings_cache"] = False
         try:
-            self._system, root = fsspec.url_to_fs(self.path, **options)
+            self._system, root = fsspec.url_to_fs(self._address, **options)
         except ImportError as error:  # fsspec's message names the package for the protocol.
-            raise MissingExtraError(f"Cannot open {self.path}: {error}") from error
+            self._fail(MissingExtraError, f"open {self.path}", str(error), error)
         except (ValueError, TypeError) as error:
-            raise InputError(f"Cannot open {self.path}: {error}") from error
+            self._fail(InputError, f"open {self.path}", str(error), error)
         except Exception as error:  # Some backends connect at once.
-            raise StorageError(f"Cannot open {self.path}: {_reason(error)}") from error
+            self._fail(StorageError, f"open {self.path}", _reason(error), error)
         self.root: str = root.rstrip("/")
         self._process = os.getpid()
         _systems[id(self._system)] = self._system
+
+    def _fail(
+        self, kind: type[SimlogError], action: str, reason: str, cause: Exception
+    ) -> NoReturn:
+        """A backend's errors may repeat the URL and the options."""
+        secrets = [*split_secrets(self._address)[1], *secret_options(self.options or {})]
+        message = f"Cannot {action}: {without_secrets(reason, secrets)}"
+        raise kind(message) from printable_cause(cause, secrets)
 
     @property
     def system(self) -> Any:
@@ -69,16 +91,18 @@ class Remote(Storage):
         """Yield the file system's path for `name`, and make every failure but absence clear."""
         try:
             yield f"{self.root}/{name}".rstrip("/")
-        except (FileNotFoundError, SimlogError):
+        except SimlogError:
             raise
+        except FileNotFoundError as error:
+            raise FileNotFoundError(without_secrets(str(error))) from printable_cause(error)
         except Exception as error:  # Each backend has exceptions of its own.
-            url = _inside(self.path, name) if name else self.path
-            raise StorageError(f"Cannot {action} {url}: {_reason(error)}") from error
+            self._fail(StorageError, f"{action} {self.child(name).path}", _reason(error), error)
 
     def child(self, name: str) -> "Remote":
         child = copy.copy(self)
         if name:
             child.path, child.root = _inside(self.path, name), f"{self.root}/{name}"
+            child._address = _inside(self._address, name)
         return child
 
     def exists(self, name: str = "") -> bool:
@@ -93,7 +117,7 @@ class Remote(Storage):
             return False
         except StorageError as error:
             # A bucket that hides its names answers thus for those that it lacks.
-            if getattr(error.__cause__, "status", None) != 403:
+            if getattr(error.__context__, "status", None) != 403:
                 raise
             return False
         return True

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import click
 
 from simlog import __version__
+from simlog._secrets import without_secrets
 from simlog.errors import CorruptSceneError, SimlogError
 
 FOUND = 1  # damage, or a difference
@@ -31,7 +32,7 @@ _COMMANDS = {
 def _report(kind: str, message: object) -> None:
     from simlog.cli._terminal import say
 
-    say(f"simlog: {kind}: {message}", error=True)
+    say(f"simlog: {kind}: {without_secrets(str(message))}", error=True)
 
 
 class _Program(click.Group):

@@ -44,7 +44,7 @@ def _at(storage: Storage) -> tuple[Scene | Dataset, list[str]]:
     if is_scene(storage) or "store" in names:
         open_store(storage, None)
         return Scene(storage), []
-    scenes = Dataset.load(storage.path, storage_options=storage.options)
+    scenes = Dataset.load(storage.address, storage_options=storage.options)
     taken = {os.path.basename(scene.path) for scene in scenes}
     others = [
         n for n in sorted(names) if not (SCENE_NAME.fullmatch(n) or n in taken or n[0] == ".")

@@ -3,10 +3,10 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from simlog._storage import Disk, Storage, disk_of, move_in, scratch, staged, storage_at
+from simlog._storage import Disk, Storage, disk_of, move_in, scratch, staged
 from simlog._store import (
     FRAME_FILE,
     MANIFEST,
@@ -52,15 +52,14 @@ class HiddenFolder(NamedTuple):
 class SealedUpload(NamedTuple):
     """The same at a URL."""
 
-    url: str
-    options: Mapping[str, Any] | None
+    destination: Storage
 
     def workspace(self) -> contextlib.AbstractContextManager[Disk]:
         return scratch()
 
     def deliver(self, workspace: Disk, folder: str) -> list[str]:
         names, prefix = file_names(workspace), folder and f"{folder}/"
-        remote = storage_at(self.url, self.options).child(folder)
+        remote = self.destination.child(folder)
         if MANIFEST in names:
             send_scene(workspace, remote)
             return [prefix + MANIFEST]
@@ -137,7 +136,7 @@ def building(destination: Storage, overwrite: bool, seals: Sequence[str]) -> Ite
     old = [name for name in destination.walk() if name != _MARKER]
     destination.replace(_MARKER, b"")
     clear(destination, old, list(filter(_SEAL.fullmatch, old)))
-    yield SealedUpload(destination.path, destination.options)
+    yield SealedUpload(destination)
     publish(destination, [name for name in seals if "/" in name])
     publish(destination, [name for name in seals if "/" not in name])
     destination.delete(_MARKER)

@@ -52,7 +52,7 @@ class SimlogBackend(BackendEntrypoint):
         from simlog.scene import Scene
 
         scenes = Scene.list(filename_or_obj, storage_options=options.get("storage_options"))
-        paths = {f"/{os.path.basename(scene.path)}": scene.path for scene in scenes}
+        paths = {f"/{os.path.basename(scene.path)}": os.fspath(scene) for scene in scenes}
         return {"/": xarray.Dataset()} | {
             name: self.open_dataset(path, drop_variables=drop_variables, **options)
             for name, path in (paths or {"/": filename_or_obj}).items()

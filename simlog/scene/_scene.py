@@ -631,7 +631,7 @@ class Scene(Run):
 
     @property
     def path(self) -> str:
-        """The scene's absolute path, or its URL."""
+        """The scene's absolute path, or its URL without a password or a query."""
         return self._storage.path
 
     @property
@@ -765,10 +765,10 @@ class Scene(Run):
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = (self._format, self._settings, self._background, self._identity.number)
-        return _reopen, (self.path, self._storage.options, *options)
+        return _reopen, (self._storage.address, self._storage.options, *options)
 
     def __fspath__(self) -> str:
-        return self.path
+        return self._storage.address
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Scene) and other.path == self.path

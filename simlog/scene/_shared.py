@@ -78,7 +78,7 @@ def open_together(
         sharers = collections.Counter(cores for _, cores in reports)
         here = scene._store.catalog.position
         trusted = here.segment, here.offset
-        return scene.path, scene._settings, scene._identity.number, sharers, trusted
+        return scene._storage.address, scene._settings, scene._identity.number, sharers, trusted
 
     found, settings, identity, sharers, trusted = team.agree(call, own, decide)
     share_cores(sharers[own()[1]])

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from simlog._foreign import Member, Reading, find_runs, holds_scenes, warnings_for
 from simlog._model import covers, leaf_names, shortened
+from simlog._secrets import without_secrets
 from simlog._storage import PathLike, Storage, options_for, storage_at
 from simlog._store import SCENE_NAME, is_scene, scenes_in
 from simlog.errors import (
@@ -56,7 +57,8 @@ def opened(storage_options: StorageOptions, *given: Scene | PathLike) -> list[Sc
     paths = [one for one in given if not isinstance(one, Scene)]
     for path in paths:
         if not isinstance(path, str | os.PathLike):
-            raise InputTypeError(f"Give one Scene, or a path, not {shortened(repr(path), 80)}.")
+            shown = shortened(without_secrets(repr(path)), 80)
+            raise InputTypeError(f"Give one Scene, or a path, not {shown}.")
     if not isinstance(storage_options, Mapping | None):  # They may be secret, so are not repeated.
         raise InputTypeError("storage_options must be a dict, such as {'anon': True}.")
     if storage_options and not paths:
@@ -93,7 +95,7 @@ def _members(storage: Storage, reading: Reading) -> list[Run]:
     if holds_scenes(storage):
         return []
     try:
-        runs, notes = find_runs(storage.path, reading, storage.options)
+        runs, notes = find_runs(storage.address, reading, storage.options)
     except SceneNotFoundError:
         return []
     if not all(isinstance(run, Member) for run in runs):

@@ -28,7 +28,7 @@ class Finder:
             self._root = storage_of(source)
         elif isinstance(source, str | os.PathLike) and os.fspath(source):
             self._root = storage_at(source, options)
-        self.title = self._root.path.partition("?")[0] if self._root else type(source).__name__
+        self.title = self._root.path if self._root else type(source).__name__
         self._fence: list[str] = []  # All that is served lies at or below one of these.
         if isinstance(self._root, Disk) and self._root.is_folder():
             self._fence = [self._root.canonical()]
@@ -63,7 +63,7 @@ class Finder:
         self, folder: Storage, depth: int, files: list[str], notes: list[str]
     ) -> Iterator[Storage]:
         """Also those whose run is unfinished, which a dataset leaves out."""
-        is_file = re.search(r"\.(h5|hdf5|nc|npy|zarr)($|[?#])", folder.path)
+        is_file = re.search(r"\.(h5|hdf5|nc|npy|zarr)($|#)", folder.path)
         try:
             if depth:
                 self._require_inside(folder)
@@ -158,8 +158,8 @@ def _files(run: Run) -> list[Storage]:
 
 
 def _named(places: list[Place], root: str) -> dict[str, Place]:
-    """By as much of their paths as tells them apart. A URL's query may be secret."""
-    paths = [re.sub(r"\?[^#]*", "", one.path) if "://" in one.path else one.path for one in places]
+    """By as much of their paths as tells them apart."""
+    paths = [one.path for one in places]
     if not root or not all(path.startswith(f"{root}/") for path in paths):
         folders = [path.partition("#")[0].split("/")[:-1] for path in paths]
         shared = itertools.takewhile(lambda names: len({*names}) == 1, zip(*folders, strict=False))
