@@ -273,4 +273,4 @@ def _status(path: str) -> Status:
         status = os.stat(path)
     except FileNotFoundError:  # A broken link, or a writer's temporary file.
         return Status(0, None)
-    return Status(status.st_size, (status.st_ino, status.st_mtime_ns), status.st_ino)
+    return Status(status.st_size, status.st_mtime_ns, status.st_ino)

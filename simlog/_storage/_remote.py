@@ -161,7 +161,7 @@ class Remote(Storage):
             self.system.invalidate_cache()
             # Some servers list a folder as if it were an object, for a while after it is emptied.
             return {
-                path[len(self.root) + 1 :]: Status(entry["size"] or 0, entry.get("ETag"))
+                path[len(self.root) + 1 :]: Status(entry["size"] or 0, _version(entry))
                 for path, entry in sorted(self.system.find(root, detail=True).items())
                 if entry.get("type") != "directory" and not path.endswith("/")
             }
@@ -223,6 +223,11 @@ class Remote(Storage):
 
     def upload(self, path: str, name: str) -> None:
         self._send("upload", name, lambda target: self.system.put_file(path, target))
+
+
+def _version(entry: Mapping[str, Any]) -> object:
+    """What changes when a file does. Each of fsspec's backends has its own word for it."""
+    return next((entry[key] for key in ("ETag", "etag", "mtime", "created") if key in entry), None)
 
 
 def _inside(url: str, name: str) -> str:

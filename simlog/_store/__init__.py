@@ -28,6 +28,8 @@ from simlog._store._directory import (
 )
 from simlog._store._examination import Examination, damage_in
 from simlog._store._files import (
+    RECEIPT,
+    UPLOADING,
     copy_checkpoints,
     copy_named_files,
     copy_side_files,

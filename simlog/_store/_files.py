@@ -10,9 +10,14 @@ from simlog._store._directory import inner_path
 from simlog._store.journal import DESCRIPTION, FRAME_FILE, Store
 from simlog.errors import StorageError
 
-# Locks, and what `Storage.replace` leaves behind when it is killed.
+# In the result of a conversion: the list of its files, and at a URL the folder for work under way.
+RECEIPT = ".simlog-converted.json"
+UPLOADING = ".simlog-converting"
+
+# Locks, what `Storage.replace` leaves behind when it is killed, and a conversion's own notes.
 _TRANSIENT = re.compile(
     r"store/([^/]*\.(tmp|pending)|.*\.lock|checkpoints/\..*)|(.*/)?\.[^/]+\.[0-9a-f]{8}\.tmp"
+    rf"|{re.escape(RECEIPT)}|{re.escape(UPLOADING)}/.*"
 )
 # What else lies in `store/`, such as the mark of a sweep's unfinished run, travels with a scene.
 _LOG_FILE = re.compile(
@@ -37,6 +42,13 @@ def side_files(store: Store) -> list[str]:
         if not (_LOG_FILE.fullmatch(name) or name == DESCRIPTION)
         and (store.format == "log" or not _LEAF_FILE.fullmatch(name))
     ]
+
+
+def is_recorded(name: str) -> bool:
+    """Whether simlog gives a scene's file that name, and so not a user."""
+    is_events = name.startswith("summary/") and ".tfevents." in name
+    is_own = name.startswith("store/") or name == DESCRIPTION
+    return is_own or is_events or _LEAF_FILE.fullmatch(name) is not None
 
 
 def event_files(storage: Storage, folder: str = "summary") -> list[str]:

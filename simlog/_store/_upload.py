@@ -4,24 +4,25 @@ from collections.abc import Collection, Sequence
 
 from simlog._storage import Disk, Storage, each
 from simlog._store._directory import open_store
-from simlog._store._files import file_names, store_first
+from simlog._store._files import file_names, is_recorded, store_first
 from simlog._store.journal import FRAME_FILE, MANIFEST, manifest_bytes
 from simlog.errors import InputError
 
 PENDING = ".pending"
 
 
-def upload(scene: Disk, remote: Storage, *, overwrite: bool = False) -> None:
+def upload(scene: Disk, remote: Storage) -> None:
     """Afterwards `remote` is that scene, or is no scene at all.
 
-    The remains of an interrupted upload are removed. Anything else needs `overwrite`.
+    Only an interrupted upload may be there. Its frames and summaries are removed, and files that
+    may be a user's stay.
     """
     open_store(scene, None).manifest  # noqa: B018  Fail before removing.
     there = remote.walk()
     interrupted = MANIFEST + PENDING in there and MANIFEST not in there
-    if there and not (interrupted or overwrite):
-        raise InputError(f"{remote.path} already exists. Choose another URL, or overwrite it.")
-    clear(remote, there)
+    if there and not interrupted:
+        raise InputError(f"{remote.path} already exists. Choose another URL.")
+    clear(remote, list(filter(is_recorded, there)))
     send_scene(scene, remote)
     publish(remote, [MANIFEST])
 

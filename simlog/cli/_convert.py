@@ -99,7 +99,7 @@ def _leaves(flag: str, name: str, help: str) -> Callable[..., Any]:
     help="well: the type of all values. Its specification asks for float32.",
 )
 @reading_options(decode=False)
-@click.option("--overwrite", is_flag=True, help="Replace the destination if it exists.")
+@click.option("--overwrite", is_flag=True, help="Replace an earlier conversion at DESTINATION.")
 @click.option(
     "-j", "--jobs", type=click.IntRange(1), default=1, help="Convert this many scenes at once."
 )

@@ -12,6 +12,7 @@ import click
 
 from simlog import tools
 from simlog._picture import fixed_scale, palette
+from simlog._storage import Disk
 from simlog._store import FORMATS
 from simlog.cli._main import BAD_INPUT, FOUND
 from simlog.cli._options import frames_option, json_option, storage_option
@@ -224,5 +225,13 @@ def render(scene: str, leaves: tuple[str, ...], output: str | None, **options: A
       simlog render runs/smoke/sim_000000 density --colormap magma -o smoke.gif
     """
     (place,) = tools.locate(options["storage_options"], scene)
-    output = output or f"{os.path.basename(place.path)}.png"
+    output = output or _default_picture(f"{os.path.basename(place.path)}.png")
     say(_run(tools.render, scene, leaves, output=output, **options))
+
+
+def _default_picture(name: str) -> str:
+    """A file that the user has not named is replaced only if `render` drew it."""
+    existing = Disk(os.curdir).read(name)
+    if existing is not None and b"tEXtSoftware\0simlog" not in existing[:128]:
+        raise click.UsageError(f"{name} exists, and may be yours. Name the picture with -o.")
+    return name

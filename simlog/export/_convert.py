@@ -83,7 +83,8 @@ def convert(
             axis, with a warning.
         scene_axis: As in `Dataset.open`.
         static: As in `Dataset.open`.
-        overwrite: Whether to replace an earlier result at `destination`.
+        overwrite: Whether to replace an earlier conversion at `destination`. If a file there is
+            anyone else's, or has changed since, the call is refused.
         executor: A `concurrent.futures.Executor` or a Dask client, which converts a scene in each
             task.
         storage_options: For fsspec, where either end is a URL.
@@ -156,9 +157,8 @@ def convert(
     skipped = _skipped(target, plans, skip_unsupported)
     target.arrange(plans)
 
-    seals: list[str] = []
     with (
-        _staging.building(place, overwrite, seals) as stage,
+        _staging.building(place, overwrite) as stage,
         _bar("converting", sum(len(plan.frames) for plan in plans), "frame") as bar,
     ):
         here = executor is None  # Then the bar can move with each frame.
@@ -166,10 +166,9 @@ def convert(
         written = list(
             results(write, plans, executor, lambda n: here or bar.update(len(plans[n].frames)))
         )
-        seals += (name for _, names in written for name in names)
         with stage.workspace() as workspace:
-            target.finish(plans, [result for result, _ in written], workspace)
-            seals += stage.deliver(workspace, "")
+            target.finish(plans, written, workspace)
+            stage.deliver(workspace, "")
     for note in dict.fromkeys([*skipped, *notes, *(one for plan in plans for one in plan.notes)]):
         warn(note)
     return place.path
@@ -287,9 +286,8 @@ def _skipped(target: Target, plans: Sequence[Plan], allowed: bool) -> list[str]:
     return [f"{title} cannot hold {text}. The rest was converted."]
 
 
-def _write(
-    target: Target, stage: _staging.Stage, advance: Advance, plan: Plan
-) -> tuple[Any, list[str]]:
+def _write(target: Target, stage: _staging.Stage, advance: Advance, plan: Plan) -> Any:
     with stage.workspace() as workspace:
         result = target.write(plan, workspace, advance)
-        return result, stage.deliver(workspace, plan.folder)
+        stage.deliver(workspace, plan.folder)
+        return result

@@ -3,14 +3,14 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
 
-from simlog._storage import Disk, Storage, disk_of, move_in, scratch, staged
+from simlog._storage import Disk, Storage, disk_of, each, move_in, scratch, staged, storage_at
 from simlog._store import (
-    FRAME_FILE,
     MANIFEST,
     PENDING,
+    UPLOADING,
     WRITE_LOCK,
     clear,
     file_names,
@@ -19,10 +19,11 @@ from simlog._store import (
     send_scene,
     take_lock,
 )
-from simlog.errors import InputError, StorageError
+from simlog.errors import InputError, StorageError, listed
+from simlog.export import _receipt
 
-# At a URL, where nothing can be hidden, this file says whose the unfinished files are.
-_MARKER = ".converting"
+# At a URL, a new result waits here until it is complete and the old one can go.
+_WAITING = f"{UPLOADING}/new/"
 # The files without which a reader sees no scene, Zarr group, Well data or VTK series.
 _SEAL = re.compile(
     r"([^/]+/)?(store/manifest|[^/]+\.pvd)|(sim_\d+/)?zarr\.json|stats\.yaml|data/\w+/.+\.hdf5"
@@ -43,100 +44,133 @@ class HiddenFolder(NamedTuple):
             )
         return scratch(os.path.dirname(self.root.path))
 
-    def deliver(self, workspace: Disk, folder: str) -> list[str]:
-        """Move a part into `folder` of the destination. Returns the files that await `publish`."""
+    def deliver(self, workspace: Disk, folder: str) -> None:
+        """Move a part into `folder` of the destination."""
         move_in(workspace, self.root.child(folder))
-        return []
 
 
 class SealedUpload(NamedTuple):
-    """The same at a URL."""
+    """The same at a URL. The seals are sent under other names."""
 
-    destination: Storage
+    url: str
+    options: Mapping[str, Any] | None
+    below: str  # the folder that takes the files for now, with its slash
 
     def workspace(self) -> contextlib.AbstractContextManager[Disk]:
         return scratch()
 
-    def deliver(self, workspace: Disk, folder: str) -> list[str]:
+    def deliver(self, workspace: Disk, folder: str) -> None:
         names, prefix = file_names(workspace), folder and f"{folder}/"
-        remote = self.destination.child(folder)
+        destination = storage_at(self.url, self.options)
+        if not self.below:
+            _receipt.announce(destination, [prefix + name for name in names])
+        remote = destination.child(f"{self.below}{folder}".rstrip("/"))
         if MANIFEST in names:
             send_scene(workspace, remote)
-            return [prefix + MANIFEST]
+            return
         seals = [name for name in names if name == "zarr.json" or _SEAL.fullmatch(prefix + name)]
         send(workspace, remote, names, seals)
-        return [prefix + name for name in seals]
 
 
 Stage = HiddenFolder | SealedUpload
 
 
-def require_free(destination: Storage, overwrite: bool) -> None:
-    if destination.can_record:
-        listed = destination.list()
-        top = {""} if listed is None and destination.exists() else set(listed or ())
-    else:  # Only its files tell what a server holds.
-        names = destination.walk()
-        if _MARKER in names and not any(map(_SEAL.fullmatch, names)):
-            return
-        top = {name.partition("/")[0] for name in names}
-    if top and not overwrite:
+def require_free(destination: Storage, overwrite: bool) -> list[str]:
+    """Raise unless all that is there may be deleted. Returns the names of its files."""
+    top = _unlocked_names(destination, overwrite) if destination.can_record else []
+    files = destination.walk(follow_links=True)
+    if files and not overwrite and not _is_interrupted(files):
+        raise _exists(destination)
+    if others := _receipt.not_converted(destination, files) if files else top:
         raise InputError(
-            f"{destination.path} already exists. Choose another destination, or replace it with "
-            "overwrite=True (--overwrite)."
+            f"{destination.path} is not overwritten, as it holds files that no conversion is known "
+            f"to have written, or that have changed since: {listed(others)}. Move them away, "
+            "remove the directory yourself, or choose another destination."
         )
-    if top and not _is_output(destination, top):
+    return list(files)
+
+
+def _unlocked_names(folder: Storage, overwrite: bool) -> list[str]:
+    """What a local destination holds at its top, after the checks that need no walk through it."""
+    names = folder.list()
+    if names is None and folder.exists():
         raise InputError(
-            f"{destination.path} holds files that no conversion writes, so it is not overwritten. "
-            "Remove it yourself, or choose another destination."
+            f"{folder.path} already exists as a file, which is not overwritten. A conversion "
+            "writes a directory: choose another destination."
         )
-
-
-def _is_output(destination: Storage, top: set[str]) -> bool:
-    """A slip of the hand must not let `overwrite` delete just any directory."""
-    if top & {"zarr.json", ".zgroup", _MARKER}:
-        return True
-    if {"manifest", "manifest" + PENDING} & set(destination.list("store") or ()):
-        return True
-    patterns = (
-        r"sim_\d{6,}|\.(creating|removing)-\w+",
-        r"data|stats\.yaml",
-        r"(grid|particles|values)(_\d+)?(\.pvd)?|scene\.json",
-        rf"{FRAME_FILE.pattern}|description\.json|src",
-    )
-    if top == {"data"} or top <= {"src", "description.json"}:
-        return False
-    names = top - {".DS_Store"}
-    if any(all(re.fullmatch(pattern, name) for name in names) for pattern in patterns):
-        return True
-    marks = (
-        MANIFEST,
-        "scene.json",
-    )  # of scenes that have names of their own, or of their VTK files
-    return all(any(destination.exists(f"{name}/{mark}") for mark in marks) for name in names)
-
-
-def _may_replace(destination: Storage, overwrite: bool) -> bool:
-    require_free(destination, overwrite)
+    if names and not overwrite:
+        raise _exists(folder)
     # A writer would go on recording into files that have been deleted.
-    for name in ("", *(destination.list() or ())) if overwrite else ():
-        if destination.child(name).exists(WRITE_LOCK):
-            take_lock(destination.child(name)).release()
-    return overwrite
+    for name in ("", *(names or ())):
+        if folder.child(name).exists(WRITE_LOCK):
+            take_lock(folder.child(name)).release()
+    return names or []
+
+
+def _exists(destination: Storage) -> InputError:
+    return InputError(
+        f"{destination.path} already exists. Choose another destination, or replace an earlier "
+        "conversion with overwrite=True (--overwrite)."
+    )
+
+
+def _is_interrupted(names: Collection[str]) -> bool:
+    """Whether they are the remains of an upload, in which no reader sees a result."""
+    is_begun = any(name.startswith(f"{UPLOADING}/") for name in names)
+    return is_begun and not any(map(_SEAL.fullmatch, names))
+
+
+def building(destination: Storage, overwrite: bool) -> contextlib.AbstractContextManager[Stage]:
+    """What is delivered inside the block becomes the destination at its end."""
+    if destination.can_record:
+        return _building_on_disk(disk_of(destination), overwrite)
+    return _building_at_url(destination, overwrite)
 
 
 @contextlib.contextmanager
-def building(destination: Storage, overwrite: bool, seals: Sequence[str]) -> Iterator[Stage]:
-    """The caller gathers in `seals` what `deliver` returns."""
-    require_free(destination, overwrite)
-    if destination.can_record:
-        with staged(disk_of(destination), lambda: _may_replace(destination, overwrite)) as hidden:
-            yield HiddenFolder(hidden)
-        return
-    old = [name for name in destination.walk() if name != _MARKER]
-    destination.replace(_MARKER, b"")
-    clear(destination, old, list(filter(_SEAL.fullmatch, old)))
-    yield SealedUpload(destination)
+def _building_on_disk(destination: Disk, overwrite: bool) -> Iterator[Stage]:
+    with staged(destination, lambda: bool(require_free(destination, overwrite))) as hidden:
+        yield HiddenFolder(hidden)
+        _receipt.write_receipt(hidden, hidden.walk())
+
+
+@contextlib.contextmanager
+def _building_at_url(destination: Storage, overwrite: bool) -> Iterator[Stage]:
+    before = require_free(destination, overwrite)
+    _receipt.announce(destination, [])
+    if any(map(_SEAL.fullmatch, before)):
+        stale = [name for name in before if name.startswith(_WAITING)]
+        each(destination.delete, stale, destination.requests)
+        yield SealedUpload(destination.address, destination.options, _WAITING)
+        _take_over(destination)
+    else:
+        _remove(destination, before)
+        yield SealedUpload(destination.address, destination.options, "")
+    files = destination.walk()
+    ours = _receipt.announced(destination, files)
+    seals = [name for name in ours if name not in files and name + PENDING in files]
     publish(destination, [name for name in seals if "/" in name])
     publish(destination, [name for name in seals if "/" not in name])
-    destination.delete(_MARKER)
+    files = destination.walk()
+    _receipt.write_receipt(destination, {name: files[name] for name in files if name in ours})
+    notes = [name for name in files if name.startswith(f"{UPLOADING}/")]
+    each(destination.delete, notes, destination.requests)
+
+
+def _take_over(destination: Storage) -> None:
+    """Remove the old result, and move the files that have waited into its place."""
+    names = require_free(destination, overwrite=True)
+    _remove(destination, [name for name in names if not name.startswith(f"{UPLOADING}/")])
+    new = [name.removeprefix(_WAITING) for name in names if name.startswith(_WAITING)]
+    _receipt.announce(destination, [name.removesuffix(PENDING) for name in new])
+    # Frame files with no `store/` beside them would pass for one of PhiFlow's own scenes.
+    first = {name for name in new if name.endswith(PENDING)}
+    for group in (first, set(new) - first):
+        each(lambda name: destination.rename(_WAITING + name, name), [*group], destination.requests)
+
+
+def _remove(destination: Storage, names: Collection[str]) -> None:
+    """The lists of the files go last, so that whatever an interruption leaves is still known."""
+    files = [name for name in names if not _receipt.is_bookkeeping(name)]
+    clear(destination, files, list(filter(_SEAL.fullmatch, files)))
+    each(destination.delete, list(filter(_receipt.is_bookkeeping, names)), destination.requests)

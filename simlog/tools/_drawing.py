@@ -10,7 +10,7 @@ from matplotlib import font_manager, style, ticker
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from simlog._model import STATIC, XYZ, printable, shortened, spread
 from simlog._picture import Scale, finite_range, fitted, palette, pixel_starts
@@ -285,7 +285,9 @@ def sheet(picture: Picture, blocks: Sequence[Block]) -> bytes:
             picture.advance()
     picture.canvas.draw()
     file = io.BytesIO()
-    picture.pixels().save(file, "PNG")
+    info = PngImagePlugin.PngInfo()
+    info.add_text("Software", "simlog")  # By this the command knows a picture that it may replace.
+    picture.pixels().save(file, "PNG", pnginfo=info)
     return file.getvalue()
 
 

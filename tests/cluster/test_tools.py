@@ -75,6 +75,17 @@ def test_the_command_uploads_and_downloads(local, s3, tmp_path):
     assert [scene.properties for scene in dataset] == [{"n": n} for n in range(3)]
 
 
+def test_overwrite_on_s3_replaces_a_conversion_unless_it_was_edited(local, s3):
+    options = {"storage_options": s3.options, "overwrite": True}
+    convert(local, s3.url, frames=[0], **options)
+    convert(local, s3.url, **options)
+    np.testing.assert_array_equal(stacked(s3.url, s3.options), VALUES)
+    file = f"{s3.url}/sim_000001/description.json"
+    s3.system.pipe(file, s3.system.cat(file).replace(b"1", b"7"))
+    with pytest.raises(InputError, match="changed since: 'sim_000001/description.json'"):
+        convert(local, s3.url, **options)
+
+
 def test_the_cluster_converts_from_s3_to_s3(url, s3, client, tmp_path):
     where = {"storage_options": s3.options, "executor": client}
     convert(url, f"{s3.url}/npz", format="npz", **where)

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import fsspec
 import numpy as np
 import pytest
+import zarr
 from click.testing import CliRunner
 from distributed import Client, LocalCluster
 from fsspec.implementations.memory import MemoryFileSystem
@@ -21,8 +22,8 @@ from simlog.errors import InputError, SceneLockedError, SceneNotFoundError, Stor
 from simlog.export import _staging
 
 
-def upload(path, url, options=None, **more):
-    _store.upload(storage_at(path), storage_at(url, options), **more)
+def upload(path, url, options=None):
+    _store.upload(storage_at(path), storage_at(url, options))
 
 
 FORMATS = ["log", "npz", "zarr", "vtk", "well"]
@@ -48,15 +49,112 @@ def test_nothing_is_overwritten_unless_told(smoke, tmp_path, url, format, remote
     assert remote or os.listdir(tmp_path / "a") == ["out"]
 
 
-@pytest.mark.parametrize("name", ["thesis.tex", "data/precious.csv", "src/main.py"])
-def test_overwrite_spares_directories_that_no_conversion_made(smoke, tmp_path, name):
-    file = tmp_path / "home" / name
-    file.parent.mkdir(parents=True)
-    file.write_text("mine")
-    for place in (tmp_path / "home", file):
-        with pytest.raises(InputError, match="not overwritten"):
-            simlog.convert(smoke()[0], place, format="log", overwrite=True)
-    assert file.read_text() == "mine"
+def put(path, data=b"mine"):
+    with fsspec.open(str(path), "wb", auto_mkdir=True) as file:
+        file.write(data)
+
+
+def assert_spared(scene, place, named, **options):
+    before = contents(place)
+    with pytest.raises(InputError, match=f"not overwritten.*{named}"):
+        simlog.convert(scene, place, overwrite=True, **options)
+    assert contents(place) == before
+
+
+@pytest.mark.parametrize("remote", [False, True])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["thesis.tex"],
+        ["src/main.py", "u_000001.npz"],
+        ["data/train/mine.hdf5", "stats.yaml"],
+        ["zarr.json", "u/zarr.json"],
+        ["grid.pvd", "scene.json"],
+        ["sim_000000/notes.txt"],
+    ],
+)
+def test_overwrite_spares_what_only_looks_converted(record, tmp_path, url, names, remote):
+    place = f"{url if remote else tmp_path}/home"
+    for name in names:
+        put(f"{place}/{name}")
+    assert_spared(record([{"a": 1}]), place, names[0])
+
+
+def test_overwrite_spares_a_file_a_recording_and_a_folder_of_exports(record, tmp_path):
+    scene = record([{"a": 1}])
+    put(tmp_path / "file")
+    assert_spared(scene, tmp_path / "file", "")
+    assert_spared(scene, record([{"a": 2}]).path, "description.json")
+    simlog.convert(scene, tmp_path / "exports/sim_000000")
+    assert_spared(scene, tmp_path / "exports", "sim_000000/description.json")
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("remote", [False, True])
+def test_overwrite_spares_what_was_added_or_edited_since(smoke, tmp_path, url, format, remote):
+    scene, _ = smoke(count=2)
+    place = simlog.convert(scene, f"{url if remote else tmp_path}/out", format=format)
+    system = fsspec.url_to_fs(place)[0]
+    deepest = max((name for name in contents(place) if "simlog" not in name), key=len)
+    for name in ("view.pvsm", f"{os.path.dirname(deepest)}/mine".lstrip("/")):
+        put(f"{place}/{name}")
+        assert_spared(scene, place, name, format=format)
+        system.rm_file(f"{place}/{name}")
+    put(f"{place}/{deepest}", contents(place)[deepest][::-1])
+    assert_spared(scene, place, deepest, format=format)
+    system.rm_file(f"{place}/{deepest}")
+    simlog.convert(scene, place, format=format, overwrite=True)
+    assert deepest in contents(place)
+
+
+def test_overwrite_spares_frames_that_were_recorded_into_a_conversion(record, tmp_path):
+    scene, place = record([{"a": 1}]), tmp_path / "out"
+    simlog.convert(scene, place)
+    with Scene.open(place) as copy:
+        copy.read()
+    simlog.convert(scene, place, overwrite=True)
+    with Scene.open(place) as copy:
+        copy.write({"a": 2})
+    assert_spared(scene, place, "store/")
+
+
+def test_a_moved_conversion_is_replaced_but_not_a_link_in_it(record, tmp_path):
+    scene = record([{"a": 1}])
+    shutil.copytree(simlog.convert(scene, tmp_path / "out.zarr"), tmp_path / "moved")
+    simlog.convert(scene, tmp_path / "moved", overwrite=True)
+    (tmp_path / "moved/mine").symlink_to(tmp_path / "runs")
+    with pytest.raises(InputError, match="not overwritten.*mine/"):
+        simlog.convert(scene, tmp_path / "moved", overwrite=True)
+
+
+def test_a_file_that_arrives_during_a_conversion_is_spared(record, tmp_path, url):
+    for place in (f"{tmp_path}/out", f"{url}/out"):
+        simlog.convert(record([{"a": 1}]), place)
+        with (
+            pytest.raises(InputError, match="late.txt"),
+            _staging.building(storage_at(place), overwrite=True),
+        ):
+            put(f"{place}/late.txt")
+        assert Scene.at(place).read() == {"a": 1} and "late.txt" in contents(place)
+
+
+def test_the_list_of_files_troubles_no_reader(smoke, tmp_path):
+    smoke(0, count=2), smoke(1, count=2)
+    scenes = simlog.convert(tmp_path / "runs/sim_000000", tmp_path / "copy")
+    group = zarr.open_group(simlog.convert(scenes, tmp_path / "a.zarr"), use_consolidated=False)
+    assert "density" in dict(group.members())
+    both = simlog.convert(tmp_path / "runs", tmp_path / "b.zarr")
+    assert len(zarr.open_group(both, use_consolidated=False).members()) == 2
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("frames", [[], range(0), slice(200, None), slice(3, 1)])
+def test_a_selection_of_no_frame_replaces_nothing(smoke, tmp_path, format, frames):
+    scene, _ = smoke(count=2)
+    before = contents(simlog.convert(scene, tmp_path / "out"))
+    with pytest.raises(InputError, match="selects no frame"):
+        simlog.convert(scene, tmp_path / "out", format=format, frames=frames, overwrite=True)
+    assert contents(tmp_path / "out") == before
 
 
 def test_source_is_never_its_own_destination(smoke, tmp_path):
@@ -123,7 +221,7 @@ def test_killed_conversion_leaves_the_old_result_and_is_cleaned_up(smoke, tmp_pa
 def test_of_two_conversions_to_one_place_the_first_to_finish_wins(smoke, tmp_path):
     with (
         pytest.raises(InputError, match="already exists"),
-        _staging.building(storage_at(tmp_path / "out"), False, []) as slow,
+        _staging.building(storage_at(tmp_path / "out"), False) as slow,
     ):
         simlog.convert(smoke()[0], tmp_path / "out")
         assert os.path.isdir(slow.root.path)
@@ -173,17 +271,22 @@ def listed(url):
 
 
 @pytest.mark.parametrize("format", ["log", "npz"])
-@pytest.mark.parametrize("replacing", [False, True])
-def test_upload_cut_off_anywhere_is_never_half_a_scene(record, url, failing, format, replacing):
+@pytest.mark.parametrize(("by_convert", "replacing"), [(False, False), (True, False), (True, True)])
+def test_upload_cut_off_anywhere_is_never_half_a_scene(
+    record, url, failing, format, by_convert, replacing
+):
+    def send(path, place, overwrite):
+        simlog.convert(path, place, overwrite=overwrite) if by_convert else upload(path, place)
+
     old = record([{"old": n} for n in range(3)], format=format)
     new = record([{"new": n} for n in range(2)], format=format)
     for count in itertools.count():
         place = f"{url}/{count}/sim_000000"
         if replacing:
-            upload(old.path, place)
+            simlog.convert(old, place)
         failing(count)
         try:
-            upload(new.path, place, overwrite=replacing)
+            send(new.path, place, replacing)
             break
         except StorageError as error:
             assert "the server has gone" in str(error)
@@ -192,7 +295,8 @@ def test_upload_cut_off_anywhere_is_never_half_a_scene(record, url, failing, for
         for scene in found:
             (name,) = scene.fieldnames
             assert scene.read_frames(name).tolist() == {"old": [0, 1, 2], "new": [0, 1]}[name]
-        upload(new.path, place, overwrite=bool(found))
+        if by_convert or not found:
+            send(new.path, place, bool(found))
         assert Scene.at(place).read_frames("new").tolist() == [0, 1]
         assert not [name for name in contents(place) if name.startswith("old")]
     assert count > 5
@@ -206,6 +310,28 @@ def test_upload_spares_what_is_there(record, url):
     for place in ("scene", "other"):
         with pytest.raises(InputError, match="already exists"):
             upload(scene.path, f"{url}/{place}")
+
+
+def test_a_file_among_the_remains_of_an_upload_is_spared(record, url, failing):
+    scene = record([{"a": 1}])
+    for send in (upload, simlog.convert):
+        failing(3)
+        with pytest.raises(StorageError):
+            send(scene.path, f"{url}/{send.__name__}")
+        failing(None)
+        put(f"{url}/{send.__name__}/notes.txt")
+    assert_spared(scene, f"{url}/convert", "notes.txt")
+    upload(scene.path, f"{url}/upload")
+    assert contents(f"{url}/upload")["notes.txt"] == b"mine"
+
+
+def test_a_failed_conversion_leaves_the_old_result_at_a_url(smoke, url):
+    simlog.convert(smoke(count=2)[0], url)
+    scene, _ = smoke(format="npz")
+    pathlib.Path(scene.path, "density_000004.npz").write_bytes(b"damaged")
+    with pytest.raises(simlog.CorruptSceneError):
+        simlog.convert(scene, url, format="log", overwrite=True)
+    assert Scene.at(url).read_frames("energy").shape == (2,)
 
 
 def test_phiflows_own_scene_uploads(phiflow_scenes, url, assert_same):
@@ -285,6 +411,7 @@ def test_executors_give_what_a_serial_run_gives(
                 tmp_path / "runs", tmp_path / "out", format=format, executor=executor
             )
             names = sorted(name for name in contents(path) if "store/" not in name)
+            names.remove(".simlog-converted.json")
             found.append({name: values(pathlib.Path(path, name)) for name in names})
             shutil.rmtree(path)
     assert len(found[0]) > 3

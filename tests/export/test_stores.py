@@ -187,7 +187,7 @@ def test_directory_keeps_its_numbers_and_names_what_stays_behind(record, tmp_pat
     (tmp_path / "runs/README").touch()
     with pytest.warns(UserWarning) as notes:
         path = simlog.convert(tmp_path / "runs", tmp_path / "out", format="npz")
-    assert sorted(os.listdir(path)) == ["sim_000000", "sim_000002"]
+    assert sorted(os.listdir(path)) == [".simlog-converted.json", "sim_000000", "sim_000002"]
     assert "unfinished: sim_000003" in str(notes[0].message)
     assert "also holds README" in str(notes[1].message)
     alone = simlog.convert(scenes[3], tmp_path / "alone", format="npz")

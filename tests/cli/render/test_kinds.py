@@ -5,8 +5,11 @@ import matplotlib
 import ml_dtypes
 import numpy as np
 import pytest
+from click.testing import CliRunner
+from PIL import Image
 
 from simlog import Scene
+from simlog.cli import main
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
@@ -178,3 +181,14 @@ def test_leaves_that_are_not_chosen_are_named(simlog, record):
     scene = record([{"grid": np.eye(5), "line": np.arange(20.0), "energy": 1.0}] * 2)
     result = simlog("render", scene, "--dpi", 30)
     assert "not drawn unless you name them: 'line', 'energy'" in result.stderr
+
+
+def test_the_default_name_replaces_only_an_earlier_sheet(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with Scene.open("jet") as scene:
+        scene.write({"u": np.eye(8)})
+    assert [CliRunner().invoke(main, ["render", "jet"]).exit_code for _ in range(2)] == [0, 0]
+    Image.new("RGB", (3, 2)).save("jet.png")
+    assert "may be yours" in CliRunner().invoke(main, ["render", "jet"]).output
+    with Image.open("jet.png") as photo:
+        assert photo.size == (3, 2)
