@@ -17,8 +17,7 @@ import psutil
 
 import simlog
 from benchmarks import workloads
-from benchmarks.harness import INDEX_ROW, Row, medians
-from benchmarks.workers import worker
+from benchmarks.harness import INDEX_ROW, Row, medians, worker
 
 _FRAMES = (1_000_000, 100_000)
 _SCENES = (10_000, 1000)

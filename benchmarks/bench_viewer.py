@@ -17,8 +17,7 @@ import psutil
 from playwright.sync_api import Browser, Page, sync_playwright
 
 import simlog
-from benchmarks.harness import INDEX_ROW, Row, medians
-from benchmarks.workers import worker
+from benchmarks.harness import INDEX_ROW, Row, medians, worker
 
 _FLAGS = ["--disable-background-networking", "--disable-component-update"]
 _FEW, _MANY = 100, 100_000

@@ -1,9 +1,11 @@
 """Timing, and the rows that the benchmarks report."""
 
 import gc
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -86,6 +88,11 @@ def keep_heap() -> None:
     of the heap.
     """
     np.empty(30 << 20, np.uint8)
+
+
+def worker() -> Executor:
+    """One new process."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), keep_heap)
 
 
 def size_of(directory: Path) -> int:

@@ -7,7 +7,6 @@ import shutil
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,9 +39,7 @@ def _touch_pages(directory: Path, frames: list[Frame]) -> None:
     (directory / "ballast").unlink()
 
 
-def _trial(
-    make: Make, frames: list[Frame], directory: Path, lossy: bool, in_order: bool, limit: float
-) -> Costs:
+def _trial(make: Make, frames: list[Frame], directory: Path, lossy: bool, limit: float) -> Costs:
     directory.mkdir()
     store = make(directory, frames[0])
     store.write(0, frames[0])  # Some stores make their files now, and others have made them.
@@ -63,7 +60,7 @@ def _trial(
         for name, wanted in frames[number].items():
             bound = lossy * 1.001e-3 * np.ptp(wanted)
             np.testing.assert_allclose(found[name], wanted, rtol=0, atol=bound)
-    order = range(count) if in_order else np.random.default_rng(0).permutation(count).tolist()
+    order = np.random.default_rng(0).permutation(count).tolist()
     start, laps = time.perf_counter(), 0
     while time.perf_counter() - start < _READING_SECONDS:
         laps += all(map(read, order))
@@ -79,17 +76,14 @@ def measure(
     *,
     rounds: int = 7,
     lossy: bool = False,
-    in_order: bool = False,
-    workers: Mapping[str, Executor] | None = None,
 ) -> dict[str, Costs]:
     """Median costs. Stores take turns, after one round that warms them up and gives the sizes.
 
-    Frames are read at random, unless `in_order`. With `workers`, each store runs in its own.
+    Frames are read at random.
     """
 
     def trial(name: str, limit: float) -> Costs:
-        arguments = stores[name], frames, directory / "trial", lossy, in_order, limit
-        return workers[name].submit(_trial, *arguments).result() if workers else _trial(*arguments)
+        return _trial(stores[name], frames, directory / "trial", lossy, limit)
 
     tiny = sum(leaf.nbytes for leaf in frames[0].values()) < 10_000  # Every frame is alike.
     first = {name: trial(name, _SIZING_SECONDS if tiny else math.inf) for name in stores}

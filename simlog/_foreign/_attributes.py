@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from simlog._model import Interval, checked_annotation
 from simlog.errors import SimlogError
 
-# On the coordinate `frame`: the properties that netCDF or Zarr can hold only as JSON text.
+# On the coordinate `frame`: the properties that netCDF or Zarr can hold only as JSON text, and
+# the booleans, which are 1 and 0 there.
 JSON_KEYS = "json_attributes"
 # Before "dims", "units" or "name": what a leaf had in its scene, where an export had to change it.
 ORIGINAL = "scene_"

@@ -27,9 +27,6 @@ class Reading(NamedTuple):
     scene_axis: int | str | None = None
     static: tuple[str, ...] = ()
     decode: bool = True
-    # As a conversion to scenes has always done: where nothing tells, take the first axis for time,
-    # and make several scenes of plain arrays only when asked to.
-    guess: bool = False
 
     def or_else(self, time_axis: str, scene_axis: str | None) -> "Reading":
         """With a layout's own axes, where the user has named none."""
@@ -37,10 +34,6 @@ class Reading(NamedTuple):
             time_axis=time_axis if self.time_axis is None else self.time_axis,
             scene_axis=scene_axis if self.scene_axis is None else self.scene_axis,
         )
-
-
-class Unclear(InputError):
-    """Nothing tells how to cut a file."""
 
 
 class _Axis:
@@ -124,7 +117,7 @@ def time_lengths(arrays: dict[str, Array], scenes: _Axis | None = None) -> list[
     ]
 
 
-def _first_axis(draft: Draft, arrays: dict[str, Array], scenes: _Axis | None, guess: bool) -> int:
+def _first_axis(draft: Draft, arrays: dict[str, Array], scenes: _Axis | None) -> int:
     """The axis that counts frames where no name says so, if the shapes bear that out."""
     first, place = int(scenes is not None and scenes.position == 0), draft.tree.file.path
     fields = [one for path, one in arrays.items() if one.ndim > 1 and not _is_clock(path)]
@@ -138,7 +131,7 @@ def _first_axis(draft: Draft, arrays: dict[str, Array], scenes: _Axis | None, gu
     # A short axis at the end has components, even if there are as few frames.
     later = [size for n, size in enumerate(largest.shape[first + 1 :]) if size > 3 or not n]
     has_rival = largest in others or bool({*later} & {*lengths})
-    if agreeing and (guess or not has_rival):
+    if agreeing and not has_rival:
         return first
     # As in (64, 64, 20), where a square grid comes before the frames.
     own = largest.shape[first:]
@@ -148,13 +141,7 @@ def _first_axis(draft: Draft, arrays: dict[str, Array], scenes: _Axis | None, gu
     sizes = zip(largest.dims, largest.shape, strict=True)
     shape = ", ".join(f"{dim}={size}" if dim else str(size) for dim, size in sizes)
     what = f"{leaf_name(largest.path)!r}, of the shape ({shape})"
-    if guess and not others and not is_space:
-        draft.notes.append(
-            f"Took the first axis of {what}, for time. If it is not, pass time_axis (--time-axis), "
-            "and scene_axis if an axis counts trajectories."
-        )
-        return first
-    raise Unclear(
+    raise InputError(
         f"Cannot tell which axis counts frames in {place}, which has {what}. Pass time_axis "
         "(--time-axis), and scene_axis (--scene-axis) if an axis counts trajectories."
     )
@@ -172,11 +159,11 @@ def cut(tree: Tree, reading: Reading) -> Draft:
     time_axis, scene_axis = reading.time_axis, reading.scene_axis
     if time_axis is None:
         time_axis = named_time(moving)
-    if scene_axis is None and isinstance(time_axis, str) and not reading.guess:
+    if scene_axis is None and isinstance(time_axis, str):
         scene_axis = _named_scenes(moving, time_axis)
     scenes = None if scene_axis is None else _Axis(arrays, scene_axis, "scene_axis", place)
     if time_axis is None:
-        time_axis = _first_axis(draft, moving, scenes, reading.guess)
+        time_axis = _first_axis(draft, moving, scenes)
     time = _Axis(moving, time_axis, "time_axis", place, time_lengths(moving, scenes))
     draft.numbers, draft.scenes = range(time.length), scenes.length if scenes else None
     cuts = {}
@@ -245,7 +232,7 @@ def _check_unnamed(
 ) -> None:
     """Only its lengths have told how to cut it."""
     name, shape, frame = leaf_name(path), one.array.shape, _frame_shape(time, scenes)
-    is_told = not one.kept or (len(shape) == 1 and name in XYZ and not reading.guess)
+    is_told = not one.kept or (len(shape) == 1 and name in XYZ)
     if not one.moves and not is_told:
         draft.notes.append(f"{name!r} is stored once, as a static leaf, without a time axis.")
     own = tuple(size for axis, size in enumerate(shape) if axis != one.scene)
@@ -256,8 +243,8 @@ def _check_unnamed(
             "as many entries as there are frames. If it does not change, name it in static "
             "(--static)."
         )
-        if reading.time_axis is None and not reading.guess:
-            raise Unclear(f"In {draft.tree.file.path}, {doubt} If it does, pass time_axis.")
+        if reading.time_axis is None:
+            raise InputError(f"In {draft.tree.file.path}, {doubt} If it does, pass time_axis.")
         draft.notes.append(f"{doubt} It was cut into frames.")
 
 

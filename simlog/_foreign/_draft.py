@@ -53,7 +53,8 @@ class Draft:
         attrs = {key: one for key, one in array.attrs.items() if key not in _packing.KEYS}
         for key in listed(parsed(attrs.pop(JSON_KEYS, None))):
             if isinstance(key, str) and key in self.properties:
-                self.properties[key] = parsed(self.properties[key])
+                value = self.properties[key]
+                self.properties[key] = bool(value) if value in (0, 1) else parsed(value)
         self.attributes[leaf_name(path)] = attrs
 
     def add(self, path: str, part: Part) -> str:
@@ -112,7 +113,7 @@ class Draft:
             keys = " and ".join(key for key in _packing.KEYS if key in attrs)
             self.notes.append(
                 f"{name!r} is packed, and is taken as it is stored, without its {keys}. Those are "
-                "among the properties, and decode=True (--decode) applies them."
+                "among the properties."
             )
         if cut.scene is not None and not (cut.moves or cut.kept) and array.dtype.kind in "biufUST":
             self.parameters[name] = plain(Cut(array, decode=self.decode).values()[0])

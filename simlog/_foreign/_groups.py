@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from simlog._foreign._arrays import Arrays
-from simlog._foreign._cutting import CLOCKS, Reading, Unclear, cut, named_time, time_lengths
+from simlog._foreign._cutting import CLOCKS, Reading, cut, named_time, time_lengths
 from simlog._foreign._draft import Draft
 from simlog._foreign._joining import joined, one_frame, varying
 from simlog._foreign._parts import Cut
@@ -82,10 +82,10 @@ def read(tree: Tree, reading: Reading) -> list[Arrays]:
     if reading.time_axis == GROUPS or (is_open and is_step and reading.time_axis is None):
         return [_frames(inner, rest, groups, reading)]
     is_each = has_clock or (reading.time_axis is not None and not time_lengths(rest.arrays))
-    if reading.scene_axis == GROUPS or (is_open and is_each and not reading.guess):
+    if reading.scene_axis == GROUPS or (is_open and is_each):
         return _each(inner, rest, reading)
-    if is_open and not reading.guess and reading.time_axis is None and not named_time(tree.arrays):
-        raise Unclear(
+    if is_open and reading.time_axis is None and not named_time(tree.arrays):
+        raise InputError(
             f"Cannot tell what the groups {name!r}, ... of {tree.file.path} count. Pass "
             f"time_axis={GROUPS!r} if each is a frame, or scene_axis={GROUPS!r} if each is a "
             "trajectory. With time_axis as a position, they are parts of one."
@@ -112,7 +112,7 @@ def _plain(tree: Tree, reading: Reading) -> Draft:
     draft = cut(tree, reading)
     if _is_export(tree):
         _undo_export(draft)
-    elif not reading.guess:
+    else:
         _name_by_lengths(draft)
     return draft
 

@@ -182,7 +182,7 @@ def _add_offsets(draft: Draft, species: str, records: dict[str, dict[str, _Compo
             name = leaf_name(species)
             draft.notes.append(
                 f"'{name}.position' counts from '{name}.positionOffset', so it is not the "
-                f"particles' place.{' decode=True (--decode) adds the two.' * (not draft.decode)}"
+                "particles' place."
             )
 
 

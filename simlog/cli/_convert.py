@@ -98,7 +98,7 @@ def _leaves(flag: str, name: str, help: str) -> Callable[..., Any]:
     type=click.Choice(["float32", "float64"]),
     help="well: the type of all values. Its specification asks for float32.",
 )
-@reading_options(decode=False)
+@reading_options
 @click.option("--overwrite", is_flag=True, help="Replace an earlier conversion at DESTINATION.")
 @click.option(
     "-j", "--jobs", type=click.IntRange(1), default=1, help="Convert this many scenes at once."

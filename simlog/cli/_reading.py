@@ -1,6 +1,5 @@
 """The flags that say how to read other programs' files."""
 
-from collections.abc import Callable
 from typing import Any
 
 import click
@@ -10,7 +9,7 @@ def _axis(text: str) -> int | str:
     return int(text) if text.removeprefix("-").isdecimal() else text
 
 
-def reading_options(*, decode: bool) -> Callable[[Any], Any]:
+def reading_options(command: Any) -> Any:
     """They are those of `Dataset.open`."""
     options = [
         click.option(
@@ -38,15 +37,11 @@ def reading_options(*, decode: bool) -> Callable[[Any], Any]:
         ),
         click.option(
             "--decode/--no-decode",
-            default=decode,
+            default=True,
             show_default=True,
             help="Apply CF's fill values, scale and offset.",
         ),
     ]
-
-    def add(command: Any) -> Any:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return add
+    for option in reversed(options):
+        command = option(command)
+    return command

@@ -55,7 +55,7 @@ def _show(report: tools.Report, as_json: bool = False) -> None:
 @click.argument("path")
 @click.option("--all-frames", is_flag=True, help="Look at every frame, and estimate nothing.")
 @json_option
-@reading_options(decode=True)
+@reading_options
 @storage_option
 def info(path: str, as_json: bool, **options: Any) -> int:
     """Show a scene's leaves, frames, properties and summary keys, or a table of scenes.
@@ -143,7 +143,7 @@ def _limit(context: click.Context, parameter: click.Parameter, value: float) -> 
 @click.option("--by", type=_MATCHES, default="frame", help="Match frames by number or by time.")
 @click.option("--common", is_flag=True, help="Ignore frames that only one scene has.")
 @json_option
-@reading_options(decode=True)
+@reading_options
 @storage_option
 def diff(a: str, b: str, fields: tuple[str, ...], as_json: bool, **options: Any) -> int:
     """Find the first frame and leaf where scenes A and B part, and how the difference grows.
@@ -211,7 +211,7 @@ def _colormap(name: str) -> str:
 @click.option("--title", help="Instead of the scene's name.")
 @click.option("--fps", type=click.IntRange(1, 50), default=20, help="A film's frames a second.")
 @click.option("--dpi", type=click.IntRange(30, 600), help="Default: 130, in a GIF 90.")
-@reading_options(decode=True)
+@reading_options
 @storage_option
 def render(scene: str, leaves: tuple[str, ...], output: str | None, **options: Any) -> None:
     """Draw leaves of SCENE as a labelled sheet of frames (PNG), or as a film (GIF or MP4).

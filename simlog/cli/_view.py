@@ -27,7 +27,7 @@ from simlog.cli._terminal import say
     metavar="URL",
     help="Where a proxy shows the server, such as https://hub.example.org/proxy/{port}/.",
 )
-@reading_options(decode=True)
+@reading_options
 @storage_option
 def view(path: str, no_browser: bool, **options: Any) -> None:
     """Play, probe and compare runs in a browser, until Ctrl-C.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from simlog._foreign import SPLITS, Arrays, Member, Reading, Unclear
+from simlog._foreign import SPLITS, Arrays, Member, Reading
 from simlog._model import Selection, Tolerance, leaf_names, require_leaves
 from simlog._storage import (
     Disk,
@@ -57,7 +57,7 @@ def convert(
     destination_options: Mapping[str, Any] | None = None,
     keyframes: int | None = None,
     layout: str | None = None,
-    decode: bool = False,
+    decode: bool = True,
     dtype: Any = None,
 ) -> str:
     """Write scenes, or other programs' files, in another format or with another codec.
@@ -79,8 +79,7 @@ def convert(
             those names.
         positions: For "vtk": the leaves that hold the positions of particles.
         source_format: "phiflow1" reads npz scenes with PhiFlow 1's axes.
-        time_axis: As in `Dataset.open`. Where nothing tells, a conversion to scenes takes the first
-            axis, with a warning.
+        time_axis: As in `Dataset.open`.
         scene_axis: As in `Dataset.open`.
         static: As in `Dataset.open`.
         overwrite: Whether to replace an earlier conversion at `destination`. If a file there is
@@ -91,7 +90,7 @@ def convert(
         destination_options: The destination's, if the two ends differ.
         keyframes: For "log": as in `Scene.create`. By default, the source's.
         layout: As in `Dataset.open`.
-        decode: As in `Dataset.open`, but by default values are taken as they are stored.
+        decode: As in `Dataset.open`.
         dtype: For "well": "float32" or "float64".
 
     Returns:
@@ -125,19 +124,14 @@ def convert(
         )
     )
     selection, executor = Selection.checked(fields, exclude, frames), checked_executor(executor)
-    is_export = target.options.format in _EXPORTS
     reading = Reading(layout, time_axis, scene_axis, leaf_names(static, "static"), decode)
     paths = source if isinstance(source, list | tuple) else [source]
-    try:
-        scenes, notes = _sources.find(
-            source,
-            source_format and checked_format(source_format),
-            next(filter(None, options_for(storage_options, *paths, destination)[:-1]), None),
-            reading._replace(guess=not is_export),
-        )
-    except Unclear as error:
-        hint = " Without them, it converts to a scene only, by a guess." * is_export
-        raise InputError(f"{error}{hint}") from None
+    scenes, notes = _sources.find(
+        source,
+        source_format and checked_format(source_format),
+        next(filter(None, options_for(storage_options, *paths, destination)[:-1]), None),
+        reading,
+    )
     splits: list[str | None] = [None] * len(scenes)
     if isinstance(split, Mapping):
         scenes, splits = _sources.among(scenes, split, notes)

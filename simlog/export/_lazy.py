@@ -16,13 +16,12 @@ from simlog._foreign import JSON_KEYS
 from simlog._model import covers
 from simlog.errors import InputError, warn
 from simlog.export import _table
-from simlog.export._attributes import for_netcdf
+from simlog.export._attributes import encoded
 from simlog.export._columns import Columns, columns_of
 from simlog.scene import Scene, source_of, storage_of
 
 # With less, Dask spends more time on a task than reading takes.
 _CHUNK_BYTES = 32 << 20
-_MARK = object()
 
 
 class _Variable(xarray.Variable):
@@ -91,7 +90,7 @@ def dataset(
     table = _table.Table(found)
     variables: dict[str, Any] = {}
     coordinates = {name: tuple(one) for name, one in table.coordinates.items()}
-    properties, keys = for_netcdf(scene.properties)
+    properties, keys = encoded(scene.properties)
     if keys:
         coordinates["frame"] += ({JSON_KEYS: json.dumps(keys)},)
     revision = hashlib.sha256(repr(source_of(scene).revision()).encode()).hexdigest()[:16]
@@ -101,11 +100,10 @@ def dataset(
             chunks["frame"] = variable.frames_in(_CHUNK_BYTES)
         lazy = indexing.LazilyIndexedArray(_LeafArray(found, variable, revision))
         encoding = {"preferred_chunks": chunks, "revision": revision}
-        attrs = {key: int(v) if isinstance(v, bool) else v for key, v in variable.attrs.items()}
         (coordinates if variable.name in table.labels else variables)[variable.name] = _Variable(
-            variable.dims, lazy, for_netcdf(attrs)[0], encoding
+            variable.dims, lazy, encoded(variable.attrs).values, encoding
         )
-    result = xarray.Dataset(variables, xarray.Coordinates(coordinates))
+    result = xarray.Dataset(variables, xarray.Coordinates(coordinates), properties)
     result = result.drop_vars(dropped, errors="ignore")
     asked = {key: one for key, one in decoders.items() if one is not None}
     if asked.get("decode_times") or asked.get("decode_timedelta"):
@@ -114,8 +112,4 @@ def dataset(
         for name, one in decoded.variables.items():
             if name in variables and one.dtype != result[name].dtype:
                 result[name] = _Variable(one.dims, one, one.attrs, one.encoding)
-    # Only a merge keeps the class of a dict. It asks for each variable's too, hence the mark.
-    return xarray.merge(
-        [result.assign_attrs({_MARK: True})],
-        combine_attrs=lambda each, context: properties if _MARK in each[0] else each[0],
-    )
+    return result

@@ -3,10 +3,10 @@
 import contextlib
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
-from simlog._storage import Disk, Storage, disk_of, each, move_in, scratch, staged, storage_at
+from simlog._storage import Disk, Storage, disk_of, each, move_in, scratch, staged
 from simlog._store import (
     MANIFEST,
     PENDING,
@@ -52,8 +52,7 @@ class HiddenFolder(NamedTuple):
 class SealedUpload(NamedTuple):
     """The same at a URL. The seals are sent under other names."""
 
-    url: str
-    options: Mapping[str, Any] | None
+    destination: Storage
     below: str  # the folder that takes the files for now, with its slash
 
     def workspace(self) -> contextlib.AbstractContextManager[Disk]:
@@ -61,10 +60,9 @@ class SealedUpload(NamedTuple):
 
     def deliver(self, workspace: Disk, folder: str) -> None:
         names, prefix = file_names(workspace), folder and f"{folder}/"
-        destination = storage_at(self.url, self.options)
         if not self.below:
-            _receipt.announce(destination, [prefix + name for name in names])
-        remote = destination.child(f"{self.below}{folder}".rstrip("/"))
+            _receipt.announce(self.destination, [prefix + name for name in names])
+        remote = self.destination.child(f"{self.below}{folder}".rstrip("/"))
         if MANIFEST in names:
             send_scene(workspace, remote)
             return
@@ -141,11 +139,11 @@ def _building_at_url(destination: Storage, overwrite: bool) -> Iterator[Stage]:
     if any(map(_SEAL.fullmatch, before)):
         stale = [name for name in before if name.startswith(_WAITING)]
         each(destination.delete, stale, destination.requests)
-        yield SealedUpload(destination.address, destination.options, _WAITING)
+        yield SealedUpload(destination, _WAITING)
         _take_over(destination)
     else:
         _remove(destination, before)
-        yield SealedUpload(destination.address, destination.options, "")
+        yield SealedUpload(destination, "")
     files = destination.walk()
     ours = _receipt.announced(destination, files)
     seals = [name for name in ours if name not in files and name + PENDING in files]

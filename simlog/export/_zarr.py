@@ -12,7 +12,7 @@ from simlog._foreign import JSON_KEYS, ORIGINAL
 from simlog._storage import Disk
 from simlog.errors import import_extra
 from simlog.export import _table
-from simlog.export._attributes import for_netcdf, for_zarr
+from simlog.export._attributes import encoded
 from simlog.export._columns import TEXT, Columns
 from simlog.export._target import Advance, Plan, Target
 
@@ -42,11 +42,6 @@ class ZarrTarget(Target):
                     "ignores case"
                 )
         properties = plan.source.properties
-        if keys := for_zarr(properties)[1]:
-            plan.notes.append(
-                f"JSON has no NaN or infinity, so these properties are stored as text: "
-                f"{', '.join(map(repr, keys))}."
-            )
         plan.notes += [
             f"xarray would take {name!r} for dates, so its units are in {ORIGINAL}units."
             for name, column in found.columns.items()
@@ -60,8 +55,7 @@ class ZarrTarget(Target):
         found.drop(plan.obstacles)
         table = _table.Table(found)
         # xarray takes the attribute "coordinates" for the names of the coordinates.
-        properties, keys = for_zarr(found.scene.properties)
-        keys = list(dict.fromkeys(for_netcdf(properties)[1] + keys))  # as the engine lists them
+        properties, keys = encoded(found.scene.properties, finite=True)
         attributes = {key + "_" * (key == "coordinates"): one for key, one in properties.items()}
         labels = [name for name, one in table.coordinates.items() if name != one.dim]
         labels += [one.name for one in table.variables if one.name in table.labels - {*one.dims}]
@@ -122,7 +116,7 @@ class ZarrTarget(Target):
             chunks=tuple(chunks),
             compressors=compressors,
             dimension_names=dims,
-            attributes=for_zarr(attributes)[0],
+            attributes=encoded(attributes, finite=True).values,
             # A chunk that is lost must not read as zeros, and one of -0.0 must not be left out.
             fill_value=np.nan if dtype.kind == "f" else None,
             config={"write_empty_chunks": True},

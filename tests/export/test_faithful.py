@@ -80,20 +80,20 @@ def test_annotations_times_and_properties_come_back(record, route):
 
 
 @pytest.mark.parametrize("chunks", [None, {}])
-def test_attributes_are_the_scenes_to_all_but_netcdf(record, chunks):
+def test_attributes_are_those_that_netcdf_can_hold(record, chunks):
     said = {"u": {"dims": "xy", "bounds": [[0, 2], [0, 1]], "boundary": {"x": "periodic"}}}
-    scene = record([{"u": random(4, 4)}], properties=PROPERTIES, annotations=said)
-    dataset = xr.open_dataset(scene.path, engine="simlog", chunks=chunks).isel(frame=[0])
-    assert dataset.attrs["seed"] is None and dataset.fast is True
-    assert json.dumps(dataset.attrs) == json.dumps({**dataset.attrs}) == json.dumps(PROPERTIES)
-    assert_array_equal(np.asarray(dataset.box), [[0, 1]], strict=True)
-    assert np.ravel(dataset.u.domain_bounds).tolist() == [0, 2, 0, 1]
+    properties = PROPERTIES | {"huge": 2**70, "one": [3], "cells": [4, 4], "name": "[1]"}
+    scene = record([{"u": random(4, 4)}], properties=properties, annotations=said)
+    dataset = xr.open_dataset(scene.path, engine="simlog", chunks=chunks)
+    assert (dataset.seed, dataset.fast, dataset.box) == ("null", 1, "[[0, 1]]")
+    assert (dataset.nu, dataset.cells) == (0.01, [4, 4])
+    assert json.loads(dataset.u.domain_bounds) == [[0, 2], [0, 1]]
     dataset.to_zarr("a.zarr", consolidated=False)
-    assert json.dumps(xr.open_zarr("a.zarr", consolidated=False).attrs) == json.dumps(PROPERTIES)
-    dataset.copy().assign_attrs(more=1).to_netcdf("a.nc", engine="h5netcdf")
-    with xr.open_dataset("a.nc", engine="h5netcdf") as stored:
-        assert (stored.seed, stored.fast, stored.box) == ("null", 1, "[[0, 1]]")
-        assert json.loads(stored.u.domain_bounds) == [[0, 2], [0, 1]]
+    xr.concat([dataset] * 2, "run").to_netcdf("both.nc", engine="h5netcdf")
+    dataset.to_netcdf("classic.nc", engine="scipy")
+    with xr.open_dataset("classic.nc", engine="scipy") as classic:
+        assert Dataset.open(classic)[0].properties == properties
+        assert Dataset.open(classic)[0].properties["fast"] is True
 
 
 def test_xarray_shows_nodes_and_components_where_they_are(record):
@@ -246,8 +246,7 @@ def test_zarrs_attributes_are_strict_json(record):
     properties = {"limit": np.inf, "fit": {"error": [np.nan]}, "word": "NaN"}
     scene = record([{"u": random(4)}], properties=properties)
     scene.annotate("u", boundary={"x": np.inf})
-    with pytest.warns(UserWarning, match="stored as text: 'limit', 'fit'"):
-        path = through_zarr(scene)
+    path = through_zarr(scene)
     for file in pathlib.Path(path).rglob("zarr.json"):
         json.loads(file.read_text(), parse_constant=pytest.fail)
     (back,) = Dataset.open(path)

@@ -65,8 +65,7 @@ def test_time_axis_may_be_any_and_lookalikes_can_be_static(hdf5, imported):
 
 def test_scene_axis_gives_a_scene_for_each_trajectory(hdf5, tmp_path):
     path = hdf5({"u": VALUES, "t": np.arange(5.0), "nu": [1, 2, 3], "x": np.arange(8)})
-    with pytest.warns(UserWarning, match="stored once"):
-        scenes = simlog.Scene.list(simlog.convert(path, tmp_path / "out", scene_axis=0))
+    scenes = simlog.Scene.list(simlog.convert(path, tmp_path / "out", scene_axis=0))
     assert [scene.read_array("nu", 0) for scene in scenes] == [1, 2, 3]
     np.testing.assert_array_equal([scene.read_frames("u") for scene in scenes], VALUES)
     assert scenes[2].times == [0, 1, 2, 3, 4]
@@ -118,7 +117,9 @@ def test_bare_zarr_array_is_read_in_blocks(tmp_path, imported, monkeypatch):
     zarr.create_array(tmp_path / "in", data=VALUES[0], chunks=(2, 8, 6))
     sizes, get = [], zarr.Array.__getitem__
     monkeypatch.setattr(zarr.Array, "__getitem__", lambda *a: sizes.append(len(get(*a))) or get(*a))
-    np.testing.assert_array_equal(imported(tmp_path / "in").read_frames("unnamed"), VALUES[0])
+    np.testing.assert_array_equal(
+        imported(tmp_path / "in", time_axis=0).read_frames("unnamed"), VALUES[0]
+    )
     assert sizes == [2, 2, 1]
 
 
@@ -128,11 +129,11 @@ def test_source_may_be_a_url(hdf5, imported, url, kind):
         fsspec.filesystem("memory").pipe(f"{url}/in", hdf5({"u": VALUES[0]}).read_bytes())
     else:
         zarr.create_group(f"{url}/in").create_array("u", data=VALUES[0])
-    np.testing.assert_array_equal(imported(f"{url}/in").read_frames("u"), VALUES[0])
+    np.testing.assert_array_equal(imported(f"{url}/in", time_axis=0).read_frames("u"), VALUES[0])
 
 
 def test_what_a_scene_cannot_hold_is_named(hdf5, imported):
-    path = hdf5({"u": VALUES[0], "alias": h5py.SoftLink("/u")})
+    path = hdf5({"u": VALUES[0], "t": np.arange(5), "alias": h5py.SoftLink("/u")})
     with h5py.File(path, "a") as file:
         file.create_dataset("ragged", (5,), h5py.vlen_dtype(int))
     with pytest.raises(InputError, match="A scene cannot hold 'ragged' \\(it holds references"):
@@ -147,7 +148,7 @@ def test_what_a_scene_cannot_hold_is_named(hdf5, imported):
         ({"time_axis": 3}, "No array in .* has the time_axis 3"),
         ({"time_axis": "step"}, "No array in .* has the time_axis 'step'"),
         ({"time_axis": 0, "scene_axis": 0}, "are the same axis of 'u'"),
-        ({"format": "vtk"}, "converts to a scene only"),
+        ({}, "Cannot tell which axis counts frames"),
     ],
 )
 def test_axes_that_do_not_fit_are_refused(hdf5, imported, options, message):
@@ -194,5 +195,5 @@ def test_other_processes_can_be_sent_arrays_of_text_and_of_references(hdf5, impo
     with h5py.File(path, "a") as file:
         file["links"] = np.array([file["u"].ref] * 5, h5py.ref_dtype)
     with ProcessPoolExecutor(1, get_context("spawn")) as executor:
-        scene = imported(path, exclude="links", executor=executor)
+        scene = imported(path, exclude="links", time_axis=0, executor=executor)
     assert scene.read_array("phase", 4) == "e"

@@ -1,3 +1,4 @@
+import json
 import pickle
 
 import ml_dtypes
@@ -31,8 +32,8 @@ def test_scene_shows_with_coordinates_annotations_and_properties(smoke, format):
     assert dataset.time.values.tolist() == [0, 0.5, 1, 1.5, 2]
     assert dataset.y.values.tolist() == [-2.5, -1.5, -0.5, 0.5, 1.5, 2.5]
     assert dataset.density.attrs["units"] == "kg/m^3"
-    assert dataset.density.attrs["boundary"] == {"x": "periodic", "y": ["wall", "open"]}
-    assert dataset.attrs == scene.properties
+    assert json.loads(dataset.density.boundary) == {"x": "periodic", "y": ["wall", "open"]}
+    assert dataset.attrs == {"viscosity": 0.5, "solver": '{"name": "<stable> & fluids"}'}
     assert xr.open_dataset(scene.path).identical(dataset)
 
 

@@ -252,8 +252,10 @@ def test_openpmd_particles_are_at_their_position_plus_its_offset(hdf5):
     assert particles["position"][:, 0].tolist() == [0.5, 3 * (2**24 + 1) + 0.25, 21]
     assert not particles["positionOffset"].any()
     assert run.annotations["particles.e.position"]["units"] == "2"
-    with pytest.warns(UserWarning, match="counts from .*decode=True"):
-        stored = simlog.Scene.at(simlog.convert(path, "copy")).read()["particles"]["e"]
+    with pytest.warns(UserWarning, match="counts from"):
+        stored = simlog.Scene.at(simlog.convert(path, "copy", decode=False)).read()["particles"][
+            "e"
+        ]
     assert_array_equal(stored["position"][:, 0], within, strict=True)
     assert_array_equal(stored["positionOffset"][:, 0], cells, strict=True)
 

@@ -111,7 +111,7 @@ def test_netcdf_is_decoded_as_xarray_decodes_it(written):
     with pytest.warns(UserWarning, match="'sst' is packed.*_FillValue and scale_factor"):
         raw = Dataset.open(written / "ocean.nc", decode=False)[0]
     assert raw.read_array("sst", 0)[0, :2].tolist() == [-999, 1]
-    scenes = simlog.Scene.list(simlog.convert(written / "ocean.nc", "a", scene_axis=0, decode=True))
+    scenes = simlog.Scene.list(simlog.convert(written / "ocean.nc", "a"))
     assert_array_equal(scenes[1].read_frames("sst"), wanted.sst[1].values, strict=True)
 
 
@@ -178,8 +178,8 @@ def test_what_is_unclear_is_refused_with_the_option_to_pass(hdf5, arrays, option
         Dataset.open(hdf5("a.h5", arrays))
 
 
-def test_a_conversion_guesses_only_aloud_and_never_against_the_evidence(hdf5):
-    with pytest.warns(UserWarning, match="Took the first axis of 'u'"):
+def test_a_conversion_guesses_no_time_axis(hdf5):
+    with pytest.raises(InputError, match="Pass time_axis"):
         simlog.convert(hdf5("a.h5", {"u": U[0]}), "a")
     with pytest.raises(InputError, match="Pass time_axis"):
         simlog.convert(hdf5("b.h5", {"u": U, "t": T}), "b")

@@ -20,7 +20,7 @@ def test_info_describes_one_trajectory_or_lists_several(written):
 
 
 def test_a_file_equals_its_conversion_and_draws_as_it_does(written):
-    simlog.convert(written / "ocean.nc", "copy", scene_axis="member", decode=True)
+    simlog.convert(written / "ocean.nc", "copy")
     assert simlog.diff(f"{written}/ocean.nc#1", "copy/sim_000001").equal
     assert not simlog.diff(f"{written}/ocean.nc#0", "copy/sim_000001").equal
     with pytest.raises(InputError, match="holds 2 trajectories.*ocean.nc#0"):
