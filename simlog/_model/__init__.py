@@ -90,6 +90,13 @@ from simlog._model._settings import (
 from simlog._model._source import STATIC, Apart, Delivery, Frames, Shown, Source, Wanted, fits
 from simlog._model._stacking import exact_dtype, join, join_across
 from simlog._model._survey import Leaf, Survey
+from simlog._model._units import (
+    Conversion,
+    TimeUnits,
+    checked_time_units,
+    same_units,
+    unit_conversion,
+)
 from simlog._model._view import View, build, view_of
 from simlog._model._wording import (
     counted,

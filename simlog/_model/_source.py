@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from simlog._model._arguments import frame_number
 from simlog._model._leaves import NUMERIC, Form, Kind, Shape, Stored, decode
 from simlog._model._regions import Picks, Region, take
+from simlog._model._units import TimeUnits
 from simlog._model._view import View
 from simlog.errors import MissingDataError, suggest
 
@@ -96,6 +97,10 @@ class Source(abc.ABC):
         Returns the leaves that have no `out` or do not fit it. One whose shape is not that of its
         region is returned with its form alone. An absent frame or leaf raises MissingDataError.
         """
+
+    def time_units(self) -> TimeUnits | None:
+        """What `times` count, if the run says so."""
+        return None
 
     def frames_at_once(self, names: Collection[str] | None) -> int:
         """How many successive frames are stored together. Those have one view."""

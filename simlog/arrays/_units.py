@@ -110,12 +110,13 @@ def decode(template: Any, stored: Encoded) -> Any:
     return result
 
 
-def in_seconds(value: Any) -> Any:
-    """The numbers of a time, in seconds; None for any other quantity."""
+def seconds_per_unit(value: Any) -> float | None:
+    """How long the unit of a time is. None for any other quantity."""
     library = _library(type(value))
+    if library == "astropy":
+        return value.unit.to("s") if value.unit.is_equivalent("s") else None
+    one = 1.0 * value.units
     if library == "pint":
-        return value.m_as("second") if value.is_compatible_with("second") else None
-    if library == "unyt":
-        is_time = value.units.dimensions == sys.modules["unyt"].dimensions.time
-        return value.to_value("s") if is_time else None
-    return value.to_value("s") if value.unit.is_equivalent("s") else None
+        return one.m_as("second") if one.is_compatible_with("second") else None
+    is_time = value.units.dimensions == sys.modules["unyt"].dimensions.time
+    return float(one.to_value("s")) if is_time else None

@@ -43,6 +43,7 @@ class StoreTarget(Target):
             keyframes = source.keyframes if options.format in (None, "log") else 1
         manifest = new_manifest(
             options.format or format,
+            source_of(source).time_units(),
             compression=options.compression or compression,
             tolerance=options.tolerance,
             keyframes=options.keyframes or keyframes,

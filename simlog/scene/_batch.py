@@ -21,7 +21,7 @@ from simlog.scene._restore import restore
 from simlog.scene._splitting import split_frames, split_scenes
 from simlog.scene._summaries import key_list
 from simlog.scene._table import table_of
-from simlog.scene._times import many_seconds
+from simlog.scene._times import Clock
 
 if TYPE_CHECKING:
     import pandas
@@ -81,7 +81,7 @@ class SceneBatch:
         names: Any = None,
         frame: int | None = None,
         *,
-        time: float | None = None,
+        time: Any = None,
         exact: bool = False,
     ) -> None:
         """As `Scene.write`, for arrays shaped (scenes, ...). It is atomic in each scene.
@@ -91,8 +91,11 @@ class SceneBatch:
         parts = split_scenes(capture(obj, names), len(self))
         if frame is None:
             frame = min(scene._recording().next_frame() for scene in self)
-        for scene, part in zip(self, parts, strict=True):
-            scene._write(part, frame, time, exact)
+        clocks = [Clock(scene) for scene in self]
+        times = [clock.time(time) for clock in clocks]
+        for scene, part, clock, own_time in zip(self, parts, clocks, times, strict=True):
+            clock.save()
+            scene._write(part, frame, own_time, exact)
 
     @handlers_wait
     def write_frames(self, obj: Any, *, times: Any = None) -> None:
@@ -101,12 +104,15 @@ class SceneBatch:
         An array with the first axis alone gives each scene one value for all its frames. The
         frames follow the last one that all scenes have, and `times` is the same for all.
         """
-        floats = many_seconds(times)
-        parts = split_frames(capture(obj), None if floats is None else len(floats), len(self))
+        clocks = [Clock(scene) for scene in self]
+        times = list(times) if isinstance(times, Iterator) else times
+        floats = [clock.times(times) for clock in clocks]
+        parts = split_frames(capture(obj), None if floats[0] is None else len(floats[0]), len(self))
         if parts:
             frame = min(scene._recording().next_frame() for scene in self)
-            for scene, stacks in zip(self, parts, strict=True):
-                scene._write_frames(stacks, floats, frame)
+            for scene, stacks, clock, own_times in zip(self, parts, clocks, floats, strict=True):
+                clock.save()
+                scene._write_frames(stacks, own_times, frame)
 
     @uninterrupted
     def write_static(self, obj: Any) -> None:
@@ -201,6 +207,11 @@ class SceneBatch:
         """The first scene's time for each of `frames`."""
         times = dict(zip(self.scenes[0].frames, self.scenes[0].times, strict=True))
         return [times[frame] for frame in self.frames]
+
+    @property
+    def time_units(self) -> str | None:
+        """What `times` count: the first scene's units."""
+        return self.scenes[0].time_units
 
     @property
     def fieldnames(self) -> list[str]:

@@ -5,17 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from simlog._model import shortened, value_text
+from simlog._model import TimeUnits, shortened, value_text
 from simlog._storage import Storage, disk_of
 from simlog._store import checked_format, claim_scene, is_vacant, new_manifest
 from simlog.errors import InputError
 
 
 def claim(
-    place: Storage, format: str | None, settings: Mapping[str, Any], properties: Mapping[str, Any]
+    place: Storage,
+    format: str | None,
+    time_units: TimeUnits | None,
+    settings: Mapping[str, Any],
+    properties: Mapping[str, Any],
 ) -> None:
     if is_vacant(place):
-        manifest = new_manifest(checked_format(format or "log"), **settings)
+        manifest = new_manifest(checked_format(format or "log"), time_units, **settings)
         manifest.listed = True
         claim_scene(disk_of(place), manifest, properties)
 

@@ -202,6 +202,18 @@ class Run(abc.ABC):
         """The time of each of `frames`; None where none was given."""
         return [None if math.isnan(time) else time for time in self._store.times().tolist()]
 
+    @property
+    def time_units(self) -> str | None:
+        """What `times` count, such as "s" or "hours since 2020-01-01". None if nothing says."""
+        units = self._store.time_units()
+        return None if units is None else units.text
+
+    @property
+    def calendar(self) -> str | None:
+        """The calendar of `time_units`, as CF names it. None if they name no date."""
+        units = self._store.time_units()
+        return units.calendar if units is not None and units.has_dates else None
+
     def frames_with(self, names: str | Iterable[str]) -> list[int]:
         """Find the frames that have all of some leaves.
 

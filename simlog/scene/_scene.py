@@ -19,6 +19,7 @@ from simlog._model import (
     capture,
     checked_annotation,
     checked_properties,
+    checked_time_units,
     coding_of,
     frame_number,
     properties_of_each,
@@ -73,8 +74,7 @@ from simlog.scene._run import Run
 from simlog.scene._shared import Together, open_together
 from simlog.scene._splitting import Stacks, split_frames
 from simlog.scene._summaries import Summaries, key_list
-from simlog.scene._times import many_seconds
-from simlog.scene._times import seconds as _seconds
+from simlog.scene._times import Clock
 from simlog.tracing import span
 
 if TYPE_CHECKING:
@@ -139,6 +139,8 @@ class Scene(Run):
         copy_source: bool = ...,
         keyframes: int = ...,
         comm: Any = ...,
+        time_units: str | None = ...,
+        calendar: str | None = ...,
     ) -> "Scene": ...
 
     @overload
@@ -159,6 +161,8 @@ class Scene(Run):
         copy_source: bool = False,
         keyframes: int = 1,
         comm: Any = None,
+        time_units: str | None = None,
+        calendar: str | None = None,
     ) -> "Scene | SceneBatch":
         """Make a scene in the next free `directory/sim_000000`, `sim_000001`, and so on.
 
@@ -177,6 +181,8 @@ class Scene(Run):
                 those before. That saves room, but damage to a write reaches the next keyframe.
             comm: An mpi4py communicator, or "jax". All its ranks make the call, and then write
                 this one scene together.
+            time_units: What the frames' times count, as in CF: "s", or "hours since 2020-01-01".
+            calendar: The calendar of such a date, as in CF, such as "noleap" or "360_day".
 
         Returns:
             The empty scene, or with `count` the batch.
@@ -201,6 +207,7 @@ class Scene(Run):
         for described in properties_of_each(properties, count):
             manifest = new_manifest(
                 checked_format(format),
+                checked_time_units(time_units, calendar),
                 compression=compression,
                 tolerance=tolerance,
                 keyframes=keyframes,
@@ -267,6 +274,8 @@ class Scene(Run):
         keyframes: int | EllipsisType = ...,
         background: bool = False,
         comm: Any = None,
+        time_units: str | None = None,
+        calendar: str | None = None,
     ) -> "Scene":
         """Find the scene at exactly `path`, or make it if the path is missing or an empty folder.
 
@@ -281,12 +290,14 @@ class Scene(Run):
             keyframes: Likewise.
             background: As for `create`.
             comm: As for `create`.
+            time_units: As for `create`. A scene that is there gets them if it has none.
+            calendar: As for `create`.
 
         Returns:
             The scene.
 
         Raises:
-            InputError: The stored properties or format differ from those given.
+            InputError: The stored properties, format or time units differ from those given.
             SceneNotFoundError: The path holds something else.
 
         Example:
@@ -299,9 +310,12 @@ class Scene(Run):
             return _together(cls.open, locals(), "path")
         settings = _given(compression=compression, tolerance=tolerance, keyframes=keyframes)
         described, storage = checked_properties(properties), storage_at(path)
-        claim(storage, format, settings, described)
+        units = checked_time_units(time_units, calendar)
+        claim(storage, format, units, settings, described)
         scene = cls.at(path, format=format, background=background, **settings)
         require_properties(scene.path, described, scene.properties)
+        if units is not None:
+            scene._store.set_time_units(units)
         return scene
 
     @classmethod
@@ -373,7 +387,7 @@ class Scene(Run):
         names: Any = None,
         frame: int | None = None,
         *,
-        time: float | None = None,
+        time: Any = None,
         exact: bool = False,
     ) -> None:
         """Store a state as a frame, whole or not at all.
@@ -387,7 +401,8 @@ class Scene(Run):
                 default a leaf is named by its path, such as "fluid.density".
             frame: The frame's number; by default the one after the last. In a frame that exists,
                 the top-level keys of `obj` are replaced and the others stay.
-            time: The simulation's time at this frame.
+            time: The simulation's time at this frame: a number in `time_units`, or a quantity,
+                an xarray value, a duration or a date, which is converted to them.
             exact: Ignore the scene's tolerance for this write.
 
         Raises:
@@ -423,7 +438,10 @@ class Scene(Run):
     def _write(self, snapshot: Snapshot, frame: int | None, time: Any, exact: bool) -> None:
         frame = checked_frame(frame)
         self._units.check(snapshot.layout, lambda: self._store)
-        self._recording().write(snapshot, frame, None if time is None else _seconds(time), exact)
+        clock = Clock(self)
+        time = clock.time(time)
+        clock.save()
+        self._recording().write(snapshot, frame, time, exact)
 
     @handlers_wait
     def write_frames(self, obj: Any, *, times: Any = None) -> None:
@@ -447,8 +465,10 @@ class Scene(Run):
             {'q': array([4, 5])}
         """
         with span("scene.write_frames", category="scene"):
-            floats = many_seconds(times)
+            clock = Clock(self)
+            floats = clock.times(times)
             for stacks in split_frames(capture(obj), None if floats is None else len(floats)):
+                clock.save()
                 self._write_frames(stacks, floats, None)
 
     def _write_frames(self, stacks: Stacks, times: Any, frame: int | None) -> None:

@@ -30,7 +30,7 @@ from simlog.scene._checkpoints import State, checked_keep, newest_sound, own_lea
 from simlog.scene._choosing import Choice, checked_frame
 from simlog.scene._splitting import Stacks, split_frames
 from simlog.scene._summaries import key_list
-from simlog.scene._times import many_seconds, seconds
+from simlog.scene._times import Clock
 from simlog.tracing import span
 
 if TYPE_CHECKING:
@@ -155,12 +155,14 @@ class Together(Scene):
         names: Any = None,
         frame: int | None = None,
         *,
-        time: float | None = None,
+        time: Any = None,
         exact: bool = False,
     ) -> None:
         def request() -> Request:
-            when = None if time is None else seconds(time)
-            return capture(obj, names, ranks=True), checked_frame(frame), when, exact
+            clock = Clock(self)
+            found = capture(obj, names, ranks=True), checked_frame(frame), clock.time(time), exact
+            clock.save()
+            return found
 
         with span("scene.write", category="scene"):
             self._write_together("write", request)
@@ -174,10 +176,12 @@ class Together(Scene):
         found: list[Any] = []
 
         def own() -> str:
-            found.extend([whole := capture(obj, ranks=True), floats := many_seconds(times)])
+            clock = Clock(self)
+            found.extend([whole := capture(obj, ranks=True), floats := clock.times(times)])
             found.append(
                 split_frames(_for_splitting(whole), None if floats is None else len(floats))
             )
+            clock.save()
             return f"{sum(stacks.length for stacks in found[2])} frames"
 
         self._team.agree("write_frames", own, functools.partial(require_same, "write_frames"))

@@ -154,6 +154,7 @@ def _copy_frames(
     manifest = new_manifest(format or source.format)
     manifest.compression = known.compression or manifest.compression
     manifest.annotations = known.annotations
+    manifest.time_units, manifest.calendar = known.time_units, known.calendar
     inherit_listing(manifest, source)
     manifest.keyframes = known.keyframes if manifest.format == "log" else 0
     frames = [frame for frame in examination.frames.tolist() if frame not in left_out]

@@ -128,20 +128,23 @@ def test_a_unit_that_changes_between_frames_is_pointed_out(tmp_path, quantity):
             scene.write({"x": quantity(3, "m")})
 
 
-def test_times_with_units_become_seconds_with_a_warning(tmp_path, quantity):
+def test_times_with_units_become_seconds_in_a_scene_without_time_units(tmp_path, quantity):
     with Scene.create(tmp_path) as scene:
-        with pytest.warns(UserWarning, match="is stored in seconds"):
-            scene.write(0, time=quantity(5, "ms"))
+        scene.write(0, time=quantity(5, "ms"))
         scene.write(0, time=quantity(1, "s"))
-        with pytest.warns(UserWarning, match="is stored in seconds"):
-            scene.write_frames(np.zeros(2), times=quantity([1, 2], "min"))
-        with pytest.warns(UserWarning, match="is stored in seconds"):
-            scene.write_frames(np.zeros(2), times=[quantity(200, "s"), quantity(4, "min")])
-        with pytest.warns(UserWarning, match="'days' is stored without that unit"):
-            scene.write(0, time=xr.DataArray(300, attrs={"units": "days"}))
-        with pytest.raises(InputError, match="cannot be turned into seconds"):
+        scene.write_frames(np.zeros(2), times=quantity([1, 2], "min"))
+        scene.write_frames(np.zeros(2), times=[quantity(200, "s"), quantity(4, "min")])
+        scene.write(0, time=xr.DataArray(2, attrs={"units": "days"}))
+        with pytest.raises(InputError, match="'m.*' cannot be converted to 's'"):
             scene.write(0, time=quantity(500, "m"))
-    assert scene.times == [0.005, 1, 60, 120, 200, 240, 300]
+    assert scene.times == [0.005, 1, 60, 120, 200, 240, 172_800] and scene.time_units == "s"
+
+
+def test_times_are_converted_to_the_units_of_the_scene(tmp_path, quantity):
+    with Scene.create(tmp_path, time_units="ms") as scene:
+        scene.write_frames(np.zeros(2), times=[quantity(9, "us"), quantity(0.1, "ms")])
+        scene.write(0, time=quantity(np.float32(2), "min"))
+    assert scene.times == [0.009, 0.1, 120_000]
 
 
 def test_properties_keep_their_units(tmp_path, quantity):

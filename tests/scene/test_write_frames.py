@@ -66,7 +66,6 @@ def test_times_are_whatever_write_takes(scene, times, wanted):
         ({"a": np.zeros(2)}, [0.5, 2**53 + 1], "exactly"),
         ({"a": np.zeros(2)}, [0.5, True], "must be a number"),
         ({"a": np.zeros(2)}, np.ones(2, complex), "must be a number"),
-        ({"a": np.zeros(2)}, np.ones(2, "m8[s]"), "must be a number"),
     ],
 )
 def test_a_bad_trajectory_writes_nothing(scene, state, times, message):

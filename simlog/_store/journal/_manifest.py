@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from simlog import records
-from simlog._model import apply_settings
+from simlog._model import TimeUnits, apply_settings
 from simlog._storage import Storage, attempt
 from simlog._store.journal._locking import editing
 from simlog._store.journal._names import MANIFEST
@@ -39,14 +39,27 @@ def checked_format(format: str) -> str:
     return format
 
 
-def new_manifest(format: str, **settings: Any) -> Manifest:
+def new_manifest(format: str, time_units: TimeUnits | None = None, **settings: Any) -> Manifest:
     """For a new scene. Raises for a format or a setting that is not valid."""
     # The npz store has no tiles, so it stays open to every release.
     version = VERSION if format == "log" else 1
     manifest = Manifest(version=version, identity=secrets.randbits(64), compression="fast")
     manifest.format = format
     apply_settings(settings, manifest)
+    if time_units is not None:
+        put_time_units(manifest, time_units)
     return manifest
+
+
+def time_units_in(manifest: Manifest) -> TimeUnits | None:
+    if not manifest.time_units:
+        return None
+    return TimeUnits(manifest.time_units, manifest.calendar or "standard")
+
+
+def put_time_units(manifest: Manifest, units: TimeUnits) -> None:
+    manifest.time_units = units.text
+    manifest.calendar = "" if units.calendar == "standard" else units.calendar
 
 
 def manifest_bytes(manifest: Manifest) -> bytes:

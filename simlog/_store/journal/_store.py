@@ -25,6 +25,7 @@ from simlog._model import (
     Snapshot,
     Source,
     Stored,
+    TimeUnits,
     View,
     Wanted,
     frame_number,
@@ -39,7 +40,7 @@ from simlog._store.journal._description import read_properties
 from simlog._store.journal._names import INDEX, MARK, segment_name, segment_numbers
 from simlog._store.journal._rows import Row
 from simlog._store.journal._segments import Segments
-from simlog.errors import CorruptSceneError, SceneNotFoundError, StorageError, warn
+from simlog.errors import CorruptSceneError, InputError, SceneNotFoundError, StorageError, warn
 from simlog.proto.scene_pb2 import Manifest
 
 Result = TypeVar("Result")
@@ -225,8 +226,34 @@ class Store(Source):
     def declared(self) -> dict[str, dict[str, Any]]:
         return _manifest.declared_in(self.manifest, self.storage)
 
+    def time_units(self) -> TimeUnits | None:
+        return _manifest.time_units_in(self.manifest)
+
+    def set_time_units(self, units: TimeUnits) -> None:
+        """Give them to a scene that has none. Raises if it has others, since its times stay."""
+
+        def change(manifest: Manifest) -> None:
+            stored = _manifest.time_units_in(manifest)
+            if stored is None:
+                _manifest.put_time_units(manifest, units)
+            elif not stored.is_same(units):
+                raise InputError(
+                    f"{self.path} has the time units {str(stored)!r}, not {str(units)!r}. Open it "
+                    "without time_units, and pass times as quantities or dates to convert them."
+                )
+
+        stored = self.time_units()
+        if stored is None or not stored.is_same(units):
+            self.edit_manifest(change)
+
     def revision(self) -> object:
-        return str(self.catalog.position), self.manifest.identity, self.manifest.annotations
+        manifest = self.manifest
+        return (
+            str(self.catalog.position),
+            manifest.identity,
+            manifest.annotations,
+            manifest.time_units,
+        )
 
     def views(self) -> list[tuple[View, NDArray[np.int64]]]:
         with self.lock:
