@@ -154,7 +154,7 @@ def test_what_cannot_be_scored_is_named(run):
     with pytest.raises(InputError, match="no time in common"):
         metrics.evaluate(run([5, 6, 7], u=a), truth)
     with (
-        pytest.raises(InputError, match="several frames at the time 1"),
+        pytest.raises(InputError, match="frames 1 and 2 of .* have the same time"),
         warnings.catch_warnings(action="ignore"),
     ):
         metrics.evaluate(truth, run([0, 1, 1], u=a))

@@ -35,7 +35,6 @@ from simlog._model import (
 )
 
 _BLOCK_BYTES = 256 << 20
-_FRAMES_AT_ONCE = 256
 
 
 class Stretch(NamedTuple):
@@ -220,15 +219,11 @@ class Arrays(Source):
         return delivery.apart
 
     def frames_at_once(self, names: Collection[str] | None) -> int:
-        """Whole chunks, which are then decoded once, if memory allows."""
-        if len(set(self._views[:-1])) != 1:
-            return 1
-        moving = self.stretches[0].parts
-        parts = [part for name, part in moving.items() if names is None or name in names]
-        size = 1 + sum(part.form.nbytes for part in parts)
+        """A chunk, if memory allows."""
+        parts = [part for name, part in self.stretches[0].parts.items() if name in (names or ())]
         chunk = max((part.chunk for part in parts), default=1)
-        wanted = max(min(_FRAMES_AT_ONCE, _BLOCK_BYTES // 16 // size) // chunk, 1) * chunk
-        return max(min(wanted, _BLOCK_BYTES // size), 1)
+        size = 1 + sum(part.form.nbytes for part in parts)
+        return max(min(chunk, _BLOCK_BYTES // size), 1) if len(set(self._views[:-1])) == 1 else 1
 
 
 def _integers(values: Frames) -> Sequence[int]:

@@ -1,7 +1,5 @@
 """One scene's sums for the statistics, from a pass that holds a few frames at a time."""
 
-import functools
-import itertools
 import json
 import math
 from collections.abc import Mapping, Sequence
@@ -10,14 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Form, Kind, Source, Survey, Wanted, is_numeric, statistics_components
+from simlog._frames import Block, blocks
+from simlog._model import Form, Kind, Source, Survey, is_numeric, statistics_components
 from simlog.data._moments import Moments, merge
 from simlog.data._windows import current_source
 from simlog.errors import InputTypeError
 from simlog.scene import Run
 
-_BYTES_AT_ONCE = 4 << 20
-_FRAMES_AT_ONCE = 256
 _VALUES_AT_ONCE = 1 << 16  # in float64, so that the several passes over them stay in the cache
 _MOST_CHANNELS = 8
 
@@ -93,53 +90,33 @@ def _holds_numbers(form: Form) -> bool:
     return numeric and not (form.about and "jax_key" in json.loads(form.about))
 
 
-def _blocks(
-    source: Source, frames: Sequence[int], names: list[str], strict: bool
-) -> list[list[NDArray[Any] | None]]:
-    """For each leaf, its frames in stacks of one shape and dtype; None for what is no number."""
-    result: list[list[NDArray[Any] | None]] = [[] for _ in names]
-    described, start = source.describe(frames, names), 0
-    for forms, group in itertools.groupby(described):
-        count, wanted = len(list(group)), []
-        for name, form, blocks in zip(names, forms, result, strict=True):
-            blocks.append(
-                np.empty((count, *form.shape), form.dtype) if _holds_numbers(form) else None
-            )
-            if blocks[-1] is not None:
-                wanted.append(Wanted(name, blocks[-1]))
-            elif strict and form.kind is not Kind.NONE:
-                raise InputTypeError(
-                    f"The leaf {name!r} of {source.path} does not hold numbers, so it has no "
-                    "statistics."
-                )
-        if source.read(frames[start : start + count], wanted):  # A writer has replaced a frame.
-            return _blocks(source, frames, names, strict)
-        start += count
-    return result
+def _numbers(source: Source, block: Block, name: str, strict: bool) -> NDArray[Any] | None:
+    """None for a leaf that holds no numbers."""
+    form = block.forms[name]
+    if _holds_numbers(form):
+        return block.arrays[name]
+    if strict and form.kind is not Kind.NONE:
+        raise InputTypeError(
+            f"The leaf {name!r} of {source.path} does not hold numbers, so it has no statistics."
+        )
+    return None
 
 
 class _Pass:
     def __init__(self, survey: Survey, strict: bool) -> None:
         self.tallies: dict[str, Tally] = {}
         self._about = survey.annotations()
-        self._read = functools.partial(_blocks, survey.source, strict=strict)
+        self._source, self._strict = survey.source, strict
         self._previous: dict[str, NDArray[Any]] = {}  # the leaves of the frame before
 
     def _add(self, name: str, values: Moments | None, steps: Moments | None) -> None:
         self.tallies[name] = merge_tallies(self.tallies.get(name, Tally()), Tally(values, steps))
 
     def frames(self, frames: Sequence[int], names: list[str]) -> None:
-        """Add successive frames, which follow those of the last call and have all these leaves."""
-        self._previous = {name: one for name, one in self._previous.items() if name in names}
-        start, count = 0, 1
-        while names and start < len(frames):
-            leaves = self._read(frames[start : start + count], names)
-            size = sum(block.nbytes for one in leaves for block in one if block is not None)
-            for name, blocks in zip(names, leaves, strict=True):
-                for block in blocks:
-                    self._block(name, block)
-            start += count
-            count = max(min(count * _BYTES_AT_ONCE // (size + 1), 4 * count, _FRAMES_AT_ONCE), 1)
+        for block in blocks(self._source, frames, names):
+            self._previous = {k: one for k, one in self._previous.items() if k in block.forms}
+            for name in block.forms:
+                self._block(name, _numbers(self._source, block, name, self._strict))
 
     def _block(self, name: str, block: NDArray[Any] | None) -> None:
         before, about = self._previous.pop(name, None), self._about.get(name, {})
@@ -163,7 +140,8 @@ class _Pass:
     def static(self, frames: Sequence[int], names: list[str]) -> None:
         """Static leaves count as part of every frame, but are read once."""
         for name in names:
-            ((block,),) = self._read(frames[:1], [name])
+            (first,) = blocks(self._source, frames[:1], [name])
+            block = _numbers(self._source, first, name, self._strict)
             once = None if block is None else _moments(block, self._about.get(name, {}))
             if once is None:
                 self._add(name, None, None)
@@ -176,20 +154,13 @@ class _Pass:
 def tally_scene(names: Sequence[str] | None, scene: Run) -> dict[str, Tally]:
     """The tallies of those of `names` that the scene has. Executors run this in other processes."""
     survey = Survey(current_source(scene))
-    frames, views = survey.source.frames(), [view for view, _ in survey.views]
-    if not len(frames):
+    frames = survey.source.frames().tolist()
+    if not frames:
         return {}
-    which = np.zeros(len(frames), np.intp)  # for each frame, the position of its view
-    for position, (_, members) in enumerate(survey.views):
-        which[np.searchsorted(frames, members)] = position
-    run = _Pass(survey, strict=names is not None)
-    chosen = [[name for name in names or view.leaves if name in view.leaves] for view in views]
-    static = views[0].static_names
-    edges = [0, *(np.flatnonzero(np.diff(which)) + 1).tolist(), len(frames)]
+    run, static = _Pass(survey, strict=names is not None), survey.static.leaves
+    chosen = [name for name in names or survey.leaves if name in survey.leaves]
     with np.errstate(all="ignore"):
-        for start, stop in itertools.pairwise(edges):
-            moving = [name for name in chosen[which[start]] if name not in static]
-            run.frames(frames[start:stop].tolist(), moving)
+        run.frames(frames, [name for name in chosen if name not in static])
         run.note_channels()
-        run.static(frames.tolist(), [name for name in chosen[0] if name in static])
+        run.static(frames, [name for name in chosen if name in static])
     return run.tallies

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._frames import block_length
 from simlog._model import (
     STATIC,
     Form,
@@ -29,7 +30,6 @@ from simlog.scene import Run, source_of
 
 TEXT = np.dtypes.StringDType()
 
-_BYTES_AT_ONCE = 4 << 20
 _NO_ARRAYS = {
     Kind.NONE: "it is None",
     Kind.BYTES: "it is a bytes object",
@@ -118,7 +118,7 @@ class Columns:
             key = tuple([one.is_at(position) and one.shape_at(position) for one in varying])
             groups.setdefault(key, []).append(n)
         # Frames that have to be converted take memory of their own meanwhile.
-        step = max(_BYTES_AT_ONCE // (sum(one.out[0, ...].nbytes for one in blocks) + 1), 1)
+        step = block_length(sum(one.out[0, ...].nbytes for one in blocks))
         for rows in groups.values():
             for start in range(0, len(rows), step):
                 some = rows[start : start + step]

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._foreign import open_runs
+from simlog._frames import Block, pair_frames, paired_blocks
 from simlog._model import (
     NUMERIC,
     Survey,
@@ -24,8 +25,6 @@ from simlog.metrics._scores import EPS, correlation, mse, nrmse, vrmse
 from simlog.scene import Run, source_of
 
 _SCORES = ("mse", "nrmse", "vrmse", "correlation")
-_BYTES_AT_ONCE = 8 << 20
-_NEAR = 1e-3  # of the step between two times. Sums of time steps, and float32, are rounded.
 
 
 def evaluate(
@@ -91,32 +90,16 @@ def _run(given: Any) -> Run:
 def _matched(ours: Survey, theirs: Survey) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
     """The prediction's frames that the truth has too, the truth's, and their times."""
     a, b = ours.source, theirs.source
-    by_time = not (np.isnan(a.times()).all() or np.isnan(b.times()).all())
-    own, other = (a.times(), b.times()) if by_time else (a.frames(), b.frames())
-    order = np.argsort(other)[: np.isfinite(other).sum()]
-    other, nearest, found = other[order], np.zeros(0, int), np.zeros(0, bool)
-    if len(other):
-        nearest = np.searchsorted((other[1:] + other[:-1]) / 2, own)
-        gaps = np.diff(other)
-        if not gaps.all():
-            raise InputError(
-                f"{b.path} has several frames at the time {other[gaps.argmin()]}, so it is "
-                "unclear which is the truth."
-            )
-        steps = np.minimum(np.r_[np.inf, gaps], np.r_[gaps, np.inf]) if len(gaps) else abs(other)
-        room = np.maximum(_NEAR * steps, np.minimum(2e-7 * abs(other), steps / 4)) * by_time
-        found = abs(other[nearest] - own) <= room[nearest]
-    what = "time" if by_time else "frame number"
-    if not found.any():
+    pairing = pair_frames(a, b)
+    what = "time" if pairing.by == "time" else "frame number"
+    if not len(pairing.frames):
         raise InputError(f"{a.path} and {b.path} have no {what} in common, so nothing is scored.")
-    if not found.all():
+    if len(alone := np.setdiff1d(a.frames(), pairing.frames)):
         warn(
-            f"{(~found).sum()} of the {len(found)} frames of {a.path} are not scored, as {b.path} "
-            f"lacks their {what}. The first is frame {a.frames()[found.argmin()]}."
+            f"{len(alone)} of the {len(a.frames())} frames of {a.path} are not scored, as {b.path} "
+            f"lacks their {what}. The first is frame {alone[0]}."
         )
-    chosen = order[nearest[found]]
-    times = np.where(np.isnan(a.times()[found]), b.times()[chosen], a.times()[found])
-    return a.frames()[found], b.frames()[chosen], times
+    return pairing.frames, pairing.partners, pairing.times
 
 
 def _has_numbers(survey: Survey, name: str) -> bool:
@@ -173,6 +156,12 @@ def _require_alike(surveys: tuple[Survey, Survey], name: str) -> None:
         )
 
 
+def _numbers(block: Block, name: str) -> NDArray[Any]:
+    if name in block.arrays:
+        return block.arrays[name]
+    return np.array([block.stored(name, row).value for row in range(len(block.frames))])
+
+
 def _widened(array: NDArray[Any]) -> NDArray[Any]:
     """The squares of a rollout that has blown up overflow float32."""
     return array.astype(np.result_type(array, float)) if array.dtype.kind in "fc" else array
@@ -188,17 +177,15 @@ def _scored(
 ) -> dict[str, NDArray[Any]]:
     _require_alike(surveys, name)
     about = {**surveys[0].about(name), **surveys[1].about(name)}
-    rows, start = [], 0
-    while start < len(frames):
-        # As many frames at once as have one shape and fit in little memory.
-        ((form,),) = surveys[0].source.describe(frames[start : start + 1], [name])
-        some = frames[start : start + min(_BYTES_AT_ONCE // (form.nbytes + 1) + 1, 256)]
-        shapes = [one.shape for (one,) in surveys[0].source.describe(some, [name])]
-        stop = start + next((n for n, one in enumerate(shapes) if one != form.shape), len(some))
+    rows = []
+    for ours, theirs in paired_blocks(
+        surveys[0].source, surveys[1].source, frames, partners, [name]
+    ):
+        form = ours.forms[name]
         kept = statistics_components(form.shape, about.get("dims"), about.get("components", ()))
         axes = [axis + 1 for axis in range(len(form.shape)) if axis not in kept]
-        a = _widened(runs[0].read_frames(name, frames[start:stop]))
-        b = _widened(runs[1].read_frames(name, partners[start:stop]))
+        a = _widened(_numbers(ours, name))
+        b = _widened(_numbers(theirs, name))
         try:
             found = (
                 mse(a, b, axes=axes),
@@ -208,10 +195,9 @@ def _scored(
             )
         except (InputError, InputTypeError) as error:
             raise type(error)(
-                f"Cannot score {name!r} from frame {frames[start]} of {runs[0].path} on. {error}"
+                f"Cannot score {name!r} from frame {ours.frames[0]} of {runs[0].path} on. {error}"
             ) from None
-        rows.append([one.reshape(stop - start, -1).mean(1) for one in found])
-        start = stop
+        rows.append([one.reshape(len(a), -1).mean(1) for one in found])
     if (axis := pooled_channels(b[-1, ...], about)) is not None:
         warn(pooling("scores", name, axis))
     return dict(zip(_SCORES, np.concatenate(rows, axis=1), strict=True))

@@ -4,7 +4,6 @@ from simlog.tools._diff import Comparison, Difference, diff
 from simlog.tools._info import LeafInfo, ListedScene, SceneInfo, info
 from simlog.tools._options import command_text as command_text
 from simlog.tools._options import locate as locate
-from simlog.tools._pairing import paired as paired
 from simlog.tools._panels import edges_around as edges_around
 from simlog.tools._render import FILM_FRAMES as FILM_FRAMES
 from simlog.tools._render import SHEET_FRAMES as SHEET_FRAMES

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from simlog._frames import blocks, time_conversion
 from simlog._model import (
     STATIC,
     Kind,
     Selection,
     Source,
-    Wanted,
     as_float,
     counted,
     shortened,
@@ -25,12 +25,10 @@ from simlog._storage import PathLike
 from simlog.errors import CorruptSceneError, InputError, InputTypeError
 from simlog.scene import Run, source_of
 from simlog.tools._distance import Limits, Value, distance
-from simlog.tools._options import StorageOptions, one_each, refusal, require_named
-from simlog.tools._pairing import paired
+from simlog.tools._options import StorageOptions, one_each, paired, refusal, require_named
 from simlog.tools._report import Report, bar, warn
 from simlog.tools._text import frames_text, place_text, table
 
-_FRAMES_AT_ONCE, _BYTES_AT_ONCE = 64, 4 << 20
 _GROWTH_ROWS, _BAR = 12, 24
 _JSON_KEYS = ["a", "b", "same", "frames", "only_in_a", "only_in_b", "first", "first_by_leaf"]
 _JSON_KEYS += ["largest_by_leaf", "growth", "properties"]
@@ -167,7 +165,10 @@ def diff(
     require_named("exclude", selection.exclude, known, place)
     names = selection.names(known, place)
     left, right = (dict(zip(scene.frames, scene.times, strict=True)) for scene in scenes)
-    pairs = paired(scenes[0], scenes[1], by)
+    pairs = paired(scenes[0], scenes[1], by or "").partner_of
+    if by == "time" or fields is None:
+        convert = time_conversion(source_of(scenes[1]), source_of(scenes[0]))
+        right = {n: None if time is None else float(convert(time)) for n, time in right.items()}
     if by == "time" and not pairs:
         fault = "The scenes have no time in common. Perhaps match frames by number, with "
         raise refusal(fault, "by='frame'", ".", "--by frame")
@@ -217,9 +218,13 @@ def _outside(
 
     A run with a longer interval ends earlier by less than that, and is not incomplete.
     """
-    ordered = sorted(other.values())
+    ordered = sorted(time for time in other.values() if time is not None)
     before, after = (np.diff(ends).sum() * 0.999 for ends in (ordered[:2], ordered[-2:]))
-    beyond = (n for n, t in times.items() if not ordered[0] - before < t < ordered[-1] + after)
+    beyond = (
+        n
+        for n, t in times.items()
+        if t is None or not ordered[0] - before < t < ordered[-1] + after
+    )
     return [frame for frame in beyond if frame not in matched]
 
 
@@ -236,17 +241,10 @@ def _values(
     source: Source, frames: list[int], names: Collection[str]
 ) -> Iterator[dict[str, Value]]:
     """Those of the leaves that each frame has. Small frames are read many at once."""
-    views = {frame: view for view, some in source.views() for frame in some.tolist()}
-    views[STATIC] = source.view(STATIC)
-    for view, group in itertools.groupby(frames, views.__getitem__):
-        wanted, count = [name for name in view.leaves if name in names], 1
-        while some := list(itertools.islice(group, count)):
-            found = source.read(some, list(map(Wanted, wanted)))
-            for n in range(len(some)):
-                leaves = {name: found[name, n] for name in wanted}
-                yield {name: Value(leaf.form.kind, leaf.array) for name, leaf in leaves.items()}
-            size = sum(leaf.array.nbytes for leaf in found.values())
-            count = min(2 * count, _FRAMES_AT_ONCE) if size < _BYTES_AT_ONCE else 1
+    for block in blocks(source, frames, names):
+        for row in range(len(block.frames)):
+            leaves = {name: block.stored(name, row) for name in block.forms}
+            yield {name: Value(leaf.form.kind, leaf.array) for name, leaf in leaves.items()}
 
 
 def _differences(
@@ -260,9 +258,11 @@ def _differences(
     """Those of the static leaves, and then of each of the `pairs` of frames."""
     # A leaf that is static in both is compared once. One that is static in one, in every frame.
     a, b = (source.view(STATIC).leaves.keys() for source in sources)
-    once = (a & b if times else a | b) & set(names)
+    static = a & b if times else a | b
+    once = [name for name in names if name in static]
+    others = [name for name in names if name not in static]
     sides = [
-        itertools.chain(_values(one, [STATIC], once), _values(one, own, set(names) - once))
+        itertools.chain(_values(one, [STATIC], once), _values(one, own, others))
         for one, own in zip(sources, ([*pairs], [*pairs.values()]), strict=True)
     ]
     for frame, left, right in zip((STATIC, *times), *sides, strict=True):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from simlog._foreign import Member, Reading, find_runs, holds_scenes, warnings_for
+from simlog._frames import Pairing, UnclearTimes, pair_frames
 from simlog._model import covers, leaf_names, shortened
 from simlog._secrets import without_secrets
 from simlog._storage import PathLike, Storage, options_for, storage_at
@@ -17,7 +18,7 @@ from simlog.errors import (
     SimlogError,
     suggest,
 )
-from simlog.scene import Run, Scene, reopened, storage_of
+from simlog.scene import Run, Scene, reopened, source_of, storage_of
 from simlog.tools._report import warn
 
 StorageOptions: TypeAlias = Mapping[str, Any] | None
@@ -36,6 +37,15 @@ def refusal(
 def command_text(error: SimlogError) -> str | None:
     """The message with a flag for its keyword, if it has one."""
     return vars(error).get("_command_text")
+
+
+def paired(a: Run, b: Run, by: Any) -> Pairing:
+    """As `pair_frames`, with the remedy in the tools' terms."""
+    try:
+        return pair_frames(source_of(a), source_of(b), by)
+    except UnclearTimes as error:
+        fault = f"{error} Match frames by number, with "
+        raise refusal(fault, "by='frame'", ".", "--by frame") from None
 
 
 def require_named(keyword: str, roots: Iterable[str], names: Sequence[str], place: str) -> None:

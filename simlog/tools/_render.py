@@ -36,8 +36,7 @@ from simlog.errors import (
 from simlog.scene import Run, source_of
 from simlog.tools import _layout, _subjects
 from simlog.tools._layout import Block
-from simlog.tools._options import StorageOptions, locate, one_each, refusal, require_named
-from simlog.tools._pairing import has_times, paired
+from simlog.tools._options import StorageOptions, locate, one_each, paired, refusal, require_named
 from simlog.tools._panels import panels
 from simlog.tools._report import Notice, bar, warn
 from simlog.tools._subjects import Origin, Subject
@@ -250,8 +249,9 @@ def _truth(run: Run, others: Sequence[Run], by: str | None) -> Origin | None:
             raise refusal("There is no second run to match frames with. Give ", "against=", ".")
         return None
     (other,) = others
-    by = ("time" if has_times(run) and has_times(other) else "frame") if by is None else by
-    if not (pairs := paired(run, other, by)) and run.frames:
+    pairing = paired(run, other, by)
+    by, pairs = pairing.by, pairing.partner_of
+    if not pairs and run.frames:
         way = "frame" if by == "time" else "time"
         fault = f"{run.path} and {other.path} have no {by} in common. Perhaps try "
         raise refusal(fault, f"by={way!r}", ".", f"--by {way}")

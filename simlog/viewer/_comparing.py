@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from simlog._frames import nearest_position, pair_frames, time_conversion
 from simlog.errors import InputError, MissingDataError, SimlogError
-from simlog.tools import diff, paired
+from simlog.tools import diff
 from simlog.viewer import _grids, _meshes, _particles
 from simlog.viewer._fields import Difference, Field
 from simlog.viewer._library import Library
@@ -31,7 +32,8 @@ class Company:
         revisions = a.revision, b.revision
         kept: dict[str, Any] = a.keep(("pairs", b.name), dict)
         if kept.get("revisions") != revisions:
-            kept.update(pairs=paired(a.run, b.run, "time"), revisions=revisions)
+            pairs = pair_frames(a.source, b.source, "time").partner_of
+            kept.update(pairs=pairs, revisions=revisions)
         return kept["pairs"]
 
     def frame_in(self, run: Recording, frame: int, of: Recording) -> int:
@@ -40,17 +42,27 @@ class Company:
             if len(run.frames) and not run.has(frame):
                 raise MissingDataError(f"{run.name} has no frame {frame}.")
             return frame
-        when = of.times_of(frame)
-        nearest = int(np.nan_to_num(np.abs(run.times - when), nan=np.inf).argmin())
-        step = np.ptp(run.times[max(nearest - 1, 0) : nearest + 2]) / 2
-        if not abs(run.times[nearest] - when) <= step * 0.999 + 1e-6 * abs(when):
+        when = float(time_conversion(of.source, run.source)(of.times_of(frame)))
+        nearest = nearest_position(run.times, when, run.source.time_units())
+        if nearest is None:
             raise MissingDataError(f"{run.name} has no frame at the time {when:g}.")
         return int(run.frames[nearest])
+
+    def clock(self, run: Recording, frames: Any) -> Any:
+        """Where frames of `run` lie along the axis that all runs share: the lead's."""
+        own = run.clock(frames, self.by_time)
+        return time_conversion(run.source, self.lead.source)(own) if self.by_time else own
+
+    def nearest(self, run: Recording, leaf: str, place: float) -> int:
+        """The frame of `run` with that leaf that lies nearest to a place along that axis."""
+        if self.by_time:
+            place = float(time_conversion(self.lead.source, run.source)(place))
+        return run.nearest(leaf, place, self.by_time)
 
     def on_timeline(self, run: Recording, frames: Any) -> Any:
         """The positions among the lead's frames that are nearest to these of `run`."""
         is_timed = self.by_time and run is not self.lead
-        own = run.clock(frames, is_timed)
+        own = self.clock(run, frames) if is_timed else run.clock(frames, False)
         known = self.lead.clock(self.lead.frames, is_timed)
         return np.searchsorted(known[:-1] / 2 + known[1:] / 2, own)
 

@@ -94,8 +94,8 @@ def series(library: Library, question: Question) -> Answer:
             lambda some, track=track: _floats(track.read(some))[:, :_MOST_CURVES],  # type: ignore[misc]
             deadline,
         )
-        x, done = run.clock(rows.frames, company.by_time)[rows.sound], min(done, rows.done)
-        ends += run.clock(frames[[0, -1]], company.by_time).tolist() if len(frames) else []
+        x, done = company.clock(run, rows.frames)[rows.sound], min(done, rows.done)
+        ends += company.clock(run, frames[[0, -1]]).tolist() if len(frames) else []
         lines += [Line(track.labels[k], x, rows.values[rows.sound, k], n, k) for k in chosen]
         if lacking := int((~rows.sound).sum()):
             notes.append(f"{lacking:,} of the frames of {run.name} have no such value")
@@ -125,12 +125,12 @@ def instant(library: Library, question: Question) -> Answer:
     """The values of those curves that lie nearest to a time."""
     company, rows = Company(library, question), []
     tracks = {n: one for n, one in enumerate(_tracks(company)) if not isinstance(one, str)}
-    place, by_time = question.point[0], company.by_time
-    nearest = {one.run: one.run.nearest(one.name, place, by_time) for one in tracks.values()}
+    place = question.point[0]
+    nearest = {one.run: company.nearest(one.run, one.name, place) for one in tracks.values()}
     if not nearest:
         return {"at": None}
     apart = {
-        run: abs(run.clock(np.array([one]), by_time)[0] - place) for run, one in nearest.items()
+        run: abs(company.clock(run, np.array([one]))[0] - place) for run, one in nearest.items()
     }
     guide = min(apart, key=apart.__getitem__)
     for n, track in tracks.items():

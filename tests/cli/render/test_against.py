@@ -132,7 +132,7 @@ def test_diff_by_time_counts_frames_as_a_does_and_sees_a_run_that_stops_early(si
 
 @pytest.mark.parametrize(
     ("times", "words"),
-    [([0, None], "has no time"), ([0, 1, 1], "1 and 2 of"), ([0.25], "no time in common")],
+    [([None], "has no time"), ([0, 1, 1], "1 and 2 of"), ([0.25], "no time in common")],
 )
 def test_diff_by_time_refuses_what_it_cannot_match(simlog, times, words):
     a, b = (run(own, lambda t: {"u": RAMP}) for own in ([0, 1], times))
