@@ -18,7 +18,7 @@ from simlog._store import (
     take_lock,
 )
 from simlog.cluster._parameters import ParameterSet, key_of
-from simlog.cluster._resumed import for_run
+from simlog.cluster._rerun import run_in
 from simlog.errors import CorruptSceneError, SceneLockedError, StorageError
 from simlog.proto.scene_pb2 import Manifest
 from simlog.scene import Scene
@@ -91,8 +91,7 @@ def record(place: Storage, simulate: Callable[[Scene], None], background: bool) 
     if place.read(UNFINISHED) is None:
         return
     _outwait_writer(place)
-    with for_run(place.path, background) as scene:
-        simulate(scene)
+    run_in(place, simulate, background)
     with attempt(f"mark {place.path} as finished"):
         place.delete(UNFINISHED)
         place.sync("store")

@@ -5,7 +5,6 @@ import functools
 import os
 import sys
 import traceback
-import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from typing import TYPE_CHECKING, Any
@@ -16,6 +15,7 @@ from simlog._model import Tolerance, whole_number
 from simlog._storage import IN_FLIGHT, PathLike, Storage, checked_executor, completions, storage_at
 from simlog.cluster import _scenes
 from simlog.cluster._failures import Failure, sweep_error
+from simlog.cluster._numerics import numeric_settings
 from simlog.cluster._parameters import ParameterSet, parameter_sets, require_fit
 from simlog.cluster._processes import LocalProcesses
 from simlog.cluster._scenes import Options
@@ -48,9 +48,9 @@ def sweep(
 ) -> "Dataset":
     """Run a simulation for each parameter set, in parallel, each into a scene of its own.
 
-    Called again, it skips finished scenes and adds new sets. An unfinished scene is handed back
-    with the frames that it has, so `simulate` must start with `scene.resume`, go on from
-    `scene.frames`, or `rewind(-1)`.
+    Called again, it skips finished scenes and adds new sets. An unfinished run goes on if
+    `simulate` starts with `scene.resume` or goes on from `scene.frames`, and otherwise starts
+    clean. Workers compute in the precision that the caller has set for JAX or torch.
 
     Args:
         simulate: Called as `simulate(scene, **values)`.
@@ -111,15 +111,6 @@ def sweep(
                 if outcome.traceback is not None:
                     failed[position] = outcome.traceback
                     bar.set_postfix(failed=len(failed), refresh=len(failed) == 1)
-                elif outcome.started_over:
-                    warnings.warn(
-                        f"{places[position].scene.path} had frames from an interrupted run, and "
-                        "simulate wrote after them without a look, so it may hold its first frames "
-                        "twice. Make simulate start with scene.resume, go on from scene.frames, "
-                        "or start with scene.rewind(-1). Then remove the scene and run the sweep "
-                        "again.",
-                        stacklevel=2,
-                    )
                 bar.update()
     dataset = Dataset(Scene(place.scene) for n, place in enumerate(places) if n not in failed)
     if failed:
@@ -184,9 +175,9 @@ def _outcomes(
     pool: Any, simulate: Parcel, runs: Mapping[int, tuple[Place, Parcel]], limit: int
 ) -> Generator[tuple[int, Outcome], None, None]:
     """Each run's outcome, as it comes. One that another sweep is running is waited for last."""
-    positions = list(runs)
+    positions, numerics = list(runs), numeric_settings()
     for wait in (False, True):
-        busy, task = [], functools.partial(run_simulation, simulate, wait)
+        busy, task = [], functools.partial(run_simulation, simulate, numerics, wait)
         finished = completions(
             task, map(runs.__getitem__, positions), pool, limit=limit, wait=False
         )

@@ -3,13 +3,13 @@
 import copy
 import inspect
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import cloudpickle
 
 from simlog._storage import Storage
-from simlog.cluster._resumed import appended_blindly
+from simlog.cluster._numerics import applied
 from simlog.cluster._scenes import Busy
 from simlog.errors import InputTypeError
 from simlog.scene import Scene
@@ -59,20 +59,18 @@ class Parcel:
 
 class Outcome(NamedTuple):
     busy: bool = False
-    started_over: bool = False
     # As text, since an exception may not survive pickling.
     traceback: str | None = None
 
 
-def run_simulation(simulate: Parcel, wait: bool, run: tuple[Place, Parcel]) -> Outcome:
+def run_simulation(
+    simulate: Parcel, numerics: Mapping[str, Any], wait: bool, run: tuple[Place, Parcel]
+) -> Outcome:
     place, values = run
-    started_over = False
 
     def call(scene: Scene) -> None:
-        nonlocal started_over
         # The sets of a grid share their values, which a run may change in place.
         result = simulate.open()(scene, **copy.deepcopy(values.open()))
-        started_over = appended_blindly(scene)
         if inspect.isgenerator(result) or inspect.iscoroutine(result):
             result.close()
             raise InputTypeError(
@@ -81,7 +79,8 @@ def run_simulation(simulate: Parcel, wait: bool, run: tuple[Place, Parcel]) -> O
             )
 
     try:
-        place.complete(call, wait)
+        with applied(numerics):  # Before unpickling, which would round JAX's arrays.
+            place.complete(call, wait)
     except Busy:
         return Outcome(busy=True)
     except KeyboardInterrupt:
@@ -94,4 +93,4 @@ def run_simulation(simulate: Parcel, wait: bool, run: tuple[Place, Parcel]) -> O
                 start = step.tb_next
             step = step.tb_next
         return Outcome(traceback="".join(traceback.format_exception(type(error), error, start)))
-    return Outcome(started_over=started_over)
+    return Outcome()

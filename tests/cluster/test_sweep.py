@@ -5,7 +5,6 @@ import json
 import pickle
 import threading
 import urllib.request
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -81,27 +80,6 @@ def test_rerun_skips_finished_resumes_failed_and_adds_new(tmp_path, threads):
     assert [Path(scene).name for scene in dataset] == ["sim_000002", "sim_000001", "sim_000000"]
     assert dataset[1].read_frames("u").tolist() == [0, 2, 4, 6]
     assert len(Dataset.load(tmp_path)) == 3
-
-
-@pytest.mark.parametrize(
-    ("again", "frames", "warned"),
-    [
-        (lambda scene, n: scene.write(n), [0, 1], 1),
-        (lambda scene, n: scene.write(n, frame=0), [0], 0),
-        (lambda scene, n: (scene.rewind(-1), scene.write(n)), [0], 0),
-        (lambda scene, n: scene.write(scene.read(frame=-1)), [0, 1], 0),
-        (lambda scene, n: scene.write_frames(np.ones(2)), [0, 1, 2], 1),
-        (lambda scene, n: (scene.ranges("unnamed"), scene.write_frames(np.ones(1))), [0, 1], 0),
-        (lambda scene, n: (scene.table(), scene.write(n)), [0, 1], 0),
-    ],
-)
-def test_a_run_that_ignores_earlier_frames_is_warned_of(tmp_path, threads, again, frames, warned):
-    with pytest.raises(SweepError):
-        sweep(lambda scene, n: (scene.write(n), 1 / 0), {"n": [1]}, tmp_path, executor=threads)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        assert sweep(again, {"n": [1]}, tmp_path, executor=threads)[0].frames == frames
-    assert sum("first frames twice" in str(one.message) for one in caught) == warned
 
 
 def test_other_scenes_are_left_alone_and_removed_ones_run_again(tmp_path, threads):

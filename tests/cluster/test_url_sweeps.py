@@ -41,7 +41,7 @@ def test_only_finished_scenes_are_uploaded_and_the_others_resume(s3, run, tmp_pa
     def simulate(scene, n):
         calls.append((n, scene.frames))
         assert scene.path.startswith(str(tmp_path))
-        scene.write(n)
+        scene.write(n + len(scene.frames))
         if n in broken:
             raise ValueError("diverged")
 
@@ -50,7 +50,7 @@ def test_only_finished_scenes_are_uploaded_and_the_others_resume(s3, run, tmp_pa
     assert caught.value.failures[0].path == f"{s3.url}/sim_000001"
     assert numbers(Dataset.load(s3.url, storage_options=s3.options)) == [(0, [0]), (2, [2])]
     calls.clear(), broken.clear()
-    assert numbers(run(simulate, [3, 2, 1, 0])) == [(3, [3]), (2, [2]), (1, [1, 1]), (0, [0])]
+    assert numbers(run(simulate, [3, 2, 1, 0])) == [(3, [3]), (2, [2]), (1, [1, 2]), (0, [0])]
     assert sorted(calls) == [(1, [0]), (3, [])]
     assert os.listdir(tmp_path / "scratch") == []
     names = s3.files()

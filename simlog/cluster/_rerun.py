@@ -1,0 +1,123 @@
+"""Calling `simulate` on a scene that an interrupted run has left, without a frame stored twice.
+
+A function that starts clean gives the right result whatever it does. So the earlier frames stay
+only if `simulate` shows that it goes on from them. Any other call is stopped at its first write,
+and made again on the emptied scene.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from simlog._storage import Storage
+from simlog._store import summary_keys
+from simlog.errors import SimlogError
+from simlog.scene import Scene, source_of, storage_of
+
+
+class StartsOver(SimlogError):
+    """Stops a call of `simulate` that does not go on from the earlier frames."""
+
+
+class InterruptedScene(Scene):
+    """A scene with an earlier attempt's frames, which notes what `simulate` makes of them.
+
+    Attributes:
+        starts_over: Whether a write has shown that it does not go on from them.
+    """
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.starts_over = False
+        self._earlier = super().frames
+        self._has_counted = False  # It has asked for the frames' numbers or times.
+        self._goes_on = False
+
+    @property
+    def frames(self) -> list[int]:
+        self._has_counted = True
+        return super().frames
+
+    @property
+    def times(self) -> list[float | None]:
+        self._has_counted = True
+        return super().times
+
+    def read(self, *arguments: Any, **options: Any) -> Any:
+        self._goes_on = True
+        return super().read(*arguments, **options)
+
+    def resume(self, *arguments: Any, **options: Any) -> Any:
+        # The sweep knows that the run is unfinished, even if the scene was closed without an error.
+        match self.checkpoints:
+            case []:
+                self.rewind(-1)
+            case [only] if only.frame == -1:
+                super().rewind(-1)
+        self._goes_on = True
+        return super().resume(*arguments, **options)
+
+    def rewind(self, frame: int, *, summaries: Any = ()) -> None:
+        if frame == -1 and not self._goes_on:
+            summaries = summary_keys(storage_of(self))
+        super().rewind(frame, summaries=summaries)
+        self._goes_on = True
+
+    def write(self, obj: Any, names: Any = None, frame: int | None = None, **options: Any) -> None:
+        self._stop_if(not self._has_counted if frame is None else frame == self._earlier[0])
+        super().write(obj, names, frame, **options)
+        self.judge_new_frames()
+
+    def write_frames(self, obj: Any, **options: Any) -> None:
+        self._stop_if(not self._has_counted)
+        super().write_frames(obj, **options)
+        self.judge_new_frames()
+
+    def judge_new_frames(self) -> None:
+        if not self._goes_on:
+            if added := super().frames[len(self._earlier) :]:
+                self._stop_if(self._repeats_the_first(added[0]))
+            self._goes_on = True
+
+    def _stop_if(self, starts_over: bool) -> None:
+        if self.starts_over or (starts_over and not self._goes_on):
+            self.starts_over = True
+            raise StartsOver("This run starts over, so the sweep will empty its scene first.")
+
+    def _repeats_the_first(self, frame: int) -> bool:
+        """A function may count the frames only to number a picture, say, and begin anew."""
+        first, *later = self._earlier
+        is_steady = bool(later) and self._are_alike(first, later[0])
+        return not is_steady and self._are_alike(first, frame)
+
+    def _are_alike(self, first: int, frame: int) -> bool:
+        source = source_of(self)
+        times = source.times([first, frame])
+        if times[0] == times[1]:
+            return True
+        names = [name for name in source.view(frame).leaves if name in source.view(first).leaves]
+        ours, theirs = source.leaves(first, names), source.leaves(frame, names)
+        return all(ours[name].array.tobytes() == theirs[name].array.tobytes() for name in names)
+
+
+def run_in(place: Storage, simulate: Callable[[Scene], None], background: bool) -> None:
+    """An error leaves the scene as it would a `with` block, so that `resume` knows of it."""
+    if Scene.at(place.path).frames:
+        with InterruptedScene(place, background=background) as interrupted:
+            if _went_on(interrupted, simulate):
+                return
+            Scene.rewind(interrupted, -1, summaries=summary_keys(place))
+    with Scene.at(place.path, background=background) as scene:
+        if not scene.checkpoints and (keys := summary_keys(place)):
+            scene.rewind(-1, summaries=keys)
+        simulate(scene)
+
+
+def _went_on(scene: InterruptedScene, simulate: Callable[[Scene], None]) -> bool:
+    try:
+        simulate(scene)
+        scene.judge_new_frames()  # It may have written through another handle.
+    except Exception:
+        # A callback's error may come wrapped in another, or be swallowed.
+        if not scene.starts_over:
+            raise
+    return not scene.starts_over

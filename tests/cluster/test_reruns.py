@@ -1,0 +1,163 @@
+"""A sweep that is run again ends with the frames and curves of an unbroken one."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import simlog
+from simlog import Scene, sweep
+from simlog.cluster import SweepError
+
+STEPS = 5
+
+
+def blind(scene, step_to):
+    for step in range(STEPS):
+        scene.write({"step": step_to(step), "noise": np.random.default_rng().random()})
+
+
+def numbered(scene, step_to):
+    for step in range(STEPS):
+        scene.write({"step": step_to(step)}, frame=step)
+
+
+def rewinding(scene, step_to):
+    scene.rewind(-1)
+    blind(scene, step_to)
+
+
+def stacked(scene, step_to):
+    for step in range(STEPS):
+        scene.write_frames({"step": np.array([step_to(step)])})
+
+
+def glancing(scene, step_to):
+    if not scene.frames:
+        scene.write_static({"grid": np.arange(3)})
+    for step in range(STEPS):
+        scene.write({"step": step_to(step)})
+
+
+def glancing_with_noise(scene, step_to):
+    assert len(scene.times) < STEPS
+    for step in range(STEPS):
+        scene.write({"step": step_to(step), "noise": np.random.default_rng().random()}, time=step)
+
+
+def never_resuming(scene, step_to):
+    for step in range(STEPS):
+        scene.write({"step": step_to(step)})
+        scene.checkpoint({"step": step})
+
+
+def swallowing(scene, step_to):
+    for step in range(STEPS):
+        state = {"step": step_to(step)}
+        with contextlib.suppress(simlog.SimlogError):
+            scene.write(state)
+
+
+def asking_another_handle(scene, step_to):
+    for step in range(len(Scene.at(scene).frames), STEPS):
+        scene.write({"step": step_to(step)})
+
+
+def closing(scene, step_to):
+    scene.resume({"step": 0})
+    with contextlib.closing(scene):
+        blind(scene, step_to)
+
+
+def resuming(scene, step_to):
+    for step in range(scene.resume({"step": 0})["step"], STEPS):
+        scene.write({"step": step_to(step)})
+        scene.checkpoint({"step": step + 1})
+
+
+def counting(scene, step_to):
+    for step in range(len(scene.frames), STEPS):
+        scene.write({"step": step_to(step)})
+
+
+def reading(scene, step_to):
+    first = scene.read(frame=-1)["step"] + 1 if scene.frames else 0
+    for step in range(first, STEPS):
+        scene.write({"step": step_to(step)}, frame=step)
+
+
+def interrupted_sweep(function, directory, stops, **options):
+    """Its scene, and the steps that were computed."""
+    stops, computed = list(stops), []
+
+    def simulate(scene, n):
+        def step_to(step):
+            if stops and step == stops[0]:
+                raise TimeoutError(stops.pop(0))
+            computed.append(step)
+            # The session counts the steps, so nothing but a withdrawal hides the earlier ones.
+            simlog.Session(scene).run([], summary_key="sim", merged_summary={"step": step})
+            return step
+
+        function(scene, step_to)
+
+    with ThreadPoolExecutor(1) as pool:
+        options |= {"executor": pool, "progress": False}
+        while stops:
+            try:
+                sweep(simulate, {"n": [1]}, directory, **options)
+            except SweepError as error:
+                assert "TimeoutError" in str(error)
+        return sweep(simulate, {"n": [1]}, directory, **options)[0], computed
+
+
+@pytest.mark.filterwarnings("ignore:The time 0 is appended")
+@pytest.mark.parametrize("stops", [[1], [2, 3]])
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(blind, numbered, rewinding, stacked, glancing, glancing_with_noise, never_resuming),
+        *(swallowing, asking_another_handle, closing, resuming, counting, reading),
+    ],
+)
+def test_each_frame_and_summary_is_there_once(tmp_path, function, stops):
+    scene, _ = interrupted_sweep(function, tmp_path, stops, background=len(stops) > 1)
+    assert scene.read_frames("step").tolist() == list(range(STEPS))
+    curve = simlog.EventReader(scene.subpath("summary/sim")).scalars("step")
+    assert [(point.step, point.value) for point in curve] == [(n, n) for n in range(STEPS)]
+
+
+@pytest.mark.parametrize("function", [resuming, counting, reading])
+def test_a_function_that_goes_on_computes_no_step_again(tmp_path, function):
+    assert interrupted_sweep(function, tmp_path, [2, 3])[1] == list(range(STEPS))
+
+
+def test_a_steady_state_is_not_taken_for_a_new_start(tmp_path):
+    def steady(scene, step_to):
+        for step in range(len(scene.frames), STEPS):
+            scene.write({"u": 0 * step_to(step)})
+
+    scene, computed = interrupted_sweep(steady, tmp_path, [3])
+    assert computed == scene.frames == list(range(STEPS))
+
+
+def test_a_state_that_comes_round_again_costs_only_time(tmp_path):
+    def periodic(scene, step_to):
+        for step in range(len(scene.frames), STEPS):
+            scene.write({"u": step_to(step) % 2})
+
+    assert interrupted_sweep(periodic, tmp_path, [2])[0].read_frames("u").tolist() == [0, 1] * 2 + [
+        0
+    ]
+
+
+def test_a_run_of_summaries_alone_starts_clean(tmp_path):
+    scene, _ = interrupted_sweep(lambda _, step_to: [*map(step_to, range(STEPS))], tmp_path, [2])
+    curve = simlog.EventReader(scene.subpath("summary/sim")).scalars("step")
+    assert [point.value for point in curve] == list(range(STEPS))
+
+
+def test_a_run_at_a_url_starts_clean_too(tmp_path):
+    scene, _ = interrupted_sweep(blind, f"memory:/{tmp_path}", [2], scratch=tmp_path)
+    assert scene.read_frames("step").tolist() == list(range(STEPS))
