@@ -4,8 +4,9 @@ import collections
 import copy
 import os
 import sys
+import threading
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from time import perf_counter
 from typing import Any, Self
@@ -16,13 +17,34 @@ from numpy.typing import NDArray
 from simlog._model import whole_number
 from simlog._storage import thread_count
 from simlog.data._order import Order
-from simlog.data._pace import Pace
 from simlog.errors import InputError, InputTypeError, warn
 from simlog.tracing import span
 
+# Shorter work between two batches hides hardly more than handing a batch over costs.
+_WORK_SECONDS = 1e-3
+_WORK_SHARE = 0.1  # of the wait for a batch; merely freeing a large one takes milliseconds
+
+
+class Consumer:
+    """Whether the loop that takes the batches does any work to hide their loading behind.
+
+    If it does none, threads cost up to half as much again as loading in the loop's own.
+    """
+
+    def __init__(self) -> None:
+        self.is_working = True
+        self._was_long = True
+
+    def note(self, away: float, waited: float) -> None:
+        """It was `away` for so many seconds since its last batch, and `waited` for this one."""
+        is_long = away > max(_WORK_SECONDS, _WORK_SHARE * waited)
+        if is_long == self._was_long:  # One odd gap may be the scheduler's doing.
+            self.is_working = is_long
+        self._was_long = is_long
+
 
 class Batches(Iterator[Any]):
-    """The iterator that `BatchReader.all_batches` returns. One thread at a time may use it.
+    """The iterator that `BatchReader.all_batches` returns. It gives each batch to one thread.
 
     `len` is the number of batches in an epoch. As a context manager, it closes itself.
     """
@@ -35,29 +57,29 @@ class Batches(Iterator[Any]):
         epoch: int,
         loop: bool,
         prefetch: int,
-        pace: Pace | None,
+        consumer: Consumer | None,
     ) -> None:
-        """A private constructor. Without `pace`, it reads ahead whatever the consumer does."""
+        """A private constructor. Without `consumer`, it always reads ahead."""
         self._read = load
         self._fingerprint = fingerprint
         self._order = order
         self._loop = loop
         self._prefetch = prefetch
-        self._pace = pace
+        self._consumer = consumer
         self._left_at: float | None = None  # when the consumer took its last batch
-        self._epoch = epoch
-        self._given = 0  # batches of this epoch that the consumer has had
+        self._position = epoch, 0  # with the batches of that epoch that the consumer has had
         self._closed = False
-        self._spent = False  # whether it has given the last batch, and did not resume after it
+        self._finished_by: int | None = None  # the thread that took the last batch
         self._ahead: collections.deque[Future[Any]] = collections.deque()  # from the next batch on
         # Not the storage's helpers: a stream's function may block, and there may be none.
         self._pool: ThreadPoolExecutor | None = None
+        self._lock = threading.RLock()
         self._process = os.getpid()
 
     @property
     def epoch(self) -> int:
         """The epoch of the batch that was given last; before any, the first epoch."""
-        return self._epoch
+        return self._position[0]
 
     def __len__(self) -> int:
         """The number of batches in the epoch, given or not."""
@@ -69,7 +91,7 @@ class Batches(Iterator[Any]):
         return self._order.batches > 0
 
     def __iter__(self) -> Self:
-        if self._spent:
+        if self._finished_by == threading.get_ident():
             warn(
                 "These batches were used up in an earlier pass, so this one is empty. all_batches "
                 "gives one epoch. For a new epoch at each pass, use reader.loader(...)."
@@ -81,13 +103,24 @@ class Batches(Iterator[Any]):
 
     def _upcoming(self, skip: int) -> tuple[int, int] | None:
         """The epoch and the number of the batch that comes `skip` after the next."""
-        number = self._given + skip
+        epoch, number = self._position
+        number += skip
         if not self._loop:
-            return (self._epoch, number) if number < self._order.batches else None
+            return (epoch, number) if number < self._order.batches else None
         epochs, number = divmod(number, self._order.batches)
-        return self._epoch + epochs, number
+        return epoch + epochs, number
+
+    def _own_lock(self) -> threading.RLock:
+        if self._process != os.getpid():  # Threads do not survive a fork, and one may have held it.
+            self._pool, self._lock, self._process = None, threading.RLock(), os.getpid()
+            self._ahead.clear()
+        return self._lock
 
     def __next__(self) -> Any:
+        with self._own_lock():
+            return self._next()
+
+    def _next(self) -> Any:
         position = None if self._closed else self._upcoming(0)
         if position is None:
             self._stop_threads()
@@ -101,24 +134,21 @@ class Batches(Iterator[Any]):
                 if isinstance(error, StopIteration):  # It would end the epoch without a word.
                     raise RuntimeError("A stream's function raised StopIteration.") from error
                 raise
-        self._epoch, self._given = position[0], position[1] + 1
-        self._spent = not self._loop and self._given == self._order.batches
+        self._position = position[0], position[1] + 1
+        if self._upcoming(0) is None:
+            self._finished_by = threading.get_ident()
         return batch
 
     def _take(self, position: tuple[int, int]) -> Any:
         if not self._prefetch:
             return self._load(*position)
-        if self._process != os.getpid():
-            self._stop_threads()
         asked_at = perf_counter()
-        if self._pace is None or self._pace.ahead:
+        if self._consumer is None or self._consumer.is_working:
             self._read_ahead()
-        was_ahead = bool(self._ahead)
-        batch = self._ahead.popleft().result() if was_ahead else self._load(*position)
-        away = None if self._left_at is None else asked_at - self._left_at
-        self._left_at = perf_counter()
-        if self._pace is not None:
-            self._pace.note(away, self._left_at - asked_at, was_ahead)
+        batch = self._ahead.popleft().result() if self._ahead else self._load(*position)
+        left_at, self._left_at = self._left_at, perf_counter()
+        if self._consumer is not None and left_at is not None:
+            self._consumer.note(asked_at - left_at, self._left_at - asked_at)
         return batch
 
     def _read_ahead(self) -> None:
@@ -132,9 +162,8 @@ class Batches(Iterator[Any]):
     def _stop_threads(self, wait: bool = True) -> None:
         pool, self._pool = self._pool, None
         self._ahead.clear()
-        if pool is not None and self._process == os.getpid():  # Threads do not survive a fork.
+        if pool is not None and self._process == os.getpid():
             pool.shutdown(wait, cancel_futures=True)
-        self._process = os.getpid()
 
     def _settings(self) -> dict[str, Any]:
         # Without the shard's index, so that all ranks can resume from the state that one saved.
@@ -146,8 +175,8 @@ class Batches(Iterator[Any]):
         Returns:
             JSON data for `load_state_dict`. One rank's serves all ranks.
         """
-        position = {"epoch": self._epoch, "batch": self._given}
-        return {**position, **self._settings(), "scenes": self._fingerprint()}
+        epoch, given = self._position
+        return {"epoch": epoch, "batch": given, **self._settings(), "scenes": self._fingerprint()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a saved position.
@@ -176,13 +205,15 @@ class Batches(Iterator[Any]):
             )
         epoch = whole_number("The saved epoch", state["epoch"], 0)
         given = whole_number("The saved batch", state["batch"], 0)
-        self._stop_threads()
-        self._epoch, self._given, self._closed, self._spent = epoch, given, False, False
+        with self._own_lock():
+            self._stop_threads()
+            self._position, self._closed, self._finished_by = (epoch, given), False, None
 
     def close(self) -> None:
         """End the iteration and its threads. Dropping the iterator does so too."""
-        self._closed = True
-        self._stop_threads()
+        with self._own_lock():
+            self._closed = True
+            self._stop_threads()
 
     def __enter__(self) -> Self:
         return self
@@ -191,7 +222,10 @@ class Batches(Iterator[Any]):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_pool": None, "_ahead": collections.deque()}
+        return {**vars(self), "_pool": None, "_ahead": collections.deque(), "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock(), _process=os.getpid())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return copy.copy(self)  # A position of its own in the same reader.
@@ -244,6 +278,9 @@ class Loader:
             self._batches, self._is_used = self._begin(epoch=self._first + passes), False
 
     def __iter__(self) -> Iterator[Any]:
+        return _SharedPass(self._pass())
+
+    def _pass(self) -> Generator[Any, None, None]:
         # A generator, so that a pass begins with its first batch: Lightning calls iter() to check.
         if self._is_used:
             self._batches = self._begin(epoch=self.epoch + 1)
@@ -278,6 +315,21 @@ class Loader:
         twin = copy.copy(self)
         twin._batches = copy.copy(self._batches)
         return twin
+
+
+class _SharedPass(Iterator[Any]):
+    """Lets threads take turns at a generator, which would raise if two ran it at once."""
+
+    def __init__(self, batches: Generator[Any, None, None]) -> None:
+        self._batches, self._lock = batches, threading.Lock()
+
+    def __next__(self) -> Any:
+        with self._lock:
+            return next(self._batches)
+
+    def close(self) -> None:
+        with self._lock:
+            self._batches.close()
 
 
 def _torch_ranks() -> int:

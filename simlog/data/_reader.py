@@ -9,14 +9,13 @@ import numpy as np
 
 from simlog._model import whole_number
 from simlog.arrays import to_numpy
-from simlog.data._batches import Batches, Loader
+from simlog.data._batches import Batches, Consumer, Loader
 from simlog.data._chance import SharedKey, draw, epoch_key
 from simlog.data._columns import Request
 from simlog.data._dataset import Dataset
 from simlog.data._fields import Fields
 from simlog.data._normalized import NormalizedStream
 from simlog.data._order import Order
-from simlog.data._pace import Pace
 from simlog.data._ragged import ListStream
 from simlog.data._space import Space, Symmetry
 from simlog.data._streams import DataStream
@@ -123,8 +122,7 @@ class BatchReader:
         for stream in (one for top in self._fields.streams for one in top._graph()):
             if isinstance(stream, NormalizedStream):
                 stream._check(set(self._index.cutters.values()))
-        # By batch size and prefetch. They outlive an epoch, which may be too short to learn from.
-        self._paces: dict[tuple[int, int], Pace] = {}
+        self._consumer = Consumer()  # It outlives an epoch, which may be short.
         if not len(self):
             warnings.warn(self._why_empty(), stacklevel=2)
 
@@ -301,7 +299,7 @@ class BatchReader:
             shard: `(index, count)`, for this rank's part of each epoch.
             even: Whether to drop the examples that would make the shards unequal.
             epoch: The first epoch to give.
-            prefetch: The most batches that threads read ahead, for as long as that saves time.
+            prefetch: The most batches that threads read ahead, while the caller works on others.
 
         Returns:
             An iterator whose position can be saved.
@@ -332,11 +330,10 @@ class BatchReader:
                 f"{last!r}."
             )
         epoch, prefetch = whole_number("epoch", epoch, 0), whole_number("prefetch", prefetch, 0)
-        pace = None
-        if self._index.requests == 1:  # Waits for a server always overlap.
-            pace = self._paces.setdefault((batch_size, prefetch), Pace(prefetch))
+        # Waits for a server always overlap.
+        consumer = self._consumer if self._index.requests == 1 else None
         load = functools.partial(self._epoch_batch, seed)
-        return Batches(load, self._fingerprint, order, epoch, bool(loop), prefetch, pace)
+        return Batches(load, self._fingerprint, order, epoch, bool(loop), prefetch, consumer)
 
     def _fingerprint(self) -> str:
         return self._index.fingerprint

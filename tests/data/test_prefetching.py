@@ -1,11 +1,14 @@
 """Which thread loads a batch, on a clock that only the test moves."""
 
 import itertools
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
-from simlog import BatchReader
+from simlog import BatchReader, Dataset
 from simlog.data import MapStream, _batches
 
 
@@ -46,25 +49,13 @@ class Training:
 def test_an_idle_consumer_loads_its_own_batches(counted, monkeypatch, seconds):
     training = Training(counted, monkeypatch, seconds, 1.3 * seconds)
     with training.reader.all_batches(loop=True) as batches:
-        assert training.share_ahead(batches, 1000) < 0.06
+        assert training.share_ahead(batches, 1000) < 0.01
 
 
 def test_what_a_short_epoch_shows_serves_the_next(counted, monkeypatch):
     training = Training(counted, monkeypatch, 0.010, 0.013)
     shares = [training.share_ahead(training.reader.all_batches(), 15) for _ in range(3)]
     assert shares[0] > 0 and shares[1:] == [0, 0]
-
-
-def test_an_idle_consumer_keeps_threads_for_as_long_as_they_are_quicker(counted, monkeypatch):
-    training = Training(counted, monkeypatch, 0.010, 0.005)
-    with training.reader.all_batches(loop=True) as batches:
-        assert training.share_ahead(batches, 300) > 0.95
-        training.threaded = 0.013
-        training.share_ahead(batches, 100)
-        assert training.share_ahead(batches, 300) < 0.1
-        training.threaded = 0.005
-        training.share_ahead(batches, 200)
-        assert training.share_ahead(batches, 200) > 0.95
 
 
 def test_a_working_consumer_has_every_batch_read_ahead_in_the_same_order(counted, monkeypatch):
@@ -96,3 +87,24 @@ def test_a_source_with_many_requests_in_flight_is_always_read_ahead(counted, mon
     monkeypatch.setattr(training.reader._index, "requests", 8)
     with training.reader.all_batches(loop=True) as batches:
         assert training.share_ahead(batches, 100) == 1
+
+
+@pytest.mark.parametrize("prefetch", [0, 3])
+@pytest.mark.parametrize("kind", ["all_batches", "loader"])
+def test_threads_that_share_an_iterator_get_each_batch_once(kind, prefetch):
+    numbers = Dataset.open({"n": np.arange(300)}, time_axis=0)
+    batches = iter(getattr(BatchReader(numbers, "n"), kind)(1, shuffle=True, prefetch=prefetch))
+    together = threading.Barrier(3)
+
+    def share(_):
+        together.wait()
+        return [batch.item() for batch in batches]
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            given = [n for part in pool.map(share, range(3)) for n in part]
+    finally:
+        sys.setswitchinterval(interval)
+    assert sorted(given) == list(range(300))
