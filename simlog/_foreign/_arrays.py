@@ -24,6 +24,7 @@ from simlog._model import (
     Shape,
     Source,
     Stored,
+    TimeUnits,
     View,
     Wanted,
     capture,
@@ -71,6 +72,7 @@ class Arrays(Source):
     notes: list[str] = field(default_factory=list)
     index: int = 0  # along the scene axis
     label: str = ""  # what tells it from the file's other trajectories, if it may have some
+    clock_units: TimeUnits | None = None
 
     def __post_init__(self) -> None:
         self.requests = self.files[0].requests
@@ -112,6 +114,9 @@ class Arrays(Source):
         positions = range(len(self.numbers)) if frames is None else map(self._position, frames)
         chosen = np.fromiter(positions, np.intp)
         return np.full(len(chosen), np.nan) if self.clock is None else self.clock[chosen]
+
+    def time_units(self) -> TimeUnits | None:
+        return self.clock_units
 
     def properties(self) -> dict[str, Any]:
         return copy.deepcopy(self.described)

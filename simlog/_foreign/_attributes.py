@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Interval, checked_annotation
+from simlog._model import Interval, TimeUnits, checked_annotation
 from simlog.errors import SimlogError
 
 # On the coordinate `frame`: the properties that netCDF or Zarr can hold only as JSON text, and
@@ -55,6 +55,15 @@ def take_annotation(name: str, attrs: dict[str, Any]) -> dict[str, Any]:
     if attrs.get("staggered") == 1 and found.keys() >= {"bounds", "dims"}:
         found["staggered"] = bool(attrs.pop("staggered"))
     return found
+
+
+def time_units_in(attrs: Mapping[str, Any]) -> TimeUnits | None:
+    """From the attributes of an array of times."""
+    text = attrs.get(ORIGINAL + "units", attrs.get("units"))
+    if not isinstance(text, str) or not text.strip():
+        return None
+    units, calendar = TimeUnits(text), attrs.get("calendar")
+    return TimeUnits(text, str(calendar).lower()) if units.has_dates and calendar else units
 
 
 def is_placeholder(dim: str) -> bool:

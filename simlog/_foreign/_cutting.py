@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._foreign._attributes import time_units_in
 from simlog._foreign._draft import Draft
 from simlog._foreign._parts import Cut
 from simlog._foreign._tree import Array, Tree, last, leaf_name
@@ -284,6 +285,7 @@ def _take_clocks(draft: Draft, cuts: dict[str, Cut], time: _Axis) -> None:
             draft.times = seconds.reshape(max(len(values), 1), time.length)
             units = {"M": "seconds since 1970-01-01", "m": "seconds"}.get(array.dtype.kind)
             attrs = array.attrs | {"units": units} if units else array.attrs
+            draft.time_units = time_units_in(attrs)
             draft.take(path, cuts.pop(path).array._replace(attrs=attrs))
 
 

@@ -20,7 +20,7 @@ from simlog._foreign._attributes import (
 )
 from simlog._foreign._parts import Constant, Cut, Part
 from simlog._foreign._tree import TEXT, Array, Tree, leaf_name, listed, plain
-from simlog._model import component_axes
+from simlog._model import TimeUnits, component_axes
 from simlog.errors import InputError
 
 
@@ -31,6 +31,7 @@ class Draft:
     numbers: Sequence[int] = ()
     scenes: int | None = None  # the length of the scene axis
     times: NDArray[np.float64] | None = None  # one row for all scenes, or one for each
+    time_units: TimeUnits | None = None
     parts: dict[str, Part] = field(default_factory=dict)  # these three by leaf
     paths: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -195,6 +196,7 @@ class Draft:
                     self.notes,
                     index,
                     own,
+                    self.time_units,
                 )
             )
         return found

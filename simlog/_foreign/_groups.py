@@ -6,12 +6,13 @@ import re
 import numpy as np
 
 from simlog._foreign._arrays import Arrays
+from simlog._foreign._attributes import time_units_in
 from simlog._foreign._cutting import CLOCKS, Reading, cut, named_time, time_lengths
 from simlog._foreign._draft import Draft
 from simlog._foreign._joining import joined, one_frame, varying
 from simlog._foreign._parts import Cut
 from simlog._foreign._tree import Tree, last, leaf_name
-from simlog._model import XYZ
+from simlog._model import XYZ, TimeUnits
 from simlog.errors import InputError
 
 GROUPS = "groups"  # in place of an axis
@@ -148,14 +149,14 @@ def _undo_export(draft: Draft) -> None:
         )
 
 
-def _time(group: Tree) -> float | None:
+def _time(group: Tree) -> tuple[float, TimeUnits | None] | None:
     """What a group says is its time."""
     for name in CLOCKS[1:]:
         value, array = group.attrs[""].get(name), group.arrays.get(name)
         if array is not None and array.shape == () and array.dtype.kind in "fiu":
-            return float(array.whole())
+            return float(array.whole()), time_units_in(array.attrs)
         if isinstance(value, int | float):
-            return float(value)
+            return float(value), None
     return None
 
 
@@ -168,7 +169,8 @@ def _frames(
         kept = {key: one for key, one in own.attrs[""].items() if key not in changing}
         tree = beside(own._replace(attrs=own.attrs | {"": kept}), rest)
         draft = Draft(tree, reading.decode, [number])
-        draft.times = None if (time := _time(own)) is None else np.array([[time]])
+        if time := _time(own):
+            draft.times, draft.time_units = np.array([[time[0]]]), time[1]
         draft.add_all(tree.arrays)
         draft.add_values({key: own.attrs[""].get(key) for key in changing if key not in CLOCKS})
         shared = {path for path in rest.arrays if path not in own.arrays}

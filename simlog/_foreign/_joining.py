@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from simlog._foreign._arrays import Arrays, Stretch
 from simlog._foreign._draft import Draft, going_back
-from simlog._foreign._parts import Constant, Part
-from simlog._model import covers
+from simlog._foreign._parts import Constant, Converted, Part
+from simlog._model import TimeUnits, covers, unit_conversion
 from simlog.errors import InputError
 
 
@@ -26,6 +27,29 @@ def one_frame(draft: Draft, format: str, label: str, static: Collection[str]) ->
     fixed = {name: part for name, part in piece.static.items() if covers(static, name)}
     own = {name: part for name, part in piece.static.items() if name not in fixed}
     return replace(piece, stretches=[Stretch(1, own)], static=fixed)
+
+
+def _times_in(units: TimeUnits | None, piece: Arrays) -> NDArray[np.float64]:
+    if units is None or piece.clock_units is None:
+        return piece.times()
+    return piece.clock_units.conversion_to(units, f"the times of {piece.path}")(piece.times())
+
+
+def _line_up(
+    name: str, first: Mapping[str, Any], said: Mapping[str, Any], own: list[Stretch], what: str
+) -> None:
+    """Give a piece's leaf the units that it has in the first. The two dicts are annotations."""
+    for key in ("dims", "components"):
+        if key in first and key in said and first[key] != said[key]:
+            raise InputError(
+                f"{what} has the {key} {said[key]}, but {first[key]} in earlier frames. Open them "
+                "apart."
+            )
+    if "units" in first and "units" in said:
+        conversion = unit_conversion(said["units"], first["units"], what)
+        for _, parts in own:
+            if name in parts and not conversion.is_identity:
+                parts[name] = Converted(parts[name], conversion)
 
 
 def joined(pieces: Sequence[Arrays], path: str) -> Arrays:
@@ -45,7 +69,10 @@ def joined(pieces: Sequence[Arrays], path: str) -> Arrays:
     paths = {name: one for piece in pieces for name, one in piece.paths.items()}
     for name, first in annotations.items():
         each = [piece.annotations.get(name, first) for piece in pieces]
+        for piece, own, said in zip(pieces, stretches, each, strict=True):
+            _line_up(name, first, said, own, f"{name!r} of {piece.path}")
         changing = [key for key in first if any(one.get(key) != first[key] for one in each)]
+        changing = [key for key in changing if key != "units"]
         if not changing:
             continue
         annotations[name] = {key: one for key, one in first.items() if key not in changing}
@@ -60,7 +87,8 @@ def joined(pieces: Sequence[Arrays], path: str) -> Arrays:
     static: dict[str, Part] = {}
     for piece in reversed(pieces):
         static |= piece.static
-    times = np.concatenate([piece.times() for piece in pieces])
+    units = next(filter(None, (piece.clock_units for piece in pieces)), None)
+    times = np.concatenate([_times_in(units, piece) for piece in pieces])
     if (np.diff(times) < 0).any():
         notes.append(going_back(path))
     return replace(
@@ -69,6 +97,7 @@ def joined(pieces: Sequence[Arrays], path: str) -> Arrays:
         files=list(dict.fromkeys(file for piece in pieces for file in piece.files)),
         numbers=numbers,
         clock=times,
+        clock_units=units,
         stretches=[one for own in stretches for one in own],
         static=static,
         paths=paths,

@@ -14,6 +14,7 @@ from simlog._foreign._groups import beside, subtrees
 from simlog._foreign._joining import joined, one_frame, varying
 from simlog._foreign._parts import Constant, Cut, Part, Shifted, Stack
 from simlog._foreign._tree import Tree, last, leaf_name, listed
+from simlog._model import TimeUnits
 from simlog.errors import InputError
 
 _BASE_UNITS = ("m", "kg", "s", "A", "K", "mol", "cd")
@@ -77,6 +78,7 @@ def _iteration(number: int, own: Tree, rest: Tree, changing: list[str], reading:
     )
     if isinstance(time := attrs.get("time"), int | float):
         draft.times = np.array([[time * attrs.get("timeUnitSI", 1.0)]], np.float64)
+        draft.time_units = TimeUnits("s")
     meshes, particles = (str(root.get(f"{k}Path", k)).strip("/") for k in ("meshes", "particles"))
     records: dict[str, dict[str, _Component]] = {}
     others = {path: one for path, one in draft.tree.arrays.items() if path not in own.arrays}

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._foreign._tree import Array
-from simlog._model import Form, Kind, Picks, Shape
+from simlog._model import Conversion, Form, Kind, Picks, Shape
 
 _ONCE = range(1)
 
@@ -127,6 +127,20 @@ class Stack(Part):
             part = self._parts[index]
             part.fill(scene, steps, picks[:-1], values := np.empty(out.shape[:-1], part.form.dtype))
             out[..., position] = values
+
+
+class Converted(Part):
+    """`inner` in other units."""
+
+    def __init__(self, inner: Part, conversion: Conversion) -> None:
+        self._inner, self._conversion = inner, conversion
+        self.form = inner.form._replace(dtype=conversion(np.empty(0, inner.form.dtype)).dtype)
+        self.moves, self.chunk, self.tile = inner.moves, inner.chunk, inner.tile
+
+    def fill(self, scene: int, steps: range, picks: Picks, out: NDArray[Any]) -> None:
+        stored = np.empty(out.shape, self._inner.form.dtype)
+        self._inner.fill(scene, steps, picks, stored)
+        out[...] = self._conversion(stored)
 
 
 class Shifted(Part):

@@ -410,3 +410,25 @@ def test_dasks_arrays_are_read_in_a_forked_worker():
     finally:
         worker.kill()
         worker.join()
+
+
+def test_a_file_brings_its_time_units_and_calendar(hdf5):
+    clock = {"units": "days since 2000-01-01", "calendar": "360_day"}
+    path = hdf5("a.h5", {"u": U[0], "t": T}, {"t": clock})
+    for run in (Dataset.open(path)[0], simlog.Scene.at(simlog.convert(path, "copy"))):
+        assert (run.time_units, run.calendar, run.times) == (*clock.values(), list(T))
+    assert Dataset.open(hdf5("b.h5", {"u": U[0], "t": T}))[0].time_units is None
+    dates = xr.DataArray(U[0], {"time": np.arange(5).astype("M8[D]")}, ("time", "y", "x"))
+    (run,) = Dataset.open(dates)
+    assert (run.time_units, run.times[1]) == ("seconds since 1970-01-01", 86400)
+
+
+def test_steps_in_several_units_come_in_those_of_the_first(hdf5):
+    arrays = {"step_0/u": [1.0, 2], "step_0/t": 30.0, "step_1/u": [500, 250], "step_1/t": 1.0}
+    units = dict(zip(arrays, ["km", "min", "m", "hour"], strict=True))
+    attrs = {path: {"units": one} for path, one in units.items()}
+    (run,) = Dataset.open(hdf5("a.h5", arrays, attrs))
+    assert (run.time_units, run.times, run.annotations["u"]) == ("min", [30, 60], {"units": "km"})
+    assert run.read_frames("u").tolist() == [[1, 2], [0.5, 0.25]]
+    with pytest.raises(InputError, match="'kg'.*'km'"):
+        Dataset.open(hdf5("b.h5", arrays, attrs | {"step_1/u": {"units": "kg"}}))
