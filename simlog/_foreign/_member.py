@@ -7,7 +7,7 @@ from typing import Any, Self
 from simlog._foreign._arrays import Arrays
 from simlog._model import checked_annotation, require_leaves
 from simlog.errors import InputError
-from simlog.scene import Run
+from simlog.scene import Run, require_fit
 
 
 class Member(Run):
@@ -38,7 +38,7 @@ class Member(Run):
 
         Raises:
             MissingDataError: There is no such leaf.
-            InputError: `dims` does not fit its shape.
+            InputError: A value cannot be used, or does not fit the leaf.
         """
         source, given = self._source, checked_annotation(name, {"dims": dims, **more})
         require_leaves([name], self.fieldnames, self.path, "annotate")
@@ -50,6 +50,7 @@ class Member(Run):
                     f"The leaf {name!r} of {self.path} has the shape {shape}, and the dims "
                     f"{merged['dims']} do not give a name for each axis."
                 )
+        require_fit(source, name, given)
         self._source = replace(source, annotations=source.annotations | {name: merged})
 
     def __eq__(self, other: object) -> bool:

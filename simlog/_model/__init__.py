@@ -3,20 +3,10 @@
 from simlog._model._annotations import checked_annotation
 from simlog._model._arguments import frame_number, whole_number
 from simlog._model._axes import (
-    CELL_TYPES,
-    XYZ,
     Axes,
-    CellType,
-    Components,
-    Dims,
-    Entry,
-    Interval,
-    Mesh,
-    MeshArrays,
     axes_of,
     axis_names,
     bounds_by_dim,
-    centering_on,
     changing_axes,
     component_axes,
     coordinates_by_dim,
@@ -27,7 +17,6 @@ from simlog._model._axes import (
     export_names_positions,
     export_particle_axis,
     export_space,
-    grid_coordinates,
     guessed_names,
     is_grid,
     is_positions,
@@ -37,7 +26,6 @@ from simlog._model._axes import (
     names_positions,
     runs_downward,
     spatial_axes,
-    split_dims,
     statistics_components,
 )
 from simlog._model._caches import structure_cache, trim_caches
@@ -45,6 +33,7 @@ from simlog._model._capture import Snapshot, capture, leaf_name, snapshot
 from simlog._model._dtypes import checked_text, is_extended
 from simlog._model._extremes import extremes, extremes_of_rows, ordinary
 from simlog._model._indexing import slab, split_basic
+from simlog._model._inventory import Leaf
 from simlog._model._layout import (
     UNNAMED,
     Item,
@@ -68,6 +57,33 @@ from simlog._model._leaves import (
     encode,
     is_function,
 )
+from simlog._model._meaning import (
+    CELL_TYPES,
+    XYZ,
+    Alignment,
+    Annotation,
+    Axis,
+    CellType,
+    Components,
+    Description,
+    Dims,
+    Entry,
+    Interval,
+    Mask,
+    Mesh,
+    MeshArrays,
+    SplitVector,
+    align,
+    centering_on,
+    direction_named,
+    displacement,
+    exact_leaves,
+    grid_coordinates,
+    interpret,
+    masks_of,
+    split_components,
+    split_dims,
+)
 from simlog._model._numbers import as_float, as_numbers, as_reals, is_numeric
 from simlog._model._properties import (
     checked_properties,
@@ -89,7 +105,7 @@ from simlog._model._settings import (
 )
 from simlog._model._source import STATIC, Apart, Delivery, Frames, Shown, Source, Wanted, fits
 from simlog._model._stacking import exact_dtype, join, join_across
-from simlog._model._survey import Leaf, Survey
+from simlog._model._survey import Survey
 from simlog._model._units import (
     Conversion,
     TimeUnits,

@@ -1,14 +1,29 @@
 """Checks what users say of a leaf: what its axes mean, its units, and where in space it lies."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
-from simlog._model._axes import Mesh, split_dims
+import numpy as np
+
+from simlog._model._meaning import Mesh, split_dims
 from simlog._model._properties import to_json
 from simlog.errors import InputError, InputTypeError
 from simlog.struct import Trace
 
-KEYS = ("dims", "units", "bounds", "boundary", "components", "centering", "pseudo", "mesh")
+KEYS = (
+    "dims",
+    "units",
+    "bounds",
+    "boundary",
+    "components",
+    "centering",
+    "pseudo",
+    "mesh",
+    "coordinates",
+    "valid",
+    "fill_value",
+)
 
 
 def checked_annotation(name: str, given: dict[str, Any]) -> dict[str, Any]:
@@ -16,6 +31,9 @@ def checked_annotation(name: str, given: dict[str, Any]) -> dict[str, Any]:
         raise InputTypeError(f"annotate takes the name of a leaf, not {name!r}.")
     if not isinstance(given.get("mesh"), Mesh | dict | None):  # Such as meshio's own.
         _check_mesh(name, None)
+    if "fill_value" in given and isinstance(given["fill_value"], np.floating | np.ndarray):
+        given = given | {"fill_value": given["fill_value"].tolist()}  # with all of its digits
+    _check_leaf_names(name, given)
     values = to_json(Trace({k: v for k, v in given.items() if v is not None}), "annotation")
     for key, thing in (("dims", "axis"), ("components", "entry")):
         if key in values:
@@ -32,6 +50,8 @@ def checked_annotation(name: str, given: dict[str, Any]) -> dict[str, Any]:
         )
     if "mesh" in values:
         _check_mesh(name, values["mesh"])
+    if "fill_value" in values:
+        values["fill_value"] = _fill_value(name, values["fill_value"])
     bounds = values.get("bounds", [])
     if not isinstance(values.get("units", ""), str):
         raise InputTypeError(f"The units of {name!r} must be text, not {values['units']!r}.")
@@ -53,6 +73,39 @@ def _names(what: str, thing: str, given: Any) -> list[str]:
     if len(set(names)) < len(names):
         raise InputError(f"{what} repeat a name: {names}.")
     return names
+
+
+def _check_leaf_names(name: str, given: Mapping[str, Any]) -> None:
+    valid, coordinates = given.get("valid"), given.get("coordinates")
+    if not isinstance(valid, str | None):
+        raise InputTypeError(
+            f"valid takes the name of a leaf, not a {type(valid).__name__}. Write the booleans "
+            f"with write_static, and name them: annotate({name!r}, valid='sea')."
+        )
+    if valid == name:
+        raise InputError(f"The leaf {name!r} cannot mark its own valid cells.")
+    if coordinates is not None and not (
+        isinstance(coordinates, Mapping)
+        and all(isinstance(text, str) for pair in coordinates.items() for text in pair)
+    ):
+        raise InputTypeError(
+            f"The coordinates of {name!r} must be a dict that names a leaf for each axis or "
+            "direction, as in {'z': 'depth'}. Write the positions with write_static."
+        )
+
+
+def _fill_value(name: str, given: Any) -> Any:
+    """NaN and the infinities become text, since JSON has no such numbers."""
+    fills = [
+        float(one) if one in ("nan", "inf", "-inf") else one
+        for one in (given if isinstance(given, list) else [given])
+    ]
+    if not all(isinstance(one, int | float) for one in fills):
+        raise InputTypeError(
+            f"The fill_value of {name!r} must be a number or a list of numbers, not {given!r}."
+        )
+    stored = [one if isinstance(one, int) or math.isfinite(one) else str(one) for one in fills]
+    return stored if isinstance(given, list) else stored[0]
 
 
 def _check_mesh(name: str, mesh: Any) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model._dtypes import checked_text
+from simlog._model._numbers import is_numeric
 from simlog.arrays import BIT_GENERATORS, bit_generator
 from simlog.errors import UNPARSABLE, InputTypeError, Malformed
 from simlog.struct import is_stateful
@@ -59,6 +60,11 @@ class Form(NamedTuple):
     @property
     def is_numeric(self) -> bool:
         return self.kind in NUMERIC
+
+    @property
+    def holds_numbers(self) -> bool:
+        """Unlike an array of dates, text or records."""
+        return self.is_numeric and is_numeric(self.dtype)
 
     @property
     def size(self) -> int:

@@ -1,6 +1,8 @@
 """Scenes: recorded runs, as users see them."""
 
 from simlog._model import Relative
+from simlog.scene._annotating import LeafDescription
+from simlog.scene._annotating import require_fit as require_fit
 from simlog.scene._batch import SceneBatch
 from simlog.scene._checkpoints import Checkpoint
 from simlog.scene._overview import COLUMNS as COLUMNS
@@ -17,4 +19,4 @@ from simlog.scene._scene import storage_of as storage_of
 from simlog.scene._scene import store_of as store_of
 
 # The names that are imported `as` themselves are for simlog's other packages, and are not public.
-__all__ = ["Checkpoint", "Ranges", "Relative", "Scene", "SceneBatch"]
+__all__ = ["Checkpoint", "LeafDescription", "Ranges", "Relative", "Scene", "SceneBatch"]

@@ -1,25 +1,22 @@
-"""Storing what `annotate` was told."""
+"""`annotate` and `describe`: saying what a leaf means, and seeing what it is taken for."""
 
+import dataclasses
+import itertools
 import json
+import math
+from collections import ChainMap
 from typing import Any
 
-from simlog._model import NUMERIC, Survey, axes_of, mesh_axes, mesh_of
+import numpy as np
+
+from simlog._model import NUMERIC, Source, Survey
 from simlog._store import Store, declared_in
 from simlog.errors import InputError
 from simlog.proto.scene_pb2 import Manifest
 
 
 def annotate(store: Store, name: str, values: dict[str, Any]) -> None:
-    survey = Survey(store)
-    leaf = survey.leaves.get(name)
-    # Text, files from elsewhere and those in PhiFlow 1's convention do not show their axes here.
-    nodes = leaf.nodes if leaf and store.format != "phiflow1" else []
-    axes = {node.ndim for node in nodes if node.dtype is not None and node.kind in NUMERIC}
-    if "dims" in values and axes and len(values["dims"]) not in axes:
-        raise InputError(f"The leaf {name!r} has {min(axes)} axes, but dims is {values['dims']}.")
-    said = {**survey.source.declared().get(name, {}), **values}
-    if axes and said.keys() & {"components", "mesh"}:
-        _check_against_shapes(survey, name, {**survey.about(name), **values})
+    require_fit(store, name, values)
 
     def change(manifest: Manifest) -> None:
         stored = declared_in(manifest, store.storage)
@@ -29,15 +26,78 @@ def annotate(store: Store, name: str, values: dict[str, Any]) -> None:
     store.edit_manifest(change)
 
 
-def _check_against_shapes(survey: Survey, name: str, about: dict[str, Any]) -> None:
-    """Leaves that are yet to be written are checked when they are drawn or exported."""
+def require_fit(source: Source, name: str, values: dict[str, Any]) -> None:
+    """Leaves that are yet to be written are checked when they are used."""
+    declared: dict[str, Any] = source.declared()
+    survey = Survey(source, ChainMap({name: declared.get(name, {}) | values}, declared))
+    leaf = name if survey.has_leaf(name) else survey.said.main_leaf(name)
+    # Text, files from elsewhere and those in PhiFlow 1's convention do not show their axes here.
+    nodes = survey.nodes_of(leaf) if leaf and source.format != "phiflow1" else []
+    counts = {node.ndim for node in nodes if node.dtype is not None and node.kind in NUMERIC}
+    if leaf is None or not counts:
+        return
+    if "dims" in values and len(values["dims"]) not in counts:
+        raise InputError(f"The leaf {name!r} has {min(counts)} axes, but dims is {values['dims']}.")
+    said = survey.annotation(leaf)
+    if not (said.components or said.needs) or len(counts) > 1:
+        return
+    if not all(survey.has_leaf(other) for other in said.coordinates.values()):
+        return
+    frame = survey.typical_frame(leaf)
+    described = survey.describe_axes(leaf, frame)
+    if said.mesh and survey.has_leaf(said.mesh.points) and survey.has_leaf(said.mesh.cells):
+        shapes = (survey.typical_form(one).shape for one in (said.mesh.points, said.mesh.cells))
+        survey.mesh_axes(said.mesh, *shapes)
+    for mask in said.missing.masks:
+        if survey.has_leaf(mask.leaf):
+            survey.mask_axes(described, mask.leaf, frame)
 
-    def shapes(leaf: str) -> list[tuple[int, ...]]:
-        return [form.shape for form in survey.leaves[leaf].forms if form.is_numeric]
 
-    for shape in shapes(name):
-        axes_of(shape, about, repr(name))
-    if (mesh := mesh_of(about)) and {mesh.points, mesh.cells} <= survey.leaves.keys():
-        words = survey.about(mesh.points), survey.about(mesh.cells)
-        for pair in zip(shapes(mesh.points), shapes(mesh.cells), strict=False):
-            mesh_axes(mesh, *pair, *words)
+@dataclasses.dataclass(frozen=True)
+class LeafDescription:
+    """What `Scene.describe` found. Pictures, statistics, scores and exports all go by the same.
+
+    Attributes:
+        name: The leaf.
+        kind: "scalar" for one number, "curve" for one axis in space, "grid" for two or three,
+            "points", "mesh" or "other".
+        shape: Its shape. Where that changes, the first frame's, or a later one if that is tiny.
+        dims: A name for each axis.
+        components: A name for each of the values at one place, such as `("x", "y")`, and numbers
+            as text where they have none. It is empty if there is no axis of components.
+        units: Those of the values, or None.
+        frames: The frames in which it was written. A static leaf has none.
+        times: The time of each of `frames`; None where none was given.
+        guessed: Whether `dims` are guessed from the shape, since nothing names them.
+    """
+
+    name: str
+    kind: str
+    shape: tuple[int, ...]
+    dims: tuple[str, ...]
+    components: tuple[str, ...]
+    units: str | None
+    frames: list[int] = dataclasses.field(repr=False)
+    times: list[float | None] = dataclasses.field(repr=False)
+    guessed: bool
+
+
+def leaf_description(source: Source, name: str) -> LeafDescription:
+    survey = Survey(source)
+    leaf = survey.describe(name)
+    frames = survey.frames_of(leaf.leaves[0])
+    for other in leaf.leaves[1:]:
+        frames = np.intersect1d(frames, survey.frames_of(other))
+    labels = [part.labels or map(str, range(leaf.shape[part.axis])) for part in leaf.components]
+    times = source.times()[np.searchsorted(source.frames(), frames)].tolist()
+    return LeafDescription(
+        name=name,
+        kind=leaf.kind,
+        shape=leaf.shape,
+        dims=leaf.dims,
+        components=tuple(map("".join, itertools.product(*labels))) if labels else (),
+        units=leaf.units,
+        frames=frames.tolist(),
+        times=[None if math.isnan(time) else time for time in times],
+        guessed=leaf.guessed,
+    )

@@ -10,17 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import (
-    STATIC,
     Extremes,
     Form,
     Kind,
     Region,
     Source,
+    Survey,
     Wanted,
     exact_dtype,
     extremes,
     extremes_of_rows,
-    is_numeric,
     slab,
     type_name,
 )
@@ -42,7 +41,7 @@ class Ranges:
         min: The least finite value; NaN where a frame has none. It is float64 for floats, and
             int64 or uint64 for integers. Where no dtype holds all exactly, it has Python's numbers.
         max: The greatest finite value, likewise.
-        nonfinite: How many values are NaN or infinite.
+        nonfinite: How many values are NaN or infinite. Missing cells count nowhere.
     """
 
     frames: NDArray[np.int64]
@@ -58,12 +57,17 @@ class _Part(NamedTuple):
 
 
 def ranges_of(source: Source, name: str, frames: Numbers) -> Ranges:
+    survey = Survey(source)
     looked_at = frames if len(frames) else first_with(source, name)
-    if name in source.view(STATIC).leaves:
+    masks = [mask.leaf for mask in survey.annotation(name).missing.masks]
+    if all(leaf in survey.static.leaves for leaf in (name, *masks)):
         positions_of(source, frames)
         looked_at = looked_at[:1]
     with source.held():
-        parts = list(_parts(source, name, looked_at))
+        if survey.can_miss(name):
+            parts = list(_without_missing_cells(survey, name, looked_at))
+        else:
+            parts = list(_parts(source, name, looked_at))
     bounds = np.empty((2, len(looked_at)), _wide(exact_dtype([part.bounds for part in parts])))
     nonfinite = np.empty(len(looked_at), np.int64)
     for part in parts:
@@ -104,6 +108,27 @@ def _parts(source: Source, name: str, frames: Numbers) -> Iterator[_Part]:
         start += count
 
 
+def _without_missing_cells(survey: Survey, name: str, frames: Numbers) -> Iterator[_Part]:
+    """A store keeps the range of all cells, so these frames are read."""
+    for position, frame in enumerate(frames.tolist()):
+        form = survey.form(name, frame)
+        _require_numbers(survey.source, name, frame, form)
+        found = _by_slabs(survey.source, name, frame, form, survey)
+        if found is None:  # A writer has replaced the frame meanwhile.
+            found = extremes(np.ma.compressed(survey.read(name, frame)))
+        yield _part(
+            np.array([position]), [found], np.dtype(float) if found[0] is None else form.dtype
+        )
+
+
+def _require_numbers(source: Source, name: str, frame: int, form: Form) -> None:
+    if not form.holds_numbers:
+        raise InputTypeError(
+            f"The leaf {name!r} of {source.path} has no range: at frame {frame} it holds "
+            f"{type_name(form.kind, form.dtype)}, not numbers."
+        )
+
+
 def _looked_up(
     source: Source, name: str, frames: Numbers, positions: NDArray[np.intp]
 ) -> Iterator[_Part]:
@@ -133,11 +158,7 @@ def _computed(
         values = [read[name, n].value for n in range(len(positions))]
         yield _part(positions, [(value, value, 0) for value in values], np.dtype(object))
         return
-    if not (form.is_numeric and is_numeric(form.dtype)):
-        raise InputTypeError(
-            f"The leaf {name!r} of {source.path} has no range: at frame {frame} it holds "
-            f"{type_name(form.kind, form.dtype)}, not numbers."
-        )
+    _require_numbers(source, name, frame, form)
     if form.nbytes > _BYTES_AT_ONCE:
         if (found := _by_slabs(source, name, frame, form)) is None:
             yield from _looked_up(source, name, frames, positions)
@@ -158,8 +179,15 @@ def _computed(
         yield _Part(positions, np.full((2, len(positions)), np.nan), np.zeros_like(positions))
 
 
-def _by_slabs(source: Source, name: str, frame: int, form: Form) -> Extremes | None:
-    """None if a writer has replaced the frame by one of another shape meanwhile."""
+def _by_slabs(
+    source: Source, name: str, frame: int, form: Form, survey: Survey | None = None
+) -> Extremes | None:
+    """None if a writer has replaced the frame by one of another shape meanwhile.
+
+    With a survey, missing cells are left out.
+    """
+    if not form.size:
+        return None, None, 0
     tile = tile_of(source, name, frame, form)
     grid = tuple(-(-size // side) for size, side in zip(form.shape, tile, strict=True))
     tiles = slab(grid, _BYTES_AT_ONCE // (math.prod(tile) * form.dtype.itemsize))
@@ -173,10 +201,11 @@ def _by_slabs(source: Source, name: str, frame: int, form: Form) -> Extremes | N
         found = source.read([frame], [Wanted(name, None, Region(form.shape, picks))])[name, 0]
         if found.form[:3] != form[:3]:
             return None
-        low, high, count = extremes(found.array)
+        missing = survey.missing_cells(name, [frame], found.array[None], picks) if survey else None
+        low, high, count = extremes(found.array if missing is None else found.array[~missing[0]])
         bounds += [one for one in (low, high) if one is not None]
         nonfinite += count
-        del found  # Or it would stay beside the next.
+        del found, missing  # Or it would stay beside the next.
     return min(bounds, default=None), max(bounds, default=None), nonfinite
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from simlog._model import Shape, Source, Survey, Tolerance
 from simlog._storage import in_order
 from simlog.scene import _reading
+from simlog.scene._annotating import LeafDescription, leaf_description
 from simlog.scene._choosing import Choice, chosen_frames, leaf_name
 from simlog.scene._ranges import Ranges, ranges_of
 from simlog.scene._restore import load, restore
@@ -139,8 +140,9 @@ class Run(abc.ABC):
     def ranges(self, name: str, frames: Choice = None) -> Ranges:
         """The least and greatest finite value of a leaf in each frame, and its count of others.
 
-        A complex number counts as its two parts. Where the scene has stored a range, no values
-        are read, and under a tolerance it is the range of the values as they were written.
+        Missing cells are left out, and a complex number counts as its two parts. Where the scene
+        has stored a range and no cell can be missing, no values are read. Under a tolerance that
+        is the range of the values as they were written.
 
         Args:
             name: The leaf.
@@ -160,8 +162,32 @@ class Run(abc.ABC):
             >>> ranges.max, ranges.nonfinite
             (array([2., 9.]), array([0, 1]))
         """
-        store, name = self._store, leaf_name(name)
+        store = self._store
+        name = Survey(store).said.main_leaf(leaf_name(name)) or name
         return ranges_of(store, name, chosen_frames([store], name, frames))
+
+    def describe(self, name: str) -> LeafDescription:
+        """Tell what simlog takes a leaf for: its kind, axes, components, units and frames.
+
+        Args:
+            name: A leaf, a masked array, or a vector that has a leaf for each component, such as
+                "velocity" for "velocity_x" and "velocity_y".
+
+        Returns:
+            `.kind`, `.shape`, `.dims`, `.components`, `.units`, `.frames`, `.times` and `.guessed`.
+
+        Raises:
+            MissingDataError: There is no such leaf, or none that its `coordinates` name.
+            InputError: Its annotation does not fit it.
+
+        Example:
+            >>> with simlog.Scene.create("runs") as scene:
+            ...     scene.write({"wind": np.ones((2, 48, 64))})
+            >>> wind = scene.describe("wind")
+            >>> wind.kind, wind.dims, wind.components, wind.guessed
+            ('grid', ('vector', 'y', 'x'), ('x', 'y'), True)
+        """
+        return leaf_description(self._store, leaf_name(name))
 
     def table(
         self, names: str | Iterable[str] | None = None, frames: Choice = None

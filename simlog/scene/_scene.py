@@ -709,6 +709,9 @@ class Scene(Run):
         centering: str | None = None,
         pseudo: bool | None = None,
         mesh: Any = None,
+        coordinates: Mapping[str, str] | None = None,
+        valid: str | None = None,
+        fill_value: float | Sequence[float] | None = None,
     ) -> None:
         """Say what a leaf's axes mean, for pictures, exports, statistics and symmetries.
 
@@ -725,6 +728,10 @@ class Scene(Run):
             centering: "cell" if the values lie at the cells' centres, or "node".
             pseudo: Whether a mirror flips the sign once more, as it does for vorticity.
             mesh: The `Mesh` on which the values lie.
+            coordinates: By axis or direction, the leaf with the positions: one axis of a stretched
+                grid, as in `{"z": "depth"}`, or all of a curvilinear one.
+            valid: A leaf of booleans that is false where a cell is missing, as land is in an ocean.
+            fill_value: The value, perhaps NaN, that missing cells hold, or a list of such values.
 
         Raises:
             InputError: A value cannot be used, or does not fit the leaf as it is stored.
@@ -738,6 +745,7 @@ class Scene(Run):
         disk_of(self._storage)
         given = {"dims": dims, "units": units, "bounds": bounds, "boundary": boundary}
         given |= {"components": components, "centering": centering, "pseudo": pseudo, "mesh": mesh}
+        given |= {"coordinates": coordinates, "valid": valid, "fill_value": fill_value}
         annotate(self._store, name, checked_annotation(name, given))
         self._summaries.refresh()
 

@@ -5,7 +5,6 @@ Annotations say it, or else the leaf's library does. Without either there is one
 three components in the order x, y, z. `_exceptions` has the places that keep another rule.
 """
 
-from simlog._model._axes._components import Components, Entry
 from simlog._model._axes._exceptions import (
     changing_axes,
     export_component_order,
@@ -19,11 +18,6 @@ from simlog._model._axes._exceptions import (
 )
 from simlog._model._axes._meaning import Axes, axes_of, coordinates_by_dim, grid_coordinates
 from simlog._model._axes._mesh import (
-    CELL_TYPES,
-    CellType,
-    Mesh,
-    MeshArrays,
-    centering_on,
     mesh_arrays,
     mesh_axes,
     mesh_of,

@@ -8,9 +8,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from simlog._model._axes._components import labelled_axes
 from simlog._model._axes._meaning import coordinates_by_dim, rules_out_positions
 from simlog._model._axes._names import MOST_COMPONENTS, XYZ, bounds_by_dim, names_components
+from simlog._model._meaning import labelled_axes
 
 
 def statistics_components(

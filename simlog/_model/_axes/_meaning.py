@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model._axes._components import Components, components_of, labelled_axes
-from simlog._model._axes._mesh import CELLS, NODES, Mesh, mesh_of
+from simlog._model._axes._mesh import mesh_of
 from simlog._model._axes._names import (
     XYZ,
     Interval,
@@ -20,6 +19,7 @@ from simlog._model._axes._names import (
     names_grid_axis,
     names_vector,
 )
+from simlog._model._meaning import CELLS, NODES, Components, Mesh, components_of, labelled_axes
 from simlog.errors import InputError
 
 _PARTICLES = frozenset({"particle", "particles", "point", "points", "atom", "atoms"})

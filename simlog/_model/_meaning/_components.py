@@ -2,12 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from simlog._model._axes._names import XYZ, names_components, names_grid_axis, names_vector
+from simlog._model._meaning._names import XYZ, direction_named, names_components, names_vector
 
 _SUFFIXED = re.compile(r"(.*?)([xyz]{1,2})")
+# A component's leaf has a separator or a known quantity before its direction, unlike "dx".
+_QUANTITIES = "[uvbejf]|vel|velocity|mom|momentum|vorticity|force|flux"
+_COMPONENT_LEAF = re.compile(rf"(.+[_.]|(?:.+\.)?(?:{_QUANTITIES}))([xyz]{{1,2}})", re.I)
 
 
 class Entry(NamedTuple):
@@ -21,6 +24,7 @@ class Components(NamedTuple):
     axis: int
     labels: tuple[str, ...]  # empty if nothing says what the entries are
     entries: tuple[Entry, ...]  # one for each label
+    guessed: bool = False  # whether the labels are only the convention
 
     @property
     def directions(self) -> tuple[str, ...]:
@@ -78,6 +82,19 @@ def components_of(axis: int, labels: Sequence[str], space: Sequence[str]) -> Com
     return Components(axis, tuple(labels), tuple(entries))
 
 
+def split_components(names: Iterable[str], space: Sequence[str]) -> dict[str, Entry]:
+    """The leaves that are named as one component each, such as "Vx", "E.y" or "stress_xy"."""
+    spelt = {dim.lower(): dim for dim in (*XYZ, *space)}
+    entries = {}
+    for name in names:
+        *quantity, last = re.split(r"[_.](?=[^_.]*$)", name)
+        if quantity and last in space:
+            entries[name] = Entry(name.removesuffix(last), (last,))
+        elif match := _COMPONENT_LEAF.fullmatch(name):
+            entries[name] = Entry(match[1], tuple(spelt[letter] for letter in match[2].lower()))
+    return entries
+
+
 def labelled_axes(
     shape: tuple[int, ...], dims: Sequence[str] | None, labels: Sequence[str]
 ) -> list[int]:
@@ -95,5 +112,5 @@ def labelled_axes(
     named = [axis for axis in fitting if names_components(dims[axis])]
     named = [axis for axis in named if names_vector(dims[axis]) == is_vector] or named
     if not named and not any(map(names_vector, dims) if is_vector else ()):
-        named = [n for n in fitting if not names_grid_axis(dims[n]) and dims[n] not in labels]
+        named = [n for n in fitting if not direction_named(dims[n]) and dims[n] not in labels]
     return named[-2:] if is_vector and len(shape) > 2 else named[-1:]

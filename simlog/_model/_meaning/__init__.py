@@ -1,0 +1,53 @@
+"""What a leaf means. JSON is parsed into an `Annotation`, which with a shape is a `Description`."""
+
+from simlog._model._meaning._alignment import Alignment, align, displacement
+from simlog._model._meaning._annotation import (
+    Annotation,
+    Mask,
+    Missing,
+    adapter_words,
+    parse_annotation,
+    words_on_parts,
+)
+from simlog._model._meaning._annotations import Annotations, Declared, exact_leaves, masks_of
+from simlog._model._meaning._components import (
+    Components,
+    Entry,
+    components_of,
+    labelled_axes,
+    split_components,
+)
+from simlog._model._meaning._description import (
+    Axis,
+    Description,
+    SplitVector,
+    grid_coordinates,
+)
+from simlog._model._meaning._interpreter import Interpreter
+from simlog._model._meaning._mesh import (
+    CELL_TYPES,
+    CellType,
+    Centering,
+    Mesh,
+    MeshArrays,
+    centering_on,
+    mesh_arrays,
+    mesh_axes,
+)
+from simlog._model._meaning._names import (
+    CELLS,
+    NODES,
+    XYZ,
+    Dims,
+    Interval,
+    axis_names,
+    direction_named,
+    may_be_space,
+    names_components,
+    names_positions,
+    names_vector,
+    runs_downward,
+    split_dims,
+)
+from simlog._model._meaning._roles import interpret
+from simlog._model._meaning._sharing import shared_axes, spread_over
