@@ -5,7 +5,6 @@ from simlog._codec._coding import (
     METHODS,
     Coded,
     Coder,
-    contexts_for,
     decode_tile,
     encode_tile,
     joined,

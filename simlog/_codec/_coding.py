@@ -121,7 +121,7 @@ class Coder:
         self._hints: dict[int, bytearray] = {}
         self.contexts = None
         if predicts and self.type is not None:
-            self.contexts = contexts_for(self.tile, dtype, tiles)
+            self.contexts = _contexts_for(self.tile, dtype, tiles)
 
     def encode(
         self, array: NDArray[Any], batch: range, compression: str, bound: float, depth: int | None
@@ -144,6 +144,6 @@ class Coder:
         return tuple(slice(index * side, (index + 1) * side) for index, side in corner)
 
 
-def contexts_for(tile: Shape, dtype: np.dtype[Any], count: int) -> NDArray[np.uint8]:
+def _contexts_for(tile: Shape, dtype: np.dtype[Any], count: int) -> NDArray[np.uint8]:
     """Room for what the core remembers of `count` tiles, laid out as `context_stride` has it."""
     return np.empty(count * (-(-core().context_size(np.empty(tile, dtype)) // 64) * 64), np.uint8)

@@ -46,14 +46,17 @@ def encode_tiles(
 ) -> tuple[int, bytes, int, _Range]:
     """Fills `room` with records. Returns their bytes, their sizes, their codecs and the range."""
 
+def new_tile_cache() -> object:
+    """Keeps tiles between reads, which take None for no cache. See tile_cache.h."""
+
 def read_writes(
     descriptor: int,
     marker: int,
     plan: bytes,
     shapes: bytes,
     is_usual: bool,
-    wants: tuple[tuple[bytes, Buffer, Buffer | None], ...],
-    resume: int,
+    wants: tuple[tuple[bytes, Buffer], ...],
+    tile_cache: object,
     rows: Buffer,
     places: Buffer | None,
     first_place: int,
@@ -64,7 +67,7 @@ def read_writes(
     """Returns the rows that it has not read. `Reader` in reader.h describes the arguments."""
 
 def read_region(
-    leaf: tuple[Any, ...], descriptor: int, row: tuple[Any, ...], index: Any, /
+    leaf: tuple[Any, ...], descriptor: int, row: tuple[Any, ...], index: Any, tile_cache: object, /
 ) -> NDArray[Any] | None:
     """`index` of a leaf with its usual shape. None if it is not plain, not small, or not read.
 

@@ -72,6 +72,7 @@ typedef struct {
     TileStatus (*encode)(const Job *job, TileMethod method, double bound, TileHint *hint,
                          uint8_t *payload, size_t *size, TileRange *range);
     TileStatus (*decode)(const Job *job, const uint8_t *payload, size_t size);
+    void (*recall)(const Job *job);
     void (*range)(const TileBox *box, const Geometry *geometry, TileRange *range);
 } Kernels;
 

@@ -82,6 +82,7 @@ int glue_sizes(PyObject *tuple, ptrdiff_t *sizes);
 /* The parts of the module. _native.pyi describes them. */
 PyObject *native_read_writes(PyObject *module, PyObject *arguments);
 PyObject *native_read_region(PyObject *module, PyObject *arguments);
+PyObject *native_new_tile_cache(PyObject *module, PyObject *arguments);
 PyObject *native_are_alike(PyObject *module, PyObject *rows);
 PyObject *native_encode_tiles(PyObject *module, PyObject *arguments);
 PyObject *native_match(PyObject *module, PyObject *const *arguments, Py_ssize_t count);

@@ -140,6 +140,7 @@ static PyMethodDef functions[] = {
     {"value_range", native_value_range, METH_O, NULL},
     {"encode_tiles", native_encode_tiles, METH_VARARGS, NULL},
     {"read_writes", native_read_writes, METH_VARARGS, NULL},
+    {"new_tile_cache", native_new_tile_cache, METH_NOARGS, NULL},
     {"are_alike", native_are_alike, METH_O, NULL},
     {"read_region", native_read_region, METH_VARARGS, NULL},
     {"match", (PyCFunction)(void (*)(void))native_match, METH_FASTCALL, NULL},

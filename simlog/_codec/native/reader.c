@@ -135,7 +135,7 @@ static bool load_columns(Reader *reader, Write *write) {
         return false;
     memcpy(write->copy.data, write->body.at, size);
     Cursor body = {write->copy.data, write->copy.data + size, false};
-    uint64_t blocks = take_varint(&body), offset = write->offset - blocks;
+    uint64_t blocks = take_varint(&body), offset = write->offset - blocks, block = 0;
     const int64_t *described = reader->plan + 2;
     for (Column *column = (Column *)write->columns.data; count--; column++) {
         ptrdiff_t sides[TILE_MOST_AXES];
@@ -148,6 +148,8 @@ static bool load_columns(Reader *reader, Write *write) {
         if (!flags || *flags & COLUMN_RESERVED || !tiles) return false;
         if (*flags & COLUMN_RANGED && take(&body, 16)) take_varint(&body);
         if (!(column->sizes = take(&body, 4 * tiles))) return false;
+        column->first_block = block;
+        block += tiles;
         column->tile = 0;
         column->offset = offset;
         for (uint64_t tile = 0; tile < tiles; tile++)
@@ -155,6 +157,14 @@ static bool load_columns(Reader *reader, Write *write) {
         described += 1 + ndim;
     }
     return blocks <= write->offset && offset == write->offset && body.at == body.end;
+}
+
+/* The checked payload of a tile. Tiles must be asked for in rising order, or else it is NULL. */
+static const uint8_t *tile_payload(Reader *reader, Column *column, uint64_t tile) {
+    if (column->tile > tile) return NULL;
+    for (; column->tile < tile; column->tile++)
+        column->offset += (uint64_t)tile_size(column, column->tile) + RECORD_OVERHEAD;
+    return payload_at(reader, column->offset, tile_size(column, tile));
 }
 
 static uint8_t *place_of(const Reader *reader, const Want *want, int64_t row) {
@@ -189,6 +199,7 @@ typedef struct {
     uint64_t number;
     ptrdiff_t shape[TILE_MOST_AXES], counts[TILE_MOST_AXES], first[TILE_MOST_AXES];
     ptrdiff_t at[TILE_MOST_AXES]; /* its corner in the region */
+    int lead;                     /* first axes that the codec is not shown */
     bool is_whole;
 } Piece;
 
@@ -224,28 +235,35 @@ static void next_piece(Piece *piece, const Part *part) {
     }
 }
 
-/* Decodes one tile of one write into its place in `out`, or with NULL only into the context. */
+static Column *column_of(const Write *write, int64_t number) {
+    return (Column *)write->columns.data + number;
+}
+
+/* Decodes one tile of one write into its place in `out`, or with NULL only into the context.
+ * Without a column, it takes the values of the write that the context has reached. */
 static bool decode_piece(Reader *reader, Column *column, const Part *part, const Piece *piece,
-                         int lead, uint8_t *out, void *context) {
-    if (column->tile > piece->number) return false;
-    for (; column->tile < piece->number; column->tile++)
-        column->offset += (uint64_t)tile_size(column, column->tile) + RECORD_OVERHEAD;
-    int ndim = (int)part->ndim;
-    ptrdiff_t shape[TILE_MOST_AXES], out_strides[TILE_MOST_AXES], strides[TILE_MOST_AXES];
-    for (int axis = 0; axis < ndim; axis++) shape[axis] = part->picks[axis].count;
-    c_strides(out_strides, shape, ndim, (size_t)part->item_size);
+                         uint8_t *out, void *context) {
+    int ndim = (int)part->ndim, lead = piece->lead;
+    ptrdiff_t out_strides[TILE_MOST_AXES], strides[TILE_MOST_AXES];
+    for (ptrdiff_t axis = ndim - 1, stride = part->item_size; axis >= 0; axis--) {
+        out_strides[axis] = stride;
+        stride *= part->picks[axis].count;
+    }
     c_strides(strides, piece->shape, ndim, (size_t)part->item_size);
     for (int axis = 0; out && axis < ndim; axis++) out += piece->at[axis] * out_strides[axis];
 
     bool is_direct = piece->is_whole || !out;
     TileBox box = {out, (TileType)part->type, ndim - lead, piece->shape + lead,
                    (is_direct ? out_strides : strides) + lead};
-    size_t size = tile_size(column, piece->number), raw_size = tile_raw_size(&box);
-    if (!raw_size || size > raw_size + 1) return false;
+    size_t raw_size = tile_raw_size(&box);
     if (!is_direct && !(box.data = room_take(&reader->bench->tile, raw_size))) return false;
-    const uint8_t *payload = payload_at(reader, column->offset, size);
     TileTools tools = glue_tools(reader->bench->scratch.data, &reader->failure);
-    if (!payload || tile_decode(payload, size, &box, context, &tools) != TILE_OK) return false;
+    if (column) {
+        size_t size = tile_size(column, piece->number);
+        const uint8_t *payload =
+            size > raw_size + 1 ? NULL : tile_payload(reader, column, piece->number);
+        if (!payload || tile_decode(payload, size, &box, context, &tools) != TILE_OK) return false;
+    } else if (tile_recall(&box, context, &tools) != TILE_OK) return false;
     if (is_direct) return true;
     const uint8_t *source = box.data;
     for (int axis = 0; axis < ndim; axis++) {
@@ -256,29 +274,99 @@ static bool decode_piece(Reader *reader, Column *column, const Part *part, const
     return true;
 }
 
-/* Reads one want of successive writes, tile by tile, so that one context can serve all tiles. */
-static bool decode_column(Reader *reader, const Want *want, Write *writes, uint64_t count,
-                          bool is_chained, int64_t share, int64_t shares) {
-    const Part *part = want->part;
-    Cursor cut = ((Column *)writes->columns.data)[part->column].cut;
-    for (uint64_t n = 1; n < count; n++) {
-        Cursor other = ((Column *)writes[n].columns.data)[part->column].cut;
+/* Whether `later` is predicted from `base`, tile by tile. */
+static bool is_base_of(const Reader *reader, const Write *base, const Write *later) {
+    if (!(base->flags & ENTRY_CHAINED) || base->depth + 1 != later->depth ||
+        base->offset != later->base_offset || base->length != later->base_length ||
+        base->seal != later->base_seal)
+        return false;
+    for (int64_t number = 0; number < reader->plan[1]; number++) {
+        Cursor cut = column_of(base, number)->cut, other = column_of(later, number)->cut;
         if (other.end - other.at != cut.end - cut.at ||
             memcmp(other.at, cut.at, (size_t)(cut.end - cut.at)))
             return false;
     }
+    return true;
+}
+
+/* Loads the write that the one at `depth` in the chain is predicted from. */
+static bool load_base(Reader *reader, uint64_t depth) {
+    const Write *later = &reader->chain[depth];
+    Write *base = &reader->chain[depth - 1];
+    base->row = -1;
+    return load_entry(reader, base, later->base_offset, later->base_length, later->base_seal) &&
+           load_columns(reader, base) && is_base_of(reader, base, later);
+}
+
+static TileId tile_id(const Reader *reader, uint64_t depth, uint64_t block) {
+    return (TileId){reader->marker, reader->chain[depth].offset, reader->chain[depth].seal, block};
+}
+
+/* Decodes one tile of the waiting writes. It starts after the write that the context has
+ * `reached` if that leads to them, and otherwise at the keyframe. */
+static bool decode_chained_piece(Reader *reader, const Want *want, const Piece *piece,
+                                 uint64_t block, TileId reached, void *context) {
+    uint64_t depth = reader->waiting;
+    bool is_reached;
+    for (;; depth--) {
+        TileId id = tile_id(reader, depth, block);
+        is_reached = !memcmp(&id, &reached, sizeof id);
+        if (is_reached || !depth) break;
+        if (depth > reader->loaded) continue;
+        if (!load_base(reader, depth)) return false;
+        reader->loaded--;
+    }
+    if (!is_reached) tile_context_reset(context);
+    for (; depth < reader->end; depth++, is_reached = false) {
+        const Write *write = &reader->chain[depth];
+        Column *column = is_reached ? NULL : column_of(write, want->part->column);
+        uint8_t *out = write->row < 0 ? NULL : place_of(reader, want, write->row);
+        if ((column || out) && !decode_piece(reader, column, want->part, piece, out, context))
+            return false;
+    }
+    return true;
+}
+
+/* Reads one tile of a want: of the waiting writes, or of `alone`, which is not predicted. */
+static bool read_piece(Reader *reader, const Want *want, const Piece *piece, const Write *alone) {
+    const Part *part = want->part;
+    if (alone)
+        return decode_piece(reader, column_of(alone, part->column), part, piece,
+                            place_of(reader, want, alone->row), NULL);
+    TileBox box = {NULL, (TileType)part->type, (int)part->ndim - piece->lead,
+                   piece->shape + piece->lead, NULL};
+    size_t size = tile_context_size(&box);
+    uint64_t last = reader->end - 1;
+    uint64_t block = column_of(&reader->chain[last], part->column)->first_block + piece->number;
+    if (!reader->cache) {
+        void *context = room_take(&reader->bench->context, size);
+        return context && decode_chained_piece(reader, want, piece, block, (TileId){0}, context);
+    }
+    CachedTile *tile = tile_cache_take(reader->cache, block, size);
+    if (!tile) return false;
+    bool found = decode_chained_piece(reader, want, piece, block, tile->reached, tile->context);
+    tile->reached = found ? tile_id(reader, last, block) : (TileId){0};
+    tile_cache_put(reader->cache, block, tile);
+    return found;
+}
+
+/* Reads a share of a want's tiles. Going tile by tile keeps each context in the processor's cache.
+ */
+static bool read_column(Reader *reader, const Want *want, const Write *alone, int64_t share,
+                        int64_t shares) {
+    const Part *part = want->part;
+    Cursor cut = column_of(alone ? alone : &reader->chain[reader->waiting], part->column)->cut;
     ptrdiff_t sides[TILE_MOST_AXES];
-    int lead = 0, ndim = (int)part->ndim;
-    uint64_t tiles = take_cut(&cut, &part->picks->size, sizeof(Pick) / 8, ndim, sides, &lead);
-    TileBox largest = {NULL, (TileType)part->type, ndim - lead, sides + lead, NULL};
-    size_t stride = is_chained ? context_stride(&largest) : 0;
-    if (!tile_raw_size(&largest) || !room_take(&reader->bench->context, stride) ||
-        !room_take(&reader->bench->scratch, tile_scratch_size(&largest)) ||
-        (want->contexts.buf && tiles * stride > (size_t)want->contexts.len))
+    int ndim = (int)part->ndim;
+    Piece piece;
+    if (!take_cut(&cut, &part->picks->size, sizeof(Pick) / 8, ndim, sides, &piece.lead))
+        return false;
+    TileBox largest = {NULL, (TileType)part->type, ndim - piece.lead, sides + piece.lead, NULL};
+    if (!tile_raw_size(&largest) ||
+        !room_take(&reader->bench->scratch, tile_scratch_size(&largest)))
         return false;
 
     int64_t pieces = 1;
-    Piece piece;
     for (int axis = 0; axis < ndim; axis++) {
         int64_t along = piece.at[axis] = 0;
         for (ptrdiff_t at = 0; at < part->picks[axis].count; along++)
@@ -287,47 +375,41 @@ static bool decode_column(Reader *reader, const Want *want, Write *writes, uint6
     }
     for (int64_t index = 0; index < pieces * (share + 1) / shares; index++) {
         find_piece(&piece, part, sides);
-        uint8_t *context = is_chained ? reader->bench->context.data : NULL;
-        if (context && want->contexts.buf)
-            context = (uint8_t *)want->contexts.buf + piece.number * stride;
-        for (uint64_t n = 0; n < count && index >= pieces * share / shares; n++) {
-            Column *column = (Column *)writes[n].columns.data + part->column;
-            uint8_t *out = writes[n].row < 0 ? NULL : place_of(reader, want, writes[n].row);
-            if (context && !writes[n].depth) tile_context_reset(context);
-            if (!decode_piece(reader, column, part, &piece, lead, out, context)) return false;
-        }
+        if (index >= pieces * share / shares && !read_piece(reader, want, &piece, alone))
+            return false;
         next_piece(&piece, part);
     }
     return true;
 }
 
+/* Reads the large leaves of the waiting writes, or of `alone`. */
+static bool read_columns(Reader *reader, const Write *alone) {
+    for (Want *want = reader->wants; want < reader->wants + reader->want_count; want++)
+        if (want->part->column >= 0 &&
+            !read_column(reader, want, alone, reader->share, reader->shares))
+            return false;
+    return true;
+}
+
 /* The pack of a tiled write is a column of bytes, which is never predicted. */
-static bool decode_pack(Reader *reader, Write *write, int64_t row) {
+static bool read_pack(Reader *reader, const Write *write) {
     int64_t size = reader->plan[0];
     int64_t described[] = {0, 0, TILE_UINT8, 1, 1, size, 0, size, 1};
     Part *part = malloc(sizeof described);
     Want want = {.part = part, .out.buf = room_take(&reader->bench->pack, (size_t)size)};
     if (part) memcpy(part, described, sizeof described);
-    bool found = part && want.out.buf && decode_column(reader, &want, write, 1, false, 0, 1);
-    if (found) unpack(reader, want.out.buf, row);
+    bool found = part && want.out.buf && read_column(reader, &want, write, 0, 1);
+    if (found) unpack(reader, want.out.buf, write->row);
     free(part);
     return found;
 }
 
-/* Decodes the writes that are waiting. */
+/* Decodes the writes that are waiting. Only this takes any out of the chain. */
 static void flush_chain(Reader *reader) {
-    if (reader->high == reader->low) return;
-    Write *writes = reader->chain + reader->low;
-    uint64_t count = reader->high - reader->low;
-    bool is_chained = writes->flags & ENTRY_CHAINED, found = true;
-    for (Want *want = reader->wants; found && want < reader->wants + reader->want_count; want++)
-        if (want->part->column >= 0)
-            found = decode_column(reader, want, writes, count, is_chained, reader->share,
-                                  reader->shares);
-    for (uint64_t n = 0; n < count && !found; n++)
-        if (writes[n].row >= 0) reader->is_left[writes[n].row] = 1;
-    if (is_chained) reader->resume = found && reader->resume ? writes[count - 1].offset : 0;
-    reader->low = reader->high = 0;
+    if (reader->end && !read_columns(reader, NULL))
+        for (uint64_t depth = reader->waiting; depth < reader->end; depth++)
+            if (reader->chain[depth].row >= 0) reader->is_left[reader->chain[depth].row] = 1;
+    reader->end = 0;
 }
 
 static bool reserve_chain(Reader *reader, uint64_t count) {
@@ -341,34 +423,22 @@ static bool reserve_chain(Reader *reader, uint64_t count) {
 }
 
 /* Puts `write` at its depth in the chain, and gives it the rooms of the one that was there. It
- * joins the waiting writes if it is predicted from them, or else takes their place. */
+ * joins the waiting writes if it is predicted from them, and otherwise has them decoded first. */
 static bool queue_write(Reader *reader, Write *write) {
-    uint64_t depth = write->depth, top = depth + 1;
-    if (depth < reader->high) flush_chain(reader);
-    if (!reserve_chain(reader, top)) return false;
+    uint64_t depth = write->depth, loaded = depth;
+    if (depth < reader->end) flush_chain(reader);
+    if (!reserve_chain(reader, depth + 1)) return false;
     Write *chain = reader->chain, spare = chain[depth];
     chain[depth] = *write;
     *write = spare;
-    for (; depth; depth--) {
-        const Write *later = &chain[depth];
-        Write *base = &chain[depth - 1];
-        if (depth == reader->high) {
-            if (base->offset == later->base_offset && base->length == later->base_length &&
-                base->seal == later->base_seal && base->flags & ENTRY_CHAINED) {
-                reader->high = top;
-                return true;
-            }
-            flush_chain(reader);
-        }
-        if (!load_entry(reader, base, later->base_offset, later->base_length, later->base_seal) ||
-            base->depth != depth - 1 || !(base->flags & ENTRY_CHAINED) ||
-            !load_columns(reader, base))
-            return false;
-        if (reader->resume > 1 && reader->resume == base->offset) break;
-        base->row = -1;
+    for (; reader->end && loaded > reader->end; loaded--)
+        if (!load_base(reader, loaded)) return false;
+    if (!reader->end || !is_base_of(reader, &chain[loaded - 1], &chain[loaded])) {
+        flush_chain(reader);
+        reader->loaded = loaded;
+        reader->waiting = depth;
     }
-    reader->low = depth;
-    reader->high = top;
+    reader->end = depth + 1;
     return true;
 }
 
@@ -385,11 +455,9 @@ static bool read_write(Reader *reader, Write *write, int64_t index) {
     }
     write->row = index;
     if (!load_columns(reader, write)) return false;
-    if (reader->wants_pack && !reader->share && !decode_pack(reader, write, index)) return false;
+    if (reader->wants_pack && !reader->share && !read_pack(reader, write)) return false;
     if (!reader->wants_columns) return true;
-    if (!queue_write(reader, write)) return false;
-    if (!(reader->chain[reader->high - 1].flags & ENTRY_CHAINED)) flush_chain(reader);
-    return true;
+    return write->flags & ENTRY_CHAINED ? queue_write(reader, write) : read_columns(reader, write);
 }
 
 void read_all(Reader *reader) {

@@ -5,6 +5,7 @@
 #define SIMLOG_READER_H
 
 #include "log.h"
+#include "tile_cache.h"
 
 /* Bytes that are being parsed. Once it has failed, it gives only zeros. */
 typedef struct {
@@ -27,7 +28,7 @@ typedef struct {
 
 typedef struct {
     const Part *part;
-    Py_buffer out, contexts;
+    Py_buffer out;
     size_t bytes; /* in one write */
     bool is_whole;
 } Want;
@@ -36,6 +37,7 @@ typedef struct {
 typedef struct {
     Cursor cut;
     const uint8_t *sizes;
+    uint64_t first_block;  /* the number of its first tile among all the write's */
     uint64_t tile, offset; /* a tile, and where its record lies */
 } Column;
 
@@ -63,18 +65,20 @@ typedef struct {
     Py_ssize_t want_count;
     bool wants_pack, wants_columns;
     int64_t share, shares; /* the part of each region's tiles that this call reads */
-    uint64_t resume;       /* the entry that the wants' contexts have reached; 1 for none yet */
+    TileCache *cache;      /* or NULL */
     uint8_t *is_left;
 
     Bench *bench;
     RecordHead last_head;
     uint64_t window_start, window_end;
-    Write *chain; /* by depth; those from `low` to before `high` are waiting to be decoded */
-    uint64_t chain_capacity, low, high;
+    /* By depth. The writes from `waiting` to before `end` are yet to be decoded, and the caller
+     * wants the first and the last of them. Each from `loaded` on is the base of the next. */
+    Write *chain;
+    uint64_t chain_capacity, loaded, waiting, end;
     PyObject *failure;
 } Reader;
 
-/* Fills the wants, and marks the rows that it leaves. */
+/* Each row is either filled in for all wants, or marked in `is_left`. */
 void read_all(Reader *reader);
 
 #endif

@@ -2,11 +2,8 @@
 #include "reader.h"
 
 /* Completes a want that has its part, and checks that every place lies inside `out`. */
-static bool start_want(Reader *reader, Want *want, PyObject *out, PyObject *contexts,
-                       int64_t places) {
-    if (PyObject_GetBuffer(out, &want->out, PyBUF_WRITABLE) < 0 ||
-        (contexts != Py_None && PyObject_GetBuffer(contexts, &want->contexts, PyBUF_WRITABLE) < 0))
-        return false;
+static bool start_want(Reader *reader, Want *want, PyObject *out, int64_t places) {
+    if (PyObject_GetBuffer(out, &want->out, PyBUF_WRITABLE) < 0) return false;
     want->bytes = (size_t)want->part->item_size;
     want->is_whole = true;
     for (const Pick *pick = want->part->picks; pick < want->part->picks + want->part->ndim;
@@ -54,15 +51,14 @@ static PyObject *run_reader(Reader *reader) {
 PyObject *native_read_writes(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Reader reader = {0};
     Py_buffer rows, places;
-    PyObject *plan, *wants, *result = NULL;
-    unsigned long long marker, resume;
+    PyObject *plan, *wants, *cache, *result = NULL;
+    unsigned long long marker;
     long long first_place, share, shares;
-    if (!PyArg_ParseTuple(arguments, "iKSy*pO!Ky*z*LLL", &reader.descriptor, &marker, &plan,
-                          &reader.shapes, &reader.is_usual, &PyTuple_Type, &wants, &resume, &rows,
+    if (!PyArg_ParseTuple(arguments, "iKSy*pO!Oy*z*LLL", &reader.descriptor, &marker, &plan,
+                          &reader.shapes, &reader.is_usual, &PyTuple_Type, &wants, &cache, &rows,
                           &places, &first_place, &share, &shares))
         return NULL;
     reader.marker = marker;
-    reader.resume = resume;
     reader.plan = (const int64_t *)(const void *)PyBytes_AS_STRING(plan);
     reader.rows = rows.buf;
     reader.count = rows.len / (Py_ssize_t)sizeof(Row);
@@ -75,21 +71,18 @@ PyObject *native_read_writes(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!reader.wants) PyErr_NoMemory();
     else if (shares < 1 || (places.buf && places.len != 8 * reader.count))
         PyErr_SetString(PyExc_ValueError, "each row needs a place, and each call a share");
-    else {
+    else if (tile_cache_of(cache, &reader.cache)) {
         int64_t needed = places_needed(&reader);
         Py_ssize_t ready = 0;
-        for (PyObject *part, *out, *contexts; ready < reader.want_count; ready++) {
-            if (!PyArg_ParseTuple(PyTuple_GET_ITEM(wants, ready), "SOO", &part, &out, &contexts))
-                break;
+        for (PyObject *part, *out; ready < reader.want_count; ready++) {
+            if (!PyArg_ParseTuple(PyTuple_GET_ITEM(wants, ready), "SO", &part, &out)) break;
             reader.wants[ready].part = (const Part *)(const void *)PyBytes_AS_STRING(part);
-            if (!start_want(&reader, &reader.wants[ready], out, contexts, needed)) break;
+            if (!start_want(&reader, &reader.wants[ready], out, needed)) break;
         }
         if (ready == reader.want_count) result = run_reader(&reader);
     }
-    for (Py_ssize_t n = 0; reader.wants && n < reader.want_count; n++) {
+    for (Py_ssize_t n = 0; reader.wants && n < reader.want_count; n++)
         PyBuffer_Release(&reader.wants[n].out);
-        PyBuffer_Release(&reader.wants[n].contexts);
-    }
     free(reader.wants);
     free(reader.is_left);
     PyBuffer_Release(&reader.shapes);
@@ -152,15 +145,15 @@ static double items_for(const Part *part, const ptrdiff_t *sides) {
 
 PyObject *native_read_region(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Reader reader = {.is_usual = true, .count = 1, .want_count = 1, .shares = 1};
-    PyObject *plan, *whole, *tile, *empty, *dtype, *index;
+    PyObject *plan, *whole, *tile, *empty, *dtype, *index, *cache;
     unsigned long long marker, fields[5];
     long long frame;
     double most_items, time;
     ptrdiff_t sides[TILE_MOST_AXES];
-    if (!PyArg_ParseTuple(arguments, "(KSSOdOO)i(LKKKKKd)O", &marker, &plan, &whole, &tile,
+    if (!PyArg_ParseTuple(arguments, "(KSSOdOO)i(LKKKKKd)OO", &marker, &plan, &whole, &tile,
                           &most_items, &empty, &dtype, &reader.descriptor, &frame, &fields[0],
-                          &fields[1], &fields[2], &fields[3], &fields[4], &time, &index) ||
-        glue_sizes(tile, sides) < 0)
+                          &fields[1], &fields[2], &fields[3], &fields[4], &time, &index, &cache) ||
+        !tile_cache_of(cache, &reader.cache) || glue_sizes(tile, sides) < 0)
         return NULL;
     Part *part = malloc((size_t)PyBytes_GET_SIZE(whole));
     if (!part) return PyErr_NoMemory();
@@ -174,7 +167,7 @@ PyObject *native_read_region(PyObject *Py_UNUSED(module), PyObject *arguments) {
     reader.plan = (const int64_t *)(const void *)PyBytes_AS_STRING(plan);
     reader.rows = &row;
     reader.wants = &want;
-    if (out && start_want(&reader, &want, out, Py_None, 1)) left = run_reader(&reader);
+    if (out && start_want(&reader, &want, out, 1)) left = run_reader(&reader);
     if (!left || PyList_GET_SIZE(left)) Py_CLEAR(out);
     PyBuffer_Release(&want.out);
     Py_XDECREF(shape);

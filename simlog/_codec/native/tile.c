@@ -134,6 +134,13 @@ TileStatus tile_decode(const uint8_t *payload, size_t size, const TileBox *box, 
     return kernels_for(&job.geometry)->decode(&job, payload, size);
 }
 
+TileStatus tile_recall(const TileBox *box, void *context, const TileTools *tools) {
+    Job job;
+    if (!start_job(&job, box, context, tools)) return TILE_BAD_BOX;
+    kernels_for(&job.geometry)->recall(&job);
+    return TILE_OK;
+}
+
 void tile_range(const TileBox *box, TileRange *range) {
     Geometry geometry = item_geometry(box->type);
     kernels_for(&geometry)->range(box, &geometry, range);

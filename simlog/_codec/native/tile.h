@@ -111,6 +111,9 @@ TileStatus tile_encode(const TileBox *box, TileMethod method, double bound, void
 TileStatus tile_decode(const uint8_t *payload, size_t size, const TileBox *box, void *context,
                        const TileTools *tools);
 
+/* Fills the box with the last write that `context` has taken in, of which there must be one. */
+TileStatus tile_recall(const TileBox *box, void *context, const TileTools *tools);
+
 /* Widens `range` by a box of any size. */
 void tile_range(const TileBox *box, TileRange *range);
 

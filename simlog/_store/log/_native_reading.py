@@ -4,14 +4,13 @@ What it does not read, for damage or for any other reason, is left to `Reading`.
 """
 
 import array
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._codec import contexts_for, core, tile_shape, tile_type
+from simlog._codec import core, tile_shape, tile_type
 from simlog._model import (
     Delivery,
     Form,
@@ -37,18 +36,16 @@ from simlog._store.journal import (
     row_at,
     stored_plan,
 )
+from simlog._store.log._tile_caches import MOST_CACHED_BYTES, TileCache
 from simlog._store.log._version2 import MAX_RATIO, Write2
 from simlog.errors import Malformed
 from simlog.records import Buffer
 
 _ROW_COST = 512  # Finding and checking an entry takes as long as decoding this many bytes.
-_MOST_REMEMBERED = 64 << 20  # of values in a frame; their contexts take three times as much
-_NO_CONTEXTS: dict[int, Any] = {}
 
 
 class _Leaf(NamedTuple):
     n: int  # its position among those that are wanted
-    number: int  # among the layout's leaves
     form: Form
     place: tuple[int, ...]  # `Part` in reader.h, up to the picks
     whole: bytes  # the same with them
@@ -100,7 +97,7 @@ def _recipe(layout: Layout, shapes: bytes, part: Part) -> _Recipe | None:
         sides, cost = (
             (form.shape, 0) if column < 0 else (tile_shape(form.shape, form.dtype), form.nbytes)
         )
-        leaves.append(_Leaf(n, node.index, form, place, whole.tobytes(), sides, cost))
+        leaves.append(_Leaf(n, form, place, whole.tobytes(), sides, cost))
     return _Recipe(plan, described, leaves)
 
 
@@ -119,26 +116,6 @@ def probe_of(catalog: Catalog, layout: Layout, part: Part, row: Row) -> tuple[An
     most = THREADED_BYTES / leaf.form.dtype.itemsize
     marker = catalog.markers.get(row.segment, 0)
     return marker, recipe.described, leaf.whole, leaf.sides, most, np.empty, leaf.form.dtype
-
-
-class Memory:
-    """Where reading some leaves has got to, so that the next frame needs no keyframe."""
-
-    def __init__(self) -> None:
-        self.last = (0, 0)  # the segment and the offset of the last entry that was read
-        self.key: object = None  # what the contexts are of
-        self.contexts: dict[int, NDArray[np.uint8]] = {}
-
-    def resume(self, row: Row, key: object, make: Callable[[], dict[int, Any]]) -> int:
-        """The entry that the contexts have reached: 1 for none yet, and 0 if there are none."""
-        reach = 4 * (row.blocks + row.length) + 4096
-        if not (row.segment, row.offset - reach) < self.last < (row.segment, row.offset):
-            self.key, self.contexts = None, {}  # For a random frame, one context is quicker.
-            return 0
-        if key == self.key:
-            return self.last[1]
-        self.contexts, self.key = make(), key
-        return 1
 
 
 class Run:
@@ -169,10 +146,10 @@ class NativeReading(Segments):
         Segments.__init__(self, storage)
         self._catalog, self._wanted, self._delivery = catalog, wanted, delivery
 
-    def read(self, run: Run, memory: Memory | None) -> Sequence[int]:
+    def read(self, run: Run, cache: TileCache | None) -> Sequence[int]:
         """Returns the positions of the frames that are left."""
         # Most writes have the usual shapes, so those are tried before any entry is looked at.
-        unusual = self._read(run, self._catalog.usual_shapes[run.first.structure], True, memory)
+        unusual = self._read(run, self._catalog.usual_shapes[run.first.structure], True, cache)
         if not unusual:
             return ()
         left, others = list[int](), dict[bytes, list[int]]()
@@ -183,22 +160,17 @@ class NativeReading(Segments):
                 shapes = None
             (left if shapes is None else others.setdefault(shapes, [])).append(index)
         for shapes, some in others.items():
-            left += [some[n] for n in self._read(run.only(some), shapes, False, memory)]
+            left += [some[n] for n in self._read(run.only(some), shapes, False, cache)]
         return [int(run.positions[index]) for index in left]
 
     def _write(self, run: Run, index: int) -> Write2:
         return Write2(self, self._catalog, row_at(run.rows, index), run.layout)
 
-    def _contexts(self, run: Run, leaves: list[_Leaf]) -> dict[int, Any]:
-        columns = self._write(run, 0).columns
-        found = ((leaf, columns[leaf.number]) for leaf in leaves if leaf.number in columns)
-        return {leaf.n: contexts_for(one.tile, leaf.form.dtype, one.blocks) for leaf, one in found}
-
     def _read(
-        self, run: Run, shapes: bytes, is_usual: bool, memory: Memory | None
+        self, run: Run, shapes: bytes, is_usual: bool, cache: TileCache | None
     ) -> Sequence[int]:
         """Read the writes that have these shapes. Returns the indices of the rest."""
-        count, first, resume, contexts = len(run.positions), run.first, 0, _NO_CONTEXTS
+        count, first = len(run.positions), run.first
         try:
             recipe = _recipe(run.layout, shapes, run.part)
             descriptor = self.handle(first.segment).descriptor
@@ -207,17 +179,13 @@ class NativeReading(Segments):
                 or recipe.plan.total_bytes > (first.blocks + first.length) * MAX_RATIO
             ):
                 return range(count)
-            if memory is not None and recipe.plan.total_bytes <= _MOST_REMEMBERED:
-                make = functools.partial(self._contexts, run, recipe.leaves)
-                resume = memory.resume(first, (first.structure, shapes), make)
-                contexts = memory.contexts
         except DAMAGE:
             return range(count)
         placed: list[Any] = []
         stacked: list[Any] = []
         apart, total = [], _ROW_COST
         for leaf in recipe.leaves:
-            n, _, form, _, described, _, cost = leaf
+            n, form, _, described, _, cost = leaf
             name, out, region = self._wanted[n]
             shape = form.shape
             if region is not None:
@@ -229,7 +197,7 @@ class NativeReading(Segments):
                 out, wants = np.empty((count, *shape) if count > 1 else shape, form.dtype), stacked
                 apart.append((name, form, out))
             if out.size:
-                wants.append((described, out, contexts.get(n)))
+                wants.append((described, out))
                 total += cost
         fixed = (
             descriptor,
@@ -241,15 +209,12 @@ class NativeReading(Segments):
         if not (placed or stacked):
             return range(count)
         threads, left = threads_for(total * count), []
+        tiles = None if cache is None or total > MOST_CACHED_BYTES else cache.native
         if placed:
             places = _places(self._delivery.rows, run.positions)
-            left = _shared((*fixed, tuple(placed), resume), run.rows, places, threads)
+            left = _shared((*fixed, tuple(placed), tiles), run.rows, places, threads)
         if stacked:
-            left += _shared((*fixed, tuple(stacked), resume), run.rows, range(count), threads)
-        if memory is not None:
-            last = row_at(run.rows, count - 1)
-            memory.last = last.segment, last.offset
-            memory.key = None if left else memory.key
+            left += _shared((*fixed, tuple(stacked), tiles), run.rows, range(count), threads)
         return self._hand_over(run, apart, set(left)) if apart or left else ()
 
     def _hand_over(
@@ -289,8 +254,8 @@ def _shared(fixed: tuple[Any, ...], rows: Buffer, places: Any, threads: int) -> 
         )
         return [start + index for index in left]
 
-    count, has_contexts = len(places), fixed[-1]
-    if has_contexts or count < threads or (count % threads and count < 8 * threads):
+    count, has_cache = len(places), fixed[-1] is not None
+    if has_cache or count < threads or (count % threads and count < 8 * threads):
         jobs = [(0, count, share, threads) for share in range(threads)]
     else:
         jobs = [(count * n // threads, count * (n + 1) // threads, 0, 1) for n in range(threads)]

@@ -35,6 +35,7 @@ from simlog._store.journal import (
     row_bytes,
 )
 from simlog._store.log._native_reading import NativeReading, Run
+from simlog._store.log._tile_caches import MOST_CACHED_BYTES, TileCache, TileCaches
 from simlog._store.log._version2 import PLACE_FIELDS, Write2
 from simlog._store.log._write import Column, Kept
 
@@ -106,9 +107,17 @@ def part_catalog(write: Write2, row: Row, shape: Shape) -> Catalog:
 class PartedLeaf:
     """Raises one of DAMAGE for the table, and CorruptSceneError for a part."""
 
-    def __init__(self, segments: Segments, write: Write2, node: Node, is_native: bool) -> None:
+    def __init__(
+        self,
+        segments: Segments,
+        write: Write2,
+        node: Node,
+        is_native: bool,
+        caches: TileCaches | None,
+    ) -> None:
         self._storage, self._write, self._node = segments.storage, write, node
         self._table, self._is_native = write.table(node.index), is_native
+        self._caches = caches
 
     def fill(self, out: NDArray[Any], picks: Picks | None) -> None:
         """Only the parts that hold something that is picked are opened."""
@@ -116,6 +125,7 @@ class PartedLeaf:
         starts, sizes = np.split(self._table[:, PLACE_FIELDS:], 2, axis=1)
         lows, highs = _before(picks, starts), _before(picks, starts + sizes)
         hits = np.flatnonzero((lows < highs).all(axis=1))
+        caches = self._caches if out.nbytes <= MOST_CACHED_BYTES else None
 
         def read(job: tuple[int, Row]) -> None:
             number, row = job
@@ -124,23 +134,24 @@ class PartedLeaf:
             within = tuple(_moved(pick[some], start) for pick, some, start in own)
             target = out[place]
             box = target if target.flags.c_contiguous else np.empty(target.shape, out.dtype)
-            self._read(row, Region(tuple(sizes[number].tolist()), within), box)
+            cache = None if caches is None else caches[self._node.name, number]
+            self._read(row, Region(tuple(sizes[number].tolist()), within), box, cache)
             if box is not target:
                 target[...] = box
 
         rows = part_rows(self._write, self._table[hits])
         each(read, zip(hits.tolist(), rows, strict=True), self._storage.requests)
 
-    def _read(self, row: Row, region: Region, out: NDArray[Any]) -> None:
+    def _read(self, row: Row, region: Region, out: NDArray[Any], cache: TileCache | None) -> None:
         catalog = part_catalog(self._write, row, region.shape)
         layout, whole = part_layout(out.dtype, out.ndim)
         wanted = [Wanted(UNNAMED, out[None], region)]
         with NativeReading(self._storage, catalog, wanted, Delivery(1, None)) as reading:
             run = Run(layout, whole, row, row_bytes([row]), range(1))
-            if self._is_native and not reading.read(run, None):
+            if self._is_native and not reading.read(run, cache):
                 return
             try:
-                Write2(reading, catalog, row, layout).fill(layout.root, out, region.picks)
+                Write2(reading, catalog, row, layout).fill(layout.root, out, region.picks, cache)
             except DAMAGE as error:
                 shown = row._replace(frame=self._write.row.frame)
                 raise reading.damage(shown, self._node.name, error) from None

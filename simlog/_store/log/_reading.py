@@ -9,6 +9,7 @@ from simlog._model import Delivery, Node, Wanted, structure_cache
 from simlog._storage import each, threads_for
 from simlog._store.journal import DAMAGE, Part, Plan, Segments
 from simlog._store.log._parts import PartedLeaf
+from simlog._store.log._tile_caches import TileCaches
 from simlog._store.log._version2 import Write2
 from simlog._store.log._write import Write
 
@@ -46,10 +47,16 @@ class Reading:
     """
 
     def __init__(
-        self, segments: Segments, wanted: Sequence[Wanted], delivery: Delivery, is_native: bool
+        self,
+        segments: Segments,
+        wanted: Sequence[Wanted],
+        delivery: Delivery,
+        is_native: bool,
+        caches: TileCaches | None,
     ) -> None:
         self._segments, self._wanted, self._delivery = segments, wanted, delivery
         self._threaded, self._is_native = segments.storage.requests == 1, is_native
+        self._caches = caches
         self._packs: dict[_Recipe, tuple[list[int], bytearray]] = {}
         self._jobs: list[tuple[Write, Node, Wanted, int]] = []
         self._pack_bytes = self._job_bytes = 0
@@ -68,7 +75,8 @@ class Reading:
             self._pack_bytes += write.plan.pack_bytes
         for n, node in recipe.others:
             job, size = (write, node, self._wanted[n], position), write.plan.sizes[node.index]
-            if node.index not in write.plan.packed and size < _SHARES_ITSELF:
+            is_in_turn = self._caches is not None  # Each frame goes on from the one before.
+            if node.index not in write.plan.packed and size < _SHARES_ITSELF and not is_in_turn:
                 self._jobs.append(job)
                 self._job_bytes += size
             else:
@@ -79,10 +87,11 @@ class Reading:
 
     def _run(self, job: tuple[Write, Node, Wanted, int]) -> None:
         write, node, wanted, position = job
-        fill: Callable[..., None] = functools.partial(write.fill, node)
+        cache = None if self._caches is None else self._caches[write.row.structure]
+        fill: Callable[..., None] = functools.partial(write.fill, node, cache=cache)
         try:
             if isinstance(write, Write2) and write.is_parted(node.index):
-                fill = PartedLeaf(self._segments, write, node, self._is_native).fill
+                fill = PartedLeaf(self._segments, write, node, self._is_native, self._caches).fill
             self._delivery.put(wanted, position, write.plan.forms[node.index], fill)
         except DAMAGE as error:
             raise self._segments.damage(write.row, node.name, error) from None

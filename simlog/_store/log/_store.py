@@ -48,9 +48,10 @@ from simlog._store.journal import (
 )
 from simlog._store.log import _version1
 from simlog._store.log._appending import TileAppender
-from simlog._store.log._native_reading import Memory, NativeReading, Run, probe_of
+from simlog._store.log._native_reading import NativeReading, Run, probe_of
 from simlog._store.log._parts import part_rows
 from simlog._store.log._reading import Reading
+from simlog._store.log._tile_caches import ReadOrder, TileCaches, new_caches
 from simlog._store.log._transfer import Transfer
 from simlog._store.log._version1 import Write1
 from simlog._store.log._version2 import Write2
@@ -59,7 +60,7 @@ from simlog.errors import CorruptSceneError
 from simlog.proto import scene_pb2
 
 _MANY_FRAMES = 16  # From here on, NumPy finds the frames' rows more quickly than a loop.
-_REMEMBERED = 16
+_MOST_PROBES = 256
 
 
 class LogStore(Store):
@@ -67,7 +68,7 @@ class LogStore(Store):
         super().__init__(storage, manifest, "log")
         self._has_descriptors = isinstance(storage, Disk)
         self._probes: dict[tuple[Any, ...], tuple[str, Any]] = {}
-        self._memories: dict[Part, Memory] = {}
+        self._order = ReadOrder()
         self._is_taking_over = False
 
     @property
@@ -181,7 +182,15 @@ class LogStore(Store):
         return 1 if self._manifest is None else self._manifest.keyframes or 1
 
     def release_memory(self) -> None:
-        self._memories = {}
+        self._order = ReadOrder()
+
+    def _caches(self, names: tuple[str, ...], first: int, last: int) -> TileCaches | None:
+        """For a read of the frames from `first` to `last`."""
+        if self._keyframes() == 1:
+            return None
+        with self.lock:
+            ends_scene = last >= self.catalog.rows.last_frame()
+            return self._order.caches_for(names, first, last, ends_scene=ends_scene)
 
     def forms(
         self, frames: Sequence[Frame], names: tuple[str, ...], sizes: bool
@@ -237,21 +246,24 @@ class LogStore(Store):
         return catalog.version > 1 and self._has_descriptors and core() is not None
 
     def _read(self, frames: Frames, wanted: Sequence[Wanted], delivery: Delivery) -> Apart:
-        runs = None
+        runs, names = None, tuple([one.name for one in wanted])
         if len(frames) < _MANY_FRAMES:
             self.fetch(self.resolve(frames), wanted, delivery, 0)
             return delivery.apart
         with self.lock:
             catalog = self.catalog
             if self._is_native(catalog) and (table := catalog.sole_rows(frames)) is not None:
-                runs = list(self._runs(table, tuple([one.name for one in wanted])))
+                runs = list(self._runs(table, names))
         if runs is None:
             return super()._read(frames, wanted, delivery)
-        left = self._read_natively(catalog, runs, wanted, delivery)
+        caches = self._caches(names, int(frames[0]), int(frames[-1]))
+        left = self._read_natively(catalog, runs, wanted, delivery, caches)
         for start in range(0, len(left), FRAMES_AT_ONCE):
             some = left[start : start + FRAMES_AT_ONCE]
             found = self.resolve([int(frames[position]) for position in some])
-            self._read_plainly(catalog, list(zip(some, found, strict=True)), wanted, delivery)
+            self._read_plainly(
+                catalog, list(zip(some, found, strict=True)), wanted, delivery, caches
+            )
         return delivery.apart
 
     def glance(self, frame: int, name: str, index: Any) -> NDArray[Any] | None:
@@ -265,7 +277,7 @@ class LogStore(Store):
         key = name, row.structure, row.segment, catalog.markers.get(row.segment)
         if (known := self._probes.get(key)) is None:
             known = self._probe(catalog, Frame(frame, *found), name, row)
-            self._probes = {**self._probes, key: known} if len(self._probes) < _REMEMBERED else {}
+            self._probes = {**self._probes, key: known} if len(self._probes) < _MOST_PROBES else {}
         file, probe = known
         if probe is None:
             return None
@@ -274,7 +286,9 @@ class LogStore(Store):
         except FileNotFoundError:
             return None
         try:
-            return core().read_region(probe, handle.descriptor, row, index)
+            caches = self._caches((name,), frame, frame)
+            cache = None if caches is None else caches[row.structure].native
+            return core().read_region(probe, handle.descriptor, row, index, cache)
         finally:
             handle.close()
 
@@ -304,11 +318,15 @@ class LogStore(Store):
         self, frames: Sequence[Frame], wanted: Sequence[Wanted], delivery: Delivery, first: int
     ) -> None:
         catalog, left = self._known(), range(first, first + len(frames))
+        names = tuple([one.name for one in wanted])
+        caches = self._caches(names, frames[0].number, frames[-1].number) if frames else None
         if self._is_native(catalog):
-            runs = self._runs_of(frames, tuple([one.name for one in wanted]), left)
-            left = self._read_natively(catalog, runs, wanted, delivery)  # type: ignore[assignment]
+            runs = self._runs_of(frames, names, left)
+            left = self._read_natively(catalog, runs, wanted, delivery, caches)  # type: ignore[assignment]
         if left:
-            self._read_plainly(catalog, [(n, frames[n - first]) for n in left], wanted, delivery)
+            self._read_plainly(
+                catalog, [(n, frames[n - first]) for n in left], wanted, delivery, caches
+            )
 
     def _runs_of(
         self, frames: Sequence[Frame], names: tuple[str, ...], positions: range
@@ -330,28 +348,23 @@ class LogStore(Store):
         return runs
 
     def _read_natively(
-        self, catalog: Catalog, runs: Iterable[Run], wanted: Sequence[Wanted], delivery: Delivery
+        self,
+        catalog: Catalog,
+        runs: Iterable[Run],
+        wanted: Sequence[Wanted],
+        delivery: Delivery,
+        caches: TileCaches | None,
     ) -> list[int]:
         """Returns the positions of the frames that are left."""
         left: list[int] = []
-        remembers = self._keyframes() > 1 and not any(one.region for one in wanted)
         reading = NativeReading(self.storage, catalog, wanted, delivery)
         try:
             for run in runs:
-                # It is taken out while it is in use, so that no other thread gets it.
-                memory = (self._memories.pop(run.part, None) or Memory()) if remembers else None
-                left += reading.read(run, memory)
-                if memory is not None and not self._ends_scene(catalog, run):
-                    self._memories = self._memories if len(self._memories) < _REMEMBERED else {}
-                    self._memories[run.part] = memory
+                left += reading.read(run, None if caches is None else caches[run.first.structure])
                 reading.make_room()
         finally:
             reading.close()
         return sorted(set(left)) if left else left
-
-    def _ends_scene(self, catalog: Catalog, run: Run) -> bool:
-        with self.lock:
-            return row_at(run.rows, len(run.positions) - 1).frame >= catalog.rows.last_frame()
 
     def _read_plainly(
         self,
@@ -359,11 +372,14 @@ class LogStore(Store):
         frames: list[tuple[int, Frame]],
         wanted: Sequence[Wanted],
         delivery: Delivery,
+        caches: TileCaches | None,
     ) -> None:
+        if caches is None and self._keyframes() > 1 and len(frames) > 1:
+            caches = new_caches()  # The core follows a chain through one read by itself.
         names, in_part = tuple([one.name for one in wanted]), any(one.region for one in wanted)
         with Segments(self.storage) as segments:
             segments.expect(self._stretches((frame for _, frame in frames), names, in_part))
-            reading = Reading(segments, wanted, delivery, self._is_native(catalog))
+            reading = Reading(segments, wanted, delivery, self._is_native(catalog), caches)
             for position, frame in frames:
                 for part in self.parts(frame, names):
                     reading.add(_write(segments, catalog, frame, part), part, position)

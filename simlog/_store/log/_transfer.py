@@ -55,7 +55,7 @@ class Transfer:
         """Those that it is predicted from, and that are frames no more."""
         missing = []
         while (base := write.head.base) and (write.row.segment, base.offset) not in self._moved:
-            missing.append(write := write.base())
+            missing.append(write := write.base)
         for one in reversed(missing):
             self._hide(one, usual)
 

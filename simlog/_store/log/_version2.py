@@ -3,6 +3,7 @@
 import functools
 import math
 import struct
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,7 @@ class Write2(Write):
         )
         super().__init__(segments, row, plan)
         self.place, self.catalog = place, catalog
+        self.identity, self.depth = (marker, row.segment, place), self.head.depth or 0
         self._another = functools.partial(Write2, segments, catalog, row, layout)
         if self.head.blocks is None:
             self.packed = self._body.take(plan.pack_bytes)
@@ -168,6 +170,7 @@ class Write2(Write):
             return error
         return Malformed(f"it is predicted from an earlier write, where {error}")
 
+    @functools.cached_property
     def base(self) -> "Write2":
         """The write before this one in its chain."""
         assert self.head.base is not None
@@ -181,17 +184,15 @@ class Write2(Write):
             raise Malformed("the write that it is predicted from does not lead to it")
         return write
 
-    @functools.cached_property
-    def _earlier(self) -> "list[Write2]":
-        chain, later = [], self
-        while later.head.base is not None:
-            chain.append(later := later.base())
-        return chain[::-1]
+    def is_chained(self, index: int, dtype: np.dtype[Any]) -> bool:
+        is_predictable = index != PACK and tile_type(dtype) is not None
+        return self.head.depth is not None and is_predictable and not self.columns[index].parts
 
-    def chain(self, index: int, dtype: np.dtype[Any]) -> list[Write]:
-        if index == PACK or tile_type(dtype) is None or self.columns[index].parts:
-            return [self]
-        cut = self.columns[index][1:5]
-        if any(index not in one.columns or one.columns[index][1:5] != cut for one in self._earlier):
-            raise Malformed("the write that it is predicted from has other tiles")
-        return [*self._earlier, self]
+    def chain(self, index: int, reached: Hashable) -> list[Write]:
+        cut, writes = self.columns[index][1:5], [self]
+        while writes[-1].head.base is not None and writes[-1].identity != reached:
+            base = writes[-1].base
+            if index not in base.columns or base.columns[index][1:5] != cut:
+                raise Malformed("the write that it is predicted from has other tiles")
+            writes.append(base)
+        return [*reversed(writes)]

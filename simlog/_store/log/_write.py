@@ -4,6 +4,7 @@ import abc
 import itertools
 import math
 import threading
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from simlog._codec import codec
 from simlog._model import Extremes, Form, Node, Picks, Piece, Shape, pieces, take
 from simlog._storage import each, threads_for
 from simlog._store.journal import Plan, Row, Segments
+from simlog._store.log._tile_caches import MOST_CACHED_BYTES, CachedTile, TileCache
 from simlog.errors import Malformed
 from simlog.records import Buffer
 
@@ -46,6 +48,12 @@ class Kept(NamedTuple):
     payloads: list[bytes]
 
 
+class _TileRead(NamedTuple):
+    piece: Piece
+    known: CachedTile | None  # what the first of the writes is predicted from
+    writes: "list[Write]"  # to be decoded, in this order
+
+
 class _Scratch(threading.local):
     """Room for one compressed block. Fresh pages would cost more than reading into them."""
 
@@ -66,6 +74,8 @@ class Write(abc.ABC):
     """Where it is damaged, it raises Malformed."""
 
     columns: dict[int, Column]  # by the leaf's index
+    identity: Hashable = None  # of a write that others may be predicted from
+    depth = 0  # the writes since the keyframe
 
     def __init__(self, segments: Segments, row: Row, plan: Plan) -> None:
         self.handle, self.row, self.plan = segments.handle(row.segment), row, plan
@@ -91,8 +101,12 @@ class Write(abc.ABC):
         """A column with its codecs."""
         return self.columns[index]
 
-    def chain(self, index: int, dtype: np.dtype[Any]) -> "list[Write]":
-        """The writes that it takes to decode a column, from the keyframe to this one."""
+    def is_chained(self, index: int, dtype: np.dtype[Any]) -> bool:
+        """Whether a column's tiles may be predicted from earlier writes, or later ones from it."""
+        return False
+
+    def chain(self, index: int, reached: Hashable) -> "list[Write]":
+        """The writes up to this one, from the one with the identity `reached` or the keyframe."""
         return [self]
 
     def pack(self) -> Buffer:
@@ -102,41 +116,67 @@ class Write(abc.ABC):
             self.packed = pack
         return self.packed
 
-    def fill(self, node: Node, out: NDArray[Any], picks: Picks | None) -> None:
+    def fill(
+        self, node: Node, out: NDArray[Any], picks: Picks | None, cache: TileCache | None = None
+    ) -> None:
         """Read a leaf, or only the tiles of it that hold what is picked."""
         if node.index in self.plan.packed:
             shape, offset = self.plan.forms[node.index].shape, self.plan.packed[node.index]
             out[...] = take(np.ndarray(shape, node.dtype, self.pack(), offset), picks)
         else:
-            self.fill_column(node.index, out if out.ndim else out.reshape(1), picks)
+            self.fill_column(node.index, out if out.ndim else out.reshape(1), picks, cache)
 
-    def fill_column(self, index: int, out: NDArray[Any], picks: Picks | None) -> None:
-        column, chain = self.columns[index], self.chain(index, out.dtype)
-        if column.blocks == len(chain) == 1 and not (picks or column.lead):
+    def fill_column(
+        self, index: int, out: NDArray[Any], picks: Picks | None, cache: TileCache | None = None
+    ) -> None:
+        column, is_chained = self.columns[index], self.is_chained(index, out.dtype)
+        if column.blocks == 1 and not (picks or column.lead or is_chained):
             self.decode(column.first, out, None)
             return
+        if not is_chained or out.nbytes > MOST_CACHED_BYTES:
+            cache = None
 
-        def read(piece: Piece) -> None:
+        def plan(piece: Piece) -> _TileRead:
+            if not is_chained:
+                return _TileRead(piece, None, [self])
+            known = cache and cache.take(column.first + piece.number)
+            writes = self.chain(index, known.write if known else None)
+            if known and known.write == writes[0].identity:
+                return _TileRead(piece, known, writes[1:])
+            return _TileRead(piece, None, writes)
+
+        def read(job: _TileRead) -> None:
+            piece, known, writes = job
             target = out[piece.place]
             is_whole = target.shape == piece.shape and set(map(type, piece.picks)) == {range}
-            tile = target if is_whole and target.flags.c_contiguous else None
-            tile = np.empty(piece.shape, out.dtype) if tile is None else tile
-            context: list[Any] | None = [] if len(chain) > 1 else None
-            for write in chain:
+            if known:
+                tile, context = known.values, known.context
+            elif is_whole and target.flags.c_contiguous and cache is None:
+                tile, context = target, []
+            else:
+                tile, context = np.empty(piece.shape, out.dtype), []
+            for write in writes:
                 block = write.columns[index].first + piece.number
-                write.decode(block, tile.reshape(piece.shape[column.lead :]), context)
+                values = tile.reshape(piece.shape[column.lead :])
+                write.decode(block, values, context if is_chained else None)
             if tile is not target:
                 target[...] = take(tile, piece.picks)
+            if cache is not None:
+                cache.put(column.first + piece.number, CachedTile(self.identity, tile, context))
 
-        remaining = pieces(column.shape, column.tile, picks)
-        size = math.prod(column.tile) * out.itemsize * len(chain)
+        remaining = map(plan, pieces(column.shape, column.tile, picks))
+        size = math.prod(column.tile) * out.itemsize * (self.depth + 1 if is_chained else 1)
         while some := list(itertools.islice(remaining, FETCH_AT_ONCE // size + 1)):
-            blocks = [(one, one.columns[index].first + p.number) for one in chain for p in some]
+            blocks = [
+                (write, write.columns[index].first + job.piece.number)
+                for job in some
+                for write in job.writes
+            ]
             self.handle.expect([(w.offsets[n], w.sizes[n] + records.OVERHEAD) for w, n in blocks])
-            threads = threads_for(len(some) * size)
+            threads = threads_for(len(blocks) * math.prod(column.tile) * out.itemsize)
             # Threads work far apart, as two that touch one fresh huge page would both clear it.
             apart = -(-len(some) // threads)
-            each(read, [piece for first in range(apart) for piece in some[first::apart]], threads)
+            each(read, [job for first in range(apart) for job in some[first::apart]], threads)
 
     def sized_form(self, node: Node) -> Form:
         form, size = self.plan.forms[node.index], self.plan.sizes[node.index]

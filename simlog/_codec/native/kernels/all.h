@@ -34,4 +34,4 @@
 #pragma clang attribute pop
 #endif
 
-const Kernels KERNELS = {encode_tile, decode_tile, box_range};
+const Kernels KERNELS = {encode_tile, decode_tile, recall_tile, box_range};

@@ -345,3 +345,12 @@ static TileStatus decode_tile(const Job *job, const uint8_t *payload, size_t siz
     if (job->box->data) write_box(job->box, flat);
     return TILE_OK;
 }
+
+/* See tile_recall(). */
+static void recall_tile(const Job *job) {
+    const Lane *past[3] = {0};
+    find_past(past, job, 0);
+    Job last = *job;
+    last.values = (Lane *)past[0];
+    transfer(&last, false);
+}
