@@ -128,6 +128,20 @@ def file_size_limit():
 
 
 @pytest.fixture
+def poisoned(monkeypatch):
+    """Fills `np.empty`'s arrays. Freed memory often holds just what a read has failed to write."""
+    empty = np.empty
+
+    def filled(*arguments, **options):
+        array = empty(*arguments, **options)
+        if array.nbytes and not array.dtype.hasobject:
+            array.ravel("K").view(np.uint8).fill(0xF5)
+        return array
+
+    monkeypatch.setattr(np, "empty", filled)
+
+
+@pytest.fixture
 def without_core(monkeypatch):
     """Within it, simlog is as if it had been installed without a compiler."""
     from simlog._codec import core

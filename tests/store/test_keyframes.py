@@ -1,5 +1,7 @@
 """Writes that are predicted from earlier ones, through every reader."""
 
+import contextlib
+import itertools
 import os
 import shutil
 import tracemalloc
@@ -7,6 +9,7 @@ import uuid
 
 import fsspec
 import numpy as np
+import psutil
 import pytest
 
 import simlog
@@ -201,3 +204,40 @@ def test_the_setting_goes_through_at_convert_and_sweep(tmp_path, assert_same):
             keyframes=7,
         )
     assert swept.keyframes == 7
+
+
+def test_frames_on_both_sides_of_a_keyframe_follow_a_read_in_order(tmp_path, assert_same):
+    scene, _ = record(tmp_path, keyframes=8)
+    for frame in range(6):
+        scene.read_array("u", frame)
+    assert_same(scene.read_frames("u", [8, 6]), np.stack([state(8)["u"], state(6)["u"]]))
+
+
+def bytes_read():
+    return psutil.Process().io_counters().read_chars
+
+
+PROBES = {
+    "whole": [None],
+    "a point": [(3, 4)],
+    "points in one tile, in turn": [(3, 4), (5, 6)],
+    "listed points": [([3, 140], [4, 250])],
+}
+
+
+@pytest.mark.parametrize("has_core", [True, False])
+@pytest.mark.parametrize("step", [1, 5])
+@pytest.mark.parametrize("regions", PROBES.values(), ids=PROBES)
+def test_reading_in_order_reads_each_write_about_once(
+    tmp_path, regions, step, has_core, without_core
+):
+    with Scene.create(tmp_path, keyframes=64) as scene:
+        for n in range(48):
+            scene.write({"u": state(n)["u"]}, frame=10 * n)
+    with contextlib.nullcontext() if has_core else without_core():
+        scene.read_array("u", 0)
+        before = bytes_read()
+        for n, region in itertools.product(range(0, 47, step), regions):
+            got = scene.read_array("u", 10 * n, region=region)
+            assert np.array_equal(got, state(n)["u"][... if region is None else region])
+        assert bytes_read() - before < 2 * os.path.getsize(f"{scene.path}/{SEGMENT}")

@@ -16,8 +16,7 @@ from simlog._codec import core
 MOST_CACHED_BYTES = 64 << 20  # of one frame's values, whose contexts take three times as much
 
 _MOST_READERS = 256
-_SHORT_STEP = 2  # frames
-_STEPS_IN_ORDER = 3  # So many longer steps forwards seldom happen by chance.
+_STEPS_IN_ORDER = 3  # So many steps forwards, of any length, seldom happen by chance.
 
 
 class CachedTile(NamedTuple):
@@ -73,7 +72,7 @@ class ReadOrder:
         steps, caches = 0, None
         if before is not None and first >= before.frame:
             steps = before.steps_forwards + 1
-            if first - before.frame <= _SHORT_STEP or steps >= _STEPS_IN_ORDER:
+            if first <= before.frame + 1 or steps >= _STEPS_IN_ORDER:
                 caches = new_caches() if before.caches is None else before.caches
         if len(self._reads) >= _MOST_READERS:
             self._reads = {}
