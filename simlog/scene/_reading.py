@@ -1,5 +1,6 @@
 """Reading a region of a leaf, and its frames stacked."""
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import (
+    Delivery,
     Form,
     Kind,
     Region,
@@ -25,6 +27,9 @@ from simlog.scene._gathering import Gathering
 
 _BYTES_AT_ONCE = 1 << 19
 _SLAB_BYTES = 1 << 21  # stands in for a tile where the source names none
+_BOX_BYTES = 1 << 22  # enough for several threads
+_READ_COST = 1 << 18  # One more read from a disk takes as long as decoding so many bytes.
+_MOST_FRAMES = 256  # that are resolved at once
 _BAD_INDEX = (LookupError, TypeError, ValueError, OverflowError)
 
 Misfits = dict[int, Form]  # by position, the frames in which a leaf has another form than expected
@@ -137,7 +142,8 @@ def _slice(
     source: Source, name: str, frames: Numbers, form: Form, region: Region, rest: Sequence[Any]
 ) -> tuple[NDArray[Any], Misfits]:
     stack = np.empty((len(frames), *region.sizes), form.dtype)
-    misfits = _fill(source, name, frames, region, stack, 0)
+    apart = source.read(frames, [Wanted(name, stack, region)])
+    misfits = {position: found.form for (_, position), found in apart.items()}
     view = stack[:, *rest]
     if view.flags.c_contiguous:
         return view, misfits
@@ -155,26 +161,41 @@ def _gather(
     if not stack.nbytes:
         found = source.describe(frames, [name])
         return stack, {n: other for n, (other,) in enumerate(found) if other[:3] != form[:3]}
-    limit = max(_BYTES_AT_ONCE // form.dtype.itemsize, 1)
-    tile = tile_of(source, name, int(frames[0]), form)
+    size, tile = form.dtype.itemsize, tile_of(source, name, int(frames[0]), form)
+    most_values = max(_BOX_BYTES // size, 1)
+    overhead = (
+        _READ_COST * (1 if source.requests == 1 else 16) // size // min(len(frames), _MOST_FRAMES)
+    )
+    boxes = gathering.boxes(tile, most_values, overhead)
+    sizes = [math.prod(box.region.sizes) for box in boxes]
+    step = min(max(most_values // max(sizes), 1), len(frames))
+    step = step if len(boxes) == 1 else min(step, _MOST_FRAMES)
+    room = np.empty(step * max(sizes), form.dtype)
+
+    def read(start: int) -> Misfits:
+        some, misfits = frames[start : start + step], Misfits()
+        # All boxes of a frame must come from one write of it.
+        read_box = functools.partial(source.read, some)
+        if len(boxes) > 1 and isinstance(source, Store):
+            read_box = functools.partial(_read_resolved, source, source.resolve(some))
+        for box, count in zip(boxes, sizes, strict=True):
+            blocks = room[: len(some) * count].reshape(len(some), *box.region.sizes)
+            apart = read_box([Wanted(name, blocks, box.region)])
+            misfits |= {start + position: found.form for (_, position), found in apart.items()}
+            gathering.place(box, blocks, stack[start : start + step])
+        return misfits
+
     misfits: Misfits = {}
     with source.held():
-        for share in gathering.shares(tile, limit):
-            sizes = share.region.sizes
-            step = min(max(limit // math.prod(sizes), 1), len(frames))
-            blocks = np.empty((step, *sizes), form.dtype)
-            for start in range(0, len(frames), step):
-                some = frames[start : start + step]
-                misfits |= _fill(source, name, some, share.region, blocks[: len(some)], start)
-                share.place(blocks[: len(some)], stack[start : start + step])
+        for start in range(0, len(frames), step):
+            misfits |= source.consistently(functools.partial(read, start))
     return stack, misfits
 
 
-def _fill(
-    source: Source, name: str, frames: Numbers, region: Region, out: NDArray[Any], first: int
-) -> Misfits:
-    apart = source.read(frames, [Wanted(name, out, region)])
-    return {first + position: found.form for (_, position), found in apart.items()}
+def _read_resolved(store: Store, frames: Sequence[Any], wanted: Sequence[Wanted]) -> Any:
+    delivery = Delivery(len(frames), None)
+    store.fetch(frames, wanted, delivery, 0)
+    return delivery.apart
 
 
 def _is_tiled(form: Form, index: Any) -> bool:

@@ -13,7 +13,9 @@ from hypothesis.extra import numpy as hnp
 from simlog import Scene
 from simlog._model import Form, Kind, Source
 from simlog.errors import InputError, InputTypeError, MissingDataError
-from simlog.scene import _reading, store_of
+from simlog.scene import _gathering, _reading, store_of
+
+pytestmark = pytest.mark.usefixtures("poisoned")
 
 SHAPES = {
     "cube": [(5, 4, 6)] * 3,
@@ -90,7 +92,10 @@ def test_any_index_gives_what_numpy_does_or_fails_where_it_does(recorded, assert
     sides = data.draw(st.lists(st.integers(1, 4), min_size=4, max_size=4))
     with pytest.MonkeyPatch.context() as patch:
         # With tiny tiles, these leaves are read in as many pieces as large ones.
-        patch.setattr(_reading, "_BYTES_AT_ONCE", data.draw(st.sampled_from([4, 40, 200, 10**6])))
+        for limit in ("_BYTES_AT_ONCE", "_BOX_BYTES", "_READ_COST"):
+            patch.setattr(_reading, limit, data.draw(st.sampled_from([0, 40, 200, 10**6])))
+        for limit in ("_DENSE_MASK", "_DENSE_POINTS"):
+            patch.setattr(_gathering, limit, data.draw(st.sampled_from([1, 1, 64])))
         tile = lambda frame, name: tuple(sides[: leaves[0].ndim])  # noqa: E731
         patch.setattr(
             store_of(recorded), "tile", data.draw(st.sampled_from([tile, lambda *_: None]))
@@ -119,7 +124,7 @@ class Tiled(Source):
     frames = times = properties = declared = revision = views = view = None
 
     def __init__(self, leaf, side):
-        self.leaf, self.side, self.touched = leaf, side, []
+        self.leaf, self.side, self.touched, self.reads = leaf, side, [], 0
 
     def tile(self, frame, name):
         return (self.side,) * self.leaf.ndim
@@ -131,6 +136,7 @@ class Tiled(Source):
         ((_, out, region),) = wanted
         out[:] = self.leaf[np.ix_(*region.picks)]
         self.touched += itertools.product(*({n // self.side for n in p} for p in region.picks))
+        self.reads += 1
         return {}
 
 
@@ -149,13 +155,34 @@ LARGE = {
 
 
 @pytest.mark.parametrize("index", LARGE.values(), ids=LARGE)
-def test_scattered_points_touch_their_own_tiles_once_and_no_other(index):
+def test_many_points_take_few_reads_and_touch_no_tile_twice(index):
     source = Tiled(np.arange(128**3, dtype="i4").reshape((128,) * 3), 16)
     (got,) = _reading.read_frames(source, "u", np.array([0]), index)
     assert np.array_equal(got, source.leaf[index])
-    holding = np.array(np.unravel_index(got.ravel(), source.leaf.shape)) // 16
-    numbers = np.unique(np.ravel_multi_index(holding, (8, 8, 8)))
-    assert sorted(np.ravel_multi_index(np.transpose(source.touched), (8, 8, 8))) == list(numbers)
+    assert len(set(source.touched)) == len(source.touched) and source.reads <= 16
+
+
+def test_a_few_points_touch_only_their_own_tiles():
+    source = Tiled(np.arange(128**3, dtype="i4").reshape((128,) * 3), 16)
+    index = [0, 127, 1, 64], [0, 127, 2, 3], [5, 100, 5, 127]
+    (got,) = _reading.read_frames(source, "u", np.array([0]), index)
+    assert np.array_equal(got, source.leaf[index])
+    assert sorted(source.touched) == [(0, 0, 0), (4, 0, 7), (7, 7, 6)]
+
+
+@pytest.mark.parametrize("frames", [[0], [0, 1] * 10])
+def test_listed_points_come_from_one_write_of_a_frame(tmp_path, monkeypatch, frames):
+    with Scene.create(tmp_path) as scene:
+        scene.write_frames({"u": np.zeros((2, 1024, 1024), "f4")})
+        place, writes = _gathering.Gathering.place, itertools.count(1)
+
+        def rewrite_between_boxes(*arguments):
+            place(*arguments)
+            scene.write({"u": np.full((1024, 1024), next(writes), "f4")}, frame=0)
+
+        monkeypatch.setattr(_gathering.Gathering, "place", rewrite_between_boxes)
+        corners = scene.read_frames("u", frames, region=([0, -1, 0], [0, -1, -1]))
+    assert next(writes) > 3 and (corners == corners[:, :1]).all()
 
 
 def peak_of(read):
@@ -170,7 +197,7 @@ def test_scattered_points_take_far_less_memory_than_the_leaf(tmp_path):
     leaf = np.arange(2048**2, dtype="f8").reshape(2048, 2048)
     with Scene.create(tmp_path) as scene:
         scene.write_frames({"u": np.broadcast_to(leaf, (2, *leaf.shape))})
-    for index in (np.diag_indices(2048), np.eye(2048, dtype=bool)):
+    for index in (np.diag_indices(2048), np.eye(2048, dtype=bool), leaf % 50 == 0):
         got, peak = peak_of(lambda index=index: scene.read_frames("u", region=index))
         assert np.array_equal(got, [leaf[index]] * 2)
         assert peak < leaf.nbytes / 4
