@@ -54,6 +54,7 @@ from simlog._model._leaves import (
     Shape,
     Stored,
     decode,
+    digest,
     encode,
     is_function,
 )
@@ -85,6 +86,7 @@ from simlog._model._meaning import (
     split_dims,
 )
 from simlog._model._numbers import as_float, as_numbers, as_reals, is_numeric
+from simlog._model._overlay import Overlay, overlay_of, static_and_not
 from simlog._model._properties import (
     checked_properties,
     parse_properties,

@@ -1,8 +1,9 @@
 """The structure of one write: its containers, keys, leaf names and dtypes, but not its shapes."""
 
+import functools
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -46,6 +47,11 @@ class Node:
     partial: bool
     index: int = -1  # among the layout's leaves; -1 for a container
     children: list["Node"] = field(default_factory=list)
+    merges: bool = False  # with the container that it is written over
+
+    @property
+    def is_plain_dict(self) -> bool:
+        return self.kind is Kind.DICT and not self.about
 
     def walk(self) -> Iterator["Node"]:
         pending = [self]
@@ -89,6 +95,7 @@ class Layout:
             raise Malformed(f"the description of {name!r} is malformed")
         node = Node(key, name, kind, None, 0, message.about, message.shared, message.partial)
         if kind in CONTAINERS:
+            node.merges = message.merges
             prefix = f"{name}." if depth or message.about else ""
             for position in range(message.count):
                 child = next(rest)
@@ -104,9 +111,13 @@ class Layout:
         self.leaves.append(node)
         return node
 
-    def replaces(self, earlier: "Layout") -> bool:
-        """Whether writing this over `earlier` leaves nothing of it."""
-        return earlier.keys <= self.keys or (self.is_sequence and earlier.is_sequence)
+    @functools.cached_property
+    def names(self) -> dict[str, bool]:
+        """Of the top-level nodes and those in them, and whether only plain dicts have each."""
+        names: dict[str, bool] = {}
+        for node in (node for top in self.top for node in top.walk()):
+            names[node.name] = node.is_plain_dict and names.get(node.name, True)
+        return names
 
 
 def _fits(leaf: Node) -> bool:
@@ -141,6 +152,14 @@ def layout_of(items: Sequence[tuple[Any, ...]]) -> Layout:
             shared=shared,
             partial=partial,
         )
+    return parse_layout(structure.SerializeToString())
+
+
+def with_merging(layout: Layout, containers: Collection[Node]) -> Layout:
+    """The same, but with these of its containers marked as merging."""
+    structure = scene_pb2.Structure.FromString(layout.data)
+    for message, node in zip(structure.nodes, layout.root.walk(), strict=True):
+        message.merges = node in containers
     return parse_layout(structure.SerializeToString())
 
 

@@ -1,6 +1,7 @@
 """Every leaf is stored as one array. Its kind says which Python value that array stands for."""
 
 import enum
+import hashlib
 import json
 import math
 from typing import Any, NamedTuple
@@ -195,3 +196,12 @@ def _generator(stored: dict[str, Any]) -> np.random.Generator:
     bits = bit_generator(state)(np.random.SeedSequence(**seeds))
     bits.state = state
     return np.random.Generator(bits)
+
+
+def digest(array: NDArray[Any]) -> bytes:
+    """Of the values alone, without the padding of records and of long doubles."""
+    if array.dtype.names:
+        return b"".join(digest(array[field]) for field in array.dtype.names)
+    if array.dtype.char in "gG":
+        return hashlib.sha256(array.astype(bytes).tobytes()).digest()
+    return hashlib.sha256(np.ascontiguousarray(array).tobytes()).digest()

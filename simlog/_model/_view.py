@@ -1,13 +1,14 @@
 """What a frame shows: its writes laid over one another, and the static leaves beside them."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from simlog._model._caches import structure_cache
-from simlog._model._layout import Layout, Node
+from simlog._model._layout import UNNAMED, Layout, Node
 from simlog._model._leaves import Kind
-from simlog.errors import Malformed
+from simlog._model._overlay import Overlay, static_and_not, two_leaves
 
 
 class View:
@@ -22,60 +23,61 @@ class View:
         # Each leaf, with the position in `layouts` of the write that holds it.
         self.leaves: dict[str, tuple[int, Node]] = {}
         self.containers: dict[str, Node] = {}
-        self.static_names: set[str] = set()
-        # The top-level nodes that show, each with the position of its write.
-        self.top = list(_visible(frame, 0))
-        self.static = list(_visible(static, len(frame)))
-        for part, top in self.top:
-            self._add(part, top)
-        taken = {*self.leaves, *self.containers}
-        for part, top in self.static:
-            for node in top.walk():
-                if node.name in taken and not (_mergeable(node) and self._takes_more(node.name)):
-                    raise Malformed(f"{node.name!r} would be both static and per frame")
-                if node.index >= 0:
-                    self.static_names.add(node.name)
-            self._add(part, top)
+        self.top, leaves = _shown(frame)  # the top-level nodes
+        self._add(self.top, leaves)
+        self.static, leaves = _shown(static)
+        self.static_names = {node.name for _, node in leaves}
+        for node in (node for top in self.static for node in top.walk()):
+            own = self.containers.get(node.name)
+            if node.name in self.leaves or (own and not (own.is_plain_dict and node.is_plain_dict)):
+                raise static_and_not(node.name)
+        self._add(self.static, [(len(frame) + write, node) for write, node in leaves])
 
-    @functools.cached_property
-    def _root(self) -> Node | None:
-        """The root of the one write that is all that the frame shows, if there is one."""
-        tops = self.top + self.static
-        parts = {part for part, _ in tops} or range(len(self.layouts))[-1:]
-        whole = len(parts) == 1 and len(self.layouts[min(parts)].top) == len(tops)
-        return self.layouts[min(parts)].root if whole else None
-
-    def _takes_more(self, name: str) -> bool:
-        return name not in self.leaves and _mergeable(self.containers[name])
-
-    def _add(self, part: int, top: Node) -> None:
-        for node in top.walk():
+    def _add(self, top: list[Node], leaves: Iterable[tuple[int, Node]]) -> None:
+        for leaf in leaves:
+            if self.leaves.setdefault(leaf[1].name, leaf) is not leaf:
+                raise two_leaves(leaf[1].name)
+        for node in (node for one in top if one.index < 0 for node in one.walk()):
             if node.index < 0:
                 self.containers.setdefault(node.name, node)
-            elif self.leaves.setdefault(node.name, (part, node))[1] is not node:
-                raise Malformed(f"two leaves, under different keys, would be named {node.name!r}")
+
+    @functools.cached_property
+    def own_root(self) -> Node:
+        """The frame's writes as one node."""
+        return _root_of(self.frame_layouts, self.top)
+
+    @functools.cached_property
+    def root(self) -> Node:
+        """The same with the static leaves. A dict that is in both is two of its children."""
+        return _root_of(self.layouts, self.top + self.static)
 
     def build(self, value: Callable[[Node], Any]) -> Any:
         """The frame as plain containers. `value` gives each leaf and each compound object."""
-        if self._root is not None:
-            return build(self._root, value)
+        if not (self.top and self.static):
+            return build(self.root, value)
         result: dict[Any, Any] = {}
-        for _, node in self.top + self.static:
+        for node in self.root.children:
             _merge(result, node.key, build(node, value))
         return result
 
 
-def _mergeable(node: Node) -> bool:
-    return node.kind is Kind.DICT and not node.about
+def _shown(layouts: tuple[Layout, ...]) -> tuple[list[Node], list[tuple[int, Node]]]:
+    """The top-level nodes, and the leaves with their writes."""
+    if len(layouts) == 1:
+        return layouts[0].top, [(0, leaf) for leaf in layouts[0].leaves]
+    overlay = Overlay(layouts)
+    return overlay.top(), list(overlay.shown_leaves())
 
 
-def _visible(layouts: tuple[Layout, ...], first: int) -> Iterator[tuple[int, Node]]:
-    top: dict[Any, tuple[int, Node]] = {}
-    for part, layout in enumerate(layouts):
-        if layout.is_sequence:
-            top = {key: one for key, one in top.items() if not layouts[one[0]].is_sequence}
-        top.update((node.key, (part, node)) for node in layout.top)
-    return ((first + part, node) for part, node in top.values())
+def _root_of(layouts: tuple[Layout, ...], top: list[Node]) -> Node:
+    for layout in reversed(layouts):
+        if layout.top == top:
+            return layout.root
+        if layout.is_sequence and len(layout.top) == len(top):
+            pairs = zip(layout.top, top, strict=True)
+            if all(own is shown or own.merges for own, shown in pairs):
+                return dataclasses.replace(layout.root, children=top)
+    return Node(None, UNNAMED, Kind.DICT, None, 0, "", False, False, children=top)
 
 
 def build(node: Node, value: Callable[[Node], Any]) -> Any:

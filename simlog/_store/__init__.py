@@ -1,5 +1,6 @@
 """Frames on a disk: making, opening, recording, copying and examining scenes."""
 
+from simlog._store._admission import require_own_constants
 from simlog._store._checkpoints import (
     Saved,
     checkpoints_in,
@@ -40,6 +41,7 @@ from simlog._store._files import (
     summary_keys,
 )
 from simlog._store._identity import Identity
+from simlog._store._moments import Positions, note_positions, note_recoded, positions_in
 from simlog._store._recorder import Recorder
 from simlog._store._upload import PENDING, clear, publish, send, send_scene, upload
 from simlog._store.journal import (

@@ -1,6 +1,7 @@
-"""Writing a log anew, with only those writes that still show."""
+"""Writing a log anew, with only the writes that show, or showed at a checkpoint."""
 
 import contextlib
+import copy
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 
 from simlog._model import STATIC
 from simlog._storage import Disk, Storage
+from simlog._store._checkpoints import Saved
+from simlog._store._moments import Positions, note_positions, overwritten, positions_in
 from simlog._store.journal import (
     DAMAGE,
     FRAMES_AT_ONCE,
@@ -21,9 +24,13 @@ from simlog._store.journal import (
     Segments,
     Store,
     compacted_segment,
+    place_of,
+    rows_in,
     segment_name,
     segment_numbers,
+    table_of,
 )
+from simlog.proto.scene_pb2 import Position
 
 _UNFINISHED = "store/compacted.pending"
 _FETCHED_WHOLE = 256 << 10  # From a URL, many writes up to this size come in one request.
@@ -64,8 +71,11 @@ def compact(store: Store, last: Appender, dropped: Frames, advance: Advance) -> 
         appender.sync()
 
     try:
-        _transfer(store, appender, dropped, advance)
-        store.replace_log(commit, dropped)
+        positions = positions_in(store)
+        history = _history(store, positions)
+        moved = _transfer(store, appender, dropped, history, positions, advance)
+        note_positions(storage, moved, kept=set(store.catalog.markers.values()))
+        store.replace_log(commit, dropped, history)
         store.show(catalog)
         _delete_before(storage, segment)
     except BaseException:
@@ -76,13 +86,19 @@ def compact(store: Store, last: Appender, dropped: Frames, advance: Advance) -> 
     return appender
 
 
-def copy_log(store: Store, place: Disk, advance: Advance) -> None:
-    """Give a new scene the writes of `store`, with no value decoded or coded."""
+def copy_log(store: Store, place: Disk, advance: Advance) -> Positions:
+    """Give a new scene the writes of `store`, with no value decoded or coded.
+
+    Returns where the checkpoints stand in its log.
+    """
+    positions = positions_in(store)
+    history = _history(store, positions)
     catalog = Catalog(place.path, store.catalog.version)
     with contextlib.closing(store.appender_type()(place, catalog, 1, segment_name(1))) as appender:
-        _transfer(store, appender, np.empty(0, np.int64), advance)
+        moved = _transfer(store, appender, np.empty(0, np.int64), history, positions, advance)
         appender.sync(is_last=True)
     place.replace(INDEX, catalog.to_index())
+    return moved
 
 
 def tidy(storage: Storage) -> None:
@@ -103,16 +119,44 @@ def _delete_before(storage: Storage, segment: int) -> None:
         storage.delete(name)
 
 
-def _transfer(store: Store, appender: Appender, dropped: Frames, advance: Advance) -> None:
+def _history(store: Store, positions: Positions) -> list[Row]:
+    """The writes that a return to a checkpoint would show in frames that have changed since."""
     catalog = store.catalog
+    if not (saved := overwritten(catalog, positions)):
+        return []
+    ascending = sorted((positions[one] for one in saved), key=place_of)
+    store.recall_replaced(place_of(ascending[0]))
+    frames = catalog.written_since(ascending[0], max(one.frame for one in saved))
+    shown = [row for frame in frames for row in catalog.rows.at(frame)]
+    return [*shown, *catalog.replaced.shown_at(list(map(place_of, ascending)))]
+
+
+def _transfer(
+    store: Store,
+    appender: Appender,
+    dropped: Frames,
+    history: list[Row],
+    positions: Positions,
+    advance: Advance,
+) -> Positions:
+    catalog, target = store.catalog, appender.catalog
     catalog.require_whole()
+    waiting = sorted(positions, key=lambda saved: place_of(positions[saved]), reverse=True)
+    moved: dict[Saved, Position] = {}
+    shown = {
+        row.place for frame in {row.frame for row in history} for row in catalog.rows.at(frame)
+    }
+    replaced = table_of(row for row in history if row.place not in shown)
+    table = np.concatenate([catalog.rows.table(), replaced])
     with Segments(store.storage) as segments:
         add = store.transfer(segments, appender)
-        for rows in _in_order_of_the_log(catalog.rows.table(), dropped):
+        for rows in _in_order_of_the_log(table, dropped):
             segments.expect((row, row.blocks) for row in rows if row.blocks <= _FETCHED_WHOLE)
             for row in rows:
+                while waiting and place_of(positions[waiting[-1]]) <= row.place:
+                    moved[waiting.pop()] = copy.copy(target.position)
                 (layout,) = catalog.layouts([row])
-                is_new = row.frame != STATIC and not appender.catalog.rows.at(row.frame)
+                is_new = row.frame != STATIC and not target.rows.newest(row.frame)
                 try:
                     add(row, layout)
                 except DAMAGE as error:
@@ -120,10 +164,11 @@ def _transfer(store: Store, appender: Appender, dropped: Frames, advance: Advanc
                 segments.make_room()
                 advance(is_new)
             segments.forget()
+    return moved | dict.fromkeys(waiting, copy.copy(target.position))
 
 
 def _in_order_of_the_log(table: NDArray[Any], dropped: Frames) -> Iterator[list[Row]]:
     table = table[~np.isin(table["frame"], dropped)]
     table = table[np.lexsort((table["offset"], table["segment"]))]
     for start in range(0, len(table), FRAMES_AT_ONCE):
-        yield list(map(Row._make, table[start : start + FRAMES_AT_ONCE].tolist()))
+        yield rows_in(table[start : start + FRAMES_AT_ONCE])

@@ -11,21 +11,14 @@ import numpy as np
 from simlog._codec import stored_extremes
 from simlog._model import (
     STATIC,
-    Kind,
-    Layout,
-    Node,
     Snapshot,
     Source,
-    Stored,
     Survey,
-    Wanted,
-    item_key,
-    snapshot,
-    view_of,
 )
 from simlog._storage import Disk, attempt
 from simlog._store._directory import open_store, start_scene
 from simlog._store._recorder import Recorder
+from simlog._store._snapshots import snapshots_of
 from simlog._store.log import LogStore
 from simlog.proto.scene_pb2 import Manifest
 
@@ -58,7 +51,7 @@ class Copy:
         together = source.frames_at_once(names)
         runs = frames if together == 1 else np.searchsorted(source.frames(), frames) // together
         for _, group in itertools.groupby(zip(runs, frames, strict=True), lambda pair: pair[0]):
-            for frame, stored in _snapshots(source, [frame for _, frame in group], names).items():
+            for frame, stored in snapshots_of(source, [frame for _, frame in group], names).items():
                 if stored is not None:
                     time = None if math.isnan(known[frame]) else float(known[frame])
                     self._recorder.write(self._keeping(stored, frame), frame, time, exact=False)
@@ -84,7 +77,7 @@ class Copy:
         return stored._replace(kept=kept or None)
 
     def static(self, names: Collection[str] | None = None) -> None:
-        if (stored := _snapshots(self._source, [STATIC], names)[STATIC]) is not None:
+        if (stored := snapshots_of(self._source, [STATIC], names)[STATIC]) is not None:
             self._recorder.write(stored, STATIC, None, exact=True)
 
     def annotations(self, without: Collection[str] = ()) -> None:
@@ -107,64 +100,3 @@ class Copy:
 
     def __exit__(self, *exception: object) -> None:
         self._recorder.close()
-
-
-def _snapshots(
-    source: Source, frames: list[int], names: Collection[str] | None
-) -> dict[int, Snapshot | None]:
-    """Frames of one view without the static leaves, or with STATIC those alone, ready to write.
-
-    With `names`, only those leaves are read and kept. None if that leaves nothing.
-    """
-    view = source.view(frames[0])
-    layouts = view.layouts if frames == [STATIC] else view.frame_layouts
-    wanted = [name for name in view_of(layouts, ()).leaves if names is None or name in names]
-    found = source.read(frames, list(map(Wanted, wanted)))
-    if source.view(frames[0]).layouts != view.layouts:  # A writer has replaced it meanwhile.
-        return _snapshots(source, frames, names)
-    return {
-        frame: _assemble(layouts, {name: found[name, position] for name in wanted})
-        for position, frame in enumerate(frames)
-    }
-
-
-def _assemble(layouts: tuple[Layout, ...], contents: Mapping[str, Stored]) -> Snapshot | None:
-    if not layouts:
-        return None
-    top = [node for _, node in view_of(layouts, ()).top]
-    # Several writes become one, unless a single one is all that shows.
-    merged = Node(None, "", Kind.DICT, None, 0, "", False, False, children=top)
-    root = next((layout.root for layout in reversed(layouts) if layout.top == top), merged)
-    if not _survives(root, contents):
-        return None
-    items: list[Any] = []
-    _add(root, None, contents, items)
-    names = (node.name for node in root.walk() if node.index >= 0)
-    return snapshot(tuple(items), [contents[name].array for name in names if name in contents])
-
-
-def _add(node: Node, key: Any, contents: Mapping[str, Stored], items: list[Any]) -> bool:
-    """Add a node that survives. Returns whether all of it does."""
-    if node.index >= 0:
-        form, array, _ = contents[node.name]
-        items.append((key, form.kind, array.ndim, array.dtype, form.about, node.shared, False))
-        return True
-    kept = [child for child in node.children if _survives(child, contents)]
-    whole = len(kept) == len(node.children)
-    # A list with holes would shift its items, so it becomes a dict of positions.
-    kind = node.kind if whole else Kind.DICT
-    start = len(items)
-    items.append(None)
-    for child in kept:
-        whole &= _add(child, item_key(child.key) if kind is Kind.DICT else None, contents, items)
-    # A compound object that lacks a part cannot be rebuilt, so it becomes a plain dict. At the
-    # root, though, the description is what puts "unnamed." before its parts' names.
-    about = node.about if whole or start == 0 else ""
-    items[start] = (key, kind, len(kept), None, about, node.shared, node.partial or not whole)
-    return whole
-
-
-def _survives(node: Node, contents: Mapping[str, Stored]) -> bool:
-    """A container goes when all its leaves do. One that never had any stays."""
-    names = [leaf.name for leaf in node.walk() if leaf.index >= 0]
-    return not names or any(name in contents for name in names)

@@ -5,31 +5,40 @@ import functools
 import math
 import threading
 import time as clock
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import STATIC, Coding, Layout, Snapshot, coding_of, view_of
+from simlog._model import STATIC, Coding, Layout, Snapshot, coding_of
 from simlog._storage import Lock, attempt, disk_of, uninterrupted
 from simlog._store import _background
+from simlog._store._admission import Admission, Shards, check_tolerance_names
 from simlog._store._background import Background
 from simlog._store._checkpoints import Saved, checkpoints_in, delete_checkpoints
 from simlog._store._chronology import Chronology
 from simlog._store._compacting import compact, is_compact, tidy
 from simlog._store._habit import Habit
-from simlog._store.journal import INDEX, MAX_FRAME, Appender, Lane, Store, take_lock
+from simlog._store._moments import moment_now, note_positions, way_back
+from simlog._store._snapshots import snapshots_of
+from simlog._store.journal import (
+    INDEX,
+    MAX_FRAME,
+    Appender,
+    Lane,
+    ReplacedWrites,
+    Store,
+    place_of,
+    take_lock,
+)
 from simlog.errors import (
     InputError,
-    Malformed,
     SceneNotFoundError,
     SimlogError,
     storage_error,
-    suggest,
-    warn,
 )
-from simlog.proto.scene_pb2 import Manifest
+from simlog.proto.scene_pb2 import Manifest, Moment, Position
 
 SYNC_SECONDS = 30.0
 _LOOK_SECONDS = 0.001  # A lane looks this often whether its scene is still there.
@@ -57,6 +66,9 @@ class Recorder:
         self._syncs_itself = syncs_itself
         self._store = store
         self._times = Chronology(watches_time)
+        self._admission = Admission(store)
+        # The static leaves that a script gives before it resumes. None from then on.
+        self._opening_static: set[str] | None = set()
         # The newest checkpoint's frame. Numbers go on from it, even if `compact` has dropped it.
         self._floor = STATIC
         self._new_settings = settings
@@ -95,8 +107,12 @@ class Recorder:
 
     def write(self, snapshot: Snapshot, frame: int | None, time: float | None, exact: bool) -> None:
         with self._order:
+            given = snapshot
             if self._lane is None or self._lane.layout is not snapshot.layout:
                 snapshot = self._store.adapt(snapshot)  # A bad state must not take the lock.
+            # Leaves that are kept have no values here. Their ranks have asked `has_static`.
+            if frame == STATIC and given.kept is None and self.has_static(given, {}):
+                return
             is_timed = time is not None and self._check_times(frame, [time])
             self._write(snapshot, frame, time, exact)
             if is_timed:
@@ -178,7 +194,7 @@ class Recorder:
     ) -> None:
         self.settle()
         with self._store.lock:
-            self._append(snapshot, self._admit(snapshot.layout, frame), time, exact)
+            self._append(*self._admit(snapshot, frame), time, exact)
 
     def _write_later(
         self,
@@ -192,10 +208,11 @@ class Recorder:
             self.settle()
         layout, following = self._ahead or (None, 0)
         frame = following if frame is None and layout is snapshot.layout else frame
-        if layout is not snapshot.layout or frame is None or not following <= frame < MAX_FRAME:
+        given = snapshot.layout
+        if layout is not given or frame is None or not following <= frame < MAX_FRAME:
             self.settle()
             with self._store.lock:
-                frame = self._admit(snapshot.layout, frame)
+                snapshot, frame = self._admit(snapshot, frame)
                 following = self._last_frame() + 1
         size = sum(array.nbytes for array in snapshot.arrays)
         queue.wait_for_room(size)
@@ -203,7 +220,7 @@ class Recorder:
         queue.submit(
             [frame].copy, size, functools.partial(self._append_later, copy, frame, time, exact)
         )
-        self._ahead = (snapshot.layout, max(following, frame + 1))
+        self._ahead = (given, max(following, frame + 1))
 
     def _append_later(self, *write: Any) -> None:
         with _background.turns:
@@ -321,30 +338,27 @@ class Recorder:
             elif (lane := self._lane) is not None:
                 self._leave_lane() if lane.native.progress()[2] else self._collect(lane)
 
-    def _admit(self, layout: Layout, frame: int | None) -> int:
-        """Check a write against what the scene holds, and return its frame."""
+    def _admit(self, snapshot: Snapshot, frame: int | None) -> tuple[Snapshot, int]:
+        """Check a write against what the scene holds. Returns it as it is stored, and its frame."""
         if self._lock is None:
             self._acquire()
-        if self._is_first:
+        if self._is_first and frame != STATIC:
+            check_tolerance_names(self._coding.tolerance, snapshot.layout)
             self._is_first = False
-            self._warn_of_misspelt_tolerances(layout)
-        catalog = self._store.catalog
-        last = catalog.rows.last_frame()
-        frame = max(last, self._floor) + 1 if frame is None else frame
+        frame = self._last_frame() + 1 if frame is None else frame
         if frame > MAX_FRAME:
             raise InputError(f"A frame number can be at most 2**62, and {frame} is more.")
-        static = catalog.layouts(rows) if (rows := catalog.static()) else ()
-        try:
-            if frame == STATIC:
-                view_of((), (*static, layout))
-                for view, _ in catalog.views():
-                    view_of(view.frame_layouts, (*static, layout))
-            elif frame <= last or static:
-                view_of((*catalog.layouts(catalog.rows.at(frame)), layout), static)
-        except Malformed as error:
-            raise InputError(f"Cannot write this to {self._store.path}: {error}.") from None
-        self._store.admit(layout)
-        return frame
+        fitted = self._admission.fit(snapshot, frame)
+        self._store.admit(snapshot.layout)
+        return fitted, frame
+
+    def has_static(self, snapshot: Snapshot, shards: Shards) -> bool:
+        """Whether these static leaves are all there. Raises if one of them has changed."""
+        with self.held(), self._store.lock:
+            is_there = self._admission.has_static(snapshot, shards)
+            if self._opening_static is not None:
+                self._opening_static.update(leaf.name for leaf in snapshot.layout.leaves)
+            return is_there
 
     def _acquire(self) -> None:
         store = self._store
@@ -357,7 +371,11 @@ class Recorder:
                 tidy(store.storage)
             self.delete_checkpoints()
             self._times.forget()
+            self._admission.forget()
             store.catalog.require_whole()
+            store.checkpointed = place_of(store.catalog.position)
+            if not checkpoints_in(store.storage):
+                store.checkpointed, store.catalog.replaced = (0, 0), ReplacedWrites(None)
             if self._new_settings is not None:
                 store.edit_manifest(self._new_settings)
                 self._new_settings = None
@@ -368,14 +386,6 @@ class Recorder:
             lock.release()
             raise
         self._lock, self._synced_at = lock, clock.monotonic()
-
-    def _warn_of_misspelt_tolerances(self, layout: Layout) -> None:
-        names = [node.name for node in layout.root.walk()]
-        tolerance = self._coding.tolerance
-        for name in tolerance if isinstance(tolerance, Mapping) else ():
-            if name not in names and (hint := suggest(name, names)).endswith("?"):
-                message = f"tolerance names {name!r}, which this state lacks.{hint}"
-                warn(message)
 
     def _with_appender(self, action: str, work: Callable[..., None], *arguments: Any) -> None:
         """A failure ends the segment. The next write reads the log again and starts another."""
@@ -421,7 +431,7 @@ class Recorder:
     def prepare(self, snapshot: Snapshot, frame: int | None, *, anew: bool) -> Prepared:
         """Check a write whose parts are yet to come. With `anew`, it goes to a new segment."""
         with self.held(), self._store.lock:
-            frame = self._admit(self._store.adapt(snapshot).layout, frame)
+            _, frame = self._admit(self._store.adapt(snapshot), frame)
             if not self._store.manifest.parted:
                 self._store.edit_manifest(lambda manifest: setattr(manifest, "parted", True))
             if anew:
@@ -447,13 +457,71 @@ class Recorder:
             if frame < self._store.catalog.rows.last_frame():
                 self._with_appender("rewind", self._store.rewind, frame)
 
+    def moment(self) -> Moment:
+        """Make all writes durable, and tell where the scene stands, for a checkpoint."""
+        with self.held(), self._store.lock:
+            store = self._store
+            if store.manifest.unlogged:  # Another program's frames get their places in a log.
+                self._with_appender("write to", lambda appender: None)
+            store.checkpointed = place_of(store.catalog.position)
+            store.catalog.replaced = ReplacedWrites(store.checkpointed)
+            self._sync()
+            self._opening_static = None
+            return moment_now(store)
+
+    def require_returnable(self, saved: Saved) -> None:
+        """Raise if `return_to` would."""
+        with self.held(), self._store.lock:
+            way_back(self._store, saved)
+
+    def return_to(self, saved: Saved) -> None:
+        """Withdraw every write and checkpoint that came after one, or else raise and keep all.
+
+        What those writes had replaced shows again. After a kill, the next call finishes it.
+        """
+        with self.held(), self._store.lock:
+            store = self._store
+            position, is_revised = way_back(store, saved)
+            static = self._opening_static_since(position) if position and is_revised else None
+            later = (one for one in reversed(checkpoints_in(store.storage)) if one > saved)
+            self.delete_checkpoints(later)
+            self._times.forget()
+            self._admission.forget()
+            if is_revised or saved.frame < store.catalog.rows.last_frame():
+                back_to = position if is_revised else None
+                self._with_appender("rewind", store.rewind, saved.frame, back_to)
+            store.checkpointed = place_of(store.catalog.position)
+            since = store.checkpointed if position is None else place_of(position)
+            store.catalog.replaced = ReplacedWrites(since)
+            self._sync()
+            if position is None:
+                note_positions(store.storage, {saved: store.catalog.position})
+            if static is not None:
+                self._append(*self._admit(store.adapt(static), STATIC), None, True)
+            self._opening_static = None
+
+    def _opening_static_since(self, position: Position) -> Snapshot | None:
+        """The script would lose these at each start, if they went with the other later writes."""
+        overlay, rows = self._store.catalog.writes(STATIC)
+        names = {
+            name
+            for name, (write, _) in overlay.leaves.items()
+            if name in (self._opening_static or ()) and rows[write].place >= place_of(position)
+        }
+        return snapshots_of(self._store, [STATIC], names)[STATIC] if names else None
+
     def compact(
         self, keep: Callable[[], NDArray[np.int64]], advance: Callable[[int], object]
     ) -> None:
         """`keep` gives the frames to keep, once no other writer can add any."""
 
         def work(last: Appender, dropped: NDArray[np.int64]) -> None:
+            if self._store.checkpointed != (0, 0):  # The new segment is the next.
+                self._store.checkpointed = last.segment + 2, 0
             self._appender = compact(self._store, last, dropped, advance)
+            self._store.checkpointed = min(
+                self._store.checkpointed, place_of(self._store.catalog.position)
+            )
             last.close()
 
         with self.held(), self._store.lock:

@@ -10,6 +10,7 @@ from simlog._store import (
     CHECKPOINTS,
     MANIFEST,
     Copy,
+    Positions,
     Store,
     checkpoints_in,
     copy_checkpoints,
@@ -22,7 +23,10 @@ from simlog._store import (
     inherit_listing,
     manifest_bytes,
     new_manifest,
+    note_positions,
+    note_recoded,
     open_store,
+    positions_in,
     store_first,
 )
 from simlog._store.npz import obstacles
@@ -72,10 +76,14 @@ class StoreTarget(Target):
                 )
 
     def write(self, plan: Plan, directory: Disk, advance: Advance) -> None:
-        self._write_frames(plan, directory, advance)
+        moved = self._write_frames(plan, directory, advance)
         if not isinstance(plan.source, Scene):
             return
         copy_checkpoints(storage_of(plan.source), plan.details, directory)
+        if moved is None:
+            note_recoded(store_of(plan.source), open_store(directory, None))
+        else:
+            note_positions(directory, moved)
         for saved in checkpoints_in(directory):
             if damage := damage_in(directory, saved):
                 raise CorruptSceneError(
@@ -83,12 +91,12 @@ class StoreTarget(Target):
                     f"{damage[0].reason}. `simlog repair` copies what is sound."
                 )
 
-    def _write_frames(self, plan: Plan, directory: Disk, advance: Advance) -> None:
+    def _write_frames(self, plan: Plan, directory: Disk, advance: Advance) -> Positions | None:
+        """Returns the checkpoints' places in the copy, unless the frames were coded anew."""
         source, names = _source(plan), set(plan.leaves) - plan.obstacles.keys()
         is_same = isinstance(source, Store) and self._changes_nothing(plan.source, plan)
         if is_same and isinstance(source, Store) and source.catalog.version > 1:
-            self._copy_bytes(source, directory, advance)
-            return
+            return self._copy_bytes(source, directory, advance)
         with source.held():
             # A scene's own file of them is copied as it is.
             properties = (
@@ -103,6 +111,7 @@ class StoreTarget(Target):
             copy.store.edit_manifest(lambda manifest: manifest.bounds.extend(bounds))
         if isinstance(source, Store):
             copy_side_files(source, directory)
+        return None
 
     def _changes_nothing(self, source: Run, plan: Plan) -> bool:
         options = self.options
@@ -114,12 +123,13 @@ class StoreTarget(Target):
             and (plan.frames, plan.leaves) == (source.frames, source.fieldnames)
         )
 
-    def _copy_bytes(self, source: Store, directory: Disk, advance: Advance) -> None:
+    def _copy_bytes(self, source: Store, directory: Disk, advance: Advance) -> Positions:
         """A lossy scene would grow if it were decoded, or lose more if it were encoded again."""
         storage, is_rewritten = source.storage, has_withdrawn(source)
         directory.make_folder("store")
-        if is_rewritten:  # The room of rewound and replaced frames stays behind.
-            copy_log(source, directory, advance)
+        # The room of rewound and replaced frames stays behind.
+        moved = copy_log(source, directory, advance) if is_rewritten else positions_in(source)
+        if is_rewritten:
             copy_side_files(source, directory)
         for group in () if is_rewritten else store_first(file_names(storage)):
             names = [n for n in group if n != MANIFEST and not n.startswith(f"{CHECKPOINTS}/")]
@@ -136,7 +146,7 @@ class StoreTarget(Target):
         manifest.listed = False
         directory.write(MANIFEST, [manifest_bytes(manifest)])
         if is_rewritten:  # Each byte was checked as it was copied.
-            return
+            return moved
         # Damage must stop the conversion. Reading the copy saves a second download.
         checked = open_store(directory, None) if storage.request_bytes else source
         for frame in (STATIC, *checked.frames().tolist()):
@@ -145,6 +155,7 @@ class StoreTarget(Target):
                 frame, [n for n in view.leaves if frame == STATIC or n not in view.static_names]
             )
             advance(frame != STATIC)
+        return moved
 
 
 def _source(plan: Plan) -> Source:

@@ -38,7 +38,7 @@ class Manifest(_message.Message):
     def __init__(self, version: _Optional[int] = ..., identity: _Optional[int] = ..., format: _Optional[str] = ..., compression: _Optional[str] = ..., bounds: _Optional[_Iterable[_Union[Bound, _Mapping]]] = ..., annotations: _Optional[str] = ..., unlogged: bool = ..., keyframes: _Optional[int] = ..., listed: bool = ..., listed_as: _Optional[str] = ..., parted: bool = ..., moment: _Optional[_Union[Moment, _Mapping]] = ..., time_units: _Optional[str] = ..., calendar: _Optional[str] = ...) -> None: ...
 
 class Moment(_message.Message):
-    __slots__ = ("identity", "segment", "offset", "last_frame", "event_files", "ranks")
+    __slots__ = ("identity", "segment", "offset", "marker", "changes", "last_frame", "event_files", "ranks", "moved", "overwritten")
     class EventFilesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -49,16 +49,24 @@ class Moment(_message.Message):
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
     SEGMENT_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
+    MARKER_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
     LAST_FRAME_FIELD_NUMBER: _ClassVar[int]
     EVENT_FILES_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
+    MOVED_FIELD_NUMBER: _ClassVar[int]
+    OVERWRITTEN_FIELD_NUMBER: _ClassVar[int]
     identity: int
     segment: int
     offset: int
+    marker: int
+    changes: int
     last_frame: int
     event_files: _containers.ScalarMap[str, int]
     ranks: int
-    def __init__(self, identity: _Optional[int] = ..., segment: _Optional[int] = ..., offset: _Optional[int] = ..., last_frame: _Optional[int] = ..., event_files: _Optional[_Mapping[str, int]] = ..., ranks: _Optional[int] = ...) -> None: ...
+    moved: _containers.RepeatedCompositeFieldContainer[Position]
+    overwritten: bool
+    def __init__(self, identity: _Optional[int] = ..., segment: _Optional[int] = ..., offset: _Optional[int] = ..., marker: _Optional[int] = ..., changes: _Optional[int] = ..., last_frame: _Optional[int] = ..., event_files: _Optional[_Mapping[str, int]] = ..., ranks: _Optional[int] = ..., moved: _Optional[_Iterable[_Union[Position, _Mapping]]] = ..., overwritten: bool = ...) -> None: ...
 
 class Bound(_message.Message):
     __slots__ = ("name", "value", "relative")
@@ -71,7 +79,7 @@ class Bound(_message.Message):
     def __init__(self, name: _Optional[str] = ..., value: _Optional[float] = ..., relative: bool = ...) -> None: ...
 
 class Entry(_message.Message):
-    __slots__ = ("marker", "offset", "trail", "start", "structure", "write", "rewind", "usual_shapes")
+    __slots__ = ("marker", "offset", "trail", "start", "structure", "write", "rewind", "usual_shapes", "back_to")
     MARKER_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     TRAIL_FIELD_NUMBER: _ClassVar[int]
@@ -80,6 +88,7 @@ class Entry(_message.Message):
     WRITE_FIELD_NUMBER: _ClassVar[int]
     REWIND_FIELD_NUMBER: _ClassVar[int]
     USUAL_SHAPES_FIELD_NUMBER: _ClassVar[int]
+    BACK_TO_FIELD_NUMBER: _ClassVar[int]
     marker: int
     offset: int
     trail: Trail
@@ -88,7 +97,8 @@ class Entry(_message.Message):
     write: Write
     rewind: int
     usual_shapes: bytes
-    def __init__(self, marker: _Optional[int] = ..., offset: _Optional[int] = ..., trail: _Optional[_Union[Trail, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., structure: _Optional[bytes] = ..., write: _Optional[_Union[Write, _Mapping]] = ..., rewind: _Optional[int] = ..., usual_shapes: _Optional[bytes] = ...) -> None: ...
+    back_to: Position
+    def __init__(self, marker: _Optional[int] = ..., offset: _Optional[int] = ..., trail: _Optional[_Union[Trail, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., structure: _Optional[bytes] = ..., write: _Optional[_Union[Write, _Mapping]] = ..., rewind: _Optional[int] = ..., usual_shapes: _Optional[bytes] = ..., back_to: _Optional[_Union[Position, _Mapping]] = ...) -> None: ...
 
 class Start(_message.Message):
     __slots__ = ("version", "previous", "compacted")
@@ -161,7 +171,7 @@ class Structure(_message.Message):
     def __init__(self, nodes: _Optional[_Iterable[_Union[StructureNode, _Mapping]]] = ...) -> None: ...
 
 class StructureNode(_message.Message):
-    __slots__ = ("kind", "key", "count", "dtype", "about", "shared", "partial")
+    __slots__ = ("kind", "key", "count", "dtype", "about", "shared", "partial", "merges")
     KIND_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     COUNT_FIELD_NUMBER: _ClassVar[int]
@@ -169,6 +179,7 @@ class StructureNode(_message.Message):
     ABOUT_FIELD_NUMBER: _ClassVar[int]
     SHARED_FIELD_NUMBER: _ClassVar[int]
     PARTIAL_FIELD_NUMBER: _ClassVar[int]
+    MERGES_FIELD_NUMBER: _ClassVar[int]
     kind: int
     key: str
     count: int
@@ -176,10 +187,11 @@ class StructureNode(_message.Message):
     about: str
     shared: bool
     partial: bool
-    def __init__(self, kind: _Optional[int] = ..., key: _Optional[str] = ..., count: _Optional[int] = ..., dtype: _Optional[str] = ..., about: _Optional[str] = ..., shared: bool = ..., partial: bool = ...) -> None: ...
+    merges: bool
+    def __init__(self, kind: _Optional[int] = ..., key: _Optional[str] = ..., count: _Optional[int] = ..., dtype: _Optional[str] = ..., about: _Optional[str] = ..., shared: bool = ..., partial: bool = ..., merges: bool = ...) -> None: ...
 
 class Index(_message.Message):
-    __slots__ = ("position", "structures", "first_frames", "pages", "version", "usual_shapes", "markers")
+    __slots__ = ("position", "structures", "first_frames", "pages", "version", "usual_shapes", "markers", "replaced_since", "replaced")
     class MarkersEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -194,6 +206,8 @@ class Index(_message.Message):
     VERSION_FIELD_NUMBER: _ClassVar[int]
     USUAL_SHAPES_FIELD_NUMBER: _ClassVar[int]
     MARKERS_FIELD_NUMBER: _ClassVar[int]
+    REPLACED_SINCE_FIELD_NUMBER: _ClassVar[int]
+    REPLACED_FIELD_NUMBER: _ClassVar[int]
     position: Position
     structures: _containers.RepeatedScalarFieldContainer[bytes]
     first_frames: _containers.RepeatedScalarFieldContainer[int]
@@ -201,4 +215,6 @@ class Index(_message.Message):
     version: int
     usual_shapes: _containers.RepeatedScalarFieldContainer[bytes]
     markers: _containers.ScalarMap[int, int]
-    def __init__(self, position: _Optional[_Union[Position, _Mapping]] = ..., structures: _Optional[_Iterable[bytes]] = ..., first_frames: _Optional[_Iterable[int]] = ..., pages: _Optional[_Iterable[bytes]] = ..., version: _Optional[int] = ..., usual_shapes: _Optional[_Iterable[bytes]] = ..., markers: _Optional[_Mapping[int, int]] = ...) -> None: ...
+    replaced_since: Position
+    replaced: bytes
+    def __init__(self, position: _Optional[_Union[Position, _Mapping]] = ..., structures: _Optional[_Iterable[bytes]] = ..., first_frames: _Optional[_Iterable[int]] = ..., pages: _Optional[_Iterable[bytes]] = ..., version: _Optional[int] = ..., usual_shapes: _Optional[_Iterable[bytes]] = ..., markers: _Optional[_Mapping[int, int]] = ..., replaced_since: _Optional[_Union[Position, _Mapping]] = ..., replaced: _Optional[bytes] = ...) -> None: ...

@@ -51,6 +51,7 @@ from simlog._store import (
     open_checkpoint,
     read_properties,
     remove_scene,
+    require_own_constants,
     summary_keys,
     take_lock,
     update_properties,
@@ -67,7 +68,7 @@ from simlog.scene._checkpoints import (
     read_state,
 )
 from simlog.scene._choosing import Choice, checked_frame, chosen_frames
-from simlog.scene._constants import Units, warn_of_replaced
+from simlog.scene._constants import Units
 from simlog.scene._opening import claim, require_properties
 from simlog.scene._restore import resumed
 from simlog.scene._run import Run
@@ -400,14 +401,15 @@ class Scene(Run):
             names: A string to store `obj` under, or a struct of strings shaped like `obj`. By
                 default a leaf is named by its path, such as "fluid.density".
             frame: The frame's number; by default the one after the last. In a frame that exists,
-                the top-level keys of `obj` are replaced and the others stay.
+                the leaves of `obj` are added or replaced, and the others stay.
             time: The simulation's time at this frame: a number in `time_units`, or a quantity,
                 an xarray value, a duration or a date, which is converted to them.
             exact: Ignore the scene's tolerance for this write.
 
         Raises:
             InputTypeError: A leaf cannot be stored. The message names it, and a remedy.
-            InputError: Two leaves would have one name, or `frame` or `time` cannot be used.
+            InputError: Two leaves would have one name, or `frame` or `time` cannot be used, or a
+                variable that stays in the frame would get another constant.
             SceneLockedError: The scene has another writer.
             StorageError: The disk refused, as when it is full. Earlier frames stay.
 
@@ -426,14 +428,15 @@ class Scene(Run):
     @uninterrupted
     def _write_anew(self, obj: Any, names: Any, frame: int | None, time: Any, exact: bool) -> None:
         snapshot = capture(obj, names)
-        if names is not None and frame is not None and self._revises(snapshot, frame):
-            warn_of_replaced(self._store, snapshot, frame_number(frame))
+        self._require_own_constants(snapshot, frame)
         self._write(snapshot, frame, time, exact)
 
-    def _revises(self, snapshot: Snapshot, frame: int) -> bool:
-        """Whether constants go to a frame that may exist, found without waiting for the queue."""
-        has_constants = any(leaf.shared for leaf in snapshot.layout.leaves)
-        return has_constants and 0 <= frame_number(frame) < self._recording().next_frame()
+    def _require_own_constants(self, snapshot: Snapshot, frame: int | None) -> None:
+        """It waits for the queue only if constants go to a frame that may exist."""
+        if frame is None or not any(leaf.shared for leaf in snapshot.layout.leaves):
+            return
+        if 0 <= frame_number(frame) < self._recording().next_frame():
+            require_own_constants(self._store, snapshot, frame_number(frame))
 
     def _write(self, snapshot: Snapshot, frame: int | None, time: Any, exact: bool) -> None:
         frame = checked_frame(frame)
@@ -479,11 +482,13 @@ class Scene(Run):
     def write_static(self, obj: Any) -> None:
         """Store leaves that never change, such as a mesh, once and exactly. Every frame shows them.
 
+        To write the same values again, as a restarted job does, changes nothing.
+
         Args:
             obj: A struct, as for `write`.
 
         Raises:
-            InputError: Frames have a leaf of the same name.
+            InputError: Frames have a leaf of the same name, or show this one with other values.
         """
         with span("scene.write_static", category="scene"):
             self._recording().write(capture(obj), STATIC, None, exact=True)

@@ -139,6 +139,7 @@ class Together(Scene):
             found = request()
             if self._is_writer:
                 self._units.check(found[0].layout, lambda: self._store)
+                self._require_own_constants(*found[:2])
             return found
 
         self._is_stale = not self._is_writer

@@ -21,6 +21,7 @@ from simlog._store import (
     event_files,
     inherit_listing,
     new_manifest,
+    note_recoded,
     side_files,
 )
 from simlog.errors import CorruptSceneError, InputError
@@ -175,6 +176,7 @@ def _copy_files(examination: Examination, copy: Store) -> None:
     damaged = {one.file for one in examination.damage}
     copy_side_files(examination.store, place)
     copy_checkpoints(source, [one for one, ok in examination.checkpoints.items() if ok], place)
+    note_recoded(examination.store, copy)
     with attempt(f"write in {place.path}"):
         if DESCRIPTION in damaged and source.read(DESCRIPTION) is not None:
             place.rename(DESCRIPTION, _BAD_DESCRIPTION)

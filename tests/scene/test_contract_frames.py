@@ -146,7 +146,7 @@ def test_a_template_of_strings_that_fits_both_ways_is_refused(scene):
         scene.read({"mode": "fast"})
 
 
-def test_writing_again_replaces_whole_top_level_keys(scene, reopened):
+def test_writing_again_adds_and_replaces_leaves_and_keeps_the_others(scene, reopened):
     scene.write({"a": {"x": 1, "y": 2}, "b": 3}, time=1.5)
     scene.write({"a": {"z": 4}, "c": 5}, frame=0)
     scene.write([1, 2, 3], frame=1)
@@ -155,15 +155,16 @@ def test_writing_again_replaces_whole_top_level_keys(scene, reopened):
     with pytest.raises(ValueError, match="would be named 'a.x'"):
         scene.write({"a.x": 2}, frame=2)
     for stored in (scene, reopened(scene)):
-        assert stored.read() == {"a": {"z": 4}, "b": 3, "c": 5}
+        assert stored.read() == {"a": {"x": 1, "y": 2, "z": 4}, "b": 3, "c": 5}
         assert (stored.read(frame=1), stored.times) == ([9], [1.5, None, None])
-        assert stored.fieldnames == ["a.z", "b", "c", "0", "a.x"]
+        assert stored.fieldnames == ["a.x", "a.y", "a.z", "b", "c", "0"]
 
 
 def test_static_leaves_appear_in_every_frame_and_never_clash(scene, reopened):
-    scene.write({"grid": {"u": 1}})
-    scene.write_static({"grid": {"x": 2}, "mesh": 0})
+    scene.write_static({"mesh": 0})
     scene.write_static({"mesh": 3})
+    scene.write({"grid": {"u": 1}})
+    scene.write_static({"grid": {"x": 2}})
     scene.write({"grid": {"u": 4}})
     for write, state in [
         (scene.write, {"mesh": 0}),
@@ -177,7 +178,7 @@ def test_static_leaves_appear_in_every_frame_and_never_clash(scene, reopened):
     assert stored.frames == stored.frames_with("mesh") == [0, 1]
     assert stored.read(frame=1) == {"grid": {"u": 4, "x": 2}, "mesh": 3}
     stored.rewind(-1)
-    assert (stored.frames, stored.fieldnames) == ([], ["grid.x", "mesh"])
+    assert (stored.frames, stored.fieldnames) == ([], ["mesh", "grid.x"])
 
 
 def test_rewind_leaves_nothing_of_later_frames(scene, reopened):
@@ -253,7 +254,7 @@ def test_a_batch_that_was_interrupted_between_scenes_falls_back_into_step(create
         assert batch.read_array("a", -1).tolist() == [1, 2]
 
 
-def test_renamed_states_that_meet_at_a_constant_warn_if_it_differs(scene):
+def test_renamed_states_that_meet_at_a_constant_are_refused_if_it_differs(scene):
     @dataclass
     class Grid:
         u: object
@@ -262,6 +263,10 @@ def test_renamed_states_that_meet_at_a_constant_warn_if_it_differs(scene):
     scene.write(Grid(1, 0.5), Grid("coarse"), 0)
     scene.write(Grid(2, 0.25), Grid("coarse"), 0)
     scene.write(Grid(3, 0.25), Grid("same"), 0)
-    with pytest.warns(UserWarning, match="constant 'dx', which was written with 'same'"):
-        scene.write(Grid(4, 0.125), Grid("fine"), 0)
-    assert scene.read() == {"coarse": 2, "same": 3, "fine": 4, "dx": 0.125}
+    for names in (Grid("fine"), Grid("same"), None):
+        with pytest.raises(ValueError, match="constant 'dx', which belongs to 'coarse'"):
+            scene.write(Grid(4, 0.125), names, 0)
+    assert scene.read() == {"coarse": 2, "same": 3, "dx": 0.25}
+    scene.write({"a": Grid(1, 0.5), "b": Grid(2, 0.5)}, frame=1)
+    scene.write({"a": Grid(3, 0.25)}, frame=1)
+    assert scene.read(frame=1) == {"a": {"u": 3, "dx": 0.25}, "b": {"u": 2, "dx": 0.5}}

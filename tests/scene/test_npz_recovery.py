@@ -14,7 +14,7 @@ from simlog.errors import CorruptSceneError, SceneNotFoundError, StorageError
 
 CHANGES = {
     "append": lambda scene: scene.write({"a": {"u": 7, "v": 7}, "b": 7}),
-    "rewrite": lambda scene: scene.write({"a": {"u": 7, "w": 7}, "b": 7}, frame=0),
+    "rewrite": lambda scene: scene.write({"a": {"u": {"x": 7}, "w": 7}, "b": 7}, frame=0),
     "rewind": lambda scene: scene.rewind(0),
     "static": lambda scene: scene.write_static({"mesh": {"faces": 7}}),
 }
@@ -162,7 +162,7 @@ def test_files_are_durable_before_the_mark_and_before_older_ones_go(tmp_path, sy
         scene.write({"large": np.random.default_rng(0).random(2**19)})
         for change in ("rewrite", "append", "rewind", "static"):
             CHANGES[change](scene)
-    assert synced_first == [[]] * 4
+    assert synced_first == [[]] * 3
 
 
 def test_resumed_writer_syncs_what_a_killed_one_did_not(tmp_path, synced_first):

@@ -1,7 +1,7 @@
 """The log that both stores keep: its entries, the index over them, and the manifest."""
 
 from simlog._store.journal._appender import Appender, Block
-from simlog._store.journal._catalog import Catalog, damage, place_of
+from simlog._store.journal._catalog import Catalog, Outdated, Writes, damage, place_of
 from simlog._store.journal._description import read_properties, update_properties
 from simlog._store.journal._entries import (
     HIDDEN,
@@ -37,9 +37,19 @@ from simlog._store.journal._names import (
     segment_numbers,
 )
 from simlog._store.journal._plan import PACKED_BELOW, Plan, encode_shapes, plan_of, stored_plan
-from simlog._store.journal._rows import MAX_FRAME, ROW_BYTES, Row, row_at, row_bytes
+from simlog._store.journal._replaced import ReplacedWrites
+from simlog._store.journal._rows import (
+    MAX_FRAME,
+    ROW_BYTES,
+    Place,
+    Row,
+    is_from,
+    row_at,
+    row_bytes,
+    rows_in,
+    table_of,
+)
 from simlog._store.journal._scan import (
-    Outdated,
     advance,
     compacted_segment,
     is_torn,

@@ -147,10 +147,11 @@ class Appender:
         self.catalog.extend(rows, step)
         self.catalog.position.offset = self.offset = self._flushed = last.offset + last.length
 
-    def rewind(self, frame: int) -> None:
-        self._put_entry(scene_pb2.Entry(rewind=frame, trail=self.catalog.position.trail), 2)
+    def rewind(self, frame: int, back_to: scene_pb2.Position | None = None) -> None:
+        trail = self.catalog.position.trail
+        self._put_entry(scene_pb2.Entry(rewind=frame, back_to=back_to, trail=trail), 2)
         self._flush()
-        self.catalog.rewind(frame)
+        self.catalog.rewind(frame, back_to)
         self.catalog.position.offset = self.offset
 
     def require_in_place(self) -> None:

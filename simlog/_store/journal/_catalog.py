@@ -12,14 +12,45 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from simlog import records
-from simlog._model import STATIC, Frames, Layout, View, parse_layout, structure_id, view_of
+from simlog._model import (
+    STATIC,
+    Frames,
+    Layout,
+    Overlay,
+    View,
+    overlay_of,
+    parse_layout,
+    structure_id,
+    view_of,
+)
 from simlog._storage import handlers_wait
 from simlog._store.journal._names import segment_name
-from simlog._store.journal._rows import MAX_FRAME, ROW_BYTES, Row, Rows, row_bytes
+from simlog._store.journal._replaced import ReplacedWrites
+from simlog._store.journal._rows import (
+    MAX_FRAME,
+    ROW_BYTES,
+    Place,
+    Row,
+    Rows,
+    is_from,
+    row_bytes,
+)
 from simlog.errors import CorruptSceneError, Malformed, damaged
 from simlog.proto import scene_pb2
 
 _MAX_NAMED_LOSSES = 100_000
+_FEW_WRITES = 8  # For a frame with more, what follows from them is kept and not found again.
+
+
+class Outdated(Exception):
+    """The files do not go on from the catalog, so the log must be read from its beginning."""
+
+
+class Writes(NamedTuple):
+    """Those of one frame."""
+
+    overlay: Overlay
+    rows: dict[int, Row]  # by their numbers in the overlay
 
 
 class Gap(NamedTuple):
@@ -39,6 +70,7 @@ class _Listing:
         is_newest = np.append(frames[1:] != frames[:-1], True)[: len(table)]
         self._stops = None if is_newest.all() else np.flatnonzero(is_newest) + 1
         self.newest = table if self._stops is None else table[is_newest]  # a row for each frame
+        self.views: list[tuple[View, NDArray[np.int64]]] | None = None
         self.frames: NDArray[np.int64] = frames if self._stops is None else frames[is_newest]
 
     def sole_rows(self, frames: Frames) -> NDArray[Any] | None:
@@ -78,7 +110,10 @@ class Catalog:
         self.durable = scene_pb2.Position()  # the furthest that the mark or the index vouches for
         self.gaps: list[Gap] = []
         self.lacking = range(0)  # frames at the end that were dropped, as their files are absent
-        self._static: list[Row] | None = None
+        self.replaced = ReplacedWrites((0, 0))
+        self._static: tuple[list[Row], tuple[Layout, ...]] | None = None
+        self._writes: dict[int, Writes] = {}  # by frame
+        self._resolved: dict[int, tuple[View, list[Row]]] = {}  # likewise
         self._last_view: tuple[int | None, Any] = None, None  # with its frame's one structure
         self._listing: _Listing | None = None
 
@@ -95,7 +130,9 @@ class Catalog:
         catalog.vouch(index.position)
         catalog.position.CopyFrom(index.position)
         catalog.position.open = False
-        catalog.markers.update(index.markers)
+        catalog.markers.update(index.markers or {index.position.segment: index.position.marker})
+        since = place_of(index.replaced_since) if index.HasField("replaced_since") else None
+        catalog.replaced = ReplacedWrites(since, index.replaced)
         for structure, shapes in itertools.zip_longest(
             index.structures, index.usual_shapes, fillvalue=b""
         ):
@@ -110,10 +147,13 @@ class Catalog:
             pages=self.rows.packed_pages(self.version),
         )
         index.position.open = self.durable.open
+        if (since := self.replaced.since) is not None:
+            index.replaced_since.segment, index.replaced_since.offset = since
+            index.replaced = bytes(self.replaced.data)
         if self.version > 1:
             index.version = self.version
             index.usual_shapes.extend(self.usual_shapes.values())
-            index.markers.update(self.markers)
+        index.markers.update(self.markers)
         return records.frame(index.SerializeToString())
 
     def vouch(self, position: scene_pb2.Position | None) -> None:
@@ -161,28 +201,48 @@ class Catalog:
         trail.frame = row.frame
 
     def _overlay(self, row: Row) -> None:
-        self._static, self._last_view = None, (None, None)
-        earlier = self.rows.at(row.frame)
-        if earlier and row.length and math.isnan(row.time):
-            row = row._replace(time=earlier[-1].time)
-        new = self.layout(row.structure)
-        kept = [
-            old
-            for old in earlier
-            if not (new and (layout := self.layout(old.structure)) and new.replaces(layout))
-        ]
-        self.rows.put(row.frame, [*kept, row])
+        if row.length and math.isnan(row.time) and (newest := self.rows.newest(row.frame)):
+            row = row._replace(time=newest.time)
+        replaced = []
+        if (layout := self.layout(row.structure)) is not None:
+            overlay, rows = self.writes(row.frame)
+            if row.frame in self._writes:
+                rows[overlay.count] = row
+                replaced = [rows.pop(number) for number in overlay.add(layout)]
+            else:
+                layouts = self.layouts(list(rows.values()))
+                shown = overlay_of((*layouts, layout)).layouts
+                replaced = [old for number, old in rows.items() if number not in shown]
+        self.rows.add(row, replaced)
+        self.replaced.add(replaced, row.place)
+        self._changed(row.frame)
 
-    def rewind(self, frame: int) -> None:
+    def _changed(self, frame: int) -> None:
+        self._resolved.pop(frame, None)
+        if frame == STATIC:
+            self._static, self._last_view, self._resolved = None, (None, None), {}
+
+    def _drop_after(self, frame: int) -> None:
         self.rows.drop_after(frame)
-        self._listing = None
+        self._writes = {n: writes for n, writes in self._writes.items() if n <= frame}
+        self._listing, self._resolved = None, {}
+
+    def rewind(self, frame: int, back_to: scene_pb2.Position | None = None) -> None:
+        """With `back_to`, the other frames become what they were there. Raises Outdated."""
+        if back_to is not None:
+            for number, rows in self.as_before(back_to, frame).items():
+                self.rows.put(number, rows)
+                self._writes.pop(number, None)
+                self._changed(number)
+            self.replaced.drop_from(place_of(back_to))
+        self._drop_after(frame)
         trail = self.position.trail
         trail.changes += 1
         trail.count, trail.revised = 0, trail.changes
 
     def drop_lacking(self, frames: range) -> None:
-        self.rows.drop_after(frames.start - 1)
-        self.lacking, self._listing = frames, None
+        self._drop_after(frames.start - 1)
+        self.lacking = frames
 
     def shortfall(self) -> str | None:
         """What a copy of a running scene lacks of that which its mark vouches for."""
@@ -231,29 +291,72 @@ class Catalog:
             reason = "its structure is lost" if isinstance(error, KeyError) else str(error)
             raise self.damage(row, reason) from None
 
-    def static(self) -> list[Row]:
+    def writes(self, frame: int) -> Writes:
+        """A frame's writes, but for those whose structure is lost. Do not change them."""
+        if frame in self._writes:
+            return self._writes[frame]
+        rows = [row for row in self.rows.at(frame) if self.layout(row.structure) is not None]
+        if len(rows) <= _FEW_WRITES:
+            return Writes(overlay_of(self.layouts(rows)), dict(enumerate(rows)))
+        self._writes[frame] = Writes(Overlay(self.layouts(rows)), dict(enumerate(rows)))
+        return self._writes[frame]
+
+    def written_since(self, position: scene_pb2.Position, frame: int) -> set[int]:
+        """The frames up to `frame`, the static one too, that have a write from `position` on."""
+        place, last = place_of(position), self.rows.newest(frame)
+        # A write that revises nothing is above all others, so it could only be the last of these.
+        is_last_older = frame == STATIC or (last is not None and last.place < place)
+        if is_last_older and self.position.trail.revised <= position.trail.changes:
+            return set()
+        later = (table["frame"][is_from(table, place)] for table in self.rows.tables())
+        return {number for frames in later for number in frames[frames <= frame].tolist()}
+
+    def as_before(self, position: scene_pb2.Position, frame: int) -> dict[int, list[Row]]:
+        """The rows that the frames of `written_since` had at `position`. Raises Outdated."""
+        place = place_of(position)
+        found = {
+            number: [row for row in self.rows.at(number) if row.place < place]
+            for number in self.written_since(position, frame)
+        }
+        if not found:
+            return {}
+        if not self.replaced.reaches(place):
+            raise Outdated
+        for row in self.replaced.shown_at([place]):
+            if row.frame in found:
+                found[row.frame].append(row)
+        return {number: sorted(rows, key=lambda row: row.place) for number, rows in found.items()}
+
+    def _static_writes(self) -> tuple[list[Row], tuple[Layout, ...]]:
         if self._static is None:
-            self._static = self.rows.at(STATIC)
+            rows = self.rows.at(STATIC)
+            self._static = rows, self.layouts(rows)
         return self._static
 
     def resolve(self, frame: int) -> tuple[View, list[Row]] | None:
         """A frame's view, and the row of each of its layouts. None if there is no such frame."""
-        rows, static = [] if frame == STATIC else self.rows.at(frame), self.static()
+        if frame in self._resolved and not self.gaps:
+            return self._resolved[frame]
+        rows = [] if frame == STATIC else self.rows.at(frame)
         if len(rows) == 1 and not self.gaps:
             if rows[0].structure != self._last_view[0]:
-                self._last_view = rows[0].structure, self._view(rows, static)
-            return self._last_view[1], rows + static
+                self._last_view = rows[0].structure, self._view(rows)
+            return self._last_view[1], rows + self._static_writes()[0]
         for gap in self.gaps:
-            older = any((row.segment, row.offset) < gap[:2] for row in rows)
+            older = any(row.place < gap[:2] for row in rows)
             if (not rows and frame != STATIC) or (gap.revises and older):
                 raise self._gap_error(gap, f"frame {frame} may be among them")
         if not rows and frame != STATIC:
             return None
-        return self._view(rows, static), rows + static
+        resolved = self._view(rows), rows + self._static_writes()[0]
+        if frame == STATIC or len(rows) > _FEW_WRITES:
+            self._resolved[frame] = resolved
+        return resolved
 
-    def _view(self, rows: list[Row], static: list[Row]) -> View:
+    def _view(self, rows: list[Row]) -> View:
+        layouts, (static, static_layouts) = self.layouts(rows), self._static_writes()
         try:
-            return view_of(self.layouts(rows), self.layouts(static) if static else ())
+            return view_of(layouts, static_layouts)
         except Malformed as error:
             raise self.damage((rows or static)[-1], str(error)) from None
 
@@ -281,8 +384,11 @@ class Catalog:
 
     def views(self) -> list[tuple[View, NDArray[np.int64]]]:
         """Each distinct view, in the order of its first frame, with the frames that show it."""
-        groups, static = self._listed().groups, self.static()
-        return [(self._view(self.rows.at(int(frames[0])), static), frames) for frames in groups]
+        listing = self._listed()
+        if listing.views is None:
+            firsts = (self.rows.at(int(frames[0])) for frames in listing.groups)
+            listing.views = list(zip(map(self._view, firsts), listing.groups, strict=True))
+        return listing.views
 
     def sole_rows(self, frames: Frames) -> NDArray[Any] | None:
         """The row of each frame, if each has one and it pays to find them all at once."""
@@ -300,7 +406,7 @@ class Catalog:
         )
 
 
-def place_of(position: scene_pb2.Position) -> tuple[int, int]:
+def place_of(position: scene_pb2.Position) -> Place:
     return position.segment, position.offset
 
 

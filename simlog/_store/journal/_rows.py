@@ -18,6 +18,8 @@ from simlog.records import Buffer
 
 MAX_FRAME = 2**62
 
+Place = tuple[int, int]  # in the log: a segment, and an offset in it
+
 _ROW = struct.Struct("<qQQQQQd")
 _FRAME = struct.Struct("<q")
 ROW_BYTES = _ROW.size
@@ -33,6 +35,10 @@ class Row(NamedTuple):
     length: int  # of the entry record; 0 if it is lost
     blocks: int  # the bytes of block records just before the entry
     time: float  # NaN if none was given
+
+    @property
+    def place(self) -> Place:
+        return self.segment, self.offset
 
 
 _DTYPE = np.dtype([(name, f"<{c}") for name, c in zip(Row._fields, "qQQQQQd", strict=True)])
@@ -54,6 +60,20 @@ def _inflated(packed: bytes) -> bytearray:
 
 def row_bytes(rows: Iterable[Row]) -> bytes:
     return b"".join([_ROW.pack(*row) for row in rows])
+
+
+def rows_in(table: NDArray[Any]) -> list[Row]:
+    return list(map(Row._make, table.tolist()))
+
+
+def table_of(rows: Iterable[Row]) -> NDArray[Any]:
+    return np.frombuffer(row_bytes(rows), _DTYPE)
+
+
+def is_from(table: NDArray[Any], place: Place) -> NDArray[np.bool]:
+    """Which rows of a table lie at `place` or after it."""
+    segments, (segment, offset) = table["segment"], place
+    return (segments > segment) | ((segments == segment) & (table["offset"] >= offset))
 
 
 def row_at(rows: Buffer, index: int) -> Row:
@@ -120,11 +140,7 @@ class _Page:
         )
 
     def extent(self, frame: int) -> tuple[int, int]:
-        rows = self.rows()
-        start = stop = self.first_after(frame)
-        while start and _FRAME.unpack_from(rows, start - _ROW.size)[0] == frame:
-            start -= _ROW.size
-        return start, stop
+        return self.first_after(frame - 1), self.first_after(frame)
 
 
 class Rows:
@@ -184,20 +200,49 @@ class Rows:
             self._pages.append(_Page(bytearray(rows[at : at + full])))
             self.first_frames.append(_FRAME.unpack_from(rows, at)[0])
 
+    def newest(self, frame: int) -> Row | None:
+        """The last of `at`."""
+        number = bisect.bisect_right(self.first_frames, frame) - 1
+        if number < 0:
+            return None
+        page = self._pages[number]
+        row = row_at(page.rows(), page.first_after(frame) // _ROW.size - 1)
+        return row if row.frame == frame else None
+
     def put(self, frame: int, rows: list[Row]) -> None:
         """Make `rows` the rows of `frame`."""
+        number = self._page_for(frame)
+        start, stop = self._pages[number].extent(frame)
+        self._pages[number].edit()[start:stop] = row_bytes(rows)
+        self._balance(number)
+
+    def add(self, row: Row, replaced: Iterable[Row]) -> None:
+        """Make `row` the newest of its frame, in place of some of the others."""
+        number = self._page_for(row.frame)
+        start, stop = self._pages[number].extent(row.frame)
+        data = self._pages[number].edit()
+        data[stop:stop] = _ROW.pack(*row)
+        for old in replaced:
+            at = data.index(_ROW.pack(*old)[: -_FRAME.size], start)  # NaNs may differ in bits.
+            del data[at : at + _ROW.size]
+        self._balance(number)
+
+    def _page_for(self, frame: int) -> int:
         if not self._pages:
             self._pages.append(_Page(bytearray()))
             self.first_frames.append(frame)
-        number = max(bisect.bisect_right(self.first_frames, frame) - 1, 0)
+        return max(bisect.bisect_right(self.first_frames, frame) - 1, 0)
+
+    def _balance(self, number: int) -> None:
+        """Drop a page that has become empty, and split one that has become long."""
         page = self._pages[number]
-        start, stop = page.extent(frame)
-        data = page.edit()
-        data[start:stop] = row_bytes(rows)
-        self.first_frames[number] = min(self.first_frames[number], frame)
+        if not (data := page.rows()):
+            del self._pages[number], self.first_frames[number]
+            return
+        self.first_frames[number] = _FRAME.unpack_from(data)[0]
         if len(data) > 2 * _PAGE_ROWS * _ROW.size:
-            cut = page.first_after(_FRAME.unpack_from(data, _PAGE_ROWS * _ROW.size)[0])
-            if cut < len(data):
+            start, stop = page.extent(_FRAME.unpack_from(data, _PAGE_ROWS * _ROW.size)[0])
+            if cut := stop if stop < len(data) else start:
                 self._pages.insert(number + 1, _Page(data[cut:]))
                 self.first_frames.insert(number + 1, _FRAME.unpack_from(data, cut)[0])
                 del data[cut:]

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from simlog import records
 from simlog._model import STATIC
 from simlog._storage import Handle, Storage
-from simlog._store.journal._catalog import Catalog, Gap, place_of
+from simlog._store.journal._catalog import Catalog, Gap, Outdated, place_of
 from simlog._store.journal._entries import WRITE, parse_entry, place_in_log, require_known, seal_of
 from simlog._store.journal._manifest import check_version
 from simlog._store.journal._names import MARK, segment_name, segment_numbers
@@ -37,10 +37,6 @@ def read_mark(data: bytes) -> scene_pb2.Position | None:
         return scene_pb2.Position.FromString(records.unframe(data))
     except (Malformed, DecodeError):
         return None
-
-
-class Outdated(Exception):
-    """The files do not go on from the catalog, so the log must be read from its beginning."""
 
 
 def advance(catalog: Catalog, storage: Storage, complete: Complete | None) -> None:
@@ -320,7 +316,7 @@ class _Scanner(_Stretch):
             blocks = sum(write.sizes) + records.OVERHEAD * len(write.sizes)
             if body == "rewind" and entry.rewind >= STATIC:
                 catalog.catch_up(entry.trail)
-                catalog.rewind(entry.rewind)
+                catalog.rewind(entry.rewind, entry.back_to if entry.HasField("back_to") else None)
             elif body == "write" and STATIC <= write.frame <= MAX_FRAME and blocks <= offset:
                 time = write.time if write.HasField("time") else math.nan
                 place = (here.segment, offset, end - offset, blocks)

@@ -7,7 +7,7 @@ import math
 import threading
 import time as clock
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -35,13 +35,13 @@ from simlog._model import (
 from simlog._storage import Storage, after_fork
 from simlog._store.journal import _manifest, _scan
 from simlog._store.journal._appender import Appender
-from simlog._store.journal._catalog import Catalog, place_of
+from simlog._store.journal._catalog import Catalog, Outdated, place_of
 from simlog._store.journal._description import read_properties
 from simlog._store.journal._names import INDEX, MARK, segment_name, segment_numbers
-from simlog._store.journal._rows import Row
+from simlog._store.journal._rows import Place, Row
 from simlog._store.journal._segments import Segments
 from simlog.errors import CorruptSceneError, InputError, SceneNotFoundError, StorageError, warn
-from simlog.proto.scene_pb2 import Manifest
+from simlog.proto.scene_pb2 import Manifest, Position
 
 Result = TypeVar("Result")
 
@@ -98,6 +98,7 @@ class Store(Source):
         self.is_appending = False  # Then the writer alone brings the catalog forward.
         # The segment and offset up to which another rank has found the writes whole.
         self.trusted = 0, 0
+        self.checkpointed = 0, 0  # for the writer: no checkpoint needs a write from here on
         _stores.add(self)
         weakref.finalize(self, trim_caches).atexit = False
 
@@ -135,7 +136,7 @@ class Store(Source):
 
     def _advanced(self, catalog: Catalog, advance: Callable[[Catalog], None]) -> Catalog:
         for _ in range(_MAX_ATTEMPTS):
-            with contextlib.suppress(_scan.Outdated):
+            with contextlib.suppress(Outdated):
                 advance(catalog)
                 return catalog
             catalog = catalog.anew()
@@ -177,6 +178,20 @@ class Store(Source):
         """`refresh`, for one who has just taken the lock. True if a segment must begin at once."""
         self.refresh()
         return False
+
+    def recall_replaced(self, place: Place) -> None:
+        """Make the catalog know the writes that have been replaced from `place` on."""
+        catalog = self.catalog
+        if not catalog.replaced.reaches(place):
+            whole = self._advanced(
+                catalog.anew(), lambda one: _scan.advance(one, self.storage, None)
+            )
+            whole.require_whole()
+            catalog.replaced = whole.replaced
+
+    def lacks(self, rows: Mapping[int, list[Row]]) -> str | None:
+        """A file that frames of these writes would need, and that is gone."""
+        return None
 
     def release_memory(self) -> None:
         """Drop what is kept only to make the next read quicker."""
@@ -389,8 +404,8 @@ class Store(Source):
         """A quicker way for this write and those like it, if there is one."""
         return None
 
-    def rewind(self, appender: Appender, frame: int) -> None:
-        appender.rewind(frame)
+    def rewind(self, appender: Appender, frame: int, back_to: Position | None = None) -> None:
+        appender.rewind(frame, back_to)
 
     def sync(self, appender: Appender, is_last: bool) -> None:
         appender.sync(is_last=is_last)
@@ -399,8 +414,13 @@ class Store(Source):
         """A function that appends one of this store's writes, as it is stored, to another log."""
         return functools.partial(appender.transfer, segments)
 
-    def replace_log(self, commit: Callable[[], None], dropped: NDArray[np.int64]) -> None:
-        """`commit` durably puts in place a log that lacks these frames."""
+    def replace_log(
+        self, commit: Callable[[], None], dropped: NDArray[np.int64], history: list[Row]
+    ) -> None:
+        """`commit` durably puts in place a log that lacks these frames.
+
+        A return to a checkpoint may need the replaced leaves of the writes in `history`.
+        """
         commit()
 
 

@@ -16,7 +16,7 @@ from simlog._storage import Storage, attempt
 from simlog._store.journal import Replaced, damage
 from simlog._store.npz import _phiflow
 from simlog._store.npz._archive import Archive, Member
-from simlog._store.npz._names import file_name, pending_name
+from simlog._store.npz._names import PENDING_FOLDER, REPLACED_FOLDER, file_name, pending_name
 from simlog.errors import Malformed
 
 # The kinds whose bytes are UTF-8. Their files hold NumPy's text, so that `np.load` shows it.
@@ -39,6 +39,15 @@ class Place(NamedTuple):
     @property
     def pending(self) -> str:
         return pending_name(self.stem, self.frame, self.checksum or 0)
+
+    @property
+    def replaced(self) -> str:
+        return REPLACED_FOLDER + self.pending.removeprefix(PENDING_FOLDER)
+
+    def fetch_replaced(self, read: Callable[[str], bytes | None]) -> bytes | None:
+        """The file's bytes from where they were set aside, if they are there and sound."""
+        data = read(self.replaced)
+        return data if data and self.checksum in (None, crc32c.crc32c(data)) else None
 
     def fetch(self, read: Callable[[str], bytes | None]) -> tuple[bytes | None, bool]:
         """The file's bytes, if there are any, and whether they are the ones that were written."""

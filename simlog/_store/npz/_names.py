@@ -10,6 +10,7 @@ from simlog.errors import InputError
 # Not beside the frames, where PhiFlow takes every npz file for one.
 STATIC_FOLDER = "static"
 PENDING_FOLDER = "store/pending"
+REPLACED_FOLDER = "store/replaced"  # what a return to a checkpoint brings back
 
 # Of the 255 bytes of a file's name, a pending one spends up to 29 on its checksum and frame.
 _MAX_STEM_BYTES = 226

@@ -46,7 +46,7 @@ def to_phiflow1(state: Snapshot) -> Snapshot:
                 item = item._replace(size=array.ndim)
             arrays.append(array)
         items.append(item)
-    return snapshot(tuple(items), arrays)
+    return snapshot(tuple(items), arrays)._replace(wholes=state.wholes)
 
 
 def has_phiflow1_axes(form: Form) -> bool:

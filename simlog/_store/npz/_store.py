@@ -6,7 +6,7 @@ know each file by its checksum and look under both names, so the entry alone mak
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -156,7 +156,7 @@ class NpzStore(Store):
         return self._advanced(self._indexed(), lambda one: advance(one, self.storage, None))
 
     def _writes(
-        self, parts: dict[Row, tuple[Layout, str | None]], *, lenient: bool = False
+        self, parts: Mapping[Row, tuple[Layout, str | None]], *, lenient: bool = False
     ) -> dict[Row, _Write]:
         """Read the entries of these rows. Each has its layout, and a leaf to name in an error."""
         writes = {}
@@ -174,14 +174,21 @@ class NpzStore(Store):
 
     def _live(self, catalog: Catalog, frame: int, *, lenient: bool = False) -> list[Place]:
         """The places of the leaves that a frame shows. `lenient` passes over damaged entries."""
-        rows = catalog.rows.at(frame)
+        return self._shown_by(catalog, catalog.rows.at(frame), lenient=lenient)
+
+    def _shown_by(self, catalog: Catalog, rows: list[Row], *, lenient: bool) -> list[Place]:
         if lenient:
             rows = [row for row in rows if row.structure in catalog.structures]
-        layouts = catalog.layouts(rows)
-        pairs = zip(rows, layouts, strict=True)
-        writes = self._writes({row: (layout, None) for row, layout in pairs}, lenient=lenient)
-        found = ((rows[part], node.index) for part, node in _visible(layouts))
-        return list(filter(None, (writes[row].places[n] for row, n in found if row in writes)))
+        leaves = [(rows[part], node) for part, node in _visible(catalog.layouts(rows))]
+        return self._places(catalog, leaves, lenient=lenient)
+
+    def _places(
+        self, catalog: Catalog, leaves: list[tuple[Row, Node]], *, lenient: bool
+    ) -> list[Place]:
+        layouts = {row: (catalog.layouts([row])[0], None) for row, _ in leaves}
+        writes = self._writes(layouts, lenient=lenient)
+        places = (writes[row].places[node.index] for row, node in leaves if row in writes)
+        return list(filter(None, places))
 
     # Reading.
 
@@ -299,26 +306,50 @@ class NpzStore(Store):
         self, appender: Appender, snapshot: Snapshot, frame: int, time: float | None, coding: Coding
     ) -> None:
         layout = snapshot.layout
-        earlier = self.catalog.layouts(self.catalog.rows.at(frame))
-        before = _file_names(earlier, frame) if earlier else set()
-        obsolete = before - _file_names((*earlier, layout), frame) if before else before
-        self._folder.vacate(_file_names((layout,), frame) - before)
+        overlay, rows = self.catalog.writes(frame)
+        replaced = [(rows[write], node) for write, node in overlay.replaced_by(layout).values()]
+        stems = (_names.stems(self.catalog.layouts([row])[0])[node.index] for row, node in replaced)
+        before = {_names.file_name(stem, frame) for stem in stems if stem}
+        after = _file_names((layout,), frame)
+        self._folder.vacate(after - before)
+        needed = [(row, node) for row, node in replaced if row.place < self.checkpointed]
+        self._folder.set_aside(self._places(self.catalog, needed, lenient=True))
         places = self._folder.stage(snapshot, frame, coding.compression)
         write = Write(frame=frame, time=time, shapes=snapshot.plan.encoded_shapes)
         write.file_checksums.extend((place and place.checksum) or 0 for place in places)
         commit = functools.partial(appender.write, write, layout)
-        if obsolete or (before and any(place and place.name in before for place in places)):
-            self._supersede(appender, commit, obsolete)
+        if before:
+            self._supersede(appender, commit, before - after)
             self._folder.publish_synced(places)
         else:
             commit()
             self._folder.publish(places)
 
-    def rewind(self, appender: Appender, frame: int) -> None:
-        frames = self.catalog.frames()
-        self._supersede(
-            appender, lambda: appender.rewind(frame), self._names(frames[frames > frame])
-        )
+    def lacks(self, rows: Mapping[int, list[Row]]) -> str | None:
+        lost = (p for p in self._returning(rows) if p.fetch_replaced(self.storage.read) is None)
+        return next((place.name for place in lost), None)
+
+    def _returning(self, rows: Mapping[int, list[Row]]) -> list[Place]:
+        """The files that these frames would show with these rows, and do not show now."""
+        found: list[Place] = []
+        for frame, then in rows.items():
+            now = set(self._live(self.catalog, frame, lenient=True))
+            found += [p for p in self._shown_by(self.catalog, then, lenient=False) if p not in now]
+        return found
+
+    def rewind(self, appender: Appender, frame: int, back_to: Position | None = None) -> None:
+        catalog = self.catalog
+        frames = catalog.frames()
+        obsolete = self._names(frames[frames > frame])
+        earlier = {} if back_to is None else catalog.as_before(back_to, frame)
+        for number, rows in earlier.items():
+            now = _file_names(catalog.layouts(catalog.rows.at(number)), number)
+            obsolete |= now - _file_names(catalog.layouts(rows), number)
+        returning = self._returning(earlier)
+        self._folder.stage_again(returning)
+        self._supersede(appender, lambda: appender.rewind(frame, back_to), obsolete)
+        self._folder.publish_synced(returning)
+        self._forget_names()
 
     def _names(self, numbers: NDArray[np.int64]) -> set[str]:
         """Of the files of these frames."""
@@ -336,8 +367,13 @@ class NpzStore(Store):
 
         self._delete_after(commit, obsolete)
 
-    def replace_log(self, commit: Callable[[], None], dropped: NDArray[np.int64]) -> None:
+    def replace_log(
+        self, commit: Callable[[], None], dropped: NDArray[np.int64], history: list[Row]
+    ) -> None:
+        leaves = [(row, leaf) for row in history for leaf in self.catalog.layouts([row])[0].leaves]
+        needed = self._places(self.catalog, leaves, lenient=True)
         self._delete_after(commit, self._names(dropped))
+        self._folder.delete_replaced(but=needed)
 
     def _delete_after(self, commit: Callable[[], None], obsolete: set[str]) -> None:
         """Old files may go only once a loss of power can no longer bring their entries back."""

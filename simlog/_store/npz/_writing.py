@@ -14,7 +14,7 @@ from simlog._storage import Disk, each, thread_count, threads_for
 from simlog._store.journal import FRAME_FILE
 from simlog._store.npz import _archive, _phiflow
 from simlog._store.npz._leaves import TEXTUAL, Place
-from simlog._store.npz._names import PENDING_FOLDER, STATIC_FOLDER, stems
+from simlog._store.npz._names import PENDING_FOLDER, REPLACED_FOLDER, STATIC_FOLDER, stems
 from simlog._store.npz._syncing import Syncer
 from simlog.errors import CorruptSceneError, InputError, Malformed
 
@@ -81,6 +81,25 @@ class Folder:
             raise
         self.syncer.add(filter(None, places), sum(array.nbytes for array in arrays))
         return places
+
+    def set_aside(self, places: Iterable[Place]) -> None:
+        """Keep a copy of files that are about to be replaced, unless they are damaged."""
+        for place in places:
+            data, is_sound = place.fetch(self._disk.read)
+            if data is not None and is_sound:
+                self._disk.make_folder(REPLACED_FOLDER)
+                self._disk.replace(place.replaced, data)
+
+    def stage_again(self, places: Collection[Place]) -> None:
+        """As `stage`, for files that were set aside."""
+        for place in places:
+            if (data := place.fetch_replaced(self._disk.read)) is not None:
+                self._disk.write_ahead(place.pending, [data])
+        self.syncer.add(places, 0)
+
+    def delete_replaced(self, but: Iterable[Place]) -> None:
+        names = {f"{REPLACED_FOLDER}/{name}" for name in self._disk.list(REPLACED_FOLDER) or ()}
+        self._delete(names - {place.replaced for place in but})
 
     def publish(self, places: Iterable[Place | None]) -> None:
         for place in filter(None, places):

@@ -19,6 +19,7 @@ class Offer(NamedTuple):
     claims: dict[str, Claim]
     checksum: bytes  # likewise, of `checksums_of`
     has_lost_file: bool
+    digests: dict[str, list[bytes]]  # of each box of a static shard
 
 
 def claims_of(snapshot: Snapshot) -> dict[str, Claim]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from simlog._model import Coding, Shape, Snapshot
+from simlog._model import STATIC, Coding, Shape, Snapshot, digest
 from simlog._storage import Storage, attempt, disk_of
 from simlog._store.journal import PACKED_BELOW
 from simlog._store.log import PartWriter, limit_of, parted, range_of, relative_bound
@@ -44,6 +44,7 @@ class _Verdict(NamedTuple):
     marker: int = 0
     coding: Coding = Coding("fast", None, 1)
     syncs: bool = False
+    is_there: bool = False  # whether these are static leaves that the scene has already
 
 
 class _Write:
@@ -57,6 +58,13 @@ class _Write:
 
     def held(self, name: str) -> list[tuple[Any, Any]]:
         return self.snapshot.boxes[self.shards[name].index].held
+
+
+def _digests(write: _Write, offers: list[Offer]) -> dict[str, list[tuple[Shape, Shape, bytes]]]:
+    return {
+        name: [(start, shape, offers[rank].digests[name][n]) for rank, n, start, shape in boxes]
+        for name, (_, boxes) in write.boxes.items()
+    }
 
 
 class SharedRecorder:
@@ -95,6 +103,10 @@ class SharedRecorder:
                 claims_of(write.snapshot),
                 checksum_of(checksums(write)),
                 self._has_lost_file,
+                {
+                    name: [digest(array) for _, array in write.held(name)]
+                    for name in (write.shards if write.frame == STATIC else ())
+                },
             )
 
         agree = self._team.agree
@@ -102,6 +114,8 @@ class SharedRecorder:
         (write,) = writes
         if verdict.dissenter:
             self._name_the_difference(write, verdict.dissenter)
+        if verdict.is_there:
+            return []
         limits = self._limits(write, verdict)
         agree(
             call,
@@ -140,6 +154,8 @@ class SharedRecorder:
         if apart:
             anew = any(offer.has_lost_file for offer in offers)
             whole = self._whole(write, verdict, None)
+            if write.frame == STATIC and recorder.has_static(whole, _digests(write, offers)):
+                return _Verdict(is_there=True)
             write.frame, segment, marker, coding = recorder.prepare(whole, write.frame, anew=anew)
             coding = Coding(coding.compression, None, 1) if write.exact else coding
             verdict = verdict._replace(segment=segment, marker=marker, coding=coding)

@@ -155,7 +155,7 @@ class Plan:
         place = f"frame {self._frame.number} of {self._place}"
         if strict:
             taken = self._entered.union(self.wanted)
-            ends = (one for _, top in self._view.top for one in top.walk() if not one.children)
+            ends = (one for top in self._view.top for one in top.walk() if not one.children)
             if left := [one.name for one in ends if one.name not in taken]:
                 raise IncompatibleStructs(
                     f"The template leaves out {listed(left)} of {place}. Add what is missing, or "

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from simlog._model import UNNAMED, Kind, Node, Stored, View, encode
+from simlog._model import Kind, Node, Stored, View, encode
 from simlog.arrays import Encoded, decode_inner
 from simlog.errors import InputTypeError
 
@@ -17,11 +17,7 @@ _NOTES = ("class", "class of keys", "identity", "memory order")
 
 def root_of(view: View, *, static: bool = False) -> Node:
     """The frame's writes as one node."""
-    top = [node for _, node in (view.top + view.static if static else view.top)]
-    for layout in reversed(view.frame_layouts):
-        if layout.top == top:
-            return layout.root
-    return Node(None, UNNAMED, Kind.DICT, None, 0, "", False, False, children=top)
+    return view.root if static else view.own_root
 
 
 def noted(node: Node, what: str = "class") -> str | None:

@@ -1,0 +1,141 @@
+"""Where in the log each checkpoint was taken, also after the log has been written anew."""
+
+import bisect
+import contextlib
+from collections.abc import Callable, Collection, Mapping
+
+import numpy as np
+
+from simlog._storage import Storage
+from simlog._store._checkpoints import Saved, checkpoints_in, open_checkpoint
+from simlog._store.journal import (
+    MANIFEST,
+    Catalog,
+    Store,
+    compacted_segment,
+    manifest_bytes,
+    place_of,
+    read_manifest,
+)
+from simlog.errors import CorruptSceneError, MissingDataError
+from simlog.proto.scene_pb2 import Moment, Position
+
+Positions = Mapping[Saved, Position]
+
+
+def moment_now(store: Store) -> Moment:
+    here = store.catalog.position
+    return Moment(
+        identity=store.manifest.identity,
+        segment=here.segment,
+        offset=here.offset,
+        marker=here.marker,
+        changes=here.trail.changes,
+        last_frame=store.catalog.rows.last_frame(),
+    )
+
+
+def moment_of(scene: Storage, saved: Saved) -> Moment | None:
+    """None if the checkpoint's manifest is damaged or gone."""
+    with contextlib.suppress(CorruptSceneError):
+        if (manifest := read_manifest(scene.child(saved.name))) is not None:
+            return manifest.moment
+    return None
+
+
+def position_in(store: Store, moment: Moment) -> Position | None:
+    """None if nothing tells which of the store's writes came after the moment."""
+    own = Position(segment=moment.segment, offset=moment.offset, marker=moment.marker)
+    own.trail.changes = moment.changes
+    for position in (*moment.moved, own):
+        if position.marker and store.catalog.markers.get(position.segment) == position.marker:
+            return position
+    if not moment.segment:  # There was no log. Any frames were another program's files.
+        return own if moment.last_frame < 0 else None
+    is_same_scene = not moment.marker and moment.identity == store.identity
+    if not is_same_scene or compacted_segment(store.storage, moment.segment):
+        return None
+    own.marker = store.catalog.markers.get(own.segment, 0)
+    return own
+
+
+def positions_in(store: Store) -> dict[Saved, Position]:
+    """Of the scene's checkpoints, as far as they are known."""
+    positions = {}
+    for saved in checkpoints_in(store.storage):
+        moment = moment_of(store.storage, saved)
+        if moment is not None and (position := position_in(store, moment)) is not None:
+            positions[saved] = position
+    return positions
+
+
+def way_back(store: Store, saved: Saved) -> tuple[Position | None, bool]:
+    """A checkpoint's position, and whether its frames or static leaves were written to after it.
+
+    The store's catalog then knows what they were before. Raises if that is lost.
+    """
+    moment = open_checkpoint(store.storage, saved).manifest.moment
+    if moment.overwritten:
+        raise _cannot_return(store, saved, "this copy of the scene lacks what was there before")
+    position = position_in(store, moment)
+    if position is None or not store.catalog.written_since(position, saved.frame):
+        return position, False
+    store.recall_replaced(place_of(position))
+    if lost := store.lacks(store.catalog.as_before(position, saved.frame)):
+        raise _cannot_return(store, saved, f"{lost} has been deleted or replaced")
+    return position, True
+
+
+def _cannot_return(store: Store, saved: Saved, reason: str) -> MissingDataError:
+    return MissingDataError(
+        f"{store.path} cannot go back to its checkpoint after frame {saved.frame}: earlier frames "
+        f"or static leaves were written to after it, and {reason}. Nothing was withdrawn. To go on "
+        f"and keep those writes, call rewind({saved.frame}), and then "
+        "checkpoint(scene.checkpoints[-1].read(state))."
+    )
+
+
+def overwritten(catalog: Catalog, positions: Positions) -> list[Saved]:
+    """The checkpoints whose frames or static leaves were written to after them."""
+    if not positions:
+        return []
+    table = catalog.rows.table()
+    table = table[np.lexsort((table["offset"], table["segment"]))]
+    lowest = np.minimum.accumulate(table["frame"][::-1])[::-1]  # of the frames from each row on
+    found = []
+    for saved, position in positions.items():
+        first = bisect.bisect_left(
+            table, place_of(position), key=lambda row: (row["segment"], row["offset"])
+        )
+        if first < len(table) and lowest[first] <= saved.frame:
+            found.append(saved)
+    return found
+
+
+def note_positions(scene: Storage, positions: Positions, kept: Collection[int] = ()) -> None:
+    """Tell the checkpoints their places in a new log. `kept` has the markers of the old one."""
+    for saved, position in positions.items():
+
+        def change(moment: Moment, position: Position = position) -> None:
+            earlier = [one for one in moment.moved if one.marker in kept]
+            moment.ClearField("moved")
+            moment.moved.extend([*earlier, position])
+
+        _edit(scene, saved, change)
+
+
+def note_recoded(source: Store, copy: Store) -> None:
+    """For the checkpoints of a copy that has each frame of `source` as one new write."""
+    positions = positions_in(source)
+    for saved in overwritten(source.catalog, positions):
+        _edit(copy.storage, saved, lambda moment: setattr(moment, "overwritten", True))
+    note_positions(copy.storage, dict.fromkeys(positions, copy.catalog.position))
+
+
+def _edit(scene: Storage, saved: Saved, change: Callable[[Moment], None]) -> None:
+    """One that is damaged or absent is passed over."""
+    place = scene.child(saved.name)
+    with contextlib.suppress(CorruptSceneError):
+        if (manifest := read_manifest(place)) is not None:
+            change(manifest.moment)
+            place.replace(MANIFEST, manifest_bytes(manifest))
