@@ -1,25 +1,33 @@
-"""From whatever a user has to its trajectories: find the files, tell each one's layout, read it."""
+"""Opener: from a scene, a folder, a file or a URL to the runs that it holds."""
 
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from simlog._foreign import _dedalus, _groups, _openpmd, _pdebench, _well
 from simlog._foreign._arrays import Arrays
 from simlog._foreign._cutting import Reading
-from simlog._foreign._finding import Place, places
+from simlog._foreign._finding import Place, holds_scenes, places
 from simlog._foreign._flat import npy_tree
 from simlog._foreign._hdf5 import hdf5_tree
 from simlog._foreign._member import Member
 from simlog._foreign._memory import is_in_memory, memory_tree
 from simlog._foreign._tree import Tree
 from simlog._foreign._zarr import zarr_tree
-from simlog._model import leaf_names, require_leaves, shortened
+from simlog._model import leaf_names, printable, require_leaves, shortened
 from simlog._secrets import without_secrets
-from simlog._storage import in_order, options_for
-from simlog.errors import InputError, InputTypeError, MissingDataError, suggest, warn
-from simlog.scene import Run, Scene
+from simlog._storage import Storage, in_order, options_for, storage_at
+from simlog._store import SCENE_NAME, UNFINISHED, is_scene, scenes_in
+from simlog.errors import (
+    InputError,
+    InputTypeError,
+    MissingDataError,
+    SceneNotFoundError,
+    suggest,
+    warn,
+)
+from simlog.scene import Run, Scene, for_each, reopened, storage_of
 
 LAYOUTS = ("well", "pdebench", "openpmd", "arrays")
 
@@ -32,43 +40,153 @@ _MARKS = {
 _MOST_WARNINGS = 12
 
 
-def open_runs(
-    source: Any,
-    *,
-    layout: str | None = None,
-    time_axis: int | str | None = None,
-    scene_axis: int | str | None = None,
-    static: str | Iterable[str] = (),
-    decode: bool = True,
-    storage_options: Mapping[str, Any] | None = None,
-) -> list[Run]:
-    """The members of `Dataset.open`."""
-    reading = Reading(layout, time_axis, scene_axis, leaf_names(static, "static"), decode)
-    runs, notes = find_runs(source, reading, storage_options)
-    for note in warnings_for(runs, notes):
-        warn(note)
-    return runs
+class Found(NamedTuple):
+    runs: list[Run]  # at least one
+    notes: list[str]  # on what was passed over. Each run's source has notes of its own.
+    opened: Sequence[Member]  # those of the runs that were read from other programs' files just now
+    is_one: bool  # The source names one run, and not a collection that happens to hold one.
+
+    def warnings(self) -> list[str]:
+        """All that one who reads the runs in place should know."""
+        sources = [run._source for run in self.runs if isinstance(run, Member)]
+        reasons = {name: (one.path, why) for one in sources for name, why in one.obstacles.items()}
+        left_out = [f"Left out {name!r} of {path}: {why}." for name, (path, why) in reasons.items()]
+        own_notes = [note for one in sources for note in one.notes]
+        every = list(dict.fromkeys([*left_out, *own_notes, *self.notes]))
+        shown, rest = every[:_MOST_WARNINGS], every[_MOST_WARNINGS:]
+        if rest:
+            shown.append(shortened(f"And {len(rest)} more: {' '.join(rest)}", 2000))
+        return shown
+
+    def warn(self) -> None:
+        for text in self.warnings():
+            warn(printable(text))
 
 
-def warnings_for(runs: Sequence[Run], notes: list[str]) -> list[str]:
-    """What one who reads them in place should know."""
-    sources = [run._store for run in runs if isinstance(run, Member)]
-    reasons = {name: (one.path, why) for one in sources for name, why in one.obstacles.items()}
-    left_out = [f"Left out {name!r} of {path}: {why}." for name, (path, why) in reasons.items()]
-    all_ = list(
-        dict.fromkeys([*left_out, *(note for one in sources for note in one.notes), *notes])
+class Opener:
+    """Holds the options of `Dataset.open`, which every front end takes."""
+
+    def __init__(
+        self,
+        layout: str | None = None,
+        time_axis: int | str | None = None,
+        scene_axis: int | str | None = None,
+        static: str | Iterable[str] = (),
+        decode: bool = True,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        if layout not in (None, *LAYOUTS):
+            raise InputError(f"layout must be one of {LAYOUTS}, not {layout!r}.")
+        for axis in (time_axis, scene_axis):
+            if not isinstance(axis, int | str | None) or isinstance(axis, bool):
+                raise InputTypeError(f"An axis is given by its position or its name, not {axis!r}.")
+        if not isinstance(decode, bool):
+            raise InputTypeError(f"decode must be True or False, not {decode!r}.")
+        if not isinstance(storage_options, Mapping | None):  # They may be secret, so are not shown.
+            raise InputTypeError("storage_options must be a dict, such as {'anon': True}.")
+        self._reading = Reading(layout, time_axis, scene_axis, leaf_names(static, "static"), decode)
+        self.storage_options = storage_options
+
+    def find(self, source: Any) -> Found:
+        """Every run in a source of `Dataset.open`. Unfinished runs in a folder are left out."""
+        found = self._find(source, self.storage_options)
+        self.require_options_used(found.opened)
+        return found
+
+    def find_scenes_first(self, source: Any, *, unfinished: bool = False) -> Found:
+        """As `find`, but a folder that holds scenes stands for those alone, sound or not."""
+        found = self._find_scenes_first(source, self.storage_options, unfinished)
+        self.require_options_used(found.opened)
+        return found
+
+    def one_of_each(self, *sources: Any) -> list[Run]:
+        """A run for each, with all that has been written so far. Warns of what is left out."""
+        if self.storage_options and not any(map(_is_path, sources)):
+            raise InputError("storage_options are for URLs. A Scene has its own, from Scene.at.")
+        runs: list[Run] = []
+        opened: list[Member] = []
+        for source, options in zip(
+            sources, options_for(self.storage_options, *sources), strict=True
+        ):
+            if not isinstance(source, Run | str | os.PathLike):
+                shown = shortened(without_secrets(repr(source)), 80)
+                raise InputTypeError(f"Give one Scene, or a path, not {shown}.")
+            found = self._find_scenes_first(source, options, unfinished=True)
+            if len(found.runs) > 1:
+                raise InputError(
+                    f"{source} holds {len(found.runs)} trajectories. Name one as `simlog info` "
+                    f"lists them, such as {found.runs[0].path!r}."
+                )
+            found.warn()
+            runs.append(reopened(found.runs[0]))
+            opened += found.opened
+        self.require_options_used(opened)
+        return runs
+
+    def require_options_used(self, opened: Sequence[Member]) -> None:
+        """An option that applies to none of the runs that were opened is a mistake."""
+        files = [run._source for run in opened]
+        if not files and self._reading._replace(decode=True) != Reading():
+            raise InputError(
+                "layout, time_axis, scene_axis and static are for other programs' files, not for "
+                "scenes."
+            )
+        if files and self._reading.static:
+            names = dict.fromkeys(name for one in files for name in (*one.paths, *one.obstacles))
+            require_leaves(self._reading.static, list(names), files[0].files[0].path, "static")
+
+    def _find(self, source: Any, options: Mapping[str, Any] | None) -> Found:
+        runs, notes, opened = _runs_in(source, self._reading, options)
+        # A trajectory of a file that counts them stays one of several, however many there are.
+        is_counted = isinstance(runs[0], Member) and "#" in os.path.basename(runs[0].path)
+        is_picked = source is runs[0] or (_is_path(source) and "#" in os.path.basename(source))
+        is_single = _is_path(source) or isinstance(source, Run) or is_in_memory(source)
+        return Found(
+            runs, notes, opened, is_single and len(runs) == 1 and (is_picked or not is_counted)
+        )
+
+    def _find_scenes_first(
+        self, source: Any, options: Mapping[str, Any] | None, unfinished: bool
+    ) -> Found:
+        if _is_path(source) and os.fspath(source):
+            storage = storage_at(source, options)
+            if holds_scenes(storage):
+                return scenes_at(storage, unfinished=unfinished)
+        return self._find(source, options)
+
+
+def scenes_at(storage: Storage, *, unfinished: bool) -> Found:
+    """The scenes of a directory, or else the scene at that place."""
+    names = [] if is_scene(storage) else storage.list() or []
+    folders = set(filter(SCENE_NAME.fullmatch, names))
+    scenes = list(map(Scene, scenes_in(storage))) if names else []
+    if not scenes and not folders:
+        # If it is no scene either, its first use says what is there instead.
+        return Found([Scene(storage)], [], [], is_one=True)
+    strays = sorted(folders - {os.path.basename(scene.path) for scene in scenes})
+    notes = [f"{storage.path}/{name} is not a scene, and is left out." for name in strays]
+    kept: list[Run] = []
+    marks = for_each(
+        lambda scene: None if unfinished else storage_of(scene).read(UNFINISHED), scenes
     )
-    rest = all_[_MOST_WARNINGS:]
-    return all_[:_MOST_WARNINGS] + [
-        shortened(f"And {len(rest)} more: {' '.join(rest)}", 2000)
-    ] * bool(rest)
+    for scene, mark in zip(scenes, marks, strict=True):
+        if mark is None:
+            kept.append(scene)
+        else:
+            notes.append(f"Left out {scene.path}, whose run is unfinished.")
+    if not kept:
+        raise SceneNotFoundError(f"None of the folders in {storage.path} is a finished scene.")
+    return Found(kept, notes, [], is_one=False)
 
 
-def find_runs(
+def _is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) and not isinstance(source, Run)
+
+
+def _runs_in(
     source: Any, reading: Reading, options: Mapping[str, Any] | None
-) -> tuple[list[Run], list[str]]:
-    """At least one, and notes on what was passed over. Each member has notes of its own."""
-    _check(reading, options)
+) -> tuple[list[Run], list[str], list[Member]]:
+    """At least one run, notes on what was passed over, and the runs that `reading` applied to."""
     is_one = isinstance(source, str | os.PathLike | Run) or is_in_memory(source)
     given = [source] if is_one else getattr(source, "scenes", source)
     if not isinstance(given, Iterable) or isinstance(given, bytes) or hasattr(given, "shape"):
@@ -95,11 +213,14 @@ def find_runs(
         label = place.label if isinstance(place, Place) else None
         groups.setdefault((key or number, label), []).append(one)
     runs: list[Run] = []
+    members: list[Member] = []
     for (_, label), group in groups.items():
         if isinstance(group[0], Run):
             runs += group
         else:
-            runs += map(Member, _labelled(_read(group, reading), label))
+            own_members = list(map(Member, _labelled(_read(group, reading), label)))
+            runs += own_members
+            members += own_members
     arrays = [
         os.path.basename(one.storage.path)
         for one in found
@@ -110,20 +231,7 @@ def find_runs(
             f"Took the .npy files {', '.join(arrays[:3])} for different trajectories. If they are "
             "arrays of the same, give a dict of np.load(path, mmap_mode='r')."
         )
-    _require_used(runs, reading, any(isinstance(one, Tree) for one in opened))
-    return runs, notes
-
-
-def _check(reading: Reading, options: Any) -> None:
-    if reading.layout not in (None, *LAYOUTS):
-        raise InputError(f"layout must be one of {LAYOUTS}, not {reading.layout!r}.")
-    for axis in (reading.time_axis, reading.scene_axis):
-        if not isinstance(axis, int | str | None) or isinstance(axis, bool):
-            raise InputTypeError(f"An axis is given by its position or its name, not {axis!r}.")
-    if not isinstance(reading.decode, bool):
-        raise InputTypeError(f"decode must be True or False, not {reading.decode!r}.")
-    if not isinstance(options, Mapping | None):  # They may be secret, so are not repeated.
-        raise InputTypeError("storage_options must be a dict, such as {'anon': True}.")
+    return runs, notes, members
 
 
 def _no_source(given: Any) -> InputTypeError:
@@ -179,16 +287,3 @@ def _labelled(found: list[Arrays], label: str | None) -> list[Arrays]:
         return chosen
     hint = suggest(label, [one.label for one in found if one.label])
     raise MissingDataError(f"{found[0].files[0].path} has no trajectory {label!r}.{hint}")
-
-
-def _require_used(runs: list[Run], reading: Reading, any_files: bool) -> None:
-    if not any_files:
-        if reading[:4] != Reading()[:4]:
-            raise InputError(
-                "layout, time_axis, scene_axis and static are for HDF5 and Zarr and other arrays, "
-                "not for scenes."
-            )
-    elif reading.static:
-        sources = [run._store for run in runs if isinstance(run, Member)]
-        names = dict.fromkeys(name for one in sources for name in (*one.paths, *one.obstacles))
-        require_leaves(reading.static, list(names), sources[0].files[0].path, "static")

@@ -120,19 +120,11 @@ class Dataset(Sequence[Run]):
             >>> len(runs), len(runs[0].frames), runs[1].properties
             (3, 20, {'nu': 0.2})
         """
-        from simlog._foreign import open_runs
+        from simlog._foreign import Opener
 
-        return cls(
-            open_runs(
-                source,
-                layout=layout,
-                time_axis=time_axis,
-                scene_axis=scene_axis,
-                static=static,
-                decode=decode,
-                storage_options=storage_options,
-            )
-        )
+        found = Opener(layout, time_axis, scene_axis, static, decode, storage_options).find(source)
+        found.warn()
+        return cls(found.runs)
 
     @property
     def scenes(self) -> tuple[Run, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from simlog._foreign import SPLITS, Arrays, Member, Reading
+from simlog._foreign import SPLITS, Arrays, Member, Opener
 from simlog._model import Selection, Tolerance, leaf_names, require_leaves
 from simlog._storage import (
     Disk,
@@ -124,14 +124,12 @@ def convert(
         )
     )
     selection, executor = Selection.checked(fields, exclude, frames), checked_executor(executor)
-    reading = Reading(layout, time_axis, scene_axis, leaf_names(static, "static"), decode)
     paths = source if isinstance(source, list | tuple) else [source]
-    scenes, notes = _sources.find(
-        source,
-        source_format and checked_format(source_format),
-        next(filter(None, options_for(storage_options, *paths, destination)[:-1]), None),
-        reading,
+    source_options = next(
+        filter(None, options_for(storage_options, *paths, destination)[:-1]), None
     )
+    opener = Opener(layout, time_axis, scene_axis, static, decode, source_options)
+    scenes, notes = _sources.find(source, source_format and checked_format(source_format), opener)
     splits: list[str | None] = [None] * len(scenes)
     if isinstance(split, Mapping):
         scenes, splits = _sources.among(scenes, split, notes)

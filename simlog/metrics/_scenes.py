@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign import open_runs
+from simlog._foreign import Opener
 from simlog._frames import Block, pair_frames, paired_blocks
 from simlog._model import (
     NUMERIC,
@@ -57,7 +57,7 @@ def evaluate(
         >>> evaluate(runs[0], runs[1])["u"]["mse"]
         array([36., 36.])
     """
-    runs = _run(prediction), _run(truth)
+    runs = _runs(prediction, truth)
     ours, theirs = (Survey(source_of(run)) for run in runs)
     frames, partners, times = _matched(ours, theirs)
     scores = {}
@@ -71,20 +71,15 @@ def evaluate(
     return scores
 
 
-def _run(given: Any) -> Run:
-    if isinstance(given, Run):
-        return given
-    if isinstance(given, str | os.PathLike):
-        first, *others = open_runs(given)
-        if others:
-            raise InputError(
-                f"{given} holds {len(others) + 1} trajectories. Name one, such as {first.path!r}."
+def _runs(prediction: Any, truth: Any) -> tuple[Run, Run]:
+    for given in (prediction, truth):
+        if not isinstance(given, Run | str | os.PathLike):
+            raise InputTypeError(
+                f"evaluate takes two scenes or their paths, not a {type(given).__name__}. For "
+                "arrays, use mse, nrmse, vrmse or correlation."
             )
-        return first
-    raise InputTypeError(
-        f"evaluate takes two scenes or their paths, not a {type(given).__name__}. For arrays, use "
-        "mse, nrmse, vrmse or correlation."
-    )
+    ours, theirs = Opener().one_of_each(prediction, truth)
+    return ours, theirs
 
 
 def _matched(ours: Survey, theirs: Survey) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from simlog._foreign import Opener
 from simlog._frames import blocks, time_conversion
 from simlog._model import (
     STATIC,
@@ -25,7 +26,7 @@ from simlog._storage import PathLike
 from simlog.errors import CorruptSceneError, InputError, InputTypeError
 from simlog.scene import Run, source_of
 from simlog.tools._distance import Limits, Value, distance
-from simlog.tools._options import StorageOptions, one_each, paired, refusal, require_named
+from simlog.tools._options import StorageOptions, paired, refusal, require_named
 from simlog.tools._report import Report, bar, warn
 from simlog.tools._text import frames_text, place_text, table
 
@@ -157,8 +158,8 @@ def diff(
         (False, 2, 0.5)
     """
     limits = Limits(_tolerance("atol", atol), _tolerance("rtol", rtol))
-    reading = {"layout": layout, "time_axis": time_axis, "scene_axis": scene_axis}
-    scenes = one_each(storage_options, a, b, **reading, static=static, decode=decode)
+    opener = Opener(layout, time_axis, scene_axis, static, decode, storage_options)
+    scenes = opener.one_of_each(a, b)
     place = " or ".join(scene.path for scene in scenes)
     known = list(dict.fromkeys(name for scene in scenes for name in scene.fieldnames))
     selection = Selection.checked(fields, exclude, frames)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from simlog._foreign import Opener
 from simlog._model import (
     Leaf,
     Relative,
@@ -21,7 +22,7 @@ from simlog._storage import PathLike
 from simlog._store import FORMATS, WRITE_LOCK, checkpoints_in, summary_keys
 from simlog.errors import SimlogError
 from simlog.scene import COLUMNS, Overview, Run, Scene, for_each, reopened, source_of, storage_of
-from simlog.tools._options import StorageOptions, locate, runs_at, scenes_below
+from simlog.tools._options import StorageOptions, locate
 from simlog.tools._report import Directory, Report, bar, complaint
 from simlog.tools._text import table
 
@@ -159,20 +160,14 @@ def info(
         >>> simlog.info("runs/spray").leaves["drops"].shape
         (None, 3)
     """
-    ((place, *others),) = runs_at(
-        storage_options,
-        path,
-        layout=layout,
-        time_axis=time_axis,
-        scene_axis=scene_axis,
-        static=static,
-        decode=decode,
-    )
-    if others and not isinstance(path, Run):
-        return _of_directory(locate(storage_options, path)[0].path, [place, *others], progress)
-    if isinstance(place, Scene) and (scenes := scenes_below(place)):
-        return _of_directory(place.path, scenes, progress)
-    return _of_scene(place, all_frames, progress)
+    opener = Opener(layout, time_axis, scene_axis, static, decode, storage_options)
+    if isinstance(path, Run) or not isinstance(path, str | os.PathLike):
+        return _of_scene(opener.one_of_each(path)[0], all_frames, progress)
+    found = opener.find_scenes_first(path, unfinished=True)
+    found.warn()
+    if found.is_one or (len(found.runs) == 1 and found.opened):
+        return _of_scene(found.runs[0], all_frames, progress)
+    return _of_directory(locate(storage_options, path)[0].path, found.runs, progress)
 
 
 def _tolerance_data(tolerance: Tolerance) -> Any:

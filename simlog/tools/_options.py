@@ -4,22 +4,18 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from simlog._foreign import Member, Reading, find_runs, holds_scenes, warnings_for
 from simlog._frames import Pairing, UnclearTimes, pair_frames
-from simlog._model import covers, leaf_names, shortened
+from simlog._model import covers, shortened
 from simlog._secrets import without_secrets
 from simlog._storage import PathLike, Storage, options_for, storage_at
-from simlog._store import SCENE_NAME, is_scene, scenes_in
 from simlog.errors import (
     InputError,
     InputTypeError,
     MissingDataError,
-    SceneNotFoundError,
     SimlogError,
     suggest,
 )
-from simlog.scene import Run, Scene, reopened, source_of, storage_of
-from simlog.tools._report import warn
+from simlog.scene import Run, Scene, reopened, source_of
 
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
@@ -75,66 +71,3 @@ def opened(storage_options: StorageOptions, *given: Scene | PathLike) -> list[Sc
         raise InputError("storage_options are for URLs. A Scene has its own, from Scene.at.")
     places = iter(locate(storage_options, *paths))
     return [reopened(one) if isinstance(one, Scene) else Scene(next(places)) for one in given]
-
-
-def runs_at(
-    storage_options: StorageOptions, *given: Run | PathLike, **reading: Any
-) -> list[list[Run]]:
-    """As `opened`, and for other programs' files their trajectories.
-
-    `reading` has the options of `Dataset.open`.
-    """
-    said = Reading(**reading)
-    said = said._replace(static=leaf_names(said.static, "static"))
-    others = [one for one in given if not isinstance(one, Member)]
-    scenes = iter(opened(storage_options, *others))  # type: ignore[arg-type]
-    found: list[list[Run]] = []
-    is_used = False
-    for one in given:
-        scene = one if isinstance(one, Member) else next(scenes)
-        members = [] if isinstance(one, Run) else _members(storage_of(scene), said)  # type: ignore[arg-type]
-        found.append(members or [scene])
-        is_used |= bool(members)
-    if not is_used and said[:4] != Reading()[:4]:
-        raise InputError("layout, time_axis, scene_axis and static are for other programs' files.")
-    return found
-
-
-def _members(storage: Storage, reading: Reading) -> list[Run]:
-    """None where there are scenes, or nothing. A scene's first use then says what is amiss."""
-    if holds_scenes(storage):
-        return []
-    try:
-        runs, notes = find_runs(storage.address, reading, storage.options)
-    except SceneNotFoundError:
-        return []
-    if not all(isinstance(run, Member) for run in runs):
-        return []
-    for note in warnings_for(runs, notes):
-        warn(note)
-    return runs
-
-
-def one_each(storage_options: StorageOptions, *given: Run | PathLike, **reading: Any) -> list[Run]:
-    found = runs_at(storage_options, *given, **reading)
-    for place, runs in zip(given, found, strict=True):
-        if len(runs) > 1:
-            raise InputError(
-                f"{place} holds {len(runs)} trajectories. Name one as `simlog info` lists them, "
-                f"such as {runs[0].path!r}."
-            )
-    return [run for (run,) in found]
-
-
-def scenes_below(place: Scene) -> list[Scene]:
-    """The scenes in `place`, if it is a directory of them."""
-    storage = storage_of(place)
-    names = [] if is_scene(storage) else storage.list() or []
-    folders = set(filter(SCENE_NAME.fullmatch, names))
-    found = scenes_in(storage) if names else []
-    # If it is no scene either, its first use says what is there instead.
-    if folders and not found:
-        raise SceneNotFoundError(f"None of the folders in {storage.path} is a finished scene.")
-    for name in sorted(folders - {os.path.basename(one.path) for one in found}):
-        warn(f"{storage.path}/{name} is not a scene, and is left out.")
-    return [Scene(one) for one in found]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from simlog._foreign import Opener
 from simlog._model import (
     STATIC,
     Dims,
@@ -36,7 +37,7 @@ from simlog.errors import (
 from simlog.scene import Run, source_of
 from simlog.tools import _layout, _subjects
 from simlog.tools._layout import Block
-from simlog.tools._options import StorageOptions, locate, one_each, paired, refusal, require_named
+from simlog.tools._options import StorageOptions, locate, paired, refusal, require_named
 from simlog.tools._panels import panels
 from simlog.tools._report import Notice, bar, warn
 from simlog.tools._subjects import Origin, Subject
@@ -131,9 +132,9 @@ def render(
         >>> simlog.render(scene, "u", output="wave.png", colormap="magma")
         '.../wave.png'
     """
-    reading = {"layout": layout, "time_axis": time_axis, "scene_axis": scene_axis}
+    opener = Opener(layout, time_axis, scene_axis, static, decode, storage_options)
     given = [scene] if against is None else [scene, against]
-    source, *others = one_each(storage_options, *given, **reading, static=static, decode=decode)
+    source, *others = opener.one_of_each(*given)
     (target,) = locate(None, output)
     suffix = os.path.splitext(output)[1].lower()
     if suffix not in _OUTPUTS or is_url(output):

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from simlog._foreign import scenes_at
 from simlog._model import STATIC, counted, is_extended
 from simlog._storage import PathLike
 from simlog._store import Examination
 from simlog.errors import SimlogError
 from simlog.scene import Scene, storage_of
-from simlog.tools._options import StorageOptions, opened, scenes_below
+from simlog.tools._options import StorageOptions, opened
 from simlog.tools._report import Directory, Report, bar, complaint, lines_of
 from simlog.tools._text import damage_lines, place_text
 
@@ -139,7 +140,10 @@ def verify_each(
 ) -> Verification | Directory[Verification]:
     """`verify`, which gives `done` each scene's result as soon as it has it."""
     (place,) = opened(storage_options, path)
-    if not (scenes := scenes_below(place)):
+    listed = scenes_at(storage_of(place), unfinished=True)
+    listed.warn()
+    scenes = [run for run in listed.runs if isinstance(run, Scene)]
+    if listed.is_one:
         done(one := _of_scene(place, finite, progress))
         return one
     found = []

@@ -4,10 +4,10 @@ import contextlib
 import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from simlog._foreign import Member, Reading, find_runs, warnings_for
+from simlog._foreign import Member, Opener
 from simlog._storage import Disk, Storage, in_order, storage_at
 from simlog._store import DESCRIPTION, FRAME_FILE, is_scene
 from simlog.errors import InputError, SceneNotFoundError, SimlogError
@@ -21,13 +21,13 @@ _ZARR = {"zarr.json", ".zgroup", ".zarray"}
 
 
 class Finder:
-    def __init__(self, source: Any, reading: Reading, options: Mapping[str, Any] | None) -> None:
-        self._source, self._reading, self._options = source, reading, options
+    def __init__(self, source: Any, opener: Opener) -> None:
+        self._source, self._opener = source, opener
         self._root: Storage | None = None
         if isinstance(source, Scene):
             self._root = storage_of(source)
         elif isinstance(source, str | os.PathLike) and os.fspath(source):
-            self._root = storage_at(source, options)
+            self._root = storage_at(source, opener.storage_options)
         self.title = self._root.path if self._root else type(source).__name__
         self._fence: list[str] = []  # All that is served lies at or below one of these.
         if isinstance(self._root, Disk) and self._root.is_folder():
@@ -42,8 +42,8 @@ class Finder:
         """The runs by name, and notes on what was left out. Only the first call raises."""
         root, files, notes = self._root, list[str](), list[str]()
         places: list[Place] = list(self._scenes(root, 0, files, notes)) if root else []
-        if is_first and places and not files and self._reading[:4] != Reading()[:4]:
-            raise InputError("layout, time_axis, scene_axis and static are not for scenes.")
+        if is_first and places and not files:
+            self._opener.require_options_used([])
         if files or not root:
             try:
                 self._reopen(files)
@@ -95,11 +95,11 @@ class Finder:
         with contextlib.suppress(SimlogError):  # A file has gone.
             if self._stamp == self._stamp_of(files):
                 return
-        runs, notes = find_runs(self._source, self._reading, self._options)
+        found = self._opener.find(self._source)
         if not self._is_folder:  # A file, a pattern or a list names each of its runs.
-            self._fence = [one.canonical() for run in runs for one in _files(run)]
+            self._fence = [one.canonical() for run in found.runs for one in _files(run)]
         self._others, refusals = [], []
-        for run in runs:
+        for run in found.runs:
             try:
                 if isinstance(run, Member):
                     self._require_own(run)
@@ -108,7 +108,7 @@ class Finder:
                 refusals.append(str(error))
         if refusals and not self._others and not self._is_folder:
             raise InputError(f"{refusals[0]} Give a folder that holds both.")
-        self._remarks = refusals + warnings_for(self._others, notes)
+        self._remarks = refusals + found._replace(runs=self._others).warnings()
         self._stamp = self._stamp_of(files)
 
     def _require_inside(self, place: Storage, whose: str = "") -> None:

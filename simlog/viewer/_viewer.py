@@ -9,8 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from simlog._foreign import Reading
-from simlog._model import leaf_names
+from simlog._foreign import Opener
 from simlog._storage import attempt
 from simlog.errors import InputError, InputTypeError, import_extra
 from simlog.viewer._finding import Finder
@@ -129,5 +128,5 @@ def view(
     if public_url is not None and not str(public_url).startswith(("http://", "https://")):
         raise InputError(f"public_url must start with http:// or https://, not {public_url!r}.")
     import_extra("aiohttp", "view")
-    reading = Reading(layout, time_axis, scene_axis, leaf_names(static, "static"), decode)
-    return Viewer(Library(Finder(path, reading, storage_options)), port, public_url)
+    opener = Opener(layout, time_axis, scene_axis, static, decode, storage_options)
+    return Viewer(Library(Finder(path, opener)), port, public_url)

@@ -44,11 +44,11 @@ def test_version(simlog):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["info", "absent"], "no such directory"),
+        (["info", "absent"], "There is no scene"),
         (["info", ""], "cannot be empty"),
         (["verify", "."], "is not a scene"),
         (["repair", "runs"], "a directory of them"),
-        (["diff", "runs/sim_000000", "absent"], "no such directory"),
+        (["diff", "runs/sim_000000", "absent"], "There is no scene"),
         (["render", "runs/sim_000000", "--frames", "a"], "neither a list"),
         (["board", "absent"], "no directory"),
         (["info"], "Missing argument 'PATH'. See `simlog info --help`"),

@@ -137,7 +137,7 @@ def test_fields_exclude_and_frames_choose(record, tmp_path):
         ({"format": "zarr", "tolerance": 0.1}, InputError, "zarr format is lossless"),
         ({"compression": "gzip"}, InputError, "compression must be one of"),
         ({"split": (0.5, 0.5)}, InputError, "split is for the format 'well'"),
-        ({"time_axis": 1}, InputError, "are for HDF5 and Zarr"),
+        ({"time_axis": 1}, InputError, "are for other programs' files"),
         ({"executor": 4}, TypeError, "executor must be"),
         ({"frames": 3}, TypeError, "frames must be"),
     ],
@@ -188,7 +188,7 @@ def test_directory_keeps_its_numbers_and_names_what_stays_behind(record, tmp_pat
     with pytest.warns(UserWarning) as notes:
         path = simlog.convert(tmp_path / "runs", tmp_path / "out", format="npz")
     assert sorted(os.listdir(path)) == [".simlog-converted.json", "sim_000000", "sim_000002"]
-    assert "unfinished: sim_000003" in str(notes[0].message)
+    assert "sim_000003, whose run is unfinished" in str(notes[0].message)
     assert "also holds README" in str(notes[1].message)
     alone = simlog.convert(scenes[3], tmp_path / "alone", format="npz")
     assert os.path.exists(f"{alone}/store/unfinished")

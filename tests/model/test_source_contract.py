@@ -12,7 +12,7 @@ import pytest
 import zarr
 
 import simlog
-from simlog._foreign import open_runs
+from simlog._foreign import Opener
 from simlog._model import STATIC, Region, Survey, Wanted
 from simlog.errors import MissingDataError
 from simlog.scene import source_of, store_of
@@ -68,7 +68,7 @@ def in_container(path, kind):
 
 
 def opened(source):
-    (run,) = open_runs(source, static="mesh")
+    (run,) = Opener(static="mesh").find(source).runs
     return source_of(run)
 
 
