@@ -257,6 +257,15 @@ class Disk(Storage):
     def append(self, name: str, head: bytes) -> GrowingFile:
         return _growing.NewFile(self._at(name), head)
 
+    def append_again(self, name: str, size: int) -> GrowingFile | None:
+        """Go on in a file of `append`'s. None unless it has that size, and belongs to no copy."""
+        status = os.stat(self._at(name))
+        if status.st_size != size or status.st_nlink > 1 or os.path.islink(self._at(name)):
+            return None
+        with contextlib.closing(self.open(name)) as file:
+            head = bytes(file.read(0, min(size, 64)))
+        return _growing.NewFile(self._at(name), head, exists=True)
+
     def lock(self, name: str, *, wait: bool) -> Lock:
         return FileLock(self._at(name), wait=wait)
 

@@ -60,23 +60,28 @@ def write_all(descriptor: int, buffers: Sequence[Buffer]) -> None:
                 pending[0] = memoryview(pending[0])[written:]
 
 
+def _created(path: str, head: bytes) -> int:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    try:
+        write_all(descriptor, [head])
+    except BaseException:  # On a full disk every attempt would leave an empty file.
+        os.close(descriptor)
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+        raise
+    return descriptor
+
+
 class NewFile:
     """A process keeps only so many open. Others are opened for each use, and have no descriptor.
 
     `head` is how it begins, and tells it from any file that may take its path.
     """
 
-    def __init__(self, path: str, head: bytes) -> None:
+    def __init__(self, path: str, head: bytes, *, exists: bool = False) -> None:
         self._path, self._head = path, head
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+        descriptor = os.open(path, os.O_WRONLY | os.O_APPEND) if exists else _created(path, head)
         self.descriptor: int | None = descriptor
-        try:
-            write_all(descriptor, [head])
-        except BaseException:  # On a full disk every attempt would leave an empty file.
-            self.close()
-            with contextlib.suppress(OSError):
-                os.unlink(path)
-            raise
         if len(_kept) < _MOST_OPEN:
             _kept.add(descriptor)
         else:

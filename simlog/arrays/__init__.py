@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from simlog import struct
 from simlog.arrays._staggered import at_centres as at_centres
 from simlog.arrays._staggered import centred as centred
-from simlog.errors import InputTypeError
+from simlog.errors import InputError, InputTypeError
 
 # The other names are for simlog's own packages.
 __all__ = ["Encoded", "Shard"]
@@ -270,10 +270,15 @@ def _examples(module: str) -> dict[str, Any]:
     return {class_name(type(one)): one for one in examples}
 
 
+_LONGEST_RANGE = 10**8
+
+
 def to_numpy(value: Any) -> NDArray[Any]:
     """Any library's array, a number or nested lists as a NumPy array, which may share memory."""
     if type(value) is np.ndarray:
         return value
+    if type(value) is range and value[_LONGEST_RANGE:]:  # It takes no memory until it is spelt out.
+        raise InputError(f"{value} has more than {_LONGEST_RANGE:,} numbers")
     return getattr(adapter_of(value), "to_numpy", np.asarray)(value)
 
 

@@ -3,12 +3,15 @@
 import inspect
 import itertools
 import json
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 from simlog._model import checked_properties, to_json
 from simlog.errors import InputError, InputTypeError
 from simlog.struct import Trace
+
+_MOST_SETS = 1_000_000
 
 
 class ParameterSet(NamedTuple):
@@ -34,13 +37,14 @@ def _canonical(value: Any) -> Any:
 def parameter_sets(parameters: Any) -> list[ParameterSet]:
     if isinstance(parameters, Mapping):
         axes = [_axis(name, values) for name, values in parameters.items()]
+        _require_few(math.prod(map(len, axes)))
         rows = itertools.product(*axes) if axes else ()
         parameters = [dict(zip(parameters, row, strict=True)) for row in rows]
     if not _is_ordered(parameters):
         raise InputTypeError(
             f"parameters must be a list of dicts, or a dict of lists, not {parameters!r}."
         )
-    sets = [_checked(values) for values in parameters]
+    sets = [_checked(values) for values in _listed(parameters)]
     if not sets:
         raise InputError("parameters holds no parameter set, so there is nothing to run.")
     first: dict[str, int] = {}
@@ -54,6 +58,20 @@ def parameter_sets(parameters: Any) -> list[ParameterSet]:
     return sets
 
 
+def _listed(values: Iterable[Any]) -> list[Any]:
+    listed = list(itertools.islice(values, _MOST_SETS + 1))
+    _require_few(len(listed))
+    return listed
+
+
+def _require_few(count: int) -> None:
+    if count > _MOST_SETS:
+        raise InputError(
+            f"A sweep takes at most {_MOST_SETS:,} parameter sets, since each gets a scene before "
+            "any is run. Let one run cover several, or sweep them in parts."
+        )
+
+
 def _is_ordered(values: Any) -> bool:
     unfit = isinstance(values, str | bytes | Mapping | Set) or getattr(values, "ndim", 1) == 0
     return isinstance(values, Iterable) and not unfit
@@ -65,7 +83,7 @@ def _axis(name: Any, values: Any) -> list[Any]:
             f"In a grid each parameter has a list of values, and {name!r} has {values!r}. "
             "For a value that all runs share, give a list of one."
         )
-    if not (listed := list(values)):
+    if not (listed := _listed(values)):
         raise InputError(f"The parameter {name!r} has no values, so the grid is empty.")
     return listed
 

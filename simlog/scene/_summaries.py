@@ -1,6 +1,7 @@
 """A scene's TensorBoard runs: one writer for each summary key."""
 
 import contextlib
+import hashlib
 import numbers
 import os
 import threading
@@ -47,7 +48,10 @@ class Summaries:
 
         with self.lock:
             if self._writers.get(path) is before or path not in self._writers:
-                self._writers[path] = scene_writer(path, self.require_scene, self._annotations())
+                key = hashlib.sha256(os.fsencode(path.removeprefix(self._storage.path)))
+                lock = f"{self._storage.path}/store/summary-{key.hexdigest()[:16]}.lock"
+                said = self._annotations()
+                self._writers[path] = scene_writer(path, self.require_scene, said, lock)
             return self._writers[path]
 
     def silent(self, key: Key) -> "SummaryWriter":

@@ -1,4 +1,4 @@
-"""The event files of a run: finding them, appending to a new one, and mending one."""
+"""The event files of a run: finding them, appending to one, and mending one."""
 
 import contextlib
 import os
@@ -10,11 +10,12 @@ from collections.abc import Iterable
 from pathlib import PurePath
 
 from simlog import records
-from simlog._storage import Disk, Handle, Status
+from simlog._storage import Disk, GrowingFile, Handle, Status
 from simlog.proto.event_pb2 import Event
 
 FILE_VERSION = "brain.Event:2"
 _PREFIX = "events.out.tfevents."
+_TAKING_TURNS = ".scene"  # ends the name of a file that only the holder of its lock writes to
 
 
 def event_files(logdir: PurePath) -> dict[PurePath, Status]:
@@ -46,25 +47,61 @@ def _next_name(last: str) -> str:
     return name
 
 
-class EventFile:
-    """A new file that sorts after the run's others. It is closed when it is dropped."""
+def _new_file(logdir: PurePath, suffix: str) -> tuple[str, GrowingFile]:
+    disk = Disk(str(logdir))
+    name = max((name for name in disk.list() or () if "tfevents" in name), default="")
+    first = Event(wall_time=time.time(), file_version=FILE_VERSION)
+    while True:
+        with contextlib.suppress(FileExistsError):
+            name = _next_name(name) + suffix
+            return name, disk.append(name, records.frame(first.SerializeToString()))
 
-    def __init__(self, logdir: PurePath) -> None:
+
+def _take(path: str, held: contextlib.ExitStack) -> bool:
+    """Take a lock until `held` closes. False if another has it, or locks tell nothing there."""
+    place, process = Disk(path), os.getpid()
+    try:
+        if place.is_locked("") is not False:
+            return False
+        lock = place.lock("", wait=False)
+    except OSError:
+        return False
+
+    @held.callback
+    def release() -> None:
+        if os.getpid() == process:  # It is not a forked child's.
+            lock.release()
+
+    return True
+
+
+class EventFile:
+    """A writer's file, which sorts after the run's others. It is closed when it is dropped.
+
+    Writers that take turns at a `lock` go on in one file, so that restarts do not pile them up.
+    `last` is the run's last file, with the size up to which it is known to be sound.
+    """
+
+    def __init__(
+        self, logdir: PurePath, lock: str | None = None, last: tuple[str, int] | None = None
+    ) -> None:
         disk = Disk(str(logdir))
         # The folders whose names may not be durable yet: those that are new, and a scene's own.
         folders = [Disk(str(path)) for path in (logdir, *logdir.parents)]
         self._folders = folders[: max(sum(not one.exists() for one in folders) + 1, 3)]
         disk.make_folder()
-        name = max((path.name for path in event_files(logdir)), default="")
-        first = Event(wall_time=time.time(), file_version=FILE_VERSION)
-        while True:
-            with contextlib.suppress(FileExistsError):
-                name = _next_name(name)
-                self._file = disk.append(name, records.frame(first.SerializeToString()))
-                break
-        self.path = logdir / name
-        self.close = weakref.finalize(self, self._file.close)
+        held = contextlib.ExitStack()
+        self.close = weakref.finalize(self, held.close)
         self.close.atexit = False  # Other exit handlers may still log.
+        suffix = _TAKING_TURNS if lock and _take(lock, held) else ""
+        file = None
+        if suffix and last and last[0].endswith(suffix):
+            with contextlib.suppress(PermissionError):
+                name, file = last[0], disk.append_again(*last)
+        if file is None:
+            name, file = _new_file(logdir, suffix)
+        held.callback(file.close)
+        self._file, self.path = file, logdir / name
 
     def append(self, data: bytes) -> None:
         # The file's own `write` prepares for many buffers, which costs as much as the system call.

@@ -16,6 +16,7 @@ from simlog.summary._tensors import to_tensor
 _LARGEST = float(np.finfo(np.float64).max)
 # Far above the error of a value's computed place among the bins, relative to that place.
 _SLACK = 1e-8
+_MOST_BINS = 1_000_000
 _MOST_QUICK_BINS = 255  # A bin's number must fit in a byte.
 # Values are counted in blocks that stay in the processor's cache.
 _BLOCK = 1 << 16
@@ -23,10 +24,15 @@ _ROW = 1 << 13
 
 
 def _check_bins(tag: str, bins: Any) -> int | NDArray[np.float64]:
-    if type(bins) is int and bins > 0:
+    if type(bins) is int and 0 < bins <= _MOST_BINS:
         return bins
-    array = as_reals(bins, f"the bins of {tag!r}")
-    if array.ndim == 0 and array.dtype.kind in "iu" and array > 0:
+    array = as_reals(
+        bins[: _MOST_BINS + 2] if isinstance(bins, range) else bins, f"the bins of {tag!r}"
+    )
+    is_count = array.ndim == 0 and array.dtype.kind in "iu"
+    if (int(array) if is_count else array.size - 1) > _MOST_BINS:
+        raise InputError(f"The histogram {tag!r} may have at most {_MOST_BINS:,} bins.")
+    if is_count and array > 0:
         return int(array)
     edges = array.astype(np.float64)
     finite = edges.ndim == 1 and len(edges) > 1 and np.isfinite(edges).all()

@@ -1,7 +1,7 @@
 """Where each tag's events lie in a run's files, and which of them still count."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, NamedTuple, TypeAlias
 
@@ -31,7 +31,6 @@ class Rewind(NamedTuple):
     offset: int
     first_withdrawn: int
     file_sizes: Mapping[str, int]
-    tag: str | None = None  # if it is of one alone
 
 
 def keys_of(event: Event, known: Mapping[str, str]) -> Iterator[tuple[Key, kinds.Value | None]]:
@@ -61,10 +60,12 @@ class FileIndex:
     def __init__(self, path: PurePath, identity: object) -> None:
         self.path = path
         self.identity = identity
-        self.position = 0
+        self.position = 0  # behind the last whole record
+        self.size = 0
         self.series: dict[Key, list[NDArray[Any]]] = {}  # Rows in the order of the file.
         self.kinds: dict[str, str] = {}  # Each tag's first kind.
-        self.rewinds: list[Rewind] = []
+        self.rewinds: dict[str | None, list[Rewind]] = {}  # By tag; under None those of all.
+        self.records_read = 0
         self.damage: list[tuple[int, str]] = []
         self._lost = False
 
@@ -76,6 +77,7 @@ class FileIndex:
 
     def _add(self, block: Block) -> None:
         self.damage += block.damage
+        self.records_read += len(block.starts)
         offsets = block.starts + (block.offset - records.HEAD)
         parts: dict[Key, list[NDArray[Any]]] = defaultdict(list)
         others = np.ones(len(offsets), bool)
@@ -101,9 +103,9 @@ class FileIndex:
             if event.HasField("session_log"):
                 log, sizes = event.session_log, dict(event.session_log.file_sizes)
                 if log.status == SessionLog.START:
-                    self.rewinds.append(Rewind(offset, event.step, sizes))
+                    self.rewinds.setdefault(None, []).append(Rewind(offset, event.step, sizes))
                 for tag, step in log.first_withdrawn.items():
-                    self.rewinds.append(Rewind(offset, step, sizes, tag))
+                    self.rewinds.setdefault(tag, []).append(Rewind(offset, step, sizes))
         for key, tuples in parsed.items():
             parts[key].append(np.array(tuples, ROW))
         joined = {key: np.concatenate(arrays) for key, arrays in parts.items()}
@@ -126,13 +128,28 @@ def _latest(rows: NDArray[Any]) -> NDArray[Any]:
     return rows[order[shown[order]]]
 
 
-class RunIndex:
-    """The files of a run, or one event file, as far as they have been read."""
+def _not_withdrawn(rows: NDArray[Any], rewinds: list[tuple[int, int]]) -> NDArray[Any]:
+    """Each rewind is the offset that it reaches up to, and the first step that it withdraws."""
+    if not rewinds:
+        return rows
+    reaches, steps = np.array(sorted(rewinds), np.int64).T
+    # For a row before the reach of the nth, the least step that the nth or a later one withdraws.
+    limits = np.append(np.minimum.accumulate(steps[::-1])[::-1], np.iinfo(np.int64).max)
+    return rows[rows["step"] < limits[reaches.searchsorted(rows["offset"], side="right")]]
 
-    def __init__(self, path: PurePath, *, keep_repeats: bool = False) -> None:
+
+class RunIndex:
+    """The files of a run, or one event file, as far as they have been read.
+
+    `known` is what was read of them earlier.
+    """
+
+    def __init__(
+        self, path: PurePath, *, keep_repeats: bool = False, known: Iterable[FileIndex] = ()
+    ) -> None:
         self._path = path
         self._keep_repeats = keep_repeats
-        self.files: list[FileIndex] = []
+        self.files = list(known)
         self.reload()
 
     def reload(self) -> None:
@@ -147,6 +164,7 @@ class RunIndex:
                     file.read(status.size)
             except FileNotFoundError:  # Deleted since it was listed.
                 continue
+            file.size = status.size
             files.append(file)
         self.files = files
 
@@ -159,25 +177,33 @@ class RunIndex:
 
         With `sizes`, it is as if each file, by name, had no entries beyond that many bytes.
         """
-        stepped = key[0] not in kinds.STEPLESS
         parts = [np.empty(0, ROW)]
-        rewinds: list[tuple[FileIndex, Rewind]] = []  # In this file and those after it.
+        for file, rows in self.unwithdrawn(key):
+            size = file.position if sizes is None else sizes.get(file.path.name, 0)
+            parts.append(rows if size >= file.position else rows[rows["offset"] < size])
+        rows = np.concatenate(parts)
+        if key[0] in kinds.STEPLESS:
+            return rows
+        return (
+            rows[np.argsort(rows["step"], kind="stable")] if self._keep_repeats else _latest(rows)
+        )
+
+    def unwithdrawn(self, key: Key) -> list[tuple[FileIndex, NDArray[Any]]]:
+        """The files that have the series, with their rows of it that no rewind has withdrawn."""
+        found, later = [], list[Rewind]()
         for number, file in reversed(list(enumerate(self.files))):
-            rewinds += [(file, r) for r in file.rewinds if stepped and r.tag in (None, key[1])]
-            if key not in file.series:
-                continue
-            rows = np.concatenate(file.series[key])
-            rows["file"] = number
-            rows = rows if sizes is None else rows[rows["offset"] < sizes.get(file.path.name, 0)]
-            for source, rewind in rewinds:
-                size = rewind.file_sizes.get(file.path.name, file.position)
-                later = rows["offset"] >= (rewind.offset if source is file else size)
-                rows = rows[later | (rows["step"] < rewind.first_withdrawn)]
-            parts.append(rows)
-        rows = np.concatenate(parts[::-1])
-        if stepped and self._keep_repeats:
-            return rows[np.argsort(rows["step"], kind="stable")]
-        return _latest(rows) if stepped else rows
+            own = [*file.rewinds.get(None, ()), *file.rewinds.get(key[1], ())]
+            if key in file.series:
+                rows, name = np.concatenate(file.series[key]), file.path.name
+                rows["file"] = number
+                rewinds = [(one.offset, one.first_withdrawn) for one in own]
+                rewinds += [
+                    (one.file_sizes.get(name, file.position), one.first_withdrawn) for one in later
+                ]
+                is_stepped = key[0] not in kinds.STEPLESS
+                found.append((file, _not_withdrawn(rows, rewinds) if is_stepped else rows))
+            later += own
+        return found[::-1]
 
     def event(self, row: Any) -> Event:
         """Read the event behind a row again."""

@@ -22,7 +22,8 @@ from simlog.errors import InputError, SimlogError, storage_error
 from simlog.proto.event_pb2 import Event, SessionLog
 from simlog.proto.summary_pb2 import Summary
 from simlog.summary import _kinds as kinds
-from simlog.summary._files import FILE_VERSION, EventFile, blank_damage
+from simlog.summary._digest import steps_index
+from simlog.summary._files import FILE_VERSION, EventFile, blank_damage, event_files
 from simlog.summary._index import Key, RunIndex
 from simlog.summary._media import encoded_images
 
@@ -52,8 +53,10 @@ def _replacing(data: bytes, step: int) -> bytes:
 class Run:
     """One writer's side of a run. There is no queue: `append` returns once the system has it."""
 
-    def __init__(self, logdir: Path) -> None:
+    def __init__(self, logdir: Path, file_lock: str | None = None) -> None:
         self.logdir = logdir
+        self._file_lock = file_lock  # See EventFile.
+        self._sizes: dict[str, int] = {}  # of the files, when `_steps` was read from them
         self.closed = False
         self.kinds: dict[str, str] = {}  # TensorBoard holds a tag to its first kind for good.
         self._steps: dict[str, array[int]] = {}  # The steps that each tag holds, in order.
@@ -64,11 +67,13 @@ class Run:
         _open_runs.add(self)
 
     def _begin(self) -> None:
-        self._write(b"")
-        self._survey()
+        files = self._survey().files
+        is_sound = files and not files[-1].damage
+        self._write(b"", (files[-1].path.name, files[-1].position) if is_sound else None)
 
     def _survey(self) -> RunIndex:
-        index = RunIndex(self.logdir)
+        index = steps_index(self.logdir)
+        self._sizes = {file.path.name: file.size for file in index.files}
         self._steps = {}
         for kind, tag in index.series():
             if self.kinds.setdefault(tag, kind) == kind:
@@ -115,10 +120,16 @@ class Run:
     def rewind(self, step: int) -> None:
         """Withdraw every step after `step`."""
         with self.lock:
-            index = self._survey_again()
+            self._check_open()
+            self.require_place()
+            sizes = {path.name: status.size for path, status in event_files(self.logdir).items()}
+            if self._file is not None and self._file.path.name in sizes:
+                self._sizes[self._file.path.name] = sizes[self._file.path.name]
+            if sizes != self._sizes:  # Another writer has been at the run.
+                self._survey()
             later = [tag for tag, steps in self._stepped() if steps[-1] > step]
             if later:
-                log = self._session_log(index, status=SessionLog.START)
+                log = self._session_log(status=SessionLog.START)
                 self._write(self._withdrawing(later, step + 1, log))
                 self._forget(dict.fromkeys(later, step + 1))
 
@@ -126,14 +137,16 @@ class Run:
     def withdraw_since(self, sizes: Mapping[str, int]) -> None:
         """Withdraw each tag's steps beyond those that it had when the files had these sizes."""
         with self.lock:
-            index = self._survey_again()
+            self._check_open()
+            self.require_place()
+            index = self._survey()
             # A loss of power may have torn what is to go. Other damage stays, to be reported.
             for file in index.files:
                 if file.damage and min(file.damage)[0] >= sizes.get(file.path.name, 0):
                     self._drop_file()
                     with attempt(f"mend {file.path}"):
                         blank_damage(Disk(str(self.logdir)), file.path.name)
-                    index.reload()
+                    index = self._survey()
             first: dict[str, int] = {}
             for tag, steps in self._stepped():
                 earlier = index.rows((self.kinds[tag], tag), sizes)["step"]
@@ -141,23 +154,18 @@ class Run:
                     first[tag] = steps[kept]
             for step in sorted(set(first.values())):
                 tags = [tag for tag in first if first[tag] == step]
-                log = self._session_log(index, first_withdrawn=dict.fromkeys(tags, step))
+                log = self._session_log(first_withdrawn=dict.fromkeys(tags, step))
                 self._write(self._withdrawing(tags, step, log))
             self._forget(first)
-
-    def _survey_again(self) -> RunIndex:
-        self._check_open()
-        self.require_place()
-        return self._survey()
 
     def _stepped(self) -> list[tuple[str, Sequence[int]]]:
         pairs = self._steps.items()
         return [(tag, one) for tag, one in pairs if one and self.kinds[tag] not in kinds.STEPLESS]
 
-    def _session_log(self, index: RunIndex, **fields: Any) -> SessionLog:
-        if self._file and index.files and self._file.path < index.files[-1].path:
+    def _session_log(self, **fields: Any) -> SessionLog:
+        if self._file and self._file.path.name < max(self._sizes, default=""):
             self._drop_file()  # A rewind acts only on files that sort before its own.
-        return SessionLog(file_sizes={one.path.name: one.position for one in index.files}, **fields)
+        return SessionLog(file_sizes=self._sizes, **fields)
 
     def _withdrawing(self, tags: list[str], step: int, log: SessionLog) -> bytes:
         """The events that withdraw `step` and those after it."""
@@ -188,12 +196,12 @@ class Run:
                 "Make a new one, or call scene.summaries again."
             )
 
-    def _write(self, data: bytes) -> None:
+    def _write(self, data: bytes, last_file: tuple[str, int] | None = None) -> None:
         try:
             if self._file is None:
                 self._check_open()
                 self.require_place()
-                self._file = EventFile(self.logdir)
+                self._file = EventFile(self.logdir, self._file_lock, last_file)
             self._file.append(data)
         except BaseException as error:
             # TensorBoard reads nothing behind a torn record, so the next event starts a new file.
@@ -237,7 +245,7 @@ class SilentRun(Run):
     def _begin(self) -> None:
         pass
 
-    def _write(self, data: bytes) -> None:
+    def _write(self, data: bytes, last_file: tuple[str, int] | None = None) -> None:
         self._check_open()
 
     def rewind(self, step: int) -> None:

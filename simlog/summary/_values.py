@@ -15,6 +15,7 @@ from simlog._model import as_float, as_numbers, as_reals, is_numeric
 from simlog.arrays import to_numpy
 from simlog.errors import InputError, InputTypeError
 from simlog.proto.summary_pb2 import HParamsPluginData, MeshPluginData
+from simlog.struct import MAX_DEPTH
 from simlog.summary import _kinds as kinds
 from simlog.summary._input import as_text
 from simlog.summary._kinds import Value, Warn, new_value
@@ -63,6 +64,13 @@ def _fenced(text: str) -> str:
     return f"{fence}\n{text}\n{fence}"
 
 
+def _printed(value: Any) -> str:
+    try:
+        return str(value)
+    except RecursionError:
+        raise InputError(f"A {type(value).__name__} is nested too deep to be shown.") from None
+
+
 def text(tag: str, content: Any, literal: bool = False) -> list[Value]:
     content = bytes(content) if isinstance(content, bytearray | memoryview) else content
     plain = isinstance(content, str | bytes | list | tuple)
@@ -76,7 +84,7 @@ def text(tag: str, content: Any, literal: bool = False) -> list[Value]:
         cell = cells[index]
         if isinstance(cell, list | tuple | np.ndarray) and np.ndim(cell):
             raise InputError(f"The rows of the text {tag!r} differ in length. Pad them with ''.")
-        markdown = as_text(cell if isinstance(cell, str | bytes) else str(cell))
+        markdown = as_text(cell if isinstance(cell, str | bytes) else _printed(cell))
         encoded[index] = (_fenced(markdown) if literal else markdown).encode()
     value = new_value(tag, kinds.TEXT)
     value.tensor.CopyFrom(to_tensor(encoded))
@@ -144,12 +152,16 @@ def points(tag: str, positions: Any, warn: Warn, colors: Any = None) -> list[Val
     return values
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, depth: int = 0) -> Any:
     """What JSON should hold in place of an object that it does not know."""
+    if depth > MAX_DEPTH:
+        raise InputError(
+            f"The hyperparameters are nested more than {MAX_DEPTH} deep, or hold themselves."
+        )
     if isinstance(value, Mapping):
-        return {str(key): _plain(child) for key, child in value.items()}
+        return {str(key): _plain(child, depth + 1) for key, child in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(child) for child in value]
+        return [_plain(child, depth + 1) for child in value]
     if value is None or isinstance(value, bool | int | float):
         return value
     if isinstance(value, str | bytes):
@@ -157,7 +169,7 @@ def _plain(value: Any) -> Any:
     array = to_numpy(value)
     if is_numeric(array.dtype):
         array = as_numbers(array, "a hyperparameter")
-    return _plain(array.tolist()) if array.dtype.kind in "biufUS" else as_text(str(value))
+    return _plain(array.tolist()) if array.dtype.kind in "biufUS" else as_text(_printed(value))
 
 
 def _columns(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -54,14 +54,15 @@ class SummaryWriter:
         ['height']
     """
 
-    _new_run = Run
-
     def __init__(self, logdir: str | os.PathLike[str]) -> None:
-        self._run = self._new_run(as_directory(logdir))
+        self._start(Run(as_directory(logdir)), {})
+
+    def _start(self, run: Run, annotations: Annotations) -> None:
+        self._run = run
         self._ranges: dict[str, SteadyRange] = {}
         self._warned: set[tuple[str, str]] = set()
         self._has_own_graph = False
-        self._annotations: Annotations = {}
+        self._annotations = annotations
 
     @property
     def logdir(self) -> Path:
@@ -406,7 +407,9 @@ class SummaryWriter:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _opened, (type(self), self.logdir, self._run.require_place, self._annotations)
+        if isinstance(self._run, SilentRun):
+            return silent_writer, (self.logdir, self._annotations)
+        return scene_writer, (self.logdir, self._run.require_place, self._annotations)
 
     def __repr__(self) -> str:
         return f"SummaryWriter({str(self.logdir)!r})"
@@ -477,32 +480,31 @@ class SummaryWriter:
         )
 
 
-def _opened(
-    cls: type[SummaryWriter],
-    logdir: Any,
-    require_place: Callable[[], object],
-    annotations: Annotations,
-) -> SummaryWriter:
-    require_place()
-    writer = cls(logdir)
-    writer._run.require_place, writer._annotations = require_place, annotations
+def _writer_of(run: Run, annotations: Annotations) -> SummaryWriter:
+    writer = SummaryWriter.__new__(SummaryWriter)
+    writer._start(run, annotations)
     return writer
 
 
 def scene_writer(
-    logdir: str, require_scene: Callable[[], object], annotations: Annotations
+    logdir: str,
+    require_scene: Callable[[], object],
+    annotations: Annotations,
+    file_lock: str | None = None,
 ) -> SummaryWriter:
-    """One that never writes to another scene that has taken its own scene's path."""
-    return _opened(SummaryWriter, logdir, require_scene, annotations)
+    """One that never writes to another scene that has taken its own scene's path.
 
-
-class _SilentWriter(SummaryWriter):
-    _new_run = SilentRun
+    Those that hold `file_lock` one after another write to one file.
+    """
+    require_scene()
+    run = Run(as_directory(logdir), file_lock)
+    run.require_place = require_scene
+    return _writer_of(run, annotations)
 
 
 def silent_writer(logdir: str, annotations: Annotations) -> SummaryWriter:
     """For the ranks after the first, so that all may run the same code."""
-    return _opened(_SilentWriter, logdir, bool, annotations)
+    return _writer_of(SilentRun(as_directory(logdir)), annotations)
 
 
 def withdraw_since(writer: SummaryWriter, sizes: Mapping[str, int]) -> None:

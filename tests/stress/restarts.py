@@ -67,7 +67,7 @@ def outcome(path):
 
 
 def room(path):
-    """Without manifests. A checkpoint's names the event files, of which each start adds one."""
+    """Without manifests. A checkpoint's names the event files, to which a kill may add one."""
     files = (file for file in Path(path, "store").rglob("*") if file.name != "manifest")
     return sum(file.stat().st_size for file in files if file.is_file())
 

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from simlog import SimlogError, SummaryWriter, Tensorboard
+from simlog import Scene, SimlogError, SummaryWriter, Tensorboard
 from simlog.errors import InputError, MissingExtraError
 from simlog.proto.graph_pb2 import GraphDef, MetaGraphDef, RunMetadata
 
@@ -271,6 +271,21 @@ def test_a_live_server_follows_two_writers_and_a_rewind(board):
         eventually(lambda: len(board.curve("live", "a")), 3)
         first.rewind(0)
         eventually(lambda: board.curve("live", "a"), [(0, 0)])
+
+
+def test_a_live_server_follows_restarts_that_go_on_in_one_file(board):
+    path, wanted = board.server.logdir / "scene", []
+    for attempt in range(3):
+        with Scene.open(path) as scene:
+            step = scene.resume({"step": 0})["step"]
+            scene.summaries("sim").scalar("a", attempt, step)
+            scene.checkpoint({"step": step + 1})
+            scene.summaries("sim").scalar("a", -1, step + 1)
+            scene.summaries("sim").scalar("a", -1, step + 2)
+        wanted.append((step, attempt))
+        doomed = [(step + 1, -1), (step + 2, -1)]
+        eventually(lambda: board.curve("scene/summary/sim", "a"), wanted + doomed)
+    assert len(list(path.glob("summary/sim/*tfevents*"))) == 1
 
 
 def test_a_busy_port_is_left_to_its_owner(tmp_path):
