@@ -183,7 +183,7 @@ class Inventory:
 
     @functools.cached_property
     def said(self) -> Annotations:
-        return Annotations(self._node, lambda: self.leaves, self._declared)
+        return Annotations(self._node, lambda: self.leaves, self._declared, self.static.leaves)
 
     def annotation(self, name: str, about: str | None = None) -> Annotation:
         """What is said of a leaf. `about` is that of one of its forms; by default, of the first."""

@@ -30,6 +30,11 @@ from simlog._model._wording import type_name
 from simlog.errors import InputError, MissingDataError, suggest
 
 
+def _stacked(components: list[NDArray[Any]]) -> NDArray[Any]:
+    stack = np.ma.stack if any(map(np.ma.isMaskedArray, components)) else np.stack
+    return stack(components, -1)
+
+
 class Survey(Inventory):
     """It reads only what it is asked for: a few frames' shapes, and leaves of coordinates."""
 
@@ -72,17 +77,30 @@ class Survey(Inventory):
     def read(self, name: str, frame: int) -> NDArray[Any]:
         """One frame's array. It is a masked one if the leaf can have missing cells."""
         if not self.has_leaf(name) and name in self.vectors:
-            parts = [self.read(leaf, frame) for leaf in self.vectors[name].leaves]
-            stack = np.ma.stack if any(map(np.ma.isMaskedArray, parts)) else np.stack
-            return stack(parts, -1)
+            return _stacked([self.read(leaf, frame) for leaf in self.vectors[name].leaves])
         name = self.leaf_for(name)
         stored = self.source.leaves(frame, [name])[name]
         if not stored.form.holds_numbers:
             return np.asarray([] if stored.value is None else stored.value)
         missing = self.missing_cells(name, [frame], stored.array[None])
-        return (
-            stored.array if missing is None else np.ma.MaskedArray(stored.array, missing[0].copy())
-        )
+        return stored.array if missing is None else np.ma.MaskedArray(stored.array, missing[0])
+
+    def read_region(self, leaf: Description, frame: int, picks: Picks) -> NDArray[Any]:
+        """As `read`, for a part of a leaf that `leaf` describes in this frame."""
+        if leaf.leaves == (leaf.name,):
+            return self._read_part(leaf.name, frame, Region(leaf.shape, picks))
+        region = Region(leaf.shape[:-1], picks[:-1])
+        return _stacked([self._read_part(leaf.leaves[n], frame, region) for n in picks[-1]])
+
+    def _read_part(self, name: str, frame: int, region: Region) -> NDArray[Any]:
+        found = self.source.read([frame], [Wanted(name, None, region)])[name, 0]
+        if not region.suits(found.form):
+            raise InputError(
+                f"{name!r} has the shape {found.form.shape} at frame {frame}, and not "
+                f"{region.shape} as expected."
+            )
+        missing = self.missing_cells(name, [frame], found.array[None], region.picks)
+        return found.array if missing is None else np.ma.MaskedArray(found.array, missing[0])
 
     def can_miss(self, name: str) -> bool:
         return bool(self.annotation(name).missing)
@@ -119,7 +137,7 @@ class Survey(Inventory):
             if mask.marks_valid:
                 served = self.describe_axes(name, int(frames[rows.start]))
                 axes, count = self.mask_axes(served, leaf, frame), len(served.axes)
-            if picks:
+            if picks and tuple(len(picks[axis]) for axis in axes) != shape:
                 region = Region(shape, tuple(picks[axis] for axis in axes))
                 marks = self.source.read([frame], [Wanted(leaf, None, region)])[leaf, 0].array
             else:
@@ -145,9 +163,10 @@ class Survey(Inventory):
     def last_written(self, name: str, frame: int) -> NDArray[Any]:
         """A leaf that serves others, as last written by this frame."""
         frame = self.frame_with(name, frame)
-        if self._last_read.get(name, (None,))[0] != frame:
-            self._last_read[name] = frame, self.source.leaves(frame, [name])[name].array
-        return self._last_read[name][1]
+        known = self._last_read.get(name)
+        if known is None or known[0] != frame:
+            known = self._last_read[name] = frame, self.source.leaves(frame, [name])[name].array
+        return known[1]
 
     def needed_leaf(self, name: str, client: str, what: str) -> str:
         if not self.has_leaf(name) and not self.said.main_leaf(name):

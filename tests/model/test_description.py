@@ -55,6 +55,7 @@ def surveyed(*args, **kwargs):
         ((16, 12, 4), {}, ("y x", {2: []}, None, ())),
         ((5, 16, 12), {}, ("z y x", {}, None, ())),
         ((3, 3, 3), {}, ("z y x", {}, None, ())),
+        ((3,), {}, ("", {}, None, (0,))),
         ((4, 4), {}, ("y x", {}, None, ())),
         ((2, 50), {}, ("x", {0: "xy"}, None, ())),
         ((1, 8, 6, 2), {}, ("y x", {3: "xy"}, None, (0,))),
@@ -135,11 +136,11 @@ def test_nodes_reach_the_bounds_and_a_leaf_can_give_coordinates(tmp_path):
     with simlog.Scene.create(tmp_path) as scene:
         scene.write_static({"y": np.array([0, 1, 4])})
         scene.write({"u": np.zeros((5, 3))})
-        scene.annotate("y", dims="y")
         scene.annotate("u", dims="xy", bounds={"x": (0, 1)}, centering="node")
     x, y = Survey(store_of(scene)).describe("u").axes
     assert x.positions.tolist() == [0, 0.25, 0.5, 0.75, 1]
     assert y.positions.tolist() == [0, 1, 4]
+    assert scene.describe("y").dims == ("y",)
 
 
 def test_moved_components_agree_with_the_matrix_of_every_symmetry():

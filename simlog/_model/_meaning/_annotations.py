@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from simlog._model._meaning._annotation import (
@@ -47,7 +47,9 @@ class Annotations:
         find: Callable[[str], Node | None],
         names: Callable[[], Iterable[str]],
         declared: Declared,
+        static: Container[str],
     ) -> None:
+        self._static = static
         self._find, self._names, self._declared = find, names, declared
         self._known: dict[tuple[str, str], Annotation] = {}
         self._parts: dict[str, dict[str, dict[str, Any]]] = {}
@@ -112,10 +114,15 @@ class Annotations:
         return self._parts[owner]
 
     def axis_leaf(self, name: str, dim: str) -> str | None:
-        """The leaf that is named after an axis of another, and has that axis alone."""
+        """The leaf that is named after an axis of another, and has that axis alone.
+
+        A static one need not say so.
+        """
         for other in (_split(name)[0] + dim, dim):
-            if self.is_leaf(other) and self.of(other).dims == (dim,):
-                return other
+            if (node := self._find(other)) and node.index >= 0:
+                dims = self.of(other).dims
+                if dims == (dim,) or (dims is None and node.ndim == 1 and other in self._static):
+                    return other
         pdebench = f"{dim}-coordinate"
         return pdebench if self.is_leaf(pdebench) else None
 
@@ -159,7 +166,8 @@ class Annotations:
 
 def _annotations_in(layout: Layout, declared: Declared) -> Annotations:
     nodes = {node.name: node for node in layout.root.walk()}
-    return Annotations(nodes.get, lambda: (leaf.name for leaf in layout.leaves), declared)
+    leaves = [leaf.name for leaf in layout.leaves]
+    return Annotations(nodes.get, lambda: leaves, declared, static=nodes)  # Any of them may be.
 
 
 def exact_leaves(layout: Layout, declared: Declared) -> frozenset[str]:

@@ -25,7 +25,7 @@ def guess_names(shape: tuple[int, ...], said: Annotation, row_axis: int | None) 
     if row_axis is not None:
         names[row_axis] = "n" if said.mesh else "particle"
         parts = parts or [axis for axis in range(len(shape)) if axis != row_axis]
-    elif not said.mesh:
+    elif not said.mesh and (parts or not _is_short_list(shape, said)):
         parts = parts or _component_axes(shape, said)
         space = [axis for axis in range(len(shape)) if axis not in parts]
         if len(space) != len(said.bounds):
@@ -35,6 +35,12 @@ def guess_names(shape: tuple[int, ...], said: Annotation, row_axis: int | None) 
     for number, axis in enumerate(parts, 1):
         names[axis] = "vector" if number == 1 else f"vector{number}"
     return names
+
+
+def _is_short_list(shape: tuple[int, ...], said: Annotation) -> bool:
+    """Such as a force or a quaternion, which is no curve."""
+    is_placed = said.bounds or said.centering or said.coordinates
+    return len(shape) == 1 and shape[0] <= _MOST_COMPONENTS and not is_placed
 
 
 def _holds_points(shape: tuple[int, ...], said: Annotation) -> bool:

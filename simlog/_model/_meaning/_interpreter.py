@@ -39,11 +39,19 @@ class Interpreter:
         return found
 
     def _describe_leaf(self, name: str, frame: int | None = None) -> Description:
-        if frame is None:
-            if name not in self._descriptions:
-                self._descriptions[name] = self._interpret(name, self._run.typical_frame(name))
-            return self._descriptions[name]
-        return self._interpret(name, frame)
+        if frame is not None and not self._is_typical(name, frame):
+            return self._interpret(name, frame)
+        if name not in self._descriptions:
+            self._descriptions[name] = self._interpret(name, self._run.typical_frame(name))
+        return self._descriptions[name]
+
+    def _is_typical(self, name: str, frame: int) -> bool:
+        """Whether the description that is known holds for this frame too."""
+        if (usual := self._descriptions.get(name)) is None or usual.rows:
+            return False
+        others = {axis.coordinate for axis in usual.axes} | set(usual.curvilinear.values())
+        is_alike = self._run.form(name, frame) == self._run.typical_form(name)
+        return is_alike and all(one is None or one in self._run.static.leaves for one in others)
 
     def _interpret(self, name: str, frame: int) -> Description:
         form = self._run.form(name, frame)
@@ -108,8 +116,10 @@ class Interpreter:
             form = self._run.form(client, frame)
             said = self._run.annotation(client, form.about)
             served = self._on_its_axes(client, frame, form.shape, said)
-            if len(shape) == 1 and (keys := [k for k, v in said.coordinates.items() if v == name]):
-                dims: tuple[str, ...] = (self._axis_placed_by(served, keys[0], name).name,)
+            keys = [key for key, leaf in said.coordinates.items() if leaf == name]
+            keys += [dim for dim in served.dims if self._run.said.axis_leaf(client, dim) == name]
+            if len(shape) == 1 and keys:
+                dims: tuple[str, ...] = (self._axis_placed_by(served, keys[0].lower(), name).name,)
             elif shape == served.shape:
                 return dataclasses.replace(served, name=name, missing=Missing())
             else:
@@ -145,6 +155,9 @@ class Interpreter:
                     "cells' edges."
                 )
             axes[axis.index] = placed
+        for axis in axes:
+            if axis.coordinate and (units := self._run.annotation(axis.coordinate).units):
+                axes[axis.index] = dataclasses.replace(axis, units=units)
         return dataclasses.replace(
             leaf, axes=tuple(axes), curvilinear_by_direction=tuple(sorted(curvilinear))
         )
