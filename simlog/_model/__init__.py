@@ -32,7 +32,6 @@ from simlog._model._caches import structure_cache, trim_caches
 from simlog._model._capture import Snapshot, capture, leaf_name, snapshot
 from simlog._model._dtypes import checked_text, is_extended
 from simlog._model._extremes import extremes, extremes_of_rows, ordinary
-from simlog._model._indexing import slab, split_basic
 from simlog._model._inventory import Leaf
 from simlog._model._layout import (
     UNNAMED,
@@ -94,7 +93,7 @@ from simlog._model._properties import (
     properties_of_each,
     to_json,
 )
-from simlog._model._regions import Picks, Piece, Region, pieces, take
+from simlog._model._regions import Picks, Piece, Region, pieces, slab, split_basic, take
 from simlog._model._selection import Selection, covers, leaf_names, require_leaves
 from simlog._model._settings import (
     Coding,
