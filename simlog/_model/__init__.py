@@ -94,7 +94,7 @@ from simlog._model._properties import (
     to_json,
 )
 from simlog._model._regions import Picks, Piece, Region, pieces, slab, split_basic, take
-from simlog._model._selection import Selection, covers, leaf_names, require_leaves
+from simlog._model._selection import Selection, bounded_range, covers, leaf_names, require_leaves
 from simlog._model._settings import (
     Coding,
     Relative,

@@ -26,10 +26,15 @@ def require_leaves(roots: Iterable[str], names: Sequence[str], place: str, optio
             raise MissingDataError(f"{option} names {root!r}, which {place} does not have.{hint}")
 
 
+def bounded_range(frames: range, count: int) -> range:
+    """The same if `count` frames could hold it, and otherwise a short part that they cannot."""
+    return frames[: 2 * count + 1]  # Each frame has a number from the start, and one from the end.
+
+
 class Selection(NamedTuple):
     fields: tuple[str, ...] | None = None
     exclude: tuple[str, ...] = ()
-    frames: slice | tuple[int, ...] | None = None
+    frames: slice | Sequence[int] | None = None
 
     @classmethod
     def checked(
@@ -44,7 +49,7 @@ class Selection(NamedTuple):
             if frames.step is not None and frames.step < 1:
                 raise InputError(f"The step of frames must be positive, not {frames.step}.")
         elif isinstance(frames, Iterable):
-            frames = tuple(map(frame_number, frames))
+            frames = frames if isinstance(frames, range) else tuple(map(frame_number, frames))
         elif frames is not None:
             raise InputTypeError(f"frames must be a list, a range or a slice, not {frames!r}.")
         fields = None if fields is None else leaf_names(fields, "fields")
@@ -65,7 +70,9 @@ class Selection(NamedTuple):
         if isinstance(self.frames, slice):
             chosen = frames[self.frames]
         else:
-            chosen = sorted({frames[n] if -len(frames) <= n < 0 else n for n in self.frames})
+            given = self.frames
+            given = bounded_range(given, len(frames)) if isinstance(given, range) else given
+            chosen = sorted({frames[n] if -len(frames) <= n < 0 else n for n in given})
         held = f"It has {len(frames)}, from {frames[0]} to {frames[-1]}." if frames else ""
         if absent := set(chosen).difference(frames):
             raise MissingDataError(f"{place} has no frame {min(absent)}. {held}".strip())

@@ -21,7 +21,7 @@ _TRANSIENT = re.compile(
 )
 # What else lies in `store/`, such as the mark of a sweep's unfinished run, travels with a scene.
 _LOG_FILE = re.compile(
-    r"store/(manifest|index|mark|obsolete|\d+\.log|(pending|replaced|parts|checkpoints)/.*)"
+    r"store/(manifest|index|mark|obsolete|\d+\.log|(annotations|pending|replaced|parts|checkpoints)/.*)"
 )
 _LEAF_FILE = re.compile(rf"{FRAME_FILE.pattern}|static/[^/]+\.npz")
 

@@ -294,6 +294,10 @@ class Recorder:
         self._lane = None
         self._habit.ended_at(last, lane.step)
 
+    def in_turn(self) -> contextlib.AbstractContextManager[Any]:
+        """Keep other threads' writes out, without waiting for those that are queued."""
+        return self._order
+
     def next_frame(self) -> int:
         """The frame that a write would get. It takes the lock, so that this stays true."""
         with self._order:
@@ -511,9 +515,9 @@ class Recorder:
         return snapshots_of(self._store, [STATIC], names)[STATIC] if names else None
 
     def compact(
-        self, keep: Callable[[], NDArray[np.int64]], advance: Callable[[int], object]
+        self, drop: Callable[[], NDArray[np.int64]], advance: Callable[[int], object]
     ) -> None:
-        """`keep` gives the frames to keep, once no other writer can add any."""
+        """`drop` gives the frames to delete, once no other writer can add any."""
 
         def work(last: Appender, dropped: NDArray[np.int64]) -> None:
             if self._store.checkpointed != (0, 0):  # The new segment is the next.
@@ -525,10 +529,7 @@ class Recorder:
             last.close()
 
         with self.held(), self._store.lock:
-            frames, kept = self._store.frames(), keep()
-            for absent in np.setdiff1d(kept, frames)[:1]:
-                raise self._store.missing_frame(int(absent))
-            dropped = np.setdiff1d(frames, kept)
+            dropped = drop()
             if len(dropped) or not is_compact(self._store):
                 self._with_appender("compact", work, dropped)
                 self._sync()

@@ -1,5 +1,6 @@
 """Converting to a scene: from one store or codec to another, or from another tool's arrays."""
 
+import json
 import os
 from collections.abc import Mapping
 
@@ -144,6 +145,8 @@ class StoreTarget(Target):
         manifest.identity = new_manifest("log").identity
         inherit_listing(manifest, source)
         manifest.listed = False
+        if manifest.annotation_pages:
+            manifest.annotations, manifest.annotation_pages = json.dumps(source.declared()), 0
         directory.write(MANIFEST, [manifest_bytes(manifest)])
         if is_rewritten:  # Each byte was checked as it was copied.
             return moved

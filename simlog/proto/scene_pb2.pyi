@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Manifest(_message.Message):
-    __slots__ = ("version", "identity", "format", "compression", "bounds", "annotations", "unlogged", "keyframes", "listed", "listed_as", "parted", "moment", "time_units", "calendar")
+    __slots__ = ("version", "identity", "format", "compression", "bounds", "annotations", "unlogged", "keyframes", "listed", "listed_as", "parted", "moment", "annotation_pages", "batched", "time_units", "calendar")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -19,6 +19,8 @@ class Manifest(_message.Message):
     LISTED_AS_FIELD_NUMBER: _ClassVar[int]
     PARTED_FIELD_NUMBER: _ClassVar[int]
     MOMENT_FIELD_NUMBER: _ClassVar[int]
+    ANNOTATION_PAGES_FIELD_NUMBER: _ClassVar[int]
+    BATCHED_FIELD_NUMBER: _ClassVar[int]
     TIME_UNITS_FIELD_NUMBER: _ClassVar[int]
     CALENDAR_FIELD_NUMBER: _ClassVar[int]
     version: int
@@ -33,9 +35,11 @@ class Manifest(_message.Message):
     listed_as: str
     parted: bool
     moment: Moment
+    annotation_pages: int
+    batched: bool
     time_units: str
     calendar: str
-    def __init__(self, version: _Optional[int] = ..., identity: _Optional[int] = ..., format: _Optional[str] = ..., compression: _Optional[str] = ..., bounds: _Optional[_Iterable[_Union[Bound, _Mapping]]] = ..., annotations: _Optional[str] = ..., unlogged: bool = ..., keyframes: _Optional[int] = ..., listed: bool = ..., listed_as: _Optional[str] = ..., parted: bool = ..., moment: _Optional[_Union[Moment, _Mapping]] = ..., time_units: _Optional[str] = ..., calendar: _Optional[str] = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., identity: _Optional[int] = ..., format: _Optional[str] = ..., compression: _Optional[str] = ..., bounds: _Optional[_Iterable[_Union[Bound, _Mapping]]] = ..., annotations: _Optional[str] = ..., unlogged: bool = ..., keyframes: _Optional[int] = ..., listed: bool = ..., listed_as: _Optional[str] = ..., parted: bool = ..., moment: _Optional[_Union[Moment, _Mapping]] = ..., annotation_pages: _Optional[int] = ..., batched: bool = ..., time_units: _Optional[str] = ..., calendar: _Optional[str] = ...) -> None: ...
 
 class Moment(_message.Message):
     __slots__ = ("identity", "segment", "offset", "marker", "changes", "last_frame", "event_files", "ranks", "moved", "overwritten")

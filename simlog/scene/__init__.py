@@ -5,6 +5,7 @@ from simlog.scene._annotating import LeafDescription
 from simlog.scene._annotating import require_fit as require_fit
 from simlog.scene._batch import SceneBatch
 from simlog.scene._checkpoints import Checkpoint
+from simlog.scene._choosing import frames_to_drop as frames_to_drop
 from simlog.scene._overview import COLUMNS as COLUMNS
 from simlog.scene._overview import Overview as Overview
 from simlog.scene._ranges import Ranges

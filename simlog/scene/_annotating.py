@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import json
 import math
 from collections import ChainMap
 from typing import Any
@@ -10,20 +9,13 @@ from typing import Any
 import numpy as np
 
 from simlog._model import NUMERIC, Source, Survey
-from simlog._store import Store, declared_in
+from simlog._store import Store
 from simlog.errors import InputError
-from simlog.proto.scene_pb2 import Manifest
 
 
 def annotate(store: Store, name: str, values: dict[str, Any]) -> None:
     require_fit(store, name, values)
-
-    def change(manifest: Manifest) -> None:
-        stored = declared_in(manifest, store.storage)
-        stored[name] = {**stored.get(name, {}), **values}
-        manifest.annotations = json.dumps(stored)
-
-    store.edit_manifest(change)
+    store.annotate(name, values)
 
 
 def require_fit(source: Source, name: str, values: dict[str, Any]) -> None:

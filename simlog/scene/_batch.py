@@ -15,7 +15,14 @@ from simlog._storage import handlers_wait, in_order, uninterrupted
 from simlog._store import Store
 from simlog.errors import InputError, InputTypeError
 from simlog.scene import _reading
-from simlog.scene._choosing import Choice, Numbers, chosen_frames, common_frames, leaf_name
+from simlog.scene._choosing import (
+    Choice,
+    Numbers,
+    chosen_frames,
+    common_frames,
+    frames_to_drop,
+    leaf_name,
+)
 from simlog.scene._ranges import Ranges, ranges_of, side_by_side
 from simlog.scene._restore import restore
 from simlog.scene._splitting import split_frames, split_scenes
@@ -61,6 +68,7 @@ class SceneBatch:
             raise InputError("A SceneBatch cannot hold a scene that was opened with comm.")
         if len(set(self.scenes)) < len(self.scenes):
             raise InputError("A SceneBatch cannot hold one scene twice.")
+        self._was_in_step = False  # whether its own last write is known to have reached all
 
     def __len__(self) -> int:
         return len(self.scenes)
@@ -86,30 +94,70 @@ class SceneBatch:
     ) -> None:
         """As `Scene.write`, for arrays shaped (scenes, ...). It is atomic in each scene.
 
-        By default the frame follows the last one that all scenes have.
+        By default the frame follows the last, which must be the same in all scenes. If a kill left
+        a batch's last frame in its first scenes only, that frame is written again.
         """
         parts = split_scenes(capture(obj, names), len(self))
-        if frame is None:
-            frame = min(scene._recording().next_frame() for scene in self)
-        clocks = [Clock(scene) for scene in self]
-        times = [clock.time(time) for clock in clocks]
-        for scene, part, clock, own_time in zip(self, parts, clocks, times, strict=True):
-            clock.save()
-            scene._write(part, frame, own_time, exact)
+        with self._writing(frame) as number:
+            clocks = [Clock(scene) for scene in self]
+            times = [clock.time(time) for clock in clocks]
+            for scene, part in zip(self, parts, strict=True) if names is not None else ():
+                scene._require_own_constants(part, frame)
+            for scene, part, clock, own_time in zip(self, parts, clocks, times, strict=True):
+                clock.save()
+                scene._write(part, number, own_time, exact)
+
+    @contextlib.contextmanager
+    def _in_turn(self) -> Iterator[None]:
+        """Keep other threads' writes out of all scenes. Every batch takes them in one order."""
+        with contextlib.ExitStack() as turns:
+            for scene in sorted(self.scenes, key=lambda scene: scene.path):
+                turns.enter_context(scene._recording().in_turn())
+            yield
+
+    @contextlib.contextmanager
+    def _writing(self, frame: int | None) -> Iterator[int]:
+        """Gives the frame to write to."""
+        with self._in_turn():
+            if frame is not None:
+                yield frame
+                return
+            frame, self._was_in_step = self._next_frame(), False
+            yield frame
+            self._was_in_step = True
+
+    def _next_frame(self) -> int:
+        following = [scene._recording().next_frame() for scene in self]
+        first, last = min(following), max(following)
+        if first == last and self._was_in_step:
+            return first
+        store = self.scenes[0]._store
+        # Scenes are written in order, so a kill leaves the first ones ahead by one frame.
+        is_cut_short = last == first + 1 and following == sorted(following, reverse=True)
+        if first < last and not (is_cut_short and store.manifest.batched and not self._was_in_step):
+            raise InputError(
+                f"The scenes of this batch end at different frames, {first - 1} to {last - 1}. To "
+                f"go on after the shortest and withdraw the rest, call rewind({first - 1}). To "
+                f"keep all, write with frame={last}."
+            )
+        if not store.manifest.batched:
+            store.edit_manifest(lambda manifest: setattr(manifest, "batched", True))
+        return first
 
     @handlers_wait
     def write_frames(self, obj: Any, *, times: Any = None) -> None:
         """As `Scene.write_frames`, for arrays shaped (scenes, frames, ...), as `vmap` gives them.
 
         An array with the first axis alone gives each scene one value for all its frames. The
-        frames follow the last one that all scenes have, and `times` is the same for all.
+        frames follow the last, as in `write`, and `times` is the same for all.
         """
         clocks = [Clock(scene) for scene in self]
         times = list(times) if isinstance(times, Iterator) else times
         floats = [clock.times(times) for clock in clocks]
         parts = split_frames(capture(obj), None if floats[0] is None else len(floats[0]), len(self))
-        if parts:
-            frame = min(scene._recording().next_frame() for scene in self)
+        if not parts:
+            return
+        with self._writing(None) as frame:
             for scene, stacks, clock, own_times in zip(self, parts, clocks, floats, strict=True):
                 clock.save()
                 scene._write_frames(stacks, own_times, frame)
@@ -117,8 +165,12 @@ class SceneBatch:
     @uninterrupted
     def write_static(self, obj: Any) -> None:
         """As `Scene.write_static`, for arrays shaped (scenes, ...)."""
-        for scene, part in zip(self, split_scenes(capture(obj), len(self)), strict=True):
-            scene._recording().write(part, STATIC, None, exact=True)
+        pairs = list(zip(self, split_scenes(capture(obj), len(self)), strict=True))
+        with self._in_turn():
+            # Each may refuse, so all are asked before any is written.
+            lacking = [one for one in pairs if not one[0]._recording().has_static(one[1], {})]
+            for scene, part in lacking:
+                scene._recording().write(part, STATIC, None, exact=True)
 
     def _number(self, frame: int) -> int:
         frame = frame_number(frame)
@@ -183,9 +235,11 @@ class SceneBatch:
     def table(
         self, names: str | Iterable[str] | None = None, frames: Choice = None
     ) -> "pandas.DataFrame":
-        """As `Scene.table`, indexed by the scene's position in the batch and by frame."""
-        stores = self._stores
-        return table_of(stores, names, chosen_frames(stores, None, frames), batch=True)
+        """As `Scene.table`, indexed by the scene's position in the batch and by frame.
+
+        It holds each scene to its own end, and `frames` selects in each by itself.
+        """
+        return table_of(self._stores, names, frames, batch=True)
 
     @property
     def paths(self) -> list[str]:
@@ -246,13 +300,15 @@ class SceneBatch:
     def rewind(self, frame: int, *, summaries: Iterable[str | int] = ()) -> None:
         """As `Scene.rewind`, in every scene."""
         keys = key_list(summaries)
-        self._each(lambda scene: scene.rewind(frame, summaries=keys))
+        with self._in_turn():
+            self._each(lambda scene: scene.rewind(frame, summaries=keys))
 
     def compact(self, *, keep: Choice = None) -> None:
-        """As `Scene.compact`. A slice counts the frames that all scenes have."""
-        chosen = None if keep is None else chosen_frames(self._stores, None, keep)
-        for scene in self:
-            scene.compact(keep=chosen)
+        """As `Scene.compact`. `keep` selects among `frames`, and a scene's other frames stay."""
+        with self._in_turn():
+            dropped = frames_to_drop(self._stores, keep)
+            for scene in self:
+                scene.compact(keep=np.setdiff1d(scene._store.frames(), dropped))
 
     def refresh(self) -> None:
         """Take in what other processes have written to the scenes."""
@@ -273,8 +329,8 @@ class SceneBatch:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, *exception: Any) -> None:
+        self._each(lambda scene: scene.__exit__(*exception))
 
 
 def _is_shared(source: Source, name: str, frames: Numbers) -> bool:

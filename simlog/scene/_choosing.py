@@ -6,12 +6,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Source, Survey, frame_number
+from simlog._model import Source, Survey, bounded_range, counted, frame_number
 from simlog.errors import InputError, InputTypeError, MissingDataError, suggest
 
 Numbers: TypeAlias = NDArray[np.int64]
 Choice: TypeAlias = Iterable[int] | slice | None
 
+_LONG_RANGE = 1 << 16  # From here on, listing the scene's frames costs little beside it.
 _FEW = 16  # To look up so many frames is quicker than to list all of a long scene.
 
 
@@ -39,6 +40,8 @@ def chosen_frames(stores: Sequence[Source], name: str | None, frames: Choice) ->
             return having if frames is None else having[frames]
         except TypeError:
             raise InputTypeError(f"A slice of frames takes integers, not {frames!r}.") from None
+    if isinstance(frames, range) and frames[_LONG_RANGE:]:
+        frames = bounded_range(frames, max(len(stores[0].frames()), _LONG_RANGE))
     numbers = _listed(frames, stores[0].missing_frame)
     behind = np.flatnonzero(numbers < 0)
     if len(stores) == 1 and len(behind) <= _FEW:
@@ -53,6 +56,37 @@ def chosen_frames(stores: Sequence[Source], name: str | None, frames: Choice) ->
             )
         numbers[behind] = common[numbers[behind]]
     return numbers
+
+
+def frames_to_drop(stores: Sequence[Source], keep: Choice) -> Numbers:
+    """Those of the frames that all stores have which `compact` deletes."""
+    held, kept = common_frames(stores, []), chosen_frames(stores, None, keep)
+    for store in stores:
+        positions_of(store, kept)
+    if len(held) and not len(kept):
+        place = stores[0].path if len(stores) == 1 else "the batch"
+        raise InputError(
+            f"keep selects none of the frames of {place}, so nothing was deleted. It has "
+            f"{counted(len(held), 'frame')}, from {held[0]} to {held[-1]}.{_hint(keep, held)} To "
+            "delete all frames, call rewind(-1)."
+        )
+    return np.setdiff1d(held, kept)
+
+
+def _hint(keep: Choice, held: Numbers) -> str:
+    if not isinstance(keep, slice):
+        return ""
+    hint = " A slice counts positions, not frame numbers"
+    if keep.start is None or not 0 < keep.start <= held[-1]:
+        return f"{hint}."
+    start, stop = np.searchsorted(held, [keep.start, keep.stop or 0])
+    if keep.stop is None:
+        return f"{hint}: the frames from {keep.start} on are the slice {start}:."
+    if start >= stop:
+        return f"{hint}."
+    return (
+        f"{hint}: the frames from {keep.start} to before {keep.stop} are the slice {start}:{stop}."
+    )
 
 
 def _listed(frames: Any, missing: Callable[[int], Exception]) -> Numbers:

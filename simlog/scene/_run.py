@@ -1,6 +1,7 @@
 """Run: all that can be read of a scene, whichever program wrote it."""
 
 import abc
+import copy
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -215,8 +216,7 @@ class Run(abc.ABC):
             frame
             0       0.5     2.0     1     0
         """
-        stores = [self._store]
-        return table_of(stores, names, chosen_frames(stores, None, frames), batch=False)
+        return table_of([self._store], names, frames, batch=False)
 
     @property
     def frames(self) -> list[int]:
@@ -275,7 +275,7 @@ class Run(abc.ABC):
     @property
     def annotations(self) -> dict[str, dict[str, Any]]:
         """By leaf name, what is known of it, under the keywords of `Scene.annotate`."""
-        return Survey(self._store).annotations()
+        return copy.deepcopy(Survey(self._store).annotations())
 
     def _repr_html_(self) -> str:
         from simlog.scene._notebook import scene_html

@@ -67,7 +67,7 @@ from simlog.scene._checkpoints import (
     newest_sound,
     read_state,
 )
-from simlog.scene._choosing import Choice, checked_frame, chosen_frames
+from simlog.scene._choosing import Choice, checked_frame, frames_to_drop
 from simlog.scene._constants import Units
 from simlog.scene._opening import claim, require_properties
 from simlog.scene._restore import resumed
@@ -213,6 +213,7 @@ class Scene(Run):
                 tolerance=tolerance,
                 keyframes=keyframes,
             )
+            manifest.batched = count is not None
             storage = create_scene(
                 parent, manifest, described, furnish=furnish if copy_source else None
             )
@@ -522,6 +523,7 @@ class Scene(Run):
 
         Raises:
             MissingDataError: A frame in `keep` is absent.
+            InputError: `keep` selects no frame.
             CorruptSceneError: A frame that would stay is damaged. Nothing was changed.
             SceneLockedError: The scene has another writer.
         """
@@ -828,7 +830,7 @@ def _given(**settings: Any) -> dict[str, Any]:
 
 def compact(scene: Scene, keep: Choice, advance: Callable[[int], object] = int) -> None:
     store = scene._store
-    scene._recording().compact(lambda: chosen_frames([store], None, keep), advance)
+    scene._recording().compact(lambda: frames_to_drop([store], keep), advance)
 
 
 def storage_of(scene: Scene) -> Storage:

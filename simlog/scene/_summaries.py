@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from simlog._storage import Storage, uninterrupted
-from simlog._store import declared_in, inner_path, read_manifest
+from simlog._store import Annotations, inner_path, read_manifest
 from simlog.errors import InputTypeError, listed, suggest, warn
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ class Summaries:
         self.lock = threading.RLock()
         self._storage = storage
         self._writers: dict[str, SummaryWriter] = {}
+        self._declared = Annotations(storage)
 
     def _folder(self, key: Key) -> str:
         if not isinstance(key, str | numbers.Integral):
@@ -85,7 +86,7 @@ class Summaries:
 
     def _annotations(self) -> dict[str, Any]:
         manifest = read_manifest(self._storage)
-        return declared_in(manifest, self._storage) if manifest else {}
+        return self._declared.declared(manifest) if manifest else {}
 
     def refresh(self) -> None:
         """Tell the writers what the annotations are now."""

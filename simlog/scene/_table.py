@@ -22,7 +22,7 @@ from simlog._model import (
     type_name,
 )
 from simlog.errors import InputError, import_extra
-from simlog.scene._choosing import Numbers, first_with, positions_of
+from simlog.scene._choosing import Choice, Numbers, chosen_frames, first_with, positions_of
 from simlog.scene._reading import by_form, whole
 
 _SHORT = 16  # values in a leaf that is taken unasked
@@ -36,10 +36,12 @@ class _Part(NamedTuple):
 
 
 def table_of(
-    sources: Sequence[Source], names: str | Iterable[str] | None, frames: Numbers, *, batch: bool
+    sources: Sequence[Source], names: str | Iterable[str] | None, choice: Choice, *, batch: bool
 ) -> Any:
-    """A row for each of `frames` of each source."""
+    """A row for each frame that `choice` selects in each source."""
     pandas = import_extra("pandas", "pandas")
+    choice = list(choice) if isinstance(choice, Iterator) else choice
+    chosen = [chosen_frames([source], None, choice) for source in sources]
     roots = None if names is None else leaf_names(names, "names")
     homes = {name: one for one in sources for name in Survey(one).leaves}
     known = list(homes)
@@ -48,22 +50,22 @@ def table_of(
         require_leaves([root for root in roots if root != "time"], known, place, "table")
         known = [name for root in roots for name in known if covers([root], name)]
     leaves = _Leaves(known, named=roots is not None)
-    times = []
-    for number, source in enumerate(sources):
+    times, row = [], 0
+    for source, frames in zip(sources, chosen, strict=True):
         positions = positions_of(source, frames)
         times.append(source.times()[positions])
         with source.held():
-            leaves.read(source, frames, positions, number * len(frames))
-    if roots is not None or not len(frames):
+            leaves.read(source, frames, positions, row)
+        row += len(frames)
+    if roots is not None or not row:
         for name in [name for name, parts in leaves.parts.items() if not parts]:
             leaves.outline(homes[name], name)
     columns = _columns(pandas, leaves.parts, np.concatenate(times))
     table = pandas.DataFrame(columns, copy=False)
-    table.index = (
-        pandas.MultiIndex.from_product([range(len(sources)), frames], names=["scene", "frame"])
-        if batch
-        else pandas.Index(frames, name="frame", copy=True)
-    )
+    table.index = pandas.Index(np.concatenate(chosen), name="frame")
+    if batch:
+        scenes = np.repeat(np.arange(len(sources)), list(map(len, chosen)))
+        table.index = pandas.MultiIndex.from_arrays([scenes, table.index], names=["scene", "frame"])
     return table
 
 

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import itertools
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -148,13 +149,13 @@ def _copy_frames(
     examination: Examination, left_out: set[int], place: Disk, format: str | None, progress: bool
 ) -> tuple[Store, int]:
     """The new scene, and how many frames it has."""
-    source, known = examination.store, Manifest()
+    source, known, declared = examination.store, Manifest(), {}
     with contextlib.suppress(CorruptSceneError):  # The examination has reported it.
-        source.declared()
+        declared = source.declared()
         known = source.manifest
     manifest = new_manifest(format or source.format)
     manifest.compression = known.compression or manifest.compression
-    manifest.annotations = known.annotations
+    manifest.annotations = json.dumps(declared) if declared else ""
     manifest.time_units, manifest.calendar = known.time_units, known.calendar
     inherit_listing(manifest, source)
     manifest.keyframes = known.keyframes if manifest.format == "log" else 0

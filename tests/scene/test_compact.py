@@ -47,7 +47,7 @@ def test_the_room_of_rewound_and_replaced_frames_is_freed(scene, assert_same):
     assert simlog.verify(scene).ok
 
 
-@pytest.mark.parametrize(("keep", "left"), [(np.s_[::4], [0, 4, 8]), ([-1, 2], [2, 9]), ([], [])])
+@pytest.mark.parametrize(("keep", "left"), [(np.s_[::4], [0, 4, 8]), ([-1, 2], [2, 9])])
 def test_frames_that_are_not_kept_go(scene, keep, left):
     scene.write_frames({"u": np.stack([noise(frame) for frame in range(10)])})
     scene.compact(keep=keep)
@@ -82,7 +82,7 @@ def test_no_value_changes_whatever_the_history(tmp_path, seed, assert_same, with
         else:
             scene.close()
             before, size = contents(scene), room(scene)
-            keep = [frame for frame in scene.frames if rng.random() < 0.8]
+            keep = [frame for frame in scene.frames if rng.random() < 0.8] or scene.frames
             scene.compact(keep=keep)
             assert_same(contents(scene)["frames"], {n: before["frames"][n] for n in keep})
             times = dict(zip(before["frames"], before["times"], strict=True))
@@ -221,3 +221,21 @@ def test_a_batch_compacts_each_scene(create):
         batch.write_frames(np.arange(12).reshape(2, 6))
         batch.compact(keep=np.s_[-2:])
     assert batch.read_frames("unnamed").tolist() == [[4, 10], [5, 11]]
+
+
+@pytest.mark.parametrize(
+    ("keep", "hint"),
+    [
+        (np.s_[200:], "from 200 on are the slice 2:"),
+        (np.s_[100:301], "from 100 to before 301 are the slice 1:4"),
+        (np.s_[:0], "counts positions"),
+        ([], r"call rewind\(-1\)"),
+    ],
+)
+def test_a_selection_that_keeps_nothing_is_refused(tmp_path, keep, hint):
+    with simlog.Scene.open(tmp_path) as scene:
+        for frame in range(0, 500, 100):
+            scene.write({"u": 1.0}, frame=frame)
+        with pytest.raises(ValueError, match=hint):
+            scene.compact(keep=keep)
+    assert len(simlog.Scene.at(tmp_path).frames) == 5

@@ -132,9 +132,9 @@ def test_a_batch_is_indexed_by_scene_and_frame(create):
         batch[1].write({"e": 9})
         table = batch.table()
     assert table.index.names == ["scene", "frame"]
-    assert table["e"].to_dict() == {(0, 0): 1, (0, 1): 2, (1, 0): 3, (1, 1): 4}
-    assert values(table["id"]) == [None, None, 2**60 + 1, None]
-    assert table["time"].tolist() == [0.5, 1] * 2
+    assert table["e"].to_dict() == {(0, 0): 1, (0, 1): 2, (1, 0): 3, (1, 1): 4, (1, 2): 9}
+    assert values(table["id"]) == [None, None, 2**60 + 1, None, None]
+    assert table["time"].tolist()[:4] == [0.5, 1] * 2
 
 
 def test_tables_ranges_and_regions_come_from_a_url_too(tmp_path, format):

@@ -1,5 +1,6 @@
 """The log that both stores keep: its entries, the index over them, and the manifest."""
 
+from simlog._store.journal._annotations import Annotations
 from simlog._store.journal._appender import Appender, Block
 from simlog._store.journal._catalog import Catalog, Outdated, Writes, damage, place_of
 from simlog._store.journal._description import read_properties, update_properties
@@ -17,7 +18,6 @@ from simlog._store.journal._manifest import (
     FORMATS,
     VERSION,
     checked_format,
-    declared_in,
     manifest_bytes,
     new_manifest,
     read_manifest,

@@ -1,6 +1,5 @@
 """The file that says what a scene is: its format, version, codec settings and annotations."""
 
-import json
 import secrets
 from collections.abc import Callable
 from typing import Any
@@ -100,19 +99,11 @@ def require_scene(storage: Storage, identity: int) -> Manifest | None:
     return stored
 
 
-def lost(storage: Storage) -> CorruptSceneError:
+def lost(storage: Storage, name: str = MANIFEST) -> CorruptSceneError:
     return CorruptSceneError(
-        f"{storage.path}/{MANIFEST} is damaged or missing, and with it the scene's settings and "
+        f"{storage.path}/{name} is damaged or missing, and with it the scene's settings and "
         "annotations. `simlog repair` copies the frames to a new scene."
     )
-
-
-def declared_in(manifest: Manifest, storage: Storage) -> dict[str, dict[str, Any]]:
-    try:
-        stored = json.loads(manifest.annotations or "{}")
-        return {name: dict(values.items()) for name, values in stored.items()}
-    except (ValueError, AttributeError, RecursionError):
-        raise lost(storage) from None
 
 
 def edit(storage: Storage, fallback: Manifest, change: Callable[[Manifest], None]) -> Manifest:

@@ -34,6 +34,7 @@ from simlog._model import (
 )
 from simlog._storage import Storage, after_fork
 from simlog._store.journal import _manifest, _scan
+from simlog._store.journal._annotations import Annotations
 from simlog._store.journal._appender import Appender
 from simlog._store.journal._catalog import Catalog, Outdated, place_of
 from simlog._store.journal._description import read_properties
@@ -93,6 +94,7 @@ class Store(Source):
         self.identity: int | None = None if manifest is None else manifest.identity
         self._manifest, self._checked_at = manifest, clock.monotonic()
         self._catalog: Catalog | None = None
+        self._annotations = Annotations(storage)
         self.is_quiet = False  # for one who reports what it lacks in another way
         self._warned_of: str | None = None
         self.is_appending = False  # Then the writer alone brings the catalog forward.
@@ -239,7 +241,10 @@ class Store(Source):
         return found
 
     def declared(self) -> dict[str, dict[str, Any]]:
-        return _manifest.declared_in(self.manifest, self.storage)
+        return self._annotations.declared(self.manifest)
+
+    def annotate(self, name: str, values: dict[str, Any]) -> None:
+        self.edit_manifest(functools.partial(self._annotations.add, name, values))
 
     def time_units(self) -> TimeUnits | None:
         return _manifest.time_units_in(self.manifest)
@@ -267,6 +272,7 @@ class Store(Source):
             str(self.catalog.position),
             manifest.identity,
             manifest.annotations,
+            manifest.annotation_pages,
             manifest.time_units,
         )
 
