@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._codec import _lossy, _residuals
+from simlog._model import Loss
 from simlog.errors import Malformed
 from simlog.records import Buffer
 
@@ -45,10 +46,10 @@ def octets(block: NDArray[Any]) -> NDArray[np.uint8]:
     return np.frombuffer(block, np.uint8)
 
 
-def encode_block(block: NDArray[Any], compression: str, bound: float) -> tuple[int, Buffer]:
-    """`block` is C-contiguous and not empty. `bound` is the error allowed; 0 for none."""
+def encode_block(block: NDArray[Any], compression: str, loss: Loss) -> tuple[int, Buffer]:
+    """`block` is C-contiguous and not empty."""
     raw = octets(block)
-    if bound and (data := _lossy.encode(block, bound)) and len(data) < len(raw):
+    if loss.bound and (data := _lossy.encode(block, loss)) and len(data) < len(raw):
         return _QUANTISED, data
     if compression == "none" or len(raw) > 1 << 30:
         return RAW, raw

@@ -13,7 +13,7 @@ from simlog import records
 from simlog._codec._codecs import RAW, codec, encode_block
 from simlog._codec._core import core
 from simlog._codec._tiling import MOST_TILE_BYTES, tile_shape
-from simlog._model import Extremes, Shape, extremes, is_numeric
+from simlog._model import EXACT, Extremes, Loss, Shape, extremes, is_numeric
 from simlog.errors import Malformed
 from simlog.records import Buffer
 
@@ -31,11 +31,15 @@ def tile_type(dtype: np.dtype[Any]) -> int | None:
     return _TYPES.index(code) if is_plain and code in _TYPES else None
 
 
-def encode_tile(tile: NDArray[Any], compression: str, bound: float = 0.0) -> bytes:
-    """A payload that stands alone."""
+def encode_tile(tile: NDArray[Any], compression: str) -> bytes:
+    """An exact payload that stands alone."""
     if tile_type(tile.dtype) is not None and tile.nbytes <= MOST_TILE_BYTES and (native := core()):
-        return native.encode_tile(tile, METHODS[compression], bound)[0]
-    number, data = encode_block(np.ascontiguousarray(tile), compression, bound)
+        return native.encode_tile(tile, METHODS[compression])[0]
+    return _without_core(tile, compression, EXACT)
+
+
+def _without_core(tile: NDArray[Any], compression: str, loss: Loss) -> bytes:
+    number, data = encode_block(np.ascontiguousarray(tile), compression, loss)
     return b"".join((bytes([number]), data))
 
 
@@ -124,16 +128,16 @@ class Coder:
             self.contexts = _contexts_for(self.tile, dtype, tiles)
 
     def encode(
-        self, array: NDArray[Any], batch: range, compression: str, bound: float, depth: int | None
+        self, array: NDArray[Any], batch: range, compression: str, loss: Loss, depth: int | None
     ) -> Coded:
         """`depth` counts the writes since the keyframe. With None the write stands apart."""
         if self.type is None:
             tiles = [array.reshape(self.shape)[self._place(number)] for number in batch]
-            return Coded.of([encode_tile(tile, compression, bound) for tile in tiles], tiles)
+            return Coded.of([_without_core(tile, compression, loss) for tile in tiles], tiles)
         native = core()
         room = np.empty(len(batch) * (self._tile_bytes + 1 + records.OVERHEAD), np.uint8)
         used, *rest = native.encode_tiles(
-            array, self.tile, batch.start, batch.stop, METHODS[compression], bound,
+            array, self.tile, batch.start, batch.stop, METHODS[compression], loss,
             None if depth is None else self.contexts, not depth,
             self._hints.setdefault(batch.start, bytearray(native.HINT_SIZE)), room,
         )  # fmt: skip

@@ -37,7 +37,7 @@ def encode_tiles(
     first: int,
     stop: int,
     method: int,
-    bound: float,
+    loss: tuple[float, float, float],  # `TileLoss` in tile.h
     contexts: Buffer | None,
     is_keyframe: bool,
     hint: bytearray,

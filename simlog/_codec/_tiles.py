@@ -15,7 +15,14 @@ Array = NDArray[Any]
 
 _RAW, _PLANES, _PLANES_ZSTD, _ZSTD, _SHUFFLED_ZSTD, _CHANGES_ZSTD = 0, 5, 6, 7, 8, 10
 _CONSTANT, _INTEGERS, _FIXED_POINT, _QUANTISED = range(4)
-_HAS_LOW_BITS, _HAS_EXCEPTIONS, _USES_RICE, _INTERPOLATES, _RUNS = 4, 8, 16, 32, 64
+_HAS_LOW_BITS, _HAS_EXCEPTIONS, _USES_RICE, _INTERPOLATES, _RUNS, _HAS_LIMITS = (
+    4,
+    8,
+    16,
+    32,
+    64,
+    128,
+)
 _TIME_WEIGHTS = ((), (1,), (2, -1), (3, -3, 1), (1, 1, -1))
 _INTERPOLANTS = np.array(
     [
@@ -145,8 +152,9 @@ class _Planes:
         mapping, (shift, first, second) = flags & 3, control.take(3).tolist()
         time, orders = first & 15, (first >> 4, second & 15, second >> 4)
         most_order = 0 if flags & _INTERPOLATES else 8
-        _require(flags < 64 and mapping != _CONSTANT and time < len(_TIME_WEIGHTS))
+        _require(not flags & _RUNS and mapping != _CONSTANT and time < len(_TIME_WEIGHTS))
         _require(mapping == _FIXED_POINT or not flags & _HAS_LOW_BITS)
+        _require(mapping == _QUANTISED or not flags & _HAS_LIMITS)
         most_shift = info.nmant if self.is_float else self.bits - 1
         _require(shift <= (0 if mapping == _QUANTISED else most_shift))
         _require(
@@ -169,6 +177,7 @@ class _Planes:
                 for weight, old in history
             )
             guess = guess + (8 if mapping == _QUANTISED else guess >> self.bits - 1 & 15) >> 4
+        limits = control.take(2 * lane.itemsize).view(lane) if flags & _HAS_LIMITS else None
         if not time:
             guess = control.number(lane)
         if flags & _HAS_LOW_BITS:
@@ -185,6 +194,8 @@ class _Planes:
             values = (integers ^ (integers >> self.bits - 1 & flip)) << shift
         else:
             values = (integers.astype(self.real) * step).view(lane)
+        if limits is not None:
+            values = self._in_order(np.clip(self._in_order(values), *self._in_order(limits)))
         if flags & _HAS_LOW_BITS:
             top = int(step.view(lane) >> info.nmant) + info.nmant - shift
             lengths = (top - (values >> info.nmant)) % self.bits * (integers != 0)
@@ -211,6 +222,10 @@ class _Planes:
         words[rows[::-1][turns, strings], strings] = data.view(self.word)
         fields = _field(words, ends - lengths, np.arange(8), lengths)
         return fields.ravel()[: self.count].view(self.lane)
+
+    def _in_order(self, floats: Array) -> Array:
+        """From floats' bits to integers in the floats' order, and back."""
+        return floats ^ (floats >> self.bits - 1 & np.iinfo(self.lane).max)
 
     def _truncated(self, reals: Array) -> Array:
         return np.where(np.abs(reals) < 2.0 ** (self.bits - 1), reals, 0).astype(self.lane)

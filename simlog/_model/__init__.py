@@ -62,9 +62,11 @@ from simlog._model._meaning import (
     XYZ,
     Alignment,
     Annotation,
+    Annotations,
     Axis,
     CellType,
     Components,
+    Declared,
     Description,
     Dims,
     Entry,
@@ -74,15 +76,16 @@ from simlog._model._meaning import (
     MeshArrays,
     SplitVector,
     align,
+    annotations_in,
     centering_on,
     direction_named,
     displacement,
-    exact_leaves,
     grid_coordinates,
     interpret,
-    masks_of,
+    shared_axes,
     split_components,
     split_dims,
+    spread_over,
 )
 from simlog._model._numbers import as_float, as_numbers, as_reals, is_numeric
 from simlog._model._overlay import Overlay, overlay_of, static_and_not
@@ -96,13 +99,18 @@ from simlog._model._properties import (
 from simlog._model._regions import Picks, Piece, Region, pieces, slab, split_basic, take
 from simlog._model._selection import Selection, bounded_range, covers, leaf_names, require_leaves
 from simlog._model._settings import (
+    EXACT,
     Coding,
+    Limit,
+    Loss,
     Relative,
     Tolerance,
     apply_settings,
     coding_of,
     limit_for,
+    set_tolerance,
     tolerance_of,
+    tolerances_so_far,
 )
 from simlog._model._source import STATIC, Apart, Delivery, Frames, Shown, Source, Wanted, fits
 from simlog._model._stacking import exact_dtype, join, join_across

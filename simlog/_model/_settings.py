@@ -2,13 +2,13 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from simlog._model._arguments import whole_number
 from simlog.errors import InputError, InputTypeError
-from simlog.proto.scene_pb2 import Manifest
+from simlog.proto.scene_pb2 import Bound, Manifest
 
 COMPRESSIONS = ("none", "fast", "small")
 MOST_KEYFRAMES = 1024
@@ -29,17 +29,40 @@ Limit: TypeAlias = float | Relative
 Tolerance: TypeAlias = Limit | Mapping[str, Limit] | None
 
 
+class Loss(NamedTuple):
+    """What one array may lose: `TileLoss` in the core's tile.h."""
+
+    bound: float  # the error allowed; 0 for none
+    # Values in this range stay in it. Only missing cells lie outside.
+    least: float = -math.inf
+    greatest: float = math.inf
+
+    @classmethod
+    def of(cls, limit: Limit, ends: tuple[float, float] | None) -> "Loss":
+        """`ends` are those of the array's finite values. Only a relative limit needs them."""
+        if not isinstance(limit, Relative):
+            return cls(limit)
+        # Halving first keeps the range of huge values finite.
+        return cls(limit.fraction * 2 * (ends[1] / 2 - ends[0] / 2) if ends else 0.0)
+
+
+EXACT = Loss(0.0)
+
+
 class Coding(NamedTuple):
     """The settings of one write."""
 
     compression: str
     tolerance: Tolerance
     keyframes: int
+    losses: Mapping[str, Loss] = {}  # for the leaves that the tolerance alone does not settle
 
 
 def coding_of(manifest: Manifest) -> Coding:
     keyframes = min(manifest.keyframes or 1, MOST_KEYFRAMES)
-    return Coding(manifest.compression, tolerance_of(manifest), keyframes)
+    # In another format, a tolerance only tells what the values had lost before they were copied.
+    tolerance = tolerance_of(manifest) if manifest.format == "log" else None
+    return Coding(manifest.compression, tolerance, keyframes)
 
 
 def apply_settings(settings: Mapping[str, Any], manifest: Manifest) -> None:
@@ -50,7 +73,14 @@ def apply_settings(settings: Mapping[str, Any], manifest: Manifest) -> None:
             raise InputError(f"compression must be one of {COMPRESSIONS}, not {compression!r}.")
         manifest.compression = compression
     if "tolerance" in settings:
-        _set_tolerance(manifest, settings["tolerance"])
+        if settings["tolerance"] is not None and manifest.format != "log":
+            raise InputError(
+                f"The {manifest.format} format is lossless. Use format='log' for a tolerance."
+            )
+        before, bounds = tolerance_of(manifest), list(manifest.bounds)
+        set_tolerance(manifest, settings["tolerance"])
+        if before is not None and before not in tolerances_so_far(manifest):
+            manifest.earlier_tolerances.add(bounds=bounds)
     if "keyframes" in settings:
         _set_keyframes(manifest, whole_number("keyframes", settings["keyframes"], 1))
 
@@ -71,14 +101,10 @@ def _set_keyframes(manifest: Manifest, keyframes: int) -> None:
     manifest.keyframes = keyframes if keyframes > 1 else 0
 
 
-def _set_tolerance(manifest: Manifest, tolerance: Tolerance) -> None:
+def set_tolerance(manifest: Manifest, tolerance: Tolerance) -> None:
     del manifest.bounds[:]
     if tolerance is None:
         return
-    if manifest.format != "log":
-        raise InputError(
-            f"The {manifest.format} format is lossless. Use format='log' for a tolerance."
-        )
     limits: Any = tolerance if isinstance(tolerance, Mapping) else {None: tolerance}
     for name, limit in limits.items():
         if isinstance(tolerance, Mapping) and not isinstance(name, str):
@@ -95,8 +121,19 @@ def _set_tolerance(manifest: Manifest, tolerance: Tolerance) -> None:
 
 
 def tolerance_of(manifest: Manifest) -> Tolerance:
+    return _tolerance_in(manifest.bounds)
+
+
+def tolerances_so_far(manifest: Manifest) -> list[Tolerance]:
+    """All that the scene's frames may have been written with."""
+    found = [_tolerance_in(one.bounds) for one in manifest.earlier_tolerances]
+    found.append(tolerance_of(manifest))
+    return [tolerance for tolerance in found if tolerance is not None]
+
+
+def _tolerance_in(bounds: Iterable[Bound]) -> Tolerance:
     limits: dict[str, Limit] = {}
-    for bound in manifest.bounds:
+    for bound in bounds:
         limits[bound.name] = Relative(bound.value) if bound.relative else bound.value
         if not bound.HasField("name"):
             return limits[bound.name]

@@ -1,5 +1,6 @@
 """Copying any source to a new scene: its frames as they are stored, and its annotations."""
 
+import functools
 import itertools
 import json
 import math
@@ -33,7 +34,9 @@ class Copy:
             start_scene(place, manifest, properties)
         self._source = source
         self.store = open_store(place, None)
-        self._recorder = Recorder(self.store)
+        self._recorder = Recorder(
+            self.store, declared=functools.cache(lambda: Survey(source).annotations())
+        )
 
     def frames(
         self,

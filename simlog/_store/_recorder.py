@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import STATIC, Coding, Layout, Snapshot, coding_of
+from simlog._model import STATIC, Coding, Declared, Layout, Node, Snapshot, coding_of
 from simlog._storage import Lock, attempt, disk_of, uninterrupted
 from simlog._store import _background
 from simlog._store._admission import Admission, Shards, check_tolerance_names
@@ -32,6 +32,7 @@ from simlog._store.journal import (
     place_of,
     take_lock,
 )
+from simlog._store.log import LossRule, Tolerances
 from simlog.errors import (
     InputError,
     SceneNotFoundError,
@@ -50,6 +51,7 @@ class Prepared(NamedTuple):
     segment: int
     marker: int
     coding: Coding
+    rules: dict[str, LossRule]  # for each leaf that will lie in parts
 
 
 class Recorder:
@@ -62,11 +64,14 @@ class Recorder:
         background: bool = False,
         watches_time: bool = False,
         syncs_itself: bool = True,
+        declared: Callable[[], Declared] | None = None,
     ) -> None:
+        """`declared` gives the annotations that count, if the store does not have them yet."""
         self._syncs_itself = syncs_itself
         self._store = store
         self._times = Chronology(watches_time)
         self._admission = Admission(store)
+        self._tolerances = Tolerances(store, declared or store.declared)
         # The static leaves that a script gives before it resumes. None from then on.
         self._opening_static: set[str] | None = set()
         # The newest checkpoint's frame. Numbers go on from it, even if `compact` has dropped it.
@@ -235,10 +240,11 @@ class Recorder:
             return None
         with self._store.lock:
             frame = self._last_frame() + 1 if frame is None else frame
-            if frame > MAX_FRAME:
+            coding = self._tolerances.steady_coding(self._coding, snapshot.layout)
+            if frame > MAX_FRAME or coding is None:
                 return None
             room = 0 if queue is None else _background.QUEUE_BYTES
-            lane = self._store.lane(self._appender, snapshot, frame, self._coding, room)
+            lane = self._store.lane(self._appender, snapshot, frame, coding, room)
         if lane is not None:
             self._habit.learn(snapshot, frame)
             if queue is not None:  # First, so that Ctrl-C leaves no lane that nobody serves.
@@ -384,6 +390,7 @@ class Recorder:
                 store.edit_manifest(self._new_settings)
                 self._new_settings = None
             self._coding = coding_of(store.manifest)
+            self._tolerances.forget()
             if must_begin:
                 self._with_appender("write to", lambda appender: None)
         except BaseException:
@@ -421,6 +428,7 @@ class Recorder:
         coding = Coding(self._coding.compression, None, 1) if exact else self._coding
         action = "write static leaves to" if frame == STATIC else f"write frame {frame} to"
         with self._store.lock:
+            coding = self._tolerances.coding(coding, snapshot, frame)
             self._with_appender(action, self._store.append, snapshot, frame, time, coding)
             if self._syncs_itself and self.is_sync_due():
                 try:
@@ -432,7 +440,9 @@ class Recorder:
     def is_sync_due(self) -> bool:
         return clock.monotonic() - self._synced_at >= SYNC_SECONDS
 
-    def prepare(self, snapshot: Snapshot, frame: int | None, *, anew: bool) -> Prepared:
+    def prepare(
+        self, snapshot: Snapshot, frame: int | None, parted: Iterable[Node], *, anew: bool
+    ) -> Prepared:
         """Check a write whose parts are yet to come. With `anew`, it goes to a new segment."""
         with self.held(), self._store.lock:
             _, frame = self._admit(self._store.adapt(snapshot), frame)
@@ -442,7 +452,17 @@ class Recorder:
                 self._end_segment()
             self._with_appender("write to", lambda appender: None)
             here = self._store.catalog.position
-            return Prepared(frame, here.segment, here.marker, self._coding)
+            rule = functools.partial(self._tolerances.rule, self._coding.tolerance, snapshot, frame)
+            rules = {leaf.name: rule(leaf) for leaf in parted}
+            return Prepared(frame, here.segment, here.marker, self._coding, rules)
+
+    @uninterrupted
+    def note_annotations(self) -> None:
+        """Later writes go by what the store's annotations now say."""
+        with self._order:
+            if self._coding.tolerance is not None:
+                self._leave_lane()
+                self._tolerances.forget()
 
     def delete_checkpoints(self, doomed: Iterable[Saved] = ()) -> None:
         """The caller holds the scene."""

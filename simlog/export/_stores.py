@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 
 from simlog._foreign import Arrays
-from simlog._model import STATIC, Source, Survey, checked_properties, require_leaves
+from simlog._model import STATIC, Source, Survey, checked_properties, require_leaves, set_tolerance
 from simlog._storage import Disk
 from simlog._store import (
     CHECKPOINTS,
@@ -32,6 +32,7 @@ from simlog._store import (
 )
 from simlog._store.npz import obstacles
 from simlog.errors import CorruptSceneError
+from simlog.export._bounds import total_tolerance
 from simlog.export._target import Advance, Plan, Target
 from simlog.proto.scene_pb2 import Manifest
 from simlog.scene import Run, Scene, source_of, storage_of, store_of
@@ -107,9 +108,9 @@ class StoreTarget(Target):
                 copy.static(names)
                 copy.frames(plan.frames, names, advance=advance)
                 copy.annotations(without=Survey(source).leaves.keys() - names)
-        # A run that is resumed goes on with its tolerance.
-        if is_same and isinstance(source, Store) and (bounds := source.manifest.bounds):
-            copy.store.edit_manifest(lambda manifest: manifest.bounds.extend(bounds))
+        if isinstance(plan.source, Scene):  # A run that is resumed goes on with it, too.
+            total = total_tolerance(plan.source, names, self.options.tolerance)
+            copy.store.edit_manifest(lambda manifest: set_tolerance(manifest, total))
         if isinstance(source, Store):
             copy_side_files(source, directory)
         return None

@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Manifest(_message.Message):
-    __slots__ = ("version", "identity", "format", "compression", "bounds", "annotations", "unlogged", "keyframes", "listed", "listed_as", "parted", "moment", "annotation_pages", "batched", "time_units", "calendar")
+    __slots__ = ("version", "identity", "format", "compression", "bounds", "annotations", "unlogged", "keyframes", "listed", "listed_as", "parted", "moment", "annotation_pages", "batched", "time_units", "calendar", "earlier_tolerances")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -23,6 +23,7 @@ class Manifest(_message.Message):
     BATCHED_FIELD_NUMBER: _ClassVar[int]
     TIME_UNITS_FIELD_NUMBER: _ClassVar[int]
     CALENDAR_FIELD_NUMBER: _ClassVar[int]
+    EARLIER_TOLERANCES_FIELD_NUMBER: _ClassVar[int]
     version: int
     identity: int
     format: str
@@ -39,7 +40,14 @@ class Manifest(_message.Message):
     batched: bool
     time_units: str
     calendar: str
-    def __init__(self, version: _Optional[int] = ..., identity: _Optional[int] = ..., format: _Optional[str] = ..., compression: _Optional[str] = ..., bounds: _Optional[_Iterable[_Union[Bound, _Mapping]]] = ..., annotations: _Optional[str] = ..., unlogged: bool = ..., keyframes: _Optional[int] = ..., listed: bool = ..., listed_as: _Optional[str] = ..., parted: bool = ..., moment: _Optional[_Union[Moment, _Mapping]] = ..., annotation_pages: _Optional[int] = ..., batched: bool = ..., time_units: _Optional[str] = ..., calendar: _Optional[str] = ...) -> None: ...
+    earlier_tolerances: _containers.RepeatedCompositeFieldContainer[Tolerance]
+    def __init__(self, version: _Optional[int] = ..., identity: _Optional[int] = ..., format: _Optional[str] = ..., compression: _Optional[str] = ..., bounds: _Optional[_Iterable[_Union[Bound, _Mapping]]] = ..., annotations: _Optional[str] = ..., unlogged: bool = ..., keyframes: _Optional[int] = ..., listed: bool = ..., listed_as: _Optional[str] = ..., parted: bool = ..., moment: _Optional[_Union[Moment, _Mapping]] = ..., annotation_pages: _Optional[int] = ..., batched: bool = ..., time_units: _Optional[str] = ..., calendar: _Optional[str] = ..., earlier_tolerances: _Optional[_Iterable[_Union[Tolerance, _Mapping]]] = ...) -> None: ...
+
+class Tolerance(_message.Message):
+    __slots__ = ("bounds",)
+    BOUNDS_FIELD_NUMBER: _ClassVar[int]
+    bounds: _containers.RepeatedCompositeFieldContainer[Bound]
+    def __init__(self, bounds: _Optional[_Iterable[_Union[Bound, _Mapping]]] = ...) -> None: ...
 
 class Moment(_message.Message):
     __slots__ = ("identity", "segment", "offset", "marker", "changes", "last_frame", "event_files", "ranks", "moved", "overwritten")

@@ -754,6 +754,8 @@ class Scene(Run):
         given |= {"components": components, "centering": centering, "pseudo": pseudo, "mesh": mesh}
         given |= {"coordinates": coordinates, "valid": valid, "fill_value": fill_value}
         annotate(self._store, name, checked_annotation(name, given))
+        if self._recorder is not None:
+            self._recorder.note_annotations()
         self._summaries.refresh()
 
     def subpath(self, name: PathLike, *, create: bool = False) -> str:

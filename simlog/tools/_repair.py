@@ -167,8 +167,8 @@ def _copy_frames(
             some = list(alike)
             copy.frames(some, names, list(map(examination.time, some)), steps.update)
     # The tolerance comes last, for a resumed run: quantising twice would double the error.
-    if known.bounds and manifest.format == "log":
-        copy.store.edit_manifest(lambda new: new.bounds.extend(known.bounds))
+    lossy = Manifest(bounds=known.bounds, earlier_tolerances=known.earlier_tolerances)
+    copy.store.edit_manifest(lambda new: new.MergeFrom(lossy))
     return copy.store, len(frames)
 
 

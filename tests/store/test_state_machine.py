@@ -154,6 +154,7 @@ class Store(RuleBasedStateMachine):
         got, where = np.asarray(got), f"{name} at frame {frame}"
         assert (got.dtype, got.shape) == (array.dtype, array[region].shape), where
         assert (np.abs(got.astype(float) - array[region]) <= bound).all(), where
+        assert ((array.min() <= got) & (got <= array.max())).all(), where
 
     def read_stack(self, scene, frames, name, region=None):
         frames = [n for n in frames if len(self.frames[n][name][0]) == ROWS]

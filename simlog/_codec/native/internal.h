@@ -69,7 +69,7 @@ typedef struct {
 
 /* The kernels/ folder, compiled for one lane size and one kind of processor. */
 typedef struct {
-    TileStatus (*encode)(const Job *job, TileMethod method, double bound, TileHint *hint,
+    TileStatus (*encode)(const Job *job, TileMethod method, TileLoss loss, TileHint *hint,
                          uint8_t *payload, size_t *size, TileRange *range);
     TileStatus (*decode)(const Job *job, const uint8_t *payload, size_t size);
     void (*recall)(const Job *job);

@@ -27,7 +27,7 @@ enum {
 };
 
 /* The bits of a column's first byte. */
-enum { COLUMN_RANGED = 1, COLUMN_LOSSY = 2, COLUMN_RESERVED = 0xFC };
+enum { COLUMN_RANGED = 1, COLUMN_LOSSY = 2, COLUMN_LIMITED = 8, COLUMN_RESERVED = 0xF4 };
 
 /* A row of the index, laid out as the catalog keeps it. */
 typedef struct {

@@ -75,8 +75,8 @@ static PyObject *native_encode_tile(PyObject *Py_UNUSED(module), PyObject *argum
         uint8_t *target = (uint8_t *)PyBytes_AsString(payload);
         size_t size;
         PyThreadState *thread = PyEval_SaveThread();
-        TileStatus status = tile_encode(&call.box, (TileMethod)method, bound, call.context.buf,
-                                        hint.buf, &tools, target, &size, &range);
+        TileStatus status = tile_encode(&call.box, (TileMethod)method, tile_loss(bound),
+                                        call.context.buf, hint.buf, &tools, target, &size, &range);
         PyEval_RestoreThread(thread);
         result = status != TILE_OK ? glue_raise(status, failure)
                                    : Py_BuildValue("y#N", target, (Py_ssize_t)size,

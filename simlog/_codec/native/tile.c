@@ -117,13 +117,14 @@ static bool start_job(Job *job, const TileBox *box, void *context, const TileToo
     return true;
 }
 
-TileStatus tile_encode(const TileBox *box, TileMethod method, double bound, void *context,
+TileStatus tile_encode(const TileBox *box, TileMethod method, TileLoss loss, void *context,
                        TileHint *hint, const TileTools *tools, uint8_t *payload, size_t *size,
                        TileRange *range) {
     Job job;
     if (!start_job(&job, box, context, tools)) return TILE_BAD_BOX;
-    if (!(bound > 0) || (box->type != TILE_FLOAT32 && box->type != TILE_FLOAT64)) bound = 0;
-    return kernels_for(&job.geometry)->encode(&job, method, bound, hint, payload, size, range);
+    if (!(loss.bound > 0) || (box->type != TILE_FLOAT32 && box->type != TILE_FLOAT64))
+        loss.bound = 0;
+    return kernels_for(&job.geometry)->encode(&job, method, loss, hint, payload, size, range);
 }
 
 TileStatus tile_decode(const uint8_t *payload, size_t size, const TileBox *box, void *context,

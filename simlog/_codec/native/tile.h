@@ -5,6 +5,7 @@
 #ifndef SIMLOG_TILE_H
 #define SIMLOG_TILE_H
 
+#include <math.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -81,6 +82,15 @@ typedef struct {
     uint64_t finite, nonfinite;
 } TileRange;
 
+/* What a tile of float32 or float64 may lose. No value decodes to one beyond those of its plane.
+ * Nor does one from `least` to `greatest` leave that range; the others are missing cells. */
+typedef struct {
+    double bound; /* the error allowed; 0 for none */
+    double least, greatest;
+} TileLoss;
+
+static inline TileLoss tile_loss(double bound) { return (TileLoss){bound, -INFINITY, INFINITY}; }
+
 /* Continues the CRC-32C `crc`, which is 0 at the start. */
 uint32_t crc32c(uint32_t crc, const void *data, size_t size);
 
@@ -101,9 +111,9 @@ size_t tile_context_size(const TileBox *box);
 void tile_context_reset(void *context);
 
 /* Writes at most tile_raw_size() + 1 bytes to `payload`, and their count to `size`.
- * A `bound` above 0 is the error allowed in float32 and float64, whatever the method.
+ * `loss` applies whatever the method.
  * `context`, `hint` and `range` may be NULL. `range` takes in the values as they were given. */
-TileStatus tile_encode(const TileBox *box, TileMethod method, double bound, void *context,
+TileStatus tile_encode(const TileBox *box, TileMethod method, TileLoss loss, void *context,
                        TileHint *hint, const TileTools *tools, uint8_t *payload, size_t *size,
                        TileRange *range);
 

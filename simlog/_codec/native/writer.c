@@ -42,7 +42,7 @@ static TileBox largest_tile(const Tiled *column) {
 }
 
 /* Codes one tile as a record, and returns the size of its payload; 0 on failure. */
-static size_t encode_record(Tiled *column, uint64_t number, TileMethod method, double bound,
+static size_t encode_record(Tiled *column, uint64_t number, TileMethod method, TileLoss loss,
                             bool is_keyframe, const TileTools *tools, uint8_t *record,
                             Tally *tally) {
     TileBox box = column->box, largest = largest_tile(column);
@@ -60,7 +60,7 @@ static size_t encode_record(Tiled *column, uint64_t number, TileMethod method, d
     }
     box.shape = shape;
     size_t size;
-    if (tile_encode(&box, method, bound, context, &column->hint, tools, record + RECORD_HEAD, &size,
+    if (tile_encode(&box, method, loss, context, &column->hint, tools, record + RECORD_HEAD, &size,
                     column->is_pack ? NULL : &tally->range) != TILE_OK)
         return 0;
     tally->codecs |= (uint64_t)1 << record[RECORD_HEAD];
@@ -72,11 +72,12 @@ PyObject *native_encode_tiles(PyObject *Py_UNUSED(module), PyObject *arguments) 
     PyObject *array, *sides, *contexts, *sizes = NULL, *failure = NULL, *result = NULL;
     unsigned long long first, stop;
     int method, is_keyframe;
-    double bound;
+    TileLoss loss;
     Py_buffer view = {0}, hint, out;
     Tiled column = {0};
-    if (!PyArg_ParseTuple(arguments, "OOKKidOpw*w*", &array, &sides, &first, &stop, &method, &bound,
-                          &contexts, &is_keyframe, &hint, &out))
+    if (!PyArg_ParseTuple(arguments, "OOKKi(ddd)Opw*w*", &array, &sides, &first, &stop, &method,
+                          &loss.bound, &loss.least, &loss.greatest, &contexts, &is_keyframe, &hint,
+                          &out))
         return NULL;
     if (PyObject_GetBuffer(array, &view, PyBUF_RECORDS_RO) < 0 || !glue_box(&view, &column.box) ||
         !tiled_start(&column, sides, contexts))
@@ -97,7 +98,7 @@ PyObject *native_encode_tiles(PyObject *Py_UNUSED(module), PyObject *arguments) 
     PyThreadState *thread = PyEval_SaveThread();
     for (uint64_t number = first; found && number < stop; number++) {
         uint32_t size =
-            (uint32_t)encode_record(&column, number, (TileMethod)method, bound, is_keyframe, &tools,
+            (uint32_t)encode_record(&column, number, (TileMethod)method, loss, is_keyframe, &tools,
                                     (uint8_t *)out.buf + used, &tally);
         memcpy(PyBytes_AS_STRING(sizes) + 4 * (number - first), &size, 4);
         used += size + RECORD_OVERHEAD;
@@ -181,14 +182,14 @@ static bool add_column(Writer *writer, Tiled *column, bool is_keyframe, size_t *
     for (uint64_t number = 0; number < column->tiles; number++) {
         uint8_t *record = start_record(writer, raw_size + 1);
         if (!record) return false;
-        uint32_t coded = (uint32_t)encode_record(column, number, writer->method, bound, is_keyframe,
-                                                 &tools, record, &tally);
+        uint32_t coded = (uint32_t)encode_record(column, number, writer->method, tile_loss(bound),
+                                                 is_keyframe, &tools, record, &tally);
         if (!coded) return fail(writer, EIO);
         end_record(writer, coded);
         memcpy(sizes + 4 * number, &coded, 4);
     }
-    *at++ =
-        (column->is_pack ? 0 : COLUMN_RANGED) | (bound > 0 && tally.codecs > 1 ? COLUMN_LOSSY : 0);
+    *at++ = (column->is_pack ? 0 : COLUMN_RANGED) |
+            (bound > 0 && tally.codecs > 1 ? COLUMN_LOSSY | COLUMN_LIMITED : 0);
     at = put_varint(put_varint(at, tally.codecs), 0);
     for (int axis = 0; axis < largest.ndim; axis++)
         at = put_varint(at, (uint64_t)column->sides[axis]);

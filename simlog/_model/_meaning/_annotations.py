@@ -164,24 +164,8 @@ class Annotations:
                 yield axis, "coordinate"
 
 
-def _annotations_in(layout: Layout, declared: Declared) -> Annotations:
+def annotations_in(layout: Layout, declared: Declared) -> Annotations:
+    """For a writer, which has one write and no survey."""
     nodes = {node.name: node for node in layout.root.walk()}
     leaves = [leaf.name for leaf in layout.leaves]
     return Annotations(nodes.get, lambda: leaves, declared, static=nodes)  # Any of them may be.
-
-
-def exact_leaves(layout: Layout, declared: Declared) -> frozenset[str]:
-    """The leaves of a write that serve others, as a mesh's points do, or hold fill values."""
-    said = _annotations_in(layout, declared)
-    return frozenset(
-        name
-        for name in (leaf.name for leaf in layout.leaves)
-        if name in said.services or said.of(name).missing.fill_values
-    )
-
-
-def masks_of(layout: Layout, declared: Declared) -> dict[str, tuple[Mask, ...]]:
-    """For the leaves of a write that have masks. A mask need not be part of the write."""
-    said = _annotations_in(layout, declared)
-    masks = {leaf.name: said.of(leaf.name).missing.masks for leaf in layout.leaves}
-    return {name: own for name, own in masks.items() if own}

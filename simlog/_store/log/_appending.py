@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._codec import METHODS, Coded, Coder, core, joined
-from simlog._model import Coding, Layout, Snapshot
+from simlog._model import EXACT, Coding, Layout, Relative, Snapshot
 from simlog._storage import in_order, threads_for
 from simlog._store.journal import PACKED_BELOW, Appender, Base, Head, Plan
-from simlog._store.log._bounds import bound_of, limit_of
+from simlog._store.log._bounds import limit_of, loss_of
 from simlog._store.log._version2 import column_bytes
 from simlog._store.log._write import PACK, Column
 
@@ -35,7 +35,7 @@ class Series:
             if layout.leaves[index].name in kept:
                 continue
             _, dtype, shape, *_ = plan.forms[index]
-            is_lossy = limit_of(coding.tolerance, layout.leaves[index])[0] > 0
+            is_lossy = bool(limit_of(coding, layout.leaves[index]))
             compact = is_lossy or coding.compression == "small"
             raw = coding.compression == "none" and not is_lossy
             predicts = coding.keyframes > 1 and not raw
@@ -110,17 +110,14 @@ class TileAppender(Appender):
         leaves, coders = snapshot.layout.leaves, series.coders
         arrays = {n: pack if n == PACK else snapshot.arrays[n] for n in series.columns}
         kept = {n: snapshot.kept[leaves[n].name] for n in series.columns if n not in coders}
-        bounds = {
-            n: 0.0 if n == PACK else bound_of(coding.tolerance, leaves[n], arrays[n])
-            for n in coders
-        }
+        losses = {n: EXACT if n == PACK else loss_of(coding, leaves[n], arrays[n]) for n in coders}
 
         def encode(job: tuple[int, range]) -> Coded:
             index, batch = job
             if index in kept:
                 return Coded.of(kept[index].payloads)
-            array, bound = arrays[index], bounds[index]
-            return coders[index].encode(array, batch, coding.compression, bound, depth)
+            array, loss = arrays[index], losses[index]
+            return coders[index].encode(array, batch, coding.compression, loss, depth)
 
         batches = {n: [range(0)] if n in kept else coders[n].batches for n in series.columns}
         jobs = ((index, batch) for index, some in batches.items() for batch in some)
@@ -138,7 +135,8 @@ class TileAppender(Appender):
                 for part in parts:
                     codecs |= part.codecs
                 found = [part.extremes for part in parts if part.extremes and index != PACK]
-                is_lossy, ends = bounds[index] > 0 and codecs > 1, joined(found) if found else None
+                is_lossy = losses[index].bound > 0 and codecs > 1
+                ends = joined(found) if found else None
                 column = Column(0, 0, coder.shape, coder.tile, 0, codecs, is_lossy, ends)
             sizes = b"".join(part.sizes for part in parts)
             yield column, column_bytes(column, arrays[index].dtype, sizes)
@@ -162,7 +160,8 @@ class TileAppender(Appender):
         leaves = snapshot.layout.leaves
         columns = []
         for index, coder in series.coders.items():
-            limit = (0.0, False) if index == PACK else limit_of(coding.tolerance, leaves[index])
+            given = 0.0 if index == PACK else limit_of(coding, leaves[index])
+            limit = (given.fraction, True) if isinstance(given, Relative) else (given, False)
             columns.append((index, coder.type, coder.shape, coder.tile, *limit, coder.contexts))
         native = core().Lane(
             self.file.descriptor,

@@ -1,34 +1,25 @@
 """The error that a large leaf may have."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from numpy.typing import NDArray
 
-from simlog._codec import can_lose, core, finite_range
-from simlog._model import Node, Relative, Tolerance, limit_for
+from simlog._codec import can_lose, finite_range
+from simlog._model import Coding, Limit, Loss, Node, Relative, limit_for
 
 
-def limit_of(tolerance: Tolerance, leaf: Node) -> tuple[float, bool]:
-    """Its limit, and whether that is a fraction of its range."""
-    if tolerance is None or leaf.shared or not can_lose(leaf.dtype):
-        return 0.0, False
-    limit = limit_for(tolerance, leaf.name)
-    return (limit.fraction, True) if isinstance(limit, Relative) else (limit, False)
+def limit_of(coding: Coding, leaf: Node) -> Limit:
+    """0 for a leaf that stays exact."""
+    if leaf.name in coding.losses:
+        return coding.losses[leaf.name].bound
+    if coding.tolerance is None or leaf.shared or not can_lose(leaf.dtype):
+        return 0.0
+    limit = limit_for(coding.tolerance, leaf.name)
+    return 0.0 if limit == Relative(0) else limit
 
 
-def bound_of(tolerance: Tolerance, leaf: Node, array: NDArray[Any]) -> float:
-    limit, is_relative = limit_of(tolerance, leaf)
-    return relative_bound(limit, [range_of(array)]) if is_relative else limit
-
-
-def range_of(array: NDArray[Any]) -> tuple[Any, Any]:
-    """The least and the greatest finite value, or None twice."""
-    return core().value_range(array)[:2] if core() else finite_range(array)
-
-
-def relative_bound(fraction: float, ranges: Iterable[tuple[Any, Any]]) -> float:
-    """For a leaf whose parts have these ranges."""
-    ends = [end for pair in ranges for end in pair if end is not None]
-    # Halving first keeps the range of huge values finite.
-    return fraction * 2 * (max(ends) / 2 - min(ends) / 2) if ends else 0.0
+def loss_of(coding: Coding, leaf: Node, array: NDArray[Any]) -> Loss:
+    if leaf.name in coding.losses:
+        return coding.losses[leaf.name]
+    limit = limit_of(coding, leaf)
+    return Loss.of(limit, finite_range(array) if isinstance(limit, Relative) else None)

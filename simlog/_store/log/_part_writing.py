@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from simlog._codec import stored_extremes
-from simlog._model import Coding, Snapshot
+from simlog._model import UNNAMED, Coding, Loss, Snapshot
 from simlog._storage import Disk
 from simlog._store.journal import PARTS, Catalog, part_file, plan_of, segment_name
 from simlog._store.log._appending import Series, TileAppender
@@ -29,8 +29,10 @@ class PartWriter:
             tuple[Any, ...], tuple[int, Series]
         ] = {}  # with the last write that used it
 
-    def add(self, name: str, start: object, array: NDArray[Any], coding: Coding) -> Placed:
-        """`coding` has one absolute tolerance, or none."""
+    def add(
+        self, name: str, start: object, array: NDArray[Any], coding: Coding, loss: Loss
+    ) -> Placed:
+        coding = coding._replace(losses={UNNAMED: loss})
         snapshot = Snapshot((), part_layout(array.dtype, array.ndim)[0], [array])
         snapshot = snapshot._replace(plan=plan_of(snapshot))
         key = name, start, array.dtype, coding.keyframes, coding.tolerance is None

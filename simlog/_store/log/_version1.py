@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from simlog import records
 from simlog._codec import RAW, codec, encode_block, octets
-from simlog._model import Coding, Layout, Node, Snapshot, pieces, structure_cache
+from simlog._model import EXACT, Coding, Layout, Loss, Node, Snapshot, pieces, structure_cache
 from simlog._storage import in_order, threads_for
 from simlog._store.journal import PACKED_BELOW, Block, Plan, Row, Segments, stored_plan
-from simlog._store.log._bounds import bound_of
+from simlog._store.log._bounds import loss_of
 from simlog._store.log._write import PACK, Column, Kept, Write
 from simlog.errors import Malformed
 from simlog.records import BadRecord, ShortRecord
@@ -43,18 +43,18 @@ def blocks(snapshot: Snapshot, coding: Coding) -> Iterator[Block]:
     """A write's blocks in order. Only a few are in memory at a time."""
     plan, arrays = snapshot.plan, snapshot.arrays
 
-    def jobs() -> Iterator[tuple[NDArray[Any], str, float]]:
+    def jobs() -> Iterator[tuple[NDArray[Any], str, Loss]]:
         for index, column in _columns(plan)[0].items():
             if index == PACK:
                 pack = np.frombuffer(b"".join([arrays[n].tobytes() for n in plan.packed]), np.uint8)
-                yield pack, "none" if len(pack) < PACKED_BELOW else coding.compression, 0.0
+                yield pack, "none" if len(pack) < PACKED_BELOW else coding.compression, EXACT
                 continue
-            bound = bound_of(coding.tolerance, snapshot.layout.leaves[index], arrays[index])
+            loss = loss_of(coding, snapshot.layout.leaves[index], arrays[index])
             for piece in pieces(column.shape, column.tile, None):
                 tile = arrays[index].reshape(column.shape)[piece.place][(0,) * column.lead]
-                yield tile, coding.compression, bound
+                yield tile, coding.compression, loss
 
-    def block(job: tuple[NDArray[Any], str, float]) -> Block:
+    def block(job: tuple[NDArray[Any], str, Loss]) -> Block:
         number, payload = encode_block(np.ascontiguousarray(job[0]), *job[1:])
         return number, records.head(len(payload)), payload, records.tail(payload)
 

@@ -29,7 +29,7 @@ MAX_RATIO = 1 << 18  # The largest tile in the smallest record.
 
 PLACE_FIELDS = 4  # In a table of parts, before the box: file, offset, length and tiles' bytes.
 
-_RANGED, _LOSSY, _PARTED, _RESERVED = 1, 2, 4, 0xF8
+_RANGED, _LOSSY, _PARTED, _LIMITED, _RESERVED = 1, 2, 4, 8, 0xF0
 _TABLE = np.dtype("<i8")
 _OCTET = np.dtype(np.uint8)
 
@@ -39,7 +39,9 @@ def _number_format(dtype: np.dtype[Any]) -> str:
 
 
 def column_bytes(column: Column, dtype: np.dtype[Any], sizes: bytes) -> bytes:
-    data = bytearray([_RANGED * (column.extremes is not None) | _LOSSY * column.is_lossy])
+    data = bytearray([0 if column.extremes is None else _RANGED])
+    if column.is_lossy:
+        data[0] |= _LOSSY | _LIMITED
     if column.parts:
         data[0] |= _PARTED
         data += varints(column.parts)

@@ -4,15 +4,15 @@ the entry that names them, and so makes the frame exist for all."""
 import contextlib
 import errno
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from simlog._model import STATIC, Coding, Shape, Snapshot, digest
+from simlog._model import EXACT, STATIC, Coding, Loss, Shape, Snapshot, digest
 from simlog._storage import Storage, attempt, disk_of
 from simlog._store.journal import PACKED_BELOW
-from simlog._store.log import PartWriter, limit_of, parted, range_of, relative_bound
+from simlog._store.log import Boxes, LossRule, PartWriter, parted
 from simlog._store.ranks._boxes import Box, Claim, arranged
 from simlog._store.ranks._offers import (
     Offer,
@@ -45,6 +45,8 @@ class _Verdict(NamedTuple):
     coding: Coding = Coding("fast", None, 1)
     syncs: bool = False
     is_there: bool = False  # whether these are static leaves that the scene has already
+    rules: Mapping[str, LossRule] = {}  # for the parted leaves
+    starts: Mapping[tuple[str, int], Shape] = {}  # of joined shards by rank, where masks need them
 
 
 class _Write:
@@ -55,9 +57,17 @@ class _Write:
         self.shards = {leaf.name: leaf for leaf in leaves}
         self.structure = self.snapshot.layout, tuple(self.snapshot.boxes), is_checkpoint
         self.boxes: dict[str, tuple[Shape, list[Box]]] = {}  # of all ranks; known on the first
+        self.starts: dict[str, Shape] = {}  # of this rank's boxes that are joined to the others'
 
     def held(self, name: str) -> list[tuple[Any, Any]]:
         return self.snapshot.boxes[self.shards[name].index].held
+
+    def at_hand(self, name: str) -> Boxes:
+        """What this rank has of any leaf."""
+        if name in self.shards:
+            return [(self.starts.get(name, at), one) for at, one in self.held(name) if one.size]
+        leaves = zip(self.snapshot.layout.leaves, self.snapshot.arrays, strict=True)
+        return [((0,) * array.ndim, array) for leaf, array in leaves if leaf.name == name]
 
 
 def _digests(write: _Write, offers: list[Offer]) -> dict[str, list[tuple[Shape, Shape, bytes]]]:
@@ -74,6 +84,7 @@ class SharedRecorder:
         self._has_lost_file = False
         self._compared: set[bytes] = set()  # the structures whose other leaves have been compared
         self._reported: set[str] = set()
+        self._static_masks: dict[str, Boxes] = {}
         self._arranged: dict[str, tuple[list[Claim], tuple[Shape, list[Box]]]] = {}
 
     def write(
@@ -114,14 +125,19 @@ class SharedRecorder:
         (write,) = writes
         if verdict.dissenter:
             self._name_the_difference(write, verdict.dissenter)
+        write.starts = {
+            name: at for (name, rank), at in verdict.starts.items() if rank == self._team.rank
+        }
         if verdict.is_there:
+            self._keep_static_masks(write)
             return []
-        limits = self._limits(write, verdict)
+        losses = self._losses(write, verdict)
         agree(
             call,
-            lambda: self._append(write, verdict, limits),
+            lambda: self._append(write, verdict, losses),
             lambda reports: self._commit(write, verdict, reports, first()),
         )
+        self._keep_static_masks(write)
         found = agree(call, lambda: checksums(write), differing) if verdict.differs else []
         self._reported.update(found)
         if len(self._compared) < _STRUCTURES_COMPARED:
@@ -151,14 +167,27 @@ class SharedRecorder:
             elif len(boxes) > 1 or boxes[0].rank:
                 apart.append(name)
         verdict = _Verdict(0, len({offer.checksum for offer in offers}) > 1, small, apart)
+        starts = {
+            (name, box.rank): box.start
+            for name, claim in offers[0].claims.items()
+            for box in (write.boxes[name][1] if claim.shape is None else ())
+        }
         if apart:
             anew = any(offer.has_lost_file for offer in offers)
             whole = self._whole(write, verdict, None)
             if write.frame == STATIC and recorder.has_static(whole, _digests(write, offers)):
-                return _Verdict(is_there=True)
-            write.frame, segment, marker, coding = recorder.prepare(whole, write.frame, anew=anew)
-            coding = Coding(coding.compression, None, 1) if write.exact else coding
-            verdict = verdict._replace(segment=segment, marker=marker, coding=coding)
+                return _Verdict(is_there=True, starts=starts)
+            leaves = [write.shards[name] for name in apart]
+            prepared = recorder.prepare(whole, write.frame, leaves, anew=anew)
+            write.frame, segment, marker, coding, rules = prepared
+            if write.exact:
+                coding, rules = (
+                    Coding(coding.compression, None, 1),
+                    dict.fromkeys(apart, LossRule(0.0)),
+                )
+            verdict = verdict._replace(segment=segment, marker=marker, coding=coding, rules=rules)
+        if write.frame == STATIC or any(rule.masks for rule in verdict.rules.values()):
+            verdict = verdict._replace(starts=starts)
         return verdict._replace(syncs=recorder.is_sync_due())
 
     def _name_the_difference(self, write: _Write, rank: int) -> None:
@@ -170,23 +199,37 @@ class SharedRecorder:
 
         self._team.agree(write.call, own, refuse)
 
-    def _limits(self, write: _Write, verdict: _Verdict) -> dict[str, float | None]:
-        """Each parted leaf's absolute tolerance. A relative one is of the whole leaf's range."""
-        given = {n: limit_of(verdict.coding.tolerance, write.shards[n]) for n in verdict.parted}
-        limits: dict[str, float | None] = {n: limit or None for n, (limit, _) in given.items()}
-        relative = [name for name, (limit, is_relative) in given.items() if limit and is_relative]
+    def _losses(self, write: _Write, verdict: _Verdict) -> dict[str, Loss]:
+        """Each parted leaf's. A range is that of all ranks' cells."""
+        rules = verdict.rules
+        ranged = [name for name, rule in rules.items() if rule.needs_range]
 
-        def own() -> dict[str, list[tuple[Any, Any]]]:
-            return {n: [range_of(one) for _, one in write.held(n) if one.size] for n in relative}
+        def boxes_of(name: str) -> Boxes:
+            return write.at_hand(name) or self._static_masks.get(name, ())
 
-        def bounds(found: list[dict[str, list[tuple[Any, Any]]]]) -> dict[str, float | None]:
-            pairs = {name: [pair for one in found for pair in one[name]] for name in relative}
-            return {name: relative_bound(given[name][0], pairs[name]) for name in relative}
+        def own() -> dict[str, list[Any] | None]:
+            return {name: rules[name].ranges(write.at_hand(name), boxes_of) for name in ranged}
 
-        return limits | self._team.agree(write.call, own, bounds) if relative else limits
+        def decide(found: list[dict[str, list[Any] | None]]) -> dict[str, Loss]:
+            losses = dict.fromkeys(ranged, EXACT)  # where some rank lacks its part of a mask
+            for name in ranged:
+                if all(one[name] is not None for one in found):
+                    losses[name] = rules[name].loss(r for one in found for r in one[name] or ())
+            return losses
+
+        losses = {name: rule.loss(()) for name, rule in rules.items()}
+        return losses | self._team.agree(write.call, own, decide) if ranged else losses
+
+    def _keep_static_masks(self, write: _Write) -> None:
+        """Other ranks' files need not show on this machine yet, so they are not read back."""
+        for leaf in write.snapshot.layout.leaves if write.frame == STATIC else ():
+            self._static_masks.pop(leaf.name, None)
+            if leaf.dtype.kind in "biu" and leaf.dtype.itemsize == 1:
+                boxes = write.at_hand(leaf.name)
+                self._static_masks[leaf.name] = [(at, array.copy()) for at, array in boxes]
 
     def _append(
-        self, write: _Write, verdict: _Verdict, limits: dict[str, float | None]
+        self, write: _Write, verdict: _Verdict, losses: dict[str, Loss]
     ) -> dict[str, list[Any]]:
         """By name, for each box: where it now lies, or else its values."""
         report: dict[str, list[Any]] = {n: [a for _, a in write.held(n)] for n in verdict.small}
@@ -196,9 +239,11 @@ class SharedRecorder:
                     self.close()
                 self._has_lost_file = False
             for name in verdict.parted:
-                coding = verdict.coding._replace(tolerance=limits[name])
+                coding, loss = verdict.coding, losses[name]
                 report[name] = [
-                    self._writer(verdict).add(name, start, array, coding) if array.size else None
+                    self._writer(verdict).add(name, start, array, coding, loss)
+                    if array.size
+                    else None
                     for start, array in write.held(name)
                 ]
             if self._parts is not None:

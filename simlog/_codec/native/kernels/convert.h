@@ -13,6 +13,8 @@ typedef struct {
     Lane flip;      /* for INTEGERS, the bits that change in a negative value */
     Real step;
     Lane offset; /* is the prediction where there is none from earlier writes */
+    bool has_limits;
+    Lane least, greatest; /* for QUANTISED: what multiples beyond them decode to */
 } Scale;
 
 enum {
@@ -40,6 +42,18 @@ static inline Lane to_integer(Lane value, Scale scale) {
 }
 
 static inline Lane from_steps(Lane steps, Real step) { return as_bits(nearest_real(steps) * step); }
+
+/* Compares bits, so that it means the same to a thread that flushes subnormal numbers. */
+static inline Lane limited(Lane value, Lane least, Lane greatest) {
+    Signed key = (Signed)ordered(value, 0, MAGNITUDE);
+    key = MAX(key, (Signed)ordered(least, 0, MAGNITUDE));
+    key = MIN(key, (Signed)ordered(greatest, 0, MAGNITUDE));
+    return ordered((Lane)key, 0, MAGNITUDE);
+}
+
+static inline Lane from_limited_steps(Lane steps, Scale scale) {
+    return limited(from_steps(steps, scale.step), scale.least, scale.greatest);
+}
 
 /* The nearest multiple. It need not be the same on all processors, as it is checked. */
 static inline Lane nearest_steps(Lane value, Real inverse) {
@@ -98,16 +112,16 @@ static void add_prediction(Lane *integers, const Lane *const past[3], size_t cou
     else add_past(integers, past, count, scale, QUANTISED, time, negate);
 }
 
-/* Replaces the values by what they will decode to, each checked against `limit`. One that fails
- * stays, with the integer 0. Returns whether there is such an exception. */
-static bool quantise(Lane *restrict integers, Lane *restrict values, size_t count, Real step,
-                     Real limit) {
-    Real inverse = 1 / step;
+/* Replaces the values by what they will decode to, each checked against `bound`. One that fails
+ * stays. Returns whether there is such an exception. */
+static bool quantise(Lane *restrict integers, Lane *restrict values, size_t count, Scale scale,
+                     Real bound) {
+    Real inverse = 1 / scale.step;
     Lane all_good = ~(Lane)0;
     for (size_t i = 0; i < count; i++) {
-        Lane steps = nearest_steps(values[i], inverse), decoded = from_steps(steps, step);
-        Lane good = mask_below(as_bits(as_real(decoded) - as_real(values[i])), as_bits(limit));
-        integers[i] = steps & good;
+        Lane steps = nearest_steps(values[i], inverse), decoded = from_limited_steps(steps, scale);
+        Lane good = mask_below(as_bits(as_real(decoded) - as_real(values[i])), as_bits(bound));
+        integers[i] = steps;
         values[i] = (decoded & good) | (values[i] & ~good);
         all_good &= good;
     }
@@ -120,6 +134,8 @@ static void from_integers(Lane *restrict values, const Lane *restrict integers, 
     if (scale.mapping == INTEGERS)
         for (size_t i = 0; i < count; i++)
             values[i] = ordered(integers[i], 0, scale.flip) << scale.shift;
+    else if (scale.has_limits)
+        for (size_t i = 0; i < count; i++) values[i] = from_limited_steps(integers[i], scale);
     else
         for (size_t i = 0; i < count; i++) values[i] = from_steps(integers[i], scale.step);
 }

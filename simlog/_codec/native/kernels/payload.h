@@ -20,7 +20,7 @@ static void remember(const Job *job, Real step) {
     context->step = step;
 }
 
-/* Sets the step and the limit for `bound`, unless it is too fine for the values' own precision. */
+/* Sets the effort for `bound`, unless it is too fine for the values' own precision. */
 static void choose_step(Effort *effort, const Job *job, const Survey surveys[], double bound) {
     Lane greatest = 0;
     for (size_t plane = 0; plane < job->geometry.planes; plane++)
@@ -229,11 +229,19 @@ static TileStatus encode_exactly(const Job *job, const Survey surveys[], TileMet
     return put_planes(job, &streams, compact && !called, payload, size);
 }
 
-/* See tile_encode(). `bound` is 0 unless the type may be lossy. */
-static TileStatus encode_tile(const Job *job, TileMethod method, double bound, TileHint *hint,
+/* Leaves missing cells out of a plane's range. They then become exceptions. */
+static Survey without_missing(Survey survey, TileLoss loss) {
+    Lane least = as_bits((Real)loss.least), greatest = as_bits((Real)loss.greatest);
+    survey.least = limited(survey.least, least, greatest);
+    survey.greatest = limited(survey.greatest, least, greatest);
+    return survey;
+}
+
+/* See tile_encode(). The bound is 0 unless the type may be lossy. */
+static TileStatus encode_tile(const Job *job, TileMethod method, TileLoss loss, TileHint *hint,
                               uint8_t *payload, size_t *size, TileRange *range) {
     const Geometry *geometry = &job->geometry;
-    if (method == TILE_NONE && bound == 0 && !job->context) {
+    if (method == TILE_NONE && loss.bound == 0 && !job->context) {
         payload[0] = CODEC_RAW;
         *size = geometry->raw_size + 1;
         read_box(payload + 1, job->box);
@@ -243,7 +251,7 @@ static TileStatus encode_tile(const Job *job, TileMethod method, double bound, T
     Job in_place = *job;
     in_place.values = job->box->data;
     /* With a context, an array that changes meanwhile would spoil the later writes too. */
-    if (bound == 0 && !job->context && is_plane(job)) job = &in_place;
+    if (loss.bound == 0 && !job->context && is_plane(job)) job = &in_place;
     else transfer(job, true);
     Survey surveys[2 * MOST_COMPONENTS];
     for (size_t plane = 0; plane < geometry->planes; plane++) {
@@ -252,10 +260,15 @@ static TileStatus encode_tile(const Job *job, TileMethod method, double bound, T
         if (range) widen_range(range, &surveys[plane], geometry->count, geometry, job->box->type);
     }
     Effort lossy = {0};
-    if (bound > 0) choose_step(&lossy, job, surveys, bound);
+    Survey present[2 * MOST_COMPONENTS];
+    if (loss.bound > 0) {
+        for (size_t plane = 0; plane < geometry->planes; plane++)
+            present[plane] = without_missing(surveys[plane], loss);
+        choose_step(&lossy, job, present, loss.bound);
+    }
     if (lossy.step > 0) {
         Streams streams;
-        if (encode_planes(job, &streams, surveys, &lossy, hint) <= geometry->raw_size) {
+        if (encode_planes(job, &streams, present, &lossy, hint) <= geometry->raw_size) {
             remember(job, streams.step);
             return put_planes(job, &streams, true, payload, size);
         }

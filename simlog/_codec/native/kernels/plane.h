@@ -1,11 +1,19 @@
 /* Encodes and decodes one plane: a header, low bits, residuals and exceptions. */
 
-/* The first byte of a header is the mapping and these. */
-enum { MAPPING_MASK = 3, HAS_LOW_BITS = 4, HAS_EXCEPTIONS = 8, USES_RICE = 16, INTERPOLATES = 32 };
+/* The first byte of a header is the mapping and these. RUNS stands alone, for runs.h. */
+enum {
+    MAPPING_MASK = 3,
+    HAS_LOW_BITS = 4,
+    HAS_EXCEPTIONS = 8,
+    USES_RICE = 16,
+    INTERPOLATES = 32,
+    RUNS = 64,
+    HAS_LIMITS = 128
+};
 
 /* How hard the encoder works. */
 typedef struct {
-    Real step, limit;   /* of a lossy tile, or 0 */
+    Real step, bound;   /* of a lossy tile, or 0 */
     bool compact;       /* Rice codes, a larger sample, and zstd */
     size_t hint_values; /* for which a search holds */
 } Effort;
@@ -61,9 +69,24 @@ static Scale choose_integer_scale(const Survey *survey, bool is_float) {
     return centred(integer_scale(shift, is_float), survey);
 }
 
+/* Whether the multiple of the step that is nearest to `value` lies beyond the scale's limits. */
+static bool overshoots(Lane value, Scale scale) {
+    Lane steps = nearest_steps(value, 1 / scale.step);
+    return from_steps(steps, scale.step) != from_limited_steps(steps, scale);
+}
+
+/* Limits are stored only where they change a value. */
+static Scale choose_lossy_scale(const Survey *survey, Real step) {
+    Scale scale = {
+        .mapping = QUANTISED, .step = step, .least = survey->least, .greatest = survey->greatest};
+    scale.has_limits = overshoots(scale.least, scale) || overshoots(scale.greatest, scale);
+    if (!scale.has_limits) scale.least = INFINITE | SIGN_BIT, scale.greatest = INFINITE;
+    return centred(scale, survey);
+}
+
 /* Fixed point has the step of the largest value's last bit. */
 static Scale choose_scale(const Survey *survey, bool is_float, Real lossy_step) {
-    if (lossy_step > 0) return centred((Scale){.mapping = QUANTISED, .step = lossy_step}, survey);
+    if (lossy_step > 0) return choose_lossy_scale(survey, lossy_step);
     unsigned shift = (unsigned)__builtin_ctzll(survey->any_bits | (MANTISSA + 1));
     Lane step = (greatest_magnitude(survey) & INFINITE) - (MANTISSA_BITS - shift) * (MANTISSA + 1);
     if (!is_float || step < LEAST_STEP || step > GREATEST_STEP)
@@ -71,15 +94,26 @@ static Scale choose_scale(const Survey *survey, bool is_float, Real lossy_step) 
     return centred((Scale){.mapping = FIXED_POINT, .shift = shift, .step = as_real(step)}, survey);
 }
 
-/* Writes the places and the bits of those `marks` that are not zero. */
-static void put_exceptions(const Job *job, Streams *streams, const Lane *marks) {
+/* Marks the values that their integers do not decode to. */
+static void mark_exceptions(Lane *restrict marks, const Lane *restrict values,
+                            const Lane *restrict integers, size_t count, Scale scale) {
+    if (scale.mapping == QUANTISED)
+        for (size_t i = 0; i < count; i++)
+            marks[i] = values[i] ^ from_limited_steps(integers[i], scale);
+    else
+        for (size_t i = 0; i < count; i++) marks[i] = values[i] & mask_if(!integers[i]);
+}
+
+/* Writes the places and the bits of the values whose `marks` are not zero. */
+static void put_exceptions(const Job *job, Streams *streams, const Lane *values,
+                           const Lane *marks) {
     Lane *gaps = job->work[0], *changes = job->work[1], previous = 0;
     uint32_t count = 0;
     for (size_t i = 0, next = 0; i < job->geometry.count; i++) {
         if (!marks[i]) continue;
         gaps[count] = (Lane)(i - next);
-        changes[count++] = marks[i] - previous;
-        previous = marks[i];
+        changes[count++] = values[i] - previous;
+        previous = values[i];
         next = i + 1;
     }
     put_bytes(&streams->control, &count, sizeof count);
@@ -150,22 +184,27 @@ static void encode_plane(const Job *job, Streams *streams, size_t plane, const S
 
     uint8_t *flags = streams->control.at;
     uint8_t header[4] = {(uint8_t)((int)scale.mapping | (effort->compact ? USES_RICE : 0) |
-                                   (choice.interpolates ? INTERPOLATES : 0)),
+                                   (choice.interpolates ? INTERPOLATES : 0) |
+                                   (scale.has_limits ? HAS_LIMITS : 0)),
                          (uint8_t)scale.shift, (uint8_t)(choice.time | choice.orders[0] << 4),
                          (uint8_t)(choice.orders[1] | choice.orders[2] << 4)};
     put_bytes(&streams->control, header, sizeof header);
     if (scale.mapping != INTEGERS) put_bytes(&streams->control, &scale.step, sizeof(Real));
+    if (scale.has_limits) {
+        put_bytes(&streams->control, &scale.least, sizeof(Lane));
+        put_bytes(&streams->control, &scale.greatest, sizeof(Lane));
+    }
     if (!choice.time) put_bytes(&streams->control, &scale.offset, sizeof(Lane));
 
     bool exceptions = false, low_bits = false;
     if (scale.mapping == INTEGERS) to_integers(integers, values, count, scale);
     else if (scale.mapping == QUANTISED)
-        exceptions = quantise(integers, values, count, scale.step, effort->limit);
+        exceptions = quantise(integers, values, count, scale, effort->bound);
     else exceptions = split_low_bits(streams, integers, values, count, scale, &low_bits);
     *flags |= (low_bits ? HAS_LOW_BITS : 0) | (exceptions ? HAS_EXCEPTIONS : 0);
     if (scale.mapping == QUANTISED) streams->step = scale.step;
     Lane *marks = job->work[2];
-    for (size_t i = 0; exceptions && i < count; i++) marks[i] = values[i] & mask_if(!integers[i]);
+    if (exceptions) mark_exceptions(marks, values, integers, count, scale);
 
     const Lane *past[3] = {0};
     find_past(past, job, plane);
@@ -176,14 +215,14 @@ static void encode_plane(const Job *job, Streams *streams, size_t plane, const S
     else residuals = to_differences(integers, residuals, geometry->axes, choice.orders);
     if (cancels) residuals[0] -= scale.offset;
     pack(streams, residuals, count, effort->compact, job->widths);
-    if (exceptions) put_exceptions(job, streams, marks);
+    if (exceptions) put_exceptions(job, streams, values, marks);
 }
 
 /* Reads the rest of a header that starts with `flags`. Returns false if it is malformed. */
 static bool get_header(Cursor *control, uint8_t flags, const Geometry *geometry, Scale *scale,
                        Choice *choice) {
     uint8_t header[3];
-    if (flags >= 2 * INTERPOLATES || !get_bytes(control, header, sizeof header)) return false;
+    if (flags & RUNS || !get_bytes(control, header, sizeof header)) return false;
     *choice = (Choice){.orders = {header[1] >> 4, header[2] & 15, header[2] >> 4},
                        .time = header[1] & 15,
                        .interpolates = flags & INTERPOLATES};
@@ -194,6 +233,11 @@ static bool get_header(Cursor *control, uint8_t flags, const Geometry *geometry,
         if (!geometry->is_float || !get_bytes(control, &scale->step, sizeof(Real))) return false;
         if (as_bits(scale->step) < LEAST_STEP || as_bits(scale->step) > GREATEST_STEP) return false;
     }
+    scale->has_limits = flags & HAS_LIMITS;
+    if (scale->has_limits &&
+        (scale->mapping != QUANTISED || !get_bytes(control, &scale->least, sizeof(Lane)) ||
+         !get_bytes(control, &scale->greatest, sizeof(Lane))))
+        return false;
     return scale->mapping != CONSTANT && (scale->mapping != QUANTISED || !scale->shift) &&
            (scale->mapping == FIXED_POINT || !(flags & HAS_LOW_BITS)) &&
            (choice->time || get_bytes(control, &scale->offset, sizeof(Lane))) &&

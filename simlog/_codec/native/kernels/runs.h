@@ -1,8 +1,6 @@
 /* A plane with ragged plateaus, whose edges differences would smear. It is stored as a mask of the
  * values that differ from the one before, and a shorter plane of those. */
 
-enum { RUNS = 64 }; /* in the place of a header's first byte */
-
 /* The job for the `count` values that start runs. */
 static Job starts_of(const Job *job, size_t count) {
     Job starts = *job;
