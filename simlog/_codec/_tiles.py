@@ -177,7 +177,7 @@ class _Planes:
                 for weight, old in history
             )
             guess = guess + (8 if mapping == _QUANTISED else guess >> self.bits - 1 & 15) >> 4
-        limits = control.take(2 * lane.itemsize).view(lane) if flags & _HAS_LIMITS else None
+        limits = control.take(2 * lane.itemsize).view(self.real) if flags & _HAS_LIMITS else None
         if not time:
             guess = control.number(lane)
         if flags & _HAS_LOW_BITS:
@@ -195,7 +195,9 @@ class _Planes:
         else:
             values = (integers.astype(self.real) * step).view(lane)
         if limits is not None:
-            values = self._in_order(np.clip(self._in_order(values), *self._in_order(limits)))
+            reals = values.view(self.real)
+            reals[reals < limits[0]] = limits[0]
+            reals[reals > limits[1]] = limits[1]
         if flags & _HAS_LOW_BITS:
             top = int(step.view(lane) >> info.nmant) + info.nmant - shift
             lengths = (top - (values >> info.nmant)) % self.bits * (integers != 0)
@@ -222,10 +224,6 @@ class _Planes:
         words[rows[::-1][turns, strings], strings] = data.view(self.word)
         fields = _field(words, ends - lengths, np.arange(8), lengths)
         return fields.ravel()[: self.count].view(self.lane)
-
-    def _in_order(self, floats: Array) -> Array:
-        """From floats' bits to integers in the floats' order, and back."""
-        return floats ^ (floats >> self.bits - 1 & np.iinfo(self.lane).max)
 
     def _truncated(self, reals: Array) -> Array:
         return np.where(np.abs(reals) < 2.0 ** (self.bits - 1), reals, 0).astype(self.lane)

@@ -39,7 +39,7 @@ def assert_lossy_within(got, written, bound):
 @given(
     seed=st.integers(0, 1000),
     dtype=st.sampled_from(["f4", "f8"]),
-    offset=st.sampled_from([0, 1e-30, 1e-6, -1.0004, 273.15]),
+    offset=st.sampled_from([0, 1e-42, 1e-30, 1e-6, -1.0004, 273.15]),
     tolerance=st.sampled_from([1e-3, 0.3, 40.0, Relative(1e-2)]),
     keyframes=st.sampled_from([1, 3]),
 )
@@ -56,6 +56,13 @@ def test_no_value_leaves_the_range(record, either_core, seed, dtype, offset, tol
         bound = tolerance.fraction * np.ptp(written) if tolerance == Relative(1e-2) else tolerance
         assert np.abs(got - written).max() <= bound
         assert written.min() <= got.min() and got.max() <= written.max()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_subnormal_values_keep_their_sign(record, either_core, sign):
+    tiny = (sign * 1e-40 * (1 + BLOB)).astype("f4")
+    got = record([{"u": tiny}], tolerance=1e-3).read_array("u", 0)
+    assert tiny.min() <= got.min() and got.max() <= tiny.max()
 
 
 def test_both_readers_keep_each_component_in_its_own_range(record, without_core):

@@ -14,7 +14,7 @@ typedef struct {
     Real step;
     Lane offset; /* is the prediction where there is none from earlier writes */
     bool has_limits;
-    Lane least, greatest; /* for QUANTISED: what multiples beyond them decode to */
+    Real least, greatest; /* for QUANTISED: what multiples beyond them decode to */
 } Scale;
 
 enum {
@@ -43,12 +43,9 @@ static inline Lane to_integer(Lane value, Scale scale) {
 
 static inline Lane from_steps(Lane steps, Real step) { return as_bits(nearest_real(steps) * step); }
 
-/* Compares bits, so that it means the same to a thread that flushes subnormal numbers. */
-static inline Lane limited(Lane value, Lane least, Lane greatest) {
-    Signed key = (Signed)ordered(value, 0, MAGNITUDE);
-    key = MAX(key, (Signed)ordered(least, 0, MAGNITUDE));
-    key = MIN(key, (Signed)ordered(greatest, 0, MAGNITUDE));
-    return ordered((Lane)key, 0, MAGNITUDE);
+static inline Lane limited(Lane value, Real least, Real greatest) {
+    Real raised = as_real(value) < least ? least : as_real(value);
+    return as_bits(raised > greatest ? greatest : raised);
 }
 
 static inline Lane from_limited_steps(Lane steps, Scale scale) {

@@ -231,9 +231,8 @@ static TileStatus encode_exactly(const Job *job, const Survey surveys[], TileMet
 
 /* Leaves missing cells out of a plane's range. They then become exceptions. */
 static Survey without_missing(Survey survey, TileLoss loss) {
-    Lane least = as_bits((Real)loss.least), greatest = as_bits((Real)loss.greatest);
-    survey.least = limited(survey.least, least, greatest);
-    survey.greatest = limited(survey.greatest, least, greatest);
+    survey.least = limited(survey.least, (Real)loss.least, (Real)loss.greatest);
+    survey.greatest = limited(survey.greatest, (Real)loss.least, (Real)loss.greatest);
     return survey;
 }
 

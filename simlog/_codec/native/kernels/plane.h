@@ -75,18 +75,33 @@ static bool overshoots(Lane value, Scale scale) {
     return from_steps(steps, scale.step) != from_limited_steps(steps, scale);
 }
 
-/* Limits are stored only where they change a value. */
-static Scale choose_lossy_scale(const Survey *survey, Real step) {
-    Scale scale = {
-        .mapping = QUANTISED, .step = step, .least = survey->least, .greatest = survey->greatest};
-    scale.has_limits = overshoots(scale.least, scale) || overshoots(scale.greatest, scale);
-    if (!scale.has_limits) scale.least = INFINITE | SIGN_BIT, scale.greatest = INFINITE;
-    return centred(scale, survey);
+/* The nearest float from `limit` on, upwards or downwards, that is not subnormal. Those would
+ * mean something else to a thread that flushes them. */
+static Real normal_limit(Lane limit, bool upwards) {
+    Lane sign = limit & SIGN_BIT;
+    if (limit & INFINITE || limit == sign) return as_real(limit);
+    return as_real(!sign == upwards ? sign | (MANTISSA + 1) : sign);
+}
+
+/* Returns false for a plane of subnormal numbers. Limits are stored only if they change a value. */
+static bool choose_lossy_scale(Scale *scale, const Survey *survey, Real step) {
+    *scale = (Scale){.mapping = QUANTISED,
+                     .step = step,
+                     .least = normal_limit(survey->least, true),
+                     .greatest = normal_limit(survey->greatest, false)};
+    if (scale->least > scale->greatest) return false;
+    scale->has_limits = overshoots(survey->least, *scale) || overshoots(survey->greatest, *scale);
+    if (!scale->has_limits) scale->least = -INFINITY, scale->greatest = INFINITY;
+    return true;
 }
 
 /* Fixed point has the step of the largest value's last bit. */
 static Scale choose_scale(const Survey *survey, bool is_float, Real lossy_step) {
-    if (lossy_step > 0) return choose_lossy_scale(survey, lossy_step);
+    Scale lossy;
+    if (lossy_step > 0)
+        return choose_lossy_scale(&lossy, survey, lossy_step)
+                   ? centred(lossy, survey)
+                   : choose_integer_scale(survey, is_float);
     unsigned shift = (unsigned)__builtin_ctzll(survey->any_bits | (MANTISSA + 1));
     Lane step = (greatest_magnitude(survey) & INFINITE) - (MANTISSA_BITS - shift) * (MANTISSA + 1);
     if (!is_float || step < LEAST_STEP || step > GREATEST_STEP)
@@ -191,8 +206,8 @@ static void encode_plane(const Job *job, Streams *streams, size_t plane, const S
     put_bytes(&streams->control, header, sizeof header);
     if (scale.mapping != INTEGERS) put_bytes(&streams->control, &scale.step, sizeof(Real));
     if (scale.has_limits) {
-        put_bytes(&streams->control, &scale.least, sizeof(Lane));
-        put_bytes(&streams->control, &scale.greatest, sizeof(Lane));
+        put_bytes(&streams->control, &scale.least, sizeof(Real));
+        put_bytes(&streams->control, &scale.greatest, sizeof(Real));
     }
     if (!choice.time) put_bytes(&streams->control, &scale.offset, sizeof(Lane));
 
@@ -235,8 +250,8 @@ static bool get_header(Cursor *control, uint8_t flags, const Geometry *geometry,
     }
     scale->has_limits = flags & HAS_LIMITS;
     if (scale->has_limits &&
-        (scale->mapping != QUANTISED || !get_bytes(control, &scale->least, sizeof(Lane)) ||
-         !get_bytes(control, &scale->greatest, sizeof(Lane))))
+        (scale->mapping != QUANTISED || !get_bytes(control, &scale->least, sizeof(Real)) ||
+         !get_bytes(control, &scale->greatest, sizeof(Real))))
         return false;
     return scale->mapping != CONSTANT && (scale->mapping != QUANTISED || !scale->shift) &&
            (scale->mapping == FIXED_POINT || !(flags & HAS_LOW_BITS)) &&
