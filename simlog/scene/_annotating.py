@@ -8,14 +8,30 @@ from typing import Any
 
 import numpy as np
 
-from simlog._model import NUMERIC, Source, Survey
+from simlog._model import NUMERIC, Source, Survey, tolerance_of
 from simlog._store import Store
-from simlog.errors import InputError
+from simlog.errors import InputError, warn
 
 
 def annotate(store: Store, name: str, values: dict[str, Any]) -> None:
     require_fit(store, name, values)
     store.annotate(name, values)
+    _warn_of_lossy_positions(store, values)
+
+
+def _warn_of_lossy_positions(store: Store, values: dict[str, Any]) -> None:
+    positions = [*values.get("coordinates", {}).values()]
+    positions += [values["mesh"]["points"]] if "mesh" in values else []
+    tolerance = tolerance_of(store.manifest)
+    for name in positions if tolerance is not None else ():
+        survey, is_named = Survey(store), isinstance(tolerance, dict) and name in tolerance
+        if is_named or not survey.has_leaf(name) or not len(frames := survey.frames_of(name)):
+            continue
+        if store.describe(frames[-1:], [name], sizes=True)[0][0].is_lossy:
+            warn(
+                f"The positions in {name!r} have been stored with the tolerance of {store.path}. "
+                "Later writes of them are exact. Call annotate before the first write."
+            )
 
 
 def require_fit(source: Source, name: str, values: dict[str, Any]) -> None:

@@ -151,7 +151,8 @@ def test_positions_are_exact_from_their_annotation_on(said, background):
     with Scene.create("runs", tolerance=0.01, background=background) as scene:
         for frame in range(12):
             if frame == 6:
-                scene.annotate("T", **said)
+                with pytest.warns(UserWarning, match=f"positions in '{name}' have been stored"):
+                    scene.annotate("T", **said)
             scene.write(state)
     assert (scene.read_frames(name, range(6, 12)) == written).all()
     assert_lossy_within(scene.read_array("T", -1), HEAT, 0.01)
