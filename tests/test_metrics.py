@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import pint
 import pytest
 import torch
 import xarray as xr
@@ -162,11 +163,6 @@ def test_what_cannot_be_scored_is_named(run):
         metrics.evaluate(run(v=a), truth, ["v"])
     with pytest.raises(InputError, match="Cannot score 'u'.*shape"):
         metrics.evaluate(run(u=a[:, :5]), truth)
-    transposed = run(u=a)
-    transposed.annotate("u", dims="xy")
-    truth.annotate("u", dims="yx")
-    with pytest.raises(InputError, match="one order"):
-        metrics.evaluate(transposed, truth)
 
 
 def test_xarrays_whose_axes_are_in_another_order_are_refused():
@@ -191,20 +187,69 @@ def test_relative_scores_do_not_depend_on_the_unit(library, unit):
 
 @pytest.mark.parametrize(
     ("about", "message"),
-    [({"bounds": [(0, 2), (0, 1)]}, "has the bounds"), ({"units": "km"}, "has the units 'km'")],
+    [
+        ({"bounds": [(0, 2), (0, 1)]}, "lies elsewhere.*along x, 0 to 2 against 0 to 1"),
+        ({"units": "s"}, "from 's' to 'm'"),
+        ({"dims": "xz"}, r"\['x', 'y'\] in .* \['x', 'z'\] in"),
+    ],
 )
-def test_scenes_on_other_domains_or_in_other_units_are_pointed_out(run, about, message):
+def test_scenes_that_cannot_be_lined_up_are_refused(run, about, message):
     prediction, truth = (run(u=one) for one in pair(2, 8, 8))
     truth.annotate("u", dims="xy", bounds=[(0, 1), (0, 1)], units="m")
     prediction.annotate("u", dims="xy", bounds=[(-1 / 14, 15 / 14), (0, 1)])  # around nodes
-    with warnings.catch_warnings(action="error"):
+    metrics.evaluate(prediction, truth)
+    prediction.annotate("u", **{"bounds": [(0, 1), (0, 1)], **about})
+    with pytest.raises(InputError, match=message):
         metrics.evaluate(prediction, truth)
-    prediction.annotate("u", **about)
-    with pytest.warns(UserWarning, match=message):
-        metrics.evaluate(prediction, truth)
+
+
+def test_a_prediction_is_brought_to_the_truths_units_axes_and_components(run):
+    a, b = pair(2, 6, 6, 2)
+    wanted = metrics.evaluate(run(u=a), truth := run(u=b))["u"]
+    bounds = {"x": (0, 1), "y": (0, 1)}
+    truth.annotate("u", dims="xyc", components=["p", "q"], units="m", bounds=bounds)
+    other = run(u=a[:, ::-1, :, ::-1].transpose(0, 3, 2, 1).astype(float) / 1000)
+    other.annotate(
+        "u", dims="cyx", components=["q", "p"], units="km", bounds=bounds | {"x": (1, 0)}
+    )
+    for score, found in metrics.evaluate(other, truth)["u"].items():
+        np.testing.assert_allclose(found, wanted[score], rtol=1e-6)
+
+
+def test_missing_cells_count_in_no_score_of_a_scene(run):
+    a, b = pair(2, 8, 8, 2)
+    land = np.zeros(b.shape, bool)
+    land[:, :3] = land[1, ..., 1] = True
+    scores = metrics.evaluate(run(u=a), run(u=np.ma.array(np.where(land, 1e20, b), mask=land)))
+    assert list(scores) == ["u"]
+    for name in ("mse", "nrmse", "vrmse", "correlation"):
+        sea = getattr(metrics, name)(a[:, 3:], b[:, 3:], axes=(1, 2))
+        np.testing.assert_allclose(scores["u"][name], [sea[0].mean(), sea[1, 0]], rtol=1e-4)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("name", ["mse", "nrmse", "vrmse", "correlation"])
+def test_masked_cells_count_in_no_score_of_arrays(library, name):
+    (a, b), score = pair(4, 9), getattr(metrics, name)
+    mask = np.arange(9) < np.array([[0], [3], [5], [9]])
+    b[2], a[1, 0] = 0.1, np.inf
+    found = score(LIBRARIES[library](a), np.ma.masked_array(b, mask), axes=1)
+    wanted = [score(x[~hidden], y[~hidden]) for x, y, hidden in zip(a, b, mask[:3], strict=False)]
+    np.testing.assert_allclose(found, [*wanted, np.nan], rtol=1e-5)
+
+
+def test_quantities_are_scored_in_the_truths_units():
+    units, metres = pint.UnitRegistry(), np.array([1000.0, 3000.0])
+    assert metrics.mse(np.array([1.0, 2.0]) * units.km, metres * units.m) == 1000**2 / 2
+    kelvin, celsius = (
+        xr.DataArray([t], attrs={"units": u}) for t, u in [(274.15, "K"), (0, "degC")]
+    )
+    assert metrics.mse(kelvin, celsius) == pytest.approx(1)
 
 
 def test_channels_that_the_scores_would_pool_are_pointed_out(run):
-    prediction, truth = (run(u=one + np.reshape([100, 0], (2, 1, 1))) for one in pair(2, 2, 16, 16))
+    prediction, truth = (
+        run(u=one + np.eye(6)[0, :, None, None] * 100) for one in pair(2, 6, 16, 16)
+    )
     with pytest.warns(UserWarning, match="scores of 'u' pool the entries of its first axis"):
         metrics.evaluate(prediction, truth)

@@ -68,6 +68,11 @@ class Form(NamedTuple):
         return self.is_numeric and is_numeric(self.dtype)
 
     @property
+    def is_random_key(self) -> bool:
+        """JAX's typed keys are stored as integers."""
+        return '"jax_key":' in self.about
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 

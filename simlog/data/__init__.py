@@ -2,12 +2,15 @@
 
 from simlog.data._batches import Batches, Loader
 from simlog.data._dataset import Dataset
+from simlog.data._lineup import Lineup as Lineup
 from simlog.data._moments import Moments as Moments
 from simlog.data._moments import merge as merge
 from simlog.data._normalized import NormalizedStream
 from simlog.data._ragged import ListStream, PaddedStream
 from simlog.data._reader import ArraySpec as ArraySpec
 from simlog.data._reader import BatchReader
+from simlog.data._scene_sums import pooled_channels as pooled_channels
+from simlog.data._scene_sums import pooling as pooling
 from simlog.data._sources import (
     FrameStream,
     PropertyStream,
@@ -18,8 +21,6 @@ from simlog.data._sources import (
 from simlog.data._space import Flip, Roll, Rotate90
 from simlog.data._statistics import Statistics
 from simlog.data._streams import DataStream, MapStream, SourceStream
-from simlog.data._tally import pooled_channels as pooled_channels
-from simlog.data._tally import pooling as pooling
 
 # The names that are imported `as` themselves are for simlog's other packages, and are not public.
 __all__ = [

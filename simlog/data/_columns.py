@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Form, Stored, Wanted, join
+from simlog._model import Alignment, Form, Stored, Wanted, join
 from simlog._storage import each, threads_for
 from simlog.data._space import cast
 from simlog.data._windows import Window, Windows, native
@@ -64,9 +64,20 @@ class Request:
             return {}
         index, cells = self.index, dict[str, Any]()
         cutters = [index.cutters[scene] for scene, _ in self.windows]
+        alignments = [index.alignments.get(scene, {}) for scene, _ in self.windows]
         frames = [frames if per_frame else frames[:1] for _, frames in self.windows]
         for name in names:
-            shapes = [(len(n), *one.shapes[name]) for n, one in zip(frames, cutters, strict=True)]
+            shapes = [
+                (
+                    len(some),
+                    *(
+                        aligned[name].shape(one.shapes[name])
+                        if name in aligned
+                        else one.shapes[name]
+                    ),
+                )
+                for some, one, aligned in zip(frames, cutters, alignments, strict=True)
+            ]
             if (dtype := index.dtypes[name]) is None:
                 dtype = native(np.result_type(*{one.dtypes[name] for one in cutters}))
             if len(set(shapes)) == 1:
@@ -76,7 +87,12 @@ class Request:
 
         def cut(n: int) -> None:
             outs = {name: cells[name][n] for name in names}
-            cutters[n].fill(index.source(self.windows[n].scene), frames[n], self.draws[n], outs)
+            cutter, as_stored = cutters[n], alignments[n].keys() & outs.keys()
+            for name in as_stored:
+                outs[name] = np.empty((len(frames[n]), *cutter.shapes[name]), outs[name].dtype)
+            cutter.fill(index.source(self.windows[n].scene), frames[n], self.draws[n], outs)
+            for name in as_stored:
+                cells[name][n][...] = alignments[n][name].apply(outs[name])
 
         size = sum([one[0].nbytes for one in cells.values()]) * len(frames)
         each(cut, range(len(frames)), min(max(index.requests, threads_for(size)), len(frames)))
@@ -108,13 +124,32 @@ class Request:
 
         def read(scene: int) -> None:
             numbers, rows = reads[scene]
-            found = index.source(scene).read(numbers, wanted, rows)
-            for (name, position), stored in found.items():
+            alignments, asked = index.alignments.get(scene), wanted
+            if alignments:
+                asked = [Wanted(one.name) if one.name in alignments else one for one in wanted]
+            for (name, position), stored in index.source(scene).read(numbers, asked, rows).items():
+                if alignments and name in alignments and stored.form.holds_numbers:
+                    stored = self._aligned(name, stored, alignments[name], scene, numbers[position])
+                    out = wanted[names.index(name)].out
+                    if out is not None and out.shape[1:] == stored.form.shape:
+                        out[rows[position]] = cast(stored.array, out.dtype, repr(name))
+                        continue
                 apart.setdefault(name, {})[rows[position]] = stored
 
         size = sum([one.out.nbytes for one in wanted if one.out is not None]) * (len(reads) > 1)
         each(read, reads, min(max(index.requests, threads_for(size)), len(reads)))
         return {one.name: self._cells(one, apart.get(one.name), starts) for one in wanted}
+
+    def _aligned(
+        self, name: str, stored: Stored, alignment: Alignment, scene: int, frame: int
+    ) -> Stored:
+        if alignment.ndim and stored.array.ndim != alignment.ndim:
+            raise InputError(
+                f"{name!r} has the shape {stored.array.shape} at frame {frame} of "
+                f"{self.index.scenes[scene].path}, which does not fit its dims."
+            )
+        array = np.array(alignment.apply(stored.array), order="C")
+        return Stored(stored.form._replace(shape=array.shape, dtype=array.dtype), array, array)
 
     def _room(self, name: str, form: Form | None, count: int) -> NDArray[Any] | None:
         dtype = self.index.dtypes[name]

@@ -25,6 +25,8 @@ class Dataset(Sequence[Run]):
     """A sequence of scenes to train on. They may differ in length, leaves and format.
 
     An index gives a scene, a slice gives a dataset, and `a + b` has the scenes of both.
+    Batches and statistics have each leaf in the units, and the order of axes and components, of the
+    first scene. So do those of the dataset's parts.
 
     Args:
         scenes: A scene, or several scenes or paths of scenes. For a directory use `load`, and for
@@ -41,7 +43,12 @@ class Dataset(Sequence[Run]):
                 "and for other programs' files Dataset.open."
             )
         self._scenes = tuple(one if isinstance(one, Run) else Scene.at(one) for one in scenes)
+        self._lead: Run | None = None  # the first scene of the dataset that it is a part of
         self._statistics = StatisticsCache()
+
+    def _part(self, scenes: Iterable[Run]) -> "Dataset":
+        """It gives leaves in this one's conventions, so that training and test data agree."""
+        return _with_lead(scenes, self._lead or next(iter(self._scenes), None))
 
     @classmethod
     def load(
@@ -144,12 +151,12 @@ class Dataset(Sequence[Run]):
     def __getitem__(self, index: slice) -> "Dataset": ...
 
     def __getitem__(self, index: int | slice) -> "Run | Dataset":
-        return Dataset(self._scenes[index]) if isinstance(index, slice) else self._scenes[index]
+        return self._part(self._scenes[index]) if isinstance(index, slice) else self._scenes[index]
 
     def __add__(self, other: "Dataset") -> "Dataset":
         if not isinstance(other, Dataset):
             return NotImplemented
-        return Dataset(self._scenes + other._scenes)
+        return self._part(self._scenes + other._scenes)
 
     def filter(self, predicate: Callable[[dict[str, Any]], Any]) -> "Dataset":
         """Choose scenes by their properties.
@@ -173,7 +180,7 @@ class Dataset(Sequence[Run]):
             except Exception as error:
                 error.add_note(f"The predicate got the properties of {scene.path}: {properties}")
                 raise
-        return Dataset(kept)
+        return self._part(kept)
 
     def split(
         self,
@@ -219,7 +226,9 @@ class Dataset(Sequence[Run]):
         parts = parts_of(len(scenes), fractions, seed, groups, strata)
         part_of = dict(zip(distinct, parts, strict=True))
         return tuple(
-            Dataset(scene for scene, path in zip(self, paths, strict=True) if part_of[path] == part)
+            self._part(
+                scene for scene, path in zip(self, paths, strict=True) if part_of[path] == part
+            )
             for part in range(len(fractions))
         )
 
@@ -240,12 +249,13 @@ class Dataset(Sequence[Run]):
 
         Raises:
             MissingDataError: No scene has one of the leaves.
-            InputError: The dataset has no scenes, or one of `names` is always empty.
+            InputError: The dataset has no scenes, or one of `names` is always empty, or two scenes
+                cannot be lined up.
         """
-        return self._statistics.get(self._scenes, names, executor)
+        return self._statistics.get(self._scenes, self._lead, names, executor)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dataset, (self._scenes,)
+        return _with_lead, (self._scenes, self._lead)
 
     def __repr__(self) -> str:
         return f"<Dataset: {self._title()}>"
@@ -266,6 +276,12 @@ class Dataset(Sequence[Run]):
         if len(self) > len(shown):
             rows.append(_row("td", ["", f"and {len(self) - len(shown)} more"]))
         return f"<table><caption>{html.escape(self._title())}</caption>{''.join(rows)}</table>"
+
+
+def _with_lead(scenes: Iterable[Run], lead: Run | None) -> Dataset:
+    dataset = Dataset(scenes)
+    dataset._lead = lead if dataset and dataset[0] is not lead else None
+    return dataset
 
 
 def _describe(scene: Run) -> tuple[list[Any], dict[str, Any]]:

@@ -1,32 +1,43 @@
 """Running sums in float64 that can be merged without losing digits."""
 
-import math
+import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._model import Alignment
+
 
 class Moments(NamedTuple):
-    """Of `size` values for each component. The arrays have the shape of the components."""
+    """The arrays have the shape of the components."""
 
-    size: int
+    size: Any  # the values behind each: an int, or where cells are missing an array
     low: NDArray[Any]
     high: NDArray[Any]
-    mean: NDArray[Any]
+    mean: NDArray[Any]  # 0 for a component without values
     spread: NDArray[Any]  # the sum of squared distances from the mean
 
     @classmethod
-    def of(cls, values: NDArray[Any]) -> "Moments":
+    def of(cls, values: NDArray[Any], missing: NDArray[np.bool] | None = None) -> "Moments":
         """Over the last axis of `values`, which are float64 or complex128 and are overwritten."""
         sizes = np.abs(values) if values.dtype.kind == "c" else values
-        low, high, mean = sizes.min(-1), sizes.max(-1), values.mean(-1)
+        if missing is None:
+            size, low, high, mean = values.shape[-1], sizes.min(-1), sizes.max(-1), values.mean(-1)
+        else:
+            size = values.shape[-1] - np.count_nonzero(missing, -1)
+            low = np.where(missing, np.inf, sizes).min(-1)
+            high = np.where(missing, -np.inf, sizes).max(-1)
+            values[missing] = 0
+            mean = values.sum(-1) / np.maximum(size, 1)
         # The rounding of a sum would give a constant a spread, by which others then divide.
         if sizes is values:
             mean = np.where(low == high, low, mean)
         values -= mean[..., None]
+        if missing is not None:
+            values[missing] = 0
         parts = values.view(np.float64)
-        return cls(values.shape[-1], low, high, mean, np.square(parts, out=parts).sum(-1))
+        return cls(size, low, high, mean, np.square(parts, out=parts).sum(-1))
 
     @property
     def std(self) -> NDArray[Any]:
@@ -42,10 +53,24 @@ class Moments(NamedTuple):
     def pooled(self) -> "Moments":
         """All components as one."""
         low, high = self.low.min(), self.high.max()
-        mean = low if low == high and np.isrealobj(self.mean) else self.mean.mean()
-        spread = self.spread.sum() + self.size * np.square(np.abs(self.mean - mean)).sum()
-        count = self.size * math.prod(self.mean.shape)
+        sizes = np.broadcast_to(self.size, self.mean.shape)
+        count = int(sizes.sum())
+        is_constant = low == high and np.isrealobj(self.mean)
+        mean = low if is_constant else (self.mean * (sizes / max(count, 1))).sum()
+        spread = self.spread.sum() + (sizes * np.square(np.abs(self.mean - mean))).sum()
         return Moments(count, low, high, mean, spread)
+
+    def aligned(self, alignment: Alignment, *, of_differences: bool = False) -> "Moments":
+        """Those of the aligned values. The arrays have all of the leaf's axes, or none."""
+        scale, offset = alignment.conversion.scale, alignment.conversion.offset
+        offset = 0 if of_differences else offset
+        low, high = self.low * scale + offset, self.high * scale + offset
+        mean = np.where(self.size, self.mean * scale + offset, 0)
+        arrays = [*((low, high) if scale > 0 else (high, low)), mean, self.spread * scale**2]
+        if not self.mean.ndim or self.mean.ndim != alignment.ndim:
+            return Moments(self.size, *arrays)
+        moved = dataclasses.replace(alignment, conversion=Alignment().conversion).apply
+        return Moments(moved(self.size) if np.ndim(self.size) else self.size, *map(moved, arrays))
 
 
 def merge(a: Moments | None, b: Moments | None) -> Moments | None:
@@ -55,7 +80,8 @@ def merge(a: Moments | None, b: Moments | None) -> Moments | None:
     if a.mean.shape != b.mean.shape:
         a, b = a.pooled(), b.pooled()
     size, step = a.size + b.size, b.mean - a.mean
+    share = b.size / (size + (size == 0))
     # With an infinite mean, the step would turn it into NaN.
-    mean = np.where(np.isfinite(step), a.mean + step * (b.size / size), a.mean + b.mean)
-    spread = a.spread + b.spread + np.square(np.abs(step)) * (a.size * b.size / size)
+    mean = np.where(np.isfinite(step), a.mean + step * share, a.mean + b.mean)
+    spread = a.spread + b.spread + np.square(np.abs(step)) * (a.size * share)
     return Moments(size, np.minimum(a.low, b.low), np.maximum(a.high, b.high), mean, spread)

@@ -1,6 +1,6 @@
 """Normalisation by given statistics, and the way back."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from simlog.arrays import to_numpy
 from simlog.data._columns import Column, Request
-from simlog.data._space import Cutter
-from simlog.data._statistics import Statistics
+from simlog.data._statistics import CONVENTIONS, Statistics
 from simlog.data._streams import DataStream, Elementwise, as_stream
+from simlog.data._windows import Windows
 from simlog.errors import InputError, InputTypeError, MissingDataError, suggest, warn
 
 _METHODS = {"std": ("mean", "std"), "rms": ("rms",), "range": ("min", "max")}
@@ -45,7 +45,13 @@ class NormalizedStream(DataStream):
         if method not in _METHODS:
             raise InputError(f"method must be 'std', 'rms' or 'range', not {method!r}.")
         self._source = source = as_stream(stream)
+        statistics = _of_source(source, statistics, _METHODS[method])
         *offset, scale = _figures(source, statistics, _METHODS[method])
+        name = getattr(source, "name", None)
+        convention = CONVENTIONS.get(statistics) if isinstance(statistics, Statistics) else None
+        # Another leaf's statistics may be meant for their scale alone.
+        is_own = name and convention and convention.leaf.name == name
+        self._conventions: dict[str, Any] = {str(name): convention} if is_own else {}
         self.offset: NDArray[Any] = offset[0] if offset else np.zeros_like(scale)
         scale = scale - self.offset if method == "range" else scale
         self.scale: NDArray[Any] = np.where(scale == 0, 1, scale)
@@ -55,9 +61,14 @@ class NormalizedStream(DataStream):
     def _compute(self, request: Request) -> Column:
         return self._inputs[0]._column(request)
 
-    def _check(self, cutters: Iterable[Cutter]) -> None:
+    def _check(self, index: Windows) -> None:
         """The statistics are those of the stored components, and a symmetry mixes them."""
         name = getattr(self._source, "name", "")
+        cutters = {
+            cutter
+            for scene, cutter in index.cutters.items()
+            if name not in index.alignments.get(scene, ())
+        }
         reaches = (
             one.reach(name, self._centre, self.scale)
             for one in cutters
@@ -101,7 +112,7 @@ def _is_statistics(value: Any, keys: tuple[str, ...]) -> bool:
     return isinstance(value, Statistics)
 
 
-def _figures(source: DataStream, statistics: Any, keys: tuple[str, ...]) -> list[NDArray[Any]]:
+def _of_source(source: DataStream, statistics: Any, keys: tuple[str, ...]) -> Any:
     inside = statistics.values() if isinstance(statistics, Mapping) else ()
     if not _is_statistics(statistics, keys) and any(_is_statistics(one, keys) for one in inside):
         name = getattr(source, "name", None)
@@ -120,6 +131,10 @@ def _figures(source: DataStream, statistics: Any, keys: tuple[str, ...]) -> list
             f"To normalise {source!r}, pass its Statistics or a dict with the keys {list(keys)}, "
             f"not {statistics!r}."
         )
+    return statistics
+
+
+def _figures(source: DataStream, statistics: Any, keys: tuple[str, ...]) -> list[NDArray[Any]]:
     given = statistics if isinstance(statistics, Mapping) else vars(statistics)
     figures = [to_numpy(given[key]) * np.float64(1) for key in keys]
     for key, figure in zip(keys, figures, strict=True):

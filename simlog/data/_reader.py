@@ -14,6 +14,7 @@ from simlog.data._chance import SharedKey, draw, epoch_key
 from simlog.data._columns import Request
 from simlog.data._dataset import Dataset
 from simlog.data._fields import Fields
+from simlog.data._lineup import Lineup
 from simlog.data._normalized import NormalizedStream
 from simlog.data._order import Order
 from simlog.data._ragged import ListStream
@@ -75,7 +76,7 @@ class BatchReader:
 
     Raises:
         MissingDataError: No scene has one of the leaves.
-        InputError: The crop or a symmetry cannot treat a leaf. The message says why.
+        InputError: Two scenes cannot be lined up, or the crop or a symmetry cannot treat a leaf.
 
     Example:
         >>> runs = Dataset.open({"u": np.arange(6.0)}, time_axis=0)
@@ -116,12 +117,17 @@ class BatchReader:
         self._skip, space = whole_number("skip", skip, 0), Space(crop, augment, vectors)
         self._transform = None if transform is None else Transform(transform, self._fields)
         self._key = SharedKey(epoch_key(0, 0)) if space or self._transform else None
+        streams = (one for top in self._fields.streams for one in top._graph())
+        normalized = [one for one in streams if isinstance(one, NormalizedStream)]
+        # Statistics that come from other scenes fit these only in their own conventions.
+        required = {name: one for stream in normalized for name, one in stream._conventions.items()}
+        needs = self._fields.needs
+        lineup = Lineup(needs.leaves + needs.static, self.dataset._lead, required)
         self._index = Windows(
-            self.dataset.scenes, self._fields.needs, length, stride, shift, self._skip, space
+            self.dataset.scenes, needs, length, stride, shift, self._skip, space, lineup
         )
-        for stream in (one for top in self._fields.streams for one in top._graph()):
-            if isinstance(stream, NormalizedStream):
-                stream._check(set(self._index.cutters.values()))
+        for stream in normalized:
+            stream._check(self._index)
         self._consumer = Consumer()  # It outlives an epoch, which may be short.
         if not len(self):
             warnings.warn(self._why_empty(), stacklevel=2)

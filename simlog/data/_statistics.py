@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._storage import checked_executor, results
+from simlog.data._lineup import Convention, Lineup
 from simlog.data._moments import Moments
-from simlog.data._tally import Tally, merge_tallies, pooling, tally_scene
+from simlog.data._scene_sums import LeafSums, merge_sums, pooling, sums_of_scene
 from simlog.data._windows import current_source, no_such_leaf
 from simlog.errors import InputError, InputTypeError, warn
 from simlog.scene import Run, for_each
@@ -22,6 +24,7 @@ class Statistics:
     """The statistics of one leaf, from `Dataset.statistics`.
 
     Each array has a value for each component, is read-only, and broadcasts against a frame.
+    Missing cells do not count.
 
     Attributes:
         min: The least value, or of complex values the least magnitude.
@@ -29,7 +32,8 @@ class Statistics:
         mean: The mean.
         std: The standard deviation, with the variance divided by `count`.
         rms: The root of the mean square.
-        count: The number of values behind each component.
+        count: The number of values behind each component. It is an array if missing cells make
+            that differ between them.
         delta: The same for each frame minus the one before. None if no two such frames have one
             shape.
     """
@@ -39,25 +43,40 @@ class Statistics:
     mean: NDArray[Any]
     std: NDArray[Any]
     rms: NDArray[Any]
-    count: int
+    count: int | NDArray[np.int64]
     delta: "Statistics | None" = None
 
 
-def _finished(moments: Moments, delta: Statistics | None = None) -> Statistics:
-    figures = (moments.low, moments.high, moments.mean, moments.std, moments.rms)
-    low, high, mean, std, rms = map(np.array, figures)
-    for array in (low, high, mean, std, rms):
+# It is no field, since users build, store and compare statistics by their fields.
+CONVENTIONS: "weakref.WeakKeyDictionary[Statistics, Convention]" = weakref.WeakKeyDictionary()
+
+
+def _finished(moments: Moments, skipped: int, delta: Statistics | None = None) -> Statistics:
+    """The arrays lose their first `skipped` axes."""
+
+    def final(figure: Any) -> NDArray[Any]:
+        array = np.array(figure).reshape(moments.mean.shape[skipped:])
         array.flags.writeable = False  # The cache hands the same arrays to every caller.
-    return Statistics(low, high, mean, std, rms, moments.size, delta)
+        return array
+
+    figures = (moments.low, moments.high, moments.mean, moments.std, moments.rms)
+    low, high, mean, std, rms = (final(np.where(moments.size, one, np.nan)) for one in figures)
+    count = final(moments.size) if np.ptp(moments.size) else int(np.max(moments.size))
+    return Statistics(low, high, mean, std, rms, count, delta)
 
 
-def _statistics(tally: Tally) -> Statistics | None:
-    values, steps, _ = tally
-    if values is None:
-        return None
+def _statistics(sums: LeafSums, convention: Convention) -> Statistics:
+    values, steps = sums.values, sums.steps
+    assert values is not None
     if steps is not None and steps.mean.shape != values.mean.shape:
         steps = steps.pooled()
-    return _finished(values, steps and _finished(steps))
+    # Up to the first axis of components, broadcasting needs no axes.
+    skipped = min((part.axis for part in convention.leaf.components), default=0)
+    skipped = skipped if set(values.mean.shape[:skipped]) <= {1} else 0
+    found = _finished(values, skipped, steps and _finished(steps, skipped))
+    for one in filter(None, (found, found.delta)):
+        CONVENTIONS[one] = convention
+    return found
 
 
 def _fingerprint(scene: Run) -> bytes:
@@ -71,7 +90,9 @@ class StatisticsCache:
         self._known: dict[str, Statistics] = {}
         self._all: tuple[str, ...] | None = None
 
-    def get(self, scenes: Sequence[Run], names: Any, executor: Any) -> dict[str, Statistics]:
+    def get(
+        self, scenes: Sequence[Run], lead: Run | None, names: Any, executor: Any
+    ) -> dict[str, Statistics]:
         wanted = _checked_names(names)
         executor = checked_executor(executor)
         if not scenes:
@@ -82,11 +103,11 @@ class StatisticsCache:
             self._fingerprint, self._known, self._all = fingerprint, {}, None
         if wanted is None:
             if self._all is None:
-                self._known = _compute(scenes, None, executor)
+                self._known = _compute(scenes, lead, None, executor)
                 self._all = tuple(self._known)
             wanted = self._all
         elif missing := tuple(name for name in wanted if name not in self._known):
-            self._known.update(_compute(scenes, missing, executor))
+            self._known.update(_compute(scenes, lead, missing, executor))
         return {name: self._known[name] for name in wanted}
 
 
@@ -100,20 +121,31 @@ def _checked_names(names: Any) -> tuple[str, ...] | None:
 
 
 def _compute(
-    scenes: Sequence[Run], names: tuple[str, ...] | None, executor: Any
+    scenes: Sequence[Run], lead: Run | None, names: tuple[str, ...] | None, executor: Any
 ) -> dict[str, Statistics]:
-    totals: dict[str, Tally] = {}
+    totals: dict[str, LeafSums] = {}
+    lineup = Lineup(names, lead)
     with np.errstate(all="ignore"):  # NaN and infinity in the data show in the result.
-        for tallies in results(functools.partial(tally_scene, names), scenes, executor):
-            for name, tally in tallies.items():
-                totals[name] = merge_tallies(totals.get(name, Tally()), tally)
-        found = {name: one for name, tally in totals.items() if (one := _statistics(tally))}
+        each = results(functools.partial(sums_of_scene, names), scenes, executor)
+        for scene, by_name in zip(scenes, each, strict=True):
+            leaves = {name: sums.leaf for name, sums in by_name.items() if sums.leaf}
+            alignments = lineup.add(leaves, scene.path)
+            for name, sums in by_name.items():
+                aligned = sums.aligned(alignments[name]) if name in alignments else sums
+                totals[name] = merge_sums(totals.get(name, LeafSums()), aligned)
+        found = {
+            name: _statistics(sums, lineup.conventions[name])
+            for name, sums in totals.items()
+            if sums.values
+        }
     for name in names or ():
         if name not in totals:
             raise no_such_leaf(name, scenes)
         if name not in found:
-            raise InputError(f"The leaf {name!r} is empty in every frame, and has no statistics.")
-    for name, (_, _, axis) in totals.items():
-        if axis is not None:
-            warn(pooling("statistics", name, axis))
+            raise InputError(
+                f"The leaf {name!r} is empty or missing in every frame, and has no statistics."
+            )
+    for name, sums in totals.items():
+        if sums.pooled is not None:
+            warn(pooling("statistics", name, sums.pooled))
     return found

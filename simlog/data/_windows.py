@@ -3,7 +3,6 @@
 import bisect
 import functools
 import hashlib
-import itertools
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -11,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import NUMERIC, Form, Region, Source, Survey, Wanted, join
+from simlog._model import NUMERIC, Alignment, Form, Region, Source, Survey, Wanted, join
 from simlog._storage import Recycler
+from simlog.data._lineup import Lineup, described, has_coordinates
 from simlog.data._space import Cutter, Space
-from simlog.errors import InputError, MissingDataError, SceneNotFoundError, suggest, warn
+from simlog.errors import InputError, MissingDataError, SceneNotFoundError, suggest
 from simlog.scene import Run, Scene, for_each, reopened, source_of
 
 # An open scene holds about 120 bytes for each frame. Under a shuffle no scene is likelier than
@@ -43,19 +43,18 @@ def current_source(scene: Run) -> Source:
     return source_of(reopened(scene))
 
 
-class _Offer(NamedTuple):
+class _SceneIndex(NamedTuple):
     """What one scene has of a reader's needs."""
 
-    source: Source
+    survey: Survey
+    names: list[str]  # the leaves that it has of those needed
     weight: int
     runs: list[Sequence[int]]  # of successive frames that have all the leaves
     dtypes: list[tuple[str, Any]]  # None for text and the like, and where only reading tells
     properties: list[Any]
-    cutter: Cutter | None
-    orders: dict[tuple[str, str], tuple[str, ...]]  # by leaf, its "dims" and its "components"
 
 
-def _offer(needs: Needs, skip: int, space: Space, scene: Run) -> _Offer:
+def _index_of(needs: Needs, skip: int, space: Space, scene: Run) -> _SceneIndex:
     source = current_source(scene)
     survey, frames = Survey(source), source.frames()
     whole = np.zeros(len(frames), bool)
@@ -63,20 +62,17 @@ def _offer(needs: Needs, skip: int, space: Space, scene: Run) -> _Offer:
     whole[:skip] = False
     edges = np.flatnonzero(np.diff(whole, prepend=False, append=False))
     runs = [_compact(frames[start:stop]) for start, stop in edges.reshape(-1, 2)]
-    names = [name for name in needs.leaves + needs.static if len(frames) and name in survey.leaves]
+    needed = dict.fromkeys(needs.leaves + needs.static)
+    names = [name for name in needed if len(frames) and name in survey.leaves]
     nodes = [node for name in names for node in survey.leaves[name].nodes]
     dtypes = [(node.name, node.dtype if node.kind in NUMERIC else None) for node in nodes]
     if runs and needs.static:
         _require_static(survey, needs.static)
-    described = source.properties() if runs and needs.properties else None
-    values = [_array_property(scene, described, name) for name in needs.properties if runs]
-    cutter = space.cutter(survey, list(dict.fromkeys(names))) if runs and space else None
-    said = source.declared() if runs else {}
-    keys = itertools.product(names, ("dims", "components"))
-    orders = {
-        (name, key): tuple(said[name][key]) for name, key in keys if key in said.get(name, ())
-    }
-    return _Offer(source, len(frames) + _SCENE_WEIGHT, runs, dtypes, values, cutter, orders)
+    properties = source.properties() if runs and needs.properties else None
+    values = [_array_property(scene, properties, name) for name in needs.properties if runs]
+    if runs and (space or has_coordinates(survey, names)):
+        described(survey, names)  # The survey keeps them, and here requests go side by side.
+    return _SceneIndex(survey, names, len(frames) + _SCENE_WEIGHT, runs, dtypes, values)
 
 
 def _compact(frames: NDArray[np.int64]) -> Any:
@@ -156,6 +152,7 @@ class Windows:
         shift: int,
         skip: int,
         space: Space,
+        lineup: Lineup,
     ) -> None:
         self.scenes, self.needs = scenes, needs
         self.length, self._stride, self._shift = length, stride, shift
@@ -168,24 +165,28 @@ class Windows:
         dtypes: dict[str, set[Any]] = {name: set() for name in needs.leaves + needs.static}
         properties: dict[int, list[Any]] = {}
         self.cutters: dict[int, Cutter] = {}  # by scene, with a crop or symmetries
-        weight, orders = 0, dict[tuple[str, str], dict[tuple[str, ...], str]]()
-        offers = for_each(functools.partial(_offer, needs, skip, space), scenes)
-        for number, offer in enumerate(offers):
-            if offer.cutter:
-                self._add_cutter(number, offer.cutter)
-            self._identities.append(offer.source.identity)
-            self.requests = max(self.requests, offer.source.requests)
-            if (weight := weight + offer.weight) <= _FRAMES_KEPT_OPEN:
-                self._kept.append(offer.source)
-            for name, dtype in offer.dtypes:
+        # By scene and then by leaf, for those that are not stored as the dataset gives them.
+        self.alignments: dict[int, dict[str, Alignment]] = {}
+        weight = 0
+        indexes = for_each(functools.partial(_index_of, needs, skip, space), scenes)
+        for number, own in enumerate(indexes):
+            source = own.survey.source
+            self._identities.append(source.identity)
+            self.requests = max(self.requests, source.requests)
+            if (weight := weight + own.weight) <= _FRAMES_KEPT_OPEN:
+                self._kept.append(source)
+            alignments = lineup.add_scene(own.survey, own.names) if own.runs else {}
+            if alignments:
+                self.alignments[number] = alignments
+            if own.runs and space:
+                self._add_cutter(number, space.cutter(own.survey, own.names, alignments))
+            for name, dtype in own.dtypes:
+                if dtype is not None and name in alignments:
+                    dtype = alignments[name].conversion(np.zeros(1, dtype)).dtype
                 dtypes[name].add(dtype)
-            for key, order in offer.orders.items():
-                orders.setdefault(key, {}).setdefault(order, offer.source.path)
-            for run in offer.runs:
+            for run in own.runs:
                 self._add(number, run)
-                properties[number] = offer.properties
-        for (name, what), paths in orders.items():
-            _warn_of_orders(name, what, paths)
+                properties[number] = own.properties
         if weight > _SCENE_WEIGHT * len(scenes):  # Scenes without frames show no names at all.
             for name, found in dtypes.items():
                 if not found:
@@ -275,19 +276,12 @@ class Windows:
         """
         if self.requests == 1 and not all(map(self.forms.__contains__, names)):
             (forms,) = self.source(window.scene).describe(window.frames[:1], names)
-            self.forms.update(zip(names, forms, strict=True))
+            alignments = self.alignments.get(window.scene, {})
+            for name, form in zip(names, forms, strict=True):
+                if name in alignments and len(form.shape) == alignments[name].ndim:
+                    form = form._replace(shape=alignments[name].shape(form.shape))
+                self.forms[name] = form
         return list(map(self.forms.get, names))
-
-
-def _warn_of_orders(name: str, what: str, paths: dict[tuple[str, ...], str]) -> None:
-    """Transposed squares, or swapped components, stack well and mean something else."""
-    for a, b in itertools.combinations(paths, 2):
-        if sorted(a) == sorted(b):
-            warn(
-                f"The {what} of {name!r} are {list(a)} in {paths[a]} and {list(b)} in {paths[b]}. "
-                "Batches have each as it is stored, so bring them to one order."
-            )
-            return
 
 
 def _sample(source: Source, frame: int) -> bytes:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,16 +10,16 @@ from numpy.typing import NDArray
 from simlog._foreign import Opener
 from simlog._frames import Block, pair_frames, paired_blocks
 from simlog._model import (
-    NUMERIC,
+    Alignment,
+    Description,
     Survey,
     covers,
-    is_numeric,
+    displacement,
     leaf_names,
     require_leaves,
-    statistics_components,
 )
 from simlog._storage import PathLike
-from simlog.data import pooled_channels, pooling
+from simlog.data import Lineup, pooled_channels, pooling
 from simlog.errors import InputError, InputTypeError, warn
 from simlog.metrics._scores import EPS, correlation, mse, nrmse, vrmse
 from simlog.scene import Run, source_of
@@ -36,7 +36,9 @@ def evaluate(
 ) -> dict[str, dict[str, NDArray[Any]]]:
     """Score a rollout. Frames are matched by their times, or by number if either scene has none.
 
-    As in The Well, each component is scored by itself, and their scores are averaged.
+    As in The Well, each component is scored by itself, and their scores are averaged. The
+    prediction is brought to the truth's units and order of axes and components. Cells that are
+    missing on either side do not count.
 
     Args:
         prediction: A scene, a member of a dataset, or the path of either.
@@ -50,7 +52,8 @@ def evaluate(
 
     Raises:
         MissingDataError: A scene lacks one of `names`.
-        InputError: No frames or leaves match, or a leaf differs in its shape or its axes.
+        InputError: No frames or leaves match, or a leaf differs in its shape, lies elsewhere, or
+            cannot be lined up.
 
     Example:
         >>> runs = simlog.Dataset.open({"u": np.arange(12.0).reshape(2, 2, 3)}, scene_axis=0)
@@ -61,12 +64,14 @@ def evaluate(
     ours, theirs = (Survey(source_of(run)) for run in runs)
     frames, partners, times = _matched(ours, theirs)
     scores = {}
-    for name in _chosen(ours, theirs, names):
+    for name, partner in _chosen(ours, theirs, names).items():
         both = np.isin(frames, ours.frames_with([name]))
-        both &= np.isin(partners, theirs.frames_with([name]))
+        both &= np.isin(partners, theirs.frames_with([partner]))
         if not both.any():
             raise InputError(f"{runs[0].path} and {runs[1].path} never have {name!r} at one time.")
-        found = _scored(runs, (ours, theirs), name, frames[both], partners[both], eps)
+        found = _scored(
+            _Side(ours, name), _Side(theirs, partner), frames[both], partners[both], eps
+        )
         scores[name] = {"time": times[both], "frame": frames[both], **found}
     return scores
 
@@ -97,90 +102,94 @@ def _matched(ours: Survey, theirs: Survey) -> tuple[NDArray[Any], NDArray[Any], 
     return pairing.frames, pairing.partners, pairing.times
 
 
-def _has_numbers(survey: Survey, name: str) -> bool:
-    survey.look(survey.frames_with([name])[:1], [name])
-    return all(
-        form.kind in NUMERIC and is_numeric(form.dtype) for form in survey.leaves[name].forms
-    )
+def _is_scored_by_default(survey: Survey, name: str) -> bool:
+    """Masks and coordinates serve other leaves. A mesh's points may be predicted."""
+    form = survey.typical_form(name)
+    if not form.holds_numbers or form.is_random_key:
+        return False
+    service = survey.said.services.get(name)
+    return service is None or (service.purpose == "mesh" and form.dtype.kind == "f")
 
 
-def _chosen(ours: Survey, theirs: Survey, names: Any) -> list[str]:
+def _partner(ours: Survey, theirs: Survey, name: str) -> str | None:
+    """One side may hold a plain array where the other has a masked one, or a DataArray."""
+    owner = name.rpartition(".")[0]
+    for one in (name, owner) if ours.said.main_leaf(owner) == name else (name,):
+        if theirs.has_leaf(one) or theirs.said.main_leaf(one):
+            return theirs.leaf_for(one)
+    return None
+
+
+def _chosen(ours: Survey, theirs: Survey, names: Any) -> dict[str, str]:
+    """The prediction's leaves, each with the truth's."""
     if names is None:
-        chosen = [n for n, leaf in ours.leaves.items() if not leaf.static and _has_numbers(ours, n)]
-        alone = [name for name in chosen if name not in theirs.leaves]
-        if len(alone) == len(chosen):
-            raise InputError(
-                f"{ours.source.path} has numbers in the leaves {chosen}, and {theirs.source.path} "
-                f"has none of those, only {list(theirs.leaves)}."
-            )
-        if alone:
-            warn(f"The leaves {alone} are not scored, as {theirs.source.path} lacks them.")
-        return [name for name in chosen if name not in alone]
-    roots = leaf_names(names, "names")
-    require_leaves(roots, list(ours.leaves), ours.source.path, "names")
-    chosen = [name for name in ours.leaves if covers(roots, name)]
-    chosen = [name for name in chosen if name in roots or _has_numbers(ours, name)]
-    require_leaves(chosen, list(theirs.leaves), theirs.source.path, "names")
-    return chosen
-
-
-def _require_alike(surveys: tuple[Survey, Survey], name: str) -> None:
-    """Transposed squares, or swapped components, have the right shape and mean something else."""
-    a, b = (survey.axes(name) for survey in surveys)
-    said = [(one.space_names, [part.labels for part in one.components]) for one in (a, b)]
-    labelled = all(one.components and all(part.labels for part in one.components) for one in (a, b))
-    if not (a.guessed or b.guessed) and (
-        said[0][0] != said[1][0] or (labelled and said[0][1] != said[1][1])
-    ):
+        moving = [name for name, leaf in ours.leaves.items() if not leaf.static]
+        chosen = [name for name in moving if _is_scored_by_default(ours, name)]
+    else:
+        roots = leaf_names(names, "names")
+        require_leaves(roots, list(ours.leaves), ours.source.path, "names")
+        chosen = [name for name in ours.leaves if covers(roots, name)]
+        chosen = [name for name in chosen if name in roots or _is_scored_by_default(ours, name)]
+    partners = {name: _partner(ours, theirs, name) for name in chosen}
+    alone = [name for name in chosen if partners[name] is None]
+    if names is not None:
+        require_leaves(alone, list(theirs.leaves), theirs.source.path, "names")
+    if len(alone) == len(chosen):
         raise InputError(
-            f"The axes and components of {name!r} are {said[0]} in {surveys[0].source.path} and "
-            f"{said[1]} in {surveys[1].source.path}. Store them in one order."
+            f"{ours.source.path} has numbers in the leaves {chosen}, and {theirs.source.path} "
+            f"has none of those, only {list(theirs.leaves)}."
         )
-    # Programs differ by up to a cell in where they say that a grid ends.
-    is_apart = any(
-        not np.allclose(a.bounds[dim], b.bounds[dim], 0, np.ptp(a.bounds[dim]) / max(size - 1, 1))
-        for dim, size in zip(a.names, a.shape, strict=True)
-        if dim in a.bounds and dim in b.bounds
-    )
-    units = [survey.about(name).get("units") for survey in surveys]
-    if is_apart or (all(units) and units[0] != units[1]):
-        what, own, other = ("bounds", a.bounds, b.bounds) if is_apart else ("units", *units)
-        warn(
-            f"{name!r} has the {what} {own!r} in {surveys[0].source.path} and {other!r} in "
-            f"{surveys[1].source.path}. Its values are compared as they are stored."
+    if alone:
+        warn(f"The leaves {alone} are not scored, as {theirs.source.path} lacks them.")
+    return {name: partner for name, partner in partners.items() if partner is not None}
+
+
+class _Side(NamedTuple):
+    """A leaf of the prediction or of the truth."""
+
+    survey: Survey
+    name: str
+
+    def described(self, block: Block) -> Description:
+        return self.survey.describe(self.name, int(block.frames[0]))
+
+    def values(self, block: Block) -> NDArray[Any]:
+        """A masked array, if cells can be missing."""
+        if not block.forms[self.name].holds_numbers:  # The scores refuse most of these.
+            rows = range(len(block.frames))
+            return np.array([block.stored(self.name, row).value for row in rows])
+        array = block.arrays[self.name]
+        missing = self.survey.missing_cells(self.name, block.frames, array)
+        if array.dtype.kind in "fc":  # The squares of a rollout that has blown up overflow float32.
+            array = array.astype(np.result_type(array, float))
+        return array if missing is None else np.ma.MaskedArray(array, missing)
+
+
+def _lined_up(
+    prediction: _Side, truth: _Side, ours: Block, theirs: Block
+) -> tuple[Description, Alignment]:
+    """What the two say of the leaf together, and what brings the prediction to that."""
+    name, paths = prediction.name, (prediction.survey.source.path, truth.survey.source.path)
+    predicted, true, lineup = prediction.described(ours), truth.described(theirs), Lineup()
+    lineup.add({name: true}, paths[1])
+    alignment = lineup.add({name: predicted}, paths[0]).get(name, Alignment())
+    if apart := displacement(predicted, true):
+        raise InputError(
+            f"{name!r} lies elsewhere in {paths[0]} than in {paths[1]}: {apart}. Interpolate one "
+            "to the other's grid, or correct its bounds."
         )
-
-
-def _numbers(block: Block, name: str) -> NDArray[Any]:
-    if name in block.arrays:
-        return block.arrays[name]
-    return np.array([block.stored(name, row).value for row in range(len(block.frames))])
-
-
-def _widened(array: NDArray[Any]) -> NDArray[Any]:
-    """The squares of a rollout that has blown up overflow float32."""
-    return array.astype(np.result_type(array, float)) if array.dtype.kind in "fc" else array
+    return lineup.conventions[name].leaf, alignment
 
 
 def _scored(
-    runs: tuple[Run, Run],
-    surveys: tuple[Survey, Survey],
-    name: str,
-    frames: NDArray[Any],
-    partners: NDArray[Any],
-    eps: float,
+    prediction: _Side, truth: _Side, frames: NDArray[Any], partners: NDArray[Any], eps: float
 ) -> dict[str, NDArray[Any]]:
-    _require_alike(surveys, name)
-    about = {**surveys[0].about(name), **surveys[1].about(name)}
-    rows = []
-    for ours, theirs in paired_blocks(
-        surveys[0].source, surveys[1].source, frames, partners, [name]
-    ):
-        form = ours.forms[name]
-        kept = statistics_components(form.shape, about.get("dims"), about.get("components", ()))
-        axes = [axis + 1 for axis in range(len(form.shape)) if axis not in kept]
-        a = _widened(_numbers(ours, name))
-        b = _widened(_numbers(theirs, name))
+    rows, sources = [], (prediction.survey.source, truth.survey.source)
+    for ours, theirs in paired_blocks(*sources, frames, partners, {prediction.name, truth.name}):
+        leaf, alignment = _lined_up(prediction, truth, ours, theirs)
+        a, b = alignment.apply(prediction.values(ours)), truth.values(theirs)
+        kept = [part.axis + 1 for part in leaf.components]
+        axes = tuple(axis for axis in range(1, b.ndim) if axis not in kept)
         try:
             found = (
                 mse(a, b, axes=axes),
@@ -190,9 +199,15 @@ def _scored(
             )
         except (InputError, InputTypeError) as error:
             raise type(error)(
-                f"Cannot score {name!r} from frame {ours.frames[0]} of {runs[0].path} on. {error}"
+                f"Cannot score {prediction.name!r} from frame {ours.frames[0]} of "
+                f"{sources[0].path} on. {error}"
             ) from None
-        rows.append([one.reshape(len(a), -1).mean(1) for one in found])
-    if (axis := pooled_channels(b[-1, ...], about)) is not None:
-        warn(pooling("scores", name, axis))
+        # A component that is missing everywhere has no score, and does not count in the mean.
+        counts = ~(np.ma.getmaskarray(a) | np.ma.getmaskarray(b)).all(axes).reshape(len(a), -1)
+        with np.errstate(invalid="ignore"):
+            rows.append(
+                [one.reshape(len(a), -1).sum(1, where=counts) / counts.sum(1) for one in found]
+            )
+    if (axis := pooled_channels(b[-1, ...], leaf)) is not None:
+        warn(pooling("scores", prediction.name, axis))
     return dict(zip(_SCORES, np.concatenate(rows, axis=1), strict=True))

@@ -2,13 +2,14 @@
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from simlog.arrays import adapter_for, framework_of, to_numpy
+from simlog._model import Conversion, unit_conversion
+from simlog.arrays import adapter_for, framework_of, to_numpy, units_of, without_unit
 from simlog.errors import InputError, InputTypeError, warn
 from simlog.losses import backend_for
 
@@ -24,9 +25,14 @@ def _library(value: Any) -> str:
 
 
 class _Operands:
-    """Arrays of one shape in one library, as real or complex numbers, and the axes to reduce."""
+    """Arrays of one shape in one library, as real or complex numbers, and the axes to reduce.
+
+    Cells that any of them masks are 0 in all, and count in no mean.
+    """
 
     def __init__(self, axes: Which, **given: Any) -> None:
+        factor = _conversion(**given)
+        named, given = given, {name: without_unit(value) for name, value in given.items()}
         libraries = {_library(value): value for value in given.values()}
         libraries.pop("numpy", None)
         if len(libraries) > 1:
@@ -35,14 +41,16 @@ class _Operands:
         self.library, self.backend = _library(self._model), backend_for(self._model)
         self.xp = self.backend.xp
         self.arrays = [self._numbers(name, value) for name, value in given.items()]
+        if not factor.is_identity:
+            self.arrays[0] = self.arrays[0] * factor.scale + factor.offset
         shape, *others = (tuple(array.shape) for array in self.arrays)
         if others and others != [shape]:
             raise InputError(
                 f"The prediction has the shape {shape} and the truth {others[0]}. They must be "
                 "the same, as broadcasting would compare the wrong values."
             )
-        if others and all(hasattr(type(one), "dims") for one in given.values()):
-            _require_aligned(**given)
+        if others and all(hasattr(type(one), "dims") for one in named.values()):
+            _require_aligned(**named)
         try:
             every = range(len(shape)) if axes is None else axes
             self.axes = normalize_axis_tuple(every, len(shape), "axes")
@@ -53,6 +61,32 @@ class _Operands:
         self.count = math.prod(shape[axis] for axis in self.axes)
         if not self.count:
             raise InputError(f"The shape {shape} has no values along the axes {self.axes}.")
+        self._present = self._first_present = None
+        masks = [np.ma.getmaskarray(one) for one in given.values() if np.ma.isMaskedArray(one)]
+        if others and np.any(masks):
+            self._leave_out(np.any(masks, axis=0))
+
+    def _leave_out(self, missing: Any) -> None:
+        places = np.where(missing, missing.size, np.arange(missing.size).reshape(missing.shape))
+        self._first_present = self.moved(places == places.min(self.axes, keepdims=True))
+        self._present, self._counts = (
+            self.moved(~missing),
+            np.sum(~missing, self.axes, keepdims=True),
+        )
+        self.arrays = [self._where(self._present, array) for array in self.arrays]
+
+    def _where(self, chosen: Any, x: Any) -> Any:
+        return self.xp.where(chosen, x, self.xp.zeros_like(x))
+
+    def _by_count(self, function: Callable[[Any], Any], like: Any) -> Any:
+        """A function of the number of cells behind each of the means in `like`."""
+        with np.errstate(all="ignore"):
+            counts = np.asarray(self.count if self._present is None else self._counts, float)
+            factors = function(counts)
+        if self._present is None:
+            return float(factors)
+        factors, dtype = self.moved(np.reshape(factors, tuple(like.shape))), like.real.dtype
+        return factors.to(dtype) if self.library == "torch" else factors.astype(dtype)
 
     def _numbers(self, name: str, value: Any) -> Any:
         try:
@@ -73,6 +107,17 @@ class _Operands:
         return self.xp.asarray(array)
 
     def mean(self, x: Any, keepdims: bool = False) -> Any:
+        if self._present is None:
+            return self._mean_of_all(x, keepdims)
+        mean = self._mean_of_all(self._where(self._present, x), keepdims)
+        return mean * self._by_count(lambda n: np.where(n > 0, self.count / n, np.nan), mean)
+
+    def deviation(self, x: Any) -> Any:
+        """With the variance over n - 1."""
+        rms = self.rms(self.centred(x))
+        return rms * self._by_count(lambda n: np.where(n > 1, n / (n - 1), np.nan) ** 0.5, rms)
+
+    def _mean_of_all(self, x: Any, keepdims: bool = False) -> Any:
         if not self.axes:  # torch would take that for all.
             return x
         if self.library != "numpy":
@@ -86,14 +131,17 @@ class _Operands:
 
     def centred(self, x: Any) -> Any:
         # Taking one value off first leaves a constant exactly zero.
-        x = x - x[tuple(slice(1 if axis in self.axes else None) for axis in range(x.ndim))]
+        if self._present is None or not self.axes:
+            x = x - x[tuple(slice(1 if axis in self.axes else None) for axis in range(x.ndim))]
+        else:
+            x = x - self._where(self._first_present, x).sum(axis=self.axes, keepdims=True)
         return x - self.mean(x, keepdims=True)
 
     def scaled(self, x: Any) -> tuple[Any, Any]:
         """`x` in units of its size, and that size. In float32, the square of 1e-24 is zero."""
         size = self.mean(abs(x), keepdims=True)
         size = self.xp.where((size > 0) & (size < math.inf), size, self.xp.ones_like(size))
-        return x / size, self.mean(size)
+        return x / size, self._mean_of_all(size)
 
     def rms(self, x: Any) -> Any:
         x, size = self.scaled(x)
@@ -110,6 +158,16 @@ class _Operands:
             )
         scale = self.xp.hypot(scale, self.xp.full_like(scale, math.sqrt(eps)))
         return self.rms(self.arrays[0] - self.arrays[1]) / scale
+
+
+def _conversion(prediction: Any = None, truth: Any = None, field: Any = None) -> Conversion:
+    """From the prediction's units to the truth's, where both have any."""
+    ours, theirs = (
+        units_of(one) or getattr(one, "attrs", {}).get("units") for one in (prediction, truth)
+    )
+    if isinstance(ours, str) and isinstance(theirs, str):
+        return unit_conversion(ours, theirs, "the prediction to the truth's units")
+    return Conversion()
 
 
 def _require_aligned(prediction: Any, truth: Any) -> None:
@@ -195,8 +253,7 @@ def vrmse(prediction: Any, truth: Any, *, axes: Which = None, eps: float = EPS) 
         0.5
     """
     both = _Operands(axes, prediction=prediction, truth=truth)
-    unbiased = both.count / (both.count - 1) if both.count > 1 else math.nan
-    return both.relative_error(both.rms(both.centred(both.arrays[1])) * unbiased**0.5, eps)
+    return both.relative_error(both.deviation(both.arrays[1]), eps)
 
 
 def correlation(prediction: Any, truth: Any, *, axes: Which = None) -> Any:

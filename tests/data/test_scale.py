@@ -61,7 +61,7 @@ def test_an_iterator_goes_on_in_a_forked_child_and_does_not_hold_up_the_exit(cou
 
 @pytest.mark.heavy
 def test_5000_scenes_work_with_256_open_files(record, tmp_path, run_python):
-    for number, scene in enumerate(record(*([{"u": np.full(4, n)}] * 2 for n in range(10)))):
+    for number, scene in enumerate(record(*([{"u": np.full(5, n)}] * 2 for n in range(10)))):
         for copy in range(number, 5000, 10):
             (tmp_path / f"sim_{copy:06d}").symlink_to(scene.path)
     code = """
@@ -72,7 +72,7 @@ def test_5000_scenes_work_with_256_open_files(record, tmp_path, run_python):
         reader = simlog.BatchReader(dataset, ["u", simlog.data.SceneIndexStream()], frames=2)
         u, scene = map(np.concatenate, zip(*reader.all_batches(500, shuffle=True)))
         assert sorted(scene) == list(range(5000)) and (u[:, 1, 3] == scene % 10).all()
-        assert dataset[:300].statistics()["u"].count == 2400
+        assert dataset[:300].statistics()["u"].count == 3000
         assert simlog.BatchReader(dataset[:300], "u", crop=(2,))[:].shape == (600, 2)
     """
     run_python(code)

@@ -34,6 +34,7 @@ def steps(*scenes):
     [
         ((), None, (), ()),
         ((3,), None, (), ()),
+        ((3, 16, 12), None, (0,), (3, 1, 1)),
         ((8, 8), None, (), ()),
         ((8, 8, 2), None, (2,), (2,)),
         ((300, 200, 3), None, (2,), (3,)),
@@ -167,7 +168,7 @@ def test_an_executor_gives_the_same_bits(record, assert_same, start):
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((2, 16, 16), 0), ((5, 12, 12, 12), 0), ((3, 64), 0), ((16, 16, 6), 2)]
+    ("shape", "axis"), [((6, 16, 16), 0), ((5, 12, 12, 12), 0), ((5, 64), 0), ((16, 16, 6), 2)]
 )
 def test_pooling_what_looks_like_channels_is_pointed_out(record, shape, axis):
     u = np.random.default_rng(0).normal(size=shape)

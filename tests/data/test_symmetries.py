@@ -202,12 +202,12 @@ def test_a_leaf_for_each_component(make, names, dims, vectors):
 @pytest.mark.parametrize(
     "names", [["u", "v"], ["u10", "v10"], ["vel_0", "vel_1"], ["x_flow", "y_flow"], ["U1", "U2"]]
 )
-def test_scalars_that_look_like_components_are_pointed_out(make, names):
+def test_scalars_that_look_like_components_must_be_declared(make, names):
     packed = (abs(V), {"dims": "xyc", "components": names})
     others = {"packed": packed, "velocity": (abs(V), {"dims": "xyc"}), "kappa_x": (abs(P), XY)}
     dataset = make(**dict.fromkeys(names, (abs(P), XY)), **others)
     for name, shown in ((names[0], names[1]), ("packed", names[1]), ("velocity", "velocity")):
-        with pytest.warns(UserWarning, match=f"'{shown}'.* for scalars"):
+        with pytest.raises(InputError, match=f"'{shown}'.* If they are scalars"):
             BatchReader(dataset, name, augment=[Flip()])
     with warnings.catch_warnings(action="error"):
         reader = BatchReader(dataset, [*names, *others], augment=ALL[:2], vectors=[])
@@ -360,8 +360,8 @@ def test_scenes_of_different_sizes_lengths_and_dtypes(record):
     batch = BatchReader(dataset, "p", frames="all", crop=(3, 3))[:]
     assert batch.dtype == np.float32 and batch.shape == (2, 2, 3, 3)
     assert (np.diff(batch[0], axis=1) == 4).all() and (np.diff(batch[1], axis=1) == 6).all()
-    with pytest.raises(InputError, match=r"\(4, 4\) at first and \(6, 6\) at frame 1"):
-        BatchReader(record(frames), "p", crop=(3, 3))[1]
+    with pytest.raises(InputError, match=r"\(4, 4\) at frame 0, and \(6, 6\) in others"):
+        BatchReader(record(frames), "p", crop=(3, 3))[0]
     late = record([{"p": frames[1]["p"], "q": one} for one in (None, frames[1]["p"])])
     np.testing.assert_array_equal(*BatchReader(late, ["p", "q"], crop=(3, 3), skip=1)[0])
 
@@ -390,9 +390,9 @@ def test_statistics_that_a_symmetry_upsets_are_pointed_out(make):
             BatchReader(dataset, normal, augment=ALL[:2])
 
 
-def test_pseudo_quantities_among_channels_are_pointed_out(make):
+def test_pseudo_quantities_among_channels_are_refused(make):
     dataset = make(q=(noise(6, 6, 3), {"dims": "xyc", "components": ["rho", "Bx", "By"]}))
-    with pytest.warns(UserWarning, match=r"components \['Bx', 'By'\] of 'q' are pseudo"):
+    with pytest.raises(InputError, match=r"components \['Bx', 'By'\] of 'q' are pseudo"):
         BatchReader(dataset, "q", augment=[Flip()])
 
 
@@ -403,11 +403,14 @@ def test_pdebenchs_coordinates_keep_their_order(make):
         np.testing.assert_array_equal(places, [np.arange(6) - 2.5] * 2)
 
 
-@pytest.mark.parametrize("other", [{"dims": ["y", "x", "vector"]}, {"components": ["y", "x"]}])
-def test_scenes_whose_axes_are_in_other_orders_are_pointed_out(make, other):
-    about = VECTOR | {"components": ["x", "y"]}
-    with pytest.warns(UserWarning, match=f"The {min(other)} of 'u' are .* one order"):
-        BatchReader(make(u=(V, about)) + make(u=(V, about | other)), "u")
+def test_a_mask_moves_with_its_vector_and_keeps_its_sign(tmp_path):
+    with Scene.create(tmp_path) as scene:
+        scene.write({"u": np.ma.masked_less(V, 0)})
+        scene.annotate("u", **VECTOR)
+    seen = list(examples(BatchReader(scene, ["u.data", "u.mask"], augment=ALL[:2])))
+    for data, mask in seen:
+        assert sorted(abs(data[mask])) == sorted(-V[V < 0])
+    assert len({data.tobytes() for data, _ in seen}) == 8
 
 
 P, XY = noise(6, 6), {"dims": "xy"}
@@ -455,7 +458,10 @@ STRETCHED = {"p": (P, XY | {"boundary": "periodic"}), "y": (np.arange(6.0) ** 2,
         ({"p": (P, XY), "q": (P, {"dims": "yx"})}, (2, 3), "different orders"),
         ({"p": (P, XY)}, (7, 2), "'p' has only 6 along 'x'"),
         ({"p": (P, XY)}, (2, 2, 2), "a size for each spatial axis"),
-        ({"p": (noise(2, 6, 6), {})}, (2, 2), "seems to have"),
+        ({"p": (noise(5, 6, 6), {})}, (2, 2), "seems to have"),
+        ({"p": (P, XY | {"coordinates": {"x": "y"}}), "y": (P, XY)}, Flip(), "curvilinear"),
+        ({"B": (V, VECTOR)}, Flip(), "'B' is a pseudo-quantity"),
+        ({"magnetic_field_x": (P, XY)}, Flip(), "is a pseudo-quantity"),
         ({"p": (P, {})}, {"x": 2}, "have no names"),
         ({"p": (P, XY)}, (0, 2), "size in crop"),
         ({"e": (1.0, {})}, 2, "none of the leaves"),
@@ -472,9 +478,10 @@ def test_leaves_half_a_cell_apart_can_be_cropped(make):
     np.testing.assert_array_equal(*BatchReader(make(**YEE), list(YEE), crop=(3, 3))[0])
 
 
-def test_a_vorticity_that_is_not_said_to_be_pseudo_is_pointed_out(make):
-    dataset = make(vorticity=(P, XY))
-    with pytest.warns(UserWarning, match="'vorticity', pseudo=True"):
+def test_a_vorticity_that_is_not_said_to_be_pseudo_is_not_mirrored(make):
+    dataset = make(vorticity=(P, XY), B=(P, XY), magnetic_pressure=(P, XY))
+    BatchReader(dataset, ["B", "magnetic_pressure"], augment=[Flip()])
+    with pytest.raises(InputError, match="'vorticity', pseudo=True"):
         BatchReader(dataset, "vorticity", augment=[Flip()])
     with warnings.catch_warnings(action="error"):
         BatchReader(dataset, "vorticity", augment=[Rotate90()])

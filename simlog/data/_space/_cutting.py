@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import numbers
-import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import (
-    Axes,
+    Alignment,
     Components,
+    Description,
     Region,
     Source,
     Survey,
@@ -25,8 +25,13 @@ from simlog._model import (
 from simlog.data._space._grid import Crop, Grid, Unfit
 from simlog.data._space._moves import Route, route
 from simlog.data._space._symmetries import Flip, Roll, Symmetry, Turn, then, unturned
-from simlog.data._space._vectors import checked_vectors, doubts, families, pseudo_doubts
-from simlog.errors import InputError, InputTypeError, warn
+from simlog.data._space._vectors import (
+    checked_vectors,
+    families,
+    require_known_handedness,
+    require_no_lookalikes,
+)
+from simlog.errors import InputError, InputTypeError
 
 _ALL = slice(None)
 
@@ -92,13 +97,13 @@ class Cutter:
             line.cells
             if not line.wall and (line.size < line.cells or position in rolled)
             else line.cells - line.size + 1
-            for position, line in enumerate(grid.lines)
+            for position, line in enumerate(grid.axes)
         ]
 
     def _require_one_resolution(self, positions: set[int]) -> None:
-        for name, (axes, along) in self._grid.leaves.items():
+        for name, (leaf, along) in self._grid.leaves.items():
             for position in positions & along.keys():
-                line, length = self._grid.lines[position], axes.shape[along[position]]
+                line, length = self._grid.axes[position], leaf.shape[along[position]]
                 if length not in (1, line.cells, line.cells + 1):
                     raise Unfit(
                         f"along {line.name!r}, {name!r} has {length} values on a grid of "
@@ -154,14 +159,14 @@ class Cutter:
 
     def _parts(self, name: str, starts: list[int], turn: Turn) -> Iterator[tuple[_Stretch, ...]]:
         """One, unless the box wraps round."""
-        axes, along = self._grid.leaves[name]
-        by_axis = [[_Stretch(range(length))] for length in axes.shape]
+        leaf, along = self._grid.leaves[name]
+        by_axis = [[_Stretch(range(length))] for length in leaf.shape]
         for position, axis in along.items():
-            line, length = self._grid.lines[position], axes.shape[axis]
+            line, length = self._grid.axes[position], leaf.shape[axis]
             if length > 1:
                 start = starts[position]
                 # Of periodic nodes, each cell has its lower one, which in a mirror is its upper.
-                is_lower = length == line.cells and axes.centering == "node" and not line.only_nodes
+                is_lower = length == line.cells and leaf.centering == "node" and not line.only_nodes
                 if is_lower and turn[position][1] < 0:
                     start = (start + 1) % length
                 count = length - line.cells + line.size
@@ -177,7 +182,7 @@ class Cutter:
         wanted = []
         for name, box, stretches in parts:
             picks, pastes = zip(*stretches, strict=True) if stretches else ((), ())
-            region, dtype = Region(self._grid.leaves[name].axes.shape, picks), self.dtypes[name]
+            region, dtype = Region(self._grid.leaves[name].leaf.shape, picks), self.dtypes[name]
             is_direct = box.dtype == dtype and not any(pastes)
             room = box if is_direct else np.empty((len(box), *region.sizes), dtype)
             wanted.append(Wanted(name, room, region))
@@ -190,7 +195,8 @@ class Cutter:
                     if not region.suits(form):
                         raise InputError(
                             f"Cannot crop or turn {name!r}: in {source.path} it has the shape "
-                            f"{region.shape} at first and {form.shape} at frame {frames[position]}."
+                            f"{form.shape} at frame {frames[position]}, and {region.shape} "
+                            "in others."
                         )
                 rows = [odd[n].array if n in odd else room[n] for n in range(len(room))]
                 room = np.stack([cast(row, box.dtype, repr(name)) for row in rows])
@@ -228,15 +234,20 @@ def _checked_crop(crop: Any) -> Crop:
     return tuple(map(size, crop))
 
 
-def _repeats(survey: Survey, leaves: Mapping[str, Axes], dim: str) -> bool:
+def _repeats(survey: Survey, leaves: Mapping[str, Description], dim: str) -> bool:
     """Whether the last node is the first again. Spectral codes, for one, leave it out."""
-    for name, axes in leaves.items():
-        if axes.centering == "node" and axes.is_periodic(dim) and dim in axes.space_names:
-            axis, picks = axes.names.index(dim), list(map(range, axes.shape))
-            frames, planes = survey.frames_with([name])[-1:], []
-            for index in (0, 1, -1) if axes.shape[axis] > 2 else ():
-                picks[axis] = range(axes.shape[axis])[index:][:1]
-                wanted = Wanted(name, None, Region(axes.shape, tuple(picks)))
+    for name, leaf in leaves.items():
+        for axis in leaf.space if leaf.centering == "node" else ():
+            if axis.name != dim or not axis.is_periodic:
+                continue
+            picks, frames, planes = (
+                list(map(range, leaf.shape)),
+                survey.frames_with([name])[-1:],
+                [],
+            )
+            for index in (0, 1, -1) if axis.length > 2 else ():
+                picks[axis.index] = range(axis.length)[index:][:1]
+                wanted = Wanted(name, None, Region(leaf.shape, tuple(picks)))
                 planes.append(survey.source.read(frames, [wanted])[name, 0].array.astype(complex))
             step, seam = [np.nansum(abs(one - planes[0])) for one in planes[1:]] or (0, 0)
             if seam > 0.1 * step:  # Under a tolerance, the two need not be equal.
@@ -256,7 +267,7 @@ class Space:
                 "augment is a list of symmetries, as in [simlog.data.Flip(), simlog.data.Roll()], "
                 f"not {augment!r}. A function of your own goes in transform."
             )
-        self._known: dict[bytes, Cutter] = {}
+        self._known: dict[Any, Cutter] = {}
 
     def __bool__(self) -> bool:
         return self._crop is not None or bool(self._symmetries)
@@ -265,45 +276,44 @@ class Space:
         crop = [f"crop={self._crop}"] * (self._crop is not None)
         return " and ".join([*crop, *map(repr, self._symmetries)])
 
-    def cutter(self, survey: Survey, names: Sequence[str]) -> Cutter:
-        """For these leaves of a scene. Raises InputError for what it cannot treat."""
-        survey.look([int(frames[0]) for _, frames in survey.views], names)
-        leaves = {name: survey.axes(name) for name in names}
+    def cutter(
+        self, survey: Survey, names: Sequence[str], alignments: Mapping[str, Alignment]
+    ) -> Cutter:
+        """For these leaves as they are stored. Raises InputError for what it cannot treat."""
+        leaves = {name: survey.describe(name) for name in names}
         kin = self._families(survey, leaves) if self._symmetries else {}
-        leaves |= {one: survey.axes(one) for family in kin.values() for one in family.labels}
-        dtypes = {
-            name: next((one for one in forms if one.is_numeric), next(iter(forms))).dtype
-            for name in leaves
-            for forms in [survey.leaves[name].forms]
-        }
-        dims = dict.fromkeys(dim for axes in leaves.values() for dim in axes.space_names)
+        leaves |= {one: survey.describe(one) for family in kin.values() for one in family.labels}
+        dtypes = {name: survey.typical_form(name).dtype for name in leaves}
+        dims = dict.fromkeys(axis.name for leaf in leaves.values() for axis in leaf.space)
         repeats = {dim: _repeats(survey, leaves, dim) for dim in dims}
-        key = pickle.dumps((leaves, dtypes, kin, repeats))
+        orders = {name: one.order for name, one in alignments.items()}
+        key = tuple(tuple(one.items()) for one in (leaves, dtypes, kin, repeats, orders))
         if key not in self._known:
-            with _blamed(repr(self), survey.source.path):
-                grid = Grid(leaves, self._crop, bool(self._symmetries), repeats)
             path = survey.source.path
-            self._known[key] = Cutter(grid, names, dtypes, kin, self._symmetries, path)
-            for doubt in dict.fromkeys(self._doubts(survey, grid, kin)):
-                warn(doubt)
+            with _blamed(repr(self), path):
+                grid = Grid(leaves, self._crop, bool(self._symmetries), repeats, orders)
+            cutter = Cutter(grid, names, dtypes, kin, self._symmetries, path)
+            with _blamed(repr(self), path):
+                self._require_known_directions(survey, grid, kin)
+            self._known[key] = cutter
         return self._known[key]
 
-    def _families(self, survey: Survey, leaves: Mapping[str, Axes]) -> dict[str, Components]:
+    def _families(self, survey: Survey, leaves: Mapping[str, Description]) -> dict[str, Components]:
         said = [name for one in self._vectors or () for name in one.values()]
         require_leaves(said, list(survey.leaves), survey.source.path, "vectors")
-        space = list(dict.fromkeys(dim for axes in leaves.values() for dim in axes.space_names))
-        given = {dim: dim for dim in space if any(dim in axes.given for axes in leaves.values())}
-        given |= {
-            n: dim for dim in space if (n := f"{dim}-coordinate") in survey.leaves
-        }  # PDEBench
-        kin = families(survey.leaves, space, given, self._vectors)
+        axes = [axis for leaf in leaves.values() for axis in leaf.space]
+        space = list(dict.fromkeys(axis.name for axis in axes))
+        coordinates = {axis.coordinate: axis.name for axis in axes if axis.coordinate}
+        kin = families(survey.leaves, space, coordinates, self._vectors)
         return {n: kin[n] for n in leaves if n in kin and (leaves[n].space or n in said)}
 
-    def _doubts(self, survey: Survey, grid: Grid, kin: Mapping[str, Any]) -> Iterator[str]:
+    def _require_known_directions(self, survey: Survey, grid: Grid, kin: Mapping[str, Any]) -> None:
+        leaves = {
+            name: one.leaf for name, one in grid.leaves.items() if one.leaf.purpose == "values"
+        }
         if any(isinstance(one, Flip) for one in self._symmetries):
-            yield from pseudo_doubts({name: survey.about(name) for name in grid.leaves})
+            require_known_handedness(leaves)
         if self._vectors is None and not all(isinstance(one, Roll) for one in self._symmetries):
-            said = survey.annotations().items()
-            alike = [name for name, one in said if {*one.get("dims", ())} == {*grid.names}]
-            others = {name: one.axes for name, one in grid.leaves.items() if name not in kin}
-            yield from doubts(others, [name for name in alike if name in survey.leaves])
+            dims = {name: survey.annotation(name).dims or () for name in survey.leaves}
+            scalars = [name for name in dims if {*dims[name]} == {*grid.names}]
+            require_no_lookalikes({n: leaf for n, leaf in leaves.items() if n not in kin}, scalars)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Axes, Shape, is_grid
+from simlog._model import Axis, Description, Shape, direction_named
 from simlog.errors import suggest
 
 Crop: TypeAlias = int | tuple[int | None, ...] | dict[str, int | None] | None
@@ -23,9 +23,7 @@ class Unfit(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Line:
-    """One axis of the grid."""
-
+class GridAxis:
     name: str
     cells: int  # which is also the period
     size: int  # the cells of an example
@@ -50,39 +48,44 @@ class Line:
 class Placed(NamedTuple):
     """A leaf that a crop or a symmetry may change."""
 
-    axes: Axes
+    leaf: Description
     along: dict[int, int]  # for each of the grid's axes that it has, its own axis
 
 
-def _is_named(name: str) -> bool:
-    return is_grid((), [name.lower()])
+def _on_faces(leaf: Description) -> bool:
+    return leaf.staggered or leaf.centering == "node"
 
 
-def _on_faces(axes: Axes) -> bool:
-    return axes.staggered or axes.centering == "node"
+def _names(axes: Sequence[Axis]) -> list[str]:
+    return [axis.name for axis in axes]
 
 
 class Grid:
     """Raises Unfit for leaves that it cannot place. Only a crop goes by guessed axes.
 
     `exact` is for symmetries. `repeats` tells whether the last node along a periodic axis is the
-    first one again.
+    first one again. `orders` has the order in which the dataset gives the axes of those leaves
+    that are stored in another.
     """
 
     def __init__(
-        self, leaves: Mapping[str, Axes], crop: Crop, exact: bool, repeats: Mapping[str, bool]
+        self,
+        leaves: Mapping[str, Description],
+        crop: Crop,
+        exact: bool,
+        repeats: Mapping[str, bool],
+        orders: Mapping[str, Sequence[int]],
     ) -> None:
-        fields = {name: axes for name, axes in leaves.items() if axes.space}
+        fields = {name: leaf for name, leaf in leaves.items() if leaf.space}
         if not fields:
             raise Unfit(f"none of the leaves {list(leaves)} has the axes of a grid. {_ANNOTATE}")
         self.reference = max(fields, key=lambda name: _rank(fields[name]))
-        self._axes = fields[self.reference]
-        self.names, self._exact = self._axes.space_names, exact
-        found = {name: self._place(name, axes) for name, axes in leaves.items()}
+        self._main, self._exact = fields[self.reference], exact
+        self.names = tuple(_names(self._main.space))
+        found = {name: self._place(name, leaf) for name, leaf in leaves.items()}
         self.leaves = {name: one for name, one in found.items() if one}
-        self.lines = [
-            self._line(axis, size, repeats) for axis, size in enumerate(self._sizes(crop))
-        ]
+        sizes = self._sizes(crop, orders)
+        self.axes = [self._axis(position, size, repeats) for position, size in enumerate(sizes)]
 
     def position(self, name: str) -> int:
         if name not in self.names:
@@ -94,136 +97,146 @@ class Grid:
 
     def shape_of(self, name: str) -> Shape:
         """That of a leaf in an example."""
-        axes, along = self.leaves[name]
-        shape = list(axes.shape)
+        leaf, along = self.leaves[name]
+        shape = list(leaf.shape)
         for position, axis in along.items():
             if shape[axis] > 1:
-                shape[axis] -= self.lines[position].cells - self.lines[position].size
+                shape[axis] -= self.axes[position].cells - self.axes[position].size
         return tuple(shape)
 
-    def _place(self, name: str, axes: Axes) -> Placed | None:
-        count, exact = math.prod(axes.shape), self._exact
-        is_labelled = len(axes.shape) == len(axes.components)
-        if count > 1 and axes.guessed and not (axes.mesh or is_labelled):
+    def _place(self, name: str, leaf: Description) -> Placed | None:
+        exact = self._exact
+        is_labelled = len(leaf.axes) == sum(not part.guessed for part in leaf.components)
+        if leaf.guessed and leaf.size > 1 and not (leaf.mesh or is_labelled):
             if exact:
                 raise Unfit(
-                    f"the axes of {name!r}, of shape {axes.shape}, are unknown. {_ANNOTATE}"
+                    f"the axes of {name!r}, of shape {leaf.shape}, are unknown. {_ANNOTATE}"
                 )
-            return self._guess(name, axes)
-        if axes.rows is not None:
+            return self._place_by_shape(name, leaf)
+        if leaf.rows is not None:
             raise Unfit(
-                f"{name!r} lies on {'a mesh' if axes.mesh else 'particles'}, and not on the grid. "
+                f"{name!r} lies on {'a mesh' if leaf.mesh else 'particles'}, and not on the grid. "
                 "Leave it out, or treat it in a transform."
             )
-        along = {n: axes.names.index(one) for n, one in enumerate(self.names) if one in axes.names}
-        along = {} if axes.guessed else along
-        for axis in (*axes.space, *axes.others):
-            dim, length = axes.names[axis], axes.shape[axis]
-            if axis in along.values():
-                is_known = _is_named(dim) or dim in self._axes.bounds or not exact
-            elif length > 1 and axis in axes.space and (_is_named(dim) or len(axes.space) > 1):
+        if exact and leaf.curvilinear:
+            raise Unfit(f"{name!r} lies on a curvilinear grid, which a symmetry would not keep.")
+        along = {n: leaf.dims.index(dim) for n, dim in enumerate(self.names) if dim in leaf.dims}
+        along = {} if leaf.guessed else along
+        for axis in (*leaf.space, *leaf.others):
+            is_named = direction_named(axis.name) is not None
+            if axis.index in along.values():
+                is_known = is_named or self._main.axis(axis.name).bounds is not None or not exact
+            elif axis.length > 1 and axis.role == "space" and (is_named or len(leaf.space) > 1):
                 raise Unfit(
-                    f"{name!r} has the spatial axes {list(axes.space_names)}, and "
+                    f"{name!r} has the spatial axes {_names(leaf.space)}, and "
                     f"{self.reference!r} has {list(self.names)}. Give them the same names."
                 )
             else:  # An axis of two or three might be a vector's.
-                is_known = not exact or length not in (2, 3) or dim in ("batch", "time", "t")
-            if length > 1 and not is_known:
+                is_known = not exact or axis.length not in (2, 3) or axis.role in ("batch", "time")
+            if axis.length > 1 and not is_known:
                 raise Unfit(
-                    f"the meaning of the axis {dim!r} of {name!r} is unknown. If it is in space, "
-                    "call it x, y or z, or give it bounds. Otherwise call it 'vector' or 'channel'."
+                    f"the meaning of the axis {axis.name!r} of {name!r} is unknown. If it is in "
+                    "space, call it x, y or z, or give it bounds. Otherwise call it 'vector' or "
+                    "'channel'."
                 )
-        is_moved = along or (exact and (axes.components or axes.pseudo))
-        return Placed(axes, along) if is_moved else None
+        is_moved = along or (exact and (leaf.components or leaf.pseudo))
+        return Placed(leaf, along) if is_moved else None
 
-    def _guess(self, name: str, axes: Axes) -> Placed | None:
-        lengths = [self._axes.shape[axis] for axis in self._axes.space]
-        if [axes.shape[axis] for axis in axes.space] == lengths:
-            return Placed(axes, dict(enumerate(axes.space)))
-        is_list = len(axes.shape) == 1 < len(lengths) or math.prod(axes.shape) <= _FEW
-        if is_list and not any(abs(a - b) <= 1 for a in axes.shape for b in lengths):
+    def _place_by_shape(self, name: str, leaf: Description) -> Placed | None:
+        lengths = [axis.length for axis in self._main.space]
+        if [axis.length for axis in leaf.space] == lengths:
+            return Placed(leaf, dict(enumerate(axis.index for axis in leaf.space)))
+        is_list = len(leaf.axes) == 1 < len(lengths) or leaf.size <= _FEW
+        if is_list and not any(abs(a - b) <= 1 for a in leaf.shape for b in lengths):
             return None
         raise Unfit(
-            f"the axes of {name!r} are unknown, and its shape {axes.shape} does not tell how it "
-            f"lies on the grid of {self.reference!r}, of shape {self._axes.shape}. {_ANNOTATE}"
+            f"the axes of {name!r} are unknown, and its shape {leaf.shape} does not tell how it "
+            f"lies on the grid of {self.reference!r}, of shape {self._main.shape}. {_ANNOTATE}"
         )
 
-    def _sizes(self, crop: Crop) -> Sequence[int | None]:
+    def _sizes(self, crop: Crop, orders: Mapping[str, Sequence[int]]) -> Sequence[int | None]:
         if isinstance(crop, dict):
-            if self._axes.guessed:
+            if self._main.guessed:
                 raise Unfit(f"the axes of {self.reference!r} have no names. {_ANNOTATE}")
             by_axis = {self.position(name): size for name, size in crop.items()}
             return list(map(by_axis.get, range(len(self.names))))
         if not isinstance(crop, tuple):
             return [crop] * len(self.names)
         if len(crop) != len(self.names):
+            has, hint = ("seems to have", f" {_ANNOTATE}") if self._main.guessed else ("has", "")
             raise Unfit(
                 f"it takes a size for each spatial axis, and {self.reference!r}, of shape "
-                f"{self._axes.shape}, {'seems to have' if self._axes.guessed else 'has'} "
-                f"{list(self.names)}.{f' {_ANNOTATE}' * self._axes.guessed}"
+                f"{self._main.shape}, {has} {list(self.names)}.{hint}"
             )
-        for name, (_, along) in self.leaves.items():
-            if len(set(crop)) > 1 and list(along.values()) != sorted(along.values()):
+
+        def in_a_batch(name: str) -> list[int]:
+            """The grid's axes, in the order in which a batch of this leaf has them."""
+            leaf, along = self.leaves[name]
+            order = orders.get(name) or range(len(leaf.axes))
+            return sorted(along, key=lambda position: order.index(along[position]))
+
+        positions = in_a_batch(self.reference)
+        for name in self.leaves if len(set(crop)) > 1 else ():
+            if in_a_batch(name) != sorted(in_a_batch(name), key=positions.index):
                 raise Unfit(
                     f"{name!r} and {self.reference!r} have their axes in different orders. Give "
                     "the sizes as a dict, by the axes' names."
                 )
-        return crop
+        return [crop[positions.index(position)] for position in range(len(crop))]
 
-    def _line(self, position: int, size: int | None, repeats: Mapping[str, bool]) -> Line:
+    def _axis(self, position: int, size: int | None, repeats: Mapping[str, bool]) -> GridAxis:
         dim = self.names[position]
+        leaves = {name: one.leaf for name, one in self.leaves.items() if position in one.along}
+        own = {name: leaf.axes[self.leaves[name].along[position]] for name, leaf in leaves.items()}
         # A leaf of length 1 is the same all along the axis.
-        on = {name: one for name, one in self.leaves.items() if position in one.along}
-        lengths = {name: axes.shape[along[position]] for name, (axes, along) in on.items()}
-        full = [name for name in on if lengths[name] > 1] or list(on)
-        first = min(full, key=lambda name: (_on_faces(on[name].axes), not on[name].axes.staggered))
-        axes, wall = on[first].axes, _wall({name: on[name].axes for name in full}, dim)
-        only_nodes = _on_faces(axes) and not axes.staggered
-        extra = axes.staggered or (only_nodes and (bool(wall) or repeats[dim]))
-        cells = lengths[first] - extra
-        if size is not None and size > cells + (extra and only_nodes):
-            raise Unfit(f"{first!r} has only {cells + (extra and only_nodes)} along {dim!r}.")
-        size = cells if size is None else size - (extra and only_nodes)
-        for name in full:
+        own = {name: axis for name, axis in own.items() if axis.length > 1} or own
+        first = min(own, key=lambda name: (_on_faces(leaves[name]), not leaves[name].staggered))
+        wall, is_staggered = _wall(own), leaves[first].staggered
+        only_nodes = _on_faces(leaves[first]) and not is_staggered
+        last_node = only_nodes and (bool(wall) or repeats[dim])
+        cells = own[first].length - (is_staggered or last_node)
+        if size is not None and size > cells + last_node:
+            raise Unfit(f"{first!r} has only {cells + last_node} along {dim!r}.")
+        size = cells if size is None else size - last_node
+        for name, axis in own.items():
             # A crop takes the same indices of leaves that are up to half a cell apart.
-            _compare(
-                name, on[name].axes, first, axes, dim, 0 if self._exact else 0.5 / max(cells, 1)
-            )
-            spare = lengths[name] - cells
-            fits = spare == _on_faces(on[name].axes) or (not spare and not wall)
+            room = 0 if self._exact else 0.5 / max(cells, 1)
+            _require_same_bounds(name, axis, first, own[first], room)
+            spare = axis.length - cells
+            fits = spare == _on_faces(leaves[name]) or (not spare and not wall)
             # Another resolution can still be mirrored and turned. One value more or less cannot.
             if not fits and (abs(spare) <= 1 or size < cells):
                 raise Unfit(
-                    f"along {dim!r}, {name!r} has {lengths[name]} values and {first!r} has "
-                    f"{lengths[first]}, so they lie on different grids. Nodes need "
+                    f"along {dim!r}, {name!r} has {axis.length} values and {first!r} has "
+                    f"{own[first].length}, so they lie on different grids. Nodes need "
                     "centering='node', and are one more than the cells."
                 )
-        places = (on[name].axes.coordinates(dim) for name in (first, *full))
+        places = (axis.positions for axis in (own[first], *own.values()))
         steps = np.diff(next((one for one in places if one is not None), []))
-        return Line(dim, cells, size, wall, abs(steps), -1 if steps.sum() < 0 else 1, only_nodes)
+        direction = -1 if steps.sum() < 0 else 1
+        return GridAxis(dim, cells, size, wall, abs(steps), direction, only_nodes)
 
 
-def _rank(axes: Axes) -> tuple[Any, ...]:
+def _rank(leaf: Description) -> tuple[Any, ...]:
     """The leaf that says most about the grid has the highest."""
-    named = 0 if axes.guessed else sum(map(_is_named, axes.space_names))
-    return named, len(axes.space), not axes.guessed, math.prod(axes.shape[n] for n in axes.space)
+    named = 0 if leaf.guessed else sum(bool(direction_named(axis.name)) for axis in leaf.space)
+    return named, len(leaf.space), not leaf.guessed, math.prod(axis.length for axis in leaf.space)
 
 
-def _wall(leaves: Mapping[str, Axes], dim: str) -> str:
+def _wall(axes: Mapping[str, Axis]) -> str:
     """A leaf that says nothing, such as a mask, goes along with the others."""
-    said = {name: axes.sides(dim) for name, axes in leaves.items()}
-    said = {name: sides for name, sides in said.items() if set(sides) - _UNSAID}
-    for name, sides in said.items():
-        if not leaves[name].is_periodic(dim):
-            return f"the boundary of {name!r} there is {' and '.join(map(repr, sides))}"
-    return "" if said else f"the boundary of {next(iter(leaves))!r} there is unknown"
+    said = {name: axis for name, axis in axes.items() if set(axis.sides) - _UNSAID}
+    for name, axis in said.items():
+        if not axis.is_periodic:
+            return f"the boundary of {name!r} there is {' and '.join(map(repr, axis.sides))}"
+    return "" if said else f"the boundary of {next(iter(axes))!r} there is unknown"
 
 
-def _compare(name: str, axes: Axes, other: str, others: Axes, dim: str, room: float) -> None:
-    if dim in axes.bounds and dim in others.bounds:
-        own, theirs = axes.bounds[dim], others.bounds[dim]
-        if not np.allclose(own, theirs, 0, (room + 1e-5) * abs(own[1] - own[0])):
+def _require_same_bounds(name: str, axis: Axis, other: str, theirs: Axis, room: float) -> None:
+    if axis.bounds and theirs.bounds:
+        slack = (room + 1e-5) * abs(axis.bounds[1] - axis.bounds[0])
+        if not np.allclose(axis.bounds, theirs.bounds, 0, slack):
             raise Unfit(
-                f"along {dim!r}, {name!r} has the bounds {own} and {other!r} has {theirs}, so "
-                "they lie on different grids."
+                f"along {theirs.name!r}, {name!r} has the bounds {axis.bounds} and {other!r} has "
+                f"{theirs.bounds}, so they lie on different grids."
             )

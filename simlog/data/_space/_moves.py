@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import XYZ, Axes, Components
+from simlog._model import XYZ, Components, Description, names_vector
 from simlog.data._space._grid import Grid, Unfit
 from simlog.data._space._symmetries import Turn, handedness
 
@@ -71,10 +71,10 @@ def _require_related(name: str, part: Components, images: Images) -> None:
         )
 
 
-def _mixed(name: str, axes: Axes, part: Components, images: Images) -> list[tuple[int, int]]:
+def _mixed(name: str, leaf: Description, part: Components, images: Images) -> list[tuple[int, int]]:
     """For each entry of a component axis, the entry that it comes from, and its sign."""
-    dim, length = axes.names[part.axis], axes.shape[part.axis]
-    is_vector = dim.lower().startswith(("vector", "component"))
+    dim, length = leaf.dims[part.axis], leaf.shape[part.axis]
+    is_vector = names_vector(dim)
     if not part.labels and (length == 1 or not is_vector):
         return [(n, 1) for n in range(length)]
     if not part.labels or (is_vector and {"u", "v"} <= set(part.channels)):
@@ -106,28 +106,28 @@ def _origin(name: str, family: Components | None, images: Images) -> tuple[str, 
 
 def _order(grid: Grid, turn: Turn, name: str, origin: str) -> list[int]:
     """For each axis of the leaf, the axis of its origin that becomes it."""
-    axes, along = grid.leaves[name]
+    leaf, along = grid.leaves[name]
     sources = {turn[position][0]: axis for position, axis in grid.leaves[origin].along.items()}
     theirs = grid.shape_of(origin)
-    alike = {*sources.values()} == {*along.values()} and len(theirs) == len(axes.shape)
+    alike = {*sources.values()} == {*along.values()} and len(theirs) == len(leaf.shape)
     if alike and sources.keys() == along.keys():
         moved = {along[position]: axis for position, axis in sources.items()}
         order = [moved.get(axis, axis) for axis in range(len(theirs))]
         if tuple(theirs[axis] for axis in order) == grid.shape_of(name):
             return order
     raise Unfit(
-        f"{origin!r} has the axes {list(grid.leaves[origin].axes.names)} and the shape {theirs}, "
+        f"{origin!r} has the axes {list(grid.leaves[origin].leaf.dims)} and the shape {theirs}, "
         "which a turn would change. Store it with all the axes of the grid."
     )
 
 
-def _repadded(grid: Grid, axes: Axes, position: int) -> NDArray[np.intp]:
+def _repadded(grid: Grid, leaf: Description, position: int) -> NDArray[np.intp]:
     """A staggered component's cells along an axis, after the entry that is to pad them."""
-    line = grid.lines[position]
+    line = grid.axes[position]
     is_whole, padding = line.size == line.cells, 0
     if is_whole and not line.wall:
         padding = line.size - 1
-    elif is_whole and axes.sides(line.name) == ("constant", "constant"):
+    elif is_whole and leaf.axis(line.name).sides == ("constant", "constant"):
         padding = line.size
     return np.array([padding, *range(line.size)])
 
@@ -136,24 +136,24 @@ def route(grid: Grid, turn: Turn, name: str, family: Components | None) -> Route
     """Raises Unfit."""
     # A turn moves indices, and a component points the way in which its coordinate grows.
     images = {
-        line.name: (grid.names[to], sign * line.direction * grid.lines[to].direction)
-        for line, (to, sign) in zip(grid.lines, turn, strict=True)
+        line.name: (grid.names[to], sign * line.direction * grid.axes[to].direction)
+        for line, (to, sign) in zip(grid.axes, turn, strict=True)
     }
     if all(image == (dim, 1) for dim, image in images.items()):
         return Route(name)
     origin, sign = _origin(name, family, images)
     order = _order(grid, turn, name, origin)
-    axes, along = grid.leaves[origin]
-    sign *= handedness(turn) if axes.pseudo else 1
+    leaf, along = grid.leaves[origin]
+    sign *= handedness(turn) if leaf.pseudo else 1
     mirrored = {axis: position for position, axis in along.items() if turn[position][1] < 0}
-    mixes = {part: _mixed(origin, axes, part, images) for part in axes.components}
-    if axes.staggered and [bool(part.directions) for part in mixes] != [True]:
+    mixes = {part: _mixed(origin, leaf, part, images) for part in leaf.components}
+    if leaf.staggered and [bool(part.directions) for part in mixes] != [True]:
         raise Unfit(f"{origin!r} is staggered, and does not have one component for each axis.")
     # Entries that all stay as they are go in one piece.
     mixes = {
         part: mix
         for part, mix in mixes.items()
-        if axes.staggered or mix != [(n, 1) for n in range(len(mix))]
+        if leaf.staggered or mix != [(n, 1) for n in range(len(mix))]
     }
     moves = []
     for entries in itertools.product(*map(enumerate, mixes.values())):
@@ -161,10 +161,10 @@ def route(grid: Grid, turn: Turn, name: str, family: Components | None) -> Route
         repadded: list[tuple[int, NDArray[np.intp]]] = []
         for part, (to, (of, _)) in zip(mixes, entries, strict=True):
             source[part.axis], target[part.axis] = slice(of, of + 1), slice(to, to + 1)
-            for axis, position in mirrored.items() if axes.staggered else ():
+            for axis, position in mirrored.items() if leaf.staggered else ():
                 if grid.names[position] != part.directions[of]:
-                    repadded.append((axis + 1, _repadded(grid, axes, position)))
-        negated = sign * math.prod(one for _, (_, one) in entries) < 0
+                    repadded.append((axis + 1, _repadded(grid, leaf, position)))
+        negated = sign * math.prod(one for _, (_, one) in entries) < 0 and leaf.purpose != "mask"
         moves.append(Move((_ALL, *source), (_ALL, *target), negated, tuple(repadded)))
     outer = range(max(along.values(), default=-1) + 1)
     directions = _ALL, *(_BACKWARDS if axis in mirrored else _ALL for axis in outer)

@@ -92,7 +92,7 @@ class Flip(Symmetry):
                     f"the axis {grid.names[axis]!r} is a radius, which has no mirror image. Name "
                     "the other axes."
                 )
-            if not grid.lines[axis].is_symmetric:
+            if not grid.axes[axis].is_symmetric:
                 raise Unfit(
                     f"the cells along {grid.names[axis]!r} are stretched towards one end, so the "
                     "mirror image lies on another grid. Name the other axes."
@@ -114,10 +114,10 @@ class Rotate90(Symmetry):
 
     def _turns(self, grid: Grid) -> list[Turn]:
         axes = self._chosen(grid)
-        names, lines = [grid.names[axis] for axis in axes], [grid.lines[axis] for axis in axes]
+        names, lines = [grid.names[axis] for axis in axes], [grid.axes[axis] for axis in axes]
         if len(axes) < 2:
             raise Unfit(f"a turn takes two or three spatial axes, and there is only {names[0]!r}.")
-        hint = " To turn in one plane, name its axes." * (len(axes) > 2)
+        hint = " To turn in one plane, name its axes." if len(axes) > 2 else ""
         if curved := [name for name in names if _RADIUS.fullmatch(name) or _ANGLE.fullmatch(name)]:
             raise Unfit(f"with the axis {curved[0]!r}, the grid is not Cartesian.{hint}")
         if uneven := [line.name for line in lines if not line.is_even]:
@@ -150,9 +150,9 @@ class Roll(Symmetry):
 
     def _rolled(self, grid: Grid) -> list[int]:
         axes = self._chosen(grid)
-        for line in (grid.lines[axis] for axis in axes):
+        for line in (grid.axes[axis] for axis in axes):
             if line.wall:
-                periodic = [one.name for one in grid.lines if not one.wall]
+                periodic = [one.name for one in grid.axes if not one.wall]
                 raise Unfit(
                     f"the axis {line.name!r} is not periodic: {line.wall}. "
                     + (f"Use Roll({periodic})." if periodic else "Annotate it, if it is.")

@@ -1,18 +1,17 @@
 """Vectors and tensors that have a leaf for each component, and leaves that only look like it."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from simlog._model import Axes, Components, Entry
+from simlog._model import Components, Description, Entry, split_components
+from simlog.data._space._grid import Unfit
 from simlog.errors import InputError, InputTypeError
 
 # For each vector, its leaves by their direction. None leaves it to their names.
 Vectors: TypeAlias = tuple[dict[str, str], ...] | None
 
 _FLOWS = "vel|velocity|mom|momentum"
-_KNOWN = f"[uvbejf]|{_FLOWS}|vorticity|force|flux"  # Not the d of "dx", or the flu of "flux".
-_COMPONENT = re.compile(rf"(.+[_.]|(?:.+\.)?(?:{_KNOWN}))([xyz]{{1,2}})", re.I)
 _FLOW = re.compile(rf"(.+[_.])?({_FLOWS})", re.I)
 # Names that agree in the groups of one of these may be components, or species, or anything.
 _LOOKALIKES = [
@@ -25,8 +24,10 @@ _LOOKALIKES = [
     )
 ]
 _PSEUDO = re.compile(
-    r"(?i:vorticity|curl|magnetic|helicity|stream_?function)|\b(B|omega|vort)([._]?[xyz])?$"
+    r"(?i:vorticity|curl|helicity|stream_?function)|\b(omega|vort)([._]?[xyz])?$"
+    r"|\b(B|(?i:magnetic)\w*?)[._]?[xyz]$"
 )
+_MAGNETIC = re.compile(r"(?i:magnetic)|\bB$")  # A scalar of such a name is a pressure or a species.
 
 
 def checked_vectors(vectors: Any) -> Vectors:
@@ -68,12 +69,8 @@ def families(
     entries = {name: Entry("", (dim,)) for name, dim in coordinates.items()}
     for number, vector in enumerate(vectors or ()):
         entries |= {name: Entry(str(number), along(key)) for key, name in vector.items()}
-    for name in names if vectors is None else ():
-        *quantity, last = re.split(r"[_.](?=[^_.]*$)", name)
-        if quantity and last in space:
-            entries[name] = Entry(name.removesuffix(last), (last,))
-        elif match := _COMPONENT.fullmatch(name):
-            entries[name] = Entry(match[1], along(match[2]))
+    if vectors is None:
+        entries |= split_components(names, space)
     kinds: dict[tuple[str, int], dict[str, Entry]] = {}
     for name, entry in entries.items():
         kinds.setdefault((entry.quantity, len(entry.directions)), {})[name] = entry
@@ -96,46 +93,46 @@ def _lookalikes(name: str, names: Collection[str]) -> list[str]:
     return []
 
 
-def doubts(leaves: Mapping[str, Axes], scalars: Collection[str]) -> Iterator[str]:
+def require_no_lookalikes(leaves: Mapping[str, Description], scalars: Collection[str]) -> None:
     """Of these leaves, which are in no family. `scalars` are the scene's with no other axes."""
-    remedy = "If it is right to leave their signs and order alone, pass vectors=[]."
-    for name, axes in leaves.items():
-        entries = [entry for part in axes.components for entry in part.entries]
+    remedy = "If they are scalars, pass vectors=[]."
+    for name, leaf in leaves.items():
+        entries = [entry for part in leaf.components for entry in part.entries]
         channels = [entry.quantity for entry in entries if not entry.directions]
         if found := next(filter(None, (_lookalikes(one, channels) for one in channels)), None):
-            yield (
-                f"The symmetries take the components {found} of {name!r} for scalars. If they "
-                f"are a vector's, annotate them with names like 'u_x' and 'u_y'. {remedy}"
+            raise Unfit(
+                f"the components {found} of {name!r} may be a vector's. If so, annotate them with "
+                f"names like 'u_x' and 'u_y'. {remedy}"
             )
-        elif axes.pseudo or any(entry.directions for entry in entries):
+        if leaf.pseudo or any(entry.directions for entry in entries):
             continue
-        elif name in scalars and (found := _lookalikes(name, scalars)):
-            yield (
-                f"The symmetries take the leaves {found} for scalars. If they are a vector's "
-                f"components, pass vectors=[{dict(zip('xyz', found, strict=False))}]. {remedy}"
+        if name in scalars and (found := _lookalikes(name, scalars)):
+            raise Unfit(
+                f"the leaves {found} may be a vector's components. If so, pass "
+                f"vectors=[{dict(zip('xyz', found, strict=False))}]. {remedy}"
             )
-        elif _FLOW.fullmatch(name):
-            yield (
-                f"The symmetries take the values of {name!r} for scalars. If they have a "
-                "direction, call the axis of their components 'vector' in its dims, or without "
-                f"one pass vectors=[{{'x': {name!r}}}]. {remedy}"
+        if _FLOW.fullmatch(name):
+            raise Unfit(
+                f"the values of {name!r} may have a direction. If so, call the axis of their "
+                "components 'vector' in its dims, or without one pass "
+                f"vectors=[{{'x': {name!r}}}]. {remedy}"
             )
 
 
-def pseudo_doubts(abouts: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
-    """Few foreign formats say it, and it is easily forgotten."""
-    for name, about in abouts.items():
-        if _PSEUDO.search(name) and "pseudo" not in about:
-            yield (
-                f"By its name {name!r} is a pseudo-quantity, which a mirror flips once more, but "
-                f"Flip takes it for an ordinary one. Call annotate({name!r}, pseudo=True) on each "
-                "scene, or pass pseudo=False to say that it is ordinary."
+def require_known_handedness(leaves: Mapping[str, Description]) -> None:
+    """Few foreign formats say whether a leaf is a pseudo-quantity, and it is easily forgotten."""
+    for name, leaf in leaves.items():
+        if leaf.pseudo is not None:
+            continue
+        if _PSEUDO.search(name) or (leaf.components and _MAGNETIC.search(name)):
+            raise Unfit(
+                f"by its name {name!r} is a pseudo-quantity, which a mirror flips once more. Call "
+                f"annotate({name!r}, pseudo=True) on each scene, or with pseudo=False if it is not."
             )
-        elif "pseudo" not in about and (
-            found := list(filter(_PSEUDO.search, about.get("components", ())))
-        ):
-            yield (
-                f"By their names the components {found} of {name!r} are pseudo-quantities, which "
-                "a mirror flips once more, but Flip takes them for ordinary ones. Store them in a "
-                "leaf with pseudo=True, or annotate pseudo=False to say that they are ordinary."
+        labels = [label for part in leaf.components for label in part.labels]
+        if found := list(filter(_PSEUDO.search, labels)):
+            raise Unfit(
+                f"by their names the components {found} of {name!r} are pseudo-quantities, which "
+                "a mirror flips once more. Store them in a leaf with pseudo=True, or annotate "
+                "pseudo=False if they are not."
             )

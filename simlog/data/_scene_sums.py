@@ -1,0 +1,188 @@
+"""One scene's sums for the statistics, from a pass that holds a few frames at a time."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._frames import Block, blocks
+from simlog._model import Alignment, Description, Kind, Survey
+from simlog.data._moments import Moments, merge
+from simlog.data._windows import current_source
+from simlog.errors import InputTypeError
+from simlog.scene import Run
+
+_VALUES_AT_ONCE = 1 << 16  # in float64, so that the several passes over them stay in the cache
+_MOST_CHANNELS = 8
+
+
+class LeafSums(NamedTuple):
+    """The moments have all of the leaf's axes, with a length of 1 unless they hold components."""
+
+    leaf: Description | None = None
+    values: Moments | None = None
+    steps: Moments | None = None  # of the differences between frames
+    pooled: int | None = None  # an axis that seems to hold channels, and is not said to
+
+    def aligned(self, alignment: Alignment) -> "LeafSums":
+        return self._replace(
+            values=self.values and self.values.aligned(alignment),
+            steps=self.steps and self.steps.aligned(alignment, of_differences=True),
+        )
+
+
+def merge_sums(a: LeafSums, b: LeafSums) -> LeafSums:
+    pooled = b.pooled if a.pooled is None else a.pooled
+    return LeafSums(a.leaf or b.leaf, merge(a.values, b.values), merge(a.steps, b.steps), pooled)
+
+
+def pooled_channels(frame: NDArray[Any], leaf: Description) -> int | None:
+    """A short axis that the guess takes for space, though its entries differ as channels do."""
+    if not leaf.guessed or leaf.components or leaf.missing or frame.ndim < 2 or not frame.size:
+        return None
+    for axis in (0, frame.ndim - 1):
+        others = np.delete(frame.shape, axis)
+        if 1 < frame.shape[axis] <= min(_MOST_CHANNELS, min(others) / 2):
+            rows = np.moveaxis(frame, axis, 0).reshape(frame.shape[axis], -1)
+            moments = Moments.of(rows.astype(complex if np.iscomplexobj(rows) else float, "C"))
+            if moments.pooled().std > 2 * moments.std.min():
+                return axis
+    return None
+
+
+def pooling(what: str, name: str, axis: int) -> str:
+    """The warning for an axis that `pooled_channels` found."""
+    return (
+        f"The {what} of {name!r} pool the entries of its {'last' if axis else 'first'} "
+        "axis, which look like channels of different sizes. To get a value for each, or to "
+        "say that the axis is in space, name the axes, as in "
+        f"scene.annotate({name!r}, dims=('channel', 'y', 'x'))."
+    )
+
+
+class _Frames(NamedTuple):
+    """A leaf's values in some frames."""
+
+    values: NDArray[Any]
+    missing: NDArray[np.bool] | None
+
+    def part(self, rows: slice) -> "_Frames":
+        return _Frames(self.values[rows], None if self.missing is None else self.missing[rows])
+
+
+def _moments(frames: _Frames, axes: Sequence[int], minus: _Frames | None = None) -> Moments | None:
+    """For each component along `axes`, of the frames or of their differences from `minus`."""
+    if not frames.values.size:
+        return None
+    shape = frames.values.shape[1:]
+    kept = [size if axis in axes else 1 for axis, size in enumerate(shape)] if axes else []
+
+    def rows(array: NDArray[Any]) -> NDArray[Any]:
+        moved = np.moveaxis(array, [axis + 1 for axis in axes], range(len(axes)))
+        return moved.reshape(*kept, -1)
+
+    values, missing, earlier = rows(frames.values), frames.missing, None
+    if minus is not None:
+        earlier = rows(minus.values)
+        if missing is not None and minus.missing is not None:
+            missing = missing | minus.missing
+    missing = rows(missing) if missing is not None and missing.any() else None
+    is_complex = np.iscomplexobj(values) or (earlier is not None and np.iscomplexobj(earlier))
+    wide = np.complex128 if is_complex else np.float64
+    total, step = None, max(_VALUES_AT_ONCE // math.prod(kept), 64)
+    for start in range(0, values.shape[-1], step):
+        piece = np.s_[..., start : start + step]
+        numbers = values[piece].astype(wide, order="C")
+        if earlier is not None:
+            numbers -= earlier[piece].astype(wide, order="C")
+        total = merge(total, Moments.of(numbers, None if missing is None else missing[piece]))
+    return total if total and np.any(total.size) else None
+
+
+class _Pass:
+    def __init__(self, survey: Survey, strict: bool) -> None:
+        self.sums: dict[str, LeafSums] = {}
+        self._survey, self._strict = survey, strict
+        self._previous: dict[str, _Frames] = {}  # the leaves of the frame before
+
+    def _add(self, name: str, sums: LeafSums) -> None:
+        self.sums[name] = merge_sums(self.sums.get(name, LeafSums()), sums)
+
+    def _numbers(self, block: Block, name: str) -> _Frames | None:
+        """None for a leaf that holds no numbers."""
+        form = block.forms[name]
+        if form.holds_numbers and not form.is_random_key:
+            values = block.arrays[name]
+            if name not in self.sums or self.sums[name].leaf is None:
+                self._add(name, LeafSums(self._survey.describe(name)))
+            return _Frames(values, self._survey.missing_cells(name, block.frames, values))
+        if self._strict and form.kind is not Kind.NONE:
+            raise InputTypeError(
+                f"The leaf {name!r} of {self._survey.source.path} does not hold numbers, so it has "
+                "no statistics."
+            )
+        self._add(name, LeafSums())
+        return None
+
+    def _component_axes(self, block: Block, name: str) -> list[int]:
+        leaf, shape = self.sums[name].leaf, block.forms[name].shape
+        if leaf is None or len(leaf.shape) != len(shape):  # Such frames are pooled with the rest.
+            return []
+        return [part.axis for part in leaf.components]
+
+    def frames(self, frames: Sequence[int], names: list[str]) -> None:
+        for block in blocks(self._survey.source, frames, names):
+            before, self._previous = self._previous, {}
+            for name in block.forms:
+                if (now := self._numbers(block, name)) is None:
+                    continue
+                axes = self._component_axes(block, name)
+                first, later, earlier = map(now.part, np.s_[:1, 1:, :-1])
+                if name in before and before[name].values.shape == first.values.shape:
+                    self._add(name, LeafSums(steps=_moments(first, axes, before[name])))
+                self._add(name, LeafSums(None, _moments(now, axes), _moments(later, axes, earlier)))
+                self._previous[name] = now.part(slice(-1, None))
+        for name, last in self._previous.items():  # First frames are often blank.
+            self._note_channels(name, last)
+
+    def static(self, frames: Sequence[int], names: list[str]) -> None:
+        """Static leaves count as part of every frame, but are read once."""
+        for name in names:
+            (block,) = blocks(self._survey.source, frames[:1], [name])
+            if (only := self._numbers(block, name)) is None:
+                continue
+            axes = self._component_axes(block, name)
+            if once := _moments(only, axes):
+                still = _moments(only, axes, only) if len(frames) > 1 else None
+                steps = still and still.repeated(len(frames) - 1)
+                self._add(name, LeafSums(None, once.repeated(len(frames)), steps))
+                self._note_channels(name, only)
+
+    def _note_channels(self, name: str, frames: _Frames) -> None:
+        if leaf := self.sums[name].leaf:
+            self._add(name, LeafSums(pooled=pooled_channels(frames.values[0, ...], leaf)))
+
+
+def sums_of_scene(names: Sequence[str] | None, scene: Run) -> dict[str, LeafSums]:
+    """Of those of `names` that the scene has. Executors run this in other processes."""
+    survey = Survey(current_source(scene))
+    frames = survey.source.frames().tolist()
+    if not frames:
+        return {}
+    if names is None:
+        services = survey.said.services.items()
+        marks = {name for name, one in services if one.purpose in ("mask", "detail")}
+        stored = {name: name for name in survey.leaves if name not in marks}
+    else:
+        known = (name for name in names if survey.has_leaf(name) or survey.said.main_leaf(name))
+        stored = {name: survey.leaf_for(name) for name in known}
+    chosen = list(dict.fromkeys(stored.values()))
+    # Which cells of a static leaf are missing may change from frame to frame.
+    static = [name for name in chosen if name in survey.static.leaves and not survey.can_miss(name)]
+    run = _Pass(survey, strict=names is not None)
+    with np.errstate(all="ignore"):
+        run.frames(frames, [name for name in chosen if name not in static])
+        run.static(frames, static)
+    return {name: run.sums[leaf] for name, leaf in stored.items() if leaf in run.sums}
