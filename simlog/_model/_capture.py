@@ -35,7 +35,7 @@ from simlog.errors import (
     SimlogError,
     warn,
 )
-from simlog.struct import DEQUE, STATEFUL, Trace, check_descent, kind_of, plain_key
+from simlog.struct import DEQUE, PLAIN_OBJECT, STATEFUL, Trace, check_descent, kind_of, plain_key
 
 _CONTAINER_KINDS: dict[type, Kind] = {dict: Kind.DICT, list: Kind.LIST, tuple: Kind.TUPLE}
 _ARRAY = Kind.ARRAY
@@ -44,6 +44,10 @@ _UNCHANGING = (float, int, complex, str, bytes, tuple, np.generic, enum.Enum, ty
 _DELIBERATE = (SimlogError, Warning)
 _COUNT_FROM = 1 << 15  # nodes. A larger state is counted before the walk takes more memory.
 _MAX_STRUCTURE_BYTES = 64 << 20
+_FROM_THE_SCRIPT = (
+    "If the script makes it anew at each start, keep it in a constant() field or a "
+    "functools.cached_property instead"
+)
 
 
 class Snapshot(NamedTuple):
@@ -68,6 +72,8 @@ def capture(
         walk.node(Trace(obj), None, checkpoint)
     else:
         walk.named(obj, names)
+    if checkpoint:
+        walk.note_views()
     if not walk.items:
         raise InputTypeError(f"Cannot store a {type(obj).__name__}: it is a function, not data.")
     items, state = tuple(walk.items), obj if names is None else None
@@ -154,6 +160,7 @@ class _Capture:
         self._checkpoint = checkpoint
         self._count_from: float = _COUNT_FROM
         self._met: dict[int, tuple[int, Any]] = {}  # by id: an object's first item, and itself
+        self._is_in_attribute = False  # The walk is inside an attribute that is no field.
         self._renaming = "", ""  # the start of a path, and that of its name
 
     def node(self, trace: Trace, key: Any, noting: bool = False) -> bool:
@@ -161,14 +168,12 @@ class _Capture:
 
         `noting` has classes noted, for the places where a template may lack an item.
         """
-        if not (trace.is_constant or callable(trace.value)):
+        if not trace.is_constant:
             return self._add(trace, key, noting)
         start, count = len(self.items), len(self.arrays)
         try:
             return self._add(trace, key, noting)
         except Exception as error:
-            if not trace.is_constant:
-                return self._as_function(trace, error, start, count)
             # A constant may be any object, and its own methods may fail in any way.
             is_foreign = kind_of(trace.value) is None and not isinstance(error, _DELIBERATE)
             if not (is_foreign or isinstance(error, InputTypeError)):
@@ -176,17 +181,6 @@ class _Capture:
             self._take_back(start, count)
             _warn_of_constant(trace, repr(error) if is_foreign else str(error).rstrip("."))
             return False
-
-    def _as_function(self, trace: Trace, error: Exception, items: int, arrays: int) -> bool:
-        """A callable that is no struct is stored if it can be, and else left out."""
-        value = trace.value
-        if not isinstance(error, InputError | InputTypeError) or kind_of(value):
-            raise error
-        if trace.parent is None or not _leaves.is_function(value):
-            raise error
-        self._take_back(items, arrays)
-        warn(f"The callable {leaf_name(trace)!r} is left out, as a function would be. {error}")
-        return False
 
     def _take_back(self, items: int, arrays: int) -> None:
         del self.items[items:], self.arrays[arrays:]
@@ -196,12 +190,29 @@ class _Capture:
         while self._met and next(reversed(self._met.values()))[0] >= items:
             self._met.popitem()
 
+    def _last_resort_kind(self, trace: Trace) -> struct.Kind | None:
+        """For a callable object, and for what lies in an attribute, which would be left out."""
+        value = trace.value
+        if not callable(value):
+            is_wanted = self._is_in_attribute
+        elif not _leaves.is_function(value):
+            is_wanted = False
+        elif self._checkpoint or self._is_in_attribute:
+            is_wanted = True
+        else:
+            is_wanted = not trace.is_constant and struct.array_in(value) is not None
+        kind = struct.last_resort_kind(value) if is_wanted and not adapter_of(value) else None
+        is_empty = kind is PLAIN_OBJECT and not struct.other_attributes(kind, value, {})
+        return None if is_empty else kind
+
     def _add(self, trace: Trace, key: Any, noting: bool) -> bool:
         value = trace.value
         kind = container_kind(value, self._checkpoint)
+        if kind is None and (self._is_in_attribute or callable(value)):
+            kind = self._last_resort_kind(trace)
         if kind is None:
             return self._leaf(trace, key, noting)
-        if trace.is_constant and struct.reaches_back(trace):
+        if (trace.is_constant or self._is_in_attribute) and struct.reaches_back(trace):
             return False
         check_descent(trace)
         items, arrays, constants = self.items, self.arrays, kind.constants
@@ -209,12 +220,14 @@ class _Capture:
         if start + (len(value) if isinstance(value, _SIZED) else 0) > self._count_from:
             self._count_from = float("inf")
             _count(self._state, set(), {})
+        if start > MAX_NODES:
+            raise _too_many_nodes()
         children = kind.split(value)
         if kind is STATEFUL and not children and callable(value):
             return self._leaf(trace, key, noting)
         about = _note(kind, trace, children) if noting else ""
-        if kind.has_fields:
-            struct.warn_of_other_attributes(kind, trace, children, deep=self._checkpoint)
+        if kind.has_fields and not (self._checkpoint or trace.is_constant):
+            _warn_of_attributes(trace, struct.arrays_beside_fields(kind, value, children))
         noting = noting or kind is STATEFUL or kind is DEQUE or (trace.is_constant and kind.is_open)
         items.append(None)
         keyed, whole = kind.plain is dict, True
@@ -241,10 +254,50 @@ class _Capture:
             container = Kind.DICT
             for position, inner in kept:
                 items[position] = (_layout.item_key(inner), *items[position][1:])
-        items[start] = (key, container, len(kept), None, about, trace.is_constant, not whole)
-        if kind is STATEFUL:
+        count = len(kept)
+        if (
+            noting
+            and count
+            and (versions := _module_versions(children if kind is STATEFUL else value))
+        ):
+            self._add_note(start + 1, "versions", versions)
+        if kind is PLAIN_OBJECT or (self._checkpoint and kind.keeps_attributes):
+            others = struct.other_attributes(kind, value, children)
+            if isinstance(value, collections.OrderedDict):
+                others.pop("_metadata", None)
+            added, has_all = self._attributes(trace, others, is_keyed=keyed)
+            count, whole = count + added, whole and has_all
+        items[start] = (key, container, count, None, about, trace.is_constant, not whole)
+        if kind is STATEFUL or kind is PLAIN_OBJECT:
             self.wholes.append(range(start, len(items)))
         return whole
+
+    def _attributes(
+        self, owner: Trace, attributes: Mapping[str, Any], *, is_keyed: bool
+    ) -> tuple[int, bool]:
+        """Add those beside its children. Returns how many, and whether nothing was left out."""
+        count, whole = 0, True
+        was_inside, self._is_in_attribute = self._is_in_attribute, True
+        try:
+            for name, value in attributes.items():
+                position = len(self.items)
+                whole &= self.node(Trace(value, name, owner, owner.is_constant), name, noting=True)
+                if len(self.items) == position:
+                    continue
+                if not is_keyed:
+                    cls = type(owner.value).__name__
+                    raise InputTypeError(
+                        f"Cannot store the {cls} at {struct.where(owner)}: it has the attribute "
+                        f"{name!r} beside its items. Make it a dataclass with both as fields, or "
+                        f"say how it comes apart, with simlog.struct.register({cls}, split, join)."
+                    )
+                count += 1
+                self._add_note(position, "attribute", name)
+                if self._checkpoint:
+                    self._note_memory(value, position)
+        finally:
+            self._is_in_attribute = was_inside
+        return count, whole
 
     def _note_memory(self, value: Any, position: int) -> None:
         """The next step depends on which objects are shared, and its sums on their order."""
@@ -255,6 +308,27 @@ class _Capture:
             for one in (first, position) if first != position else ():
                 self._add_note(one, "identity", str(first))
 
+    def note_views(self) -> None:
+        """Note where arrays lie that overlap in memory, so that a change to one shows in all."""
+        positions = [n for n, item in enumerate(self.items) if item[3] is not None]
+        arrays = {
+            position: array
+            for index, (position, array) in enumerate(zip(positions, self.arrays, strict=True))
+            if self.items[position][1] is _ARRAY and index not in self.boxes
+        }
+        for position, placement in struct.overlapping(arrays).items():
+            self._add_note(position, "view", json.dumps(placement))
+        in_place = {n for whole in self.wholes for n in whole}  # Loading a model keeps its views.
+        loose = {n: value for n, value in self._met.values() if n not in in_place}
+        if pair := struct.overlapping_on_devices(loose):
+            nodes = list(_checked_layout(tuple(self.items)).root.walk())
+            first, second = (nodes[position].name for position in pair)
+            raise InputTypeError(
+                f"Cannot store {first!r} and {second!r} in a checkpoint: "
+                "they share memory on a GPU, and would come back apart. Keep the whole array in "
+                "the state, and take its views after resume."
+            )
+
     def _add_note(self, position: int, key: str, note: str) -> None:
         item = Item._make(self.items[position])
         about = json.dumps(json.loads(item.about or "{}") | {key: note})
@@ -262,7 +336,7 @@ class _Capture:
 
     def _leaf(self, trace: Trace, key: Any, noting: bool) -> bool:
         value = trace.value
-        if trace.is_constant and isinstance(value, os.PathLike):
+        if (trace.is_constant or self._is_in_attribute) and isinstance(value, os.PathLike):
             return False  # A job that has moved keeps its own paths.
         start, count = len(self.items), len(self.arrays)
         try:
@@ -273,13 +347,14 @@ class _Capture:
                 self._object(adapter, trace, key, noting)
         except InputTypeError as error:
             self._take_back(start, count)
-            if not (trace.is_constant or _leaves.is_function(value)):
-                reason = _reason(value, error)
-                raise InputTypeError(
-                    f"Cannot store the leaf {leaf_name(trace)!r}: {reason}."
-                ) from error
-            _warn_of_loss(trace, error)
-            return False
+            if _is_left_out(trace, self._is_in_attribute, error):
+                return False
+            reason = _reason(value, error)
+            if self._is_in_attribute:
+                reason += f". {_FROM_THE_SCRIPT}"
+            raise InputTypeError(
+                f"Cannot store the leaf {leaf_name(trace)!r}: {reason}."
+            ) from error
         return True
 
     def _array(self, value: Any, key: Any, about: str, shared: bool) -> None:
@@ -414,16 +489,34 @@ def _warn_of_constant(trace: Trace, reason: str) -> None:
     warn(f"The constant {leaf_name(trace)!r} is not stored, so a template keeps its own: {reason}.")
 
 
-def _warn_of_loss(trace: Trace, error: InputTypeError) -> None:
-    value, name = trace.value, leaf_name(trace)
-    if not _leaves.is_function(value):
+def _is_left_out(trace: Trace, is_in_attribute: bool, error: InputTypeError) -> bool:
+    """Whether a value that cannot be stored may come from the template: code, or a tool."""
+    value = trace.value
+    if trace.is_constant:
         if struct.is_data(value):
             _warn_of_constant(trace, _reason(value, error))
-    elif (path := struct.array_in(value)) is not None:
+        return True
+    is_tool = is_in_attribute and isinstance(error, _leaves.Unknown)
+    return (is_tool or _leaves.is_function(value)) and not struct.is_data(value)
+
+
+def _warn_of_attributes(trace: Trace, names: list[str]) -> None:
+    for name in names:
         warn(
-            f"The {type(value).__name__} at {name!r} is callable, so it is left out as a function "
-            f"would be, and its array {path!r} with it. {_remedy(value)}."
+            f"The {type(trace.value).__name__} at {struct.where(trace)} has an array in its "
+            f"attribute {name!r}, and a frame holds only the fields. Make it a field, or a "
+            "functools.cached_property if it follows from them."
         )
+
+
+def _module_versions(state_dict: Any) -> str | None:
+    """What torch notes on a state dict, so that a newer module can convert an older one's."""
+    is_ordered = isinstance(state_dict, collections.OrderedDict)
+    versions = vars(state_dict).get("_metadata") if is_ordered else None
+    try:
+        return None if versions is None else json.dumps(versions)
+    except (TypeError, ValueError) as error:
+        raise InputTypeError(f"Cannot store the _metadata of a state dict: {error}.") from error
 
 
 def _renamed(trace: Trace, names: Any) -> list[tuple[str, Trace]]:

@@ -1,13 +1,7 @@
 """Frames on a disk: making, opening, recording, copying and examining scenes."""
 
 from simlog._store._admission import require_own_constants
-from simlog._store._checkpoints import (
-    Saved,
-    checkpoints_in,
-    open_checkpoint,
-    publish_checkpoint,
-    start_checkpoint,
-)
+from simlog._store._checkpoints import Saved, checkpoints_in, moment_of, open_checkpoint
 from simlog._store._checksums import Damage
 from simlog._store._compacting import copy_log, has_withdrawn
 from simlog._store._copying import Copy

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 import numpy as np
 
 from simlog._storage import Storage
-from simlog._store._checkpoints import Saved, checkpoints_in, open_checkpoint
+from simlog._store._checkpoints import Saved, checkpoints_in, moment_of, open_checkpoint
 from simlog._store.journal import (
     MANIFEST,
     Catalog,
@@ -35,14 +35,6 @@ def moment_now(store: Store) -> Moment:
     )
 
 
-def moment_of(scene: Storage, saved: Saved) -> Moment | None:
-    """None if the checkpoint's manifest is damaged or gone."""
-    with contextlib.suppress(CorruptSceneError):
-        if (manifest := read_manifest(scene.child(saved.name))) is not None:
-            return manifest.moment
-    return None
-
-
 def position_in(store: Store, moment: Moment) -> Position | None:
     """None if nothing tells which of the store's writes came after the moment."""
     own = Position(segment=moment.segment, offset=moment.offset, marker=moment.marker)
@@ -63,8 +55,7 @@ def positions_in(store: Store) -> dict[Saved, Position]:
     """Of the scene's checkpoints, as far as they are known."""
     positions = {}
     for saved in checkpoints_in(store.storage):
-        moment = moment_of(store.storage, saved)
-        if moment is not None and (position := position_in(store, moment)) is not None:
+        if (position := position_in(store, moment_of(store.storage, saved))) is not None:
             positions[saved] = position
     return positions
 

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import STATIC, Coding, Declared, Layout, Node, Snapshot, coding_of
-from simlog._storage import Lock, attempt, disk_of, uninterrupted
+from simlog._storage import Lock, attempt, uninterrupted
 from simlog._store import _background
 from simlog._store._admission import Admission, Shards, check_tolerance_names
 from simlog._store._background import Background
-from simlog._store._checkpoints import Saved, checkpoints_in, delete_checkpoints
+from simlog._store._checkpoints import Checkpoints, Saved
 from simlog._store._chronology import Chronology
 from simlog._store._compacting import compact, is_compact, tidy
 from simlog._store._habit import Habit
@@ -74,8 +74,8 @@ class Recorder:
         self._tolerances = Tolerances(store, declared or store.declared)
         # The static leaves that a script gives before it resumes. None from then on.
         self._opening_static: set[str] | None = set()
-        # The newest checkpoint's frame. Numbers go on from it, even if `compact` has dropped it.
-        self._floor = STATIC
+        self._checkpoints: Checkpoints | None = None  # as of the last time that it took the lock
+        self._closed_after: int | None = None  # the last frame, if the writer before had closed
         self._new_settings = settings
         self._order = threading.RLock()  # around each public method
         self._queue = Background(store.lock) if background else None
@@ -317,7 +317,24 @@ class Recorder:
                 return self._last_frame() + 1
 
     def _last_frame(self) -> int:
-        return max(self._store.catalog.rows.last_frame(), self._floor)
+        """Numbers go on from the newest checkpoint's frame, even if `compact` has dropped it."""
+        floor = min(self.checkpoints.last_frame, MAX_FRAME)
+        return max(self._store.catalog.rows.last_frame(), floor)
+
+    @property
+    def store(self) -> Store:
+        return self._store
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        """For a caller that holds the scene."""
+        assert self._checkpoints is not None
+        return self._checkpoints
+
+    @property
+    def was_closed(self) -> bool:
+        """Whether the writer of the last frame closed the scene. The caller holds the scene."""
+        return self._closed_after == self._store.catalog.rows.last_frame()
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -379,12 +396,16 @@ class Recorder:
             must_begin = store.take_over()
             with attempt(f"write to {store.path}"):
                 tidy(store.storage)
-            self.delete_checkpoints()
+            self._checkpoints = Checkpoints(store)
+            catalog = store.catalog
+            is_synced = place_of(catalog.durable) == place_of(catalog.position)
+            is_closed = is_synced and not catalog.durable.open
+            self._closed_after = catalog.rows.last_frame() if is_closed else None
             self._times.forget()
             self._admission.forget()
             store.catalog.require_whole()
             store.checkpointed = place_of(store.catalog.position)
-            if not checkpoints_in(store.storage):
+            if not self._checkpoints:
                 store.checkpointed, store.catalog.replaced = (0, 0), ReplacedWrites(None)
             if self._new_settings is not None:
                 store.edit_manifest(self._new_settings)
@@ -464,19 +485,10 @@ class Recorder:
                 self._leave_lane()
                 self._tolerances.forget()
 
-    def delete_checkpoints(self, doomed: Iterable[Saved] = ()) -> None:
-        """The caller holds the scene."""
-        try:
-            delete_checkpoints(disk_of(self._store.storage), doomed)
-        finally:
-            frames = (one.frame for one in checkpoints_in(self._store.storage))
-            self._floor = min(max(frames, default=STATIC), MAX_FRAME)
-
     def rewind(self, frame: int) -> None:
         with self.held(), self._store.lock:
             # They go first, and the newest first, so that none is ever ahead of the frames.
-            saved = checkpoints_in(self._store.storage)
-            self.delete_checkpoints(one for one in reversed(saved) if one.frame > frame)
+            self.checkpoints.delete(one for one in reversed(self.checkpoints) if one.frame > frame)
             self._times.forget()
             if frame < self._store.catalog.rows.last_frame():
                 self._with_appender("rewind", self._store.rewind, frame)
@@ -507,8 +519,7 @@ class Recorder:
             store = self._store
             position, is_revised = way_back(store, saved)
             static = self._opening_static_since(position) if position and is_revised else None
-            later = (one for one in reversed(checkpoints_in(store.storage)) if one > saved)
-            self.delete_checkpoints(later)
+            self.checkpoints.delete(one for one in reversed(self.checkpoints) if one > saved)
             self._times.forget()
             self._admission.forget()
             if is_revised or saved.frame < store.catalog.rows.last_frame():

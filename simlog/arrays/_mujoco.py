@@ -11,7 +11,7 @@ from simlog.arrays import Encoded
 # All that `mj_step` reads: mjSTATE_INTEGRATION. Releases differ in which of these they have.
 _STATE = (
     *("qpos", "qvel", "act", "history", "qacc_warmstart", "ctrl", "qfrc_applied", "xfrc_applied"),
-    *("eq_active", "mocap_pos", "mocap_quat", "userdata", "plugin_state"),
+    *("eq_active", "mocap_pos", "mocap_quat", "userdata", "plugin_state", "plastic"),
 )
 # What people plot and controllers read. After a step they belong to the state before it.
 _OUTPUTS = ("qacc", "sensordata", "xpos", "xquat")
@@ -52,6 +52,8 @@ def decode(template: Any, stored: Encoded) -> Any:
     data = mujoco.MjData(model)
     arrays = {name: content[name] for name in _sized(model) if name in content}
     for name in (*_STATE, *arrays):
+        if name == "plastic" and name not in content:  # Frames that simlog 0.1 wrote lack it.
+            continue
         shapes = [np.shape(one) for one in (content.get(name, ()), getattr(data, name, ()))]
         if shapes[0] != shapes[1] and any(map(np.prod, shapes)):
             raise ValueError(f"its {name} has the shape {shapes[0]}, and the model's {shapes[1]}")

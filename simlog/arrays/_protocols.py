@@ -38,6 +38,22 @@ def to_numpy(value: Any) -> NDArray[Any]:
 
 
 def encode(value: Any) -> Encoded:
+    encoded = _encoded(value)
+    if loss := _loss(value):
+        warn(
+            f"A {type(value).__name__} is stored as the one array that it stands for, which {loss}."
+        )
+    return encoded
+
+
+def encode_all(value: Any) -> Encoded:
+    encoded = _encoded(value)
+    if loss := _loss(value):
+        raise InputTypeError(f"as an array, this {type(value).__name__} {loss}")
+    return encoded
+
+
+def _encoded(value: Any) -> Encoded:
     name = type(value).__name__
     for extra in ("unit", "units", "mask", "colnames"):
         if getattr(value, extra, None) is not None and not callable(getattr(value, extra)):
@@ -57,21 +73,22 @@ def encode(value: Any) -> Encoded:
         ) from error
     if isinstance(array, np.ma.MaskedArray):
         raise InputTypeError("it stands for a masked array. Compute that, and store it")
-    if _package(value) not in ("warp", "cupy", "dask"):
-        _warn_of_attributes(value)
     return Encoded(array)
 
 
-def _warn_of_attributes(value: Any) -> None:
+def _loss(value: Any) -> str | None:
+    """What storing the array alone may lose, and the remedy."""
+    if _package(value) in ("warp", "cupy", "dask"):
+        return None
     held = {key: one for key, one in struct.attributes(value).items() if key not in _OF_ANY_ARRAY}
-    arrays = [key for key, one in held.items() if hasattr(one, "__array__") and np.ndim(one)]
-    public = [key for key, one in held.items() if key[0] != "_" and struct.is_data(one)]
-    if others := sorted({*arrays, *public}) if len({*arrays, *public}) > bool(arrays) else []:
-        name = type(value).__name__
-        warn(
-            f"A {name} is stored as the one array that it stands for, which may not hold all of "
-            f"its attributes {others}. To store those, call simlog.struct.register({name})."
-        )
+    arrays = {key for key, one in held.items() if hasattr(one, "__array__") and np.ndim(one)}
+    public = {key for key, one in held.items() if key[0] != "_" and struct.is_data(one)}
+    if len(arrays) <= 1 and public <= arrays:
+        return None
+    return (
+        f"may not hold all of its attributes {sorted(arrays | public)}. To store those, call "
+        f"simlog.struct.register({type(value).__name__})"
+    )
 
 
 def shown(value: Any) -> Encoded:

@@ -81,7 +81,8 @@ def decode(template: Any, stored: Encoded) -> Any:
     if library == "unyt":
         unyt = sys.modules["unyt"]
         try:
-            unit = unyt.Unit(units, registry=template.units.registry)
+            # unyt prints delta_degC as "Δ°C", and cannot parse that.
+            unit = unyt.Unit(units.replace("Δ°", "delta_deg"), registry=template.units.registry)
         except unyt.exceptions.UnitParseError as error:
             raise ValueError(str(error)) from error
         size = stored.about.get("in base units", unit.base_value)

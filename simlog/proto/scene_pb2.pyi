@@ -50,7 +50,7 @@ class Tolerance(_message.Message):
     def __init__(self, bounds: _Optional[_Iterable[_Union[Bound, _Mapping]]] = ...) -> None: ...
 
 class Moment(_message.Message):
-    __slots__ = ("identity", "segment", "offset", "marker", "changes", "last_frame", "event_files", "ranks", "moved", "overwritten")
+    __slots__ = ("identity", "segment", "offset", "marker", "changes", "last_frame", "event_files", "ranks", "moved", "overwritten", "time", "label", "score", "kept", "is_first", "start")
     class EventFilesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -68,6 +68,12 @@ class Moment(_message.Message):
     RANKS_FIELD_NUMBER: _ClassVar[int]
     MOVED_FIELD_NUMBER: _ClassVar[int]
     OVERWRITTEN_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    KEPT_FIELD_NUMBER: _ClassVar[int]
+    IS_FIRST_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
     identity: int
     segment: int
     offset: int
@@ -78,7 +84,13 @@ class Moment(_message.Message):
     ranks: int
     moved: _containers.RepeatedCompositeFieldContainer[Position]
     overwritten: bool
-    def __init__(self, identity: _Optional[int] = ..., segment: _Optional[int] = ..., offset: _Optional[int] = ..., marker: _Optional[int] = ..., changes: _Optional[int] = ..., last_frame: _Optional[int] = ..., event_files: _Optional[_Mapping[str, int]] = ..., ranks: _Optional[int] = ..., moved: _Optional[_Iterable[_Union[Position, _Mapping]]] = ..., overwritten: bool = ...) -> None: ...
+    time: float
+    label: str
+    score: float
+    kept: bool
+    is_first: bool
+    start: bytes
+    def __init__(self, identity: _Optional[int] = ..., segment: _Optional[int] = ..., offset: _Optional[int] = ..., marker: _Optional[int] = ..., changes: _Optional[int] = ..., last_frame: _Optional[int] = ..., event_files: _Optional[_Mapping[str, int]] = ..., ranks: _Optional[int] = ..., moved: _Optional[_Iterable[_Union[Position, _Mapping]]] = ..., overwritten: bool = ..., time: _Optional[float] = ..., label: _Optional[str] = ..., score: _Optional[float] = ..., kept: bool = ..., is_first: bool = ..., start: _Optional[bytes] = ...) -> None: ...
 
 class Bound(_message.Message):
     __slots__ = ("name", "value", "relative")

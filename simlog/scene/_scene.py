@@ -9,7 +9,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from simlog._model import (
     STATIC,
@@ -39,16 +39,13 @@ from simlog._storage import (
 from simlog._store import (
     Identity,
     Recorder,
-    Saved,
     Store,
     check_removable,
     checked_format,
-    checkpoints_in,
     create_scene,
     inner_path,
     listing,
     new_manifest,
-    open_checkpoint,
     read_properties,
     remove_scene,
     require_own_constants,
@@ -59,18 +56,17 @@ from simlog._store import (
 from simlog.errors import InputError, InputTypeError
 from simlog.proto.scene_pb2 import Manifest
 from simlog.scene._annotating import annotate
-from simlog.scene._checkpoints import (
-    Checkpoint,
-    Restarts,
-    State,
-    checked_keep,
-    newest_sound,
-    read_state,
-)
 from simlog.scene._choosing import Choice, checked_frame, frames_to_drop
 from simlog.scene._constants import Units
 from simlog.scene._opening import claim, require_properties
-from simlog.scene._restore import resumed
+from simlog.scene._restarts import (
+    Attempt,
+    Checkpoint,
+    History,
+    Restarts,
+    Writers,
+    listed_checkpoints,
+)
 from simlog.scene._run import Run
 from simlog.scene._shared import Together, open_together
 from simlog.scene._splitting import Stacks, split_frames
@@ -81,6 +77,8 @@ from simlog.tracing import span
 if TYPE_CHECKING:
     from simlog.scene._batch import SceneBatch
     from simlog.summary import SummaryWriter
+
+State = TypeVar("State")
 
 _open_scenes: "weakref.WeakValueDictionary[int, Scene]" = weakref.WeakValueDictionary()
 
@@ -99,7 +97,7 @@ class Scene(Run):
         {'u': array([0.25, 0.25, 0.25, 0.25]), 'step': 2}
     """
 
-    _share = 0, 1  # this process's rank, and the number of ranks
+    _writers = Writers()
 
     def __init__(
         self,
@@ -123,6 +121,7 @@ class Scene(Run):
         self._units = Units()
         self._identity = Identity(storage, identity)
         self._summaries = Summaries(storage, self._identity.require)
+        self._history = History(storage, self._identity.require)
         _open_scenes[id(self)] = self
 
     @overload
@@ -376,6 +375,7 @@ class Scene(Run):
                     change = functools.partial(apply_settings, self._settings)
                     self._recorder = self._new_recorder(change if self._settings else None)
                     weakref.finalize(self, self._recorder.finalize)
+                    weakref.finalize(self, self._history.finalize)
         return self._recorder
 
     def _new_recorder(self, settings: Callable[[Manifest], None] | None) -> Recorder:
@@ -532,40 +532,59 @@ class Scene(Run):
     # Restarting.
 
     @uninterrupted
-    def checkpoint(self, state: Any, *, keep: int | None = 3) -> None:
+    def checkpoint(
+        self,
+        state: Any,
+        *,
+        keep: int | None = 3,
+        label: str | None = None,
+        score: float | None = None,
+    ) -> None:
         """Store `state` exactly, for `resume`. It is not a frame.
 
         When the call returns it is on the disk, as are the frames and summaries before it.
 
         Args:
             state: All that the run needs to go on, as any struct.
-            keep: How many checkpoints stay, counting this one. With None, all.
+            keep: How many ordinary checkpoints stay, counting this one. With None, none is deleted,
+                and this one stays for good. So does the newest from before a blow-up.
+            label: A name by which `resume` finds it. It then stays for good.
+            score: A number such as a validation loss. The checkpoint with the lowest stays.
 
         Raises:
-            InputTypeError: A leaf cannot be stored. The earlier checkpoints stay, as after any
-                other error.
+            InputTypeError: A part of the state cannot be stored. The message names it. The
+                earlier checkpoints stay, as after any other error.
         """
         with span("scene.checkpoint", category="scene"):
-            keep, snapshot = checked_keep(keep), capture(state, checkpoint=True)
-            self._restarts().take(snapshot, keep)
+            self._restarts().checkpoint(state, keep, label, score)
 
     @handlers_wait
-    def resume(self, state: State) -> State:
-        """Go back to the newest sound checkpoint, and withdraw the frames and steps after it.
+    def resume(
+        self,
+        state: State,
+        *,
+        checkpoint: str | Checkpoint | None = None,
+        edits: str | None = None,
+    ) -> State:
+        """Go back to the newest sound checkpoint, and withdraw all that was written after it.
 
         Args:
-            state: The state that a new run starts from. It gives the types, and its models and
-                optimizers are loaded in place.
+            state: The state that a new run starts from. It gives the types, and its models,
+                optimizers, random generators and callable objects are loaded in place.
+            checkpoint: Go back to this one instead: a label, or one of `checkpoints`.
+            edits: What to do if `state` differs from the one that the run began with, in a
+                constant, a key, a shape or a dtype. "take" goes on with the constants, keys and
+                dtypes of `state`, and "ignore" goes on as stored.
 
         Returns:
-            The checkpoint's state. A scene with no frame or checkpoint keeps `state` as its
+            The checkpoint's state. A run that has not got past its start keeps `state` as its
             first checkpoint, and returns it.
 
         Raises:
-            MissingDataError: The scene has frames but no checkpoint.
-            CorruptSceneError: Every checkpoint is damaged.
-            IncompatibleStructs: `state` does not fit the checkpoint. After any of these, nothing
-                was withdrawn.
+            IncompatibleStructs: `state` has edits, or does not fit the checkpoint.
+            InputError: The run is finished, and has no checkpoint after any of its frames.
+            MissingDataError: The scene has frames but no checkpoint, or not the one asked for.
+            CorruptSceneError: Every checkpoint is damaged. After any of these, nothing was changed.
 
         Example:
             >>> with simlog.Scene.open("runs/jet") as scene:
@@ -578,31 +597,23 @@ class Scene(Run):
             >>> scene.frames
             [0, 1, 2]
         """
-        restarts = self._restarts()
-        with span("scene.resume", category="scene"), restarts.recorder.held():
-            if not (candidates := restarts.candidates()):
-                self.checkpoint(state)
-                return state
-            saved, restored = newest_sound(
-                self.path, candidates, lambda one: self._resumed(one, state)
-            )
-            restarts.return_to(saved)
-            return restored
-
-    def _resumed(self, saved: Saved, state: State) -> State:
-        return read_state(open_checkpoint(self._storage, saved), resumed, state, self._share)
+        with span("scene.resume", category="scene"):
+            return self._restarts().resume(state, checkpoint, edits)
 
     def _restarts(self) -> Restarts:
-        return Restarts(self._store, self._recording(), self._summaries)
+        parts = self._writers, self._recording, self._summaries, self._history
+        return Restarts(self._storage, *parts)
 
     @property
     def checkpoints(self) -> builtins.list[Checkpoint]:
         """A `Checkpoint` for each that the scene has now, oldest first."""
-        found, require = checkpoints_in(self._storage), self._identity.require
-        require()
-        return [
-            Checkpoint(saved.frame, saved, self._storage, require, self._share) for saved in found
-        ]
+        share = self._writers.rank, self._writers.count
+        return listed_checkpoints(self._storage, self._identity.require, share)
+
+    @property
+    def history(self) -> builtins.list[Attempt]:
+        """An `Attempt` for each time that a job has called `resume`, oldest first."""
+        return self._history.attempts()
 
     @uninterrupted
     def flush(self) -> None:
@@ -616,15 +627,19 @@ class Scene(Run):
             if self._recorder is not None:
                 self._recorder.flush()
 
-    @uninterrupted
     def close(self) -> None:
         """Flush, and let another writer in. The scene can still be read, and written again."""
+        self._close(None)
+
+    @uninterrupted
+    def _close(self, error: BaseException | None) -> None:
         with contextlib.ExitStack() as steps:
             steps.callback(self._summaries.close)
+            if self._recorder is not None:
+                steps.callback(self._recorder.close)
             if self._opened is not None:
                 self._opened.release_memory()
-            if self._recorder is not None:
-                self._recorder.close()
+            self._history.end(error)  # while the lock is held, since the next writer goes by it
         trim_caches()
 
     @uninterrupted
@@ -647,8 +662,8 @@ class Scene(Run):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._close(error)
 
     @handlers_wait
     def refresh(self) -> None:

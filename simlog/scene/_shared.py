@@ -5,29 +5,28 @@ import contextlib
 import dataclasses
 import functools
 import os
-import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from simlog._model import STATIC, Snapshot, capture, frame_number
 from simlog._storage import (
+    Disk,
     PathLike,
     core_set,
-    disk_of,
     handlers_wait,
     share_cores,
     storage_at,
     uninterrupted,
 )
-from simlog._store import Recorder, Saved, Store, open_checkpoint, open_store
+from simlog._store import Recorder, Store, open_store
 from simlog._store.ranks import Request, SharedRecorder, Team, require_same, team_of
 from simlog.arrays import Boxes, reading_as
-from simlog.errors import InputError, SceneNotFoundError, SimlogError, listed, warn
-from simlog.scene._checkpoints import State, checked_keep, newest_sound, own_leaves
+from simlog.errors import InputError, SceneNotFoundError
 from simlog.scene._choosing import Choice, checked_frame
+from simlog.scene._restarts import Writers, own_leaves
 from simlog.scene._splitting import Stacks, split_frames
 from simlog.scene._summaries import key_list
 from simlog.scene._times import Clock
@@ -38,6 +37,8 @@ if TYPE_CHECKING:
     from simlog.summary import SummaryWriter
 else:
     Scene = object  # It needs this module, and mixes `Together` in itself.
+
+Result = TypeVar("Result")
 
 _REFUSALS = {
     "background": "a frame must exist for all ranks or for none when write returns",
@@ -92,16 +93,61 @@ def _refusal(name: str, value: Any) -> InputError:
     return InputError(f"{name}={value!r} cannot be used with comm: {_REFUSALS[name]}.")
 
 
+class Ranks(Writers):
+    """The ranks that write one scene.
+
+    Attributes:
+        is_stale: Whether the first rank may have changed the scene since this one read it.
+    """
+
+    def __init__(self, team: Team, parts: SharedRecorder) -> None:
+        self.rank, self.count, self.is_stale = team.rank, team.size, False
+        self._team, self._parts = team, parts
+
+    def on_first(self, call: str, act: Callable[[], Result], *arguments: Any) -> Result:
+        """Once all ranks' parts are durable."""
+        self.is_stale = self.rank > 0
+        self._team.on_each(call, self._parts.sync)
+        return self._team.on_first(call, act, *arguments)
+
+    def on_each(self, call: str, act: Callable[[], Result]) -> Result:
+        return self._team.on_each(call, act)
+
+    def capture(self, state: Any) -> Snapshot:
+        return capture(state, checkpoint=True, ranks=True)
+
+    def write_checkpoint(self, place: Disk, snapshot: Snapshot) -> None:
+        with contextlib.ExitStack() as files:
+            shared = SharedRecorder(self._team, place)
+            files.callback(shared.finalize)
+
+            @functools.cache
+            def recorder() -> Recorder:
+                made = Recorder(open_store(place, None), syncs_itself=False)
+                return files.enter_context(contextlib.closing(made))
+
+            def write(frame: int, part: Callable[[], Snapshot]) -> list[str]:
+                request = lambda: (part(), frame, None, True)  # noqa: E731
+                return shared.write("checkpoint", request, recorder, is_checkpoint=True)
+
+            if names := write(0, lambda: snapshot):
+                write(1, lambda: own_leaves(snapshot, names))
+            self._team.agree("checkpoint", shared.close, lambda _: recorder().close())
+
+    def differing(self, snapshot: Snapshot | None) -> list[str]:
+        return self._parts.differing("resume", snapshot)
+
+
 class Together(Scene):
     """Its collective calls wrap those of `Scene`, which the first rank makes for all."""
 
     _team: Team
-    _is_stale = False  # on another rank: the first has changed the scene since it was read
+    _writers: Ranks
 
     def _join(self, team: Team, trusted: tuple[int, int]) -> None:
         self._trusted = trusted
         self._team, self._shared = team, SharedRecorder(team, self._storage)
-        self._share = team.rank, team.size
+        self._writers = Ranks(team, self._shared)
         self._is_writer = not team.rank
         weakref.finalize(self, self._shared.finalize)
 
@@ -116,7 +162,10 @@ class Together(Scene):
 
     @property
     def _store(self) -> Store:
-        is_stale, self._is_stale = self._is_stale and self._opened is not None, False
+        is_stale, self._writers.is_stale = (
+            self._writers.is_stale and self._opened is not None,
+            False,
+        )
         store = super()._store
         store.trusted = self._trusted
         if is_stale:
@@ -125,12 +174,6 @@ class Together(Scene):
 
     def _new_recorder(self, settings: Any) -> Recorder:
         return Recorder(self._store, settings, watches_time=True, syncs_itself=False)
-
-    def _on_first(self, call: str, act: Callable[[], Any], *arguments: Any) -> Any:
-        """Once all ranks' parts are durable."""
-        self._is_stale = not self._is_writer
-        self._team.on_each(call, self._shared.sync)
-        return self._team.on_first(call, act, *arguments)
 
     # Writing.
 
@@ -142,12 +185,8 @@ class Together(Scene):
                 self._require_own_constants(*found[:2])
             return found
 
-        self._is_stale = not self._is_writer
-        if names := self._shared.write(call, checked, self._recording):
-            warn(
-                f"{listed(names)} differs between the ranks, and a frame of {self.path} takes rank "
-                "0's. Reduce it over the ranks, or make it a Shard. This is said once for a leaf."
-            )
+        self._writers.is_stale = not self._is_writer
+        self._shared.write(call, checked, self._recording)
 
     @uninterrupted
     def write(
@@ -198,112 +237,39 @@ class Together(Scene):
         frame, keys = self._team.on_each(
             "rewind", lambda: (frame_number(frame), key_list(summaries))
         )
-        self._on_first("rewind", functools.partial(super().rewind, frame, summaries=keys), frame)
+        self._writers.on_first(
+            "rewind", functools.partial(super().rewind, frame, summaries=keys), frame
+        )
 
     @handlers_wait
     def compact(self, *, keep: Choice = None) -> None:
         self._team.on_each("compact", self._shared.close)
-        self._on_first("compact", functools.partial(super().compact, keep=keep))
+        self._writers.on_first("compact", functools.partial(super().compact, keep=keep))
 
     @uninterrupted
     def flush(self) -> None:
-        self._on_first("flush", super().flush)
+        self._writers.on_first("flush", super().flush)
 
     @uninterrupted
-    def close(self) -> None:
-        try:
-            self._on_first("close", super().close)
-        finally:
-            self._close_alone()
-
-    def _close_alone(self) -> None:
+    def _close(self, error: BaseException | None) -> None:
         with contextlib.ExitStack() as steps:
-            steps.callback(super().close)
-            self._shared.close()
-
-    def __exit__(self, *exception: Any) -> None:
-        if exception[1] is None:
-            self.close()
-            return
-        self._team.left_by(exception[1])
-        self._close_alone()
-
-    # Restarting.
-
-    @uninterrupted
-    def checkpoint(self, state: Any, *, keep: int | None = 3) -> None:
-        team, own = self._team, contextlib.ExitStack()
-        with span("scene.checkpoint", category="scene"), own:
-            keep, snapshot = team.on_each(
-                "checkpoint",
-                lambda: (checked_keep(keep), capture(state, checkpoint=True, ranks=True)),
-            )
-
-            def start() -> str:
-                restarts = self._restarts()
-                own.enter_context(restarts.recorder.held())
-                own.callback(restarts.recorder.delete_checkpoints)
-                return restarts.start(team.size).path
-
-            place = disk_of(storage_at(self._on_first("checkpoint", start, keep)))
-            shared = SharedRecorder(team, place)
-            own.callback(shared.finalize)
-
-            @functools.cache
-            def recorder() -> Recorder:
-                made = Recorder(open_store(place, None), syncs_itself=False)
-                return own.enter_context(contextlib.closing(made))
-
-            def write(frame: int, snapshot: Callable[[], Snapshot]) -> list[str]:
-                request = lambda: (snapshot(), frame, None, True)  # noqa: E731
-                return shared.write("checkpoint", request, recorder, is_checkpoint=True)
-
-            if names := write(0, lambda: snapshot):
-                write(1, lambda: own_leaves(snapshot, names))
-
-            def publish(_: object) -> None:
-                recorder().close()
-                self._restarts().publish(place, keep)
-
-            team.agree("checkpoint", shared.close, publish)
-
-    @handlers_wait
-    def resume(self, state: State) -> State:
-        def candidates() -> list[Saved]:
-            with (restarts := self._restarts()).recorder.held():
-                return restarts.candidates()
-
-        def return_to(saved: Saved) -> int:
-            self._restarts().return_to(saved)
-            return open_checkpoint(self._storage, saved).manifest.moment.ranks
-
-        def read(saved: Saved) -> State:
-            return self._team.on_each("resume", lambda: self._resumed(saved, state))
-
-        with span("scene.resume", category="scene"):
-            if not (found := self._on_first("resume", candidates)):
-                self.checkpoint(state)
-                return state
-            saved, restored = newest_sound(self.path, found, read)
-            if self._on_first("resume", lambda: return_to(saved)) == 1 < self._team.size:
-                self._warn_of_sameness(state)
-            return restored
-
-    def _warn_of_sameness(self, template: Any) -> None:
-        """One rank's checkpoint cannot tell which leaves several would each have of their own."""
-        snapshot = None
-        with warnings.catch_warnings(action="ignore"), contextlib.suppress(SimlogError):
-            snapshot = capture(template, ranks=True)  # A template need not be fit to be stored.
-        if names := self._shared.differing("resume", snapshot):
-            warn(
-                f"The ranks' states differ in {listed(names)}, but one rank wrote the checkpoint "
-                f"of {self.path}, so all now have its values. Seed a random stream anew."
-            )
+            steps.callback(self._shared.close)
+            if error is not None:
+                self._team.left_by(error)
+                super()._close(error)
+                return
+            try:
+                self._writers.on_first("close", functools.partial(super()._close, None))
+            except BaseException as failure:
+                error = failure
+                raise
+            finally:
+                super()._close(error)
 
     # What needs no other rank.
 
     def read(self, obj: Any = None, frame: int = 0, *, strict: bool = False) -> Any:
-        with reading_as(*self._share):
+        with reading_as(self._team.rank, self._team.size):
             return super().read(obj, frame, strict=strict)
 
     def summaries(self, key: str | int) -> "SummaryWriter":
@@ -314,7 +280,7 @@ class Together(Scene):
             super().put_properties(update, **more)
 
     def annotate(self, name: str, **annotations: Any) -> None:
-        self._is_stale = not self._is_writer
+        self._writers.is_stale = not self._is_writer
         if self._is_writer:
             super().annotate(name, **annotations)
 

@@ -3,12 +3,20 @@
 from simlog.errors import IncompatibleStructs
 from simlog.struct._arrays import dtype, is_static_shape, shape, staticshape
 from simlog.struct._functions import copy_with, flatten, isstruct, map, names, unflatten
+from simlog.struct._holdings import PLAIN_OBJECT as PLAIN_OBJECT
 from simlog.struct._holdings import array_in as array_in
+from simlog.struct._holdings import arrays_beside_fields as arrays_beside_fields
 from simlog.struct._holdings import is_data as is_data
-from simlog.struct._holdings import warn_of_other_attributes as warn_of_other_attributes
+from simlog.struct._holdings import last_resort_kind as last_resort_kind
+from simlog.struct._holdings import other_attributes as other_attributes
+from simlog.struct._holdings import set_attributes as set_attributes
 from simlog.struct._kinds import constant, register, variable
 from simlog.struct._kinds import kind_of as kind_of
 from simlog.struct._matching import compare, zip
+from simlog.struct._memory import Placement as Placement
+from simlog.struct._memory import overlapping as overlapping
+from simlog.struct._memory import overlapping_on_devices as overlapping_on_devices
+from simlog.struct._memory import placed as placed
 from simlog.struct._objects import DEQUE as DEQUE
 from simlog.struct._objects import STATEFUL as STATEFUL
 from simlog.struct._objects import is_stateful as is_stateful

@@ -1,7 +1,8 @@
-"""Whether an object that is not stored holds data, so that the user should hear of it."""
+"""The data that objects hold in their attributes, where no kind of struct looks for it."""
 
 import array
 import collections
+import copy
 import ctypes
 import enum
 import functools
@@ -17,9 +18,9 @@ from typing import Any
 
 import numpy as np
 
-from simlog.errors import warn
+from simlog.struct import _rebuild
 from simlog.struct._rebuild import Children, Kind, attributes
-from simlog.struct._trace import Trace, where
+from simlog.struct._trace import Trace
 
 _MOST_OBJECTS = 2000  # The search runs in each write, and an object may lead to a whole program.
 _COLLECTIONS = (list, tuple, set, frozenset, collections.deque, collections.UserList)
@@ -94,27 +95,77 @@ def _is_value(value: Any) -> bool:
     return isinstance(value, _VALUES) or type(value).__module__ in ("datetime", "uuid")
 
 
-def warn_of_other_attributes(
-    kind: Kind, trace: Trace, children: Children, *, deep: bool = True
-) -> None:
-    """Warn of arrays that a class keeps beside its fields, since no scene has them.
+def _copy(obj: Any, children: Children) -> Any:
+    if isinstance(obj, functools.partial):
+        return copy.copy(obj)
+    return _rebuild.of_attributes(obj, attributes(obj))
 
-    Each write asks, so without `deep` no attribute is looked into.
-    """
-    if not kind.has_fields or trace.is_constant:
-        return
-    if not deep and getattr(trace.value, "__dict__", {}).keys() <= children.keys():
-        return
-    stored = set(map(id, children.values()))
-    for name, value in attributes(trace.value).items():
-        is_other = name not in children and id(value) not in stored
-        is_other &= not name.startswith("__pydantic")
-        if is_other and (array_in(value) is not None if deep else _is_array(value)):
-            cls = type(trace.value)
-            if name in attributes(kind.join(trace.value, dict(children))):
-                warn(
-                    f"The {cls.__name__} at {where(trace)} has arrays in its attribute {name!r}, "
-                    "which is not a field. They are not stored, so read and resume keep those of "
-                    "the state that they are given. Make it a field, or a "
-                    "functools.cached_property if it follows from the fields."
-                )
+
+# An object of a plain class, such as a controller. It has no fields, but only other attributes.
+PLAIN_OBJECT = Kind(lambda obj: {}, _copy, keeps_attributes=True)
+
+
+def _bounds(obj: Any) -> Children:
+    return {"start": obj.start, "stop": obj.stop, "step": obj.step}
+
+
+def _members(obj: Any) -> Children:
+    """In an order that does not depend on the process, as that of hashes does."""
+    return _rebuild.by_position(sorted(obj, key=repr))
+
+
+_BOUNDS = Kind(_bounds, lambda obj, children: type(obj)(*children.values()))
+_SET = Kind(_members, lambda obj, children: type(obj)(children.values()), list, is_open=True)
+_STANDARD_KINDS = {slice: _BOUNDS, range: _BOUNDS, set: _SET, frozenset: _SET}
+
+
+def last_resort_kind(value: Any) -> Kind | None:
+    """How to take apart what is neither a struct nor a leaf, rather than leave its data out."""
+    cls: Any = type(value)
+    if cls is functools.partial and not _is_code(value):
+        return PLAIN_OBJECT
+    if _is_standard(value):
+        return _STANDARD_KINDS.get(cls)
+    is_handle = hasattr(cls, "__exit__") and not callable(value)
+    # An object that is hashed by its value must not change, and a whole program may share it.
+    is_value = cls.__hash__ not in (None, object.__hash__)
+    if is_handle or is_value or _is_code(value) or not _rebuild.is_made_of_attributes(cls):
+        return None
+    return PLAIN_OBJECT
+
+
+def other_attributes(kind: Kind, obj: Any, children: Children) -> dict[str, Any]:
+    """The attributes beside `children` that a copy of `obj` would take over from it."""
+    if not kind.keeps_attributes:
+        return {}
+    if isinstance(obj, functools.partial):
+        return {"func": obj.func, "args": obj.args, "keywords": obj.keywords}
+    own = attributes(obj)
+    names = [name for name in own if name not in children and not name.startswith("__pydantic")]
+    copied = attributes(kind.join(obj, dict(children))) if names else {}
+    return {
+        name: own[name] for name in names if name in copied and _is_kept(own[name], copied[name])
+    }
+
+
+def _is_kept(attribute: Any, copied: Any) -> bool:
+    """A mapping's inner dict is made anew from its items, and a method is bound to the copy."""
+    return copied is attribute or isinstance(attribute, types.MethodType)
+
+
+def set_attributes(obj: Any, values: Children) -> None:
+    """Change `obj` itself, past any `__setattr__` of its own."""
+    if isinstance(obj, functools.partial):
+        parts = other_attributes(PLAIN_OBJECT, obj, {}) | dict(values)
+        obj.__setstate__((*parts.values(), vars(obj)))  # type: ignore[attr-defined]
+    else:
+        _rebuild.set_attributes(obj, values)
+
+
+def arrays_beside_fields(kind: Kind, obj: Any, children: Children) -> list[str]:
+    """The names of the other attributes that are arrays, and no field's."""
+    if getattr(obj, "__dict__", {}).keys() <= children.keys():  # Each write asks.
+        return []
+    fields = set(map(id, children.values()))
+    others = other_attributes(kind, obj, children).items()
+    return [name for name, one in others if _is_array(one) and id(one) not in fields]

@@ -1,6 +1,7 @@
 """Which objects are structs, and how each kind comes apart and goes together."""
 
 import dataclasses
+import functools
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -22,6 +23,10 @@ class Zipped(tuple[Any, ...]):
     """The leaves that `zip` found at one path. It is a leaf itself."""
 
     __slots__ = ()
+
+
+def _by_key(obj: Any) -> Children:
+    return dict(obj.items())
 
 
 def _by_field(obj: Any) -> Children:
@@ -158,20 +163,21 @@ def _classify(obj: Any) -> Kind | None:
             return _registered[base] or _own_kind(obj)._replace(is_registered=True)
     if cls.__module__.partition(".")[0] in _LEAF_PACKAGES:
         return None
+    subclass = functools.partial(Kind, keeps_attributes=True)
     if isinstance(obj, dict):
-        return Kind(lambda obj: dict(obj.items()), _rebuild.dict_subclass, is_open=True)
+        return subclass(_by_key, _rebuild.dict_subclass, is_open=True)
     if isinstance(obj, list):
-        return Kind(by_position, _rebuild.list_subclass, list, is_open=True)
+        return subclass(by_position, _rebuild.list_subclass, list, is_open=True)
     if isinstance(obj, tuple):
         if hasattr(cls, "_fields"):
-            return Kind(_by_field, _rebuild.tuple_subclass)
-        return Kind(by_position, _rebuild.tuple_subclass, tuple, is_open=True)
+            return subclass(_by_field, _rebuild.tuple_subclass)
+        return subclass(by_position, _rebuild.tuple_subclass, tuple, is_open=True)
     if dataclasses.is_dataclass(cls) and not _has_more_than_fields(obj):
         return _dataclass_kind(obj)
     if _is_jax_node(cls):
         return Kind(_jax_children, _jax_join)
     if isinstance(obj, Mapping):
-        return Kind(lambda obj: dict(obj.items()), _rebuild.mapping, is_open=True)
+        return subclass(_by_key, _rebuild.mapping, is_open=True)
     return None
 
 
@@ -210,7 +216,8 @@ def _dataclass_kind(obj: Any) -> Kind:
         # A field with init=False may never have been set.
         return {name: getattr(obj, name) for name in names if hasattr(obj, name)}
 
-    return Kind(split, _rebuild.with_attributes, dict, frozenset(constants), has_fields=True)
+    join = _rebuild.with_attributes
+    return Kind(split, join, dict, frozenset(constants), has_fields=True, keeps_attributes=True)
 
 
 def _is_jax_node(cls: type) -> bool:

@@ -41,7 +41,7 @@ def _deque(obj: Any, children: Children) -> Any:
 
 
 STATEFUL = Kind(_state_dict, _loaded)  # The one kind whose `join` changes the object.
-DEQUE = Kind(by_position, _deque, list, is_open=True)
+DEQUE = Kind(by_position, _deque, list, is_open=True, keeps_attributes=True)
 _ATTRIBUTES = Kind(attributes, of_attributes)
 
 
@@ -65,7 +65,9 @@ def attribute_kind(cls: type) -> Kind:
         return _attrs_kind(cls)
     if hasattr(cls, "__pydantic_fields_set__"):
         private = frozenset(getattr(cls, "__private_attributes__", ()))
-        return Kind(_pydantic_fields, _pydantic_model, dict, private, has_fields=True)
+        return Kind(
+            _pydantic_fields, _pydantic_model, dict, private, has_fields=True, keeps_attributes=True
+        )
     return _ATTRIBUTES
 
 
@@ -90,7 +92,7 @@ def _attrs_kind(cls: Any) -> Kind:
             kept["_attrs_cached_hash"] = None
         return of_attributes(obj, {**kept, **children})
 
-    return Kind(split, join, has_fields=True)
+    return Kind(split, join, has_fields=True, keeps_attributes=True)
 
 
 def _pydantic_fields(obj: Any) -> Children:

@@ -17,7 +17,8 @@ class Kind(NamedTuple):
     plain: type = dict  # the built-in container that stands for this kind
     constants: frozenset[str] = frozenset()
     is_open: bool = False  # `join` takes any keys, as a dict does and a class does not
-    has_fields: bool = False  # `join` keeps the attributes that are not children
+    has_fields: bool = False  # the class declares its children, as a dataclass does
+    keeps_attributes: bool = False  # `join` copies the attributes that are not children
     is_registered: bool = False
 
 
@@ -49,7 +50,7 @@ def attributes(obj: Any) -> dict[str, Any]:
     return found
 
 
-def _set_attributes(target: Any, values: Children) -> Any:
+def set_attributes(target: Any, values: Children) -> Any:
     slots = copyreg._slotnames(type(target))  # type: ignore[attr-defined]
     for name, value in values.items():
         if name in slots:
@@ -60,7 +61,7 @@ def _set_attributes(target: Any, values: Children) -> Any:
 
 
 def _copy_attributes(source: Any, target: Any) -> Any:
-    return _set_attributes(target, attributes(source))
+    return set_attributes(target, attributes(source))
 
 
 def with_attributes(obj: Any, children: Children) -> Any:
@@ -80,7 +81,7 @@ def of_attributes(obj: Any, children: Children) -> Any:
         for name, one in children.items()
         if isinstance(one, types.MethodType) and one.__self__ is obj
     }
-    return _set_attributes(new, {**children, **methods})
+    return set_attributes(new, {**children, **methods})
 
 
 def dict_subclass(obj: Any, children: Children) -> Any:

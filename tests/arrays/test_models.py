@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import simlog
+from simlog.errors import IncompatibleStructs
 
 
 def built(layer):
@@ -47,20 +48,12 @@ def test_the_copy_of_an_optimizer_has_all_its_attributes(through_a_scene):
     assert step(back) == step(state) != before
 
 
-def test_resuming_another_optimizer_warns(resume):
-    def state(cls):
-        return {"optimizer": cls([torch.ones(1, requires_grad=True)])}
-
-    with pytest.warns(UserWarning, match="'optimizer' is a torch.Adam .* into a AdamW"):
-        resume(state(torch.optim.Adam), state(torch.optim.AdamW))
-
-
 def test_a_lazy_module_takes_the_stored_weights(resume):
     trained = torch.nn.Linear(3, 2)
     back = resume({"model": trained}, {"model": torch.nn.LazyLinear(2)})
     assert torch.equal(back["model"](torch.ones(3)), trained(torch.ones(3)))
 
 
-def test_a_cast_between_dtypes_of_one_width_warns(resume):
-    with pytest.warns(UserWarning, match="torch.float16 .* rounded to .* torch.bfloat16"):
+def test_a_cast_between_dtypes_of_one_width_is_refused(resume):
+    with pytest.raises(IncompatibleStructs, match="torch.float16 .* rounded to torch.bfloat16"):
         resume({"m": torch.nn.Linear(1, 1).half()}, {"m": torch.nn.Linear(1, 1).bfloat16()})

@@ -516,26 +516,12 @@ def test_a_callable_that_a_scene_took_for_a_function_comes_from_the_template(thr
         through_a_scene({"u": 1}, {"f": force, "u": 0})
 
 
-def test_a_callable_that_cannot_be_stored_is_left_out_with_a_warning(through_a_scene):
+def test_a_callable_that_cannot_be_stored_is_refused(through_a_scene):
     state = {"f": Force({1}), "u": 1}
-    with pytest.warns(UserWarning, match=r"'f' is left out.*'f\.strength': a set"):
-        assert through_a_scene(state, state) == state
+    with pytest.raises(SimlogError, match=r"'f\.strength': a set"):
+        through_a_scene(state)
 
 
 def test_a_constant_dataset_that_a_scene_left_out_comes_from_the_template(through_a_scene):
     template = Holder(None, dataset(0))
     assert through_a_scene(Holder(np.ones(2), {"heat": abs}), template).fixed is template.fixed
-
-
-def test_arrays_that_are_no_fields_are_pointed_out(tmp_path):
-    @dataclasses.dataclass
-    class Flow:
-        u: np.ndarray
-
-        def __post_init__(self):
-            self.gradient = np.diff(self.u)
-
-    with Scene.create(tmp_path) as scene:
-        for call in (scene.write, scene.read, scene.checkpoint, scene.resume):
-            with pytest.warns(UserWarning, match="attribute 'gradient', which is not a field"):
-                call(Flow(np.arange(3.0)))

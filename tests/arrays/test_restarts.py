@@ -14,8 +14,10 @@ import optax
 import pde
 import pytest
 import scipy.integrate
+import scipy.interpolate
 import skfem
 import torch
+import unyt
 from ase import constraints as fix
 from ase.calculators.emt import EMT
 from ase.calculators.lj import LennardJones
@@ -25,7 +27,7 @@ from skfem.models import laplace, unit_load
 from torch import nn
 from torch.optim import lr_scheduler
 
-from simlog import struct
+from simlog import Scene, struct
 from simlog.data import BatchReader, Dataset
 from simlog.errors import IncompatibleStructs, InputTypeError
 
@@ -120,9 +122,118 @@ def test_a_model_of_another_shape_is_refused_and_nothing_is_loaded(resume):
         torch.testing.assert_close(model.state_dict(), before[key].state_dict(), rtol=0, atol=0)
 
 
-def test_weights_are_not_rounded_in_silence(resume):
-    with pytest.warns(UserWarning, match="'weight' of 'm' is torch.float64"):
+def test_weights_are_not_rounded(resume):
+    with pytest.raises(IncompatibleStructs, match="'weight' of 'm' is torch.float64"):
         resume({"m": nn.Linear(2, 2).double()}, {"m": nn.Linear(2, 2)})
+
+
+def restart(path, start, end, script, **options):
+    with Scene.open(path) as scene:
+        scene.resume(start)
+        scene.checkpoint(end)
+    with Scene.open(path) as scene:
+        return scene.resume(script, **options)
+
+
+def test_a_model_takes_another_dtype_and_a_new_layer_only_when_asked(tmp_path):
+    trained = nn.Sequential(nn.Linear(2, 2))
+    script = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1)).double()
+    last = script[1].weight.clone()
+    with pytest.raises(
+        IncompatibleStructs, match="'0.weight' was float32, and is float64.*'1.bias"
+    ):
+        restart(tmp_path, nn.Sequential(nn.Linear(2, 2)), trained, script)
+    assert Scene.open(tmp_path).resume(script, edits="take") is script
+    assert torch.equal(script[0].weight, trained[0].weight.double())
+    assert torch.equal(script[1].weight, last)
+
+
+def test_a_live_model_and_optimizer_go_back_to_the_best_checkpoint(tmp_path, assert_same):
+    with Scene.open(tmp_path) as scene:
+        state, seen = scene.resume(trainer(torch.optim.Adam)(0)), []
+        for score in (3, 1, 2):
+            seen.append(weights(train(state)))
+            scene.checkpoint(state, keep=1, score=torch.tensor(score))
+        scene.resume(state, checkpoint=min(scene.checkpoints, key=lambda one: one.score))
+    assert_same(weights(state), seen[1])
+
+
+def test_an_optimizer_of_another_class_is_refused(resume):
+    with pytest.raises(IncompatibleStructs, match="torch.Adam .* AdamW would take over"):
+        resume(trainer(torch.optim.Adam)(0), trainer(torch.optim.AdamW)(0))
+
+
+class Gain(nn.Module):
+    """Its version 1 kept the gain in per cent."""
+
+    def __init__(self, version, gain):
+        super().__init__()
+        self._version, self.gain = version, nn.Parameter(torch.tensor(gain))
+
+    def _load_from_state_dict(self, state, prefix, metadata, *rest):
+        if metadata.get("version") == 1 < self._version:
+            state[f"{prefix}gain"] = state[f"{prefix}gain"] / 100
+        super()._load_from_state_dict(state, prefix, metadata, *rest)
+
+
+def test_a_module_converts_its_state_by_the_version_that_saved_it(resume):
+    def model(version, gain):
+        return nn.Sequential(nn.ReLU(), Gain(version, gain))
+
+    assert resume(model(1, 50.0), model(2, 0.0))[1].gain == 0.5
+    assert resume({"m": model(2, 50.0)}, {"m": model(2, 0.0)})["m"][1].gain == 50
+    newer = model(2, 0.0)
+    newer.load_state_dict(resume(model(1, 50.0).state_dict(), newer.state_dict()))
+    assert newer[1].gain == 0.5
+
+
+def test_the_generator_of_a_data_loader_goes_on_with_its_stream(tmp_path):
+    def job(path, epochs):
+        torch.manual_seed(0)
+        order = torch.Generator().manual_seed(0)
+        loader = torch.utils.data.DataLoader(range(8), 8, shuffle=True, generator=order)
+        streams = [order, torch.default_generator]
+        with Scene.open(path) as scene:
+            for epoch in range(scene.resume((0, streams))[0], epochs):
+                scene.write(next(iter(loader)) + torch.rand(8))
+                scene.checkpoint((epoch + 1, streams))
+        return scene.read_frames("unnamed").tolist()
+
+    job(tmp_path / "a", 2)
+    assert job(tmp_path / "a", 4) == job(tmp_path / "b", 4)
+
+
+def test_tensors_that_were_views_of_one_buffer_are_so_again(resume):
+    def start():
+        flat = torch.arange(6.0)
+        return {"flat": flat, "w": flat[2:].view(2, 2).T, "host": flat.numpy()[::2]}
+
+    state = resume(start(), start())
+    state["w"] += 10
+    assert state["flat"].tolist() == [0, 1, 12, 13, 14, 15]
+    assert state["host"].tolist() == [0, 12, 14]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        scipy.interpolate.CubicSpline,
+        scipy.interpolate.make_interp_spline,
+        scipy.interpolate.interp1d,
+        lambda x, y: scipy.interpolate.RegularGridInterpolator([x], y),
+    ],
+)
+def test_a_spline_that_the_run_has_fitted_anew(resume, make):
+    x, at = np.arange(6.0), np.array([0.5, 3.25])
+    fitted, template = make(x, np.sin(x)), make(x[:5], x[:5])
+    assert resume({"f": fitted}, {"f": template})["f"](at).tolist() == fitted(at).tolist()
+
+
+def test_every_unit_of_unyt_comes_back(resume):
+    names = [*unyt.UnitRegistry().keys(), "delta_degF/s"]
+    saved = [unyt.unyt_quantity(1.5, name) for name in names]
+    got = resume(saved, [unyt.unyt_quantity(0.0, "m")])
+    assert "delta_degC" in names and [one.units for one in got] == [one.units for one in saved]
 
 
 def test_a_lazy_module_is_refused_by_name(through_a_scene):
@@ -198,7 +309,8 @@ def test_a_calculators_neighbour_list_is_built_where_it_was(goes_on):
 
 ARM = """<mujoco><worldbody><geom type="plane" size="2 2 1"/>
   <body pos="0 0 .15"><freejoint/><geom type="box" size=".1 .1 .1"/>
-    <body pos=".2 0 0"><joint name="j" axis="0 1 0"/><geom size=".05" pos=".1 0 0"/>
+    <body pos=".2 0 0"><joint name="j" axis="0 1 0" stiffness=".1" springyield=".01"/>
+      <geom size=".05" pos=".1 0 0"/>
       <site name="tip" pos=".1 0 0"/></body></body></worldbody>
   <actuator><general joint="j" dyntype="filter" dynprm=".1"/></actuator>
   <sensor><accelerometer site="tip"/></sensor></mujoco>"""

@@ -181,10 +181,12 @@ def test_a_bad_write_raises_on_every_rank_and_leaves_no_frame(mpi, tmp_path):
                     signal.raise_signal(signal.SIGUSR1)
             signal.getsignal(signal.SIGUSR1)()
 
-            with pytest.warns(UserWarning, match="'own' differs between the ranks") as seen:
-                for step in range(3):
-                    scene.write({"u": good, "own": rank * step + 5})
-            assert len(seen) == 1 and scene.read_frames("own").tolist() == [5] * 3
+            for size in (1, 1000):
+                scene.write({"u": good, "own": np.zeros(size), "rng": np.random.default_rng(rank)})
+                frames = scene.frames
+                with pytest.raises(InputError, match="'own' differs between the ranks"):
+                    scene.write({"u": good, "own": np.full(size, rank / 2), "rng": None})
+                assert scene.frames == frames
             with pytest.raises(SceneLockedError):
                 Scene.at("jet", comm=comm).write({"u": good})
             with pytest.raises(InputError, match="SceneBatch"):
@@ -201,7 +203,7 @@ def test_a_bad_write_raises_on_every_rank_and_leaves_no_frame(mpi, tmp_path):
     """)  # fmt: skip
     scene = Scene.at(tmp_path / "jet")
     whole = np.concatenate([np.random.default_rng(rank).random((100, 30)) for rank in range(3)])
-    assert scene.frames == list(range(15)) and (scene.read_frames("u") == whole).all()
+    assert scene.frames == list(range(14)) and (scene.read_frames("u") == whole).all()
     assert simlog.verify(scene).ok
 
 
@@ -270,18 +272,28 @@ def test_a_run_resumes_on_other_ranks_unless_each_has_its_own_leaves(mpi, tmp_pa
             assert np.array_equal(back["u"].local, box(field(2), 9).local)
             assert np.array_equal(back["p"].local, np.arange(750.0) + 750 * rank)
             scene.write(back)
-        with Scene.open("serial", comm=comm) as scene, pytest.warns(UserWarning, match="Seed a"):
-            scene.resume(np.random.default_rng(rank))
+        with Scene.open("serial", comm=comm) as scene:
+            with pytest.raises(InputError, match="states differ in 'unnamed', but one rank"):
+                scene.resume(rng := np.random.default_rng(rank))
+            assert scene.resume(rng, edits="ignore").random() == np.random.default_rng(0).random()
+        with Scene.open("free", comm=comm) as scene:
+            edited = {**template, "dye": box(field(5), 9)}
+            with pytest.raises(simlog.SimlogError, match="'dye' is new"):
+                scene.resume(edited)
+            back = scene.resume(edited, edits="take")
+            assert back["dye"] is edited["dye"] and back["step"] == 2
+        assert [one.error for one in scene.history] == [None] * 3
         with Scene.open("damaged", comm=comm) as scene, pytest.warns(UserWarning, match="damaged"):
             assert scene.resume(template)["step"] == 1
         with Scene.open("bound", comm=comm) as scene:
             with pytest.raises(InputError, match="'rng', 'name', 'cache' for each of 3.*on 2"):
                 scene.resume({"rng": None, "name": "", "cache": np.ones(0), "same": 0})
     """)  # fmt: skip
+    whole = {"u": field(0), "p": np.zeros(0), "step": 0}
     with Scene.open(tmp_path / "free") as alone:
-        assert np.array_equal(alone.resume({"u": 0, "p": 0, "step": 0})["u"], field(2))
+        assert np.array_equal(alone.resume(whole)["u"], field(2))
     with Scene.open(tmp_path / "bound") as alone:
-        with pytest.warns(UserWarning, match="These are rank 0's"):
+        with pytest.warns(UserWarning, match="only rank 0's"):
             assert alone.checkpoints[0].read()["name"] == ""
         with pytest.raises(InputError, match="cannot be resumed on 1"):
             alone.resume({"rng": 0, "name": "", "cache": 0, "same": 0})

@@ -167,7 +167,7 @@ def test_an_empty_scene_keeps_the_state_as_its_first_checkpoint(scene):
     scene.write_static({"x": np.arange(3)})
     assert scene.resume(state) is state and frames_of(scene) == [-1]
     advance(scene, state, 2)
-    assert scene.resume(State(np.ones(1), np.random.default_rng(5), 9)).step == 0
+    assert scene.resume(start(), checkpoint=scene.checkpoints[0]).step == 0
     assert scene.frames == []
 
 
@@ -226,11 +226,12 @@ def test_a_state_that_does_not_fit_withdraws_nothing(scene):
     assert len(scene.frames) == 5
 
 
-def test_a_write_that_resume_cannot_withdraw_is_pointed_out(scene):
+def test_resume_withdraws_a_later_write_to_an_earlier_frame(scene):
     advance(scene, start(), 4)
-    scene.write({"u": 1}, frame=1)
-    with pytest.warns(UserWarning, match="earlier frames after that checkpoint stays: 1\\."):
-        assert scene.resume(start()).step == 3
+    before = scene.read_array("u", 1)
+    scene.write({"u": 1, "late": 2}, frame=1)
+    assert scene.resume(start()).step == 3
+    assert np.array_equal(scene.read_array("u", 1), before) and scene.fieldnames == ["u"]
 
 
 def test_only_the_writer_takes_or_resumes_checkpoints(scene):

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import datetime
 import enum
 import functools
 import logging
@@ -58,11 +59,11 @@ class Counter:
 
 @pytest.fixture(scope="module")
 def resume(tmp_path_factory):
-    def run(saved, template):
+    def run(saved, template, **options):
         with Scene.create(tmp_path_factory.mktemp("runs")) as scene:
             scene.checkpoint(saved)
         with Scene.at(scene.path) as scene:
-            return scene.resume(template)
+            return scene.resume(template, **options)
 
     return run
 
@@ -121,22 +122,23 @@ class Solver:
         self.held = held
 
     def __call__(self):
-        return self.held
+        return self.held() if callable(self.held) else self.held
 
 
 @pytest.mark.parametrize(
-    "function",
+    "make",
     [
-        Solver(np.ones(2)),
-        Solver({"deep": [Solver(np.ones(2))]}),
-        Solver(np.random.default_rng(0)),
-        functools.partial(np.dot, np.ones(2)),
+        Solver,
+        lambda array: Solver(Solver(array)),
+        lambda array: functools.partial(np.abs, array),
     ],
 )
-def test_the_arrays_of_a_callable_object_are_not_left_out_in_silence(stored, function):
-    for state in ({"f": function, "u": 1}, Holder(1.0, function)):
-        with pytest.warns(UserWarning, match="is callable, so it is left out .* its array"):
-            stored(state)
+def test_a_frame_holds_the_arrays_of_a_callable_object(stored, make):
+    template = make(np.zeros(2))
+    got = stored({"f": make(np.ones(2)), "u": 1}).read({"f": template})["f"]
+    assert (got().tolist(), template().tolist()) == ([1, 1], [0, 0])
+    with pytest.warns(UserWarning, match="The constant 'fixed' is not stored"):
+        stored(Holder(1.0, template))
 
 
 @pytest.mark.parametrize(
@@ -242,11 +244,30 @@ def test_an_extra_item_takes_the_type_of_the_sibling_that_is_like_it(resume):
     assert template["parts"] == [Body(), Spring()]
 
 
-def test_an_item_without_a_type_comes_back_plain_with_a_warning(resume):
-    saved = {"a": [Body(1.0), Spring(2.0)], "b": [Phase.COOLING], "c": Spring(3.0)}
-    with pytest.warns(UserWarning, match=r"no type for 'a.1 \(.*Spring\)', 'b.0 .*'c "):
-        state = resume(saved, {"a": [Body()], "b": [], "c": None})
-    assert state == {"a": [Body(1.0), {"k": 2.0}], "b": ["COOLING"], "c": {"k": 3.0}}
+Pair = collections.namedtuple("Pair", "a b")
+
+
+def test_an_item_without_a_type_in_the_state_gets_its_stored_class(resume):
+    saved = {
+        "a": [Body(1.0), Spring(2.0)],
+        "b": [Phase.COOLING, Pair(1, Spring(2.0)), Path("out"), datetime.date(2020, 1, 2)],
+        "c": types.SimpleNamespace(by_phase={Phase.HEATING: Body(3.0, [Spring()])}),
+    }
+    state = resume(saved, {"a": [Body()], "b": [], "c": None})
+    assert state == saved and type(state["b"][1]) is Pair
+    masked = resume({"m": np.ma.masked_less([1, 2], 2)}, {"m": None})["m"]
+    assert masked.tolist() == [None, 2]
+
+
+def test_an_item_whose_class_cannot_be_found_is_refused_unless_plain_values_will_do(resume):
+    @dataclasses.dataclass
+    class Local:
+        x: float
+
+    with pytest.raises(IncompatibleStructs, match=r"no type for 'a.0 \(.*Local\)'.*'ignore'"):
+        resume({"a": [Local(1.0)]}, {"a": []})
+    with pytest.warns(UserWarning, match="no type for"):
+        assert resume({"a": [Local(1.0)]}, {"a": []}, edits="ignore") == {"a": [{"x": 1.0}]}
 
 
 @pytest.mark.parametrize(
@@ -278,8 +299,8 @@ def test_what_was_left_out_comes_from_the_state(resume):
         "steps": [1, max, 3, 4],
         "h": Holder(1.0, Path("new")),
     }
-    with pytest.warns(UserWarning, match="dict at 'hooks' held a function"):
-        assert resume({"hooks": {"f": min}}, {"hooks": {}}) == {"hooks": {}}
+    with pytest.raises(IncompatibleStructs, match="dict at 'hooks' held a function"):
+        resume({"hooks": {"f": min}}, {"hooks": {}})
 
 
 @dataclasses.dataclass
@@ -294,14 +315,13 @@ class Spectral:
         return np.arange(self.n) ** 2
 
 
-def test_arrays_beside_the_fields_are_pointed_out_on_both_sides(resume):
+def test_an_array_beside_the_fields_is_in_a_checkpoint_and_not_in_a_frame(resume, stored):
     saved, template = Spectral(3), Spectral(2)
     assert len(template.squares) == 2
-    with pytest.warns(
-        UserWarning, match="arrays in its attribute 'k', which is not a field"
-    ) as seen:
-        assert len(resume(saved, template).squares) == 3
-    assert len(seen) == 2
+    state = resume(saved, template)
+    assert (len(state.squares), len(state.k), len(template.k)) == (3, 3, 2)
+    with pytest.warns(UserWarning, match="array in its attribute 'k', and a frame holds only"):
+        assert stored(saved).fieldnames == ["n"]
 
 
 def test_resume_loads_in_place_and_read_into_a_copy(resume, stored):
@@ -369,11 +389,13 @@ def test_a_dataclass_with_a_state_dict_is_resumed_through_it(tmp_path):
         assert scene.resume({"s": template})["s"] is template and template.count == 5
 
 
-def test_a_constant_that_refers_back_to_the_old_state_is_pointed_out(resume):
+def test_a_constant_that_refers_back_to_the_state_refers_to_the_new_one(resume):
     def system(count):
         whole = Body()
         whole.tags += [Holder(1.0, whole) for _ in range(count)]
         return whole
 
-    with pytest.warns(UserWarning, match="'fixed' of a Holder refers to a Body that contains it"):
-        assert len(resume(system(2), system(1)).tags) == 2
+    template = system(1)
+    state = resume(system(2), template)
+    assert [one.fixed is state for one in state.tags] == [True, True]
+    assert template.tags[0].fixed is template

@@ -1,5 +1,6 @@
 import contextlib
 import ctypes
+import gc
 import itertools
 import os
 import signal
@@ -39,15 +40,20 @@ def signalled(call, line, number=signal.SIGUSR1):
     count = itertools.count()
 
     def trace(frame, event, argument):
+        # Python drops what a handler raises in the callback of an object that is being freed.
+        if "weakref" in frame.f_code.co_filename:
+            return None
         if event == "line" and next(count) == line:
             signal.raise_signal(number)
         return trace
 
     before = sys.gettrace()
+    gc.disable()
     sys.settrace(trace)
     try:
         call()
     finally:
+        gc.enable()
         sys.settrace(before)
     return next(count) > line
 

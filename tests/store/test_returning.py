@@ -12,10 +12,8 @@ import simlog
 from benchmarks.thread_ranks import on_threads
 from simlog import Scene
 from simlog._storage import Disk
-from simlog._store import start_checkpoint
 from simlog._store.journal import _scan
 from simlog.errors import MissingDataError
-from simlog.scene._checkpoints import Restarts
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 
@@ -23,15 +21,6 @@ FIXTURES = Path(__file__).parent.parent / "fixtures"
 @pytest.fixture(params=["log", "npz"])
 def format(request):
     return request.param
-
-
-@pytest.fixture(autouse=True)
-def through_the_recorder(monkeypatch):
-    def start(self, ranks=1):
-        return start_checkpoint(self.store, "fast", self.recorder.moment())
-
-    monkeypatch.setattr(Restarts, "start", start)
-    monkeypatch.setattr(Restarts, "return_to", lambda self, saved: self.recorder.return_to(saved))
 
 
 def shown(path):
@@ -243,7 +232,7 @@ def test_any_history_ends_as_a_model_of_it_does(tmp_path, format, seed):
             scene.checkpoint({"step": step}, keep=None)
             saved.append(copy.deepcopy(frames))
         elif action == "resume" and saved:
-            scene.resume({"step": 0})
+            scene.resume({"step": 0}, checkpoint=scene.checkpoints[-1])
             frames = copy.deepcopy(saved[-1])
         elif action == "compact":
             scene.compact()

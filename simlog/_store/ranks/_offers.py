@@ -1,14 +1,14 @@
 """What each rank says of its state before any of it is written."""
 
 import hashlib
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from crc32c import crc32c
 
 from simlog._codec import octets
-from simlog._model import NUMERIC, Layout, Snapshot, structure_cache
+from simlog._model import NUMERIC, Kind, Layout, Snapshot, structure_cache
 from simlog._store.ranks._boxes import Claim
 from simlog.errors import InputError
 
@@ -30,12 +30,12 @@ def claims_of(snapshot: Snapshot) -> dict[str, Claim]:
     }
 
 
-def checksums_of(snapshot: Snapshot, but: Container[str], below: int | None) -> dict[str, object]:
-    """Of the leaves that are no shards, and have fewer bytes than `below`."""
+def checksums_of(snapshot: Snapshot, *, with_generators: bool) -> dict[str, object]:
+    """Of the leaves that are no shards."""
     found: dict[str, object] = {}
     for leaf, array in zip(snapshot.layout.leaves, snapshot.arrays, strict=True):
-        if not (
-            leaf.index in snapshot.boxes or leaf.name in but or (below and array.nbytes >= below)
+        if leaf.index not in snapshot.boxes and (
+            with_generators or leaf.kind is not Kind.GENERATOR
         ):
             values: Any = octets(np.ascontiguousarray(array)) if array.nbytes else b""
             found[leaf.name] = array.shape, crc32c(values)

@@ -25,11 +25,11 @@ from simlog._store.ranks._offers import (
     disagreement,
 )
 from simlog._store.ranks._team import Team, require_same
+from simlog.errors import InputError, listed
 
 if TYPE_CHECKING:
     from simlog._store import Recorder
 
-_STRUCTURES_COMPARED = 1024
 
 # The state, and the frame, time and exactness to write it with.
 Request = tuple[Snapshot, int | None, float | None, bool]
@@ -56,6 +56,8 @@ class _Write:
         leaves = map(self.snapshot.layout.leaves.__getitem__, self.snapshot.boxes)
         self.shards = {leaf.name: leaf for leaf in leaves}
         self.structure = self.snapshot.layout, tuple(self.snapshot.boxes), is_checkpoint
+        # Each rank has a random stream of its own, and a frame takes the first's.
+        self.checksums = checksums_of(self.snapshot, with_generators=is_checkpoint)
         self.boxes: dict[str, tuple[Shape, list[Box]]] = {}  # of all ranks; known on the first
         self.starts: dict[str, Shape] = {}  # of this rank's boxes that are joined to the others'
 
@@ -82,8 +84,6 @@ class SharedRecorder:
         self._team, self._storage = team, storage
         self._parts: PartWriter | None = None
         self._has_lost_file = False
-        self._compared: set[bytes] = set()  # the structures whose other leaves have been compared
-        self._reported: set[str] = set()
         self._static_masks: dict[str, Boxes] = {}
         self._arranged: dict[str, tuple[list[Claim], tuple[Shape, list[Box]]]] = {}
 
@@ -97,14 +97,9 @@ class SharedRecorder:
     ) -> list[str]:
         """`first` gives the scene's Recorder, and is called on the first rank alone.
 
-        Returns the leaves that differ between the ranks, each only once.
+        Returns the leaves that differ between the ranks. Only a checkpoint may have any.
         """
         writes: list[_Write] = []
-
-        def checksums(write: _Write) -> dict[str, object]:
-            """Large leaves are compared at their structure's first write, and small ones always."""
-            is_new = digest_of(*write.structure) not in self._compared
-            return checksums_of(write.snapshot, self._reported, None if is_new else PACKED_BELOW)
 
         def offer() -> Offer:
             writes.append(write := _Write(call, request(), is_checkpoint))
@@ -112,7 +107,7 @@ class SharedRecorder:
                 f"frame={write.frame}, time={write.time}, exact={bool(write.exact)}",
                 digest_of(*write.structure),
                 claims_of(write.snapshot),
-                checksum_of(checksums(write)),
+                checksum_of(write.checksums),
                 self._has_lost_file,
                 {
                     name: [digest(array) for _, array in write.held(name)]
@@ -125,6 +120,12 @@ class SharedRecorder:
         (write,) = writes
         if verdict.dissenter:
             self._name_the_difference(write, verdict.dissenter)
+        found = agree(call, lambda: write.checksums, differing) if verdict.differs else []
+        if found and not is_checkpoint:
+            raise InputError(
+                f"{listed(found)} differs between the ranks, and a frame of {self._storage.path} "
+                "holds one value. Reduce it over the ranks, make it a Shard, or leave it out."
+            )
         write.starts = {
             name: at for (name, rank), at in verdict.starts.items() if rank == self._team.rank
         }
@@ -138,15 +139,11 @@ class SharedRecorder:
             lambda reports: self._commit(write, verdict, reports, first()),
         )
         self._keep_static_masks(write)
-        found = agree(call, lambda: checksums(write), differing) if verdict.differs else []
-        self._reported.update(found)
-        if len(self._compared) < _STRUCTURES_COMPARED:
-            self._compared.add(digest_of(*write.structure))
         return found
 
     def differing(self, call: str, snapshot: Snapshot | None) -> list[str]:
         """The leaves that are no shards, and are not the same on all ranks."""
-        own = {} if snapshot is None else checksums_of(snapshot, (), None)
+        own = {} if snapshot is None else checksums_of(snapshot, with_generators=True)
         return self._team.agree(call, lambda: own, differing)
 
     def _decide(self, write: _Write, offers: list[Offer], recorder: "Recorder") -> _Verdict:

@@ -1,11 +1,13 @@
 """From a frame's leaves to the user's state: plain containers, or the types of a template."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
-from simlog._model import Shown, Source, Stored
+from simlog._model import Node, Shown, Source, Stored
 from simlog.scene._restore._naming import Plan
-from simlog.scene._restore._nodes import plain, root_of
+from simlog.scene._restore._nodes import as_views, plain
+from simlog.scene._restore._nodes import description as description
+from simlog.scene._restore._nodes import noted as noted
 from simlog.scene._restore._parts import load as load
 from simlog.scene._restore._taking import Taking
 from simlog.struct import Trace
@@ -22,16 +24,25 @@ def restore(store: Source, frame: Shown, template: Any, load: Load, *, strict: b
     plan = Plan(store, frame, template)
     make = plan.node(Trace(template))
     plan.check(strict)
-    taking = Taking(store.path, load(plan.wanted), in_place=False)
+    taking = Taking(store.path, load(plan.wanted), resuming=False)
     state = make(taking)
     taking.finish()
     return state
 
 
-def resumed(store: Source, frame: Shown, template: Any, load: Load) -> Any:
-    """All of a checkpoint, in the types of the template, whose models are loaded in place."""
-    values = load(list(frame.view.leaves))
-    taking = Taking(f"the checkpoint in {store.path}", values, in_place=True)
-    state = taking.take(root_of(frame.view), Trace(template))
+def resumed(
+    place: str,
+    root: Node,
+    values: Mapping[str, Stored],
+    template: Any,
+    from_template: Set[Node],
+    is_vetted: bool,
+    accepts_losses: bool,
+) -> Any:
+    """All of a checkpoint, in the types of the template. `Taking` explains the other arguments."""
+    taking = Taking(place, as_views(root, values), resuming=True)
+    taking.from_template, taking.is_vetted = from_template, is_vetted
+    taking.accepts_losses = accepts_losses
+    state = taking.whole(root, template)
     taking.finish()
     return state

@@ -8,9 +8,9 @@ from simlog import struct
 from simlog._model import Kind, Node, Shown, Source, is_function, leaf_name
 from simlog.arrays import adapter_of, container_kind, framework_of, is_module
 from simlog.errors import IncompatibleStructs, InputError, MissingDataError, listed, warn
-from simlog.scene._restore._nodes import description, is_plain, noted, root_of
+from simlog.scene._restore._nodes import description, is_plain, noted
 from simlog.scene._restore._taking import Taking
-from simlog.struct import ALL_ITEMS, DEQUE, STATEFUL, Trace, Walk, rebuild, where
+from simlog.struct import ALL_ITEMS, DEQUE, PLAIN_OBJECT, STATEFUL, Trace, Walk, where
 
 # Makes one node of the result, once the values are there.
 _Make = Callable[[Taking], Any]
@@ -40,7 +40,8 @@ class Plan:
     def _container(self, trace: Trace, name: str, kind: struct.Kind | None) -> Node | None:
         if trace.parent is not None or self._stored(name):
             return self._view.containers.get(name)
-        return root_of(self._view, static=kind is None)  # Such as a mesh from write_static.
+        # One object may be all of the static leaves too, such as a mesh from write_static.
+        return self._view.root if kind is None else self._view.own_root
 
     def _selects(self, template: Any) -> bool:
         """Whether the template's leaves are the names of the leaves to read."""
@@ -116,6 +117,8 @@ class Plan:
         value = trace.value
         if kind is None:
             adapter = adapter_of(value)
+            if adapter is None and any(noted(child, "attribute") for child in subtree.children):
+                return struct.last_resort_kind(value) is PLAIN_OBJECT
             is_lost = trace.is_constant and subtree.partial and not subtree.children
             return adapter is not None and framework_of(adapter) is None and not is_lost
         if kind is STATEFUL:
@@ -133,14 +136,20 @@ class Plan:
     def _children(self, kind: struct.Kind, trace: Trace, stored: Node | None) -> _Make:
         children = self._walk.children(kind, trace)
         makes = {child.key: self.node(child) for child in children}
+        attributes = []
         if stored is not None:
-            struct.warn_of_other_attributes(kind, trace, {c.key: c.value for c in children})
+            # A checkpoint also has the attributes beside the fields.
+            attributes = [one for one in stored.children if noted(one, "attribute")]
+            own = struct.attributes(trace.value) if attributes else {}
+            attributes = [one for one in attributes if one.key in own and one.key not in makes]
+            for node in attributes:
+                self._want(node)
             if stored.index < 0:
                 self._entered.add(stored.name)
             if not self._by_value and (lack := _lack(kind, len(children), stored)):
                 self._shortened.append(f"the {type(trace.value).__name__} at {where(trace)} {lack}")
-        return lambda taking: rebuild(
-            kind, trace, {key: make(taking) for key, make in makes.items()}, validate=True
+        return lambda taking: taking.rebuilt(
+            kind, trace, {key: make(taking) for key, make in makes.items()}, attributes
         )
 
     def _want(self, node: Node) -> None:

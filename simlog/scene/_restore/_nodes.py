@@ -6,18 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from simlog._model import Kind, Node, Stored, View, encode
+from simlog._model import Kind, Node, Stored, encode
 from simlog.arrays import Encoded, decode_inner
 from simlog.errors import InputTypeError
+from simlog.struct import Placement, placed
 
 Values = Mapping[str, Stored]
 
-_NOTES = ("class", "class of keys", "identity", "memory order")
-
-
-def root_of(view: View, *, static: bool = False) -> Node:
-    """The frame's writes as one node."""
-    return view.root if static else view.own_root
+_NOTES = ("class", "class of keys", "identity", "memory order", "view", "attribute", "versions")
 
 
 def noted(node: Node, what: str = "class") -> str | None:
@@ -53,6 +49,17 @@ def encoded(node: Node, values: Values) -> Encoded:
     parts = [encoded(child, values) for child in node.children]
     content = assembled(node, [part if part.about else part.content for part in parts])
     return Encoded(content, description(node.about))
+
+
+def as_views(root: Node, values: Values) -> Values:
+    """`values`, with the arrays that shared memory in the state sharing it again."""
+    buffers: dict[int, Any] = {}
+    joined = dict(values)
+    for node in root.walk():
+        if (note := noted(node, "view")) and isinstance(values[node.name].value, np.ndarray):
+            view = placed(values[node.name].value, Placement(*json.loads(note)), buffers)
+            joined[node.name] = values[node.name]._replace(array=view, value=view)
+    return joined
 
 
 def is_plain(value: Any, depth: int = 0) -> bool:

@@ -1,15 +1,22 @@
 """Giving stored nodes the types of a template: what is stored decides the items."""
 
+import collections
 import contextlib
-import copy
 import enum
-from collections.abc import Callable, Iterator
+import functools
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence, Set
 from typing import Any
+
+import numpy as np
 
 from simlog import struct
 from simlog._model import Kind, Node, is_function
-from simlog.arrays import adapter_of, array_named, class_name, container_kind, framework_of
+from simlog.arrays import Shard, adapter_of, array_named, class_name, container_kind, framework_of
 from simlog.errors import UNPARSABLE, IncompatibleStructs, InputTypeError, listed, warn
+from simlog.scene._restore._classes import class_named, example_of
+from simlog.scene._restore._loading import Loading, is_optimizer, is_random_stream
 from simlog.scene._restore._nodes import (
     Values,
     assembled,
@@ -19,32 +26,55 @@ from simlog.scene._restore._nodes import (
     noted,
     plain,
 )
-from simlog.struct import ALL_ITEMS, STATEFUL, Trace, Walk, plain_key, rebuild, where
+from simlog.struct import ALL_ITEMS, PLAIN_OBJECT, STATEFUL, Trace, Walk, plain_key, rebuild, where
 
 _ARRAYS = (Kind.ARRAY, Kind.NUMPY_SCALAR)
 _WALK = Walk(item_condition=ALL_ITEMS)
 
 
 class Taking:
-    """Makes one result. No object is loaded before `finish`, so an error leaves all as it was.
+    """Makes one result. No object is changed before `finish`, so an error leaves all as it was.
 
-    A template is *lent* where it is a sibling's, and stands for an item that the state lacks.
+    When `resuming`, the template's models, random streams and plain objects are loaded in place,
+    since other objects hold them. A template is *lent* where it is a sibling's, and stands for an
+    item that the state lacks.
+
+    Attributes:
+        from_template: The nodes for which the template's own value is the result.
+        is_vetted: Whether the template's keys are known to be meant, so that any further stored
+            ones are the run's own doing.
+        accepts_losses: Whether to resume although a type or a function cannot be brought back.
     """
 
-    def __init__(self, place: str, values: Values, *, in_place: bool) -> None:
+    def __init__(self, place: str, values: Values, *, resuming: bool) -> None:
+        self.from_template: Set[Node] = frozenset()
+        self.is_vetted = False
+        self.accepts_losses = not resuming
         self._place = place
         self._values = values
-        self._in_place = in_place
-        self._loads: list[tuple[Trace, Any, Any]] = []  # the place, the object and its state_dict
-        self._trained: dict[int, tuple[Any, Any]] = {}  # by its template's id: a tensor, its values
-        # One memo for all copies, so that the copy of an optimizer trains the copy of its model.
-        self._copies: dict[int, Any] = {}
+        self._resuming = resuming
+        self._is_in_state_dict = False  # It is made anew, whatever becomes of its object.
+        self._loading = Loading(place)
         self._shared: dict[str, dict[type, Any]] = {}  # by identity, then by the type asked for
         self._classless: list[str] = []
+        self._losses: list[str] = []
+
+    def whole(self, root: Node, template: Any) -> Any:
+        """All that is stored. A template's own objects go first, so all that held them get them."""
+        if any(noted(node, "identity") for node in root.walk()):
+            for node, trace in _loaded_in_place(root, Trace(template)):
+                self.take(node, trace)
+        return self.take(root, Trace(template))
 
     def take(self, node: Node, trace: Trace, lent: bool = False) -> Any:
         """All of `node`, in the types of the template at `trace`."""
+        if node in self.from_template:
+            return trace.value
         return self._once(node, trace.value, lambda: self._typed(node, trace, lent))
+
+    def _may_change(self, value: Any, lent: bool) -> bool:
+        """Whether to load this object of the template in place. Only its first node may."""
+        return self._resuming and not lent and self._loading.claim(value)
 
     def _once(self, node: Node, template: Any, make: Callable[[], Any]) -> Any:
         """An object that the state held in several places is one object again."""
@@ -63,8 +93,12 @@ class Taking:
         if lent and node.index < 0 and not _may_stand_for(value, node):
             return self._untyped(node)
         kind = container_kind(value, checkpoint=True)
-        if kind is STATEFUL and not self._in_place and not self._is_state_dict(node, value):
+        if kind is STATEFUL and not self._is_in_place() and not _is_state_dict(node, value):
             kind = container_kind(value)
+        if kind is None and node.index < 0 and adapter_of(value) is None:
+            kind = struct.last_resort_kind(value)
+        if kind is None and is_random_stream(value) and not lent:
+            return self._random_stream(node, trace)
         if kind is None or node.kind is Kind.NONE:
             return self._unit(node, trace, lent)
         if node.index >= 0 or description(node.about):
@@ -73,7 +107,59 @@ class Taking:
             raise self._mismatch(trace, "a single value")
         if kind is STATEFUL:
             return self._stateful(node, trace, lent)
-        return rebuild(kind, trace, self._children(kind, node, trace, lent), validate=True)
+        if kind is PLAIN_OBJECT and self._may_change(value, lent):
+            self._loading.set_attributes(value, self._attributes(node.children, trace, lent, node))
+            return self._loading.built(value, value)
+        children, attributes = self._children(kind, node, trace, lent)
+        return _with_versions(self.rebuilt(kind, trace, children, attributes, lent, node), node)
+
+    def _is_in_place(self) -> bool:
+        return self._resuming and not self._is_in_state_dict
+
+    def rebuilt(
+        self,
+        kind: struct.Kind,
+        trace: Trace,
+        children: dict[Any, Any],
+        attributes: Sequence[Node],
+        lent: bool = False,
+        node: Node | None = None,
+    ) -> Any:
+        """A copy of the container at `trace`, with these children and these other attributes."""
+        values = self._attributes(attributes, trace, lent, node)
+
+        def join(template: Any, children: dict[Any, Any]) -> Any:
+            new = kind.join(template, children)
+            if values:
+                struct.set_attributes(new, values)
+            return new
+
+        new = rebuild(kind._replace(join=join), trace, children, validate=True)
+        if self._resuming and node is not None and node.partial:
+            others = struct.attributes(trace.value) if kind.keeps_attributes else {}
+            self._loading.hold(new, others | children, {child.key for child in node.children})
+        return self._loading.built(trace.value, new)
+
+    def _attributes(
+        self, nodes: Sequence[Node], owner: Trace, lent: bool, parent: Node | None
+    ) -> dict[str, Any]:
+        own = _attributes_of(owner.value) if nodes else {}
+        values = {}
+        for node in nodes:
+            before: Any = own.get(node.key)
+            value = self.take(node, Trace(before, node.key, owner, owner.is_constant), lent)
+            # What was left out beside it, such as the plan of an FFT, may work on this very array.
+            is_held = parent is not None and parent.partial and _can_fill(before, value, node)
+            if is_held and self._may_change(before, lent):
+                value = self._loading.fill(before, value)
+            values[node.key] = value
+        return values
+
+    def _random_stream(self, node: Node, trace: Trace) -> Any:
+        stored = self.leaf(node, trace)
+        if type(stored) is type(trace.value) and self._may_change(trace.value, lent=False):
+            return self._loading.continue_stream(trace, stored)
+        return stored
 
     def leaf(self, node: Node, trace: Trace, lent: bool = False) -> Any:
         """`node` through the adapter of the template, or else plain."""
@@ -82,12 +168,9 @@ class Taking:
             return plain(node, self._values)
         value = self._decoded(adapter, node, trace.value)
         is_trained: Callable[[Any], bool] = getattr(adapter, "is_trained", lambda value: False)
-        key = id(trace.value)
-        if lent or key in self._trained or not (is_trained(trace.value) and is_trained(value)):
+        if lent or not (is_trained(trace.value) and is_trained(value)):
             return value
-        tensor = trace.value if self._in_place else self._copies.setdefault(key, value)
-        self._trained[key] = tensor, value
-        return tensor
+        return self._loading.trained(trace.value, value, in_place=self._is_in_place())
 
     def _decoded(self, adapter: Any, node: Node, template: Any) -> Any:
         try:
@@ -119,37 +202,58 @@ class Taking:
         name = noted(node)
         if name and node.index >= 0 and (example := array_named(name)) is not None:
             return self._decoded(adapter_of(example), node, example)
-        if name or noted(node, "class of keys"):
-            self._classless.append(f"{node.name} ({name or noted(node, 'class of keys')})")
+        if name and self._resuming and (example := example_of(node, name)) is not None:
+            with contextlib.suppress(IncompatibleStructs, InputTypeError):
+                return self._typed(node, Trace(example, node.key, Trace(None)), lent=True)
+        if name and name != class_name(Shard):  # The whole array is all that its shards were.
+            self._classless.append(f"{node.name} ({name})")
         if node.index >= 0:
             return plain(node, self._values)
-        return assembled(node, [self._untyped(child) for child in node.children])
+        children = [self._untyped(child) for child in node.children]
+        if node.kind is Kind.DICT:
+            keys = [self._key(child.key, node, {}) for child in node.children]
+            return dict(zip(keys, children, strict=True))
+        return assembled(node, children)
 
-    def _children(self, kind: struct.Kind, node: Node, trace: Trace, lent: bool) -> dict[Any, Any]:
+    def _children(
+        self, kind: struct.Kind, node: Node, trace: Trace, lent: bool
+    ) -> tuple[dict[Any, Any], list[Node]]:
+        """The container's new children, and the nodes of its other attributes."""
         own = {plain_key(child.key): child for child in _WALK.children(kind, trace)}
         stored = {child.key: child for child in node.children}
+        # A field may have become another attribute, or the other way round.
+        others = struct.attributes(trace.value) if kind.has_fields else {}
+        attributes = [
+            stored.pop(child.key)
+            for child in node.children
+            if kind.keeps_attributes
+            and child.key not in own
+            and (child.key in others or noted(child, "attribute"))
+        ]
         if (kind.plain is dict) != (node.kind is Kind.DICT) and not node.partial:
             raise self._mismatch(trace, f"a {node.kind.name.lower()}")
         # What could not be stored comes from the template.
         absent = {key: one for key, one in own.items() if key not in stored}
         kept = {key for key, one in absent.items() if node.partial and _is_left_out(one)}
-        if node.partial and not kept and not any(child.partial for child in node.children):
-            kept = {key for key, one in absent.items() if one.value is None}
-            self._warn_of_left_out(trace)
-        for back in (own[key] for key in kept if self._in_place and struct.reaches_back(own[key])):
-            warn(
-                f"The constant {back.name!r} of a {type(trace.value).__name__} refers to a "
-                f"{type(back.value).__name__} that contains it. It still refers to that of the "
-                "state that resume was given, so set it anew."
+        is_explained = kept or kind.keeps_attributes or any(one.partial for one in node.children)
+        if node.partial and not is_explained:
+            self._losses.append(
+                f"The {type(trace.value).__name__} at {where(trace)} held a function or a constant "
+                f"that {self._place} could not store, and the state has none to take its place."
             )
-        is_top = self._in_place and trace.parent is None and kind.plain is not list
-        if is_top or not kind.is_open:
+        if node.partial and not kept:
+            kept = {key for key, one in absent.items() if one.value is None}
+        is_top = self._is_in_place() and trace.parent is None and kind.plain is not list
+        is_open = kind.is_open and not is_top
+        if self.is_vetted:
+            is_open = kind.is_open or _takes_new_attributes(kind, trace.value, stored.keys() - own)
+        if not is_open:
             self._require_same(
                 trace, absent.keys() - kept, [stored[k] for k in stored if k not in own]
             )
-        if not lent:
-            struct.warn_of_other_attributes(kind, trace, {c.key: c.value for c in own.values()})
-        keys = [*stored, *(key for key in own if key in kept)] if kind.is_open else list(own)
+        keys = [*stored, *(key for key in own if key in kept)]
+        if not (is_open or kind.is_open):
+            keys = list(own)
         if kind.plain is not dict:
             if set(keys) != set(range(len(keys))):
                 raise self._mismatch(trace, "a list with a function in another place")
@@ -164,7 +268,7 @@ class Taking:
                 )
             elif siblings is not None:
                 children[self._key(key, node, own)] = self._extra(stored[key], siblings, trace)
-        return children
+        return children, attributes
 
     def _extra(self, node: Node, siblings: "_Siblings", parent: Trace) -> Any:
         sibling = siblings.like(node)
@@ -174,12 +278,15 @@ class Taking:
 
     def _key(self, key: Any, parent: Node, own: dict[Any, Trace]) -> Any:
         """An extra item's key, as a member of the enum that its siblings' keys are from."""
-        first = next(iter(own.values()), None)
-        if first is not None and isinstance(first.key, enum.Enum):
-            members = {plain_key(member): member for member in type(first.key)}
+        name, first = noted(parent, "class of keys"), next(iter(own.values()), None)
+        cls = type(first.key) if first is not None else None
+        if name and self._resuming and not isinstance(cls, enum.EnumType):
+            cls = class_named(name)
+        if isinstance(cls, enum.EnumType):
+            members: dict[Any, Any] = {plain_key(member): member for member in cls}
             if key in members:
                 return members[key]
-        if name := noted(parent, "class of keys"):
+        if name:
             self._classless.append(f"the key {key!r} of {parent.name} ({name})")
         return key
 
@@ -203,98 +310,61 @@ class Taking:
             f"{type(trace.value).__name__}, where {stored} is stored."
         )
 
-    def _warn_of_left_out(self, trace: Trace) -> None:
-        warn(
-            f"The {type(trace.value).__name__} at {where(trace)} held a function or a constant "
-            f"that {self._place} could not store, and the state has none there to take its place."
-        )
-
     # Objects with a state_dict.
 
-    def _is_state_dict(self, node: Node, value: Any) -> bool:
-        is_dataclass = container_kind(value) is not STATEFUL
-        return not is_dataclass or {one.key for one in node.children} == set(value.state_dict())
-
     def _stateful(self, node: Node, trace: Trace, lent: bool) -> Any:
+        self._require_same_optimizer(node, trace)
         own = STATEFUL.split(trace.value)
         kind = struct.kind_of(own)
         assert kind is not None
         inner = Trace(own, trace.key, trace.parent, trace.is_constant)
-        with self._as_copies():
-            state = rebuild(kind, inner, self._children(kind, node, inner, lent), validate=False)
-        self._warn_of_casts(node, own, state)
-        self._warn_of_other_class(node, trace)
-        target = trace.value
-        if lent or not self._in_place:
-            try:
-                target = _copied(target, {} if lent else self._copies)
-            except Exception as error:
-                raise InputTypeError(
-                    f"Cannot read {where(trace)} of {self._place}: the template's "
-                    f"{type(target).__name__} must not change, and cannot be copied ({error}). "
-                    "Read its state_dict() and load that, or use checkpoint and resume."
-                ) from error
-        self._loads.append((trace, target, state))
-        return target
-
-    @contextlib.contextmanager
-    def _as_copies(self) -> Iterator[None]:
-        """A state_dict is made anew, whatever becomes of its object."""
-        before, self._in_place = self._in_place, False
+        is_in_place = self._is_in_place() and not lent
+        was_inside, self._is_in_state_dict = self._is_in_state_dict, True
         try:
-            yield
+            children, _ = self._children(kind, node, inner, lent)
         finally:
-            self._in_place = before
+            self._is_in_state_dict = was_inside
+        state = _with_versions(rebuild(kind, inner, children, validate=False), node)
+        self._require_exact(node, own, state)
+        return self._loading.load(trace, state, in_place=is_in_place, is_lent=lent)
 
-    def _warn_of_other_class(self, node: Node, trace: Trace) -> None:
+    def _require_same_optimizer(self, node: Node, trace: Trace) -> None:
         """torch's optimizers and schedulers load any other's state. A module checks its keys."""
-        name, cls = noted(node), type(trace.value)
-        if name and _optimizes(trace.value) and not _may_stand_for(trace.value, node):
-            warn(
-                f"{where(trace)} is a {name} in {self._place}, and is loaded into a "
-                f"{cls.__name__}, which takes over its settings. To change it, resume with the "
+        name = noted(node)
+        if name and is_optimizer(trace.value) and not _may_stand_for(trace.value, node):
+            raise IncompatibleStructs(
+                f"{where(trace)} is a {name} in {self._place}, and a "
+                f"{type(trace.value).__name__} would take over its settings. Give one of the "
                 "stored class, and make the new one afterwards."
             )
 
-    def _warn_of_casts(self, node: Node, own: Any, state: Any) -> None:
+    def _require_exact(self, node: Node, own: Any, state: Any) -> None:
         """A torch module copies what it loads into its own tensors."""
         for key, value in state.items():
             pair = own.get(key), value
             are_tensors = all(hasattr(one, "element_size") for one in pair)
             is_cast = are_tensors and pair[0].dtype != value.dtype
             if is_cast and pair[0].dtype.itemsize <= value.dtype.itemsize:
-                warn(
-                    f"{key!r} of {node.name!r} is {value.dtype} in {self._place}, and may be "
-                    f"rounded to the template's {own[key].dtype}."
+                raise IncompatibleStructs(
+                    f"{key!r} of {node.name!r} is {value.dtype} in {self._place}, and would be "
+                    f"rounded to {own[key].dtype}. Give a model of the stored dtype, and convert "
+                    "it afterwards."
                 )
-                return
 
     def finish(self) -> None:
-        """Load the objects that have a state_dict: all of them, or none."""
+        """Make the changes to the template's own objects: all of them, or none."""
         if self._classless:
-            warn(
-                f"The state has no type for {listed(self._classless)} of {self._place}, so plain "
-                "values stand in. Give its list or dict an item of that class, or convert them."
+            self._losses.append(
+                f"The state has no type for {listed(self._classless)} of {self._place}, and only "
+                "plain values can stand in. Give its list or dict an item of that class."
             )
-        if self._loads:
-            self._load_all()
-        for tensor, value in self._trained.values():
-            if tensor is not value:
-                tensor.data = value.data
-
-    def _load_all(self) -> None:
-        with contextlib.ExitStack() as undo:
-            for trace, target, state in self._loads:
-                if target is trace.value:
-                    undo.callback(target.load_state_dict, copy.deepcopy(target.state_dict()))
-                try:
-                    STATEFUL.join(target, state)
-                except Exception as error:
-                    raise IncompatibleStructs(
-                        f"The {type(target).__name__} at {where(trace)} cannot load what "
-                        f"{self._place} holds: {error}"
-                    ) from error
-            undo.pop_all()
+        if self._losses and not self.accepts_losses:
+            raise IncompatibleStructs(
+                f"{' '.join(self._losses)} To go on all the same, pass edits='ignore'."
+            )
+        for loss in self._losses:
+            warn(loss)
+        self._loading.finish()
 
 
 class _Siblings:
@@ -315,17 +385,53 @@ class _Siblings:
         return (same or paired) if name else (paired or same)
 
 
-def _optimizes(value: Any) -> bool:
-    return any(str(base.__module__).startswith("torch.optim") for base in type(value).__mro__)
+def _loaded_in_place(node: Node, trace: Trace) -> Iterator[tuple[Node, Trace]]:
+    """The template's models, streams and plain objects that the state held in several places."""
+    value = trace.value
+    kind = container_kind(value, checkpoint=True)
+    if kind is None or kind is STATEFUL:
+        is_own = kind or is_random_stream(value) or struct.last_resort_kind(value) is PLAIN_OBJECT
+        if is_own and noted(node, "identity"):
+            yield node, trace
+        return
+    own = {plain_key(child.key): child for child in _WALK.children(kind, trace)}
+    for child in node.children:
+        if child.key in own:
+            yield from _loaded_in_place(child, own[child.key])
 
 
-def _copied(value: Any, memo: dict[int, Any]) -> Any:
-    """A torch optimizer's own copy lacks all attributes but three, and LBFGS needs others."""
-    new = copy.deepcopy(value, memo)
-    for name, one in vars(value).items() if _optimizes(value) else ():
-        if name not in vars(new) and not callable(one):  # A scheduler ties `step` to the original.
-            setattr(new, name, copy.deepcopy(one, memo))
-    return new
+def _takes_new_attributes(kind: struct.Kind, value: Any, names: Set[Any]) -> bool:
+    """Whether a copy may have other attributes than `value`, as a namespace may."""
+    has_room = hasattr(value, "__dict__") and not hasattr(value, "__pydantic_extra__")
+    is_by_attribute = kind.has_fields or kind.split is struct.attributes
+    return is_by_attribute and (has_room or all(hasattr(type(value), str(one)) for one in names))
+
+
+def _attributes_of(value: Any) -> dict[str, Any]:
+    if isinstance(value, functools.partial):
+        return struct.other_attributes(PLAIN_OBJECT, value, {})
+    return struct.attributes(value)
+
+
+def _can_fill(array: Any, value: Any, node: Node) -> bool:
+    """Whether `value` can be copied into `array`, and no other leaf shares its memory."""
+    if type(array) is not np.ndarray or type(value) is not np.ndarray or not array.flags.writeable:
+        return False
+    is_alike = (array.shape, array.dtype) == (value.shape, value.dtype)
+    return is_alike and not (noted(node, "identity") or noted(node, "view"))
+
+
+def _is_state_dict(node: Node, value: Any) -> bool:
+    is_dataclass = container_kind(value) is not STATEFUL
+    return not is_dataclass or {one.key for one in node.children} == set(value.state_dict())
+
+
+def _with_versions(state_dict: Any, node: Node) -> Any:
+    """torch converts the state of an older module by the versions that it was saved with."""
+    if isinstance(state_dict, collections.OrderedDict):
+        for versions in filter(None, (noted(child, "versions") for child in node.children)):
+            vars(state_dict)["_metadata"] = json.loads(versions)
+    return state_dict
 
 
 def _adapter(template: Any, node: Node) -> Any:
@@ -350,4 +456,9 @@ def _may_stand_for(template: Any, node: Node) -> bool:
 
 
 def _is_left_out(trace: Trace) -> bool:
-    return is_function(trace.value) or (trace.is_constant and not is_plain(trace.value))
+    """Whether it may be code, a tool, or a constant that cannot be stored."""
+    value = trace.value
+    if is_function(value) or isinstance(value, os.PathLike) or struct.reaches_back(trace):
+        return True
+    is_known = container_kind(value, checkpoint=True) or adapter_of(value)
+    return not is_plain(value) and (trace.is_constant or not is_known)

@@ -1,0 +1,148 @@
+"""A job's attempts: a small file for each call of `resume`."""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+
+from simlog import records
+from simlog._storage import Storage, attempt, disk_of
+from simlog.errors import CorruptSceneError, Malformed, SceneNotFoundError, damaged
+
+_FOLDER = "store/history"
+_NAME = re.compile(r"\d{6,18}", re.ASCII)
+
+
+@dataclasses.dataclass(frozen=True)
+class Attempt:
+    """One of `scene.history`: a start of the job, from its `resume` until the scene was closed.
+
+    Attributes:
+        started: When it resumed, in UTC.
+        ended: When it closed the scene. None if it was killed, or is still running.
+        first_frame: The number that its first frame got, or would have got.
+        versions: Those of Python and of the packages that it had imported, by name.
+        commit: The git commit of the folder that holds the script, or None.
+        edits: A sentence for each edit that it took.
+        error: The class of the exception that ended it, by name, or "resume" if it was given up
+            for another. Otherwise None.
+    """
+
+    started: datetime
+    ended: datetime | None
+    first_frame: int
+    versions: dict[str, str] = dataclasses.field(repr=False)
+    commit: str | None
+    edits: tuple[str, ...]
+    error: str | None
+
+
+class History:
+    """The attempts of one scene, and the one that this handle has under way.
+
+    Attributes:
+        start: The outline of the state that the run began with, once this handle has resumed it.
+    """
+
+    def __init__(self, storage: Storage, require_scene: Callable[[], object]) -> None:
+        self.start = b""
+        self._storage = storage
+        self._require_scene = require_scene
+        self._current: tuple[int, str, Attempt] | None = None  # its process, its file, and itself
+
+    def attempts(self) -> list[Attempt]:
+        found = [self._read(name) for name in self._names()]
+        self._require_scene()
+        return found
+
+    def last(self) -> Attempt | None:
+        """None if there is none, or it is damaged."""
+        with contextlib.suppress(CorruptSceneError):
+            for name in self._names()[-1:]:
+                return self._read(name)
+        return None
+
+    def begin(self, first_frame: int, start: bytes, edits: Sequence[str]) -> None:
+        """The caller holds the scene. An attempt that is under way is given up."""
+        self._close("resume")
+        names = self._names()
+        name = f"{int(names[-1]) + 1 if names else 0:06d}"
+        now = datetime.now(UTC)
+        entry = Attempt(now, None, first_frame, _versions(), _commit(), tuple(edits), None)
+        with attempt(f"write {self._storage.path}/{_FOLDER}"):
+            disk = disk_of(self._storage)
+            disk.make_folder(_FOLDER)
+            self._write(name, entry)
+            if not names:
+                disk.sync("store")
+        self._current, self.start = (os.getpid(), name, entry), start
+
+    def end(self, error: BaseException | None) -> None:
+        is_success = error is None or (isinstance(error, SystemExit) and not error.code)
+        self._close(None if is_success else type(error).__name__)
+
+    def _close(self, cause: str | None) -> None:
+        current, self._current = self._current, None
+        if current is None or current[0] != os.getpid():  # After a fork, it is the parent's.
+            return
+        _, name, entry = current
+        with contextlib.suppress(SceneNotFoundError):
+            self._require_scene()
+            self._write(name, dataclasses.replace(entry, ended=datetime.now(UTC), error=cause))
+
+    def finalize(self) -> None:
+        """End it for a scene that was dropped, or is still open when the program ends."""
+        # If a script ends by an exception, Python has kept it. A prompt keeps old ones too.
+        is_script_over = not threading.main_thread().is_alive() and not hasattr(sys, "ps1")
+        self.end(getattr(sys, "last_value", None) if is_script_over else None)
+
+    def _names(self) -> list[str]:
+        return sorted(filter(_NAME.fullmatch, self._storage.list(_FOLDER) or ()), key=int)
+
+    def _write(self, name: str, entry: Attempt) -> None:
+        text = json.dumps(vars(entry), default=datetime.isoformat)
+        self._storage.replace(f"{_FOLDER}/{name}", records.frame(text.encode()))
+
+    def _read(self, name: str) -> Attempt:
+        try:
+            found = json.loads(
+                bytes(records.unframe(self._storage.read(f"{_FOLDER}/{name}") or b"", 0))
+            )
+        except Malformed as error:
+            file = f"{self._storage.path}/{_FOLDER}/{name}"
+            message = f"{file} is damaged. Delete it to read the rest of the history."
+            raise damaged(file, str(error), message) from None
+        times = {
+            key: found[key] and datetime.fromisoformat(found[key]) for key in ("started", "ended")
+        }
+        return Attempt(**found | times | {"edits": tuple(found["edits"])})
+
+
+def _versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for name, module in sorted(sys.modules.copy().items()):
+        if "." not in name and not name.startswith("_") and name not in sys.stdlib_module_names:
+            version = getattr(module, "__dict__", {}).get("__version__")
+            if isinstance(version, str):
+                found[name] = str(version)
+    return found
+
+
+@functools.cache
+def _commit() -> str | None:
+    """A notebook has no file, and runs in its own folder."""
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    command = ["git", "-C", os.path.dirname(script or "") or ".", "rev-parse", "--verify", "HEAD"]
+    try:
+        result = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=10)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return None if result.returncode else result.stdout.decode().strip()

@@ -1,0 +1,113 @@
+"""What a state is like apart from the values of its variables: enough to notice an edit."""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._model import NUMERIC, Kind, Node, Snapshot, Stored, decode, shortened
+from simlog.scene._restore import description, noted
+from simlog.struct import key_text
+
+Shape = tuple[int | None, ...]  # None for the axis along which ranks' parts are joined
+
+_DOMAIN = ("bounds", "boundary")  # the constants of a library's field, such as PhiFlow's
+
+
+class Outline(NamedTuple):
+    """One node. Checkpoints store these fields in this order, so add new ones at the end."""
+
+    children: Mapping[str, "Outline"] | None  # None for a leaf
+    is_partial: bool = False  # A function, or the like, lies somewhere below it.
+    domain: str = ""
+    dtype: str = ""  # empty for Python's own values, and for text
+    shape: Shape = ()
+    # Of the value, for a constant and for what lies in an attribute. Otherwise empty.
+    digest: str = ""
+    is_constant: bool = False
+    text: str = ""  # a constant's value, if that is short
+    box: str = ""  # for a shard, the part that the digest is of
+
+
+class _Leaf(NamedTuple):
+    array: NDArray[Any] | None  # None if it has not been read
+    shape: Shape
+    box: str = ""
+
+
+def outline_of(snapshot: Snapshot) -> Outline:
+    def leaf(node: Node) -> _Leaf:
+        array = snapshot.arrays[node.index]
+        if (boxes := snapshot.boxes.get(node.index)) is None:
+            return _Leaf(array, array.shape)
+        shape = (None, *array.shape[1:]) if boxes.shape is None else boxes.shape
+        start, first = boxes.held[0] if boxes.held else (None, array)
+        return _Leaf(first, shape, f"{start} {first.shape}")
+
+    return _outline(snapshot.layout.root, leaf, is_in_attribute=False)
+
+
+def stored_outline(root: Node, values: Mapping[str, Stored]) -> Outline:
+    def leaf(node: Node) -> _Leaf:
+        form, array, _ = values[node.name]
+        return _Leaf(array if array.shape == form.shape else None, form.shape)
+
+    return _outline(root, leaf, is_in_attribute=False)
+
+
+def _outline(node: Node, leaf: Callable[[Node], _Leaf], is_in_attribute: bool) -> Outline:
+    is_in_attribute = is_in_attribute or noted(node, "attribute") is not None
+    about = description(node.about)
+    domain = {key: about[key] for key in _DOMAIN if key in about}
+    shared = Outline(None, node.partial, json.dumps(domain) if domain else "")
+    shared = shared._replace(is_constant=node.shared)
+    if node.index < 0:
+        children = {
+            key_text(one.key): _outline(one, leaf, is_in_attribute) for one in node.children
+        }
+        return shared._replace(children=children)
+    array, shape, box = leaf(node)
+    has_dtype = node.kind in (Kind.ARRAY, Kind.NUMPY_SCALAR) and node.dtype.kind not in "SU"
+    found = shared._replace(
+        dtype=str(node.dtype) if has_dtype else "", shape=shape if node.kind in NUMERIC else ()
+    )
+    if array is None or node.kind is Kind.GENERATOR or not (node.shared or is_in_attribute):
+        return found
+    units = about.get("units", "")
+    digest = hashlib.sha256(f"{node.dtype} {array.shape} {units}".encode())
+    digest.update(_value_bytes(array))
+    text = "" if found.shape else f"{shortened(_shown(node, array), 40)} {units}".strip()
+    return found._replace(digest=digest.hexdigest()[:32], text=text, box=box)
+
+
+def _value_bytes(array: NDArray[Any]) -> bytes:
+    """Without padding, whose bytes differ from one start to the next."""
+    if array.dtype.names:
+        return b"".join(_value_bytes(array[name]) for name in array.dtype.names)
+    if array.dtype.char in "gG":
+        return repr(array.tolist()).encode()
+    return array.tobytes()
+
+
+def _shown(node: Node, array: NDArray[Any]) -> str:
+    if node.kind is Kind.BIG_INT:  # Python refuses to print a very long one.
+        return ""
+    value = decode(node.kind, array)
+    return str(value) if isinstance(value, np.generic | np.ndarray) else repr(value)
+
+
+def outline_bytes(outline: Outline) -> bytes:
+    return zlib.compress(json.dumps(outline).encode())
+
+
+def parsed_outline(data: bytes) -> Outline:
+    def parsed(fields: list[Any]) -> Outline:
+        found = Outline(*fields)
+        children = fields[0] and {key: parsed(one) for key, one in fields[0].items()}
+        return found._replace(children=children, shape=tuple(found.shape))
+
+    return parsed(json.loads(zlib.decompress(data)))

@@ -1,0 +1,263 @@
+"""The steps of `checkpoint` and `resume`, the same for one writer and for many ranks."""
+
+import contextlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from simlog._model import Snapshot, capture, whole_number
+from simlog._storage import Disk, Storage, disk_of, storage_at
+from simlog._store import Recorder, Saved, moment_of, open_checkpoint, open_store
+from simlog.arrays import reading_as, to_numpy
+from simlog.errors import IncompatibleStructs, InputError, InputTypeError, SimlogError, listed, warn
+from simlog.proto.scene_pb2 import Moment
+from simlog.scene._restarts._checkpoint import Checkpoint, loaded_state
+from simlog.scene._restarts._choosing import candidates, lacks_frames, newest_sound
+from simlog.scene._restarts._edits import Change, Edit, Merger, edits_between, named
+from simlog.scene._restarts._history import History
+from simlog.scene._restarts._outline import (
+    Outline,
+    outline_bytes,
+    outline_of,
+    parsed_outline,
+    stored_outline,
+)
+from simlog.scene._restore import resumed
+
+Result = TypeVar("Result")
+
+
+class Writers:
+    """The processes that write a scene. This one is alone, and ranks have a subclass."""
+
+    rank, count = 0, 1
+
+    def on_first(self, call: str, act: Callable[[], Result], *arguments: Any) -> Result:
+        """The first acts for all, which have given the same `arguments`. All get the result."""
+        return act()
+
+    def on_each(self, call: str, act: Callable[[], Result]) -> Result:
+        """Each acts. An error in one is raised in all."""
+        return act()
+
+    def capture(self, state: Any) -> Snapshot:
+        return capture(state, checkpoint=True)
+
+    def write_checkpoint(self, place: Disk, snapshot: Snapshot) -> None:
+        with contextlib.closing(Recorder(open_store(place, None))) as recorder:
+            recorder.write(snapshot, 0, None, exact=True)
+
+    def differing(self, snapshot: Snapshot | None) -> list[str]:
+        """The leaves that are no shards, and are not the same for all."""
+        return []
+
+
+class EventFiles(Protocol):
+    """What a restart needs of a scene's summaries."""
+
+    def flush(self) -> None: ...
+    def sizes(self) -> dict[str, int]: ...
+    def withdraw_since(self, sizes: Any) -> None: ...
+
+
+@dataclass
+class Restarts:
+    """Only the first writer uses the recorder, the summaries and the history."""
+
+    storage: Storage
+    writers: Writers
+    recorder: Callable[[], Recorder]
+    summaries: EventFiles
+    history: History
+
+    def checkpoint(self, state: Any, keep: Any, label: Any, score: Any) -> None:
+        def prepared() -> tuple[int | None, Moment, Snapshot]:
+            count = None if keep is None else whole_number("keep", keep, 1)
+            marks = Moment(label=_label(label), score=_score(score), kept=count is None)
+            return count, marks, self.writers.capture(state)
+
+        count, marks, snapshot = self.writers.on_each("checkpoint", prepared)
+        self._take(snapshot, marks, count)
+
+    def _take(self, snapshot: Snapshot, marks: Moment, keep: int | None) -> None:
+        with contextlib.ExitStack() as held:
+
+            def start() -> str:
+                held.enter_context((recorder := self.recorder()).held())
+                held.callback(recorder.checkpoints.discard_unfinished)
+                return recorder.checkpoints.start(self._moment(marks)).path
+
+            path = self.writers.on_first("checkpoint", start, keep, marks.label)
+            self.writers.write_checkpoint(disk_of(storage_at(path)), snapshot)
+            self.writers.on_first("checkpoint", lambda: self._publish(keep))
+
+    def _moment(self, marks: Moment) -> Moment:
+        """Make all that came before durable, and tell where the scene stands."""
+        recorder = self.recorder()
+        moment = recorder.moment()
+        self.summaries.flush()
+        moment.event_files.update(self.summaries.sizes())
+        moment.ranks = self.writers.count
+        moment.start = self.history.start or recorder.checkpoints.latest_start()
+        if moment.last_frame >= 0:
+            (time,) = recorder.store.times([moment.last_frame])
+            moment.MergeFrom(Moment(time=None if math.isnan(time) else time))
+        moment.MergeFrom(marks)
+        return moment
+
+    def _publish(self, keep: int | None) -> None:
+        recorder = self.recorder()
+        recorder.checkpoints.publish(recorder.next_frame() - 1, keep)
+
+    def resume(self, state: Result, checkpoint: Any, edits: Any) -> Result:
+        choice = self.writers.on_each("resume", lambda: _choice(checkpoint, edits))
+        with contextlib.ExitStack() as held:
+
+            def chosen() -> tuple[list[Saved], bool]:
+                held.enter_context((recorder := self.recorder()).held())
+                return candidates(recorder, self.history, choice)
+
+            found, is_unbegun = self.writers.on_first("resume", chosen, choice, edits)
+            if is_unbegun:
+                self._begin(state, found)
+                return state
+            saved, (restored, start, taken) = newest_sound(
+                self.storage.path, found, lambda one: self._read(one, state, edits)
+            )
+            self.writers.on_first("resume", lambda: self._go_on(saved, start, taken))
+            return restored
+
+    def _begin(self, state: Any, earlier: list[Saved]) -> None:
+        """Keep the script's state as the first checkpoint, in place of any `earlier` one."""
+        snapshot = self.writers.on_each("resume", lambda: self.writers.capture(state))
+        start = outline_bytes(outline_of(snapshot))
+
+        def withdraw() -> None:
+            if earlier:
+                self._return_to(earlier[0])
+            self.history.begin(0, start, ())
+
+        self.writers.on_first("resume", withdraw)
+        self._take(snapshot, Moment(is_first=True), keep=None)
+        self.writers.on_first("resume", lambda: self.recorder().checkpoints.delete(earlier))
+
+    def _go_on(self, saved: Saved, start: bytes, taken: list[str]) -> None:
+        self._return_to(saved)
+        self.history.begin(self.recorder().next_frame(), start, taken)
+
+    def _return_to(self, saved: Saved) -> None:
+        """Withdraw all that came after it. If that is cut short, the next call finishes it."""
+        recorder = self.recorder()
+        if any(lacks_frames(recorder.store, one) for one in recorder.checkpoints if one >= saved):
+            has_gap = lacks_frames(recorder.store, saved)
+            warn(
+                f"{self.storage.path} lacks frames that were written before its newest checkpoint. "
+                f"It goes on from the one after frame {saved.frame}, which "
+                f"{'leaves a gap in them' if has_gap else 'is not the newest'}."
+            )
+        event_files = moment_of(self.storage, saved).event_files
+        recorder.return_to(saved)
+        self.summaries.withdraw_since(event_files)
+
+    def _read(self, saved: Saved, state: Any, edits: str | None) -> tuple[Any, bytes, list[str]]:
+        """The state to go on with, the outline of its start, and the edits that were taken."""
+        writers, place = self.writers, f"the checkpoint in {self.storage.path}/{saved.name}"
+
+        def load() -> tuple[Moment, Any, Any]:
+            store = open_checkpoint(self.storage, saved)
+            return store.manifest.moment, *loaded_state(store, state, writers.rank, writers.count)
+
+        moment, root, values = writers.on_each("resume", load)
+        script = writers.on_each("resume", lambda: self._script(state, moment, edits))
+        if moment.ranks == 1 < writers.count and (names := writers.differing(script)):
+            raise InputError(
+                f"The ranks' states differ in {listed(names)}, but one rank wrote {place}, so all "
+                "would get its values. Make such leaves shards, or the same on all ranks; or "
+                "resume with edits='ignore', and seed each random stream anew."
+            )
+
+        def judged() -> tuple[list[Edit], bytes]:
+            self.recorder().require_returnable(saved)
+            if script is None:
+                return [], moment.start
+            return self._edits(
+                moment, outline_of(script), lambda: stored_outline(root, values), edits
+            )
+
+        found, start = writers.on_first("resume", judged)
+
+        def build() -> Any:
+            tree, leaves, from_script = root, values, set()
+            if found and script is not None:
+                merger = Merger(self.storage.path, values, script, found)
+                tree = merger.merged(root, script.layout.root)
+                leaves, from_script = merger.values, merger.from_script
+            is_vetted, accepts_losses = bool(moment.start or edits), edits == "ignore"
+            with reading_as(writers.rank, writers.count):
+                return resumed(place, tree, leaves, state, from_script, is_vetted, accepts_losses)
+
+        taken = [str(edit) for edit in found if edit.change is not Change.FUNCTION]
+        return writers.on_each("resume", build), start, taken
+
+    def _script(self, state: Any, moment: Moment, edits: str | None) -> Snapshot | None:
+        """None if it is not to be compared. An abstract state still gives the types."""
+        if edits == "ignore":
+            return None
+        try:
+            return self.writers.capture(state)
+        except SimlogError as error:
+            if not (moment.start or edits):
+                return None
+            error.add_note("To resume without looking for edits, pass edits='ignore'.")
+            raise
+
+    def _edits(
+        self, moment: Moment, script: Outline, stored: Callable[[], Outline], mode: str | None
+    ) -> tuple[list[Edit], bytes]:
+        """Those to take, and the outline of the start from then on. Raises for the others."""
+        if not moment.start:  # What the run has changed itself cannot be told from an edit.
+            found = list(edits_between(stored(), script, None)) if mode == "take" else []
+            wanted = (Change.ADDED, Change.CONSTANT, Change.FUNCTION)
+            return [edit for edit in found if edit.change in wanted], outline_bytes(script)
+        start = parsed_outline(moment.start)
+        found = [] if script == start else list(edits_between(start, script, stored()))
+        if not (reported := [edit for edit in found if edit.change is not Change.FUNCTION]):
+            return found, moment.start
+        if mode == "take":
+            return found, outline_bytes(script)
+        raise IncompatibleStructs(
+            f"The starting state is not the one that {self.storage.path} began with: "
+            f"{named(reported)}. Nothing was changed. Resume with edits='take' to go on with the "
+            "script's constants and keys, or with edits='ignore' to go on as stored, or open "
+            "another path for a new run."
+        )
+
+
+def _label(label: Any) -> str:
+    if label is not None and not isinstance(label, str):
+        raise InputTypeError(f"label must be a str, not {label!r}.")
+    if label is not None and not (0 < len(label) <= 1000 and label.isprintable()):
+        raise InputError(f"label must be 1 to 1,000 printable characters, not {label[:40]!r}.")
+    return label or ""
+
+
+def _score(score: Any) -> float | None:
+    if score is None:
+        return None
+    number = to_numpy(score)
+    if number.size != 1 or number.dtype.kind in "cOSUTmM":
+        raise InputTypeError(f"score must be one real number, not {score!r}.")
+    return float(number.item())
+
+
+def _choice(checkpoint: Any, edits: Any) -> str | Saved | None:
+    if not (edits is None or (isinstance(edits, str) and edits in ("take", "ignore"))):
+        raise InputError(f"edits must be None, 'take' or 'ignore', not {edits!r}.")
+    if isinstance(checkpoint, Checkpoint):
+        return checkpoint._saved
+    if not isinstance(checkpoint, str | None):
+        raise InputTypeError(
+            f"checkpoint must be a label or one of scene.checkpoints, not {checkpoint!r}."
+        )
+    return checkpoint
