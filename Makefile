@@ -5,7 +5,7 @@ LIGHT := .tools/light
 BUILT_FROM := pyproject.toml $(wildcard setup.py) $(shell find simlog -name '*.[ch]')
 
 # `make check` runs all tests but these, and those marked `heavy`.
-NOT_CORE := arrays cli cluster export foreign ranks scenes session tf tools viewer \
+NOT_CORE := agreement arrays cli cluster export foreign ranks scenes session tf tools viewer \
 	summary/test_browser.py summary/test_frameworks.py summary/test_tensorboard.py \
 	test_api.py test_docs.py test_losses.py test_metrics.py
 

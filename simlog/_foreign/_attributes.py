@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._foreign._tree import Array, last
 from simlog._model import Interval, TimeUnits, checked_annotation
 from simlog.errors import SimlogError
 
@@ -18,6 +19,8 @@ from simlog.errors import SimlogError
 JSON_KEYS = "json_attributes"
 # Before "dims", "units" or "name": what a leaf had in its scene, where an export had to change it.
 ORIGINAL = "scene_"
+# A variable's dimensions, if their names were guessed from its shape.
+GUESSED = "guessed_dims"
 
 # By annotation, the attributes that it may come from. The last that is there counts.
 _SOURCES = {
@@ -29,6 +32,8 @@ _SOURCES = {
     "centering": ["centering"],
     "pseudo": ["pseudo"],
     "mesh": ["mesh"],
+    "coordinates": [ORIGINAL + "coordinates"],
+    "valid": [ORIGINAL + "valid"],
 }
 
 
@@ -52,7 +57,7 @@ def take_annotation(name: str, attrs: dict[str, Any]) -> dict[str, Any]:
             with contextlib.suppress(SimlogError):  # Then it stays among the properties.
                 found |= checked_annotation(name, {key: value})
                 del attrs[source]
-    if attrs.get("staggered") == 1 and found.keys() >= {"bounds", "dims"}:
+    if attrs.get("staggered") == 1 and found.keys() & {"bounds", "dims", "components"}:
         found["staggered"] = bool(attrs.pop("staggered"))
     return found
 
@@ -64,6 +69,15 @@ def time_units_in(attrs: Mapping[str, Any]) -> TimeUnits | None:
         return None
     units, calendar = TimeUnits(text), attrs.get("calendar")
     return TimeUnits(text, str(calendar).lower()) if units.has_dates and calendar else units
+
+
+def has_fill_value(array: Array, decode: bool) -> bool:
+    """Whether a NaN among the values that are read stands for a missing cell."""
+    fills = [array.attrs.get(key) for key in ("_FillValue", "missing_value")]
+    is_nan = any(isinstance(one, float) and math.isnan(one) for one in fills)
+    is_decoded = decode and array.packing is not None and bool(array.packing.fills)
+    is_coordinate = array.dims == (last(array.path),)  # CF allows those no missing values.
+    return (is_nan or is_decoded) and not is_coordinate
 
 
 def is_placeholder(dim: str) -> bool:

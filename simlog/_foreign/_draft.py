@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from simlog._foreign import _packing
 from simlog._foreign._arrays import Arrays, Stretch
 from simlog._foreign._attributes import (
+    GUESSED,
     JSON_KEYS,
     extent,
+    has_fill_value,
     is_placeholder,
     parsed,
     take_annotation,
@@ -20,7 +22,7 @@ from simlog._foreign._attributes import (
 )
 from simlog._foreign._parts import Constant, Cut, Part
 from simlog._foreign._tree import TEXT, Array, Tree, leaf_name, listed, plain
-from simlog._model import TimeUnits, component_axes
+from simlog._model import TimeUnits, names_components
 from simlog.errors import InputError
 
 
@@ -101,10 +103,13 @@ class Draft:
             del found["components"]
             attrs["components"] = array.attrs["components"]
         is_named = dims and all(dims) and len(set(dims)) == len(dims)
-        if is_named and not all(map(is_placeholder, map(str, dims))):
+        is_guessed = listed(parsed(attrs.pop(GUESSED, None))) == dims
+        if is_named and not is_guessed and not all(map(is_placeholder, map(str, dims))):
             found = {"dims": dims} | found
-        if len(found.get("dims", dims)) != len(dims):  # It was cut after it was exported.
-            found = found | {"dims": dims}
+        if "dims" in found and not _are_renamed(found["dims"], dims):
+            found = found | {"dims": dims}  # It was cut or transposed after it was exported.
+        if has_fill_value(array, self.decode):
+            found["fill_value"] = "nan"
         self.annotations[name] = found
         if array.packing is None or self.decode:
             for key in _packing.KEYS if array.dtype.kind in "iuf" else ():
@@ -157,7 +162,7 @@ class Draft:
                         ends = rows[other][scene % len(rows[other])][[0, -1]]
                         bounds = tuple(ends.tolist())
                     found[name].setdefault("bounds", {})[dim] = list(bounds)
-                elif labels.dtype.kind in "UST" and component_axes([dim]):
+                elif labels.dtype.kind in "UST" and names_components(dim):
                     names = plain(labels)
                     if len({*names} - {""}) == len(names):
                         found[name].setdefault("components", names)
@@ -165,12 +170,27 @@ class Draft:
             located.append({name: one for name, one in merged.items() if one})
         return located
 
+    def _drop_loose_links(self) -> None:
+        """A part of an export may lack the leaves that its attributes name, or their axes."""
+
+        def serves(other: str, name: str) -> bool:
+            own = set(self._cuts[other].dims) if other in self._cuts else set()
+            return len(own) == 1 or (bool(own) and own <= set(self._cuts[name].dims))
+
+        for name, said in self.annotations.items():
+            if "valid" in said and not serves(said["valid"], name):
+                del said["valid"]
+            links = said.pop("coordinates", {})
+            if kept := {key: other for key, other in links.items() if serves(other, name)}:
+                said["coordinates"] = kept
+
     def _rows(self, cut: Cut) -> NDArray[Any]:
         values = Cut(cut.array, decode=True).values()
         return values if cut.scene is None else np.moveaxis(values[0], cut.scene, 0)
 
     def trajectories(self, format: str, *, label: str = "") -> list[Arrays]:
         """`label` tells the one that there is from others of the file."""
+        self._drop_loose_links()
         located, file = self._located(), self.tree.file
         if self.times is not None and (np.diff(self.times) < 0).any():
             self.notes.append(going_back(file.path))
@@ -200,6 +220,12 @@ class Draft:
                 )
             )
         return found
+
+
+def _are_renamed(original: Sequence[str], dims: Sequence[str | None]) -> bool:
+    """An export only adds to the name of an axis."""
+    pairs = zip(original, dims, strict=False)
+    return len(original) == len(dims) and all(str(dim).startswith(name) for name, dim in pairs)
 
 
 def going_back(path: str) -> str:

@@ -19,6 +19,7 @@ from simlog.arrays import adapter_for, to_numpy
 from simlog.errors import InputError, InputTypeError
 
 _SAMPLED = 1024  # An array of more values is a field, which opening must not read.
+_NAN_IS_MISSING = {"_FillValue": math.nan}
 _LAZY = ("h5py", "zarr", "dask")
 
 
@@ -95,6 +96,8 @@ def _add(tree: Tree, path: str, value: Any) -> None:
             if not isinstance(key, str) or not key or "/" in key:
                 raise InputTypeError(f"An array's name is a str without a slash, not {key!r}.")
             _add(tree, prefix + key, child)
+    elif isinstance(value, np.ma.MaskedArray):
+        tree.arrays[path] = _array(tree, path, _filled(path, value), None, _NAN_IS_MISSING)
     else:
         tree.arrays[path] = _array(tree, path, _indexable(path, value), None, {})
 
@@ -104,11 +107,17 @@ def _is_lazy(value: Any) -> bool:
     return bool(is_array) and value.dtype.kind in "biufc"
 
 
-def _indexable(path: str, value: Any) -> Any:
-    if isinstance(value, np.ma.MaskedArray):
+def _filled(path: str, masked: np.ma.MaskedArray) -> NDArray[Any]:
+    is_number = masked.dtype.kind in "biufc"
+    if not is_number or (masked.dtype.kind in "iu" and (abs(masked) > 2**53).any()):
         raise InputTypeError(
-            f"{path!r} is a masked array, and its mask would be lost. Give .filled(np.nan)."
+            f"{path!r} is a masked array whose values no floats can hold, so NaN cannot mark its "
+            "missing cells. Give .filled(), and annotate its fill_value."
         )
+    return np.ma.filled(masked.astype(np.promote_types(masked.dtype, np.float32)), np.nan)
+
+
+def _indexable(path: str, value: Any) -> Any:
     is_whole = isinstance(value, np.memmap) and isinstance(value.base, mmap.mmap)
     if is_whole and value.mode == "r" and value.filename and value.ndim > 1:
         return _Mapped(value)
@@ -134,7 +143,11 @@ def _add_variables(tree: Tree, prefix: str, variables: Mapping[Any, Any]) -> Non
         values = variable.values if variable.dtype.kind == "O" else values
         if path in tree.arrays and not variable.equals(_variable(tree.arrays[path])):
             raise InputError(f"Two different arrays are named {path!r}. Rename one coordinate.")
-        tree.arrays[path] = _array(tree, path, values, dims, variable.attrs)
+        # xarray has put NaN in place of the file's fill values.
+        fills = [variable.encoding.get(key) for key in ("_FillValue", "missing_value")]
+        is_decoded = variable.dtype.kind == "f" and any(one is not None for one in fills)
+        attrs = _NAN_IS_MISSING | variable.attrs if is_decoded else variable.attrs
+        tree.arrays[path] = _array(tree, path, values, dims, attrs)
 
 
 def _variable(array: Array) -> Any:

@@ -74,7 +74,7 @@ def _array(file: _Zarr, path: str, node: Any) -> Array:
     dims = getattr(node.metadata, "dimension_names", None) or attrs.get("_ARRAY_DIMENSIONS")
     # xarray keeps CF's fill value as the array's own in version 2, and a float's as text in 3.
     if "_ARRAY_DIMENSIONS" in attrs and node.metadata.zarr_format == 2 and dtype.kind in "iuf":
-        if (fill := node.metadata.fill_value) is not None and fill == fill:
+        if (fill := node.metadata.fill_value) is not None:
             attrs["_FillValue"] = fill
     elif dtype.kind == "f" and isinstance(fill := attrs.get("_FillValue"), str):
         is_bits = len(fill) == 12 and fill.endswith("=")

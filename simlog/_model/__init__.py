@@ -82,6 +82,7 @@ from simlog._model._meaning import (
     displacement,
     grid_coordinates,
     interpret,
+    names_components,
     names_vector,
     shared_axes,
     split_components,

@@ -1,31 +1,31 @@
-"""A scene as columns: each leaf's dtype and shapes over the frames, found without decoding it."""
+"""A run as columns: each leaf's description, dtype and shapes over the frames that are exported."""
 
-import bisect
 import functools
-import json
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._frames import block_length
+from simlog._frames import blocks
 from simlog._model import (
     STATIC,
+    Annotation,
+    Axis,
+    Components,
+    Description,
     Form,
     Kind,
     Leaf,
     Picks,
-    Region,
-    Source,
     Stored,
     Survey,
-    Wanted,
+    TimeUnits,
     is_extended,
-    take,
 )
-from simlog.errors import InputError
+from simlog.errors import InputError, MissingDataError
 from simlog.scene import Run, source_of
 
 TEXT = np.dtypes.StringDType()
@@ -38,33 +38,28 @@ _NO_ARRAYS = {
 }
 
 
-class _Form(NamedTuple):
+class _ArrayForm(NamedTuple):
     kind: Kind
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
-    about: str = ""
     width: int = 0
 
 
 @dataclass
 class Column:
     name: str
-    static: bool
-    dtype: np.dtype[Any]  # one of NumPy's own, wide enough for every frame
+    description: Description  # in `frame`
+    annotation: Annotation
+    dtype: np.dtype[Any]  # one of NumPy's own, wide enough for every frame and for missing cells
     shape: tuple[int, ...]  # the largest length of each axis
-    # What the array adapter said of the leaf, overlaid with its annotation.
-    about: dict[str, Any] = field(default_factory=dict)
+    frame: int  # where it is largest, and where a static one is read
+    static: bool = False
     present: NDArray[np.bool] | None = None  # by frame; None if it is in all. None counts as absent
     shapes: NDArray[np.int64] | None = None  # by frame, 0 where absent; None if it never changes
     width: int = 0  # of text, at least as many characters as the longest has
     obstacle: str | None = None  # why it is not an array
-    moves: bool = False  # whether its bounds change; then `about` has none
-    frame: int = STATIC  # where a static one is read
-
-    @property
-    def dims(self) -> tuple[str, ...] | None:
-        dims = tuple(self.about.get("dims") or ())
-        return dims if dims and len(dims) == len(self.shape) else None
+    misfit: str | None = None  # why its annotation cannot be right. Its axes then have no roles.
+    moves: bool = False  # whether its bounds or positions change
 
     def lengths(self, axis: int) -> int | tuple[int, ...]:
         """An axis's length, or its length in each frame if that changes."""
@@ -78,6 +73,10 @@ class Column:
     def is_steady(self) -> bool:
         return self.present is None and self.shapes is None
 
+    @property
+    def can_miss(self) -> bool:
+        return bool(self.annotation.missing) and self.dtype.kind in "biufcmM"
+
     def shape_at(self, position: int) -> tuple[int, ...]:
         return self.shape if self.shapes is None else tuple(self.shapes[position].tolist())
 
@@ -85,20 +84,24 @@ class Column:
         return self.present is None or bool(self.present[position])
 
 
-class Block(NamedTuple):
-    """Room for some frames of a column."""
-
-    column: Column
-    out: NDArray[Any]
-    picks: Picks
+def written_labels(part: Components) -> tuple[str, ...]:
+    """The names that an export gives the entries. The usual x, y, z of a vector needs none."""
+    return () if part.guessed and list(part.labels) == sorted(part.labels) else part.labels
 
 
 @dataclass
 class Columns:
-    scene: Run
+    run: Run
     frames: NDArray[np.int64]
     times: NDArray[np.float64]  # NaN where a frame has none
     columns: dict[str, Column]
+
+    @functools.cached_property
+    def survey(self) -> Survey:
+        return Survey(source_of(self.run))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "survey"}
 
     def drop(self, names: Collection[str]) -> None:
         self.columns = {name: one for name, one in self.columns.items() if name not in names}
@@ -107,73 +110,70 @@ class Columns:
         """The times; or the frame numbers, unless every frame has a time."""
         return self.frames.astype(np.float64) if np.isnan(self.times).any() else self.times
 
-    def fetch(self, positions: Sequence[int], blocks: Sequence[Block]) -> None:
-        """Fill row `n` of each block with what it picks of its leaf at `positions[n]`.
+    @property
+    def time_units(self) -> TimeUnits | None:
+        """Those of `clock`."""
+        return None if np.isnan(self.times).any() else source_of(self.run).time_units()
 
-        Where a frame lacks a leaf, or has a smaller one, the rest of the row is left as it is.
-        """
-        varying = [one.column for one in blocks if not one.column.is_steady]
-        groups: dict[tuple[Any, ...], list[int]] = {}
-        for n, position in enumerate(positions):
-            key = tuple([one.is_at(position) and one.shape_at(position) for one in varying])
-            groups.setdefault(key, []).append(n)
-        # Frames that have to be converted take memory of their own meanwhile.
-        step = block_length(sum(one.out[0, ...].nbytes for one in blocks))
-        for rows in groups.values():
-            for start in range(0, len(rows), step):
-                some = rows[start : start + step]
-                self._fetch_alike([positions[n] for n in some], some, blocks)
+    def blocks(self, columns: Sequence[Column]) -> Iterator[tuple[range, dict[str, NDArray[Any]]]]:
+        """Some positions in `frames`, with those of the leaves that are there, as [frames, ...]."""
+        by_name = {column.name: column for column in columns}
+        for block in blocks(source_of(self.run), self.frames, by_name):
+            whole = {name: one for name, one in block.arrays.items() if not by_name[name].width}
+            arrays = {
+                name: self.finished(by_name[name], block.frames, whole[name]) for name in whole
+            }
+            positions = range(len(self.frames))[block.positions]
+            if block.forms.keys() == whole.keys():
+                yield positions, arrays
+                continue
+            for row, position in enumerate(
+                positions
+            ):  # Text, or None, differs from frame to frame.
+                own = {name: array[row : row + 1] for name, array in arrays.items()}
+                for name in block.forms.keys() - whole.keys():
+                    if by_name[name].is_at(position):
+                        own[name] = as_array(block.stored(name, row))[None]
+                yield positions[row : row + 1], own
 
-    def _fetch_alike(self, positions: list[int], rows: list[int], blocks: Sequence[Block]) -> None:
-        wanted, targets = [], {}
-        for column, out, picks in blocks:
-            if column.is_at(positions[0]):
-                shape = column.shape_at(positions[0])
-                pairs = zip(picks, shape, strict=True)
-                region = Region(shape, tuple(one[: bisect.bisect_left(one, n)] for one, n in pairs))
-                # Text is stored as bytes, so it is read whole.
-                wanted.append(Wanted(column.name, out, None if column.width else region))
-                targets[column.name] = column, out, region
-        first = blocks[0].column
-        frames = [first.frame] if first.static else self.frames[positions].tolist()
-        for (name, n), stored in source_of(self.scene).read(frames, wanted, rows).items():
-            column, out, region = targets[name]
-            array = self._checked(column, stored, frames[n], region.shape)
-            array = take(array, region.picks) if column.width else array
-            corner = take(out[rows[n], ...], tuple(map(range, array.shape)))
-            corner[...] = cast(array, out.dtype, name)
-
-    def _checked(
-        self, column: Column, stored: Stored, frame: int, shape: tuple[int, ...]
-    ) -> NDArray[Any]:
-        form = _form(stored.form, lambda: stored)
-        fits = form.dtype == column.dtype or np.can_cast(form.dtype, column.dtype)
-        if not fits or form.shape != shape or form.width > column.width:
-            raise InputError(
-                f"The leaf {column.name!r} of {self.scene.path} is {form.dtype} {form.shape} at "
-                f"frame {frame}, not {column.dtype} {shape} as expected. Open the scene again if "
-                "it was rewritten. In xarray, a URL whose leaves change shape needs shapes='all'."
-            )
-        return _array(stored)
-
-    def read(self, position: int, columns: Sequence[Column]) -> dict[str, NDArray[Any]]:
-        """Those of the leaves that one frame has, each in its column's dtype."""
-        there = [column for column in columns if column.is_at(position)]
-        frame = int(self.frames[position])
-        found = source_of(self.scene).leaves(frame, [column.name for column in there])
-        arrays = {}
-        for one in there:
-            array = self._checked(one, found[one.name], frame, one.shape_at(position))
-            arrays[one.name] = cast(array, one.dtype, one.name)
-        return arrays
+    def each_frame(self, columns: Sequence[Column]) -> Iterator[dict[str, NDArray[Any]]]:
+        for positions, arrays in self.blocks(columns):
+            for row in range(len(positions)):
+                yield {name: array[row, ...] for name, array in arrays.items()}
 
     def read_static(self, column: Column) -> NDArray[Any]:
-        stored = source_of(self.scene).leaves(column.frame, [column.name])[column.name]
-        return cast(_array(stored), column.dtype, column.name)
+        stored = source_of(self.run).leaves(column.frame, [column.name])[column.name]
+        return self.finished(column, [column.frame], as_array(stored)[None])[0, ...]
+
+    def finished(
+        self, column: Column, frames: Any, values: NDArray[Any], picks: Picks | None = None
+    ) -> NDArray[Any]:
+        """Some frames' values in the column's dtype, with NaN or NaT in the missing cells."""
+        if not column.can_miss:
+            return cast(values, column.dtype, column.name)
+        missing = self.survey.missing_cells(column.name, frames, values, picks)
+        assert missing is not None
+        # A fill value may be an integer that no float holds.
+        result = cast(
+            np.where(missing, np.zeros((), values.dtype), values), column.dtype, column.name
+        )
+        result[missing] = blank(column.dtype)
+        return result
 
 
-def _array(stored: Stored) -> NDArray[Any]:
-    return stored.array if stored.form.is_numeric else np.asarray(stored.value, TEXT)
+def blank(dtype: np.dtype[Any]) -> NDArray[Any]:
+    """What stands where there is no value."""
+    return np.array({"f": np.nan, "c": np.nan, "m": "NaT", "M": "NaT"}.get(dtype.kind, ""), dtype)
+
+
+def with_blanks(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Integers and booleans have no NaN."""
+    return np.promote_types(dtype, np.float32) if dtype.kind in "biu" else dtype
+
+
+def as_array(stored: Stored) -> NDArray[Any]:
+    is_number = stored.form.is_numeric and stored.form.dtype.kind != "U"
+    return stored.array if is_number else np.asarray(stored.value, TEXT)
 
 
 def cast(array: NDArray[Any], dtype: np.dtype[Any], name: str) -> NDArray[Any]:
@@ -190,23 +190,28 @@ def cast(array: NDArray[Any], dtype: np.dtype[Any], name: str) -> NDArray[Any]:
     return result
 
 
+def reason(error: Exception) -> str:
+    """An error's text as a clause."""
+    return str(error)[0].lower() + str(error)[1:].removesuffix(".")
+
+
 def _has_strings(form: Form) -> bool:
     """Whether only its values tell how wide it is."""
     return form.kind is Kind.STRINGS or (form.is_numeric and form.dtype.kind == "U")
 
 
-def _form(form: Form, read: Callable[[], Stored]) -> _Form:
+def array_form(form: Form, read: Callable[[], Stored]) -> _ArrayForm:
     if form.kind in _NO_ARRAYS:
-        return _Form(form.kind, form.dtype, ())
+        return _ArrayForm(form.kind, form.dtype, ())
     if _has_strings(form):
-        strings = _array(read())
+        strings = as_array(read())
         shape, longest = strings.shape, int(np.strings.str_len(strings).max(initial=0))
     elif form.is_numeric:
-        return _Form(Kind.ARRAY, _plain(form.dtype), form.shape, form.about)
+        return _ArrayForm(Kind.ARRAY, _plain(form.dtype), form.shape)
     else:
         shape, longest = (), form.shape[0]
     # Rounded up, so that frames seldom differ in it.
-    return _Form(Kind.ARRAY, TEXT, shape, width=1 << max(longest, 16).bit_length())
+    return _ArrayForm(Kind.ARRAY, TEXT, shape, width=1 << max(longest, 16).bit_length())
 
 
 @functools.lru_cache(maxsize=256)
@@ -219,72 +224,92 @@ def _plain(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def columns_of(
-    scene: Run, frames: Sequence[int], names: Collection[str], *, sample: bool = False
+    survey: Survey, run: Run, frames: Sequence[int], names: Collection[str], *, sample: bool = False
 ) -> Columns:
     """The leaves in `names` over the ascending `frames`. `sample` is as for `Survey.look`."""
-    source, numbers = source_of(scene), np.array(frames, np.int64)
-    survey = Survey(source)
+    source, numbers = survey.source, np.array(frames, np.int64)
     survey.look(numbers, names, sample=sample)
-    # Not `survey.annotations`, where a leaf's own words may come from a frame that is not taken.
-    declared, columns = source.declared(), {}
-    seen = [leaf for leaf in survey.leaves.values() if leaf.forms]
-    for leaf in sorted(seen, key=lambda leaf: leaf.static):
-        forms = _forms(source, leaf, numbers, sample)
-        if leaf.static:
-            (form,) = forms
-            column = Column(leaf.name, True, form.dtype, form.shape, width=form.width)
-            column.obstacle = _NO_ARRAYS.get(form.kind)
-        else:
-            column = _column(leaf.name, forms, len(numbers))
-            # The coordinate of an xarray object's axis is in each frame, and seldom changes.
-            is_axis = "checksum" in leaf.about.get("xarray", {}) and column.is_steady
-            if is_axis and len({form.about for form in leaf.forms}) == 1:
-                column.static, column.frame = True, int(numbers[0])
-        column.about = {**leaf.about, **declared.get(leaf.name, {})}
-        if column.moves:
-            column.about.pop("bounds", None)
-        columns[leaf.name] = column
+    seen = [leaf for leaf in survey.leaves.values() if leaf.forms and leaf.name in names]
+    columns = {
+        leaf.name: _column(survey, leaf, numbers, _forms(survey, leaf, numbers, sample))
+        for leaf in sorted(seen, key=lambda leaf: leaf.static)
+    }
     times = source.times()[np.searchsorted(source.frames(), numbers)]
-    return Columns(scene, numbers, times, columns)
+    return Columns(run, numbers, times, columns)
 
 
 def _forms(
-    source: Source, leaf: Leaf, numbers: NDArray[np.int64], sample: bool
-) -> dict[_Form, list[int]]:
+    survey: Survey, leaf: Leaf, numbers: NDArray[np.int64], sample: bool
+) -> dict[_ArrayForm, list[int]]:
     """Each form that the leaf has as an array, with its positions among `numbers`."""
-    forms: dict[_Form, list[int]] = {}
+
+    def read(frame: int) -> Stored:
+        return survey.source.leaves(frame, [leaf.name])[leaf.name]
+
+    forms: dict[_ArrayForm, list[int]] = {}
     for form, groups in leaf.forms.items():
         for frames in groups:
             apart = _has_strings(form) and not sample
             for some in ([frame] for frame in frames) if apart else [frames]:
-                plain = _form(form, lambda: source.leaves(some[-1], [leaf.name])[leaf.name])  # noqa: B023
+                plain = array_form(form, functools.partial(read, some[-1]))
                 forms.setdefault(plain, []).extend(np.searchsorted(numbers, some).tolist())
-    return forms
+    return {form: some for form, some in forms.items() if form.kind is not Kind.NONE} or forms
 
 
-def _column(name: str, forms: dict[_Form, list[int]], count: int) -> Column:
-    forms = {form: some for form, some in forms.items() if form.kind is not Kind.NONE} or forms
-    first = next(iter(forms))
-    column = Column(name, False, first.dtype, first.shape)
-    column.obstacle = _obstacle(list(forms))
+def _column(
+    survey: Survey, leaf: Leaf, numbers: NDArray[np.int64], forms: dict[_ArrayForm, list[int]]
+) -> Column:
+    largest = max(forms, key=lambda form: math.prod(form.shape))
+    frame = STATIC if leaf.static else int(numbers[min(forms[largest])])
+    said = [survey.annotation(leaf.name, about) for about in {form.about: 0 for form in leaf.forms}]
+    description, misfit = _described(survey, leaf.name, frame, largest, said[0])
+    column = Column(
+        leaf.name, description, said[0], largest.dtype, largest.shape, frame, leaf.static
+    )
+    column.obstacle, column.misfit = _obstacle(list(forms)), misfit
     if column.obstacle is not None:
         return column
-    column.moves = len({str(json.loads(form.about or "{}").get("bounds")) for form in forms}) > 1
+    column.moves = any(
+        (one.bounds, one.positions) != (said[0].bounds, said[0].positions) for one in said
+    )
     column.width = max(form.width for form in forms)
     column.dtype = np.result_type(*{form.dtype for form in forms})
-    if sum(map(len, forms.values())) < count:
-        column.present = np.zeros(count, bool)
+    if column.can_miss:
+        column.dtype = with_blanks(column.dtype)
+    if not leaf.static and sum(map(len, forms.values())) < len(numbers):
+        column.present = np.zeros(len(numbers), bool)
         for positions in forms.values():
             column.present[positions] = True
-    if any(form.shape != first.shape for form in forms):
-        column.shapes = np.zeros((count, len(first.shape)), np.int64)
+    if any(form.shape != largest.shape for form in forms):
+        column.shapes = np.zeros((len(numbers), len(largest.shape)), np.int64)
         for form, positions in forms.items():
             column.shapes[positions] = form.shape
         column.shape = tuple(column.shapes.max(axis=0).tolist())
+    if column.is_steady and survey.is_constant(leaf.name):
+        column.static = True
     return column
 
 
-def _obstacle(forms: list[_Form]) -> str | None:
+def _described(
+    survey: Survey, name: str, frame: int, form: _ArrayForm, said: Annotation
+) -> tuple[Description, str | None]:
+    """And why it has no more than names for its axes, if the annotation does not fit."""
+    misfit = None
+    try:
+        description = survey.describe(name, frame)
+        if description.shape == form.shape:  # That of a list of strings has no axes.
+            return description, None
+    except (InputError, MissingDataError) as error:
+        misfit = reason(error)
+    names = said.dims if said.dims and len(said.dims) == len(form.shape) else None
+    axes = tuple(
+        Axis(n, names[n] if names else f"dim_{n}", length, "other")
+        for n, length in enumerate(form.shape)
+    )
+    return Description(name, "other", axes, guessed=False, units=said.units), misfit
+
+
+def _obstacle(forms: list[_ArrayForm]) -> str | None:
     for form in forms:
         if form.kind in _NO_ARRAYS:
             return _NO_ARRAYS[form.kind]

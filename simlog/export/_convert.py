@@ -3,14 +3,14 @@
 import functools
 import importlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 from simlog._foreign import SPLITS, Arrays, Member, Opener
-from simlog._model import Selection, Tolerance, leaf_names, require_leaves
+from simlog._model import Selection, Source, Survey, Tolerance, covers, leaf_names, require_leaves
 from simlog._storage import (
     Disk,
     PathLike,
@@ -69,7 +69,8 @@ def convert(
         destination: The path or URL of a new directory.
         format: "log", "npz", "phiflow1", "zarr", "well" or "vtk". By default "zarr" for a name that
             ends in `.zarr`, and otherwise the source's store.
-        fields: The leaves or subtrees to take. By default, all.
+        fields: The leaves or subtrees to take, with the coordinates, masks and meshes that they
+            need. By default, all.
         exclude: Those to leave out.
         frames: Frame numbers, or a slice of the list of frames. By default, all.
         skip_unsupported: Whether to go on without the leaves that the format cannot hold.
@@ -247,12 +248,29 @@ def _examine(
     unread, notes = (source.obstacles, source.notes) if isinstance(source, Arrays) else ({}, [])
     names = list(dict.fromkeys([*run.fieldnames, *unread]))
     frames = selection.numbers(run.frames, run.path)
-    plan = Plan(run, name, frames, selection.names(names, run.path), notes=list(notes))
+    chosen = {*selection.names(names, run.path)}
+    if selection.fields is not None:
+        chosen |= {one for one in _serving(source, chosen) if not covers(selection.exclude, one)}
+    plan = Plan(run, name, frames, [one for one in names if one in chosen], notes=list(notes))
     unread = {leaf: why for leaf, why in unread.items() if leaf in plan.leaves}
     plan.obstacles |= unread
     target.examine(plan)
     plan.obstacles |= unread
     return plan, names
+
+
+def _serving(source: Source, names: Collection[str]) -> set[str]:
+    """The leaves without which these would lose their places, or their missing cells."""
+    survey, found = Survey(source), set[str | None]()
+    for name in filter(survey.has_leaf, names):
+        said = survey.annotation(name)
+        found |= {survey.said.main_leaf(other) or other for other in said.needs}
+        found |= {survey.said.axis_leaf(name, dim) for dim in said.dims or ()}
+    # A masked array is known by all three of its parts.
+    masked = {
+        name.removesuffix("data") for name in names if f"{name.removesuffix('data')}mask" in found
+    }
+    return {*filter(None, found), *(f"{prefix}fill_value" for prefix in masked)}
 
 
 def _skipped(target: Target, plans: Sequence[Plan], allowed: bool) -> list[str]:

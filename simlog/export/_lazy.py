@@ -1,5 +1,6 @@
 """A scene as an xarray Dataset, whose values are read when they are used."""
 
+import bisect
 import dataclasses
 import hashlib
 import json
@@ -13,11 +14,12 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from simlog._foreign import JSON_KEYS
-from simlog._model import covers
+from simlog._frames import block_length
+from simlog._model import Picks, Region, Stored, Survey, Wanted, covers, take
 from simlog.errors import InputError, warn
 from simlog.export import _table
 from simlog.export._attributes import encoded
-from simlog.export._columns import Columns, columns_of
+from simlog.export._columns import Columns, array_form, as_array, cast, columns_of
 from simlog.scene import Scene, source_of, storage_of
 
 # With less, Dask spends more time on a task than reading takes.
@@ -41,7 +43,7 @@ class _LeafArray(BackendArray):
     def __init__(self, found: Columns, variable: _table.Variable, revision: str) -> None:
         self._revision = revision  # for Dask, which knows an array by its pickle
         # Dask pickles each array, which need not drag the other columns along.
-        self._survey = dataclasses.replace(found, columns={})
+        self._found = dataclasses.replace(found, columns={})
         self._variable = variable
         self.shape, width = variable.shape, variable.column.width
         # Dask cannot choose chunks for strings of varying width.
@@ -56,11 +58,58 @@ class _LeafArray(BackendArray):
         single = [not isinstance(index, slice | np.ndarray) for index in key]
         picks = tuple(map(_picked, key, self.shape))
         if self._variable.column.static:
-            block = _table.read_blocks(self._survey, [self._variable], [0], picks)[0][0, ...]
+            block = self._frames([0], picks)[0, ...]
         else:
-            (block,) = _table.read_blocks(self._survey, [self._variable], list(picks[0]), picks[1:])
-        block = block.astype(self.dtype, copy=False)
+            block = self._frames(list(picks[0]), picks[1:])
         return block.squeeze(tuple(axis for axis, one in enumerate(single) if one))
+
+    def _frames(self, positions: list[int], picks: Picks) -> NDArray[Any]:
+        """Where a frame lacks the leaf, or has a smaller one, the rest of its row is blank."""
+        column, shape = self._variable.column, (len(positions), *map(len, picks))
+        out = np.empty(shape, self._variable.dtype)
+        if not column.is_steady:
+            out[...] = self._variable.blank
+        by_shape: dict[tuple[int, ...], list[int]] = {}
+        for row, position in enumerate(positions if out.size else ()):
+            if column.is_at(position):
+                by_shape.setdefault(column.shape_at(position), []).append(row)
+        for own, rows in by_shape.items():
+            inside = tuple(
+                one[: bisect.bisect_left(one, n)] for one, n in zip(picks, own, strict=True)
+            )
+            frames = (
+                [column.frame] if column.static else self._found.frames[positions][rows].tolist()
+            )
+            # Frames that have to be converted take memory of their own meanwhile.
+            step = block_length(out[0, ...].nbytes)
+            for start in range(0, len(rows), step):
+                some = slice(start, start + step)
+                self._fill(out, rows[some], frames[some], Region(own, inside))
+        return out.astype(self.dtype, copy=False)
+
+    def _fill(self, out: NDArray[Any], rows: list[int], frames: list[int], region: Region) -> None:
+        column = self._variable.column
+        # Text is stored as bytes, so it is read whole.
+        wanted = Wanted(
+            column.name, None if column.can_miss else out, None if column.width else region
+        )
+        for (_, n), stored in source_of(self._found.run).read(frames, [wanted], rows).items():
+            array = self._checked(stored, frames[n], region.shape)
+            array = take(array, region.picks) if column.width else array
+            array = self._found.finished(column, [frames[n]], array[None], region.picks)[0, ...]
+            corner = take(out[rows[n], ...], tuple(map(range, array.shape)))
+            corner[...] = cast(array, out.dtype, column.name)
+
+    def _checked(self, stored: Stored, frame: int, shape: tuple[int, ...]) -> NDArray[Any]:
+        column, form = self._variable.column, array_form(stored.form, lambda: stored)
+        fits = form.dtype == column.dtype or np.can_cast(form.dtype, column.dtype)
+        if not fits or form.shape != shape or form.width > column.width:
+            raise InputError(
+                f"The leaf {column.name!r} of {self._found.run.path} is {form.dtype} {form.shape} "
+                f"at frame {frame}, not {column.dtype} {shape} as expected. Open the scene again "
+                "if it was rewritten. A URL whose leaves change shape needs shapes='all'."
+            )
+        return as_array(stored)
 
 
 def _picked(index: Any, size: int) -> range | NDArray[np.intp]:
@@ -73,13 +122,13 @@ def _picked(index: Any, size: int) -> range | NDArray[np.intp]:
 def dataset(
     scene: Scene, drop: str | Iterable[str], shapes: str | None, decoders: dict[str, Any]
 ) -> xarray.Dataset:
-    """`decoders` are those of `xarray.decode_cf`. Values stay as stored unless one is asked for."""
+    """`decoders` are those of `xarray.decode_cf`. Only the times are decoded unasked."""
     if shapes not in (None, "all", "sample"):
         raise InputError(f"shapes must be 'all' or 'sample', not {shapes!r}.")
     dropped = [drop] if isinstance(drop, str) else list(drop)
     names = [name for name in scene.fieldnames if not covers(dropped, name)]
     sample = storage_of(scene).request_bytes > 0 if shapes is None else shapes == "sample"
-    found = columns_of(scene, scene.frames, names, sample=sample)
+    found = columns_of(Survey(source_of(scene)), scene, scene.frames, names, sample=sample)
     if obstacles := _table.obstacles(found):
         listed = "; ".join(f"{name!r}: {reason}" for name, reason in obstacles.items())
         warn(
@@ -89,17 +138,26 @@ def dataset(
         found.drop(obstacles)
     table = _table.Table(found)
     variables: dict[str, Any] = {}
-    coordinates = {name: tuple(one) for name, one in table.coordinates.items()}
+    coordinates: dict[str, xarray.Variable] = {
+        name: xarray.Variable(*one) for name, one in table.coordinates.items()
+    }
     properties, keys = encoded(scene.properties)
     if keys:
-        coordinates["frame"] += ({JSON_KEYS: json.dumps(keys)},)
+        coordinates["frame"].attrs[JSON_KEYS] = json.dumps(keys)
+    if "time" in coordinates and decoders["decode_times"] is not False:
+        coder = decoders["decode_times"]
+        if not isinstance(coder, xarray.coders.CFDatetimeCoder):
+            coder = xarray.coders.CFDatetimeCoder(decoders["use_cftime"])
+        coordinates["time"] = coder.decode(coordinates["time"]).load()
     revision = hashlib.sha256(repr(source_of(scene).revision()).encode()).hexdigest()[:16]
     for variable in table.variables:
         chunks = dict(zip(variable.dims, variable.shape, strict=True))
         if not variable.column.static:
             chunks["frame"] = variable.frames_in(_CHUNK_BYTES)
         lazy = indexing.LazilyIndexedArray(_LeafArray(found, variable, revision))
-        encoding = {"preferred_chunks": chunks, "revision": revision}
+        encoding: dict[str, Any] = {"preferred_chunks": chunks, "revision": revision}
+        if variable.dtype.kind == "f":  # By default xarray would declare every NaN a missing cell.
+            encoding["_FillValue"] = np.nan if variable.has_fill_value else None
         (coordinates if variable.name in table.labels else variables)[variable.name] = _Variable(
             variable.dims, lazy, encoded(variable.attrs).values, encoding
         )

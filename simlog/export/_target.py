@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from simlog._model import Tolerance
+from simlog._model import Survey, Tolerance
 from simlog._storage import Disk
 from simlog._store import checkpoints_in, side_files
 from simlog.export._columns import Columns, columns_of
-from simlog.scene import Run, Scene, store_of
+from simlog.scene import Run, Scene, source_of, store_of
 
 # Told how many more frames are done.
 Advance = Callable[[int], object]
@@ -67,7 +67,7 @@ class Target(abc.ABC):
     def finish(self, plans: Sequence[Plan], results: Sequence[Any], directory: Disk) -> None:  # noqa: B027
         """Write the files that belong to the destination as a whole."""
 
-    def _survey(self, plan: Plan) -> Columns:
+    def _columns(self, plan: Plan, survey: Survey | None = None) -> Columns:
         """For formats that hold arrays only."""
         scene = plan.source
         names = side_files(store_of(scene)) if isinstance(scene, Scene) else ()
@@ -76,4 +76,4 @@ class Target(abc.ABC):
             tops.add("checkpoints")
         if others := tops - {"store/"}:
             plan.notes.append(f"{self.title} has no place for {', '.join(sorted(others))}.")
-        return columns_of(scene, plan.frames, plan.leaves)
+        return columns_of(survey or Survey(source_of(scene)), scene, plan.frames, plan.leaves)

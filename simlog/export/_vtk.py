@@ -1,50 +1,62 @@
 """Converting to VTK's XML files, with a `.pvd` for each grid, mesh and set of particles."""
 
-import base64
 import math
 import re
-from collections.abc import Sequence
-from typing import Any, BinaryIO
-from xml.sax.saxutils import quoteattr
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
-from isal import isal_zlib
 from numpy.typing import NDArray
 
-from simlog._model import CELL_TYPES, mesh_arrays, mesh_of, properties_bytes
+from simlog._model import (
+    CELL_TYPES,
+    STATIC,
+    XYZ,
+    Axis,
+    Survey,
+    grid_coordinates,
+    properties_bytes,
+)
 from simlog._storage import Disk
+from simlog.errors import InputError
 from simlog.export._columns import Columns
-from simlog.export._geometry import Cloud, Field, Geometry, Grid, Meshed, locate
+from simlog.export._fields import Field
+from simlog.export._geometry import Geometry, Grid, MeshWithFields, Particles, locate
+from simlog.export._table import time_attributes
 from simlog.export._target import Advance, Plan, Target
+from simlog.export._vtk_file import Arrays, DataSetFile
+from simlog.scene import source_of
 
 _NOT_XML = re.compile("[^\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]|^$")
-_BLOCK_BYTES = 1 << 20
 _LEVELS = {"none": None, "fast": 1, "small": 3}
-_WIDER = {"?": "uint8", "e": "float32"}
-_Arrays = dict[str, NDArray[Any]]
+
+# What a collection shows. None stands for the values of the whole frame alone.
+_Subject = Grid | MeshWithFields | Particles | None
 
 
 class VtkTarget(Target):
     title = "VTK"
 
     def examine(self, plan: Plan) -> None:
-        # A field that was chosen takes its mesh along.
-        said = plan.source.annotations
-        meshes = filter(None, (mesh_of(said.get(name, {})) for name in plan.leaves))
-        parts = [name for mesh in meshes for name in (mesh.points, mesh.cells)]
-        plan.leaves = list(dict.fromkeys([*plan.leaves, *parts]))
-        found = self._survey(plan)
+        found = self._columns(plan, _survey_with(plan, self.options.positions))
+        # A field that was chosen takes the positions of its particles along.
+        needed = {one.description.positions for one in found.columns.values()} - {
+            None,
+            *plan.leaves,
+        }
+        if needed and not self.options.positions:
+            plan.leaves += sorted(filter(None, needed))
+            found = self._columns(plan)
         for name in filter(_NOT_XML.search, found.columns):
             plan.obstacles[name] = "its name is empty, or has a character that XML cannot hold"
         if "TimeValue" in found.columns:
             plan.obstacles["TimeValue"] = "VTK keeps a frame's time under that name"
         found.drop(plan.obstacles)
-        geometry = locate(found, self.options.positions, meshes=True)
+        geometry = locate(found, self.options.positions)
         plan.obstacles |= geometry.obstacles | _channel_obstacles(found, geometry)
         plan.notes += geometry.guesses
-        if (np.diff(found.clock()) <= 0).any() or 0 < np.isnan(found.times).sum() < len(
-            found.times
-        ):
+        untimed = np.isnan(found.times).sum()
+        if (np.diff(found.clock()) <= 0).any() or 0 < untimed < len(found.times):
             found.times = np.full(len(found.frames), np.nan)
             plan.notes.append("Frame numbers stand for the times, which have gaps or do not rise.")
         plan.details = found, geometry
@@ -52,214 +64,243 @@ class VtkTarget(Target):
     def write(self, plan: Plan, directory: Disk, advance: Advance) -> None:
         found: Columns = plan.details[0]
         geometry: Geometry = plan.details[1]
-        found.drop({*plan.obstacles, *geometry.unset})
-        meshes: dict[str, Grid | Meshed | Cloud | None] = {}
-        kinds: dict[str, Sequence[Any]] = {"grid": geometry.grids, "mesh": geometry.meshes}
-        kinds["particles"] = geometry.clouds
-        for kind, some in kinds.items():
-            meshes |= {f"{kind}_{n + 1}" if n else kind: one for n, one in enumerate(some)}
-        carriers = [one.column for grid in geometry.grids for one in grid.fields]
-        carriers += [cloud.positions.column for cloud in geometry.clouds]
-        carriers += [one.cells if one.points.static else one.points for one in geometry.meshes]
-        bare = (not any(one.is_at(n) for one in carriers) for n in range(len(found.frames)))
-        if not meshes or (geometry.values and any(bare)):  # Field data needs a file to be in.
-            meshes["values"] = None
+        found.drop(
+            {*plan.obstacles, *(name for name, one in found.columns.items() if one.obstacle)}
+        )
+        subjects = _subjects(found, geometry)
         columns = [column for column in found.columns.values() if not column.static]
         static = {one.name: found.read_static(one) for one in found.columns.values() if one.static}
-        steps: dict[str, list[str]] = {name: [] for name in meshes}
+        steps: dict[str, list[str]] = {name: [] for name in subjects}
         level = _LEVELS[self.options.compression or "fast"]
+        frames = zip(
+            found.frames.tolist(), found.clock().tolist(), found.each_frame(columns), strict=True
+        )
         # A scene with only static leaves is one step.
-        frames = list(zip(found.frames.tolist(), found.clock().tolist(), strict=True)) or [(0, 0.0)]
-        for position, (frame, time) in enumerate(frames):
-            arrays = static | found.read(position, columns)
+        for frame, time, own in frames if len(found.frames) else [(STATIC, 0.0, {})]:
+            arrays = static | own
             values = {"TimeValue": np.array([time])}
             values |= {name: one[None] for name, one in _arranged(geometry.values, arrays).items()}
-            for name, mesh in meshes.items():
+            for name, subject in subjects.items():
                 directory.make_folder(name)
-                stem = f"{name}/{name}_{frame:06d}"
-                file = _File(directory, stem, level, values)
-                if suffix := _step(file, found, mesh, arrays, f" at frame {frame}"):
+                stem = f"{name}/{name}_{max(frame, 0):06d}"
+                file = DataSetFile(directory, stem, level, values)
+                if suffix := _step(file, found, subject, arrays, frame):
                     steps[name].append(f'<DataSet timestep="{time!r}" file="{stem}{suffix}"/>\n')
             advance(1)
+        head = '<?xml version="1.0"?>\n<VTKFile type="Collection" version="1.0">\n<Collection>\n'
         for name, lines in steps.items():
-            head = (
-                '<?xml version="1.0"?>\n<VTKFile type="Collection" version="1.0">\n<Collection>\n'
-            )
             text = "".join([head, *lines, "</Collection>\n</VTKFile>\n"])
             directory.write(f"{name}.pvd", [text.encode()])
-        described = {"properties": found.scene.properties, "annotations": found.scene.annotations}
+        described = {"properties": found.run.properties, "annotations": found.run.annotations}
+        if found.time_units:
+            described["time"] = time_attributes(found.time_units)
         directory.write("scene.json", [properties_bytes(described)])
 
 
+def _survey_with(plan: Plan, positions: Collection[str]) -> Survey:
+    """The leaves that the user has named for positions are particles, whatever they look like."""
+    source = source_of(plan.source)
+    plain, declared = Survey(source), dict(source.declared())
+    for name in filter(plan.leaves.__contains__, positions):
+        leaf = plain.describe(name)
+        if len(leaf.shape) != 2 or (leaf.kind != "points" and not 0 < leaf.shape[1] <= len(XYZ)):
+            raise InputError(
+                f"Positions have the shape (particles, 1 to 3), and {name!r} has {leaf.shape}."
+            )
+        if leaf.kind != "points" or leaf.guessed:
+            declared[name] = {**declared.get(name, {}), "dims": ["particle", "vector"]}
+    return Survey(source, declared)
+
+
+def _subjects(found: Columns, geometry: Geometry) -> dict[str, _Subject]:
+    """By the names of their collections."""
+    kinds: dict[str, Sequence[_Subject]] = {
+        "grid": geometry.grids,
+        "mesh": geometry.meshes,
+        "particles": geometry.particles,
+    }
+    subjects = {
+        f"{kind}_{number}" if number > 1 else kind: one
+        for kind, some in kinds.items()
+        for number, one in enumerate(some, 1)
+    }
+    carriers = [one.column for grid in geometry.grids for one in grid.fields]
+    carriers += [one.positions.column for one in geometry.particles]
+    carriers += [one.cells if one.points.static else one.points for one in geometry.meshes]
+    bare = (not any(one.is_at(n) for one in carriers) for n in range(len(found.frames)))
+    if not subjects or (geometry.values and any(bare)):  # Field data needs a file to be in.
+        subjects["values"] = None
+    return subjects
+
+
 def _channel_names(one: Field) -> list[str]:
-    return [f"{one.column.name}_{channel}" for channel in one.channels]
+    return [f"{one.name}_{channel}" for channel in one.channels]
 
 
 def _channel_obstacles(found: Columns, geometry: Geometry) -> dict[str, str]:
     groups = [geometry.values, *(one.fields for one in geometry.grids)]
-    groups += [one.fields for one in geometry.clouds]
+    groups += [one.fields for one in geometry.particles]
     groups += [fields for one in geometry.meshes for fields in one.fields.values()]
     obstacles, taken = {}, {*found.columns, "TimeValue"}
     for one in (one for fields in groups for one in fields):
         for name in _channel_names(one):
             if name in taken or _NOT_XML.search(name):
-                obstacles[one.column.name] = f"one of its channels cannot have the name {name!r}"
+                obstacles[one.name] = f"one of its channels cannot have the name {name!r}"
             taken.add(name)
     return obstacles
 
 
-def _arranged(fields: Sequence[Field], arrays: _Arrays) -> _Arrays:
+def _arranged(fields: Sequence[Field], arrays: Arrays) -> Arrays:
     """Each channel is an array of its own, or ParaView would show their magnitude."""
-    found: _Arrays = {}
+    found: Arrays = {}
     for one in fields:
-        if (name := one.column.name) in arrays:
-            array, names = one.arrange(arrays[name]), _channel_names(one)
-            found |= {key: array[..., n] for n, key in enumerate(names)} or {name: array}
+        if one.column.name in arrays:
+            array, names = _in_3d(one, one.arranged(arrays)), _channel_names(one)
+            found |= {key: array[..., n] for n, key in enumerate(names)} or {one.name: array}
     return found
 
 
-def _rows(array: NDArray[Any], axes: int, space: int) -> NDArray[Any]:
-    """A row for each cell or point, with x running fastest. VTK's vectors have three components."""
-    if array.shape[axes:] in ((2,), (2, 2)) and space == 2:
-        array = np.pad(array, [(0, 0)] * axes + [(0, 1)] * (array.ndim - axes))
-    array = np.moveaxis(array, range(axes), range(axes)[::-1])
-    return array.reshape(math.prod(array.shape[:axes]), math.prod(array.shape[axes:]))
+def _in_3d(one: Field, array: NDArray[Any]) -> NDArray[Any]:
+    """VTK's vectors and tensors have the components x, y and z. Those that a field lacks are 0."""
+    for position, axis in enumerate(one.value_axes if one.place_axes else (), len(one.place_axes)):
+        if (directions := one.directions(axis)) not in ((), XYZ):
+            entries = np.moveaxis(array, position, 0)
+            whole = np.zeros((len(XYZ), *entries.shape[1:]), array.dtype)
+            whole[list(map(XYZ.index, directions))] = entries
+            array = np.moveaxis(whole, 0, position)
+    return array
+
+
+def _rows(arrays: Arrays, axes: int) -> Arrays:
+    """A row for each cell or point, with x running fastest."""
+    return {
+        name: np.moveaxis(array, range(axes), range(axes)[::-1]).reshape(
+            math.prod(array.shape[:axes]), math.prod(array.shape[axes:])
+        )
+        for name, array in arrays.items()
+    }
 
 
 def _step(
-    file: "_File", found: Columns, mesh: Grid | Meshed | Cloud | None, arrays: _Arrays, where: str
+    file: DataSetFile, found: Columns, subject: _Subject, arrays: Arrays, frame: int
 ) -> str | None:
-    """Write one frame of a mesh, if the frame has anything on it. Returns the file's suffix."""
-    if isinstance(mesh, Grid):
-        fields = _arranged(mesh.fields, arrays)
-        return _grid(file, found, mesh, fields) if fields else None
-    if isinstance(mesh, Meshed):
-        there = {mesh.points.name, mesh.cells.name} <= arrays.keys()
-        return _unstructured(file, mesh, arrays, where) if there else None
-    if mesh is None:
-        return _points(file, np.zeros((0, 3)), {})
-    if (name := mesh.positions.column.name) not in arrays:
-        return None
-    points = arrays[name] if mesh.positions.order is None else mesh.positions.arrange(arrays[name])
-    return _points(file, points, _arranged(mesh.fields, arrays))
+    """Write one frame of a collection, if the frame has anything of it. Returns the suffix."""
+    if isinstance(subject, Grid):
+        fields = _arranged(subject.fields, arrays)
+        return _grid(file, found, subject, fields, frame) if fields else None
+    if isinstance(subject, MeshWithFields):
+        there = {subject.points.name, subject.cells.name} <= arrays.keys()
+        return _unstructured(file, found, subject, arrays, frame) if there else None
+    if subject is None:
+        return _particles(file, np.zeros((0, 3)), {})
+    if points := _rows(_arranged([subject.positions], arrays), 1):
+        return _particles(file, points[subject.positions.name], _arranged(subject.fields, arrays))
+    return None
 
 
-def _grid(file: "_File", found: Columns, grid: Grid, fields: _Arrays) -> str:
-    count = len(grid.dims)
-    cells = next(iter(fields.values())).shape[:count]
-    axes = [grid.coordinates(found, *pair) for pair in enumerate(cells)]
-    ends = [grid.extent(*pair) for pair in enumerate(cells)]
-    if grid.uneven or any(
-        np.abs(axis - grid.even_coordinates(n, len(axis))).max() > 1e-3 * abs(b - a) / len(axis)
-        for n, (dim, axis, (a, b)) in enumerate(zip(grid.dims, axes, ends, strict=True))
-        if dim in grid.axes and len(axis)
-    ):
-        # Uneven coordinates give the points, but not the faces between them.
-        # VTK finds no cell among coordinates that fall.
-        falling = tuple(n for n, axis in enumerate(axes) if (np.diff(axis) < 0).all())
-        axes = [axis[::-1] if n in falling else axis for n, axis in enumerate(axes)]
-        rows = {name: _rows(np.flip(one, falling), count, count) for name, one in fields.items()}
-        extent = " ".join(f"0 {length - 1}" for length in (*cells, 1, 1)[:3])
-        axes += [np.zeros(1)] * 2
-        sections = {"PointData": rows, "Coordinates": dict(zip("xyz", axes, strict=False))}
-        header = f'WholeExtent="{extent}"'
-        return file.write("RectilinearGrid", ".vtr", header, f'Extent="{extent}"', sections)
-    origin = [lower for lower, _ in ends] + [0.0] * 2
-    steps = [length - grid.nodes if length else -1 for length in cells]
-    spacing = [(b - a) / max(n, 1) for (a, b), n in zip(ends, steps, strict=True)] + [1.0] * 2
-    extent = " ".join(f"0 {n}" for n in steps) + " 0 0" * (3 - count)
-    header = f'WholeExtent="{extent}" Origin="{_triple(origin)}" Spacing="{_triple(spacing)}"'
-    rows = {name: _rows(array, count, count) for name, array in fields.items()}
-    data = {"PointData" if grid.nodes else "CellData": rows}
-    return file.write("ImageData", ".vti", header, f'Extent="{extent}"', data)
+def _grid(file: DataSetFile, found: Columns, grid: Grid, fields: Arrays, frame: int) -> str:
+    if grid.changes(found):
+        own = found.survey.frame_with(grid.first.column.name, frame)
+        grid = Grid(
+            grid.fields,
+            grid.first._replace(description=found.survey.describe(grid.first.name, own)),
+        )
+    if grid.first.description.curvilinear:
+        return _curvilinear(file, found, grid, fields, frame)
+    # VTK finds no cell among coordinates that fall.
+    falling = tuple(n for n, axis in enumerate(grid.axes) if axis.falls)
+    rows = _rows({name: np.flip(one, falling) for name, one in fields.items()}, len(grid.axes))
+    if all(_is_even(grid, axis) for axis in grid.axes):
+        return _image(file, grid, rows)
+    # Uneven coordinates give the points, but not the faces between them.
+    coordinates = {direction: np.zeros(1) for direction in XYZ}
+    for axis in grid.axes:
+        coordinates[str(axis.direction)] = grid.positions(axis)[:: -1 if axis.falls else 1]
+    extent = _extent([len(one) - 1 for one in coordinates.values()])
+    sections = {"PointData": rows, "Coordinates": coordinates}
+    return file.write("RectilinearGrid", ".vtr", f"Whole{extent}", extent, sections)
+
+
+def _is_even(grid: Grid, axis: Axis) -> bool:
+    """Whether its bounds place its values, to a thousandth of a cell."""
+    if not axis.is_stretched:
+        return True
+    lower, upper = grid.bounds(axis)
+    even = grid_coordinates((lower, upper), axis.length, "node" if grid.has_nodes else "cell")
+    return bool(
+        np.abs(grid.positions(axis) - even).max() <= 1e-3 * abs(upper - lower) / axis.length
+    )
+
+
+def _extent(steps: Sequence[int]) -> str:
+    return f'Extent="{" ".join(f"0 {count}" for count in steps)}"'
+
+
+def _image(file: DataSetFile, grid: Grid, rows: Arrays) -> str:
+    origin, spacing, steps = [0.0] * 3, [1.0] * 3, [0] * 3
+    for axis in grid.axes:
+        n, (lower, upper) = XYZ.index(str(axis.direction)), sorted(grid.bounds(axis))
+        steps[n] = axis.length - grid.has_nodes
+        origin[n], spacing[n] = lower, (upper - lower) / max(steps[n], 1)
+    is_empty = not all(axis.length for axis in grid.axes)
+    extent = _extent([-1, 0, 0] if is_empty else steps)
+    header = f'Whole{extent} Origin="{_triple(origin)}" Spacing="{_triple(spacing)}"'
+    data = {"PointData" if grid.has_nodes else "CellData": rows}
+    return file.write("ImageData", ".vti", header, extent, data)
 
 
 def _triple(numbers: list[float]) -> str:
-    return " ".join(map(repr, numbers[:3]))
+    return " ".join(map(repr, numbers))
 
 
-def _in_3d(points: NDArray[Any]) -> NDArray[Any]:
+def _curvilinear(file: DataSetFile, found: Columns, grid: Grid, fields: Arrays, frame: int) -> str:
+    leaf, count = grid.first.description, len(grid.axes)
+    points = np.zeros((*(axis.length for axis in grid.axes), len(XYZ)))
+    for n, axis in enumerate(grid.axes):
+        along = np.expand_dims(
+            grid.positions(axis), [other for other in range(count) if other != n]
+        )
+        points[..., XYZ.index(str(axis.direction))] = along
+    order = [axis.index for axis in grid.axes]
+    for direction, name in leaf.curvilinear.items():
+        places = np.moveaxis(found.survey.read_beside(leaf, name, frame), order, range(count))
+        points[..., XYZ.index(direction)] = places.reshape(places.shape[:count])
+    extent = _extent([length - 1 for length in (*points.shape[:count], 1, 1)[:3]])
+    sections = {"PointData": _rows(fields, count), "Points": _rows({"Points": points}, count)}
+    return file.write("StructuredGrid", ".vts", f"Whole{extent}", extent, sections)
+
+
+def _points(points: NDArray[Any]) -> Arrays:
     wide = np.promote_types(points.dtype, "f4")
-    return np.pad(points, [(0, 0), (0, 3 - points.shape[1])]).astype(wide)
+    return {"Points": np.pad(points, [(0, 0), (0, 3 - points.shape[1])]).astype(wide)}
 
 
-def _unstructured(file: "_File", meshed: Meshed, arrays: _Arrays, where: str) -> str:
-    mesh, of_points, of_cells, fields = meshed
-    parts = arrays[mesh.points], arrays[mesh.cells], of_points.about, of_cells.about
-    points, cells, cell_type = mesh_arrays(mesh, *parts, where)
+def _unstructured(
+    file: DataSetFile, found: Columns, subject: MeshWithFields, arrays: Arrays, frame: int
+) -> str:
+    fields = subject.fields
+    points, cells, cell_type = found.survey.read_mesh(subject.mesh, frame)
     sections = {
-        section: {name: _rows(one, 1, 2) for name, one in _arranged(fields[key], arrays).items()}
-        for section, key in (("PointData", "node"), ("CellData", "cell"))
-    }
-    sections["Points"] = {"Points": _in_3d(points)}
-    sections["Cells"] = {
-        "connectivity": cells.ravel(),
-        "offsets": np.arange(1, len(cells) + 1) * cells.shape[1],
-        "types": np.full(len(cells), CELL_TYPES[cell_type].vtk, np.uint8),
+        "PointData": _rows(_arranged(fields["node"], arrays), 1),
+        "CellData": _rows(_arranged(fields["cell"], arrays), 1),
+        "Points": _points(points),
+        "Cells": {
+            "connectivity": cells.ravel(),
+            "offsets": np.arange(1, len(cells) + 1) * cells.shape[1],
+            "types": np.full(len(cells), CELL_TYPES[cell_type].vtk, np.uint8),
+        },
     }
     piece = f'NumberOfPoints="{len(points)}" NumberOfCells="{len(cells)}"'
     return file.write("UnstructuredGrid", ".vtu", "", piece, sections)
 
 
-def _points(file: "_File", points: NDArray[Any], fields: _Arrays) -> str:
-    count, space = points.shape
+def _particles(file: DataSetFile, points: NDArray[Any], fields: Arrays) -> str:
+    count = len(points)
     sections = {
-        "PointData": {name: _rows(array, 1, space) for name, array in fields.items()},
-        "Points": {"Points": _in_3d(points)},
+        "PointData": _rows(fields, 1),
+        "Points": _points(points),
         # ParaView draws no point that is not in a cell.
         "Verts": {"connectivity": np.arange(count), "offsets": np.arange(1, count + 1)},
     }
     piece = f'NumberOfPoints="{count}" NumberOfVerts="{count}"'
     return file.write("PolyData", ".vtp", "", piece, sections)
-
-
-class _File:
-    """One data set. Its arrays are inline and in base64, so that the file is plain XML."""
-
-    def __init__(self, folder: Disk, stem: str, level: int | None, values: _Arrays) -> None:
-        self._folder, self._stem, self._level, self._values = folder, stem, level, values
-
-    def write(
-        self, kind: str, suffix: str, header: str, piece: str, sections: dict[str, _Arrays]
-    ) -> str:
-        compressor = "" if self._level is None else ' compressor="vtkZLibDataCompressor"'
-        with self._folder.new_stream(self._stem + suffix) as file:
-            file.write(
-                f'<?xml version="1.0" encoding="UTF-8"?>\n<VTKFile type="{kind}" version="1.0" '
-                f'byte_order="LittleEndian" header_type="UInt64"{compressor}>\n'
-                f"<{kind} {header}>\n".encode()
-            )
-            self._section(file, "FieldData", self._values)
-            file.write(f"<Piece {piece}>\n".encode())
-            for name, arrays in sections.items():
-                self._section(file, name, arrays)
-            file.write(f"</Piece>\n</{kind}>\n</VTKFile>\n".encode())
-        return suffix
-
-    def _section(self, file: BinaryIO, section: str, arrays: _Arrays) -> None:
-        file.write(f"<{section}>\n".encode())
-        for name, array in arrays.items():
-            if array.dtype.kind == "T":
-                tag, kind, shape = "Array", "String", (array.size, 1)
-                data = "".join(f"{text}\0" for text in array.ravel().tolist()).encode()
-            else:
-                dtype = np.dtype(_WIDER.get(array.dtype.char, array.dtype.str))
-                tag, kind = "DataArray", dtype.name.title().replace("Ui", "UI")
-                shape = (len(array), math.prod(array.shape[1:]))
-                data = array.astype(dtype.newbyteorder("<"), copy=False).tobytes()
-            tuples, components = shape if shape[1] else (0, 1)
-            file.write(
-                f'<{tag} type="{kind}" Name={quoteattr(name)} NumberOfTuples="{tuples}" '
-                f'NumberOfComponents="{components}" format="binary">'.encode()
-            )
-            file.writelines([*self._encode(data), f"</{tag}>\n".encode()])
-        file.write(f"</{section}>\n".encode())
-
-    def _encode(self, data: bytes) -> list[bytes]:
-        if self._level is None:
-            return [base64.b64encode(len(data).to_bytes(8, "little") + data)]
-        view, starts = memoryview(data), range(0, len(data), _BLOCK_BYTES)
-        blocks = [isal_zlib.compress(view[n : n + _BLOCK_BYTES], self._level) for n in starts]
-        sizes = [len(blocks), _BLOCK_BYTES, len(data) % _BLOCK_BYTES, *map(len, blocks)]
-        header = np.array(sizes, "<u8").tobytes()
-        return [base64.b64encode(header), base64.b64encode(b"".join(blocks))]

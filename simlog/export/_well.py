@@ -10,17 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._foreign import SPLITS
+from simlog._model import Description
 from simlog._storage import Disk
 from simlog.data import Dataset, Moments, merge
 from simlog.errors import InputError, import_extra
 from simlog.export._columns import Column, cast
+from simlog.export._table import time_attributes
 from simlog.export._target import Advance, Plan, Target
 from simlog.export._well_layout import Layout, Output, lay_out
 from simlog.scene import Scene
 
 _GZIP = {"fast": 1, "small": 6}
-# By field, the moments of its values and of its changes from frame to frame.
-_Tallies = dict[str, list[Moments | None]]
+# By field, and by "" for its values or "_delta" for their changes: each component's moments.
+_Tallies = dict[tuple[str, str], list[Moments | None]]
 
 
 class WellTarget(Target):
@@ -28,7 +30,7 @@ class WellTarget(Target):
 
     def examine(self, plan: Plan) -> None:
         import_extra("h5py", "hdf5")
-        plan.details = lay_out(plan, self._survey(plan), self.options.dtype)
+        plan.details = lay_out(plan, self._columns(plan), self.options.dtype)
 
     def arrange(self, plans: Sequence[Plan]) -> None:
         first = plans[0].details.signature()
@@ -64,25 +66,23 @@ class WellTarget(Target):
 
     def write(self, plan: Plan, directory: Disk, advance: Advance) -> _Tallies:
         layout: Layout = plan.details
-        found = layout.survey
+        found = layout.found
         name = plan.name or (
-            os.path.basename(found.scene.path) if isinstance(found.scene, Scene) else "sim_000000"
+            os.path.basename(found.run.path) if isinstance(found.run, Scene) else "sim_000000"
         )
         tallies: _Tallies = {}
         before: dict[str, NDArray[Any]] = {}
 
-        def store(output: Output, where: Any, array: NDArray[Any]) -> None:
-            if output.component is not None:
-                array = array[(slice(None),) * len(output.source.space) + output.component]
-            dataset = datasets[output.name]
-            array = _rounded(array, dataset.dtype, output.source.column.name)
-            array = array.reshape(dataset.shape[np.size(where) :])
-            if output.group == "scalars" and not output.source.column.static:
-                series[output.name][where] = array
-            else:
-                dataset[where] = array
-            if output.group != "scalars" and plan.folder == "data/train":
-                _tally(tallies, before, output, array)
+        def store(outputs: list[Output], where: Any, arrays: dict[str, NDArray[Any]]) -> None:
+            fields = {one.source.name: one.source for one in outputs}
+            arranged = {key: one.arranged(arrays) for key, one in fields.items()}
+            for output in outputs:
+                dataset, source = datasets[output.name], output.source
+                array = _rounded(output.values(arranged[source.name]), dataset.dtype, source.name)
+                array = array.reshape(dataset.shape[np.size(where) :])
+                series.get(output.name, dataset)[where] = array
+                if output.group != "scalars" and plan.folder == "data/train":
+                    _tally(tallies, before, output, array)
 
         # h5py can crash when the disk is full, unless Python does the writing.
         with (
@@ -94,41 +94,36 @@ class WellTarget(Target):
             moving = [one for one in layout.outputs if not one.source.column.static]
             scalars = (one.name for one in moving if one.group == "scalars")
             series = {key: np.empty_like(datasets[key]) for key in scalars}
-            for one in layout.outputs:
-                if one.source.column.static:
-                    store(one, 0, one.source.arrange(found.read_static(one.source.column)))
-            fields = {one.source.column.name: one.source for one in moving}
-            for position in range(len(found.frames)):
-                arrays = found.read(position, [one.column for one in fields.values()])
-                arrays = {key: one.arrange(arrays[key]) for key, one in fields.items()}
-                for one in moving:
-                    store(one, (0, position), arrays[one.source.column.name])
+            static = [one for one in layout.outputs if one.source.column.static]
+            store(static, 0, {one.name: found.read_static(one) for one in _columns(static)})
+            for position, arrays in enumerate(found.each_frame(_columns(moving))):
+                store(moving, (0, position), arrays)
                 advance(1)
             for key, values in series.items():
                 datasets[key][...] = values
         return tallies
 
     def _describe(self, file: Any, layout: Layout) -> None:
-        found, grid = layout.survey, layout.grid
-        kind = found.scene.properties.get("grid_type")
+        found, grid = layout.found, layout.grid
+        kind = found.run.properties.get("grid_type")
         file.attrs.update(
             dataset_name=self.options.name,
             grid_type=kind if isinstance(kind, str) else "cartesian",
-            n_spatial_dims=len(grid.dims),
+            n_spatial_dims=len(layout.axes),
             n_trajectories=1,
             simulation_parameters=_strings(list(layout.parameters)),
-            properties=json.dumps(found.scene.properties),
+            properties=json.dumps(found.run.properties),
         )
         file.attrs.update(layout.parameters)
         dimensions = file.create_group("dimensions")
-        dimensions.attrs["spatial_dims"] = _strings(grid.dims)
-        _vary(dimensions.create_dataset("time", data=self._axis(found.clock())), time=True)
-        for axis, (dim, cells) in enumerate(zip(grid.dims, layout.cells, strict=True)):
-            _vary(
-                dimensions.create_dataset(
-                    dim, data=self._axis(grid.coordinates(found, axis, cells))
-                )
-            )
+        dimensions.attrs["spatial_dims"] = _strings([axis.name for axis in layout.axes])
+        times = dimensions.create_dataset("time", data=self._axis(found.clock()))
+        times.attrs.update(time_attributes(found.time_units))
+        _vary(times, time=True)
+        for axis in layout.axes:
+            positions = dimensions.create_dataset(axis.name, data=self._axis(grid.positions(axis)))
+            positions.attrs.update({"units": axis.units} if axis.units else {})
+            _vary(positions)
         for group in ("scalars", "t0_fields", "t1_fields", "t2_fields"):
             names = [one.name for one in layout.outputs if one.group == group]
             names += layout.parameters if group == "scalars" else ()
@@ -145,11 +140,10 @@ class WellTarget(Target):
         return narrow if is_sharp else values
 
     def _create(self, file: Any, layout: Layout, output: Output) -> Any:
-        column = output.source.column
-        varying = [dim in output.along for dim in layout.grid.dims]
-        cells = zip(layout.cells, varying, strict=True)
-        space = [length if varies else 1 for length, varies in cells] if output.along else []
-        frames = () if column.static else (len(layout.survey.frames),)
+        column, leaf = output.source.column, output.source.description
+        varying = [axis in output.along for axis in layout.axes]
+        space = [axis.length if axis in output.along else 1 for axis in layout.axes if output.along]
+        frames = () if column.static else (len(layout.found.frames),)
         storage: dict[str, Any] = {}
         if space and (level := _GZIP.get(self.options.compression or "none")):
             chunks = (1, *[1] * len(frames), *(min(one, 256) for one in space), *output.components)
@@ -157,7 +151,7 @@ class WellTarget(Target):
         dataset = file[output.group].create_dataset(
             output.name,
             shape=(1, *frames, *space, *output.components),
-            dtype=layout.dtype_of(column),
+            dtype=layout.dtype_of(output.source),
             **storage,
         )
         _vary(dataset, sample=True, time=not column.static)
@@ -165,45 +159,58 @@ class WellTarget(Target):
             dataset.attrs["dim_varying"] = varying
         if output.group == "t2_fields":
             dataset.attrs.update(symmetric=False, antisymmetric=False)
-        if "units" in column.about:
-            dataset.attrs["units"] = column.about["units"]
-        if "boundary" in column.about:
-            dataset.attrs["boundary"] = json.dumps(_by_name(column, output))
-        if column.about.get("pseudo"):
+        if leaf.units:
+            dataset.attrs["units"] = leaf.units
+        if leaf.boundary:
+            dataset.attrs["boundary"] = json.dumps(_boundary_by_name(leaf))
+        if leaf.pseudo:
             dataset.attrs["pseudo"] = True
-        if space and layout.grid.nodes:
+        if space and layout.grid.has_nodes:
             dataset.attrs["centering"] = "node"
+        if _can_miss(output):
+            dataset.attrs["_FillValue"] = dataset.dtype.type(np.nan)
         return dataset
 
     def finish(self, plans: Sequence[Plan], results: Sequence[_Tallies], directory: Disk) -> None:
         totals: _Tallies = {}
         stats: dict[str, dict[str, Any]] = {}
+        shapes = {one.name: one.components for one in plans[0].details.outputs}
         with np.errstate(all="ignore"):
             for tallies in results:
-                for name, pair in tallies.items():
-                    totals[name] = list(map(merge, totals.get(name, [None, None]), pair))
-            for name, pair in totals.items():
-                for suffix, moments in zip(("", "_delta"), pair, strict=True):
-                    for key in ("mean", "std", "rms") if moments is not None else ():
-                        value = np.asarray(getattr(moments, key)).tolist()
-                        stats.setdefault(key + suffix, {})[name] = value
+                for key, each in tallies.items():
+                    _add(totals, key, each)
+            for (name, suffix), each in totals.items():
+                for figure in ("mean", "std", "rms"):
+                    values = [np.nan if one is None else getattr(one, figure) for one in each]
+                    table = stats.setdefault(figure + suffix, {})
+                    table[name] = np.reshape(values, shapes[name]).tolist()
         for name, value in stats.get("rms", {}).items():
             if not np.isfinite(value).all():
                 plans[0].notes.append(f"{name!r} has NaN or infinity, and so do its statistics.")
         lines = []
-        for key, values in stats.items():
-            lines += [f"{key}:\n", *(f"  {_yaml(n)}: {_yaml(one)}\n" for n, one in values.items())]
+        for figure, table in stats.items():
+            lines += [
+                f"{figure}:\n",
+                *(f"  {_yaml(n)}: {_yaml(one)}\n" for n, one in table.items()),
+            ]
         directory.write("stats.yaml", ["".join(lines).encode()])
 
 
-def _by_name(column: Column, output: Output) -> Any:
-    """Its boundary. A list goes by the leaf's axes, which may be in another order here."""
-    boundary = column.about["boundary"]
+def _columns(outputs: Sequence[Output]) -> list[Column]:
+    return list({one.name: one for output in outputs for one in output.source.columns}.values())
+
+
+def _can_miss(output: Output) -> bool:
+    return any(column.can_miss for column in output.source.columns)
+
+
+def _boundary_by_name(leaf: Description) -> Any:
+    """A list goes by the leaf's axes, which may be in another order here."""
+    boundary = json.loads(leaf.boundary or "null")
     if not isinstance(boundary, list):
         return boundary
-    named = dict(sorted(zip(output.source.space, output.along, strict=True)))
-    places = range(len(boundary)) if len(boundary) <= len(named) else named
-    return {dim: boundary[n] for dim, n in zip(named.values(), places, strict=False)}
+    axes = leaf.space if len(boundary) <= len(leaf.space) else leaf.axes
+    return {axis.name: one for axis, one in zip(axes, boundary, strict=False) if axis in leaf.space}
 
 
 def _rounded(array: NDArray[Any], dtype: np.dtype[Any], name: str) -> NDArray[Any]:
@@ -231,11 +238,12 @@ def _vary(item: Any, *, sample: bool = False, time: bool = False) -> None:
 
 def _write_boundaries(parent: Any, layout: Layout) -> None:
     """No two masks overlap, since the loader would take the last whichever fields it names."""
-    grid, masks = layout.grid, dict[tuple[str, str], list[int]]()
+    lengths = {axis.name: axis.length for axis in layout.axes}
+    masks: dict[tuple[str, str], list[int]] = {}
     for (dim, end), kind in layout.sides.items():
         masks.setdefault((dim, kind), []).append(end)
     for (dim, kind), ends in masks.items():
-        mask = np.zeros(layout.cells[grid.dims.index(dim)], bool)
+        mask = np.zeros(lengths[dim], bool)
         mask[ends] = True
         side = "" if len(ends) == 2 else ("_lower", "_upper")[ends[0]]
         group = parent.create_group(f"{dim}_{kind}{side}")
@@ -249,14 +257,22 @@ def _write_boundaries(parent: Any, layout: Layout) -> None:
 def _tally(
     tallies: _Tallies, before: dict[str, NDArray[Any]], output: Output, array: NDArray[Any]
 ) -> None:
-    values = array.reshape(-1, *output.components)
-    values = np.array(np.moveaxis(values, 0, -1), np.float64, order="C")
-    pair = tallies.setdefault(output.name, [None, None])
+    """`before` has each field's last values, as a row for each component."""
+
+    def moments(row: NDArray[np.float64]) -> Moments | None:
+        cells = row[~np.isnan(row)] if _can_miss(output) else row.copy()
+        return Moments.of(cells) if len(cells) else None
+
+    rows = np.array(array.reshape(-1, math.prod(output.components)).T, np.float64, order="C")
     with np.errstate(all="ignore"):
+        _add(tallies, (output.name, ""), list(map(moments, rows)))
         if output.name in before:
-            pair[1] = merge(pair[1], Moments.of(values - before[output.name]))
-        before[output.name] = values.copy()
-        pair[0] = merge(pair[0], Moments.of(values))
+            _add(tallies, (output.name, "_delta"), list(map(moments, rows - before[output.name])))
+    before[output.name] = rows
+
+
+def _add(tallies: _Tallies, key: tuple[str, str], each: list[Moments | None]) -> None:
+    tallies[key] = list(map(merge, tallies.get(key, [None] * len(each)), each))
 
 
 def _yaml(value: Any) -> str:

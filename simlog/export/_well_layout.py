@@ -1,17 +1,23 @@
 """What becomes of each leaf in The Well, and what is lost there."""
 
+import dataclasses
+import itertools
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from simlog._frames import blocks
+from simlog._model import XYZ, Axis, names_vector
 from simlog.errors import InputError
 from simlog.export._boundaries import Side, settled
-from simlog.export._columns import Column, Columns
-from simlog.export._geometry import Field, Grid, locate
+from simlog.export._columns import Columns
+from simlog.export._fields import Field
+from simlog.export._geometry import Geometry, Grid, agrees, locate
 from simlog.export._target import Plan
 
 _BAD_NAME = re.compile(r"\.?|.*[/\0\ud800-\udfff].*", re.DOTALL)
@@ -22,19 +28,33 @@ _CONDITION = re.compile(r"boundary_conditions\.[^.]+\.(mask|values)")
 
 
 class Output(NamedTuple):
-    """One HDF5 dataset: a leaf, or one component of it."""
+    """One HDF5 dataset: a field, or one component of it."""
 
     name: str
     group: str
     source: Field
-    component: tuple[int, ...] | None
-    components: tuple[int, ...]
-    along: tuple[str, ...]  # the grid's axes along which it varies
+    along: tuple[Axis, ...]  # the grid's axes along which it varies
+    # For each of the field's `value_axes`: the one entry that is taken, or all in their new order.
+    entries: tuple[int | list[int], ...]
+
+    @property
+    def components(self) -> tuple[int, ...]:
+        return tuple(len(one) for one in self.entries if isinstance(one, list))
+
+    def values(self, arranged: NDArray[Any]) -> NDArray[Any]:
+        """From what `Field.arranged` gives."""
+        count = len(self.along)
+        for axis, entries in reversed(list(enumerate(self.entries, count))):
+            if entries != list(range(arranged.shape[axis])):
+                arranged = arranged.take(entries, axis)
+        directions = sorted(str(axis.direction) for axis in self.along)
+        order = [directions.index(str(axis.direction)) for axis in self.along]
+        return np.moveaxis(arranged, order, range(count))
 
 
 @dataclass
 class Layout:
-    survey: Columns
+    found: Columns
     grid: Grid
     dtype: str | None  # for all values, if the user has chosen one
     outputs: list[Output] = field(default_factory=list)
@@ -42,15 +62,18 @@ class Layout:
     sides: dict[Side, str] = field(default_factory=dict)
 
     @property
-    def cells(self) -> tuple[int, ...]:
-        return tuple(length for length in self.grid.lengths if isinstance(length, int))
+    def axes(self) -> tuple[Axis, ...]:
+        """In the order x, y, z if those are their names, and else as they are stored."""
+        axes = self.grid.axes
+        is_xyz = all(axis.name in XYZ for axis in axes)
+        return axes if is_xyz else tuple(sorted(axes, key=lambda axis: axis.index))
 
-    def dtype_of(self, column: Column) -> np.dtype[Any]:
-        return np.dtype(self.dtype or np.promote_types(column.dtype, np.float32))
+    def dtype_of(self, one: Field) -> np.dtype[Any]:
+        return np.dtype(self.dtype or np.result_type(np.float32, *(c.dtype for c in one.columns)))
 
     def signature(self) -> dict[str, Any]:
         """What `WellDataset` needs to be the same in all files."""
-        grid = dict(zip(self.grid.dims, self.grid.lengths, strict=True))
+        grid = [(axis.name, axis.length) for axis in self.axes]
         kinds = {one.name: (one.group, one.source.column.static) for one in self.outputs}
         return {"the grid": grid} | {repr(name): kind for name, kind in kinds.items()}
 
@@ -59,45 +82,20 @@ def lay_out(plan: Plan, found: Columns, dtype: str | None) -> Layout:
     """It fills in the plan's obstacles and notes."""
     _drop_conditions(found, plan.notes)
     geometry = locate(found)
-    obstacles = plan.obstacles = geometry.obstacles
-    for cloud in geometry.clouds:
-        for one in (cloud.positions, *cloud.fields):
-            obstacles[one.column.name] = (
-                "it looks like particles; if it is a grid, annotate its dims as x, y, z"
-            )
-    plan.notes += [guess for guess in geometry.guesses if "staggered" in guess]
-    placed = [(one, grid.dims) for grid in geometry.grids for one in grid.fields]
-    values = [one for one in geometry.values if not _names_components(one.column, found)]
-    for one, dims in (*placed, *((one, ()) for one in values)):
-        if reason := _obstacle(one, dims):
-            obstacles[one.column.name] = reason
-    for grid in geometry.grids:
-        grid.fields = [one for one in grid.fields if one.column.name not in obstacles]
-    grids = sorted(geometry.grids, key=_weight, reverse=True)
-    if not grids or not _weight(grids[0])[0] or len(found.frames) < 2:
-        reasons = "".join(f" {name!r}: {reason}." for name, reason in obstacles.items())
-        raise InputError(
-            f"The Well needs a field on a grid in two or more frames, and {found.scene.path} "
-            f"has none.{reasons}"
-        )
-    layout = Layout(found, grids[0], dtype)
-    main = f"{layout.grid.fields[0].column.name!r}, {layout.grid.lengths}"
-    fields = [(one, layout.grid.dims) for one in layout.grid.fields]
-    for grid in grids[1:]:
-        if _is_part(grid, layout.grid):
-            fields += [(one, grid.dims) for one in grid.fields]
-            continue
-        for name in (*(one.column.name for one in grid.fields), *grid.axes):
-            if name not in layout.grid.axes:
-                obstacles[name] = f"its grid {grid.lengths} or its bounds differ from {main}"
-    fields = [pair for pair in fields if not _is_coordinate(pair[0].column, layout)]
-    properties = found.scene.properties
-    values = [one for one in values if not _is_property(one.column, found, properties)]
-    for one, dims in (*fields, *((one, ()) for one in values)):
-        outputs = [] if one.column.name in obstacles else _outputs(one, dims, layout.grid)
-        taken = {*found.columns, *(out.name for out in layout.outputs)} - {one.column.name}
-        if any(out.name in taken for out in outputs):
-            obstacles[one.column.name] = "one of its components would take another leaf's name"
+    plan.obstacles = geometry.obstacles
+    plan.notes += [guess for guess in geometry.guesses if "particles" not in guess]
+    layout = Layout(found, _main_grid(found, geometry), dtype)
+    fields = _on_the_grid(layout, geometry)
+    properties = found.run.properties
+    values = [one for one in geometry.values if not _is_kept_otherwise(one, found, properties)]
+    for one in (*fields, *values):
+        why = _obstacle(one)
+        outputs = [] if why else _outputs(one, layout)
+        taken = {*found.columns, *(out.name for out in layout.outputs)} - {*one.leaves}
+        if why:
+            geometry.refuse(one, why)
+        elif any(out.name in taken for out in outputs):
+            geometry.refuse(one, "one of its components would take another leaf's name")
         else:
             layout.outputs += outputs
     layout.parameters = _parameters(properties, layout)
@@ -105,10 +103,70 @@ def lay_out(plan: Plan, found: Columns, dtype: str | None) -> Layout:
         plan.notes.append("Frame numbers stand for the times, which some frames lack.")
     elif not np.allclose(steps := np.diff(found.clock()), steps[0], rtol=1e-3, atol=0):
         plan.notes.append("The frames are not evenly spaced in time, as The Well assumes.")
-    fields = [pair for pair in fields if pair[0].column.name not in obstacles]
-    layout.sides = settled(fields, layout.grid.dims, plan.notes)
+    fields = [one for one in fields if one.column.name not in plan.obstacles]
+    layout.sides = settled(fields, layout.axes, plan.notes)
     plan.notes += _losses(layout)
     return layout
+
+
+def _main_grid(found: Columns, geometry: Geometry) -> Grid:
+    """The one with the most values. What is on no grid that The Well can hold is refused."""
+    for positions, fields in geometry.particles:
+        for one in (positions, *fields):
+            geometry.refuse(one, "it looks like particles; if it is a grid, annotate its dims")
+    for name, column in found.columns.items():
+        if column.description.mesh:
+            geometry.obstacles[name] = "it belongs to a mesh, which VTK can hold"
+    for grid in geometry.grids:
+        moving = "its cells move" if _moves(found, grid) else None
+        for one in grid.fields:
+            if why := _obstacle(one) or moving:
+                geometry.refuse(one, why)
+        grid.fields = [one for one in grid.fields if one.column.name not in geometry.obstacles]
+    main = max(geometry.grids, key=_weight, default=None)
+    if main is None or not _weight(main)[0] or len(found.frames) < 2:
+        reasons = "".join(f" {name!r}: {why}." for name, why in geometry.obstacles.items())
+        raise InputError(
+            f"The Well needs a field on a grid in two or more frames, and {found.run.path} "
+            f"has none.{reasons}"
+        )
+    return main
+
+
+def _moves(found: Columns, grid: Grid) -> bool:
+    """Coordinates may be written with each frame, and yet stay the same."""
+    for name in filter(None, (axis.coordinate for axis in grid.axes)):
+        if not found.survey.is_constant(name):
+            own = np.unique([found.survey.frame_with(name, frame) for frame in found.frames])
+            first = found.survey.last_written(name, own[0])
+            for block in blocks(found.survey.source, own, [name]):
+                if not all(np.array_equal(first, one) for one in block.arrays[name]):
+                    return True
+    return grid.first.column.moves
+
+
+def _on_the_grid(layout: Layout, geometry: Geometry) -> list[Field]:
+    """Its own fields, and profiles. A list of numbers that is neither becomes scalars."""
+    main = layout.grid
+    fields = list(main.fields)
+    for one in (one for grid in geometry.grids if grid is not main for one in grid.fields):
+        leaf = one.description
+        if _is_profile(layout, one):
+            fields.append(one)
+        elif (
+            leaf.guessed
+            and leaf.kind == "curve"
+            and len(main.axes) > 1
+            and not leaf.space[0].bounds
+        ):
+            geometry.values.append(
+                one._replace(description=dataclasses.replace(leaf, kind="other"))
+            )
+        else:
+            why = f"its grid {one.lengths} or its bounds differ from {main.first.name!r}"
+            hint = "; its axes are guessed, so annotate its dims" if leaf.guessed else ""
+            geometry.refuse(one, f"{why}, {main.first.lengths}{hint}")
+    return fields
 
 
 def _drop_conditions(found: Columns, notes: list[str]) -> None:
@@ -124,82 +182,64 @@ def _drop_conditions(found: Columns, notes: list[str]) -> None:
 
 def _losses(layout: Layout) -> Iterator[str]:
     def names(test: Callable[[Output], Any]) -> str:
-        leaves = (one.source.column.name for one in layout.outputs if test(one))
+        leaves = (one.source.name for one in layout.outputs if test(one))
         return ", ".join(map(repr, dict.fromkeys(leaves)))
 
-    wide = names(lambda one: layout.dtype_of(one.source.column) == np.float64)
+    wide = names(lambda one: layout.dtype_of(one.source) == np.float64)
     if wide and not layout.dtype:
         yield (
             f"The Well's specification asks for float32, and these are written as float64: "
             f"{wide}. Pass dtype='float32' (--dtype) to round them, or 'float64' to keep them."
         )
-    if staggered := names(lambda one: one.source.staggered):
+    if staggered := names(lambda one: one.source.description.staggered):
         yield f"The Well has no staggered grids, so these are averaged to the cells: {staggered}."
-    if apart := names(lambda one: one.component is not None and _is_directed(one.source)):
+    if apart := names(lambda one: one.along and not one.components and _is_directed(one.source)):
         yield (
             f"The Well's vectors have one component for each axis. These do not, and become "
             f"scalar fields: {apart}."
         )
-    if pseudo := names(lambda one: one.source.column.about.get("pseudo")):
+    if pseudo := names(lambda one: one.source.description.pseudo):
         yield (
             f"The Well's loader has no pseudo-quantities, and would mirror these wrongly: "
             f"{pseudo}. That they are is kept as an attribute."
         )
 
 
-def _obstacle(one: Field, dims: Sequence[str]) -> str | None:
-    column = one.column
+def _obstacle(one: Field) -> str | None:
+    column, dims = one.column, [axis.name for axis in one.place_axes]
     if column.dtype.kind == "T":
         return "it is text"
     if column.present is not None:
         return "some frames lack it"
     if column.shapes is not None:
         return "its shape changes"
-    if not 0 < math.prod(one.components) <= _MAX_CHANNELS or 0 in column.shape:
+    if math.prod(axis.length for axis in one.value_axes) > _MAX_CHANNELS or 0 in column.shape:
         return f"its shape {column.shape} gives it no components, or too many"
-    if "time" in dims or any(map(_BAD_NAME.fullmatch, (column.name, *dims))):
+    if "time" in dims or any(map(_BAD_NAME.fullmatch, (one.name, *dims))):
         return "its name, or that of one of its dims, cannot name a dataset there"
     return None
 
 
 def _weight(grid: Grid) -> tuple[bool, int]:
     moving = any(not one.column.static for one in grid.fields)
-    return moving, sum(math.prod(one.column.shape) for one in grid.fields)
+    return moving, sum(one.description.size for one in grid.fields)
 
 
-def _is_part(grid: Grid, main: Grid) -> bool:
-    """Whether it has some of the main grid's axes, as that of a profile has."""
-    axes = dict(zip(main.dims, zip(main.lengths, main.bounds, strict=True), strict=True))
-    own = zip(grid.dims, grid.lengths, grid.bounds, strict=True)
-    is_named = all(one.column.dims for one in grid.fields)
-    return (
-        is_named
-        and list(grid.dims) == [dim for dim in main.dims if dim in grid.dims] != list(main.dims)
-        and all(
-            axes[dim][0] == size and bounds in (None, axes[dim][1]) for dim, size, bounds in own
-        )
-        and (grid.nodes == main.nodes or not any(grid.bounds))
-    )
+def _is_profile(layout: Layout, one: Field) -> bool:
+    """Whether its dims are some of the grid's."""
+    own = {(axis.direction, axis.name, axis.length) for axis in one.description.at_centres().space}
+    is_part = own < {(axis.direction, axis.name, axis.length) for axis in layout.axes}
+    return is_part and not one.description.guessed and agrees(layout.found, one, layout.grid)
 
 
-def _is_coordinate(column: Column, layout: Layout) -> bool:
-    """Whether it is PDEBench's name for what goes to `dimensions`."""
-    grid, dim = layout.grid, column.name.removesuffix("-coordinate")
-    if not (column.static and column.dims == (dim,) and dim in grid.dims):
-        return False
-    grid.axes.setdefault(dim, column)
-    return True
-
-
-def _names_components(column: Column, found: Columns) -> bool:
-    """Whether it has the labels that become the names of other leaves' fields."""
-    others = (one for one in found.columns.values() if column.name in (one.dims or ()))
-    is_labels = column.static and column.dtype.kind == "T" and column.dims == (column.name,)
-    return is_labels and any("components" in one.about for one in others)
-
-
-def _is_property(column: Column, found: Columns, properties: dict[str, Any]) -> bool:
-    """A parameter of a file that was read in place is both. It becomes a parameter again."""
+def _is_kept_otherwise(one: Field, found: Columns, properties: Mapping[str, Any]) -> bool:
+    """As the names of other fields, as a NaN in them, or as a parameter."""
+    column, leaf = one.column, one.description
+    if leaf.purpose == "detail" and leaf.name.endswith("fill_value"):
+        return True
+    if leaf.purpose == "coordinate" and column.dtype.kind == "T":
+        return any(other.annotation.components for other in found.columns.values())
+    # A parameter of a file that was read in place is a leaf and a property.
     value = properties.get(column.name)
     is_number = column.static and not column.shape and column.dtype.kind == "f"
     if not is_number or not isinstance(value, int | float) or abs(value) > 3e38:
@@ -208,40 +248,48 @@ def _is_property(column: Column, found: Columns, properties: dict[str, Any]) -> 
     return bool(found.read_static(column) == np.float32(value))
 
 
-def _labels(one: Field) -> Sequence[str]:
-    """Of the last of its components, in the order in which they are arranged."""
-    labels = one.channels or one.column.about.get("components", ())
-    is_moved = one.order is not None and not one.channels and len(labels) == len(one.order)
-    labels = [labels[n] for n in one.order or ()] if is_moved else labels
-    return labels if one.components[-1:] == (len(labels),) else ()
-
-
 def _is_directed(one: Field) -> bool:
-    is_vector = "vector" in (one.column.dims or ()) or _labels(one)
-    return bool(one.space and is_vector and not one.channels)
+    axes = one.value_axes
+    return not one.channels and any(one.directions(a) or names_vector(a.name) for a in axes)
 
 
-def _outputs(one: Field, along: tuple[str, ...], grid: Grid) -> list[Output]:
-    name, shape, count = one.column.name, one.components, len(grid.dims) * bool(along)
-    labels = _labels(one)
-    is_grids = not labels or [label.lower() for label in labels] == [d.lower() for d in grid.dims]
-    if not shape or (shape in ((count,), (count, count)) and is_grids and not one.channels):
-        group = f"t{len(shape)}_fields" if count else "scalars"
-        return [Output(name, group, one, None, shape, along)]
-    words = [list(map(str, range(length))) for length in shape]
-    if labels and not any(map(_BAD_NAME.fullmatch, labels)):
-        words[-1] = list(labels)
+def _outputs(one: Field, layout: Layout) -> list[Output]:
+    own = {axis.direction for axis in one.place_axes}
+    along = tuple(axis for axis in layout.axes if axis.direction in own)
+    orders = [_order_on_grid(one, axis, layout.axes) for axis in one.value_axes]
+    if not orders or (along and len(orders) <= 2 and all(orders)):
+        group = f"t{len(orders)}_fields" if along else "scalars"
+        return [Output(one.name, group, one, along, tuple(orders))]
+    if len(one.columns) > 1:
+        leaves = (Field(column.description, (column,)) for column in one.columns)
+        return [output for leaf in leaves for output in _outputs(leaf, layout)]
     return [
         Output(
-            "_".join([name, *(own[n] for own, n in zip(words, index, strict=True))]),
-            "t0_fields" if count else "scalars",
+            "_".join([one.name, *(word for _, word in entries)]),
+            "t0_fields" if along else "scalars",
             one,
-            index,
-            (),
             along,
+            tuple(n for n, _ in entries),
         )
-        for index in np.ndindex(shape)
+        for entries in itertools.product(*(_words(one, axis) for axis in one.value_axes))
     ]
+
+
+def _order_on_grid(one: Field, axis: Axis, grid: Sequence[Axis]) -> list[int]:
+    """For each of the grid's axes, the entry that points along it. Empty unless each has one."""
+    wanted, directions = [str(along.direction) for along in grid], one.directions(axis)
+    if sorted(directions) == sorted(wanted):
+        return list(map(directions.index, wanted))
+    is_unlabelled = names_vector(axis.name) and not directions and not one.labels(axis)
+    return list(range(axis.length)) if is_unlabelled and axis.length == len(grid) else []
+
+
+def _words(one: Field, axis: Axis) -> list[tuple[int, str]]:
+    """Each entry with its part of a name, in the order x, y, z if they have directions."""
+    labels, directions = one.labels(axis), one.directions(axis)
+    if not labels or any(map(_BAD_NAME.fullmatch, labels)):
+        labels = tuple(map(str, range(axis.length)))
+    return sorted(enumerate(labels), key=lambda entry: directions[entry[0]] if directions else "")
 
 
 def _parameters(properties: dict[str, Any], layout: Layout) -> dict[str, float]:

@@ -35,6 +35,8 @@ def random_leaves(seed):
             grown = shape + frame * (habit == "growing") * (np.arange(len(shape)) == 0)
             if (habit, frame) != ("gappy", 1):
                 state[name] = random.integers(9, size=grown).astype(dtype)
+    # Those that may place an axis rise, so that no export has to turn it round.
+    static = {name: np.sort(one) if one.ndim == 1 else one for name, one in static.items()}
     return states, static, annotations
 
 
@@ -106,16 +108,17 @@ def test_well_holds_each_leaf_that_it_does_not_name(export, leaves):
         with h5py.File(name) as file:
             for group in ("scalars", "t0_fields", "t1_fields", "t2_fields"):
                 stored |= {key: file[group][key][0] for key in file[group].attrs["field_names"]}
+            axes = {key: one[()] for key, one in file["dimensions"].items()}
     assert path is None or set(annotations) - skipped
     for name in set(annotations) - skipped:
         parts = [one for key, one in stored.items() if re.fullmatch(rf"{name}(_\d+)*", key)]
         if name in static:
-            assert is_rearranged(parts, static[name]), name
+            assert is_rearranged(parts or axes[name], static[name]), name
         else:
             for frame, state in enumerate(states):
                 assert is_rearranged([one[frame] for one in parts], state[name]), (name, frame)
-    if "u" in stored:
-        np.testing.assert_array_equal(stored["u"], [state["u"] for state in states])
+    if "u" in stored:  # It may be a profile of a larger grid.
+        np.testing.assert_array_equal(np.squeeze(stored["u"]), [state["u"] for state in states])
 
 
 def test_vtk_holds_each_leaf_that_it_does_not_name(export, leaves, read_vtk):
@@ -126,11 +129,19 @@ def test_vtk_holds_each_leaf_that_it_does_not_name(export, leaves, read_vtk):
         points = [one["Points"] for file, one in meshes.items() if file.suffix == ".vtp"]
         for name, wanted in (static | state).items():
             if name in skipped:
-                # Numbers with no annotation are always a grid, particles or a value of the frame.
+                # Numbers with no annotation are always a grid, particles or a value of the frame,
+                # unless the axis that is guessed to hold their components grows.
                 plain = wanted.size and wanted.dtype.kind != "U" and not annotations[name]
+                plain = plain and np.shape(states[-1].get(name)) == np.shape(states[0].get(name))
                 assert not plain and name != "u", name
             else:
-                # The positions of particles lose their name.
+                # The positions of particles lose their name, and so do those along an axis.
+                if name in static and name in ("x", "y") and wanted.ndim == 1:
+                    axis = (
+                        one["Points"].reshape(-1, 3)[:, "xy".index(name)] for one in meshes.values()
+                    )
+                    if any(set(one) == set(wanted.tolist()) for one in axis):
+                        continue
                 found = [one[name] for one in meshes.values() if name in one] or points
                 assert any(is_rearranged(one, wanted) for one in found), (name, frame)
         if "u" in state:

@@ -173,7 +173,6 @@ def test_current_directory_is_not_displaced(smoke, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.filterwarnings("ignore:Took the axes")
 def test_memory_does_not_grow_with_the_scene(record, tmp_path, format):
     field = np.zeros((256, 256))
     scene = record([{"u": field}] * 96)

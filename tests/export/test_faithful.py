@@ -238,8 +238,8 @@ def test_the_zarr_of_several_scenes_comes_back_as_several(record):
 
 
 def test_padding_that_comes_back_is_named(record):
-    with pytest.warns(UserWarning, match="keep their padding. The leaves 'dim_0_count'"):
-        Dataset.open(through_zarr(record([{"u": random(2)}, {"u": random(3)}])))
+    with pytest.warns(UserWarning, match="keep their padding. The leaves 'x_count'"):
+        Dataset.open(through_zarr(record([{"u": random(6)}, {"u": random(7)}])))
 
 
 def test_zarrs_attributes_are_strict_json(record):
@@ -287,3 +287,40 @@ def test_dask_tells_a_rewritten_scene_from_the_old_one(record, options):
     with scene:
         scene.write({"u": np.zeros(4)}, frame=0)
         assert name() != before
+
+
+@pytest.mark.parametrize("route", [through_zarr, through_xarray, through_netcdf])
+def test_a_blow_up_does_not_come_back_as_missing_cells(record, route):
+    counts = np.array([3, -(2**63) + 2, 5, 6, 7])
+    state = {"blown": np.full(5, np.nan), "counts": counts}
+    scene = record([state], annotations={"counts": {"fill_value": int(counts[1])}})
+    (back,) = Dataset.open(route(scene))
+    assert back.annotations == {"counts": {"fill_value": "nan"}}
+    assert_array_equal(back.read_array("counts", 0), [3, np.nan, 5, 6, 7])
+
+
+@pytest.mark.parametrize("route", [through_zarr, through_xarray, through_netcdf])
+@pytest.mark.parametrize(
+    "clock",
+    [
+        {"time_units": "s"},
+        {"time_units": "days since 2000-02-29", "calendar": "360_day"},
+        {"time_units": "months since 2000-01-01"},
+    ],
+)
+def test_time_units_come_back(record, route, clock):
+    scene = record([{"u": random(5)}] * 3, dt=1.5, **clock)
+    (back,) = Dataset.open(route(scene))
+    assert (back.times, back.calendar) == (scene.times, scene.calendar)
+    assert back.time_units == scene.time_units
+
+
+def test_a_part_of_an_export_keeps_only_what_still_holds(record):
+    said = {"u": {"dims": "zx", "coordinates": {"z": "height"}, "valid": "sea"}}
+    static = {"height": np.arange(5.0) ** 2, "sea": np.ones((5, 6), bool)}
+    state = {"u": random(5, 6), "bare": random(7, 8)}
+    dataset = through_xarray(record([state], static=static, annotations=said))
+    (level,) = Dataset.open(dataset[["u"]].isel(z=0))
+    assert level.describe("u").dims == ("x",) and "valid" not in level.annotations["u"]
+    (turned,) = Dataset.open(dataset.bare.transpose("frame", "x_bare", "y"))
+    assert turned.describe("bare").dims == ("x_bare", "y")

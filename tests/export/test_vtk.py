@@ -11,8 +11,6 @@ from vtkmodules.vtkIOXML import vtkXMLGenericDataObjectReader
 import simlog
 from simlog.errors import InputError
 
-pytestmark = pytest.mark.filterwarnings("ignore:Took the axes")
-
 
 def series(path, name):
     """The times that the collection lists, and the data sets as VTK reads them."""
@@ -70,7 +68,7 @@ def test_grid_has_its_values_bounds_and_times(smoke, export, compression):
 
 
 def test_axes_go_by_their_names(record, export):
-    values = np.random.default_rng(0).random((3, 4, 5, 6))
+    values = np.random.default_rng(0).random((3, 7, 5, 6))
     state = {
         "u": values,
         "same": values[0],
@@ -94,7 +92,7 @@ def test_arrays_of_several_compressed_blocks(record, export, size):
 
 def test_grid_may_be_refined_and_leaves_may_come_and_go(record, export):
     states = [{"u": np.ones((4, 5))}, {"t": 7}, {"u": np.ones((8, 10))}]
-    path = export(record(states, annotations={"u": {"bounds": [(0, 1), (0, 2)]}}))
+    path = export(record(states, annotations={"u": {"dims": "xy", "bounds": [(0, 1), (0, 2)]}}))
     times, images = series(path, "grid")
     assert times == [0, 2]
     assert [one.GetDimensions() for one in images] == [(5, 6, 1), (9, 11, 1)]
@@ -134,11 +132,12 @@ def test_particles_carry_their_attributes_as_their_number_changes(record, export
 
 
 def test_guessed_positions_are_named_and_can_be_overruled(record, export):
-    scene = record([{"p": np.zeros((5, 3)), "q": np.ones((5, 3))}])
-    with pytest.warns(UserWarning, match="Took 'p' for the positions"):
+    scene = record([{"a": np.zeros((5, 3)), "b": np.ones((5, 3)), "m": np.arange(5)}])
+    with pytest.warns(UserWarning, match="Took 'a' for the positions"):
         export(scene)
-    (cloud,) = series(export(scene, positions="q", overwrite=True), "particles")[1]
+    (cloud,) = series(export(scene, positions="b", overwrite=True), "particles")[1]
     assert cloud.GetPoint(0) == (1, 1, 1)
+    assert all(map(cloud.GetPointData().HasArray, "am"))
     with pytest.raises(KeyError, match="positions names 'r'"):
         export(scene, positions="r", overwrite=True)
 
@@ -185,17 +184,16 @@ def test_names_and_text_stay_text(record, export):
 
 
 def test_what_vtk_cannot_hold_is_named(record, export):
-    def state(n):
-        moving = flow.CenteredGrid(0, 0, flow.Box(x=(n, n + 1)), x=4)
+    def state():
         batch = flow.CenteredGrid(flow.math.zeros(flow.batch(b=2), flow.spatial(x=4, y=4)))
-        odd = {"wave": np.ones(5, complex), "phase": np.ones((4,) * 4), "a\x01": 1}
-        return {"u": np.ones((4, 4)), "moving": moving, "batch": batch, **odd}
+        odd = {"wave": np.ones(5, complex), "phase": np.ones((5,) * 4), "a\x01": 1}
+        return {"u": np.ones((4, 4)), "batch": batch, **odd}
 
-    scene = record([state(0), state(1)])
+    scene = record([state(), state()])
     with pytest.raises(InputError, match="VTK cannot hold") as caught:
         export(scene)
-    assert all((repr(name) in str(caught.value)) == (name != "u") for name in state(0))
-    with pytest.warns(UserWarning, match="'moving' \\(its bounds change"):
+    assert all((repr(name) in str(caught.value)) == (name != "u") for name in state())
+    with pytest.warns(UserWarning, match="'batch' \\(it holds a batch"):
         assert len(series(export(scene, skip_unsupported=True), "grid")[1]) == 2
 
 
@@ -206,8 +204,25 @@ def test_times_that_do_not_rise_give_way_to_frame_numbers(record, export):
     assert [one.GetFieldData().GetArray("e").GetValue(0) for one in meshes] == [1, 2]
 
 
-def test_a_guess_at_the_order_of_axes_is_said(record, export):
-    with pytest.warns(
-        UserWarning, match="axes of 'u' for x, y, though pictures take them for y, x"
-    ):
-        export(record([{"u": np.ones((4, 5))}]))
+def test_a_guess_that_a_neighbour_puts_in_doubt_is_said(record, export):
+    scene = record([dict.fromkeys("up", np.ones((5, 5)))], annotations={"u": {"dims": "xy"}})
+    with pytest.warns(UserWarning, match="axes of 'p' for y, x, as pictures do, .* 'u' are x, y"):
+        export(scene)
+
+
+def test_a_grid_moves_with_its_bounds_or_its_coordinates(record, export):
+    def state(n):
+        window = flow.CenteredGrid(0, 0, flow.Box(x=(n, n + 1)), x=4)
+        return {"window": window, "u": np.ones(5), "height": (n + 1) * np.arange(5.0) ** 2}
+
+    said = {"u": {"dims": ["z"], "coordinates": {"z": "height"}}}
+    path = export(record([state(0), state(1)], annotations=said))
+    bounds = [[one.GetBounds() for one in series(path, name)[1]] for name in ("grid", "grid_2")]
+    assert bounds[0] == [(0, 1, 0, 0, 0, 0), (1, 2, 0, 0, 0, 0)]
+    assert bounds[1] == [(0, 0, 0, 0, 0, 16), (0, 0, 0, 0, 0, 32)]
+
+
+def test_a_chosen_leaf_of_particles_takes_their_positions_along(record, export):
+    scene = record([{"position": np.ones((12, 3)), "mass": np.arange(12.0)}])
+    (cloud,) = series(export(scene, fields="mass"), "particles")[1]
+    assert cloud.GetPointData().GetArray("mass").GetRange() == (0, 11)

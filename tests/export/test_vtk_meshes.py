@@ -170,8 +170,8 @@ def test_xarrays_stretched_coordinates_place_the_values(record, export, depths):
     grid = read(files(export(scene, fields="sea.T"), "grid")[1])
     points = np.array([grid.GetPoint(n) for n in range(grid.GetNumberOfPoints())])
     values = vtk_to_numpy(grid.GetPointData().GetArray("sea.T"))
-    assert len(values) == 24 and np.array_equal(values, 100 * points[:, 0] + points[:, 1])
-    assert grid.GetPoint(grid.FindPoint((2.9, 1.1, 0))) == (3, 1, 0)
+    assert len(values) == 24 and np.array_equal(values, 100 * points[:, 2] + points[:, 0])
+    assert grid.GetPoint(grid.FindPoint((1.1, 0, 2.9))) == (1, 0, 3)
 
 
 @pytest.mark.parametrize("key", [None, "sea"])
@@ -192,7 +192,8 @@ def test_xarrays_named_entries_are_components_and_its_axes_no_fields(record, exp
 
 def test_one_frames_stretched_coordinates_are_not_taken_for_all(record, export):
     scene = record([_sounding([0.0, 1, 3, 9]), _sounding([0.0, 2, 3, 90])])
-    assert 9 not in read(files(export(scene, fields="sea.T"), "grid")[1]).GetBounds()
+    steps = files(export(scene, fields="sea.T"), "grid").values()
+    assert [read(file).GetBounds()[-1] for file in steps] == [9, 90]
 
 
 CUBE = [[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1], [1, 0, 1], [1, 1, 1], [0, 1, 1]]

@@ -79,9 +79,9 @@ def test_tensors_channels_and_odd_names(record, export):
     name = 'ρ: "1e-5" 😀'
     states = [
         {
-            "stress": random.random((5, 4, 2, 2)),
-            "rgb": random.random((3, 5, 4)),
-            name: np.full((5, 4), 1e-5),
+            "stress": random.random((5, 6, 2, 2)),
+            "rgb": random.random((3, 5, 6)),
+            name: np.full((5, 6), 1e-5),
             "force": np.array([n, 2]),
         }
         for n in range(2)
@@ -91,8 +91,10 @@ def test_tensors_channels_and_odd_names(record, export):
     assert dataset.metadata.field_names[0] == ["rgb_0", "rgb_1", "rgb_2", name]
     assert dataset.metadata.scalar_names == ["force_0", "force_1"]
     fields = dataset[0]["output_fields"][0].numpy()
-    np.testing.assert_array_equal(fields[..., 1], states[1]["rgb"][1])
-    np.testing.assert_array_equal(fields[..., 4:], states[1]["stress"].reshape(5, 4, 4))
+    np.testing.assert_array_equal(fields[..., 1], states[1]["rgb"][1].T)
+    np.testing.assert_array_equal(
+        fields[..., 4:], states[1]["stress"].reshape(5, 6, 4).swapaxes(0, 1)
+    )
     assert statistics(path)["mean"][name] == 1e-5
     assert np.shape(statistics(path)["std"]["stress"]) == (2, 2)
     with h5py.File(f"{path}/data/train/sim_000000.hdf5") as file:
@@ -125,7 +127,7 @@ def test_what_the_well_cannot_hold_is_named(record, export, tmp_path):
 
 def test_scenes_must_share_their_grid_and_fields(record, export):
     record([{"u": np.ones((8, 8))}] * 2)
-    record([{"u": np.ones((8, 4)), "v": np.ones((8, 4))}] * 2)
+    record([{"u": np.ones((8, 6)), "v": np.ones((8, 6))}] * 2)
     with pytest.raises(InputError, match="sim_000000 and .*sim_000001 differ in the grid, 'v'"):
         export()
     with pytest.raises(InputError, match="needs a field on a grid in two or more frames"):
@@ -149,3 +151,24 @@ def test_well_file_comes_back_as_a_scene(smoke, export, tmp_path):
     np.testing.assert_array_equal(back.read_frames("velocity"), arrays["velocity"], strict=True)
     assert back.annotations["velocity"]["bounds"] == {"x": [0, 2], "y": [-3, 3]}
     assert back.properties["viscosity"] == 0.5
+
+
+def test_coordinates_may_come_with_each_frame_unless_they_move(record, export):
+    said = {"u": {"dims": ["z"], "coordinates": {"z": "height"}}}
+    height = np.arange(6, dtype="f4") ** 2
+    scene = record([{"u": height, "height": height}] * 2, annotations=said)
+    with h5py.File(f"{export(scene)}/data/train/sim_000000.hdf5") as file:
+        np.testing.assert_array_equal(file["dimensions/z"], height)
+    scene = record([{"u": height, "height": n * height} for n in (1, 2)], annotations=said)
+    with pytest.raises(InputError, match="'u': its cells move"):
+        export(scene, overwrite=True)
+
+
+def test_missing_cells_come_back_as_missing(record, export):
+    land = np.eye(6, 5, dtype=bool)
+    scene = record([{"u": np.ma.masked_array(np.full((6, 5), n, "i2"), land)} for n in (1, 4)])
+    path = export(scene)
+    assert [statistics(path)[key]["u.data"] for key in ("mean", "mean_delta")] == [2.5, 3]
+    (back,) = simlog.Dataset.open(path)
+    assert back.annotations["u.data"]["fill_value"] == "nan"
+    np.testing.assert_array_equal(np.isnan(back.read_array("u.data", 1)), land.T)

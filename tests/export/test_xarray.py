@@ -165,8 +165,8 @@ def test_unusual_dtypes_keep_their_values(record):
 
 
 def test_scene_without_frames_opens(record):
-    dataset = opened(record([], static={"mesh": np.ones(3)}))
-    assert dict(dataset.sizes) == {"frame": 0, "dim_0": 3}
+    dataset = opened(record([], static={"mesh": np.ones(7)}))
+    assert dict(dataset.sizes) == {"frame": 0, "x": 7}
 
 
 def test_damage_raises_when_it_is_read(record, tmp_path):
@@ -221,11 +221,11 @@ def test_url_opens_in_as_many_requests_for_any_length(smoke, url, monkeypatch):
 
 
 def test_change_of_shape_that_the_sample_missed_is_an_error(record, url):
-    simlog.convert(record([{"u": np.ones(n)} for n in (2, 3, 2, 2, 2)]), url)
-    with pytest.raises(InputError, match=r"\(3,\) at frame 1.*shapes='all'"):
+    simlog.convert(record([{"u": np.ones(n)} for n in (6, 7, 6, 6, 6)]), url)
+    with pytest.raises(InputError, match=r"\(7,\) at frame 1.*shapes='all'"):
         xr.open_dataset(url, engine="simlog").load()
     dataset = xr.open_dataset(url, engine="simlog", shapes="all")
-    assert dataset.u.count("dim_0").values.tolist() == [2, 3, 2, 2, 2]
+    assert dataset.u.count("x").values.tolist() == [6, 7, 6, 6, 6]
 
 
 def test_listing_engines_does_not_load_the_scene_layer(run_python):

@@ -102,6 +102,7 @@ def test_netcdf_is_decoded_as_xarray_decodes_it(written):
         "attributes": {"time": {"units": "hours since 2020-01-01"}},
     }
     said = {"dims": ["lat", "lon"], "units": "K", "bounds": {"lat": [-15, 15]}}
+    said["fill_value"] = "nan"
     assert runs[1].annotations["sst"] == said
     for options in ({}, {"decode_cf": False}, {"chunks": {}}):
         with xr.open_dataset(written / "ocean.nc", **options) as dataset:
@@ -432,3 +433,21 @@ def test_steps_in_several_units_come_in_those_of_the_first(hdf5):
     assert run.read_frames("u").tolist() == [[1, 2], [0.5, 0.25]]
     with pytest.raises(InputError, match="'kg'.*'km'"):
         Dataset.open(hdf5("b.h5", arrays, attrs | {"step_1/u": {"units": "kg"}}))
+
+
+@pytest.mark.parametrize("route", ["masked", "netcdf", "xarray", "zarr 2", "zarr 3"])
+@pytest.mark.parametrize("fill", [np.nan, -999])
+def test_fill_values_and_masks_are_missing_cells(route, fill):
+    land = np.broadcast_to(np.eye(8, 6, dtype=bool), U[0].shape)
+    u = np.where(land, np.nan, U[0])
+    dataset = xr.Dataset({"u": (("time", "y", "x"), u)}, {"x": np.arange(6.0) ** 2})
+    dataset.u.encoding["_FillValue"] = fill
+    dataset.to_netcdf("a.nc", engine="h5netcdf")
+    source = {"masked": {"u": np.ma.masked_array(U[0], land)}, "netcdf": "a.nc"}.get(route)
+    if route == "xarray":
+        source = xr.load_dataset("a.nc", engine="h5netcdf")
+    elif source is None:
+        dataset.to_zarr(source := "a.zarr", zarr_format=int(route[-1]), consolidated=False)
+    (run,) = Dataset.open(source, time_axis=0)
+    assert_array_equal(run.read_frames("u"), u)
+    assert [name for name, said in run.annotations.items() if "fill_value" in said] == ["u"]

@@ -224,9 +224,23 @@ class Interpreter:
         if said.dims is None and len(shape) == 1 and said.components:
             return None
         for table in self._tables_with(shape[0], name, frame):
-            if said.dims is None or (table.rows and said.dims[0] == table.rows.name):
+            if said.dims is None and self._ends_with_as_many_rows(name, table):
+                return 0
+            if said.dims and table.rows and said.dims[0] == table.rows.name:
                 return 0
         return None
+
+    def _ends_with_as_many_rows(self, name: str, table: Description) -> bool:
+        """A grid may by chance be as long as there are particles at first."""
+        own = self._run.frames_of(name)
+        frames = own if len(own) else self._run.frames_of(table.name)
+        if not len(frames) or table.rows is None:
+            return True
+        leaf, positions = (
+            self._run.form(one, self._run.frame_with(one, int(frames[-1]))).shape
+            for one in (name, table.name)
+        )
+        return leaf[:1] == positions[table.rows.index :][:1]
 
     def _positions_of(self, name: str, leaf: Description) -> str | None:
         assert leaf.rows is not None

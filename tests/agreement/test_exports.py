@@ -1,0 +1,129 @@
+"""xarray, and each export as the format's own reader sees it."""
+
+import pathlib
+from xml.etree import ElementTree
+
+import h5py
+import numpy as np
+import pytest
+import xarray as xr
+import yaml
+from numpy.testing import assert_allclose, assert_array_equal
+from vtkmodules.util.numpy_support import vtk_to_numpy
+from vtkmodules.vtkFiltersCore import vtkCellCenters
+from vtkmodules.vtkIOXML import vtkXMLGenericDataObjectReader
+
+import simlog
+
+pytestmark = pytest.mark.filterwarnings("ignore:The Well")
+
+DATES = np.array(["2020-01-01T00", "2020-01-01T06", "2020-01-01T12"], "M8[ns]")
+
+
+@pytest.mark.parametrize("format", ["xarray", "zarr"])
+def test_xarray_and_zarr(case, scene, tmp_path, format):
+    if format == "zarr":
+        dataset = xr.open_zarr(simlog.convert(scene, tmp_path / "out.zarr"), chunks=None)
+    else:
+        dataset = xr.open_dataset(scene.path, engine="simlog")
+    u = dataset[case.leaves[0]]
+    if case.is_split:
+        parts = dataset[case.leaves].to_dataarray("vector").transpose(..., "vector")
+        u = parts.assign_coords(vector=list(case.components))
+    assert u.dims == ("frame", *case.dims)
+    assert_array_equal(u, case.stored(case.shown), strict=True)
+    assert_array_equal(u.time, DATES)
+    if case.components:
+        usual = ["x", "y", "z"] if "y" in case.directions else ["x", "z"]
+        labels = u.coords[case.dim("c")].values if case.dim("c") in u.coords else usual
+        assert tuple(labels[: u.sizes[case.dim("c")]]) == case.components
+    for direction in case.directions:
+        if case.is_curvilinear:
+            coordinate = u.coords[case.said["coordinates"][direction]]
+            assert coordinate.dims == case.dims
+            assert_array_equal(coordinate, case.positions[direction])
+        elif direction in case.positions:
+            assert_allclose(u[case.dim(direction)], case.positions[direction])
+        else:
+            assert case.dim(direction) not in u.coords
+
+
+def read_vtk(folder, step):
+    """A step as points with their arrays, whether the file has points or cells."""
+    (collection,) = pathlib.Path(folder).glob("*.pvd")
+    entry = list(ElementTree.parse(collection).iter("DataSet"))[step]
+    reader = vtkXMLGenericDataObjectReader()
+    reader.SetFileName(f"{folder}/{entry.get('file')}")
+    reader.Update()
+    data = reader.GetOutput()
+    if data.GetCellData().GetNumberOfArrays():
+        centres = vtkCellCenters()
+        centres.SetInputData(data)
+        centres.Update()
+        data = centres.GetOutput()
+    points = np.array([data.GetPoint(n) for n in range(data.GetNumberOfPoints())])
+    return points, lambda name: vtk_to_numpy(data.GetPointData().GetArray(name))
+
+
+def test_vtk(case, scene, tmp_path):
+    points, array = read_vtk(simlog.convert(scene, tmp_path / "out", format="vtk"), 1)
+    places = np.zeros((*case.grid, 3))
+    for direction in case.directions:
+        places[..., "xyz".index(direction)] = case.places(direction, first=0.5)
+    distances = np.abs(places[..., None, :] - points).max(-1)
+    assert len(points) == case.missing.size and distances.min(-1).max() < 1e-6
+    nearest = distances.argmin(-1)
+    for label, wanted in zip(
+        case.components or [""], np.moveaxis(case.shown[1], -1, 0), strict=True
+    ):
+        if case.is_vector:
+            got = array("u")[:, "xyz".index(label)]
+        else:
+            got = array(f"u_{label}" if label else case.leaves[0])
+        assert_array_equal(got[nearest], wanted)
+
+
+def test_the_well(case, scene, tmp_path):
+    folder = pathlib.Path(simlog.convert(scene, tmp_path / "out", format="well"))
+    means = yaml.safe_load((folder / "stats.yaml").read_text())["mean"]
+    with h5py.File(*folder.glob("data/train/*")) as file:
+        dims = list(file["dimensions"].attrs["spatial_dims"])
+        by_name = {case.dim(direction): direction for direction in case.directions}
+        order = [by_name[dim] for dim in dims]
+        axes = [case.directions.index(direction) for direction in order]
+        wanted = case.shown.transpose(0, *(axis + 1 for axis in axes), -1)
+        if case.is_vector and sorted(case.components) == sorted(order):
+            fields = {"t1_fields/u": wanted[..., [case.components.index(one) for one in order]]}
+        else:
+            labels = case.said.get("components", range(len(case.components)))
+            names = [f"u_{label}" for label in labels] or case.leaves
+            fields = {f"t0_fields/{name}": wanted[..., n] for n, name in enumerate(names)}
+        for path, values in fields.items():
+            assert_array_equal(file[path][0], values, strict=True)
+            mean = np.nanmean(values.astype("f8"), tuple(range(1 + len(order))))
+            assert_allclose(means[path.partition("/")[2]], mean)
+        for dim, direction in by_name.items():
+            if case.is_curvilinear:
+                stored = file["t0_fields"][case.said["coordinates"][direction]][0]
+                assert_array_equal(stored, case.positions[direction].transpose(axes))
+            elif direction in case.positions:
+                assert_allclose(file["dimensions"][dim], case.positions[direction])
+        assert file["dimensions/time"].attrs["units"] == "hours since 2020-01-01"
+
+
+@pytest.mark.parametrize("route", ["npz", "netcdf"])
+def test_a_copy_of_the_leaf_alone_means_the_same(case, scene, tmp_path, route):
+    if route == "npz":
+        path = simlog.convert(scene, tmp_path / "copy", format="npz", fields=case.leaves)
+    else:
+        xr.open_dataset(scene.path, engine="simlog").to_netcdf(tmp_path / "a.nc", engine="h5netcdf")
+        path = simlog.convert(tmp_path / "a.nc", tmp_path / "copy", fields=case.leaves)
+    copy = simlog.Scene.at(path)
+    assert copy.time_units == "hours since 2020-01-01"
+    for name in case.leaves:
+        assert copy.describe(name) == scene.describe(name)
+        got, wanted = (xr.open_dataset(one.path, engine="simlog")[name] for one in (copy, scene))
+        xr.testing.assert_allclose(got, wanted)
+    if case.gaps:
+        u = xr.open_dataset(copy.path, engine="simlog")[case.leaves[0]]
+        assert np.isnan(u.encoding["_FillValue"])
