@@ -34,6 +34,7 @@ class Lineup:
         self._required, self._has_only_lead = required, False
         # Leaves need no description for as long as all scenes say the same of them as this one.
         self._undescribed: tuple[Survey, Sequence[str]] | None = None
+        self._said: object = None
         if lead is not None:
             with contextlib.suppress(SimlogError):  # It may have been left out for its damage.
                 survey = Survey(source_of(reopened(lead)))
@@ -45,10 +46,9 @@ class Lineup:
         if not self.conventions:
             if self._undescribed is None:
                 self._undescribed = survey, names
+                self._said = None if has_coordinates(survey, names) else _said(survey)
                 return {}
-            if _said(survey, names) == _said(*self._undescribed) and not has_coordinates(
-                survey, names
-            ):
+            if _said(survey) == self._said:
                 self._has_only_lead = False
                 return {}
         return self.add(described(survey, names), survey.source.path)
@@ -92,8 +92,10 @@ def described(survey: Survey, names: Sequence[str]) -> dict[str, Description]:
     }
 
 
-def _said(survey: Survey, names: Sequence[str]) -> object:
-    return survey.source.declared(), {name: survey.annotation(name) for name in names}
+def _said(survey: Survey) -> object:
+    """Equal for scenes of one structure and with the same annotations."""
+    structures = [[layout.id for layout in view.layouts] for view, _ in survey.views]
+    return survey.source.declared(), structures
 
 
 def has_coordinates(survey: Survey, names: Sequence[str]) -> bool:

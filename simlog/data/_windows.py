@@ -70,7 +70,7 @@ def _index_of(needs: Needs, skip: int, space: Space, scene: Run) -> _SceneIndex:
         _require_static(survey, needs.static)
     properties = source.properties() if runs and needs.properties else None
     values = [_array_property(scene, properties, name) for name in needs.properties if runs]
-    if runs and (space or has_coordinates(survey, names)):
+    if runs and source.requests > 1 and (space or has_coordinates(survey, names)):
         described(survey, names)  # The survey keeps them, and here requests go side by side.
     return _SceneIndex(survey, names, len(frames) + _SCENE_WEIGHT, runs, dtypes, values)
 
