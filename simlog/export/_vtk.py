@@ -38,6 +38,8 @@ class VtkTarget(Target):
     title = "VTK"
 
     def examine(self, plan: Plan) -> None:
+        named = (name for name in self.options.positions if name in plan.source.fieldnames)
+        plan.leaves = list(dict.fromkeys([*plan.leaves, *named]))
         found = self._columns(plan, _survey_with(plan, self.options.positions))
         # A field that was chosen takes the positions of its particles along.
         needed = {one.description.positions for one in found.columns.values()} - {

@@ -43,6 +43,7 @@ class WellTarget(Target):
                     f"{', '.join(differing)}. Choose among them with fields or exclude, or convert "
                     "the scenes apart."
                 )
+        _share_units([plan.details for plan in plans])
         # A batch stacks the scalars by position, so all files must list the same, in one order.
         order = {one.name: position for position, one in enumerate(plans[0].details.outputs)}
         common = [
@@ -117,8 +118,8 @@ class WellTarget(Target):
         file.attrs.update(layout.parameters)
         dimensions = file.create_group("dimensions")
         dimensions.attrs["spatial_dims"] = _strings([axis.name for axis in layout.axes])
-        times = dimensions.create_dataset("time", data=self._axis(found.clock()))
-        times.attrs.update(time_attributes(found.time_units))
+        times = dimensions.create_dataset("time", data=self._axis(layout.times()))
+        times.attrs.update(time_attributes(layout.time_units))
         _vary(times, time=True)
         for axis in layout.axes:
             positions = dimensions.create_dataset(axis.name, data=self._axis(grid.positions(axis)))
@@ -159,8 +160,8 @@ class WellTarget(Target):
             dataset.attrs["dim_varying"] = varying
         if output.group == "t2_fields":
             dataset.attrs.update(symmetric=False, antisymmetric=False)
-        if leaf.units:
-            dataset.attrs["units"] = leaf.units
+        if output.units:
+            dataset.attrs["units"] = output.units
         if leaf.boundary:
             dataset.attrs["boundary"] = json.dumps(_boundary_by_name(leaf))
         if leaf.pseudo:
@@ -194,6 +195,20 @@ class WellTarget(Target):
                 *(f"  {_yaml(n)}: {_yaml(one)}\n" for n, one in table.items()),
             ]
         directory.write("stats.yaml", ["".join(lines).encode()])
+
+
+def _share_units(layouts: Sequence[Layout]) -> None:
+    """The loader and the statistics know no units, so all scenes get the first that are said."""
+    units: dict[str, str] = {}
+    clock = next(filter(None, (layout.time_units for layout in layouts)), None)
+    for layout in layouts:
+        for n, output in enumerate(layout.outputs):
+            if output.units:
+                shared = output._replace(units=units.setdefault(output.name, output.units))
+                shared.conversion(layout.found.run.path)  # It raises before anything is written.
+                layout.outputs[n] = shared
+        layout.time_units = layout.time_units and clock
+        layout.times()
 
 
 def _columns(outputs: Sequence[Output]) -> list[Column]:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._frames import blocks
-from simlog._model import XYZ, Axis, names_vector
+from simlog._model import XYZ, Axis, Conversion, TimeUnits, names_vector, unit_conversion
 from simlog.errors import InputError
 from simlog.export._boundaries import Side, settled
 from simlog.export._columns import Columns
@@ -36,6 +36,7 @@ class Output(NamedTuple):
     along: tuple[Axis, ...]  # the grid's axes along which it varies
     # For each of the field's `value_axes`: the one entry that is taken, or all in their new order.
     entries: tuple[int | list[int], ...]
+    units: str | None  # those that it is written in
 
     @property
     def components(self) -> tuple[int, ...]:
@@ -49,7 +50,11 @@ class Output(NamedTuple):
                 arranged = arranged.take(entries, axis)
         directions = sorted(str(axis.direction) for axis in self.along)
         order = [directions.index(str(axis.direction)) for axis in self.along]
-        return np.moveaxis(arranged, order, range(count))
+        return self.conversion("")(np.moveaxis(arranged, order, range(count)))
+
+    def conversion(self, place: str) -> Conversion:
+        own, what = self.source.description.units, f"{self.name!r} of {place}"
+        return unit_conversion(own, self.units, what) if own and self.units else Conversion()
 
 
 @dataclass
@@ -57,6 +62,7 @@ class Layout:
     found: Columns
     grid: Grid
     dtype: str | None  # for all values, if the user has chosen one
+    time_units: TimeUnits | None  # those that the times are written in
     outputs: list[Output] = field(default_factory=list)
     parameters: dict[str, float] = field(default_factory=dict)
     sides: dict[Side, str] = field(default_factory=dict)
@@ -71,9 +77,15 @@ class Layout:
     def dtype_of(self, one: Field) -> np.dtype[Any]:
         return np.dtype(self.dtype or np.result_type(np.float32, *(c.dtype for c in one.columns)))
 
+    def times(self) -> NDArray[np.float64]:
+        own, what = self.found.time_units, f"the times of {self.found.run.path}"
+        if own is None or self.time_units is None:
+            return self.found.clock()
+        return own.conversion_to(self.time_units, what)(self.found.clock())
+
     def signature(self) -> dict[str, Any]:
         """What `WellDataset` needs to be the same in all files."""
-        grid = [(axis.name, axis.length) for axis in self.axes]
+        grid = [(axis.name, axis.length, axis.falls) for axis in self.axes]
         kinds = {one.name: (one.group, one.source.column.static) for one in self.outputs}
         return {"the grid": grid} | {repr(name): kind for name, kind in kinds.items()}
 
@@ -84,7 +96,7 @@ def lay_out(plan: Plan, found: Columns, dtype: str | None) -> Layout:
     geometry = locate(found)
     plan.obstacles = geometry.obstacles
     plan.notes += [guess for guess in geometry.guesses if "particles" not in guess]
-    layout = Layout(found, _main_grid(found, geometry), dtype)
+    layout = Layout(found, _main_grid(found, geometry), dtype, found.time_units)
     fields = _on_the_grid(layout, geometry)
     properties = found.run.properties
     values = [one for one in geometry.values if not _is_kept_otherwise(one, found, properties)]
@@ -259,7 +271,7 @@ def _outputs(one: Field, layout: Layout) -> list[Output]:
     orders = [_order_on_grid(one, axis, layout.axes) for axis in one.value_axes]
     if not orders or (along and len(orders) <= 2 and all(orders)):
         group = f"t{len(orders)}_fields" if along else "scalars"
-        return [Output(one.name, group, one, along, tuple(orders))]
+        return [Output(one.name, group, one, along, tuple(orders), one.description.units)]
     if len(one.columns) > 1:
         leaves = (Field(column.description, (column,)) for column in one.columns)
         return [output for leaf in leaves for output in _outputs(leaf, layout)]
@@ -270,6 +282,7 @@ def _outputs(one: Field, layout: Layout) -> list[Output]:
             one,
             along,
             tuple(n for n, _ in entries),
+            one.description.units,
         )
         for entries in itertools.product(*(_words(one, axis) for axis in one.value_axes))
     ]

@@ -172,3 +172,24 @@ def test_missing_cells_come_back_as_missing(record, export):
     (back,) = simlog.Dataset.open(path)
     assert back.annotations["u.data"]["fill_value"] == "nan"
     np.testing.assert_array_equal(np.isnan(back.read_array("u.data", 1)), land.T)
+
+
+def test_all_scenes_get_the_units_of_the_first(record, export):
+    for value, units, clock in ((1, "km", "min"), (3000, "m", "s")):
+        states = [{"u": np.full(8, value, "f4")}] * 2
+        record(states, dt=30, time_units=clock, annotations={"u": {"units": units}})
+    path = export()
+    assert statistics(path)["mean"] == {"u": pytest.approx(2)}
+    second = simlog.Dataset.open(path)[1]
+    assert (second.times, second.time_units) == ([0, 0.5], "min")
+    assert (second.describe("u").units, second.read_array("u", 0)[0]) == ("km", pytest.approx(3))
+    record(states, annotations={"u": {"units": "kg"}})
+    with pytest.raises(InputError, match="'u' of .*sim_000002.*'kg'.*'km'"):
+        export(overwrite=True)
+
+
+def test_scenes_whose_axes_run_against_each_other_are_refused(record, export):
+    for bounds in ((0, 1), (1, 0)):
+        record([{"u": np.ones(8)}] * 2, annotations={"u": {"bounds": bounds}})
+    with pytest.raises(InputError, match="differ in the grid"):
+        export()
