@@ -1,15 +1,19 @@
 """Keeping signal handlers out of a change, so that they find it either whole or not begun.
 
 Python runs a handler in the main thread, between any two bytecodes, and blocking the signal does
-not stop that once another thread has received it. So the handlers are exchanged for a while.
+not stop that once another thread has received it. So for the length of a change, one handler that
+only takes notes stands in for the program's.
 """
 
+# `signal` wraps each result of `_signal` in an enum, which takes longer than a small write.
 import _signal
+import contextlib
 import ctypes
 import functools
-import os
-import sys
+import inspect
+import itertools
 import threading
+import traceback
 from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any, ParamSpec, TypeVar
@@ -20,32 +24,32 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Handler = Callable[[int, FrameType | None], object]
 
-# `signal` wraps each result of `_signal` in an enum, which takes longer than a small write.
 _SIGNALS = sorted(_signal.valid_signals())
 _Action = ctypes.c_char * 256  # room for any system's `struct sigaction`
-_sigaction = ctypes.PyDLL(None).sigaction if os.name == "posix" else lambda *arguments: None
+_sigaction = ctypes.PyDLL(None).sigaction
 
-_seen: list[Any] = []  # the handlers of all signals, when they were last looked at
-_handled: tuple[dict[int, Handler], ...] = ()  # those that Python runs, without and with Ctrl-C's
-_handler_code: set[CodeType] = set()  # of all that have been seen
-_deferrals: list["_Deferral"] = []
+_installed: list[Any] = []  # what each of the signals had, when they were last looked at
+_handlers: dict[int, Handler] = {}  # of those, the program's own
+# Of every handler that has been seen, since one may begin by uninstalling itself.
+_handler_code: set[CodeType] = set()
 
 
-def _handlers(with_ctrl_c: bool) -> dict[int, Handler]:
-    global _seen, _handled
-    if (now := list(map(_signal.getsignal, _SIGNALS))) != _seen:
-        pairs = zip(_SIGNALS, now, strict=True)
-        found = {n: one for n, one in pairs if callable(one) and type(one) is not _Deferral}
+def _program_handlers() -> dict[int, Handler]:
+    global _installed, _handlers
+    if (now := list(map(_signal.getsignal, _SIGNALS))) != _installed:
+        pairs = itertools.compress(zip(_SIGNALS, now, strict=True), map(callable, now))
+        found = {number: one for number, one in pairs if type(one) is not _StandIn}
         _handler_code.update(filter(None, map(_code_of, found.values())))
-        others = {n: one for n, one in found.items() if one is not _signal.default_int_handler}
-        _seen, _handled = now, (others, found)
-    return _handled[with_ctrl_c]
+        _installed, _handlers = now, found
+    return _handlers
 
 
 def _code_of(handler: Any) -> CodeType | None:
     while isinstance(handler, functools.partial):
         handler = handler.func
-    return getattr(handler, "__code__", None) or getattr(handler.__call__, "__code__", None)
+    # A decorator's code is also that of the other functions that it wraps.
+    function = inspect.unwrap(handler if inspect.isroutine(handler) else handler.__call__)
+    return getattr(function, "__code__", None)
 
 
 def _install(number: int, handler: Handler) -> None:
@@ -55,12 +59,12 @@ def _install(number: int, handler: Handler) -> None:
     _sigaction(number, action, None)
 
 
-class _Deferral:
-    """The handler that stands in for all others."""
+class _StandIn:
+    """The handler that takes the place of `handlers`."""
 
-    def __init__(self, handlers: dict[int, Handler], has_ctrl_c: bool) -> None:
-        self.handlers, self.has_ctrl_c = handlers, has_ctrl_c
-        self.pending: dict[int, None] = {}
+    def __init__(self, handlers: dict[int, Handler]) -> None:
+        self.handlers = handlers
+        self.pending: dict[int, FrameType | None] = {}
         self.is_over = False
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
@@ -70,48 +74,45 @@ class _Deferral:
             self.pending.pop(number, None)
             handler(number, frame)
         else:
-            self.pending[number] = None
+            self.pending[number] = frame
 
-    def end(self) -> None:
-        if self in _deferrals:
-            _deferrals.remove(self)
+    def step_down(self) -> None:
         self.is_over = True
         for number, handler in self.handlers.items():
             if _signal.getsignal(number) is self:
                 _install(number, handler)
 
     def deliver(self) -> None:
-        try:
-            if self.pending:
-                self(next(iter(self.pending)), sys._getframe())
-        finally:
-            if self.pending:
-                self.deliver()
+        """Run the handlers of all pending signals, even if one raises."""
+        with contextlib.ExitStack() as calls:
+            for number, frame in reversed(self.pending.items()):
+                calls.callback(self.handlers[number], number, frame)
+            self.pending = {}
 
 
 def _deferring(call: Callable[Arguments, Result], ctrl_c: bool) -> Callable[Arguments, Result]:
     @functools.wraps(call)
     def deferring(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        if (
-            (_deferrals and _deferrals[-1].has_ctrl_c >= ctrl_c)
-            or threading.get_ident() != threading.main_thread().ident
-            or not (handlers := _handlers(ctrl_c))
-        ):
+        handlers = _program_handlers()
+        if not ctrl_c and handlers.get(_signal.SIGINT) is _signal.default_int_handler:
+            handlers = handlers.copy()
+            del handlers[_signal.SIGINT]
+        if not handlers or threading.get_ident() != threading.main_thread().ident:
             return call(*arguments, **keywords)
-        deferral = _Deferral(handlers, ctrl_c)
+        stand_in = _StandIn(handlers)
         try:
             for number in handlers:
-                _install(number, deferral)
-            _deferrals.append(deferral)
+                _install(number, stand_in)
             return call(*arguments, **keywords)
         finally:
             try:
-                deferral.end()
+                stand_in.step_down()
             except BaseException:  # from a handler that is back already
-                deferral.end()
+                stand_in.step_down()
                 raise
             finally:
-                deferral.deliver()
+                if stand_in.pending:
+                    stand_in.deliver()
 
     return deferring
 
@@ -127,25 +128,15 @@ def handlers_wait(call: Callable[Arguments, Result]) -> Callable[Arguments, Resu
 
 
 def is_in_handler() -> bool:
-    """Whether a signal handler has led to this call."""
-    if not _deferrals:
-        _handlers(True)
-    frame = sys._getframe()
-    while _handler_code and (caller := frame.f_back) is not None:
-        if frame.f_code is _Deferral.__call__.__code__:
-            return True
-        # A program may call its handler like any function, but only a signal gives it that frame.
-        if frame.f_code in _handler_code:
-            values = list(frame.f_locals.values())
-            values += [one for value in values if type(value) is tuple for one in value]
-            if any(value is caller for value in values):
-                return True
-        frame = caller
-    return False
+    """Whether a function that serves as a signal handler has led to this call."""
+    _program_handlers()
+    callers = traceback.walk_stack(inspect.currentframe())
+    return bool(_handler_code) and any(frame.f_code in _handler_code for frame, _ in callers)
 
 
 @after_fork
-def _end_in_child() -> None:
+def _step_down_in_child() -> None:
     """Another thread may have forked while the main one was in a call."""
-    while _deferrals:
-        _deferrals[-1].end()
+    for handler in map(_signal.getsignal, _SIGNALS):
+        if type(handler) is _StandIn:
+            handler.step_down()

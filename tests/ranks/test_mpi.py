@@ -179,7 +179,7 @@ def test_a_bad_write_raises_on_every_rank_and_leaves_no_frame(mpi, tmp_path):
             if rank == 1:
                 with pytest.raises(InputError, match="checkpoint is collective, so a signal"):
                     signal.raise_signal(signal.SIGUSR1)
-            signal.getsignal(signal.SIGUSR1)()
+            scene.checkpoint({"u": good})
 
             for size in (1, 1000):
                 scene.write({"u": good, "own": np.zeros(size), "rng": np.random.default_rng(rank)})

@@ -1,5 +1,6 @@
 import contextlib
 import ctypes
+import functools
 import gc
 import itertools
 import os
@@ -10,7 +11,9 @@ import threading
 import numpy as np
 import pytest
 
+from benchmarks.thread_ranks import team
 from simlog import EventReader, Scene
+from simlog.errors import InputError
 
 U = np.tile([0.3, 7.1, -2.2], 1000)  # The core calls back for zstd on it.
 
@@ -254,3 +257,37 @@ def test_a_handler_that_a_c_library_has_installed_stays(tmp_path, handle):
     before = action()
     Scene.create(tmp_path).write(1)
     assert action() == before
+
+
+class Handlers:
+    """Each kind of callable, and each way of hiding that it is a handler."""
+
+    def __init__(self, work):
+        self.work = work
+
+    def __call__(self, *_):
+        self.work()
+
+    def deleting(self, number, frame):
+        del number, frame
+        self.work()
+
+    def leaving(self, number, frame):
+        signal.signal(number, signal.SIG_IGN)
+        self.work()
+
+
+@pytest.mark.parametrize("kind", ["object", "deleting", "leaving", "partial"])
+def test_any_handler_is_refused_a_collective_call(tmp_path, handle, kind):
+    def work():
+        with pytest.raises(InputError, match="signal handler cannot call it"):
+            scene.write(-1)
+
+    handlers = Handlers(work)
+    kinds = {"object": handlers, "partial": functools.partial(Handlers.deleting, handlers)}
+    with Scene.open(tmp_path, comm=team(1)[0]) as scene:
+        handle(kinds.get(kind) or getattr(handlers, kind))
+        scene.write(0)
+        signal.raise_signal(signal.SIGUSR1)
+        scene.write(1)
+    assert Scene.at(tmp_path).read_frames("unnamed").tolist() == [0, 1]
