@@ -1,6 +1,5 @@
 """The machine: files on a disk or behind a URL, locks, threads, executors and memory."""
 
-from simlog._storage._cores import core_count, core_set
 from simlog._storage._disk import Disk
 from simlog._storage._executors import IN_FLIGHT, checked_executor, completions, results
 from simlog._storage._forks import after_fork
@@ -12,6 +11,7 @@ from simlog._storage._signals import handlers_wait, is_in_handler, uninterrupted
 from simlog._storage._staging import move_in, staged
 from simlog._storage._threads import (
     THREADED_BYTES,
+    core_set,
     each,
     in_order,
     share_cores,

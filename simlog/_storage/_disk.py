@@ -14,8 +14,6 @@ from simlog._storage._locks import FileLock, is_locked
 from simlog.errors import storage_error
 from simlog.records import Buffer
 
-_BINARY = getattr(os, "O_BINARY", 0)
-
 
 class DiskHandle:
     __slots__ = ("_path", "descriptor")
@@ -23,7 +21,7 @@ class DiskHandle:
     def __init__(self, path: str) -> None:
         self._path = path
         try:
-            self.descriptor: Any = os.open(path, os.O_RDONLY | _BINARY)
+            self.descriptor: Any = os.open(path, os.O_RDONLY)
         except FileNotFoundError:
             raise
         except OSError as error:
@@ -57,21 +55,6 @@ class DiskHandle:
 
     def close(self) -> None:
         os.close(self.descriptor)
-
-
-class _SeekingHandle(DiskHandle):
-    """For systems that cannot read by position, such as Windows."""
-
-    def read(self, offset: int, length: int) -> Buffer:
-        with attempt(f"read {self._path}"), open(self._path, "rb") as file:
-            file.seek(offset)
-            return memoryview(file.read(length))
-
-    def read_into(self, offset: int, buffers: Sequence[Buffer]) -> int:
-        return scatter(self.read(offset, sum(map(len, buffers))), buffers)
-
-
-_Handle = DiskHandle if hasattr(os, "preadv") else _SeekingHandle
 
 
 @contextlib.contextmanager
@@ -143,7 +126,7 @@ class Disk(Storage):
             raise storage_error(f"read {self._at(name)}", error) from error
 
     def open(self, name: str) -> Handle:
-        return _Handle(self._at(name))
+        return DiskHandle(self._at(name))
 
     def stream(self, name: str) -> BinaryIO:
         return open(self._at(name), "rb")

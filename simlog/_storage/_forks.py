@@ -6,5 +6,4 @@ from collections.abc import Callable
 
 def after_fork(repair: Callable[[], object], **others: Callable[[], object]) -> None:
     """Call `repair` in each forked child. `others` are as for `os.register_at_fork`."""
-    if hasattr(os, "register_at_fork"):  # Windows does not fork.
-        os.register_at_fork(after_in_child=repair, **others)
+    os.register_at_fork(after_in_child=repair, **others)

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 import stat
 from collections.abc import Iterator, Sequence
@@ -18,8 +19,6 @@ _kept: set[int] = set()
 
 
 def sync(descriptor: int) -> None:
-    import fcntl
-
     # On macOS, fsync leaves the bytes in the drive's cache. Network file systems offer only that.
     if hasattr(fcntl, "F_FULLFSYNC"):
         try:

@@ -2,10 +2,10 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 import threading
 import time
-from types import ModuleType
 
 from simlog._storage._forks import after_fork
 from simlog.errors import InputError, StorageError
@@ -22,16 +22,6 @@ _shared: list["_LockedFile"] = []
 _changing = threading.RLock()
 
 
-def _fcntl(path: str) -> ModuleType:
-    try:
-        import fcntl
-    except ImportError:
-        raise StorageError(
-            f"Cannot lock {path}: this system has no flock, so simlog can only read here."
-        ) from None
-    return fcntl
-
-
 def _is_locking() -> bool:
     if (setting := os.environ.get("SIMLOG_LOCKING") or "1") not in ("0", "1"):
         raise InputError(f"SIMLOG_LOCKING must be 0 or 1, not {setting!r}.")
@@ -40,7 +30,6 @@ def _is_locking() -> bool:
 
 def _flock(descriptor: int, path: str, *, shared: bool, wait: bool = False) -> bool:
     """Returns false if another holds the lock."""
-    fcntl = _fcntl(path)
     try:
         kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
         fcntl.flock(descriptor, kind | (0 if wait else fcntl.LOCK_NB))
@@ -110,7 +99,6 @@ class _LockedFile:
     def release(self) -> None:
         if self.descriptor is not None:
             # A child that has forked, but not yet closed its copy, would keep the lock alive.
-            fcntl = _fcntl("")
             fcntl.flock(self.descriptor, fcntl.LOCK_UN)
             self.close()
 

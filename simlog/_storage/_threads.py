@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from simlog._storage._cores import core_count
 from simlog._storage._forks import after_fork
 from simlog.errors import InputError
 
@@ -44,9 +43,20 @@ def share_cores(processes: int) -> None:
     _cores.cache_clear()
 
 
+def core_set() -> set[int]:
+    """The cores that this process may run on. macOS cannot bind it to any."""
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
 @functools.cache
 def _cores() -> int:
-    return min(max(core_count() // _sharers, 1), _MOST_THREADS)
+    try:
+        import loky  # It knows a container's quota.
+    except RuntimeError:  # It cannot be imported while the interpreter exits.
+        return 1
+    return min(max(int(loky.cpu_count()) // _sharers, 1), _MOST_THREADS)
 
 
 class _Task:

@@ -11,8 +11,6 @@ from typing import Any
 
 import loky
 
-from simlog._storage import core_count
-
 _THREAD_LIMITS = (
     "SIMLOG_THREADS",
     "OMP_NUM_THREADS",
@@ -32,7 +30,7 @@ class LocalProcesses(Executor):
     """
 
     def __init__(self, workers: int | None) -> None:
-        cores = min(loky.cpu_count(), core_count())
+        cores = loky.cpu_count()
         self.workers: int = workers or cores
         threads = str(max(cores // self.workers, 1))
         self._environment = {name: os.environ.get(name, threads) for name in _THREAD_LIMITS}

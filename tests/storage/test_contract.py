@@ -5,10 +5,8 @@ import os
 import uuid
 
 import fsspec
-import numpy as np
 import pytest
 
-import simlog
 from simlog._storage import storage_at
 from simlog.errors import InputError
 
@@ -117,30 +115,3 @@ def test_links_are_followed_only_when_asked_and_never_in_a_circle(tmp_path):
     (tmp_path / "place/circle").symlink_to(tmp_path / "place")
     storage = storage_at(tmp_path / "place")
     assert (list(storage.walk()), list(storage.walk(follow_links=True))) == ([], ["link/file"])
-
-
-WITHOUT_POSIX = """
-    import os, sys
-    sys.modules["fcntl"] = None
-    del os.pread, os.preadv, os.writev, os.register_at_fork, os.fork
-    import numpy as np
-    import simlog
-
-    for scene in simlog.Scene.list("runs"):
-        assert scene.read_array("u", 1, region=np.s_[5, :2]).tolist() == [1, 1]
-        assert simlog.EventReader(f"{scene.path}/summary/sim").scalars("e")[0].value == 2
-    assert simlog.BatchReader(simlog.Dataset.load("runs"), "u")[:].sum() == 2 * 90_000
-    try:
-        scene.write(1)
-    except simlog.SimlogError as error:
-        print(error)
-"""
-
-
-def test_scenes_are_read_on_a_system_without_fcntl(tmp_path, run_python):
-    for format in ("log", "npz"):
-        with simlog.Scene.create(tmp_path / "runs", format=format) as scene:
-            scene.write({"u": np.zeros((300, 300))})
-            scene.write({"u": np.ones((300, 300))})
-            scene.summaries("sim").scalar("e", 2, 0)
-    assert "no flock" in run_python(WITHOUT_POSIX)

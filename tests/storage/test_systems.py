@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from simlog import Scene
-from simlog._storage import Disk, _cores, _growing
+from simlog._storage import Disk, _growing
 from simlog.errors import InputError, SceneLockedError, StorageError
 
 
@@ -110,24 +110,15 @@ def test_asking_whether_a_lock_is_held_keeps_no_writer_out(tmp_path, monkeypatch
         scene.write(2)
 
 
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({"cpu.max": "max 100000"}, 64),
-        ({"cpu.max": "150000 100000"}, 2),
-        ({"job/cpu.max": "400000 100000", "job/step/cpu.max": "max 100000"}, 4),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
-        ({"cpu/box/cpu.cfs_quota_us": "50000", "cpu/box/cpu.cfs_period_us": "100000"}, 1),
-    ],
-)
-def test_cores_are_counted_by_the_tightest_quota(tmp_path, monkeypatch, files, cores):
-    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in {**files, "proc/self/cgroup": "2:cpu,cpuacct:/box\n0::/job/step\n"}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    monkeypatch.setattr(_cores, "_ROOT", tmp_path)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
-    assert _cores.core_count() == cores
+@pytest.mark.heavy
+def test_a_large_frame_can_be_the_first_that_an_exiting_program_writes(run_python, tmp_path):
+    run_python("""
+        import atexit, numpy as np, simlog
+        scene = simlog.Scene.open("run")
+        scene.write(0.0)
+        atexit.register(scene.write, np.arange(2e6))
+    """)
+    assert np.array_equal(Scene.at(tmp_path / "run").read(frame=1), np.arange(2e6))
 
 
 FEW_FILES = """
