@@ -1,6 +1,7 @@
 """Any history of changes and reads on one long-lived Scene, against a dict of arrays."""
 
 import contextlib
+import copy
 import itertools
 import tempfile
 
@@ -18,6 +19,7 @@ from hypothesis.stateful import (
 
 import simlog
 from simlog import Relative, Scene
+from simlog.errors import InputError
 
 TEXTURE = np.random.default_rng(0).random((70, 170))  # Only time predicts it. It has two tiles.
 ROWS, OTHER_ROWS = 70, (2, 64)  # With 2, the field is a small leaf.
@@ -65,7 +67,8 @@ class Store(RuleBasedStateMachine):
         super().__init__()
         self.directory, self.options = tempfile.mkdtemp(dir=directory), dict(options)
         self.frames = {}  # by number and name: the array, and the error that it may have
-        self.saved = None  # the frames at the newest checkpoint, and its state
+        self.static = {}
+        self.saved = None  # the frames and the static leaves at the newest checkpoint, and its step
         self.steps = itertools.count()
 
     @initialize(compression=st.sampled_from(["fast", "small", "none"]), background=st.booleans())
@@ -116,7 +119,7 @@ class Store(RuleBasedStateMachine):
         self.note(frame, leaves, exact)
 
     @precondition(lambda self: self.frames)
-    @rule(seed=SEEDS, start=st.sampled_from(["", "u", "fluid"]))
+    @rule(seed=SEEDS, start=st.sampled_from(["", "u", "fluid", "fluid.p"]))
     def rewrite(self, seed, start):
         frame = int(np.random.default_rng(seed).choice(list(self.frames)))
         leaves = leaves_at(next(self.steps))
@@ -132,12 +135,43 @@ class Store(RuleBasedStateMachine):
         if self.saved and max(self.saved[0], default=-1) > last:
             self.saved = None
 
+    @rule(name=st.sampled_from(["wall", "floor"]), value=st.integers(0, 1))
+    def write_static(self, name, value):
+        array = TEXTURE[:20] + value
+        if self.frames and name in self.static and not np.array_equal(self.static[name], array):
+            with pytest.raises(InputError, match="cannot change"):
+                self.scene.write_static({name: array})
+        else:
+            self.scene.write_static({name: array})
+            self.static[name] = array
+
+    @rule()
+    def checkpoint(self):
+        self.scene.checkpoint({"step": (step := next(self.steps))}, keep=1)
+        self.saved = copy.deepcopy(self.frames), dict(self.static), step
+
+    @precondition(lambda self: self.saved and self.saved[0])
+    @rule(reopens=st.booleans())
+    def resume(self, reopens):
+        if reopens:
+            self.reopen(0)
+        frames, static, step = self.saved
+        assert self.scene.resume({"step": -1}) == {"step": step}
+        self.frames, self.static = copy.deepcopy(frames), dict(static)
+
     @rule(seed=SEEDS)
     def compact(self, seed):
-        rng = np.random.default_rng(seed)
-        kept = [n for n in sorted(self.frames) if n == max(self.frames) or rng.random() < 0.9]
+        rng, last_saved = (
+            np.random.default_rng(seed),
+            max(self.saved[0] if self.saved else (), default=-1),
+        )
+        ends = max(self.frames, default=-1), last_saved
+        kept = [n for n in sorted(self.frames) if n in ends or rng.random() < 0.9]
         self.scene.compact(keep=kept or None)
-        self.frames = {n: self.frames[n] for n in kept}
+        dropped = self.frames.keys() - kept
+        for frames in (self.frames, self.saved[0] if self.saved else {}):
+            for frame in dropped:
+                frames.pop(frame, None)
 
     @rule(seed=SEEDS)
     def reopen(self, seed):
@@ -192,6 +226,8 @@ class Store(RuleBasedStateMachine):
         rng, frames = np.random.default_rng(seed), sorted(self.frames)
         for frame in frames[rng.integers(len(frames)) :][:3]:
             got = flat(self.scene.read(frame=frame))
+            for name, array in self.static.items():
+                assert np.array_equal(got.pop(name), array)
             assert set(got) == set(self.frames[frame])
             for name, array in got.items():
                 self.check(array, frame, name)
