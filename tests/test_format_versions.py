@@ -1,6 +1,7 @@
 """Scenes written by earlier releases. Never change these fixtures, nor what they must hold."""
 
 import contextlib
+import os
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import pytest
 
 import simlog
 from benchmarks.thread_ranks import on_threads
-from simlog.errors import InputError
+from simlog._storage import Disk
+from simlog.errors import CorruptSceneError, StorageError
 from simlog.scene import store_of
 
 VERSION_1 = Path(__file__).parent / "fixtures/format-1"
@@ -127,12 +129,20 @@ def opened_and_continued(fixture, directory, indexed):
         ("npz", None, None),
     ],
 )
-def test_version_1_opens_whole_and_takes_more(tmp_path, name, bound, codecs, indexed, assert_same):
+def test_version_1_opens_whole_and_is_upgraded_by_its_next_writer(
+    tmp_path, name, bound, codecs, indexed, assert_same
+):
+    old = shutil.copytree(VERSION_1 / name, tmp_path / "old")
+    if not indexed:
+        (old / "store/index").unlink()
+    assert_holds_the_record(simlog.Scene.at(old), bound, assert_same)
+    assert codecs is None or codecs_in(simlog.Scene.at(old)) == codecs
     scene = opened_and_continued(VERSION_1 / name, tmp_path, indexed)
+    assert_same(scene.read(), simlog.Scene.at(old).read())
     assert scene.frames == [0, 5, 6]
     assert_holds_the_record(scene, bound, assert_same)
-    assert codecs is None or codecs_in(scene) == codecs
-    assert store_of(scene).manifest.version == store_of(scene).catalog.version == 1
+    assert store_of(scene).manifest.version == store_of(scene).catalog.version == 2
+    assert simlog.verify(scene).ok
 
 
 def test_info_tells_a_scene_of_version_1_from_its_upgrade(tmp_path):
@@ -141,12 +151,74 @@ def test_info_tells_a_scene_of_version_1_from_its_upgrade(tmp_path):
     assert "log, compression fast\n" in str(simlog.info(tmp_path / "upgraded"))
 
 
-def test_version_1_refuses_keyframes_and_names_the_way_to_them(tmp_path):
+def test_version_1_takes_keyframes_and_ranks(tmp_path):
     path = shutil.copytree(VERSION_1 / "fast", tmp_path / "fast")
-    with pytest.raises(InputError, match="simlog convert"):
-        simlog.Scene.at(path, keyframes=4).write({"n": 2})
-    assert simlog.Scene.at(path).frames == [0, 5]
-    assert simlog.Scene.at(simlog.convert(path, tmp_path / "new", keyframes=4)).keyframes == 4
+
+    def job(comm):
+        with simlog.Scene.at(path, keyframes=4, comm=comm) as scene:
+            scene.write(solver_state(1, comm))
+            assert scene.frames == [0, 5, 6] and scene.read_array("n", 5) == 1
+
+    on_threads(2, job)
+    assert simlog.Scene.at(path).keyframes == 4
+    assert np.array_equal(simlog.Scene.at(path).read_array("hill", 6), solver_state(1)["hill"])
+
+
+def test_a_reader_goes_on_while_its_scene_is_upgraded(tmp_path, assert_same):
+    path = shutil.copytree(VERSION_1 / "fast", tmp_path / "fast")
+    reader = simlog.Scene.at(path)
+    with simlog.Scene.at(path) as scene:
+        scene.write({"n": 2})
+    assert_holds_the_record(reader, None, assert_same)
+
+
+@pytest.mark.parametrize("name", ["compacted-1", "npz"])
+def test_a_kill_in_an_upgrade_loses_nothing(tmp_path, name, monkeypatch, assert_same):
+    path, copies = shutil.copytree(RESTARTS / name, tmp_path / name), []
+    frames = simlog.Scene.at(path).frames
+
+    def copying(act):
+        def copy_first(*arguments):
+            copies.append(shutil.copytree(path, tmp_path / f"killed_{len(copies)}"))
+            return act(*arguments)
+
+        return copy_first
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", copying(os.replace))
+        patch.setattr(Disk, "delete", copying(Disk.delete))
+        with simlog.Scene.at(path) as scene:
+            scene.compact()
+    assert {store_of(simlog.Scene.at(one)).catalog.version for one in copies} == {1, 2}
+    for killed in copies:
+        with simlog.Scene.at(killed) as scene:
+            assert_same([scene.read(frame=n) for n in frames], list(map(solver_state, frames)))
+            scene.write({"late": 1}, frame=2)
+            assert scene.resume({**solver_state(0), "rng": np.random.default_rng()})["step"] == 2
+            assert_same(scene.read(frame=-1), solver_state(2))
+        assert store_of(scene).manifest.version == 2
+
+
+def test_an_upgrade_that_fails_changes_nothing(tmp_path, file_size_limit, flip, assert_same):
+    path = shutil.copytree(VERSION_1 / "fast", tmp_path / "fast")
+    with simlog.Scene.at(path) as scene:
+        with file_size_limit(3000), pytest.raises(StorageError):
+            scene.write({"n": 2})
+        assert_holds_the_record(scene, None, assert_same)
+        flip(path / "store/000001.log", 5000)
+        with pytest.raises(CorruptSceneError, match="simlog repair"):
+            scene.write({"n": 2})
+    assert store_of(simlog.Scene.at(path)).catalog.version == 1
+    assert simlog.Scene.at(path).read_array("n", 5) == 1
+
+
+@pytest.mark.parametrize("format", ["log", "npz", "phiflow1"])
+def test_a_new_scene_has_version_2(tmp_path, format):
+    with simlog.Scene.open(tmp_path, format=format) as scene:
+        scene.write({"u": 1})
+    (tmp_path / "store/index").unlink()
+    store = store_of(simlog.Scene.at(tmp_path))
+    assert store.manifest.version == store.catalog.version == 2
 
 
 @pytest.mark.parametrize(("name", "bound"), [("fast", None), ("small", None), ("lossy", 0.01)])

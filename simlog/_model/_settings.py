@@ -93,11 +93,6 @@ def _set_keyframes(manifest: Manifest, keyframes: int) -> None:
             f"The {manifest.format} format stores each frame alone. Use format='log' for "
             "keyframes, to which `simlog convert` copies a scene."
         )
-    if keyframes > 1 and manifest.version < 2:
-        raise InputError(
-            "keyframes need format version 2, and this scene has version 1. Copy it with "
-            "`simlog convert`, and go on with the copy."
-        )
     manifest.keyframes = keyframes if keyframes > 1 else 0
 
 

@@ -45,6 +45,7 @@ from simlog._store.journal import (
     FRAME_FILE,
     MANIFEST,
     UNFINISHED,
+    VERSION,
     WRITE_LOCK,
     Annotations,
     Frame,

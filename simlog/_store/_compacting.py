@@ -18,6 +18,7 @@ from simlog._store.journal import (
     FRAMES_AT_ONCE,
     INDEX,
     PARTS,
+    VERSION,
     Appender,
     Catalog,
     Row,
@@ -53,13 +54,12 @@ def is_compact(store: Store) -> bool:
     return sum(sizes) == here.offset
 
 
-def compact(store: Store, last: Appender, dropped: Frames, advance: Advance) -> Appender:
-    """Put one new segment in the place of all. Returns its appender, which takes over from `last`.
+def compact(store: Store, dropped: Frames, advance: Advance) -> Appender:
+    """Put one new segment in the place of all. Returns its appender.
 
     Renaming it is what makes it count. Until then a failure costs nothing.
     """
-    storage, segment = store.storage, last.segment + 1
-    catalog = Catalog(store.path, store.catalog.version)
+    storage, segment, catalog = store.storage, store.next_segment(), Catalog(store.path)
     appender = store.appender_type()(storage, catalog, segment, _UNFINISHED, compacted=True)
 
     def commit() -> None:
@@ -86,14 +86,37 @@ def compact(store: Store, last: Appender, dropped: Frames, advance: Advance) -> 
     return appender
 
 
+def upgrade(store: Store) -> None:
+    """Bring a scene of an earlier format version up to date. The caller holds the scene's lock.
+
+    It is a compaction, so a kill leaves the old log or the new. The manifest follows.
+    """
+    catalog = store.catalog
+    if catalog.version < VERSION:
+        was_closed = not catalog.durable.open and place_of(catalog.durable) == place_of(
+            catalog.position
+        )
+        try:
+            store.sync_inherited()
+            store.recover()
+            with contextlib.closing(compact(store, np.empty(0, np.int64), int)) as appender:
+                appender.sync(is_last=was_closed)
+            store.storage.replace(INDEX, store.catalog.to_index())
+        except BaseException:
+            store.forget()
+            raise
+    if store.manifest.version < VERSION:
+        store.edit_manifest(lambda manifest: setattr(manifest, "version", VERSION))
+
+
 def copy_log(store: Store, place: Disk, advance: Advance) -> Positions:
-    """Give a new scene the writes of `store`, with no value decoded or coded.
+    """Give a new scene the writes of `store`, with the same values and settings.
 
     Returns where the checkpoints stand in its log.
     """
     positions = positions_in(store)
     history = _history(store, positions)
-    catalog = Catalog(place.path, store.catalog.version)
+    catalog = Catalog(place.path)
     with contextlib.closing(store.appender_type()(place, catalog, 1, segment_name(1))) as appender:
         moved = _transfer(store, appender, np.empty(0, np.int64), history, positions, advance)
         appender.sync(is_last=True)

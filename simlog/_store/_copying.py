@@ -9,10 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from simlog._codec import stored_extremes
 from simlog._model import (
     STATIC,
-    Snapshot,
     Source,
     Survey,
 )
@@ -20,7 +18,6 @@ from simlog._storage import Disk, attempt
 from simlog._store._directory import open_store, start_scene
 from simlog._store._recorder import Recorder
 from simlog._store._snapshots import snapshots_of
-from simlog._store.log import LogStore
 from simlog.proto.scene_pb2 import Manifest
 
 
@@ -57,27 +54,8 @@ class Copy:
             for frame, stored in snapshots_of(source, [frame for _, frame in group], names).items():
                 if stored is not None:
                     time = None if math.isnan(known[frame]) else float(known[frame])
-                    self._recorder.write(self._keeping(stored, frame), frame, time, exact=False)
+                    self._recorder.write(stored, frame, time, exact=False)
                 advance(1)
-
-    def _keeping(self, stored: Snapshot, frame: int) -> Snapshot:
-        """A lossy leaf of version 1 keeps its blocks, and so its values and its size."""
-        source, target = self._source, self.store.manifest
-        if not isinstance(source, LogStore) or source.catalog.version > 1:
-            return stored
-        if (
-            target.format != "log"
-            or target.bounds
-            or target.keyframes
-            or target.compression == "none"
-        ):
-            return stored
-        kept = source.kept(frame, tuple(leaf.name for leaf in stored.layout.leaves))
-        for leaf in stored.layout.leaves:
-            if one := kept.get(leaf.name):
-                found = stored_extremes(stored.arrays[leaf.index])
-                kept[leaf.name] = one._replace(column=one.column._replace(extremes=found))
-        return stored._replace(kept=kept or None)
 
     def static(self, names: Collection[str] | None = None) -> None:
         if (stored := snapshots_of(self._source, [STATIC], names)[STATIC]) is not None:

@@ -15,6 +15,7 @@ from simlog._store.journal import (
     DESCRIPTION,
     FRAME_FILE,
     MANIFEST,
+    VERSION,
     Store,
     editing,
     manifest_bytes,
@@ -237,7 +238,7 @@ def open_store(storage: Storage, format: str | None) -> Store:
         raise _not_a_scene(storage)
     if stored == "unlogged":
         stored = "npz" if format in (None, "log") else str(format)
-        manifest = Manifest(version=1, format=stored, compression="fast", unlogged=True)
+        manifest = Manifest(version=VERSION, format=stored, compression="fast", unlogged=True)
     if format is not None and (format == "log") != (stored == "log"):
         raise InputError(
             f"{storage.path} has the format {stored!r}, not {format!r}. "

@@ -18,7 +18,7 @@ from simlog._store._admission import Admission, Shards, check_tolerance_names
 from simlog._store._background import Background
 from simlog._store._checkpoints import Checkpoints, Saved
 from simlog._store._chronology import Chronology
-from simlog._store._compacting import compact, is_compact, tidy
+from simlog._store._compacting import compact, is_compact, tidy, upgrade
 from simlog._store._habit import Habit
 from simlog._store._moments import moment_now, note_positions, way_back
 from simlog._store._snapshots import snapshots_of
@@ -396,6 +396,7 @@ class Recorder:
             must_begin = store.take_over()
             with attempt(f"write to {store.path}"):
                 tidy(store.storage)
+                upgrade(store)
             self._checkpoints = Checkpoints(store)
             catalog = store.catalog
             is_synced = place_of(catalog.durable) == place_of(catalog.position)
@@ -552,8 +553,8 @@ class Recorder:
 
         def work(last: Appender, dropped: NDArray[np.int64]) -> None:
             if self._store.checkpointed != (0, 0):  # The new segment is the next.
-                self._store.checkpointed = last.segment + 2, 0
-            self._appender = compact(self._store, last, dropped, advance)
+                self._store.checkpointed = self._store.next_segment() + 1, 0
+            self._appender = compact(self._store, dropped, advance)
             self._store.checkpointed = min(
                 self._store.checkpointed, place_of(self._store.catalog.position)
             )

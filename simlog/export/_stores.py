@@ -10,6 +10,7 @@ from simlog._storage import Disk
 from simlog._store import (
     CHECKPOINTS,
     MANIFEST,
+    VERSION,
     Copy,
     Positions,
     Store,
@@ -96,8 +97,7 @@ class StoreTarget(Target):
     def _write_frames(self, plan: Plan, directory: Disk, advance: Advance) -> Positions | None:
         """Returns the checkpoints' places in the copy, unless the frames were coded anew."""
         source, names = _source(plan), set(plan.leaves) - plan.obstacles.keys()
-        is_same = isinstance(source, Store) and self._changes_nothing(plan.source, plan)
-        if is_same and isinstance(source, Store) and source.catalog.version > 1:
+        if isinstance(source, Store) and self._changes_nothing(plan.source, plan):
             return self._copy_bytes(source, directory, advance)
         with source.held():
             # A scene's own file of them is copied as it is.
@@ -127,7 +127,8 @@ class StoreTarget(Target):
 
     def _copy_bytes(self, source: Store, directory: Disk, advance: Advance) -> Positions:
         """A lossy scene would grow if it were decoded, or lose more if it were encoded again."""
-        storage, is_rewritten = source.storage, has_withdrawn(source)
+        storage = source.storage
+        is_rewritten = has_withdrawn(source) or source.catalog.version < VERSION
         directory.make_folder("store")
         # The room of rewound and replaced frames stays behind.
         moved = copy_log(source, directory, advance) if is_rewritten else positions_in(source)
@@ -143,7 +144,7 @@ class StoreTarget(Target):
                 directory.refer(f"{storage.path}/{name}", name)
         manifest = Manifest()
         manifest.CopyFrom(source.manifest)
-        manifest.identity = new_manifest("log").identity
+        manifest.identity, manifest.version = new_manifest("log").identity, VERSION
         inherit_listing(manifest, source)
         manifest.listed = False
         if manifest.annotation_pages:

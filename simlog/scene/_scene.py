@@ -259,8 +259,8 @@ class Scene(Run):
         settings = _given(compression=compression, tolerance=tolerance, keyframes=keyframes)
         format = None if format is None else checked_format(format)
         scene = cls(storage_at(path, storage_options), format, settings, background)
-        catalog = scene._store.catalog  # The scene shows the frames that it has now.
-        apply_settings(settings, Manifest(format=scene.format, version=catalog.version))
+        scene._store.catalog  # noqa: B018  The scene shows the frames that it has now.
+        apply_settings(settings, Manifest(format=scene.format))
         return scene
 
     @classmethod

@@ -71,11 +71,6 @@ def open_together(
         scene = opening(path, **options)
         if scene.format != "log":
             raise _refusal("format", scene.format)
-        if scene._store.catalog.version < 2:
-            raise InputError(
-                f"comm needs format version 2, and {scene.path} has version 1. Copy it with "
-                "`simlog convert`, and go on with the copy."
-            )
         sharers = collections.Counter(cores for _, cores in reports)
         here = scene._store.catalog.position
         trusted = here.segment, here.offset

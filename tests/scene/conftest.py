@@ -10,11 +10,9 @@ def format(request):
     return request.param
 
 
-@pytest.fixture(params=["log", "npz", "log in the background", "log of version 1"])
-def create(request, tmp_path, monkeypatch):
+@pytest.fixture(params=["log", "npz", "log in the background"])
+def create(request, tmp_path):
     """`Scene.create` for each way of storing frames that must keep the same contract."""
-    if "version 1" in request.param:
-        monkeypatch.setattr("simlog._store.journal._manifest.VERSION", 1)
     options = {"format": request.param.split()[0], "background": "background" in request.param}
     return functools.partial(simlog.Scene.create, tmp_path / "runs", **options)
 

@@ -1,4 +1,4 @@
-"""Many random faults, in both stores, both format versions, and with ranks. Too slow for CI."""
+"""Many random faults, in both stores, in upgrades, and with ranks. Too slow for CI."""
 
 import argparse
 import collections
@@ -15,7 +15,6 @@ import tempfile
 import time
 import traceback
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 from history import History, checked
@@ -24,17 +23,19 @@ from together import Together
 
 import simlog
 from simlog import Scene
+from simlog.scene import store_of
 
-ALONE = [{}, {"keyframes": 4}, {"format": "npz"}, {"version": 1}]
+ALONE = [{}, {"keyframes": 4}, {"format": "npz"}]
 KINDS = [*ALONE, {"ranks": True}, {"ranks": True, "keyframes": 4}]
 MODES = [*KINDS, *({**kind, "background": True} for kind in ALONE)]
+FAULTS = ["kills", "flips", "disk", "readers", "power", "upgrades"]
+OLD = sorted((Path(__file__).parents[1] / "fixtures/format-1").iterdir())
 
 
 def create(directory, mode):
     """The path of an empty scene."""
-    stored = {key: mode[key] for key in mode.keys() - {"version", "ranks", "background"}}
-    with mock.patch("simlog._store.journal._manifest.VERSION", mode.get("version", 2)):
-        return Scene.create(directory, **stored).path
+    stored = {key: mode[key] for key in mode.keys() - {"ranks", "background"}}
+    return Scene.create(directory, **stored).path
 
 
 def writer(path, mode):
@@ -114,7 +115,7 @@ def reads_of(path):
 def flips(directory, scale):
     rng, counts = random.Random(0), collections.Counter()
     codecs = [{"compression": "none"}, {"compression": "small"}, {"tolerance": 1e-3}]
-    kinds = [*KINDS, *codecs, {"version": 1, "tolerance": 1e-3}]
+    kinds = [*KINDS, *codecs]
     for kind, is_compacted in itertools.product(kinds, [False, True]):
         path = to_flip(directory, kind, is_compacted)
         wanted = [read() for read in reads_of(path)]
@@ -240,9 +241,44 @@ def lose_power(directory, run, kind):
     return survived
 
 
+def upgrades(directory, scale):
+    rng, counts = random.Random(0), collections.Counter()
+    for fixture in OLD * 10 * scale:
+        counts.update(upgrade_without_power(fixture, Path(directory), rng))
+    return (
+        f"{counts.total()} losses of power in upgrades: {counts[1]} left version 1 and {counts[2]} "
+        "version 2, and each scene was whole and took more frames"
+    )
+
+
+def upgrade_without_power(fixture, directory, rng):
+    """Returns the format version that each loss has left."""
+    wanted, versions = [Scene.at(fixture).read(frame=n) for n in (0, 5)], []
+
+    def crash():
+        image = storage.after_power_loss(path, directory / "image", rng)
+        versions.append(store_of(Scene.at(image)).catalog.version)
+        for _ in range(2):
+            with Scene.at(image) as after:
+                assert not simlog.struct.compare([[after.read(frame=n) for n in (0, 5)], wanted])
+                after.write({"n": 3})
+        shutil.rmtree(image)
+
+    path = shutil.copytree(fixture, directory / "old")
+    with Disk() as storage:
+        for file in (path, *path.rglob("*")):
+            os.fsync(descriptor := os.open(file, os.O_RDONLY))
+            os.close(descriptor)
+        storage.before_sync = crash
+        with Scene.at(path) as scene:
+            scene.write({"n": 2})
+    shutil.rmtree(path)
+    return versions
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("faults", nargs="*", default=["kills", "flips", "disk", "readers", "power"])
+    parser.add_argument("faults", nargs="*", default=FAULTS)
     parser.add_argument("--scale", type=int, default=1, help="multiplies every count")
     parser.add_argument("--fill", help=argparse.SUPPRESS)
     options = parser.parse_args()

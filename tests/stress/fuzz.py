@@ -8,7 +8,6 @@ anything or raise a SimlogError; any other exception, a crash or a hang is a fin
 
 import contextlib
 import io
-import itertools
 import os
 import re
 import subprocess
@@ -34,13 +33,11 @@ def scene_seeds(directory):
     wave[0, 0] = np.nan
     record = np.zeros(2, [("a", "i2", (2,)), ("b", "U1")])
     modes = [{}, {"compression": "small"}, {"tolerance": 0.01, "keyframes": 3}]
-    for version, options in itertools.product([1, 2], modes):
-        scene = (
-            simlog.Scene.create(directory, **options)
-            if version > 1
-            else old_scene(directory, options)
-        )
-        with scene:
+    for fixture in ("fast", "small", "lossy"):
+        old = simlog.Scene.at(Path(__file__).parents[1] / "fixtures/format-1" / fixture)
+        yield from (seed_of(old, STORE[:count]) for count in (1, 3, 5))
+    for options in modes:
+        with simlog.Scene.create(directory, **options) as scene:
             scene.write_static({"m": record})
             scene.write(
                 {"w": wave, "l": [1, "a", None, 2**70], 3: np.random.default_rng(0)}, time=1
@@ -53,6 +50,10 @@ def scene_seeds(directory):
             scene.write((np.zeros(5000, "i1"),), frame=4)
             scene.write(1.0)
             scene.rewind(4)
+            scene.checkpoint({})
+            scene.write({"w": {"a": 1}}, frame=0)
+            scene.write({"w": {"b": 1}}, frame=0)
+            scene.resume({})
         yield from (seed_of(scene, STORE[:count]) for count in (1, 3, 5))
     for is_compacted in (False, True):
         scene = Together(simlog.Scene.create(directory, keyframes=3).path)
@@ -67,20 +68,6 @@ def scene_seeds(directory):
 def seed_of(scene, names):
     files = [Path(scene.path, name) for name in names]
     return SEPARATOR.join(file.read_bytes() if file.exists() else b"" for file in files)
-
-
-def old_scene(directory, options):
-    """An empty scene of format version 1."""
-    import simlog
-    from simlog import records
-    from simlog.proto.scene_pb2 import Manifest
-
-    path = simlog.Scene.create(directory, **{**options, "keyframes": 1}).path
-    file = Path(path, "store/manifest")
-    manifest = Manifest.FromString(records.unframe(file.read_bytes()))
-    manifest.version = 1
-    file.write_bytes(records.frame(manifest.SerializeToString()))
-    return simlog.Scene.at(path)
 
 
 def with_checksums(data):

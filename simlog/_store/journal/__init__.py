@@ -1,7 +1,7 @@
 """The log that both stores keep: its entries, the index over them, and the manifest."""
 
 from simlog._store.journal._annotations import Annotations
-from simlog._store.journal._appender import Appender, Block
+from simlog._store.journal._appender import Appender
 from simlog._store.journal._catalog import Catalog, Outdated, Writes, damage, place_of
 from simlog._store.journal._description import read_properties, update_properties
 from simlog._store.journal._entries import (

@@ -2,25 +2,22 @@
 
 import math
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from simlog import records
 from simlog._model import Layout
 from simlog._storage import Storage
 from simlog._store.journal._catalog import Catalog
 from simlog._store.journal._entries import HIDDEN, Base, Head, entry_head, hidden_head, seal_of
+from simlog._store.journal._manifest import VERSION
 from simlog._store.journal._names import MARK
 from simlog._store.journal._plan import MAX_ENTRY, too_large_for_an_entry
 from simlog._store.journal._rows import ROW_BYTES, Row, row_at
-from simlog._store.journal._segments import Segments
-from simlog.errors import Malformed, SceneNotFoundError
+from simlog.errors import SceneNotFoundError
 from simlog.proto import scene_pb2
 from simlog.records import Buffer
 
 _BATCH_BYTES = 1 << 19
-
-# A record, ready to be written: its codec, and its head, payload and tail.
-Block = tuple[int, bytes, Buffer, bytes]
 
 
 class Appender:
@@ -47,7 +44,7 @@ class Appender:
         self._ids = {structure: key for key, structure in catalog.structures.items()}
         self._declared: set[int] = set()
         self._named = False  # whether the directory's entry for the segment is durable
-        start = scene_pb2.Start(version=catalog.version, previous=here, compacted=compacted)
+        start = scene_pb2.Start(version=VERSION, previous=here, compacted=compacted)
         self._put_entry(scene_pb2.Entry(start=start), 2)
         self.file = storage.append(name, b"".join(self._buffers))
         self._buffers, self._flushed = [], self.offset
@@ -99,34 +96,15 @@ class Appender:
         self.catalog.position.offset = self.offset
         return row
 
-    def write(self, write: scene_pb2.Write, layout: Layout, blocks: Iterable[Block] = ()) -> None:
-        """Append a write of version 1: the blocks, and then its entry."""
-        write.structure, start = self.structure(layout), self.offset
-        for codec, *record in blocks:
-            write.codecs.append(codec)
-            write.sizes.append(len(record[1]))
-            self.put(record)
+    def list_files(self, write: scene_pb2.Write, layout: Layout) -> None:
+        """Append a write whose leaves lie in files of their own."""
+        write.structure = self.structure(layout)
         entry, time = self.offset, write.time if write.HasField("time") else math.nan
         self._put_entry(scene_pb2.Entry(write=write, trail=self.catalog.position.trail), 1)
-        self._commit(write.frame, write.structure, start, entry, time)
-
-    def transfer(self, segments: Segments, row: Row, layout: Layout) -> None:
-        """Append another log's write of version 1. Raises one of DAMAGE."""
-        old = segments.entry(row)
-        write = scene_pb2.Write(
-            frame=row.frame, shapes=old.shapes, file_checksums=old.file_checksums
-        )
-        if not math.isnan(row.time):
-            write.time = row.time
-        if len(old.codecs) != len(old.sizes):
-            raise Malformed("its shapes do not fit its blocks")
-        found = segments.records(row.segment, row.offset - row.blocks, old.sizes)
-        head, tail = records.HEAD, -records.TAIL
-        pairs = zip(old.codecs, found, strict=True)
-        self.write(write, layout, ((n, one[:head], one[head:tail], one[tail:]) for n, one in pairs))
+        self._commit(write.frame, write.structure, entry, entry, time)
 
     def finish(self, frame: int, structure: int, head: Head, body: bytes, size: int) -> Base:
-        """End a write of version 2, whose tiles have been put and whose values take `size`."""
+        """End a write whose tiles have been put and whose values take `size`."""
         entry, trail = self.offset, self.catalog.position.trail
         seal = seal_of(self.marker, entry, frame, structure)
         size = size if frame > self.catalog.rows.last_frame() else -1

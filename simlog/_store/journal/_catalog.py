@@ -24,6 +24,7 @@ from simlog._model import (
     view_of,
 )
 from simlog._storage import handlers_wait
+from simlog._store.journal._manifest import VERSION
 from simlog._store.journal._names import segment_name
 from simlog._store.journal._replaced import ReplacedWrites
 from simlog._store.journal._rows import (
@@ -100,11 +101,13 @@ class _Listing:
 class Catalog:
     """Not safe for threads: its store holds a lock around each use."""
 
-    def __init__(self, path: str, version: int = 1) -> None:
+    def __init__(self, path: str, version: int = VERSION) -> None:
         self.path, self.version = path, version
         self.rows = Rows()
         self.structures: dict[int, bytes] = {}
-        self.usual_shapes: dict[int, bytes] = {}  # by structure; empty in version 1
+        self.usual_shapes: dict[
+            int, bytes
+        ] = {}  # by structure; empty in version 1, and for npz files
         self.markers: dict[int, int] = {}  # by segment
         self.position = scene_pb2.Position()  # how far the log has been read
         self.durable = scene_pb2.Position()  # the furthest that the mark or the index vouches for
@@ -124,13 +127,16 @@ class Catalog:
         try:
             index = scene_pb2.Index.FromString(records.unframe(memoryview(data)))
             catalog.version = index.version or 1
-            catalog.rows = Rows(index.first_frames, index.pages, catalog.version)
+            if catalog.version == 1:
+                catalog.rows = Rows.of_version_1(index.pages)
+            else:
+                catalog.rows = Rows(index.first_frames, index.pages)
         except (Malformed, DecodeError, CorruptSceneError):
             return None
         catalog.vouch(index.position)
         catalog.position.CopyFrom(index.position)
         catalog.position.open = False
-        catalog.markers.update(index.markers or {index.position.segment: index.position.marker})
+        catalog.markers.update(index.markers)
         since = place_of(index.replaced_since) if index.HasField("replaced_since") else None
         catalog.replaced = ReplacedWrites(since, index.replaced)
         for structure, shapes in itertools.zip_longest(
@@ -144,16 +150,15 @@ class Catalog:
             position=self.position,
             structures=self.structures.values(),
             first_frames=self.rows.first_frames,
-            pages=self.rows.packed_pages(self.version),
+            pages=self.rows.packed_pages(),
+            version=VERSION,
+            usual_shapes=self.usual_shapes.values(),
+            markers=self.markers,
         )
         index.position.open = self.durable.open
         if (since := self.replaced.since) is not None:
             index.replaced_since.segment, index.replaced_since.offset = since
             index.replaced = bytes(self.replaced.data)
-        if self.version > 1:
-            index.version = self.version
-            index.usual_shapes.extend(self.usual_shapes.values())
-        index.markers.update(self.markers)
         return records.frame(index.SerializeToString())
 
     def vouch(self, position: scene_pb2.Position | None) -> None:

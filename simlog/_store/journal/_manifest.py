@@ -40,9 +40,7 @@ def checked_format(format: str) -> str:
 
 def new_manifest(format: str, time_units: TimeUnits | None = None, **settings: Any) -> Manifest:
     """For a new scene. Raises for a format or a setting that is not valid."""
-    # The npz store has no tiles, so it stays open to every release.
-    version = VERSION if format == "log" else 1
-    manifest = Manifest(version=version, identity=secrets.randbits(64), compression="fast")
+    manifest = Manifest(version=VERSION, identity=secrets.randbits(64), compression="fast")
     manifest.format = format
     apply_settings(settings, manifest)
     if time_units is not None:

@@ -47,17 +47,6 @@ _DTYPE = np.dtype([(name, f"<{c}") for name, c in zip(Row._fields, "qQQQQQd", st
 _MALFORMED = "A scene's file store/index is malformed. Delete it, and it will be rebuilt."
 
 
-def _inflated(packed: bytes) -> bytearray:
-    try:
-        data = zlib.decompressobj().decompress(packed, _MAX_PAGE_BYTES)
-    except zlib.error as error:
-        raise CorruptSceneError(_MALFORMED) from error
-    if not data or len(data) % _ROW.size:
-        raise CorruptSceneError(_MALFORMED)
-    columns = np.frombuffer(data, "<u8").reshape(len(Row._fields), -1)
-    return bytearray(columns.cumsum(axis=1).astype("<u8").T.tobytes())
-
-
 def row_bytes(rows: Iterable[Row]) -> bytes:
     return b"".join([_ROW.pack(*row) for row in rows])
 
@@ -83,25 +72,21 @@ def row_at(rows: Buffer, index: int) -> Row:
 class _Page:
     """Rows in one or both of two forms. All rows of a frame are in one page."""
 
-    __slots__ = ("_packed", "_rows", "_version")
+    __slots__ = ("_packed", "_rows")
 
-    def __init__(self, rows: bytearray | None, packed: bytes = b"", version: int = 1) -> None:
-        self._rows = rows
-        self._packed, self._version = packed, version
+    def __init__(self, rows: bytearray | None, packed: bytes = b"") -> None:
+        self._rows, self._packed = rows, packed
 
     def rows(self) -> bytearray:
         if self._rows is None:
-            if self._version == 1:
-                self._rows = _inflated(self._packed)
-            else:
-                rows = bytearray(len(self) * _ROW.size)
-                self.copy_to(np.frombuffer(rows, "<i8"))
-                self._rows = rows
+            rows = bytearray(len(self) * _ROW.size)
+            self.copy_to(np.frombuffer(rows, "<i8"))
+            self._rows = rows
         return self._rows
 
     def __len__(self) -> int:
-        if self._rows is not None or self._version == 1:
-            return len(self.rows()) // _ROW.size
+        if self._rows is not None:
+            return len(self._rows) // _ROW.size
         count = int.from_bytes(self._packed[:4], "little")
         if not 0 < count * _ROW.size <= _MAX_PAGE_BYTES:
             raise CorruptSceneError(_MALFORMED)
@@ -109,8 +94,8 @@ class _Page:
 
     def copy_to(self, out: NDArray[np.int64]) -> None:
         """A packed page is decoded straight into `out`, and stays packed."""
-        if self._rows is not None or self._version == 1:
-            out[:] = np.frombuffer(bytes(self.rows()), "<i8")
+        if self._rows is not None:
+            out[:] = np.frombuffer(bytes(self._rows), "<i8")
             return
         try:
             decode_tile(memoryview(self._packed)[4:], out.reshape(-1, len(Row._fields)))
@@ -122,13 +107,10 @@ class _Page:
         self._packed = b""
         return rows
 
-    def packed(self, version: int) -> bytes:
+    def packed(self) -> bytes:
         if not self._packed:
             table = np.frombuffer(bytes(self.rows()), "<i8").reshape(-1, len(Row._fields))
-            if version == 1:
-                self._packed = zlib.compress(np.diff(table.T, axis=1, prepend=0).tobytes(), 1)
-            else:
-                self._packed = len(self).to_bytes(4, "little") + encode_tile(table, "fast")
+            self._packed = len(self).to_bytes(4, "little") + encode_tile(table, "fast")
         return self._packed
 
     def first_after(self, frame: int) -> int:
@@ -144,16 +126,31 @@ class _Page:
 
 
 class Rows:
-    def __init__(
-        self, first_frames: Iterable[int] = (), pages: Iterable[bytes] = (), version: int = 1
-    ) -> None:
+    def __init__(self, first_frames: Iterable[int] = (), pages: Iterable[bytes] = ()) -> None:
         self.first_frames = list(first_frames)
-        self._pages = [_Page(None, packed, version) for packed in pages]
+        self._pages = [_Page(None, packed) for packed in pages]
         if len(self._pages) != len(self.first_frames):
             raise CorruptSceneError(_MALFORMED)
 
-    def packed_pages(self, version: int) -> list[bytes]:
-        return [page.packed(version) for page in self._pages]
+    @classmethod
+    def of_version_1(cls, pages: Iterable[bytes]) -> "Rows":
+        """Its pages hold each column as differences, in a zlib stream. Raises Malformed."""
+        rows = cls()
+        for packed in pages:
+            try:
+                data = zlib.decompressobj().decompress(packed, _MAX_PAGE_BYTES)
+            except zlib.error as error:
+                raise Malformed("a page is malformed") from error
+            if not data or len(data) % _ROW.size:
+                raise Malformed("a page is malformed")
+            columns = np.frombuffer(data, "<u8").reshape(len(Row._fields), -1)
+            page = bytearray(columns.cumsum(axis=1).astype("<u8").T.tobytes())
+            rows._pages.append(_Page(page))
+            rows.first_frames.append(_FRAME.unpack_from(page)[0])
+        return rows
+
+    def packed_pages(self) -> list[bytes]:
+        return [page.packed() for page in self._pages]
 
     def last_frame(self) -> int:
         """The highest frame; -1 if there is none."""

@@ -71,7 +71,7 @@ class Segments:
             yield record
 
     def sealed_entry(self, segment: int, place: Base) -> Parsed:
-        """A write of version 2."""
+        """A write with tiles."""
         payload = self.payload(segment, place.offset, place.length)
         parsed = parse_entry(payload, place.offset)
         if parsed.seal != place.seal:
@@ -80,7 +80,7 @@ class Segments:
         return parsed
 
     def entry(self, row: Row) -> Write:
-        """A write of version 1."""
+        """A write of the npz store, or of version 1."""
         payload = self.payload(row.segment, row.offset, row.length)
         try:
             entry = Entry.FromString(payload)

@@ -325,7 +325,8 @@ class Store(Source):
                     raise
                 self.refresh()
                 continue
-            if catalog.version == 1:  # It has no seals, so another scene's bytes would pass.
+            if catalog.version == 1 or self.format != "log":
+                # These entries have no seals, so another scene's bytes would pass.
                 self.require_same_scene()
             return result
         return read()
@@ -380,12 +381,8 @@ class Store(Source):
             storage.delete(MARK)
             storage.sync("store")
             catalog.durable.Clear()
-        # The new start vouches for all that came before, so that must be durable first.
-        if storage.exists(earlier := segment_name(here.segment)):
-            storage.sync(earlier)
-            if here.segment > catalog.durable.segment:
-                storage.sync("store")
-        segment = max([here.segment, *segment_numbers(storage)]) + 1
+        self.sync_inherited()
+        segment = self.next_segment()
         appender = self.appender_type()(storage, catalog, segment, segment_name(segment))
         if catalog.lacking:
             with contextlib.ExitStack() as on_failure:
@@ -394,6 +391,21 @@ class Store(Source):
                 catalog.lacking = range(0)
                 on_failure.pop_all()
         return appender
+
+    def next_segment(self) -> int:
+        known = self.catalog.position.segment, self.catalog.durable.segment
+        return max([*known, *segment_numbers(self.storage)]) + 1
+
+    def sync_inherited(self) -> None:
+        """A new segment vouches for all before it, including what a killed writer never synced."""
+        here = self.catalog.position
+        if self.storage.exists(earlier := segment_name(here.segment)):
+            self.storage.sync(earlier)
+            if here.segment > self.catalog.durable.segment:
+                self.storage.sync("store")
+
+    def recover(self) -> None:
+        """Finish what a killed writer has left outside the log, once that is synced."""
 
     def appender_type(self) -> type[Appender]:
         return Appender
@@ -416,9 +428,12 @@ class Store(Source):
     def sync(self, appender: Appender, is_last: bool) -> None:
         appender.sync(is_last=is_last)
 
+    @abc.abstractmethod
     def transfer(self, segments: Segments, appender: Appender) -> Callable[[Row, Layout], None]:
-        """A function that appends one of this store's writes, as it is stored, to another log."""
-        return functools.partial(appender.transfer, segments)
+        """A function that appends one of this store's writes to another log, with the same values.
+
+        It raises one of DAMAGE, or CorruptSceneError.
+        """
 
     def replace_log(
         self, commit: Callable[[], None], dropped: NDArray[np.int64], history: list[Row]

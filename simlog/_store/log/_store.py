@@ -4,7 +4,7 @@ import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,16 +46,16 @@ from simlog._store.journal import (
     segment_name,
     segment_size,
 )
-from simlog._store.log import _version1
 from simlog._store.log._appending import TileAppender
 from simlog._store.log._native_reading import NativeReading, Run, probe_of
 from simlog._store.log._parts import part_rows
 from simlog._store.log._reading import Reading
 from simlog._store.log._tile_caches import ReadOrder, TileCaches, new_caches
 from simlog._store.log._transfer import Transfer
+from simlog._store.log._upgrade import upgrade_write
 from simlog._store.log._version1 import Write1
 from simlog._store.log._version2 import Write2
-from simlog._store.log._write import FETCH_AT_ONCE, Kept, Write
+from simlog._store.log._write import FETCH_AT_ONCE, Write
 from simlog.errors import CorruptSceneError
 from simlog.proto import scene_pb2
 
@@ -90,37 +90,32 @@ class LogStore(Store):
     def adapt(self, snapshot: Snapshot) -> Snapshot:
         return snapshot._replace(plan=plan_of(snapshot))
 
-    def begin(self) -> Appender:
+    def sync_inherited(self) -> None:
         here = self.catalog.position
         if place_of(here) > place_of(self.catalog.durable):  # Killed ranks have synced nothing.
             names, prefix = self.storage.list(PARTS) or (), f"{here.segment:06d}."
             if files := [f"{PARTS}/{name}" for name in names if name.startswith(prefix)]:
                 for name in (*files, PARTS, "store"):
                     self.storage.sync(name)
-        return super().begin()
+        super().sync_inherited()
 
     def appender_type(self) -> type[Appender]:
-        return Appender if self.catalog.version == 1 else TileAppender
+        return TileAppender
 
     def transfer(self, segments: Segments, appender: Appender) -> Callable[[Row, Layout], None]:
         if self.catalog.version == 1:
-            return super().transfer(segments, appender)
+            return functools.partial(upgrade_write, self, segments, cast(TileAppender, appender))
         return Transfer(segments, self.catalog, appender).add
 
     def append(
         self, appender: Appender, snapshot: Snapshot, frame: int, time: float | None, coding: Coding
     ) -> None:
-        if isinstance(appender, TileAppender):
-            appender.add(snapshot, frame, time, coding)
-        else:
-            write = scene_pb2.Write(frame=frame, time=time, shapes=snapshot.plan.encoded_shapes)
-            appender.write(write, snapshot.layout, _version1.blocks(snapshot, coding))
+        cast(TileAppender, appender).add(snapshot, frame, time, coding)
 
     def lane(
         self, appender: Appender, snapshot: Snapshot, frame: int, coding: Coding, queue_bytes: int
     ) -> Lane | None:
-        is_tiled = isinstance(appender, TileAppender)
-        return appender.lane(snapshot, frame, coding, queue_bytes) if is_tiled else None  # type: ignore[attr-defined]
+        return cast(TileAppender, appender).lane(snapshot, frame, coding, queue_bytes)
 
     # Reading.
 
@@ -227,20 +222,6 @@ class LogStore(Store):
             except DAMAGE as error:
                 raise segments.damage(write.row, name, error) from None
         return column.tile if column and not column.parts else None
-
-    def kept(self, frame: int, names: tuple[str, ...]) -> dict[str, Kept]:
-        """Those of the leaves that a copy in version 2 takes over as they are."""
-        (found,), catalog, kept = self.resolve([frame]), self._known(), {}
-        with Segments(self.storage) as segments:
-            for part in self.parts(found, names):
-                write = _write(segments, catalog, found, part)
-                for _, node in part.leaves if isinstance(write, Write1) else ():
-                    try:
-                        if blocks := write.kept(node):  # type: ignore[attr-defined]
-                            kept[node.name] = blocks
-                    except DAMAGE as error:
-                        raise segments.damage(write.row, node.name, error) from None
-        return kept
 
     def _is_native(self, catalog: Catalog) -> bool:
         return catalog.version > 1 and self._has_descriptors and core() is not None

@@ -1,18 +1,14 @@
-"""Writes in a scene of format version 1, which is read and continued as such."""
+"""Reading the writes of a scene of format version 1."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from simlog import records
-from simlog._codec import RAW, codec, encode_block, octets
-from simlog._model import EXACT, Coding, Layout, Loss, Node, Snapshot, pieces, structure_cache
-from simlog._storage import in_order, threads_for
-from simlog._store.journal import PACKED_BELOW, Block, Plan, Row, Segments, stored_plan
-from simlog._store.log._bounds import loss_of
+from simlog._codec import RAW, codec, octets
+from simlog._model import Layout, Node, structure_cache
+from simlog._store.journal import Plan, Row, Segments, stored_plan
 from simlog._store.log._write import PACK, Column, Kept, Write
 from simlog.errors import Malformed
 from simlog.records import BadRecord, ShortRecord
@@ -37,28 +33,6 @@ def _columns(plan: Plan) -> tuple[dict[int, Column], int]:
         columns[index] = Column(first, blocks, shape, (*[1] * axis, rows, *shape[axis + 1 :]), axis)
         first += blocks
     return columns, first
-
-
-def blocks(snapshot: Snapshot, coding: Coding) -> Iterator[Block]:
-    """A write's blocks in order. Only a few are in memory at a time."""
-    plan, arrays = snapshot.plan, snapshot.arrays
-
-    def jobs() -> Iterator[tuple[NDArray[Any], str, Loss]]:
-        for index, column in _columns(plan)[0].items():
-            if index == PACK:
-                pack = np.frombuffer(b"".join([arrays[n].tobytes() for n in plan.packed]), np.uint8)
-                yield pack, "none" if len(pack) < PACKED_BELOW else coding.compression, EXACT
-                continue
-            loss = loss_of(coding, snapshot.layout.leaves[index], arrays[index])
-            for piece in pieces(column.shape, column.tile, None):
-                tile = arrays[index].reshape(column.shape)[piece.place][(0,) * column.lead]
-                yield tile, coding.compression, loss
-
-    def block(job: tuple[NDArray[Any], str, Loss]) -> Block:
-        number, payload = encode_block(np.ascontiguousarray(job[0]), *job[1:])
-        return number, records.head(len(payload)), payload, records.tail(payload)
-
-    return in_order(block, jobs(), threads_for(plan.total_bytes // 2))
 
 
 class Write1(Write):

@@ -54,5 +54,5 @@ def discard_log(storage: Storage) -> None:
 def adopt(listed: Catalog, appender: Appender) -> None:
     """Enter the listed frames in a new log. Their files are neither read nor changed."""
     for frame, structure in listed.rows.table()[["frame", "structure"]].tolist():
-        appender.write(Write(frame=frame), parse_layout(listed.structures[structure]))
+        appender.list_files(Write(frame=frame), parse_layout(listed.structures[structure]))
     appender.sync()

@@ -6,6 +6,7 @@ know each file by its checksum and look under both names, so the entry alone mak
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -37,6 +38,8 @@ from simlog._store.journal import (
     Segments,
     Store,
     advance,
+    is_from,
+    place_of,
     plan_of,
     read_manifest,
     read_mark,
@@ -85,7 +88,7 @@ def _file_names(layouts: tuple[Layout, ...], frame: int) -> set[str]:
 class NpzStore(Store):
     def __init__(self, storage: Storage, manifest: Manifest | None, format: str) -> None:
         super().__init__(storage, manifest, format)
-        self._folder: Folder  # from `begin` on
+        self._folder: Folder  # from `sync_inherited` on
         self._forget_names()
 
     def _forget_names(self) -> None:
@@ -276,31 +279,39 @@ class NpzStore(Store):
             self.edit_manifest(lambda manifest: None)  # A log without one would count as damaged.
             _foreign.discard_log(self.storage)
             self._catalog = Catalog(self.path)
-        self._sync_inherited()
         appender = super().begin()
         try:
             if listed:
                 _foreign.adopt(listed, appender)
                 self.edit_manifest(lambda manifest: manifest.ClearField("unlogged"))
-            self._folder.recover(functools.cache(functools.partial(self._live, self.catalog)))
+            self.recover()
         except BaseException:
             appender.close()
             raise
         return appender
 
-    def _sync_inherited(self) -> None:
-        """A new segment vouches for all before it, including what a killed writer never synced."""
+    def recover(self) -> None:
+        self._folder.recover(functools.cache(functools.partial(self._live, self.catalog)))
+
+    def transfer(self, segments: Segments, appender: Appender) -> Callable[[Row, Layout], None]:
+        def add(row: Row, layout: Layout) -> None:
+            write = segments.entry(row)
+            if not math.isnan(row.time):  # It may be that of an earlier write to the frame.
+                write.time = row.time
+            appender.list_files(write, layout)
+
+        return add
+
+    def sync_inherited(self) -> None:
         mark = read_mark(self.storage.read(MARK) or b"") or Position()
         table = self.catalog.rows.table()
-        later = (table["segment"] > mark.segment) | (
-            (table["segment"] == mark.segment) & (table["offset"] >= mark.offset)
-        )
-        frames = {STATIC, *table["frame"][later].tolist()}
+        frames = {STATIC, *table["frame"][is_from(table, place_of(mark))].tolist()}
         self._folder = Folder(disk_of(self.storage))
         for frame in frames:
             self._folder.syncer.add(self._live(self.catalog, frame, lenient=True), 0)
         if self.catalog.position.segment:
             self._folder.syncer.sync()
+        super().sync_inherited()
 
     def append(
         self, appender: Appender, snapshot: Snapshot, frame: int, time: float | None, coding: Coding
@@ -317,7 +328,7 @@ class NpzStore(Store):
         places = self._folder.stage(snapshot, frame, coding.compression)
         write = Write(frame=frame, time=time, shapes=snapshot.plan.encoded_shapes)
         write.file_checksums.extend((place and place.checksum) or 0 for place in places)
-        commit = functools.partial(appender.write, write, layout)
+        commit = functools.partial(appender.list_files, write, layout)
         if before:
             self._supersede(appender, commit, before - after)
             self._folder.publish_synced(places)
