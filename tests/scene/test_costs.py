@@ -22,9 +22,9 @@ JOBS = {
     "write_static again": lambda scene, name: scene.write_static({f"static_{name}": 1.0}),
     "annotate": lambda scene, name: scene.annotate(name, dims="x", units="m" * 200),
     "read_array": lambda scene, name: scene.read_array(name, 0),
-    "read_frames": lambda scene, name: scene.read_frames(name),
+    "read_frames": lambda scene, name: scene.read_frames(name, np.s_[:1]),
     "read": lambda scene, name: scene.read([name]),
-    "ranges": lambda scene, name: scene.ranges(name),
+    "ranges": lambda scene, name: scene.ranges(name, [1]),
 }
 
 
@@ -36,7 +36,7 @@ def test_each_leaf_of_a_wide_state_costs_the_same(tmp_path, job):
             for name in names:
                 scene.write_static({f"static_{name}": 1.0})
                 scene.write({name: np.ones(3)}, frame=0)
-            scene.write(dict.fromkeys(names, np.ones(3)))
+            scene.write(dict.fromkeys(names, np.ones(512)))
             with cProfile.Profile() as profile:
                 for name in names:
                     JOBS[job](scene, name)

@@ -36,7 +36,14 @@ from simlog._store.journal._names import (
     segment_name,
     segment_numbers,
 )
-from simlog._store.journal._plan import PACKED_BELOW, Plan, encode_shapes, plan_of, stored_plan
+from simlog._store.journal._plan import (
+    PACK,
+    PACKED_BELOW,
+    Plan,
+    encode_shapes,
+    plan_of,
+    stored_plan,
+)
 from simlog._store.journal._replaced import ReplacedWrites
 from simlog._store.journal._rows import (
     MAX_FRAME,

@@ -4,7 +4,7 @@ import bisect
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,6 +114,7 @@ class Catalog:
         self.gaps: list[Gap] = []
         self.lacking = range(0)  # frames at the end that were dropped, as their files are absent
         self.replaced = ReplacedWrites((0, 0))
+        self.column_indices: dict[Hashable, Any] = {}  # what readers remember of wide entries
         self._static: tuple[list[Row], tuple[Layout, ...]] | None = None
         self._writes: dict[int, Writes] = {}  # by frame
         self._resolved: dict[int, tuple[View, list[Row]]] = {}  # likewise

@@ -10,6 +10,7 @@ from simlog._model import Form, Layout, Shape, Snapshot, structure_cache
 from simlog.errors import InputError, Malformed
 from simlog.proto import scene_pb2
 
+PACK = -1  # in place of a leaf's index
 PACKED_BELOW = 4096
 MAX_LEAF_BYTES = 1 << 40
 MAX_ENTRY = 1 << 26
@@ -35,6 +36,10 @@ class Plan:
                 self.packed[index] = self.pack_bytes
                 self.pack_bytes += size
         self.large = [index for index in range(len(shapes)) if index not in self.packed]
+        columns = [PACK, *self.large] if self.pack_bytes else self.large
+        self.column_numbers = {
+            index: number for number, index in enumerate(columns)
+        }  # if it is tiled
         self.total_bytes = sum(self.sizes)
         self.encoded_shapes = encode_shapes(shapes)
 

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from simlog._codec import METHODS, Coded, Coder, core, joined
 from simlog._model import EXACT, Coding, Layout, Relative, Snapshot
 from simlog._storage import in_order, threads_for
-from simlog._store.journal import PACKED_BELOW, Appender, Base, Head, Plan
+from simlog._store.journal import PACK, PACKED_BELOW, Appender, Base, Head, Plan
 from simlog._store.log._bounds import limit_of, loss_of
-from simlog._store.log._version2 import column_bytes
-from simlog._store.log._write import PACK, Column
+from simlog._store.log._columns import column_bytes
+from simlog._store.log._write import Column
 
 _STRUCTURES_KEPT = 8
 _THREADED_BYTES = 4 << 20  # From here on, a write's tiles repay several threads.

@@ -73,20 +73,19 @@ class _Recipe(NamedTuple):
 
 
 @structure_cache(lambda plan: len(plan.large))
-def _columns(plan: Plan) -> tuple[dict[int, int], bytes]:
-    """The column of each large leaf, and `plan` in reader.h."""
-    arrays: list[Shape] = [(plan.pack_bytes,)] * (plan.pack_bytes > 0)
-    columns = {index: n for n, index in enumerate(plan.large, len(arrays))}
+def _described(plan: Plan) -> bytes:
+    """`plan` in reader.h."""
+    arrays: list[Shape] = [(plan.pack_bytes,)] if plan.pack_bytes else []
     arrays += [plan.forms[index].shape or (1,) for index in plan.large]
     fields = [plan.pack_bytes, len(arrays), *(n for shape in arrays for n in (len(shape), *shape))]
-    return columns, array.array("q", fields).tobytes()
+    return array.array("q", fields).tobytes()
 
 
 @structure_cache(lambda layout, shapes, part: len(part.leaves))
 def _recipe(layout: Layout, shapes: bytes, part: Part) -> _Recipe | None:
     """None if the core lacks the codecs of a wanted leaf. Raises Malformed."""
     plan = stored_plan(layout, shapes)
-    (columns, described), leaves = _columns(plan), []
+    columns, described, leaves = plan.column_numbers, _described(plan), []
     for n, node in part.leaves:
         form, column = plan.forms[node.index], columns.get(node.index, -1)
         number = 0 if column < 0 else tile_type(form.dtype)

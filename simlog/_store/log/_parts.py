@@ -34,9 +34,10 @@ from simlog._store.journal import (
     part_file,
     row_bytes,
 )
+from simlog._store.log._columns import PLACE_FIELDS
 from simlog._store.log._native_reading import NativeReading, Run
 from simlog._store.log._tile_caches import MOST_CACHED_BYTES, TileCache, TileCaches
-from simlog._store.log._version2 import PLACE_FIELDS, Write2
+from simlog._store.log._version2 import Write2
 from simlog._store.log._write import Column, Kept
 
 _TABLE_ROWS = 1024  # in a tile

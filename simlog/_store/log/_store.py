@@ -177,6 +177,8 @@ class LogStore(Store):
         return 1 if self._manifest is None else self._manifest.keyframes or 1
 
     def release_memory(self) -> None:
+        if self._catalog is not None:
+            self._catalog.column_indices = {}
         self._order = ReadOrder()
 
     def _caches(self, names: tuple[str, ...], first: int, last: int) -> TileCaches | None:

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from simlog import records
 from simlog._model import Layout
-from simlog._store.journal import DAMAGE, Appender, Base, Catalog, Head, Row, Segments
+from simlog._store.journal import DAMAGE, PACK, Appender, Base, Catalog, Head, Row, Segments
+from simlog._store.log._columns import column_bytes
 from simlog._store.log._parts import part_catalog, part_layout, part_rows, table_column
-from simlog._store.log._version2 import Write2, column_bytes
-from simlog._store.log._write import PACK
+from simlog._store.log._version2 import Write2
 
 
 class Transfer:
@@ -75,7 +75,7 @@ class Transfer:
                 sizes = list(map(len, payloads))
                 found: Iterable[records.Buffer] = map(records.frame, payloads)
             else:
-                sizes = write.sizes[column.first : column.first + column.blocks]
+                sizes = list(write.sizes[column.first : column.first + column.blocks])
                 found = self._segments.records(segment, write.offsets[column.first], sizes)
             for record in found:
                 self._appender.put([record])

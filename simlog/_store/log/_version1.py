@@ -1,5 +1,6 @@
 """Reading the writes of a scene of format version 1."""
 
+import itertools
 import math
 from typing import Any
 
@@ -8,8 +9,8 @@ from numpy.typing import NDArray
 from simlog import records
 from simlog._codec import RAW, codec, octets
 from simlog._model import Layout, Node, structure_cache
-from simlog._store.journal import Plan, Row, Segments, stored_plan
-from simlog._store.log._write import PACK, Column, Kept, Write
+from simlog._store.journal import PACK, Plan, Row, Segments, stored_plan
+from simlog._store.log._write import Column, Kept, Write
 from simlog.errors import Malformed
 from simlog.records import BadRecord, ShortRecord
 
@@ -43,7 +44,11 @@ class Write1(Write):
         self._codecs = write.codecs[:]
         if not count == len(self._codecs) == len(write.sizes):
             raise Malformed("its shapes do not fit its blocks")
-        self.place_blocks(write.sizes[:], row.offset, row.blocks)
+        framed = (size + records.OVERHEAD for size in write.sizes)
+        self.sizes = write.sizes[:]
+        self.offsets = list(itertools.accumulate(framed, initial=row.offset - row.blocks))
+        if row.blocks > row.offset or self.offsets[-1] != row.offset:
+            raise Malformed("its shapes do not fit its blocks")
         if self.plan.total_bytes > row.blocks * _MAX_RATIO:
             raise Malformed("its shapes declare more values than its blocks can hold")
 

@@ -1,61 +1,31 @@
-"""Writes in a scene of format version 2: the columns that follow an entry's head."""
+"""Reading a write with tiles: its entry, its parts, and the writes that it is predicted from."""
 
 import functools
-import math
-import struct
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._codec import MOST_TILE_BYTES, decode_tile, tile_type
-from simlog._model import Extremes, Form, Layout, Node, Shape, ordinary
+from simlog._codec import decode_tile, tile_type
+from simlog._model import Form, Layout, Node
 from simlog._store.journal import (
+    PACK,
     Base,
     Catalog,
-    Cursor,
     Row,
     Segments,
     seal_of,
     stored_plan,
-    unknown_feature,
-    varints,
 )
-from simlog._store.log._write import PACK, Column, Write
+from simlog._store.log._columns import PLACE_FIELDS, TABLE, Columns
+from simlog._store.log._write import Column, Write
 from simlog.errors import Malformed
 
 MAX_RATIO = 1 << 18  # The largest tile in the smallest record.
 
-PLACE_FIELDS = 4  # In a table of parts, before the box: file, offset, length and tiles' bytes.
-
-_RANGED, _LOSSY, _PARTED, _LIMITED, _RESERVED = 1, 2, 4, 8, 0xF0
-_TABLE = np.dtype("<i8")
-_OCTET = np.dtype(np.uint8)
-
-
-def _number_format(dtype: np.dtype[Any]) -> str:
-    return {"i": "<qq", "u": "<QQ", "b": "<QQ"}.get(ordinary(dtype).kind, "<dd")
-
-
-def column_bytes(column: Column, dtype: np.dtype[Any], sizes: bytes) -> bytes:
-    data = bytearray([0 if column.extremes is None else _RANGED])
-    if column.is_lossy:
-        data[0] |= _LOSSY | _LIMITED
-    if column.parts:
-        data[0] |= _PARTED
-        data += varints(column.parts)
-    data += varints(column.codecs, column.lead, *column.tile[column.lead :])
-    if column.extremes is not None:
-        *ends, nonfinite = column.extremes
-        data += struct.pack(_number_format(dtype), *(math.nan if e is None else e for e in ends))
-        data += varints(nonfinite)
-    return bytes(data + sizes)
-
-
-def _extremes(cursor: Cursor, dtype: np.dtype[Any]) -> Extremes:
-    least, greatest = struct.unpack(_number_format(dtype), cursor.take(16))
-    return (least, greatest, cursor.varint()) if least == least else (None, None, cursor.varint())
+_WIDE = 32  # From this many columns on, where they lie in an entry is remembered,
+_MOST_REMEMBERED = 2_000_000  # for about so many in all, at 20 bytes each.
 
 
 class Write2(Write):
@@ -89,18 +59,15 @@ class Write2(Write):
 
     def _bytes_here(self) -> int:
         """Of the values that its own tiles hold."""
-        size = self.plan.total_bytes
-        for index, column in self.columns.items() if self.head.is_parted else ():
-            if column.parts:
-                size += math.prod(column.shape) * _TABLE.itemsize - self.plan.sizes[index]
-        return size
+        columns = self.columns if self.head.is_parted else None
+        return columns.index.value_bytes if isinstance(columns, Columns) else self.plan.total_bytes
 
     def is_parted(self, index: int) -> bool:
         return self.head.is_parted and index in self.columns and self.columns[index].parts > 0
 
     def table(self, index: int) -> NDArray[np.int64]:
         """A row for each part of a leaf: its place, then its box's start, then its box's shape."""
-        table, form = np.empty(self.columns[index].shape, _TABLE), self.plan.forms[index]
+        table, form = np.empty(self.columns[index].shape, TABLE), self.plan.forms[index]
         self.fill_column(index, table, None)
         starts, sizes = np.split(table[:, PLACE_FIELDS:], 2, axis=1)
         volumes = sizes.prod(axis=1, dtype=float)
@@ -122,41 +89,17 @@ class Write2(Write):
         return form._replace(stored_bytes=int(self.table(node.index)[:, 2:4].sum()))
 
     @functools.cached_property
-    def columns(self) -> dict[int, Column]:  # type: ignore[override]
+    def columns(self) -> Mapping[int, Column]:  # type: ignore[override]
         if self.head.blocks is None:
             return {}
-        plan, cursor = self.plan, Cursor(self._body.data, self._body.at)
-        arrays: dict[int, tuple[Shape, np.dtype[Any]]] = (
-            {PACK: ((plan.pack_bytes,), _OCTET)} if plan.pack_bytes else {}
-        )
-        arrays |= {n: (plan.forms[n].shape or (1,), plan.forms[n].dtype) for n in plan.large}
-        columns: dict[int, Column] = {}
-        sizes: list[int] = []
-        for index, (shape, dtype) in arrays.items():
-            if (flags := cursor.fixed(1)) & _RESERVED:
-                raise unknown_feature(self.catalog.path)
-            parts, item_size = cursor.varint() if flags & _PARTED else 0, dtype.itemsize
-            if flags & _PARTED:
-                if not (
-                    self.head.is_parted and parts and index != PACK and plan.forms[index].shape
-                ):
-                    raise Malformed("its parts do not fit its shapes")
-                shape, item_size = (parts, PLACE_FIELDS + 2 * len(shape)), _TABLE.itemsize
-            codecs, lead = cursor.varint(), cursor.varint()
-            tile = tuple(1 if axis < lead else cursor.varint() for axis in range(len(shape)))
-            pairs = list(zip(shape, tile, strict=True))
-            is_small = math.prod(tile) <= max(MOST_TILE_BYTES // item_size, 1)
-            if lead >= len(shape) or not is_small or not all(0 < b <= a for a, b in pairs):
-                raise Malformed("its tiles do not fit its shapes")
-            found = _extremes(cursor, dtype) if flags & _RANGED else None
-            blocks = math.prod(-(-size // side) for size, side in pairs)
-            columns[index] = Column(
-                len(sizes), blocks, shape, tile, lead, codecs, bool(flags & _LOSSY), found, parts
-            )
-            sizes += np.frombuffer(cursor.take(4 * blocks), "<u4").tolist()
-        if cursor.at != len(cursor.data):
-            raise Malformed("its shapes do not fit its entry")
-        self.place_blocks(sizes, self.place.offset, self.head.blocks)
+        columns = Columns(self.plan, self._body.data, self.head.is_parted, self.catalog.path)
+        known, entry = self.catalog.column_indices, self.place.offset
+        index = known.get(self.identity) or columns.scan(self._body.at, entry - self.head.blocks)
+        if self.head.blocks > entry or index.offsets[-1] != entry:
+            raise Malformed("its shapes do not fit its blocks")
+        if len(columns) >= _WIDE and len(known) * len(columns) < _MOST_REMEMBERED:
+            known[self.identity] = index
+        columns.index, self.sizes, self.offsets = index, index.sizes, index.offsets
         return columns
 
     def decode(self, block: int, out: NDArray[Any], context: list[Any] | None) -> None:

@@ -4,7 +4,7 @@ import abc
 import itertools
 import math
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +14,11 @@ from simlog import records
 from simlog._codec import codec
 from simlog._model import Extremes, Form, Node, Picks, Piece, Shape, pieces, take
 from simlog._storage import each, threads_for
-from simlog._store.journal import Plan, Row, Segments
+from simlog._store.journal import PACK, Plan, Row, Segments
 from simlog._store.log._tile_caches import MOST_CACHED_BYTES, CachedTile, TileCache
-from simlog.errors import Malformed
 from simlog.records import Buffer
 
 FETCH_AT_ONCE = 256 << 20
-PACK = -1  # in place of a leaf's index
 
 _KEPT_SCRATCH = 2 << 20
 
@@ -73,20 +71,15 @@ _scratch = _Scratch()
 class Write(abc.ABC):
     """Where it is damaged, it raises Malformed."""
 
-    columns: dict[int, Column]  # by the leaf's index
+    columns: Mapping[int, Column]  # by the leaf's index
+    sizes: Sequence[int]  # of each block's payload; known once `columns` is
+    offsets: Sequence[int]  # of each block; likewise
     identity: Hashable = None  # of a write that others may be predicted from
     depth = 0  # the writes since the keyframe
 
     def __init__(self, segments: Segments, row: Row, plan: Plan) -> None:
         self.handle, self.row, self.plan = segments.handle(row.segment), row, plan
         self.packed: Buffer | None = None if plan.pack_bytes else b""
-
-    def place_blocks(self, sizes: list[int], entry: int, total: int) -> None:
-        """They take the `total` bytes before the offset `entry`."""
-        framed = [size + records.OVERHEAD for size in sizes]
-        self.sizes, self.offsets = sizes, list(itertools.accumulate(framed, initial=entry - total))
-        if total > entry or self.offsets[-1] != entry:
-            raise Malformed("its shapes do not fit its blocks")
 
     def payload(self, block: int) -> Buffer:
         """It lasts until this thread's next call."""
