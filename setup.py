@@ -7,7 +7,7 @@ from typing import Any
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-NATIVE = Path("simlog/_codec/native")
+FOLDERS = [Path("simlog/_codec/native"), Path("simlog/_format/native")]
 
 
 class Build(build_ext):
@@ -29,8 +29,9 @@ setup(
     ext_modules=[
         Extension(
             "simlog._codec._native",
-            sources=sorted(map(str, NATIVE.glob("*.c"))),
-            depends=sorted(map(str, NATIVE.rglob("*.h"))),
+            sources=sorted(str(file) for folder in FOLDERS for file in folder.glob("*.c")),
+            depends=sorted(str(file) for folder in FOLDERS for file in folder.rglob("*.h")),
+            include_dirs=list(map(str, FOLDERS)),
             # A fused multiply and subtract would check a value that the decoder does not make.
             extra_compile_args=[
                 "-std=c11",

@@ -77,9 +77,9 @@ def read_region(
 def are_alike(rows: Buffer, /) -> bool:
     """Whether all rows have one segment and one structure."""
 
-def match(mould: tuple[Any, ...], state: Any, /) -> list[NDArray[Any]] | None: ...
+def match(pattern: tuple[Any, ...], state: Any, /) -> list[NDArray[Any]] | None: ...
 
-class Lane:
+class FastAppender:
     def __init__(
         self,
         descriptor: int,
@@ -100,7 +100,7 @@ class Lane:
 
     def add_many(self, stacks: list[NDArray[Any]], count: int, times: Buffer | None, /) -> bool: ...
     def serve(self) -> None:
-        """Stores what is queued, until the lane is closed, is idle or fails."""
+        """Stores what is queued, until it is closed, is idle or fails."""
 
     def close(self) -> None: ...
     def collect(self) -> bytes:

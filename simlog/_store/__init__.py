@@ -1,5 +1,26 @@
 """Frames on a disk: making, opening, recording, copying and examining scenes."""
 
+from simlog._format import (
+    CHECKPOINTS,
+    DESCRIPTION,
+    FORMATS,
+    FRAME_FILE,
+    MANIFEST,
+    UNFINISHED,
+    VERSION,
+    WRITE_LOCK,
+    Annotations,
+    Frame,
+    Store,
+    checked_format,
+    compacted_segment,
+    manifest_bytes,
+    new_manifest,
+    read_manifest,
+    read_properties,
+    take_lock,
+    update_properties,
+)
 from simlog._store._admission import require_own_constants
 from simlog._store._checkpoints import Saved, checkpoints_in, moment_of, open_checkpoint
 from simlog._store._checksums import Damage
@@ -38,24 +59,3 @@ from simlog._store._identity import Identity
 from simlog._store._moments import Positions, note_positions, note_recoded, positions_in
 from simlog._store._recorder import Recorder
 from simlog._store._upload import PENDING, clear, publish, send, send_scene, upload
-from simlog._store.journal import (
-    CHECKPOINTS,
-    DESCRIPTION,
-    FORMATS,
-    FRAME_FILE,
-    MANIFEST,
-    UNFINISHED,
-    VERSION,
-    WRITE_LOCK,
-    Annotations,
-    Frame,
-    Store,
-    checked_format,
-    compacted_segment,
-    manifest_bytes,
-    new_manifest,
-    read_manifest,
-    read_properties,
-    take_lock,
-    update_properties,
-)

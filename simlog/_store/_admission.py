@@ -5,6 +5,7 @@ import difflib
 import json
 from collections.abc import Mapping
 
+from simlog._format import Frame, Row, Store
 from simlog._model import (
     NUMERIC,
     STATIC,
@@ -23,7 +24,6 @@ from simlog._model import (
     static_and_not,
     view_of,
 )
-from simlog._store.journal import Frame, Row, Store
 from simlog.errors import CorruptSceneError, InputError, Malformed, suggest, warn
 
 _MISSPELT = 0.8  # how alike two keys must be, as difflib counts it

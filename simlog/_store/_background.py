@@ -1,13 +1,17 @@
-"""A queue of writes, bounded in bytes, and the thread that stores them."""
+"""Writing in the background: a queue that is bounded in bytes, and the thread that empties it."""
 
 import collections
+import functools
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from numpy.typing import NDArray
 
+from simlog._format import MAX_FRAME
+from simlog._model import Layout, Snapshot
 from simlog._storage import WORTH_KEEPING, Recycler, after_fork
+from simlog._store._writer import Writer
 
 QUEUE_BYTES = 256 << 20
 _ITEM_BYTES = 4096  # What a queued write costs beside its arrays, so that tiny ones count too.
@@ -17,11 +21,85 @@ _RECYCLED_FRAME_BYTES = QUEUE_BYTES // 8
 Lost = Callable[[], Iterable[int]]  # the frames that are not stored if a job fails
 
 # Each scene of a batch has a thread, and each write may open files.
-turns = threading.Semaphore(16)
-after_fork(lambda: turns.__init__(16))  # type: ignore[misc]
+_turns = threading.Semaphore(16)
+after_fork(lambda: _turns.__init__(16))  # type: ignore[misc]
 
 
-class Background:
+class WriteQueue:
+    """It admits each write at once, and has the thread store a copy."""
+
+    def __init__(self, writer: Writer) -> None:
+        self._writer, self._jobs = writer, _Jobs(writer.store.lock)
+        # The last write's layout and the frame after it, while the queue may be ahead of the log.
+        self._ahead: tuple[Layout, int] | None = None
+        self._memory: dict[int, Recycler] = collections.defaultdict(Recycler)  # by leaf
+
+    @property
+    def is_idle(self) -> bool:
+        return self._jobs.is_idle
+
+    @property
+    def is_settled(self) -> bool:
+        return self._ahead is None and self._jobs.is_idle
+
+    def next_frame(self) -> int | None:
+        """None if the log knows it."""
+        return None if self._ahead is None else self._ahead[1]
+
+    def write(self, snapshot: Snapshot, frame: int | None, time: float | None, exact: bool) -> None:
+        """A new highest frame with the last write's layout needs no checks, and so no wait."""
+        if self._jobs.has_failed:
+            self.settle()
+        layout, (last_layout, following) = snapshot.layout, self._ahead or (None, 0)
+        frame = following if frame is None and layout is last_layout else frame
+        if layout is not last_layout or frame is None or not following <= frame < MAX_FRAME:
+            self.settle()
+            with self._writer.store.lock:
+                snapshot, frame = self._writer.admit(snapshot, frame)
+                following = self._writer.next_frame()
+        size = sum(array.nbytes for array in snapshot.arrays)
+        self._jobs.wait_for_room(size)
+        copy = snapshot._replace(arrays=self._copies(snapshot.arrays, size), state=None)
+        store = functools.partial(self._append, copy, frame, time, exact)
+        self._jobs.submit([frame].copy, size, store)
+        self._ahead = layout, max(following, frame + 1)
+
+    def _append(self, *write: Any) -> None:
+        with _turns, self._writer.store.lock:
+            self._writer.append(*write)
+
+    def _copies(self, arrays: list[NDArray[Any]], size: int) -> list[NDArray[Any]]:
+        """Freeing each copy would shrink the heap, and the solver would pay to regrow it."""
+        result = []
+        for number, array in enumerate(arrays):
+            if array.nbytes >= WORTH_KEEPING and size <= _RECYCLED_FRAME_BYTES:
+                result.append(self._memory[number].empty(array.shape, array.dtype))
+                result[-1][...] = array
+            else:
+                result.append(array.copy())
+        return result
+
+    def run(self, work: Callable[[], None], lost: Lost) -> None:
+        """Lend the thread to other work that appends."""
+        self._jobs.submit(lost, 0, work)
+        self._ahead = None
+
+    def drain(self) -> None:
+        self._jobs.drain()
+
+    def settle(self) -> None:
+        """Wait for all writes, and raise if one has failed."""
+        self._jobs.drain()
+        self._ahead = None
+        self._jobs.raise_failure()
+
+    def close(self) -> None:
+        self._jobs.drain()
+        self._ahead = None
+        self._memory.clear()
+
+
+class _Jobs:
     """The thread is no daemon and ends when it is idle, so every normal exit drains the queue."""
 
     def __init__(self, jobs_lock: "threading.RLock") -> None:
@@ -34,7 +112,6 @@ class Background:
         self._thread: threading.Thread | None = None
         self._error: BaseException | None = None
         self._failed: list[int] = []
-        self._memory: dict[int, Recycler] = collections.defaultdict(Recycler)  # by leaf
 
     @property
     def has_failed(self) -> bool:
@@ -52,20 +129,6 @@ class Background:
         if not is_short():
             with self._shortened:
                 self._shortened.wait_for(is_short)
-
-    def copies(self, arrays: list[NDArray[Any]], size: int) -> list[NDArray[Any]]:
-        """Freeing each copy would shrink the heap, and the solver would pay to regrow it."""
-        result = []
-        for number, array in enumerate(arrays):
-            if array.nbytes >= WORTH_KEEPING and size <= _RECYCLED_FRAME_BYTES:
-                result.append(self._memory[number].empty(array.shape, array.dtype))
-                result[-1][...] = array
-            else:
-                result.append(array.copy())
-        return result
-
-    def release_memory(self) -> None:
-        self._memory.clear()
 
     def submit(self, lost: Lost, size: int, work: Callable[[], None]) -> None:
         with self._changed:

@@ -5,9 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from simlog import records
-from simlog._storage import Handle, Storage
-from simlog._store._files import event_files
-from simlog._store.journal import (
+from simlog._format import (
     DESCRIPTION,
     INDEX,
     MANIFEST,
@@ -18,6 +16,8 @@ from simlog._store.journal import (
     segment_name,
     segment_numbers,
 )
+from simlog._storage import Handle, Storage
+from simlog._store._files import event_files
 from simlog.errors import CorruptSceneError, Malformed
 
 

@@ -9,11 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import STATIC
-from simlog._storage import Disk, Storage
-from simlog._store._checkpoints import Saved
-from simlog._store._moments import Positions, note_positions, overwritten, positions_in
-from simlog._store.journal import (
+from simlog._format import (
     DAMAGE,
     FRAMES_AT_ONCE,
     INDEX,
@@ -31,6 +27,10 @@ from simlog._store.journal import (
     segment_numbers,
     table_of,
 )
+from simlog._model import STATIC
+from simlog._storage import Disk, Storage
+from simlog._store._checkpoints import Saved
+from simlog._store._moments import Positions, note_positions, overwritten, positions_in
 from simlog.proto.scene_pb2 import Position
 
 _UNFINISHED = "store/compacted.pending"
@@ -93,14 +93,11 @@ def upgrade(store: Store) -> None:
     """
     catalog = store.catalog
     if catalog.version < VERSION:
-        was_closed = not catalog.durable.open and place_of(catalog.durable) == place_of(
-            catalog.position
-        )
         try:
             store.sync_inherited()
             store.recover()
             with contextlib.closing(compact(store, np.empty(0, np.int64), int)) as appender:
-                appender.sync(is_last=was_closed)
+                appender.sync(is_last=catalog.is_closed)
             store.storage.replace(INDEX, store.catalog.to_index())
         except BaseException:
             store.forget()

@@ -9,20 +9,20 @@ import secrets
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from simlog._model import properties_bytes
-from simlog._storage import Disk, Lock, Storage, attempt, in_order
-from simlog._store.journal import (
+from simlog._format import (
     DESCRIPTION,
     FRAME_FILE,
     MANIFEST,
     VERSION,
+    LogStore,
     Store,
     editing,
     manifest_bytes,
     read_manifest,
     segment_numbers,
 )
-from simlog._store.log import LogStore
+from simlog._model import properties_bytes
+from simlog._storage import Disk, Lock, Storage, attempt, in_order
 from simlog.errors import (
     CorruptSceneError,
     FormatVersionError,
@@ -246,7 +246,7 @@ def open_store(storage: Storage, format: str | None) -> Store:
         )
     if stored == "log":
         return LogStore(storage, manifest)
-    from simlog._store.npz import NpzStore  # Late, as it brings zipfile and ISA-L.
+    from simlog._format.npz import NpzStore  # Late, as it brings zipfile and ISA-L.
 
     return NpzStore(storage, manifest, format or stored)
 

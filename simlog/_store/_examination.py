@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._format import Catalog, Frame, LogStore, Replaced, Row, segment_name
 from simlog._model import STATIC, Delivery, Wanted, view_of
 from simlog._storage import Storage
 from simlog._store import _checksums
 from simlog._store._checkpoints import Saved, checkpoints_in, open_checkpoint
 from simlog._store._checksums import Damage
 from simlog._store._directory import open_store
-from simlog._store.journal import Catalog, Frame, Replaced, Row, segment_name
-from simlog._store.log import LogStore
 from simlog.errors import CorruptSceneError, Malformed, MissingDataError, SceneNotFoundError
 
 _FRAMES_AT_ONCE = 64
@@ -213,9 +212,9 @@ class Examination:
         if not isinstance(self.store, LogStore):
             return
         # A write whose leaves were all read has had each of its bytes checked.
-        for part in self.store.parts(frame, tuple(frame.view.leaves)):
-            row = frame.rows[part.index]
-            if row.length and len(part.leaves) == len(frame.view.layouts[part.index].leaves):
+        for group in self.store.leaf_groups(frame, tuple(frame.view.leaves)):
+            row = frame.rows[group.index]
+            if row.length and len(group.leaves) == len(frame.view.layouts[group.index].leaves):
                 for one in (row, *self.store.parts_of(self._catalog, [row])):
                     stretches, start = self._checked[one.segment], one.offset - one.blocks
                     if stretches and stretches[-1][1] == start:

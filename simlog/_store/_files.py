@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
+from simlog._format import DESCRIPTION, FRAME_FILE, Store
 from simlog._storage import Disk, Storage, attempt
 from simlog._store._checkpoints import Saved, checkpoints_in
 from simlog._store._directory import inner_path
-from simlog._store.journal import DESCRIPTION, FRAME_FILE, Store
 from simlog.errors import StorageError
 
 # In the result of a conversion: the list of its files, and at a URL the folder for work under way.

@@ -2,9 +2,9 @@
 
 import contextlib
 
+from simlog._format import Store, read_manifest, require_scene
 from simlog._storage import Storage
 from simlog._store._directory import open_store
-from simlog._store.journal import Store, read_manifest, require_scene
 from simlog.errors import CorruptSceneError, SimlogError
 
 

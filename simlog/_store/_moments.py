@@ -6,9 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
-from simlog._storage import Storage
-from simlog._store._checkpoints import Saved, checkpoints_in, moment_of, open_checkpoint
-from simlog._store.journal import (
+from simlog._format import (
     MANIFEST,
     Catalog,
     Store,
@@ -17,6 +15,8 @@ from simlog._store.journal import (
     place_of,
     read_manifest,
 )
+from simlog._storage import Storage
+from simlog._store._checkpoints import Saved, checkpoints_in, moment_of, open_checkpoint
 from simlog.errors import CorruptSceneError, MissingDataError
 from simlog.proto.scene_pb2 import Moment, Position
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
+from simlog._format import FRAME_FILE, MANIFEST, manifest_bytes
 from simlog._storage import Disk, Storage, each
 from simlog._store._directory import open_store
 from simlog._store._files import file_names, is_recorded, store_first
-from simlog._store.journal import FRAME_FILE, MANIFEST, manifest_bytes
 from simlog.errors import InputError
 
 PENDING = ".pending"

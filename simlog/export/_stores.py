@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 
 from simlog._foreign import Arrays
+from simlog._format.npz import obstacles
 from simlog._model import STATIC, Source, Survey, checked_properties, require_leaves, set_tolerance
 from simlog._storage import Disk
 from simlog._store import (
@@ -31,7 +32,6 @@ from simlog._store import (
     positions_in,
     store_first,
 )
-from simlog._store.npz import obstacles
 from simlog.errors import CorruptSceneError
 from simlog.export._bounds import total_tolerance
 from simlog.export._target import Advance, Plan, Target

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import simlog
+from simlog._format.log import LogStore
 from simlog._storage._remote import Remote
-from simlog._store.log import LogStore
 from simlog.errors import InputError
 
 

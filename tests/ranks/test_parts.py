@@ -13,7 +13,7 @@ import pytest
 import simlog
 from benchmarks.thread_ranks import on_threads
 from simlog import CorruptSceneError, Scene, Shard
-from simlog._store.ranks._boxes import Claim, arranged
+from simlog._store.ranks._boxes import ShardBoxes, arranged
 from simlog.errors import InputError, InputTypeError
 
 U = np.random.default_rng(0).random((64, 96))
@@ -57,7 +57,7 @@ def test_boxes_are_accepted_exactly_if_they_cover_each_cell_once():
         for _ in range(rng.randint(1, 4)):
             ends = [sorted(rng.sample(range(size + 1), 2)) for size in shape]
             counts[tuple(slice(*pair) for pair in ends)] += 1
-            claims.append(Claim(shape, (([a for a, _ in ends], [b - a for a, b in ends]),)))
+            claims.append(ShardBoxes(shape, (([a for a, _ in ends], [b - a for a, b in ends]),)))
         if (counts == 1).all():
             accepted += arranged("u", claims)[0] == shape
             continue
@@ -176,7 +176,7 @@ def test_a_flip_in_an_unsynced_part_costs_only_its_frame(unsynced, flip):
 
 def test_unsynced_parts_are_checked_by_one_rank_and_not_beside_a_writer(unsynced, monkeypatch):
     checked = []
-    monkeypatch.setattr("simlog._store.log._store.is_torn", lambda _, row: checked.append(row))
+    monkeypatch.setattr("simlog._format.log._store.is_torn", lambda _, row: checked.append(row))
 
     def job(comm):
         with Scene.open(unsynced, comm=comm) as scene:
@@ -211,7 +211,7 @@ def test_a_rank_may_find_its_folder_gone_while_it_removes_the_scene(tmp_path, mo
         scene.write({"u": columns(comm, U)})
         scene.remove()
 
-    monkeypatch.setattr("simlog._store.log.PartWriter.sync", sync)
+    monkeypatch.setattr("simlog._format.log.PartWriter.sync", sync)
     on_threads(2, job)
     assert not (tmp_path / "jet").exists()
 

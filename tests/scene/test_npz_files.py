@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import simlog
-from simlog._store.journal import _plan
-from simlog._store.npz import _archive
+from simlog._format.journal import _plan
+from simlog._format.npz import _archive
 from simlog.errors import CorruptSceneError, InputError
 
 

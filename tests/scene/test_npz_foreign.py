@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import simlog
-from simlog._store.npz import _pickle
+from simlog._format.npz import _pickle
 from simlog.errors import CorruptSceneError, InputError, Malformed
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -40,7 +40,7 @@ TREES = st.recursive(
 def test_a_frame_is_its_writes_merged_at_any_depth(tmp_path_factory, writes, few):
     expected = None
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("simlog._store.journal._catalog._FEW_WRITES", few)
+        patch.setattr("simlog._format.journal._catalog._FEW_WRITES", few)
         with Scene.open(tmp_path_factory.mktemp("run")) as scene:
             for state in writes:
                 scene.write(state, frame=0)

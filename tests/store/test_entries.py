@@ -10,7 +10,7 @@ import pytest
 
 import simlog
 from simlog import CorruptSceneError, Scene, SimlogError, records
-from simlog._store.log import LogStore
+from simlog._format.log import LogStore
 from simlog.errors import FormatVersionError
 
 SEGMENT = "store/000001.log"

@@ -11,8 +11,8 @@ import pytest
 import simlog
 from benchmarks.thread_ranks import on_threads
 from simlog import Scene
+from simlog._format.journal import _scan
 from simlog._storage import Disk
-from simlog._store.journal import _scan
 from simlog.errors import MissingDataError
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"

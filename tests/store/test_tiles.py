@@ -10,7 +10,7 @@ import pytest
 
 import simlog
 from simlog import CorruptSceneError, Scene
-from simlog._store.log import LogStore
+from simlog._format.log import LogStore
 
 DTYPES = [
     "f4",

@@ -178,11 +178,11 @@ def fuzz(target, directory, options):
     import atheris
 
     with atheris.instrument_imports(include=["simlog"]):
-        import simlog._store.npz
+        import simlog._format.npz
         import simlog.summary._reader
 
     if target == "log":
-        simlog._model._layout.structure_id = simlog._store.journal._catalog.structure_id = len
+        simlog._model._layout.structure_id = simlog._format.journal._catalog.structure_id = len
     warnings.simplefilter("ignore")
     seeds, read = TARGETS[target]
     for name in ("corpus", "seeds", "input"):

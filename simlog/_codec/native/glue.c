@@ -54,7 +54,7 @@ static void keep_failure(PyObject **failure) {
     Py_XDECREF(traceback);
 }
 
-/* It runs no bytecode, and so no signal handler, which would find a lane in mid-write. */
+/* It runs no bytecode, and so no signal handler, which would find an appender in mid-write. */
 static PyObject *compressed(const uint8_t *source, Py_ssize_t size) {
     PyObject *compressor = PyObject_GetAttrString(zstd_contexts, "compressor");
     PyObject *result =

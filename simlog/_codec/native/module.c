@@ -154,7 +154,7 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "simlog._codec
 PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = glue_start() < 0 ? NULL : PyModule_Create(&definition);
     if (module && (PyModule_AddIntConstant(module, "HINT_SIZE", sizeof(TileHint)) < 0 ||
-                   PyModule_AddType(module, &lane_type) < 0))
+                   PyModule_AddType(module, &fast_appender_type) < 0))
         Py_CLEAR(module);
     return module;
 }

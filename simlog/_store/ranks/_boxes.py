@@ -9,7 +9,7 @@ from simlog._model import Shape
 from simlog.errors import InputError
 
 
-class Claim(NamedTuple):
+class ShardBoxes(NamedTuple):
     """What one rank says that it holds of a leaf."""
 
     shape: Shape | None  # None if its one box is to be joined to the others along the first axis
@@ -23,7 +23,7 @@ class Box(NamedTuple):
     shape: Shape
 
 
-def arranged(name: str, claims: Sequence[Claim]) -> tuple[Shape, list[Box]]:
+def arranged(name: str, claims: Sequence[ShardBoxes]) -> tuple[Shape, list[Box]]:
     """The leaf's shape, and its boxes that are not empty. Raises InputError unless they fill it."""
     shape = claims[0].shape
     for rank, claim in enumerate(claims):

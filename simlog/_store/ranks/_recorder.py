@@ -9,20 +9,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from simlog._format import PACKED_BELOW, Boxes, LossRule, PartWriter, parted
 from simlog._model import EXACT, STATIC, Coding, Loss, Shape, Snapshot, digest
 from simlog._storage import Storage, attempt, disk_of
-from simlog._store.journal import PACKED_BELOW
-from simlog._store.log import Boxes, LossRule, PartWriter, parted
-from simlog._store.ranks._boxes import Box, Claim, arranged
-from simlog._store.ranks._offers import (
-    Offer,
+from simlog._store.ranks._boxes import Box, ShardBoxes, arranged
+from simlog._store.ranks._reports import (
+    RankReport,
     checksum_of,
     checksums_of,
-    claims_of,
     described,
     differing,
     digest_of,
     disagreement,
+    shard_boxes_of,
 )
 from simlog._store.ranks._team import Team, require_same
 from simlog.errors import InputError, listed
@@ -35,7 +34,7 @@ if TYPE_CHECKING:
 Request = tuple[Snapshot, int | None, float | None, bool]
 
 
-class _Verdict(NamedTuple):
+class _Decision(NamedTuple):
     dissenter: int = 0  # a rank whose leaves are not the first's
     differs: bool = False  # whether a leaf that is no shard does
     small: Sequence[str] = ()  # the shards that lie in the entry's pack, and so travel to the first
@@ -72,9 +71,32 @@ class _Write:
         return [((0,) * array.ndim, array) for leaf, array in leaves if leaf.name == name]
 
 
-def _digests(write: _Write, offers: list[Offer]) -> dict[str, list[tuple[Shape, Shape, bytes]]]:
+def _prepare(
+    write: _Write, whole: Snapshot, decision: _Decision, recorder: "Recorder", *, anew: bool
+) -> _Decision:
+    """Admit a write whose parts are yet to come. With `anew`, it goes to a new segment."""
+    store = recorder.store
+    with recorder.held() as writer, store.lock:
+        _, write.frame = writer.admit(store.adapt(whole), write.frame)
+        if not store.manifest.parted:
+            store.edit_manifest(lambda manifest: setattr(manifest, "parted", True))
+        if anew:
+            writer.end_segment()
+        writer.begin_segment()
+        coding = Coding(writer.coding.compression, None, 1) if write.exact else writer.coding
+        rules = {
+            name: writer.tolerances.rule(coding.tolerance, whole, write.frame, write.shards[name])
+            for name in decision.parted
+        }
+        here = store.catalog.position
+    return decision._replace(segment=here.segment, marker=here.marker, coding=coding, rules=rules)
+
+
+def _digests(
+    write: _Write, reports: list[RankReport]
+) -> dict[str, list[tuple[Shape, Shape, bytes]]]:
     return {
-        name: [(start, shape, offers[rank].digests[name][n]) for rank, n, start, shape in boxes]
+        name: [(start, shape, reports[rank].digests[name][n]) for rank, n, start, shape in boxes]
         for name, (_, boxes) in write.boxes.items()
     }
 
@@ -85,7 +107,7 @@ class SharedRecorder:
         self._parts: PartWriter | None = None
         self._has_lost_file = False
         self._static_masks: dict[str, Boxes] = {}
-        self._arranged: dict[str, tuple[list[Claim], tuple[Shape, list[Box]]]] = {}
+        self._arranged: dict[str, tuple[list[ShardBoxes], tuple[Shape, list[Box]]]] = {}
 
     def write(
         self,
@@ -101,12 +123,12 @@ class SharedRecorder:
         """
         writes: list[_Write] = []
 
-        def offer() -> Offer:
+        def report() -> RankReport:
             writes.append(write := _Write(call, request(), is_checkpoint))
-            return Offer(
+            return RankReport(
                 f"frame={write.frame}, time={write.time}, exact={bool(write.exact)}",
                 digest_of(*write.structure),
-                claims_of(write.snapshot),
+                shard_boxes_of(write.snapshot),
                 checksum_of(write.checksums),
                 self._has_lost_file,
                 {
@@ -116,27 +138,27 @@ class SharedRecorder:
             )
 
         agree = self._team.agree
-        verdict = agree(call, offer, lambda offers: self._decide(writes[0], offers, first()))
+        decision = agree(call, report, lambda reports: self._decide(writes[0], reports, first()))
         (write,) = writes
-        if verdict.dissenter:
-            self._name_the_difference(write, verdict.dissenter)
-        found = agree(call, lambda: write.checksums, differing) if verdict.differs else []
+        if decision.dissenter:
+            self._name_the_difference(write, decision.dissenter)
+        found = agree(call, lambda: write.checksums, differing) if decision.differs else []
         if found and not is_checkpoint:
             raise InputError(
                 f"{listed(found)} differs between the ranks, and a frame of {self._storage.path} "
                 "holds one value. Reduce it over the ranks, make it a Shard, or leave it out."
             )
         write.starts = {
-            name: at for (name, rank), at in verdict.starts.items() if rank == self._team.rank
+            name: at for (name, rank), at in decision.starts.items() if rank == self._team.rank
         }
-        if verdict.is_there:
+        if decision.is_there:
             self._keep_static_masks(write)
             return []
-        losses = self._losses(write, verdict)
+        losses = self._losses(write, decision)
         agree(
             call,
-            lambda: self._append(write, verdict, losses),
-            lambda reports: self._commit(write, verdict, reports, first()),
+            lambda: self._append(write, decision, losses),
+            lambda written: self._commit(write, decision, written, first()),
         )
         self._keep_static_masks(write)
         return found
@@ -146,16 +168,16 @@ class SharedRecorder:
         own = {} if snapshot is None else checksums_of(snapshot, with_generators=True)
         return self._team.agree(call, lambda: own, differing)
 
-    def _decide(self, write: _Write, offers: list[Offer], recorder: "Recorder") -> _Verdict:
-        require_same(write.call, [offer.arguments for offer in offers])
-        for rank, offer in enumerate(offers):
-            if offer.digest != offers[0].digest:
-                return _Verdict(dissenter=rank)
+    def _decide(self, write: _Write, reports: list[RankReport], recorder: "Recorder") -> _Decision:
+        require_same(write.call, [report.arguments for report in reports])
+        for rank, report in enumerate(reports):
+            if report.digest != reports[0].digest:
+                return _Decision(dissenter=rank)
         # Boxes seldom move, and checking thousands of them takes a while.
         known, self._arranged = self._arranged, {}
         small, apart = [], []
-        for name in offers[0].claims:
-            claims = [offer.claims[name] for offer in offers]
+        for name in reports[0].claims:
+            claims = [report.claims[name] for report in reports]
             before, found = known.get(name, (None, None))
             shape, boxes = found if found and before == claims else arranged(name, claims)
             self._arranged[name], write.boxes[name] = (claims, (shape, boxes)), (shape, boxes)
@@ -163,29 +185,21 @@ class SharedRecorder:
                 small.append(name)
             elif len(boxes) > 1 or boxes[0].rank:
                 apart.append(name)
-        verdict = _Verdict(0, len({offer.checksum for offer in offers}) > 1, small, apart)
+        decision = _Decision(0, len({report.checksum for report in reports}) > 1, small, apart)
         starts = {
             (name, box.rank): box.start
-            for name, claim in offers[0].claims.items()
+            for name, claim in reports[0].claims.items()
             for box in (write.boxes[name][1] if claim.shape is None else ())
         }
         if apart:
-            anew = any(offer.has_lost_file for offer in offers)
-            whole = self._whole(write, verdict, None)
-            if write.frame == STATIC and recorder.has_static(whole, _digests(write, offers)):
-                return _Verdict(is_there=True, starts=starts)
-            leaves = [write.shards[name] for name in apart]
-            prepared = recorder.prepare(whole, write.frame, leaves, anew=anew)
-            write.frame, segment, marker, coding, rules = prepared
-            if write.exact:
-                coding, rules = (
-                    Coding(coding.compression, None, 1),
-                    dict.fromkeys(apart, LossRule(0.0)),
-                )
-            verdict = verdict._replace(segment=segment, marker=marker, coding=coding, rules=rules)
-        if write.frame == STATIC or any(rule.masks for rule in verdict.rules.values()):
-            verdict = verdict._replace(starts=starts)
-        return verdict._replace(syncs=recorder.is_sync_due())
+            anew = any(report.has_lost_file for report in reports)
+            whole = self._whole(write, decision, None)
+            if write.frame == STATIC and recorder.has_static(whole, _digests(write, reports)):
+                return _Decision(is_there=True, starts=starts)
+            decision = _prepare(write, whole, decision, recorder, anew=anew)
+        if write.frame == STATIC or any(rule.masks for rule in decision.rules.values()):
+            decision = decision._replace(starts=starts)
+        return decision._replace(syncs=recorder.is_sync_due())
 
     def _name_the_difference(self, write: _Write, rank: int) -> None:
         def own() -> dict[str, str]:
@@ -196,9 +210,9 @@ class SharedRecorder:
 
         self._team.agree(write.call, own, refuse)
 
-    def _losses(self, write: _Write, verdict: _Verdict) -> dict[str, Loss]:
+    def _losses(self, write: _Write, decision: _Decision) -> dict[str, Loss]:
         """Each parted leaf's. A range is that of all ranks' cells."""
-        rules = verdict.rules
+        rules = decision.rules
         ranged = [name for name, rule in rules.items() if rule.needs_range]
 
         def boxes_of(name: str) -> Boxes:
@@ -226,70 +240,70 @@ class SharedRecorder:
                 self._static_masks[leaf.name] = [(at, array.copy()) for at, array in boxes]
 
     def _append(
-        self, write: _Write, verdict: _Verdict, losses: dict[str, Loss]
+        self, write: _Write, decision: _Decision, losses: dict[str, Loss]
     ) -> dict[str, list[Any]]:
         """By name, for each box: where it now lies, or else its values."""
-        report: dict[str, list[Any]] = {n: [a for _, a in write.held(n)] for n in verdict.small}
+        own: dict[str, list[Any]] = {n: [a for _, a in write.held(n)] for n in decision.small}
         with self._failing("write"):
-            if verdict.parted:
-                if self._parts and self._parts.segment != verdict.segment:
+            if decision.parted:
+                if self._parts and self._parts.segment != decision.segment:
                     self.close()
                 self._has_lost_file = False
-            for name in verdict.parted:
-                coding, loss = verdict.coding, losses[name]
-                report[name] = [
-                    self._writer(verdict).add(name, start, array, coding, loss)
+            for name in decision.parted:
+                coding, loss = decision.coding, losses[name]
+                own[name] = [
+                    self._writer(decision).add(name, start, array, coding, loss)
                     if array.size
                     else None
                     for start, array in write.held(name)
                 ]
             if self._parts is not None:
                 self._parts.end_write()
-        if verdict.syncs:
+        if decision.syncs:
             self.sync()
-        return report
+        return own
 
-    def _writer(self, verdict: _Verdict) -> PartWriter:
+    def _writer(self, decision: _Decision) -> PartWriter:
         if self._parts is None:
             disk, rank = disk_of(self._storage), self._team.rank
-            self._parts = PartWriter(disk, verdict.segment, verdict.marker, rank)
+            self._parts = PartWriter(disk, decision.segment, decision.marker, rank)
         return self._parts
 
     def _commit(
         self,
         write: _Write,
-        verdict: _Verdict,
-        reports: list[dict[str, list[Any]]],
+        decision: _Decision,
+        written: list[dict[str, list[Any]]],
         recorder: "Recorder",
     ) -> None:
         kept = {
             name: parted(
                 [
-                    (rank, start, shape, reports[rank][name][number])
+                    (rank, start, shape, written[rank][name][number])
                     for rank, number, start, shape in write.boxes[name][1]
                 ]
             )
-            for name in verdict.parted
+            for name in decision.parted
         }
-        whole = self._whole(write, verdict, reports)._replace(kept=kept or None)
+        whole = self._whole(write, decision, written)._replace(kept=kept or None)
         recorder.write(whole, write.frame, write.time, write.exact)
-        if verdict.syncs:
+        if decision.syncs:
             recorder.flush()
 
     def _whole(
-        self, write: _Write, verdict: _Verdict, reports: list[dict[str, list[Any]]] | None
+        self, write: _Write, decision: _Decision, written: list[dict[str, list[Any]]] | None
     ) -> Snapshot:
         """The state with each leaf in its whole shape. A parted one has no values."""
         arrays = list(write.snapshot.arrays)
         for name, (shape, boxes) in write.boxes.items():
             leaf = write.shards[name]
-            if name in verdict.parted or reports is None:
+            if name in decision.parted or written is None:
                 arrays[leaf.index] = np.broadcast_to(np.zeros((), leaf.dtype), shape)
-            elif name in verdict.small:
+            elif name in decision.small:
                 arrays[leaf.index] = whole = np.zeros(shape, leaf.dtype)
                 for rank, number, start, sizes in boxes:
                     place = (slice(a, a + b) for a, b in zip(start, sizes, strict=True))
-                    whole[tuple(place)] = reports[rank][name][number]
+                    whole[tuple(place)] = written[rank][name][number]
             else:
                 arrays[leaf.index] = write.held(name)[boxes[0].number][1]
         return write.snapshot._replace(arrays=arrays, state=None, boxes={})

@@ -62,7 +62,7 @@ class Team(abc.ABC):
                 f"{call} is collective, so a signal handler cannot call it: the other ranks may be "
                 "anywhere. Set a flag in the handler, agree on it in the loop, and call it there."
             )
-        error, report, verdict = None, None, None
+        error, report, decision = None, None, None
         try:
             report = own()
         except Exception as caught:
@@ -72,16 +72,16 @@ class Team(abc.ABC):
         )
         if reports is not None:
             try:
-                verdict = _decided(reports, decide)
+                decision = _decided(reports, decide)
             except Exception as caught:
-                error, verdict = caught, _Failure.of(0, caught)
-        verdict = self._broadcast(verdict)
-        if isinstance(verdict, _Failure):
+                error, decision = caught, _Failure.of(0, caught)
+        decision = self._broadcast(decision)
+        if isinstance(decision, _Failure):
             self._shared_error = (
-                error if error is not None and verdict.rank == self.rank else verdict.error()
+                error if error is not None and decision.rank == self.rank else decision.error()
             )
             raise self._shared_error
-        return verdict
+        return decision
 
     def on_first(self, call: str, act: Callable[[], Verdict], *arguments: Any) -> Verdict:
         """The first rank acts for all, once all have given the same `arguments`."""

@@ -1,0 +1,50 @@
+"""The bytes of a scene on the disk, as docs/format.md describes them.
+
+`journal` is the log that every scene keeps. Its leaves lie in the log itself (`log`) or in files
+(`npz`, which is imported when it is needed). `native` is this package's part of the compiled core.
+"""
+
+from simlog._format.journal import (
+    CHECKPOINTS,
+    DAMAGE,
+    DESCRIPTION,
+    FORMATS,
+    FRAME_FILE,
+    FRAMES_AT_ONCE,
+    INDEX,
+    MANIFEST,
+    MARK,
+    MAX_FRAME,
+    PACKED_BELOW,
+    PARTS,
+    UNFINISHED,
+    VERSION,
+    WRITE_LOCK,
+    Annotations,
+    Appender,
+    Catalog,
+    FastAppender,
+    Frame,
+    Replaced,
+    ReplacedWrites,
+    Row,
+    Segments,
+    Store,
+    checked_format,
+    compacted_segment,
+    editing,
+    manifest_bytes,
+    new_manifest,
+    place_of,
+    read_manifest,
+    read_properties,
+    read_start,
+    require_scene,
+    rows_in,
+    segment_name,
+    segment_numbers,
+    table_of,
+    take_lock,
+    update_properties,
+)
+from simlog._format.log import Boxes, LogStore, LossRule, PartWriter, Tolerances, parted

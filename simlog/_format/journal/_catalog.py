@@ -1,0 +1,431 @@
+"""What the log says once it has been read: which writes make up each frame, and where they lie."""
+
+import bisect
+import functools
+import itertools
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+
+from simlog import records
+from simlog._format.journal._manifest import VERSION
+from simlog._format.journal._names import segment_name
+from simlog._format.journal._replaced import ReplacedWrites
+from simlog._format.journal._rows import (
+    MAX_FRAME,
+    ROW_BYTES,
+    Place,
+    Row,
+    Rows,
+    is_from,
+    row_bytes,
+)
+from simlog._model import (
+    STATIC,
+    Frames,
+    Layout,
+    Overlay,
+    View,
+    overlay_of,
+    parse_layout,
+    structure_id,
+    view_of,
+)
+from simlog._storage import handlers_wait
+from simlog.errors import CorruptSceneError, Malformed, damaged
+from simlog.proto import scene_pb2
+
+_MAX_NAMED_LOSSES = 100_000
+_FEW_WRITES = 8  # For a frame with more, what follows from them is kept and not found again.
+
+
+class Outdated(Exception):
+    """The files do not go on from the catalog, so the log must be read from its beginning."""
+
+
+class Writes(NamedTuple):
+    """Those of one frame."""
+
+    overlay: Overlay
+    rows: dict[int, Row]  # by their numbers in the overlay
+
+
+class Gap(NamedTuple):
+    """Lost changes of which nothing says what they were."""
+
+    segment: int
+    offset: int
+    revises: bool  # whether one may have replaced or rewound a frame written before it
+
+
+class _Listing:
+    """All frames at once."""
+
+    def __init__(self, table: NDArray[Any]) -> None:
+        self._table = table = table[bisect.bisect_left(table["frame"], 0) :]
+        frames = table["frame"].copy()
+        is_newest = np.append(frames[1:] != frames[:-1], True)[: len(table)]
+        self._stops = None if is_newest.all() else np.flatnonzero(is_newest) + 1
+        self.newest = table if self._stops is None else table[is_newest]  # a row for each frame
+        self.views: list[tuple[View, NDArray[np.int64]]] | None = None
+        self.frames: NDArray[np.int64] = frames if self._stops is None else frames[is_newest]
+
+    def sole_rows(self, frames: Frames) -> NDArray[Any] | None:
+        if self._stops is not None or not len(self.frames):
+            return None
+        if frames is self.frames:
+            return self._table
+        frames, first = np.asarray(frames), self.frames[0]
+        has_gaps = self.frames[-1] - first >= len(self.frames)
+        positions = self.frames.searchsorted(frames) if has_gaps else frames - first
+        positions = np.minimum(np.maximum(positions, 0), len(self.frames) - 1)
+        return self._table.take(positions) if (self.frames[positions] == frames).all() else None
+
+    @functools.cached_property
+    def groups(self) -> list[NDArray[np.int64]]:
+        """The frames that are made of the same structures."""
+        structures = self._table["structure"]
+        if self._stops is None and (structures == structures[:1]).all():
+            return [self.frames] if len(structures) else []
+        stops = range(1, len(structures) + 1) if self._stops is None else self._stops.tolist()
+        groups: dict[bytes, list[int]] = {}
+        for frame, start, stop in zip(self.frames.tolist(), [0, *stops], stops, strict=False):
+            groups.setdefault(structures[start:stop].tobytes(), []).append(frame)
+        return list(map(np.array, groups.values()))
+
+
+class Catalog:
+    """Not safe for threads: its store holds a lock around each use."""
+
+    def __init__(self, path: str, version: int = VERSION) -> None:
+        self.path, self.version = path, version
+        self.rows = Rows()
+        self.structures: dict[int, bytes] = {}
+        self.usual_shapes: dict[
+            int, bytes
+        ] = {}  # by structure; empty in version 1, and for npz files
+        self.markers: dict[int, int] = {}  # by segment
+        self.position = scene_pb2.Position()  # how far the log has been read
+        self.durable = scene_pb2.Position()  # the furthest that the mark or the index vouches for
+        self.gaps: list[Gap] = []
+        self.lacking = range(0)  # frames at the end that were dropped, as their files are absent
+        self.replaced = ReplacedWrites((0, 0))
+        self.column_indices: dict[Hashable, Any] = {}  # what readers remember of wide entries
+        self._static: tuple[list[Row], tuple[Layout, ...]] | None = None
+        self._writes: dict[int, Writes] = {}  # by frame
+        self._resolved: dict[int, tuple[View, list[Row]]] = {}  # likewise
+        self._last_view: tuple[int | None, Any] = None, None  # with its frame's one structure
+        self._listing: _Listing | None = None
+
+    @classmethod
+    def from_index(cls, path: str, data: bytes) -> "Catalog | None":
+        """None if the index is damaged, in which case the log itself must be read."""
+        catalog = cls(path)
+        try:
+            index = scene_pb2.Index.FromString(records.unframe(memoryview(data)))
+            catalog.version = index.version or 1
+            if catalog.version == 1:
+                catalog.rows = Rows.of_version_1(index.pages)
+            else:
+                catalog.rows = Rows(index.first_frames, index.pages)
+        except (Malformed, DecodeError, CorruptSceneError):
+            return None
+        catalog.vouch(index.position)
+        catalog.position.CopyFrom(index.position)
+        catalog.position.open = False
+        catalog.markers.update(index.markers)
+        since = place_of(index.replaced_since) if index.HasField("replaced_since") else None
+        catalog.replaced = ReplacedWrites(since, index.replaced)
+        for structure, shapes in itertools.zip_longest(
+            index.structures, index.usual_shapes, fillvalue=b""
+        ):
+            catalog.declare(structure, shapes)
+        return catalog
+
+    def to_index(self) -> bytes:
+        index = scene_pb2.Index(
+            position=self.position,
+            structures=self.structures.values(),
+            first_frames=self.rows.first_frames,
+            pages=self.rows.packed_pages(),
+            version=VERSION,
+            usual_shapes=self.usual_shapes.values(),
+            markers=self.markers,
+        )
+        index.position.open = self.durable.open
+        if (since := self.replaced.since) is not None:
+            index.replaced_since.segment, index.replaced_since.offset = since
+            index.replaced = bytes(self.replaced.data)
+        return records.frame(index.SerializeToString())
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether the last writer closed the scene."""
+        return place_of(self.durable) == place_of(self.position) and not self.durable.open
+
+    def vouch(self, position: scene_pb2.Position | None) -> None:
+        if position is not None and place_of(position) >= place_of(self.durable):
+            self.durable.CopyFrom(position)
+
+    def anew(self) -> "Catalog":
+        """One that has read nothing yet."""
+        catalog = Catalog(self.path, self.version)
+        catalog.vouch(self.durable)
+        return catalog
+
+    # Changes, in the order of the log.
+
+    def declare(self, structure: bytes, usual_shapes: bytes = b"") -> int:
+        """Returns the structure's id."""
+        key = structure_id(structure + usual_shapes)
+        self.structures[key], self.usual_shapes[key] = structure, usual_shapes
+        return key
+
+    def extend(self, rows: bytes, step: int) -> None:
+        """Add writes that go on with the trail's run, each `step` above the highest frame."""
+        self.rows.extend(rows)
+        self._listing = None
+        trail, count = self.position.trail, len(rows) // ROW_BYTES
+        trail.changes += count
+        trail.count, trail.step, trail.frame = trail.count + count, step, trail.frame + count * step
+
+    def add(self, row: Row) -> None:
+        trail = self.position.trail
+        trail.changes += 1
+        self._listing = None
+        previous, count = trail.frame, trail.count
+        step = row.frame - previous
+        if row.frame > self.rows.last_frame():
+            self.rows.extend(row_bytes([row]))
+        else:
+            self._overlay(row)
+            trail.revised = trail.changes
+        alike = count and trail.structure == row.structure and previous != STATIC
+        if alike and step > 0 and (count == 1 or step == trail.step):
+            trail.count, trail.step = count + 1, step
+        else:
+            trail.count, trail.step, trail.structure = 1, 0, row.structure
+        trail.frame = row.frame
+
+    def _overlay(self, row: Row) -> None:
+        if row.length and math.isnan(row.time) and (newest := self.rows.newest(row.frame)):
+            row = row._replace(time=newest.time)
+        replaced = []
+        if (layout := self.layout(row.structure)) is not None:
+            overlay, rows = self.writes(row.frame)
+            if row.frame in self._writes:
+                rows[overlay.count] = row
+                replaced = [rows.pop(number) for number in overlay.add(layout)]
+            else:
+                layouts = self.layouts(list(rows.values()))
+                shown = overlay_of((*layouts, layout)).layouts
+                replaced = [old for number, old in rows.items() if number not in shown]
+        self.rows.add(row, replaced)
+        self.replaced.add(replaced, row.place)
+        self._changed(row.frame)
+
+    def _changed(self, frame: int) -> None:
+        self._resolved.pop(frame, None)
+        if frame == STATIC:
+            self._static, self._last_view, self._resolved = None, (None, None), {}
+
+    def _drop_after(self, frame: int) -> None:
+        self.rows.drop_after(frame)
+        self._writes = {n: writes for n, writes in self._writes.items() if n <= frame}
+        self._listing, self._resolved = None, {}
+
+    def rewind(self, frame: int, back_to: scene_pb2.Position | None = None) -> None:
+        """With `back_to`, the other frames become what they were there. Raises Outdated."""
+        if back_to is not None:
+            for number, rows in self.as_before(back_to, frame).items():
+                self.rows.put(number, rows)
+                self._writes.pop(number, None)
+                self._changed(number)
+            self.replaced.drop_from(place_of(back_to))
+        self._drop_after(frame)
+        trail = self.position.trail
+        trail.changes += 1
+        trail.count, trail.revised = 0, trail.changes
+
+    def drop_lacking(self, frames: range) -> None:
+        self._drop_after(frames.start - 1)
+        self.lacking = frames
+
+    def shortfall(self) -> str | None:
+        """What a copy of a running scene lacks of that which its mark vouches for."""
+        here, durable = self.position, self.durable
+        if self.lacking and durable.open and self.lacking.start <= durable.trail.frame:
+            first, last = self.lacking.start, self.lacking[-1]
+        elif place_of(here) < place_of(durable) and here.trail.changes != durable.trail.changes:
+            first, last = self.rows.last_frame() + 1, durable.trail.frame
+            if last < first or durable.trail.revised > here.trail.changes:
+                return "its last writes"
+        else:
+            return None
+        return f"frame {last}" if first == last else f"the frames from {first} to {last}"
+
+    def catch_up(self, trail: scene_pb2.Trail) -> None:
+        """Account for the changes that `trail` knows of, but whose entries were not found."""
+        here = self.position
+        lost = trail.changes - here.trail.changes
+        if lost <= 0:
+            return
+        named = min(lost, trail.count, _MAX_NAMED_LOSSES)
+        first = trail.frame - (named - 1) * trail.step
+        if not (first >= STATIC and trail.frame <= MAX_FRAME):
+            named = 0
+        if named < lost:
+            revises = trail.revised > here.trail.changes
+            self.gaps.append(Gap(max(here.segment, 1), here.offset, revises))
+        for count in range(named):
+            frame = first + count * trail.step
+            self.add(Row(frame, trail.structure, here.segment, here.offset, 0, 0, math.nan))
+        here.trail.CopyFrom(trail)
+
+    # Questions.
+
+    def layout(self, structure: int) -> Layout | None:
+        try:
+            return parse_layout(self.structures[structure])
+        except (KeyError, Malformed):
+            return None
+
+    def layouts(self, rows: Sequence[Row]) -> tuple[Layout, ...]:
+        try:
+            return tuple([parse_layout(self.structures[row.structure]) for row in rows])
+        except (KeyError, Malformed) as error:
+            row = next(row for row in rows if self.layout(row.structure) is None)
+            reason = "its structure is lost" if isinstance(error, KeyError) else str(error)
+            raise self.damage(row, reason) from None
+
+    def writes(self, frame: int) -> Writes:
+        """A frame's writes, but for those whose structure is lost. Do not change them."""
+        if frame in self._writes:
+            return self._writes[frame]
+        rows = [row for row in self.rows.at(frame) if self.layout(row.structure) is not None]
+        if len(rows) <= _FEW_WRITES:
+            return Writes(overlay_of(self.layouts(rows)), dict(enumerate(rows)))
+        self._writes[frame] = Writes(Overlay(self.layouts(rows)), dict(enumerate(rows)))
+        return self._writes[frame]
+
+    def written_since(self, position: scene_pb2.Position, frame: int) -> set[int]:
+        """The frames up to `frame`, the static one too, that have a write from `position` on."""
+        place, last = place_of(position), self.rows.newest(frame)
+        # A write that revises nothing is above all others, so it could only be the last of these.
+        is_last_older = frame == STATIC or (last is not None and last.place < place)
+        if is_last_older and self.position.trail.revised <= position.trail.changes:
+            return set()
+        later = (table["frame"][is_from(table, place)] for table in self.rows.tables())
+        return {number for frames in later for number in frames[frames <= frame].tolist()}
+
+    def as_before(self, position: scene_pb2.Position, frame: int) -> dict[int, list[Row]]:
+        """The rows that the frames of `written_since` had at `position`. Raises Outdated."""
+        place = place_of(position)
+        found = {
+            number: [row for row in self.rows.at(number) if row.place < place]
+            for number in self.written_since(position, frame)
+        }
+        if not found:
+            return {}
+        if not self.replaced.reaches(place):
+            raise Outdated
+        for row in self.replaced.shown_at([place]):
+            if row.frame in found:
+                found[row.frame].append(row)
+        return {number: sorted(rows, key=lambda row: row.place) for number, rows in found.items()}
+
+    def _static_writes(self) -> tuple[list[Row], tuple[Layout, ...]]:
+        if self._static is None:
+            rows = self.rows.at(STATIC)
+            self._static = rows, self.layouts(rows)
+        return self._static
+
+    def resolve(self, frame: int) -> tuple[View, list[Row]] | None:
+        """A frame's view, and the row of each of its layouts. None if there is no such frame."""
+        if frame in self._resolved and not self.gaps:
+            return self._resolved[frame]
+        rows = [] if frame == STATIC else self.rows.at(frame)
+        if len(rows) == 1 and not self.gaps:
+            if rows[0].structure != self._last_view[0]:
+                self._last_view = rows[0].structure, self._view(rows)
+            return self._last_view[1], rows + self._static_writes()[0]
+        for gap in self.gaps:
+            older = any(row.place < gap[:2] for row in rows)
+            if (not rows and frame != STATIC) or (gap.revises and older):
+                raise self._gap_error(gap, f"frame {frame} may be among them")
+        if not rows and frame != STATIC:
+            return None
+        resolved = self._view(rows), rows + self._static_writes()[0]
+        if frame == STATIC or len(rows) > _FEW_WRITES:
+            self._resolved[frame] = resolved
+        return resolved
+
+    def _view(self, rows: list[Row]) -> View:
+        layouts, (static, static_layouts) = self.layouts(rows), self._static_writes()
+        try:
+            return view_of(layouts, static_layouts)
+        except Malformed as error:
+            raise self.damage((rows or static)[-1], str(error)) from None
+
+    def require_whole(self) -> None:
+        if self.gaps:
+            raise self._gap_error(self.gaps[0], "its frames cannot be listed or added to")
+
+    def _listed(self) -> "_Listing":
+        self.require_whole()
+        return self._listing or self._list()
+
+    @handlers_wait
+    def _list(self) -> "_Listing":
+        self._listing = _Listing(self.rows.table())
+        return self._listing
+
+    def frames(self) -> NDArray[np.int64]:
+        return self._listed().frames
+
+    def times(self) -> NDArray[np.float64]:
+        newest = self._listed().newest
+        for row in newest[newest["length"] == 0][:1]:
+            raise self.damage(Row(*row.tolist()), "its time is lost")
+        return newest["time"].copy()
+
+    def views(self) -> list[tuple[View, NDArray[np.int64]]]:
+        """Each distinct view, in the order of its first frame, with the frames that show it."""
+        listing = self._listed()
+        if listing.views is None:
+            firsts = (self.rows.at(int(frames[0])) for frames in listing.groups)
+            listing.views = list(zip(map(self._view, firsts), listing.groups, strict=True))
+        return listing.views
+
+    def sole_rows(self, frames: Frames) -> NDArray[Any] | None:
+        """The row of each frame, if each has one and it pays to find them all at once."""
+        if self.gaps or (self._listing is None and self.rows.is_longer_than(64 * len(frames))):
+            return None
+        return self._listed().sole_rows(frames)
+
+    def damage(self, row: Row, reason: str, leaf: str | None = None) -> CorruptSceneError:
+        return damage(f"{self.path}/{segment_name(row.segment)}", row.frame, leaf, reason)
+
+    def _gap_error(self, gap: Gap, consequence: str) -> CorruptSceneError:
+        return CorruptSceneError(
+            f"{self.path}/{segment_name(gap.segment)} has lost writes after byte {gap.offset}, and "
+            f"{consequence}. `simlog repair` copies what is sound to a new scene."
+        )
+
+
+def place_of(position: scene_pb2.Position) -> Place:
+    return position.segment, position.offset
+
+
+def damage(file: str, frame: int, leaf: str | None, cause: object) -> CorruptSceneError:
+    """`cause` is the reason, or the error that gives it."""
+    reason = "the file is missing" if isinstance(cause, FileNotFoundError) else str(cause)
+    place = "the static leaves" if frame == STATIC else f"frame {frame}"
+    if leaf is not None:
+        place = f"the static leaf {leaf!r}" if frame == STATIC else f"{place}, leaf {leaf!r}"
+    advice = "`simlog repair` copies what is sound to a new scene."
+    return damaged(file, reason, f"{file} is damaged at {place}: {reason}. {advice}")

@@ -1,0 +1,91 @@
+/* The log of format 2, as far as its hot paths need it. docs/format.md has the bytes.
+ *
+ * The Python in simlog/_format/log reads and writes all of it. reader.c and writer.c do the common
+ * cases again, quickly and without the GIL, and leave the rest and every report of damage to it. */
+#ifndef SIMLOG_LOG_H
+#define SIMLOG_LOG_H
+
+#include "glue.h"
+
+#include <string.h>
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "The compiled core is for little-endian machines."
+#endif
+
+enum { RECORD_HEAD = 12, RECORD_OVERHEAD = 16, MOST_KEYFRAMES = 1024, MOST_ENTRY_BYTES = 1 << 26 };
+
+/* The bits of a write entry's first byte. */
+enum {
+    ENTRY_TIMED = 1,
+    ENTRY_FULL = 2,
+    ENTRY_SHAPED = 4,
+    ENTRY_TILED = 8,
+    ENTRY_CHAINED = 16,
+    ENTRY_RESERVED = 0x60,
+    ENTRY_WRITE = 0x80
+};
+
+/* The bits of a column's first byte. */
+enum { COLUMN_RANGED = 1, COLUMN_LOSSY = 2, COLUMN_LIMITED = 8, COLUMN_RESERVED = 0xF4 };
+
+/* A row of the index, laid out as the catalog keeps it. */
+typedef struct {
+    int64_t frame;
+    uint64_t structure, segment, offset, length, blocks;
+    double time;
+} Row;
+
+/* Memory that grows on demand. Start it zeroed, and free() its data. */
+typedef struct {
+    uint8_t *data;
+    size_t capacity;
+} Room;
+
+/* Makes the room at least `size` bytes and keeps what it holds. Returns NULL without memory. */
+uint8_t *room_take(Room *room, size_t size);
+
+/* What one call works in. Fresh pages cost more than coding a tile, so each thread keeps one. */
+typedef struct {
+    Room window, record, pack, tile, context, scratch;
+} Bench;
+
+/* Returns NULL without memory. A call that interrupts another gets a bench of its own. */
+Bench *bench_borrow(void);
+void bench_return(Bench *bench);
+
+/* Writes the framing around the `size` bytes at `record + RECORD_HEAD`. */
+void record_frame(uint8_t *record, size_t size);
+
+/* A length and its checksum. Start it zeroed. */
+typedef struct {
+    uint64_t length;
+    uint32_t checksum;
+} RecordHead;
+
+/* Whether `record` is one sound record with `size` bytes of payload. Successive records often have
+ * one length, whose checksum is kept in `last`. */
+bool record_is_sound(const uint8_t *record, size_t size, RecordHead *last);
+
+/* What ties a write entry to its segment, its place, its frame and its structure. */
+uint32_t entry_seal(uint64_t marker, uint64_t offset, int64_t frame, uint64_t structure);
+
+/* The strides of an array in C order. */
+void c_strides(ptrdiff_t *strides, const ptrdiff_t *shape, int ndim, size_t item_size);
+
+/* The distance between the contexts of a leaf's tiles, given its largest tile. */
+size_t context_stride(const TileBox *tile);
+
+/* Reads a tuple of at most TILE_MOST_AXES sizes. Returns its length, or -1 on an exception. */
+int glue_sizes(PyObject *tuple, ptrdiff_t *sizes);
+
+/* The parts of the module. _native.pyi describes them. */
+PyObject *native_read_writes(PyObject *module, PyObject *arguments);
+PyObject *native_read_region(PyObject *module, PyObject *arguments);
+PyObject *native_new_tile_cache(PyObject *module, PyObject *arguments);
+PyObject *native_are_alike(PyObject *module, PyObject *rows);
+PyObject *native_encode_tiles(PyObject *module, PyObject *arguments);
+PyObject *native_match(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+extern PyTypeObject fast_appender_type;
+
+#endif

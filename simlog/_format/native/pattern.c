@@ -1,0 +1,72 @@
+/* Takes the arrays out of a state that is shaped like an earlier one, which spares the walk in
+ * Python. A pattern is (type, convert, detail, children):
+ *
+ *   an array         convert is None, and detail is its dtype
+ *   another leaf     convert gives its array or None
+ *   a list or tuple  detail is None
+ *   any other struct detail is its keys, and convert, unless it is a dict, gives one or None */
+#include "log.h"
+
+/* Each returns 1 for a match, 0 for none, and -1 on an exception. */
+static int match(PyObject *pattern, PyObject *value, PyObject *arrays);
+
+static int match_sequence(PyObject *children, PyObject *sequence, PyObject *arrays) {
+    int found = 1;
+    for (Py_ssize_t n = 0; found == 1; n++) {
+        /* A child's `convert` may have changed the sequence. */
+        if (PySequence_Fast_GET_SIZE(sequence) != PyTuple_GET_SIZE(children)) return 0;
+        if (n == PyTuple_GET_SIZE(children)) break;
+        PyObject *child = Py_NewRef(PySequence_Fast_GET_ITEM(sequence, n));
+        found = match(PyTuple_GET_ITEM(children, n), child, arrays);
+        Py_DECREF(child);
+    }
+    return found;
+}
+
+static int match_dict(PyObject *keys, PyObject *children, PyObject *dict, PyObject *arrays) {
+    int found = PyDict_CheckExact(dict) && PyDict_GET_SIZE(dict) == PyTuple_GET_SIZE(keys);
+    Py_ssize_t position = 0;
+    for (Py_ssize_t n = 0; found == 1 && n < PyTuple_GET_SIZE(keys); n++) {
+        PyObject *key, *child, *known = PyTuple_GET_ITEM(keys, n);
+        if (!PyDict_Next(dict, &position, &key, &child) || Py_TYPE(key) != Py_TYPE(known)) return 0;
+        Py_INCREF(child);
+        found = PyObject_RichCompareBool(key, known, Py_EQ);
+        if (found == 1) found = match(PyTuple_GET_ITEM(children, n), child, arrays);
+        Py_DECREF(child);
+    }
+    return found;
+}
+
+static int match_array(PyObject *dtype, PyObject *array, PyObject *arrays) {
+    static PyObject *name;
+    if (!name && !(name = PyUnicode_InternFromString("dtype"))) return -1;
+    PyObject *own = PyObject_GetAttr(array, name);
+    if (!own) return -1;
+    int found = own == dtype;
+    Py_DECREF(own);
+    return found && PyList_Append(arrays, array) < 0 ? -1 : found;
+}
+
+static int match(PyObject *pattern, PyObject *value, PyObject *arrays) {
+    if ((PyObject *)Py_TYPE(value) != PyTuple_GET_ITEM(pattern, 0)) return 0;
+    PyObject *convert = PyTuple_GET_ITEM(pattern, 1), *detail = PyTuple_GET_ITEM(pattern, 2);
+    PyObject *children = PyTuple_GET_ITEM(pattern, 3);
+    value = convert == Py_None ? Py_NewRef(value) : PyObject_CallOneArg(convert, value);
+    if (!value) return -1;
+    int found = value == Py_None      ? 0
+                : children == Py_None ? match_array(detail, value, arrays)
+                : detail == Py_None   ? match_sequence(children, value, arrays)
+                                      : match_dict(detail, children, value, arrays);
+    Py_DECREF(value);
+    return found;
+}
+
+PyObject *native_match(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+    if (count != 2 || !PyTuple_CheckExact(arguments[0]))
+        return PyErr_Format(PyExc_TypeError, "match takes a pattern and a state");
+    PyObject *arrays = PyList_New(0);
+    int found = arrays ? match(arguments[0], arguments[1], arrays) : -1;
+    if (found == 1) return arrays;
+    Py_XDECREF(arrays);
+    return found ? NULL : Py_NewRef(Py_None);
+}

@@ -1,0 +1,474 @@
+/* From entries to tiles, and from those to the caller's arrays. */
+#include "reader.h"
+
+#include <unistd.h>
+
+/* Writes up to this size are read whole, together with their neighbours up to the next size. */
+enum { SMALL_WRITE = 16 << 10, WINDOW_BYTES = 128 << 10 };
+
+static const uint8_t *take(Cursor *cursor, uint64_t size) {
+    if (cursor->failed || size > (uint64_t)(cursor->end - cursor->at)) {
+        cursor->failed = true;
+        return NULL;
+    }
+    cursor->at += size;
+    return cursor->at - size;
+}
+
+static uint32_t take_u32(Cursor *cursor) {
+    uint32_t value = 0;
+    const uint8_t *bytes = take(cursor, 4);
+    if (bytes) memcpy(&value, bytes, 4);
+    return value;
+}
+
+static inline uint64_t take_varint(Cursor *cursor) {
+    uint64_t value = 0;
+    for (int shift = 0; shift < 63 && cursor->at < cursor->end; shift += 7) {
+        value |= (uint64_t)(*cursor->at & 127) << shift;
+        if (*cursor->at++ < 128) return value;
+    }
+    cursor->failed = true;
+    return 0;
+}
+
+/* Returns false unless all the bytes were there. */
+static bool read_at(int descriptor, Room *room, uint64_t offset, size_t size) {
+    if (offset >> 62 || !room_take(room, size)) return false;
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread(descriptor, room->data + done, size - done, (off_t)(offset + done));
+        if (got <= 0) return false;
+        done += (size_t)got;
+    }
+    return true;
+}
+
+/* The checked payload of a record, which lasts until the next call. NULL if it is not sound. */
+static inline const uint8_t *payload_at(Reader *reader, uint64_t offset, size_t size) {
+    const uint8_t *record;
+    if (offset >= reader->window_start && offset + size + RECORD_OVERHEAD <= reader->window_end)
+        record = reader->bench->window.data + (offset - reader->window_start);
+    else if (read_at(reader->descriptor, &reader->bench->record, offset, size + RECORD_OVERHEAD))
+        record = reader->bench->record.data;
+    else return NULL;
+    return record_is_sound(record, size, &reader->last_head) ? record + RECORD_HEAD : NULL;
+}
+
+static bool is_small(const Row *row) {
+    return row->blocks <= SMALL_WRITE && row->length <= SMALL_WRITE && row->blocks <= row->offset &&
+           !(row->offset >> 62);
+}
+
+/* One system call for a run of small writes costs less than one for each record. */
+static void read_ahead(Reader *reader, int64_t index) {
+    const Row *row = &reader->rows[index];
+    uint64_t start = row->offset - row->blocks, end = row->offset + row->length;
+    if (!is_small(row) || (start >= reader->window_start && end <= reader->window_end)) return;
+    while (++index < reader->count && is_small(++row) && row->offset >= end &&
+           row->offset - end <= SMALL_WRITE && end - start < WINDOW_BYTES)
+        end = row->offset + row->length;
+    bool found = read_at(reader->descriptor, &reader->bench->window, start, end - start);
+    reader->window_start = start;
+    reader->window_end = found ? end : start;
+}
+
+/* Parses an entry up to its columns or its pack. Its shapes must be the caller's. */
+static inline bool load_entry(Reader *reader, Write *write, uint64_t offset, uint64_t length,
+                              uint32_t seal) {
+    if (length <= RECORD_OVERHEAD || length > MOST_ENTRY_BYTES || offset >> 62) return false;
+    const uint8_t *payload = payload_at(reader, offset, length - RECORD_OVERHEAD);
+    if (!payload) return false;
+    Cursor body = {payload + 1, payload + length - RECORD_OVERHEAD, false};
+    uint8_t flags = write->flags = *payload;
+    if ((flags & (ENTRY_WRITE | ENTRY_RESERVED)) != ENTRY_WRITE || take_u32(&body) != seal)
+        return false;
+    for (int field = flags & ENTRY_FULL ? 6 : 2; field; field--) take_varint(&body);
+    take(&body, (flags & ENTRY_FULL ? 16u : 0u) + (flags & ENTRY_TIMED ? 8u : 0u));
+    if (flags & ENTRY_SHAPED) {
+        uint64_t size = take_varint(&body);
+        const uint8_t *shapes = take(&body, size);
+        if (!shapes || !reader->shapes.buf || size != (uint64_t)reader->shapes.len ||
+            memcmp(shapes, reader->shapes.buf, size))
+            return false;
+    } else if (!reader->is_usual) return false;
+    write->offset = offset;
+    write->length = length;
+    write->seal = seal;
+    write->depth = flags & ENTRY_CHAINED ? take_varint(&body) : 0;
+    if (write->depth) {
+        uint64_t distance = take_varint(&body);
+        write->base_offset = offset - distance;
+        write->base_length = take_varint(&body);
+        write->base_seal = take_u32(&body);
+        if (!distance || distance > offset || write->depth >= MOST_KEYFRAMES) return false;
+    }
+    write->body = body;
+    return !body.failed;
+}
+
+/* Parses a column's cut, and returns the count of its tiles; 0 if it is malformed. */
+static uint64_t take_cut(Cursor *cursor, const int64_t *shape, ptrdiff_t step, int ndim,
+                         ptrdiff_t *sides, int *lead) {
+    uint64_t skipped = take_varint(cursor), tiles = 1;
+    if (skipped >= (uint64_t)ndim) return 0;
+    *lead = (int)skipped;
+    for (int axis = 0; axis < ndim; axis++) {
+        uint64_t side = axis < *lead ? 1 : take_varint(cursor), size = (uint64_t)shape[axis * step];
+        if (!side || side > size) return 0;
+        sides[axis] = (ptrdiff_t)side;
+        tiles *= (size + side - 1) / side; /* No more than the leaf has items. */
+    }
+    return tiles;
+}
+
+static uint32_t tile_size(const Column *column, uint64_t tile) {
+    uint32_t size;
+    memcpy(&size, column->sizes + 4 * tile, 4);
+    return size;
+}
+
+/* Finds a tiled write's columns, in a copy of its entry that outlasts other reads. */
+static bool load_columns(Reader *reader, Write *write) {
+    size_t size = (size_t)(write->body.end - write->body.at), count = (size_t)reader->plan[1];
+    if (!(write->flags & ENTRY_TILED) || !room_take(&write->copy, size) ||
+        !room_take(&write->columns, count * sizeof(Column)))
+        return false;
+    memcpy(write->copy.data, write->body.at, size);
+    Cursor body = {write->copy.data, write->copy.data + size, false};
+    uint64_t blocks = take_varint(&body), offset = write->offset - blocks, block = 0;
+    const int64_t *described = reader->plan + 2;
+    for (Column *column = (Column *)write->columns.data; count--; column++) {
+        ptrdiff_t sides[TILE_MOST_AXES];
+        int lead, ndim = (int)*described;
+        const uint8_t *flags = take(&body, 1);
+        take_varint(&body);
+        column->cut = body;
+        uint64_t tiles = take_cut(&body, described + 1, 1, ndim, sides, &lead);
+        column->cut.end = body.at;
+        if (!flags || *flags & COLUMN_RESERVED || !tiles) return false;
+        if (*flags & COLUMN_RANGED && take(&body, 16)) take_varint(&body);
+        if (!(column->sizes = take(&body, 4 * tiles))) return false;
+        column->first_block = block;
+        block += tiles;
+        column->tile = 0;
+        column->offset = offset;
+        for (uint64_t tile = 0; tile < tiles; tile++)
+            offset += (uint64_t)tile_size(column, tile) + RECORD_OVERHEAD;
+        described += 1 + ndim;
+    }
+    return blocks <= write->offset && offset == write->offset && body.at == body.end;
+}
+
+/* The checked payload of a tile. Tiles must be asked for in rising order, or else it is NULL. */
+static const uint8_t *tile_payload(Reader *reader, Column *column, uint64_t tile) {
+    if (column->tile > tile) return NULL;
+    for (; column->tile < tile; column->tile++)
+        column->offset += (uint64_t)tile_size(column, column->tile) + RECORD_OVERHEAD;
+    return payload_at(reader, column->offset, tile_size(column, tile));
+}
+
+static uint8_t *place_of(const Reader *reader, const Want *want, int64_t row) {
+    int64_t place = reader->places ? reader->places[row] : reader->first_place + row;
+    return (uint8_t *)want->out.buf + (size_t)place * want->bytes;
+}
+
+/* Copies the wanted leaves out of a write's pack. */
+static void unpack(const Reader *reader, const uint8_t *pack, int64_t row) {
+    for (const Want *want = reader->wants; want < reader->wants + reader->want_count; want++) {
+        const LeafRegion *part = want->part;
+        if (part->column >= 0) continue;
+        const uint8_t *source = pack + part->offset;
+        if (want->is_whole) {
+            memcpy(place_of(reader, want, row), source, want->bytes);
+            continue;
+        }
+        ptrdiff_t shape[TILE_MOST_AXES], strides[TILE_MOST_AXES], stride = part->item_size;
+        for (int64_t axis = part->ndim - 1; axis >= 0; axis--) {
+            source += part->picks[axis].start * stride;
+            shape[axis] = part->picks[axis].count;
+            strides[axis] = part->picks[axis].step * stride;
+            stride *= part->picks[axis].size;
+        }
+        box_copy(place_of(reader, want, row), NULL, source, strides, shape, (int)part->ndim,
+                 (size_t)part->item_size);
+    }
+}
+
+/* What one tile holds of a region. */
+typedef struct {
+    uint64_t number;
+    ptrdiff_t shape[TILE_MOST_AXES], counts[TILE_MOST_AXES], first[TILE_MOST_AXES];
+    ptrdiff_t at[TILE_MOST_AXES]; /* its corner in the region */
+    int lead;                     /* first axes that the codec is not shown */
+    bool is_whole;
+} Piece;
+
+/* How many of an axis's picks, from number `at` on, lie in one tile. */
+static ptrdiff_t picks_in_tile(const Pick *pick, ptrdiff_t side, ptrdiff_t at) {
+    ptrdiff_t within = (pick->start + at * pick->step) % side;
+    ptrdiff_t count = (side - within - 1) / pick->step + 1;
+    return count < pick->count - at ? count : pick->count - at;
+}
+
+/* Fills in the piece whose corner is `piece->at`. */
+static void find_piece(Piece *piece, const LeafRegion *part, const ptrdiff_t *sides) {
+    piece->number = 0;
+    piece->is_whole = true;
+    for (int axis = 0; axis < part->ndim; axis++) {
+        const Pick *pick = &part->picks[axis];
+        ptrdiff_t side = sides[axis], index = pick->start + piece->at[axis] * pick->step;
+        ptrdiff_t low = index / side * side;
+        piece->number *= (uint64_t)((pick->size + side - 1) / side);
+        piece->number += (uint64_t)(index / side);
+        piece->shape[axis] = side < pick->size - low ? side : pick->size - low;
+        piece->first[axis] = index - low;
+        piece->counts[axis] = picks_in_tile(pick, side, piece->at[axis]);
+        piece->is_whole &= piece->counts[axis] == piece->shape[axis];
+    }
+}
+
+/* Moves the corner on to the next tile. */
+static void next_piece(Piece *piece, const LeafRegion *part) {
+    for (int64_t axis = part->ndim - 1; axis >= 0; axis--) {
+        if ((piece->at[axis] += piece->counts[axis]) < part->picks[axis].count) return;
+        piece->at[axis] = 0;
+    }
+}
+
+static Column *column_of(const Write *write, int64_t number) {
+    return (Column *)write->columns.data + number;
+}
+
+/* Decodes one tile of one write into its place in `out`, or with NULL only into the context.
+ * Without a column, it takes the values of the write that the context has reached. */
+static bool decode_piece(Reader *reader, Column *column, const LeafRegion *part, const Piece *piece,
+                         uint8_t *out, void *context) {
+    int ndim = (int)part->ndim, lead = piece->lead;
+    ptrdiff_t out_strides[TILE_MOST_AXES], strides[TILE_MOST_AXES];
+    for (ptrdiff_t axis = ndim - 1, stride = part->item_size; axis >= 0; axis--) {
+        out_strides[axis] = stride;
+        stride *= part->picks[axis].count;
+    }
+    c_strides(strides, piece->shape, ndim, (size_t)part->item_size);
+    for (int axis = 0; out && axis < ndim; axis++) out += piece->at[axis] * out_strides[axis];
+
+    bool is_direct = piece->is_whole || !out;
+    TileBox box = {out, (TileType)part->type, ndim - lead, piece->shape + lead,
+                   (is_direct ? out_strides : strides) + lead};
+    size_t raw_size = tile_raw_size(&box);
+    if (!is_direct && !(box.data = room_take(&reader->bench->tile, raw_size))) return false;
+    TileTools tools = glue_tools(reader->bench->scratch.data, &reader->failure);
+    if (column) {
+        size_t size = tile_size(column, piece->number);
+        const uint8_t *payload =
+            size > raw_size + 1 ? NULL : tile_payload(reader, column, piece->number);
+        if (!payload || tile_decode(payload, size, &box, context, &tools) != TILE_OK) return false;
+    } else if (tile_recall(&box, context, &tools) != TILE_OK) return false;
+    if (is_direct) return true;
+    const uint8_t *source = box.data;
+    for (int axis = 0; axis < ndim; axis++) {
+        source += piece->first[axis] * strides[axis];
+        strides[axis] *= part->picks[axis].step;
+    }
+    box_copy(out, out_strides, source, strides, piece->counts, ndim, (size_t)part->item_size);
+    return true;
+}
+
+/* Whether `later` is predicted from `base`, tile by tile. */
+static bool is_base_of(const Reader *reader, const Write *base, const Write *later) {
+    if (!(base->flags & ENTRY_CHAINED) || base->depth + 1 != later->depth ||
+        base->offset != later->base_offset || base->length != later->base_length ||
+        base->seal != later->base_seal)
+        return false;
+    for (int64_t number = 0; number < reader->plan[1]; number++) {
+        Cursor cut = column_of(base, number)->cut, other = column_of(later, number)->cut;
+        if (other.end - other.at != cut.end - cut.at ||
+            memcmp(other.at, cut.at, (size_t)(cut.end - cut.at)))
+            return false;
+    }
+    return true;
+}
+
+/* Loads the write that the one at `depth` in the chain is predicted from. */
+static bool load_base(Reader *reader, uint64_t depth) {
+    const Write *later = &reader->chain[depth];
+    Write *base = &reader->chain[depth - 1];
+    base->row = -1;
+    return load_entry(reader, base, later->base_offset, later->base_length, later->base_seal) &&
+           load_columns(reader, base) && is_base_of(reader, base, later);
+}
+
+static TileId tile_id(const Reader *reader, uint64_t depth, uint64_t block) {
+    return (TileId){reader->marker, reader->chain[depth].offset, reader->chain[depth].seal, block};
+}
+
+/* Decodes one tile of the waiting writes. It starts after the write that the context has
+ * `reached` if that leads to them, and otherwise at the keyframe. */
+static bool decode_chained_piece(Reader *reader, const Want *want, const Piece *piece,
+                                 uint64_t block, TileId reached, void *context) {
+    uint64_t depth = reader->waiting;
+    bool is_reached;
+    for (;; depth--) {
+        TileId id = tile_id(reader, depth, block);
+        is_reached = !memcmp(&id, &reached, sizeof id);
+        if (is_reached || !depth) break;
+        if (depth > reader->loaded) continue;
+        if (!load_base(reader, depth)) return false;
+        reader->loaded--;
+    }
+    if (!is_reached) tile_context_reset(context);
+    for (; depth < reader->end; depth++, is_reached = false) {
+        const Write *write = &reader->chain[depth];
+        Column *column = is_reached ? NULL : column_of(write, want->part->column);
+        uint8_t *out = write->row < 0 ? NULL : place_of(reader, want, write->row);
+        if ((column || out) && !decode_piece(reader, column, want->part, piece, out, context))
+            return false;
+    }
+    return true;
+}
+
+/* Reads one tile of a want: of the waiting writes, or of `alone`, which is not predicted. */
+static bool read_piece(Reader *reader, const Want *want, const Piece *piece, const Write *alone) {
+    const LeafRegion *part = want->part;
+    if (alone)
+        return decode_piece(reader, column_of(alone, part->column), part, piece,
+                            place_of(reader, want, alone->row), NULL);
+    TileBox box = {NULL, (TileType)part->type, (int)part->ndim - piece->lead,
+                   piece->shape + piece->lead, NULL};
+    size_t size = tile_context_size(&box);
+    uint64_t last = reader->end - 1;
+    uint64_t block = column_of(&reader->chain[last], part->column)->first_block + piece->number;
+    if (!reader->cache) {
+        void *context = room_take(&reader->bench->context, size);
+        return context && decode_chained_piece(reader, want, piece, block, (TileId){0}, context);
+    }
+    CachedTile *tile = tile_cache_take(reader->cache, block, size);
+    if (!tile) return false;
+    bool found = decode_chained_piece(reader, want, piece, block, tile->reached, tile->context);
+    tile->reached = found ? tile_id(reader, last, block) : (TileId){0};
+    tile_cache_put(reader->cache, block, tile);
+    return found;
+}
+
+/* Reads a share of a want's tiles. Going tile by tile keeps each context in the processor's cache.
+ */
+static bool read_column(Reader *reader, const Want *want, const Write *alone, int64_t share,
+                        int64_t shares) {
+    const LeafRegion *part = want->part;
+    Cursor cut = column_of(alone ? alone : &reader->chain[reader->waiting], part->column)->cut;
+    ptrdiff_t sides[TILE_MOST_AXES];
+    int ndim = (int)part->ndim;
+    Piece piece;
+    if (!take_cut(&cut, &part->picks->size, sizeof(Pick) / 8, ndim, sides, &piece.lead))
+        return false;
+    TileBox largest = {NULL, (TileType)part->type, ndim - piece.lead, sides + piece.lead, NULL};
+    if (!tile_raw_size(&largest) ||
+        !room_take(&reader->bench->scratch, tile_scratch_size(&largest)))
+        return false;
+
+    int64_t pieces = 1;
+    for (int axis = 0; axis < ndim; axis++) {
+        int64_t along = piece.at[axis] = 0;
+        for (ptrdiff_t at = 0; at < part->picks[axis].count; along++)
+            at += picks_in_tile(&part->picks[axis], sides[axis], at);
+        pieces *= along;
+    }
+    for (int64_t index = 0; index < pieces * (share + 1) / shares; index++) {
+        find_piece(&piece, part, sides);
+        if (index >= pieces * share / shares && !read_piece(reader, want, &piece, alone))
+            return false;
+        next_piece(&piece, part);
+    }
+    return true;
+}
+
+/* Reads the large leaves of the waiting writes, or of `alone`. */
+static bool read_columns(Reader *reader, const Write *alone) {
+    for (Want *want = reader->wants; want < reader->wants + reader->want_count; want++)
+        if (want->part->column >= 0 &&
+            !read_column(reader, want, alone, reader->share, reader->shares))
+            return false;
+    return true;
+}
+
+/* The pack of a tiled write is a column of bytes, which is never predicted. */
+static bool read_pack(Reader *reader, const Write *write) {
+    int64_t size = reader->plan[0];
+    int64_t described[] = {0, 0, TILE_UINT8, 1, 1, size, 0, size, 1};
+    LeafRegion *part = malloc(sizeof described);
+    Want want = {.part = part, .out.buf = room_take(&reader->bench->pack, (size_t)size)};
+    if (part) memcpy(part, described, sizeof described);
+    bool found = part && want.out.buf && read_column(reader, &want, write, 0, 1);
+    if (found) unpack(reader, want.out.buf, write->row);
+    free(part);
+    return found;
+}
+
+/* Decodes the writes that are waiting. Only this takes any out of the chain. */
+static void flush_chain(Reader *reader) {
+    if (reader->end && !read_columns(reader, NULL))
+        for (uint64_t depth = reader->waiting; depth < reader->end; depth++)
+            if (reader->chain[depth].row >= 0) reader->is_left[reader->chain[depth].row] = 1;
+    reader->end = 0;
+}
+
+static bool reserve_chain(Reader *reader, uint64_t count) {
+    if (count <= reader->chain_capacity) return true;
+    Write *chain = realloc(reader->chain, count * sizeof(Write));
+    if (!chain) return false;
+    memset(chain + reader->chain_capacity, 0, (count - reader->chain_capacity) * sizeof(Write));
+    reader->chain = chain;
+    reader->chain_capacity = count;
+    return true;
+}
+
+/* Puts `write` at its depth in the chain, and gives it the rooms of the one that was there. It
+ * joins the waiting writes if it is predicted from them, and otherwise has them decoded first. */
+static bool queue_write(Reader *reader, Write *write) {
+    uint64_t depth = write->depth, loaded = depth;
+    if (depth < reader->end) flush_chain(reader);
+    if (!reserve_chain(reader, depth + 1)) return false;
+    Write *chain = reader->chain, spare = chain[depth];
+    chain[depth] = *write;
+    *write = spare;
+    for (; reader->end && loaded > reader->end; loaded--)
+        if (!load_base(reader, loaded)) return false;
+    if (!reader->end || !is_base_of(reader, &chain[loaded - 1], &chain[loaded])) {
+        flush_chain(reader);
+        reader->loaded = loaded;
+        reader->waiting = depth;
+    }
+    reader->end = depth + 1;
+    return true;
+}
+
+static bool read_write(Reader *reader, Write *write, int64_t index) {
+    const Row *row = &reader->rows[index];
+    uint32_t seal = entry_seal(reader->marker, row->offset, row->frame, row->structure);
+    read_ahead(reader, index);
+    if (!load_entry(reader, write, row->offset, row->length, seal)) return false;
+    if (!(write->flags & ENTRY_TILED)) {
+        if (reader->wants_columns || write->body.end - write->body.at != reader->plan[0])
+            return false;
+        unpack(reader, write->body.at, index);
+        return true;
+    }
+    write->row = index;
+    if (!load_columns(reader, write)) return false;
+    if (reader->wants_pack && !reader->share && !read_pack(reader, write)) return false;
+    if (!reader->wants_columns) return true;
+    return write->flags & ENTRY_CHAINED ? queue_write(reader, write) : read_columns(reader, write);
+}
+
+void read_all(Reader *reader) {
+    Write write = {0};
+    for (int64_t index = 0; index < reader->count && !reader->failure; index++)
+        if (!read_write(reader, &write, index)) reader->is_left[index] = 1;
+    if (!reader->failure) flush_chain(reader);
+    for (uint64_t depth = 0; depth <= reader->chain_capacity; depth++) {
+        Write *one = depth < reader->chain_capacity ? &reader->chain[depth] : &write;
+        free(one->copy.data);
+        free(one->columns.data);
+    }
+    free(reader->chain);
+}

@@ -1,0 +1,178 @@
+/* The module's functions that read. */
+#include "reader.h"
+
+/* Completes a want that has its part, and checks that every place lies inside `out`. */
+static bool start_want(Reader *reader, Want *want, PyObject *out, int64_t places) {
+    if (PyObject_GetBuffer(out, &want->out, PyBUF_WRITABLE) < 0) return false;
+    want->bytes = (size_t)want->part->item_size;
+    want->is_whole = true;
+    for (const Pick *pick = want->part->picks; pick < want->part->picks + want->part->ndim;
+         pick++) {
+        want->bytes *= (size_t)pick->count;
+        want->is_whole &= pick->count == pick->size;
+    }
+    *(want->part->column < 0 ? &reader->wants_pack : &reader->wants_columns) = true;
+    if (want->bytes && places >= 0 && (size_t)places <= (size_t)want->out.len / want->bytes)
+        return true;
+    PyErr_SetString(PyExc_ValueError, "a place lies outside its array");
+    return false;
+}
+
+/* One more than the highest place; -1 if any is negative. */
+static int64_t places_needed(const Reader *reader) {
+    int64_t least = reader->first_place, most = least + reader->count - 1;
+    if (reader->places) least = most = 0;
+    for (int64_t row = 0; reader->places && row < reader->count; row++) {
+        least = reader->places[row] < least ? reader->places[row] : least;
+        most = reader->places[row] > most ? reader->places[row] : most;
+    }
+    return least < 0 ? -1 : most + 1;
+}
+
+/* Runs a reader whose wants are ready, and lists the rows that it left. */
+static PyObject *run_reader(Reader *reader) {
+    reader->is_left = calloc((size_t)reader->count + 1, 1);
+    if (!reader->is_left || !(reader->bench = bench_borrow())) return PyErr_NoMemory();
+    PyThreadState *thread = PyEval_SaveThread();
+    read_all(reader);
+    PyEval_RestoreThread(thread);
+    bench_return(reader->bench);
+    if (reader->failure) return glue_raise(TILE_ZSTD_FAILED, reader->failure);
+    PyObject *left = PyList_New(0);
+    for (int64_t row = 0; left && row < reader->count; row++) {
+        if (!reader->is_left[row]) continue;
+        PyObject *number = PyLong_FromLongLong(row);
+        if (!number || PyList_Append(left, number) < 0) Py_CLEAR(left);
+        Py_XDECREF(number);
+    }
+    return left;
+}
+
+PyObject *native_read_writes(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Reader reader = {0};
+    Py_buffer rows, places;
+    PyObject *plan, *wants, *cache, *result = NULL;
+    unsigned long long marker;
+    long long first_place, share, shares;
+    if (!PyArg_ParseTuple(arguments, "iKSy*pO!Oy*z*LLL", &reader.descriptor, &marker, &plan,
+                          &reader.shapes, &reader.is_usual, &PyTuple_Type, &wants, &cache, &rows,
+                          &places, &first_place, &share, &shares))
+        return NULL;
+    reader.marker = marker;
+    reader.plan = (const int64_t *)(const void *)PyBytes_AS_STRING(plan);
+    reader.rows = rows.buf;
+    reader.count = rows.len / (Py_ssize_t)sizeof(Row);
+    reader.places = places.buf;
+    reader.first_place = first_place;
+    reader.share = share;
+    reader.shares = shares;
+    reader.want_count = PyTuple_GET_SIZE(wants);
+    reader.wants = calloc((size_t)reader.want_count + 1, sizeof(Want));
+    if (!reader.wants) PyErr_NoMemory();
+    else if (shares < 1 || (places.buf && places.len != 8 * reader.count))
+        PyErr_SetString(PyExc_ValueError, "each row needs a place, and each call a share");
+    else if (tile_cache_of(cache, &reader.cache)) {
+        int64_t needed = places_needed(&reader);
+        Py_ssize_t ready = 0;
+        for (PyObject *part, *out; ready < reader.want_count; ready++) {
+            if (!PyArg_ParseTuple(PyTuple_GET_ITEM(wants, ready), "SO", &part, &out)) break;
+            reader.wants[ready].part = (const LeafRegion *)(const void *)PyBytes_AS_STRING(part);
+            if (!start_want(&reader, &reader.wants[ready], out, needed)) break;
+        }
+        if (ready == reader.want_count) result = run_reader(&reader);
+    }
+    for (Py_ssize_t n = 0; reader.wants && n < reader.want_count; n++)
+        PyBuffer_Release(&reader.wants[n].out);
+    free(reader.wants);
+    free(reader.is_left);
+    PyBuffer_Release(&reader.shapes);
+    PyBuffer_Release(&rows);
+    PyBuffer_Release(&places);
+    return result;
+}
+
+PyObject *native_are_alike(PyObject *Py_UNUSED(module), PyObject *given) {
+    Py_buffer view;
+    if (PyObject_GetBuffer(given, &view, PyBUF_SIMPLE) < 0) return NULL;
+    const Row *rows = view.buf;
+    uint64_t differences = 0;
+    for (size_t n = 1; n < (size_t)view.len / sizeof(Row); n++)
+        differences |= (rows[n].structure ^ rows->structure) | (rows[n].segment ^ rows->segment);
+    PyBuffer_Release(&view);
+    return PyBool_FromLong(!differences);
+}
+
+/* Narrows `picks` by a tuple of integers and rising slices, and gives the result's shape. Returns
+ * NULL, with no exception, for any other index. */
+static PyObject *narrow(Pick *picks, int64_t ndim, PyObject *index) {
+    bool is_tuple = PyTuple_CheckExact(index);
+    Py_ssize_t count = is_tuple ? PyTuple_GET_SIZE(index) : 1;
+    PyObject *shape = count <= ndim ? PyList_New(0) : NULL;
+    for (Py_ssize_t axis = 0; shape && axis < ndim; axis++) {
+        PyObject *item = axis >= count ? NULL : is_tuple ? PyTuple_GET_ITEM(index, axis) : index;
+        Py_ssize_t size = picks[axis].size, start = 0, stop, step = 1, length = size;
+        bool is_number = item && PyLong_CheckExact(item);
+        if (is_number) {
+            start = PyLong_AsSsize_t(item);
+            start += start < 0 ? size : 0;
+            length = 0 <= start && start < size && !PyErr_Occurred();
+        } else if (item) {
+            bool rises =
+                PySlice_Check(item) && !PySlice_Unpack(item, &start, &stop, &step) && step > 0;
+            length = rises ? PySlice_AdjustIndices(size, &start, &stop, step) : 0;
+        }
+        picks[axis] = (Pick){size, start, length, length > 1 ? step : 1};
+        PyObject *side = length && !is_number ? PyLong_FromSsize_t(length) : NULL;
+        if (!length || (!is_number && (!side || PyList_Append(shape, side) < 0))) Py_CLEAR(shape);
+        Py_XDECREF(side);
+    }
+    /* NumPy has the words for a bad index, and will be asked. */
+    if (!shape && PyErr_ExceptionMatches(PyExc_Exception)) PyErr_Clear();
+    return shape;
+}
+
+/* About how many items are decoded for a region, if its tiles have these sides. */
+static double items_for(const LeafRegion *part, const ptrdiff_t *sides) {
+    double items = 1;
+    for (int axis = 0; axis < part->ndim; axis++) {
+        const Pick *pick = &part->picks[axis];
+        int64_t last = pick->start + (pick->count - 1) * pick->step;
+        int64_t tiles = last / sides[axis] - pick->start / sides[axis] + 1;
+        items *= (double)((tiles < pick->count ? tiles : pick->count) * sides[axis]);
+    }
+    return items;
+}
+
+PyObject *native_read_region(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Reader reader = {.is_usual = true, .count = 1, .want_count = 1, .shares = 1};
+    PyObject *plan, *whole, *tile, *empty, *dtype, *index, *cache;
+    unsigned long long marker, fields[5];
+    long long frame;
+    double most_items, time;
+    ptrdiff_t sides[TILE_MOST_AXES];
+    if (!PyArg_ParseTuple(arguments, "(KSSOdOO)i(LKKKKKd)OO", &marker, &plan, &whole, &tile,
+                          &most_items, &empty, &dtype, &reader.descriptor, &frame, &fields[0],
+                          &fields[1], &fields[2], &fields[3], &fields[4], &time, &index, &cache) ||
+        !tile_cache_of(cache, &reader.cache) || glue_sizes(tile, sides) < 0)
+        return NULL;
+    LeafRegion *part = malloc((size_t)PyBytes_GET_SIZE(whole));
+    if (!part) return PyErr_NoMemory();
+    memcpy(part, PyBytes_AS_STRING(whole), (size_t)PyBytes_GET_SIZE(whole));
+    PyObject *shape = narrow(part->picks, part->ndim, index), *out = NULL, *left = NULL;
+    if (shape && items_for(part, sides) < most_items)
+        out = PyObject_CallFunctionObjArgs(empty, shape, dtype, NULL);
+    Row row = {frame, fields[0], fields[1], fields[2], fields[3], fields[4], time};
+    Want want = {.part = part};
+    reader.marker = marker;
+    reader.plan = (const int64_t *)(const void *)PyBytes_AS_STRING(plan);
+    reader.rows = &row;
+    reader.wants = &want;
+    if (out && start_want(&reader, &want, out, 1)) left = run_reader(&reader);
+    if (!left || PyList_GET_SIZE(left)) Py_CLEAR(out);
+    PyBuffer_Release(&want.out);
+    Py_XDECREF(shape);
+    Py_XDECREF(left);
+    free(reader.is_left);
+    free(part);
+    return out || PyErr_Occurred() ? out : Py_NewRef(Py_None);
+}

@@ -1,0 +1,3 @@
+"""The store in PhiFlow's layout: an npz file for each leaf and frame."""
+
+from simlog._format.npz._store import NpzStore, obstacles

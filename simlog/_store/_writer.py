@@ -1,0 +1,262 @@
+"""The core of recording: the scene's lock, its open segment, and one write at a time."""
+
+import time as clock
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._format import (
+    INDEX,
+    MAX_FRAME,
+    Appender,
+    FastAppender,
+    ReplacedWrites,
+    Store,
+    Tolerances,
+    place_of,
+    take_lock,
+)
+from simlog._model import STATIC, Coding, Declared, Snapshot, coding_of
+from simlog._storage import Lock, attempt
+from simlog._store._admission import Admission, Shards, check_tolerance_names
+from simlog._store._checkpoints import Checkpoints, Saved, moment_of
+from simlog._store._compacting import compact, is_compact, tidy, upgrade
+from simlog._store._moments import moment_now, note_positions, position_in, way_back
+from simlog._store._snapshots import snapshots_of
+from simlog.errors import InputError, SimlogError, storage_error
+from simlog.proto.scene_pb2 import Manifest, Moment, Position
+
+SYNC_SECONDS = 30.0
+
+
+class Writer:
+    """Each call has reached the files when it returns. The caller holds the store's lock.
+
+    Attributes:
+        fast_appender: The one that the segment has open, if any. The catalog may lack its writes.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        settings: Callable[[Manifest], None] | None,
+        declared: Callable[[], Declared],
+        syncs_itself: bool,
+    ) -> None:
+        self.store = store
+        self.coding = Coding("fast", None, 1)
+        self.tolerances = Tolerances(store, declared)
+        self.appender: Appender | None = None
+        self.fast_appender: FastAppender | None = None
+        self.is_synced = True
+        self.sync_due_at = 0.0
+        self.checkpoints: Checkpoints  # as of the last time that it took the lock
+        self._lock: Lock | None = None
+        self._new_settings, self._syncs_itself = settings, syncs_itself
+        self._admission = Admission(store)
+        self._has_checked_tolerance = False
+        self._closed_after: int | None = None  # the last frame, if the writer before had closed
+        # The static leaves that a script gives before it resumes. None from then on.
+        self._opening_static: set[str] | None = set()
+
+    # The lock.
+
+    def acquire(self) -> None:
+        """Become the scene's writer, unless it is."""
+        if self._lock is not None:
+            return
+        self.store.require_same_scene()
+        with attempt(f"write to {self.store.path}"):
+            lock = take_lock(self.store.storage)
+        try:
+            self._take_over()
+        except BaseException:
+            lock.release()
+            raise
+        self._lock, self.sync_due_at = lock, clock.monotonic() + SYNC_SECONDS
+
+    def _take_over(self) -> None:
+        store = self.store
+        must_begin = store.take_over()
+        store.catalog.require_whole()
+        self._closed_after = store.catalog.rows.last_frame() if store.catalog.is_closed else None
+        with attempt(f"write to {store.path}"):
+            tidy(store.storage)
+            upgrade(store)
+        self.checkpoints = Checkpoints(store)
+        if (newest := next(reversed(self.checkpoints), None)) is None:
+            store.checkpointed, store.catalog.replaced = (0, 0), ReplacedWrites(None)
+        else:
+            store.checkpointed = place_of(store.catalog.position)
+            self._locate(newest)
+        if self._new_settings is not None:
+            store.edit_manifest(self._new_settings)
+            self._new_settings = None
+        self.coding = coding_of(store.manifest)
+        self._admission.forget()
+        self.tolerances.forget()
+        if must_begin:
+            self.begin_segment()
+
+    def _locate(self, saved: Saved) -> None:
+        """An earlier release may have lost a checkpoint's place. What comes now is later anyway."""
+        store, here = self.store, self.store.catalog.position
+        if here.segment and position_in(store, moment_of(store.storage, saved)) is None:
+            note_positions(store.storage, {saved: here})
+
+    def hand_over(self) -> Lock | None:
+        """Stop writing, without a sync. The caller releases the lock."""
+        lock, self._lock, self.is_synced = self._lock, None, True
+        self.end_segment()
+        return lock
+
+    @property
+    def was_closed(self) -> bool:
+        """Whether the writer of the last frame closed the scene."""
+        return self._closed_after == self.store.catalog.rows.last_frame()
+
+    # The segment.
+
+    def _with_appender(self, action: str, work: Callable[..., None], *arguments: Any) -> None:
+        """A failure ends the segment. The next write reads the log again and starts another."""
+        try:
+            if self.appender is None:
+                self.store.require_same_scene()
+                self.appender = self.store.begin()
+                self.store.is_appending = True
+            self.appender.require_in_place()
+            self.is_synced = False
+            work(self.appender, *arguments)
+        except BaseException as error:
+            self.fail(action, error)
+
+    def begin_segment(self) -> None:
+        """Unless one is open."""
+        self._with_appender("write to", lambda appender: None)
+
+    def end_segment(self) -> None:
+        appender, self.appender, self.fast_appender = self.appender, None, None
+        self.store.is_appending = False
+        if appender is not None:
+            appender.close()
+
+    def fail(self, action: str, error: BaseException) -> NoReturn:
+        self.end_segment()
+        self.store.forget()
+        if isinstance(error, OSError) and not isinstance(error, SimlogError):
+            raise storage_error(f"{action} {self.store.path}", error) from error
+        raise error
+
+    def is_sync_due(self) -> bool:
+        return clock.monotonic() >= self.sync_due_at
+
+    def sync(self, is_last: bool = False) -> None:
+        self.sync_due_at = clock.monotonic() + SYNC_SECONDS
+        if not self.is_synced or (is_last and self.appender is not None):
+            self._with_appender("sync", self.store.sync, is_last)
+            # The index can be rebuilt, so it need not be durable.
+            self.store.storage.replace(INDEX, self.store.catalog.to_index(), durable=False)
+            self.is_synced = True
+
+    # Writes.
+
+    def next_frame(self) -> int:
+        """Numbers go on from the newest checkpoint's frame, even if `compact` has dropped it."""
+        self.acquire()
+        floor = min(self.checkpoints.last_frame, MAX_FRAME)
+        return max(self.store.catalog.rows.last_frame(), floor) + 1
+
+    def admit(self, snapshot: Snapshot, frame: int | None) -> tuple[Snapshot, int]:
+        """Check a write against what the scene holds. Returns it as it is stored, and its frame."""
+        self.acquire()
+        if not self._has_checked_tolerance and frame != STATIC:
+            check_tolerance_names(self.coding.tolerance, snapshot.layout)
+            self._has_checked_tolerance = True
+        frame = self.next_frame() if frame is None else frame
+        if frame > MAX_FRAME:
+            raise InputError(f"A frame number can be at most 2**62, and {frame} is more.")
+        fitted = self._admission.fit(snapshot, frame)
+        self.store.admit(snapshot.layout)
+        return fitted, frame
+
+    def has_static(self, snapshot: Snapshot, shards: Shards) -> bool:
+        is_there = self._admission.has_static(snapshot, shards)
+        if self._opening_static is not None:
+            self._opening_static.update(leaf.name for leaf in snapshot.layout.leaves)
+        return is_there
+
+    def append(self, snapshot: Snapshot, frame: int, time: float | None, exact: bool) -> None:
+        """Store a write that has been admitted."""
+        coding = Coding(self.coding.compression, None, 1) if exact else self.coding
+        coding = self.tolerances.coding(coding, snapshot, frame)
+        action = "write static leaves to" if frame == STATIC else f"write frame {frame} to"
+        self._with_appender(action, self.store.append, snapshot, frame, time, coding)
+        if self._syncs_itself and self.is_sync_due():
+            try:
+                self.sync()
+            except SimlogError as error:
+                error.add_note("The write itself was stored, but a loss of power may undo it.")
+                raise
+
+    # Withdrawing.
+
+    def rewind(self, frame: int) -> None:
+        # They go first, and the newest first, so that none is ever ahead of the frames.
+        self.checkpoints.delete(one for one in reversed(self.checkpoints) if one.frame > frame)
+        if frame < self.store.catalog.rows.last_frame():
+            self._with_appender("rewind", self.store.rewind, frame)
+
+    def moment(self) -> Moment:
+        store = self.store
+        if store.manifest.unlogged:  # Another program's frames get their places in a log.
+            self.begin_segment()
+        store.checkpointed = place_of(store.catalog.position)
+        store.catalog.replaced = ReplacedWrites(store.checkpointed)
+        self.sync()
+        self._opening_static = None
+        return moment_now(store)
+
+    def return_to(self, saved: Saved) -> None:
+        store = self.store
+        position, is_revised = way_back(store, saved)
+        back_to = position if is_revised else None
+        static = None if back_to is None else self._opening_static_since(back_to)
+        self.checkpoints.delete(one for one in reversed(self.checkpoints) if one > saved)
+        self._admission.forget()
+        if is_revised or saved.frame < store.catalog.rows.last_frame():
+            self._with_appender("rewind", store.rewind, saved.frame, back_to)
+        store.checkpointed = place_of(store.catalog.position)
+        since = store.checkpointed if position is None else place_of(position)
+        store.catalog.replaced = ReplacedWrites(since)
+        self.sync()
+        if position is None:
+            self._locate(saved)
+        if static is not None:
+            self.append(*self.admit(store.adapt(static), STATIC), None, True)
+        self._opening_static = None
+
+    def _opening_static_since(self, position: Position) -> Snapshot | None:
+        """The script would lose these at each start, if they went with the other later writes."""
+        overlay, rows = self.store.catalog.writes(STATIC)
+        names = {
+            name
+            for name, (write, _) in overlay.leaves.items()
+            if name in (self._opening_static or ()) and rows[write].place >= place_of(position)
+        }
+        return snapshots_of(self.store, [STATIC], names)[STATIC] if names else None
+
+    def compact(self, dropped: NDArray[np.int64], advance: Callable[[int], object]) -> None:
+        store = self.store
+
+        def work(last: Appender) -> None:
+            if self.checkpoints:  # Even after a failure, they may need all of the new segment.
+                store.checkpointed = store.next_segment() + 1, 0
+            self.appender = compact(store, dropped, advance)
+            store.checkpointed = min(store.checkpointed, place_of(store.catalog.position))
+            last.close()
+
+        if len(dropped) or not is_compact(store):
+            self._with_appender("compact", work)
+            self.sync()

@@ -1,3 +1,0 @@
-"""The store in PhiFlow's layout: an npz file for each leaf and frame."""
-
-from simlog._store.npz._store import NpzStore, obstacles
