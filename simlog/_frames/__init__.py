@@ -7,4 +7,5 @@ from simlog._frames._pairing import (
     nearest_position,
     pair_frames,
     time_conversion,
+    time_units_of,
 )

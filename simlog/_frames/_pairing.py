@@ -36,7 +36,7 @@ class Pairing:
 
 def time_conversion(source: Source, target: Source) -> Conversion:
     """From one run's times to another's. A run without time units is taken to have the other's."""
-    old, new = _time_units(source), _time_units(target)
+    old, new = time_units_of(source), time_units_of(target)
     if old is None or new is None:
         return Conversion()
     try:
@@ -76,7 +76,7 @@ def pair_frames(a: Source, b: Source, by: Any = None) -> Pairing:
                 raise UnclearTimes(f"Frame {run.frames()[0]} of {run.path} has no time.")
         in_a, in_b = _at_equal_times(a, b)
     times = times_a[in_a]
-    if (lacking := np.isnan(times) & ~np.isnan(times_b[in_b])).any() and not _time_units(a):
+    if (lacking := np.isnan(times) & ~np.isnan(times_b[in_b])).any() and not time_units_of(a):
         times[lacking] = times_b[in_b[lacking]]
     return Pairing(by, a.frames()[in_a], b.frames()[in_b], times)
 
@@ -96,14 +96,14 @@ def _at_equal_times(a: Source, b: Source) -> tuple[NDArray[np.intp], NDArray[np.
     distinct, ranks = np.unique(ours, return_inverse=True)
     steps = np.minimum(_steps(distinct)[ranks], _steps(theirs)[nearest])
     # Far from zero, the next frame may be within any share of the time itself.
-    rounding = max(_rounding(run.times(), _time_units(run)) for run in (a, b))
+    rounding = max(_rounding(run.times(), time_units_of(run)) for run in (a, b))
     slack = np.minimum(rounding * np.abs(ours), steps / 4)
     slack = np.maximum(slack, np.where(np.isfinite(steps), _SHARE_OF_STEP * steps, 0))
     is_equal = np.abs(ours - theirs[nearest]) <= slack
     return in_a[is_equal], in_b[nearest[is_equal]]
 
 
-def _time_units(run: Source) -> TimeUnits | None:
+def time_units_of(run: Source) -> TimeUnits | None:
     try:
         return run.time_units()
     except CorruptSceneError:  # A scene that has lost its manifest can still be read and compared.

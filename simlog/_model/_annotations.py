@@ -1,5 +1,6 @@
 """Checks what users say of a leaf: what its axes mean, its units, and where in space it lies."""
 
+import contextlib
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +9,9 @@ import numpy as np
 
 from simlog._model._meaning import Mesh, split_dims
 from simlog._model._properties import to_json
-from simlog.errors import InputError, InputTypeError
+from simlog._model._units import unit_conversion
+from simlog.arrays import units_of, without_unit
+from simlog.errors import InputError, InputTypeError, listed, warn
 from simlog.struct import Trace
 
 KEYS = (
@@ -34,6 +37,7 @@ def checked_annotation(name: str, given: dict[str, Any]) -> dict[str, Any]:
     if "fill_value" in given and isinstance(given["fill_value"], np.floating | np.ndarray):
         given = given | {"fill_value": given["fill_value"].tolist()}  # with all of its digits
     _check_leaf_names(name, given)
+    given = given | {"bounds": _in_one_unit(name, given.get("bounds"))}
     values = to_json(Trace({k: v for k, v in given.items() if v is not None}), "annotation")
     for key, thing in (("dims", "axis"), ("components", "entry")):
         if key in values:
@@ -64,6 +68,41 @@ def checked_annotation(name: str, given: dict[str, Any]) -> dict[str, Any]:
             f"list or as a dict by the axis's name, not {bounds!r}."
         )
     return values
+
+
+def _in_one_unit(name: str, bounds: Any) -> Any:
+    """Quantities become numbers in the unit of the first, so that they keep their ratios.
+
+    An axis of another dimension, such as an angle beside a radius, keeps a unit of its own.
+    """
+    units: list[str] = []
+    what = f"the bounds of {name!r}"
+
+    def converted(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {axis: converted(pair) for axis, pair in value.items()}
+        if isinstance(value, list | tuple):
+            ends = [units_of(end) for end in value if not getattr(end, "ndim", 0)]
+            _require_one_quantity(what, [end for end in ends if end is not None])
+            return [converted(item) for item in value]
+        own = units_of(value)
+        if own is None:
+            return value
+        for target in units:
+            with contextlib.suppress(InputError):
+                return unit_conversion(own, target, what)(without_unit(value))
+        units.append(own)
+        return without_unit(value)
+
+    numbers = converted(bounds)
+    if units:
+        warn(f"Bounds have no units, so {what} are stored as numbers in {listed(units)}.")
+    return numbers
+
+
+def _require_one_quantity(what: str, units: list[str]) -> None:
+    for other in units[1:]:
+        unit_conversion(other, units[0], what)
 
 
 def _names(what: str, thing: str, given: Any) -> list[str]:

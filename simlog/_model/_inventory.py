@@ -87,6 +87,7 @@ class Inventory:
         self.views = source.views()
         self.static = source.view(STATIC)
         self._typical: dict[str, tuple[int, Form]] = {}
+        self._first_seen: dict[tuple[str, int], Form] = {}  # by `look`
         self._frames_of: dict[str, NDArray[np.int64]] = {}
 
     @functools.cached_property
@@ -150,6 +151,8 @@ class Inventory:
         typical = self._typical.get(name)
         if typical and typical[0] == frame:
             return typical[1]
+        if (name, frame) in self._first_seen:
+            return self._first_seen[name, frame]
         return self.source.describe([frame], [name])[0][0]
 
     def typical_frame(self, name: str) -> int:
@@ -313,6 +316,7 @@ class Inventory:
                 leaf.about["coordinates"] = leaf.about["positions"]
             if "coordinates" in leaf.about and _moves(leaf):
                 del leaf.about["coordinates"]  # Those of one frame would misplace the others.
+        self._first_seen[leaf.name, frames[0]] = form
         leaf.forms.setdefault(form, []).append(frames)
         leaf.seen += len(frames)
         leaf.seen_bytes += len(frames) * form.nbytes

@@ -6,9 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simlog._model import Leaf, Survey, Tolerance, shortened, size_text, spread
+from simlog._model import (
+    Description,
+    Leaf,
+    Survey,
+    TimeUnits,
+    Tolerance,
+    shortened,
+    size_text,
+    spread,
+)
 from simlog._store import FORMATS
-from simlog.errors import CorruptSceneError, MissingDataError
+from simlog.errors import CorruptSceneError, InputError, MissingDataError
 
 if TYPE_CHECKING:
     from simlog.scene._run import Run
@@ -25,6 +34,7 @@ class Overview:
         self.damage: dict[str, None] = {}
         self.frames: list[int] = []
         self.times: list[float] = []  # the first and the last that are known
+        self.time_units: TimeUnits | None = None
         self.properties: dict[str, Any] = {}
         self.compression: str | None = None
         self.tolerance: Tolerance = None
@@ -32,13 +42,16 @@ class Overview:
         self._is_outdated = False
         self.annotations: dict[str, dict[str, Any]] = {}
         self.leaves: dict[str, Leaf] = {}
+        declared = {}
         with self._noting_damage():
             self.properties = scene.properties
         with self._noting_damage():
             self.compression, self.tolerance, self.keyframes = scene._coding()
         with self._noting_damage():
+            declared, self.time_units = scene._store.declared(), scene._store.time_units()
+        with self._noting_damage():
             self.frames, self._is_outdated = scene.frames, scene._is_outdated()
-            self._survey = Survey(scene._store)
+            self._survey = Survey(scene._store, declared)
             self.leaves = self._survey.leaves
             times = scene._store.times()
             known = times[~np.isnan(times)]
@@ -65,35 +78,57 @@ class Overview:
         if self._survey is not None:
             self._survey.look(frames, sizes=True, guard=self._noting_damage, advance=advance)
 
+    def describe(self, name: str) -> Description | None:
+        """None for a leaf that is damaged, or that its annotation does not fit."""
+        if self._survey is not None:
+            with self._noting_damage(), contextlib.suppress(InputError):
+                return self._survey.describe(name)
+        return None
+
     def frames_text(self) -> str:
         text = f"{len(self.frames):,}"
         if self.frames:
             text += f", from {self.frames[0]} to {self.frames[-1]}"
         if self.times:
-            text += f", time {self.times[0]:g} to {self.times[1]:g}"
+            show = self.time_units.show if self.time_units else "{:g}".format
+            text += f", time {show(self.times[0])} to {show(self.times[1])}"
         return text
 
     def storage_text(self) -> str:
         if self._scene.format not in FORMATS:
             return self._scene.format
-        predicted = f", keyframes {self.keyframes}" * ((self.keyframes or 1) > 1)
-        text = f"{self._scene.format}, compression {self.compression or 'unknown'}{predicted}"
-        return text + ", format version 1" * self._is_outdated
+        parts = [self._scene.format, f"compression {self.compression or 'unknown'}"]
+        if (self.keyframes or 1) > 1:
+            parts.append(f"keyframes {self.keyframes}")
+        if self._is_outdated:
+            parts.append("format version 1")
+        return ", ".join(parts)
 
     def cells(self, leaf: Leaf) -> list[str]:
         """What goes under each of `COLUMNS` but the first."""
-        annotation = self.annotations.get(leaf.name, {})
-        notes = [str(annotation["units"])] if annotation.get("units") else []
+        described = self.describe(leaf.name)
+        notes = _notes(described) if described else []
         if leaf.lossy:
             some = f" in {leaf.lossy} of {leaf.seen} frames"
             notes.append(f"lossy{some if leaf.lossy < leaf.seen and not leaf.estimated else ''}")
         return [
-            _shape_text(leaf, annotation.get("dims") or ()),
+            _shape_text(leaf, described.dims if described and not described.guessed else ()),
             shortened(" or ".join(leaf.types), 48) or "?",
             "static" if leaf.static else f"{leaf.frames:,}",
-            "~" * leaf.estimated + size_text(leaf.stored_bytes) if leaf.seen else "?",
+            ("~" if leaf.estimated else "") + size_text(leaf.stored_bytes) if leaf.seen else "?",
             ", ".join(notes),
         ]
+
+
+def _notes(leaf: Description) -> list[str]:
+    notes = [leaf.units] if leaf.units else []
+    if leaf.purpose in ("coordinate", "mask"):
+        notes.append(leaf.purpose)
+    elif leaf.kind not in ("scalar", "other"):
+        notes.append(leaf.kind)
+    if leaf.missing:
+        notes.append("can have missing cells")
+    return notes
 
 
 def _shape_text(leaf: Leaf, dims: Sequence[str]) -> str:

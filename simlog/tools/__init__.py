@@ -1,6 +1,7 @@
 """Look at, check, mend, compare and draw scenes. The commands of the same names print these."""
 
-from simlog.tools._diff import Comparison, Difference, diff
+from simlog.tools._diff import Comparison, diff
+from simlog.tools._differences import Difference
 from simlog.tools._info import LeafInfo, ListedScene, SceneInfo, info
 from simlog.tools._options import command_text as command_text
 from simlog.tools._options import locate as locate

@@ -1,60 +1,35 @@
 """`diff`: where two runs part, and how the difference grows."""
 
-import itertools
+import heapq
 import math
 import numbers
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from simlog._foreign import Opener
-from simlog._frames import blocks, time_conversion
+from simlog._frames import UnclearTimes, time_conversion, time_units_of
 from simlog._model import (
     STATIC,
+    Conversion,
     Kind,
     Selection,
     Source,
     as_float,
-    counted,
-    shortened,
-    spread,
-    value_text,
 )
 from simlog._storage import PathLike
 from simlog.errors import CorruptSceneError, InputError, InputTypeError
 from simlog.scene import Run, source_of
+from simlog.tools._diff_text import comparison_lines
+from simlog.tools._differences import Difference, LeafComparer
 from simlog.tools._distance import Limits, Value, distance
 from simlog.tools._options import StorageOptions, paired, refusal, require_named
 from simlog.tools._report import Report, bar, warn
-from simlog.tools._text import frames_text, place_text, table
 
-_GROWTH_ROWS, _BAR = 12, 24
 _JSON_KEYS = ["a", "b", "same", "frames", "only_in_a", "only_in_b", "first", "first_by_leaf"]
 _JSON_KEYS += ["largest_by_leaf", "growth", "properties"]
-
-
-@dataclass
-class Difference:
-    """How one leaf differs in one frame.
-
-    Attributes:
-        frame: Its number, or None for a static leaf.
-        leaf: Its name, or None for the frame's time.
-        differs: Whether it is by more than the tolerances allow.
-        what: If so, the difference in words.
-        largest: The greatest `|a - b|`. It is infinite where a value is finite on one side alone,
-            and None if the leaf holds no numbers.
-        relative: `|a - b| / |b|` in the L2 norm, likewise.
-    """
-
-    frame: int | None
-    leaf: str | None
-    differs: bool
-    what: str
-    largest: float | None
-    relative: float | None
 
 
 @dataclass(repr=False)
@@ -118,7 +93,8 @@ def diff(
 ) -> Comparison:
     """Find the first frame and leaf where two scenes part, and how the difference grows.
 
-    Two values agree if `|a - b| <= atol + rtol * |b|`, or if both are NaN.
+    Two values agree if `|a - b| <= atol + rtol * |b|`, or if both are NaN or missing. First `b` is
+    lined up with `a`: in its units, and in the order and direction of its axes and components.
 
     Args:
         a: A scene, a member of a dataset, or the path or URL of a scene or another program's file.
@@ -147,7 +123,8 @@ def diff(
         SceneNotFoundError: One of the scenes is not there.
         MissingDataError: A leaf or frame that was named is in neither.
         CorruptSceneError: A frame is damaged.
-        InputError: An option has a value that cannot be used.
+        InputError: An option has a value that cannot be used, or a leaf or the times of the two
+            cannot be lined up.
 
     Example:
         >>> for name, last in (("new", 3.5), ("reference", 3.0)):
@@ -165,68 +142,128 @@ def diff(
     selection = Selection.checked(fields, exclude, frames)
     require_named("exclude", selection.exclude, known, place)
     names = selection.names(known, place)
-    left, right = (dict(zip(scene.frames, scene.times, strict=True)) for scene in scenes)
-    pairs = paired(scenes[0], scenes[1], by or "").partner_of
-    if by == "time" or fields is None:
-        convert = time_conversion(source_of(scenes[1]), source_of(scenes[0]))
-        right = {n: None if time is None else float(convert(time)) for n, time in right.items()}
-    if by == "time" and not pairs:
+    sources = [source_of(scene) for scene in scenes]
+    pairing = paired(scenes[0], scenes[1], by or "")
+    match = _match_by_time if by == "time" else _match_by_number
+    matched = match(sources[0], sources[1], pairing.partner_of, selection, common, place)
+    with bar(progress, "comparing", len(matched.pairs)) as steps:
+        comparer = LeafComparer(sources[0], sources[1], limits)
+        differences = comparer.differences(names, matched.pairs, steps.update)
+        if by == "frame" and fields is None:
+            of_times = _time_differences(sources[0], sources[1], list(matched.pairs), limits)
+            differences = heapq.merge(differences, of_times, key=_frame_order)
+        first, largest, growth = _outstanding(differences)
+    parted = matched.parted
+    if first and matched.chosen:
+        parted = [*parted, matched.chosen[0] if first[0].frame is None else first[0].frame]
+    found = Comparison(
+        a=scenes[0].path,
+        b=scenes[1].path,
+        frames=len(matched.pairs),
+        only_in_a=matched.only_in_a,
+        only_in_b=matched.only_in_b,
+        first_frame=min(parted, default=None),
+        first_by_leaf=first,
+        largest_by_leaf=largest,
+        growth=growth,
+        properties=_properties(scenes),
+    )
+    data = {key: getattr(found, "equal" if key == "same" else key) for key in _JSON_KEYS}
+    times = _times_of(sources[0])
+    lines = comparison_lines(
+        found, {frame: times[frame] for frame in matched.pairs}, time_units_of(sources[0]), by
+    )
+    return found._worded(lines, data)
+
+
+class _Matched(NamedTuple):
+    chosen: list[int]  # the frames that were asked for
+    pairs: dict[int, int]  # of those in A, the ones that are compared, with their partners in B
+    only_in_a: list[int]
+    only_in_b: list[int]
+    parted: list[int]  # the frames, as A counts them, at which one run lacks the other's
+
+
+def _match_by_number(
+    a: Source, b: Source, pairs: dict[int, int], selection: Selection, common: bool, place: str
+) -> _Matched:
+    in_a, in_b = set(a.frames().tolist()), set(b.frames().tolist())
+    chosen = selection.numbers(sorted(pairs if common else in_a | in_b), place)
+    if common and not chosen:
+        fault = "The scenes have no frame in common, so "
+        raise refusal(fault, "common=True", " compares nothing.", "--common")
+    only_in_a = [frame for frame in chosen if frame not in in_b]
+    only_in_b = [frame for frame in chosen if frame not in in_a]
+    pairs = {frame: frame for frame in chosen if frame in pairs}
+    return _Matched(chosen, pairs, only_in_a, only_in_b, only_in_a + only_in_b)
+
+
+def _match_by_time(
+    a: Source, b: Source, pairs: dict[int, int], selection: Selection, common: bool, place: str
+) -> _Matched:
+    if not pairs:
         fault = "The scenes have no time in common. Perhaps match frames by number, with "
         raise refusal(fault, "by='frame'", ".", "--by frame")
-    every = sorted(pairs if common else left if by == "time" else left | right)
-    chosen = selection.numbers(every, place)
-    if common and not chosen:
-        raise refusal(
-            "The scenes have no frame in common, so ",
-            "common=True",
-            " compares nothing.",
-            "--common",
-        )
-    pairs = {n: pairs[n] for n in chosen if n in pairs}
-    if by == "time" and chosen and not pairs:
-        raise InputError(f"{scenes[1].path} has no frame at the time of any that was chosen.")
-    times = {n: (left[n], left[n] if by == "time" else right[n]) for n in pairs}
-    with bar(progress, "comparing", len(times)) as steps:
-        sources = list(map(source_of, scenes))
-        differences = _differences(sources, names, pairs, times, limits, steps.update)
-        first, largest, growth = _outstanding(
-            one for one in differences if one.leaf is not None or fields is None
-        )
-    only = [n for n in chosen if n not in right], [n for n in chosen if n not in left]
-    parted = [*only[0], *only[1]]
-    if by == "time":
-        ours = {n: left[n] for n in chosen}
-        theirs = {} if common or frames is not None else right
-        only = _outside(ours, right, pairs), _outside(theirs, left, set(pairs.values()))
-        # Where only B goes on, A parts from it at the frame that it lacks.
-        start = min((time or 0.0 for time in left.values()), default=0.0)
-        is_early = any((right[n] or 0.0) < start for n in only[1])
-        parted = only[0] + [min(left) if is_early else max(left) + 1] * bool(only[1])
-    if first and chosen:
-        parted.append(chosen[0] if first[0].frame is None else first[0].frame)
-    found = Comparison(
-        scenes[0].path, scenes[1].path, len(times), *only, min(parted, default=None),
-        first, largest, growth, _properties(scenes),
-    )  # fmt: skip
-    data = {key: getattr(found, "equal" if key == "same" else key) for key in _JSON_KEYS}
-    return found._worded(_lines(found, {n: left[n] for n in times}, by), data)
+    times_a, times_b = _times_of(a), _times_of(b, time_conversion(b, a))
+    chosen = selection.numbers(sorted(pairs if common else times_a), place)
+    pairs = {frame: pairs[frame] for frame in chosen if frame in pairs}
+    if not pairs and (chosen or common):
+        raise InputError(f"{b.path} has no frame at the time of any that was chosen.")
+    only_in_a = _outside({frame: times_a[frame] for frame in chosen}, times_b, pairs)
+    takes_all = not common and selection.frames is None
+    only_in_b = _outside(times_b, times_a, set(pairs.values())) if takes_all else []
+    parted = list(only_in_a)
+    if only_in_b:  # Where only B goes on, A parts from it at the frame that it lacks.
+        start = float(np.nanmin(a.times()))
+        is_early = any(times_b[frame] < start for frame in only_in_b)
+        parted.append(min(times_a) if is_early else max(times_a) + 1)
+    return _Matched(chosen, pairs, only_in_a, only_in_b, parted)
+
+
+def _times_of(source: Source, conversion: Conversion | None = None) -> dict[int, float]:
+    """By frame. NaN where there is none."""
+    times = source.times() if conversion is None else conversion(source.times())
+    return dict(zip(source.frames().tolist(), times.tolist(), strict=True))
 
 
 def _outside(
-    times: Mapping[int, Any], other: Mapping[int, Any], matched: Collection[int]
+    times: Mapping[int, float], other: Mapping[int, float], matched: Collection[int]
 ) -> list[int]:
-    """The frames before the other run's first or after its last, by a step of it or more.
+    """The frames without a time, and those a step or more outside the other run's times.
 
     A run with a longer interval ends earlier by less than that, and is not incomplete.
     """
-    ordered = sorted(time for time in other.values() if time is not None)
+    ordered = sorted(time for time in other.values() if not math.isnan(time))
     before, after = (np.diff(ends).sum() * 0.999 for ends in (ordered[:2], ordered[-2:]))
-    beyond = (
-        n
-        for n, t in times.items()
-        if t is None or not ordered[0] - before < t < ordered[-1] + after
-    )
-    return [frame for frame in beyond if frame not in matched]
+    start, end = ordered[0] - before, ordered[-1] + after
+    return [frame for frame, time in times.items() if not (start < time < end or frame in matched)]
+
+
+def _time_differences(
+    a: Source, b: Source, frames: Sequence[int], limits: Limits
+) -> list[Difference]:
+    try:
+        conversion = time_conversion(b, a)
+    except UnclearTimes as error:
+        raise refusal(f"{error} To compare leaves alone, name them in ", "fields=", ".") from None
+    times_a, times_b, units = _times_of(a), _times_of(b), time_units_of(a)
+    differences = []
+    for frame in frames:
+        in_a, in_b = times_a[frame], times_b[frame]
+        if (math.isnan(in_a) and math.isnan(in_b)) or (in_a == in_b and conversion.is_identity):
+            continue
+        found = distance(_time(in_a), _time(in_b), limits, conversion)
+        if found and found.differs and found.largest and units:
+            shown = units.show(in_a), units.show(float(conversion(in_b)))
+            if shown[0] != shown[1]:
+                found = found._replace(what=f"{shown[0]} in A, {shown[1]} in B")
+        if found:
+            differences.append(Difference(frame, None, *found))
+    return differences
+
+
+def _frame_order(difference: Difference) -> int:
+    return STATIC if difference.frame is None else difference.frame
 
 
 def _tolerance(keyword: str, value: Any) -> float:
@@ -236,45 +273,6 @@ def _tolerance(keyword: str, value: Any) -> float:
     if not 0 <= as_float(value) < math.inf:
         raise InputError(message)
     return float(value)
-
-
-def _values(
-    source: Source, frames: list[int], names: Collection[str]
-) -> Iterator[dict[str, Value]]:
-    """Those of the leaves that each frame has. Small frames are read many at once."""
-    for block in blocks(source, frames, names):
-        for row in range(len(block.frames)):
-            leaves = {name: block.stored(name, row) for name in block.forms}
-            yield {name: Value(leaf.form.kind, leaf.array) for name, leaf in leaves.items()}
-
-
-def _differences(
-    sources: Sequence[Source],
-    names: list[str],
-    pairs: Mapping[int, int],
-    times: Mapping[int, tuple[float | None, float | None]],
-    limits: Limits,
-    advance: Callable[[], Any],
-) -> Iterator[Difference]:
-    """Those of the static leaves, and then of each of the `pairs` of frames."""
-    # A leaf that is static in both is compared once. One that is static in one, in every frame.
-    a, b = (source.view(STATIC).leaves.keys() for source in sources)
-    static = a & b if times else a | b
-    once = [name for name in names if name in static]
-    others = [name for name in names if name not in static]
-    sides = [
-        itertools.chain(_values(one, [STATIC], once), _values(one, own, others))
-        for one, own in zip(sources, ([*pairs], [*pairs.values()]), strict=True)
-    ]
-    for frame, left, right in zip((STATIC, *times), *sides, strict=True):
-        for name in {**left, **right}:
-            if found := distance(left.get(name), right.get(name), limits):
-                yield Difference(None if frame == STATIC else frame, name, *found)
-        if frame != STATIC:
-            in_a, in_b = times[frame]
-            if in_a != in_b and (found := distance(_time(in_a), _time(in_b), limits)):
-                yield Difference(frame, None, *found)
-            advance()
 
 
 def _size(difference: Difference) -> float:
@@ -299,8 +297,8 @@ def _outstanding(differences: Iterable[Difference]) -> list[list[Difference]]:
     return [list(found.values()) for found in (first, largest, worst)]
 
 
-def _time(time: float | None) -> Value | None:
-    return None if time is None else Value(Kind.NUMBER, np.array(time))
+def _time(time: float) -> Value | None:
+    return None if math.isnan(time) else Value(Kind.NUMBER, np.array(time))
 
 
 def _properties(scenes: Sequence[Run]) -> dict[str, dict[str, Any]]:
@@ -319,67 +317,3 @@ def _properties(scenes: Sequence[Run]) -> dict[str, dict[str, Any]]:
         for key, pair in pairs.items()
         if len(pair) == 1 or (pair["a"] != pair["b"] and repr(pair["a"]) != repr(pair["b"]))
     }
-
-
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3g}"
-
-
-def _frame(one: Difference) -> str:
-    return "static" if one.frame is None else str(one.frame)
-
-
-def _leaf(one: Difference) -> str:
-    return "(time)" if one.leaf is None else one.leaf
-
-
-def _lines(found: Comparison, times: Mapping[int, float | None], by: str) -> Iterator[str]:
-    yield f"A: {found.a}"
-    yield f"B: {found.b}"
-    if by == "time":
-        yield "Frames are matched by time, and numbered as in A."
-    for key, pair in found.properties.items():
-        a, b = (shortened(value_text(pair.get(side, "absent")), 40) for side in "ab")
-        yield f"Property {key!r}: {a} in A, {b} in B"
-    for side, frames in (("A", found.only_in_a), ("B", found.only_in_b)):
-        if frames:
-            yield f"Only in {side}: {frames_text(frames)}"
-    compared = counted(found.frames, "frame") + " in common" * (not found.equal)
-    largest = {one.leaf: one for one in found.largest_by_leaf}
-    if not largest:
-        yield f"No difference in {compared}."
-        return
-    if (first := found.first) is None:
-        top = max(largest.values(), key=_size)
-        place = place_text([top.frame], [_leaf(top)])
-        yield f"Within tolerance in {compared}."
-        yield f"The largest difference is {_size(top):.3g}, at {place}."
-        return
-    yield f"First difference at {place_text([first.frame], [_leaf(first)])}: {first.what}"
-    yield ""
-    rows = [("leaf", "from frame", "max |a-b|", "at frame", "at first")]
-    for one in found.first_by_leaf:
-        top = largest[one.leaf]
-        at = _frame(top) if _size(top) else "-"
-        rows.append((_leaf(one), _frame(one), _number(top.largest), at, one.what))
-    yield from table(rows, right=(1, 2, 3))
-    worst = {one.frame: one for one in found.growth if one.frame is not None}
-    later = [frame for frame in times if frame >= (first.frame or 0)]
-    if worst and len(later) > 1:
-        yield ""
-        yield from _growth({n: worst.get(n) for n in spread(later, _GROWTH_ROWS)}, times)
-
-
-def _growth(
-    shown: Mapping[int, Difference | None], times: Mapping[int, float | None]
-) -> Iterator[str]:
-    ratios = {frame: one.relative or 0 for frame, one in shown.items() if one}
-    logs = {frame: math.log10(ratio) for frame, ratio in ratios.items() if 0 < ratio < math.inf}
-    low, high = min(logs.values(), default=0) - 1, max(logs.values(), default=0)
-    rows = [("frame", "time", "worst leaf", "max |a-b|", "relative L2", "(log scale)" * bool(logs))]
-    for frame, one in shown.items():
-        time = "-" if times[frame] is None else f"{times[frame]:g}"
-        cells = (_leaf(one), _number(one.largest), _number(one.relative)) if one else ("", "0", "0")
-        length = math.ceil(_BAR * (logs[frame] - low) / (high - low)) if frame in logs else 0
-        rows.append((str(frame), time, *cells, "#" * length))
-    return table(rows, right=(0, 1, 3, 4))

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import NUMERIC, Kind, decode, is_numeric, shortened, type_name
+from simlog._model import NUMERIC, Conversion, Kind, decode, is_numeric, shortened, type_name
 
 _VALUES_AT_ONCE = 1 << 18
+_SAME_UNITS = Conversion()
 
 
 class Value(NamedTuple):
@@ -16,6 +17,7 @@ class Value(NamedTuple):
 
     kind: Kind
     array: NDArray[Any]
+    missing: NDArray[np.bool] | None = None
 
 
 class Limits(NamedTuple):
@@ -32,8 +34,10 @@ class Distance(NamedTuple):
     relative: float | None = None
 
 
-def distance(a: Value | None, b: Value | None, limits: Limits) -> Distance | None:
-    """None if the two are equal. NaN equals NaN."""
+def distance(
+    a: Value | None, b: Value | None, limits: Limits, conversion: Conversion = _SAME_UNITS
+) -> Distance | None:
+    """None if the two are equal. NaN equals NaN. `conversion` leads from B's units to A's."""
     if a is None or b is None:
         return Distance(True, f"only in {'B' if a is None else 'A'}")
     types = [type_name(one.kind, one.array.dtype.newbyteorder("=")) for one in (a, b)]
@@ -42,9 +46,18 @@ def distance(a: Value | None, b: Value | None, limits: Limits) -> Distance | Non
         return retyped or _of_encoded(a, b)
     if a.array.shape != b.array.shape:
         return Distance(True, f"shape {a.array.shape} in A, {b.array.shape} in B")
-    found = _of_arrays(a.array, b.array, limits)
+    if conversion.is_identity and same_bytes(a.array, b.array):
+        found = None
+    elif is_numeric(a.array.dtype) and is_numeric(b.array.dtype):
+        found = _of_numbers(a, b, limits, conversion)
+    else:
+        found = _of_other_arrays(a.array, b.array, limits)
     # Whoever gives a tolerance compares numbers, perhaps float32 with float64.
     return found if any(limits) or not retyped or (found and found.differs) else retyped
+
+
+def same_bytes(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    return a.dtype == b.dtype and a.tobytes() == b.tobytes()
 
 
 def _of_encoded(a: Value, b: Value) -> Distance | None:
@@ -52,15 +65,11 @@ def _of_encoded(a: Value, b: Value) -> Distance | None:
         return None
     if a.kind in (Kind.GENERATOR, Kind.BIG_INT):
         return Distance(True, f"another {'state' if a.kind is Kind.GENERATOR else 'integer'}")
-    first, second = (shortened(repr(decode(*one)), 40) for one in (a, b))
+    first, second = (shortened(repr(decode(one.kind, one.array)), 40) for one in (a, b))
     return Distance(True, f"{first} in A, {second} in B")
 
 
-def _of_arrays(a: NDArray[Any], b: NDArray[Any], limits: Limits) -> Distance | None:
-    if a.dtype == b.dtype and a.tobytes() == b.tobytes():
-        return None
-    if is_numeric(a.dtype) and is_numeric(b.dtype):
-        return _of_numbers(a, b, limits)
+def _of_other_arrays(a: NDArray[Any], b: NDArray[Any], limits: Limits) -> Distance | None:
     if a.dtype.names and a.dtype.names == b.dtype.names:
         found = [
             one._replace(what=f"field {name!r}: {one.what}")
@@ -72,13 +81,27 @@ def _of_arrays(a: NDArray[Any], b: NDArray[Any], limits: Limits) -> Distance | N
         return Distance(True, f"{a.dtype} in A, {b.dtype} in B")
     unequal = (a != b) & ((a == a) | (b == b))  # NaT equals NaT.
     count = int(np.count_nonzero(unequal))
-    return Distance(True, _where(a, b, count, int(unequal.argmax()))) if count else None
+    if not count:
+        return None
+    return Distance(
+        True, _where(Value(Kind.ARRAY, a), Value(Kind.ARRAY, b), count, int(unequal.argmax()))
+    )
 
 
-def _where(a: NDArray[Any], b: NDArray[Any], count: int, position: int) -> str:
-    index = tuple(map(int, np.unravel_index(position, a.shape)))
-    pair = f"{shortened(str(a[index]), 40)} in A, {shortened(str(b[index]), 40)} in B"
-    return f"{count:,} of {a.size:,} values; at {list(index)}, {pair}" if index else pair
+def _where(
+    a: Value, b: Value, count: int, position: int, conversion: Conversion = _SAME_UNITS
+) -> str:
+    index = tuple(map(int, np.unravel_index(position, a.array.shape)))
+
+    def shown(value: Value, convert: Conversion) -> str:
+        if value.missing is not None and value.missing[index]:
+            return "missing"
+        return shortened(str(convert(value.array[index])), 40)
+
+    pair = f"{shown(a, _SAME_UNITS)} in A, {shown(b, conversion)} in B"
+    if not conversion.is_identity:
+        pair += " (in A's units)"
+    return f"{count:,} of {a.array.size:,} values; at {list(index)}, {pair}" if index else pair
 
 
 def _norm(values: NDArray[Any]) -> float:
@@ -87,24 +110,45 @@ def _norm(values: NDArray[Any]) -> float:
     return top * math.sqrt(np.square(values / top).sum()) if 0 < top < math.inf else top
 
 
-def _of_numbers(a: NDArray[Any], b: NDArray[Any], limits: Limits) -> Distance | None:
+def _wide_type(a: NDArray[Any], b: NDArray[Any]) -> Any:
     # float64 would round 64-bit integers.
     is_long = any(one.dtype.char in "lLqQgG" for one in (a, b))
     wide: Any = np.longdouble if is_long else np.float64
     if any("complex" in one.dtype.name for one in (a, b)):
-        wide = np.result_type(wide, np.complex128)
+        return np.result_type(wide, np.complex128)
+    return wide
+
+
+def _precision(a: NDArray[Any], b: NDArray[Any]) -> float:
+    """The share of a value by which storing it in other units may have rounded it."""
+    floats = [np.dtype(np.float64), *(one.dtype for one in (a, b) if one.dtype.kind in "fc")]
+    return 4 * max(float(np.finfo(dtype).eps) for dtype in floats)
+
+
+def _of_numbers(a: Value, b: Value, limits: Limits, conversion: Conversion) -> Distance | None:
+    wide = _wide_type(a.array, b.array)
+    flat_a, flat_b = a.array.reshape(-1), b.array.reshape(-1)
+    missing_a, missing_b = (
+        np.broadcast_to(False, flat_a.shape) if one is None else one.reshape(-1)
+        for one in (a.missing, b.missing)
+    )
+    are_integers = conversion.is_identity and {flat_a.dtype.kind, flat_b.dtype.kind} <= set("iu")
     count, worst, position, largest, error, size = 0, -1.0, 0, 0.0, 0.0, 0.0
-    for start in range(0, a.size, _VALUES_AT_ONCE):
-        left, right = (one.reshape(-1)[start : start + _VALUES_AT_ONCE] for one in (a, b))
+    for start in range(0, flat_a.size, _VALUES_AT_ONCE):
+        part = slice(start, start + _VALUES_AT_ONCE)
         with np.errstate(all="ignore"):
-            x, y = left.astype(wide), right.astype(wide)
-            equal = (x == y) | (np.isnan(x) & np.isnan(y))
-            finite = np.isfinite(x) & np.isfinite(y)
-            gaps = np.where(equal, 0, np.where(finite, np.abs(x - y), np.inf))
+            x, y = flat_a[part].astype(wide), conversion(flat_b[part].astype(wide))
+            equal = flat_a[part] == flat_b[part] if are_integers else x == y
+            if a.missing is not None or b.missing is not None:
+                x[missing_a[part]], y[missing_b[part]] = np.nan, np.nan
+            equal |= np.isnan(x) & np.isnan(y)
             sizes = np.where(np.isfinite(y), np.abs(y), 0)
-            beyond = gaps > limits.atol + limits.rtol * sizes
-            if not any(limits) and {left.dtype.kind, right.dtype.kind} <= set("iu"):
-                beyond = left != right  # On some machines a long double is a float64.
+            gaps = np.where(np.isfinite(x) & np.isfinite(y), np.abs(x - y), np.inf)
+            if not conversion.is_identity:
+                equal |= gaps <= _precision(flat_a, flat_b) * (sizes + abs(conversion.offset))
+            gaps[equal] = 0
+            # On some machines a long double is a float64, and two large integers have no gap.
+            beyond = gaps > limits.atol + limits.rtol * sizes if any(limits) else ~equal
             largest = max(largest, float(gaps.max()))
             error, size = math.hypot(error, _norm(gaps)), math.hypot(size, _norm(sizes))
         if beyond.any():
@@ -115,4 +159,5 @@ def _of_numbers(a: NDArray[Any], b: NDArray[Any], limits: Limits) -> Distance | 
     if not (count or largest):
         return None
     relative = error / size if size and error < math.inf else math.inf
-    return Distance(count > 0, _where(a, b, count, position) if count else "", largest, relative)
+    what = _where(a, b, count, position, conversion) if count else ""
+    return Distance(count > 0, what, largest, relative)

@@ -8,6 +8,7 @@ from typing import Any
 
 from simlog._foreign import Opener
 from simlog._model import (
+    Description,
     Leaf,
     Relative,
     Survey,
@@ -46,6 +47,7 @@ class LeafInfo:
         codecs: The names of those that it is stored with.
         lossy: Whether it was stored within a tolerance, and not exactly.
         estimated: Whether shapes and sizes come from a sample of the frames.
+        kind: As `Scene.describe` gives it. None if damage or a wrong annotation hides it.
     """
 
     dtype: str
@@ -59,6 +61,7 @@ class LeafInfo:
     codecs: list[str]
     lossy: bool
     estimated: bool
+    kind: str | None = None
 
 
 @dataclass(kw_only=True)
@@ -77,6 +80,7 @@ class ListedScene:
         last_frame: The highest.
         first_time: The first time that a frame has.
         last_time: The last.
+        time_units: As `Scene.time_units`.
         properties: As `Scene.properties`.
         summaries: The keys of its TensorBoard runs.
         leaves: The leaves' names.
@@ -96,6 +100,7 @@ class ListedScene:
     last_frame: int | None = None
     first_time: float | None = None
     last_time: float | None = None
+    time_units: str | None = None
     properties: dict[str, Any] = field(default_factory=dict)
     summaries: list[str] = field(default_factory=list)
     leaves: Collection[str] = ()
@@ -207,6 +212,7 @@ def _listed(scene: Run, overview: Overview) -> ListedScene:
         last_frame=frames[-1],
         first_time=times[0],
         last_time=times[-1],
+        time_units=overview.time_units.text if overview.time_units else None,
         properties=overview.properties,
         leaves=list(overview.leaves),
         **_files(scene),
@@ -220,7 +226,7 @@ def _listed_data(scene: ListedScene) -> dict[str, Any]:
     return {**vars(scene), "tolerance": _tolerance_data(scene.tolerance)}
 
 
-def _described(leaf: Leaf) -> LeafInfo:
+def _leaf_info(leaf: Leaf, described: Description | None) -> LeafInfo:
     least = most = shape = None
     if len(extremes := leaf.extremes()) == 1:
         least, most = map(tuple, extremes[0])
@@ -237,6 +243,7 @@ def _described(leaf: Leaf) -> LeafInfo:
         codecs=sorted(leaf.codecs),
         lossy=leaf.lossy > 0,
         estimated=leaf.estimated,
+        kind=described.kind if described else None,
     )
 
 
@@ -264,7 +271,9 @@ def _of_scene(scene: Run, all_frames: bool, progress: bool) -> SceneInfo:
     sample = overview.sample(None if all_frames else usual)
     with bar(progress, "reading", len(sample)) as steps:
         overview.look_at(sample, steps.update)
-    leaves = {name: _described(leaf) for name, leaf in overview.leaves.items()}
+    leaves = {
+        name: _leaf_info(leaf, overview.describe(name)) for name, leaf in overview.leaves.items()
+    }
     listed = _listed(scene, overview)
     facts: dict[str, Any] = {**vars(listed), "leaves": leaves}
     found = SceneInfo(**facts)
@@ -276,7 +285,7 @@ def _of_scene(scene: Run, all_frames: bool, progress: bool) -> SceneInfo:
 def _scene_lines(found: SceneInfo, overview: Overview, sampled: int) -> Iterator[str]:
     yield found.path
     decoded = size_text(sum(leaf.decoded_bytes for leaf in found.leaves.values()))
-    rough = "~" * any(leaf.estimated for leaf in found.leaves.values())
+    rough = "~" if any(leaf.estimated for leaf in found.leaves.values()) else ""
     rows = [
         ("  frames", overview.frames_text() if found.ok or found.frames else "unknown"),
         ("  format", overview.storage_text()),
@@ -296,7 +305,7 @@ def _scene_lines(found: SceneInfo, overview: Overview, sampled: int) -> Iterator
         yield f"~ from {sampled:,} of {found.frames:,} frames; --all-frames looks at all"
     yield from _values("property", {key: value_text(one) for key, one in found.properties.items()})
     if found.damage:
-        more = " `simlog verify` names all the damage." * (len(found.damage) > 1)
+        more = " `simlog verify` names all the damage." if len(found.damage) > 1 else ""
         yield complaint(found.damage[0] + more)
 
 
@@ -328,6 +337,15 @@ def _of_directory(path: str, scenes: Sequence[Run], progress: bool) -> Directory
     return found._worded(_directory_lines(found), data)
 
 
+def _format_text(scene: ListedScene) -> str:
+    parts = [scene.format or "?"]
+    if scene.tolerance is not None:
+        parts.append("lossy")
+    if scene.writing:
+        parts.append("writing")
+    return ", ".join(parts)
+
+
 def _directory_lines(found: Directory[ListedScene]) -> Iterator[str]:
     readable = [scene for scene in found.scenes if scene.format]
     values = collections.defaultdict(list)
@@ -346,9 +364,7 @@ def _directory_lines(found: Directory[ListedScene]) -> Iterator[str]:
                 f"{scene.frames:,}" if scene.ok or scene.frames else "?",
                 f"{len(scene.leaves):,}",
                 size_text(scene.bytes),
-                scene.format
-                + ", lossy" * (scene.tolerance is not None)
-                + ", writing" * bool(scene.writing),
+                _format_text(scene),
                 *(shortened(value_text(scene.properties.get(key, "")), 24) for key in keys),
             ]
         is_inside = scene.path.startswith(f"{found.path}/")

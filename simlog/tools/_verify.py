@@ -1,5 +1,7 @@
 """`verify`: every checksum of a scene, and its first values that are not finite."""
 
+import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -8,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from simlog._foreign import scenes_at
-from simlog._model import STATIC, counted, is_extended
+from simlog._model import STATIC, Source, Survey, counted, is_extended
 from simlog._storage import PathLike
 from simlog._store import Examination
 from simlog.errors import SimlogError
 from simlog.scene import Scene, storage_of
+from simlog.tools._differences import is_fill_value
 from simlog.tools._options import StorageOptions, opened
 from simlog.tools._report import Directory, Report, bar, complaint, lines_of
 from simlog.tools._text import damage_lines, place_text
@@ -109,7 +112,8 @@ def verify(
 
     Args:
         path: A scene, or the path or URL of a scene or of a directory of them.
-        finite: Also find where a NaN or an infinity first appears in each leaf.
+        finite: Also find where a NaN or an infinity first appears in each leaf. Missing cells do
+            not count.
         storage_options: For a URL, as fsspec takes them. A `Scene` keeps its own.
         progress: Draw a bar on stderr while the work lasts.
 
@@ -163,13 +167,11 @@ def verify_each(
     return directory._worded(lines, {"path": place.path, "scenes": found})
 
 
-def examine(
-    scene: Scene, progress: bool, visit: Callable[[int, str, Any], None] | None = None
-) -> Examination:
+def examine(scene: Scene, progress: bool, finder: "NotFiniteFinder | None" = None) -> Examination:
     while True:
         examination = Examination(storage_of(scene), scene.format)
         with bar(progress, os.path.basename(scene.path), len(examination.frames)) as steps:
-            examination.run(visit, steps.update)
+            examination.run(finder.start(examination.store) if finder else None, steps.update)
         if not examination.is_outdated():
             return examination
 
@@ -179,6 +181,35 @@ def damage_of(examination: Examination) -> list[Damage]:
         Damage(file, why, None if frame == STATIC else frame, leaves, at, frame == STATIC, after)
         for file, why, frame, leaves, at, after in examination.damage
     ]
+
+
+class NotFiniteFinder:
+    """Notes the first frame in which each leaf is not finite, in a cell that is not missing."""
+
+    def __init__(self) -> None:
+        self.first: dict[str, NotFinite] = {}
+
+    def start(self, source: Source) -> Callable[[int, str, Any], None]:
+        survey = functools.cache(lambda: Survey(source))
+
+        def visit(frame: int, name: str, value: Any) -> None:
+            if name in self.first or not (found := _not_finite(frame, name, value)):
+                return
+            # Where damage hides which cells are missing, all of them count.
+            with contextlib.suppress(SimlogError):
+                found = _not_finite(frame, name, _without_missing(survey(), frame, name, value))
+            if found:
+                self.first[name] = found
+
+        return visit
+
+
+def _without_missing(survey: Survey, frame: int, name: str, value: Any) -> Any:
+    if is_fill_value(survey, name):
+        return None
+    array = np.asarray(value)
+    missing = survey.missing_cells(name, [frame], array[None]) if not array.dtype.names else None
+    return array if missing is None else np.where(missing[0], np.zeros((), array.dtype), array)
 
 
 def _not_finite(frame: int, name: str, value: Any) -> NotFinite | None:
@@ -200,21 +231,16 @@ def _not_finite(frame: int, name: str, value: Any) -> NotFinite | None:
 
 
 def _of_scene(scene: Scene, finite: bool, progress: bool) -> Verification:
-    first: dict[str, NotFinite] = {}
-
-    def visit(frame: int, name: str, value: Any) -> None:
-        if name not in first and (found := _not_finite(frame, name, value)):
-            first[name] = found
-
-    examination = examine(scene, progress, visit if finite else None)
-    doubtful, not_finite = sorted(examination.doubtful - {STATIC}), list(first.values())
+    finder = NotFiniteFinder()
+    examination = examine(scene, progress, finder if finite else None)
+    doubtful, not_finite = sorted(examination.doubtful - {STATIC}), list(finder.first.values())
     found = Verification(
         scene.path, len(examination.frames), damage_of(examination), doubtful, not_finite
     )
     found.checkpoints = len(examination.checkpoints)
-    keys = ["path", "ok", "frames", "checkpoints", "damage", "doubtful_frames"] + [
-        "not_finite"
-    ] * finite
+    keys = ["path", "ok", "frames", "checkpoints", "damage", "doubtful_frames"]
+    if finite:
+        keys.append("not_finite")
     data = {key: getattr(found, key) for key in keys}
     return found._worded(_lines(found, examination, finite), data)
 
@@ -230,17 +256,18 @@ def _lines(found: Verification, examination: Examination, finite: bool) -> Itera
         harmed = {*examination.sound, *examination.doubtful}
         sound = sum(int(frame) not in harmed for frame in frames)
         known = "known frame" if examination.has_gaps else "frame"
-        also = f", and {sum(examination.checkpoints.values())} of {checkpoints}," * bool(
-            checkpoints
+        also = (
+            f", and {sum(examination.checkpoints.values())} of {checkpoints},"
+            if checkpoints
+            else ""
         )
         yield (
             f"  {sound:,} of {counted(len(frames), known)}{also} are sound. "
             "`simlog repair` copies what is sound to a new scene."
         )
     else:
-        also = ", all finite" * (finite and found.ok) + f", nor in {checkpoints}" * bool(
-            checkpoints
-        )
+        also = ", all finite" if finite and found.ok else ""
+        also += f", nor in {checkpoints}" if checkpoints else ""
         yield f"{path}: no damage in {counted(len(frames), 'frame')}{also}"
     for number, one in enumerate(found.not_finite):
         yield f"  {'then' if number else 'first not finite'} at {one}"

@@ -147,6 +147,20 @@ def test_times_are_converted_to_the_units_of_the_scene(tmp_path, quantity):
     assert scene.times == [0.009, 0.1, 120_000]
 
 
+def test_bounds_keep_their_ratios_across_ends_and_axes(tmp_path, quantity):
+    bounds = {
+        "x": (quantity(500, "m"), quantity(2, "km")),
+        "y": quantity([0, 3], "km"),
+        "angle": (0, quantity(90, "degree")),
+    }
+    scene = Scene.create(tmp_path)
+    with pytest.warns(UserWarning, match="stored as numbers in 'm"):
+        scene.annotate("u", bounds=bounds)
+    assert scene.annotations["u"]["bounds"] == {"x": [500, 2000], "y": [0, 3000], "angle": [0, 90]}
+    with pytest.raises(InputError, match="bounds of 'u' from 's.*' to 'm"):
+        scene.annotate("u", bounds=[(quantity(0, "m"), quantity(1, "s"))])
+
+
 def test_properties_keep_their_units(tmp_path, quantity):
     given = argparse.Namespace(box=quantity([1, 2], "km"), day=dt.date(2024, 1, 2))
     stored = Scene.create(tmp_path, properties=given).properties

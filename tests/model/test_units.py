@@ -65,6 +65,7 @@ def test_what_cannot_be_converted_is_refused_with_both_names(pair):
 def test_a_conversion_keeps_floats_and_masks_and_widens_what_would_not_fit():
     to_metres = unit_conversion("km", "m")
     assert to_metres(np.ones(2, "float32")).dtype == "float32"
+    assert unit_conversion("ag", "Eg")(np.float32([1e-24])) == pytest.approx(1e-60, 1e-6, 0)
     assert to_metres(np.int8([100])).tolist() == to_metres(np.float16([100])).tolist() == [1e5]
     assert to_metres(np.ma.masked_array([1.0, 2.0], [0, 1])).tolist() == [1000, None]
 

@@ -23,7 +23,9 @@ def test_a_scene_shows_itself_as_a_table(create):
         scene.summaries("sim").scalar("x", 1, 0)
         shown = rows(scene)
     assert shown["frames"] == ["3, from 0 to 2, time 0 to 2"]
-    assert shown["flow.u"][:3] == ["(0..2, 4)", "float32", "3"] and shown["flow.u"][-1] == "m/s"
+    assert (
+        shown["flow.u"][:3] == ["(0..2, 4)", "float32", "3"] and shown["flow.u"][-1] == "m/s, curve"
+    )
     assert shown["mesh"][:3] == ["(3)", "float64", "static"]
     assert (shown["nu"], shown["summaries"]) == (["0.5"], ["sim"])
 
@@ -34,7 +36,7 @@ def test_names_and_properties_stay_text(tmp_path):
         scene.write({hostile: np.ones(2), "\ud800": 1})
         scene.annotate(hostile, dims=[hostile], units=hostile)
     shown = rows(scene)
-    assert shown[hostile][0] == f"({hostile}=2)" and shown[hostile][-1] == hostile
+    assert shown[hostile][0] == f"({hostile}=2)" and shown[hostile][-1] == f"{hostile}, curve"
     assert shown[hostile + "\\x1b"] == [hostile] and "\\ud800" in shown
 
 

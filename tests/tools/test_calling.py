@@ -3,6 +3,7 @@
 import itertools
 import os
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -43,7 +44,8 @@ def test_results_show_as_the_commands_text(scene, record):
     for tool, *paths in [*runs, ("diff", scene.path, other), ("repair", other, "copy")]:
         result = getattr(simlog, tool)(*paths)
         shutil.rmtree("copy", ignore_errors=True)
-        assert f"{result}\n" == f"{result!r}\n" == command(tool, *paths).output
+        printed = re.sub("simlog: warning: .*\n", "", command(tool, *paths).output)
+        assert f"{result}\n" == f"{result!r}\n" == printed
         assert str(pickle.loads(pickle.dumps(result))) == str(result)
 
 

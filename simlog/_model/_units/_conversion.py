@@ -19,6 +19,7 @@ _PLAIN_TEXT = re.compile(r"[\w °%*^/().+-]{1,200}")
 _TOWER_OF_POWERS = re.compile(r"(\*\*|\^)[\d\s().*/+-]*(\*\*|\^)")
 _BARE_POWER = re.compile(r"(?<=[^\W\d_])(?<!\d[eE])(?=-?\d)")  # as in "m2 s-1"
 _DOT_PRODUCT = re.compile(r"\.(?!\d)")  # as in "kg.m-2"
+_MODERATE_SCALE = 1e9
 
 
 @dataclass(frozen=True)
@@ -33,23 +34,25 @@ class Conversion:
         return self.scale == 1 and self.offset == 0
 
     def __call__(self, values: Any) -> Any:
-        """Floats keep their dtype, and integers become float64. The identity returns `values`."""
+        """The result has `dtype(values.dtype)`. The identity returns `values` themselves."""
         if self.is_identity:
             return values
         values = np.asanyarray(values)
-        precise = values.astype(np.result_type(values.dtype, np.float64))
+        dtype = self.dtype(values.dtype)
+        precise = values.astype(np.result_type(dtype, np.float64))
         # 9 / 1000 is 0.009, and 9 * 0.001 is not.
         divisor = round(1 / self.scale)
         if divisor > 1 and math.isclose(divisor * self.scale, 1, rel_tol=1e-14):
             converted = precise / float(divisor) + self.offset
         else:
             converted = precise * self.scale + self.offset
-        if values.dtype.kind in "biu":
-            return converted
-        with np.errstate(over="ignore"):
-            narrowed = converted.astype(values.dtype)
-        overflows = np.any(np.isinf(narrowed) & np.isfinite(converted))
-        return converted if overflows else narrowed
+        return converted.astype(dtype, copy=False)
+
+    def dtype(self, given: np.dtype[Any]) -> np.dtype[Any]:
+        """Single precision stays, unless the scale could take values out of its range."""
+        if given.char in "fF" and 1 / _MODERATE_SCALE <= abs(self.scale) <= _MODERATE_SCALE:
+            return given
+        return np.result_type(given, np.float64) if given.kind in "fc" else np.dtype(np.float64)
 
     @classmethod
     def rounded(cls, scale: float, offset: float = 0.0) -> "Conversion":
@@ -91,11 +94,10 @@ def unit_conversion(source: str, target: str, what: str = "a value") -> Conversi
 @functools.lru_cache(maxsize=256)
 def _ask_libraries(source: str, target: str) -> Conversion | None:
     """No library reads the spellings of all others, so the first that knows both units answers."""
-    import_extra("pint", "units")
-    import_extra("cf_units", "units")
     texts = [text.strip() or "1" for text in (source, target)]
     if not all(_PLAIN_TEXT.fullmatch(text) and not _TOWER_OF_POWERS.search(text) for text in texts):
         return None
+    import_extra("pint", "units")
     if _differ_by_an_angle(*texts):
         return None
     for library, converter in _CONVERTERS.items():
@@ -105,6 +107,7 @@ def _ask_libraries(source: str, target: str) -> Conversion | None:
             return _as_conversion(converter(*texts))
         except Exception:  # Their parsers raise errors of every kind, even AssertionError.
             continue
+    import_extra("cf_units", "units")  # If it is missing, it might have known them.
     return None
 
 
