@@ -21,8 +21,8 @@ from simlog.export._well_layout import Layout, Output, lay_out
 from simlog.scene import Scene
 
 _GZIP = {"fast": 1, "small": 6}
-# By field, and by "" for its values or "_delta" for their changes: each component's moments.
-_Tallies = dict[tuple[str, str], list[Moments | None]]
+# By field, and by "" for its values or "_delta" for their changes from frame to frame.
+_Tallies = dict[tuple[str, str], Moments | None]
 
 
 class WellTarget(Target):
@@ -175,16 +175,13 @@ class WellTarget(Target):
     def finish(self, plans: Sequence[Plan], results: Sequence[_Tallies], directory: Disk) -> None:
         totals: _Tallies = {}
         stats: dict[str, dict[str, Any]] = {}
-        shapes = {one.name: one.components for one in plans[0].details.outputs}
         with np.errstate(all="ignore"):
             for tallies in results:
-                for key, each in tallies.items():
-                    _add(totals, key, each)
-            for (name, suffix), each in totals.items():
+                totals |= {key: merge(totals.get(key), one) for key, one in tallies.items()}
+            for (name, suffix), moments in totals.items():
                 for figure in ("mean", "std", "rms"):
-                    values = [np.nan if one is None else getattr(one, figure) for one in each]
-                    table = stats.setdefault(figure + suffix, {})
-                    table[name] = np.reshape(values, shapes[name]).tolist()
+                    value = np.asarray(getattr(moments, figure)).tolist()
+                    stats.setdefault(figure + suffix, {})[name] = value
         for name, value in stats.get("rms", {}).items():
             if not np.isfinite(value).all():
                 plans[0].notes.append(f"{name!r} has NaN or infinity, and so do its statistics.")
@@ -272,22 +269,17 @@ def _write_boundaries(parent: Any, layout: Layout) -> None:
 def _tally(
     tallies: _Tallies, before: dict[str, NDArray[Any]], output: Output, array: NDArray[Any]
 ) -> None:
-    """`before` has each field's last values, as a row for each component."""
-
-    def moments(row: NDArray[np.float64]) -> Moments | None:
-        cells = row[~np.isnan(row)] if _can_miss(output) else row.copy()
-        return Moments.of(cells) if len(cells) else None
-
-    rows = np.array(array.reshape(-1, math.prod(output.components)).T, np.float64, order="C")
+    """`before` has each field's values in the last frame."""
+    values = np.moveaxis(array.reshape(-1, *output.components), 0, -1)
+    values = np.array(values, np.float64, order="C")
     with np.errstate(all="ignore"):
-        _add(tallies, (output.name, ""), list(map(moments, rows)))
+        series = {"": values.copy()}
         if output.name in before:
-            _add(tallies, (output.name, "_delta"), list(map(moments, rows - before[output.name])))
-    before[output.name] = rows
-
-
-def _add(tallies: _Tallies, key: tuple[str, str], each: list[Moments | None]) -> None:
-    tallies[key] = list(map(merge, tallies.get(key, [None] * len(each)), each))
+            series["_delta"] = values - before[output.name]
+        before[output.name] = values
+        for suffix, one in series.items():
+            moments = Moments.of(one, np.isnan(one) if _can_miss(output) else None)
+            tallies[output.name, suffix] = merge(tallies.get((output.name, suffix)), moments)
 
 
 def _yaml(value: Any) -> str:
