@@ -125,7 +125,8 @@ def suggest(name: str, candidates: Iterable[str]) -> str:
 
 def listed(items: Sequence[object]) -> str:
     """The first few, for a message."""
-    return ", ".join(map(repr, items[:8])) + f" and {len(items) - 8} more" * (len(items) > 8)
+    first = ", ".join(map(repr, items[:8]))
+    return f"{first} and {len(items) - 8} more" if len(items) > 8 else first
 
 
 def warn(message: str, kind: type[Warning] = UserWarning) -> None:

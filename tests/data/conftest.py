@@ -6,6 +6,11 @@ import pytest
 import simlog
 
 
+@pytest.fixture(autouse=True)
+def _poisoned(poisoned):
+    pass
+
+
 @pytest.fixture(scope="session")
 def record(tmp_path_factory):
     """Makes a dataset from a list of frames, or a dict of them by number, for each scene."""

@@ -17,6 +17,8 @@ from simlog._model import STATIC, Region, Survey, Wanted
 from simlog.errors import MissingDataError
 from simlog.scene import source_of, store_of
 
+pytestmark = pytest.mark.usefixtures("poisoned")
+
 FRAMES, TIMES = [0, 2, 4, 6, 8], [0.0, 0.5, 1.0, 1.5, 2.0]
 _rng = np.random.default_rng(0)
 RUN = {

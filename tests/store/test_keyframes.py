@@ -9,10 +9,10 @@ import uuid
 
 import fsspec
 import numpy as np
-import psutil
 import pytest
 
 import simlog
+from benchmarks.thread_ranks import on_threads
 from simlog import CorruptSceneError, Relative, Scene
 from simlog.errors import InputError, InputTypeError
 
@@ -214,7 +214,8 @@ def test_frames_on_both_sides_of_a_keyframe_follow_a_read_in_order(tmp_path, ass
 
 
 def bytes_read():
-    return psutil.Process().io_counters().read_chars
+    with open("/proc/self/io") as counts:
+        return int(counts.readline().removeprefix("rchar:"))
 
 
 PROBES = {
@@ -241,3 +242,18 @@ def test_reading_in_order_reads_each_write_about_once(
             got = scene.read_array("u", 10 * n, region=region)
             assert np.array_equal(got, state(n)["u"][... if region is None else region])
         assert bytes_read() - before < 2 * os.path.getsize(f"{scene.path}/{SEGMENT}")
+
+
+def test_reading_ranks_parts_in_order_reads_each_about_once(tmp_path):
+    def job(comm):
+        with Scene.open(tmp_path, comm=comm, keyframes=64) as scene:
+            for n in range(32):
+                scene.write({"u": simlog.Shard(np.split(state(n)["u"], 2)[comm.rank])})
+
+    on_threads(2, job)
+    scene, stored = Scene.at(tmp_path), sum(one.stat().st_size for one in tmp_path.rglob("*.log"))
+    scene.read_array("u", 0)
+    before = bytes_read()
+    for n in range(32):
+        assert np.array_equal(scene.read_array("u", n), state(n)["u"])
+    assert bytes_read() - before < 2 * stored
