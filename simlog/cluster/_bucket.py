@@ -24,7 +24,7 @@ from simlog._store import (
 )
 from simlog.cluster import _scenes
 from simlog.cluster._parameters import ParameterSet, key_of
-from simlog.cluster._scenes import Options
+from simlog.cluster._scenes import SceneOptions
 from simlog.errors import CorruptSceneError, InputError, StorageError
 from simlog.scene import Scene
 
@@ -39,7 +39,7 @@ class _Reservation(NamedTuple):
     token: str
 
 
-class Uploaded(NamedTuple):
+class UploadedRun(NamedTuple):
     """The place of a run that was finished before the sweep began."""
 
     scene: Storage
@@ -51,13 +51,13 @@ class Uploaded(NamedTuple):
         """Nothing is left to do."""
 
 
-class Reserved(NamedTuple):
+class ReservedRun(NamedTuple):
     """The place of a run that is yet to be uploaded."""
 
     directory: Storage
     reservation: _Reservation
     parameters: ParameterSet
-    options: Options
+    options: SceneOptions
     scratch: str | None
 
     @property
@@ -131,8 +131,8 @@ def _read_plans(directory: Storage) -> tuple[dict[str, _Reservation], int]:
 
 
 def places(
-    directory: Storage, sets: Sequence[ParameterSet], options: Options, scratch: str | None
-) -> list[Uploaded | Reserved]:
+    directory: Storage, sets: Sequence[ParameterSet], options: SceneOptions, scratch: str | None
+) -> list[UploadedRun | ReservedRun]:
     """The place of each set. Those that have neither a scene nor a number get a number."""
     while True:
         reserved, end = _read_plans(directory)
@@ -154,8 +154,8 @@ def places(
             reserved.update({one.key: _Reservation(n, token) for n, one in enumerate(new, first)})
             break
     return [
-        Uploaded(uploaded[one.key])
+        UploadedRun(uploaded[one.key])
         if one.key in uploaded
-        else Reserved(directory, reserved[one.key], one, options, scratch)
+        else ReservedRun(directory, reserved[one.key], one, options, scratch)
         for one in sets
     ]

@@ -29,11 +29,11 @@ PARAMETERS = "sweep.json"
 _DYING_SECONDS = 10.0
 
 
-class Busy(Exception):
+class RunIsBusy(Exception):
     """Another process is running this set."""
 
 
-class Options(NamedTuple):
+class SceneOptions(NamedTuple):
     format: str
     compression: str
     tolerance: Tolerance
@@ -47,7 +47,9 @@ class Options(NamedTuple):
         )
 
 
-def create(directory: Storage, number: int, parameters: ParameterSet, options: Options) -> Disk:
+def create(
+    directory: Storage, number: int, parameters: ParameterSet, options: SceneOptions
+) -> Disk:
     from simlog.summary import SummaryWriter
 
     def furnish(scene: Disk) -> None:
@@ -79,7 +81,7 @@ def locked(folder: Storage, name: str, *, wait: bool) -> Iterator[None]:
         try:
             lock = folder.lock(name, wait=wait)
         except BlockingIOError:
-            raise Busy from None
+            raise RunIsBusy from None
     try:
         yield
     finally:
@@ -109,7 +111,7 @@ def _outwait_writer(scene: Storage) -> None:
             time.sleep(0.05)
 
 
-class OnDisk(NamedTuple):
+class RunOnDisk(NamedTuple):
     """The place of a run whose directory all workers share."""
 
     scene: Storage
@@ -128,7 +130,9 @@ class OnDisk(NamedTuple):
             record(self.scene, simulate, self.background)
 
 
-def places(directory: Storage, sets: Sequence[ParameterSet], options: Options) -> Iterator[OnDisk]:
+def places(
+    directory: Storage, sets: Sequence[ParameterSet], options: SceneOptions
+) -> Iterator[RunOnDisk]:
     """The place of each set. Those that have no scene get one."""
     with attempt(f"create {directory.path}"):
         directory.make_folder()
@@ -139,4 +143,4 @@ def places(directory: Storage, sets: Sequence[ParameterSet], options: Options) -
             if one.key not in known:
                 known[one.key] = create(directory, number, one, options)
                 number += 1
-            yield OnDisk(known[one.key], options.background)
+            yield RunOnDisk(known[one.key], options.background)

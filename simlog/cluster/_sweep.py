@@ -18,8 +18,8 @@ from simlog.cluster._failures import Failure, sweep_error
 from simlog.cluster._numerics import numeric_settings
 from simlog.cluster._parameters import ParameterSet, parameter_sets, require_fit
 from simlog.cluster._processes import LocalProcesses
-from simlog.cluster._scenes import Options
-from simlog.cluster._task import Outcome, Parcel, Place, run_simulation
+from simlog.cluster._scenes import SceneOptions
+from simlog.cluster._task import Cloudpickled, RunOutcome, RunPlace, run_simulation
 from simlog.errors import InputError
 from simlog.scene import Scene
 
@@ -86,26 +86,26 @@ def sweep(
 
     sets = parameter_sets(parameters)
     require_fit(simulate, sets)
-    options = Options(format, compression, tolerance, background, keyframes)
+    options = SceneOptions(format, compression, tolerance, background, keyframes)
     options.manifest()  # Bad settings fail here, and not once in each run.
     storage = storage_at(directory, storage_options)
-    parcel = Parcel(simulate)
-    with _running_on(executor, workers, parcel) as (pool, limit):
+    pickled = Cloudpickled(simulate)
+    with _running_on(executor, workers, pickled) as (pool, limit):
         # A notebook keeps the traceback of a Ctrl-C, and with it any lock that a generator holds.
         with (
             contextlib.closing(_places(storage, sets, options, scratch)) as found,
             _bar(progress, iterable=found, total=len(sets), desc="Preparing", delay=2) as bar,
         ):
-            places: list[Place] = list(bar)
+            places: list[RunPlace] = list(bar)
         tasks = {
-            position: (place, Parcel(one.values))
+            position: (place, Cloudpickled(one.values))
             for position, (place, one) in enumerate(zip(places, sets, strict=True))
             if not place.is_finished()
         }
         failed: dict[int, str] = {}
         with (
             _bar(progress, total=len(sets), initial=len(sets) - len(tasks), desc="Sweep") as bar,
-            contextlib.closing(_outcomes(pool, parcel, tasks, limit)) as outcomes,
+            contextlib.closing(_outcomes(pool, pickled, tasks, limit)) as outcomes,
         ):
             for position, outcome in outcomes:
                 if outcome.traceback is not None:
@@ -122,8 +122,8 @@ def sweep(
 
 
 def _places(
-    directory: Storage, sets: list[ParameterSet], options: Options, scratch: PathLike | None
-) -> Generator[Place, None, None]:
+    directory: Storage, sets: list[ParameterSet], options: SceneOptions, scratch: PathLike | None
+) -> Generator[RunPlace, None, None]:
     if not directory.can_record:
         from simlog.cluster import _bucket
 
@@ -135,7 +135,7 @@ def _places(
 
 
 @contextlib.contextmanager
-def _running_on(executor: Any, workers: Any, simulate: Parcel) -> Iterator[tuple[Any, int]]:
+def _running_on(executor: Any, workers: Any, simulate: Cloudpickled) -> Iterator[tuple[Any, int]]:
     """Something to submit to, and how many tasks to give it at a time."""
     if executor is None:
         local = LocalProcesses(None if workers is None else whole_number("workers", workers, 1))
@@ -172,8 +172,8 @@ def _bar(shown: bool, **options: Any) -> Any:
 
 
 def _outcomes(
-    pool: Any, simulate: Parcel, runs: Mapping[int, tuple[Place, Parcel]], limit: int
-) -> Generator[tuple[int, Outcome], None, None]:
+    pool: Any, simulate: Cloudpickled, runs: Mapping[int, tuple[RunPlace, Cloudpickled]], limit: int
+) -> Generator[tuple[int, RunOutcome], None, None]:
     """Each run's outcome, as it comes. One that another sweep is running is waited for last."""
     positions, numerics = list(runs), numeric_settings()
     for wait in (False, True):
@@ -194,6 +194,6 @@ def _outcomes(
         positions = busy
 
 
-def _lost(error: Exception) -> Outcome:
+def _lost(error: Exception) -> RunOutcome:
     reason = "".join(traceback.format_exception_only(error))
-    return Outcome(traceback=f"The executor gave no result for the run.\n{reason}")
+    return RunOutcome(traceback=f"The executor gave no result for the run.\n{reason}")

@@ -10,12 +10,12 @@ import cloudpickle
 
 from simlog._storage import Storage
 from simlog.cluster._numerics import applied
-from simlog.cluster._scenes import Busy
+from simlog.cluster._scenes import RunIsBusy
 from simlog.errors import InputTypeError
 from simlog.scene import Scene
 
 
-class Place(Protocol):
+class RunPlace(Protocol):
     """Where one run's scene is, or will be."""
 
     @property
@@ -25,10 +25,10 @@ class Place(Protocol):
         """Whether the run is known to need no worker."""
 
     def complete(self, simulate: Callable[[Scene], None], wait: bool) -> None:
-        """Finish the run, at most once. Without `wait`, raise Busy if another process is at it."""
+        """Finish the run, at most once. Without `wait`, raise RunIsBusy if another is at it."""
 
 
-class Parcel:
+class Cloudpickled:
     """Carries a lambda, or what `__main__` defines, through any executor's own pickling.
 
     An executor that stays in this process gets the object itself.
@@ -54,18 +54,21 @@ class Parcel:
         return cloudpickle.loads(self.pack()) if self._has_travelled else self._content
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel, (None, self.pack())
+        return Cloudpickled, (None, self.pack())
 
 
-class Outcome(NamedTuple):
+class RunOutcome(NamedTuple):
     busy: bool = False
     # As text, since an exception may not survive pickling.
     traceback: str | None = None
 
 
 def run_simulation(
-    simulate: Parcel, numerics: Mapping[str, Any], wait: bool, run: tuple[Place, Parcel]
-) -> Outcome:
+    simulate: Cloudpickled,
+    numerics: Mapping[str, Any],
+    wait: bool,
+    run: tuple[RunPlace, Cloudpickled],
+) -> RunOutcome:
     place, values = run
 
     def call(scene: Scene) -> None:
@@ -81,8 +84,8 @@ def run_simulation(
     try:
         with applied(numerics):  # Before unpickling, which would round JAX's arrays.
             place.complete(call, wait)
-    except Busy:
-        return Outcome(busy=True)
+    except RunIsBusy:
+        return RunOutcome(busy=True)
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # SystemExit too, which would end a Dask worker.
@@ -92,5 +95,5 @@ def run_simulation(
             if step.tb_frame.f_code is call.__code__ and step.tb_next is not None:
                 start = step.tb_next
             step = step.tb_next
-        return Outcome(traceback="".join(traceback.format_exception(type(error), error, start)))
-    return Outcome()
+        return RunOutcome(traceback="".join(traceback.format_exception(type(error), error, start)))
+    return RunOutcome()

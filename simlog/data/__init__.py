@@ -9,15 +9,15 @@ from simlog.data._normalized import NormalizedStream
 from simlog.data._ragged import ListStream, PaddedStream
 from simlog.data._reader import ArraySpec as ArraySpec
 from simlog.data._reader import BatchReader
-from simlog.data._scene_sums import pooled_channels as pooled_channels
-from simlog.data._scene_sums import pooling as pooling
-from simlog.data._sources import (
+from simlog.data._scene_streams import (
     FrameStream,
     PropertyStream,
     SceneIndexStream,
     StaticStream,
     TimeStream,
 )
+from simlog.data._scene_sums import pooled_channels as pooled_channels
+from simlog.data._scene_sums import pooling as pooling
 from simlog.data._space import Flip, Roll, Rotate90
 from simlog.data._statistics import Statistics
 from simlog.data._streams import DataStream, MapStream, SourceStream

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from simlog._model import Alignment, Form, Stored, Wanted, join
 from simlog._storage import each, threads_for
 from simlog.data._space import cast
-from simlog.data._windows import Window, Windows, native
+from simlog.data._windows import Window, WindowIndex, native
 from simlog.errors import InputError
 
 
@@ -25,11 +25,15 @@ class Column(NamedTuple):
         return isinstance(self.cells, np.ndarray)
 
 
-class Request:
+class BatchRequest:
     """The examples of one batch, and the columns that have been made for them."""
 
     def __init__(
-        self, index: Windows, windows: Sequence[Window], draws: Sequence[int] = (), slack: int = 0
+        self,
+        index: WindowIndex,
+        windows: Sequence[Window],
+        draws: Sequence[int] = (),
+        slack: int = 0,
     ) -> None:
         self.index = index
         self.windows = windows

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, overload
 
-from simlog._model import whole_number
+from simlog._model import counted, whole_number
 from simlog._storage import PathLike, storage_at
 from simlog._store import UNFINISHED, is_scene
 from simlog.data._splits import parts_of, values_of
@@ -81,9 +81,10 @@ class Dataset(Sequence[Run]):
         left_out = [scene for scene, mark in zip(scenes, marks, strict=True) if mark is not None]
         if left_out:
             names = ", ".join(os.path.basename(scene.path) for scene in left_out[:5])
+            names += ", ..." if len(left_out) > 5 else ""
             warnings.warn(
                 f"Left out {len(left_out)} of the {len(scenes)} scenes in {storage.path}, whose "
-                f"runs are unfinished: {names}{', ...' * (len(left_out) > 5)}. Run the sweep again "
+                f"runs are unfinished: {names}. Run the sweep again "
                 "to finish them, or take them as they are with Dataset(Scene.list(directory)).",
                 stacklevel=2,
             )
@@ -263,7 +264,7 @@ class Dataset(Sequence[Run]):
     def _title(self) -> str:
         folders = list(dict.fromkeys(os.path.dirname(scene.path) for scene in self))
         where = f" in {folders[0]}" if len(folders) == 1 else f" in {len(folders)} directories"
-        return f"{len(self)} scene{'s' * (len(self) != 1)}{where * any(folders)}"
+        return counted(len(self), "scene") + (where if any(folders) else "")
 
     def _repr_html_(self) -> str:
         shown = self._scenes[:_ROWS_SHOWN]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from simlog.data._streams import DataStream, SourceStream, as_stream
-from simlog.data._windows import Needs
+from simlog.data._windows import NeededNames
 from simlog.errors import InputError
 from simlog.struct import Trace, Walk, rebuild
 
@@ -30,7 +30,7 @@ class Fields:
                 "states like `state`, pass simlog.struct.names(state)."
             )
         kinds = zip(*(one._needs for top in self.streams for one in top._graph()), strict=True)
-        self.needs = Needs(*(tuple(dict.fromkeys(itertools.chain(*kind))) for kind in kinds))
+        self.needs = NeededNames(*(tuple(dict.fromkeys(itertools.chain(*kind))) for kind in kinds))
         # Whether the streams are just `needs.leaves`, in that order.
         self.are_leaves = len(self.streams) == len(self.needs.leaves) and all(
             type(stream) is SourceStream for stream in self.streams

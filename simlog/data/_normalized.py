@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog.arrays import to_numpy
-from simlog.data._columns import Column, Request
+from simlog.data._columns import BatchRequest, Column
 from simlog.data._statistics import CONVENTIONS, Statistics
 from simlog.data._streams import DataStream, Elementwise, as_stream
-from simlog.data._windows import Windows
+from simlog.data._windows import WindowIndex
 from simlog.errors import InputError, InputTypeError, MissingDataError, suggest, warn
 
 _METHODS = {"std": ("mean", "std"), "rms": ("rms",), "range": ("min", "max")}
@@ -58,10 +58,10 @@ class NormalizedStream(DataStream):
         self._centre = self.offset + scale / 2 * (method == "range")
         self._inputs = [Elementwise(_forward, [source, self.offset, self.scale], "normalised {}")]
 
-    def _compute(self, request: Request) -> Column:
+    def _compute(self, request: BatchRequest) -> Column:
         return self._inputs[0]._column(request)
 
-    def _check(self, index: Windows) -> None:
+    def _check(self, index: WindowIndex) -> None:
         """The statistics are those of the stored components, and a symmetry mixes them."""
         name = getattr(self._source, "name", "")
         cutters = {

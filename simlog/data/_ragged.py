@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import whole_number
-from simlog.data._columns import Column, Request
+from simlog.data._columns import BatchRequest, Column
 from simlog.data._space import cast
 from simlog.data._streams import DataStream, as_stream
 from simlog.errors import InputError
@@ -60,7 +60,7 @@ class PaddedStream(DataStream):
         """True for data and False for filling. Its shape ends with the last padded axis."""
         return _Mask(self)
 
-    def _extent(self, request: Request) -> tuple[Column, tuple[int, ...]]:
+    def _extent(self, request: BatchRequest) -> tuple[Column, tuple[int, ...]]:
         """The input's column, and the shape of the mask."""
         column = self._inputs[0]._column(request)
         axes, first = self._axes, np.shape(column.cells[0][0])
@@ -84,7 +84,7 @@ class PaddedStream(DataStream):
         largest = self._size or tuple(size + request.slack for size in largest)
         return column, (len(column.cells), max(map(len, column.cells)), *largest)
 
-    def _compute(self, request: Request) -> Column:
+    def _compute(self, request: BatchRequest) -> Column:
         column, extent = self._extent(request)
         rows = [[np.asarray(cell) for cell in row] for row in column.cells]
         dtype = np.result_type(*{cell.dtype for row in rows for cell in row})
@@ -111,7 +111,7 @@ class _Mask(DataStream):
         self._padded = padded
         self._inputs = [padded]
 
-    def _compute(self, request: Request) -> Column:
+    def _compute(self, request: BatchRequest) -> Column:
         column, extent = self._padded._extent(request)
         out = np.zeros(extent, bool)
         for example, row in enumerate(column.cells):
@@ -133,10 +133,10 @@ class ListStream(DataStream):
     def __init__(self, stream: str | DataStream) -> None:
         self._inputs = [as_stream(stream)]
 
-    def _compute(self, request: Request) -> Column:
+    def _compute(self, request: BatchRequest) -> Column:
         return self._inputs[0]._column(request)
 
-    def _batch(self, request: Request) -> Any:
+    def _batch(self, request: BatchRequest) -> Any:
         return [
             [cell.copy() if isinstance(cell, np.ndarray) else cell for cell in row]
             for row in self._column(request).cells

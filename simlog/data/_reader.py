@@ -10,18 +10,18 @@ import numpy as np
 from simlog._model import whole_number
 from simlog.arrays import to_numpy
 from simlog.data._batches import Batches, Consumer, Loader
-from simlog.data._chance import SharedKey, draw, epoch_key
-from simlog.data._columns import Request
+from simlog.data._columns import BatchRequest
 from simlog.data._dataset import Dataset
 from simlog.data._fields import Fields
 from simlog.data._lineup import Lineup
 from simlog.data._normalized import NormalizedStream
 from simlog.data._order import Order
 from simlog.data._ragged import ListStream
-from simlog.data._space import Space, Symmetry
+from simlog.data._random_choices import SharedEpochKey, draw, epoch_key
+from simlog.data._space import CropAndSymmetries, Symmetry
 from simlog.data._streams import DataStream
 from simlog.data._transform import Transform
-from simlog.data._windows import Window, Windows
+from simlog.data._windows import Window, WindowIndex
 from simlog.errors import InputError, InputTypeError, SimlogError
 from simlog.struct import Trace, Walk, where
 
@@ -114,16 +114,16 @@ class BatchReader:
         else:
             length = 1 if frames is None else whole_number("frames", frames, 1)
         self._windowed = frames is not None
-        self._skip, space = whole_number("skip", skip, 0), Space(crop, augment, vectors)
+        self._skip, space = whole_number("skip", skip, 0), CropAndSymmetries(crop, augment, vectors)
         self._transform = None if transform is None else Transform(transform, self._fields)
-        self._key = SharedKey(epoch_key(0, 0)) if space or self._transform else None
+        self._key = SharedEpochKey(epoch_key(0, 0)) if space or self._transform else None
         streams = (one for top in self._fields.streams for one in top._graph())
         normalized = [one for one in streams if isinstance(one, NormalizedStream)]
         # Statistics that come from other scenes fit these only in their own conventions.
         required = {name: one for stream in normalized for name, one in stream._conventions.items()}
         needs = self._fields.needs
         lineup = Lineup(needs.leaves + needs.static, self.dataset._lead, required)
-        self._index = Windows(
+        self._index = WindowIndex(
             self.dataset.scenes, needs, length, stride, shift, self._skip, space, lineup
         )
         for stream in normalized:
@@ -135,10 +135,10 @@ class BatchReader:
     def _why_empty(self) -> str:
         if not len(self.dataset):
             return "The reader has no examples, because its dataset has no scenes."
+        skipped = f" after the {self._skip} that are skipped" if self._skip else ""
         return (
             f"The reader has no examples: no scene has more than {self._index.longest_run} frames "
-            f"in a row with all of the leaves {list(self._index.needs.leaves)}"
-            f"{f' after the {self._skip} that are skipped' * bool(self._skip)}."
+            f"in a row with all of the leaves {list(self._index.needs.leaves)}{skipped}."
         )
 
     def __len__(self) -> int:
@@ -185,12 +185,12 @@ class BatchReader:
             raise ExampleIndexError(f"The reader has {len(self)} examples, and no number {index}.")
         return index % len(self)
 
-    def _request(self, indices: list[int], key: int | None = None, slack: int = 0) -> Request:
+    def _request(self, indices: list[int], key: int | None = None, slack: int = 0) -> BatchRequest:
         windows = list(map(self._index.__getitem__, indices))
         if not self._key:
-            return Request(self._index, windows, (), slack)
+            return BatchRequest(self._index, windows, (), slack)
         key = self._key.get() if key is None else key
-        return Request(self._index, windows, [draw(key, index) for index in indices], slack)
+        return BatchRequest(self._index, windows, [draw(key, index) for index in indices], slack)
 
     def _batch(self, indices: Iterable[Any], key: int | None = None) -> Any:
         if listed := list(map(int, indices)):
@@ -203,12 +203,12 @@ class BatchReader:
     def _epoch_batch(self, seed: int, epoch: int, indices: Iterable[Any]) -> Any:
         return self._batch(indices, epoch_key(seed, epoch) if self._key else None)
 
-    def _made(self, request: Request) -> Any:
+    def _made(self, request: BatchRequest) -> Any:
         if self._transform is None:
             return self._fields.filled(self._arrays(request))
         return self._transform.stacked(self._transform.examples(request, self._windowed), request)
 
-    def _arrays(self, request: Request) -> list[Any]:
+    def _arrays(self, request: BatchRequest) -> list[Any]:
         """Each stream's batch."""
         arrays = request.dense_leaves() if self._fields.are_leaves else None
         if arrays is not None:
@@ -224,7 +224,7 @@ class BatchReader:
             arrays.append(array if self._has_frames(stream, request) else _first_frames(array))
         return arrays
 
-    def _has_frames(self, stream: DataStream, request: Request) -> bool:
+    def _has_frames(self, stream: DataStream, request: BatchRequest) -> bool:
         return self._windowed and stream._column(request).per_frame
 
     def _sample(self, count: int) -> list[int]:
@@ -254,13 +254,13 @@ class BatchReader:
         picks = [Window(s, [frames[-(n % 2)]]) for n, (s, frames) in enumerate(windows)]
         seen: list[list[ArraySpec]] = [[] for _ in self._fields.streams]
         for pick, slack in [(picks[0], 1), *((pick, 0) for pick in picks)]:
-            request = Request(self._index, [pick], [0], slack)
+            request = BatchRequest(self._index, [pick], [0], slack)
             for stream, found in zip(self._fields.streams, seen, strict=True):
                 array = stream._batch(request)
                 found.append(ArraySpec(array.shape[2:], array.dtype))
         specs = []
         for stream, found in zip(self._fields.streams, seen, strict=True):
-            frames = (self._index.common_length(),) * self._has_frames(stream, request)
+            frames = (self._index.common_length(),) if self._has_frames(stream, request) else ()
             specs.append(_common_spec(found, frames, repr(stream)))
         return self._fields.filled(specs)
 

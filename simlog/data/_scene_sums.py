@@ -101,7 +101,7 @@ def _moments(frames: _Frames, axes: Sequence[int], minus: _Frames | None = None)
     return total if total and np.any(total.size) else None
 
 
-class _Pass:
+class _SceneSummer:
     def __init__(self, survey: Survey, strict: bool) -> None:
         self.sums: dict[str, LeafSums] = {}
         self._survey, self._strict = survey, strict
@@ -181,7 +181,7 @@ def sums_of_scene(names: Sequence[str] | None, scene: Run) -> dict[str, LeafSums
     chosen = list(dict.fromkeys(stored.values()))
     # Which cells of a static leaf are missing may change from frame to frame.
     static = [name for name in chosen if name in survey.static.leaves and not survey.can_miss(name)]
-    run = _Pass(survey, strict=names is not None)
+    run = _SceneSummer(survey, strict=names is not None)
     with np.errstate(all="ignore"):
         run.frames(frames, [name for name in chosen if name not in static])
         run.static(frames, static)

@@ -85,6 +85,10 @@ def _dealt(fractions: Sequence[float], key: str) -> Iterator[int]:
     return (part for _, part in heapq.merge(*wanted))
 
 
+def _with(stratum: str) -> str:
+    return f" with {stratum}" if stratum else ""
+
+
 def _warn_of_gaps(
     parts: list[int], fractions: Sequence[float], groups: int, strata: list[str]
 ) -> None:
@@ -93,7 +97,7 @@ def _warn_of_gaps(
         if fractions[part] and (stratum, part) not in filled:
             warn(
                 f"Part {part} of the split, for the fraction {fractions[part]}, has no scene"
-                f"{f' with {stratum}' * bool(stratum)}. `by` gives {groups} groups, and their "
+                f"{_with(stratum)}. `by` gives {groups} groups, and their "
                 "sides are drawn so that more scenes would not change them. Try another seed, or "
                 "record more groups."
             )
@@ -106,7 +110,7 @@ def _shares(total: int, fractions: Sequence[float], stratum: str) -> list[int]:
     if sum(sizes) > total:
         raise InputError(
             f"A split into {sum(sizes)} parts takes as many different scenes, and the dataset has "
-            f"{total}{f' with {stratum}' * bool(stratum)}. A scene is never divided, so record "
+            f"{total}{_with(stratum)}. A scene is never divided, so record "
             "more of them."
         )
     for _ in range(total - sum(sizes)):

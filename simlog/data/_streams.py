@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from simlog.arrays import to_numpy
-from simlog.data._columns import Column, Request
-from simlog.data._windows import Needs
+from simlog.data._columns import BatchRequest, Column
+from simlog.data._windows import NeededNames
 from simlog.errors import InputTypeError
 
 
@@ -35,21 +35,21 @@ class DataStream:
     """
 
     _inputs: Sequence["DataStream"] = ()
-    _needs = Needs()
+    _needs = NeededNames()
 
-    def _compute(self, request: Request) -> Column:
+    def _compute(self, request: BatchRequest) -> Column:
         raise InputTypeError(
             f"A bare {type(self).__name__} has no values. Use SourceStream for a leaf, and "
             "MapStream for a function of your own."
         )
 
-    def _column(self, request: Request) -> Column:
+    def _column(self, request: BatchRequest) -> Column:
         column = request.columns.get(id(self))
         if column is None:
             column = request.columns[id(self)] = self._compute(request)
         return column
 
-    def _batch(self, request: Request) -> Any:
+    def _batch(self, request: BatchRequest) -> Any:
         """The values, indexed by example and then by frame."""
         return request.stacked(self._column(request), self)
 
@@ -122,9 +122,9 @@ class SourceStream(DataStream):
 
     def __init__(self, name: str) -> None:
         self.name = checked_name(name, self)
-        self._needs = Needs(leaves=(name,))
+        self._needs = NeededNames(leaves=(name,))
 
-    def _compute(self, request: Request) -> Column:
+    def _compute(self, request: BatchRequest) -> Column:
         return request.leaf(self.name)
 
     def __repr__(self) -> str:
@@ -153,7 +153,7 @@ class MapStream(DataStream):
         self._function = function
         self._inputs = [as_stream(stream) for stream in streams]
 
-    def _compute(self, request: Request) -> Column:
+    def _compute(self, request: BatchRequest) -> Column:
         columns = [stream._column(request) for stream in self._inputs]
         per_frame = any(column.per_frame for column in columns)
         cells: list[list[Any]] = []
@@ -197,7 +197,7 @@ class Elementwise(MapStream):
         self._form = form
         super().__init__(function, *(one for one in self._operands if isinstance(one, DataStream)))
 
-    def _compute(self, request: Request) -> Column:
+    def _compute(self, request: BatchRequest) -> Column:
         columns = [stream._column(request) for stream in self._inputs]
         if not all(column.is_dense for column in columns):
             return super()._compute(request)

@@ -7,7 +7,7 @@ import numpy as np
 
 from simlog._model import join
 from simlog.arrays import to_numpy
-from simlog.data._columns import Request
+from simlog.data._columns import BatchRequest
 from simlog.data._fields import Fields
 from simlog.data._ragged import ListStream
 from simlog.data._streams import DataStream
@@ -23,7 +23,7 @@ class Transform:
         template = Trace(fields.filled(fields.streams))
         self._given = {leaf.path(): leaf.value for leaf in Walk().leaves(template)}
 
-    def examples(self, request: Request, windowed: bool) -> list[Any]:
+    def examples(self, request: BatchRequest, windowed: bool) -> list[Any]:
         """The function gets each example by itself, so it may even out shapes that differ."""
         results = []
         for number, draw in enumerate(request.draws):
@@ -39,10 +39,10 @@ class Transform:
                 raise InputTypeError("The transform returned None. It must return the example.")
         return results
 
-    def stacked(self, examples: Sequence[Any], request: Request) -> Any:
+    def stacked(self, examples: Sequence[Any], request: BatchRequest) -> Any:
         return self._stacked(list(map(Trace, examples)), request)
 
-    def _stacked(self, nodes: list[Trace], request: Request) -> Any:
+    def _stacked(self, nodes: list[Trace], request: BatchRequest) -> Any:
         walk, first = Walk(), nodes[0]
         values = [node.value for node in nodes]
         given = self._given.get(first.path())
@@ -76,7 +76,7 @@ class Transform:
         return rebuild(kinds[0], first, stacks, validate=False)
 
 
-def _own(stream: DataStream, request: Request, number: int, windowed: bool) -> Any:
+def _own(stream: DataStream, request: BatchRequest, number: int, windowed: bool) -> Any:
     """One example's value, which the function may change in place."""
     column = stream._column(request)
     row = column.cells[number]

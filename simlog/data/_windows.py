@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from simlog._model import NUMERIC, Alignment, Form, Region, Source, Survey, Wanted, join
 from simlog._storage import Recycler
 from simlog.data._lineup import Lineup, described, has_coordinates
-from simlog.data._space import Cutter, Space
+from simlog.data._space import CropAndSymmetries, ExampleCutter
 from simlog.errors import InputError, MissingDataError, SceneNotFoundError, suggest
 from simlog.scene import Run, Scene, for_each, reopened, source_of
 
@@ -30,7 +30,7 @@ class Window(NamedTuple):
     frames: Sequence[int]
 
 
-class Needs(NamedTuple):
+class NeededNames(NamedTuple):
     """The names that a reader's streams use."""
 
     leaves: tuple[str, ...] = ()
@@ -54,7 +54,7 @@ class _SceneIndex(NamedTuple):
     properties: list[Any]
 
 
-def _index_of(needs: Needs, skip: int, space: Space, scene: Run) -> _SceneIndex:
+def _index_of(needs: NeededNames, skip: int, space: CropAndSymmetries, scene: Run) -> _SceneIndex:
     source = current_source(scene)
     survey, frames = Survey(source), source.frames()
     whole = np.zeros(len(frames), bool)
@@ -140,18 +140,18 @@ def _common_dtype(dtypes: set[Any]) -> np.dtype[Any] | None:
     return np.result_type(*dtypes)
 
 
-class Windows:
+class WindowIndex:
     """`length` is a window's number of frames; None for all of a run."""
 
     def __init__(
         self,
         scenes: Sequence[Run],
-        needs: Needs,
+        needs: NeededNames,
         length: int | None,
         stride: int,
         shift: int,
         skip: int,
-        space: Space,
+        space: CropAndSymmetries,
         lineup: Lineup,
     ) -> None:
         self.scenes, self.needs = scenes, needs
@@ -164,7 +164,7 @@ class Windows:
         self._kept: list[Source | None] = []
         dtypes: dict[str, set[Any]] = {name: set() for name in needs.leaves + needs.static}
         properties: dict[int, list[Any]] = {}
-        self.cutters: dict[int, Cutter] = {}  # by scene, with a crop or symmetries
+        self.cutters: dict[int, ExampleCutter] = {}  # by scene, with a crop or symmetries
         # By scene and then by leaf, for those that are not stored as the dataset gives them.
         self.alignments: dict[int, dict[str, Alignment]] = {}
         weight = 0
@@ -207,7 +207,7 @@ class Windows:
             self._runs.append(Window(scene, run))
             self._starts.append(self._starts[-1] + count)
 
-    def _add_cutter(self, scene: int, cutter: Cutter) -> None:
+    def _add_cutter(self, scene: int, cutter: ExampleCutter) -> None:
         first, other = next(iter(self.cutters.items()), (scene, cutter))
         if odd := cutter.shapes.keys() ^ other.shapes.keys():
             raise InputError(

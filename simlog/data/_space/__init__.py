@@ -1,7 +1,7 @@
 """Crops and symmetries: where a scene's leaves lie in space, and how they move."""
 
-from simlog.data._space._cutting import Cutter as Cutter
-from simlog.data._space._cutting import Space as Space
+from simlog.data._space._cutting import CropAndSymmetries as CropAndSymmetries
+from simlog.data._space._cutting import ExampleCutter as ExampleCutter
 from simlog.data._space._cutting import cast as cast
 from simlog.data._space._symmetries import Flip as Flip
 from simlog.data._space._symmetries import Roll as Roll

@@ -22,8 +22,8 @@ from simlog._model import (
     require_leaves,
     whole_number,
 )
-from simlog.data._space._grid import Crop, Grid, Unfit
-from simlog.data._space._moves import Route, route
+from simlog.data._space._grid import Crop, Grid, UnsuitableGrid
+from simlog.data._space._moves import LeafTurn, leaf_turn
 from simlog.data._space._symmetries import Flip, Roll, Symmetry, Turn, then, unturned
 from simlog.data._space._vectors import (
     checked_vectors,
@@ -36,23 +36,23 @@ from simlog.errors import InputError, InputTypeError
 _ALL = slice(None)
 
 
-class _Stretch(NamedTuple):
+class _AxisRead(NamedTuple):
     """What one read takes along an axis, and which parts of that go where in the box."""
 
     pick: range
     pastes: list[tuple[slice, slice]] | None = None  # None if it is all of the box, in order
 
 
-def _stretches(length: int, period: int, start: int, count: int) -> list[_Stretch]:
+def _axis_reads(length: int, period: int, start: int, count: int) -> list[_AxisRead]:
     if start + count <= length:
-        return [_Stretch(range(start, start + count))]
+        return [_AxisRead(range(start, start + count))]
     before, after = slice(period - start), slice(period - start, None)
     rest = count - (period - start)
     if count >= period:  # Two reads would decode the tiles at the seam twice.
-        return [_Stretch(range(length), [(slice(start, period), before), (slice(rest), after)])]
+        return [_AxisRead(range(length), [(slice(start, period), before), (slice(rest), after)])]
     return [
-        _Stretch(range(start, period), [(_ALL, before)]),
-        _Stretch(range(rest), [(_ALL, after)]),
+        _AxisRead(range(start, period), [(_ALL, before)]),
+        _AxisRead(range(rest), [(_ALL, after)]),
     ]
 
 
@@ -60,11 +60,11 @@ def _stretches(length: int, period: int, start: int, count: int) -> list[_Stretc
 def _blamed(what: str, path: str) -> Iterator[None]:
     try:
         yield
-    except Unfit as reason:
+    except UnsuitableGrid as reason:
         raise InputError(f"Cannot apply {what} to {path}: {reason}") from None
 
 
-class Cutter:
+class ExampleCutter:
     """Makes the examples of all scenes whose leaves lie alike."""
 
     def __init__(
@@ -80,7 +80,7 @@ class Cutter:
         self.shapes = {name: grid.shape_of(name) for name in names if name in grid.leaves}
         self._still = unturned(len(grid.names))
         self._choices: list[list[Turn]] = []
-        self._routes = {self._still: {name: Route(name) for name in self.shapes}}
+        self._leaf_turns = {self._still: {name: LeafTurn(name) for name in self.shapes}}
         rolled, reached = set[int](), {self._still}
         for symmetry in symmetries:
             with _blamed(repr(symmetry), path):
@@ -88,9 +88,9 @@ class Cutter:
                 self._require_one_resolution(rolled)
                 self._choices.append(symmetry._turns(grid))
                 reached = {then(a, b) for a in reached for b in self._choices[-1]}
-                for turn in sorted(reached - self._routes.keys()):
-                    self._routes[turn] = {
-                        name: self._checked(name, route(grid, turn, name, kin.get(name)))
+                for turn in sorted(reached - self._leaf_turns.keys()):
+                    self._leaf_turns[turn] = {
+                        name: self._checked(name, leaf_turn(grid, turn, name, kin.get(name)))
                         for name in self.shapes
                     }
         self._starts = [  # how many there are along each axis
@@ -105,25 +105,27 @@ class Cutter:
             for position in positions & along.keys():
                 line, length = self._grid.axes[position], leaf.shape[along[position]]
                 if length not in (1, line.cells, line.cells + 1):
-                    raise Unfit(
+                    raise UnsuitableGrid(
                         f"along {line.name!r}, {name!r} has {length} values on a grid of "
                         f"{line.cells} cells, so no shift suits both."
                     )
 
-    def _checked(self, name: str, found: Route) -> Route:
+    def _checked(self, name: str, found: LeafTurn) -> LeafTurn:
         dtype = self.dtypes[found.origin]
         is_signed = dtype.kind not in "bu" and is_numeric(dtype)
         if not is_signed and any(move.negated for move in found.moves):
-            raise Unfit(f"{found.origin!r} changes its sign, and is of the dtype {dtype}.")
+            raise UnsuitableGrid(f"{found.origin!r} changes its sign, and is of the dtype {dtype}.")
         if self.dtypes[name] != dtype:
-            raise Unfit(f"it turns {found.origin!r} into {name!r}, which has another dtype.")
+            raise UnsuitableGrid(
+                f"it turns {found.origin!r} into {name!r}, which has another dtype."
+            )
         return found
 
     def reach(self, name: str, centre: NDArray[Any], spread: NDArray[Any]) -> float:
         """How many spreads from the centre a symmetry can take a value that was within one."""
         shape, farthest = (1, *self.shapes[name]), 1.0
         centre, spread = (np.broadcast_to(one, shape) for one in (centre, abs(spread)))
-        found = (one[name] for one in self._routes.values() if one[name].origin == name)
+        found = (one[name] for one in self._leaf_turns.values() if one[name].origin == name)
         for source, target, negated, _ in (move for one in found for move in one.moves):
             ends = centre[source], spread[source], centre[target], spread[target]
             old, size, new, unit = (one.flat[0] for one in ends)
@@ -141,26 +143,26 @@ class Cutter:
         for choices in self._choices:
             draw, chosen = divmod(draw, len(choices))
             turn = then(turn, choices[chosen])
-        routes, boxes = self._routes[turn], {}
+        leaf_turns, boxes = self._leaf_turns[turn], {}
         for name, out in outs.items():
-            origin = routes[name].origin
+            origin = leaf_turns[name].origin
             boxes[origin] = out
-            if routes[name].order:
+            if leaf_turns[name].order:
                 boxes[origin] = np.empty((len(out), *self._grid.shape_of(origin)), out.dtype)
         parts = [
-            [(name, box, stretches) for stretches in self._parts(name, starts, turn)]
+            [(name, box, reads) for reads in self._parts(name, starts, turn)]
             for name, box in boxes.items()
         ]
         for together in itertools.zip_longest(*parts):
             self._read(source, frames, list(filter(None, together)))
         for name, out in outs.items():
-            if routes[name].order and out.size:
-                routes[name].follow(boxes[routes[name].origin], out)
+            if leaf_turns[name].order and out.size:
+                leaf_turns[name].follow(boxes[leaf_turns[name].origin], out)
 
-    def _parts(self, name: str, starts: list[int], turn: Turn) -> Iterator[tuple[_Stretch, ...]]:
+    def _parts(self, name: str, starts: list[int], turn: Turn) -> Iterator[tuple[_AxisRead, ...]]:
         """One, unless the box wraps round."""
         leaf, along = self._grid.leaves[name]
-        by_axis = [[_Stretch(range(length))] for length in leaf.shape]
+        by_axis = [[_AxisRead(range(length))] for length in leaf.shape]
         for position, axis in along.items():
             line, length = self._grid.axes[position], leaf.shape[axis]
             if length > 1:
@@ -170,24 +172,24 @@ class Cutter:
                 if is_lower and turn[position][1] < 0:
                     start = (start + 1) % length
                 count = length - line.cells + line.size
-                by_axis[axis] = _stretches(length, line.cells, start, count)
+                by_axis[axis] = _axis_reads(length, line.cells, start, count)
         return itertools.product(*by_axis)
 
     def _read(
         self,
         source: Source,
         frames: Sequence[int],
-        parts: list[tuple[str, NDArray[Any], tuple[_Stretch, ...]]],
+        parts: list[tuple[str, NDArray[Any], tuple[_AxisRead, ...]]],
     ) -> None:
         wanted = []
-        for name, box, stretches in parts:
-            picks, pastes = zip(*stretches, strict=True) if stretches else ((), ())
+        for name, box, reads in parts:
+            picks, pastes = zip(*reads, strict=True) if reads else ((), ())
             region, dtype = Region(self._grid.leaves[name].leaf.shape, picks), self.dtypes[name]
             is_direct = box.dtype == dtype and not any(pastes)
             room = box if is_direct else np.empty((len(box), *region.sizes), dtype)
             wanted.append(Wanted(name, room, region))
         apart = source.read(frames, wanted)
-        for (name, box, stretches), (_, room, region) in zip(parts, wanted, strict=True):  # type: ignore[assignment]
+        for (name, box, reads), (_, room, region) in zip(parts, wanted, strict=True):  # type: ignore[assignment]
             assert room is not None
             if apart:
                 odd = {n: one for (leaf, n), one in apart.items() if leaf == name}
@@ -202,7 +204,7 @@ class Cutter:
                 room = np.stack([cast(row, box.dtype, repr(name)) for row in rows])
             if room is not box:
                 room = cast(room, box.dtype, repr(name))
-                for pairs in itertools.product(*(one or [(_ALL, _ALL)] for _, one in stretches)):
+                for pairs in itertools.product(*(one or [(_ALL, _ALL)] for _, one in reads)):
                     box[:, *(to for _, to in pairs)] = room[:, *(of for of, _ in pairs)]
 
 
@@ -255,7 +257,7 @@ def _repeats(survey: Survey, leaves: Mapping[str, Description], dim: str) -> boo
     return True
 
 
-class Space:
+class CropAndSymmetries:
     """A reader's crop and symmetries."""
 
     def __init__(self, crop: Any, augment: Any, vectors: Any) -> None:
@@ -267,18 +269,18 @@ class Space:
                 "augment is a list of symmetries, as in [simlog.data.Flip(), simlog.data.Roll()], "
                 f"not {augment!r}. A function of your own goes in transform."
             )
-        self._known: dict[Any, Cutter] = {}
+        self._known: dict[Any, ExampleCutter] = {}
 
     def __bool__(self) -> bool:
         return self._crop is not None or bool(self._symmetries)
 
     def __repr__(self) -> str:
-        crop = [f"crop={self._crop}"] * (self._crop is not None)
+        crop = [] if self._crop is None else [f"crop={self._crop}"]
         return " and ".join([*crop, *map(repr, self._symmetries)])
 
     def cutter(
         self, survey: Survey, names: Sequence[str], alignments: Mapping[str, Alignment]
-    ) -> Cutter:
+    ) -> ExampleCutter:
         """For these leaves as they are stored. Raises InputError for what it cannot treat."""
         leaves = {name: survey.describe(name) for name in names}
         kin = self._families(survey, leaves) if self._symmetries else {}
@@ -292,7 +294,7 @@ class Space:
             path = survey.source.path
             with _blamed(repr(self), path):
                 grid = Grid(leaves, self._crop, bool(self._symmetries), repeats, orders)
-            cutter = Cutter(grid, names, dtypes, kin, self._symmetries, path)
+            cutter = ExampleCutter(grid, names, dtypes, kin, self._symmetries, path)
             with _blamed(repr(self), path):
                 self._require_known_directions(survey, grid, kin)
             self._known[key] = cutter

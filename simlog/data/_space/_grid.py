@@ -18,7 +18,7 @@ _UNSAID = {None, "none", "undefined"}  # PhiFlow has the words for what it deriv
 _ANNOTATE = "Name them with annotate, as in dims=('y', 'x', 'vector')."
 
 
-class Unfit(Exception):
+class UnsuitableGrid(Exception):
     """Why a crop or a symmetry cannot treat a scene. The caller says which, and where."""
 
 
@@ -45,7 +45,7 @@ class GridAxis:
         return bool(np.allclose(self.steps, self.steps[::-1], 1e-2, 0))
 
 
-class Placed(NamedTuple):
+class LeafOnGrid(NamedTuple):
     """A leaf that a crop or a symmetry may change."""
 
     leaf: Description
@@ -61,7 +61,7 @@ def _names(axes: Sequence[Axis]) -> list[str]:
 
 
 class Grid:
-    """Raises Unfit for leaves that it cannot place. Only a crop goes by guessed axes.
+    """Raises UnsuitableGrid for leaves that it cannot place. Only a crop goes by guessed axes.
 
     `exact` is for symmetries. `repeats` tells whether the last node along a periodic axis is the
     first one again. `orders` has the order in which the dataset gives the axes of those leaves
@@ -78,7 +78,9 @@ class Grid:
     ) -> None:
         fields = {name: leaf for name, leaf in leaves.items() if leaf.space}
         if not fields:
-            raise Unfit(f"none of the leaves {list(leaves)} has the axes of a grid. {_ANNOTATE}")
+            raise UnsuitableGrid(
+                f"none of the leaves {list(leaves)} has the axes of a grid. {_ANNOTATE}"
+            )
         self.reference = max(fields, key=lambda name: _rank(fields[name]))
         self._main, self._exact = fields[self.reference], exact
         self.names = tuple(_names(self._main.space))
@@ -89,7 +91,7 @@ class Grid:
 
     def position(self, name: str) -> int:
         if name not in self.names:
-            raise Unfit(
+            raise UnsuitableGrid(
                 f"{self.reference!r} has no spatial axis {name!r}, only {list(self.names)}."
                 f"{suggest(name, self.names)}"
             )
@@ -104,22 +106,24 @@ class Grid:
                 shape[axis] -= self.axes[position].cells - self.axes[position].size
         return tuple(shape)
 
-    def _place(self, name: str, leaf: Description) -> Placed | None:
+    def _place(self, name: str, leaf: Description) -> LeafOnGrid | None:
         exact = self._exact
         is_labelled = len(leaf.axes) == sum(not part.guessed for part in leaf.components)
         if leaf.guessed and leaf.size > 1 and not (leaf.mesh or is_labelled):
             if exact:
-                raise Unfit(
+                raise UnsuitableGrid(
                     f"the axes of {name!r}, of shape {leaf.shape}, are unknown. {_ANNOTATE}"
                 )
             return self._place_by_shape(name, leaf)
         if leaf.rows is not None:
-            raise Unfit(
+            raise UnsuitableGrid(
                 f"{name!r} lies on {'a mesh' if leaf.mesh else 'particles'}, and not on the grid. "
                 "Leave it out, or treat it in a transform."
             )
         if exact and leaf.curvilinear:
-            raise Unfit(f"{name!r} lies on a curvilinear grid, which a symmetry would not keep.")
+            raise UnsuitableGrid(
+                f"{name!r} lies on a curvilinear grid, which a symmetry would not keep."
+            )
         along = {n: leaf.dims.index(dim) for n, dim in enumerate(self.names) if dim in leaf.dims}
         along = {} if leaf.guessed else along
         for axis in (*leaf.space, *leaf.others):
@@ -127,29 +131,29 @@ class Grid:
             if axis.index in along.values():
                 is_known = is_named or self._main.axis(axis.name).bounds is not None or not exact
             elif axis.length > 1 and axis.role == "space" and (is_named or len(leaf.space) > 1):
-                raise Unfit(
+                raise UnsuitableGrid(
                     f"{name!r} has the spatial axes {_names(leaf.space)}, and "
                     f"{self.reference!r} has {list(self.names)}. Give them the same names."
                 )
             else:  # An axis of two or three might be a vector's.
                 is_known = not exact or axis.length not in (2, 3) or axis.role in ("batch", "time")
             if axis.length > 1 and not is_known:
-                raise Unfit(
+                raise UnsuitableGrid(
                     f"the meaning of the axis {axis.name!r} of {name!r} is unknown. If it is in "
                     "space, call it x, y or z, or give it bounds. Otherwise call it 'vector' or "
                     "'channel'."
                 )
         is_moved = along or (exact and (leaf.components or leaf.pseudo))
-        return Placed(leaf, along) if is_moved else None
+        return LeafOnGrid(leaf, along) if is_moved else None
 
-    def _place_by_shape(self, name: str, leaf: Description) -> Placed | None:
+    def _place_by_shape(self, name: str, leaf: Description) -> LeafOnGrid | None:
         lengths = [axis.length for axis in self._main.space]
         if [axis.length for axis in leaf.space] == lengths:
-            return Placed(leaf, dict(enumerate(axis.index for axis in leaf.space)))
+            return LeafOnGrid(leaf, dict(enumerate(axis.index for axis in leaf.space)))
         is_list = len(leaf.axes) == 1 < len(lengths) or leaf.size <= _FEW
         if is_list and not any(abs(a - b) <= 1 for a in leaf.shape for b in lengths):
             return None
-        raise Unfit(
+        raise UnsuitableGrid(
             f"the axes of {name!r} are unknown, and its shape {leaf.shape} does not tell how it "
             f"lies on the grid of {self.reference!r}, of shape {self._main.shape}. {_ANNOTATE}"
         )
@@ -157,14 +161,14 @@ class Grid:
     def _sizes(self, crop: Crop, orders: Mapping[str, Sequence[int]]) -> Sequence[int | None]:
         if isinstance(crop, dict):
             if self._main.guessed:
-                raise Unfit(f"the axes of {self.reference!r} have no names. {_ANNOTATE}")
+                raise UnsuitableGrid(f"the axes of {self.reference!r} have no names. {_ANNOTATE}")
             by_axis = {self.position(name): size for name, size in crop.items()}
             return list(map(by_axis.get, range(len(self.names))))
         if not isinstance(crop, tuple):
             return [crop] * len(self.names)
         if len(crop) != len(self.names):
             has, hint = ("seems to have", f" {_ANNOTATE}") if self._main.guessed else ("has", "")
-            raise Unfit(
+            raise UnsuitableGrid(
                 f"it takes a size for each spatial axis, and {self.reference!r}, of shape "
                 f"{self._main.shape}, {has} {list(self.names)}.{hint}"
             )
@@ -178,7 +182,7 @@ class Grid:
         positions = in_a_batch(self.reference)
         for name in self.leaves if len(set(crop)) > 1 else ():
             if in_a_batch(name) != sorted(in_a_batch(name), key=positions.index):
-                raise Unfit(
+                raise UnsuitableGrid(
                     f"{name!r} and {self.reference!r} have their axes in different orders. Give "
                     "the sizes as a dict, by the axes' names."
                 )
@@ -196,7 +200,7 @@ class Grid:
         last_node = only_nodes and (bool(wall) or repeats[dim])
         cells = own[first].length - (is_staggered or last_node)
         if size is not None and size > cells + last_node:
-            raise Unfit(f"{first!r} has only {cells + last_node} along {dim!r}.")
+            raise UnsuitableGrid(f"{first!r} has only {cells + last_node} along {dim!r}.")
         size = cells if size is None else size - last_node
         for name, axis in own.items():
             # A crop takes the same indices of leaves that are up to half a cell apart.
@@ -206,7 +210,7 @@ class Grid:
             fits = spare == _on_faces(leaves[name]) or (not spare and not wall)
             # Another resolution can still be mirrored and turned. One value more or less cannot.
             if not fits and (abs(spare) <= 1 or size < cells):
-                raise Unfit(
+                raise UnsuitableGrid(
                     f"along {dim!r}, {name!r} has {axis.length} values and {first!r} has "
                     f"{own[first].length}, so they lie on different grids. Nodes need "
                     "centering='node', and are one more than the cells."
@@ -236,7 +240,7 @@ def _require_same_bounds(name: str, axis: Axis, other: str, theirs: Axis, room: 
     if axis.bounds and theirs.bounds:
         slack = (room + 1e-5) * abs(axis.bounds[1] - axis.bounds[0])
         if not np.allclose(axis.bounds, theirs.bounds, 0, slack):
-            raise Unfit(
+            raise UnsuitableGrid(
                 f"along {theirs.name!r}, {name!r} has the bounds {axis.bounds} and {other!r} has "
                 f"{theirs.bounds}, so they lie on different grids."
             )

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import XYZ, Components, Description, names_vector
-from simlog.data._space._grid import Grid, Unfit
+from simlog.data._space._grid import Grid, UnsuitableGrid
 from simlog.data._space._symmetries import Turn, handedness
 
 _ALL, _BACKWARDS = slice(None), slice(None, None, -1)
@@ -17,7 +17,7 @@ _ALL, _BACKWARDS = slice(None), slice(None, None, -1)
 Images = Mapping[str, tuple[str, int]]
 
 
-class Move(NamedTuple):
+class ComponentMove(NamedTuple):
     """Of one component. The indices are into stacks of frames, so the first axis is theirs."""
 
     source: tuple[slice, ...]
@@ -27,11 +27,11 @@ class Move(NamedTuple):
     repadded: tuple[tuple[int, NDArray[np.intp]], ...]
 
 
-class Route(NamedTuple):
+class LeafTurn(NamedTuple):
     """How one leaf of an example comes about: its components are mixed, and then its cells move."""
 
     origin: str  # the leaf that it is made of
-    moves: tuple[Move, ...] = ()
+    moves: tuple[ComponentMove, ...] = ()
     # For the axes up to the last one in space: their directions, and then their order. Both are
     # empty if nothing changes.
     directions: tuple[slice, ...] = ()
@@ -65,7 +65,7 @@ def _require_related(name: str, part: Components, images: Images) -> None:
     directions = {one for entry in part.entries for one in entry.directions}
     others = [dim for dim in images if dim.lower() not in XYZ and dim not in directions]
     if directions - images.keys() and any(images[dim] != (dim, 1) for dim in others):
-        raise Unfit(
+        raise UnsuitableGrid(
             f"{name!r} has components along {sorted(directions)}, and the grid has the axes "
             f"{list(images)}. Name the components after the axes."
         )
@@ -78,14 +78,14 @@ def _mixed(name: str, leaf: Description, part: Components, images: Images) -> li
     if not part.labels and (length == 1 or not is_vector):
         return [(n, 1) for n in range(length)]
     if not part.labels or (is_vector and {"u", "v"} <= set(part.channels)):
-        raise Unfit(
+        raise UnsuitableGrid(
             f"the directions of the {length} entries along the axis {dim!r} of {name!r} are "
             "unknown. Annotate them, as in components=['x', 'y'] or ['u_x', 'u_y', 'p'], or call "
             "the axis 'channel' if they are scalars."
         )
     _require_related(name, part, images)
     if (moved := part.moved(images)) is None:
-        raise Unfit(
+        raise UnsuitableGrid(
             f"{name!r} has the components {list(part.labels)}, and a turn makes others of them."
         )
     return list(zip(*moved, strict=True))
@@ -96,7 +96,7 @@ def _origin(name: str, family: Components | None, images: Images) -> tuple[str, 
         return name, 1
     _require_related(name, family, images)
     if (moved := family.moved(images)) is None:
-        raise Unfit(
+        raise UnsuitableGrid(
             f"{name!r} is a component, and a turn makes others of it than the leaves "
             f"{list(family.labels)}. If its name misleads, list the real ones in vectors."
         )
@@ -115,7 +115,7 @@ def _order(grid: Grid, turn: Turn, name: str, origin: str) -> list[int]:
         order = [moved.get(axis, axis) for axis in range(len(theirs))]
         if tuple(theirs[axis] for axis in order) == grid.shape_of(name):
             return order
-    raise Unfit(
+    raise UnsuitableGrid(
         f"{origin!r} has the axes {list(grid.leaves[origin].leaf.dims)} and the shape {theirs}, "
         "which a turn would change. Store it with all the axes of the grid."
     )
@@ -132,15 +132,15 @@ def _repadded(grid: Grid, leaf: Description, position: int) -> NDArray[np.intp]:
     return np.array([padding, *range(line.size)])
 
 
-def route(grid: Grid, turn: Turn, name: str, family: Components | None) -> Route:
-    """Raises Unfit."""
+def leaf_turn(grid: Grid, turn: Turn, name: str, family: Components | None) -> LeafTurn:
+    """Raises UnsuitableGrid."""
     # A turn moves indices, and a component points the way in which its coordinate grows.
     images = {
         line.name: (grid.names[to], sign * line.direction * grid.axes[to].direction)
         for line, (to, sign) in zip(grid.axes, turn, strict=True)
     }
     if all(image == (dim, 1) for dim, image in images.items()):
-        return Route(name)
+        return LeafTurn(name)
     origin, sign = _origin(name, family, images)
     order = _order(grid, turn, name, origin)
     leaf, along = grid.leaves[origin]
@@ -148,7 +148,9 @@ def route(grid: Grid, turn: Turn, name: str, family: Components | None) -> Route
     mirrored = {axis: position for position, axis in along.items() if turn[position][1] < 0}
     mixes = {part: _mixed(origin, leaf, part, images) for part in leaf.components}
     if leaf.staggered and [bool(part.directions) for part in mixes] != [True]:
-        raise Unfit(f"{origin!r} is staggered, and does not have one component for each axis.")
+        raise UnsuitableGrid(
+            f"{origin!r} is staggered, and does not have one component for each axis."
+        )
     # Entries that all stay as they are go in one piece.
     mixes = {
         part: mix
@@ -165,7 +167,7 @@ def route(grid: Grid, turn: Turn, name: str, family: Components | None) -> Route
                 if grid.names[position] != part.directions[of]:
                     repadded.append((axis + 1, _repadded(grid, leaf, position)))
         negated = sign * math.prod(one for _, (_, one) in entries) < 0 and leaf.purpose != "mask"
-        moves.append(Move((_ALL, *source), (_ALL, *target), negated, tuple(repadded)))
+        moves.append(ComponentMove((_ALL, *source), (_ALL, *target), negated, tuple(repadded)))
     outer = range(max(along.values(), default=-1) + 1)
     directions = _ALL, *(_BACKWARDS if axis in mirrored else _ALL for axis in outer)
-    return Route(origin, tuple(moves), directions, (0, *(order[axis] + 1 for axis in outer)))
+    return LeafTurn(origin, tuple(moves), directions, (0, *(order[axis] + 1 for axis in outer)))

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from simlog._model import split_dims
-from simlog.data._space._grid import Grid, Unfit
+from simlog.data._space._grid import Grid, UnsuitableGrid
 from simlog.errors import InputError, InputTypeError
 
 # For each axis of a grid, the axis that it becomes, and 1 or -1 for its direction there.
@@ -58,11 +58,11 @@ class Symmetry:
         return sorted(map(grid.position, self._axes or grid.names))
 
     def _turns(self, grid: Grid) -> list[Turn]:
-        """Those among which it draws. Saved runs depend on their order. Raises Unfit."""
+        """Those among which it draws. Saved runs depend on their order. Raises UnsuitableGrid."""
         return [unturned(len(grid.names))]
 
     def _rolled(self, grid: Grid) -> list[int]:
-        """The axes along which it shifts. Raises Unfit."""
+        """The axes along which it shifts. Raises UnsuitableGrid."""
         return []
 
     def __repr__(self) -> str:
@@ -88,12 +88,12 @@ class Flip(Symmetry):
         axes = self._chosen(grid)
         for axis in axes:
             if _RADIUS.fullmatch(grid.names[axis]):
-                raise Unfit(
+                raise UnsuitableGrid(
                     f"the axis {grid.names[axis]!r} is a radius, which has no mirror image. Name "
                     "the other axes."
                 )
             if not grid.axes[axis].is_symmetric:
-                raise Unfit(
+                raise UnsuitableGrid(
                     f"the cells along {grid.names[axis]!r} are stretched towards one end, so the "
                     "mirror image lies on another grid. Name the other axes."
                 )
@@ -116,22 +116,24 @@ class Rotate90(Symmetry):
         axes = self._chosen(grid)
         names, lines = [grid.names[axis] for axis in axes], [grid.axes[axis] for axis in axes]
         if len(axes) < 2:
-            raise Unfit(f"a turn takes two or three spatial axes, and there is only {names[0]!r}.")
+            raise UnsuitableGrid(
+                f"a turn takes two or three spatial axes, and there is only {names[0]!r}."
+            )
         hint = " To turn in one plane, name its axes." if len(axes) > 2 else ""
         if curved := [name for name in names if _RADIUS.fullmatch(name) or _ANGLE.fullmatch(name)]:
-            raise Unfit(f"with the axis {curved[0]!r}, the grid is not Cartesian.{hint}")
+            raise UnsuitableGrid(f"with the axis {curved[0]!r}, the grid is not Cartesian.{hint}")
         if uneven := [line.name for line in lines if not line.is_even]:
-            raise Unfit(f"the cells along {uneven[0]!r} are unequal.{hint}")
+            raise UnsuitableGrid(f"the cells along {uneven[0]!r} are unequal.{hint}")
         widths = {line.name: line.width for line in lines}
         known = [width for width in widths.values() if width is not None]
         if known and (len(known) < len(axes) or not np.allclose(known, known[0], 2e-3, 0)):
-            raise Unfit(
+            raise UnsuitableGrid(
                 f"the cells of {grid.reference!r} are unequal: their sides are {widths}.{hint}"
             )
         shape, along = grid.shape_of(grid.reference), grid.leaves[grid.reference].along
         sizes = {grid.names[axis]: shape[along[axis]] for axis in axes}
         if len(set(sizes.values())) > 1:
-            raise Unfit(
+            raise UnsuitableGrid(
                 f"{grid.reference!r} has the sizes {sizes}, so turned examples would differ in "
                 f"shape. Pass a crop with equal sides.{hint}"
             )
@@ -153,10 +155,12 @@ class Roll(Symmetry):
         for line in (grid.axes[axis] for axis in axes):
             if line.wall:
                 periodic = [one.name for one in grid.axes if not one.wall]
-                raise Unfit(
+                raise UnsuitableGrid(
                     f"the axis {line.name!r} is not periodic: {line.wall}. "
                     + (f"Use Roll({periodic})." if periodic else "Annotate it, if it is.")
                 )
             if not line.is_even:
-                raise Unfit(f"the cells along {line.name!r} are unequal. Name the other axes.")
+                raise UnsuitableGrid(
+                    f"the cells along {line.name!r} are unequal. Name the other axes."
+                )
         return axes

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from simlog._model import Components, Description, Entry, split_components
-from simlog.data._space._grid import Unfit
+from simlog.data._space._grid import UnsuitableGrid
 from simlog.errors import InputError, InputTypeError
 
 # For each vector, its leaves by their direction. None leaves it to their names.
@@ -100,19 +100,19 @@ def require_no_lookalikes(leaves: Mapping[str, Description], scalars: Collection
         entries = [entry for part in leaf.components for entry in part.entries]
         channels = [entry.quantity for entry in entries if not entry.directions]
         if found := next(filter(None, (_lookalikes(one, channels) for one in channels)), None):
-            raise Unfit(
+            raise UnsuitableGrid(
                 f"the components {found} of {name!r} may be a vector's. If so, annotate them with "
                 f"names like 'u_x' and 'u_y'. {remedy}"
             )
         if leaf.pseudo or any(entry.directions for entry in entries):
             continue
         if name in scalars and (found := _lookalikes(name, scalars)):
-            raise Unfit(
+            raise UnsuitableGrid(
                 f"the leaves {found} may be a vector's components. If so, pass "
                 f"vectors=[{dict(zip('xyz', found, strict=False))}]. {remedy}"
             )
         if _FLOW.fullmatch(name):
-            raise Unfit(
+            raise UnsuitableGrid(
                 f"the values of {name!r} may have a direction. If so, call the axis of their "
                 "components 'vector' in its dims, or without one pass "
                 f"vectors=[{{'x': {name!r}}}]. {remedy}"
@@ -125,13 +125,13 @@ def require_known_handedness(leaves: Mapping[str, Description]) -> None:
         if leaf.pseudo is not None:
             continue
         if _PSEUDO.search(name) or (leaf.components and _MAGNETIC.search(name)):
-            raise Unfit(
+            raise UnsuitableGrid(
                 f"by its name {name!r} is a pseudo-quantity, which a mirror flips once more. Call "
                 f"annotate({name!r}, pseudo=True) on each scene, or with pseudo=False if it is not."
             )
         labels = [label for part in leaf.components for label in part.labels]
         if found := list(filter(_PSEUDO.search, labels)):
-            raise Unfit(
+            raise UnsuitableGrid(
                 f"by their names the components {found} of {name!r} are pseudo-quantities, which "
                 "a mirror flips once more. Store them in a leaf with pseudo=True, or annotate "
                 "pseudo=False if they are not."

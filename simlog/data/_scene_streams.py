@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from simlog.data._columns import Column, Request
+from simlog.data._columns import BatchRequest, Column
 from simlog.data._streams import DataStream, checked_name
-from simlog.data._windows import Needs, Window
+from simlog.data._windows import NeededNames, Window
 from simlog.errors import MissingDataError
 
 
@@ -21,7 +21,7 @@ def _numbers(rows: Sequence[Sequence[Any]], dtype: type) -> Column:
 class FrameStream(DataStream):
     """Each frame's number, as int64."""
 
-    def _compute(self, request: Request) -> Column:
+    def _compute(self, request: BatchRequest) -> Column:
         return _numbers([window.frames for window in request.windows], np.int64)
 
     def __repr__(self) -> str:
@@ -31,10 +31,10 @@ class FrameStream(DataStream):
 class TimeStream(DataStream):
     """Each frame's time, as float64. Reading a frame without one raises `MissingDataError`."""
 
-    def _compute(self, request: Request) -> Column:
+    def _compute(self, request: BatchRequest) -> Column:
         return _numbers([self._times(request, window) for window in request.windows], np.float64)
 
-    def _times(self, request: Request, window: Window) -> list[float]:
+    def _times(self, request: BatchRequest, window: Window) -> list[float]:
         source = request.index.source(window.scene)
         times = source.times(window.frames).tolist()
         for frame, time in zip(window.frames, times, strict=True):
@@ -52,7 +52,7 @@ class TimeStream(DataStream):
 class SceneIndexStream(DataStream):
     """The position in the dataset of each example's scene. It has no axis for frames."""
 
-    def _compute(self, request: Request) -> Column:
+    def _compute(self, request: BatchRequest) -> Column:
         return Column(np.array([[window.scene] for window in request.windows], np.int64), False)
 
     def __repr__(self) -> str:
@@ -71,9 +71,9 @@ class PropertyStream(DataStream):
 
     def __init__(self, name: str) -> None:
         self.name = checked_name(name, self)
-        self._needs = Needs(properties=(name,))
+        self._needs = NeededNames(properties=(name,))
 
-    def _compute(self, request: Request) -> Column:
+    def _compute(self, request: BatchRequest) -> Column:
         values = request.index.properties[self.name]
         rows = [values[window.scene][None].copy() for window in request.windows]
         alike = len({(row.shape, row.dtype) for row in rows}) == 1
@@ -95,9 +95,9 @@ class StaticStream(DataStream):
 
     def __init__(self, name: str) -> None:
         self.name = checked_name(name, self)
-        self._needs = Needs(static=(name,))
+        self._needs = NeededNames(static=(name,))
 
-    def _compute(self, request: Request) -> Column:
+    def _compute(self, request: BatchRequest) -> Column:
         return request.static(self.name)
 
     def __repr__(self) -> str:

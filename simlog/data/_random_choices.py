@@ -20,7 +20,7 @@ def draw(key: int, index: int) -> int:
     return int.from_bytes(hashlib.sha512(b"%d example %d" % (key, index)).digest())
 
 
-class SharedKey:
+class SharedEpochKey:
     """The key of the epoch that `set_epoch` chose.
 
     A DataLoader's persistent workers keep the copy of the reader that they began with. So the key
@@ -50,5 +50,5 @@ class SharedKey:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if multiprocessing.context.get_spawning_popen() is None:
-            return SharedKey, (self.get(),)
-        return object.__new__, (SharedKey,), vars(self)
+            return SharedEpochKey, (self.get(),)
+        return object.__new__, (SharedEpochKey,), vars(self)
