@@ -1,5 +1,6 @@
 """`convert`: look at every scene, refuse what cannot be held, write, and publish."""
 
+import contextlib
 import functools
 import importlib
 import os
@@ -10,7 +11,15 @@ import numpy as np
 from tqdm import tqdm
 
 from simlog._foreign import SPLITS, Arrays, Member, Opener
-from simlog._model import Selection, Source, Survey, Tolerance, covers, leaf_names, require_leaves
+from simlog._model import (
+    Selection,
+    Source,
+    Survey,
+    Tolerance,
+    covers,
+    leaf_names,
+    require_leaves,
+)
 from simlog._storage import (
     Disk,
     PathLike,
@@ -23,7 +32,7 @@ from simlog._storage import (
 )
 from simlog._store import FORMATS as STORES
 from simlog._store import checked_format, new_manifest
-from simlog.errors import InputError, warn
+from simlog.errors import InputError, MissingDataError, warn
 from simlog.export import _sources, _staging
 from simlog.export._target import Advance, Options, Plan, Target
 from simlog.scene import Run, Scene, source_of
@@ -265,7 +274,8 @@ def _serving(source: Source, names: Collection[str]) -> set[str]:
     for name in filter(survey.has_leaf, names):
         said = survey.annotation(name)
         found |= {survey.said.main_leaf(other) or other for other in said.needs}
-        found |= {survey.said.axis_leaf(name, dim) for dim in said.dims or ()}
+        with contextlib.suppress(InputError, MissingDataError):  # A copy needs no meaning.
+            found |= {axis.coordinate for axis in survey.describe(name).axes}
     # A masked array is known by all three of its parts.
     masked = {
         name.removesuffix("data") for name in names if f"{name.removesuffix('data')}mask" in found

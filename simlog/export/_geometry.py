@@ -221,7 +221,8 @@ def _doubts(fields: Sequence[Field]) -> Iterator[str]:
     named = {stored(one): one for one in fields if not one.description.guessed}
     for one in (one for one in fields if one.description.kind == "grid"):
         other = named.get(stored(one))
-        if one.description.guessed and other and directions(one) != directions(other):
+        is_doubtful = one.description.guessed and one.description.purpose == "values"
+        if is_doubtful and other and other.description.space[-1].direction != "x":
             yield (
                 f"Took the axes of {one.name!r} for {directions(one)}, as pictures do, though "
                 f"those of {other.name!r} are {directions(other)}. Annotate its dims."

@@ -139,6 +139,9 @@ CASES = {
         static={"height": DEPTH},
         positions={"z": DEPTH, "x": IN_BOX["x"]},
     ),
+    "static x and y": Case(
+        (6, 10), "yx", ("y", "x"), static={"x": LON, "y": DEPTH}, positions={"x": LON, "y": DEPTH}
+    ),
     "falling latitude": named(
         (6, 10),
         "yx",

@@ -107,7 +107,9 @@ class Interpreter:
                 dims = self._run.annotation(leaf).dims or ()
                 placed |= {dim.lower(): key if len(dims) == 1 else None for dim in dims}
         rows = self._row_axis(name, frame, shape, said)
-        return interpret(name, shape, said, row_axis=rows, placed=placed)
+        is_axis = name in XYZ and rows is None and self._run.said.axis_leaf(name, name) == name
+        guess = [name] if is_axis and len(shape) == 1 else None
+        return interpret(name, shape, said, row_axis=rows, guess=guess, placed=placed)
 
     def _like_client(self, name: str, shape: Shape, client: str) -> Description | None:
         """A mask or coordinates without dims have the axes of the leaf that they serve."""
@@ -133,7 +135,7 @@ class Interpreter:
 
     def _with_coordinates(self, leaf: Description, said: Annotation, frame: int) -> Description:
         axes, curvilinear = list(leaf.axes), []
-        for axis in leaf.axes if said.dims else ():
+        for axis in leaf.axes if said.dims else self._guessed_axes_with_leaves(leaf, said):
             if other := self._run.said.axis_leaf(leaf.name, axis.name):
                 # An xarray object has said where its cells lie, so that need not be read.
                 if self._run.annotation(other).is_coordinate and axis.positions is not None:
@@ -161,6 +163,14 @@ class Interpreter:
         return dataclasses.replace(
             leaf, axes=tuple(axes), curvilinear_by_direction=tuple(sorted(curvilinear))
         )
+
+    def _guessed_axes_with_leaves(self, leaf: Description, said: Annotation) -> tuple[Axis, ...]:
+        """Leaves named x, y and z place a guessed grid, if each of its axes has one that fits."""
+        for axis in leaf.space:
+            other = self._run.said.axis_leaf(leaf.name, axis.name)
+            if said.bounds or not other or self._run.typical_form(other).shape != (axis.length,):
+                return ()
+        return leaf.space
 
     def _axis_placed_by(self, leaf: Description, key: str, coordinate: str) -> Axis:
         """`key` is an axis's name or a direction."""
