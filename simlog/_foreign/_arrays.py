@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign._parts import Part
+from simlog._foreign._parts import LeafReader
 from simlog._foreign._tree import TEXT, File
 from simlog._model import (
     STATIC,
@@ -38,19 +38,19 @@ from simlog._model import (
 _BLOCK_BYTES = 256 << 20
 
 
-class Stretch(NamedTuple):
+class FrameSpan(NamedTuple):
     """Successive frames that come from the same arrays."""
 
     length: int
-    parts: dict[str, Part]  # by leaf
+    parts: dict[str, LeafReader]  # by leaf
 
 
-class _Run(NamedTuple):
+class _OneRead(NamedTuple):
     """Frames of a read that one call fetches."""
 
     first: int  # its position in the read
     row: int
-    stretch: int  # -1 for the static leaves alone
+    span: int  # -1 for the static leaves alone
     steps: range
 
 
@@ -63,8 +63,8 @@ class Arrays(Source):
     files: list[File]
     numbers: Sequence[int]  # of the frames
     clock: NDArray[np.float64] | None
-    stretches: list[Stretch]
-    static: dict[str, Part]
+    spans: list[FrameSpan]
+    static: dict[str, LeafReader]
     paths: dict[str, str]  # of the leaves, with a slash after each container
     described: dict[str, Any]  # the properties
     annotations: dict[str, dict[str, Any]]
@@ -76,7 +76,7 @@ class Arrays(Source):
 
     def __post_init__(self) -> None:
         self.requests = self.files[0].requests
-        self._starts = [0, *itertools.accumulate(one.length for one in self.stretches)]
+        self._starts = [0, *itertools.accumulate(one.length for one in self.spans)]
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_views"}
@@ -90,9 +90,9 @@ class Arrays(Source):
         def kept(named: dict[str, Any]) -> dict[str, Any]:
             return {name: one for name, one in named.items() if name in names}
 
-        stretches = [Stretch(length, kept(parts)) for length, parts in self.stretches]
+        spans = [FrameSpan(length, kept(parts)) for length, parts in self.spans]
         static, annotations = kept(self.static), kept(self.annotations)
-        return replace(self, stretches=stretches, static=static, annotations=annotations)
+        return replace(self, spans=spans, static=static, annotations=annotations)
 
     def frames(self) -> NDArray[np.int64]:
         if isinstance(self.numbers, range):
@@ -105,7 +105,7 @@ class Arrays(Source):
             raise self.missing_frame(frame)
         return position
 
-    def _stretch(self, frame: int) -> int:
+    def _span_of(self, frame: int) -> int:
         if frame == STATIC:
             return -1
         return bisect.bisect_right(self._starts, self._position(frame)) - 1
@@ -129,14 +129,14 @@ class Arrays(Source):
 
     @functools.cached_property
     def _views(self) -> list[View]:
-        """Of each stretch, which keeps its times even without leaves, and then the static one."""
+        """Of each span, which keeps its times even without leaves, and then the static one."""
 
-        def layout(parts: dict[str, Part]) -> Layout:
+        def layout(parts: dict[str, LeafReader]) -> Layout:
             forms = ((self.paths[name], part.form) for name, part in parts.items())
             return _layout(tuple((path, len(form.shape), form.dtype) for path, form in forms))
 
         static = (layout(self.static),) if self.static else ()
-        moving = [(layout(one.parts),) for one in self.stretches]
+        moving = [(layout(one.parts),) for one in self.spans]
         return [view_of(frame, static) for frame in [*moving, ()]]
 
     def views(self) -> list[tuple[View, NDArray[np.int64]]]:
@@ -149,14 +149,14 @@ class Arrays(Source):
         return [(view, np.concatenate(frames)) for view, frames in shown.items()]
 
     def view(self, frame: int) -> View:
-        return self._views[self._stretch(frame)]
+        return self._views[self._span_of(frame)]
 
-    def _part(self, stretch: int, frame: int, name: str) -> Part:
+    def _part(self, span: int, frame: int, name: str) -> LeafReader:
         part = self.static.get(name)
-        if part is None and stretch >= 0:
-            part = self.stretches[stretch].parts.get(name)
+        if part is None and span >= 0:
+            part = self.spans[span].parts.get(name)
         if part is None:
-            error = self.missing_leaf(frame, self._views[stretch], name)
+            error = self.missing_leaf(frame, self._views[span], name)
             if name in self.obstacles:
                 raise type(error)(f"Cannot read {name!r} of {self.path}: {self.obstacles[name]}.")
             raise error
@@ -165,42 +165,44 @@ class Arrays(Source):
     def describe(
         self, frames: Frames, names: Sequence[str], *, sizes: bool = False
     ) -> list[list[Form]]:
-        def form(stretch: int, frame: int, name: str) -> Form:
-            form = self._part(stretch, frame, name).form
+        def form(span: int, frame: int, name: str) -> Form:
+            form = self._part(span, frame, name).form
             if form.dtype == TEXT:  # Only its values tell how long it is.
                 return self.leaves(frame, [name])[name].form
             return form._replace(stored_bytes=form.nbytes) if sizes else form
 
-        stretches = zip(map(self._stretch, frames), frames, strict=True)
-        return [[form(stretch, frame, name) for name in names] for stretch, frame in stretches]
+        spans = zip(map(self._span_of, frames), frames, strict=True)
+        return [[form(span, frame, name) for name in names] for span, frame in spans]
 
     def tile(self, frame: int, name: str) -> Shape | None:
-        return self._part(self._stretch(frame), frame, name).tile
+        return self._part(self._span_of(frame), frame, name).tile
 
-    def _runs(self, frames: Sequence[int], rows: Sequence[int]) -> Iterator[_Run]:
-        """Evenly spaced frames of one stretch that go to successive rows."""
+    def _runs(self, frames: Sequence[int], rows: Sequence[int]) -> Iterator[_OneRead]:
+        """Evenly spaced frames of one span that go to successive rows."""
         start, count = 0, len(frames)
         steps = [STATIC if frame == STATIC else self._position(frame) for frame in frames]
         while start < count:
-            stretch, stop, gap = bisect.bisect_right(self._starts, steps[start]) - 1, start + 1, 1
-            if stop < count and stretch >= 0:
-                gap, end = max(steps[stop] - steps[start], 1), self._starts[stretch + 1]
+            span, stop, gap = bisect.bisect_right(self._starts, steps[start]) - 1, start + 1, 1
+            if stop < count and span >= 0:
+                gap, end = max(steps[stop] - steps[start], 1), self._starts[span + 1]
                 while (
                     stop < count
                     and steps[stop - 1] + gap == steps[stop] < end
                     and rows[stop - 1] + 1 == rows[stop]
                 ):
                     stop += 1
-            first = steps[start] - self._starts[stretch] if stretch >= 0 else 0
-            yield _Run(start, rows[start], stretch, range(first, first + (stop - start) * gap, gap))
+            first = steps[start] - self._starts[span] if span >= 0 else 0
+            yield _OneRead(
+                start, rows[start], span, range(first, first + (stop - start) * gap, gap)
+            )
             start = stop
 
     def read(self, frames: Frames, wanted: Sequence[Wanted], rows: Frames | None = None) -> Apart:
         delivery, numbers = Delivery(len(frames), rows), _integers(frames)
-        for first, row, stretch, steps in self._runs(numbers, _integers(delivery.rows)):
+        for first, row, span, steps in self._runs(numbers, _integers(delivery.rows)):
             for one in wanted:
                 name, out, region = one
-                part = self._part(stretch, numbers[first], name)
+                part = self._part(span, numbers[first], name)
                 form = part.form
                 if form.dtype == TEXT:
                     for position, text in enumerate(part.values(self.index, steps), first):
@@ -225,7 +227,7 @@ class Arrays(Source):
 
     def frames_at_once(self, names: Collection[str] | None) -> int:
         """A chunk, if memory allows."""
-        parts = [part for name, part in self.stretches[0].parts.items() if name in (names or ())]
+        parts = [part for name, part in self.spans[0].parts.items() if name in (names or ())]
         chunk = max((part.chunk for part in parts), default=1)
         size = 1 + sum(part.form.nbytes for part in parts)
         return max(min(chunk, _BLOCK_BYTES // size), 1) if len(set(self._views[:-1])) == 1 else 1

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._foreign._attributes import time_units_in
-from simlog._foreign._draft import Draft
-from simlog._foreign._parts import Cut
+from simlog._foreign._builder import TrajectoryBuilder
+from simlog._foreign._parts import ArraySlice
 from simlog._foreign._tree import Array, Tree, last, leaf_name
 from simlog._model import XYZ, covers
 from simlog.errors import InputError, suggest
@@ -20,7 +20,7 @@ _SCENES = ("sample", "trajectory", "traj", "run", "sim", "simulation", "scene", 
 _SCENES_TOO = ("member", "ensemble", "realization", "seed", "trajectories")
 
 
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     """What the user has said of the arrays."""
 
     layout: str | None = None
@@ -29,7 +29,7 @@ class Reading(NamedTuple):
     static: tuple[str, ...] = ()
     decode: bool = True
 
-    def or_else(self, time_axis: str, scene_axis: str | None) -> "Reading":
+    def or_else(self, time_axis: str, scene_axis: str | None) -> "ReadOptions":
         """With a layout's own axes, where the user has named none."""
         return self._replace(
             time_axis=time_axis if self.time_axis is None else self.time_axis,
@@ -37,7 +37,7 @@ class Reading(NamedTuple):
         )
 
 
-class _Axis:
+class _SharedAxis:
     """One axis that the arrays share, found by its name or by its position and length."""
 
     def __init__(
@@ -109,7 +109,7 @@ def named_time(arrays: dict[str, Array]) -> str | None:
     return next(filter(None, (*clocks, *marked, *steps, *along)), None)
 
 
-def time_lengths(arrays: dict[str, Array], scenes: _Axis | None = None) -> list[int]:
+def time_lengths(arrays: dict[str, Array], scenes: _SharedAxis | None = None) -> list[int]:
     """Of the arrays that seem to hold times."""
     clocks = [one for path, one in arrays.items() if _is_clock(path)]
     each = [one for one in clocks if one.ndim == 2 and scenes and scenes.find(one) is not None]
@@ -118,9 +118,11 @@ def time_lengths(arrays: dict[str, Array], scenes: _Axis | None = None) -> list[
     ]
 
 
-def _first_axis(draft: Draft, arrays: dict[str, Array], scenes: _Axis | None) -> int:
+def _first_axis(
+    builder: TrajectoryBuilder, arrays: dict[str, Array], scenes: _SharedAxis | None
+) -> int:
     """The axis that counts frames where no name says so, if the shapes bear that out."""
-    first, place = int(scenes is not None and scenes.position == 0), draft.tree.file.path
+    first, place = int(scenes is not None and scenes.position == 0), builder.tree.file.path
     fields = [one for path, one in arrays.items() if one.ndim > 1 and not _is_clock(path)]
     lengths = time_lengths(arrays, scenes)
     if not fields:
@@ -148,51 +150,53 @@ def _first_axis(draft: Draft, arrays: dict[str, Array], scenes: _Axis | None) ->
     )
 
 
-def cut(tree: Tree, reading: Reading) -> Draft:
-    draft, place = Draft(tree, reading.decode), tree.file.path
-    draft.obstacles |= {
+def cut(tree: Tree, reading: ReadOptions) -> TrajectoryBuilder:
+    builder, place = TrajectoryBuilder(tree, reading.decode), tree.file.path
+    builder.obstacles |= {
         leaf_name(p): one.obstacle for p, one in tree.arrays.items() if one.obstacle
     }
     arrays = {path: one for path, one in tree.arrays.items() if not one.obstacle}
     moving = {p: one for p, one in arrays.items() if not covers(reading.static, leaf_name(p))}
     if not any(one.ndim for one in moving.values()):
-        raise _nothing_moves(draft)
+        raise _nothing_moves(builder)
     time_axis, scene_axis = reading.time_axis, reading.scene_axis
     if time_axis is None:
         time_axis = named_time(moving)
     if scene_axis is None and isinstance(time_axis, str):
         scene_axis = _named_scenes(moving, time_axis)
-    scenes = None if scene_axis is None else _Axis(arrays, scene_axis, "scene_axis", place)
+    scenes = None if scene_axis is None else _SharedAxis(arrays, scene_axis, "scene_axis", place)
     if time_axis is None:
-        time_axis = _first_axis(draft, moving, scenes)
-    time = _Axis(moving, time_axis, "time_axis", place, time_lengths(moving, scenes))
-    draft.numbers, draft.scenes = range(time.length), scenes.length if scenes else None
+        time_axis = _first_axis(builder, moving, scenes)
+    time = _SharedAxis(moving, time_axis, "time_axis", place, time_lengths(moving, scenes))
+    builder.numbers, builder.scenes = range(time.length), scenes.length if scenes else None
     cuts = {}
     for path, array in arrays.items():
         scene, step = _axes(path, array, scenes, time)
-        cuts[path] = Cut(array, scene, step if path in moving else None, decode=reading.decode)
+        cuts[path] = ArraySlice(
+            array, scene, step if path in moving else None, decode=reading.decode
+        )
         if step is not None and step == scene and path in moving:
             raise InputError(f"time_axis and scene_axis are the same axis of {path!r}.")
-    _take_clocks(draft, cuts, time)
+    _take_clocks(builder, cuts, time)
     for path, one in cuts.items():
         if not any(one.array.dims) and path in moving:
-            _check_unnamed(draft, path, one, time, scenes, reading)
-        counted = (one.time, time.length, "steps"), (one.scene, draft.scenes, "trajectories")
+            _check_unnamed(builder, path, one, time, scenes, reading)
+        counted = (one.time, time.length, "steps"), (one.scene, builder.scenes, "trajectories")
         for axis, length, what in counted:
             if axis is not None and one.array.shape[axis] != length:
                 why = f"it has {one.array.shape[axis]} {what}, not {length}"
-                draft.obstacles[leaf_name(path)] = why
-        if leaf_name(path) not in draft.obstacles:
-            draft.add(path, one)
+                builder.obstacles[leaf_name(path)] = why
+        if leaf_name(path) not in builder.obstacles:
+            builder.add(path, one)
     if not any(one.moves for one in cuts.values()):
-        raise _nothing_moves(draft)
-    return draft
+        raise _nothing_moves(builder)
+    return builder
 
 
-def _nothing_moves(draft: Draft) -> InputError:
-    reasons = "".join(f" {name!r}: {why}." for name, why in draft.obstacles.items())
+def _nothing_moves(builder: TrajectoryBuilder) -> InputError:
+    reasons = "".join(f" {name!r}: {why}." for name, why in builder.obstacles.items())
     return InputError(
-        f"{draft.tree.file.path} has no array with a time axis that can be read."
+        f"{builder.tree.file.path} has no array with a time axis that can be read."
         + (reasons or " Name one with time_axis.")
     )
 
@@ -204,13 +208,13 @@ def _named_scenes(arrays: dict[str, Array], time: str) -> str | None:
     return next((dim for dim in names if dim.lower().removesuffix("s") in known), None)
 
 
-def _frame_shape(time: _Axis, scenes: _Axis | None) -> tuple[int, ...]:
+def _frame_shape(time: _SharedAxis, scenes: _SharedAxis | None) -> tuple[int, ...]:
     taken = (time.position, scenes and scenes.find(time.largest))
     return tuple(size for axis, size in enumerate(time.largest.shape) if axis not in taken)
 
 
 def _axes(
-    path: str, array: Array, scenes: _Axis | None, time: _Axis
+    path: str, array: Array, scenes: _SharedAxis | None, time: _SharedAxis
 ) -> tuple[int | None, int | None]:
     scene, step = scenes.find(array) if scenes else None, time.find(array)
     if any(array.dims):
@@ -229,13 +233,18 @@ def _axes(
 
 
 def _check_unnamed(
-    draft: Draft, path: str, one: Cut, time: _Axis, scenes: _Axis | None, reading: Reading
+    builder: TrajectoryBuilder,
+    path: str,
+    one: ArraySlice,
+    time: _SharedAxis,
+    scenes: _SharedAxis | None,
+    reading: ReadOptions,
 ) -> None:
     """Only its lengths have told how to cut it."""
     name, shape, frame = leaf_name(path), one.array.shape, _frame_shape(time, scenes)
     is_told = not one.kept or (len(shape) == 1 and name in XYZ)
     if not one.moves and not is_told:
-        draft.notes.append(f"{name!r} is stored once, as a static leaf, without a time axis.")
+        builder.notes.append(f"{name!r} is stored once, as a static leaf, without a time axis.")
     own = tuple(size for axis, size in enumerate(shape) if axis != one.scene)
     is_like_a_frame = own == frame or (len(shape) > 1 and shape == frame)
     if one.moves and is_like_a_frame:
@@ -245,16 +254,20 @@ def _check_unnamed(
             "(--static)."
         )
         if reading.time_axis is None:
-            raise InputError(f"In {draft.tree.file.path}, {doubt} If it does, pass time_axis.")
-        draft.notes.append(f"{doubt} It was cut into frames.")
+            raise InputError(f"In {builder.tree.file.path}, {doubt} If it does, pass time_axis.")
+        builder.notes.append(f"{doubt} It was cut into frames.")
 
 
-def _take_clocks(draft: Draft, cuts: dict[str, Cut], time: _Axis) -> None:
+def _take_clocks(
+    builder: TrajectoryBuilder, cuts: dict[str, ArraySlice], time: _SharedAxis
+) -> None:
     """Take one array as the frame numbers and one as the times, and out of `cuts`."""
     scales = time.largest.scales[time.position] if time.largest.scales else ()
     own = _word(str(time.name))
     # Along `frame`, as in our own exports, an array named `t` is one of the simulation's leaves.
-    names = ["frame", "time"] if own == "frame" else [*[own] * (own in CLOCKS), *CLOCKS, own]
+    names = (
+        ["frame", "time"] if own == "frame" else [own, *CLOCKS] if own in CLOCKS else [*CLOCKS, own]
+    )
 
     def rank(path: str) -> tuple[int, int]:
         name = _word(path)
@@ -271,7 +284,7 @@ def _take_clocks(draft: Draft, cuts: dict[str, Cut], time: _Axis) -> None:
             continue
         if array.dtype.kind not in "fiumM":
             continue
-        values = Cut(array, decode=True).values()[0]
+        values = ArraySlice(array, decode=True).values()[0]
         values = (
             np.moveaxis(values, one.time, -1).reshape(-1, time.length) if values.size else values
         )
@@ -279,14 +292,14 @@ def _take_clocks(draft: Draft, cuts: dict[str, Cut], time: _Axis) -> None:
             numbers = values.reshape(-1).tolist()
             ascend = numbers == sorted(set(numbers)) and min(numbers, default=0) >= 0
             if ascend and not is_numbered and len(numbers) == time.length:
-                draft.numbers, is_numbered = numbers, True
-                draft.take(path, cuts.pop(path).array)
-        elif draft.times is None and (seconds := _as_times(values)) is not None:
-            draft.times = seconds.reshape(max(len(values), 1), time.length)
+                builder.numbers, is_numbered = numbers, True
+                builder.take(path, cuts.pop(path).array)
+        elif builder.times is None and (seconds := _as_times(values)) is not None:
+            builder.times = seconds.reshape(max(len(values), 1), time.length)
             units = {"M": "seconds since 1970-01-01", "m": "seconds"}.get(array.dtype.kind)
             attrs = array.attrs | {"units": units} if units else array.attrs
-            draft.time_units = time_units_in(attrs)
-            draft.take(path, cuts.pop(path).array._replace(attrs=attrs))
+            builder.time_units = time_units_in(attrs)
+            builder.take(path, cuts.pop(path).array._replace(attrs=attrs))
 
 
 def _as_times(values: NDArray[Any]) -> NDArray[np.float64] | None:

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from simlog._foreign._arrays import Arrays
-from simlog._foreign._cutting import Reading, cut
-from simlog._foreign._draft import Draft
+from simlog._foreign._builder import TrajectoryBuilder
+from simlog._foreign._cutting import ReadOptions, cut
 from simlog._foreign._joining import joined
-from simlog._foreign._parts import Cut
+from simlog._foreign._parts import ArraySlice
 from simlog._foreign._tree import Array, Tree
 from simlog.errors import InputError
 
@@ -37,16 +37,16 @@ def series(tree: Tree) -> str:
     return re.sub(r"_s\d+(?=\.\w+$)", "_s*", tree.file.path)
 
 
-def read(trees: list[Tree], reading: Reading) -> list[Arrays]:
+def read(trees: list[Tree], reading: ReadOptions) -> list[Arrays]:
     trees = sorted(trees, key=lambda tree: tree.attrs[""]["set_number"])
     pieces, count = [], 0
     for tree in trees:
-        draft = _set(tree, reading)
+        builder = _set(tree, reading)
         if len(trees) == 1:
-            return draft.trajectories("arrays")
+            return builder.trajectories("arrays")
         for key in ("set_number", "writes"):
-            draft.properties.pop(key, None)
-        (piece,) = draft.trajectories("arrays")
+            builder.properties.pop(key, None)
+        (piece,) = builder.trajectories("arrays")
         pieces.append(replace(piece, numbers=range(count, count := count + len(piece.numbers))))
     whole = joined(pieces, series(trees[0]))
     numbers = [tree.attrs[""]["set_number"] for tree in trees]
@@ -55,7 +55,7 @@ def read(trees: list[Tree], reading: Reading) -> list[Arrays]:
     return [whole]
 
 
-def _set(tree: Tree, reading: Reading) -> Draft:
+def _set(tree: Tree, reading: ReadOptions) -> TrajectoryBuilder:
     tasks = {path: one for path, one in tree.arrays.items() if path.startswith("tasks/")}
     used: dict[str, set[str]] = collections.defaultdict(set)  # by label, the scales
     directions: dict[int, str] = {}  # by axis, counted from the last
@@ -77,17 +77,17 @@ def _set(tree: Tree, reading: Reading) -> Draft:
             array = array._replace(dims=next(own, tuple(f"dim_{n}" for n in range(array.ndim))))
         arrays[names.get(path, path)] = array
     arrays.pop("scales/constant", None)  # It stands in for the scale of an axis that has none.
-    draft = cut(tree._replace(arrays=arrays), reading)
+    builder = cut(tree._replace(arrays=arrays), reading)
     periodic = {dim for dim, scales in used.items() if scales and _is_fourier(tree, min(scales))}
-    for name, part in draft.parts.items():
-        if isinstance(part, Cut) and part.array.path in tasks:
-            said, dims = draft.annotations[name], part.dims
+    for name, part in builder.parts.items():
+        if isinstance(part, ArraySlice) and part.array.path in tasks:
+            said, dims = builder.annotations[name], part.dims
             order = [directions[axis] for axis in sorted(directions)]
             if "vector" in dims and part.form.shape[dims.index("vector")] == len(order):
                 said["components"] = order
             if sides := {dim: "periodic" for dim in dims if dim in periodic}:
                 said["boundary"] = "periodic" if len(sides) == len(order) else sides
-    return draft
+    return builder
 
 
 def _named(task: Array) -> Array:

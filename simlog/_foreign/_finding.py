@@ -26,13 +26,13 @@ _PAPERS = re.compile(
 _MAGIC = re.compile(r"[*?[]|%\d*T")
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     storage: Storage
     kind: str  # "scene", "hdf5", "zarr" or "npy"
     label: str | None = None  # of the one trajectory that is meant
 
 
-def places(path: PathLike, options: Mapping[str, Any] | None, notes: list[str]) -> list[Place]:
+def places(path: PathLike, options: Mapping[str, Any] | None, notes: list[str]) -> list[Location]:
     if not os.fspath(path):
         raise InputError("A path cannot be empty. The current directory is '.'.")
     storage = storage_at(path, options)
@@ -70,29 +70,29 @@ def _natural(name: str) -> Any:
     return (*SPLITS, name).index(name), [int(w) if n % 2 else w for n, w in enumerate(words)], name
 
 
-def _at(storage: Storage, notes: list[str], above: list[str]) -> Iterator[Place]:
+def _at(storage: Storage, notes: list[str], above: list[str]) -> Iterator[Location]:
     if (
         storage.request_bytes
         and storage.path.endswith(".zarr")
         and any(map(storage.exists, _zarr.MARKS))
     ):
-        yield Place(storage, "zarr")  # A web server need not list it.
+        yield Location(storage, "zarr")  # A web server need not list it.
         return
     # To list a file, a web server would have to send it.
     is_file = storage.path.lower().endswith(_SUFFIXES) and storage.request_bytes
     names = None if is_file else storage.list()
     if not names:
         if kind := _kind(storage):
-            yield Place(storage, kind)
+            yield Location(storage, kind)
         elif above and names is None:
             notes.append(f"{storage.path} is left out: it is no HDF5, NetCDF-4 or .npy file.")
     elif _zarr.MARKS.intersection(names):
-        yield Place(storage, "zarr")
+        yield Location(storage, "zarr")
     elif is_scene(storage):
         if above and storage.read(UNFINISHED) is not None:
             notes.append(f"Left out {storage.path}, whose run is unfinished.")
         else:
-            yield Place(storage, "scene")
+            yield Location(storage, "scene")
     elif (real := storage.canonical()) not in above:  # A link may lead back up.
         # A Dedalus set may keep its values in a folder of its own name.
         sets = {name[:-3] for name in names if re.fullmatch(r".+_s\d+\.h5", name)}
@@ -104,7 +104,7 @@ def _at(storage: Storage, notes: list[str], above: list[str]) -> Iterator[Place]
         listed = functools.cache(lambda: {one.path for one in scenes_in(storage)})
         for child, found in zip(children, each, strict=True):
             # As in a listing: a repaired copy, say, must not count beside its original.
-            if found == [Place(child, "scene")] and child.path not in listed():
+            if found == [Location(child, "scene")] and child.path not in listed():
                 notes.append(f"Left out {child.path}, a scene that its folder does not list.")
             else:
                 yield from found
@@ -130,7 +130,9 @@ def _kind(storage: Storage) -> str | None:
     return None
 
 
-def _matching(pattern: str, options: Mapping[str, Any] | None, notes: list[str]) -> Iterator[Place]:
+def _matching(
+    pattern: str, options: Mapping[str, Any] | None, notes: list[str]
+) -> Iterator[Location]:
     """As in a shell. `**` stands for any folders, and openPMD's `%T` for an iteration's number."""
     magic = _MAGIC.search(pattern)
     root = pattern[: pattern.rfind("/", 0, magic.start() if magic else 0) + 1]

@@ -60,7 +60,7 @@ def _stamp(handle: Handle) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-class _Plan(NamedTuple):
+class _ReadPlan(NamedTuple):
     """Each index along the first axes takes one call, which reads a span across the others."""
 
     strides: list[int]
@@ -70,7 +70,7 @@ class _Plan(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _plan(shape: Shape, itemsize: int, counts: Shape, reaches: Shape, call: int) -> _Plan:
+def _plan(shape: Shape, itemsize: int, counts: Shape, reaches: Shape, call: int) -> _ReadPlan:
     """`reaches` go from each axis's first index to its last, negated if those are listed."""
     strides = [itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     plans = []
@@ -82,7 +82,7 @@ def _plan(shape: Shape, itemsize: int, counts: Shape, reaches: Shape, call: int)
         is_dense = is_even and span == itemsize * math.prod(counts[split:])
         if is_dense or span <= _SPAN_BYTES:
             cost = math.prod(counts[:split]) * (call + span * (1 if is_dense else 2))
-            plans.append((cost, _Plan(strides, split, span, is_dense)))
+            plans.append((cost, _ReadPlan(strides, split, span, is_dense)))
     return min(plans)[1]
 
 

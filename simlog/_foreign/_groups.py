@@ -7,10 +7,10 @@ import numpy as np
 
 from simlog._foreign._arrays import Arrays
 from simlog._foreign._attributes import time_units_in
-from simlog._foreign._cutting import CLOCKS, Reading, cut, named_time, time_lengths
-from simlog._foreign._draft import Draft
+from simlog._foreign._builder import TrajectoryBuilder
+from simlog._foreign._cutting import CLOCKS, ReadOptions, cut, named_time, time_lengths
 from simlog._foreign._joining import joined, one_frame, varying
-from simlog._foreign._parts import Cut
+from simlog._foreign._parts import ArraySlice
 from simlog._foreign._tree import Tree, last, leaf_name
 from simlog._model import XYZ, TimeUnits
 from simlog.errors import InputError
@@ -58,7 +58,7 @@ def beside(own: Tree, rest: Tree) -> Tree:
     return Tree(own.file, own.arrays | rest.arrays | own.arrays, attrs, own.notes + notes)
 
 
-def read(tree: Tree, reading: Reading) -> list[Arrays]:
+def read(tree: Tree, reading: ReadOptions) -> list[Arrays]:
     tops = list(dict.fromkeys(path.partition("/")[0] for path in tree.arrays))
     if tops and reading.scene_axis is None and all(_is_export(tree, f"{top}/") for top in tops):
         return _each(*subtrees(tree, tops), reading)
@@ -94,7 +94,7 @@ def read(tree: Tree, reading: Reading) -> list[Arrays]:
     return _plain(tree, reading).trajectories("arrays")
 
 
-def _each(groups: dict[str, Tree], rest: Tree, reading: Reading) -> list[Arrays]:
+def _each(groups: dict[str, Tree], rest: Tree, reading: ReadOptions) -> list[Arrays]:
     reading = reading._replace(scene_axis=None)
     return [
         one
@@ -109,41 +109,41 @@ def _is_export(tree: Tree, prefix: str = "") -> bool:
     return frame is not None and frame.dims == ("frame",)
 
 
-def _plain(tree: Tree, reading: Reading) -> Draft:
-    draft = cut(tree, reading)
+def _plain(tree: Tree, reading: ReadOptions) -> TrajectoryBuilder:
+    builder = cut(tree, reading)
     if _is_export(tree):
-        _undo_export(draft)
+        _undo_export(builder)
     else:
-        _name_by_lengths(draft)
-    return draft
+        _name_by_lengths(builder)
+    return builder
 
 
-def _name_by_lengths(draft: Draft) -> None:
+def _name_by_lengths(builder: TrajectoryBuilder) -> None:
     """Arrays named x, y, z name the axes of a field, if its shape allows only one order."""
-    shapes = {name: part.form.shape for name, part in draft.parts.items()}
-    axes = [dim for dim in XYZ if len(shapes.get(dim, ())) == 1 and not draft.parts[dim].moves]
+    shapes = {name: part.form.shape for name, part in builder.parts.items()}
+    axes = [dim for dim in XYZ if len(shapes.get(dim, ())) == 1 and not builder.parts[dim].moves]
     names = {shapes[dim][0]: dim for dim in axes}
-    if len(names) < len(axes) or any("dims" in one for one in draft.annotations.values()):
+    if len(names) < len(axes) or any("dims" in one for one in builder.annotations.values()):
         return
     fields = [name for name in shapes if name not in axes and sorted(shapes[name]) == sorted(names)]
     for name in (*fields, *axes) if fields and names else ():
-        draft.annotations[name]["dims"] = [names[size] for size in shapes[name]]
+        builder.annotations[name]["dims"] = [names[size] for size in shapes[name]]
 
 
-def _undo_export(draft: Draft) -> None:
+def _undo_export(builder: TrajectoryBuilder) -> None:
     """Drop the coordinates that only served axes which the export had renamed, or labelled."""
-    cuts = {name: part for name, part in draft.parts.items() if isinstance(part, Cut)}
+    cuts = {name: part for name, part in builder.parts.items() if isinstance(part, ArraySlice)}
     for name, part in cuts.items():
-        said = draft.annotations.get(name, {})
+        said = builder.annotations.get(name, {})
         for dim, own in zip(part.dims, said.get("dims") or part.dims, strict=True):
             other = cuts.get(str(dim))
             is_labels = other and other.form.dtype.kind in "UT" and "components" in said
             if other and other is not part and not other.moves and (dim != own or is_labels):
-                draft.remove(str(dim))
+                builder.remove(str(dim))
     padded = [name for name in cuts if name.endswith(("_count", "_present"))]
     dims = {*cuts, *(dim for part in cuts.values() for dim in part.dims)}
     if padded := [name for name in padded if name.rpartition("_")[0] in dims]:
-        draft.notes.append(
+        builder.notes.append(
             "Leaves that changed shape or were absent from some frames keep their padding. "
             f"The leaves {', '.join(map(repr, padded))} tell it from the values."
         )
@@ -161,18 +161,20 @@ def _time(group: Tree) -> tuple[float, TimeUnits | None] | None:
 
 
 def _frames(
-    inner: dict[str, Tree], rest: Tree, numbers: dict[str, int], reading: Reading
+    inner: dict[str, Tree], rest: Tree, numbers: dict[str, int], reading: ReadOptions
 ) -> Arrays:
     pieces, attrs = [], [one.attrs[""] for one in inner.values()]
     changing = varying(attrs)
     for (group, own), number in zip(inner.items(), numbers.values(), strict=True):
         kept = {key: one for key, one in own.attrs[""].items() if key not in changing}
         tree = beside(own._replace(attrs=own.attrs | {"": kept}), rest)
-        draft = Draft(tree, reading.decode, [number])
+        builder = TrajectoryBuilder(tree, reading.decode, [number])
         if time := _time(own):
-            draft.times, draft.time_units = np.array([[time[0]]]), time[1]
-        draft.add_all(tree.arrays)
-        draft.add_values({key: own.attrs[""].get(key) for key in changing if key not in CLOCKS})
+            builder.times, builder.time_units = np.array([[time[0]]]), time[1]
+        builder.add_all(tree.arrays)
+        builder.add_values({key: own.attrs[""].get(key) for key in changing if key not in CLOCKS})
         shared = {path for path in rest.arrays if path not in own.arrays}
-        pieces.append(one_frame(draft, "arrays", group, (*reading.static, *map(leaf_name, shared))))
+        pieces.append(
+            one_frame(builder, "arrays", group, (*reading.static, *map(leaf_name, shared)))
+        )
     return joined(pieces, rest.file.path)

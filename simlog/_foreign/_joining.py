@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign._arrays import Arrays, Stretch
-from simlog._foreign._draft import Draft, going_back
-from simlog._foreign._parts import Constant, Converted, Part
+from simlog._foreign._arrays import Arrays, FrameSpan
+from simlog._foreign._builder import TrajectoryBuilder, going_back
+from simlog._foreign._parts import Constant, Converted, LeafReader
 from simlog._model import TimeUnits, covers, unit_conversion
 from simlog.errors import InputError
 
@@ -21,12 +21,14 @@ def varying(each: Sequence[Mapping[str, Any]]) -> list[str]:
     return [key for key in keys if len({repr(attrs.get(key)) for attrs in each}) > 1]
 
 
-def one_frame(draft: Draft, format: str, label: str, static: Collection[str]) -> Arrays:
-    """A draft whose arrays have no time axis, as one frame and these static leaves."""
-    (piece,) = draft.trajectories(format, label=label)
+def one_frame(
+    builder: TrajectoryBuilder, format: str, label: str, static: Collection[str]
+) -> Arrays:
+    """A builder whose arrays have no time axis, as one frame and these static leaves."""
+    (piece,) = builder.trajectories(format, label=label)
     fixed = {name: part for name, part in piece.static.items() if covers(static, name)}
     own = {name: part for name, part in piece.static.items() if name not in fixed}
-    return replace(piece, stretches=[Stretch(1, own)], static=fixed)
+    return replace(piece, spans=[FrameSpan(1, own)], static=fixed)
 
 
 def _times_in(units: TimeUnits | None, piece: Arrays) -> NDArray[np.float64]:
@@ -36,7 +38,7 @@ def _times_in(units: TimeUnits | None, piece: Arrays) -> NDArray[np.float64]:
 
 
 def _line_up(
-    name: str, first: Mapping[str, Any], said: Mapping[str, Any], own: list[Stretch], what: str
+    name: str, first: Mapping[str, Any], said: Mapping[str, Any], own: list[FrameSpan], what: str
 ) -> None:
     """Give a piece's leaf the units that it has in the first. The two dicts are annotations."""
     for key in ("dims", "components"):
@@ -65,11 +67,11 @@ def joined(pieces: Sequence[Arrays], path: str) -> Arrays:
     annotations: dict[str, dict[str, Any]] = {}
     for piece in reversed(pieces):
         annotations |= piece.annotations
-    stretches = [[Stretch(n, dict(parts)) for n, parts in piece.stretches] for piece in pieces]
+    spans = [[FrameSpan(n, dict(parts)) for n, parts in piece.spans] for piece in pieces]
     paths = {name: one for piece in pieces for name, one in piece.paths.items()}
     for name, first in annotations.items():
         each = [piece.annotations.get(name, first) for piece in pieces]
-        for piece, own, said in zip(pieces, stretches, each, strict=True):
+        for piece, own, said in zip(pieces, spans, each, strict=True):
             _line_up(name, first, said, own, f"{name!r} of {piece.path}")
         changing = [key for key in first if any(one.get(key) != first[key] for one in each)]
         changing = [key for key in changing if key != "units"]
@@ -80,11 +82,11 @@ def joined(pieces: Sequence[Arrays], path: str) -> Arrays:
         if "bounds" in changing:
             notes[-1] += f" The leaf 'bounds.{name}' has each frame's."
             paths[f"bounds.{name}"] = f"bounds/{paths[name]}"
-            for own, one in zip(stretches, each, strict=True):
+            for own, one in zip(spans, each, strict=True):
                 for _, parts in own if isinstance(one.get("bounds"), dict) else ():
                     if name in parts:
                         parts[f"bounds.{name}"] = Constant(list(one["bounds"].values()))
-    static: dict[str, Part] = {}
+    static: dict[str, LeafReader] = {}
     for piece in reversed(pieces):
         static |= piece.static
     units = next(filter(None, (piece.clock_units for piece in pieces)), None)
@@ -98,7 +100,7 @@ def joined(pieces: Sequence[Arrays], path: str) -> Arrays:
         numbers=numbers,
         clock=times,
         clock_units=units,
-        stretches=[one for own in stretches for one in own],
+        spans=[one for own in spans for one in own],
         static=static,
         paths=paths,
         annotations=annotations,

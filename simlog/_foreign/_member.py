@@ -43,7 +43,7 @@ class Member(Run):
         source, given = self._source, checked_annotation(name, {"dims": dims, **more})
         require_leaves([name], self.fieldnames, self.path, "annotate")
         merged = source.annotations.get(name, {}) | given
-        for parts in (source.static, *(one.parts for one in source.stretches)):
+        for parts in (source.static, *(one.parts for one in source.spans)):
             shape = parts[name].form.shape if name in parts else None
             if shape is not None and len(merged.get("dims", shape)) != len(shape):
                 raise InputError(

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from simlog._foreign import _dedalus, _groups, _openpmd, _pdebench, _well
 from simlog._foreign._arrays import Arrays
-from simlog._foreign._cutting import Reading
-from simlog._foreign._finding import Place, holds_scenes, places
+from simlog._foreign._cutting import ReadOptions
+from simlog._foreign._finding import Location, holds_scenes, places
 from simlog._foreign._flat import npy_tree
 from simlog._foreign._hdf5 import hdf5_tree
 from simlog._foreign._member import Member
@@ -84,7 +84,9 @@ class Opener:
             raise InputTypeError(f"decode must be True or False, not {decode!r}.")
         if not isinstance(storage_options, Mapping | None):  # They may be secret, so are not shown.
             raise InputTypeError("storage_options must be a dict, such as {'anon': True}.")
-        self._reading = Reading(layout, time_axis, scene_axis, leaf_names(static, "static"), decode)
+        self._reading = ReadOptions(
+            layout, time_axis, scene_axis, leaf_names(static, "static"), decode
+        )
         self.storage_options = storage_options
 
     def find(self, source: Any) -> Found:
@@ -126,7 +128,7 @@ class Opener:
     def require_options_used(self, opened: Sequence[Member]) -> None:
         """An option that applies to none of the runs that were opened is a mistake."""
         files = [run._source for run in opened]
-        if not files and self._reading._replace(decode=True) != Reading():
+        if not files and self._reading._replace(decode=True) != ReadOptions():
             raise InputError(
                 "layout, time_axis, scene_axis and static are for other programs' files, not for "
                 "scenes."
@@ -184,7 +186,7 @@ def _is_path(source: Any) -> bool:
 
 
 def _runs_in(
-    source: Any, reading: Reading, options: Mapping[str, Any] | None
+    source: Any, reading: ReadOptions, options: Mapping[str, Any] | None
 ) -> tuple[list[Run], list[str], list[Member]]:
     """At least one run, notes on what was passed over, and the runs that `reading` applied to."""
     is_one = isinstance(source, str | os.PathLike | Run) or is_in_memory(source)
@@ -192,7 +194,7 @@ def _runs_in(
     if not isinstance(given, Iterable) or isinstance(given, bytes) or hasattr(given, "shape"):
         raise _no_source(source)
     given, notes = list(given), list[str]()
-    found: list[Run | Place | Tree] = []
+    found: list[Run | Location | Tree] = []
     for number, (one, own) in enumerate(zip(given, options_for(options, *given), strict=True)):
         if isinstance(one, Run):
             found.append(one)
@@ -204,13 +206,13 @@ def _runs_in(
             raise _no_source(one)
     if not found:
         raise InputError("There is nothing to open: the list is empty.")
-    requests = max(one.storage.requests if isinstance(one, Place) else 1 for one in found)
+    requests = max(one.storage.requests if isinstance(one, Location) else 1 for one in found)
     opened = list(in_order(_opened, found, requests))
     # The files of a series are read together, where the first of them stands.
     groups: dict[tuple[str | int, str | None], list[Any]] = {}
     for number, (one, place) in enumerate(zip(opened, found, strict=True)):
         key = _series(one, reading) if isinstance(one, Tree) else None
-        label = place.label if isinstance(place, Place) else None
+        label = place.label if isinstance(place, Location) else None
         groups.setdefault((key or number, label), []).append(one)
     runs: list[Run] = []
     members: list[Member] = []
@@ -224,7 +226,7 @@ def _runs_in(
     arrays = [
         os.path.basename(one.storage.path)
         for one in found
-        if isinstance(one, Place) and one.kind == "npy"
+        if isinstance(one, Location) and one.kind == "npy"
     ]
     if len({re.sub(r"\d+", "", name) for name in arrays}) > 1:
         notes.append(
@@ -235,20 +237,20 @@ def _runs_in(
 
 
 def _no_source(given: Any) -> InputTypeError:
-    hint = " Give an array a name, as in {'u': array}." * hasattr(given, "shape")
+    hint = " Give an array a name, as in {'u': array}." if hasattr(given, "shape") else ""
     return InputTypeError(
         "A source is a path, a scene, an xarray object, a dict of arrays, or a list of those, "
         f"not {shortened(without_secrets(repr(given)), 80)}.{hint}"
     )
 
 
-def _opened(found: Run | Place | Tree) -> Run | Tree:
-    if not isinstance(found, Place):
+def _opened(found: Run | Location | Tree) -> Run | Tree:
+    if not isinstance(found, Location):
         return found
     return Scene(found.storage) if found.kind == "scene" else _TREES[found.kind](found.storage)
 
 
-def _layout(tree: Tree, reading: Reading) -> str:
+def _layout(tree: Tree, reading: ReadOptions) -> str:
     if reading.layout is None:
         return next((name for name, (is_it, _) in _MARKS.items() if is_it(tree)), "arrays")
     if reading.layout != "arrays" and not _MARKS[reading.layout][0](tree):
@@ -259,14 +261,14 @@ def _layout(tree: Tree, reading: Reading) -> str:
     return reading.layout
 
 
-def _series(tree: Tree, reading: Reading) -> str | None:
+def _series(tree: Tree, reading: ReadOptions) -> str | None:
     layout = _layout(tree, reading)
     if layout == "openpmd":
         return _openpmd.series(tree)
     return _dedalus.series(tree) if _dedalus.is_it(tree) else None
 
 
-def _read(trees: list[Tree], reading: Reading) -> list[Arrays]:
+def _read(trees: list[Tree], reading: ReadOptions) -> list[Arrays]:
     trees = list({tree.file.path: tree for tree in trees}.values())
     tree, layout = trees[0], _layout(trees[0], reading)
     if layout == "openpmd":

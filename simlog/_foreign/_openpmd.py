@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from simlog._foreign._arrays import Arrays
-from simlog._foreign._cutting import Reading
-from simlog._foreign._draft import Draft
+from simlog._foreign._builder import TrajectoryBuilder
+from simlog._foreign._cutting import ReadOptions
 from simlog._foreign._groups import beside, subtrees
 from simlog._foreign._joining import joined, one_frame, varying
-from simlog._foreign._parts import Constant, Cut, Part, Shifted, Stack
+from simlog._foreign._parts import ArraySlice, Constant, LeafReader, Shifted, Stacked
 from simlog._foreign._tree import Tree, last, leaf_name, listed
 from simlog._model import TimeUnits
 from simlog.errors import InputError
@@ -23,7 +23,7 @@ _PLACE = ("position", "positionOffset")
 _CLOCK = ("time", "timeUnitSI")
 _GRID = ("axisLabels", "gridSpacing", "gridGlobalOffset", "gridUnitSI", "dataOrder")
 
-_Component = tuple[Part, dict[str, Any]]  # with its attributes over those of its record
+_Component = tuple[LeafReader, dict[str, Any]]  # with its attributes over those of its record
 
 
 def is_it(tree: Tree) -> bool:
@@ -44,7 +44,7 @@ def _iterations(tree: Tree) -> dict[str, int]:
     return {match[0]: int(match[1]) for match in matches}
 
 
-def read(trees: list[Tree], reading: Reading) -> list[Arrays]:
+def read(trees: list[Tree], reading: ReadOptions) -> list[Arrays]:
     place = trees[0].file.path
     if reading.time_axis is not None or reading.scene_axis is not None:
         raise InputError(
@@ -70,32 +70,34 @@ def read(trees: list[Tree], reading: Reading) -> list[Arrays]:
     return [joined(pieces, place if len(trees) == 1 else str(series(trees[0])))]
 
 
-def _iteration(number: int, own: Tree, rest: Tree, changing: list[str], reading: Reading) -> Arrays:
+def _iteration(
+    number: int, own: Tree, rest: Tree, changing: list[str], reading: ReadOptions
+) -> Arrays:
     attrs, root = own.attrs[""], rest.attrs[""]
     kept = {key: one for key, one in attrs.items() if key not in ("time", *changing)}
-    draft = Draft(
+    builder = TrajectoryBuilder(
         beside(own._replace(attrs=own.attrs | {"": kept}), rest), reading.decode, [number]
     )
     if isinstance(time := attrs.get("time"), int | float):
-        draft.times = np.array([[time * attrs.get("timeUnitSI", 1.0)]], np.float64)
-        draft.time_units = TimeUnits("s")
+        builder.times = np.array([[time * attrs.get("timeUnitSI", 1.0)]], np.float64)
+        builder.time_units = TimeUnits("s")
     meshes, particles = (str(root.get(f"{k}Path", k)).strip("/") for k in ("meshes", "particles"))
     records: dict[str, dict[str, _Component]] = {}
-    others = {path: one for path, one in draft.tree.arrays.items() if path not in own.arrays}
+    others = {path: one for path, one in builder.tree.arrays.items() if path not in own.arrays}
     static = (*reading.static, *map(leaf_name, others))
-    for path, part, said in _components(own, reading.decode, draft):
+    for path, part, said in _components(own, reading.decode, builder):
         record = _record(path, meshes, 1) or _record(path, particles, 2)
         if record is None or "/particlePatches/" in path:
-            draft.add(path, part)
+            builder.add(path, part)
         else:
             records.setdefault(record, {})[path] = part, own.attrs.get(record, {}) | said
     for species in dict.fromkeys(map(os.path.dirname, records)):
-        _add_offsets(draft, species, records)
+        _add_offsets(builder, species, records)
     for record, components in records.items():
-        _add_record(draft, record, components, is_mesh=record.startswith(f"{meshes}/"))
-    draft.add_all(others)
-    draft.add_values({key: attrs.get(key) for key in changing})
-    return one_frame(draft, "openpmd", str(number), static)
+        _add_record(builder, record, components, is_mesh=record.startswith(f"{meshes}/"))
+    builder.add_all(others)
+    builder.add_values({key: attrs.get(key) for key in changing})
+    return one_frame(builder, "openpmd", str(number), static)
 
 
 def _record(path: str, folder: str, depth: int) -> str | None:
@@ -105,13 +107,13 @@ def _record(path: str, folder: str, depth: int) -> str | None:
 
 
 def _components(
-    own: Tree, decode: bool, draft: Draft
-) -> Iterator[tuple[str, Part, dict[str, Any]]]:
+    own: Tree, decode: bool, builder: TrajectoryBuilder
+) -> Iterator[tuple[str, LeafReader, dict[str, Any]]]:
     for path, array in own.arrays.items():
         if array.obstacle:
-            draft.obstacles[leaf_name(path)] = array.obstacle
+            builder.obstacles[leaf_name(path)] = array.obstacle
         else:
-            yield path, Cut(array, decode=decode), array.attrs
+            yield path, ArraySlice(array, decode=decode), array.attrs
     for path, attrs in own.attrs.items():
         if {"value", "shape"} <= attrs.keys():  # A group stands for an array of one value.
             shape = tuple(map(int, listed(attrs["shape"])))
@@ -128,7 +130,9 @@ def _is_fortran(attrs: dict[str, Any]) -> bool:
     return bool(attrs.get("dataOrder") == "F")
 
 
-def _add_record(draft: Draft, record: str, found: dict[str, _Component], *, is_mesh: bool) -> None:
+def _add_record(
+    builder: TrajectoryBuilder, record: str, found: dict[str, _Component], *, is_mesh: bool
+) -> None:
     """The components are one leaf if they lie at the same points, and have one unit."""
     likeness = {
         repr((part.form.shape, said.get("position"), said.get("unitSI")))
@@ -138,18 +142,18 @@ def _add_record(draft: Draft, record: str, found: dict[str, _Component], *, is_m
     if record in found or len(likeness) > 1:
         leaves = found
         if len(likeness) > 1:
-            draft.notes.append(
+            builder.notes.append(
                 f"The components of {leaf_name(record)!r} are staggered, or differ in unit. Each "
                 "is a leaf, with its own bounds and units."
             )
     else:
         names.sort(key=lambda name: ((*_DIRECTIONS, name).index(name), name))
         parts, each = zip(*(found[f"{record}/{name}"] for name in names), strict=True)
-        leaves = {record: (Stack(parts), each[0])}
+        leaves = {record: (Stacked(parts), each[0])}
         for path in found:
-            draft.attributes.pop(leaf_name(path), None)
+            builder.attributes.pop(leaf_name(path), None)
     for path, (part, attrs) in leaves.items():
-        name, is_stack = draft.add(path, part), isinstance(part, Stack)
+        name, is_stack = builder.add(path, part), isinstance(part, Stacked)
         shape = part.form.shape[: len(part.form.shape) - is_stack]
         said = _grid(attrs, shape) if is_mesh else {}
         if not is_mesh and len(shape) == 1:
@@ -163,12 +167,14 @@ def _add_record(draft: Draft, record: str, found: dict[str, _Component], *, is_m
         # An axial vector, known by its unit, the tesla.
         if is_mesh and attrs.get("unitDimension") == [0, 1, -2, -1, 0, 0, 0]:
             said["pseudo"] = True
-        draft.annotations[name] = said
+        builder.annotations[name] = said
         taken = ("unitDimension", "unitSI", *_GRID * ("bounds" in said))
-        draft.attributes[name] = {key: one for key, one in attrs.items() if key not in taken}
+        builder.attributes[name] = {key: one for key, one in attrs.items() if key not in taken}
 
 
-def _add_offsets(draft: Draft, species: str, records: dict[str, dict[str, _Component]]) -> None:
+def _add_offsets(
+    builder: TrajectoryBuilder, species: str, records: dict[str, dict[str, _Component]]
+) -> None:
     """A particle is at `position + positionOffset`. With all of it in the first, that holds."""
     positions, offsets = (records.get(f"{species}/{key}", {}) for key in _PLACE)
     for path, (offset, about) in offsets.items():
@@ -176,19 +182,19 @@ def _add_offsets(draft: Draft, species: str, records: dict[str, dict[str, _Compo
             continue
         own = f"{species}/position/{last(path)}"
         position, said = positions.get(own, (None, {}))
-        if draft.decode and position and position.form.shape == offset.form.shape:
+        if builder.decode and position and position.form.shape == offset.form.shape:
             factor = about.get("unitSI", 1) / said.get("unitSI", 1)
             positions[own] = Shifted(position, offset, factor), said
             offsets[path] = Constant(np.zeros((), offset.form.dtype), offset.form.shape), about
         else:
             name = leaf_name(species)
-            draft.notes.append(
+            builder.notes.append(
                 f"'{name}.position' counts from '{name}.positionOffset', so it is not the "
                 "particles' place."
             )
 
 
-def _is_zero(part: Part) -> bool:
+def _is_zero(part: LeafReader) -> bool:
     return isinstance(part, Constant) and not part.value.any()
 
 
@@ -198,7 +204,7 @@ def _grid(attrs: dict[str, Any], shape: tuple[int, ...]) -> dict[str, Any]:
     labels, spacing, offset, unit, position = (
         listed(attrs.get(key))[::order] for key in (*_GRID[:4], "position")
     )
-    modes = ["mode"] * (attrs.get("geometry") == "thetaMode")
+    modes = ["mode"] if attrs.get("geometry") == "thetaMode" else []
     count = len(labels)
     if not count or len(modes) + count != len(shape) or len(set(labels)) < count:
         return {}
@@ -220,6 +226,6 @@ def _grid(attrs: dict[str, Any], shape: tuple[int, ...]) -> dict[str, Any]:
 def _units(attrs: dict[str, Any]) -> str:
     """As UDUNITS writes them. The values stay as they are stored, so the factor is a part."""
     powers = zip(_BASE_UNITS, listed(attrs.get("unitDimension")), strict=False)
-    words = [unit + f"^{power:g}" * (power != 1) for unit, power in powers if power]
+    words = [unit if power == 1 else f"{unit}^{power:g}" for unit, power in powers if power]
     factor = attrs.get("unitSI", 1)
-    return " ".join([repr(factor).removesuffix(".0")] * (factor != 1) + words)
+    return " ".join(words if factor == 1 else [repr(factor).removesuffix(".0"), *words])

@@ -13,7 +13,7 @@ from simlog._model import Conversion, Form, Kind, Picks, Shape
 _ONCE = range(1)
 
 
-class Part(abc.ABC):
+class LeafReader(abc.ABC):
     form: Form  # of one frame
     moves = False  # whether it has a time axis
     chunk = 1  # how many frames are stored together
@@ -30,7 +30,7 @@ class Part(abc.ABC):
         return out
 
 
-class Cut(Part):
+class ArraySlice(LeafReader):
     """`scene` and `time` are axes of the array. `fixed` has an index along some others."""
 
     def __init__(
@@ -61,10 +61,10 @@ class Cut(Part):
     def dims(self) -> list[str | None]:
         return [self.array.dims[axis] for axis in self.kept]
 
-    def fixing(self, axis: int, index: int) -> "Cut":
+    def fixing(self, axis: int, index: int) -> "ArraySlice":
         """One slice across an axis of the leaf."""
         fixed = {self.kept[axis]: index}
-        return Cut(self.array, self.scene, self.time, decode=self.decode, fixed=fixed)
+        return ArraySlice(self.array, self.scene, self.time, decode=self.decode, fixed=fixed)
 
     def fill(self, scene: int, steps: range, picks: Picks, out: NDArray[Any]) -> None:
         array, chosen = self.array, self._picks.copy()
@@ -87,7 +87,7 @@ class Cut(Part):
             self._packing.unpack(stored, out, f"{array.path!r} of {array.file.path}")
 
 
-class Constant(Part):
+class Constant(LeafReader):
     def __init__(self, value: Any, shape: Shape | None = None) -> None:
         """With `shape`, one value fills it."""
         self.value = np.asarray(value)
@@ -97,10 +97,10 @@ class Constant(Part):
         out[...] = self.value[np.ix_(*picks)] if self.value.ndim else self.value
 
 
-class Spread(Part):
+class Repeated(LeafReader):
     """`inner` along the leaf's axes `along`, and the same along the others or where it has one."""
 
-    def __init__(self, inner: Part, shape: Shape, along: Sequence[int]) -> None:
+    def __init__(self, inner: LeafReader, shape: Shape, along: Sequence[int]) -> None:
         self._inner, self._along = inner, along
         self.form = inner.form._replace(shape=shape)
         self.moves, self.chunk = inner.moves, inner.chunk
@@ -113,10 +113,10 @@ class Spread(Part):
         out[...] = values.reshape(-1, *(len(own.get(n, _ONCE)) for n in range(len(picks))))
 
 
-class Stack(Part):
+class Stacked(LeafReader):
     """Parts of one form, along a new last axis."""
 
-    def __init__(self, parts: Sequence[Part]) -> None:
+    def __init__(self, parts: Sequence[LeafReader]) -> None:
         self._parts, first = parts, parts[0]
         dtype = np.result_type(*(part.form.dtype for part in parts))
         self.form = Form(Kind.ARRAY, dtype, (*first.form.shape, len(parts)))
@@ -129,10 +129,10 @@ class Stack(Part):
             out[..., position] = values
 
 
-class Converted(Part):
+class Converted(LeafReader):
     """`inner` in other units."""
 
-    def __init__(self, inner: Part, conversion: Conversion) -> None:
+    def __init__(self, inner: LeafReader, conversion: Conversion) -> None:
         self._inner, self._conversion = inner, conversion
         self.form = inner.form._replace(dtype=conversion(np.empty(0, inner.form.dtype)).dtype)
         self.moves, self.chunk, self.tile = inner.moves, inner.chunk, inner.tile
@@ -143,10 +143,10 @@ class Converted(Part):
         out[...] = self._conversion(stored)
 
 
-class Shifted(Part):
+class Shifted(LeafReader):
     """`inner + factor * shift`, in float64: a place within a cell is small beside the cell's."""
 
-    def __init__(self, inner: Part, shift: Part, factor: float) -> None:
+    def __init__(self, inner: LeafReader, shift: LeafReader, factor: float) -> None:
         self._inner, self._shift, self._factor = inner, shift, factor
         self.form = inner.form._replace(dtype=np.dtype(np.float64))
 

@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 from simlog._foreign._arrays import Arrays
-from simlog._foreign._cutting import Reading, cut
-from simlog._foreign._draft import Draft
+from simlog._foreign._builder import TrajectoryBuilder
+from simlog._foreign._cutting import ReadOptions, cut
 from simlog._foreign._groups import beside, numbered_groups, subtrees
 from simlog._foreign._tree import Array, Tree
 from simlog._model import XYZ
@@ -39,7 +39,7 @@ def _has_seeds(tree: Tree) -> bool:
     return first.isdecimal() and {f"{first}/data", f"{first}/grid/x"} <= tree.arrays.keys()
 
 
-def read(tree: Tree, reading: Reading) -> list[Arrays]:
+def read(tree: Tree, reading: ReadOptions) -> list[Arrays]:
     if _is_stacked(tree) or _is_incompressible(tree):
         return _finished(_stacked(tree, reading), "")
     inner, rest = subtrees(tree, list(numbered_groups(tree)))
@@ -53,9 +53,9 @@ def read(tree: Tree, reading: Reading) -> list[Arrays]:
                 arrays[path] = array._replace(dims=("time" if path == "t" else path,))
             elif path == "data":
                 arrays[path] = _field(array, ["time"], {dim: arrays[dim].shape[0] for dim in space})
-        draft = cut(beside(own._replace(arrays=arrays), rest), reading)
-        draft.properties.setdefault("seed", int(seed))
-        found += _finished(draft, seed)
+        builder = cut(beside(own._replace(arrays=arrays), rest), reading)
+        builder.properties.setdefault("seed", int(seed))
+        found += _finished(builder, seed)
     return found
 
 
@@ -69,7 +69,7 @@ def _field(array: Array, first: list[str], grid: dict[str, int], last: str = "ch
     return array._replace(obstacle=why)
 
 
-def _stacked(tree: Tree, reading: Reading) -> Draft:
+def _stacked(tree: Tree, reading: ReadOptions) -> TrajectoryBuilder:
     arrays, first = dict(tree.arrays), ["sample", "time"]
     if _is_stacked(tree):
         named = {dim: arrays.get(f"{dim}-coordinate") for dim in XYZ}
@@ -95,16 +95,16 @@ def _stacked(tree: Tree, reading: Reading) -> Draft:
     return cut(tree._replace(arrays=arrays), reading.or_else("time", "sample"))
 
 
-def _finished(draft: Draft, label: str) -> list[Arrays]:
-    draft.properties = _settings(draft.properties.get("config")) | draft.properties
-    name = os.path.basename(draft.tree.file.path)
+def _finished(builder: TrajectoryBuilder, label: str) -> list[Arrays]:
+    builder.properties = _settings(builder.properties.get("config")) | builder.properties
+    name = os.path.basename(builder.tree.file.path)
     for boundary, pattern in _BOUNDARIES.items():
-        for leaf, said in draft.annotations.items() if pattern.match(name) else ():
+        for leaf, said in builder.annotations.items() if pattern.match(name) else ():
             if "x" in said.get("dims", ()) and not leaf.endswith("-coordinate"):
                 said.setdefault("boundary", boundary)
-    if name.startswith("1D_Burgers_") and "tensor" in draft.annotations:
-        draft.annotations["tensor"]["pseudo"] = True  # A velocity: its mirror image is -u(-x).
-    return draft.trajectories("pdebench", label=label)
+    if name.startswith("1D_Burgers_") and "tensor" in builder.annotations:
+        builder.annotations["tensor"]["pseudo"] = True  # A velocity: its mirror image is -u(-x).
+    return builder.trajectories("pdebench", label=label)
 
 
 def _settings(config: Any) -> dict[str, Any]:

@@ -8,9 +8,9 @@ import numpy as np
 
 from simlog._foreign._arrays import Arrays
 from simlog._foreign._attributes import parsed
-from simlog._foreign._cutting import Reading, cut
-from simlog._foreign._draft import Draft
-from simlog._foreign._parts import Cut, Part, Spread, Stack
+from simlog._foreign._builder import TrajectoryBuilder
+from simlog._foreign._cutting import ReadOptions, cut
+from simlog._foreign._parts import ArraySlice, LeafReader, Repeated, Stacked
 from simlog._foreign._tree import Array, Tree, leaf_name, listed, plain
 from simlog.errors import InputError
 
@@ -28,7 +28,7 @@ def is_it(tree: Tree) -> bool:
     )
 
 
-def read(tree: Tree, reading: Reading) -> list[Arrays]:
+def read(tree: Tree, reading: ReadOptions) -> list[Arrays]:
     space = listed(tree.attrs["dimensions"]["spatial_dims"])
     if absent := [dim for dim in ("time", *space) if f"dimensions/{dim}" not in tree.arrays]:
         raise InputError(
@@ -45,29 +45,29 @@ def read(tree: Tree, reading: Reading) -> list[Arrays]:
             ranks[leaf_name(name)] = _RANKS[group]
     attrs = {path: one for path, one in tree.attrs.items() if path not in _GROUPS}
     has_samples = any("sample" in one.dims for one in arrays.values())
-    draft = cut(
+    builder = cut(
         tree._replace(arrays=arrays, attrs=attrs),
         reading.or_else("time", "sample" if has_samples else None),
     )
-    if isinstance(own := parsed(draft.properties.get("properties")), dict):  # from our export
-        del draft.properties["properties"]
+    if isinstance(own := parsed(builder.properties.get("properties")), dict):  # from our export
+        del builder.properties["properties"]
     else:
         own = {}
-    for name, part in list(draft.parts.items()):
-        assert isinstance(part, Cut)
+    for name, part in list(builder.parts.items()):
+        assert isinstance(part, ArraySlice)
         if name in ranks:
-            _fill_out(draft, name, part, ranks[name], grid)
+            _fill_out(builder, name, part, ranks[name], grid)
         elif part.array.path.startswith("scalars/") and not part.moves and part.form.size == 1:
             values = part.array.whole() if name not in own else np.empty(0)
-            draft.parameters[name] = plain(values.reshape(-1)) or [own[name]]
-            draft.parts[name] = part.fixing(0, 0) if part.form.shape == (1,) else part
-    draft.properties = own | draft.properties | own
-    _take_boundaries(draft, tree, grid, [name for name in ranks if name in draft.parts])
+            builder.parameters[name] = plain(values.reshape(-1)) or [own[name]]
+            builder.parts[name] = part.fixing(0, 0) if part.form.shape == (1,) else part
+    builder.properties = own | builder.properties | own
+    _take_boundaries(builder, tree, grid, [name for name in ranks if name in builder.parts])
     folder, split = os.path.split(os.path.dirname(tree.file.path))
-    is_free = draft.properties.get("split", split) in SPLITS
+    is_free = builder.properties.get("split", split) in SPLITS
     if split in SPLITS and os.path.basename(folder) == "data" and is_free:
-        draft.properties["split"] = split
-    found = draft.trajectories("well")
+        builder.properties["split"] = split
+    found = builder.trajectories("well")
     if len(found) == 1 and reading.scene_axis is None:
         return [replace(found[0], path=tree.file.path, label="")]
     return found
@@ -90,12 +90,12 @@ def _in_order(tree: Tree) -> list[tuple[str, Array]]:
 def _named(tree: Tree, path: str, array: Array, grid: dict[str, int]) -> Array:
     group, _, name = path.partition("/")
     flags = tree.attrs.get(os.path.dirname(path), {}) | array.attrs
-    dims: list[Any] = ["sample"] * bool(flags.get("sample_varying"))
+    dims: list[Any] = ["sample"] if flags.get("sample_varying") else []
     if group == "dimensions":
-        dims += ["time"] * (array.ndim > len(dims) + 1) + [name]
+        dims += ["time", name] if array.ndim > len(dims) + 1 else [name]
         dims = dims[-array.ndim :]
     else:
-        dims += ["time"] * bool(flags.get("time_varying"))
+        dims += ["time"] if flags.get("time_varying") else []
     attrs = {key: one for key, one in array.attrs.items() if not key.endswith("_varying")}
     obstacle = array.obstacle
     if group in _RANKS:
@@ -119,7 +119,7 @@ def _field_axes(
     The loader needs them all, with a length of 1, and a tensor in two.
     """
     varying = dict(zip(grid, listed(flags.get("dim_varying")), strict=False))
-    for vectors in (_VECTORS[:rank], ["tensor"] * (rank == 2) or _VECTORS[:rank]):
+    for vectors in (_VECTORS[:rank], ["tensor"] if rank == 2 else _VECTORS[:rank]):
         for space in (list(grid), [dim for dim in grid if varying.get(dim, True)]):
             allowed = [(grid[dim], grid[dim] if varying.get(dim, True) else 1) for dim in space]
             fits = all(size in sizes for size, sizes in zip(shape, allowed, strict=False))
@@ -129,35 +129,39 @@ def _field_axes(
     return None
 
 
-def _fill_out(draft: Draft, name: str, stored: Cut, rank: int, grid: dict[str, int]) -> None:
+def _fill_out(
+    builder: TrajectoryBuilder, name: str, stored: ArraySlice, rank: int, grid: dict[str, int]
+) -> None:
     """Give a field the whole grid, and an axis for each of its ranks."""
-    part: Part = stored
+    part: LeafReader = stored
     dims, count = stored.dims, len(grid)
     if not set(dims) <= {*grid, *_VECTORS, "tensor"}:
         return  # The user has chosen other axes.
     if dims[-1:] == ["tensor"]:
         entries = [stored.fixing(-1, index) for index in range(count**2)]
-        part = Stack([Stack(entries[column::count]) for column in range(count)])
+        part = Stacked([Stacked(entries[column::count]) for column in range(count)])
         dims = dims[:-1] + _VECTORS
     whole = [*grid, *_VECTORS[:rank]]
     shape = (*grid.values(), *part.form.shape[len(dims) - rank :])
     if part.form.shape != shape:
-        part = Spread(part, shape, [whole.index(str(dim)) for dim in dims])
-    draft.parts[name], said = part, draft.annotations[name]
+        part = Repeated(part, shape, [whole.index(str(dim)) for dim in dims])
+    builder.parts[name], said = part, builder.annotations[name]
     said["dims"] = whole
     if rank and shape[-1] == count:
         said.setdefault("components", list(grid))
 
 
-def _take_boundaries(draft: Draft, tree: Tree, grid: dict[str, int], fields: list[str]) -> None:
+def _take_boundaries(
+    builder: TrajectoryBuilder, tree: Tree, grid: dict[str, int], fields: list[str]
+) -> None:
     found: list[tuple[list[str], list[dict[str, str]]]] = []  # the fields; by scene, the sides
     for path, attrs in tree.attrs.items():
         name, dims = leaf_name(f"{path}/mask"), listed(attrs.get("associated_dims"))
-        part = draft.parts.get(name)
-        if os.path.dirname(path) != _BOUNDARIES or not isinstance(part, Cut):
+        part = builder.parts.get(name)
+        if os.path.dirname(path) != _BOUNDARIES or not isinstance(part, ArraySlice):
             continue
         if part.moves or part.form.shape != tuple(grid.get(dim) for dim in dims):
-            draft.notes.append(
+            builder.notes.append(
                 f"The boundary {path!r} changes in time, or does not fit the grid. It is the leaf "
                 f"{name!r}, and in no annotation."
             )
@@ -178,9 +182,9 @@ def _take_boundaries(draft: Draft, tree: Tree, grid: dict[str, int], fields: lis
                 sides |= each[scene % len(each)]
             boundaries.append(_shortest(sides, grid))
         if all(one == boundaries[0] for one in boundaries):
-            draft.annotations[name].setdefault("boundary", boundaries[0])
+            builder.annotations[name].setdefault("boundary", boundaries[0])
         else:
-            draft.each[name] = [{"boundary": one} for one in boundaries]
+            builder.each[name] = [{"boundary": one} for one in boundaries]
 
 
 def _sides(mask: Any, dims: list[str], kind: str) -> dict[str, str]:

@@ -288,7 +288,8 @@ def _skipped(target: Target, plans: Sequence[Plan], allowed: bool) -> list[str]:
     reasons: dict[str, str] = {}
     for plan in plans:
         for name, reason in plan.obstacles.items():
-            reasons.setdefault(name, f"{name!r}{f' in {plan.name}' * bool(plan.name)} ({reason})")
+            where = f" in {plan.name}" if plan.name else ""
+            reasons.setdefault(name, f"{name!r}{where} ({reason})")
     if not reasons:
         return []
     listed = list(reasons.values())

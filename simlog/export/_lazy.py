@@ -136,7 +136,7 @@ def dataset(
             "Scene.read_array, and name them in drop_variables to silence this.",
         )
         found.drop(obstacles)
-    table = _table.Table(found)
+    table = _table.XarrayLayout(found)
     variables: dict[str, Any] = {}
     coordinates: dict[str, xarray.Variable] = {
         name: xarray.Variable(*one) for name, one in table.coordinates.items()

@@ -8,7 +8,7 @@ from simlog._foreign import Member, Opener
 from simlog._storage import Storage, storage_at
 from simlog._store import SCENE_NAME, inherit_listing, scene_name
 from simlog.data import Dataset
-from simlog.errors import InputError
+from simlog.errors import InputError, listed
 from simlog.proto.scene_pb2 import Manifest
 from simlog.scene import Run, Scene, canonical, reopened, store_of
 
@@ -38,8 +38,8 @@ def _notes_on_other_files(folder: Storage, scenes: Sequence[Run]) -> list[str]:
     taken = {scene.path.removeprefix(f"{folder.path}/").partition("/")[0] for scene in scenes}
     names = sorted(folder.list() or [])
     others = [n for n in names if not (SCENE_NAME.fullmatch(n) or n in taken or n[0] == ".")]
-    listed = ", ".join(others[:8]) + ", ..." * (len(others) > 8)
-    return [f"{folder.path} also holds {listed}. Only its scenes are converted."] if others else []
+    note = f"{folder.path} also holds {listed(others)}. Only its scenes are converted."
+    return [note] if others else []
 
 
 def _named(runs: Sequence[Run]) -> Named:
@@ -72,7 +72,8 @@ def among(
     if "train" not in sides.values():
         raise InputError("The split 'train' has no scenes, and the statistics come from those.")
     if others := [run.path for _, run in runs if canonical(run) not in sides]:
-        listed = ", ".join(others[:3]) + ", ..." * (len(others) > 3)
-        notes.append(f"Left out {len(others)} of the scenes, which are in no split: {listed}.")
+        notes.append(
+            f"Left out {len(others)} of the scenes, which are in no split: {listed(others)}."
+        )
     kept = [(name, run) for name, run in runs if canonical(run) in sides]
     return kept, [sides[canonical(run)] for _, run in kept]

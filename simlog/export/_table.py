@@ -64,7 +64,7 @@ def obstacles(found: Columns) -> dict[str, str]:
     return reasons
 
 
-class Table:
+class XarrayLayout:
     def __init__(self, found: Columns) -> None:
         self._found = found
         self.coordinates = {"frame": Coordinate("frame", found.frames)}

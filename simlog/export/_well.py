@@ -17,7 +17,7 @@ from simlog.errors import InputError, import_extra
 from simlog.export._columns import Column, cast
 from simlog.export._table import time_attributes
 from simlog.export._target import Advance, Plan, Target
-from simlog.export._well_layout import Layout, Output, lay_out
+from simlog.export._well_layout import WellArray, WellLayout, lay_out
 from simlog.scene import Scene
 
 _GZIP = {"fast": 1, "small": 6}
@@ -66,7 +66,7 @@ class WellTarget(Target):
             plan.folder = f"data/{plan.split or split_of[plan.source]}"
 
     def write(self, plan: Plan, directory: Disk, advance: Advance) -> _Tallies:
-        layout: Layout = plan.details
+        layout: WellLayout = plan.details
         found = layout.found
         name = plan.name or (
             os.path.basename(found.run.path) if isinstance(found.run, Scene) else "sim_000000"
@@ -74,7 +74,7 @@ class WellTarget(Target):
         tallies: _Tallies = {}
         before: dict[str, NDArray[Any]] = {}
 
-        def store(outputs: list[Output], where: Any, arrays: dict[str, NDArray[Any]]) -> None:
+        def store(outputs: list[WellArray], where: Any, arrays: dict[str, NDArray[Any]]) -> None:
             fields = {one.source.name: one.source for one in outputs}
             arranged = {key: one.arranged(arrays) for key, one in fields.items()}
             for output in outputs:
@@ -104,7 +104,7 @@ class WellTarget(Target):
                 datasets[key][...] = values
         return tallies
 
-    def _describe(self, file: Any, layout: Layout) -> None:
+    def _describe(self, file: Any, layout: WellLayout) -> None:
         found, grid = layout.found, layout.grid
         kind = found.run.properties.get("grid_type")
         file.attrs.update(
@@ -140,7 +140,7 @@ class WellTarget(Target):
             is_sharp = np.allclose(np.diff(narrow), np.diff(values), rtol=1e-3, atol=0)
         return narrow if is_sharp else values
 
-    def _create(self, file: Any, layout: Layout, output: Output) -> Any:
+    def _create(self, file: Any, layout: WellLayout, output: WellArray) -> Any:
         column, leaf = output.source.column, output.source.description
         varying = [axis in output.along for axis in layout.axes]
         space = [axis.length if axis in output.along else 1 for axis in layout.axes if output.along]
@@ -194,7 +194,7 @@ class WellTarget(Target):
         directory.write("stats.yaml", ["".join(lines).encode()])
 
 
-def _share_units(layouts: Sequence[Layout]) -> None:
+def _share_units(layouts: Sequence[WellLayout]) -> None:
     """The loader and the statistics know no units, so all scenes get the first that are said."""
     units: dict[str, str] = {}
     clock = next(filter(None, (layout.time_units for layout in layouts)), None)
@@ -208,11 +208,11 @@ def _share_units(layouts: Sequence[Layout]) -> None:
         layout.times()
 
 
-def _columns(outputs: Sequence[Output]) -> list[Column]:
+def _columns(outputs: Sequence[WellArray]) -> list[Column]:
     return list({one.name: one for output in outputs for one in output.source.columns}.values())
 
 
-def _can_miss(output: Output) -> bool:
+def _can_miss(output: WellArray) -> bool:
     return any(column.can_miss for column in output.source.columns)
 
 
@@ -248,7 +248,7 @@ def _vary(item: Any, *, sample: bool = False, time: bool = False) -> None:
     item.attrs.update(sample_varying=sample, time_varying=time)
 
 
-def _write_boundaries(parent: Any, layout: Layout) -> None:
+def _write_boundaries(parent: Any, layout: WellLayout) -> None:
     """No two masks overlap, since the loader would take the last whichever fields it names."""
     lengths = {axis.name: axis.length for axis in layout.axes}
     masks: dict[tuple[str, str], list[int]] = {}
@@ -267,7 +267,7 @@ def _write_boundaries(parent: Any, layout: Layout) -> None:
 
 
 def _tally(
-    tallies: _Tallies, before: dict[str, NDArray[Any]], output: Output, array: NDArray[Any]
+    tallies: _Tallies, before: dict[str, NDArray[Any]], output: WellArray, array: NDArray[Any]
 ) -> None:
     """`before` has each field's values in the last frame."""
     values = np.moveaxis(array.reshape(-1, *output.components), 0, -1)

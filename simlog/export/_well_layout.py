@@ -27,7 +27,7 @@ _MAX_CHANNELS = 64
 _CONDITION = re.compile(r"boundary_conditions\.[^.]+\.(mask|values)")
 
 
-class Output(NamedTuple):
+class WellArray(NamedTuple):
     """One HDF5 dataset: a field, or one component of it."""
 
     name: str
@@ -58,12 +58,12 @@ class Output(NamedTuple):
 
 
 @dataclass
-class Layout:
+class WellLayout:
     found: Columns
     grid: Grid
     dtype: str | None  # for all values, if the user has chosen one
     time_units: TimeUnits | None  # those that the times are written in
-    outputs: list[Output] = field(default_factory=list)
+    outputs: list[WellArray] = field(default_factory=list)
     parameters: dict[str, float] = field(default_factory=dict)
     sides: dict[Side, str] = field(default_factory=dict)
 
@@ -90,13 +90,13 @@ class Layout:
         return {"the grid": grid} | {repr(name): kind for name, kind in kinds.items()}
 
 
-def lay_out(plan: Plan, found: Columns, dtype: str | None) -> Layout:
+def lay_out(plan: Plan, found: Columns, dtype: str | None) -> WellLayout:
     """It fills in the plan's obstacles and notes."""
     _drop_conditions(found, plan.notes)
     geometry = locate(found)
     plan.obstacles = geometry.obstacles
     plan.notes += [guess for guess in geometry.guesses if "particles" not in guess]
-    layout = Layout(found, _main_grid(found, geometry), dtype, found.time_units)
+    layout = WellLayout(found, _main_grid(found, geometry), dtype, found.time_units)
     fields = _on_the_grid(layout, geometry)
     properties = found.run.properties
     values = [one for one in geometry.values if not _is_kept_otherwise(one, found, properties)]
@@ -157,7 +157,7 @@ def _moves(found: Columns, grid: Grid) -> bool:
     return grid.first.column.moves
 
 
-def _on_the_grid(layout: Layout, geometry: Geometry) -> list[Field]:
+def _on_the_grid(layout: WellLayout, geometry: Geometry) -> list[Field]:
     """Its own fields, and profiles. A list of numbers that is neither becomes scalars."""
     main = layout.grid
     fields = list(main.fields)
@@ -192,8 +192,8 @@ def _drop_conditions(found: Columns, notes: list[str]) -> None:
     found.drop(names)
 
 
-def _losses(layout: Layout) -> Iterator[str]:
-    def names(test: Callable[[Output], Any]) -> str:
+def _losses(layout: WellLayout) -> Iterator[str]:
+    def names(test: Callable[[WellArray], Any]) -> str:
         leaves = (one.source.name for one in layout.outputs if test(one))
         return ", ".join(map(repr, dict.fromkeys(leaves)))
 
@@ -237,7 +237,7 @@ def _weight(grid: Grid) -> tuple[bool, int]:
     return moving, sum(one.description.size for one in grid.fields)
 
 
-def _is_profile(layout: Layout, one: Field) -> bool:
+def _is_profile(layout: WellLayout, one: Field) -> bool:
     """Whether its dims are some of the grid's."""
     own = {(axis.direction, axis.name, axis.length) for axis in one.description.at_centres().space}
     is_part = own < {(axis.direction, axis.name, axis.length) for axis in layout.axes}
@@ -265,18 +265,18 @@ def _is_directed(one: Field) -> bool:
     return not one.channels and any(one.directions(a) or names_vector(a.name) for a in axes)
 
 
-def _outputs(one: Field, layout: Layout) -> list[Output]:
+def _outputs(one: Field, layout: WellLayout) -> list[WellArray]:
     own = {axis.direction for axis in one.place_axes}
     along = tuple(axis for axis in layout.axes if axis.direction in own)
     orders = [_order_on_grid(one, axis, layout.axes) for axis in one.value_axes]
     if not orders or (along and len(orders) <= 2 and all(orders)):
         group = f"t{len(orders)}_fields" if along else "scalars"
-        return [Output(one.name, group, one, along, tuple(orders), one.description.units)]
+        return [WellArray(one.name, group, one, along, tuple(orders), one.description.units)]
     if len(one.columns) > 1:
         leaves = (Field(column.description, (column,)) for column in one.columns)
         return [output for leaf in leaves for output in _outputs(leaf, layout)]
     return [
-        Output(
+        WellArray(
             "_".join([one.name, *(word for _, word in entries)]),
             "t0_fields" if along else "scalars",
             one,
@@ -305,7 +305,7 @@ def _words(one: Field, axis: Axis) -> list[tuple[int, str]]:
     return sorted(enumerate(labels), key=lambda entry: directions[entry[0]] if directions else "")
 
 
-def _parameters(properties: dict[str, Any], layout: Layout) -> dict[str, float]:
+def _parameters(properties: dict[str, Any], layout: WellLayout) -> dict[str, float]:
     taken = {*_RESERVED, *_RESERVED_TOO, *(one.name for one in layout.outputs)}
     return {
         key: float(value)

@@ -55,10 +55,12 @@ class ZarrTarget(Target):
     def write(self, plan: Plan, directory: Disk, advance: Advance) -> dict[str, Any]:
         found: Columns = plan.details
         found.drop(plan.obstacles)
-        table = _table.Table(found)
+        table = _table.XarrayLayout(found)
         # xarray takes the attribute "coordinates" for the names of the coordinates.
         properties, keys = encoded(found.run.properties, finite=True)
-        attributes = {key + "_" * (key == "coordinates"): one for key, one in properties.items()}
+        attributes = {
+            "coordinates_" if key == "coordinates" else key: one for key, one in properties.items()
+        }
         labels = [name for name, one in table.coordinates.items() if name != one.dim]
         labels += [one.name for one in table.variables if one.name in table.labels - {*one.dims}]
         if labels:

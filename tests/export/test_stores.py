@@ -189,7 +189,7 @@ def test_directory_keeps_its_numbers_and_names_what_stays_behind(record, tmp_pat
         path = simlog.convert(tmp_path / "runs", tmp_path / "out", format="npz")
     assert sorted(os.listdir(path)) == [".simlog-converted.json", "sim_000000", "sim_000002"]
     assert "sim_000003, whose run is unfinished" in str(notes[0].message)
-    assert "also holds README" in str(notes[1].message)
+    assert "also holds 'README" in str(notes[1].message)
     alone = simlog.convert(scenes[3], tmp_path / "alone", format="npz")
     assert os.path.exists(f"{alone}/store/unfinished")
 

@@ -1,4 +1,4 @@
-"""A file's trajectories while a layout works out what they hold."""
+"""Collects the leaves, times and annotations that a layout finds in a file."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._foreign import _packing
-from simlog._foreign._arrays import Arrays, Stretch
+from simlog._foreign._arrays import Arrays, FrameSpan
 from simlog._foreign._attributes import (
     GUESSED,
     JSON_KEYS,
@@ -20,21 +20,21 @@ from simlog._foreign._attributes import (
     take_annotation,
     with_others,
 )
-from simlog._foreign._parts import Constant, Cut, Part
+from simlog._foreign._parts import ArraySlice, Constant, LeafReader
 from simlog._foreign._tree import TEXT, Array, Tree, leaf_name, listed, plain
 from simlog._model import TimeUnits, names_components
 from simlog.errors import InputError
 
 
 @dataclass
-class Draft:
+class TrajectoryBuilder:
     tree: Tree
     decode: bool
     numbers: Sequence[int] = ()
     scenes: int | None = None  # the length of the scene axis
     times: NDArray[np.float64] | None = None  # one row for all scenes, or one for each
     time_units: TimeUnits | None = None
-    parts: dict[str, Part] = field(default_factory=dict)  # these three by leaf
+    parts: dict[str, LeafReader] = field(default_factory=dict)  # these three by leaf
     paths: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, dict[str, Any]] = field(default_factory=dict)
     attributes: dict[str, dict[str, Any]] = field(default_factory=dict)  # the rest, by name
@@ -42,7 +42,7 @@ class Draft:
     parameters: dict[str, list[Any]] = field(default_factory=dict)  # a property for each scene
     obstacles: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    _cuts: dict[str, Cut] = field(default_factory=dict)
+    _cuts: dict[str, ArraySlice] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.properties = dict(self.tree.attrs[""])
@@ -60,13 +60,13 @@ class Draft:
                 self.properties[key] = bool(value) if value in (0, 1) else parsed(value)
         self.attributes[leaf_name(path)] = attrs
 
-    def add(self, path: str, part: Part) -> str:
+    def add(self, path: str, part: LeafReader) -> str:
         """Take a leaf, and return its name."""
         name = leaf_name(path)
         if name in self.parts:
             raise InputError(f"{path!r} and {self.paths[name]!r} would both be named {name!r}.")
         self.parts[name], self.paths[name] = part, path
-        if isinstance(part, Cut):
+        if isinstance(part, ArraySlice):
             self._describe(name, part)
         return name
 
@@ -76,7 +76,7 @@ class Draft:
             if array.obstacle:
                 self.obstacles[leaf_name(path)] = array.obstacle
             else:
-                self.add(path, Cut(array, decode=self.decode))
+                self.add(path, ArraySlice(array, decode=self.decode))
 
     def add_values(self, attrs: Mapping[str, Any]) -> None:
         """Take attributes as leaves."""
@@ -92,7 +92,7 @@ class Draft:
         for named in (self.parts, self._cuts, self.annotations, self.attributes):
             named.pop(name, None)
 
-    def _describe(self, name: str, cut: Cut) -> None:
+    def _describe(self, name: str, cut: ArraySlice) -> None:
         array, dims = cut.array, cut.dims
         self._cuts[name] = cut
         attrs = self.attributes[name] = dict(array.attrs)
@@ -122,7 +122,7 @@ class Draft:
                 "among the properties."
             )
         if cut.scene is not None and not (cut.moves or cut.kept) and array.dtype.kind in "biufUST":
-            self.parameters[name] = plain(Cut(array, decode=self.decode).values()[0])
+            self.parameters[name] = plain(ArraySlice(array, decode=self.decode).values()[0])
 
     def _coordinate(self, name: str, axis: int, by_origin: dict[str, str]) -> str | None:
         """The leaf that gives the positions along an axis of another."""
@@ -184,8 +184,8 @@ class Draft:
             if kept := {key: other for key, other in links.items() if serves(other, name)}:
                 said["coordinates"] = kept
 
-    def _rows(self, cut: Cut) -> NDArray[Any]:
-        values = Cut(cut.array, decode=True).values()
+    def _rows(self, cut: ArraySlice) -> NDArray[Any]:
+        values = ArraySlice(cut.array, decode=True).values()
         return values if cut.scene is None else np.moveaxis(values[0], cut.scene, 0)
 
     def trajectories(self, format: str, *, label: str = "") -> list[Arrays]:
@@ -197,14 +197,14 @@ class Draft:
         properties = with_others(self.properties, self.attributes)
         moving = {name: part for name, part in self.parts.items() if part.moves}
         static = {name: part for name, part in self.parts.items() if not part.moves}
-        shared = [Stretch(len(self.numbers), moving)], static, self.paths
+        shared = [FrameSpan(len(self.numbers), moving)], static, self.paths
         found = []
         for index in range(1 if self.scenes is None else self.scenes):
             own = "/".join(filter(None, [label, "" if self.scenes is None else str(index)]))
             parameters = {key: all_[index % len(all_)] for key, all_ in self.parameters.items()}
             found.append(
                 Arrays(
-                    file.path + f"#{own.replace('/', '.')}" * bool(own),
+                    f"{file.path}#{own.replace('/', '.')}" if own else file.path,
                     format,
                     [file],
                     self.numbers,
