@@ -171,8 +171,8 @@ class Survey(Inventory):
     def needed_leaf(self, name: str, client: str, what: str) -> str:
         if not self.has_leaf(name) and not self.said.main_leaf(name):
             raise MissingDataError(
-                f"The {what} of {client!r} are in the leaf {name!r}, which {self.source.path} does "
-                f"not have.{suggest(name, self.leaves)}"
+                f"For its {what}, {client!r} needs the leaf {name!r}, which {self.source.path} "
+                f"does not have.{suggest(name, self.leaves)}"
             )
         return self.leaf_for(name)
 

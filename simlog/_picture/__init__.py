@@ -1,19 +1,50 @@
-"""Values to colours. Nothing here draws or knows of files, so every renderer shares it."""
+"""From a leaf to a picture, for `render`, the viewer and the summaries, which only draw.
 
-from simlog._picture._meshes import (
-    Facets,
-    corner_values,
-    mesh_focus,
-    oblique,
-    outer_faces,
-    section,
-    surface,
+| Step | Module | Result |
+|---|---|---|
+| Select | `_cells`, `_choosing` | One frame's cells, and the kind of picture that suits them |
+| Slice and reduce | `_field` | A number for each cell of a part of it |
+| View | `_grids`, `_meshes`, `_particles` | Axes, and an image or a curve that fits the pixels |
+| Scale | `_ranges`, `_scale` | Colours |
+"""
+
+from simlog._picture._cells import Cells, DifferenceCells, LinedUpCells, StoredCells
+from simlog._picture._choosing import (
+    PictureKind,
+    arrow_directions,
+    drawn_axes,
+    entry_labels,
+    holds_positions,
+    largest,
+    mesh_dimension,
+    picture_kind,
 )
-from simlog._picture._planes import Plane, channel_fields, drawn_names, focus, planes
+from simlog._picture._facets import Facets, corner_values, oblique, outer_faces, section, surface
+from simlog._picture._field import AT_ONCE, Field, Picks, edges_around, with_complex_parts
+from simlog._picture._grids import (
+    CurvedPlaneView,
+    PlaneView,
+    focus,
+    grid_view,
+    grid_views,
+    image_of,
+    ruler_of,
+)
+from simlog._picture._meshes import MeshField, MeshSeries, MeshView
+from simlog._picture._missing import as_gaps, faults, present
+from simlog._picture._particles import (
+    ParticleView,
+    colours_of,
+    domain_of,
+    particle_rulers,
+    particle_views,
+    positions_of,
+)
 from simlog._picture._ranges import Ranges, crowd, healthy_range
 from simlog._picture._raster import Raster, in_pixels, keep_extremes, raster
 from simlog._picture._scale import (
     DIVERGING,
+    MISSING_COLOUR,
     NAN_COLOUR,
     SEQUENTIAL,
     Scale,
@@ -23,4 +54,18 @@ from simlog._picture._scale import (
     palette,
     scale_for,
 )
-from simlog._picture._shrinking import fitted, pixel_extremes, pixel_starts, standing_out
+from simlog._picture._shrinking import fitted, pixel_starts, telling
+from simlog._picture._views import (
+    FARTHEST,
+    Arrows,
+    CurveView,
+    Image,
+    Pixels,
+    Ruler,
+    View,
+    Window,
+    inside,
+    padded,
+    placeable,
+    visible,
+)

@@ -1,134 +1,227 @@
-"""The geometry of drawing a mesh: its faces as triangles, its surface, and cuts through it."""
+"""Views of a mesh: flat, from outside, cut by a plane, or as a curve if it has one coordinate."""
 
-import itertools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import MeshArrays
-from simlog._picture._planes import stays
-
-_FACES = {
-    "tetra": [[0, 2, 1], [0, 1, 3], [1, 2, 3], [0, 3, 2]],
-    "hexahedron": [
-        [0, 3, 2, 1], [4, 5, 6, 7], [0, 1, 5, 4], [1, 2, 6, 5], [2, 3, 7, 6], [3, 0, 4, 7],
-    ],
-}  # fmt: skip
-_TETRAHEDRA = {
-    "tetra": [[0, 1, 2, 3]],
-    "hexahedron": [[0, a, b, 6] for a, b in itertools.pairwise([1, 2, 3, 7, 4, 5, 1])],
-}
-# By how many corners of a tetrahedron lie below a plane, the edges that the plane crosses, in turn.
-_CROSSED = {
-    1: [[0, 1], [0, 2], [0, 3]],
-    2: [[0, 2], [0, 3], [1, 3], [1, 2]],
-    3: [[0, 3], [1, 3], [2, 3]],
-}
-
-
-class Facets(NamedTuple):
-    """Triangles, or pieces of lines, with a value at each corner."""
-
-    corners: NDArray[np.float64]  # [facets, 3 or 2, axes]
-    values: NDArray[np.float64]  # [facets, 3 or 2]
-    # [facets, 3]: whether the side opposite each corner is an edge of the mesh.
-    outlined: NDArray[np.bool]
+from simlog._model import CELL_TYPES, STATIC, XYZ, Mesh, MeshArrays, Survey, centering_on
+from simlog._picture._facets import (
+    Facets,
+    corner_values,
+    mesh_focus,
+    outer_faces,
+    section,
+    surface,
+)
+from simlog._picture._field import Field, edges_around
+from simlog._picture._missing import as_gaps, present
+from simlog._picture._ranges import crowd
+from simlog._picture._raster import Raster, keep_extremes, raster
+from simlog._picture._views import (
+    Arrows,
+    CurveView,
+    Pixels,
+    Ruler,
+    View,
+    Window,
+    one_in_each_square,
+    padded,
+    placeable,
+)
+from simlog.errors import InputError
 
 
-def _triangles(corners: NDArray[Any], values: NDArray[Any], outlined: bool) -> Facets:
-    """A quad becomes two triangles, whose common side is no edge."""
-    if corners.shape[1] < 4:
-        return Facets(corners, values, np.full((len(corners), 3), outlined))
-    halves = [0, 1, 2, 2, 3, 0]
-    sides = np.tile([outlined, False, outlined], (2 * len(corners), 1))
-    corners = corners[:, halves].reshape(-1, 3, corners.shape[2])
-    return Facets(corners, values[:, halves].reshape(-1, 3), sides)
+class MeshSeries:
+    """A mesh over the frames of a picture, with what those have in common."""
+
+    def __init__(self, survey: Survey, mesh: Mesh, frames: Sequence[int]) -> None:
+        self.survey, self.mesh, self._frames = survey, mesh, frames
+        self.dimension = CELL_TYPES[mesh.cell_type].dimension
+        self.units = survey.annotation(mesh.points).units
+        self._faces: tuple[NDArray[Any], tuple[NDArray[Any], NDArray[Any]]] | None = None
+
+    @functools.cached_property
+    def plane(self) -> tuple[int, ...]:
+        """The two axes in which it lies. Empty if it leaves them in any of the frames."""
+        if self.dimension == 3:
+            return ()
+        is_static = self.mesh.points in self.survey.static.leaves
+        level = {0, 1, 2}
+        for frame in self._frames[:1] if is_static else self._frames:
+            points = self.survey.read_mesh(self.mesh, frame).points
+            if points.shape[1] < 3:
+                return 0, 1
+            level = {axis for axis in level if len(np.unique(points[:, axis])) < 2}
+            if not level:
+                return ()
+        return tuple(sorted({0, 1, 2} - {max(level)}))
+
+    def faces(self, mesh: MeshArrays) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The outer ones, which are slow to find, and last until the cells change."""
+        known = self._faces
+        if known is None or not np.array_equal(known[0], mesh.cells):
+            known = self._faces = mesh.cells, outer_faces(mesh)
+        return known[1]
 
 
-def outer_faces(mesh: MeshArrays) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
-    """The nodes of each face that only one cell has, and that cell. A flat cell is its own face."""
-    if mesh.cell_type not in _FACES:
-        return mesh.cells, np.arange(len(mesh.cells))
-    table = _FACES[mesh.cell_type]
-    faces = mesh.cells[:, table].reshape(-1, len(table[0]))
-    keys = np.sort(faces, axis=1)
-    order = np.lexsort(keys.T)
-    differs = np.ones(len(faces) + 1, bool)
-    differs[1:-1] = (keys[order[1:]] != keys[order[:-1]]).any(axis=1)
-    alone = order[differs[:-1] & differs[1:]]
-    return faces[alone], alone // len(table)
+class MeshField:
+    """One frame of a field with its mesh. `at` cuts the field's other axes, such as a batch."""
+
+    def __init__(
+        self, series: MeshSeries, field: Field, frame: int, at: Mapping[str, int] = {}
+    ) -> None:
+        leaf, mesh = field.leaf, series.survey.read_mesh(series.mesh, frame)
+        assert leaf.rows is not None
+        self.series, self.field, self.rows = series, field, leaf.rows.name
+        self.at = {name: n for name, n in field.same_place(field, at).items() if name != self.rows}
+        # One of the mesh's own two leaves has no values to show.
+        self.is_bare = leaf.purpose == "mesh"
+        self.centering = "cell"
+        if not self.is_bare:
+            counts = leaf.rows.length, len(mesh.points), len(mesh.cells)
+            what = repr(leaf.name) if frame == STATIC else f"{leaf.name!r} at frame {frame}"
+            self.centering = centering_on(series.mesh, leaf.centering, [counts], what)
+        points = np.pad(mesh.points.astype(float), [(0, 0), (0, 3 - mesh.points.shape[1])])
+        sound = placeable(points)
+        self.ends = crowd(points[sound])  # along x, y and z
+        self.mesh = mesh._replace(points=np.where(sound[:, None], points, np.nan))
+
+    @functools.cached_property
+    def places(self) -> NDArray[Any]:
+        """Where each value lies."""
+        points = self.mesh.points
+        return points if self.centering == "node" else points[self.mesh.cells].mean(axis=1)
+
+    @functools.cached_property
+    def values(self) -> NDArray[Any]:
+        if self.is_bare:
+            return np.zeros(len(self.mesh.cells))
+        return self.field.values(self.at, [self.rows]).astype(np.float64)
+
+    @functools.cached_property
+    def unmasked_values(self) -> NDArray[Any]:
+        """With one of the others in place of each missing one, for arithmetic."""
+        others = present(self.values)
+        return np.ma.filled(self.values, next(iter(others[np.isfinite(others)]), 0.0))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        long = (name for name in self.at if self.field.sizes[name] > 1 and not self.is_bare)
+        return tuple(f"{name} index {self.at[name]}" for name in long)
+
+    def focus(self, before: Sequence[float] | None = None) -> list[float]:
+        """Where to cut a solid along x, y and z."""
+        middle = [low / 2 + high / 2 for low, high in self.ends]
+        corners = corner_values(self.mesh, self.unmasked_values, self.centering)
+        return mesh_focus(self.mesh, corners, middle, before or middle)
+
+    def _ruler(self, axis: int, margin: float) -> Ruler:
+        return Ruler(XYZ[axis], padded(*self.ends[axis], margin), XYZ[axis], self.series.units)
+
+    def curve(self) -> CurveView:
+        """A mesh with one coordinate is a grid of uneven cells."""
+        if np.isnan(self.places).any():
+            raise InputError("Some nodes of a mesh with one coordinate are at NaN or infinity.")
+        order = self.places[:, 0].argsort()
+        centres, values = self.places[order, 0], self.values[order]
+        edges = edges_around(centres, closed=True)
+        if self.centering == "cell":
+            ends = np.sort(self.mesh.points[self.mesh.cells[order], 0], axis=1)
+            edges = np.append(ends[:, 0], ends[-1, 1])
+        x = self._ruler(0, 0)._replace(ends=padded(edges[0], edges[-1], 0))
+        return CurveView(x, centres, edges, lambda cells: values[cells], self.notes)
+
+    def flat(self, across: int, up: int, cut_at: float | None = None) -> "MeshView":
+        """Along the third axis. With `cut_at`, a solid is cut there."""
+        margin = 0.04 if self.series.dimension == 1 else 0.0
+        x, y = self._ruler(across, margin), self._ruler(up, margin)
+        cut = None if cut_at is None else (3 - across - up, cut_at)
+        return MeshView(self, x, y, np.eye(3)[:, [across, up]], cut)
+
+    def aslant(self, eye: NDArray[Any], note: str = "") -> "MeshView":
+        """From outside. `eye` is from `oblique`."""
+        points = self.mesh.points
+        across, up = (padded(*ends) for ends in crowd(points[placeable(points)] @ eye[:, :2]))
+        view = MeshView(self, Ruler("", across), Ruler("", up), eye)
+        view.notes += (note,) if note else ()
+        return view
 
 
-def corner_values(mesh: MeshArrays, values: NDArray[Any], centering: str) -> NDArray[Any]:
-    """[cells, corners]"""
-    if centering == "node":
-        return values[mesh.cells]
-    return np.broadcast_to(values[:, None], mesh.cells.shape)
+class MeshView(View):
+    y: Ruler
 
+    def __init__(
+        self,
+        on: MeshField,
+        x: Ruler,
+        y: Ruler,
+        eye: NDArray[Any],  # takes x, y, z to rightward, upward and, if aslant, towards the eye
+        cut: tuple[int, float] | None = None,  # the axis across which it is cut, and where
+    ) -> None:
+        self.on, self.x, self.y, self.eye, self.cut = on, x, y, eye, cut
+        self.notes = on.notes if cut is None else (*on.notes, f"{XYZ[cut[0]]} = {cut[1]:.4g}")
+        self.is_aslant = eye.shape[1] == 3
+        self.is_whole = cut is None and not self.is_aslant  # whether it shows every value
 
-def surface(
-    mesh: MeshArrays,
-    faces: tuple[NDArray[np.int64], NDArray[np.intp]],
-    values: NDArray[Any],
-    centering: str,
-) -> Facets:
-    """What can be seen from outside. `faces` are from `outer_faces`, and last while cells do."""
-    nodes, owners = faces
-    own = values[nodes] if centering == "node" else values[owners, None].repeat(nodes.shape[1], 1)
-    return _triangles(mesh.points[nodes], own, True)
+    def values(self) -> NDArray[Any]:
+        return self.on.values
 
+    @functools.cached_property
+    def points(self) -> NDArray[Any]:
+        """Where each value is seen."""
+        return self.on.places @ self.eye[:, :2]
 
-def _crossing(heights: NDArray[Any], place: float) -> Any:
-    return (heights < place).any(axis=1) & (heights >= place).any(axis=1)
+    def _facets(self, values: NDArray[Any], centering: str) -> Facets:
+        mesh = self.on.mesh
+        if self.cut is None:
+            found = surface(mesh, self.on.series.faces(mesh), values, centering)
+        else:
+            found = section(mesh, corner_values(mesh, values, centering), *self.cut)
+        return found._replace(corners=found.corners @ self.eye)
 
+    @functools.cached_property
+    def facets(self) -> Facets:
+        """The values of one that touches a missing cell or node are masked."""
+        on = self.on
+        facets = self._facets(on.unmasked_values, on.centering)
+        if not np.ma.is_masked(on.values):
+            return facets
+        shares = self._facets(np.ma.getmaskarray(on.values).astype(float), on.centering).values
+        mask = np.broadcast_to(shares.any(axis=1, keepdims=True), shares.shape)
+        return facets._replace(values=np.ma.MaskedArray(facets.values, mask))
 
-def section(mesh: MeshArrays, values: NDArray[Any], axis: int, place: float) -> Facets:
-    """The cut through a volume mesh where `axis` is `place`. `values` are `corner_values`."""
-    met = _crossing(mesh.points[mesh.cells, axis], place)
-    table = _TETRAHEDRA[mesh.cell_type]
-    # Positions and values are interpolated alike, so a value is a fourth coordinate.
-    both = np.concatenate([mesh.points[mesh.cells[met]], values[met, :, None]], axis=2)
-    both = both[:, table].reshape(-1, 4, 4)
-    both = np.take_along_axis(both, both[:, :, axis].argsort(axis=1)[:, :, None], axis=1)
-    below, parts = (both[:, :, axis] < place).sum(axis=1), []
-    for count, edges in _CROSSED.items():
-        start, end = np.moveaxis(both[below == count][:, edges], 2, 0)
-        with np.errstate(invalid="ignore", over="ignore"):
-            share = ((place - start[..., axis]) / (end[..., axis] - start[..., axis]))[..., None]
-            cut = (1 - share) * start + share * end
-        parts.append(_triangles(cut[..., :3], cut[..., 3], False))
-    return Facets(*map(np.concatenate, zip(*parts, strict=True)))
+    def raster(self, window: Window, pixels: Pixels) -> Raster:
+        """It has the rarest value of each pixel, where cells are finer than those."""
+        found = raster(self.facets, window, pixels[::-1])
+        if self.is_whole and self.is_finer_than(pixels):
+            keep_extremes(found, self.points, self.on.values, window)
+        return found
 
+    def is_finer_than(self, pixels: Pixels) -> bool:
+        return len(self.facets.values) > pixels[0] * pixels[1] / 4
 
-def mesh_focus(
-    mesh: MeshArrays, values: NDArray[Any], middle: Sequence[float], before: Sequence[float]
-) -> list[float]:
-    """Where to cut a volume mesh along each axis, as `focus` says it for a grid."""
-    finite = np.isfinite(values).all(axis=1)
-    if not len(finite):
-        return list(before)
-    with np.errstate(over="ignore", invalid="ignore"):
-        odd = np.abs(values - np.median(values)) if finite.all() else ~np.isfinite(values) * 1.0
-    cell = odd.max(axis=1).argmax()
-    # Just inside the cell, since a plane through a node may miss the mesh.
-    weights = (odd[cell] == odd[cell].max()) + 0.01
-    feature = np.average(mesh.points[mesh.cells[cell]], 0, weights).tolist()
+    def arrows(self, window: Window, counts: Pixels) -> Arrows | None:
+        on, directions = self.on, self.on.field.directions
+        if on.is_bare or not self.is_whole or not {self.x.name, self.y.name} <= set(directions):
+            return None
+        kept = one_in_each_square(self.points, window, counts)
+        parts = [directions[ruler.name] for ruler in (self.x, self.y)]
+        vectors = on.field.entries(on.at, [on.rows])[kept][:, parts].astype(np.float64)
+        return Arrows(self.points[kept], as_gaps(vectors), on.values[kept])
 
-    def interest(axis: int, place: float) -> float:
-        cut = section(mesh, values, axis, place).values
-        if not cut.size:
-            return -1.0
-        return float(np.ptp(cut / 2)) if np.isfinite(cut).all() else np.inf
-
-    return [
-        old if stays(interest(axis, old), interest(axis, new), old == middle[axis]) else new
-        for axis, (old, new) in enumerate(zip(before, feature, strict=True))
-    ]
-
-
-def oblique(turn: float, tilt: float) -> NDArray[np.float64]:
-    """The matrix that takes x, y, z to rightward, upward and towards the eye. Angles in degrees."""
-    (cos, up), (sin, high) = np.cos(np.radians([turn, tilt])), np.sin(np.radians([turn, tilt]))
-    return np.array([[-sin, -cos * high, cos * up], [cos, -sin * high, sin * up], [0, up, high]])
+    def pick(self, point: Sequence[float], room: Sequence[float]) -> int | None:
+        """The cell under a point, or the nearest of its nodes. `room` is a pixel's two sides."""
+        cells, rows = self.on.mesh.cells, np.arange(len(self.points))
+        if self.on.series.dimension > 1:
+            facets = self._facets(np.arange(len(cells), dtype=float), "cell")
+            (x, y), (dx, dy) = point, room
+            pixel = raster(facets, ((x - dx, x + dx), (y - dy, y + dy)), (1, 1))
+            if not pixel.covered.any():
+                return None
+            cell = round(pixel.values.item())
+            rows = cells[cell] if self.on.centering == "node" else np.array([cell])
+        apart = np.hypot(*(self.points[rows] - point).T)
+        return int(rows[np.nan_to_num(apart, nan=np.inf).argmin()])

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import Interval
+from simlog._picture._missing import present
 from simlog._picture._scale import Scale, fixed_scale, is_signed, scale_for
 
 _FAR = 100  # Beside something this much larger, a field is left with two or three colours.
@@ -68,12 +69,14 @@ class Ranges:
     def __init__(self, *, log: bool = False) -> None:
         self.log = log
         self.low, self.high = math.inf, -math.inf  # of all finite values
-        self.has_nan = self.has_infinity = False
+        self.has_nan = self.has_infinity = self.has_missing = False
         self._cores: list[Interval] = []
         self._peaks: list[float] = []
 
     def add(self, arrays: Iterable[NDArray[Any]]) -> None:
-        values = np.concatenate([np.empty(0), *(array.ravel() for array in arrays)])
+        arrays = list(arrays)
+        self.has_missing |= any(map(np.ma.is_masked, arrays))
+        values = np.concatenate([np.empty(0), *map(present, arrays)])
         if not (finite := np.isfinite(values)).all():
             self.has_nan |= bool(np.isnan(values).any())
             self.has_infinity |= bool(np.isinf(values).any())
@@ -90,6 +93,7 @@ class Ranges:
     def extend(self, later: "Ranges") -> None:
         """Take in the frames that another has taken in."""
         self.low, self.high = min(self.low, later.low), max(self.high, later.high)
+        self.has_missing |= later.has_missing
         self.has_nan |= later.has_nan
         self.has_infinity |= later.has_infinity
         self._cores += later._cores

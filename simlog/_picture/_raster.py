@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import Interval
-from simlog._picture._meshes import Facets
+from simlog._picture._facets import Facets
 
 _AT_ONCE = 1 << 20  # rows of triangles, or pixels
 _FINEST, _COARSE = 6.0, 16.0  # pixels across a cell, at which its edges vanish and show in full
@@ -17,7 +17,7 @@ _LIGHT = (-0.35, 0.62, 0.7)  # from above the left shoulder
 class Raster(NamedTuple):
     """Each is [rows, columns], with the top row first."""
 
-    values: NDArray[np.float64]
+    values: NDArray[np.float64]  # masked where those of the facets are
     covered: NDArray[np.bool]
     edges: NDArray[np.float64]  # how much of the pixel an edge of the mesh takes, from 0 to 1
     facing: NDArray[np.float64]  # how far its triangle is turned to the light, from 0 to 1
@@ -64,7 +64,7 @@ def raster(facets: Facets, extent: tuple[Interval, Interval], shape: tuple[int, 
     own, (rows, columns) = shown[shown >= 0], np.nonzero(covered)
     weights = (a.take(own, 1) * columns + b.take(own, 1) * rows + c.take(own, 1)).clip(0, 1)
     found = Raster(np.zeros(shape), covered, np.zeros(shape), np.ones(shape))
-    corners = facets.values.T.take(own, 1)
+    corners = np.ma.getdata(facets.values).T.take(own, 1)
     values = (weights * corners).sum(axis=0) / weights.sum(axis=0)
     found.values[covered] = values.clip(corners.min(axis=0), corners.max(axis=0))
     heights = np.where(facets.outlined.T, 1 / np.hypot(a, b), np.nan)
@@ -76,6 +76,9 @@ def raster(facets: Facets, extent: tuple[Interval, Interval], shape: tuple[int, 
         normals = np.cross(second - first, third - first)
         light = np.abs(normals @ _LIGHT) / np.linalg.norm(normals, axis=1)
         found.facing[covered] = np.nan_to_num(light).clip(0, 1)[own]
+    if np.ma.is_masked(facets.values):
+        missing = covered & np.ma.getmaskarray(facets.values)[shown, 0].reshape(shape)
+        return found._replace(values=np.ma.MaskedArray(found.values, missing))
     return found
 
 
@@ -107,14 +110,15 @@ def keep_extremes(
     inside = (np.abs(columns - width / 2) <= width / 2 + 1) & (
         np.abs(rows - height / 2) <= height / 2 + 1
     )
+    inside &= ~np.ma.getmaskarray(values)
     rows, columns = (
         rows[inside].round().clip(0, height - 1),
         columns[inside].round().clip(0, width - 1),
     )
-    pixels, values = (rows * width + columns).astype(np.intp), values[inside]
-    flat = image.values.reshape(-1)
-    lone = ~image.covered.flat[pixels]
-    flat[pixels[lone]] = values[lone]
+    pixels, values = (rows * width + columns).astype(np.intp), np.ma.getdata(values)[inside]
+    lone = (~image.covered | np.ma.getmaskarray(image.values)).flat[pixels]
+    image.values[np.unravel_index(pixels[lone], (height, width))] = values[lone]
+    flat = np.ma.getdata(image.values).reshape(-1)
     image.covered.flat[pixels] = True
     usual = np.median(values[np.isfinite(values)]) if np.isfinite(values).any() else 0.0
     low, high = flat.copy(), flat.copy()

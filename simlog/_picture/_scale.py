@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import Interval, as_reals
+from simlog._picture._missing import as_gaps, present
 from simlog.errors import InputError
 
 SEQUENTIAL = "viridis"
 DIVERGING = "RdBu_r"
 NAN_COLOUR = (255, 0, 255)  # In neither colour map.
+MISSING_COLOUR = (176, 176, 176)
 
 # The share of the gap to the current values by which a range narrows with each frame.
 _RELAXATION = 0.05
@@ -43,8 +45,8 @@ class Scale(NamedTuple):
         return low < self.low - below, high > self.high + above
 
     def fractions(self, values: NDArray[Any]) -> NDArray[np.float64]:
-        """Where the values lie between the ends, in 0..1. NaN stays NaN."""
-        inside = self._stretched(values.astype(np.float64).clip(self.low, self.high))
+        """Where the values lie between the ends, in 0..1. NaN for NaN and for missing ones."""
+        inside = self._stretched(as_gaps(values.astype(np.float64)).clip(self.low, self.high))
         low, high = float(self._stretched(self.low)), float(self._stretched(self.high))
         # Halving keeps the difference of the largest floats finite.
         unit = 0.5 if math.isinf(high - low) else 1.0
@@ -53,7 +55,10 @@ class Scale(NamedTuple):
     def colours(self, values: NDArray[Any]) -> NDArray[np.uint8]:
         """The values as RGB, in a new last axis."""
         index = np.nan_to_num(self.fractions(values) * 255 + 0.5, nan=256, copy=False)
-        return palette(self.colormap).take(index.astype(np.intp), axis=0)
+        colours = palette(self.colormap).take(index.astype(np.intp), axis=0)
+        if np.ma.is_masked(values):
+            colours[np.ma.getmaskarray(values)] = MISSING_COLOUR
+        return colours
 
     def labels(self) -> list[str]:
         """The top, middle and bottom of the scale, with enough digits to tell them apart."""
@@ -89,7 +94,8 @@ def _palette(colormap: str) -> NDArray[np.uint8]:
 
 def finite_range(arrays: Iterable[NDArray[Any]]) -> Interval | None:
     """The least and the greatest finite value, or None if there is none."""
-    finite = [values for array in arrays if (values := array[np.isfinite(array)]).size]
+    each = (values[np.isfinite(values)] for values in map(present, arrays))
+    finite = [values for values in each if values.size]
     if not finite:
         return None
     return float(min(one.min() for one in finite)), float(max(one.max() for one in finite))

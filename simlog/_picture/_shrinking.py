@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._picture._missing import as_gaps, faults
+
 # For each pixel along an axis, its first cell. It also stands for the cells before the next one's.
 Starts: TypeAlias = NDArray[np.intp]
 
@@ -41,8 +43,11 @@ def _along(values: NDArray[Any], starts: Starts, axis: int, combine: np.ufunc) -
 
 
 def pixel_extremes(values: NDArray[Any], starts: Sequence[Starts]) -> tuple[NDArray[Any], ...]:
-    """The least and the greatest of each pixel's cells. A NaN among them is both."""
-    low = high = values
+    """The least and the greatest of each pixel's cells. A NaN among them is both.
+
+    Where all of them are missing, the least is above the greatest.
+    """
+    low, high = np.ma.filled(values, np.inf), np.ma.filled(values, -np.inf)
     for axis, first in enumerate(starts):
         low, high = _along(low, first, axis, np.minimum), _along(high, first, axis, np.maximum)
     return low, high
@@ -60,6 +65,9 @@ def standing_out(low: NDArray[Any], high: NDArray[Any]) -> NDArray[Any]:
     """`fitted`, from `pixel_extremes`, which can be taken a strip at a time."""
     if low.dtype != np.float32:
         low, high = low.astype(np.float64, copy=False), high.astype(np.float64, copy=False)
+    if (missing := low > high).any():
+        low, high = np.where(missing, np.nan, low), np.where(missing, np.nan, high)
+        return np.ma.MaskedArray(standing_out(low, high), missing)
     if np.array_equal(low, high):
         return low
     with np.errstate(invalid="ignore", over="ignore"):
@@ -79,3 +87,22 @@ def standing_out(low: NDArray[Any], high: NDArray[Any]) -> NDArray[Any]:
         result.flat[beside if shares else least] = low.flat[least]
         result.flat[greatest] = high.flat[greatest]
     return result
+
+
+def telling(values: NDArray[Any], most: int) -> NDArray[np.intp]:
+    """The positions of about `most` values: each stretch's extremes, and a fault or else a gap."""
+    if len(values) <= most:
+        return np.arange(len(values))
+    side = -(-len(values) * 2 // most)
+    rows, bad = (
+        np.pad(one, (0, -len(values) % side), "edge").reshape(-1, side)
+        for one in (as_gaps(values), faults(values))
+    )
+    finite = np.isfinite(rows)
+    picks = (
+        np.where(finite, rows, np.inf).argmin(axis=1),
+        np.where(finite, rows, -np.inf).argmax(axis=1),
+        (bad * 2 + ~finite).argmax(axis=1),
+    )
+    found = (np.stack(picks) + np.arange(len(rows)) * side).clip(0, len(values) - 1)
+    return np.union1d(found, [0, len(values) - 1])

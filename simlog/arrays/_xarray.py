@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from simlog.arrays import Encoded, _units, content_of, free_key, like, units_of, without_unit
+from simlog.arrays import Encoded, _units, content_of, free_key, like, units_of
 from simlog.errors import InputTypeError
 
 _MOST_UNEVEN = 4096  # coordinates in a description, which each write makes anew
@@ -63,15 +63,10 @@ def encode(value: Any) -> Encoded:
 def shown(value: Any) -> Encoded:
     if isinstance(value, xr.Dataset | xr.DataTree):
         return Encoded({str(name): shown(one) for name, one in value.data_vars.items()})
-    if isinstance(value, xr.DataArray):  # A picture has no axes to say that they run backwards.
-        falling = [dim for dim, index in value.indexes.items() if _is_falling(index)]
-        value = value.isel({dim: slice(None, None, -1) for dim in falling if dim in value.dims})
-    numbers = value.to_numpy() if units_of(value.data) is None else without_unit(value.data)
-    return Encoded(np.asarray(numbers), {"dims": list(map(str, value.dims))})
-
-
-def _is_falling(index: Any) -> bool:
-    return bool(index.dtype.kind in "iuf" and index.is_monotonic_decreasing)
+    axes = {name: one for name, one in getattr(value, "coords", {}).items() if one.dims == (name,)}
+    places = {name: _places(one) for name, one in axes.items()}
+    labels = {name: names for name, one in axes.items() if (names := _labels(one))}
+    return _variable(value, "data", places, labels)
 
 
 def _numbers(attrs: Mapping[Any, Any]) -> dict[Any, Any]:

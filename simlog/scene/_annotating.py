@@ -54,8 +54,9 @@ def require_fit(source: Source, name: str, values: dict[str, Any]) -> None:
     frame = survey.typical_frame(leaf)
     described = survey.describe_axes(leaf, frame)
     if said.mesh and survey.has_leaf(said.mesh.points) and survey.has_leaf(said.mesh.cells):
-        shapes = (survey.typical_form(one).shape for one in (said.mesh.points, said.mesh.cells))
-        survey.mesh_axes(said.mesh, *shapes)
+        points, cells = map(survey.typical_form, (said.mesh.points, said.mesh.cells))
+        if points.is_numeric and cells.is_numeric:
+            survey.mesh_axes(said.mesh, points.shape, cells.shape)
     for mask in said.missing.masks:
         if survey.has_leaf(mask.leaf):
             survey.mask_axes(described, mask.leaf, frame)

@@ -4,22 +4,47 @@ import contextlib
 import hashlib
 import numbers
 import os
+import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from numpy.typing import NDArray
+
+from simlog._model import Survey
 from simlog._storage import Storage, uninterrupted
-from simlog._store import Annotations, inner_path, read_manifest
+from simlog._store import Annotations, Store, inner_path, open_store, read_manifest
 from simlog.errors import InputTypeError, listed, suggest, warn
 
 if TYPE_CHECKING:
-    from simlog.summary import SummaryWriter
+    from simlog.summary import SceneNotes, SummaryWriter
 
 Key = str | int
 
 
 def key_list(keys: Key | Iterable[Key]) -> list[Key]:
     return [keys] if isinstance(keys, str | int) else list(keys)
+
+
+class _LastWritten:
+    """Reads masks and coordinates for pictures. With a store of its own, it waits for no write."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._store: Store | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _LastWritten, (self._storage,)
+
+    def __call__(self, names: Sequence[str]) -> dict[str, NDArray[Any]]:
+        if not names:
+            return {}
+        store = self._store = self._store or open_store(self._storage, None)
+        store.refresh()
+        survey = Survey(store)
+        return {
+            name: survey.last_written(name, sys.maxsize) for name in names if survey.has_leaf(name)
+        }
 
 
 class Summaries:
@@ -29,6 +54,7 @@ class Summaries:
         self._storage = storage
         self._writers: dict[str, SummaryWriter] = {}
         self._declared = Annotations(storage)
+        self._last_written = _LastWritten(storage)
 
     def _folder(self, key: Key) -> str:
         if not isinstance(key, str | numbers.Integral):
@@ -51,7 +77,7 @@ class Summaries:
             if self._writers.get(path) is before or path not in self._writers:
                 key = hashlib.sha256(os.fsencode(path.removeprefix(self._storage.path)))
                 lock = f"{self._storage.path}/store/summary-{key.hexdigest()[:16]}.lock"
-                said = self._annotations()
+                said = self._notes()
                 self._writers[path] = scene_writer(path, self.require_scene, said, lock)
             return self._writers[path]
 
@@ -61,7 +87,7 @@ class Summaries:
 
         path = f"{self._storage.path}/{self._folder(key)}"
         if path not in self._writers or self._writers[path].closed:
-            self._writers[path] = silent_writer(path, self._annotations())
+            self._writers[path] = silent_writer(path, self._notes())
         return self._writers[path]
 
     def sizes(self) -> dict[str, int]:
@@ -84,19 +110,21 @@ class Summaries:
             own = [name for name in sizes if os.path.dirname(name) == folder]
             withdraw_since(self._writer(folder), {os.path.basename(n): sizes[n] for n in own})
 
-    def _annotations(self) -> dict[str, Any]:
+    def _notes(self) -> "SceneNotes":
+        from simlog.summary import SceneNotes
+
         manifest = read_manifest(self._storage)
-        return self._declared.declared(manifest) if manifest else {}
+        return SceneNotes(self._declared.declared(manifest) if manifest else {}, self._last_written)
 
     def refresh(self) -> None:
         """Tell the writers what the annotations are now."""
         with self.lock:
             if self._writers:
-                from simlog.summary import set_annotations
+                from simlog.summary import set_notes
 
-                said = self._annotations()
+                said = self._notes()
                 for writer in self._writers.values():
-                    set_annotations(writer, said)
+                    set_notes(writer, said)
 
     def existing(self, keys: Iterable[Key]) -> list[Key]:
         """Those that have a run. A run that was killed early may lack some, so it is no error."""

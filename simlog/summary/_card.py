@@ -1,15 +1,23 @@
-"""Draws a field's planes and scale for one of TensorBoard's cards. Importing this loads Pillow."""
+"""Draws a field's views and scale for one of TensorBoard's cards. Importing this loads Pillow."""
 
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from simlog._picture import NAN_COLOUR, Plane, Scale, fitted, palette, pixel_starts
+from simlog._picture import (
+    NAN_COLOUR,
+    CurvedPlaneView,
+    CurveView,
+    Field,
+    PlaneView,
+    Scale,
+    View,
+    palette,
+)
 
 # All sizes are in pixels. None depends on the values, so a tag's pictures line up over time.
 _SMALLEST, _LARGEST, _THINNEST = 256, 1024, 32
@@ -32,27 +40,37 @@ def _lettering(text: str, size: int) -> Image.Image:
 _font = functools.cache(ImageFont.load_default)
 
 
-def _map(values: NDArray[Any], scale: Scale, longest: int) -> Image.Image:
-    if longest > _LARGEST:
-        factor = math.ceil(longest / _LARGEST)
-        values = fitted(values, [pixel_starts(n, math.ceil(n / factor)) for n in values.shape])
-    zoom = math.ceil(_SMALLEST / longest)
-    height, width = (size * max(zoom, math.ceil(_THINNEST / size)) for size in values.shape)
-    return Image.fromarray(scale.colours(values)).resize((width, height), Image.Resampling.NEAREST)
+def _map(view: PlaneView, scale: Scale, longest: int) -> Image.Image:
+    """Its size follows from the grid alone."""
+    factor, zoom = math.ceil(longest / _LARGEST), math.ceil(_SMALLEST / longest)
+    cells = (math.ceil(view.field.sizes[name] / factor) for name in (view.across, view.up))
+    width, height = (count * max(zoom, math.ceil(_THINNEST / count)) for count in cells)
+    if isinstance(view, CurvedPlaneView):
+        sides = np.ptp(view.window, 1)
+        width, height = np.maximum(sides / sides.max() * max(width, height), _THINNEST).astype(int)
+    found = view.image(view.window, (width, height))
+    assert found is not None
+    rgb, (left, right, first, last) = scale.colours(found.values), found.box
+    if found.covered is not None:
+        rgb[~found.covered] = _PAPER
+    rgb = rgb[:: 1 if (first < last) == view.y.downward else -1, :: 1 if left < right else -1]
+    return Image.fromarray(rgb).resize((width, height), Image.Resampling.NEAREST)
 
 
-def _curve(values: NDArray[Any], scale: Scale) -> Image.Image:
+def _curve(view: CurveView, scale: Scale) -> Image.Image:
     # Drawn large and reduced, because Pillow does not smooth lines.
     height, width = (2 * size for size in _CURVE)
     picture = Image.new("RGB", (width, height), _PAPER)
     pen = ImageDraw.Draw(picture)
     pen.rectangle((0, 0, width - 1, height - 1), outline=_RULE, width=2)
     pen.line((0, height // 2, width, height // 2), _RULE, 2)
-    values = np.repeat(values, 2) if len(values) == 1 else values
-    x = np.linspace(0, width - 1, len(values))
+    places, values = view.samples(view.x.ends, 2 * width)
+    if len(values) == 1:
+        places, values = np.array(view.x.ends), values.repeat(2)
+    x = np.interp(places, (places.min(), places.max()), (0, width - 1))
     y = 2 + (1 - scale.fractions(values)) * (height - 5)
     missing = np.isnan(y)
-    for column in np.unique(x[missing].round()).tolist():
+    for column in np.unique(x[missing & ~np.ma.getmaskarray(values)].round()).tolist():
         pen.line((column, 0, column, height), NAN_COLOUR, 4)
     for stretch in np.split(np.column_stack([x, y]), np.flatnonzero(np.diff(missing)) + 1):
         if not np.isnan(stretch[0, 1]):
@@ -60,23 +78,22 @@ def _curve(values: NDArray[Any], scale: Scale) -> Image.Image:
     return picture.reduce(2)
 
 
-def _caption(plane: Plane) -> str:
-    axes = f"{plane.up} vs {plane.across}" if plane.up else plane.across
-    return f"{axes}, {plane.note}" if plane.note else axes
+def _caption(field: Field, view: View) -> str:
+    axes = f"{view.y.name} vs {view.x.name}" if view.y else view.x.name
+    notes = ["magnitude", *view.notes] if field.is_magnitude else view.notes
+    return ", ".join([axes, *notes])
 
 
-def draw(shown: Sequence[Plane], scale: Scale) -> NDArray[np.uint8]:
-    """An RGB picture of the planes, each above a caption, with the scale at the right."""
-    is_curve = not shown[0].up
-    longest = max(max(plane.values.shape) for plane in shown)
-    panels = [
-        _curve(plane.values, scale) if is_curve else _map(plane.values, scale, longest)
-        for plane in shown
-    ]
+def draw(field: Field, views: Sequence[View], scale: Scale) -> NDArray[np.uint8]:
+    """An RGB picture of a field's views, each above a caption, with the scale at the right."""
+    planes = [view for view in views if isinstance(view, PlaneView)]
+    longest = max((field.sizes[name] for one in planes for name in (one.across, one.up)), default=0)
+    panels = [_map(view, scale, longest) for view in planes]
+    panels += [_curve(view, scale) for view in views if isinstance(view, CurveView)]
     height = max(_SHORTEST_BAR, *(panel.height for panel in panels))
     growth = max(1, height / _CARD_HEIGHT, sum(panel.width for panel in panels) / _CARD_WIDTH)
     em = min(round(_TYPE_SIZE * growth), height // 7)
-    captions = [_lettering(_caption(plane), em) for plane in shown]
+    captions = [_lettering(_caption(field, view), em) for view in views]
     widths = [max(a.width, b.width) + em // 2 for a, b in zip(panels, captions, strict=True)]
     size = (2 * _MARGIN + sum(widths) + 7 * em, _MARGIN + height + captions[0].height)
     picture = Image.new("RGB", size, _PAPER)
@@ -85,7 +102,7 @@ def draw(shown: Sequence[Plane], scale: Scale) -> NDArray[np.uint8]:
         picture.paste(panel, (left, _MARGIN + height - panel.height))
         picture.paste(_INK, (left, _MARGIN + height), caption)
         left += width
-    if not is_curve:
+    if planes:
         bar = Image.fromarray(palette(scale.colormap)[255::-1, None])
         picture.paste(bar.resize((em, height), Image.Resampling.BILINEAR), (left, _MARGIN))
         left += em + _MARGIN

@@ -9,7 +9,7 @@ from simlog._storage import Disk, attempt
 from simlog.errors import InputError, InputTypeError, MissingDataError, suggest
 from simlog.summary._files import event_files
 from simlog.summary._input import as_directory, as_tag
-from simlog.summary._leaves import Leaf
+from simlog.summary._leaves import Loggable
 from simlog.summary._tensorboard import Tensorboard
 from simlog.summary._writer import SummaryWriter
 
@@ -88,7 +88,7 @@ class Monitor:
                 f"The values lack {', '.join(map(repr, missing))}, so nothing was written."
                 f"{suggest(missing[0], spare)}"
             )
-        found = [Leaf(name, form, values[name]) for name, form in self._forms.items()]
+        found = [Loggable(name, form, values[name]) for name, form in self._forms.items()]
         self._writer._write_leaves(found, step)
 
     def close(self) -> None:

@@ -13,7 +13,7 @@ from typing import Any, Self
 from google.protobuf.message import Message
 
 from simlog._model import Dims
-from simlog._picture import SteadyRange, fixed_scale, planes
+from simlog._picture import Field, SteadyRange, fixed_scale, grid_views
 from simlog._storage import handlers_wait
 from simlog.errors import InputError
 from simlog.proto.event_pb2 import Event, SessionLog
@@ -21,18 +21,17 @@ from simlog.proto.graph_pb2 import GraphDef, MetaGraphDef, RunMetadata
 from simlog.proto.summary_pb2 import Summary
 from simlog.summary import _kinds as kinds
 from simlog.summary import _media, _values
+from simlog.summary._fields import SceneNotes
 from simlog.summary._histogram import histogram
 from simlog.summary._index import keys_of
 from simlog.summary._input import as_directory, as_message, as_step, as_tag, as_text
 from simlog.summary._kinds import Value
-from simlog.summary._leaves import Leaf, as_fields, fitted, leaves
+from simlog.summary._leaves import Loggable, as_fields, fitted, leaves
 from simlog.summary._run import Run, SilentRun
 from simlog.summary._scalars import tag_bytes
 
 _FLOAT32 = struct.Struct("<f")
 _BINS = 30
-
-Annotations = Mapping[str, Mapping[str, Any]]  # by leaf name
 
 
 class SummaryWriter:
@@ -55,14 +54,14 @@ class SummaryWriter:
     """
 
     def __init__(self, logdir: str | os.PathLike[str]) -> None:
-        self._start(Run(as_directory(logdir)), {})
+        self._start(Run(as_directory(logdir)), SceneNotes({}))
 
-    def _start(self, run: Run, annotations: Annotations) -> None:
+    def _start(self, run: Run, notes: SceneNotes) -> None:
         self._run = run
         self._ranges: dict[str, SteadyRange] = {}
         self._warned: set[tuple[str, str]] = set()
         self._has_own_graph = False
-        self._annotations = annotations
+        self._notes = notes
 
     @property
     def logdir(self) -> Path:
@@ -234,14 +233,14 @@ class SummaryWriter:
             array: The values, with one to three axes in space. Vectors show their magnitude.
             step: The step to log at.
             dims: The axes' names, such as `("x", "y", "vector")`. Without them the axes are
-                [z,] y, x, and a further last one of up to 3 holds components.
+                [z,] y, x, and a last or first one of up to 4 holds components.
             colormap: One of Matplotlib's names. By default it suits the values' signs.
             limits: The two ends of the scale, which otherwise follow the values steadily.
             description: Markdown about the tag. TensorBoard shows the tag's first.
             display_name: A title for the tag, likewise.
         """
         tag = as_tag(tag)
-        fields = as_fields(tag, array, dims, self._annotations)
+        fields = as_fields(tag, array, dims, self._notes, self._warn)
         drawn = [value for one in fields for value in self._drawn(*one, colormap, limits)]
         self._write(drawn, step, description, display_name)
 
@@ -325,7 +324,7 @@ class SummaryWriter:
             >>> tags["scalars"], tags["images"]
             (['fluid/mass'], ['fluid/density'])
         """
-        found = leaves(obj, prefix, dims or {}, self._annotations, self._warn)
+        found = leaves(obj, prefix, dims or {}, self._notes, self._warn)
         self._write_leaves([fitted(leaf, self._run.kinds.get(leaf.tag)) for leaf in found], step)
 
     @handlers_wait
@@ -408,31 +407,29 @@ class SummaryWriter:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(self._run, SilentRun):
-            return silent_writer, (self.logdir, self._annotations)
-        return scene_writer, (self.logdir, self._run.require_place, self._annotations)
+            return silent_writer, (self.logdir, self._notes)
+        return scene_writer, (self.logdir, self._run.require_place, self._notes)
 
     def __repr__(self) -> str:
         return f"SummaryWriter({str(self.logdir)!r})"
 
-    def _drawn(
-        self, tag: str, array: Any, dims: Dims | None, colormap: str | None, limits: Any
-    ) -> list[Value]:
+    def _drawn(self, tag: str, field: Field, colormap: str | None, limits: Any) -> list[Value]:
         from simlog.summary._card import draw
 
-        shown = planes(array, dims, f"the field {tag!r}")
+        views = grid_views(field, {})
         if limits is None:
             steady = self._ranges.setdefault(tag, SteadyRange())
-            scale = steady.update([plane.values for plane in shown], colormap)
+            scale = steady.update([view.values() for view in views], colormap)
         else:
             scale = fixed_scale(limits, colormap)
-        pixels = draw(shown, scale)
+        pixels = draw(field, views, scale)
         return _media.encoded_images(tag, [_media.png(pixels)], pixels.shape)
 
-    def _write_leaves(self, found: list[Leaf], step: int) -> None:
+    def _write_leaves(self, found: list[Loggable], step: int) -> None:
         self._write([value for leaf in found for value in self._leaf_values(leaf)], step)
 
-    def _leaf_values(self, leaf: Leaf) -> list[Value]:
-        tag, form, value, dims = leaf
+    def _leaf_values(self, leaf: Loggable) -> list[Value]:
+        tag, form, value = leaf
         match form:
             case "scalar":
                 return _values.scalar(tag, value, self._warn)
@@ -444,7 +441,7 @@ class SummaryWriter:
                 return _media.image(tag, value, self._warn)
             case "points":
                 return _values.points(tag, value, self._warn)
-        return self._drawn(tag, value, dims, None, None)
+        return self._drawn(tag, value, None, None)
 
     def _write(
         self, values: list[Value], step: int, description: str = "", display_name: str = ""
@@ -480,16 +477,16 @@ class SummaryWriter:
         )
 
 
-def _writer_of(run: Run, annotations: Annotations) -> SummaryWriter:
+def _writer_of(run: Run, notes: SceneNotes) -> SummaryWriter:
     writer = SummaryWriter.__new__(SummaryWriter)
-    writer._start(run, annotations)
+    writer._start(run, notes)
     return writer
 
 
 def scene_writer(
     logdir: str,
     require_scene: Callable[[], object],
-    annotations: Annotations,
+    notes: SceneNotes,
     file_lock: str | None = None,
 ) -> SummaryWriter:
     """One that never writes to another scene that has taken its own scene's path.
@@ -499,12 +496,12 @@ def scene_writer(
     require_scene()
     run = Run(as_directory(logdir), file_lock)
     run.require_place = require_scene
-    return _writer_of(run, annotations)
+    return _writer_of(run, notes)
 
 
-def silent_writer(logdir: str, annotations: Annotations) -> SummaryWriter:
+def silent_writer(logdir: str, notes: SceneNotes) -> SummaryWriter:
     """For the ranks after the first, so that all may run the same code."""
-    return _writer_of(SilentRun(as_directory(logdir)), annotations)
+    return _writer_of(SilentRun(as_directory(logdir)), notes)
 
 
 def withdraw_since(writer: SummaryWriter, sizes: Mapping[str, int]) -> None:
@@ -513,9 +510,9 @@ def withdraw_since(writer: SummaryWriter, sizes: Mapping[str, int]) -> None:
     writer._ranges.clear()
 
 
-def set_annotations(writer: SummaryWriter, annotations: Annotations) -> None:
+def set_notes(writer: SummaryWriter, notes: SceneNotes) -> None:
     """Tell a scene's writer what its leaves' axes mean."""
-    writer._annotations = annotations
+    writer._notes = notes
 
 
 @handlers_wait

@@ -5,7 +5,6 @@ from simlog.tools._differences import Difference
 from simlog.tools._info import LeafInfo, ListedScene, SceneInfo, info
 from simlog.tools._options import command_text as command_text
 from simlog.tools._options import locate as locate
-from simlog.tools._panels import edges_around as edges_around
 from simlog.tools._render import FILM_FRAMES as FILM_FRAMES
 from simlog.tools._render import SHEET_FRAMES as SHEET_FRAMES
 from simlog.tools._render import NotDrawn as NotDrawn
@@ -18,11 +17,6 @@ from simlog.tools._report import Report as Report
 from simlog.tools._report import bar as bar
 from simlog.tools._report import data_of as data_of
 from simlog.tools._report import lines_of as lines_of
-from simlog.tools._subjects import Origin as Origin
-from simlog.tools._subjects import Subject as Subject
-from simlog.tools._subjects import bare_meshes as bare_meshes
-from simlog.tools._subjects import classify as classify
-from simlog.tools._subjects import domain_of as domain_of
 from simlog.tools._verify import Damage, NotFinite, Verification, verify
 from simlog.tools._verify import verify_each as verify_each
 

@@ -13,7 +13,17 @@ from matplotlib.lines import Line2D
 from PIL import Image, PngImagePlugin
 
 from simlog._model import STATIC, XYZ, printable, shortened, spread
-from simlog._picture import Scale, finite_range, fitted, palette, pixel_starts
+from simlog._picture import (
+    CurveView,
+    Scale,
+    View,
+    edges_around,
+    faults,
+    finite_range,
+    fitted,
+    palette,
+    pixel_starts,
+)
 from simlog.tools import _films
 from simlog.tools._layout import (
     HEADING,
@@ -39,7 +49,6 @@ from simlog.tools._painting import (
     paint,
     pixels_of,
 )
-from simlog.tools._panels import Panel, edges_around, panels
 
 _FONT = "DejaVu Sans"
 _STYLE = {
@@ -141,9 +150,9 @@ class Picture:
 
     def _frame_cell(self, block: Block, cell: Cell) -> Any:
         axes, view = self.axes(block, cell.box), block.views[cell.view]
-        is_cloud = block.subject.form == "particles"
-        units = f" [{block.subject.length_units}]" * bool(block.subject.length_units)
+        is_cloud = block.subject.kind == "particles"
         axes.set(xlim=view.extent[0], ylim=view.extent[1], autoscale_on=False)
+        axes.yaxis.set_inverted(view.downward)
         # The frame must not cover the outermost pixels.
         axes.spines[:].set_position(("outward", 0.3 + 54 / self.figure.dpi))
         axes.set_facecolor(GROUND if is_cloud else "white")
@@ -156,14 +165,14 @@ class Picture:
             if cell.first:
                 self._triad(block, cell)
         elif cell.first:
-            cut = f"   ({', '.join(own)})" * any(own)
-            axes.set_xlabel(_plain(view.across + units + cut, 40))
-            axes.set_ylabel(_plain(view.up + units, 30))
+            cut = f"   ({', '.join(own)})" if any(own) else ""
+            axes.set_xlabel(_plain(view.across + cut, 40))
+            axes.set_ylabel(_plain(view.up, 30))
             axes.xaxis.set_visible(cell.labelled)
         else:
             axes.set(xticks=[], yticks=[])
         if not block.is_coloured and not block.subject.is_bare:
-            axes.set(ylim=(-0.05, 1.05), ylabel=_plain(block.subject.units, 20))
+            axes.set(ylim=(-0.05, 1.05), ylabel=_plain(block.subject.leaf.units or "", 20))
             axes.set_yticks(*_marks(block.scale))
             axes.grid(axis="y", color=RULE, linewidth=0.4)
         if cell.captioned and cell.frame is not None:
@@ -199,8 +208,8 @@ class Picture:
         axes.set_xticks([])
         axes.set_yticks(*_marks(block.scale))
         axes.yaxis.set(ticks_position="right", label_position="right")
-        if block.subject.form != "particles" or block.subject.role == "error":
-            axes.set_ylabel(_plain(block.subject.units, 20), labelpad=4)
+        if block.subject.kind != "particles" or block.subject.role == "error":
+            axes.set_ylabel(_plain(block.subject.leaf.units or "", 20), labelpad=4)
 
     def history(self, block: Block, axes: Any) -> None:
         """A number, or a curve as colours, over time."""
@@ -208,55 +217,54 @@ class Picture:
         timed = bool(np.isfinite(clock).all() and (np.diff(clock) > 0).all())
         clock = clock if timed else np.array(block.frames, float)
         label, edges = "time" if timed else "frame", edges_around(clock)
-        is_number = block.subject.form == "number"
+        is_number = block.subject.kind == "number"
         if not timed:
             (axes.xaxis if is_number else axes.yaxis).get_major_locator().set_params(integer=True)
-        (rows, columns), ends = pixels_of(axes), block.views[0].extent[0]
+        (columns, rows), (left, right) = pixels_of(axes), block.views[0].extent[0]
         shape = (len(clock), 1 if is_number else columns)
-        table, filled = np.zeros(shape), np.zeros(shape, bool)
+        table, filled = np.ma.masked_all(shape), np.zeros(shape, bool)
         for row, frame in enumerate(block.frames):
-            for panel in panels(block.subject, frame):
-                own = (np.array(panel.extent[0] if panel.extent else ends) - ends[0]) / (
-                    ends[1] - ends[0]
-                )
-                first, last = sorted((own * shape[1]).round().astype(int).tolist())
-                first = min(first, shape[1] - 1)
-                part, size = slice(first, max(last, first + 1)), len(panel.values)
-                sides = np.arange(size + 1.0) if panel.edges[0] is None else panel.edges[0]
-                starts = pixel_starts(size, part.stop - part.start, sides)
-                table[row, part], filled[row, part] = fitted(panel.values, [starts]), True
+            for view in block.subject.views(frame)[0]:
+                part, values = slice(None), view.values()
+                if isinstance(view, CurveView):
+                    ends = (np.array(view.x.ends) - left) / (right - left) * columns
+                    first, last = ends.round().astype(int).tolist()
+                    part = slice(min(first, columns - 1), max(last, min(first + 1, columns)))
+                    step = 1 if view.edges[0] < view.edges[-1] else -1
+                    starts = pixel_starts(len(values), part.stop - part.start, view.edges[::step])
+                    values = fitted(values[::step], [starts])
+                table[row, part], filled[row, part] = values, True
             self.advance()
         if is_number:
             axes.set(xlabel=label, xlim=edges[[0, -1]])
             there = filled[:, 0]
-            curve(axes, clock[there], block.scale, table[there, 0], "." * (len(clock) < 40))
+            curve(axes, clock[there], block.scale, table[there, 0], "." if len(clock) < 40 else "")
             return
         starts = pixel_starts(len(clock), rows, edges)
-        table[~filled] = block.scale.low / 2 + block.scale.high / 2
-        table = fitted(table, [starts, np.arange(columns)])[::-1]
+        table = fitted(table, [starts, np.arange(columns)])
         rgb = colours(block.scale, table)
-        rgb[~np.logical_or.reduceat(filled, starts)[::-1]] = 255
-        axes.set(ylabel=label, xlim=ends, ylim=edges[[0, -1]])
-        image(axes, rgb, ~np.isfinite(table), (ends, tuple(edges[[0, -1]])))
+        rgb[~np.logical_or.reduceat(filled, starts)] = 255
+        axes.set(ylabel=label, xlim=(left, right), ylim=edges[[0, -1]])
+        image(axes, rgb, faults(table), (left, right, *edges[[0, -1]]))
 
     def pixels(self) -> Image.Image:
         return Image.fromarray(np.asarray(self.canvas.buffer_rgba())).convert("RGB")
 
 
-def _show(axes: Any, block: Block, cell: Cell, shown: Sequence[Panel] | None) -> list[Any]:
+def _show(axes: Any, block: Block, cell: Cell, shown: Sequence[View] | None) -> list[Any]:
     """Add one frame to a cell, and return the artists. `shown` is None if it lacks the leaf."""
     if not shown:
         word = "not in this frame" if shown is None else "empty"
         place = {"transform": axes.transAxes, "ha": "center", "va": "center"}
         return [axes.text(0.5, 0.5, word, color=FAINT, **place)]
-    panel, usual = shown[cell.view], block.views[cell.view].note.split(", ")
-    notes = [note for note in panel.note.split(", ") if note not in usual]
+    view, usual = shown[cell.view], block.views[cell.view].note.split(", ")
+    notes = [note for note in view.notes if note not in usual]
     below = above = False
     if not block.subject.is_bare and not cell.view:
-        low, high = finite_range(one.values for one in shown) or block.scale[:2]
+        low, high = finite_range(one.values() for one in shown) or block.scale[:2]
         below, above = block.scale.clips(low, high)
         notes += [f"min {number(low)}"] * below + [f"max {number(high)}"] * above
-    artists = paint(axes, block, cell, panel)
+    artists = paint(axes, block, cell, view)
     if notes:
         text = _plain(", ".join(notes))
         size = min(7.0, cell.box[2] * 72 / (0.58 * len(text)))
@@ -278,7 +286,7 @@ def sheet(picture: Picture, blocks: Sequence[Block]) -> bytes:
             picture.history(block, cells[0][1])
             continue
         for frame in block.frames:
-            shown = panels(block.subject, frame)
+            shown, _ = block.subject.views(frame)
             for cell, axes in cells:
                 if cell.frame == frame:
                     _show(axes, block, cell, shown)
@@ -310,7 +318,7 @@ def film(picture: Picture, blocks: Sequence[Block], fps: int, suffix: str) -> by
             if block.history:
                 artists.append(_cursor(own[0][1], frame, picture.times))
                 continue
-            shown = panels(block.subject, at) if at in block.frames else None
+            shown = block.subject.views(at)[0] if at in block.frames else None
             for cell, axes in own:
                 artists += _show(axes, block, cell, shown)
         for artist in artists:

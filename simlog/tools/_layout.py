@@ -9,9 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simlog._model import Interval, counted
-from simlog._picture import DIVERGING, SEQUENTIAL, Ranges, Scale, healthy_range
+from simlog._picture import (
+    DIVERGING,
+    SEQUENTIAL,
+    MeshView,
+    ParticleView,
+    Ranges,
+    Scale,
+    View,
+    Window,
+    healthy_range,
+)
 from simlog.tools._options import refusal
-from simlog.tools._panels import Panel, panels
 from simlog.tools._subjects import Subject
 
 Times = Mapping[int, float | None]  # by frame
@@ -27,13 +36,14 @@ MOST_POINTS = 200_000
 _ERRORS = "Reds"
 
 
-class View(NamedTuple):
-    """One way of looking at a leaf, the same in all frames."""
+class Framing(NamedTuple):
+    """The axes around one view of a leaf, which are the same in all frames."""
 
     across: str
     up: str
     note: str
-    extent: tuple[Interval, Interval]
+    extent: Window
+    downward: bool = False
     eye: Any = None  # of a mesh that is seen aslant, and has no axes
 
     @property
@@ -59,7 +69,7 @@ class Block:
     subject: Subject
     frames: list[int]
     history: bool  # whether time is an axis
-    views: list[View] = field(default_factory=list)
+    views: list[Framing] = field(default_factory=list)
     scale: Scale = Scale(0.0, 1.0, SEQUENTIAL)
     ranges: Ranges = field(default_factory=Ranges)
     has_strays: bool = False  # particles or nodes whose position is not finite
@@ -80,15 +90,15 @@ class Block:
 
     @property
     def is_coloured(self) -> bool:
-        form = self.subject.form
-        return not self.subject.is_bare and form != "number" and (form != "curve" or self.history)
+        kind = self.subject.kind
+        return not self.subject.is_bare and kind != "number" and (kind != "line" or self.history)
 
 
 def _union(intervals: Sequence[Interval], far: float | None = None) -> Interval:
     """With `far`, less those that have grown so many times larger than is usual."""
-    ends = [(min(one), max(one)) for one in intervals]
-    low, high = healthy_range(ends, far) if far else (min(ends)[0], max(end for _, end in ends))
-    return (low, high) if intervals[0][0] <= intervals[0][1] else (high, low)
+    if far:
+        return healthy_range(intervals, far)
+    return min(low for low, _ in intervals), max(high for _, high in intervals)
 
 
 def measure(block: Block, advance: Callable[[], Any]) -> None:
@@ -96,8 +106,9 @@ def measure(block: Block, advance: Callable[[], Any]) -> None:
     subject, seen, reached = block.subject, [], []
     block.ranges = Ranges(log=subject.log)
     for frame in block.frames:
-        shown = panels(subject, frame)
-        if views := list(map(_view, shown)):
+        shown, common = subject.views(frame)
+        values = [view.values() for view in shown]
+        if views := [framing_of(view, common) for view in shown]:
             seen.append(views)
             if [view[:2] for view in views] != [view[:2] for view in seen[0]]:
                 raise refusal(
@@ -106,12 +117,12 @@ def measure(block: Block, advance: Callable[[], Any]) -> None:
                     "frames=",
                     ".",
                 )
-            block.most = max(block.most, *(panel.values.size for panel in shown))
-            if (points := shown[0].points) is not None:
-                block.has_strays |= not np.isfinite(points).all()
-                reached.append([_reach(panel) for panel in shown])
+            block.most = max(block.most, *(one.size for one in values))
+            if scattered := [view for view in shown if isinstance(view, MeshView | ParticleView)]:
+                block.has_strays |= not np.isfinite(scattered[0].points).all()
+                reached.append(list(map(_reach, scattered)))
         # The views of a mesh or of particles all have the same values.
-        block.ranges.add(panel.values for panel in (shown[:1] if reached else shown))
+        block.ranges.add(values[:1] if reached else values)
         advance()
     for views in zip(*seen, strict=True):
         across, up = (_union([v.extent[n] for v in views], 20 * bool(reached)) for n in (0, 1))
@@ -121,14 +132,13 @@ def measure(block: Block, advance: Callable[[], Any]) -> None:
         note = ", ".join(notes).replace("= varies", "varies")
         block.views.append(views[0]._replace(extent=(across, up), note=note))
     block.beyond = [_union(ends) for view in zip(*reached) for ends in zip(*view)]  # noqa: B905
-    block.views = block.views or [View("", "", "", ((0.0, 1.0), (0.0, 1.0)))]
+    block.views = block.views or [Framing("", "", "", ((0.0, 1.0), (0.0, 1.0)))]
     _set_scale(block, block.ranges)
 
 
-def _reach(panel: Panel) -> list[Interval]:
-    assert panel.points is not None and panel.extent is not None
-    points = panel.points[~np.isnan(panel.points[:, 0])]
-    ends = zip(points.T, panel.extent, strict=True)
+def _reach(view: MeshView | ParticleView) -> list[Interval]:
+    points = view.points[~np.isnan(view.points[:, 0])]
+    ends = zip(points.T, view.window, strict=True)
     return [(one.min(initial=max(own)), one.max(initial=min(own))) for one, own in ends]
 
 
@@ -149,7 +159,7 @@ def share(prediction: Block, truth: Block, error: Block) -> None:
         for block in (prediction, truth, error):
             block.views = [v._replace(extent=e) for v, e in zip(block.views, extents)]  # type: ignore[arg-type]  # noqa: B905
     subject, scale = error.subject, truth.scale
-    if subject.limits or subject.log or not error.is_coloured or subject.form == "particles":
+    if subject.limits or subject.log or not error.is_coloured or subject.kind == "particles":
         return
     half = scale.high / 2 - scale.low / 2
     is_size = "magnitude" in error.views[0].note
@@ -158,12 +168,14 @@ def share(prediction: Block, truth: Block, error: Block) -> None:
     error.scale = error.scale._replace(colormap=subject.colormap or error.scale.colormap)
 
 
-def _view(panel: Panel) -> View:
-    extent = panel.extent or ((0.0, 1.0), (0.0, 1.0))
-    return View(panel.across, panel.up, panel.note, extent, panel.eye)
+def framing_of(view: View, notes: Sequence[str]) -> Framing:
+    """`notes` are those that hold for all views of the frame."""
+    up, note = view.y.label if view.y else "", ", ".join([*notes, *view.notes])
+    eye = view.eye if isinstance(view, MeshView) and view.is_aslant else None
+    return Framing(view.x.label, up, note, view.window, bool(view.y and view.y.downward), eye)
 
 
-def common_notes(views: Sequence[View]) -> list[str]:
+def common_notes(views: Sequence[Framing]) -> list[str]:
     notes = [view.note.split(", ") for view in views]
     return [note for note in notes[0] if note and all(note in other for other in notes)]
 
@@ -176,17 +188,20 @@ def _head(block: Block, width: float) -> float:
     """Word all that the picture alone would hide. Returns the height of the heading."""
     subject, ranges = block.subject, block.ranges
     notes, remarks = common_notes(block.views), []
-    if subject.role == "error" and ranges.low <= ranges.high and subject.form != "particles":
+    if subject.role == "error" and ranges.low <= ranges.high and subject.kind != "particles":
         notes += ["prediction − truth", f"at most {number(max(-ranges.low, ranges.high))}"]
-    notes += ["log scale"] * (block.scale.linear is not None and not subject.is_bare)
+    if block.scale.linear is not None and not subject.is_bare:
+        notes.append("log scale")
+    if ranges.has_missing and block.is_coloured:
+        notes.append("grey: missing")
     if bad := ["NaN"] * ranges.has_nan + ["infinity"] * ranges.has_infinity:
         notes.append(f"magenta: {' or '.join(bad)}")
     notes += ["some are at NaN or infinity"] * block.has_strays
-    if subject.form == "particles" and block.most > MOST_POINTS:
+    if subject.kind == "particles" and block.most > MOST_POINTS:
         notes.append(f"a sample of up to {block.most:,}")
     if any(block.scale.clips(ranges.low, ranges.high)) and not subject.is_bare:
         remarks.append(f"scale clipped: values span {number(ranges.low)} to {number(ranges.high)}")
-    ends = [sorted(ends) for view in block.views for ends in view.extent]
+    ends = [ends for view in block.views for ends in view.extent]
     if any(own[0] < low or own[1] > high for own, (low, high) in zip(block.beyond, ends)):  # noqa: B905
         reach = number(np.abs(block.beyond).max())
         remarks.append(f"view clipped: some lie outside (×), as far as {reach}")
@@ -216,7 +231,7 @@ def arrange_sheet(blocks: Sequence[Block], columns: int) -> tuple[float, float]:
         room = full if block.history else min(len(block.frames), columns) * (width + GAP)
         y = _head(block, max(room, 3.0) + BAR / 2)
         if block.history:
-            height = 1.7 if block.subject.form == "number" else 2.4 if block.subject.role else 4.2
+            height = 1.7 if block.subject.kind == "number" else 2.4 if block.subject.role else 4.2
             block.cells.append(Cell(0, None, (LEFT, y, full, height), True, False))
             y += height + BELOW
         for start in range(0, 0 if block.history else len(block.frames), columns):

@@ -9,16 +9,19 @@ from numpy.typing import NDArray
 
 from simlog._picture import (
     NAN_COLOUR,
+    CurveView,
     Facets,
+    MeshView,
+    ParticleView,
+    PlaneView,
     Scale,
-    fitted,
+    View,
+    Window,
+    as_gaps,
+    faults,
     in_pixels,
-    keep_extremes,
-    pixel_starts,
-    raster,
 )
 from simlog.tools._layout import MOST_POINTS, Block, Cell
-from simlog.tools._panels import Panel, edges_around
 
 INK, FAINT, RULE, LINE, GROUND = "#1b1f24", "#59636e", "#c4cad1", "#2166ac", "#f6f7f9"
 WARNING = "#9a3412"
@@ -29,12 +32,12 @@ _ARROWS_ACROSS, _MOST_RINGS, _SPECK = 14, 12, 0.06  # A speck is this many inche
 
 
 def pixels_of(axes: Any) -> tuple[int, int]:
-    """The rows and columns that a cell surely has. With more, Matplotlib would drop some."""
-    return max(int(axes.bbox.height) - 1, 1), max(int(axes.bbox.width) - 1, 1)
+    """The columns and rows that a cell surely has. With more, Matplotlib would drop some."""
+    return max(int(axes.bbox.width) - 1, 1), max(int(axes.bbox.height) - 1, 1)
 
 
 def colours(scale: Scale, values: NDArray[Any]) -> NDArray[np.uint8]:
-    return scale.colours(np.where(np.isfinite(values), values, np.nan))
+    return scale.colours(values + np.where(faults(values), np.nan, 0))
 
 
 def centres(ends: tuple[float, float], count: int) -> NDArray[Any]:
@@ -42,8 +45,9 @@ def centres(ends: tuple[float, float], count: int) -> NDArray[Any]:
 
 
 def curve(axes: Any, x: NDArray[Any], scale: Scale, values: NDArray[Any], marker: str = "") -> Any:
+    gaps = axes.vlines(x[faults(values)], -1, 2, color=ALARM, lw=1.5)
+    values = as_gaps(values)
     finite = np.isfinite(values)
-    gaps = axes.vlines(x[~finite], -1, 2, color=ALARM, lw=1.5)
     # What is beyond the scale leaves the picture.
     fractions = scale.fractions(values) + 0.3 * (values > scale.high) - 0.3 * (values < scale.low)
     fractions[~finite] = np.nan
@@ -76,63 +80,37 @@ def _rings(axes: Any, x: NDArray[Any], y: NDArray[Any]) -> list[Any]:
     ]
 
 
-def image(axes: Any, rgb: NDArray[Any], bad: NDArray[np.bool], extent: Any) -> list[Any]:
-    """`rgb` has no more rows and columns than the cell. `bad` says which are not finite."""
-    across, up = extent
-    artists = [axes.imshow(rgb, extent=(*across, *up), aspect="auto", interpolation="nearest")]
+def image(axes: Any, rgb: NDArray[Any], bad: NDArray[np.bool], box: Any) -> list[Any]:
+    """`rgb` has no more rows and columns than the cell. `bad` says which are not finite.
+
+    `box` says where the columns start and end, and then the rows.
+    """
+    look = {"origin": "lower", "aspect": "auto", "interpolation": "nearest"}
+    artists = [axes.imshow(rgb, extent=box, **look)]
     cell = min(axes.bbox.height / bad.shape[0], axes.bbox.width / bad.shape[1]) / axes.figure.dpi
     if cell < _SPECK and 0 < bad.sum() * cell**2 < _MOST_RINGS * _SPECK**2:
         rows, columns = np.nonzero(bad)
-        x, y = centres(across, bad.shape[1]), centres(up[::-1], bad.shape[0])
+        x, y = centres(box[:2], bad.shape[1]), centres(box[2:], bad.shape[0])
         artists += _rings(axes, x[columns], y[rows])
     return artists
 
 
-def _arrows(
-    axes: Any, block: Block, cell: Cell, places: Any, parts: Any, ground: NDArray[Any]
-) -> Any:
-    spacing = max(cell.box[2:]) / _ARROWS_ACROSS
+def _arrows(axes: Any, block: Block, cell: Cell, view: View) -> list[Any]:
+    spacing, framing = max(cell.box[2:]) / _ARROWS_ACROSS, block.views[cell.view]
+    across, up = (max(round(inches / spacing), 1) for inches in cell.box[2:])
+    if (arrows := view.arrows(framing.extent, (across, up))) is None:
+        return []
     with np.errstate(all="ignore"):
         # Beyond the scale an arrow grows no more, or a blow-up would cover the picture.
-        reach = np.maximum(block.reach, np.hypot(*parts))
-        u, v = (np.ma.masked_invalid(one / reach) for one in parts)
-    lightness = colours(block.scale, ground).reshape(-1, 3) @ _LIGHTNESS
+        reach = np.maximum(block.reach, np.hypot(*arrows.vectors.T))
+        u, v = np.ma.masked_invalid(arrows.vectors.T / reach)
+    lightness = colours(block.scale, arrows.ground) @ _LIGHTNESS
     inks = np.where(lightness[:, None] > 150, [0, 0, 0, 0.75], [1, 1, 1, 0.85])
     shape = {"units": "inches", "width": 0.011, "headwidth": 3.6, "minlength": 0.5, "pivot": "mid"}
-    return axes.quiver(
-        *places, u, v, color=inks, scale=0.65 / spacing, scale_units="inches", **shape
-    )
-
-
-def _grid_arrows(axes: Any, block: Block, cell: Cell, panel: Panel) -> Any:
-    assert panel.arrows is not None and panel.extent is not None
-    (width, height), picks, places = cell.box[2:], [], []
-    spacing = max(width, height) / _ARROWS_ACROSS
-    for axis, (inches, ends) in enumerate(
-        ((height, panel.extent[1][::-1]), (width, panel.extent[0]))
-    ):
-        size, own = panel.values.shape[axis], panel.centres[axis]
-        stride = max(1, round(size * spacing / inches))
-        picks.append(np.arange((size - 1) % stride // 2, size, stride))
-        if own is not None:
-            wanted = centres(ends, len(picks[-1]))
-            picks[-1] = np.unique(np.abs(own - wanted[:, None]).argmin(axis=1))
-        places.append((centres(ends, size) if own is None else own)[picks[-1]])
-    chosen = np.ix_(*picks)
-    parts = [one[chosen] for one in panel.arrows]
-    return _arrows(axes, block, cell, places[::-1], parts, panel.values[chosen])
-
-
-def _mesh_arrows(axes: Any, block: Block, cell: Cell, panel: Panel) -> Any:
-    """Of each square of a lattice, the node or cell that is nearest its middle."""
-    assert panel.arrows is not None and panel.points is not None
-    squares = axes.transData.transform(panel.points) / axes.figure.dpi
-    squares /= max(cell.box[2:]) / _ARROWS_ACROSS
-    order = np.argsort(np.square(squares % 1 - 0.5).sum(axis=1))
-    order = order[np.isfinite(squares[order]).all(axis=1)]
-    some = order[np.unique(np.floor(squares[order]) @ [1, 1j], return_index=True)[1]]
-    parts = [one[some] for one in panel.arrows]
-    return _arrows(axes, block, cell, panel.points[some].T, parts, panel.values[some])
+    size = {"scale": 0.65 / spacing, "scale_units": "inches"}
+    return [
+        axes.quiver(*arrows.places.T, u, -v if framing.downward else v, color=inks, **size, **shape)
+    ]
 
 
 def _lines(axes: Any, block: Block, facets: Facets) -> Any:
@@ -144,7 +122,7 @@ def _lines(axes: Any, block: Block, facets: Facets) -> Any:
     with np.errstate(invalid="ignore"):
         shares = centres((0, 1), count)
         values = (facets.values[:, :1] * (1 - shares) + facets.values[:, 1:] * shares).ravel()
-    order = np.lexsort([pieces[:, 0, -1] * (pieces.shape[2] == 3), ~np.isfinite(values)])
+    order = np.lexsort([pieces[:, 0, -1] * (pieces.shape[2] == 3), faults(values)])
     inks = FAINT if block.subject.is_bare else colours(block.scale, values[order]) / 255
     width = float(np.clip(30 / math.sqrt(len(facets.values) + 1), 0.6, 2.6))
     lines = LineCollection(pieces[order, :, :2], colors=inks, linewidths=width, capstyle="round")
@@ -153,22 +131,19 @@ def _lines(axes: Any, block: Block, facets: Facets) -> Any:
 
 def _rare(values: NDArray[Any]) -> NDArray[np.intp]:
     """Where the least and the greatest finite value are."""
+    values = as_gaps(values)
     finite = np.isfinite(values)
     least, greatest = np.where(finite, values, np.inf), np.where(finite, values, -np.inf)
     return np.unique([least.argmin(), greatest.argmax()])
 
 
-def _faces(axes: Any, block: Block, panel: Panel, facets: Facets, extent: Any) -> list[Any]:
-    assert panel.points is not None
-    rows, columns = pixels_of(axes)
+def _faces(axes: Any, block: Block, view: MeshView, extent: Window) -> list[Any]:
+    columns, rows = pixels_of(axes)
     # Coarse cells are drawn large and reduced, for smooth edges. Fine ones would be washed out.
-    is_fine = len(facets.values) > rows * columns / 4
+    is_fine = view.is_finer_than((columns, rows))
     zoom = 1 if is_fine else 2
-    found = raster(facets, extent, (zoom * rows, zoom * columns))
-    is_whole = panel.eye is None and not panel.is_cut
-    if is_fine and is_whole:
-        keep_extremes(found, panel.points, panel.values, extent)
-    bad, is_bare = ~np.isfinite(found.values), block.subject.is_bare
+    found = view.raster(extent, (zoom * columns, zoom * rows))
+    bad, is_bare = faults(found.values), block.subject.is_bare
     rgb = np.array(_BARE) if is_bare else colours(block.scale, found.values)
     ink = np.where(rgb @ _LIGHTNESS < 70, 135, 0)[..., None]  # Edges show on dark colours too.
     share = (0.6 if is_bare else 0.35) * found.edges[..., None]
@@ -177,70 +152,67 @@ def _faces(axes: Any, block: Block, panel: Panel, facets: Facets, extent: Any) -
     corners = list(np.ndindex(zoom, zoom))
     rgb = np.mean([rgb[i::zoom, j::zoom] for i, j in corners], axis=0).round().astype(np.uint8)
     bad = np.any([bad[i::zoom, j::zoom] for i, j in corners], axis=0)
-    if is_whole and not is_bare:  # A coarse mesh may have been refined at its peak.
-        rare = _rare(panel.values)
-        across, down = in_pixels(panel.points[rare], extent, (rows, columns))
+    if view.is_whole and not is_bare:  # A coarse mesh may have been refined at its peak.
+        rare = _rare(view.values())
+        across, down = in_pixels(view.points[rare], extent, (rows, columns))
         seen = (np.minimum(across, down) > 0) & (across < columns - 1) & (down < rows - 1)
         places = down[seen].round().astype(int), across[seen].round().astype(int)
-        rgb[places] = colours(block.scale, panel.values[rare][seen])
+        rgb[places] = colours(block.scale, view.values()[rare][seen])
     rgb[bad] = NAN_COLOUR
-    artists = image(axes, rgb, bad & panel.is_cut, extent)
+    artists = image(axes, rgb, bad & (view.cut is not None), (*extent[0], *extent[1][::-1]))
     if not is_fine and not bad.any():
         artists[0].set_interpolation("bilinear")  # Or a straight edge would have a step in it.
     return artists
 
 
-def _mesh(axes: Any, block: Block, cell: Cell, panel: Panel) -> list[Any]:
-    assert panel.facets is not None and panel.points is not None
-    facets, extent = panel.facets(), block.views[cell.view].extent
-    bad, artists = ~np.isfinite(panel.values), []
-    if facets.corners.shape[1] == 2:
-        artists.append(_lines(axes, block, facets))
-    else:
-        artists += _faces(axes, block, panel, facets, extent)
-    if not panel.is_cut:  # Also those that the surface hides.
-        artists += _rings(axes, *panel.points[bad & np.isfinite(panel.points[:, 0])].T)
-    return artists + ([_mesh_arrows(axes, block, cell, panel)] if panel.arrows else [])
+def _mesh(axes: Any, block: Block, cell: Cell, view: MeshView) -> list[Any]:
+    if view.facets.corners.shape[1] == 2:
+        return [_lines(axes, block, view.facets)]
+    return _faces(axes, block, view, block.views[cell.view].extent)
 
 
-def _particles(axes: Any, block: Block, cell: Cell, panel: Panel) -> list[Any]:
-    assert panel.points is not None
-    values, bad = panel.values, ~np.isfinite(panel.values)
+def _particles(axes: Any, block: Block, cell: Cell, view: ParticleView) -> list[Any]:
+    values, bad = view.values(), faults(view.values())
     # The extremes, and then what is not finite, are always in the sample, and lie on top.
     rare = _rare(values)
     usual = np.arange(0, len(values), math.ceil(len(values) / MOST_POINTS))
     some = np.concatenate([usual[~np.isin(usual, rare)], rare, np.flatnonzero(bad)])
     area = np.clip(0.3 * 72**2 * cell.box[2] * cell.box[3] / max(block.most, 1) / 2, 0.5, 20)
     inks = colours(block.scale, values[some]) / 255
-    dots = axes.scatter(*panel.points[some].T, s=area, c=inks, linewidths=0)
-    return [dots, *_rings(axes, *panel.points[bad & np.isfinite(panel.points[:, 0])].T)]
+    return [axes.scatter(*view.points[some].T, s=area, c=inks, linewidths=0)]
 
 
 def _strays(axes: Any, block: Block, cell: Cell, points: NDArray[Any]) -> list[Any]:
     """A cross at the edge, towards each point that is beyond it."""
-    low, high = np.sort(block.views[cell.view].extent, axis=1).T
+    low, high = np.transpose(block.views[cell.view].extent)
     beyond = points[((points < low) | (points > high)).any(axis=1)][:200].clip(low, high)
     look = {"marker": "X", "color": INK, "edgecolors": "white", "clip_on": False, "zorder": 5}
     return [axes.scatter(*beyond.T, 36, linewidths=0.5, **look)] if len(beyond) else []
 
 
-def paint(axes: Any, block: Block, cell: Cell, panel: Panel) -> list[Any]:
+def _plane(axes: Any, block: Block, cell: Cell, view: PlaneView) -> list[Any]:
+    if (found := view.image(block.views[cell.view].extent, pixels_of(axes))) is None:
+        return []
+    rgb, bad = colours(block.scale, found.values), faults(found.values)
+    if found.covered is not None:
+        rgb[~found.covered], bad = 255, bad & found.covered
+    return image(axes, rgb, bad, found.box)
+
+
+def paint(axes: Any, block: Block, cell: Cell, view: View) -> list[Any]:
     """Returns the artists."""
-    assert panel.extent is not None
-    if panel.points is not None:
-        artists = (_mesh if panel.facets else _particles)(axes, block, cell, panel)
-        return artists + ([] if panel.is_cut else _strays(axes, block, cell, panel.points))
-    values, (rows, columns) = panel.values, pixels_of(axes)
-    if not panel.up:
-        x = centres(panel.extent[0], len(values)) if panel.centres[0] is None else panel.centres[0]
-        if len(values) > 4 * columns:
-            starts = pixel_starts(len(values), 2 * columns, edges_around(x))
-            x, values = x[starts], fitted(values, [starts])
+    if isinstance(view, CurveView):
+        x, values = view.samples(block.views[cell.view].extent[0], 4 * pixels_of(axes)[0])
         return curve(axes, x, block.scale, values)
-    # A grid that grows takes only a part of the cell.
-    pairs = zip(panel.extent, block.views[cell.view].extent, strict=True)
-    across, up = (abs((own[1] - own[0]) / (view[1] - view[0])) for own, view in pairs)
-    room = max(int(rows * up), 1), max(int(columns * across), 1)
-    values = fitted(values, list(map(pixel_starts, values.shape, room, panel.edges)))
-    artists = image(axes, colours(block.scale, values), ~np.isfinite(values), panel.extent)
-    return artists + ([_grid_arrows(axes, block, cell, panel)] if panel.arrows else [])
+    if isinstance(view, PlaneView):
+        return _plane(axes, block, cell, view) + _arrows(axes, block, cell, view)
+    assert isinstance(view, MeshView | ParticleView)
+    if isinstance(view, ParticleView):
+        artists = _particles(axes, block, cell, view)
+    else:
+        artists = _mesh(axes, block, cell, view)
+        if view.cut is not None:
+            return artists
+    # Also around those that a surface hides.
+    artists += _rings(axes, *view.points[faults(view.values()) & np.isfinite(view.points[:, 0])].T)
+    return artists + _arrows(axes, block, cell, view) + _strays(axes, block, cell, view.points)

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -15,7 +14,7 @@ from simlog._model import (
     Dims,
     Selection,
     Survey,
-    bounds_by_dim,
+    axis_names,
     covers,
     leaf_names,
     names_positions,
@@ -24,7 +23,7 @@ from simlog._model import (
     value_text,
     whole_number,
 )
-from simlog._picture import fixed_scale, palette
+from simlog._picture import domain_of, fixed_scale, palette, present
 from simlog._storage import Disk, PathLike, is_url
 from simlog.errors import (
     CorruptSceneError,
@@ -35,12 +34,11 @@ from simlog.errors import (
     suggest,
 )
 from simlog.scene import Run, source_of
-from simlog.tools import _layout, _subjects
+from simlog.tools import _layout
 from simlog.tools._layout import Block
 from simlog.tools._options import StorageOptions, locate, paired, refusal, require_named
-from simlog.tools._panels import panels
 from simlog.tools._report import Notice, bar, warn
-from simlog.tools._subjects import Origin, Subject
+from simlog.tools._subjects import Origin, Subject, subject_of
 
 SHEET_FRAMES, FILM_FRAMES, VIDEO_FRAMES, _HISTORY_FRAMES = 6, 150, 600, 1000
 # By suffix, the usual number of frames and the usual resolution.
@@ -259,21 +257,27 @@ def _truth(run: Run, others: Sequence[Run], by: str | None) -> Origin | None:
     return Origin(Survey(source_of(other)), pairs)
 
 
-def _described(name: str, survey: Survey, truth: Origin | None) -> dict[str, Any]:
-    """A prediction is seldom annotated, so what it does not say is taken from the truth."""
-    ours = survey.about(name)
-    if truth is None:
-        return ours
-    theirs = truth.survey.about(name)
-    if "dims" not in theirs:
-        return theirs | ours
-    bounds = bounds_by_dim(theirs)
-    for dim, ends in bounds_by_dim(ours).items():
-        if not np.allclose(ends, other := bounds.get(dim, ends), 0, 1e-4 * abs(ends[1] - ends[0])):
-            raise InputError(f"{name!r} has other bounds along {dim}: {ends} against {other}.")
-    is_own = "dims" in ours and ours["dims"] != theirs["dims"]
-    kept = theirs.keys() - ({"components", "labels", "types"} if is_own else set())
-    return {key: theirs[key] for key in kept} | ({"bounds": bounds} if is_own else {}) | ours
+def _with_dims(origin: Origin, name: str, dims: Sequence[str] | None) -> Origin:
+    """The run, with these names for the axes of a leaf."""
+    if dims is None:
+        return origin
+    survey = origin.survey
+    declared = dict(survey.source.declared())
+    for stored in (name,) if survey.has_leaf(name) else survey.describe(name).leaves:
+        said: dict[str, Any] = {
+            "dims": axis_names(survey.typical_form(stored).shape, dims, repr(name))
+        }
+        if sorted(survey.annotation(stored).dims or ()) == sorted(dims):
+            axes = survey.describe(stored).axes  # Bounds stay with their names.
+            said["bounds"] = {axis.name: axis.bounds for axis in axes if axis.bounds}
+        declared[stored] = {**declared.get(stored, {}), **said}
+    return origin._replace(survey=Survey(survey.source, declared))
+
+
+def _names_in(survey: Survey) -> list[str]:
+    """The leaves, with vectors in separate leaves, and masked arrays, under their own names too."""
+    owners = {name.rpartition(".")[0] for name in survey.leaves}
+    return [*survey.leaves, *survey.vectors, *filter(survey.said.main_leaf, sorted(owners))]
 
 
 def _choose(
@@ -283,33 +287,30 @@ def _choose(
     cuts: dict[str, int],
     truth: Origin | None,
 ) -> list[Subject]:
-    survey = Survey(source_of(scene))
-    annotations = (truth.survey.annotations() if truth else {}) | survey.annotations()
-    names = [name for name in survey.leaves if not truth or name in truth.survey.leaves]
-    place = scene.path + (f" in common with {truth.survey.source.path}" if truth else "")
-    labels = ((n, one) for n in names for one in annotations.get(n, {}).get("components", ()))
-    parts = {f"{name}.{label}": (name, label) for name, label in labels}
+    origin = Origin(Survey(source_of(scene)))
+    surveys = [one.survey for one in (truth, origin) if one]
+    common = set(_names_in(surveys[0]))
+    names = [name for name in dict.fromkeys(_names_in(origin.survey)) if name in common]
+    where = f" in common with {truth.survey.source.path}" if truth else ""
+    parts = {
+        f"{name}.{label}": (name, label)
+        for survey in surveys
+        for name in names
+        for label in survey.annotation(survey.said.main_leaf(name) or name).components
+    }
     for root in roots:
         if not any(covers([root], name) for name in names) and root not in parts:
-            where = place.removeprefix(scene.path)
             raise MissingDataError(
                 f"{scene.path} has no leaf {root!r}{where}.{suggest(root, names)}"
             )
     errors = [f"{name}.error" for name in (*names, *parts) if truth]
     for keyword, values in by_leaf.items():
-        require_named(keyword, filter(None, values), [*names, *parts, *errors], place)
-    domain, bare = _subjects.domain_of(annotations), _subjects.bare_meshes(annotations)
+        require_named(keyword, filter(None, values), [*names, *parts, *errors], scene.path + where)
+    domain = {key: ends for survey in surveys for key, ends in domain_of(survey).items()}
 
     def subject(name: str) -> Subject:
-        about: dict[str, Any] = bare.get(name, {}) | _described(name, survey, truth)
-        if (dims := _given(by_leaf["dims"], name)) is not None:
-            if "dims" in about and sorted(about["dims"]) == sorted(dims):
-                about["bounds"] = bounds_by_dim(about)
-            about["dims"] = dims
-        coordinates = truth.survey.coordinates(about.get("dims", ())) if truth else {}
-        coordinates |= survey.coordinates(about.get("dims", ()))
-        found = Subject(Origin(survey), name, about, cuts, domain, coordinates, truth=truth)
-        _subjects.classify(found)
+        ours = _with_dims(origin, name, _given(by_leaf["dims"], name))
+        found = subject_of(name, ours, truth, cuts, domain)
         if truth and found.is_bare:
             raise InputError(f"{name!r} is part of a mesh. Name a field on it, to compare that.")
         return found
@@ -322,21 +323,42 @@ def _choose(
         else:
             drawable, label = [], None
             for name in names:
-                with contextlib.suppress(InputError):  # Only a named leaf must be drawable.
+                # Only a named leaf must be drawable.
+                with contextlib.suppress(InputError, MissingDataError):
                     drawable += [subject(name)] if not root or covers([root], name) else []
             if not drawable:
-                where = f"below {root!r} in" if root else "of"
-                raise InputError(f"No leaf {where} {place} can be drawn. Name one, to see why.")
-            best = _best(drawable)
+                below = f"below {root!r} in" if root else "of"
+                raise InputError(
+                    f"No leaf {below} {scene.path}{where} can be drawn. Name one, to see why."
+                )
+            best = _best(_each_once(drawable, by_leaf))
         for one in best:
-            every: list[Any] = _subjects.channels(one) or [None]
+            every: list[Any] = one.channels or [None]
             if label is not None and label not in every:
                 raise refusal(f"{root!r} is no channel. Choose a component with ", "slice=", ".")
             chosen |= {(one.name, channel): one for channel in ([label] if label else every)}
-    _subjects.require_axes(list(chosen.values()), cuts)
+    known = [dim.lower() for one in chosen.values() for dim in one.leaf.dims]
+    for axis in cuts.keys() - {dim.lower() for one in chosen.values() for dim in one.cuts}:
+        hint = suggest(axis, known)
+        raise refusal("", "slice", f" names {axis!r}, which is no axis of what is drawn.{hint}")
     return [
         found for (_, channel), one in chosen.items() for found in _roles(one, channel, by_leaf)
     ]
+
+
+def _each_once(subjects: list[Subject], by_leaf: dict[str, Any]) -> list[Subject]:
+    """A vector or a masked array stands for its leaves, unless an option names one of those."""
+    named = {name for values in by_leaf.values() for name in values}
+    order = {one.name: position for position, one in enumerate(subjects)}
+    found = {}
+    for one in subjects:
+        stored = one.leaf.leaves
+        if one.name in stored or named.isdisjoint(stored):
+            found[order.get(stored[0], len(order))] = one
+            if one.name not in stored:
+                for other in stored[1:]:
+                    found.pop(order.get(other, -1), None)
+    return [found[position] for position in sorted(found)]
 
 
 def _roles(subject: Subject, channel: str | None, by_leaf: dict[str, Any]) -> list[Subject]:
@@ -356,42 +378,44 @@ def _best(subjects: list[Subject]) -> list[Subject]:
     """Pictures before curves, and curves before numbers."""
 
     def rank(subject: Subject) -> int:
+        leaf = subject.leaf
         if subject.is_bare:
             return 2
-        if subject.about.get("xarray", {}).get("is") == "coordinate":
+        if leaf.purpose != "values":
             return 4
-        if subject.form == "number" or (
-            math.prod(subject.shape) < _SMALLEST_CHOSEN and not subject.mesh
-        ):
+        if subject.kind == "number" or (leaf.size < _SMALLEST_CHOSEN and not leaf.mesh):
             return 3
         if subject.frames == [STATIC]:
             return 2
         # A list of masses is no curve, and beside particles that is the likelier meaning.
         return int(
-            subject.form == "curve"
-            and not subject.mesh
-            and "x" not in subject.about.get("dims", ())
+            subject.kind == "line" and not leaf.mesh and (leaf.guessed or "x" not in leaf.dims)
         )
 
     # A mesh is seen in its fields. If it has none, one of its two leaves does for both.
-    on_mesh = {one.mesh: one for one in sorted(subjects, key=lambda one: not one.is_bare)}
-    subjects = [one for one in subjects if not one.is_bare or on_mesh[one.mesh] is one]
+    on_mesh = {one.leaf.mesh: one for one in sorted(subjects, key=lambda one: not one.is_bare)}
+    subjects = [one for one in subjects if not one.is_bare or on_mesh[one.leaf.mesh] is one]
     best = [one for one in subjects if rank(one) == min(map(rank, subjects))]
-    clouds = [one for one in best if one.form == "particles"]
     # The particles' velocities have the shape of their positions.
-    placed = [one for one in clouds if names_positions(one.name)]
-    best = [one for one in best if one.form != "particles" or one in (placed or clouds)]
-    if others := [repr(one.name) for one in subjects if one not in best[:_MOST_CHOSEN]]:
-        more = f" and {len(others) - 8} more" * (len(others) > 8)
+    placed = [one for one in best if one.kind == "particles" and names_positions(one.name)]
+    best = [one for one in best if one.kind != "particles" or one in placed or not placed]
+    others = [
+        repr(one.name)
+        for one in subjects
+        if one not in best[:_MOST_CHOSEN] and one.leaf.purpose in ("values", "mesh")
+    ]
+    if others:
+        more = f" and {len(others) - 8} more" if len(others) > 8 else ""
         warn(f"not drawn unless you name them: {', '.join(others[:8])}{more}", NotDrawn)
     return best[:_MOST_CHOSEN]
 
 
 def _is_blank(subject: Subject, frame: int) -> bool:
     alone = dataclasses.replace(subject, slices={}, shown=[frame])
-    shown = panels(alone, frame) if frame in subject.frames else []
-    is_field = subject.form != "particles" and not subject.is_bare
-    return all(is_field and (panel.values == panel.values.flat[0]).all() for panel in shown)
+    views, _ = alone.views(frame) if frame in subject.frames else ([], [])
+    is_field = subject.kind != "particles" and not subject.is_bare
+    each = (present(view.values()) for view in views)
+    return all(is_field and (values == values[:1]).all() for values in each)
 
 
 def _telling(scene: Run, subject: Subject, frames: list[int]) -> list[int]:
@@ -400,10 +424,13 @@ def _telling(scene: Run, subject: Subject, frames: list[int]) -> list[int]:
     if len(some) == len(frames):
         return frames
     with contextlib.suppress(InputTypeError):  # A leaf that is None at times has no ranges.
-        ranges = scene.ranges(subject.name, frames)
-        for part in np.array_split(np.arange(len(frames)), _HISTORY_FRAMES // 4):
-            picks = (-1.0 * ranges.min[part], ranges.max[part], ranges.nonfinite[part])
-            some |= {frames[part[one.argmax()]] for one in picks}
+        for ranges in (
+            scene.ranges(name, frames)
+            for name in subject.origin.survey.describe(subject.name).leaves
+        ):
+            for part in np.array_split(np.arange(len(frames)), _HISTORY_FRAMES // 4):
+                picks = (-1.0 * ranges.min[part], ranges.max[part], ranges.nonfinite[part])
+                some |= {frames[part[one.argmax()]] for one in picks}
     return sorted(some)
 
 
@@ -415,7 +442,7 @@ def _blocks(
     selected = set(frames)
     own = {one.name: [frame for frame in one.frames if frame in selected] for one in subjects}
     count = asked or (_OUTPUTS[suffix][0] if wanted is None else len(frames))
-    moving = [one for one in subjects if one.form not in ("curve", "number") and own[one.name]]
+    moving = [one for one in subjects if one.kind not in ("line", "number") and own[one.name]]
     # Many runs start from nothing, and a column of that would show nothing.
     skip = int(
         wanted is None
@@ -426,13 +453,13 @@ def _blocks(
     blocks = []
     for subject in subjects:
         shown, is_static = own[subject.name], subject.frames == [STATIC]
-        history = subject.form == "number" or (subject.form == "curve" and not is_film)
+        history = subject.kind == "number" or (subject.kind == "line" and not is_film)
         if is_static:
             shown, history = [STATIC], False
         elif not shown:
             raise MissingDataError(f"None of the chosen frames has the leaf {subject.name!r}.")
         elif history and not is_film:
-            history = len(shown) > 1 or subject.form == "number"
+            history = len(shown) > 1 or subject.kind == "number"
             shown = spread(shown, asked) if asked else _telling(scene, subject, shown)
         elif is_film:
             shown = sorted({*shown} & {*spread(frames, count)}) or spread(shown, count)

@@ -1,44 +1,23 @@
-"""What `render` draws of a leaf: which kind of picture, and each frame's values."""
+"""What `render` draws of a leaf: its frames, its options, and each frame's views."""
 
 import dataclasses
 import functools
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import (
-    STATIC,
-    Axes,
-    Interval,
-    Mesh,
-    MeshArrays,
-    Survey,
-    as_numbers,
-    axes_of,
-    axis_names,
-    bounds_by_dim,
-    centering_on,
-    guessed_names,
-    is_numeric,
-    is_positions,
-    mesh_arrays,
-    mesh_axes,
-    mesh_of,
-    spatial_axes,
-    spread,
-)
-from simlog._picture import drawn_names, outer_faces, planes
-from simlog.arrays import at_centres
-from simlog.errors import InputError, MissingDataError, suggest
+from simlog import _picture
+from simlog._model import STATIC, Description, Interval, Kind, Survey, type_name
+from simlog._picture import Cells, Field, MeshField, MeshSeries, PictureKind, Ruler, View
+from simlog.errors import InputError
 from simlog.tools._options import refusal
 
-Form = Literal["field", "mesh", "particles", "curve", "number"]
+Role = Literal["", "prediction", "truth", "error"]
 
-_PROBES = 5
+_EYES = {"surface": _picture.oblique(-55, 24), "from behind": _picture.oblique(125, -24)}
 
 
 class Origin(NamedTuple):
@@ -50,63 +29,46 @@ class Origin(NamedTuple):
     def own_frame(self, frame: int) -> int:
         return frame if self.pairs is None or frame == STATIC else self.pairs[frame]
 
-    def read(self, name: str, frame: int) -> NDArray[Any]:
-        frame = self.own_frame(frame)
-        value = self.survey.source.leaves(frame, [name])[name].value
-        return as_numbers([] if value is None else value, f"{name!r}{at_frame(frame)}")
-
     def frames_with(self, names: Sequence[str]) -> list[int]:
         """Of the picture's. [STATIC] if all the leaves are static."""
-        if all(self.survey.leaves[name].static for name in names):
+        if not (moving := [name for name in names if name not in self.survey.static.leaves]):
             return [STATIC]
-        own = self.survey.frames_with([n for n in names if not self.survey.leaves[n].static])
+        own = self.survey.frames_with(moving).tolist()
         if self.pairs is None:
-            return own.tolist()
-        having = set(own.tolist())
+            return own
+        having = set(own)
         return [frame for frame, its in self.pairs.items() if its in having]
 
 
-def at_frame(frame: int) -> str:
-    return "" if frame == STATIC else f" at frame {frame}"
+class NumberView(View):
+    def __init__(self, value: NDArray[Any]) -> None:
+        self.x, self._value = Ruler("", (0.0, 1.0)), value.reshape(1)
+
+    def values(self) -> NDArray[Any]:
+        return self._value
 
 
 @dataclass(eq=False)
 class Subject:
-    origin: Origin
     name: str
-    about: dict[str, Any]  # what its array adapter said of it, overlaid with annotations
-    cuts: dict[str, int]  # an index for some axes
-    domain: dict[str, Interval]  # of the grids beside particles
-    coordinates: Mapping[str, NDArray[np.float64]]
+    leaf: Description  # where it is largest
+    kind: PictureKind
+    frames: list[int]  # those that have it, or [STATIC]
+    origin: Origin
+    truth: Origin | None
+    follows_truth: bool  # whether the prediction is lined up with the truth, or the reverse
+    cuts: dict[str, int]  # an index for some of its axes
+    domain: Mapping[str, Interval]  # of the grids beside particles
+    channel: str | None = None  # the one that is drawn, of named ones
+    role: Role = ""
     limits: Interval | None = None
     colormap: str | None = None
     color_by: str | None = None
     log: bool = False
-    channel: str | None = None  # the one that is drawn, of named ones
-    mesh_origin: Origin | None = None
-    # In a comparison. The truth and the error are described as the prediction is.
-    role: Literal["", "prediction", "truth", "error"] = ""
-    truth: Origin | None = None
     # The rest is found out.
-    frames: list[int] = field(default_factory=list)  # those that have it, or [STATIC]
-    form: Form = "field"
-    shape: tuple[int, ...] = ()  # the largest in a few of its frames
-    centering: str = "cell"  # on a mesh
     slices: dict[int, Any] = field(default_factory=dict)  # by frame, in the order of asking
     shown: list[int] = field(default_factory=list)  # the frames in the picture
     hides: bool = False  # whether a cut that the user chose misses a value that is not finite
-    _faces: tuple[NDArray[Any], tuple[NDArray[Any], NDArray[Any]]] | None = None
-
-    @property
-    def units(self) -> str:
-        return str(self.about.get("units", ""))
-
-    @property
-    def length_units(self) -> str:
-        """Of the picture's axes, where a leaf holds the positions."""
-        if self.mesh and self.mesh_origin:
-            return str(self.mesh_origin.survey.about(self.mesh.points).get("units", ""))
-        return self.units if self.form == "particles" else ""
 
     @property
     def title(self) -> str:
@@ -114,252 +76,208 @@ class Subject:
         return f"{name}: {self.role}" if self.role else name
 
     @property
-    def mesh(self) -> Mesh | None:
-        return mesh_of(self.about)
-
-    @property
     def is_bare(self) -> bool:
         """Whether it is one of a mesh's own two leaves, so that there are no values to show."""
-        return (mesh := self.mesh) is not None and self.name in (mesh.points, mesh.cells)
+        return self.leaf.purpose == "mesh"
 
-    def axes(self, shape: tuple[int, ...]) -> Axes:
-        """Those of the shape to draw, in lower case. Unnamed axes of length 1 are dropped."""
-        about, dims = self.about, self.about.get("dims")
-        if dims is not None:
-            about = {**about, "dims": axis_names(shape, dims, repr(self.name))}
-            for key in ("bounds", "labels"):
-                if isinstance(about.get(key), dict):
-                    about[key] = {dim.lower(): one for dim, one in about[key].items()}
-        elif not about.keys() & {"mesh", "components"} and self.form != "particles":
-            shape = tuple(size for size in shape if size != 1) or (1,)
-            about = {**about, "dims": names} if (names := guessed_names(shape)) else about
-        format = getattr(self.origin.survey.source, "format", "")
-        coordinates = {dim.lower(): one for dim, one in self.coordinates.items()}
-        axes = axes_of(shape, about, repr(self.name), format, coordinates)
-        if axes.guessed and axes.others:
-            raise refusal(
-                f"Cannot tell the axes of {self.name!r} from its shape {shape}. Name them, as in ",
-                "dims=('batch', 'y', 'x', 'vector')",
-                ".",
-                "--dims batch,y,x,vector",
-            )
-        return dataclasses.replace(axes, guessed=dims is None)
+    @property
+    def channels(self) -> list[str]:
+        """The names of those that are drawn apart. A cut through their axis chooses one."""
+        for part in () if self.is_bare or self.leaf.size == 1 else self.leaf.components:
+            if part.channels:
+                index = self.cuts.get(self.leaf.dims[part.axis])
+                inside = index is not None and -len(part.channels) <= index < len(part.channels)
+                return [part.channels[index or 0]] if inside else list(part.channels)
+        return []
 
-    def values(self, frame: int, role: str | None = None) -> NDArray[Any]:
-        """Of the leaf, or in a comparison of this role or else the subject's own."""
-        role = self.role if role is None else role
+    def views(self, frame: int) -> tuple[list[View], list[str]]:
+        """None if the frame is empty; and notes on what they all show."""
+        form = self.origin.survey.form(self.origin.survey.describe(self.name).leaves[0], frame)
+        if form.kind is Kind.NONE or not form.size:
+            return [], []
+        cells = self._cells(frame, self.role)
+        cells.hold()
+        cuts = self._cuts_of(cells.leaf, frame)
+        field = Field(cells, cuts)
+        fixed = {name: index for name, index in cuts.items() if name in field.sizes}
+        if self.kind == "particles":
+            return self._particles(field, frame)
+        views = self._views_of(field, fixed, frame)
+        notes = ["magnitude"] if field.is_magnitude and not self.is_bare else []
+        for part in cells.leaf.components:
+            name = cells.leaf.dims[part.axis]
+            if name in cuts and not part.channels:
+                label = part.labels[cuts[name]] if part.directions and not part.guessed else ""
+                notes.append(f"{label} component" if label else f"{name} index {cuts[name]}")
+        if self.cuts and self.channel is None and not self.hides:
+            is_sound = not any(_picture.faults(view.values()).any() for view in views)
+            self.hides = is_sound and field.first_fault() is not None
+        return views, notes
+
+    def _cells(self, frame: int, role: Role) -> Cells:
+        ours: Cells = _picture.StoredCells(self.origin.survey, self.name, frame)
+        if self.truth is None:
+            return ours
+        true: Cells = _picture.StoredCells(
+            self.truth.survey, self.name, self.truth.own_frame(frame)
+        )
+        paths = self.origin.survey.source.path, self.truth.survey.source.path
+        if self.follows_truth:
+            ours = _picture.LinedUpCells(ours, true, paths[::-1])
+        else:
+            true = _picture.LinedUpCells(true, ours, paths)
         if role == "error":
-            ours, true = self.values(frame, "prediction"), self.values(frame, "truth")
-            with np.errstate(all="ignore"):
-                return ours.astype(np.result_type(ours, np.float64)) - true
-        if role != "truth":
-            array = self.origin.read(self.name, frame)
-            return _centred(array, self.origin.survey.about(self.name))
-        assert self.truth is not None
-        array, own = self.truth.read(self.name, frame), self.truth.survey.about(self.name)
-        shape = self.values(frame, "prediction").shape
-        array = _aligned(_centred(array, own), own, self.about) if array.size else array
-        if array.shape != shape:
-            raise InputError(
-                f"{self.name!r} has the shape {shape}{at_frame(frame)}, and {array.shape} in "
-                f"{self.truth.survey.source.path}, so the two cannot be compared."
-            )
-        return array
+            return _picture.DifferenceCells(ours, true)
+        return true if role == "truth" else ours
 
-    def centred(self, array: NDArray[Any]) -> NDArray[Any]:
-        """A part of the leaf, at its cells' centres if it is staggered."""
-        return _centred(array, self.about)
+    def _cuts_of(self, leaf: Description, frame: int) -> dict[str, int]:
+        """Those of the user, and that which chooses the channel."""
+        cuts = {}
+        for part in leaf.components:
+            if self.channel in part.channels:
+                cuts[leaf.dims[part.axis]] = part.channels.index(self.channel)
+        for name, index in self.cuts.items():
+            size = leaf.axis(name).length
+            if not -size <= index < size:
+                raise refusal(
+                    "",
+                    f"slice={ {name: index} }",
+                    f" is outside {self.name!r}, whose {name} has the length {size} at frame "
+                    f"{frame}.",
+                    f"--slice {name}={index}",
+                )
+            cuts[name] = index % size
+        return cuts
 
-    def mesh_at(self, frame: int) -> MeshArrays:
-        mesh, origin = self.mesh, self.mesh_origin
-        assert mesh is not None and origin is not None
-        if self.truth and self.role == "truth" and _holds(self.truth, mesh):
-            origin = self.truth
-        points, cells = (origin.read(name, frame) for name in (mesh.points, mesh.cells))
-        said = origin.survey.about(mesh.points), origin.survey.about(mesh.cells)
-        return mesh_arrays(mesh, points, cells, *said, at_frame(frame))
+    def _sliced(self, frame: int, choose: Callable[[Any], Any]) -> Any:
+        """The places of a frame's slices, chosen once, from those of the frame before."""
+        if frame not in self.slices:
+            self.slices[frame] = choose(next(reversed(self.slices.values()), None))
+        return self.slices[frame]
+
+    def _views_of(self, field: Field, fixed: dict[str, int], frame: int) -> list[View]:
+        if self.kind == "number":
+            if any(size > 1 for size in field.sizes.values()):
+                raise InputError(f"{self.name!r} is one number at first, but not at frame {frame}.")
+            return [NumberView(field.values({}, []))]
+        if self.leaf.mesh:
+            return self._on_mesh(field, {} if self.is_bare else _picture.focus(field, fixed), frame)
+        at = self._sliced(frame, functools.partial(_picture.focus, field, fixed))
+        return _picture.grid_views(field, at, fixed)
 
     @functools.cached_property
-    def plane(self) -> tuple[int, ...]:
-        """The two axes in which a mesh lies, unless it leaves them in a frame that is shown."""
-        assert self.mesh is not None and self.mesh_origin is not None
-        is_static = self.mesh_origin.survey.leaves[self.mesh.points].static
-        level = {0, 1, 2}
-        for frame in self.shown[:1] if is_static else self.shown:
-            if (points := self.mesh_at(frame).points).shape[1] < 3:
-                return 0, 1
-            if not (level := {axis for axis in level if len(np.unique(points[:, axis])) < 2}):
-                return ()
-        return tuple(sorted({0, 1, 2} - {max(level)}))
+    def _meshes(self) -> tuple[Origin, MeshSeries]:
+        assert self.leaf.mesh is not None
+        origins = [self.truth, self.origin] if self.role == "truth" else [self.origin, self.truth]
+        origin = _holder(self.leaf, origins)
+        frames = list(map(origin.own_frame, self.shown))
+        return origin, MeshSeries(origin.survey, self.leaf.mesh, frames)
 
-    def faces(self, mesh: MeshArrays) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The outer ones, which are slow to find, and last until the cells change."""
-        if self._faces is None or not np.array_equal(self._faces[0], mesh.cells):
-            self._faces = mesh.cells, outer_faces(mesh)
-        return self._faces[1]
+    def _on_mesh(self, field: Field, at: Mapping[str, int], frame: int) -> list[View]:
+        origin, series = self._meshes
+        on = MeshField(series, field, origin.own_frame(frame), at)
+        if self.kind == "line":
+            return [on.curve()]
+        if series.plane:
+            return [on.flat(*series.plane)]
+        if series.dimension == 1:
+            return [on.aslant(_EYES["surface"])]
+        if series.dimension == 2 or self.is_bare:
+            return [on.aslant(eye, name) for name, eye in _EYES.items()]
+        x, y, z = self._sliced(frame, on.focus)
+        outside = on.aslant(_EYES["surface"], "surface")
+        return [outside, on.flat(0, 1, z), on.flat(0, 2, y), on.flat(1, 2, x)]
 
-
-def domain_of(annotations: Mapping[str, Mapping[str, Any]]) -> dict[str, Interval]:
-    """The bounds of a run's grids, by axis. Particles are drawn within them."""
-    grids = [bounds_by_dim(one) for one in annotations.values()]
-    return {dim.lower(): ends for bounds in reversed(grids) for dim, ends in bounds.items()}
-
-
-def bare_meshes(annotations: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
-    """For the two leaves of each mesh, the annotation that puts them on it."""
-    said = [one["mesh"] for one in annotations.values() if one.get("mesh")]
-    return {mesh[key]: {"mesh": mesh} for mesh in said for key in ("points", "cells")}
-
-
-def _holds(origin: Origin | None, mesh: Mesh | None) -> bool:
-    return bool(origin and mesh and {mesh.points, mesh.cells} <= origin.survey.leaves.keys())
-
-
-def _centred(array: NDArray[Any], about: Mapping[str, Any]) -> NDArray[Any]:
-    """A staggered grid at its cells' centres. Each component says across which faces it lies."""
-    if not array.size or not about.get("staggered"):
-        return array
-    labels = {"labels": {"vector": about["components"]}} if "components" in about else {}
-    return at_centres(array, {**about, **labels})
-
-
-def _aligned(array: NDArray[Any], own: Mapping[str, Any], wanted: Mapping[str, Any]) -> Any:
-    """Another run's leaf, with its axes and its components in the order that `wanted` says."""
-    ours, theirs = list(wanted.get("dims", ())), list(own.get("dims", ()))
-    if {len(ours), len(theirs)} - {0, array.ndim} or not own.keys() & {"dims", "components"}:
-        return array
-    labels = {part.axis: part.labels for part in axes_of(array.shape, own).components}
-    # The two may have different words for the axes that are not in space.
-    spare = iter(axis for axis, dim in enumerate(theirs) if dim not in ours)
-    order = [theirs.index(dim) if dim in theirs else next(spare) for dim in ours if theirs]
-    order = order or list(range(array.ndim))
-    array = array.transpose(order)
-    for part in axes_of(array.shape, wanted).components:
-        if part.labels and (its := labels.get(order[part.axis])):
-            if sorted(its) != sorted(part.labels):
-                raise InputError(f"Cannot compare the components {part.labels} with {its}.")
-            array = array.take(list(map(its.index, part.labels)), part.axis)
-    return array
-
-
-def _shapes(origin: Origin, name: str, frames: Sequence[int]) -> list[tuple[int, ...] | None]:
-    forms = origin.survey.source.describe(list(map(origin.own_frame, frames)), [name])
-    return [one.shape if one.is_numeric and is_numeric(one.dtype) else None for (one,) in forms]
-
-
-def classify(subject: Subject) -> None:
-    """Set the subject's frames and form, or raise InputError if it has none."""
-    name, mesh = subject.name, subject.mesh
-    subject.frames = subject.origin.frames_with([name])
-    if subject.truth is not None and (true := subject.truth.frames_with([name])) != [STATIC]:
-        ours = set(subject.frames)
-        subject.frames = [frame for frame in true if frame in ours or STATIC in ours]
-    if not subject.frames:
-        raise InputError(f"The two runs have {name!r} in no frames that belong together.")
-    probes = spread(subject.frames, _PROBES)
-    shapes = [shape for shape in _shapes(subject.origin, name, probes) if shape is not None]
-    if not shapes:
-        subject.origin.survey.about(name)
-        kind = subject.origin.survey.leaves[name].types[0]
-        raise InputError(f"Cannot draw {name!r}: it holds {kind}, not numbers.")
-    shape = subject.shape = max(shapes, key=math.prod)  # A cloud may begin empty.
-    if not all(shape):
-        raise InputError(f"There is nothing to draw in {name!r}: its shape is {shape}.")
-    if mesh is not None:
-        _classify_on_mesh(subject, mesh)
-        return
-    if math.prod(shape) == 1:
-        subject.form = "number"
-        if subject.frames == [STATIC]:
-            raise InputError(f"There is nothing to draw in {name!r}: it is one number.")
-        return
-    if _holds_positions(subject):
-        subject.form = "particles"
-        return
-    axes = subject.axes(shape)
-    names = drawn_names(axes)
-    if len(names) == 1 and axes.components and axes.components[0].channels:
-        subject.form = "number"
-        return
-    if not spatial_axes(names):
-        raise InputError(f"Cannot draw {name!r}: none of its axes {names} is in space.")
-    sizes = [1 if dim in subject.cuts else n for dim, n in zip(axes.names, axes.shape, strict=True)]
-    (plane, *_) = planes(np.zeros([min(size, 2) for size in sizes]), names, repr(name))
-    subject.form = "field" if plane.up else "curve"
-
-
-def _holds_positions(subject: Subject) -> bool:
-    shape, dims = subject.shape, subject.about.get("dims")
-    if len(shape) != 2:
-        return False
-    names = None if dims is None else axis_names(shape, dims, repr(subject.name))
-    axes = axes_of(shape, subject.about, repr(subject.name))
-    if any(part.channels for part in axes.components) or axes.centering:
-        return False
-    is_turned = axes.rows == 1 and bool(axes.components) and shape[0] in (2, 3)
-    return is_turned or is_positions(shape, names)
-
-
-def _classify_on_mesh(subject: Subject, mesh: Mesh) -> None:
-    is_theirs = _holds(subject.truth, mesh) and not _holds(subject.origin, mesh)
-    origin = subject.mesh_origin = subject.truth if subject.truth and is_theirs else subject.origin
-    names = mesh.points, mesh.cells
-    for name in names:
-        if name not in origin.survey.leaves:
-            raise MissingDataError(
-                f"The mesh of {subject.name!r} needs the leaf {name!r}, which "
-                f"{origin.survey.source.path} does not have.{suggest(name, origin.survey.leaves)}"
+    def _particles(self, field: Field, frame: int) -> tuple[list[View], list[str]]:
+        if not _picture.holds_positions(field.leaf):
+            raise refusal(
+                f"{self.name!r} holds positions at first, but has the shape {field.leaf.shape} at "
+                f"frame {frame}. Choose frames with ",
+                "frames=",
+                ".",
             )
-    meshed = origin.frames_with(names)
-    subject.frames = meshed if subject.frames == [STATIC] else subject.frames
-    lacking = [] if meshed == [STATIC] else sorted({*subject.frames} - {*meshed})
-    if lacking or not meshed:
-        raise InputError(
-            f"{subject.name!r} lacks its mesh{at_frame(min(lacking, default=STATIC))}. Write "
-            f"{mesh.points!r} and {mesh.cells!r} with each frame, or as static leaves."
+        placed = Field(self._cells(frame, "truth")) if self.role == "error" else field
+        points, there = _picture.positions_of(placed)
+        colours, note = np.arange(float(len(points))), "colour: particle number"
+        if self.role == "error":
+            colours, note = field.values({}, list(field.sizes)), "colour: distance"
+        elif self.color_by is not None:
+            origin = self.truth if self.truth and self.role == "truth" else self.origin
+            own = origin.own_frame(frame)
+            colours = _picture.colours_of(origin.survey, self.color_by, own, len(points))
+            note = f"colour: {self.color_by}"
+        points, sound = points[there], _picture.placeable(points[there])
+        points[~sound] = np.nan
+        rulers = _picture.particle_rulers(placed, _picture.crowd(points[sound]), self.domain)
+        return [*_picture.particle_views(rulers, points, colours[there])], [note]
+
+
+def subject_of(
+    name: str,
+    origin: Origin,
+    truth: Origin | None,
+    cuts: Mapping[str, int],
+    domain: Mapping[str, Interval],
+) -> Subject:
+    """Raises InputError if the leaf makes no picture. `cuts` are in lower case."""
+    ours = origin.survey.describe(name)
+    if not (form := origin.survey.typical_form(ours.leaves[0])).holds_numbers:
+        kind = type_name(form.kind, form.dtype)
+        raise InputError(f"Cannot draw {name!r}: it holds {kind}, not numbers.")
+    frames, follows_truth = origin.frames_with(ours.leaves), False
+    if truth is not None:
+        theirs = truth.survey.describe(name)
+        follows_truth = _detail(theirs) >= _detail(ours)
+        if (true := truth.frames_with(theirs.leaves)) != [STATIC]:
+            frames = true if frames == [STATIC] else sorted({*frames} & {*true})
+        if not frames:
+            raise InputError(f"The two runs have {name!r} in no frames that belong together.")
+    model = truth if truth and follows_truth else origin
+    leaf = _picture.largest(model.survey, name, list(map(model.own_frame, frames)))
+    if truth is not None and leaf.units is None:
+        leaf = dataclasses.replace(leaf, units=ours.units or theirs.units)
+    if leaf.kind == "other" and leaf.guessed and leaf.space:
+        raise refusal(
+            f"Cannot tell the axes of {name!r} from its shape {leaf.shape}. Name them, as in ",
+            "dims=('batch', 'y', 'x', 'vector')",
+            ".",
+            "--dims batch,y,x,vector",
         )
-    probes, counts = spread(subject.frames, _PROBES), []
-    three = (
-        _shapes(subject.origin, subject.name, probes),
-        *(_shapes(origin, n, probes) for n in names),
-    )
-    for own, points, cells in zip(*three, strict=True):
-        if points is None or cells is None:
-            raise InputError(f"The mesh of {subject.name!r} must be two arrays of numbers.")
-        nodes, rows = mesh_axes(mesh, points, cells, *map(origin.survey.about, names))
-        subject.form = "mesh"
-        if len(points) == 1 or points[1 - nodes] == 1:
-            subject.form = "mesh" if subject.is_bare else "curve"
-        if own and not subject.is_bare:
-            counts.append((own[subject.axes(own).rows or 0], points[nodes], cells[rows]))
-    if not subject.is_bare:
-        said = subject.axes(subject.shape).centering
-        subject.centering = centering_on(mesh, said, counts, repr(subject.name))
+    cuttable = [] if _picture.holds_positions(leaf) or leaf.purpose == "mesh" else leaf.axes
+    names = [axis.name for axis in cuttable if not (leaf.mesh and axis.role == "row")]
+    own_cuts = {dim: cuts[dim.lower()] for dim in names if dim.lower() in cuts}
+    holder = _holder(leaf, [origin, truth])
+    picture = _picture.picture_kind(leaf, holder.survey, own_cuts)
+    if picture == "number" and leaf.size == 1 and frames == [STATIC]:
+        raise InputError(f"There is nothing to draw in {name!r}: it is one number.")
+    if leaf.mesh:
+        frames = _with_mesh(leaf, frames, holder)
+    return Subject(name, leaf, picture, frames, origin, truth, follows_truth, own_cuts, domain)
 
 
-def channels(subject: Subject) -> list[str]:
-    """The names of those that are drawn apart. A cut through their axis chooses one."""
-    if subject.form == "particles" or subject.is_bare or math.prod(subject.shape) == 1:
-        return []
-    axes = subject.axes(subject.shape)
-    for part in axes.components:
-        if part.channels:
-            index = subject.cuts.get(axes.names[part.axis])
-            inside = index is not None and -len(part.channels) <= index < len(part.channels)
-            return [part.channels[index or 0]] if inside else list(part.channels)
-    return []
+def _detail(leaf: Description) -> tuple[bool, ...]:
+    """How much is said of a leaf. A prediction is seldom annotated."""
+    is_placed = leaf.curvilinear or any(axis.positions is not None for axis in leaf.space)
+    is_labelled = any(not part.guessed for part in leaf.components)
+    return bool(leaf.mesh), not leaf.guessed, bool(is_placed), is_labelled, bool(leaf.missing)
 
 
-def require_axes(subjects: Sequence[Subject], cuts: Mapping[str, int]) -> None:
-    cuttable = [one for one in subjects if one.form != "particles" and math.prod(one.shape) > 1]
-    every = [one.axes(one.shape) for one in cuttable if not one.is_bare]
-    known = {
-        name: None
-        for axes in every
-        for axis, name in enumerate(axes.names)
-        if not axes.mesh or axis != axes.rows
-    }
-    for axis in cuts:
-        if axis not in known:
-            hint = suggest(axis, known)
-            raise refusal("", "slice", f" names {axis!r}, which is no axis of what is drawn.{hint}")
+def _holder(leaf: Description, origins: Sequence[Origin | None]) -> Origin:
+    """The first run that has the leaf's mesh, or else the first."""
+    names = (leaf.mesh.points, leaf.mesh.cells) if leaf.mesh else ()
+    runs = [origin for origin in origins if origin is not None]
+    return next((run for run in runs if all(map(run.survey.has_leaf, names))), runs[0])
+
+
+def _with_mesh(leaf: Description, frames: list[int], holder: Origin) -> list[int]:
+    assert leaf.mesh is not None
+    meshed = holder.frames_with([leaf.mesh.points, leaf.mesh.cells])
+    frames = meshed if frames == [STATIC] else frames
+    lacking = [] if meshed == [STATIC] else sorted({*frames} - {*meshed})
+    if lacking or not meshed:
+        where = f" at frame {lacking[0]}" if lacking else ""
+        raise InputError(
+            f"{leaf.name!r} lacks its mesh{where}. Write {leaf.mesh.points!r} and "
+            f"{leaf.mesh.cells!r} with each frame, or as static leaves."
+        )
+    return frames

@@ -1,5 +1,6 @@
 """Several runs at once: their matching frames, their columns in a panel, and where they part."""
 
+import functools
 import time
 from collections.abc import Callable, Mapping
 from types import ModuleType
@@ -11,7 +12,7 @@ from simlog._frames import nearest_position, pair_frames, time_conversion
 from simlog.errors import InputError, MissingDataError, SimlogError
 from simlog.tools import diff
 from simlog.viewer import _grids, _meshes, _particles
-from simlog.viewer._fields import Difference, Field
+from simlog.viewer._fields import RunField, difference, run_field
 from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
@@ -19,13 +20,13 @@ from simlog.viewer._recording import Recording
 Made = TypeVar("Made")
 
 
-class Company:
+class ShownRuns:
     """The runs of a question. The first is the one that the others are compared with."""
 
     def __init__(self, library: Library, question: Question) -> None:
-        self.question, self.runs = question, library.recordings(question)
-        self.lead = library.open(question.lead) if question.lead else self.runs[0]
-        self.by_time = question.by != "frame" and all(run.has_clock for run in self.runs)
+        self.question, self.all = question, library.recordings(question)
+        self.lead = library.open(question.lead) if question.lead else self.all[0]
+        self.by_time = question.by != "frame" and all(run.has_clock for run in self.all)
 
     def partners(self, a: Recording, b: Recording) -> dict[int, int]:
         """For frames of `a`, those of `b` with the same time."""
@@ -76,34 +77,40 @@ class Company:
         before = np.searchsorted(having, frame, "right")
         return int(having[before - 1]) if before else frame
 
-    def field(self, run: Recording, frame: int | None = None) -> Field:
+    def field(self, run: Recording, frame: int | None = None) -> RunField:
         """At one of its own frames, or else at the question's."""
         leaf = self.question.leaf
-        return Field(
-            run, leaf, self.current(run, leaf) if frame is None else frame, self.question.part
-        )
+        frame = self.current(run, leaf) if frame is None else frame
+        return run_field(run, leaf, frame, self.question.part, self.units)
 
-    def difference(self, field: Field, base: Field | None = None) -> Difference:
+    @functools.cached_property
+    def units(self) -> str | None:
+        """Those of the question's leaf in the first run that has any. All are shown in them."""
+        name = self.question.leaf
+        leaves = (run.panel(name).leaf for run in self.all if name in run.names)
+        return next((leaf.units for leaf in leaves if leaf and leaf.units), None)
+
+    def difference(self, field: RunField, base: RunField | None = None) -> RunField:
         """A later run's field less the first run's."""
-        first, run, frame = self.runs[0], field.recording, field.frame
+        first, run, frame = self.all[0], field.recording, field.frame
         if self.by_time and (frame := self.partners(run, first).get(frame, -1)) < 0:
             when = run.times_of(field.frame)
             raise MissingDataError(f"{first.name} has no frame at the time {when:g}.")
         is_read = base is not None and base.frame == frame and base.recording is first
-        return Difference(field, base if base and is_read else self.field(first, frame))
+        return difference(field, base if base and is_read else self.field(first, frame))
 
 
 class Column(NamedTuple):
     run: int
     is_difference: bool
-    field: Field | str  # or why there is none
+    field: RunField | str  # or why there is none
 
 
-def kind_of(field: Field) -> ModuleType:
+def kind_of(field: RunField) -> ModuleType:
     """Each has `cuts`, `sliders`, `tiles`, `pick` and `place`."""
-    if field.leaf.subject.mesh:
+    if field.leaf.mesh:
         return _meshes
-    return _particles if field.leaf.panel == "particles" else _grids
+    return _particles if field.panel.kind == "particles" else _grids
 
 
 def tried(make: Callable[..., Made], *arguments: Any) -> Made | str:
@@ -114,48 +121,48 @@ def tried(make: Callable[..., Made], *arguments: Any) -> Made | str:
         return str(error)
 
 
-def same_place(field: Field, other: Field, at: Mapping[str, int]) -> dict[str, int]:
+def same_place(field: RunField, other: RunField, at: Mapping[str, int]) -> dict[str, int]:
     """`at` counts in `other`. Grids are matched by their coordinates, and all else by index."""
     return field.same_place(other, at) if kind_of(field) is _grids else dict(at)
 
 
-def columns_of(company: Company) -> tuple[list[Column], Field]:
+def columns_of(runs: ShownRuns) -> tuple[list[Column], RunField]:
     """And the first field that there is, whose indices the question's `at` counts in."""
-    question = company.question
+    question = runs.question
     is_timeless = question.mode == "spacetime"
 
-    def field_of(run: Recording) -> Field:
-        return company.field(run, run.leaf(question.leaf).last_sound if is_timeless else None)
+    def field_of(run: Recording) -> RunField:
+        return runs.field(run, run.panel(question.leaf).probes[-1] if is_timeless else None)
 
-    def difference_of(field: Field) -> Field:
+    def difference_of(field: RunField) -> RunField:
         if is_timeless:  # Any frame that both have stands for all.
-            run, base = field.recording, company.runs[0]
-            pairs = company.partners(run, base) if company.by_time else None
+            run, base = field.recording, runs.all[0]
+            pairs = runs.partners(run, base) if runs.by_time else None
             shared = pairs or np.intersect1d(run.frames, base.frames)
-            field = company.field(run, int(next(iter(shared), field.frame)))
-        return company.difference(field, first)
+            field = runs.field(run, int(next(iter(shared), field.frame)))
+        return runs.difference(field, first)
 
-    fields = [tried(field_of, run) for run in company.runs]
-    first = next((one for one in fields if isinstance(one, Field)), None)
+    fields = [tried(field_of, run) for run in runs.all]
+    first = next((one for one in fields if isinstance(one, RunField)), None)
     if first is None:
         raise InputError(fields[0])
     for n, one in enumerate(fields):
-        if isinstance(one, Field) and _form(one) != _form(first):
-            fields[n] = f"In {one.recording.name} it has the shape {one.shape}."
+        if isinstance(one, RunField) and _form(one) != _form(first):
+            fields[n] = f"In {one.recording.name} it has the shape {one.leaf.shape}."
     columns = [Column(n, False, one) for n, one in enumerate(fields)]
     for n, one in enumerate(fields[1:] if question.difference else (), 1):
         columns.append(Column(n, True, one if isinstance(one, str) else tried(difference_of, one)))
     return columns, first
 
 
-def _form(field: Field) -> object:
-    return field.leaf.panel, kind_of(field), field.leaf.views
+def _form(field: RunField) -> object:
+    return field.panel.kind, kind_of(field), field.panel.views
 
 
 def parting(library: Library, question: Question) -> Answer:
     """The first frame from `frame` on in which a run differs from the first, or how far it came."""
-    company, deadline = Company(library, question), question.deadline()
-    first, *others = company.runs
+    runs, deadline = ShownRuns(library, question), question.deadline()
+    first, *others = runs.all
     if not others:
         raise InputError("Choose a second run to compare with.")
     common = {
@@ -173,18 +180,18 @@ def parting(library: Library, question: Question) -> Answer:
         some, frames, step = frames[:step].tolist(), frames[step:], min(step * 2, 4096)
         found = []
         for run, names in common.items():
-            pairs = company.partners(first, run) if company.by_time else None
+            pairs = runs.partners(first, run) if runs.by_time else None
             shared = [one for one in some if (run.has(one) if pairs is None else one in pairs)]
-            by = "time" if company.by_time else "frame"
+            by = "time" if runs.by_time else "frame"
             options = {"atol": question.tolerance, "fields": names, "frames": shared, "by": by}
             if shared and (one := diff(first.run, run.run, **options).first) and one.leaf:  # type: ignore[arg-type]
                 found.append((one.frame or shared[0], run.name, one.leaf, one.what))
         if found:
             frame, name, leaf, what = min(found)
-            frame = company.shown_as(first, frame)
+            frame = runs.shown_as(first, frame)
             return {"done": 1, "found": {"frame": frame, "run": name, "leaf": leaf, "what": what}}
         if len(frames) and time.monotonic() > deadline:
             return {"done": 1 - len(frames) / len(first.frames), "next": frames[0]}
-    if company.by_time and not all(company.partners(first, run) for run in others):
+    if runs.by_time and not all(runs.partners(first, run) for run in others):
         raise InputError("The runs have no time in common. Match them by frame.")
     return {"done": 1, "found": None}

@@ -12,17 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import STATIC, Kind, as_float, as_numbers, shortened
-from simlog._picture import Ranges, Scale, healthy_range
+from simlog._model import STATIC, Conversion, Kind, as_float, as_numbers, shortened, unit_conversion
+from simlog._picture import Ranges, Scale, healthy_range, padded, present, telling
 from simlog.errors import InputError, SimlogError
 from simlog.viewer import _meshes, _scales
-from simlog.viewer._comparing import Company
-from simlog.viewer._fields import Field
+from simlog.viewer._comparing import ShownRuns
+from simlog.viewer._fields import run_field
 from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
-from simlog.viewer._scan import salvaged, telling
-from simlog.viewer._tiles import Axis, Line, chart_for, padded
+from simlog.viewer._scan import salvaged
+from simlog.viewer._tiles import Axis, Line, chart_for
 
 _MOST_CURVES = 16  # of one run
 _LONGEST_TEXT = 20_000
@@ -31,7 +31,7 @@ _ROWS_AT_ONCE = 4096
 
 def exact(value: Any) -> str:
     """The shortest text that reads back as this value in its dtype."""
-    return re.sub("^nan$", "NaN", str(value))
+    return "missing" if np.ma.is_masked(value) else re.sub("^nan$", "NaN", str(value))
 
 
 class _Track(NamedTuple):
@@ -39,45 +39,58 @@ class _Track(NamedTuple):
 
     run: Recording
     name: str
-    index: Any  # None for the whole leaf
+    picks: tuple[range, ...] | None  # None for the whole leaf
     labels: list[str]
+    convert: Conversion
 
     def read(self, frames: NDArray[np.int64]) -> NDArray[Any]:
-        """[frames, labels]"""
-        values = self.run.run.read_frames(self.name, frames, region=self.index)
-        if values.dtype == object and not all(isinstance(one, int | float) for one in values.flat):
-            raise InputError("It holds no numbers.")
-        values = values.reshape(len(frames), -1)
-        if self.run.leaf(self.name).is_complex:
-            values = np.stack([values.real, values.imag], -1).reshape(len(frames), -1)
-        if values.shape[1] != len(self.labels) or values.dtype.kind in "SUT":
+        """[frames, labels], masked where they are missing."""
+        panel = self.run.panel(self.name)
+        picks = self.picks[:-1] if self.picks and len(panel.leaves) > 1 else self.picks
+        region = tuple(slice(pick.start, pick.stop) for pick in picks) if picks else None
+        parts = []
+        for leaf in panel.leaves:
+            values = self.run.run.read_frames(leaf, frames, region=region)
+            is_number = (isinstance(one, int | float) for one in values.flat)
+            if values.dtype.kind in "SUT" or (values.dtype == object and not all(is_number)):
+                raise InputError("It holds no numbers.")
+            missing = self.run.survey.missing_cells(leaf, frames, values, picks)
+            parts.append(np.ma.MaskedArray(values, False if missing is None else missing))
+        values = self.convert(np.ma.stack(parts, -1))
+        if panel.is_complex:
+            values = np.ma.stack([values.real, values.imag], -1)
+        if values.size != len(frames) * len(self.labels):
             raise InputError("It has another shape.")
-        return values
+        return values.reshape(len(frames), -1)
+
+    def rows(self, frames: NDArray[np.int64]) -> NDArray[Any]:
+        """For a scan: the first values as floats, and then whether each is missing."""
+        values = self.read(frames)[:, :_MOST_CURVES]
+        return np.hstack([_floats(np.ma.getdata(values)), np.ma.getmaskarray(values)])
 
 
-def _tracks(company: Company) -> Iterator[_Track | str]:
-    question, first = company.question, None
-    for run in company.runs:
+def _tracks(runs: ShownRuns) -> Iterator[_Track | str]:
+    question, first = runs.question, None
+    for run in runs.all:
         try:
-            leaf, index = run.leaf(question.leaf), None
-            if leaf.panel != "number":
-                field = Field(run, leaf.name, leaf.last_sound)
+            panel, picks = run.panel(question.leaf), None
+            if panel.kind != "number":
+                field = run_field(run, panel.name, panel.probes[-1])
                 first = first or field
                 at = field.same_place(first, question.at)
-                at |= {
-                    n: question.at[n]
-                    for n in at.keys() & question.at
-                    if field.axes.rows is not None
-                }
-                index = field.index(at)
-            yield _Track(run, leaf.name, index, leaf.entries)
+                if field.leaf.rows:
+                    at |= {name: question.at[name] for name in at.keys() & question.at}
+                picks = tuple(field.ranges(at))
+            units = panel.leaf.units if panel.leaf else None
+            convert = unit_conversion(units, runs.units) if units and runs.units else Conversion()
+            yield _Track(run, panel.name, picks, panel.entries, convert)
         except SimlogError as error:
             yield str(error)
 
 
 def series(library: Library, question: Question) -> Answer:
-    company, deadline = Company(library, question), question.deadline()
-    tracks = list(_tracks(company))
+    runs, deadline = ShownRuns(library, question), question.deadline()
+    tracks = list(_tracks(runs))
     if all(isinstance(one, str) for one in tracks):
         raise InputError(tracks[0])
     lines, done, notes = [], 1.0, [one for one in tracks if isinstance(one, str)]
@@ -87,22 +100,19 @@ def series(library: Library, question: Question) -> Answer:
             continue
         run, frames = track.run, track.run.frames_with(track.name)
         chosen = range(min(len(track.labels), _MOST_CURVES))
-        rows = run.scan(
-            ("series", track.name, repr(track.index)),
-            frames,
-            len(chosen),
-            lambda some, track=track: _floats(track.read(some))[:, :_MOST_CURVES],  # type: ignore[misc]
-            deadline,
-        )
-        x, done = company.clock(run, rows.frames)[rows.sound], min(done, rows.done)
-        ends += company.clock(run, frames[[0, -1]]).tolist() if len(frames) else []
-        lines += [Line(track.labels[k], x, rows.values[rows.sound, k], n, k) for k in chosen]
+        key = "series", track.name, track.picks, track.convert
+        rows = run.scan(key, frames, 2 * len(chosen), track.rows, deadline)
+        x, done = runs.clock(run, rows.frames)[rows.sound], min(done, rows.done)
+        ends += runs.clock(run, frames[[0, -1]]).tolist() if len(frames) else []
+        numbers, missing = np.hsplit(rows.values[rows.sound], 2)
+        values = np.ma.MaskedArray(numbers, missing > 0)
+        lines += [Line(track.labels[k], x, values[:, k], n, k) for k in chosen]
         if lacking := int((~rows.sound).sum()):
             notes.append(f"{lacking:,} of the frames of {run.name} have no such value")
         if len(track.labels) > _MOST_CURVES:
             notes.append(f"the first {_MOST_CURVES} of {len(track.labels)} entries")
     groups = [lines, _differences(lines)][: 1 + (question.difference and len(tracks) > 1)]
-    label = "time" if company.by_time else "frame"
+    label = "time" if runs.by_time else "frame"
     when = Axis("when", label, padded(min(ends, default=0), max(ends, default=1), 0))
     columns, scales = [], []
     for n, group in enumerate(groups):
@@ -123,22 +133,20 @@ def series(library: Library, question: Question) -> Answer:
 
 def instant(library: Library, question: Question) -> Answer:
     """The values of those curves that lie nearest to a time."""
-    company, rows = Company(library, question), []
-    tracks = {n: one for n, one in enumerate(_tracks(company)) if not isinstance(one, str)}
+    runs, rows = ShownRuns(library, question), []
+    tracks = {n: one for n, one in enumerate(_tracks(runs)) if not isinstance(one, str)}
     place = question.point[0]
-    nearest = {one.run: company.nearest(one.run, one.name, place) for one in tracks.values()}
+    nearest = {one.run: runs.nearest(one.run, one.name, place) for one in tracks.values()}
     if not nearest:
         return {"at": None}
-    apart = {
-        run: abs(company.clock(run, np.array([one]))[0] - place) for run, one in nearest.items()
-    }
+    apart = {run: abs(runs.clock(run, np.array([one]))[0] - place) for run, one in nearest.items()}
     guide = min(apart, key=apart.__getitem__)
     for n, track in tracks.items():
         with contextlib.suppress(SimlogError):  # That run has no value then.
-            (values,) = track.read(np.array([company.frame_in(track.run, nearest[guide], guide)]))
+            (values,) = track.read(np.array([runs.frame_in(track.run, nearest[guide], guide)]))
             pairs = list(zip(track.labels, map(exact, values), strict=True))
             rows.append({"run": n, "difference": False, "values": pairs[:_MOST_CURVES]})
-    when, frame = guide.times_of(nearest[guide]), company.shown_as(guide, nearest[guide])
+    when, frame = guide.times_of(nearest[guide]), runs.shown_as(guide, nearest[guide])
     where = {} if np.isnan(when) else {"time": when}
     return {
         "at": {},
@@ -174,11 +182,8 @@ def _scale(lines: list[Line], question: Question, *, is_difference: bool) -> Sca
         ranges = Ranges(log=True)
         ranges.add([line.y for line in lines])
         return ranges.scale(limits=limits)
-    each = [
-        healthy_range(np.stack([finite, finite], 1))
-        for line in lines
-        if len(finite := line.y[np.isfinite(line.y)])
-    ]
+    finite = (y[np.isfinite(y)] for y in (present(line.y) for line in lines))
+    each = [healthy_range(np.stack([y, y], 1)) for y in finite if len(y)]
     low, high = limits or (min(each, default=(0,))[0], max((one[1] for one in each), default=1))
     if question.stretch == "diverging" and not limits:
         low, high = min(low, -high), max(-low, high)
@@ -187,8 +192,8 @@ def _scale(lines: list[Line], question: Question, *, is_difference: bool) -> Sca
 
 def csv_parts(library: Library, question: Question) -> Iterator[str]:
     """A curve with every row and every digit: over time, or else along the leaf's one axis."""
-    company = Company(library, question)
-    rows = _history_rows(company) if question.ask == "series" else _profile_rows(company)
+    runs = ShownRuns(library, question)
+    rows = _history_rows(runs) if question.ask == "series" else _profile_rows(runs)
     while True:
         csv.writer(out := io.StringIO()).writerows(itertools.islice(rows, _ROWS_AT_ONCE))
         yield out.getvalue()
@@ -201,12 +206,16 @@ def _inert(text: str) -> str:
     return f"'{text}" if re.match(r"[\t\r\n]|\s*[-=+@]", text) else text
 
 
+def _cell(value: Any) -> str:
+    return "" if np.ma.is_masked(value) else exact(value)
+
+
 def _headings(name: str, labels: list[str]) -> list[str]:
     return [_inert(f"{name}[{label}]" if label else name) for label in labels]
 
 
-def _history_rows(company: Company) -> Iterator[list[Any]]:
-    every = list(_tracks(company))
+def _history_rows(runs: ShownRuns) -> Iterator[list[Any]]:
+    every = list(_tracks(runs))
     if not (tracks := [one for one in every if not isinstance(one, str)]):
         raise InputError(every[0])
     labels, is_many = list(dict.fromkeys(one for t in tracks for one in t.labels)), len(every) > 1
@@ -218,34 +227,39 @@ def _history_rows(company: Company) -> Iterator[list[Any]]:
                 for n, (frame, when) in enumerate(zip(some, run.times_of(some), strict=True)):
                     own = {} if values is None else dict(zip(track.labels, values[n], strict=True))
                     start = [_inert(run.name)] * is_many + [frame, "" if np.isnan(when) else when]
-                    yield start + [exact(own.get(label, "")) for label in labels]
+                    yield start + [_cell(own.get(label, "")) for label in labels]
 
 
-def _profile_rows(company: Company) -> Iterator[list[Any]]:
-    fields, is_many = list(map(company.field, company.runs)), len(company.runs) > 1
+def _profile_rows(runs: ShownRuns) -> Iterator[list[Any]]:
+    fields, is_many = list(map(runs.field, runs.all)), len(runs.all) > 1
     if any(
-        one.leaf.panel != "line" or one.leaf.entries != fields[0].leaf.entries for one in fields
+        one.panel.kind != "line" or one.panel.entries != fields[0].panel.entries for one in fields
     ):
-        raise InputError(f"{company.question.leaf!r} is not one curve in all these runs.")
+        raise InputError(f"{runs.question.leaf!r} is not one curve in all these runs.")
     for field in fields:
-        name = next(iter(field.sizes)) if field.axes.mesh else field.leaf.space[0]
+        name = next(iter(field.sizes)) if field.leaf.mesh else field.panel.space[0]
         if field is fields[0]:
-            along = "x" if field.axes.mesh else _inert(name)
-            yield ["run"] * is_many + [along, *_headings(field.leaf.name, field.leaf.entries)]
-        at = field.same_place(fields[0], company.question.at) | {name: range(field.sizes[name])}
-        places = _meshes.places_along(field) if field.axes.mesh else field.centres(name)
+            along = "x" if field.leaf.mesh else _inert(name)
+            yield ["run"] * is_many + [along, *_headings(field.panel.name, field.panel.entries)]
+        at = field.same_place(fields[0], runs.question.at) | {name: range(field.sizes[name])}
+        places = _meshes.on_mesh(field).places[:, 0] if field.leaf.mesh else field.centres(name)
         for place, values in zip(places, field.entries(at, [name], exact=True), strict=True):
-            yield [_inert(field.recording.name)] * is_many + [place, *map(exact, values)]
+            yield [_inert(field.recording.name)] * is_many + [place, *map(_cell, values)]
 
 
 def text(library: Library, question: Question) -> Answer:
-    company, texts = Company(library, question), []
-    for run in company.runs:
+    runs, texts = ShownRuns(library, question), []
+    for run in runs.all:
         try:
-            leaf = run.leaf(question.leaf)
-            frame = STATIC if leaf.is_static else company.current(run, leaf.name)
+            leaf = run.panel(question.leaf)
+            frame = STATIC if leaf.is_static else runs.current(run, leaf.name)
             with run.reading(frame):
-                texts.append({"text": _text(run, leaf.name, frame), "note": leaf.why})
+                texts.append(
+                    {
+                        "text": "\n".join(_text(run, name, frame) for name in leaf.leaves),
+                        "note": leaf.why,
+                    }
+                )
         except SimlogError as error:
             texts.append({"text": "", "note": str(error)})
     return {"texts": texts}
@@ -258,7 +272,7 @@ def _text(run: Recording, name: str, frame: int) -> str:
     value = run.source.leaves(frame, [name])[name].value
     if form.kind is Kind.BIG_INT and value.bit_length() > 10_000:
         value = hex(value)
-    if form.is_numeric and run.leaf(name).panel == "number" and form.size <= _MOST_CURVES:
+    if form.is_numeric and run.panel(name).kind == "number" and form.size <= _MOST_CURVES:
         return ", ".join(map(exact, np.ravel(value) if form.kind is Kind.ARRAY else [value]))
     with np.printoptions(floatmode="unique", linewidth=100):
         return shortened(exact(value), _LONGEST_TEXT)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import secrets
 import threading
 import zlib
@@ -11,17 +12,17 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import STATIC, Survey, spread
+from simlog._model import STATIC, Interval, Survey
+from simlog._picture import domain_of
 from simlog._store import WRITE_LOCK, checkpoints_in
 from simlog.errors import CorruptSceneError, MissingDataError, SceneNotFoundError, suggest
 from simlog.scene import Run, Scene, source_of, storage_of, store_of
-from simlog.viewer._leaves import Leaf, Probes, leaf_of
+from simlog.viewer._panels import Panel, panel_of
 from simlog.viewer._scan import Rows, Scan
 
 Kept = TypeVar("Kept")
 
 _MOST_KEPT, _MOST_KEPT_BYTES = 2048, 64 << 20
-_MOST_PROBED_VIEWS = 16
 
 
 class _Memory:
@@ -42,7 +43,7 @@ class Recording:
         self._is_gone = False
         self.revision = secrets.token_hex(4)
         self.survey = Survey(self.source)
-        self._leaves: dict[str, Leaf] = {}
+        self._panels: dict[str, Panel] = {}
         self._having: dict[str, NDArray[np.int64]] = {}
         self._lock = threading.RLock()
         self._writes, self._declared = self._written(), repr(self.source.declared())
@@ -173,34 +174,33 @@ class Recording:
         return bool(position < len(self.frames) and self.frames[position] == frame)
 
     @functools.cached_property
-    def _probes(self) -> Probes:
-        """A few sound frames, from which the kind of each leaf is told."""
-        some = {*self.survey.debuts()}
-        for _, frames in spread(self.survey.views, _MOST_PROBED_VIEWS):
-            some |= {int(frames[n]) for n in spread(range(len(frames)), 3)}
-        sound = []
-        for frame in sorted(some):
-            with contextlib.suppress(CorruptSceneError), self.reading(frame):
-                self.survey.look([frame])
-                sound.append(frame)
-        if not some:
-            self.survey.look([])
-        return Probes(self.survey, dict(zip(sound, sound, strict=True)))
+    def names(self) -> list[str]:
+        """Of the leaves, and of the vectors that have a leaf for each component."""
+        before = {vector.leaves[0]: name for name, vector in self.survey.vectors.items()}
+        pairs = ((before.get(leaf, leaf), leaf) for leaf in self.survey.leaves)
+        return list(dict.fromkeys(itertools.chain.from_iterable(pairs)))
 
-    def leaf(self, name: str) -> Leaf:
+    def panel(self, name: str) -> Panel:
         with self._lock:
-            if name not in self.survey.leaves:
-                hint = suggest(name, self.survey.leaves)
-                raise MissingDataError(f"{self.name} has no leaf {name!r}.{hint}")
-            if name not in self._leaves:
-                self._leaves[name] = leaf_of(self._probes, name, self._annotations)
-            return self._leaves[name]
+            if name not in self._panels:
+                if name not in self.survey.leaves and name not in self.survey.vectors:
+                    hint = suggest(name, self.survey.leaves)
+                    raise MissingDataError(f"{self.name} has no leaf {name!r}.{hint}")
+                self._panels[name] = panel_of(self.survey, name)
+            return self._panels[name]
 
     @functools.cached_property
-    def _annotations(self) -> dict[str, dict[str, Any]]:
-        return self.survey.annotations()
+    def domain(self) -> dict[str, Interval]:
+        return domain_of(self.survey)
 
     def frames_with(self, name: str) -> NDArray[np.int64]:
         if name not in self._having:
-            self._having[self.leaf(name).name] = self.survey.frames_with([name])
+            self._having[name] = self.survey.frames_with(self.panel(name).leaves)
         return self._having[name]
+
+    def ranges(self, name: str, frames: Any) -> NDArray[np.float64]:
+        """For each frame the least and the greatest finite value, and the count of the others."""
+        each = [self.run.ranges(leaf, frames) for leaf in self.panel(name).leaves]
+        low = np.fmin.reduce([one.min.astype(float) for one in each])
+        high = np.fmax.reduce([one.max.astype(float) for one in each])
+        return np.stack([low, high, sum(one.nonfinite for one in each)], 1)

@@ -18,12 +18,13 @@ from simlog._picture import (
     finite_range,
     healthy_range,
     palette,
+    present,
     scale_for,
 )
 from simlog.errors import SimlogError
 from simlog.viewer import _particles
-from simlog.viewer._comparing import Company
-from simlog.viewer._fields import Difference, Field
+from simlog.viewer._comparing import ShownRuns
+from simlog.viewer._fields import RunField
 from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
@@ -36,30 +37,29 @@ _MOST_PLAIN_FRAMES = 32  # if the scene has stored where the extremes are
 
 
 def _sampled(values: NDArray[Any], count: int) -> NDArray[Any]:
-    if values.size <= 2 * count:
-        return values
-    flat = values.ravel()
+    if (flat := present(values)).size <= 2 * count:
+        return flat
     ends = np.array([flat.min(), flat.max()])
     ends = ends if np.isfinite(ends).all() else np.array(finite_range([flat]) or ())
     return np.append(flat[np.random.default_rng(0).integers(flat.size, size=count)], ends)
 
 
-def of_frame(field: Field, question: Question) -> Ranges:
+def of_frame(field: RunField, question: Question) -> Ranges:
     def look() -> Ranges:
         found = Ranges(log=question.stretch == "log")
-        if field.leaf.panel == "particles":
+        if field.panel.kind == "particles":
             values = _particles.colours(field, question)
             found.add([] if values is None else [_sampled(values, _SAMPLE)])
-        elif not field.leaf.subject.is_bare:
+        elif not field.panel.is_bare:
             field.hold()
             slabs = list(field.slabs())
             count = max(_SAMPLE // max(len(slabs), 1), 256)
             found.add(_sampled(field.values(picks, list(picks)), count) for picks in slabs)
         return found
 
-    each = [field.field, field.base] if isinstance(field, Difference) else [field]
+    each = [field, field.base] if field.base else [field]
     versions = (one.recording.version(one.frame) for one in each)
-    return field.recording.keep((*_colouring(question), *versions), look)
+    return field.recording.keep((*_colouring(question), field.leaf.units, *versions), look)
 
 
 def _colouring(question: Question) -> tuple[Hashable, ...]:
@@ -88,7 +88,7 @@ def scale_of(each: Iterable[Ranges], question: Question, *, is_difference: bool 
 def described(scale: Scale, shown: Iterable[NDArray[Any]]) -> Answer:
     """With what the values that are shown have beyond it."""
     ends, faults = [], False
-    for values in (one for one in shown if one.size):
+    for values in (one for one in map(present, shown) if one.size):
         if np.isfinite(own := (values.min(), values.max())).all():
             ends.append(np.array(own))
         else:
@@ -114,7 +114,7 @@ def _palette(colormap: str) -> NDArray[np.uint8]:
 
 def _telling_frames(run: Recording, question: Question, deadline: float) -> list[int] | None:
     """Frames evenly apart, which stay the same as the run grows, and those with the extremes."""
-    leaf, frames = run.leaf(question.leaf), run.frames_with(question.leaf)
+    leaf, frames = run.panel(question.leaf), run.frames_with(question.leaf)
     if not len(frames) or (leaf.is_static and not question.colour):
         return frames[-1:].tolist()
     is_plain = len(leaf.entries) == 1 and not question.difference
@@ -137,28 +137,28 @@ def _telling_frames(run: Recording, question: Question, deadline: float) -> list
 
 def over_run(library: Library, question: Question) -> Answer:
     """One scale for all frames of all the runs, and one for their differences."""
-    company, deadline = Company(library, question), question.deadline()
+    runs, deadline = ShownRuns(library, question), question.deadline()
     jobs = []
-    for run in company.runs:
+    for run in runs.all:
         with contextlib.suppress(SimlogError):  # Its tile says why.
             if (frames := _telling_frames(run, question, deadline)) is None:
                 return {"done": 0}
             jobs += [(n / len(frames), frame, run) for n, frame in enumerate(frames)]
-    values, differences, first = [], [], company.runs[0]
+    values, differences, first = [], [], runs.all[0]
     # A run that grows may come to have the frame that another's is compared with.
-    base = question.difference and (first.name, first.revision, company.by_time)
+    base = question.difference and (first.name, first.revision, runs.by_time)
 
     def look(run: Recording, frame: int) -> list[Ranges]:
         found = []
         with contextlib.suppress(SimlogError):  # That frame says so when it is shown.
-            found.append(of_frame(field := company.field(run, frame), question))
+            found.append(of_frame(field := runs.field(run, frame), question))
             if question.difference and run is not first:
-                found.append(of_frame(company.difference(field), question))
+                found.append(of_frame(runs.difference(field), question))
         return found
 
     has_looked = False
     for n, (_, frame, run) in enumerate(sorted(jobs, key=lambda job: job[0])):
-        key = "look", *_colouring(question), base, run.version(frame)
+        key = "look", *_colouring(question), runs.units, base, run.version(frame)
         if key not in run.memory.kept:
             if has_looked and time.monotonic() > deadline:
                 return {"done": n / len(jobs)}
@@ -166,6 +166,7 @@ def over_run(library: Library, question: Question) -> Answer:
         found = run.keep(key, functools.partial(look, run, frame))
         values += found[:1]
         differences += found[1:]
-    scales = [scale_of(values, question)] * bool(values)
-    scales += [scale_of(differences, question, is_difference=True)] * bool(differences)
+    scales = [scale_of(values, question)] if values else []
+    if differences:
+        scales.append(scale_of(differences, question, is_difference=True))
     return {"done": 1, "scales": scales}

@@ -96,19 +96,3 @@ class Scan:
 def stretches(count: int, most: int) -> NDArray[np.intp]:
     """Where each of at most `most` even stretches of `count` items starts."""
     return np.arange(min(count, most)) * count // max(min(count, most), 1)
-
-
-def telling(values: NDArray[Any], most: int) -> NDArray[np.intp]:
-    """The positions of about `most` values: each stretch's extremes, and one that is not finite."""
-    if len(values) <= most:
-        return np.arange(len(values))
-    side = -(-len(values) * 2 // most)
-    rows = np.pad(values, (0, -len(values) % side), "edge").reshape(-1, side)
-    finite = np.isfinite(rows)
-    picks = (
-        np.where(finite, rows, np.inf).argmin(axis=1),
-        np.where(finite, rows, -np.inf).argmax(axis=1),
-        finite.argmin(axis=1),
-    )
-    found = (np.stack(picks) + np.arange(len(rows)) * side).clip(0, len(values) - 1)
-    return np.union1d(found, [0, len(values) - 1])

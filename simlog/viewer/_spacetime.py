@@ -6,38 +6,37 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._picture import edges_around, image_of, ruler_of, telling
 from simlog.errors import InputError, MissingDataError
-from simlog.tools import edges_around
-from simlog.viewer import _grids
-from simlog.viewer._fields import Field
+from simlog.viewer._fields import RunField
 from simlog.viewer._question import Question
 from simlog.viewer._recording import Recording
-from simlog.viewer._scan import salvaged, telling
-from simlog.viewer._tiles import Axis, Tile, tile_for
+from simlog.viewer._scan import salvaged
+from simlog.viewer._tiles import Axis, Tile, axis_of, tile_for
 from simlog.viewer._timeline import ranges
 
 _MOST_FRAMES, _MOST_VALUES = 2048, 1 << 26
 
 
 def tile(
-    field: Field,
+    field: RunField,
     at: Mapping[str, int],
     question: Question,
     has_clock: bool,
-    fields_at: Callable[[int], Field],
+    fields_at: Callable[[int], RunField],
 ) -> Tile:
     """`fields_at` gives what is drawn for one of the run's frames."""
-    recording, (across,) = field.recording, field.leaf.space
-    frames = recording.frames_with(field.leaf.name)
+    recording, (across,) = field.recording, field.panel.space
+    frames = recording.frames_with(field.panel.name)
     places = recording.clock(frames, has_clock)
     label, ends = "time" if has_clock else "frame", edges_around(places)[[0, -1]]
     up = Axis("when", label, (float(ends[0]), float(ends[1])))
-    found = tile_for(_grids.axis_of(field, across), up, question, is_even=False)
+    found = tile_for(axis_of(ruler_of(field, field.axes[across])), up, question, is_even=False)
     first, last = np.searchsorted(places, found.window[1])
     chosen = np.arange(max(first - 1, 0), min(last + 1, len(frames)))
-    most = max(min(_MOST_FRAMES, _MOST_VALUES // field.size), 8)
+    most = max(min(_MOST_FRAMES, _MOST_VALUES // field.leaf.size), 8)
     if (count := len(chosen)) > most:
-        chosen = chosen[_telling_frames(recording, field.leaf.name, chosen, most)]
+        chosen = chosen[_telling_frames(recording, field.panel.name, chosen, most)]
         found.remark(f"{len(chosen):,} of {count:,} frames, with the extremes")
     lacking: list[int] = []
 
@@ -55,9 +54,10 @@ def tile(
         for some, values in salvaged(frames[chosen[rows]], read, recording.memory.damage):  # type: ignore[arg-type]
             lacking.extend(some if values is None else ())
             parts += [np.full(len(columns), np.nan)] if values is None else values
-        return np.stack(parts)
+        return np.ma.stack(parts) if any(map(np.ma.is_masked, parts)) else np.stack(parts)
 
-    _grids.fill(found, plane, field.edges(across), edges_around(places[chosen]))
+    edges = field.edges(across), edges_around(places[chosen])
+    found.show(image_of(plane, *edges, found.window, found.pixels), labelled=True)
     if lacking:
         found.remark(f"unreadable frames show as NaN: {len(lacking):,}, from {lacking[0]}")
     return found

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import Interval
-from simlog._picture import Scale
+from simlog._picture import FARTHEST, CurveView, Image, Ruler, Scale, View, as_gaps, faults, inside
 from simlog.viewer._question import Answer, Question
 
 # A colour is sent as a byte: one of so many levels, or one of two codes. See paint.js.
@@ -16,7 +16,8 @@ LEVELS, NOT_FINITE, NOTHING = 254, 254, 255
 _FLATTEST = 8  # A domain that is more oblong than this is stretched to fill its tile.
 _LEAST_SHARE = 0.4
 _SHORTEST_ARROW = 2  # pixels
-_FARTHEST = 1e150  # An axis that reaches further overflows.
+_LABELLED = 56  # pixels across a cell, from which its value is written in it
+_MOST_LABELS = 600
 
 
 class Axis(NamedTuple):
@@ -24,12 +25,13 @@ class Axis(NamedTuple):
     label: str  # Without one, it is not drawn.
     ends: Interval  # of everything, rising
     downward: bool = False
+    direction: str | None = None  # in space
 
 
 class Line(NamedTuple):
     label: str
     x: NDArray[Any]
-    y: NDArray[Any]  # NaN or infinite where the value is
+    y: NDArray[Any]  # NaN or infinite where the value is, and masked where it is missing
     run: int = 0
     entry: int = 0
 
@@ -43,10 +45,7 @@ class Tile:
     pixels: tuple[int, int]  # across, and up
     share: float = 1  # of the room that it could fill
     note: str = ""
-    # An image: where its first and last columns and rows end, and its values by row and column.
-    box: tuple[float, float, float, float] = (0, 1, 0, 1)
-    image: NDArray[Any] | None = None
-    covered: NDArray[np.bool] | None = None
+    image: Image | None = None
     shade: NDArray[Any] | None = None  # from 0 for black to 1
     labels: list[str] = field(default_factory=list)  # for each cell, where they are that large
     # Points or segments, each with their coordinates and perhaps their values.
@@ -56,16 +55,49 @@ class Tile:
     def remark(self, note: str) -> None:
         self.note = ", ".join(filter(None, [self.note, note]))
 
-    def holds(self, points: NDArray[Any]) -> NDArray[np.bool]:
-        (left, right), (bottom, top) = self.window
-        x, y = points[:, 0], points[:, 1]
-        return (x >= left) & (x <= right) & (y >= bottom) & (y <= top)
+    def show(self, image: Image | None, *, labelled: bool = False) -> None:
+        """With `labelled`, large cells have their values written in them."""
+        self.image = image
+        if image is not None and labelled and image.values.size <= _MOST_LABELS:
+            rows, columns = image.values.shape
+            if columns * _LABELLED <= self.pixels[0] and rows * 20 <= self.pixels[1]:
+                self.labels = [
+                    "" if value is None else f"{value:.4g}".replace("nan", "NaN")
+                    for value in image.values.ravel().tolist()
+                ]
+
+    def add_marks(self, shape: str, places: NDArray[Any], values: NDArray[Any] | None) -> None:
+        """Those whose value is missing are left out."""
+        if values is not None:
+            there = ~np.ma.getmaskarray(values)
+            places, values = places[there], np.ma.getdata(values)[there]
+        self.marks.append((shape, places, values))
+
+    def add_arrows(self, view: View) -> None:
+        """The longest that is no outlier takes up the room between two."""
+        room = max(math.sqrt(self.pixels[0] * self.pixels[1]) / 22, 16)
+        across, up = (max(round(side / room), 1) for side in self.pixels)
+        if (found := view.arrows(self.window, (across, up))) is None:
+            return
+        places, vectors, _ = found
+        lengths = np.hypot(*vectors.T)
+        sound = np.isfinite(lengths) & (lengths > 0) & inside(places, self.window)
+        if not sound.any():
+            return
+        longest = min(lengths[sound].max(), 2 * np.quantile(lengths[sound], 0.98))
+        room = 0.9 * min(math.sqrt(math.prod(self.pixels) / len(places)), 2 * room)
+        sound &= lengths * room >= _SHORTEST_ARROW * longest
+        vectors = vectors[sound] / np.maximum(lengths[sound], longest)[:, None]
+        half = vectors * np.ptp(self.window, 1) / self.pixels * room / 2
+        self.add_marks("arrow", np.hstack([places[sound] - half, places[sound] + half]), None)
+        self.remark(f"longest arrow {longest:.3g}")
 
     def values(self) -> list[NDArray[Any]]:
         """All that its scale has to show."""
         found = [values for *_, values in self.marks if values is not None]
         if self.image is not None:
-            found.append(self.image if self.covered is None else self.image[self.covered])
+            values, _, covered = self.image
+            found.append(values if covered is None else values[covered])
         return found + [line.y for line in self.lines]
 
     def painted(self, scale: Scale) -> Answer:
@@ -75,7 +107,10 @@ class Tile:
             "even": self.is_even,
             "share": self.share,
             "note": self.note,
-            "lines": [line._asdict() for line in self.lines],
+            "lines": [
+                line._asdict() | {"y": as_gaps(line.y), "missing": _missing(line.y)}
+                for line in self.lines
+            ],
             "marks": [
                 {
                     "shape": shape,
@@ -86,13 +121,18 @@ class Tile:
             ],
         }
         if self.image is not None:
-            image = levels(self.image, scale)
-            if self.covered is not None:
-                image[~self.covered] = NOTHING
+            values, box, covered = self.image
+            image = levels(values, scale)
+            if covered is not None:
+                image[~covered] = NOTHING
+                values = np.ma.MaskedArray(
+                    values, np.ma.getmaskarray(values) & covered, keep_mask=False
+                )
             answer["image"] = {
-                "box": self.box,
+                "box": box,
                 "width": image.shape[1],
                 "levels": image,
+                "missing": _missing(values),
                 "shade": None if self.shade is None else (self.shade * 255).astype(np.uint8),
                 "labels": self.labels,
             }
@@ -107,6 +147,26 @@ def tile_for(x: Axis, y: Axis, question: Question, *, is_even: bool) -> Tile:
         aspect = min(max(_length(across) / _length(up), 1 / _FLATTEST), _FLATTEST)
         width, height = int(min(width, height * aspect)), int(min(height, width / aspect))
     return Tile(x, y, (across, up), bool(is_even), (max(width, 1), max(height, 1)))
+
+
+def axis_of(ruler: Ruler, unnamed: str = "") -> Axis:
+    label = ruler.label if ruler.is_placed else f"{ruler.name} index"
+    return Axis(ruler.name or unnamed, label, ruler.ends, ruler.downward, ruler.direction)
+
+
+def empty_tile(view: View, question: Question) -> Tile:
+    x, y = view.x, view.y
+    assert y is not None
+    is_even = (x.is_placed, x.units) == (y.is_placed, y.units)
+    tile = tile_for(axis_of(x, "across"), axis_of(y, "up"), question, is_even=is_even)
+    tile.remark(", ".join(view.notes))
+    return tile
+
+
+def curve_tile(view: CurveView, question: Question) -> Tile:
+    tile = chart_for(axis_of(view.x), question)
+    tile.lines.append(Line("", *view.samples(tile.window[0], 2 * tile.pixels[0])))
+    return tile
 
 
 def chart_for(x: Axis, question: Question) -> Tile:
@@ -126,50 +186,22 @@ def to_one_scale(tiles: list[Tile]) -> list[Tile]:
 
 def _window(axis: Axis, question: Question) -> Interval:
     low, high = question.zoom.get(axis.name, axis.ends)
-    return (low, high) if max(-low, high) < _FARTHEST else axis.ends
+    return (low, high) if max(-low, high) < FARTHEST else axis.ends
 
 
 def _length(ends: Interval) -> float:
     return ends[1] - ends[0]
 
 
-def padded(low: float, high: float, share: float = 0.03) -> Interval:
-    margin = share * (high - low) if low < high else 0.5 * max(1.0, abs(low))
-    return float(low - margin), float(high + margin)
-
-
-def placeable(points: NDArray[Any]) -> NDArray[np.bool]:
-    return (np.abs(points) < _FARTHEST).all(axis=1)
-
-
-def titled(name: str, units: str) -> str:
-    return f"{name} [{units}]" if units else name
+def _missing(values: NDArray[Any]) -> NDArray[np.uint8] | None:
+    return np.ma.getmaskarray(values).astype(np.uint8) if np.ma.is_masked(values) else None
 
 
 def levels(values: NDArray[Any], scale: Scale) -> NDArray[np.uint8]:
     found = scale.fractions(values)
     found *= LEVELS - 1
     found += 0.5
-    found[~np.isfinite(values)] = NOT_FINITE
+    found[faults(values)] = NOT_FINITE
+    if np.ma.is_masked(values):
+        found[np.ma.getmaskarray(values)] = NOTHING
     return found.astype(np.uint8)
-
-
-def arrows(tile: Tile, places: NDArray[Any], vectors: NDArray[Any], room: float) -> None:
-    """Add arrows, of which the longest that is no outlier takes up `room` pixels."""
-    lengths = np.hypot(*vectors.T)
-    sound = np.isfinite(lengths) & (lengths > 0) & tile.holds(places)
-    if sound.any():
-        longest = min(lengths[sound].max(), 2 * np.quantile(lengths[sound], 0.98))
-        sound &= lengths * room >= _SHORTEST_ARROW * longest
-        vectors = vectors[sound] / np.maximum(lengths[sound], longest)[:, None]
-        units = [
-            _length(ends) / count for ends, count in zip(tile.window, tile.pixels, strict=True)
-        ]
-        half = vectors * units * room / 2
-        tile.marks.append(("arrow", np.hstack([places[sound] - half, places[sound] + half]), None))
-        tile.remark(f"longest arrow {longest:.3g}")
-
-
-def arrow_room(tile: Tile) -> float:
-    """In pixels, between two arrows."""
-    return max(math.sqrt(tile.pixels[0] * tile.pixels[1]) / 22, 16)

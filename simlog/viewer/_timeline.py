@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from simlog._picture import healthy_range
 from simlog.errors import MissingDataError, SimlogError
 from simlog.scene import Scene
-from simlog.viewer._comparing import Company
+from simlog.viewer._comparing import ShownRuns
 from simlog.viewer._library import Library, flattened
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
@@ -23,14 +23,14 @@ _CHEAP = 1 << 27  # values, which may be read unasked where no ranges are stored
 
 def contents(library: Library, question: Question) -> Answer:
     run, *_ = library.recordings(question)
-    notes, properties, names = [], [], list(run.survey.leaves)
+    notes, properties, names = [], [], run.names
     try:
         properties = list(flattened(run.run.properties))
     except SimlogError as error:
         notes.append(str(error))
     if len(names) > _MOST_LEAVES:
         notes.append(f"Only the first {_MOST_LEAVES:,} of {len(names):,} leaves are listed.")
-    leaves = [run.leaf(name).described() for name in names[:_MOST_LEAVES]]
+    leaves = [run.panel(name).described() for name in names[:_MOST_LEAVES]]
     best = max(leaves, key=lambda one: one["merit"], default=None)
     return {
         "revision": run.revision,
@@ -59,10 +59,10 @@ def _start(run: Recording, name: str) -> int | None:
     def is_lost(frame: int) -> bool:
         try:
             with run.reading(frame):
-                found = run.run.ranges(name, [frame])
+                ((_, _, nonfinite),) = run.ranges(name, [frame])
         except SimlogError:
             return True
-        return bool(found.nonfinite[0] * 2 > math.prod(run.leaf(name).shape))
+        return bool(nonfinite * 2 > math.prod(run.panel(name).shape))
 
     frames = run.frames_with(name)
     if not len(frames):
@@ -76,20 +76,20 @@ def _start(run: Recording, name: str) -> int | None:
 def _is_cheap(run: Recording, name: str, frames: int) -> bool:
     """Whether that many frames' ranges are stored, or take little reading."""
     is_local = run.source.requests == 1
-    if isinstance(run.run, Scene) and run.source.format == "log" and is_local:
+    if (
+        isinstance(run.run, Scene)
+        and run.source.format == "log"
+        and is_local
+        and not run.survey.can_miss(name)
+    ):
         return True
-    return math.prod(run.leaf(name).shape) * frames <= _CHEAP >> 6 * (not is_local)
-
-
-def _ranges(run: Recording, name: str, frames: NDArray[np.int64]) -> NDArray[Any]:
-    found = run.run.ranges(name, frames)
-    return np.stack([found.min, found.max, found.nonfinite], 1)
+    return math.prod(run.panel(name).shape) * frames <= _CHEAP >> 6 * (not is_local)
 
 
 def ranges(run: Recording, name: str, deadline: float) -> Rows:
     """Each frame's least and greatest finite value, and its count of others."""
     frames = run.frames_with(name)
-    return run.scan(("ranges", name), frames, 3, lambda some: _ranges(run, name, some), deadline)
+    return run.scan(("ranges", name), frames, 3, lambda some: run.ranges(name, some), deadline)
 
 
 def _faults(run: Recording, names: list[str], deadline: float) -> Rows:
@@ -101,7 +101,7 @@ def _faults(run: Recording, names: list[str], deadline: float) -> Rows:
         for n, name in reversed(list(enumerate(names))):
             first, last = np.searchsorted(having[name], [frames[0], frames[-1] + 1])
             if len(own := having[name][first:last]):
-                found[np.searchsorted(frames, own[_ranges(run, name, own)[:, 2] > 0])] = n
+                found[np.searchsorted(frames, own[run.ranges(name, own)[:, 2] > 0])] = n
         return found
 
     return run.scan(("faults", *names), run.frames, 1, compute, deadline)
@@ -111,16 +111,17 @@ def _fallible(run: Recording) -> list[str]:
     """The leaves that can be NaN. Pictures come first, as they have a cell to point at."""
     found = [
         leaf
-        for leaf in map(run.leaf, list(run.survey.leaves)[:_MOST_LEAVES])
-        if leaf.panel != "text" and not leaf.is_static and ("float" in leaf.type or leaf.is_complex)
+        for leaf in map(run.panel, run.names[:_MOST_LEAVES])
+        if leaf.kind != "text" and not leaf.is_static and ("float" in leaf.type or leaf.is_complex)
+        if leaf.leaf and leaf.leaf.purpose != "detail" and len(leaf.leaves) == 1
     ]
-    return [one.name for one in sorted(found, key=lambda one: one.panel == "number")]
+    return [one.name for one in sorted(found, key=lambda one: one.kind == "number")]
 
 
 def overview(library: Library, question: Question) -> Answer:
     """For stretches of the timeline: one leaf's range, and what has gone wrong in any leaf."""
-    company, deadline = Company(library, question), question.deadline()
-    lead = company.lead
+    runs, deadline = ShownRuns(library, question), question.deadline()
+    lead = runs.lead
     if not (count := min(len(lead.frames), question.size[0])):
         raise MissingDataError(f"{lead.name} has no frames.")
     starts = stretches(len(lead.frames), count)
@@ -129,18 +130,18 @@ def overview(library: Library, question: Question) -> Answer:
     ends, firsts, damage, unchecked = None, [], [], 0
 
     def stretch_of(run: Recording, frames: Any) -> NDArray[np.intp]:
-        return np.searchsorted(starts, company.on_timeline(run, frames), "right") - 1
+        return np.searchsorted(starts, runs.on_timeline(run, frames), "right") - 1
 
     def located(run: Recording, frame: int) -> Answer:
-        return {"run": run.name, "frame": frame, "shown": company.shown_as(run, frame)}
+        return {"run": run.name, "frame": frame, "shown": runs.shown_as(run, frame)}
 
-    if question.leaf in lead.survey.leaves and lead.leaf(question.leaf).panel != "text":
+    if question.leaf in lead.names and lead.panel(question.leaf).kind != "text":
         rows = ranges(lead, question.leaf, deadline)
         np.fmin.at(low, stretch_of(lead, rows.frames), rows.values[:, 0])
         np.fmax.at(high, stretch_of(lead, rows.frames), rows.values[:, 1])
         finite, done = np.stack([low, high], 1)[np.isfinite(low)], rows.done
         ends = healthy_range(finite) if len(finite) else None
-    for run in company.runs:
+    for run in runs.all:
         every = _fallible(run)
         names = [
             one for one in every if one == question.leaf or _is_cheap(run, one, len(run.frames))

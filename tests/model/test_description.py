@@ -56,6 +56,7 @@ def surveyed(*args, **kwargs):
         ((5, 16, 12), {}, ("z y x", {}, None, ())),
         ((3, 3, 3), {}, ("z y x", {}, None, ())),
         ((3,), {}, ("", {}, None, (0,))),
+        ((4, 6), {}, ("y x", {}, None, ())),
         ((4, 4), {}, ("y x", {}, None, ())),
         ((2, 50), {}, ("x", {0: "xy"}, None, ())),
         ((1, 8, 6, 2), {}, ("y x", {3: "xy"}, None, (0,))),
@@ -380,5 +381,5 @@ def test_fill_values_are_missing_and_other_nans_are_not(tmp_path):
 
 def test_a_leaf_whose_valid_cells_are_lost_has_no_range(tmp_path):
     scene = recorded(tmp_path, {"u": np.ones(5)}, u={"valid": "sea"})
-    with pytest.raises(MissingDataError, match="valid cells of 'u' are in the leaf 'sea'"):
+    with pytest.raises(MissingDataError, match="valid cells, 'u' needs the leaf 'sea'"):
         scene.ranges("u")

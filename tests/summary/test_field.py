@@ -5,9 +5,12 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from matplotlib import colormaps
 
-from simlog._picture import NAN_COLOUR, Scale, SteadyRange, palette, planes
+import simlog
+from simlog._picture import MISSING_COLOUR, NAN_COLOUR, Scale, SteadyRange, grid_views, palette
 from simlog.errors import InputError
 from simlog.summary._card import draw
+from simlog.summary._fields import SceneNotes
+from simlog.summary._leaves import as_fields
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -20,6 +23,15 @@ def drawn(writer, read):
         return read().images(tag)[0].pixels()
 
     return picture
+
+
+def field_of(array, dims=None):
+    ((_, field),) = as_fields("f", array, dims, SceneNotes({}), pytest.fail)
+    return field
+
+
+def views(array, dims=None):
+    return grid_views(field_of(array, dims), {})
 
 
 def quadrants(picture):
@@ -61,11 +73,13 @@ def test_limits_and_colour_map_can_be_chosen(drawn):
     np.testing.assert_allclose(quadrants(picture), expected, atol=1)
 
 
-def test_nan_and_masked_cells_have_a_colour_that_no_value_has(drawn):
+def test_nan_and_masked_cells_have_colours_that_no_value_has(drawn):
     picture = drawn(np.ma.array([[np.nan, 1], [2, 3]], mask=[[0, 0], [0, 1]]))
-    assert (quadrants(picture) == NAN_COLOUR).all(axis=-1).tolist() == [[0, 1], [1, 0]]
+    assert (quadrants(picture) == NAN_COLOUR).all(axis=-1).tolist() == [[0, 0], [1, 0]]
+    assert (quadrants(picture) == MISSING_COLOUR).all(axis=-1).tolist() == [[0, 1], [0, 0]]
     for name in ("viridis", "RdBu_r"):
-        assert np.abs(palette(name)[:256].astype(int) - NAN_COLOUR).sum(axis=1).min() > 100
+        for colour, least in ((NAN_COLOUR, 100), (MISSING_COLOUR, 60)):
+            assert np.abs(palette(name)[:256].astype(int) - colour).sum(axis=1).min() > least
 
 
 def test_one_nan_shows_in_a_field_that_is_shrunk(drawn):
@@ -88,20 +102,20 @@ def test_the_scale_is_a_bar_with_figures(drawn):
 def test_vectors_and_complex_numbers_show_their_magnitude():
     vectors = np.random.default_rng(0).normal(size=(5, 6, 2))
     for array, dims in [(vectors, None), (vectors.T, "cxy"), (vectors @ [1, 1j], None)]:
-        (plane,) = planes(array, dims)
-        np.testing.assert_allclose(plane.values, np.linalg.norm(vectors, axis=-1)[::-1])
+        (plane,) = views(array, dims)
+        np.testing.assert_allclose(plane.values(), np.linalg.norm(vectors, axis=-1))
 
 
 def test_a_volume_shows_its_three_mid_slices():
-    volume = np.arange(4 * 5 * 6).reshape(4, 5, 6)
-    for shown in (planes(volume), planes(volume.T, "xyz")):
-        assert [plane[1:] for plane in shown] == [
-            ("x", "y", "z=2"),
-            ("x", "z", "y=2"),
-            ("y", "z", "x=3"),
+    volume = np.arange(5 * 5 * 6).reshape(5, 5, 6)
+    for shown in (views(volume), views(volume.T, "xyz")):
+        assert [(plane.x.name, plane.y.name, *plane.notes) for plane in shown] == [
+            ("x", "y", "z index 2"),
+            ("x", "z", "y index 2"),
+            ("y", "z", "x index 3"),
         ]
         for plane, cut in zip(shown, [volume[2], volume[:, 2], volume[..., 3]], strict=True):
-            np.testing.assert_array_equal(plane.values, cut[::-1])
+            np.testing.assert_array_equal(plane.values(), cut)
 
 
 def test_one_axis_gives_a_curve(drawn):
@@ -135,10 +149,10 @@ def test_any_values_give_a_picture_whose_size_depends_on_the_shape_alone(array):
     steady = SteadyRange()
     pictures = []
     for each in (array, np.zeros(array.shape), array):
-        shown = planes(each)
-        scale = steady.update(plane.values for plane in shown)
+        shown = views(each, "zyx"[-each.ndim :])
+        scale = steady.update(plane.values() for plane in shown)
         assert -np.inf < scale.low < scale.high < np.inf
-        pictures.append(draw(shown, scale))
+        pictures.append(draw(field_of(each, "zyx"[-each.ndim :]), shown, scale))
     assert len({picture.shape for picture in pictures}) == 1
 
 
@@ -158,3 +172,17 @@ def test_any_values_give_a_picture_whose_size_depends_on_the_shape_alone(array):
 def test_bad_fields_are_refused(writer, shape, options, words):
     with pytest.raises(InputError, match=words):
         writer.field("f", np.zeros(shape), 0, **options)
+
+
+def test_valid_cells_come_from_the_logged_state_or_else_from_the_scene(tmp_path):
+    u, sea = np.arange(4.0).reshape(2, 2), np.array([[True, False], [True, True]])
+    with simlog.Scene.open(tmp_path / "run", background=True) as scene:
+        scene.annotate("u", dims="yx", valid="sea")
+        with pytest.warns(RuntimeWarning, match="needs the leaf 'sea'"):
+            scene.summaries("sim").log({"u": u}, 0)
+        scene.write_static({"sea": sea})
+        scene.summaries("sim").log({"u": u}, 1)
+        scene.summaries("sim").log({"u": u, "sea": sea.T}, 2)
+    images = simlog.EventReader(tmp_path / "run/summary/sim").images("u")
+    grey = [(quadrants(one.pixels()) == MISSING_COLOUR).all(axis=-1)[::-1] for one in images]
+    assert np.array_equal(grey, [np.zeros((2, 2)), ~sea, ~sea.T])

@@ -33,7 +33,8 @@ def logged(read):
         (np.ones((4, 4, 4, 4)), "histograms"),
         (np.ones((0, 2)), "points"),
         (np.ones((9, 3)), "points"),
-        (np.ones((9, 4)), "images"),
+        (np.ones((9, 4)), "histograms"),
+        (np.ones((9, 5)), "images"),
         (np.ones((4, 4, 4, 3)), "images"),
     ],
 )

@@ -92,7 +92,7 @@ def test_logging_loads_no_framework_and_works_in_exit_handlers(script, curve):
         writer.scalar("x", 0, 0)
         heavy = {"PIL", "cmap", "isal", "matplotlib", "tensorboard", "tensorflow", "torch", "jax"}
         print(sorted(heavy & set(sys.modules)))
-        writer.field("f", [[-1, 1]], 0)
+        writer.field("f", [[-1, 1], [1, -1]], 0)
         print(sorted(heavy & set(sys.modules)))
     """)
     assert (done.stdout, done.stderr) == ("[]\n['PIL', 'cmap', 'isal']\n", "")

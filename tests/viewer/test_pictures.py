@@ -392,8 +392,7 @@ def test_no_array_makes_the_server_fail(
 
 
 def test_a_picture_needs_less_memory_than_its_frame(serve, write, monkeypatch):
-    for module in ("_fields", "_grids"):
-        monkeypatch.setattr(f"simlog.viewer.{module}.AT_ONCE", 1 << 16)
+    monkeypatch.setattr("simlog._picture._field.AT_ONCE", 1 << 16)
     write("a", [{"u": random(2048, 2048)}])
     client = serve()
     client.ask("picture", "a", leaf="u", size=[8, 8], scales=UNIT)
@@ -402,3 +401,42 @@ def test_a_picture_needs_less_memory_than_its_frame(serve, write, monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < random(2048, 2048).nbytes / 2
+
+
+def test_missing_cells_are_marked_apart_and_are_no_fault(serve, write):
+    u, land = random(2, 5, 6, 7), np.broadcast_to(np.arange(7) < 2, (5, 6, 7))
+    write("a", [{"u": np.ma.masked_array(np.where(land, np.nan, one), land)} for one in u])
+    client, leaf = serve(), {"leaf": "u.data"}
+    assert max(client.ask("run", "a")["leaves"], key=lambda one: one["merit"])["name"] == "u.data"
+    assert client.ask("overview", "a", **leaf)["first"] is None
+    answer = client.ask("picture", "a", **leaf, mode="mean x", at={"z": 1}, scales=UNIT)
+    assert not answer["scales"][0]["faults"]
+    assert np.array_equal(tiles(answer)[0]["image"]["missing"].reshape(6, 7), land[1])
+    assert_shows(tiles(answer)[3], u[0, ..., 2:].mean(2))
+    for x, missing in ((0, [1, 1]), (3, None)):
+        (line,) = tiles(client.ask("series", "a", **leaf, at={"x": x}))[0]["lines"]
+        np.testing.assert_equal(line["missing"], missing)
+
+
+def test_separate_components_are_listed_as_a_vector_too(serve, write):
+    x, y = random(2, 3, 20, 30)
+    write("a", [{"flow_x": a, "flow_y": b} for a, b in zip(x, y, strict=True)])
+    client = serve()
+    assert [one["name"] for one in client.ask("run", "a")["leaves"] if one["vector"]] == ["flow"]
+    (tile,) = tiles(client.ask("picture", "a", leaf="flow_y", over=["flow"], scales=UNIT))
+    assert tile["marks"][0]["shape"] == "arrow"
+    lines = tiles(client.ask("series", "a", leaf="flow", at={"x": 4, "y": 5}))[0]["lines"]
+    assert np.array_equal([one["y"] for one in lines], [x[:, 5, 4], y[:, 5, 4]])
+
+
+@pytest.mark.heavy
+def test_a_difference_lines_up_axes_directions_and_units(serve, write):
+    u = random(20, 30).astype("f8")
+    write("a", [{"u": u}], {"u": PLANE["u"] | {"units": "km"}})
+    said = {"dims": ("x", "y"), "bounds": {"x": (0, 3), "y": (1, -1)}, "units": "m"}
+    write("b", [{"u": 1000 * (u[::-1].T + 0.25)}], {"u": said})
+    client, zoom = serve(), {"x": [0.51, 0.79], "y": [0.01, 0.39]}
+    answer = client.ask("picture", "a", "b", leaf="u", difference=True, zoom=zoom, scales=UNIT * 2)
+    assert_shows(tiles(answer, 2)[0], np.full((4, 3), 0.25))
+    found = readings(client.ask("probe", "a", "b", leaf="u", point=[0.55, 0.15]))
+    assert [float(one[""]) for one in found] == pytest.approx(u[11, 5] + [0, 0.25])

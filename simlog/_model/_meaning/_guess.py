@@ -71,5 +71,6 @@ def _component_axes(shape: tuple[int, ...], said: Annotation) -> list[int]:
     if len(long) > 1 and 0 < lengths[-1] <= _MOST_COMPONENTS and lengths[-1] < max(lengths[:-1]):
         return long[-1:]
     if len(long) > 1 and 0 < lengths[0] <= _MOST_COMPONENTS and lengths[0] < min(lengths[1:]):
-        return long[:1]
+        is_small_plane = len(long) == 2 and lengths[1] < 3 * lengths[0]  # such as (4, 6)
+        return [] if is_small_plane else long[:1]
     return [axis for axis in (len(shape) - 1, 0) if shape[axis] == 1][:1]

@@ -9,6 +9,7 @@ import { seriesColour, theme } from "./theme.js";
 // A colour comes as a byte: a level, or one of these codes. See `_tiles.py`.
 export const NOT_FINITE = 254;
 const NOTHING = 255;
+const MISSING = [176, 176, 176, 255];
 const BLACK = "#111";
 const MOST_RINGS = 24;
 const DASHES = [[], [5, 3], [1.5, 3], [7, 3, 1.5, 3]];
@@ -45,7 +46,7 @@ const bitmaps = new WeakMap();
  * @param {Uint8Array | null} palette
  */
 function bitmapOf(image, palette) {
-  const { levels, shade, width } = image;
+  const { levels, missing, shade, width } = image;
   const table = new Uint8Array(4 * 256);
   for (let level = 0; level < NOTHING; level++) {
     table.set(
@@ -56,6 +57,9 @@ function bitmapOf(image, palette) {
   const pixels = new ImageData(width, levels.length / width);
   const [words, colours] = [new Uint32Array(pixels.data.buffer), new Uint32Array(table.buffer)];
   for (let n = 0; n < levels.length; n++) words[n] = colours[levels[n]];
+  for (let n = 0; missing && n < levels.length; n++) {
+    if (missing[n]) pixels.data.set(MISSING, 4 * n);
+  }
   for (let n = 0; shade && n < levels.length; n++) {
     if (shade[n] === 255 || levels[n] >= NOT_FINITE) continue;
     for (let byte = 4 * n; byte < 4 * n + 3; byte++) pixels.data[byte] *= shade[n] / 255;
@@ -207,13 +211,13 @@ export function styleLine(context, line, isAlone) {
  * @param {Plot} plot
  * @param {Line} line
  */
-export function paintLine(context, plot, { x, y }) {
+export function paintLine(context, plot, { x, y, missing }) {
   const [curve, dots, faults] = [new Path2D(), new Path2D(), new Path2D()];
   const isSparse = x.length * 14 < plot.box.width;
   for (let n = 0; n < x.length; n++) {
     const [across, up] = [clamp(plot.x(x[n]), -FAR, FAR), clamp(plot.y(y[n]), -FAR, FAR)];
     if (!Number.isFinite(y[n])) {
-      faults.rect(across - 1.5, plot.box.top, 3, 7);
+      if (!missing?.[n]) faults.rect(across - 1.5, plot.box.top, 3, 7);
       continue;
     }
     if (Number.isFinite(y[n - 1])) curve.lineTo(across, up);

@@ -45,13 +45,23 @@
  */
 
 /** @typedef {{name: string, label: string, ends: Interval, downward: boolean}} Axis */
-/** @typedef {{label: string, x: Float64Array, y: Float64Array, run: number, entry: number}} Line */
+
+/**
+ * @typedef {object} Line
+ * @property {string} label
+ * @property {Float64Array} x
+ * @property {Float64Array} y
+ * @property {Uint8Array | null} missing 1 where there is no value, which is no fault.
+ * @property {number} run
+ * @property {number} entry
+ */
 
 /**
  * @typedef {object} Image
  * @property {[number, number, number, number]} box Where its columns, then its rows, start and end.
  * @property {number} width
  * @property {Uint8Array} levels
+ * @property {Uint8Array | null} missing 1 for a missing cell.
  * @property {Uint8Array | null} shade
  * @property {string[]} labels
  */

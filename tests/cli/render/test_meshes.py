@@ -163,9 +163,9 @@ def test_coordinates_that_fall_are_drawn_rising(render, record, y):
     assert drawn.shows(0, 2, 1, 3 / 14) and drawn.shows(0, 9, 3, 12 / 14)
 
 
-def test_arrows_follow_an_axis_whose_bounds_are_reversed(render, record):
+def test_reversed_bounds_are_drawn_rising_too(render, record):
     scene = record([{"v": np.ones((8, 8, 2))}])
     scene.annotate("v", dims=("y", "x", "vector"), bounds={"y": (1, 0), "x": (0, 1)})
     (cell,) = render(scene).cells
     (arrows,) = cell.collections
-    assert cell.yaxis_inverted() and (arrows.U > 0).all() and (arrows.V < 0).all()
+    assert not cell.yaxis_inverted() and (arrows.U > 0).all() and (arrows.V > 0).all()

@@ -1,0 +1,155 @@
+"""A picture's numbers: those of a stored leaf, of one lined up with another, or a difference."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._model import (
+    Description,
+    Survey,
+    align,
+    displacement,
+    ordinary,
+    take,
+    type_name,
+    unit_conversion,
+)
+from simlog.errors import InputError
+
+Guard = Callable[[], contextlib.AbstractContextManager[Any]]
+
+
+class Cells(Protocol):
+    """One frame of a leaf, at the cells' centres."""
+
+    leaf: Description
+    is_complex: bool
+
+    def read(self, picks: Sequence[range]) -> NDArray[Any]:
+        """`picks` rise, and have all components. The result is masked where cells are missing."""
+
+    def hold(self) -> None:
+        """Say that several reads will follow, which between them cover it."""
+
+    def curvilinear(self, direction: str) -> NDArray[Any]:
+        """The positions along one of `leaf.curvilinear`, which broadcast against the values."""
+
+
+class StoredCells:
+    """It reads no more than it is asked for. `guard` surrounds each read."""
+
+    def __init__(
+        self,
+        survey: Survey,
+        name: str,
+        frame: int,
+        *,
+        units: str | None = None,
+        guard: Guard = contextlib.nullcontext,
+    ) -> None:
+        """Values that have other units are converted to `units`."""
+        self._survey, self._frame, self._guard = survey, frame, guard
+        with guard():
+            self._stored = stored = survey.describe(name, frame)
+            forms = [survey.form(leaf, frame) for leaf in stored.leaves]
+        for form in forms:
+            if not form.holds_numbers:
+                kind = type_name(form.kind, form.dtype)
+                raise InputError(f"At frame {frame}, {name!r} holds {kind}, not numbers.")
+        self.is_complex = any(ordinary(form.dtype).kind == "c" for form in forms)
+        self.leaf = stored.at_centres()
+        if stored.units and units:
+            self.leaf = dataclasses.replace(self.leaf, units=units)
+        self._convert = unit_conversion(stored.units or "", self.leaf.units or "", repr(name))
+        self._whole: NDArray[Any] | None = None
+
+    def read(self, picks: Sequence[range]) -> NDArray[Any]:
+        stored = self._stored
+        if not stored.staggered:
+            return self._convert(self._read_stored(tuple(picks)))
+        pairs = list(zip(stored.axes, picks, strict=True))
+        faces = tuple(
+            range(pick.start, min(pick.stop + 1, axis.length)) if axis.role == "space" else pick
+            for axis, pick in pairs
+        )
+        steps = (pick.step if axis.role == "space" else 1 for axis, pick in pairs)
+        centred = stored.centred(self._read_stored(faces))
+        return self._convert(centred[tuple(slice(None, None, step) for step in steps)])
+
+    def _read_stored(self, picks: tuple[range, ...]) -> NDArray[Any]:
+        if self._whole is not None:
+            return take(self._whole, picks)
+        with self._guard():
+            return self._survey.read_region(self._stored, self._frame, picks)
+
+    def hold(self) -> None:
+        self._whole = self._read_stored(tuple(map(range, self._stored.shape)))
+
+    def curvilinear(self, direction: str) -> NDArray[Any]:
+        leaf = self.leaf.curvilinear[direction]
+        with self._guard():
+            values = self._survey.read_beside(self.leaf, leaf, self._frame).astype(np.float64)
+        if (self._survey.annotation(leaf).units or "").startswith("degree") or "lon" in leaf:
+            for axis in range(values.ndim):  # Or cells on the date line would span the globe.
+                values = np.unwrap(values, period=360, axis=axis)
+        return values
+
+
+class LinedUpCells:
+    """Another run's cells, as if they were stored like `model`. `places` name the two runs."""
+
+    def __init__(self, cells: Cells, model: Cells, places: tuple[str, str]) -> None:
+        self._cells, self._model = cells, model
+        ours, theirs = model.leaf, cells.leaf
+        self._alignment = align(ours, theirs, *places)
+        if self._alignment.shape(theirs.shape) != ours.shape:
+            raise InputError(
+                f"{ours.name!r} has the shape {ours.shape} in {places[0]}, and {theirs.shape} in "
+                f"{places[1]}, so the two have no difference."
+            )
+        if apart := displacement(ours, theirs):
+            raise InputError(f"{ours.name!r} has other bounds {apart} in {' and '.join(places)}.")
+        self.leaf = dataclasses.replace(ours, units=ours.units or theirs.units)
+        self.is_complex = cells.is_complex
+
+    def read(self, picks: Sequence[range]) -> NDArray[Any]:
+        own = list(picks)
+        for axis in self._alignment.reversed_axes:
+            last, pick = self.leaf.shape[axis] - 1, picks[axis]
+            own[axis] = range(last - pick[-1], last - pick[0] + 1, pick.step)
+        order = self._alignment.order or range(len(own))
+        values = self._alignment.apply(self._cells.read([own[n] for n in np.argsort(order)]))
+        if self._model.leaf.missing and not self._cells.leaf.missing:
+            # A prediction seldom says where the land is.
+            return np.ma.MaskedArray(values, np.ma.getmaskarray(self._model.read(picks)))
+        return values
+
+    def hold(self) -> None:
+        self._cells.hold()
+
+    def curvilinear(self, direction: str) -> NDArray[Any]:
+        return self._model.curvilinear(direction)
+
+
+class DifferenceCells:
+    """`cells` less `base`, which are stored alike."""
+
+    def __init__(self, cells: Cells, base: Cells) -> None:
+        self._cells, self._base = cells, base
+        self.leaf, self.is_complex = base.leaf, cells.is_complex or base.is_complex
+
+    def read(self, picks: Sequence[range]) -> NDArray[Any]:
+        wide = np.complex128 if self.is_complex else np.float64
+        with np.errstate(all="ignore"):
+            return self._cells.read(picks).astype(wide) - self._base.read(picks).astype(wide)
+
+    def hold(self) -> None:
+        self._cells.hold()
+        self._base.hold()
+
+    def curvilinear(self, direction: str) -> NDArray[Any]:
+        return self._base.curvilinear(direction)

@@ -1,0 +1,95 @@
+"""Which picture suits a leaf: its kind, the axes that it shows, and the names of its entries."""
+
+import contextlib
+import itertools
+from collections.abc import Collection, Sequence
+from typing import Literal
+
+from simlog._model import CELL_TYPES, XYZ, Axis, Description, Survey, spread
+from simlog.errors import CorruptSceneError, InputError
+
+PictureKind = Literal["number", "line", "plane", "volume", "particles", "mesh"]
+
+_GRIDS: tuple[PictureKind, ...] = ("line", "plane", "volume")
+
+
+def largest(survey: Survey, name: str, frames: Sequence[int]) -> Description:
+    """The leaf where it is largest, of a few of its frames. A cloud may begin empty."""
+    leaf, sizes = survey.describe(name).leaves[0], {}
+    for frame in spread(frames, 3):
+        with contextlib.suppress(CorruptSceneError):  # That frame says so when it is shown.
+            form = survey.form(leaf, frame)
+            sizes[frame] = form.size if form.holds_numbers else -1
+    return survey.describe(name, max(sizes, key=sizes.__getitem__, default=None)).at_centres()
+
+
+def picture_kind(leaf: Description, survey: Survey, cut: Collection[str] = ()) -> PictureKind:
+    """`cut` names axes that the user has cut. Raises InputError if there is nothing to draw."""
+    if not leaf.size:
+        raise InputError(f"There is nothing to draw in {leaf.name!r}: its shape is {leaf.shape}.")
+    if leaf.mesh:
+        return "line" if _has_one_coordinate(leaf, survey) and leaf.purpose != "mesh" else "mesh"
+    if leaf.size == 1 or all(axis.role == "component" for axis in leaf.axes):
+        return "number"
+    if holds_positions(leaf):
+        return "particles"
+    return _GRIDS[len(drawn_axes(leaf, cut)) - 1]
+
+
+def _has_one_coordinate(leaf: Description, survey: Survey) -> bool:
+    assert leaf.mesh is not None
+    names = [
+        survey.needed_leaf(name, leaf.name, "mesh") for name in (leaf.mesh.points, leaf.mesh.cells)
+    ]
+    forms = list(map(survey.typical_form, names))
+    if not all(form.holds_numbers for form in forms):
+        raise InputError(f"The mesh of {leaf.name!r} must be two arrays of numbers.")
+    points, cells = (form.shape for form in forms)
+    nodes, _ = survey.mesh_axes(leaf.mesh, points, cells)
+    return len(points) == 1 or points[1 - nodes] == 1
+
+
+def mesh_dimension(leaf: Description) -> int:
+    return CELL_TYPES[leaf.mesh.cell_type].dimension if leaf.mesh else 0
+
+
+def holds_positions(leaf: Description) -> bool:
+    """Whether each row is a point. Velocities are too, in a space of their own."""
+    if leaf.kind != "points" or len(leaf.axes) != 2 or len(leaf.components) != 1:
+        return False
+    (part,) = leaf.components
+    return leaf.shape[part.axis] in (2, 3) and not part.channels
+
+
+def drawn_axes(leaf: Description, cut: Collection[str] = ()) -> list[Axis]:
+    """Up to three, with the one that runs across first. Time beside one in space runs up."""
+    space = [leaf.rows] if leaf.rows else list(leaf.space_xyz)
+    if len(space) < 2:
+        space += [axis for axis in leaf.axes if axis.role == "time"][:1]
+    if not space and leaf.guessed and len(leaf.axes) == 1:
+        return list(leaf.axes)  # a short list
+    if not space:
+        raise InputError(
+            f"Cannot draw {leaf.name!r}: none of its axes {list(leaf.dims)} is in space."
+        )
+    return [axis for axis in space if axis.length > 1 and axis.name not in cut] or space[:1]
+
+
+def entry_labels(leaf: Description) -> list[str]:
+    """One for each of the values at one place."""
+    labels = [
+        part.labels or map(str, range(leaf.shape[part.axis]))
+        for part in leaf.components
+        if leaf.shape[part.axis] != 1
+    ]
+    return [",".join(names) for names in itertools.product(*labels)]
+
+
+def arrow_directions(leaf: Description) -> tuple[str, ...]:
+    """ "x", "y" or "z" for each entry, if it is clear that the leaf is a vector."""
+    directions = leaf.vector_directions
+    if leaf.kind == "points":
+        return directions or (XYZ[: len(entry_labels(leaf))] if holds_positions(leaf) else ())
+    # Three entries behind a plane may be a picture's red, green and blue.
+    is_photo = leaf.guessed and leaf.dims == ("y", "x", "vector") and len(directions) == 3
+    return () if is_photo and leaf.components[0].guessed else directions

@@ -1,0 +1,282 @@
+"""Views of a grid: a curve, a plane, or slices through a volume."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._model import Axis, Interval, runs_downward
+from simlog._picture import _field
+from simlog._picture._choosing import drawn_axes
+from simlog._picture._facets import stays, triangles
+from simlog._picture._field import Field, Picks, edges_around
+from simlog._picture._missing import as_gaps, faults
+from simlog._picture._raster import raster
+from simlog._picture._shrinking import fitted, pixel_extremes, pixel_starts, standing_out
+from simlog._picture._views import (
+    Arrows,
+    CurveView,
+    Image,
+    Pixels,
+    Ruler,
+    View,
+    Window,
+    one_in_each_square,
+    span,
+    visible,
+)
+from simlog.errors import InputError
+
+Plane: TypeAlias = Callable[[range, range], NDArray[Any]]  # takes rows and columns
+
+
+def grid_views(field: Field, at: Mapping[str, int], cut: Collection[str] = ()) -> list[View]:
+    """A volume gives three. `at` has the index of each slice and of each axis that is not drawn."""
+    axes = drawn_axes(field.leaf, cut)
+    groups = [axes] if len(axes) < 3 else itertools.combinations(axes, 2)
+    return [grid_view(field, group, at) for group in groups]
+
+
+def grid_view(field: Field, axes: Sequence[Axis], at: Mapping[str, int]) -> View:
+    at = field.same_place(field, at)
+    if len(axes) == 1:
+        name = axes[0].name
+
+        def read(cells: range) -> NDArray[Any]:
+            return field.values({**at, name: cells}, [name])
+
+        x, notes = ruler_of(field, axes[0]), _cut_notes(field, axes, at)
+        return CurveView(x, field.centres(name), field.edges(name), read, notes)
+    is_curved = any(axis.direction in field.leaf.curvilinear for axis in axes)
+    return (CurvedPlaneView if is_curved else PlaneView)(field, axes[0], axes[1], at)
+
+
+def ruler_of(field: Field, axis: Axis) -> Ruler:
+    downward = runs_downward(axis.name) or runs_downward(axis.coordinate or "")
+    ends, is_placed = span(field.edges(axis.name)[[0, -1]]), field.is_placed(axis.name)
+    return Ruler(axis.name, ends, axis.direction, axis.units, is_placed, downward)
+
+
+def _cut_notes(field: Field, drawn: Sequence[Axis], at: Mapping[str, int]) -> tuple[str, ...]:
+    """Beside axes in metres, a bare "z=12" would read as a place."""
+    return tuple(
+        f"{name} = {field.centres(name)[at[name]]:.4g}"
+        if field.is_placed(name)
+        else f"{name} index {at[name]}"
+        for name, axis in field.axes.items()
+        if axis.length > 1 and axis not in drawn
+    )
+
+
+class PlaneView(View):
+    y: Ruler
+
+    def __init__(self, field: Field, across: Axis, up: Axis, at: Mapping[str, int]) -> None:
+        self.field, self.at, self.across, self.up = field, at, across.name, up.name
+        self.x, self.y = ruler_of(field, across), ruler_of(field, up)
+        self.notes = _cut_notes(field, [across, up], at)
+
+    def plane(self, rows: range, columns: range) -> NDArray[Any]:
+        picks: Picks = {**self.at, self.up: rows, self.across: columns}
+        return self.field.values(picks, [self.up, self.across])
+
+    def values(self) -> NDArray[Any]:
+        return self.plane(*(range(self.field.sizes[name]) for name in (self.up, self.across)))
+
+    def image(self, window: Window, pixels: Pixels) -> Image | None:
+        """None if the window shows no cell."""
+        edges = self.field.edges(self.across), self.field.edges(self.up)
+        return image_of(self.plane, *edges, window, pixels)
+
+    def pick(self, point: Sequence[float]) -> dict[str, int] | None:
+        """The cell under a point."""
+        column, row = map(self.field.cell, (self.across, self.up), point)
+        return None if column is None or row is None else {self.across: column, self.up: row}
+
+    def arrows(self, window: Window, counts: Pixels) -> Arrows | None:
+        names, picks, kept = (self.up, self.across), {}, []
+        for name, ends, count in zip(names, window[::-1], counts[::-1], strict=True):
+            cells = visible(self.field.edges(name), ends)
+            step = max(round(len(cells) / count), 1)
+            picks[name] = cells[max(len(cells) - 1, 0) % step // 2 :: step]
+            kept.append(np.arange(len(picks[name])))
+            if cells and self.field.axes[name].is_stretched:
+                picks[name], wanted = (
+                    cells,
+                    ends[0] + (np.arange(count) + 0.5) / count * np.ptp(ends),
+                )
+                apart = np.abs(self.field.centres(name)[cells] - wanted[:, None])
+                kept[-1] = np.unique(apart.argmin(axis=1))
+        y, x = (
+            self.field.centres(name)[picks[name]][some]
+            for name, some in zip(names, kept, strict=True)
+        )
+        places = np.stack(np.meshgrid(x, y), -1).reshape(-1, 2)
+        return self._arrows_at(places, picks, np.ix_(*kept))
+
+    def _arrows_at(
+        self, places: NDArray[Any], picks: Mapping[str, range], kept: Any
+    ) -> Arrows | None:
+        directions, order = self.field.directions, [self.up, self.across]
+        if not len(places) or not {self.x.direction, self.y.direction} <= set(directions):
+            return None
+        entries = self.field.entries({**self.at, **picks}, order)[kept]
+        parts = [directions[ruler.direction] for ruler in (self.x, self.y)]
+        vectors = as_gaps(entries[..., parts].astype(np.float64)).reshape(-1, 2)
+        return Arrows(places, vectors, self.field.values({**self.at, **picks}, order)[kept].ravel())
+
+
+class CurvedPlaneView(PlaneView):
+    """A plane of a curvilinear grid. Its cells are quadrilaterals around their positions."""
+
+    def __init__(self, field: Field, across: Axis, up: Axis, at: Mapping[str, int]) -> None:
+        super().__init__(field, across, up, at)
+        self._centres = np.stack([self._positions(across), self._positions(up)], -1)
+        closed = field.leaf.centering == "node"
+        corners = edges_around(edges_around(self._centres, closed).swapaxes(0, 1), closed)
+        self._corners = corners.swapaxes(0, 1)
+        known = self._corners[np.isfinite(self._corners).all(axis=-1)]
+        if not len(known) or not np.ptp(known, axis=0).all():
+            raise InputError(f"The coordinates of {field.leaf.name!r} span no area.")
+        self.x, self.y = self._placed(self.x, known[:, 0]), self._placed(self.y, known[:, 1])
+
+    def _positions(self, axis: Axis) -> NDArray[Any]:
+        """[rows, columns]"""
+        leaf, drawn = self.field.leaf, (self.up, self.across)
+        if axis.direction in leaf.curvilinear:
+            values = self.field.cells.curvilinear(axis.direction)
+        else:
+            shape = [-1 if one == axis else 1 for one in leaf.axes]
+            values = self.field.centres(axis.name).reshape(shape)
+        index = tuple(slice(None) if name in drawn else self.at.get(name, 0) for name in leaf.dims)
+        values = np.broadcast_to(values, leaf.shape)[index]
+        return values if leaf.dims.index(self.up) < leaf.dims.index(self.across) else values.T
+
+    def _placed(self, ruler: Ruler, corners: NDArray[Any]) -> Ruler:
+        if (leaf := self.field.leaf.curvilinear.get(ruler.direction or "")) is None:
+            return ruler
+        name = leaf.rpartition(".")[2]
+        return Ruler(name, span(corners), ruler.direction, downward=runs_downward(name))
+
+    def image(self, window: Window, pixels: Pixels) -> Image | None:
+        """Cells that are finer than pixels are shrunk first, as those of a straight grid are."""
+        low, high = np.transpose(window)
+        is_near = _cells_that_touch(self._corners, low, high)
+        if not is_near.any():
+            return None
+        rows, columns = (np.flatnonzero(is_near.any(axis=n)) for n in (1, 0))
+        spans = range(rows[0], rows[-1] + 1), range(columns[0], columns[-1] + 1)
+        starts = [pixel_starts(len(one), max(min(pixels) // 2, 1)) for one in spans]
+        lines = [
+            one.start + np.append(own, len(one)) for one, own in zip(spans, starts, strict=True)
+        ]
+        cells, covered = _cell_numbers(self._corners[np.ix_(*lines)], window, pixels)
+        values = fitted(self.plane(*spans), starts).ravel()[cells]
+        return Image(values, (*window[0], *window[1][::-1]), covered)
+
+    def pick(self, point: Sequence[float]) -> dict[str, int] | None:
+        if not _cells_that_touch(self._corners, point, point).any():
+            return None
+        apart = np.hypot(*np.moveaxis((self._centres - point) / np.ptp(self.window, 1), -1, 0))
+        row, column = np.unravel_index(np.nanargmin(apart), apart.shape)
+        return {self.across: int(column), self.up: int(row)}
+
+    def arrows(self, window: Window, counts: Pixels) -> Arrows | None:
+        places = self._centres.reshape(-1, 2)
+        kept = one_in_each_square(places, window, counts)
+        picks = {name: range(self.field.sizes[name]) for name in (self.up, self.across)}
+        return self._arrows_at(places[kept], picks, np.unravel_index(kept, self._centres.shape[:2]))
+
+
+def _four_corners(corners: NDArray[Any]) -> list[NDArray[Any]]:
+    return [corners[:-1, :-1], corners[:-1, 1:], corners[1:, 1:], corners[1:, :-1]]
+
+
+def _cells_that_touch(corners: NDArray[Any], low: Any, high: Any) -> NDArray[np.bool]:
+    four = _four_corners(corners)
+    least, greatest = functools.reduce(np.minimum, four), functools.reduce(np.maximum, four)
+    return ((greatest >= low) & (least <= high)).all(axis=-1)
+
+
+def _cell_numbers(
+    corners: NDArray[Any], window: Window, pixels: Pixels
+) -> tuple[NDArray[np.intp], NDArray[np.bool]]:
+    """For each pixel the cell that it shows, and whether there is one."""
+    quads = np.stack(_four_corners(corners), 2).reshape(-1, 4, 2)
+    numbers = np.arange(float(len(quads)))[:, None].repeat(4, 1)
+    found = raster(triangles(quads, numbers, False), window, pixels[::-1])
+    return found.values.astype(np.intp), found.covered
+
+
+def _sampling(
+    edges: NDArray[Any], window: Interval, pixels: int
+) -> tuple[range, NDArray[np.intp], Interval]:
+    """The cells in sight, the first of them for each pixel, and where the pixels start and end."""
+    if not (cells := visible(edges, window)):
+        return cells, np.empty(0, np.intp), window
+    edges = edges[cells.start : cells.stop + 1]
+    even = np.linspace(edges[0], edges[-1], len(edges))
+    is_even = np.allclose(edges, even, 0, np.ptp(edges) / 4 / pixels)
+    edges = edges if is_even else edges.clip(*window)
+    room = max(int(pixels * min(np.ptp(edges) / (window[1] - window[0]), 1)), 1)
+    starts = pixel_starts(len(cells), max(room, min(len(cells), 2)), None if is_even else edges)
+    return cells, starts, (float(edges[0]), float(edges[-1]))
+
+
+def image_of(
+    plane: Plane, across: NDArray[Any], up: NDArray[Any], window: Window, pixels: Pixels
+) -> Image | None:
+    """It reads a strip at a time. `across` and `up` are the cells' edges."""
+    columns, lefts, x = _sampling(across, window[0], pixels[0])
+    rows, tops, y = _sampling(up, window[1], pixels[1])
+    if not (columns and rows):
+        return None
+    strips = []
+    count = math.ceil(len(rows) * len(columns) / _field.AT_ONCE)
+    for some in np.array_split(np.arange(len(tops)), min(count, len(tops))):
+        first, after = tops[some[0]], np.append(tops, len(rows))[some[-1] + 1]
+        values = plane(rows[first : max(after, tops[some[-1]] + 1)], columns)
+        strips.append(pixel_extremes(values, [tops[some] - first, lefts]))
+    return Image(standing_out(*map(np.vstack, zip(*strips, strict=True))), (*x, *y))
+
+
+def focus(
+    field: Field, fixed: Mapping[str, int], before: Mapping[str, int] | None = None
+) -> dict[str, int]:
+    """Where to cut the axes that are not `fixed`: at a fault, or else where values vary most.
+
+    A cut stays where it was `before`, or in the middle, while that shows nearly as much. An axis
+    that is not in space, such as a batch, moves only for a fault.
+    """
+    drawn = [axis.name for axis in drawn_axes(field.leaf, fixed)]
+    free = [name for name, size in field.sizes.items() if size > 1 and name not in fixed]
+    cut = [name for name in free if len(drawn) == 3 or name not in drawn]
+    found = dict(fixed)
+    values = field.values(fixed, free) if cut else np.empty(0)
+    for name in sorted(cut, key=drawn.__contains__):
+        axis, size = free.index(name), field.sizes[name]
+        interest = _interest(values, axis, is_in_space=name in drawn)
+        index = min((before or {}).get(name, size // 2), size - 1)
+        if not stays(interest[index], interest.max(), index == size // 2):
+            best = np.flatnonzero(interest == interest.max())
+            index = int(best[len(best) // 2])
+        found[name] = index
+        if name not in drawn:
+            values = values.take([index], axis)
+    return found
+
+
+def _interest(values: NDArray[Any], axis: int, is_in_space: bool) -> NDArray[Any]:
+    """Of each slice across an axis."""
+    others = tuple(n for n in range(values.ndim) if n != axis)
+    with np.errstate(invalid="ignore"):
+        high, low = (np.ma.filled(one, 0) for one in (values.max(others), values.min(others)))
+        spread = high / 2.0 - low / 2.0
+    if not np.isfinite(spread).all():
+        # Of slices with faults, one that has other values too says more.
+        return ~np.isfinite(spread) * (1.0 + 2 * ~faults(values).all(others))
+    return spread if is_in_space else np.zeros(len(spread))

@@ -1,0 +1,83 @@
+"""Views of particles: one in the plane, and in space one along each axis."""
+
+import contextlib
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._model import Interval, Survey
+from simlog._picture._cells import StoredCells
+from simlog._picture._choosing import arrow_directions
+from simlog._picture._field import Field, magnitudes
+from simlog._picture._missing import as_gaps
+from simlog._picture._views import Ruler, View, padded
+from simlog.errors import InputError, SimlogError
+
+
+class ParticleView(View):
+    y: Ruler
+
+    def __init__(self, x: Ruler, y: Ruler, points: NDArray[Any], colours: NDArray[Any]) -> None:
+        self.x, self.y, self.points, self._colours = x, y, points, colours
+
+    def values(self) -> NDArray[Any]:
+        return self._colours
+
+
+def positions_of(field: Field) -> tuple[NDArray[np.float64], Any]:
+    """[particles, directions], and which particles are not missing."""
+    entries = field.entries({}, list(field.sizes)).astype(np.float64)
+    return as_gaps(entries), ~np.ma.getmaskarray(entries).any(axis=1)
+
+
+def colours_of(survey: Survey, name: str, frame: int, count: int) -> NDArray[Any]:
+    """Another leaf's value, or its magnitude, for each of so many particles."""
+    field = Field(StoredCells(survey, name, frame))
+    leaf = field.leaf
+    rows = leaf.rows or next((axis for axis in leaf.axes if axis.length == count), None)
+    if rows is None or rows.length != count or rows.role == "component":
+        raise InputError(
+            f"{name!r} has the shape {leaf.shape}, and no value for each of the {count} particles."
+        )
+    order = [rows.name, *(other for other in field.sizes if other != rows.name)]
+    entries = field.entries({}, order).astype(np.float64).reshape(count, -1 if count else 1)
+    return entries[:, 0] if entries.shape[1] == 1 else magnitudes(entries)
+
+
+def domain_of(survey: Survey) -> dict[str, Interval]:
+    """The bounds of a run's grids, by direction. Particles are drawn within them."""
+    found: dict[str, Interval] = {}
+    for name in survey.leaves:
+        with contextlib.suppress(SimlogError):  # That leaf says so when it is drawn.
+            if survey.annotation(name).bounds:
+                leaf = survey.describe(name)
+                own = {axis.direction: axis.bounds for axis in leaf.space if axis.direction}
+                found = {key: ends for key, ends in own.items() if ends} | leaf.box | found
+    return found
+
+
+def particle_rulers(
+    field: Field, crowd: Sequence[Interval], domain: Mapping[str, Interval]
+) -> list[Ruler]:
+    """By direction: the leaf's own bounds, the domain's if the `crowd` fits, or the crowd's."""
+    rulers = []
+    for direction, (low, high) in zip(arrow_directions(field.leaf), crowd, strict=True):
+        room = sorted(domain.get(direction, ()))
+        fits = bool(room) and room[0] <= low and high <= room[1]
+        start, end = sorted(field.leaf.box.get(direction) or (room if fits else padded(low, high)))
+        ends = (start, end) if start < end else padded(start, end)
+        rulers.append(Ruler(direction, ends, direction, field.leaf.units))
+    return rulers
+
+
+def particle_views(
+    rulers: Sequence[Ruler], points: NDArray[Any], colours: NDArray[Any]
+) -> list[ParticleView]:
+    order = sorted(range(len(rulers)), key=lambda n: rulers[n].name)
+    return [
+        ParticleView(rulers[i], rulers[j], points[:, [i, j]], colours)
+        for i, j in itertools.combinations(order, 2)
+    ]

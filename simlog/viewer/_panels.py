@@ -1,0 +1,176 @@
+"""Which panel suits a leaf, and what the page has to know of it."""
+
+import contextlib
+import functools
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from simlog import _picture
+from simlog._model import STATIC, Description, Kind, Survey, names_positions, spread, type_name
+from simlog._picture import MeshSeries, PictureKind
+from simlog.errors import SimlogError
+from simlog.viewer._question import Answer
+
+_SHORT = 12  # A list of up to this many values is drawn as so many curves over time.
+_MOST_ENTRIES = 256
+_COUNTERS = {"step", "steps", "time", "t", "frame", "iteration", "n", "dt", "dx", "seed"}
+
+
+@dataclass(eq=False)
+class Panel:
+    survey: Survey
+    name: str
+    leaves: tuple[str, ...]  # the stored ones: several for a vector in separate leaves
+    kind: PictureKind | Literal["text"] = "text"
+    type: str = ""
+    shape: tuple[int, ...] = ()  # the largest that was seen
+    leaf: Description | None = None  # in that shape
+    why: str = ""  # numbers are shown as text
+
+    @property
+    def is_static(self) -> bool:
+        return self.leaves[0] in self.survey.static.leaves
+
+    @functools.cached_property
+    def probes(self) -> list[int]:
+        """A few frames far apart, since a list of all would grow with the run."""
+        frames = self.survey.frames_with(self.leaves)
+        return [int(frames[n]) for n in spread(range(len(frames)), 3)] or [STATIC]
+
+    @property
+    def is_complex(self) -> bool:
+        return "complex" in self.type
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is one of a mesh's own two leaves, so that there are no values to show."""
+        return self.kind == "mesh" and self.leaf is not None and self.leaf.purpose == "mesh"
+
+    @functools.cached_property
+    def meshes(self) -> MeshSeries | None:
+        mesh = self.leaf.mesh if self.leaf else None
+        return MeshSeries(self.survey, mesh, self.probes) if mesh else None
+
+    @functools.cached_property
+    def space(self) -> list[str]:
+        """The axes of a grid that are drawn, the one that runs across first."""
+        if self.leaf is None or self.leaf.mesh or self.kind not in ("line", "plane", "volume"):
+            return []
+        return [axis.name for axis in _picture.drawn_axes(self.leaf)]
+
+    @functools.cached_property
+    def entries(self) -> list[str]:
+        """A label for each of the values at one place."""
+        if self.leaf is None or self.kind == "text" or self.is_bare:
+            return [""]
+        labels = _picture.entry_labels(self.leaf)
+        if self.kind == "number":
+            named = {part.axis: part.labels for part in self.leaf.components if not part.guessed}
+            long = [axis for axis in self.leaf.axes if axis.length > 1]
+            each = [named.get(axis.index) or map(str, range(axis.length)) for axis in long]
+            labels = [",".join(names) for names in itertools.product(*each)]
+        return _picture.with_complex_parts(labels, self.is_complex)
+
+    @property
+    def is_vector(self) -> bool:
+        """Whether it has arrows."""
+        if self.leaf is None or self.kind in ("number", "text", "particles"):
+            return False
+        return bool(_picture.arrow_directions(self.leaf)) and not (self.is_bare or self.is_complex)
+
+    @property
+    def parts(self) -> list[str]:
+        """What can be chosen to colour a picture, the default first."""
+        if self.leaf is None or len(self.entries) == 1 or self.kind in ("number", "particles"):
+            return []
+        if any(part.channels for part in self.leaf.components):
+            return [*self.entries, "magnitude"]
+        return ["magnitude", *self.entries]
+
+    @property
+    def views(self) -> int:
+        if self.kind == "particles":
+            return 3 if len(self.entries) == 3 else 1
+        is_solid = self.meshes is not None and self.meshes.dimension == 3 and not self.is_bare
+        return 4 if self.kind == "volume" or is_solid else 1
+
+    def _is_steady(self) -> bool:
+        with contextlib.suppress(SimlogError):  # Its panel says why.
+            seen = {self.survey.read(self.name, frame).tobytes() for frame in self.probes}
+            return len(seen) == 1 < len(self.probes)
+        return False
+
+    def _merit(self) -> float:
+        """How good a first picture it makes."""
+        if self.leaf is None or self.kind == "text":
+            return 0
+        if self.leaf.purpose not in ("values", "mesh"):
+            return 0.5
+        if self.kind == "number":
+            is_counter = self.name.split(".")[-1] in _COUNTERS
+            return 0.5 if is_counter or self._is_steady() else 1 + ("float" in self.type)
+        if self.is_static or self.is_bare:
+            return 2.5
+        if self.kind == "particles":
+            return 3.5 + names_positions(self.name)
+        if self.kind == "line":
+            return 3
+        is_component = self.leaf.vector is not None and len(self.leaves) == 1
+        return 4.5 if is_component else 5 + (not self.is_vector) - (self.type == "bool")
+
+    def described(self) -> Answer:
+        rows = 0
+        if self.leaf and self.kind in ("line", "plane", "volume", "particles"):
+            rows = self.shape[self.leaf.rows.index if self.leaf.rows else 0]
+        *folders, key = self.survey.leaves[self.leaves[0]].path
+        return {
+            "name": self.name,
+            "path": (*folders, key if len(self.leaves) == 1 else self.name.rpartition(".")[2]),
+            "panel": self.kind,
+            "type": self.type,
+            "shape": self.shape,
+            "units": (self.leaf and self.leaf.units) or "",
+            "static": self.is_static,
+            "parts": self.parts,
+            "vector": self.is_vector,
+            "space": self.space,
+            "rows": rows,
+            "views": self.views,
+            "merit": self._merit(),
+        }
+
+
+def panel_of(survey: Survey, name: str) -> Panel:
+    panel = Panel(survey, name, (name,) if survey.has_leaf(name) else survey.vectors[name].leaves)
+    try:
+        _classify(panel)
+    except SimlogError as error:
+        panel.kind, panel.why = "text", str(error)
+    return panel
+
+
+def _classify(panel: Panel) -> None:
+    form = panel.survey.typical_form(panel.leaves[0])
+    panel.type = form.dtype.name if form.holds_numbers else type_name(form.kind, form.dtype)
+    if not form.holds_numbers and form.kind is not Kind.BIG_INT:
+        return
+    panel.shape = form.shape if form.holds_numbers else ()
+    leaf = panel.leaf = _picture.largest(panel.survey, panel.name, panel.probes)
+    panel.shape = leaf.shape
+    panel.kind = "number" if _is_short_list(leaf) else _picture.picture_kind(leaf, panel.survey)
+    if panel.kind == "number" and panel.is_static:
+        panel.kind = "text"
+    elif len(panel.entries) > _MOST_ENTRIES:
+        panel.kind, panel.why = "text", "It has too many components to draw."
+
+
+def _is_short_list(leaf: Description) -> bool:
+    """A few values that nothing places in space say more as curves over time."""
+    is_named = not leaf.guessed and any(axis.name in ("x", "y", "z") for axis in leaf.space)
+    is_placed = leaf.mesh or leaf.box or any(axis.positions is not None for axis in leaf.space)
+    is_cloud = _picture.holds_positions(leaf) and names_positions(leaf.name)
+    return leaf.size == 1 or (
+        0 < math.prod(leaf.shape) <= _SHORT and not (is_named or is_placed or is_cloud)
+    )
