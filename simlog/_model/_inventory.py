@@ -77,6 +77,14 @@ class Leaf:
         return list(dict.fromkeys(type_name(form.kind, form.dtype) for form in self.forms))
 
 
+@dataclass(frozen=True, eq=False)
+class Series:
+    """The leaves that were written in the same frames."""
+
+    names: tuple[str, ...]
+    frames: NDArray[np.int64]
+
+
 class Inventory:
     """It starts from the index alone. `look` adds the shapes of some frames."""
 
@@ -101,6 +109,23 @@ class Inventory:
                 leaves[name].frames += len(frames)
                 leaves[name].nodes.append(node)
         return leaves
+
+    @functools.cached_property
+    def series(self) -> list[Series]:
+        """Each leaf that is not static is in one. Those with the most frames come first."""
+        having: dict[str, list[int]] = {}
+        for number, (view, _) in enumerate(self.views):
+            for name in view.leaves:
+                if name not in view.static_names:
+                    having.setdefault(name, []).append(number)
+        groups: dict[tuple[int, ...], list[str]] = {}
+        for name, numbers in having.items():
+            groups.setdefault(tuple(numbers), []).append(name)
+        found = [
+            Series(tuple(names), np.sort(np.concatenate([self.views[n][1] for n in numbers])))
+            for numbers, names in groups.items()
+        ]
+        return sorted(found, key=lambda one: -len(one.frames))
 
     def frames_with(self, names: Collection[str]) -> NDArray[np.int64]:
         """The frames that have all these leaves."""
