@@ -269,6 +269,34 @@ def test_version_2_opens_whole_and_takes_more(
         assert codecs_in(scene) == codecs
 
 
+def record_revisions(path, **options):
+    """How each scene of the fixture `format-2-revisions` was made."""
+    with simlog.Scene.open(path, **options) as scene:
+        scene.write({"fluid": {"u": FIELD, "p": 1}, "bodies": [{"x": 1}, {"x": 2}]}, time=0.5)
+        scene.write({"fluid": {"p": 2}, "bodies": [{"v": 3}]}, frame=0)
+        for n in range(3):
+            scene.annotate(f"later_{n}", units=f"m{n}" * 1100)
+        scene.checkpoint({"step": 0})
+        scene.write({"fluid": {"p": 3}}, frame=0)
+        scene.compact()
+        scene.resume({"step": 0})
+        scene.write({"fluid": {"p": 4}}, frame=0)
+
+
+@pytest.mark.parametrize("indexed", [True, False])
+@pytest.mark.parametrize("name", ["log", "npz"])
+def test_merged_frames_and_returns_open_and_resume(tmp_path, name, indexed, assert_same):
+    path = shutil.copytree(VERSION_2.with_name("format-2-revisions") / name, tmp_path / name)
+    if not indexed:
+        (path / "store/index").unlink()
+    with simlog.Scene.at(path) as scene:
+        assert scene.annotations == {f"later_{n}": {"units": f"m{n}" * 1100} for n in range(3)}
+        for p in (4, 2):
+            assert scene.times == [0.5] and simlog.verify(path).ok
+            assert_same(scene.read(), {"fluid": {"u": FIELD, "p": p}, "bodies": [{"x": 1, "v": 3}]})
+            scene.resume({"step": 0})
+
+
 def solver_state(n, comm=None):
     hill, beads = moving(n)["hill"].astype(float), np.arange(1800.0).reshape(-1, 3) + n
     if comm is not None:

@@ -6,7 +6,7 @@ merging takes over the children of the one that it meets.
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from simlog._model._caches import structure_cache
@@ -37,7 +37,8 @@ class _Branch:
 class Overlay:
     """Writes are numbered from 0. Each costs what it holds and replaces, whatever else is there."""
 
-    def __init__(self, layouts: Iterable[Layout] = ()) -> None:
+    def __init__(self, layouts: tuple[Layout, ...]) -> None:
+        self.first_layouts = layouts  # those that it was made of
         self.layouts: dict[int, Layout] = {}  # the writes of which something shows, and the last
         self.leaves: dict[str, tuple[int, Node]] = {}  # each with its write
         self.count = 0
@@ -162,6 +163,8 @@ class Overlay:
 
     def require_apart(self, layout: Layout) -> None:
         """Of static leaves and a frame's write. Only plain dicts may be in both."""
+        if not self._top:
+            return
         for name in self._names.keys() & layout.names.keys():
             is_dict = layout.names[name] and self._dicts[name] == self._names[name]
             if self._names[name] and not is_dict:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import operator
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,6 +11,49 @@ from simlog._model._caches import structure_cache
 from simlog._model._layout import UNNAMED, Layout, Node
 from simlog._model._leaves import Kind
 from simlog._model._overlay import Overlay, static_and_not, two_leaves
+
+_LEAVES = operator.attrgetter("leaves")
+
+
+class _Tree:
+    """What some writes show. Raises Malformed if two leaves have one name."""
+
+    def __init__(
+        self, earlier: "_Tree | None", top: list[Node], leaves: Iterable[tuple[int, Node]]
+    ):
+        self.top: list[Node] = earlier.top + top if earlier else top
+        self.keys: set[Any] = {node.key for node in top}.union(earlier.keys if earlier else ())
+        self.leaves: dict[str, tuple[int, Node]] = dict(earlier.leaves if earlier else ())
+        self.containers: dict[str, Node] = dict(earlier.containers if earlier else ())
+        for leaf in leaves:
+            if self.leaves.setdefault(leaf[1].name, leaf) is not leaf:
+                raise two_leaves(leaf[1].name)
+        for node in (node for one in top if one.index < 0 for node in one.walk()):
+            if node.index < 0:
+                self.containers.setdefault(node.name, node)
+
+
+_trees: "weakref.WeakValueDictionary[tuple[Layout, ...], _Tree]" = weakref.WeakValueDictionary()
+
+
+def _tree_of(layouts: tuple[Layout, ...]) -> _Tree:
+    """A write that only adds keys extends the tree before it, so a job may read as it adds."""
+    if (tree := _trees.get(layouts)) is not None:
+        return tree
+    if len(layouts) == 1:
+        tree = _Tree(None, layouts[0].top, ((0, leaf) for leaf in layouts[0].leaves))
+    elif (earlier := _trees.get(layouts[:-1])) is not None and _only_adds(layouts[-1], earlier):
+        last = len(layouts) - 1
+        tree = _Tree(earlier, layouts[last].top, ((last, leaf) for leaf in layouts[last].leaves))
+    else:
+        overlay = Overlay(layouts)
+        tree = _Tree(None, overlay.top(), overlay.shown_leaves())
+    _trees[layouts] = tree
+    return tree
+
+
+def _only_adds(layout: Layout, earlier: _Tree) -> bool:
+    return not layout.is_sequence and earlier.keys.isdisjoint(layout.keys)
 
 
 class View:
@@ -20,26 +65,20 @@ class View:
     def __init__(self, frame: tuple[Layout, ...], static: tuple[Layout, ...]) -> None:
         self.frame_layouts = frame
         self.layouts = frame + static
+        self._trees = own, common = _tree_of(frame), _tree_of(static)
+        self.top, self.static = own.top, common.top  # the top-level nodes
+        self.static_names = common.leaves.keys()
         # Each leaf, with the position in `layouts` of the write that holds it.
-        self.leaves: dict[str, tuple[int, Node]] = {}
-        self.containers: dict[str, Node] = {}
-        self.top, leaves = _shown(frame)  # the top-level nodes
-        self._add(self.top, leaves)
-        self.static, leaves = _shown(static)
-        self.static_names = {node.name for _, node in leaves}
-        for node in (node for top in self.static for node in top.walk()):
-            own = self.containers.get(node.name)
-            if node.name in self.leaves or (own and not (own.is_plain_dict and node.is_plain_dict)):
-                raise static_and_not(node.name)
-        self._add(self.static, [(len(frame) + write, node) for write, node in leaves])
-
-    def _add(self, top: list[Node], leaves: Iterable[tuple[int, Node]]) -> None:
-        for leaf in leaves:
-            if self.leaves.setdefault(leaf[1].name, leaf) is not leaf:
-                raise two_leaves(leaf[1].name)
-        for node in (node for one in top if one.index < 0 for node in one.walk()):
-            if node.index < 0:
-                self.containers.setdefault(node.name, node)
+        self.leaves, self.containers = own.leaves, own.containers
+        if not frame:
+            self.leaves, self.containers = common.leaves, common.containers
+        elif static:
+            _require_apart(own, common)
+            shift = len(frame)
+            self.leaves = own.leaves | {
+                n: (w + shift, one) for n, (w, one) in common.leaves.items()
+            }
+            self.containers = own.containers | common.containers | own.containers
 
     @functools.cached_property
     def own_root(self) -> Node:
@@ -61,12 +100,14 @@ class View:
         return result
 
 
-def _shown(layouts: tuple[Layout, ...]) -> tuple[list[Node], list[tuple[int, Node]]]:
-    """The top-level nodes, and the leaves with their writes."""
-    if len(layouts) == 1:
-        return layouts[0].top, [(0, leaf) for leaf in layouts[0].leaves]
-    overlay = Overlay(layouts)
-    return overlay.top(), list(overlay.shown_leaves())
+def _require_apart(own: _Tree, static: _Tree) -> None:
+    """Only plain dicts may be in both."""
+    for name in own.containers.keys() & static.containers.keys():
+        if not (own.containers[name].is_plain_dict and static.containers[name].is_plain_dict):
+            raise static_and_not(name)
+    for leaves, other in ((own.leaves, static), (static.leaves, own)):
+        for name in leaves.keys() & other.leaves.keys() or leaves.keys() & other.containers.keys():
+            raise static_and_not(name)
 
 
 def _root_of(layouts: tuple[Layout, ...], top: list[Node]) -> Node:
@@ -99,6 +140,6 @@ def _merge(target: dict[Any, Any], key: Any, value: Any) -> None:
         target[str(key)] = value
 
 
-@structure_cache(lambda frame, static: sum(len(one.leaves) for one in frame + static), unique=True)
+@structure_cache(lambda frame, static: sum(map(len, map(_LEAVES, frame + static))), unique=True)
 def view_of(frame: tuple[Layout, ...], static: tuple[Layout, ...]) -> View:
     return View(frame, static)

@@ -21,6 +21,14 @@ JOBS = {
     "write_static": lambda scene, name: scene.write_static({f"new_{name}": 1.0}),
     "write_static again": lambda scene, name: scene.write_static({f"static_{name}": 1.0}),
     "annotate": lambda scene, name: scene.annotate(name, dims="x", units="m" * 200),
+    "write_static and annotate": lambda scene, name: [
+        scene.write_static({f"new_{name}": np.ones(3)}),
+        scene.annotate(f"new_{name}", dims="x", units="m" * 200),
+    ],
+    "add and read": lambda scene, name: [
+        scene.write({f"new_{name}": 1.0}, frame=0),
+        scene.read_array(f"new_{name}", 0),
+    ],
     "read_array": lambda scene, name: scene.read_array(name, 0),
     "read_frames": lambda scene, name: scene.read_frames(name, np.s_[:1]),
     "read": lambda scene, name: scene.read([name]),

@@ -17,7 +17,7 @@ import traceback
 from pathlib import Path
 
 import numpy as np
-from history import History, checked
+from history import History, checked, leaf
 from power import Disk
 from together import Together
 
@@ -28,7 +28,7 @@ from simlog.scene import store_of
 ALONE = [{}, {"keyframes": 4}, {"format": "npz"}]
 KINDS = [*ALONE, {"ranks": True}, {"ranks": True, "keyframes": 4}]
 MODES = [*KINDS, *({**kind, "background": True} for kind in ALONE)]
-FAULTS = ["kills", "flips", "disk", "readers", "power", "upgrades"]
+FAULTS = ["kills", "flips", "disk", "readers", "power", "upgrades", "returns"]
 OLD = sorted((Path(__file__).parents[1] / "fixtures/format-1").iterdir())
 
 
@@ -274,6 +274,47 @@ def upgrade_without_power(fixture, directory, rng):
             scene.write({"n": 2})
     shutil.rmtree(path)
     return versions
+
+
+def returns(directory, scale):
+    runs = enumerate(KINDS * 5 * scale)
+    losses = sum(return_without_power(Path(directory), run, kind) for run, kind in runs)
+    return (
+        f"{losses} losses of power while earlier frames were rewritten, compacted and withdrawn: "
+        "each scene then resumed to what its checkpoint had seen"
+    )
+
+
+def return_without_power(directory, run, kind):
+    rng, losses = random.Random(run), []
+
+    def shown(path):
+        scene = Scene.at(path)
+        return {frame: checked(scene.read(frame=frame)) for frame in scene.frames}
+
+    def crash():
+        image = storage.after_power_loss(scene.path, directory / "image", rng)
+        shown(image)
+        with Scene.at(image) as after:
+            after.resume({"step": 0})
+        assert shown(image) == wanted
+        losses.append(shutil.rmtree(image))
+
+    with Disk() as storage:
+        scene = writer(create(directory, kind), kind)
+        for step in range(3):
+            scene.write({"a": leaf(step), "b": leaf(step)})
+        scene.checkpoint({"step": 3})
+        wanted, storage.before_sync = shown(scene.path), crash
+        for step in range(3, 7):
+            scene.write({rng.choice("abc"): leaf(step)}, frame=rng.randrange(4))
+        if rng.random() < 0.5:
+            scene.compact()
+        scene.resume({"step": 0})
+        crash()
+        storage.before_sync = None
+        scene.remove()
+    return len(losses)
 
 
 if __name__ == "__main__":

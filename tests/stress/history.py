@@ -10,7 +10,7 @@ SYNCS = ("flush", "checkpoint")
 
 @functools.lru_cache(256)
 def leaf(step):
-    """Runs of steps share a size and are alike, so that lanes and keyframes come into play."""
+    """Runs of steps share a size and are alike, for the sake of the fast path and keyframes."""
     run = np.random.default_rng(step // 12)
     size = int(run.choice([3, 700, 20_000]))
     change = np.random.default_rng(step).integers(0, 4, size)
@@ -32,7 +32,7 @@ class History:
             state, draw = dict(self.states[-1]), rng.random()
             last = max(state, default=-1)
             if draw < 0.02:
-                step = ("compact", [frame for frame in state if rng.random() < 0.8])
+                step = ("compact", [frame for frame in state if rng.random() < 0.8] or [*state])
                 state = {frame: state[frame] for frame in step[1]}
             elif draw < 0.06:
                 step = rng.choice([("flush",), ("checkpoint", leaf(len(self.steps)))])

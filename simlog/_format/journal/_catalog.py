@@ -4,6 +4,7 @@ import bisect
 import functools
 import itertools
 import math
+from collections import deque
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -120,6 +121,8 @@ class Catalog:
         self._resolved: dict[int, tuple[View, list[Row]]] = {}  # likewise
         self._last_view: tuple[int | None, Any] = None, None  # with its frame's one structure
         self._listing: _Listing | None = None
+        # While these live, the view of a frame with one more write can build on them.
+        self._recent_views: deque[View] = deque(maxlen=4)
 
     @classmethod
     def from_index(cls, path: str, data: bytes) -> "Catalog | None":
@@ -221,8 +224,7 @@ class Catalog:
                 rows[overlay.count] = row
                 replaced = [rows.pop(number) for number in overlay.add(layout)]
             else:
-                layouts = self.layouts(list(rows.values()))
-                shown = overlay_of((*layouts, layout)).layouts
+                shown = overlay_of((*overlay.first_layouts, layout)).layouts
                 replaced = [old for number, old in rows.items() if number not in shown]
         self.rows.add(row, replaced)
         self.replaced.add(replaced, row.place)
@@ -306,10 +308,14 @@ class Catalog:
         """A frame's writes, but for those whose structure is lost. Do not change them."""
         if frame in self._writes:
             return self._writes[frame]
-        rows = [row for row in self.rows.at(frame) if self.layout(row.structure) is not None]
-        if len(rows) <= _FEW_WRITES:
-            return Writes(overlay_of(self.layouts(rows)), dict(enumerate(rows)))
-        self._writes[frame] = Writes(Overlay(self.layouts(rows)), dict(enumerate(rows)))
+        rows, layouts = dict[int, Row](), list[Layout]()
+        for row in self.rows.at(frame):
+            if (layout := self.layout(row.structure)) is not None:
+                rows[len(layouts)] = row
+                layouts.append(layout)
+        if len(rows) <= _FEW_WRITES and frame != STATIC:  # Each write asks for the static ones.
+            return Writes(overlay_of(tuple(layouts)), rows)
+        self._writes[frame] = Writes(Overlay(tuple(layouts)), rows)
         return self._writes[frame]
 
     def written_since(self, position: scene_pb2.Position, frame: int) -> set[int]:
@@ -338,38 +344,51 @@ class Catalog:
                 found[row.frame].append(row)
         return {number: sorted(rows, key=lambda row: row.place) for number, rows in found.items()}
 
+    def _layers(self, frame: int) -> tuple[list[Row], tuple[Layout, ...]]:
+        """A frame's rows, and their layouts."""
+        writes = self._writes.get(frame)
+        # The overlay lacks the rows whose structure is lost, and those must raise.
+        if writes and self.rows.count(frame) == len(writes.rows) == len(writes.overlay.layouts):
+            return list(writes.rows.values()), tuple(writes.overlay.layouts.values())
+        rows = self.rows.at(frame)
+        return rows, self.layouts(rows)
+
     def _static_writes(self) -> tuple[list[Row], tuple[Layout, ...]]:
         if self._static is None:
-            rows = self.rows.at(STATIC)
-            self._static = rows, self.layouts(rows)
+            self._static = self._layers(STATIC)
         return self._static
 
     def resolve(self, frame: int) -> tuple[View, list[Row]] | None:
         """A frame's view, and the row of each of its layouts. None if there is no such frame."""
         if frame in self._resolved and not self.gaps:
             return self._resolved[frame]
-        rows = [] if frame == STATIC else self.rows.at(frame)
-        if len(rows) == 1 and not self.gaps:
+        if frame == STATIC or frame in self._writes:
+            rows, layouts = ([], ()) if frame == STATIC else self._layers(frame)
+        elif len(rows := self.rows.at(frame)) == 1 and not self.gaps:
             if rows[0].structure != self._last_view[0]:
-                self._last_view = rows[0].structure, self._view(rows)
+                self._last_view = rows[0].structure, self._view(rows, self.layouts(rows))
             return self._last_view[1], rows + self._static_writes()[0]
+        else:
+            layouts = self.layouts(rows)
         for gap in self.gaps:
             older = any(row.place < gap[:2] for row in rows)
             if (not rows and frame != STATIC) or (gap.revises and older):
                 raise self._gap_error(gap, f"frame {frame} may be among them")
         if not rows and frame != STATIC:
             return None
-        resolved = self._view(rows), rows + self._static_writes()[0]
+        resolved = self._view(rows, layouts), rows + self._static_writes()[0]
         if frame == STATIC or len(rows) > _FEW_WRITES:
             self._resolved[frame] = resolved
         return resolved
 
-    def _view(self, rows: list[Row]) -> View:
-        layouts, (static, static_layouts) = self.layouts(rows), self._static_writes()
+    def _view(self, rows: list[Row], layouts: tuple[Layout, ...]) -> View:
+        static, static_layouts = self._static_writes()
         try:
-            return view_of(layouts, static_layouts)
+            view = view_of(layouts, static_layouts)
         except Malformed as error:
             raise self.damage((rows or static)[-1], str(error)) from None
+        self._recent_views.append(view)
+        return view
 
     def require_whole(self) -> None:
         if self.gaps:
@@ -397,8 +416,9 @@ class Catalog:
         """Each distinct view, in the order of its first frame, with the frames that show it."""
         listing = self._listed()
         if listing.views is None:
-            firsts = (self.rows.at(int(frames[0])) for frames in listing.groups)
-            listing.views = list(zip(map(self._view, firsts), listing.groups, strict=True))
+            listing.views = [
+                (self._view(*self._layers(int(frames[0]))), frames) for frames in listing.groups
+            ]
         return listing.views
 
     def sole_rows(self, frames: Frames) -> NDArray[Any] | None:

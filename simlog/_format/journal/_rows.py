@@ -122,7 +122,11 @@ class _Page:
         )
 
     def extent(self, frame: int) -> tuple[int, int]:
-        return self.first_after(frame - 1), self.first_after(frame)
+        rows, stop = self.rows(), self.first_after(frame)
+        for start in range(stop, max(stop - 4 * _ROW.size, 0), -_ROW.size):  # Most have few rows.
+            if _FRAME.unpack_from(rows, start - _ROW.size)[0] != frame:
+                return start, stop
+        return self.first_after(frame - 1), stop
 
 
 class Rows:
@@ -197,6 +201,12 @@ class Rows:
             self._pages.append(_Page(bytearray(rows[at : at + full])))
             self.first_frames.append(_FRAME.unpack_from(rows, at)[0])
 
+    def count(self, frame: int) -> int:
+        """The length of `at`."""
+        number = bisect.bisect_right(self.first_frames, frame) - 1
+        start, stop = self._pages[number].extent(frame) if number >= 0 else (0, 0)
+        return (stop - start) // _ROW.size
+
     def newest(self, frame: int) -> Row | None:
         """The last of `at`."""
         number = bisect.bisect_right(self.first_frames, frame) - 1
@@ -222,7 +232,8 @@ class Rows:
         for old in replaced:
             at = data.index(_ROW.pack(*old)[: -_FRAME.size], start)  # NaNs may differ in bits.
             del data[at : at + _ROW.size]
-        self._balance(number)
+        if not start or len(data) > 2 * _PAGE_ROWS * _ROW.size:
+            self._balance(number)
 
     def _page_for(self, frame: int) -> int:
         if not self._pages:
