@@ -8,7 +8,7 @@ from simlog import struct
 from simlog._model import Kind, Node, Shown, Source, is_function, leaf_name
 from simlog.arrays import adapter_of, container_kind, framework_of, is_module
 from simlog.errors import IncompatibleStructs, InputError, MissingDataError, listed, warn
-from simlog.scene._restore._nodes import description, is_plain, noted
+from simlog.scene._restore._nodes import attributes_in, description, is_plain, noted
 from simlog.scene._restore._taking import Taking
 from simlog.struct import ALL_ITEMS, DEQUE, PLAIN_OBJECT, STATEFUL, Trace, Walk, where
 
@@ -117,7 +117,7 @@ class Plan:
         value = trace.value
         if kind is None:
             adapter = adapter_of(value)
-            if adapter is None and any(noted(child, "attribute") for child in subtree.children):
+            if adapter is None and attributes_in(subtree):
                 return struct.last_resort_kind(value) is PLAIN_OBJECT
             is_lost = trace.is_constant and subtree.partial and not subtree.children
             return adapter is not None and framework_of(adapter) is None and not is_lost
@@ -139,7 +139,7 @@ class Plan:
         attributes = []
         if stored is not None:
             # A checkpoint also has the attributes beside the fields.
-            attributes = [one for one in stored.children if noted(one, "attribute")]
+            attributes = attributes_in(stored)
             own = struct.attributes(trace.value) if attributes else {}
             attributes = [one for one in attributes if one.key in own and one.key not in makes]
             for node in attributes:

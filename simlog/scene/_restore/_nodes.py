@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from simlog._model import Kind, Node, Stored, encode
+from simlog._model import Kind, Node, Stored, encode, structure_cache
 from simlog.arrays import Encoded, decode_inner
 from simlog.errors import InputTypeError
 from simlog.struct import Placement, placed
@@ -20,6 +20,12 @@ def noted(node: Node, what: str = "class") -> str | None:
     """One of the notes that a node has in a checkpoint, a deque or a state_dict."""
     name = json.loads(node.about).get(what) if node.about else None
     return name if isinstance(name, str) else None
+
+
+@structure_cache(lambda node: len(node.children))
+def attributes_in(node: Node) -> list[Node]:
+    """The children that a checkpoint has beside an object's fields."""
+    return [child for child in node.children if noted(child, "attribute")]
 
 
 def description(about: str) -> dict[str, Any]:
