@@ -202,35 +202,6 @@ class Disk(Storage):
     def sync(self, name: str = "") -> None:
         _growing.sync_path(self._at(name))
 
-    def stamp(self) -> object:
-        """What `mark` returned, until a name in the folder comes or goes. None if it is absent."""
-        try:
-            # Opening it makes a network file system ask its server.
-            descriptor = os.open(self.path, os.O_RDONLY)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        try:
-            status = os.fstat(descriptor)
-        finally:
-            os.close(descriptor)
-        return _stamp(status)
-
-    def mark(self) -> object:
-        """A stamp of the folder as it is now, or None where a change could go unnoticed.
-
-        A file system's clock ticks in milliseconds or seconds, and a second change within one tick
-        leaves the folder's time as it was. So the time is set back a little, to one that no later
-        change will give it.
-        """
-        before = os.stat(self.path)
-        earlier = before.st_mtime_ns - 1 - secrets.randbelow(1_000_000)
-        try:
-            os.utime(self.path, ns=(before.st_atime_ns, earlier))
-        except OSError:  # Only the owner may, and not on every file system.
-            return None
-        after = os.stat(self.path)
-        return _stamp(after) if after.st_mtime_ns < before.st_mtime_ns else None
-
     def download(self, name: str, path: str) -> None:
         shutil.copyfile(self._at(name), path)
 
@@ -254,10 +225,6 @@ class Disk(Storage):
 
     def is_locked(self, name: str) -> bool | None:
         return is_locked(self._at(name))
-
-
-def _stamp(status: os.stat_result) -> object:
-    return status.st_dev, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _status(path: str) -> Status:

@@ -59,21 +59,17 @@ def next_number(directory: Storage) -> int:
     return max((int(match[1]) for match in matches), default=-1) + 1
 
 
-# By path, a directory's stamp after this process last changed it, and its next number then.
-_next_numbers: dict[str, tuple[object, int]] = {}
-_DIRECTORIES_KEPT = 1024
+# By path, the number that this process last gave to a scene in a directory that has many.
+_last_numbers: dict[str, int] = {}
+_MANY_SCENES = 256
 
 
-def _remember(directory: Disk, number: int) -> None:
-    if len(_next_numbers) >= _DIRECTORIES_KEPT:
-        _next_numbers.clear()
-    _next_numbers[directory.path] = directory.mark(), number
-
-
-def _recall(directory: Disk) -> int | None:
-    """`next_number` without a listing, if nobody else has changed the directory."""
-    stamp, number = _next_numbers.get(directory.path, (None, 0))
-    return number if stamp is not None and stamp == directory.stamp() else None
+def _first_candidate(directory: Disk) -> int:
+    """`next_number`, but to list many scenes for each new one would take quadratic time."""
+    last = _last_numbers.get(directory.path)
+    if last is not None and directory.exists(scene_name(last)):
+        return last + 1
+    return next_number(directory)
 
 
 def start_scene(place: Disk, manifest: Manifest, properties: Mapping[str, Any]) -> None:
@@ -92,6 +88,7 @@ def create_scene(
 ) -> Disk:
     """Make a scene under the first free number from `number`, or after the highest in use.
 
+    Among hundreds of scenes, it is the first free one after the last that this process made.
     It is built under a hidden name and then renamed, which only one of several racers can do.
     `furnish` gets the hidden folder, to add files that the scene must never be seen without.
     """
@@ -105,24 +102,20 @@ def create_scene(
     with attempt(f"create a scene in {directory.path}"):
         try:
             is_next = number is None
-            known = _recall(directory) if is_next else None
             building.make_folder()
-            if known is not None:
-                _remember(directory, known)
             start_scene(building, manifest, properties)
             if furnish is not None:
                 furnish(building)
             building.sync("store")
             building.sync()
-            number = _recall(directory) if number is None else number
-            number = next_number(directory) if number is None else number
+            number = _first_candidate(directory) if number is None else number
             while not _claim(directory, hidden, scene_name(number)):
                 number += 1
         except BaseException:
             building.delete_folder(ignore_errors=True)
             raise
-        if is_next:
-            _remember(directory, number + 1)
+        if is_next and number >= _MANY_SCENES:
+            _last_numbers[directory.path] = number
         directory.sync()
     return directory.child(scene_name(number))
 

@@ -34,26 +34,23 @@ def test_a_bad_list_of_properties_creates_nothing(tmp_path, count, properties, m
     assert os.listdir(tmp_path) == []
 
 
-def test_a_directory_is_listed_once_for_any_number_of_new_scenes(tmp_path, monkeypatch):
-    (tmp_path / "sim_000041").mkdir()
+def test_a_large_directory_is_listed_once_for_any_number_of_new_scenes(tmp_path, monkeypatch):
+    (tmp_path / "sim_000341").mkdir()
     listed, listdir = [], os.listdir
     monkeypatch.setattr(os, "listdir", lambda path: listed.append(path) or listdir(path))
     scenes = [*Scene.create(tmp_path, count=3), Scene.create(tmp_path)]
     scenes[0].write(1)
-    assert list(map(number, [*scenes, Scene.create(tmp_path)])) == [42, 43, 44, 45, 46]
+    assert list(map(number, [*scenes, Scene.create(tmp_path)])) == [342, 343, 344, 345, 346]
     assert listed.count(str(tmp_path)) == 1
     assert len(listdir(tmp_path)) == 6
+    (tmp_path / "sim_000347").touch()
+    latest = Scene.create(tmp_path)
+    assert number(latest) == 348
+    latest.remove()
+    assert number(Scene.create(tmp_path)) == 348
 
 
-@pytest.mark.parametrize("may_set_times", [True, False])
-def test_the_next_number_follows_what_others_do_to_the_directory(
-    tmp_path, monkeypatch, may_set_times
-):
-    def refuse(*arguments, **options):
-        raise PermissionError
-
-    if not may_set_times:
-        monkeypatch.setattr(os, "utime", refuse)
+def test_the_next_number_follows_what_others_do_to_the_directory(tmp_path):
     first, _ = Scene.create(tmp_path, count=2)
     os.rename(first.path, tmp_path / "sim_000010")
     latest = Scene.create(tmp_path)
