@@ -25,7 +25,7 @@ from simlog._model._axes import (
     spatial_axes,
     statistics_components,
 )
-from simlog._model._caches import structure_cache, trim_caches
+from simlog._model._caches import structure_cache
 from simlog._model._capture import Snapshot, capture, leaf_name, snapshot
 from simlog._model._dtypes import checked_text, is_extended
 from simlog._model._extremes import extremes, extremes_of_rows, ordinary

@@ -3,9 +3,6 @@
 An entry is as large as its structure, so a bound on their number bounds nothing: a list that grows
 to thousands of items would leave hundreds of MB behind. Misses are weighed, and all the caches are
 emptied when they are too heavy. Emptying needs no record of use, so a hit runs no Python code.
-
-A job that keeps coming back to more structures than fit, such as training or reading leaf by leaf,
-would parse them all in each pass. So it is lent room for them, until `trim_caches`.
 """
 
 import functools
@@ -17,56 +14,36 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ENTRIES = 512  # in each cache, for the structures that weigh next to nothing
 _NODES = 100_000  # in all caches, at about 200 bytes each
-_MOST_LENT = 3_000_000
 _ENTRIES_A_STATE = 8  # about so many are made by writing one state and reading it
-_MISSES_BEFORE_LENDING = 3  # To list a scene's leaves and then read it once takes two.
 
 
-class _Scales:
+class _Budget:
     """Without a lock, which a fork could inherit: a race only misses the weight of one entry."""
 
     def __init__(self) -> None:
         self.caches: list[Any] = []
-        self._total = self._heaviest = self._lent = 0
-        self._misses: dict[int, int] = {}  # by the hash of a structure
+        self._total = self._heaviest = 0
 
     def add(self, nodes: int) -> None:
         self._total += nodes
         self._heaviest = max(self._heaviest, nodes)
         # Two states must fit however large they are.
-        if self._total > max(_NODES, 2 * _ENTRIES_A_STATE * self._heaviest) + self._lent:
+        if self._total > max(_NODES, 2 * _ENTRIES_A_STATE * self._heaviest):
             self._total = self._heaviest = nodes
             for cache in self.caches:
                 cache.cache_clear()
 
-    def note_miss(self, key: int, nodes: int) -> None:
-        if len(self._misses) > 8 * _ENTRIES:
-            self._misses = {}
-        self._misses[key] = count = self._misses.get(key, 0) + 1
-        if count == _MISSES_BEFORE_LENDING:
-            self._lent = min(self._lent + _ENTRIES_A_STATE * nodes, _MOST_LENT)
 
-    def recall(self) -> None:
-        self._lent, self._misses = 0, {}
-        self.add(0)
-
-
-_scales = _Scales()
-
-
-def trim_caches() -> None:
-    """Take back the room that was lent, because a scene has been closed or dropped."""
-    _scales.recall()
+_budget = _Budget()
 
 
 def structure_cache(
-    nodes: Callable[..., int], *, unique: bool = False, lends: bool = False
+    nodes: Callable[..., int], *, unique: bool = False
 ) -> Callable[[Function], Function]:
     """Like `lru_cache`, for positional arguments. From those, `nodes` tells an entry's rough size.
 
     With `unique`, equal arguments give the same object for as long as anything holds it. So results
-    can be compared with `is`, and a job that holds them never pays for them twice. `lends` is for
-    the cache whose keys are the structures themselves.
+    can be compared with `is`, and a job that holds them never pays for them twice.
     """
 
     def decorate(function: Function) -> Function:
@@ -79,13 +56,10 @@ def structure_cache(
                 result = function(*arguments)
             elif (result := alive.get(arguments)) is None:
                 result = alive.setdefault(arguments, function(*arguments))
-            weight = nodes(*arguments)
-            if lends:
-                _scales.note_miss(hash(arguments), weight)
-            _scales.add(weight)
+            _budget.add(nodes(*arguments))
             return result
 
-        _scales.caches.append(cached)
+        _budget.caches.append(cached)
         return cast(Function, cached)
 
     return decorate

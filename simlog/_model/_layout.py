@@ -132,7 +132,7 @@ def structure_id(data: bytes) -> int:
     return int.from_bytes(hashlib.sha256(data).digest()[:8], "little")
 
 
-@structure_cache(lambda data: len(data) // 10, unique=True, lends=True)  # about 10 bytes a node
+@structure_cache(lambda data: len(data) // 10, unique=True)  # about 10 bytes a node
 def parse_layout(data: bytes) -> Layout:
     """Raises Malformed if `data` is not a sound Structure."""
     return Layout(data)

@@ -130,9 +130,17 @@ class Source(abc.ABC):
     def resolve(self, frames: Frames) -> Sequence[Shown]:
         return [_Unchanging(int(frame), self.view(frame)) for frame in frames]
 
+    def read_resolved(self, frames: Sequence[Any], wanted: Sequence[Wanted]) -> Apart:
+        """`read`, for frames as `resolve` gave them, whatever has been written since.
+
+        So several reads show one write of each frame. All of them belong in one `consistently`.
+        """
+        return self.read([frame.number for frame in frames], wanted)
+
     def leaves_of(self, frame: Any, names: Sequence[str]) -> dict[str, Stored]:
-        """Some leaves of a frame as `resolve` gave it, whatever has been written since."""
-        return self.leaves(frame.number, names)
+        """Some leaves of one frame as `resolve` gave it."""
+        apart = self.read_resolved([frame], list(map(Wanted, names)))
+        return {name: apart[name, 0] for name in names}
 
     def consistently(self, read: Callable[[], Result]) -> Result:
         """Call `read`. A source whose files can be replaced under a reader calls it again then."""

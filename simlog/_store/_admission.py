@@ -9,7 +9,6 @@ from simlog._format import Frame, Row, Store
 from simlog._model import (
     NUMERIC,
     STATIC,
-    Delivery,
     Layout,
     Node,
     Region,
@@ -130,9 +129,7 @@ def _holds(store: Store, frame: Frame, snapshot: Snapshot, leaf: Node, shards: S
 
 
 def _read(store: Store, frame: Frame, name: str, region: Region | None) -> Stored:
-    delivery = Delivery(1, None)
-    store.fetch([frame], [Wanted(name, None, region)], delivery, 0)
-    return delivery.apart[name, 0]
+    return store.read_resolved([frame], [Wanted(name, None, region)])[name, 0]
 
 
 def require_own_constants(store: Store, snapshot: Snapshot, number: int) -> None:

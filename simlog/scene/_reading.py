@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import (
-    Delivery,
     Form,
     Kind,
     Region,
@@ -176,8 +175,8 @@ def _gather(
         some, misfits = frames[start : start + step], Misfits()
         # All boxes of a frame must come from one write of it.
         read_box = functools.partial(source.read, some)
-        if len(boxes) > 1 and isinstance(source, Store):
-            read_box = functools.partial(_read_resolved, source, source.resolve(some))
+        if len(boxes) > 1:
+            read_box = functools.partial(source.read_resolved, source.resolve(some))
         for box, count in zip(boxes, sizes, strict=True):
             blocks = room[: len(some) * count].reshape(len(some), *box.region.sizes)
             apart = read_box([Wanted(name, blocks, box.region)])
@@ -190,12 +189,6 @@ def _gather(
         for start in range(0, len(frames), step):
             misfits |= source.consistently(functools.partial(read, start))
     return stack, misfits
-
-
-def _read_resolved(store: Store, frames: Sequence[Any], wanted: Sequence[Wanted]) -> Any:
-    delivery = Delivery(len(frames), None)
-    store.fetch(frames, wanted, delivery, 0)
-    return delivery.apart
 
 
 def _is_tiled(form: Form, index: Any) -> bool:

@@ -24,7 +24,6 @@ from simlog._model import (
     frame_number,
     properties_of_each,
     tolerance_of,
-    trim_caches,
 )
 from simlog._storage import (
     PathLike,
@@ -640,7 +639,6 @@ class Scene(Run):
             if self._opened is not None:
                 self._opened.release_memory()
             self._history.end(error)  # while the lock is held, since the next writer goes by it
-        trim_caches()
 
     @uninterrupted
     def remove(self) -> None:

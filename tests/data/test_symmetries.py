@@ -495,3 +495,20 @@ def test_arguments_of_the_wrong_type(counted):
             BatchReader(counted, "u", **options)
     with pytest.raises(InputTypeError, match="names of axes"):
         Flip(0)
+
+
+def test_a_crop_that_wraps_round_comes_from_one_write_of_its_frame(tmp_path, monkeypatch):
+    with Scene.create(tmp_path) as scene:
+        scene.annotate("u", dims="yx", boundary="periodic")
+        scene.write({"u": np.zeros((64, 64))})
+        store, writes = store_of(scene), itertools.count(1)
+        fetch = store.fetch
+
+        def rewrite_after(*arguments):
+            fetch(*arguments)
+            scene.write({"u": np.full((64, 64), float(next(writes)))}, frame=0)
+
+        reader = BatchReader(Dataset(scene), "u", crop=(20, 20))
+        monkeypatch.setattr(store, "fetch", rewrite_after)
+        assert all(np.ptp(example) == 0 for example in examples(reader, 20))
+        assert next(writes) > 25

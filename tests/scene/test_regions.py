@@ -121,10 +121,13 @@ class Tiled(Source):
     """A leaf of two frames in cubic tiles, which notes the tiles that each read touches."""
 
     path = "tiled"
-    frames = times = properties = declared = revision = views = view = None
+    frames = times = properties = declared = revision = views = None
 
     def __init__(self, leaf, side):
         self.leaf, self.side, self.touched, self.reads = leaf, side, [], 0
+
+    def view(self, frame):
+        return None
 
     def tile(self, frame, name):
         return (self.side,) * self.leaf.ndim
@@ -206,6 +209,7 @@ def test_scattered_points_take_far_less_memory_than_the_leaf(tmp_path):
 def test_choosing_many_frames_runs_no_python_for_each(tmp_path, monkeypatch):
     with Scene.create(tmp_path) as scene:
         scene.write_frames({"q": np.zeros((2000, 3))})
+    scene.read_frames("q", range(-2000, 0), region=1)  # NumPy imports a module for it.
     asked = []
     monkeypatch.setattr(store_of(scene), "read", lambda frames, _: asked.append(frames) or {})
     for frames in (range(2000), range(-2000, 0), np.arange(2000, dtype="u2"), list(range(2000))):

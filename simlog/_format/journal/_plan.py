@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import weakref
 from collections.abc import Sequence
 
 from google.protobuf.message import DecodeError
@@ -37,9 +38,8 @@ class WritePlan:
                 self.pack_bytes += size
         self.large = [index for index in range(len(shapes)) if index not in self.packed]
         columns = [PACK, *self.large] if self.pack_bytes else self.large
-        self.column_numbers = {
-            index: number for number, index in enumerate(columns)
-        }  # if it is tiled
+        # They count if the write is tiled.
+        self.column_numbers = {index: number for number, index in enumerate(columns)}
         self.total_bytes = sum(self.sizes)
         self.encoded_shapes = encode_shapes(shapes)
 
@@ -68,9 +68,15 @@ def too_large_for_an_entry() -> InputError:
     )
 
 
+# An open scene holds the layouts that it has listed, however many, and these last as long.
+_last_plans: weakref.WeakKeyDictionary[Layout, WritePlan] = weakref.WeakKeyDictionary()
+
+
 @structure_cache(lambda layout, shapes: len(layout.leaves))
 def stored_plan(layout: Layout, encoded_shapes: bytes) -> WritePlan:
     """Raises Malformed if the shapes do not fit the layout, or are beyond the limits."""
+    if (plan := _last_plans.get(layout)) and plan.encoded_shapes == encoded_shapes:
+        return plan
     try:
         sizes = scene_pb2.Shapes.FromString(encoded_shapes).sizes
     except DecodeError as error:
@@ -78,6 +84,6 @@ def stored_plan(layout: Layout, encoded_shapes: bytes) -> WritePlan:
     if len(sizes) != sum(leaf.ndim for leaf in layout.leaves):
         raise Malformed("its shapes do not fit its structure")
     remaining = iter(sizes)
-    return WritePlan(
-        layout, [tuple(itertools.islice(remaining, leaf.ndim)) for leaf in layout.leaves]
-    )
+    shapes = [tuple(itertools.islice(remaining, leaf.ndim)) for leaf in layout.leaves]
+    _last_plans[layout] = plan = WritePlan(layout, shapes)
+    return plan

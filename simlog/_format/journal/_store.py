@@ -32,13 +32,11 @@ from simlog._model import (
     Node,
     Snapshot,
     Source,
-    Stored,
     TimeUnits,
     View,
     Wanted,
     frame_number,
     structure_cache,
-    trim_caches,
 )
 from simlog._storage import Storage, after_fork
 from simlog.errors import CorruptSceneError, InputError, SceneNotFoundError, StorageError, warn
@@ -102,7 +100,6 @@ class Store(Source):
         self.trusted = 0, 0
         self.checkpointed = 0, 0  # for the writer: no checkpoint needs a write from here on
         _stores.add(self)
-        weakref.finalize(self, trim_caches).atexit = False
 
     @property
     def manifest(self) -> Manifest:
@@ -345,11 +342,10 @@ class Store(Source):
             self.fetch(some, wanted, delivery, start)
         return delivery.apart
 
-    def leaves_of(self, frame: Frame, names: Sequence[str]) -> dict[str, Stored]:
-        """Some leaves of a frame as it was resolved, whatever has been written since."""
-        delivery = Delivery(1, None)
-        self.fetch([frame], list(map(Wanted, names)), delivery, 0)
-        return {name: delivery.apart[name, 0] for name in names}
+    def read_resolved(self, frames: Sequence[Frame], wanted: Sequence[Wanted]) -> Apart:
+        delivery = Delivery(len(frames), None)
+        self.fetch(frames, wanted, delivery, 0)
+        return delivery.apart
 
     @abc.abstractmethod
     def forms(

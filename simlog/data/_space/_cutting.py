@@ -14,6 +14,7 @@ from simlog._model import (
     Components,
     Description,
     Region,
+    Shown,
     Source,
     Survey,
     Wanted,
@@ -153,8 +154,14 @@ class ExampleCutter:
             [(name, box, reads) for reads in self._parts(name, starts, turn)]
             for name, box in boxes.items()
         ]
-        for together in itertools.zip_longest(*parts):
-            self._read(source, frames, list(filter(None, together)))
+
+        def read_parts() -> None:
+            """Where the box wraps round, all its parts must come from one write of a frame."""
+            shown = source.resolve(frames)
+            for together in itertools.zip_longest(*parts):
+                self._read(source, shown, list(filter(None, together)))
+
+        source.consistently(read_parts)
         for name, out in outs.items():
             if leaf_turns[name].order and out.size:
                 leaf_turns[name].follow(boxes[leaf_turns[name].origin], out)
@@ -178,7 +185,7 @@ class ExampleCutter:
     def _read(
         self,
         source: Source,
-        frames: Sequence[int],
+        frames: Sequence[Shown],
         parts: list[tuple[str, NDArray[Any], tuple[_AxisRead, ...]]],
     ) -> None:
         wanted = []
@@ -188,7 +195,7 @@ class ExampleCutter:
             is_direct = box.dtype == dtype and not any(pastes)
             room = box if is_direct else np.empty((len(box), *region.sizes), dtype)
             wanted.append(Wanted(name, room, region))
-        apart = source.read(frames, wanted)
+        apart = source.read_resolved(frames, wanted)
         for (name, box, reads), (_, room, region) in zip(parts, wanted, strict=True):  # type: ignore[assignment]
             assert room is not None
             if apart:
@@ -197,7 +204,7 @@ class ExampleCutter:
                     if not region.suits(form):
                         raise InputError(
                             f"Cannot crop or turn {name!r}: in {source.path} it has the shape "
-                            f"{form.shape} at frame {frames[position]}, and {region.shape} "
+                            f"{form.shape} at frame {frames[position].number}, and {region.shape} "
                             "in others."
                         )
                 rows = [odd[n].array if n in odd else room[n] for n in range(len(room))]
