@@ -10,6 +10,7 @@ import pytest
 from simlog import BatchReader, Dataset, Scene
 from simlog.data import Flip, NormalizedStream, Roll, Rotate90, StaticStream
 from simlog.errors import InputError, InputTypeError, SimlogError
+from simlog.scene import store_of
 
 ALL = [Flip(), Rotate90(), Roll()]
 
@@ -498,17 +499,19 @@ def test_arguments_of_the_wrong_type(counted):
 
 
 def test_a_crop_that_wraps_round_comes_from_one_write_of_its_frame(tmp_path, monkeypatch):
-    with Scene.create(tmp_path) as scene:
+    with Scene.create(tmp_path, format="npz") as scene:  # Its readers must follow a rewrite.
         scene.annotate("u", dims="yx", boundary="periodic")
         scene.write({"u": np.zeros((64, 64))})
-        store, writes = store_of(scene), itertools.count(1)
-        fetch = store.fetch
+        fetch, pending = type(store_of(scene)).fetch, []
 
         def rewrite_after(*arguments):
             fetch(*arguments)
-            scene.write({"u": np.full((64, 64), float(next(writes)))}, frame=0)
+            if pending:
+                scene.write({"u": np.full((64, 64), pending.pop())}, frame=0)
 
         reader = BatchReader(Dataset(scene), "u", crop=(20, 20))
-        monkeypatch.setattr(store, "fetch", rewrite_after)
-        assert all(np.ptp(example) == 0 for example in examples(reader, 20))
-        assert next(writes) > 25
+        monkeypatch.setattr(type(store_of(scene)), "fetch", rewrite_after)
+        for epoch in range(12):
+            reader.set_epoch(epoch)
+            pending.append(epoch + 1.0)
+            assert np.ptp(reader[0]) == 0 and not pending
