@@ -63,7 +63,7 @@ class BatchReader:
         frames: An example is one frame, or a window of so many, or with "all" a trajectory.
         stride: The distance between the frames of a window.
         shift: The distance between the starts of windows.
-        skip: How many frames to leave out at the start of each scene.
+        skip: How many of the frames that have the leaves to leave out at the start of each scene.
         crop: A size for each spatial axis: a tuple in the order of the axes, or a dict by name.
             An axis without a size stays whole.
         augment: Symmetries: `simlog.data.Flip`, `Rotate90` and `Roll`.

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from simlog._frames import Block, blocks
 from simlog._model import Alignment, Description, Kind, Survey
+from simlog.data._breaks import breaks_in
 from simlog.data._moments import Moments, merge
 from simlog.data._windows import current_source
 from simlog.errors import InputTypeError
@@ -68,7 +69,7 @@ class _Frames(NamedTuple):
     values: NDArray[Any]
     missing: NDArray[np.bool] | None
 
-    def part(self, rows: slice) -> "_Frames":
+    def part(self, rows: slice | NDArray[np.bool]) -> "_Frames":
         return _Frames(self.values[rows], None if self.missing is None else self.missing[rows])
 
 
@@ -105,7 +106,6 @@ class _SceneSummer:
     def __init__(self, survey: Survey, strict: bool) -> None:
         self.sums: dict[str, LeafSums] = {}
         self._survey, self._strict = survey, strict
-        self._previous: dict[str, _Frames] = {}  # the leaves of the frame before
 
     def _add(self, name: str, sums: LeafSums) -> None:
         self.sums[name] = merge_sums(self.sums.get(name, LeafSums()), sums)
@@ -132,19 +132,26 @@ class _SceneSummer:
             return []
         return [part.axis for part in leaf.components]
 
-    def frames(self, frames: Sequence[int], names: list[str]) -> None:
+    def series(self, frames: NDArray[np.int64], names: list[str]) -> None:
+        """Of leaves that were all written in these frames."""
+        follows = np.ones(len(frames), bool)  # whether a frame has a difference to the one before
+        follows[breaks_in(self._survey, frames)] = False
+        previous: dict[str, _Frames] = {}
         for block in blocks(self._survey.source, frames, names):
-            before, self._previous = self._previous, {}
+            before, previous, inside = previous, {}, follows[block.positions][1:]
+            rows = slice(None) if inside.all() else inside
             for name in block.forms:
                 if (now := self._numbers(block, name)) is None:
                     continue
                 axes = self._component_axes(block, name)
                 first, later, earlier = map(now.part, np.s_[:1, 1:, :-1])
-                if name in before and before[name].values.shape == first.values.shape:
-                    self._add(name, LeafSums(steps=_moments(first, axes, before[name])))
-                self._add(name, LeafSums(None, _moments(now, axes), _moments(later, axes, earlier)))
-                self._previous[name] = now.part(slice(-1, None))
-        for name, last in self._previous.items():  # First frames are often blank.
+                last = before.get(name) if follows[block.start] else None
+                if last and last.values.shape == first.values.shape:
+                    self._add(name, LeafSums(steps=_moments(first, axes, last)))
+                steps = _moments(later.part(rows), axes, earlier.part(rows))
+                self._add(name, LeafSums(None, _moments(now, axes), steps))
+                previous[name] = now.part(slice(-1, None))
+        for name, last in previous.items():  # First frames are often blank.
             self._note_channels(name, last)
 
     def static(self, frames: Sequence[int], names: list[str]) -> None:
@@ -181,8 +188,15 @@ def sums_of_scene(names: Sequence[str] | None, scene: Run) -> dict[str, LeafSums
     chosen = list(dict.fromkeys(stored.values()))
     # Which cells of a static leaf are missing may change from frame to frame.
     static = [name for name in chosen if name in survey.static.leaves and not survey.can_miss(name)]
+    series: dict[tuple[bool, ...], list[str]] = {}
+    for name in chosen:
+        if name not in static:
+            series.setdefault(tuple(name in view.leaves for view, _ in survey.views), []).append(
+                name
+            )
     run = _SceneSummer(survey, strict=names is not None)
     with np.errstate(all="ignore"):
-        run.frames(frames, [name for name in chosen if name not in static])
+        for leaves in series.values():
+            run.series(survey.frames_with(leaves[:1]), leaves)
         run.static(frames, static)
     return {name: run.sums[leaf] for name, leaf in stored.items() if leaf in run.sums}

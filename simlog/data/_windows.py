@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from simlog._model import NUMERIC, Alignment, Form, Region, Source, Survey, Wanted, join
 from simlog._storage import Recycler
+from simlog.data._breaks import breaks_in
 from simlog.data._lineup import Lineup, described, has_coordinates
 from simlog.data._space import CropAndSymmetries, ExampleCutter
 from simlog.errors import InputError, MissingDataError, SceneNotFoundError, suggest
@@ -49,19 +50,21 @@ class _SceneIndex(NamedTuple):
     survey: Survey
     names: list[str]  # the leaves that it has of those needed
     weight: int
-    runs: list[Sequence[int]]  # of successive frames that have all the leaves
+    runs: list[Sequence[int]]  # unbroken stretches of the frames that have all the leaves
     dtypes: list[tuple[str, Any]]  # None for text and the like, and where only reading tells
     properties: list[Any]
 
 
-def _index_of(needs: NeededNames, skip: int, space: CropAndSymmetries, scene: Run) -> _SceneIndex:
+def _index_of(
+    needs: NeededNames, skip: int, is_windowed: bool, space: CropAndSymmetries, scene: Run
+) -> _SceneIndex:
     source = current_source(scene)
     survey, frames = Survey(source), source.frames()
-    whole = np.zeros(len(frames), bool)
-    whole[np.searchsorted(frames, survey.frames_with(needs.leaves))] = True
-    whole[:skip] = False
-    edges = np.flatnonzero(np.diff(whole, prepend=False, append=False))
-    runs = [_compact(frames[start:stop]) for start, stop in edges.reshape(-1, 2)]
+    series = survey.frames_with(needs.leaves)
+    breaks = breaks_in(survey, series) if is_windowed else np.empty(0, np.intp)
+    runs = [
+        _compact(run) for run in np.split(series[skip:], breaks[breaks > skip] - skip) if len(run)
+    ]
     needed = dict.fromkeys(needs.leaves + needs.static)
     names = [name for name in needed if len(frames) and name in survey.leaves]
     nodes = [node for name in names for node in survey.leaves[name].nodes]
@@ -168,7 +171,7 @@ class WindowIndex:
         # By scene and then by leaf, for those that are not stored as the dataset gives them.
         self.alignments: dict[int, dict[str, Alignment]] = {}
         weight = 0
-        indexes = for_each(functools.partial(_index_of, needs, skip, space), scenes)
+        indexes = for_each(functools.partial(_index_of, needs, skip, length != 1, space), scenes)
         for number, own in enumerate(indexes):
             source = own.survey.source
             self._identities.append(source.identity)

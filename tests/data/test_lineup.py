@@ -118,7 +118,7 @@ def test_what_cannot_be_lined_up_is_refused_until_it_is_left_out(scene, other, b
         use(dataset[1:])
 
 
-@pytest.mark.parametrize("way", ["masked", "valid"])
+@pytest.mark.parametrize("way", ["masked", "valid", "fill value"])
 def test_missing_cells_count_in_no_statistic(scene, way):
     land = np.random.default_rng(1).random(FIELD.shape) < 0.3
     land = np.broadcast_to(land[0, ..., :1], land.shape) if way == "valid" else land

@@ -16,12 +16,17 @@ from simlog.data import FrameStream, SceneIndexStream, TimeStream, _windows
 from simlog.errors import InputError, InputTypeError, MissingDataError, SceneNotFoundError
 
 # For each scene, by frame number, whether the frame has the leaf.
-HOLES = st.lists(st.dictionaries(st.integers(0, 20), st.sampled_from([1, 1, 1, 0])), max_size=2)
+HOLES = st.lists(
+    st.sets(st.sampled_from([0, 4, 8, 12, 13, 17])).map(
+        lambda lacking: {n: n not in lacking for n in range(18)}
+    ),
+    max_size=2,
+)
 
 
 @settings(max_examples=15)
 @given(HOLES)
-def test_windows_never_cross_an_end_or_a_frame_without_the_leaf(record, scenes):
+def test_windows_never_cross_an_end_or_a_hole(record, scenes):
     scenes = [dict.fromkeys(range(0, 80, 10), 1), *scenes]
     dataset = record(*({n: {"u" if has else "v": n} for n, has in s.items()} for s in scenes))
     runs = [
