@@ -1,6 +1,7 @@
-"""Many frames at a time: going through them in blocks, and pairing those of two runs."""
+"""Many frames at a time: in blocks, paired with another run's, and lined up in their meaning."""
 
 from simlog._frames._blocks import Block, block_length, blocks, paired_blocks
+from simlog._frames._lining_up import Meaning, Standard, lined_up, meanings_in, meanings_of
 from simlog._frames._pairing import (
     Pairing,
     UnclearTimes,
@@ -9,3 +10,4 @@ from simlog._frames._pairing import (
     time_conversion,
     time_units_of,
 )
+from simlog._frames._side_by_side import SideBySide, comparable_descriptions

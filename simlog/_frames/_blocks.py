@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from simlog._model import STATIC, Form, Frames, Region, Source, Stored, View, Wanted, decode
 
 BLOCK_BYTES = 4 << 20
-_LEAST_FRAME_BYTES = 1 << 10  # What a frame costs beside its values, so that tiny ones count too.
+_LEAST_FRAME_BYTES = 256  # What a frame costs beside its values, so that tiny ones count too.
 _GROWTH = 4
 
 
@@ -36,6 +36,8 @@ class Block(NamedTuple):
 
     def part(self, start: int, stop: int) -> "Block":
         """Those of its frames that have these positions."""
+        if (start, stop) == (self.start, self.start + len(self.frames)):
+            return self
         rows = slice(start - self.start, stop - self.start)
         arrays = {name: array[rows] for name, array in self.arrays.items()}
         others = {name: values[rows] for name, values in self.others.items()}
@@ -56,9 +58,32 @@ def blocks(
     together. Its arrays are the caller's own. `[STATIC]` gives the static leaves.
     """
     numbers = np.asarray(frames, np.int64)
-    with source.held():
-        for start, stop, present in _spans_of_like_leaves(source, numbers, names):
-            yield from _blocks_of_span(source, numbers, start, stop, present, limit)
+    if not len(numbers):
+        return
+    groups, leaves = _groups_of_like_leaves(source, numbers, names)
+    chunk_ends = _chunk_ends(source, numbers, names)
+    frame_bytes = np.full(len(leaves), -1)  # of each group, once one of its frames has been seen
+    # Only a first frame's size is known before a read. So reads grow from the last one's length.
+    start, most = 0, _GROWTH
+    while start < len(numbers):
+        (first,) = source.describe(numbers[start : start + 1], leaves[groups[start]])
+        frame_bytes[groups[start]] = sum(form.nbytes for form in first)
+        sizes = frame_bytes[groups[start : start + min(most, block_length(0, limit))]]
+        sizes = np.where(sizes < 0, limit, np.maximum(sizes, _LEAST_FRAME_BYTES))
+        end = start + max(int(np.searchsorted(np.cumsum(sizes), limit, "right")), 1)
+        if chunk_ends is not None:
+            end = int(chunk_ends[np.searchsorted(chunk_ends, end)])
+        found: list[Block] = []
+        for group in np.unique(groups[start:end]).tolist():
+            positions = start + np.flatnonzero(groups[start:end] == group)
+            forms = first if group == groups[start] else None
+            found += _read(source, numbers, positions, leaves[group], forms, limit)
+        found.sort(key=lambda block: block.start, reverse=True)
+        before = start
+        while found and found[-1].start == start:  # A gap is a frame that did not fit in memory.
+            start = found[-1].positions.stop
+            yield found.pop()
+        most = _GROWTH * (start - before)
 
 
 def paired_blocks(
@@ -77,27 +102,24 @@ def paired_blocks(
             start = stop
 
 
-def _spans_of_like_leaves(
+def _groups_of_like_leaves(
     source: Source, frames: NDArray[np.int64], names: Collection[str]
-) -> Iterator[tuple[int, int, list[str]]]:
-    """Frames that differ only in leaves that are not wanted belong to one span."""
-    if not len(frames):
-        return
-    views = [(source.view(STATIC), np.array([STATIC])), *source.views()]
+) -> tuple[NDArray[np.intp], list[list[str]]]:
+    """A group for each frame, and each group's leaves. Leaves that are not wanted do not count."""
+    views = [(source.view(STATIC), np.array([STATIC]))]
+    if frames.max() != STATIC:
+        views += source.views()
     known = np.concatenate([having for _, having in views])
     order = np.argsort(known, kind="stable")
-    found = order[np.searchsorted(known, frames, sorter=order).clip(max=len(known) - 1)]
+    found = order[np.searchsorted(known[order], frames).clip(max=len(known) - 1)]
     if len(absent := frames[known[found] != frames]):
         raise source.missing_frame(int(absent[0]))
     view_numbers = np.repeat(np.arange(len(views)), [len(having) for _, having in views])[found]
     groups: dict[tuple[Any, ...], int] = {}
     group_of_view = np.zeros(len(views), np.intp)
-    for number in np.unique(view_numbers):
+    for number in np.flatnonzero(np.bincount(view_numbers)):
         group_of_view[number] = groups.setdefault(_likeness(views[number][0], names), len(groups))
-    group_numbers, likenesses = group_of_view[view_numbers], list(groups)
-    edges = [0, *(np.flatnonzero(np.diff(group_numbers)) + 1).tolist(), len(frames)]
-    for start, stop in itertools.pairwise(edges):
-        yield start, stop, [name for name, *_ in likenesses[group_numbers[start]]]
+    return group_of_view[view_numbers], [[name for name, *_ in likeness] for likeness in groups]
 
 
 def _likeness(view: View, names: Collection[str]) -> tuple[Any, ...]:
@@ -105,58 +127,74 @@ def _likeness(view: View, names: Collection[str]) -> tuple[Any, ...]:
     return tuple((name, node.kind, node.about) for name, node in present)
 
 
-def _blocks_of_span(
-    source: Source, frames: NDArray[np.int64], start: int, stop: int, names: list[str], limit: int
+def _chunk_ends(
+    source: Source, frames: NDArray[np.int64], names: Collection[str]
+) -> NDArray[np.intp] | None:
+    """Where the frames that are stored together end. A read that ended inside would be repeated."""
+    together = 1 if frames[0] == STATIC else source.frames_at_once(names)
+    if together == 1:
+        return None
+    chunks = np.searchsorted(source.frames(), frames) // together
+    return np.append(np.flatnonzero(np.diff(chunks)) + 1, len(frames))
+
+
+def _read(
+    source: Source,
+    all_frames: NDArray[np.int64],
+    positions: NDArray[np.intp],
+    names: list[str],
+    first: list[Form] | None,
+    limit: int,
 ) -> Iterator[Block]:
-    together = 1 if frames[start] == STATIC else source.frames_at_once(names)
-    chunks = (
-        np.searchsorted(source.frames(), frames[start:stop]) // together if together > 1 else ()
-    )
-    # Where each of the source's chunks ends. A block that ended inside one would decode it twice.
-    ends = np.append(np.flatnonzero(np.diff(chunks)) + 1 + start, stop)
-    # A change of shape ends a block, and wastes what was read after it. So blocks grow only from
-    # the length that has just succeeded.
-    most = _GROWTH
-    while start < stop:
-        (described,) = source.describe(frames[start : start + 1], names)
-        length = min(block_length(sum(form.nbytes for form in described), limit), most)
-        end = min(start + length, stop)
-        if together > 1:
-            end = int(ends[np.searchsorted(ends, end)])
-        block = _read(source, start, frames[start:end], dict(zip(names, described, strict=True)))
-        start += len(block.frames)
-        most = _GROWTH * len(block.frames)
-        yield block
-        del block  # Or it would stay in memory beside the next.
-
-
-def _read(source: Source, start: int, frames: NDArray[np.int64], forms: dict[str, Form]) -> Block:
-    """The frames before the first in which a leaf has another form."""
-    arrays = {
+    """Frames with the same leaves. One with other forms than the first is a block by itself."""
+    frames = all_frames[positions]
+    forms = dict(zip(names, first or source.describe(frames[:1], names)[0], strict=True))
+    stacks = {
         name: np.empty((len(frames), *form.shape), form.dtype)
         for name, form in forms.items()
         if _is_stackable(form)
     }
     # Asking for all of one shape keeps a frame of another, which may be huge, from being decoded.
     wanted = [
-        Wanted(name, arrays[name], Region(form.shape, tuple(map(range, form.shape))))
-        if name in arrays
-        else Wanted(name)
+        Wanted(name, stacks[name], _whole(form)) if name in stacks else Wanted(name)
         for name, form in forms.items()
     ]
     apart = source.read(frames, wanted) if wanted else {}
-    misfits = (
-        row for (name, row), one in apart.items() if name in arrays or _is_stackable(one.form)
-    )
-    length = min(misfits, default=len(frames))
-    if not length:  # A writer has replaced the first frame meanwhile.
-        (described,) = source.describe(frames[:1], list(forms))
-        return _read(source, start, frames[:1], dict(zip(forms, described, strict=True)))
-    arrays = {name: array[:length] for name, array in arrays.items()}
-    others = {
-        name: [apart[name, row] for row in range(length)] for name in forms if name not in arrays
-    }
-    return Block(start, frames[:length], forms, arrays, others)
+    misfits: dict[int, int] = {}  # by row, the bytes
+    for (name, row), stored in apart.items():
+        if name in stacks or _is_stackable(stored.form):
+            misfits[row] = misfits.get(row, 0) + stored.form.nbytes
+    if misfits:
+        odd = sorted(misfits)
+        count = np.searchsorted(np.cumsum([misfits[row] for row in odd]), limit, "right")
+        yield from _read_one_by_one(source, all_frames, positions[odd[: max(int(count), 1)]], names)
+    fitting = np.delete(np.arange(len(frames)), list(misfits))
+    edges = [0, *(np.flatnonzero(np.diff(positions[fitting]) > 1) + 1).tolist(), len(fitting)]
+    for low, high in itertools.pairwise(edges) if len(fitting) else ():
+        rows = range(int(fitting[low]), int(fitting[low]) + high - low)
+        arrays = {name: stack[rows.start : rows.stop] for name, stack in stacks.items()}
+        others = {name: [apart[name, row] for row in rows] for name in names if name not in stacks}
+        yield Block(
+            int(positions[rows.start]), frames[rows.start : rows.stop], forms, arrays, others
+        )
+
+
+def _read_one_by_one(
+    source: Source, all_frames: NDArray[np.int64], positions: NDArray[np.intp], names: list[str]
+) -> Iterator[Block]:
+    found = source.read(all_frames[positions], list(map(Wanted, names)))
+    for row, position in enumerate(positions.tolist()):
+        leaves = {name: found[name, row] for name in names}
+        forms = {name: leaf.form for name, leaf in leaves.items()}
+        arrays = {
+            name: leaf.array[None] for name, leaf in leaves.items() if _is_stackable(leaf.form)
+        }
+        others = {name: [leaf] for name, leaf in leaves.items() if name not in arrays}
+        yield Block(position, all_frames[position : position + 1], forms, arrays, others)
+
+
+def _whole(form: Form) -> Region:
+    return Region(form.shape, tuple(map(range, form.shape)))
 
 
 def _is_stackable(form: Form) -> bool:

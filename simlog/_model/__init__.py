@@ -72,6 +72,7 @@ from simlog._model._meaning import (
     Mesh,
     MeshArrays,
     SplitVector,
+    adapter_words,
     align,
     annotations_in,
     axis_names,
@@ -83,11 +84,13 @@ from simlog._model._meaning import (
     names_components,
     names_positions,
     names_vector,
+    parse_annotation,
     runs_downward,
     shared_axes,
     split_components,
     split_dims,
     spread_over,
+    words_on_parts,
 )
 from simlog._model._numbers import as_float, as_numbers, as_reals, is_numeric
 from simlog._model._overlay import Overlay, overlay_of, static_and_not

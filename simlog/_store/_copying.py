@@ -1,13 +1,10 @@
 """Copying any source to a new scene: its frames as they are stored, and its annotations."""
 
 import functools
-import itertools
 import json
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Self
-
-import numpy as np
 
 from simlog._model import (
     STATIC,
@@ -17,7 +14,7 @@ from simlog._model import (
 from simlog._storage import Disk, attempt
 from simlog._store._directory import open_store, start_scene
 from simlog._store._recorder import Recorder
-from simlog._store._snapshots import snapshots_of
+from simlog._store._snapshots import snapshots_of, static_snapshot
 from simlog.proto.scene_pb2 import Manifest
 
 
@@ -48,17 +45,14 @@ class Copy:
         """
         source = self._source
         known = dict(zip(frames, source.times(frames) if times is None else times, strict=True))
-        together = source.frames_at_once(names)
-        runs = frames if together == 1 else np.searchsorted(source.frames(), frames) // together
-        for _, group in itertools.groupby(zip(runs, frames, strict=True), lambda pair: pair[0]):
-            for frame, stored in snapshots_of(source, [frame for _, frame in group], names).items():
-                if stored is not None:
-                    time = None if math.isnan(known[frame]) else float(known[frame])
-                    self._recorder.write(stored, frame, time, exact=False)
-                advance(1)
+        for frame, stored in snapshots_of(source, frames, names):
+            if stored is not None:
+                time = None if math.isnan(known[frame]) else float(known[frame])
+                self._recorder.write(stored, frame, time, exact=False)
+            advance(1)
 
     def static(self, names: Collection[str] | None = None) -> None:
-        if (stored := snapshots_of(self._source, [STATIC], names)[STATIC]) is not None:
+        if (stored := static_snapshot(self._source, names)) is not None:
             self._recorder.write(stored, STATIC, None, exact=True)
 
     def annotations(self, without: Collection[str] = ()) -> None:

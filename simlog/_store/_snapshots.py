@@ -1,8 +1,9 @@
 """Stored frames as snapshots, which can be written again."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from simlog._frames import blocks
 from simlog._model import (
     STATIC,
     Kind,
@@ -11,7 +12,7 @@ from simlog._model import (
     Snapshot,
     Source,
     Stored,
-    Wanted,
+    View,
     item_key,
     snapshot,
     view_of,
@@ -19,22 +20,32 @@ from simlog._model import (
 
 
 def snapshots_of(
-    source: Source, frames: list[int], names: Collection[str] | None
-) -> dict[int, Snapshot | None]:
-    """Frames of one view without the static leaves, or with STATIC those alone, ready to write.
+    source: Source, frames: Sequence[int], names: Collection[str] | None
+) -> Iterator[tuple[int, Snapshot | None]]:
+    """Each frame without the static leaves, or with STATIC those alone, ready to write.
 
     With `names`, only those leaves are read and kept. None if that leaves nothing.
     """
-    view = source.view(frames[0])
-    layouts = view.layouts if frames == [STATIC] else view.frame_layouts
-    wanted = [name for name in view_of(layouts, ()).leaves if names is None or name in names]
-    found = source.read(frames, list(map(Wanted, wanted)))
-    if source.view(frames[0]).layouts != view.layouts:  # A writer has replaced it meanwhile.
-        return snapshots_of(source, frames, names)
-    return {
-        frame: _assemble(layouts, {name: found[name, position] for name in wanted})
-        for position, frame in enumerate(frames)
-    }
+    views = [source.view(frame) for frame in frames]
+    shown = {_own_layouts(view, frame): None for view, frame in zip(views, frames, strict=True)}
+    stored = dict.fromkeys(name for layouts in shown for name in view_of(layouts, ()).leaves)
+    wanted = [name for name in stored if names is None or name in names]
+    for block in blocks(source, frames, wanted):
+        for row, frame in enumerate(block.frames.tolist()):
+            view = views[block.start + row]
+            if source.view(frame).layouts != view.layouts:  # A writer has replaced it meanwhile.
+                yield from snapshots_of(source, [frame], names)
+            else:
+                contents = {name: block.stored(name, row) for name in block.forms}
+                yield frame, _assemble(_own_layouts(view, frame), contents)
+
+
+def _own_layouts(view: View, frame: int) -> tuple[Layout, ...]:
+    return view.layouts if frame == STATIC else view.frame_layouts
+
+
+def static_snapshot(source: Source, names: Collection[str] | None) -> Snapshot | None:
+    return next(snapshots_of(source, [STATIC], names))[1]
 
 
 def _assemble(layouts: tuple[Layout, ...], contents: Mapping[str, Stored]) -> Snapshot | None:

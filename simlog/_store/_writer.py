@@ -24,7 +24,7 @@ from simlog._store._admission import Admission, Shards, check_tolerance_names
 from simlog._store._checkpoints import Checkpoints, Saved, moment_of
 from simlog._store._compacting import compact, is_compact, tidy, upgrade
 from simlog._store._moments import moment_now, note_positions, position_in, way_back
-from simlog._store._snapshots import snapshots_of
+from simlog._store._snapshots import static_snapshot
 from simlog.errors import InputError, SimlogError, storage_error
 from simlog.proto.scene_pb2 import Manifest, Moment, Position
 
@@ -245,7 +245,7 @@ class Writer:
             for name, (write, _) in overlay.leaves.items()
             if name in (self._opening_static or ()) and rows[write].place >= place_of(position)
         }
-        return snapshots_of(self.store, [STATIC], names)[STATIC] if names else None
+        return static_snapshot(self.store, names) if names else None
 
     def compact(self, dropped: NDArray[np.int64], advance: Callable[[int], object]) -> None:
         store = self.store

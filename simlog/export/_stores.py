@@ -164,6 +164,8 @@ class StoreTarget(Target):
 
 
 def _source(plan: Plan) -> Source:
+    if isinstance(plan.source, Scene):
+        return store_of(plan.source)  # Each frame keeps its own units and order of axes.
     source = source_of(plan.source)
     if isinstance(source, Arrays):
         return source.only(set(plan.leaves) - plan.obstacles.keys())

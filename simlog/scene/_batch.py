@@ -1,6 +1,7 @@
 """SceneBatch: several scenes that are written and read as one, along a leading axis."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog import struct
+from simlog._frames import SideBySide
 from simlog._model import STATIC, Source, Stored, capture, frame_number, join, join_across
 from simlog._storage import handlers_wait, in_order, uninterrupted
 from simlog._store import Store
@@ -43,6 +45,7 @@ class SceneBatch:
 
     Scene `i` holds `array[i]` of each array. Constants and leaves without axes go to every scene
     whole. A batch is a sequence of its scenes, and its methods take the arguments of `Scene`'s.
+    Where a leaf's units or axes differ between the scenes, reading lines them up with the first.
 
     Args:
         scenes: One or more scenes. `Scene.create(directory, count=n)` makes a batch of new ones.
@@ -101,8 +104,10 @@ class SceneBatch:
         with self._writing(frame) as number:
             clocks = [Clock(scene) for scene in self]
             times = [clock.time(time) for clock in clocks]
-            for scene, part in zip(self, parts, strict=True) if names is not None else ():
-                scene._require_own_constants(part, frame)
+            for scene, part in zip(self, parts, strict=True):  # Before any is written.
+                scene._agreement.require(scene, part, number)
+                if names is not None:
+                    scene._require_own_constants(part, frame)
             for scene, part, clock, own_time in zip(self, parts, clocks, times, strict=True):
                 clock.save()
                 scene._write(part, number, own_time, exact)
@@ -158,6 +163,8 @@ class SceneBatch:
         if not parts:
             return
         with self._writing(None) as frame:
+            for scene, stacks in zip(self, parts, strict=True):  # Before any is written.
+                scene._agreement.require(scene, stacks.first, frame)
             for scene, stacks, clock, own_times in zip(self, parts, clocks, floats, strict=True):
                 clock.save()
                 scene._write_frames(stacks, own_times, frame)
@@ -180,8 +187,12 @@ class SceneBatch:
         stores = [scene._store for scene in self]
         found = [store.leaves(store.numbered(frame), names) for store in stores]
         view, joined = stores[0].view(stores[0].numbered(frame)), {}
+        together = SideBySide(stores, stores[0].numbered(frame))
         for name in names:
             values = [leaves[name].value for leaves in found]
+            for position in range(0 if together.are_alike else len(stores)):
+                if not (alignment := together.alignment(position, name)).is_identity:
+                    values[position] = alignment.apply(found[position][name].array)
             common = view.leaves[name][1].shared and not struct.compare(values)
             value = values[0] if common else join(values, f"the leaf {name!r} of the batch")
             joined[name] = found[0][name]._replace(value=value)
@@ -198,25 +209,32 @@ class SceneBatch:
     def read_array(self, name: str, frame: int, *, region: Any = None) -> Any:
         """As `Scene.read_array`, shaped (scenes, ...). `region` indexes one scene's leaf."""
         if region is not None:
-            return self.read_frames(name, [frame], region=region)[0]
+            (number,) = chosen = chosen_frames(self._stores, leaf_name(name), [frame])
+            return self._stacked(SideBySide(self._stores, int(number)), name, chosen, region)[0]
         return self._load(self._number(frame), [name])[name].value
 
     @property
     def _stores(self) -> list[Store]:
         return [scene._store for scene in self]
 
-    def _read_each(self, read: Callable[[Store], Result]) -> Iterator[Result]:
-        stores = self._stores
-        return in_order(read, stores, max(store.requests for store in stores))
+    def _side_by_side(self) -> SideBySide:
+        return SideBySide([scene._lined_up for scene in self])
 
     def read_frames(self, name: str, frames: Choice = None, *, region: Any = None) -> NDArray[Any]:
         """As `Scene.read_frames`, shaped (frames, scenes, ...).
 
-        `region` indexes the leaf as each scene holds it. A leaf that went to every scene whole,
-        and is the same in all, has no axis for the scenes.
+        `region` indexes one scene's leaf, once it is lined up. A leaf that went to every scene
+        whole, and is the same in all, has no axis for the scenes.
         """
         chosen = chosen_frames(self._stores, leaf_name(name), frames)
-        stacks = self._read_each(lambda store: _reading.read_frames(store, name, chosen, region))
+        return self._stacked(self._side_by_side(), name, chosen, region)
+
+    def _stacked(
+        self, together: SideBySide, name: str, chosen: Numbers, region: Any
+    ) -> NDArray[Any]:
+        stacks = _read_each(
+            lambda one: _reading.read_frames(one, name, chosen, region), together.sources()
+        )
         if _is_shared(self.scenes[0]._store, name, chosen):
             first = next(stacks)
             for alike, stack in enumerate(stacks, 1):
@@ -230,7 +248,14 @@ class SceneBatch:
     def ranges(self, name: str, frames: Choice = None) -> Ranges:
         """As `Scene.ranges`. `.min`, `.max` and `.nonfinite` are shaped (frames, scenes)."""
         chosen = chosen_frames(self._stores, leaf_name(name), frames)
-        return side_by_side(list(self._read_each(lambda store: ranges_of(store, name, chosen))))
+        together, sources = self._side_by_side(), [scene._lined_up for scene in self]
+        found = []
+        for position, own in enumerate(
+            _read_each(lambda one: ranges_of(one, name, chosen), sources)
+        ):
+            convert = together.alignment(position, name).conversion
+            found.append(dataclasses.replace(own, min=convert(own.min), max=convert(own.max)))
+        return side_by_side(found)
 
     def table(
         self, names: str | Iterable[str] | None = None, frames: Choice = None
@@ -239,7 +264,7 @@ class SceneBatch:
 
         It holds each scene to its own end, and `frames` selects in each by itself.
         """
-        return table_of(self._stores, names, frames, batch=True)
+        return table_of(self._side_by_side().sources(), names, frames, batch=True)
 
     @property
     def paths(self) -> list[str]:
@@ -331,6 +356,10 @@ class SceneBatch:
 
     def __exit__(self, *exception: Any) -> None:
         self._each(lambda scene: scene.__exit__(*exception))
+
+
+def _read_each(read: Callable[[Source], Result], sources: Sequence[Source]) -> Iterator[Result]:
+    return in_order(read, sources, max(source.requests for source in sources))
 
 
 def _is_shared(source: Source, name: str, frames: Numbers) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._frames import Block, blocks
 from simlog._model import (
     Extremes,
     Form,
@@ -25,7 +26,7 @@ from simlog._model import (
 )
 from simlog.errors import InputTypeError
 from simlog.scene._choosing import Numbers, first_with, positions_of
-from simlog.scene._reading import by_form, tile_of, whole
+from simlog.scene._reading import by_form, tile_of
 
 _SMALL = 4096  # Below this many bytes no store keeps a range, so asking for it would be a waste.
 _BYTES_AT_ONCE = 1 << 20
@@ -95,17 +96,16 @@ def _wide(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _parts(source: Source, name: str, frames: Numbers) -> Iterator[_Part]:
+    """Small frames are read without a look at each, for as long as they are alike."""
+    ((first,),) = source.describe(frames[:1], [name])
     start = 0
-    while start < len(frames):
-        ((form,),) = source.describe(frames[start : start + 1], [name])
-        is_small = form.is_numeric and form.nbytes < _SMALL
-        count = _BYTES_AT_ONCE // max(form.nbytes, 16) if is_small else _FRAMES_AT_ONCE
-        positions = np.arange(start, min(start + count, len(frames)))
-        if is_small:
-            yield from _computed(source, name, frames, positions, form)
-        else:
-            yield from _looked_up(source, name, frames, positions)
-        start += count
+    if first.is_numeric and first.nbytes < _SMALL:
+        for block in blocks(source, frames, [name], _BYTES_AT_ONCE):
+            yield _computed(source, name, block, np.arange(len(block.frames)) + start)
+            start = block.positions.stop
+            if source.describe(frames[start : start + 1], [name]) != [[first]]:
+                break
+    yield from _looked_up(source, name, frames, np.arange(start, len(frames)))
 
 
 def _without_missing_cells(survey: Survey, name: str, frames: Numbers) -> Iterator[_Part]:
@@ -134,49 +134,35 @@ def _looked_up(
 ) -> Iterator[_Part]:
     kept: dict[np.dtype[Any], dict[int, Extremes]] = {}
     others = []
-    described = source.describe(frames[positions], [name], sizes=True)
-    for position, (form,) in zip(positions.tolist(), described, strict=True):
-        if form.extremes is None:
-            others.append((position, Form(*form[:3])))
-        else:
-            kept.setdefault(form.dtype, {})[position] = form.extremes
-    for dtype, found in kept.items():
-        yield _part(np.array(list(found)), list(found.values()), dtype)
-    for form, some in by_form(others).items():
-        step = max(_BYTES_AT_ONCE // max(form.nbytes, 1), 1)
-        for start in range(0, len(some), step):
-            yield from _computed(source, name, frames, np.array(some[start : start + step]), form)
+    for start in range(0, len(positions), _FRAMES_AT_ONCE):
+        some = positions[start : start + _FRAMES_AT_ONCE]
+        described = source.describe(frames[some], [name], sizes=True)
+        for position, (form,) in zip(some.tolist(), described, strict=True):
+            found = form.extremes
+            if found is None and form.holds_numbers and form.nbytes > _BYTES_AT_ONCE:
+                found = _by_slabs(source, name, int(frames[position]), form)
+            if found is None:
+                others.append((position, Form(*form[:3])))
+            else:
+                kept.setdefault(form.dtype, {})[position] = found
+    for dtype, each in kept.items():
+        yield _part(np.array(list(each)), list(each.values()), dtype)
+    unread = np.array([one for alike in by_form(others).values() for one in alike], np.intp)
+    for block in blocks(source, frames[unread], [name], _BYTES_AT_ONCE):
+        yield _computed(source, name, block, unread[block.positions])
 
 
-def _computed(
-    source: Source, name: str, frames: Numbers, positions: NDArray[np.intp], form: Form
-) -> Iterator[_Part]:
-    """`form` is the leaf's at the first of `positions`. If it is small, the others may differ."""
-    frame = int(frames[positions[0]])
+def _computed(source: Source, name: str, block: Block, positions: NDArray[np.intp]) -> _Part:
+    form = block.forms[name]
     if form.kind is Kind.BIG_INT:
-        read = source.read(frames[positions], [Wanted(name)])
-        values = [read[name, n].value for n in range(len(positions))]
-        yield _part(positions, [(value, value, 0) for value in values], np.dtype(object))
-        return
-    _require_numbers(source, name, frame, form)
-    if form.nbytes > _BYTES_AT_ONCE:
-        if (found := _by_slabs(source, name, frame, form)) is None:
-            yield from _looked_up(source, name, frames, positions)
-        else:
-            yield _part(positions, [found], form.dtype)
-        return
-    stack = np.empty((len(positions), *form.shape), form.dtype)
-    fitting = np.ones(len(positions), bool)
-    apart = source.read(frames[positions], [Wanted(name, stack, whole(form))])
-    fitting[[position for _, position in apart]] = False
-    if apart:
-        yield from _looked_up(source, name, frames, positions[~fitting])
-        positions, stack = positions[fitting], stack[fitting]
-    if stack.size:
-        low, high, nonfinite = extremes_of_rows(stack.reshape(len(stack), -1))
-        yield _Part(positions, np.stack([low, high]), nonfinite)
-    elif len(positions):
-        yield _Part(positions, np.full((2, len(positions)), np.nan), np.zeros_like(positions))
+        values = [block.stored(name, row).value for row in range(len(positions))]
+        return _part(positions, [(value, value, 0) for value in values], np.dtype(object))
+    _require_numbers(source, name, int(block.frames[0]), form)
+    stack = block.arrays[name]
+    if not stack.size:
+        return _Part(positions, np.full((2, len(positions)), np.nan), np.zeros_like(positions))
+    low, high, nonfinite = extremes_of_rows(stack.reshape(len(stack), -1))
+    return _Part(positions, np.stack([low, high]), nonfinite)
 
 
 def _by_slabs(

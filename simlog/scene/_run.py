@@ -36,6 +36,11 @@ class Run(abc.ABC):
     def _store(self) -> Source: ...
 
     @property
+    def _lined_up(self) -> Source:
+        """`_store`, with the frames of each leaf lined up, for whatever reads many of them."""
+        return self._store
+
+    @property
     def _requests(self) -> int:
         """As `Source.requests`. A subclass that opens lazily answers without opening."""
         return self._store.requests
@@ -114,6 +119,8 @@ class Run(abc.ABC):
     def read_frames(self, name: str, frames: Choice = None, *, region: Any = None) -> NDArray[Any]:
         """Read one leaf of many frames, stacked along a new first axis.
 
+        Frames in other units, or with their axes in another order, are lined up with the first.
+
         Args:
             name: The leaf.
             frames: Frame numbers, or a slice of the frames that have the leaf. By default, all.
@@ -135,7 +142,7 @@ class Run(abc.ABC):
             >>> scene.read_frames("u", np.s_[-3:], region=np.s_[32, 8])
             array([7, 8, 9])
         """
-        store, name = self._store, leaf_name(name)
+        store, name = self._lined_up, leaf_name(name)
         return _reading.read_frames(store, name, chosen_frames([store], name, frames), region)
 
     def ranges(self, name: str, frames: Choice = None) -> Ranges:
@@ -163,7 +170,7 @@ class Run(abc.ABC):
             >>> ranges.max, ranges.nonfinite
             (array([2., 9.]), array([0, 1]))
         """
-        store = self._store
+        store = self._lined_up
         name = Survey(store).said.main_leaf(leaf_name(name)) or name
         return ranges_of(store, name, chosen_frames([store], name, frames))
 
@@ -188,7 +195,7 @@ class Run(abc.ABC):
             >>> wind.kind, wind.dims, wind.components, wind.guessed
             ('grid', ('vector', 'y', 'x'), ('x', 'y'), True)
         """
-        return leaf_description(self._store, leaf_name(name))
+        return leaf_description(self._lined_up, leaf_name(name))
 
     def table(
         self, names: str | Iterable[str] | None = None, frames: Choice = None
@@ -216,7 +223,7 @@ class Run(abc.ABC):
             frame
             0       0.5     2.0     1     0
         """
-        return table_of([self._store], names, frames, batch=False)
+        return table_of([self._lined_up], names, frames, batch=False)
 
     @property
     def frames(self) -> list[int]:
@@ -284,8 +291,8 @@ class Run(abc.ABC):
 
 
 def source_of(run: Run) -> Source:
-    """The run's own `Source`, which shows the frames that the run shows."""
-    return run._store
+    """The frames that the run shows, with those of each leaf lined up in units and axes."""
+    return run._lined_up
 
 
 def canonical(run: Run) -> str:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 from simlog._model import (
     STATIC,
     Snapshot,
+    Source,
     Tolerance,
     apply_settings,
     capture,
@@ -54,9 +55,9 @@ from simlog._store import (
 )
 from simlog.errors import InputError, InputTypeError
 from simlog.proto.scene_pb2 import Manifest
+from simlog.scene._agreement import Agreement, require_annotated_units
 from simlog.scene._annotating import annotate
 from simlog.scene._choosing import Choice, checked_frame, frames_to_drop
-from simlog.scene._constants import Units
 from simlog.scene._opening import claim, require_properties
 from simlog.scene._restarts import (
     Attempt,
@@ -117,7 +118,7 @@ class Scene(Run):
         self._lock = threading.RLock()
         self._opened: Store | None = None
         self._recorder: Recorder | None = None
-        self._units = Units()
+        self._agreement = Agreement()
         self._identity = Identity(storage, identity)
         self._summaries = Summaries(storage, self._identity.require)
         self._history = History(storage, self._identity.require)
@@ -345,6 +346,10 @@ class Scene(Run):
         return self._opened
 
     @property
+    def _lined_up(self) -> Source:
+        return self._agreement.lined_up(self._store)
+
+    @property
     def _requests(self) -> int:
         return self._storage.requests
 
@@ -409,7 +414,8 @@ class Scene(Run):
         Raises:
             InputTypeError: A leaf cannot be stored. The message names it, and a remedy.
             InputError: Two leaves would have one name, or `frame` or `time` cannot be used, or a
-                variable that stays in the frame would get another constant.
+                variable that stays in the frame would get another constant, or a leaf's units or
+                axes cannot be lined up with those of its earlier frames.
             SceneLockedError: The scene has another writer.
             StorageError: The disk refused, as when it is full. Earlier frames stay.
 
@@ -440,7 +446,7 @@ class Scene(Run):
 
     def _write(self, snapshot: Snapshot, frame: int | None, time: Any, exact: bool) -> None:
         frame = checked_frame(frame)
-        self._units.check(snapshot.layout, lambda: self._store)
+        self._agreement.require(self, snapshot, frame)
         clock = Clock(self)
         time = clock.time(time)
         clock.save()
@@ -475,7 +481,7 @@ class Scene(Run):
                 self._write_frames(stacks, floats, None)
 
     def _write_frames(self, stacks: Stacks, times: Any, frame: int | None) -> None:
-        self._units.check(stacks.first.layout, lambda: self._store)
+        self._agreement.require(self, stacks.first, frame)
         self._recording().write_frames(*stacks, times, frame)
 
     @uninterrupted
@@ -766,7 +772,9 @@ class Scene(Run):
         given = {"dims": dims, "units": units, "bounds": bounds, "boundary": boundary}
         given |= {"components": components, "centering": centering, "pseudo": pseudo, "mesh": mesh}
         given |= {"coordinates": coordinates, "valid": valid, "fill_value": fill_value}
-        annotate(self._store, name, checked_annotation(name, given))
+        values = checked_annotation(name, given)
+        require_annotated_units(self._store, name, values.get("units"))
+        annotate(self._store, name, values)
         if self._recorder is not None:
             self._recorder.note_annotations()
         self._summaries.refresh()

@@ -176,7 +176,7 @@ class Together(Scene):
         def checked() -> Request:
             found = request()
             if self._is_writer:
-                self._units.check(found[0].layout, lambda: self._store)
+                self._agreement.require(self, found[0], found[1])
                 self._require_own_constants(*found[:2])
             return found
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._frames import time_conversion, time_units_of
 from simlog._model import (
     STATIC,
     Form,
@@ -51,9 +52,10 @@ def table_of(
         known = [name for root in roots for name in known if covers([root], name)]
     leaves = _Leaves(known, named=roots is not None)
     times, row = [], 0
+    standard = next(filter(time_units_of, sources), sources[0])
     for source, frames in zip(sources, chosen, strict=True):
         positions = positions_of(source, frames)
-        times.append(source.times()[positions])
+        times.append(time_conversion(source, standard)(source.times()[positions]))
         with source.held():
             leaves.read(source, frames, positions, row)
         row += len(frames)

@@ -67,13 +67,14 @@ class Clock:
             return self._from_quantity(given)
         if isinstance(given, np.ndarray) and given.shape == () and given.dtype.kind in "mMO":
             given = given[()]
-        if hasattr(given, "nanosecond") or hasattr(given, "nanoseconds"):  # pandas
+        cls = type(given)  # A PhiFlow tensor claims to have every attribute.
+        if hasattr(cls, "nanosecond") or hasattr(cls, "nanoseconds"):  # pandas
             given = given.to_numpy()
         if isinstance(given, np.datetime64 | np.timedelta64):
             return self._from_numpy(given)
         if isinstance(given, datetime.timedelta):
             return self._from_duration(given.total_seconds(), 1.0, "timedelta")
-        if hasattr(given, "toordinal"):  # Python's dates, and cftime's
+        if hasattr(cls, "toordinal"):  # Python's dates, and cftime's
             return self._from_date(given)
         return given
 
@@ -168,7 +169,7 @@ def _checked_number(time: Any) -> float:
 
 
 def _as_array(times: Any) -> NDArray[Any]:
-    if getattr(getattr(times, "dtype", None), "tz", None):  # pandas would give objects
+    if hasattr(type(getattr(times, "dtype", None)), "tz"):  # pandas would give objects
         times = list(times)
     if hasattr(times, "__array__"):
         array = to_numpy(times)

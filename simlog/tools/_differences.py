@@ -4,18 +4,17 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from simlog._frames import Block, paired_blocks
+from simlog._frames import Block, comparable_descriptions, paired_blocks
 from simlog._model import (
     STATIC,
     Alignment,
-    Annotation,
     Conversion,
     Source,
     Survey,
     align,
     displacement,
 )
-from simlog.errors import CorruptSceneError, InputError, MissingDataError
+from simlog.errors import CorruptSceneError
 from simlog.tools._distance import Distance, Limits, Value, distance, same_bytes
 from simlog.tools._report import warn
 
@@ -114,18 +113,11 @@ class LeafComparer:
         return self._relations[key]
 
     def _find_relation(self, name: str, ours: Block, theirs: Block) -> _Relation:
-        said_a = self._a.annotation(name, ours.forms[name].about)
-        said_b = self._b.annotation(name, theirs.forms[name].about)
-        has_other_rank = len(ours.forms[name].shape) != len(theirs.forms[name].shape)
-        if has_other_rank or said_a == said_b == Annotation():
+        frames = int(ours.frames[0]), int(theirs.frames[0])
+        pair = comparable_descriptions(self._a, self._b, name, *frames)
+        if pair is None:
             return _Relation()
-        try:
-            a = self._a.describe(name, int(ours.frames[0]))
-            b = self._b.describe(name, int(theirs.frames[0]))
-        except (InputError, MissingDataError):
-            if said_a != said_b:
-                raise
-            return _Relation()  # What is said does not fit, but it is the same for both.
+        a, b = pair
         return _Relation(align(a, b, self._a.source.path, self._b.source.path), displacement(a, b))
 
 

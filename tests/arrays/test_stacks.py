@@ -119,13 +119,13 @@ def test_a_unit_becomes_the_annotation_and_wins_over_the_templates(tmp_path, qua
     assert got["v"].to("m/s") == quantity([36_000], "m/s") and type(got["bare"]) is np.ndarray
 
 
-def test_a_unit_that_changes_between_frames_is_pointed_out(tmp_path, quantity):
+def test_frames_in_two_units_stack_in_the_first(tmp_path, quantity):
     with Scene.create(tmp_path) as scene:
         scene.write({"x": quantity(1, "km")})
     with Scene.at(scene.path) as scene:
         scene.write({"x": quantity(2, "km")})
-        with pytest.warns(UserWarning, match="'x' is in 'm.*' now, and was in 'k.*' at first"):
-            scene.write({"x": quantity(3, "m")})
+        scene.write({"x": quantity(3, "m")})
+    assert scene.read_frames("x").tolist() == [1, 2, 0.003]
 
 
 def test_times_with_units_become_seconds_in_a_scene_without_time_units(tmp_path, quantity):

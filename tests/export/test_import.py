@@ -9,7 +9,6 @@ import xarray as xr
 import zarr
 
 import simlog
-from simlog._foreign import _arrays
 from simlog.errors import InputError, StorageError
 
 VALUES = np.random.default_rng(0).random((3, 5, 8, 6)).astype(np.float32)
@@ -112,15 +111,14 @@ def test_our_own_zarr_comes_back(smoke, tmp_path, imported):
     np.testing.assert_array_equal(back.read_frames("velocity"), arrays["velocity"], strict=True)
 
 
-def test_bare_zarr_array_is_read_in_blocks(tmp_path, imported, monkeypatch):
-    monkeypatch.setattr(_arrays, "_BLOCK_BYTES", 500)
+def test_bare_zarr_array_is_read_in_whole_chunks(tmp_path, imported, monkeypatch):
     zarr.create_array(tmp_path / "in", data=VALUES[0], chunks=(2, 8, 6))
     sizes, get = [], zarr.Array.__getitem__
     monkeypatch.setattr(zarr.Array, "__getitem__", lambda *a: sizes.append(len(get(*a))) or get(*a))
     np.testing.assert_array_equal(
         imported(tmp_path / "in", time_axis=0).read_frames("unnamed"), VALUES[0]
     )
-    assert sizes == [2, 2, 1]
+    assert sizes == [4, 1]
 
 
 @pytest.mark.parametrize("kind", ["hdf5", "zarr"])

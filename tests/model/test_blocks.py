@@ -62,12 +62,21 @@ def test_leaves_that_are_not_wanted_do_not_end_a_block(tmp_path):
     assert len(list(blocks(source_of(scene), range(200), ["step"]))) <= 4
 
 
-def test_a_leaf_whose_shape_always_changes_takes_linear_work(tmp_path):
+def test_a_leaf_whose_shape_always_changes_is_read_in_few_calls(tmp_path):
     with Scene.create(tmp_path) as scene:
         for size in range(200):
             scene.write({"u": np.zeros(size)})
     assert len(list(blocks(source := Counting(scene), range(200), ["u"]))) == 200
-    assert sum(source.reads) <= 4 * 200
+    assert sum(source.reads) <= 2 * 200 and len(source.reads) < 20
+
+
+def test_frames_that_take_turns_are_read_in_few_calls(tmp_path):
+    with Scene.create(tmp_path) as scene:
+        for step in range(200):
+            scene.write({"step": step} | ({"u": np.zeros(3)} if step % 2 else {}))
+    found = list(blocks(source := Counting(scene), range(200), ["step", "u"]))
+    assert [block.arrays["step"].item() for block in found] == list(range(200))
+    assert len(source.reads) < 20
 
 
 def test_blocks_end_where_the_chunks_of_a_file_do(tmp_path):
