@@ -2,11 +2,11 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from simlog._model import Alignment, Description, Survey, align, unit_conversion
-from simlog.errors import SimlogError
+from simlog.errors import InputError, SimlogError
 from simlog.scene import Run, reopened, source_of
 
 
@@ -83,6 +83,20 @@ class Lineup:
         if (fuller := _filled_in(common, leaf, alignment)) != common:
             self.conventions[name] = Convention(fuller, path)
         return alignment
+
+
+def shared_conventions(groups: Iterable[Mapping[str, Convention]]) -> dict[str, Convention]:
+    """Those of several sets of statistics. A reader can give a leaf in one way only."""
+    lineup = Lineup()
+    for group in groups:
+        for name, (leaf, path) in group.items():
+            if lineup.add({name: leaf}, path):
+                raise InputError(
+                    f"{name!r} is normalised by statistics of {lineup.conventions[name].path} and "
+                    f"of {path}, which differ in its units or axes. Take both from parts of one "
+                    "dataset."
+                )
+    return lineup.conventions
 
 
 def described(survey: Survey, names: Sequence[str]) -> dict[str, Description]:

@@ -13,7 +13,7 @@ from simlog.data._batches import Batches, Consumer, Loader
 from simlog.data._columns import BatchRequest
 from simlog.data._dataset import Dataset
 from simlog.data._fields import Fields
-from simlog.data._lineup import Lineup
+from simlog.data._lineup import Lineup, shared_conventions
 from simlog.data._normalized import NormalizedStream
 from simlog.data._order import Order
 from simlog.data._ragged import ListStream
@@ -120,7 +120,7 @@ class BatchReader:
         streams = (one for top in self._fields.streams for one in top._graph())
         normalized = [one for one in streams if isinstance(one, NormalizedStream)]
         # Statistics that come from other scenes fit these only in their own conventions.
-        required = {name: one for stream in normalized for name, one in stream._conventions.items()}
+        required = shared_conventions(stream._conventions for stream in normalized)
         needs = self._fields.needs
         lineup = Lineup(needs.leaves + needs.static, self.dataset._lead, required)
         self._index = WindowIndex(

@@ -21,13 +21,13 @@ from simlog.proto.graph_pb2 import GraphDef, MetaGraphDef, RunMetadata
 from simlog.proto.summary_pb2 import Summary
 from simlog.summary import _kinds as kinds
 from simlog.summary import _media, _values
+from simlog.summary._appender import EventAppender, SilentAppender
 from simlog.summary._fields import SceneNotes
 from simlog.summary._histogram import histogram
 from simlog.summary._index import keys_of
 from simlog.summary._input import as_directory, as_message, as_step, as_tag, as_text
 from simlog.summary._kinds import Value
 from simlog.summary._leaves import Loggable, as_fields, fitted, leaves
-from simlog.summary._run import Run, SilentRun
 from simlog.summary._scalars import tag_bytes
 
 _FLOAT32 = struct.Struct("<f")
@@ -54,9 +54,9 @@ class SummaryWriter:
     """
 
     def __init__(self, logdir: str | os.PathLike[str]) -> None:
-        self._start(Run(as_directory(logdir)), SceneNotes({}))
+        self._start(EventAppender(as_directory(logdir)), SceneNotes({}))
 
-    def _start(self, run: Run, notes: SceneNotes) -> None:
+    def _start(self, run: EventAppender, notes: SceneNotes) -> None:
         self._run = run
         self._ranges: dict[str, SteadyRange] = {}
         self._warned: set[tuple[str, str]] = set()
@@ -406,7 +406,7 @@ class SummaryWriter:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if isinstance(self._run, SilentRun):
+        if isinstance(self._run, SilentAppender):
             return silent_writer, (self.logdir, self._notes)
         return scene_writer, (self.logdir, self._run.require_place, self._notes)
 
@@ -477,7 +477,7 @@ class SummaryWriter:
         )
 
 
-def _writer_of(run: Run, notes: SceneNotes) -> SummaryWriter:
+def _writer_of(run: EventAppender, notes: SceneNotes) -> SummaryWriter:
     writer = SummaryWriter.__new__(SummaryWriter)
     writer._start(run, notes)
     return writer
@@ -494,14 +494,14 @@ def scene_writer(
     Those that hold `file_lock` one after another write to one file.
     """
     require_scene()
-    run = Run(as_directory(logdir), file_lock)
+    run = EventAppender(as_directory(logdir), file_lock)
     run.require_place = require_scene
     return _writer_of(run, notes)
 
 
 def silent_writer(logdir: str, notes: SceneNotes) -> SummaryWriter:
     """For the ranks after the first, so that all may run the same code."""
-    return _writer_of(SilentRun(as_directory(logdir)), notes)
+    return _writer_of(SilentAppender(as_directory(logdir)), notes)
 
 
 def withdraw_since(writer: SummaryWriter, sizes: Mapping[str, int]) -> None:

@@ -99,6 +99,9 @@ def test_the_parts_of_a_dataset_and_the_users_of_its_statistics_keep_its_units(s
     assert BatchReader(dataset[1], "u")[:].tolist() == [1000, 3000]
     normal = NormalizedStream("u", Dataset(dataset[0]).statistics())
     assert BatchReader(dataset[1], normal)[:].tolist() == [-1, 1]
+    in_metres = NormalizedStream("u", Dataset(dataset[1]).statistics())
+    with pytest.raises(InputError, match="differ in its units"):
+        BatchReader(dataset, [normal, in_metres])
 
 
 @pytest.mark.parametrize(

@@ -27,12 +27,12 @@ from simlog.summary._files import FILE_VERSION, EventFile, blank_damage, event_f
 from simlog.summary._index import Key, RunIndex
 from simlog.summary._media import encoded_images
 
-_open_runs: "weakref.WeakSet[Run]" = weakref.WeakSet()
+_open_appenders: "weakref.WeakSet[EventAppender]" = weakref.WeakSet()
 
 
 @after_fork
 def _after_fork() -> None:
-    for run in _open_runs:
+    for run in _open_appenders:
         run.leave_parent()
 
 
@@ -50,7 +50,7 @@ def _replacing(data: bytes, step: int) -> bytes:
     return _framed(before) + data + _framed([Event(wall_time=now, file_version=FILE_VERSION)])
 
 
-class Run:
+class EventAppender:
     """One writer's side of a run. There is no queue: `append` returns once the system has it."""
 
     def __init__(self, logdir: Path, file_lock: str | None = None) -> None:
@@ -64,7 +64,7 @@ class Run:
         self.lock = threading.RLock()
         self._file: EventFile | None = None
         self._begin()
-        _open_runs.add(self)
+        _open_appenders.add(self)
 
     def _begin(self) -> None:
         files = self._survey().files
@@ -239,7 +239,7 @@ class Run:
                 self._drop_file()
 
 
-class SilentRun(Run):
+class SilentAppender(EventAppender):
     """It touches no file, and so knows only the steps that it was given itself."""
 
     def _begin(self) -> None:
