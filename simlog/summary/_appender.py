@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from simlog import records
-from simlog._storage import Disk, after_fork, attempt, is_in_handler, uninterrupted
+from simlog._storage import Disk, after_fork, attempt, handlers_wait, is_in_handler, uninterrupted
 from simlog.errors import InputError, SimlogError, storage_error
 from simlog.proto.event_pb2 import Event, SessionLog
 from simlog.proto.summary_pb2 import Summary
@@ -80,6 +80,7 @@ class EventAppender:
                 self._steps[tag] = array("q", index.rows((kind, tag))["step"].tobytes())
         return index
 
+    @handlers_wait
     def append(self, payload: bytes, step: int, keys: Sequence[Key], strict: bool = True) -> None:
         """Write an event that adds to the series `keys`. If `strict`, no tag may change kind."""
         data = records.frame(payload)

@@ -78,7 +78,6 @@ class SummaryWriter:
         """The highest step that the run held at the start or got from this writer since."""
         return self._run.last_step()
 
-    @handlers_wait
     def scalar(
         self, tag: str, value: Any, step: int, *, description: str = "", display_name: str = ""
     ) -> None:
@@ -102,7 +101,6 @@ class SummaryWriter:
         else:
             self._write(_values.scalar(tag, number, self._warn), step, description, display_name)
 
-    @handlers_wait
     def histogram(
         self,
         tag: str,
@@ -126,7 +124,6 @@ class SummaryWriter:
         summary = histogram(as_tag(tag), values, bins, self._warn)
         self._write(summary, step, description, display_name)
 
-    @handlers_wait
     def text(
         self,
         tag: str,
@@ -149,7 +146,6 @@ class SummaryWriter:
         """
         self._write(_values.text(as_tag(tag), text, literal), step, description, display_name)
 
-    @handlers_wait
     def image(
         self,
         tag: str,
@@ -174,7 +170,6 @@ class SummaryWriter:
         summary = _media.image(as_tag(tag), image, self._warn, layout)
         self._write(summary, step, description, display_name)
 
-    @handlers_wait
     def figure(
         self, tag: str, figure: Any, step: int, *, description: str = "", display_name: str = ""
     ) -> None:
@@ -189,7 +184,6 @@ class SummaryWriter:
         """
         self._write(_media.figure(as_tag(tag), figure), step, description, display_name)
 
-    @handlers_wait
     def audio(
         self,
         tag: str,
@@ -213,7 +207,6 @@ class SummaryWriter:
         summary = _media.audio(as_tag(tag), audio, sample_rate, self._warn)
         self._write(summary, step, description, display_name)
 
-    @handlers_wait
     def field(
         self,
         tag: str,
@@ -244,7 +237,6 @@ class SummaryWriter:
         drawn = [value for one in fields for value in self._drawn(*one, colormap, limits)]
         self._write(drawn, step, description, display_name)
 
-    @handlers_wait
     def points(
         self,
         tag: str,
@@ -268,7 +260,6 @@ class SummaryWriter:
         summary = _values.points(as_tag(tag), positions, self._warn, colors)
         self._write(summary, step, description, display_name)
 
-    @handlers_wait
     def video(
         self,
         tag: str,
@@ -294,7 +285,6 @@ class SummaryWriter:
         summary = _media.video(as_tag(tag), frames, self._warn, fps, layout)
         self._write(summary, step, description, display_name)
 
-    @handlers_wait
     def hparams(self, values: Mapping[str, Any]) -> None:
         """Log the run's settings, for the HPARAMS tab. TensorBoard shows a run's first call.
 
@@ -303,7 +293,6 @@ class SummaryWriter:
         """
         self._write(_values.hparams_summary(values), 0)
 
-    @handlers_wait
     def log(
         self, obj: Any, step: int, *, prefix: str = "", dims: Mapping[str, Dims] | None = None
     ) -> None:
@@ -327,7 +316,6 @@ class SummaryWriter:
         found = leaves(obj, prefix, dims or {}, self._notes, self._warn)
         self._write_leaves([fitted(leaf, self._run.kinds.get(leaf.tag)) for leaf in found], step)
 
-    @handlers_wait
     def add_summary(self, summary: Any, step: int) -> None:
         """Log a summary that another library has built.
 
@@ -338,7 +326,6 @@ class SummaryWriter:
         summary = as_message(summary, Summary)
         self._add(Event(step=as_step(step), summary=summary))
 
-    @handlers_wait
     def add_event(self, event: Any) -> None:
         """Log an Event message from any library, or its bytes."""
         event = as_message(event, Event)
@@ -346,7 +333,6 @@ class SummaryWriter:
             self.rewind(event.step - 1)
         self._add(event)
 
-    @handlers_wait
     def add_graph(self, graph: Any) -> None:
         """Log a GraphDef message, its bytes, or a `tf.Graph`. TensorBoard shows the last one."""
         if hasattr(graph, "as_graph_def"):
@@ -354,7 +340,6 @@ class SummaryWriter:
         self._add(Event(graph_def=as_message(graph, GraphDef).SerializeToString()))
         self._has_own_graph = True
 
-    @handlers_wait
     def add_meta_graph(self, meta_graph: Any) -> None:
         """Log a MetaGraphDef message or its bytes, and its graph unless `add_graph` gave one."""
         message = as_message(meta_graph, MetaGraphDef)
@@ -363,7 +348,6 @@ class SummaryWriter:
         if message.graph_def.node and not self._has_own_graph:
             self._add(Event(graph_def=message.graph_def.SerializeToString()))
 
-    @handlers_wait
     def add_run_metadata(self, metadata: Any, tag: str, step: int | None = None) -> None:
         """Log the trace of a graph's run. TensorBoard shows the last one for each tag.
 
