@@ -15,9 +15,9 @@ uint8_t *room_take(Room *room, size_t size) {
 }
 
 /* Frees the rooms that are larger than `most`. */
-static void bench_trim(Bench *bench, size_t most) {
-    Room *rooms[] = {&bench->window, &bench->record,  &bench->pack,
-                     &bench->tile,   &bench->context, &bench->scratch};
+static void workspace_trim(Workspace *workspace, size_t most) {
+    Room *rooms[] = {&workspace->window, &workspace->record,  &workspace->pack,
+                     &workspace->tile,   &workspace->context, &workspace->scratch};
     for (size_t n = 0; n < sizeof rooms / sizeof *rooms; n++)
         if (rooms[n]->capacity > most) {
             free(rooms[n]->data);
@@ -25,28 +25,29 @@ static void bench_trim(Bench *bench, size_t most) {
         }
 }
 
-static void bench_free(void *bench) {
-    bench_trim(bench, 0);
-    free(bench);
+static void workspace_free(void *workspace) {
+    workspace_trim(workspace, 0);
+    free(workspace);
 }
 
-static pthread_key_t bench_key;
+static pthread_key_t workspace_key;
 static bool has_key;
 
-static void make_key(void) { has_key = !pthread_key_create(&bench_key, bench_free); }
+static void make_key(void) { has_key = !pthread_key_create(&workspace_key, workspace_free); }
 
-Bench *bench_borrow(void) {
+Workspace *workspace_borrow(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_key);
-    Bench *bench = has_key ? pthread_getspecific(bench_key) : NULL;
-    if (bench) pthread_setspecific(bench_key, NULL);
-    return bench ? bench : calloc(1, sizeof(Bench));
+    Workspace *workspace = has_key ? pthread_getspecific(workspace_key) : NULL;
+    if (workspace) pthread_setspecific(workspace_key, NULL);
+    return workspace ? workspace : calloc(1, sizeof(Workspace));
 }
 
-void bench_return(Bench *bench) {
-    bench_trim(bench, KEPT_BYTES);
-    if (!has_key || pthread_getspecific(bench_key) || pthread_setspecific(bench_key, bench))
-        bench_free(bench);
+void workspace_return(Workspace *workspace) {
+    workspace_trim(workspace, KEPT_BYTES);
+    if (!has_key || pthread_getspecific(workspace_key) ||
+        pthread_setspecific(workspace_key, workspace))
+        workspace_free(workspace);
 }
 
 /* TFRecord's masked CRC-32C. */

@@ -48,11 +48,11 @@ uint8_t *room_take(Room *room, size_t size);
 /* What one call works in. Fresh pages cost more than coding a tile, so each thread keeps one. */
 typedef struct {
     Room window, record, pack, tile, context, scratch;
-} Bench;
+} Workspace;
 
-/* Returns NULL without memory. A call that interrupts another gets a bench of its own. */
-Bench *bench_borrow(void);
-void bench_return(Bench *bench);
+/* Returns NULL without memory. A call that interrupts another gets a workspace of its own. */
+Workspace *workspace_borrow(void);
+void workspace_return(Workspace *workspace);
 
 /* Writes the framing around the `size` bytes at `record + RECORD_HEAD`. */
 void record_frame(uint8_t *record, size_t size);

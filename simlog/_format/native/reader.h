@@ -68,7 +68,7 @@ typedef struct {
     TileCache *cache;      /* or NULL */
     uint8_t *is_left;
 
-    Bench *bench;
+    Workspace *workspace;
     RecordHead last_head;
     uint64_t window_start, window_end;
     /* By depth. The writes from `waiting` to before `end` are yet to be decoded, and the caller

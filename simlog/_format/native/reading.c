@@ -32,11 +32,11 @@ static int64_t places_needed(const Reader *reader) {
 /* Runs a reader whose wants are ready, and lists the rows that it left. */
 static PyObject *run_reader(Reader *reader) {
     reader->is_left = calloc((size_t)reader->count + 1, 1);
-    if (!reader->is_left || !(reader->bench = bench_borrow())) return PyErr_NoMemory();
+    if (!reader->is_left || !(reader->workspace = workspace_borrow())) return PyErr_NoMemory();
     PyThreadState *thread = PyEval_SaveThread();
     read_all(reader);
     PyEval_RestoreThread(thread);
-    bench_return(reader->bench);
+    workspace_return(reader->workspace);
     if (reader->failure) return glue_raise(TILE_ZSTD_FAILED, reader->failure);
     PyObject *left = PyList_New(0);
     for (int64_t row = 0; left && row < reader->count; row++) {

@@ -89,9 +89,9 @@ PyObject *native_encode_tiles(PyObject *Py_UNUSED(module), PyObject *arguments) 
         goto end;
     }
     if (!(sizes = PyBytes_FromStringAndSize(NULL, 4 * (Py_ssize_t)(stop - first)))) goto end;
-    Bench *bench = bench_borrow();
-    bool found = bench && room_take(&bench->scratch, tile_scratch_size(&largest));
-    TileTools tools = glue_tools(found ? bench->scratch.data : NULL, &failure);
+    Workspace *workspace = workspace_borrow();
+    bool found = workspace && room_take(&workspace->scratch, tile_scratch_size(&largest));
+    TileTools tools = glue_tools(found ? workspace->scratch.data : NULL, &failure);
     Tally tally = {0};
     size_t used = 0;
     memcpy(&column.hint, hint.buf, sizeof(TileHint));
@@ -106,7 +106,7 @@ PyObject *native_encode_tiles(PyObject *Py_UNUSED(module), PyObject *arguments) 
     }
     PyEval_RestoreThread(thread);
     memcpy(hint.buf, &column.hint, sizeof(TileHint));
-    if (bench) bench_return(bench);
+    if (workspace) workspace_return(workspace);
     if (!found) result = failure ? glue_raise(TILE_ZSTD_FAILED, failure) : PyErr_NoMemory();
     else
         result = Py_BuildValue("nOKN", (Py_ssize_t)used, sizes, (unsigned long long)tally.codecs,
