@@ -40,7 +40,7 @@ from simlog._picture._particles import (
     particle_views,
     positions_of,
 )
-from simlog._picture._ranges import Ranges, crowd, healthy_range
+from simlog._picture._ranges import ValueRange, crowd, healthy_range
 from simlog._picture._raster import Raster, in_pixels, keep_extremes, raster
 from simlog._picture._scale import (
     DIVERGING,
@@ -59,10 +59,10 @@ from simlog._picture._views import (
     FARTHEST,
     Arrows,
     CurveView,
+    FieldView,
     Image,
     Pixels,
     Ruler,
-    View,
     Window,
     inside,
     padded,

@@ -20,10 +20,10 @@ from simlog._picture._shrinking import fitted, pixel_extremes, pixel_starts, sta
 from simlog._picture._views import (
     Arrows,
     CurveView,
+    FieldView,
     Image,
     Pixels,
     Ruler,
-    View,
     Window,
     one_in_each_square,
     span,
@@ -34,14 +34,14 @@ from simlog.errors import InputError
 Plane: TypeAlias = Callable[[range, range], NDArray[Any]]  # takes rows and columns
 
 
-def grid_views(field: Field, at: Mapping[str, int], cut: Collection[str] = ()) -> list[View]:
+def grid_views(field: Field, at: Mapping[str, int], cut: Collection[str] = ()) -> list[FieldView]:
     """A volume gives three. `at` has the index of each slice and of each axis that is not drawn."""
     axes = drawn_axes(field.leaf, cut)
     groups = [axes] if len(axes) < 3 else itertools.combinations(axes, 2)
     return [grid_view(field, group, at) for group in groups]
 
 
-def grid_view(field: Field, axes: Sequence[Axis], at: Mapping[str, int]) -> View:
+def grid_view(field: Field, axes: Sequence[Axis], at: Mapping[str, int]) -> FieldView:
     at = field.same_place(field, at)
     if len(axes) == 1:
         name = axes[0].name
@@ -72,7 +72,7 @@ def _cut_notes(field: Field, drawn: Sequence[Axis], at: Mapping[str, int]) -> tu
     )
 
 
-class PlaneView(View):
+class PlaneView(FieldView):
     y: Ruler
 
     def __init__(self, field: Field, across: Axis, up: Axis, at: Mapping[str, int]) -> None:

@@ -23,9 +23,9 @@ from simlog._picture._raster import Raster, keep_extremes, raster
 from simlog._picture._views import (
     Arrows,
     CurveView,
+    FieldView,
     Pixels,
     Ruler,
-    View,
     Window,
     one_in_each_square,
     padded,
@@ -150,7 +150,7 @@ class MeshField:
         return view
 
 
-class MeshView(View):
+class MeshView(FieldView):
     y: Ruler
 
     def __init__(

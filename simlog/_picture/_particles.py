@@ -13,11 +13,11 @@ from simlog._picture._cells import StoredCells
 from simlog._picture._choosing import arrow_directions
 from simlog._picture._field import Field, magnitudes
 from simlog._picture._missing import as_gaps
-from simlog._picture._views import Ruler, View, padded
+from simlog._picture._views import FieldView, Ruler, padded
 from simlog.errors import InputError, SimlogError
 
 
-class ParticleView(View):
+class ParticleView(FieldView):
     y: Ruler
 
     def __init__(self, x: Ruler, y: Ruler, points: NDArray[Any], colours: NDArray[Any]) -> None:

@@ -63,7 +63,7 @@ def healthy_range(ranges: Sequence[Interval] | NDArray[Any], far: float = _FAR) 
     return float(ranges[kept, 0].min()), float(ranges[kept, 1].max())
 
 
-class Ranges:
+class ValueRange:
     """Takes in the frames of one leaf, in order, and gives the scale that suits them."""
 
     def __init__(self, *, log: bool = False) -> None:
@@ -90,7 +90,7 @@ class Ranges:
             self._cores.append(_core(values))
             self._peaks.append(self._cores[-1][1])
 
-    def extend(self, later: "Ranges") -> None:
+    def extend(self, later: "ValueRange") -> None:
         """Take in the frames that another has taken in."""
         self.low, self.high = min(self.low, later.low), max(self.high, later.high)
         self.has_missing |= later.has_missing
@@ -99,9 +99,9 @@ class Ranges:
         self._cores += later._cores
         self._peaks += later._peaks
 
-    def beside(self, other: "Ranges") -> "Ranges":
+    def beside(self, other: "ValueRange") -> "ValueRange":
         """For two runs on one scale. `other` widens it only where it is healthy by this one."""
-        both = Ranges(log=self.log)
+        both = ValueRange(log=self.log)
         both.low, both.high = min(self.low, other.low), max(self.high, other.high)
         both._peaks = self._peaks + other._peaks
         if self._cores:

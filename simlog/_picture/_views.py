@@ -45,7 +45,7 @@ class Arrows(NamedTuple):
     ground: NDArray[Any]  # the value under each
 
 
-class View(abc.ABC):
+class FieldView(abc.ABC):
     x: Ruler
     y: Ruler | None = None  # None for a curve
     notes: tuple[str, ...] = ()  # such as "z = 0.25": where it lies along the other axes
@@ -63,7 +63,7 @@ class View(abc.ABC):
         return None
 
 
-class CurveView(View):
+class CurveView(FieldView):
     """`read` gives the values of some cells."""
 
     def __init__(

@@ -13,9 +13,9 @@ from simlog._picture import (
     CurvedPlaneView,
     CurveView,
     Field,
+    FieldView,
     PlaneView,
     Scale,
-    View,
     palette,
 )
 
@@ -78,13 +78,13 @@ def _curve(view: CurveView, scale: Scale) -> Image.Image:
     return picture.reduce(2)
 
 
-def _caption(field: Field, view: View) -> str:
+def _caption(field: Field, view: FieldView) -> str:
     axes = f"{view.y.name} vs {view.x.name}" if view.y else view.x.name
     notes = ["magnitude", *view.notes] if field.is_magnitude else view.notes
     return ", ".join([axes, *notes])
 
 
-def draw(field: Field, views: Sequence[View], scale: Scale) -> NDArray[np.uint8]:
+def draw(field: Field, views: Sequence[FieldView], scale: Scale) -> NDArray[np.uint8]:
     """An RGB picture of a field's views, each above a caption, with the scale at the right."""
     planes = [view for view in views if isinstance(view, PlaneView)]
     longest = max((field.sizes[name] for one in planes for name in (one.across, one.up)), default=0)

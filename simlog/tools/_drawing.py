@@ -1,5 +1,6 @@
 """Draws a planned picture with Matplotlib. No global state of Matplotlib's is left changed."""
 
+import bisect
 import io
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -12,11 +13,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from PIL import Image, PngImagePlugin
 
-from simlog._model import STATIC, XYZ, printable, shortened, spread
+from simlog._model import XYZ, printable, shortened, spread
 from simlog._picture import (
     CurveView,
+    FieldView,
     Scale,
-    View,
     edges_around,
     faults,
     finite_range,
@@ -30,10 +31,9 @@ from simlog.tools._layout import (
     LEFT,
     MARGIN,
     REMARK,
-    Block,
     Cell,
+    LeafBlock,
     Times,
-    caption,
     common_notes,
     number,
 )
@@ -122,7 +122,7 @@ class Picture:
         room = 80 if "ha" in font else max(room, 4)
         return self.figure.text(x / self.size[0], 1 - y / self.size[1], _plain(text, room), **font)
 
-    def axes(self, block: Block, box: tuple[float, float, float, float]) -> Any:
+    def axes(self, block: LeafBlock, box: tuple[float, float, float, float]) -> Any:
         (width, height), (x, y) = self.size, block.corner
         bottom = 1 - (y + box[1] + box[3]) / height
         return self.figure.add_axes(((x + box[0]) / width, bottom, box[2] / width, box[3] / height))
@@ -131,7 +131,7 @@ class Picture:
         self.text(MARGIN + LEFT, MARGIN + 0.16, title, size=14, weight="bold")
         self.text(MARGIN + LEFT, MARGIN + 0.39, subtitle, size=9, color=FAINT)
 
-    def furnish(self, block: Block) -> list[tuple[Cell, Any]]:
+    def furnish(self, block: LeafBlock) -> list[tuple[Cell, Any]]:
         """All of a block that is the same in every frame."""
         x, y = block.corner[0] + LEFT, block.corner[1] + HEADING - 0.09
         name = shortened(block.subject.title, int(block.size[0] * 9))
@@ -148,7 +148,7 @@ class Picture:
             self._colour_bar(block)
         return cells
 
-    def _frame_cell(self, block: Block, cell: Cell) -> Any:
+    def _frame_cell(self, block: LeafBlock, cell: Cell) -> Any:
         axes, view = self.axes(block, cell.box), block.views[cell.view]
         is_cloud = block.subject.kind == "particles"
         axes.set(xlim=view.extent[0], ylim=view.extent[1], autoscale_on=False)
@@ -177,12 +177,12 @@ class Picture:
             axes.grid(axis="y", color=RULE, linewidth=0.4)
         if cell.captioned and cell.frame is not None:
             left, top = (a + b for a, b in zip(block.corner, cell.box, strict=False))
-            text = caption(cell.frame, self.times)
+            text = self.times.caption(cell.frame)
             size = min(8.5, cell.box[2] * 72 / (0.58 * len(text)))
             self.text(left, top - 0.07 - block.note_room(cell.view), text, color=FAINT, size=size)
         return axes
 
-    def _triad(self, block: Block, cell: Cell) -> None:
+    def _triad(self, block: LeafBlock, cell: Cell) -> None:
         """Where x, y and z point in a view that has no axes."""
         x = block.corner[0] + cell.box[0] - 0.3
         y = block.corner[1] + cell.box[1] + cell.box[3] - 0.2
@@ -193,7 +193,7 @@ class Picture:
             place = {"ha": "center", "va": "center", "size": 7.5, "color": FAINT}
             self.text(x + 0.28 * right, y - 0.28 * up, name, **place)
 
-    def _colour_bar(self, block: Block) -> None:
+    def _colour_bar(self, block: LeafBlock) -> None:
         top, bottom = block.cells[0].box[1], max(c.box[1] + c.box[3] for c in block.cells)
         right = max(cell.box[0] + cell.box[2] for cell in block.cells)
         axes = self.axes(block, (right + 0.14, top, 0.12, min(max(bottom - top, 0.6), 4.2)))
@@ -211,12 +211,12 @@ class Picture:
         if block.subject.kind != "particles" or block.subject.role == "error":
             axes.set_ylabel(_plain(block.subject.leaf.units or "", 20), labelpad=4)
 
-    def history(self, block: Block, axes: Any) -> None:
+    def history(self, block: LeafBlock, axes: Any) -> None:
         """A number, or a curve as colours, over time."""
-        clock = np.array([self.times.get(frame) for frame in block.frames], float)
+        clock = np.array([self.times.by_frame.get(frame) for frame in block.frames], float)
         timed = bool(np.isfinite(clock).all() and (np.diff(clock) > 0).all())
         clock = clock if timed else np.array(block.frames, float)
-        label, edges = "time" if timed else "frame", edges_around(clock)
+        label, edges = self.times.label if timed else "frame", edges_around(clock)
         is_number = block.subject.kind == "number"
         if not timed:
             (axes.xaxis if is_number else axes.yaxis).get_major_locator().set_params(integer=True)
@@ -251,19 +251,28 @@ class Picture:
         return Image.fromarray(np.asarray(self.canvas.buffer_rgba())).convert("RGB")
 
 
-def _show(axes: Any, block: Block, cell: Cell, shown: Sequence[View] | None) -> list[Any]:
-    """Add one frame to a cell, and return the artists. `shown` is None if it lacks the leaf."""
-    if not shown:
-        word = "not in this frame" if shown is None else "empty"
+def _show(
+    axes: Any,
+    block: LeafBlock,
+    cell: Cell,
+    shown: Sequence[FieldView] | None,
+    more: Sequence[str] = (),
+) -> list[Any]:
+    """Add one frame to a cell, with `more` notes. Returns the artists."""
+    if not shown:  # It is None before the leaf's first frame.
+        word = "not yet written" if shown is None else "empty"
         place = {"transform": axes.transAxes, "ha": "center", "va": "center"}
         return [axes.text(0.5, 0.5, word, color=FAINT, **place)]
     view, usual = shown[cell.view], block.views[cell.view].note.split(", ")
-    notes = [note for note in view.notes if note not in usual]
+    notes = [*more, *(note for note in view.notes if note not in usual)]
     below = above = False
     if not block.subject.is_bare and not cell.view:
         low, high = finite_range(one.values() for one in shown) or block.scale[:2]
         below, above = block.scale.clips(low, high)
-        notes += [f"min {number(low)}"] * below + [f"max {number(high)}"] * above
+        if below:
+            notes.append(f"min {number(low)}")
+        if above:
+            notes.append(f"max {number(high)}")
     artists = paint(axes, block, cell, view)
     if notes:
         text = _plain(", ".join(notes))
@@ -278,7 +287,7 @@ def styled() -> Any:
     return style.context(["default", _STYLE])
 
 
-def sheet(picture: Picture, blocks: Sequence[Block]) -> bytes:
+def sheet(picture: Picture, blocks: Sequence[LeafBlock]) -> bytes:
     """A PNG file."""
     for block in blocks:
         cells = picture.furnish(block)
@@ -299,9 +308,10 @@ def sheet(picture: Picture, blocks: Sequence[Block]) -> bytes:
     return file.getvalue()
 
 
-def film(picture: Picture, blocks: Sequence[Block], fps: int, suffix: str) -> bytes:
+def film(
+    picture: Picture, blocks: Sequence[LeafBlock], frames: Sequence[int], fps: int, suffix: str
+) -> bytes:
     """A GIF or MP4 file. The labels are drawn once, and each frame over a copy of them."""
-    frames = sorted({frame for block in blocks for frame in block.frames} - {STATIC}) or [STATIC]
     cells = [picture.furnish(block) for block in blocks]
     for block, own in zip(blocks, cells, strict=True):
         if block.history:
@@ -312,15 +322,17 @@ def film(picture: Picture, blocks: Sequence[Block], fps: int, suffix: str) -> by
     def draw(frame: int) -> Image.Image:
         picture.canvas.restore_region(background)
         place = (MARGIN + LEFT, MARGIN + 0.39)
-        artists = [picture.text(*place, caption(frame, picture.times), size=9, color=FAINT)]
+        artists = [picture.text(*place, picture.times.caption(frame), size=9, color=FAINT)]
         for block, own in zip(blocks, cells, strict=True):
-            at = STATIC if block.frames == [STATIC] else frame
             if block.history:
                 artists.append(_cursor(own[0][1], frame, picture.times))
                 continue
-            shown = block.subject.views(at)[0] if at in block.frames else None
+            written = block.frames[: bisect.bisect_right(block.frames, frame)]
+            shown = block.subject.views(written[-1])[0] if written else None
+            is_earlier = block.lags and written and written[-1] != frame
+            notes = [f"as of {picture.times.caption(written[-1])}"] if is_earlier else []
             for cell, axes in own:
-                artists += _show(axes, block, cell, shown)
+                artists += _show(axes, block, cell, shown, [] if cell.view else notes)
         for artist in artists:
             picture.figure.draw_artist(artist)
             artist.remove()
@@ -338,5 +350,5 @@ def film(picture: Picture, blocks: Sequence[Block], fps: int, suffix: str) -> by
 
 
 def _cursor(axes: Any, frame: int, times: Times) -> Any:
-    now = times.get(frame) if axes.get_xlabel() == "time" else frame
+    now = frame if axes.get_xlabel() == "frame" else times.by_frame.get(frame)
     return axes.axvline(math.nan if now is None else now, color=INK, linewidth=0.8)

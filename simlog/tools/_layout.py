@@ -8,22 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simlog._model import Interval, counted
+from simlog._model import Interval, TimeUnits, counted
 from simlog._picture import (
     DIVERGING,
     SEQUENTIAL,
+    FieldView,
     MeshView,
     ParticleView,
-    Ranges,
     Scale,
-    View,
+    ValueRange,
     Window,
     healthy_range,
 )
 from simlog.tools._options import refusal
 from simlog.tools._subjects import Subject
-
-Times = Mapping[int, float | None]  # by frame
 
 # All lengths are in inches.
 MARGIN, TITLE, HEADING, CAPTION = 0.3, 0.62, 0.3, 0.22
@@ -34,6 +32,24 @@ _SHEET, _LARGEST_CELL, _FILM_CELL = 11.4, 3.6, 2.7
 NOTE = 0.14
 MOST_POINTS = 200_000
 _ERRORS = "Reds"
+
+
+class Times(NamedTuple):
+    by_frame: Mapping[int, float | None]
+    units: TimeUnits | None
+
+    @property
+    def label(self) -> str:
+        return f"time [{self.units.text}]" if self.units else "time"
+
+    def caption(self, frame: int) -> str:
+        if frame not in self.by_frame:
+            return "static"
+        if (time := self.by_frame[frame]) is None:
+            return f"frame {frame}"
+        if self.units and self.units.has_dates:
+            return f"frame {frame},  {self.units.show(time)}"
+        return f"frame {frame},  t = {time:.5g} {self.units.text if self.units else ''}".rstrip()
 
 
 class Framing(NamedTuple):
@@ -63,7 +79,7 @@ class Cell(NamedTuple):
 
 
 @dataclass
-class Block:
+class LeafBlock:
     """All that is drawn of one leaf."""
 
     subject: Subject
@@ -71,9 +87,10 @@ class Block:
     history: bool  # whether time is an axis
     views: list[Framing] = field(default_factory=list)
     scale: Scale = Scale(0.0, 1.0, SEQUENTIAL)
-    ranges: Ranges = field(default_factory=Ranges)
+    ranges: ValueRange = field(default_factory=ValueRange)
     has_strays: bool = False  # particles or nodes whose position is not finite
     beyond: list[Interval] = field(default_factory=list)  # for each view's axes, all their range
+    lags: bool = False  # whether some frames of a film show an earlier frame of it
     skipped: int = 0  # frames of a history, between those that it shows
     reach: float = 0.0  # the value that has the longest arrow
     most: int = 0  # values in a panel
@@ -86,7 +103,7 @@ class Block:
         """Above each cell, for what differs from frame to frame: a slice's place, or an extreme."""
         clips = not view and any(self.scale.clips(self.ranges.low, self.ranges.high))
         is_noted = "varies" in self.views[view].note or (clips and not self.subject.is_bare)
-        return NOTE * (is_noted and not self.history)
+        return NOTE if (is_noted or self.lags) and not self.history else 0.0
 
     @property
     def is_coloured(self) -> bool:
@@ -101,10 +118,10 @@ def _union(intervals: Sequence[Interval], far: float | None = None) -> Interval:
     return min(low for low, _ in intervals), max(high for _, high in intervals)
 
 
-def measure(block: Block, advance: Callable[[], Any]) -> None:
+def measure(block: LeafBlock, advance: Callable[[], Any]) -> None:
     """Read the block's frames once, to find the scale and the extents that suit all of them."""
     subject, seen, reached = block.subject, [], []
-    block.ranges = Ranges(log=subject.log)
+    block.ranges = ValueRange(log=subject.log)
     for frame in block.frames:
         shown, common = subject.views(frame)
         values = [view.values() for view in shown]
@@ -142,14 +159,14 @@ def _reach(view: MeshView | ParticleView) -> list[Interval]:
     return [(one.min(initial=max(own)), one.max(initial=min(own))) for one, own in ends]
 
 
-def _set_scale(block: Block, ranges: Ranges) -> None:
+def _set_scale(block: LeafBlock, ranges: ValueRange) -> None:
     subject, (low, high) = block.subject, ranges.healthy()
     block.reach, block.scale = high, ranges.scale(subject.colormap, subject.limits)
     if subject.limits is None and not block.is_coloured and not subject.log and low < high:
         block.scale = block.scale._replace(low=low, high=high)  # An axis need not be centred.
 
 
-def share(prediction: Block, truth: Block, error: Block) -> None:
+def share(prediction: LeafBlock, truth: LeafBlock, error: LeafBlock) -> None:
     """Put the three on one scale. The error's lies around zero, and is as wide as the others'."""
     for block in (prediction, truth):
         _set_scale(block, truth.ranges.beside(prediction.ranges))
@@ -168,7 +185,7 @@ def share(prediction: Block, truth: Block, error: Block) -> None:
     error.scale = error.scale._replace(colormap=subject.colormap or error.scale.colormap)
 
 
-def framing_of(view: View, notes: Sequence[str]) -> Framing:
+def framing_of(view: FieldView, notes: Sequence[str]) -> Framing:
     """`notes` are those that hold for all views of the frame."""
     up, note = view.y.label if view.y else "", ", ".join([*notes, *view.notes])
     eye = view.eye if isinstance(view, MeshView) and view.is_aslant else None
@@ -184,7 +201,7 @@ def number(value: float) -> str:
     return re.sub("^-", "−", f"{value + 0.0:.3g}")
 
 
-def _head(block: Block, width: float) -> float:
+def _head(block: LeafBlock, width: float) -> float:
     """Word all that the picture alone would hide. Returns the height of the heading."""
     subject, ranges = block.subject, block.ranges
     notes, remarks = common_notes(block.views), []
@@ -194,9 +211,11 @@ def _head(block: Block, width: float) -> float:
         notes.append("log scale")
     if ranges.has_missing and block.is_coloured:
         notes.append("grey: missing")
-    if bad := ["NaN"] * ranges.has_nan + ["infinity"] * ranges.has_infinity:
-        notes.append(f"magenta: {' or '.join(bad)}")
-    notes += ["some are at NaN or infinity"] * block.has_strays
+    faults = {"NaN": ranges.has_nan, "infinity": ranges.has_infinity}
+    if any(faults.values()):
+        notes.append(f"magenta: {' or '.join(word for word in faults if faults[word])}")
+    if block.has_strays:
+        notes.append("some are at NaN or infinity")
     if subject.kind == "particles" and block.most > MOST_POINTS:
         notes.append(f"a sample of up to {block.most:,}")
     if any(block.scale.clips(ranges.low, ranges.high)) and not subject.is_bare:
@@ -214,14 +233,13 @@ def _head(block: Block, width: float) -> float:
     letters = int(width / _LETTER)
     beside = ", ".join(notes)
     fits = len(beside) + 1.5 * len(subject.title) + 2 <= letters
-    below = [
-        line for text in [beside] * (not fits) + remarks for line in textwrap.wrap(text, letters)
-    ]
+    texts = remarks if fits else [beside, *remarks]
+    below = [line for text in texts for line in textwrap.wrap(text, letters)]
     block.lines = [beside if fits else "", *below]
     return HEADING + REMARK * len(below)
 
 
-def arrange_sheet(blocks: Sequence[Block], columns: int) -> tuple[float, float]:
+def arrange_sheet(blocks: Sequence[LeafBlock], columns: int) -> tuple[float, float]:
     """A column for each frame, a row for each view, and the leaves one below another."""
     columns = min(columns, max((len(b.frames) for b in blocks if not b.history), default=3))
     width = min(_LARGEST_CELL, max(_SHEET / columns - GAP, 1.2))
@@ -254,7 +272,7 @@ def arrange_sheet(blocks: Sequence[Block], columns: int) -> tuple[float, float]:
     return max(5.0, 2 * MARGIN + max(block.size[0] for block in blocks)), top + MARGIN / 2
 
 
-def arrange_film(blocks: Sequence[Block]) -> tuple[float, float]:
+def arrange_film(blocks: Sequence[LeafBlock]) -> tuple[float, float]:
     """Each leaf's views side by side, and the leaves in lines like words."""
     count = sum(len(block.views) for block in blocks)
     width = 4.2 if count == 1 else _FILM_CELL
@@ -279,9 +297,3 @@ def arrange_film(blocks: Sequence[Block]) -> tuple[float, float]:
         left += block.size[0]
         right, bottom = max(right, left), max(bottom, top + block.size[1])
     return max(5.0, right + MARGIN), bottom + MARGIN / 2
-
-
-def caption(frame: int, times: Times) -> str:
-    if frame not in times:
-        return "static"
-    return f"frame {frame}" + ("" if times[frame] is None else f",  t = {times[frame]:.5g}")

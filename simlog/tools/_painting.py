@@ -11,17 +11,17 @@ from simlog._picture import (
     NAN_COLOUR,
     CurveView,
     Facets,
+    FieldView,
     MeshView,
     ParticleView,
     PlaneView,
     Scale,
-    View,
     Window,
     as_gaps,
     faults,
     in_pixels,
 )
-from simlog.tools._layout import MOST_POINTS, Block, Cell
+from simlog.tools._layout import MOST_POINTS, Cell, LeafBlock
 
 INK, FAINT, RULE, LINE, GROUND = "#1b1f24", "#59636e", "#c4cad1", "#2166ac", "#f6f7f9"
 WARNING = "#9a3412"
@@ -95,7 +95,7 @@ def image(axes: Any, rgb: NDArray[Any], bad: NDArray[np.bool], box: Any) -> list
     return artists
 
 
-def _arrows(axes: Any, block: Block, cell: Cell, view: View) -> list[Any]:
+def _arrows(axes: Any, block: LeafBlock, cell: Cell, view: FieldView) -> list[Any]:
     spacing, framing = max(cell.box[2:]) / _ARROWS_ACROSS, block.views[cell.view]
     across, up = (max(round(inches / spacing), 1) for inches in cell.box[2:])
     if (arrows := view.arrows(framing.extent, (across, up))) is None:
@@ -113,7 +113,7 @@ def _arrows(axes: Any, block: Block, cell: Cell, view: View) -> list[Any]:
     ]
 
 
-def _lines(axes: Any, block: Block, facets: Facets) -> Any:
+def _lines(axes: Any, block: LeafBlock, facets: Facets) -> Any:
     """Each in pieces, so that the colour can change along it."""
     count = int(np.clip(2000 // max(len(facets.values), 1), 1, 16))
     marks = np.linspace(0, 1, count + 1)
@@ -137,7 +137,7 @@ def _rare(values: NDArray[Any]) -> NDArray[np.intp]:
     return np.unique([least.argmin(), greatest.argmax()])
 
 
-def _faces(axes: Any, block: Block, view: MeshView, extent: Window) -> list[Any]:
+def _faces(axes: Any, block: LeafBlock, view: MeshView, extent: Window) -> list[Any]:
     columns, rows = pixels_of(axes)
     # Coarse cells are drawn large and reduced, for smooth edges. Fine ones would be washed out.
     is_fine = view.is_finer_than((columns, rows))
@@ -165,13 +165,13 @@ def _faces(axes: Any, block: Block, view: MeshView, extent: Window) -> list[Any]
     return artists
 
 
-def _mesh(axes: Any, block: Block, cell: Cell, view: MeshView) -> list[Any]:
+def _mesh(axes: Any, block: LeafBlock, cell: Cell, view: MeshView) -> list[Any]:
     if view.facets.corners.shape[1] == 2:
         return [_lines(axes, block, view.facets)]
     return _faces(axes, block, view, block.views[cell.view].extent)
 
 
-def _particles(axes: Any, block: Block, cell: Cell, view: ParticleView) -> list[Any]:
+def _particles(axes: Any, block: LeafBlock, cell: Cell, view: ParticleView) -> list[Any]:
     values, bad = view.values(), faults(view.values())
     # The extremes, and then what is not finite, are always in the sample, and lie on top.
     rare = _rare(values)
@@ -182,7 +182,7 @@ def _particles(axes: Any, block: Block, cell: Cell, view: ParticleView) -> list[
     return [axes.scatter(*view.points[some].T, s=area, c=inks, linewidths=0)]
 
 
-def _strays(axes: Any, block: Block, cell: Cell, points: NDArray[Any]) -> list[Any]:
+def _strays(axes: Any, block: LeafBlock, cell: Cell, points: NDArray[Any]) -> list[Any]:
     """A cross at the edge, towards each point that is beyond it."""
     low, high = np.transpose(block.views[cell.view].extent)
     beyond = points[((points < low) | (points > high)).any(axis=1)][:200].clip(low, high)
@@ -190,7 +190,7 @@ def _strays(axes: Any, block: Block, cell: Cell, points: NDArray[Any]) -> list[A
     return [axes.scatter(*beyond.T, 36, linewidths=0.5, **look)] if len(beyond) else []
 
 
-def _plane(axes: Any, block: Block, cell: Cell, view: PlaneView) -> list[Any]:
+def _plane(axes: Any, block: LeafBlock, cell: Cell, view: PlaneView) -> list[Any]:
     if (found := view.image(block.views[cell.view].extent, pixels_of(axes))) is None:
         return []
     rgb, bad = colours(block.scale, found.values), faults(found.values)
@@ -199,7 +199,7 @@ def _plane(axes: Any, block: Block, cell: Cell, view: PlaneView) -> list[Any]:
     return image(axes, rgb, bad, found.box)
 
 
-def paint(axes: Any, block: Block, cell: Cell, view: View) -> list[Any]:
+def paint(axes: Any, block: LeafBlock, cell: Cell, view: FieldView) -> list[Any]:
     """Returns the artists."""
     if isinstance(view, CurveView):
         x, values = view.samples(block.views[cell.view].extent[0], 4 * pixels_of(axes)[0])

@@ -35,7 +35,7 @@ from simlog.errors import (
 )
 from simlog.scene import Run, source_of
 from simlog.tools import _layout
-from simlog.tools._layout import Block
+from simlog.tools._layout import LeafBlock
 from simlog.tools._options import StorageOptions, locate, paired, refusal, require_named
 from simlog.tools._report import Notice, bar, warn
 from simlog.tools._subjects import Origin, Subject, subject_of
@@ -94,7 +94,8 @@ def render(
         against: The true run. Each leaf is then drawn as prediction, truth and error, on one scale.
         by: How frames are matched with those of `against`: by "frame" or by "time". By default by
             time, if all frames of both have one.
-        frames: Frame numbers, or a slice of the list of frames.
+        frames: Frame numbers, or a slice of the list of frames. A leaf that one of them lacks is
+            shown as it was last written.
         count: Show this many, evenly apart. By default all `frames`, or else 6 on a sheet, 150 in
             a GIF and 600 in an MP4.
         columns: The frames in a sheet's row.
@@ -160,7 +161,7 @@ def render(
     from simlog.tools import _drawing  # Only now is Matplotlib known to be there.
 
     subjects = _choose(source, leaf_names(leaves, "leaves"), by_leaf, cuts, truth)
-    blocks = _blocks(source, subjects, selection, count, suffix)
+    blocks, film_frames = _blocks(source, subjects, selection, count, suffix)
     total = sum(len(block.frames) for block in blocks)
     with bar(progress, "reading", total) as steps:
         for block in blocks[::-1]:  # An error chooses the slices for its prediction and truth.
@@ -171,16 +172,17 @@ def render(
     if size[0] * size[1] * dpi**2 > _MOST_PIXELS or max(size) * dpi >= 1 << 16:
         raise refusal("The picture would be too large. Lower ", "dpi", ", or choose fewer frames.")
     if is_film:
-        total = len({frame for block in blocks for frame in block.frames})
-        total += sum(len(block.frames) for block in blocks if block.history)
+        total = len(film_frames) + sum(len(block.frames) for block in blocks if block.history)
     if title is None:
         title = " against ".join("/".join(run.path.split("/")[-2:]) for run in (source, *others))
-    times = dict(zip(source.frames, source.times, strict=True))
+    times = _layout.Times(
+        dict(zip(source.frames, source.times, strict=True)), source_of(source).time_units()
+    )
     with bar(progress, "drawing", total) as steps, _drawing.styled():
         picture = _drawing.Picture(size, dpi, times, steps.update)
         picture.title(title, "" if is_film else _subtitle(source))
         data = (
-            _drawing.film(picture, blocks, fps, suffix)
+            _drawing.film(picture, blocks, film_frames, fps, suffix)
             if is_film
             else _drawing.sheet(picture, blocks)
         )
@@ -410,9 +412,10 @@ def _best(subjects: list[Subject]) -> list[Subject]:
     return best[:_MOST_CHOSEN]
 
 
-def _is_blank(subject: Subject, frame: int) -> bool:
-    alone = dataclasses.replace(subject, slices={}, shown=[frame])
-    views, _ = alone.views(frame) if frame in subject.frames else ([], [])
+def _is_blank(subject: Subject) -> bool:
+    """Whether its first frame is the same everywhere."""
+    first = subject.frames[0]
+    views, _ = dataclasses.replace(subject, slices={}, shown=[first]).views(first)
     is_field = subject.kind != "particles" and not subject.is_bare
     each = (present(view.values()) for view in views)
     return all(is_field and (values == values[:1]).all() for values in each)
@@ -434,47 +437,53 @@ def _telling(scene: Run, subject: Subject, frames: list[int]) -> list[int]:
     return sorted(some)
 
 
+def _last_written(subject: Subject, frames: Sequence[int]) -> list[int]:
+    """The subject's own frames that hold its values as they are at these frames."""
+    positions = np.unique(np.searchsorted(subject.frames, frames, "right")) - 1
+    return [subject.frames[position] for position in positions if position >= 0]
+
+
 def _blocks(
     scene: Run, subjects: list[Subject], selection: Selection, asked: int | None, suffix: str
-) -> list[Block]:
-    wanted, is_film, truth = selection.frames, suffix != ".png", subjects[0].truth
+) -> tuple[list[LeafBlock], list[int]]:
+    """Each subject with the frames of its own that are shown, and the frames of a film."""
+    is_film, truth = suffix != ".png", subjects[0].truth
     frames = selection.numbers(list(truth.pairs or ()) if truth else scene.frames, scene.path)
-    selected = set(frames)
-    own = {one.name: [frame for frame in one.frames if frame in selected] for one in subjects}
-    count = asked or (_OUTPUTS[suffix][0] if wanted is None else len(frames))
-    moving = [one for one in subjects if one.kind not in ("line", "number") and own[one.name]]
+    count = asked or (_OUTPUTS[suffix][0] if selection.frames is None else len(frames))
+    own = {one: _last_written(one, frames) for one in subjects if one.frames != [STATIC]}
+    for subject in (one for one, some in own.items() if not some):
+        raise MissingDataError(f"None of the chosen frames has the leaf {subject.name!r}.")
+    against_time = ("number",) if is_film else ("number", "line")
+    pictures = [one for one in own if one.kind not in against_time]
+    # A film moves on when one of its pictures does, however many frames hold only numbers.
+    film = spread(sorted({frame for one in pictures or own for frame in own[one]}), count)
     # Many runs start from nothing, and a column of that would show nothing.
-    skip = int(
-        wanted is None
-        and not is_film
-        and len(frames) > count
-        and all(_is_blank(one, frames[0]) for one in moving)
-    )
+    may_skip = selection.frames is None and not is_film
+    skip = int(may_skip and all(len(own[one]) > count and _is_blank(one) for one in pictures))
     blocks = []
     for subject in subjects:
-        shown, is_static = own[subject.name], subject.frames == [STATIC]
-        history = subject.kind == "number" or (subject.kind == "line" and not is_film)
-        if is_static:
-            shown, history = [STATIC], False
-        elif not shown:
-            raise MissingDataError(f"None of the chosen frames has the leaf {subject.name!r}.")
-        elif history and not is_film:
-            history = len(shown) > 1 or subject.kind == "number"
-            shown = spread(shown, asked) if asked else _telling(scene, subject, shown)
-        elif is_film:
-            shown = sorted({*shown} & {*spread(frames, count)}) or spread(shown, count)
-        else:
-            shown = spread(shown, count + skip)[-count:]
-        skipped = len(own[subject.name]) - len(shown) if history and not asked else 0
-        subject.shown = shown
-        blocks.append(Block(subject, shown, history, skipped=skipped))
+        shown = own.get(subject, [STATIC])
+        block = LeafBlock(subject, shown, history=False)
+        if subject in pictures:
+            block.frames = (
+                _last_written(subject, film) if is_film else spread(shown, count + skip)[-count:]
+            )
+            block.lags = is_film and block.frames != film
+        elif subject in own:
+            block.history = len(shown) > 1 or subject.kind == "number"
+            block.frames = (
+                spread(shown, asked) if asked and not is_film else _telling(scene, subject, shown)
+            )
+            block.skipped = 0 if asked and not is_film else len(shown) - len(block.frames)
+        subject.shown = block.frames
+        blocks.append(block)
     if not is_film and sum(len(one.frames) for one in blocks if not one.history) > _MOST_CELLS:
         raise refusal(
             f"A sheet holds up to {_MOST_CELLS} pictures. Choose fewer frames with ",
             "count=",
             ", or write a .gif.",
         )
-    return blocks
+    return blocks, film or [STATIC]
 
 
 def _subtitle(scene: Run) -> str:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from simlog import _picture
 from simlog._model import STATIC, Description, Interval, Kind, Survey, type_name
-from simlog._picture import Cells, Field, MeshField, MeshSeries, PictureKind, Ruler, View
+from simlog._picture import Cells, Field, FieldView, MeshField, MeshSeries, PictureKind, Ruler
 from simlog.errors import InputError
 from simlog.tools._options import refusal
 
@@ -40,7 +40,7 @@ class Origin(NamedTuple):
         return [frame for frame, its in self.pairs.items() if its in having]
 
 
-class NumberView(View):
+class NumberView(FieldView):
     def __init__(self, value: NDArray[Any]) -> None:
         self.x, self._value = Ruler("", (0.0, 1.0)), value.reshape(1)
 
@@ -90,7 +90,7 @@ class Subject:
                 return [part.channels[index or 0]] if inside else list(part.channels)
         return []
 
-    def views(self, frame: int) -> tuple[list[View], list[str]]:
+    def views(self, frame: int) -> tuple[list[FieldView], list[str]]:
         """None if the frame is empty; and notes on what they all show."""
         form = self.origin.survey.form(self.origin.survey.describe(self.name).leaves[0], frame)
         if form.kind is Kind.NONE or not form.size:
@@ -155,7 +155,7 @@ class Subject:
             self.slices[frame] = choose(next(reversed(self.slices.values()), None))
         return self.slices[frame]
 
-    def _views_of(self, field: Field, fixed: dict[str, int], frame: int) -> list[View]:
+    def _views_of(self, field: Field, fixed: dict[str, int], frame: int) -> list[FieldView]:
         if self.kind == "number":
             if any(size > 1 for size in field.sizes.values()):
                 raise InputError(f"{self.name!r} is one number at first, but not at frame {frame}.")
@@ -173,7 +173,7 @@ class Subject:
         frames = list(map(origin.own_frame, self.shown))
         return origin, MeshSeries(origin.survey, self.leaf.mesh, frames)
 
-    def _on_mesh(self, field: Field, at: Mapping[str, int], frame: int) -> list[View]:
+    def _on_mesh(self, field: Field, at: Mapping[str, int], frame: int) -> list[FieldView]:
         origin, series = self._meshes
         on = MeshField(series, field, origin.own_frame(frame), at)
         if self.kind == "line":
@@ -188,7 +188,7 @@ class Subject:
         outside = on.aslant(_EYES["surface"], "surface")
         return [outside, on.flat(0, 1, z), on.flat(0, 2, y), on.flat(1, 2, x)]
 
-    def _particles(self, field: Field, frame: int) -> tuple[list[View], list[str]]:
+    def _particles(self, field: Field, frame: int) -> tuple[list[FieldView], list[str]]:
         if not _picture.holds_positions(field.leaf):
             raise refusal(
                 f"{self.name!r} holds positions at first, but has the shape {field.leaf.shape} at "

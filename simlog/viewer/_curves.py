@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import STATIC, Conversion, Kind, as_float, as_numbers, shortened, unit_conversion
-from simlog._picture import Ranges, Scale, healthy_range, padded, present, telling
+from simlog._picture import Scale, ValueRange, healthy_range, padded, present, telling
 from simlog.errors import InputError, SimlogError
 from simlog.viewer import _meshes, _scales
 from simlog.viewer._comparing import ShownRuns
@@ -22,7 +22,7 @@ from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
 from simlog.viewer._scan import salvaged
-from simlog.viewer._tiles import Axis, Line, chart_for
+from simlog.viewer._tiles import Line, TileAxis, chart_for
 
 _MOST_CURVES = 16  # of one run
 _LONGEST_TEXT = 20_000
@@ -113,7 +113,7 @@ def series(library: Library, question: Question) -> Answer:
             notes.append(f"the first {_MOST_CURVES} of {len(track.labels)} entries")
     groups = [lines, _differences(lines)][: 1 + (question.difference and len(tracks) > 1)]
     label = "time" if runs.by_time else "frame"
-    when = Axis("when", label, padded(min(ends, default=0), max(ends, default=1), 0))
+    when = TileAxis("when", label, padded(min(ends, default=0), max(ends, default=1), 0))
     columns, scales = [], []
     for n, group in enumerate(groups):
         tile = chart_for(when, question)
@@ -179,7 +179,7 @@ def _differences(lines: list[Line]) -> list[Line]:
 def _scale(lines: list[Line], question: Question, *, is_difference: bool) -> Scale:
     limits = None if is_difference else question.limits
     if question.stretch == "log":
-        ranges = Ranges(log=True)
+        ranges = ValueRange(log=True)
         ranges.add([line.y for line in lines])
         return ranges.scale(limits=limits)
     finite = (y[np.isfinite(y)] for y in (present(line.y) for line in lines))

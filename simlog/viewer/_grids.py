@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog import _picture
-from simlog._picture import CurvedPlaneView, CurveView, Picks, PlaneView, View, visible
+from simlog._picture import CurvedPlaneView, CurveView, FieldView, Picks, PlaneView, visible
 from simlog.errors import InputError
 from simlog.viewer._fields import RunField
 from simlog.viewer._question import Answer, Question
@@ -50,7 +50,7 @@ class _Projection(PlaneView):
         return found | {self.along: int(np.abs(self.field.values(picks, [self.along])).argmax())}
 
 
-def _views(field: RunField, at: Mapping[str, int], question: Question) -> list[View]:
+def _views(field: RunField, at: Mapping[str, int], question: Question) -> list[FieldView]:
     axes = [field.axes[name] for name in field.panel.space]
     if len(axes) < 3:
         return [_picture.grid_view(field, axes, at)]

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from simlog._picture import (
     DIVERGING,
     SEQUENTIAL,
-    Ranges,
     Scale,
+    ValueRange,
     finite_range,
     healthy_range,
     palette,
@@ -44,9 +44,9 @@ def _sampled(values: NDArray[Any], count: int) -> NDArray[Any]:
     return np.append(flat[np.random.default_rng(0).integers(flat.size, size=count)], ends)
 
 
-def of_frame(field: RunField, question: Question) -> Ranges:
-    def look() -> Ranges:
-        found = Ranges(log=question.stretch == "log")
+def of_frame(field: RunField, question: Question) -> ValueRange:
+    def look() -> ValueRange:
+        found = ValueRange(log=question.stretch == "log")
         if field.panel.kind == "particles":
             values = _particles.colours(field, question)
             found.add([] if values is None else [_sampled(values, _SAMPLE)])
@@ -66,9 +66,11 @@ def _colouring(question: Question) -> tuple[Hashable, ...]:
     return question.leaf, question.part, question.colour, question.stretch == "log"
 
 
-def scale_of(each: Iterable[Ranges], question: Question, *, is_difference: bool = False) -> Scale:
+def scale_of(
+    each: Iterable[ValueRange], question: Question, *, is_difference: bool = False
+) -> Scale:
     """`each` are in the order of time."""
-    found = Ranges(log=question.stretch == "log")
+    found = ValueRange(log=question.stretch == "log")
     for one in each:
         found.extend(one)
     limits = None if is_difference else question.limits
@@ -148,7 +150,7 @@ def over_run(library: Library, question: Question) -> Answer:
     # A run that grows may come to have the frame that another's is compared with.
     base = question.difference and (first.name, first.revision, runs.by_time)
 
-    def look(run: Recording, frame: int) -> list[Ranges]:
+    def look(run: Recording, frame: int) -> list[ValueRange]:
         found = []
         with contextlib.suppress(SimlogError):  # That frame says so when it is shown.
             found.append(of_frame(field := runs.field(run, frame), question))

@@ -12,7 +12,7 @@ from simlog.viewer._fields import RunField
 from simlog.viewer._question import Question
 from simlog.viewer._recording import Recording
 from simlog.viewer._scan import salvaged
-from simlog.viewer._tiles import Axis, Tile, axis_of, tile_for
+from simlog.viewer._tiles import Tile, TileAxis, axis_of, tile_for
 from simlog.viewer._timeline import ranges
 
 _MOST_FRAMES, _MOST_VALUES = 2048, 1 << 26
@@ -30,7 +30,7 @@ def tile(
     frames = recording.frames_with(field.panel.name)
     places = recording.clock(frames, has_clock)
     label, ends = "time" if has_clock else "frame", edges_around(places)[[0, -1]]
-    up = Axis("when", label, (float(ends[0]), float(ends[1])))
+    up = TileAxis("when", label, (float(ends[0]), float(ends[1])))
     found = tile_for(axis_of(ruler_of(field, field.axes[across])), up, question, is_even=False)
     first, last = np.searchsorted(places, found.window[1])
     chosen = np.arange(max(first - 1, 0), min(last + 1, len(frames)))

@@ -8,7 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import Interval
-from simlog._picture import FARTHEST, CurveView, Image, Ruler, Scale, View, as_gaps, faults, inside
+from simlog._picture import (
+    FARTHEST,
+    CurveView,
+    FieldView,
+    Image,
+    Ruler,
+    Scale,
+    as_gaps,
+    faults,
+    inside,
+)
 from simlog.viewer._question import Answer, Question
 
 # A colour is sent as a byte: one of so many levels, or one of two codes. See paint.js.
@@ -20,7 +30,7 @@ _LABELLED = 56  # pixels across a cell, from which its value is written in it
 _MOST_LABELS = 600
 
 
-class Axis(NamedTuple):
+class TileAxis(NamedTuple):
     name: str  # Axes of one name are zoomed together.
     label: str  # Without one, it is not drawn.
     ends: Interval  # of everything, rising
@@ -38,8 +48,8 @@ class Line(NamedTuple):
 
 @dataclass
 class Tile:
-    x: Axis
-    y: Axis
+    x: TileAxis
+    y: TileAxis
     window: tuple[Interval, Interval]
     is_even: bool  # whether lengths are alike along both axes
     pixels: tuple[int, int]  # across, and up
@@ -73,7 +83,7 @@ class Tile:
             places, values = places[there], np.ma.getdata(values)[there]
         self.marks.append((shape, places, values))
 
-    def add_arrows(self, view: View) -> None:
+    def add_arrows(self, view: FieldView) -> None:
         """The longest that is no outlier takes up the room between two."""
         room = max(math.sqrt(self.pixels[0] * self.pixels[1]) / 22, 16)
         across, up = (max(round(side / room), 1) for side in self.pixels)
@@ -139,7 +149,7 @@ class Tile:
         return answer
 
 
-def tile_for(x: Axis, y: Axis, question: Question, *, is_even: bool) -> Tile:
+def tile_for(x: TileAxis, y: TileAxis, question: Question, *, is_even: bool) -> Tile:
     """An empty one. `is_even` says that both axes measure the same."""
     across, up = (_window(axis, question) for axis in (x, y))
     width, height = question.size
@@ -149,12 +159,12 @@ def tile_for(x: Axis, y: Axis, question: Question, *, is_even: bool) -> Tile:
     return Tile(x, y, (across, up), bool(is_even), (max(width, 1), max(height, 1)))
 
 
-def axis_of(ruler: Ruler, unnamed: str = "") -> Axis:
+def axis_of(ruler: Ruler, unnamed: str = "") -> TileAxis:
     label = ruler.label if ruler.is_placed else f"{ruler.name} index"
-    return Axis(ruler.name or unnamed, label, ruler.ends, ruler.downward, ruler.direction)
+    return TileAxis(ruler.name or unnamed, label, ruler.ends, ruler.downward, ruler.direction)
 
 
-def empty_tile(view: View, question: Question) -> Tile:
+def empty_tile(view: FieldView, question: Question) -> Tile:
     x, y = view.x, view.y
     assert y is not None
     is_even = (x.is_placed, x.units) == (y.is_placed, y.units)
@@ -169,9 +179,9 @@ def curve_tile(view: CurveView, question: Question) -> Tile:
     return tile
 
 
-def chart_for(x: Axis, question: Question) -> Tile:
+def chart_for(x: TileAxis, question: Question) -> Tile:
     """An empty one for curves, whose values run upward."""
-    return tile_for(x, Axis("", "", (0, 1)), question, is_even=False)
+    return tile_for(x, TileAxis("", "", (0, 1)), question, is_even=False)
 
 
 def to_one_scale(tiles: list[Tile]) -> list[Tile]:
@@ -184,7 +194,7 @@ def to_one_scale(tiles: list[Tile]) -> list[Tile]:
     return tiles
 
 
-def _window(axis: Axis, question: Question) -> Interval:
+def _window(axis: TileAxis, question: Question) -> Interval:
     low, high = question.zoom.get(axis.name, axis.ends)
     return (low, high) if max(-low, high) < FARTHEST else axis.ends
 

@@ -8,7 +8,7 @@ import pytest
 from simlog._model import MeshArrays
 from simlog._picture import (
     Facets,
-    Ranges,
+    ValueRange,
     corner_values,
     crowd,
     fitted,
@@ -61,7 +61,7 @@ def healthy_runs():
 
 @pytest.mark.parametrize("frames", list(healthy_runs()))
 def test_peaks_growth_and_decay_are_no_blow_up(frames):
-    ranges = Ranges()
+    ranges = ValueRange()
     for frame in frames:
         ranges.add([frame])
     assert ranges.healthy() == (np.min(frames), np.max(frames))

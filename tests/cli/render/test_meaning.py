@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from matplotlib.axes import Axes
 
 from simlog import Mesh, Scene
 
@@ -57,3 +58,19 @@ def test_a_prediction_takes_the_truths_units_direction_and_land(render, record):
     ours.annotate("u", dims="yx", units="m", bounds={"x": (8, 0)})
     drawn = render(ours, "--against", truth)
     assert drawn.says("at most 0") and [drawn.colour(n, 7, 0) for n in range(3)] == [GREY] * 3
+
+
+def test_leaves_at_their_own_rates_are_labelled_with_their_own_times(render, monkeypatch):
+    with Scene.create("runs", time_units="hours since 2020-01-01") as scene:
+        for step in range(41):
+            state = {"energy": float(step)} | ({} if step % 10 else {"u": RAMP + step})
+            scene.write(state | ({"mean": RAMP} if step in (20, 40) else {}), time=step)
+    sheet = render(scene, "u", "mean", "energy")
+    assert len(sheet.cells) == 5 + 2 + 1 and sheet.says("time [hours since 2020-01-01]")
+    assert sheet.says("frame 30,  2020-01-02 06:00:00")
+    assert render(scene, "u", "--frames", 37).says("frame 30,")
+    notes, note = [], Axes.annotate
+    monkeypatch.setattr(Axes, "annotate", lambda *a, **k: notes.append(a[1]) or note(*a, **k))
+    film = render(scene, "u", "mean", "energy", output="out.gif")
+    assert film.image.n_frames == 5 and len(film.cells[2].lines[0].get_xdata()) == 41
+    assert set(notes) == {"as of frame 20,  2020-01-01 20:00:00"}
