@@ -34,6 +34,7 @@ from simlog._model import (
     take,
     view_of,
 )
+from simlog._storage import Storage
 
 _BLOCK_BYTES = 256 << 20
 
@@ -83,6 +84,12 @@ class Arrays(Source):
 
     def canonical(self) -> str:
         return f"{self.files[0].canonical()}#{self.label}+{len(self.files)}"
+
+    def storages(self) -> list[Storage]:
+        return [file.storage for file in self.files if file.storage is not None]
+
+    def linked_paths(self) -> list[str]:
+        return [path for file in self.files for path in file.elsewhere]
 
     def only(self, names: Collection[str]) -> "Arrays":
         """Without the other leaves, and without what describes them."""
@@ -225,9 +232,9 @@ class Arrays(Source):
                     part.fill(self.index, steps, picks, block)
         return delivery.apart
 
-    def frames_at_once(self, names: Collection[str] | None) -> int:
+    def frames_at_once(self, names: Collection[str]) -> int:
         """A chunk, if memory allows."""
-        parts = [part for name, part in self.spans[0].parts.items() if name in (names or ())]
+        parts = [part for name, part in self.spans[0].parts.items() if name in names]
         chunk = max((part.chunk for part in parts), default=1)
         size = 1 + sum(part.form.nbytes for part in parts)
         return max(min(chunk, _BLOCK_BYTES // size), 1) if len(set(self._views[:-1])) == 1 else 1

@@ -25,6 +25,8 @@ _SPANS_AT_ONCE = 16
 class SingleFile(File):
     """An array's address is its offset."""
 
+    storage: Storage
+
     def __init__(self, storage: Storage) -> None:
         self.storage, self.path, self.requests = storage, storage.path, storage.requests
         with reading(self.path), contextlib.closing(storage.open("")) as handle:

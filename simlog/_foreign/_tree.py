@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from simlog._foreign._packing import Packing
 from simlog._model import Picks, Shape, take
 from simlog._secrets import printable_cause
+from simlog._storage import Storage
 from simlog.errors import SimlogError, StorageError
 
 TEXT = np.dtypes.StringDType()
@@ -70,6 +71,7 @@ class File(abc.ABC):
     """It holds nothing open, so threads may share it, and it can be forked and pickled."""
 
     path: str
+    storage: Storage | None = None  # None for arrays in memory
     requests = 1
 
     @property

@@ -21,6 +21,8 @@ MARKS = frozenset({"zarr.json", ".zgroup", ".zarray", ".zmetadata"})
 class _Zarr(File):
     """An array's address is its path in the store."""
 
+    storage: Storage
+
     def __init__(self, storage: Storage) -> None:
         self.storage, self.path, self.requests = storage, storage.path, storage.requests
         self._key = secrets.token_hex(16)

@@ -32,6 +32,7 @@ class AlignedSource(Source):
         self.source = source
         self.path, self.format = source.path, source.format
         self.requests, self.identity = source.requests, source.identity
+        self.folder = source.folder
 
     @abc.abstractmethod
     def changes(self, name: str) -> bool:
@@ -105,13 +106,19 @@ class AlignedSource(Source):
     def revision(self) -> object:
         return self.source.revision()
 
+    def is_being_written(self) -> bool | None:
+        return self.source.is_being_written()
+
+    def writes(self, count: int | None = None) -> tuple[int, int]:
+        return self.source.writes(count)
+
     def views(self) -> list[tuple[View, NDArray[np.int64]]]:
         return self.source.views()
 
     def view(self, frame: int) -> View:
         return self.source.view(frame)
 
-    def frames_at_once(self, names: Collection[str] | None) -> int:
+    def frames_at_once(self, names: Collection[str]) -> int:
         return self.source.frames_at_once(names)
 
 

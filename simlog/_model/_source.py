@@ -1,9 +1,8 @@
 """Source: all that a reader may ask of a run, whatever holds it."""
 
 import abc
-import contextlib
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +13,9 @@ from simlog._model._regions import Picks, Region, take
 from simlog._model._units import TimeUnits
 from simlog._model._view import View
 from simlog.errors import MissingDataError, suggest
+
+if TYPE_CHECKING:
+    from simlog._storage import Storage
 
 STATIC = -1  # in place of a frame's number: the static leaves
 
@@ -56,6 +58,10 @@ class Source(abc.ABC):
     format: str
     requests = 1  # how many reads are worth having under way at once, if they wait for a server
     identity: object = None  # differs for another run that has taken the path
+    folder: "Storage | None" = None  # of a scene, which may hold checkpoints and summaries too
+    keeps_ranges = False  # whether large leaves' forms have their extremes
+    obstacles: Mapping[str, str] = {}  # by name, why some of a file's arrays are no leaves
+    notes: Sequence[str] = ()  # what else one who reads the file should know
 
     @abc.abstractmethod
     def frames(self) -> NDArray[np.int64]:
@@ -102,8 +108,8 @@ class Source(abc.ABC):
         """What `times` count, if the run says so."""
         return None
 
-    def frames_at_once(self, names: Collection[str] | None) -> int:
-        """How many successive frames are stored together. Those have one view."""
+    def frames_at_once(self, names: Collection[str]) -> int:
+        """How many successive frames of these leaves are stored together."""
         return 1
 
     def glance(self, frame: int, name: str, index: Any) -> NDArray[Any] | None:
@@ -114,10 +120,25 @@ class Source(abc.ABC):
         """The shape of the parts of a leaf that are decoded by themselves, where it is known."""
         return None
 
-    @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        """Say that many reads will follow, so that what is slow to open can stay open."""
-        yield
+    def storages(self) -> list["Storage"]:
+        """The folders or files that hold it. Arrays in memory have none."""
+        return [] if self.folder is None else [self.folder]
+
+    def linked_paths(self) -> Sequence[str]:
+        """The other files from which those take values."""
+        return ()
+
+    def only(self, names: Collection[str]) -> "Source":
+        """A source with at least these leaves, which need not be able to read the others."""
+        return self
+
+    def is_being_written(self) -> bool | None:
+        """Whether a writer is alive. None where that cannot be known."""
+        return None
+
+    def writes(self, count: int | None = None) -> tuple[int, int]:
+        """How many writes it has, up to `count`, and a checksum by which they are known again."""
+        return 0, 0
 
     def numbered(self, frame: int) -> int:
         """The frame that a user means. Negative numbers count from the end."""

@@ -16,7 +16,7 @@ from simlog.data._breaks import breaks_in
 from simlog.data._lineup import Lineup, described, has_coordinates
 from simlog.data._space import CropAndSymmetries, ExampleCutter
 from simlog.errors import InputError, MissingDataError, SceneNotFoundError, suggest
-from simlog.scene import Run, Scene, for_each, reopened, source_of
+from simlog.scene import Run, for_each, reopened, source_of
 
 # An open scene holds about 120 bytes for each frame. Under a shuffle no scene is likelier than
 # another, so the first ones stay open up to this many frames, and the others are opened as needed.
@@ -226,7 +226,7 @@ class WindowIndex:
         nameless = []
         for run in self._runs:
             scene, identity = self.scenes[run.scene], self._identities[run.scene]
-            if not (isinstance(scene, Scene) and identity):
+            if not identity:
                 identity = os.path.basename(scene.path)
                 nameless.append(run)
             ends = int(run.frames[0]), int(run.frames[-1])

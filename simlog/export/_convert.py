@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from simlog._foreign import SPLITS, Arrays, Member, Opener
+from simlog._foreign import SPLITS, Opener
 from simlog._model import (
     Selection,
     Source,
@@ -143,7 +143,7 @@ def convert(
     splits: list[str | None] = [None] * len(scenes)
     if isinstance(split, Mapping):
         scenes, splits = _sources.among(scenes, split, notes)
-    for path in dict.fromkeys(path for _, scene in scenes for path in _paths(scene)):
+    for path in dict.fromkeys(one.path for _, run in scenes for one in source_of(run).storages()):
         _require_apart(path, place)
     _staging.require_free(place, overwrite)
 
@@ -191,11 +191,6 @@ def _precision(dtype: Any) -> str | None:
     if dtype is not None and dtype not in ("float32", "float64", np.float32, np.float64):
         raise InputError(f"dtype must be 'float32' or 'float64', not {dtype!r}.")
     return None if dtype is None else np.dtype(dtype).name
-
-
-def _paths(run: Run) -> list[str]:
-    source = source_of(run) if isinstance(run, Member) else None
-    return [file.path for file in source.files] if isinstance(source, Arrays) else [run.path]
 
 
 def _format_by_suffix(path: str) -> str | None:
@@ -254,7 +249,7 @@ def _examine(
 ) -> tuple[Plan, list[str]]:
     name, run = named
     source = source_of(run)
-    unread, notes = (source.obstacles, source.notes) if isinstance(source, Arrays) else ({}, [])
+    unread, notes = source.obstacles, source.notes
     names = list(dict.fromkeys([*run.fieldnames, *unread]))
     frames = selection.numbers(run.frames, run.path)
     chosen = {*selection.names(names, run.path)}
@@ -295,7 +290,7 @@ def _skipped(target: Target, plans: Sequence[Plan], allowed: bool) -> list[str]:
     listed = list(reasons.values())
     # All are named, but not all with their reason.
     text = "; ".join([*listed[:_LISTED], *map(repr, list(reasons)[_LISTED:])])
-    is_import = isinstance(plans[0].source, Member) and target.options.format not in _EXPORTS
+    is_import = source_of(plans[0].source).folder is None and target.options.format not in _EXPORTS
     title = "A scene" if is_import else target.title
     if any(plan.leaves and plan.obstacles.keys() >= set(plan.leaves) for plan in plans):
         raise InputError(f"{title} cannot hold {text}, and that leaves nothing to convert.")

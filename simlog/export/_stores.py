@@ -3,8 +3,8 @@
 import json
 import os
 from collections.abc import Mapping
+from typing import Any
 
-from simlog._foreign import Arrays
 from simlog._format.npz import obstacles
 from simlog._model import STATIC, Source, Survey, checked_properties, require_leaves, set_tolerance
 from simlog._storage import Disk
@@ -43,20 +43,18 @@ class StoreTarget(Target):
     title = "The npz store"  # The log holds everything.
 
     def _manifest(self, source: Run) -> Manifest:
-        options = self.options
-        format, compression, keyframes = "log", "fast", 1
-        if isinstance(source, Scene):
-            format, compression = source.format, source.compression
-            keyframes = source.keyframes if options.format in (None, "log") else 1
+        """What the options leave open is as in a source that is a scene."""
+        options, scene = self.options, source if isinstance(source, Scene) else None
+        keeps_keyframes = options.format in (None, "log")
         manifest = new_manifest(
-            options.format or format,
+            options.format or (scene.format if scene else "log"),
             source_of(source).time_units(),
-            compression=options.compression or compression,
+            compression=options.compression or (scene.compression if scene else "fast"),
             tolerance=options.tolerance,
-            keyframes=options.keyframes or keyframes,
+            keyframes=options.keyframes or (scene.keyframes if scene and keeps_keyframes else 1),
         )
-        if isinstance(source, Scene):
-            inherit_listing(manifest, store_of(source))
+        if scene:
+            inherit_listing(manifest, store_of(scene))
         return manifest
 
     def examine(self, plan: Plan) -> None:
@@ -64,11 +62,11 @@ class StoreTarget(Target):
         if isinstance(self.options.tolerance, Mapping):
             require_leaves(self.options.tolerance, plan.leaves, plan.source.path, "tolerance")
         if format != "log":
-            leaves = Survey(_source(plan)).leaves
+            leaves = Survey(source_of(plan.source).only(_names(plan))).leaves
             nodes = [node for name in plan.leaves if name in leaves for node in leaves[name].nodes]
             plan.obstacles |= obstacles(nodes, format)
-        if isinstance(plan.source, Scene):
-            saved = plan.details = checkpoints_in(storage_of(plan.source))
+        if folder := source_of(plan.source).folder:
+            saved = plan.details = checkpoints_in(folder)
             # A run that resumed from a later one would go on after a gap.
             if plan.frames[-1:] != plan.source.frames[-1:]:
                 plan.details = [one for one in saved if one.frame <= plan.frames[-1]]
@@ -79,9 +77,13 @@ class StoreTarget(Target):
                 )
 
     def write(self, plan: Plan, directory: Disk, advance: Advance) -> None:
-        moved = self._write_frames(plan, directory, advance)
         if not isinstance(plan.source, Scene):
+            source = source_of(plan.source).only(_names(plan))
+            self._copy_frames(
+                source, plan, directory, advance, checked_properties(source.properties())
+            )
             return
+        moved = self._copy_scene(plan.source, plan, directory, advance)
         copy_checkpoints(storage_of(plan.source), plan.details, directory)
         if moved is None:
             note_recoded(store_of(plan.source), open_store(directory, None))
@@ -94,26 +96,35 @@ class StoreTarget(Target):
                     f"{damage[0].reason}. `simlog repair` copies what is sound."
                 )
 
-    def _write_frames(self, plan: Plan, directory: Disk, advance: Advance) -> Positions | None:
+    def _copy_scene(
+        self, scene: Scene, plan: Plan, directory: Disk, advance: Advance
+    ) -> Positions | None:
         """Returns the checkpoints' places in the copy, unless the frames were coded anew."""
-        source, names = _source(plan), set(plan.leaves) - plan.obstacles.keys()
-        if isinstance(source, Store) and self._changes_nothing(plan.source, plan):
-            return self._copy_bytes(source, directory, advance)
-        with source.held():
-            # A scene's own file of them is copied as it is.
-            properties = (
-                {} if isinstance(source, Store) else checked_properties(source.properties())
-            )
-            with Copy(source, directory, self._manifest(plan.source), properties) as copy:
-                copy.static(names)
-                copy.frames(plan.frames, names, advance=advance)
-                copy.annotations(without=Survey(source).leaves.keys() - names)
-        if isinstance(plan.source, Scene):  # A run that is resumed goes on with it, too.
-            total = total_tolerance(plan.source, names, self.options.tolerance)
-            copy.store.edit_manifest(lambda manifest: set_tolerance(manifest, total))
-        if isinstance(source, Store):
-            copy_side_files(source, directory)
+        store = store_of(scene)  # In it, each frame has its own units and order of axes.
+        if self._changes_nothing(scene, plan):
+            return self._copy_bytes(store, directory, advance)
+        # The file of properties is copied as it is, with the other side files.
+        copy = self._copy_frames(store, plan, directory, advance, {})
+        # A run that is resumed goes on with its tolerance.
+        total = total_tolerance(scene, _names(plan), self.options.tolerance)
+        copy.edit_manifest(lambda manifest: set_tolerance(manifest, total))
+        copy_side_files(store, directory)
         return None
+
+    def _copy_frames(
+        self,
+        source: Source,
+        plan: Plan,
+        directory: Disk,
+        advance: Advance,
+        properties: Mapping[str, Any],
+    ) -> Store:
+        names = _names(plan)
+        with Copy(source, directory, self._manifest(plan.source), properties) as copy:
+            copy.static(names)
+            copy.frames(plan.frames, names, advance=advance)
+            copy.annotations(without=Survey(source).leaves.keys() - names)
+        return copy.store
 
     def _changes_nothing(self, source: Run, plan: Plan) -> bool:
         options = self.options
@@ -163,10 +174,5 @@ class StoreTarget(Target):
         return moved
 
 
-def _source(plan: Plan) -> Source:
-    if isinstance(plan.source, Scene):
-        return store_of(plan.source)  # Each frame keeps its own units and order of axes.
-    source = source_of(plan.source)
-    if isinstance(source, Arrays):
-        return source.only(set(plan.leaves) - plan.obstacles.keys())
-    return source
+def _names(plan: Plan) -> set[str]:
+    return set(plan.leaves) - plan.obstacles.keys()

@@ -70,10 +70,11 @@ class Target(abc.ABC):
     def _columns(self, plan: Plan, survey: Survey | None = None) -> Columns:
         """For formats that hold arrays only."""
         scene = plan.source
-        names = side_files(store_of(scene)) if isinstance(scene, Scene) else ()
-        tops = {"".join(name.partition("/")[:2]) for name in names}
-        if isinstance(scene, Scene) and checkpoints_in(store_of(scene).storage):
-            tops.add("checkpoints")
+        tops = set()
+        if isinstance(scene, Scene):
+            tops = {"".join(name.partition("/")[:2]) for name in side_files(store_of(scene))}
+            if checkpoints_in(store_of(scene).storage):
+                tops.add("checkpoints")
         if others := tops - {"store/"}:
             plan.notes.append(f"{self.title} has no place for {', '.join(sorted(others))}.")
         return columns_of(survey or Survey(source_of(scene)), scene, plan.frames, plan.leaves)

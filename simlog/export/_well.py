@@ -18,7 +18,7 @@ from simlog.export._columns import Column, cast
 from simlog.export._table import time_attributes
 from simlog.export._target import Advance, Plan, Target
 from simlog.export._well_layout import WellArray, WellLayout, lay_out
-from simlog.scene import Scene
+from simlog.scene import source_of
 
 _GZIP = {"fast": 1, "small": 6}
 # By field, and by "" for its values or "_delta" for their changes from frame to frame.
@@ -69,7 +69,7 @@ class WellTarget(Target):
         layout: WellLayout = plan.details
         found = layout.found
         name = plan.name or (
-            os.path.basename(found.run.path) if isinstance(found.run, Scene) else "sim_000000"
+            os.path.basename(found.run.path) if source_of(found.run).folder else "sim_000000"
         )
         tallies: _Tallies = {}
         before: dict[str, NDArray[Any]] = {}

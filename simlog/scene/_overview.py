@@ -30,6 +30,7 @@ class Overview:
 
     def __init__(self, scene: "Run") -> None:
         self._scene = scene
+        self.is_remote = scene._requests > 1
         self._survey: Survey | None = None
         self.damage: dict[str, None] = {}
         self.frames: list[int] = []

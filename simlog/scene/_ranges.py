@@ -64,11 +64,10 @@ def ranges_of(source: Source, name: str, frames: Numbers) -> Ranges:
     if all(leaf in survey.static.leaves for leaf in (name, *masks)):
         positions_of(source, frames)
         looked_at = looked_at[:1]
-    with source.held():
-        if survey.can_miss(name):
-            parts = list(_without_missing_cells(survey, name, looked_at))
-        else:
-            parts = list(_parts(source, name, looked_at))
+    if survey.can_miss(name):
+        parts = list(_without_missing_cells(survey, name, looked_at))
+    else:
+        parts = list(_parts(source, name, looked_at))
     bounds = np.empty((2, len(looked_at)), _wide(exact_dtype([part.bounds for part in parts])))
     nonfinite = np.empty(len(looked_at), np.int64)
     for part in parts:

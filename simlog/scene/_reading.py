@@ -19,7 +19,6 @@ from simlog._model import (
     slab,
     split_basic,
 )
-from simlog._store import Store
 from simlog.errors import InputError
 from simlog.scene._choosing import Numbers, first_with
 from simlog.scene._gathering import Gathering
@@ -69,8 +68,7 @@ def read_frames(source: Source, name: str, frames: Numbers, index: Any) -> NDArr
     ((form,),) = source.describe(frames[:1], [name])
     if index is None:
         return _read_whole(source, name, frames, form)
-    with source.held():
-        return _read_regions(source, name, frames, form, index)
+    return _read_regions(source, name, frames, form, index)
 
 
 def whole(form: Form) -> Region:
@@ -80,8 +78,6 @@ def whole(form: Form) -> Region:
 
 def tile_of(source: Source, name: str, frame: int, form: Form) -> Shape:
     """The shape of the parts in which to read a leaf that is not empty."""
-    if isinstance(source, Store) and source.format != "log":
-        return form.shape  # An npz file is inflated anew for each region.
     return source.tile(frame, name) or slab(form.shape, _SLAB_BYTES // form.dtype.itemsize)
 
 
@@ -185,9 +181,8 @@ def _gather(
         return misfits
 
     misfits: Misfits = {}
-    with source.held():
-        for start in range(0, len(frames), step):
-            misfits |= source.consistently(functools.partial(read, start))
+    for start in range(0, len(frames), step):
+        misfits |= source.consistently(functools.partial(read, start))
     return stack, misfits
 
 

@@ -56,8 +56,7 @@ def table_of(
     for source, frames in zip(sources, chosen, strict=True):
         positions = positions_of(source, frames)
         times.append(time_conversion(source, standard)(source.times()[positions]))
-        with source.held():
-            leaves.read(source, frames, positions, row)
+        leaves.read(source, frames, positions, row)
         row += len(frames)
     if roots is not None or not row:
         for name in [name for name, parts in leaves.parts.items() if not parts]:

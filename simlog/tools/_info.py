@@ -20,9 +20,9 @@ from simlog._model import (
     value_text,
 )
 from simlog._storage import PathLike
-from simlog._store import FORMATS, WRITE_LOCK, checkpoints_in, summary_keys
+from simlog._store import FORMATS, checkpoints_in, summary_keys
 from simlog.errors import SimlogError
-from simlog.scene import COLUMNS, Overview, Run, Scene, for_each, reopened, source_of, storage_of
+from simlog.scene import COLUMNS, Overview, Run, for_each, reopened, source_of
 from simlog.tools._options import StorageOptions, locate
 from simlog.tools._report import Directory, Report, bar, complaint
 from simlog.tools._text import table
@@ -184,17 +184,18 @@ def _tolerance_data(tolerance: Tolerance) -> Any:
 
 
 def _files(scene: Run) -> dict[str, Any]:
-    if not isinstance(scene, Scene):
+    source = source_of(scene)
+    storage = source.folder
+    if storage is None:
         # It may share its file with other trajectories, so its leaves count, as they are decoded.
-        survey = Survey(source_of(scene))
+        survey = Survey(source)
         survey.look(scene.frames, sample=True)
         return {"bytes": sum(leaf.decoded_bytes for leaf in survey.leaves.values())}
-    storage = storage_of(scene)
     return {
         "bytes": sum(file.size for file in storage.walk().values()),
         "summaries": summary_keys(storage),
         "checkpoints": [one.frame for one in checkpoints_in(storage)],
-        "writing": storage.is_locked(WRITE_LOCK),
+        "writing": source.is_being_written(),
     }
 
 
@@ -266,7 +267,7 @@ def _tree(overview: Overview) -> Iterator[Sequence[str]]:
 
 def _of_scene(scene: Run, all_frames: bool, progress: bool) -> SceneInfo:
     overview = Overview(scene)
-    is_remote = isinstance(scene, Scene) and storage_of(scene).request_bytes
+    is_remote = overview.is_remote
     usual = _REMOTE_FRAMES if is_remote else _LOCAL_FRAMES
     sample = overview.sample(None if all_frames else usual)
     with bar(progress, "reading", len(sample)) as steps:

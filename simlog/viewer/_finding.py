@@ -133,13 +133,12 @@ class Finder:
         for file in _files(member):
             self._require_inside(file, member.path)
             self._require_links_inside(file, member.path, set())
-        for file in getattr(source_of(member), "files", ()):
-            for path in file.elsewhere:
-                if "%" in os.path.dirname(path):  # a pattern, which may match a link
-                    raise InputError(f"{member.path} is not shown: {path} may lead anywhere.")
-                place = Disk(os.path.abspath(os.path.dirname(path) if "%" in path else path))
-                self._require_inside(place, member.path)
-                self._require_links_inside(place, member.path, set())
+        for path in source_of(member).linked_paths():
+            if "%" in os.path.dirname(path):  # a pattern, which may match a link
+                raise InputError(f"{member.path} is not shown: {path} may lead anywhere.")
+            place = Disk(os.path.abspath(os.path.dirname(path) if "%" in path else path))
+            self._require_inside(place, member.path)
+            self._require_links_inside(place, member.path, set())
 
     def require_scene_inside(self, scene: Storage) -> None:
         """It may have become a link since it was found. The user's own files in it are not read."""
@@ -151,10 +150,8 @@ class Finder:
 
 
 def _files(run: Run) -> list[Storage]:
-    if isinstance(run, Scene):
-        return [storage_of(run)]
-    files = getattr(source_of(run), "files", ())
-    return [one.storage for one in files if hasattr(one, "storage")]
+    """A scene is not opened for this, since it may be damaged."""
+    return [storage_of(run)] if isinstance(run, Scene) else source_of(run).storages()
 
 
 def _named(places: list[Place], root: str) -> dict[str, Place]:

@@ -8,9 +8,8 @@ from typing import Any
 
 from simlog._model import shortened
 from simlog._storage import Storage
-from simlog._store import WRITE_LOCK
 from simlog.errors import InputError, MissingDataError, SimlogError
-from simlog.scene import Run, Scene, source_of, storage_of
+from simlog.scene import Run, Scene, source_of
 from simlog.viewer._finding import Finder
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
@@ -100,7 +99,7 @@ class Library:
             row["properties"] = list(flattened(run.properties))
             row["frames"] = len(frames := source_of(run).frames())
             row["time"] = source_of(run).times(frames[-1:])[0] if len(frames) else None
-            row["writing"] = isinstance(run, Scene) and storage_of(run).is_locked(WRITE_LOCK)
+            row["writing"] = source_of(run).is_being_written()
         except SimlogError as error:
             row["error"] = str(error)
         return row

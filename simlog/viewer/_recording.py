@@ -5,7 +5,6 @@ import functools
 import itertools
 import secrets
 import threading
-import zlib
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
@@ -14,9 +13,9 @@ from numpy.typing import NDArray
 
 from simlog._model import STATIC, Interval, Survey
 from simlog._picture import domain_of
-from simlog._store import WRITE_LOCK, checkpoints_in
+from simlog._store import checkpoints_in
 from simlog.errors import CorruptSceneError, MissingDataError, SceneNotFoundError, suggest
-from simlog.scene import Run, Scene, source_of, storage_of, store_of
+from simlog.scene import Run, Scene, source_of
 from simlog.viewer._panels import Panel, panel_of
 from simlog.viewer._scan import Rows, Scan
 
@@ -46,16 +45,15 @@ class Recording:
         self._panels: dict[str, Panel] = {}
         self._having: dict[str, NDArray[np.int64]] = {}
         self._lock = threading.RLock()
-        self._writes, self._declared = self._written(), repr(self.source.declared())
+        self._writes, self._declared = self.source.writes(), repr(self.source.declared())
         has_grown = before is not None and self._continues(before)
         self.memory: _Memory = before.memory if before and has_grown else _Memory()
 
     def _current_state(self) -> Any:
-        if not isinstance(self.run, Scene):
+        if self.source.folder is None:
             return None
-        storage = storage_of(self.run)
-        saved = [one.frame for one in checkpoints_in(storage)]
-        return saved, bool(storage.is_locked(WRITE_LOCK)), repr(self.source.revision())
+        saved = [one.frame for one in checkpoints_in(self.source.folder)]
+        return saved, bool(self.source.is_being_written()), repr(self.source.revision())
 
     @property
     def checkpoints(self) -> list[int]:
@@ -65,18 +63,9 @@ class Recording:
     def is_being_written(self) -> bool:
         return bool(self._state and self._state[1])
 
-    def _written(self, count: int | None = None) -> tuple[int, int]:
-        """How many writes the scene's log has, and a checksum of where they lie."""
-        if not isinstance(self.run, Scene):
-            return 0, 0
-        store = store_of(self.run)
-        with store.lock:
-            rows = store.catalog.rows.table()[:count]
-        return len(rows), zlib.crc32(np.ascontiguousarray(rows).view(np.uint8).data)
-
     def _continues(self, before: "Recording") -> bool:
         is_same = self._declared == before._declared and before._writes[0] > 0
-        return is_same and self._written(before._writes[0]) == before._writes
+        return is_same and self.source.writes(before._writes[0]) == before._writes
 
     def has_changed(self) -> bool:
         """Whether its scene has been written to, or has gone."""
@@ -89,7 +78,7 @@ class Recording:
 
     def refreshed(self, anew: Run) -> "Recording":
         """`anew` is a new handle of whatever lies at its path now."""
-        if isinstance(self.run, Scene) and not self._is_gone:
+        if self.source.folder is not None and not self._is_gone:
             return Recording(self.name, self.run, self)
         return Recording(self.name, anew)
 
@@ -123,8 +112,7 @@ class Recording:
         deadline: float,
     ) -> Rows:
         scan = self.keep((key, width), lambda: Scan(width, self.memory.damage))
-        with self.source.held():
-            return scan.advance(frames, self.revision, compute, deadline)
+        return scan.advance(frames, self.revision, compute, deadline)
 
     @contextlib.contextmanager
     def reading(self, frame: int) -> Iterator[None]:

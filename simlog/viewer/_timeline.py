@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from simlog._picture import healthy_range
 from simlog.errors import MissingDataError, SimlogError
-from simlog.scene import Scene
 from simlog.viewer._comparing import ShownRuns
 from simlog.viewer._library import Library, flattened
 from simlog.viewer._question import Answer, Question
@@ -76,12 +75,7 @@ def _start(run: Recording, name: str) -> int | None:
 def _is_cheap(run: Recording, name: str, frames: int) -> bool:
     """Whether that many frames' ranges are stored, or take little reading."""
     is_local = run.source.requests == 1
-    if (
-        isinstance(run.run, Scene)
-        and run.source.format == "log"
-        and is_local
-        and not run.survey.can_miss(name)
-    ):
+    if run.source.keeps_ranges and is_local and not run.survey.can_miss(name):
         return True
     return math.prod(run.panel(name).shape) * frames <= _CHEAP >> 6 * (not is_local)
 

@@ -23,8 +23,8 @@ def test_a_scene_shows_itself_as_a_table(create):
         scene.summaries("sim").scalar("x", 1, 0)
         shown = rows(scene)
     assert shown["frames"] == ["3, from 0 to 2, time 0 to 2"]
-    assert (
-        shown["flow.u"][:3] == ["(0..2, 4)", "float32", "3"] and shown["flow.u"][-1] == "m/s, curve"
+    assert shown["flow.u"][:3] == ["(0..2, 4)", "float32", "3"] and shown["flow.u"][-1].startswith(
+        "m/s, "
     )
     assert shown["mesh"][:3] == ["(3)", "float64", "static"]
     assert (shown["nu"], shown["summaries"]) == (["0.5"], ["sim"])

@@ -7,6 +7,7 @@ import math
 import threading
 import time as clock
 import weakref
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -18,6 +19,7 @@ from simlog._format.journal._annotations import Annotations
 from simlog._format.journal._appender import Appender
 from simlog._format.journal._catalog import Catalog, Outdated, place_of
 from simlog._format.journal._description import read_properties
+from simlog._format.journal._locking import WRITE_LOCK
 from simlog._format.journal._names import INDEX, MARK, segment_name, segment_numbers
 from simlog._format.journal._rows import Place, Row
 from simlog._format.journal._segments import Segments
@@ -85,7 +87,7 @@ class Store(Source):
     """A snapshot of a scene's frames, which `refresh` and this process's writes bring forward."""
 
     def __init__(self, storage: Storage, manifest: Manifest | None, format: str) -> None:
-        self.storage = storage
+        self.storage = self.folder = storage
         self.path, self.requests = storage.path, storage.requests
         self.format = format
         self.lock = threading.RLock()  # around every use of the catalog
@@ -262,6 +264,14 @@ class Store(Source):
         stored = self.time_units()
         if stored is None or not stored.is_same(units):
             self.edit_manifest(change)
+
+    def is_being_written(self) -> bool | None:
+        return self.storage.is_locked(WRITE_LOCK)
+
+    def writes(self, count: int | None = None) -> tuple[int, int]:
+        with self.lock:
+            rows = self.catalog.rows.table()[:count]
+        return len(rows), zlib.crc32(np.ascontiguousarray(rows).view(np.uint8).data)
 
     def revision(self) -> object:
         manifest = self.manifest

@@ -64,6 +64,8 @@ _MOST_PROBES = 256
 
 
 class LogStore(Store):
+    keeps_ranges = True
+
     def __init__(self, storage: Storage, manifest: scene_pb2.Manifest | None) -> None:
         super().__init__(storage, manifest, "log")
         self._has_descriptors = isinstance(storage, Disk)

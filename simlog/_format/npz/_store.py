@@ -43,6 +43,7 @@ from simlog._model import (
     Kind,
     Layout,
     Node,
+    Shape,
     Snapshot,
     Wanted,
     snapshot,
@@ -216,6 +217,10 @@ class NpzStore(Store):
             return LeafFile(self.storage, self.format, self._is_current, name, place, form)
 
         return [[file(frame, name) for name in names] for frame in frames]
+
+    def tile(self, frame: int, name: str) -> Shape | None:
+        """A file is inflated anew for each region."""
+        return self.describe([frame], [name])[0][0].shape
 
     def forms(
         self, frames: Sequence[Frame], names: tuple[str, ...], sizes: bool
