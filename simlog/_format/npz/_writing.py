@@ -89,6 +89,7 @@ class Folder:
             if data is not None and is_sound:
                 self._disk.make_folder(REPLACED_FOLDER)
                 self._disk.replace(place.replaced, data)
+                self._disk.sync("store")
 
     def stage_again(self, places: Collection[Place]) -> None:
         """As `stage`, for files that were set aside."""
