@@ -3,6 +3,7 @@
 import collections
 import functools
 import threading
+import time as clock
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -15,6 +16,9 @@ from simlog._store._writer import Writer
 
 QUEUE_BYTES = 256 << 20
 _ITEM_BYTES = 4096  # What a queued write costs beside its arrays, so that tiny ones count too.
+_QUICKLY_STORED = 256 << 10
+_TURN_SECONDS = 0.005
+_MOST_LAYOUTS = 16
 _IDLE_SECONDS = 0.2
 _RECYCLED_FRAME_BYTES = QUEUE_BYTES // 8
 
@@ -30,39 +34,57 @@ class WriteQueue:
 
     def __init__(self, writer: Writer) -> None:
         self._writer, self._jobs = writer, _Jobs(writer.store.lock)
-        # The last write's layout and the frame after it, while the queue may be ahead of the log.
-        self._ahead: tuple[Layout, int] | None = None
+        self._following: int | None = (
+            None  # the next frame, while the queue may be ahead of the log
+        )
+        self._turn_at = 0.0
+        self._admitted: set[Layout] = set()  # since anything else was done to the scene
         self._memory: dict[int, Recycler] = collections.defaultdict(Recycler)  # by leaf
 
-    @property
-    def is_idle(self) -> bool:
-        return self._jobs.is_idle
+    def make_idle(self) -> bool:
+        """Give the thread a short turn if it has little left to do. Returns whether it is idle.
+
+        Beside a tight loop it seldom gets the GIL, and so would never be found idle.
+        """
+        jobs = self._jobs
+        if (
+            not jobs.is_idle
+            and jobs.array_bytes < _QUICKLY_STORED
+            and clock.monotonic() >= self._turn_at
+        ):
+            jobs.drain(_TURN_SECONDS)
+            if not jobs.is_idle:  # A slow disk must not hold the caller up at each write.
+                self._turn_at = clock.monotonic() + 50 * _TURN_SECONDS
+        return jobs.is_idle
 
     @property
     def is_settled(self) -> bool:
-        return self._ahead is None and self._jobs.is_idle
+        return self._following is None and not self._admitted and self._jobs.is_idle
 
     def next_frame(self) -> int | None:
         """None if the log knows it."""
-        return None if self._ahead is None else self._ahead[1]
+        return self._following
 
     def write(self, snapshot: Snapshot, frame: int | None, time: float | None, exact: bool) -> None:
-        """A new highest frame with the last write's layout needs no checks, and so no wait."""
-        if self._jobs.has_failed:
-            self.settle()
-        layout, (last_layout, following) = snapshot.layout, self._ahead or (None, 0)
-        frame = following if frame is None and layout is last_layout else frame
-        if layout is not last_layout or frame is None or not following <= frame < MAX_FRAME:
-            self.settle()
+        """A new highest frame with a layout that has been admitted needs no checks, and no wait."""
+        layout, following = snapshot.layout, self._following
+        number = following if frame is None else frame
+        if following is None or number is None or not following <= number < MAX_FRAME:
+            number = None
+        if number is None or layout not in self._admitted or self._jobs.has_failed:
+            self._catch_up()
             with self._writer.store.lock:
-                snapshot, frame = self._writer.admit(snapshot, frame)
+                snapshot, number = self._writer.admit(snapshot, frame)
                 following = self._writer.next_frame()
+            if len(self._admitted) >= _MOST_LAYOUTS:
+                self._admitted.clear()
+            self._admitted.add(layout)
         size = sum(array.nbytes for array in snapshot.arrays)
         self._jobs.wait_for_room(size)
         copy = snapshot._replace(arrays=self._copies(snapshot.arrays, size), state=None)
-        store = functools.partial(self._append, copy, frame, time, exact)
-        self._jobs.submit([frame].copy, size, store)
-        self._ahead = layout, max(following, frame + 1)
+        store = functools.partial(self._append, copy, number, time, exact)
+        self._jobs.submit([number].copy, size, store)
+        self._following = max(following or 0, number + 1)
 
     def _append(self, *write: Any) -> None:
         with _turns, self._writer.store.lock:
@@ -82,20 +104,25 @@ class WriteQueue:
     def run(self, work: Callable[[], None], lost: Lost) -> None:
         """Lend the thread to other work that appends."""
         self._jobs.submit(lost, 0, work)
-        self._ahead = None
+        self._following = None
 
     def drain(self) -> None:
         self._jobs.drain()
 
     def settle(self) -> None:
         """Wait for all writes, and raise if one has failed."""
+        self._admitted.clear()
+        self._catch_up()
+
+    def _catch_up(self) -> None:
         self._jobs.drain()
-        self._ahead = None
+        self._following = None
         self._jobs.raise_failure()
 
     def close(self) -> None:
         self._jobs.drain()
-        self._ahead = None
+        self._following = None
+        self._admitted.clear()
         self._memory.clear()
 
 
@@ -121,14 +148,18 @@ class _Jobs:
     def is_idle(self) -> bool:
         return not self._queue and self._error is None
 
+    @property
+    def array_bytes(self) -> int:
+        return self._bytes - len(self._queue) * _ITEM_BYTES
+
     def wait_for_room(self, size: int) -> None:
         """A write larger than the whole queue waits until the queue is empty."""
         self._wait_for(lambda: not self._queue or self._bytes + size <= QUEUE_BYTES)
 
-    def _wait_for(self, is_short: Callable[[], bool]) -> None:
+    def _wait_for(self, is_short: Callable[[], bool], seconds: float | None = None) -> None:
         if not is_short():
             with self._shortened:
-                self._shortened.wait_for(is_short)
+                self._shortened.wait_for(is_short, seconds)
 
     def submit(self, lost: Lost, size: int, work: Callable[[], None]) -> None:
         with self._changed:
@@ -140,8 +171,8 @@ class _Jobs:
             self._bytes += size + _ITEM_BYTES
             self._changed.notify_all()
 
-    def drain(self) -> None:
-        self._wait_for(lambda: not self._queue)
+    def drain(self, seconds: float | None = None) -> None:
+        self._wait_for(lambda: not self._queue, seconds)
 
     def raise_failure(self) -> None:
         """Raise, once, the first error since the last call."""

@@ -81,7 +81,7 @@ class FastPath:
     def start(self, snapshot: Snapshot, frame: int | None, queue: WriteQueue | None) -> bool:
         """Begin a run that this write could be the first of. With a queue, its thread stores it."""
         writer = self._writer
-        if (queue is not None and not queue.is_idle) or writer.appender is None:
+        if (queue is not None and not queue.make_idle()) or writer.appender is None:
             return False
         with writer.store.lock:
             frame = writer.next_frame() if frame is None else frame

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import Source, Survey, bounded_range, counted, frame_number
-from simlog.errors import InputError, InputTypeError, MissingDataError, suggest
+from simlog.errors import InputError, InputTypeError, MissingDataError, listed, suggest
 
 Numbers: TypeAlias = NDArray[np.int64]
 Choice: TypeAlias = Iterable[int] | slice | None
@@ -70,7 +70,28 @@ def frames_to_drop(stores: Sequence[Source], keep: Choice) -> Numbers:
             f"{counted(len(held), 'frame')}, from {held[0]} to {held[-1]}.{_hint(keep, held)} To "
             "delete all frames, call rewind(-1)."
         )
-    return np.setdiff1d(held, kept)
+    dropped = np.setdiff1d(held, kept)
+    for store in stores if isinstance(keep, slice) else ():
+        _require_each_leaf_kept(store, dropped)
+    return dropped
+
+
+def _require_each_leaf_kept(store: Source, dropped: Numbers) -> None:
+    """A leaf that is written at a rate of its own may lie between the frames of a slice."""
+    kept: set[str] = set()
+    emptied: dict[str, None] = {}
+    for view, frames in store.views():
+        places = np.searchsorted(dropped, frames)
+        if places[-1] < len(dropped) and np.array_equal(dropped[places], frames):
+            emptied |= dict.fromkeys(view.leaves)
+        else:
+            kept.update(view.leaves)
+    if lost := [name for name in emptied if name not in kept]:
+        raise InputError(
+            f"This slice would delete every frame of {store.path} that has {listed(lost)}, so "
+            "nothing was deleted. Give keep as frame numbers, such as "
+            f"scene.frames[::10] + scene.frames_with({lost[0]!r})."
+        )
 
 
 def _hint(keep: Choice, held: Numbers) -> str:

@@ -528,7 +528,7 @@ class Scene(Run):
 
         Raises:
             MissingDataError: A frame in `keep` is absent.
-            InputError: `keep` selects no frame.
+            InputError: `keep` selects no frame, or is a slice that leaves a leaf in none.
             CorruptSceneError: A frame that would stay is damaged. Nothing was changed.
             SceneLockedError: The scene has another writer.
         """

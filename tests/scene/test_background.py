@@ -39,6 +39,28 @@ def test_write_returns_before_storing_and_waits_when_the_queue_is_full(tmp_path,
         assert scene.read_frames("unnamed")[:, 0].tolist() == [0, 1, 2, 2]
 
 
+def test_writes_at_several_rates_do_not_wait_for_each_other(tmp_path, gate):
+    def state(step):
+        return {"e": step} | ({"u": np.full(9000, step)} if step % 3 == 0 else {})
+
+    with Scene.create(tmp_path, background=True) as scene:
+        gate.set()
+        scene.write(state(0))
+        scene.write(state(1))
+        scene._recorder._queue.drain()
+        gate.clear()
+        for step in range(3, 12):
+            scene.write(state(step))
+        assert Scene.at(scene.path).frames == [0, 1]
+        gate.set()
+        assert scene.read_frames("e").tolist() == [0, 1, *range(3, 12)]
+        scene.rewind(-1)
+        scene.write_static({"u": 0})
+        scene.write(state(1))
+        with pytest.raises(ValueError, match="both static and per frame"):
+            scene.write(state(0))
+
+
 @pytest.mark.parametrize("call", ["write", "flush", "close", "read"])
 @pytest.mark.parametrize("failing", [1, 1.5], ids=["like the last", "unlike it"])
 def test_an_error_comes_back_once_at_the_next_call(tmp_path, file_size_limit, call, failing):

@@ -239,3 +239,17 @@ def test_a_selection_that_keeps_nothing_is_refused(tmp_path, keep, hint):
         with pytest.raises(ValueError, match=hint):
             scene.compact(keep=keep)
     assert len(simlog.Scene.at(tmp_path).frames) == 5
+
+
+def test_a_slice_does_not_delete_every_frame_of_a_leaf(tmp_path):
+    with simlog.Scene.create(tmp_path, count=2) as batch:
+        for step in range(12):
+            batch.write({"e": step} | ({"u": np.ones(2)} if step % 4 == 3 else {}))
+        for run in (batch, batch[0]):
+            with pytest.raises(ValueError, match=r"every frame of .* that has 'u'"):
+                run.compact(keep=np.s_[::4])
+        assert len(batch.frames) == 12
+        batch.compact(keep=np.s_[::3])
+        assert batch.frames_with("u") == [3]
+        batch.compact(keep=[0])
+        assert batch.fieldnames == ["e"]
