@@ -52,7 +52,7 @@ class WriteQueue:
             and jobs.array_bytes < _QUICKLY_STORED
             and clock.monotonic() >= self._turn_at
         ):
-            jobs.drain(_TURN_SECONDS)
+            jobs.wait_at_most(_TURN_SECONDS)
             if not jobs.is_idle:  # A slow disk must not hold the caller up at each write.
                 self._turn_at = clock.monotonic() + 50 * _TURN_SECONDS
         return jobs.is_idle
@@ -156,10 +156,10 @@ class _Jobs:
         """A write larger than the whole queue waits until the queue is empty."""
         self._wait_for(lambda: not self._queue or self._bytes + size <= QUEUE_BYTES)
 
-    def _wait_for(self, is_short: Callable[[], bool], seconds: float | None = None) -> None:
+    def _wait_for(self, is_short: Callable[[], bool]) -> None:
         if not is_short():
             with self._shortened:
-                self._shortened.wait_for(is_short, seconds)
+                self._shortened.wait_for(is_short)
 
     def submit(self, lost: Lost, size: int, work: Callable[[], None]) -> None:
         with self._changed:
@@ -171,8 +171,13 @@ class _Jobs:
             self._bytes += size + _ITEM_BYTES
             self._changed.notify_all()
 
-    def drain(self, seconds: float | None = None) -> None:
-        self._wait_for(lambda: not self._queue, seconds)
+    def drain(self) -> None:
+        self._wait_for(lambda: not self._queue)
+
+    def wait_at_most(self, seconds: float) -> None:
+        """Unlike `drain`, it does not need the jobs' lock, which a slow job holds."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._queue, seconds)
 
     def raise_failure(self) -> None:
         """Raise, once, the first error since the last call."""
@@ -202,6 +207,7 @@ class _Jobs:
             with self._changed:
                 self._queue.popleft()
                 self._bytes -= size
+                self._changed.notify_all()
             with self._shortened:
                 self._shortened.notify_all()
         # With the program at its end there is no next call, and a thread's error is printed.

@@ -106,9 +106,7 @@ class Catalog:
         self.path, self.version = path, version
         self.rows = Rows()
         self.structures: dict[int, bytes] = {}
-        self.usual_shapes: dict[
-            int, bytes
-        ] = {}  # by structure; empty in version 1, and for npz files
+        self.usual_shapes: dict[int, bytes] = {}  # by structure; empty without tiles
         self.markers: dict[int, int] = {}  # by segment
         self.position = scene_pb2.Position()  # how far the log has been read
         self.durable = scene_pb2.Position()  # the furthest that the mark or the index vouches for
