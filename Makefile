@@ -92,6 +92,7 @@ stress: .venv/dev.stamp
 	$(BIN)/python tests/stress/faults.py --scale $(SCALE)
 	$(BIN)/python tests/stress/restarts.py
 	$(BIN)/python tests/stress/ranks.py
+	$(BIN)/python tests/stress/sessions.py
 	$(BIN)/python tests/stress/fuzz.py
 	tests/stress/fuzz-tiles
 

@@ -1,8 +1,8 @@
 """Hot smoke rises in a closed box. Records the run, and logs it for TensorBoard.
 
-    python scenes/smoke_plume.py                          # a new scene in runs/smoke
-    python scenes/smoke_plume.py runs/smoke/sim_000000    # more frames for that scene
-    python scenes/smoke_plume.py --path runs/plume        # one command to start and to go on
+    python scenes/smoke_plume.py                                       # a new scene in runs/smoke
+    python scenes/smoke_plume.py runs/smoke/sim_000000 --frames 200    # extends that run
+    python scenes/smoke_plume.py --path runs/plume                     # starts, or goes on
 
 The solver is incompressible flow with buoyancy, on a staggered grid. Arrays are indexed
 [y, x] with y up. The box is 1 wide, and positions are (x, y) in that unit.
@@ -12,10 +12,8 @@ import argparse
 import dataclasses
 import os
 import shlex
-import signal
 import subprocess
 import sys
-import threading
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -42,6 +40,7 @@ class Smoke:
     tracers: Array  # [n, 2], and n grows
     # The generator is part of the state, so a resumed run draws the numbers that it would have.
     rng: np.random.Generator
+    time: float = 0.0
 
     @property
     def dx(self) -> float:
@@ -141,20 +140,20 @@ def step(state: Smoke) -> Smoke:
     moved = state.tracers + DT * np.column_stack(velocity_at(state, *halfway.T))
     born = state.rng.normal((SOURCE_X, SOURCE_Y), SOURCE_RADIUS / 2, (TRACERS_PER_STEP, 2))
     tracers = np.concatenate([moved, born]).clip(0, (1, len(density) * state.dx))
-    return Smoke(density, u, v, tracers.astype(np.float32), state.rng)
+    return Smoke(density, u, v, tracers.astype(np.float32), state.rng, state.time + DT)
 
 
-def log(summaries: simlog.SummaryWriter, state: Smoke, frame: int) -> None:
+def totals(state: Smoke) -> dict[str, Any]:
     u, v = velocity_at(state, *positions(state.density, CENTRE, state.dx))
     energy = (u**2 + v**2).sum() * state.dx**2 / 2
-    mass = state.density.sum() * state.dx**2
-    summaries.log({"mass": mass, "kinetic_energy": energy}, frame, prefix="totals")
-    if frame % 5 == 0:
-        vorticity = np.gradient(v, state.dx, axis=1) - np.gradient(u, state.dx, axis=0)
-        summaries.field("flow/density", state.density, frame, colormap="magma")
-        flow = {"velocity": np.stack([u, v], axis=-1), "vorticity": vorticity}
-        summaries.log({"flow": flow, "tracers": state.tracers}, frame)
-        summaries.histogram("totals/speed", np.hypot(u, v), frame)
+    return {"totals": {"mass": state.density.sum() * state.dx**2, "kinetic_energy": energy}}
+
+
+def pictures(state: Smoke) -> dict[str, Any]:
+    u, v = velocity_at(state, *positions(state.density, CENTRE, state.dx))
+    vorticity = np.gradient(v, state.dx, axis=1) - np.gradient(u, state.dx, axis=0)
+    flow = {"density": state.density, "velocity": np.stack([u, v], axis=-1), "vorticity": vorticity}
+    return {"flow": flow, "tracers": state.tracers, "speed": np.hypot(u, v).ravel()}
 
 
 def describe(scene: simlog.Scene, state: Smoke) -> None:
@@ -167,51 +166,41 @@ def describe(scene: simlog.Scene, state: Smoke) -> None:
     scene.annotate("tracers", dims=("particle", "vector"))
 
 
-def record(scene: simlog.Scene, state: Smoke, frames: int) -> None:
-    """Go on from the newest checkpoint, or else from `state`. SIGTERM ends it after a frame."""
-    state, first = scene.resume((state, 0))
-    print(f"Resuming at frame {first - 1}." if first else "Starting at frame 0.", flush=True)
-    if not first:
-        describe(scene, state)
-    stop = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    last = max(first - 1, 0) + frames
-    for frame in range(first, last + 1):
-        for _ in range(STEPS_PER_FRAME if frame else 0):
-            state = step(state)
-        scene.write(state, time=frame * STEPS_PER_FRAME * DT)
-        log(scene.summaries("sim"), state, frame)
-        if (is_last := frame == last or stop.is_set()) or frame % 20 == 0:
-            scene.checkpoint((state, frame + 1))
-        if is_last:
-            break
+def record(scene: simlog.Scene, start: Smoke, frames: int) -> None:
+    """Run until that frame, from `start` or from the scene's newest checkpoint."""
+    if not scene.frames:
+        describe(scene, start)
+    with simlog.Session(scene) as session:
+        session.record(lambda state: state, STEPS_PER_FRAME)
+        session.record(totals, STEPS_PER_FRAME, summary_key="sim")
+        session.record(pictures, simlog.Every(time=0.25), summary_key="sim")
+        session.simulate(step, start, steps=frames * STEPS_PER_FRAME, time=lambda state: state.time)
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="Simulate and record a plume of smoke.")
     parser.add_argument("scene", nargs="?", help="a scene to resume")
     parser.add_argument("--path", help="resume the scene at this path, or else make it there")
-    parser.add_argument("--frames", type=int, default=120, help="how many frames to add")
-    parser.add_argument("--size", type=int, default=160, help="cells across a new scene's box")
+    parser.add_argument("--frames", type=int, default=120, help="the number of the last frame")
+    parser.add_argument("--size", type=int, help="cells across the box; 160 if it is new")
     parser.add_argument("--directory", default="runs/smoke", help="where a new scene goes")
     parser.add_argument("--render", action="store_true", help="draw it; needs the plot extra")
     options = parser.parse_args(arguments)
-    if options.size < 16 or options.frames < 0:
+    if (options.size is not None and options.size < 16) or options.frames < 0:
         parser.error("--size must be at least 16, and --frames cannot be negative")
 
-    # Resuming and reading take only the types from a state, so its shapes need not match.
-    template = still_air(options.size)
     if options.scene:
         scene = simlog.Scene.at(options.scene)
     elif options.path:
         scene = simlog.Scene.open(options.path)
     else:
         scene = simlog.Scene.create(options.directory)
+    start = still_air(options.size or scene.properties.get("size", 160))
     with scene:
-        record(scene, template, options.frames)
+        record(scene, start, options.frames)
 
     with simlog.Scene.at(scene.path) as recorded:
-        final = recorded.read(template, frame=-1)
+        final = recorded.read(start, frame=-1)
         print(
             f"Read frame {recorded.frames[-1]} back: density {final.density.shape}, "
             f"{len(final.tracers)} tracers, mass {final.density.sum() * final.dx**2:.4f}."

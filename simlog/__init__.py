@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from simlog.errors import CorruptSceneError, MissingDataError, SimlogError
     from simlog.export import convert
     from simlog.scene import Relative, Scene, SceneBatch
-    from simlog.session import Session
+    from simlog.session import Every, Session
     from simlog.summary import EventReader, Monitor, SummaryWriter, Tensorboard
     from simlog.tools import diff, info, render, repair, verify
     from simlog.tracing import span
@@ -28,6 +28,7 @@ __all__ = [
     "DataStream",
     "Dataset",
     "EventReader",
+    "Every",
     "Mesh",
     "MissingDataError",
     "Monitor",
@@ -66,7 +67,7 @@ _NAMES = {
     "errors": ("CorruptSceneError", "MissingDataError", "SimlogError"),
     "export": ("convert",),
     "scene": ("Relative", "Scene", "SceneBatch"),
-    "session": ("Session",),
+    "session": ("Every", "Session"),
     "summary": ("EventReader", "Monitor", "SummaryWriter", "Tensorboard"),
     "tools": ("diff", "info", "render", "repair", "verify"),
     "tracing": ("span",),

@@ -1,15 +1,11 @@
 """The frames of one leaf agree in their meaning: they are lined up, or a write is refused."""
 
-from collections.abc import Hashable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Hashable
 
 from simlog._frames import Meaning, Standard, lined_up, meanings_in, meanings_of
 from simlog._model import Snapshot, Source, unit_conversion
 from simlog._store import Store
 from simlog.errors import InputError, MissingExtraError
-
-if TYPE_CHECKING:
-    from simlog.scene._scene import Scene
 
 
 class Agreement:
@@ -33,7 +29,7 @@ class Agreement:
                 self._seen_structures.add(key)
         return lined_up(store) if self._may_be_mixed else store
 
-    def require(self, scene: "Scene", snapshot: Snapshot, frame: int | None) -> None:
+    def require(self, opening: Callable[[], Source], snapshot: Snapshot, frame: int | None) -> None:
         """It waits for queued writes only if a leaf comes with a meaning that it has not had."""
         new = {
             name: meaning
@@ -42,7 +38,7 @@ class Agreement:
         }
         if not new:
             return
-        store = scene._store
+        store = opening()
         earlier, declared = meanings_of(store, but=frame), store.declared()
         for leaf in snapshot.layout.leaves:
             if meaning := new.get(leaf.name):

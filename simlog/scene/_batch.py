@@ -30,7 +30,6 @@ from simlog.scene._restore import restore
 from simlog.scene._splitting import split_frames, split_scenes
 from simlog.scene._summaries import key_list
 from simlog.scene._table import table_of
-from simlog.scene._times import Clock
 
 if TYPE_CHECKING:
     import pandas
@@ -67,7 +66,7 @@ class SceneBatch:
         self.scenes = tuple(scenes)
         if not self.scenes or not all(hasattr(scene, "_recording") for scene in self.scenes):
             raise InputTypeError("A SceneBatch takes one or more Scene objects.")
-        if any(hasattr(scene, "_team") for scene in self.scenes):
+        if any(not scene._writers.is_alone for scene in self.scenes):
             raise InputError("A SceneBatch cannot hold a scene that was opened with comm.")
         if len(set(self.scenes)) < len(self.scenes):
             raise InputError("A SceneBatch cannot hold one scene twice.")
@@ -102,15 +101,15 @@ class SceneBatch:
         """
         parts = split_scenes(capture(obj, names), len(self))
         with self._writing(frame) as number:
-            clocks = [Clock(scene) for scene in self]
+            clocks = [scene._clock() for scene in self]
             times = [clock.time(time) for clock in clocks]
             for scene, part in zip(self, parts, strict=True):  # Before any is written.
-                scene._agreement.require(scene, part, number)
+                scene._require_agreement(part, number)
                 if names is not None:
                     scene._require_own_constants(part, frame)
             for scene, part, clock, own_time in zip(self, parts, clocks, times, strict=True):
                 clock.save()
-                scene._write(part, number, own_time, exact)
+                scene._recording().write(*scene._request(part, number, own_time, exact))
 
     @contextlib.contextmanager
     def _in_turn(self) -> Iterator[None]:
@@ -156,7 +155,7 @@ class SceneBatch:
         An array with the first axis alone gives each scene one value for all its frames. The
         frames follow the last, as in `write`, and `times` is the same for all.
         """
-        clocks = [Clock(scene) for scene in self]
+        clocks = [scene._clock() for scene in self]
         times = list(times) if isinstance(times, Iterator) else times
         floats = [clock.times(times) for clock in clocks]
         parts = split_frames(capture(obj), None if floats[0] is None else len(floats[0]), len(self))
@@ -164,7 +163,7 @@ class SceneBatch:
             return
         with self._writing(None) as frame:
             for scene, stacks in zip(self, parts, strict=True):  # Before any is written.
-                scene._agreement.require(scene, stacks.first, frame)
+                scene._require_agreement(stacks.first, frame)
             for scene, stacks, clock, own_times in zip(self, parts, clocks, floats, strict=True):
                 clock.save()
                 scene._write_frames(stacks, own_times, frame)

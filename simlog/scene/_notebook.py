@@ -3,14 +3,10 @@
 import html
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from simlog._model import printable, shortened, tolerance_text, value_text
 from simlog.errors import SimlogError
-from simlog.scene._overview import COLUMNS, Overview
-
-if TYPE_CHECKING:
-    from simlog.scene._run import Run
+from simlog.scene._overview import COLUMNS, Overview, Overviewed
 
 _FRAMES, _ROWS, _CELL = 5, 60, 200
 
@@ -33,7 +29,7 @@ def _section(head: Sequence[str], rows: Iterable[Sequence[str]], count: int) -> 
     )
 
 
-def _sections(scene: "Run") -> str:
+def _sections(scene: Overviewed) -> str:
     overview = Overview(scene)
     overview.look_at(overview.sample(_FRAMES, _ROWS))
     facts = [("frames", overview.frames_text()), ("format", overview.storage_text())]
@@ -51,7 +47,7 @@ def _sections(scene: "Run") -> str:
     )
 
 
-def scene_html(scene: "Run") -> str:
+def scene_html(scene: Overviewed) -> str:
     """The scene as a table. Only a few frames are looked at, so sizes may be estimates."""
     try:
         body = _sections(scene)

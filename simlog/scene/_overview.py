@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from simlog._model import (
     Description,
     Leaf,
+    Source,
     Survey,
     TimeUnits,
     Tolerance,
@@ -19,16 +20,31 @@ from simlog._model import (
 from simlog._store import FORMATS
 from simlog.errors import CorruptSceneError, InputError, MissingDataError
 
-if TYPE_CHECKING:
-    from simlog.scene._run import Run
-
 COLUMNS = ("leaf", "shape", "dtype", "frames", "stored", "")
+
+
+class Overviewed(Protocol):
+    """What an overview asks of a scene, or of a run in another program's files."""
+
+    @property
+    def path(self) -> str: ...
+    @property
+    def format(self) -> str: ...
+    @property
+    def frames(self) -> list[int]: ...
+    @property
+    def properties(self) -> dict[str, Any]: ...
+    @property
+    def _store(self) -> Source: ...
+    def _coding(self) -> tuple[str | None, Tolerance, int | None]: ...
+    def _is_outdated(self) -> bool: ...
+    def _summary_keys(self) -> list[str]: ...
 
 
 class Overview:
     """What cannot be found out for damage is left empty, and `damage` says why."""
 
-    def __init__(self, scene: "Run") -> None:
+    def __init__(self, scene: Overviewed) -> None:
         self._scene = scene
         self.is_remote = scene._requests > 1
         self._survey: Survey | None = None

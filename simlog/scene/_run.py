@@ -1,6 +1,7 @@
 """Run: all that can be read of a scene, whichever program wrote it."""
 
 import abc
+import contextlib
 import copy
 import functools
 import math
@@ -14,6 +15,7 @@ from simlog._storage import in_order
 from simlog.scene import _reading
 from simlog.scene._annotating import LeafDescription, leaf_description
 from simlog.scene._choosing import Choice, chosen_frames, leaf_name
+from simlog.scene._notebook import scene_html
 from simlog.scene._ranges import Ranges, ranges_of
 from simlog.scene._restore import load, restore
 from simlog.scene._table import table_of
@@ -59,6 +61,10 @@ class Run(abc.ABC):
         """Whether `convert` would give it a newer version of the format."""
         return False
 
+    def _as_reader(self) -> contextlib.AbstractContextManager[None]:
+        """Within it, a template's shards get the share of this process."""
+        return contextlib.nullcontext()
+
     def _summary_keys(self) -> list[str]:
         return []
 
@@ -93,7 +99,8 @@ class Run(abc.ABC):
                 store, found, obj, functools.partial(load, store, found, obj), strict=strict
             )
 
-        return store.consistently(read)
+        with self._as_reader():
+            return store.consistently(read)
 
     def read_array(self, name: str, frame: int, *, region: Any = None) -> Any:
         """Read one leaf of one frame, or a part of it.
@@ -285,8 +292,6 @@ class Run(abc.ABC):
         return copy.deepcopy(Survey(self._store).annotations())
 
     def _repr_html_(self) -> str:
-        from simlog.scene._notebook import scene_html
-
         return scene_html(self)
 
 

@@ -53,10 +53,13 @@ from simlog._store import (
     take_lock,
     update_properties,
 )
+from simlog._store.ranks import Request, require_same
+from simlog.arrays import reading_as
 from simlog.errors import InputError, InputTypeError
 from simlog.proto.scene_pb2 import Manifest
 from simlog.scene._agreement import Agreement, require_annotated_units
 from simlog.scene._annotating import annotate
+from simlog.scene._batch import SceneBatch
 from simlog.scene._choosing import Choice, checked_frame, frames_to_drop
 from simlog.scene._opening import claim, require_properties
 from simlog.scene._restarts import (
@@ -64,18 +67,17 @@ from simlog.scene._restarts import (
     Checkpoint,
     History,
     Restarts,
-    Writers,
     listed_checkpoints,
 )
 from simlog.scene._run import Run
-from simlog.scene._shared import Together, open_together
-from simlog.scene._splitting import Stacks, split_frames
+from simlog.scene._script import copy_source as copy_script
+from simlog.scene._splitting import Stacks, split_frames, split_shards
 from simlog.scene._summaries import Summaries, key_list
 from simlog.scene._times import Clock
+from simlog.scene._writers import Writers, open_on_first
 from simlog.tracing import span
 
 if TYPE_CHECKING:
-    from simlog.scene._batch import SceneBatch
     from simlog.summary import SummaryWriter
 
 State = TypeVar("State")
@@ -97,8 +99,6 @@ class Scene(Run):
         {'u': array([0.25, 0.25, 0.25, 0.25]), 'step': 2}
     """
 
-    _writers = Writers()
-
     def __init__(
         self,
         storage: Storage,
@@ -116,6 +116,7 @@ class Scene(Run):
         self._settings = dict(settings or {})
         self._background = background
         self._lock = threading.RLock()
+        self._writers = Writers()
         self._opened: Store | None = None
         self._recorder: Recorder | None = None
         self._agreement = Agreement()
@@ -198,9 +199,6 @@ class Scene(Run):
         """
         if comm is not None:
             return _together(cls.create, locals(), "directory")
-        from simlog.scene._batch import SceneBatch
-        from simlog.scene._script import copy_source as furnish
-
         if count is not None and (not isinstance(count, numbers.Integral) or count < 1):
             raise InputError(f"count must be a whole number from 1 up, not {count!r}.")
         parent, scenes = storage_at(directory), []
@@ -214,7 +212,7 @@ class Scene(Run):
             )
             manifest.batched = count is not None
             storage = create_scene(
-                parent, manifest, described, furnish=furnish if copy_source else None
+                parent, manifest, described, furnish=copy_script if copy_source else None
             )
             scenes.append(cls(storage, None, None, background, manifest.identity))
             scenes[-1].refresh()
@@ -343,6 +341,10 @@ class Scene(Run):
         if self._opened is None:
             with self._lock:
                 self._opened = self._opened or self._identity.open(self._format)
+                self._opened.trusted, self._writers.is_stale = self._writers.trusted, False
+        if self._writers.is_stale:
+            self._writers.is_stale = False
+            self._opened.refresh()
         return self._opened
 
     @property
@@ -352,6 +354,10 @@ class Scene(Run):
     @property
     def _requests(self) -> int:
         return self._storage.requests
+
+    def _as_reader(self) -> contextlib.AbstractContextManager[None]:
+        writers = self._writers
+        return super()._as_reader() if writers.is_alone else reading_as(writers.rank, writers.count)
 
     def _canonical(self) -> str:
         return self._storage.canonical()
@@ -377,13 +383,16 @@ class Scene(Run):
             with self._lock:
                 if self._recorder is None:
                     change = functools.partial(apply_settings, self._settings)
-                    self._recorder = self._new_recorder(change if self._settings else None)
+                    self._recorder = Recorder(
+                        self._store,
+                        change if self._settings else None,
+                        self._background,
+                        watches_time=True,
+                        syncs_itself=self._writers.is_alone,
+                    )
                     weakref.finalize(self, self._recorder.finalize)
                     weakref.finalize(self, self._history.finalize)
         return self._recorder
-
-    def _new_recorder(self, settings: Callable[[Manifest], None] | None) -> Recorder:
-        return Recorder(self._store, settings, self._background, watches_time=True)
 
     # Writing.
 
@@ -427,15 +436,19 @@ class Scene(Run):
             ['fluid.density', 'step', 'pressure']
         """
         with span("scene.write", category="scene"):
-            recorder = self._recorder
+            recorder = self._writers.is_alone and self._recorder
             if not (recorder and names is None and not exact and recorder.repeat(obj, frame, time)):
                 self._write_anew(obj, names, frame, time, exact)
 
     @uninterrupted
     def _write_anew(self, obj: Any, names: Any, frame: int | None, time: Any, exact: bool) -> None:
-        snapshot = capture(obj, names)
-        self._require_own_constants(snapshot, frame)
-        self._write(snapshot, frame, time, exact)
+        def request() -> Request:
+            snapshot = self._writers.capture(obj, names)
+            if not self._writers.rank:
+                self._require_own_constants(snapshot, frame)
+            return self._request(snapshot, frame, time, exact)
+
+        self._writers.write("write", request, self._recording)
 
     def _require_own_constants(self, snapshot: Snapshot, frame: int | None) -> None:
         """It waits for the queue only if constants go to a frame that may exist."""
@@ -444,13 +457,21 @@ class Scene(Run):
         if 0 <= frame_number(frame) < self._recording().next_frame():
             require_own_constants(self._store, snapshot, frame_number(frame))
 
-    def _write(self, snapshot: Snapshot, frame: int | None, time: Any, exact: bool) -> None:
+    def _request(self, snapshot: Snapshot, frame: int | None, time: Any, exact: bool) -> Request:
+        """A write that has been checked, with its time in the scene's units."""
         frame = checked_frame(frame)
-        self._agreement.require(self, snapshot, frame)
-        clock = Clock(self)
+        if not self._writers.rank:
+            self._require_agreement(snapshot, frame)
+        clock = self._clock()
         time = clock.time(time)
         clock.save()
-        self._recording().write(snapshot, frame, time, exact)
+        return snapshot, frame, time, exact
+
+    def _require_agreement(self, snapshot: Snapshot, frame: int | None) -> None:
+        self._agreement.require(lambda: self._store, snapshot, frame)
+
+    def _clock(self) -> Clock:
+        return Clock(lambda: self._opened or self._store, lambda: self._store)
 
     @handlers_wait
     def write_frames(self, obj: Any, *, times: Any = None) -> None:
@@ -474,14 +495,27 @@ class Scene(Run):
             {'q': array([4, 5])}
         """
         with span("scene.write_frames", category="scene"):
-            clock = Clock(self)
+            clock = self._clock()
+            if not self._writers.is_alone:
+                self._write_frames_on_ranks(obj, times, clock)
+                return
             floats = clock.times(times)
             for stacks in split_frames(capture(obj), None if floats is None else len(floats)):
                 clock.save()
                 self._write_frames(stacks, floats, None)
 
+    def _write_frames_on_ranks(self, obj: Any, times: Any, clock: Clock) -> None:
+        writers, call = self._writers, "write_frames"
+        frames = writers.on_each(
+            call, lambda: split_shards(writers.capture(obj), clock.times(times))
+        )
+        writers.agree(call, lambda: f"{len(frames)} frames", functools.partial(require_same, call))
+        writers.on_each(call, clock.save)
+        for frame in frames:
+            uninterrupted(writers.write)(call, lambda: self._request(*frame()), self._recording)  # noqa: B023
+
     def _write_frames(self, stacks: Stacks, times: Any, frame: int | None) -> None:
-        self._agreement.require(self, stacks.first, frame)
+        self._require_agreement(stacks.first, frame)
         self._recording().write_frames(*stacks, times, frame)
 
     @uninterrupted
@@ -497,7 +531,8 @@ class Scene(Run):
             InputError: Frames have a leaf of the same name, or show this one with other values.
         """
         with span("scene.write_static", category="scene"):
-            self._recording().write(capture(obj), STATIC, None, exact=True)
+            request = lambda: (self._writers.capture(obj), STATIC, None, True)  # noqa: E731
+            self._writers.write("write_static", request, self._recording)
 
     @uninterrupted
     def rewind(self, frame: int, *, summaries: Iterable[str | int] = ()) -> None:
@@ -510,12 +545,21 @@ class Scene(Run):
         Raises:
             SceneLockedError: The scene has another writer.
         """
-        if (frame := frame_number(frame)) < -1:
-            raise InputError(f"rewind takes the last frame to keep, or -1 for none, not {frame}.")
-        keys = self._summaries.existing(key_list(summaries))
-        self._recording().rewind(frame)
-        for key in keys:
-            self.summaries(key).rewind(frame)
+        last, given = self._writers.on_each(
+            "rewind", lambda: (frame_number(frame), key_list(summaries))
+        )
+
+        def withdraw() -> None:
+            if last < -1:
+                raise InputError(
+                    f"rewind takes the last frame to keep, or -1 for none, not {last}."
+                )
+            keys = self._summaries.existing(given)
+            self._recording().rewind(last)
+            for key in keys:
+                self.summaries(key).rewind(last)
+
+        self._writers.on_first("rewind", withdraw, last)
 
     @handlers_wait
     def compact(self, *, keep: Choice = None) -> None:
@@ -532,7 +576,8 @@ class Scene(Run):
             CorruptSceneError: A frame that would stay is damaged. Nothing was changed.
             SceneLockedError: The scene has another writer.
         """
-        compact(self, keep)
+        self._writers.on_each("compact", self._writers.close_parts)
+        self._writers.on_first("compact", lambda: compact(self, keep))
 
     # Restarting.
 
@@ -627,6 +672,9 @@ class Scene(Run):
         Raises:
             StorageError: The disk refused the sync, or a write in the background.
         """
+        self._writers.on_first("flush", self._flush)
+
+    def _flush(self) -> None:
         with contextlib.ExitStack() as steps:  # One failure must not skip the other.
             steps.callback(self._summaries.flush)
             if self._recorder is not None:
@@ -638,7 +686,22 @@ class Scene(Run):
 
     @uninterrupted
     def _close(self, error: BaseException | None) -> None:
+        """Ranks close together, unless this one leaves by an exception."""
+        try:
+            if error is None:
+                self._writers.on_first("close", lambda: self._close_own(None))
+            else:
+                self._writers.leave_by(error)
+        except BaseException as failure:
+            error = failure
+            raise
+        finally:
+            if error is not None or self._writers.rank:
+                self._close_own(error)
+
+    def _close_own(self, error: BaseException | None) -> None:
         with contextlib.ExitStack() as steps:
+            steps.callback(self._writers.close_parts)
             steps.callback(self._summaries.close)
             if self._recorder is not None:
                 steps.callback(self._recorder.close)
@@ -653,6 +716,9 @@ class Scene(Run):
         Raises:
             SceneLockedError: The scene has another writer.
         """
+        self._writers.close_parts()
+        if self._writers.rank:
+            return
         disk = disk_of(self._storage)
         check_removable(disk, self._identity.open(None).format)
         self._summaries.close()
@@ -719,8 +785,9 @@ class Scene(Run):
             disk_of(self._storage),
             checked_properties(update) | checked_properties(more),
         )
-        self._identity.require()
-        update_properties(disk, changes)
+        if not self._writers.rank:
+            self._identity.require()
+            update_properties(disk, changes)
 
     @uninterrupted
     def annotate(
@@ -773,6 +840,9 @@ class Scene(Run):
         given |= {"components": components, "centering": centering, "pseudo": pseudo, "mesh": mesh}
         given |= {"coordinates": coordinates, "valid": valid, "fill_value": fill_value}
         values = checked_annotation(name, given)
+        if self._writers.rank:
+            self._writers.is_stale = True
+            return
         require_annotated_units(self._store, name, values.get("units"))
         annotate(self._store, name, values)
         if self._recorder is not None:
@@ -819,7 +889,7 @@ class Scene(Run):
             1.5
         """
         disk_of(self._storage)
-        return self._summaries.writer(key)
+        return self._summaries.silent(key) if self._writers.rank else self._summaries.writer(key)
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = (self._format, self._settings, self._background, self._identity.number)
@@ -838,13 +908,20 @@ class Scene(Run):
         return f"Scene({self.path!r})"
 
 
-class _SharedScene(Together, Scene):
-    """One that was opened with `comm`."""
-
-
-def _together(opening: Callable[..., Any], arguments: Mapping[str, Any], path: str) -> Scene:
-    options = {name: one for name, one in arguments.items() if name not in ("cls", "comm", path)}
-    return open_together(_SharedScene, arguments["comm"], opening, arguments[path], options)
+def _together(opening: Callable[..., Any], arguments: Mapping[str, Any], where: str) -> Scene:
+    """The first rank opens it with `opening`, and all then open what it has found."""
+    path, call = arguments[where], f"Scene.{opening.__name__}"
+    options = {name: one for name, one in arguments.items() if name not in ("cls", "comm", where)}
+    ranks, storage, identity = open_on_first(
+        arguments["comm"], call, path, options, lambda: opening(path, **options)._store
+    )
+    # A new scene has its settings already.
+    names = ("compression", "tolerance", "keyframes") if where == "path" else ()
+    scene = Scene(
+        storage, None, _given(**{name: options[name] for name in names}), identity=identity
+    )
+    scene._writers = ranks
+    return scene
 
 
 def _given(**settings: Any) -> dict[str, Any]:

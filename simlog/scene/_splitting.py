@@ -1,12 +1,17 @@
 """One state whose arrays have a leading axis, as the states of several scenes or frames."""
 
+import dataclasses
+import functools
 import json
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import CONTAINERS, Item, Kind, Snapshot, decode, snapshot
+from simlog._store.ranks import Request
+from simlog.arrays import Boxes
 from simlog.errors import InputError, InputTypeError
 
 
@@ -157,3 +162,50 @@ def _frame_count(leaves: list[_Leaf], times: int | None, in_batch: bool) -> int:
             f"{leaves[0].name!r}. Give one time for each frame."
         )
     return count
+
+
+def split_shards(whole: Snapshot, times: Any) -> list[Callable[[], Request]]:
+    """`split_frames` for a rank: a function for each frame, which gives its write."""
+    requests: list[Callable[[], Request]] = []
+    for stacks in split_frames(_for_splitting(whole), None if times is None else len(times)):
+        for number in range(stacks.length):
+            time = None if times is None or np.isnan(times[number]) else float(times[number])
+            requests.append(functools.partial(_frame_of, whole, stacks, number, time))
+    return requests
+
+
+def _for_splitting(whole: Snapshot) -> Snapshot:
+    """Each shard as an array that has its length in time, and no other size to speak of."""
+    arrays = list(whole.arrays)
+    for index, boxes in whole.boxes.items():
+        sample, leaf = boxes.sample, whole.layout.leaves[index]
+        if boxes.shape is None and sample.ndim < 2 and not leaf.shared:
+            raise InputError(
+                f"The Shard {leaf.name!r} has only the axis of time, and none to join."
+            )
+        count = boxes.shape[0] if boxes.shape and len(boxes.shape) == sample.ndim else len(sample)
+        arrays[index] = np.broadcast_to(
+            np.zeros((), sample.dtype), (count, *[1] * (sample.ndim - 1))
+        )
+    return whole._replace(arrays=arrays)
+
+
+def _frame_of(whole: Snapshot, stacks: Stacks, number: int, time: float | None) -> Request:
+    boxes = {
+        index: one if whole.layout.leaves[index].shared else _at(one, number)
+        for index, one in whole.boxes.items()
+    }
+    arrays = [stack[number, ...] for stack in stacks.arrays]
+    return stacks.first._replace(arrays=arrays, boxes=boxes), None, time, False
+
+
+def _at(boxes: Boxes, number: int) -> Boxes:
+    """One frame of a shard, whose start and shape may leave out the axis of time."""
+    if boxes.shape is None or len(boxes.shape) < boxes.sample.ndim:
+        return dataclasses.replace(boxes, held=[(at, one[number, ...]) for at, one in boxes.held])
+    held = [
+        (at[1:], one[number - at[0], ...])
+        for at, one in boxes.held
+        if 0 <= number - at[0] < len(one)
+    ]
+    return Boxes(boxes.sample, boxes.shape[1:], held)

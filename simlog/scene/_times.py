@@ -2,18 +2,16 @@
 
 import datetime
 import math
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import Conversion, TimeUnits, is_numeric, ordinary
+from simlog._store import Store
 from simlog.arrays import adapter_of, to_numpy, units_of, without_unit
 from simlog.errors import InputError, InputTypeError
-
-if TYPE_CHECKING:
-    from simlog.scene._scene import Scene
 
 _SECONDS = TimeUnits("s")
 _UNIX_TIME = "seconds since 1970-01-01"
@@ -27,8 +25,9 @@ class Clock:
     A scene that has none takes them from the first time that brings some, when `save` is called.
     """
 
-    def __init__(self, scene: "Scene") -> None:
-        self._scene = scene
+    def __init__(self, opened: Callable[[], Store], settled: Callable[[], Store]) -> None:
+        """Both give the scene's store. The second waits for the writes in its queue."""
+        self._opened, self._settled = opened, settled
         self._adopted: TimeUnits | None = None
 
     def time(self, given: Any) -> float | None:
@@ -52,11 +51,11 @@ class Clock:
 
     def save(self) -> None:
         if self._adopted is not None:
-            self._scene._store.set_time_units(self._adopted)
+            self._settled().set_time_units(self._adopted)
 
     def _stored_units(self) -> TimeUnits | None:
         """Without waiting for queued writes."""
-        return (self._scene._opened or self._scene._store).time_units()
+        return self._opened().time_units()
 
     def _without_units(self, given: Any) -> Any:
         if hasattr(given, "dims") and isinstance(getattr(given, "attrs", None), dict):  # xarray
@@ -129,7 +128,7 @@ class Clock:
         if not target.has_dates:
             raise InputError(
                 f"The date {date} cannot be converted to {target.text!r}, the time units of "
-                f"{self._scene.path}. Dates need units such as 'hours since 2020-01-01'."
+                f"{self._opened().path}. Dates need units such as 'hours since 2020-01-01'."
             )
         return target.time_of(date)
 
@@ -137,7 +136,7 @@ class Clock:
         """The scene's, or else `default`, which it adopts. `given` are those of the new time."""
         if (units := self._adopted or self._stored_units()) is not None:
             return units
-        store = self._scene._store
+        store = self._settled()
         if (units := store.time_units()) is not None:  # Another rank has set them meanwhile.
             return units
         # Bare numbers beside times in seconds are seconds. Beside any others, nothing tells.

@@ -29,16 +29,14 @@ def call(leaf: Trace, arguments: Mapping[str, Any]) -> Any:
     try:
         if not tracing.active.sinks:
             return function(**arguments)
-        with tracing.span(_label(leaf), category="callable"):
-            result = function(**arguments)
-            _wait_for(result)
-            return result
+        with tracing.span(label_of(leaf), category="callable"):
+            return wait_for(function(**arguments))
     except Exception as error:
         error.add_note(f"in the fetch at {where(leaf)}, called with the keywords {list(arguments)}")
         raise
 
 
-def _label(leaf: Trace) -> str:
+def label_of(leaf: Trace) -> str:
     function = getattr(leaf.value, "func", leaf.value)  # functools.partial
     name = str(getattr(function, "__name__", type(function).__name__))
     path = leaf.path()
@@ -47,9 +45,10 @@ def _label(leaf: Trace) -> str:
     return f"{path}: {name}" if path else name
 
 
-def _wait_for(result: Any) -> None:
+def wait_for(result: Any) -> Any:
     """JAX, and torch on a GPU, return early. The work's time would go to a later entry."""
     if jax := sys.modules.get("jax"):
         jax.block_until_ready(struct.flatten(result, item_condition=struct.ALL_ITEMS))
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         torch.cuda.synchronize()
+    return result

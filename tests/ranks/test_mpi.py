@@ -312,3 +312,32 @@ def test_no_rank_holds_more_than_its_part(mpi):
             assert np.array_equal(scene.resume(state)["u"].local, local)
             assert tracemalloc.get_traced_memory()[1] < 2 * local.nbytes
     """)  # fmt: skip
+
+
+def test_ranks_agree_on_the_clock_and_a_signal_without_talking_at_each_step(mpi, tmp_path):
+    mpi(2, """
+        import signal, time
+        class Counting:
+            calls = 0
+            def __getattr__(self, name):
+                Counting.calls += name == "gather"
+                return getattr(comm, name)
+
+        def advance(step):
+            talks.append(Counting.calls)
+            if step == 3000 and rank == 1:
+                signal.raise_signal(signal.SIGUSR2)
+            if step == 2000 and rank == 0:
+                time.sleep(1.1)
+            return step + 1
+
+        talks = []
+        with pytest.raises(SystemExit) as stop, Scene.open("run", comm=Counting()) as scene:
+            session = simlog.Session(scene)
+            session.record(lambda step: {"step": step}, simlog.Every(seconds=1))
+            session.simulate(advance, 0, steps=10**7, progress=rank == 0)
+        assert stop.value.code == 128 + signal.SIGUSR2
+        assert len(set(comm.allgather(len(talks)))) == 1 and len(set(talks)) < 300
+    """)  # fmt: skip
+    scene = Scene.at(tmp_path / "run")
+    assert 3000 < scene.checkpoints[-1].read() < 8000 and scene.read_frames("step")[-1] > 2000

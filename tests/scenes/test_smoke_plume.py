@@ -81,8 +81,8 @@ def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(tmp_path, capsys):
     said = demo("--size=24", "--frames=4", cwd=tmp_path)
     path = tmp_path / "runs/smoke/sim_000000"
     assert "Read frame 4 back" in said and said.strip().endswith("runs/smoke/sim_000000")
-    plume.main([str(path), "--frames=6"])
-    assert "Resuming at frame 4" in capsys.readouterr().out
+    plume.main([str(path), "--frames=10"])
+    assert "Read frame 10 back" in capsys.readouterr().out and len(Scene.at(path).history) == 2
 
     state = plume.still_air(24)
     with Scene.at(path) as scene:
@@ -95,8 +95,8 @@ def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(tmp_path, capsys):
             for _ in range(plume.STEPS_PER_FRAME):
                 state = plume.step(state)
     reader = EventReader(path / "summary/sim")
-    assert [point.step for point in reader.scalars("totals/mass")] == list(range(11))
-    assert [entry.step for entry in reader.images("flow/density")] == [0, 5, 10]
+    assert [point.step for point in reader.scalars("totals/mass")] == list(range(0, 51, 5))
+    assert [entry.step for entry in reader.images("flow/density")] == [0, 25, 50]
 
 
 def test_the_demo_ends_with_a_picture_and_the_viewers_command(tmp_path):

@@ -42,7 +42,7 @@ def test_the_smoke_plume_shows_in_every_dashboard(tmp_path):
         logged = EventReader(tmp_path / "sim_000000/summary/sim").images("flow/density")[-1]
         picture = page.locator("image-card img").first
         expect(picture).to_have_js_property("naturalHeight", len(logged.pixels()))
-        expect(page.locator("image-card").first).to_contain_text("Step 60")
+        expect(page.locator("image-card").first).to_contain_text("Step 300")
         expect(page.locator("scalar-card").first).to_contain_text("kinetic_energy")
         page.screenshot(path=tmp_path / "time_series.png")
 

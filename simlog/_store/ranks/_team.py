@@ -98,8 +98,10 @@ class Team(abc.ABC):
         self.agree(call, lambda: results.append(act()), lambda _: None)
         return results[0]
 
-    def left_by(self, error: BaseException) -> None:  # noqa: B027
-        """This rank has left a scene by an exception, which the others may know nothing of."""
+    def left_by(self, error: BaseException, *, is_shared: bool) -> None:
+        """This rank leaves a scene by an exception, which the others may know nothing of."""
+        if is_shared:
+            self._shared_error = error
 
 
 def _decided(reports: list[tuple[str, Any]], decide: Callable[[list[Any]], Any]) -> Any:
@@ -135,7 +137,8 @@ class _Mpi(Team):
     def _broadcast(self, value: Any) -> Any:
         return self._comm.bcast(value)
 
-    def left_by(self, error: BaseException) -> None:
+    def left_by(self, error: BaseException, *, is_shared: bool) -> None:
+        super().left_by(error, is_shared=is_shared)
         if error is not self._shared_error and self.size > 1:
             self._left_by = error if isinstance(error, SystemExit) else Exception()
             atexit.unregister(self._at_exit)

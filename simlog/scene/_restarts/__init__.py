@@ -1,9 +1,10 @@
 """Checkpoints, going back to one, and the record of a job's attempts."""
 
 from simlog.scene._restarts._checkpoint import Checkpoint as Checkpoint
+from simlog.scene._restarts._checkpoint import Progress as Progress
 from simlog.scene._restarts._checkpoint import listed_checkpoints as listed_checkpoints
-from simlog.scene._restarts._checkpoint import own_leaves as own_leaves
 from simlog.scene._restarts._history import Attempt as Attempt
 from simlog.scene._restarts._history import History as History
 from simlog.scene._restarts._procedure import Restarts as Restarts
-from simlog.scene._restarts._procedure import Writers as Writers
+from simlog.scene._restarts._procedure import checked_keep as checked_keep
+from simlog.scene._restarts._procedure import checked_label as checked_label

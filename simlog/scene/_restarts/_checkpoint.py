@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from simlog._model import Node, Region, Shown, Snapshot, Stored, Wanted, capture, decode
+from simlog._model import Node, Region, Shown, Stored, Wanted, decode
 from simlog._storage import Storage, in_order
 from simlog._store import Saved, Store, checkpoints_in, moment_of, open_checkpoint
-from simlog.arrays import Boxes, reading_as
+from simlog.arrays import reading_as
 from simlog.errors import (
     CorruptSceneError,
     InputError,
@@ -20,6 +20,7 @@ from simlog.errors import (
     warn,
 )
 from simlog.scene._restore import load, restore
+from simlog.scene._writers import PROGRESS_FRAME
 
 
 @dataclass(frozen=True)
@@ -83,14 +84,20 @@ def listed_checkpoints(
     return found
 
 
-def own_leaves(snapshot: Snapshot, names: Sequence[str]) -> Snapshot:
-    """A checkpoint's frame 1: each rank's values of these leaves, joined, and their shapes."""
-    arrays = dict(zip((leaf.name for leaf in snapshot.layout.leaves), snapshot.arrays, strict=True))
-    values = [arrays[name].reshape(-1) for name in names]
-    shapes = [np.array([arrays[name].shape], np.int64) for name in names]
-    own = capture({"names": list(names), "values": values, "shapes": shapes})
-    joined = list(enumerate(own.arrays))[len(names) :]
-    return own._replace(boxes={index: Boxes(one, None, [(None, one)]) for index, one in joined})
+class Progress:
+    """What a session has saved beside a state: its step, and its running means."""
+
+    def __init__(self, store: Store, rank: int, ranks: int) -> None:
+        self._store, self._share = store, (rank, ranks)
+        (self._frame,) = store.resolve([PROGRESS_FRAME])
+
+    def has(self, key: str) -> bool:
+        return any(node.key == key for node in self._frame.view.top)
+
+    def read(self, template: Any) -> Any:
+        load_some = functools.partial(load, self._store, self._frame, template)
+        with reading_as(*self._share):
+            return restore(self._store, self._frame, template, load_some)
 
 
 def loaded_state(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from simlog._store import Recorder, Saved, Store, compacted_segment, moment_of
+from simlog._store import Recorder, Saved, Store, compacted_segment, moment_of, open_checkpoint
 from simlog.errors import CorruptSceneError, InputError, MissingDataError, suggest, warn
 from simlog.scene._restarts._history import History
 
@@ -51,6 +51,26 @@ def _chosen(store: Store, saved: list[Saved], choice: str | Saved) -> Saved:
             f"{store.path} has no checkpoint with the label {choice!r}.{suggest(choice, by_label)}"
         )
     return by_label[choice]
+
+
+def with_progress(recorder: Recorder, saved: Saved) -> Saved | None:
+    """The checkpoint that tells at which step of `simulate` this one is. None for step 0.
+
+    One that was taken by hand after `simulate`, as to label it, is at the step of the one before.
+    """
+    store = recorder.store
+    for one in reversed(recorder.checkpoints):
+        if one <= saved and one.frame == saved.frame:
+            moment = open_checkpoint(store.storage, one).manifest.moment
+            if moment.has_progress:
+                return one
+            if moment.is_first and one == saved:
+                return None
+    raise InputError(
+        f"The checkpoint after frame {saved.frame} of {store.path} was not taken by simulate, so "
+        "its step is not known. Go on with resume and a loop of your own, or start a run in "
+        "another scene from scene.checkpoints[-1].read(state)."
+    )
 
 
 def _has_finished(recorder: Recorder, history: History) -> bool:

@@ -50,10 +50,11 @@ class History:
 
     Attributes:
         start: The outline of the state that the run began with, once this handle has resumed it.
+        is_driven: Whether `Session.simulate` is running the job, and so takes the checkpoints.
     """
 
     def __init__(self, storage: Storage, require_scene: Callable[[], object]) -> None:
-        self.start = b""
+        self.start, self.is_driven = b"", False
         self._storage = storage
         self._require_scene = require_scene
         self._current: tuple[int, str, Attempt] | None = None  # its process, its file, and itself

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from simlog._model import Snapshot, capture, whole_number
-from simlog._storage import Disk, Storage, disk_of, storage_at
-from simlog._store import Recorder, Saved, moment_of, open_checkpoint, open_store
+from simlog._model import Snapshot, whole_number
+from simlog._storage import Storage, disk_of, storage_at
+from simlog._store import Recorder, Saved, moment_of, open_checkpoint
 from simlog.arrays import reading_as, to_numpy
 from simlog.errors import IncompatibleStructs, InputError, InputTypeError, SimlogError, listed, warn
 from simlog.proto.scene_pb2 import Moment
-from simlog.scene._restarts._checkpoint import Checkpoint, loaded_state
-from simlog.scene._restarts._choosing import candidates, lacks_frames, newest_sound
+from simlog.scene._restarts._checkpoint import Checkpoint, Progress, loaded_state
+from simlog.scene._restarts._choosing import candidates, lacks_frames, newest_sound, with_progress
 from simlog.scene._restarts._edits import Change, Edit, Merger, edits_between, named
 from simlog.scene._restarts._history import History
 from simlog.scene._restarts._outline import (
@@ -24,33 +24,10 @@ from simlog.scene._restarts._outline import (
     stored_outline,
 )
 from simlog.scene._restore import resumed
+from simlog.scene._writers import Writers
 
 Result = TypeVar("Result")
-
-
-class Writers:
-    """The processes that write a scene. This one is alone, and ranks have a subclass."""
-
-    rank, count = 0, 1
-
-    def on_first(self, call: str, act: Callable[[], Result], *arguments: Any) -> Result:
-        """The first acts for all, which have given the same `arguments`. All get the result."""
-        return act()
-
-    def on_each(self, call: str, act: Callable[[], Result]) -> Result:
-        """Each acts. An error in one is raised in all."""
-        return act()
-
-    def capture(self, state: Any) -> Snapshot:
-        return capture(state, checkpoint=True)
-
-    def write_checkpoint(self, place: Disk, snapshot: Snapshot) -> None:
-        with contextlib.closing(Recorder(open_store(place, None))) as recorder:
-            recorder.write(snapshot, 0, None, exact=True)
-
-    def differing(self, snapshot: Snapshot | None) -> list[str]:
-        """The leaves that are no shards, and are not the same for all."""
-        return []
+StartFrom = Callable[[Any, Progress | None], None]
 
 
 class EventFiles(Protocol):
@@ -71,16 +48,37 @@ class Restarts:
     summaries: EventFiles
     history: History
 
-    def checkpoint(self, state: Any, keep: Any, label: Any, score: Any) -> None:
-        def prepared() -> tuple[int | None, Moment, Snapshot]:
-            count = None if keep is None else whole_number("keep", keep, 1)
-            marks = Moment(label=_label(label), score=_score(score), kept=count is None)
-            return count, marks, self.writers.capture(state)
+    def checkpoint(
+        self,
+        state: Any,
+        keep: Any,
+        label: Any,
+        score: Any,
+        progress: Any = None,
+        time: float | None = None,
+    ) -> None:
+        """`progress` is a session's, and `time` the simulated time that it has reached."""
+        writers = self.writers
 
-        count, marks, snapshot = self.writers.on_each("checkpoint", prepared)
-        self._take(snapshot, marks, count)
+        def prepared() -> tuple[Moment, Snapshot, Snapshot | None]:
+            if self.history.is_driven and progress is None:
+                raise InputError(
+                    "simulate takes the checkpoints of its job, between steps. To label one, end "
+                    "a call there, as in simulate(advance, state, until=100, label='spun up')."
+                )
+            marks = Moment(label=checked_label(label), score=_score(score), time=time)
+            marks.kept, marks.has_progress = checked_keep(keep) is None, progress is not None
+            return marks, self._capture(state), progress and self._capture(progress)
 
-    def _take(self, snapshot: Snapshot, marks: Moment, keep: int | None) -> None:
+        marks, snapshot, beside = writers.on_each("checkpoint", prepared)
+        self._take(snapshot, beside, marks, checked_keep(keep))
+
+    def _capture(self, state: Any) -> Snapshot:
+        return self.writers.capture(state, checkpoint=True)
+
+    def _take(
+        self, snapshot: Snapshot, progress: Snapshot | None, marks: Moment, keep: int | None
+    ) -> None:
         with contextlib.ExitStack() as held:
 
             def start() -> str:
@@ -89,7 +87,7 @@ class Restarts:
                 return recorder.checkpoints.start(self._moment(marks)).path
 
             path = self.writers.on_first("checkpoint", start, keep, marks.label)
-            self.writers.write_checkpoint(disk_of(storage_at(path)), snapshot)
+            self.writers.write_checkpoint(disk_of(storage_at(path)), snapshot, progress)
             self.writers.on_first("checkpoint", lambda: self._publish(keep))
 
     def _moment(self, marks: Moment) -> Moment:
@@ -110,7 +108,10 @@ class Restarts:
         recorder = self.recorder()
         recorder.checkpoints.publish(recorder.next_frame() - 1, keep)
 
-    def resume(self, state: Result, checkpoint: Any, edits: Any) -> Result:
+    def resume(
+        self, state: Result, checkpoint: Any, edits: Any, start_from: StartFrom | None = None
+    ) -> Result:
+        """A session's `start_from` is called before anything is withdrawn, and may raise."""
         choice = self.writers.on_each("resume", lambda: _choice(checkpoint, edits))
         with contextlib.ExitStack() as held:
 
@@ -120,17 +121,35 @@ class Restarts:
 
             found, is_unbegun = self.writers.on_first("resume", chosen, choice, edits)
             if is_unbegun:
+                if start_from is not None:
+                    self.writers.on_each("resume", lambda: start_from(state, None))
                 self._begin(state, found)
                 return state
-            saved, (restored, start, taken) = newest_sound(
-                self.storage.path, found, lambda one: self._read(one, state, edits)
-            )
+
+            def read(saved: Saved) -> tuple[Any, bytes, list[str]]:
+                if start_from is None:
+                    return self._read(saved, state, edits)
+                source = self.writers.on_first(
+                    "resume", lambda: with_progress(self.recorder(), saved)
+                )
+                result = self._read(saved, state, edits)
+                self.writers.on_each(
+                    "resume", lambda: start_from(result[0], self._progress(source))
+                )
+                return result
+
+            saved, (restored, start, taken) = newest_sound(self.storage.path, found, read)
             self.writers.on_first("resume", lambda: self._go_on(saved, start, taken))
             return restored
 
+    def _progress(self, saved: Saved | None) -> Progress | None:
+        if saved is None:
+            return None
+        return Progress(open_checkpoint(self.storage, saved), self.writers.rank, self.writers.count)
+
     def _begin(self, state: Any, earlier: list[Saved]) -> None:
         """Keep the script's state as the first checkpoint, in place of any `earlier` one."""
-        snapshot = self.writers.on_each("resume", lambda: self.writers.capture(state))
+        snapshot = self.writers.on_each("resume", lambda: self._capture(state))
         start = outline_bytes(outline_of(snapshot))
 
         def withdraw() -> None:
@@ -139,7 +158,7 @@ class Restarts:
             self.history.begin(0, start, ())
 
         self.writers.on_first("resume", withdraw)
-        self._take(snapshot, Moment(is_first=True), keep=None)
+        self._take(snapshot, None, Moment(is_first=True), keep=None)
         self.writers.on_first("resume", lambda: self.recorder().checkpoints.delete(earlier))
 
     def _go_on(self, saved: Saved, start: bytes, taken: list[str]) -> None:
@@ -205,7 +224,7 @@ class Restarts:
         if edits == "ignore":
             return None
         try:
-            return self.writers.capture(state)
+            return self._capture(state)
         except SimlogError as error:
             if not (moment.start or edits):
                 return None
@@ -234,12 +253,16 @@ class Restarts:
         )
 
 
-def _label(label: Any) -> str:
+def checked_keep(keep: Any) -> int | None:
+    return None if keep is None else whole_number("keep", keep, 1)
+
+
+def checked_label(label: Any) -> str | None:
     if label is not None and not isinstance(label, str):
         raise InputTypeError(f"label must be a str, not {label!r}.")
     if label is not None and not (0 < len(label) <= 1000 and label.isprintable()):
         raise InputError(f"label must be 1 to 1,000 printable characters, not {label[:40]!r}.")
-    return label or ""
+    return label
 
 
 def _score(score: Any) -> float | None:
