@@ -41,8 +41,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
     for (size_t time = 0; time <= input[5] / 4 % 4u; time++) {
         for (size_t i = 0; i < raw; i++)
             values[i] = (uint8_t)(body[i % size] + (i % 4 == 1) * (time + i / size));
-        REQUIRE(tile_encode(&given, method, tile_loss(bound), encoder, NULL, &tools, payload, &used, NULL) ==
-                TILE_OK);
+        REQUIRE(tile_encode(&given, method, tile_loss(bound), encoder, NULL, &tools, payload, &used,
+                            NULL) == TILE_OK);
         REQUIRE(decode_twice(payload, used, &found, decoder, &tools) == TILE_OK);
         REQUIRE(bound > 0 || !memcmp(values, found.data, raw));
         REQUIRE(!memcmp(encoder, decoder, context_size));

@@ -100,8 +100,8 @@ static void run_chain(const Chain *chain, FILE *file, bool writing) {
             TileRange fused = {0}, alone = {0};
             TileMethod method = pick(9) ? (TileMethod)(1 + pick(2)) : TILE_NONE;
             fill(&given, look, time);
-            REQUIRE(tile_encode(&given, method, tile_loss(bound), contexts[0], &hint, &tools, room, &size,
-                                &fused) == TILE_OK);
+            REQUIRE(tile_encode(&given, method, tile_loss(bound), contexts[0], &hint, &tools, room,
+                                &size, &fused) == TILE_OK);
             tile_range(&given, &alone);
             REQUIRE(!memcmp(&fused, &alone, sizeof fused));
         } else {
