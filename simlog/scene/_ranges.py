@@ -177,21 +177,26 @@ def _by_slabs(
     grid = tuple(-(-size // side) for size, side in zip(form.shape, tile, strict=True))
     tiles = slab(grid, _BYTES_AT_ONCE // (math.prod(tile) * form.dtype.itemsize))
     sides = [count * side for count, side in zip(tiles, tile, strict=True)]
-    cuts = (
+    cuts = [
         [range(size)[low : low + side] for low in range(0, size, side)]
         for size, side in zip(form.shape, sides, strict=True)
-    )
-    bounds, nonfinite = [], 0
-    for picks in itertools.product(*cuts):
-        found = source.read([frame], [Wanted(name, None, Region(form.shape, picks))])[name, 0]
-        if found.form[:3] != form[:3]:
-            return None
-        missing = survey.missing_cells(name, [frame], found.array[None], picks) if survey else None
-        low, high, count = extremes(found.array if missing is None else found.array[~missing[0]])
-        bounds += [one for one in (low, high) if one is not None]
-        nonfinite += count
-        del found, missing  # Or it would stay beside the next.
-    return min(bounds, default=None), max(bounds, default=None), nonfinite
+    ]
+
+    def read() -> Extremes | None:
+        shown, bounds, nonfinite = source.resolve([frame]), [], 0
+        for picks in itertools.product(*cuts):
+            wanted = Wanted(name, None, Region(form.shape, picks))
+            found, values, _ = source.read_resolved(shown, [wanted])[name, 0]
+            if found[:3] != form[:3]:
+                return None
+            missing = survey.missing_cells(name, [frame], values[None], picks) if survey else None
+            low, high, count = extremes(values if missing is None else values[~missing[0]])
+            bounds += [one for one in (low, high) if one is not None]
+            nonfinite += count
+            del values, _, missing  # Or they would stay beside the next.
+        return min(bounds, default=None), max(bounds, default=None), nonfinite
+
+    return source.consistently(read)
 
 
 def _part(positions: NDArray[np.intp], found: Sequence[Extremes], dtype: np.dtype[Any]) -> _Part:
