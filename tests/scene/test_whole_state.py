@@ -246,3 +246,20 @@ def test_what_the_run_has_added_to_the_state_comes_back(restart):
 
     _, state = restart(lambda: {"space": types.SimpleNamespace(a=0), "scratch": 0}, step)
     assert state == {"space": types.SimpleNamespace(a=0, extra=2), "result": 1}
+
+
+def test_the_scripts_starting_array_is_not_overwritten_through_an_attribute(restart):
+    @dataclasses.dataclass
+    class Leapfrog:
+        u: np.ndarray
+        force: object = abs
+
+        def __post_init__(self):
+            self.previous = self.u
+
+    def step(state):
+        state.previous, state.u = state.u + 1, state.u + 2
+
+    first = np.zeros(2)
+    _, state = restart(lambda: Leapfrog(first), step)
+    assert (first[0], state.previous[0], state.u[0]) == (0, 1, 2)

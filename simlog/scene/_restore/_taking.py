@@ -1,35 +1,32 @@
 """Giving stored nodes the types of a template: what is stored decides the items."""
 
-import collections
 import contextlib
 import enum
 import functools
-import json
-import os
 from collections.abc import Callable, Iterator, Sequence, Set
 from typing import Any
 
 import numpy as np
 
 from simlog import struct
-from simlog._model import Kind, Node, is_function
+from simlog._model import Kind, Node
 from simlog.arrays import Shard, adapter_of, array_named, class_name, container_kind, framework_of
 from simlog.errors import UNPARSABLE, IncompatibleStructs, InputTypeError, listed, warn
 from simlog.scene._restore._classes import class_named, example_of
-from simlog.scene._restore._loading import Loading, is_optimizer, is_random_stream
+from simlog.scene._restore._loading import Loading, is_random_stream
+from simlog.scene._restore._matching import Match, Siblings, may_stand_for, mismatch, own_items
 from simlog.scene._restore._nodes import (
     Values,
     assembled,
     description,
     encoded,
-    is_plain,
     noted,
     plain,
 )
-from simlog.struct import ALL_ITEMS, PLAIN_OBJECT, STATEFUL, Trace, Walk, plain_key, rebuild, where
+from simlog.scene._restore._state_dicts import require_exact, require_same_optimizer, with_versions
+from simlog.struct import PLAIN_OBJECT, STATEFUL, Trace, plain_key, rebuild, where
 
 _ARRAYS = (Kind.ARRAY, Kind.NUMPY_SCALAR)
-_WALK = Walk(item_condition=ALL_ITEMS)
 
 
 class Taking:
@@ -90,7 +87,7 @@ class Taking:
 
     def _typed(self, node: Node, trace: Trace, lent: bool) -> Any:
         value = trace.value
-        if lent and node.index < 0 and not _may_stand_for(value, node):
+        if lent and node.index < 0 and not may_stand_for(value, node):
             return self._untyped(node)
         kind = container_kind(value, checkpoint=True)
         if kind is STATEFUL and not self._is_in_place() and not _is_state_dict(node, value):
@@ -104,14 +101,14 @@ class Taking:
         if node.index >= 0 or description(node.about):
             if kind.is_open:
                 return self._untyped(node)
-            raise self._mismatch(trace, "a single value")
+            raise mismatch(self._place, trace, "a single value")
         if kind is STATEFUL:
             return self._stateful(node, trace, lent)
         if kind is PLAIN_OBJECT and self._may_change(value, lent):
             self._loading.set_attributes(value, self._attributes(node.children, trace, lent, node))
             return self._loading.built(value, value)
         children, attributes = self._children(kind, node, trace, lent)
-        return _with_versions(self.rebuilt(kind, trace, children, attributes, lent, node), node)
+        return with_versions(self.rebuilt(kind, trace, children, attributes, lent, node), node)
 
     def _is_in_place(self) -> bool:
         return self._resuming and not self._is_in_state_dict
@@ -150,6 +147,7 @@ class Taking:
             value = self.take(node, Trace(before, node.key, owner, owner.is_constant), lent)
             # What was left out beside it, such as the plan of an FFT, may work on this very array.
             is_held = parent is not None and parent.partial and _can_fill(before, value, node)
+            is_held = is_held and sum(one is before for one in own.values()) == 1
             if is_held and self._may_change(before, lent):
                 value = self._loading.fill(before, value)
             values[node.key] = value
@@ -188,7 +186,7 @@ class Taking:
 
     def _unit(self, node: Node, trace: Trace, lent: bool) -> Any:
         value, name = trace.value, noted(node)
-        if _adapter(value, node) and (not lent or name is None or _may_stand_for(value, node)):
+        if _adapter(value, node) and (not lent or name is None or may_stand_for(value, node)):
             return self.leaf(node, trace, lent)
         if name and type(value).__module__ == "numpy" and array_named(name) is not None:
             return plain(node, self._values)
@@ -219,58 +217,28 @@ class Taking:
         self, kind: struct.Kind, node: Node, trace: Trace, lent: bool
     ) -> tuple[dict[Any, Any], list[Node]]:
         """The container's new children, and the nodes of its other attributes."""
-        own = {plain_key(child.key): child for child in _WALK.children(kind, trace)}
-        stored = {child.key: child for child in node.children}
-        # A field may have become another attribute, or the other way round.
-        others = struct.attributes(trace.value) if kind.has_fields else {}
-        attributes = [
-            stored.pop(child.key)
-            for child in node.children
-            if kind.keeps_attributes
-            and child.key not in own
-            and (child.key in others or noted(child, "attribute"))
-        ]
-        if (kind.plain is dict) != (node.kind is Kind.DICT) and not node.partial:
-            raise self._mismatch(trace, f"a {node.kind.name.lower()}")
-        # What could not be stored comes from the template.
-        absent = {key: one for key, one in own.items() if key not in stored}
-        kept = {key for key, one in absent.items() if node.partial and _is_left_out(one)}
-        is_explained = kept or kind.keeps_attributes or any(one.partial for one in node.children)
-        if node.partial and not is_explained:
+        match = Match(self._place, kind, node, trace)
+        if match.has_lost_some:
             self._losses.append(
                 f"The {type(trace.value).__name__} at {where(trace)} held a function or a constant "
                 f"that {self._place} could not store, and the state has none to take its place."
             )
-        if node.partial and not kept:
-            kept = {key for key, one in absent.items() if one.value is None}
         is_top = self._is_in_place() and trace.parent is None and kind.plain is not list
-        is_open = kind.is_open and not is_top
-        if self.is_vetted:
-            is_open = kind.is_open or _takes_new_attributes(kind, trace.value, stored.keys() - own)
-        if not is_open:
-            self._require_same(
-                trace, absent.keys() - kept, [stored[k] for k in stored if k not in own]
-            )
-        keys = [*stored, *(key for key in own if key in kept)]
-        if not (is_open or kind.is_open):
-            keys = list(own)
-        if kind.plain is not dict:
-            if set(keys) != set(range(len(keys))):
-                raise self._mismatch(trace, "a list with a function in another place")
-            keys = list(range(len(keys)))
-        siblings = _Siblings(own, stored) if stored.keys() - own.keys() else None
+        if not (match.takes_other_keys() if self.is_vetted else kind.is_open and not is_top):
+            match.require_same_keys()
+        own, stored = match.own, match.stored
+        siblings = Siblings(own, stored) if stored.keys() - own.keys() else None
         children = {}
-        for key in keys:
-            if key in own:
-                child = own[key]
-                children[child.key] = (
-                    child.value if key in kept else self.take(stored[key], child, lent)
-                )
+        for key in match.result_keys():
+            if key not in stored:
+                children[own[key].key] = own[key].value
+            elif key in own:
+                children[own[key].key] = self.take(stored[key], own[key], lent)
             elif siblings is not None:
                 children[self._key(key, node, own)] = self._extra(stored[key], siblings, trace)
-        return children, attributes
+        return children, match.attributes
 
-    def _extra(self, node: Node, siblings: "_Siblings", parent: Trace) -> Any:
+    def _extra(self, node: Node, siblings: Siblings, parent: Trace) -> Any:
         sibling = siblings.like(node)
         if sibling is None:
             return self._untyped(node)
@@ -290,30 +258,8 @@ class Taking:
             self._classless.append(f"the key {key!r} of {parent.name} ({name})")
         return key
 
-    def _require_same(self, trace: Trace, lacking: set[Any], extra: list[Node]) -> None:
-        problems = []
-        if extra:
-            problems.append(f"lacks {listed([node.name for node in extra])}")
-        if lacking:
-            names = sorted(Trace(None, key, trace).path() for key in lacking)
-            problems.append(f"has {listed(names)}, which is not stored")
-        if problems:
-            raise IncompatibleStructs(
-                f"The state does not fit {self._place}: its {type(trace.value).__name__} at "
-                f"{where(trace)} {' and '.join(problems)}. Give a state with the stored fields, or "
-                "read the parts that fit with a template."
-            )
-
-    def _mismatch(self, trace: Trace, stored: str) -> IncompatibleStructs:
-        return IncompatibleStructs(
-            f"The state does not fit {self._place}: at {where(trace)} it has a "
-            f"{type(trace.value).__name__}, where {stored} is stored."
-        )
-
-    # Objects with a state_dict.
-
     def _stateful(self, node: Node, trace: Trace, lent: bool) -> Any:
-        self._require_same_optimizer(node, trace)
+        require_same_optimizer(self._place, node, trace)
         own = STATEFUL.split(trace.value)
         kind = struct.kind_of(own)
         assert kind is not None
@@ -324,32 +270,9 @@ class Taking:
             children, _ = self._children(kind, node, inner, lent)
         finally:
             self._is_in_state_dict = was_inside
-        state = _with_versions(rebuild(kind, inner, children, validate=False), node)
-        self._require_exact(node, own, state)
+        state = with_versions(rebuild(kind, inner, children, validate=False), node)
+        require_exact(self._place, node, own, state)
         return self._loading.load(trace, state, in_place=is_in_place, is_lent=lent)
-
-    def _require_same_optimizer(self, node: Node, trace: Trace) -> None:
-        """torch's optimizers and schedulers load any other's state. A module checks its keys."""
-        name = noted(node)
-        if name and is_optimizer(trace.value) and not _may_stand_for(trace.value, node):
-            raise IncompatibleStructs(
-                f"{where(trace)} is a {name} in {self._place}, and a "
-                f"{type(trace.value).__name__} would take over its settings. Give one of the "
-                "stored class, and make the new one afterwards."
-            )
-
-    def _require_exact(self, node: Node, own: Any, state: Any) -> None:
-        """A torch module copies what it loads into its own tensors."""
-        for key, value in state.items():
-            pair = own.get(key), value
-            are_tensors = all(hasattr(one, "element_size") for one in pair)
-            is_cast = are_tensors and pair[0].dtype != value.dtype
-            if is_cast and pair[0].dtype.itemsize <= value.dtype.itemsize:
-                raise IncompatibleStructs(
-                    f"{key!r} of {node.name!r} is {value.dtype} in {self._place}, and would be "
-                    f"rounded to {own[key].dtype}. Give a model of the stored dtype, and convert "
-                    "it afterwards."
-                )
 
     def finish(self) -> None:
         """Make the changes to the template's own objects: all of them, or none."""
@@ -367,24 +290,6 @@ class Taking:
         self._loading.finish()
 
 
-class _Siblings:
-    """Finds the item of a template that is like one that the template lacks."""
-
-    def __init__(self, own: dict[Any, Trace], stored: dict[Any, Node]) -> None:
-        self._by_class = {class_name(type(one.value)): one for one in own.values()}
-        # Those whose own stored item was of the same class, which may have been renamed since.
-        pairs = [(one, stored[key]) for key, one in own.items() if key in stored]
-        self._by_stored = {
-            (noted(node), node.kind): one for one, node in pairs if one.value is not None
-        }
-
-    def like(self, node: Node) -> Trace | None:
-        name = noted(node)
-        same = self._by_class.get(name or f"builtins.{node.kind.name.lower()}")
-        paired = self._by_stored.get((name, node.kind))
-        return (same or paired) if name else (paired or same)
-
-
 def _loaded_in_place(node: Node, trace: Trace) -> Iterator[tuple[Node, Trace]]:
     """The template's models, streams and plain objects that the state held in several places."""
     value = trace.value
@@ -394,17 +299,10 @@ def _loaded_in_place(node: Node, trace: Trace) -> Iterator[tuple[Node, Trace]]:
         if is_own and noted(node, "identity"):
             yield node, trace
         return
-    own = {plain_key(child.key): child for child in _WALK.children(kind, trace)}
+    own = own_items(kind, trace)
     for child in node.children:
         if child.key in own:
             yield from _loaded_in_place(child, own[child.key])
-
-
-def _takes_new_attributes(kind: struct.Kind, value: Any, names: Set[Any]) -> bool:
-    """Whether a copy may have other attributes than `value`, as a namespace may."""
-    has_room = hasattr(value, "__dict__") and not hasattr(value, "__pydantic_extra__")
-    is_by_attribute = kind.has_fields or kind.split is struct.attributes
-    return is_by_attribute and (has_room or all(hasattr(type(value), str(one)) for one in names))
 
 
 def _attributes_of(value: Any) -> dict[str, Any]:
@@ -426,14 +324,6 @@ def _is_state_dict(node: Node, value: Any) -> bool:
     return not is_dataclass or {one.key for one in node.children} == set(value.state_dict())
 
 
-def _with_versions(state_dict: Any, node: Node) -> Any:
-    """torch converts the state of an older module by the versions that it was saved with."""
-    if isinstance(state_dict, collections.OrderedDict):
-        for versions in filter(None, (noted(child, "versions") for child in node.children)):
-            vars(state_dict)["_metadata"] = json.loads(versions)
-    return state_dict
-
-
 def _adapter(template: Any, node: Node) -> Any:
     """The template's adapter, if it is to decode this node."""
     adapter = adapter_of(template)
@@ -444,21 +334,3 @@ def _adapter(template: Any, node: Node) -> Any:
     else:
         fits = node.index < 0 or noted(node) is not None
     return adapter if fits else None
-
-
-def _may_stand_for(template: Any, node: Node) -> bool:
-    """Whether a lent template is of the stored class, in whichever module that is now."""
-    name = noted(node)
-    if name is None:
-        is_alike = node.partial or (type(template) is dict) == (node.kind is Kind.DICT)
-        return type(template) in (dict, list, tuple) and is_alike
-    return name.partition(".")[2] == type(template).__name__
-
-
-def _is_left_out(trace: Trace) -> bool:
-    """Whether it may be code, a tool, or a constant that cannot be stored."""
-    value = trace.value
-    if is_function(value) or isinstance(value, os.PathLike) or struct.reaches_back(trace):
-        return True
-    is_known = container_kind(value, checkpoint=True) or adapter_of(value)
-    return not is_plain(value) and (trace.is_constant or not is_known)
