@@ -1,6 +1,7 @@
 """Collects the leaves, times and annotations that a layout finds in a file."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -96,7 +97,7 @@ class TrajectoryBuilder:
         array, dims = cut.array, cut.dims
         self._cuts[name] = cut
         attrs = self.attributes[name] = dict(array.attrs)
-        if attrs.get("coordinates") == "time":  # It says no more than the times do.
+        if re.fullmatch(r"time(_\S+)?", str(attrs.get("coordinates"))):  # The times say as much.
             del attrs["coordinates"]
         found = take_annotation(name, attrs)
         if "components" in found and len(found["components"]) not in cut.form.shape:

@@ -6,10 +6,10 @@ import re
 import numpy as np
 
 from simlog._foreign._arrays import Arrays
-from simlog._foreign._attributes import time_units_in
+from simlog._foreign._attributes import ORIGINAL, time_units_in
 from simlog._foreign._builder import TrajectoryBuilder
 from simlog._foreign._cutting import CLOCKS, ReadOptions, cut, named_time, time_lengths
-from simlog._foreign._joining import joined, one_frame, varying
+from simlog._foreign._joining import interleaved, joined, one_frame, varying
 from simlog._foreign._parts import ArraySlice
 from simlog._foreign._tree import Tree, last, leaf_name
 from simlog._model import XYZ, TimeUnits
@@ -72,7 +72,7 @@ def read(tree: Tree, reading: ReadOptions) -> list[Arrays]:
     if reading.time_axis == GROUPS and reading.scene_axis is not None:
         raise InputError(f"time_axis={GROUPS!r} makes one trajectory, and takes no scene_axis.")
     if not groups:
-        return _plain(tree, reading).trajectories("arrays")
+        return _plain(tree, reading)
     inner, rest = subtrees(tree, list(groups))
     name, first = next(iter(inner.items()))
     prefix = last(name).rstrip("0123456789")
@@ -91,7 +91,7 @@ def read(tree: Tree, reading: ReadOptions) -> list[Arrays]:
             f"time_axis={GROUPS!r} if each is a frame, or scene_axis={GROUPS!r} if each is a "
             "trajectory. With time_axis as a position, they are parts of one."
         )
-    return _plain(tree, reading).trajectories("arrays")
+    return _plain(tree, reading)
 
 
 def _each(groups: dict[str, Tree], rest: Tree, reading: ReadOptions) -> list[Arrays]:
@@ -99,7 +99,7 @@ def _each(groups: dict[str, Tree], rest: Tree, reading: ReadOptions) -> list[Arr
     return [
         one
         for path, own in groups.items()
-        for one in _plain(beside(own, rest), reading).trajectories("arrays", label=last(path))
+        for one in _plain(beside(own, rest), reading, last(path))
     ]
 
 
@@ -109,13 +109,34 @@ def _is_export(tree: Tree, prefix: str = "") -> bool:
     return frame is not None and frame.dims == ("frame",)
 
 
-def _plain(tree: Tree, reading: ReadOptions) -> TrajectoryBuilder:
-    builder = cut(tree, reading)
-    if _is_export(tree):
-        _undo_export(builder)
-    else:
-        _name_by_lengths(builder)
-    return builder
+def _plain(tree: Tree, reading: ReadOptions, label: str = "") -> list[Arrays]:
+    each = []
+    for own in _series_of_export(tree) if reading.time_axis in (None, "frame") else [tree]:
+        builder = cut(own, reading)
+        if _is_export(own):
+            _undo_export(builder)
+        else:
+            _name_by_lengths(builder)
+        each.append(builder.trajectories("arrays", label=label))
+    return each[0] if len(each) == 1 else list(map(interleaved, zip(*each, strict=True)))
+
+
+def _series_of_export(tree: Tree) -> list[Tree]:
+    """A tree for each axis of frames, in which that and its times have their usual names."""
+    key = ORIGINAL + "name"
+    axes = [path for path, one in tree.arrays.items() if one.attrs.get(key) == "frame"]
+    axes = [path for path in axes if tree.arrays[path].dims == (path,)]
+    if not axes:
+        return [tree]
+    axes = ["frame", *axes] if _is_export(tree) else axes
+    trees = {axis: tree._replace(arrays={}) for axis in axes}
+    for path, array in tree.arrays.items():
+        own = [axis for axis in axes if axis in array.dims]
+        attrs = {name: one for name, one in array.attrs.items() if name != key}
+        dims = tuple("frame" if dim in own else dim for dim in array.dims)
+        for axis in own or axes:
+            trees[axis].arrays[array.attrs.get(key, path)] = array._replace(dims=dims, attrs=attrs)
+    return list(trees.values())
 
 
 def _name_by_lengths(builder: TrajectoryBuilder) -> None:
@@ -144,7 +165,7 @@ def _undo_export(builder: TrajectoryBuilder) -> None:
     dims = {*cuts, *(dim for part in cuts.values() for dim in part.dims)}
     if padded := [name for name in padded if name.rpartition("_")[0] in dims]:
         builder.notes.append(
-            "Leaves that changed shape or were absent from some frames keep their padding. "
+            "Leaves that changed shape or were None in some frames keep their padding. "
             f"The leaves {', '.join(map(repr, padded))} tell it from the values."
         )
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from simlog._foreign._arrays import Arrays, FrameSpan
 from simlog._foreign._builder import TrajectoryBuilder, going_back
-from simlog._foreign._parts import Constant, Converted, LeafReader
+from simlog._foreign._parts import Constant, Converted, FromStep, LeafReader
 from simlog._model import TimeUnits, covers, unit_conversion
 from simlog.errors import InputError
 
@@ -107,4 +107,31 @@ def joined(pieces: Sequence[Arrays], path: str) -> Arrays:
         obstacles={name: why for piece in pieces for name, why in piece.obstacles.items()},
         notes=list(dict.fromkeys(notes)),
         label="",
+    )
+
+
+def interleaved(series: Sequence[Arrays]) -> Arrays:
+    """One trajectory of the leaves of several, which each have some of its frames."""
+    numbers = np.unique(np.concatenate([one.frames() for one in series]))
+    times, having = np.full(len(numbers), np.nan), np.zeros((len(numbers), len(series)), bool)
+    units = next(filter(None, (one.clock_units for one in series)), None)
+    for n, one in enumerate(series):
+        positions = np.searchsorted(numbers, one.frames())
+        times[positions], having[positions, n] = _times_in(units, one), True
+    edges = [0, *(np.flatnonzero(np.diff(having, axis=0).any(axis=1)) + 1).tolist(), len(numbers)]
+    spans, done = [], [0] * len(series)
+    for start, stop in itertools.pairwise(edges):
+        parts: dict[str, LeafReader] = {}
+        for n in np.flatnonzero(having[start]).tolist():
+            (span,) = series[n].spans
+            parts |= {name: FromStep(part, done[n]) for name, part in span.parts.items()}
+            done[n] += stop - start
+        spans.append(FrameSpan(stop - start, parts))
+    merged: dict[str, Any] = {
+        key: {name: value for one in series for name, value in getattr(one, key).items()}
+        for key in ("static", "paths", "annotations", "obstacles")
+    }
+    merged["notes"] = list(dict.fromkeys(note for one in series for note in one.notes))
+    return replace(
+        series[0], numbers=numbers.tolist(), clock=times, clock_units=units, spans=spans, **merged
     )

@@ -129,6 +129,18 @@ class Stacked(LeafReader):
             out[..., position] = values
 
 
+class FromStep(LeafReader):
+    """The frames of `inner` from a later one on."""
+
+    def __init__(self, inner: LeafReader, first: int) -> None:
+        self._inner, self._first = inner, first
+        self.form, self.moves, self.tile = inner.form, inner.moves, inner.tile
+
+    def fill(self, scene: int, steps: range, picks: Picks, out: NDArray[Any]) -> None:
+        own = range(steps.start + self._first, steps.stop + self._first, steps.step)
+        self._inner.fill(scene, own, picks, out)
+
+
 class Converted(LeafReader):
     """`inner` in other units."""
 

@@ -1,8 +1,9 @@
 """A run as columns: each leaf's description, dtype and shapes over the frames that are exported."""
 
+import dataclasses
 import functools
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -80,6 +81,15 @@ class Column:
     def shape_at(self, position: int) -> tuple[int, ...]:
         return self.shape if self.shapes is None else tuple(self.shapes[position].tolist())
 
+    def at(self, positions: NDArray[np.intp]) -> "Column":
+        """Over some of its frames."""
+        present = None if self.present is None else self.present[positions]
+        return dataclasses.replace(
+            self,
+            present=None if present is None or present.all() else present,
+            shapes=None if self.shapes is None else self.shapes[positions],
+        )
+
     def is_at(self, position: int) -> bool:
         return self.present is None or bool(self.present[position])
 
@@ -105,6 +115,24 @@ class Columns:
 
     def drop(self, names: Collection[str]) -> None:
         self.columns = {name: one for name, one in self.columns.items() if name not in names}
+
+    def at(self, positions: NDArray[np.intp], names: Iterable[str]) -> "Columns":
+        """Some of the leaves, over those of the frames."""
+        columns = {name: self.columns[name].at(positions) for name in names}
+        part = Columns(self.run, self.frames[positions], self.times[positions], columns)
+        part.survey = self.survey
+        return part
+
+    def series(self) -> list["Columns"]:
+        """The leaves that are not static, each over its own frames, the longest series first."""
+        groups: dict[bytes, list[str]] = {}
+        for one in self.survey.series:
+            if names := [n for n in one.names if n in self.columns and not self.columns[n].static]:
+                places = np.searchsorted(self.frames, one.frames).clip(max=len(self.frames) - 1)
+                positions = places[self.frames[places] == one.frames]
+                groups.setdefault(positions.tobytes(), []).extend(names)
+        ranked = sorted(groups, key=len, reverse=True)
+        return [self.at(np.frombuffer(key, np.intp), groups[key]) for key in ranked]
 
     def clock(self) -> NDArray[np.float64]:
         """The times; or the frame numbers, unless every frame has a time."""
@@ -276,7 +304,8 @@ def _column(
     column.dtype = np.result_type(*{form.dtype for form in forms})
     if column.can_miss:
         column.dtype = with_blanks(column.dtype)
-    if not leaf.static and sum(map(len, forms.values())) < len(numbers):
+    column.static = survey.is_constant(leaf.name)
+    if not column.static and sum(map(len, forms.values())) < len(numbers):
         column.present = np.zeros(len(numbers), bool)
         for positions in forms.values():
             column.present[positions] = True
@@ -285,8 +314,6 @@ def _column(
         for form, positions in forms.items():
             column.shapes[positions] = form.shape
         column.shape = tuple(column.shapes.max(axis=0).tolist())
-    if column.is_steady and survey.is_constant(leaf.name):
-        column.static = True
     return column
 
 

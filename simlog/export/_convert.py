@@ -32,7 +32,7 @@ from simlog._storage import (
 )
 from simlog._store import FORMATS as STORES
 from simlog._store import checked_format, new_manifest
-from simlog.errors import InputError, MissingDataError, warn
+from simlog.errors import InputError, MissingDataError, listed, warn
 from simlog.export import _sources, _staging
 from simlog.export._target import Advance, Options, Plan, Target
 from simlog.scene import Run, Scene, source_of
@@ -256,11 +256,30 @@ def _examine(
     if selection.fields is not None:
         chosen |= {one for one in _serving(source, chosen) if not covers(selection.exclude, one)}
     plan = Plan(run, name, frames, [one for one in names if one in chosen], notes=list(notes))
+    if selection.frames is not None:
+        _check_series(plan, selection.frames)
     unread = {leaf: why for leaf, why in unread.items() if leaf in plan.leaves}
     plan.obstacles |= unread
     target.examine(plan)
     plan.obstacles |= unread
     return plan, names
+
+
+def _check_series(plan: Plan, given: slice | Sequence[int]) -> None:
+    """A step that passes over all frames of some leaves is a slip. A range without them is not."""
+    source, chosen = source_of(plan.source), set(plan.leaves)
+    within = source.frames()[given.start : given.stop] if isinstance(given, slice) else plan.frames
+    for series in Survey(source).series:
+        names = [name for name in series.names if name in chosen]
+        if not names or np.isin(series.frames, plan.frames).any():
+            continue
+        if np.isin(series.frames, within).any():
+            raise InputError(
+                f"The step of frames passes over every frame of {plan.source.path} that has "
+                f"{listed(names)}. Name the frames, as in scene.frames_with({names[0]!r})[::10], "
+                "or leave those leaves out with exclude (--exclude)."
+            )
+        plan.notes.append(f"Left out {listed(names)}, which none of the chosen frames has.")
 
 
 def _serving(source: Source, names: Collection[str]) -> set[str]:
@@ -287,9 +306,9 @@ def _skipped(target: Target, plans: Sequence[Plan], allowed: bool) -> list[str]:
             reasons.setdefault(name, f"{name!r}{where} ({reason})")
     if not reasons:
         return []
-    listed = list(reasons.values())
+    texts = list(reasons.values())
     # All are named, but not all with their reason.
-    text = "; ".join([*listed[:_LISTED], *map(repr, list(reasons)[_LISTED:])])
+    text = "; ".join([*texts[:_LISTED], *map(repr, list(reasons)[_LISTED:])])
     is_import = source_of(plans[0].source).folder is None and target.options.format not in _EXPORTS
     title = "A scene" if is_import else target.title
     if any(plan.leaves and plan.obstacles.keys() >= set(plan.leaves) for plan in plans):

@@ -70,13 +70,14 @@ class Field(NamedTuple):
         ).vector_directions
 
     def arranged(self, arrays: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
-        """One frame's values, along `place_axes` and then `value_axes`."""
+        """The values along `place_axes` and then `value_axes`. Leading axes pass through."""
         parts = [arrays[name] for name in self.leaves]
         array = np.stack(parts, -1) if len(parts) > 1 else parts[0]
-        if not self.place_axes and not self.column.is_steady and not self.channels:
+        if not self.place_axes and self.column.shapes is not None and not self.channels:
             return array
         array = self.description.centred(array)
-        kept = [axis.index for axis in (*self.place_axes, *self.value_axes)]
+        lead = array.ndim - len(self.description.axes)
+        kept = [*range(lead), *(lead + one.index for one in (*self.place_axes, *self.value_axes))]
         single = [axis for axis in range(array.ndim) if axis not in kept]
         return array.transpose(kept + single).reshape([array.shape[axis] for axis in kept])
 

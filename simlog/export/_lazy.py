@@ -19,7 +19,7 @@ from simlog._model import Picks, Region, Stored, Survey, Wanted, covers, take
 from simlog.errors import InputError, warn
 from simlog.export import _table
 from simlog.export._attributes import encoded
-from simlog.export._columns import Columns, array_form, as_array, cast, columns_of
+from simlog.export._columns import array_form, as_array, cast, columns_of
 from simlog.scene import Scene, source_of, storage_of
 
 # With less, Dask spends more time on a task than reading takes.
@@ -40,11 +40,12 @@ class _Variable(xarray.Variable):
 
 
 class _LeafArray(BackendArray):
-    def __init__(self, found: Columns, variable: _table.Variable, revision: str) -> None:
+    def __init__(self, variable: _table.Variable, revision: str) -> None:
         self._revision = revision  # for Dask, which knows an array by its pickle
         # Dask pickles each array, which need not drag the other columns along.
-        self._found = dataclasses.replace(found, columns={})
-        self._variable = variable
+        self._found = dataclasses.replace(variable.series, columns={})
+        self._found.survey = variable.series.survey
+        self._variable = variable._replace(series=self._found)
         self.shape, width = variable.shape, variable.column.width
         # Dask cannot choose chunks for strings of varying width.
         self.dtype = np.dtype(f"U{width}") if width else variable.dtype
@@ -144,17 +145,17 @@ def dataset(
     properties, keys = encoded(scene.properties)
     if keys:
         coordinates["frame"].attrs[JSON_KEYS] = json.dumps(keys)
-    if "time" in coordinates and decoders["decode_times"] is not False:
+    if decoders["decode_times"] is not False:
         coder = decoders["decode_times"]
         if not isinstance(coder, xarray.coders.CFDatetimeCoder):
             coder = xarray.coders.CFDatetimeCoder(decoders["use_cftime"])
-        coordinates["time"] = coder.decode(coordinates["time"]).load()
+        coordinates |= {name: coder.decode(coordinates[name]).load() for name in table.clocks}
     revision = hashlib.sha256(repr(source_of(scene).revision()).encode()).hexdigest()[:16]
     for variable in table.variables:
         chunks = dict(zip(variable.dims, variable.shape, strict=True))
         if not variable.column.static:
-            chunks["frame"] = variable.frames_in(_CHUNK_BYTES)
-        lazy = indexing.LazilyIndexedArray(_LeafArray(found, variable, revision))
+            chunks[variable.dims[0]] = variable.frames_in(_CHUNK_BYTES)
+        lazy = indexing.LazilyIndexedArray(_LeafArray(variable, revision))
         encoding: dict[str, Any] = {"preferred_chunks": chunks, "revision": revision}
         if variable.dtype.kind == "f":  # By default xarray would declare every NaN a missing cell.
             encoding["_FillValue"] = np.nan if variable.has_fill_value else None

@@ -1,7 +1,5 @@
-"""A run as labelled arrays with a `frame` axis: what xarray shows, and what Zarr holds."""
+"""A run as labelled arrays with axes of frames: what xarray shows, and what Zarr holds."""
 
-import dataclasses
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._foreign import GUESSED, ORIGINAL
-from simlog._model import Axis, TimeUnits
+from simlog._model import Axis
+from simlog.export._attributes import clock_attributes, leaf_attributes
 from simlog.export._columns import Column, Columns, blank, with_blanks, written_labels
-from simlog.scene import source_of
 
 _MAX_FRAMES_IN_CHUNK = 1024
 
@@ -25,6 +23,7 @@ class Variable(NamedTuple):
     dtype: np.dtype[Any]
     attrs: dict[str, Any]
     column: Column
+    series: Columns  # the frames along its first axis, unless it is static
 
     def frames_in(self, size: int) -> int:
         """How many frames make a chunk of about `size` bytes."""
@@ -50,7 +49,7 @@ class Coordinate(NamedTuple):
 @dataclass
 class _Dimension:
     name: str
-    lengths: int | tuple[int, ...]
+    lengths: int | tuple[str, tuple[int, ...]]  # if they change, along which series and how
     marks: tuple[float, ...] | tuple[str, ...] = ()  # its positions or its labels
 
 
@@ -65,16 +64,15 @@ def obstacles(found: Columns) -> dict[str, str]:
 
 
 class XarrayLayout:
+    """The longest series lies along `frame`, and each other along a dimension of its own."""
+
     def __init__(self, found: Columns) -> None:
-        self._found = found
-        self.coordinates = {"frame": Coordinate("frame", found.frames)}
-        if not np.isnan(found.times).all():
-            attrs = time_attributes(source_of(found.run).time_units())
-            if "since" in attrs.get("units", "") and not _are_dates(found):
-                attrs[ORIGINAL + "units"] = attrs.pop("units")
-            self.coordinates["time"] = Coordinate("frame", found.times, attrs)
-        columns = found.columns
-        self._taken = {*self.coordinates, *columns}
+        self._found, columns = found, found.columns
+        self.series = found.series() or [found.at(np.arange(len(found.frames)), ())]
+        self.coordinates: dict[str, Coordinate] = {}
+        self.clocks: list[str] = []  # the coordinates that hold times
+        self._taken = set(columns)
+        axes = [self._frame_axis(one) for one in self.series]
         # The leaves that are the coordinate of the dimension with their name.
         self._indexes = {
             name for name, one in columns.items() if one.static and one.description.dims == (name,)
@@ -89,10 +87,29 @@ class XarrayLayout:
         clock = columns.get("time")
         if clock and not (clock.static or clock.shape or "time" in self.coordinates):
             self.labels.add("time")
+        places = {name: (column, self.series[0], "frame") for name, column in columns.items()}
+        for series, axis in zip(self.series, axes, strict=True):
+            places |= {name: (column, series, axis) for name, column in series.columns.items()}
         # Named axes have the first claim to their names, and then those of the larger shapes.
         ranked = sorted(columns.values(), key=_claim_rank)
-        variables = {column.name: self._variable(column) for column in ranked}
+        variables = {one.name: self._variable(*places[one.name]) for one in ranked}
         self.variables = [variables[name] for name in columns]
+
+    def _frame_axis(self, series: Columns) -> str:
+        """Add a series' frame numbers and times. Those of later ones are named for a leaf."""
+        is_first = not self.coordinates
+
+        def add(word: str, dim: str | None, values: NDArray[Any], attrs: dict[str, str]) -> str:
+            name = word if is_first else self._claim(f"{word}_{next(iter(series.columns))}")
+            self._taken.add(name)
+            attrs = attrs if is_first else attrs | {ORIGINAL + "name": word}
+            self.coordinates[name] = Coordinate(dim or name, values, attrs)
+            return name
+
+        dim = add("frame", None, series.frames, {})
+        if not np.isnan(series.times).all():
+            self.clocks.append(add("time", dim, series.times, clock_attributes(series)))
+        return dim
 
     def _claim(self, name: str) -> str:
         while name in self._taken:
@@ -100,26 +117,27 @@ class XarrayLayout:
         self._taken.add(name)
         return name
 
-    def _variable(self, column: Column) -> Variable:
+    def _variable(self, column: Column, series: Columns, frame: str) -> Variable:
         leaf = column.description
         name = self._claim(column.name) if column.name in self.coordinates else column.name
-        dims = tuple(self._dimension(column, axis) for axis in leaf.axes)
+        dims = tuple(self._dimension(column, axis, frame) for axis in leaf.axes)
         if column.present is not None:
-            self.coordinates[self._claim(f"{name}_present")] = Coordinate("frame", column.present)
-        attrs = _attributes(column)
+            self.coordinates[self._claim(f"{name}_present")] = Coordinate(frame, column.present)
+        attrs = leaf_attributes(column)
         if leaf.guessed:
             attrs[GUESSED] = list(dims)
         elif dims != leaf.dims and column.annotation.dims:
             attrs[ORIGINAL + "dims"] = list(leaf.dims)
         dtype = column.dtype if column.is_steady else with_blanks(column.dtype)
         if column.static:
-            return Variable(name, dims, column.shape, dtype, attrs, column)
-        shape = (len(self._found.frames), *column.shape)
-        return Variable(name, ("frame", *dims), shape, dtype, attrs, column)
+            return Variable(name, dims, column.shape, dtype, attrs, column, series)
+        shape = (len(series.frames), *column.shape)
+        return Variable(name, (frame, *dims), shape, dtype, attrs, column, series)
 
-    def _dimension(self, column: Column, axis: Axis) -> str:
+    def _dimension(self, column: Column, axis: Axis, frame: str) -> str:
         """One that other leaves have for the same axis, or else a new one."""
         lengths, marks = column.lengths(axis.index), self._marks(column, axis)
+        size = lengths if isinstance(lengths, int) else (frame, lengths)
         is_faces = column.description.staggered and axis.bounds is not None
         wanted = f"{axis.name}_face" if is_faces else axis.name
         known = self._dimensions.setdefault(wanted, [])
@@ -127,13 +145,13 @@ class XarrayLayout:
             # An axis without positions may be on a grid. One without names need not have another's.
             has_names = any(isinstance(mark, str) for mark in (*marks[:1], *dim.marks[:1]))
             is_open = not (marks and dim.marks) and (not has_names or dim.name in self._indexes)
-            if dim.lengths == lengths and (is_open or dim.marks == marks):
+            if dim.lengths == size and (is_open or dim.marks == marks):
                 break
         else:
             name = f"{wanted}_{column.name}" if wanted in self._taken else wanted
-            known.append(dim := _Dimension(self._claim(name), lengths))
+            known.append(dim := _Dimension(self._claim(name), size))
             if isinstance(lengths, tuple):
-                counts = Coordinate("frame", np.array(lengths))
+                counts = Coordinate(frame, np.array(lengths))
                 self.coordinates[self._claim(f"{dim.name}_count")] = counts
         if marks and dim.name not in self._indexes:
             dim.marks = marks
@@ -153,49 +171,6 @@ class XarrayLayout:
         return tuple(axis.positions.tolist())
 
 
-def _are_dates(found: Columns) -> bool:
-    """xarray decodes all units with "since", and opens nothing if that fails."""
-    try:
-        import xarray
-
-        attrs = time_attributes(source_of(found.run).time_units())
-        xarray.coders.CFDatetimeCoder().decode(xarray.Variable("frame", found.times, attrs)).load()
-    except ImportError:
-        return True
-    except (ValueError, OverflowError):
-        return False
-    return True
-
-
 def _claim_rank(column: Column) -> tuple[bool, int]:
     leaf = column.description
     return leaf.guessed, -len(leaf.axes) if leaf.guessed else 0
-
-
-def time_attributes(units: TimeUnits | None) -> dict[str, str]:
-    """As CF has them."""
-    if units is None:
-        return {}
-    return {"units": units.text} | ({"calendar": units.calendar} if units.has_dates else {})
-
-
-def _attributes(column: Column) -> dict[str, Any]:
-    """All that simlog needs to read the leaf back with its meaning."""
-    said, leaf = column.annotation, column.description
-    labels = {written_labels(part) for part in leaf.components}
-    components = said.components or (labels.pop() if len(labels) == 1 else ())
-    valid = [mask.leaf for mask in said.missing.masks if mask.marks_valid]
-    attrs = {
-        "units": leaf.units,
-        "boundary": said.boundary and json.loads(said.boundary),
-        "staggered": leaf.staggered or None,
-        "components": list(components) or None,
-        "centering": said.centering,
-        "pseudo": said.pseudo,
-        "mesh": said.mesh and dataclasses.asdict(said.mesh),
-        # In the CF conventions, `bounds` and `coordinates` have meanings of their own.
-        "domain_bounds": None if column.moves else said.bounds or None,
-        ORIGINAL + "coordinates": said.coordinates or None,
-        ORIGINAL + "valid": valid[0] if valid else None,
-    }
-    return {key: value for key, value in attrs.items() if value is not None}

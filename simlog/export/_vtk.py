@@ -1,11 +1,14 @@
 """Converting to VTK's XML files, with a `.pvd` for each grid, mesh and set of particles."""
 
+import base64
 import math
 import re
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, BinaryIO
+from xml.sax.saxutils import quoteattr
 
 import numpy as np
+from isal import isal_zlib
 from numpy.typing import NDArray
 
 from simlog._model import (
@@ -19,19 +22,76 @@ from simlog._model import (
 )
 from simlog._storage import Disk
 from simlog.errors import InputError
+from simlog.export._attributes import time_attributes
 from simlog.export._columns import Columns
 from simlog.export._fields import Field
-from simlog.export._geometry import Geometry, Grid, MeshWithFields, Particles, locate
-from simlog.export._table import time_attributes
+from simlog.export._geometry import Geometry, Grid, MeshWithFields, locate
 from simlog.export._target import Advance, Plan, Target
-from simlog.export._vtk_file import Arrays, DataSetFile
+from simlog.export._vtk_collections import Subject, VtkCollection, collections_of
 from simlog.scene import source_of
 
 _NOT_XML = re.compile("[^\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]|^$")
 _LEVELS = {"none": None, "fast": 1, "small": 3}
+_BLOCK_BYTES = 1 << 20
+_WIDER = {"?": "uint8", "e": "float32"}
 
-# What a collection shows. None stands for the values of the whole frame alone.
-_Subject = Grid | MeshWithFields | Particles | None
+Arrays = dict[str, NDArray[Any]]
+
+
+class DataSetFile:
+    """One data set. Its arrays are inline and in base64, so that the file is plain XML."""
+
+    def __init__(self, folder: Disk, stem: str, level: int | None, values: Arrays) -> None:
+        self._folder, self._stem, self._level, self._values = folder, stem, level, values
+
+    def write(
+        self, kind: str, suffix: str, header: str, piece: str, sections: dict[str, Arrays]
+    ) -> str:
+        compressor = "" if self._level is None else ' compressor="vtkZLibDataCompressor"'
+        with self._folder.new_stream(self._stem + suffix) as file:
+            file.write(
+                f'<?xml version="1.0" encoding="UTF-8"?>\n<VTKFile type="{kind}" version="1.0" '
+                f'byte_order="LittleEndian" header_type="UInt64"{compressor}>\n'
+                f"<{kind} {header}>\n".encode()
+            )
+            self._section(file, "FieldData", self._values)
+            file.write(f"<Piece {piece}>\n".encode())
+            for name, arrays in sections.items():
+                self._section(file, name, arrays)
+            file.write(f"</Piece>\n</{kind}>\n</VTKFile>\n".encode())
+        return suffix
+
+    def write_table(self, columns: Arrays) -> None:
+        piece = f'NumberOfCols="{len(columns)}" NumberOfRows="{len(next(iter(columns.values())))}"'
+        self.write("Table", ".vtt", "", piece, {"RowData": columns})
+
+    def _section(self, file: BinaryIO, section: str, arrays: Arrays) -> None:
+        file.write(f"<{section}>\n".encode())
+        for name, array in arrays.items():
+            if array.dtype.kind == "T":
+                tag, kind, shape = "Array", "String", (array.size, 1)
+                data = "".join(f"{text}\0" for text in array.ravel().tolist()).encode()
+            else:
+                dtype = np.dtype(_WIDER.get(array.dtype.char, array.dtype.str))
+                tag, kind = "DataArray", dtype.name.title().replace("Ui", "UI")
+                shape = (len(array), math.prod(array.shape[1:]))
+                data = array.astype(dtype.newbyteorder("<"), copy=False).tobytes()
+            tuples, components = shape if shape[1] else (0, 1)
+            file.write(
+                f'<{tag} type="{kind}" Name={quoteattr(name)} NumberOfTuples="{tuples}" '
+                f'NumberOfComponents="{components}" format="binary">'.encode()
+            )
+            file.writelines([*self._encode(data), f"</{tag}>\n".encode()])
+        file.write(f"</{section}>\n".encode())
+
+    def _encode(self, data: bytes) -> list[bytes]:
+        if self._level is None:
+            return [base64.b64encode(len(data).to_bytes(8, "little") + data)]
+        view, starts = memoryview(data), range(0, len(data), _BLOCK_BYTES)
+        blocks = [isal_zlib.compress(view[n : n + _BLOCK_BYTES], self._level) for n in starts]
+        sizes = [len(blocks), _BLOCK_BYTES, len(data) % _BLOCK_BYTES, *map(len, blocks)]
+        header = np.array(sizes, "<u8").tobytes()
+        return [base64.b64encode(header), base64.b64encode(b"".join(blocks))]
 
 
 class VtkTarget(Target):
@@ -69,24 +129,22 @@ class VtkTarget(Target):
         found.drop(
             {*plan.obstacles, *(name for name, one in found.columns.items() if one.obstacle)}
         )
-        subjects = _subjects(found, geometry)
-        columns = [column for column in found.columns.values() if not column.static]
-        static = {one.name: found.read_static(one) for one in found.columns.values() if one.static}
-        steps: dict[str, list[str]] = {name: [] for name in subjects}
         level = _LEVELS[self.options.compression or "fast"]
-        frames = zip(
-            found.frames.tolist(), found.clock().tolist(), found.each_frame(columns), strict=True
-        )
-        # A scene with only static leaves is one step.
-        for frame, time, own in frames if len(found.frames) else [(STATIC, 0.0, {})]:
+        collections, tables = collections_of(found, geometry)
+        for name, table in tables.items():
+            DataSetFile(directory, name, level, {}).write_table(_table_rows(table, geometry))
+        static = {one.name: found.read_static(one) for one in found.columns.values() if one.static}
+        steps: dict[str, list[str]] = {name: [] for name in collections}
+        for position, frame, time, own in _frames_of(found, collections.values()):
             arrays = static | own
             values = {"TimeValue": np.array([time])}
             values |= {name: one[None] for name, one in _arranged(geometry.values, arrays).items()}
-            for name, subject in subjects.items():
-                directory.make_folder(name)
-                stem = f"{name}/{name}_{max(frame, 0):06d}"
-                file = DataSetFile(directory, stem, level, values)
-                if suffix := _step(file, found, subject, arrays, frame):
+            for name, (subject, shown) in collections.items():
+                if position is None or shown[position]:
+                    directory.make_folder(name)
+                    stem = f"{name}/{name}_{max(frame, 0):06d}"
+                    file = DataSetFile(directory, stem, level, values)
+                    suffix = _step(file, found, subject, arrays, frame)
                     steps[name].append(f'<DataSet timestep="{time!r}" file="{stem}{suffix}"/>\n')
             advance(1)
         head = '<?xml version="1.0"?>\n<VTKFile type="Collection" version="1.0">\n<Collection>\n'
@@ -114,25 +172,29 @@ def _survey_with(plan: Plan, positions: Collection[str]) -> Survey:
     return Survey(source, declared)
 
 
-def _subjects(found: Columns, geometry: Geometry) -> dict[str, _Subject]:
-    """By the names of their collections."""
-    kinds: dict[str, Sequence[_Subject]] = {
-        "grid": geometry.grids,
-        "mesh": geometry.meshes,
-        "particles": geometry.particles,
-    }
-    subjects = {
-        f"{kind}_{number}" if number > 1 else kind: one
-        for kind, some in kinds.items()
-        for number, one in enumerate(some, 1)
-    }
-    carriers = [one.column for grid in geometry.grids for one in grid.fields]
-    carriers += [one.positions.column for one in geometry.particles]
-    carriers += [one.cells if one.points.static else one.points for one in geometry.meshes]
-    bare = (not any(one.is_at(n) for one in carriers) for n in range(len(found.frames)))
-    if not subjects or (geometry.values and any(bare)):  # Field data needs a file to be in.
-        subjects["values"] = None
-    return subjects
+def _frames_of(
+    found: Columns, collections: Iterable[VtkCollection]
+) -> Iterator[tuple[int | None, int, float, Arrays]]:
+    """The position, number, time and leaves of each frame that has a file."""
+    if not len(found.frames):  # A scene with only static leaves is one step.
+        yield None, STATIC, 0.0, {}
+        return
+    positions = np.flatnonzero(np.any([one.shown for one in collections], axis=0))
+    some = found.at(positions, [name for name, one in found.columns.items() if not one.static])
+    times = found.clock()[positions].tolist()
+    leaves = some.each_frame(list(some.columns.values()))
+    yield from zip(positions.tolist(), some.frames.tolist(), times, leaves, strict=True)
+
+
+def _table_rows(series: Columns, geometry: Geometry) -> Arrays:
+    """A row for each frame."""
+    blocks = [arrays for _, arrays in series.blocks(list(series.columns.values()))]
+    rows = {"TimeValue": series.clock()}
+    for one in geometry.values:
+        if one.name in series.columns:
+            values = np.concatenate([arrays[one.name] for arrays in blocks])
+            rows |= _by_channel(one, one.arranged({one.name: values}))
+    return rows
 
 
 def _channel_names(one: Field) -> list[str]:
@@ -153,13 +215,16 @@ def _channel_obstacles(found: Columns, geometry: Geometry) -> dict[str, str]:
 
 
 def _arranged(fields: Sequence[Field], arrays: Arrays) -> Arrays:
-    """Each channel is an array of its own, or ParaView would show their magnitude."""
     found: Arrays = {}
     for one in fields:
         if one.column.name in arrays:
-            array, names = _in_3d(one, one.arranged(arrays)), _channel_names(one)
-            found |= {key: array[..., n] for n, key in enumerate(names)} or {one.name: array}
+            found |= _by_channel(one, _in_3d(one, one.arranged(arrays)))
     return found
+
+
+def _by_channel(one: Field, array: NDArray[Any]) -> Arrays:
+    """Each channel is an array of its own, or ParaView would show their magnitude."""
+    return {key: array[..., n] for n, key in enumerate(_channel_names(one))} or {one.name: array}
 
 
 def _in_3d(one: Field, array: NDArray[Any]) -> NDArray[Any]:
@@ -183,21 +248,16 @@ def _rows(arrays: Arrays, axes: int) -> Arrays:
     }
 
 
-def _step(
-    file: DataSetFile, found: Columns, subject: _Subject, arrays: Arrays, frame: int
-) -> str | None:
-    """Write one frame of a collection, if the frame has anything of it. Returns the suffix."""
+def _step(file: DataSetFile, found: Columns, subject: Subject, arrays: Arrays, frame: int) -> str:
+    """Write one frame of a collection. Returns the file's suffix."""
     if isinstance(subject, Grid):
-        fields = _arranged(subject.fields, arrays)
-        return _grid(file, found, subject, fields, frame) if fields else None
+        return _grid(file, found, subject, _arranged(subject.fields, arrays), frame)
     if isinstance(subject, MeshWithFields):
-        there = {subject.points.name, subject.cells.name} <= arrays.keys()
-        return _unstructured(file, found, subject, arrays, frame) if there else None
+        return _unstructured(file, found, subject, arrays, frame)
     if subject is None:
         return _particles(file, np.zeros((0, 3)), {})
-    if points := _rows(_arranged([subject.positions], arrays), 1):
-        return _particles(file, points[subject.positions.name], _arranged(subject.fields, arrays))
-    return None
+    (points,) = _rows(_arranged([subject.positions], arrays), 1).values()
+    return _particles(file, points, _arranged(subject.fields, arrays))
 
 
 def _grid(file: DataSetFile, found: Columns, grid: Grid, fields: Arrays, frame: int) -> str:

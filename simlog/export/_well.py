@@ -14,8 +14,8 @@ from simlog._model import Description
 from simlog._storage import Disk
 from simlog.data import Dataset, Moments, merge
 from simlog.errors import InputError, import_extra
+from simlog.export._attributes import time_attributes
 from simlog.export._columns import Column, cast
-from simlog.export._table import time_attributes
 from simlog.export._target import Advance, Plan, Target
 from simlog.export._well_layout import WellArray, WellLayout, lay_out
 from simlog.scene import source_of

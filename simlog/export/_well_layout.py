@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from simlog._frames import blocks
 from simlog._model import XYZ, Axis, Conversion, TimeUnits, names_vector, unit_conversion
-from simlog.errors import InputError
+from simlog.errors import InputError, listed
 from simlog.export._boundaries import Side, settled
 from simlog.export._columns import Columns
 from simlog.export._fields import Field
@@ -93,7 +93,9 @@ class WellLayout:
 def lay_out(plan: Plan, found: Columns, dtype: str | None) -> WellLayout:
     """It fills in the plan's obstacles and notes."""
     _drop_conditions(found, plan.notes)
+    found, obstacles = _at_the_main_rate(found, plan.notes)
     geometry = locate(found)
+    geometry.obstacles |= obstacles
     plan.obstacles = geometry.obstacles
     plan.notes += [guess for guess in geometry.guesses if "particles" not in guess]
     layout = WellLayout(found, _main_grid(found, geometry), dtype, found.time_units)
@@ -119,6 +121,36 @@ def lay_out(plan: Plan, found: Columns, dtype: str | None) -> WellLayout:
     layout.sides = settled(fields, layout.axes, plan.notes)
     plan.notes += _losses(layout)
     return layout
+
+
+def _at_the_main_rate(found: Columns, notes: list[str]) -> tuple[Columns, dict[str, str]]:
+    """The Well has one time axis: that of the fields with the most values. Others may not fit."""
+
+    def weight(series: Columns) -> tuple[bool, int]:
+        leaves = [one.description for one in series.columns.values() if one.description.space]
+        count = len(series.frames)
+        return count > 1 and bool(leaves), count * sum(leaf.size for leaf in leaves)
+
+    each = found.series()
+    if not each:
+        return found, {}
+    main = max(each, key=weight)
+    obstacles: dict[str, str] = {}
+    thinned: list[str] = []
+    first = max(main.columns.values(), key=lambda column: column.description.size).name
+    for series in each:
+        if not np.isin(main.frames, series.frames).all():
+            why = f"some frames of {first!r} lack it, and The Well has one time axis"
+            obstacles |= dict.fromkeys(series.columns, why)
+        elif series is not main:
+            thinned += series.columns
+    if thinned:
+        notes.append(
+            f"The Well has one time axis, so these are taken only in the frames of {first!r}: "
+            f"{listed(thinned)}."
+        )
+    kept = [name for name in found.columns if name not in obstacles]
+    return found.at(np.searchsorted(found.frames, main.frames), kept), obstacles
 
 
 def _main_grid(found: Columns, geometry: Geometry) -> Grid:

@@ -80,10 +80,11 @@ class ZarrTarget(Target):
                 array[...] = found.read_static(variable.column)
             else:
                 writers[variable.column.name] = _ChunkWriter(variable, array, frames)
-        for positions, arrays in found.blocks([found.columns[name] for name in writers]):
-            for name, writer in writers.items():
-                writer.add(positions, arrays.get(name))
-            advance(len(positions))
+        for series in table.series:
+            for positions, arrays in series.blocks(list(series.columns.values())):
+                for name in series.columns:
+                    writers[name].add(positions, arrays.get(name))
+                advance(len(positions) if series is table.series[0] else 0)
         names = [*table.coordinates, *(variable.name for variable in table.variables)]
         members = {name: json.loads(directory.read(f"{name}/zarr.json") or b"") for name in names}
         return _write_group(directory, attributes, members)

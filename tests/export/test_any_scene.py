@@ -9,6 +9,8 @@ import h5py
 import numpy as np
 import pytest
 import xarray as xr
+from vtkmodules.util.numpy_support import vtk_to_numpy
+from vtkmodules.vtkIOXML import vtkXMLTableReader
 
 import simlog
 from simlog.errors import InputError
@@ -97,7 +99,8 @@ def test_zarr_holds_what_xarray_shows(record, tmp_path, seed):
     path = simlog.convert(scene, tmp_path / "out.zarr")
     xr.testing.assert_equal(xr.open_zarr(path, chunks=None), shown)
     if any("frame" in one.dims for one in shown.data_vars.values()):
-        assert simlog.Scene.at(simlog.convert(path, tmp_path / "back")).frames == [0, 1, 2]
+        back = simlog.Scene.at(simlog.convert(path, tmp_path / "back"))
+        assert back.frames == [frame for frame, state in enumerate(states) if state]
 
 
 def test_well_holds_each_leaf_that_it_does_not_name(export, leaves):
@@ -115,10 +118,26 @@ def test_well_holds_each_leaf_that_it_does_not_name(export, leaves):
         if name in static:
             assert is_rearranged(parts or axes[name], static[name]), name
         else:
-            for frame, state in enumerate(states):
-                assert is_rearranged([one[frame] for one in parts], state[name]), (name, frame)
+            for row, frame in enumerate(map(int, axes["time"])):
+                assert is_rearranged([one[row] for one in parts], states[frame][name]), name
     if "u" in stored:  # It may be a profile of a larger grid.
-        np.testing.assert_array_equal(np.squeeze(stored["u"]), [state["u"] for state in states])
+        np.testing.assert_array_equal(
+            np.squeeze(stored["u"]), [states[int(t)]["u"] for t in axes["time"]]
+        )
+
+
+def read_table(file, time):
+    reader = vtkXMLTableReader()
+    reader.SetFileName(file)
+    reader.Update()
+    table = reader.GetOutput()
+    columns = {
+        one.GetName(): vtk_to_numpy(one).copy()
+        if one.IsNumeric()
+        else np.array(list(map(one.GetValue, range(one.GetNumberOfValues()))))
+        for one in map(table.GetColumn, range(table.GetNumberOfColumns()))
+    }
+    return {name: one[columns["TimeValue"] == time] for name, one in columns.items()}
 
 
 def test_vtk_holds_each_leaf_that_it_does_not_name(export, leaves, read_vtk):
@@ -127,7 +146,8 @@ def test_vtk_holds_each_leaf_that_it_does_not_name(export, leaves, read_vtk):
     for frame, state in enumerate(states):
         meshes = {one: read_vtk(one) for one in path.glob(f"*/*_{frame:06d}.*")} if path else {}
         points = [one["Points"] for file, one in meshes.items() if file.suffix == ".vtp"]
-        for name, wanted in (static | state).items():
+        rows = [read_table(one, frame) for one in path.glob("*.vtt")] if path else []
+        for name, wanted in ((static if meshes else {}) | state).items():
             if name in skipped:
                 # Numbers with no annotation are always a grid, particles or a value of the frame,
                 # unless the axis that is guessed to hold their components grows.
@@ -142,7 +162,7 @@ def test_vtk_holds_each_leaf_that_it_does_not_name(export, leaves, read_vtk):
                     )
                     if any(set(one) == set(wanted.tolist()) for one in axis):
                         continue
-                found = [one[name] for one in meshes.values() if name in one] or points
+                found = [one[name] for one in (*meshes.values(), *rows) if name in one] or points
                 assert any(is_rearranged(one, wanted) for one in found), (name, frame)
         if "u" in state:
             (found,) = (one["u"] for one in meshes.values() if "u" in one)

@@ -91,13 +91,13 @@ def test_arrays_of_several_compressed_blocks(record, export, size):
 
 
 def test_grid_may_be_refined_and_leaves_may_come_and_go(record, export):
-    states = [{"u": np.ones((4, 5))}, {"t": 7}, {"u": np.ones((8, 10))}]
+    states = [{"u": np.ones((4, 5))}, {"t": np.full((5, 5), "7")}, {"u": np.ones((8, 10))}]
     path = export(record(states, annotations={"u": {"dims": "xy", "bounds": [(0, 1), (0, 2)]}}))
     times, images = series(path, "grid")
     assert times == [0, 2]
     assert [one.GetDimensions() for one in images] == [(5, 6, 1), (9, 11, 1)]
     assert {one.GetBounds() for one in images} == {(0, 1, 0, 2, 0, 0)}
-    assert series(path, "values")[1][1].GetFieldData().GetArray("t").GetValue(0) == 7
+    assert series(path, "values")[1][0].GetFieldData().GetAbstractArray("t").GetValue(0) == "7"
 
 
 @pytest.mark.parametrize("bounds", [None, {"x": (0, 10)}])

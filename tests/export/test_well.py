@@ -121,7 +121,7 @@ def test_what_the_well_cannot_hold_is_named(record, export, tmp_path):
         export()
     assert all(f"{name!r} in sim_000000 (" in str(caught.value) for name in [*odd, "late"])
     assert not (tmp_path / "out").exists()
-    with pytest.warns(UserWarning, match="'late' in sim_000000 \\(some frames lack it\\)"):
+    with pytest.warns(UserWarning, match="'late' in sim_000000 \\(some frames of 'u' lack it"):
         assert list(statistics(export(skip_unsupported=True))["mean"]) == ["u"]
 
 

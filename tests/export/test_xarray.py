@@ -80,7 +80,7 @@ def lazy_and_loaded(tmp_path_factory):
     with simlog.Scene.create(tmp_path_factory.mktemp("runs")) as scene:
         scene.write_static({"mesh": values[0]})
         for frame, rows in enumerate([7, 0, 3, None, 7]):
-            extra = {} if rows is None else {"ragged": values[frame, :rows]}
+            extra = {"ragged": None if rows is None else values[frame, :rows]}
             scene.write({"full": values[frame], **extra})
             ragged[frame, : rows or 0] = values[frame, : rows or 0]
     return opened(scene, cache=False), {"full": values, "ragged": ragged, "mesh": values[0]}
@@ -111,8 +111,8 @@ def test_leaves_of_varying_shape_are_padded_and_counted(record):
     np.testing.assert_array_equal(dataset.id, [[0, 1, nan], [nan, nan, nan], [0, 1, 2]])
 
 
-def test_leaves_that_come_and_go_say_where_they_are(record):
-    dataset = opened(record([{"a": 1.0, "b": None}, {"a": 2, "b": 5}, {"a": 3.5}]))
+def test_a_leaf_that_is_none_at_times_says_where_it_is(record):
+    dataset = opened(record([{"a": 1.0, "b": None}, {"a": 2, "b": 5}, {"a": 3.5, "b": None}]))
     assert dataset.a.values.tolist() == [1, 2, 3.5]
     np.testing.assert_array_equal(dataset.b, [np.nan, 5, np.nan])
     assert dataset.b_present.values.tolist() == [False, True, False]

@@ -1,0 +1,120 @@
+"""Which `.pvd` files a run becomes, and which of its frames each of them lists."""
+
+import dataclasses
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog.export._columns import Column, Columns
+from simlog.export._fields import Field
+from simlog.export._geometry import Geometry, Grid, MeshWithFields, Particles
+
+_MOST_IN_A_ROW = 64
+_Item = TypeVar("_Item")
+
+# None stands for the values of the whole frame alone.
+Subject = Grid | MeshWithFields | Particles | None
+
+
+class VtkCollection(NamedTuple):
+    subject: Subject
+    shown: NDArray[np.bool]  # by frame, whether it has a file
+
+
+def collections_of(
+    found: Columns, geometry: Geometry
+) -> tuple[dict[str, VtkCollection], dict[str, Columns]]:
+    """The collections, and the tables of the values that their frames would miss, by name."""
+    series = found.series()
+    numbers = {name: n for n, one in enumerate(series) for name in one.columns}
+    collections: dict[str, VtkCollection] = {}
+    for kind, subjects in (
+        ("grid", geometry.grids),
+        ("mesh", geometry.meshes),
+        ("particles", geometry.particles),
+    ):
+        some = [part for one in subjects for part in _by_series(found, one, numbers)]
+        collections |= _numbered(kind, some)
+    covered = _in_any(found, [one.shown for one in collections.values()])
+    if len(series) < 2 and not covered.any():
+        covered[:] = bool(collections)
+    values = [one.column for one in geometry.values if not one.column.static]
+    missed = {one.name: one for one in values if (_presence(found, one) & ~covered).any()}
+    tables = [_table(one, missed) for one in series] if len(series) > 1 else []
+    tables = [one for one in tables if one.columns]
+    tabled = {name for one in tables for name in one.columns}
+    rest = [_presence(found, one) for name, one in missed.items() if name not in tabled]
+    if rest or not collections:  # Field data needs a file to be in.
+        collections["values"] = VtkCollection(None, _in_any(found, rest))
+    covered |= _in_any(found, rest)
+    covered[:1] |= not covered.any()
+    for name, one in collections.items():
+        if not one.shown.any():  # What never changes is shown with the others, or else once.
+            collections[name] = one._replace(shown=covered)
+    return collections, _numbered("table", tables)
+
+
+def _numbered(kind: str, items: Sequence[_Item]) -> dict[str, _Item]:
+    return {f"{kind}_{n}" if n > 1 else kind: one for n, one in enumerate(items, 1)}
+
+
+def _presence(found: Columns, column: Column) -> NDArray[np.bool]:
+    return np.ones(len(found.frames), bool) if column.present is None else column.present
+
+
+def _in_any(found: Columns, each: Sequence[NDArray[np.bool]]) -> NDArray[np.bool]:
+    return np.any([np.zeros(len(found.frames), bool), *each], axis=0)
+
+
+def _table(series: Columns, names: Collection[str]) -> Columns:
+    """Those of the leaves that make a short row in each frame. Text has one entry in a row."""
+    fitting = [
+        name
+        for name, one in series.columns.items()
+        if name in names and one.is_steady
+        if 0 < one.description.size <= (1 if one.width else _MOST_IN_A_ROW)
+    ]
+    return series.at(np.arange(len(series.frames)), fitting)
+
+
+def _by_series(
+    found: Columns, subject: Grid | MeshWithFields | Particles, numbers: Mapping[str, int]
+) -> Iterator[VtkCollection]:
+    """A collection for each series of its fields, so that all steps of one have the same arrays.
+
+    `numbers` tells each leaf's series. Static fields are in every collection.
+    """
+    places: Sequence[Column]
+    if isinstance(subject, MeshWithFields):
+        fields = [*subject.fields["node"], *subject.fields["cell"]]
+        places = subject.points, subject.cells
+    else:
+        fields = subject.fields
+        places = () if isinstance(subject, Grid) else subject.positions.columns
+    # Points that are written more often than any field have a collection too.
+    moving = [one for one in places if not one.static]
+    placed = np.all([_presence(found, one) for one in moving], axis=0)
+    groups: dict[int, list[Column]] = {numbers[one.name]: [one] for one in moving[:1]}
+    for one in fields:
+        if not one.column.static:
+            groups.setdefault(numbers[one.column.name], []).append(one.column)
+    for number, columns in groups.items():
+        shown = _in_any(found, [_presence(found, one) for one in columns]) & placed
+        names = {one.name for one in fields if numbers.get(one.column.name, number) == number}
+        if shown.any():
+            yield VtkCollection(_with_only(subject, names), shown)
+    if not groups:
+        yield VtkCollection(subject, _in_any(found, []))
+
+
+def _with_only(subject: Grid | MeshWithFields | Particles, names: Collection[str]) -> Subject:
+    def kept(fields: Sequence[Field]) -> list[Field]:
+        return [one for one in fields if one.name in names]
+
+    if isinstance(subject, MeshWithFields):
+        return subject._replace(fields={key: kept(some) for key, some in subject.fields.items()})
+    if isinstance(subject, Grid):
+        return dataclasses.replace(subject, fields=kept(subject.fields))
+    return subject._replace(fields=kept(subject.fields))
