@@ -2,34 +2,11 @@
 
 from simlog._model._annotations import checked_annotation
 from simlog._model._arguments import frame_number, whole_number
-from simlog._model._axes import (
-    Axes,
-    axes_of,
-    bounds_by_dim,
-    changing_axes,
-    component_axes,
-    coordinates_by_dim,
-    export_component_order,
-    export_guessed_names,
-    export_holds_batch,
-    export_is_positions,
-    export_names_positions,
-    export_particle_axis,
-    export_space,
-    guessed_names,
-    is_grid,
-    is_positions,
-    mesh_arrays,
-    mesh_axes,
-    mesh_of,
-    spatial_axes,
-    statistics_components,
-)
 from simlog._model._caches import structure_cache
 from simlog._model._capture import Snapshot, capture, leaf_name, snapshot
 from simlog._model._dtypes import checked_text, is_extended
 from simlog._model._extremes import extremes, extremes_of_rows, ordinary
-from simlog._model._inventory import Leaf
+from simlog._model._inventory import Leaf, few_frames
 from simlog._model._layout import (
     UNNAMED,
     Item,
@@ -59,7 +36,6 @@ from simlog._model._meaning import (
     XYZ,
     Alignment,
     Annotation,
-    Annotations,
     Axis,
     CellType,
     Components,
@@ -71,6 +47,7 @@ from simlog._model._meaning import (
     Mask,
     Mesh,
     MeshArrays,
+    RunAnnotations,
     SplitVector,
     adapter_words,
     align,

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import json
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -18,14 +17,14 @@ from simlog._model._layout import Node
 from simlog._model._leaves import Form
 from simlog._model._meaning import (
     Annotation,
-    Annotations,
     Declared,
+    RunAnnotations,
     adapter_words,
     words_on_parts,
 )
 from simlog._model._source import STATIC, Frames, Source
 from simlog._model._view import View
-from simlog._model._wording import type_name
+from simlog._model._wording import spread, type_name
 from simlog.errors import CorruptSceneError, MissingDataError, suggest
 
 _FRAMES_AT_ONCE = 64
@@ -42,7 +41,6 @@ class Leaf:
     frames: int = 0  # how many have it
     nodes: list[Node] = field(default_factory=list)  # one for each view that has it
     # The rest is known from the frames that were looked at.
-    about: dict[str, Any] = field(default_factory=dict)  # its array adapter's words, in the first
     forms: dict[Form, list[list[int]]] = field(default_factory=dict)  # with groups of their frames
     seen: int = 0
     lossy: int = 0  # in how many of the seen frames
@@ -85,6 +83,11 @@ class Series:
     frames: NDArray[np.int64]
 
 
+def few_frames(frames: Frames) -> list[int]:
+    """The first, the middle and the last, or else STATIC."""
+    return [int(frames[position]) for position in spread(range(len(frames)), 3)] or [STATIC]
+
+
 class Inventory:
     """It starts from the index alone. `look` adds the shapes of some frames."""
 
@@ -94,8 +97,9 @@ class Inventory:
         self._declared_instead = declared
         self.views = source.views()
         self.static = source.view(STATIC)
-        self._typical: dict[str, tuple[int, Form]] = {}
-        self._first_seen: dict[tuple[str, int], Form] = {}  # by `look`
+        self._typical: dict[str, int] = {}
+        self._known_forms: dict[tuple[str, int], Form] = {}  # by leaf and frame
+        self._last_forms: dict[str, tuple[int, Form]] = {}
         self._frames_of: dict[str, NDArray[np.int64]] = {}
 
     @functools.cached_property
@@ -173,12 +177,13 @@ class Inventory:
         return int(frames[max(int(np.searchsorted(frames, frame, "right")) - 1, 0)])
 
     def form(self, name: str, frame: int) -> Form:
-        typical = self._typical.get(name)
-        if typical and typical[0] == frame:
-            return typical[1]
-        if (name, frame) in self._first_seen:
-            return self._first_seen[name, frame]
-        return self.source.describe([frame], [name])[0][0]
+        """Only the last that was asked for is kept, beside those that tell what the leaf is."""
+        if (name, frame) in self._known_forms:
+            return self._known_forms[name, frame]
+        last = self._last_forms.get(name)
+        if last is None or last[0] != frame:
+            last = self._last_forms[name] = frame, self.source.describe([frame], [name])[0][0]
+        return last[1]
 
     def typical_frame(self, name: str) -> int:
         """The leaf's first; or if it is small there, its largest of the first, middle and last.
@@ -186,32 +191,28 @@ class Inventory:
         A cloud of points may begin empty, and would then pass for something else.
         """
         if name not in self._typical:
-            frames = self.frames_of(self.leaf_for(name))
-            probes = frames[[0, len(frames) // 2, -1]].tolist() if len(frames) else [STATIC]
-            forms: dict[int, Form] = {}
-            for frame in dict.fromkeys(probes):
+            sizes: dict[int, int] = {}
+            probes = few_frames(self.frames_of(self.leaf_for(name)))
+            for frame in probes:
                 try:
-                    forms[frame] = form = self.form(name, frame)
+                    form = self._known_forms[name, frame] = self.form(name, frame)
                 except CorruptSceneError:
-                    if frame == probes[-1] and not forms:
+                    if frame == probes[-1] and not sizes:
                         raise
                     continue
-                is_said = self.annotation(name, form.about).dims is not None
-                if form.is_numeric and min(form.shape, default=_SHORT + 1) > (
-                    0 if is_said else _SHORT
-                ):
+                sizes[frame] = form.size if form.is_numeric else -1
+                too_short = 0 if self.annotation(name, form.about).dims else _SHORT
+                if form.is_numeric and all(length > too_short for length in form.shape):
                     break
-            self._typical[name] = max(
-                forms.items(), key=lambda one: one[1].is_numeric * (one[1].size + 1)
-            )
-        return self._typical[name][0]
+            self._typical[name] = max(sizes, key=sizes.__getitem__)
+        return self._typical[name]
 
     def typical_form(self, name: str) -> Form:
         return self.form(name, self.typical_frame(name))
 
     @functools.cached_property
-    def said(self) -> Annotations:
-        return Annotations(self._node, lambda: self.leaves, self._declared, self.static.leaves)
+    def said(self) -> RunAnnotations:
+        return RunAnnotations(self._node, lambda: self.leaves, self._declared, self.static.leaves)
 
     def annotation(self, name: str, about: str | None = None) -> Annotation:
         """What is said of a leaf. `about` is that of one of its forms; by default, of the first."""
@@ -219,20 +220,6 @@ class Inventory:
         if self.source.format == "phiflow1":
             return dataclasses.replace(said, reversed_components=True)
         return said
-
-    def _each_annotation(self, name: str) -> list[Annotation]:
-        abouts = dict.fromkeys(node.about for node in self.nodes_of(self.leaf_for(name)))
-        return [self.annotation(self.leaf_for(name), about) for about in abouts]
-
-    def is_uniform(self, name: str) -> bool:
-        """Whether the same is said of a leaf in all its frames."""
-        first, *others = self._each_annotation(name)
-        return all(other == first for other in others)
-
-    def moves(self, name: str) -> bool:
-        """Whether its adapter has given it other bounds or positions in some frames."""
-        first, *others = ((one.bounds, one.positions) for one in self._each_annotation(name))
-        return any(other != first for other in others)
 
     def is_constant(self, name: str) -> bool:
         """Whether it is static, or the axis of an xarray object that is the same in all frames."""
@@ -254,38 +241,17 @@ class Inventory:
         for view in (*(view for view, _ in self.views), self.static):
             for node in (*view.containers.values(), *(node for _, node in view.leaves.values())):
                 about = adapter_words(node.about)
-                for name, described in {
-                    node.name: about,
-                    **words_on_parts(node.name, about),
-                }.items():
+                each = {node.name: about, **words_on_parts(node.name, about)}
+                for name, described in each.items():
                     if values := {key: described[key] for key in KEYS if key in described}:
                         found.setdefault(name, values)
         for name, declared in self._declared.items():
             found[name] = {**found.get(name, {}), **declared}
         return found
 
-    def about(self, name: str) -> dict[str, Any]:
-        """All that is said of a leaf: its array adapter's words, overlaid with its annotation."""
-        leaf = self.leaves[name]
-        if not leaf.forms:
-            self.look(self.frames_with([name])[:1], [name])
-        declared = self._declared.get(name, {})
-        return {**leaf.about, **{k: v for k, v in declared.items() if k != "coordinates"}}
-
     @functools.cached_property
     def _declared(self) -> Declared:
         return self.source.declared() if self._declared_instead is None else self._declared_instead
-
-    def coordinates(self, dims: Iterable[str]) -> dict[str, NDArray[np.float64]]:
-        """Of those axes that have a static leaf of their name, with that axis alone."""
-        known = (dim for dim in dims if dim in self.leaves and self.leaves[dim].static)
-        names = [dim for dim in known if list(self.about(dim).get("dims", ())) == [dim]]
-        found = self.source.leaves(STATIC, names) if names else {}
-        return {
-            name: one.array.astype(np.float64)
-            for name, one in found.items()
-            if one.form.is_numeric and one.array.ndim == 1 and one.array.dtype.kind in "fiu"
-        }
 
     def look(
         self,
@@ -335,21 +301,10 @@ class Inventory:
         return tuple([Form(*form[:4]) for form in forms])
 
     def _see(self, leaf: Leaf, form: Form, frames: list[int]) -> None:
-        if not leaf.forms:
-            leaf.about = self.said.adapters_words(leaf.name, form.about)
-            if "positions" in leaf.about:
-                leaf.about["coordinates"] = leaf.about["positions"]
-            if "coordinates" in leaf.about and _moves(leaf):
-                del leaf.about["coordinates"]  # Those of one frame would misplace the others.
-        self._first_seen[leaf.name, frames[0]] = form
+        self._known_forms[leaf.name, frames[0]] = form
         leaf.forms.setdefault(form, []).append(frames)
         leaf.seen += len(frames)
         leaf.seen_bytes += len(frames) * form.nbytes
-
-
-def _moves(leaf: Leaf) -> bool:
-    abouts = {node.about or "{}" for node in leaf.nodes}
-    return len({str(json.loads(one).get("coordinates")) for one in abouts}) > 1
 
 
 def _likeness(form: Form) -> object:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model._axes import Axes, axes_of
 from simlog._model._inventory import Inventory
 from simlog._model._leaves import Shape
 from simlog._model._meaning import (
@@ -175,11 +174,3 @@ class Survey(Inventory):
                 f"does not have.{suggest(name, self.leaves)}"
             )
         return self.leaf_for(name)
-
-    def axes(self, name: str, shape: tuple[int, ...] | None = None) -> Axes:
-        """What the axes of a leaf mean, in this shape or else in the first that was seen."""
-        about, forms = self.about(name), self.leaves[name].forms
-        if shape is None:
-            shape = next((form.shape for form in forms if form.is_numeric), ())
-        format = getattr(self.source, "format", "")
-        return axes_of(shape, about, repr(name), format, self.coordinates(about.get("dims", ())))

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Collection, Sequence
 from typing import Literal
 
-from simlog._model import CELL_TYPES, XYZ, Axis, Description, Survey, spread
+from simlog._model import CELL_TYPES, XYZ, Axis, Description, Survey, few_frames
 from simlog.errors import CorruptSceneError, InputError
 
 PictureKind = Literal["number", "line", "plane", "volume", "particles", "mesh"]
@@ -16,7 +16,7 @@ _GRIDS: tuple[PictureKind, ...] = ("line", "plane", "volume")
 def largest(survey: Survey, name: str, frames: Sequence[int]) -> Description:
     """The leaf where it is largest, of a few of its frames. A cloud may begin empty."""
     leaf, sizes = survey.describe(name).leaves[0], {}
-    for frame in spread(frames, 3):
+    for frame in few_frames(frames):
         with contextlib.suppress(CorruptSceneError):  # That frame says so when it is shown.
             form = survey.form(leaf, frame)
             sizes[frame] = form.size if form.holds_numbers else -1

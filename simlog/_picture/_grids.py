@@ -220,9 +220,9 @@ def _sampling(
         return cells, np.empty(0, np.intp), window
     edges = edges[cells.start : cells.stop + 1]
     even = np.linspace(edges[0], edges[-1], len(edges))
-    is_even = np.allclose(edges, even, 0, np.ptp(edges) / 4 / pixels)
+    is_even = np.abs(edges - even).max() <= abs(edges[-1] - edges[0]) / 4 / pixels
     edges = edges if is_even else edges.clip(*window)
-    room = max(int(pixels * min(np.ptp(edges) / (window[1] - window[0]), 1)), 1)
+    room = max(int(pixels * min(abs(edges[-1] - edges[0]) / (window[1] - window[0]), 1)), 1)
     starts = pixel_starts(len(cells), max(room, min(len(cells), 2)), None if is_even else edges)
     return cells, starts, (float(edges[0]), float(edges[-1]))
 

@@ -33,6 +33,8 @@ def _around(values: NDArray[Any], combine: np.ufunc) -> NDArray[Any]:
 
 
 def _along(values: NDArray[Any], starts: Starts, axis: int, combine: np.ufunc) -> NDArray[Any]:
+    if np.array_equal(starts, np.arange(values.shape[axis])):
+        return values
     lasts = np.maximum(np.append(starts[1:], values.shape[axis]) - 1, starts)
     if (longest := int((lasts - starts).max()) + 1) > _FEW:
         return combine.reduceat(values, starts, axis)

@@ -18,8 +18,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog import struct
-from simlog.arrays._staggered import at_centres as at_centres
-from simlog.arrays._staggered import centred as centred
 from simlog.errors import InputError, InputTypeError
 
 # The other names are for simlog's own packages.

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import enum
+import functools
 import numbers
 import os
 import random
@@ -15,12 +16,14 @@ from numpy.typing import NDArray
 from simlog import struct
 from simlog._model import (
     STATIC,
+    Annotation,
     Description,
     Dims,
     Survey,
     as_numbers,
     axis_names,
     direction_named,
+    interpret,
     is_numeric,
 )
 from simlog._picture import Field, StoredCells, drawn_axes, holds_positions, present
@@ -172,6 +175,12 @@ def _form(leaf: Description, dtype: np.dtype[Any]) -> str:
     return "image" if is_photo else "field"
 
 
+@functools.lru_cache(maxsize=1024)
+def _is_a_list(shape: tuple[int, ...]) -> bool:
+    """Whether the guess makes no picture of it. A model's weights need no more than that."""
+    return _form(interpret("", shape, Annotation()), np.dtype(float)) in ("scalar", "histogram")
+
+
 def _of_array(tag: str, survey: Survey, leaf: Description) -> list[Loggable]:
     dtype, found = survey.typical_form(leaf.name).dtype, []
     form = _form(leaf, dtype)
@@ -233,7 +242,7 @@ def leaves(
     for path, (tag, value, about) in parts.items():
         name, own = path.replace("/", "."), notes
         is_said = about or path in dims or name in notes.declared
-        if name not in arrays or (value.ndim == 1 and not is_said):
+        if name not in arrays or (not is_said and _is_a_list(value.shape)):
             found += _of_value(tag, value, warn)
             continue
         if path in dims:

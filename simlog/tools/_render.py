@@ -427,10 +427,7 @@ def _telling(scene: Run, subject: Subject, frames: list[int]) -> list[int]:
     if len(some) == len(frames):
         return frames
     with contextlib.suppress(InputTypeError):  # A leaf that is None at times has no ranges.
-        for ranges in (
-            scene.ranges(name, frames)
-            for name in subject.origin.survey.describe(subject.name).leaves
-        ):
+        for ranges in (scene.ranges(name, frames) for name in subject.stored_leaves):
             for part in np.array_split(np.arange(len(frames)), _HISTORY_FRAMES // 4):
                 picks = (-1.0 * ranges.min[part], ranges.max[part], ranges.nonfinite[part])
                 some |= {frames[part[one.argmax()]] for one in picks}

@@ -17,6 +17,7 @@ from simlog.tools._options import refusal
 
 Role = Literal["", "prediction", "truth", "error"]
 
+_MOST_KEPT = 1 << 20  # values
 _EYES = {"surface": _picture.oblique(-55, 24), "from behind": _picture.oblique(125, -24)}
 
 
@@ -69,6 +70,7 @@ class Subject:
     slices: dict[int, Any] = field(default_factory=dict)  # by frame, in the order of asking
     shown: list[int] = field(default_factory=list)  # the frames in the picture
     hides: bool = False  # whether a cut that the user chose misses a value that is not finite
+    _kept: dict[int, tuple[list[FieldView], list[str]]] = field(default_factory=dict, init=False)
 
     @property
     def title(self) -> str:
@@ -79,6 +81,10 @@ class Subject:
     def is_bare(self) -> bool:
         """Whether it is one of a mesh's own two leaves, so that there are no values to show."""
         return self.leaf.purpose == "mesh"
+
+    @functools.cached_property
+    def stored_leaves(self) -> tuple[str, ...]:
+        return self.origin.survey.describe(self.name).leaves
 
     @property
     def channels(self) -> list[str]:
@@ -92,7 +98,15 @@ class Subject:
 
     def views(self, frame: int) -> tuple[list[FieldView], list[str]]:
         """None if the frame is empty; and notes on what they all show."""
-        form = self.origin.survey.form(self.origin.survey.describe(self.name).leaves[0], frame)
+        if frame in self._kept:
+            return self._kept[frame]
+        found = self._read_views(frame)
+        if self.leaf.size * len(self.shown) <= _MOST_KEPT and self.kind in ("number", "line"):
+            self._kept[frame] = found  # Each is asked for twice: for the scale, and to be drawn.
+        return found
+
+    def _read_views(self, frame: int) -> tuple[list[FieldView], list[str]]:
+        form = self.origin.survey.form(self.stored_leaves[0], frame)
         if form.kind is Kind.NONE or not form.size:
             return [], []
         cells = self._cells(frame, self.role)

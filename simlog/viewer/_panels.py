@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from simlog import _picture
-from simlog._model import STATIC, Description, Kind, Survey, names_positions, spread, type_name
+from simlog._model import Description, Kind, Survey, few_frames, names_positions, type_name
 from simlog._picture import MeshSeries, PictureKind
 from simlog.errors import SimlogError
 from simlog.viewer._question import Answer
@@ -36,8 +36,7 @@ class Panel:
     @functools.cached_property
     def probes(self) -> list[int]:
         """A few frames far apart, since a list of all would grow with the run."""
-        frames = self.survey.frames_with(self.leaves)
-        return [int(frames[n]) for n in spread(range(len(frames)), 3)] or [STATIC]
+        return few_frames(self.survey.frames_with(self.leaves))
 
     @property
     def is_complex(self) -> bool:

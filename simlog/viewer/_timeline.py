@@ -1,14 +1,16 @@
 """What a run holds, and how its frames have fared."""
 
 import bisect
+import contextlib
 import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._model import few_frames
 from simlog._picture import healthy_range
-from simlog.errors import MissingDataError, SimlogError
+from simlog.errors import CorruptSceneError, MissingDataError, SimlogError
 from simlog.viewer._comparing import ShownRuns
 from simlog.viewer._library import Library, flattened
 from simlog.viewer._question import Answer, Question
@@ -29,6 +31,9 @@ def contents(library: Library, question: Question) -> Answer:
         notes.append(str(error))
     if len(names) > _MOST_LEAVES:
         notes.append(f"Only the first {_MOST_LEAVES:,} of {len(names):,} leaves are listed.")
+    for frame in few_frames(run.frames):  # for all leaves at once, which is quicker
+        with contextlib.suppress(CorruptSceneError), run.reading(frame):
+            run.survey.look([frame], names[:_MOST_LEAVES])
     leaves = [run.panel(name).described() for name in names[:_MOST_LEAVES]]
     best = max(leaves, key=lambda one: one["merit"], default=None)
     return {

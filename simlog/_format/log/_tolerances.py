@@ -14,7 +14,6 @@ from simlog._format.journal import PACKED_BELOW, Store
 from simlog._model import (
     EXACT,
     STATIC,
-    Annotations,
     Coding,
     Declared,
     Form,
@@ -24,6 +23,7 @@ from simlog._model import (
     Mask,
     Node,
     Relative,
+    RunAnnotations,
     Shape,
     Snapshot,
     Tolerance,
@@ -101,7 +101,7 @@ def _cut(boxes: Boxes, start: Shape, shape: Shape, axes: Sequence[int]) -> NDArr
 
 
 class _Meaning(NamedTuple):
-    said: Annotations
+    said: RunAnnotations
     exact: dict[str, Loss]
     incomplete: list[Node]  # the lossy leaves that may have missing cells
 
@@ -202,7 +202,7 @@ class Tolerances:
         return self._known[layout]
 
 
-def _spared(said: Annotations, layout: Layout, tolerance: Tolerance) -> set[str]:
+def _spared(said: RunAnnotations, layout: Layout, tolerance: Tolerance) -> set[str]:
     """The leaves that serve others, unless the tolerance names them themselves."""
     has_cells = any(leaf.ndim == 2 and leaf.dtype.kind in "iu" for leaf in layout.leaves)
     words = _DEGREES | _POINTS if has_cells else _DEGREES

@@ -9,7 +9,7 @@ from simlog._model._meaning._annotation import (
     parse_annotation,
     words_on_parts,
 )
-from simlog._model._meaning._annotations import Annotations, Declared, annotations_in
+from simlog._model._meaning._annotations import Declared, RunAnnotations, annotations_in
 from simlog._model._meaning._components import (
     Components,
     Entry,

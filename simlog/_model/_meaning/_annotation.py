@@ -65,7 +65,9 @@ class Annotation:
 
 def adapter_words(text: str) -> dict[str, Any]:
     """A node's `about`, under the keys of `annotate` where it has a word of its own for them."""
-    about: dict[str, Any] = json.loads(text or "{}")
+    if not text:
+        return {}
+    about: dict[str, Any] = json.loads(text)
     with contextlib.suppress(*UNPARSABLE):
         # xarray's names the axis of components, unless that was split off.
         if (dim := about["xarray"]["components"]) in about["dims"]:
@@ -126,25 +128,25 @@ def _missing(said: Mapping[str, Any]) -> Missing:
     return Missing(masks, numbers, nan=len(numbers) < len(fills))
 
 
-_FIELDS: dict[str, Callable[[Mapping[str, Any]], Any]] = {
-    "dims": lambda said: _texts(said["dims"]),
-    "units": lambda said: str(said["units"]) or None,
-    "bounds": lambda said: _bounds(said["bounds"]),
-    "boundary": lambda said: json.dumps(said["boundary"]),
-    "components": lambda said: _texts(said["components"]),
-    "centering": lambda said: {"cell": "cell", "node": "node"}[said["centering"]],
-    "pseudo": lambda said: bool(said["pseudo"]),
-    "mesh": lambda said: Mesh(**said["mesh"]),
-    "coordinates": lambda said: _by_axis(str)(said["coordinates"]),
-    "missing": _missing,
-    "staggered": lambda said: bool(said["staggered"]),
-    "axis_types": lambda said: _texts(said["types"]),
-    "labels": lambda said: _by_axis(_texts)(said["labels"]),
-    "positions": lambda said: _by_axis(_floats)(said["positions"]),
-    "corners": lambda said: tuple(map(int, said["corners"])),
-    "is_coordinate": lambda said: said["xarray"]["is"] == "coordinate",
-    "has_checksum": lambda said: "checksum" in said["xarray"],
-    "is_phiflow1": lambda said: said["phiflow"] == 1,
+# By field of an Annotation, the key that it comes from and how that is parsed.
+_FIELDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "dims": ("dims", _texts),
+    "units": ("units", lambda units: str(units) or None),
+    "bounds": ("bounds", _bounds),
+    "boundary": ("boundary", json.dumps),
+    "components": ("components", _texts),
+    "centering": ("centering", lambda word: word if word in ("cell", "node") else None),
+    "pseudo": ("pseudo", bool),
+    "mesh": ("mesh", lambda names: Mesh(**names)),
+    "coordinates": ("coordinates", _by_axis(str)),
+    "staggered": ("staggered", bool),
+    "axis_types": ("types", _texts),
+    "labels": ("labels", _by_axis(_texts)),
+    "positions": ("positions", _by_axis(_floats)),
+    "corners": ("corners", lambda corners: tuple(map(int, corners))),
+    "is_coordinate": ("xarray", lambda own: own["is"] == "coordinate"),
+    "has_checksum": ("xarray", lambda own: "checksum" in own),
+    "is_phiflow1": ("phiflow", lambda kind: kind == 1),
 }
 _NOTHING = Annotation()
 
@@ -153,9 +155,11 @@ def parse_annotation(said: Mapping[str, Any]) -> Annotation:
     """An adapter may use one of the keys for something else. Then that key says nothing."""
     if not said:
         return _NOTHING
-    said = {key: value for key, value in said.items() if value is not None}
     fields = {}
-    for name, parse in _FIELDS.items():
-        with contextlib.suppress(*UNPARSABLE):
-            fields[name] = parse(said)
+    for name, (key, parse) in _FIELDS.items():
+        if said.get(key) is not None:
+            with contextlib.suppress(*UNPARSABLE):
+                fields[name] = parse(said[key])
+    with contextlib.suppress(*UNPARSABLE):
+        fields["missing"] = _missing(said)
     return Annotation(**fields)

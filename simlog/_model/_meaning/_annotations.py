@@ -36,7 +36,7 @@ def _split(name: str) -> tuple[str, str]:
     return name.removesuffix(key), key
 
 
-class Annotations:
+class RunAnnotations:
     """Asking for one leaf takes no longer in a state that has many.
 
     `find` gives the node of a leaf or a container, and `names` lists the leaves.
@@ -92,15 +92,13 @@ class Annotations:
             self._known[name, about] = said
         return self._known[name, about]
 
-    def adapters_words(self, name: str, about: str) -> dict[str, Any]:
-        words: dict[str, Any] = {}
-        for owner in ("", *(name[:n] for n, letter in enumerate(name) if letter == ".")):
-            words |= self._words_on_parts(owner).get(name, {})
-        return words | adapter_words(about)
-
     def _words(self, name: str, about: str) -> dict[str, Any]:
         """Those of the objects around a leaf, then its adapter's, then those that were declared."""
-        words, owner = self.adapters_words(name, about), _split(name)[0][:-1]
+        words: dict[str, Any] = {}
+        for outer in ("", *(name[:n] for n, letter in enumerate(name) if letter == ".")):
+            words |= self._words_on_parts(outer).get(name, {})
+        words |= adapter_words(about)
+        owner = _split(name)[0][:-1]
         if owner in self._declared and self.main_leaf(owner) == name:
             words |= self._declared[owner]
         return words | dict(self._declared.get(name, {}))
@@ -164,8 +162,8 @@ class Annotations:
                 yield axis, "coordinate"
 
 
-def annotations_in(layout: Layout, declared: Declared) -> Annotations:
+def annotations_in(layout: Layout, declared: Declared) -> RunAnnotations:
     """For a writer, which has one write and no survey."""
     nodes = {node.name: node for node in layout.root.walk()}
     leaves = [leaf.name for leaf in layout.leaves]
-    return Annotations(nodes.get, lambda: leaves, declared, static=nodes)  # Any of them may be.
+    return RunAnnotations(nodes.get, lambda: leaves, declared, static=nodes)  # Any of them may be.
