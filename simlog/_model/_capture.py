@@ -195,8 +195,8 @@ class _Capture:
         value = trace.value
         if not callable(value):
             is_wanted = self._is_in_attribute
-        elif not _leaves.is_function(value):
-            is_wanted = False
+        elif not _leaves.is_function(value):  # A model with weights, or an operator like a matrix.
+            is_wanted = self._is_in_attribute and hasattr(value, "shape")
         elif self._checkpoint or self._is_in_attribute:
             is_wanted = True
         else:

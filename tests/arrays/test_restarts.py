@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import dataclasses
 import functools
 import random
 
@@ -11,10 +12,12 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 import optax
+import pandas as pd
 import pde
 import pytest
 import scipy.integrate
 import scipy.interpolate
+import scipy.sparse.linalg
 import skfem
 import torch
 import unyt
@@ -227,6 +230,20 @@ def test_a_spline_that_the_run_has_fitted_anew(resume, make):
     x, at = np.arange(6.0), np.array([0.5, 3.25])
     fitted, template = make(x, np.sin(x)), make(x[:5], x[:5])
     assert resume({"f": fitted}, {"f": template})["f"](at).tolist() == fitted(at).tolist()
+
+
+def test_a_table_where_the_state_began_with_none_and_an_operator_beside_the_fields(resume):
+    @dataclasses.dataclass
+    class Solver:
+        table: object = None
+
+        def __post_init__(self):
+            self.operator = scipy.sparse.linalg.aslinearoperator(np.eye(2))
+
+    saved = Solver(pd.DataFrame({"a": [1]}))
+    saved.operator.A *= 3
+    state = resume(saved, Solver())
+    assert state.table.equals(saved.table) and (state.operator @ [1, 2]).tolist() == [3, 6]
 
 
 def test_every_unit_of_unyt_comes_back(resume):
