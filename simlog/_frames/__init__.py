@@ -2,11 +2,13 @@
 
 from simlog._frames._blocks import Block, block_length, blocks, paired_blocks
 from simlog._frames._lining_up import Meaning, Standard, lined_up, meanings_in, meanings_of
+from simlog._frames._moments import Moment, moment_at, moment_of_frame
 from simlog._frames._pairing import (
     Pairing,
     UnclearTimes,
     nearest_position,
     pair_frames,
+    pair_series,
     time_conversion,
     time_units_of,
 )

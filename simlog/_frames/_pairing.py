@@ -1,13 +1,14 @@
 """Which frame of one run belongs to which of another."""
 
 import functools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Conversion, Source, TimeUnits, shortened
+from simlog._model import STATIC, Conversion, Frames, Source, Survey, TimeUnits, shortened
 from simlog.errors import CorruptSceneError, InputError
 
 # Two times are one if they differ by this share of the step to their neighbours, as sums do,
@@ -28,6 +29,8 @@ class Pairing:
     frames: NDArray[np.int64]  # those of A that have a partner, ascending
     partners: NDArray[np.int64]  # in B
     times: NDArray[np.float64]  # of the pairs: A's, or else B's, or else NaN
+    candidates: NDArray[np.int64]  # all of A's frames that were considered
+    other_candidates: NDArray[np.int64]  # and B's
 
     @functools.cached_property
     def partner_of(self) -> dict[int, int]:
@@ -58,45 +61,82 @@ def nearest_position(
     return int(known[nearest]) if abs(times[known[nearest]] - time) <= slack else None
 
 
-def pair_frames(a: Source, b: Source, by: Any = None) -> Pairing:
+def pair_frames(
+    a: Source, b: Source, by: Any = None, among: tuple[Frames, Frames] | None = None
+) -> Pairing:
     """By "time", by "frame" number, or with None by time if both runs have times.
 
+    `among` has some ascending frames of each, such as those with one leaf. By default, all.
     By time, a frame without a time has no partner, and B must have one frame for each time.
     """
     if by not in (None, "frame", "time"):
         raise InputError(f"by must be 'frame' or 'time', not {shortened(repr(by), 40)}.")
-    times_a, times_b = a.times(), b.times()
-    untimed = [run for run, times in ((a, times_a), (b, times_b)) if np.isnan(times).all()]
+    ours, theirs = map(_Timeline.of, (a, b), among or (None, None))
+    untimed = [run for run in (a, b) if np.isnan(run.times()).all()]
     by = by or ("frame" if untimed else "time")
     if by == "frame":
-        _, in_a, in_b = np.intersect1d(a.frames(), b.frames(), True, return_indices=True)
+        _, in_a, in_b = np.intersect1d(ours.frames, theirs.frames, True, return_indices=True)
     else:
         for run in untimed:
             if len(run.frames()):
                 raise UnclearTimes(f"Frame {run.frames()[0]} of {run.path} has no time.")
-        in_a, in_b = _at_equal_times(a, b)
-    times = times_a[in_a]
-    if (lacking := np.isnan(times) & ~np.isnan(times_b[in_b])).any() and not time_units_of(a):
-        times[lacking] = times_b[in_b[lacking]]
-    return Pairing(by, a.frames()[in_a], b.frames()[in_b], times)
+        in_a, in_b = _at_equal_times(ours, theirs)
+    times = ours.times[in_a]
+    if time_units_of(a) is None:
+        times = np.where(np.isnan(times), theirs.times[in_b], times)
+    return Pairing(by, ours.frames[in_a], theirs.frames[in_b], times, ours.frames, theirs.frames)
 
 
-def _at_equal_times(a: Source, b: Source) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def pair_series(
+    a: Survey, b: Survey, names: Iterable[str], by: Any = None
+) -> Iterator[tuple[list[str], Pairing]]:
+    """Leaves that have the same frames in A, and in B, with the pairing of those frames.
+
+    A static leaf has all frames, and one that a run lacks has none there.
+    """
+    series = [
+        {name: number for number, one in enumerate(run.series) for name in one.names}
+        | dict.fromkeys(run.static.leaves, STATIC)
+        for run in (a, b)
+    ]
+    groups: dict[tuple[int | None, ...], list[str]] = {}
+    for name in names:
+        groups.setdefault(tuple(one.get(name) for one in series), []).append(name)
+    for alike in groups.values():
+        among = a.frames_with(alike[:1]), b.frames_with(alike[:1])
+        yield alike, pair_frames(a.source, b.source, by, among)
+
+
+class _Timeline(NamedTuple):
+    source: Source
+    frames: NDArray[np.int64]
+    times: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, source: Source, some: Frames | None) -> "_Timeline":
+        frames, times = source.frames(), source.times()
+        chosen = slice(None) if some is None else np.searchsorted(frames, some)
+        return cls(source, frames[chosen], times[chosen])
+
+
+def _at_equal_times(a: _Timeline, b: _Timeline) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """The positions of the pairs among the frames of each."""
-    times_a, times_b = a.times(), time_conversion(b, a)(b.times())
-    in_a = np.flatnonzero(~np.isnan(times_a))
+    times_b = time_conversion(b.source, a.source)(b.times)
+    in_a = np.flatnonzero(~np.isnan(a.times))
     in_b = np.argsort(times_b, kind="stable")[: np.count_nonzero(~np.isnan(times_b))]
     if not len(in_a) or not len(in_b):
         return in_a[:0], in_b[:0]
-    ours, theirs = times_a[in_a], times_b[in_b]
+    ours, theirs = a.times[in_a], times_b[in_b]
     if (repeated := np.flatnonzero(np.diff(theirs) == 0)).size:
-        first, second = b.frames()[in_b[repeated[0] : repeated[0] + 2]]
-        raise UnclearTimes(f"The frames {first} and {second} of {b.path} have the same time.")
+        first, second = b.frames[in_b[repeated[0] : repeated[0] + 2]]
+        path = b.source.path
+        raise UnclearTimes(f"The frames {first} and {second} of {path} have the same time.")
     nearest = np.searchsorted(theirs[:-1] / 2 + theirs[1:] / 2, ours)
-    distinct, ranks = np.unique(ours, return_inverse=True)
-    steps = np.minimum(_steps(distinct)[ranks], _steps(theirs)[nearest])
+    # The steps are those of the whole runs: a leaf that is seldom written is no less exact in time.
+    every_b = time_conversion(b.source, a.source)(b.source.times())
+    steps = np.minimum(_steps_at(a.source.times(), ours), _steps_at(every_b, theirs[nearest]))
     # Far from zero, the next frame may be within any share of the time itself.
-    rounding = max(_rounding(run.times(), time_units_of(run)) for run in (a, b))
+    rounding = max(_rounding(run.source.times(), time_units_of(run.source)) for run in (a, b))
     slack = np.minimum(rounding * np.abs(ours), steps / 4)
     slack = np.maximum(slack, np.where(np.isfinite(steps), _SHARE_OF_STEP * steps, 0))
     is_equal = np.abs(ours - theirs[nearest]) <= slack
@@ -110,10 +150,11 @@ def time_units_of(run: Source) -> TimeUnits | None:
         return None
 
 
-def _steps(times: NDArray[np.float64]) -> NDArray[np.float64]:
-    """From each of some ascending times to its nearest neighbour."""
-    gaps = np.diff(times, prepend=-np.inf, append=np.inf)
-    return np.minimum(gaps[:-1], gaps[1:])
+def _steps_at(times: NDArray[np.float64], some: NDArray[np.float64]) -> NDArray[np.float64]:
+    """From each of `some`, which are among a run's `times`, to the nearest other time."""
+    distinct = np.unique(times[~np.isnan(times)])
+    gaps = np.diff(distinct, prepend=-np.inf, append=np.inf)
+    return np.minimum(gaps[:-1], gaps[1:])[np.searchsorted(distinct, some)]
 
 
 def _rounding(times: NDArray[np.float64], units: TimeUnits | None) -> float:

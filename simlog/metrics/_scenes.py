@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._foreign import Opener
-from simlog._frames import Block, pair_frames, paired_blocks
+from simlog._frames import Block, Pairing, pair_frames, paired_blocks
 from simlog._model import (
     Alignment,
     Description,
+    Frames,
+    Source,
     Survey,
     covers,
     displacement,
@@ -62,17 +64,17 @@ def evaluate(
     """
     runs = _runs(prediction, truth)
     ours, theirs = (Survey(source_of(run)) for run in runs)
-    frames, partners, times = _matched(ours, theirs)
     scores = {}
+    pairings: dict[tuple[bytes, ...], Pairing] = {}  # The leaves of a series share one.
     for name, partner in _chosen(ours, theirs, names).items():
-        both = np.isin(frames, ours.frames_with([name]))
-        both &= np.isin(partners, theirs.frames_with([partner]))
-        if not both.any():
-            raise InputError(f"{runs[0].path} and {runs[1].path} never have {name!r} at one time.")
-        found = _scored(
-            _Side(ours, name), _Side(theirs, partner), frames[both], partners[both], eps
-        )
-        scores[name] = {"time": times[both], "frame": frames[both], **found}
+        among = ours.frames_with([name]), theirs.frames_with([partner])
+        key = tuple(frames.tobytes() for frames in among)
+        if key not in pairings:
+            pairings[key] = _matched(ours.source, theirs.source, name, among)
+        pairing = pairings[key]
+        sides = _Side(ours, name), _Side(theirs, partner)
+        found = _scored(*sides, pairing.frames, pairing.partners, eps)
+        scores[name] = {"time": pairing.times.copy(), "frame": pairing.frames.copy(), **found}
     return scores
 
 
@@ -87,19 +89,20 @@ def _runs(prediction: Any, truth: Any) -> tuple[Run, Run]:
     return ours, theirs
 
 
-def _matched(ours: Survey, theirs: Survey) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """The prediction's frames that the truth has too, the truth's, and their times."""
-    a, b = ours.source, theirs.source
-    pairing = pair_frames(a, b)
+def _matched(a: Source, b: Source, name: str, among: tuple[Frames, Frames]) -> Pairing:
+    """Of the frames that have a leaf in the prediction, and in the truth."""
+    pairing = pair_frames(a, b, among=among)
     what = "time" if pairing.by == "time" else "frame number"
     if not len(pairing.frames):
-        raise InputError(f"{a.path} and {b.path} have no {what} in common, so nothing is scored.")
-    if len(alone := np.setdiff1d(a.frames(), pairing.frames)):
-        warn(
-            f"{len(alone)} of the {len(a.frames())} frames of {a.path} are not scored, as {b.path} "
-            f"lacks their {what}. The first is frame {alone[0]}."
+        raise InputError(
+            f"{a.path} and {b.path} have no {what} in common for {name!r}, so it cannot be scored."
         )
-    return pairing.frames, pairing.partners, pairing.times
+    if len(alone := np.setdiff1d(pairing.candidates, pairing.frames)):
+        warn(
+            f"{len(alone)} of the {len(pairing.candidates)} frames of {a.path} with {name!r} are "
+            f"not scored, as {b.path} lacks their {what}. The first is frame {alone[0]}."
+        )
+    return pairing
 
 
 def _is_scored_by_default(survey: Survey, name: str) -> bool:

@@ -42,7 +42,6 @@ def table_of(
     """A row for each frame that `choice` selects in each source."""
     pandas = import_extra("pandas", "pandas")
     choice = list(choice) if isinstance(choice, Iterator) else choice
-    chosen = [chosen_frames([source], None, choice) for source in sources]
     roots = None if names is None else leaf_names(names, "names")
     homes = {name: one for one in sources for name in Survey(one).leaves}
     known = list(homes)
@@ -50,6 +49,7 @@ def table_of(
         place = "the batch" if batch else sources[0].path
         require_leaves([root for root in roots if root != "time"], known, place, "table")
         known = [name for root in roots for name in known if covers([root], name)]
+    chosen = [_rows(source, None if roots is None else known, choice) for source in sources]
     leaves = _Leaves(known, named=roots is not None)
     times, row = [], 0
     standard = next(filter(time_units_of, sources), sources[0])
@@ -68,6 +68,16 @@ def table_of(
         scenes = np.repeat(np.arange(len(sources)), list(map(len, chosen)))
         table.index = pandas.MultiIndex.from_arrays([scenes, table.index], names=["scene", "frame"])
     return table
+
+
+def _rows(source: Source, names: Sequence[str] | None, choice: Choice) -> Numbers:
+    """A slice counts the frames that have any of the named leaves."""
+    moving = set(names or ()) - source.view(STATIC).leaves.keys()
+    among_all = chosen_frames([source], None, choice)
+    if not moving or not (choice is None or isinstance(choice, slice)):
+        return among_all
+    having = [frames for view, frames in source.views() if not moving.isdisjoint(view.leaves)]
+    return np.sort(np.concatenate([np.empty(0, np.int64), *having]))[choice or slice(None)]
 
 
 class _Leaves:

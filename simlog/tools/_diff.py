@@ -3,29 +3,30 @@
 import heapq
 import math
 import numbers
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from simlog._foreign import Opener
 from simlog._frames import UnclearTimes, time_conversion, time_units_of
 from simlog._model import (
-    STATIC,
-    Conversion,
     Kind,
     Selection,
     Source,
+    Survey,
     as_float,
+    shortened,
 )
 from simlog._storage import PathLike
 from simlog.errors import CorruptSceneError, InputError, InputTypeError
 from simlog.scene import Run, source_of
 from simlog.tools._diff_text import comparison_lines
-from simlog.tools._differences import Difference, LeafComparer
+from simlog.tools._differences import Difference, LeafComparer, frame_order, survey_of
 from simlog.tools._distance import Limits, Value, distance
-from simlog.tools._options import StorageOptions, paired, refusal, require_named
+from simlog.tools._matching import match_by_number, match_by_time, times_of
+from simlog.tools._options import StorageOptions, refusal, require_named
 from simlog.tools._report import Report, bar, warn
 
 _JSON_KEYS = ["a", "b", "same", "frames", "only_in_a", "only_in_b", "first", "first_by_leaf"]
@@ -101,8 +102,8 @@ def diff(
         b: The reference, likewise.
         atol: The absolute tolerance.
         rtol: The tolerance relative to the value in `b`.
-        by: How frames are matched. "frame" matches them by number. "time" compares the times that
-            both scenes have, to within rounding, and the result counts frames as `a` does.
+        by: How frames are matched. "frame" matches them by number. "time" compares each leaf at the
+            times that both have it, to within rounding, and counts frames as `a` does.
         fields: Compare only these leaves or subtrees, and not the frames' times.
         exclude: Leave out these leaves or subtrees.
         frames: Frame numbers, or a slice of the list of frames.
@@ -142,16 +143,18 @@ def diff(
     selection = Selection.checked(fields, exclude, frames)
     require_named("exclude", selection.exclude, known, place)
     names = selection.names(known, place)
-    sources = [source_of(scene) for scene in scenes]
-    pairing = paired(scenes[0], scenes[1], by or "")
-    match = _match_by_time if by == "time" else _match_by_number
-    matched = match(sources[0], sources[1], pairing.partner_of, selection, common, place)
-    with bar(progress, "comparing", len(matched.pairs)) as steps:
-        comparer = LeafComparer(sources[0], sources[1], limits)
-        differences = comparer.differences(names, matched.pairs, steps.update)
+    ours, theirs = (survey_of(source_of(scene)) for scene in scenes)
+    if by not in ("frame", "time"):
+        raise InputError(f"by must be 'frame' or 'time', not {shortened(repr(by), 40)}.")
+    match = match_by_time if by == "time" else match_by_number
+    matched = match(ours, theirs, names, selection, common)
+    compared = sorted({frame for group in matched.groups for frame in group.pairs})
+    with bar(progress, "comparing", sum(len(group.pairs) for group in matched.groups)) as steps:
+        of_leaves = LeafComparer(ours, theirs, limits).differences(matched.groups, steps.update)
+        of_times = []
         if by == "frame" and fields is None:
-            of_times = _time_differences(sources[0], sources[1], list(matched.pairs), limits)
-            differences = heapq.merge(differences, of_times, key=_frame_order)
+            of_times = _time_differences(ours.source, theirs.source, compared, limits)
+        differences = heapq.merge(of_leaves, matched.unpaired, of_times, key=frame_order)
         first, largest, growth = _outstanding(differences)
     parted = matched.parted
     if first and matched.chosen:
@@ -159,7 +162,7 @@ def diff(
     found = Comparison(
         a=scenes[0].path,
         b=scenes[1].path,
-        frames=len(matched.pairs),
+        frames=len(compared),
         only_in_a=matched.only_in_a,
         only_in_b=matched.only_in_b,
         first_frame=min(parted, default=None),
@@ -169,74 +172,24 @@ def diff(
         properties=_properties(scenes),
     )
     data = {key: getattr(found, "equal" if key == "same" else key) for key in _JSON_KEYS}
-    times = _times_of(sources[0])
-    lines = comparison_lines(
-        found, {frame: times[frame] for frame in matched.pairs}, time_units_of(sources[0]), by
-    )
+    times = times_of(ours.source)
+    shown = _frames_of_differing_leaves(ours, found, compared)
+    lines = comparison_lines(found, {n: times[n] for n in shown}, time_units_of(ours.source), by)
     return found._worded(lines, data)
 
 
-class _Matched(NamedTuple):
-    chosen: list[int]  # the frames that were asked for
-    pairs: dict[int, int]  # of those in A, the ones that are compared, with their partners in B
-    only_in_a: list[int]
-    only_in_b: list[int]
-    parted: list[int]  # the frames, as A counts them, at which one run lacks the other's
-
-
-def _match_by_number(
-    a: Source, b: Source, pairs: dict[int, int], selection: Selection, common: bool, place: str
-) -> _Matched:
-    in_a, in_b = set(a.frames().tolist()), set(b.frames().tolist())
-    chosen = selection.numbers(sorted(pairs if common else in_a | in_b), place)
-    if common and not chosen:
-        fault = "The scenes have no frame in common, so "
-        raise refusal(fault, "common=True", " compares nothing.", "--common")
-    only_in_a = [frame for frame in chosen if frame not in in_b]
-    only_in_b = [frame for frame in chosen if frame not in in_a]
-    pairs = {frame: frame for frame in chosen if frame in pairs}
-    return _Matched(chosen, pairs, only_in_a, only_in_b, only_in_a + only_in_b)
-
-
-def _match_by_time(
-    a: Source, b: Source, pairs: dict[int, int], selection: Selection, common: bool, place: str
-) -> _Matched:
-    if not pairs:
-        fault = "The scenes have no time in common. Perhaps match frames by number, with "
-        raise refusal(fault, "by='frame'", ".", "--by frame")
-    times_a, times_b = _times_of(a), _times_of(b, time_conversion(b, a))
-    chosen = selection.numbers(sorted(pairs if common else times_a), place)
-    pairs = {frame: pairs[frame] for frame in chosen if frame in pairs}
-    if not pairs and (chosen or common):
-        raise InputError(f"{b.path} has no frame at the time of any that was chosen.")
-    only_in_a = _outside({frame: times_a[frame] for frame in chosen}, times_b, pairs)
-    takes_all = not common and selection.frames is None
-    only_in_b = _outside(times_b, times_a, set(pairs.values())) if takes_all else []
-    parted = list(only_in_a)
-    if only_in_b:  # Where only B goes on, A parts from it at the frame that it lacks.
-        start = float(np.nanmin(a.times()))
-        is_early = any(times_b[frame] < start for frame in only_in_b)
-        parted.append(min(times_a) if is_early else max(times_a) + 1)
-    return _Matched(chosen, pairs, only_in_a, only_in_b, parted)
-
-
-def _times_of(source: Source, conversion: Conversion | None = None) -> dict[int, float]:
-    """By frame. NaN where there is none."""
-    times = source.times() if conversion is None else conversion(source.times())
-    return dict(zip(source.frames().tolist(), times.tolist(), strict=True))
-
-
-def _outside(
-    times: Mapping[int, float], other: Mapping[int, float], matched: Collection[int]
-) -> list[int]:
-    """The frames without a time, and those a step or more outside the other run's times.
-
-    A run with a longer interval ends earlier by less than that, and is not incomplete.
-    """
-    ordered = sorted(time for time in other.values() if not math.isnan(time))
-    before, after = (np.diff(ends).sum() * 0.999 for ends in (ordered[:2], ordered[-2:]))
-    start, end = ordered[0] - before, ordered[-1] + after
-    return [frame for frame, time in times.items() if not (start < time < end or frame in matched)]
+def _frames_of_differing_leaves(a: Survey, found: Comparison, compared: list[int]) -> list[int]:
+    """A difference in a leaf that is seldom written must not seem to vanish in between."""
+    leaves = {one.leaf for one in found.largest_by_leaf}
+    if None in leaves:
+        return compared
+    having = [one.frames for one in a.series if not leaves.isdisjoint(one.names)]
+    differing = [one.frame for one in found.growth if one.frame is not None]
+    return (
+        np.union1d(np.intersect1d(np.concatenate([[], *having]), compared), differing)
+        .astype(int)
+        .tolist()
+    )
 
 
 def _time_differences(
@@ -246,7 +199,7 @@ def _time_differences(
         conversion = time_conversion(b, a)
     except UnclearTimes as error:
         raise refusal(f"{error} To compare leaves alone, name them in ", "fields=", ".") from None
-    times_a, times_b, units = _times_of(a), _times_of(b), time_units_of(a)
+    times_a, times_b, units = times_of(a), times_of(b), time_units_of(a)
     differences = []
     for frame in frames:
         in_a, in_b = times_a[frame], times_b[frame]
@@ -260,10 +213,6 @@ def _time_differences(
         if found:
             differences.append(Difference(frame, None, *found))
     return differences
-
-
-def _frame_order(difference: Difference) -> int:
-    return STATIC if difference.frame is None else difference.frame
 
 
 def _tolerance(keyword: str, value: Any) -> float:

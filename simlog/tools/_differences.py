@@ -1,6 +1,7 @@
 """The differences between the leaves of paired frames, once they are lined up."""
 
 import dataclasses
+import heapq
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -41,6 +42,17 @@ class Difference:
     relative: float | None
 
 
+def frame_order(difference: Difference) -> int:
+    return STATIC if difference.frame is None else difference.frame
+
+
+class Group(NamedTuple):
+    """Some leaves, and the frames of A in which to compare them, with their partners in B."""
+
+    names: Sequence[str]
+    pairs: Mapping[int, int]
+
+
 class _Relation(NamedTuple):
     """How a leaf of B stands to the same leaf of A."""
 
@@ -49,25 +61,32 @@ class _Relation(NamedTuple):
 
 
 class LeafComparer:
-    def __init__(self, a: Source, b: Source, limits: Limits) -> None:
-        self._a, self._b, self._limits = _survey(a), _survey(b), limits
+    def __init__(self, a: Survey, b: Survey, limits: Limits) -> None:
+        self._a, self._b, self._limits = a, b, limits
         self._relations: dict[tuple[Any, ...], _Relation] = {}
 
     def differences(
-        self, names: Sequence[str], pairs: Mapping[int, int], advance: Callable[[int], object]
+        self, groups: Sequence[Group], advance: Callable[[int], object]
     ) -> Iterator[Difference]:
         """Those of the static leaves, and then frame by frame."""
-        runs = self._a, self._b
-        names = [name for name in names if not all(is_fill_value(run, name) for run in runs)]
         # A leaf that is static in both is compared once. One that is static in one, in every frame.
         in_a, in_b = self._a.static.leaves.keys(), self._b.static.leaves.keys()
-        static = in_a & in_b if pairs else in_a | in_b
+        static = in_a & in_b if any(group.pairs for group in groups) else in_a | in_b
+        once = [name for group in groups for name in group.names if name in static]
+        yield from self._in_frames(once, {STATIC: STATIC}, int)
+        each = [
+            self._in_frames([name for name in names if name not in static], pairs, advance)
+            for names, pairs in groups
+        ]
+        yield from heapq.merge(*each, key=frame_order)
+
+    def _in_frames(
+        self, names: Sequence[str], pairs: Mapping[int, int], advance: Callable[[int], object]
+    ) -> Iterator[Difference]:
+        runs = self._a, self._b
+        names = [name for name in names if not all(is_fill_value(run, name) for run in runs)]
         sources = self._a.source, self._b.source
-        once = [name for name in names if name in static]
-        for ours, theirs in paired_blocks(*sources, [STATIC], [STATIC], once):
-            yield from self._in_blocks(ours, theirs)
-        others = [name for name in names if name not in static]
-        for ours, theirs in paired_blocks(*sources, list(pairs), list(pairs.values()), others):
+        for ours, theirs in paired_blocks(*sources, list(pairs), list(pairs.values()), names):
             yield from self._in_blocks(ours, theirs)
             advance(len(ours.frames))
 
@@ -127,7 +146,8 @@ def is_fill_value(run: Survey, name: str) -> bool:
     return owner != name and run.said.main_leaf(owner) == f"{owner}.data"
 
 
-def _survey(source: Source) -> Survey:
+def survey_of(source: Source) -> Survey:
+    """Also of a scene that has lost its annotations."""
     try:
         return Survey(source, source.declared())
     except CorruptSceneError as error:

@@ -1,7 +1,8 @@
 """The arguments that several tools take, and the errors that name them."""
 
+import contextlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from simlog._frames import Pairing, UnclearTimes, pair_frames
@@ -35,13 +36,19 @@ def command_text(error: SimlogError) -> str | None:
     return vars(error).get("_command_text")
 
 
-def paired(a: Run, b: Run, by: Any) -> Pairing:
-    """As `pair_frames`, with the remedy in the tools' terms."""
+@contextlib.contextmanager
+def suggesting_numbers() -> Iterator[None]:
+    """Around a pairing by time: where that is unclear, the error names the other way."""
     try:
-        return pair_frames(source_of(a), source_of(b), by)
+        yield
     except UnclearTimes as error:
         fault = f"{error} Match frames by number, with "
         raise refusal(fault, "by='frame'", ".", "--by frame") from None
+
+
+def paired(a: Run, b: Run, by: Any) -> Pairing:
+    with suggesting_numbers():
+        return pair_frames(source_of(a), source_of(b), by)
 
 
 def require_named(keyword: str, roots: Iterable[str], names: Sequence[str], place: str) -> None:

@@ -2,13 +2,13 @@
 
 import functools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from simlog._frames import nearest_position, pair_frames, time_conversion
+from simlog._frames import nearest_position, pair_frames, pair_series, time_conversion
 from simlog.errors import InputError, MissingDataError, SimlogError
 from simlog.tools import diff
 from simlog.viewer import _grids, _meshes, _particles
@@ -29,13 +29,14 @@ class ShownRuns:
         self.by_time = question.by != "frame" and all(run.has_clock for run in self.all)
 
     def partners(self, a: Recording, b: Recording) -> dict[int, int]:
-        """For frames of `a`, those of `b` with the same time."""
-        revisions = a.revision, b.revision
-        kept: dict[str, Any] = a.keep(("pairs", b.name), dict)
-        if kept.get("revisions") != revisions:
-            pairs = pair_frames(a.source, b.source, "time").partner_of
-            kept.update(pairs=pairs, revisions=revisions)
-        return kept["pairs"]
+        """For frames of `a` with the question's leaf, those of `b` with it at the same time."""
+        leaf = self.question.leaf
+
+        def pair() -> dict[int, int]:
+            among = a.frames_with(leaf), b.frames_with(leaf)
+            return pair_frames(a.source, b.source, "time", among).partner_of
+
+        return _kept(a, b, ("pairs", leaf), pair)
 
     def frame_in(self, run: Recording, frame: int, of: Recording) -> int:
         """The frame of `run` that is shown beside one of `of`: by time, the nearest."""
@@ -159,6 +160,25 @@ def _form(field: RunField) -> object:
     return field.panel.kind, kind_of(field), field.panel.views
 
 
+def _kept(a: Recording, b: Recording, key: Hashable, make: Callable[[], Made]) -> Made:
+    """What follows from two runs, until either of them changes."""
+    revisions = a.revision, b.revision
+    kept: dict[str, Any] = a.keep((key, b.name), dict)
+    if kept.get("revisions") != revisions:
+        kept.update(value=make(), revisions=revisions)
+    return kept["value"]
+
+
+def _paired_frames(a: Recording, b: Recording, names: list[str]) -> set[int]:
+    """The frames of `a` that have one of these leaves at a time when `b` has it too."""
+
+    def pair() -> set[int]:
+        series = pair_series(a.survey, b.survey, names, "time")
+        return {frame for _, pairing in series for frame in pairing.partner_of}
+
+    return _kept(a, b, "paired frames", pair)
+
+
 def parting(library: Library, question: Question) -> Answer:
     """The first frame from `frame` on in which a run differs from the first, or how far it came."""
     runs, deadline = ShownRuns(library, question), question.deadline()
@@ -180,7 +200,7 @@ def parting(library: Library, question: Question) -> Answer:
         some, frames, step = frames[:step].tolist(), frames[step:], min(step * 2, 4096)
         found = []
         for run, names in common.items():
-            pairs = runs.partners(first, run) if runs.by_time else None
+            pairs = _paired_frames(first, run, names) if runs.by_time else None
             shared = [one for one in some if (run.has(one) if pairs is None else one in pairs)]
             by = "time" if runs.by_time else "frame"
             options = {"atol": question.tolerance, "fields": names, "frames": shared, "by": by}
@@ -192,6 +212,6 @@ def parting(library: Library, question: Question) -> Answer:
             return {"done": 1, "found": {"frame": frame, "run": name, "leaf": leaf, "what": what}}
         if len(frames) and time.monotonic() > deadline:
             return {"done": 1 - len(frames) / len(first.frames), "next": frames[0]}
-    if runs.by_time and not all(runs.partners(first, run) for run in others):
+    if runs.by_time and not all(_paired_frames(first, run, common[run]) for run in others):
         raise InputError("The runs have no time in common. Match them by frame.")
     return {"done": 1, "found": None}
