@@ -1,7 +1,7 @@
 """The log that both stores keep: its entries, the index over them, and the manifest."""
 
 from simlog._format.journal._annotations import Annotations
-from simlog._format.journal._appender import Appender
+from simlog._format.journal._appender import Appender, FastAppender
 from simlog._format.journal._catalog import Catalog, Outdated, Writes, damage, place_of
 from simlog._format.journal._description import read_properties, update_properties
 from simlog._format.journal._entries import (
@@ -13,6 +13,7 @@ from simlog._format.journal._entries import (
     unknown_feature,
     varints,
 )
+from simlog._format.journal._frame import Frame, LeafGroup
 from simlog._format.journal._locking import WRITE_LOCK, editing, take_lock
 from simlog._format.journal._manifest import (
     FORMATS,
@@ -65,11 +66,4 @@ from simlog._format.journal._scan import (
     segment_size,
 )
 from simlog._format.journal._segments import DAMAGE, Segments
-from simlog._format.journal._store import (
-    FRAMES_AT_ONCE,
-    FastAppender,
-    Frame,
-    LeafGroup,
-    Replaced,
-    Store,
-)
+from simlog._format.journal._store import FRAMES_AT_ONCE, Replaced, Store

@@ -3,6 +3,7 @@
 import math
 import secrets
 from collections.abc import Sequence
+from typing import Any, Protocol
 
 from simlog import records
 from simlog._format.journal._catalog import Catalog
@@ -160,3 +161,14 @@ class Appender:
 
     def close(self) -> None:
         self.file.close()
+
+
+class FastAppender(Protocol):
+    """Appends a run of evenly spaced frames with one plan. Nothing else may append meanwhile."""
+
+    layout: Layout
+    step: int
+    native: Any  # `FastAppender` in _codec/_native.pyi
+
+    def collect(self) -> None:
+        """Enter in the catalog what has been stored."""

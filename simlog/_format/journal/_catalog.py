@@ -1,7 +1,5 @@
 """What the log says once it has been read: which writes make up each frame, and where they lie."""
 
-import bisect
-import functools
 import itertools
 import math
 from collections import deque
@@ -13,6 +11,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from simlog import records
+from simlog._format.journal._listing import Listing
 from simlog._format.journal._manifest import VERSION
 from simlog._format.journal._names import segment_name
 from simlog._format.journal._replaced import ReplacedWrites
@@ -63,42 +62,6 @@ class Gap(NamedTuple):
     revises: bool  # whether one may have replaced or rewound a frame written before it
 
 
-class _Listing:
-    """All frames at once."""
-
-    def __init__(self, table: NDArray[Any]) -> None:
-        self._table = table = table[bisect.bisect_left(table["frame"], 0) :]
-        frames = table["frame"].copy()
-        is_newest = np.append(frames[1:] != frames[:-1], True)[: len(table)]
-        self._stops = None if is_newest.all() else np.flatnonzero(is_newest) + 1
-        self.newest = table if self._stops is None else table[is_newest]  # a row for each frame
-        self.views: list[tuple[View, NDArray[np.int64]]] | None = None
-        self.frames: NDArray[np.int64] = frames if self._stops is None else frames[is_newest]
-
-    def sole_rows(self, frames: Frames) -> NDArray[Any] | None:
-        if self._stops is not None or not len(self.frames):
-            return None
-        if frames is self.frames:
-            return self._table
-        frames, first = np.asarray(frames), self.frames[0]
-        has_gaps = self.frames[-1] - first >= len(self.frames)
-        positions = self.frames.searchsorted(frames) if has_gaps else frames - first
-        positions = np.minimum(np.maximum(positions, 0), len(self.frames) - 1)
-        return self._table.take(positions) if (self.frames[positions] == frames).all() else None
-
-    @functools.cached_property
-    def groups(self) -> list[NDArray[np.int64]]:
-        """The frames that are made of the same structures."""
-        structures = self._table["structure"]
-        if self._stops is None and (structures == structures[:1]).all():
-            return [self.frames] if len(structures) else []
-        stops = range(1, len(structures) + 1) if self._stops is None else self._stops.tolist()
-        groups: dict[bytes, list[int]] = {}
-        for frame, start, stop in zip(self.frames.tolist(), [0, *stops], stops, strict=False):
-            groups.setdefault(structures[start:stop].tobytes(), []).append(frame)
-        return list(map(np.array, groups.values()))
-
-
 class Catalog:
     """Not safe for threads: its store holds a lock around each use."""
 
@@ -118,7 +81,7 @@ class Catalog:
         self._writes: dict[int, Writes] = {}  # by frame
         self._resolved: dict[int, tuple[View, list[Row]]] = {}  # likewise
         self._last_view: tuple[int | None, Any] = None, None  # with its frame's one structure
-        self._listing: _Listing | None = None
+        self._listing: Listing | None = None
         # While these live, the view of a frame with one more write can build on them.
         self._recent_views: deque[View] = deque(maxlen=4)
 
@@ -392,13 +355,13 @@ class Catalog:
         if self.gaps:
             raise self._gap_error(self.gaps[0], "its frames cannot be listed or added to")
 
-    def _listed(self) -> "_Listing":
+    def _listed(self) -> Listing:
         self.require_whole()
         return self._listing or self._list()
 
     @handlers_wait
-    def _list(self) -> "_Listing":
-        self._listing = _Listing(self.rows.table())
+    def _list(self) -> Listing:
+        self._listing = Listing(self.rows.table())
         return self._listing
 
     def frames(self) -> NDArray[np.int64]:

@@ -9,16 +9,17 @@ import time as clock
 import weakref
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simlog._format.journal import _manifest, _scan
 from simlog._format.journal._annotations import Annotations
-from simlog._format.journal._appender import Appender
+from simlog._format.journal._appender import Appender, FastAppender
 from simlog._format.journal._catalog import Catalog, Outdated, place_of
 from simlog._format.journal._description import read_properties
+from simlog._format.journal._frame import Frame, LeafGroup, leaf_groups
 from simlog._format.journal._locking import WRITE_LOCK
 from simlog._format.journal._names import INDEX, MARK, segment_name, segment_numbers
 from simlog._format.journal._rows import Place, Row
@@ -31,14 +32,12 @@ from simlog._model import (
     Form,
     Frames,
     Layout,
-    Node,
     Snapshot,
     Source,
     TimeUnits,
     View,
     Wanted,
     frame_number,
-    structure_cache,
 )
 from simlog._storage import Storage, after_fork
 from simlog.errors import CorruptSceneError, InputError, SceneNotFoundError, StorageError, warn
@@ -54,33 +53,6 @@ _stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
 
 class Replaced(CorruptSceneError):
     """A leaf's file belongs to a later write than the reader knows of."""
-
-
-class Frame(NamedTuple):
-    number: int
-    view: View
-    rows: list[Row]  # of each of the view's layouts
-
-
-class LeafGroup:
-    """Of the leaves that a read asks for, those that one write of the frame holds."""
-
-    __slots__ = ("index", "leaves")
-
-    def __init__(self, index: int) -> None:
-        self.index = index  # of the write among the frame's
-        self.leaves: list[tuple[int, Node]] = []  # each with its position among those asked for
-
-
-class FastAppender(Protocol):
-    """Appends a run of evenly spaced frames with one plan. Nothing else may append meanwhile."""
-
-    layout: Layout
-    step: int
-    native: Any  # `FastAppender` in _codec/_native.pyi
-
-    def collect(self) -> None:
-        """Enter in the catalog what has been stored."""
 
 
 class Store(Source):
@@ -315,7 +287,7 @@ class Store(Source):
 
     def leaf_groups(self, frame: Frame, names: tuple[str, ...]) -> list[LeafGroup]:
         try:
-            return _leaf_groups(frame.view, names)
+            return leaf_groups(frame.view, names)
         except KeyError as error:
             raise self.missing_leaf(frame.number, frame.view, error.args[0]) from None
 
@@ -449,17 +421,6 @@ class Store(Source):
         A return to a checkpoint may need the replaced leaves of the writes in `history`.
         """
         commit()
-
-
-@structure_cache(lambda view, names: len(names))
-def _leaf_groups(view: View, names: tuple[str, ...]) -> list[LeafGroup]:
-    groups: dict[int, LeafGroup] = {}
-    for position, name in enumerate(names):
-        index, node = view.leaves[name]
-        if index not in groups:
-            groups[index] = LeafGroup(index)
-        groups[index].leaves.append((position, node))
-    return list(groups.values())
 
 
 @after_fork

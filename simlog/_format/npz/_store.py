@@ -30,8 +30,9 @@ from simlog._format.journal import (
     require_scene,
     stored_plan,
 )
-from simlog._format.npz import _foreign, _names, _phiflow
+from simlog._format.npz import _foreign, _names
 from simlog._format.npz._archive import is_unfinished
+from simlog._format.npz._fitting import adapted
 from simlog._format.npz._leaves import LeafFile, Place
 from simlog._format.npz._writing import Folder
 from simlog._model import (
@@ -39,15 +40,11 @@ from simlog._model import (
     Coding,
     Delivery,
     Form,
-    Item,
-    Kind,
     Layout,
     Node,
     Shape,
     Snapshot,
     Wanted,
-    snapshot,
-    structure_cache,
     view_of,
 )
 from simlog._storage import Storage, disk_of, each, in_order, threads_for
@@ -256,7 +253,7 @@ class NpzStore(Store):
     # Writing.
 
     def adapt(self, snapshot: Snapshot) -> Snapshot:
-        snapshot = _adapted(snapshot, self.format)
+        snapshot = adapted(snapshot, self.format)
         return snapshot._replace(plan=plan_of(snapshot))
 
     def admit(self, layout: Layout) -> None:
@@ -401,34 +398,3 @@ class NpzStore(Store):
     def sync(self, appender: Appender, is_last: bool) -> None:
         self._folder.syncer.sync()
         appender.sync(is_last=is_last)
-
-
-def _adapted(state: Snapshot, format: str) -> Snapshot:
-    if format == "phiflow1":
-        state = _phiflow.to_phiflow1(state)
-    _check_alone(state.layout)
-    return state
-
-
-def obstacles(leaves: Iterable[Node], format: str) -> dict[str, str]:
-    """By name, why some of these leaves could not be written to one new scene."""
-    owners: dict[str, str] = {}
-    reasons = {}
-    root, octet = Item(None, Kind.DICT, 1, None, "", False, False), np.dtype(np.uint8)
-    for node in leaves:
-        dtype = octet if node.dtype is None else node.dtype
-        item = Item(node.name, node.kind, node.ndim, dtype, node.about, False, False)
-        alone = snapshot((root, item), [np.empty((0,) * node.ndim, dtype)])
-        try:
-            _names.claim(owners, _adapted(alone, format).layout, check=True)
-        except InputError as error:
-            reasons[node.name] = str(error).rstrip(".")
-    return reasons
-
-
-@structure_cache(lambda layout: len(layout.leaves))
-def _check_alone(layout: Layout) -> None:
-    """Raise for what no npz scene can hold, whatever else is in it."""
-    _names.claim({}, layout, check=True)
-    for node in filter(_phiflow.is_grid, layout.leaves):
-        _phiflow.grid_members(node)
