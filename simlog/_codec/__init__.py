@@ -1,6 +1,6 @@
 """Values to bytes and back, a tile at a time, and the compiled core."""
 
-from simlog._codec._codecs import RAW, codec, encode_block, octets
+from simlog._codec._codecs import RAW, codec, octets
 from simlog._codec._coding import (
     METHODS,
     Coded,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._codec import _lossy, _residuals
+from simlog._codec import _lossy, _residuals, _zstd
 from simlog._model import Loss
 from simlog.errors import Malformed
 from simlog.records import Buffer
@@ -75,13 +75,13 @@ def _is_sparse(block: NDArray[Any]) -> bool:
 def _smallest(block: NDArray[Any], raw: Buffer) -> tuple[int, bytes]:
     integers = _as_integers(block)
     if integers is None:
-        return _ZSTD, _residuals.compress(raw)
+        return _ZSTD, _zstd.compress(raw)
     values = np.ascontiguousarray(_residuals.planar(integers))
     data = _residuals.encode(_order(values) if block.dtype.kind in "fc" else values)
     # Differences smear the edges of sparse fields and hide repeated values.
-    if len(data) > len(raw) * 0.4 and len(_residuals.compress(raw[:16384])) > 16384 * 0.7:
+    if len(data) > len(raw) * 0.4 and len(_zstd.compress(raw[:16384])) > 16384 * 0.7:
         return _DELTA, data
-    plain = _residuals.compress(raw)
+    plain = _zstd.compress(raw)
     return (_ZSTD, plain) if len(plain) < len(data) else (_DELTA, data)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._codec import _residuals
+from simlog._codec import _residuals, _zstd
 from simlog._codec._core import core
 from simlog._model import Loss, extremes
 from simlog.errors import Malformed
@@ -55,7 +55,7 @@ def encode(block: NDArray[Any], loss: Loss) -> bytes | None:
         specials = b""
         if len(listed):
             places = np.packbits(is_listed | is_beyond)
-            specials = _residuals.compress(places.tobytes() + listed.tobytes())
+            specials = _zstd.compress(places.tobytes() + listed.tobytes())
         centre = int(multiples.flat[0])
         multiples -= real(centre)
         width = next(

@@ -1,12 +1,11 @@
 """Lossless coding of an integer array: differences along its smooth axes, byte planes, zstd."""
 
-import threading
 from typing import Any
 
 import numpy as np
-import zstandard
 from numpy.typing import NDArray
 
+from simlog._codec import _zstd
 from simlog.errors import Malformed
 from simlog.records import Buffer
 
@@ -15,27 +14,11 @@ _SAMPLE = 1600
 _MOST_PASSES = 8
 
 
-class _Contexts(threading.local):
-    def __init__(self) -> None:
-        self.compressor = zstandard.ZstdCompressor(level=1)
-        self.decompressor = zstandard.ZstdDecompressor()
-
-
-_contexts = _Contexts()
-
-
-def compress(data: Buffer) -> bytes:
-    return _contexts.compressor.compress(data)
-
-
 def decompress(data: Buffer, size: int) -> NDArray[np.uint8]:
     """Raises Malformed unless `data` is one zstd frame of `size` bytes."""
-    try:
-        if zstandard.frame_content_size(data) != size:
-            raise Malformed("a block declares the wrong size")
-        return np.frombuffer(_contexts.decompressor.decompress(data), np.uint8)
-    except zstandard.ZstdError as error:
-        raise Malformed(f"a block cannot be decompressed ({error})") from error
+    if len(found := _zstd.decompress(data, size)) != size:
+        raise Malformed("a block cannot be decompressed to its size")
+    return np.frombuffer(found, np.uint8)
 
 
 def planar(array: NDArray[Any]) -> NDArray[Any]:
@@ -99,7 +82,9 @@ def encode(values: NDArray[Any]) -> bytes:
     folded ^= values >> (8 * width - 1)
     folded = folded.reshape(-1).view(f"u{width}")
     used = (int(folded.max()).bit_length() + 7) // 8
-    planes = [compress((folded >> (8 * n) if n else folded).astype(np.uint8)) for n in range(used)]
+    planes = [
+        _zstd.compress((folded >> (8 * n) if n else folded).astype(np.uint8)) for n in range(used)
+    ]
     sizes = np.array([len(plane) for plane in planes], "<u4").tobytes()
     return b"".join([bytes([len(passes), *passes, used]), sizes, *planes])
 

@@ -1,4 +1,4 @@
-"""zstd for tiles, with contexts for each thread. The compiled core calls back to here."""
+"""zstd, with contexts for each thread. The compiled core calls back to here."""
 
 import threading
 
@@ -14,6 +14,10 @@ class _Contexts(threading.local):
 
 
 _contexts = _Contexts()
+
+
+def compress(data: Buffer) -> bytes:
+    return _contexts.compressor.compress(data)
 
 
 def decompress(frame: Buffer, capacity: int) -> bytes:

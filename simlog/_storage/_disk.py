@@ -131,9 +131,6 @@ class Disk(Storage):
     def stream(self, name: str) -> BinaryIO:
         return open(self._at(name), "rb")
 
-    def for_library(self) -> contextlib.AbstractContextManager[str]:
-        return contextlib.nullcontext(self.path)
-
     def new_stream(self, name: str) -> BinaryIO:
         """A seekable file object, for other libraries to write to."""
         return open(self._at(name), "w+b")

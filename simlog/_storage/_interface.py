@@ -110,10 +110,6 @@ class Storage(abc.ABC):
     def stream(self, name: str) -> BinaryIO:
         """A seekable file object, for other libraries. Raises FileNotFoundError if it is absent."""
 
-    def for_library(self) -> contextlib.AbstractContextManager[str | BinaryIO]:
-        """The file at `path`, for a library that takes a file object but is quicker with a path."""
-        return self.stream("")
-
     # Changing. A file's folder must have been made.
 
     @abc.abstractmethod
