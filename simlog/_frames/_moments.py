@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simlog._model import Kind, Node, Source, View, item_key, layout_of, view_of
+from simlog._model import Kind, Node, Source, Stored, View, item_key, layout_of, view_of
 from simlog.errors import InputError, Malformed, MissingDataError
 
 _ROUNDING = 1e-12  # the share by which a sum of time steps may have passed the time that is meant
@@ -16,16 +16,22 @@ class Moment(NamedTuple):
 
     number: int  # the latest of those frames
     view: View
-    earlier: Mapping[str, int] = {}  # the frames of the leaves that are not in the latest
+    origins: Mapping[str, int] = {}  # each leaf's frame, unless all are in the latest
 
     def frame_of(self, name: str) -> int:
-        return self.earlier.get(name, self.number)
+        return self.origins.get(name, self.number)
 
     def by_frame(self, names: Sequence[str]) -> dict[int, list[str]]:
         groups: dict[int, list[str]] = {}
         for name in names:
             groups.setdefault(self.frame_of(name), []).append(name)
         return groups
+
+    def leaves(self, source: Source, names: Sequence[str]) -> dict[str, Stored]:
+        found: dict[str, Stored] = {}
+        for frame, some in self.by_frame(names).items():
+            found |= source.leaves(frame, some)
+        return found
 
 
 def moment_of_frame(source: Source, frame: int) -> Moment:

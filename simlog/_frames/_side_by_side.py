@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from simlog._frames._aligned import AlignedSource
+from simlog._frames._moments import Moment
 from simlog._model import Alignment, Annotation, Description, Form, Source, Survey, align
 from simlog.errors import CorruptSceneError, InputError, MissingDataError
 
@@ -31,19 +32,23 @@ def comparable_descriptions(
 
 
 class SideBySide:
-    """With `frame`, the runs are lined up as they are in that frame, which all of them have."""
+    """With a moment for each, the runs are lined up as they are then."""
 
-    def __init__(self, sources: Sequence[Source], frame: int | None = None) -> None:
-        self._sources, self._frame = sources, frame
+    def __init__(self, sources: Sequence[Source], moments: Sequence[Moment] = ()) -> None:
+        self._sources, self._moments = sources, moments
         self._standards: dict[str, Survey | None] = {}
         self._alignments: dict[tuple[int, str], Alignment] = {}
 
     @functools.cached_property
     def are_alike(self) -> bool:
         """A quick test, which the scenes that one batch has written pass."""
-        frame, said = self._frame, []
-        for source in self._sources:
-            views = [view for view, _ in source.views()] if frame is None else [source.view(frame)]
+        said = []
+        for position, source in enumerate(self._sources):
+            views = (
+                [self._moments[position].view]
+                if self._moments
+                else [view for view, _ in source.views()]
+            )
             said.append(([view.layouts for view in views], _declared(source)))
         # Leaves of coordinates may run in other directions, although the same is said of them.
         has_coordinates = any(
@@ -73,11 +78,15 @@ class SideBySide:
         first = self._standard(name)
         if first is None or first is own or not own.has_leaf(name):
             return Alignment()
-        frames = [
-            run.typical_frame(name) if self._frame is None else self._frame for run in (first, own)
-        ]
-        pair = comparable_descriptions(first, own, name, frames[0], frames[1])
+        pair = comparable_descriptions(
+            first, own, name, self._frame(first, name), self._frame(own, name)
+        )
         return align(*pair, first.source.path, own.source.path) if pair else Alignment()
+
+    def _frame(self, run: Survey, name: str) -> int:
+        if not self._moments:
+            return run.typical_frame(name)
+        return self._moments[self._surveys.index(run)].frame_of(name)
 
     def _standard(self, name: str) -> Survey | None:
         """Of the runs with the leaf, the first that says most: one that says nothing fits any."""

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog import struct
-from simlog._frames import SideBySide
+from simlog._frames import Moment, SideBySide, moment_at, moment_of_frame, time_conversion
 from simlog._model import STATIC, Source, Stored, capture, frame_number, join, join_across
 from simlog._storage import handlers_wait, in_order, uninterrupted
 from simlog._store import Store
@@ -30,6 +30,7 @@ from simlog.scene._restore import restore
 from simlog.scene._splitting import split_frames, split_scenes
 from simlog.scene._summaries import key_list
 from simlog.scene._table import table_of
+from simlog.scene._times import time_to_read
 
 if TYPE_CHECKING:
     import pandas
@@ -182,35 +183,44 @@ class SceneBatch:
         frame = frame_number(frame)
         return frames[frame] if frame < 0 and -frame <= len(frames := self.frames) else frame
 
-    def _load(self, frame: int, names: Sequence[str]) -> dict[str, Stored]:
-        stores = [scene._store for scene in self]
-        found = [store.leaves(store.numbered(frame), names) for store in stores]
-        view, joined = stores[0].view(stores[0].numbered(frame)), {}
-        together = SideBySide(stores, stores[0].numbered(frame))
+    def _moments(self, frame: int, time: Any = None) -> list[Moment]:
+        """Each scene at a frame, or else at a time in the first scene's units."""
+        stores = self._stores
+        if time is None:
+            frame = self._number(frame)
+            return [moment_of_frame(store, store.numbered(frame)) for store in stores]
+        time = time_to_read(stores[0], frame, time)
+        return [moment_at(one, float(time_conversion(stores[0], one)(time))) for one in stores]
+
+    def _load(self, moments: Sequence[Moment], names: Sequence[str]) -> dict[str, Stored]:
+        stores, joined = self._stores, {}
+        found = [moment.leaves(store, names) for store, moment in zip(stores, moments, strict=True)]
+        together = SideBySide(stores, moments)
         for name in names:
             values = [leaves[name].value for leaves in found]
             for position in range(0 if together.are_alike else len(stores)):
                 if not (alignment := together.alignment(position, name)).is_identity:
                     values[position] = alignment.apply(found[position][name].array)
-            common = view.leaves[name][1].shared and not struct.compare(values)
+            common = moments[0].view.leaves[name][1].shared and not struct.compare(values)
             value = values[0] if common else join(values, f"the leaf {name!r} of the batch")
             joined[name] = found[0][name]._replace(value=value)
         return joined
 
-    def read(self, obj: Any = None, frame: int = 0, *, strict: bool = False) -> Any:
+    def read(
+        self, obj: Any = None, frame: int = 0, *, time: Any = None, strict: bool = False
+    ) -> Any:
         """As `Scene.read`, with the scenes' arrays stacked along a new first axis."""
-        store = self.scenes[0]._store
-        (found,) = store.resolve([store.numbered(self._number(frame))])
-        return restore(
-            store, found, obj, functools.partial(self._load, found.number), strict=strict
-        )
+        moments = self._moments(frame, time)
+        load = functools.partial(self._load, moments)
+        return restore(self.scenes[0]._store, moments[0], obj, load, strict=strict)
 
     def read_array(self, name: str, frame: int, *, region: Any = None) -> Any:
         """As `Scene.read_array`, shaped (scenes, ...). `region` indexes one scene's leaf."""
-        if region is not None:
-            (number,) = chosen = chosen_frames(self._stores, leaf_name(name), [frame])
-            return self._stacked(SideBySide(self._stores, int(number)), name, chosen, region)[0]
-        return self._load(self._number(frame), [name])[name].value
+        moments = self._moments(frame)
+        if region is None:
+            return self._load(moments, [name])[name].value
+        chosen = chosen_frames(self._stores, leaf_name(name), [frame])
+        return self._stacked(SideBySide(self._stores, moments), name, chosen, region)[0]
 
     @property
     def _stores(self) -> list[Store]:

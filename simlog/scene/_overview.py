@@ -13,6 +13,7 @@ from simlog._model import (
     Survey,
     TimeUnits,
     Tolerance,
+    counted,
     shortened,
     size_text,
     spread,
@@ -21,6 +22,7 @@ from simlog._store import FORMATS
 from simlog.errors import CorruptSceneError, InputError, MissingDataError
 
 COLUMNS = ("leaf", "shape", "dtype", "frames", "stored", "")
+_MOST_SERIES = 6
 
 
 class Overviewed(Protocol):
@@ -108,10 +110,26 @@ class Overview:
         text = f"{len(self.frames):,}"
         if self.frames:
             text += f", from {self.frames[0]} to {self.frames[-1]}"
-        if self.times:
-            show = self.time_units.show if self.time_units else "{:g}".format
-            text += f", time {show(self.times[0])} to {show(self.times[1])}"
-        return text
+        return text + self._times_text(self.times)
+
+    def _times_text(self, times: Sequence[float]) -> str:
+        show = self.time_units.show if self.time_units else "{:g}".format
+        return f", time {show(times[0])} to {show(times[-1])}" if len(times) else ""
+
+    def series_texts(self) -> list[str]:
+        """The leaves that share their frames, unless all do. Those with most frames come first."""
+        if self._survey is None or len(series := self._survey.series) < 2:
+            return []
+        source, texts = self._survey.source, []
+        for one in series[:_MOST_SERIES]:
+            names = shortened(", ".join(one.names), 48)
+            texts.append(f"{names}: {counted(len(one.frames), 'frame')}")
+            with self._noting_damage():
+                ends = source.times(one.frames[[0, -1]])
+                texts[-1] += self._times_text(ends[~np.isnan(ends)].tolist())
+        if len(series) > _MOST_SERIES:
+            texts.append(f"and {len(series) - _MOST_SERIES:,} more")
+        return texts
 
     def storage_text(self) -> str:
         if self._scene.format not in FORMATS:

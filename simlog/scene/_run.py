@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from numpy.typing import NDArray
 
-from simlog._model import Shape, Source, Survey, Tolerance
+from simlog._frames import Moment, moment_at
+from simlog._model import Shape, Source, Stored, Survey, Tolerance
 from simlog._storage import in_order
 from simlog.scene import _reading
 from simlog.scene._annotating import LeafDescription, leaf_description
@@ -19,6 +20,7 @@ from simlog.scene._notebook import scene_html
 from simlog.scene._ranges import Ranges, ranges_of
 from simlog.scene._restore import load, restore
 from simlog.scene._table import table_of
+from simlog.scene._times import time_to_read
 
 if TYPE_CHECKING:
     import pandas
@@ -68,20 +70,25 @@ class Run(abc.ABC):
     def _summary_keys(self) -> list[str]:
         return []
 
-    def read(self, obj: Any = None, frame: int = 0, *, strict: bool = False) -> Any:
+    def read(
+        self, obj: Any = None, frame: int = 0, *, time: Any = None, strict: bool = False
+    ) -> Any:
         """Read a frame as plain containers, or into the types of a template.
 
         Args:
             obj: The template: a state like the one that was written, or a struct of leaf names.
                 Only its leaves are read. By default all come, as dicts, lists and arrays.
             frame: The frame's number. Negative ones count from the end.
+            time: In place of `frame`: give each leaf as it was last written at or before this
+                time. It is a number in `time_units`, a quantity or a date.
             strict: Whether to raise if the frame holds anything that the template leaves out.
 
         Returns:
             A new struct, whose arrays are your own.
 
         Raises:
-            MissingDataError: The frame is absent, or lacks a leaf of the template.
+            MissingDataError: The frame is absent, or lacks a leaf of the template; or such a leaf
+                had not been written by `time`.
             CorruptSceneError: Its bytes are damaged.
 
         Example:
@@ -99,8 +106,13 @@ class Run(abc.ABC):
                 store, found, obj, functools.partial(load, store, found, obj), strict=strict
             )
 
+        def read_at_time() -> Any:
+            moment = moment_at(store, time_to_read(store, frame, time))
+            load_each = functools.partial(_load_from_frames, store, moment, obj)
+            return restore(store, moment, obj, load_each, strict=strict)
+
         with self._as_reader():
-            return store.consistently(read)
+            return store.consistently(read if time is None else read_at_time)
 
     def read_array(self, name: str, frame: int, *, region: Any = None) -> Any:
         """Read one leaf of one frame, or a part of it.
@@ -212,7 +224,8 @@ class Run(abc.ABC):
         Args:
             names: Leaves or subtrees, with up to 1,024 values in a leaf. By default the numbers,
                 dates and text, and the arrays of up to 16 of them.
-            frames: Frame numbers, or a slice of `frames`. By default, all.
+            frames: Frame numbers, or a slice of the frames that have any of `names`. By default,
+                all of those.
 
         Returns:
             A row for each frame, indexed by its number. The columns are "time", and then the
@@ -293,6 +306,15 @@ class Run(abc.ABC):
 
     def _repr_html_(self) -> str:
         return scene_html(self)
+
+
+def _load_from_frames(
+    source: Source, moment: Moment, template: Any, names: Sequence[str]
+) -> dict[str, Stored]:
+    found: dict[str, Stored] = {}
+    for frame, some in moment.by_frame(names).items():
+        found |= load(source, source.resolve([frame])[0], template, some)
+    return found
 
 
 def source_of(run: Run) -> Source:

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Conversion, TimeUnits, is_numeric, ordinary
-from simlog._store import Store
+from simlog._model import Conversion, Source, TimeUnits, frame_number, is_numeric, ordinary
 from simlog.arrays import adapter_of, to_numpy, units_of, without_unit
 from simlog.errors import InputError, InputTypeError
 
@@ -25,7 +24,7 @@ class Clock:
     A scene that has none takes them from the first time that brings some, when `save` is called.
     """
 
-    def __init__(self, opened: Callable[[], Store], settled: Callable[[], Store]) -> None:
+    def __init__(self, opened: Callable[[], Source], settled: Callable[[], Any]) -> None:
         """Both give the scene's store. The second waits for the writes in its queue."""
         self._opened, self._settled = opened, settled
         self._adopted: TimeUnits | None = None
@@ -147,6 +146,13 @@ class Clock:
             )
         self._adopted = default
         return default
+
+
+def time_to_read(source: Source, frame: Any, time: Any) -> float:
+    """The `time` of a call to `read`, in the run's units."""
+    if frame_number(frame) != 0:
+        raise InputError("read takes a frame or a time, not both.")
+    return _checked_number(Clock(lambda: source, lambda: source).time(time))
 
 
 def _converted(numbers: Any, conversion: Conversion) -> Any:

@@ -298,6 +298,8 @@ def _scene_lines(found: SceneInfo, overview: Overview, sampled: int) -> Iterator
     ]
     if found.format not in FORMATS:
         rows[2:] = [("  size", f"{rough}{decoded} decoded")]
+    series = overview.series_texts()
+    rows[1:1] = [("" if number else "  series", text) for number, text in enumerate(series)]
     yield from table(rows)
     if found.leaves:
         yield ""

@@ -1,12 +1,15 @@
 """Leaves at their own rates."""
 
+import dataclasses
+import datetime
 import warnings
 
 import numpy as np
 import pytest
 
 import simlog
-from simlog import Scene
+from simlog import Scene, SceneBatch
+from simlog.errors import InputError, MissingDataError
 
 
 def two_rates(folder, every=5, steps=20, *, apart=False, scale=1.0, **options):
@@ -53,3 +56,69 @@ def test_the_growth_of_a_difference_shows_the_frames_of_its_leaf(tmp_path):
     text = str(simlog.diff(two_rates(tmp_path), two_rates(tmp_path, scale=2.0)))
     rows = text.partition("(log scale)\n")[2].splitlines()
     assert [row.split()[0] for row in rows] == ["4", "9", "14", "19"]
+
+
+def test_info_lists_the_series(tmp_path):
+    text = str(simlog.info(two_rates(tmp_path)))
+    assert "energy: 20 frames, time 0 to 1.9" in text and "u: 4 frames, time 0.4 to 1.9" in text
+
+
+@pytest.mark.parametrize("apart", [False, True])
+@pytest.mark.parametrize("format", ["log", "npz"])
+def test_a_time_gives_each_leaf_as_it_was_last_written(tmp_path, apart, format):
+    scene = two_rates(tmp_path, apart=apart, format=format)
+    for step in range(4, 20):
+        for time in (step / 10, step / 10 + 0.099):  # 6 * 0.1 is a little more than 0.6.
+            state = scene.read(time=time)
+            assert (state["energy"], state["u"][0]) == (step, step - (step + 1) % 5)
+            assert state["mesh"].tolist() == [0, 1, 2]
+    assert scene.read(time=0.3).keys() == {"energy", "mesh"}
+    assert scene.read("u", time=1e9)[0] == 19
+    with pytest.raises(MissingDataError, match="no leaf 'u'"):
+        scene.read(["energy", "u"], time=0.3)
+
+
+def test_a_state_is_put_together_from_subtrees_at_different_rates(tmp_path):
+    @dataclasses.dataclass
+    class Fluid:
+        energy: float
+        u: object
+        tracers: list
+
+    u = np.ma.masked_array([1.0, 2.0], [0, 1])
+    with Scene.create(tmp_path) as scene:
+        scene.write({"fluid": Fluid(0.0, u, [1, 2, 3])}, time=0)
+        scene.write({"fluid": {"energy": 1.0, "tracers": [4]}}, time=1)
+        scene.write({"fluid": {"energy": 2.0}}, time=2)
+    fluid = scene.read({"fluid": Fluid(0.0, u, [0])}, time=2, strict=True)["fluid"]
+    assert (fluid.energy, fluid.u.tolist(), fluid.tracers) == (2, [1, None], [4])
+    assert scene.read(time=2)["fluid"]["tracers"] == [4]
+
+
+def test_times_may_fall_be_float32_or_be_dates(tmp_path):
+    with Scene.create(tmp_path) as scene, warnings.catch_warnings(action="ignore"):
+        scene.write_frames({"n": np.arange(3)}, times=np.float32([0.3, 0.2, 0.1]))
+    assert [scene.read("n", time=time) for time in (0.1, 0.25, 0.3)] == [2, 1, 0]
+    dated = two_rates(tmp_path, time_units="days since 2020-01-01")
+    assert dated.read("energy", time=datetime.datetime(2020, 1, 2, 13)) == 15
+
+
+def test_a_time_that_cannot_be_used_is_refused(tmp_path):
+    scene = two_rates(tmp_path)
+    with pytest.raises(MissingDataError, match="before the time -1. Its first is 0"):
+        scene.read(time=-1)
+    with pytest.raises(InputError, match="frame or a time"):
+        scene.read(None, 3, time=1)
+    with pytest.raises(InputError, match="finite"):
+        scene.read(time=np.nan)
+    with Scene.create(tmp_path) as untimed, pytest.raises(MissingDataError, match="No frame has"):
+        untimed.write(1)
+        untimed.read(time=0)
+
+
+def test_members_and_batches_are_read_by_time_too(tmp_path):
+    (member,) = simlog.Dataset.open({"u": np.arange(12).reshape(4, 3), "time": np.arange(4.0)})
+    assert member.read("u", time=2.5).tolist() == [6, 7, 8]
+    hours, minutes = two_rates(tmp_path, time_units="h"), two_rates(tmp_path, 2, time_units="min")
+    state = SceneBatch([hours, minutes]).read(time=0.55)
+    assert state["energy"].tolist() == [5, 19] and state["u"][:, 0].tolist() == [4, 19]
