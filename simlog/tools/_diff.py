@@ -23,7 +23,7 @@ from simlog._storage import PathLike
 from simlog.errors import CorruptSceneError, InputError, InputTypeError
 from simlog.scene import Run, source_of
 from simlog.tools._diff_text import comparison_lines
-from simlog.tools._differences import Difference, LeafComparer, frame_order, survey_of
+from simlog.tools._differences import Difference, Group, LeafComparer, frame_order, survey_of
 from simlog.tools._distance import Limits, Value, distance
 from simlog.tools._matching import match_by_number, match_by_time, times_of
 from simlog.tools._options import StorageOptions, refusal, require_named
@@ -173,23 +173,21 @@ def diff(
     )
     data = {key: getattr(found, "equal" if key == "same" else key) for key in _JSON_KEYS}
     times = times_of(ours.source)
-    shown = _frames_of_differing_leaves(ours, found, compared)
+    shown = _frames_of_differing_leaves(ours, found, matched.groups)
     lines = comparison_lines(found, {n: times[n] for n in shown}, time_units_of(ours.source), by)
     return found._worded(lines, data)
 
 
-def _frames_of_differing_leaves(a: Survey, found: Comparison, compared: list[int]) -> list[int]:
-    """A difference in a leaf that is seldom written must not seem to vanish in between."""
+def _frames_of_differing_leaves(a: Survey, found: Comparison, groups: Sequence[Group]) -> list[int]:
+    """A difference in a leaf that is seldom compared must not seem to vanish in between."""
     leaves = {one.leaf for one in found.largest_by_leaf}
-    if None in leaves:
-        return compared
-    having = [one.frames for one in a.series if not leaves.isdisjoint(one.names)]
-    differing = [one.frame for one in found.growth if one.frame is not None]
-    return (
-        np.union1d(np.intersect1d(np.concatenate([[], *having]), compared), differing)
-        .astype(int)
-        .tolist()
-    )
+    frames = {one.frame for one in found.growth if one.frame is not None}
+    for group in groups:
+        differing = leaves.intersection(group.names)
+        for series in a.series:
+            if None in leaves or not differing.isdisjoint(series.names):
+                frames |= group.pairs.keys() & series.frames.tolist()
+    return sorted(frames)
 
 
 def _time_differences(

@@ -110,4 +110,5 @@ def test_times_without_a_certain_conversion_are_refused_with_both_names(other):
 def test_times_show_as_dates_where_they_are_dates():
     assert TimeUnits("days since 2001-02-01", "360_day").show(29.5) == "2001-02-30 12:00:00"
     assert TimeUnits("years since 1850-01-01").show(3) == "3 years since 1850-01-01"
+    assert TimeUnits("days since 1000-01-01", "noleap").show(365_000 + 1 / 24).endswith("01:00:00")
     assert TimeUnits("fs").show(0.25) == "0.25 fs"

@@ -52,10 +52,13 @@ def test_diff_by_time_notices_a_leaf_that_stops_or_never_meets_the_other(tmp_pat
     assert (first.leaf, first.what) == ("u", "no time in common")
 
 
-def test_the_growth_of_a_difference_shows_the_frames_of_its_leaf(tmp_path):
-    text = str(simlog.diff(two_rates(tmp_path), two_rates(tmp_path, scale=2.0)))
+@pytest.mark.parametrize(
+    ("every", "by", "frames"), [(5, "frame", [4, 9, 14, 19]), (10, "time", [9, 19])]
+)
+def test_the_growth_of_a_difference_shows_the_frames_of_its_leaf(tmp_path, every, by, frames):
+    text = str(simlog.diff(two_rates(tmp_path), two_rates(tmp_path, every, scale=2.0), by=by))
     rows = text.partition("(log scale)\n")[2].splitlines()
-    assert [row.split()[0] for row in rows] == ["4", "9", "14", "19"]
+    assert [int(row.split()[0]) for row in rows] == frames
 
 
 def test_info_lists_the_series(tmp_path):

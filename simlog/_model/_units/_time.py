@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -95,7 +96,12 @@ class TimeUnits:
 
     def date_of(self, time: float) -> Any:
         """One of cftime's dates, to the microsecond."""
-        return self._start() + datetime.timedelta(seconds=time * self.seconds_per_step())
+        seconds = time * self.seconds_per_step()
+        if math.isclose(
+            seconds, round(seconds), rel_tol=1e-14
+        ):  # An hour is no exact share of a day.
+            seconds = round(seconds)
+        return self._start() + datetime.timedelta(seconds=seconds)
 
     def show(self, time: float) -> str:
         """A time for people: "2020-01-02 12:00:00", or "0.25 s"."""
