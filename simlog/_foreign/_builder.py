@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._foreign import _packing
-from simlog._foreign._arrays import Arrays, FrameSpan
 from simlog._foreign._attributes import (
     GUESSED,
     JSON_KEYS,
+    ORIGINAL,
     extent,
     has_fill_value,
     is_placeholder,
@@ -22,6 +22,7 @@ from simlog._foreign._attributes import (
     with_others,
 )
 from simlog._foreign._parts import ArraySlice, Constant, LeafReader
+from simlog._foreign._source import ForeignSource, FrameSpan
 from simlog._foreign._tree import TEXT, Array, Tree, leaf_name, listed, plain
 from simlog._model import TimeUnits, names_components
 from simlog.errors import InputError
@@ -88,6 +89,11 @@ class TrajectoryBuilder:
                 self.obstacles[f"@{key}"] = "the attribute changes, and cannot name a leaf"
             elif value is not None:
                 self.add(key, Constant(value))
+
+    def drop_time_attributes(self) -> None:
+        """Of simlog's own exports, where they say only what `time_units` does."""
+        for key in ("units", "calendar", ORIGINAL + "units") if self.time_units else ():
+            self.attributes.get("time", {}).pop(key, None)
 
     def remove(self, name: str) -> None:
         for named in (self.parts, self._cuts, self.annotations, self.attributes):
@@ -189,7 +195,7 @@ class TrajectoryBuilder:
         values = ArraySlice(cut.array, decode=True).values()
         return values if cut.scene is None else np.moveaxis(values[0], cut.scene, 0)
 
-    def trajectories(self, format: str, *, label: str = "") -> list[Arrays]:
+    def trajectories(self, format: str, *, label: str = "") -> list[ForeignSource]:
         """`label` tells the one that there is from others of the file."""
         self._drop_loose_links()
         located, file = self._located(), self.tree.file
@@ -204,7 +210,7 @@ class TrajectoryBuilder:
             own = "/".join(filter(None, [label, "" if self.scenes is None else str(index)]))
             parameters = {key: all_[index % len(all_)] for key, all_ in self.parameters.items()}
             found.append(
-                Arrays(
+                ForeignSource(
                     f"{file.path}#{own.replace('/', '.')}" if own else file.path,
                     format,
                     [file],

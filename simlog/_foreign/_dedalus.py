@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from simlog._foreign._arrays import Arrays
 from simlog._foreign._builder import TrajectoryBuilder
 from simlog._foreign._cutting import ReadOptions, cut
 from simlog._foreign._joining import joined
 from simlog._foreign._parts import ArraySlice
+from simlog._foreign._source import ForeignSource
 from simlog._foreign._tree import Array, Tree
 from simlog.errors import InputError
 
@@ -37,7 +37,7 @@ def series(tree: Tree) -> str:
     return re.sub(r"_s\d+(?=\.\w+$)", "_s*", tree.file.path)
 
 
-def read(trees: list[Tree], reading: ReadOptions) -> list[Arrays]:
+def read(trees: list[Tree], reading: ReadOptions) -> list[ForeignSource]:
     trees = sorted(trees, key=lambda tree: tree.attrs[""]["set_number"])
     pieces, count = [], 0
     for tree in trees:

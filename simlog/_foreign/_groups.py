@@ -5,12 +5,12 @@ import re
 
 import numpy as np
 
-from simlog._foreign._arrays import Arrays
 from simlog._foreign._attributes import ORIGINAL, time_units_in
 from simlog._foreign._builder import TrajectoryBuilder
 from simlog._foreign._cutting import CLOCKS, ReadOptions, cut, named_time, time_lengths
 from simlog._foreign._joining import interleaved, joined, one_frame, varying
 from simlog._foreign._parts import ArraySlice
+from simlog._foreign._source import ForeignSource
 from simlog._foreign._tree import Tree, last, leaf_name
 from simlog._model import XYZ, TimeUnits
 from simlog.errors import InputError
@@ -58,7 +58,7 @@ def beside(own: Tree, rest: Tree) -> Tree:
     return Tree(own.file, own.arrays | rest.arrays | own.arrays, attrs, own.notes + notes)
 
 
-def read(tree: Tree, reading: ReadOptions) -> list[Arrays]:
+def read(tree: Tree, reading: ReadOptions) -> list[ForeignSource]:
     tops = list(dict.fromkeys(path.partition("/")[0] for path in tree.arrays))
     if tops and reading.scene_axis is None and all(_is_export(tree, f"{top}/") for top in tops):
         return _each(*subtrees(tree, tops), reading)
@@ -94,7 +94,7 @@ def read(tree: Tree, reading: ReadOptions) -> list[Arrays]:
     return _plain(tree, reading)
 
 
-def _each(groups: dict[str, Tree], rest: Tree, reading: ReadOptions) -> list[Arrays]:
+def _each(groups: dict[str, Tree], rest: Tree, reading: ReadOptions) -> list[ForeignSource]:
     reading = reading._replace(scene_axis=None)
     return [
         one
@@ -109,7 +109,7 @@ def _is_export(tree: Tree, prefix: str = "") -> bool:
     return frame is not None and frame.dims == ("frame",)
 
 
-def _plain(tree: Tree, reading: ReadOptions, label: str = "") -> list[Arrays]:
+def _plain(tree: Tree, reading: ReadOptions, label: str = "") -> list[ForeignSource]:
     each = []
     for own in _series_of_export(tree) if reading.time_axis in (None, "frame") else [tree]:
         builder = cut(own, reading)
@@ -129,7 +129,8 @@ def _series_of_export(tree: Tree) -> list[Tree]:
     if not axes:
         return [tree]
     axes = ["frame", *axes] if _is_export(tree) else axes
-    trees = {axis: tree._replace(arrays={}) for axis in axes}
+    root = {name: one for name, one in tree.attrs[""].items() if name != "coordinates"}
+    trees = {axis: tree._replace(arrays={}, attrs=tree.attrs | {"": root}) for axis in axes}
     for path, array in tree.arrays.items():
         own = [axis for axis in axes if axis in array.dims]
         attrs = {name: one for name, one in array.attrs.items() if name != key}
@@ -153,6 +154,7 @@ def _name_by_lengths(builder: TrajectoryBuilder) -> None:
 
 def _undo_export(builder: TrajectoryBuilder) -> None:
     """Drop the coordinates that only served axes which the export had renamed, or labelled."""
+    builder.drop_time_attributes()
     cuts = {name: part for name, part in builder.parts.items() if isinstance(part, ArraySlice)}
     for name, part in cuts.items():
         said = builder.annotations.get(name, {})
@@ -183,7 +185,7 @@ def _time(group: Tree) -> tuple[float, TimeUnits | None] | None:
 
 def _frames(
     inner: dict[str, Tree], rest: Tree, numbers: dict[str, int], reading: ReadOptions
-) -> Arrays:
+) -> ForeignSource:
     pieces, attrs = [], [one.attrs[""] for one in inner.values()]
     changing = varying(attrs)
     for (group, own), number in zip(inner.items(), numbers.values(), strict=True):

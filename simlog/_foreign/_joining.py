@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign._arrays import Arrays, FrameSpan
 from simlog._foreign._builder import TrajectoryBuilder, going_back
 from simlog._foreign._parts import Constant, Converted, FromStep, LeafReader
+from simlog._foreign._source import ForeignSource, FrameSpan
 from simlog._model import TimeUnits, covers, unit_conversion
 from simlog.errors import InputError
 
@@ -23,7 +23,7 @@ def varying(each: Sequence[Mapping[str, Any]]) -> list[str]:
 
 def one_frame(
     builder: TrajectoryBuilder, format: str, label: str, static: Collection[str]
-) -> Arrays:
+) -> ForeignSource:
     """A builder whose arrays have no time axis, as one frame and these static leaves."""
     (piece,) = builder.trajectories(format, label=label)
     fixed = {name: part for name, part in piece.static.items() if covers(static, name)}
@@ -31,7 +31,7 @@ def one_frame(
     return replace(piece, spans=[FrameSpan(1, own)], static=fixed)
 
 
-def _times_in(units: TimeUnits | None, piece: Arrays) -> NDArray[np.float64]:
+def _times_in(units: TimeUnits | None, piece: ForeignSource) -> NDArray[np.float64]:
     if units is None or piece.clock_units is None:
         return piece.times()
     return piece.clock_units.conversion_to(units, f"the times of {piece.path}")(piece.times())
@@ -54,7 +54,7 @@ def _line_up(
                 parts[name] = Converted(parts[name], conversion)
 
 
-def joined(pieces: Sequence[Arrays], path: str) -> Arrays:
+def joined(pieces: Sequence[ForeignSource], path: str) -> ForeignSource:
     """The pieces are in order, and have their frames' numbers. The first gives the properties."""
     numbers = [number for piece in pieces for number in piece.numbers]
     for before, after in itertools.pairwise(piece for piece in pieces if len(piece.numbers)):
@@ -110,7 +110,7 @@ def joined(pieces: Sequence[Arrays], path: str) -> Arrays:
     )
 
 
-def interleaved(series: Sequence[Arrays]) -> Arrays:
+def interleaved(series: Sequence[ForeignSource]) -> ForeignSource:
     """One trajectory of the leaves of several, which each have some of its frames."""
     numbers = np.unique(np.concatenate([one.frames() for one in series]))
     times, having = np.full(len(numbers), np.nan), np.zeros((len(numbers), len(series)), bool)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from simlog._foreign._arrays import Arrays
+from simlog._foreign._source import ForeignSource
 from simlog._model import checked_annotation, require_leaves
 from simlog.errors import InputError
 from simlog.scene import Run, require_fit
@@ -13,13 +13,13 @@ from simlog.scene import Run, require_fit
 class Member(Run):
     """One trajectory of `Dataset.open`. It reads like a scene, and never changes its files."""
 
-    def __init__(self, source: Arrays) -> None:
+    def __init__(self, source: ForeignSource) -> None:
         """A private constructor."""
         super().__init__()
         self._source = source
 
     @property
-    def _store(self) -> Arrays:
+    def _store(self) -> ForeignSource:
         return self._source
 
     def _canonical(self) -> str:

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from simlog._foreign import _dedalus, _groups, _openpmd, _pdebench, _well
-from simlog._foreign._arrays import Arrays
 from simlog._foreign._cutting import ReadOptions
 from simlog._foreign._finding import Location, holds_scenes, places
 from simlog._foreign._flat import npy_tree
 from simlog._foreign._hdf5 import hdf5_tree
 from simlog._foreign._member import Member
 from simlog._foreign._memory import is_in_memory, memory_tree
+from simlog._foreign._source import ForeignSource
 from simlog._foreign._tree import Tree
 from simlog._foreign._zarr import zarr_tree
 from simlog._model import leaf_names, printable, require_leaves, shortened
@@ -268,7 +268,7 @@ def _series(tree: Tree, reading: ReadOptions) -> str | None:
     return _dedalus.series(tree) if _dedalus.is_it(tree) else None
 
 
-def _read(trees: list[Tree], reading: ReadOptions) -> list[Arrays]:
+def _read(trees: list[Tree], reading: ReadOptions) -> list[ForeignSource]:
     trees = list({tree.file.path: tree for tree in trees}.values())
     tree, layout = trees[0], _layout(trees[0], reading)
     if layout == "openpmd":
@@ -282,7 +282,7 @@ def _read(trees: list[Tree], reading: ReadOptions) -> list[Arrays]:
     return found
 
 
-def _labelled(found: list[Arrays], label: str | None) -> list[Arrays]:
+def _labelled(found: list[ForeignSource], label: str | None) -> list[ForeignSource]:
     if label is None:
         return found
     if chosen := [one for one in found if one.path.endswith(f"#{label}")]:

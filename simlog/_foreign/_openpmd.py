@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from simlog._foreign._arrays import Arrays
 from simlog._foreign._builder import TrajectoryBuilder
 from simlog._foreign._cutting import ReadOptions
 from simlog._foreign._groups import beside, subtrees
 from simlog._foreign._joining import joined, one_frame, varying
 from simlog._foreign._parts import ArraySlice, Constant, LeafReader, Shifted, Stacked
+from simlog._foreign._source import ForeignSource
 from simlog._foreign._tree import Tree, last, leaf_name, listed
 from simlog._model import TimeUnits
 from simlog.errors import InputError
@@ -44,7 +44,7 @@ def _iterations(tree: Tree) -> dict[str, int]:
     return {match[0]: int(match[1]) for match in matches}
 
 
-def read(trees: list[Tree], reading: ReadOptions) -> list[Arrays]:
+def read(trees: list[Tree], reading: ReadOptions) -> list[ForeignSource]:
     place = trees[0].file.path
     if reading.time_axis is not None or reading.scene_axis is not None:
         raise InputError(
@@ -72,7 +72,7 @@ def read(trees: list[Tree], reading: ReadOptions) -> list[Arrays]:
 
 def _iteration(
     number: int, own: Tree, rest: Tree, changing: list[str], reading: ReadOptions
-) -> Arrays:
+) -> ForeignSource:
     attrs, root = own.attrs[""], rest.attrs[""]
     kept = {key: one for key, one in attrs.items() if key not in ("time", *changing)}
     builder = TrajectoryBuilder(
@@ -177,15 +177,15 @@ def _add_offsets(
 ) -> None:
     """A particle is at `position + positionOffset`. With all of it in the first, that holds."""
     positions, offsets = (records.get(f"{species}/{key}", {}) for key in _PLACE)
-    for path, (offset, about) in offsets.items():
+    for path, (offset, attrs) in offsets.items():
         if _is_zero(offset):
             continue
         own = f"{species}/position/{last(path)}"
         position, said = positions.get(own, (None, {}))
         if builder.decode and position and position.form.shape == offset.form.shape:
-            factor = about.get("unitSI", 1) / said.get("unitSI", 1)
+            factor = attrs.get("unitSI", 1) / said.get("unitSI", 1)
             positions[own] = Shifted(position, offset, factor), said
-            offsets[path] = Constant(np.zeros((), offset.form.dtype), offset.form.shape), about
+            offsets[path] = Constant(np.zeros((), offset.form.dtype), offset.form.shape), attrs
         else:
             name = leaf_name(species)
             builder.notes.append(

@@ -4,10 +4,10 @@ import os
 import re
 from typing import Any
 
-from simlog._foreign._arrays import Arrays
 from simlog._foreign._builder import TrajectoryBuilder
 from simlog._foreign._cutting import ReadOptions, cut
 from simlog._foreign._groups import beside, numbered_groups, subtrees
+from simlog._foreign._source import ForeignSource
 from simlog._foreign._tree import Array, Tree
 from simlog._model import XYZ
 from simlog.errors import import_extra
@@ -39,7 +39,7 @@ def _has_seeds(tree: Tree) -> bool:
     return first.isdecimal() and {f"{first}/data", f"{first}/grid/x"} <= tree.arrays.keys()
 
 
-def read(tree: Tree, reading: ReadOptions) -> list[Arrays]:
+def read(tree: Tree, reading: ReadOptions) -> list[ForeignSource]:
     if _is_stacked(tree) or _is_incompressible(tree):
         return _finished(_stacked(tree, reading), "")
     inner, rest = subtrees(tree, list(numbered_groups(tree)))
@@ -95,7 +95,7 @@ def _stacked(tree: Tree, reading: ReadOptions) -> TrajectoryBuilder:
     return cut(tree._replace(arrays=arrays), reading.or_else("time", "sample"))
 
 
-def _finished(builder: TrajectoryBuilder, label: str) -> list[Arrays]:
+def _finished(builder: TrajectoryBuilder, label: str) -> list[ForeignSource]:
     builder.properties = _settings(builder.properties.get("config")) | builder.properties
     name = os.path.basename(builder.tree.file.path)
     for boundary, pattern in _BOUNDARIES.items():

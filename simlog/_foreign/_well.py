@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from simlog._foreign._arrays import Arrays
 from simlog._foreign._attributes import parsed
 from simlog._foreign._builder import TrajectoryBuilder
 from simlog._foreign._cutting import ReadOptions, cut
 from simlog._foreign._parts import ArraySlice, LeafReader, Repeated, Stacked
+from simlog._foreign._source import ForeignSource
 from simlog._foreign._tree import Array, Tree, leaf_name, listed, plain
 from simlog.errors import InputError
 
@@ -28,7 +28,7 @@ def is_it(tree: Tree) -> bool:
     )
 
 
-def read(tree: Tree, reading: ReadOptions) -> list[Arrays]:
+def read(tree: Tree, reading: ReadOptions) -> list[ForeignSource]:
     space = listed(tree.attrs["dimensions"]["spatial_dims"])
     if absent := [dim for dim in ("time", *space) if f"dimensions/{dim}" not in tree.arrays]:
         raise InputError(
@@ -51,6 +51,7 @@ def read(tree: Tree, reading: ReadOptions) -> list[Arrays]:
     )
     if isinstance(own := parsed(builder.properties.get("properties")), dict):  # from our export
         del builder.properties["properties"]
+        builder.drop_time_attributes()
     else:
         own = {}
     for name, part in list(builder.parts.items()):

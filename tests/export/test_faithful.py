@@ -312,7 +312,7 @@ def test_time_units_come_back(record, route, clock):
     scene = record([{"u": random(5)}] * 3, dt=1.5, **clock)
     (back,) = Dataset.open(route(scene))
     assert (back.times, back.calendar) == (scene.times, scene.calendar)
-    assert back.time_units == scene.time_units
+    assert (back.time_units, back.properties) == (scene.time_units, {})
 
 
 def test_a_part_of_an_export_keeps_only_what_still_holds(record):

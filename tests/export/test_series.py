@@ -56,6 +56,7 @@ def test_each_series_has_its_own_axis_and_comes_back(scene, tmp_path, route):
         assert back.describe(name) == scene.describe(name)
         assert_array_equal(back.read_frames(name, back.frames_with(name)), VALUES[name])
     assert (sorted(back.fieldnames), back.time_units) == (sorted(scene.fieldnames), "s")
+    assert route == "netcdf" or back.properties == scene.properties
     assert simlog.Dataset.open(dataset[["u"]])[0].times == (FRAMES["u"] / 8).tolist()
 
 

@@ -56,7 +56,7 @@ class _OneRead(NamedTuple):
 
 
 @dataclass(eq=False)
-class Arrays(Source):
+class ForeignSource(Source):
     """The trajectories of a file share most of what is here, so none of it is ever changed."""
 
     path: str
@@ -91,7 +91,7 @@ class Arrays(Source):
     def linked_paths(self) -> list[str]:
         return [path for file in self.files for path in file.elsewhere]
 
-    def only(self, names: Collection[str]) -> "Arrays":
+    def only(self, names: Collection[str]) -> "ForeignSource":
         """Without the other leaves, and without what describes them."""
 
         def kept(named: dict[str, Any]) -> dict[str, Any]:
