@@ -71,27 +71,16 @@ def frames_to_drop(stores: Sequence[Source], keep: Choice) -> Numbers:
             "delete all frames, call rewind(-1)."
         )
     dropped = np.setdiff1d(held, kept)
+    # Leaves that are written at a rate of their own may lie between the frames of a slice.
     for store in stores if isinstance(keep, slice) else ():
-        _require_each_leaf_kept(store, dropped)
+        for series in Survey(store).series:
+            if np.isin(series.frames, dropped).all():
+                raise InputError(
+                    f"This slice would delete every frame of {store.path} that has "
+                    f"{listed(series.names)}, so nothing was deleted. Give keep as frame numbers, "
+                    f"such as scene.frames[::10] + scene.frames_with({series.names[0]!r})."
+                )
     return dropped
-
-
-def _require_each_leaf_kept(store: Source, dropped: Numbers) -> None:
-    """A leaf that is written at a rate of its own may lie between the frames of a slice."""
-    kept: set[str] = set()
-    emptied: dict[str, None] = {}
-    for view, frames in store.views():
-        places = np.searchsorted(dropped, frames)
-        if places[-1] < len(dropped) and np.array_equal(dropped[places], frames):
-            emptied |= dict.fromkeys(view.leaves)
-        else:
-            kept.update(view.leaves)
-    if lost := [name for name in emptied if name not in kept]:
-        raise InputError(
-            f"This slice would delete every frame of {store.path} that has {listed(lost)}, so "
-            "nothing was deleted. Give keep as frame numbers, such as "
-            f"scene.frames[::10] + scene.frames_with({lost[0]!r})."
-        )
 
 
 def _hint(keep: Choice, held: Numbers) -> str:

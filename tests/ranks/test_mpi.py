@@ -207,12 +207,14 @@ def test_a_bad_write_raises_on_every_rank_and_leaves_no_frame(mpi, tmp_path):
     assert simlog.verify(scene).ok
 
 
-def test_a_scene_of_version_1_names_the_way_to_ranks(mpi, tmp_path):
+def test_ranks_go_on_with_a_scene_of_version_1(mpi, tmp_path):
     shutil.copytree(Path(__file__).parents[1] / "fixtures/format-1/fast", tmp_path / "old")
     mpi(2, """
-        with pytest.raises(InputError, match="comm needs format version 2.*simlog convert"):
-            Scene.open("old", comm=comm)
+        with Scene.open("old", comm=comm) as scene:
+            scene.write({"x2": Shard(np.full(900, rank))})
     """)  # fmt: skip
+    scene = simlog.Scene.at(tmp_path / "old")
+    assert scene.frames == [0, 5, 6] and scene.read_array("x2", 6).sum() == 900
 
 
 @pytest.mark.parametrize(

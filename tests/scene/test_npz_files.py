@@ -184,7 +184,9 @@ def test_harmed_file_costs_only_its_leaf(scene, harm):
 @pytest.mark.parametrize("declared", [3, 2**36])
 def test_entry_whose_shape_is_not_its_files_is_damage(scene, monkeypatch, declared):
     with monkeypatch.context() as patch:
-        patch.setattr(_plan, "_cached_plan", lambda layout, _: _plan.Plan(layout, [(declared,)]))
+        patch.setattr(
+            _plan, "_cached_plan", lambda layout, _: _plan.WritePlan(layout, [(declared,)])
+        )
         scene.write(np.ones(9))
     with pytest.raises(CorruptSceneError, match="does not hold an array of the shape"):
         scene.read()

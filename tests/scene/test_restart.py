@@ -344,7 +344,7 @@ def test_a_checkpoint_and_all_before_it_survive_a_loss_of_power(tmp_path, format
             assert [point.value for point in points] == list(range(step + 1))
 
 
-def test_a_scene_of_format_version_1_takes_checkpoints_and_stays_version_1(tmp_path):
+def test_a_scene_of_format_version_1_takes_checkpoints(tmp_path):
     fixtures = Path(__file__).parents[1] / "fixtures/format-1"
     for manifest in fixtures.rglob("store/manifest"):
         path = shutil.copytree(manifest.parents[1], tmp_path / manifest.parents[1].name)
@@ -355,8 +355,6 @@ def test_a_scene_of_format_version_1_takes_checkpoints_and_stays_version_1(tmp_p
             assert scene.resume({"a": 0}) == {"a": 1}
             scene.compact()
         assert Scene.at(path).frames == frames
-        with pytest.raises(InputError, match="convert"):
-            Scene.at(path, keyframes=2)
         shutil.rmtree(path)
 
 

@@ -20,7 +20,7 @@ class PartWriter:
 
     def __init__(self, disk: Disk, segment: int, marker: int, rank: int) -> None:
         self.segment, self._disk = segment, disk
-        number, catalog = part_file(segment, rank), Catalog(disk.path, 2)
+        number, catalog = part_file(segment, rank), Catalog(disk.path)
         disk.make_folder(PARTS, parents=False)
         self._appender = TileAppender(disk, catalog, number, segment_name(number), marker=marker)
         self._is_named = False

@@ -99,7 +99,7 @@ def part_rows(write: TiledWrite, table: NDArray[np.int64]) -> list[Row]:
 
 def part_catalog(write: TiledWrite, row: Row, shape: Shape) -> Catalog:
     """All that a reader asks of a catalog, for one part of `write`."""
-    catalog = Catalog(write.catalog.path, write.catalog.version)
+    catalog = Catalog(write.catalog.path)
     catalog.markers[row.segment] = write.catalog.markers.get(write.row.segment, 0)
     catalog.usual_shapes[row.structure] = encode_shapes([shape])
     return catalog
