@@ -6,7 +6,6 @@ from typing import Any, Self
 
 from simlog._foreign._source import ForeignSource
 from simlog._model import checked_annotation, require_leaves
-from simlog.errors import InputError
 from simlog.scene import Run, require_fit
 
 
@@ -43,13 +42,6 @@ class Member(Run):
         source, given = self._source, checked_annotation(name, {"dims": dims, **more})
         require_leaves([name], self.fieldnames, self.path, "annotate")
         merged = source.annotations.get(name, {}) | given
-        for parts in (source.static, *(one.parts for one in source.spans)):
-            shape = parts[name].form.shape if name in parts else None
-            if shape is not None and len(merged.get("dims", shape)) != len(shape):
-                raise InputError(
-                    f"The leaf {name!r} of {self.path} has the shape {shape}, and the dims "
-                    f"{merged['dims']} do not give a name for each axis."
-                )
         require_fit(source, name, given)
         self._source = replace(source, annotations=source.annotations | {name: merged})
 

@@ -258,10 +258,8 @@ def _examine(
     plan = Plan(run, name, frames, [one for one in names if one in chosen], notes=list(notes))
     if selection.frames is not None:
         _check_series(plan, selection.frames)
-    unread = {leaf: why for leaf, why in unread.items() if leaf in plan.leaves}
-    plan.obstacles |= unread
+    plan.obstacles = {leaf: why for leaf, why in unread.items() if leaf in chosen}
     target.examine(plan)
-    plan.obstacles |= unread
     return plan, names
 
 

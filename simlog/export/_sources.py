@@ -18,8 +18,6 @@ Named: TypeAlias = list[tuple[str, Run]]
 
 def find(source: Any, format: str | None, opener: Opener) -> tuple[Named, list[str]]:
     """The runs, and notes for the user."""
-    if isinstance(source, list | tuple | Dataset) and not source:
-        raise InputError("There are no scenes to convert.")
     found = opener.find_scenes_first(source)
     if format is not None and (
         other := next((r for r in found.runs if isinstance(r, Member)), None)

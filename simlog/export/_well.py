@@ -1,7 +1,6 @@
 """Converting to The Well: an HDF5 file for each scene, and the statistics of the training split."""
 
 import json
-import math
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -185,13 +184,8 @@ class WellTarget(Target):
         for name, value in stats.get("rms", {}).items():
             if not np.isfinite(value).all():
                 plans[0].notes.append(f"{name!r} has NaN or infinity, and so do its statistics.")
-        lines = []
-        for figure, table in stats.items():
-            lines += [
-                f"{figure}:\n",
-                *(f"  {_yaml(n)}: {_yaml(one)}\n" for n, one in table.items()),
-            ]
-        directory.write("stats.yaml", ["".join(lines).encode()])
+        text = import_extra("yaml", "hdf5").safe_dump(stats, sort_keys=False)
+        directory.write("stats.yaml", [text.encode()])
 
 
 def _share_units(layouts: Sequence[WellLayout]) -> None:
@@ -280,22 +274,3 @@ def _tally(
         for suffix, one in series.items():
             moments = Moments.of(one, np.isnan(one) if _can_miss(output) else None)
             tallies[output.name, suffix] = merge(tallies.get((output.name, suffix)), moments)
-
-
-def _yaml(value: Any) -> str:
-    if isinstance(value, str):
-        safe = (
-            one
-            if one.isascii() and one.isprintable() and one not in '"\\'
-            else f"\\U{ord(one):08x}"
-            for one in value
-        )
-        return f'"{"".join(safe)}"'
-    if isinstance(value, list):
-        return f"[{', '.join(map(_yaml, value))}]"
-    # PyYAML reads 1e-05, which has no point, as text.
-    return (
-        f"{value:.16e}"
-        if math.isfinite(value)
-        else repr(value).replace("inf", ".inf").replace("nan", ".nan")
-    )

@@ -95,7 +95,7 @@ def lay_out(plan: Plan, found: Columns, dtype: str | None) -> WellLayout:
     _drop_conditions(found, plan.notes)
     found, obstacles = _at_the_main_rate(found, plan.notes)
     geometry = locate(found)
-    geometry.obstacles |= obstacles
+    geometry.obstacles |= obstacles | plan.obstacles
     plan.obstacles = geometry.obstacles
     plan.notes += [guess for guess in geometry.guesses if "particles" not in guess]
     layout = WellLayout(found, _main_grid(found, geometry), dtype, found.time_units)

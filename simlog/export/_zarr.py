@@ -30,7 +30,7 @@ class ZarrTarget(Target):
     def examine(self, plan: Plan) -> None:
         import_extra("zarr", "zarr")
         found = plan.details = self._columns(plan)
-        plan.obstacles = _table.obstacles(found)
+        plan.obstacles |= _table.obstacles(found)
         owners: dict[str, str] = {}
         for name, column in found.columns.items():
             names = (name, *column.description.dims)

@@ -158,7 +158,7 @@ def test_a_dict_gives_subtrees_times_and_parameters_and_can_be_annotated():
     assert again == run and again.annotations["flow.u"]["dims"] == ["x", "y"]
     assert run != Dataset.open(given | {"flow": {"u": -U}}, scene_axis=0, static=["x", "nu"])[2]
     assert "flow.u" in run._repr_html_() and run.ranges("flow.u").max[0] == U[2, 0].max()
-    with pytest.raises(InputError, match="do not give a name for each axis"):
+    with pytest.raises(InputError, match="has 2 axes, but dims is"):
         run.annotate("flow.u", dims="xyz")
 
 
