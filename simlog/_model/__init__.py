@@ -37,7 +37,6 @@ from simlog._model._meaning import (
     Alignment,
     Annotation,
     Axis,
-    CellType,
     Components,
     Declared,
     Description,

@@ -29,11 +29,6 @@ from simlog._model._wording import type_name
 from simlog.errors import InputError, MissingDataError, suggest
 
 
-def _stacked(components: list[NDArray[Any]]) -> NDArray[Any]:
-    stack = np.ma.stack if any(map(np.ma.isMaskedArray, components)) else np.stack
-    return stack(components, -1)
-
-
 class Survey(Inventory):
     """It reads only what it is asked for: a few frames' shapes, and leaves of coordinates."""
 
@@ -76,7 +71,8 @@ class Survey(Inventory):
     def read(self, name: str, frame: int) -> NDArray[Any]:
         """One frame's array. It is a masked one if the leaf can have missing cells."""
         if not self.has_leaf(name) and name in self.vectors:
-            return _stacked([self.read(leaf, frame) for leaf in self.vectors[name].leaves])
+            vector = self.describe(name, frame)
+            return self.read_region(vector, frame, tuple(map(range, vector.shape)))
         name = self.leaf_for(name)
         stored = self.source.leaves(frame, [name])[name]
         if not stored.form.holds_numbers:
@@ -86,10 +82,27 @@ class Survey(Inventory):
 
     def read_region(self, leaf: Description, frame: int, picks: Picks) -> NDArray[Any]:
         """As `read`, for a part of a leaf that `leaf` describes in this frame."""
-        if leaf.leaves == (leaf.name,):
+        if leaf.vector is None or leaf.leaves == (leaf.name,):
             return self._read_part(leaf.name, frame, Region(leaf.shape, picks))
-        region = Region(leaf.shape[:-1], picks[:-1])
-        return _stacked([self._read_part(leaf.leaves[n], frame, region) for n in picks[-1]])
+        components = [
+            self._read_component(leaf.vector, n, frame, Region(leaf.shape[:-1], picks[:-1]))
+            for n in picks[-1]
+        ]
+        stack = np.ma.stack if any(map(np.ma.isMaskedArray, components)) else np.stack
+        return stack(components, -1)
+
+    def _read_component(
+        self, vector: SplitVector, number: int, frame: int, cells: Region
+    ) -> NDArray[Any]:
+        name = vector.leaves[number]
+        if not vector.faces:
+            return self._read_part(name, frame, cells)
+        axis, shape, picks = vector.faces[number], list(cells.shape), list(cells.picks)
+        first, last = int(picks[axis][0]), int(picks[axis][-1])
+        lower = np.subtract(picks[axis], first)
+        shape[axis], picks[axis] = shape[axis] + 1, range(first, last + 2)
+        faces = self._read_part(name, frame, Region(tuple(shape), tuple(picks)))
+        return faces.take(lower, axis) / 2 + faces.take(lower + 1, axis) / 2
 
     def _read_part(self, name: str, frame: int, region: Region) -> NDArray[Any]:
         found = self.source.read([frame], [Wanted(name, None, region)])[name, 0]

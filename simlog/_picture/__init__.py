@@ -16,7 +16,6 @@ from simlog._picture._choosing import (
     entry_labels,
     holds_positions,
     largest,
-    mesh_dimension,
     picture_kind,
 )
 from simlog._picture._facets import Facets, corner_values, oblique, outer_faces, section, surface
@@ -57,11 +56,9 @@ from simlog._picture._scale import (
 from simlog._picture._shrinking import fitted, pixel_starts, telling
 from simlog._picture._views import (
     FARTHEST,
-    Arrows,
     CurveView,
     FieldView,
     Image,
-    Pixels,
     Ruler,
     Window,
     inside,

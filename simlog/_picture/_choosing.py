@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Collection, Sequence
 from typing import Literal
 
-from simlog._model import CELL_TYPES, XYZ, Axis, Description, Survey, few_frames
+from simlog._model import XYZ, Axis, Description, Survey, few_frames
 from simlog.errors import CorruptSceneError, InputError
 
 PictureKind = Literal["number", "line", "plane", "volume", "particles", "mesh"]
@@ -49,16 +49,9 @@ def _has_one_coordinate(leaf: Description, survey: Survey) -> bool:
     return len(points) == 1 or points[1 - nodes] == 1
 
 
-def mesh_dimension(leaf: Description) -> int:
-    return CELL_TYPES[leaf.mesh.cell_type].dimension if leaf.mesh else 0
-
-
 def holds_positions(leaf: Description) -> bool:
-    """Whether each row is a point. Velocities are too, in a space of their own."""
-    if leaf.kind != "points" or len(leaf.axes) != 2 or len(leaf.components) != 1:
-        return False
-    (part,) = leaf.components
-    return leaf.shape[part.axis] in (2, 3) and not part.channels
+    """Whether it is drawn as particles. Those with one coordinate are a curve."""
+    return leaf.could_be_positions and leaf.shape[leaf.components[0].axis] > 1
 
 
 def drawn_axes(leaf: Description, cut: Collection[str] = ()) -> list[Axis]:

@@ -91,9 +91,8 @@ class LeafDescription:
     guessed: bool
 
 
-def leaf_description(source: Source, name: str) -> LeafDescription:
-    survey = Survey(source)
-    leaf = survey.describe(name)
+def leaf_description(survey: Survey, name: str) -> LeafDescription:
+    source, leaf = survey.source, survey.describe(name)
     frames = survey.frames_of(leaf.leaves[0])
     for other in leaf.leaves[1:]:
         frames = np.intersect1d(frames, survey.frames_of(other))

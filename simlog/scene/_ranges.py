@@ -64,10 +64,7 @@ def ranges_of(source: Source, name: str, frames: Numbers) -> Ranges:
     if all(leaf in survey.static.leaves for leaf in (name, *masks)):
         positions_of(source, frames)
         looked_at = looked_at[:1]
-    if survey.can_miss(name):
-        parts = list(_without_missing_cells(survey, name, looked_at))
-    else:
-        parts = list(_parts(source, name, looked_at))
+    parts = list(_parts(survey, name, looked_at))
     bounds = np.empty((2, len(looked_at)), _wide(exact_dtype([part.bounds for part in parts])))
     nonfinite = np.empty(len(looked_at), np.int64)
     for part in parts:
@@ -94,85 +91,71 @@ def _wide(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.promote_types(dtype, np.float64)
 
 
-def _parts(source: Source, name: str, frames: Numbers) -> Iterator[_Part]:
+def _parts(survey: Survey, name: str, frames: Numbers) -> Iterator[_Part]:
     """Small frames are read without a look at each, for as long as they are alike."""
+    source = survey.source
     ((first,),) = source.describe(frames[:1], [name])
     start = 0
     if first.is_numeric and first.nbytes < _SMALL:
         for block in blocks(source, frames, [name], _BYTES_AT_ONCE):
-            yield _computed(source, name, block, np.arange(len(block.frames)) + start)
+            yield from _computed(survey, name, block, np.arange(len(block.frames)) + start)
             start = block.positions.stop
             if source.describe(frames[start : start + 1], [name]) != [[first]]:
                 break
-    yield from _looked_up(source, name, frames, np.arange(start, len(frames)))
-
-
-def _without_missing_cells(survey: Survey, name: str, frames: Numbers) -> Iterator[_Part]:
-    """A store keeps the range of all cells, so these frames are read."""
-    for position, frame in enumerate(frames.tolist()):
-        form = survey.form(name, frame)
-        _require_numbers(survey.source, name, frame, form)
-        found = _by_slabs(survey.source, name, frame, form, survey)
-        if found is None:  # A writer has replaced the frame meanwhile.
-            found = extremes(np.ma.compressed(survey.read(name, frame)))
-        yield _part(
-            np.array([position]), [found], np.dtype(float) if found[0] is None else form.dtype
-        )
-
-
-def _require_numbers(source: Source, name: str, frame: int, form: Form) -> None:
-    if not form.holds_numbers:
-        raise InputTypeError(
-            f"The leaf {name!r} of {source.path} has no range: at frame {frame} it holds "
-            f"{type_name(form.kind, form.dtype)}, not numbers."
-        )
+    yield from _looked_up(survey, name, frames, np.arange(start, len(frames)))
 
 
 def _looked_up(
-    source: Source, name: str, frames: Numbers, positions: NDArray[np.intp]
+    survey: Survey, name: str, frames: Numbers, positions: NDArray[np.intp]
 ) -> Iterator[_Part]:
+    """A store keeps the range of all cells, so a leaf that may have missing ones is read."""
+    source, is_kept = survey.source, not survey.can_miss(name)
     kept: dict[np.dtype[Any], dict[int, Extremes]] = {}
     others = []
     for start in range(0, len(positions), _FRAMES_AT_ONCE):
         some = positions[start : start + _FRAMES_AT_ONCE]
-        described = source.describe(frames[some], [name], sizes=True)
+        described = source.describe(frames[some], [name], sizes=is_kept)
         for position, (form,) in zip(some.tolist(), described, strict=True):
             found = form.extremes
             if found is None and form.holds_numbers and form.nbytes > _BYTES_AT_ONCE:
-                found = _by_slabs(source, name, int(frames[position]), form)
+                found = _by_slabs(survey, name, int(frames[position]), form)
             if found is None:
                 others.append((position, Form(*form[:3])))
             else:
                 kept.setdefault(form.dtype, {})[position] = found
     for dtype, each in kept.items():
-        yield _part(np.array(list(each)), list(each.values()), dtype)
+        yield from _gathered(np.array(list(each)), list(each.values()), dtype)
     unread = np.array([one for alike in by_form(others).values() for one in alike], np.intp)
     for block in blocks(source, frames[unread], [name], _BYTES_AT_ONCE):
-        yield _computed(source, name, block, unread[block.positions])
+        yield from _computed(survey, name, block, unread[block.positions])
 
 
-def _computed(source: Source, name: str, block: Block, positions: NDArray[np.intp]) -> _Part:
+def _computed(
+    survey: Survey, name: str, block: Block, positions: NDArray[np.intp]
+) -> Iterator[_Part]:
     form = block.forms[name]
     if form.kind is Kind.BIG_INT:
         values = [block.stored(name, row).value for row in range(len(positions))]
-        return _part(positions, [(value, value, 0) for value in values], np.dtype(object))
-    _require_numbers(source, name, int(block.frames[0]), form)
-    stack = block.arrays[name]
-    if not stack.size:
-        return _Part(positions, np.full((2, len(positions)), np.nan), np.zeros_like(positions))
-    low, high, nonfinite = extremes_of_rows(stack.reshape(len(stack), -1))
-    return _Part(positions, np.stack([low, high]), nonfinite)
+        yield from _gathered(positions, [(value, value, 0) for value in values], np.dtype(object))
+        return
+    if not form.holds_numbers:
+        raise InputTypeError(
+            f"The leaf {name!r} of {survey.source.path} has no range: at frame {block.frames[0]} "
+            f"it holds {type_name(form.kind, form.dtype)}, not numbers."
+        )
+    rows = block.arrays[name].reshape(len(positions), form.size)
+    missing = survey.missing_cells(name, block.frames, block.arrays[name])
+    if missing is None and form.size:
+        low, high, nonfinite = extremes_of_rows(rows)
+        yield _Part(positions, np.stack([low, high]), nonfinite)
+        return
+    there = np.ones(rows.shape, bool) if missing is None else ~missing.reshape(rows.shape)
+    yield from _gathered(positions, list(map(extremes, map(np.compress, there, rows))), form.dtype)
 
 
-def _by_slabs(
-    source: Source, name: str, frame: int, form: Form, survey: Survey | None = None
-) -> Extremes | None:
-    """None if a writer has replaced the frame by one of another shape meanwhile.
-
-    With a survey, missing cells are left out.
-    """
-    if not form.size:
-        return None, None, 0
+def _by_slabs(survey: Survey, name: str, frame: int, form: Form) -> Extremes | None:
+    """None if a writer has replaced the frame by one of another shape meanwhile."""
+    source = survey.source
     tile = tile_of(source, name, frame, form)
     grid = tuple(-(-size // side) for size, side in zip(form.shape, tile, strict=True))
     tiles = slab(grid, _BYTES_AT_ONCE // (math.prod(tile) * form.dtype.itemsize))
@@ -189,7 +172,7 @@ def _by_slabs(
             found, values, _ = source.read_resolved(shown, [wanted])[name, 0]
             if found[:3] != form[:3]:
                 return None
-            missing = survey.missing_cells(name, [frame], values[None], picks) if survey else None
+            missing = survey.missing_cells(name, [frame], values[None], picks)
             low, high, count = extremes(values if missing is None else values[~missing[0]])
             bounds += [one for one in (low, high) if one is not None]
             nonfinite += count
@@ -199,12 +182,18 @@ def _by_slabs(
     return source.consistently(read)
 
 
-def _part(positions: NDArray[np.intp], found: Sequence[Extremes], dtype: np.dtype[Any]) -> _Part:
-    """Of frames in which the leaf has this dtype, and is not empty."""
-    lows, highs, nonfinite = zip(*found, strict=True)
+def _gathered(
+    positions: NDArray[np.intp], found: Sequence[Extremes], dtype: np.dtype[Any]
+) -> Iterator[_Part]:
+    """Of frames in which the leaf has this dtype. Those without a finite value have NaN."""
     if dtype.kind != "O":
         is_integer = dtype.kind == "b" or "int" in dtype.name
         narrow = np.uint64 if dtype.name == "uint64" else np.int64 if is_integer else np.float64
         dtype = np.dtype(np.longdouble if dtype.char in "gG" else narrow)
-    # A float dtype makes NaN of None.
-    return _Part(positions, np.array([lows, highs], dtype), np.array(nonfinite))
+    table = np.array(found, object).T
+    is_empty = np.array([low is None for low in table[0]])
+    for some, own in ((~is_empty, dtype), (is_empty, np.dtype(np.float64))):
+        if some.any():
+            yield _Part(
+                positions[some], table[:2, some].astype(own), table[2, some].astype(np.int64)
+            )

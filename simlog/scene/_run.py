@@ -34,6 +34,10 @@ class Run(abc.ABC):
 
     def __init__(self) -> None:
         self._shapes: dict[str, Shape] = {}  # what `read_region` has seen
+        self._described: tuple[str, Survey] | None = None  # with the revision that it is of
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_described": None}
 
     @property
     @abc.abstractmethod
@@ -214,7 +218,11 @@ class Run(abc.ABC):
             >>> wind.kind, wind.dims, wind.components, wind.guessed
             ('grid', ('vector', 'y', 'x'), ('x', 'y'), True)
         """
-        return leaf_description(self._lined_up, leaf_name(name))
+        store, known = self._lined_up, self._described
+        revision = repr(store.revision())
+        if known is None or known[0] != revision or known[1].source is not store:
+            known = self._described = revision, Survey(store)
+        return leaf_description(known[1], leaf_name(name))
 
     def table(
         self, names: str | Iterable[str] | None = None, frames: Choice = None

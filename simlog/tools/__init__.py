@@ -1,5 +1,6 @@
 """Look at, check, mend, compare and draw scenes. The commands of the same names print these."""
 
+from simlog.tools._choosing import NotDrawn as NotDrawn
 from simlog.tools._diff import Comparison, diff
 from simlog.tools._differences import Difference
 from simlog.tools._info import LeafInfo, ListedScene, SceneInfo, info
@@ -7,7 +8,6 @@ from simlog.tools._options import command_text as command_text
 from simlog.tools._options import locate as locate
 from simlog.tools._render import FILM_FRAMES as FILM_FRAMES
 from simlog.tools._render import SHEET_FRAMES as SHEET_FRAMES
-from simlog.tools._render import NotDrawn as NotDrawn
 from simlog.tools._render import render
 from simlog.tools._repair import Repair, repair
 from simlog.tools._report import Complaint as Complaint

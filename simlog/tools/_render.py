@@ -1,4 +1,4 @@
-"""`render`: chooses the leaves and frames of a picture, and has it drawn."""
+"""`render`: checks its options, chooses the frames of a picture, and has it drawn."""
 
 import contextlib
 import dataclasses
@@ -14,16 +14,13 @@ from simlog._model import (
     Dims,
     Selection,
     Survey,
-    axis_names,
-    covers,
     leaf_names,
-    names_positions,
     split_dims,
     spread,
     value_text,
     whole_number,
 )
-from simlog._picture import domain_of, fixed_scale, palette, present
+from simlog._picture import fixed_scale, palette, present
 from simlog._storage import Disk, PathLike, is_url
 from simlog.errors import (
     CorruptSceneError,
@@ -31,24 +28,19 @@ from simlog.errors import (
     InputTypeError,
     MissingDataError,
     import_extra,
-    suggest,
 )
 from simlog.scene import Run, source_of
 from simlog.tools import _layout
+from simlog.tools._choosing import choose_subjects
 from simlog.tools._layout import LeafBlock
-from simlog.tools._options import StorageOptions, locate, paired, refusal, require_named
-from simlog.tools._report import Notice, bar, warn
-from simlog.tools._subjects import Origin, Subject, subject_of
+from simlog.tools._options import StorageOptions, locate, paired, refusal
+from simlog.tools._report import bar, warn
+from simlog.tools._subjects import Origin, Subject
 
 SHEET_FRAMES, FILM_FRAMES, VIDEO_FRAMES, _HISTORY_FRAMES = 6, 150, 600, 1000
 # By suffix, the usual number of frames and the usual resolution.
 _OUTPUTS = {".png": (SHEET_FRAMES, 130), ".gif": (FILM_FRAMES, 90), ".mp4": (VIDEO_FRAMES, 130)}
 _MOST_CELLS, _MOST_PIXELS = 400, 1 << 27
-_MOST_CHOSEN, _SMALLEST_CHOSEN = 6, 8
-
-
-class NotDrawn(Notice):
-    """Some leaves were left out of a picture."""
 
 
 def render(
@@ -160,7 +152,7 @@ def render(
         import_extra("av", "video")
     from simlog.tools import _drawing  # Only now is Matplotlib known to be there.
 
-    subjects = _choose(source, leaf_names(leaves, "leaves"), by_leaf, cuts, truth)
+    subjects = choose_subjects(source, leaf_names(leaves, "leaves"), by_leaf, cuts, truth)
     blocks, film_frames = _blocks(source, subjects, selection, count, suffix)
     total = sum(len(block.frames) for block in blocks)
     with bar(progress, "reading", total) as steps:
@@ -238,12 +230,6 @@ def _cuts(cuts: Any) -> dict[str, int]:
     return {axis.lower(): int(index) for axis, index in cuts.items()}
 
 
-def _given(values: Mapping[str, Any], name: str) -> Any:
-    """The value for the leaf, or else for the nearest subtree that holds it, or for all."""
-    keys = [key for key in values if not key or covers([key], name)]
-    return values[max(keys, key=len)] if keys else None
-
-
 def _truth(run: Run, others: Sequence[Run], by: str | None) -> Origin | None:
     if not others:
         if by is not None:
@@ -257,159 +243,6 @@ def _truth(run: Run, others: Sequence[Run], by: str | None) -> Origin | None:
         fault = f"{run.path} and {other.path} have no {by} in common. Perhaps try "
         raise refusal(fault, f"by={way!r}", ".", f"--by {way}")
     return Origin(Survey(source_of(other)), pairs)
-
-
-def _with_dims(origin: Origin, name: str, dims: Sequence[str] | None) -> Origin:
-    """The run, with these names for the axes of a leaf."""
-    if dims is None:
-        return origin
-    survey = origin.survey
-    declared = dict(survey.source.declared())
-    for stored in (name,) if survey.has_leaf(name) else survey.describe(name).leaves:
-        said: dict[str, Any] = {
-            "dims": axis_names(survey.typical_form(stored).shape, dims, repr(name))
-        }
-        if sorted(survey.annotation(stored).dims or ()) == sorted(dims):
-            axes = survey.describe(stored).axes  # Bounds stay with their names.
-            said["bounds"] = {axis.name: axis.bounds for axis in axes if axis.bounds}
-        declared[stored] = {**declared.get(stored, {}), **said}
-    return origin._replace(survey=Survey(survey.source, declared))
-
-
-def _names_in(survey: Survey) -> list[str]:
-    """The leaves, with vectors in separate leaves, and masked arrays, under their own names too."""
-    owners = {name.rpartition(".")[0] for name in survey.leaves}
-    return [*survey.leaves, *survey.vectors, *filter(survey.said.main_leaf, sorted(owners))]
-
-
-def _choose(
-    scene: Run,
-    roots: Sequence[str],
-    by_leaf: dict[str, Any],
-    cuts: dict[str, int],
-    truth: Origin | None,
-) -> list[Subject]:
-    origin = Origin(Survey(source_of(scene)))
-    surveys = [one.survey for one in (truth, origin) if one]
-    common = set(_names_in(surveys[0]))
-    names = [name for name in dict.fromkeys(_names_in(origin.survey)) if name in common]
-    where = f" in common with {truth.survey.source.path}" if truth else ""
-    parts = {
-        f"{name}.{label}": (name, label)
-        for survey in surveys
-        for name in names
-        for label in survey.annotation(survey.said.main_leaf(name) or name).components
-    }
-    for root in roots:
-        if not any(covers([root], name) for name in names) and root not in parts:
-            raise MissingDataError(
-                f"{scene.path} has no leaf {root!r}{where}.{suggest(root, names)}"
-            )
-    errors = [f"{name}.error" for name in (*names, *parts) if truth]
-    for keyword, values in by_leaf.items():
-        require_named(keyword, filter(None, values), [*names, *parts, *errors], scene.path + where)
-    domain = {key: ends for survey in surveys for key, ends in domain_of(survey).items()}
-
-    def subject(name: str) -> Subject:
-        ours = _with_dims(origin, name, _given(by_leaf["dims"], name))
-        found = subject_of(name, ours, truth, cuts, domain)
-        if truth and found.is_bare:
-            raise InputError(f"{name!r} is part of a mesh. Name a field on it, to compare that.")
-        return found
-
-    chosen: dict[tuple[str, str | None], Subject] = {}
-    for root in roots or [""]:
-        if root in names or root in parts:
-            name, label = (root, None) if root in names else parts[root]
-            best = [subject(name)]
-        else:
-            drawable, label = [], None
-            for name in names:
-                # Only a named leaf must be drawable.
-                with contextlib.suppress(InputError, MissingDataError):
-                    drawable += [subject(name)] if not root or covers([root], name) else []
-            if not drawable:
-                below = f"below {root!r} in" if root else "of"
-                raise InputError(
-                    f"No leaf {below} {scene.path}{where} can be drawn. Name one, to see why."
-                )
-            best = _best(_each_once(drawable, by_leaf))
-        for one in best:
-            every: list[Any] = one.channels or [None]
-            if label is not None and label not in every:
-                raise refusal(f"{root!r} is no channel. Choose a component with ", "slice=", ".")
-            chosen |= {(one.name, channel): one for channel in ([label] if label else every)}
-    known = [dim.lower() for one in chosen.values() for dim in one.leaf.dims]
-    for axis in cuts.keys() - {dim.lower() for one in chosen.values() for dim in one.cuts}:
-        hint = suggest(axis, known)
-        raise refusal("", "slice", f" names {axis!r}, which is no axis of what is drawn.{hint}")
-    return [
-        found for (_, channel), one in chosen.items() for found in _roles(one, channel, by_leaf)
-    ]
-
-
-def _each_once(subjects: list[Subject], by_leaf: dict[str, Any]) -> list[Subject]:
-    """A vector or a masked array stands for its leaves, unless an option names one of those."""
-    named = {name for values in by_leaf.values() for name in values}
-    order = {one.name: position for position, one in enumerate(subjects)}
-    found = {}
-    for one in subjects:
-        stored = one.leaf.leaves
-        if one.name in stored or named.isdisjoint(stored):
-            found[order.get(stored[0], len(order))] = one
-            if one.name not in stored:
-                for other in stored[1:]:
-                    found.pop(order.get(other, -1), None)
-    return [found[position] for position in sorted(found)]
-
-
-def _roles(subject: Subject, channel: str | None, by_leaf: dict[str, Any]) -> list[Subject]:
-    """One channel of a leaf with its options; in a comparison, three times."""
-    name = subject.name if channel is None else f"{subject.name}.{channel}"
-    options = {key: _given(values, name) for key, values in by_leaf.items() if key != "dims"}
-    own = dataclasses.replace(subject, channel=channel, slices={}, **options)
-    if subject.truth is None:
-        return [own]
-    options = {key: by_leaf[key].get(f"{name}.error") for key in ("limits", "colormap")}
-    options["log"] = _given(by_leaf["log"], f"{name}.error")
-    roles: list[Any] = [{"role": "prediction"}, {"role": "truth"}, {"role": "error", **options}]
-    return [dataclasses.replace(own, **role) for role in roles]
-
-
-def _best(subjects: list[Subject]) -> list[Subject]:
-    """Pictures before curves, and curves before numbers."""
-
-    def rank(subject: Subject) -> int:
-        leaf = subject.leaf
-        if subject.is_bare:
-            return 2
-        if leaf.purpose != "values":
-            return 4
-        if subject.kind == "number" or (leaf.size < _SMALLEST_CHOSEN and not leaf.mesh):
-            return 3
-        if subject.frames == [STATIC]:
-            return 2
-        # A list of masses is no curve, and beside particles that is the likelier meaning.
-        return int(
-            subject.kind == "line" and not leaf.mesh and (leaf.guessed or "x" not in leaf.dims)
-        )
-
-    # A mesh is seen in its fields. If it has none, one of its two leaves does for both.
-    on_mesh = {one.leaf.mesh: one for one in sorted(subjects, key=lambda one: not one.is_bare)}
-    subjects = [one for one in subjects if not one.is_bare or on_mesh[one.leaf.mesh] is one]
-    best = [one for one in subjects if rank(one) == min(map(rank, subjects))]
-    # The particles' velocities have the shape of their positions.
-    placed = [one for one in best if one.kind == "particles" and names_positions(one.name)]
-    best = [one for one in best if one.kind != "particles" or one in placed or not placed]
-    others = [
-        repr(one.name)
-        for one in subjects
-        if one not in best[:_MOST_CHOSEN] and one.leaf.purpose in ("values", "mesh")
-    ]
-    if others:
-        more = f" and {len(others) - 8} more" if len(others) > 8 else ""
-        warn(f"not drawn unless you name them: {', '.join(others[:8])}{more}", NotDrawn)
-    return best[:_MOST_CHOSEN]
 
 
 def _is_blank(subject: Subject) -> bool:

@@ -46,22 +46,30 @@ class _Track(NamedTuple):
     def read(self, frames: NDArray[np.int64]) -> NDArray[Any]:
         """[frames, labels], masked where they are missing."""
         panel = self.run.panel(self.name)
-        picks = self.picks[:-1] if self.picks and len(panel.leaves) > 1 else self.picks
-        region = tuple(slice(pick.start, pick.stop) for pick in picks) if picks else None
-        parts = []
-        for leaf in panel.leaves:
-            values = self.run.run.read_frames(leaf, frames, region=region)
-            is_number = (isinstance(one, int | float) for one in values.flat)
-            if values.dtype.kind in "SUT" or (values.dtype == object and not all(is_number)):
-                raise InputError("It holds no numbers.")
-            missing = self.run.survey.missing_cells(leaf, frames, values, picks)
-            parts.append(np.ma.MaskedArray(values, False if missing is None else missing))
-        values = self.convert(np.ma.stack(parts, -1))
+        if self.picks and panel.is_between_faces:
+            each = [
+                run_field(self.run, self.name, n).cells.read(self.picks) for n in frames.tolist()
+            ]
+            values = self.convert(np.ma.stack(each))
+        else:
+            values = self.convert(
+                np.ma.stack([self._stored(leaf, frames) for leaf in panel.leaves], -1)
+            )
         if panel.is_complex:
             values = np.ma.stack([values.real, values.imag], -1)
         if values.size != len(frames) * len(self.labels):
             raise InputError("It has another shape.")
         return values.reshape(len(frames), -1)
+
+    def _stored(self, leaf: str, frames: NDArray[np.int64]) -> NDArray[Any]:
+        picks = self.picks[:-1] if self.picks and leaf != self.name else self.picks
+        region = tuple(slice(pick.start, pick.stop) for pick in picks) if picks else None
+        values = self.run.run.read_frames(leaf, frames, region=region)
+        is_number = (isinstance(one, int | float) for one in values.flat)
+        if values.dtype.kind in "SUT" or (values.dtype == object and not all(is_number)):
+            raise InputError("It holds no numbers.")
+        missing = self.run.survey.missing_cells(leaf, frames, values, picks)
+        return np.ma.MaskedArray(values, False if missing is None else missing)
 
     def rows(self, frames: NDArray[np.int64]) -> NDArray[Any]:
         """For a scan: the first values as floats, and then whether each is missing."""

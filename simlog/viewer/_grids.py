@@ -59,10 +59,8 @@ def _views(field: RunField, at: Mapping[str, int], question: Question) -> list[F
     method, _, along = question.mode.partition(" ")
     along = along if along in field.panel.space else z.name
     projection = _Projection(field, at, along, method == "mean")
-    if field.leaf.curvilinear:  # Its cells do not lie behind each other.
-        projection.x, projection.y = (
-            ruler._replace(direction=None) for ruler in (projection.x, projection.y)
-        )
+    if field.leaf.curvilinear:  # It is drawn by index, so nothing can be laid over it.
+        projection.x = projection.x._replace(direction=None)
     return [*slices, projection]
 
 

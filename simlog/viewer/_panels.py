@@ -47,6 +47,12 @@ class Panel:
         """Whether it is one of a mesh's own two leaves, so that there are no values to show."""
         return self.kind == "mesh" and self.leaf is not None and self.leaf.purpose == "mesh"
 
+    @property
+    def is_between_faces(self) -> bool:
+        """Whether what it shows of a cell is the mean of the values on two faces."""
+        leaf = self.survey.describe(self.name)
+        return leaf.staggered or bool(leaf.vector and leaf.vector.faces)
+
     @functools.cached_property
     def meshes(self) -> MeshSeries | None:
         mesh = self.leaf.mesh if self.leaf else None
@@ -116,7 +122,7 @@ class Panel:
             return 3.5 + names_positions(self.name)
         if self.kind == "line":
             return 3
-        is_component = self.leaf.vector is not None and len(self.leaves) == 1
+        is_component = any(self.name in one.leaves for one in self.survey.vectors.values())
         return 4.5 if is_component else 5 + (not self.is_vector) - (self.type == "bool")
 
     def described(self) -> Answer:

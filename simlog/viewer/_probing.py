@@ -43,7 +43,7 @@ def probe(library: Library, question: Question) -> Answer:
                     values = list(_readings(field, there, question))
                     rows.append({"run": run, "difference": is_difference, "values": values})
     notes = [] if frame is None else [f"frame {frame}"]
-    if own.recording.survey.describe(own.panel.name).staggered:
+    if own.panel.is_between_faces:
         notes.append("between its faces")
     return {
         "at": same_place(first, own, at),

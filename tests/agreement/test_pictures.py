@@ -92,7 +92,8 @@ def ask(scenes):
             query = urlencode({"q": json.dumps([{"ask": ask, "runs": [run], **question}])})
             with urlopen(f"{root}{token}/ask?{query}") as response:
                 body = response.read()
-            return json.loads(body[4 : 4 + int.from_bytes(body[:4], "little")])[0]
+            (found,) = json.loads(body[4 : 4 + int.from_bytes(body[:4], "little")])
+            return found if found.get("done", 1) == 1 else answer(ask, run, **question)
 
         yield answer
 

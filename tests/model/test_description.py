@@ -288,6 +288,7 @@ def test_a_member_of_a_dataset_is_described_and_annotated_alike():
     run.annotate("u", dims="xy", valid="sea")
     assert (run.describe("u").dims, run.describe("u").guessed) == (("x", "y"), False)
     assert run.ranges("u").max.tolist() == [1, 1, 1]
+    assert pickle.loads(pickle.dumps(run)).describe("u") == run.describe("u")
 
 
 def test_a_cloud_that_begins_empty_is_points_in_every_frame(tmp_path):
@@ -309,6 +310,28 @@ def test_components_in_separate_leaves_are_one_vector_if_they_share_a_grid(tmp_p
     assert list(survey.vectors) == ["velocity"]
     assert survey.describe("velocity_y").vector.leaves == ("velocity_x", "velocity_y")
     assert np.array_equal(survey.read("velocity", 0), np.stack([x, y], -1))
+
+
+def test_components_on_the_faces_of_one_grid_are_a_vector_at_its_centres(tmp_path):
+    y, x = np.mgrid[:7, :9.0]
+    survey = surveyed(tmp_path, {"v_x": x[1:], "v_y": 2 * y[:, 1:], "u": x, "u_x": x, "u_y": y})
+    assert list(survey.vectors) == ["v"]
+    centres = np.stack([x[1:, 1:] - 0.5, 2 * y[1:, 1:] - 1], -1)
+    assert np.array_equal(survey.read("v", 0), centres)
+    part = survey.read_region(survey.describe("v"), 0, (range(1, 6, 2), range(2, 8, 5), range(2)))
+    assert np.array_equal(part, centres[1::2, 2::5])
+
+
+def test_describing_each_leaf_of_a_wide_state_goes_through_the_others_once(tmp_path, monkeypatch):
+    scene = recorded(tmp_path, {f"u{n}": np.ones((6, 5)) for n in range(30)})
+    surveys, start = [], Survey.__init__
+    monkeypatch.setattr(Survey, "__init__", lambda *given: surveys.append(1) or start(*given))
+    assert {scene.describe(f"u{n}").kind for n in range(30)} == {"grid"} and len(surveys) == 1
+    with scene:
+        scene.write({"u0": 1.0}, frame=0)
+        assert scene.describe("u0").kind == "scalar"
+        scene.annotate("u1", dims="xy")
+        assert scene.describe("u1").dims == ("x", "y")
 
 
 def test_coordinates_place_a_stretched_axis_by_its_name_or_direction(tmp_path):

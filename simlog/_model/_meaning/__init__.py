@@ -13,8 +13,6 @@ from simlog._model._meaning._annotations import Declared, RunAnnotations, annota
 from simlog._model._meaning._components import (
     Components,
     Entry,
-    components_of,
-    labelled_axes,
     split_components,
 )
 from simlog._model._meaning._description import (
@@ -26,8 +24,6 @@ from simlog._model._meaning._description import (
 from simlog._model._meaning._interpreter import Interpreter
 from simlog._model._meaning._mesh import (
     CELL_TYPES,
-    CellType,
-    Centering,
     Mesh,
     MeshArrays,
     centering_on,
@@ -35,14 +31,11 @@ from simlog._model._meaning._mesh import (
     mesh_axes,
 )
 from simlog._model._meaning._names import (
-    CELLS,
-    NODES,
     XYZ,
     Dims,
     Interval,
     axis_names,
     direction_named,
-    may_be_space,
     names_components,
     names_positions,
     names_vector,

@@ -66,6 +66,13 @@ class Axis:
     def is_periodic(self) -> bool:
         return self.sides == ("periodic", "periodic")
 
+    def between_faces(self) -> "Axis":
+        """The cells, if its own values lie on their faces."""
+        faces = np.frombuffer(self.stored_positions)
+        middles = (faces[:-1] / 2 + faces[1:] / 2).tobytes()
+        length = max(self.length - 1, 0)
+        return dataclasses.replace(self, length=length, on_nodes=False, stored_positions=middles)
+
 
 class SplitVector(NamedTuple):
     """A vector that has a leaf for each component, all on one grid."""
@@ -73,6 +80,9 @@ class SplitVector(NamedTuple):
     name: str  # "velocity" for velocity_x and velocity_y
     leaves: tuple[str, ...]
     directions: tuple[str, ...]
+    # On a staggered grid, each leaf lies on the faces across one axis, and is one longer along it.
+    # The vector is then the mean of each cell's two faces.
+    faces: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -95,7 +105,9 @@ class Description:
     positions: str | None = None  # of points, the leaf that says where they are
     box_by_direction: tuple[tuple[str, Interval], ...] = ()
     curvilinear_by_direction: tuple[tuple[str, str], ...] = ()
-    vector: SplitVector | None = None  # of which this is a component, or the whole
+    vector: SplitVector | None = (
+        None  # of which this is the whole, or a component at the same cells
+    )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -151,6 +163,14 @@ class Description:
         found = tuple(by_name.get(one) or one for one in named)
         return found if len(set(found) & set(XYZ)) == len(found) else ()
 
+    @property
+    def could_be_positions(self) -> bool:
+        """Whether each row is a point. Velocities are too, in a space of their own."""
+        if self.kind != "points" or len(self.axes) != 2 or len(self.components) != 1:
+            return False
+        (part,) = self.components
+        return self.shape[part.axis] <= len(XYZ) and not part.channels
+
     def axis(self, name: str) -> Axis:
         for axis in self.axes:
             if axis.name.lower() == name.lower():
@@ -191,14 +211,5 @@ class Description:
         """The description of what `centred` gives."""
         if not self.staggered:
             return self
-        axes = tuple(_cells(axis) if axis.role == "space" else axis for axis in self.axes)
+        axes = tuple(axis.between_faces() if axis.role == "space" else axis for axis in self.axes)
         return dataclasses.replace(self, axes=axes, staggered=False, centering="cell")
-
-
-def _cells(faces: Axis) -> Axis:
-    positions = np.frombuffer(faces.stored_positions)
-    middles = positions[:-1] / 2 + positions[1:] / 2
-    length = max(faces.length - 1, 0)
-    return dataclasses.replace(
-        faces, length=length, on_nodes=False, stored_positions=middles.tobytes()
-    )

@@ -34,9 +34,8 @@ class Interpreter:
             return self._describe_vector(self.vectors[name], frame)
         name = self._run.leaf_for(name)
         found = self._describe_leaf(name, frame)
-        if name in self._vector_members and (vector := self._vector_of(name)):
-            return dataclasses.replace(found, vector=vector)
-        return found
+        vector = self._vector_of(name) if name in self._vector_members else None
+        return dataclasses.replace(found, vector=vector) if vector and not vector.faces else found
 
     def _describe_leaf(self, name: str, frame: int | None = None) -> Description:
         if frame is not None and not self._is_typical(name, frame):
@@ -204,7 +203,7 @@ class Interpreter:
                 with contextlib.suppress(SimlogError):
                     form = self._run.typical_form(name)
                     table = interpret(name, form.shape, said)
-                    if form.holds_numbers and _could_be_positions(table):
+                    if form.holds_numbers and table.could_be_positions:
                         found.append(table)
         return found
 
@@ -254,7 +253,7 @@ class Interpreter:
 
     def _positions_of(self, name: str, leaf: Description) -> str | None:
         assert leaf.rows is not None
-        is_table = _could_be_positions(leaf)
+        is_table = leaf.could_be_positions
         if is_table and names_positions(name):
             return name
         rows = self._run.typical_form(name).shape[leaf.rows.index :][:1] or (0,)
@@ -298,15 +297,24 @@ class Interpreter:
 
     def _vector_of(self, member: str) -> SplitVector | None:
         directions, leaves = zip(*sorted(self._vector_members[member].items()), strict=True)
+        name = member[:-1].rstrip("_.")
         try:
-            first, *others = map(self._describe_leaf, leaves)
+            first, *others = parts = list(map(self._describe_leaf, leaves))
         except SimlogError:
             return None
-        if first.kind not in ("curve", "grid", "points", "mesh") or first.components:
+        # Beside a leaf u, u_x and u_y are likelier to be its derivatives.
+        is_field = first.kind in ("curve", "grid", "points", "mesh") and not first.components
+        if self._run.has_leaf(name) or not is_field or first.purpose != "values":
             return None
-        if first.purpose != "values" or any(_place(one) != _place(first) for one in others):
+        if all(_place(one) == _place(first) for one in others):
+            return SplitVector(name, leaves, directions)
+        faces = {axis.direction: axis.index for axis in first.space}
+        if faces.keys() != set(directions) or any(one.dims != first.dims for one in others):
             return None
-        return SplitVector(member[:-1].rstrip("_."), leaves, directions)
+        across = tuple(faces[direction] for direction in directions)
+        cells = [_place(_between_faces(*pair)) for pair in zip(parts, across, strict=True)]
+        is_staggered = all(one == cells[0] for one in cells)
+        return SplitVector(name, leaves, directions, across) if is_staggered else None
 
     @functools.cached_property
     def vectors(self) -> dict[str, SplitVector]:
@@ -315,6 +323,7 @@ class Interpreter:
 
     def _describe_vector(self, vector: SplitVector, frame: int | None) -> Description:
         first = self._describe_leaf(vector.leaves[0], frame)
+        first = _between_faces(first, vector.faces[0]) if vector.faces else first
         axis = Axis(len(first.axes), "vector", len(vector.leaves), "component")
         components = components_of(axis.index, vector.directions, ())
         return dataclasses.replace(
@@ -340,11 +349,9 @@ def _direction(leaf: Description, key: str) -> str:
     raise InputError(f"The axis {key!r} of {leaf.name!r} is not in space, and has no coordinates.")
 
 
-def _could_be_positions(leaf: Description) -> bool:
-    if leaf.kind != "points" or len(leaf.axes) != 2 or len(leaf.components) != 1:
-        return False
-    (part,) = leaf.components
-    return leaf.shape[part.axis] <= len(XYZ) and not part.channels
+def _between_faces(leaf: Description, across: int) -> Description:
+    axes = tuple(axis.between_faces() if axis.index == across else axis for axis in leaf.axes)
+    return dataclasses.replace(leaf, axes=axes)
 
 
 def _place(leaf: Description) -> tuple[Any, ...]:
