@@ -103,16 +103,12 @@ class Opener:
 
     def one_of_each(self, *sources: Any) -> list[Run]:
         """A run for each, with all that has been written so far. Warns of what is left out."""
-        if self.storage_options and not any(map(_is_path, sources)):
-            raise InputError("storage_options are for URLs. A Scene has its own, from Scene.at.")
+        self._require_runs_or_paths(sources, Run)
         runs: list[Run] = []
         opened: list[Member] = []
         for source, options in zip(
             sources, options_for(self.storage_options, *sources), strict=True
         ):
-            if not isinstance(source, Run | str | os.PathLike):
-                shown = shortened(without_secrets(repr(source)), 80)
-                raise InputTypeError(f"Give one Scene, or a path, not {shown}.")
             found = self._find_scenes_first(source, options, unfinished=True)
             if len(found.runs) > 1:
                 raise InputError(
@@ -124,6 +120,23 @@ class Opener:
             opened += found.opened
         self.require_options_used(opened)
         return runs
+
+    def scene(self, source: Any) -> Scene:
+        """For a tool that takes scenes only. The first use of a path says if there is none."""
+        self._require_runs_or_paths([source], Scene)
+        if isinstance(source, Scene):
+            return reopened(source)
+        return Scene(storage_at(source, self.storage_options))
+
+    def _require_runs_or_paths(self, sources: Sequence[Any], kind: type) -> None:
+        for source in sources:
+            if not isinstance(source, (kind, str, os.PathLike)):
+                shown = shortened(without_secrets(repr(source)), 80)
+                raise InputTypeError(f"Give one Scene, or a path, not {shown}.")
+            if source == "":
+                raise InputError("A path cannot be empty. The current directory is '.'.")
+        if self.storage_options and not any(map(_is_path, sources)):
+            raise InputError("storage_options are for URLs. A Scene has its own, from Scene.at.")
 
     def require_options_used(self, opened: Sequence[Member]) -> None:
         """An option that applies to none of the runs that were opened is a mistake."""

@@ -154,9 +154,8 @@ def _read(
         for name, form in forms.items()
         if _is_stackable(form)
     }
-    # Asking for all of one shape keeps a frame of another, which may be huge, from being decoded.
     wanted = [
-        Wanted(name, stacks[name], _whole(form)) if name in stacks else Wanted(name)
+        Wanted(name, stacks[name], Region.whole(form)) if name in stacks else Wanted(name)
         for name, form in forms.items()
     ]
     apart = source.read(frames, wanted) if wanted else {}
@@ -191,10 +190,6 @@ def _read_one_by_one(
         }
         others = {name: [leaf] for name, leaf in leaves.items() if name not in arrays}
         yield Block(position, all_frames[position : position + 1], forms, arrays, others)
-
-
-def _whole(form: Form) -> Region:
-    return Region(form.shape, tuple(map(range, form.shape)))
 
 
 def _is_stackable(form: Form) -> bool:

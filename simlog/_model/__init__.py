@@ -100,7 +100,6 @@ from simlog._model._units import (
     Conversion,
     TimeUnits,
     checked_time_units,
-    same_units,
     unit_conversion,
 )
 from simlog._model._view import View, build, view_of

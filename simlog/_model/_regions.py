@@ -20,6 +20,11 @@ class Region(NamedTuple):
     shape: Shape  # of the leaf that it is a part of
     picks: Picks
 
+    @classmethod
+    def whole(cls, form: Form) -> "Region":
+        """Asking for it keeps a frame in which the leaf has another shape from being decoded."""
+        return cls(form.shape, tuple(map(range, form.shape)))
+
     @property
     def sizes(self) -> Shape:
         return tuple(map(len, self.picks))

@@ -71,11 +71,6 @@ def read_frames(source: Source, name: str, frames: Numbers, index: Any) -> NDArr
     return _read_regions(source, name, frames, form, index)
 
 
-def whole(form: Form) -> Region:
-    """Asking for it keeps a frame in which the leaf has another shape from being decoded."""
-    return Region(form.shape, tuple(map(range, form.shape)))
-
-
 def tile_of(source: Source, name: str, frame: int, form: Form) -> Shape:
     """The shape of the parts in which to read a leaf that is not empty."""
     return source.tile(frame, name) or slab(form.shape, _SLAB_BYTES // form.dtype.itemsize)

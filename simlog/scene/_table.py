@@ -11,6 +11,7 @@ from simlog._model import (
     STATIC,
     Form,
     Kind,
+    Region,
     Source,
     Survey,
     Wanted,
@@ -24,7 +25,7 @@ from simlog._model import (
 )
 from simlog.errors import InputError, import_extra
 from simlog.scene._choosing import Choice, Numbers, chosen_frames, first_with, positions_of
-from simlog.scene._reading import by_form, whole
+from simlog.scene._reading import by_form
 
 _SHORT = 16  # values in a leaf that is taken unasked
 _LIMIT = 1024  # values in a leaf that is named
@@ -126,7 +127,7 @@ class _Leaves:
                 continue
             if form.is_numeric and form.dtype.itemsize:
                 stack = np.empty((len(frames), *form.shape), form.dtype)
-                wanted.append(Wanted(name, stack, whole(form)))
+                wanted.append(Wanted(name, stack, Region.whole(form)))
             else:
                 wanted.append(Wanted(name))
         apart: dict[str, dict[int, Any]] = {one.name: {} for one in wanted}

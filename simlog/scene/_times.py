@@ -97,7 +97,11 @@ class Clock:
         target = self._units(source if source.has_dates else _SECONDS, text)
         if not source.has_dates:
             source, target = TimeUnits(text), TimeUnits(target.step)
-        return _converted(data, source.conversion_to(target, "a time"))
+        try:
+            return _converted(data, source.conversion_to(target, "a time"))
+        except InputError as error:
+            remedy = f"Pass its bare number, or make the scene with time_units={text!r}."
+            raise InputError(f"{error} {remedy}") from None
 
     def _from_quantity(self, given: Any) -> Any:
         text, numbers = units_of(given) or "", without_unit(given)

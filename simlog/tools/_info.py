@@ -314,7 +314,7 @@ def _scene_lines(found: SceneInfo, overview: Overview, sampled: int) -> Iterator
 
 def _checkpoints_text(frames: list[int]) -> str:
     shown = ["the start" if frame < 0 else f"frame {frame}" for frame in frames[-4:]]
-    listed = ", ".join(["..."] * (len(frames) > 4) + shown)
+    listed = ", ".join(["...", *shown] if len(frames) > 4 else shown)
     return f"{len(frames):,}, at {listed}" if frames else "none"
 
 

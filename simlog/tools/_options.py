@@ -1,22 +1,19 @@
 """The arguments that several tools take, and the errors that name them."""
 
 import contextlib
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from simlog._frames import Pairing, UnclearTimes, pair_frames
-from simlog._model import covers, shortened
-from simlog._secrets import without_secrets
+from simlog._model import covers
 from simlog._storage import PathLike, Storage, options_for, storage_at
 from simlog.errors import (
     InputError,
-    InputTypeError,
     MissingDataError,
     SimlogError,
     suggest,
 )
-from simlog.scene import Run, Scene, reopened, source_of
+from simlog.scene import Run, source_of
 
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
@@ -63,18 +60,3 @@ def locate(storage_options: StorageOptions, *paths: PathLike) -> list[Storage]:
     if any(isinstance(path, str) and not path for path in paths):
         raise InputError("A path cannot be empty. The current directory is '.'.")
     return list(map(storage_at, paths, options_for(storage_options, *paths)))
-
-
-def opened(storage_options: StorageOptions, *given: Scene | PathLike) -> list[Scene]:
-    """A handle of the tool's own for each, which shows all that has been written so far."""
-    paths = [one for one in given if not isinstance(one, Scene)]
-    for path in paths:
-        if not isinstance(path, str | os.PathLike):
-            shown = shortened(without_secrets(repr(path)), 80)
-            raise InputTypeError(f"Give one Scene, or a path, not {shown}.")
-    if not isinstance(storage_options, Mapping | None):  # They may be secret, so are not repeated.
-        raise InputTypeError("storage_options must be a dict, such as {'anon': True}.")
-    if storage_options and not paths:
-        raise InputError("storage_options are for URLs. A Scene has its own, from Scene.at.")
-    places = iter(locate(storage_options, *paths))
-    return [reopened(one) if isinstance(one, Scene) else Scene(next(places)) for one in given]

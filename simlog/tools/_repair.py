@@ -7,6 +7,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from simlog._foreign import Opener
 from simlog._model import STATIC, counted, properties_bytes
 from simlog._storage import Disk, PathLike, Storage, attempt, disk_of, is_url, staged
 from simlog._store import (
@@ -29,7 +30,7 @@ from simlog.errors import CorruptSceneError, InputError
 from simlog.proto.scene_pb2 import Manifest
 from simlog.scene import Scene, storage_of
 from simlog.summary import blank_damage
-from simlog.tools._options import StorageOptions, locate, opened, refusal
+from simlog.tools._options import StorageOptions, locate, refusal
 from simlog.tools._report import Report, bar
 from simlog.tools._text import checkpoint_text, damage_lines, place_text
 from simlog.tools._verify import Damage, damage_of, examine
@@ -97,7 +98,7 @@ def repair(
         >>> done.path, done.frames, done.lost
         ('.../runs/jet_repaired', 1, [])
     """
-    (source,) = opened(storage_options, scene)
+    source = Opener(storage_options=storage_options).scene(scene)
     format = None if format is None else checked_format(format)
     target = _destination(storage_of(source), destination)
     examination = examine(source, progress)
@@ -213,7 +214,7 @@ def _losses(examination: Examination, left_out: set[int]) -> Iterator[str]:
             yield "the compression and tolerance settings, and the annotations"
     if DESCRIPTION in counts:
         is_there = examination.store.storage.read(DESCRIPTION) is not None
-        yield "the properties" + f"; their text is in {_BAD_DESCRIPTION}" * is_there
+        yield "the properties" + (f"; their text is in {_BAD_DESCRIPTION}" if is_there else "")
     for name, count in counts.items():
         if name.startswith("summary/"):
             yield f"events in {counted(count, 'place')} of {name}"

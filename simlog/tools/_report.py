@@ -1,14 +1,13 @@
 """How the tools answer: with a result, and on the way with warnings and a progress bar."""
 
 import math
-import sys
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any, Generic, Self, TypeVar
 
 from tqdm import tqdm
 
+from simlog import errors
 from simlog._model import printable
 
 Finding = TypeVar("Finding")
@@ -73,11 +72,7 @@ class Notice(UserWarning):
 
 
 def warn(message: object, kind: type[Notice] = Notice) -> None:
-    """Warn at the line that called the tool."""
-    level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
-        level, frame = level + 1, frame.f_back
-    warnings.warn(printable(str(message)), kind, stacklevel=level)
+    errors.warn(printable(str(message)), kind)
 
 
 def bar(

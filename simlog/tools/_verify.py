@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from simlog._foreign import scenes_at
+from simlog._foreign import Opener, scenes_at
 from simlog._model import STATIC, Source, Survey, counted, is_extended
 from simlog._storage import PathLike
 from simlog._store import Examination
 from simlog.errors import SimlogError
 from simlog.scene import Scene, storage_of
 from simlog.tools._differences import is_fill_value
-from simlog.tools._options import StorageOptions, opened
+from simlog.tools._options import StorageOptions
 from simlog.tools._report import Directory, Report, bar, complaint, lines_of
 from simlog.tools._text import damage_lines, place_text
 
@@ -143,7 +143,7 @@ def verify_each(
     progress: bool,
 ) -> Verification | Directory[Verification]:
     """`verify`, which gives `done` each scene's result as soon as it has it."""
-    (place,) = opened(storage_options, path)
+    place = Opener(storage_options=storage_options).scene(path)
     listed = scenes_at(storage_of(place), unfinished=True)
     listed.warn()
     scenes = [run for run in listed.runs if isinstance(run, Scene)]

@@ -3,7 +3,7 @@ import sys
 import numpy as np
 import pytest
 
-from simlog._model import TimeUnits, same_units, unit_conversion
+from simlog._model import TimeUnits, unit_conversion
 from simlog.errors import InputError, MissingExtraError
 
 
@@ -38,7 +38,7 @@ def test_units_convert_in_the_spelling_of_any_library(source, target, given, exp
     "pair", [("m/s", "m s-1"), ("degrees_north", "degree_N"), ("", "1"), ("J", "N m")]
 )
 def test_two_spellings_of_one_unit_are_the_same(pair):
-    assert same_units(*pair) and not same_units(pair[0], "km")
+    assert unit_conversion(*pair).is_identity
 
 
 @pytest.mark.parametrize(

@@ -65,14 +65,6 @@ def _without_noise(number: float) -> float:
     return short if math.isclose(short, number, rel_tol=1e-14) else float(number)
 
 
-def same_units(first: str, second: str) -> bool:
-    """Whether two texts spell one unit, as "m/s" and "m s-1" do."""
-    try:
-        return unit_conversion(first, second).is_identity
-    except InputError:
-        return False
-
-
 def unit_conversion(source: str, target: str, what: str = "a value") -> Conversion:
     """How to get from `source` to `target`. Errors name both, and `what` is being converted."""
     if source == target:
