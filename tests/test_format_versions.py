@@ -1,6 +1,7 @@
 """Scenes written by earlier releases. Never change these fixtures, nor what they must hold."""
 
 import contextlib
+import dataclasses
 import os
 import shutil
 from pathlib import Path
@@ -337,3 +338,30 @@ def test_checkpoints_parts_and_compacted_scenes_open_and_resume(tmp_path, name, 
     on_threads(2, resume) if "parts" in name else resume(None)
     assert simlog.Scene.at(path).frames == frames
     assert_same(simlog.Scene.at(path).read(frame=3), solver_state(2))
+
+
+def run_session(path, steps, rate=0.5):
+    """With 7 steps, how the fixture `format-2-session` was made: it stops within a mean."""
+
+    @dataclasses.dataclass
+    class Ramp:
+        u: np.ndarray
+        rate: float = simlog.struct.constant()
+
+    def advance(ramp):
+        ramp.u += ramp.rate
+
+    with simlog.Scene.open(path) as scene, simlog.Session(scene) as session:
+        session.record(lambda ramp: {"mean": ramp.u}, 4, average=True)
+        session.simulate(advance, Ramp(np.zeros(2), rate), steps=steps, label=f"step {steps}")
+    return scene
+
+
+def test_a_stopped_session_goes_on_with_its_mean_and_knows_its_start(tmp_path):
+    path = shutil.copytree(RESTARTS.with_name("format-2-session"), tmp_path / "run")
+    with pytest.raises(simlog.SimlogError, match="'rate' was 0.5"):
+        run_session(path, 8, rate=1.0)
+    scene = run_session(path, 8)
+    assert scene.read_frames("mean").tolist() == [[1, 1], [3, 3]]
+    assert [one.label for one in scene.checkpoints] == [None, "step 7", "step 8"]
+    assert [one.first_frame for one in scene.history] == [0, 1]

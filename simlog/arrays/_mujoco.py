@@ -52,7 +52,7 @@ def decode(template: Any, stored: Encoded) -> Any:
     data = mujoco.MjData(model)
     arrays = {name: content[name] for name in _sized(model) if name in content}
     for name in (*_STATE, *arrays):
-        if name == "plastic" and name not in content:  # Frames that simlog 0.1 wrote lack it.
+        if name == "plastic" and name not in content:  # Frames from earlier releases lack it.
             continue
         shapes = [np.shape(one) for one in (content.get(name, ()), getattr(data, name, ()))]
         if shapes[0] != shapes[1] and any(map(np.prod, shapes)):
