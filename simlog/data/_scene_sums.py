@@ -185,18 +185,16 @@ def sums_of_scene(names: Sequence[str] | None, scene: Run) -> dict[str, LeafSums
     else:
         known = (name for name in names if survey.has_leaf(name) or survey.said.main_leaf(name))
         stored = {name: survey.leaf_for(name) for name in known}
-    chosen = list(dict.fromkeys(stored.values()))
+    chosen = set(stored.values())
+    static = [name for name in survey.static.leaves if name in chosen]
     # Which cells of a static leaf are missing may change from frame to frame.
-    static = [name for name in chosen if name in survey.static.leaves and not survey.can_miss(name)]
-    series: dict[tuple[bool, ...], list[str]] = {}
-    for name in chosen:
-        if name not in static:
-            series.setdefault(tuple(name in view.leaves for view, _ in survey.views), []).append(
-                name
-            )
-    run = _SceneSummer(survey, strict=names is not None)
+    masked = [name for name in static if survey.can_miss(name)]
+    summer = _SceneSummer(survey, strict=names is not None)
     with np.errstate(all="ignore"):
-        for leaves in series.values():
-            run.series(survey.frames_with(leaves[:1]), leaves)
-        run.static(frames, static)
-    return {name: run.sums[leaf] for name, leaf in stored.items() if leaf in run.sums}
+        for series in survey.series:
+            if wanted := [name for name in series.names if name in chosen]:
+                summer.series(series.frames, wanted)
+        if masked:
+            summer.series(survey.source.frames(), masked)
+        summer.static(frames, [name for name in static if name not in masked])
+    return {name: summer.sums[leaf] for name, leaf in stored.items() if leaf in summer.sums}

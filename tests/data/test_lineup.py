@@ -147,3 +147,11 @@ def test_a_component_or_a_leaf_that_is_always_missing_has_no_statistics(scene):
     assert found.count.tolist() == [90, 0]
     with pytest.raises(InputError, match="missing in every frame"):
         Dataset(scene(np.ma.masked_all(FIELD.shape))).statistics("u")
+
+
+def test_a_window_over_frames_that_are_stored_in_other_ways_has_one(scene):
+    square = xr.DataArray(FIELD[0, :5, :, 0], dims=("x", "y"), attrs={"units": "km"})
+    dataset = Dataset(scene([square, (square.T * 1000).assign_attrs(units="m")]))
+    (name,) = dataset.statistics()
+    np.testing.assert_allclose(BatchReader(dataset, name, frames=2)[0], [square] * 2)
+    np.testing.assert_allclose(dataset.statistics()[name].delta.rms, 0, atol=1e-12)
