@@ -1,5 +1,6 @@
 """Many frames at a time: in blocks, paired with another run's, and lined up in their meaning."""
 
+from simlog._frames._aligned import AlignedSource
 from simlog._frames._blocks import Block, block_length, blocks, paired_blocks
 from simlog._frames._lining_up import Meaning, Standard, lined_up, meanings_in, meanings_of
 from simlog._frames._moments import Moment, moment_at, moment_of_frame

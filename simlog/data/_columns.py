@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Alignment, Form, Stored, Wanted, join
+from simlog._model import Form, Stored, Wanted, join
 from simlog._storage import each, threads_for
 from simlog.data._space import cast
 from simlog.data._windows import Window, WindowIndex, native
@@ -128,32 +128,13 @@ class BatchRequest:
 
         def read(scene: int) -> None:
             numbers, rows = reads[scene]
-            alignments, asked = index.alignments.get(scene), wanted
-            if alignments:
-                asked = [Wanted(one.name) if one.name in alignments else one for one in wanted]
-            for (name, position), stored in index.source(scene).read(numbers, asked, rows).items():
-                if alignments and name in alignments and stored.form.holds_numbers:
-                    stored = self._aligned(name, stored, alignments[name], scene, numbers[position])
-                    out = wanted[names.index(name)].out
-                    if out is not None and out.shape[1:] == stored.form.shape:
-                        out[rows[position]] = cast(stored.array, out.dtype, repr(name))
-                        continue
+            found = index.aligned_source(scene).read(numbers, wanted, rows)
+            for (name, position), stored in found.items():
                 apart.setdefault(name, {})[rows[position]] = stored
 
         size = sum([one.out.nbytes for one in wanted if one.out is not None]) * (len(reads) > 1)
         each(read, reads, min(max(index.requests, threads_for(size)), len(reads)))
         return {one.name: self._cells(one, apart.get(one.name), starts) for one in wanted}
-
-    def _aligned(
-        self, name: str, stored: Stored, alignment: Alignment, scene: int, frame: int
-    ) -> Stored:
-        if alignment.ndim and stored.array.ndim != alignment.ndim:
-            raise InputError(
-                f"{name!r} has the shape {stored.array.shape} at frame {frame} of "
-                f"{self.index.scenes[scene].path}, which does not fit its dims."
-            )
-        array = np.array(alignment.apply(stored.array), order="C")
-        return Stored(stored.form._replace(shape=array.shape, dtype=array.dtype), array, array)
 
     def _room(self, name: str, form: Form | None, count: int) -> NDArray[Any] | None:
         dtype = self.index.dtypes[name]

@@ -5,7 +5,8 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from simlog._model import Alignment, Description, Survey, align, unit_conversion
+from simlog._frames import AlignedSource
+from simlog._model import Alignment, Description, Form, Source, Survey, align, unit_conversion
 from simlog.errors import InputError, SimlogError
 from simlog.scene import Run, reopened, source_of
 
@@ -83,6 +84,20 @@ class Lineup:
         if (fuller := _filled_in(common, leaf, alignment)) != common:
             self.conventions[name] = Convention(fuller, path)
         return alignment
+
+
+class LinedUpScene(AlignedSource):
+    def __init__(self, source: Source, alignments: Mapping[str, Alignment]) -> None:
+        super().__init__(source)
+        self._alignments = alignments
+
+    def changes(self, name: str) -> bool:
+        return name in self._alignments
+
+    def alignment(self, name: str, frame: int, form: Form) -> tuple[Alignment, str]:
+        if self._alignments[name].ndim not in (0, len(form.shape)):
+            raise InputError(f"{name!r} does not fit its dims at frame {frame} of {self.path}.")
+        return self._alignments[name], form.about
 
 
 def shared_conventions(groups: Iterable[Mapping[str, Convention]]) -> dict[str, Convention]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from simlog._model import NUMERIC, Alignment, Form, Region, Source, Survey, Wanted, join
 from simlog._storage import Recycler
 from simlog.data._breaks import breaks_in
-from simlog.data._lineup import Lineup, described, has_coordinates
+from simlog.data._lineup import LinedUpScene, Lineup, described, has_coordinates
 from simlog.data._space import CropAndSymmetries, ExampleCutter
 from simlog.errors import InputError, MissingDataError, SceneNotFoundError, suggest
 from simlog.scene import Run, for_each, reopened, source_of
@@ -185,7 +185,7 @@ class WindowIndex:
                 self._add_cutter(number, space.cutter(own.survey, own.names, alignments))
             for name, dtype in own.dtypes:
                 if dtype is not None and name in alignments:
-                    dtype = alignments[name].conversion(np.zeros(1, dtype)).dtype
+                    dtype = alignments[name].conversion.dtype(dtype)
                 dtypes[name].add(dtype)
             for run in own.runs:
                 self._add(number, run)
@@ -272,18 +272,21 @@ class WindowIndex:
             source = self._kept[number] = _open(self.scenes, self._identities, number)
         return source
 
+    def aligned_source(self, number: int) -> Source:
+        """With the leaves as the dataset gives them."""
+        source = self.source(number)
+        return (
+            LinedUpScene(source, self.alignments[number]) if number in self.alignments else source
+        )
+
     def expected(self, names: Sequence[str], window: Window) -> list[Form | None]:
         """What these leaves were like when last seen, or else are like in the window.
 
         It is not worth a request to a server, as the first batch will show it.
         """
         if self.requests == 1 and not all(map(self.forms.__contains__, names)):
-            (forms,) = self.source(window.scene).describe(window.frames[:1], names)
-            alignments = self.alignments.get(window.scene, {})
-            for name, form in zip(names, forms, strict=True):
-                if name in alignments and len(form.shape) == alignments[name].ndim:
-                    form = form._replace(shape=alignments[name].shape(form.shape))
-                self.forms[name] = form
+            (forms,) = self.aligned_source(window.scene).describe(window.frames[:1], names)
+            self.forms.update(zip(names, forms, strict=True))
         return list(map(self.forms.get, names))
 
 
