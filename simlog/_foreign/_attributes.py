@@ -28,6 +28,7 @@ _SOURCES = {
     "units": ["units", ORIGINAL + "units"],
     "boundary": ["boundary"],
     "bounds": ["domain_bounds"],
+    "bounds_units": ["bounds_units"],
     "components": ["components"],
     "centering": ["centering"],
     "pseudo": ["pseudo"],

@@ -11,13 +11,14 @@ from simlog._model._meaning import Mesh, split_dims
 from simlog._model._properties import to_json
 from simlog._model._units import unit_conversion
 from simlog.arrays import units_of, without_unit
-from simlog.errors import InputError, InputTypeError, listed, warn
+from simlog.errors import InputError, InputTypeError
 from simlog.struct import Trace
 
 KEYS = (
     "dims",
     "units",
     "bounds",
+    "bounds_units",
     "boundary",
     "components",
     "centering",
@@ -37,7 +38,10 @@ def checked_annotation(name: str, given: dict[str, Any]) -> dict[str, Any]:
     if "fill_value" in given and isinstance(given["fill_value"], np.floating | np.ndarray):
         given = given | {"fill_value": given["fill_value"].tolist()}  # with all of its digits
     _check_leaf_names(name, given)
-    given = given | {"bounds": _in_one_unit(name, given.get("bounds"))}
+    bounds, units = _in_one_unit(name, given.get("bounds"))
+    if units and given.get("bounds_units") is not None:
+        raise InputError(f"The bounds of {name!r} are quantities, so leave out bounds_units.")
+    given = given | {"bounds": bounds, "bounds_units": units or given.get("bounds_units")}
     values = to_json(Trace({k: v for k, v in given.items() if v is not None}), "annotation")
     for key, thing in (("dims", "axis"), ("components", "entry")):
         if key in values:
@@ -59,6 +63,7 @@ def checked_annotation(name: str, given: dict[str, Any]) -> dict[str, Any]:
     bounds = values.get("bounds", [])
     if not isinstance(values.get("units", ""), str):
         raise InputTypeError(f"The units of {name!r} must be text, not {values['units']!r}.")
+    _check_bounds_units(name, values.get("bounds_units", ""))
     if _is_interval(bounds):
         bounds = values["bounds"] = [bounds]
     intervals = list(bounds.values()) if isinstance(bounds, dict) else bounds
@@ -70,39 +75,58 @@ def checked_annotation(name: str, given: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _in_one_unit(name: str, bounds: Any) -> Any:
-    """Quantities become numbers in the unit of the first, so that they keep their ratios.
+def _in_one_unit(name: str, bounds: Any) -> tuple[Any, Any]:
+    """The numbers and their `bounds_units`. Quantities take the unit of the first.
 
     An axis of another dimension, such as an angle beside a radius, keeps a unit of its own.
     """
-    units: list[str] = []
     what = f"the bounds of {name!r}"
+    chosen: list[str] = []
 
-    def converted(value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {axis: converted(pair) for axis, pair in value.items()}
-        if isinstance(value, list | tuple):
-            ends = [units_of(end) for end in value if not getattr(end, "ndim", 0)]
-            _require_one_quantity(what, [end for end in ends if end is not None])
-            return [converted(item) for item in value]
-        own = units_of(value)
-        if own is None:
-            return value
-        for target in units:
+    def unit_for(own: str) -> str:
+        for target in chosen:
             with contextlib.suppress(InputError):
-                return unit_conversion(own, target, what)(without_unit(value))
-        units.append(own)
-        return without_unit(value)
+                unit_conversion(own, target)
+                return target
+        chosen.append(own)
+        return own
 
-    numbers = converted(bounds)
-    if units:
-        warn(f"Bounds have no units, so {what} are stored as numbers in {listed(units)}.")
-    return numbers
+    def converted(pair: Any) -> tuple[Any, str | None]:
+        ends = list(pair) if isinstance(pair, list | tuple) else [pair]
+        if not (owns := [own for own in map(units_of, ends) if own is not None]):
+            return pair, None
+        unit = unit_for(owns[0])
+        numbers = [
+            unit_conversion(units_of(end) or unit, unit, what)(without_unit(end)) for end in ends
+        ]
+        return numbers if isinstance(pair, list | tuple) else numbers[0], unit
+
+    if isinstance(bounds, Mapping):
+        pairs = {axis: converted(pair) for axis, pair in bounds.items()}
+        numbers: Any = {axis: pair for axis, (pair, _) in pairs.items()}
+        units: Any = {axis: unit for axis, (_, unit) in pairs.items()}
+        distinct = set(units.values())
+    elif isinstance(bounds, list | tuple) and any(map(_has_two_ends, bounds)):
+        numbers, units = map(list, zip(*map(converted, bounds), strict=True))
+        distinct = set(units)
+    else:
+        return converted(bounds)
+    return numbers, units if len(distinct) > 1 else next(iter(distinct), None)
 
 
-def _require_one_quantity(what: str, units: list[str]) -> None:
-    for other in units[1:]:
-        unit_conversion(other, units[0], what)
+def _has_two_ends(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+
+
+def _check_bounds_units(name: str, units: Any) -> None:
+    each = units.values() if isinstance(units, dict) else units
+    if not isinstance(units, str | list | dict) or not all(
+        isinstance(one, str | None) for one in each
+    ):
+        raise InputTypeError(
+            f"The bounds_units of {name!r} must be text, or a text for each axis in the form of "
+            f"the bounds, not {units!r}."
+        )
 
 
 def _names(what: str, thing: str, given: Any) -> list[str]:

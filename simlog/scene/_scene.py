@@ -797,6 +797,7 @@ class Scene(Run):
         dims: Sequence[str] | None = None,
         units: str | None = None,
         bounds: Any = None,
+        bounds_units: Any = None,
         boundary: Any = None,
         components: Sequence[str] | None = None,
         centering: str | None = None,
@@ -815,6 +816,7 @@ class Scene(Run):
             dims: A name for each axis, as a list or as text such as "yx" or "lat lon".
             units: The units of the values.
             bounds: The `(lower, upper)` of the axes in space, as a list or as a dict by name.
+            bounds_units: Their unit, or one for each axis. Quantities bring their own.
             boundary: The boundary condition, such as "periodic".
             components: Names for the entries of the component axis: directions, such as
                 `["y", "x"]`, or channels, such as `["prey", "predator"]`.
@@ -839,7 +841,7 @@ class Scene(Run):
         given = {"dims": dims, "units": units, "bounds": bounds, "boundary": boundary}
         given |= {"components": components, "centering": centering, "pseudo": pseudo, "mesh": mesh}
         given |= {"coordinates": coordinates, "valid": valid, "fill_value": fill_value}
-        values = checked_annotation(name, given)
+        values = checked_annotation(name, given | {"bounds_units": bounds_units})
         if self._writers.rank:
             self._writers.is_stale = True
             return

@@ -21,7 +21,7 @@ import unyt
 import xarray as xr
 from scipy import sparse
 
-from simlog import EventReader, Scene, SummaryWriter
+from simlog import EventReader, Scene, SummaryWriter, diff
 from simlog.errors import InputError, InputTypeError
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -154,11 +154,31 @@ def test_bounds_keep_their_ratios_across_ends_and_axes(tmp_path, quantity):
         "angle": (0, quantity(90, "degree")),
     }
     scene = Scene.create(tmp_path)
-    with pytest.warns(UserWarning, match="stored as numbers in 'm"):
-        scene.annotate("u", bounds=bounds)
+    scene.annotate("u", bounds=bounds)
+    units = scene.annotations["u"]["bounds_units"]
+    assert [quantity(1, one) for one in units.values()] == [
+        quantity(1, one) for one in ("m", "m", "degree")
+    ]
     assert scene.annotations["u"]["bounds"] == {"x": [500, 2000], "y": [0, 3000], "angle": [0, 90]}
     with pytest.raises(InputError, match="bounds of 'u' from 's.*' to 'm"):
         scene.annotate("u", bounds=[(quantity(0, "m"), quantity(1, "s"))])
+
+
+def test_bounds_are_compared_in_one_unit(tmp_path, quantity):
+    def run(**bounds):
+        with Scene.create(tmp_path) as scene:
+            scene.annotate("u", dims="yx", **bounds)
+            scene.write({"u": np.ones((4, 6))})
+        return scene
+
+    kilometre = run(bounds=[(0, quantity(1, "km")), quantity([0, 2], "km")])
+    assert diff(kilometre, run(bounds=[(0, 1000), (0, 2000)], bounds_units="m")).equal
+    assert diff(kilometre, run(bounds=quantity([[0, 1000], [0, 2000]], "m"))).equal
+    assert not diff(kilometre, run(bounds=[(0, 1), (0, 2)], bounds_units="m")).equal
+    with pytest.raises(InputError, match="leave out bounds_units"):
+        run(bounds=quantity([[0, 1], [0, 2]], "km"), bounds_units="m")
+    with pytest.raises(InputTypeError, match="bounds_units of 'u' must be text"):
+        run(bounds=[(0, 1), (0, 2)], bounds_units=1000)
 
 
 def test_properties_keep_their_units(tmp_path, quantity):

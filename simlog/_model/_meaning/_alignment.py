@@ -143,6 +143,8 @@ def displacement(first: Description, second: Description) -> str | None:
         a, b = ours.positions, theirs.positions
         if a is None or b is None or not _is_placed(ours, theirs):
             continue
+        if ours.units and theirs.units:
+            b = unit_conversion(theirs.units, ours.units, f"the axis {ours.name!r}")(b)
         a, b = np.sort(a), np.sort(b)
         if len(a) != len(b):
             a, b = a[[0, -1]], b[[0, -1]]
@@ -156,4 +158,4 @@ def displacement(first: Description, second: Description) -> str | None:
 def _span(axis: Axis) -> str:
     positions = np.frombuffer(axis.stored_positions)
     start, end = axis.bounds or (positions[0], positions[-1])
-    return f"{start:g} to {end:g}"
+    return f"{start:g} to {end:g} {axis.units or ''}".rstrip()

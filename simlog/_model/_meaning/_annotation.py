@@ -38,6 +38,7 @@ class Annotation:
     dims: tuple[str, ...] | None = None
     units: str | None = None
     bounds: Mapping[str, Interval] | tuple[Interval, ...] = ()
+    bounds_units: str | Mapping[str, str | None] | tuple[str | None, ...] = ()
     boundary: str | None = None  # as JSON
     components: tuple[str, ...] = ()
     centering: Centering | None = None
@@ -117,6 +118,12 @@ def _bounds(bounds: Any) -> Mapping[str, Interval] | tuple[Interval, ...]:
     return tuple(map(_interval, bounds))
 
 
+def _bounds_units(units: Any) -> str | Mapping[str, str | None] | tuple[str | None, ...]:
+    if isinstance(units, dict):
+        return _by_axis(lambda one: one)(units)
+    return units if isinstance(units, str) else tuple(units)
+
+
 def _missing(said: Mapping[str, Any]) -> Missing:
     masks = (Mask(said["valid"], True),) if isinstance(said.get("valid"), str) else ()
     given = said.get("fill_value", [])
@@ -133,6 +140,7 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "dims": ("dims", _texts),
     "units": ("units", lambda units: str(units) or None),
     "bounds": ("bounds", _bounds),
+    "bounds_units": ("bounds_units", _bounds_units),
     "boundary": ("boundary", json.dumps),
     "components": ("components", _texts),
     "centering": ("centering", lambda word: word if word in ("cell", "node") else None),

@@ -38,7 +38,7 @@ class Axis:
     bounds: Interval | None = None
     on_nodes: bool = False  # whether the first and the last value lie on the bounds
     coordinate: str | None = None  # the leaf that holds its positions
-    units: str | None = None  # of that leaf
+    units: str | None = None  # of its positions
     stored_positions: bytes = b""  # of float64. Unlike an array, bytes compare and hash by value.
     sides: tuple[str | None, str | None] = (None, None)  # each end's kind of boundary
 

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 from collections.abc import Collection, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from simlog._model._meaning._names import (
 )
 from simlog.errors import InputError
 
+T = TypeVar("T")
 _PHIFLOW_ROLES: dict[str, Role] = {
     "batch": "batch",
     "channel": "component",
@@ -143,7 +145,9 @@ def _is_table_of_points(
 
 def _on_grid(axes: list[Axis], said: Annotation, placed: Mapping[str, str | None]) -> list[Axis]:
     """The same axes, with those in space marked and placed."""
-    bounds = _bounds_by_axis(axes, said)
+    bounds = _by_axis(axes, said.bounds)
+    units = said.bounds_units
+    units = dict.fromkeys(bounds, units) if isinstance(units, str) else _by_axis(axes, units)
     space = _space(axes, {*bounds, *said.positions, *placed})
     directions = _directions(space, placed)
     boundary = json.loads(said.boundary or "null")
@@ -155,6 +159,7 @@ def _on_grid(axes: list[Axis], said: Annotation, placed: Mapping[str, str | None
             axis = dataclasses.replace(
                 axis,
                 bounds=bounds.get(axis.name.lower()),
+                units=units.get(axis.name.lower()) or None,
                 on_nodes=said.centering == "node" or (said.staggered and axis in space),
                 stored_positions=np.array(
                     positions if len(positions) == axis.length else ()
@@ -169,15 +174,15 @@ def _on_grid(axes: list[Axis], said: Annotation, placed: Mapping[str, str | None
     return found
 
 
-def _bounds_by_axis(axes: Sequence[Axis], said: Annotation) -> Mapping[str, Interval]:
-    """A list of bounds belongs to the axes that are likeliest to be in space."""
-    if isinstance(said.bounds, Mapping):
-        return said.bounds
+def _by_axis(axes: Sequence[Axis], values: Mapping[str, T] | Sequence[T]) -> Mapping[str, T]:
+    """A list, such as one of bounds, belongs to the axes that are likeliest to be in space."""
+    if isinstance(values, Mapping):
+        return values
     names = [axis.name.lower() for axis in axes if axis.role != "component"]
     for test in (direction_named, may_be_space):
-        if len(space := list(filter(test, names))) == len(said.bounds):
+        if len(space := list(filter(test, names))) == len(values):
             names = space
-    return dict(zip(names, said.bounds, strict=False))
+    return dict(zip(names, values, strict=False))
 
 
 def _space(axes: Sequence[Axis], placed: Collection[str]) -> list[Axis]:
