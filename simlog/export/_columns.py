@@ -143,7 +143,7 @@ class Columns:
         """Those of `clock`."""
         return None if np.isnan(self.times).any() else source_of(self.run).time_units()
 
-    def blocks(self, columns: Sequence[Column]) -> Iterator[tuple[range, dict[str, NDArray[Any]]]]:
+    def blocks(self, columns: Iterable[Column]) -> Iterator[tuple[range, dict[str, NDArray[Any]]]]:
         """Some positions in `frames`, with those of the leaves that are there, as [frames, ...]."""
         by_name = {column.name: column for column in columns}
         for block in blocks(source_of(self.run), self.frames, by_name):
@@ -155,19 +155,13 @@ class Columns:
             if block.forms.keys() == whole.keys():
                 yield positions, arrays
                 continue
-            for row, position in enumerate(
-                positions
-            ):  # Text, or None, differs from frame to frame.
+            # Text, or None, differs from frame to frame.
+            for row, position in enumerate(positions):
                 own = {name: array[row : row + 1] for name, array in arrays.items()}
                 for name in block.forms.keys() - whole.keys():
                     if by_name[name].is_at(position):
                         own[name] = as_array(block.stored(name, row))[None]
                 yield positions[row : row + 1], own
-
-    def each_frame(self, columns: Sequence[Column]) -> Iterator[dict[str, NDArray[Any]]]:
-        for positions, arrays in self.blocks(columns):
-            for row in range(len(positions)):
-                yield {name: array[row, ...] for name, array in arrays.items()}
 
     def read_static(self, column: Column) -> NDArray[Any]:
         stored = source_of(self.run).leaves(column.frame, [column.name])[column.name]

@@ -1,6 +1,7 @@
 """A quantity as VTK and The Well take it: at the cells' centres, with the axes in space first."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,8 @@ from simlog._model import Axis, Components, Description
 from simlog.export._columns import Column, Columns, written_labels
 
 
-class Field(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Field:
     """A leaf, or a vector that has a leaf for each component."""
 
     description: Description
@@ -30,7 +32,7 @@ class Field(NamedTuple):
         """The first. All are in the same frames, with the same shapes."""
         return self.columns[0]
 
-    @property
+    @functools.cached_property
     def place_axes(self) -> tuple[Axis, ...]:
         """Those in space, in the order x, y, z, or the one that counts points or cells."""
         leaf = self.description
@@ -38,13 +40,13 @@ class Field(NamedTuple):
             return ()
         return (leaf.rows,) if leaf.rows else leaf.space_xyz
 
-    @property
+    @functools.cached_property
     def lengths(self) -> tuple[int | tuple[int, ...], ...]:
         """Of `place_axes`, in cells; by frame where they change."""
         stored = (self.column.lengths(axis.index) for axis in self.place_axes)
         return tuple(map(_one_less, stored) if self.description.staggered else stored)
 
-    @property
+    @functools.cached_property
     def value_axes(self) -> list[Axis]:
         """The others that are longer than 1, with that of named channels last."""
         places = {axis.index for axis in self.place_axes}
@@ -65,9 +67,8 @@ class Field(NamedTuple):
 
     def directions(self, axis: Axis) -> tuple[str, ...]:
         """The direction of each entry along one of `value_axes`, if they have any."""
-        return dataclasses.replace(
-            self.description, components=(self._part(axis),)
-        ).vector_directions
+        alone = dataclasses.replace(self.description, components=(self._part(axis),))
+        return alone.vector_directions
 
     def arranged(self, arrays: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
         """The values along `place_axes` and then `value_axes`. Leading axes pass through."""

@@ -1,5 +1,6 @@
 """Which of a run's leaves share a grid, a mesh or a set of particles, by their descriptions."""
 
+import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ class Grid:
     fields: list[Field]
     first: Field
 
-    @property
+    @functools.cached_property
     def axes(self) -> tuple[Axis, ...]:
         """Those of its cells or nodes, in the order x, y, z."""
         return self.first.description.at_centres().space_xyz

@@ -34,6 +34,7 @@ _NOT_XML = re.compile("[^\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]|^$")
 _LEVELS = {"none": None, "fast": 1, "small": 3}
 _BLOCK_BYTES = 1 << 20
 _WIDER = {"?": "uint8", "e": "float32"}
+_TYPES = {"i": "Int", "u": "UInt", "f": "Float"}
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -73,7 +74,7 @@ class DataSetFile:
                 data = "".join(f"{text}\0" for text in array.ravel().tolist()).encode()
             else:
                 dtype = np.dtype(_WIDER.get(array.dtype.char, array.dtype.str))
-                tag, kind = "DataArray", dtype.name.title().replace("Ui", "UI")
+                tag, kind = "DataArray", f"{_TYPES[dtype.kind]}{8 * dtype.itemsize}"
                 shape = (len(array), math.prod(array.shape[1:]))
                 data = array.astype(dtype.newbyteorder("<"), copy=False).tobytes()
             tuples, components = shape if shape[1] else (0, 1)
@@ -182,13 +183,17 @@ def _frames_of(
     positions = np.flatnonzero(np.any([one.shown for one in collections], axis=0))
     some = found.at(positions, [name for name, one in found.columns.items() if not one.static])
     times = found.clock()[positions].tolist()
-    leaves = some.each_frame(list(some.columns.values()))
+    leaves = (
+        {name: array[row, ...] for name, array in arrays.items()}
+        for rows, arrays in some.blocks(some.columns.values())
+        for row in range(len(rows))
+    )
     yield from zip(positions.tolist(), some.frames.tolist(), times, leaves, strict=True)
 
 
 def _table_rows(series: Columns, geometry: Geometry) -> Arrays:
     """A row for each frame."""
-    blocks = [arrays for _, arrays in series.blocks(list(series.columns.values()))]
+    blocks = [arrays for _, arrays in series.blocks(series.columns.values())]
     rows = {"TimeValue": series.clock()}
     for one in geometry.values:
         if one.name in series.columns:
@@ -241,7 +246,7 @@ def _in_3d(one: Field, array: NDArray[Any]) -> NDArray[Any]:
 def _rows(arrays: Arrays, axes: int) -> Arrays:
     """A row for each cell or point, with x running fastest."""
     return {
-        name: np.moveaxis(array, range(axes), range(axes)[::-1]).reshape(
+        name: array.transpose(*reversed(range(axes)), *range(axes, array.ndim)).reshape(
             math.prod(array.shape[:axes]), math.prod(array.shape[axes:])
         )
         for name, array in arrays.items()
@@ -263,21 +268,19 @@ def _step(file: DataSetFile, found: Columns, subject: Subject, arrays: Arrays, f
 def _grid(file: DataSetFile, found: Columns, grid: Grid, fields: Arrays, frame: int) -> str:
     if grid.changes(found):
         own = found.survey.frame_with(grid.first.column.name, frame)
-        grid = Grid(
-            grid.fields,
-            grid.first._replace(description=found.survey.describe(grid.first.name, own)),
-        )
+        leaf = found.survey.describe(grid.first.name, own)
+        grid = Grid(grid.fields, Field(leaf, grid.first.columns))
     if grid.first.description.curvilinear:
         return _curvilinear(file, found, grid, fields, frame)
     # VTK finds no cell among coordinates that fall.
-    falling = tuple(n for n, axis in enumerate(grid.axes) if axis.falls)
-    rows = _rows({name: np.flip(one, falling) for name, one in fields.items()}, len(grid.axes))
+    order = tuple(slice(None, None, -1 if axis.falls else 1) for axis in grid.axes)
+    rows = _rows({name: one[order] for name, one in fields.items()}, len(grid.axes))
     if all(_is_even(grid, axis) for axis in grid.axes):
         return _image(file, grid, rows)
     # Uneven coordinates give the points, but not the faces between them.
     coordinates = {direction: np.zeros(1) for direction in XYZ}
-    for axis in grid.axes:
-        coordinates[str(axis.direction)] = grid.positions(axis)[:: -1 if axis.falls else 1]
+    for axis, rising in zip(grid.axes, order, strict=True):
+        coordinates[str(axis.direction)] = grid.positions(axis)[rising]
     extent = _extent([len(one) - 1 for one in coordinates.values()])
     sections = {"PointData": rows, "Coordinates": coordinates}
     return file.write("RectilinearGrid", ".vtr", f"Whole{extent}", extent, sections)

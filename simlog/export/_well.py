@@ -74,13 +74,14 @@ class WellTarget(Target):
         before: dict[str, NDArray[Any]] = {}
 
         def store(outputs: list[WellArray], where: Any, arrays: dict[str, NDArray[Any]]) -> None:
+            """The arrays have a first axis of frames, which go to `where` in the datasets."""
             fields = {one.source.name: one.source for one in outputs}
             arranged = {key: one.arranged(arrays) for key, one in fields.items()}
             for output in outputs:
                 dataset, source = datasets[output.name], output.source
                 array = _rounded(output.values(arranged[source.name]), dataset.dtype, source.name)
-                array = array.reshape(dataset.shape[np.size(where) :])
-                series.get(output.name, dataset)[where] = array
+                array = np.ascontiguousarray(array).reshape(-1, *dataset.shape[len(where) :])
+                dataset[where] = array
                 if output.group != "scalars" and plan.folder == "data/train":
                     _tally(tallies, before, output, array)
 
@@ -92,15 +93,12 @@ class WellTarget(Target):
             self._describe(file, layout)
             datasets = {one.name: self._create(file, layout, one) for one in layout.outputs}
             moving = [one for one in layout.outputs if not one.source.column.static]
-            scalars = (one.name for one in moving if one.group == "scalars")
-            series = {key: np.empty_like(datasets[key]) for key in scalars}
             static = [one for one in layout.outputs if one.source.column.static]
-            store(static, 0, {one.name: found.read_static(one) for one in _columns(static)})
-            for position, arrays in enumerate(found.each_frame(_columns(moving))):
-                store(moving, (0, position), arrays)
-                advance(1)
-            for key, values in series.items():
-                datasets[key][...] = values
+            once = {one.name: found.read_static(one)[None] for one in _columns(static)}
+            store(static, (slice(None),), once)
+            for positions, arrays in found.blocks(_columns(moving)):
+                store(moving, (0, slice(positions.start, positions.stop)), arrays)
+                advance(len(positions))
         return tallies
 
     def _describe(self, file: Any, layout: WellLayout) -> None:
@@ -263,14 +261,17 @@ def _write_boundaries(parent: Any, layout: WellLayout) -> None:
 def _tally(
     tallies: _Tallies, before: dict[str, NDArray[Any]], output: WellArray, array: NDArray[Any]
 ) -> None:
-    """`before` has each field's values in the last frame."""
-    values = np.moveaxis(array.reshape(-1, *output.components), 0, -1)
+    """`array` has some frames, and `before` each field's values in the frame before those."""
+    values = np.moveaxis(array.reshape(len(array), -1, *output.components), (0, 1), (-2, -1))
     values = np.array(values, np.float64, order="C")
     with np.errstate(all="ignore"):
-        series = {"": values.copy()}
+        series = [("", values)]
         if output.name in before:
-            series["_delta"] = values - before[output.name]
-        before[output.name] = values
-        for suffix, one in series.items():
+            series.append(("_delta", values[..., :1, :] - before[output.name]))
+        if len(array) > 1:
+            series.append(("_delta", np.diff(values, axis=-2)))
+        before[output.name] = values[..., -1:, :].copy()
+        for suffix, some in series:
+            one = some.reshape(*output.components, -1)
             moments = Moments.of(one, np.isnan(one) if _can_miss(output) else None)
             tallies[output.name, suffix] = merge(tallies.get((output.name, suffix)), moments)

@@ -1,6 +1,7 @@
 """What becomes of each leaf in The Well, and what is lost there."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import re
@@ -43,14 +44,13 @@ class WellArray(NamedTuple):
         return tuple(len(one) for one in self.entries if isinstance(one, list))
 
     def values(self, arranged: NDArray[Any]) -> NDArray[Any]:
-        """From what `Field.arranged` gives."""
-        count = len(self.along)
-        for axis, entries in reversed(list(enumerate(self.entries, count))):
+        """From what `Field.arranged` gives for some frames."""
+        for axis, entries in reversed(list(enumerate(self.entries, 1 + len(self.along)))):
             if entries != list(range(arranged.shape[axis])):
                 arranged = arranged.take(entries, axis)
         directions = sorted(str(axis.direction) for axis in self.along)
-        order = [directions.index(str(axis.direction)) for axis in self.along]
-        return self.conversion("")(np.moveaxis(arranged, order, range(count)))
+        order = [1 + directions.index(str(axis.direction)) for axis in self.along]
+        return self.conversion("")(np.moveaxis(arranged, order, sorted(order)))
 
     def conversion(self, place: str) -> Conversion:
         own, what = self.source.description.units, f"{self.name!r} of {place}"
@@ -67,7 +67,7 @@ class WellLayout:
     parameters: dict[str, float] = field(default_factory=dict)
     sides: dict[Side, str] = field(default_factory=dict)
 
-    @property
+    @functools.cached_property
     def axes(self) -> tuple[Axis, ...]:
         """In the order x, y, z if those are their names, and else as they are stored."""
         axes = self.grid.axes
@@ -102,16 +102,17 @@ def lay_out(plan: Plan, found: Columns, dtype: str | None) -> WellLayout:
     fields = _on_the_grid(layout, geometry)
     properties = found.run.properties
     values = [one for one in geometry.values if not _is_kept_otherwise(one, found, properties)]
+    taken = set(found.columns)
     for one in (*fields, *values):
-        why = _obstacle(one)
-        outputs = [] if why else _outputs(one, layout)
-        taken = {*found.columns, *(out.name for out in layout.outputs)} - {*one.leaves}
-        if why:
+        if why := _obstacle(one):
             geometry.refuse(one, why)
-        elif any(out.name in taken for out in outputs):
+            continue
+        outputs = _outputs(one, layout)
+        if any(out.name in taken and out.name not in one.leaves for out in outputs):
             geometry.refuse(one, "one of its components would take another leaf's name")
         else:
             layout.outputs += outputs
+            taken.update(out.name for out in outputs)
     layout.parameters = _parameters(properties, layout)
     if 0 < np.isnan(found.times).sum() < len(found.times):
         plan.notes.append("Frame numbers stand for the times, which some frames lack.")
@@ -203,9 +204,7 @@ def _on_the_grid(layout: WellLayout, geometry: Geometry) -> list[Field]:
             and len(main.axes) > 1
             and not leaf.space[0].bounds
         ):
-            geometry.values.append(
-                one._replace(description=dataclasses.replace(leaf, kind="other"))
-            )
+            geometry.values.append(Field(dataclasses.replace(leaf, kind="other"), one.columns))
         else:
             why = f"its grid {one.lengths} or its bounds differ from {main.first.name!r}"
             hint = "; its axes are guessed, so annotate its dims" if leaf.guessed else ""

@@ -81,7 +81,7 @@ class ZarrTarget(Target):
             else:
                 writers[variable.column.name] = _ChunkWriter(variable, array, frames)
         for series in table.series:
-            for positions, arrays in series.blocks(list(series.columns.values())):
+            for positions, arrays in series.blocks(series.columns.values()):
                 for name in series.columns:
                     writers[name].add(positions, arrays.get(name))
                 advance(len(positions) if series is table.series[0] else 0)
