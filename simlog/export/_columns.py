@@ -90,6 +90,11 @@ class Column:
             shapes=None if self.shapes is None else self.shapes[positions],
         )
 
+    @property
+    def presence(self) -> NDArray[np.bool] | np.bool:
+        """`present`, ready to broadcast."""
+        return np.True_ if self.present is None else self.present
+
     def is_at(self, position: int) -> bool:
         return self.present is None or bool(self.present[position])
 

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -152,17 +152,13 @@ def _place_on_mesh(found: Columns, target: MeshWithFields, one: Field) -> None:
     of_points, of_cells = found.survey.mesh_axes(mesh, points.shape, cells.shape)
     if one.name in (mesh.points, mesh.cells):
         return
-    there, *parts = np.broadcast_arrays(*map(_presence, (one.column, points, cells)))
+    there, *parts = np.broadcast_arrays(one.column.presence, points.presence, cells.presence)
     if not one.column.static and (there & ~(parts[0] & parts[1])).any():
         raise InputError("Some of its frames lack its mesh. Write that with each, or as static")
     lengths = *one.lengths, points.lengths(of_points), cells.lengths(of_cells)
     *counts, whole = np.broadcast_arrays(*lengths, np.atleast_1d(there & parts[0] & parts[1]))
     rows = np.unique(np.stack(counts, -1)[whole], axis=0).tolist()
     fields[centering_on(mesh, one.description.centering, rows, "it")].append(one)
-
-
-def _presence(column: Column) -> Any:
-    return np.True_ if column.present is None else column.present
 
 
 def _place_particles(geometry: Geometry, fields: Sequence[Field], named: Collection[str]) -> None:
@@ -191,8 +187,8 @@ def _place_particles(geometry: Geometry, fields: Sequence[Field], named: Collect
 
 
 def _has_a_row_each(one: Field, positions: Field) -> bool:
-    fits = _presence(positions.column) & np.equal(one.lengths[0], positions.lengths[0])
-    return bool((fits | ~_presence(one.column)).all())
+    fits = positions.column.presence & np.equal(one.lengths[0], positions.lengths[0])
+    return bool((fits | ~one.column.presence).all())
 
 
 def _place_on_grids(geometry: Geometry, found: Columns, fields: Sequence[Field]) -> None:

@@ -1,7 +1,8 @@
 """Which `.pvd` files a run becomes, and which of its frames each of them lists."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -38,14 +39,11 @@ def collections_of(
         some = [part for one in subjects for part in _by_series(found, one, numbers)]
         collections |= _numbered(kind, some)
     covered = _in_any(found, [one.shown for one in collections.values()])
-    if len(series) < 2 and not covered.any():
-        covered[:] = bool(collections)
     values = [one.column for one in geometry.values if not one.column.static]
-    missed = {one.name: one for one in values if (_presence(found, one) & ~covered).any()}
-    tables = [_table(one, missed) for one in series] if len(series) > 1 else []
-    tables = [one for one in tables if one.columns]
+    missed = {one.name: one for one in values if (one.presence & ~covered).any()}
+    tables = [table for one in series if (table := _table(one, missed)).columns]
     tabled = {name for one in tables for name in one.columns}
-    rest = [_presence(found, one) for name, one in missed.items() if name not in tabled]
+    rest = [one.presence for name, one in missed.items() if name not in tabled]
     if rest or not collections:  # Field data needs a file to be in.
         collections["values"] = VtkCollection(None, _in_any(found, rest))
     covered |= _in_any(found, rest)
@@ -60,12 +58,8 @@ def _numbered(kind: str, items: Sequence[_Item]) -> dict[str, _Item]:
     return {f"{kind}_{n}" if n > 1 else kind: one for n, one in enumerate(items, 1)}
 
 
-def _presence(found: Columns, column: Column) -> NDArray[np.bool]:
-    return np.ones(len(found.frames), bool) if column.present is None else column.present
-
-
-def _in_any(found: Columns, each: Sequence[NDArray[np.bool]]) -> NDArray[np.bool]:
-    return np.any([np.zeros(len(found.frames), bool), *each], axis=0)
+def _in_any(found: Columns, each: Iterable[NDArray[np.bool] | np.bool]) -> NDArray[np.bool]:
+    return functools.reduce(np.logical_or, each, np.zeros(len(found.frames), bool))
 
 
 def _table(series: Columns, names: Collection[str]) -> Columns:
@@ -95,13 +89,13 @@ def _by_series(
         places = () if isinstance(subject, Grid) else subject.positions.columns
     # Points that are written more often than any field have a collection too.
     moving = [one for one in places if not one.static]
-    placed = np.all([_presence(found, one) for one in moving], axis=0)
+    placed = ~_in_any(found, [~one.presence for one in moving])
     groups: dict[int, list[Column]] = {numbers[one.name]: [one] for one in moving[:1]}
     for one in fields:
         if not one.column.static:
             groups.setdefault(numbers[one.column.name], []).append(one.column)
     for number, columns in groups.items():
-        shown = _in_any(found, [_presence(found, one) for one in columns]) & placed
+        shown = _in_any(found, [one.presence for one in columns]) & placed
         names = {one.name for one in fields if numbers.get(one.column.name, number) == number}
         if shown.any():
             yield VtkCollection(_with_only(subject, names), shown)

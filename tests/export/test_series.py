@@ -92,6 +92,18 @@ def test_vtk_has_a_collection_for_each_series_and_a_table_of_numbers(scene, tmp_
         assert_array_equal(vtk_to_numpy(reader.GetOutput().GetColumnByName(name)), wanted)
 
 
+@pytest.mark.parametrize("static", [{"g": 9.81}, {"sea": np.ones((5, 6))}])
+def test_a_run_of_only_numbers_is_one_table_in_vtk(record, tmp_path, static, read_vtk):
+    scene = record([{"e": n / 2} for n in range(50)], static=static)
+    simlog.convert(scene, tmp_path / "out", format="vtk")
+    (step,) = (tmp_path / "out").glob("*/*")
+    assert static.keys() <= read_vtk(step).keys()
+    reader = vtkXMLTableReader()
+    reader.SetFileName(tmp_path / "out/table.vtt")
+    reader.Update()
+    assert_array_equal(vtk_to_numpy(reader.GetOutput().GetColumnByName("e")), np.arange(50) / 2)
+
+
 def test_a_static_mesh_is_written_only_with_its_fields(record, tmp_path):
     static = {"p": np.array([[0.0, 0], [1, 0], [0, 1]]), "c": np.array([[0, 1, 2]])}
     states = [{"e": 1.0} | ({} if n % 10 else {"u": np.ones(3)}) for n in range(30)]

@@ -199,9 +199,10 @@ def test_what_vtk_cannot_hold_is_named(record, export):
 
 def test_times_that_do_not_rise_give_way_to_frame_numbers(record, export):
     with pytest.warns(UserWarning, match="Frame numbers stand for the times"):
-        times, meshes = series(export(record({3: {"e": 1}, 5: {"e": 2}}, dt=0)), "values")
+        states = {3: {"u": np.full((5, 6), 1)}, 5: {"u": np.full((5, 6), 2)}}
+        times, images = series(export(record(states, dt=0)), "grid")
     assert times == [3, 5]
-    assert [one.GetFieldData().GetArray("e").GetValue(0) for one in meshes] == [1, 2]
+    assert [one.GetCellData().GetArray("u").GetValue(0) for one in images] == [1, 2]
 
 
 def test_a_guess_that_a_neighbour_puts_in_doubt_is_said(record, export):
