@@ -15,11 +15,12 @@ from simlog._picture._choosing import (
     drawn_axes,
     entry_labels,
     holds_positions,
+    is_bare,
     largest,
     picture_kind,
 )
 from simlog._picture._facets import Facets, corner_values, oblique, outer_faces, section, surface
-from simlog._picture._field import AT_ONCE, Field, Picks, edges_around, with_complex_parts
+from simlog._picture._field import AT_ONCE, Field, Picks, edges_around
 from simlog._picture._grids import (
     CurvedPlaneView,
     PlaneView,
@@ -40,7 +41,7 @@ from simlog._picture._particles import (
     positions_of,
 )
 from simlog._picture._ranges import ValueRange, crowd, healthy_range
-from simlog._picture._raster import Raster, in_pixels, keep_extremes, raster
+from simlog._picture._raster import in_pixels, keep_extremes, raster
 from simlog._picture._scale import (
     DIVERGING,
     MISSING_COLOUR,

@@ -28,7 +28,7 @@ def picture_kind(leaf: Description, survey: Survey, cut: Collection[str] = ()) -
     if not leaf.size:
         raise InputError(f"There is nothing to draw in {leaf.name!r}: its shape is {leaf.shape}.")
     if leaf.mesh:
-        return "line" if _has_one_coordinate(leaf, survey) and leaf.purpose != "mesh" else "mesh"
+        return "line" if _has_one_coordinate(leaf, survey) and not is_bare(leaf) else "mesh"
     if leaf.size == 1 or all(axis.role == "component" for axis in leaf.axes):
         return "number"
     if holds_positions(leaf):
@@ -47,6 +47,11 @@ def _has_one_coordinate(leaf: Description, survey: Survey) -> bool:
     points, cells = (form.shape for form in forms)
     nodes, _ = survey.mesh_axes(leaf.mesh, points, cells)
     return len(points) == 1 or points[1 - nodes] == 1
+
+
+def is_bare(leaf: Description) -> bool:
+    """Whether it is one of a mesh's own two leaves, so that there are no values to show."""
+    return leaf.purpose == "mesh"
 
 
 def holds_positions(leaf: Description) -> bool:

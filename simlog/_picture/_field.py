@@ -1,7 +1,6 @@
 """One frame of a leaf, sliced by the names of its axes and reduced to a number for each cell."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from simlog._model import Axis, as_numbers, slab
 from simlog._picture._cells import Cells
-from simlog._picture._choosing import arrow_directions, entry_labels
+from simlog._picture._choosing import arrow_directions
 from simlog._picture._missing import faults
 from simlog.errors import InputError
 
@@ -23,7 +22,7 @@ _LONGEST_AXIS = 1 << 24
 
 class Field:
     def __init__(self, cells: Cells, chosen: Mapping[str, int] = {}) -> None:
-        """`chosen` has an index for some axes of components, and under "" for the `labels`.
+        """`chosen` has an index for some axes of components, and under "" for one of `entries`.
 
         The picture shows the one entry that this leaves, or else the magnitude of those.
         """
@@ -47,11 +46,6 @@ class Field:
         )
         # Of a vector, the entry that points along each direction.
         self.directions: dict[str | None, int] = dict(zip(directions, left, strict=False))
-
-    @property
-    def labels(self) -> list[str]:
-        """Of `entries`."""
-        return with_complex_parts(entry_labels(self.leaf), self.cells.is_complex)
 
     @property
     def is_magnitude(self) -> bool:
@@ -154,13 +148,6 @@ class Field:
                 index = int(np.abs(self.centres(name) - other.centres(name)[index]).argmin())
             found[name] = min(index, size - 1)
         return found
-
-
-def with_complex_parts(labels: list[str], is_complex: bool) -> list[str]:
-    if not is_complex:
-        return labels
-    pairs = itertools.product(labels, ("real", "imaginary"))
-    return [f"{label},{part}" if label else part for label, part in pairs]
 
 
 def magnitudes(entries: NDArray[Any]) -> NDArray[Any]:

@@ -174,9 +174,11 @@ class CurvedPlaneView(PlaneView):
         lines = [
             one.start + np.append(own, len(one)) for one, own in zip(spans, starts, strict=True)
         ]
-        cells, covered = _cell_numbers(self._corners[np.ix_(*lines)], window, pixels)
-        values = fitted(self.plane(*spans), starts).ravel()[cells]
-        return Image(values, (*window[0], *window[1][::-1]), covered)
+        quads = np.stack(_four_corners(self._corners[np.ix_(*lines)]), 2).reshape(-1, 4, 2)
+        numbers = np.arange(float(len(quads)))[:, None].repeat(4, 1)
+        cells = raster(triangles(quads, numbers, False), window, pixels[::-1])
+        values = fitted(self.plane(*spans), starts).ravel()[cells.values.astype(np.intp)]
+        return cells._replace(values=values)
 
     def pick(self, point: Sequence[float]) -> dict[str, int] | None:
         if not _cells_that_touch(self._corners, point, point).any():
@@ -200,16 +202,6 @@ def _cells_that_touch(corners: NDArray[Any], low: Any, high: Any) -> NDArray[np.
     four = _four_corners(corners)
     least, greatest = functools.reduce(np.minimum, four), functools.reduce(np.maximum, four)
     return ((greatest >= low) & (least <= high)).all(axis=-1)
-
-
-def _cell_numbers(
-    corners: NDArray[Any], window: Window, pixels: Pixels
-) -> tuple[NDArray[np.intp], NDArray[np.bool]]:
-    """For each pixel the cell that it shows, and whether there is one."""
-    quads = np.stack(_four_corners(corners), 2).reshape(-1, 4, 2)
-    numbers = np.arange(float(len(quads)))[:, None].repeat(4, 1)
-    found = raster(triangles(quads, numbers, False), window, pixels[::-1])
-    return found.values.astype(np.intp), found.covered
 
 
 def _sampling(
@@ -241,7 +233,8 @@ def image_of(
         first, after = tops[some[0]], np.append(tops, len(rows))[some[-1] + 1]
         values = plane(rows[first : max(after, tops[some[-1]] + 1)], columns)
         strips.append(pixel_extremes(values, [tops[some] - first, lefts]))
-    return Image(standing_out(*map(np.vstack, zip(*strips, strict=True))), (*x, *y))
+    values = standing_out(*map(np.vstack, zip(*strips, strict=True)))
+    return Image(values, (*x, *y), np.ones(values.shape, bool))
 
 
 def focus(

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import CELL_TYPES, STATIC, XYZ, Mesh, MeshArrays, Survey, centering_on
+from simlog._picture._choosing import is_bare
 from simlog._picture._facets import (
     Facets,
     corner_values,
@@ -19,11 +20,12 @@ from simlog._picture._facets import (
 from simlog._picture._field import Field, edges_around
 from simlog._picture._missing import as_gaps, present
 from simlog._picture._ranges import crowd
-from simlog._picture._raster import Raster, keep_extremes, raster
+from simlog._picture._raster import keep_extremes, raster
 from simlog._picture._views import (
     Arrows,
     CurveView,
     FieldView,
+    Image,
     Pixels,
     Ruler,
     Window,
@@ -77,9 +79,7 @@ class MeshField:
         assert leaf.rows is not None
         self.series, self.field, self.rows = series, field, leaf.rows.name
         self.at = {name: n for name, n in field.same_place(field, at).items() if name != self.rows}
-        # One of the mesh's own two leaves has no values to show.
-        self.is_bare = leaf.purpose == "mesh"
-        self.centering = "cell"
+        self.is_bare, self.centering = is_bare(leaf), "cell"
         if not self.is_bare:
             counts = leaf.rows.length, len(mesh.points), len(mesh.cells)
             what = repr(leaf.name) if frame == STATIC else f"{leaf.name!r} at frame {frame}"
@@ -193,7 +193,7 @@ class MeshView(FieldView):
         mask = np.broadcast_to(shares.any(axis=1, keepdims=True), shares.shape)
         return facets._replace(values=np.ma.MaskedArray(facets.values, mask))
 
-    def raster(self, window: Window, pixels: Pixels) -> Raster:
+    def raster(self, window: Window, pixels: Pixels) -> Image:
         """It has the rarest value of each pixel, where cells are finer than those."""
         found = raster(self.facets, window, pixels[::-1])
         if self.is_whole and self.is_finer_than(pixels):

@@ -25,14 +25,20 @@ def _sample(values: NDArray[Any]) -> NDArray[Any]:
     return values[np.random.default_rng(0).integers(len(values), size=_SAMPLES)]
 
 
+def _quantile(values: NDArray[Any], share: float) -> float:
+    """NumPy's own takes ten times as long on a short curve, and a history has thousands."""
+    rank = int(share * (len(values) - 1))
+    return float(np.partition(values, rank)[rank])
+
+
 def _core(values: NDArray[np.float64]) -> Interval:
     """The range without a few values that a wide gap parts from the rest. A peak has no gap."""
     low, high = float(values.min()), float(values.max())
     sample = _sample(values)
-    middle = float(np.quantile(sample, 0.5, method="lower"))
+    middle = _quantile(sample, 0.5)
     with np.errstate(over="ignore"):
         for share in (0.99, 0.9):
-            bulk = float(np.quantile(np.abs(sample - middle), share, method="lower"))
+            bulk = _quantile(np.abs(sample - middle), share)
             if bulk and max(high - middle, middle - low) > _FAR * bulk:
                 distances = np.abs(values - middle)
                 near = distances <= _FAR / _ALIKE * bulk
@@ -130,10 +136,7 @@ class ValueRange:
 
     def scale(self, colormap: str | None = None, limits: Interval | None = None) -> Scale:
         if not self.log:
-            automatic = limits is None
-            return (
-                scale_for(*self.healthy(), colormap) if automatic else fixed_scale(limits, colormap)
-            )
+            return fixed_scale(limits, colormap) if limits else scale_for(*self.healthy(), colormap)
         low, high = limits or self.healthy()
         if limits is None and (self.high <= 0 > self.low or is_signed(self.low, self.high)):
             low = -high

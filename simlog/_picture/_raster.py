@@ -1,26 +1,17 @@
 """Triangles to pixels. Values are interpolated, not colours, so each pixel is on the scale."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Interval
 from simlog._picture._facets import Facets
+from simlog._picture._views import Image, Window
 
 _AT_ONCE = 1 << 20  # rows of triangles, or pixels
 _FINEST, _COARSE = 6.0, 16.0  # pixels across a cell, at which its edges vanish and show in full
 _PEN = 1.5  # pixels from an edge, at which its line has faded
 _LIGHT = (-0.35, 0.62, 0.7)  # from above the left shoulder
-
-
-class Raster(NamedTuple):
-    """Each is [rows, columns], with the top row first."""
-
-    values: NDArray[np.float64]  # masked where those of the facets are
-    covered: NDArray[np.bool]
-    edges: NDArray[np.float64]  # how much of the pixel an edge of the mesh takes, from 0 to 1
-    facing: NDArray[np.float64]  # how far its triangle is turned to the light, from 0 to 1
 
 
 def _runs(starts: NDArray[Any], stops: NDArray[Any]) -> Any:
@@ -39,7 +30,7 @@ def _between(low: NDArray[Any], high: NDArray[Any], count: int) -> tuple[NDArray
 
 
 def in_pixels(
-    points: NDArray[Any], extent: tuple[Interval, Interval], shape: tuple[int, int]
+    points: NDArray[Any], extent: Window, shape: tuple[int, int]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """The column and the row of each point. A pixel's centre is a whole number."""
     (left, right), (bottom, top) = extent
@@ -48,7 +39,7 @@ def in_pixels(
 
 
 @np.errstate(all="ignore")
-def raster(facets: Facets, extent: tuple[Interval, Interval], shape: tuple[int, int]) -> Raster:
+def raster(facets: Facets, extent: Window, shape: tuple[int, int]) -> Image:
     """Corners are rightward, upward and perhaps towards the eye. The nearest triangle shows."""
     # Arrays are [corner, triangle], since NumPy is slow along a short last axis.
     x, y = (np.ascontiguousarray(one.T) for one in in_pixels(facets.corners, extent, shape))
@@ -61,9 +52,11 @@ def raster(facets: Facets, extent: tuple[Interval, Interval], shape: tuple[int, 
     depths = facets.corners[..., 2].T if is_deep else np.zeros(x.shape)
     shown = _nearest(a, b, c, y, depths, shape)
     covered = (shown >= 0).reshape(shape)
+    found = Image.blank(extent, shape)._replace(
+        covered=covered, edges=np.zeros(shape), facing=np.ones(shape)
+    )
     own, (rows, columns) = shown[shown >= 0], np.nonzero(covered)
     weights = (a.take(own, 1) * columns + b.take(own, 1) * rows + c.take(own, 1)).clip(0, 1)
-    found = Raster(np.zeros(shape), covered, np.zeros(shape), np.ones(shape))
     corners = np.ma.getdata(facets.values).T.take(own, 1)
     values = (weights * corners).sum(axis=0) / weights.sum(axis=0)
     found.values[covered] = values.clip(corners.min(axis=0), corners.max(axis=0))
@@ -101,21 +94,15 @@ def _nearest(a: Any, b: Any, c: Any, y: Any, depths: Any, shape: tuple[int, int]
 
 
 @np.errstate(all="ignore")
-def keep_extremes(
-    image: Raster, points: NDArray[Any], values: NDArray[Any], extent: tuple[Interval, Interval]
-) -> None:
+def keep_extremes(image: Image, points: NDArray[Any], values: NDArray[Any], extent: Window) -> None:
     """Cells smaller than a pixel can fall between its centres. Give each pixel its rarest value."""
     height, width = image.values.shape
     columns, rows = in_pixels(points, extent, (height, width))
-    inside = (np.abs(columns - width / 2) <= width / 2 + 1) & (
-        np.abs(rows - height / 2) <= height / 2 + 1
-    )
-    inside &= ~np.ma.getmaskarray(values)
-    rows, columns = (
-        rows[inside].round().clip(0, height - 1),
-        columns[inside].round().clip(0, width - 1),
-    )
-    pixels, values = (rows * width + columns).astype(np.intp), np.ma.getdata(values)[inside]
+    seen = ~np.ma.getmaskarray(values)
+    seen &= np.abs(columns - width / 2) <= width / 2 + 1
+    seen &= np.abs(rows - height / 2) <= height / 2 + 1
+    rows, columns = rows[seen].round().clip(0, height - 1), columns[seen].round().clip(0, width - 1)
+    pixels, values = (rows * width + columns).astype(np.intp), np.ma.getdata(values)[seen]
     lone = (~image.covered | np.ma.getmaskarray(image.values)).flat[pixels]
     image.values[np.unravel_index(pixels[lone], (height, width))] = values[lone]
     flat = np.ma.getdata(image.values).reshape(-1)

@@ -94,11 +94,13 @@ def _palette(colormap: str) -> NDArray[np.uint8]:
 
 def finite_range(arrays: Iterable[NDArray[Any]]) -> Interval | None:
     """The least and the greatest finite value, or None if there is none."""
-    each = (values[np.isfinite(values)] for values in map(present, arrays))
-    finite = [values for values in each if values.size]
-    if not finite:
-        return None
-    return float(min(one.min() for one in finite)), float(max(one.max() for one in finite))
+    ends: list[float] = []
+    for values in map(present, arrays):
+        own = [values.min(), values.max()] if values.size else []
+        if not all(map(math.isfinite, own)):  # Only then is it worth a copy.
+            own = list(finite_range([values[np.isfinite(values)]]) or ())
+        ends += map(float, own)
+    return (min(ends), max(ends)) if ends else None
 
 
 def is_signed(low: float, high: float, share: float = _SIGNED) -> bool:

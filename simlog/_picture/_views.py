@@ -36,7 +36,15 @@ class Image(NamedTuple):
 
     values: NDArray[Any]
     box: tuple[float, float, float, float]  # where the columns start and end, and then the rows
-    covered: NDArray[np.bool] | None = None  # None: all
+    covered: NDArray[np.bool]  # Around a mesh or between particles, a pixel shows nothing.
+    # Of a mesh, from 0 to 1: how much of a pixel an edge takes, and how far it faces the light.
+    edges: Any = 0.0
+    facing: Any = 1.0
+
+    @classmethod
+    def blank(cls, window: Window, shape: tuple[int, int]) -> "Image":
+        """It fills the window, with the top row first."""
+        return cls(np.zeros(shape), (*window[0], *window[1][::-1]), np.zeros(shape, bool))
 
 
 class Arrows(NamedTuple):

@@ -51,8 +51,7 @@ def _map(view: PlaneView, scale: Scale, longest: int) -> Image.Image:
     found = view.image(view.window, (width, height))
     assert found is not None
     rgb, (left, right, first, last) = scale.colours(found.values), found.box
-    if found.covered is not None:
-        rgb[~found.covered] = _PAPER
+    rgb[~found.covered] = _PAPER
     rgb = rgb[:: 1 if (first < last) == view.y.downward else -1, :: 1 if left < right else -1]
     return Image.fromarray(rgb).resize((width, height), Image.Resampling.NEAREST)
 

@@ -159,16 +159,10 @@ def _faces(axes: Any, block: LeafBlock, view: MeshView, extent: Window) -> list[
         places = down[seen].round().astype(int), across[seen].round().astype(int)
         rgb[places] = colours(block.scale, view.values()[rare][seen])
     rgb[bad] = NAN_COLOUR
-    artists = image(axes, rgb, bad & (view.cut is not None), (*extent[0], *extent[1][::-1]))
+    artists = image(axes, rgb, bad & (view.cut is not None), found.box)
     if not is_fine and not bad.any():
         artists[0].set_interpolation("bilinear")  # Or a straight edge would have a step in it.
     return artists
-
-
-def _mesh(axes: Any, block: LeafBlock, cell: Cell, view: MeshView) -> list[Any]:
-    if view.facets.corners.shape[1] == 2:
-        return [_lines(axes, block, view.facets)]
-    return _faces(axes, block, view, block.views[cell.view].extent)
 
 
 def _particles(axes: Any, block: LeafBlock, cell: Cell, view: ParticleView) -> list[Any]:
@@ -193,10 +187,9 @@ def _strays(axes: Any, block: LeafBlock, cell: Cell, points: NDArray[Any]) -> li
 def _plane(axes: Any, block: LeafBlock, cell: Cell, view: PlaneView) -> list[Any]:
     if (found := view.image(block.views[cell.view].extent, pixels_of(axes))) is None:
         return []
-    rgb, bad = colours(block.scale, found.values), faults(found.values)
-    if found.covered is not None:
-        rgb[~found.covered], bad = 255, bad & found.covered
-    return image(axes, rgb, bad, found.box)
+    rgb = colours(block.scale, found.values)
+    rgb[~found.covered] = 255
+    return image(axes, rgb, faults(found.values) & found.covered, found.box)
 
 
 def paint(axes: Any, block: LeafBlock, cell: Cell, view: FieldView) -> list[Any]:
@@ -209,8 +202,10 @@ def paint(axes: Any, block: LeafBlock, cell: Cell, view: FieldView) -> list[Any]
     assert isinstance(view, MeshView | ParticleView)
     if isinstance(view, ParticleView):
         artists = _particles(axes, block, cell, view)
+    elif view.facets.corners.shape[1] == 2:
+        artists = [_lines(axes, block, view.facets)]
     else:
-        artists = _mesh(axes, block, cell, view)
+        artists = _faces(axes, block, view, block.views[cell.view].extent)
         if view.cut is not None:
             return artists
     # Also around those that a surface hides.

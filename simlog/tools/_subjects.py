@@ -79,8 +79,7 @@ class Subject:
 
     @property
     def is_bare(self) -> bool:
-        """Whether it is one of a mesh's own two leaves, so that there are no values to show."""
-        return self.leaf.purpose == "mesh"
+        return _picture.is_bare(self.leaf)
 
     @functools.cached_property
     def stored_leaves(self) -> tuple[str, ...]:
@@ -257,7 +256,7 @@ def subject_of(
             ".",
             "--dims batch,y,x,vector",
         )
-    cuttable = [] if _picture.holds_positions(leaf) or leaf.purpose == "mesh" else leaf.axes
+    cuttable = [] if _picture.holds_positions(leaf) or _picture.is_bare(leaf) else leaf.axes
     names = [axis.name for axis in cuttable if not (leaf.mesh and axis.role == "row")]
     own_cuts = {dim: cuts[dim.lower()] for dim in names if dim.lower() in cuts}
     holder = _holder(leaf, [origin, truth])

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from simlog._model import STATIC, XYZ
-from simlog._picture import Image, MeshField, MeshView, Ruler, oblique, padded
+from simlog._picture import MeshField, MeshView, Ruler, oblique, padded
 from simlog.viewer._fields import RunField
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._tiles import Tile, curve_tile, empty_tile, to_one_scale
@@ -110,7 +110,7 @@ def tiles(field: RunField, at: Mapping[str, int], question: Question) -> list[Ti
         shrink = min(math.sqrt(_MOST_PIXELS / math.prod(tile.pixels)), 1)
         width, height = (max(int(side * shrink), 1) for side in tile.pixels)
         image = view.raster(tile.window, (width, height))
-        tile.show(Image(image.values, (*tile.window[0], *tile.window[1][::-1]), image.covered))
+        tile.show(image)
         light = 0.55 + 0.45 * image.facing if view.is_aslant else 1
         tile.shade = light * (1 - 0.3 * image.edges)
     return found

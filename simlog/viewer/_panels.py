@@ -44,8 +44,7 @@ class Panel:
 
     @property
     def is_bare(self) -> bool:
-        """Whether it is one of a mesh's own two leaves, so that there are no values to show."""
-        return self.kind == "mesh" and self.leaf is not None and self.leaf.purpose == "mesh"
+        return self.kind == "mesh" and self.leaf is not None and _picture.is_bare(self.leaf)
 
     @property
     def is_between_faces(self) -> bool:
@@ -76,7 +75,10 @@ class Panel:
             long = [axis for axis in self.leaf.axes if axis.length > 1]
             each = [named.get(axis.index) or map(str, range(axis.length)) for axis in long]
             labels = [",".join(names) for names in itertools.product(*each)]
-        return _picture.with_complex_parts(labels, self.is_complex)
+        if not self.is_complex:
+            return labels
+        pairs = itertools.product(labels, ("real", "imaginary"))
+        return [f"{label},{part}" if label else part for label, part in pairs]
 
     @property
     def is_vector(self) -> bool:

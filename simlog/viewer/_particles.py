@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from simlog import _picture
 from simlog._model import Interval, counted
-from simlog._picture import Image, ParticleView, Raster, Ruler, inside, placeable
+from simlog._picture import Image, ParticleView, Ruler, inside, placeable
 from simlog.errors import InputError, SimlogError
 from simlog.viewer._fields import RunField, run_field
 from simlog.viewer._question import Answer, Question
@@ -45,7 +45,7 @@ def _rulers(field: RunField) -> list[Ruler]:
             if placeable(points).any():
                 seen.append(_picture.crowd(points[placeable(points)]))
     ends = [_picture.healthy_range(along) for along in zip(*seen, strict=True)]
-    return _picture.particle_rulers(field, ends or [(0, 1)] * len(field.labels), run.domain)
+    return _picture.particle_rulers(field, ends or [(0, 1)] * len(field.panel.entries), run.domain)
 
 
 def _views(field: RunField, values: NDArray[Any] | None) -> list[ParticleView]:
@@ -81,9 +81,9 @@ def tiles(field: RunField, at: Mapping[str, int], question: Question) -> list[Ti
             tile.add_marks("dot", view.points[seen], None if values is None else values[seen])
         else:
             shape = tile.pixels[1] // 2 + 1, tile.pixels[0] // 2 + 1
-            image = Raster(np.zeros(shape), np.zeros(shape, bool), np.empty(0), np.empty(0))
+            image = Image.blank(tile.window, shape)
             _picture.keep_extremes(image, view.points[seen], view.values()[seen], tile.window)
-            tile.show(Image(image.values, (*tile.window[0], *tile.window[1][::-1]), image.covered))
+            tile.show(image)
         tile.remark(counted(int(there.sum()), "particle"))
         for words, which in (
             ("out of view", is_finite & ~seen),

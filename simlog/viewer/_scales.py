@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import time
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from simlog._picture import (
     SEQUENTIAL,
     Scale,
     ValueRange,
+    faults,
     finite_range,
     healthy_range,
     palette,
@@ -39,8 +40,7 @@ _MOST_PLAIN_FRAMES = 32  # if the scene has stored where the extremes are
 def _sampled(values: NDArray[Any], count: int) -> NDArray[Any]:
     if (flat := present(values)).size <= 2 * count:
         return flat
-    ends = np.array([flat.min(), flat.max()])
-    ends = ends if np.isfinite(ends).all() else np.array(finite_range([flat]) or ())
+    ends = finite_range([flat]) or ()
     return np.append(flat[np.random.default_rng(0).integers(flat.size, size=count)], ends)
 
 
@@ -87,16 +87,9 @@ def scale_of(
     return scale_for(low, high or float(low == 0), colormap, signed=signed)
 
 
-def described(scale: Scale, shown: Iterable[NDArray[Any]]) -> Answer:
+def described(scale: Scale, shown: Sequence[NDArray[Any]]) -> Answer:
     """With what the values that are shown have beyond it."""
-    ends, faults = [], False
-    for values in (one for one in map(present, shown) if one.size):
-        if np.isfinite(own := (values.min(), values.max())).all():
-            ends.append(np.array(own))
-        else:
-            faults = True
-            ends.append(np.array(finite_range([values]) or ()))
-    low, high = finite_range(ends) or scale[:2]
+    low, high = finite_range(shown) or scale[:2]
     below, above = scale.clips(low, high)
     return {
         "low": scale.low,
@@ -104,7 +97,7 @@ def described(scale: Scale, shown: Iterable[NDArray[Any]]) -> Answer:
         "linear": scale.linear,
         "below": low if below else None,
         "above": high if above else None,
-        "faults": faults,
+        "faults": any(faults(values).any() for values in shown),
         "palette": _palette(scale.colormap),
     }
 

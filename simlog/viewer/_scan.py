@@ -91,8 +91,3 @@ class Scan:
             values = self._values[place]
             values[:] = np.nan if rows is None else np.reshape(rows, values.shape)
             self._sound[place], self._count = rows is not None, place.stop
-
-
-def stretches(count: int, most: int) -> NDArray[np.intp]:
-    """Where each of at most `most` even stretches of `count` items starts."""
-    return np.arange(min(count, most)) * count // max(min(count, most), 1)

@@ -106,8 +106,7 @@ class Tile:
         """All that its scale has to show."""
         found = [values for *_, values in self.marks if values is not None]
         if self.image is not None:
-            values, _, covered = self.image
-            found.append(values if covered is None else values[covered])
+            found.append(self.image.values[self.image.covered])
         return found + [line.y for line in self.lines]
 
     def painted(self, scale: Scale) -> Answer:
@@ -118,7 +117,7 @@ class Tile:
             "share": self.share,
             "note": self.note,
             "lines": [
-                line._asdict() | {"y": as_gaps(line.y), "missing": _missing(line.y)}
+                line._asdict() | {"y": as_gaps(line.y), "missing": _marked(np.ma.getmask(line.y))}
                 for line in self.lines
             ],
             "marks": [
@@ -131,18 +130,14 @@ class Tile:
             ],
         }
         if self.image is not None:
-            values, box, covered = self.image
+            values, box, covered, *_ = self.image
             image = levels(values, scale)
-            if covered is not None:
-                image[~covered] = NOTHING
-                values = np.ma.MaskedArray(
-                    values, np.ma.getmaskarray(values) & covered, keep_mask=False
-                )
+            image[~covered] = NOTHING
             answer["image"] = {
                 "box": box,
                 "width": image.shape[1],
                 "levels": image,
-                "missing": _missing(values),
+                "missing": _marked(np.ma.getmask(values) & covered),
                 "shade": None if self.shade is None else (self.shade * 255).astype(np.uint8),
                 "labels": self.labels,
             }
@@ -203,8 +198,8 @@ def _length(ends: Interval) -> float:
     return ends[1] - ends[0]
 
 
-def _missing(values: NDArray[Any]) -> NDArray[np.uint8] | None:
-    return np.ma.getmaskarray(values).astype(np.uint8) if np.ma.is_masked(values) else None
+def _marked(mask: Any) -> NDArray[np.uint8] | None:
+    return mask.astype(np.uint8) if mask.any() else None
 
 
 def levels(values: NDArray[Any], scale: Scale) -> NDArray[np.uint8]:

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import few_frames
-from simlog._picture import healthy_range
+from simlog._picture import healthy_range, pixel_starts
 from simlog.errors import CorruptSceneError, MissingDataError, SimlogError
 from simlog.viewer._comparing import ShownRuns
 from simlog.viewer._library import Library, flattened
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
-from simlog.viewer._scan import Rows, stretches
+from simlog.viewer._scan import Rows
 
 _MOST_LEAVES = 5000
 _MOST_DAMAGE = 100
@@ -123,7 +123,7 @@ def overview(library: Library, question: Question) -> Answer:
     lead = runs.lead
     if not (count := min(len(lead.frames), question.size[0])):
         raise MissingDataError(f"{lead.name} has no frames.")
-    starts = stretches(len(lead.frames), count)
+    starts = pixel_starts(len(lead.frames), count)
     low, high, done = np.full(count, np.nan), np.full(count, np.nan), 1.0
     faulty, damaged = np.zeros(count, np.uint8), np.zeros(count, np.uint8)
     ends, firsts, damage, unchecked = None, [], [], 0
