@@ -47,7 +47,6 @@ from simlog._model._meaning import (
     Mesh,
     MeshArrays,
     RunAnnotations,
-    SplitVector,
     adapter_words,
     align,
     annotations_in,

@@ -24,10 +24,11 @@ from simlog._model._meaning import (
 )
 from simlog._model._source import STATIC, Frames, Source
 from simlog._model._view import View
-from simlog._model._wording import spread, type_name
+from simlog._model._wording import type_name
 from simlog.errors import CorruptSceneError, MissingDataError, suggest
 
 _FRAMES_AT_ONCE = 64
+_NO_FRAMES = np.empty(0, np.int64)
 _SHORT = 4  # An axis of up to this length may be taken for components.
 
 
@@ -85,7 +86,9 @@ class Series:
 
 def few_frames(frames: Frames) -> list[int]:
     """The first, the middle and the last, or else STATIC."""
-    return [int(frames[position]) for position in spread(range(len(frames)), 3)] or [STATIC]
+    if (last := len(frames) - 1) < 0:
+        return [STATIC]
+    return [int(frames[position]) for position in sorted({0, round(last / 2), last})]
 
 
 class Inventory:
@@ -97,16 +100,17 @@ class Inventory:
         self._declared_instead = declared
         self.views = source.views()
         self.static = source.view(STATIC)
+        self._every_view = [*(view for view, _ in self.views), self.static]
         self._typical: dict[str, int] = {}
         self._known_forms: dict[tuple[str, int], Form] = {}  # by leaf and frame
         self._last_forms: dict[str, tuple[int, Form]] = {}
-        self._frames_of: dict[str, NDArray[np.int64]] = {}
+        self._frames_with: dict[tuple[str, ...], NDArray[np.int64]] = {}
 
     @functools.cached_property
     def leaves(self) -> dict[str, Leaf]:
         """Those of all frames, static ones too, in the order of appearance."""
         leaves: dict[str, Leaf] = {}
-        for view, frames in self.views or [(self.static, np.empty(0, np.int64))]:
+        for view, frames in self.views or [(self.static, _NO_FRAMES)]:
             for name, (_, node) in view.leaves.items():
                 if name not in leaves:
                     leaves[name] = Leaf(name, _path(name, view), name in view.static_names)
@@ -133,14 +137,15 @@ class Inventory:
 
     def frames_with(self, names: Collection[str]) -> NDArray[np.int64]:
         """The frames that have all these leaves."""
-        groups = [some for view, some in self.views if all(name in view.leaves for name in names)]
-        if len(groups) == 1:
-            return groups[0]
-        return np.sort(np.concatenate([np.empty(0, np.int64), *groups]))
+        if (key := tuple(names)) not in self._frames_with:
+            groups = [some for view, some in self.views if all(name in view.leaves for name in key)]
+            first, *others = groups or [_NO_FRAMES]
+            self._frames_with[key] = np.sort(np.concatenate(groups)) if others else first
+        return self._frames_with[key]
 
     def _node(self, name: str) -> Node | None:
         """Of a leaf or a container, in the first frame that has it."""
-        for view in (*(view for view, _ in self.views), self.static):
+        for view in self._every_view:
             if name in view.leaves:
                 return view.leaves[name][1]
             if name in view.containers:
@@ -149,8 +154,7 @@ class Inventory:
 
     def nodes_of(self, name: str) -> list[Node]:
         """One for each view that has the leaf."""
-        views = [view for view, _ in self.views] or [self.static]
-        return [view.leaves[name][1] for view in views if name in view.leaves]
+        return [view.leaves[name][1] for view in self._every_view if name in view.leaves]
 
     def has_leaf(self, name: str) -> bool:
         return name in self.static.leaves or any(name in view.leaves for view, _ in self.views)
@@ -164,10 +168,7 @@ class Inventory:
 
     def frames_of(self, name: str) -> NDArray[np.int64]:
         """The frames in which a leaf was written: none, if it is static."""
-        if name not in self._frames_of:
-            is_static = name in self.static.leaves
-            self._frames_of[name] = np.empty(0, np.int64) if is_static else self.frames_with([name])
-        return self._frames_of[name]
+        return _NO_FRAMES if name in self.static.leaves else self.frames_with([name])
 
     def frame_with(self, name: str, frame: int) -> int:
         """Where a leaf was last written by this frame, or else its first frame, or STATIC."""
@@ -238,7 +239,7 @@ class Inventory:
     def annotations(self) -> dict[str, dict[str, Any]]:
         """What the leaves say of themselves, overlaid with what was declared."""
         found: dict[str, dict[str, Any]] = {}
-        for view in (*(view for view, _ in self.views), self.static):
+        for view in self._every_view:
             for node in (*view.containers.values(), *(node for _, node in view.leaves.values())):
                 about = adapter_words(node.about)
                 each = {node.name: about, **words_on_parts(node.name, about)}
@@ -276,8 +277,7 @@ class Inventory:
             some = [STATIC] if having is None else having[np.isin(having, frames)].tolist()
             groups: dict[tuple[Form, ...], list[int]] = {}
             if sample and wanted and some:
-                probes = sorted({some[0], some[len(some) // 2], some[-1]})
-                rows = {tuple(self.source.describe([one], wanted)[0]) for one in probes}
+                rows = {tuple(self.source.describe([one], wanted)[0]) for one in few_frames(some)}
                 if len({tuple(map(_likeness, row)) for row in rows}) == 1:
                     groups[max(rows, key=_length)], some = some, []
             for start in range(0, len(some) if wanted else 0, step):

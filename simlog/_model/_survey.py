@@ -70,15 +70,8 @@ class Survey(Inventory):
 
     def read(self, name: str, frame: int) -> NDArray[Any]:
         """One frame's array. It is a masked one if the leaf can have missing cells."""
-        if not self.has_leaf(name) and name in self.vectors:
-            vector = self.describe(name, frame)
-            return self.read_region(vector, frame, tuple(map(range, vector.shape)))
-        name = self.leaf_for(name)
-        stored = self.source.leaves(frame, [name])[name]
-        if not stored.form.holds_numbers:
-            return np.asarray([] if stored.value is None else stored.value)
-        missing = self.missing_cells(name, [frame], stored.array[None])
-        return stored.array if missing is None else np.ma.MaskedArray(stored.array, missing[0])
+        leaf = self.describe(name, frame)
+        return self.read_region(leaf, frame, tuple(map(range, leaf.shape)))
 
     def read_region(self, leaf: Description, frame: int, picks: Picks) -> NDArray[Any]:
         """As `read`, for a part of a leaf that `leaf` describes in this frame."""

@@ -147,7 +147,7 @@ class CurvedPlaneView(PlaneView):
     def _positions(self, axis: Axis) -> NDArray[Any]:
         """[rows, columns]"""
         leaf, drawn = self.field.leaf, (self.up, self.across)
-        if axis.direction in leaf.curvilinear:
+        if axis.direction and axis.direction in leaf.curvilinear:
             values = self.field.cells.curvilinear(axis.direction)
         else:
             shape = [-1 if one == axis else 1 for one in leaf.axes]

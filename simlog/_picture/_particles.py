@@ -55,7 +55,7 @@ def domain_of(survey: Survey) -> dict[str, Interval]:
             if survey.annotation(name).bounds:
                 leaf = survey.describe(name)
                 own = {axis.direction: axis.bounds for axis in leaf.space if axis.direction}
-                found = {key: ends for key, ends in own.items() if ends} | leaf.box | found
+                found = {key: ends for key, ends in own.items() if ends} | {**leaf.box, **found}
     return found
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from simlog import _picture
-from simlog._model import Description, Kind, Survey, few_frames, names_positions, type_name
+from simlog._model import Description, Kind, Survey, Wanted, few_frames, names_positions, type_name
 from simlog._picture import MeshSeries, PictureKind
 from simlog.errors import SimlogError
 from simlog.viewer._question import Answer
@@ -105,8 +105,9 @@ class Panel:
 
     def _is_steady(self) -> bool:
         with contextlib.suppress(SimlogError):  # Its panel says why.
-            seen = {self.survey.read(self.name, frame).tobytes() for frame in self.probes}
-            return len(seen) == 1 < len(self.probes)
+            found = self.survey.source.read(self.probes, list(map(Wanted, self.leaves)))
+            seen = {(name, one.array.tobytes()) for (name, _), one in found.items()}
+            return len(seen) == len(self.leaves) < len(found)
         return False
 
     def _merit(self) -> float:

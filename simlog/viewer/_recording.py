@@ -43,7 +43,6 @@ class Recording:
         self.revision = secrets.token_hex(4)
         self.survey = Survey(self.source)
         self._panels: dict[str, Panel] = {}
-        self._having: dict[str, NDArray[np.int64]] = {}
         self._lock = threading.RLock()
         self._writes, self._declared = self.source.writes(), repr(self.source.declared())
         has_grown = before is not None and self._continues(before)
@@ -182,9 +181,7 @@ class Recording:
         return domain_of(self.survey)
 
     def frames_with(self, name: str) -> NDArray[np.int64]:
-        if name not in self._having:
-            self._having[name] = self.survey.frames_with(self.panel(name).leaves)
-        return self._having[name]
+        return self.survey.frames_with(self.panel(name).leaves)
 
     def ranges(self, name: str, frames: Any) -> NDArray[np.float64]:
         """For each frame the least and the greatest finite value, and the count of the others."""

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -97,17 +98,17 @@ class Description:
     units: str | None = None
     pseudo: bool | None = None
     purpose: Purpose = "values"
-    missing: Missing = dataclasses.field(default_factory=Missing)
+    missing: Missing = field(default_factory=Missing)
     boundary: str | None = None  # as JSON, to be handed on. The axes have what it means.
     centering: Centering | None = None
     staggered: bool = False  # Then each axis in space has one entry more than it has cells.
     mesh: Mesh | None = None
     positions: str | None = None  # of points, the leaf that says where they are
-    box_by_direction: tuple[tuple[str, Interval], ...] = ()
-    curvilinear_by_direction: tuple[tuple[str, str], ...] = ()
-    vector: SplitVector | None = (
-        None  # of which this is the whole, or a component at the same cells
-    )
+    # By direction: the bounds within which points lie, and the leaves of positions that vary along
+    # several axes.
+    box: Mapping[str, Interval] = field(default_factory=dict, hash=False)
+    curvilinear: Mapping[str, str] = field(default_factory=dict, hash=False)
+    vector: SplitVector | None = None  # of which it is the whole, or a component at the same cells
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -136,16 +137,6 @@ class Description:
     @property
     def others(self) -> tuple[Axis, ...]:
         return tuple(axis for axis in self.axes if axis.role in ("batch", "time", "other"))
-
-    @property
-    def box(self) -> dict[str, Interval]:
-        """The bounds within which points lie, by direction."""
-        return dict(self.box_by_direction)
-
-    @property
-    def curvilinear(self) -> dict[str, str]:
-        """By direction, the leaves of positions that vary along several axes."""
-        return dict(self.curvilinear_by_direction)
 
     @property
     def leaves(self) -> tuple[str, ...]:

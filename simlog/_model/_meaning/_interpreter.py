@@ -44,6 +44,10 @@ class Interpreter:
             self._descriptions[name] = self._interpret(name, self._run.typical_frame(name))
         return self._descriptions[name]
 
+    def _shape(self, name: str, frame: int) -> Shape:
+        """As last written by this frame."""
+        return self._run.form(name, self._run.frame_with(name, frame)).shape
+
     def _is_typical(self, name: str, frame: int) -> bool:
         """Whether the description that is known holds for this frame too."""
         if (usual := self._descriptions.get(name)) is None or usual.rows:
@@ -143,7 +147,7 @@ class Interpreter:
                     axes[axis.index] = with_positions(axis, other, values) or axis
         for key, given in said.coordinates.items():
             other = self._run.needed_leaf(given, leaf.name, "coordinates")
-            shape = self._run.form(other, self._run.frame_with(other, frame)).shape
+            shape = self._shape(other, frame)
             if len(shape) > 1:
                 shared_axes(leaf, other, shape, self._run.annotation(other).dims)
                 curvilinear.append((_direction(leaf, key), other))
@@ -159,9 +163,7 @@ class Interpreter:
         for axis in axes:
             if axis.coordinate and (units := self._run.annotation(axis.coordinate).units):
                 axes[axis.index] = dataclasses.replace(axis, units=units)
-        return dataclasses.replace(
-            leaf, axes=tuple(axes), curvilinear_by_direction=tuple(sorted(curvilinear))
-        )
+        return dataclasses.replace(leaf, axes=tuple(axes), curvilinear=dict(sorted(curvilinear)))
 
     def _guessed_axes_with_leaves(self, leaf: Description, said: Annotation) -> tuple[Axis, ...]:
         """Leaves named x, y and z place a guessed grid, if each of its axes has one that fits."""
@@ -211,7 +213,7 @@ class Interpreter:
         """Those of positions that have so many rows, the nearest in the state first."""
         found = []
         for table in self._position_leaves:
-            shape = self._run.form(table.name, self._run.frame_with(table.name, frame)).shape
+            shape = self._shape(table.name, frame)
             if table.rows and len(shape) == 2 and shape[table.rows.index] == rows:
                 found.append(table)
         return sorted(
@@ -245,10 +247,7 @@ class Interpreter:
         frames = own if len(own) else self._run.frames_of(table.name)
         if not len(frames) or table.rows is None:
             return True
-        leaf, positions = (
-            self._run.form(one, self._run.frame_with(one, int(frames[-1]))).shape
-            for one in (name, table.name)
-        )
+        leaf, positions = (self._shape(one, int(frames[-1])) for one in (name, table.name))
         return leaf[:1] == positions[table.rows.index :][:1]
 
     def _positions_of(self, name: str, leaf: Description) -> str | None:
@@ -266,9 +265,8 @@ class Interpreter:
 
     def _mesh_rows(self, mesh: Mesh, frame: int) -> list[tuple[int, int]]:
         """For the points and for the cells, the axis that counts them, and how many there are."""
-        names = mesh.points, mesh.cells
-        shapes = [self._run.form(name, self._run.frame_with(name, frame)).shape for name in names]
-        axes = self._run.mesh_axes(mesh, shapes[0], shapes[1])
+        shapes = self._shape(mesh.points, frame), self._shape(mesh.cells, frame)
+        axes = self._run.mesh_axes(mesh, *shapes)
         return [(axis, shape[axis]) for axis, shape in zip(axes, shapes, strict=True)]
 
     def _on_mesh(self, leaf: Description, frame: int) -> Description:

@@ -1,6 +1,5 @@
 """The one rule that turns a shape, and what is said of a leaf, into its description."""
 
-import dataclasses
 import json
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -89,7 +88,7 @@ def interpret(
         centering=said.centering or _implied_centering(axes),
         staggered=said.staggered,
         mesh=said.mesh,
-        box_by_direction=_box(said, components) if kind == "points" else (),
+        box=_box(said, components) if kind == "points" else {},
     )
 
 
@@ -152,26 +151,23 @@ def _on_grid(axes: list[Axis], said: Annotation, placed: Mapping[str, str | None
     directions = _directions(space, placed)
     boundary = json.loads(said.boundary or "null")
     dims, space_names = [axis.name for axis in axes], [axis.name for axis in space]
-    found = []
-    for axis in axes:
-        if axis.role != "component":
-            positions = said.positions.get(axis.name.lower(), ())
-            axis = dataclasses.replace(
-                axis,
-                bounds=bounds.get(axis.name.lower()),
-                units=units.get(axis.name.lower()) or None,
-                on_nodes=said.centering == "node" or (said.staggered and axis in space),
-                stored_positions=np.array(
-                    positions if len(positions) == axis.length else ()
-                ).tobytes(),
-                sides=sides_of(boundary, axis.name, space_names, dims),
-            )
-        if axis.index in directions:
-            axis = dataclasses.replace(axis, role="space", direction=directions[axis.index])
-        elif axis.role == "space":
-            axis = dataclasses.replace(axis, role="other")
-        found.append(axis)
-    return found
+
+    def on_grid(axis: Axis) -> Axis:
+        positions = said.positions.get(axis.name.lower(), ())
+        return Axis(
+            axis.index,
+            axis.name,
+            axis.length,
+            role="space" if axis in space else "other" if axis.role == "space" else axis.role,
+            direction=directions.get(axis.index),
+            bounds=bounds.get(axis.name.lower()),
+            units=units.get(axis.name.lower()) or None,
+            on_nodes=said.centering == "node" or (said.staggered and axis in space),
+            stored_positions=np.array(positions if len(positions) == axis.length else ()).tobytes(),
+            sides=sides_of(boundary, axis.name, space_names, dims),
+        )
+
+    return [axis if axis.role == "component" else on_grid(axis) for axis in axes]
 
 
 def _by_axis(axes: Sequence[Axis], values: Mapping[str, T] | Sequence[T]) -> Mapping[str, T]:
@@ -248,8 +244,8 @@ def _implied_centering(axes: Sequence[Axis]) -> Centering | None:
     return "node" if words & NODES else "cell" if words & CELLS else None
 
 
-def _box(said: Annotation, components: Sequence[Components]) -> tuple[tuple[str, Interval], ...]:
+def _box(said: Annotation, components: Sequence[Components]) -> dict[str, Interval]:
     if isinstance(said.bounds, Mapping):
-        return tuple((key, ends) for key, ends in said.bounds.items() if key in XYZ)
+        return {key: ends for key, ends in said.bounds.items() if key in XYZ}
     order = [one.lower() for one in components[-1].directions] if components else []
-    return tuple(zip(order or XYZ, said.bounds, strict=False))
+    return dict(zip(order or XYZ, said.bounds, strict=False))
