@@ -26,17 +26,7 @@ from simlog._picture import (
     pixel_starts,
 )
 from simlog.tools import _films
-from simlog.tools._layout import (
-    HEADING,
-    LEFT,
-    MARGIN,
-    REMARK,
-    Cell,
-    LeafBlock,
-    Times,
-    common_notes,
-    number,
-)
+from simlog.tools._layout import HEADING, LEFT, MARGIN, REMARK, Cell, LeafBlock, Times, number
 from simlog.tools._painting import (
     FAINT,
     GROUND,
@@ -159,13 +149,13 @@ class Picture:
         for axis, inches in ((axes.xaxis, cell.box[2]), (axes.yaxis, cell.box[3])):
             count = min(max(2, round(inches * 1.3)), 8)
             axis.set_major_locator(ticker.MaxNLocator(count, steps=[1, 2, 5, 10]))
-        own = [note for note in view.note.split(", ") if note not in common_notes(block.views)]
+        own = [note for note in view.notes if note not in block.common_notes]
         if view.eye is not None:
             axes.set_axis_off()
             if cell.first:
                 self._triad(block, cell)
         elif cell.first:
-            cut = f"   ({', '.join(own)})" if any(own) else ""
+            cut = f"   ({', '.join(own)})" if own else ""
             axes.set_xlabel(_plain(view.across + cut, 40))
             axes.set_ylabel(_plain(view.up, 30))
             axes.xaxis.set_visible(cell.labelled)
@@ -224,7 +214,7 @@ class Picture:
         shape = (len(clock), 1 if is_number else columns)
         table, filled = np.ma.masked_all(shape), np.zeros(shape, bool)
         for row, frame in enumerate(block.frames):
-            for view in block.subject.views(frame)[0]:
+            for view in block.subject.views(frame):
                 part, values = slice(None), view.values()
                 if isinstance(view, CurveView):
                     ends = (np.array(view.x.ends) - left) / (right - left) * columns
@@ -263,7 +253,7 @@ def _show(
         word = "not yet written" if shown is None else "empty"
         place = {"transform": axes.transAxes, "ha": "center", "va": "center"}
         return [axes.text(0.5, 0.5, word, color=FAINT, **place)]
-    view, usual = shown[cell.view], block.views[cell.view].note.split(", ")
+    view, usual = shown[cell.view], block.views[cell.view].notes
     notes = [*more, *(note for note in view.notes if note not in usual)]
     below = above = False
     if not block.subject.is_bare and not cell.view:
@@ -295,7 +285,7 @@ def sheet(picture: Picture, blocks: Sequence[LeafBlock]) -> bytes:
             picture.history(block, cells[0][1])
             continue
         for frame in block.frames:
-            shown, _ = block.subject.views(frame)
+            shown = block.subject.views(frame)
             for cell, axes in cells:
                 if cell.frame == frame:
                     _show(axes, block, cell, shown)
@@ -328,7 +318,7 @@ def film(
                 artists.append(_cursor(own[0][1], frame, picture.times))
                 continue
             written = block.frames[: bisect.bisect_right(block.frames, frame)]
-            shown = block.subject.views(written[-1])[0] if written else None
+            shown = block.subject.views(written[-1]) if written else None
             is_earlier = block.lags and written and written[-1] != frame
             notes = [f"as of {picture.times.caption(written[-1])}"] if is_earlier else []
             for cell, axes in own:

@@ -57,7 +57,7 @@ class Framing(NamedTuple):
 
     across: str
     up: str
-    note: str
+    notes: tuple[str, ...]
     extent: Window
     downward: bool = False
     eye: Any = None  # of a mesh that is seen aslant, and has no axes
@@ -102,8 +102,13 @@ class LeafBlock:
     def note_room(self, view: int) -> float:
         """Above each cell, for what differs from frame to frame: a slice's place, or an extreme."""
         clips = not view and any(self.scale.clips(self.ranges.low, self.ranges.high))
-        is_noted = "varies" in self.views[view].note or (clips and not self.subject.is_bare)
+        varies = any(note.endswith("varies") for note in self.views[view].notes)
+        is_noted = varies or (clips and not self.subject.is_bare)
         return NOTE if (is_noted or self.lags) and not self.history else 0.0
+
+    @property
+    def common_notes(self) -> list[str]:
+        return [one for one in self.views[0].notes if all(one in v.notes for v in self.views)]
 
     @property
     def is_coloured(self) -> bool:
@@ -123,9 +128,9 @@ def measure(block: LeafBlock, advance: Callable[[], Any]) -> None:
     subject, seen, reached = block.subject, [], []
     block.ranges = ValueRange(log=subject.log)
     for frame in block.frames:
-        shown, common = subject.views(frame)
+        shown = subject.views(frame)
         values = [view.values() for view in shown]
-        if views := [framing_of(view, common) for view in shown]:
+        if views := list(map(_framing, shown)):
             seen.append(views)
             if [view[:2] for view in views] != [view[:2] for view in seen[0]]:
                 raise refusal(
@@ -143,14 +148,16 @@ def measure(block: LeafBlock, advance: Callable[[], Any]) -> None:
         advance()
     for views in zip(*seen, strict=True):
         across, up = (_union([v.extent[n] for v in views], 20 * bool(reached)) for n in (0, 1))
-        parts = zip(*(view.note.split(", ") for view in views), strict=False)
-        # A slice follows the feature, and the middle of an axis moves if its length changes.
-        notes = [re.sub(r"\S+$", "varies", n[0]) if len({*n}) > 1 else n[0] for n in parts]
-        note = ", ".join(notes).replace("= varies", "varies")
-        block.views.append(views[0]._replace(extent=(across, up), note=note))
+        notes = tuple(map(_over_all_frames, zip(*(view.notes for view in views), strict=False)))
+        block.views.append(views[0]._replace(extent=(across, up), notes=notes))
     block.beyond = [_union(ends) for view in zip(*reached) for ends in zip(*view)]  # noqa: B905
-    block.views = block.views or [Framing("", "", "", ((0.0, 1.0), (0.0, 1.0)))]
+    block.views = block.views or [Framing("", "", (), ((0.0, 1.0), (0.0, 1.0)))]
     _set_scale(block, block.ranges)
+
+
+def _over_all_frames(notes: Sequence[str]) -> str:
+    """A slice follows the feature, and the middle of an axis moves if its length changes."""
+    return notes[0] if len(set(notes)) == 1 else re.sub(r"(= )?\S+$", "varies", notes[0])
 
 
 def _reach(view: MeshView | ParticleView) -> list[Interval]:
@@ -179,22 +186,16 @@ def share(prediction: LeafBlock, truth: LeafBlock, error: LeafBlock) -> None:
     if subject.limits or subject.log or not error.is_coloured or subject.kind == "particles":
         return
     half = scale.high / 2 - scale.low / 2
-    is_size = "magnitude" in error.views[0].note
+    is_size = "magnitude" in error.views[0].notes
     error.reach = truth.reach
     error.scale = Scale(0.0, 2 * half, _ERRORS) if is_size else Scale(-half, half, DIVERGING)
     error.scale = error.scale._replace(colormap=subject.colormap or error.scale.colormap)
 
 
-def framing_of(view: FieldView, notes: Sequence[str]) -> Framing:
-    """`notes` are those that hold for all views of the frame."""
-    up, note = view.y.label if view.y else "", ", ".join([*notes, *view.notes])
+def _framing(view: FieldView) -> Framing:
+    up, downward = (view.y.label, view.y.downward) if view.y else ("", False)
     eye = view.eye if isinstance(view, MeshView) and view.is_aslant else None
-    return Framing(view.x.label, up, note, view.window, bool(view.y and view.y.downward), eye)
-
-
-def common_notes(views: Sequence[Framing]) -> list[str]:
-    notes = [view.note.split(", ") for view in views]
-    return [note for note in notes[0] if note and all(note in other for other in notes)]
+    return Framing(view.x.label, up, view.notes, view.window, downward, eye)
 
 
 def number(value: float) -> str:
@@ -204,7 +205,7 @@ def number(value: float) -> str:
 def _head(block: LeafBlock, width: float) -> float:
     """Word all that the picture alone would hide. Returns the height of the heading."""
     subject, ranges = block.subject, block.ranges
-    notes, remarks = common_notes(block.views), []
+    notes, remarks = block.common_notes, []
     if subject.role == "error" and ranges.low <= ranges.high and subject.kind != "particles":
         notes += ["prediction − truth", f"at most {number(max(-ranges.low, ranges.high))}"]
     if block.scale.linear is not None and not subject.is_bare:

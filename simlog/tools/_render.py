@@ -248,7 +248,7 @@ def _truth(run: Run, others: Sequence[Run], by: str | None) -> Origin | None:
 def _is_blank(subject: Subject) -> bool:
     """Whether its first frame is the same everywhere."""
     first = subject.frames[0]
-    views, _ = dataclasses.replace(subject, slices={}, shown=[first]).views(first)
+    views = dataclasses.replace(subject, slices={}, shown=[first]).views(first)
     is_field = subject.kind != "particles" and not subject.is_bare
     each = (present(view.values()) for view in views)
     return all(is_field and (values == values[:1]).all() for values in each)

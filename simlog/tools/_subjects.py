@@ -70,7 +70,7 @@ class Subject:
     slices: dict[int, Any] = field(default_factory=dict)  # by frame, in the order of asking
     shown: list[int] = field(default_factory=list)  # the frames in the picture
     hides: bool = False  # whether a cut that the user chose misses a value that is not finite
-    _kept: dict[int, tuple[list[FieldView], list[str]]] = field(default_factory=dict, init=False)
+    _kept: dict[int, list[FieldView]] = field(default_factory=dict, init=False)
 
     @property
     def title(self) -> str:
@@ -95,8 +95,8 @@ class Subject:
                 return [part.channels[index or 0]] if inside else list(part.channels)
         return []
 
-    def views(self, frame: int) -> tuple[list[FieldView], list[str]]:
-        """None if the frame is empty; and notes on what they all show."""
+    def views(self, frame: int) -> list[FieldView]:
+        """An empty frame has none."""
         if frame in self._kept:
             return self._kept[frame]
         found = self._read_views(frame)
@@ -104,10 +104,10 @@ class Subject:
             self._kept[frame] = found  # Each is asked for twice: for the scale, and to be drawn.
         return found
 
-    def _read_views(self, frame: int) -> tuple[list[FieldView], list[str]]:
+    def _read_views(self, frame: int) -> list[FieldView]:
         form = self.origin.survey.form(self.stored_leaves[0], frame)
         if form.kind is Kind.NONE or not form.size:
-            return [], []
+            return []
         cells = self._cells(frame, self.role)
         cells.hold()
         cuts = self._cuts_of(cells.leaf, frame)
@@ -125,7 +125,7 @@ class Subject:
         if self.cuts and self.channel is None and not self.hides:
             is_sound = not any(_picture.faults(view.values()).any() for view in views)
             self.hides = is_sound and field.first_fault() is not None
-        return views, notes
+        return _noted(views, *notes)
 
     def _cells(self, frame: int, role: Role) -> Cells:
         ours: Cells = _picture.StoredCells(self.origin.survey, self.name, frame)
@@ -201,7 +201,7 @@ class Subject:
         outside = on.aslant(_EYES["surface"], "surface")
         return [outside, on.flat(0, 1, z), on.flat(0, 2, y), on.flat(1, 2, x)]
 
-    def _particles(self, field: Field, frame: int) -> tuple[list[FieldView], list[str]]:
+    def _particles(self, field: Field, frame: int) -> list[FieldView]:
         if not _picture.holds_positions(field.leaf):
             raise refusal(
                 f"{self.name!r} holds positions at first, but has the shape {field.leaf.shape} at "
@@ -222,7 +222,13 @@ class Subject:
         points, sound = points[there], _picture.placeable(points[there])
         points[~sound] = np.nan
         rulers = _picture.particle_rulers(placed, _picture.crowd(points[sound]), self.domain)
-        return [*_picture.particle_views(rulers, points, colours[there])], [note]
+        return _noted(_picture.particle_views(rulers, points, colours[there]), note)
+
+
+def _noted(views: Sequence[FieldView], *notes: str) -> list[FieldView]:
+    for view in views:
+        view.notes = (*notes, *view.notes)
+    return list(views)
 
 
 def subject_of(
