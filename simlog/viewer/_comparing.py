@@ -127,6 +127,14 @@ def same_place(field: RunField, other: RunField, at: Mapping[str, int]) -> dict[
     return field.same_place(other, at) if kind_of(field) is _grids else dict(at)
 
 
+def same_cell(field: RunField, other: RunField, at: Mapping[str, int]) -> dict[str, int] | None:
+    """`same_place`, if it has that. Particles and meshes move, and may have lost it."""
+    if at.keys() != field.sizes.keys():
+        return None
+    found = same_place(field, other, at)
+    return found if all(found[name] < size for name, size in field.sizes.items()) else None
+
+
 def columns_of(runs: ShownRuns) -> tuple[list[Column], RunField]:
     """And the first field that there is, whose indices the question's `at` counts in."""
     question = runs.question

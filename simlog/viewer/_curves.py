@@ -77,9 +77,10 @@ class _Track(NamedTuple):
         return np.hstack([_floats(np.ma.getdata(values)), np.ma.getmaskarray(values)])
 
 
-def _tracks(runs: ShownRuns) -> Iterator[_Track | str]:
-    question, first = runs.question, None
-    for run in runs.all:
+def _tracks(runs: ShownRuns) -> tuple[dict[int, _Track], list[str]]:
+    """By the positions of the runs that have one, and why the others have none."""
+    question, first, tracks, errors = runs.question, None, {}, []
+    for n, run in enumerate(runs.all):
         try:
             panel, picks = run.panel(question.leaf), None
             if panel.kind != "number":
@@ -91,21 +92,19 @@ def _tracks(runs: ShownRuns) -> Iterator[_Track | str]:
                 picks = tuple(field.ranges(at))
             units = panel.leaf.units if panel.leaf else None
             convert = unit_conversion(units, runs.units) if units and runs.units else Conversion()
-            yield _Track(run, panel.name, picks, panel.entries, convert)
+            tracks[n] = _Track(run, panel.name, picks, panel.entries, convert)
         except SimlogError as error:
-            yield str(error)
+            errors.append(str(error))
+    return tracks, errors
 
 
 def series(library: Library, question: Question) -> Answer:
     runs, deadline = ShownRuns(library, question), question.deadline()
-    tracks = list(_tracks(runs))
-    if all(isinstance(one, str) for one in tracks):
-        raise InputError(tracks[0])
-    lines, done, notes = [], 1.0, [one for one in tracks if isinstance(one, str)]
+    (tracks, notes), lines, done = _tracks(runs), [], 1.0
+    if not tracks:
+        raise InputError(notes[0])
     ends: list[float] = []
-    for n, track in enumerate(tracks):
-        if isinstance(track, str):
-            continue
+    for n, track in tracks.items():
         run, frames = track.run, track.run.frames_with(track.name)
         chosen = range(min(len(track.labels), _MOST_CURVES))
         key = "series", track.name, track.picks, track.convert
@@ -119,7 +118,7 @@ def series(library: Library, question: Question) -> Answer:
             notes.append(f"{lacking:,} of the frames of {run.name} have no such value")
         if len(track.labels) > _MOST_CURVES:
             notes.append(f"the first {_MOST_CURVES} of {len(track.labels)} entries")
-    groups = [lines, _differences(lines)][: 1 + (question.difference and len(tracks) > 1)]
+    groups = [lines, _differences(lines)][: 1 + (question.difference and len(runs.all) > 1)]
     label = "time" if runs.by_time else "frame"
     when = TileAxis("when", label, padded(min(ends, default=0), max(ends, default=1), 0))
     columns, scales = [], []
@@ -142,7 +141,7 @@ def series(library: Library, question: Question) -> Answer:
 def instant(library: Library, question: Question) -> Answer:
     """The values of those curves that lie nearest to a time."""
     runs, rows = ShownRuns(library, question), []
-    tracks = {n: one for n, one in enumerate(_tracks(runs)) if not isinstance(one, str)}
+    tracks, _ = _tracks(runs)
     place = question.point[0]
     nearest = {one.run: runs.nearest(one.run, one.name, place) for one in tracks.values()}
     if not nearest:
@@ -223,12 +222,12 @@ def _headings(name: str, labels: list[str]) -> list[str]:
 
 
 def _history_rows(runs: ShownRuns) -> Iterator[list[Any]]:
-    every = list(_tracks(runs))
-    if not (tracks := [one for one in every if not isinstance(one, str)]):
-        raise InputError(every[0])
-    labels, is_many = list(dict.fromkeys(one for t in tracks for one in t.labels)), len(every) > 1
-    yield ["run"] * is_many + ["frame", "time", *_headings(tracks[0].name, labels)]
-    for track in tracks:
+    (tracks, errors), is_many = _tracks(runs), len(runs.all) > 1
+    if not tracks:
+        raise InputError(errors[0])
+    labels = list(dict.fromkeys(label for track in tracks.values() for label in track.labels))
+    yield ["run"] * is_many + ["frame", "time", *_headings(runs.question.leaf, labels)]
+    for track in tracks.values():
         run, frames = track.run, track.run.frames_with(track.name)
         for part in np.array_split(frames, math.ceil(len(frames) / _ROWS_AT_ONCE) or 1):
             for some, values in salvaged(part, track.read, run.memory.damage):
@@ -262,12 +261,8 @@ def text(library: Library, question: Question) -> Answer:
             leaf = run.panel(question.leaf)
             frame = STATIC if leaf.is_static else runs.current(run, leaf.name)
             with run.reading(frame):
-                texts.append(
-                    {
-                        "text": "\n".join(_text(run, name, frame) for name in leaf.leaves),
-                        "note": leaf.why,
-                    }
-                )
+                lines = [_text(run, name, frame) for name in leaf.leaves]
+            texts.append({"text": "\n".join(lines), "note": leaf.why})
         except SimlogError as error:
             texts.append({"text": "", "note": str(error)})
     return {"texts": texts}

@@ -3,8 +3,6 @@
 import contextlib
 import functools
 import itertools
-import math
-from dataclasses import dataclass
 from typing import Literal
 
 from simlog import _picture
@@ -18,25 +16,36 @@ _MOST_ENTRIES = 256
 _COUNTERS = {"step", "steps", "time", "t", "frame", "iteration", "n", "dt", "dx", "seed"}
 
 
-@dataclass(eq=False)
 class Panel:
-    survey: Survey
-    name: str
-    leaves: tuple[str, ...]  # the stored ones: several for a vector in separate leaves
-    kind: PictureKind | Literal["text"] = "text"
-    type: str = ""
-    shape: tuple[int, ...] = ()  # the largest that was seen
-    leaf: Description | None = None  # in that shape
-    why: str = ""  # numbers are shown as text
+    def __init__(self, survey: Survey, name: str) -> None:
+        self.survey, self.name = survey, name
+        # The stored ones: several for a vector in separate leaves.
+        self.leaves = (name,) if survey.has_leaf(name) else survey.vectors[name].leaves
+        self.is_static = self.leaves[0] in survey.static.leaves
+        self.probes = few_frames(survey.frames_with(self.leaves))
+        self.kind: PictureKind | Literal["text"] = "text"
+        self.type = ""
+        self.shape: tuple[int, ...] = ()  # the largest that was seen
+        self.leaf: Description | None = None  # in that shape
+        self.why = ""  # numbers are shown as text
+        try:
+            self._classify()
+        except SimlogError as error:
+            self.kind, self.why = "text", str(error)
 
-    @property
-    def is_static(self) -> bool:
-        return self.leaves[0] in self.survey.static.leaves
-
-    @functools.cached_property
-    def probes(self) -> list[int]:
-        """A few frames far apart, since a list of all would grow with the run."""
-        return few_frames(self.survey.frames_with(self.leaves))
+    def _classify(self) -> None:
+        form = self.survey.typical_form(self.leaves[0])
+        self.type = form.dtype.name if form.holds_numbers else type_name(form.kind, form.dtype)
+        if not form.holds_numbers and form.kind is not Kind.BIG_INT:
+            return
+        self.shape = form.shape if form.holds_numbers else ()
+        leaf = self.leaf = _picture.largest(self.survey, self.name, self.probes)
+        self.shape = leaf.shape
+        self.kind = "number" if _is_short_list(leaf) else _picture.picture_kind(leaf, self.survey)
+        if self.kind == "number" and self.is_static:
+            self.kind = "text"
+        elif len(self.entries) > _MOST_ENTRIES:
+            self.kind, self.why = "text", "It has too many components to draw."
 
     @property
     def is_complex(self) -> bool:
@@ -150,35 +159,9 @@ class Panel:
         }
 
 
-def panel_of(survey: Survey, name: str) -> Panel:
-    panel = Panel(survey, name, (name,) if survey.has_leaf(name) else survey.vectors[name].leaves)
-    try:
-        _classify(panel)
-    except SimlogError as error:
-        panel.kind, panel.why = "text", str(error)
-    return panel
-
-
-def _classify(panel: Panel) -> None:
-    form = panel.survey.typical_form(panel.leaves[0])
-    panel.type = form.dtype.name if form.holds_numbers else type_name(form.kind, form.dtype)
-    if not form.holds_numbers and form.kind is not Kind.BIG_INT:
-        return
-    panel.shape = form.shape if form.holds_numbers else ()
-    leaf = panel.leaf = _picture.largest(panel.survey, panel.name, panel.probes)
-    panel.shape = leaf.shape
-    panel.kind = "number" if _is_short_list(leaf) else _picture.picture_kind(leaf, panel.survey)
-    if panel.kind == "number" and panel.is_static:
-        panel.kind = "text"
-    elif len(panel.entries) > _MOST_ENTRIES:
-        panel.kind, panel.why = "text", "It has too many components to draw."
-
-
 def _is_short_list(leaf: Description) -> bool:
     """A few values that nothing places in space say more as curves over time."""
     is_named = not leaf.guessed and any(axis.name in ("x", "y", "z") for axis in leaf.space)
     is_placed = leaf.mesh or leaf.box or any(axis.positions is not None for axis in leaf.space)
     is_cloud = _picture.holds_positions(leaf) and names_positions(leaf.name)
-    return leaf.size == 1 or (
-        0 < math.prod(leaf.shape) <= _SHORT and not (is_named or is_placed or is_cloud)
-    )
+    return leaf.size == 1 or (0 < leaf.size <= _SHORT and not (is_named or is_placed or is_cloud))

@@ -45,7 +45,8 @@ def _rulers(field: RunField) -> list[Ruler]:
             if placeable(points).any():
                 seen.append(_picture.crowd(points[placeable(points)]))
     ends = [_picture.healthy_range(along) for along in zip(*seen, strict=True)]
-    return _picture.particle_rulers(field, ends or [(0, 1)] * len(field.panel.entries), run.domain)
+    ends = ends or [(0, 1)] * len(field.panel.entries)
+    return _picture.particle_rulers(field, ends, _picture.domain_of(run.survey))
 
 
 def _views(field: RunField, values: NDArray[Any] | None) -> list[ParticleView]:

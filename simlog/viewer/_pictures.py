@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from simlog._picture import Scale
 from simlog.errors import InputError, SimlogError
 from simlog.viewer import _grids, _particles, _scales, _spacetime
-from simlog.viewer._comparing import ShownRuns, columns_of, kind_of, same_place, tried
+from simlog.viewer._comparing import ShownRuns, columns_of, kind_of, same_cell, same_place, tried
 from simlog.viewer._fields import RunField, run_field
 from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question
@@ -36,7 +36,8 @@ def picture(library: Library, question: Question) -> Answer:
         elif isinstance(field, RunField):
             shown[is_difference] += [values for tile in tiles for values in tile.values()]
             answer["tiles"] = [tile.painted(scales[is_difference]) for tile in tiles]
-            answer["pin"] = _pinned(field, first, question.pin)
+            pin = same_cell(field, first, question.pin)
+            answer["pin"] = None if pin is None else kind.place(field, pin)
         answers.append(answer)
     if not any(one["tiles"] for one in answers):
         raise InputError(answers[0]["error"])
@@ -56,15 +57,6 @@ def _scale(fields: list[RunField], question: Question, number: int) -> Scale:
     each = [tried(_scales.of_frame, one, question) for one in own]
     sound = [one for one in each if not isinstance(one, str)]
     return _scales.scale_of(sound, question, is_difference=bool(number))
-
-
-def _pinned(field: RunField, first: RunField, pin: Mapping[str, int]) -> dict[str, float] | None:
-    """Particles and meshes move, and may have lost it."""
-    if pin.keys() != field.sizes.keys():
-        return None
-    at = same_place(field, first, pin)
-    is_there = all(at[name] < size for name, size in field.sizes.items())
-    return kind_of(field).place(field, at) if is_there else None
 
 
 def _tiles(runs: ShownRuns, field: RunField, first: RunField, at: Mapping[str, int]) -> list[Tile]:

@@ -10,7 +10,7 @@ import numpy as np
 from simlog._picture import faults
 from simlog.errors import InputError, SimlogError
 from simlog.viewer import _grids, _meshes, _particles
-from simlog.viewer._comparing import ShownRuns, columns_of, kind_of, same_place
+from simlog.viewer._comparing import ShownRuns, columns_of, kind_of, same_cell, same_place
 from simlog.viewer._curves import exact
 from simlog.viewer._fields import RunField
 from simlog.viewer._library import Library
@@ -37,11 +37,9 @@ def probe(library: Library, question: Question) -> Answer:
     rows = []
     for run, is_difference, field in columns:
         with contextlib.suppress(SimlogError):  # Its tile says why.
-            if isinstance(field, RunField) and field.sizes.keys() == at.keys():
-                there = same_place(field, own, at)
-                if all(there[name] < size for name, size in field.sizes.items()):
-                    values = list(_readings(field, there, question))
-                    rows.append({"run": run, "difference": is_difference, "values": values})
+            if isinstance(field, RunField) and (there := same_cell(field, own, at)):
+                values = list(_readings(field, there, question))
+                rows.append({"run": run, "difference": is_difference, "values": values})
     notes = [] if frame is None else [f"frame {frame}"]
     if own.panel.is_between_faces:
         notes.append("between its faces")

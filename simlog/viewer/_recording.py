@@ -11,12 +11,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import STATIC, Interval, Survey
-from simlog._picture import domain_of
+from simlog._model import STATIC, Survey
 from simlog._store import checkpoints_in
 from simlog.errors import CorruptSceneError, MissingDataError, SceneNotFoundError, suggest
 from simlog.scene import Run, Scene, source_of
-from simlog.viewer._panels import Panel, panel_of
+from simlog.viewer._panels import Panel
 from simlog.viewer._scan import Rows, Scan
 
 Kept = TypeVar("Kept")
@@ -38,7 +37,7 @@ class Recording:
     def __init__(self, name: str, run: Run, before: "Recording | None" = None) -> None:
         self.name, self.run, self.source = name, run, source_of(run)
         self.frames = self.source.frames()
-        self._state = self._current_state()
+        self._state = self.checkpoints, self.is_being_written, _ = self._current_state()
         self._is_gone = False
         self.revision = secrets.token_hex(4)
         self.survey = Survey(self.source)
@@ -48,19 +47,11 @@ class Recording:
         has_grown = before is not None and self._continues(before)
         self.memory: _Memory = before.memory if before and has_grown else _Memory()
 
-    def _current_state(self) -> Any:
+    def _current_state(self) -> tuple[list[int], bool, str]:
         if self.source.folder is None:
-            return None
+            return [], False, ""
         saved = [one.frame for one in checkpoints_in(self.source.folder)]
         return saved, bool(self.source.is_being_written()), repr(self.source.revision())
-
-    @property
-    def checkpoints(self) -> list[int]:
-        return self._state[0] if self._state else []
-
-    @property
-    def is_being_written(self) -> bool:
-        return bool(self._state and self._state[1])
 
     def _continues(self, before: "Recording") -> bool:
         is_same = self._declared == before._declared and before._writes[0] > 0
@@ -173,12 +164,8 @@ class Recording:
                 if name not in self.survey.leaves and name not in self.survey.vectors:
                     hint = suggest(name, self.survey.leaves)
                     raise MissingDataError(f"{self.name} has no leaf {name!r}.{hint}")
-                self._panels[name] = panel_of(self.survey, name)
+                self._panels[name] = Panel(self.survey, name)
             return self._panels[name]
-
-    @functools.cached_property
-    def domain(self) -> dict[str, Interval]:
-        return domain_of(self.survey)
 
     def frames_with(self, name: str) -> NDArray[np.int64]:
         return self.survey.frames_with(self.panel(name).leaves)
