@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
 from simlog._storage import _growing
-from simlog._storage._interface import GrowingFile, Handle, Lock, Status, Storage, attempt, scatter
-from simlog._storage._locks import FileLock, is_locked
+from simlog._storage._growing import GrowingFile
+from simlog._storage._interface import Handle, Status, Storage, attempt, scatter
+from simlog._storage._locks import Lock, is_locked
 from simlog.errors import storage_error
 from simlog.records import Buffer
 
@@ -129,6 +130,7 @@ class Disk(Storage):
         return DiskHandle(self._at(name))
 
     def stream(self, name: str) -> BinaryIO:
+        """A seekable file object, for other libraries. Raises FileNotFoundError if it is absent."""
         return open(self._at(name), "rb")
 
     def new_stream(self, name: str) -> BinaryIO:
@@ -147,6 +149,7 @@ class Disk(Storage):
         os.makedirs(self.path, mode=0o700, exist_ok=True)
 
     def write(self, name: str, buffers: Sequence[Buffer], *, durable: bool = False) -> None:
+        """Write a file that nobody reads yet."""
         with _written(self._at(name), buffers) as descriptor:
             if durable:
                 _growing.sync(descriptor)
@@ -206,7 +209,8 @@ class Disk(Storage):
         shutil.copyfile(path, self._at(name))
 
     def append(self, name: str, head: bytes) -> GrowingFile:
-        return _growing.NewFile(self._at(name), head)
+        """A file that begins with `head`, as no other does. Raises FileExistsError."""
+        return GrowingFile(self._at(name), head)
 
     def append_again(self, name: str, size: int) -> GrowingFile | None:
         """Go on in a file of `append`'s. None unless it has that size, and belongs to no copy."""
@@ -215,10 +219,10 @@ class Disk(Storage):
             return None
         with contextlib.closing(self.open(name)) as file:
             head = bytes(file.read(0, min(size, 64)))
-        return _growing.NewFile(self._at(name), head, exists=True)
+        return GrowingFile(self._at(name), head, exists=True)
 
     def lock(self, name: str, *, wait: bool) -> Lock:
-        return FileLock(self._at(name), wait=wait)
+        return Lock(self._at(name), wait=wait)
 
     def is_locked(self, name: str) -> bool | None:
         return is_locked(self._at(name))

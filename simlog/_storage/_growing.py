@@ -71,7 +71,7 @@ def _created(path: str, head: bytes) -> int:
     return descriptor
 
 
-class NewFile:
+class GrowingFile:
     """A process keeps only so many open. Others are opened for each use, and have no descriptor.
 
     `head` is how it begins, and tells it from any file that may take its path.
@@ -97,6 +97,7 @@ class NewFile:
             os.close(descriptor)
 
     def write(self, buffers: Sequence[Buffer]) -> None:
+        """Hand every byte to the operating system."""
         if self.descriptor is not None:
             write_all(self.descriptor, buffers)
             return
@@ -111,11 +112,13 @@ class NewFile:
             sync(descriptor)
 
     def rename(self, name: str) -> None:
+        """Within its folder."""
         path = os.path.join(os.path.dirname(self._path), name)
         os.replace(self._path, path)
         self._path = path
 
     def is_in_place(self) -> bool:
+        """False once it has been moved or deleted. Its path may be another file's now."""
         try:
             if self.descriptor is not None:
                 return os.path.samestat(os.fstat(self.descriptor), os.stat(self._path))

@@ -3,9 +3,9 @@
 import abc
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, BinaryIO, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from simlog.errors import InputError, SimlogError, storage_error
+from simlog.errors import SimlogError, storage_error
 from simlog.records import Buffer
 
 
@@ -21,28 +21,6 @@ class Handle(Protocol):
         """Say which (offset, length) will be read next, so that they can come in one request."""
 
     def close(self) -> None: ...
-
-
-class GrowingFile(Protocol):
-    """A new file that takes bytes at its end."""
-
-    descriptor: int | None  # for the compiled core; None if the process has too many open
-
-    def write(self, buffers: Sequence[Buffer]) -> None:
-        """Hand every byte to the operating system."""
-
-    def sync(self) -> None: ...
-    def rename(self, name: str) -> None:
-        """Within its folder."""
-
-    def is_in_place(self) -> bool:
-        """False once it has been moved or deleted. Its path may be another file's now."""
-
-    def close(self) -> None: ...
-
-
-class Lock(Protocol):
-    def release(self) -> None: ...
 
 
 class Status(NamedTuple):
@@ -62,7 +40,7 @@ class Storage(abc.ABC):
     options: Mapping[str, Any] | None = None
     requests = 1  # how many are worth having under way at once
     request_bytes = 0  # making a request takes about as long as moving this many bytes
-    # Whether it locks, appends, and renames a folder in one step. Recording needs all three.
+    # Whether it is a Disk, which locks, appends, and renames a folder in one step.
     can_record = False
     can_list = True  # A web host may hide its folders, or show a page of its own for them.
 
@@ -106,19 +84,7 @@ class Storage(abc.ABC):
     def open(self, name: str) -> Handle:
         """Raises FileNotFoundError, now or at the first read, if the file is absent."""
 
-    @abc.abstractmethod
-    def stream(self, name: str) -> BinaryIO:
-        """A seekable file object, for other libraries. Raises FileNotFoundError if it is absent."""
-
-    # Changing. A file's folder must have been made.
-
-    @abc.abstractmethod
-    def make_folder(self, name: str = "", *, parents: bool = True) -> None:
-        """It may exist already."""
-
-    @abc.abstractmethod
-    def write(self, name: str, buffers: Sequence[Buffer], *, durable: bool = False) -> None:
-        """Write a file that nobody reads yet."""
+    # Changing. On a disk, a file's folder must have been made.
 
     @abc.abstractmethod
     def replace(self, name: str, data: bytes, *, durable: bool = True) -> None:
@@ -148,28 +114,9 @@ class Storage(abc.ABC):
     def upload(self, path: str, name: str) -> None:
         """Copy a file from a path on this machine."""
 
-    # Recording.
-
-    def append(self, name: str, head: bytes) -> GrowingFile:
-        """A file that begins with `head`, as no other does. Raises FileExistsError."""
-        raise self.refusal()
-
-    def lock(self, name: str, *, wait: bool) -> Lock:
-        """Exclude other processes until it is released or its holder dies.
-
-        Raises BlockingIOError if it is taken and `wait` is false.
-        """
-        raise self.refusal()
-
     def is_locked(self, name: str) -> bool | None:
         """Whether a process holds that lock. None where that cannot be known."""
         return None
-
-    def refusal(self) -> InputError:
-        """Why nothing can be recorded here."""
-        return InputError(
-            f"{self.path} is a URL, which can only be read. Copy it with `simlog convert`."
-        )
 
 
 @contextlib.contextmanager

@@ -44,7 +44,9 @@ def options_for(options: Mapping[str, Any] | None, *paths: object) -> list[Any]:
 def disk_of(storage: Storage) -> Disk:
     """`storage`, for one who means to record in it."""
     if not isinstance(storage, Disk):
-        raise storage.refusal()
+        raise InputError(
+            f"{storage.path} is a URL, which can only be read. Copy it with `simlog convert`."
+        )
     return storage
 
 

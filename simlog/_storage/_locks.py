@@ -109,7 +109,7 @@ class _LockedFile:
             os.close(descriptor)
 
 
-class FileLock:
+class Lock:
     """An exclusive lock on a file. Raises BlockingIOError if it is taken and `wait` is false.
 
     All who want one lock must agree on `wait`.

@@ -6,7 +6,7 @@ import hashlib
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, BinaryIO, NoReturn
+from typing import Any, NoReturn
 
 from simlog._secrets import printable_cause, secret_options, split_secrets, without_secrets
 from simlog._storage._forks import after_fork
@@ -167,13 +167,6 @@ class Remote(Storage):
             }
         return {}
 
-    def stream(self, name: str) -> BinaryIO:
-        with self.request("read", name) as path:
-            return self.system.open(path, "rb")
-
-    def make_folder(self, name: str = "", *, parents: bool = True) -> None:
-        """Where there are folders at all, each file's is made as it is sent."""
-
     def _send(self, action: str, name: str, send: Callable[[str], None]) -> None:
         try:
             with self.request(action, name) as path:
@@ -183,9 +176,6 @@ class Remote(Storage):
                 send(path)
         except FileNotFoundError as error:  # As for a bucket that does not exist.
             raise StorageError(f"Cannot {action} {self.path}/{name}: {error}") from error
-
-    def write(self, name: str, buffers: Sequence[Buffer], *, durable: bool = False) -> None:
-        self.replace(name, b"".join(buffers))
 
     def replace(self, name: str, data: bytes, *, durable: bool = True) -> None:
         self._send("upload", name, lambda path: self.system.pipe_file(path, data))

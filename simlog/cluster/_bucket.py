@@ -39,18 +39,6 @@ class _Reservation(NamedTuple):
     token: str
 
 
-class UploadedRun(NamedTuple):
-    """The place of a run that was finished before the sweep began."""
-
-    scene: Storage
-
-    def is_finished(self) -> bool:
-        return True
-
-    def complete(self, simulate: Callable[[Scene], None], wait: bool) -> None:
-        """Nothing is left to do."""
-
-
 class ReservedRun(NamedTuple):
     """The place of a run that is yet to be uploaded."""
 
@@ -63,9 +51,6 @@ class ReservedRun(NamedTuple):
     @property
     def scene(self) -> Storage:
         return self.directory.child(scene_name(self.reservation.number))
-
-    def is_finished(self) -> bool:
-        return False
 
     def _is_uploaded(self) -> bool:
         if self.scene.read(MANIFEST) is None:
@@ -132,8 +117,8 @@ def _read_plans(directory: Storage) -> tuple[dict[str, _Reservation], int]:
 
 def places(
     directory: Storage, sets: Sequence[ParameterSet], options: SceneOptions, scratch: str | None
-) -> list[UploadedRun | ReservedRun]:
-    """The place of each set. Those that have neither a scene nor a number get a number."""
+) -> list[Storage | ReservedRun]:
+    """Each set's finished scene, or its run. Those that have no number get one."""
     while True:
         reserved, end = _read_plans(directory)
         listed = scenes_in(directory) if directory.list() is not None else []
@@ -154,8 +139,6 @@ def places(
             reserved.update({one.key: _Reservation(n, token) for n, one in enumerate(new, first)})
             break
     return [
-        UploadedRun(uploaded[one.key])
-        if one.key in uploaded
-        else ReservedRun(directory, reserved[one.key], one, options, scratch)
+        uploaded.get(one.key) or ReservedRun(directory, reserved[one.key], one, options, scratch)
         for one in sets
     ]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from simlog._model import Tolerance, properties_bytes
-from simlog._storage import Disk, Storage, attempt
+from simlog._storage import Disk, Storage, attempt, disk_of
 from simlog._store import (
     UNFINISHED,
     checked_format,
@@ -76,7 +76,7 @@ def stored_key(scene: Storage) -> str | None:
 
 
 @contextlib.contextmanager
-def locked(folder: Storage, name: str, *, wait: bool) -> Iterator[None]:
+def locked(folder: Disk, name: str, *, wait: bool) -> Iterator[None]:
     with attempt(f"lock {folder.path}/{name}"):
         try:
             lock = folder.lock(name, wait=wait)
@@ -114,13 +114,11 @@ def _outwait_writer(scene: Storage) -> None:
 class RunOnDisk(NamedTuple):
     """The place of a run whose directory all workers share."""
 
-    scene: Storage
+    scene: Disk
     background: bool
 
-    def is_finished(self) -> bool:
-        return self.scene.read(UNFINISHED) is None
-
     def complete(self, simulate: Callable[[Scene], None], wait: bool) -> None:
+        """Finish the run, at most once. Without `wait`, raise RunIsBusy if another is at it."""
         if not self.scene.exists():
             raise StorageError(
                 "This worker cannot see the run's scene. A local directory must be on a disk that "
@@ -131,9 +129,9 @@ class RunOnDisk(NamedTuple):
 
 
 def places(
-    directory: Storage, sets: Sequence[ParameterSet], options: SceneOptions
-) -> Iterator[RunOnDisk]:
-    """The place of each set. Those that have no scene get one."""
+    directory: Disk, sets: Sequence[ParameterSet], options: SceneOptions
+) -> Iterator[Storage | RunOnDisk]:
+    """Each set's finished scene, or its run. Those that have no scene get one."""
     with attempt(f"create {directory.path}"):
         directory.make_folder()
     with locked(directory, ".sweep.lock", wait=True):
@@ -143,4 +141,5 @@ def places(
             if one.key not in known:
                 known[one.key] = create(directory, number, one, options)
                 number += 1
-            yield RunOnDisk(known[one.key], options.background)
+            scene = disk_of(known[one.key])
+            yield scene if scene.read(UNFINISHED) is None else RunOnDisk(scene, options.background)

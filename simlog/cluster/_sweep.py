@@ -12,8 +12,16 @@ from typing import TYPE_CHECKING, Any
 from tqdm import tqdm
 
 from simlog._model import Tolerance, whole_number
-from simlog._storage import IN_FLIGHT, PathLike, Storage, checked_executor, completions, storage_at
-from simlog.cluster import _scenes
+from simlog._storage import (
+    IN_FLIGHT,
+    Disk,
+    PathLike,
+    Storage,
+    checked_executor,
+    completions,
+    storage_at,
+)
+from simlog.cluster import _bucket, _scenes
 from simlog.cluster._failures import Failure, sweep_error
 from simlog.cluster._numerics import numeric_settings
 from simlog.cluster._parameters import ParameterSet, parameter_sets, require_fit
@@ -96,11 +104,11 @@ def sweep(
             contextlib.closing(_places(storage, sets, options, scratch)) as found,
             _bar(progress, iterable=found, total=len(sets), desc="Preparing", delay=2) as bar,
         ):
-            places: list[RunPlace] = list(bar)
+            places: list[Storage | RunPlace] = list(bar)
         tasks = {
             position: (place, Cloudpickled(one.values))
             for position, (place, one) in enumerate(zip(places, sets, strict=True))
-            if not place.is_finished()
+            if not isinstance(place, Storage)
         }
         failed: dict[int, str] = {}
         with (
@@ -112,21 +120,18 @@ def sweep(
                     failed[position] = outcome.traceback
                     bar.set_postfix(failed=len(failed), refresh=len(failed) == 1)
                 bar.update()
-    dataset = Dataset(Scene(place.scene) for n, place in enumerate(places) if n not in failed)
+    scenes = [place if isinstance(place, Storage) else place.scene for place in places]
+    dataset = Dataset(Scene(scene) for n, scene in enumerate(scenes) if n not in failed)
     if failed:
-        failures = [
-            Failure(places[n].scene.path, sets[n].values, failed[n]) for n in sorted(failed)
-        ]
+        failures = [Failure(scenes[n].path, sets[n].values, failed[n]) for n in sorted(failed)]
         raise sweep_error(storage.path, failures, dataset)
     return dataset
 
 
 def _places(
     directory: Storage, sets: list[ParameterSet], options: SceneOptions, scratch: PathLike | None
-) -> Generator[RunPlace, None, None]:
-    if not directory.can_record:
-        from simlog.cluster import _bucket
-
+) -> Generator[Storage | RunPlace, None, None]:
+    if not isinstance(directory, Disk):
         yield from _bucket.places(directory, sets, options, os.fspath(scratch) if scratch else None)
     elif scratch is not None:
         raise InputError(f"scratch is for sweeps at a URL, and {directory.path} is a local path.")

@@ -3,29 +3,18 @@
 import copy
 import inspect
 import traceback
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import cloudpickle
 
-from simlog._storage import Storage
+from simlog.cluster._bucket import ReservedRun
 from simlog.cluster._numerics import applied
-from simlog.cluster._scenes import RunIsBusy
+from simlog.cluster._scenes import RunIsBusy, RunOnDisk
 from simlog.errors import InputTypeError
 from simlog.scene import Scene
 
-
-class RunPlace(Protocol):
-    """Where one run's scene is, or will be."""
-
-    @property
-    def scene(self) -> Storage: ...
-
-    def is_finished(self) -> bool:
-        """Whether the run is known to need no worker."""
-
-    def complete(self, simulate: Callable[[Scene], None], wait: bool) -> None:
-        """Finish the run, at most once. Without `wait`, raise RunIsBusy if another is at it."""
+RunPlace = RunOnDisk | ReservedRun
 
 
 class Cloudpickled:

@@ -7,7 +7,7 @@ import uuid
 import fsspec
 import pytest
 
-from simlog._storage import storage_at
+from simlog._storage import disk_of, storage_at
 from simlog.errors import InputError
 
 
@@ -22,9 +22,10 @@ def storage(request, tmp_path):
 
 @pytest.fixture
 def filled(storage):
-    storage.make_folder("a/b")
+    if storage.can_record:
+        storage.make_folder("a/b")
     for name, data in {"top": b"0123456789", "a/one": b"1", "a/b/two": b"22"}.items():
-        storage.write(name, [data[:1], memoryview(data)[1:]], durable=True)
+        storage.replace(name, data)
     return storage
 
 
@@ -32,9 +33,8 @@ def test_what_is_absent_is_no_error(storage):
     assert not storage.exists()
     assert (storage.list(), storage.walk(), storage.read("file")) == (None, {}, None)
     storage.delete("file")
-    for use in (lambda: storage.open("file").read(0, 1), lambda: storage.stream("file")):
-        with pytest.raises(FileNotFoundError):
-            use()
+    with pytest.raises(FileNotFoundError):
+        storage.open("file").read(0, 1)
 
 
 def test_files_are_listed_and_walked(filled):
@@ -54,9 +54,6 @@ def test_reads_by_position_are_short_at_the_end(filled):
         assert pieces == [b"234", b"89", b"", b""]
         buffers = [bytearray(2), bytearray(5)]
         assert (handle.read_into(5, buffers), buffers) == (5, [b"56", b"789\0\0"])
-    with filled.stream("top") as file:
-        file.seek(7)
-        assert file.read() == b"789"
 
 
 def test_replacing_renaming_and_deleting(filled):
@@ -80,9 +77,8 @@ def test_files_travel_to_and_from_this_machine(filled, tmp_path):
 
 def test_appending_and_locking_work_or_are_refused(filled):
     if not filled.can_record:
-        for use in (lambda: filled.append("log", b"a"), lambda: filled.lock("lock", wait=False)):
-            with pytest.raises(InputError, match="can only be read"):
-                use()
+        with pytest.raises(InputError, match="can only be read"):
+            disk_of(filled)
         return
     with contextlib.closing(filled.append("log", b"a")) as file:
         file.write([b"b", b"c"])

@@ -20,7 +20,7 @@ from simlog._format.journal._names import MARK
 from simlog._format.journal._plan import MAX_ENTRY, too_large_for_an_entry
 from simlog._format.journal._rows import ROW_BYTES, Row, row_at
 from simlog._model import Layout
-from simlog._storage import Storage
+from simlog._storage import Storage, disk_of
 from simlog.errors import SceneNotFoundError
 from simlog.proto import scene_pb2
 from simlog.records import Buffer
@@ -54,7 +54,7 @@ class Appender:
         self._named = False  # whether the directory's entry for the segment is durable
         start = scene_pb2.Start(version=VERSION, previous=here, compacted=compacted)
         self._put_entry(scene_pb2.Entry(start=start), 2)
-        self.file = storage.append(name, b"".join(self._buffers))
+        self.file = disk_of(storage).append(name, b"".join(self._buffers))
         self._buffers, self._flushed = [], self.offset
         here.segment, here.offset, here.marker = segment, self.offset, self.marker
         catalog.markers[segment] = self.marker

@@ -10,11 +10,12 @@ WRITE_LOCK = "store/write.lock"
 
 
 def _lock(storage: Storage, name: str, *, wait: bool) -> Lock:
+    disk = disk_of(storage)
     try:  # Another program's scene has no such folder until simlog first changes it.
-        disk_of(storage).make_folder("store", parents=False)
+        disk.make_folder("store", parents=False)
     except FileNotFoundError:
         raise SceneNotFoundError(f"The scene {storage.path} has been removed.") from None
-    return storage.lock(name, wait=wait)
+    return disk.lock(name, wait=wait)
 
 
 def take_lock(storage: Storage) -> Lock:

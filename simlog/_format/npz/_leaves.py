@@ -16,7 +16,7 @@ from simlog._format.npz import _phiflow
 from simlog._format.npz._archive import Archive, Member
 from simlog._format.npz._names import PENDING_FOLDER, REPLACED_FOLDER, file_name, pending_name
 from simlog._model import Delivery, Form, Kind, Picks, Wanted, pieces, take
-from simlog._storage import Storage, attempt
+from simlog._storage import Disk, Storage, attempt
 from simlog.errors import Malformed
 
 # The kinds whose bytes are UTF-8. Their files hold NumPy's text, so that `np.load` shows it.
@@ -113,7 +113,7 @@ class LeafFile(NamedTuple):
             raise damage(path, place.frame, self.name, error) from None
 
     def _opened(self, place: Place, check: bool) -> BinaryIO:
-        if not (self.storage.request_bytes or (check and place.checksum is not None)):
+        if isinstance(self.storage, Disk) and not (check and place.checksum is not None):
             with contextlib.suppress(FileNotFoundError):
                 return self.storage.stream(place.name)
         data, sound = place.fetch(self.storage.read)
