@@ -1,6 +1,6 @@
 """Frames on a disk: making, opening, recording, copying and examining scenes."""
 
-from simlog._format import (
+from simlog._format.journal import (
     CHECKPOINTS,
     DESCRIPTION,
     FORMATS,

@@ -5,7 +5,7 @@ import difflib
 import json
 from collections.abc import Mapping
 
-from simlog._format import Frame, Row, Store
+from simlog._format.journal import Frame, Row, Store
 from simlog._model import (
     NUMERIC,
     STATIC,
@@ -53,8 +53,8 @@ class Admission:
             else:
                 catalog.writes(STATIC).overlay.require_apart(layout)
             if frame <= catalog.rows.last_frame():
-                overlay = catalog.writes(frame).overlay
-                snapshot = snapshot._replace(layout=overlay.fitted(layout, snapshot.wholes))
+                fitted = catalog.writes(frame).overlay.fitted(layout, snapshot.wholes)
+                snapshot = snapshot if fitted is layout else snapshot._replace(layout=fitted)
         except Malformed as error:
             raise InputError(f"Cannot write this to {self._store.path}: {error}.") from None
         if frame != STATIC and self._in_frames is not None and layout is not self._noted:

@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from simlog._format import MAX_FRAME
+from simlog._format.journal import MAX_FRAME
 from simlog._model import Layout, Snapshot
 from simlog._storage import WORTH_KEEPING, Recycler, after_fork
 from simlog._store._writer import Writer

@@ -8,7 +8,8 @@ import secrets
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from simlog._format import CHECKPOINTS, LogStore, Store, new_manifest, read_manifest
+from simlog._format.journal import CHECKPOINTS, Store, new_manifest, read_manifest
+from simlog._format.log import LogStore
 from simlog._storage import Disk, Storage, attempt, disk_of
 from simlog._store._directory import start_scene
 from simlog._store._retention import Retention, nonfinite_in

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from simlog import records
-from simlog._format import (
+from simlog._format.journal import (
     DESCRIPTION,
     INDEX,
     MANIFEST,

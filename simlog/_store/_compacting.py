@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._format import (
+from simlog._format.journal import (
     DAMAGE,
     FRAMES_AT_ONCE,
     INDEX,
@@ -60,7 +60,7 @@ def compact(store: Store, dropped: Frames, advance: Advance) -> Appender:
     Renaming it is what makes it count. Until then a failure costs nothing.
     """
     storage, segment, catalog = store.storage, store.next_segment(), Catalog(store.path)
-    appender = store.appender_type()(storage, catalog, segment, _UNFINISHED, compacted=True)
+    appender = store.appender_type(storage, catalog, segment, _UNFINISHED, compacted=True)
 
     def commit() -> None:
         appender.file.sync()
@@ -114,7 +114,7 @@ def copy_log(store: Store, place: Disk, advance: Advance) -> Positions:
     positions = positions_in(store)
     history = _history(store, positions)
     catalog = Catalog(place.path)
-    with contextlib.closing(store.appender_type()(place, catalog, 1, segment_name(1))) as appender:
+    with contextlib.closing(store.appender_type(place, catalog, 1, segment_name(1))) as appender:
         moved = _transfer(store, appender, np.empty(0, np.int64), history, positions, advance)
         appender.sync(is_last=True)
     place.replace(INDEX, catalog.to_index())

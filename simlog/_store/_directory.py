@@ -9,18 +9,18 @@ import secrets
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from simlog._format import (
+from simlog._format.journal import (
     DESCRIPTION,
     FRAME_FILE,
     MANIFEST,
     VERSION,
-    LogStore,
     Store,
     editing,
     manifest_bytes,
     read_manifest,
     segment_numbers,
 )
+from simlog._format.log import LogStore
 from simlog._model import properties_bytes
 from simlog._storage import Disk, Lock, Storage, attempt, in_order
 from simlog.errors import (

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._format import Catalog, Frame, LogStore, Replaced, Row, segment_name
+from simlog._format.journal import Catalog, Frame, Replaced, Row, segment_name
+from simlog._format.log import LogStore
 from simlog._model import STATIC, Delivery, Wanted, view_of
 from simlog._storage import Storage
 from simlog._store import _checksums

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from simlog._codec import core
-from simlog._format import MAX_FRAME, FastAppender
+from simlog._format.journal import MAX_FRAME, FastAppender
 from simlog._model import Layout, Snapshot
 from simlog._store import _background
 from simlog._store._background import WriteQueue
@@ -89,7 +89,7 @@ class FastPath:
             if frame > MAX_FRAME or coding is None:
                 return False
             room = 0 if queue is None else _background.QUEUE_BYTES
-            appender = writer.store.fast_appender(writer.appender, snapshot, frame, coding, room)
+            appender = writer.appender.fast_appender(snapshot, frame, coding, room)
         if appender is None:
             return False
         if snapshot.layout is not self._layout or self._pattern is None:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
-from simlog._format import DESCRIPTION, FRAME_FILE, Store
+from simlog._format.journal import DESCRIPTION, FRAME_FILE, Store
 from simlog._storage import Disk, Storage, attempt
 from simlog._store._checkpoints import Saved, checkpoints_in
 from simlog._store._directory import inner_path

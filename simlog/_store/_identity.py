@@ -2,7 +2,7 @@
 
 import contextlib
 
-from simlog._format import Store, read_manifest, require_scene
+from simlog._format.journal import Store, read_manifest, require_scene
 from simlog._storage import Storage
 from simlog._store._directory import open_store
 from simlog.errors import CorruptSceneError, SimlogError

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
-from simlog._format import (
+from simlog._format.journal import (
     MANIFEST,
     Catalog,
     Store,

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._format import Store
+from simlog._format.journal import Store
 from simlog._model import STATIC, Declared, Snapshot
 from simlog._storage import Lock, uninterrupted
 from simlog._store._admission import Shards

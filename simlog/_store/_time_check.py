@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._format import Store
+from simlog._format.journal import Store
 from simlog.errors import warn
 
 

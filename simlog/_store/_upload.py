@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from simlog._format import FRAME_FILE, MANIFEST, manifest_bytes
+from simlog._format.journal import FRAME_FILE, MANIFEST, manifest_bytes
 from simlog._storage import Disk, Storage, each
 from simlog._store._directory import open_store
 from simlog._store._files import file_names, is_recorded, store_first

@@ -7,17 +7,17 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._format import (
+from simlog._format.journal import (
     INDEX,
     MAX_FRAME,
     Appender,
     FastAppender,
     ReplacedWrites,
     Store,
-    Tolerances,
     place_of,
     take_lock,
 )
+from simlog._format.log import Tolerances
 from simlog._model import STATIC, Coding, Declared, Snapshot, coding_of
 from simlog._storage import Lock, attempt
 from simlog._store._admission import Admission, Shards, check_tolerance_names

@@ -58,6 +58,7 @@ from simlog._format.journal._rows import (
     table_of,
 )
 from simlog._format.journal._scan import (
+    Complete,
     advance,
     compacted_segment,
     is_torn,

@@ -3,7 +3,7 @@
 import math
 import secrets
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 from simlog import records
 from simlog._format.journal._catalog import Catalog
@@ -19,7 +19,7 @@ from simlog._format.journal._manifest import VERSION
 from simlog._format.journal._names import MARK
 from simlog._format.journal._plan import MAX_ENTRY, too_large_for_an_entry
 from simlog._format.journal._rows import ROW_BYTES, Row, row_at
-from simlog._model import Layout
+from simlog._model import Coding, Layout, Snapshot
 from simlog._storage import Storage, disk_of
 from simlog.errors import SceneNotFoundError
 from simlog.proto import scene_pb2
@@ -127,6 +127,12 @@ class Appender:
         self._flush()
         return EntryPlace(entry, self.offset - entry, seal)
 
+    def fast_appender(
+        self, snapshot: Snapshot, frame: int, coding: Coding, queue_bytes: int
+    ) -> "FastAppender | None":
+        """A quicker way for this write and those like it, if there is one."""
+        return None
+
     def adopt(self, rows: bytes, step: int) -> None:
         """Take in a run of writes that the compiled core has appended to the file."""
         last = row_at(rows, len(rows) // ROW_BYTES - 1)
@@ -163,12 +169,15 @@ class Appender:
         self.file.close()
 
 
-class FastAppender(Protocol):
+class FastAppender(NamedTuple):
     """Appends a run of evenly spaced frames with one plan. Nothing else may append meanwhile."""
 
+    appender: Appender
     layout: Layout
     step: int
     native: Any  # `FastAppender` in _codec/_native.pyi
 
     def collect(self) -> None:
         """Enter in the catalog what has been stored."""
+        if rows := self.native.collect():
+            self.appender.adopt(rows, self.step)

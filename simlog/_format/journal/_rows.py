@@ -116,6 +116,8 @@ class _Page:
     def first_after(self, frame: int) -> int:
         """The byte offset of the first row whose frame is above `frame`."""
         rows = self.rows()
+        if not rows or _FRAME.unpack_from(rows, len(rows) - _ROW.size)[0] <= frame:
+            return len(rows)  # A writer mostly asks for the last frame.
         offsets = range(0, len(rows), _ROW.size)
         return _ROW.size * bisect.bisect_right(
             offsets, (frame,), key=functools.partial(_FRAME.unpack_from, rows)

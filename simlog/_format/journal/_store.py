@@ -16,12 +16,13 @@ from numpy.typing import NDArray
 
 from simlog._format.journal import _manifest, _scan
 from simlog._format.journal._annotations import Annotations
-from simlog._format.journal._appender import Appender, FastAppender
+from simlog._format.journal._appender import Appender
 from simlog._format.journal._catalog import Catalog, Outdated, place_of
 from simlog._format.journal._description import read_properties
 from simlog._format.journal._frame import Frame, LeafGroup, leaf_groups
 from simlog._format.journal._locking import WRITE_LOCK
 from simlog._format.journal._names import INDEX, MARK, segment_name, segment_numbers
+from simlog._format.journal._plan import plan_of
 from simlog._format.journal._rows import Place, Row
 from simlog._format.journal._segments import Segments
 from simlog._model import (
@@ -57,6 +58,8 @@ class Replaced(CorruptSceneError):
 
 class Store(Source):
     """A snapshot of a scene's frames, which `refresh` and this process's writes bring forward."""
+
+    appender_type = Appender
 
     def __init__(self, storage: Storage, manifest: Manifest | None, format: str) -> None:
         self.storage = self.folder = storage
@@ -95,7 +98,7 @@ class Store(Source):
         """Bring a catalog, or else the index, up to the end of the log."""
         # Asking a server again for a manifest that it has just sent would tell nothing.
         is_known = self.storage.request_bytes and clock.monotonic() - self._checked_at < 1
-        catalog = self._advanced(catalog or self._indexed(), self._advance)
+        catalog = self._advanced(catalog or self._indexed(), checks_files=True)
         self._drop_lacking(catalog)
         if not is_known:
             self.require_same_scene()
@@ -107,10 +110,10 @@ class Store(Source):
             )
         return catalog
 
-    def _advanced(self, catalog: Catalog, advance: Callable[[Catalog], None]) -> Catalog:
+    def _advanced(self, catalog: Catalog, *, checks_files: bool = False) -> Catalog:
         for _ in range(_MAX_ATTEMPTS):
             with contextlib.suppress(Outdated):
-                advance(catalog)
+                _scan.advance(catalog, self.storage, self._completeness() if checks_files else None)
                 return catalog
             catalog = catalog.anew()
         raise StorageError(f"The files in {self.path}/store are listed, but cannot be opened.")
@@ -124,8 +127,9 @@ class Store(Source):
         version = _manifest.VERSION if self._manifest is None else self._manifest.version
         return (index and Catalog.from_index(self.path, index)) or Catalog(self.path, version)
 
-    def _advance(self, catalog: Catalog) -> None:
-        _scan.advance(catalog, self.storage, None)
+    @abc.abstractmethod
+    def _completeness(self) -> _scan.Complete | None:
+        """Tells whether a write has its files. It serves one attempt at reading the log."""
 
     def forget(self) -> None:
         """Drop the catalog, so that its next use reads it from the files."""
@@ -156,9 +160,7 @@ class Store(Source):
         """Make the catalog know the writes that have been replaced from `place` on."""
         catalog = self.catalog
         if not catalog.replaced.reaches(place):
-            whole = self._advanced(
-                catalog.anew(), lambda one: _scan.advance(one, self.storage, None)
-            )
+            whole = self._advanced(catalog.anew())
             whole.require_whole()
             catalog.replaced = whole.replaced
 
@@ -345,7 +347,7 @@ class Store(Source):
 
     def adapt(self, snapshot: Snapshot) -> Snapshot:
         """The snapshot as this store will hold it. Raises for what it cannot hold."""
-        return snapshot
+        return snapshot._replace(plan=plan_of(snapshot))
 
     def admit(self, layout: Layout) -> None:
         """Raise if `layout` cannot be stored beside what the scene holds."""
@@ -361,7 +363,7 @@ class Store(Source):
             catalog.durable.Clear()
         self.sync_inherited()
         segment = self.next_segment()
-        appender = self.appender_type()(storage, catalog, segment, segment_name(segment))
+        appender = self.appender_type(storage, catalog, segment, segment_name(segment))
         if catalog.lacking:
             with contextlib.ExitStack() as on_failure:
                 on_failure.callback(appender.close)
@@ -385,20 +387,11 @@ class Store(Source):
     def recover(self) -> None:
         """Finish what a killed writer has left outside the log, once that is synced."""
 
-    def appender_type(self) -> type[Appender]:
-        return Appender
-
     @abc.abstractmethod
     def append(
         self, appender: Appender, snapshot: Snapshot, frame: int, time: float | None, coding: Coding
     ) -> None:
         """Store one write."""
-
-    def fast_appender(
-        self, appender: Appender, snapshot: Snapshot, frame: int, coding: Coding, queue_bytes: int
-    ) -> FastAppender | None:
-        """A quicker way for this write and those like it, if there is one."""
-        return None
 
     def rewind(self, appender: Appender, frame: int, back_to: Position | None = None) -> None:
         appender.rewind(frame, back_to)

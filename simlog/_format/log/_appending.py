@@ -8,16 +8,40 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._codec import METHODS, Coded, Coder, core, joined
-from simlog._format.journal import PACK, PACKED_BELOW, Appender, EntryPlace, Head, WritePlan
-from simlog._format.log._bounds import limit_of, loss_of
+from simlog._codec import METHODS, Coded, Coder, can_lose, core, finite_range, joined
+from simlog._format.journal import (
+    PACK,
+    PACKED_BELOW,
+    Appender,
+    EntryPlace,
+    FastAppender,
+    Head,
+    WritePlan,
+)
 from simlog._format.log._columns import column_bytes
 from simlog._format.log._write import Column
-from simlog._model import EXACT, Coding, Layout, Relative, Snapshot
+from simlog._model import EXACT, Coding, Limit, Loss, Node, Relative, Snapshot, limit_for
 from simlog._storage import in_order, threads_for
 
 _STRUCTURES_KEPT = 8
 _THREADED_BYTES = 4 << 20  # From here on, a write's tiles repay several threads.
+
+
+def _limit_of(coding: Coding, leaf: Node) -> Limit:
+    """The error that a large leaf may have. 0 for one that stays exact."""
+    if leaf.name in coding.losses:
+        return coding.losses[leaf.name].bound
+    if coding.tolerance is None or leaf.shared or not can_lose(leaf.dtype):
+        return 0.0
+    limit = limit_for(coding.tolerance, leaf.name)
+    return 0.0 if limit == Relative(0) else limit
+
+
+def _loss_of(coding: Coding, leaf: Node, array: NDArray[Any]) -> Loss:
+    if leaf.name in coding.losses:
+        return coding.losses[leaf.name]
+    limit = _limit_of(coding, leaf)
+    return Loss.of(limit, finite_range(array) if isinstance(limit, Relative) else None)
 
 
 class CodingState:
@@ -35,7 +59,7 @@ class CodingState:
             if layout.leaves[index].name in kept:
                 continue
             _, dtype, shape, *_ = plan.forms[index]
-            is_lossy = bool(limit_of(coding, layout.leaves[index]))
+            is_lossy = bool(_limit_of(coding, layout.leaves[index]))
             compact = is_lossy or coding.compression == "small"
             raw = coding.compression == "none" and not is_lossy
             predicts = coding.keyframes > 1 and not raw
@@ -76,26 +100,29 @@ class TileAppender(Appender):
         plan = snapshot.plan
         structure = self.structure(snapshot.layout, plan.encoded_shapes)
         state = self._state_of(structure, snapshot, coding)
-        head, body, _ = self.put_tiles(snapshot, state, coding)
-        head = head._replace(
-            time=math.nan if time is None else time, shapes=self._unusual(structure, plan)
-        )
+        when, shapes = math.nan if time is None else time, self._unusual(structure, plan)
+        head, body, _ = self.put_tiles(snapshot, state, coding, when, shapes)
         state.goes_on_from(self.finish(frame, structure, head, body, plan.total_bytes), coding)
 
     def put_tiles(
-        self, snapshot: Snapshot, state: CodingState, coding: Coding
+        self,
+        snapshot: Snapshot,
+        state: CodingState,
+        coding: Coding,
+        time: float = math.nan,
+        shapes: bytes | None = None,
     ) -> tuple[Head, bytes, list[Column]]:
-        """Returns what goes in their entry, but for the time and the shapes."""
+        """Returns what goes in their entry."""
         start, arrays = self.offset, snapshot.arrays
         depth, *last = (None,) if state.chain is None else state.chain.tolist()
         base = EntryPlace(*last) if depth else None
         pack = b"".join([arrays[index].tobytes() for index in snapshot.plan.packed])
         if not state.columns:
-            return Head(math.nan, None, depth, base, None), pack, []
+            return Head(time, shapes, depth, base, None), pack, []
         found = self._put_columns(snapshot, np.frombuffer(pack, np.uint8), state, coding, depth)
         columns, described = zip(*found, strict=True)
         is_parted = any(column.parts for column in columns)
-        head = Head(math.nan, None, depth, base, self.offset - start, is_parted)
+        head = Head(time, shapes, depth, base, self.offset - start, is_parted)
         return head, b"".join(described), list(columns)
 
     def _put_columns(
@@ -110,7 +137,7 @@ class TileAppender(Appender):
         leaves, coders = snapshot.layout.leaves, state.coders
         arrays = {n: pack if n == PACK else snapshot.arrays[n] for n in state.columns}
         kept = {n: snapshot.kept[leaves[n].name] for n in state.columns if n not in coders}
-        losses = {n: EXACT if n == PACK else loss_of(coding, leaves[n], arrays[n]) for n in coders}
+        losses = {n: EXACT if n == PACK else _loss_of(coding, leaves[n], arrays[n]) for n in coders}
 
         def encode(job: tuple[int, range]) -> Coded:
             index, batch = job
@@ -143,7 +170,7 @@ class TileAppender(Appender):
 
     def fast_appender(
         self, snapshot: Snapshot, frame: int, coding: Coding, queue_bytes: int
-    ) -> "NativeAppender | None":
+    ) -> FastAppender | None:
         """For a write that goes on with the run that the log ends in."""
         plan, trail = snapshot.plan, self.catalog.position.trail
         step, structure = frame - trail.frame, self.declared(snapshot.layout)
@@ -160,7 +187,7 @@ class TileAppender(Appender):
         leaves = snapshot.layout.leaves
         columns = []
         for index, coder in state.coders.items():
-            given = 0.0 if index == PACK else limit_of(coding, leaves[index])
+            given = 0.0 if index == PACK else _limit_of(coding, leaves[index])
             limit = (given.fraction, True) if isinstance(given, Relative) else (given, False)
             columns.append((index, coder.type, coder.shape, coder.tile, *limit, coder.contexts))
         native = core().FastAppender(
@@ -176,17 +203,8 @@ class TileAppender(Appender):
             state.chain,
             queue_bytes,
         )
-        return NativeAppender(self, snapshot.layout, step, native)
+        return FastAppender(self, snapshot.layout, step, native)
 
     def close(self) -> None:
         self._states.clear()
         super().close()
-
-
-class NativeAppender:
-    def __init__(self, appender: Appender, layout: Layout, step: int, native: Any) -> None:
-        self._appender, self.layout, self.step, self.native = appender, layout, step, native
-
-    def collect(self) -> None:
-        if rows := self.native.collect():
-            self._appender.adopt(rows, self.step)

@@ -17,17 +17,15 @@ from simlog._format.journal import (
     WRITE_LOCK,
     Appender,
     Catalog,
-    FastAppender,
+    Complete,
     Frame,
     LeafGroup,
     Outdated,
     Row,
     Segments,
     Store,
-    advance,
     is_torn,
     place_of,
-    plan_of,
     row_at,
     row_bytes,
     segment_name,
@@ -40,8 +38,7 @@ from simlog._format.log._reading import Reading
 from simlog._format.log._tile_caches import ReadOrder, TileCaches, new_caches
 from simlog._format.log._tiled_write import TiledWrite
 from simlog._format.log._transfer import Transfer
-from simlog._format.log._upgrade import upgrade_write
-from simlog._format.log._version1 import Version1Write
+from simlog._format.log._version1 import Version1Write, upgrade_write
 from simlog._format.log._write import FETCH_AT_ONCE, Write
 from simlog._model import (
     STATIC,
@@ -64,6 +61,7 @@ _MOST_PROBES = 256
 
 
 class LogStore(Store):
+    appender_type = TileAppender
     keeps_ranges = True
 
     def __init__(self, storage: Storage, manifest: scene_pb2.Manifest | None) -> None:
@@ -89,9 +87,6 @@ class LogStore(Store):
         here = self.catalog.position
         return self._is_parted and here.offset < (segment_size(self.storage, here.segment) or 0)
 
-    def adapt(self, snapshot: Snapshot) -> Snapshot:
-        return snapshot._replace(plan=plan_of(snapshot))
-
     def sync_inherited(self) -> None:
         here = self.catalog.position
         if place_of(here) > place_of(self.catalog.durable):  # Killed ranks have synced nothing.
@@ -100,9 +95,6 @@ class LogStore(Store):
                 for name in (*files, PARTS, "store"):
                     self.storage.sync(name)
         super().sync_inherited()
-
-    def appender_type(self) -> type[Appender]:
-        return TileAppender
 
     def transfer(self, segments: Segments, appender: Appender) -> Callable[[Row, Layout], None]:
         if self.catalog.version == 1:
@@ -113,11 +105,6 @@ class LogStore(Store):
         self, appender: Appender, snapshot: Snapshot, frame: int, time: float | None, coding: Coding
     ) -> None:
         cast(TileAppender, appender).add(snapshot, frame, time, coding)
-
-    def fast_appender(
-        self, appender: Appender, snapshot: Snapshot, frame: int, coding: Coding, queue_bytes: int
-    ) -> FastAppender | None:
-        return cast(TileAppender, appender).fast_appender(snapshot, frame, coding, queue_bytes)
 
     # Reading.
 
@@ -132,7 +119,7 @@ class LogStore(Store):
                         found += part_rows(write, write.table(index))
         return found
 
-    def _advance(self, catalog: Catalog) -> None:
+    def _completeness(self) -> Complete | None:
         """A loss of power may have kept an entry and not all the parts before it."""
 
         @functools.cache
@@ -149,8 +136,7 @@ class LogStore(Store):
                 raise Outdated
             return False
 
-        is_local = self._is_parted and self._has_descriptors
-        advance(catalog, self.storage, complete if is_local else None)
+        return complete if self._is_parted and self._has_descriptors else None
 
     def _drop_lacking(self, catalog: Catalog) -> None:
         """A copy, or another machine, may have an entry and not yet all the parts before it."""

@@ -1,4 +1,4 @@
-"""Reading the writes of a scene of format version 1."""
+"""The writes of a scene of format version 1: reading them, and taking them to a log of today."""
 
 import itertools
 import math
@@ -7,10 +7,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from simlog import records
-from simlog._codec import RAW, codec, octets
-from simlog._format.journal import PACK, Row, Segments, WritePlan, stored_plan
+from simlog._codec import RAW, codec, octets, stored_extremes
+from simlog._format.journal import PACK, Frame, Row, Segments, Store, WritePlan, stored_plan
+from simlog._format.log._appending import TileAppender
 from simlog._format.log._write import CodedTiles, Column, Write
-from simlog._model import Layout, Node, structure_cache
+from simlog._model import Coding, Layout, Node, Snapshot, structure_cache, view_of
 from simlog.errors import Malformed
 from simlog.records import BadRecord, ShortRecord
 
@@ -80,3 +81,20 @@ class Version1Write(Write):
             return None
         numbers = range(column.first, column.first + column.blocks)
         return CodedTiles(column, [bytes([self._codecs[n]]) + self.payload(n) for n in numbers])
+
+
+def upgrade_write(
+    store: Store, segments: Segments, appender: TileAppender, row: Row, layout: Layout
+) -> None:
+    """Exact leaves are coded anew. Lossy ones keep their blocks, and so their values and size."""
+    names = [leaf.name for leaf in layout.leaves]
+    found = store.leaves_of(Frame(row.frame, view_of((layout,), ()), [row]), names)
+    write, kept = Version1Write(segments, row, layout), {}
+    for leaf in layout.leaves:
+        if (tiles := write.kept(leaf)) is not None:
+            column = tiles.column._replace(extremes=stored_extremes(found[leaf.name].array))
+            kept[leaf.name] = tiles._replace(column=column)
+    arrays = [found[name].array for name in names]
+    snapshot = Snapshot((), layout, arrays, write.plan, kept=kept or None)
+    time = None if math.isnan(row.time) else row.time
+    appender.add(snapshot, row.frame, time, Coding(store.manifest.compression, None, 1))

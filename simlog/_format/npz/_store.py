@@ -17,6 +17,7 @@ from simlog._format.journal import (
     MARK,
     Appender,
     Catalog,
+    Complete,
     Frame,
     Row,
     Segments,
@@ -24,7 +25,6 @@ from simlog._format.journal import (
     advance,
     is_from,
     place_of,
-    plan_of,
     read_manifest,
     read_mark,
     require_scene,
@@ -125,8 +125,7 @@ class NpzStore(Store):
         if frames and self._whole_log().position.trail.revised <= catalog.position.trail.revised:
             catalog.drop_lacking(range(frames[-1], frames[0] + 1))
 
-    def _advance(self, catalog: Catalog) -> None:
-        self._forget_names()
+    def _completeness(self) -> Complete:
         ahead = Catalog(self.path)  # the log to its end, read only if a file is lost
 
         def complete(so_far: Catalog, row: Row) -> bool:
@@ -137,7 +136,7 @@ class NpzStore(Store):
             advance(ahead, self.storage, None)
             return lost.isdisjoint(self._live(ahead, row.frame, lenient=True))
 
-        advance(catalog, self.storage, complete)
+        return complete
 
     def _places_in(self, catalog: Catalog, row: Row) -> list[Place]:
         try:
@@ -154,7 +153,7 @@ class NpzStore(Store):
 
     def _whole_log(self) -> Catalog:
         """What the entries say now, whatever has become of their files."""
-        return self._advanced(self._indexed(), lambda one: advance(one, self.storage, None))
+        return self._advanced(self._indexed())
 
     def _writes(
         self, parts: Mapping[Row, tuple[Layout, str | None]], *, lenient: bool = False
@@ -253,8 +252,7 @@ class NpzStore(Store):
     # Writing.
 
     def adapt(self, snapshot: Snapshot) -> Snapshot:
-        snapshot = adapted(snapshot, self.format)
-        return snapshot._replace(plan=plan_of(snapshot))
+        return super().adapt(adapted(snapshot, self.format))
 
     def admit(self, layout: Layout) -> None:
         if layout is self._admitted:

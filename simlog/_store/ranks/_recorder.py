@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from simlog._format import PACKED_BELOW, Boxes, LossRule, PartWriter, parted
+from simlog._format.journal import PACKED_BELOW
+from simlog._format.log import Boxes, LossRule, PartWriter, parted
 from simlog._model import EXACT, STATIC, Coding, Loss, Shape, Snapshot, digest
 from simlog._storage import Storage, attempt, disk_of
 from simlog._store.ranks._boxes import Box, ShardBoxes, arranged
