@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import itertools
 import math
 import operator
@@ -20,6 +21,7 @@ from simlog.errors import InputError, StorageError
 _CALL_BYTES = 16 << 10  # A system call takes about as long as moving this many.
 _SPAN_BYTES = 16 << 20  # the most that is read at once for a part of it
 _SPANS_AT_ONCE = 16
+_NPY_HEAD_BYTES = 16 << 10  # NumPy refuses a longer header.
 
 
 class SingleFile(File):
@@ -152,26 +154,14 @@ class _Npy(SingleFile):
 def npy_tree(storage: Storage) -> Tree:
     file, npy = _Npy(storage), np.lib.format
     with reading(file.path), contextlib.closing(file.open()) as handle:
-        head = _Head(handle)
+        head = io.BytesIO(handle.read(0, _NPY_HEAD_BYTES))
         version = npy.read_magic(head)
         if version[0] > 2:
             raise InputError(f"{file.path} has records with names beyond Latin-1. Rename them.")
         header = npy.read_array_header_1_0 if version[0] == 1 else npy.read_array_header_2_0
         shape, file.is_fortran, dtype = header(head)
         obstacle = NO_ARRAY if dtype.hasobject else None
-        if not obstacle and head.offset + math.prod(shape) * dtype.itemsize > file.stamp[0]:
+        if not obstacle and head.tell() + math.prod(shape) * dtype.itemsize > file.stamp[0]:
             raise EOFError("the file ends before its values do")
-    array = Array(file, "unnamed", shape, dtype, (None,) * len(shape), {}, address=head.offset)
+    array = Array(file, "unnamed", shape, dtype, (None,) * len(shape), {}, address=head.tell())
     return Tree(file, {"unnamed": array._replace(obstacle=obstacle)}, {"": {}}, [])
-
-
-class _Head:
-    """The start of a file, for NumPy to parse."""
-
-    def __init__(self, handle: Handle) -> None:
-        self._handle, self.offset = handle, 0
-
-    def read(self, count: int = 0, /) -> bytes:
-        data = bytes(self._handle.read(self.offset, count))
-        self.offset += len(data)
-        return data

@@ -91,13 +91,13 @@ class Opener:
 
     def find(self, source: Any) -> Found:
         """Every run in a source of `Dataset.open`. Unfinished runs in a folder are left out."""
-        found = self._find(source, self.storage_options)
+        found = _find(source, self._reading, self.storage_options)
         self.require_options_used(found.opened)
         return found
 
     def find_scenes_first(self, source: Any, *, unfinished: bool = False) -> Found:
         """As `find`, but a folder that holds scenes stands for those alone, sound or not."""
-        found = self._find_scenes_first(source, self.storage_options, unfinished)
+        found = _find_scenes_first(source, self._reading, self.storage_options, unfinished)
         self.require_options_used(found.opened)
         return found
 
@@ -109,7 +109,7 @@ class Opener:
         for source, options in zip(
             sources, options_for(self.storage_options, *sources), strict=True
         ):
-            found = self._find_scenes_first(source, options, unfinished=True)
+            found = _find_scenes_first(source, self._reading, options, unfinished=True)
             if len(found.runs) > 1:
                 raise InputError(
                     f"{source} holds {len(found.runs)} trajectories. Name one as `simlog info` "
@@ -150,25 +150,6 @@ class Opener:
             names = dict.fromkeys(name for one in files for name in (*one.paths, *one.obstacles))
             require_leaves(self._reading.static, list(names), files[0].files[0].path, "static")
 
-    def _find(self, source: Any, options: Mapping[str, Any] | None) -> Found:
-        runs, notes, opened = _runs_in(source, self._reading, options)
-        # A trajectory of a file that counts them stays one of several, however many there are.
-        is_counted = isinstance(runs[0], Member) and "#" in os.path.basename(runs[0].path)
-        is_picked = source is runs[0] or (_is_path(source) and "#" in os.path.basename(source))
-        is_single = _is_path(source) or isinstance(source, Run) or is_in_memory(source)
-        return Found(
-            runs, notes, opened, is_single and len(runs) == 1 and (is_picked or not is_counted)
-        )
-
-    def _find_scenes_first(
-        self, source: Any, options: Mapping[str, Any] | None, unfinished: bool
-    ) -> Found:
-        if _is_path(source) and os.fspath(source):
-            storage = storage_at(source, options)
-            if holds_scenes(storage):
-                return scenes_at(storage, unfinished=unfinished)
-        return self._find(source, options)
-
 
 def scenes_at(storage: Storage, *, unfinished: bool) -> Found:
     """The scenes of a directory, or else the scene at that place."""
@@ -198,10 +179,19 @@ def _is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike) and not isinstance(source, Run)
 
 
-def _runs_in(
-    source: Any, reading: ReadOptions, options: Mapping[str, Any] | None
-) -> tuple[list[Run], list[str], list[Member]]:
-    """At least one run, notes on what was passed over, and the runs that `reading` applied to."""
+def _find_scenes_first(
+    source: Any, reading: ReadOptions, options: Mapping[str, Any] | None, unfinished: bool
+) -> Found:
+    if (
+        _is_path(source)
+        and os.fspath(source)
+        and holds_scenes(storage := storage_at(source, options))
+    ):
+        return scenes_at(storage, unfinished=unfinished)
+    return _find(source, reading, options)
+
+
+def _find(source: Any, reading: ReadOptions, options: Mapping[str, Any] | None) -> Found:
     is_one = isinstance(source, str | os.PathLike | Run) or is_in_memory(source)
     given = [source] if is_one else getattr(source, "scenes", source)
     if not isinstance(given, Iterable) or isinstance(given, bytes) or hasattr(given, "shape"):
@@ -246,7 +236,10 @@ def _runs_in(
             f"Took the .npy files {', '.join(arrays[:3])} for different trajectories. If they are "
             "arrays of the same, give a dict of np.load(path, mmap_mode='r')."
         )
-    return runs, notes, members
+    # A trajectory of a file that counts them stays one of several, however many there are.
+    is_counted = isinstance(runs[0], Member) and "#" in os.path.basename(runs[0].path)
+    is_picked = source is runs[0] or (_is_path(source) and "#" in os.path.basename(source))
+    return Found(runs, notes, members, is_one and len(runs) == 1 and (is_picked or not is_counted))
 
 
 def _no_source(given: Any) -> InputTypeError:

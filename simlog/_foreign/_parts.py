@@ -23,10 +23,13 @@ class LeafReader(abc.ABC):
     def fill(self, scene: int, steps: range, picks: Picks, out: NDArray[Any]) -> None:
         """`out` is C-contiguous and not empty. Its first axis runs over `steps`."""
 
-    def values(self, scene: int = 0, steps: range = _ONCE) -> NDArray[Any]:
-        out = np.empty((len(steps), *self.form.shape), self.form.dtype)
+    def values(
+        self, scene: int = 0, steps: range = _ONCE, picks: Picks | None = None
+    ) -> NDArray[Any]:
+        picks = tuple(map(range, self.form.shape)) if picks is None else picks
+        out = np.empty((len(steps), *map(len, picks)), self.form.dtype)
         if out.size:
-            self.fill(scene, steps, tuple(map(range, self.form.shape)), out)
+            self.fill(scene, steps, picks, out)
         return out
 
 
@@ -108,8 +111,7 @@ class Repeated(LeafReader):
     def fill(self, scene: int, steps: range, picks: Picks, out: NDArray[Any]) -> None:
         pairs = zip(self._along, self._inner.form.shape, strict=True)
         own = {axis: picks[axis] if size > 1 else _ONCE for axis, size in pairs}
-        values = np.empty((len(out), *map(len, own.values())), out.dtype)
-        self._inner.fill(scene, steps, tuple(own.values()), values)
+        values = self._inner.values(scene, steps, tuple(own.values()))
         out[...] = values.reshape(-1, *(len(own.get(n, _ONCE)) for n in range(len(picks))))
 
 
@@ -124,9 +126,7 @@ class Stacked(LeafReader):
 
     def fill(self, scene: int, steps: range, picks: Picks, out: NDArray[Any]) -> None:
         for position, index in enumerate(picks[-1]):
-            part = self._parts[index]
-            part.fill(scene, steps, picks[:-1], values := np.empty(out.shape[:-1], part.form.dtype))
-            out[..., position] = values
+            out[..., position] = self._parts[index].values(scene, steps, picks[:-1])
 
 
 class FromStep(LeafReader):
@@ -150,9 +150,7 @@ class Converted(LeafReader):
         self.moves, self.chunk, self.tile = inner.moves, inner.chunk, inner.tile
 
     def fill(self, scene: int, steps: range, picks: Picks, out: NDArray[Any]) -> None:
-        stored = np.empty(out.shape, self._inner.form.dtype)
-        self._inner.fill(scene, steps, picks, stored)
-        out[...] = self._conversion(stored)
+        out[...] = self._conversion(self._inner.values(scene, steps, picks))
 
 
 class Shifted(LeafReader):
@@ -163,7 +161,5 @@ class Shifted(LeafReader):
         self.form = inner.form._replace(dtype=np.dtype(np.float64))
 
     def fill(self, scene: int, steps: range, picks: Picks, out: NDArray[Any]) -> None:
-        out[...] = 0
-        for part, factor in ((self._shift, self._factor), (self._inner, 1.0)):
-            part.fill(scene, steps, picks, values := np.empty(out.shape, part.form.dtype))
-            out += np.float64(factor) * values
+        out[...] = np.float64(self._factor) * self._shift.values(scene, steps, picks)
+        out += self._inner.values(scene, steps, picks)

@@ -2,8 +2,7 @@
 
 import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,16 +47,18 @@ class Grid:
         )
 
 
-class Particles(NamedTuple):
-    positions: Field
+@dataclass
+class Particles:
     fields: list[Field]
+    positions: Field
 
 
-class MeshWithFields(NamedTuple):
+@dataclass
+class MeshWithFields:
+    fields: list[Field]  # The description of each has its centering.
     mesh: Mesh
     points: Column
     cells: Column
-    fields: dict[str, list[Field]]  # under "node" and "cell"
 
 
 @dataclass
@@ -139,7 +140,7 @@ def _place_on_meshes(
                 hint = f": {why}" if why else f".{suggest(name, usable)}"
                 raise InputError(f"Its mesh needs the leaf {name!r}, which is not at hand{hint}")
             parts = usable[mesh.points], usable[mesh.cells]
-            target = meshes.get(mesh) or MeshWithFields(mesh, *parts, {"node": [], "cell": []})
+            target = meshes.get(mesh) or MeshWithFields([], mesh, *parts)
             _place_on_mesh(found, target, one)
             meshes[mesh] = target
         except InputError as error:
@@ -148,7 +149,7 @@ def _place_on_meshes(
 
 
 def _place_on_mesh(found: Columns, target: MeshWithFields, one: Field) -> None:
-    mesh, points, cells, fields = target
+    mesh, points, cells = target.mesh, target.points, target.cells
     of_points, of_cells = found.survey.mesh_axes(mesh, points.shape, cells.shape)
     if one.name in (mesh.points, mesh.cells):
         return
@@ -158,14 +159,15 @@ def _place_on_mesh(found: Columns, target: MeshWithFields, one: Field) -> None:
     lengths = *one.lengths, points.lengths(of_points), cells.lengths(of_cells)
     *counts, whole = np.broadcast_arrays(*lengths, np.atleast_1d(there & parts[0] & parts[1]))
     rows = np.unique(np.stack(counts, -1)[whole], axis=0).tolist()
-    fields[centering_on(mesh, one.description.centering, rows, "it")].append(one)
+    centering = centering_on(mesh, one.description.centering, rows, "it")
+    target.fields.append(Field(replace(one.description, centering=centering), one.columns))
 
 
 def _place_particles(geometry: Geometry, fields: Sequence[Field], named: Collection[str]) -> None:
     sets: dict[str, Particles] = {}
     for one in fields:
         if one.name in named or (not named and one.description.positions == one.name):
-            sets[one.name] = Particles(one, [])
+            sets[one.name] = Particles([], one)
             if not named and not names_positions(one.name):
                 geometry.guesses.append(
                     f"Took {one.name!r} for the positions of particles. If it is not, name them "

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from simlog._storage import Disk, Storage, disk_of, each, move_in, scratch, staged
+from simlog._storage import Disk, Storage, each, move_in, scratch, staged
 from simlog._store import (
     MANIFEST,
     PENDING,
@@ -118,21 +118,17 @@ def _is_interrupted(names: Collection[str]) -> bool:
     return is_begun and not any(map(_SEAL.fullmatch, names))
 
 
-def building(destination: Storage, overwrite: bool) -> contextlib.AbstractContextManager[Stage]:
-    """What is delivered inside the block becomes the destination at its end."""
-    if destination.can_record:
-        return _building_on_disk(disk_of(destination), overwrite)
-    return _building_at_url(destination, overwrite)
-
-
 @contextlib.contextmanager
-def _building_on_disk(destination: Disk, overwrite: bool) -> Iterator[Stage]:
+def building(destination: Storage, overwrite: bool) -> Iterator[Stage]:
+    """What is delivered inside the block becomes the destination at its end."""
+    if not isinstance(destination, Disk):
+        yield from _building_at_url(destination, overwrite)
+        return
     with staged(destination, lambda: bool(require_free(destination, overwrite))) as hidden:
         yield HiddenFolder(hidden)
         _receipt.write_receipt(hidden, hidden.walk())
 
 
-@contextlib.contextmanager
 def _building_at_url(destination: Storage, overwrite: bool) -> Iterator[Stage]:
     before = require_free(destination, overwrite)
     _receipt.announce(destination, [])

@@ -25,7 +25,7 @@ from simlog.errors import InputError
 from simlog.export._attributes import time_attributes
 from simlog.export._columns import Columns
 from simlog.export._fields import Field
-from simlog.export._geometry import Geometry, Grid, MeshWithFields, locate
+from simlog.export._geometry import Geometry, Grid, MeshWithFields, Particles, locate
 from simlog.export._target import Advance, Plan, Target
 from simlog.export._vtk_collections import Subject, VtkCollection, collections_of
 from simlog.scene import source_of
@@ -103,12 +103,9 @@ class VtkTarget(Target):
         plan.leaves = list(dict.fromkeys([*plan.leaves, *named]))
         found = self._columns(plan, _survey_with(plan, self.options.positions))
         # A field that was chosen takes the positions of its particles along.
-        needed = {one.description.positions for one in found.columns.values()} - {
-            None,
-            *plan.leaves,
-        }
-        if needed and not self.options.positions:
-            plan.leaves += sorted(filter(None, needed))
+        placing = filter(None, (one.description.positions for one in found.columns.values()))
+        if (needed := {*placing} - {*plan.leaves}) and not self.options.positions:
+            plan.leaves += sorted(needed)
             found = self._columns(plan)
         for name in filter(_NOT_XML.search, found.columns):
             plan.obstacles[name] = "its name is empty, or has a character that XML cannot hold"
@@ -207,9 +204,12 @@ def _channel_names(one: Field) -> list[str]:
 
 
 def _channel_obstacles(found: Columns, geometry: Geometry) -> dict[str, str]:
-    groups = [geometry.values, *(one.fields for one in geometry.grids)]
-    groups += [one.fields for one in geometry.particles]
-    groups += [fields for one in geometry.meshes for fields in one.fields.values()]
+    subjects: list[Grid | Particles | MeshWithFields] = [
+        *geometry.grids,
+        *geometry.particles,
+        *geometry.meshes,
+    ]
+    groups = [geometry.values, *(one.fields for one in subjects)]
     obstacles, taken = {}, {*found.columns, "TimeValue"}
     for one in (one for fields in groups for one in fields):
         for name in _channel_names(one):
@@ -343,11 +343,14 @@ def _points(points: NDArray[Any]) -> Arrays:
 def _unstructured(
     file: DataSetFile, found: Columns, subject: MeshWithFields, arrays: Arrays, frame: int
 ) -> str:
-    fields = subject.fields
+    def on(centering: str) -> Arrays:
+        fields = [one for one in subject.fields if one.description.centering == centering]
+        return _rows(_arranged(fields, arrays), 1)
+
     points, cells, cell_type = found.survey.read_mesh(subject.mesh, frame)
     sections = {
-        "PointData": _rows(_arranged(fields["node"], arrays), 1),
-        "CellData": _rows(_arranged(fields["cell"], arrays), 1),
+        "PointData": on("node"),
+        "CellData": on("cell"),
         "Points": _points(points),
         "Cells": {
             "connectivity": cells.ravel(),

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog.export._columns import Column, Columns
-from simlog.export._fields import Field
 from simlog.export._geometry import Geometry, Grid, MeshWithFields, Particles
 
 _MOST_IN_A_ROW = 64
@@ -80,13 +79,9 @@ def _by_series(
 
     `numbers` tells each leaf's series. Static fields are in every collection.
     """
-    places: Sequence[Column]
-    if isinstance(subject, MeshWithFields):
-        fields = [*subject.fields["node"], *subject.fields["cell"]]
-        places = subject.points, subject.cells
-    else:
-        fields = subject.fields
-        places = () if isinstance(subject, Grid) else subject.positions.columns
+    fields = subject.fields
+    places = subject.positions.columns if isinstance(subject, Particles) else ()
+    places = (subject.points, subject.cells) if isinstance(subject, MeshWithFields) else places
     # Points that are written more often than any field have a collection too.
     moving = [one for one in places if not one.static]
     placed = ~_in_any(found, [~one.presence for one in moving])
@@ -96,19 +91,8 @@ def _by_series(
             groups.setdefault(numbers[one.column.name], []).append(one.column)
     for number, columns in groups.items():
         shown = _in_any(found, [one.presence for one in columns]) & placed
-        names = {one.name for one in fields if numbers.get(one.column.name, number) == number}
+        own = [one for one in fields if numbers.get(one.column.name, number) == number]
         if shown.any():
-            yield VtkCollection(_with_only(subject, names), shown)
+            yield VtkCollection(dataclasses.replace(subject, fields=own), shown)
     if not groups:
         yield VtkCollection(subject, _in_any(found, []))
-
-
-def _with_only(subject: Grid | MeshWithFields | Particles, names: Collection[str]) -> Subject:
-    def kept(fields: Sequence[Field]) -> list[Field]:
-        return [one for one in fields if one.name in names]
-
-    if isinstance(subject, MeshWithFields):
-        return subject._replace(fields={key: kept(some) for key, some in subject.fields.items()})
-    if isinstance(subject, Grid):
-        return dataclasses.replace(subject, fields=kept(subject.fields))
-    return subject._replace(fields=kept(subject.fields))

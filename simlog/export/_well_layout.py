@@ -156,8 +156,8 @@ def _at_the_main_rate(found: Columns, notes: list[str]) -> tuple[Columns, dict[s
 
 def _main_grid(found: Columns, geometry: Geometry) -> Grid:
     """The one with the most values. What is on no grid that The Well can hold is refused."""
-    for positions, fields in geometry.particles:
-        for one in (positions, *fields):
+    for particles in geometry.particles:
+        for one in (particles.positions, *particles.fields):
             geometry.refuse(one, "it looks like particles; if it is a grid, annotate its dims")
     for name, column in found.columns.items():
         if column.description.mesh:
