@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from simlog._frames import Pairing, UnclearTimes, pair_frames
+from simlog._frames import UnclearTimes
 from simlog._model import covers
 from simlog._storage import PathLike, Storage, options_for, storage_at
 from simlog.errors import (
@@ -13,7 +13,6 @@ from simlog.errors import (
     SimlogError,
     suggest,
 )
-from simlog.scene import Run, source_of
 
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
@@ -41,11 +40,6 @@ def suggesting_numbers() -> Iterator[None]:
     except UnclearTimes as error:
         fault = f"{error} Match frames by number, with "
         raise refusal(fault, "by='frame'", ".", "--by frame") from None
-
-
-def paired(a: Run, b: Run, by: Any) -> Pairing:
-    with suggesting_numbers():
-        return pair_frames(source_of(a), source_of(b), by)
 
 
 def require_named(keyword: str, roots: Iterable[str], names: Sequence[str], place: str) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from simlog._foreign import Opener
+from simlog._frames import pair_frames
 from simlog._model import (
     STATIC,
     Dims,
@@ -33,7 +34,7 @@ from simlog.scene import Run, source_of
 from simlog.tools import _layout
 from simlog.tools._choosing import choose_subjects
 from simlog.tools._layout import LeafBlock
-from simlog.tools._options import StorageOptions, locate, paired, refusal
+from simlog.tools._options import StorageOptions, locate, refusal, suggesting_numbers
 from simlog.tools._report import bar, warn
 from simlog.tools._subjects import Origin, Subject
 
@@ -153,7 +154,7 @@ def render(
     from simlog.tools import _drawing  # Only now is Matplotlib known to be there.
 
     subjects = choose_subjects(source, leaf_names(leaves, "leaves"), by_leaf, cuts, truth)
-    blocks, film_frames = _blocks(source, subjects, selection, count, suffix)
+    blocks, film_frames = _blocks(source, truth, subjects, selection, count, suffix)
     total = sum(len(block.frames) for block in blocks)
     with bar(progress, "reading", total) as steps:
         for block in blocks[::-1]:  # An error chooses the slices for its prediction and truth.
@@ -236,13 +237,21 @@ def _truth(run: Run, others: Sequence[Run], by: str | None) -> Origin | None:
             raise refusal("There is no second run to match frames with. Give ", "against=", ".")
         return None
     (other,) = others
-    pairing = paired(run, other, by)
-    by, pairs = pairing.by, pairing.partner_of
+    ours, survey = source_of(run), Survey(source_of(other))
+    pairs: dict[int, int] = {}
+    by_leaf: dict[str, Mapping[int, int]] = {}
+    # Each series is paired by itself, since two of them may have frames of one time.
+    series = {one.names: one.frames for one in survey.series} or {(): survey.source.frames()}
+    for names, frames in series.items():
+        with suggesting_numbers():
+            pairing = pair_frames(ours, survey.source, by, (ours.frames(), frames))
+        by, pairs = pairing.by, pairing.partner_of | pairs
+        by_leaf |= dict.fromkeys(names, pairing.partner_of)
     if not pairs and run.frames:
         way = "frame" if by == "time" else "time"
         fault = f"{run.path} and {other.path} have no {by} in common. Perhaps try "
         raise refusal(fault, f"by={way!r}", ".", f"--by {way}")
-    return Origin(Survey(source_of(other)), pairs)
+    return Origin(survey, dict(sorted(pairs.items())), by_leaf)
 
 
 def _is_blank(subject: Subject) -> bool:
@@ -274,10 +283,15 @@ def _last_written(subject: Subject, frames: Sequence[int]) -> list[int]:
 
 
 def _blocks(
-    scene: Run, subjects: list[Subject], selection: Selection, asked: int | None, suffix: str
+    scene: Run,
+    truth: Origin | None,
+    subjects: list[Subject],
+    selection: Selection,
+    asked: int | None,
+    suffix: str,
 ) -> tuple[list[LeafBlock], list[int]]:
     """Each subject with the frames of its own that are shown, and the frames of a film."""
-    is_film, truth = suffix != ".png", subjects[0].truth
+    is_film = suffix != ".png"
     frames = selection.numbers(list(truth.pairs or ()) if truth else scene.frames, scene.path)
     count = asked or (_OUTPUTS[suffix][0] if selection.frames is None else len(frames))
     own = {one: _last_written(one, frames) for one in subjects if one.frames != [STATIC]}

@@ -26,6 +26,7 @@ class Origin(NamedTuple):
 
     survey: Survey
     pairs: Mapping[int, int] | None = None  # its frame for each of the picture's, if they differ
+    pairs_by_leaf: Mapping[str, Mapping[int, int]] = {}  # the same, among each leaf's own frames
 
     def own_frame(self, frame: int) -> int:
         return frame if self.pairs is None or frame == STATIC else self.pairs[frame]
@@ -246,6 +247,7 @@ def subject_of(
     frames, follows_truth = origin.frames_with(ours.leaves), False
     if truth is not None:
         theirs = truth.survey.describe(name)
+        truth = truth._replace(pairs=truth.pairs_by_leaf.get(theirs.leaves[0], truth.pairs))
         follows_truth = _detail(theirs) >= _detail(ours)
         if (true := truth.frames_with(theirs.leaves)) != [STATIC]:
             frames = true if frames == [STATIC] else sorted({*frames} & {*true})

@@ -36,6 +36,21 @@ def test_prediction_truth_and_error_share_a_scale_at_the_times_of_both(render, o
     assert drawn.shows(4, 2, 1, 0.75, "RdBu_r")
 
 
+@pytest.mark.filterwarnings("ignore:The time . is appended")
+@pytest.mark.parametrize("output", ["out.png", "out.gif"])
+def test_each_leaf_is_paired_on_its_own_frames_where_two_share_a_time(render, output):
+    def two_series(offsets):
+        with Scene.create("runs") as scene:
+            for time in (0, 1):
+                for name, offset in offsets.items():
+                    scene.write({name: RAMP + 10 * time + offset}, time=time)
+        return scene
+
+    ours, truth = two_series({"u": 3, "v": 107}), two_series({"v": 100, "u": 0})
+    drawn = render(ours, "--against", truth, output=output)
+    assert drawn.says("at most 3") and drawn.says("at most 7")
+
+
 def test_a_prediction_that_blows_up_leaves_the_scale_to_the_truth(render):
     truth = run([0, 1, 2], lambda t: {"u": RAMP})
     drawn = render(run([0, 1, 2], lambda t: {"u": RAMP * 50**t}), "--against", truth)
