@@ -14,3 +14,4 @@ from simlog._frames._pairing import (
     time_units_of,
 )
 from simlog._frames._side_by_side import SideBySide, comparable_descriptions
+from simlog._frames._thinning import with_needed_frames

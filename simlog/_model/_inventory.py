@@ -136,9 +136,13 @@ class Inventory:
         return sorted(found, key=lambda one: -len(one.frames))
 
     def frames_with(self, names: Collection[str]) -> NDArray[np.int64]:
-        """The frames that have all these leaves."""
+        """The frames that have all these leaves or subtrees."""
         if (key := tuple(names)) not in self._frames_with:
-            groups = [some for view, some in self.views if all(name in view.leaves for name in key)]
+            groups = [
+                some
+                for view, some in self.views
+                if all(name in view.leaves or name in view.containers for name in key)
+            ]
             first, *others = groups or [_NO_FRAMES]
             self._frames_with[key] = np.sort(np.concatenate(groups)) if others else first
         return self._frames_with[key]

@@ -73,6 +73,13 @@ def _numbers(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
     return {key: one for key, one in attrs.items() if not type(key) is type(one) is str}
 
 
+def _fill_values(attrs: Mapping[Any, Any]) -> list[float]:
+    """Those that CF's attributes name, if the file was opened without decoding them."""
+    given = [np.ravel(attrs[key]) for key in ("_FillValue", "missing_value") if key in attrs]
+    numbers = [fills for fills in given if fills.dtype.kind in "iuf"]
+    return [one for fills in numbers for one in fills[np.isfinite(fills)].tolist()]
+
+
 def _places(coordinate: Any) -> dict[str, list[float]]:
     """The bounds of even cells that have these centres, or else the centres, if in order."""
     if coordinate.dtype.kind not in "iuf" or coordinate.size < 2 or units_of(coordinate.data):
@@ -108,6 +115,8 @@ def _variable(
     else:
         array = variable.to_numpy()
         about |= {"units": texts["units"]} if "units" in texts else {}
+    if array.dtype.kind in "iuf" and (fills := _fill_values(numbers)):
+        about["fill_value"] = fills
     for dim in variable.dims:
         for key, values in places.get(dim, {}).items():
             about.setdefault(key, {})[dim] = values

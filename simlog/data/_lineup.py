@@ -31,7 +31,7 @@ class Lineup:
         lead: Run | None = None,
         required: Mapping[str, Convention] = {},
     ) -> None:
-        self.conventions = dict(required)
+        self.conventions, self.lead = dict(required), lead
         self._required, self._has_only_lead = required, False
         # Leaves need no description for as long as all scenes say the same of them as this one.
         self._undescribed: tuple[Survey, Sequence[str]] | None = None

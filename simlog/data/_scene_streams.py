@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from simlog._frames import time_units_of
 from simlog.data._columns import BatchRequest, Column
 from simlog.data._streams import DataStream, checked_name
 from simlog.data._windows import NeededNames, Window
@@ -29,14 +30,20 @@ class FrameStream(DataStream):
 
 
 class TimeStream(DataStream):
-    """Each frame's time, as float64. Reading a frame without one raises `MissingDataError`."""
+    """Each frame's time, as float64 in the time units of the dataset's first scene.
+
+    Reading a frame without one raises `MissingDataError`.
+    """
 
     def _compute(self, request: BatchRequest) -> Column:
         return _numbers([self._times(request, window) for window in request.windows], np.float64)
 
     def _times(self, request: BatchRequest, window: Window) -> list[float]:
         source = request.index.source(window.scene)
-        times = source.times(window.frames).tolist()
+        found, own = source.times(window.frames), time_units_of(source)
+        if own and (common := request.index.time_units):
+            found = own.conversion_to(common, f"the times of {source.path}")(found)
+        times: list[float] = found.tolist()
         for frame, time in zip(window.frames, times, strict=True):
             if math.isnan(time):
                 raise MissingDataError(

@@ -1,6 +1,7 @@
 """The index of a reader: which frames of which scene make up each example."""
 
 import bisect
+import contextlib
 import functools
 import hashlib
 import os
@@ -10,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import NUMERIC, Alignment, Form, Region, Source, Survey, Wanted, join
+from simlog._frames import time_units_of
+from simlog._model import NUMERIC, Alignment, Form, Region, Source, Survey, TimeUnits, Wanted, join
 from simlog._storage import Recycler
 from simlog.data._breaks import breaks_in
 from simlog.data._lineup import LinedUpScene, Lineup, described, has_coordinates
 from simlog.data._space import CropAndSymmetries, ExampleCutter
-from simlog.errors import InputError, MissingDataError, SceneNotFoundError, suggest
+from simlog.errors import InputError, MissingDataError, SceneNotFoundError, SimlogError, suggest
 from simlog.scene import Run, for_each, reopened, source_of
 
 # An open scene holds about 120 bytes for each frame. Under a shuffle no scene is likelier than
@@ -157,7 +159,7 @@ class WindowIndex:
         space: CropAndSymmetries,
         lineup: Lineup,
     ) -> None:
-        self.scenes, self.needs = scenes, needs
+        self.scenes, self.needs, self._lead = scenes, needs, lineup.lead
         self.length, self._stride, self._shift = length, stride, shift
         self._span = 1 if length is None else (length - 1) * stride + 1
         self.longest_run, self.requests = 0, 1
@@ -235,6 +237,15 @@ class WindowIndex:
         for run in nameless[:: len(nameless) // _SAMPLED_SCENES + 1]:
             digest.update(_sample(self.source(run.scene), int(run.frames[-1])))
         return digest.hexdigest()[:16]
+
+    @functools.cached_property
+    def time_units(self) -> TimeUnits | None:
+        """Those in which all times are given: the first scene's that has any."""
+        with contextlib.suppress(SimlogError):  # It may have been left out for its damage.
+            if self._lead is not None and (units := time_units_of(current_source(self._lead))):
+                return units
+        each = (time_units_of(self.source(number)) for number in range(len(self.scenes)))
+        return next(filter(None, each), None)
 
     def _start_cache(self) -> None:
         opener = functools.partial(_open, self.scenes, self._identities)

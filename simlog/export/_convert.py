@@ -11,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from simlog._foreign import SPLITS, Opener
+from simlog._frames import with_needed_frames
 from simlog._model import (
     Selection,
     Source,
@@ -255,6 +256,8 @@ def _examine(
     chosen = {*selection.names(names, run.path)}
     if selection.fields is not None:
         chosen |= {one for one in _serving(source, chosen) if not covers(selection.exclude, one)}
+    if selection.frames is not None:
+        frames = with_needed_frames(Survey(source), frames, chosen).tolist()
     plan = Plan(run, name, frames, [one for one in names if one in chosen], notes=list(notes))
     if selection.frames is not None:
         _check_series(plan, selection.frames)

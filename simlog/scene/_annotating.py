@@ -8,30 +8,45 @@ from typing import Any
 
 import numpy as np
 
-from simlog._model import NUMERIC, Source, Survey, tolerance_of
+from simlog._model import NUMERIC, Relative, Source, Survey, Tolerance, limit_for, tolerance_of
 from simlog._store import Store
 from simlog.errors import InputError, warn
 
 
 def annotate(store: Store, name: str, values: dict[str, Any]) -> None:
     require_fit(store, name, values)
+    known = store.declared().get(name, {})
+    news = {key: one for key, one in values.items() if known.get(key) != one}
     store.annotate(name, values)
-    _warn_of_lossy_positions(store, values)
+    if (tolerance := tolerance_of(store.manifest)) is not None:
+        _warn_of_earlier_losses(store, name, news, tolerance)
 
 
-def _warn_of_lossy_positions(store: Store, values: dict[str, Any]) -> None:
+def _warn_of_earlier_losses(
+    store: Store, name: str, values: dict[str, Any], tolerance: Tolerance
+) -> None:
+    advice = "Call annotate before the first write."
     positions = [*values.get("coordinates", {}).values()]
     positions += [values["mesh"]["points"]] if "mesh" in values else []
-    tolerance = tolerance_of(store.manifest)
-    for name in positions if tolerance is not None else ():
-        survey, is_named = Survey(store), isinstance(tolerance, dict) and name in tolerance
-        if is_named or not survey.has_leaf(name) or not len(frames := survey.frames_of(name)):
-            continue
-        if store.describe(frames[-1:], [name], sizes=True)[0][0].is_lossy:
+    for other in positions:
+        if not (isinstance(tolerance, dict) and other in tolerance) and _is_lossy(store, other):
             warn(
-                f"The positions in {name!r} have been stored with the tolerance of {store.path}. "
-                "Later writes of them are exact. Call annotate before the first write."
+                f"The positions in {other!r} have been stored with the tolerance of {store.path}. "
+                f"Later writes of them are exact. {advice}"
             )
+    is_relative = isinstance(limit_for(tolerance, name), Relative)
+    if is_relative and values.keys() & {"valid", "fill_value"} and _is_lossy(store, name):
+        warn(
+            f"The missing cells of {name!r} have counted in the range of its Relative tolerance, "
+            f"so the frames that {store.path} has of it may be much coarser than meant. {advice}"
+        )
+
+
+def _is_lossy(store: Store, name: str) -> bool:
+    survey = Survey(store)
+    if not survey.has_leaf(name) or not len(frames := survey.frames_of(name)):
+        return False
+    return store.describe(frames[-1:], [name], sizes=True)[0][0].is_lossy
 
 
 def require_fit(source: Source, name: str, values: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._frames import with_needed_frames
 from simlog._model import Source, Survey, bounded_range, counted, frame_number
 from simlog.errors import InputError, InputTypeError, MissingDataError, listed, suggest
 
@@ -70,6 +71,8 @@ def frames_to_drop(stores: Sequence[Source], keep: Choice) -> Numbers:
             f"{counted(len(held), 'frame')}, from {held[0]} to {held[-1]}.{_hint(keep, held)} To "
             "delete all frames, call rewind(-1)."
         )
+    for survey in map(Survey, stores):
+        kept = with_needed_frames(survey, kept, survey.leaves)
     dropped = np.setdiff1d(held, kept)
     # Leaves that are written at a rate of their own may lie between the frames of a slice.
     for store in stores if isinstance(keep, slice) else ():

@@ -279,7 +279,7 @@ class Run(abc.ABC):
         """Find the frames that have all of some leaves.
 
         Args:
-            names: One leaf, or several.
+            names: One leaf or subtree, or several.
 
         Returns:
             The frame numbers, ascending.

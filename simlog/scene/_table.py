@@ -34,7 +34,7 @@ _UNITS = ("s", "ms", "us", "ns")  # pandas rounds finer ones
 
 class _Part(NamedTuple):
     rows: NDArray[np.intp]
-    values: NDArray[Any]  # with a first axis over `rows`
+    values: NDArray[Any]  # with a first axis over `rows`, and masked where cells are missing
 
 
 def table_of(
@@ -90,6 +90,7 @@ class _Leaves:
 
     def read(self, source: Source, frames: Numbers, positions: NDArray[np.intp], row: int) -> None:
         views, held = source.views(), source.frames()
+        earlier = {name: len(parts) for name, parts in self.parts.items()}
         shown = np.empty(len(held), np.intp)
         for number, (_, having) in enumerate(views):
             shown[np.searchsorted(held, having)] = number
@@ -107,6 +108,13 @@ class _Leaves:
                 values, rows = self.parts[name].pop().values, row + np.arange(len(frames))
                 shape = (len(rows), *values.shape[1:])
                 self.parts[name].append(_Part(rows, np.broadcast_to(values, shape)))
+        survey = Survey(source)
+        for name, parts in self.parts.items():
+            for n, (rows, values) in enumerate(parts[earlier[name] :], earlier[name]):
+                if not (survey.can_miss(name) and is_numeric(values.dtype)):
+                    continue
+                if (missing := survey.missing_cells(name, frames[rows - row], values)) is not None:
+                    parts[n] = _Part(rows, np.ma.MaskedArray(values, missing))
 
     def outline(self, source: Source, name: str) -> None:
         """Give columns to a leaf that none of the frames has."""
@@ -213,9 +221,10 @@ def _by_index(name: str, parts: Sequence[_Part]) -> Iterator[tuple[str, list[_Pa
     for rows, values in parts:
         if values.dtype == object and values.size and values.flat[0] is None:
             continue
-        values = _for_pandas(values)
+        missing, values = np.ma.getmask(values), _for_pandas(np.ma.getdata(values))
         for index in np.ndindex(values.shape[1:]):
-            cells.setdefault(index, []).append(_Part(rows, values[:, *index]))
+            known = ~missing[:, *index] if isinstance(missing, np.ndarray) else slice(None)
+            cells.setdefault(index, []).append(_Part(rows[known], values[known, *index]))
     if not cells and any(part.values.ndim == 1 for part in parts):
         yield name, []  # It is None throughout.
     for index in sorted(cells, key=lambda index: (len(index), index)):

@@ -46,7 +46,7 @@ class Simulation:
 
     def __init__(self, scene: Scene, driven: DrivenScene, job: Job) -> None:
         self.next_time = math.inf
-        self._driven, self._job = driven, job
+        self._scene, self._driven, self._job = scene, driven, job
         self._results = Results(scene, driven.last_frame)
         self._is_saved = False  # whether the newest checkpoint is of this step, and all its outputs
         self._means: dict[Output, Mean] = {}
@@ -82,9 +82,10 @@ class Simulation:
         for output in (one for one in self._job.outputs if one.is_average):
             self._results.claim(output, first := output.fetch(state))
             is_whole = not step or Alarm(output.every, now).is_on_mark(now)
-            self._means[output] = mean = Mean(first, time, is_whole=is_whole)
-            if progress and progress.has(key := f"mean {mean.key(output.summary_key)}"):
-                mean.load(progress.read({key: mean.state()})[key])
+            mean = Mean(first, time, self._scene.annotations, is_whole=is_whole)
+            self._means[output] = mean
+            if progress:
+                mean.load(output.summary_key, progress)
 
     def _progress_bar(self) -> Any:
         job, now = self._job, self._now
@@ -196,7 +197,7 @@ class Simulation:
         now = self._now
         progress: dict[str, Any] = {"step": now.step, "slack": now.reached - now.time}
         for output, mean in self._means.items():
-            progress[f"mean {mean.key(output.summary_key)}"] = mean.state()
+            progress |= mean.state(output.summary_key)
         self._driven.checkpoint(self._state, progress, now.time, is_last=self._has_ended())
 
 

@@ -170,6 +170,44 @@ def test_an_attribute_that_the_run_left_alone_follows_the_script(run):
 
 
 @pytest.mark.heavy
+def trainer(rate=0.01, gamma=None, epochs=0, optimizer="Adam"):
+    import torch
+
+    model = torch.nn.Linear(2, 1)
+    state = {"model": model, "optimizer": getattr(torch.optim, optimizer)(model.parameters(), rate)}
+    if gamma:
+        state["schedule"] = torch.optim.lr_scheduler.StepLR(state["optimizer"], 2, gamma)
+    for _ in range(epochs):
+        model(torch.ones(2)).backward()
+        for one in list(state.values())[1:]:
+            one.step()
+    return state
+
+
+@pytest.mark.parametrize("gamma", [None, 0.5])
+def test_an_edited_learning_rate_is_noticed_and_taken(run, gamma):
+    again = run(trainer(gamma=gamma), trainer(gamma=gamma, epochs=1))
+    with pytest.raises(IncompatibleStructs, match="lr' was 0.01, and is 0.5 now"):
+        again(trainer(0.5, gamma))
+    again(state := trainer(0.5, gamma), edits="take")
+    assert state["optimizer"].param_groups[0]["lr"] == 0.5 and state["optimizer"].state
+
+
+@pytest.mark.parametrize("optimizer", ["Adam", "SGD"])
+def test_a_learning_rate_that_a_schedule_has_changed_is_no_edit(run, optimizer):
+    def state(rate=0.01, gamma=0.5, epochs=0):
+        return trainer(rate, gamma, epochs, optimizer)
+
+    again = run(state(), state(epochs=2))
+    for script in (state(), state(epochs=7)):
+        again(script)
+        assert script["optimizer"].param_groups[0]["lr"] == 0.005
+    with pytest.raises(IncompatibleStructs, match="the run has changed that setting too"):
+        again(state(0.5), edits="take")
+    again(script := state(gamma=0.1), edits="take")
+    assert script["schedule"].gamma == 0.1 and script["schedule"].last_epoch == 2
+
+
 def test_the_boundary_of_a_field_is_one_of_its_constants(run):
     from phi.flow import CenteredGrid, extrapolation
 

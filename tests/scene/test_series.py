@@ -125,3 +125,33 @@ def test_members_and_batches_are_read_by_time_too(tmp_path):
     hours, minutes = two_rates(tmp_path, time_units="h"), two_rates(tmp_path, 2, time_units="min")
     state = SceneBatch([hours, minutes]).read(time=0.55)
     assert state["energy"].tolist() == [5, 19] and state["u"][:, 0].tolist() == [4, 19]
+
+
+@pytest.mark.parametrize("frames", [[0, 3, 6], [5, 6, 7]])
+def test_thinning_keeps_the_mask_that_a_frame_goes_by(tmp_path, frames):
+    with Scene.create(tmp_path) as scene:
+        scene.annotate("h", valid="wet")
+        for step in range(8):
+            wet = (np.arange(6) < 3) == (step < 4)
+            scene.write({"h": np.where(wet, step, 1e20)} | ({} if step % 4 else {"wet": wet}))
+        copy = Scene.at(simlog.convert(scene, tmp_path / "copy", frames=frames))
+        scene.compact(keep=frames)
+    for thinned in (copy, scene):
+        assert thinned.ranges("h").max.tolist() == thinned.frames == sorted({4, *frames})
+
+
+def test_frames_are_found_by_the_name_of_a_subtree_or_a_masked_array(tmp_path):
+    with Scene.create(tmp_path) as scene:
+        scene.write({"n": 0})
+        scene.write({"n": 1, "ice": np.ma.masked_array([1.0, 2], [0, 1]), "air": {"t": 2.0}})
+    assert scene.frames_with("ice") == scene.frames_with(["air", "n"]) == [1]
+
+
+def test_a_table_has_no_value_for_a_missing_cell(tmp_path):
+    with Scene.create(tmp_path) as scene:
+        scene.annotate("count", fill_value=-999)
+        for step, count in enumerate([2, -999, 4]):
+            scene.write({"count": count, "probe": np.ma.masked_array([step, 9.0], [0, step])})
+    table = scene.table()
+    assert table["count"].mean() == 3 and table["probe.data[0]"].tolist() == [0, 1, 2]
+    assert table["probe.data[1]"].isna().tolist() == [False, True, True]

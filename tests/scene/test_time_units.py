@@ -120,3 +120,12 @@ def test_copies_keep_the_time_units(tmp_path, format):
     for name in ("run", "same", "other", "repaired"):
         copy = Scene.at(tmp_path / name)
         assert (copy.time_units, copy.calendar) == (HOURS, "noleap")
+
+
+def test_batches_have_their_times_in_the_units_of_the_first_scene(tmp_path):
+    for units, times in (("hours", [0, 24]), ("days", [0, 1])):
+        with Scene.create(tmp_path, time_units=units) as scene:
+            scene.write_frames({"u": np.zeros(2)}, times=times)
+    dataset, times = simlog.Dataset.load(tmp_path), simlog.data.TimeStream()
+    assert simlog.BatchReader(dataset, times)[:].tolist() == [0, 24, 0, 24]
+    assert simlog.BatchReader(dataset[1:], times)[:].tolist() == [0, 24]

@@ -226,3 +226,20 @@ def test_a_copy_counts_a_tolerance_that_the_scene_had_earlier(record):
     with Scene.at(scene.path, tolerance=None) as resumed:
         resumed.write({"u": X})
     assert Scene.at(simlog.convert(resumed, "copy", tolerance=0.01)).tolerance == 0.11
+
+
+def test_the_fill_value_of_an_undecoded_data_array_counts_in_no_range(tmp_path):
+    import xarray as xr
+
+    heat = np.where(SEA, 280 + BLOB, 1e20)
+    with Scene.create(tmp_path, tolerance=Relative(1e-3)) as scene:
+        scene.write({"heat": xr.DataArray(heat, dims=("y", "x"), attrs={"_FillValue": 1e20})})
+    assert np.abs(scene.read_array("heat.values", 0) - heat).max() <= 1e-3
+    assert scene.ranges("heat").max[0] < 282
+
+
+def test_a_mask_that_comes_too_late_for_a_relative_tolerance_is_reported(tmp_path):
+    with Scene.create(tmp_path, tolerance=Relative(1e-3)) as scene:
+        scene.write({"heat": np.where(SEA, 280 + BLOB, 1e20), "sea": SEA})
+        with pytest.warns(UserWarning, match="missing cells of 'heat' have counted"):
+            scene.annotate("heat", valid="sea")

@@ -286,6 +286,26 @@ def test_a_changed_schedule_takes_effect_from_the_restart_on(tmp_path):
     assert (steps(scene, "late"), steps(scene, "on_time")) == ([30], [34])
 
 
+def test_a_leaf_that_joins_a_mean_leaves_the_others_running(tmp_path):
+    job(tmp_path, [(step_of, 4, {"average": True})], stepper(1), steps=6)
+    both = (lambda s: {"n": s["n"], "more": {"k": 10 * s["n"]}}, 4, {"average": True})
+    scene = job(tmp_path, [both], stepper(1), steps=16)
+    assert steps(scene) == [2, 6, 10, 14] and steps(scene, "more.k") == [100, 140]
+
+
+def test_a_cell_that_holds_the_fill_value_at_any_step_does_so_in_the_mean(tmp_path):
+    def tide(s):
+        return {"h": np.array([1e20, 1e20 if s["n"] == 2 else 1, 3], np.float32)}
+
+    with Scene.open(tmp_path) as scene:
+        scene.annotate("h", fill_value=1e20)
+    outputs = [(tide, Every(time=0.7), {"average": True})]
+    job(tmp_path, outputs, stepper(0.1), steps=3)
+    means = job(tmp_path, outputs, stepper(0.1), steps=42).read_frames("h")
+    assert (means[:, 0] == 1e20).all() and np.allclose(means[:, 2], 3)
+    assert means[0, 1] == 1e20 and np.allclose(means[1:, 1], 1)
+
+
 def test_an_edited_script_is_noticed(tmp_path):
     job(tmp_path, [], stepper(1), steps=2)
     with pytest.raises(IncompatibleStructs, match="'dye' is new"):

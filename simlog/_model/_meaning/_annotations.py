@@ -132,7 +132,7 @@ class RunAnnotations:
         stored = list(self._names())
         for name in dict.fromkeys([*stored, *self._declared]):
             name = self.main_leaf(name) or name
-            for other, purpose in self._needed_by(name):
+            for other, purpose in self.needed_by(name):
                 found.setdefault(other, Service(purpose, name))
             mesh = self.of(name).mesh
             if mesh and "mesh" not in self._declared.get(name, {}):
@@ -146,7 +146,7 @@ class RunAnnotations:
                     found.setdefault(name, Service("detail", client))
         return found
 
-    def _needed_by(self, name: str) -> Iterable[tuple[str, Purpose]]:
+    def needed_by(self, name: str) -> Iterable[tuple[str, Purpose]]:
         said = self.of(name)
         if said.mesh:
             yield said.mesh.points, "mesh"

@@ -91,8 +91,8 @@ class Progress:
         self._store, self._share = store, (rank, ranks)
         (self._frame,) = store.resolve([PROGRESS_FRAME])
 
-    def has(self, key: str) -> bool:
-        return any(node.key == key for node in self._frame.view.top)
+    def keys(self) -> set[Any]:
+        return {node.key for node in self._frame.view.top}
 
     def read(self, template: Any) -> Any:
         load_some = functools.partial(load, self._store, self._frame, template)

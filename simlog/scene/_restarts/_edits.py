@@ -26,6 +26,7 @@ class Change(enum.Enum):
     DTYPE = enum.auto()
     DOMAIN = enum.auto()
     SHAPE = enum.auto()  # It cannot be taken.
+    SCHEDULED = enum.auto()  # Nor can a setting that the run has changed too.
     FUNCTION = enum.auto()  # It is always taken, and never mentioned: code is the script's.
 
 
@@ -88,13 +89,16 @@ def _leaf_edits(
     is_setting = script.is_constant or (start.digest and start.digest == now.digest)
     if is_setting and script.digest and script.box == start.box:
         if script.digest not in (start.digest, now.digest):
-            is_shown = start.text and script.text
-            phrase = f"was {start.text}, and is {script.text} now" if is_shown else "has changed"
-            yield Edit(path, Change.CONSTANT, phrase)
+            yield Edit(path, Change.CONSTANT, changed_value(start, script))
     elif not (_fits(script.shape, start.shape) or _fits(script.shape, now.shape)):
         yield Edit(path, Change.SHAPE, f"had the shape {start.shape}, and has {script.shape} now")
     elif start.dtype and script.dtype not in ("", start.dtype, now.dtype):
         yield Edit(path, Change.DTYPE, f"was {start.dtype}, and is {script.dtype} now")
+
+
+def changed_value(start: Outline, script: Outline) -> str:
+    is_shown = start.text and script.text
+    return f"was {start.text}, and is {script.text} now" if is_shown else "has changed"
 
 
 def _fits(a: Shape, b: Shape) -> bool:
@@ -131,6 +135,8 @@ class Merger:
             return stored
         if edit := self._edits.get((path, Change.SHAPE)):
             raise self._refusal(edit, "stored values do not fit another shape")
+        if edit := self._edits.get((path, Change.SCHEDULED)):
+            raise self._refusal(edit, "the run has changed that setting too")
         if (path, Change.CONSTANT) in self._edits:
             return self._taken(script)
         node = dataclasses.replace(stored)

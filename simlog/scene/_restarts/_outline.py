@@ -31,6 +31,7 @@ class Outline(NamedTuple):
     is_constant: bool = False
     text: str = ""  # a constant's value, if that is short
     box: str = ""  # for a shard, the part that the digest is of
+    setting: str = ""  # the digest, for what lies in an optimizer's groups or in a scheduler
 
 
 class _Leaf(NamedTuple):
@@ -48,7 +49,7 @@ def outline_of(snapshot: Snapshot) -> Outline:
         start, first = boxes.held[0] if boxes.held else (None, array)
         return _Leaf(first, shape, f"{start} {first.shape}")
 
-    return _outline(snapshot.layout.root, leaf, is_in_attribute=False)
+    return _outline(snapshot.layout.root, leaf)
 
 
 def stored_outline(root: Node, values: Mapping[str, Stored]) -> Outline:
@@ -56,18 +57,22 @@ def stored_outline(root: Node, values: Mapping[str, Stored]) -> Outline:
         form, array, _ = values[node.name]
         return _Leaf(array if array.shape == form.shape else None, form.shape)
 
-    return _outline(root, leaf, is_in_attribute=False)
+    return _outline(root, leaf)
 
 
-def _outline(node: Node, leaf: Callable[[Node], _Leaf], is_in_attribute: bool) -> Outline:
+def _outline(
+    node: Node, leaf: Callable[[Node], _Leaf], is_in_attribute: bool = False, is_tuned: bool = False
+) -> Outline:
     is_in_attribute = is_in_attribute or noted(node, "attribute") is not None
     about = description(node.about)
     domain = {key: about[key] for key in _DOMAIN if key in about}
     shared = Outline(None, node.partial, json.dumps(domain) if domain else "")
     shared = shared._replace(is_constant=node.shared)
     if node.index < 0:
+        tuned = _tuned_keys(node, is_tuned)
         children = {
-            key_text(one.key): _outline(one, leaf, is_in_attribute) for one in node.children
+            key_text(one.key): _outline(one, leaf, is_in_attribute, one.key in tuned)
+            for one in node.children
         }
         return shared._replace(children=children)
     array, shape, box = leaf(node)
@@ -75,13 +80,24 @@ def _outline(node: Node, leaf: Callable[[Node], _Leaf], is_in_attribute: bool) -
     found = shared._replace(
         dtype=str(node.dtype) if has_dtype else "", shape=shape if node.kind in NUMERIC else ()
     )
-    if array is None or node.kind is Kind.GENERATOR or not (node.shared or is_in_attribute):
+    is_compared = node.shared or is_in_attribute
+    if array is None or node.kind is Kind.GENERATOR or not (is_compared or is_tuned):
         return found
     units = about.get("units", "")
     digest = hashlib.sha256(f"{node.dtype} {array.shape} {units}".encode())
     digest.update(_value_bytes(array))
     text = "" if found.shape else f"{shortened(_shown(node, array), 40)} {units}".strip()
+    if not is_compared:
+        return found._replace(setting=digest.hexdigest()[:32], text=text)
     return found._replace(digest=digest.hexdigest()[:32], text=text, box=box)
+
+
+def _tuned_keys(node: Node, is_tuned: bool) -> set[Any]:
+    """Those of a container's children that hold settings of one of torch's optimizers."""
+    keys = {one.key for one in node.children}
+    if is_tuned or (noted(node) and "last_epoch" in keys):
+        return keys - {"params"}  # These only number the weights.
+    return keys & {"param_groups"} if noted(node) else set()
 
 
 def _value_bytes(array: NDArray[Any]) -> bytes:

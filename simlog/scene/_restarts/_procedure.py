@@ -23,6 +23,7 @@ from simlog.scene._restarts._outline import (
     parsed_outline,
     stored_outline,
 )
+from simlog.scene._restarts._tuning import tuning_edits
 from simlog.scene._restore import resumed
 from simlog.scene._writers import Writers
 
@@ -240,7 +241,10 @@ class Restarts:
             wanted = (Change.ADDED, Change.CONSTANT, Change.FUNCTION)
             return [edit for edit in found if edit.change in wanted], outline_bytes(script)
         start = parsed_outline(moment.start)
-        found = [] if script == start else list(edits_between(start, script, stored()))
+        if script == start:
+            return [], moment.start
+        now = stored()
+        found = [*edits_between(start, script, now), *tuning_edits(start, script, now)]
         if not (reported := [edit for edit in found if edit.change is not Change.FUNCTION]):
             return found, moment.start
         if mode == "take":
