@@ -28,6 +28,7 @@ class Interpreter:
     def __init__(self, run: Survey) -> None:
         self._run = run
         self._descriptions: dict[str, Description] = {}
+        self._last_interpreted: tuple[object, Description] | None = None
 
     def describe(self, name: str, frame: int | None = None) -> Description:
         if not self._run.has_leaf(name) and name in self.vectors:
@@ -112,7 +113,12 @@ class Interpreter:
         rows = self._row_axis(name, frame, shape, said)
         is_axis = name in XYZ and rows is None and self._run.said.axis_leaf(name, name) == name
         guess = [name] if is_axis and len(shape) == 1 else None
-        return interpret(name, shape, said, row_axis=rows, guess=guess, placed=placed)
+        given, last = (shape, said, rows, guess, placed), self._last_interpreted
+        if last is not None and last[0] == given:  # Hundreds of leaves are mostly alike.
+            return dataclasses.replace(last[1], name=name)
+        found = interpret(name, shape, said, row_axis=rows, guess=guess, placed=placed)
+        self._last_interpreted = given, found
+        return found
 
     def _like_client(self, name: str, shape: Shape, client: str) -> Description | None:
         """A mask or coordinates without dims have the axes of the leaf that they serve."""
