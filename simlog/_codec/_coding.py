@@ -3,7 +3,7 @@
 import functools
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,12 +81,11 @@ class Coded(NamedTuple):
     @classmethod
     def of(cls, payloads: list[bytes], values: Sequence[NDArray[Any]] = ()) -> "Coded":
         """From the tiles' payloads, and the values that they hold between them."""
-        found = list(filter(None, map(stored_extremes, values)))
         return cls(
             [part for one in payloads for part in (records.head(len(one)), one, records.tail(one))],
             struct.pack(f"<{len(payloads)}I", *map(len, payloads)),
             sum({1 << one[0] for one in payloads}),
-            joined(found) if found else None,
+            joined(map(stored_extremes, values)),
         )
 
 
@@ -95,7 +94,9 @@ def stored_extremes(values: NDArray[Any]) -> Extremes | None:
     return extremes(values) if is_numeric(values.dtype) and values.dtype.char not in "gG" else None
 
 
-def joined(parts: list[Extremes]) -> Extremes:
+def joined(ranges: Iterable[Extremes | None]) -> Extremes | None:
+    if not (parts := list(filter(None, ranges))):
+        return None
     known = [part for part in parts if part[0] is not None]
     least = min((part[0] for part in known), default=None)  # type: ignore[type-var]
     greatest = max((part[1] for part in known), default=None)  # type: ignore[type-var]

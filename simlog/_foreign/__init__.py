@@ -2,6 +2,6 @@
 
 from simlog._foreign._attributes import GUESSED, JSON_KEYS, ORIGINAL
 from simlog._foreign._member import Member
-from simlog._foreign._opening import Found, Opener, scenes_at
+from simlog._foreign._opening import Opener, scenes_at
 from simlog._foreign._source import ForeignSource
 from simlog._foreign._well import SPLITS

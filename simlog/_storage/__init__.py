@@ -9,6 +9,7 @@ from simlog._storage._lease import lease
 from simlog._storage._locations import PathLike, disk_of, is_url, options_for, scratch, storage_at
 from simlog._storage._locks import Lock
 from simlog._storage._memory import WORTH_KEEPING, Recycler
+from simlog._storage._remote import Remote
 from simlog._storage._signals import handlers_wait, is_in_handler, uninterrupted
 from simlog._storage._staging import move_in, staged
 from simlog._storage._threads import (

@@ -174,13 +174,6 @@ class Disk(Storage):
             if durable:
                 folder.sync()
 
-    def create(self, name: str, data: bytes) -> bool:
-        try:
-            self.append(name, data).close()
-        except FileExistsError:
-            return self.read(name) == data
-        return True
-
     def rename(self, name: str, to: str) -> None:
         """A folder takes the place of an empty one only."""
         os.replace(self._at(name), self._at(to))
@@ -189,7 +182,7 @@ class Disk(Storage):
         os.link(self._at(name), self._at(to))
 
     def refer(self, path: str, name: str) -> None:
-        """Stand in for `upload` where the copy would only be read and deleted."""
+        """Stand in for a copy that would only be read and deleted."""
         os.symlink(path, self._at(name))
 
     def delete(self, name: str) -> None:
@@ -204,9 +197,6 @@ class Disk(Storage):
 
     def download(self, name: str, path: str) -> None:
         shutil.copyfile(self._at(name), path)
-
-    def upload(self, path: str, name: str) -> None:
-        shutil.copyfile(path, self._at(name))
 
     def append(self, name: str, head: bytes) -> GrowingFile:
         """A file that begins with `head`, as no other does. Raises FileExistsError."""

@@ -91,10 +91,6 @@ class Storage(abc.ABC):
         """Give a file new contents. Readers see the old or the new, never a mixture."""
 
     @abc.abstractmethod
-    def create(self, name: str, data: bytes) -> bool:
-        """Write a file unless it exists. Returns whether it now holds `data`, which is unique."""
-
-    @abc.abstractmethod
     def rename(self, name: str, to: str) -> None:
         """It takes the place of a file that has the new name."""
 
@@ -109,10 +105,6 @@ class Storage(abc.ABC):
     @abc.abstractmethod
     def download(self, name: str, path: str) -> None:
         """Copy a file to a path on this machine."""
-
-    @abc.abstractmethod
-    def upload(self, path: str, name: str) -> None:
-        """Copy a file from a path on this machine."""
 
     def is_locked(self, name: str) -> bool | None:
         """Whether a process holds that lock. None where that cannot be known."""

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from simlog._storage._interface import Storage
+from simlog._storage._remote import Remote
 from simlog.errors import StorageError
 
 _RENEW_SECONDS = 5.0
@@ -16,7 +16,7 @@ _POLL_SECONDS = 0.5
 
 
 @contextlib.contextmanager
-def lease(storage: Storage, name: str, owner: str, is_done: Callable[[], bool]) -> Iterator[bool]:
+def lease(storage: Remote, name: str, owner: str, is_done: Callable[[], bool]) -> Iterator[bool]:
     """Wait until a job is done or is ours to do, and yield whether it is ours.
 
     The holder keeps changing the file `<name>.<turn>`. Whoever sees it stand still takes the next
@@ -48,7 +48,7 @@ def _stamp(owner: str) -> bytes:
     return f"{owner} {secrets.token_hex(8)}".encode()
 
 
-def _acquire(storage: Storage, name: str, owner: str, is_done: Callable[[], bool]) -> int | None:
+def _acquire(storage: Remote, name: str, owner: str, is_done: Callable[[], bool]) -> int | None:
     turn = 0
     while True:
         try:

@@ -181,6 +181,7 @@ class Remote(Storage):
         self._send("upload", name, lambda path: self.system.pipe_file(path, data))
 
     def create(self, name: str, data: bytes) -> bool:
+        """Write a file unless it exists. Returns whether it now holds `data`, which is unique."""
         try:
             self._send("write", name, lambda path: self.system.pipe_file(path, data, mode="create"))
         except StorageError:
@@ -212,6 +213,7 @@ class Remote(Storage):
             self.system.get_file(source, path)
 
     def upload(self, path: str, name: str) -> None:
+        """Copy a file from a path on this machine."""
         self._send("upload", name, lambda target: self.system.put_file(path, target))
 
 

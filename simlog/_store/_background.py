@@ -34,9 +34,7 @@ class WriteQueue:
 
     def __init__(self, writer: Writer) -> None:
         self._writer, self._jobs = writer, _Jobs(writer.store.lock)
-        self._following: int | None = (
-            None  # the next frame, while the queue may be ahead of the log
-        )
+        self._following: int | None = None  # the next frame, while the log may lag behind
         self._turn_at = 0.0
         self._admitted: set[Layout] = set()  # since anything else was done to the scene
         self._memory: dict[int, Recycler] = collections.defaultdict(Recycler)  # by leaf

@@ -71,9 +71,7 @@ def compact(store: Store, dropped: Frames, advance: Advance) -> Appender:
         appender.sync()
 
     try:
-        positions = positions_in(store)
-        history = _history(store, positions)
-        moved = _transfer(store, appender, dropped, history, positions, advance)
+        moved, history = _transfer(store, appender, dropped, advance)
         note_positions(storage, moved, kept=set(store.catalog.markers.values()))
         store.replace_log(commit, dropped, history)
         store.show(catalog)
@@ -111,11 +109,9 @@ def copy_log(store: Store, place: Disk, advance: Advance) -> Positions:
 
     Returns where the checkpoints stand in its log.
     """
-    positions = positions_in(store)
-    history = _history(store, positions)
     catalog = Catalog(place.path)
     with contextlib.closing(store.appender_type(place, catalog, 1, segment_name(1))) as appender:
-        moved = _transfer(store, appender, np.empty(0, np.int64), history, positions, advance)
+        moved, _ = _transfer(store, appender, np.empty(0, np.int64), advance)
         appender.sync(is_last=True)
     place.replace(INDEX, catalog.to_index())
     return moved
@@ -152,13 +148,11 @@ def _history(store: Store, positions: Positions) -> list[Row]:
 
 
 def _transfer(
-    store: Store,
-    appender: Appender,
-    dropped: Frames,
-    history: list[Row],
-    positions: Positions,
-    advance: Advance,
-) -> Positions:
+    store: Store, appender: Appender, dropped: Frames, advance: Advance
+) -> tuple[Positions, list[Row]]:
+    """Returns where the checkpoints stand in the new log, and the `_history` that it has too."""
+    positions = positions_in(store)
+    history = _history(store, positions)
     catalog, target = store.catalog, appender.catalog
     catalog.require_whole()
     waiting = sorted(positions, key=lambda saved: place_of(positions[saved]), reverse=True)
@@ -184,7 +178,7 @@ def _transfer(
                 segments.make_room()
                 advance(is_new)
             segments.forget()
-    return moved | dict.fromkeys(waiting, copy.copy(target.position))
+    return moved | dict.fromkeys(waiting, copy.copy(target.position)), history
 
 
 def _in_order_of_the_log(table: NDArray[Any], dropped: Frames) -> Iterator[list[Row]]:

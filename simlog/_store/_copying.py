@@ -6,11 +6,7 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Self
 
-from simlog._model import (
-    STATIC,
-    Source,
-    Survey,
-)
+from simlog._model import STATIC, Source, Survey
 from simlog._storage import Disk, attempt
 from simlog._store._directory import open_store, start_scene
 from simlog._store._recorder import Recorder

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from simlog._format.journal import FRAME_FILE, MANIFEST, manifest_bytes
-from simlog._storage import Disk, Storage, each
+from simlog._storage import Disk, Remote, each
 from simlog._store._directory import open_store
 from simlog._store._files import file_names, is_recorded, store_first
 from simlog.errors import InputError
@@ -11,7 +11,7 @@ from simlog.errors import InputError
 PENDING = ".pending"
 
 
-def upload(scene: Disk, remote: Storage) -> None:
+def upload(scene: Disk, remote: Remote) -> None:
     """Afterwards `remote` is that scene, or is no scene at all.
 
     Only an interrupted upload may be there. Its frames and summaries are removed, and files that
@@ -27,7 +27,7 @@ def upload(scene: Disk, remote: Storage) -> None:
     publish(remote, [MANIFEST])
 
 
-def clear(remote: Storage, names: Collection[str], seals: Collection[str] = ()) -> None:
+def clear(remote: Remote, names: Collection[str], seals: Collection[str] = ()) -> None:
     """Remove files, in such an order that what remains never looks finished."""
     manifests = [name for name in names if f"/{name}".endswith(f"/{MANIFEST}")]
     # Frame files with no `store/` beside them would pass for one of PhiFlow's own scenes.
@@ -41,7 +41,7 @@ def clear(remote: Storage, names: Collection[str], seals: Collection[str] = ()) 
         each(remote.delete, sorted(group), remote.requests)
 
 
-def send(folder: Disk, remote: Storage, names: Sequence[str], seals: Collection[str]) -> None:
+def send(folder: Disk, remote: Remote, names: Sequence[str], seals: Collection[str]) -> None:
     """Upload files. Those in `seals` do not get their names until `publish`."""
 
     def put(name: str) -> None:
@@ -50,7 +50,7 @@ def send(folder: Disk, remote: Storage, names: Sequence[str], seals: Collection[
     each(put, names, remote.requests)
 
 
-def send_scene(scene: Disk, remote: Storage) -> None:
+def send_scene(scene: Disk, remote: Remote) -> None:
     """Upload a scene, which is none until its manifest is published."""
     manifest = open_store(scene, None).manifest  # PhiFlow's own scenes get one here.
     remote.replace(MANIFEST + PENDING, manifest_bytes(manifest))
@@ -58,5 +58,5 @@ def send_scene(scene: Disk, remote: Storage) -> None:
         send(scene, remote, [name for name in names if name != MANIFEST], ())
 
 
-def publish(remote: Storage, seals: Sequence[str]) -> None:
+def publish(remote: Remote, seals: Sequence[str]) -> None:
     each(lambda name: remote.rename(name + PENDING, name), seals, remote.requests)

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from simlog._storage import Disk, Storage, attempt, in_order, lease
+from simlog._storage import Disk, Remote, Storage, attempt, in_order, lease
 from simlog._store import (
     MANIFEST,
     UNFINISHED,
@@ -42,14 +42,14 @@ class _Reservation(NamedTuple):
 class ReservedRun(NamedTuple):
     """The place of a run that is yet to be uploaded."""
 
-    directory: Storage
+    directory: Remote
     reservation: _Reservation
     parameters: ParameterSet
     options: SceneOptions
     scratch: str | None
 
     @property
-    def scene(self) -> Storage:
+    def scene(self) -> Remote:
         return self.directory.child(scene_name(self.reservation.number))
 
     def _is_uploaded(self) -> bool:
@@ -96,7 +96,7 @@ def _finished_key(scene: Storage) -> str | None:
     return key if key and scene.read(UNFINISHED) is None else None
 
 
-def _read_plans(directory: Storage) -> tuple[dict[str, _Reservation], int]:
+def _read_plans(directory: Remote) -> tuple[dict[str, _Reservation], int]:
     """The newest reservation of each key, and the first number that none has."""
     reserved, end = {}, 0
     matches = filter(None, map(_PLAN.fullmatch, directory.list(_FOLDER) or ()))
@@ -116,7 +116,7 @@ def _read_plans(directory: Storage) -> tuple[dict[str, _Reservation], int]:
 
 
 def places(
-    directory: Storage, sets: Sequence[ParameterSet], options: SceneOptions, scratch: str | None
+    directory: Remote, sets: Sequence[ParameterSet], options: SceneOptions, scratch: str | None
 ) -> list[Storage | ReservedRun]:
     """Each set's finished scene, or its run. Those that have no number get one."""
     while True:

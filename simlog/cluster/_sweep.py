@@ -14,11 +14,12 @@ from tqdm import tqdm
 from simlog._model import Tolerance, whole_number
 from simlog._storage import (
     IN_FLIGHT,
-    Disk,
     PathLike,
+    Remote,
     Storage,
     checked_executor,
     completions,
+    disk_of,
     storage_at,
 )
 from simlog.cluster import _bucket, _scenes
@@ -131,12 +132,12 @@ def sweep(
 def _places(
     directory: Storage, sets: list[ParameterSet], options: SceneOptions, scratch: PathLike | None
 ) -> Generator[Storage | RunPlace, None, None]:
-    if not isinstance(directory, Disk):
+    if isinstance(directory, Remote):
         yield from _bucket.places(directory, sets, options, os.fspath(scratch) if scratch else None)
     elif scratch is not None:
         raise InputError(f"scratch is for sweeps at a URL, and {directory.path} is a local path.")
     else:
-        yield from _scenes.places(directory, sets, options)
+        yield from _scenes.places(disk_of(directory), sets, options)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from simlog._storage import Disk, Storage, each, move_in, scratch, staged
+from simlog._storage import Disk, Remote, Storage, disk_of, each, move_in, scratch, staged
 from simlog._store import (
     MANIFEST,
     PENDING,
@@ -52,7 +52,7 @@ class HiddenFolder(NamedTuple):
 class SealedUpload(NamedTuple):
     """The same at a URL. The seals are sent under other names."""
 
-    destination: Storage
+    destination: Remote
     below: str  # the folder that takes the files for now, with its slash
 
     def workspace(self) -> contextlib.AbstractContextManager[Disk]:
@@ -121,15 +121,15 @@ def _is_interrupted(names: Collection[str]) -> bool:
 @contextlib.contextmanager
 def building(destination: Storage, overwrite: bool) -> Iterator[Stage]:
     """What is delivered inside the block becomes the destination at its end."""
-    if not isinstance(destination, Disk):
+    if isinstance(destination, Remote):
         yield from _building_at_url(destination, overwrite)
         return
-    with staged(destination, lambda: bool(require_free(destination, overwrite))) as hidden:
+    with staged(disk_of(destination), lambda: bool(require_free(destination, overwrite))) as hidden:
         yield HiddenFolder(hidden)
         _receipt.write_receipt(hidden, hidden.walk())
 
 
-def _building_at_url(destination: Storage, overwrite: bool) -> Iterator[Stage]:
+def _building_at_url(destination: Remote, overwrite: bool) -> Iterator[Stage]:
     before = require_free(destination, overwrite)
     _receipt.announce(destination, [])
     if any(map(_SEAL.fullmatch, before)):
@@ -151,7 +151,7 @@ def _building_at_url(destination: Storage, overwrite: bool) -> Iterator[Stage]:
     each(destination.delete, notes, destination.requests)
 
 
-def _take_over(destination: Storage) -> None:
+def _take_over(destination: Remote) -> None:
     """Remove the old result, and move the files that have waited into its place."""
     names = require_free(destination, overwrite=True)
     _remove(destination, [name for name in names if not name.startswith(f"{UPLOADING}/")])
@@ -163,7 +163,7 @@ def _take_over(destination: Storage) -> None:
         each(lambda name: destination.rename(_WAITING + name, name), [*group], destination.requests)
 
 
-def _remove(destination: Storage, names: Collection[str]) -> None:
+def _remove(destination: Remote, names: Collection[str]) -> None:
     """The lists of the files go last, so that whatever an interruption leaves is still known."""
     files = [name for name in names if not _receipt.is_bookkeeping(name)]
     clear(destination, files, list(filter(_SEAL.fullmatch, files)))

@@ -20,6 +20,9 @@ def storage(request, tmp_path):
         fsspec.filesystem("memory").rm(root, recursive=True)
 
 
+at_a_url = pytest.mark.parametrize("storage", ["memory", "fsspec's disk"], indirect=True)
+
+
 @pytest.fixture
 def filled(storage):
     if storage.can_record:
@@ -64,11 +67,13 @@ def test_replacing_renaming_and_deleting(filled):
     assert (list(filled.walk()), filled.read("a/one")) == (["a/one"], b"new")
 
 
+@at_a_url
 def test_only_the_first_creates_a_file(filled):
     assert [filled.create("claim", data) for data in (b"a", b"b", b"a")] == [True, False, True]
     assert filled.read("claim") == b"a"
 
 
+@at_a_url
 def test_files_travel_to_and_from_this_machine(filled, tmp_path):
     filled.download("top", str(tmp_path / "copy"))
     filled.upload(str(tmp_path / "copy"), "a/back")

@@ -3,11 +3,7 @@
 from typing import NamedTuple
 
 from simlog._format.journal._rows import Row
-from simlog._model import (
-    Node,
-    View,
-    structure_cache,
-)
+from simlog._model import Node, View, structure_cache
 
 
 class Frame(NamedTuple):

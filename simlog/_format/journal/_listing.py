@@ -7,10 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import (
-    Frames,
-    View,
-)
+from simlog._model import Frames, View
 
 
 class Listing:

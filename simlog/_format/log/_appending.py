@@ -161,9 +161,8 @@ class TileAppender(Appender):
                 coder, codecs = coders[index], 0
                 for part in parts:
                     codecs |= part.codecs
-                found = [part.extremes for part in parts if part.extremes and index != PACK]
                 is_lossy = losses[index].bound > 0 and codecs > 1
-                ends = joined(found) if found else None
+                ends = None if index == PACK else joined(part.extremes for part in parts)
                 column = Column(0, 0, coder.shape, coder.tile, 0, codecs, is_lossy, ends)
             sizes = b"".join(part.sizes for part in parts)
             yield column, column_bytes(column, arrays[index].dtype, sizes)

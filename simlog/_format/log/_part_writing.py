@@ -25,9 +25,8 @@ class PartWriter:
         self._appender = TileAppender(disk, catalog, number, segment_name(number), marker=marker)
         self._is_named = False
         self._writes = 0
-        self._states: dict[
-            tuple[Any, ...], tuple[int, CodingState]
-        ] = {}  # with the last write that used it
+        # Each with the last write that used it.
+        self._states: dict[tuple[Any, ...], tuple[int, CodingState]] = {}
 
     def add(
         self, name: str, start: object, array: NDArray[Any], coding: Coding, loss: Loss

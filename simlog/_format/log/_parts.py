@@ -67,17 +67,10 @@ def parted(parts: Sequence[tuple[int, Shape, Shape, WrittenPart]]) -> CodedTiles
     """What a write holds of a leaf, from each part's rank, start, shape and place."""
     rows = [(rank + 1, *placed[:3], *start, *shape) for rank, start, shape, placed in parts]
     places = [part[3] for part in parts]
-    found = [placed.extremes for placed in places if placed.extremes]
-    described = Column(
-        0,
-        0,
-        (),
-        (),
-        0,
-        codecs=functools.reduce(int.__or__, (placed.codecs for placed in places)),
-        is_lossy=any(placed.is_lossy for placed in places),
-        extremes=joined(found) if found else None,
-    )
+    codecs = functools.reduce(int.__or__, (placed.codecs for placed in places))
+    is_lossy = any(placed.is_lossy for placed in places)
+    extremes = joined(placed.extremes for placed in places)
+    described = Column(0, 0, (), (), 0, codecs, is_lossy, extremes)
     return table_column(np.array(rows, np.int64), described)
 
 

@@ -5,15 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from simlog._format.npz import _names, _phiflow
-from simlog._model import (
-    Item,
-    Kind,
-    Layout,
-    Node,
-    Snapshot,
-    snapshot,
-    structure_cache,
-)
+from simlog._model import Item, Kind, Layout, Node, Snapshot, snapshot, structure_cache
 from simlog.errors import InputError
 
 

@@ -153,10 +153,8 @@ def _grid_about(members: tuple[tuple[str, Header, bytes], ...], axes: int) -> st
     }
     try:
         described["boundary"] = _boundary(_value(*stored["extrapolation"]))
-    except (
-        Malformed,
-        ValueError,
-    ) as error:  # The array is still of use, and the annotation says what is not.
+    except (Malformed, ValueError) as error:
+        # The array is still of use, and the annotation says what is not.
         described["boundary"] = {"type": "unreadable", "reason": str(error)}
     if values["field_type"] == "StaggeredGrid":
         described["staggered"] = True
