@@ -2,6 +2,8 @@
 
 import abc
 import contextlib
+import dataclasses
+import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -11,12 +13,14 @@ from numpy.typing import NDArray
 from simlog._model import (
     Alignment,
     Apart,
+    Conversion,
     Delivery,
     Form,
     Frames,
     Picks,
     Shape,
     Source,
+    Survey,
     TimeUnits,
     View,
     Wanted,
@@ -63,11 +67,23 @@ class AlignedSource(Source):
             found = self.source.leaves(frame, [one.name for one in changed])
             for one in changed:
                 form, alignment = self._aligned_form(one.name, frame, found[one.name].form)
-                array = found[one.name].array
-                if not alignment.conversion.is_identity:
-                    array = array.astype(form.dtype)
-                _deliver(delivery, one, position, form, alignment.apply(array))
+                array = self._aligned(one.name, found[one.name].array, alignment)
+                _deliver(delivery, one, position, form, array)
         return delivery.apart | (self.source.read(frames, unchanged, rows) if unchanged else {})
+
+    def _aligned(self, name: str, array: NDArray[Any], alignment: Alignment) -> NDArray[Any]:
+        """A fill value is in no unit, and stays as it is."""
+        aligned = alignment.apply(array)
+        if not alignment.conversion.is_identity:
+            moving = dataclasses.replace(alignment, conversion=Conversion())
+            for fill in self._survey.annotation(name).missing.fill_values:
+                with np.errstate(over="ignore"):
+                    aligned = np.where(moving.apply(array) == fill, fill, aligned)
+        return aligned
+
+    @functools.cached_property
+    def _survey(self) -> Survey:
+        return Survey(self.source)
 
     def _aligned_form(self, name: str, frame: int, form: Form) -> tuple[Form, Alignment]:
         if not form.holds_numbers:

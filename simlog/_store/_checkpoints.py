@@ -12,7 +12,7 @@ from simlog._format.journal import CHECKPOINTS, Store, new_manifest, read_manife
 from simlog._format.log import LogStore
 from simlog._storage import Disk, Storage, attempt, disk_of
 from simlog._store._directory import start_scene
-from simlog._store._retention import Retention, nonfinite_in
+from simlog._store._retention import Nonfinite, Retention, nonfinite_in
 from simlog.errors import CorruptSceneError, damaged
 from simlog.proto.scene_pb2 import Manifest, Moment
 
@@ -124,11 +124,11 @@ class Checkpoints:
             self._remove(retention.take_needless(keep))
         self._retention = retention
 
-    def _nonfinite(self, saved: Saved) -> float:
+    def _nonfinite(self, saved: Saved) -> Nonfinite:
         try:
             return nonfinite_in(open_checkpoint(self._scene, saved))
         except CorruptSceneError:
-            return math.inf
+            return math.inf, math.inf
 
     def delete(self, doomed: Iterable[Saved]) -> None:
         """These, in order."""

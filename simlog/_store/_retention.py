@@ -10,14 +10,15 @@ from simlog._model import Source, extremes, is_numeric
 from simlog.proto.scene_pb2 import Moment
 
 Key = TypeVar("Key", bound=Hashable)
+Nonfinite = tuple[float, float]  # how many leaves have NaN or infinities, and how many values are
 
 
 class Retention(Generic[Key]):
     """Gets the checkpoints in their order. Those that are kept for good cost nothing later."""
 
-    def __init__(self, nonfinite: Callable[[Key], float]) -> None:
+    def __init__(self, nonfinite: Callable[[Key], Nonfinite]) -> None:
         self._count_nonfinite = nonfinite
-        self._ordinary: dict[Key, float | None] = {}  # with their counts, once those are needed
+        self._ordinary: dict[Key, Nonfinite | None] = {}  # with their counts, once needed
         self._first: Key | None = None  # the one that holds the starting state
         self._best: Key | None = None
         self._best_score = math.inf
@@ -40,7 +41,7 @@ class Retention(Generic[Key]):
         return needless
 
     def _healthiest(self) -> set[Key]:
-        """The newest with the fewest values that are not finite, as a state may always have some.
+        """The newest with the fewest that are not finite, as a state may always have some.
 
         Those may also come with the first step, as on land, so it is asked again without the start.
         """
@@ -49,21 +50,24 @@ class Retention(Generic[Key]):
         newest_first = list(reversed(self._ordinary))
         later = [key for key in newest_first if key != self._first]
         return {
-            min(keys, key=lambda key: self._ordinary[key] or 0) for keys in (newest_first, later)
+            min(keys, key=lambda key: self._ordinary[key] or ()) for keys in (newest_first, later)
         }
 
 
-def nonfinite_in(source: Source) -> int:
-    """How many values are NaN or infinite. Where a leaf's range is stored, it is not read."""
-    count = 0
+def nonfinite_in(source: Source) -> Nonfinite:
+    """Leaves count first, since a log that starts as NaN loses some at each step.
+
+    Where a leaf's range is stored, it is not read.
+    """
+    counts = []
     for frame in source.frames().tolist():
         leaves = source.view(frame).leaves
         names = [name for name, (_, node) in leaves.items() if node.dtype.kind in "fcV"]
         (forms,) = source.describe([frame], names, sizes=True)
-        count += sum(form.extremes[2] for form in forms if form.extremes)
+        counts += [form.extremes[2] for form in forms if form.extremes]
         unranged = [name for name, form in zip(names, forms, strict=True) if not form.extremes]
-        count += sum(_nonfinite(one.array) for one in source.leaves(frame, unranged).values())
-    return count
+        counts += [_nonfinite(one.array) for one in source.leaves(frame, unranged).values()]
+    return sum(map(bool, counts)), sum(counts)
 
 
 def _nonfinite(array: NDArray[Any]) -> int:

@@ -10,9 +10,7 @@ from simlog.errors import InputError, MissingExtraError
 
 class Agreement:
     def __init__(self) -> None:
-        self._accepted: set[tuple[str, Hashable]] = (
-            set()
-        )  # leaves, with the outlines of their writes
+        self._accepted: set[tuple[str, Hashable]] = set()  # leaves, with their writes' outlines
         self._seen_structures: set[int] = set()
         self._first_outlines: dict[str, Hashable] = {}
         self._may_be_mixed = False
@@ -50,24 +48,35 @@ class Agreement:
 
 
 def require_annotated_units(store: Store, name: str, units: str | None) -> None:
-    for view, _ in store.views() if units else ():
-        if name in view.leaves:
-            layout = view.layouts[view.leaves[name][0]]
-            if meaning := meanings_in(layout).get(name):
-                _require_own_units(name, meaning, units)
-                return  # Later frames are lined up with this one.
+    view = next((view for view, _ in store.views() if name in view.leaves), None) if units else None
+    if view is None:
+        return
+    # Later frames are lined up with the first.
+    if meaning := meanings_in(view.layouts[view.leaves[name][0]]).get(name):
+        _require_own_units(name, meaning, units)
+    earlier = store.declared().get(name, {}).get("units")
+    if earlier and units and _are_other_units(earlier, units):
+        raise InputError(
+            f"The leaf {name!r} is annotated with the units {earlier!r}, and {units!r} would turn "
+            "the values that it has into others. Go on in the same units, or use another name. If "
+            f"{earlier!r} was a mistake, first clear it with annotate({name!r}, units='')."
+        )
+
+
+def _are_other_units(first: str, second: str) -> bool:
+    """Of one quantity, as km and m are."""
+    try:
+        return not unit_conversion(first, second).is_identity
+    except (InputError, MissingExtraError):  # No library knows the spelling.
+        return False
 
 
 def _require_own_units(name: str, meaning: Meaning, annotated: str | None) -> None:
     """An annotation may spell a quantity's unit otherwise, but must not make its km into m."""
-    if annotated is None or "quantity" not in meaning.words:
+    if not annotated or "quantity" not in meaning.words:
         return
     own = meaning.words["units"]
-    try:
-        is_same = unit_conversion(own, annotated).is_identity
-    except (InputError, MissingExtraError):  # No library knows the spelling.
-        return
-    if not is_same:
+    if _are_other_units(own, annotated):
         raise InputError(
             f"The leaf {name!r} is a quantity in {own!r}, and is annotated with the units "
             f"{annotated!r}. Convert the quantity, or annotate it with its own units."

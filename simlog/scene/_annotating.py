@@ -8,7 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from simlog._model import NUMERIC, Relative, Source, Survey, Tolerance, limit_for, tolerance_of
+from simlog._model import (
+    NUMERIC,
+    Relative,
+    Source,
+    Survey,
+    Tolerance,
+    interpret,
+    limit_for,
+    tolerance_of,
+)
 from simlog._store import Store
 from simlog.errors import InputError, warn
 
@@ -67,7 +76,10 @@ def require_fit(source: Source, name: str, values: dict[str, Any]) -> None:
     if not all(survey.has_leaf(other) for other in said.coordinates.values()):
         return
     frame = survey.typical_frame(leaf)
-    described = survey.describe_axes(leaf, frame)
+    if said.coordinates or said.mesh:
+        described = survey.describe_axes(leaf, frame)
+    else:  # Asking the run would look at every other leaf, for positions.
+        described = interpret(leaf, survey.form(leaf, frame).shape, said)
     if said.mesh and survey.has_leaf(said.mesh.points) and survey.has_leaf(said.mesh.cells):
         points, cells = map(survey.typical_form, (said.mesh.points, said.mesh.cells))
         if points.is_numeric and cells.is_numeric:

@@ -49,9 +49,12 @@ class DrivenScene:
 
     @handlers_wait
     def resume(
-        self, state: State, edits: Any, start_from: Callable[[State, Progress | None], None]
+        self, state: State, edits: Any, start_from: Callable[[State, Progress | None], bool]
     ) -> State:
-        """As `Scene.resume`. `start_from` gets the state, and its progress unless at step 0."""
+        """As `Scene.resume`. `start_from` gets the state, and its progress unless at step 0.
+
+        It tells whether any step is left to take.
+        """
         with span("scene.resume", category="scene"):
             return self._restarts.resume(state, None, edits, start_from)
 

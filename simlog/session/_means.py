@@ -101,8 +101,9 @@ def _refusal(place: Trace, reason: str) -> InputTypeError:
 class _Sum:
     """Of one leaf. A sample is added once the next has come, as only then is its weight known."""
 
-    def __init__(self, first: _Numbers, fill_value: Any, is_whole: bool) -> None:
+    def __init__(self, first: _Numbers, fill_value: Any, is_whole: bool, is_mask: bool) -> None:
         array = first.array
+        self._is_mask = is_mask  # It marks a cell as valid if that was so at each step.
         self.form = first.form
         self.is_whole = is_whole  # whether the window has been sampled from its start
         self.total: NDArray[Any] = np.zeros(
@@ -136,6 +137,7 @@ class _Sum:
     def take_mean(self, weights: float) -> Any:
         """As a leaf like the last sample. The next sum starts with that sample."""
         mean: NDArray[Any] = np.asarray(self.total / weights)
+        mean = np.asarray(mean >= 1) if self._is_mask else mean
         self.total[...] = 0
         if self.missing is not None:
             if np.ma.isMaskedArray(self._numbers.array):
@@ -158,14 +160,13 @@ class Mean:
     ) -> None:
         self._result, self._time = first, time
         self._leaves = list(_WALK.leaves(Trace(first)))
-        self._sums = {
-            one.path(): _Sum(
-                _numbers(one.value, one),
-                annotations.get(leaf_name(one), {}).get("fill_value"),
-                is_whole,
+        masks = {said.get("valid") for said in annotations.values()}
+        self._sums: dict[str, _Sum] = {}
+        for leaf in self._leaves:
+            fill_value = annotations.get(leaf_name(leaf), {}).get("fill_value")
+            self._sums[leaf.path()] = _Sum(
+                _numbers(leaf.value, leaf), fill_value, is_whole, is_mask=leaf_name(leaf) in masks
             )
-            for one in self._leaves
-        }
         self._unit = 0.0  # none before the window's first step
         self._weights = 0.0  # of the samples that have been added
         self._last_step = 0.0  # the one that led to the last sample, within this window

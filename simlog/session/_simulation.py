@@ -72,8 +72,8 @@ class Simulation:
 
     # The start.
 
-    def _start_from(self, state: Any, progress: Progress | None) -> None:
-        """Stand where a checkpoint was taken, or without `progress` at step 0."""
+    def _start_from(self, state: Any, progress: Progress | None) -> bool:
+        """Stand where a checkpoint was taken, or at step 0. Returns whether steps are left."""
         step, slack = progress.read(["step", "slack"]) if progress else (0, 0.0)
         time = self._time_of(state, step)
         reached = time + slack if step else reached_by(time, 0, 0, self._precision)
@@ -86,6 +86,7 @@ class Simulation:
             self._means[output] = mean
             if progress:
                 mean.load(output.summary_key, progress)
+        return not (self._is_saved and self._has_ended())
 
     def _progress_bar(self) -> Any:
         job, now = self._job, self._now

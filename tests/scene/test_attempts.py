@@ -211,3 +211,14 @@ def test_a_damaged_history_raises_and_does_not_keep_a_job_from_resuming(scene, f
     with pytest.raises(CorruptSceneError, match="history/000000 is damaged"):
         _ = scene.history
     assert scene.resume(0) == 1
+
+
+def test_a_log_that_starts_as_nan_does_not_hide_a_blow_up(tmp_path):
+    state = {"u": np.ones(4), "log": np.full(100, np.nan)}
+    with Scene.open(tmp_path) as scene:
+        scene.resume(state)
+        for step in range(20):
+            state["log"][step], state["u"][:] = step, 1 if step < 6 else np.nan
+            scene.write({"step": step})
+            scene.checkpoint(state, keep=2)
+    assert [one.frame for one in scene.checkpoints][-3:] == [5, 18, 19]

@@ -139,3 +139,28 @@ def test_the_table_of_a_batch_has_its_times_in_one_unit(tmp_path):
     with SceneBatch([Scene.create(tmp_path, time_units=one) for one in ("h", "min")]) as batch:
         batch.write(np.zeros(2), time=2 * UNITS.hour)
     assert batch.table()["time"].tolist() == [2, 2]
+
+
+def test_lining_up_keeps_fill_values_and_the_dtype_of_a_mask(tmp_path):
+    heights, sea = np.array([[1.0, -999, 3], [4, 5, 6]]), np.ones((2, 3), bool)
+    with Scene.create(tmp_path) as scene:
+        scene.annotate("h", dims="yx", units="km", fill_value=-999, valid="sea")
+        scene.write({"h": heights, "sea": sea})
+    with Scene.create(tmp_path) as scene:
+        scene.annotate("h", dims="xy", units="m", fill_value=-999, valid="sea")
+        scene.write({"h": np.where(heights < 0, -999, 1000 * heights).T, "sea": sea.T})
+    batch, masks = simlog.BatchReader(simlog.Dataset.load(tmp_path), ("h", "sea"))[:]
+    assert batch.tolist() == [heights.tolist()] * 2 and masks.dtype == bool
+
+
+def test_another_unit_for_a_leaf_that_has_frames_is_refused_until_the_first_is_cleared(tmp_path):
+    with Scene.create(tmp_path) as scene:
+        scene.annotate("h", units="km")
+        scene.annotate("h", units="m")
+        scene.write({"h": 1000.0})
+        scene.annotate("h", units="metre")
+        with pytest.raises(InputError, match="would turn the values that it has"):
+            scene.annotate("h", units="km")
+        scene.annotate("h", units="")
+        scene.annotate("h", units="km")
+    assert scene.describe("h").units == "km"

@@ -306,6 +306,30 @@ def test_a_cell_that_holds_the_fill_value_at_any_step_does_so_in_the_mean(tmp_pa
     assert means[0, 1] == 1e20 and np.allclose(means[1:, 1], 1)
 
 
+def test_a_finished_job_that_starts_again_keeps_what_was_added_to_it(tmp_path):
+    with job(tmp_path, [(step_of, 1)], stepper(1), steps=3) as scene:
+        scene.write({"late": 1.0}, frame=2)
+        scene.write_static({"fit": 2.0})
+        scene.summaries("results").scalar("score", 1.0, 0)
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*tfevents*")}
+    for end in (2, 3):
+        scene = job(tmp_path, [(step_of, 1)], stepper(1), steps=end)
+        assert scene.read(frame=2) == {"n": 2, "late": 1.0, "fit": 2.0}
+    assert before and {path: path.read_bytes() for path in before} == before
+
+
+def test_a_cell_is_valid_in_a_mean_if_it_is_at_each_step(tmp_path):
+    def tide(s):
+        wet = np.array([True, s["n"] != 2, False, True, True])
+        return {"h": np.where(wet, 1.0, 1e20), "wet": wet}
+
+    with Scene.open(tmp_path) as scene:
+        scene.annotate("h", valid="wet")
+    scene = job(tmp_path, [(tide, 4, {"average": True})], stepper(0.1, 0.37), steps=8)
+    assert scene.read_frames("wet")[:, :3].tolist() == [[True, False, False], [True, True, False]]
+    assert scene.ranges("h").max.tolist() == [1, 1]
+
+
 def test_an_edited_script_is_noticed(tmp_path):
     job(tmp_path, [], stepper(1), steps=2)
     with pytest.raises(IncompatibleStructs, match="'dye' is new"):

@@ -50,6 +50,8 @@ class Conversion:
 
     def dtype(self, given: np.dtype[Any]) -> np.dtype[Any]:
         """Single precision stays, unless the scale could take values out of its range."""
+        if self.is_identity:
+            return given
         if given.char in "fF" and 1 / _MODERATE_SCALE <= abs(self.scale) <= _MODERATE_SCALE:
             return given
         return np.result_type(given, np.float64) if given.kind in "fc" else np.dtype(np.float64)

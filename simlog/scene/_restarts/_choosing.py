@@ -25,7 +25,7 @@ def candidates(
             "call rewind(-1). If the last frame is all of the state, call "
             "checkpoint(scene.read(state, frame=-1, strict=True))."
         )
-    if last >= 0 and saved[-1].frame < 0 and _has_finished(recorder, history):
+    if last >= 0 and saved[-1].frame < 0 and has_finished(recorder, history):
         raise InputError(
             f"{store.path} is finished: it has frames up to {last}, and was closed without an "
             "error. Its only checkpoint is from before them, so resuming would withdraw them all. "
@@ -73,7 +73,7 @@ def with_progress(recorder: Recorder, saved: Saved) -> Saved | None:
     )
 
 
-def _has_finished(recorder: Recorder, history: History) -> bool:
+def has_finished(recorder: Recorder, history: History) -> bool:
     """Without a history, a writer that closed the scene may have done so after its last step."""
     if (last := history.last()) is None:
         return recorder.was_closed

@@ -13,7 +13,13 @@ from simlog.arrays import reading_as, to_numpy
 from simlog.errors import IncompatibleStructs, InputError, InputTypeError, SimlogError, listed, warn
 from simlog.proto.scene_pb2 import Moment
 from simlog.scene._restarts._checkpoint import Checkpoint, Progress, loaded_state
-from simlog.scene._restarts._choosing import candidates, lacks_frames, newest_sound, with_progress
+from simlog.scene._restarts._choosing import (
+    candidates,
+    has_finished,
+    lacks_frames,
+    newest_sound,
+    with_progress,
+)
 from simlog.scene._restarts._edits import Change, Edit, Merger, edits_between, named
 from simlog.scene._restarts._history import History
 from simlog.scene._restarts._outline import (
@@ -28,7 +34,7 @@ from simlog.scene._restore import resumed
 from simlog.scene._writers import Writers
 
 Result = TypeVar("Result")
-StartFrom = Callable[[Any, Progress | None], None]
+StartFrom = Callable[[Any, Progress | None], bool]  # tells whether any step is left to take
 
 
 class EventFiles(Protocol):
@@ -127,20 +133,19 @@ class Restarts:
                 self._begin(state, found)
                 return state
 
-            def read(saved: Saved) -> tuple[Any, bytes, list[str]]:
+            def read(saved: Saved) -> tuple[Any, bytes, list[str], bool]:
                 if start_from is None:
-                    return self._read(saved, state, edits)
+                    return *self._read(saved, state, edits), True
                 source = self.writers.on_first(
                     "resume", lambda: with_progress(self.recorder(), saved)
                 )
                 result = self._read(saved, state, edits)
-                self.writers.on_each(
+                return *result, self.writers.on_each(
                     "resume", lambda: start_from(result[0], self._progress(source))
                 )
-                return result
 
-            saved, (restored, start, taken) = newest_sound(self.storage.path, found, read)
-            self.writers.on_first("resume", lambda: self._go_on(saved, start, taken))
+            saved, (restored, start, taken, has_work) = newest_sound(self.storage.path, found, read)
+            self.writers.on_first("resume", lambda: self._go_on(saved, start, taken, has_work))
             return restored
 
     def _progress(self, saved: Saved | None) -> Progress | None:
@@ -162,7 +167,10 @@ class Restarts:
         self._take(snapshot, None, Moment(is_first=True), keep=None)
         self.writers.on_first("resume", lambda: self.recorder().checkpoints.delete(earlier))
 
-    def _go_on(self, saved: Saved, start: bytes, taken: list[str]) -> None:
+    def _go_on(self, saved: Saved, start: bytes, taken: list[str], has_work: bool) -> None:
+        """A job that has finished, and has no more to do, keeps what was added to it since."""
+        if not has_work and has_finished(self.recorder(), self.history):
+            return
         self._return_to(saved)
         self.history.begin(self.recorder().next_frame(), start, taken)
 
