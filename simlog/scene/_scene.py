@@ -119,11 +119,19 @@ class Scene(Run):
         self._writers = Writers()
         self._opened: Store | None = None
         self._recorder: Recorder | None = None
-        self._agreement = Agreement()
         self._identity = Identity(storage, identity)
         self._summaries = Summaries(storage, self._identity.require)
-        self._history = History(storage, self._identity.require)
         _open_scenes[id(self)] = self
+
+    # A dataset holds many scenes, most of which never need these.
+
+    @functools.cached_property
+    def _agreement(self) -> Agreement:
+        return Agreement()
+
+    @functools.cached_property
+    def _history(self) -> History:
+        return History(self._storage, self._identity.require)
 
     @overload
     @classmethod

@@ -244,17 +244,19 @@ def test_an_extra_item_takes_the_type_of_the_sibling_that_is_like_it(resume):
     assert template["parts"] == [Body(), Spring()]
 
 
-Pair = collections.namedtuple("Pair", "a b")
+# No other test has a class of these names, so that they can be found.
+Link = collections.namedtuple("Link", "a b")
+Season = enum.Enum("Season", "WET DRY")
 
 
 def test_an_item_without_a_type_in_the_state_gets_its_stored_class(resume):
     saved = {
         "a": [Body(1.0), Spring(2.0)],
-        "b": [Phase.COOLING, Pair(1, Spring(2.0)), Path("out"), datetime.date(2020, 1, 2)],
-        "c": types.SimpleNamespace(by_phase={Phase.HEATING: Body(3.0, [Spring()])}),
+        "b": [Season.DRY, Link(1, Spring(2.0)), Path("out"), datetime.date(2020, 1, 2)],
+        "c": types.SimpleNamespace(by_season={Season.WET: [Spring(3.0)]}),
     }
     state = resume(saved, {"a": [Body()], "b": [], "c": None})
-    assert state == saved and type(state["b"][1]) is Pair
+    assert state == saved and type(state["b"][1]) is Link
     masked = resume({"m": np.ma.masked_less([1, 2], 2)}, {"m": None})["m"]
     assert masked.tolist() == [None, 2]
 

@@ -20,10 +20,8 @@ def class_named(name: str) -> type | None:
     """The class that `class_name` gives this name, if the program's modules have just one."""
     package, _, own = name.partition(".")
     modules = [one for key, one in sys.modules.copy().items() if key.partition(".")[0] == package]
-    if own in getattr(
-        sys.modules.get(package), "__dict__", {}
-    ):  # Its inner modules may have others.
-        modules = [sys.modules[package]]
+    if own in getattr(sys.modules.get(package), "__dict__", {}):
+        modules = [sys.modules[package]]  # Its inner modules may have others.
     found = [getattr(module, "__dict__", {}).get(own) for module in modules]
     classes = {one for one in found if isinstance(one, type) and class_name(one) == name}
     return classes.pop() if len(classes) == 1 else None
