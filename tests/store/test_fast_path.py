@@ -80,9 +80,8 @@ def test_both_writers_store_the_same_log(
     assert_same(
         [fast.read(frame=n) for n in fast.frames], [plain.read(frame=n) for n in fast.frames]
     )
-    if make is tiny or options.get(
-        "compression"
-    ):  # Else each has searched for predictors by itself.
+    # Otherwise each has searched for predictors by itself.
+    if make is tiny or options.get("compression"):
         assert written == wanted
 
 

@@ -97,9 +97,8 @@ class TimeUnits:
     def date_of(self, time: float) -> Any:
         """One of cftime's dates, to the microsecond."""
         seconds = time * self.seconds_per_step()
-        if math.isclose(
-            seconds, round(seconds), rel_tol=1e-14
-        ):  # An hour is no exact share of a day.
+        # An hour is no exact share of a day.
+        if math.isclose(seconds, round(seconds), rel_tol=1e-14):
             seconds = round(seconds)
         return self._start() + datetime.timedelta(seconds=seconds)
 
