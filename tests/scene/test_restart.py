@@ -402,3 +402,18 @@ def test_rewound_rewritten_and_copied_times_are_no_cause_for_a_warning(scene, tm
     scene.rewind(9)
     scene.write({"u": 1.0}, time=10.0)
     simlog.convert(scene, tmp_path / "copy", format="npz")
+
+
+def test_a_reopened_scene_rewinds_while_a_thread_still_holds_what_it_decoded(tmp_path, monkeypatch):
+    from simlog._format.journal import _rows
+
+    with Scene.create(tmp_path) as scene:
+        scene.write_frames({"n": np.arange(50)})
+        scene.compact()
+    decode, held = _rows.decode_tile, []
+    monkeypatch.setattr(
+        _rows, "decode_tile", lambda tile, out: held.append(out) or decode(tile, out)
+    )
+    with Scene.at(scene.path) as scene:
+        scene.rewind(9)
+    assert held and scene.frames == list(range(10))

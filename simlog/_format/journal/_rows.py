@@ -79,9 +79,9 @@ class _Page:
 
     def rows(self) -> bytearray:
         if self._rows is None:
-            rows = bytearray(len(self) * _ROW.size)
-            self.copy_to(np.frombuffer(rows, "<i8"))
-            self._rows = rows
+            # Not decoded in place: a view that outlived the call would keep the rows from resizing.
+            self.copy_to(table := np.empty(len(self) * len(Row._fields), "<i8"))
+            self._rows = bytearray(table.tobytes())
         return self._rows
 
     def __len__(self) -> int:
