@@ -7,107 +7,36 @@ import itertools
 import math
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from simlog._model import STATIC, Conversion, Kind, as_float, as_numbers, shortened, unit_conversion
+from simlog._model import STATIC, Kind, shortened
 from simlog._picture import Scale, ValueRange, healthy_range, padded, present, telling
 from simlog.errors import InputError, SimlogError
 from simlog.viewer import _meshes, _scales
 from simlog.viewer._comparing import ShownRuns
-from simlog.viewer._fields import run_field
 from simlog.viewer._library import Library
+from simlog.viewer._probing import MOST_CURVES, exact, tracks_of
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
 from simlog.viewer._scan import salvaged
 from simlog.viewer._tiles import Line, TileAxis, chart_for
 
-_MOST_CURVES = 16  # of one run
 _LONGEST_TEXT = 20_000
 _ROWS_AT_ONCE = 4096
 
 
-def exact(value: Any) -> str:
-    """The shortest text that reads back as this value in its dtype."""
-    return "missing" if np.ma.is_masked(value) else re.sub("^nan$", "NaN", str(value))
-
-
-class _Track(NamedTuple):
-    """A small leaf of one run, or one place of a large one."""
-
-    run: Recording
-    name: str
-    picks: tuple[range, ...] | None  # None for the whole leaf
-    labels: list[str]
-    convert: Conversion
-
-    def read(self, frames: NDArray[np.int64]) -> NDArray[Any]:
-        """[frames, labels], masked where they are missing."""
-        panel = self.run.panel(self.name)
-        if self.picks and panel.is_between_faces:
-            each = [
-                run_field(self.run, self.name, n).cells.read(self.picks) for n in frames.tolist()
-            ]
-            values = self.convert(np.ma.stack(each))
-        else:
-            values = self.convert(
-                np.ma.stack([self._stored(leaf, frames) for leaf in panel.leaves], -1)
-            )
-        if panel.is_complex:
-            values = np.ma.stack([values.real, values.imag], -1)
-        if values.size != len(frames) * len(self.labels):
-            raise InputError("It has another shape.")
-        return values.reshape(len(frames), -1)
-
-    def _stored(self, leaf: str, frames: NDArray[np.int64]) -> NDArray[Any]:
-        picks = self.picks[:-1] if self.picks and leaf != self.name else self.picks
-        region = tuple(slice(pick.start, pick.stop) for pick in picks) if picks else None
-        values = self.run.run.read_frames(leaf, frames, region=region)
-        is_number = (isinstance(one, int | float) for one in values.flat)
-        if values.dtype.kind in "SUT" or (values.dtype == object and not all(is_number)):
-            raise InputError("It holds no numbers.")
-        missing = self.run.survey.missing_cells(leaf, frames, values, picks)
-        return np.ma.MaskedArray(values, False if missing is None else missing)
-
-    def rows(self, frames: NDArray[np.int64]) -> NDArray[Any]:
-        """For a scan: the first values as floats, and then whether each is missing."""
-        values = self.read(frames)[:, :_MOST_CURVES]
-        return np.hstack([_floats(np.ma.getdata(values)), np.ma.getmaskarray(values)])
-
-
-def _tracks(runs: ShownRuns) -> tuple[dict[int, _Track], list[str]]:
-    """By the positions of the runs that have one, and why the others have none."""
-    question, first, tracks, errors = runs.question, None, {}, []
-    for n, run in enumerate(runs.all):
-        try:
-            panel, picks = run.panel(question.leaf), None
-            if panel.kind != "number":
-                field = run_field(run, panel.name, panel.probes[-1])
-                first = first or field
-                at = field.same_place(first, question.at)
-                if field.leaf.rows:
-                    at |= {name: question.at[name] for name in at.keys() & question.at}
-                picks = tuple(field.ranges(at))
-            units = panel.leaf.units if panel.leaf else None
-            convert = unit_conversion(units, runs.units) if units and runs.units else Conversion()
-            tracks[n] = _Track(run, panel.name, picks, panel.entries, convert)
-        except SimlogError as error:
-            errors.append(str(error))
-    return tracks, errors
-
-
 def series(library: Library, question: Question) -> Answer:
     runs, deadline = ShownRuns(library, question), question.deadline()
-    (tracks, notes), lines, done = _tracks(runs), [], 1.0
+    (tracks, notes), lines, done = tracks_of(runs), [], 1.0
     if not tracks:
         raise InputError(notes[0])
     ends: list[float] = []
     for n, track in tracks.items():
         run, frames = track.run, track.run.frames_with(track.name)
-        chosen = range(min(len(track.labels), _MOST_CURVES))
-        key = "series", track.name, track.picks, track.convert
+        chosen = range(min(len(track.labels), MOST_CURVES))
+        key = "series", track.key
         rows = run.scan(key, frames, 2 * len(chosen), track.rows, deadline)
         x, done = runs.clock(run, rows.frames)[rows.sound], min(done, rows.done)
         ends += runs.clock(run, frames[[0, -1]]).tolist() if len(frames) else []
@@ -116,8 +45,8 @@ def series(library: Library, question: Question) -> Answer:
         lines += [Line(track.labels[k], x, values[:, k], n, k) for k in chosen]
         if lacking := int((~rows.sound).sum()):
             notes.append(f"{lacking:,} of the frames of {run.name} have no such value")
-        if len(track.labels) > _MOST_CURVES:
-            notes.append(f"the first {_MOST_CURVES} of {len(track.labels)} entries")
+        if len(track.labels) > MOST_CURVES:
+            notes.append(f"the first {MOST_CURVES} of {len(track.labels)} entries")
     groups = [lines, _differences(lines)][: 1 + (question.difference and len(runs.all) > 1)]
     label = "time" if runs.by_time else "frame"
     when = TileAxis("when", label, padded(min(ends, default=0), max(ends, default=1), 0))
@@ -141,7 +70,7 @@ def series(library: Library, question: Question) -> Answer:
 def instant(library: Library, question: Question) -> Answer:
     """The values of those curves that lie nearest to a time."""
     runs, rows = ShownRuns(library, question), []
-    tracks, _ = _tracks(runs)
+    tracks, _ = tracks_of(runs)
     place = question.point[0]
     nearest = {one.run: runs.nearest(one.run, one.name, place) for one in tracks.values()}
     if not nearest:
@@ -152,7 +81,7 @@ def instant(library: Library, question: Question) -> Answer:
         with contextlib.suppress(SimlogError):  # That run has no value then.
             (values,) = track.read(np.array([runs.frame_in(track.run, nearest[guide], guide)]))
             pairs = list(zip(track.labels, map(exact, values), strict=True))
-            rows.append({"run": n, "difference": False, "values": pairs[:_MOST_CURVES]})
+            rows.append({"run": n, "difference": False, "values": pairs[:MOST_CURVES]})
     when, frame = guide.times_of(nearest[guide]), runs.shown_as(guide, nearest[guide])
     where = {} if np.isnan(when) else {"time": when}
     return {
@@ -163,12 +92,6 @@ def instant(library: Library, question: Question) -> Answer:
         "rows": rows,
         "note": f"frame {frame}",
     }
-
-
-def _floats(values: NDArray[Any]) -> NDArray[Any]:
-    if values.dtype == object:
-        return np.vectorize(as_float, [float])(values)
-    return as_numbers(values, "the leaf")
 
 
 def _differences(lines: list[Line]) -> list[Line]:
@@ -222,7 +145,7 @@ def _headings(name: str, labels: list[str]) -> list[str]:
 
 
 def _history_rows(runs: ShownRuns) -> Iterator[list[Any]]:
-    (tracks, errors), is_many = _tracks(runs), len(runs.all) > 1
+    (tracks, errors), is_many = tracks_of(runs), len(runs.all) > 1
     if not tracks:
         raise InputError(errors[0])
     labels = list(dict.fromkeys(label for track in tracks.values() for label in track.labels))
@@ -275,7 +198,7 @@ def _text(run: Recording, name: str, frame: int) -> str:
     value = run.source.leaves(frame, [name])[name].value
     if form.kind is Kind.BIG_INT and value.bit_length() > 10_000:
         value = hex(value)
-    if form.is_numeric and run.panel(name).kind == "number" and form.size <= _MOST_CURVES:
+    if form.is_numeric and run.panel(name).kind == "number" and form.size <= MOST_CURVES:
         return ", ".join(map(exact, np.ravel(value) if form.kind is Kind.ARRAY else [value]))
     with np.printoptions(floatmode="unique", linewidth=100):
         return shortened(exact(value), _LONGEST_TEXT)

@@ -1,20 +1,24 @@
 """A panel's tiles for one frame of some runs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._picture import Scale
-from simlog.errors import InputError, SimlogError
-from simlog.viewer import _grids, _particles, _scales, _spacetime
+from simlog._picture import Scale, edges_around, image_of, ruler_of, telling
+from simlog.errors import InputError, MissingDataError, SimlogError
+from simlog.viewer import _grids, _particles, _scales
 from simlog.viewer._comparing import ShownRuns, columns_of, kind_of, same_cell, same_place, tried
+from simlog.viewer._faults import ranges
 from simlog.viewer._fields import RunField, run_field
 from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question
-from simlog.viewer._tiles import Tile
+from simlog.viewer._recording import Recording
+from simlog.viewer._scan import salvaged
+from simlog.viewer._tiles import Tile, TileAxis, axis_of, tile_for
 
+_MOST_FRAMES, _MOST_VALUES = 2048, 1 << 26  # against time
 _NEAR = 0.02  # of a volume's depth, within which particles lie over a slice
 
 
@@ -67,7 +71,7 @@ def _tiles(runs: ShownRuns, field: RunField, first: RunField, at: Mapping[str, i
             own = runs.field(run, frame)
             return runs.difference(own) if field.base else own
 
-        return [_spacetime.tile(field, at, question, runs.by_time, field_at)]
+        return [_against_time(field, at, question, runs.by_time, field_at)]
     tiles: list[Tile] = kind_of(field).tiles(field, at, question)
     if field.frame != runs.frame_in(run, question.frame, runs.lead):
         tiles[0].remark(f"as of frame {field.frame}")
@@ -101,3 +105,54 @@ def _overlay(tile: Tile, field: RunField, at: Mapping[str, int], other: RunField
                 low, high = sorted(edges[at[axis.name] :][:2])
                 near[axis.direction] = low - _NEAR * np.ptp(edges), high + _NEAR * np.ptp(edges)
     _particles.add_dots(tile, other, near)
+
+
+def _against_time(
+    field: RunField,
+    at: Mapping[str, int],
+    question: Question,
+    has_clock: bool,
+    fields_at: Callable[[int], RunField],
+) -> Tile:
+    """`fields_at` gives what is drawn for one of the run's frames."""
+    recording, (across,) = field.recording, field.panel.space
+    frames = recording.frames_with(field.panel.name)
+    places = recording.clock(frames, has_clock)
+    label, ends = "time" if has_clock else "frame", edges_around(places)[[0, -1]]
+    up = TileAxis("when", label, (float(ends[0]), float(ends[1])))
+    found = tile_for(axis_of(ruler_of(field, field.axes[across])), up, question, is_even=False)
+    first, last = np.searchsorted(places, found.window[1])
+    chosen = np.arange(max(first - 1, 0), min(last + 1, len(frames)))
+    most = max(min(_MOST_FRAMES, _MOST_VALUES // field.leaf.size), 8)
+    if (count := len(chosen)) > most:
+        chosen = chosen[_telling_frames(recording, field.panel.name, chosen, most)]
+        found.remark(f"{len(chosen):,} of {count:,} frames, with the extremes")
+    lacking: list[int] = []
+
+    def plane(rows: range, columns: range) -> NDArray[Any]:
+        def read(some: Sequence[int]) -> Any:
+            try:
+                each = [fields_at(int(frame)) for frame in some]
+            except MissingDataError as error:
+                raise InputError(str(error)) from None
+            if any(one.sizes != field.sizes for one in each):
+                raise InputError("It has another shape.")
+            return [one.values({**at, across: columns}, [across]) for one in each]
+
+        parts: list[NDArray[Any]] = []
+        for some, values in salvaged(frames[chosen[rows]], read, recording.memory.damage):  # type: ignore[arg-type]
+            lacking.extend(some if values is None else ())
+            parts += [np.full(len(columns), np.nan)] if values is None else values
+        return np.ma.stack(parts) if any(map(np.ma.is_masked, parts)) else np.stack(parts)
+
+    edges = field.edges(across), edges_around(places[chosen])
+    found.show(image_of(plane, *edges, found.window, found.pixels), labelled=True)
+    if lacking:
+        found.remark(f"unreadable frames show as NaN: {len(lacking):,}, from {lacking[0]}")
+    return found
+
+
+def _telling_frames(recording: Recording, name: str, chosen: NDArray[Any], most: int) -> Any:
+    low, high, faults = ranges(recording, name, np.inf).values[chosen].T
+    picks = (telling(np.where(faults > 0, np.nan, one), most // 3) for one in (low, high))
+    return np.union1d(np.union1d(*picks), np.linspace(0, len(chosen) - 1, most // 3).astype(int))

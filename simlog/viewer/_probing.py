@@ -1,23 +1,32 @@
-"""The stored values at one place of a picture, and the place of a frame's first fault."""
+"""The stored values at one place: in one frame, and over time."""
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
-from typing import Any
+import re
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from simlog._model import Conversion, as_float, as_numbers, unit_conversion
 from simlog._picture import faults
 from simlog.errors import InputError, SimlogError
 from simlog.viewer import _grids, _meshes, _particles
 from simlog.viewer._comparing import ShownRuns, columns_of, kind_of, same_cell, same_place
-from simlog.viewer._curves import exact
-from simlog.viewer._fields import RunField
+from simlog.viewer._fields import RunField, run_field
 from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question
+from simlog.viewer._recording import Recording
 
 _CELLS_AROUND_A_FAULT = 24
 _MOST_ENTRIES = 9
+MOST_CURVES = 16  # of one run
+
+
+def exact(value: Any) -> str:
+    """The shortest text that reads back as this value in its dtype."""
+    return "missing" if np.ma.is_masked(value) else re.sub("^nan$", "NaN", str(value))
 
 
 def probe(library: Library, question: Question) -> Answer:
@@ -104,3 +113,78 @@ def fault(library: Library, question: Question) -> Answer:
         "part": field.panel.entries[bad],
         "value": exact(entries[bad]),
     }
+
+
+class Track(NamedTuple):
+    """A small leaf of one run, or one place of a large one."""
+
+    run: Recording
+    name: str
+    picks: tuple[range, ...] | None  # None for the whole leaf
+    labels: list[str]
+    convert: Conversion
+
+    @property
+    def key(self) -> Hashable:
+        """Tracks of one run that have the same key have the same values."""
+        return self.name, self.picks, self.convert
+
+    def read(self, frames: NDArray[np.int64]) -> NDArray[Any]:
+        """[frames, labels], masked where they are missing."""
+        panel = self.run.panel(self.name)
+        if self.picks and panel.is_between_faces:
+            each = [
+                run_field(self.run, self.name, n).cells.read(self.picks) for n in frames.tolist()
+            ]
+            values = self.convert(np.ma.stack(each))
+        else:
+            values = self.convert(
+                np.ma.stack([self._stored(leaf, frames) for leaf in panel.leaves], -1)
+            )
+        if panel.is_complex:
+            values = np.ma.stack([values.real, values.imag], -1)
+        if values.size != len(frames) * len(self.labels):
+            raise InputError("It has another shape.")
+        return values.reshape(len(frames), -1)
+
+    def _stored(self, leaf: str, frames: NDArray[np.int64]) -> NDArray[Any]:
+        picks = self.picks[:-1] if self.picks and leaf != self.name else self.picks
+        region = tuple(slice(pick.start, pick.stop) for pick in picks) if picks else None
+        values = self.run.run.read_frames(leaf, frames, region=region)
+        is_number = (isinstance(one, int | float) for one in values.flat)
+        if values.dtype.kind in "SUT" or (values.dtype == object and not all(is_number)):
+            raise InputError("It holds no numbers.")
+        missing = self.run.survey.missing_cells(leaf, frames, values, picks)
+        return np.ma.MaskedArray(values, False if missing is None else missing)
+
+    def rows(self, frames: NDArray[np.int64]) -> NDArray[Any]:
+        """For a scan: the first values as floats, and then whether each is missing."""
+        values = self.read(frames)[:, :MOST_CURVES]
+        return np.hstack([_floats(np.ma.getdata(values)), np.ma.getmaskarray(values)])
+
+
+def tracks_of(runs: ShownRuns) -> tuple[dict[int, Track], list[str]]:
+    """By the positions of the runs that have one, and why the others have none."""
+    question, first, tracks, errors = runs.question, None, {}, []
+    for n, run in enumerate(runs.all):
+        try:
+            panel, picks = run.panel(question.leaf), None
+            if panel.kind != "number":
+                field = run_field(run, panel.name, panel.probes[-1])
+                first = first or field
+                at = field.same_place(first, question.at)
+                if field.leaf.rows:
+                    at |= {name: question.at[name] for name in at.keys() & question.at}
+                picks = tuple(field.ranges(at))
+            units = panel.leaf.units if panel.leaf else None
+            convert = unit_conversion(units, runs.units) if units and runs.units else Conversion()
+            tracks[n] = Track(run, panel.name, picks, panel.entries, convert)
+        except SimlogError as error:
+            errors.append(str(error))
+    return tracks, errors
+
+
+def _floats(values: NDArray[Any]) -> NDArray[Any]:
+    if values.dtype == object:
+        return np.vectorize(as_float, [float])(values)
+    return as_numbers(values, "the leaf")

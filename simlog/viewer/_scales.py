@@ -25,12 +25,12 @@ from simlog._picture import (
 from simlog.errors import SimlogError
 from simlog.viewer import _particles
 from simlog.viewer._comparing import ShownRuns
+from simlog.viewer._faults import ranges
 from simlog.viewer._fields import RunField
 from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
 from simlog.viewer._tiles import LEVELS
-from simlog.viewer._timeline import ranges
 
 _SAMPLE = 1 << 16  # values of a frame, beside its extremes
 _MOST_FRAMES, _MOST_VALUES = 256, 1 << 25  # that are read for the range of a run

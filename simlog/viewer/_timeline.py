@@ -12,14 +12,13 @@ from simlog._model import few_frames
 from simlog._picture import healthy_range, pixel_starts
 from simlog.errors import CorruptSceneError, MissingDataError, SimlogError
 from simlog.viewer._comparing import ShownRuns
+from simlog.viewer._faults import faults_in, is_cheap, ranges
 from simlog.viewer._library import Library, flattened
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
-from simlog.viewer._scan import Rows
 
 _MOST_LEAVES = 5000
 _MOST_DAMAGE = 100
-_CHEAP = 1 << 27  # values, which may be read unasked where no ranges are stored
 
 
 def contents(library: Library, question: Question) -> Answer:
@@ -72,49 +71,9 @@ def _start(run: Recording, name: str) -> int | None:
     if not len(frames):
         return None
     last = len(frames) - 1
-    if run.is_being_written or not _is_cheap(run, name, 1) or not is_lost(frames[last]):
+    if run.is_being_written or not is_cheap(run, name, 1) or not is_lost(frames[last]):
         return None if frames[last] == run.frames[-1] else int(frames[last])
     return int(frames[max(bisect.bisect_left(frames, True, hi=last, key=is_lost) - 1, 0)])
-
-
-def _is_cheap(run: Recording, name: str, frames: int) -> bool:
-    """Whether that many frames' ranges are stored, or take little reading."""
-    is_local = run.source.requests == 1
-    if run.source.keeps_ranges and is_local and not run.survey.can_miss(name):
-        return True
-    return math.prod(run.panel(name).shape) * frames <= _CHEAP >> 6 * (not is_local)
-
-
-def ranges(run: Recording, name: str, deadline: float) -> Rows:
-    """Each frame's least and greatest finite value, and its count of others."""
-    frames = run.frames_with(name)
-    return run.scan(("ranges", name), frames, 3, lambda some: run.ranges(name, some), deadline)
-
-
-def _faults(run: Recording, names: list[str], deadline: float) -> Rows:
-    """For each frame, the first of these leaves that is not finite in it, or -1."""
-    having = {name: run.frames_with(name) for name in names}
-
-    def compute(frames: NDArray[np.int64]) -> NDArray[Any]:
-        found = np.full(len(frames), -1)
-        for n, name in reversed(list(enumerate(names))):
-            first, last = np.searchsorted(having[name], [frames[0], frames[-1] + 1])
-            if len(own := having[name][first:last]):
-                found[np.searchsorted(frames, own[run.ranges(name, own)[:, 2] > 0])] = n
-        return found
-
-    return run.scan(("faults", *names), run.frames, 1, compute, deadline)
-
-
-def _fallible(run: Recording) -> list[str]:
-    """The leaves that can be NaN. Pictures come first, as they have a cell to point at."""
-    found = [
-        leaf
-        for leaf in map(run.panel, run.names[:_MOST_LEAVES])
-        if leaf.kind != "text" and not leaf.is_static and ("float" in leaf.type or leaf.is_complex)
-        if leaf.leaf and leaf.leaf.purpose != "detail" and len(leaf.leaves) == 1
-    ]
-    return [one.name for one in sorted(found, key=lambda one: one.kind == "number")]
 
 
 def overview(library: Library, question: Question) -> Answer:
@@ -141,15 +100,10 @@ def overview(library: Library, question: Question) -> Answer:
         finite, done = np.stack([low, high], 1)[np.isfinite(low)], rows.done
         ends = healthy_range(finite) if len(finite) else None
     for run in runs.all:
-        every = _fallible(run)
-        names = [
-            one for one in every if one == question.leaf or _is_cheap(run, one, len(run.frames))
-        ]
-        rows, unchecked = _faults(run, names, deadline), unchecked + len(every) - len(names)
-        done, bad = min(done, rows.done), np.flatnonzero(rows.values[:, 0] >= 0)
-        faulty[stretch_of(run, rows.frames[bad])] = 1
-        for n in bad[:1]:
-            firsts.append(located(run, rows.frames[n]) | {"leaf": names[int(rows.values[n, 0])]})
+        faults = faults_in(run, question.leaf, deadline)
+        done, unchecked = min(done, faults.done), unchecked + faults.unchecked
+        faulty[stretch_of(run, faults.frames)] = 1
+        firsts += [located(run, frame) | {"leaf": faults.leaf} for frame in faults.frames[:1]]
         met = sorted(dict(run.memory.damage).items())
         damaged[stretch_of(run, np.array([frame for frame, _ in met], np.int64))] = 1
         damage += [located(run, frame) | {"text": text} for frame, text in met[:_MOST_DAMAGE]]

@@ -1,25 +1,29 @@
-/** Jumps to where a run goes wrong, and to where runs part. */
+/** What has gone wrong in a run, and the jumps to it. */
 
 import { ask, messageOf } from "./api.js";
-import { placeText } from "./format.js";
+import { byId, h, refill, watcher } from "./dom.js";
+import { counted, placeText } from "./format.js";
 import { pinTo, showLeaf } from "./opening.js";
-import { chosen, company, currentFrame } from "./runs.js";
+import { chosen, currentFrame } from "./runs.js";
 import { say, session, update, view } from "./state.js";
 
+/** @import {Slot} from "./feed.js" */
 /** @import {Overview} from "./types.js" */
+
+const hasChanged = watcher();
 
 /**
  * @param {number} frame
  * @param {string} leaf
  */
-function goTo(frame, leaf) {
+export function goTo(frame, leaf) {
   update(view, { frame });
   update(session, { playing: false, focus: leaf });
   return showLeaf(leaf);
 }
 
 /** @param {NonNullable<Overview["first"]>} first */
-export async function showFault({ run, frame, leaf, shown }) {
+async function showFault({ run, frame, leaf, shown }) {
   const whose = chosen.names.length > 1 ? ` of ${run}` : "";
   if (chosen.leaves.get(leaf)?.panel === "number") {
     goTo(shown, leaf);
@@ -46,35 +50,38 @@ export async function showFault({ run, frame, leaf, shown }) {
  * Each call goes on to the next damaged frame.
  * @param {Overview["damage"]} damage
  */
-export function showDamage(damage) {
+function showDamage(damage) {
   const next = damage.find((one) => one.shown > currentFrame()) ?? damage[0];
   update(view, { frame: next.shown });
   update(session, { playing: false, message: next.text });
 }
 
-let searches = 0;
-
-/** @param {number} tolerance */
-export async function showParting(tolerance) {
-  const [search, runs] = [++searches, view.runs];
-  const question = { ...company(), ask: "parting", tolerance };
-  try {
-    let answer = await ask(question);
-    while (answer.done < 1 && search === searches && runs === view.runs) {
-      say(`Comparing frames, ${Math.floor(100 * answer.done)}%`);
-      answer = await ask({ ...question, frame: answer.next });
-    }
-    if (search !== searches || runs !== view.runs) return;
-    const { found } = answer;
-    const within = tolerance ? `within ${tolerance}` : "exactly";
-    if (!found) return say(`The runs agree ${within}, in all frames and leaves that they share.`);
-    view.difference = true;
-    // The first difference is tiny beside the later ones.
-    update(goTo(found.frame, found.leaf), { range: "frame" });
-    say(
-      `${chosen.names[0]} (A) and ${found.run} (B) first part at frame ${found.frame}, in ${found.leaf}: ${found.what}`,
-    );
-  } catch (error) {
-    say(messageOf(error));
-  }
+/** @param {Slot<Overview>} overview */
+export function renderAlerts(overview) {
+  const { first = null, damage = [], done = 1, unchecked = 0 } = overview.answer ?? {};
+  const percent = Math.floor(100 * done);
+  if (!hasChanged(first, damage, percent, unchecked, overview.error)) return;
+  refill(
+    byId("alerts"),
+    overview.error && h("span", "failure", overview.error),
+    done < 1 && h("span", "muted", `checking frames, ${percent}%`),
+    unchecked > 0 && h("span", "muted", `large leaves not checked for NaN: ${unchecked}`),
+    damage.length > 0 &&
+      h(
+        "button",
+        { className: "damage", onclick: () => showDamage(damage) },
+        counted(damage.length, "damaged frame"),
+      ),
+    first &&
+      h(
+        "button",
+        {
+          id: "fault",
+          className: "fault",
+          title: "Show the first bad cell (N)",
+          onclick: () => showFault(first),
+        },
+        `${first.leaf} is not finite at frame ${first.frame}`,
+      ),
+  );
 }

@@ -1,7 +1,7 @@
 /** The top bar: which runs are shown, how they are compared, and the page's own buttons. */
 
 import { byId, h, iconButton, refill, select, setText, swatch, watcher } from "./dom.js";
-import { showParting } from "./faults.js";
+import { showParting } from "./parting.js";
 import { chosen, library, toggleRun } from "./runs.js";
 import { say, update, view, writeUrl } from "./state.js";
 import { toggleTheme } from "./theme.js";

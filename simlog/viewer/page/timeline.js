@@ -1,9 +1,9 @@
 /** The one timeline of all panels, with its controls, and the way to what has gone wrong. */
 
-import { byId, h, icon, refill, select, setText, watcher } from "./dom.js";
-import { showDamage, showFault } from "./faults.js";
+import { byId, icon, refill, select, setText, watcher } from "./dom.js";
+import { renderAlerts } from "./faults.js";
 import { feeds, Slot } from "./feed.js";
-import { clamp, counted, short } from "./format.js";
+import { clamp, short } from "./format.js";
 import { player, step, togglePlaying } from "./player.js";
 import { chosen, company, currentFrame, leading, position, seek } from "./runs.js";
 import { changed, session, update, view } from "./state.js";
@@ -21,7 +21,7 @@ const input = /** @type {HTMLInputElement} */ (byId("frame"));
 const overview = new Slot(feeds.scans);
 /** @type {Slot<Moment>} */
 const moment = new Slot(feeds.frame);
-const watch = { play: watcher(), track: watcher(), alerts: watcher() };
+const watch = { play: watcher(), track: watcher() };
 /** @type {Overview | null} */
 let drawn = null;
 let width = 0;
@@ -101,7 +101,7 @@ export function renderTimeline() {
   byId("follow").ariaPressed = String(view.frame === "last");
   Object.assign(track, { ariaValueMax: String(chosen.frames.at(count)), ariaValueNow: frame });
   byId("playhead").style.translate = `${Math.floor(((position() + 0.5) / count) * width)}px`;
-  renderAlerts(overview.answer);
+  renderAlerts(overview);
   if (watch.track(width, theme.isDark, chosen.revision) || overview.answer !== drawn) {
     drawn = overview.answer;
     drawTrack(canvas, width, chosen.frames, leading()?.checkpoints ?? [], drawn);
@@ -113,34 +113,4 @@ function rangeText(leaf, [low, high, faults]) {
   const ends = low === null || high === null ? [] : [...new Set([short(low), short(high)])];
   const parts = [ends.join(" to "), faults && `${faults.toLocaleString("en")} not finite`];
   return `${leaf}  ${parts.filter(Boolean).join(", ")}`;
-}
-
-/** @param {Overview | null} answer */
-function renderAlerts(answer) {
-  const { first = null, damage = [], done = 1, unchecked = 0 } = answer ?? {};
-  const percent = Math.floor(100 * done);
-  if (!watch.alerts(first, damage, percent, unchecked, overview.error)) return;
-  refill(
-    byId("alerts"),
-    overview.error && h("span", "failure", overview.error),
-    done < 1 && h("span", "muted", `checking frames, ${percent}%`),
-    unchecked > 0 && h("span", "muted", `large leaves not checked for NaN: ${unchecked}`),
-    damage.length > 0 &&
-      h(
-        "button",
-        { className: "damage", onclick: () => showDamage(damage) },
-        counted(damage.length, "damaged frame"),
-      ),
-    first &&
-      h(
-        "button",
-        {
-          id: "fault",
-          className: "fault",
-          title: "Show the first bad cell (N)",
-          onclick: () => showFault(first),
-        },
-        `${first.leaf} is not finite at frame ${first.frame}`,
-      ),
-  );
 }
