@@ -1,13 +1,31 @@
+"""One browser and one `simlog view` serve all tests of the page.
+
+SIMLOG_COMMAND names another `simlog` than the checkout's. SIMLOG_BROWSER=firefox takes Firefox.
+"""
+
 import contextlib
 import http.client
 import json
+import os
+import shutil
+import subprocess
+import sys
 import time
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 import numpy as np
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 import simlog
+
+from .driving import LATER, PLANE, U, settled
+
+CHROMIUM_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
 
 
 class Client:
@@ -85,3 +103,63 @@ def write():
 @pytest.fixture(scope="session")
 def client_of():
     return Client
+
+
+@pytest.fixture(scope="package")
+def folder(tmp_path_factory, write):
+    """The page opens on the last by name, so other tests' runs are named to come before these."""
+    folder = tmp_path_factory.mktemp("runs")
+    for name, frames, nu in [("za", LATER, 10), ("zb", U[:3], 1e-3), ("zc", U, 9)]:
+        each = [{"u": u, "mean": u.mean()} for u in frames]
+        write(folder / name, each, PLANE, properties={"nu": nu})
+    return folder
+
+
+@pytest.fixture(scope="package")
+def server(folder):
+    """The process."""
+    own = os.environ.get("SIMLOG_COMMAND")
+    program = [own] if own else [sys.executable, "-m", "simlog"]
+    command = [*program, "view", folder, "--no-browser"]
+    environment = os.environ | ({"PYTHONPATH": ""} if own else {})
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
+        yield process
+        process.terminate()
+
+
+@pytest.fixture(scope="package")
+def url(server):
+    return server.stdout.readline().strip()
+
+
+@pytest.fixture(scope="package")
+def context(server):
+    """It needs the server only so that the two start at the same time."""
+    name = os.environ.get("SIMLOG_BROWSER", "chromium")
+    if (program := shutil.which(name)) is None:
+        pytest.skip(f"needs {name} on PATH")
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        if name == "firefox":  # This channel drives a Firefox that Playwright has not patched.
+            browser = playwright.firefox.launch(executable_path=program, channel="moz-firefox")
+        else:
+            browser = playwright.chromium.launch(executable_path=program, args=CHROMIUM_FLAGS)
+        yield browser.new_context(viewport={"width": 1000, "height": 640})
+        browser.close()
+
+
+@pytest.fixture
+def visit(context, url):
+    """Opens a view. Whatever the page throws, or its policy refuses, fails the test."""
+    page, failures = context.new_page(), []
+    page.on("pageerror", lambda error: failures.append(error.stack))
+    page.on("console", lambda line: "Security Policy" in line.text and failures.append(line.text))
+
+    def open_view(address=url, **view):
+        query = "&".join(f"{key}={quote(json.dumps(value))}" for key, value in view.items())
+        page.goto(f"{address}#{query}" if query else address)
+        return settled(page)
+
+    yield open_view
+    page.close()
+    assert not failures

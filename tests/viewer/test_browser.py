@@ -1,150 +1,33 @@
-"""The page in Chromium: its pixels and its values, against the arrays that were written.
-
-One `simlog view` serves all tests. SIMLOG_COMMAND names another `simlog` than the checkout's.
-"""
+"""The page in a browser: its pixels and its values, against the arrays that were written."""
 
 import contextlib
 import http.server
 import io
-import json
-import os
 import re
-import shutil
-import subprocess
-import sys
 import threading
-from urllib.parse import quote
 
 import numpy as np
-import pytest
-from matplotlib import colormaps
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import simlog
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-FLAGS = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
-MAGENTA = (255, 0, 255)
+from .driving import (
+    LATER,
+    MAGENTA,
+    PLANE,
+    U,
+    assert_shows,
+    frame_of,
+    pixels,
+    plots,
+    saved,
+    settled,
+    spot,
+    value_at,
+)
+
 MARKUP = "<img src=x onerror=alert(1)>"
-U = np.random.default_rng(0).random((12, 6, 8), "f4")
-LATER = U + np.float32(0.5) * (np.arange(12) >= 7)[:, None, None] * U[::-1]
-PLANE = {"u": {"dims": ("y", "x"), "bounds": {"x": (0, 4), "y": (0, 3)}, "units": "K"}}
-
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on PATH")
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory, write):
-    folder = tmp_path_factory.mktemp("runs")
-    for name, frames, nu in [("za", LATER, 10), ("zb", U[:3], 1e-3), ("zc", U, 9)]:
-        each = [{"u": u, "mean": u.mean()} for u in frames]
-        write(folder / name, each, PLANE, properties={"nu": nu})
-    return folder
-
-
-@pytest.fixture(scope="module")
-def url(folder):
-    own = os.environ.get("SIMLOG_COMMAND")
-    command = [
-        *([own] if own else [sys.executable, "-m", "simlog"]),
-        "view",
-        folder,
-        "--no-browser",
-    ]
-    environment = os.environ | ({"PYTHONPATH": ""} if own else {})
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as server:
-        try:
-            yield server.stdout.readline().strip()
-        finally:
-            server.terminate()
-
-
-@pytest.fixture(scope="module")
-def context():
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
-        yield browser.new_context(viewport={"width": 1000, "height": 640})
-        browser.close()
-
-
-@pytest.fixture
-def visit(context, url):
-    """Opens a view. Whatever the page throws, or its policy refuses, fails the test."""
-    page, failures = context.new_page(), []
-    page.on("pageerror", lambda error: failures.append(error.stack))
-    page.on("console", lambda line: "Security Policy" in line.text and failures.append(line.text))
-
-    def open_view(address=url, **view):
-        query = "&".join(f"{key}={quote(json.dumps(value))}" for key, value in view.items())
-        page.goto(f"{address}#{query}" if query else address)
-        return settled(page)
-
-    yield open_view
-    page.close()
-    assert not failures
-
-
-def settled(page):
-    """Once all answers have come and are drawn, and drawing has asked for no more."""
-    page.evaluate(
-        """async () => {
-          for (let calm = 0; calm < 3; calm = document.body.ariaBusy === "false" ? calm + 1 : 0) {
-            await new Promise(requestAnimationFrame);
-          }
-        }"""
-    )
-    return page
-
-
-def pixels(element):
-    settled(element.page)
-    picture = element.page.screenshot(clip=element.bounding_box())
-    return np.array(Image.open(io.BytesIO(picture)).convert("RGB"), int)
-
-
-def assert_shows(plot, values, low, high, colormap="viridis"):
-    """Each cell has its colour, beside its label. Row 0 is at the bottom."""
-    shown = pixels(plot)
-    rows, columns = (
-        ((np.arange(count) + 0.2) * side / count).astype(int)
-        for count, side in zip(values.shape, shown.shape, strict=False)
-    )
-    wanted = colormaps[colormap]((values[::-1] - low) / (high - low))[..., :3] * 255
-    np.testing.assert_allclose(shown[rows][:, columns], wanted, atol=5)
-
-
-def spot(plot, rightward, upward):
-    settled(plot.page)
-    box = plot.bounding_box()
-    return {"x": box["width"] * rightward, "y": box["height"] * (1 - upward)}
-
-
-def value_at(plot, rightward, upward):
-    plot.hover(position=spot(plot, rightward, upward))
-    return settled(plot.page).locator("#readout .exact").all_inner_texts()
-
-
-def plots(page, name):
-    return page.get_by_role("region", name=name, exact=True).get_by_role("img")
-
-
-def frame_of(page):
-    return int(settled(page).get_by_label("Frame", exact=True).input_value())
-
-
-def saved(page, name, what):
-    panel = page.get_by_role("region", name=name, exact=True)
-    panel.get_by_label("Scale and options").click()
-    with page.expect_download() as download:
-        panel.get_by_role("button", name=what).click()
-    page.keyboard.press("Escape")
-    return download.value.path()
 
 
 def test_it_opens_on_the_stored_values_of_the_last_frame(visit):
