@@ -6,6 +6,7 @@ import os
 import shutil
 import tracemalloc
 import uuid
+import weakref
 
 import fsspec
 import numpy as np
@@ -14,6 +15,7 @@ import pytest
 import simlog
 from benchmarks.thread_ranks import on_threads
 from simlog import CorruptSceneError, Relative, Scene
+from simlog._format.log._tile_caches import TileCache
 from simlog.errors import InputError, InputTypeError
 
 SEGMENT = "store/000001.log"
@@ -153,15 +155,20 @@ def test_a_killed_run_goes_on_with_a_keyframe(tmp_path, assert_same):
     assert_same([resumed.read(frame=n) for n in range(10)], list(map(state, range(10))))
 
 
-def test_reading_in_order_holds_no_memory_once_it_is_done(tmp_path):
+def test_reading_in_order_holds_no_memory_once_it_is_done(tmp_path, monkeypatch):
+    # tracemalloc does not see the core's memory, which lives as long as one of these.
+    caches, start = weakref.WeakSet(), TileCache.__init__
+    monkeypatch.setattr(TileCache, "__init__", lambda cache: (caches.add(cache), start(cache))[1])
     scene, _ = record(tmp_path, keyframes=4)
     scene.read(frame=0)
     tracemalloc.start()
     try:
         for stop, finish in ((12, lambda: None), (6, scene.close)):
             for frame in range(stop):
+                assert caches or frame < 2
                 scene.read(frame=frame)
             finish()
+            assert not caches
             assert tracemalloc.get_traced_memory()[0] < 100_000
     finally:
         tracemalloc.stop()

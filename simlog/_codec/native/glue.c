@@ -42,6 +42,10 @@ bool glue_box(const Py_buffer *view, TileBox *box) {
     return false;
 }
 
+PyObject *glue_bytes(const uint8_t *data, size_t size) {
+    return PyBytes_FromStringAndSize((const char *)data, (Py_ssize_t)size);
+}
+
 /* Moves the current exception to `*failure`, which keeps only the first. */
 static void keep_failure(PyObject **failure) {
     PyObject *type, *value, *traceback;
@@ -55,10 +59,11 @@ static void keep_failure(PyObject **failure) {
 }
 
 /* It runs no bytecode, and so no signal handler, which would find an appender in mid-write. */
-static PyObject *compressed(const uint8_t *source, Py_ssize_t size) {
+static PyObject *compressed(const uint8_t *source, size_t size) {
     PyObject *compressor = PyObject_GetAttrString(zstd_contexts, "compressor");
     PyObject *result =
-        compressor ? PyObject_CallMethod(compressor, "compress", "y#", source, size) : NULL;
+        compressor ? PyObject_CallMethod(compressor, "compress", "N", glue_bytes(source, size))
+                   : NULL;
     Py_XDECREF(compressor);
     return result;
 }
@@ -67,9 +72,10 @@ static PyObject *compressed(const uint8_t *source, Py_ssize_t size) {
 static ptrdiff_t call_zstd(bool compresses, PyObject **failure, const uint8_t *source, size_t size,
                            uint8_t *target, size_t capacity) {
     PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *result = compresses ? compressed(source, (Py_ssize_t)size)
-                                  : PyObject_CallFunction(zstd_decompress, "y#n", source,
-                                                          (Py_ssize_t)size, (Py_ssize_t)capacity);
+    PyObject *result = compresses
+                           ? compressed(source, size)
+                           : PyObject_CallFunction(zstd_decompress, "Nn", glue_bytes(source, size),
+                                                   (Py_ssize_t)capacity);
     Py_ssize_t found = result ? PyBytes_Size(result) : -1;
     if (found < 0) keep_failure(failure);
     else if ((size_t)found > capacity) found = 0;

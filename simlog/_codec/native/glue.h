@@ -2,8 +2,10 @@
 #ifndef SIMLOG_GLUE_H
 #define SIMLOG_GLUE_H
 
-#define PY_SSIZE_T_CLEAN
+/* setup.py asks for the limited API of Python 3.11. Use neither Py_RETURN_NONE and its like nor
+ * formats with '#': compiled with the headers of a later Python, they go wrong on 3.11. */
 #include <Python.h>
+#include <stdlib.h>
 
 #include "tile.h"
 
@@ -17,6 +19,9 @@ bool glue_type(char kind, size_t item_size, TileType *type);
 /* Describes a buffer that was got with PyBUF_RECORDS or PyBUF_RECORDS_RO, and lives as long as it.
  * Returns false, with an exception set, if the codec does not take its format. */
 bool glue_box(const Py_buffer *view, TileBox *box);
+
+/* With the GIL: a copy of the data, as `bytes`. */
+PyObject *glue_bytes(const uint8_t *data, size_t size);
 
 /* Tools whose zstd callbacks take the GIL, from any thread. If one fails, its exception goes to
  * `*failure`, which must start as NULL, for glue_raise(). */

@@ -11,7 +11,7 @@ typedef struct {
 static void end_call(Call *call) {
     PyBuffer_Release(&call->view);
     PyBuffer_Release(&call->context);
-    PyMem_RawFree(call->scratch);
+    free(call->scratch);
 }
 
 /* Gets a writable, aligned buffer of `size` bytes, or leaves `view` empty for None. */
@@ -32,7 +32,7 @@ static bool start_call(Call *call, PyObject *tile, int flags, PyObject *context)
         return false;
     }
     if (!get_state(context, &call->context, tile_context_size(&call->box), "context")) return false;
-    call->scratch = PyMem_RawMalloc(tile_scratch_size(&call->box));
+    call->scratch = malloc(tile_scratch_size(&call->box));
     return call->scratch || PyErr_NoMemory();
 }
 
@@ -79,7 +79,7 @@ static PyObject *native_encode_tile(PyObject *Py_UNUSED(module), PyObject *argum
                                         call.context.buf, hint.buf, &tools, target, &size, &range);
         PyEval_RestoreThread(thread);
         result = status != TILE_OK ? glue_raise(status, failure)
-                                   : Py_BuildValue("y#N", target, (Py_ssize_t)size,
+                                   : Py_BuildValue("NN", glue_bytes(target, size),
                                                    glue_range(&range, call.box.type));
     }
     Py_XDECREF(payload);
@@ -129,7 +129,7 @@ static PyObject *native_use_portable(PyObject *Py_UNUSED(module), PyObject *port
     int truth = PyObject_IsTrue(portable);
     if (truth < 0) return NULL;
     tile_use_portable(truth);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyMethodDef functions[] = {
@@ -153,8 +153,10 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "simlog._codec
 
 PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = glue_start() < 0 ? NULL : PyModule_Create(&definition);
-    if (module && (PyModule_AddIntConstant(module, "HINT_SIZE", sizeof(TileHint)) < 0 ||
-                   PyModule_AddType(module, &fast_appender_type) < 0))
+    PyObject *appender_type = module ? PyType_FromSpec(&fast_appender_spec) : NULL;
+    if (!appender_type || PyModule_AddObjectRef(module, "FastAppender", appender_type) < 0 ||
+        PyModule_AddIntConstant(module, "HINT_SIZE", sizeof(TileHint)) < 0)
         Py_CLEAR(module);
+    Py_XDECREF(appender_type);
     return module;
 }

@@ -17,7 +17,8 @@ enum { NAP_NANOSECONDS = 2000000, IDLE_NAPS = 100 };
 enum { SPARE_SLOTS = 2, COPIES_WITHOUT_GIL = 64 << 10 };
 
 typedef struct {
-    PyObject *shape; /* borrowed from the appender's tuple of leaves */
+    ptrdiff_t *shape;
+    int ndim;
     size_t item_size, bytes;
     size_t offset; /* in a slot, which begins with the pack */
     Tiled *column; /* NULL for a leaf in the pack */
@@ -32,7 +33,6 @@ typedef struct Slot {
 
 typedef struct {
     PyObject_HEAD Writer writer;
-    PyObject *described;
     Py_buffer chain;
     Leaf *leaves;
     Py_buffer *views;
@@ -66,14 +66,16 @@ static void appender_free(PyObject *self) {
         PyBuffer_Release(&writer->columns[n].contexts);
     PyBuffer_Release(&writer->shapes);
     PyBuffer_Release(&appender->chain);
-    Py_XDECREF(appender->described);
+    for (Py_ssize_t n = 0; n < appender->leaf_count; n++) free(appender->leaves[n].shape);
     Py_XDECREF(writer->failure);
     void *owned[] = {writer->columns,   writer->out.data, writer->table.data, writer->scratch.data,
                      writer->rows.data, appender->leaves, appender->views,    appender->pack};
     for (size_t n = 0; n < sizeof owned / sizeof *owned; n++) free(owned[n]);
     free_slots(appender->first);
     free_slots(appender->spare);
-    Py_TYPE(self)->tp_free(self);
+    PyTypeObject *type = Py_TYPE(self);
+    PyObject_Free(self);
+    Py_DECREF(type); /* Each object of a type made from a spec holds a reference to it. */
 }
 
 /* Takes in a column's (leaf or -1, type, shape, sides, limit, is_relative, contexts). */
@@ -94,21 +96,28 @@ static bool start_column(FastAppender *appender, Tiled *column, PyObject *given)
     return tiled_start(column, sides, contexts);
 }
 
-/* Takes in each leaf's (shape, item size), and lays a slot out. */
-static bool start_leaves(FastAppender *appender) {
+/* Takes in a leaf's (shape, item size). */
+static bool start_leaf(Leaf *leaf, PyObject *given) {
+    PyObject *sizes;
+    Py_ssize_t item_size;
+    ptrdiff_t shape[TILE_MOST_AXES];
+    if (!PyArg_ParseTuple(given, "On", &sizes, &item_size)) return false;
+    if ((leaf->ndim = glue_sizes(sizes, shape)) < 0) return false;
+    if (!(leaf->shape = calloc((size_t)leaf->ndim + 1, sizeof *shape))) return PyErr_NoMemory();
+    leaf->bytes = leaf->item_size = (size_t)item_size;
+    for (int axis = 0; axis < leaf->ndim; axis++) {
+        leaf->shape[axis] = shape[axis];
+        leaf->bytes *= (size_t)shape[axis];
+    }
+    return true;
+}
+
+/* Gives each leaf its place in a slot. */
+static bool lay_out_slot(FastAppender *appender) {
     for (int is_large = 0; is_large < 2; is_large++) {
         for (Py_ssize_t n = 0; n < appender->leaf_count; n++) {
             Leaf *leaf = &appender->leaves[n];
-            ptrdiff_t shape[TILE_MOST_AXES];
-            Py_ssize_t item_size;
-            int ndim;
             if (!leaf->column != !is_large) continue;
-            if (!PyArg_ParseTuple(PyTuple_GET_ITEM(appender->described, n), "On", &leaf->shape,
-                                  &item_size) ||
-                (ndim = glue_sizes(leaf->shape, shape)) < 0)
-                return false;
-            leaf->bytes = leaf->item_size = (size_t)item_size;
-            while (ndim--) leaf->bytes *= (size_t)shape[ndim];
             leaf->offset = is_large ? (appender->writer.frame_bytes + 63) / 64 * 64
                                     : appender->writer.frame_bytes;
             appender->writer.frame_bytes = leaf->offset + leaf->bytes;
@@ -120,7 +129,7 @@ static bool start_leaves(FastAppender *appender) {
 
 static PyObject *appender_new(PyTypeObject *type, PyObject *arguments,
                               PyObject *Py_UNUSED(keywords)) {
-    FastAppender *appender = (FastAppender *)type->tp_alloc(type, 0);
+    FastAppender *appender = (FastAppender *)PyType_GenericAlloc(type, 0);
     if (!appender) return NULL;
     Writer *writer = &appender->writer;
     PyObject *leaves, *columns, *chain;
@@ -144,20 +153,22 @@ static PyObject *appender_new(PyTypeObject *type, PyObject *arguments,
     if (chain != Py_None && PyObject_GetBuffer(chain, &appender->chain, PyBUF_WRITABLE) < 0)
         goto failed;
     writer->chain = appender->chain.buf;
-    appender->described = Py_NewRef(leaves);
-    appender->leaf_count = PyTuple_GET_SIZE(leaves);
-    appender->leaves = calloc((size_t)appender->leaf_count + 1, sizeof(Leaf));
-    appender->views = calloc((size_t)appender->leaf_count + 1, sizeof(Py_buffer));
-    writer->columns = calloc((size_t)PyTuple_GET_SIZE(columns) + 1, sizeof(Tiled));
+    Py_ssize_t leaf_count = PyTuple_Size(leaves);
+    appender->leaves = calloc((size_t)leaf_count + 1, sizeof(Leaf));
+    appender->views = calloc((size_t)leaf_count + 1, sizeof(Py_buffer));
+    writer->columns = calloc((size_t)PyTuple_Size(columns) + 1, sizeof(Tiled));
     if (!appender->leaves || !appender->views || !writer->columns) {
         PyErr_NoMemory();
         goto failed;
     }
-    for (Py_ssize_t n = 0; n < PyTuple_GET_SIZE(columns); n++)
+    appender->leaf_count = leaf_count;
+    for (Py_ssize_t n = 0; n < leaf_count; n++)
+        if (!start_leaf(&appender->leaves[n], PyTuple_GetItem(leaves, n))) goto failed;
+    for (Py_ssize_t n = 0; n < PyTuple_Size(columns); n++)
         if (!start_column(appender, &writer->columns[writer->column_count++],
-                          PyTuple_GET_ITEM(columns, n)))
+                          PyTuple_GetItem(columns, n)))
             goto failed;
-    if (!start_leaves(appender)) goto failed;
+    if (!lay_out_slot(appender)) goto failed;
     if (queue_bytes) appender->most_queued = (size_t)queue_bytes / (writer->frame_bytes + 256);
     if (queue_bytes && !appender->most_queued) appender->most_queued = 1;
     return (PyObject *)appender;
@@ -182,21 +193,20 @@ static bool require_idle(const FastAppender *appender) {
 static int take_views(FastAppender *appender, PyObject *arrays, Py_ssize_t frames) {
     if (!require_idle(appender)) return -1;
     if (!appender->most_queued && appender->is_closed) return 0;
-    if (!PyList_CheckExact(arrays) || PyList_GET_SIZE(arrays) != appender->leaf_count) return 0;
+    if (!PyList_CheckExact(arrays) || PyList_Size(arrays) != appender->leaf_count) return 0;
     appender->is_busy = true;
     int skip = frames > 0;
     for (Py_ssize_t n = 0; n < appender->leaf_count; n++) {
         Py_buffer *view = &appender->views[n];
-        PyObject *shape = appender->leaves[n].shape;
-        if (PyObject_GetBuffer(PyList_GET_ITEM(arrays, n), view, PyBUF_STRIDES) < 0) {
+        const Leaf *leaf = &appender->leaves[n];
+        if (PyObject_GetBuffer(PyList_GetItem(arrays, n), view, PyBUF_STRIDES) < 0) {
             release_views(appender, n);
             return -1;
         }
-        bool fits = view->ndim == PyTuple_GET_SIZE(shape) + skip &&
-                    (size_t)view->itemsize == appender->leaves[n].item_size &&
+        bool fits = view->ndim == leaf->ndim + skip && (size_t)view->itemsize == leaf->item_size &&
                     (!skip || view->shape[0] == frames);
         for (int axis = skip; fits && axis < view->ndim; axis++)
-            fits = view->shape[axis] == PyLong_AsSsize_t(PyTuple_GET_ITEM(shape, axis - skip));
+            fits = view->shape[axis] == leaf->shape[axis - skip];
         if (!fits) {
             release_views(appender, n + 1);
             return 0;
@@ -304,14 +314,14 @@ static PyObject *appender_add(PyObject *self, PyObject *const *arguments, Py_ssi
     PyObject *frame = arguments[1], *given = arguments[2];
     int64_t step = (int64_t)appender->writer.step;
     int overflow;
-    double time = PyFloat_Check(given) ? PyFloat_AS_DOUBLE(given) : NAN;
+    double time = PyFloat_Check(given) ? PyFloat_AsDouble(given) : NAN;
     if ((given != Py_None && !isfinite(time)) || appender->taken > MOST_FRAME - step)
-        Py_RETURN_FALSE;
+        return Py_NewRef(Py_False);
     if (frame == Py_None
             ? step != 1
             : !PyLong_CheckExact(frame) ||
                   PyLong_AsLongLongAndOverflow(frame, &overflow) != appender->taken + step)
-        Py_RETURN_FALSE;
+        return Py_NewRef(Py_False);
     int fits = take_views(appender, arguments[0], 0);
     if (fits <= 0) return fits ? NULL : Py_NewRef(Py_False);
     return appender->most_queued ? store_later(appender, time) : store_now(appender, -1, 0, &time);
@@ -382,14 +392,13 @@ static PyObject *appender_close(PyObject *self, PyObject *Py_UNUSED(arguments)) 
     appender->is_closed = true;
     pthread_cond_broadcast(&appender->changed);
     pthread_mutex_unlock(&appender->mutex);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *appender_collect(PyObject *self, PyObject *Py_UNUSED(arguments)) {
     FastAppender *appender = (FastAppender *)self;
     Writer *writer = &appender->writer;
-    PyObject *rows = PyBytes_FromStringAndSize((const char *)writer->rows.data,
-                                               (Py_ssize_t)(writer->row_count * sizeof(Row)));
+    PyObject *rows = glue_bytes(writer->rows.data, writer->row_count * sizeof(Row));
     if (rows) writer->row_count = 0;
     return rows;
 }
@@ -414,11 +423,17 @@ static PyMethodDef methods[] = {
     {NULL, NULL, 0, NULL},
 };
 
-PyTypeObject fast_appender_type = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "simlog._codec._native.FastAppender",
-    .tp_basicsize = sizeof(FastAppender),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = appender_new,
-    .tp_dealloc = appender_free,
-    .tp_methods = methods,
+/* A slot holds a function as `void *`, which POSIX allows and ISO C does not. */
+static PyType_Slot slots[] = {
+    {Py_tp_new, __extension__(void *) appender_new},
+    {Py_tp_dealloc, __extension__(void *) appender_free},
+    {Py_tp_methods, methods},
+    {0, NULL},
+};
+
+PyType_Spec fast_appender_spec = {
+    .name = "simlog._codec._native.FastAppender",
+    .basicsize = sizeof(FastAppender),
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE,
+    .slots = slots,
 };

@@ -90,11 +90,11 @@ void c_strides(ptrdiff_t *strides, const ptrdiff_t *shape, int ndim, size_t item
 size_t context_stride(const TileBox *tile) { return (tile_context_size(tile) + 63) / 64 * 64; }
 
 int glue_sizes(PyObject *tuple, ptrdiff_t *sizes) {
-    if (!PyTuple_Check(tuple) || PyTuple_GET_SIZE(tuple) > TILE_MOST_AXES) {
+    if (!PyTuple_Check(tuple) || PyTuple_Size(tuple) > TILE_MOST_AXES) {
         PyErr_SetString(PyExc_TypeError, "a shape must be a tuple of at most 64 sizes");
         return -1;
     }
-    for (Py_ssize_t axis = 0; axis < PyTuple_GET_SIZE(tuple); axis++)
-        sizes[axis] = PyLong_AsSsize_t(PyTuple_GET_ITEM(tuple, axis));
-    return PyErr_Occurred() ? -1 : (int)PyTuple_GET_SIZE(tuple);
+    for (Py_ssize_t axis = 0; axis < PyTuple_Size(tuple); axis++)
+        sizes[axis] = PyLong_AsSsize_t(PyTuple_GetItem(tuple, axis));
+    return PyErr_Occurred() ? -1 : (int)PyTuple_Size(tuple);
 }

@@ -86,6 +86,6 @@ PyObject *native_new_tile_cache(PyObject *module, PyObject *arguments);
 PyObject *native_are_alike(PyObject *module, PyObject *rows);
 PyObject *native_encode_tiles(PyObject *module, PyObject *arguments);
 PyObject *native_match(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
-extern PyTypeObject fast_appender_type;
+extern PyType_Spec fast_appender_spec;
 
 #endif

@@ -11,27 +11,30 @@
 static int match(PyObject *pattern, PyObject *value, PyObject *arrays);
 
 static int match_sequence(PyObject *children, PyObject *sequence, PyObject *arrays) {
+    bool is_list = PyList_Check(sequence);
+    Py_ssize_t count = Py_SIZE(children);
     int found = 1;
     for (Py_ssize_t n = 0; found == 1; n++) {
         /* A child's `convert` may have changed the sequence. */
-        if (PySequence_Fast_GET_SIZE(sequence) != PyTuple_GET_SIZE(children)) return 0;
-        if (n == PyTuple_GET_SIZE(children)) break;
-        PyObject *child = Py_NewRef(PySequence_Fast_GET_ITEM(sequence, n));
-        found = match(PyTuple_GET_ITEM(children, n), child, arrays);
+        if (Py_SIZE(sequence) != count) return 0;
+        if (n == count) break;
+        PyObject *child =
+            Py_NewRef(is_list ? PyList_GetItem(sequence, n) : PyTuple_GetItem(sequence, n));
+        found = match(PyTuple_GetItem(children, n), child, arrays);
         Py_DECREF(child);
     }
     return found;
 }
 
 static int match_dict(PyObject *keys, PyObject *children, PyObject *dict, PyObject *arrays) {
-    int found = PyDict_CheckExact(dict) && PyDict_GET_SIZE(dict) == PyTuple_GET_SIZE(keys);
-    Py_ssize_t position = 0;
-    for (Py_ssize_t n = 0; found == 1 && n < PyTuple_GET_SIZE(keys); n++) {
-        PyObject *key, *child, *known = PyTuple_GET_ITEM(keys, n);
+    Py_ssize_t count = Py_SIZE(keys), position = 0;
+    int found = PyDict_CheckExact(dict) && PyDict_Size(dict) == count;
+    for (Py_ssize_t n = 0; found == 1 && n < count; n++) {
+        PyObject *key, *child, *known = PyTuple_GetItem(keys, n);
         if (!PyDict_Next(dict, &position, &key, &child) || Py_TYPE(key) != Py_TYPE(known)) return 0;
         Py_INCREF(child);
-        found = PyObject_RichCompareBool(key, known, Py_EQ);
-        if (found == 1) found = match(PyTuple_GET_ITEM(children, n), child, arrays);
+        found = key == known ? 1 : PyObject_RichCompareBool(key, known, Py_EQ);
+        if (found == 1) found = match(PyTuple_GetItem(children, n), child, arrays);
         Py_DECREF(child);
     }
     return found;
@@ -48,10 +51,11 @@ static int match_array(PyObject *dtype, PyObject *array, PyObject *arrays) {
 }
 
 static int match(PyObject *pattern, PyObject *value, PyObject *arrays) {
-    if ((PyObject *)Py_TYPE(value) != PyTuple_GET_ITEM(pattern, 0)) return 0;
-    PyObject *convert = PyTuple_GET_ITEM(pattern, 1), *detail = PyTuple_GET_ITEM(pattern, 2);
-    PyObject *children = PyTuple_GET_ITEM(pattern, 3);
-    value = convert == Py_None ? Py_NewRef(value) : PyObject_CallOneArg(convert, value);
+    if ((PyObject *)Py_TYPE(value) != PyTuple_GetItem(pattern, 0)) return 0;
+    PyObject *convert = PyTuple_GetItem(pattern, 1), *detail = PyTuple_GetItem(pattern, 2);
+    PyObject *children = PyTuple_GetItem(pattern, 3);
+    value =
+        convert == Py_None ? Py_NewRef(value) : PyObject_CallFunctionObjArgs(convert, value, NULL);
     if (!value) return -1;
     int found = value == Py_None      ? 0
                 : children == Py_None ? match_array(detail, value, arrays)

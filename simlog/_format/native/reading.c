@@ -59,14 +59,14 @@ PyObject *native_read_writes(PyObject *Py_UNUSED(module), PyObject *arguments) {
                           &places, &first_place, &share, &shares))
         return NULL;
     reader.marker = marker;
-    reader.plan = (const int64_t *)(const void *)PyBytes_AS_STRING(plan);
+    reader.plan = (const int64_t *)(const void *)PyBytes_AsString(plan);
     reader.rows = rows.buf;
     reader.count = rows.len / (Py_ssize_t)sizeof(Row);
     reader.places = places.buf;
     reader.first_place = first_place;
     reader.share = share;
     reader.shares = shares;
-    reader.want_count = PyTuple_GET_SIZE(wants);
+    reader.want_count = PyTuple_Size(wants);
     reader.wants = calloc((size_t)reader.want_count + 1, sizeof(Want));
     if (!reader.wants) PyErr_NoMemory();
     else if (shares < 1 || (places.buf && places.len != 8 * reader.count))
@@ -75,8 +75,8 @@ PyObject *native_read_writes(PyObject *Py_UNUSED(module), PyObject *arguments) {
         int64_t needed = places_needed(&reader);
         Py_ssize_t ready = 0;
         for (PyObject *part, *out; ready < reader.want_count; ready++) {
-            if (!PyArg_ParseTuple(PyTuple_GET_ITEM(wants, ready), "SO", &part, &out)) break;
-            reader.wants[ready].part = (const LeafRegion *)(const void *)PyBytes_AS_STRING(part);
+            if (!PyArg_ParseTuple(PyTuple_GetItem(wants, ready), "SO", &part, &out)) break;
+            reader.wants[ready].part = (const LeafRegion *)(const void *)PyBytes_AsString(part);
             if (!start_want(&reader, &reader.wants[ready], out, needed)) break;
         }
         if (ready == reader.want_count) result = run_reader(&reader);
@@ -106,10 +106,10 @@ PyObject *native_are_alike(PyObject *Py_UNUSED(module), PyObject *given) {
  * NULL, with no exception, for any other index. */
 static PyObject *narrow(Pick *picks, int64_t ndim, PyObject *index) {
     bool is_tuple = PyTuple_CheckExact(index);
-    Py_ssize_t count = is_tuple ? PyTuple_GET_SIZE(index) : 1;
+    Py_ssize_t count = is_tuple ? PyTuple_Size(index) : 1;
     PyObject *shape = count <= ndim ? PyList_New(0) : NULL;
     for (Py_ssize_t axis = 0; shape && axis < ndim; axis++) {
-        PyObject *item = axis >= count ? NULL : is_tuple ? PyTuple_GET_ITEM(index, axis) : index;
+        PyObject *item = axis >= count ? NULL : is_tuple ? PyTuple_GetItem(index, axis) : index;
         Py_ssize_t size = picks[axis].size, start = 0, stop, step = 1, length = size;
         bool is_number = item && PyLong_CheckExact(item);
         if (is_number) {
@@ -155,20 +155,20 @@ PyObject *native_read_region(PyObject *Py_UNUSED(module), PyObject *arguments) {
                           &fields[1], &fields[2], &fields[3], &fields[4], &time, &index, &cache) ||
         !tile_cache_of(cache, &reader.cache) || glue_sizes(tile, sides) < 0)
         return NULL;
-    LeafRegion *part = malloc((size_t)PyBytes_GET_SIZE(whole));
+    LeafRegion *part = malloc((size_t)PyBytes_Size(whole));
     if (!part) return PyErr_NoMemory();
-    memcpy(part, PyBytes_AS_STRING(whole), (size_t)PyBytes_GET_SIZE(whole));
+    memcpy(part, PyBytes_AsString(whole), (size_t)PyBytes_Size(whole));
     PyObject *shape = narrow(part->picks, part->ndim, index), *out = NULL, *left = NULL;
     if (shape && items_for(part, sides) < most_items)
         out = PyObject_CallFunctionObjArgs(empty, shape, dtype, NULL);
     Row row = {frame, fields[0], fields[1], fields[2], fields[3], fields[4], time};
     Want want = {.part = part};
     reader.marker = marker;
-    reader.plan = (const int64_t *)(const void *)PyBytes_AS_STRING(plan);
+    reader.plan = (const int64_t *)(const void *)PyBytes_AsString(plan);
     reader.rows = &row;
     reader.wants = &want;
     if (out && start_want(&reader, &want, out, 1)) left = run_reader(&reader);
-    if (!left || PyList_GET_SIZE(left)) Py_CLEAR(out);
+    if (!left || PyList_Size(left)) Py_CLEAR(out);
     PyBuffer_Release(&want.out);
     Py_XDECREF(shape);
     Py_XDECREF(left);

@@ -16,7 +16,7 @@ static const char CAPSULE[] = "simlog._codec._native.TileCache";
 
 static void drop(TileCache *cache, CachedTile *tile) {
     if (tile) cache->bytes -= tile->size;
-    PyMem_RawFree(tile);
+    free(tile);
 }
 
 static void drop_all(TileCache *cache) {
@@ -27,14 +27,14 @@ static void drop_all(TileCache *cache) {
 static void free_capsule(PyObject *capsule) {
     TileCache *cache = PyCapsule_GetPointer(capsule, CAPSULE);
     drop_all(cache);
-    PyMem_RawFree(cache);
+    free(cache);
 }
 
 PyObject *native_new_tile_cache(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
-    TileCache *cache = PyMem_RawCalloc(1, sizeof(TileCache));
+    TileCache *cache = calloc(1, sizeof(TileCache));
     if (!cache) return PyErr_NoMemory();
     PyObject *capsule = PyCapsule_New(cache, CAPSULE, free_capsule);
-    if (!capsule) PyMem_RawFree(cache);
+    if (!capsule) free(cache);
     return capsule;
 }
 
@@ -48,7 +48,7 @@ CachedTile *tile_cache_take(TileCache *cache, uint64_t block, size_t size) {
     if (tile && tile->size == size) return tile;
     drop(cache, tile);
     if (cache->bytes + size > MOST_BYTES) drop_all(cache);
-    if (!(tile = PyMem_RawMalloc(sizeof(CachedTile) + size))) return NULL;
+    if (!(tile = malloc(sizeof(CachedTile) + size))) return NULL;
     tile->reached = (TileId){0};
     tile->size = size;
     cache->bytes += size;

@@ -95,12 +95,13 @@ PyObject *native_encode_tiles(PyObject *Py_UNUSED(module), PyObject *arguments) 
     Tally tally = {0};
     size_t used = 0;
     memcpy(&column.hint, hint.buf, sizeof(TileHint));
+    char *size_bytes = PyBytes_AsString(sizes);
     PyThreadState *thread = PyEval_SaveThread();
     for (uint64_t number = first; found && number < stop; number++) {
         uint32_t size =
             (uint32_t)encode_record(&column, number, (TileMethod)method, loss, is_keyframe, &tools,
                                     (uint8_t *)out.buf + used, &tally);
-        memcpy(PyBytes_AS_STRING(sizes) + 4 * (number - first), &size, 4);
+        memcpy(size_bytes + 4 * (number - first), &size, 4);
         used += size + RECORD_OVERHEAD;
         found = size;
     }
