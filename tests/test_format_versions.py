@@ -142,7 +142,7 @@ def test_version_1_opens_whole_and_is_upgraded_by_its_next_writer(
     assert_same(scene.read(), simlog.Scene.at(old).read())
     assert scene.frames == [0, 5, 6]
     assert_holds_the_record(scene, bound, assert_same)
-    assert store_of(scene).manifest.version == store_of(scene).catalog.version == 2
+    assert store_of(scene).manifest.version == store_of(scene).catalog.version == 3
     assert simlog.verify(scene).ok
 
 
@@ -190,14 +190,14 @@ def test_a_kill_in_an_upgrade_loses_nothing(tmp_path, name, monkeypatch, assert_
         patch.setattr(Disk, "delete", copying(Disk.delete))
         with simlog.Scene.at(path) as scene:
             scene.compact()
-    assert {store_of(simlog.Scene.at(one)).catalog.version for one in copies} == {1, 2}
+    assert {store_of(simlog.Scene.at(one)).catalog.version for one in copies} == {1, 3}
     for killed in copies:
         with simlog.Scene.at(killed) as scene:
             assert_same([scene.read(frame=n) for n in frames], list(map(solver_state, frames)))
             scene.write({"late": 1}, frame=2)
             assert scene.resume({**solver_state(0), "rng": np.random.default_rng()})["step"] == 2
             assert_same(scene.read(frame=-1), solver_state(2))
-        assert store_of(scene).manifest.version == 2
+        assert store_of(scene).manifest.version == 3
 
 
 def test_an_upgrade_that_fails_changes_nothing(tmp_path, file_size_limit, flip, assert_same):
@@ -214,19 +214,19 @@ def test_an_upgrade_that_fails_changes_nothing(tmp_path, file_size_limit, flip, 
 
 
 @pytest.mark.parametrize("format", ["log", "npz", "phiflow1"])
-def test_a_new_scene_has_version_2(tmp_path, format):
+def test_a_new_scene_has_version_3(tmp_path, format):
     with simlog.Scene.open(tmp_path, format=format) as scene:
         scene.write({"u": 1})
     (tmp_path / "store/index").unlink()
     store = store_of(simlog.Scene.at(tmp_path))
-    assert store.manifest.version == store.catalog.version == 2
+    assert store.manifest.version == store.catalog.version == 3
 
 
 @pytest.mark.parametrize(("name", "bound"), [("fast", None), ("small", None), ("lossy", 0.01)])
-def test_version_1_converts_to_version_2_with_the_same_values(tmp_path, name, bound, assert_same):
+def test_version_1_converts_to_version_3_with_the_same_values(tmp_path, name, bound, assert_same):
     old = simlog.Scene.at(VERSION_1 / name)
     new = simlog.Scene.at(simlog.convert(old.path, tmp_path / "new"))
-    assert store_of(new).manifest.version == 2
+    assert store_of(new).manifest.version == 3
     assert new.compression == old.compression
     assert_holds_the_record(new, bound, assert_same)
     assert_same(new.read(), old.read())
@@ -254,6 +254,8 @@ def test_version_2_opens_whole_and_takes_more(
 ):
     with contextlib.nullcontext() if compiled else without_core():
         scene = opened_and_continued(VERSION_2 / name, tmp_path, indexed)
+        assert store_of(scene).manifest.version == 3
+        assert Path(scene.path, "store/000001.log").exists()
         assert scene.frames == [0, 5, *range(10, 22, 2), 30, *range(40, 67, 3), 65]
         assert_holds_the_record(scene, bound, assert_same)
         for n in range(6):

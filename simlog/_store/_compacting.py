@@ -87,10 +87,11 @@ def compact(store: Store, dropped: Frames, advance: Advance) -> Appender:
 def upgrade(store: Store) -> None:
     """Bring a scene of an earlier format version up to date. The caller holds the scene's lock.
 
-    It is a compaction, so a kill leaves the old log or the new. The manifest follows.
+    From version 1 it is a compaction, so a kill leaves the old log or the new. The manifest
+    follows. Segments of version 2 stay as they are.
     """
     catalog = store.catalog
-    if catalog.version < VERSION:
+    if catalog.version == 1:
         try:
             store.sync_inherited()
             store.recover()

@@ -90,13 +90,13 @@ def test_an_absurd_count_of_lost_writes_is_not_enumerated(tmp_path):
 
 
 def test_a_newer_format_is_refused_by_its_version(tmp_path):
-    with pytest.raises(FormatVersionError, match="format version 9.*up to version 2"):
+    with pytest.raises(FormatVersionError, match="format version 9.*up to version 3"):
         Scene.at(forged(tmp_path, [LEAF], version=9))
     path = Scene.create(tmp_path).path
-    manifest = pb.Manifest(version=3, format="future").SerializeToString()
+    manifest = pb.Manifest(version=4, format="future").SerializeToString()
     Path(path, "store/manifest").write_bytes(records.frame(manifest) * 2)
     for use in (Scene.at, lambda path: Scene.list(tmp_path)[1].remove()):
-        with pytest.raises(FormatVersionError, match="format version 3"):
+        with pytest.raises(FormatVersionError, match="format version 4"):
             use(path)
 
 

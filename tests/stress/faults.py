@@ -247,7 +247,7 @@ def upgrades(directory, scale):
         counts.update(upgrade_without_power(fixture, Path(directory), rng))
     return (
         f"{counts.total()} losses of power in upgrades: {counts[1]} left version 1 and {counts[2]} "
-        "version 2, and each scene was whole and took more frames"
+        "version 3, and each scene was whole and took more frames"
     )
 
 

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from simlog import records
-from simlog._format.journal._manifest import lost
+from simlog._format.journal._manifest import VERSION, lost
 from simlog._format.journal._names import ANNOTATIONS
 from simlog._storage import Storage, disk_of
 from simlog.errors import Malformed
@@ -38,6 +38,7 @@ class Annotations:
             self._storage.replace(_page_name(manifest.annotation_pages), page)
             self._storage.sync("store")
             manifest.annotations, manifest.annotation_pages = "", manifest.annotation_pages + 1
+            manifest.version = VERSION  # An older reader would miss the pages.
 
     def _in_pages(self, manifest: Manifest) -> Declared:
         count, known = self._paged

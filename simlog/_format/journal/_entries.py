@@ -1,4 +1,4 @@
-"""Format 2's write entries, up to their leaves. native/writer.c and reader.c know them too."""
+"""A write's entry, up to its leaves. native/writer.c and reader.c know it too."""
 
 import math
 import struct
@@ -118,7 +118,7 @@ def require_known(payload: Buffer, path: str) -> None:
 
 def unknown_feature(path: str) -> FormatVersionError:
     return FormatVersionError(
-        f"{path} uses a part of format version 2 that this simlog lacks. Upgrade simlog to read it."
+        f"{path} uses a part of the format that this simlog lacks. Upgrade simlog to read it."
     )
 
 

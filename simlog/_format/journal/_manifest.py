@@ -20,7 +20,7 @@ from simlog.errors import (
 )
 from simlog.proto.scene_pb2 import Manifest
 
-VERSION = 2
+VERSION = 3
 FORMATS = ("log", "npz", "phiflow1")
 
 

@@ -1,4 +1,4 @@
-"""Appending writes of format version 2: any write from Python, and runs of them from the core."""
+"""Appending writes: any write from Python, and runs of them from the core."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""Taking writes of format version 2 from one log to another, with their tiles as they are."""
+"""Taking writes from one log to another, with their tiles as they are."""
 
 from collections.abc import Iterable, Mapping
 

@@ -76,7 +76,7 @@ class Version1Write(Write):
         return column._replace(codecs=sum(1 << min(n, 63) for n in numbers), is_lossy=is_lossy)
 
     def kept(self, node: Node) -> CodedTiles | None:
-        """A lossy leaf's blocks as tiles of version 2. Coding it again would double its error."""
+        """A lossy leaf's blocks as tiles. Coding it again would double its error."""
         if node.index in self.plan.packed or not (column := self.described(node.index)).is_lossy:
             return None
         numbers = range(column.first, column.first + column.blocks)
