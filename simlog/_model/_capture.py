@@ -35,7 +35,16 @@ from simlog.errors import (
     SimlogError,
     warn,
 )
-from simlog.struct import DEQUE, PLAIN_OBJECT, STATEFUL, Trace, check_descent, kind_of, plain_key
+from simlog.struct import (
+    DEQUE,
+    FUNCTION,
+    PLAIN_OBJECT,
+    STATEFUL,
+    Trace,
+    check_descent,
+    kind_of,
+    plain_key,
+)
 
 _CONTAINER_KINDS: dict[type, Kind] = {dict: Kind.DICT, list: Kind.LIST, tuple: Kind.TUPLE}
 _ARRAY = Kind.ARRAY
@@ -202,7 +211,9 @@ class _Capture:
         else:
             is_wanted = not trace.is_constant and struct.array_in(value) is not None
         kind = struct.last_resort_kind(value) if is_wanted and not adapter_of(value) else None
-        is_empty = kind is PLAIN_OBJECT and not struct.other_attributes(kind, value, {})
+        if kind is FUNCTION and (trace.is_constant or not self._checkpoint):
+            return None
+        is_empty = kind in (PLAIN_OBJECT, FUNCTION) and not struct.other_attributes(kind, value, {})
         return None if is_empty else kind
 
     def _add(self, trace: Trace, key: Any, noting: bool) -> bool:
@@ -266,7 +277,10 @@ class _Capture:
             if isinstance(value, collections.OrderedDict):
                 others.pop("_metadata", None)
             added, has_all = self._attributes(trace, others, is_keyed=keyed)
-            count, whole = count + added, whole and has_all
+            count, whole = count + added, whole and has_all and kind is not FUNCTION
+        if kind is FUNCTION and not count:  # It refers only to code, tools and its own holders.
+            del items[start:]
+            return False
         items[start] = (key, container, count, None, about, trace.is_constant, not whole)
         if kind is STATEFUL or kind is PLAIN_OBJECT:
             self.wholes.append(range(start, len(items)))

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from simlog.struct import _rebuild
+from simlog.struct._closures import FUNCTION, METHODS, held_by, set_held
 from simlog.struct._rebuild import Children, Kind, attributes
 from simlog.struct._trace import Trace
 
@@ -122,25 +123,37 @@ _STANDARD_KINDS = {slice: _BOUNDS, range: _BOUNDS, set: _SET, frozenset: _SET}
 def last_resort_kind(value: Any) -> Kind | None:
     """How to take apart what is neither a struct nor a leaf, rather than leave its data out."""
     cls: Any = type(value)
+    if cls is types.FunctionType or cls in METHODS:
+        return FUNCTION
     if cls is functools.partial and not _is_code(value):
         return PLAIN_OBJECT
     if _is_standard(value):
         return _STANDARD_KINDS.get(cls)
     is_handle = hasattr(cls, "__exit__") and not callable(value)
-    # An object that is hashed by its value must not change, and a whole program may share it.
-    is_value = cls.__hash__ not in (None, object.__hash__)
-    if is_handle or is_value or _is_code(value) or not _rebuild.is_made_of_attributes(cls):
+    if is_handle or is_hashed_by_value(cls) or _is_code(value):
         return None
-    return PLAIN_OBJECT
+    return PLAIN_OBJECT if _rebuild.is_made_of_attributes(cls) else None
+
+
+def is_hashed_by_value(cls: Any) -> bool:
+    """Such an object must not change, and a whole program may share it."""
+    return cls.__hash__ not in (None, object.__hash__)
+
+
+def holdings(obj: Any) -> dict[str, Any]:
+    """Its attributes, or what stands for them in a function or a partial."""
+    if isinstance(obj, functools.partial):
+        return {"func": obj.func, "args": obj.args, "keywords": obj.keywords}
+    return held_by(obj) if isinstance(obj, (types.FunctionType, *METHODS)) else attributes(obj)
 
 
 def other_attributes(kind: Kind, obj: Any, children: Children) -> dict[str, Any]:
     """The attributes beside `children` that a copy of `obj` would take over from it."""
     if not kind.keeps_attributes:
         return {}
-    if isinstance(obj, functools.partial):
-        return {"func": obj.func, "args": obj.args, "keywords": obj.keywords}
-    own = attributes(obj)
+    own = holdings(obj)
+    if kind is FUNCTION or isinstance(obj, functools.partial):
+        return own
     names = [name for name in own if name not in children and not name.startswith("__pydantic")]
     copied = attributes(kind.join(obj, dict(children))) if names else {}
     return {
@@ -156,8 +169,10 @@ def _is_kept(attribute: Any, copied: Any) -> bool:
 def set_attributes(obj: Any, values: Children) -> None:
     """Change `obj` itself, past any `__setattr__` of its own."""
     if isinstance(obj, functools.partial):
-        parts = other_attributes(PLAIN_OBJECT, obj, {}) | dict(values)
+        parts = holdings(obj) | dict(values)
         obj.__setstate__((*parts.values(), vars(obj)))  # type: ignore[attr-defined]
+    elif isinstance(obj, types.FunctionType):
+        set_held(obj, values)
     else:
         _rebuild.set_attributes(obj, values)
 

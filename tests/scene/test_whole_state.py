@@ -156,6 +156,119 @@ def test_a_stream_inside_a_partial_function_goes_on(restart):
     assert kick() == np.random.default_rng(0).random(2)[1]
 
 
+def counter():
+    calls = 0
+
+    def count():
+        nonlocal calls
+        calls += 1
+        return calls
+
+    return count
+
+
+def with_memory():
+    seen = []
+    return lambda: seen.append(len(seen)) or len(seen)
+
+
+def with_attribute():
+    def count():
+        count.calls += 1
+        return count.calls
+
+    count.calls = 0
+    return count
+
+
+def with_default():
+    def count(calls=np.zeros(1)):  # noqa: B008
+        calls += 1
+        return calls.item()
+
+    return count
+
+
+def decorated():
+    inner = counter()
+    return functools.wraps(inner)(lambda: inner())
+
+
+@dataclasses.dataclass
+class Tally:
+    total: int = 0
+
+    def count(self):
+        self.total += 1
+        return self.total
+
+
+FUNCTIONS = {
+    "a generator's method": lambda: np.random.default_rng(0).random,
+    "a built-in method": lambda: random.Random(0).random,
+    "a list's method": lambda: [3, 2, 1, 0].pop,
+    "a dataclass's method": lambda: Tally().count,
+    "a closure over a generator": lambda: (lambda rng: lambda: rng.random())(random.Random(0)),
+    "a closure over a list": with_memory,
+    "a nonlocal number": counter,
+    "an attribute": with_attribute,
+    "a default": with_default,
+    "a decorated function": decorated,
+}
+
+
+@pytest.mark.parametrize("make", FUNCTIONS.values(), ids=FUNCTIONS)
+def test_what_a_function_holds_goes_on(restart, make):
+    unbroken = make()
+    unbroken()
+    script, state = restart(lambda: {"u": 0, "f": make()}, lambda state: state["f"]())
+    assert [state["f"](), script["f"]()] == [unbroken(), unbroken()]
+
+
+@pytest.mark.parametrize("bind", [functools.partial, lambda f, *given: lambda: f(*given)])
+def test_a_function_still_sees_what_the_script_has_lent_it(restart, bind):
+    lent = []
+
+    def start():
+        lent[:] = [np.zeros(2), {"gain": 1}]
+        forcing, options = lent
+        return [bind(lambda: options["gain"] * forcing.sum())]
+
+    _, (force,) = restart(start, lambda state: (lent[0].fill(1), lent[1].update(gain=3)))
+    assert force() == 6
+    lent[0][0], lent[1]["gain"] = 2, 4
+    assert force() == 12
+
+
+def test_a_function_goes_on_with_the_objects_that_resume_has_made_anew(restart):
+    def start():
+        tally, u = Tally(), np.zeros(2)
+        tally.peek = lambda: tally.total
+        return {"tally": tally, "u": u, "count": tally.count, "sum": lambda: u.sum()}
+
+    _, state = restart(start, lambda state: (state["count"](), state["u"].fill(1)))
+    state["u"] += 1
+    assert (state["count"](), state["tally"].total, state["tally"].peek()) == (2, 2, 2)
+    assert state["sum"]() == 4
+
+
+def test_a_number_that_a_function_only_reads_is_the_scripts(restart):
+    rates = iter([1, 2])
+
+    def start():
+        rate, count = next(rates), counter()
+        return {"f": lambda: rate * count()}
+
+    assert restart(start, lambda state: state["f"]())[1]["f"]() == 2 * 2
+
+
+def test_reading_a_checkpoint_leaves_a_function_alone(tmp_path):
+    (used := counter())()
+    with Scene.open(tmp_path) as scene:
+        scene.checkpoint({"u": 1, "f": used})
+        assert scene.checkpoints[0].read({"u": 0, "f": counter()})["f"]() == 1
+
+
 def test_a_closure_beside_an_array_goes_on_working_on_it(restart):
     @dataclasses.dataclass
     class Planned:

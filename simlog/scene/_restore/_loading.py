@@ -1,5 +1,6 @@
 """Changes to objects that exist already, which wait until nothing else can fail."""
 
+import collections
 import contextlib
 import copy
 import functools
@@ -9,12 +10,13 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from simlog import struct
 from simlog.arrays import class_name
 from simlog.errors import IncompatibleStructs, InputTypeError
 from simlog.struct import STATEFUL, Trace, where
+
+_COLLECTIONS = (dict, list, set, collections.deque)
 
 
 class _Reference(NamedTuple):
@@ -49,11 +51,13 @@ class Loading:
 
     def set_attributes(self, target: Any, values: Mapping[str, Any]) -> None:
         self._changes.append(functools.partial(struct.set_attributes, target, values))
-        self.hold(target, struct.attributes(target), set(values))
+        self.hold(target, struct.holdings(target), set(values))
 
-    def fill(self, array: NDArray[Any], values: NDArray[Any]) -> NDArray[Any]:
-        self._changes.append(functools.partial(np.copyto, array, values))
-        return array
+    def refill(self, own: Any, new: Any) -> Any:
+        """`own`, which will have the contents of `new`. See `can_refill`."""
+        if new is not own:
+            self._changes.append(functools.partial(_refill, own, new))
+        return own
 
     def trained(self, own: Any, stored: Any, *, in_place: bool) -> Any:
         """A tensor that an optimizer may hold keeps its identity, and gets the stored values."""
@@ -84,9 +88,12 @@ class Loading:
     def hold(self, holder: Any, parts: Mapping[Any, Any], stored: set[Any]) -> None:
         """Note the children and attributes of `holder` that were not stored."""
         for key, value in parts.items():
-            if struct.plain_key(key) not in stored:
-                referent = value.__self__ if isinstance(value, types.MethodType) else value
-                self._references.setdefault(id(referent), []).append(_Reference(holder, key, value))
+            if struct.plain_key(key) in stored:
+                continue
+            referent = value.__self__ if isinstance(value, struct.METHODS) else value
+            self._references.setdefault(id(referent), []).append(_Reference(holder, key, value))
+            if isinstance(value, types.FunctionType) and self.claim(value):
+                self.hold(value, struct.holdings(value), set())
 
     def built(self, template: Any, new: Any) -> Any:
         """Say that `new` takes the place of `template`, also for what refers to it from inside."""
@@ -103,7 +110,7 @@ class Loading:
                     f"A tuple in the state refers to a {type(old).__name__} that resume makes "
                     "anew, and would go on with the old one. Make it a list."
                 )
-            value = new if value is old else types.MethodType(value.__func__, new)
+            value = new if value is old else struct.bound_to(value, new)
             self._changes.append(functools.partial(_put, holder, key, value))
 
     def finish(self) -> None:
@@ -136,10 +143,31 @@ class Loading:
 
 
 def _put(holder: Any, key: Any, value: Any) -> None:
-    if key in struct.attributes(holder):
+    if key in struct.holdings(holder):
         struct.set_attributes(holder, {key: value})
     else:
         holder[key] = value
+
+
+def can_refill(own: Any, new: Any) -> bool:
+    """Whether `own` can take the contents of `new`, and stay the object that it is."""
+    cls: Any = type(own)
+    if cls is not type(new):
+        return False
+    if cls is np.ndarray or class_name(cls) == "torch.Tensor":
+        is_writeable = own.flags.writeable if cls is np.ndarray else not own.requires_grad
+        return is_writeable and (own.shape, own.dtype) == (new.shape, new.dtype)
+    is_object = cls is types.SimpleNamespace or struct.is_made_of_attributes(cls)
+    return isinstance(own, _COLLECTIONS) or (is_object and not struct.is_hashed_by_value(cls))
+
+
+def _refill(own: Any, new: Any) -> None:
+    if isinstance(own, _COLLECTIONS):
+        own.clear()
+        (own.extend if isinstance(own, list | collections.deque) else own.update)(new)
+    elif type(own) is np.ndarray or class_name(type(own)) == "torch.Tensor":
+        own[...] = new
+    struct.set_attributes(own, struct.attributes(new))
 
 
 def is_random_stream(value: Any) -> bool:

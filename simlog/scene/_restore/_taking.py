@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import functools
+import types
 from collections.abc import Callable, Iterator, Sequence, Set
 from typing import Any
 
@@ -13,7 +14,7 @@ from simlog._model import Kind, Node
 from simlog.arrays import Shard, adapter_of, array_named, class_name, container_kind, framework_of
 from simlog.errors import UNPARSABLE, IncompatibleStructs, InputTypeError, listed, warn
 from simlog.scene._restore._classes import class_named, example_of
-from simlog.scene._restore._loading import Loading, is_random_stream
+from simlog.scene._restore._loading import Loading, can_refill, is_random_stream
 from simlog.scene._restore._matching import Match, Siblings, may_stand_for, mismatch, own_items
 from simlog.scene._restore._nodes import (
     Values,
@@ -24,9 +25,10 @@ from simlog.scene._restore._nodes import (
     plain,
 )
 from simlog.scene._restore._state_dicts import require_exact, require_same_optimizer, with_versions
-from simlog.struct import PLAIN_OBJECT, STATEFUL, Trace, plain_key, rebuild, where
+from simlog.struct import FUNCTION, PLAIN_OBJECT, STATEFUL, Trace, plain_key, rebuild, where
 
 _ARRAYS = (Kind.ARRAY, Kind.NUMPY_SCALAR)
+_FUNCTION_CLASSES = {None, *map(class_name, (types.FunctionType, *struct.METHODS))}
 
 
 class Taking:
@@ -53,6 +55,7 @@ class Taking:
         self._is_in_state_dict = False  # It is made anew, whatever becomes of its object.
         self._loading = Loading(place)
         self._shared: dict[str, dict[type, Any]] = {}  # by identity, then by the type asked for
+        self._lent_to_functions: set[int] = set()  # by id, the template's objects
         self._classless: list[str] = []
         self._losses: list[str] = []
 
@@ -97,18 +100,47 @@ class Taking:
         if kind is None and is_random_stream(value) and not lent:
             return self._random_stream(node, trace)
         if kind is None or node.kind is Kind.NONE:
-            return self._unit(node, trace, lent)
+            return self._refilled(node, value, self._unit(node, trace, lent), lent)
         if node.index >= 0 or description(node.about):
-            if kind.is_open:
+            if kind.is_open or kind is FUNCTION:
                 return self._untyped(node)
             raise mismatch(self._place, trace, "a single value")
         if kind is STATEFUL:
             return self._stateful(node, trace, lent)
+        if kind is FUNCTION or isinstance(value, functools.partial):
+            self._lent_to_functions.update(map(id, struct.lent_to(value)))
+        if kind is FUNCTION:
+            return self._function(node, trace, lent)
         if kind is PLAIN_OBJECT and self._may_change(value, lent):
             self._loading.set_attributes(value, self._attributes(node.children, trace, lent, node))
             return self._loading.built(value, value)
         children, attributes = self._children(kind, node, trace, lent)
         return with_versions(self.rebuilt(kind, trace, children, attributes, lent, node), node)
+
+    def _function(self, node: Node, trace: Trace, lent: bool) -> Any:
+        """The template's, with what it held at the checkpoint."""
+        function = trace.value
+        if noted(node) not in _FUNCTION_CLASSES:  # The run has put data in its place.
+            return self._untyped(node)
+        if not self._may_change(function, lent):
+            if self._resuming:
+                self._losses.append(
+                    f"{self._place} holds what the function at {where(trace)} has changed, and the "
+                    "state has no function of its own there to take it."
+                )
+            return function
+        held = self._attributes(node.children, trace, lent, None)
+        if isinstance(function, struct.METHODS):
+            return struct.bound_to(function, held.get("__self__", function.__self__))
+        self._loading.set_attributes(function, held)
+        return function
+
+    def _refilled(self, node: Node | None, own: Any, new: Any, lent: bool) -> Any:
+        """What was lent to a function gets the new contents, since the script may hold it too."""
+        is_lent = id(own) in self._lent_to_functions and node and not noted(node, "view")
+        if is_lent and can_refill(own, new) and self._may_change(own, lent):
+            return self._loading.refill(own, new)
+        return new
 
     def _is_in_place(self) -> bool:
         return self._resuming and not self._is_in_state_dict
@@ -132,6 +164,7 @@ class Taking:
             return new
 
         new = rebuild(kind._replace(join=join), trace, children, validate=True)
+        new = self._refilled(node, trace.value, new, lent)
         if self._resuming and node is not None and node.partial:
             others = struct.attributes(trace.value) if kind.keeps_attributes else {}
             self._loading.hold(new, others | children, {child.key for child in node.children})
@@ -140,16 +173,16 @@ class Taking:
     def _attributes(
         self, nodes: Sequence[Node], owner: Trace, lent: bool, parent: Node | None
     ) -> dict[str, Any]:
-        own = _attributes_of(owner.value) if nodes else {}
+        own = struct.holdings(owner.value) if nodes else {}
         values = {}
         for node in nodes:
             before: Any = own.get(node.key)
             value = self.take(node, Trace(before, node.key, owner, owner.is_constant), lent)
             # What was left out beside it, such as the plan of an FFT, may work on this very array.
-            is_held = parent is not None and parent.partial and _can_fill(before, value, node)
+            is_held = parent is not None and parent.partial and _is_own_array(before, node)
             is_held = is_held and sum(one is before for one in own.values()) == 1
-            if is_held and self._may_change(before, lent):
-                value = self._loading.fill(before, value)
+            if is_held and can_refill(before, value) and self._may_change(before, lent):
+                value = self._loading.refill(before, value)
             values[node.key] = value
         return values
 
@@ -305,18 +338,9 @@ def _loaded_in_place(node: Node, trace: Trace) -> Iterator[tuple[Node, Trace]]:
             yield from _loaded_in_place(child, own[child.key])
 
 
-def _attributes_of(value: Any) -> dict[str, Any]:
-    if isinstance(value, functools.partial):
-        return struct.other_attributes(PLAIN_OBJECT, value, {})
-    return struct.attributes(value)
-
-
-def _can_fill(array: Any, value: Any, node: Node) -> bool:
-    """Whether `value` can be copied into `array`, and no other leaf shares its memory."""
-    if type(array) is not np.ndarray or type(value) is not np.ndarray or not array.flags.writeable:
-        return False
-    is_alike = (array.shape, array.dtype) == (value.shape, value.dtype)
-    return is_alike and not (noted(node, "identity") or noted(node, "view"))
+def _is_own_array(value: Any, node: Node) -> bool:
+    """Whether it is an array, and no other leaf shares its memory."""
+    return type(value) is np.ndarray and not (noted(node, "identity") or noted(node, "view"))
 
 
 def _is_state_dict(node: Node, value: Any) -> bool:
