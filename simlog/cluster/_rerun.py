@@ -5,8 +5,12 @@ only if `simulate` shows that it goes on from them. Any other call is stopped at
 and made again on the emptied scene.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from simlog._storage import Storage
 from simlog._store import summary_keys
@@ -29,22 +33,24 @@ class InterruptedScene(Scene):
         super().__init__(*arguments, **options)
         self.starts_over = False
         self._earlier = super().frames
-        self._has_counted = False  # It has asked for the frames' numbers or times.
+        self._has_looked = False  # It has asked for the frames, their numbers or their times.
+        self._has_read_last = False
         self._goes_on = False
 
     @property
     def frames(self) -> list[int]:
-        self._has_counted = True
+        self._has_looked = True
         return super().frames
 
     @property
     def times(self) -> list[float | None]:
-        self._has_counted = True
+        self._has_looked = True
         return super().times
 
-    def read(self, *arguments: Any, **options: Any) -> Any:
-        self._goes_on = True
-        return super().read(*arguments, **options)
+    def read(self, obj: Any = None, frame: int = 0, **options: Any) -> Any:
+        self._has_looked = True
+        self._has_read_last |= frame in (-1, self._earlier[-1])
+        return super().read(obj, frame, **options)
 
     def resume(self, *arguments: Any, **options: Any) -> Any:
         # The sweep knows that the run is unfinished, even if the scene was closed without an error.
@@ -63,19 +69,19 @@ class InterruptedScene(Scene):
         self._goes_on = True
 
     def write(self, obj: Any, names: Any = None, frame: int | None = None, **options: Any) -> None:
-        self._stop_if(not self._has_counted if frame is None else frame == self._earlier[0])
+        self._stop_if(not self._has_looked if frame is None else frame == self._earlier[0])
         super().write(obj, names, frame, **options)
         self.judge_new_frames()
 
     def write_frames(self, obj: Any, **options: Any) -> None:
-        self._stop_if(not self._has_counted)
+        self._stop_if(not self._has_looked)
         super().write_frames(obj, **options)
         self.judge_new_frames()
 
     def judge_new_frames(self) -> None:
         if not self._goes_on:
             if added := super().frames[len(self._earlier) :]:
-                self._stop_if(self._repeats_the_first(added[0]))
+                self._stop_if(not self._continues(added[0]))
             self._goes_on = True
 
     def _stop_if(self, starts_over: bool) -> None:
@@ -83,20 +89,37 @@ class InterruptedScene(Scene):
             self.starts_over = True
             raise StartsOver("This run starts over, so the sweep will empty its scene first.")
 
-    def _repeats_the_first(self, frame: int) -> bool:
-        """A function may count the frames only to number a picture, say, and begin anew."""
+    def _continues(self, frame: int) -> bool:
+        """A function may look at the frames only to number a picture, say, and begin anew."""
         first, *later = self._earlier
         is_steady = bool(later) and self._are_alike(first, later[0])
-        return not is_steady and self._are_alike(first, frame)
+        if not is_steady and self._are_alike(first, frame):
+            return False
+        before, now = source_of(self).times([self._earlier[-1], frame])
+        if not math.isnan(before + now):
+            return bool(now > before)
+        has_chosen_frame = not self._has_looked  # Or else it would have been stopped.
+        return self._has_read_last or has_chosen_frame or self._counts_on(frame)
+
+    def _counts_on(self, frame: int) -> bool:
+        """Whether a leaf, such as a step counter, has changed by as much as the time before."""
+        leaves = self._values([*self._earlier[-2:], frame]) if len(self._earlier) > 1 else []
+        for values in leaves:
+            if len({one.shape for one in values}) == 1 and values[0].dtype.kind in "iuf":
+                before, now = np.diff(np.array(values, float), axis=0)
+                if before.any() and np.allclose(before, now, atol=0):
+                    return True
+        return False
 
     def _are_alike(self, first: int, frame: int) -> bool:
+        return all(a.tobytes() == b.tobytes() for a, b in self._values([first, frame]))
+
+    def _values(self, frames: list[int]) -> list[list[NDArray[Any]]]:
+        """For each leaf that all of `frames` have, its arrays in them."""
         source = source_of(self)
-        times = source.times([first, frame])
-        if times[0] == times[1]:
-            return True
-        names = [name for name in source.view(frame).leaves if name in source.view(first).leaves]
-        ours, theirs = source.leaves(first, names), source.leaves(frame, names)
-        return all(ours[name].array.tobytes() == theirs[name].array.tobytes() for name in names)
+        names = set.intersection(*(set(source.view(frame).leaves) for frame in frames))
+        found = [source.leaves(frame, list(names)) for frame in frames]
+        return [[leaves[name].array for leaves in found] for name in names]
 
 
 def run_in(place: Storage, simulate: Callable[[Scene], None], background: bool) -> None:

@@ -46,6 +46,17 @@ def glancing_with_noise(scene, step_to):
         scene.write({"step": step_to(step), "noise": np.random.default_rng().random()}, time=step)
 
 
+def glancing_without_times(scene, step_to):
+    assert len(scene.frames) < STEPS
+    blind(scene, step_to)
+
+
+def peeking(scene, step_to):
+    if scene.frames:
+        assert scene.read(frame=-1)["step"] < STEPS
+    glancing_with_noise(scene, step_to)
+
+
 def never_resuming(scene, step_to):
     for step in range(STEPS):
         scene.write({"step": step_to(step)})
@@ -119,6 +130,7 @@ def interrupted_sweep(function, directory, stops, **options):
     [
         *(blind, numbered, rewinding, stacked, glancing, glancing_with_noise, never_resuming),
         *(swallowing, asking_another_handle, closing, resuming, counting, reading),
+        *(glancing_without_times, peeking),
     ],
 )
 def test_each_frame_and_summary_is_there_once(tmp_path, function, stops):
@@ -136,7 +148,7 @@ def test_a_function_that_goes_on_computes_no_step_again(tmp_path, function):
 def test_a_steady_state_is_not_taken_for_a_new_start(tmp_path):
     def steady(scene, step_to):
         for step in range(len(scene.frames), STEPS):
-            scene.write({"u": 0 * step_to(step)})
+            scene.write({"u": 0 * step_to(step)}, time=step)
 
     scene, computed = interrupted_sweep(steady, tmp_path, [3])
     assert computed == scene.frames == list(range(STEPS))
