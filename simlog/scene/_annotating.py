@@ -10,6 +10,7 @@ import numpy as np
 
 from simlog._model import (
     NUMERIC,
+    Loss,
     Relative,
     Source,
     Survey,
@@ -22,40 +23,56 @@ from simlog._store import Store
 from simlog.errors import InputError, warn
 
 
-def annotate(store: Store, name: str, values: dict[str, Any]) -> None:
+def annotate(store: Store, name: str, values: dict[str, Any], *, is_writing: bool) -> None:
+    """A job that is writing can still make its frames again, so a loss in them stops it."""
     require_fit(store, name, values)
-    known = store.declared().get(name, {})
+    declared: dict[str, Any] = store.declared()
+    known = declared.get(name, {})
     news = {key: one for key, one in values.items() if known.get(key) != one}
+    tolerance = tolerance_of(store.manifest)
+    survey = Survey(store, ChainMap({name: known | values}, declared))
+    loss = None if tolerance is None else _earlier_loss(survey, name, news, tolerance)
+    if loss and is_writing:
+        raise InputError(
+            f"It is too late to annotate {name!r}: {loss}. Nothing was changed. Call annotate "
+            "right after opening the scene, and make those frames again."
+        )
     store.annotate(name, values)
-    if (tolerance := tolerance_of(store.manifest)) is not None:
-        _warn_of_earlier_losses(store, name, news, tolerance)
+    if loss:
+        warn(f"Later writes go by the annotation of {name!r}, but {loss}.")
 
 
-def _warn_of_earlier_losses(
-    store: Store, name: str, values: dict[str, Any], tolerance: Tolerance
-) -> None:
-    advice = "Call annotate before the first write."
+def _earlier_loss(
+    survey: Survey, name: str, values: dict[str, Any], tolerance: Tolerance
+) -> str | None:
+    """What the tolerance has taken from the stored frames, and `values` would have spared."""
+    place = survey.source.path
     positions = [*values.get("coordinates", {}).values()]
     positions += [values["mesh"]["points"]] if "mesh" in values else []
     for other in positions:
-        if not (isinstance(tolerance, dict) and other in tolerance) and _is_lossy(store, other):
-            warn(
-                f"The positions in {other!r} have been stored with the tolerance of {store.path}. "
-                f"Later writes of them are exact. {advice}"
-            )
-    is_relative = isinstance(limit_for(tolerance, name), Relative)
-    if is_relative and values.keys() & {"valid", "fill_value"} and _is_lossy(store, name):
-        warn(
-            f"The missing cells of {name!r} have counted in the range of its Relative tolerance, "
-            f"so the frames that {store.path} has of it may be much coarser than meant. {advice}"
-        )
+        is_meant = isinstance(tolerance, dict) and other in tolerance
+        if not is_meant and _lossy_frame(survey, other) is not None:
+            return f"{place} has stored the positions in {other!r} with its tolerance"
+    if not values.keys() & {"valid", "fill_value"} or (frame := _lossy_frame(survey, name)) is None:
+        return None
+    stored, missing = survey.last_written(name, frame), survey.annotation(name).missing
+    numbers, limit = stored[np.isfinite(stored)].astype(float), limit_for(tolerance, name)
+    bound = Loss.of(limit, (numbers.min(), numbers.max())).bound if numbers.size else 0.0
+    if any((abs(numbers - fill) <= bound + 1e-6 * abs(fill)).any() for fill in missing.fill_values):
+        return f"{place} has stored its fill values with a tolerance, as if they were data"
+    if isinstance(limit, Relative) and all(survey.has_leaf(mask.leaf) for mask in missing.masks):
+        valid = np.ma.masked_invalid(survey.read(name, frame)).compressed().astype(float)
+        if valid.size and np.ptp(numbers) > np.ptp(valid) + 2 * bound:
+            return f"{place} has counted its missing cells in the range of a Relative tolerance"
+    return None
 
 
-def _is_lossy(store: Store, name: str) -> bool:
-    survey = Survey(store)
+def _lossy_frame(survey: Survey, name: str) -> int | None:
+    """The leaf's last frame, if it is lossy there."""
     if not survey.has_leaf(name) or not len(frames := survey.frames_of(name)):
-        return False
-    return store.describe(frames[-1:], [name], sizes=True)[0][0].is_lossy
+        return None
+    is_lossy = survey.source.describe(frames[-1:], [name], sizes=True)[0][0].is_lossy
+    return int(frames[-1]) if is_lossy else None
 
 
 def require_fit(source: Source, name: str, values: dict[str, Any]) -> None:

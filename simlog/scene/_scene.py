@@ -837,7 +837,8 @@ class Scene(Run):
             fill_value: The value, perhaps NaN, that missing cells hold, or a list of such values.
 
         Raises:
-            InputError: A value cannot be used, or does not fit the leaf as it is stored.
+            InputError: A value cannot be used, or does not fit the leaf as it is stored. Or this
+                job has written the leaf already, and its tolerance would then have spared values.
 
         Example:
             >>> scene = simlog.Scene.create("runs")
@@ -854,7 +855,7 @@ class Scene(Run):
             self._writers.is_stale = True
             return
         require_annotated_units(self._store, name, values.get("units"))
-        annotate(self._store, name, values)
+        annotate(self._store, name, values, is_writing=self._recorder is not None)
         if self._recorder is not None:
             self._recorder.note_annotations()
         self._summaries.refresh()

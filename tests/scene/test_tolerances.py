@@ -151,12 +151,12 @@ def test_positions_are_exact_from_their_annotation_on(said, background):
     with Scene.create("runs", tolerance=0.01, background=background) as scene:
         for frame in range(12):
             if frame == 6:
-                with pytest.warns(UserWarning, match=f"positions in '{name}' have been stored"):
-                    scene.annotate("T", **said)
+                scene.rewind(-1)
+                scene.annotate("T", **said)
             scene.write(state)
-    assert (scene.read_frames(name, range(6, 12)) == written).all()
+    assert (scene.read_frames(name) == written).all()
     assert_lossy_within(scene.read_array("T", -1), HEAT, 0.01)
-    exact = Scene.at(simlog.convert(scene, "exact", frames=np.s_[6:]))
+    exact = Scene.at(simlog.convert(scene, "exact"))
     assert (
         Scene.at(simlog.convert(exact, "copy", tolerance=0.1)).read_frames(name) == written
     ).all()
@@ -238,8 +238,28 @@ def test_the_fill_value_of_an_undecoded_data_array_counts_in_no_range(tmp_path):
     assert scene.ranges("heat").max[0] < 282
 
 
-def test_a_mask_that_comes_too_late_for_a_relative_tolerance_is_reported(tmp_path):
+@pytest.mark.parametrize(
+    ("said", "loss"),
+    [
+        ({"valid": "sea"}, "counted its missing cells"),
+        ({"fill_value": 1e20}, "stored its fill values"),
+        ({"dims": "yx", "coordinates": {"x": "east", "y": "north"}}, "positions in 'east'"),
+    ],
+)
+def test_an_annotation_that_comes_too_late_for_the_tolerance_stops_the_job(tmp_path, said, loss):
     with Scene.create(tmp_path, tolerance=Relative(1e-3)) as scene:
-        scene.write({"heat": np.where(SEA, 280 + BLOB, 1e20), "sea": SEA})
-        with pytest.warns(UserWarning, match="missing cells of 'heat' have counted"):
-            scene.annotate("heat", valid="sea")
+        heat = np.where(SEA, 280 + BLOB, 1e20)
+        scene.write({"heat": heat, "sea": SEA, "east": BLOB, "north": 2 * BLOB})
+        with pytest.raises(simlog.errors.InputError, match=f"too late to annotate 'heat'.*{loss}"):
+            scene.annotate("heat", **said)
+        assert "heat" not in scene.annotations
+    with pytest.warns(UserWarning, match=loss):
+        Scene.at(scene.path).annotate("heat", **said)
+
+
+@pytest.mark.parametrize("land", [np.nan, 280.5])
+def test_a_late_annotation_that_would_have_changed_nothing_is_taken(tmp_path, land):
+    with Scene.create(tmp_path, tolerance=Relative(1e-3)) as scene:
+        scene.write({"heat": np.where(SEA, 280 + BLOB, land), "sea": SEA})
+        scene.annotate("heat", valid="sea", fill_value=-999)
+    assert scene.annotations["heat"]["valid"] == "sea"
