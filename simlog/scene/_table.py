@@ -6,15 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._frames import time_conversion, time_units_of
+from simlog._frames import Block, blocks, time_conversion, time_units_of
 from simlog._model import (
     STATIC,
     Form,
     Kind,
-    Region,
     Source,
     Survey,
-    Wanted,
     covers,
     exact_dtype,
     is_numeric,
@@ -25,7 +23,6 @@ from simlog._model import (
 )
 from simlog.errors import InputError, import_extra
 from simlog.scene._choosing import Choice, Numbers, chosen_frames, first_with, positions_of
-from simlog.scene._reading import by_form
 
 _SHORT = 16  # values in a leaf that is taken unasked
 _LIMIT = 1024  # values in a leaf that is named
@@ -57,7 +54,7 @@ def table_of(
     for source, frames in zip(sources, chosen, strict=True):
         positions = positions_of(source, frames)
         times.append(time_conversion(source, standard)(source.times()[positions]))
-        leaves.read(source, frames, positions, row)
+        leaves.read(source, frames, row)
         row += len(frames)
     if roots is not None or not row:
         for name in [name for name, parts in leaves.parts.items() if not parts]:
@@ -88,87 +85,66 @@ class _Leaves:
         self.parts: dict[str, list[_Part]] = {name: [] for name in names}
         self._named = named
 
-    def read(self, source: Source, frames: Numbers, positions: NDArray[np.intp], row: int) -> None:
-        views, held = source.views(), source.frames()
-        earlier = {name: len(parts) for name, parts in self.parts.items()}
-        shown = np.empty(len(held), np.intp)
-        for number, (_, having) in enumerate(views):
-            shown[np.searchsorted(held, having)] = number
-        order = np.argsort(shown[positions], kind="stable")
-        ends = np.bincount(shown[positions], minlength=len(views)).cumsum()
-        for (view, _), some in zip(views, np.split(order, ends), strict=False):
-            names = [
-                one for one in view.leaves if one in self.parts and one not in view.static_names
-            ]
-            self._read_alike(source, names, frames[some], some + row)
-        static = [name for name in source.view(STATIC).leaves if name in self.parts]
-        for name in static if len(frames) else ():
-            self._read_alike(source, [name], frames[:1], np.array([row]))
-            if name in self.parts:
-                values, rows = self.parts[name].pop().values, row + np.arange(len(frames))
-                shape = (len(rows), *values.shape[1:])
-                self.parts[name].append(_Part(rows, np.broadcast_to(values, shape)))
+    def read(self, source: Source, frames: Numbers, row: int) -> None:
         survey = Survey(source)
-        for name, parts in self.parts.items():
-            for n, (rows, values) in enumerate(parts[earlier[name] :], earlier[name]):
-                if not (survey.can_miss(name) and is_numeric(values.dtype)):
-                    continue
-                if (missing := survey.missing_cells(name, frames[rows - row], values)) is not None:
-                    parts[n] = _Part(rows, np.ma.MaskedArray(values, missing))
+        for series in survey.series:
+            having = np.flatnonzero(np.isin(frames, series.frames))
+            for block in self._blocks(source, frames[having], series.names):
+                self._add(survey, block, row + having[block.positions])
+        static = source.view(STATIC).leaves if len(frames) else ()
+        for block in self._blocks(source, np.array([STATIC]), static):
+            self._add(survey, block, row + np.arange(len(frames)), frames)
 
     def outline(self, source: Source, name: str) -> None:
         """Give columns to a leaf that none of the frames has."""
         frames = first_with(source, name) if len(source.frames()) else np.array([STATIC])
-        self._read_alike(source, [name], frames, np.array([0]))
-        if name in self.parts:
-            self.parts[name] = [_Part(rows[:0], values[:0]) for rows, values in self.parts[name]]
+        for block in self._blocks(source, frames, [name]):
+            self._add(Survey(source), block, np.empty(0, np.intp), frames[:0])
 
-    def _read_alike(
-        self, source: Source, names: Sequence[str], frames: Numbers, rows: NDArray[np.intp]
-    ) -> None:
-        """The frames all have these leaves. Those of the first frame's forms take one call."""
-        if not (names and len(frames)):
-            return
-        wanted = []
-        for name, form in zip(names, source.describe(frames[:1], names)[0], strict=True):
-            if not self._takes(source, name, frames[0], form):
-                continue
-            if form.is_numeric and form.dtype.itemsize:
-                stack = np.empty((len(frames), *form.shape), form.dtype)
-                wanted.append(Wanted(name, stack, Region.whole(form)))
-            else:
-                wanted.append(Wanted(name))
-        apart: dict[str, dict[int, Any]] = {one.name: {} for one in wanted}
-        for (name, position), found in (source.read(frames, wanted) if wanted else {}).items():
-            apart[name][position] = found
-        for name, out, _ in wanted:
-            if out is None:
-                values = [apart[name][position].value for position in range(len(frames))]
-                self._add_objects(source, name, frames, rows, values)
-                continue
-            fitting = np.ones(len(frames), bool)
-            fitting[list(apart[name])] = False
-            self.parts[name].append(
-                _Part(rows[fitting], out[fitting]) if apart[name] else _Part(rows, out)
-            )
-            for some in by_form((n, found.form) for n, found in apart[name].items()).values():
-                if name in self.parts:
-                    self._read_alike(source, [name], frames[some], rows[some])
+    def _blocks(self, source: Source, frames: Numbers, names: Iterable[str]) -> Iterator[Block]:
+        """A leaf that is too large is not read, nor read on once it has grown so."""
+        start = 0
+        while start < len(frames) and (names := [one for one in names if one in self.parts]):
+            (forms,) = source.describe(frames[start : start + 1], names)
+            pairs = zip(names, forms, strict=True)
+            names = [name for name, form in pairs if self._takes(source, name, frames[start], form)]
+            for block in blocks(source, frames[start:], names):
+                yield block._replace(start=start)
+                start += len(block.frames)
+                if not all(name in self.parts for name in names):
+                    break
 
-    def _add_objects(
-        self, source: Source, name: str, frames: Numbers, rows: NDArray[np.intp], values: list[Any]
+    def _add(
+        self, survey: Survey, block: Block, rows: NDArray[np.intp], frames: Numbers | None = None
     ) -> None:
-        if values[0] is None:
-            self.parts[name].append(_Part(rows, np.broadcast_to(np.array(None), len(rows))))
-        elif not isinstance(values[0], np.ndarray):
-            self.parts[name].append(_Part(rows, np.array(values, object)))
-        else:  # Strings of any width, whose shape shows only now.
-            for n, value in enumerate(values):
-                if not self._takes(
-                    source, name, frames[n], Form(Kind.ARRAY, value.dtype, value.shape)
-                ):
-                    return
-                self.parts[name].append(_Part(rows[n : n + 1], value[None]))
+        """With `frames`, the block's one frame stands for all of those, as for static leaves."""
+        for name in block.forms:
+            start = 0
+            for values in self._values(survey.source, block, name):
+                if frames is not None:
+                    values = values.repeat(len(rows), axis=0)
+                some = slice(start, start + len(values))
+                if survey.can_miss(name) and is_numeric(values.dtype):
+                    shown = (block.frames if frames is None else frames)[some]
+                    missing: Any = survey.missing_cells(name, shown, values)
+                    values = np.ma.MaskedArray(values, missing)
+                self.parts[name].append(_Part(rows[some], values))
+                start = some.stop
+
+    def _values(self, source: Source, block: Block, name: str) -> list[NDArray[Any]]:
+        """A leaf's values in the block, as one stack or as one for each frame."""
+        if not self._takes(source, name, block.frames[0], block.forms[name]):
+            return []
+        if name in block.arrays:
+            return [block.arrays[name]]
+        values = [leaf.value for leaf in block.others[name]]
+        if not isinstance(values[0], np.ndarray):
+            return [np.array(values, object)]
+        # Strings of any width, whose shape shows only now.
+        largest = max(values, key=np.size)
+        form = Form(Kind.ARRAY, largest.dtype, largest.shape)
+        is_taken = self._takes(source, name, block.frames[0], form)
+        return [value[None] for value in values] if is_taken else []
 
     def _takes(self, source: Source, name: str, frame: int, form: Form) -> bool:
         if form.is_numeric and form.size > (_LIMIT if self._named else _SHORT):

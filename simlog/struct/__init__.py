@@ -6,13 +6,13 @@ from simlog.struct._closures import FUNCTION as FUNCTION
 from simlog.struct._closures import METHODS as METHODS
 from simlog.struct._closures import bound_to as bound_to
 from simlog.struct._closures import lent_to as lent_to
-from simlog.struct._holdings import is_hashed_by_value as is_hashed_by_value
 from simlog.struct._functions import copy_with, flatten, isstruct, map, names, unflatten
 from simlog.struct._holdings import PLAIN_OBJECT as PLAIN_OBJECT
 from simlog.struct._holdings import array_in as array_in
 from simlog.struct._holdings import arrays_beside_fields as arrays_beside_fields
 from simlog.struct._holdings import holdings as holdings
 from simlog.struct._holdings import is_data as is_data
+from simlog.struct._holdings import is_hashed_by_value as is_hashed_by_value
 from simlog.struct._holdings import last_resort_kind as last_resort_kind
 from simlog.struct._holdings import other_attributes as other_attributes
 from simlog.struct._holdings import set_attributes as set_attributes
