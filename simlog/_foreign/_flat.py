@@ -42,7 +42,7 @@ class SingleFile(File):
             return self.stamp if handle.descriptor is None else _stamp(handle)
 
     def open(self) -> Handle:
-        handle = self.storage.open("")
+        handle = self.storage.open_cached("")
         # Its arrays may lie elsewhere by now. To ask a server each time would double the requests.
         if handle.descriptor is not None and _stamp(handle) != self.stamp:
             handle.close()

@@ -50,10 +50,7 @@ def _node(file: _Zarr, path: str, process: int) -> Any:
     """Connections do not survive a fork, so each process has its own."""
     if path:
         return _node(file, "", process)[path]
-    options = dict(file.storage.options) if file.storage.options else None
-    return import_extra("zarr", "zarr").open(
-        file.storage.address, mode="r", storage_options=options
-    )
+    return import_extra("zarr", "zarr").open(file.storage.zarr_store(), mode="r")
 
 
 def zarr_tree(storage: Storage) -> Tree:

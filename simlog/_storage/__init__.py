@@ -4,9 +4,17 @@ from simlog._storage._disk import Disk
 from simlog._storage._executors import IN_FLIGHT, checked_executor, completions, results
 from simlog._storage._forks import after_fork
 from simlog._storage._growing import GrowingFile
-from simlog._storage._interface import Handle, Status, Storage, attempt
+from simlog._storage._interface import FileChanged, Handle, Status, Storage, attempt
 from simlog._storage._lease import lease
-from simlog._storage._locations import PathLike, disk_of, is_url, options_for, scratch, storage_at
+from simlog._storage._locations import (
+    PathLike,
+    disk_of,
+    is_url,
+    options_for,
+    scratch,
+    storage_at,
+    with_cache,
+)
 from simlog._storage._locks import Lock
 from simlog._storage._memory import WORTH_KEEPING, Recycler
 from simlog._storage._remote import Remote

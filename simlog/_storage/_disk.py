@@ -129,6 +129,8 @@ class Disk(Storage):
     def open(self, name: str) -> Handle:
         return DiskHandle(self._at(name))
 
+    open_cached = open
+
     def stream(self, name: str) -> BinaryIO:
         """A seekable file object, for other libraries. Raises FileNotFoundError if it is absent."""
         return open(self._at(name), "rb")

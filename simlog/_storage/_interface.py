@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from simlog.errors import SimlogError, storage_error
+from simlog.errors import SimlogError, StorageError, storage_error
 from simlog.records import Buffer
 
 
@@ -21,6 +21,10 @@ class Handle(Protocol):
         """Say which (offset, length) will be read next, so that they can come in one request."""
 
     def close(self) -> None: ...
+
+
+class FileChanged(StorageError):
+    """A file at a URL is no longer the one whose bytes have been cached."""
 
 
 class Status(NamedTuple):
@@ -39,7 +43,7 @@ class Storage(abc.ABC):
     path: str  # to show and to store: a URL's password and query are left out
     options: Mapping[str, Any] | None = None
     requests = 1  # how many are worth having under way at once
-    request_bytes = 0  # making a request takes about as long as moving this many bytes
+    request_bytes = 0  # so many bytes that nobody wants are fetched to save a request
     # Whether it is a Disk, which locks, appends, and renames a folder in one step.
     can_record = False
     can_list = True  # A web host may hide its folders, or show a page of its own for them.
@@ -83,6 +87,23 @@ class Storage(abc.ABC):
     @abc.abstractmethod
     def open(self, name: str) -> Handle:
         """Raises FileNotFoundError, now or at the first read, if the file is absent."""
+
+    # At a URL these go through a cache, and so may show a file as it was when it was first read.
+
+    def read_cached(self, name: str) -> bytes | None:
+        return self.read(name)
+
+    def open_cached(self, name: str) -> Handle:
+        """Its reads may raise FileChanged, until `drop_cached` is called."""
+        return self.open(name)
+
+    def zarr_store(self) -> Any:
+        """This place, for zarr to read."""
+        return self.path
+
+    def drop_cached(self) -> bool:
+        """Returns whether the next read may give other bytes for it."""
+        return False
 
     # Changing. On a disk, a file's folder must have been made.
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, TypeAlias
 
+from simlog._storage._caches import OPTION, cache_option
 from simlog._storage._disk import Disk
 from simlog._storage._interface import Storage, attempt
 from simlog._storage._remote import Remote
@@ -31,9 +32,17 @@ def storage_at(path: PathLike, options: Mapping[str, Any] | None = None) -> Stor
         return Remote(text, options)
     if isinstance(path, PurePath) and _FLATTENED_URL.match(text):
         raise InputError("A Path drops one of the two slashes of a URL. Pass the URL as a str.")
-    if options:
+    if options and set(options) != {OPTION}:
         raise InputError(f"storage_options are for URLs, and {text!r} is a local path.")
     return Disk(os.path.abspath(os.path.expanduser(text)))
+
+
+def with_cache(options: Mapping[str, Any] | None, folder: Any, limit: Any) -> Any:
+    """A user's `storage_options`, `cache` and `cache_bytes` in one. Local paths need no cache."""
+    cache = cache_option(folder, limit)
+    return (
+        {**(options or {}), **cache} if cache and isinstance(options, Mapping | None) else options
+    )
 
 
 def options_for(options: Mapping[str, Any] | None, *paths: object) -> list[Any]:

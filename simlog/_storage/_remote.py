@@ -4,18 +4,24 @@ import contextlib
 import copy
 import hashlib
 import os
+import secrets
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 from simlog._secrets import printable_cause, secret_options, split_secrets, without_secrets
+from simlog._storage._caches import OPTION, FolderCache, MemoryCache, memory
 from simlog._storage._forks import after_fork
-from simlog._storage._interface import Handle, Status, Storage, scatter
-from simlog._storage._threads import in_order
+from simlog._storage._interface import Handle, Status, Storage
+from simlog._storage._locks import Lock
+from simlog._storage._remote_files import CachedFile, LiveFile
 from simlog.errors import InputError, MissingExtraError, SimlogError, StorageError, import_extra
-from simlog.records import Buffer
 
 _S3 = ("s3://", "s3a://")
+# What changes when a file does. Each of fsspec's backends has its own word for it.
+_VERSIONS = ("ETag", "etag", "mtime", "Last-Modified", "last_modified", "created")
+_END_BYTES = 64
+_MOST_STATUSES = 100_000
 
 # A forked child shares its parent's sockets and the list of those that the parent waits on. If the
 # child collected a file system that it has inherited, the parent would stop hearing its answers.
@@ -32,14 +38,20 @@ after_fork(
 
 class Remote(Storage):
     requests = 16
-    request_bytes = 4 << 20
+    request_bytes = 16 << 10
 
     def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
         self._address = url.rstrip("/")
         self.path = split_secrets(self._address)[0].rstrip("/")
         self.options = options
         self.can_list = not url.startswith(("http://", "https://"))
+        self.takes_ranges = not any(f"{web}://" in url for web in ("http", "https"))  # so far
+        self._begin()
         self._connect()
+
+    def _begin(self) -> None:
+        self._statuses: dict[str, Status] = {}  # of the files that are read through the cache
+        self._token = secrets.token_hex(8)  # What is cached in memory serves this object alone.
 
     @property
     def address(self) -> str:
@@ -54,11 +66,12 @@ class Remote(Storage):
 
     def _connect(self) -> None:
         fsspec = import_extra("fsspec", "s3")
-        options = dict(self.options or {})
+        options = {key: value for key, value in (self.options or {}).items() if key != OPTION}
         if self.path.startswith(_S3):
             import_extra("s3fs", "s3")
             # Cached listings would give old sizes, and fill the memory over many scenes.
             options["use_listings_cache"] = False
+        caching = import_extra("fsspec.implementations.cached", "s3").CachingFileSystem
         try:
             self._system, root = fsspec.url_to_fs(self._address, **options)
         except ImportError as error:  # fsspec's message names the package for the protocol.
@@ -69,15 +82,17 @@ class Remote(Storage):
             self._fail(StorageError, f"open {self.path}", _reason(error), error)
         self.root: str = root.rstrip("/")
         self._process = os.getpid()
+        # Where one of fsspec's own caches keeps its copies.
+        self._copies = self._system.storage[-1] if isinstance(self._system, caching) else None
         _systems[id(self._system)] = self._system
 
     def _fail(
         self, kind: type[SimlogError], action: str, reason: str, cause: Exception
     ) -> NoReturn:
         """A backend's errors may repeat the URL and the options."""
-        secrets = [*split_secrets(self._address)[1], *secret_options(self.options or {})]
-        message = f"Cannot {action}: {without_secrets(reason, secrets)}"
-        raise kind(message) from printable_cause(cause, secrets)
+        known = [*split_secrets(self._address)[1], *secret_options(self.options or {})]
+        message = f"Cannot {action}: {without_secrets(reason, known)}"
+        raise kind(message) from printable_cause(cause, known)
 
     @property
     def system(self) -> Any:
@@ -86,11 +101,26 @@ class Remote(Storage):
             self._connect()
         return self._system
 
+    @property
+    def at_once(self) -> int:
+        """The requests for one file. Only the asynchronous backends are safe for that."""
+        return self.requests if self.system.async_impl else 1
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        """fsspec's own caches show a copy to other threads and processes while they make it."""
+        with contextlib.ExitStack() as stack:
+            if self._copies is not None:
+                os.makedirs(self._copies, exist_ok=True)
+                stack.callback(Lock(f"{self._copies}/simlog.lock", wait=True).release)
+            yield
+
     @contextlib.contextmanager
     def request(self, action: str, name: str) -> Iterator[str]:
         """Yield the file system's path for `name`, and make every failure but absence clear."""
         try:
-            yield f"{self.root}/{name}".rstrip("/")
+            with self._turn():
+                yield f"{self.root}/{name}".rstrip("/")
         except SimlogError:
             raise
         except FileNotFoundError as error:
@@ -100,6 +130,7 @@ class Remote(Storage):
 
     def child(self, name: str) -> "Remote":
         child = copy.copy(self)
+        child._begin()
         if name:
             child.path, child.root = _inside(self.path, name), f"{self.root}/{name}"
             child._address = _inside(self._address, name)
@@ -132,16 +163,14 @@ class Remote(Storage):
             return None
 
     def read_range(self, name: str, start: int, stop: int | None) -> bytes:
-        """Short where the file ends, like a local read."""
+        """Short where the file ends. A plain web server ignores the range, and sends it all."""
         with self.request("read", name) as path:
             try:
-                data = self.system.cat_file(path, start=start, end=stop)
+                return self.system.cat_file(path, start=start, end=stop)
             except Exception as error:
                 if _starts_past_the_end(error):
                     return b""
                 raise
-        # A plain web server ignores the range, and sends the whole file.
-        return data[start:stop] if stop is not None and len(data) > stop - start else data
 
     def list(self, name: str = "") -> list[str] | None:
         try:
@@ -154,7 +183,75 @@ class Remote(Storage):
             return None
 
     def open(self, name: str) -> Handle:
-        return _RemoteHandle(self, name)
+        return LiveFile(self, name)
+
+    # The cache.
+
+    @property
+    def cache(self) -> FolderCache | MemoryCache:
+        return (self.options or {}).get(OPTION, memory)
+
+    def cache_key(self, name: str, status: Status | None) -> str:
+        owner = None if self.cache.is_shared else self._token
+        return hashlib.sha256(repr((self.canonical(), name, status, owner)).encode()).hexdigest()[
+            :32
+        ]
+
+    def open_cached(self, name: str) -> Handle:
+        return CachedFile(self, name)
+
+    def read_cached(self, name: str) -> bytes | None:
+        if self.cache.is_shared:
+            try:
+                file = self.open_cached(name)
+                return bytes(file.read(0, file.size()))
+            except FileNotFoundError:
+                return None
+        key = self.cache_key(name, None)  # To ask for its version would double the requests.
+        data = memory.get(key, [0], 0).get(0) or self.read(name)
+        if data is not None:
+            memory.put(key, {0: data})
+        return data
+
+    def zarr_store(self) -> Any:
+        from simlog._storage._zarr_store import UrlStore
+
+        return UrlStore(self)
+
+    def drop_cached(self) -> bool:
+        for name, status in list(self._statuses.items()):
+            if isinstance(self.cache, FolderCache):
+                self.cache.drop(self.cache_key(name, status), status.size)
+            if self._copies is not None:  # A kill may have cut it short.
+                with contextlib.suppress(FileNotFoundError), self.request("read", name) as path:
+                    os.unlink(f"{self._copies}/{self.system.hash_name(path)}")
+        self._begin()
+        return True
+
+    def status(self, name: str, *, anew: bool = False) -> Status:
+        """As the server last told it."""
+        if anew or (status := self._statuses.get(name)) is None:
+            if len(self._statuses) >= _MOST_STATUSES:
+                self._statuses = {}
+            status = self._statuses[name] = self.ask_status(name)
+        return status
+
+    def ask_status(self, name: str) -> Status:
+        try:
+            with self.request("read", name) as path:
+                self.system.invalidate_cache(path)
+                entry = self.system.info(path)
+        except FileNotFoundError:
+            # Over HTTP, fsspec reports every failure here as absence. A read tells them apart.
+            self.read_range(name, 0, 1)
+            entry = {}
+        if (size := entry.get("size")) is None:
+            raise StorageError(f"Cannot read {self.child(name).path}: the server gives no size.")
+        version = _version(entry)
+        if version is None and size and self.can_list:  # Its ends must tell, as far as they can.
+            starts = 0, max(size - _END_BYTES, 0)
+            version = tuple(self.read_range(name, at, min(at + _END_BYTES, size)) for at in starts)
+        return Status(size, version)
 
     def walk(self, name: str = "", *, follow_links: bool = False) -> dict[str, Status]:
         with contextlib.suppress(FileNotFoundError), self.request("list", name) as root:
@@ -218,8 +315,7 @@ class Remote(Storage):
 
 
 def _version(entry: Mapping[str, Any]) -> object:
-    """What changes when a file does. Each of fsspec's backends has its own word for it."""
-    return next((entry[key] for key in ("ETag", "etag", "mtime", "created") if key in entry), None)
+    return next(filter(None, map(entry.get, _VERSIONS)), None)
 
 
 def _inside(url: str, name: str) -> str:
@@ -241,61 +337,3 @@ def _starts_past_the_end(error: Exception) -> bool:
     if isinstance(response, dict):
         return bool(response.get("ResponseMetadata", {}).get("HTTPStatusCode") == 416)
     return getattr(error, "status", None) == 416
-
-
-class _RemoteHandle:
-    descriptor: int | None = None
-
-    def __init__(self, remote: Remote, name: str) -> None:
-        self._remote = remote
-        self._name = name
-        self._held: list[tuple[int, int, Buffer]] = []
-
-    def size(self) -> int:
-        with self._remote.request("read", self._name) as path:
-            self._remote.system.invalidate_cache(path)
-            try:
-                size = self._remote.system.size(path)
-            except FileNotFoundError:
-                # Over HTTP, fsspec reports every failure here as absence. A read tells them apart.
-                self._remote.read_range(self._name, 0, 1)
-                size = None
-            if size is None:
-                raise OSError("The server does not give the file's size")
-            return size
-
-    def _holding(self, offset: int, length: int) -> Buffer | None:
-        for start, stop, data in self._held:
-            if start <= offset and offset + length <= stop:
-                return data[offset - start : offset - start + length]
-        return None
-
-    def _fetch(self, start: int, stop: int) -> Buffer:
-        return memoryview(self._remote.read_range(self._name, start, stop))
-
-    def read(self, offset: int, length: int) -> Buffer:
-        held = self._holding(offset, length) if length else b""
-        return self._fetch(offset, offset + length) if held is None else held
-
-    def read_into(self, offset: int, buffers: Sequence[Buffer]) -> int:
-        return scatter(self.read(offset, sum(map(len, buffers))), buffers)
-
-    def expect(self, ranges: Sequence[tuple[int, int]]) -> None:
-        if all(self._holding(offset, length) is not None for offset, length in ranges):
-            return
-        merged: list[list[int]] = []
-        for offset, length in sorted(ranges):
-            if merged and offset - merged[-1][1] <= self._remote.request_bytes:
-                merged[-1][1] = max(merged[-1][1], offset + length)
-            else:
-                merged.append([offset, offset + length])
-
-        def fetch(span: list[int]) -> tuple[int, int, Buffer]:
-            return span[0], span[1], self._fetch(*span)
-
-        # Only the asynchronous backends are safe for threads.
-        parallel = len(merged) > 1 and self._remote.system.async_impl
-        self._held = list(in_order(fetch, merged, self._remote.requests if parallel else 1))
-
-    def close(self) -> None:
-        self._held = []

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, overload
 
 from simlog._model import counted, whole_number
-from simlog._storage import PathLike, storage_at
+from simlog._storage import PathLike, storage_at, with_cache
 from simlog._store import UNFINISHED, is_scene
 from simlog.data._splits import parts_of, values_of
 from simlog.data._statistics import Statistics, StatisticsCache
@@ -52,7 +52,12 @@ class Dataset(Sequence[Run]):
 
     @classmethod
     def load(
-        cls, directory: PathLike, *, storage_options: Mapping[str, Any] | None = None
+        cls,
+        directory: PathLike,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        cache: PathLike | None = None,
+        cache_bytes: float | None = None,
     ) -> "Dataset":
         """The scenes in a directory, in the order of their numbers.
 
@@ -61,6 +66,9 @@ class Dataset(Sequence[Run]):
         Args:
             directory: A path or URL. That of one scene gives a dataset of that scene.
             storage_options: For fsspec, where `directory` is a URL.
+            cache: A folder on a local disk that keeps what is fetched from a URL, for all epochs
+                and processes.
+            cache_bytes: Its limit. By default, half of what its disk has free.
 
         Returns:
             The dataset.
@@ -68,6 +76,7 @@ class Dataset(Sequence[Run]):
         Raises:
             SceneNotFoundError: There is no scene.
         """
+        storage_options = with_cache(storage_options, cache, cache_bytes)
         storage = storage_at(directory, storage_options)
         scenes = Scene.list(directory, storage_options=storage_options)
         if not scenes and is_scene(storage):
@@ -101,6 +110,8 @@ class Dataset(Sequence[Run]):
         static: str | Iterable[str] = (),
         decode: bool = True,
         storage_options: Mapping[str, Any] | None = None,
+        cache: PathLike | None = None,
+        cache_bytes: float | None = None,
     ) -> "Dataset":
         """The trajectories in other programs' files, read where they lie. Each reads like a scene.
 
@@ -114,6 +125,8 @@ class Dataset(Sequence[Run]):
             decode: Whether to apply CF's fill value, scale and offset, and openPMD's offsets of
                 particles.
             storage_options: For fsspec, where `source` is a URL.
+            cache: As for `load`.
+            cache_bytes: As for `load`.
 
         Returns:
             A dataset with a member for each trajectory. No field has been read yet.
@@ -130,6 +143,7 @@ class Dataset(Sequence[Run]):
         """
         from simlog._foreign import Opener
 
+        storage_options = with_cache(storage_options, cache, cache_bytes)
         found = Opener(layout, time_axis, scene_axis, static, decode, storage_options).find(source)
         found.warn()
         return cls(found.runs)

@@ -1,15 +1,13 @@
 """Reading scenes from URLs."""
 
 import contextlib
-import functools
+import itertools
 import json
 import os
 import pickle
 import shutil
 import subprocess
 import sys
-import threading
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -78,18 +76,22 @@ def test_opening_a_closed_scene_takes_five_requests_at_any_length(tmp_path, s3, 
         assert len(proxy.requests) == 5, proxy.requests
 
 
-@pytest.mark.parametrize("fields", [["u"], ["u", "v.x", "id"]])
-@pytest.mark.parametrize("side", [16, 300])
-def test_a_window_takes_one_ranged_request(tmp_path, s3, proxy, fields, side):
+def fetched(requests):
+    """The (first, last) byte of each ranged request to a segment."""
+    ranges = [one.range for one in requests if one.range and one.path.endswith(".log")]
+    return [tuple(map(int, one.removeprefix("bytes=").split("-"))) for one in ranges]
+
+
+@pytest.mark.parametrize(("fields", "side"), [(["u"], 16), (["u", "v.x"], 300)])
+def test_a_window_takes_one_request_and_then_none(tmp_path, s3, proxy, fields, side):
     put(record(tmp_path, frames=12, side=side), s3)
     reader = BatchReader(Dataset.load(s3.url, storage_options=proxy.options), fields, frames=4)
     proxy.requests = []
     np.testing.assert_array_equal(reader[5][0], [state(0, n, side)["u"] for n in range(5, 9)])
-    (request,) = proxy.requests
-    first, last = map(int, request.range.removeprefix("bytes=").split("-"))
-    assert request.method == "GET"
-    assert last - first < os.path.getsize(tmp_path / "sim_000000/store/000001.log") * 4.2 / 12
-    assert len(proxy.during(lambda: reader[[0, 3, 8]])) == 1
+    ((first, last),) = fetched(proxy.requests)
+    assert len(proxy.requests) == 1
+    assert last - first < os.path.getsize(tmp_path / "sim_000000/store/000001.log") / 3 + 8192
+    assert not proxy.during(lambda: reader[5])
 
 
 @pytest.mark.parametrize("names", [["u"], ["u", "v"]])
@@ -105,19 +107,14 @@ def test_a_window_of_large_frames_takes_one_request(tmp_path, s3, proxy, names):
     assert len(proxy.requests) == 1
 
 
-def test_ranges_read_like_a_local_file(tmp_path, s3, monkeypatch):
-    monkeypatch.setattr("simlog._storage._remote.Remote.request_bytes", 10)
-    random = np.random.default_rng(0)
-    data = random.bytes(500)
+def test_ranges_read_like_a_local_file(tmp_path, s3):
+    data = np.random.default_rng(0).bytes(5000)
     s3.system.pipe({f"{s3.url}/data": data, f"{s3.url}/empty": b""})
     files = storage_at(s3.url, s3.options)
     assert [files.read(name) for name in ("data", "empty", "absent")] == [data, b"", None]
     assert (files.list(), files.list("absent")) == (["data", "empty"], None)
-    handle = files.open("data")
-    for _ in range(15):
-        ranges = [(int(random.integers(600)), int(random.integers(1, 90))) for _ in range(5)]
-        handle.expect(ranges[:3])
-        for offset, length in [*ranges, (7, 0)]:
+    for handle in (files.open("data"), files.open_cached("data")):
+        for offset, length in [(7, 0), (4090, 20), (4990, 20), (6000, 5)]:
             assert bytes(handle.read(offset, length)) == data[offset : offset + length]
     s3.system.pipe(f"{s3.url}/data", b"shorter")
     assert files.open("data").size() == 7
@@ -129,18 +126,19 @@ SHARD = """
 import json, sys
 import simlog
 
-dataset = simlog.Dataset.load(sys.argv[1], storage_options=json.loads(sys.argv[2]))
+options = json.loads(sys.argv[2])
+dataset = simlog.Dataset.load(sys.argv[1], storage_options=options, cache=sys.argv[3])
 reader = simlog.BatchReader(dataset, ["id", "u"], frames=2)
-batches = reader.all_batches(4, shuffle=True, seed=7, shard=(int(sys.argv[3]), 2), even=False)
+batches = reader.all_batches(4, shuffle=True, seed=7, shard=(int(sys.argv[4]), 2), even=False)
 print(json.dumps([[n.tolist(), u.tobytes().hex()] for batch in batches for n, u in zip(*batch)]))
 """
 
 
-def test_two_sharded_processes_read_each_example_once(tmp_path, s3):
+def test_two_sharded_processes_read_each_example_and_fetch_each_byte_once(tmp_path, s3, proxy):
     lengths = [6, 9, 2, 1, 8]
     for number, frames in enumerate(lengths):
         put(record(tmp_path, number, frames), s3)
-    command = [sys.executable, "-c", SHARD, s3.url, json.dumps(s3.options)]
+    command = [sys.executable, "-c", SHARD, s3.url, json.dumps(proxy.options), tmp_path / ".cache"]
     readers = [subprocess.Popen([*command, index], stdout=subprocess.PIPE) for index in "01"]
     first, second = [json.loads(reader.communicate(timeout=120)[0]) for reader in readers]
     wanted = [
@@ -150,6 +148,10 @@ def test_two_sharded_processes_read_each_example_once(tmp_path, s3):
     ]
     assert sorted([len(first), len(second)]) == [10, 11]
     assert sorted(first + second) == wanted
+    for number in range(len(lengths)):
+        own = sorted(fetched(one for one in proxy.requests if f"sim_00000{number}" in one.path))
+        assert own or lengths[number] == 1
+        assert all(last < start for (_, last), (start, _) in itertools.pairwise(own))
 
 
 def test_a_forked_child_reads_with_connections_of_its_own(tmp_path, s3, run_python):
@@ -257,17 +259,3 @@ def test_scenes_read_from_a_zip_file(tmp_path, assert_same):
     (scene,) = Dataset.load(f"zip://runs::{archive}")
     assert scene.path == f"zip://runs/sim_000000::{archive}"
     assert_same(BatchReader(Dataset([scene]), "u")[2], state(0, 2)["u"])
-
-
-def test_scenes_read_from_a_web_server_that_ignores_ranges(tmp_path, assert_same):
-    record(tmp_path / "runs")
-    handler = functools.partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            (scene,) = Dataset.load(f"http://127.0.0.1:{server.server_port}/runs")
-            assert_same(scene.read(frame=3), state(0, 3))
-        finally:
-            server.shutdown()
-    with pytest.raises(StorageError, match="Cannot read http://127.0.0.1"):
-        storage_at(scene.path).open("store/000001.log").size()

@@ -21,6 +21,7 @@ from click.testing import CliRunner
 import simlog
 from simlog import Dataset, Scene
 from simlog._secrets import split_secrets
+from simlog._storage._caches import memory
 from simlog.cli._main import main
 from simlog.errors import InputError, SimlogError, StorageError
 
@@ -117,6 +118,7 @@ def test_a_failing_server_is_reported_without_the_secret(server, url, reading):
     url = url.format(server.host)
     (run,) = Dataset.open(url, **reading)
     server.is_down = True
+    memory.clear()
     for failing in (lambda: run.read_frames("u"), lambda: Dataset.open(url, **reading)):
         with pytest.raises(SimlogError, match=server.host) as caught:
             failing()

@@ -10,6 +10,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 from simlog import BatchReader, Dataset
+from simlog._storage._caches import memory
 from simlog.data import PropertyStream
 
 
@@ -110,6 +111,7 @@ def test_from_a_url_a_batch_is_one_request_for_each_scene(counted, monkeypatch):
             return fetch(self, path, *arguments, **options)
 
         monkeypatch.setattr(MemoryFileSystem, "cat_file", counting)
+        memory.clear()
         u, ids, nu = reader[:]
     finally:
         system.rm("/windows", recursive=True)

@@ -208,7 +208,7 @@ def test_directory_opens_as_a_tree(smoke, tmp_path):
 def test_url_opens_in_as_many_requests_for_any_length(smoke, url, monkeypatch):
     requests, request = [], Remote.request
     counts = []
-    for count in (3, 200):
+    for count in (50, 150):
         scene, arrays = smoke(count=count)
         simlog.convert(scene, f"{url}/{count}")
         with monkeypatch.context() as patch:

@@ -38,15 +38,21 @@ class Segments:
 
         `rows` is not looked at unless requests are costly.
         """
-        for row, before in rows if self.storage.request_bytes else ():
-            if row.length:
-                stretch = (row.offset - before, before + row.length)
-                self._coming.setdefault(row.segment, []).append(stretch)
+        if self.storage.request_bytes:
+            self.expect_bytes((row.segment, row.offset - n, n + row.length) for row, n in rows)
+
+    def expect_bytes(self, stretches: Iterable[tuple[int, int, int]]) -> None:
+        """Each is a segment, an offset and a length."""
+        for segment, offset, length in stretches:
+            if offset >= 0:
+                self._coming.setdefault(segment, []).append((offset, length))
+        for segment, handle in self.handles.items():
+            handle.expect(self._coming.get(segment, ()))
 
     def handle(self, segment: int) -> Handle:
         handle = self.handles.get(segment)
         if handle is None:
-            handle = self.handles[segment] = self.storage.open(segment_name(segment))
+            handle = self.handles[segment] = self.storage.open_cached(segment_name(segment))
             handle.expect(self._coming.get(segment, ()))
         return handle
 

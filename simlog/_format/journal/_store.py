@@ -40,7 +40,7 @@ from simlog._model import (
     Wanted,
     frame_number,
 )
-from simlog._storage import Storage, after_fork
+from simlog._storage import FileChanged, Storage, after_fork
 from simlog.errors import CorruptSceneError, InputError, SceneNotFoundError, StorageError, warn
 from simlog.proto.scene_pb2 import Manifest, Position
 
@@ -294,14 +294,17 @@ class Store(Source):
             raise self.missing_leaf(frame.number, frame.view, error.args[0]) from None
 
     def consistently(self, read: Callable[[], Result]) -> Result:
-        for _ in range(_MAX_ATTEMPTS):
+        for attempt in range(_MAX_ATTEMPTS):
             with self.lock:
                 catalog = self.catalog
             try:
                 result = read()
-            except CorruptSceneError as error:
+            except (CorruptSceneError, FileChanged) as error:
                 self.require_same_scene()
                 self._require_same_log(catalog)
+                # The fault may lie in a cache alone.
+                if self.storage.drop_cached() and (not attempt or isinstance(error, FileChanged)):
+                    continue
                 if not (isinstance(error, Replaced) or self.was_compacted(catalog)):
                     raise
                 self.refresh()

@@ -32,6 +32,7 @@ from simlog._format.journal import (
     segment_size,
 )
 from simlog._format.log._appending import TileAppender
+from simlog._format.log._fetching import fetch_ahead
 from simlog._format.log._native_reading import NativeReading, WriteBatch, probe_of
 from simlog._format.log._parts import part_rows
 from simlog._format.log._reading import Reading
@@ -39,7 +40,7 @@ from simlog._format.log._tile_caches import ReadOrder, TileCaches, new_caches
 from simlog._format.log._tiled_write import TiledWrite
 from simlog._format.log._transfer import Transfer
 from simlog._format.log._version1 import Version1Write, upgrade_write
-from simlog._format.log._write import FETCH_AT_ONCE, Write
+from simlog._format.log._write import Write
 from simlog._model import (
     STATIC,
     Apart,
@@ -351,31 +352,19 @@ class LogStore(Store):
     ) -> None:
         if caches is None and self._keyframes() > 1 and len(frames) > 1:
             caches = new_caches()  # The core follows a chain through one read by itself.
-        names, in_part = tuple([one.name for one in wanted]), any(one.region for one in wanted)
+        names = tuple([one.name for one in wanted])
         with Segments(self.storage) as segments:
-            segments.expect(self._stretches((frame for _, frame in frames), names, in_part))
+            if self.storage.request_bytes:
+                parts = [
+                    (one, group) for _, one in frames for group in self.leaf_groups(one, names)
+                ]
+                write_of = functools.partial(_write, segments, catalog)
+                fetch_ahead(segments, parts, wanted, catalog.usual_shapes, write_of)
             reading = Reading(segments, wanted, delivery, self._is_native(catalog), caches)
             for position, frame in frames:
                 for group in self.leaf_groups(frame, names):
                     reading.add(_write(segments, catalog, frame, group), group, position)
             reading.finish()
-
-    def _stretches(
-        self, frames: Iterable[Frame], names: tuple[str, ...], in_part: bool
-    ) -> Iterator[tuple[Row, int]]:
-        """Each write, and how many of the bytes before its entry to fetch together with it."""
-        budget = FETCH_AT_ONCE
-        for frame in frames:
-            for group in self.leaf_groups(frame, names):
-                row, layout = frame.rows[group.index], frame.view.layouts[group.index]
-                everything = len(group.leaves) >= len(layout.leaves) and not in_part
-                # A small write is fetched whole even for one leaf, as a request costs more.
-                limit = budget if everything else min(budget, self.storage.request_bytes)
-                before = row.blocks if row.blocks <= limit else 0
-                budget -= before
-                # The writes that it is predicted from lie before it, and are about as large.
-                earlier = 2 * (self._keyframes() - 1) * (before + row.length) if before else 0
-                yield row, min(before + earlier, row.offset) if earlier <= limit else before
 
 
 def _write(segments: Segments, catalog: Catalog, frame: Frame, group: LeafGroup) -> Write:

@@ -116,7 +116,9 @@ class LeafFile(NamedTuple):
         if isinstance(self.storage, Disk) and not (check and place.checksum is not None):
             with contextlib.suppress(FileNotFoundError):
                 return self.storage.stream(place.name)
-        data, sound = place.fetch(self.storage.read)
+        # Another program's file has no checksum, which would show that a cached one is stale.
+        read = self.storage.read if place.checksum is None else self.storage.read_cached
+        data, sound = place.fetch(read)
         if data is None or not sound:
             raise Malformed("the file is missing" if data is None else "it fails its checksum")
         return io.BytesIO(data)
