@@ -76,7 +76,7 @@ from simlog._model._properties import (
     properties_of_each,
     to_json,
 )
-from simlog._model._regions import Picks, Piece, Region, pieces, slab, split_basic, take
+from simlog._model._regions import Picks, Piece, Region, pieces, slab, slabs, split_basic, take
 from simlog._model._selection import Selection, bounded_range, covers, leaf_names, require_leaves
 from simlog._model._settings import (
     EXACT,

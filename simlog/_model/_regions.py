@@ -122,3 +122,12 @@ def slab(shape: Shape, limit: int) -> Shape:
         sides.append(max(min(size, limit), 1))
         limit //= max(size, 1)
     return tuple(reversed(sides))
+
+
+def slabs(shape: Shape, limit: int) -> Iterator[tuple[range, ...]]:
+    """The picks of such boxes, which between them cover an array in C order."""
+    cuts = [
+        [range(size)[low : low + side] for low in range(0, size, side)]
+        for size, side in zip(shape, slab(shape, limit), strict=True)
+    ]
+    return itertools.product(*cuts)

@@ -2,12 +2,13 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._model._extremes import extremes, ordinary
 from simlog._model._inventory import Inventory
 from simlog._model._leaves import Shape
 from simlog._model._meaning import (
@@ -18,15 +19,26 @@ from simlog._model._meaning import (
     Mesh,
     MeshArrays,
     SplitVector,
+    axis_names,
     mesh_arrays,
     mesh_axes,
     shared_axes,
     spread_over,
 )
-from simlog._model._regions import Picks, Region
+from simlog._model._regions import Picks, Region, slabs, take
 from simlog._model._source import STATIC, Frames, Source, Wanted
 from simlog._model._wording import type_name
-from simlog.errors import InputError, MissingDataError, suggest
+from simlog.errors import CorruptSceneError, InputError, MissingDataError, suggest
+
+_FEWEST = 4  # A stray NaN or two in the initial state are a fault.
+_AT_ONCE = 1 << 22  # values
+
+
+class Land(NamedTuple):
+    """Cells that are NaN from the start, as in an ocean model that declares no mask."""
+
+    cells: NDArray[np.bool]
+    nonfinite: int  # what they add to a frame's count of values that are not finite
 
 
 class Survey(Inventory):
@@ -35,6 +47,20 @@ class Survey(Inventory):
     def __init__(self, source: Source, declared: Declared | None = None) -> None:
         super().__init__(source, declared)
         self._last_read: dict[str, tuple[int, NDArray[Any]]] = {}
+        self._lands: dict[str, Land | None] = {}
+
+    def with_dims(self, name: str, dims: Sequence[str]) -> "Survey":
+        """The same run, with these names for the axes of a leaf."""
+        declared = dict(self._declared)
+        for stored in (name,) if self.has_leaf(name) else self.describe(name).leaves:
+            said: dict[str, Any] = {
+                "dims": axis_names(self.typical_form(stored).shape, dims, repr(name))
+            }
+            if sorted(self.annotation(stored).dims or ()) == sorted(dims):
+                axes = self.describe(stored).axes  # Bounds stay with their names.
+                said["bounds"] = {axis.name: axis.bounds for axis in axes if axis.bounds}
+            declared[stored] = {**declared.get(stored, {}), **said}
+        return Survey(self.source, declared)
 
     @functools.cached_property
     def _interpreter(self) -> Interpreter:
@@ -63,13 +89,14 @@ class Survey(Inventory):
         return mesh_axes(mesh, points, cells, *said)
 
     def read_mesh(self, mesh: Mesh, frame: int) -> MeshArrays:
-        found = self.source.leaves(frame, [mesh.points, mesh.cells])
+        """As last written by this frame."""
+        points, cells = (self.last_written(name, frame) for name in (mesh.points, mesh.cells))
         said = self.annotation(mesh.points), self.annotation(mesh.cells)
         where = "" if frame == STATIC else f" at frame {frame}"
-        return mesh_arrays(mesh, found[mesh.points].array, found[mesh.cells].array, *said, where)
+        return mesh_arrays(mesh, points, cells, *said, where)
 
     def read(self, name: str, frame: int) -> NDArray[Any]:
-        """One frame's array. It is a masked one if the leaf can have missing cells."""
+        """One frame's array. It is a masked one if the leaf has land or can miss cells."""
         leaf = self.describe(name, frame)
         return self.read_region(leaf, frame, tuple(map(range, leaf.shape)))
 
@@ -104,8 +131,26 @@ class Survey(Inventory):
                 f"{name!r} has the shape {found.form.shape} at frame {frame}, and not "
                 f"{region.shape} as expected."
             )
-        missing = self.missing_cells(name, [frame], found.array[None], region.picks)
-        return found.array if missing is None else np.ma.MaskedArray(found.array, missing[0])
+        return self.masked(name, frame, found.array, region)
+
+    def masked(self, name: str, frame: int, values: NDArray[Any], region: Region) -> NDArray[Any]:
+        """A region of one frame, masked where there is no value to show and no fault to find."""
+        if (missing := self.missing_cells(name, [frame], values[None], region.picks)) is not None:
+            return np.ma.MaskedArray(values, missing[0])
+        if ordinary(values.dtype).kind in "fc" and (nans := np.isnan(values)).any():
+            land = self.land(name)
+            if land and land.cells.shape == region.shape:
+                return np.ma.MaskedArray(values, nans & take(land.cells, region.picks))
+        return values
+
+    def land(self, name: str) -> Land | None:
+        """Pictures and the search for a blow-up pass it over. Nothing else trusts this guess."""
+        if name not in self._lands:
+            try:
+                self._lands[name] = _find_land(self, name)
+            except (CorruptSceneError, InputError):
+                self._lands[name] = None
+        return self._lands[name]
 
     def can_miss(self, name: str) -> bool:
         return bool(self.annotation(name).missing)
@@ -180,3 +225,46 @@ class Survey(Inventory):
                 f"does not have.{suggest(name, self.leaves)}"
             )
         return self.leaf_for(name)
+
+
+def _find_land(run: Survey, name: str) -> Land | None:
+    """The cells of a field that are NaN in both of its first two frames, beside some that are not.
+
+    One frame cannot tell land from a blow-up. So a leaf that is static or was written once has land
+    only if its NaNs lie on that of another leaf.
+    """
+    leaf, frames = run.describe(name), run.frames_of(name)
+    if leaf.missing or leaf.purpose == "mesh" or not (leaf.space or leaf.mesh):
+        return None
+    if (first := _nans(run, name, run.frame_with(name, 0))) is None:
+        return None
+    if len(frames) < 2:
+        others = (other for other in run.leaves if len(run.frames_of(other)) > 1)
+        alike = (run.land(other) for other in others if run.typical_form(other).shape == leaf.shape)
+        is_known = any(land and land.cells[first.cells].all() for land in alike)
+        return first if is_known else None
+    second = _nans(run, name, int(frames[1]))
+    if second is None or second.cells.shape != first.cells.shape:
+        return None
+    cells = first.cells & second.cells
+    count = int(np.count_nonzero(cells))
+    # Both parts of a complex number may count.
+    parts = round(first.nonfinite / int(np.count_nonzero(first.cells)))
+    return Land(cells, parts * count) if count >= _FEWEST else None
+
+
+def _nans(run: Survey, name: str, frame: int) -> Land | None:
+    """None if the frame has too few to be land, or nothing else."""
+    ((form,),) = run.source.describe([frame], [name], sizes=True)
+    if not form.holds_numbers or ordinary(form.dtype).kind not in "fc":
+        return None
+    if form.extremes is not None and form.extremes[2] < _FEWEST:
+        return None
+    cells, nonfinite = np.zeros(form.shape, bool), 0
+    for picks in slabs(form.shape, _AT_ONCE):
+        wanted = Wanted(name, None, Region(form.shape, picks))
+        values: NDArray[Any] = run.source.read([frame], [wanted])[name, 0].array
+        if (nans := np.isnan(values)).any():
+            cells[tuple(slice(pick.start, pick.stop) for pick in picks)] = nans
+            nonfinite += extremes(values[nans])[2]
+    return Land(cells, nonfinite) if nonfinite >= _FEWEST and not cells.all() else None

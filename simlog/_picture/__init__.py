@@ -2,10 +2,11 @@
 
 | Step | Module | Result |
 |---|---|---|
+| Choose | `_merit`, `_telling` | The leaves and the frames that are worth showing |
 | Select | `_cells`, `_choosing` | One frame's cells, and the kind of picture that suits them |
 | Slice and reduce | `_field` | A number for each cell of a part of it |
 | View | `_grids`, `_meshes`, `_particles` | Axes, and an image or a curve that fits the pixels |
-| Scale | `_ranges`, `_scale` | Colours |
+| Scale | `_ranges`, `_labels`, `_scale` | Colours |
 """
 
 from simlog._picture._cells import Cells, DifferenceCells, LinedUpCells, StoredCells
@@ -27,9 +28,13 @@ from simlog._picture._grids import (
     focus,
     grid_view,
     grid_views,
+    history_image,
     image_of,
+    position_text,
     ruler_of,
 )
+from simlog._picture._labels import holds_labels
+from simlog._picture._merit import merit, wholes
 from simlog._picture._meshes import MeshField, MeshSeries, MeshView
 from simlog._picture._missing import as_gaps, faults, present
 from simlog._picture._particles import (
@@ -39,11 +44,14 @@ from simlog._picture._particles import (
     particle_rulers,
     particle_views,
     positions_of,
+    steady_crowd,
 )
-from simlog._picture._ranges import ValueRange, crowd, healthy_range
+from simlog._picture._places import Coordinate, NoSuchPlace, Place, cell_at, place_of
+from simlog._picture._ranges import ValueRange, crowd, healthy_range, thinned
 from simlog._picture._raster import in_pixels, keep_extremes, raster
 from simlog._picture._scale import (
     DIVERGING,
+    LABELS,
     MISSING_COLOUR,
     NAN_COLOUR,
     SEQUENTIAL,
@@ -55,6 +63,13 @@ from simlog._picture._scale import (
     scale_for,
 )
 from simlog._picture._shrinking import fitted, pixel_starts, telling
+from simlog._picture._telling import (
+    first_of_each,
+    frame_ranges,
+    least_of_each,
+    stretch_length,
+    telling_frames,
+)
 from simlog._picture._views import (
     FARTHEST,
     CurveView,
@@ -67,3 +82,4 @@ from simlog._picture._views import (
     placeable,
     visible,
 )
+from simlog._picture._wording import date_ticks, number_text, time_text

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Collection, Sequence
 from typing import Literal
 
-from simlog._model import XYZ, Axis, Description, Survey, few_frames
+from simlog._model import XYZ, Axis, Description, Mesh, Survey, few_frames
 from simlog.errors import CorruptSceneError, InputError
 
 PictureKind = Literal["number", "line", "plane", "volume", "particles", "mesh"]
@@ -28,7 +28,8 @@ def picture_kind(leaf: Description, survey: Survey, cut: Collection[str] = ()) -
     if not leaf.size:
         raise InputError(f"There is nothing to draw in {leaf.name!r}: its shape is {leaf.shape}.")
     if leaf.mesh:
-        return "line" if _has_one_coordinate(leaf, survey) and not is_bare(leaf) else "mesh"
+        is_curve = has_one_coordinate(leaf.mesh, survey, leaf.name) and not is_bare(leaf)
+        return "line" if is_curve else "mesh"
     if leaf.size == 1 or all(axis.role == "component" for axis in leaf.axes):
         return "number"
     if holds_positions(leaf):
@@ -36,16 +37,13 @@ def picture_kind(leaf: Description, survey: Survey, cut: Collection[str] = ()) -
     return _GRIDS[len(drawn_axes(leaf, cut)) - 1]
 
 
-def _has_one_coordinate(leaf: Description, survey: Survey) -> bool:
-    assert leaf.mesh is not None
-    names = [
-        survey.needed_leaf(name, leaf.name, "mesh") for name in (leaf.mesh.points, leaf.mesh.cells)
-    ]
+def has_one_coordinate(mesh: Mesh, survey: Survey, client: str = "a leaf") -> bool:
+    names = [survey.needed_leaf(name, client, "mesh") for name in (mesh.points, mesh.cells)]
     forms = list(map(survey.typical_form, names))
     if not all(form.holds_numbers for form in forms):
-        raise InputError(f"The mesh of {leaf.name!r} must be two arrays of numbers.")
+        raise InputError(f"The mesh of {client!r} must be two arrays of numbers.")
     points, cells = (form.shape for form in forms)
-    nodes, _ = survey.mesh_axes(leaf.mesh, points, cells)
+    nodes, _ = survey.mesh_axes(mesh, points, cells)
     return len(points) == 1 or points[1 - nodes] == 1
 
 

@@ -19,6 +19,9 @@ _TETRAHEDRA = {
     "tetra": [[0, 1, 2, 3]],
     "hexahedron": [[0, a, b, 6] for a, b in itertools.pairwise([1, 2, 3, 7, 4, 5, 1])],
 }
+_SIMPLICES = {"line": [[0, 1]], "triangle": [[0, 1, 2]], "quad": [[0, 1, 2], [2, 3, 0]]}
+_SIMPLICES |= _TETRAHEDRA
+_SLACK = 0.2  # of a cell, by which a point on a curved boundary may lie outside a coarser mesh
 # By how many corners of a tetrahedron lie below a plane, the edges that the plane crosses, in turn.
 _CROSSED = {
     1: [[0, 1], [0, 2], [0, 3]],
@@ -99,6 +102,26 @@ def section(mesh: MeshArrays, values: NDArray[Any], axis: int, place: float) -> 
             cut = (1 - share) * start + share * end
         parts.append(triangles(cut[..., :3], cut[..., 3], False))
     return Facets(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def cell_around(mesh: MeshArrays, point: NDArray[Any]) -> int | None:
+    """The cell that holds a point, or nearly does."""
+    corners = mesh.points[mesh.cells]
+    low, high = corners.min(axis=1), corners.max(axis=1)
+    sizes = (high - low).max(axis=1, initial=0)
+    room = _SLACK * sizes[:, None]
+    near = np.flatnonzero(
+        ((low - room <= point) & (point <= high + room)).all(axis=1) & (sizes > 0)
+    )
+    if not len(near):
+        return None
+    simplices = corners[near][:, _SIMPLICES[mesh.cell_type]]  # [cells, simplices, corners, axes]
+    sides, offsets = simplices[:, :, 1:] - simplices[:, :, :1], point - simplices[:, :, :1]
+    weights = offsets @ np.linalg.pinv(sides)
+    outside = np.maximum(-weights.min(axis=(2, 3)), weights.sum(axis=(2, 3)) - 1)
+    above = np.linalg.norm(weights @ sides - offsets, axis=(2, 3)) / sizes[near, None]
+    misses = (np.maximum(outside, 0) + above).min(axis=1)
+    return int(near[misses.argmin()]) if misses.min() <= _SLACK else None
 
 
 def stays(interest: float, best: float, is_middle: bool) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Axis, as_numbers, slab
+from simlog._model import Axis, as_numbers, slabs
 from simlog._picture._cells import Cells
 from simlog._picture._choosing import arrow_directions
 from simlog._picture._missing import faults
@@ -21,6 +21,8 @@ _LONGEST_AXIS = 1 << 24
 
 
 class Field:
+    has_labels = False  # Then no value lies between two others.
+
     def __init__(self, cells: Cells, chosen: Mapping[str, int] = {}) -> None:
         """`chosen` has an index for some axes of components, and under "" for one of `entries`.
 
@@ -86,15 +88,11 @@ class Field:
             return entries[..., self._shown[0]]
         return magnitudes(entries if len(self._shown) == self._count else entries[..., self._shown])
 
-    def slabs(self) -> Iterator[dict[str, range]]:
-        """Picks that between them cover it, each small enough to be read at once."""
-        sizes = tuple(self.sizes.values())
-        if self.leaf.size:
-            sides = slab(sizes, AT_ONCE // self._count)
-            counts = [-(-size // side) for size, side in zip(sizes, sides, strict=True)]
-            for corner in np.ndindex(*counts):
-                each = zip(self.sizes.items(), corner, sides, strict=True)
-                yield {name: range(size)[n * side :][:side] for (name, size), n, side in each}
+    def slabs(self, fixed: Mapping[str, int] = {}) -> Iterator[dict[str, range]]:
+        """Picks of the other axes that cover it, each small enough to be read at once."""
+        sizes = {name: size for name, size in self.sizes.items() if name not in fixed}
+        for picks in slabs(tuple(sizes.values()), AT_ONCE // self._count) if self._count else ():
+            yield dict(zip(sizes, picks, strict=True))
 
     def first_fault(self) -> dict[str, int] | None:
         """The first place with a value that is not finite."""

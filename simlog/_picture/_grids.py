@@ -14,7 +14,7 @@ from simlog._picture import _field
 from simlog._picture._choosing import drawn_axes
 from simlog._picture._facets import stays, triangles
 from simlog._picture._field import Field, Picks, edges_around
-from simlog._picture._missing import as_gaps, faults
+from simlog._picture._missing import as_gaps
 from simlog._picture._raster import raster
 from simlog._picture._shrinking import fitted, pixel_extremes, pixel_starts, standing_out
 from simlog._picture._views import (
@@ -29,6 +29,7 @@ from simlog._picture._views import (
     span,
     visible,
 )
+from simlog._picture._wording import number_text
 from simlog.errors import InputError
 
 Plane: TypeAlias = Callable[[range, range], NDArray[Any]]  # takes rows and columns
@@ -61,10 +62,18 @@ def ruler_of(field: Field, axis: Axis) -> Ruler:
     return Ruler(axis.name, ends, axis.direction, axis.units, is_placed, downward)
 
 
+def position_text(field: Field, name: str, index: int) -> str:
+    """Where a cell lies along an axis, with the axis's units."""
+    width = abs(np.diff(field.edges(name)[index : index + 2]).item())
+    return (
+        f"{number_text(field.centres(name)[index], width)} {field.axes[name].units or ''}".strip()
+    )
+
+
 def _cut_notes(field: Field, drawn: Sequence[Axis], at: Mapping[str, int]) -> tuple[str, ...]:
     """Beside axes in metres, a bare "z=12" would read as a place."""
     return tuple(
-        f"{name} = {field.centres(name)[at[name]]:.4g}"
+        f"{name} = {position_text(field, name, at[name])}"
         if field.is_placed(name)
         else f"{name} index {at[name]}"
         for name, axis in field.axes.items()
@@ -237,6 +246,42 @@ def image_of(
     return Image(values, (*x, *y), np.ones(values.shape, bool))
 
 
+def history_image(
+    curves: Sequence[CurveView | None], up: NDArray[Any], window: Window, pixels: Pixels
+) -> Image | None:
+    """A curve for each frame, as colours against time. `up` are the frames' edges.
+
+    Each lies where its own cells do. Beyond it, and for None, the values are masked.
+    """
+    if not (known := [curve.edges for curve in curves if curve]):
+        return None
+    is_alike = all(np.array_equal(edges, known[0]) for edges in known)
+    across = known[0] if is_alike else np.linspace(*window[0], pixels[0] + 1)
+
+    def row(curve: CurveView | None, columns: range) -> NDArray[Any]:
+        if curve is None:
+            return np.ma.masked_all(len(columns))
+        return curve.read(columns) if is_alike else _resampled(curve, across)[columns]
+
+    def plane(rows: range, columns: range) -> NDArray[Any]:
+        each = [row(curves[n], columns) for n in rows]
+        return np.ma.stack(each) if any(map(np.ma.is_masked, each)) else np.stack(each)
+
+    return image_of(plane, across, up, window, pixels)
+
+
+def _resampled(curve: CurveView, across: NDArray[Any]) -> NDArray[Any]:
+    """A value for each of the pixels that have these rising edges."""
+    step = 1 if curve.edges[0] < curve.edges[-1] else -1
+    edges, values = curve.edges[::step], curve.values()[::step]
+    found, pixels = np.ma.masked_all(len(across) - 1), visible(across, span(edges))
+    cells = visible(edges, span(across))
+    if pixels and cells:
+        starts = np.searchsorted(edges, across[pixels], "right") - 1 - cells.start
+        found[pixels] = fitted(values[cells.start : cells.stop], [starts.clip(0, len(cells) - 1)])
+    return found
+
+
 def focus(
     field: Field, fixed: Mapping[str, int], before: Mapping[str, int] | None = None
 ) -> dict[str, int]:
@@ -249,27 +294,42 @@ def focus(
     free = [name for name, size in field.sizes.items() if size > 1 and name not in fixed]
     cut = [name for name in free if len(drawn) == 3 or name not in drawn]
     found = dict(fixed)
-    values = field.values(fixed, free) if cut else np.empty(0)
-    for name in sorted(cut, key=drawn.__contains__):
-        axis, size = free.index(name), field.sizes[name]
-        interest = _interest(values, axis, is_in_space=name in drawn)
-        index = min((before or {}).get(name, size // 2), size - 1)
-        if not stays(interest[index], interest.max(), index == size // 2):
-            best = np.flatnonzero(interest == interest.max())
-            index = int(best[len(best) // 2])
-        found[name] = index
-        if name not in drawn:
-            values = values.take([index], axis)
+    groups = [[name] for name in cut if name not in drawn] + [[n for n in cut if n in drawn]]
+    for names in filter(None, groups):
+        for name, interest in _interests(field, found, names, names[0] in drawn).items():
+            size = field.sizes[name]
+            index = min((before or {}).get(name, size // 2), size - 1)
+            if not stays(interest[index], interest.max(), index == size // 2):
+                best = np.flatnonzero(interest == interest.max())
+                index = int(best[len(best) // 2])
+            found[name] = index
     return found
 
 
-def _interest(values: NDArray[Any], axis: int, is_in_space: bool) -> NDArray[Any]:
-    """Of each slice across an axis."""
-    others = tuple(n for n in range(values.ndim) if n != axis)
-    with np.errstate(invalid="ignore"):
-        high, low = (np.ma.filled(one, 0) for one in (values.max(others), values.min(others)))
-        spread = high / 2.0 - low / 2.0
-    if not np.isfinite(spread).all():
-        # Of slices with faults, one that has other values too says more.
-        return ~np.isfinite(spread) * (1.0 + 2 * ~faults(values).all(others))
-    return spread if is_in_space else np.zeros(len(spread))
+def _interests(
+    field: Field, fixed: Mapping[str, int], names: Sequence[str], is_in_space: bool
+) -> dict[str, NDArray[Any]]:
+    """Of each slice across each of these axes. It reads a slab at a time."""
+    lows = {name: np.full(field.sizes[name], np.inf) for name in names}
+    highs = {name: -low for name, low in lows.items()}
+    have_sound = {name: np.zeros(field.sizes[name], bool) for name in names}
+    for picks in field.slabs(fixed):
+        values = field.values({**fixed, **picks}, list(picks))
+        for_least, for_greatest = np.ma.filled(values, np.inf), np.ma.filled(values, -np.inf)
+        for name in names:
+            others = tuple(n for n, other in enumerate(picks) if other != name)
+            own = slice(picks[name].start, picks[name].stop)
+            low, high = for_least.min(others), for_greatest.max(others)
+            lows[name][own] = np.minimum(lows[name][own], low)
+            highs[name][own] = np.maximum(highs[name][own], high)
+            is_sound = np.isfinite(low).all() and np.isfinite(high).all()
+            have_sound[name][own] |= is_sound or np.isfinite(for_least).any(others)
+    found = {}
+    for name in names:
+        with np.errstate(invalid="ignore"):
+            spread = np.where(lows[name] > highs[name], 0, highs[name] / 2 - lows[name] / 2)
+        found[name] = spread if is_in_space else np.zeros(len(spread))
+        if not np.isfinite(spread).all():
+            # Of slices with faults, one that has other values too says more.
+            found[name] = ~np.isfinite(spread) * (1.0 + 2 * have_sound[name])
+    return found

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import CELL_TYPES, STATIC, XYZ, Mesh, MeshArrays, Survey, centering_on
-from simlog._picture._choosing import is_bare
+from simlog._picture._choosing import has_one_coordinate, is_bare
 from simlog._picture._facets import (
     Facets,
     corner_values,
@@ -33,6 +33,7 @@ from simlog._picture._views import (
     padded,
     placeable,
 )
+from simlog._picture._wording import number_text
 from simlog.errors import InputError
 
 
@@ -56,10 +57,16 @@ class MeshSeries:
             points = self.survey.read_mesh(self.mesh, frame).points
             if points.shape[1] < 3:
                 return 0, 1
+            points = points[placeable(points)]
             level = {axis for axis in level if len(np.unique(points[:, axis])) < 2}
             if not level:
                 return ()
         return tuple(sorted({0, 1, 2} - {max(level)}))
+
+    @property
+    def spanned(self) -> tuple[int, ...]:
+        """The axes along which a place on it has coordinates."""
+        return (0,) if has_one_coordinate(self.mesh, self.survey) else self.plane or (0, 1, 2)
 
     def faces(self, mesh: MeshArrays) -> tuple[NDArray[Any], NDArray[Any]]:
         """The outer ones, which are slow to find, and last until the cells change."""
@@ -79,7 +86,7 @@ class MeshField:
         assert leaf.rows is not None
         self.series, self.field, self.rows = series, field, leaf.rows.name
         self.at = {name: n for name, n in field.same_place(field, at).items() if name != self.rows}
-        self.is_bare, self.centering = is_bare(leaf), "cell"
+        self.is_bare, self.centering = is_bare(leaf), leaf.centering or "cell"
         if not self.is_bare:
             counts = leaf.rows.length, len(mesh.points), len(mesh.cells)
             what = repr(leaf.name) if frame == STATIC else f"{leaf.name!r} at frame {frame}"
@@ -98,7 +105,7 @@ class MeshField:
     @functools.cached_property
     def values(self) -> NDArray[Any]:
         if self.is_bare:
-            return np.zeros(len(self.mesh.cells))
+            return np.zeros(len(self.places))
         return self.field.values(self.at, [self.rows]).astype(np.float64)
 
     @functools.cached_property
@@ -117,6 +124,10 @@ class MeshField:
         middle = [low / 2 + high / 2 for low, high in self.ends]
         corners = corner_values(self.mesh, self.unmasked_values, self.centering)
         return mesh_focus(self.mesh, corners, middle, before or middle)
+
+    def position_text(self, axis: int, position: float) -> str:
+        low, high = self.ends[axis]
+        return f"{number_text(position, (high - low) / 100)} {self.series.units or ''}".strip()
 
     def _ruler(self, axis: int, margin: float) -> Ruler:
         return Ruler(XYZ[axis], padded(*self.ends[axis], margin), XYZ[axis], self.series.units)
@@ -162,7 +173,9 @@ class MeshView(FieldView):
         cut: tuple[int, float] | None = None,  # the axis across which it is cut, and where
     ) -> None:
         self.on, self.x, self.y, self.eye, self.cut = on, x, y, eye, cut
-        self.notes = on.notes if cut is None else (*on.notes, f"{XYZ[cut[0]]} = {cut[1]:.4g}")
+        self.notes = on.notes
+        if cut is not None:
+            self.notes += (f"{XYZ[cut[0]]} = {on.position_text(*cut)}",)
         self.is_aslant = eye.shape[1] == 3
         self.is_whole = cut is None and not self.is_aslant  # whether it shows every value
 
@@ -179,7 +192,10 @@ class MeshView(FieldView):
         if self.cut is None:
             found = surface(mesh, self.on.series.faces(mesh), values, centering)
         else:
-            found = section(mesh, corner_values(mesh, values, centering), *self.cut)
+            corners = corner_values(mesh, values, centering)
+            if self.on.field.has_labels:
+                corners = np.broadcast_to(corners[:, :1], corners.shape)
+            found = section(mesh, corners, *self.cut)
         return found._replace(corners=found.corners @ self.eye)
 
     @functools.cached_property
@@ -195,7 +211,7 @@ class MeshView(FieldView):
 
     def raster(self, window: Window, pixels: Pixels) -> Image:
         """It has the rarest value of each pixel, where cells are finer than those."""
-        found = raster(self.facets, window, pixels[::-1])
+        found = raster(self.facets, window, pixels[::-1], blend=not self.on.field.has_labels)
         if self.is_whole and self.is_finer_than(pixels):
             keep_extremes(found, self.points, self.on.values, window)
         return found

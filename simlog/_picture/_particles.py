@@ -13,8 +13,12 @@ from simlog._picture._cells import StoredCells
 from simlog._picture._choosing import arrow_directions
 from simlog._picture._field import Field, magnitudes
 from simlog._picture._missing import as_gaps
+from simlog._picture._ranges import healthy_range
 from simlog._picture._views import FieldView, Ruler, padded
 from simlog.errors import InputError, SimlogError
+
+_OVERSHOOT = 0.01  # of a box, by which particles may leave it before the view widens
+_SMALLEST = 20  # times smaller than its path, below which the view follows a cloud
 
 
 class ParticleView(FieldView):
@@ -33,9 +37,12 @@ def positions_of(field: Field) -> tuple[NDArray[np.float64], Any]:
     return as_gaps(entries), ~np.ma.getmaskarray(entries).any(axis=1)
 
 
-def colours_of(survey: Survey, name: str, frame: int, count: int) -> NDArray[Any]:
-    """Another leaf's value, or its magnitude, for each of so many particles."""
-    field = Field(StoredCells(survey, name, frame))
+def colours_of(
+    survey: Survey, name: str, frame: int, count: int, units: str | None = None
+) -> NDArray[Any]:
+    """Another leaf's value as last written, or its magnitude, for each of so many particles."""
+    frame = survey.frame_with(survey.describe(name).leaves[0], frame)
+    field = Field(StoredCells(survey, name, frame, units=units))
     leaf = field.leaf
     rows = leaf.rows or next((axis for axis in leaf.axes if axis.length == count), None)
     if rows is None or rows.length != count or rows.role == "component":
@@ -43,7 +50,7 @@ def colours_of(survey: Survey, name: str, frame: int, count: int) -> NDArray[Any
             f"{name!r} has the shape {leaf.shape}, and no value for each of the {count} particles."
         )
     order = [rows.name, *(other for other in field.sizes if other != rows.name)]
-    entries = field.entries({}, order).astype(np.float64).reshape(count, -1 if count else 1)
+    entries = field.entries({}, order).reshape(count, -1 if count else 1)
     return entries[:, 0] if entries.shape[1] == 1 else magnitudes(entries)
 
 
@@ -59,16 +66,37 @@ def domain_of(survey: Survey) -> dict[str, Interval]:
     return found
 
 
+def steady_crowd(seen: Sequence[Sequence[Interval]], now: Sequence[Interval]) -> list[Interval]:
+    """By direction, what to show of a cloud: all that it was `seen` to cover, and where it is.
+
+    So a film stands still, unless the cloud would be a mere dot on its path.
+    """
+    paths = np.array([healthy_range(along) for along in zip(*seen, strict=True)] or now)
+    widths = np.array(
+        [
+            healthy_range(np.ptp(along, 1)[:, None] * [0, 1])[1]
+            for along in zip(*seen or [now], strict=True)
+        ]
+    )
+    current = np.array(now)
+    if np.ptp(paths, 1).max() > _SMALLEST * widths.max() > 0 and len(seen) > 1:
+        paths = current.mean(1, keepdims=True) + widths.max() * np.array([-0.6, 0.6])
+    low, high = np.minimum(paths[:, 0], current[:, 0]), np.maximum(paths[:, 1], current[:, 1])
+    return list(zip(low.tolist(), high.tolist(), strict=True))
+
+
 def particle_rulers(
     field: Field, crowd: Sequence[Interval], domain: Mapping[str, Interval]
 ) -> list[Ruler]:
-    """By direction: the leaf's own bounds, the domain's if the `crowd` fits, or the crowd's."""
+    """By direction: the leaf's own bounds or else the domain's, widened to hold the `crowd`."""
     rulers = []
     for direction, (low, high) in zip(arrow_directions(field.leaf), crowd, strict=True):
-        room = sorted(domain.get(direction, ()))
-        fits = bool(room) and room[0] <= low and high <= room[1]
-        start, end = sorted(field.leaf.box.get(direction) or (room if fits else padded(low, high)))
-        ends = (start, end) if start < end else padded(start, end)
+        start, end = sorted(field.leaf.box.get(direction) or domain.get(direction) or (0, 0))
+        slack = _OVERSHOOT * (end - start)
+        ends = (start, end)
+        if not (start < end and start - slack <= low and high <= end + slack):
+            is_own = direction in field.leaf.box
+            ends = padded(min(start, low), max(end, high)) if is_own else padded(low, high)
         rulers.append(Ruler(direction, ends, direction, field.leaf.units))
     return rulers
 

@@ -2,19 +2,28 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import Interval
 from simlog._picture._missing import present
-from simlog._picture._scale import Scale, fixed_scale, is_signed, scale_for
+from simlog._picture._scale import (
+    LABELS,
+    MOST_CLASSES,
+    Scale,
+    finite_range,
+    fixed_scale,
+    is_signed,
+    scale_for,
+)
 
 _FAR = 100  # Beside something this much larger, a field is left with two or three colours.
 _ALIKE = 4  # Frames within this factor of each other are of one size.
 _ABSURD = 1e6
 _SAMPLES = 1 << 16
+_LEAST_FILL = 999  # One value from this size on, far from all others, stands for no value.
 _DECADES, _SIGNED_DECADES = 12, 3  # on a logarithmic scale, below the weakest frame's peak
 _ESCAPED = 4  # times the width of the crowd
 
@@ -47,6 +56,24 @@ def _core(values: NDArray[np.float64]) -> Interval:
     return low, high
 
 
+def _highest_level(logs: NDArray[Any]) -> float:
+    """The greatest size at which growth levels off, or 0. `logs` are those of the sizes, in order.
+
+    A blow-up passes through each size as quickly as through the one before, or more so.
+    """
+    if not len(logs):
+        return 0.0
+    marks = np.searchsorted(logs, logs + math.log(_ALIKE) * np.arange(-1.5, 2)[:, None])
+    below, near, above = np.diff(marks, axis=0)
+    levels = np.flatnonzero(near > 1.5 * np.maximum(below, above) + 2)
+    return math.exp(logs[marks[1:3, levels[-1]].sum() // 2]) if len(levels) else 0.0
+
+
+def _is_absurd(logs: Any, first: float) -> Any:
+    """Of the logarithms of sizes. Growth out of rounding errors ends nearer to 1 instead."""
+    return (logs > first + math.log(_ABSURD)) & (logs > abs(first))
+
+
 def healthy_range(ranges: Sequence[Interval] | NDArray[Any], far: float = _FAR) -> Interval:
     """The union of the frames' ranges, less those of frames that come later and dwarf the usual."""
     ranges = np.asarray(ranges)
@@ -57,26 +84,54 @@ def healthy_range(ranges: Sequence[Interval] | NDArray[Any], far: float = _FAR) 
     kept = np.ones(len(ends), bool)
     if len(usable):
         logs = np.log(sizes[usable])
-        # Most frames may have blown up. Growth out of rounding errors ends nearer to 1 instead.
-        absurd = (logs > logs[0] + math.log(_ABSURD)) & (logs > abs(logs[0]))
+        absurd = _is_absurd(logs, logs[0])  # Most frames may have blown up.
         usable, logs = usable[~absurd], logs[~absurd]
         ordered, reach = np.sort(logs), math.log(_ALIKE)
         alike = np.searchsorted(ordered, logs + reach) - np.searchsorted(ordered, logs - reach)
         usual = usable[alike.argmax()]
-        size = sizes[: usual + 1].max()
+        size = max(sizes[: usual + 1].max(), _highest_level(ordered))
         if sizes.max() / far > size:
             kept = sizes / _ALIKE <= size
     return float(ranges[kept, 0].min()), float(ranges[kept, 1].max())
 
 
+def _is_feature(values: NDArray[Any], core: Interval) -> bool:
+    """Whether the values beyond the core could be a small source, and are no fill value."""
+    beyond = values[(values < core[0]) | (values > core[1])]
+    if not len(beyond) or core[0] == core[1]:
+        return False
+    if beyond.min() == beyond.max() and abs(beyond[0]) >= _LEAST_FILL:
+        return False
+    reach = np.abs(beyond / 2 - core[0] / 2).max()
+    return not _is_absurd(math.log(reach), math.log(core[1] / 2 - core[0] / 2 or math.ulp(0)))
+
+
+def thinned(values: NDArray[Any], count: int) -> NDArray[Any]:
+    """About so many of the present values. The extremes of each stretch keep a peak's flanks."""
+    if (flat := present(values)).size <= 2 * count:
+        return flat
+    starts = np.arange(0, flat.size, -(-flat.size * 64 // count))
+    ends = np.concatenate([np.fmin.reduceat(flat, starts), np.fmax.reduceat(flat, starts)])
+    if np.isinf(ends).any():
+        ends = np.append(ends, finite_range([flat]) or ())
+    return np.append(flat[np.random.default_rng(0).integers(flat.size, size=count)], ends)
+
+
+class _Frame(NamedTuple):
+    core: Interval
+    whole: Interval  # with the values that lie far from the rest, if they could be a feature
+
+
 class ValueRange:
     """Takes in the frames of one leaf, in order, and gives the scale that suits them."""
 
-    def __init__(self, *, log: bool = False) -> None:
-        self.log = log
+    def __init__(self, *, log: bool = False, labels: bool = False) -> None:
+        """With `labels`, the scale has distinct colours unless other ones are asked for."""
+        self.log, self.labels = log, labels and not log
         self.low, self.high = math.inf, -math.inf  # of all finite values
         self.has_nan = self.has_infinity = self.has_missing = False
-        self._cores: list[Interval] = []
+        self._frames: list[_Frame] = []
+        self._classes: set[float] = set()  # of labels, until they are too many
         self._peaks: list[float] = []
 
     def add(self, arrays: Iterable[NDArray[Any]]) -> None:
@@ -90,11 +145,26 @@ class ValueRange:
         if len(values):
             self.low = min(self.low, float(values.min()))
             self.high = max(self.high, float(values.max()))
+        if self.labels:
+            self._classes.update(np.unique(values)[: MOST_CLASSES + 1].tolist())
         if self.log:
             values = np.log10(np.abs(values[values != 0]))
         if len(values):
-            self._cores.append(_core(values))
-            self._peaks.append(self._cores[-1][1])
+            core = whole = _core(values)
+            if not self.log and _is_feature(values, core):
+                whole = float(values.min()), float(values.max())
+            self._frames.append(_Frame(core, whole))
+            self._peaks.append(core[1])
+
+    @property
+    def _cores(self) -> list[Interval]:
+        """Each frame's range. What stands out from the start is a feature, and no blow-up."""
+        low, high = next((one.whole for one in self._frames if one.core[0] < one.core[1]), (0, 0))
+        room = _ALIKE * (high - low)
+        return [
+            whole if low - room <= whole[0] and whole[1] <= high + room else core
+            for core, whole in self._frames
+        ]
 
     def extend(self, later: "ValueRange") -> None:
         """Take in the frames that another has taken in."""
@@ -102,12 +172,14 @@ class ValueRange:
         self.has_missing |= later.has_missing
         self.has_nan |= later.has_nan
         self.has_infinity |= later.has_infinity
-        self._cores += later._cores
+        self._frames += later._frames
+        self._classes |= later._classes
         self._peaks += later._peaks
 
     def beside(self, other: "ValueRange") -> "ValueRange":
         """For two runs on one scale. `other` widens it only where it is healthy by this one."""
-        both = ValueRange(log=self.log)
+        both = ValueRange(log=self.log, labels=self.labels)
+        both._classes = self._classes | other._classes
         both.low, both.high = min(self.low, other.low), max(self.high, other.high)
         both._peaks = self._peaks + other._peaks
         if self._cores:
@@ -116,9 +188,10 @@ class ValueRange:
             near = [
                 one for one in other._cores if own[0] - room <= one[0] <= one[1] <= own[1] + room
             ]
-            both._cores = [(min([own, *near])[0], max(high for _, high in [own, *near]))]
+            ends = min([own, *near])[0], max(high for _, high in [own, *near])
+            both._frames = [_Frame(ends, ends)]
         else:
-            both._cores = other._cores
+            both._frames = other._frames
         return both
 
     def healthy(self) -> Interval:
@@ -135,6 +208,8 @@ class ValueRange:
         return (low / 2 if low == high else low), high
 
     def scale(self, colormap: str | None = None, limits: Interval | None = None) -> Scale:
+        if self.labels and colormap in (None, LABELS) and not limits and self._classes:
+            return self._distinct_colours()
         if not self.log:
             return fixed_scale(limits, colormap) if limits else scale_for(*self.healthy(), colormap)
         low, high = limits or self.healthy()
@@ -145,6 +220,13 @@ class ValueRange:
         reach = min([max(-low, high), *(10.0 ** min(peak, 308) for peak in self._peaks)])
         linear = max(10.0 ** (math.floor(math.log10(reach)) - _SIGNED_DECADES), 1e-300)
         return fixed_scale((low, high), colormap)._replace(linear=linear)
+
+    def _distinct_colours(self) -> Scale:
+        classes = sorted(self._classes) if len(self._classes) <= MOST_CLASSES else []
+        if self.high - self.low < MOST_CLASSES and all(one % 1 == 0 for one in classes):
+            # Those in between may turn up in frames that were not read.
+            classes = np.arange(self.low, self.high + 1).tolist() if classes else []
+        return scale_for(self.low, self.high, LABELS, signed=False)._replace(classes=classes)
 
 
 def crowd(points: NDArray[Any]) -> list[Interval]:

@@ -39,8 +39,11 @@ def in_pixels(
 
 
 @np.errstate(all="ignore")
-def raster(facets: Facets, extent: Window, shape: tuple[int, int]) -> Image:
-    """Corners are rightward, upward and perhaps towards the eye. The nearest triangle shows."""
+def raster(facets: Facets, extent: Window, shape: tuple[int, int], *, blend: bool = True) -> Image:
+    """Corners are rightward, upward and perhaps towards the eye. The nearest triangle shows.
+
+    Unless values `blend`, a pixel has that of the nearest corner.
+    """
     # Arrays are [corner, triangle], since NumPy is slow along a short last axis.
     x, y = (np.ascontiguousarray(one.T) for one in in_pixels(facets.corners, extent, shape))
     # A corner's weight at a pixel is `a * column + b * row + c`.
@@ -58,7 +61,10 @@ def raster(facets: Facets, extent: Window, shape: tuple[int, int]) -> Image:
     own, (rows, columns) = shown[shown >= 0], np.nonzero(covered)
     weights = (a.take(own, 1) * columns + b.take(own, 1) * rows + c.take(own, 1)).clip(0, 1)
     corners = np.ma.getdata(facets.values).T.take(own, 1)
-    values = (weights * corners).sum(axis=0) / weights.sum(axis=0)
+    if blend:
+        values = (weights * corners).sum(axis=0) / weights.sum(axis=0)
+    else:
+        values = np.take_along_axis(corners, weights.argmax(axis=0)[None], 0)[0]
     found.values[covered] = values.clip(corners.min(axis=0), corners.max(axis=0))
     heights = np.where(facets.outlined.T, 1 / np.hypot(a, b), np.nan)
     apart = np.fmin.reduce(weights * heights.take(own, 1), axis=0, initial=np.inf)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,9 @@ from simlog.errors import InputError
 
 SEQUENTIAL = "viridis"
 DIVERGING = "RdBu_r"
+LABELS = "labels"  # Distinct colours, for values that name something.
+MOST_CLASSES = 18
+_UNKNOWN_CLASS = (30, 30, 30)
 NAN_COLOUR = (255, 0, 255)  # In neither colour map.
 MISSING_COLOUR = (176, 176, 176)
 
@@ -32,6 +35,8 @@ class Scale(NamedTuple):
     colormap: str
     # For a logarithmic scale: 0, or if it passes through zero, how far around that it is linear.
     linear: float | None = None
+    # For LABELS, the values that have a colour of their own. Without any, values take them in turn.
+    classes: Sequence[float] = ()
 
     def _stretched(self, values: Any) -> Any:
         if not self.linear:
@@ -41,16 +46,29 @@ class Scale(NamedTuple):
 
     def clips(self, low: float, high: float) -> tuple[bool, bool]:
         """Whether values from `low` to `high` pass the lower end, and whether the upper."""
+        if self.colormap == LABELS:
+            return False, False
         below, above = (abs(end) * 1e-6 * (self.linear is not None) for end in self[:2])
         return low < self.low - below, high > self.high + above
 
     def fractions(self, values: NDArray[Any]) -> NDArray[np.float64]:
         """Where the values lie between the ends, in 0..1. NaN for NaN and for missing ones."""
+        if self.colormap == LABELS:
+            return (self._bands(as_gaps(values.astype(np.float64))) + 0.5) / (MOST_CLASSES + 1)
         inside = self._stretched(as_gaps(values.astype(np.float64)).clip(self.low, self.high))
         low, high = float(self._stretched(self.low)), float(self._stretched(self.high))
         # Halving keeps the difference of the largest floats finite.
         unit = 0.5 if math.isinf(high - low) else 1.0
         return (inside * unit - low * unit) / (high * unit - low * unit or 1.0)
+
+    def _bands(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Which of the colours of LABELS. The last is for a value that is none of the classes."""
+        with np.errstate(invalid="ignore"):
+            if not self.classes:
+                return np.rint(values) % MOST_CLASSES
+        bands = np.searchsorted(self.classes, values).clip(0, len(self.classes) - 1)
+        is_known = np.isclose(np.take(self.classes, bands), values, rtol=1e-12, atol=1e-9)
+        return np.where(np.isnan(values), np.nan, np.where(is_known, bands, MOST_CLASSES))
 
     def colours(self, values: NDArray[Any]) -> NDArray[np.uint8]:
         """The values as RGB, in a new last axis."""
@@ -80,6 +98,13 @@ def palette(colormap: str) -> NDArray[np.uint8]:
 def _palette(colormap: str) -> NDArray[np.uint8]:
     from cmap import Colormap
 
+    if colormap == LABELS:
+        pairs = np.rint(Colormap("tab20")((np.arange(20) + 0.5) / 20)[:, :3] * 255).reshape(
+            10, 2, 3
+        )
+        # The dark ones come first, and grey is left to missing cells.
+        bands = np.vstack([*np.delete(pairs, 7, 0).swapaxes(0, 1), _UNKNOWN_CLASS])
+        return np.vstack([bands[np.arange(256) * len(bands) // 256], NAN_COLOUR]).astype(np.uint8)
     name = colormap.removesuffix("_r")
     try:
         # cmap prints a warning for a short name that several of its collections have.

@@ -79,7 +79,8 @@ def standing_out(low: NDArray[Any], high: NDArray[Any]) -> NDArray[Any]:
         result = np.where(is_low | np.isneginf(low), low, high)
         # On a slope, either end would make steps.
         is_slope = (high - low < 0.75 * (above - below)) & np.isfinite(middle)
-        result = np.where(is_slope, middle, result)
+        if not _are_whole(low, high):  # They may be labels, between which there is nothing.
+            result = np.where(is_slope, middle, result)
     finite = np.isfinite(low) & np.isfinite(high)
     if finite.any():
         least = int(np.where(finite, low, np.inf).argmin())
@@ -89,6 +90,10 @@ def standing_out(low: NDArray[Any], high: NDArray[Any]) -> NDArray[Any]:
         result.flat[beside if shares else least] = low.flat[least]
         result.flat[greatest] = high.flat[greatest]
     return result
+
+
+def _are_whole(*arrays: NDArray[Any]) -> bool:
+    return not any((np.abs(values - np.rint(values)) > 0).any() for values in arrays)
 
 
 def telling(values: NDArray[Any], most: int) -> NDArray[np.intp]:

@@ -82,16 +82,16 @@ class CurveView(FieldView):
         read: Callable[[range], NDArray[Any]],
         notes: tuple[str, ...] = (),
     ) -> None:
-        self.x, self.centres, self.edges, self._read, self.notes = x, centres, edges, read, notes
+        self.x, self.centres, self.edges, self.read, self.notes = x, centres, edges, read, notes
 
     def values(self) -> NDArray[Any]:
-        return self._read(range(len(self.centres)))
+        return self.read(range(len(self.centres)))
 
     def samples(self, window: Interval, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
         """The positions and values of about so many cells, with all that stand out."""
         seen = visible(self.edges, window)
         cells = range(max(seen.start - 1, 0), min(seen.stop + 1, len(self.centres)))
-        values = self._read(cells)
+        values = self.read(cells)
         kept = telling(values, count)
         return self.centres[cells.start + kept], values[kept]
 

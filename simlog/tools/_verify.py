@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from simlog._foreign import Opener, scenes_at
-from simlog._model import STATIC, Source, Survey, counted, is_extended
+from simlog._model import STATIC, Region, Source, Survey, counted, is_extended
 from simlog._storage import PathLike
 from simlog._store import Examination
 from simlog.errors import SimlogError
@@ -113,7 +113,7 @@ def verify(
     Args:
         path: A scene, or the path or URL of a scene or of a directory of them.
         finite: Also find where a NaN or an infinity first appears in each leaf. Missing cells do
-            not count.
+            not count, and nor does land: a part of a field that is NaN in its first two frames.
         storage_options: For a URL, as fsspec takes them. A `Scene` keeps its own.
         progress: Draw a bar on stderr while the work lasts.
 
@@ -184,10 +184,11 @@ def damage_of(examination: Examination) -> list[Damage]:
 
 
 class NotFiniteFinder:
-    """Notes the first frame in which each leaf is not finite, in a cell that is not missing."""
+    """Notes the first frame in which each leaf is not finite, in a cell that should be."""
 
     def __init__(self) -> None:
         self.first: dict[str, NotFinite] = {}
+        self.with_land: set[str] = set()
 
     def start(self, source: Source) -> Callable[[int, str, Any], None]:
         survey = functools.cache(lambda: Survey(source))
@@ -198,6 +199,8 @@ class NotFiniteFinder:
             # Where damage hides which cells are missing, all of them count.
             with contextlib.suppress(SimlogError):
                 found = _not_finite(frame, name, _without_missing(survey(), frame, name, value))
+                if survey().land(name):
+                    self.with_land.add(name)
             if found:
                 self.first[name] = found
 
@@ -208,8 +211,10 @@ def _without_missing(survey: Survey, frame: int, name: str, value: Any) -> Any:
     if is_fill_value(survey, name):
         return None
     array = np.asarray(value)
-    missing = survey.missing_cells(name, [frame], array[None]) if not array.dtype.names else None
-    return array if missing is None else np.where(missing[0], np.zeros((), array.dtype), array)
+    if array.dtype.names:
+        return array
+    whole = Region(array.shape, tuple(map(range, array.shape)))
+    return np.ma.filled(survey.masked(name, frame, array, whole), 0)
 
 
 def _not_finite(frame: int, name: str, value: Any) -> NotFinite | None:
@@ -242,7 +247,11 @@ def _of_scene(scene: Scene, finite: bool, progress: bool) -> Verification:
     if finite:
         keys.append("not_finite")
     data = {key: getattr(found, key) for key in keys}
-    return found._worded(_lines(found, examination, finite), data)
+    lines = list(_lines(found, examination, finite))
+    if finder.with_land:
+        names = ", ".join(map(repr, sorted(finder.with_land)))
+        lines.append(f"  Cells that are NaN from the start are taken for land, in {names}.")
+    return found._worded(lines, data)
 
 
 def _lines(found: Verification, examination: Examination, finite: bool) -> Iterator[str]:

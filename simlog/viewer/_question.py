@@ -43,9 +43,11 @@ def _is_interval(value: Any) -> bool:
 
 
 def _is_scale(value: Any) -> bool:
-    if type(value) is not list or len(value) != 4 or not _is_interval(value[:2]):
+    if type(value) is not list or len(value) not in (4, 5) or not _is_interval(value[:2]):
         return False
-    low, _, colormap, linear = value
+    low, _, colormap, linear, *classes = value
+    if not all(map(_list(_is_number, 0, 32), classes)):
+        return False
     is_log = _is_number(linear) and (linear > 0 or (linear == 0 and low > 0))
     return _is_text(colormap) and (linear is None or is_log)
 

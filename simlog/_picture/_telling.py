@@ -1,0 +1,71 @@
+"""Which of many frames to read: some evenly apart, and those in which something stands out."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._model import Frames, Survey
+from simlog._picture._ranges import healthy_range
+
+
+def frame_ranges(
+    survey: Survey, name: str, frames: Frames, ranges_of: Callable[[str, Any], Any]
+) -> NDArray[np.float64]:
+    """For each frame the least and the greatest finite value, and the count of faults.
+
+    `ranges_of` is a run's method `ranges`.
+    """
+    found = np.tile([np.nan, np.nan, 0], (len(frames), 1))
+    for leaf in survey.describe(name).leaves:
+        own = ranges_of(leaf, frames)
+        land = survey.land(leaf) if own.nonfinite.any() else None
+        found[:, 0] = np.fmin(found[:, 0], own.min.astype(float))
+        found[:, 1] = np.fmax(found[:, 1], own.max.astype(float))
+        found[:, 2] += np.maximum(own.nonfinite - (land.nonfinite if land else 0), 0)
+    return found
+
+
+def stretch_length(count: int, most: int) -> int:
+    """It cuts so many frames into at most `most` stretches, which only merge as a run grows."""
+    return 1 << (max(count - 1, 0) // most).bit_length()
+
+
+def first_of_each(stretches: NDArray[Any], which: NDArray[np.bool]) -> NDArray[np.intp]:
+    """The first marked row of each stretch. `stretches` has a rising number for each row."""
+    rows = np.flatnonzero(which)
+    return rows[np.diff(stretches[rows], prepend=-1) > 0]
+
+
+def least_of_each(stretches: NDArray[Any], values: NDArray[Any]) -> NDArray[np.intp]:
+    """The row with the least finite value of each stretch."""
+    values = np.where(np.isfinite(values), values, np.nan)
+    starts = np.flatnonzero(np.diff(stretches, prepend=-1))
+    least = np.fmin.reduceat(values, starts).repeat(np.diff(starts, append=len(values)))
+    return first_of_each(stretches, values == least)
+
+
+def telling_frames(
+    frames: Frames, most: int, ranges: NDArray[np.float64], known: Frames | None = None
+) -> NDArray[np.int64]:
+    """About `most` of `frames` at the most, with each stretch's extremes and first fault.
+
+    `ranges` are from `frame_ranges`: of the frames `known`, or else of all.
+    """
+    frames = np.asarray(frames, np.int64)
+    if len(frames) <= most:
+        return frames
+    known = frames if known is None else np.asarray(known, np.int64)
+    step = stretch_length(len(frames), max(most // 2, 1))
+    stretches = np.searchsorted(frames, known) // (4 * step)
+    low, high, faults = ranges.T
+    rows = [first_of_each(stretches, faults > 0)]
+    if (finite := np.isfinite(low)).any():
+        # Beside a blow-up, the healthy frames' own extremes still set the scale.
+        least, greatest = healthy_range(ranges[finite, :2])
+        healthy, whole = (low >= least) & (high <= greatest), np.zeros_like(stretches)
+        for ends in (low, -high):
+            rows.append(least_of_each(stretches, ends))
+            rows.append(least_of_each(whole, np.where(healthy, ends, np.nan)))
+    return np.unique(np.concatenate([frames[::step], frames[-1:], known[np.concatenate(rows)]]))
