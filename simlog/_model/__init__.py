@@ -1,9 +1,8 @@
 """What a run is, apart from where it lies: leaves, their axes, regions, and `Source`."""
 
 from simlog._model._annotations import checked_annotation
-from simlog._model._arguments import frame_number, whole_number
 from simlog._model._caches import structure_cache
-from simlog._model._capture import Snapshot, capture, leaf_name, snapshot
+from simlog._model._capture import Snapshot, capture, snapshot
 from simlog._model._dtypes import checked_text, is_extended
 from simlog._model._extremes import extremes, extremes_of_rows, ordinary
 from simlog._model._inventory import Leaf, few_frames
@@ -67,7 +66,14 @@ from simlog._model._meaning import (
     spread_over,
     words_on_parts,
 )
-from simlog._model._numbers import as_float, as_numbers, as_reals, is_numeric
+from simlog._model._numbers import (
+    as_float,
+    as_numbers,
+    as_reals,
+    frame_number,
+    is_numeric,
+    whole_number,
+)
 from simlog._model._overlay import Overlay, overlay_of, static_and_not
 from simlog._model._properties import (
     checked_properties,
@@ -101,6 +107,7 @@ from simlog._model._units import (
     checked_time_units,
     unit_conversion,
 )
+from simlog._model._unstorable import leaf_name
 from simlog._model._view import View, build, view_of
 from simlog._model._wording import (
     counted,

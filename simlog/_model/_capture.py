@@ -2,10 +2,8 @@
 
 import collections
 import enum
-import functools
 import json
 import os
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -13,10 +11,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog import struct
-from simlog._model import _dtypes, _layout, _leaves
-from simlog._model._caches import structure_cache
-from simlog._model._layout import MAX_NODES, UNNAMED, Item, Layout
+from simlog._model import _layout, _leaves
+from simlog._model._layout import MAX_NODES, Item, Layout
 from simlog._model._leaves import Kind
+from simlog._model._unstorable import (
+    SIZED,
+    check_dtype,
+    checked_layout,
+    count_nodes,
+    is_left_out,
+    leaf_name,
+    reason_for,
+    refusal_of_part,
+    too_many_nodes,
+    warn_of_attributes,
+    warn_of_constant,
+)
 from simlog.arrays import (
     Boxes,
     Encoded,
@@ -29,11 +39,8 @@ from simlog.arrays import (
 )
 from simlog.errors import (
     IncompatibleStructs,
-    InputError,
     InputTypeError,
-    Malformed,
     SimlogError,
-    warn,
 )
 from simlog.struct import (
     DEQUE,
@@ -48,11 +55,9 @@ from simlog.struct import (
 
 _CONTAINER_KINDS: dict[type, Kind] = {dict: Kind.DICT, list: Kind.LIST, tuple: Kind.TUPLE}
 _ARRAY = Kind.ARRAY
-_SIZED = (list, tuple, dict, collections.deque)
 _UNCHANGING = (float, int, complex, str, bytes, tuple, np.generic, enum.Enum, type(None))
 _DELIBERATE = (SimlogError, Warning)
 _COUNT_FROM = 1 << 15  # nodes. A larger state is counted before the walk takes more memory.
-_MAX_STRUCTURE_BYTES = 64 << 20
 _FROM_THE_SCRIPT = (
     "If the script makes it anew at each start, keep it in a constant() field or a "
     "functools.cached_property instead"
@@ -86,76 +91,12 @@ def capture(
     if not walk.items:
         raise InputTypeError(f"Cannot store a {type(obj).__name__}: it is a function, not data.")
     items, state = tuple(walk.items), obj if names is None else None
-    layout, wholes = _checked_layout(items), tuple(walk.wholes)
+    layout, wholes = checked_layout(items), tuple(walk.wholes)
     return Snapshot(items, layout, walk.arrays, None, state, None, wholes, walk.boxes)
 
 
 def snapshot(items: tuple[tuple[Any, ...], ...], arrays: list[NDArray[Any]]) -> Snapshot:
-    return Snapshot(items, _checked_layout(items), arrays)
-
-
-@structure_cache(len)
-def _checked_layout(items: tuple[tuple[Any, ...], ...]) -> Layout:
-    if len(items) > MAX_NODES:
-        raise _too_many_nodes()
-    if sum(len(str(item[0])) + len(item[4]) for item in items) > _MAX_STRUCTURE_BYTES:
-        raise InputError("Cannot store this state: its keys and descriptions exceed 64 MiB.")
-    try:
-        layout = _layout.layout_of(items)
-    except Malformed as error:
-        raise InputError(f"Cannot store this state: {error}.") from error
-    for name, count in Counter(leaf.name for leaf in layout.leaves).items():
-        if count > 1:
-            raise InputError(
-                f"{count} leaves have the name {name!r}. Keys are joined with dots and turned into "
-                "text, so 'a.b' meets b inside a, and 1 meets '1'. Rename one, or pass names."
-            )
-    for node in layout.root.walk():
-        if len({child.key for child in node.children}) < len(node.children):
-            raise InputError(f"Two keys of {node.name!r} would be stored as the same key.")
-    return layout
-
-
-@functools.lru_cache(maxsize=256)
-def _check_dtype(dtype: np.dtype[Any]) -> None:
-    try:
-        _dtypes.to_text(dtype)
-    except (Malformed, TypeError) as error:
-        raise InputTypeError(f"its dtype {dtype} is not one of NumPy's or ml_dtypes'") from error
-
-
-def _too_many_nodes() -> InputError:
-    return InputError(
-        f"Cannot store this state: it has more than {MAX_NODES} nodes. Each item of a list or a "
-        "dict is one, so turn long lists of numbers into arrays."
-    )
-
-
-def _count(value: Any, ancestors: set[int], large: dict[int, tuple[int, Any]]) -> int:
-    """The nodes of `value`, unless they are too many. `large` has those that may occur again."""
-    kind = container_kind(value)
-    if kind is None or id(value) in ancestors or len(ancestors) > struct.MAX_DEPTH:
-        return kind is None and not callable(value)
-    if id(value) in large:
-        return large[id(value)][0]
-    if isinstance(value, _SIZED) and kind.is_open:
-        children: Any = value.values() if isinstance(value, dict) else value
-    else:
-        children = kind.split(value).values()
-    ancestors.add(id(value))
-    count = 1
-    for child in children:
-        count += 1 if type(child) in (float, int) else _count(child, ancestors, large)
-        if count > MAX_NODES:
-            raise _too_many_nodes()
-    ancestors.remove(id(value))
-    if count > 256:
-        large[id(value)] = count, value
-    return count
-
-
-def leaf_name(trace: Trace) -> str:
-    return UNNAMED if trace.parent is None else trace.path()
+    return Snapshot(items, checked_layout(items), arrays)
 
 
 class _Capture:
@@ -188,7 +129,7 @@ class _Capture:
             if not (is_foreign or isinstance(error, InputTypeError)):
                 raise
             self._take_back(start, count)
-            _warn_of_constant(trace, repr(error) if is_foreign else str(error).rstrip("."))
+            warn_of_constant(trace, repr(error) if is_foreign else str(error).rstrip("."))
             return False
 
     def _take_back(self, items: int, arrays: int) -> None:
@@ -228,17 +169,17 @@ class _Capture:
         check_descent(trace)
         items, arrays, constants = self.items, self.arrays, kind.constants
         start = len(items)
-        if start + (len(value) if isinstance(value, _SIZED) else 0) > self._count_from:
+        if start + (len(value) if isinstance(value, SIZED) else 0) > self._count_from:
             self._count_from = float("inf")
-            _count(self._state, set(), {})
+            count_nodes(self._state, set(), {})
         if start > MAX_NODES:
-            raise _too_many_nodes()
+            raise too_many_nodes()
         children = kind.split(value)
         if kind is STATEFUL and not children and callable(value):
             return self._leaf(trace, key, noting)
         about = _note(kind, trace, children) if noting else ""
         if kind.has_fields and not (self._checkpoint or trace.is_constant):
-            _warn_of_attributes(trace, struct.arrays_beside_fields(kind, value, children))
+            warn_of_attributes(trace, struct.arrays_beside_fields(kind, value, children))
         noting = noting or kind is STATEFUL or kind is DEQUE or (trace.is_constant and kind.is_open)
         items.append(None)
         keyed, whole = kind.plain is dict, True
@@ -335,7 +276,7 @@ class _Capture:
         in_place = {n for whole in self.wholes for n in whole}  # Loading a model keeps its views.
         loose = {n: value for n, value in self._met.values() if n not in in_place}
         if pair := struct.overlapping_on_devices(loose):
-            nodes = list(_checked_layout(tuple(self.items)).root.walk())
+            nodes = list(checked_layout(tuple(self.items)).root.walk())
             first, second = (nodes[position].name for position in pair)
             raise InputTypeError(
                 f"Cannot store {first!r} and {second!r} in a checkpoint: "
@@ -361,9 +302,9 @@ class _Capture:
                 self._object(adapter, trace, key, noting)
         except InputTypeError as error:
             self._take_back(start, count)
-            if _is_left_out(trace, self._is_in_attribute, error):
+            if is_left_out(trace, self._is_in_attribute, error):
                 return False
-            reason = _reason(value, error)
+            reason = reason_for(value, error)
             if self._is_in_attribute:
                 reason += f". {_FROM_THE_SCRIPT}"
             raise InputTypeError(
@@ -373,7 +314,7 @@ class _Capture:
 
     def _array(self, value: Any, key: Any, about: str, shared: bool) -> None:
         kind, array = _leaves.encode(value.sample if type(value) is Boxes else value)
-        _check_dtype(array.dtype)
+        check_dtype(array.dtype)
         self.items.append((key, kind, array.ndim, array.dtype, about, shared, False))
         if type(value) is Boxes:
             self.boxes[len(self.arrays)] = value
@@ -411,11 +352,11 @@ class _Capture:
             except InputTypeError as error:
                 if trace.parent is None and not isinstance(error, _leaves.Unknown):
                     raise
-                raise InputTypeError(_refusal_of_part(trace.path(), value, error)) from None
+                raise InputTypeError(refusal_of_part(trace.path(), value, error)) from None
             return
         check_descent(trace)
         if len(self.items) + len(value) > MAX_NODES:
-            raise _too_many_nodes()
+            raise too_many_nodes()
         kind = next(kind for cls, kind in _CONTAINER_KINDS.items() if isinstance(value, cls))
         self.items.append((key, kind, len(value), None, about, shared, False))
         for inner, child in value.items() if isinstance(value, dict) else enumerate(value):
@@ -469,58 +410,6 @@ def _description(about: Mapping[str, Any], prefix: str) -> str:
         return json.dumps(about) if about else ""
     except (TypeError, ValueError) as error:
         raise InputTypeError(f"its description is not JSON data ({error})") from error
-
-
-def _refusal_of_part(path: str, value: Any, error: InputTypeError) -> str:
-    if not path:
-        return f"it holds a {type(value).__name__}. Convert that to a number or an array"
-    if isinstance(value, np.ndarray):
-        return f"in its part {path!r}, {error}"
-    return (
-        f"its part {path!r} is a {type(value).__name__}, and only arrays, numbers, text, "
-        "dates and paths can lie there. Move it out of the object, to a key of its own"
-    )
-
-
-def _remedy(value: Any) -> str:
-    return struct.remedy(value, container_kind, _is_leaf)
-
-
-def _is_leaf(value: Any) -> bool:
-    """Whether it is stored, or left out without a loss."""
-    try:
-        return bool(adapter_of(value) or _leaves.encode(value))
-    except InputTypeError:
-        return _leaves.is_function(value) and struct.array_in(value) is None
-
-
-def _reason(value: Any, error: InputTypeError) -> str:
-    is_unknown = isinstance(error, _leaves.Unknown)
-    return f"{error}. {_remedy(value)}" if is_unknown else str(error)
-
-
-def _warn_of_constant(trace: Trace, reason: str) -> None:
-    warn(f"The constant {leaf_name(trace)!r} is not stored, so a template keeps its own: {reason}.")
-
-
-def _is_left_out(trace: Trace, is_in_attribute: bool, error: InputTypeError) -> bool:
-    """Whether a value that cannot be stored may come from the template: code, or a tool."""
-    value = trace.value
-    if trace.is_constant:
-        if struct.is_data(value):
-            _warn_of_constant(trace, _reason(value, error))
-        return True
-    is_tool = is_in_attribute and isinstance(error, _leaves.Unknown)
-    return (is_tool or _leaves.is_function(value)) and not struct.is_data(value)
-
-
-def _warn_of_attributes(trace: Trace, names: list[str]) -> None:
-    for name in names:
-        warn(
-            f"The {type(trace.value).__name__} at {struct.where(trace)} has an array in its "
-            f"attribute {name!r}, and a frame holds only the fields. Make it a field, or a "
-            "functools.cached_property if it follows from them."
-        )
 
 
 def _module_versions(state_dict: Any) -> str | None:

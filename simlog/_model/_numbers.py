@@ -1,7 +1,9 @@
-"""Any library's value as an array of numbers that NumPy can compute with."""
+"""Users' numbers: counts, and any library's value as an array that NumPy can compute with."""
 
+import contextlib
 import math
 import numbers
+import operator
 from decimal import Decimal
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog.arrays import to_numpy, without_unit
-from simlog.errors import InputTypeError
+from simlog.errors import InputError, InputTypeError
 
 
 def as_float(number: Any) -> float:
@@ -48,3 +50,20 @@ def as_reals(value: Any, what: str) -> NDArray[Any]:
     """Like `as_numbers`, with the magnitude of complex numbers."""
     array = as_numbers(value, what)
     return np.abs(array) if array.dtype.kind == "c" else array
+
+
+def frame_number(frame: Any) -> int:
+    if type(frame) is int:
+        return frame
+    if not isinstance(frame, bool):
+        with contextlib.suppress(TypeError):
+            return operator.index(frame)
+    raise InputTypeError(f"A frame number must be an integer, not {frame!r}.")
+
+
+def whole_number(name: str, value: Any, least: int | None) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+        raise InputTypeError(f"{name} must be a whole number, not {value!r}.")
+    if least is not None and int(value) < least:
+        raise InputError(f"{name} must be at least {least}, not {value}.")
+    return int(value)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from simlog._model._arguments import frame_number
+from simlog._model._numbers import frame_number
 from simlog.errors import InputError, InputTypeError, MissingDataError, suggest
 
 

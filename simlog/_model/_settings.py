@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from simlog._model._arguments import whole_number
+from simlog._model._numbers import whole_number
 from simlog.errors import InputError, InputTypeError
 from simlog.proto.scene_pb2 import Bound, Manifest
 

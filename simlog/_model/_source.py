@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model._arguments import frame_number
 from simlog._model._leaves import NUMERIC, Form, Kind, Shape, Stored, decode
+from simlog._model._numbers import frame_number
 from simlog._model._regions import Picks, Region, take
 from simlog._model._units import TimeUnits
 from simlog._model._view import View

@@ -13,7 +13,7 @@ _FRAMES, _ROWS, _CELL = 5, 60, 200
 
 def _row(cells: Iterable[str], tag: str = "td", last_spans: int = 1) -> str:
     texts = [html.escape(printable(shortened(cell, _CELL))) for cell in cells]
-    spans = [""] * (len(texts) - 1) + [f' colspan="{last_spans}"' * (last_spans > 1)]
+    spans = [""] * (len(texts) - 1) + [f' colspan="{last_spans}"' if last_spans > 1 else ""]
     pairs = zip(spans, texts, strict=True)
     joined = "".join(f'<{tag}{span} style="text-align:left">{text}</{tag}>' for span, text in pairs)
     return f"<tr>{joined}</tr>"

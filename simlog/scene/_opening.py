@@ -30,7 +30,7 @@ def require_properties(path: str, given: Mapping[str, Any], stored: Mapping[str,
         fault for key, value in given.items() for fault in _differences(key, value, stored, key)
     ]
     if faults:
-        more = f"; and {len(faults) - 8} more" * (len(faults) > 8)
+        more = f"; and {len(faults) - 8} more" if len(faults) > 8 else ""
         raise InputError(
             f"{path} was recorded with other properties: {'; '.join(faults[:8])}{more}. Open "
             "another path for a new run, or change the stored ones with put_properties."

@@ -35,9 +35,10 @@ def frames_text(frames: Sequence[int]) -> str:
             stop = start + 1
             parts.append(str(frames[start]))
         else:
-            parts.append(f"{frames[start]}-{frames[stop - 1]}{f' every {step}' * (step > 1)}")
+            every = f" every {step}" if step > 1 else ""
+            parts.append(f"{frames[start]}-{frames[stop - 1]}{every}")
         start = stop
-    return f"frame{'s' * (len(frames) > 1)} {', '.join(parts)}"
+    return f"{'frames' if len(frames) > 1 else 'frame'} {', '.join(parts)}"
 
 
 def place_text(frames: Iterable[int | None], leaves: Sequence[str] = ()) -> str:

@@ -53,7 +53,7 @@ def described(layout: Layout, shards: tuple[int, ...], is_checkpoint: bool) -> d
             values = f"{node.dtype} with {node.ndim} axes"
             words = values if node.kind in NUMERIC and not is_checkpoint else f"{words}, {values}"
         about = f" {node.about}" if node.about and (is_shard or is_checkpoint) else ""
-        found[node.name] = "a shard of " * is_shard + words + about
+        found[node.name] = f"a shard of {words}{about}" if is_shard else words + about
     return found
 
 

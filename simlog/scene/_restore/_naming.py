@@ -171,7 +171,8 @@ class Plan:
                     "read without strict=True."
                 )
         elif self._shortened:
-            more = f", and so do {len(self._shortened) - 1} more" * (len(self._shortened) > 1)
+            others = len(self._shortened) - 1
+            more = f", and so do {others} more" if others else ""
             warn(
                 f"The template leaves out items of {place}: {self._shortened[0]}{more}. Give it as "
                 "many items, or read without a template. To restart, use checkpoint and resume."
