@@ -1,7 +1,5 @@
 """The codecs by their numbers. Each block records its own, so any may decline a block."""
 
-import ctypes
-import functools
 import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -30,17 +28,6 @@ class Codec(NamedTuple):
     is_lossy: bool = False
 
 
-@functools.cache
-def _blosc() -> Any:
-    import blosc
-
-    # These settings are the library's only ones, and change speed alone. Releasing the GIL also
-    # selects its lock-free entry points, which work after a fork and ignore BLOSC_* variables.
-    blosc.set_releasegil(True)
-    blosc.set_nthreads(1)
-    return blosc
-
-
 def octets(block: NDArray[Any]) -> NDArray[np.uint8]:
     """The bytes of a C-contiguous array, without a copy."""
     return np.frombuffer(block, np.uint8)
@@ -53,23 +40,8 @@ def encode_block(block: NDArray[Any], compression: str, loss: Loss) -> tuple[int
         return _QUANTISED, data
     if compression == "none" or len(raw) > 1 << 30:
         return RAW, raw
-    if compression == "fast":
-        width = block.itemsize if block.itemsize < 256 else 1
-        shuffle = _blosc().NOSHUFFLE if _is_sparse(block) else _blosc().SHUFFLE
-        number, data = _BLOSC, _blosc().compress(raw, width, 5, shuffle, "lz4")
-    else:
-        number, data = _smallest(block, raw)
+    number, data = _smallest(block, raw)
     return (number, data) if len(data) < len(raw) * (1 - _WORTHWHILE) else (RAW, raw)
-
-
-def _is_sparse(block: NDArray[Any]) -> bool:
-    """Whether floats are mostly plateaus. Shuffling bytes would repeat each edge in each plane."""
-    if block.dtype.kind != "f" or block.itemsize > 8:
-        return False
-    bits = block.ravel().view(f"u{block.itemsize}")
-    step = len(bits) // 256 | 1  # odd, so that it does not follow a column
-    same = bits[:-1:step] == bits[1::step]
-    return 2 * int(np.count_nonzero(same)) > len(same)
 
 
 def _smallest(block: NDArray[Any], raw: Buffer) -> tuple[int, bytes]:
@@ -111,10 +83,11 @@ def _decode_blosc(data: Buffer, out: NDArray[Any]) -> None:
     # The library trusts the sizes in its own header.
     if len(data) < _BLOSC_HEAD.size or _BLOSC_HEAD.unpack_from(data) != (out.nbytes, len(data)):
         raise Malformed("a block declares the wrong size")
+    import numcodecs  # It is slow to load, and only older scenes hold such blocks.
+
     try:
-        first = ctypes.c_char.from_buffer(octets(out).data)  # `out.ctypes` is slower.
-        _blosc().decompress_ptr(data, ctypes.addressof(first))
-    except _blosc().blosc_extension.error as error:
+        numcodecs.Blosc().decode(data, octets(out))
+    except RuntimeError as error:
         raise Malformed(f"a block cannot be decompressed ({error})") from error
 
 

@@ -7,7 +7,6 @@ import enum
 from typing import Any
 
 import numpy as np
-import six
 
 from simlog.errors import InputError
 
@@ -30,7 +29,7 @@ def key_text(key: Any) -> str:
     if type(key) is str:
         return key
     key = plain_key(key)
-    return six.ensure_text(key, errors="backslashreplace") if isinstance(key, bytes) else str(key)
+    return key.decode(errors="backslashreplace") if isinstance(key, bytes) else str(key)
 
 
 class Trace:

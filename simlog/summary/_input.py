@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 from typing import Any, TypeVar
 
-import six
 from google.protobuf.message import DecodeError, Message
 
 from simlog.arrays import to_numpy
@@ -19,9 +18,8 @@ LAST_STEP = 2**63 - 2
 
 def as_text(text: str | bytes) -> str:
     """`text` as valid Unicode. TensorBoard answers invalid UTF-8 with HTTP 500."""
-    return six.ensure_text(
-        six.ensure_binary(text, errors="backslashreplace"), errors="backslashreplace"
-    )
+    data = text.encode(errors="backslashreplace") if isinstance(text, str) else text
+    return data.decode(errors="backslashreplace")
 
 
 def as_directory(logdir: Any) -> Path:

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from six import ensure_text
-
 from simlog.errors import InputError, InputTypeError
 from simlog.tf._library import v1
 
@@ -57,7 +55,7 @@ class DebugGraph:
         for node in self.graph_def.node:
             # Looking up an absent attribute would add it to the graph.
             if "gated_grpc" in node.attr and node.attr["gated_grpc"].b:
-                name, _, slot = ensure_text(node.attr["tensor_name"].s).rpartition(":")
+                name, _, slot = node.attr["tensor_name"].s.decode().rpartition(":")
                 gated.append(GatedTensor(name, op_types[name], int(slot), node.op))
         return [tensor for tensor in gated if debug_op in (None, tensor.debug_op)]
 

@@ -1,4 +1,4 @@
-import blosc
+import numcodecs
 import numpy as np
 import pytest
 
@@ -87,7 +87,7 @@ CASES += [(name, dtype) for name in INTEGERS for dtype in ("?", "u1", "i2", "i4"
 
 
 def blosc_size(array):
-    return len(blosc.compress(array.tobytes(), array.itemsize, 5, blosc.SHUFFLE, "lz4"))
+    return len(numcodecs.Blosc("lz4", 5, numcodecs.Blosc.SHUFFLE).encode(np.ascontiguousarray(array)))
 
 
 @pytest.mark.parametrize(("name", "dtype"), CASES)

@@ -146,4 +146,4 @@ def test_the_lack_of_the_core_is_said_once(run_python, tmp_path):
         """
     )
     assert output.count("simlog has no compiled core") == 1
-    assert simlog.info(Path(tmp_path, "runs/sim_000000")).leaves["unnamed"].codecs == ["blosc"]
+    assert simlog.info(Path(tmp_path, "runs/sim_000000")).leaves["unnamed"].codecs == ["delta"]
