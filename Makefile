@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LIGHT := .tools/light
+WHEEL_TOOLS := .tools/wheel
 # An editable install is made again when these change, as it compiles the C among them.
 BUILT_FROM := pyproject.toml $(wildcard setup.py) $(shell find simlog -name '*.[ch]')
 
@@ -17,7 +18,7 @@ $(1)/bin/python scripts/check_rooms.py simlog
 $(1)/bin/mypy --cache-dir=$(1)/mypy-cache
 endef
 
-.PHONY: demo docs check test lint lint-page bench stress protos
+.PHONY: demo docs check test lint lint-page bench stress wheel protos
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -73,6 +74,20 @@ node_modules/stamp: package.json package-lock.json
 # The types and the style of the viewer's page. It needs Node.js. `npm run format` mends the style.
 lint-page: node_modules/stamp
 	npm run --silent lint
+
+$(WHEEL_TOOLS)/stamp:
+	$(PYTHON) -m venv $(WHEEL_TOOLS)
+	$(WHEEL_TOOLS)/bin/python -m pip install --quiet --no-compile \
+		abi3audit==0.0.26 auditwheel==6.8.2 build==1.6.1 patchelf==0.19.3.0
+	touch $@
+
+# One wheel in dist/ for Python 3.11 and later, on Linux. auditwheel fails if the core is missing.
+wheel: export PATH := $(abspath $(WHEEL_TOOLS))/bin:$(PATH)
+wheel: $(WHEEL_TOOLS)/stamp
+	rm -rf build/wheel dist
+	$(WHEEL_TOOLS)/bin/python -m build --outdir build/wheel
+	$(WHEEL_TOOLS)/bin/auditwheel repair --wheel-dir dist build/wheel/*.whl
+	$(WHEEL_TOOLS)/bin/abi3audit --strict --summary dist/*.whl
 
 # PyPI's h5py and ADIOS2 are built without MPI.
 .tools/parallel:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from simlog.tracing import span
     from simlog.viewer import view
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BatchReader",

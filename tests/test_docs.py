@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import simlog
+
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md")), ROOT / "struct/README.md"]
 BLOCK = re.compile(r"(<!-- not run: .+ -->\n+)?^```(\w*)\n((?:.*\n)*?)```", re.MULTILINE)
@@ -68,3 +70,8 @@ def test_links_lead_to_files(page):
     prose = BLOCK.sub("", page.read_text("utf-8"))
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_changelog_and_the_citation_name_this_version():
+    assert f"\n## {simlog.__version__}\n" in (ROOT / "CHANGELOG.md").read_text("utf-8")
+    assert f"\nversion: {simlog.__version__}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
