@@ -1,4 +1,4 @@
-"""Every public name has a docstring, and its signature in docs/api.md. Run this to rewrite that."""
+"""Every public name has a docstring, and its signature in api.txt. Run this to rewrite that."""
 
 import dataclasses
 import difflib
@@ -13,34 +13,27 @@ import pytest
 
 import simlog
 
-PAGE = Path(__file__).parents[1] / "docs/api.md"
-MODULES = {
-    "simlog": None,
-    "simlog.struct": "structs.md",
-    "simlog.scene": "scenes.md",
-    "simlog.summary": "summaries.md",
-    "simlog.data": "training.md",
-    "simlog.metrics": "scores.md",
-    "simlog.arrays": "objects.md",
-    "simlog.losses": "losses.md",
-    "simlog.session": "sessions.md",
-    "simlog.tracing": "sessions.md",
-    "simlog.tf": "sessions.md",
-    "simlog.export": "exports.md",
-    "simlog.cluster": "cluster.md",
-    "simlog.tools": "cli.md",
-    "simlog.viewer": "viewer.md",
-    "simlog.errors": None,
-}
+LISTING = Path(__file__).with_name("api.txt")  # The site's reference shows the names in it.
+MODULES = [
+    "simlog",
+    "simlog.struct",
+    "simlog.scene",
+    "simlog.summary",
+    "simlog.data",
+    "simlog.metrics",
+    "simlog.arrays",
+    "simlog.losses",
+    "simlog.session",
+    "simlog.tracing",
+    "simlog.tf",
+    "simlog.export",
+    "simlog.cluster",
+    "simlog.tools",
+    "simlog.viewer",
+    "simlog.errors",
+]
 INTERNAL = {"simlog.cli", "simlog.proto", "simlog.records"}
 PROTOCOLS = ("__call__", "__len__", "__getitem__", "__iter__", "__next__", "__enter__", "__add__")
-INTRODUCTION = """# API reference
-
-These names and flags are public, and later releases keep them. All else is private, including the
-constructors that are not shown. `help()` gives each one's docstring, and `make docs` builds this
-page with all of them. Their examples assume `import numpy as np`, `import simlog` and the names of
-their own module.
-"""
 
 
 class Shown(str):
@@ -108,26 +101,22 @@ def items(name):
     found = {one: getattr(module, one) for one in module.__all__}
     if module is not simlog:
         return found
-    others = [one for other in MODULES.keys() - {name} for one in items(other).values()]
+    others = [one for other in set(MODULES) - {name} for one in items(other).values()]
     return {key: one for key, one in found.items() if callable(one) and one not in others}
 
 
-def reference():
-    top = ", ".join(f"`{name}`" for name in simlog.__all__)
-    parts = [INTRODUCTION, f"Directly under `simlog`: {top}, `tf`, `tools`.\n"]
-    for name, guide in MODULES.items():
+def listing():
+    parts = [f"Directly under simlog: {', '.join(simlog.__all__)}, tf, tools\n"]
+    for name in MODULES:
         lines = [line for one in items(name).items() for line in describe(*one)]
-        link = f"See [the guide]({guide}).\n\n" if guide else ""
-        parts.append(f"## {name}\n\n{link}```text\n" + "\n".join(lines) + "\n```\n")
-    parts.append(
-        "## Commands\n\nSee [the guide](cli.md).\n\n```text\n" + "\n".join(commands()) + "\n```\n"
-    )
+        parts.append(f"## {name}\n" + "\n".join(lines) + "\n")
+    parts.append("## Commands\n" + "\n".join(commands()) + "\n")
     return "\n".join(parts)
 
 
 def test_no_public_signature_has_changed():
     changes = difflib.unified_diff(
-        PAGE.read_text("utf-8").splitlines(), reference().splitlines(), n=1
+        LISTING.read_text("utf-8").splitlines(), listing().splitlines(), n=1
     )
     assert not (shown := "\n".join(changes)), shown
 
@@ -172,4 +161,4 @@ def test_public_items_have_docstrings_that_match_their_signatures(name):
 
 
 if __name__ == "__main__":
-    PAGE.write_text(reference(), "utf-8")
+    LISTING.write_text(listing(), "utf-8")

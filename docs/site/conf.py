@@ -15,14 +15,22 @@ from sphinx.ext.autodoc.mock import mock
 from simlog import __version__, errors
 
 HERE = Path(__file__).parent
-API = (HERE.parent / "api.md").read_text("utf-8")
-SECTION = re.compile(r"^(## (simlog\S*)\n\n(?:.+\n\n)?)```text\n([^`]*)```", re.MULTILINE)
+API = (HERE.parents[1] / "tests/api.txt").read_text("utf-8")
+SECTION = re.compile(r"^## (simlog\S*)\n((?:.+\n)+)", re.MULTILINE)
 BASES = "tuple, Sequence, BaseException, OSError, ImportError"  # whose members are not shown
 
 project, release = "simlog", __version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx_copybutton"]
 root_doc = "README"
-include_patterns = ["*.md", "docs", "docs/*.md", "struct", "struct/*.md"]
+include_patterns = [
+    "*.md",
+    "docs",
+    "docs/*.md",
+    "docs/site",
+    "docs/site/*.md",
+    "struct",
+    "struct/*.md",
+]
 myst_heading_anchors = 4
 smartquotes_action = "D"  # Dashes alone, since quotes in docstrings are those of Python.
 
@@ -46,8 +54,8 @@ templates_path = ["."]
 
 
 def documented(section: re.Match[str]) -> str:
-    """A directive for each name that one section of the API page lists."""
-    heading, module, signatures = section.groups()
+    """A directive for each name that one section of the listing has."""
+    module, signatures = section.groups()
     lines = [f".. automodule:: {module}"]
     for name in re.findall(r"^\w+", signatures, re.MULTILINE):
         if name in errors.__all__ and module != errors.__name__:
@@ -59,16 +67,17 @@ def documented(section: re.Match[str]) -> str:
             lines.append(f".. autofunction:: {name}")
         else:  # A constant's docstring is found only in the module that defines it.
             lines += [f".. autodata:: {type(item).__module__}.{name}", "   :no-value:"]
-    return "\n".join([f"{heading}```{{eval-rst}}", *lines, "```"])
+    return "\n".join([f"\n## {module}\n\n```{{eval-rst}}", *lines, "```\n"])
 
 
 def complete(app: Sphinx, page: str, source: list[str]) -> None:
-    """Give the README the sidebar, and the API page docstrings in place of bare signatures."""
+    """Give the README the sidebar, and the reference its docstrings."""
     if page == root_doc:
         source[0] += "\n" + (HERE / "sidebar.txt").read_text("utf-8")
-    elif page == "docs/api":
+    elif page == "docs/site/reference":
         with mock(autodoc_mock_imports):
-            source[0] = SECTION.sub(documented, source[0])
+            source[0] += "\n" + API.partition("\n")[0] + ".\n"
+            source[0] += "".join(map(documented, SECTION.finditer(API)))
 
 
 def skip_fields(app: Sphinx, what: str, name: str, value: Any, *_: Any) -> bool | None:
@@ -78,7 +87,7 @@ def skip_fields(app: Sphinx, what: str, name: str, value: Any, *_: Any) -> bool 
 
 
 def hide_constructor(app: Sphinx, what: str, name: str, *_: Any) -> tuple[str, str] | None:
-    """The API page shows a class without arguments if users do not construct it."""
+    """The listing shows a class without arguments if users do not construct it."""
     is_bare = re.search(rf"^{name.rpartition('.')[2]}$", API, re.MULTILINE)
     return ("", "") if what == "class" and is_bare else None
 

@@ -87,7 +87,9 @@ CASES += [(name, dtype) for name in INTEGERS for dtype in ("?", "u1", "i2", "i4"
 
 
 def blosc_size(array):
-    return len(numcodecs.Blosc("lz4", 5, numcodecs.Blosc.SHUFFLE).encode(np.ascontiguousarray(array)))
+    return len(
+        numcodecs.Blosc("lz4", 5, numcodecs.Blosc.SHUFFLE).encode(np.ascontiguousarray(array))
+    )
 
 
 @pytest.mark.parametrize(("name", "dtype"), CASES)
