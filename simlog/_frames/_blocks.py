@@ -108,7 +108,8 @@ def _groups_of_like_leaves(
     """A group for each frame, and each group's leaves. Leaves that are not wanted do not count."""
     views = [(source.view(STATIC), np.array([STATIC]))]
     if frames.max() != STATIC:
-        views += source.views()
+        ends = frames.min(), frames.max() + 1  # A short job must not pay for a long run.
+        views += [(view, some[slice(*some.searchsorted(ends))]) for view, some in source.views()]
     known = np.concatenate([having for _, having in views])
     order = np.argsort(known, kind="stable")
     found = order[np.searchsorted(known[order], frames).clip(max=len(known) - 1)]

@@ -21,7 +21,8 @@ def comparable_descriptions(
     ):
         return None
     said_a, said_b = a.annotation(name, form_a.about), b.annotation(name, form_b.about)
-    if said_a == said_b == Annotation():
+    # A mask or coordinates may have the axes of the leaf that they serve.
+    if said_a == said_b == Annotation() and name not in a.said.services:
         return None
     try:
         return a.describe(name, frame_a), b.describe(name, frame_b)

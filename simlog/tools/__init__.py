@@ -3,7 +3,12 @@
 from simlog.tools._choosing import NotDrawn as NotDrawn
 from simlog.tools._diff import Comparison, diff
 from simlog.tools._differences import Difference
+from simlog.tools._differences import Group as Group
+from simlog.tools._differences import LeafComparer as LeafComparer
+from simlog.tools._distance import Limits as Limits
 from simlog.tools._info import LeafInfo, ListedScene, SceneInfo, info
+from simlog.tools._matching import Matched as Matched
+from simlog.tools._matching import match_frames as match_frames
 from simlog.tools._options import command_text as command_text
 from simlog.tools._options import locate as locate
 from simlog.tools._render import FILM_FRAMES as FILM_FRAMES

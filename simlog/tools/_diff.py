@@ -23,9 +23,16 @@ from simlog._storage import PathLike
 from simlog.errors import CorruptSceneError, InputError, InputTypeError
 from simlog.scene import Run, source_of
 from simlog.tools._diff_text import comparison_lines
-from simlog.tools._differences import Difference, Group, LeafComparer, frame_order, survey_of
+from simlog.tools._differences import (
+    Difference,
+    Group,
+    LeafComparer,
+    difference_at,
+    frame_order,
+    survey_of,
+)
 from simlog.tools._distance import Limits, Value, distance
-from simlog.tools._matching import match_by_number, match_by_time, times_of
+from simlog.tools._matching import match_frames
 from simlog.tools._options import StorageOptions, refusal, require_named
 from simlog.tools._report import Report, bar, warn
 
@@ -146,25 +153,24 @@ def diff(
     ours, theirs = (survey_of(source_of(scene)) for scene in scenes)
     if by not in ("frame", "time"):
         raise InputError(f"by must be 'frame' or 'time', not {shortened(repr(by), 40)}.")
-    match = match_by_time if by == "time" else match_by_number
-    matched = match(ours, theirs, names, selection, common)
-    compared = sorted({frame for group in matched.groups for frame in group.pairs})
-    with bar(progress, "comparing", sum(len(group.pairs) for group in matched.groups)) as steps:
+    matched = match_frames(ours, theirs, by, names, selection, common)
+    compared = matched.compared.tolist()
+    with bar(progress, "comparing", sum(len(group.frames) for group in matched.groups)) as steps:
         of_leaves = LeafComparer(ours, theirs, limits).differences(matched.groups, steps.update)
         of_times = []
         if by == "frame" and fields is None:
             of_times = _time_differences(ours.source, theirs.source, compared, limits)
         differences = heapq.merge(of_leaves, matched.unpaired, of_times, key=frame_order)
         first, largest, growth = _outstanding(differences)
-    parted = matched.parted
-    if first and matched.chosen:
-        parted = [*parted, matched.chosen[0] if first[0].frame is None else first[0].frame]
+    parted = matched.parted.tolist()
+    if first and len(matched.chosen):
+        parted.append(int(matched.chosen[0]) if first[0].frame is None else first[0].frame)
     found = Comparison(
         a=scenes[0].path,
         b=scenes[1].path,
         frames=len(compared),
-        only_in_a=matched.only_in_a,
-        only_in_b=matched.only_in_b,
+        only_in_a=matched.only_in_a.tolist(),
+        only_in_b=matched.only_in_b.tolist(),
         first_frame=min(parted, default=None),
         first_by_leaf=first,
         largest_by_leaf=largest,
@@ -172,7 +178,7 @@ def diff(
         properties=_properties(scenes),
     )
     data = {key: getattr(found, "equal" if key == "same" else key) for key in _JSON_KEYS}
-    times = times_of(ours.source)
+    times = _times_of(ours.source)
     shown = _frames_of_differing_leaves(ours, found, matched.groups)
     lines = comparison_lines(found, {n: times[n] for n in shown}, time_units_of(ours.source), by)
     return found._worded(lines, data)
@@ -186,8 +192,13 @@ def _frames_of_differing_leaves(a: Survey, found: Comparison, groups: Sequence[G
         differing = leaves.intersection(group.names)
         for series in a.series:
             if None in leaves or not differing.isdisjoint(series.names):
-                frames |= group.pairs.keys() & series.frames.tolist()
+                frames.update(np.intersect1d(group.frames, series.frames).tolist())
     return sorted(frames)
+
+
+def _times_of(source: Source) -> dict[int, float]:
+    """By frame. NaN where there is none."""
+    return dict(zip(source.frames().tolist(), source.times().tolist(), strict=True))
 
 
 def _time_differences(
@@ -197,7 +208,7 @@ def _time_differences(
         conversion = time_conversion(b, a)
     except UnclearTimes as error:
         raise refusal(f"{error} To compare leaves alone, name them in ", "fields=", ".") from None
-    times_a, times_b, units = times_of(a), times_of(b), time_units_of(a)
+    times_a, times_b, units = _times_of(a), _times_of(b), time_units_of(a)
     differences = []
     for frame in frames:
         in_a, in_b = times_a[frame], times_b[frame]
@@ -209,7 +220,7 @@ def _time_differences(
             if shown[0] != shown[1]:
                 found = found._replace(what=f"{shown[0]} in A, {shown[1]} in B")
         if found:
-            differences.append(Difference(frame, None, *found))
+            differences.append(difference_at(frame, None, found))
     return differences
 
 

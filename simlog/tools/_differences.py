@@ -2,8 +2,11 @@
 
 import dataclasses
 import heapq
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from simlog._frames import Block, comparable_descriptions, paired_blocks
 from simlog._model import (
@@ -42,6 +45,10 @@ class Difference:
     relative: float | None
 
 
+def difference_at(frame: int | None, leaf: str | None, found: Distance) -> Difference:
+    return Difference(frame, leaf, found.differs, found.what, found.largest, found.relative)
+
+
 def frame_order(difference: Difference) -> int:
     return STATIC if difference.frame is None else difference.frame
 
@@ -50,7 +57,12 @@ class Group(NamedTuple):
     """Some leaves, and the frames of A in which to compare them, with their partners in B."""
 
     names: Sequence[str]
-    pairs: Mapping[int, int]
+    frames: NDArray[np.int64]
+    partners: NDArray[np.int64]
+
+    def between(self, first: int, last: int) -> "Group":
+        some = slice(*np.searchsorted(self.frames, [first, last + 1]))
+        return Group(self.names, self.frames[some], self.partners[some])
 
 
 class _Relation(NamedTuple):
@@ -66,37 +78,51 @@ class LeafComparer:
         self._relations: dict[tuple[Any, ...], _Relation] = {}
 
     def differences(
-        self, groups: Sequence[Group], advance: Callable[[int], object]
+        self, groups: Sequence[Group], advance: Callable[[int], object] = int
     ) -> Iterator[Difference]:
         """Those of the static leaves, and then frame by frame."""
-        # A leaf that is static in both is compared once. One that is static in one, in every frame.
-        in_a, in_b = self._a.static.leaves.keys(), self._b.static.leaves.keys()
-        static = in_a & in_b if any(group.pairs for group in groups) else in_a | in_b
-        once = [name for group in groups for name in group.names if name in static]
-        yield from self._in_frames(once, {STATIC: STATIC}, int)
-        each = [
-            self._in_frames([name for name in names if name not in static], pairs, advance)
-            for names, pairs in groups
-        ]
-        yield from heapq.merge(*each, key=frame_order)
+        yield from self.in_static_leaves(groups)
+        yield from self.in_frames(groups, advance)
 
-    def _in_frames(
-        self, names: Sequence[str], pairs: Mapping[int, int], advance: Callable[[int], object]
+    def in_static_leaves(self, groups: Sequence[Group]) -> Iterator[Difference]:
+        static, once = self._static(groups), np.array([STATIC])
+        names = [name for group in groups for name in group.names if name in static]
+        return self._in_group(Group(names, once, once), int)
+
+    def in_frames(
+        self, groups: Sequence[Group], advance: Callable[[int], object] = int
     ) -> Iterator[Difference]:
-        runs = self._a, self._b
-        names = [name for name in names if not all(is_fill_value(run, name) for run in runs)]
-        sources = self._a.source, self._b.source
-        for ours, theirs in paired_blocks(*sources, list(pairs), list(pairs.values()), names):
-            yield from self._in_blocks(ours, theirs)
-            advance(len(ours.frames))
+        static = self._static(groups)
+        moving = (
+            group._replace(names=[name for name in group.names if name not in static])
+            for group in groups
+        )
+        return heapq.merge(*(self._in_group(group, advance) for group in moving), key=frame_order)
 
-    def _in_blocks(self, ours: Block, theirs: Block) -> Iterator[Difference]:
-        names = ours.forms | theirs.forms
-        distances = {name: self._distances(name, ours, theirs) for name in names}
-        for frame in ours.frames.tolist():
-            for name in names:
-                if found := next(distances[name], None):
-                    yield Difference(None if frame == STATIC else frame, name, *found)
+    def _static(self, groups: Sequence[Group]) -> set[str]:
+        """A leaf that is static in both is compared once, and one that is in one in every frame."""
+        in_a, in_b = self._a.static.leaves.keys(), self._b.static.leaves.keys()
+        return in_a & in_b if any(len(group.frames) for group in groups) else in_a | in_b
+
+    def _in_group(self, group: Group, advance: Callable[[int], object]) -> Iterator[Difference]:
+        for frame, name, found in self.distances(group, advance):
+            yield difference_at(None if frame == STATIC else frame, name, found)
+
+    def distances(
+        self, group: Group, advance: Callable[[int], object] = int
+    ) -> Iterator[tuple[int, str, Distance]]:
+        """For each frame and leaf that is not the same in both."""
+        a, b = self._a, self._b
+        wanted = [
+            one for one in group.names if not (is_fill_value(a, one) and is_fill_value(b, one))
+        ]
+        for ours, theirs in paired_blocks(a.source, b.source, group.frames, group.partners, wanted):
+            each = {name: self._distances(name, ours, theirs) for name in ours.forms | theirs.forms}
+            for frame in ours.frames.tolist():
+                for name, distances in each.items():
+                    if found := next(distances, None):
+                        yield frame, name, found
+            advance(len(ours.frames))
 
     def _distances(self, name: str, ours: Block, theirs: Block) -> Iterator[Distance | None]:
         """For each frame. It ends early if the rest are equal."""

@@ -26,12 +26,13 @@ class Limits(NamedTuple):
 
 
 class Distance(NamedTuple):
-    """The part of a `Difference` that does not say where it is."""
+    """The part of a `Difference` that does not say where it is, and the L2 norm of `a - b`."""
 
     differs: bool
     what: str = ""
     largest: float | None = None
     relative: float | None = None
+    norm: float | None = None
 
 
 def distance(
@@ -160,4 +161,4 @@ def _of_numbers(a: Value, b: Value, limits: Limits, conversion: Conversion) -> D
         return None
     relative = error / size if size and error < math.inf else math.inf
     what = _where(a, b, count, position, conversion) if count else ""
-    return Distance(count > 0, what, largest, relative)
+    return Distance(count > 0, what, largest, relative, error)

@@ -1,43 +1,55 @@
 """Which frames `diff` compares, and which of them one run lacks."""
 
-import math
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from simlog._frames import pair_frames, pair_series, time_conversion
-from simlog._model import Conversion, Selection, Source, Survey
+from simlog._frames import Pairing, pair_frames, pair_series, time_conversion
+from simlog._model import Selection, Survey
 from simlog.errors import InputError
 from simlog.tools._differences import Difference, Group, frame_order
 from simlog.tools._options import refusal, suggesting_numbers
 
+Numbers: TypeAlias = NDArray[np.int64]  # of frames, ascending
+
+_NONE: Numbers = np.empty(0, np.int64)
+
 
 class Matched(NamedTuple):
-    chosen: list[int]  # the frames that were asked for
+    chosen: Numbers  # the frames that were asked for
     groups: list[Group]
-    only_in_a: list[int]
-    only_in_b: list[int]
-    parted: list[int]  # the frames, as A counts them, at which one run lacks the other's
+    compared: Numbers  # the frames of all groups
+    only_in_a: Numbers
+    only_in_b: Numbers
+    parted: Numbers  # the frames, as A counts them, at which one run lacks the other's
     unpaired: Sequence[Difference] = ()  # the leaves that have no time in common
 
 
-def match_by_number(
+def match_frames(
+    a: Survey, b: Survey, by: str, names: list[str], selection: Selection, common: bool
+) -> Matched:
+    match = _match_by_time if by == "time" else _match_by_number
+    return match(a, b, names, selection, common)
+
+
+def _match_by_number(
     a: Survey, b: Survey, names: list[str], selection: Selection, common: bool
 ) -> Matched:
-    pairs = pair_frames(a.source, b.source, "frame").partner_of
-    in_a, in_b = set(a.source.frames().tolist()), set(b.source.frames().tolist())
-    chosen = selection.numbers(sorted(pairs if common else in_a | in_b), _place(a, b))
-    if common and not chosen:
+    pairing = pair_frames(a.source, b.source, "frame")
+    in_a, in_b = pairing.candidates, pairing.other_candidates
+    chosen = _chosen(selection, pairing.frames if common else _union([in_a, in_b]), a, b)
+    if common and not len(chosen):
         fault = "The scenes have no frame in common, so "
         raise refusal(fault, "common=True", " compares nothing.", "--common")
-    only_in_a = [frame for frame in chosen if frame not in in_b]
-    only_in_b = [frame for frame in chosen if frame not in in_a]
-    group = Group(names, {frame: frame for frame in chosen if frame in pairs})
-    return Matched(chosen, [group], only_in_a, only_in_b, only_in_a + only_in_b)
+    only_in_a, only_in_b = chosen[~np.isin(chosen, in_b)], chosen[~np.isin(chosen, in_a)]
+    group = _group(names, pairing, chosen)
+    parted = _union([only_in_a, only_in_b])
+    return Matched(chosen, [group], group.frames, only_in_a, only_in_b, parted)
 
 
-def match_by_time(
+def _match_by_time(
     a: Survey, b: Survey, names: list[str], selection: Selection, common: bool
 ) -> Matched:
     """Each leaf goes by its own frames. One that is static in both is compared once anyway."""
@@ -48,61 +60,69 @@ def match_by_time(
         series = list(pair_series(a, b, moving, "time"))
         if not any(a.has_leaf(name) and b.has_leaf(name) for name in moving):
             series.append(([], pair_frames(a.source, b.source, "time")))
-    paired = sorted({frame for _, pairing in series for frame in pairing.partner_of})
-    if not paired:
+    paired = _union([pairing.frames for _, pairing in series])
+    if not len(paired):
         fault = "The scenes have no time in common. Perhaps match frames by number, with "
         raise refusal(fault, "by='frame'", ".", "--by frame")
-    times_a, times_b = times_of(a.source), times_of(b.source, time_conversion(b.source, a.source))
-    chosen = selection.numbers(paired if common else sorted(times_a), _place(a, b))
-    is_chosen = set(chosen).__contains__
-    if (chosen or common) and not any(map(is_chosen, paired)):
+    in_a = _Timed(a.source.frames(), a.source.times())
+    in_b = _Timed(b.source.frames(), time_conversion(b.source, a.source)(b.source.times()))
+    chosen = _chosen(selection, paired if common else in_a.frames, a, b)
+    if not len(compared := paired[np.isin(paired, chosen)]):
         raise InputError(f"{b.source.path} has no frame at the time of any that was chosen.")
-    groups, unpaired = [Group(static, {})], []
-    only_in_a: set[int] = set()
-    only_in_b: set[int] = set()
+    groups, unpaired, beyond_b, beyond_a = [Group(static, _NONE, _NONE)], [], [], []
     for alike, pairing in series:
-        ours = {frame: times_a[frame] for frame in pairing.candidates.tolist() if is_chosen(frame)}
-        theirs = {frame: times_b[frame] for frame in pairing.other_candidates.tolist()}
+        ours = in_a.among(pairing.candidates[np.isin(pairing.candidates, chosen)])
+        theirs = in_b.among(pairing.other_candidates)
         if not len(pairing.frames):
             what = "no time in common"
-            if not (len(pairing.candidates) and theirs):
-                what = "only in B" if theirs else "only in A"
-            first = min(ours, default=chosen[0] if chosen else None)
+            if not (len(pairing.candidates) and len(theirs.frames)):
+                what = "only in B" if len(theirs.frames) else "only in A"
+            first = int(ours.frames[0] if len(ours.frames) else chosen[0])
             unpaired += [Difference(first, name, True, what, None, None) for name in alike]
             continue
-        pairs = {frame: other for frame, other in pairing.partner_of.items() if is_chosen(frame)}
-        groups.append(Group(alike, pairs))
+        groups.append(_group(alike, pairing, chosen))
         if not common:
-            only_in_a.update(_outside(ours, theirs, pairs))
+            beyond_b.append(ours.outside(theirs, groups[-1].frames))
         if not common and selection.frames is None:
-            only_in_b.update(_outside(theirs, ours, set(pairs.values())))
-    parted = list(only_in_a)
-    if only_in_b:  # Where only B goes on, A parts from it at the frame that it lacks.
-        earliest = min(times_b[frame] for frame in only_in_b)
-        later = (frame for frame, time in times_a.items() if time >= earliest)
-        parted.append(next(later, max(times_a) + 1))
+            beyond_a.append(theirs.outside(ours, groups[-1].partners))
+    only_in_a, only_in_b = _union(beyond_b), _union(beyond_a)
+    parted = only_in_a
+    if len(only_in_b):  # Where only B goes on, A parts from it at the frame that it lacks.
+        later = in_a.frames[in_a.times >= in_b.among(only_in_b).times.min()]
+        parted = np.append(parted, later[0] if len(later) else in_a.frames[-1] + 1)
     unpaired.sort(key=frame_order)
-    return Matched(chosen, groups, sorted(only_in_a), sorted(only_in_b), parted, unpaired)
+    return Matched(chosen, groups, compared, only_in_a, only_in_b, parted, unpaired)
 
 
-def times_of(source: Source, conversion: Conversion | None = None) -> dict[int, float]:
-    """By frame. NaN where there is none."""
-    times = source.times() if conversion is None else conversion(source.times())
-    return dict(zip(source.frames().tolist(), times.tolist(), strict=True))
+def _chosen(selection: Selection, frames: Numbers, a: Survey, b: Survey) -> Numbers:
+    if selection.frames is None:
+        return frames
+    place = f"{a.source.path} or {b.source.path}"
+    return np.array(selection.numbers(frames.tolist(), place), np.int64)
 
 
-def _place(a: Survey, b: Survey) -> str:
-    return f"{a.source.path} or {b.source.path}"
+def _group(names: list[str], pairing: Pairing, chosen: Numbers) -> Group:
+    kept = np.isin(pairing.frames, chosen)
+    return Group(names, pairing.frames[kept], pairing.partners[kept])
 
 
-def _outside(
-    times: Mapping[int, float], other: Mapping[int, float], matched: Collection[int]
-) -> list[int]:
-    """The frames without a time, and those a step or more outside the other run's times.
+def _union(each: list[Numbers]) -> Numbers:
+    return np.unique(np.concatenate([_NONE, *each]))
 
-    A run with a longer interval ends earlier by less than that, and is not incomplete.
-    """
-    ordered = sorted(time for time in other.values() if not math.isnan(time))
-    before, after = (np.diff(ends).sum() * 0.999 for ends in (ordered[:2], ordered[-2:]))
-    start, end = ordered[0] - before, ordered[-1] + after
-    return [frame for frame, time in times.items() if not (start < time < end or frame in matched)]
+
+class _Timed(NamedTuple):
+    frames: Numbers
+    times: NDArray[np.float64]  # in A's units, and NaN where there is none
+
+    def among(self, some: Numbers) -> "_Timed":
+        return _Timed(some, self.times[np.searchsorted(self.frames, some)])
+
+    def outside(self, other: "_Timed", matched: Numbers) -> Numbers:
+        """The frames without a time, and those a step or more outside the other run's times.
+
+        A run with a longer interval ends earlier by less than that, and is not incomplete.
+        """
+        ordered = np.sort(other.times[~np.isnan(other.times)])
+        before, after = (np.diff(ends).sum() * 0.999 for ends in (ordered[:2], ordered[-2:]))
+        is_inside = (ordered[0] - before < self.times) & (self.times < ordered[-1] + after)
+        return self.frames[~(is_inside | np.isin(self.frames, matched))]

@@ -45,3 +45,22 @@ def test_the_verdict_is_numpys(record, atol, rtol, leaves, size):
     assert {one.leaf: one.what.partition(" values")[0] for one in found.first_by_leaf} == {
         str(leaf): f"{count:,} of {size:,}" for leaf, count in enumerate(apart) if count
     }
+
+
+@pytest.mark.parametrize("mask", ["valid", "own"])
+def test_a_mask_is_lined_up_together_with_its_leaf(mask):
+    sea = np.random.default_rng(0).random((5, 5)) < 0.5
+    u = np.where(sea, 1.0, 9.0)
+    layouts = [(("y", "x"), (0, 1), lambda one: one), (("x", "y"), (1, 0), lambda one: one[::-1].T)]
+    scenes = Scene.create("runs", count=2).scenes
+    for scene, (dims, y, stored) in zip(scenes, layouts, strict=True):
+        said = {"dims": dims, "bounds": {"x": (0, 1), "y": y}}
+        with scene:
+            if mask == "valid":
+                scene.write_static({"sea": stored(sea)})
+                scene.write({"u": stored(u)})
+                scene.annotate("u", valid="sea", **said)
+            else:
+                scene.write({"u": stored(np.ma.masked_array(u, ~sea))})
+                scene.annotate("u", **said)
+    assert simlog.diff(*scenes).equal
