@@ -7,7 +7,7 @@ from simlog._frames._moments import Moment, moment_at, moment_of_frame
 from simlog._frames._pairing import (
     Pairing,
     UnclearTimes,
-    nearest_position,
+    last_at_each_time,
     pair_frames,
     pair_series,
     time_conversion,

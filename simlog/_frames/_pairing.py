@@ -36,6 +36,11 @@ class Pairing:
     def partner_of(self) -> dict[int, int]:
         return dict(zip(self.frames.tolist(), self.partners.tolist(), strict=True))
 
+    def last_by(self, frame: int) -> tuple[int, int] | None:
+        """The last pair whose frame of A is not after this one."""
+        count = np.searchsorted(self.frames, frame, "right")
+        return (int(self.frames[count - 1]), int(self.partners[count - 1])) if count else None
+
 
 def time_conversion(source: Source, target: Source) -> Conversion:
     """From one run's times to another's. A run without time units is taken to have the other's."""
@@ -48,17 +53,10 @@ def time_conversion(source: Source, target: Source) -> Conversion:
         raise UnclearTimes(str(error)) from error
 
 
-def nearest_position(
-    times: NDArray[np.float64], time: float, units: TimeUnits | None
-) -> int | None:
-    """Which of a run's ascending times lies within half a step of `time`."""
-    known = np.flatnonzero(~np.isnan(times))
-    if not len(known):
-        return None
-    nearest = int(np.abs(times[known] - time).argmin())
-    half_step = np.ptp(times[known[max(nearest - 1, 0) : nearest + 2]]) / 2
-    slack = (1 - _SHARE_OF_STEP) * half_step + _rounding(times, units) * abs(time)
-    return int(known[nearest]) if abs(times[known[nearest]] - time) <= slack else None
+def last_at_each_time(run: Source, frames: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Of successive frames with one time the highest counts, as in `moment_at`."""
+    is_repeated = np.diff(_Timeline.of(run, frames).times, append=np.nan) == 0
+    return frames[~is_repeated] if is_repeated.any() else frames
 
 
 def pair_frames(

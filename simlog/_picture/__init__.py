@@ -5,7 +5,7 @@
 | Choose | `_merit`, `_telling` | The leaves and the frames that are worth showing |
 | Select | `_cells`, `_choosing` | One frame's cells, and the kind of picture that suits them |
 | Slice and reduce | `_field` | A number for each cell of a part of it |
-| View | `_grids`, `_meshes`, `_particles` | Axes, and an image or a curve that fits the pixels |
+| View | `_grids`, `_meshes`, `_particles`, `_cuts` | Axes, and an image or a curve that fits |
 | Scale | `_ranges`, `_labels`, `_scale` | Colours |
 """
 
@@ -20,6 +20,7 @@ from simlog._picture._choosing import (
     largest,
     picture_kind,
 )
+from simlog._picture._cuts import CutLine, cut_view
 from simlog._picture._facets import Facets, corner_values, oblique, outer_faces, section, surface
 from simlog._picture._field import AT_ONCE, Field, Picks, edges_around
 from simlog._picture._grids import (

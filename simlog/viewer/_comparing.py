@@ -1,16 +1,22 @@
 """Several runs at once: their matching frames, their columns in a panel, and where they part."""
 
+import bisect
+import contextlib
 import functools
+import itertools
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from simlog._frames import nearest_position, pair_frames, pair_series, time_conversion
-from simlog.errors import InputError, MissingDataError, SimlogError
-from simlog.tools import diff
+from simlog._frames import Pairing, UnclearTimes, last_at_each_time, pair_frames, time_conversion
+from simlog._model import Selection, counted
+from simlog._picture import CurveView, CutLine, cut_view
+from simlog.errors import CorruptSceneError, InputError, MissingDataError, SimlogError
+from simlog.tools import Difference, LeafComparer, Limits, Matched, match_frames
 from simlog.viewer import _grids, _meshes, _particles
 from simlog.viewer._fields import RunField, difference, run_field
 from simlog.viewer._library import Library
@@ -19,64 +25,107 @@ from simlog.viewer._recording import Recording
 
 Made = TypeVar("Made")
 
+_MOST_FINDINGS = 4  # before those in the frames
+_MOST_AT_ONCE = 4096  # frames
+
 
 class ShownRuns:
-    """The runs of a question. The first is the one that the others are compared with."""
+    """The runs of a question. The others are compared with the first, and timed by the lead."""
 
     def __init__(self, library: Library, question: Question) -> None:
         self.question, self.all = question, library.recordings(question)
         self.lead = library.open(question.lead) if question.lead else self.all[0]
-        self.by_time = question.by != "frame" and all(run.has_clock for run in self.all)
+        self.why_not_by_time = next(
+            filter(None, map(self._clock_fault, [self.lead, *self.all])), ""
+        )
+        self.by_time = question.by != "frame" and not self.why_not_by_time
+        self.by = "time" if self.by_time else "frame"
 
-    def partners(self, a: Recording, b: Recording) -> dict[int, int]:
-        """For frames of `a` with the question's leaf, those of `b` with it at the same time."""
-        leaf = self.question.leaf
+    def _clock_fault(self, run: Recording) -> str:
+        try:
+            time_conversion(run.source, self.lead.source)
+        except UnclearTimes:
+            return f"the times of {run.name} cannot be put in the units of {self.lead.name}"
+        return run.clock_fault
 
-        def pair() -> dict[int, int]:
-            among = a.frames_with(leaf), b.frames_with(leaf)
-            return pair_frames(a.source, b.source, "time", among).partner_of
+    def _pairs(self, a: Recording, b: Recording, leaf: str | None = None) -> Pairing:
+        """The frames of `a` that `b` has too. With a leaf, of those frames that have it."""
 
-        return _kept(a, b, ("pairs", leaf), pair)
+        def frames_of(run: Recording) -> NDArray[np.int64]:
+            frames = run.frames if leaf is None else run.frames_with(leaf)
+            return last_at_each_time(run.source, frames) if self.by_time else frames
 
-    def frame_in(self, run: Recording, frame: int, of: Recording) -> int:
-        """The frame of `run` that is shown beside one of `of`: by time, the nearest."""
-        if run is of or not self.by_time:
-            if len(run.frames) and not run.has(frame):
-                raise MissingDataError(f"{run.name} has no frame {frame}.")
-            return frame
-        when = float(time_conversion(of.source, run.source)(of.times_of(frame)))
-        nearest = nearest_position(run.times, when, run.source.time_units())
-        if nearest is None:
-            raise MissingDataError(f"{run.name} has no frame at the time {when:g}.")
-        return int(run.frames[nearest])
+        def pair() -> Pairing:
+            return pair_frames(a.source, b.source, self.by, (frames_of(a), frames_of(b)))
+
+        return _kept(a, b, ("pairs", self.by, leaf), pair)
+
+    def shared(self, run: Recording) -> Pairing:
+        """The frames in which a later run has the question's leaf when the first has it too."""
+        first = self.all[0]
+        if not len((pairs := self._pairs(run, first, self.question.leaf)).frames):
+            raise MissingDataError(f"{run.name} and {first.name} have no {self.by} in common.")
+        return pairs
 
     def clock(self, run: Recording, frames: Any) -> Any:
         """Where frames of `run` lie along the axis that all runs share: the lead's."""
-        own = run.clock(frames, self.by_time)
+        own = run.clock(np.asarray(frames), self.by_time)
         return time_conversion(run.source, self.lead.source)(own) if self.by_time else own
 
-    def nearest(self, run: Recording, leaf: str, place: float) -> int:
-        """The frame of `run` with that leaf that lies nearest to a place along that axis."""
-        if self.by_time:
-            place = float(time_conversion(self.lead.source, run.source)(place))
-        return run.nearest(leaf, place, self.by_time)
+    def position(self, run: Recording, frames: NDArray[np.int64], place: float) -> int:
+        """How many of these frames of `run` lie at or before a place along that axis."""
+        return bisect.bisect(frames, place, key=lambda frame: self.clock(run, [frame])[0])
 
-    def on_timeline(self, run: Recording, frames: Any) -> Any:
-        """The positions among the lead's frames that are nearest to these of `run`."""
-        is_timed = self.by_time and run is not self.lead
-        own = self.clock(run, frames) if is_timed else run.clock(frames, False)
-        known = self.lead.clock(self.lead.frames, is_timed)
-        return np.searchsorted(known[:-1] / 2 + known[1:] / 2, own)
+    def nearest(self, run: Recording, frames: NDArray[np.int64], place: float) -> int:
+        """Which of these frames of `run` lies nearest to a place along that axis."""
+        if not len(frames):
+            raise MissingDataError(f"{run.name} has no frames.")
+        after = self.position(run, frames, place)
+        around = frames[max(after - 1, 0) : after + 1]
+        return int(around[np.abs(self.clock(run, around) - place).argmin()])
 
-    def shown_as(self, run: Recording, frame: int) -> int:
-        """The lead's frame at which the timeline shows one of `run`."""
-        return int(self.lead.frames[self.on_timeline(run, np.array([frame]))[0]])
+    def in_lead(self, run: Recording, frame: int) -> int | None:
+        """The lead's frame at the same time as one of `run`, if it has one."""
+        return self._partner(run, frame, self.lead)
+
+    def _partner(self, run: Recording, frame: int, other: Recording) -> int | None:
+        if run is other:
+            return frame
+        with contextlib.suppress(CorruptSceneError):  # A time is lost.
+            if (pair := self._pairs(run, other).last_by(frame)) and pair[0] == frame:
+                return pair[1]
+        return None
+
+    def frame_in(self, run: Recording) -> int:
+        """The last frame of `run` by the timeline's time."""
+        lead, frame = self.lead, self.question.frame
+        if not len(run.frames) or not len(lead.frames):
+            return frame
+        if not lead.has(frame):
+            raise MissingDataError(f"{lead.name} has no frame {frame}.")
+        if (partner := self._partner(lead, frame, run)) is not None:
+            return partner
+        if not (count := self.position(run, run.frames, self.clock(lead, [frame])[0])):
+            raise MissingDataError(f"{run.name} starts at {self.moment(run, run.frames[0])}.")
+        return int(run.frames[count - 1])
 
     def current(self, run: Recording, leaf: str) -> int:
-        """The run's frame for the question's. A leaf that few frames have stays in sight."""
-        frame, having = self.frame_in(run, self.question.frame, self.lead), run.frames_with(leaf)
+        """That frame, or an earlier one, so that a leaf that few frames have stays in sight."""
+        frame, having = self.frame_in(run), run.frames_with(leaf)
         before = np.searchsorted(having, frame, "right")
         return int(having[before - 1]) if before else frame
+
+    def moment(self, run: Recording, frame: int) -> str:
+        return f"time {run.times_of(frame):g}" if self.by_time else f"frame {frame}"
+
+    def when(self, run: Recording, frame: int) -> str:
+        """The label of a frame that is shown. Empty if it is of the timeline's time."""
+        if not run.has(frame) or not self.lead.has(self.question.frame):
+            return ""
+        now = self._partner(self.lead, self.question.frame, run)
+        if now is not None and np.ptp(self.clock(run, [frame, now])) == 0:
+            return ""
+        return f"as of {self.moment(run, frame)}"
 
     def field(self, run: Recording, frame: int | None = None) -> RunField:
         """At one of its own frames, or else at the question's."""
@@ -92,13 +141,23 @@ class ShownRuns:
         return next((leaf.units for leaf in leaves if leaf and leaf.units), None)
 
     def difference(self, field: RunField, base: RunField | None = None) -> RunField:
-        """A later run's field less the first run's."""
-        first, run, frame = self.all[0], field.recording, field.frame
-        if self.by_time and (frame := self.partners(run, first).get(frame, -1)) < 0:
-            when = run.times_of(field.frame)
-            raise MissingDataError(f"{first.name} has no frame at the time {when:g}.")
-        is_read = base is not None and base.frame == frame and base.recording is first
-        return difference(field, base if base and is_read else self.field(first, frame))
+        """A later run's field less the first run's, at the last time by then that both have."""
+        first, run, leaf = self.all[0], field.recording, self.question.leaf
+        if base is not None and base.recording is not first:
+            base = None
+        if first.panel(leaf).is_static:
+            return difference(field, base or self.field(first, first.panel(leaf).probes[0]))
+        if field.panel.is_static:
+            return difference(field, base or self.field(first))
+        pairs = self.shared(run)
+        if (pair := pairs.last_by(field.frame)) is None:
+            start = self.moment(run, pairs.frames[0])
+            raise MissingDataError(f"The first that {run.name} and {first.name} share is {start}.")
+        if field.frame != pair[0]:
+            field = self.field(run, pair[0])
+        if base is None or base.frame != pair[1]:
+            base = self.field(first, pair[1])
+        return difference(field, base)
 
 
 class Column(NamedTuple):
@@ -112,6 +171,13 @@ def kind_of(field: RunField) -> ModuleType:
     if field.leaf.mesh:
         return _meshes
     return _particles if field.panel.kind == "particles" else _grids
+
+
+def cut_of(field: RunField, at: Mapping[str, int], question: Question) -> CurveView:
+    """Its values along the question's line."""
+    if field.panel.kind in ("particles", "line") or field.panel.is_bare:
+        raise InputError(f"{question.leaf!r} has no picture of values to cut through.")
+    return cut_view(kind_of(field).view_of(field, at, question), CutLine(question.line))
 
 
 def tried(make: Callable[..., Made], *arguments: Any) -> Made | str:
@@ -143,14 +209,6 @@ def columns_of(runs: ShownRuns) -> tuple[list[Column], RunField]:
     def field_of(run: Recording) -> RunField:
         return runs.field(run, run.panel(question.leaf).probes[-1] if is_timeless else None)
 
-    def difference_of(field: RunField) -> RunField:
-        if is_timeless:  # Any frame that both have stands for all.
-            run, base = field.recording, runs.all[0]
-            pairs = runs.partners(run, base) if runs.by_time else None
-            shared = pairs or np.intersect1d(run.frames, base.frames)
-            field = runs.field(run, int(next(iter(shared), field.frame)))
-        return runs.difference(field, first)
-
     fields = [tried(field_of, run) for run in runs.all]
     first = next((one for one in fields if isinstance(one, RunField)), None)
     if first is None:
@@ -160,7 +218,8 @@ def columns_of(runs: ShownRuns) -> tuple[list[Column], RunField]:
             fields[n] = f"In {one.recording.name} it has the shape {one.leaf.shape}."
     columns = [Column(n, False, one) for n, one in enumerate(fields)]
     for n, one in enumerate(fields[1:] if question.difference else (), 1):
-        columns.append(Column(n, True, one if isinstance(one, str) else tried(difference_of, one)))
+        found = one if isinstance(one, str) else tried(runs.difference, one, first)
+        columns.append(Column(n, True, found))
     return columns, first
 
 
@@ -177,49 +236,69 @@ def _kept(a: Recording, b: Recording, key: Hashable, make: Callable[[], Made]) -
     return kept["value"]
 
 
-def _paired_frames(a: Recording, b: Recording, names: list[str]) -> set[int]:
-    """The frames of `a` that have one of these leaves at a time when `b` has it too."""
-
-    def pair() -> set[int]:
-        series = pair_series(a.survey, b.survey, names, "time")
-        return {frame for _, pairing in series for frame in pairing.partner_of}
-
-    return _kept(a, b, "paired frames", pair)
-
-
 def parting(library: Library, question: Question) -> Answer:
-    """The first frame from `frame` on in which a run differs from the first, or how far it came."""
+    """What `simlog diff` says of two runs. It goes on from `frame`, and says how far it came.
+
+    A difference in the static leaves, or a leaf that one run lacks, does not end the search.
+    """
     runs, deadline = ShownRuns(library, question), question.deadline()
-    first, *others = runs.all
-    if not others:
-        raise InputError("Choose a second run to compare with.")
-    common = {
-        run: [
-            name
-            for name, leaf in first.survey.leaves.items()
-            if name in run.survey.leaves and not leaf.static
+    if len(runs.all) != 2:
+        raise InputError("Choose two runs to compare.")
+    a, b = runs.all
+    matched = _kept(a, b, ("matched", runs.by), lambda: _matched(runs))
+    comparer = LeafComparer(a.survey, b.survey, Limits(question.tolerance, 0))
+    findings = []
+    if question.frame == 0:
+        early = itertools.chain(comparer.in_static_leaves(matched.groups), matched.unpaired)
+        findings += [
+            {"text": f"The static leaf {one.leaf}: {one.what}.", "leaf": one.leaf}
+            if one.frame is None
+            else {"text": f"The leaf {one.leaf}: {one.what}."}
+            for one in itertools.islice(_beyond_tolerance(early), _MOST_FINDINGS)
         ]
-        for run in others
-    }
-    if not all(common.values()):
-        raise InputError("The runs have no leaf in common that changes from frame to frame.")
-    frames, step = first.frames[first.frames >= question.frame], 4
-    while len(frames):
-        some, frames, step = frames[:step].tolist(), frames[step:], min(step * 2, 4096)
-        found = []
-        for run, names in common.items():
-            pairs = _paired_frames(first, run, names) if runs.by_time else None
-            shared = [one for one in some if (run.has(one) if pairs is None else one in pairs)]
-            by = "time" if runs.by_time else "frame"
-            options = {"atol": question.tolerance, "fields": names, "frames": shared, "by": by}
-            if shared and (one := diff(first.run, run.run, **options).first) and one.leaf:  # type: ignore[arg-type]
-                found.append((one.frame or shared[0], run.name, one.leaf, one.what))
-        if found:
-            frame, name, leaf, what = min(found)
-            frame = runs.shown_as(first, frame)
-            return {"done": 1, "found": {"frame": frame, "run": name, "leaf": leaf, "what": what}}
-        if len(frames) and time.monotonic() > deadline:
-            return {"done": 1 - len(frames) / len(first.frames), "next": frames[0]}
-    if runs.by_time and not all(_paired_frames(first, run, common[run]) for run in others):
-        raise InputError("The runs have no time in common. Match them by frame.")
-    return {"done": 1, "found": None}
+    frames = matched.compared
+    start, step = int(np.searchsorted(frames, question.frame)), 1
+    while start < len(frames):
+        some = frames[start : start + step]
+        groups = [group.between(some[0], some[-1]) for group in matched.groups]
+        if found := next(_beyond_tolerance(comparer.in_frames(groups)), None):
+            return {"done": 1, "findings": [*findings, _first_difference(runs, matched, found)]}
+        start, step = start + len(some), min(2 * step, _MOST_AT_ONCE)
+        if start < len(frames) and time.monotonic() > deadline:
+            return {"done": start / len(frames), "next": frames[start], "findings": findings}
+    within = f" beyond {question.tolerance:g}" if question.tolerance else ""
+    text = f"The leaves that both write show no difference{within} in {_extent(runs, matched)}."
+    return {"done": 1, "findings": [*findings, {"text": text}]}
+
+
+def _matched(runs: ShownRuns) -> Matched:
+    a, b = (run.survey for run in runs.all)
+    try:
+        return match_frames(a, b, runs.by, list(a.leaves | b.leaves), Selection(), common=False)
+    except InputError as error:
+        advice = " Perhaps match the runs by frame." if runs.by_time else ""
+        raise InputError(f"{str(error).partition('. ')[0]}.{advice}") from None
+
+
+def _beyond_tolerance(differences: Iterator[Difference]) -> Iterator[Difference]:
+    return (one for one in differences if one.differs)
+
+
+def _extent(runs: ShownRuns, matched: Matched) -> str:
+    a, b = (len(run.frames) for run in runs.all)
+    shared = counted(len(matched.compared), "frame")
+    return f"the {shared} in common by {runs.by}, of {a:,} in A and {b:,} in B"
+
+
+def _first_difference(runs: ShownRuns, matched: Matched, found: Difference) -> Answer:
+    assert found.frame is not None and found.leaf is not None
+    a, frame = runs.all[0], found.frame
+    group = next(group for group in matched.groups if found.leaf in group.names)
+    (partner,) = group.between(frame, frame).partners
+    whose = f" (frame {frame} of A, {partner} of B)" if runs.by_time else ""
+    count = np.searchsorted(matched.compared, frame, "right")
+    text = (
+        f"First difference at {runs.moment(a, frame)}{whose}, in {found.leaf}: {found.what}. "
+        f"Compared {count:,} of {_extent(runs, matched)}."
+    )
+    return {"text": text, "leaf": found.leaf, "frame": frame}

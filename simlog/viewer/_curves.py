@@ -2,108 +2,224 @@
 
 import contextlib
 import csv
+import dataclasses
 import io
 import itertools
 import math
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from simlog._model import STATIC, Kind, shortened
-from simlog._picture import Scale, ValueRange, healthy_range, padded, present, telling
-from simlog.errors import InputError, SimlogError
+from simlog._frames import block_length
+from simlog._model import STATIC, Kind, as_float, as_numbers, shortened
+from simlog._picture import CutLine, Scale, ValueRange, healthy_range, padded, present
+from simlog.errors import CorruptSceneError, InputError, SimlogError
+from simlog.tools import Group, LeafComparer, Limits
 from simlog.viewer import _meshes, _scales
-from simlog.viewer._comparing import ShownRuns
+from simlog.viewer._comparing import ShownRuns, columns_of, cut_of, kind_of, same_place, tried
 from simlog.viewer._library import Library
-from simlog.viewer._probing import MOST_CURVES, exact, tracks_of
+from simlog.viewer._probing import MOST_CURVES, Track, exact, tracks_of
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
 from simlog.viewer._scan import salvaged
-from simlog.viewer._tiles import Line, TileAxis, chart_for
+from simlog.viewer._tiles import Line, Tile, TileAxis, chart_for
 
+_LEAST_WINDOW = 1024  # frames
 _LONGEST_TEXT = 20_000
 _ROWS_AT_ONCE = 4096
 
 
+class _Curves(NamedTuple):
+    """Some values of one run over time: its own, or their differences from the first run's."""
+
+    number: int  # the run's position
+    is_difference: bool
+    run: Recording
+    frames: NDArray[np.int64]
+    labels: list[str]
+    key: Hashable  # Curves of one run that have the same key have the same values.
+    read: Callable[[NDArray[np.int64]], NDArray[Any]]  # [frames, labels], masked where missing
+
+    def blocks(self) -> Iterator[tuple[NDArray[np.int64], NDArray[Any] | None]]:
+        """All frames with their values, or with None where a frame has none."""
+        length = block_length(16 * len(self.labels))
+        for start in range(0, len(self.frames), length):
+            some = self.frames[start : start + length]
+            yield from salvaged(some, self.read, self.run.memory.damage)
+
+    def rows(self, frames: NDArray[np.int64]) -> NDArray[Any]:
+        """For a scan: the first values as floats, and then whether each is missing."""
+        values = _floats(self.read(frames)[:, :MOST_CURVES])
+        return np.hstack([np.ma.getdata(values), np.ma.getmaskarray(values)])
+
+
+def _floats(values: NDArray[Any]) -> NDArray[Any]:
+    plain = np.ma.getdata(values)
+    if plain.dtype == object:
+        plain = np.vectorize(as_float, [float])(plain)
+    return np.ma.MaskedArray(as_numbers(plain, "the leaf"), np.ma.getmask(values), float)
+
+
+def _curves_of(runs: ShownRuns) -> tuple[list[_Curves], list[str]]:
+    """And why some runs have none."""
+    found: list[_Curves | str] = []
+    if runs.question.mode == "norms":
+        notes = [] if runs.all[1:] else ["Tick another run, to see how far it is from this one."]
+        found += [tried(_norms, runs, n) for n in range(1, len(runs.all))]
+    else:
+        tracks, notes = tracks_of(runs)
+        for n, one in tracks.items():
+            frames = one.run.frames_with(one.name)
+            found.append(_Curves(n, False, one.run, frames, one.labels, one.key, one.read))
+            if n and runs.question.difference and 0 in tracks:
+                found.append(tried(_differences, runs, n, one, tracks[0]))
+    notes += [one for one in found if isinstance(one, str)]
+    if not (curves := [one for one in found if isinstance(one, _Curves)]):
+        raise InputError(notes[0])
+    return curves, notes
+
+
+def _compared(
+    runs: ShownRuns,
+    number: int,
+    labels: list[str],
+    key: Hashable,
+    compare: Callable[[NDArray[np.int64], NDArray[np.int64]], NDArray[Any]],
+) -> _Curves:
+    """`compare` takes frames of a later run, and their partners in the first."""
+    run, first = runs.all[number], runs.all[0]
+    pairs = runs.shared(run)
+
+    def read(frames: NDArray[np.int64]) -> NDArray[Any]:
+        try:
+            return compare(frames, pairs.partners[np.searchsorted(pairs.frames, frames)])
+        except CorruptSceneError as error:  # The timeline must not note it for the wrong run.
+            raise InputError(str(error)) from error
+
+    key = key, runs.by, first.name, first.memory.epoch
+    return _Curves(number, True, run, pairs.frames, labels, key, read)
+
+
+def _differences(runs: ShownRuns, number: int, track: Track, base: Track) -> _Curves:
+    labels = [label for label in track.labels if label in base.labels]
+    if not labels:
+        raise InputError(f"It has other components in {track.run.name} than in {base.run.name}.")
+
+    def values(one: Track, frames: NDArray[np.int64]) -> NDArray[Any]:
+        return _floats(one.read(frames)[:, list(map(one.labels.index, labels))])
+
+    def subtract(frames: NDArray[np.int64], partners: NDArray[np.int64]) -> NDArray[Any]:
+        return values(track, frames) - values(base, partners)
+
+    return _compared(runs, number, labels, (track.key, base.key), subtract)
+
+
+def _norms(runs: ShownRuns, number: int) -> _Curves:
+    """The largest value and the L2 norm of a leaf's difference, as `simlog diff` finds them."""
+    run, first = runs.all[number], runs.all[0]
+    panel = first.panel(runs.question.leaf)
+    runs.difference(runs.field(run, run.panel(panel.name).probes[-1]))  # It says why there is none.
+    # No value counts as beyond these limits, so only leaves that cannot be subtracted differ.
+    comparer = LeafComparer(first.survey, run.survey, Limits(math.inf, 0))
+
+    def measure(frames: NDArray[np.int64], partners: NDArray[np.int64]) -> NDArray[Any]:
+        rows = np.zeros((len(frames), 2))
+        for frame, _, found in comparer.distances(Group(panel.leaves, partners, frames)):
+            if found.differs:
+                raise InputError(found.what)
+            row = rows[np.searchsorted(partners, frame)]
+            row[:] = max(row[0], found.largest or 0), math.hypot(row[1], found.norm or 0)
+        return rows
+
+    return _compared(runs, number, ["largest", "L2 norm"], ("norms", panel.name), measure)
+
+
 def series(library: Library, question: Question) -> Answer:
     runs, deadline = ShownRuns(library, question), question.deadline()
-    (tracks, notes), lines, done = tracks_of(runs), [], 1.0
-    if not tracks:
-        raise InputError(notes[0])
-    ends: list[float] = []
-    for n, track in tracks.items():
-        run, frames = track.run, track.run.frames_with(track.name)
-        chosen = range(min(len(track.labels), MOST_CURVES))
-        key = "series", track.key
-        rows = run.scan(key, frames, 2 * len(chosen), track.rows, deadline)
-        x, done = runs.clock(run, rows.frames)[rows.sound], min(done, rows.done)
-        ends += runs.clock(run, frames[[0, -1]]).tolist() if len(frames) else []
-        numbers, missing = np.hsplit(rows.values[rows.sound], 2)
-        values = np.ma.MaskedArray(numbers, missing > 0)
-        lines += [Line(track.labels[k], x, values[:, k], n, k) for k in chosen]
-        if lacking := int((~rows.sound).sum()):
-            notes.append(f"{lacking:,} of the frames of {run.name} have no such value")
-        if len(track.labels) > MOST_CURVES:
-            notes.append(f"the first {MOST_CURVES} of {len(track.labels)} entries")
-    groups = [lines, _differences(lines)][: 1 + (question.difference and len(runs.all) > 1)]
-    label = "time" if runs.by_time else "frame"
-    when = TileAxis("when", label, padded(min(ends, default=0), max(ends, default=1), 0))
-    columns, scales = [], []
-    for n, group in enumerate(groups):
-        tile = chart_for(when, question)
-        tile.note = "" if n else ", ".join(dict.fromkeys(notes))
-        for line in group:
-            first, last = np.searchsorted(line.x, tile.window[0])
-            first = max(first - 1, 0)
-            kept = first + telling(line.y[first : last + 1], 2 * tile.pixels[0])
-            tile.lines.append(line._replace(x=line.x[kept], y=line.y[kept]))
-        scale = _scale(tile.lines, question, is_difference=bool(n))
+    (curves, notes), done, scales = _curves_of(runs), 1.0, []
+    columns: list[Answer] = []
+    axis = _time_axis(runs, curves)
+    for is_difference in sorted({one.is_difference for one in curves}):
+        tile = chart_for(axis, question)
+        for one in curves:
+            if one.is_difference == is_difference:
+                done = min(done, _draw(runs, one, tile, deadline))
+        if not columns:
+            tile.remark(", ".join(dict.fromkeys(notes)))
+        scale = _scale(tile.lines, question, is_difference=bool(columns))
         scales.append(_scales.described(scale, tile.values()))
-        columns.append(
-            {"run": 0, "difference": bool(n), "tiles": [tile.painted(scale)], "error": ""}
-        )
+        tiles = [tile.painted(scale)]
+        columns.append({"run": 0, "difference": is_difference, "tiles": tiles, "error": ""})
     return {"done": done, "columns": columns, "scales": scales, "plain": False, "sliders": []}
 
 
+def _time_axis(runs: ShownRuns, curves: list[_Curves]) -> TileAxis:
+    each = [runs.clock(one.run, one.frames[[0, -1]]) for one in curves if len(one.frames)]
+    ends = np.concatenate(each or [[0, 1]])
+    axis = TileAxis("when", runs.by, padded(ends.min(), ends.max(), 0))
+    if not runs.question.logx:
+        return axis
+    after_zero = (one.frames[runs.position(one.run, one.frames, 0) :][:1] for one in curves)
+    starts = map(runs.clock, (one.run for one in curves), after_zero)
+    return axis.logarithmic(np.concatenate(list(starts)))
+
+
+def _draw(runs: ShownRuns, curves: _Curves, tile: Tile, deadline: float) -> float:
+    """Add their lines, as far as they have been read. Returns that share."""
+    run, count = curves.run, min(len(curves.labels), MOST_CURVES)
+    first, last = (runs.position(run, curves.frames, end) for end in tile.window[0])
+    # A scan of many frames is coarse, so a zoom gets its own. A small pan does not.
+    step = max(1 << max((last - first).bit_length() - 1, 0), _LEAST_WINDOW)
+    start, stop = max(first - 1, 0) // step * step, (last // step + 1) * step
+    key = "series", curves.key, start, stop if stop < len(curves.frames) else None
+    rows = run.scan(key, curves.frames[start:stop], 2 * count, curves.rows, deadline)
+    x = runs.clock(run, rows.frames[rows.sound])
+    numbers, missing = np.hsplit(rows.values[rows.sound], 2)
+    values = np.ma.MaskedArray(numbers, missing > 0)
+    first, last = np.searchsorted(x, tile.window[0])
+    seen = slice(max(first - 1, 0), last + 1)
+    for entry, y in enumerate(values.T):
+        tile.add_line(Line(curves.labels[entry], x[seen], y[seen], curves.number, entry))
+    if lacking := int((~rows.sound).sum()):
+        tile.remark(f"{lacking:,} of the frames of {run.name} have no such value")
+    if count < len(curves.labels) and "entries" not in tile.note:
+        tile.remark(f"the first {count} of {len(curves.labels)} entries")
+    return rows.done
+
+
 def instant(library: Library, question: Question) -> Answer:
-    """The values of those curves that lie nearest to a time."""
-    runs, rows = ShownRuns(library, question), []
-    tracks, _ = tracks_of(runs)
-    place = question.point[0]
-    nearest = {one.run: runs.nearest(one.run, one.name, place) for one in tracks.values()}
-    if not nearest:
+    """The values of those curves at the frame that lies nearest to a time, or as they last were."""
+    runs, place = ShownRuns(library, question), question.point[0]
+    curves = [one for one in _curves_of(runs)[0] if len(one.frames)]
+    if not curves:
         return {"at": None}
-    apart = {run: abs(runs.clock(run, np.array([one]))[0] - place) for run, one in nearest.items()}
-    guide = min(apart, key=apart.__getitem__)
-    for n, track in tracks.items():
+    each = [(one.run, runs.nearest(one.run, one.frames, place)) for one in curves]
+    lead, frame = min(each, key=lambda one: abs(runs.clock(one[0], [one[1]])[0] - place))
+    if (own := runs.in_lead(lead, frame)) is not None:
+        lead, frame = runs.lead, own
+    runs, rows = ShownRuns(library, dataclasses.replace(question, lead=lead.name, frame=frame)), []
+    for one in sorted(curves, key=lambda one: one.is_difference):
         with contextlib.suppress(SimlogError):  # That run has no value then.
-            (values,) = track.read(np.array([runs.frame_in(track.run, nearest[guide], guide)]))
-            pairs = list(zip(track.labels, map(exact, values), strict=True))
-            rows.append({"run": n, "difference": False, "values": pairs[:MOST_CURVES]})
-    when, frame = guide.times_of(nearest[guide]), runs.shown_as(guide, nearest[guide])
-    where = {} if np.isnan(when) else {"time": when}
+            for shown in one.frames[: one.frames.searchsorted(runs.frame_in(one.run), "right")][
+                -1:
+            ]:
+                (values,) = one.read(np.array([shown]))
+                pairs = list(zip(one.labels, map(exact, values), strict=True))[:MOST_CURVES]
+                row = {"run": one.number, "difference": one.is_difference, "values": pairs}
+                rows.append(row | {"when": runs.when(one.run, shown)})
+    when = lead.times_of(frame)
     return {
         "at": {},
         "index": "",
-        "place": where,
+        "place": {} if np.isnan(when) else {"time": when},
+        "lead": lead.name,
         "frame": frame,
         "rows": rows,
-        "note": f"frame {frame}",
+        "note": f"frame {frame} of {lead.name}" if runs.all[1:] else f"frame {frame}",
     }
-
-
-def _differences(lines: list[Line]) -> list[Line]:
-    """Where a later run has a value at the same time as the first."""
-    found = []
-    for line, base in itertools.product(lines, lines):
-        if line.run and not base.run and line.label == base.label and len(base.x):
-            nearest = np.searchsorted(base.x[:-1] / 2 + base.x[1:] / 2, line.x)
-            step = np.diff(base.x).min(initial=np.inf)
-            same = np.abs(base.x[nearest] - line.x) <= (1e-3 * step if step < np.inf else 0)
-            found.append(line._replace(x=line.x[same], y=(line.y - base.y[nearest])[same]))
-    return found
 
 
 def _scale(lines: list[Line], question: Question, *, is_difference: bool) -> Scale:
@@ -121,9 +237,12 @@ def _scale(lines: list[Line], question: Question, *, is_difference: bool) -> Sca
 
 
 def csv_parts(library: Library, question: Question) -> Iterator[str]:
-    """A curve with every row and every digit: over time, or else along the leaf's one axis."""
+    """A curve with every row and every digit: over time, along a line, or along the one axis."""
     runs = ShownRuns(library, question)
-    rows = _history_rows(runs) if question.ask == "series" else _profile_rows(runs)
+    if question.ask == "series":
+        rows = _history_rows(runs)
+    else:
+        rows = _cut_rows(runs) if question.line else _profile_rows(runs)
     while True:
         csv.writer(out := io.StringIO()).writerows(itertools.islice(rows, _ROWS_AT_ONCE))
         yield out.getvalue()
@@ -145,19 +264,38 @@ def _headings(name: str, labels: list[str]) -> list[str]:
 
 
 def _history_rows(runs: ShownRuns) -> Iterator[list[Any]]:
-    (tracks, errors), is_many = tracks_of(runs), len(runs.all) > 1
-    if not tracks:
-        raise InputError(errors[0])
-    labels = list(dict.fromkeys(label for track in tracks.values() for label in track.labels))
+    (curves, _), is_many = _curves_of(runs), len(runs.all) > 1
+    labels = list(dict.fromkeys(label for one in curves for label in one.labels))
     yield ["run"] * is_many + ["frame", "time", *_headings(runs.question.leaf, labels)]
-    for track in tracks.values():
-        run, frames = track.run, track.run.frames_with(track.name)
-        for part in np.array_split(frames, math.ceil(len(frames) / _ROWS_AT_ONCE) or 1):
-            for some, values in salvaged(part, track.read, run.memory.damage):
-                for n, (frame, when) in enumerate(zip(some, run.times_of(some), strict=True)):
-                    own = {} if values is None else dict(zip(track.labels, values[n], strict=True))
-                    start = [_inert(run.name)] * is_many + [frame, "" if np.isnan(when) else when]
-                    yield start + [_cell(own.get(label, "")) for label in labels]
+    for one in sorted(curves, key=lambda one: one.is_difference):
+        whose = [_whose(runs, one.run, one.is_difference)] * is_many
+        for frames, values in one.blocks():
+            for n, (frame, when) in enumerate(zip(frames, one.run.times_of(frames), strict=True)):
+                own = {} if values is None else dict(zip(one.labels, values[n], strict=True))
+                cells = (_cell(own.get(label, "")) for label in labels)
+                yield [*whose, frame, "" if np.isnan(when) else when, *cells]
+
+
+def _whose(runs: ShownRuns, run: Recording, is_difference: bool) -> str:
+    return _inert(f"{run.name} - {runs.all[0].name}" if is_difference else run.name)
+
+
+def _cut_rows(runs: ShownRuns) -> Iterator[list[Any]]:
+    question, is_many = runs.question, len(runs.all) > 1
+    columns, first = columns_of(runs)
+    for _, is_difference, field in columns:
+        if isinstance(field, str):
+            continue
+        at = same_place(field, first, question.at)
+        cut = cut_of(field, at, question)
+        if field is first:
+            view, part = kind_of(field).view_of(field, at, question), field.part
+            heading = _headings(question.leaf, [part if field.panel.parts else ""])
+            yield ["run"] * is_many + ["frame", _inert(view.x.name), _inert(view.y.name), *heading]
+        whose = [_whose(runs, field.recording, is_difference)] * is_many
+        points = CutLine(question.line).points(cut.centres)
+        for point, value in zip(points, cut.values(), strict=True):
+            yield [*whose, field.frame, *point, _cell(value)]
 
 
 def _profile_rows(runs: ShownRuns) -> Iterator[list[Any]]:
@@ -185,9 +323,11 @@ def text(library: Library, question: Question) -> Answer:
             frame = STATIC if leaf.is_static else runs.current(run, leaf.name)
             with run.reading(frame):
                 lines = [_text(run, name, frame) for name in leaf.leaves]
-            texts.append({"text": "\n".join(lines), "note": leaf.why})
+            texts.append(
+                {"text": "\n".join(lines), "note": leaf.why, "when": runs.when(run, frame)}
+            )
         except SimlogError as error:
-            texts.append({"text": "", "note": str(error)})
+            texts.append({"text": "", "note": str(error), "when": ""})
     return {"texts": texts}
 
 

@@ -64,6 +64,12 @@ def _views(field: RunField, at: Mapping[str, int], question: Question) -> list[F
     return [*slices, projection]
 
 
+def view_of(field: RunField, at: Mapping[str, int], question: Question) -> FieldView:
+    """The one that the question names."""
+    views = _views(field, at, question)
+    return views[min(question.view, len(views) - 1)]
+
+
 def _cut_axes(field: RunField) -> list[str]:
     drawn = field.panel.space if len(field.panel.space) < 3 else []
     return [name for name, size in field.sizes.items() if size > 1 and name not in drawn]
@@ -140,8 +146,7 @@ def add_arrows(tile: Tile, field: RunField, at: Mapping[str, int]) -> None:
 
 def pick(field: RunField, at: Mapping[str, int], question: Question) -> dict[str, int] | None:
     """The cell under a point."""
-    views = _views(field, at, question)
-    view = views[min(question.view, len(views) - 1)]
+    view = view_of(field, at, question)
     if isinstance(view, PlaneView):
         found = view.pick(question.point)
         return None if found is None else {**at, **found}

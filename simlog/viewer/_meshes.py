@@ -56,6 +56,12 @@ def _views(on: MeshField, at: Mapping[str, int]) -> list[MeshView]:
     return [*cuts, MeshView(on, x, y, eye)]
 
 
+def view_of(field: RunField, at: Mapping[str, int], question: Question) -> MeshView:
+    """The one that the question names."""
+    views = _views(on_mesh(field, at), at)
+    return views[min(question.view, len(views) - 1)]
+
+
 def _empty_tiles(views: list[MeshView], question: Question) -> list[Tile]:
     *cuts, last = (empty_tile(view, question) for view in views)
     return [*to_one_scale(cuts), last]

@@ -9,14 +9,22 @@ from numpy.typing import NDArray
 from simlog._picture import Scale, edges_around, image_of, ruler_of, telling
 from simlog.errors import InputError, MissingDataError, SimlogError
 from simlog.viewer import _grids, _particles, _scales
-from simlog.viewer._comparing import ShownRuns, columns_of, kind_of, same_cell, same_place, tried
+from simlog.viewer._comparing import (
+    ShownRuns,
+    columns_of,
+    cut_of,
+    kind_of,
+    same_cell,
+    same_place,
+    tried,
+)
 from simlog.viewer._faults import ranges
 from simlog.viewer._fields import RunField, run_field
 from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
 from simlog.viewer._scan import salvaged
-from simlog.viewer._tiles import Tile, TileAxis, axis_of, tile_for
+from simlog.viewer._tiles import Tile, TileAxis, axis_of, curve_tile, tile_for
 
 _MOST_FRAMES, _MOST_VALUES = 2048, 1 << 26  # against time
 _NEAR = 0.02  # of a volume's depth, within which particles lie over a slice
@@ -71,14 +79,13 @@ def _tiles(runs: ShownRuns, field: RunField, first: RunField, at: Mapping[str, i
             own = runs.field(run, frame)
             return runs.difference(own) if field.base else own
 
-        return [_against_time(field, at, question, runs.by_time, field_at)]
-    tiles: list[Tile] = kind_of(field).tiles(field, at, question)
-    if field.frame != runs.frame_in(run, question.frame, runs.lead):
-        tiles[0].remark(f"as of frame {field.frame}")
-    elif runs.by_time and run is not runs.lead:
-        when = f"{run.times_of(field.frame):.6g}"
-        if when != f"{runs.lead.times_of(question.frame):.6g}":
-            tiles[0].remark(f"time {when}")
+        return [_against_time(runs, field, at, field_at)]
+    if question.line:
+        tiles = [curve_tile(cut_of(field, at, question), question)]
+    else:
+        tiles = kind_of(field).tiles(field, at, question)
+    if not field.panel.is_static:
+        tiles[0].remark(runs.when(run, field.frame))
     for name in () if field.base else question.over:
         try:
             other = (
@@ -108,17 +115,15 @@ def _overlay(tile: Tile, field: RunField, at: Mapping[str, int], other: RunField
 
 
 def _against_time(
-    field: RunField,
-    at: Mapping[str, int],
-    question: Question,
-    has_clock: bool,
-    fields_at: Callable[[int], RunField],
+    runs: ShownRuns, field: RunField, at: Mapping[str, int], fields_at: Callable[[int], RunField]
 ) -> Tile:
     """`fields_at` gives what is drawn for one of the run's frames."""
-    recording, (across,) = field.recording, field.panel.space
+    question, recording, (across,) = runs.question, field.recording, field.panel.space
     frames = recording.frames_with(field.panel.name)
-    places = recording.clock(frames, has_clock)
-    label, ends = "time" if has_clock else "frame", edges_around(places)[[0, -1]]
+    if field.base:
+        frames = runs.shared(recording).frames
+    places = runs.clock(recording, frames)
+    label, ends = runs.by, edges_around(places)[[0, -1]]
     up = TileAxis("when", label, (float(ends[0]), float(ends[1])))
     found = tile_for(axis_of(ruler_of(field, field.axes[across])), up, question, is_even=False)
     first, last = np.searchsorted(places, found.window[1])

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Conversion, as_float, as_numbers, unit_conversion
-from simlog._picture import faults
+from simlog._model import Conversion, unit_conversion
+from simlog._picture import CutLine, faults
 from simlog.errors import InputError, SimlogError
 from simlog.viewer import _grids, _meshes, _particles
 from simlog.viewer._comparing import ShownRuns, columns_of, kind_of, same_cell, same_place
@@ -34,10 +34,12 @@ def probe(library: Library, question: Question) -> Answer:
     runs, frame = ShownRuns(library, question), None
     pointed = runs.all[min(question.column, len(runs.all) - 1)]
     if question.mode == "spacetime":
-        own_frame = pointed.nearest(question.leaf, question.point[1], runs.by_time)
-        frame = runs.shown_as(pointed, own_frame)
-        question = dataclasses.replace(question, frame=frame, mode="")
+        frame = runs.nearest(pointed, pointed.frames_with(question.leaf), question.point[1])
+        question = dataclasses.replace(question, lead=pointed.name, frame=frame, mode="")
         runs = ShownRuns(library, question)
+    if question.line:
+        point = CutLine(question.line).points(question.point[0]).tolist()
+        question = dataclasses.replace(question, point=point)
     columns, first = columns_of(runs)
     own = runs.field(pointed)
     kind = kind_of(own)
@@ -48,7 +50,9 @@ def probe(library: Library, question: Question) -> Answer:
         with contextlib.suppress(SimlogError):  # Its tile says why.
             if isinstance(field, RunField) and (there := same_cell(field, own, at)):
                 values = list(_readings(field, there, question))
-                rows.append({"run": run, "difference": is_difference, "values": values})
+                when = "" if field.panel.is_static else runs.when(field.recording, field.frame)
+                row = {"run": run, "difference": is_difference, "values": values, "when": when}
+                rows.append(row)
     notes = [] if frame is None else [f"frame {frame}"]
     if own.panel.is_between_faces:
         notes.append("between its faces")
@@ -56,6 +60,7 @@ def probe(library: Library, question: Question) -> Answer:
         "at": same_place(first, own, at),
         "index": own.index_text(at),
         "place": {} if kind is _particles else kind.place(own, at),
+        "lead": runs.lead.name,
         "frame": frame,
         "rows": rows,
         "note": ", ".join(notes),
@@ -157,11 +162,6 @@ class Track(NamedTuple):
         missing = self.run.survey.missing_cells(leaf, frames, values, picks)
         return np.ma.MaskedArray(values, False if missing is None else missing)
 
-    def rows(self, frames: NDArray[np.int64]) -> NDArray[Any]:
-        """For a scan: the first values as floats, and then whether each is missing."""
-        values = self.read(frames)[:, :MOST_CURVES]
-        return np.hstack([_floats(np.ma.getdata(values)), np.ma.getmaskarray(values)])
-
 
 def tracks_of(runs: ShownRuns) -> tuple[dict[int, Track], list[str]]:
     """By the positions of the runs that have one, and why the others have none."""
@@ -182,9 +182,3 @@ def tracks_of(runs: ShownRuns) -> tuple[dict[int, Track], list[str]]:
         except SimlogError as error:
             errors.append(str(error))
     return tracks, errors
-
-
-def _floats(values: NDArray[Any]) -> NDArray[Any]:
-    if values.dtype == object:
-        return np.vectorize(as_float, [float])(values)
-    return as_numbers(values, "the leaf")

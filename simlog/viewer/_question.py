@@ -42,6 +42,14 @@ def _is_interval(value: Any) -> bool:
     return _list(_is_number, 2, 2)(value) and value[0] < value[1]
 
 
+def _is_flag(value: Any) -> bool:
+    return type(value) is bool
+
+
+def _is_line(value: Any) -> bool:
+    return _list(_is_number, 4, 4)(value) and value[:2] != value[2:]
+
+
 def _is_scale(value: Any) -> bool:
     if type(value) is not list or len(value) not in (4, 5) or not _is_interval(value[:2]):
         return False
@@ -71,10 +79,13 @@ class Question:
     frame: int = _field(0, _whole(0, 2**62), "a frame's number")
     leaf: str = _text()
     part: str = _text()  # a component's label, or "magnitude"
-    mode: str = _text()  # "spacetime" for one axis; for three, the projection, as in "mean z"
+    # "spacetime" for one axis; for three, the projection, as in "mean z"; or a series of "norms"
+    mode: str = _text()
+    line: list[float] = _field([], _is_line, "x and y of two points")  # of a cut through `view`
+    logx: bool = _field(False, _is_flag, "true or false")  # for curves
     colour: str = _text()  # the leaf that colours particles
     over: list[str] = _field([], _list(_is_text, 0, 8), "up to 8 leaves")  # particles and arrows
-    difference: bool = _field(False, lambda value: type(value) is bool, "true or false")
+    difference: bool = _field(False, _is_flag, "true or false")
     at: dict[str, int] = _field({}, _by_name(_whole(0, 2**62)), "an index by axis")
     pin: dict[str, int] = _field({}, _by_name(_whole(0, 2**62)), "an index by axis")  # to mark
     zoom: dict[str, Interval] = _field({}, _by_name(_is_interval), "a rising pair by axis")

@@ -123,13 +123,17 @@ class Recording:
         return self.scan("times", self.frames, 1, self.source.times, np.inf).values[:, 0]
 
     @functools.cached_property
-    def has_clock(self) -> bool:
-        """Whether time rises from frame to frame, so that it can be an axis."""
-        known = self.times[np.isfinite(self.times)]
-        lost = len(self.times) - len(known)
-        return (
-            lost <= len(self.memory.damage) and len(known) > 0 and bool(np.all(np.diff(known) > 0))
-        )
+    def clock_fault(self) -> str:
+        """Why its times cannot be an axis, if they cannot. A time may be repeated."""
+        is_timed = np.isfinite(self.times)
+        frames, steps = self.frames[is_timed], np.diff(self.times[is_timed])
+        if len(self.frames) and not len(frames):
+            return f"{self.name} has no times"
+        if len(self.frames) - len(frames) > len(self.memory.damage):
+            return f"frame {self.frames[is_timed.argmin()]} of {self.name} has no time"
+        if (steps < 0).any():
+            return f"the time of {self.name} goes back at frame {frames[(steps < 0).argmax() + 1]}"
+        return f"the time of {self.name} stands still" if len(steps) and not steps.any() else ""
 
     def times_of(self, frames: Any) -> Any:
         return self.times[np.searchsorted(self.frames, frames).clip(0, len(self.frames) - 1)]
@@ -138,14 +142,11 @@ class Recording:
         """Where frames lie along an axis. One whose time is lost lies between its neighbours."""
         if not by_time or not len(frames):
             return frames.astype(np.float64)
-        known = np.isfinite(self.times)
-        return np.interp(frames, self.frames[known], self.times[known])
-
-    def nearest(self, name: str, place: float, by_time: bool) -> int:
-        """The frame with that leaf that lies nearest to a place along that axis."""
-        if not len(frames := self.frames_with(name)):
-            raise MissingDataError(f"{self.name} has no frames.")
-        return int(frames[np.abs(self.clock(frames, by_time) - place).argmin()])
+        places = self.times_of(frames)
+        if not np.isfinite(places).all():
+            known = np.isfinite(self.times)
+            return np.interp(frames, self.frames[known], self.times[known])
+        return places
 
     def has(self, frame: int) -> bool:
         position = np.searchsorted(self.frames, frame)

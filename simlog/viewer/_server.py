@@ -29,6 +29,7 @@ _ANSWERS: dict[str, Callable[[Library, Question], Answer]] = {
     "run": _timeline.contents,
     "overview": _timeline.overview,
     "moment": _timeline.moment,
+    "counterpart": _timeline.counterpart,
     "fault": _probing.fault,
     "picture": _pictures.picture,
     "probe": _probing.probe,

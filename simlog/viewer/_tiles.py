@@ -18,6 +18,7 @@ from simlog._picture import (
     as_gaps,
     faults,
     inside,
+    telling,
 )
 from simlog.viewer._question import Answer, Question
 
@@ -36,6 +37,12 @@ class TileAxis(NamedTuple):
     ends: Interval  # of everything, rising
     downward: bool = False
     direction: str | None = None  # in space
+    log: bool = False
+
+    def logarithmic(self, positions: NDArray[Any]) -> "TileAxis":
+        """It starts at the least of these that is above zero, unless that leaves nothing."""
+        low = float(positions[positions > 0].min(initial=np.inf))
+        return self._replace(ends=(low, self.ends[1]), log=True) if low < self.ends[1] else self
 
 
 class Line(NamedTuple):
@@ -75,6 +82,16 @@ class Tile:
                     "" if value is None else f"{value:.4g}".replace("nan", "NaN")
                     for value in image.values.ravel().tolist()
                 ]
+
+    def add_line(self, line: Line) -> None:
+        """Of its points, those that tell the most in each pixel."""
+        pieces = [np.arange(len(line.x))]
+        if self.x.log:  # Each octave is as wide as the others.
+            shown = np.flatnonzero(line.x > 0)
+            pieces = np.split(shown, 1 + np.flatnonzero(np.diff(np.frexp(line.x[shown])[1])))
+        most = max(2 * self.pixels[0] // len(pieces), 8)
+        kept = np.concatenate([piece[telling(line.y[piece], most)] for piece in pieces])
+        self.lines.append(line._replace(x=line.x[kept], y=line.y[kept]))
 
     def add_marks(self, shape: str, places: NDArray[Any], values: NDArray[Any] | None) -> None:
         """Those whose value is missing are left out."""
@@ -169,8 +186,9 @@ def empty_tile(view: FieldView, question: Question) -> Tile:
 
 
 def curve_tile(view: CurveView, question: Question) -> Tile:
-    tile = chart_for(axis_of(view.x), question)
-    tile.lines.append(Line("", *view.samples(tile.window[0], 2 * tile.pixels[0])))
+    axis = axis_of(view.x)
+    tile = chart_for(axis.logarithmic(view.centres) if question.logx else axis, question)
+    tile.add_line(Line("", *view.samples(tile.window[0], len(view.centres))))
     return tile
 
 

@@ -3,13 +3,12 @@
 import bisect
 import contextlib
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import few_frames
-from simlog._picture import healthy_range, pixel_starts
+from simlog._picture import healthy_range, padded, pixel_starts
 from simlog.errors import CorruptSceneError, MissingDataError, SimlogError
 from simlog.viewer._comparing import ShownRuns
 from simlog.viewer._faults import faults_in, is_cheap, ranges
@@ -40,7 +39,6 @@ def contents(library: Library, question: Question) -> Answer:
         "epoch": run.memory.epoch,
         "frames": _progressions(run.frames),
         "start": _start(run, best["name"]) if best and best["merit"] > 2 else None,
-        "end": run.times[-1] if run.has_clock else None,
         "checkpoints": run.checkpoints,
         "writing": run.is_being_written,
         "leaves": leaves,
@@ -87,11 +85,20 @@ def overview(library: Library, question: Question) -> Answer:
     faulty, damaged = np.zeros(count, np.uint8), np.zeros(count, np.uint8)
     ends, firsts, damage, unchecked = None, [], [], 0
 
-    def stretch_of(run: Recording, frames: Any) -> NDArray[np.intp]:
-        return np.searchsorted(starts, runs.on_timeline(run, frames), "right") - 1
+    # Each stretch ends halfway to the next one's first frame.
+    turns = sum(runs.clock(lead, lead.frames[starts[1:] - n]) / 2 for n in (0, 1))
+    start, end = runs.clock(lead, lead.frames[[0, -1]])
+    start, end = padded(start, end, 0.5 / count)
+
+    def stretch_of(run: Recording, frames: NDArray[np.int64]) -> NDArray[np.intp]:
+        """Another run's frames beyond the timeline's ends are in none."""
+        if run is lead:
+            return np.searchsorted(starts, np.searchsorted(lead.frames, frames), "right") - 1
+        places = runs.clock(run, frames)
+        return np.searchsorted(turns, places[(start <= places) & (places <= end)])
 
     def located(run: Recording, frame: int) -> Answer:
-        return {"run": run.name, "frame": frame, "shown": runs.shown_as(run, frame)}
+        return {"run": run.name, "frame": frame, "place": runs.clock(run, [frame])[0]}
 
     if question.leaf in lead.names and lead.panel(question.leaf).kind != "text":
         rows = ranges(lead, question.leaf, deadline)
@@ -107,20 +114,31 @@ def overview(library: Library, question: Question) -> Answer:
         met = sorted(dict(run.memory.damage).items())
         damaged[stretch_of(run, np.array([frame for frame, _ in met], np.int64))] = 1
         damage += [located(run, frame) | {"text": text} for frame, text in met[:_MOST_DAMAGE]]
-    first = min(firsts, key=lambda one: one["shown"], default=None)
+    first = min(firsts, key=lambda one: one["place"], default=None)
     marks = {"low": low, "high": high, "ends": ends, "faulty": faulty, "damaged": damaged}
     return {"done": done, "first": first, "damage": damage, "unchecked": unchecked, **marks}
 
 
 def moment(library: Library, question: Question) -> Answer:
     """One frame's time, and the range of a leaf in it if that is known."""
-    run, *_ = library.recordings(question)
+    runs = ShownRuns(library, question)
+    run = runs.lead
+    answer: Answer = {"time": None, "place": None, "untimed": runs.why_not_by_time}
     if not run.has(question.frame):
-        return {"time": None}
-    answer = {"time": run.times_of(question.frame), "damage": len(run.memory.damage)}
+        return answer
+    answer["time"] = run.times_of(question.frame)
+    answer["place"] = runs.clock(run, [question.frame])[0]
+    answer["damage"] = sum(len(one.memory.damage) for one in runs.all)
     if (scan := run.memory.kept.get((("ranges", question.leaf), 3))) is not None:
         frames = run.frames_with(question.leaf)
         position = np.searchsorted(frames, question.frame)
         if position < len(frames) and frames[position] == question.frame:
             answer["range"] = scan.row(position)
     return answer
+
+
+def counterpart(library: Library, question: Question) -> Answer:
+    """The frame of a run that lies nearest to the timeline's, for the timeline to go over to."""
+    runs = ShownRuns(library, question)
+    place = runs.clock(runs.lead, [question.frame])[0]
+    return {"frame": runs.nearest(runs.all[0], runs.all[0].frames, place)}

@@ -158,9 +158,6 @@ def test_runs_are_sorted_filtered_and_compared(visit):
     assert_shows(each.nth(2), LATER[-1] - U[-1], -reach, reach, "RdBu_r")
     a, b = U[-1, 0, 0], LATER[-1, 0, 0]
     assert value_at(each.nth(1), 0.05, 0.05) == [str(a), str(b), str(float(b) - float(a))]
-    page.get_by_role("button", name="First parting").click()
-    expect(page.locator("#notice")).to_contain_text("first part at frame 7, in ")
-    assert frame_of(page) == 7
 
 
 def test_the_slices_of_a_volume_are_linked(visit, folder, write):

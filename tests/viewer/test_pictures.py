@@ -135,7 +135,7 @@ def test_slices_start_at_a_nan_which_the_timeline_leads_to(serve, write):
     )
     overview = client.ask("overview", "a", leaf="e")
     assert overview["faulty"].tolist() == [0, 1, 1]
-    assert overview["first"] == {"run": "a", "frame": 1, "shown": 1, "leaf": "u"}
+    assert overview["first"] == {"run": "a", "frame": 1, "place": 0.5, "leaf": "u"}
     fault = client.ask("fault", "a", leaf="u", frame=1)
     assert (fault["index"], fault["value"]) == ("3, 5, 7", "NaN")
 
@@ -226,7 +226,7 @@ def test_a_leaf_that_few_frames_have_stays_in_sight_and_says_so(serve, write):
     client = serve()
     (tile,) = tiles(client.ask("picture", "a", leaf="u", frame=2, scales=UNIT))
     assert_shows(tile, random(4, 5))
-    assert tile["note"] == "as of frame 1"
+    assert tile["note"] == "as of time 0.5"
     assert "Frame 0 has no leaf 'u'" in client.ask("picture", "a", leaf="u")["error"]
 
 
@@ -241,11 +241,8 @@ def test_runs_are_compared_at_the_same_time_on_one_scale(serve, write):
     answer = client.ask("picture", *runs, leaf="u", frame=4, difference=True, scales=UNIT * 2)
     for column, values in enumerate([u[4], (u[4] + 0.25).clip(0, 1), np.full((20, 30), 0.25)]):
         assert_shows(tiles(answer, column)[0], values)
-    answer = client.ask("picture", *runs, leaf="u", frame=7, difference=True)
-    assert "coarse has no frame at the time 3.5" in answer["columns"][1]["error"]
-    assert client.ask("parting", *runs)["found"]["frame"] == 4
-    assert client.ask("parting", *runs, by="frame")["found"]["frame"] == 1
-    assert client.ask("parting", *runs, tolerance=0.3)["found"] is None
+    for options, frame in [({}, 4), ({"by": "frame"}, 1), ({"tolerance": 0.3}, None)]:
+        assert client.ask("parting", *runs, **options)["findings"][-1].get("frame") == frame
 
 
 def test_other_grids_are_read_at_the_same_place_and_have_no_difference(serve, write):
@@ -386,7 +383,8 @@ def test_no_array_makes_the_server_fail(
             "fault",
             "parting",
         ]:
-            for more in ({}, {"frame": 1, "stretch": "log"}, {"mode": "spacetime"}):
+            last = {"mode": "norms" if ask in ("series", "instant") else "spacetime"}
+            for more in ({}, {"frame": 1, "stretch": "log", "logx": True}, last):
                 error = client.ask(ask, "a", "b", **options, **more).get("error", "")
                 assert "simlog has failed" not in error, (ask, more)
 

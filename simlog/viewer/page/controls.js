@@ -1,9 +1,10 @@
 /** A panel's heading, its options and its sliders. */
 
+import { startCut } from "./cutting.js";
 import { h, icon, iconButton, refill, segments, select, setText, watcher } from "./dom.js";
 import { short } from "./format.js";
 import { cutTo, zoomTo } from "./linking.js";
-import { closePanel } from "./opening.js";
+import { closePanel, isDerived, openCurves } from "./opening.js";
 import { chosen } from "./runs.js";
 import { saveCsv, savePicture } from "./saving.js";
 import { say, update } from "./state.js";
@@ -47,7 +48,7 @@ export function controlsOf(panel, head, value) {
   refill(
     head,
     h("h2", { title: state.leaf }, state.leaf),
-    state.place && h("span", "muted", `at ${state.place}`),
+    state.place && h("span", "muted", `${state.line ? "from" : "at"} ${state.place}`),
     !panel.isPicture && leaf?.units && h("span", "muted", leaf.units),
     ...(leaf && isDrawn && kind !== "number" ? choices(panel, leaf) : []),
     value,
@@ -55,6 +56,7 @@ export function controlsOf(panel, head, value) {
       "span",
       "actions",
       state.zoom && iconButton("fit", "Show all (0)", () => zoomTo(panel, null)),
+      ...(leaf && isDrawn && !isDerived(state) ? derivations(panel, leaf) : []),
       isDrawn && options,
       iconButton(
         state.alone ? "shrink" : "grow",
@@ -67,6 +69,21 @@ export function controlsOf(panel, head, value) {
     ),
   );
   prepareMenu(panel, options);
+}
+
+/**
+ * The buttons for the curves that can be taken from it.
+ * @param {Panel} panel
+ * @param {Leaf} leaf
+ */
+function derivations(panel, leaf) {
+  const norms = { leaf: leaf.name, mode: "norms", stretch: "log" };
+  const hasNorms = chosen.names.length > 1 && panel.kind !== "number" && !leaf.static;
+  const open = () => openCurves(norms, (one) => one.mode === "norms");
+  return [
+    panel.canBeCut && iconButton("cut", "Cut along a line (Alt + drag)", () => startCut(panel)),
+    hasNorms && iconButton("delta", "The difference over time", open),
+  ];
 }
 
 /**
@@ -91,7 +108,7 @@ function choices({ state }, leaf) {
     ];
     found.push(select("Form", modes, state.mode ?? "", setMode));
   }
-  if (leaf.panel === "volume") {
+  if (leaf.panel === "volume" && !state.line) {
     const axes = [...leaf.space].reverse();
     const modes = ["extreme", "mean"].flatMap((how) =>
       axes.map(
@@ -165,11 +182,17 @@ function scaleOptions(panel) {
     state.colormap ?? "",
     set("colormap"),
   );
+  const across = segments(
+    "Horizontal",
+    stretches.slice(1, 3),
+    state.logx ? "log" : "linear",
+    (one) => update(state, { logx: one === "log" || undefined }),
+  );
   return [
     ...row("Range", segments("Range", [...ranges, ["hand", "By hand"]], range, setRange)),
     ...row("Limits", ...limits),
     ...row("Scale", segments("Scale", stretches, state.stretch ?? "", set("stretch"))),
-    ...(panel.isPicture ? row("Colours", maps) : []),
+    ...(panel.isPicture ? row("Colours", maps) : row("Horizontal", across)),
   ];
 }
 

@@ -4,7 +4,7 @@ import { ask, messageOf } from "./api.js";
 import { byId, h, refill, watcher } from "./dom.js";
 import { counted, placeText } from "./format.js";
 import { pinTo, showLeaf } from "./opening.js";
-import { chosen, currentFrame } from "./runs.js";
+import { chosen } from "./runs.js";
 import { say, session, update, view } from "./state.js";
 
 /** @import {Slot} from "./feed.js" */
@@ -13,26 +13,27 @@ import { say, session, update, view } from "./state.js";
 const hasChanged = watcher();
 
 /**
+ * @param {string} lead The run whose frame it is.
  * @param {number} frame
  * @param {string} leaf
  */
-export function goTo(frame, leaf) {
-  update(view, { frame });
+export function goTo(lead, frame, leaf) {
+  update(view, { lead, frame });
   update(session, { playing: false, focus: leaf });
   return showLeaf(leaf);
 }
 
 /** @param {NonNullable<Overview["first"]>} first */
-async function showFault({ run, frame, leaf, shown }) {
+async function showFault({ run, frame, leaf }) {
   const whose = chosen.names.length > 1 ? ` of ${run}` : "";
   if (chosen.leaves.get(leaf)?.panel === "number") {
-    goTo(shown, leaf);
+    goTo(run, frame, leaf);
     say(`${leaf} is first not finite at frame ${frame}${whose}.`);
     return;
   }
   try {
     const found = await ask({ ask: "fault", runs: [run], frame, leaf });
-    const state = goTo(shown, leaf);
+    const state = goTo(run, frame, leaf);
     const part = state.part && state.part !== "magnitude" ? found.part : state.part;
     update(state, {
       at: found.cuts,
@@ -49,15 +50,19 @@ async function showFault({ run, frame, leaf, shown }) {
 /**
  * Each call goes on to the next damaged frame.
  * @param {Overview["damage"]} damage
+ * @param {number | null} now
  */
-function showDamage(damage) {
-  const next = damage.find((one) => one.shown > currentFrame()) ?? damage[0];
-  update(view, { frame: next.shown });
+function showDamage(damage, now) {
+  const next = damage.find((one) => one.place > (now ?? -Infinity)) ?? damage[0];
+  update(view, { lead: next.run, frame: next.frame });
   update(session, { playing: false, message: next.text });
 }
 
-/** @param {Slot<Overview>} overview */
-export function renderAlerts(overview) {
+/**
+ * @param {Slot<Overview>} overview
+ * @param {() => number | null} now Where the timeline stands.
+ */
+export function renderAlerts(overview, now) {
   const { first = null, damage = [], done = 1, unchecked = 0 } = overview.answer ?? {};
   const percent = Math.floor(100 * done);
   if (!hasChanged(first, damage, percent, unchecked, overview.error)) return;
@@ -69,7 +74,7 @@ export function renderAlerts(overview) {
     damage.length > 0 &&
       h(
         "button",
-        { className: "damage", onclick: () => showDamage(damage) },
+        { className: "damage", onclick: () => showDamage(damage, now()) },
         counted(damage.length, "damaged frame"),
       ),
     first &&

@@ -1,7 +1,7 @@
 /** A panel's picture: a plot for each run and view, with captions and colour bars. */
 
 import { BAR_ROOM, drawColourbar } from "./colourbar.js";
-import { short } from "./format.js";
+import { briefNames, short } from "./format.js";
 import { bestGrid, fitted } from "./grid.js";
 import { outlined, paintImage, paintLine, paintMarks, ring, styleLine } from "./paint.js";
 import { aspectOf, MARGIN, Plot } from "./plot.js";
@@ -45,9 +45,10 @@ export function arrange({ columns, views, bars, aspect }, width, height) {
 /**
  * The curves of all runs go into one plot, and those of their differences into another.
  * @param {Column[]} columns
+ * @param {string[]} names Of the runs.
  * @returns {Column[]}
  */
-function overlaid(columns) {
+function overlaid(columns, names) {
   return [false, true].flatMap((difference) => {
     const own = columns.filter((one) => one.difference === difference);
     const drawn = own.filter((one) => one.tiles.length);
@@ -58,13 +59,15 @@ function overlaid(columns) {
     }
     const tiles = drawn.map((one) => ofRun(one.tiles[0], one));
     const ends = tiles.flatMap((tile) => tile.x.ends);
-    const notes = new Set(own.map((one) => one.error || one.tiles[0].note).filter(Boolean));
+    const notes = own.map((one) => one.error || one.tiles[0].note);
+    const isShared = new Set(notes).size === 1;
+    const labelled = notes.flatMap((note, n) => (note ? `${names[own[n].run]}: ${note}` : []));
     /** @type {Tile} */
     const tile = {
       ...tiles[0],
       x: { ...tiles[0].x, ends: [Math.min(...ends), Math.max(...ends)] },
       lines: tiles.flatMap((one) => one.lines),
-      note: [...notes].join(" "),
+      note: isShared ? notes[0] : labelled.join("; "),
     };
     return [{ ...drawn[0], tiles: [tile] }];
   });
@@ -87,9 +90,9 @@ export class Figure {
    */
   constructor(picture, { outline, runs, zoom, width, height }) {
     this.picture = picture;
-    this.runs = runs;
+    this.runs = briefNames(runs);
     const isChart = picture.columns.some((one) => one.tiles[0]?.y.name === "");
-    const columns = isChart ? overlaid(picture.columns) : picture.columns;
+    const columns = isChart ? overlaid(picture.columns, this.runs) : picture.columns;
     const views = Math.max(...columns.map((one) => one.tiles.length));
     /** Which of the scales have a bar. */
     this.bars = isChart ? [] : [...picture.scales.keys()].slice(Number(picture.plain));
@@ -133,7 +136,7 @@ export class Figure {
         width: size[0],
         height: size[1],
       };
-      const scale = picture.scales[Number(column.difference)];
+      const scale = picture.scales[Math.min(Number(column.difference), picture.scales.length - 1)];
       return { column, view, box, plot: tile ? new Plot(tile, box, zoom, scale) : null };
     });
   }
@@ -215,6 +218,21 @@ export class Figure {
   }
 
   /**
+   * @param {CanvasRenderingContext2D} context
+   * @param {import("./cutting.js").Cut | null} cut
+   */
+  drawCut(context, cut) {
+    for (const { plot, view, box } of this.cells) {
+      if (!plot || view !== cut?.view) continue;
+      const [x0, y0, x1, y1] = cut.line.map((one, n) => (n % 2 ? plot.y(one) : plot.x(one)));
+      context.save();
+      context.clip(new Path2D(`M${box.left} ${box.top}h${box.width}v${box.height}H${box.left}z`));
+      outlined(context, new Path2D(`M${x0} ${y0}L${x1} ${y1}`), "#fff", 1.5);
+      context.restore();
+    }
+  }
+
+  /**
    * Above a plot: whose it is, its legend, and its note.
    * @param {CanvasRenderingContext2D} context
    * @param {Cell} cell
@@ -231,7 +249,7 @@ export class Figure {
       x += context.measureText(shown).width + 10;
     };
     const { ink, muted, warning } = theme.colours;
-    const [first, own] = [this.runs[0], this.runs[column.run]].map((name) => this.#brief(name));
+    const [first, own] = [this.runs[0], this.runs[column.run]];
     if (plot?.isChart) {
       if (column.difference) write(`less ${first}`, ink);
       const beyond = [plot.scale.below, plot.scale.above].filter((end) => end !== null);
@@ -257,15 +275,6 @@ export class Figure {
       write(column.difference ? `${own} − ${first}` : own, ink);
     }
     write(plot?.tile.note ?? "", muted);
-  }
-
-  /**
-   * A run's name, without the folders that all the runs share.
-   * @param {string} name
-   */
-  #brief(name) {
-    const folder = name.slice(0, name.lastIndexOf("/") + 1);
-    return this.runs.every((one) => one.startsWith(folder)) ? name.slice(folder.length) : name;
   }
 }
 

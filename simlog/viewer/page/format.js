@@ -30,3 +30,18 @@ export function placeText(place) {
 
 /** @type {(value: number, low: number, high: number) => number} */
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+
+/**
+ * The runs' names without the folders that they share, and if they are long, without the words.
+ * @param {string[]} names
+ */
+export function briefNames(names) {
+  if (names.length < 2) return names;
+  const isLong = names.join("").length > 48;
+  const words = names.map((name) => name.split(isLong ? /(?<=[/_#= -])/ : /(?<=\/)/));
+  const fewest = Math.min(...words.map((own) => own.length));
+  let shared = 0;
+  while (shared < fewest - 1 && words.every((own) => own[shared] === words[0][shared])) shared++;
+  const mark = shared && !words[0][shared - 1].endsWith("/") ? "…" : "";
+  return words.map((own) => mark + own.slice(shared).join(""));
+}

@@ -1,6 +1,7 @@
 /** What the pointer and the keys do in a plot: read, pin, zoom, pan and turn. */
 
 import { ask, messageOf } from "./api.js";
+import { cutting, draftCut, openCut } from "./cutting.js";
 import { h } from "./dom.js";
 import { clamp, placeText } from "./format.js";
 import { cutTo, zoomTo } from "./linking.js";
@@ -80,7 +81,7 @@ async function choose(panel, cell, shares) {
     /** @type {Reading | null} */
     const reading = question && (await ask(question));
     if (!reading?.at) return;
-    if (reading.frame !== null) update(view, { frame: reading.frame });
+    if (reading.frame !== null) update(view, { lead: reading.lead, frame: reading.frame });
     if (panel.kind === "volume") cutTo(panel, reading.at);
     if (panel.kind === "number" || panel.leaf?.static) return;
     const place = panel.kind === "particles" ? `[${reading.index}]` : placeText(reading.place);
@@ -110,7 +111,7 @@ export function plotElement(panel, cell) {
     update(cursor, { on: { panel, cell, element, shares, isKeyed } });
   const leave = () => cursor.on?.element === element && update(cursor, { on: null });
 
-  /** @type {{start: Shares, plot: Plot, cuts: Record<string, number>, isDrag: boolean, isBox: boolean} | null} */
+  /** @type {{start: Shares, plot: Plot, cuts: Record<string, number>, isDrag: boolean, isBox: boolean, isCut: boolean} | null} */
   let press = null;
   let click = 0;
   element.onpointerdown = (event) => {
@@ -121,7 +122,9 @@ export function plotElement(panel, cell) {
       (axis) => windowOf(axis, panel.state.zoom ?? {}) === axis.ends,
     );
     const isBox = event.shiftKey || (isWhole && Boolean(plot.tile.x.label));
-    press = { start: sharesOf(event), plot, cuts: panel.cuts, isDrag: false, isBox };
+    const isCut =
+      (event.altKey || cutting.panel === panel) && panel.canBeCut && !!plot.tile.x.label;
+    press = { start: sharesOf(event), plot, cuts: panel.cuts, isDrag: false, isBox, isCut };
   };
   element.onpointermove = (event) => {
     const [x, y] = sharesOf(event);
@@ -131,7 +134,8 @@ export function plotElement(panel, cell) {
     press.isDrag ||= Math.hypot(dx * plot.box.width, dy * plot.box.height) > DRAG;
     if (!press.isDrag) return;
     leave();
-    if (press.isBox) {
+    if (press.isCut) draftCut(panel, cell, plot, start, [clamp(x, 0, 1), clamp(y, 0, 1)]);
+    else if (press.isBox) {
       const [xs, ys] = [[start[0], x], plot.isChart ? [0, 1] : [start[1], y]];
       const sides = [Math.min(...ys), 1 - Math.max(...xs), 1 - Math.max(...ys), Math.min(...xs)];
       band.style.inset = sides.map((side) => `${100 * Math.max(side, 0)}%`).join(" ");
@@ -144,7 +148,8 @@ export function plotElement(panel, cell) {
   };
   element.onpointerup = (event) => {
     const [x, y] = sharesOf(event);
-    if (press?.isDrag && press.isBox)
+    if (press?.isDrag && press.isCut) openCut(panel, press.plot);
+    else if (press?.isDrag && press.isBox)
       show(panel, press.plot, press.start, [clamp(x, 0, 1), clamp(y, 0, 1)]);
     window.clearTimeout(click);
     if (press && !press.isDrag)

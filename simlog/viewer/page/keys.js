@@ -1,5 +1,6 @@
 /** The keys of the whole page. Those of a plot are in gestures.js, and index.html lists both. */
 
+import { endCut } from "./cutting.js";
 import { byId } from "./dom.js";
 import { step, togglePlaying } from "./player.js";
 import { chosen } from "./runs.js";
@@ -45,6 +46,7 @@ document.addEventListener("keydown", (event) => {
     if (target instanceof HTMLElement)
       (target.closest("details")?.querySelector("summary") ?? byId("track")).focus();
     closeOptions(null);
+    endCut();
     say("");
   }
   if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;

@@ -4,6 +4,7 @@ import { byId, h, refill, setText, watcher } from "./dom.js";
 import { panels } from "./opening.js";
 import { chosen, library } from "./runs.js";
 import { say, session } from "./state.js";
+import { untimed } from "./timeline.js";
 
 const watch = { notes: watcher(), empty: watcher() };
 /** @type {Set<string>} */
@@ -16,7 +17,14 @@ byId("dismiss").onclick = () => {
 
 function notes() {
   const unread = chosen.names.length ? chosen.errors : [];
-  const all = [...library.notes, ...unread, ...chosen.contents.flatMap((one) => one.notes)];
+  const isForced = chosen.names.length > 1 && untimed();
+  const matching = isForced ? [`The runs are matched by frame, since ${untimed()}.`] : [];
+  const all = [
+    ...matching,
+    ...library.notes,
+    ...unread,
+    ...chosen.contents.flatMap((one) => one.notes),
+  ];
   return [...new Set(all)].filter((note) => !dismissed.has(note));
 }
 
@@ -36,7 +44,7 @@ function emptiness() {
 export function renderNotices() {
   byId("lost").hidden = !session.lost;
   setText(byId("lost"), session.lost);
-  const lines = session.message ? [session.message] : notes();
+  const lines = session.message ? session.message.split("\n") : notes();
   byId("notice").hidden = !lines.length;
   if (watch.notes(lines)) refill(byId("notice-text"), ...lines.map((line) => h("p", {}, line)));
   const [heading, ...rest] = emptiness();

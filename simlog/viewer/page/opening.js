@@ -68,13 +68,21 @@ export function closePanel(state) {
 }
 
 /**
+ * Whether it shows curves that were taken from a picture, and not the leaf itself.
+ * @param {PanelState} state
+ */
+export function isDerived({ pin, line, mode }) {
+  return Boolean(pin || line) || mode === "norms";
+}
+
+/**
  * The leaf's panel, which is opened if need be.
  * @param {string} name
  */
 export function showLeaf(name) {
   const leaf = chosen.leaves.get(name);
   const open = view.panels?.find(
-    (one) => one.leaf === name && !one.pin && one.mode !== "spacetime",
+    (one) => one.leaf === name && !isDerived(one) && one.mode !== "spacetime",
   );
   const state = open ?? (leaf ? stateFor(leaf) : { leaf: name });
   if (!open) openPanel(state);
@@ -89,8 +97,17 @@ export function showLeaf(name) {
  * @param {string} place
  */
 export function pinTo(leaf, pin, place) {
-  const history = view.panels?.find((one) => one.pin && one.leaf === leaf);
-  if (history) Object.assign(history, { pin, place });
-  else openPanel({ leaf, pin, place });
+  openCurves({ leaf, pin, place }, (one) => Boolean(one.pin));
+}
+
+/**
+ * Open them, in place of the leaf's curves of that kind.
+ * @param {PanelState} state
+ * @param {(state: PanelState) => boolean} isAlike
+ */
+export function openCurves(state, isAlike) {
+  const open = view.panels?.find((one) => one.leaf === state.leaf && isAlike(one));
+  if (open) Object.assign(open, state);
+  else openPanel(state);
   changed();
 }

@@ -1,10 +1,12 @@
 /** One leaf on the board. It asks for what it shows, and draws the answer. */
 
 import { controlsOf, Sliders } from "./controls.js";
+import { cutOver } from "./cutting.js";
 import { h, place, refill, setText, watcher } from "./dom.js";
 import { feeds, Slot } from "./feed.js";
 import { arrange, Figure } from "./figure.js";
 import { plotElement } from "./gestures.js";
+import { isDerived } from "./opening.js";
 import { aspectOf } from "./plot.js";
 import { chosen, company, currentFrame } from "./runs.js";
 import { changed, session, update } from "./state.js";
@@ -17,6 +19,13 @@ import { now } from "./timeline.js";
 
 const MOST_PIXELS = 2048; // along one side of a plot
 
+/** @param {PanelState} state */
+function labelOf({ leaf, pin, line, mode }) {
+  if (pin) return `History of ${leaf}`;
+  if (line) return `Cut through ${leaf}`;
+  return mode === "norms" ? `Difference of ${leaf}` : leaf;
+}
+
 export class Panel {
   /** @type {Figure | null} */
   figure = null;
@@ -25,7 +34,7 @@ export class Panel {
   #still = new Slot(feeds.frame);
   /** @type {Slot<Picture>} Over time. */
   #history = new Slot(feeds.scans);
-  /** @type {Slot<{texts: {text: string, note: string}[]}>} */
+  /** @type {Slot<{texts: {text: string, note: string, when: string}[]}>} */
   #text = new Slot(feeds.frame);
   /** @type {Slot<{done: number, scales?: unknown[]}>} */
   #range = new Slot(feeds.scans);
@@ -46,7 +55,7 @@ export class Panel {
     this.state = state;
     const body = h("div", "body", this.canvas, this.#plots, this.#words, this.#progress);
     this.element = h("section", "panel", this.#head, body, this.#sliders.element);
-    this.element.ariaLabel = state.pin ? `History of ${state.leaf}` : state.leaf;
+    this.element.ariaLabel = labelOf(state);
     for (const event of ["pointerdown", "focusin"]) {
       this.element.addEventListener(event, () => update(session, { focus: state.leaf }));
     }
@@ -60,15 +69,19 @@ export class Panel {
     return chosen.leaves.get(this.state.leaf);
   }
 
-  /** Like the leaf's `panel`, but a history is a number, and space against time a plane. */
+  /** Like the leaf's `panel`, but a history is a number, a cut a line, and space against time a plane. */
   get kind() {
     const kind = this.leaf?.panel ?? "text";
-    if (this.state.pin && kind !== "text") return "number";
+    if (isDerived(this.state) && kind !== "text") return this.state.line ? "line" : "number";
     return kind === "line" && this.state.mode === "spacetime" ? "spacetime" : kind;
   }
 
   get isPicture() {
     return !["number", "line", "text"].includes(this.kind);
+  }
+
+  get canBeCut() {
+    return ["plane", "volume", "mesh"].includes(this.kind) && !this.slot.answer?.plain;
   }
 
   get slot() {
@@ -85,7 +98,8 @@ export class Panel {
   get outline() {
     const { runs, difference } = company();
     const picture = this.slot.answer;
-    if (!this.isPicture) return { columns: 1 + Number(difference), views: 1, bars: 0, aspect: 0 };
+    const charts = difference && this.state.mode !== "norms" ? 2 : 1;
+    if (!this.isPicture) return { columns: charts, views: 1, bars: 0, aspect: 0 };
     const tile = picture?.columns.find((one) => one.tiles.length)?.tiles[0];
     return {
       columns: runs.length + (difference ? runs.length - 1 : 0),
@@ -110,7 +124,10 @@ export class Panel {
       ...this.#colouring(),
       ask: kind === "number" ? "series" : "picture",
       frame: this.slot === this.#still ? currentFrame() : undefined,
-      mode: kind === "number" ? undefined : state.mode,
+      mode: state.mode,
+      line: state.line,
+      view: state.view,
+      logx: state.logx,
       over: state.over,
       at: state.pin ?? state.at,
       zoom: state.zoom,
@@ -130,7 +147,7 @@ export class Panel {
   render(pin) {
     const isShown = Boolean(this.leaf) && this.element.isConnected && this.#size.width > 0;
     const { state, kind } = this;
-    const hasText = isShown && (kind === "text" || (kind === "number" && !state.pin));
+    const hasText = isShown && (kind === "text" || (kind === "number" && !isDerived(state)));
     const text = { ...company(), ask: "text", leaf: state.leaf, frame: currentFrame() };
     this.#text.want(hasText ? text : null, chosen.revision);
     const scales = this.#scales(isShown && kind !== "text" && kind !== "number");
@@ -140,15 +157,13 @@ export class Panel {
     }
 
     const picture = this.slot.answer;
-    const options = { ...state, at: null, zoom: Boolean(state.zoom) };
+    const options = { ...state, at: null, zoom: Boolean(state.zoom), runs: chosen.names.length };
     if (this.#watch.head(options, kind, this.leaf?.parts, this.leaf?.units, chosen.leaves.size)) {
       controlsOf(this, this.#head, this.#value);
     }
     const texts = this.#text.answer?.texts ?? [];
-    setText(
-      this.#value,
-      kind === "number" ? texts.map((one) => one.text || "–").join("  |  ") : "",
-    );
+    const values = texts.map(({ text, when }) => (when ? `${text} (${when})` : text || "–"));
+    setText(this.#value, kind === "number" ? values.join("  |  ") : "");
     this.#sliders.render(picture?.sliders ?? []);
     this.#renderWords();
     const done = Math.min(picture?.done ?? 1, this.#range.answer?.done ?? 1);
@@ -180,10 +195,10 @@ export class Panel {
       this.#words,
       error && h("p", { className: "failure", role: "alert" }, error),
       this.isWaiting && h("p", "waiting", "Reading…"),
-      ...texts.flatMap(({ text, note }, n) => [
+      ...texts.flatMap(({ text, note, when }, n) => [
         texts.length > 1 && h("h3", {}, chosen.names[n] ?? ""),
         h("pre", {}, text),
-        note && h("p", "muted", note),
+        ...[when, note].map((line) => line && h("p", "muted", line)),
       ]),
     );
   }
@@ -207,7 +222,7 @@ export class Panel {
       }
     }
     const moment = this.slot === this.#history ? now() : null;
-    if ((this.#watch.paint(moment, theme.isDark) || isNew) && !this.#isPaintDue) {
+    if ((this.#watch.paint(moment, cutOver(this), theme.isDark) || isNew) && !this.#isPaintDue) {
       this.#isPaintDue = true;
       requestAnimationFrame(() => this.#paint());
     }
@@ -237,6 +252,7 @@ export class Panel {
     context.fillStyle = theme.colours.paper;
     context.fillRect(0, -heading, width + 1, height + 1);
     this.figure?.draw(context, this.leaf?.units ?? "", now());
+    this.figure?.drawCut(context, cutOver(this));
     return context;
   }
 }

@@ -1,33 +1,45 @@
-/** The jump to where runs part. */
+/** The jump to where runs part, with what `simlog diff` says of it. */
 
-import { ask, messageOf } from "./api.js";
+import { ask, Lost, messageOf } from "./api.js";
 import { goTo } from "./faults.js";
+import { showLeaf } from "./opening.js";
 import { chosen, company } from "./runs.js";
 import { say, update, view } from "./state.js";
+
+/** @typedef {{text: string, leaf?: string, frame?: number}} Finding `frame` is the first run's. */
 
 let searches = 0;
 
 /** @param {number} tolerance */
 export async function showParting(tolerance) {
   const [search, runs] = [++searches, view.runs];
-  const question = { ...company(), ask: "parting", tolerance };
-  try {
-    let answer = await ask(question);
-    while (answer.done < 1 && search === searches && runs === view.runs) {
-      say(`Comparing frames, ${Math.floor(100 * answer.done)}%`);
-      answer = await ask({ ...question, frame: answer.next });
+  const isWanted = () => search === searches && runs === view.runs;
+  const [base, ...others] = chosen.names;
+  /** @type {Finding[]} */
+  const findings = [];
+  for (const other of others) {
+    const question = { ...company(), ask: "parting", runs: [base, other], tolerance };
+    findings.push({ text: `A is ${base}, and B is ${other}.` });
+    try {
+      for (let frame = 0; frame !== undefined && isWanted(); ) {
+        const answer = await ask({ ...question, frame });
+        findings.push(...answer.findings);
+        frame = answer.next;
+        if (isWanted()) say(`Comparing ${other}, ${Math.floor(100 * answer.done)}%`);
+      }
+    } catch (error) {
+      if (error instanceof Lost) return say(error.message);
+      findings.push({ text: messageOf(error) });
     }
-    if (search !== searches || runs !== view.runs) return;
-    const { found } = answer;
-    const within = tolerance ? `within ${tolerance}` : "exactly";
-    if (!found) return say(`The runs agree ${within}, in all frames and leaves that they share.`);
-    view.difference = true;
-    // The first difference is tiny beside the later ones.
-    update(goTo(found.frame, found.leaf), { range: "frame" });
-    say(
-      `${chosen.names[0]} (A) and ${found.run} (B) first part at frame ${found.frame}, in ${found.leaf}: ${found.what}`,
-    );
-  } catch (error) {
-    say(messageOf(error));
   }
+  if (!isWanted()) return;
+  say(findings.map((one) => one.text).join("\n"));
+  const [first] = findings
+    .flatMap(({ leaf, frame }) => (leaf && frame !== undefined ? { leaf, frame } : []))
+    .sort((a, b) => a.frame - b.frame);
+  const staticLeaf = findings.find((one) => one.leaf && one.frame === undefined)?.leaf;
+  if (staticLeaf) showLeaf(staticLeaf);
+  // The first difference is tiny beside the later ones.
+  if (first) update(goTo(base, first.frame, first.leaf), { range: "frame" });
+  if (first || staticLeaf) view.difference = true;
 }

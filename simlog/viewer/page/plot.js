@@ -15,9 +15,12 @@ const HEADROOM = 0.04; // above and below a curve
 /**
  * @param {Axis} axis
  * @param {Record<string, Interval>} zoom
+ * @returns {Interval}
  */
 export function windowOf(axis, zoom) {
-  return Object.hasOwn(zoom, axis.name) ? zoom[axis.name] : axis.ends;
+  const window = Object.hasOwn(zoom, axis.name) ? zoom[axis.name] : axis.ends;
+  if (!axis.log || window[0] > 0) return window;
+  return window[1] > axis.ends[0] ? [axis.ends[0], window[1]] : axis.ends;
 }
 
 /**
@@ -45,7 +48,7 @@ export class Plot {
     this.isChart = !tile.y.name;
     const [[left, right], [low, high]] = [windowOf(tile.x, zoom), windowOf(tile.y, zoom)];
     /** @type {Span} */
-    this.across = { low: left, high: right };
+    this.across = { low: left, high: right, linear: tile.x.log ? 0 : null };
     /** @type {Span} */
     this.up = this.isChart ? scale : { low, high };
     const [x, y] = [shareOf(this.across), shareOf(this.up)];
@@ -69,6 +72,7 @@ export class Plot {
     const { across, up } = this;
     const upward = this.tile.y.downward ? downward : 1 - downward;
     const y = this.isChart ? 0 : up.low + upward * (up.high - up.low);
+    if (this.tile.x.log) return [across.low * (across.high / across.low) ** rightward, y];
     return [across.low + rightward * (across.high - across.low), y];
   }
 

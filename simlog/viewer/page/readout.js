@@ -4,6 +4,7 @@ import { byId, h, refill, swatch, watcher } from "./dom.js";
 import { feeds, Slot } from "./feed.js";
 import { placeText } from "./format.js";
 import { chosen } from "./runs.js";
+import { session } from "./state.js";
 
 /** @import {Shares} from "./gestures.js" */
 /** @import {Panel} from "./panel.js" */
@@ -30,9 +31,10 @@ export function probeQuestion(panel, index, shares) {
   const cell = panel.figure?.cells[index];
   if (!cell?.plot) return null;
   const isHistory = panel.kind === "number";
+  const view = panel.state.view ?? cell.view;
   return {
     ...panel.question(),
-    ...(isHistory ? {} : { at: panel.cuts, column: cell.column.run, view: cell.view }),
+    ...(isHistory ? {} : { at: panel.cuts, column: cell.column.run, view }),
     ask: isHistory ? "instant" : "probe",
     point: cell.plot.point(...shares),
   };
@@ -41,7 +43,7 @@ export function probeQuestion(panel, index, shares) {
 export function renderReadout() {
   const on = cursor.on?.element.isConnected ? cursor.on : null;
   slot.want(on && probeQuestion(on.panel, on.cell, on.shares), chosen.revision);
-  const reading = slot.answer?.at ? slot.answer : null;
+  const reading = slot.answer?.at && !session.lost ? slot.answer : null;
   box.hidden = !reading;
   cross.hidden = !on?.isKeyed;
   if (!on) return;
@@ -59,11 +61,12 @@ export function renderReadout() {
  * @param {Panel} panel
  */
 function fill({ index, place, rows, note }, { state, leaf }) {
-  const values = rows.flatMap(({ run, difference, values }) =>
+  const values = rows.flatMap(({ run, difference, values, when }) =>
     values.map(([label, text]) => {
       const whose = chosen.names.length > 1 && swatch(run);
       const name = h("td", "muted", whose, difference && "Δ ", label);
-      return h("tr", {}, name, h("td", "exact", text), h("td", "muted", leaf?.units));
+      const after = [leaf?.units, when].map((one) => h("td", "muted", one));
+      return h("tr", {}, name, h("td", "exact", text), ...after);
     }),
   );
   refill(

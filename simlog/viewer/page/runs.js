@@ -26,11 +26,9 @@ export const chosen = {
   contents: [],
   /** @type {string[]} Why the others cannot. */
   errors: [],
-  /** The longest, whose frames the timeline has. */
+  /** The one whose frames the timeline has. */
   lead: "",
   frames: new Frames([]),
-  /** Whether their frames are matched by time. */
-  byTime: false,
   /** @type {Map<string, Leaf>} */
   leaves: new Map(),
   /** Changes when any of them does. */
@@ -42,6 +40,10 @@ const slots = new Map();
 /** @type {Map<string, string>} */
 let revisions = new Map();
 let listing = "";
+/** @type {Slot<{frame: number}>} The frame at which another run takes over the timeline. */
+const counterpart = new Slot(feeds.contents);
+/** The run that the user has asked to take it over. */
+let successor = "";
 
 /** Ask what has changed, for as long as the page is open. It also finds a lost server again. */
 export async function follow() {
@@ -81,9 +83,43 @@ export function renderRuns() {
     return slot;
   });
   if (!each.length || each.some((slot) => !slot.asked)) return;
-  const revision = JSON.stringify([view.runs, view.by, each.map((one) => one.answer?.revision)]);
+  if (!handOver(nextLead())) return;
+  const versions = each.map((one) => one.answer?.revision ?? one.error);
+  const revision = JSON.stringify([view.runs, view.lead, versions]);
   if (revision !== chosen.revision) gather(each, revision);
   if (chosen.names.length) view.frame ??= leading()?.start ?? "last";
+}
+
+/** The timeline stays with its run while it can. To follow the newest frame takes a live one. */
+function nextLead() {
+  const read = view.runs.filter((name) => slots.get(name)?.answer);
+  const begun = read.filter((name) => slots.get(name)?.answer?.frames.length);
+  const live = begun.filter((name) => view.frame === "last" && slots.get(name)?.answer?.writing);
+  const able = [live, begun, read].find((some) => some.length) ?? [];
+  return [successor, view.lead].find((name) => name && able.includes(name)) ?? able[0];
+}
+
+/**
+ * Give the timeline to a run, at the time that it shows.
+ * @param {string | undefined} lead
+ * @returns {boolean} False until the server has said which frame that is.
+ */
+function handOver(lead) {
+  if (lead && view.lead && lead !== view.lead && typeof view.frame === "number") {
+    const { frame, by } = view;
+    counterpart.want({ ask: "counterpart", runs: [lead], lead: view.lead, frame, by });
+    if (counterpart.asked !== counterpart.wanted) return false;
+    view.frame = counterpart.answer?.frame ?? frame;
+  }
+  counterpart.want(null);
+  [view.lead, successor] = [lead ?? view.lead, ""];
+  return true;
+}
+
+/** @param {string} name The run whose frames the timeline is to have. */
+export function leadBy(name) {
+  successor = name;
+  update(view, { frame: currentFrame() });
 }
 
 /**
@@ -93,9 +129,7 @@ export function renderRuns() {
 function gather(each, revision) {
   const contents = each.flatMap((slot) => slot.answer ?? []);
   const names = view.runs.filter((_, n) => each[n].answer);
-  const byTime = view.by !== "frame" && contents.every((one) => one.end !== null);
-  const ends = contents.map((one) => (byTime ? one.end : one.frames.at(-1)) ?? -Infinity);
-  const lead = ends.indexOf(Math.max(...ends));
+  const lead = names.indexOf(view.lead ?? "");
   /** @type {Map<string, Leaf>} */
   const leaves = new Map();
   for (const leaf of contents.flatMap((one) => one.leaves)) {
@@ -103,7 +137,7 @@ function gather(each, revision) {
   }
   const errors = each.flatMap((slot) => slot.error || []);
   const frames = new Frames(contents[lead]?.frames ?? []);
-  Object.assign(chosen, { names, contents, errors, byTime, frames, leaves, revision });
+  Object.assign(chosen, { names, contents, errors, frames, leaves, revision });
   Object.assign(chosen, { isReady: true, lead: names[lead] ?? "" });
 }
 
@@ -125,11 +159,12 @@ export function currentFrame() {
 }
 
 /**
- * At the end, the timeline follows the run.
+ * At the end, the timeline follows the run, unless that would take it to another.
  * @param {number} to A position.
  */
 export function seek(to) {
-  update(view, { frame: to >= chosen.frames.count - 1 ? "last" : chosen.frames.at(to) });
+  const follows = leading()?.writing || !chosen.contents.some((one) => one.writing);
+  update(view, { frame: follows && to >= chosen.frames.count - 1 ? "last" : chosen.frames.at(to) });
 }
 
 /** The part of a question that says which runs it is about. */
@@ -146,6 +181,9 @@ export function toggleRun(name) {
   const others = view.runs.filter((one) => one !== name);
   if (others.length === MOST_RUNS) say(`Up to ${MOST_RUNS} runs can be compared at once.`);
   else if (others.length === view.runs.length) view.runs = [...others, name];
-  else if (others.length) view.runs = others;
+  else if (others.length) {
+    if (name === chosen.lead && !leading()?.writing) view.frame = currentFrame();
+    view.runs = others;
+  }
   changed();
 }

@@ -1,12 +1,10 @@
 /** A panel as a file. */
 
 import { messageOf, request } from "./api.js";
-import { h } from "./dom.js";
-import { short } from "./format.js";
-import { chosen, currentFrame } from "./runs.js";
+import { byId, h } from "./dom.js";
+import { chosen } from "./runs.js";
 import { say } from "./state.js";
 import { theme } from "./theme.js";
-import { now } from "./timeline.js";
 
 /** @import {Panel} from "./panel.js" */
 
@@ -28,8 +26,9 @@ export function savePicture(panel) {
   const { state } = panel;
   const canvas = h("canvas");
   const context = panel.paintOn(canvas, Math.max(devicePixelRatio, 2), HEADING);
-  const time = chosen.byTime ? `, time ${short(now() ?? 0, 6)}` : "";
-  const when = panel.slot.asked?.frame !== undefined && `frame ${currentFrame()}${time}`;
+  const frame = panel.slot.asked?.frame;
+  const time = byId("time").textContent;
+  const when = frame !== undefined && [`frame ${frame}`, time].filter(Boolean).join(", ");
   const what = [state.leaf, state.part ?? panel.leaf?.parts[0], state.place && `at ${state.place}`];
   const title = [what.filter(Boolean).join(" "), chosen.names.join(", "), when].filter(Boolean);
   Object.assign(context, { fillStyle: theme.colours.ink, textAlign: "left" });
@@ -42,12 +41,9 @@ export function savePicture(panel) {
 
 /** @param {Panel} panel */
 export async function saveCsv(panel) {
+  const question = panel.slot.asked ?? panel.question();
   try {
-    download(
-      new Blob([await request("csv", [panel.question()])], { type: "text/csv" }),
-      panel,
-      "csv",
-    );
+    download(new Blob([await request("csv", [question])], { type: "text/csv" }), panel, "csv");
   } catch (error) {
     say(messageOf(error));
   }

@@ -6,7 +6,10 @@
  * @typedef {object} PanelState
  * @property {string} leaf
  * @property {ByAxis} [pin] Makes it the history of that place.
- * @property {string} [place] How the pin is written.
+ * @property {number[]} [line] Makes it the cut between two points, given by x and y of each.
+ * @property {number} [view] Which of the leaf's views that line lies in.
+ * @property {string} [place] How the pin or the line is written.
+ * @property {boolean} [logx] Whether a curve's horizontal axis is logarithmic.
  * @property {string} [part]
  * @property {string} [mode]
  * @property {string} [colour]
@@ -21,7 +24,8 @@
 
 /**
  * @typedef {object} View
- * @property {string[]} runs
+ * @property {string[]} runs The first is the one that the others are compared with.
+ * @property {string} [lead] The run whose frames the timeline has.
  * @property {number | "last"} [frame] "last" follows a run as it grows.
  * @property {PanelState[]} [panels]
  * @property {boolean} [difference]
@@ -62,6 +66,9 @@ const PANEL = {
   over: listOf(isText, 8),
   zoom: recordOf(isInterval),
   range: (value) => value === "frame" || isInterval(value),
+  line: (value) => listOf(Number.isFinite, 4)(value) && value.length === 4,
+  view: isIndex,
+  logx: isFlag,
   alone: isFlag,
 };
 
@@ -72,6 +79,7 @@ const isPanel = (value) =>
 /** @type {Record<string, Check>} */
 const VIEW = {
   runs: listOf(isText, MOST_RUNS),
+  lead: isText,
   frame: (value) => value === "last" || isIndex(value),
   panels: listOf(isPanel, MOST_PANELS),
   difference: isFlag,

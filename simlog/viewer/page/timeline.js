@@ -5,7 +5,7 @@ import { renderAlerts } from "./faults.js";
 import { feeds, Slot } from "./feed.js";
 import { clamp, short } from "./format.js";
 import { player, step, togglePlaying } from "./player.js";
-import { chosen, company, currentFrame, leading, position, seek } from "./runs.js";
+import { chosen, company, currentFrame, leadBy, leading, position, seek } from "./runs.js";
 import { changed, session, update, view } from "./state.js";
 import { theme } from "./theme.js";
 import { drawTrack } from "./track.js";
@@ -21,7 +21,7 @@ const input = /** @type {HTMLInputElement} */ (byId("frame"));
 const overview = new Slot(feeds.scans);
 /** @type {Slot<Moment>} */
 const moment = new Slot(feeds.frame);
-const watch = { play: watcher(), track: watcher() };
+const watch = { play: watcher(), lead: watcher(), track: watcher() };
 /** @type {Overview | null} */
 let drawn = null;
 let width = 0;
@@ -51,7 +51,10 @@ input.onblur = changed;
 byId("play").onclick = togglePlaying;
 byId("previous").onclick = () => step(-1);
 byId("next").onclick = () => step(1);
-byId("follow").onclick = () => step(Infinity);
+byId("follow").onclick = () => {
+  session.playing = false;
+  update(view, { frame: "last" });
+};
 byId("speed").append(
   select(
     "Frames a second",
@@ -65,8 +68,12 @@ byId("speed").append(
 
 /** Where the frame that is shown lies along an axis of time. */
 export function now() {
-  if (!moment.answer) return null;
-  return chosen.byTime ? moment.answer.time : Number(moment.asked?.frame);
+  return moment.answer?.place ?? null;
+}
+
+/** Why the runs cannot be matched by time, if they cannot. */
+export function untimed() {
+  return moment.answer?.untimed ?? "";
 }
 
 export function renderTimeline() {
@@ -78,7 +85,7 @@ export function renderTimeline() {
   const size = [clamp(width >> 1, 1, 2048), 1];
   const version = [chosen.revision, moment.answer?.damage ?? 0];
   overview.want(count && width ? { ...company(), ask: "overview", leaf, size } : null, version);
-  const question = { ask: "moment", runs: [chosen.lead], leaf, frame: currentFrame() };
+  const question = { ...company(), ask: "moment", leaf, frame: currentFrame() };
   moment.want(count ? question : null, [
     chosen.revision,
     overview.answer?.done,
@@ -90,18 +97,24 @@ export function renderTimeline() {
     refill(byId("play"), icon(session.playing ? "pause" : "play"));
     byId("play").ariaLabel = session.playing ? "Pause" : "Play";
   }
-  const frame = String(session.playing && moment.asked ? moment.asked.frame : currentFrame());
+  // The number is that of the pictures, which come with it. Only the playhead runs ahead.
+  const frame = String(moment.asked?.frame ?? "");
+  const lead = String(moment.asked?.lead);
+  if (watch.lead(chosen.names, lead)) {
+    const runs = chosen.names.map((name) => /** @type {[string, string]} */ ([name, `in ${name}`]));
+    refill(byId("lead"), runs.length > 1 && select("The timeline's run", runs, lead, leadBy));
+  }
   if (document.activeElement !== input) input.value = frame;
   input.style.width = `${String(chosen.frames.at(count)).length + 0.5}ch`;
   setText(byId("last"), `of ${chosen.frames.at(count)}`);
   const { time = null, range } = moment.answer ?? {};
   setText(byId("time"), time === null ? "" : `time ${short(time, 7)}`);
   setText(byId("range"), range && leaf ? rangeText(leaf, range) : "");
-  byId("follow").hidden = !chosen.contents.some((one) => one.writing);
+  byId("follow").hidden = Boolean(session.lost) || !chosen.contents.some((one) => one.writing);
   byId("follow").ariaPressed = String(view.frame === "last");
   Object.assign(track, { ariaValueMax: String(chosen.frames.at(count)), ariaValueNow: frame });
   byId("playhead").style.translate = `${Math.floor(((position() + 0.5) / count) * width)}px`;
-  renderAlerts(overview);
+  renderAlerts(overview, now);
   if (watch.track(width, theme.isDark, chosen.revision) || overview.answer !== drawn) {
     drawn = overview.answer;
     drawTrack(canvas, width, chosen.frames, leading()?.checkpoints ?? [], drawn);

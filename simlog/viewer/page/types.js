@@ -36,7 +36,6 @@
  * @property {string} revision
  * @property {Float64Array} frames See frames.js.
  * @property {number | null} start The frame to open on, unless it is the last.
- * @property {number | null} end The last time, if time rises from frame to frame.
  * @property {number[]} checkpoints
  * @property {boolean} writing
  * @property {Leaf[]} leaves
@@ -44,7 +43,7 @@
  * @property {string[]} notes
  */
 
-/** @typedef {{name: string, label: string, ends: Interval, downward: boolean}} Axis */
+/** @typedef {{name: string, label: string, ends: Interval, downward: boolean, log: boolean}} Axis */
 
 /**
  * @typedef {object} Line
@@ -122,13 +121,14 @@
  * @property {ByAxis | null} at Null if nothing is there.
  * @property {string} index
  * @property {ByAxis} place
+ * @property {string} lead The run that `frame` counts in.
  * @property {number | null} frame If the point chose it.
- * @property {{run: number, difference: boolean, values: [string, string][]}[]} rows
+ * @property {{run: number, difference: boolean, values: [string, string][], when: string}[]} rows
  * @property {string} note
  */
 
 /**
- * The arrays have an entry for each stretch of the timeline. `shown` is a frame of the timeline's run.
+ * The arrays have an entry for each stretch of the timeline. `place` is as in `Moment`.
  * @typedef {object} Overview
  * @property {number} done
  * @property {Float64Array} low
@@ -136,12 +136,19 @@
  * @property {Interval | null} ends Of the healthy frames.
  * @property {Uint8Array} faulty
  * @property {Uint8Array} damaged
- * @property {{run: string, frame: number, leaf: string, shown: number} | null} first
- * @property {{run: string, frame: number, text: string, shown: number}[]} damage
+ * @property {{run: string, frame: number, leaf: string, place: number} | null} first
+ * @property {{run: string, frame: number, text: string, place: number}[]} damage
  * @property {number} unchecked How many leaves are too costly to search for NaN.
  */
 
-/** @typedef {{time: number | null, damage?: number, range?: (number | null)[] | null}} Moment */
+/**
+ * @typedef {object} Moment
+ * @property {number | null} time
+ * @property {number | null} place Along the axis that the runs share: a time, or else a frame.
+ * @property {string} untimed Why the runs cannot be matched by time, if they cannot.
+ * @property {number} [damage] How many damaged frames are known.
+ * @property {(number | null)[] | null} [range]
+ */
 
 /**
  * @typedef {object} Row
