@@ -5,6 +5,9 @@ WHEEL_TOOLS := .tools/wheel
 # An editable install is made again when these change, as it compiles the C among them.
 BUILT_FROM := pyproject.toml $(wildcard setup.py) $(shell find simlog -name '*.[ch]')
 
+# The tests start thousands of processes. Without cached bytecode, each would compile simlog anew.
+check test stress: export PYTHONDONTWRITEBYTECODE :=
+
 # `make check` runs all tests but these, and those marked `heavy`.
 NOT_CORE := agreement arrays cli cluster export foreign ranks scenes session tf tools viewer \
 	summary/test_browser.py summary/test_frameworks.py summary/test_tensorboard.py \

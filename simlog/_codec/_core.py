@@ -14,7 +14,7 @@ def core() -> Any:
     except ImportError as error:
         warnings.warn(
             f"simlog has no compiled core ({error}). It reads every scene, but more slowly, and "
-            "writes larger ones, without keyframes. Install a C compiler and Python's headers, "
+            "writes slowly, without keyframes. Install a C compiler and Python's headers, "
             "and then simlog again.",
             stacklevel=2,
         )
