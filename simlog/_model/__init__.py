@@ -61,6 +61,7 @@ from simlog._model._meaning import (
     parse_annotation,
     runs_downward,
     shared_axes,
+    sides_of,
     split_components,
     split_dims,
     spread_over,

@@ -17,7 +17,7 @@ from simlog.scene import Relative
 
 _EXAMPLES = """\b
 Example:
-  simlog convert runs/smoke/sim_000000 smoke.zarr
+  simlog convert runs/smoke/sim_000000 smoke.nc
   simlog convert runs/smoke smoke-well --to well --split 0.8,0.1,0.1
   simlog convert runs/smoke small --compression small --tolerance 0.1% -j 4
   simlog convert old.h5 runs/old --scene-axis 0 --time-axis 1
@@ -57,8 +57,8 @@ def _leaves(flag: str, name: str, help: str) -> Callable[..., Any]:
     "--to",
     "--format",
     "format",
-    type=click.Choice(["log", "npz", "phiflow1", "zarr", "well", "vtk"]),
-    help="The format to write. Default: zarr for *.zarr, otherwise the source's store.",
+    type=click.Choice(["netcdf", "xyz", "zarr", "vtk", "well", "log", "npz", "phiflow1"]),
+    help="The format to write. Default: by the suffix .nc, .xyz or .zarr, else the source's.",
 )
 @click.option(
     "--from",
@@ -92,7 +92,7 @@ def _leaves(flag: str, name: str, help: str) -> Callable[..., Any]:
     callback=_parsed(lambda text: list(map(float, text.split(","))), "0.8,0.1,0.1"),
     help="well: the fraction of the scenes in each split. Default: all in train.",
 )
-@_leaves("--positions", "positions", "vtk: the leaf that holds particles' positions.")
+@_leaves("--positions", "positions", "vtk, xyz: the leaf that holds particles' positions.")
 @click.option(
     "--dtype",
     type=click.Choice(["float32", "float64"]),
@@ -123,8 +123,8 @@ def convert(
 ) -> None:
     """Convert to another store or format, or upload.
 
-    SOURCE is a scene, an HDF5, NetCDF-4 or .npy file, a Zarr store, or a directory or a pattern of
-    those. DESTINATION is a new directory, which appears complete or not at all. Either may be a
+    SOURCE is a scene, another program's file, or a directory or a pattern of those. DESTINATION is
+    a new .nc or .xyz file, or else a directory, and appears complete or not at all. Either may be a
     URL.
     """
     if scheduler and jobs > 1:

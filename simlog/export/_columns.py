@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -139,6 +139,11 @@ class Columns:
         ranked = sorted(groups, key=len, reverse=True)
         return [self.at(np.frombuffer(key, np.intp), groups[key]) for key in ranked]
 
+    def whole_name(self, name: str) -> str:
+        """That of the masked array or the DataArray whose numbers a leaf holds, or else its own."""
+        owner = name.rpartition(".")[0]
+        return owner if owner and self.survey.said.main_leaf(owner) == name else name
+
     def clock(self) -> NDArray[np.float64]:
         """The times; or the frame numbers, unless every frame has a time."""
         return self.frames.astype(np.float64) if np.isnan(self.times).any() else self.times
@@ -168,6 +173,18 @@ class Columns:
                         own[name] = as_array(block.stored(name, row))[None]
                 yield positions[row : row + 1], own
 
+    def each_frame(self) -> Iterator[tuple[int, float, dict[str, NDArray[Any]]]]:
+        """Its number, its time and its leaves, static ones too. Without frames, STATIC is one."""
+        static = {name: self.read_static(one) for name, one in self.columns.items() if one.static}
+        if not len(self.frames):
+            yield STATIC, math.nan, static
+        for positions, arrays in self.blocks(
+            one for one in self.columns.values() if not one.static
+        ):
+            for row, position in enumerate(positions):
+                own = {name: array[row, ...] for name, array in arrays.items()}
+                yield int(self.frames[position]), float(self.times[position]), static | own
+
     def read_static(self, column: Column) -> NDArray[Any]:
         stored = source_of(self.run).leaves(column.frame, [column.name])[column.name]
         return self.finished(column, [column.frame], as_array(stored)[None])[0, ...]
@@ -175,7 +192,10 @@ class Columns:
     def finished(
         self, column: Column, frames: Any, values: NDArray[Any], picks: Picks | None = None
     ) -> NDArray[Any]:
-        """Some frames' values in the column's dtype, with NaN or NaT in the missing cells."""
+        """Some frames' values in the column's dtype, with NaN or NaT in the missing cells.
+
+        Those are masked too, which tells them from a blow-up.
+        """
         if not column.can_miss:
             return cast(values, column.dtype, column.name)
         missing = self.survey.missing_cells(column.name, frames, values, picks)
@@ -185,7 +205,7 @@ class Columns:
             np.where(missing, np.zeros((), values.dtype), values), column.dtype, column.name
         )
         result[missing] = blank(column.dtype)
-        return result
+        return np.ma.MaskedArray(result, missing)
 
 
 def blank(dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -223,15 +243,15 @@ def reason(error: Exception) -> str:
 
 
 def _has_strings(form: Form) -> bool:
-    """Whether only its values tell how wide it is."""
     return form.kind is Kind.STRINGS or (form.is_numeric and form.dtype.kind == "U")
 
 
-def array_form(form: Form, read: Callable[[], Stored]) -> _ArrayForm:
+def array_form(form: Form, stored: Stored | None) -> _ArrayForm:
+    """`stored` is needed for strings."""
     if form.kind in _NO_ARRAYS:
         return _ArrayForm(form.kind, form.dtype, ())
-    if _has_strings(form):
-        strings = as_array(read())
+    if stored is not None and _has_strings(form):
+        strings = as_array(stored)
         shape, longest = strings.shape, int(np.strings.str_len(strings).max(initial=0))
     elif form.is_numeric:
         return _ArrayForm(Kind.ARRAY, _plain(form.dtype), form.shape)
@@ -270,16 +290,25 @@ def _forms(
 ) -> dict[_ArrayForm, list[int]]:
     """Each form that the leaf has as an array, with its positions among `numbers`."""
 
-    def read(frame: int) -> Stored:
-        return survey.source.leaves(frame, [leaf.name])[leaf.name]
-
     forms: dict[_ArrayForm, list[int]] = {}
+
+    def add(form: _ArrayForm, frames: Any) -> None:
+        forms.setdefault(form, []).extend(np.searchsorted(numbers, frames).tolist())
+
+    texts: list[int] = []  # Only the values tell how wide strings are.
     for form, groups in leaf.forms.items():
         for frames in groups:
-            apart = _has_strings(form) and not sample
-            for some in ([frame] for frame in frames) if apart else [frames]:
-                plain = array_form(form, functools.partial(read, some[-1]))
-                forms.setdefault(plain, []).extend(np.searchsorted(numbers, some).tolist())
+            if not _has_strings(form):
+                add(array_form(form, None), frames)
+            elif sample:
+                last = survey.source.leaves(frames[-1], [leaf.name])[leaf.name]
+                add(array_form(form, last), frames)
+            else:
+                texts += frames
+    for block in blocks(survey.source, sorted(texts), [leaf.name]):
+        for row, frame in enumerate(block.frames):
+            stored = block.stored(leaf.name, row)
+            add(array_form(stored.form, stored), [frame])
     return {form: some for form, some in forms.items() if form.kind is not Kind.NONE} or forms
 
 

@@ -14,7 +14,6 @@ from simlog._foreign import SPLITS, Opener
 from simlog._frames import with_needed_frames
 from simlog._model import (
     Selection,
-    Source,
     Survey,
     Tolerance,
     covers,
@@ -35,11 +34,12 @@ from simlog._store import FORMATS as STORES
 from simlog._store import checked_format, new_manifest
 from simlog.errors import InputError, MissingDataError, listed, warn
 from simlog.export import _sources, _staging
-from simlog.export._target import Advance, Options, Plan, Target
+from simlog.export._target import Advance, FileTarget, FolderTarget, Options, Plan, Target
 from simlog.scene import Run, Scene, source_of
 
-_EXPORTS = {"zarr": "ZarrTarget", "well": "WellTarget", "vtk": "VtkTarget"}
+_EXPORTS = ("netcdf", "xyz", "zarr", "well", "vtk")
 FORMATS = (*STORES, *_EXPORTS)
+_SUFFIXES = {".nc": "netcdf", ".nc4": "netcdf", ".xyz": "xyz", ".extxyz": "xyz", ".zarr": "zarr"}
 
 _LISTED = 12
 
@@ -76,9 +76,9 @@ def convert(
 
     Args:
         source: A scene, a directory of scenes, a `Dataset`, or whatever `Dataset.open` reads.
-        destination: The path or URL of a new directory.
-        format: "log", "npz", "phiflow1", "zarr", "well" or "vtk". By default "zarr" for a name that
-            ends in `.zarr`, and otherwise the source's store.
+        destination: The path or URL of a new directory; for "netcdf" and "xyz", of a new file.
+        format: "netcdf", "xyz", "zarr", "vtk", "well", "log", "npz" or "phiflow1". By default it
+            follows the suffix `.nc`, `.xyz` or `.zarr`, and is otherwise the source's store.
         fields: The leaves or subtrees to take, with the coordinates, masks and meshes that they
             need. By default, all.
         exclude: Those to leave out.
@@ -88,15 +88,15 @@ def convert(
         tolerance: For "log": the error allowed, as in `Scene.create`.
         split: For "well": the fractions for train, valid and test, or a dict of datasets under
             those names.
-        positions: For "vtk": the leaves that hold the positions of particles.
+        positions: For "vtk" and "xyz": the leaves that hold the positions of particles.
         source_format: "phiflow1" reads npz scenes with PhiFlow 1's axes.
         time_axis: As in `Dataset.open`.
         scene_axis: As in `Dataset.open`.
         static: As in `Dataset.open`.
         overwrite: Whether to replace an earlier conversion at `destination`. If a file there is
-            anyone else's, or has changed since, the call is refused.
+            anyone else's, or one in a directory has changed since, the call is refused.
         executor: A `concurrent.futures.Executor` or a Dask client, which converts a scene in each
-            task.
+            task. One file is written by the caller.
         storage_options: For fsspec, where either end is a URL.
         destination_options: The destination's, if the two ends differ.
         keyframes: For "log": as in `Scene.create`. By default, the source's.
@@ -146,7 +146,10 @@ def convert(
         scenes, splits = _sources.among(scenes, split, notes)
     for path in dict.fromkeys(one.path for _, run in scenes for one in source_of(run).storages()):
         _require_apart(path, place)
-    _staging.require_free(place, overwrite)
+    if isinstance(target, FileTarget):
+        _staging.require_free_file(place, overwrite, target.signature)
+    else:
+        _staging.require_free(place, overwrite)
 
     with _bar("checking", len(scenes), "scene") as bar:
         examine = functools.partial(_examine, target, selection)
@@ -160,18 +163,13 @@ def convert(
     skipped = _skipped(target, plans, skip_unsupported)
     target.arrange(plans)
 
-    with (
-        _staging.building(place, overwrite) as stage,
-        _bar("converting", sum(len(plan.frames) for plan in plans), "frame") as bar,
-    ):
-        here = executor is None  # Then the bar can move with each frame.
-        write = functools.partial(_write, target, stage, bar.update if here else int)
-        written = list(
-            results(write, plans, executor, lambda n: here or bar.update(len(plans[n].frames)))
-        )
-        with stage.workspace() as workspace:
-            target.finish(plans, written, workspace)
-            stage.deliver(workspace, "")
+    with _bar("converting", sum(len(plan.frames) for plan in plans), "frame") as bar:
+        if isinstance(target, FileTarget):
+            with _staging.building_file(place, overwrite, target.signature) as file:
+                target.write(plans, file, bar.update)
+        else:
+            with _staging.building(place, overwrite) as stage:
+                _write_folder(target, plans, stage, executor, bar.update)
     for note in dict.fromkeys([*skipped, *notes, *(one for plan in plans for one in plan.notes)]):
         warn(note)
     return place.path
@@ -196,15 +194,15 @@ def _precision(dtype: Any) -> str | None:
 
 def _format_by_suffix(path: str) -> str | None:
     suffix = os.path.splitext(path)[1].lower()
-    if suffix in (".h5", ".hdf5", ".nc", ".npz", ".pvd", ".vtk", ".vti", ".vtp"):
+    if suffix in (".h5", ".hdf5", ".npz", ".pvd", ".vtk", ".vti", ".vtp"):
         raise InputError(
-            f"A conversion writes a directory, and {path} looks like a file. Name the format "
-            f"(--to), one of {FORMATS}."
+            f"{path} looks like a file, and the formats of one file are .nc and .xyz. For a "
+            f"directory, name the format (--to), one of {FORMATS}."
         )
-    return "zarr" if suffix == ".zarr" else None
+    return _SUFFIXES.get(suffix)
 
 
-def _target(options: Options) -> Target:
+def _target(options: Options) -> FileTarget | FolderTarget:
     format = options.format
     if format is not None and format not in FORMATS:
         raise InputError(f"format must be one of {FORMATS}, not {format!r}.")
@@ -225,10 +223,11 @@ def _target(options: Options) -> Target:
         )
     if options.dtype and format != "well":
         raise InputError("dtype is for the format 'well'.")
-    if options.positions and format != "vtk":
-        raise InputError("positions is for the format 'vtk'.")
-    module, name = (format, _EXPORTS[format]) if format in _EXPORTS else ("stores", "StoreTarget")
-    return getattr(importlib.import_module(f"simlog.export._{module}"), name)(options)
+    if options.positions and format not in ("vtk", "xyz"):
+        raise InputError("positions is for the formats 'vtk' and 'xyz'.")
+    name = format if format in _EXPORTS else "stores"  # Each format loads its own libraries.
+    module = importlib.import_module(f"simlog.export._{name}")
+    return getattr(module, f"{name.title()}Target")(options)
 
 
 def _require_apart(source: str, destination: Storage) -> None:
@@ -255,7 +254,7 @@ def _examine(
     frames = selection.numbers(run.frames, run.path)
     chosen = {*selection.names(names, run.path)}
     if selection.fields is not None:
-        chosen |= {one for one in _serving(source, chosen) if not covers(selection.exclude, one)}
+        chosen = _with_serving(Survey(source), target, chosen, selection.exclude)
     if selection.frames is not None:
         frames = with_needed_frames(Survey(source), frames, chosen).tolist()
     plan = Plan(run, name, frames, [one for one in names if one in chosen], notes=list(notes))
@@ -283,19 +282,21 @@ def _check_series(plan: Plan, given: slice | Sequence[int]) -> None:
         plan.notes.append(f"Left out {listed(names)}, which none of the chosen frames has.")
 
 
-def _serving(source: Source, names: Collection[str]) -> set[str]:
-    """The leaves without which these would lose their places, or their missing cells."""
-    survey, found = Survey(source), set[str | None]()
-    for name in filter(survey.has_leaf, names):
-        said = survey.annotation(name)
-        found |= {survey.said.main_leaf(other) or other for other in said.needs}
-        with contextlib.suppress(InputError, MissingDataError):  # A copy needs no meaning.
-            found |= {axis.coordinate for axis in survey.describe(name).axes}
-    # A masked array is known by all three of its parts.
-    masked = {
-        name.removesuffix("data") for name in names if f"{name.removesuffix('data')}mask" in found
-    }
-    return {*filter(None, found), *(f"{prefix}fill_value" for prefix in masked)}
+def _with_serving(
+    survey: Survey, target: Target, names: set[str], exclude: Collection[str]
+) -> set[str]:
+    """These, and the leaves without which they would lose their places or their missing cells."""
+    chosen, added = set(names), set(filter(survey.has_leaf, names))
+    while added:
+        needed = set[str | None](target.needs(survey, added))
+        for name in added:
+            needed |= {other for other, _ in survey.said.needed_by(name)}
+            with contextlib.suppress(InputError, MissingDataError):  # A copy needs no meaning.
+                needed |= {axis.coordinate for axis in survey.describe(name).axes}
+        found = filter(survey.has_leaf, filter(None, needed - chosen))
+        added = {name for name in found if not covers(exclude, name)}
+        chosen |= added
+    return chosen
 
 
 def _skipped(target: Target, plans: Sequence[Plan], allowed: bool) -> list[str]:
@@ -322,7 +323,22 @@ def _skipped(target: Target, plans: Sequence[Plan], allowed: bool) -> list[str]:
     return [f"{title} cannot hold {text}. The rest was converted."]
 
 
-def _write(target: Target, stage: _staging.Stage, advance: Advance, plan: Plan) -> Any:
+def _write_folder(
+    target: FolderTarget,
+    plans: Sequence[Plan],
+    stage: _staging.Stage,
+    executor: Any,
+    advance: Advance,
+) -> None:
+    here = executor is None  # Then the bar can move with each frame.
+    write = functools.partial(_write, target, stage, advance if here else int)
+    written = list(results(write, plans, executor, lambda n: here or advance(len(plans[n].frames))))
+    with stage.workspace() as workspace:
+        target.finish(plans, written, workspace)
+        stage.deliver(workspace, "")
+
+
+def _write(target: FolderTarget, stage: _staging.Stage, advance: Advance, plan: Plan) -> Any:
     with stage.workspace() as workspace:
         result = target.write(plan, workspace, advance)
         stage.deliver(workspace, plan.folder)

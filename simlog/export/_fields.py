@@ -12,7 +12,7 @@ from simlog._model import Axis, Components, Description
 from simlog.export._columns import Column, Columns, written_labels
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Field:
     """A leaf, or a vector that has a leaf for each component."""
 
@@ -72,7 +72,7 @@ class Field:
 
     def arranged(self, arrays: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
         """The values along `place_axes` and then `value_axes`. Leading axes pass through."""
-        parts = [arrays[name] for name in self.leaves]
+        parts = [np.asarray(arrays[name]) for name in self.leaves]
         array = np.stack(parts, -1) if len(parts) > 1 else parts[0]
         if not self.place_axes and self.column.shapes is not None and not self.channels:
             return array
@@ -81,6 +81,11 @@ class Field:
         kept = [*range(lead), *(lead + one.index for one in (*self.place_axes, *self.value_axes))]
         single = [axis for axis in range(array.ndim) if axis not in kept]
         return array.transpose(kept + single).reshape([array.shape[axis] for axis in kept])
+
+    def missing(self, arrays: Mapping[str, NDArray[Any]]) -> NDArray[np.bool]:
+        """Of one frame, along `place_axes`: where all its values are missing."""
+        masks = self.arranged({name: np.ma.getmaskarray(arrays[name]) for name in self.leaves})
+        return np.asarray(masks.all(axis=tuple(range(len(self.place_axes), masks.ndim))))
 
 
 def _one_less(lengths: int | tuple[int, ...]) -> int | tuple[int, ...]:

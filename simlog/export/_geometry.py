@@ -1,5 +1,6 @@
 """Which of a run's leaves share a grid, a mesh or a set of particles, by their descriptions."""
 
+import contextlib
 import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,10 +8,21 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Axis, Mesh, centering_on, grid_coordinates, names_positions
-from simlog.errors import InputError, suggest
-from simlog.export._columns import Column, Columns, reason
+from simlog._model import (
+    XYZ,
+    Axis,
+    Mesh,
+    Source,
+    Survey,
+    centering_on,
+    grid_coordinates,
+    names_positions,
+)
+from simlog.errors import InputError, MissingDataError, suggest
+from simlog.export._columns import TEXT, Column, Columns, reason
 from simlog.export._fields import Field, joined_vectors
+
+_FEW_ROWS = 3
 
 
 @dataclass
@@ -72,6 +84,29 @@ class Geometry:
 
     def refuse(self, one: Field, why: str) -> None:
         self.obstacles |= dict.fromkeys(one.leaves, why)
+
+
+def positions_needed(survey: Survey, names: Collection[str], named: Collection[str]) -> set[str]:
+    """The leaves that place the particles among `names`, unless the user has `named` them."""
+    found = set(named)
+    for name in () if named else names:
+        with contextlib.suppress(InputError, MissingDataError):  # `locate` says what is wrong.
+            found |= set(filter(None, [survey.describe(name).positions]))
+    return found
+
+
+def with_positions(source: Source, positions: Collection[str]) -> Survey:
+    """The leaves that the user has named for positions are particles, whatever they look like."""
+    plain, declared = Survey(source), dict(source.declared())
+    for name in positions:
+        leaf = plain.describe(name)
+        if len(leaf.shape) != 2 or (leaf.kind != "points" and not 0 < leaf.shape[1] <= len(XYZ)):
+            raise InputError(
+                f"Positions have the shape (particles, 1 to 3), and {name!r} has {leaf.shape}."
+            )
+        if leaf.kind != "points" or leaf.guessed:
+            declared[name] = {**declared.get(name, {}), "dims": ["particle", "vector"]}
+    return Survey(source, declared)
 
 
 def locate(found: Columns, positions: Collection[str] = ()) -> Geometry:
@@ -153,26 +188,36 @@ def _place_on_mesh(found: Columns, target: MeshWithFields, one: Field) -> None:
     of_points, of_cells = found.survey.mesh_axes(mesh, points.shape, cells.shape)
     if one.name in (mesh.points, mesh.cells):
         return
-    there, *parts = np.broadcast_arrays(one.column.presence, points.presence, cells.presence)
-    if not one.column.static and (there & ~(parts[0] & parts[1])).any():
-        raise InputError("Some of its frames lack its mesh. Write that with each, or as static")
-    lengths = *one.lengths, points.lengths(of_points), cells.lengths(of_cells)
-    *counts, whole = np.broadcast_arrays(*lengths, np.atleast_1d(there & parts[0] & parts[1]))
-    rows = np.unique(np.stack(counts, -1)[whole], axis=0).tolist()
+    lengths = *one.lengths, _held(points, of_points), _held(cells, of_cells)
+    *counts, there = np.broadcast_arrays(*lengths, np.atleast_1d(one.column.presence))
+    rows = np.unique(np.stack(counts, -1)[there], axis=0).tolist()
     centering = centering_on(mesh, one.description.centering, rows, "it")
     target.fields.append(Field(replace(one.description, centering=centering), one.columns))
 
 
+def _held(column: Column, axis: int) -> NDArray[np.int64]:
+    """An axis's length in each frame, for a leaf that holds until it is written again."""
+    lengths = np.asarray(column.lengths(axis))
+    if column.present is None or not lengths.ndim:
+        return lengths
+    return lengths[column.present][np.maximum(column.present.cumsum() - 1, 0)]
+
+
 def _place_particles(geometry: Geometry, fields: Sequence[Field], named: Collection[str]) -> None:
-    sets: dict[str, Particles] = {}
-    for one in fields:
-        if one.name in named or (not named and one.description.positions == one.name):
-            sets[one.name] = Particles([], one)
-            if not named and not names_positions(one.name):
-                geometry.guesses.append(
-                    f"Took {one.name!r} for the positions of particles. If it is not, name them "
-                    "with positions (--positions), or annotate its dims."
-                )
+    sets = {one.name: Particles([], one) for one in fields if _places(one, named)}
+    if any(map(names_positions, sets)):  # Beside those, a small table such as a box is a value.
+        small = [one for one in fields if one.name in sets and _is_small_table(one)]
+        geometry.values += [
+            Field(replace(one.description, kind="other"), one.columns) for one in small
+        ]
+        fields = [one for one in fields if one not in small]
+        sets = {one.name: sets[one.name] for one in fields if one.name in sets}
+    geometry.guesses += [
+        f"Took {name!r} for the positions of particles. If it is not, name them with positions "
+        "(--positions), or annotate its dims."
+        for name in sets
+        if not named and not names_positions(name)
+    ]
     for one in fields:
         if one.name in sets:
             continue
@@ -186,6 +231,33 @@ def _place_particles(geometry: Geometry, fields: Sequence[Field], named: Collect
             )
             geometry.refuse(one, why)
     geometry.particles = list(sets.values())
+    for one in list(geometry.values):
+        if row := _as_rows(one):
+            fitting = [some for some in sets.values() if _has_a_row_each(row, some.positions)]
+            if fitting:
+                fitting[0].fields.append(row)
+                geometry.values.remove(one)
+
+
+def _places(one: Field, named: Collection[str]) -> bool:
+    """Whether it holds positions. Those may have a leaf for each direction."""
+    leaf = one.description
+    is_joined = len(one.leaves) > 1 and leaf.could_be_positions and names_positions(one.name)
+    return one.name in named if named else leaf.positions == one.name or is_joined
+
+
+def _is_small_table(one: Field) -> bool:
+    leaf = one.description
+    return leaf.guessed and not names_positions(one.name) and leaf.shape[0] <= _FEW_ROWS
+
+
+def _as_rows(one: Field) -> Field | None:
+    """A list of texts or of one number, if it were one for each particle. Nothing guesses that."""
+    leaf = one.description
+    if len(leaf.axes) != 1 or not (one.column.dtype == TEXT or leaf.shape == (1,)):
+        return None
+    axes = (replace(leaf.axes[0], role="row"),)
+    return Field(replace(leaf, kind="points", axes=axes, components=()), one.columns)
 
 
 def _has_a_row_each(one: Field, positions: Field) -> bool:

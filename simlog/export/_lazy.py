@@ -3,7 +3,6 @@
 import bisect
 import dataclasses
 import hashlib
-import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,13 +12,12 @@ from numpy.typing import NDArray
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from simlog._foreign import JSON_KEYS
 from simlog._frames import block_length
 from simlog._model import Picks, Region, Stored, Survey, Wanted, covers, take
 from simlog.errors import InputError, warn
-from simlog.export import _table
-from simlog.export._attributes import encoded
-from simlog.export._columns import array_form, as_array, cast, columns_of
+from simlog.export._attributes import encoded, typed
+from simlog.export._columns import TEXT, array_form, as_array, cast, columns_of
+from simlog.export._variables import LeafVariable, Variables, obstacles
 from simlog.scene import Scene, source_of, storage_of
 
 # With less, Dask spends more time on a task than reading takes.
@@ -40,12 +38,12 @@ class _Variable(xarray.Variable):
 
 
 class _LeafArray(BackendArray):
-    def __init__(self, variable: _table.Variable, revision: str) -> None:
+    def __init__(self, variable: LeafVariable, revision: str) -> None:
         self._revision = revision  # for Dask, which knows an array by its pickle
         # Dask pickles each array, which need not drag the other columns along.
         self._found = dataclasses.replace(variable.series, columns={})
         self._found.survey = variable.series.survey
-        self._variable = variable._replace(series=self._found)
+        self._variable = dataclasses.replace(variable, series=self._found)
         self.shape, width = variable.shape, variable.column.width
         # Dask cannot choose chunks for strings of varying width.
         self.dtype = np.dtype(f"U{width}") if width else variable.dtype
@@ -102,7 +100,7 @@ class _LeafArray(BackendArray):
             corner[...] = cast(array, out.dtype, column.name)
 
     def _checked(self, stored: Stored, frame: int, shape: tuple[int, ...]) -> NDArray[Any]:
-        column, form = self._variable.column, array_form(stored.form, lambda: stored)
+        column, form = self._variable.column, array_form(stored.form, stored)
         fits = form.dtype == column.dtype or np.can_cast(form.dtype, column.dtype)
         if not fits or form.shape != shape or form.width > column.width:
             raise InputError(
@@ -120,6 +118,20 @@ def _picked(index: Any, size: int) -> range | NDArray[np.intp]:
     return range(size)[index if isinstance(index, slice) else slice(index, index + 1 or None)]
 
 
+def _lazy(variable: LeafVariable, revision: str) -> xarray.Variable:
+    chunks = dict(zip(variable.dims, variable.shape, strict=True))
+    if not variable.column.static:
+        chunks[variable.dims[0]] = variable.frames_in(_CHUNK_BYTES)
+    attrs = typed(encoded(variable.attrs).values, variable.dtype)
+    encoding: dict[str, Any] = {"preferred_chunks": chunks, "revision": revision}
+    if variable.dtype.kind == "f":  # By default xarray would declare every NaN a missing cell.
+        encoding["_FillValue"] = attrs.pop("_FillValue", None)
+    if "coordinates" in attrs:
+        encoding["coordinates"] = attrs.pop("coordinates")
+    values = indexing.LazilyIndexedArray(_LeafArray(variable, revision))
+    return _Variable(variable.dims, values, attrs, encoding)
+
+
 def dataset(
     scene: Scene, drop: str | Iterable[str], shapes: str | None, decoders: dict[str, Any]
 ) -> xarray.Dataset:
@@ -130,37 +142,30 @@ def dataset(
     names = [name for name in scene.fieldnames if not covers(dropped, name)]
     sample = storage_of(scene).request_bytes > 0 if shapes is None else shapes == "sample"
     found = columns_of(Survey(source_of(scene)), scene, scene.frames, names, sample=sample)
-    if obstacles := _table.obstacles(found):
-        listed = "; ".join(f"{name!r}: {reason}" for name, reason in obstacles.items())
+    if reasons := obstacles(found):
+        listed = "; ".join(f"{name!r}: {reason}" for name, reason in reasons.items())
         warn(
             f"xarray cannot show some leaves of {scene.path}. {listed}. Read them with "
             "Scene.read_array, and name them in drop_variables to silence this.",
         )
-        found.drop(obstacles)
-    table = _table.XarrayLayout(found)
+        found.drop(reasons)
+    table = Variables(found)
+    properties = table.group_attributes()
     variables: dict[str, Any] = {}
-    coordinates: dict[str, xarray.Variable] = {
-        name: xarray.Variable(*one) for name, one in table.coordinates.items()
-    }
-    properties, keys = encoded(scene.properties)
-    if keys:
-        coordinates["frame"].attrs[JSON_KEYS] = json.dumps(keys)
+    coordinates: dict[str, xarray.Variable] = {}
+    for name, own in table.coordinates.items():
+        values = np.array(own.values.tolist()) if own.dtype == TEXT else own.values
+        coordinates[name] = xarray.Variable(own.dims, values, encoded(own.attrs).values)
     if decoders["decode_times"] is not False:
         coder = decoders["decode_times"]
         if not isinstance(coder, xarray.coders.CFDatetimeCoder):
             coder = xarray.coders.CFDatetimeCoder(decoders["use_cftime"])
-        coordinates |= {name: coder.decode(coordinates[name]).load() for name in table.clocks}
+        for clock in table.clocks:
+            coordinates[clock.name] = coder.decode(coordinates[clock.name]).load()
     revision = hashlib.sha256(repr(source_of(scene).revision()).encode()).hexdigest()[:16]
-    for variable in table.variables:
-        chunks = dict(zip(variable.dims, variable.shape, strict=True))
-        if not variable.column.static:
-            chunks[variable.dims[0]] = variable.frames_in(_CHUNK_BYTES)
-        lazy = indexing.LazilyIndexedArray(_LeafArray(variable, revision))
-        encoding: dict[str, Any] = {"preferred_chunks": chunks, "revision": revision}
-        if variable.dtype.kind == "f":  # By default xarray would declare every NaN a missing cell.
-            encoding["_FillValue"] = np.nan if variable.has_fill_value else None
-        (coordinates if variable.name in table.labels else variables)[variable.name] = _Variable(
-            variable.dims, lazy, encoded(variable.attrs).values, encoding
+    for variable in table.leaves:
+        (coordinates if variable.name in table.labels else variables)[variable.name] = _lazy(
+            variable, revision
         )
     result = xarray.Dataset(variables, xarray.Coordinates(coordinates), properties)
     result = result.drop_vars(dropped, errors="ignore")

@@ -1,13 +1,15 @@
 """What each format that a scene can be converted to has to provide."""
 
 import abc
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, BinaryIO
 
 from simlog._model import Survey, Tolerance
 from simlog._storage import Disk
 from simlog._store import checkpoints_in, side_files
+from simlog.export._attributes import attributes_by_name, linked_names
 from simlog.export._columns import Columns, columns_of
 from simlog.scene import Run, Scene, source_of, store_of
 
@@ -44,28 +46,31 @@ class Plan:
 
 
 class Target(abc.ABC):
-    """Its methods but `arrange` and `finish` may run in other processes, a scene at a time."""
-
     title: str
 
     def __init__(self, options: Options) -> None:
         self.options = options
 
+    def needs(self, survey: Survey, names: Collection[str]) -> Iterable[str]:
+        """What chosen leaves take along, beside their axes' coordinates, masks and meshes."""
+        attributes = attributes_by_name(survey.source.properties())
+        for name in (*names, "time"):
+            yield from linked_names(attributes.get(name, {}))
+        # A variable of a recorded dataset takes its coordinates, as it does in xarray.
+        for label in (one for one in survey.leaves if survey.annotation(one).is_coordinate):
+            folder, dims = label.rpartition(".")[0], {*(survey.annotation(label).dims or ())}
+            siblings = (name for name in names if name.rpartition(".")[0] == folder)
+            if any(dims <= {*(survey.annotation(name).dims or ())} for name in siblings):
+                yield label
+
     @abc.abstractmethod
     def examine(self, plan: Plan) -> None:
-        """Fill in the obstacles, the notes and the details. Nothing has been written yet."""
+        """Fill in the obstacles, the notes and the details, perhaps in another process."""
 
     def arrange(self, plans: Sequence[Plan]) -> None:
         """Settle what concerns all scenes, and raise if they do not go together."""
         for plan in plans:
             plan.folder = plan.name
-
-    @abc.abstractmethod
-    def write(self, plan: Plan, directory: Disk, advance: Advance) -> Any:
-        """Write the plan, less its obstacles, into an empty directory. `finish` gets the result."""
-
-    def finish(self, plans: Sequence[Plan], results: Sequence[Any], directory: Disk) -> None:  # noqa: B027
-        """Write the files that belong to the destination as a whole."""
 
     def _columns(self, plan: Plan, survey: Survey | None = None) -> Columns:
         """For formats that hold arrays only."""
@@ -78,3 +83,43 @@ class Target(abc.ABC):
         if others := tops - {"store/"}:
             plan.notes.append(f"{self.title} has no place for {', '.join(sorted(others))}.")
         return columns_of(survey or Survey(source_of(scene)), scene, plan.frames, plan.leaves)
+
+
+class FolderTarget(Target):
+    @abc.abstractmethod
+    def write(self, plan: Plan, directory: Disk, advance: Advance) -> Any:
+        """Write the plan, less its obstacles, into an empty directory, perhaps in another process.
+
+        `finish` gets the result.
+        """
+
+    def finish(self, plans: Sequence[Plan], results: Sequence[Any], directory: Disk) -> None:
+        """Write the files that belong to the destination as a whole."""
+
+
+class FileTarget(Target):
+    signature: bytes  # It stands near the start of each file, so `overwrite` knows an earlier one.
+
+    @abc.abstractmethod
+    def write(self, plans: Sequence[Plan], file: BinaryIO, advance: Advance) -> None:
+        """Write the plans, less their obstacles."""
+
+
+class Hdf5Stream:
+    """A file for h5py. HDF5 crashes after a failed write, so it is told of none: `check` raises."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._error: OSError | None = None
+        for name in ("read", "readinto", "write", "seek", "tell", "truncate", "flush"):
+            setattr(self, name, functools.partial(self._call, getattr(file, name)))
+
+    def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return method(*arguments)
+        except OSError as error:
+            self._error = self._error or error.with_traceback(None)
+            return 0
+
+    def check(self) -> None:
+        if self._error:
+            raise self._error

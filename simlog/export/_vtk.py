@@ -3,7 +3,7 @@
 import base64
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, BinaryIO
 from xml.sax.saxutils import quoteattr
 
@@ -21,19 +21,28 @@ from simlog._model import (
     properties_bytes,
 )
 from simlog._storage import Disk
-from simlog.errors import InputError
-from simlog.export._attributes import time_attributes
+from simlog.export._attributes import all_properties, time_attributes
 from simlog.export._columns import Columns
 from simlog.export._fields import Field
-from simlog.export._geometry import Geometry, Grid, MeshWithFields, Particles, locate
-from simlog.export._target import Advance, Plan, Target
-from simlog.export._vtk_collections import Subject, VtkCollection, collections_of
+from simlog.export._geometry import (
+    Geometry,
+    Grid,
+    MeshWithFields,
+    Particles,
+    locate,
+    positions_needed,
+    with_positions,
+)
+from simlog.export._target import Advance, FolderTarget, Plan
+from simlog.export._vtk_collections import Subject, collections_of
 from simlog.scene import source_of
 
 _NOT_XML = re.compile("[^\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]|^$")
 _LEVELS = {"none": None, "fast": 1, "small": 3}
 _BLOCK_BYTES = 1 << 20
 _WIDER = {"?": "uint8", "e": "float32"}
+_GHOSTS = "vtkGhostType"
+_HIDDEN = {"PointData": 2, "CellData": 32}  # vtkDataSetAttributes' HIDDENPOINT and HIDDENCELL
 _TYPES = {"i": "Int", "u": "UInt", "f": "Float"}
 
 Arrays = dict[str, NDArray[Any]]
@@ -69,6 +78,7 @@ class DataSetFile:
     def _section(self, file: BinaryIO, section: str, arrays: Arrays) -> None:
         file.write(f"<{section}>\n".encode())
         for name, array in arrays.items():
+            array = array * np.uint8(_HIDDEN[section]) if name == _GHOSTS else array
             if array.dtype.kind == "T":
                 tag, kind, shape = "Array", "String", (array.size, 1)
                 data = "".join(f"{text}\0" for text in array.ravel().tolist()).encode()
@@ -95,24 +105,21 @@ class DataSetFile:
         return [base64.b64encode(header), base64.b64encode(b"".join(blocks))]
 
 
-class VtkTarget(Target):
+class VtkTarget(FolderTarget):
     title = "VTK"
 
+    def needs(self, survey: Survey, names: Collection[str]) -> Iterable[str]:
+        return positions_needed(survey, names, self.options.positions)
+
     def examine(self, plan: Plan) -> None:
-        named = (name for name in self.options.positions if name in plan.source.fieldnames)
-        plan.leaves = list(dict.fromkeys([*plan.leaves, *named]))
-        found = self._columns(plan, _survey_with(plan, self.options.positions))
-        # A field that was chosen takes the positions of its particles along.
-        placing = filter(None, (one.description.positions for one in found.columns.values()))
-        if (needed := {*placing} - {*plan.leaves}) and not self.options.positions:
-            plan.leaves += sorted(needed)
-            found = self._columns(plan)
+        named = [name for name in self.options.positions if name in plan.leaves]
+        found = self._columns(plan, with_positions(source_of(plan.source), named))
         for name in filter(_NOT_XML.search, found.columns):
             plan.obstacles[name] = "its name is empty, or has a character that XML cannot hold"
-        if "TimeValue" in found.columns:
-            plan.obstacles["TimeValue"] = "VTK keeps a frame's time under that name"
+        for name in found.columns.keys() & {"TimeValue", _GHOSTS}:
+            plan.obstacles[name] = "VTK has a use of its own for that name"
         found.drop(plan.obstacles)
-        geometry = locate(found, self.options.positions)
+        geometry = locate(found, named)
         plan.obstacles |= geometry.obstacles | _channel_obstacles(found, geometry)
         plan.notes += geometry.guesses
         untimed = np.isnan(found.times).sum()
@@ -131,14 +138,15 @@ class VtkTarget(Target):
         collections, tables = collections_of(found, geometry)
         for name, table in tables.items():
             DataSetFile(directory, name, level, {}).write_table(_table_rows(table, geometry))
-        static = {one.name: found.read_static(one) for one in found.columns.values() if one.static}
         steps: dict[str, list[str]] = {name: [] for name in collections}
-        for position, frame, time, own in _frames_of(found, collections.values()):
-            arrays = static | own
+        listed = np.flatnonzero(np.any([one.shown for one in collections.values()], axis=0))
+        clock = found.clock()
+        for n, (frame, _, arrays) in enumerate(found.at(listed, found.columns).each_frame()):
+            time = 0.0 if frame == STATIC else float(clock[listed[n]])
             values = {"TimeValue": np.array([time])}
             values |= {name: one[None] for name, one in _arranged(geometry.values, arrays).items()}
             for name, (subject, shown) in collections.items():
-                if position is None or shown[position]:
+                if frame == STATIC or shown[listed[n]]:
                     directory.make_folder(name)
                     stem = f"{name}/{name}_{max(frame, 0):06d}"
                     file = DataSetFile(directory, stem, level, values)
@@ -149,43 +157,10 @@ class VtkTarget(Target):
         for name, lines in steps.items():
             text = "".join([head, *lines, "</Collection>\n</VTKFile>\n"])
             directory.write(f"{name}.pvd", [text.encode()])
-        described = {"properties": found.run.properties, "annotations": found.run.annotations}
+        described = {"properties": all_properties(found), "annotations": found.run.annotations}
         if found.time_units:
             described["time"] = time_attributes(found.time_units)
         directory.write("scene.json", [properties_bytes(described)])
-
-
-def _survey_with(plan: Plan, positions: Collection[str]) -> Survey:
-    """The leaves that the user has named for positions are particles, whatever they look like."""
-    source = source_of(plan.source)
-    plain, declared = Survey(source), dict(source.declared())
-    for name in filter(plan.leaves.__contains__, positions):
-        leaf = plain.describe(name)
-        if len(leaf.shape) != 2 or (leaf.kind != "points" and not 0 < leaf.shape[1] <= len(XYZ)):
-            raise InputError(
-                f"Positions have the shape (particles, 1 to 3), and {name!r} has {leaf.shape}."
-            )
-        if leaf.kind != "points" or leaf.guessed:
-            declared[name] = {**declared.get(name, {}), "dims": ["particle", "vector"]}
-    return Survey(source, declared)
-
-
-def _frames_of(
-    found: Columns, collections: Iterable[VtkCollection]
-) -> Iterator[tuple[int | None, int, float, Arrays]]:
-    """The position, number, time and leaves of each frame that has a file."""
-    if not len(found.frames):  # A scene with only static leaves is one step.
-        yield None, STATIC, 0.0, {}
-        return
-    positions = np.flatnonzero(np.any([one.shown for one in collections], axis=0))
-    some = found.at(positions, [name for name, one in found.columns.items() if not one.static])
-    times = found.clock()[positions].tolist()
-    leaves = (
-        {name: array[row, ...] for name, array in arrays.items()}
-        for rows, arrays in some.blocks(some.columns.values())
-        for row in range(len(rows))
-    )
-    yield from zip(positions.tolist(), some.frames.tolist(), times, leaves, strict=True)
 
 
 def _table_rows(series: Columns, geometry: Geometry) -> Arrays:
@@ -227,6 +202,16 @@ def _arranged(fields: Sequence[Field], arrays: Arrays) -> Arrays:
     return found
 
 
+def _blanked(fields: Sequence[Field], arrays: Arrays) -> Arrays:
+    """With the mark of the cells that VTK is to hide. It hides them in all arrays at once."""
+    own = [one for one in fields if one.column.name in arrays]
+    values = [one for one in own if one.description.purpose == "values"]
+    if not values or not all(one.column.can_miss for one in values):
+        return _arranged(own, arrays)
+    hidden = np.all([one.missing(arrays) for one in values], axis=0)
+    return _arranged(own, arrays) | {_GHOSTS: hidden}
+
+
 def _by_channel(one: Field, array: NDArray[Any]) -> Arrays:
     """Each channel is an array of its own, or ParaView would show their magnitude."""
     return {key: array[..., n] for n, key in enumerate(_channel_names(one))} or {one.name: array}
@@ -256,7 +241,7 @@ def _rows(arrays: Arrays, axes: int) -> Arrays:
 def _step(file: DataSetFile, found: Columns, subject: Subject, arrays: Arrays, frame: int) -> str:
     """Write one frame of a collection. Returns the file's suffix."""
     if isinstance(subject, Grid):
-        return _grid(file, found, subject, _arranged(subject.fields, arrays), frame)
+        return _grid(file, found, subject, _blanked(subject.fields, arrays), frame)
     if isinstance(subject, MeshWithFields):
         return _unstructured(file, found, subject, arrays, frame)
     if subject is None:
@@ -345,7 +330,7 @@ def _unstructured(
 ) -> str:
     def on(centering: str) -> Arrays:
         fields = [one for one in subject.fields if one.description.centering == centering]
-        return _rows(_arranged(fields, arrays), 1)
+        return _rows(_blanked(fields, arrays), 1)
 
     points, cells, cell_type = found.survey.read_mesh(subject.mesh, frame)
     sections = {

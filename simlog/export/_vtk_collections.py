@@ -79,20 +79,20 @@ def _by_series(
 
     `numbers` tells each leaf's series. Static fields are in every collection.
     """
-    fields = subject.fields
-    places = subject.positions.columns if isinstance(subject, Particles) else ()
-    places = (subject.points, subject.cells) if isinstance(subject, MeshWithFields) else places
-    # Points that are written more often than any field have a collection too.
-    moving = [one for one in places if not one.static]
-    placed = ~_in_any(found, [~one.presence for one in moving])
-    groups: dict[int, list[Column]] = {numbers[one.name]: [one] for one in moving[:1]}
-    for one in fields:
+    groups: dict[int, list[Column]] = {}
+    for one in subject.fields:
         if not one.column.static:
             groups.setdefault(numbers[one.column.name], []).append(one.column)
+    places = subject.positions.columns if isinstance(subject, Particles) else ()
+    places = (subject.points, subject.cells) if isinstance(subject, MeshWithFields) else places
+    # Points that are written where no field is have a collection too.
+    covered = _in_any(found, [one.presence for columns in groups.values() for one in columns])
+    points = next((column for column in places if not column.static), None)
+    if points and (points.presence & ~covered).any():
+        groups = {numbers[points.name]: [points]} | groups
     for number, columns in groups.items():
-        shown = _in_any(found, [one.presence for one in columns]) & placed
-        own = [one for one in fields if numbers.get(one.column.name, number) == number]
-        if shown.any():
-            yield VtkCollection(dataclasses.replace(subject, fields=own), shown)
+        own = [one for one in subject.fields if numbers.get(one.column.name, number) == number]
+        shown = _in_any(found, [one.presence for one in columns])
+        yield VtkCollection(dataclasses.replace(subject, fields=own), shown)
     if not groups:
         yield VtkCollection(subject, _in_any(found, []))

@@ -2,20 +2,26 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simlog._foreign import SPLITS
-from simlog._model import Description
+from simlog._model import Description, Survey
 from simlog._storage import Disk
 from simlog.data import Dataset, Moments, merge
 from simlog.errors import InputError, import_extra
-from simlog.export._attributes import time_attributes
+from simlog.export._attributes import (
+    all_properties,
+    attributes_by_name,
+    encoded,
+    still_true,
+    time_attributes,
+)
 from simlog.export._columns import Column, cast
-from simlog.export._target import Advance, Plan, Target
+from simlog.export._target import Advance, FolderTarget, Hdf5Stream, Plan
 from simlog.export._well_layout import WellArray, WellLayout, lay_out
 from simlog.scene import source_of
 
@@ -24,8 +30,11 @@ _GZIP = {"fast": 1, "small": 6}
 _Tallies = dict[tuple[str, str], Moments | None]
 
 
-class WellTarget(Target):
+class WellTarget(FolderTarget):
     title = "The Well"
+
+    def needs(self, survey: Survey, names: Collection[str]) -> Iterable[str]:
+        return ()  # It has no place for the likes of cells' bounds.
 
     def examine(self, plan: Plan) -> None:
         import_extra("h5py", "hdf5")
@@ -85,20 +94,22 @@ class WellTarget(Target):
                 if output.group != "scalars" and plan.folder == "data/train":
                     _tally(tallies, before, output, array)
 
-        # h5py can crash when the disk is full, unless Python does the writing.
         with (
             directory.new_stream(f"{name}.hdf5") as raw,
-            import_extra("h5py", "hdf5").File(raw, "w") as file,
+            import_extra("h5py", "hdf5").File(stream := Hdf5Stream(raw), "w") as file,
         ):
             self._describe(file, layout)
             datasets = {one.name: self._create(file, layout, one) for one in layout.outputs}
+            _add_attributes(file, layout, datasets)
             moving = [one for one in layout.outputs if not one.source.column.static]
             static = [one for one in layout.outputs if one.source.column.static]
             once = {one.name: found.read_static(one)[None] for one in _columns(static)}
             store(static, (slice(None),), once)
             for positions, arrays in found.blocks(_columns(moving)):
                 store(moving, (0, slice(positions.start, positions.stop)), arrays)
+                stream.check()
                 advance(len(positions))
+        stream.check()
         return tallies
 
     def _describe(self, file: Any, layout: WellLayout) -> None:
@@ -110,7 +121,7 @@ class WellTarget(Target):
             n_spatial_dims=len(layout.axes),
             n_trajectories=1,
             simulation_parameters=_strings(list(layout.parameters)),
-            properties=json.dumps(found.run.properties),
+            properties=json.dumps(all_properties(found)),
         )
         file.attrs.update(layout.parameters)
         dimensions = file.create_group("dimensions")
@@ -184,6 +195,19 @@ class WellTarget(Target):
                 plans[0].notes.append(f"{name!r} has NaN or infinity, and so do its statistics.")
         text = import_extra("yaml", "hdf5").safe_dump(stats, sort_keys=False)
         directory.write("stats.yaml", [text.encode()])
+
+
+def _add_attributes(file: Any, layout: WellLayout, datasets: Mapping[str, Any]) -> None:
+    """The leaves' own, beside those that The Well gives a meaning."""
+    found = layout.found
+    by_name = attributes_by_name(all_properties(found))
+    owners = [(datasets[one.name], one.source.name) for one in layout.outputs]
+    owners += [(file["dimensions"][axis.name], axis.coordinate or "") for axis in layout.axes]
+    for dataset, name in owners:
+        attrs = still_true(by_name.get(name, {}), None, found.survey.leaves)
+        for key, value in encoded(attrs).values.items():
+            if key and key not in dataset.attrs:
+                dataset.attrs[key] = value
 
 
 def _share_units(layouts: Sequence[WellLayout]) -> None:

@@ -1,36 +1,32 @@
 """Converting to Zarr v3, laid out as the xarray engine shows a scene."""
 
 import base64
+import functools
 import json
-import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from simlog._foreign import JSON_KEYS, ORIGINAL
 from simlog._storage import Disk
 from simlog.errors import import_extra
-from simlog.export import _table
 from simlog.export._attributes import encoded
-from simlog.export._columns import TEXT, Columns, cast
-from simlog.export._target import Advance, Plan, Target
+from simlog.export._columns import TEXT, Columns
+from simlog.export._target import Advance, FolderTarget, Plan
+from simlog.export._variables import Variable, Variables, obstacles, write_variables
 
-_CHUNK_BYTES = 4 << 20
-_BLOCK_BYTES = 128 << 20
 _BAD_NAME = re.compile(r"\.*|__.*|zarr\.json|.*[/\\\0\ud800-\udfff].*", re.DOTALL)
 _BLOSC = {"fast": ("lz4", 5), "small": ("zstd", 5)}
 
 
-class ZarrTarget(Target):
+class ZarrTarget(FolderTarget):
     title = "Zarr"
 
     def examine(self, plan: Plan) -> None:
         import_extra("zarr", "zarr")
         found = plan.details = self._columns(plan)
-        plan.obstacles |= _table.obstacles(found)
+        plan.obstacles |= obstacles(found)
         owners: dict[str, str] = {}
         for name, column in found.columns.items():
             names = (name, *column.description.dims)
@@ -43,83 +39,49 @@ class ZarrTarget(Target):
                     f"it would share a folder with {owners[name.casefold()]!r} on a disk that "
                     "ignores case"
                 )
-        properties = plan.source.properties
-        plan.notes += [
-            f"xarray would take {name!r} for dates, so its units are in {ORIGINAL}units."
-            for name, column in found.columns.items()
-            if _reads_as_dates(column.description.units)
-        ]
-        if "coordinates" in properties:
+        if "coordinates" in plan.source.properties:
             plan.notes.append("The property 'coordinates' is stored as 'coordinates_'.")
 
     def write(self, plan: Plan, directory: Disk, advance: Advance) -> dict[str, Any]:
         found: Columns = plan.details
         found.drop(plan.obstacles)
-        table = _table.XarrayLayout(found)
+        variables = Variables(found)
         # xarray takes the attribute "coordinates" for the names of the coordinates.
-        properties, keys = encoded(found.run.properties, finite=True)
-        attributes = {
-            "coordinates_" if key == "coordinates" else key: one for key, one in properties.items()
-        }
-        labels = [name for name, one in table.coordinates.items() if name != one.dim]
-        labels += [one.name for one in table.variables if one.name in table.labels - {*one.dims}]
-        if labels:
-            attributes["coordinates"] = " ".join(one for one in labels if len(one.split()) == 1)
+        attributes = variables.group_attributes(finite=True, reserved=["coordinates"])
+        if auxiliaries := variables.auxiliaries():
+            attributes["coordinates"] = " ".join(one.name for one in auxiliaries)
         group = import_extra("zarr", "zarr").create_group(directory.path, zarr_format=3)
-        for name, (dim, values, own) in table.coordinates.items():
-            own = {JSON_KEYS: json.dumps(keys)} if keys and name == "frame" else own
-            dtype = TEXT if values.dtype.kind == "U" else values.dtype
-            self._create(group, name, (dim,), values.shape, dtype, own)[...] = values.astype(dtype)
-        writers: dict[str, _ChunkWriter] = {}
-        # The more leaves are read at once, the fewer frames of each fit into memory.
-        budget = min(_CHUNK_BYTES, _BLOCK_BYTES // max(len(table.variables), 1))
-        for variable in table.variables:
-            frames = None if variable.column.static else variable.frames_in(budget)
-            array = self._create(group, *variable[:4], _attributes(variable), frames)
-            if frames is None:
-                array[...] = found.read_static(variable.column)
-            else:
-                writers[variable.column.name] = _ChunkWriter(variable, array, frames)
-        for series in table.series:
-            for positions, arrays in series.blocks(series.columns.values()):
-                for name in series.columns:
-                    writers[name].add(positions, arrays.get(name))
-                advance(len(positions) if series is table.series[0] else 0)
-        names = [*table.coordinates, *(variable.name for variable in table.variables)]
-        members = {name: json.loads(directory.read(f"{name}/zarr.json") or b"") for name in names}
+        write_variables(variables, functools.partial(self._create, group), advance)
+        members = {
+            one.name: json.loads(directory.read(f"{one.name}/zarr.json") or b"")
+            for one in variables
+        }
         return _write_group(directory, attributes, members)
 
     def _create(
-        self,
-        group: Any,
-        name: str,
-        dims: tuple[str, ...],
-        shape: tuple[int, ...],
-        dtype: np.dtype[Any],
-        attributes: Mapping[str, Any],
-        frames: int | None = None,
-    ) -> Any:
-        codecs = import_extra("zarr.codecs", "zarr")
+        self, group: Any, variable: Variable, chunks: tuple[int, ...]
+    ) -> Callable[..., None]:
+        codecs, dtype = import_extra("zarr.codecs", "zarr"), variable.dtype
         compressors = [codecs.Crc32cCodec()]
         if (compression := self.options.compression or "fast") != "none":
             codec, level = _BLOSC[compression]
             compressors.insert(0, codecs.BloscCodec(cname=codec, clevel=level, shuffle="shuffle"))
-        chunks = [max(length, 1) for length in (shape if frames is None else (frames, *shape[1:]))]
-        while math.prod(chunks) * dtype.itemsize > 2 * _CHUNK_BYTES:
-            longest = chunks.index(max(chunks))
-            chunks[longest] = math.ceil(chunks[longest] / 2)
+        attrs = dict(variable.attrs)
+        if "_FillValue" in attrs and dtype.kind == "f":  # xarray reads the bytes of a double.
+            double = np.array(attrs["_FillValue"], "<f8")
+            attrs["_FillValue"] = base64.b64encode(double.tobytes()).decode()
         return group.create_array(
-            name,
-            shape=shape,
+            variable.name,
+            shape=variable.shape,
             dtype=str if dtype == TEXT else dtype,
-            chunks=tuple(chunks),
+            chunks=chunks,
             compressors=compressors,
-            dimension_names=dims,
-            attributes=encoded(attributes, finite=True).values,
+            dimension_names=variable.dims,
+            attributes=encoded(attrs, finite=True).values,
             # A chunk that is lost must not read as zeros, and one of -0.0 must not be left out.
             fill_value=np.nan if dtype.kind == "f" else None,
             config={"write_empty_chunks": True},
-        )
+        ).__setitem__
 
     def finish(self, plans: Sequence[Plan], results: Sequence[Any], directory: Disk) -> None:
         members = {}
@@ -130,45 +92,6 @@ class ZarrTarget(Target):
                 members.update({f"{plan.name}/{name}": one for name, one in inner.items()})
         if members:
             _write_group(directory, {}, members)
-
-
-class _ChunkWriter:
-    """Gathers a variable's frames, so that each chunk is written once, with its padding."""
-
-    def __init__(self, variable: _table.Variable, array: Any, frames: int) -> None:
-        self._variable, self._array = variable, array
-        self._chunk = np.full((frames, *variable.shape[1:]), variable.blank)
-
-    def add(self, positions: range, values: NDArray[Any] | None) -> None:
-        """The next frames. `values` is None if they lack the leaf."""
-        start, variable = positions.start, self._variable
-        while start < positions.stop:
-            first = start - start % len(self._chunk)
-            end = min(first + len(self._chunk), variable.shape[0])
-            stop = min(end, positions.stop)
-            if values is not None:
-                some = values[start - positions.start : stop - positions.start]
-                corner = slice(start - first, stop - first), *map(slice, some.shape[1:])
-                self._chunk[corner] = cast(some, variable.dtype, variable.column.name)
-            if stop == end:
-                self._array[first:end] = self._chunk[: end - first]
-                if not variable.column.is_steady:
-                    self._chunk[...] = variable.blank
-            start = stop
-
-
-def _attributes(variable: _table.Variable) -> dict[str, Any]:
-    attrs = dict(variable.attrs)
-    if _reads_as_dates(attrs.get("units")):
-        attrs[ORIGINAL + "units"] = attrs.pop("units")
-    if variable.has_fill_value:  # xarray reads a float's from the bytes of a double.
-        attrs["_FillValue"] = base64.b64encode(np.array(np.nan, "<f8").tobytes()).decode()
-    return attrs
-
-
-def _reads_as_dates(units: str | None) -> bool:
-    """xarray decodes all such units, and does not open a store in which one is no valid date."""
-    return "since" in (units or "")
 
 
 def _group(attributes: dict[str, Any], members: dict[str, Any]) -> dict[str, Any]:

@@ -20,13 +20,16 @@ pytestmark = pytest.mark.filterwarnings("ignore:The Well")
 DATES = np.array(["2020-01-01T00", "2020-01-01T06", "2020-01-01T12"], "M8[ns]")
 
 
-@pytest.mark.parametrize("format", ["xarray", "zarr"])
-def test_xarray_and_zarr(case, scene, tmp_path, format):
+@pytest.mark.parametrize("format", ["xarray", "zarr", "netcdf"])
+def test_xarray_zarr_and_netcdf(case, scene, tmp_path, format):
     if format == "zarr":
         dataset = xr.open_zarr(simlog.convert(scene, tmp_path / "out.zarr"), chunks=None)
+    elif format == "netcdf":
+        dataset = xr.load_dataset(simlog.convert(scene, tmp_path / "out.nc"), engine="netcdf4")
+        dataset = dataset.swap_dims(time="frame")
     else:
         dataset = xr.open_dataset(scene.path, engine="simlog")
-    u = dataset[case.leaves[0]]
+    u = dataset["u" if format == "netcdf" and not case.is_split else case.leaves[0]]
     if case.is_split:
         parts = dataset[case.leaves].to_dataarray("vector").transpose(..., "vector")
         u = parts.assign_coords(vector=list(case.components))
@@ -56,23 +59,26 @@ def read_vtk(folder, step):
     reader.SetFileName(f"{folder}/{entry.get('file')}")
     reader.Update()
     data = reader.GetOutput()
+    is_hidden = np.array([not data.IsCellVisible(n) for n in range(data.GetNumberOfCells())])
+    data.GetCellData().RemoveArray("vtkGhostType")
     if data.GetCellData().GetNumberOfArrays():
         centres = vtkCellCenters()
         centres.SetInputData(data)
         centres.Update()
         data = centres.GetOutput()
     points = np.array([data.GetPoint(n) for n in range(data.GetNumberOfPoints())])
-    return points, lambda name: vtk_to_numpy(data.GetPointData().GetArray(name))
+    return points, is_hidden, lambda name: vtk_to_numpy(data.GetPointData().GetArray(name))
 
 
 def test_vtk(case, scene, tmp_path):
-    points, array = read_vtk(simlog.convert(scene, tmp_path / "out", format="vtk"), 1)
+    points, is_hidden, array = read_vtk(simlog.convert(scene, tmp_path / "out", format="vtk"), 1)
     places = np.zeros((*case.grid, 3))
     for direction in case.directions:
         places[..., "xyz".index(direction)] = case.places(direction, first=0.5)
     distances = np.abs(places[..., None, :] - points).max(-1)
     assert len(points) == case.missing.size and distances.min(-1).max() < 1e-6
     nearest = distances.argmin(-1)
+    assert np.flatnonzero(is_hidden).tolist() == sorted(nearest[case.missing])
     for label, wanted in zip(
         case.components or [""], np.moveaxis(case.shown[1], -1, 0), strict=True
     ):

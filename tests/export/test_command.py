@@ -74,7 +74,7 @@ def test_skipped_leaves_are_named_in_one_line(record, convert):
         "--tolerance 1 --tolerance u=2",
         "--split half",
         "--storage-option anon",
-        "--to netcdf",
+        "--to grib",
     ],
 )
 def test_bad_values_are_usage_errors(convert, flags):

@@ -49,6 +49,26 @@ def test_nothing_is_overwritten_unless_told(smoke, tmp_path, url, format, remote
     assert remote or os.listdir(tmp_path / "a") == ["out"]
 
 
+@pytest.mark.parametrize("remote", [False, True])
+@pytest.mark.parametrize("suffix", ["nc", "xyz"])
+def test_one_file_replaces_only_an_earlier_one_and_only_if_told(
+    record, tmp_path, url, suffix, remote
+):
+    old, new = (record([{"pos": np.full((5, 3), n)}]) for n in (1.0, 2.0))
+    folder = f"{url if remote else tmp_path}/exports"
+    place = simlog.convert(old, f"{folder}/a.{suffix}")
+    before = contents(folder)
+    with pytest.raises(InputError, match="already exists.*--overwrite"):
+        simlog.convert(new, place)
+    assert contents(folder) == before
+    simlog.convert(new, place, overwrite=True)
+    assert contents(folder) != before and list(contents(folder)) == [f"a.{suffix}"]
+    put(place)
+    assert_spared(new, place, "")
+    put(f"{folder}/b.{suffix}/notes.txt")
+    assert_spared(new, f"{folder}/b.{suffix}", "")
+
+
 def put(path, data=b"mine"):
     with fsspec.open(str(path), "wb", auto_mkdir=True) as file:
         file.write(data)
@@ -172,7 +192,7 @@ def test_current_directory_is_not_displaced(smoke, tmp_path, monkeypatch):
         simlog.convert(smoke()[0], ".")
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", [*FORMATS, "netcdf"])
 def test_memory_does_not_grow_with_the_scene(record, tmp_path, format):
     field = np.zeros((256, 256))
     scene = record([{"u": field}] * 96)
@@ -238,7 +258,8 @@ def test_full_disk_is_a_clear_error(record, tmp_path, run_python):
             except simlog.errors.StorageError as error:
                 print(format, "File too large" in str(error))
     """
-    assert run_python(code, *FORMATS).splitlines() == [f"{format} True" for format in FORMATS]
+    formats = [*FORMATS, "netcdf"]
+    assert run_python(code, *formats).splitlines() == [f"{format} True" for format in formats]
     assert os.listdir(tmp_path) == ["runs"]
 
 

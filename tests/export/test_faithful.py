@@ -254,14 +254,13 @@ def test_zarrs_attributes_are_strict_json(record):
     assert back.annotations == scene.annotations
 
 
-@pytest.mark.parametrize("units", ["days since start", "seconds since 2000-01-01"])
-def test_units_like_those_of_dates_leave_the_values_alone(record, units):
-    scene = record([{"age": np.arange(4.0)}], annotations={"age": {"units": units}})
-    with pytest.warns(UserWarning, match="would take 'age' for dates"):
-        path = through_zarr(scene)
-    for dataset in (xr.open_zarr(path), through_xarray(scene)):
-        assert_array_equal(dataset.age[0], np.arange(4.0), strict=True)
-    assert Dataset.open(path)[0].annotations["age"] == {"units": units}
+def test_units_that_only_look_like_those_of_dates_leave_the_values_alone(record):
+    said = {"age": {"units": "days since start"}, "due": {"units": "days since 2000-01-01"}}
+    path = through_zarr(record([{"age": np.arange(4.0), "due": 1.0}], annotations=said))
+    dataset = xr.open_zarr(path)
+    assert_array_equal(dataset.age[0], np.arange(4.0), strict=True)
+    assert dataset.due == np.datetime64("2000-01-02")
+    assert Dataset.open(path)[0].annotations == said
 
 
 def test_the_engine_takes_xarrays_decoding_arguments(record):

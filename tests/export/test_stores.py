@@ -132,7 +132,7 @@ def test_fields_exclude_and_frames_choose(record, tmp_path):
         ({"frames": [3]}, MissingDataError, "no frame 3. It has 5, from 0 to 8"),
         ({"frames": slice(9, 20)}, InputError, "selects no frame"),
         ({"fields": "density", "exclude": "density"}, InputError, "leave none"),
-        ({"format": "netcdf"}, InputError, "format must be one of"),
+        ({"format": "grib"}, InputError, "format must be one of"),
         ({"format": "npz", "tolerance": 0.1}, InputError, "npz format is lossless"),
         ({"format": "zarr", "tolerance": 0.1}, InputError, "zarr format is lossless"),
         ({"compression": "gzip"}, InputError, "compression must be one of"),

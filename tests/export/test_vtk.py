@@ -1,5 +1,6 @@
 import json
 import pathlib
+import warnings
 from xml.etree import ElementTree
 
 import numpy as np
@@ -135,7 +136,8 @@ def test_guessed_positions_are_named_and_can_be_overruled(record, export):
     scene = record([{"a": np.zeros((5, 3)), "b": np.ones((5, 3)), "m": np.arange(5)}])
     with pytest.warns(UserWarning, match="Took 'a' for the positions"):
         export(scene)
-    (cloud,) = series(export(scene, positions="b", overwrite=True), "particles")[1]
+    with warnings.catch_warnings(action="error"):
+        (cloud,) = series(export(scene, positions="b", overwrite=True), "particles")[1]
     assert cloud.GetPoint(0) == (1, 1, 1)
     assert all(map(cloud.GetPointData().HasArray, "am"))
     with pytest.raises(KeyError, match="positions names 'r'"):
@@ -227,3 +229,28 @@ def test_a_chosen_leaf_of_particles_takes_their_positions_along(record, export):
     scene = record([{"position": np.ones((12, 3)), "mass": np.arange(12.0)}])
     (cloud,) = series(export(scene, fields="mass"), "particles")[1]
     assert cloud.GetPointData().GetArray("mass").GetRange() == (0, 11)
+
+
+@pytest.mark.parametrize("placed", [{}, {"centering": "node"}, {"coordinates": {"y": "lat"}}])
+def test_cells_are_hidden_where_all_fields_miss_them_and_a_blow_up_is_not(record, export, placed):
+    sea, lat = np.ones((5, 6), bool), np.array([80.0, 40, 30, 0, -5])
+    sea[0, :2] = False
+    u, v = np.ones((5, 6)), np.ones((5, 6))
+    u[4, 5] = v[4, 5] = np.nan
+    v[0, 1:3] = -1
+    said = {"u": {"valid": "sea"}, "v": {"fill_value": -1}}
+    said = {name: {"dims": "yx", **placed, **one} for name, one in said.items()}
+    static = {"sea": sea} | ({"lat": lat} if "coordinates" in placed else {})
+    (grid,) = series(export(record([{"u": u, "v": v}], static=static, annotations=said)), "grid")[1]
+    is_visible = grid.IsPointVisible if placed else grid.IsCellVisible
+    row = 4 if "coordinates" in placed else 0  # The latitudes rise in the file.
+    assert [n for n in range(30) if not is_visible(n)] == [6 * row + 1]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_atoms_have_their_names_and_their_cell_is_no_cloud(record, export):
+    state = {"pos": np.ones((5, 3)), "cell": np.eye(3), "name": np.array(list("ABCDE"))}
+    path = export(record([state]))
+    (cloud,) = series(path, "particles")[1]
+    assert cloud.GetPointData().GetAbstractArray("name").GetValue(4) == "E"
+    assert cloud.GetFieldData().GetArray("cell").GetNumberOfValues() == 9

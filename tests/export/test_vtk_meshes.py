@@ -93,11 +93,23 @@ def test_a_chosen_field_takes_its_static_mesh_along_with_components_in_order(rec
     assert back.cell_data["s.stress"][0][0].tolist() == [3, 2, 0, 1, 0, 0, 0, 0, 0]
 
 
+def test_a_mesh_holds_until_it_is_written_again(record, export):
+    corner = {"p": SQUARE["p"][:3], "t": np.array([[0, 1, 2]])}
+    states = [{**SQUARE, "u": np.ones(4)}, {"u": np.ones(4)}, {**corner, "u": np.ones(3)}]
+    path = export(record([*states, {"u": np.ones(3)}], annotations={"u": {"mesh": TRIANGLES}}))
+    assert [len(meshio.read(one).point_data["u"]) for one in files(path, "mesh").values()] == [
+        4,
+        4,
+        3,
+        3,
+    ]
+
+
 @pytest.mark.parametrize(
     ("states", "words"),
     [
         ([{**SQUARE, "u": np.ones(3)}], "each node or each cell of its mesh, and has 3"),
-        ([{**SQUARE, "u": np.ones(4)}, {"u": np.ones(4)}], "frames lack its mesh"),
+        ([{**SQUARE, "u": np.ones(4)}, {"u": np.ones(5)}], "of its mesh, and has 5"),
         ([{"p": SQUARE["p"], "u": np.ones(4)}], "needs the leaf 't'"),
         ([{**SQUARE, "t": SQUARE["t"] + 1, "u": np.ones(4)}], "counted from 0"),
         ([{**SQUARE, "t": SQUARE["t"] / 1, "u": np.ones(4)}], "must be integers"),

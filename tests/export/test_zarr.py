@@ -7,7 +7,7 @@ import zarr
 
 import simlog
 from simlog.errors import InputError
-from simlog.export import _zarr
+from simlog.export import _variables
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -44,7 +44,7 @@ def test_awkward_leaves_arrive_whole(record, tmp_path):
 
 
 def test_large_scene_is_written_a_chunk_at_a_time(record, tmp_path, monkeypatch):
-    monkeypatch.setattr(_zarr, "_CHUNK_BYTES", 1000)
+    monkeypatch.setattr(_variables, "_CHUNK_BYTES", 1000)
     random = np.random.default_rng(0)
     large, small = random.random((7, 30, 20)), random.random((7, 40))
     scene = record([{"large": a, "small": b} for a, b in zip(large, small, strict=True)])

@@ -10,6 +10,7 @@ from simlog._model._meaning._annotation import (
     words_on_parts,
 )
 from simlog._model._meaning._annotations import Declared, RunAnnotations, annotations_in
+from simlog._model._meaning._boundaries import sides_of
 from simlog._model._meaning._components import (
     Components,
     Entry,

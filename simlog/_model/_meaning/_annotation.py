@@ -52,6 +52,7 @@ class Annotation:
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # entries' names, by axis
     positions: Mapping[str, tuple[float, ...]] = field(default_factory=dict)  # of stretched axes
     corners: tuple[int, ...] | None = None  # where a table of cells keeps each of VTK's corners
+    attributes: Mapping[str, str] = field(default_factory=dict)  # an xarray object's, if text
     is_coordinate: bool = False  # of an xarray object
     has_checksum: bool = False  # Then frames that say the same of it have the same values.
     is_phiflow1: bool = False  # PhiFlow 1 has written it, and does not mark staggered grids.
@@ -152,6 +153,7 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "labels": ("labels", _by_axis(_texts)),
     "positions": ("positions", _by_axis(_floats)),
     "corners": ("corners", lambda corners: tuple(map(int, corners))),
+    "attributes": ("xarray", lambda own: dict(own["attrs"])),
     "is_coordinate": ("xarray", lambda own: own["is"] == "coordinate"),
     "has_checksum": ("xarray", lambda own: "checksum" in own),
     "is_phiflow1": ("phiflow", lambda kind: kind == 1),
