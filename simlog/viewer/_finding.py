@@ -57,7 +57,10 @@ class Finder:
             notes += [one for one in self._remarks if not (places and "eft out" in one)]
             scenes = [storage_of(one) for one in self._others if isinstance(one, Scene)]
             places = [*(places or scenes), *(one for one in self._others if type(one) is Member)]
-        return _named(places, root.path if root else ""), [*dict.fromkeys(notes)][:_MOST_NOTES]
+        notes = list(dict.fromkeys(notes))
+        if len(notes) > _MOST_NOTES:
+            notes[_MOST_NOTES:] = [f"And {len(notes) - _MOST_NOTES:,} more such notes."]
+        return _named(places, root.path if root else ""), notes
 
     def _scenes(
         self, folder: Storage, depth: int, files: list[str], notes: list[str]
@@ -86,6 +89,11 @@ class Finder:
                 folder.requests,
             ):
                 yield from found
+        elif names:
+            notes.append(
+                f"Any scene in {folder.path} is left out, as it lies more than {_DEEPEST} folders "
+                "deep. Give a path nearer to it."
+            )
 
     def _stamp_of(self, files: list[str]) -> object:
         members = (one for one in self._others if isinstance(one, Member))

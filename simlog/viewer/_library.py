@@ -67,6 +67,8 @@ class Library:
         if time.monotonic() > self._due and self._listing.acquire(blocking=False):
             try:
                 self._list()
+            except SimlogError as error:  # The runs that are known may still be read.
+                self._notes = [str(error)]
             finally:
                 self._listing.release()
         revisions = []

@@ -141,7 +141,11 @@ def context(server):
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         if name == "firefox":  # This channel drives a Firefox that Playwright has not patched.
-            browser = playwright.firefox.launch(executable_path=program, channel="moz-firefox")
+            options = {
+                "channel": "moz-firefox",
+                "firefox_user_prefs": {"network.dns.disabled": True},
+            }
+            browser = playwright.firefox.launch(executable_path=program, **options)
         else:
             browser = playwright.chromium.launch(executable_path=program, args=CHROMIUM_FLAGS)
         yield browser.new_context(viewport={"width": 1000, "height": 640})

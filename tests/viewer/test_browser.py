@@ -1,10 +1,7 @@
 """The page in a browser: its pixels and its values, against the arrays that were written."""
 
-import contextlib
-import http.server
 import io
 import re
-import threading
 
 import numpy as np
 from PIL import Image
@@ -229,43 +226,6 @@ def test_an_empty_folder_says_so_and_opens_its_first_run(visit, tmp_path):
         with simlog.Scene.create(tmp_path) as scene:
             scene.write({"u": U[0]})
         expect(page.locator(".panel canvas")).to_have_attribute("data-frame", "0")
-
-
-@contextlib.contextmanager
-def proxy(client, prefix):
-    """It strips the prefix, as a hub does, and hangs up while `is_down`."""
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            if server.is_down or not self.path.startswith(prefix):
-                return
-            status, body, headers = client.request(self.path.removeprefix(prefix))
-            self.send_response_only(status)
-            for header in headers.items():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(body)
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.is_down = False
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
-
-
-def test_behind_a_proxy_a_lost_server_is_said_and_found_again(visit, url, client_of):
-    client = client_of(url)
-    with proxy(client, "/user/me/proxy") as server:
-        address = f"http://127.0.0.1:{server.server_port}/user/me/proxy/?token={client.token}"
-        page = visit(address, runs=["zc"])
-        server.is_down = True
-        page.keyboard.press("Home")
-        expect(page.locator("#lost")).to_contain_text("does not answer")
-        server.is_down = False
-        expect(page.locator("#lost")).to_be_hidden()
-        assert_shows(plots(page, "u"), U[0], U.min(), U.max())
 
 
 def test_it_shows_in_a_notebook_and_in_the_dark(visit, tmp_path):

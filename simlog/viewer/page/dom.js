@@ -22,12 +22,40 @@ function present(children) {
 
 const CONTROLS = "button, input, select, summary";
 
+/** @type {Element | null} What a pointer is down on. */
+let pressed = null;
+/** @type {Map<HTMLElement, Child[]>} */
+const postponed = new Map();
+
+function release() {
+  pressed = null;
+  for (const [element, children] of postponed) refill(element, ...children);
+  postponed.clear();
+}
+
+document.addEventListener(
+  "pointerdown",
+  ({ target, button }) => {
+    // A menu that opens keeps the pointer's release to itself.
+    if (target instanceof Element && !button && !target.closest("select")) pressed = target;
+  },
+  true,
+);
+for (const type of ["pointerup", "pointercancel"]) {
+  document.addEventListener(type, () => setTimeout(release), true); // after the click
+}
+
 /**
  * Replace an element's children. The keyboard's focus goes to the control in the same position.
+ * While one of them is pressed this waits, since a click on a child that has gone is lost.
  * @param {HTMLElement} element
  * @param {Child[]} children
  */
 export function refill(element, ...children) {
+  if (element.contains(pressed)) {
+    postponed.set(element, children);
+    return;
+  }
   const controls = () => /** @type {HTMLElement[]} */ ([...element.querySelectorAll(CONTROLS)]);
   const focused = controls().indexOf(/** @type {HTMLElement} */ (document.activeElement));
   element.replaceChildren(...present(children));

@@ -9,6 +9,7 @@ import { changed, session } from "./state.js";
 /** @import {Question} from "./types.js" */
 
 const MOST_QUESTIONS = 16;
+const LONGEST_REQUEST = 7000; // characters. Proxies refuse an address of more than 8 kB.
 
 /** @template Answer */
 export class Slot {
@@ -56,6 +57,36 @@ export class Slot {
   }
 }
 
+/**
+ * As many in each as one request can take.
+ * @param {Question[]} questions
+ */
+function batches(questions) {
+  /** @type {Question[][]} */
+  const found = [];
+  for (const question of questions) {
+    const joined = [...(found.at(-1) ?? []), question];
+    const length = encodeURIComponent(JSON.stringify(joined)).length;
+    const fits = found.length && joined.length <= MOST_QUESTIONS && length <= LONGEST_REQUEST;
+    if (fits) found[found.length - 1] = joined;
+    else found.push([question]);
+  }
+  return found;
+}
+
+/**
+ * A refusal is the answer to each. Only a lost server throws.
+ * @param {Question[]} questions
+ */
+async function answersTo(questions) {
+  try {
+    return await askAll(questions);
+  } catch (error) {
+    if (error instanceof Lost) throw error;
+    return questions.map(() => ({ error: messageOf(error) }));
+  }
+}
+
 class Feed {
   /** @type {Set<Slot<any>>} */
   due = new Set();
@@ -67,19 +98,18 @@ class Feed {
 
   async send() {
     if (this.#isWaiting || !this.due.size || session.lost) return;
-    const slots = [...this.due].slice(0, MOST_QUESTIONS);
+    const slots = [...this.due];
     const questions = slots.map((slot) => /** @type {Question} */ (slot.wanted));
-    for (const slot of slots) this.due.delete(slot);
+    this.due.clear();
     this.#isWaiting = true;
     try {
-      const answers = await askAll(questions);
+      // All are taken at once, so that no panel shows another frame than the timeline says.
+      const answers = [];
+      for (const some of batches(questions)) answers.push(...(await answersTo(some)));
       for (const [n, slot] of slots.entries()) slot.take(questions[n], answers[n]);
     } catch (error) {
-      if (error instanceof Lost) session.lost = error.message;
-      for (const [n, slot] of slots.entries()) {
-        if (!(error instanceof Lost)) slot.take(questions[n], { error: messageOf(error) });
-        else if (slot.wanted) this.due.add(slot);
-      }
+      session.lost = messageOf(error);
+      for (const slot of slots) if (slot.wanted) this.due.add(slot);
     }
     this.#isWaiting = false;
     changed();

@@ -1,6 +1,15 @@
 /** Choosing and ordering runs by the text of their cells. */
 
+/** @typedef {Map<string, string>} Cells Of one run, by column. */
+
 const collator = new Intl.Collator("en", { numeric: true });
+const ROUNDING = 2 ** -23; // So 0.3 equals 3 × 0.1, and the float32 that prints so.
+const RELATION = /(<=|>=|==|!=|<|>|=)/;
+// A comma ends a term, unless a value may go on after it, as in 0,5.
+const TERMS = /(?:"[^"]*"|'[^']*'|\[[^\]]*\]|[^\s,;]|,(?=[^\s,;<>=!]+(?:[\s,;]|$)))+/g;
+
+/** @type {(a: string, b: string) => boolean} */
+const areWhole = (a, b) => /^-?\d+$/.test(a) && /^-?\d+$/.test(b);
 
 /**
  * As numbers if both are, and otherwise as text.
@@ -8,44 +17,85 @@ const collator = new Intl.Collator("en", { numeric: true });
  * @param {string} b
  */
 export function compare(a, b) {
-  if (/^-?\d+$/.test(a) && /^-?\d+$/.test(b)) return Number(BigInt(a) - BigInt(b));
-  return isNumber(a) && isNumber(b) ? Number(a) - Number(b) : collator.compare(a, b);
+  if (areWhole(a, b)) return Number(BigInt(a) - BigInt(b));
+  return isNumber(a) && isNumber(b) ? Number(a) - Number(b) || 0 : collator.compare(a, b);
 }
 
 /** @param {string} text */
 export function isNumber(text) {
-  return text.trim() !== "" && Number.isFinite(Number(text));
+  return text.trim() !== "" && !Number.isNaN(Number(text));
 }
 
-/** @type {Record<string, (order: number) => boolean>} */
+/** @type {(a: string, b: string) => boolean} */
+function isEqual(a, b) {
+  if (!isNumber(a) || !isNumber(b)) return a.toLowerCase() === b.toLowerCase();
+  const [x, y] = [Number(a), Number(b)];
+  if (Number.isInteger(x) && Number.isInteger(y)) return compare(a, b) === 0;
+  // Far from zero, as in a Unix time, that share would be minutes.
+  return x === y || Math.abs(x - y) <= ROUNDING * Math.min(Math.abs(y), 1000);
+}
+
+/** @type {(a: string, b: string) => boolean} Text is neither less nor more than a number. */
+const isLess = (a, b) => isNumber(a) === isNumber(b) && !isEqual(a, b) && compare(a, b) < 0;
+
+/** @type {Record<string, (cell: string, wanted: string) => boolean>} */
 const RELATIONS = {
-  "=": (order) => order === 0,
-  "==": (order) => order === 0,
-  "!=": (order) => order !== 0,
-  "<": (order) => order < 0,
-  "<=": (order) => order <= 0,
-  ">": (order) => order > 0,
-  ">=": (order) => order >= 0,
+  "=": isEqual,
+  "==": isEqual,
+  "!=": (a, b) => !isEqual(a, b),
+  "<": isLess,
+  "<=": (a, b) => isLess(a, b) || isEqual(a, b),
+  ">": (a, b) => isLess(b, a),
+  ">=": (a, b) => isLess(b, a) || isEqual(a, b),
 };
 
 /**
- * Every word must hold. One such as `nu<0.1` is a condition, and any other is looked for.
+ * Every term must hold. One such as `nu<0.1` is a condition, and any other is looked for.
+ * It throws the reason if a term cannot be meant as it stands.
  * @param {string} text
- * @returns {(cells: Map<string, string>) => boolean}
+ * @param {Cells[]} rows
+ * @returns {(cells: Cells) => boolean}
  */
-export function filterOf(text) {
-  const words = text.replace(/\s*([<>!=]=|[<>=])\s*/g, "$1").split(/\s+/);
-  /** @type {((cells: Map<string, string>) => boolean)[]} */
-  const tests = words.map((word) => {
-    const [, key, relation, wanted] = word.match(/^(.+?)([<>!=]=|[<>=])(.*)$/) ?? [];
-    if (!relation) {
-      return (cells) =>
-        [...cells.values()].some((cell) => cell.toLowerCase().includes(word.toLowerCase()));
-    }
-    return (cells) => {
-      const cell = cells.get(key);
-      return cell !== undefined && (!wanted || RELATIONS[relation](compare(cell, wanted)));
-    };
-  });
+export function filterOf(text, rows) {
+  const terms = text.replace(/\s*([<>!=]=|[<>=])\s*/g, "$1").match(TERMS) ?? [];
+  const tests = terms
+    .filter((term) => !/^(and|&&?)$/i.test(term))
+    .map((term) => testOf(term, rows));
   return (cells) => tests.every((test) => test(cells));
+}
+
+/** @type {(text: string) => string} */
+const unquoted = (text) => text.replace(/^(["'])(.*)\1$/, "$2");
+
+/** @type {(term: string, rows: Cells[]) => (cells: Cells) => boolean} */
+function testOf(term, rows) {
+  if (/^(or|not|\|\|?)$/i.test(term))
+    throw new Error(`There is no “${term}”: every term must hold.`);
+  const [key, relation, wanted, ...rest] = term.split(RELATION).map(unquoted);
+  if (!relation) {
+    const word = key.toLowerCase();
+    return (cells) => [...cells.values()].some((cell) => cell.toLowerCase().includes(word));
+  }
+  if (!key || !wanted || rest.length) {
+    throw new Error(`“${term}” is no condition. One is written as in nu<=0.1.`);
+  }
+  const column = rows.flatMap((cells) => cells.get(key) ?? []);
+  if (!column.length) {
+    const keys = [...new Set(rows.flatMap((cells) => [...cells.keys()]))];
+    const alike = keys.filter((one) => one.toLowerCase().includes(key.toLowerCase()));
+    throw new Error(
+      `No run has “${key}”. Try ${(alike.length ? alike : keys).slice(0, 12).join(", ")}.`,
+    );
+  }
+  const isOrder = /[<>]/.test(relation);
+  if (!isNumber(wanted) && (isOrder ? column.some(isNumber) : column.every(isNumber))) {
+    throw new Error(`${key} holds numbers, and “${wanted}” is none.`);
+  }
+  if (isOrder && isNumber(wanted) && !column.some(isNumber)) {
+    throw new Error(`${key} holds no numbers to compare with ${wanted}.`);
+  }
+  return (cells) => {
+    const cell = cells.get(key);
+    return cell === undefined ? relation === "!=" : RELATIONS[relation](cell, wanted);
+  };
 }

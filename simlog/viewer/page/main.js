@@ -2,6 +2,7 @@
 
 import "./keys.js";
 import { renderBoard } from "./board.js";
+import { renderConnection, watchConnection } from "./connection.js";
 import { feeds } from "./feed.js";
 import { renderHeader } from "./header.js";
 import { renderNotices } from "./notices.js";
@@ -27,7 +28,16 @@ function send() {
 }
 
 onChange(renderRuns, renderOpening, renderBoard, renderTimeline, renderReadout);
-onChange(renderTree, renderTable, renderHeader, renderNotices, renderPlayer, send);
+onChange(
+  renderTree,
+  renderTable,
+  renderHeader,
+  renderNotices,
+  renderConnection,
+  renderPlayer,
+  send,
+);
 window.addEventListener("hashchange", readUrl);
 readUrl();
 follow();
+watchConnection();

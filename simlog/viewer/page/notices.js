@@ -1,6 +1,6 @@
-/** What the page has to say: a lost server, a command's result, or why there is nothing to see. */
+/** What the page has to say: a command's result, notes on the runs, or why there is nothing to see. */
 
-import { byId, h, refill, setText, watcher } from "./dom.js";
+import { byId, h, refill, watcher } from "./dom.js";
 import { panels } from "./opening.js";
 import { chosen, library } from "./runs.js";
 import { say, session } from "./state.js";
@@ -42,8 +42,6 @@ function emptiness() {
 }
 
 export function renderNotices() {
-  byId("lost").hidden = !session.lost;
-  setText(byId("lost"), session.lost);
   const lines = session.message ? session.message.split("\n") : notes();
   byId("notice").hidden = !lines.length;
   if (watch.notes(lines)) refill(byId("notice-text"), ...lines.map((line) => h("p", {}, line)));

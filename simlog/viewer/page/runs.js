@@ -1,9 +1,9 @@
 /** The runs that the server has, and what the chosen ones hold. It follows them as they change. */
 
-import { ask, messageOf } from "./api.js";
+import { ask, Lost, messageOf } from "./api.js";
 import { feeds, Slot } from "./feed.js";
 import { Frames } from "./frames.js";
-import { changed, MOST_RUNS, say, session, update, view } from "./state.js";
+import { changed, MOST_RUNS, say, update, view } from "./state.js";
 
 /** @import {Contents, Leaf, Pulse} from "./types.js" */
 
@@ -15,6 +15,8 @@ export const library = {
   names: null,
   /** @type {string[]} */
   notes: [],
+  /** @type {string[]} The page's own choice. It is `view.runs` until the user makes one. */
+  opened: [],
 };
 
 /** Of the chosen runs, once all have answered. */
@@ -45,7 +47,7 @@ const counterpart = new Slot(feeds.contents);
 /** The run that the user has asked to take it over. */
 let successor = "";
 
-/** Ask what has changed, for as long as the page is open. It also finds a lost server again. */
+/** Ask what has changed, for as long as the page is open. */
 export async function follow() {
   for (;;) {
     const runs = view.runs;
@@ -59,9 +61,8 @@ export async function follow() {
         names: pulse.names ?? library.names,
         notes: pulse.notes,
       });
-      session.lost = "";
     } catch (error) {
-      update(session, { lost: messageOf(error) });
+      if (!(error instanceof Lost)) update(library, { notes: [messageOf(error)] });
     }
     await new Promise((resolve) => setTimeout(resolve, PULSE));
   }
@@ -69,7 +70,7 @@ export async function follow() {
 
 export function renderRuns() {
   if (!view.runs.length && library.names?.length) {
-    view.runs = library.names.slice(-1);
+    view.runs = library.opened = library.names.slice(-1);
     view.table ??= library.names.length > 1;
   }
   for (const name of slots.keys()) if (!view.runs.includes(name)) slots.delete(name);

@@ -1,11 +1,12 @@
 /** The table of runs, to sort, filter and choose from. */
 
+import { messageOf } from "./api.js";
 import { byId, h, refill, setText, swatch, watcher } from "./dom.js";
 import { feeds, Slot } from "./feed.js";
 import { compare, filterOf, isNumber } from "./filter.js";
 import { counted } from "./format.js";
 import { library, toggleRun } from "./runs.js";
-import { update, view } from "./state.js";
+import { session, update, view } from "./state.js";
 
 /** @import {Row} from "./types.js" */
 
@@ -20,7 +21,47 @@ const watch = { rows: watcher(), choice: watcher() };
 /** @type {Row[] | undefined} */
 let seen;
 
+/** @type {Set<string>} The runs that the filter hides. */
+let hidden = new Set();
+
 input.oninput = () => update(view, { filter: input.value || undefined });
+input.onchange = showBase;
+
+/** The first run is the base of a comparison, so those that the filter hides go last. */
+function showBase() {
+  const runs = view.runs.toSorted((a, b) => Number(hidden.has(a)) - Number(hidden.has(b)));
+  if (runs[0] !== view.runs[0]) update(view, { runs });
+}
+
+/** @param {string} name */
+function tick(name) {
+  // The user has neither chosen that run, nor can see it.
+  if (view.runs === library.opened && hidden.has(view.runs[0])) update(view, { runs: [name] });
+  else toggleRun(name);
+  showBase();
+}
+
+/**
+ * Those that pass the filter, or all if it cannot be used.
+ * @param {{row: Row, cells: Map<string, string>}[]} all
+ */
+function filtered(all) {
+  let [kept, refusal] = [all, ""];
+  try {
+    const passes = filterOf(
+      view.filter ?? "",
+      all.map(({ cells }) => cells),
+    );
+    kept = all.filter(({ cells }) => passes(cells));
+  } catch (error) {
+    refusal = all.length ? messageOf(error) : "";
+  }
+  setText(byId("refusal"), refusal);
+  input.ariaInvalid = String(Boolean(refusal));
+  hidden = new Set(all.map(({ row }) => row.name));
+  for (const { row } of kept) hidden.delete(row.name);
+  return kept;
+}
 
 /** @param {Row} row */
 function cellsOf({ name, frames, time, properties }) {
@@ -42,12 +83,11 @@ export function renderTable() {
   const rows = slot.answer?.rows;
   const isNew = rows !== seen && watch.rows(rows);
   seen = rows;
-  if (!(watch.choice(view.runs, view.filter, view.sort, slot.error) || isNew)) return;
+  if (!(watch.choice(view.runs, view.filter, view.sort, slot.error, session.lost) || isNew)) return;
   input.value = view.filter ?? "";
   const all = (rows ?? []).map((row) => ({ row, cells: cellsOf(row) }));
   const keys = [...new Set(all.flatMap(({ cells }) => [...cells.keys()]))];
-  const passes = filterOf(view.filter ?? "");
-  const kept = all.filter(({ cells }) => passes(cells));
+  const kept = filtered(all);
   // What these runs share is in the side bar.
   const columns = keys.filter((key, n) => {
     const values = new Set(kept.map(({ cells }) => cells.get(key)));
@@ -61,9 +101,11 @@ export function renderTable() {
   });
   const total = counted(library.names?.length ?? 0, "run");
   const shown = Math.min(kept.length, MOST_ROWS);
+  const count = shown === library.names?.length ? total : `${shown} of ${total}`;
+  const unseen = view.runs.filter((name) => hidden.has(name)).length;
   setText(
     byId("count"),
-    slot.error || (shown === library.names?.length ? total : `${shown} of ${total}`),
+    slot.error || (unseen ? `${count}, and ${unseen} ticked but hidden` : count),
   );
 
   const classes = columns.map((key) =>
@@ -93,7 +135,7 @@ function lineOf({ name, writing, error }, cells) {
   const index = view.runs.indexOf(name);
   const box = h("input", { type: "checkbox", checked: index >= 0, ariaLabel: `Compare ${name}` });
   box.onchange = () => {
-    toggleRun(name);
+    tick(name);
     box.checked = view.runs.includes(name);
   };
   const show = h(
@@ -107,6 +149,11 @@ function lineOf({ name, writing, error }, cells) {
     h("td", {}, box),
     h("td", {}, show, index >= 0 && view.runs.length > 1 && swatch(index)),
     ...cells,
-    h("td", {}, writing && h("span", "live", "live"), error && h("span", "failure", error)),
+    h(
+      "td",
+      {},
+      writing && !session.lost && h("span", "live", "live"),
+      error && h("span", "failure", error),
+    ),
   );
 }
