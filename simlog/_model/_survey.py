@@ -131,16 +131,18 @@ class Survey(Inventory):
                 f"{name!r} has the shape {found.form.shape} at frame {frame}, and not "
                 f"{region.shape} as expected."
             )
-        return self.masked(name, frame, found.array, region)
+        return self.masked(name, [frame], found.array[None], region.picks)[0, ...]
 
-    def masked(self, name: str, frame: int, values: NDArray[Any], region: Region) -> NDArray[Any]:
-        """A region of one frame, masked where there is no value to show and no fault to find."""
-        if (missing := self.missing_cells(name, [frame], values[None], region.picks)) is not None:
-            return np.ma.MaskedArray(values, missing[0])
+    def masked(
+        self, name: str, frames: Frames, values: NDArray[Any], picks: Picks | None = None
+    ) -> NDArray[Any]:
+        """The `values` of `missing_cells`, masked where they are missing or on land."""
+        if (missing := self.missing_cells(name, frames, values, picks)) is not None:
+            return np.ma.MaskedArray(values, missing)
         if ordinary(values.dtype).kind in "fc" and (nans := np.isnan(values)).any():
             land = self.land(name)
-            if land and land.cells.shape == region.shape:
-                return np.ma.MaskedArray(values, nans & take(land.cells, region.picks))
+            if land and land.cells.shape == self.form(name, int(frames[0])).shape:
+                return np.ma.MaskedArray(values, nans & take(land.cells, picks))
         return values
 
     def land(self, name: str) -> Land | None:

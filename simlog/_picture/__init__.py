@@ -5,7 +5,7 @@
 | Choose | `_merit`, `_telling` | The leaves and the frames that are worth showing |
 | Select | `_cells`, `_choosing` | One frame's cells, and the kind of picture that suits them |
 | Slice and reduce | `_field` | A number for each cell of a part of it |
-| View | `_grids`, `_meshes`, `_particles`, `_cuts` | Axes, and an image or a curve that fits |
+| View | `_grids`, `_projection`, `_meshes`, `_particles`, `_cuts` | An image or a curve |
 | Scale | `_ranges`, `_labels`, `_scale` | Colours |
 """
 
@@ -37,7 +37,7 @@ from simlog._picture._grids import (
 from simlog._picture._labels import holds_labels
 from simlog._picture._merit import merit, wholes
 from simlog._picture._meshes import MeshField, MeshSeries, MeshView
-from simlog._picture._missing import as_gaps, faults, present
+from simlog._picture._missing import as_gaps, faults, first_fault, present
 from simlog._picture._particles import (
     ParticleView,
     colours_of,
@@ -48,6 +48,7 @@ from simlog._picture._particles import (
     steady_crowd,
 )
 from simlog._picture._places import Coordinate, NoSuchPlace, Place, cell_at, place_of
+from simlog._picture._projection import Projection
 from simlog._picture._ranges import ValueRange, crowd, healthy_range, thinned
 from simlog._picture._raster import in_pixels, keep_extremes, raster
 from simlog._picture._scale import (

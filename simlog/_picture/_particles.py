@@ -71,16 +71,12 @@ def steady_crowd(seen: Sequence[Sequence[Interval]], now: Sequence[Interval]) ->
 
     So a film stands still, unless the cloud would be a mere dot on its path.
     """
-    paths = np.array([healthy_range(along) for along in zip(*seen, strict=True)] or now)
-    widths = np.array(
-        [
-            healthy_range(np.ptp(along, 1)[:, None] * [0, 1])[1]
-            for along in zip(*seen or [now], strict=True)
-        ]
-    )
-    current = np.array(now)
-    if np.ptp(paths, 1).max() > _SMALLEST * widths.max() > 0 and len(seen) > 1:
-        paths = current.mean(1, keepdims=True) + widths.max() * np.array([-0.6, 0.6])
+    current, crowds = np.array(now), np.array(seen or [now])
+    paths = np.array([healthy_range(along) for along in crowds.swapaxes(0, 1)])
+    widths = np.ptp(crowds, 2).max(axis=1)
+    _, width = healthy_range(np.stack([np.zeros_like(widths), widths], 1))
+    if np.ptp(paths, 1).max() > _SMALLEST * width > 0:
+        paths = current.mean(1, keepdims=True) + width * np.array([-0.6, 0.6])
     low, high = np.minimum(paths[:, 0], current[:, 0]), np.maximum(paths[:, 1], current[:, 1])
     return list(zip(low.tolist(), high.tolist(), strict=True))
 
@@ -95,7 +91,7 @@ def particle_rulers(
         slack = _OVERSHOOT * (end - start)
         ends = (start, end)
         if not (start < end and start - slack <= low and high <= end + slack):
-            is_own = direction in field.leaf.box
+            is_own = direction in field.leaf.box and low <= end and start <= high
             ends = padded(min(start, low), max(end, high)) if is_own else padded(low, high)
         rulers.append(Ruler(direction, ends, direction, field.leaf.units))
     return rulers

@@ -34,8 +34,10 @@ def place_of(field: Field, at: Mapping[str, int], on: MeshField | None = None) -
     found = []
     for name, axis in field.axes.items():
         if on and name == on.rows:
-            point = on.places[at[name]].tolist()
-            found += [Coordinate(XYZ[n], point[n], on.series.units) for n in on.series.spanned]
+            point, row = on.places[at[name]].tolist(), (at[name], axis.length)
+            found += [
+                Coordinate(XYZ[n], point[n], on.series.units, *row) for n in on.series.spanned
+            ]
             continue
         position = float(field.centres(name)[at[name]]) if field.is_placed(name) else None
         if axis.direction and axis.direction in field.leaf.curvilinear:
@@ -46,7 +48,7 @@ def place_of(field: Field, at: Mapping[str, int], on: MeshField | None = None) -
 
 
 def cell_at(field: Field, place: Place, on: MeshField | None = None) -> dict[str, int]:
-    """An index for each axis. Raises NoSuchPlace, whose text goes on from "the place"."""
+    """An index for each axis. Raises NoSuchPlace."""
     given, found = {one.name: one for one in place}, {}
     curved: dict[str, float] = {}
     for name, axis in field.axes.items():
@@ -55,7 +57,7 @@ def cell_at(field: Field, place: Place, on: MeshField | None = None) -> dict[str
             continue
         one = given.pop(_key(axis), None)
         if one is None and axis.length > 1:
-            raise NoSuchPlace(f"has no {name}")
+            raise NoSuchPlace(f"The place has no {name}.")
         if one is None:
             found[name] = 0
         elif one.position is not None and axis.direction in field.leaf.curvilinear:
@@ -64,12 +66,12 @@ def cell_at(field: Field, place: Place, on: MeshField | None = None) -> dict[str
             found[name] = _index_at(field, axis, one)
     for one in given.values():
         if one.cells > 1:
-            raise NoSuchPlace(f"has a {one.name}, unlike the leaf")
+            raise NoSuchPlace(f"The place has a {one.name}, unlike the leaf.")
     return found | _curved_cell_at(field, curved, found) if curved else found
 
 
 def _key(axis: Axis) -> str:
-    return axis.direction or axis.name
+    return "row" if axis.role == "row" else axis.direction or axis.name
 
 
 def _position(one: Coordinate, units: str | None) -> float:
@@ -82,12 +84,12 @@ def _position(one: Coordinate, units: str | None) -> float:
 def _index_at(field: Field, axis: Axis, one: Coordinate) -> int:
     if one.position is not None and field.is_placed(axis.name):
         if (index := field.cell(axis.name, _position(one, axis.units))) is None:
-            raise NoSuchPlace(f"lies outside along {axis.name}")
+            raise NoSuchPlace(f"The place lies outside along {axis.name}.")
         return index
     if axis.role == "space" and one.cells != axis.length:
-        raise NoSuchPlace(f"is unknown, as {axis.name} has other cells and no bounds")
+        raise NoSuchPlace(f"The place is unknown, as {axis.name} has other cells and no bounds.")
     if one.cell >= axis.length:
-        raise NoSuchPlace(f"lies outside along {axis.name}")
+        raise NoSuchPlace(f"The place lies outside along {axis.name}.")
     return one.cell
 
 
@@ -95,11 +97,14 @@ def _row_at(on: MeshField, given: Mapping[str, Coordinate]) -> int:
     """The cell around a point, or the nearest of that cell's nodes."""
     axes = [n for n, name in enumerate(XYZ) if name in given and given[name].position is not None]
     if not {*on.series.spanned} <= {*axes} or len(axes) < len(given):
-        raise NoSuchPlace("has too few coordinates for the mesh")
+        raise NoSuchPlace("The place has too few coordinates for the mesh.")
     point = np.array([_position(given[XYZ[n]], on.series.units) for n in axes])
+    # Several nodes may lie at one point, as those of discontinuous elements do.
+    if (row := given[XYZ[axes[0]]].cell) < len(on.places) and (on.places[row, axes] == point).all():
+        return row
     mesh = on.mesh._replace(points=on.mesh.points[:, axes])
     if (cell := cell_around(mesh, point)) is None:
-        raise NoSuchPlace("lies outside the mesh")
+        raise NoSuchPlace("The place lies outside the mesh.")
     if on.centering == "cell":
         return cell
     nodes = mesh.cells[cell]
@@ -122,6 +127,6 @@ def _curved_cell_at(
     cell = np.unravel_index(distances.argmin(), distances.shape)
     around = apart[tuple(slice(max(n - 1, 0), n + 2) for n in cell)]
     if not distances[cell] <= np.nanmax(np.linalg.norm(around - apart[cell], axis=-1)) * 0.6:
-        raise NoSuchPlace("lies outside the grid")
+        raise NoSuchPlace("The place lies outside the grid.")
     names = [dim for dim in leaf.dims if dim in positions]
     return dict(zip(names, map(int, cell), strict=True))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from simlog._foreign import Opener, scenes_at
-from simlog._model import STATIC, Region, Source, Survey, counted, is_extended
+from simlog._model import STATIC, Source, Survey, counted, is_extended
 from simlog._storage import PathLike
 from simlog._store import Examination
 from simlog.errors import SimlogError
@@ -213,8 +213,7 @@ def _without_missing(survey: Survey, frame: int, name: str, value: Any) -> Any:
     array = np.asarray(value)
     if array.dtype.names:
         return array
-    whole = Region(array.shape, tuple(map(range, array.shape)))
-    return np.ma.filled(survey.masked(name, frame, array, whole), 0)
+    return np.ma.filled(survey.masked(name, [frame], array[None]), 0)[0]
 
 
 def _not_finite(frame: int, name: str, value: Any) -> NotFinite | None:

@@ -34,7 +34,9 @@ class ShownRuns:
 
     def __init__(self, library: Library, question: Question) -> None:
         self.question, self.all = question, library.recordings(question)
-        self.lead = library.open(question.lead) if question.lead else self.all[0]
+        self.lead = self.all[0]
+        if question.lead:
+            self.lead = library.open(question.lead).with_dims(question.dims)
         self.why_not_by_time = next(
             filter(None, map(self._clock_fault, [self.lead, *self.all])), ""
         )
@@ -116,7 +118,7 @@ class ShownRuns:
         return int(having[before - 1]) if before else frame
 
     def moment(self, run: Recording, frame: int) -> str:
-        return f"time {run.times_of(frame):g}" if self.by_time else f"frame {frame}"
+        return (self.by_time and run.time_text(frame)) or f"frame {frame}"
 
     def when(self, run: Recording, frame: int) -> str:
         """The label of a frame that is shown. Empty if it is of the timeline's time."""
@@ -191,14 +193,6 @@ def tried(make: Callable[..., Made], *arguments: Any) -> Made | str:
 def same_place(field: RunField, other: RunField, at: Mapping[str, int]) -> dict[str, int]:
     """`at` counts in `other`. Grids are matched by their coordinates, and all else by index."""
     return field.same_place(other, at) if kind_of(field) is _grids else dict(at)
-
-
-def same_cell(field: RunField, other: RunField, at: Mapping[str, int]) -> dict[str, int] | None:
-    """`same_place`, if it has that. Particles and meshes move, and may have lost it."""
-    if at.keys() != field.sizes.keys():
-        return None
-    found = same_place(field, other, at)
-    return found if all(found[name] < size for name, size in field.sizes.items()) else None
 
 
 def columns_of(runs: ShownRuns) -> tuple[list[Column], RunField]:

@@ -25,7 +25,7 @@ from simlog.viewer._probing import MOST_CURVES, Track, exact, tracks_of
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
 from simlog.viewer._scan import salvaged
-from simlog.viewer._tiles import Line, Tile, TileAxis, chart_for
+from simlog.viewer._tiles import Line, Tile, TileAxis, chart_for, time_axis
 
 _LEAST_WINDOW = 1024  # frames
 _LONGEST_TEXT = 20_000
@@ -159,7 +159,7 @@ def series(library: Library, question: Question) -> Answer:
 def _time_axis(runs: ShownRuns, curves: list[_Curves]) -> TileAxis:
     each = [runs.clock(one.run, one.frames[[0, -1]]) for one in curves if len(one.frames)]
     ends = np.concatenate(each or [[0, 1]])
-    axis = TileAxis("when", runs.by, padded(ends.min(), ends.max(), 0))
+    axis = time_axis(padded(ends.min(), ends.max(), 0), runs.by_time, runs.lead.source.time_units())
     if not runs.question.logx:
         return axis
     after_zero = (one.frames[runs.position(one.run, one.frames, 0) :][:1] for one in curves)
@@ -183,8 +183,8 @@ def _draw(runs: ShownRuns, curves: _Curves, tile: Tile, deadline: float) -> floa
     seen = slice(max(first - 1, 0), last + 1)
     for entry, y in enumerate(values.T):
         tile.add_line(Line(curves.labels[entry], x[seen], y[seen], curves.number, entry))
-    if lacking := int((~rows.sound).sum()):
-        tile.remark(f"{lacking:,} of the frames of {run.name} have no such value")
+    if rows.lacking:
+        tile.remark(f"{rows.lacking:,} of the frames of {run.name} have no such value")
     if count < len(curves.labels) and "entries" not in tile.note:
         tile.remark(f"the first {count} of {len(curves.labels)} entries")
     return rows.done
@@ -210,11 +210,10 @@ def instant(library: Library, question: Question) -> Answer:
                 pairs = list(zip(one.labels, map(exact, values), strict=True))[:MOST_CURVES]
                 row = {"run": one.number, "difference": one.is_difference, "values": pairs}
                 rows.append(row | {"when": runs.when(one.run, shown)})
-    when = lead.times_of(frame)
     return {
         "at": {},
         "index": "",
-        "place": {} if np.isnan(when) else {"time": when},
+        "place": lead.time_text(frame),
         "lead": lead.name,
         "frame": frame,
         "rows": rows,

@@ -1,7 +1,7 @@
 """One leaf in one frame of a run, or its difference from the first run's."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 from simlog._model import STATIC
 from simlog._picture import Cells, DifferenceCells, Field, LinedUpCells, StoredCells, entry_labels
@@ -16,16 +16,22 @@ class RunField(Field):
     def __init__(
         self,
         recording: Recording,
+        panel: Panel,
         cells: Cells,
         frame: int,
         part: str,
         base: "RunField | None" = None,
     ) -> None:
         self.recording, self.frame, self.base = recording, frame, base
-        self.panel: Panel = base.panel if base else recording.panel(cells.leaf.name)
+        self.panel, self.has_labels = panel, panel.has_labels and not base
         parts, entries = self.panel.parts, self.panel.entries
         self.part = part if part in parts else next(iter(parts), "magnitude")
         super().__init__(cells, {"": entries.index(self.part)} if self.part in entries else {})
+
+    @property
+    def versions(self) -> tuple[Hashable, ...]:
+        """They differ once its values do."""
+        return self.recording.version(self.frame), *(self.base.versions if self.base else ())
 
     def index_text(self, at: Mapping[str, int]) -> str:
         """As NumPy takes it."""
@@ -55,7 +61,7 @@ def run_field(
             f"{name!r} has the shape {cells.leaf.shape} at frame {frame}, and {panel.shape} or "
             "another type in others."
         )
-    return RunField(recording, cells, frame, part)
+    return RunField(recording, panel, cells, frame, part)
 
 
 def difference(field: RunField, base: RunField) -> RunField:
@@ -64,4 +70,4 @@ def difference(field: RunField, base: RunField) -> RunField:
     if lined_up.is_complex != base.cells.is_complex:
         raise InputError("Real and complex values have no difference.")
     cells = DifferenceCells(lined_up, base.cells)
-    return RunField(field.recording, cells, field.frame, field.part, base)
+    return RunField(field.recording, base.panel, cells, field.frame, field.part, base)

@@ -60,7 +60,7 @@ class Library:
     def recordings(self, question: Question) -> list[Recording]:
         if not question.runs:
             raise InputError("The question names no run.")
-        return list(map(self.open, question.runs))
+        return [self.open(name).with_dims(question.dims) for name in question.runs]
 
     def pulse(self, question: Question) -> Answer:
         """What has changed. The page asks every second."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from simlog._model import STATIC, XYZ
 from simlog._picture import MeshField, MeshView, Ruler, oblique, padded
-from simlog.viewer._fields import RunField
+from simlog.viewer._fields import RunField, run_field
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._tiles import Tile, curve_tile, empty_tile, to_one_scale
 
@@ -79,22 +79,34 @@ def cuts(field: RunField, question: Question) -> dict[str, int]:
 
 def sliders(field: RunField, at: Mapping[str, int]) -> list[Answer]:
     on, found = on_mesh(field, at), []
-    if _is_cut(on):
-        found += [(name, _STEPS, _cut_place(on, axis, at)) for axis, name in enumerate(XYZ)]
-    if not on.series.plane:
-        found += [
-            ("turn", _ANGLES["turn"][0], at["turn"]),
-            ("tilt", _ANGLES["tilt"][0], at["tilt"] - 90),
-        ]
-    if not on.is_bare:
-        found += [(name, field.sizes[name], at[name]) for name in on.at if field.sizes[name] > 1]
-    return [{"name": n, "count": count, "index": at[n], "place": one} for n, count, one in found]
+    for axis, name in enumerate(XYZ if _is_cut(on) else ()):
+        cut = _cut_place(on, axis, at)
+        found.append((name, _STEPS, cut, on.position_text(axis, cut)))
+    for name, angle in () if on.series.plane else [("turn", at["turn"]), ("tilt", at["tilt"] - 90)]:
+        found.append((name, _ANGLES[name][0], angle, f"{angle}°"))
+    for name in () if on.is_bare else on.at:
+        if field.sizes[name] > 1:
+            found.append((name, field.sizes[name], at[name], str(at[name])))
+    return [
+        {"name": name, "count": count, "index": at[name], "place": one, "text": text}
+        for name, count, one, text in found
+    ]
+
+
+def last_placed(field: RunField, at: Mapping[str, int]) -> RunField:
+    """The field, or that of the frame before if a blow-up has taken this node or cell away."""
+    on, run = on_mesh(field), field.recording
+    frames = run.frames_with(field.panel.name)
+    if np.isnan(on.places[at[on.rows]]).any() and (count := np.searchsorted(frames, field.frame)):
+        before = run_field(run, field.panel.name, int(frames[count - 1]))
+        return before if before.sizes == field.sizes else field
+    return field
 
 
 def place(field: RunField, at: Mapping[str, int]) -> dict[str, float]:
-    on = on_mesh(field)
+    on = on_mesh(last_placed(field, at))
     point = on.places[at[on.rows]]
-    return {XYZ[n]: float(point[n]) for n in on.series.plane or range(3)}
+    return {XYZ[n]: float(point[n]) for n in on.series.spanned}
 
 
 def cuts_through(field: RunField, places: Mapping[str, float]) -> dict[str, int]:
@@ -111,7 +123,8 @@ def tiles(field: RunField, at: Mapping[str, int], question: Question) -> list[Ti
     for tile, view in zip(found, views, strict=True):
         if on.series.dimension == 1:
             ends, values = view.facets.corners[..., :2].reshape(-1, 4), view.facets.values
-            tile.add_marks("segment", ends, None if on.is_bare else values.mean(axis=1))
+            values = values[:, 0] if field.has_labels else values.mean(axis=1)
+            tile.add_marks("segment", ends, None if on.is_bare else values)
             continue
         shrink = min(math.sqrt(_MOST_PIXELS / math.prod(tile.pixels)), 1)
         width, height = (max(int(side * shrink), 1) for side in tile.pixels)

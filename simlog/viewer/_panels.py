@@ -1,26 +1,25 @@
 """Which panel suits a leaf, and what the page has to know of it."""
 
-import contextlib
 import functools
 import itertools
 from typing import Literal
 
 from simlog import _picture
-from simlog._model import Description, Kind, Survey, Wanted, few_frames, names_positions, type_name
+from simlog._model import Description, Kind, Survey, few_frames, names_positions, type_name
 from simlog._picture import MeshSeries, PictureKind
 from simlog.errors import SimlogError
 from simlog.viewer._question import Answer
 
 _SHORT = 12  # A list of up to this many values is drawn as so many curves over time.
 _MOST_ENTRIES = 256
-_COUNTERS = {"step", "steps", "time", "t", "frame", "iteration", "n", "dt", "dx", "seed"}
 
 
 class Panel:
     def __init__(self, survey: Survey, name: str) -> None:
         self.survey, self.name = survey, name
+        vector = survey.vectors.get(name)
         # The stored ones: several for a vector in separate leaves.
-        self.leaves = (name,) if survey.has_leaf(name) else survey.vectors[name].leaves
+        self.leaves = vector.leaves if vector else (survey.leaf_for(name),)
         self.is_static = self.leaves[0] in survey.static.leaves
         self.probes = few_frames(survey.frames_with(self.leaves))
         self.kind: PictureKind | Literal["text"] = "text"
@@ -112,39 +111,36 @@ class Panel:
         is_solid = self.meshes is not None and self.meshes.dimension == 3 and not self.is_bare
         return 4 if self.kind == "volume" or is_solid else 1
 
-    def _is_steady(self) -> bool:
-        with contextlib.suppress(SimlogError):  # Its panel says why.
-            found = self.survey.source.read(self.probes, list(map(Wanted, self.leaves)))
-            seen = {(name, one.array.tobytes()) for (name, _), one in found.items()}
-            return len(seen) == len(self.leaves) < len(found)
-        return False
+    @functools.cached_property
+    def has_labels(self) -> bool:
+        return self.kind != "text" and _picture.holds_labels(self.survey, self.name)
+
+    def _arrows(self) -> str:
+        """The vector whose arrows lie over it at first: itself, or the one that it is part of."""
+        owners = (name for name, one in self.survey.vectors.items() if self.name in one.leaves)
+        if self.kind not in ("plane", "volume", "mesh"):
+            return ""
+        return self.name if self.is_vector else next(owners, "")
+
+    def _path(self) -> tuple[str, ...]:
+        """That of a whole has the folders of its first leaf which its name has too."""
+        path = self.survey.leaves[self.leaves[0]].path
+        prefixes = itertools.accumulate(f"{key}." for key in path[:-1])
+        inside = [prefix for prefix in prefixes if self.name.startswith(prefix)]
+        return *path[: len(inside)], self.name.removeprefix(inside[-1] if inside else "")
 
     def _merit(self) -> float:
-        """How good a first picture it makes."""
         if self.leaf is None or self.kind == "text":
             return 0
-        if self.leaf.purpose not in ("values", "mesh"):
-            return 0.5
-        if self.kind == "number":
-            is_counter = self.name.split(".")[-1] in _COUNTERS
-            return 0.5 if is_counter or self._is_steady() else 1 + ("float" in self.type)
-        if self.is_static or self.is_bare:
-            return 2.5
-        if self.kind == "particles":
-            return 3.5 + names_positions(self.name)
-        if self.kind == "line":
-            return 3
-        is_component = any(self.name in one.leaves for one in self.survey.vectors.values())
-        return 4.5 if is_component else 5 + (not self.is_vector) - (self.type == "bool")
+        return _picture.merit(self.survey, self.leaf, self.kind)
 
     def described(self) -> Answer:
         rows = 0
         if self.leaf and self.kind in ("line", "plane", "volume", "particles"):
             rows = self.shape[self.leaf.rows.index if self.leaf.rows else 0]
-        *folders, key = self.survey.leaves[self.leaves[0]].path
         return {
             "name": self.name,
-            "path": (*folders, key if len(self.leaves) == 1 else self.name.rpartition(".")[2]),
+            "path": self._path(),
             "panel": self.kind,
             "type": self.type,
             "shape": self.shape,
@@ -152,10 +148,13 @@ class Panel:
             "static": self.is_static,
             "parts": self.parts,
             "vector": self.is_vector,
+            "arrows": self._arrows(),
             "space": self.space,
             "rows": rows,
             "views": self.views,
             "merit": self._merit(),
+            "dims": self.leaf.dims if self.leaf and len(self.leaves) == 1 else (),
+            "guessed": bool(self.leaf and self.leaf.guessed),
         }
 
 

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from simlog import _picture
 from simlog._model import Interval, counted
-from simlog._picture import Image, ParticleView, Ruler, inside, placeable
+from simlog._picture import Image, ParticleView, inside, placeable
 from simlog.errors import InputError, SimlogError
 from simlog.viewer._fields import RunField, run_field
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._tiles import Tile, empty_tile, to_one_scale
 
 _MOST_DOTS = 20_000  # More are drawn as an image, which has the rarest value of each pixel.
+_MOST_FRAMES, _MOST_READ = 16, 1 << 22  # frames and values, for the view of a run
 _REACH = 12  # pixels, within which the cursor is on a particle
 
 
@@ -32,27 +33,41 @@ def colours(field: RunField, question: Question) -> NDArray[Any] | None:
     if not question.colour:
         return None
     (count,) = field.sizes.values()
-    with field.recording.reading(field.frame):
-        return _picture.colours_of(field.recording.survey, question.colour, field.frame, count)
+    run, units = field.recording, question.colour_units or None
+    with run.reading(field.frame):
+        return _picture.colours_of(run.survey, question.colour, field.frame, count, units)
 
 
-def _rulers(field: RunField) -> list[Ruler]:
-    """The same in every frame, so that a film stands still. Escaped particles do not count."""
-    run, seen = field.recording, []
-    for frame in field.panel.probes:
-        with contextlib.suppress(SimlogError):  # That frame says so when it is shown.
-            points, _ = _positions(run_field(run, field.panel.name, frame, units=field.leaf.units))
-            if placeable(points).any():
-                seen.append(_picture.crowd(points[placeable(points)]))
-    ends = [_picture.healthy_range(along) for along in zip(*seen, strict=True)]
-    ends = ends or [(0, 1)] * len(field.panel.entries)
-    return _picture.particle_rulers(field, ends, _picture.domain_of(run.survey))
+def _crowds(field: RunField) -> list[list[Interval]]:
+    """Where the particles are in some frames. Escaped ones do not count."""
+    run, name, seen = field.recording, field.panel.name, []
+    frames = run.frames_with(name)
+    step = _picture.stretch_length(
+        len(frames), min(max(_MOST_READ // max(field.leaf.size, 1), 2), _MOST_FRAMES)
+    )
+    for frame in sorted({*frames[::step].tolist(), *field.panel.probes[-1:]}):
+
+        def look(frame: int = frame) -> list[Interval]:
+            with contextlib.suppress(SimlogError):  # That frame says so when it is shown.
+                return _crowd(run_field(run, name, frame, units=field.leaf.units))
+            return []
+
+        seen.append(run.keep(("crowd", name, field.leaf.units, run.version(frame)), look))
+    return list(filter(None, seen))
+
+
+def _crowd(field: RunField) -> list[Interval]:
+    points, _ = _positions(field)
+    sound = points[placeable(points)]
+    return _picture.crowd(sound) if len(sound) else []
 
 
 def _views(field: RunField, values: NDArray[Any] | None) -> list[ParticleView]:
     own, (points, _) = field.base or field, _positions(field)
-    key = "rulers", own.panel.name, own.leaf.units, tuple(own.panel.probes)
-    rulers = own.recording.keep(key, lambda: _rulers(own))
+    run, seen = own.recording, _crowds(own)
+    now = _crowd(own) or (seen[-1] if seen else [(0, 1)] * points.shape[1])
+    domain = run.keep("domain", lambda: _picture.domain_of(run.survey))
+    rulers = _picture.particle_rulers(own, _picture.steady_crowd(seen, now), domain)
     return _picture.particle_views(
         rulers, points, np.zeros(len(points)) if values is None else values
     )

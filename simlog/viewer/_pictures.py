@@ -1,32 +1,42 @@
 """A panel's tiles for one frame of some runs."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._picture import Scale, edges_around, image_of, ruler_of, telling
-from simlog.errors import InputError, MissingDataError, SimlogError
+from simlog._model import Axis, counted
+from simlog._picture import (
+    CurveView,
+    Scale,
+    edges_around,
+    grid_view,
+    history_image,
+    padded,
+    ruler_of,
+    telling_frames,
+)
+from simlog.errors import CorruptSceneError, InputError, SimlogError
 from simlog.viewer import _grids, _particles, _scales
 from simlog.viewer._comparing import (
     ShownRuns,
     columns_of,
     cut_of,
     kind_of,
-    same_cell,
     same_place,
     tried,
 )
 from simlog.viewer._faults import ranges
 from simlog.viewer._fields import RunField, run_field
 from simlog.viewer._library import Library
+from simlog.viewer._probing import cell_of
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
-from simlog.viewer._scan import salvaged
-from simlog.viewer._tiles import Tile, TileAxis, axis_of, curve_tile, tile_for
+from simlog.viewer._tiles import Tile, axis_of, curve_tile, tile_for, time_axis, window_of
 
-_MOST_FRAMES, _MOST_VALUES = 2048, 1 << 26  # against time
+_MOST_FRAMES, _MOST_VALUES = 2048, 1 << 24  # against time
 _NEAR = 0.02  # of a volume's depth, within which particles lie over a slice
 
 
@@ -48,8 +58,7 @@ def picture(library: Library, question: Question) -> Answer:
         elif isinstance(field, RunField):
             shown[is_difference] += [values for tile in tiles for values in tile.values()]
             answer["tiles"] = [tile.painted(scales[is_difference]) for tile in tiles]
-            pin = same_cell(field, first, question.pin)
-            answer["pin"] = None if pin is None else kind.place(field, pin)
+            answer["pin"] = _pinned(field, question)
         answers.append(answer)
     if not any(one["tiles"] for one in answers):
         raise InputError(answers[0]["error"])
@@ -59,6 +68,14 @@ def picture(library: Library, question: Question) -> Answer:
         "plain": leaf.is_bare or (leaf.kind == "particles" and not question.colour),
         "sliders": kind.sliders(first, at),
     }
+
+
+def _pinned(field: RunField, question: Question) -> dict[str, float] | None:
+    """Where to mark the pin, by the names of the tiles' axes."""
+    try:
+        return kind_of(field).place(field, cell_of(field, question.pin)) if question.pin else None
+    except SimlogError:  # Its history says why. On a mesh, a blow-up may have left a hole there.
+        return {name: position for name, position, *_ in question.pin} if field.leaf.mesh else None
 
 
 def _scale(fields: list[RunField], question: Question, number: int) -> Scale:
@@ -84,18 +101,34 @@ def _tiles(runs: ShownRuns, field: RunField, first: RunField, at: Mapping[str, i
         tiles = [curve_tile(cut_of(field, at, question), question)]
     else:
         tiles = kind_of(field).tiles(field, at, question)
-    if not field.panel.is_static:
-        tiles[0].remark(runs.when(run, field.frame))
+    shown = [field.panel.name, *filter(None, [question.colour] if not field.base else [])]
     for name in () if field.base else question.over:
         try:
-            other = (
-                field if name == field.panel.name else run_field(run, name, runs.current(run, name))
-            )
+            is_own = name == field.panel.name
+            other = field if is_own else run_field(run, name, runs.current(run, name))
             for tile in tiles[:3]:
                 _overlay(tile, field, at, other)
+            shown.append(name)
         except SimlogError as error:
             tiles[0].remark(str(error))
+    tiles[0].note = ", ".join(filter(None, [_moments(runs, field, shown), tiles[0].note]))
     return tiles
+
+
+def _moments(runs: ShownRuns, field: RunField, names: list[str]) -> str:
+    """The times of the leaves in a picture, unless all are of the timeline's."""
+    run = field.recording
+    frames = {
+        name: field.frame if name == field.panel.name else runs.current(run, name)
+        for name in names
+        if name in run.names and not run.panel(name).is_static
+    }
+    if colour := runs.question.colour in frames and runs.question.colour:
+        frames[colour] = run.survey.frame_with(run.panel(colour).leaves[0], field.frame)
+    moments = {name: runs.moment(run, frame) for name, frame in frames.items()}
+    if len({*moments.values()}) > 1 or (frames and field.panel.is_static):
+        return ", ".join(f"{name} at {moment}" for name, moment in moments.items())
+    return runs.when(run, field.frame) if frames else ""
 
 
 def _overlay(tile: Tile, field: RunField, at: Mapping[str, int], other: RunField) -> None:
@@ -118,46 +151,61 @@ def _against_time(
     runs: ShownRuns, field: RunField, at: Mapping[str, int], fields_at: Callable[[int], RunField]
 ) -> Tile:
     """`fields_at` gives what is drawn for one of the run's frames."""
-    question, recording, (across,) = runs.question, field.recording, field.panel.space
-    frames = recording.frames_with(field.panel.name)
-    if field.base:
-        frames = runs.shared(recording).frames
-    places = runs.clock(recording, frames)
-    label, ends = runs.by, edges_around(places)[[0, -1]]
-    up = TileAxis("when", label, (float(ends[0]), float(ends[1])))
-    found = tile_for(axis_of(ruler_of(field, field.axes[across])), up, question, is_even=False)
-    first, last = np.searchsorted(places, found.window[1])
-    chosen = np.arange(max(first - 1, 0), min(last + 1, len(frames)))
-    most = max(min(_MOST_FRAMES, _MOST_VALUES // field.leaf.size), 8)
-    if (count := len(chosen)) > most:
-        chosen = chosen[_telling_frames(recording, field.panel.name, chosen, most)]
-        found.remark(f"{len(chosen):,} of {count:,} frames, with the extremes")
-    lacking: list[int] = []
+    question, run, (across,) = runs.question, field.recording, field.panel.space
+    frames = runs.shared(run).frames if field.base else run.frames_with(field.panel.name)
+    start, end = (
+        edges_around(runs.clock(run, frames[:2]))[0],
+        edges_around(runs.clock(run, frames[-2:]))[-1],
+    )
+    up = time_axis(padded(start, end, 0), runs.by_time, runs.lead.source.time_units())
+    first, last = (runs.position(run, frames, one) for one in window_of(up, question))
+    frames = frames[max(first - 1, 0) : last + 1]
+    chosen = _frames_to_read(run, field, frames)
+    rulers: dict[Axis, CurveView] = {}  # Frames share their edges, which may be many.
+    unread: list[int] = []
 
-    def plane(rows: range, columns: range) -> NDArray[Any]:
-        def read(some: Sequence[int]) -> Any:
+    def curve(frame: int) -> CurveView | None:
+        try:
+            own = fields_at(frame)
+            if not own.leaf.size:
+                return None
+        except SimlogError:
+            unread.append(frame)
+            return None
+        axis, cuts = own.axes[across], own.same_place(field, at)
+        if axis not in rulers:
+            rulers[axis] = cast(CurveView, grid_view(own, [axis], cuts))
+
+        def read(cells: range) -> NDArray[Any]:
             try:
-                each = [fields_at(int(frame)) for frame in some]
-            except MissingDataError as error:
-                raise InputError(str(error)) from None
-            if any(one.sizes != field.sizes for one in each):
-                raise InputError("It has another shape.")
-            return [one.values({**at, across: columns}, [across]) for one in each]
+                return own.values({**cuts, across: cells}, [across])
+            except CorruptSceneError:
+                unread.append(frame)
+                return np.ma.masked_all(len(cells))
 
-        parts: list[NDArray[Any]] = []
-        for some, values in salvaged(frames[chosen[rows]], read, recording.memory.damage):  # type: ignore[arg-type]
-            lacking.extend(some if values is None else ())
-            parts += [np.full(len(columns), np.nan)] if values is None else values
-        return np.ma.stack(parts) if any(map(np.ma.is_masked, parts)) else np.stack(parts)
+        return CurveView(rulers[axis].x, rulers[axis].centres, rulers[axis].edges, read)
 
-    edges = field.edges(across), edges_around(places[chosen])
-    found.show(image_of(plane, *edges, found.window, found.pixels), labelled=True)
-    if lacking:
-        found.remark(f"unreadable frames show as NaN: {len(lacking):,}, from {lacking[0]}")
+    curves, x = list(map(curve, chosen.tolist())), axis_of(ruler_of(field, field.axes[across]))
+    ends = np.array([x.ends, *(one.x.ends for one in rulers.values())])
+    found = tile_for(x._replace(ends=(ends.min(), ends.max())), up, question, is_even=False)
+    edges = edges_around(runs.clock(run, chosen))
+    found.show(history_image(curves, edges, found.window, found.pixels), labelled=len(rulers) == 1)
+    if len(chosen) < len(frames):
+        found.remark(f"{len(chosen):,} of {len(frames):,} frames, with the extremes")
+    if unread:
+        found.remark(f"{counted(len(unread), 'frame')} cannot be read, from {min(unread)}")
     return found
 
 
-def _telling_frames(recording: Recording, name: str, chosen: NDArray[Any], most: int) -> Any:
-    low, high, faults = ranges(recording, name, np.inf).values[chosen].T
-    picks = (telling(np.where(faults > 0, np.nan, one), most // 3) for one in (low, high))
-    return np.union1d(np.union1d(*picks), np.linspace(0, len(chosen) - 1, most // 3).astype(int))
+def _frames_to_read(
+    run: Recording, field: RunField, frames: NDArray[np.int64]
+) -> NDArray[np.int64]:
+    most = max(min(_MOST_FRAMES, _MOST_VALUES // max(math.prod(field.panel.shape), 1)), 8)
+    if len(frames) <= most:
+        return frames
+    every = run.frames_with(field.panel.name)
+    start, stop = np.searchsorted(every, [frames[0], frames[-1] + 1]).tolist()
+    part = slice(start or None, stop if stop < len(every) else None)
+    rows = ranges(run, field.panel.name, np.inf, part)
+    known = np.isin(rows.frames, frames)
+    return telling_frames(frames, most, rows.values[known], rows.frames[known])

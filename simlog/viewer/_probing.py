@@ -2,24 +2,35 @@
 
 import contextlib
 import dataclasses
+import itertools
 import re
-from collections.abc import Hashable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Conversion, unit_conversion
-from simlog._picture import CutLine, faults
+from simlog._model import XYZ, Conversion, unit_conversion
+from simlog._picture import (
+    Coordinate,
+    CutLine,
+    MeshField,
+    NoSuchPlace,
+    Place,
+    cell_at,
+    entry_labels,
+    number_text,
+    place_of,
+    position_text,
+)
 from simlog.errors import InputError, SimlogError
 from simlog.viewer import _grids, _meshes, _particles
-from simlog.viewer._comparing import ShownRuns, columns_of, kind_of, same_cell, same_place
+from simlog.viewer._comparing import ShownRuns, columns_of, kind_of, same_place, tried
 from simlog.viewer._fields import RunField, run_field
 from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
 
-_CELLS_AROUND_A_FAULT = 24
 _MOST_ENTRIES = 9
 MOST_CURVES = 16  # of one run
 
@@ -27,6 +38,35 @@ MOST_CURVES = 16  # of one run
 def exact(value: Any) -> str:
     """The shortest text that reads back as this value in its dtype."""
     return "missing" if np.ma.is_masked(value) else re.sub("^nan$", "NaN", str(value))
+
+
+def _mesh_under(field: RunField) -> MeshField | None:
+    """A mesh's own nodes and cells are followed by their numbers, as particles are."""
+    return _meshes.on_mesh(field) if field.leaf.mesh and not field.panel.is_bare else None
+
+
+def pin_of(field: RunField, at: Mapping[str, int]) -> Place:
+    return place_of(field, at, _mesh_under(field))
+
+
+def cell_of(field: RunField, pin: Sequence[Any]) -> dict[str, int]:
+    """Raises NoSuchPlace."""
+    return cell_at(field, [Coordinate(*one) for one in pin], _mesh_under(field))
+
+
+def place_text(field: RunField, at: Mapping[str, int]) -> str:
+    """Empty for a particle, which has only its index."""
+    texts = {}
+    if field.leaf.mesh:
+        on, place = _meshes.on_mesh(field), _meshes.place(field, at)
+        texts = {name: on.position_text(XYZ.index(name), place[name]) for name in place}
+    elif kind_of(field) is _grids:
+        place, curved = _grids.place(field, at), field.leaf.curvilinear
+        texts = {name: number_text(place[name], 0, 7) for name in place.keys() - field.axes.keys()}
+        for name, axis in field.axes.items():
+            if axis.direction not in curved:
+                texts[name] = position_text(field, name, at[name])
+    return ", ".join(f"{name} {text}" for name, text in sorted(texts.items()))
 
 
 def probe(library: Library, question: Question) -> Answer:
@@ -45,10 +85,11 @@ def probe(library: Library, question: Question) -> Answer:
     kind = kind_of(own)
     if (at := kind.pick(own, same_place(own, first, question.at), question)) is None:
         return {"at": None}
-    rows = []
+    rows, pin = [], pin_of(own, at)
     for run, is_difference, field in columns:
         with contextlib.suppress(SimlogError):  # Its tile says why.
-            if isinstance(field, RunField) and (there := same_cell(field, own, at)):
+            if isinstance(field, RunField):
+                there = at if field.recording is pointed and not field.base else cell_of(field, pin)
                 values = list(_readings(field, there, question))
                 when = "" if field.panel.is_static else runs.when(field.recording, field.frame)
                 row = {"run": run, "difference": is_difference, "values": values, "when": when}
@@ -59,7 +100,8 @@ def probe(library: Library, question: Question) -> Answer:
     return {
         "at": same_place(first, own, at),
         "index": own.index_text(at),
-        "place": {} if kind is _particles else kind.place(own, at),
+        "place": place_text(own, at),
+        "pin": pin,
         "lead": runs.lead.name,
         "frame": frame,
         "rows": rows,
@@ -76,109 +118,109 @@ def _readings(
         yield "magnitude", _rounded(field.values(at, []))
     colours = _particles.colours(field, question) if field.panel.kind == "particles" else None
     if colours is not None:
-        yield (
-            "distance" if field.base else question.colour,
-            _rounded(colours[next(iter(at.values()))]),
-        )
+        value = colours[next(iter(at.values()))]
+        yield ("distance", _rounded(value)) if field.base else (question.colour, _colour(value))
     order = list(range(len(entries)))
     if len(entries) > _MOST_ENTRIES:
         order.sort(key=lambda n: entries[n] != field.part)
     yield from ((entries[n], exact(values[n])) for n in order[:_MOST_ENTRIES])
 
 
+def _colour(value: Any) -> str:
+    """Integers have become floats."""
+    return exact(value).removesuffix(".0")
+
+
 def _rounded(value: Any) -> str:
     return exact(value if np.ma.is_masked(value) else f"{float(value):.8g}")
 
 
-def fault(library: Library, question: Question) -> Answer:
-    """Where a frame's first value that is not finite lies, and how to look at it."""
-    runs = ShownRuns(library, question)
-    field = runs.field(runs.all[0])
-    if (at := field.first_fault()) is None:
-        raise InputError(f"All values of {question.leaf!r} are finite at frame {field.frame}.")
-    kind, zoom, cuts = kind_of(field), {}, {}
-    place = kind.place(field, at)
-    if kind is _meshes:
-        cuts = at | _meshes.cuts_through(field, place)
-    elif kind is _grids:
-        cuts = at
-        for name in () if field.leaf.curvilinear else field.panel.space:
-            edges, side = field.edges(name), 2 * _CELLS_AROUND_A_FAULT + 1
-            if min(field.sizes[one] for one in field.panel.space) > 4 * side:
-                start = min(max(at[name] - _CELLS_AROUND_A_FAULT, 0), len(edges) - side - 1)
-                zoom[name] = sorted(edges[[start, start + side]].tolist())
-    entries = field.entries(at, [])
-    bad = int(faults(entries).argmax())
-    return {
-        "cuts": cuts,
-        "zoom": zoom,
-        "pin": at,
-        "place": place,
-        "index": field.index_text(at),
-        "part": field.panel.entries[bad],
-        "value": exact(entries[bad]),
-    }
-
-
-class Track(NamedTuple):
+class Track:
     """A small leaf of one run, or one place of a large one."""
 
-    run: Recording
-    name: str
-    picks: tuple[range, ...] | None  # None for the whole leaf
-    labels: list[str]
-    convert: Conversion
+    def __init__(self, run: Recording, name: str, pin: Sequence[Any], units: str | None) -> None:
+        self.run, self.name, self._pin, self._panel = run, name, pin, run.panel(name)
+        leaf = self._panel.leaf
+        self.labels = entry_labels(leaf) if leaf and self._panel.is_bare else self._panel.entries
+        own = leaf.units if leaf else None
+        self._convert = unit_conversion(own, units) if own and units else Conversion()
+        # Tracks of one run that have the same key have the same values.
+        self.key: Hashable = name, tuple(map(tuple, pin)), self._convert
 
-    @property
-    def key(self) -> Hashable:
-        """Tracks of one run that have the same key have the same values."""
-        return self.name, self.picks, self.convert
+    def picks(self, frame: int) -> tuple[range, ...]:
+        """Where the place lies in one frame. Raises NoSuchPlace."""
+        field = run_field(self.run, self.name, frame)
+        return tuple(field.ranges(cell_of(field, self._pin)))
 
     def read(self, frames: NDArray[np.int64]) -> NDArray[Any]:
-        """[frames, labels], masked where they are missing."""
-        panel = self.run.panel(self.name)
-        if self.picks and panel.is_between_faces:
-            each = [
-                run_field(self.run, self.name, n).cells.read(self.picks) for n in frames.tolist()
-            ]
-            values = self.convert(np.ma.stack(each))
+        """[frames, labels], masked where they are missing or the frame has no such place."""
+        if not self._pin:
+            return self._values(frames, None)
+        parts = []
+        for alike in self._on_one_grid(frames):
+            try:
+                parts.append(self._values(alike, self.picks(int(alike[0]))))
+            except NoSuchPlace:
+                parts.append(np.ma.masked_all((len(alike), len(self.labels))))
+        return np.ma.concatenate(parts)
+
+    def _on_one_grid(self, frames: NDArray[np.int64]) -> list[NDArray[np.int64]]:
+        """They are parted wherever the leaf's shape, bounds, mesh or coordinates may change."""
+        survey, leaf = self.run.survey, self._panel.leaves[0]
+        forms = [form[:4] for (form,) in self.run.source.describe(frames, [leaf])]
+        changes = np.array([one != other for one, other in itertools.pairwise(forms)], bool)
+        for other, purpose in survey.said.needed_by(leaf):
+            if purpose in ("mesh", "coordinate") and not survey.is_constant(other):
+                changes |= np.diff(np.searchsorted(survey.frames_of(other), frames, "right")) > 0
+        return np.split(frames, np.flatnonzero(changes) + 1)
+
+    def _values(self, frames: NDArray[np.int64], picks: tuple[range, ...] | None) -> NDArray[Any]:
+        panel = self._panel
+        if picks and panel.is_between_faces:
+            fields = (run_field(self.run, self.name, frame) for frame in frames.tolist())
+            values = np.ma.stack([field.cells.read(picks) for field in fields])
         else:
-            values = self.convert(
-                np.ma.stack([self._stored(leaf, frames) for leaf in panel.leaves], -1)
-            )
+            values = np.ma.stack([self._stored(leaf, frames, picks) for leaf in panel.leaves], -1)
+        values = self._convert(values)
         if panel.is_complex:
             values = np.ma.stack([values.real, values.imag], -1)
         if values.size != len(frames) * len(self.labels):
             raise InputError("It has another shape.")
         return values.reshape(len(frames), -1)
 
-    def _stored(self, leaf: str, frames: NDArray[np.int64]) -> NDArray[Any]:
-        picks = self.picks[:-1] if self.picks and leaf != self.name else self.picks
+    def _stored(
+        self, leaf: str, frames: NDArray[np.int64], picks: tuple[range, ...] | None
+    ) -> NDArray[Any]:
+        picks = picks[:-1] if picks and len(self._panel.leaves) > 1 else picks
         region = tuple(slice(pick.start, pick.stop) for pick in picks) if picks else None
         values = self.run.run.read_frames(leaf, frames, region=region)
         is_number = (isinstance(one, int | float) for one in values.flat)
         if values.dtype.kind in "SUT" or (values.dtype == object and not all(is_number)):
             raise InputError("It holds no numbers.")
-        missing = self.run.survey.missing_cells(leaf, frames, values, picks)
-        return np.ma.MaskedArray(values, False if missing is None else missing)
+        return np.ma.asarray(self.run.survey.masked(leaf, frames, values, picks))
 
 
 def tracks_of(runs: ShownRuns) -> tuple[dict[int, Track], list[str]]:
-    """By the positions of the runs that have one, and why the others have none."""
-    question, first, tracks, errors = runs.question, None, {}, []
+    """By the positions of the runs that have one, and why the others have none.
+
+    Without a pin, the place is that of the indices `at` in the first run.
+    """
+    question, tracks, errors = runs.question, {}, []
+    pin: Sequence[Any] = question.pin
     for n, run in enumerate(runs.all):
         try:
-            panel, picks = run.panel(question.leaf), None
-            if panel.kind != "number":
+            panel = run.panel(question.leaf)
+            if panel.kind == "number":
+                tracks[n] = Track(run, panel.name, (), runs.units)
+                continue
+            if not pin:
                 field = run_field(run, panel.name, panel.probes[-1])
-                first = first or field
-                at = field.same_place(first, question.at)
-                if field.leaf.rows:
-                    at |= {name: question.at[name] for name in at.keys() & question.at}
-                picks = tuple(field.ranges(at))
-            units = panel.leaf.units if panel.leaf else None
-            convert = unit_conversion(units, runs.units) if units and runs.units else Conversion()
-            tracks[n] = Track(run, panel.name, picks, panel.entries, convert)
+                pin = pin_of(field, field.same_place(field, question.at))
+            track = Track(run, panel.name, pin, runs.units)
+            reasons = [tried(track.picks, frame) for frame in panel.probes]
+            if all(isinstance(one, str) for one in reasons):
+                raise InputError(f"{run.name} has no such history. {reasons[0]}")
+            tracks[n] = track
         except SimlogError as error:
             errors.append(str(error))
     return tracks, errors

@@ -60,6 +60,14 @@ def _is_scale(value: Any) -> bool:
     return _is_text(colormap) and (linear is None or is_log)
 
 
+def _is_coordinate(value: Any) -> bool:
+    if type(value) is not list or len(value) != 5:
+        return False
+    name, position, units, *counts = value
+    is_placed = (position is None or _is_number(position)) and _is_text(units or "")
+    return _is_text(name) and is_placed and all(map(_whole(0, 2**62), counts))
+
+
 def _field(default: Any, check: Callable[[Any], bool], wanted: str) -> Any:
     return field(default_factory=lambda: default, metadata={"check": check, "wanted": wanted})
 
@@ -84,10 +92,13 @@ class Question:
     line: list[float] = _field([], _is_line, "x and y of two points")  # of a cut through `view`
     logx: bool = _field(False, _is_flag, "true or false")  # for curves
     colour: str = _text()  # the leaf that colours particles
+    colour_units: str = _text()
     over: list[str] = _field([], _list(_is_text, 0, 8), "up to 8 leaves")  # particles and arrows
     difference: bool = _field(False, _is_flag, "true or false")
     at: dict[str, int] = _field({}, _by_name(_whole(0, 2**62)), "an index by axis")
-    pin: dict[str, int] = _field({}, _by_name(_whole(0, 2**62)), "an index by axis")  # to mark
+    # A place, as "probe" has answered. A picture marks it, and a series follows it.
+    pin: list[Any] = _field([], _list(_is_coordinate, 0, 32), "a place's coordinates")
+    dims: dict[str, str] = _field({}, _by_name(_is_text), "the names of axes by leaf")
     zoom: dict[str, Interval] = _field({}, _by_name(_is_interval), "a rising pair by axis")
     size: list[int] = _field(
         [512, 512], _list(_whole(1, MOST_PIXELS), 2, 2), f"two sides of up to {MOST_PIXELS}"

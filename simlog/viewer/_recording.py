@@ -1,22 +1,29 @@
 """One run as it was at one moment, and what has been learnt of it."""
 
 import contextlib
+import copy
 import functools
-import itertools
 import secrets
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import STATIC, Survey
+from simlog._model import STATIC, Survey, split_dims
+from simlog._picture import frame_ranges, time_text, wholes
 from simlog._store import checkpoints_in
-from simlog.errors import CorruptSceneError, MissingDataError, SceneNotFoundError, suggest
+from simlog.errors import (
+    CorruptSceneError,
+    MissingDataError,
+    SceneNotFoundError,
+    SimlogError,
+    suggest,
+)
 from simlog.scene import Run, Scene, source_of
 from simlog.viewer._panels import Panel
-from simlog.viewer._scan import Rows, Scan
+from simlog.viewer._scan import Rows, Scan, salvaged
 
 Kept = TypeVar("Kept")
 
@@ -42,6 +49,7 @@ class Recording:
         self.revision = secrets.token_hex(4)
         self.survey = Survey(self.source)
         self._panels: dict[str, Panel] = {}
+        self._renamed: tuple[Mapping[str, str], Recording] | None = None
         self._lock = threading.RLock()
         self._writes, self._declared = self.source.writes(), repr(self.source.declared())
         has_grown = before is not None and self._continues(before)
@@ -71,6 +79,20 @@ class Recording:
         if self.source.folder is not None and not self._is_gone:
             return Recording(self.name, self.run, self)
         return Recording(self.name, anew)
+
+    def with_dims(self, dims: Mapping[str, str]) -> "Recording":
+        """The same run with other names for some leaves' axes, as far as those fit."""
+        with self._lock:
+            if dims and (self._renamed is None or self._renamed[0] != dims):
+                other = copy.copy(self)
+                for name, text in dims.items():
+                    with contextlib.suppress(SimlogError):
+                        other.survey = other.survey.with_dims(name, split_dims(text))
+                other._panels, other._renamed = {}, None
+                other.memory = self.keep(("dims", *dims.items()), _Memory)
+                other.memory.damage = self.memory.damage
+                self._renamed = dims, other
+            return self._renamed[1] if dims and self._renamed else self
 
     def version(self, frame: int) -> Hashable:
         """Differs once a frame has changed. The last one may while the memory is kept."""
@@ -120,7 +142,8 @@ class Recording:
         with contextlib.suppress(CorruptSceneError):
             if len(times := self.source.times()) == len(self.frames):
                 return times
-        return self.scan("times", self.frames, 1, self.source.times, np.inf).values[:, 0]
+        parts = salvaged(self.frames, self.source.times, self.memory.damage)
+        return np.concatenate([[np.nan] if times is None else times for _, times in parts])
 
     @functools.cached_property
     def clock_fault(self) -> str:
@@ -138,6 +161,16 @@ class Recording:
     def times_of(self, frames: Any) -> Any:
         return self.times[np.searchsorted(self.frames, frames).clip(0, len(self.frames) - 1)]
 
+    def time_text(self, frame: int) -> str:
+        """A date, or a time with enough digits to tell it from its neighbours. Empty for none."""
+        position = int(np.searchsorted(self.frames, frame))
+        if not self.has(frame) or np.isnan(time := self.times[position]):
+            return ""
+        steps = np.abs(np.diff(self.times[max(position - 1, 0) : position + 2]))
+        units = self.source.time_units()
+        text = time_text(time, units, steps[steps > 0].min(initial=np.inf))
+        return text if units and units.has_dates else f"time {text}"
+
     def clock(self, frames: NDArray[np.int64], by_time: bool) -> NDArray[np.float64]:
         """Where frames lie along an axis. One whose time is lost lies between its neighbours."""
         if not by_time or not len(frames):
@@ -153,16 +186,29 @@ class Recording:
         return bool(position < len(self.frames) and self.frames[position] == frame)
 
     @functools.cached_property
+    def _listed(self) -> dict[str, str]:
+        """By stored leaf, the name under which it is shown. An array object is shown as one."""
+        found = {leaf: leaf for leaf in self.survey.leaves}
+        for leaf, whole in wholes(self.survey).items():
+            if whole not in self.survey.vectors:
+                parts = (leaf, f"{whole}.mask", f"{whole}.fill_value")
+                found |= {part: whole for part in parts if part in found}
+        return found
+
+    def listed_name(self, leaf: str) -> str:
+        return self._listed.get(leaf, leaf)
+
+    @property
     def names(self) -> list[str]:
         """Of the leaves, and of the vectors that have a leaf for each component."""
         before = {vector.leaves[0]: name for name, vector in self.survey.vectors.items()}
-        pairs = ((before.get(leaf, leaf), leaf) for leaf in self.survey.leaves)
-        return list(dict.fromkeys(itertools.chain.from_iterable(pairs)))
+        each = (one for name in self._listed.values() for one in (before.get(name, name), name))
+        return list(dict.fromkeys(each))
 
     def panel(self, name: str) -> Panel:
         with self._lock:
             if name not in self._panels:
-                if name not in self.survey.leaves and name not in self.survey.vectors:
+                if name not in self.survey.leaves and name not in self.names:
                     hint = suggest(name, self.survey.leaves)
                     raise MissingDataError(f"{self.name} has no leaf {name!r}.{hint}")
                 self._panels[name] = Panel(self.survey, name)
@@ -172,8 +218,5 @@ class Recording:
         return self.survey.frames_with(self.panel(name).leaves)
 
     def ranges(self, name: str, frames: Any) -> NDArray[np.float64]:
-        """For each frame the least and the greatest finite value, and the count of the others."""
-        each = [self.run.ranges(leaf, frames) for leaf in self.panel(name).leaves]
-        low = np.fmin.reduce([one.min.astype(float) for one in each])
-        high = np.fmax.reduce([one.max.astype(float) for one in each])
-        return np.stack([low, high, sum(one.nonfinite for one in each)], 1)
+        """For each frame the least and the greatest finite value, and the count of faults."""
+        return frame_ranges(self.survey, name, frames, self.run.ranges)

@@ -12,15 +12,17 @@ from numpy.typing import NDArray
 
 from simlog._picture import (
     DIVERGING,
+    LABELS,
     SEQUENTIAL,
     Scale,
     ValueRange,
     faults,
     finite_range,
-    healthy_range,
     palette,
     present,
     scale_for,
+    telling_frames,
+    thinned,
 )
 from simlog.errors import SimlogError
 from simlog.viewer import _particles
@@ -30,52 +32,62 @@ from simlog.viewer._fields import RunField
 from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
-from simlog.viewer._tiles import LEVELS
+from simlog.viewer._tiles import LEVELS, levels
 
 _SAMPLE = 1 << 16  # values of a frame, beside its extremes
 _MOST_FRAMES, _MOST_VALUES = 256, 1 << 25  # that are read for the range of a run
-_MOST_PLAIN_FRAMES = 32  # if the scene has stored where the extremes are
+_MOST_PLAIN_FRAMES = 64  # if the scene has stored where the extremes are
 
 
-def _sampled(values: NDArray[Any], count: int) -> NDArray[Any]:
-    if (flat := present(values)).size <= 2 * count:
-        return flat
-    ends = finite_range([flat]) or ()
-    return np.append(flat[np.random.default_rng(0).integers(flat.size, size=count)], ends)
+def _shows_labels(field: RunField, question: Question) -> bool:
+    if field.base or question.stretch or question.colormap:
+        return question.colormap == LABELS and not field.base
+    if field.panel.kind == "particles" and question.colour:
+        return field.recording.panel(question.colour).has_labels
+    return field.has_labels
 
 
 def of_frame(field: RunField, question: Question) -> ValueRange:
     def look() -> ValueRange:
-        found = ValueRange(log=question.stretch == "log")
+        found = ValueRange(log=question.stretch == "log", labels=_shows_labels(field, question))
+        parts: Iterable[NDArray[Any] | None] = []
+        count = _SAMPLE
         if field.panel.kind == "particles":
-            values = _particles.colours(field, question)
-            found.add([] if values is None else [_sampled(values, _SAMPLE)])
+            parts = [_particles.colours(field, question)]
         elif not field.panel.is_bare:
             field.hold()
             slabs = list(field.slabs())
+            parts = (field.values(picks, list(picks)) for picks in slabs)
             count = max(_SAMPLE // max(len(slabs), 1), 256)
-            found.add(_sampled(field.values(picks, list(picks)), count) for picks in slabs)
+        found.add(
+            np.unique(present(one)) if found.labels else thinned(one, count)
+            for one in parts
+            if one is not None
+        )
         return found
 
-    each = [field, field.base] if field.base else [field]
-    versions = (one.recording.version(one.frame) for one in each)
-    return field.recording.keep((*_colouring(question), field.leaf.units, *versions), look)
+    return field.recording.keep((*_colouring(question), field.leaf.units, *field.versions), look)
 
 
 def _colouring(question: Question) -> tuple[Hashable, ...]:
-    return question.leaf, question.part, question.colour, question.stretch == "log"
+    looks = (
+        question.stretch == "log",
+        bool(question.stretch or question.colormap),
+        question.colormap == LABELS,
+    )
+    return question.leaf, question.part, question.colour, question.colour_units, *looks
 
 
 def scale_of(
-    each: Iterable[ValueRange], question: Question, *, is_difference: bool = False
+    each: Sequence[ValueRange], question: Question, *, is_difference: bool = False
 ) -> Scale:
     """`each` are in the order of time."""
-    found = ValueRange(log=question.stretch == "log")
+    found = ValueRange(log=question.stretch == "log", labels=all(one.labels for one in each))
     for one in each:
         found.extend(one)
     limits = None if is_difference else question.limits
     colormap = None if is_difference else question.colormap or None
-    if question.stretch == "log" or (limits and not question.stretch):
+    if question.stretch == "log" or found.labels or (limits and not question.stretch):
         return found.scale(colormap, limits)
     if limits:
         default = DIVERGING if question.stretch == "diverging" else SEQUENTIAL
@@ -99,7 +111,13 @@ def described(scale: Scale, shown: Sequence[NDArray[Any]]) -> Answer:
         "above": high if above else None,
         "faults": any(faults(values).any() for values in shown),
         "palette": _palette(scale.colormap),
+        "classes": _classes(scale) if scale.colormap == LABELS else None,
     }
+
+
+def _classes(scale: Scale) -> list[Answer]:
+    pairs = zip(scale.classes, levels(np.array(scale.classes), scale).tolist(), strict=True)
+    return [{"label": f"{value:.15g}", "level": level} for value, level in pairs]
 
 
 @functools.lru_cache(64)
@@ -107,27 +125,22 @@ def _palette(colormap: str) -> NDArray[np.uint8]:
     return palette(colormap)[[*np.linspace(0, 255, LEVELS).round().astype(int), 256]]
 
 
-def _telling_frames(run: Recording, question: Question, deadline: float) -> list[int] | None:
-    """Frames evenly apart, which stay the same as the run grows, and those with the extremes."""
+def _frames_to_read(run: Recording, question: Question, deadline: float) -> list[int] | None:
+    """None until each frame's range is known, if they are too many to read them all."""
     leaf, frames = run.panel(question.leaf), run.frames_with(question.leaf)
     if not len(frames) or (leaf.is_static and not question.colour):
         return frames[-1:].tolist()
     is_plain = len(leaf.entries) == 1 and not question.difference
     most = _MOST_PLAIN_FRAMES if is_plain else _MOST_FRAMES
     most = max(min(most, _MOST_VALUES // max(math.prod(leaf.shape), 1)), 4)
-    step = 1 << max(math.ceil(math.log2(len(frames) / most)), 0)
-    chosen = {*frames[::step].tolist(), int(frames[-1])}
-    if step > 1:
-        rows = ranges(run, question.colour or question.leaf, deadline)
-        if rows.done < 1:
-            return None
-        if (finite := np.isfinite(rows.values[:, 0])).any():
-            ends, some = rows.values[finite, :2], rows.frames[finite]
-            low, high = healthy_range(ends)
-            healthy = (ends[:, 0] >= low) & (ends[:, 1] <= high)
-            ends, some = ends[healthy], some[healthy]
-            chosen |= {int(some[ends[:, 0].argmin()]), int(some[ends[:, 1].argmax()])}
-    return sorted(chosen)
+    if len(frames) <= most:
+        return frames.tolist()
+    rows = ranges(run, question.colour or question.leaf, deadline)
+    if rows.done < 1:
+        return None
+    # A colour holds until it is written again.
+    known = frames[np.searchsorted(frames, rows.frames).clip(0, len(frames) - 1)]
+    return telling_frames(frames, most, rows.values, known).tolist()
 
 
 def over_run(library: Library, question: Question) -> Answer:
@@ -136,7 +149,7 @@ def over_run(library: Library, question: Question) -> Answer:
     jobs = []
     for run in runs.all:
         with contextlib.suppress(SimlogError):  # Its tile says why.
-            if (frames := _telling_frames(run, question, deadline)) is None:
+            if (frames := _frames_to_read(run, question, deadline)) is None:
                 return {"done": 0}
             jobs += [(n / len(frames), frame, run) for n, frame in enumerate(frames)]
     values, differences, first = [], [], runs.all[0]

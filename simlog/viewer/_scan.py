@@ -1,5 +1,6 @@
 """A few numbers for each frame, gathered a little at a time, so that no request takes long."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -8,17 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._picture import first_of_each, least_of_each, stretch_length
 from simlog.errors import CorruptSceneError, InputError, InputTypeError
 
 _STEP_SECONDS = 0.03
 _LONGEST_STEP = 1 << 12
+_STRETCHES, _EARLY_STRETCHES = 4096, 256  # Of a run with no more frames, every row is kept.
 
 
 class Rows(NamedTuple):
-    frames: NDArray[np.int64]  # as far as the scan has come
+    frames: NDArray[np.int64]  # as far as the scan has come; of a long run, those that stand out
     values: NDArray[np.float64]  # [frames, width]
     sound: NDArray[np.bool]  # whether the frame could be read. If not, its values are NaN.
     done: float  # the share of all frames
+    lacking: int  # how many of the frames so far are not sound
 
 
 def salvaged(
@@ -44,19 +48,32 @@ def salvaged(
 
 
 class Scan:
+    """It keeps a bounded number of rows, however long the run is.
+
+    Those are each stretch's first, its first unsound one, and for each column those with its
+    extremes and its first value that is not finite.
+    """
+
     def __init__(self, width: int, damage: dict[int, str]) -> None:
-        self._values, self._sound = np.empty((0, width)), np.empty(0, bool)
         self._damage = damage
-        self._revision, self._count, self._step = "", 0, 1
+        # The last is always that of the last frame that was read.
+        self._rows = np.empty(
+            0, [("position", np.int64), ("sound", bool), ("values", float, (width,))]
+        )
+        self._thinned = 0  # rows, after they were last thinned
+        self._revision, self._count, self._lacking = "", 0, 0
+        self._step, self._quickest = 1, math.inf
         self._lock = threading.Lock()
 
     @property
     def nbytes(self) -> int:
-        return self._values.nbytes
+        return self._rows.nbytes
 
     def row(self, position: int) -> list[float] | None:
-        """None unless the scan has come that far."""
-        return next(iter(self._values[: self._count][position : position + 1].tolist()), None)
+        """None unless it has been read, and kept."""
+        rows = self._rows
+        found = rows[np.searchsorted(rows["position"], position) :][:1]
+        return found["values"][0].tolist() if position in found["position"] else None
 
     def advance(
         self,
@@ -67,27 +84,50 @@ class Scan:
     ) -> Rows:
         """`frames` begin with those of earlier calls. `compute` gives the rows of some of them."""
         with self._lock:
-            # The last frame may have been given more leaves since.
-            count = min(max(self._count - (revision != self._revision), 0), len(frames))
-            if revision != self._revision or len(frames) != len(self._sound):
-                # Earlier answers may still be reading the old arrays.
-                room = (0, len(frames) - count)
-                self._values = np.pad(self._values[:count], [room, (0, 0)])
-                self._sound = np.pad(self._sound[:count], room)
-            self._revision, self._count = revision, count
+            if revision != self._revision and 0 < self._count <= len(frames):
+                # The last frame may have been given more leaves since.
+                self._lacking -= not self._rows[-1]["sound"]
+                self._rows, self._count = self._rows[:-1], self._count - 1
+            self._revision = revision
             while self._count < len(frames):
                 start = time.monotonic()
                 self._take(frames[self._count :][: self._step], compute)
-                is_quick = time.monotonic() - start < _STEP_SECONDS
-                self._step = min(self._step * 2, _LONGEST_STEP) if is_quick else -(-self._step // 2)
+                self._pace(time.monotonic() - start)
+                if len(self._rows) > max(2 * self._thinned, _STRETCHES):
+                    self._thin(len(frames))
                 if time.monotonic() > deadline:
                     break
-            seen, done = slice(self._count), self._count / len(frames) if len(frames) else 1.0
-            return Rows(frames[seen], self._values[seen], self._sound[seen], done)
+            rows = self._rows[: np.searchsorted(self._rows["position"], len(frames))]
+            done = min(self._count / len(frames), 1.0) if len(frames) else 1.0
+            return Rows(
+                frames[rows["position"]], rows["values"], rows["sound"], done, self._lacking
+            )
+
+    def _pace(self, seconds: float) -> None:
+        """A call may take some time however few its frames are, and then fewer gain nothing."""
+        self._quickest = min(self._quickest, seconds)
+        is_quick = seconds < max(_STEP_SECONDS, 2 * self._quickest)
+        self._step = min(self._step * 2, _LONGEST_STEP) if is_quick else -(-self._step // 2)
 
     def _take(self, frames: NDArray[np.int64], compute: Callable[[NDArray[np.int64]], Any]) -> None:
-        for some, rows in salvaged(frames, compute, self._damage):
-            place = slice(self._count, self._count + len(some))
-            values = self._values[place]
-            values[:] = np.nan if rows is None else np.reshape(rows, values.shape)
-            self._sound[place], self._count = rows is not None, place.stop
+        rows, start = np.empty(len(frames), self._rows.dtype), 0
+        rows["position"] = self._count + np.arange(len(frames))
+        for some, values in salvaged(frames, compute, self._damage):
+            own, start = rows[start : start + len(some)], start + len(some)
+            own["sound"] = values is not None
+            own["values"] = np.nan if values is None else np.reshape(values, own["values"].shape)
+        self._rows = np.concatenate([self._rows, rows])
+        self._count += len(frames)
+        self._lacking += int(np.count_nonzero(~rows["sound"]))
+
+    def _thin(self, count: int) -> None:
+        positions, sound = self._rows["position"], self._rows["sound"]
+        # Early stretches are shorter, for a logarithmic axis of time.
+        early = 1 << np.log2(np.maximum(positions // _EARLY_STRETCHES, 1)).astype(np.int64)
+        stretches = positions - positions % np.minimum(early, stretch_length(count, _STRETCHES))
+        kept = [first_of_each(stretches, sound), first_of_each(stretches, ~sound)]
+        for column in self._rows["values"].T:
+            kept += [least_of_each(stretches, column), least_of_each(stretches, -column)]
+            kept.append(first_of_each(stretches, sound & ~np.isfinite(column)))
+        self._rows = self._rows[np.unique(np.concatenate([*kept, [len(positions) - 1]]))]
+        self._thinned = len(self._rows)

@@ -19,7 +19,7 @@ import numpy as np
 from aiohttp import web
 
 from simlog.errors import InputError, SimlogError
-from simlog.viewer import _comparing, _curves, _pictures, _probing, _scales, _timeline
+from simlog.viewer import _comparing, _curves, _faults, _pictures, _probing, _scales, _timeline
 from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question, parse
 
@@ -30,7 +30,8 @@ _ANSWERS: dict[str, Callable[[Library, Question], Answer]] = {
     "overview": _timeline.overview,
     "moment": _timeline.moment,
     "counterpart": _timeline.counterpart,
-    "fault": _probing.fault,
+    "fault": _faults.fault,
+    "damage": _faults.damage,
     "picture": _pictures.picture,
     "probe": _probing.probe,
     "range": _scales.over_run,

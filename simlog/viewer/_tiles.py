@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Interval
+from simlog._model import Interval, TimeUnits
 from simlog._picture import (
     FARTHEST,
     CurveView,
@@ -16,8 +16,11 @@ from simlog._picture import (
     Ruler,
     Scale,
     as_gaps,
+    date_ticks,
     faults,
+    finite_range,
     inside,
+    number_text,
     telling,
 )
 from simlog.viewer._question import Answer, Question
@@ -29,6 +32,7 @@ _LEAST_SHARE = 0.4
 _SHORTEST_ARROW = 2  # pixels
 _LABELLED = 56  # pixels across a cell, from which its value is written in it
 _MOST_LABELS = 600
+_TICK_ROOM = 70  # pixels
 
 
 class TileAxis(NamedTuple):
@@ -38,11 +42,28 @@ class TileAxis(NamedTuple):
     downward: bool = False
     direction: str | None = None  # in space
     log: bool = False
+    dates: TimeUnits | None = None  # what it counts, if that is dates
 
     def logarithmic(self, positions: NDArray[Any]) -> "TileAxis":
         """It starts at the least of these that is above zero, unless that leaves nothing."""
         low = float(positions[positions > 0].min(initial=np.inf))
         return self._replace(ends=(low, self.ends[1]), log=True) if low < self.ends[1] else self
+
+    def described(self, window: Interval, ticks: int) -> Answer:
+        """The page finds the ticks of numbers itself. It knows only one calendar."""
+        found = self._asdict() | {"dates": None}
+        if self.dates and not self.log:
+            dates, offset = date_ticks(self.dates, window, max(ticks, 2))
+            if dates:
+                each = [{"value": value, "label": label} for value, label in dates]
+                found |= {"label": "time", "dates": {"ticks": each, "offset": offset}}
+        return found
+
+
+def time_axis(ends: Interval, by_time: bool, units: TimeUnits | None) -> TileAxis:
+    if not (by_time and units):
+        return TileAxis("when", "time" if by_time else "frame", ends)
+    return TileAxis("when", f"time [{units.text}]", ends, dates=units if units.has_dates else None)
 
 
 class Line(NamedTuple):
@@ -78,10 +99,7 @@ class Tile:
         if image is not None and labelled and image.values.size <= _MOST_LABELS:
             rows, columns = image.values.shape
             if columns * _LABELLED <= self.pixels[0] and rows * 20 <= self.pixels[1]:
-                self.labels = [
-                    "" if value is None else f"{value:.4g}".replace("nan", "NaN")
-                    for value in image.values.ravel().tolist()
-                ]
+                self.labels = _labels(image.values)
 
     def add_line(self, line: Line) -> None:
         """Of its points, those that tell the most in each pixel."""
@@ -128,8 +146,8 @@ class Tile:
 
     def painted(self, scale: Scale) -> Answer:
         answer: Answer = {
-            "x": self.x._asdict(),
-            "y": self.y._asdict(),
+            "x": self.x.described(self.window[0], self.pixels[0] // _TICK_ROOM),
+            "y": self.y.described(self.window[1], self.pixels[1] // _TICK_ROOM),
             "even": self.is_even,
             "share": self.share,
             "note": self.note,
@@ -163,7 +181,7 @@ class Tile:
 
 def tile_for(x: TileAxis, y: TileAxis, question: Question, *, is_even: bool) -> Tile:
     """An empty one. `is_even` says that both axes measure the same."""
-    across, up = (_window(axis, question) for axis in (x, y))
+    across, up = (window_of(axis, question) for axis in (x, y))
     width, height = question.size
     if is_even := is_even and 1 / _FLATTEST <= _length(x.ends) / _length(y.ends) <= _FLATTEST:
         aspect = min(max(_length(across) / _length(up), 1 / _FLATTEST), _FLATTEST)
@@ -207,9 +225,21 @@ def to_one_scale(tiles: list[Tile]) -> list[Tile]:
     return tiles
 
 
-def _window(axis: TileAxis, question: Question) -> Interval:
+def window_of(axis: TileAxis, question: Question) -> Interval:
     low, high = question.zoom.get(axis.name, axis.ends)
     return (low, high) if max(-low, high) < FARTHEST else axis.ends
+
+
+def _labels(values: NDArray[Any]) -> list[str]:
+    """With enough digits to show how they differ, and all those of a whole number."""
+    low, high = finite_range([values]) or (0, 0)
+    step = (high / 10 - low / 10) or abs(high) * 1e-5
+    return [
+        ""
+        if one is None
+        else number_text(one, min(step, 10) if one % 1 == 0 and abs(one) < 1e9 else step)
+        for one in values.ravel().tolist()
+    ]
 
 
 def _length(ends: Interval) -> float:

@@ -11,7 +11,7 @@ from simlog._model import few_frames
 from simlog._picture import healthy_range, padded, pixel_starts
 from simlog.errors import CorruptSceneError, MissingDataError, SimlogError
 from simlog.viewer._comparing import ShownRuns
-from simlog.viewer._faults import faults_in, is_cheap, ranges
+from simlog.viewer._faults import faults_in, is_cheap, known_range, ranges
 from simlog.viewer._library import Library, flattened
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
@@ -123,17 +123,14 @@ def moment(library: Library, question: Question) -> Answer:
     """One frame's time, and the range of a leaf in it if that is known."""
     runs = ShownRuns(library, question)
     run = runs.lead
-    answer: Answer = {"time": None, "place": None, "untimed": runs.why_not_by_time}
+    answer: Answer = {"time": "", "place": None, "untimed": runs.why_not_by_time}
     if not run.has(question.frame):
         return answer
-    answer["time"] = run.times_of(question.frame)
+    answer["time"] = run.time_text(question.frame)
     answer["place"] = runs.clock(run, [question.frame])[0]
     answer["damage"] = sum(len(one.memory.damage) for one in runs.all)
-    if (scan := run.memory.kept.get((("ranges", question.leaf), 3))) is not None:
-        frames = run.frames_with(question.leaf)
-        position = np.searchsorted(frames, question.frame)
-        if position < len(frames) and frames[position] == question.frame:
-            answer["range"] = scan.row(position)
+    if question.leaf in run.names:
+        answer["range"] = known_range(run, question.leaf, question.frame)
     return answer
 
 

@@ -152,3 +152,15 @@ def test_a_place_is_found_on_other_grids_and_meshes(survey_of):
     for name, x in [("half", 2.5), ("curved", 0.1), ("nodes", 4.1), ("bare", 1)]:
         with pytest.raises(_picture.NoSuchPlace):
             cell(name, x, 1.5)
+
+
+def test_a_projection_shows_a_dip_on_a_slope_and_a_blob_that_fills_its_lines(survey_of):
+    z, y, x = np.indices((20, 20, 20)) - 9.5
+    ball, slope = 1.0 * (x**2 + y**2 + z**2 < 81), 300 + x
+    slope[4, 5, 17] -= 2
+    survey = survey_of([{"ball": ball, "slope": slope}])
+    for name, wanted in {"ball": ball.max(0), "slope": slope.min(0)}.items():
+        field = Field(StoredCells(survey, name, 0))
+        view = _picture.Projection(field, field.leaf.space_xyz, {"z": 0}, "")
+        assert np.array_equal(view.values(), wanted)
+    assert view.pick([17, 5]) == {"x": 17, "y": 5, "z": 4}

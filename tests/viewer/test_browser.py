@@ -159,7 +159,7 @@ def test_runs_are_sorted_filtered_and_compared(visit):
 
 def test_the_slices_of_a_volume_are_linked(visit, folder, write):
     write(folder / "volume", [{"u": U}], {"u": {"dims": ("z", "y", "x")}})
-    page = visit(runs=["volume"])
+    page = visit(runs=["volume"], panels=[{"leaf": "u", "mode": "greatest z"}])
     page.get_by_role("slider", name="z", exact=True).fill("9")
     front, side, _, projection = plots(settled(page), "u").all()
     assert_shows(projection, U.max(0), U.min(), U.max())

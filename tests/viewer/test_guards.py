@@ -112,7 +112,7 @@ def test_links_that_stay_inside_or_are_not_read_do_no_harm(serve, write):
     Path("runs/loop").symlink_to(".")
     Path("shortcut").symlink_to("runs")
     client = serve("shortcut")
-    assert client.ask("moment", "latest", frame=2)["time"] == 1.0
+    assert client.ask("moment", "latest", frame=2)["time"] == "time 1"
 
 
 def test_other_programs_files_cannot_lead_out_of_the_path(serve):

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import simlog
+from simlog.viewer._scan import Scan
 
 FOREIGN = Path(__file__).parents[1] / "fixtures/foreign"
 TOP, NOT_FINITE, NOTHING = 253, 254, 255
@@ -114,14 +115,14 @@ def test_a_volume_has_three_slices_and_a_projection(serve, write):
     u = random(5, 6, 7)
     write("a", [{"u": u}], {"u": {"dims": ("z", "y", "x")}})
     client, at = serve(), {"x": 1, "y": 2, "z": 3}
-    four = tiles(client.ask("picture", "a", leaf="u", at=at, scales=UNIT))
+    four = tiles(client.ask("picture", "a", leaf="u", at=at, mode="greatest", scales=UNIT))
     for tile, values in zip(four, [u[3], u[:, :, 1].T, u[:, 2], u.max(0)], strict=True):
         assert_shows(tile, values)
     assert_shows(
         tiles(client.ask("picture", "a", leaf="u", mode="mean x", scales=UNIT))[3], u.mean(2)
     )
-    found = client.ask("probe", "a", leaf="u", at=at, view=3, point=[4, 5])
-    assert found["at"] == {"x": 4, "y": 5, "z": u[:, 5, 4].argmax()}
+    found = client.ask("probe", "a", leaf="u", at=at, mode="least z", view=3, point=[4, 5])
+    assert found["at"] == {"x": 4, "y": 5, "z": u[:, 5, 4].argmin()}
 
 
 def test_slices_start_at_a_nan_which_the_timeline_leads_to(serve, write):
@@ -318,7 +319,7 @@ def test_stretched_coordinates_place_the_cells(serve):
     client = serve(data)
     (name,) = client.pulse()["names"]
     found = client.ask("probe", name, leaf="u", frame=1, point=[6.1, 2])
-    assert found["place"]["x"] == 10 and np.float32(readings(found)[0][""]) == u[1, 2, 3]
+    assert found["place"] == "x 10, y 2" and np.float32(readings(found)[0][""]) == u[1, 2, 3]
     image = levels(tiles(client.ask("picture", name, leaf="u", size=[145, 3], scales=UNIT))[0])
     np.testing.assert_allclose(image[0, [5, 15, 40, 100]], u[0, 0] * TOP, atol=0.501)
 
@@ -404,8 +405,8 @@ def test_a_picture_needs_less_memory_than_its_frame(serve, write, monkeypatch):
 def test_missing_cells_are_marked_apart_and_are_no_fault(serve, write):
     u, land = random(2, 5, 6, 7), np.broadcast_to(np.arange(7) < 2, (5, 6, 7))
     write("a", [{"u": np.ma.masked_array(np.where(land, np.nan, one), land)} for one in u])
-    client, leaf = serve(), {"leaf": "u.data"}
-    assert max(client.ask("run", "a")["leaves"], key=lambda one: one["merit"])["name"] == "u.data"
+    client, leaf = serve(), {"leaf": "u"}
+    assert max(client.ask("run", "a")["leaves"], key=lambda one: one["merit"])["name"] == "u"
     assert client.ask("overview", "a", **leaf)["first"] is None
     answer = client.ask("picture", "a", **leaf, mode="mean x", at={"z": 1}, scales=UNIT)
     assert not answer["scales"][0]["faults"]
@@ -438,3 +439,25 @@ def test_a_difference_lines_up_axes_directions_and_units(serve, write):
     assert_shows(tiles(answer, 2)[0], np.full((4, 3), 0.25))
     found = readings(client.ask("probe", "a", "b", leaf="u", point=[0.55, 0.15]))
     assert [float(one[""]) for one in found] == pytest.approx(u[11, 5] + [0, 0.25])
+
+
+def test_a_scan_keeps_few_rows_of_many_frames_and_all_that_stand_out():
+    values, frames = random(200_000).astype("f8"), 2 * np.arange(200_000)
+    values[[150_001, 150_002, 77_777]] = 5, -5, np.nan
+
+    def compute(some):
+        if 2 * 99_999 in some:
+            raise simlog.errors.InputError("It has another shape.")
+        return values[some // 2]
+
+    scan, sizes = Scan(1, {}), []
+    for count in (3000, 50_000, 200_000):
+        values[count - 1] = 0.5  # The last frame may have changed by the next revision.
+        rows = scan.advance(frames[:count], str(count), compute, np.inf)
+        values[count - 1] = 7
+        sizes.append(len(rows.frames))
+    assert sizes[0] == 3000 and max(sizes) < 30_000 and rows.lacking == 1
+    assert {0, 2999, 49_999, 77_777, 99_999, 150_001, 150_002, 199_999} <= {*rows.frames // 2}
+    np.testing.assert_equal(
+        rows.values[rows.sound, 0][:-1], values[rows.frames[rows.sound] // 2][:-1]
+    )

@@ -1,6 +1,6 @@
 /** A colour bar, which says when it clips values and when some are not finite. */
 
-import { short } from "./format.js";
+import { within } from "./format.js";
 import { colourOf, NOT_FINITE } from "./paint.js";
 import { shareOf, ticksOf } from "./scale.js";
 import { theme } from "./theme.js";
@@ -10,6 +10,9 @@ import { theme } from "./theme.js";
 export const BAR_ROOM = 74;
 const WIDTH = 10;
 const TIP = 8;
+const ROW = 16; // of a legend
+
+/** @typedef {(text: string, y: number, colour: string, x?: number) => void} Write */
 
 /**
  * @param {CanvasRenderingContext2D} context
@@ -18,6 +21,37 @@ const TIP = 8;
  * @param {string} title
  */
 export function drawColourbar(context, scale, beside, title) {
+  const { left } = beside;
+  /** @type {Write} */
+  const write = (text, y, colour, x = left + WIDTH + 6) => {
+    Object.assign(context, { fillStyle: colour, textAlign: "left" });
+    context.fillText(text, x, y, left + BAR_ROOM - 4 - x);
+  };
+  write(title, beside.top - 12, theme.colours.muted, left);
+  (scale.classes ? drawClasses : drawRamp)(context, scale, beside, write);
+  if (scale.faults) {
+    const under = beside.top + beside.height + 13;
+    write("NaN, inf", under, theme.colours.muted);
+    context.fillStyle = theme.colours.fault;
+    context.fillRect(left, under - WIDTH / 2, WIDTH, WIDTH);
+  }
+}
+
+/** @type {(context: CanvasRenderingContext2D, scale: Scale, beside: Box, write: Write) => void} */
+function drawClasses(context, { classes, palette, low, high }, { left, top, height }, write) {
+  const row = Math.min(height / (classes?.length || 1), ROW);
+  for (const [n, { label, level }] of (classes ?? []).entries()) {
+    context.fillStyle = colourOf(palette, level);
+    context.fillRect(left, top + n * row, WIDTH, Math.min(row - 1, WIDTH));
+    write(label, top + n * row + WIDTH / 2, theme.colours.muted);
+  }
+  const lines = classes?.length ? [] : ["labels from", `${low} to ${high}`, "in turn"];
+  for (const [n, line] of lines.entries())
+    write(line, top + n * ROW + 5, theme.colours.muted, left);
+}
+
+/** @type {(context: CanvasRenderingContext2D, scale: Scale, beside: Box, write: Write) => void} */
+function drawRamp(context, scale, beside, write) {
   const { left } = beside;
   const { palette, above, below } = scale;
   const top = beside.top + (above === null ? 0 : TIP + 6);
@@ -36,26 +70,16 @@ export function drawColourbar(context, scale, beside, title) {
   context.lineTo(left, bottom);
   context.fill();
 
-  /** @type {(text: string, y: number, colour: string, x?: number) => void} */
-  const write = (text, y, colour, x = left + WIDTH + 6) => {
-    Object.assign(context, { fillStyle: colour, textAlign: "left" });
-    context.fillText(text, x, y, left + BAR_ROOM - 4 - x);
-  };
-  const { muted, warning, fault } = theme.colours;
+  const { muted, warning } = theme.colours;
   const [share, { ticks, offset }] = [shareOf(scale), ticksOf(scale, (bottom - top) / 52)];
   for (const { value, label } of ticks) {
     const y = bottom - share(value) * (bottom - top);
     write(label, y, muted);
     context.fillRect(left + WIDTH, Math.min(Math.floor(y), bottom - 1), 3, 1);
   }
-  write(title, beside.top - 12, muted, left);
-  if (above !== null) write(`to ${short(above, 2)}`, beside.top + 2, warning);
-  if (below !== null) write(`to ${short(below, 2)}`, beside.top + beside.height - 2, warning);
-  const under = beside.top + beside.height + 13;
-  write(offset, under + 13, muted, left);
-  if (scale.faults) {
-    write("NaN, inf", under, muted);
-    context.fillStyle = fault;
-    context.fillRect(left, under - WIDTH / 2, WIDTH, WIDTH);
-  }
+  /** @type {(end: number) => string} */
+  const reach = (end) => `to ${within(end, [scale.low, scale.high], 2)}`;
+  if (above !== null) write(reach(above), beside.top + 2, warning);
+  if (below !== null) write(reach(below), beside.top + beside.height - 2, warning);
+  write(offset, beside.top + beside.height + 26, muted, left);
 }

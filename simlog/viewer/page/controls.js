@@ -1,13 +1,14 @@
 /** A panel's heading, its options and its sliders. */
 
+import { axesInput } from "./axes.js";
 import { startCut } from "./cutting.js";
 import { h, icon, iconButton, refill, segments, select, setText, watcher } from "./dom.js";
-import { short } from "./format.js";
+import { short, within } from "./format.js";
 import { cutTo, zoomTo } from "./linking.js";
 import { closePanel, isDerived, openCurves } from "./opening.js";
 import { chosen } from "./runs.js";
 import { saveCsv, savePicture } from "./saving.js";
-import { say, update } from "./state.js";
+import { say, update, view } from "./state.js";
 
 /** @import {Panel} from "./panel.js" */
 /** @import {Leaf, Slider} from "./types.js" */
@@ -23,6 +24,7 @@ const COLOUR_MAPS = [
   "coolwarm",
   "PuOr_r",
   "twilight",
+  "labels",
 ];
 
 /** @type {(values: string[]) => [string, string][]} */
@@ -42,22 +44,46 @@ export function controlsOf(panel, head, value) {
   );
   if (leaf)
     options.append(
-      h("div", "menu", ...scaleOptions(panel), ...overlays(panel, leaf), ...saving(panel)),
+      h(
+        "div",
+        "menu",
+        ...scaleOptions(panel),
+        ...overlays(panel, leaf),
+        ...axes(panel, leaf),
+        ...saving(panel),
+      ),
     );
-  options.ontoggle = () => prepareMenu(panel, options);
+  options.ontoggle = () => {
+    // What was typed and not entered is forgotten.
+    for (const input of options.open ? [] : options.querySelectorAll("input"))
+      delete input.dataset.isEdited;
+    prepareMenu(panel, options);
+  };
   refill(
     head,
     h("h2", { title: state.leaf }, state.leaf),
     state.place && h("span", "muted", `${state.line ? "from" : "at"} ${state.place}`),
     !panel.isPicture && leaf?.units && h("span", "muted", leaf.units),
     ...(leaf && isDrawn && kind !== "number" ? choices(panel, leaf) : []),
+    leaf?.guessed &&
+      leaf.dims.length > 1 &&
+      !isDerived(state) &&
+      h(
+        "button",
+        {
+          className: "bare muted guess",
+          title: "Its axes are guessed. Name them",
+          onclick: () => nameAxes(options),
+        },
+        `${leaf.dims.join(" ")}?`,
+      ),
     value,
     h(
       "span",
       "actions",
       state.zoom && iconButton("fit", "Show all (0)", () => zoomTo(panel, null)),
       ...(leaf && isDrawn && !isDerived(state) ? derivations(panel, leaf) : []),
-      isDrawn && options,
+      (isDrawn || Boolean(view.dims?.[state.leaf])) && options,
       iconButton(
         state.alone ? "shrink" : "grow",
         state.alone ? "Show all panels" : "Fill the board",
@@ -110,7 +136,7 @@ function choices({ state }, leaf) {
   }
   if (leaf.panel === "volume" && !state.line) {
     const axes = [...leaf.space].reverse();
-    const modes = ["extreme", "mean"].flatMap((how) =>
+    const modes = ["extreme", "greatest", "least", "mean"].flatMap((how) =>
       axes.map(
         (axis) => /** @type {[string, string]} */ ([`${how} ${axis}`, `${how} along ${axis}`]),
       ),
@@ -151,6 +177,9 @@ function scaleOptions(panel) {
   };
   for (const input of limits) {
     input.title = "Enter sets both limits";
+    input.oninput = () => {
+      input.dataset.isEdited = "yes";
+    };
     input.onkeydown = (event) => {
       if (event.key === "Enter") setLimits();
     };
@@ -197,22 +226,37 @@ function scaleOptions(panel) {
 }
 
 /**
- * Put it where it fits, and start its limits from those that are shown.
+ * Put it where it fits.
  * @param {Panel} panel
  * @param {HTMLDetailsElement} options
  */
-function prepareMenu({ slot, state }, options) {
+function prepareMenu(panel, options) {
   const menu = options.querySelector("div");
   if (!menu || !options.open) return;
   const { right, top, bottom } = options.getBoundingClientRect();
   const fits = bottom + menu.offsetHeight < innerHeight;
   menu.style.top = `${fits ? bottom + 2 : Math.max(top - 2 - menu.offsetHeight, 0)}px`;
   menu.style.left = `${Math.max(right + 40 - menu.offsetWidth, 0)}px`;
+  showLimits(panel, options);
+}
+
+/**
+ * The boxes hold the limits of the picture, unless the user is typing others.
+ * @param {Panel} panel
+ * @param {HTMLElement} head
+ */
+export function showLimits({ slot, state }, head) {
+  /** @type {HTMLInputElement[]} */
+  const inputs = Array.from(head.querySelectorAll("input.limit"));
+  if (inputs.some((input) => input.dataset.isEdited)) return;
   const scale = slot.answer?.scales[0];
-  const ends = Array.isArray(state.range) ? state.range : scale ? [scale.low, scale.high] : [];
-  const inputs = menu.querySelectorAll("input");
-  for (const [n, end] of ends.entries())
-    inputs[n].value = short(end, ends === state.range ? 15 : 6);
+  const shown = scale
+    ? [scale.low, scale.high].map((end) => within(end, [scale.low, scale.high], 6))
+    : [];
+  const texts = Array.isArray(state.range) ? state.range.map((end) => short(end, 15)) : shown;
+  for (const [n, input] of inputs.entries()) {
+    if (input.value !== (texts[n] ?? "")) input.value = texts[n] ?? "";
+  }
 }
 
 /**
@@ -232,6 +276,21 @@ function overlays({ state, kind }, leaf) {
       return h("label", {}, box, name, h("span", "muted", vector ? "arrows" : "particles"));
     });
   return boxes.length ? row("Overlay", h("div", "list", ...boxes)) : [];
+}
+
+/**
+ * @param {Panel} panel
+ * @param {Leaf} leaf
+ */
+function axes({ state }, leaf) {
+  const canBeNamed = leaf.dims.length > 0 || Boolean(view.dims?.[leaf.name]);
+  return canBeNamed && !isDerived(state) ? row("Axes", ...axesInput(leaf)) : [];
+}
+
+/** @param {HTMLDetailsElement} options */
+function nameAxes(options) {
+  options.open = true;
+  /** @type {HTMLElement | null} */ (options.querySelector(".axes"))?.focus();
 }
 
 /** @param {Panel} panel */
@@ -272,9 +331,9 @@ export class Sliders {
       refill(this.element, ...labels, release);
       this.element.hidden = !sliders.length;
     }
-    for (const [n, { name, place }] of sliders.entries()) {
+    for (const [n, { name, text }] of sliders.entries()) {
       this.#parts[n].input.valueAsNumber = panel.cuts[name];
-      setText(this.#parts[n].output, short(place));
+      setText(this.#parts[n].output, text);
     }
   }
 }

@@ -1,6 +1,6 @@
 /** Cuts: a line that is drawn over a picture, and the panel with the values along it. */
 
-import { placeText } from "./format.js";
+import { within } from "./format.js";
 import { openCurves } from "./opening.js";
 import { say, update, view } from "./state.js";
 
@@ -45,7 +45,9 @@ export function openCut({ state, cuts }, { tile }) {
   if (cutting.draft) {
     const { line } = cutting.draft;
     const ends = [0, 2].map((n) =>
-      placeText({ [tile.x.name]: line[n], [tile.y.name]: line[n + 1] }),
+      [tile.x, tile.y]
+        .map(({ name, ends }, k) => `${name} ${within(line[n + k], ends)}`)
+        .join(", "),
     );
     const { leaf, part, mode } = state;
     const curve = { leaf, part, mode, at: cuts, place: ends.join(" to "), zoom: undefined };

@@ -2,15 +2,21 @@
 
 import { ask, messageOf } from "./api.js";
 import { byId, h, refill, watcher } from "./dom.js";
-import { counted, placeText } from "./format.js";
+import { feeds, Slot } from "./feed.js";
+import { counted } from "./format.js";
 import { pinTo, showLeaf } from "./opening.js";
 import { chosen } from "./runs.js";
 import { say, session, update, view } from "./state.js";
 
-/** @import {Slot} from "./feed.js" */
 /** @import {Overview} from "./types.js" */
 
 const hasChanged = watcher();
+/** @type {Slot<{count: number, whole: boolean, notes: string[]}>} */
+const verified = new Slot(feeds.damage);
+
+export function damagedFrames() {
+  return verified.answer?.count ?? 0;
+}
 
 /**
  * @param {string} lead The run whose frame it is.
@@ -26,22 +32,17 @@ export function goTo(lead, frame, leaf) {
 /** @param {NonNullable<Overview["first"]>} first */
 async function showFault({ run, frame, leaf }) {
   const whose = chosen.names.length > 1 ? ` of ${run}` : "";
-  if (chosen.leaves.get(leaf)?.panel === "number") {
-    goTo(run, frame, leaf);
-    say(`${leaf} is first not finite at frame ${frame}${whose}.`);
-    return;
-  }
   try {
-    const found = await ask({ ask: "fault", runs: [run], frame, leaf });
+    const found = await ask({ ask: "fault", runs: [run], dims: view.dims, frame, leaf });
     const state = goTo(run, frame, leaf);
-    const part = state.part && state.part !== "magnitude" ? found.part : state.part;
-    update(state, {
-      at: found.cuts,
-      zoom: Object.keys(found.zoom).length ? found.zoom : undefined,
-      part,
-    });
-    pinTo(leaf, found.pin, placeText(found.place));
-    say(`${leaf}[${found.index}] is ${found.value} at frame ${frame}${whose}.`);
+    if (found.view) {
+      const { cuts, zoom, part, pin, place } = found.view;
+      update(state, { at: cuts, zoom: Object.keys(zoom).length ? zoom : undefined });
+      if (state.part && state.part !== "magnitude") state.part = part;
+      pinTo(leaf, pin, place || `[${found.index}]`);
+    }
+    const cell = found.index ? `${leaf}[${found.index}]` : leaf;
+    say(`${cell} is ${found.value} at frame ${frame}${whose}.`);
   } catch (error) {
     say(messageOf(error));
   }
@@ -65,7 +66,13 @@ function showDamage(damage, now) {
 export function renderAlerts(overview, now) {
   const { first = null, damage = [], done = 1, unchecked = 0 } = overview.answer ?? {};
   const percent = Math.floor(100 * done);
-  if (!hasChanged(first, damage, percent, unchecked, overview.error)) return;
+  // It waits for the timeline, so that it holds up no picture.
+  const isDue = overview.answer?.done === 1;
+  const question = { ask: "damage", runs: chosen.names };
+  verified.want(isDue ? question : null, [chosen.revision, damage.length]);
+  const { count = 0, whole = false, notes = [] } = verified.answer ?? {};
+  if (!hasChanged(first, damage, percent, unchecked, overview.error, verified.answer)) return;
+  const damaged = counted(Math.max(count, damage.length), "damaged frame");
   refill(
     byId("alerts"),
     overview.error && h("span", "failure", overview.error),
@@ -75,7 +82,13 @@ export function renderAlerts(overview, now) {
       h(
         "button",
         { className: "damage", onclick: () => showDamage(damage, now()) },
-        counted(damage.length, "damaged frame"),
+        whole ? damaged : `at least ${damaged}`,
+      ),
+    notes.length > 0 &&
+      h(
+        "button",
+        { className: "damage", onclick: () => say(notes.join("\n")) },
+        damage.length ? "other damage" : "damage",
       ),
     first &&
       h(

@@ -124,4 +124,6 @@ export const feeds = {
   /** What needs many frames, and comes a part at a time. */
   scans: new Feed(),
   cursor: new Feed(),
+  /** The search for damage, which reads all of a scene at once. */
+  damage: new Feed(),
 };

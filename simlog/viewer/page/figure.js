@@ -1,7 +1,7 @@
 /** A panel's picture: a plot for each run and view, with captions and colour bars. */
 
 import { BAR_ROOM, drawColourbar } from "./colourbar.js";
-import { briefNames, short } from "./format.js";
+import { briefNames, within } from "./format.js";
 import { bestGrid, fitted } from "./grid.js";
 import { outlined, paintImage, paintLine, paintMarks, ring, styleLine } from "./paint.js";
 import { aspectOf, MARGIN, Plot } from "./plot.js";
@@ -143,10 +143,10 @@ export class Figure {
 
   /**
    * @param {CanvasRenderingContext2D} context
-   * @param {string} units
+   * @param {string[]} titles Of the colour bars: that of the values, and that of differences.
    * @param {number | null} now Where the timeline stands, on an axis of time.
    */
-  draw(context, units, now) {
+  draw(context, titles, now) {
     Object.assign(context, { font: theme.font, textBaseline: "middle" });
     for (const cell of this.cells) {
       const { plot, box, column } = cell;
@@ -169,8 +169,7 @@ export class Figure {
         width: 0,
         height: this.box.height - ENDS,
       };
-      const title = index ? `Δ ${units}` : units;
-      drawColourbar(context, this.picture.scales[index], beside, title);
+      drawColourbar(context, this.picture.scales[index], beside, titles[index]);
     }
   }
 
@@ -254,7 +253,10 @@ export class Figure {
       if (column.difference) write(`less ${first}`, ink);
       const beyond = [plot.scale.below, plot.scale.above].filter((end) => end !== null);
       if (beyond.length)
-        write(`clipped, to ${beyond.map((one) => short(one, 2)).join(" and ")}`, warning);
+        write(
+          `clipped, to ${beyond.map((one) => within(one, [plot.scale.low, plot.scale.high], 2)).join(" and ")}`,
+          warning,
+        );
       for (const line of legend(plot.tile.lines)) {
         if (x > end - 40) break;
         styleLine(

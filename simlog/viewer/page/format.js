@@ -20,12 +20,15 @@ export function counted(count, noun) {
   return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 }
 
-/** @param {import("./types.js").ByAxis} place */
-export function placeText(place) {
-  const pairs = Object.entries(place).sort();
-  return pairs
-    .map(([name, value]) => `${name} ${value === null ? "NaN" : short(value, 6)}`)
-    .join(", ");
+/**
+ * With enough digits to tell where it lies between two ends, however close those are.
+ * @param {number} value
+ * @param {number[]} ends
+ * @param {number} [least] Significant digits.
+ */
+export function within(value, [low, high], least = 4) {
+  const needed = Math.ceil(Math.log10(Math.abs(value / (high / 2 - low / 2)))) + least - 1;
+  return short(value, low < high ? clamp(needed || least, least, 17) : Math.max(least, 7));
 }
 
 /** @type {(value: number, low: number, high: number) => number} */

@@ -3,7 +3,7 @@
 import { ask, messageOf } from "./api.js";
 import { cutting, draftCut, openCut } from "./cutting.js";
 import { h } from "./dom.js";
-import { clamp, placeText } from "./format.js";
+import { clamp } from "./format.js";
 import { cutTo, zoomTo } from "./linking.js";
 import { pinTo } from "./opening.js";
 import { windowOf } from "./plot.js";
@@ -84,8 +84,7 @@ async function choose(panel, cell, shares) {
     if (reading.frame !== null) update(view, { lead: reading.lead, frame: reading.frame });
     if (panel.kind === "volume") cutTo(panel, reading.at);
     if (panel.kind === "number" || panel.leaf?.static) return;
-    const place = panel.kind === "particles" ? `[${reading.index}]` : placeText(reading.place);
-    pinTo(panel.state.leaf, reading.at, place);
+    pinTo(panel.state.leaf, reading.pin, reading.place || `[${reading.index}]`);
   } catch (error) {
     say(messageOf(error));
   }

@@ -5,7 +5,7 @@ import { changed, MOST_PANELS, say, view } from "./state.js";
 
 /** @import {Panel} from "./panel.js" */
 /** @import {PanelState} from "./state.js" */
-/** @import {ByAxis, Leaf} from "./types.js" */
+/** @import {Leaf, Pin} from "./types.js" */
 
 const FIRST = { pictures: 2, charts: 3 }; // at most so many open by themselves
 
@@ -16,8 +16,8 @@ export const panels = new Map();
  * @param {Leaf} leaf
  * @returns {PanelState}
  */
-function stateFor({ name, vector, panel }) {
-  return vector && panel !== "line" ? { leaf: name, over: [name] } : { leaf: name };
+function stateFor({ name, arrows }) {
+  return arrows ? { leaf: name, over: [arrows] } : { leaf: name };
 }
 
 /** The best leaf of each kind, and then the next best. */
@@ -93,7 +93,7 @@ export function showLeaf(name) {
 /**
  * Show the history of one place, instead of that leaf's last.
  * @param {string} leaf
- * @param {ByAxis} pin
+ * @param {Pin} pin
  * @param {string} place
  */
 export function pinTo(leaf, pin, place) {

@@ -1,6 +1,6 @@
 /** One leaf on the board. It asks for what it shows, and draws the answer. */
 
-import { controlsOf, Sliders } from "./controls.js";
+import { controlsOf, Sliders, showLimits } from "./controls.js";
 import { cutOver } from "./cutting.js";
 import { h, place, refill, setText, watcher } from "./dom.js";
 import { feeds, Slot } from "./feed.js";
@@ -15,7 +15,7 @@ import { now } from "./timeline.js";
 
 /** @import {Outline} from "./figure.js" */
 /** @import {PanelState} from "./state.js" */
-/** @import {ByAxis, Picture, Question} from "./types.js" */
+/** @import {ByAxis, Picture, Pin, Question} from "./types.js" */
 
 const MOST_PIXELS = 2048; // along one side of a plot
 
@@ -76,6 +76,11 @@ export class Panel {
     return kind === "line" && this.state.mode === "spacetime" ? "spacetime" : kind;
   }
 
+  /** Those of the leaf that colours its particles. */
+  get colourUnits() {
+    return chosen.leaves.get(this.state.colour ?? "")?.units;
+  }
+
   get isPicture() {
     return !["number", "line", "text"].includes(this.kind);
   }
@@ -129,7 +134,8 @@ export class Panel {
       view: state.view,
       logx: state.logx,
       over: state.over,
-      at: state.pin ?? state.at,
+      at: state.at,
+      pin: state.pin,
       zoom: state.zoom,
       size: room.map((side) => Math.min(Math.floor(side * density), MOST_PIXELS)),
     };
@@ -138,12 +144,24 @@ export class Panel {
   /** The part of a question that decides the scale. */
   #colouring() {
     const { leaf, part, colour, colormap, range } = this.state;
-    const stretch = this.state.stretch ?? (this.kind === "line" ? "linear" : undefined);
+    const isMeanOfIntegers =
+      this.state.mode?.startsWith("mean") && /int|bool/.test(this.leaf?.type ?? "");
+    const stretch =
+      this.state.stretch ?? (this.kind === "line" || isMeanOfIntegers ? "linear" : undefined);
     const limits = Array.isArray(range) ? range : undefined;
-    return { ...company(), leaf, part, colour, colormap, stretch, limits };
+    return {
+      ...company(),
+      leaf,
+      part,
+      colour,
+      colour_units: this.colourUnits,
+      colormap,
+      stretch,
+      limits,
+    };
   }
 
-  /** @param {ByAxis} [pin] The place whose history another panel shows. */
+  /** @param {Pin} [pin] The place whose history another panel shows. */
   render(pin) {
     const isShown = Boolean(this.leaf) && this.element.isConnected && this.#size.width > 0;
     const { state, kind } = this;
@@ -153,14 +171,27 @@ export class Panel {
     const scales = this.#scales(isShown && kind !== "text" && kind !== "number");
     for (const slot of [this.#still, this.#history]) {
       const isUsed = isShown && kind !== "text" && slot === this.slot;
-      slot.want(isUsed ? { ...this.question(), scales, pin } : null, chosen.revision);
+      slot.want(
+        isUsed ? { ...this.question(), scales, pin: state.pin ?? pin } : null,
+        chosen.revision,
+      );
     }
 
     const picture = this.slot.answer;
     const options = { ...state, at: null, zoom: Boolean(state.zoom), runs: chosen.names.length };
-    if (this.#watch.head(options, kind, this.leaf?.parts, this.leaf?.units, chosen.leaves.size)) {
+    if (
+      this.#watch.head(
+        options,
+        kind,
+        this.leaf?.parts,
+        this.leaf?.units,
+        this.leaf?.dims,
+        chosen.leaves.size,
+      )
+    ) {
       controlsOf(this, this.#head, this.#value);
     }
+    showLimits(this, this.#head);
     const texts = this.#text.answer?.texts ?? [];
     const values = texts.map(({ text, when }) => (when ? `${text} (${when})` : text || "–"));
     setText(this.#value, kind === "number" ? values.join("  |  ") : "");
@@ -251,7 +282,8 @@ export class Panel {
     context.setTransform(density, 0, 0, density, 0, heading * density);
     context.fillStyle = theme.colours.paper;
     context.fillRect(0, -heading, width + 1, height + 1);
-    this.figure?.draw(context, this.leaf?.units ?? "", now());
+    const units = this.leaf?.units ?? "";
+    this.figure?.draw(context, [this.colourUnits ?? units, `Δ ${units}`], now());
     this.figure?.drawCut(context, cutOver(this));
     return context;
   }

@@ -33,6 +33,12 @@ export function aspectOf(tile, zoom) {
   return tile.even ? clamp((right - left) / (top - bottom), 1 / FLATTEST, FLATTEST) : 0;
 }
 
+/**
+ * Ticks that the server has made may lie outside a zoom that is ahead of its answer.
+ * @type {(span: Span) => (tick: {value: number}) => boolean}
+ */
+const isOn = (span) => (tick) => Math.abs(shareOf(span)(tick.value) - 0.5) < 0.501;
+
 export class Plot {
   /**
    * @param {Tile} tile
@@ -81,8 +87,8 @@ export class Plot {
     const { box, tile, isChart } = this;
     const [right, bottom] = [box.left + box.width, box.top + box.height];
     if (!tile.x.label) return;
-    const x = ticksOf(this.across, box.width / 80);
-    const y = ticksOf(this.up, box.height / (isChart ? 36 : 56));
+    const x = tile.x.dates ?? ticksOf(this.across, box.width / 80);
+    const y = tile.y.dates ?? ticksOf(this.up, box.height / (isChart ? 36 : 56));
     context.fillStyle = theme.colours.grid;
     for (const { value } of isChart ? y.ticks : []) {
       context.fillRect(box.left, Math.floor(this.y(value)), box.width, 1);
@@ -96,7 +102,7 @@ export class Plot {
     }
     context.fillStyle = theme.colours.muted;
     context.textAlign = "center";
-    for (const { value, label } of x.ticks) {
+    for (const { value, label } of x.ticks.filter(isOn(this.across))) {
       context.fillRect(Math.min(Math.floor(this.x(value)), right - 1), bottom + 1, 1, 3);
       const last = right + MARGIN.right - 3 - context.measureText(label).width / 2;
       context.fillText(label, Math.min(this.x(value), last), bottom + 12);
@@ -104,7 +110,7 @@ export class Plot {
     context.fillText(`${tile.x.label} ${x.offset}`.trim(), box.left + box.width / 2, bottom + 26);
     context.textAlign = "right";
     let widest = 0;
-    for (const { value, label } of y.ticks) {
+    for (const { value, label } of y.ticks.filter(isOn(this.up))) {
       if (!isChart)
         context.fillRect(box.left - 4, Math.min(Math.floor(this.y(value)), bottom - 1), 3, 1);
       context.fillText(label, box.left - 7, this.y(value), MARGIN.left - 18);

@@ -2,7 +2,6 @@
 
 import { byId, h, refill, swatch, watcher } from "./dom.js";
 import { feeds, Slot } from "./feed.js";
-import { placeText } from "./format.js";
 import { chosen } from "./runs.js";
 import { session } from "./state.js";
 
@@ -60,19 +59,20 @@ export function renderReadout() {
  * @param {Reading} reading
  * @param {Panel} panel
  */
-function fill({ index, place, rows, note }, { state, leaf }) {
+function fill({ index, place, rows, note }, { state, leaf, colourUnits }) {
   const values = rows.flatMap(({ run, difference, values, when }) =>
     values.map(([label, text]) => {
       const whose = chosen.names.length > 1 && swatch(run);
       const name = h("td", "muted", whose, difference && "Δ ", label);
-      const after = [leaf?.units, when].map((one) => h("td", "muted", one));
+      const units = label === state.colour ? colourUnits : leaf?.units;
+      const after = [units, when].map((one) => h("td", "muted", one));
       return h("tr", {}, name, h("td", "exact", text), ...after);
     }),
   );
   refill(
     box,
     h("div", {}, h("b", {}, state.leaf), index && `[${index}]`),
-    h("div", "muted", [placeText(place), note].filter(Boolean).join(", ")),
+    h("div", "muted", [place, note].filter(Boolean).join(", ")),
     h("table", {}, ...values),
   );
 }

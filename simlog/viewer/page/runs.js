@@ -78,14 +78,15 @@ export function renderRuns() {
     const slot = slots.get(name) ?? new Slot(feeds.contents);
     slots.set(name, slot);
     const revision = revisions.get(name);
-    if (!slot.wanted || (revision && revision !== slot.answer?.revision)) {
-      slot.want({ ask: "run", runs: [name] }, revision);
+    const isOutdated = revision && revision !== slot.answer?.revision;
+    if (!slot.wanted || isOutdated || slot.wanted.dims !== view.dims) {
+      slot.want({ ask: "run", runs: [name], dims: view.dims }, revision);
     }
     return slot;
   });
   if (!each.length || each.some((slot) => !slot.asked)) return;
   if (!handOver(nextLead())) return;
-  const versions = each.map((one) => one.answer?.revision ?? one.error);
+  const versions = each.map((one) => [one.answer?.revision ?? one.error, one.asked?.dims]);
   const revision = JSON.stringify([view.runs, view.lead, versions]);
   if (revision !== chosen.revision) gather(each, revision);
   if (chosen.names.length) view.frame ??= leading()?.start ?? "last";
@@ -171,7 +172,7 @@ export function seek(to) {
 /** The part of a question that says which runs it is about. */
 export function company() {
   const difference = Boolean(view.difference) && chosen.names.length > 1;
-  return { runs: chosen.names, lead: chosen.lead, by: view.by, difference };
+  return { runs: chosen.names, lead: chosen.lead, by: view.by, dims: view.dims, difference };
 }
 
 /**

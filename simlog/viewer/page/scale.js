@@ -3,7 +3,6 @@
 import { short } from "./format.js";
 
 /** @typedef {{low: number, high: number, linear?: number | null}} Span */
-/** @typedef {{value: number, label: string}} Tick */
 
 const MOST_DIGITS = 6;
 
@@ -28,7 +27,7 @@ export function shareOf({ low, high, linear }) {
  * About `count` round values. If they are too close for short labels, those count from `offset`.
  * @param {Span} span
  * @param {number} count
- * @returns {{ticks: Tick[], offset: string}}
+ * @returns {import("./types.js").Ticks}
  */
 export function ticksOf(span, count) {
   const powers = span.linear === null || span.linear === undefined ? [] : decades(span, count);

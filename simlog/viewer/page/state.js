@@ -1,11 +1,11 @@
 /** What the user has chosen, which the URL holds, and the one loop that shows it. */
 
-/** @import {ByAxis, Interval} from "./types.js" */
+/** @import {ByAxis, Interval, Pin} from "./types.js" */
 
 /**
  * @typedef {object} PanelState
  * @property {string} leaf
- * @property {ByAxis} [pin] Makes it the history of that place.
+ * @property {Pin} [pin] Makes it the history of that place.
  * @property {number[]} [line] Makes it the cut between two points, given by x and y of each.
  * @property {number} [view] Which of the leaf's views that line lies in.
  * @property {string} [place] How the pin or the line is written.
@@ -28,6 +28,7 @@
  * @property {string} [lead] The run whose frames the timeline has.
  * @property {number | "last"} [frame] "last" follows a run as it grows.
  * @property {PanelState[]} [panels]
+ * @property {Record<string, string>} [dims] By leaf, the names that the user has given its axes.
  * @property {boolean} [difference]
  * @property {string} [by]
  * @property {boolean} [table]
@@ -61,7 +62,7 @@ const PANEL = {
   ...Object.fromEntries(
     ["leaf", "place", "part", "mode", "colour", "stretch", "colormap"].map((key) => [key, isText]),
   ),
-  pin: recordOf(isIndex),
+  pin: listOf(Array.isArray, 32),
   at: recordOf(isIndex),
   over: listOf(isText, 8),
   zoom: recordOf(isInterval),
@@ -82,6 +83,7 @@ const VIEW = {
   lead: isText,
   frame: (value) => value === "last" || isIndex(value),
   panels: listOf(isPanel, MOST_PANELS),
+  dims: recordOf(isText),
   difference: isFlag,
   by: isText,
   table: isFlag,

@@ -1,9 +1,9 @@
 /** The one timeline of all panels, with its controls, and the way to what has gone wrong. */
 
 import { byId, icon, refill, select, setText, watcher } from "./dom.js";
-import { renderAlerts } from "./faults.js";
+import { damagedFrames, renderAlerts } from "./faults.js";
 import { feeds, Slot } from "./feed.js";
-import { clamp, short } from "./format.js";
+import { clamp, within } from "./format.js";
 import { player, step, togglePlaying } from "./player.js";
 import { chosen, company, currentFrame, leadBy, leading, position, seek } from "./runs.js";
 import { changed, session, update, view } from "./state.js";
@@ -83,7 +83,7 @@ export function renderTimeline() {
     .filter((name) => chosen.leaves.get(name)?.panel !== "text");
   const leaf = open.includes(session.focus) ? session.focus : open[0];
   const size = [clamp(width >> 1, 1, 2048), 1];
-  const version = [chosen.revision, moment.answer?.damage ?? 0];
+  const version = [chosen.revision, moment.answer?.damage ?? 0, damagedFrames()];
   overview.want(count && width ? { ...company(), ask: "overview", leaf, size } : null, version);
   const question = { ...company(), ask: "moment", leaf, frame: currentFrame() };
   moment.want(count ? question : null, [
@@ -107,8 +107,8 @@ export function renderTimeline() {
   if (document.activeElement !== input) input.value = frame;
   input.style.width = `${String(chosen.frames.at(count)).length + 0.5}ch`;
   setText(byId("last"), `of ${chosen.frames.at(count)}`);
-  const { time = null, range } = moment.answer ?? {};
-  setText(byId("time"), time === null ? "" : `time ${short(time, 7)}`);
+  const { time = "", range } = moment.answer ?? {};
+  setText(byId("time"), time);
   setText(byId("range"), range && leaf ? rangeText(leaf, range) : "");
   byId("follow").hidden = Boolean(session.lost) || !chosen.contents.some((one) => one.writing);
   byId("follow").ariaPressed = String(view.frame === "last");
@@ -123,7 +123,10 @@ export function renderTimeline() {
 
 /** @type {(leaf: string, range: (number | null)[]) => string} */
 function rangeText(leaf, [low, high, faults]) {
-  const ends = low === null || high === null ? [] : [...new Set([short(low), short(high)])];
+  const ends =
+    low === null || high === null
+      ? []
+      : [...new Set([low, high].map((end) => within(end, [low, high])))];
   const parts = [ends.join(" to "), faults && `${faults.toLocaleString("en")} not finite`];
   return `${leaf}  ${parts.filter(Boolean).join(", ")}`;
 }

@@ -2,6 +2,7 @@
 
 /** @typedef {[number, number]} Interval */
 /** @typedef {Record<string, number>} ByAxis */
+/** @typedef {unknown[][]} Pin A place in space, which only the server reads. */
 /** @typedef {{ask: string} & Record<string, unknown>} Question */
 /** @typedef {{left: number, top: number, width: number, height: number}} Box */
 
@@ -24,7 +25,10 @@
  * @property {string} units
  * @property {boolean} static
  * @property {string[]} parts What can colour it, the default first.
+ * @property {string[]} dims
+ * @property {boolean} guessed Whether nothing has named its axes.
  * @property {boolean} vector
+ * @property {string} arrows The vector whose arrows lie over it at first.
  * @property {string[]} space The axes of a grid.
  * @property {number} rows How many particles it has, or could colour.
  * @property {number} views
@@ -43,7 +47,17 @@
  * @property {string[]} notes
  */
 
-/** @typedef {{name: string, label: string, ends: Interval, downward: boolean, log: boolean}} Axis */
+/** @typedef {{ticks: {value: number, label: string}[], offset: string}} Ticks */
+
+/**
+ * @typedef {object} Axis
+ * @property {string} name
+ * @property {string} label
+ * @property {Interval} ends
+ * @property {boolean} downward
+ * @property {boolean} log
+ * @property {Ticks | null} dates
+ */
 
 /**
  * @typedef {object} Line
@@ -93,6 +107,7 @@
  * @property {number | null} above
  * @property {boolean} faults Whether a value is not finite.
  * @property {Uint8Array} palette
+ * @property {{label: string, level: number}[] | null} classes Of labels. None if they are too many.
  */
 
 /**
@@ -105,7 +120,7 @@
  * @property {ByAxis | null} [pin] Where the pinned place lies in this frame.
  */
 
-/** @typedef {{name: string, count: number, index: number, place: number}} Slider */
+/** @typedef {{name: string, count: number, index: number, place: number, text: string}} Slider */
 
 /**
  * @typedef {object} Picture
@@ -120,7 +135,8 @@
  * @typedef {object} Reading
  * @property {ByAxis | null} at Null if nothing is there.
  * @property {string} index
- * @property {ByAxis} place
+ * @property {string} place
+ * @property {Pin} pin
  * @property {string} lead The run that `frame` counts in.
  * @property {number | null} frame If the point chose it.
  * @property {{run: number, difference: boolean, values: [string, string][], when: string}[]} rows
@@ -143,7 +159,7 @@
 
 /**
  * @typedef {object} Moment
- * @property {number | null} time
+ * @property {string} time
  * @property {number | null} place Along the axis that the runs share: a time, or else a frame.
  * @property {string} untimed Why the runs cannot be matched by time, if they cannot.
  * @property {number} [damage] How many damaged frames are known.
