@@ -1,13 +1,12 @@
 """The codecs by their numbers. Each block records its own, so any may decline a block."""
 
-import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._codec import _lossy, _residuals, _zstd
+from simlog._codec import _blosc, _lossy, _residuals, _zstd
 from simlog._model import Loss
 from simlog.errors import Malformed
 from simlog.records import Buffer
@@ -17,7 +16,6 @@ RAW, _BLOSC, _ZSTD, _DELTA, _QUANTISED = range(5)
 
 # Compression must save this share of a block, or reading it back is not worth the time.
 _WORTHWHILE = 1 / 32
-_BLOSC_HEAD = struct.Struct("<4xI4xI")  # the decoded and the encoded size
 
 
 class Codec(NamedTuple):
@@ -79,18 +77,6 @@ def _decode_raw(data: Buffer, out: NDArray[Any]) -> None:
     octets(out)[:] = np.frombuffer(data, np.uint8)
 
 
-def _decode_blosc(data: Buffer, out: NDArray[Any]) -> None:
-    # The library trusts the sizes in its own header.
-    if len(data) < _BLOSC_HEAD.size or _BLOSC_HEAD.unpack_from(data) != (out.nbytes, len(data)):
-        raise Malformed("a block declares the wrong size")
-    import numcodecs  # It is slow to load, and only older scenes hold such blocks.
-
-    try:
-        numcodecs.Blosc().decode(data, octets(out))
-    except RuntimeError as error:
-        raise Malformed(f"a block cannot be decompressed ({error})") from error
-
-
 def _decode_zstd(data: Buffer, out: NDArray[Any]) -> None:
     octets(out)[:] = _residuals.decompress(data, out.nbytes)
 
@@ -109,7 +95,7 @@ def _decode_unknown(data: Buffer, out: NDArray[Any]) -> None:
 
 _CODECS = {
     RAW: Codec("raw", _decode_raw),
-    _BLOSC: Codec("blosc", _decode_blosc),
+    _BLOSC: Codec("blosc", _blosc.decode),
     _ZSTD: Codec("zstd", _decode_zstd),
     _DELTA: Codec("delta", _decode_delta),
     _QUANTISED: Codec("quantised", _lossy.decode, is_lossy=True),
