@@ -65,7 +65,7 @@ def _read_stream(data: memoryview, at: int, out: NDArray[np.uint8]) -> int:
         out[:] = np.frombuffer(stream, np.uint8)
         return end
     try:
-        size = cramjam.lz4.decompress_block_into(stream, out, len(out))
+        size = cramjam.lz4.decompress_block_into(stream, out.data, len(out))
     except cramjam.DecompressionError as error:
         raise Malformed(f"a block cannot be decompressed ({error})") from error
     if size != len(out):
