@@ -155,8 +155,7 @@ class _Planes:
         _require(not flags & _RUNS and mapping != _CONSTANT and time < len(_TIME_WEIGHTS))
         _require(mapping == _FIXED_POINT or not flags & _HAS_LOW_BITS)
         _require(mapping == _QUANTISED or not flags & _HAS_LIMITS)
-        most_shift = info.nmant if self.is_float else self.bits - 1
-        _require(shift <= (0 if mapping == _QUANTISED else most_shift))
+        _require(shift <= (info.nmant if self.is_float else self.bits - 1))
         _require(
             all(n <= min(most_order, side - 1) for n, side in zip(orders, self.axes, strict=True))
         )
@@ -186,6 +185,8 @@ class _Planes:
             heads = control.fields(counts)
 
         residuals = self._unpack(self.count, bool(flags & _USES_RICE))
+        if mapping == _QUANTISED:
+            residuals = residuals << shift
         if flags & _INTERPOLATES:
             integers = _from_levels(residuals, self.axes, 0).ravel() + guess
         else:

@@ -137,3 +137,9 @@ def test_write_that_repeats_the_last_costs_almost_nothing(encode_leaf, flow):
     for fraction in (0.0, 1e-3):
         payloads, _ = encode_leaf([flow["vorticity"][0]] * 4, FAST, fraction, keyframes=4)
         assert max(map(len, payloads[1:])) < 32 < len(payloads[0])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_smooth_lossy_field_takes_well_under_a_bit_a_value(encode_leaf, dtype):
+    # Rounding each value alone leaves over a bit of noise that nothing predicts.
+    assert 8 * encode_leaf([SMOOTH.astype(dtype)], FAST, 1e-3)[1] < 0.6 * SMOOTH.size

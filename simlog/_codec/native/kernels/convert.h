@@ -9,7 +9,7 @@ typedef enum {
 
 typedef struct {
     Mapping mapping;
-    unsigned shift; /* low bits that are zero in every value */
+    unsigned shift; /* low bits that are zero in every value; for QUANTISED, in every residual */
     Lane flip;      /* for INTEGERS, the bits that change in a negative value */
     Real step;
     Lane offset; /* is the prediction where there is none from earlier writes */
@@ -109,16 +109,14 @@ static void add_prediction(Lane *integers, const Lane *const past[3], size_t cou
     else add_past(integers, past, count, scale, QUANTISED, time, negate);
 }
 
-/* Replaces the values by what they will decode to, each checked against `bound`. One that fails
- * stays. Returns whether there is such an exception. */
-static bool quantise(Lane *restrict integers, Lane *restrict values, size_t count, Scale scale,
-                     Real bound) {
-    Real inverse = 1 / scale.step;
+/* Replaces the values by what their integers decode to, each checked against `bound`. One that
+ * fails stays. Returns whether there is such an exception. */
+static bool settle(Lane *restrict values, const Lane *restrict integers, size_t count, Scale scale,
+                   Real bound) {
     Lane all_good = ~(Lane)0;
     for (size_t i = 0; i < count; i++) {
-        Lane steps = nearest_steps(values[i], inverse), decoded = from_limited_steps(steps, scale);
+        Lane decoded = from_limited_steps(integers[i], scale);
         Lane good = mask_below(as_bits(as_real(decoded) - as_real(values[i])), as_bits(bound));
-        integers[i] = steps;
         values[i] = (decoded & good) | (values[i] & ~good);
         all_good &= good;
     }

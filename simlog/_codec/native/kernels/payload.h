@@ -1,6 +1,7 @@
 /* Encodes and decodes a whole tile, and chooses its codec. */
 
 enum { PLANES_HEAD = 5 }; /* the codec, and the size of the bulk */
+enum { MOST_LOSSY_SHIFT = 7 };
 
 /* Where the job's context keeps the next write. */
 static Lane *next_slot(const Job *job) {
@@ -20,6 +21,20 @@ static void remember(const Job *job, Real step) {
     context->step = step;
 }
 
+/* Whether the tile has zeros or plateaus. These stay such only if each value is rounded alone. */
+static bool has_flats(const Job *job) {
+    const Lane *values = job->values;
+    size_t count = job->geometry.count;
+    Lane found = 0;
+    for (size_t plane = 0; plane < job->geometry.planes; plane++, values += count) {
+        found |= has_plateaus(values, count) && !is_same(values, values + 1, count - 1);
+        Lane zeros = 0;
+        for (size_t i = 0; i < count; i++) zeros += !(values[i] & MAGNITUDE);
+        found |= zeros % count;
+    }
+    return found;
+}
+
 /* Sets the effort for `bound`, unless it is too fine for the values' own precision. */
 static void choose_step(Effort *effort, const Job *job, const Survey surveys[], double bound) {
     Lane greatest = 0;
@@ -30,12 +45,18 @@ static void choose_step(Effort *effort, const Job *job, const Survey surveys[], 
     double slack = 2 * (double)as_real(POWER_OF_TWO(-MANTISSA_BITS)) * (double)as_real(greatest);
     if (slack > limit / 2 || limit < 2 * (double)as_real(LEAST_STEP)) return;
     double step = 2 * (limit - slack);
+    /* With steps that are far finer than the bound, a value may stay wherever it is predicted. They
+     * must be no finer than the values themselves. */
+    unsigned shift = has_flats(job) ? 0 : MOST_LOSSY_SHIFT;
+    double finest = MAX(slack, 2 * (double)as_real(LEAST_STEP));
+    while (shift && step < finest * (1 << shift)) shift--;
+    if (shift) step /= (1 << shift) + 1; /* The bound covers half a unit and half a step. */
     if (job->context) {
         /* Values that rest cost nothing while the step stays, so leave the bound room to move. */
         double last = job->context->step;
         step = last <= step && last > 0.9 * step ? last : 0.985 * step;
     }
-    *effort = (Effort){(Real)step, (Real)limit, .compact = true, .hint_values = 300000};
+    *effort = (Effort){(Real)step, (Real)limit, shift, .compact = true, .hint_values = 300000};
 }
 
 /* Writes the planes to the job's streams. Returns their payload's size, or any above the raw. */

@@ -14,6 +14,7 @@ enum {
 /* How hard the encoder works. */
 typedef struct {
     Real step, bound;   /* of a lossy tile, or 0 */
+    unsigned shift;     /* of a lossy tile, whose residuals count units of 2^shift steps */
     bool compact;       /* Rice codes, a larger sample, and zstd */
     size_t hint_values; /* for which a search holds */
 } Effort;
@@ -84,24 +85,25 @@ static Real normal_limit(Lane limit, bool upwards) {
 }
 
 /* Returns false for a plane of subnormal numbers. Limits are stored only if they change a value. */
-static bool choose_lossy_scale(Scale *scale, const Survey *survey, Real step) {
+static bool choose_lossy_scale(Scale *scale, const Survey *survey, const Effort *effort) {
     *scale = (Scale){.mapping = QUANTISED,
-                     .step = step,
+                     .shift = effort->shift,
+                     .step = effort->step,
                      .least = normal_limit(survey->least, true),
                      .greatest = normal_limit(survey->greatest, false)};
     if (scale->least > scale->greatest) return false;
-    scale->has_limits = overshoots(survey->least, *scale) || overshoots(survey->greatest, *scale);
+    scale->has_limits =
+        scale->shift || overshoots(survey->least, *scale) || overshoots(survey->greatest, *scale);
     if (!scale->has_limits) scale->least = -INFINITY, scale->greatest = INFINITY;
     return true;
 }
 
 /* Fixed point has the step of the largest value's last bit. */
-static Scale choose_scale(const Survey *survey, bool is_float, Real lossy_step) {
+static Scale choose_scale(const Survey *survey, bool is_float, const Effort *effort) {
     Scale lossy;
-    if (lossy_step > 0)
-        return choose_lossy_scale(&lossy, survey, lossy_step)
-                   ? centred(lossy, survey)
-                   : choose_integer_scale(survey, is_float);
+    if (effort->step > 0)
+        return choose_lossy_scale(&lossy, survey, effort) ? centred(lossy, survey)
+                                                          : choose_integer_scale(survey, is_float);
     unsigned shift = (unsigned)__builtin_ctzll(survey->any_bits | (MANTISSA + 1));
     Lane step = (greatest_magnitude(survey) & INFINITE) - (MANTISSA_BITS - shift) * (MANTISSA + 1);
     if (!is_float || step < LEAST_STEP || step > GREATEST_STEP)
@@ -168,7 +170,8 @@ static Choice choose(const Job *job, size_t plane, const Survey *survey, Scale s
     uint8_t *entry = find_entry(hint, plane, history);
     Choice choice = {0};
     if (entry) memcpy(&choice, entry, sizeof choice);
-    if (choice.uses_left && is_possible(&choice, geometry, history)) {
+    bool suits = !choice.interpolates || scale.mapping == QUANTISED;
+    if (choice.uses_left && suits && is_possible(&choice, geometry, history)) {
         choice.uses_left--;
     } else {
         Scale integers = choose_integer_scale(survey, geometry->is_float);
@@ -179,6 +182,27 @@ static Choice choose(const Job *job, size_t plane, const Survey *survey, Scale s
     }
     if (entry) memcpy(entry, &choice, sizeof choice);
     return choice;
+}
+
+/* Returns the residuals of the lossy integers in work[0], which become those that they decode to.
+ */
+static Lane *quantise(const Job *job, const Lane *const past[3], Scale scale,
+                      const Choice *choice) {
+    const size_t *axes = job->geometry.axes, count = job->geometry.count;
+    Lane *integers = job->work[0], *residuals = job->work[1], *spare = job->work[2];
+    add_prediction(integers, past, count, scale, choice->time, ~(Lane)0);
+    if (choice->interpolates) {
+        to_levels(residuals, integers, spare, axes, scale.shift);
+    } else {
+        for (size_t i = 0; i < count; i++) {
+            residuals[i] = to_units(integers[i], scale.shift);
+            integers[i] = residuals[i] << scale.shift;
+        }
+        if (to_differences(residuals, spare, axes, choice->orders) == spare)
+            copy_bytes(residuals, spare, count * sizeof(Lane));
+    }
+    add_prediction(integers, past, count, scale, choice->time, 0);
+    return residuals;
 }
 
 /* Appends a plane to the streams. A lossy plane's values become those that it decodes to. */
@@ -192,7 +216,7 @@ static void encode_plane(const Job *job, Streams *streams, size_t plane, const S
         put_bytes(&streams->control, values, sizeof(Lane));
         return;
     }
-    Scale scale = choose_scale(survey, geometry->is_float, effort->step);
+    Scale scale = choose_scale(survey, geometry->is_float, effort);
     Choice choice = choose(job, plane, survey, scale, effort, hint);
     if (choice.as_integers && scale.mapping == FIXED_POINT)
         scale = choose_integer_scale(survey, geometry->is_float);
@@ -211,24 +235,26 @@ static void encode_plane(const Job *job, Streams *streams, size_t plane, const S
     }
     if (!choice.time) put_bytes(&streams->control, &scale.offset, sizeof(Lane));
 
-    bool exceptions = false, low_bits = false;
-    if (scale.mapping == INTEGERS) to_integers(integers, values, count, scale);
-    else if (scale.mapping == QUANTISED)
-        exceptions = quantise(integers, values, count, scale, effort->bound);
-    else exceptions = split_low_bits(streams, integers, values, count, scale, &low_bits);
-    *flags |= (low_bits ? HAS_LOW_BITS : 0) | (exceptions ? HAS_EXCEPTIONS : 0);
-    if (scale.mapping == QUANTISED) streams->step = scale.step;
-    Lane *marks = job->work[2];
-    if (exceptions) mark_exceptions(marks, values, integers, count, scale);
-
     const Lane *past[3] = {0};
     find_past(past, job, plane);
-    bool cancels = cancels_offset(&choice, geometry);
-    if (!cancels) add_prediction(integers, past, count, scale, choice.time, ~(Lane)0);
-    Lane *residuals = job->work[1];
-    if (choice.interpolates) to_levels(residuals, integers, geometry->axes);
-    else residuals = to_differences(integers, residuals, geometry->axes, choice.orders);
-    if (cancels) residuals[0] -= scale.offset;
+    Lane *residuals = job->work[1], *marks = job->work[2];
+    bool exceptions = false, low_bits = false;
+    if (scale.mapping == FIXED_POINT)
+        exceptions = split_low_bits(streams, integers, values, count, scale, &low_bits);
+    else to_integers(integers, values, count, scale);
+    if (scale.mapping == QUANTISED) {
+        residuals = quantise(job, past, scale, &choice);
+        exceptions = settle(values, integers, count, scale, effort->bound);
+        if (exceptions) mark_exceptions(marks, values, integers, count, scale);
+        streams->step = scale.step;
+    } else {
+        if (exceptions) mark_exceptions(marks, values, integers, count, scale);
+        bool cancels = cancels_offset(&choice, geometry);
+        if (!cancels) add_prediction(integers, past, count, scale, choice.time, ~(Lane)0);
+        residuals = to_differences(integers, residuals, geometry->axes, choice.orders);
+        if (cancels) residuals[0] -= scale.offset;
+    }
+    *flags |= (low_bits ? HAS_LOW_BITS : 0) | (exceptions ? HAS_EXCEPTIONS : 0);
     pack(streams, residuals, count, effort->compact, job->widths);
     if (exceptions) put_exceptions(job, streams, values, marks);
 }
@@ -253,7 +279,7 @@ static bool get_header(Cursor *control, uint8_t flags, const Geometry *geometry,
         (scale->mapping != QUANTISED || !get_bytes(control, &scale->least, sizeof(Real)) ||
          !get_bytes(control, &scale->greatest, sizeof(Real))))
         return false;
-    return scale->mapping != CONSTANT && (scale->mapping != QUANTISED || !scale->shift) &&
+    return scale->mapping != CONSTANT &&
            (scale->mapping == FIXED_POINT || !(flags & HAS_LOW_BITS)) &&
            (choice->time || get_bytes(control, &scale->offset, sizeof(Lane))) &&
            is_possible(choice, geometry, geometry->most_history);
@@ -285,6 +311,8 @@ static TileStatus decode_plane(const Job *job, Streams *streams, size_t plane) {
 
     Lane *residuals = job->work[0], *integers = job->work[1];
     if (!unpack(streams, residuals, count, flags & USES_RICE, job->widths)) return TILE_MALFORMED;
+    if (scale.mapping == QUANTISED && scale.shift)
+        for (size_t i = 0; i < count; i++) residuals[i] <<= scale.shift;
     bool cancels = cancels_offset(&choice, geometry);
     if (cancels) residuals[0] += scale.offset;
     if (choice.interpolates) from_levels(integers, residuals, geometry->axes);

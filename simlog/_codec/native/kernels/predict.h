@@ -260,23 +260,42 @@ static size_t plan_levels(Along levels[], const size_t axes[3]) {
     return count;
 }
 
-/* Fills `residuals` with the errors of interpolation from coarse to fine, and spoils `values`.
- * Differences multiply the noise of rounding, which is most of a smooth lossy plane. This does not.
+/* The nearest count of units of 2^shift. */
+static inline Lane to_units(Lane lane, unsigned shift) {
+    return shift_down(lane + ((Lane)1 << shift >> 1), shift);
+}
+
+static inline size_t size_of(Along view) { return view.outer * view.length * view.inner; }
+
+/* Fills `residuals` with the errors of interpolation from coarse to fine, in units of 2^shift.
+ * Each level is predicted from the coarser ones as they will decode, and `values` end as that.
+ * Differences multiply the noise of rounding, which is most of a smooth lossy plane. This damps it.
  */
-static void to_levels(Lane *residuals, Lane *values, const size_t axes[3]) {
+static void to_levels(Lane *restrict residuals, Lane *restrict values, Lane *restrict spare,
+                      const size_t axes[3], unsigned shift) {
     Along levels[32];
-    size_t count = plan_levels(levels, axes);
+    size_t count = plan_levels(levels, axes), done = 1;
     residuals[0] = values[0];
     for (const Along *level = levels; level < levels + count; level++) {
-        if (level > levels)
-            copy_bytes(values, residuals,
-                       level->outer * level->length * level->inner * sizeof(Lane));
+        if (level > levels) copy_bytes(values, residuals, size_of(*level) * sizeof(Lane));
         deal(values, residuals, *level, true);
-        interpolate(residuals, *level, ~(Lane)0);
+    }
+    residuals[0] = to_units(residuals[0], shift);
+    values[0] = residuals[0] << shift;
+    while (count--) {
+        size_t size = size_of(levels[count]);
+        copy_bytes(spare, values, done * sizeof(Lane));
+        memset(spare + done, 0, (size - done) * sizeof(Lane));
+        interpolate(spare, levels[count], 0);
+        for (; done < size; done++) {
+            residuals[done] = to_units(residuals[done] - spare[done], shift);
+            spare[done] += residuals[done] << shift;
+        }
+        deal(values, spare, levels[count], false);
     }
 }
 
-/* Undoes to_levels(), and spoils `residuals`. */
+/* Undoes to_levels(), given whole steps in place of units. It spoils `residuals`. */
 static void from_levels(Lane *values, Lane *residuals, const size_t axes[3]) {
     Along levels[32];
     values[0] = residuals[0];
@@ -284,8 +303,6 @@ static void from_levels(Lane *values, Lane *residuals, const size_t axes[3]) {
         const Along *level = &levels[left - 1];
         interpolate(residuals, *level, 0);
         deal(values, residuals, *level, false);
-        if (level > levels)
-            copy_bytes(residuals, values,
-                       level->outer * level->length * level->inner * sizeof(Lane));
+        if (level > levels) copy_bytes(residuals, values, size_of(*level) * sizeof(Lane));
     }
 }

@@ -66,7 +66,8 @@ static void encode_component(const Job *job, Streams *streams, size_t plane, con
     const Lane *past[3];
     uint8_t unhinted = 0, *entry = find_entry(hint, plane, find_past(past, job, plane));
     uint8_t *rest = entry && effort->step > 0 ? entry + offsetof(Choice, runs_rest) : &unhinted;
-    bool has_runs = !*rest && try_runs(job, streams, plane, survey, effort);
+    /* Both forms must decode alike, as only one is remembered. With a shift they would not. */
+    bool has_runs = !*rest && !effort->shift && try_runs(job, streams, plane, survey, effort);
     if (*rest) --*rest;
     if (has_runs && !effort->compact) return;
     Streams runs = *streams;

@@ -107,16 +107,19 @@ static Choice search(const Job *job, const Lane *plane, const Lane *const past[3
         take_sample(job->sample[age + 1], past[age], job->geometry.axes, sample);
     for (uint8_t as_integers = 0; as_integers < 2; as_integers++, scale = integers) {
         to_integers(first, values, count, scale);
+        bool is_lossy = scale.mapping == QUANTISED;
         size_t apart = cost_apart(first, values, count, scale);
         for (uint8_t time = 0; time < TIME_PREDICTORS && writes_needed(time) <= history; time++)
-            for (uint8_t interpolates = 0; interpolates <= (scale.mapping == QUANTISED);
-                 interpolates++) {
+            for (uint8_t interpolates = 0; interpolates <= is_lossy; interpolates++) {
                 Choice choice = {.time = time, .interpolates = interpolates};
                 choice.as_integers = as_integers;
                 to_integers(first, values, count, scale);
                 add_prediction(first, earlier, count, scale, time, ~(Lane)0);
+                for (size_t i = 0; is_lossy && !interpolates && i < count; i++)
+                    first[i] = to_units(first[i], scale.shift);
                 for (size_t start = 0; interpolates && start < count; start += box_size)
-                    to_levels(second + start, first + start, sample.axes);
+                    to_levels(second + start, first + start, job->work[2], sample.axes,
+                              scale.shift);
                 size_t cost = interpolates ? cost_of(second, count)
                                            : choose_orders(choice.orders, first, second,
                                                            job->work[2], sample);
