@@ -29,3 +29,4 @@ from simlog._storage._threads import (
     thread_count,
     threads_for,
 )
+from simlog._storage._turns import take_turn

@@ -1,7 +1,6 @@
 """A scene's TensorBoard runs: one writer for each summary key."""
 
 import contextlib
-import hashlib
 import numbers
 import os
 import sys
@@ -75,10 +74,8 @@ class Summaries:
 
         with self.lock:
             if self._writers.get(path) is before or path not in self._writers:
-                key = hashlib.sha256(os.fsencode(path.removeprefix(self._storage.path)))
-                lock = f"{self._storage.path}/store/summary-{key.hexdigest()[:16]}.lock"
-                said = self._notes()
-                self._writers[path] = scene_writer(path, self.require_scene, said, lock)
+                notes = self._notes()
+                self._writers[path] = scene_writer(path, self.require_scene, notes, in_scene=True)
             return self._writers[path]
 
     def silent(self, key: Key) -> "SummaryWriter":

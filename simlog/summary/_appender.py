@@ -14,9 +14,10 @@ import weakref
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from simlog import records
+from simlog._codec import core
 from simlog._storage import Disk, after_fork, attempt, handlers_wait, is_in_handler, uninterrupted
 from simlog.errors import InputError, SimlogError, storage_error
 from simlog.proto.event_pb2 import Event, SessionLog
@@ -26,6 +27,7 @@ from simlog.summary._digest import steps_index
 from simlog.summary._files import FILE_VERSION, EventFile, blank_damage, event_files
 from simlog.summary._index import Key, RunIndex
 from simlog.summary._media import encoded_images
+from simlog.summary._scalars import scalar_event, tag_bytes
 
 _open_appenders: "weakref.WeakSet[EventAppender]" = weakref.WeakSet()
 
@@ -53,13 +55,15 @@ def _replacing(data: bytes, step: int) -> bytes:
 class EventAppender:
     """One writer's side of a run. There is no queue: `append` returns once the system has it."""
 
-    def __init__(self, logdir: Path, file_lock: str | None = None) -> None:
+    def __init__(self, logdir: Path, in_scene: bool = False) -> None:
         self.logdir = logdir
-        self._file_lock = file_lock  # See EventFile.
+        self._in_scene = in_scene
         self._sizes: dict[str, int] = {}  # of the files, when `_steps` was read from them
         self.closed = False
         self.kinds: dict[str, str] = {}  # TensorBoard holds a tag to its first kind for good.
         self._steps: dict[str, array[int]] = {}  # The steps that each tag holds, in order.
+        # What the core's `append_scalar` needs of each curve that has been written to this file.
+        self._curves: dict[str, tuple[int, array[int], bytes]] = {}
         self.require_place: Callable[[], object] = bool  # raises if the run's scene has gone
         self.lock = threading.RLock()
         self._file: EventFile | None = None
@@ -75,10 +79,28 @@ class EventAppender:
         index = steps_index(self.logdir)
         self._sizes = {file.path.name: file.size for file in index.files}
         self._steps = {}
+        self._curves.clear()
         for kind, tag in index.series():
             if self.kinds.setdefault(tag, kind) == kind:
                 self._steps[tag] = array("q", index.rows((kind, tag))["step"].tobytes())
         return index
+
+    def append_scalar(self, tag: str, value: float, step: int) -> None:
+        """`value` fits a float32."""
+        with self.lock:
+            try:
+                if self._curves and core().append_scalar(self._curves, tag, value, step):
+                    return
+            except OSError as error:
+                self._fail(error)
+        self._append_scalar(tag, value, step)
+
+    @handlers_wait
+    def _append_scalar(self, tag: str, value: float, step: int) -> None:
+        with self.lock:
+            self.append(scalar_event(tag, value, step), step, [(kinds.SCALARS, tag)])
+            if self._file and self._file.descriptor is not None and core():
+                self._curves[tag] = self._file.descriptor, self._steps[tag], tag_bytes(tag)
 
     @handlers_wait
     def append(self, payload: bytes, step: int, keys: Sequence[Key], strict: bool = True) -> None:
@@ -103,7 +125,7 @@ class EventAppender:
         steps = self._steps.get(tag)
         if not steps:
             self.kinds.setdefault(tag, kind)
-            self._steps[tag] = array("q", [step])
+            self._steps.setdefault(tag, array("q")).append(step)
         elif step > steps[-1]:
             steps.append(step)
         elif steps[place := bisect.bisect_left(steps, step)] == step:
@@ -202,17 +224,21 @@ class EventAppender:
             if self._file is None:
                 self._check_open()
                 self.require_place()
-                self._file = EventFile(self.logdir, self._file_lock, last_file)
+                self._file = EventFile(self.logdir, self._in_scene, last_file)
             self._file.append(data)
         except BaseException as error:
-            # TensorBoard reads nothing behind a torn record, so the next event starts a new file.
-            self._drop_file()
-            if isinstance(error, OSError) and not isinstance(error, SimlogError):
-                self.require_place()
-                raise storage_error(f"write an event in {self.logdir}", error) from error
-            raise
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> NoReturn:
+        # TensorBoard reads nothing behind a torn record, so the next event starts a new file.
+        self._drop_file()
+        if isinstance(error, OSError) and not isinstance(error, SimlogError):
+            self.require_place()
+            raise storage_error(f"write an event in {self.logdir}", error) from error
+        raise error
 
     def _drop_file(self) -> None:
+        self._curves.clear()
         file, self._file = self._file, None
         if file is not None:
             file.close()

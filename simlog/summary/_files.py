@@ -6,16 +6,16 @@ import re
 import socket
 import time
 import weakref
+import zlib
 from collections.abc import Iterable
 from pathlib import PurePath
 
 from simlog import records
-from simlog._storage import Disk, GrowingFile, Handle, Status
+from simlog._storage import Disk, GrowingFile, Handle, Status, take_turn
 from simlog.proto.event_pb2 import Event
 
 FILE_VERSION = "brain.Event:2"
 _PREFIX = "events.out.tfevents."
-_TAKING_TURNS = ".scene"  # ends the name of a file that only the holder of its lock writes to
 
 
 def event_files(logdir: PurePath) -> dict[PurePath, Status]:
@@ -42,71 +42,65 @@ def _next_name(last: str) -> str:
     if name <= last and (stamp := re.match(rf"{re.escape(_PREFIX)}(\d{{10}})", last)):
         name = f"{_PREFIX}{int(stamp[1]) + 1:010d}.000000.{owner}"
     if name <= last:  # Another program's naming scheme.
-        stem, count = re.findall(r"(?s)^(.*?)(?:\.simlog(\d{6}))?\Z", last)[0]
+        stem, count = re.findall(r"(?s)^(.*?)(?:\.simlog(\d{6})(?:\.\w+)?)?\Z", last)[0]
         name = f"{stem}.simlog{int(count or 0) + 1:06d}"
     return name
 
 
-def _new_file(logdir: PurePath, suffix: str) -> tuple[str, GrowingFile]:
-    disk = Disk(str(logdir))
+def _new_file(disk: Disk, suffix: str) -> tuple[str, GrowingFile]:
+    """`suffix` invites later writers, so only a file that is locked has it."""
     name = max((name for name in disk.list() or () if "tfevents" in name), default="")
     first = Event(wall_time=time.time(), file_version=FILE_VERSION)
+    head = records.frame(first.SerializeToString())
     while True:
         with contextlib.suppress(FileExistsError):
-            name = _next_name(name) + suffix
-            return name, disk.append(name, records.frame(first.SerializeToString()))
+            name = (plain := _next_name(name)) + suffix
+            file = disk.append(name, head)
+            match take_turn(file, len(head)):
+                case True:
+                    return name, file
+                case None:
+                    file.rename(plain)
+                    return plain, file
+            file.close()  # Another writer has gone on in it already.
 
 
-def _take(path: str, held: contextlib.ExitStack) -> bool:
-    """Take a lock until `held` closes. False if another has it, or locks tell nothing there."""
-    place, process = Disk(path), os.getpid()
-    try:
-        if place.is_locked("") is not False:
-            return False
-        lock = place.lock("", wait=False)
-    except OSError:
-        return False
-
-    @held.callback
-    def release() -> None:
-        if os.getpid() == process:  # It is not a forked child's.
-            lock.release()
-
-    return True
+def _last_file(disk: Disk, name: str, size: int) -> GrowingFile | None:
+    """None if it is not safe to go on in."""
+    with contextlib.suppress(PermissionError, FileNotFoundError):
+        if file := disk.append_again(name, size):
+            if take_turn(file, size):
+                return file
+            file.close()
+    return None
 
 
 class EventFile:
     """A writer's file, which sorts after the run's others. It is closed when it is dropped.
 
-    Writers that take turns at a `lock` go on in one file, so that restarts do not pile them up.
+    Writers that come one after another go on in one file, so that restarts do not pile them up.
     `last` is the run's last file, with the size up to which it is known to be sound.
     """
 
-    def __init__(
-        self, logdir: PurePath, lock: str | None = None, last: tuple[str, int] | None = None
-    ) -> None:
+    def __init__(self, logdir: PurePath, in_scene: bool, last: tuple[str, int] | None) -> None:
         disk = Disk(str(logdir))
         # The folders whose names may not be durable yet: those that are new, and a scene's own.
         folders = [Disk(str(path)) for path in (logdir, *logdir.parents)]
         self._folders = folders[: max(sum(not one.exists() for one in folders) + 1, 3)]
         disk.make_folder()
-        held = contextlib.ExitStack()
-        self.close = weakref.finalize(self, held.close)
+        # The file's lock may not reach other hosts. A scene needs locks that do.
+        suffix = ".scene" if in_scene else f".{zlib.crc32(socket.gethostname().encode()):08x}"
+        if last and last[0].endswith(suffix) and (file := _last_file(disk, *last)):
+            name = last[0]
+        else:
+            name, file = _new_file(disk, suffix)
+        self.close = weakref.finalize(self, file.close)
         self.close.atexit = False  # Other exit handlers may still log.
-        suffix = _TAKING_TURNS if lock and _take(lock, held) else ""
-        file = None
-        if suffix and last and last[0].endswith(suffix):
-            with contextlib.suppress(PermissionError):
-                name, file = last[0], disk.append_again(*last)
-        if file is None:
-            name, file = _new_file(logdir, suffix)
-        held.callback(file.close)
-        self._file, self.path = file, logdir / name
+        self._file, self.path, self.descriptor = file, logdir / name, file.descriptor
 
     def append(self, data: bytes) -> None:
         # The file's own `write` prepares for many buffers, which costs as much as the system call.
-        descriptor = self._file.descriptor
-        written = 0 if descriptor is None else os.write(descriptor, data)
+        written = 0 if self.descriptor is None else os.write(self.descriptor, data)
         if written < len(data):
             self._file.write([data[written:]])
 

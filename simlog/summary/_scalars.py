@@ -6,6 +6,8 @@ float32. So it can be put together, and taken apart in bulk, without parsing.
 
 import functools
 import itertools
+import struct
+import time
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -36,6 +38,11 @@ def tag_bytes(tag: str) -> bytes:
     event = Event()
     event.summary.value.add(tag=tag, simple_value=0.0)
     return event.SerializeToString()[:-4]
+
+
+def scalar_event(tag: str, value: float, step: int) -> bytes:
+    start = Event(wall_time=time.time(), step=step).SerializeToString()
+    return start + tag_bytes(tag) + struct.pack("<f", value)
 
 
 def _tag_in(middle: bytes) -> str | None:

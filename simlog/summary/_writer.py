@@ -1,7 +1,6 @@
 """`SummaryWriter`: turns what users log into events."""
 
 import os
-import struct
 import sys
 import time
 import warnings
@@ -28,9 +27,7 @@ from simlog.summary._index import keys_of
 from simlog.summary._input import as_directory, as_message, as_step, as_tag, as_text
 from simlog.summary._kinds import Value
 from simlog.summary._leaves import Loggable, as_fields, fitted, leaves
-from simlog.summary._scalars import tag_bytes
 
-_FLOAT32 = struct.Struct("<f")
 _BINS = 30
 
 
@@ -92,12 +89,9 @@ class SummaryWriter:
         """
         tag = tag if type(tag) is str and tag in self._run.kinds else as_tag(tag)
         number = value if isinstance(value, float) else _values.as_number(tag, value)
-        plain = isinstance(number, float) and abs(number) <= _values.FLOAT32_MAX
-        if plain and not (description or display_name):
-            step = as_step(step)
-            start = Event(wall_time=time.time(), step=step).SerializeToString()
-            payload = start + tag_bytes(tag) + _FLOAT32.pack(number)
-            self._run.append(payload, step, ((kinds.SCALARS, tag),))
+        is_plain = not (description or display_name)
+        if is_plain and isinstance(number, float) and abs(number) <= _values.FLOAT32_MAX:
+            self._run.append_scalar(tag, number, as_step(step))
         else:
             self._write(_values.scalar(tag, number, self._warn), step, description, display_name)
 
@@ -468,17 +462,11 @@ def _writer_of(run: EventAppender, notes: SceneNotes) -> SummaryWriter:
 
 
 def scene_writer(
-    logdir: str,
-    require_scene: Callable[[], object],
-    notes: SceneNotes,
-    file_lock: str | None = None,
+    logdir: str, require_scene: Callable[[], object], notes: SceneNotes, in_scene: bool = False
 ) -> SummaryWriter:
-    """One that never writes to another scene that has taken its own scene's path.
-
-    Those that hold `file_lock` one after another write to one file.
-    """
+    """One that never writes to another scene that has taken its own scene's path."""
     require_scene()
-    run = EventAppender(as_directory(logdir), file_lock)
+    run = EventAppender(as_directory(logdir), in_scene)
     run.require_place = require_scene
     return _writer_of(run, notes)
 

@@ -6,6 +6,7 @@ import os
 import pstats
 import random
 import shutil
+import time
 import types
 
 import numpy as np
@@ -45,6 +46,37 @@ def test_a_restart_costs_the_same_however_many_came_before(tmp_path, kept):
     attempt(tmp_path)
     points = EventReader(tmp_path / "summary/sim").scalars("u")
     assert [(one.step, one.value) for one in points] == [(n, n) for n in range(2 + 48 * kept)]
+
+
+def test_reopening_a_plain_writer_costs_the_same_however_often(run):
+    def reopen(step):
+        with SummaryWriter(run) as writer:
+            writer.scalar("u", step, step)
+
+    counts = [calls_in(functools.partial(reopen, step)) for step in range(110)]
+    assert sum(counts[-34:]) < 1.2 * sum(counts[40:74])
+    assert len(list(run.glob("*tfevents*"))) == 1
+    assert [one.value for one in EventReader(run).scalars("u")] == list(range(110))
+
+
+def test_the_core_logs_the_scalars_that_python_does(tmp_path, monkeypatch):
+    def logged(name):
+        rng = random.Random(0)
+        with SummaryWriter(tmp_path / name) as writer:
+            for bits in range(63):
+                for tag in ("u", "é" * 200, "v" * 600):
+                    writer.scalar(tag, rng.gauss(0, 1e30), 2**bits - rng.choice([0, 1, 2**bits]))
+                if bits % 20 == 19:
+                    writer.rewind(rng.choice([-1, 2**10]))
+        (file,) = writer.logdir.glob("*tfevents*")
+        reader = EventReader(file)
+        points = [one for tag in reader.tags()["scalars"] for one in reader.scalars(tag)]
+        assert all(abs(one.wall_time - time.time()) < 3600 for one in points)
+        return [(one.step, one.value) for one in points], len(writer._run._steps["u"])
+
+    native = logged("core")
+    monkeypatch.setattr("simlog.summary._appender.core", lambda: None)
+    assert native == logged("python")
 
 
 def test_rewinds_and_their_reading_take_linear_work(tmp_path):

@@ -100,12 +100,13 @@ def test_logging_loads_no_framework_and_works_in_exit_handlers(script, curve):
 
 
 @pytest.mark.parametrize("other", ["events.out.tfevents.9999999990.zz", "tfevents.log"])
-def test_each_writer_gets_a_new_file_that_sorts_last(run, other):
+def test_each_open_writer_has_a_file_that_sorts_last(run, other):
     run.mkdir()
     (run / other).touch()
-    for _ in range(5):
+    writers = []
+    for _ in range(20):
         before = set(run.iterdir())
-        SummaryWriter(run).close()
+        writers.append(SummaryWriter(run))
         assert set(run.iterdir()) - before == {max(run.iterdir())}
 
 
