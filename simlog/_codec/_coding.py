@@ -25,20 +25,25 @@ _BATCH_BYTES = 1 << 20
 
 @functools.lru_cache(maxsize=256)
 def tile_type(dtype: np.dtype[Any]) -> int | None:
-    """The core's number for a dtype. Those that have none keep to format 1's codecs."""
+    """The core's number for a dtype. None if it does not know what the values mean."""
     code = "u1" if dtype.kind == "b" else dtype.str[1:]
     is_plain = dtype.isnative and dtype.isbuiltin != 2 and dtype.char not in "gG"
     return _TYPES.index(code) if is_plain and code in _TYPES else None
 
 
-def encode_tile(tile: NDArray[Any], compression: str) -> bytes:
-    """An exact payload that stands alone."""
-    if tile_type(tile.dtype) is not None and tile.nbytes <= MOST_TILE_BYTES and (native := core()):
-        return native.encode_tile(tile, METHODS[compression])[0]
-    return _without_core(tile, compression, EXACT)
+def _for_tile_codecs(tile: NDArray[Any]) -> NDArray[Any] | None:
+    """The tile itself, its bits as integers, as for float16 or dates, or None if neither fits."""
+    if tile.nbytes > MOST_TILE_BYTES:
+        return None
+    if tile_type(tile.dtype) is not None:
+        return tile
+    return tile.view(f"i{tile.itemsize}") if tile.itemsize in (1, 2, 4, 8) else None
 
 
-def _without_core(tile: NDArray[Any], compression: str, loss: Loss) -> bytes:
+def encode_tile(tile: NDArray[Any], compression: str, loss: Loss = EXACT) -> bytes:
+    """A payload that stands alone."""
+    if not loss.bound and (values := _for_tile_codecs(tile)) is not None and (native := core()):
+        return native.encode_tile(values, METHODS[compression])[0]
     number, data = encode_block(np.ascontiguousarray(tile), compression, loss)
     return b"".join((bytes([number]), data))
 
@@ -58,16 +63,16 @@ def decode_tile(payload: Buffer, out: NDArray[Any], context: list[Any] | None = 
         known.decode(payload[1:], whole)
         if whole is not out:
             out[...] = whole
-    elif tile_type(out.dtype) is None or out.nbytes > MOST_TILE_BYTES:
+    elif (values := _for_tile_codecs(out)) is None:
         raise Malformed("a tile's codec does not fit its dtype or its size")
     elif native := core():
         if context == []:
-            context.append(bytearray(native.context_size(out)))
-        native.decode_tile(payload, out, context and context[0])
+            context.append(bytearray(native.context_size(values)))
+        native.decode_tile(payload, values, context and context[0])
     else:
         from simlog._codec import _tiles
 
-        _tiles.decode(payload, out, context)
+        _tiles.decode(payload, values, context)
 
 
 class Coded(NamedTuple):
@@ -134,7 +139,7 @@ class Coder:
         """`depth` counts the writes since the keyframe. With None the write stands apart."""
         if self.type is None:
             tiles = [array.reshape(self.shape)[self._place(number)] for number in batch]
-            return Coded.of([_without_core(tile, compression, loss) for tile in tiles], tiles)
+            return Coded.of([encode_tile(tile, compression, loss) for tile in tiles], tiles)
         native = core()
         room = np.empty(len(batch) * (self._tile_bytes + 1 + records.OVERHEAD), np.uint8)
         used, *rest = native.encode_tiles(

@@ -147,3 +147,15 @@ def test_the_lack_of_the_core_is_said_once(run_python, tmp_path):
     )
     assert output.count("simlog has no compiled core") == 1
     assert simlog.info(Path(tmp_path, "runs/sim_000000")).leaves["unnamed"].codecs == ["delta"]
+
+
+@pytest.mark.parametrize("dtype", ["f2", ml_dtypes.bfloat16, ">f4", "M8[s]"])
+def test_other_dtypes_go_through_the_tile_codecs_as_integers(tmp_path, dtype, without_core):
+    values = (np.add.outer(np.arange(90), np.arange(70)) ** 2).astype(dtype)
+    with Scene.create(tmp_path) as scene:
+        scene.write(values.T)
+    leaf = simlog.info(scene).leaves["unnamed"]
+    assert not {"raw", "delta"} & set(leaf.codecs) and leaf.stored_bytes < values.nbytes / 2
+    assert scene.read().tobytes() == values.T.tobytes()
+    with without_core():
+        assert Scene.at(scene.path).read().tobytes() == values.T.tobytes()
