@@ -245,7 +245,10 @@ def parting(library: Library, question: Question) -> Answer:
     if question.frame == 0:
         early = itertools.chain(comparer.in_static_leaves(matched.groups), matched.unpaired)
         findings += [
-            {"text": f"The static leaf {one.leaf}: {one.what}.", "leaf": one.leaf}
+            {
+                "text": f"The static leaf {one.leaf}: {one.what}.",
+                "leaf": a.listed_name(one.leaf or ""),
+            }
             if one.frame is None
             else {"text": f"The leaf {one.leaf}: {one.what}."}
             for one in itertools.islice(_beyond_tolerance(early), _MOST_FINDINGS)
@@ -295,4 +298,4 @@ def _first_difference(runs: ShownRuns, matched: Matched, found: Difference) -> A
         f"First difference at {runs.moment(a, frame)}{whose}, in {found.leaf}: {found.what}. "
         f"Compared {count:,} of {_extent(runs, matched)}."
     )
-    return {"text": text, "leaf": found.leaf, "frame": frame}
+    return {"text": text, "leaf": a.listed_name(found.leaf), "frame": frame}

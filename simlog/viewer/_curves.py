@@ -203,13 +203,11 @@ def instant(library: Library, question: Question) -> Answer:
     runs, rows = ShownRuns(library, dataclasses.replace(question, lead=lead.name, frame=frame)), []
     for one in sorted(curves, key=lambda one: one.is_difference):
         with contextlib.suppress(SimlogError):  # That run has no value then.
-            for shown in one.frames[: one.frames.searchsorted(runs.frame_in(one.run), "right")][
-                -1:
-            ]:
-                (values,) = one.read(np.array([shown]))
+            if count := one.frames.searchsorted(runs.frame_in(one.run), "right"):
+                (values,) = one.read(one.frames[count - 1 : count])
                 pairs = list(zip(one.labels, map(exact, values), strict=True))[:MOST_CURVES]
                 row = {"run": one.number, "difference": one.is_difference, "values": pairs}
-                rows.append(row | {"when": runs.when(one.run, shown)})
+                rows.append(row | {"when": runs.when(one.run, one.frames[count - 1])})
     return {
         "at": {},
         "index": "",

@@ -1,12 +1,13 @@
 """The runs as they come, grow and go. A request can name only what is listed here."""
 
 import json
+import math
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from simlog._model import shortened
+from simlog._model import TimeUnits, shortened
 from simlog._storage import Storage
 from simlog.errors import InputError, MissingDataError, SimlogError
 from simlog.scene import Run, Scene, source_of
@@ -99,12 +100,20 @@ class Library:
         try:
             run = self._run(name)
             row["properties"] = list(flattened(run.properties))
-            row["frames"] = len(frames := source_of(run).frames())
-            row["time"] = source_of(run).times(frames[-1:])[0] if len(frames) else None
-            row["writing"] = source_of(run).is_being_written()
+            source = source_of(run)
+            row["frames"], row["writing"] = len(source.frames()), source.is_being_written()
+            for last in source.times(source.frames()[-1:]).tolist():
+                row["time"] = _time_cell(last, source.time_units())
         except SimlogError as error:
             row["error"] = str(error)
         return row
+
+
+def _time_cell(time: float, units: TimeUnits | None) -> str:
+    """A date or a bare number, which the table can sort and filter."""
+    if math.isnan(time):
+        return ""
+    return units.show(time) if units and units.has_dates else f"{time:.12g}"
 
 
 def flattened(properties: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -7,10 +7,11 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Axis, counted
+from simlog._model import Axis, Interval, counted
 from simlog._picture import (
     CurveView,
     Scale,
+    ValueRange,
     edges_around,
     grid_view,
     history_image,
@@ -47,7 +48,15 @@ def picture(library: Library, question: Question) -> Answer:
     kind, leaf = kind_of(first), first.panel
     # Slices go to where the runs differ.
     at = kind.cuts(fields[-1] if fields[-1].base else first, question)
-    scales = [_scale(fields, question, n) for n in range(1 + columns[-1].is_difference)]
+
+    def range_of(field: RunField) -> ValueRange:
+        if not question.line:
+            return _scales.of_frame(field, question)
+        found = ValueRange(log=question.stretch == "log")
+        found.add([cut_of(field, same_place(field, first, at), question).values()])
+        return found
+
+    scales = [_scale(fields, range_of, question, n) for n in range(1 + columns[-1].is_difference)]
     shown: list[list[NDArray[Any]]] = [[] for _ in scales]
     answers = []
     for run, is_difference, field in columns:
@@ -78,12 +87,17 @@ def _pinned(field: RunField, question: Question) -> dict[str, float] | None:
         return {name: position for name, position, *_ in question.pin} if field.leaf.mesh else None
 
 
-def _scale(fields: list[RunField], question: Question, number: int) -> Scale:
+def _scale(
+    fields: list[RunField],
+    range_of: Callable[[RunField], ValueRange],
+    question: Question,
+    number: int,
+) -> Scale:
     """The first is for values and the second for differences. By default it is the frame's own."""
     if number < len(question.scales):
         return Scale(*question.scales[number])
     own = [one for one in fields if bool(one.base) == bool(number)]
-    each = [tried(_scales.of_frame, one, question) for one in own]
+    each = [tried(range_of, one) for one in own]
     sound = [one for one in each if not isinstance(one, str)]
     return _scales.scale_of(sound, question, is_difference=bool(number))
 
@@ -153,11 +167,7 @@ def _against_time(
     """`fields_at` gives what is drawn for one of the run's frames."""
     question, run, (across,) = runs.question, field.recording, field.panel.space
     frames = runs.shared(run).frames if field.base else run.frames_with(field.panel.name)
-    start, end = (
-        edges_around(runs.clock(run, frames[:2]))[0],
-        edges_around(runs.clock(run, frames[-2:]))[-1],
-    )
-    up = time_axis(padded(start, end, 0), runs.by_time, runs.lead.source.time_units())
+    up = time_axis(_times_of_all(runs), runs.by_time, runs.lead.source.time_units())
     first, last = (runs.position(run, frames, one) for one in window_of(up, question))
     frames = frames[max(first - 1, 0) : last + 1]
     chosen = _frames_to_read(run, field, frames)
@@ -195,6 +205,16 @@ def _against_time(
     if unread:
         found.remark(f"{counted(len(unread), 'frame')} cannot be read, from {min(unread)}")
     return found
+
+
+def _times_of_all(runs: ShownRuns) -> Interval:
+    """So that a time lies equally high in the picture of each run."""
+    ends, leaf = [], runs.question.leaf
+    for run in runs.all:
+        if leaf in run.names and len(frames := run.frames_with(leaf)):
+            ends.append(edges_around(runs.clock(run, frames[:2]))[0])
+            ends.append(edges_around(runs.clock(run, frames[-2:]))[-1])
+    return padded(min(ends, default=0), max(ends, default=1), 0)
 
 
 def _frames_to_read(

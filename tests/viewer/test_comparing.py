@@ -59,10 +59,10 @@ def test_other_intervals_are_compared_at_common_times_and_labelled_between(visit
     page = visit(runs=pair, frame=13, difference=True, panels=panels)
     error = pixels(plots(page, "w").nth(2))
     assert not (error == MAGENTA).all(-1).any()
-    reds = (error[::-1, -5, 0] - error[::-1, -5, 2])[np.array([1, 3, 5, 7]) * len(error) // 8]
+    reds = (error[::-1, -5, 0] - error[::-1, -5, 2])[np.array([1, 3, 5, 7]) * len(error) // 10]
     assert abs(reds[:2]).max() < 5 and reds[2:].min() > 50
     output = page.get_by_role("region", name="e", exact=True).locator("output")
-    expect(output).to_have_text("2.3 | 2.875 (as of time 1.25)")
+    expect(output).to_have_text("2.3 | as of time 1.25: 2.875")
 
     page = visit(runs=pair, frame=13, difference=True, panels=[{"leaf": "u"}])
     values = value_at(plots(page, "u").nth(0), 0.05, 0.05)
@@ -77,7 +77,7 @@ def test_ticking_keeps_the_moment_and_a_repeated_time_the_matching(visit, pair):
     output = page.get_by_role("region", name="e", exact=True).locator("output")
     page.get_by_label("Compare coarse").check()
     page.get_by_label("Compare again").check()
-    expect(output).to_have_text("2.1 | 2.5 (as of time 1) | 2.5 (as of time 1)")
+    expect(output).to_have_text("2.1 | as of time 1: 2.5 | as of time 1: 2.5")
     expect(page.locator("#time")).to_have_text("time 1.1")
     page.get_by_label("Compare fine").uncheck()
     expect(output).to_have_text("2.5 | 2.5")

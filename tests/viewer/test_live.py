@@ -97,7 +97,7 @@ def test_a_live_run_is_followed_beside_a_longer_one_and_no_click_is_lost(visit, 
         page.mouse.down()
         scene.write({"u": U[1]}, time=0.5)
         scene.flush()
-        with page.expect_response(lambda one: b'"frames": 2, "time": 0.5' in one.body()):
+        with page.expect_response(lambda one: b'"writing": true, "time": "0.5"' in one.body()):
             pass
         settled(page).mouse.up()
         expect(box).to_be_checked()

@@ -309,7 +309,7 @@ def test_new_frames_rewinds_rewrites_and_replaced_scenes_are_followed(serve, wri
 def test_the_table_has_each_runs_properties_as_text(serve, write):
     write("a", [{"e": 1}] * 3, properties={"seed": 2**62 + 1, "solver": {"name": "rk4"}})
     (row,) = serve().ask("table")["rows"]
-    assert (row["frames"], row["time"]) == (3, 1)
+    assert (row["frames"], row["time"]) == (3, "1")
     assert dict(row["properties"]) == {"seed": str(2**62 + 1), "solver.name": "rk4"}
 
 

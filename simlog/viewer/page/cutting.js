@@ -46,12 +46,12 @@ export function openCut({ state, cuts }, { tile }) {
     const { line } = cutting.draft;
     const ends = [0, 2].map((n) =>
       [tile.x, tile.y]
-        .map(({ name, ends }, k) => `${name} ${within(line[n + k], ends)}`)
+        .map(({ name, ends }, k) => `${name} ${within(line[n + k], ends, 3)}`)
         .join(", "),
     );
     const { leaf, part, mode } = state;
     const curve = { leaf, part, mode, at: cuts, place: ends.join(" to "), zoom: undefined };
-    openCurves({ ...curve, ...cutting.draft }, (one) => Boolean(one.line));
+    openCurves({ ...curve, ...cutting.draft, range: "frame" }, (one) => Boolean(one.line));
     say("");
   }
   endCut();

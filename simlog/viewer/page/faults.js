@@ -71,7 +71,8 @@ export function renderAlerts(overview, now) {
   const question = { ask: "damage", runs: chosen.names };
   verified.want(isDue ? question : null, [chosen.revision, damage.length]);
   const { count = 0, whole = false, notes = [] } = verified.answer ?? {};
-  if (!hasChanged(first, damage, percent, unchecked, overview.error, verified.answer)) return;
+  if (!hasChanged(chosen.names, first, damage, percent, unchecked, overview.error, verified.answer))
+    return;
   const damaged = counted(Math.max(count, damage.length), "damaged frame");
   refill(
     byId("alerts"),
@@ -99,7 +100,7 @@ export function renderAlerts(overview, now) {
           title: "Show the first bad cell (N)",
           onclick: () => showFault(first),
         },
-        `${first.leaf} is not finite at frame ${first.frame}`,
+        `${first.leaf} is not finite at frame ${first.frame}${chosen.names.length > 1 ? ` of ${first.run}` : ""}`,
       ),
   );
 }

@@ -1,13 +1,14 @@
 /** A panel's picture: a plot for each run and view, with captions and colour bars. */
 
+import { drawCaption, shortened } from "./caption.js";
 import { BAR_ROOM, drawColourbar } from "./colourbar.js";
-import { briefNames, within } from "./format.js";
+import { briefNames } from "./format.js";
 import { bestGrid, fitted } from "./grid.js";
 import { outlined, paintImage, paintLine, paintMarks, ring, styleLine } from "./paint.js";
 import { aspectOf, MARGIN, Plot } from "./plot.js";
 import { seriesColour, theme } from "./theme.js";
 
-/** @import {Box, ByAxis, Column, Interval, Line, Picture, Tile} from "./types.js" */
+/** @import {Box, ByAxis, Column, Interval, Picture, Tile} from "./types.js" */
 
 /**
  * What is known of a figure before its values come.
@@ -150,7 +151,6 @@ export class Figure {
     Object.assign(context, { font: theme.font, textBaseline: "middle" });
     for (const cell of this.cells) {
       const { plot, box, column } = cell;
-      this.#drawCaption(context, cell);
       plot?.drawAxes(context);
       context.save();
       context.beginPath();
@@ -160,6 +160,7 @@ export class Figure {
       if (plot) this.#drawInside(context, plot, column, now);
       else drawAbsence(context, box, column.error);
       context.restore();
+      drawCaption(context, cell, this.runs);
     }
     for (const [n, index] of this.bars.entries()) {
       const left = this.box.left + this.box.width + n * BAR_ROOM + 2;
@@ -230,70 +231,11 @@ export class Figure {
       context.restore();
     }
   }
-
-  /**
-   * Above a plot: whose it is, its legend, and its note.
-   * @param {CanvasRenderingContext2D} context
-   * @param {Cell} cell
-   */
-  #drawCaption(context, { column, view, box, plot }) {
-    const [y, end] = [box.top - 11, box.left + box.width + MARGIN.right];
-    let x = box.left;
-    /** @type {(text: string, colour: string) => void} */
-    const write = (text, colour) => {
-      if (!text || x > end - 12) return;
-      Object.assign(context, { fillStyle: colour, textAlign: "left" });
-      const shown = shortened(context, text, end - x);
-      context.fillText(shown, x, y);
-      x += context.measureText(shown).width + 10;
-    };
-    const { ink, muted, warning } = theme.colours;
-    const [first, own] = [this.runs[0], this.runs[column.run]];
-    if (plot?.isChart) {
-      if (column.difference) write(`less ${first}`, ink);
-      const beyond = [plot.scale.below, plot.scale.above].filter((end) => end !== null);
-      if (beyond.length)
-        write(
-          `clipped, to ${beyond.map((one) => within(one, [plot.scale.low, plot.scale.high], 2)).join(" and ")}`,
-          warning,
-        );
-      for (const line of legend(plot.tile.lines)) {
-        if (x > end - 40) break;
-        styleLine(
-          context,
-          this.runs.length > 1 ? { ...line, run: 0 } : line,
-          this.runs.length === 1,
-        );
-        if (this.runs.length > 1) context.strokeStyle = muted;
-        context.stroke(new Path2D(`M${x} ${y}h14`));
-        x += 18;
-        write(line.label, muted);
-      }
-      context.setLineDash([]);
-    } else if (this.runs.length > 1 && !view) {
-      context.fillStyle = seriesColour(column.run);
-      context.fill(new Path2D(`M${x} ${y}a3.5 3.5 0 1 0 7 0a3.5 3.5 0 1 0 -7 0`));
-      x += 11;
-      write(column.difference ? `${own} − ${first}` : own, ink);
-    }
-    write(plot?.tile.note ?? "", muted);
-  }
-}
-
-/** @param {Line[]} lines */
-function legend(lines) {
-  return new Map(lines.filter((line) => line.label).map((line) => [line.label, line])).values();
 }
 
 /** @param {number[]} values */
 function sum(values) {
   return values.reduce((total, value) => total + value, 0);
-}
-
-/** @type {(context: CanvasRenderingContext2D, text: string, room: number) => string} */
-function shortened(context, text, room) {
-  const { width } = context.measureText(text);
-  return width <= room ? text : `${text.slice(0, Math.max((text.length * room) / width - 2, 1))}…`;
 }
 
 /** @type {(context: CanvasRenderingContext2D, box: Box, why: string) => void} */

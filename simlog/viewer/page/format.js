@@ -40,7 +40,7 @@ export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
  */
 export function briefNames(names) {
   if (names.length < 2) return names;
-  const isLong = names.join("").length > 48;
+  const isLong = names.join("").length > 24;
   const words = names.map((name) => name.split(isLong ? /(?<=[/_#= -])/ : /(?<=\/)/));
   const fewest = Math.min(...words.map((own) => own.length));
   let shared = 0;

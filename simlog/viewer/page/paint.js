@@ -213,16 +213,18 @@ export function styleLine(context, line, isAlone) {
  */
 export function paintLine(context, plot, { x, y, missing }) {
   const [curve, dots, faults] = [new Path2D(), new Path2D(), new Path2D()];
+  /** @type {(n: number) => boolean} A logarithmic axis has no place for zero. */
+  const isDrawn = (n) => Number.isFinite(y[n]) && (y[n] > 0 || plot.scale.linear !== 0);
   const isSparse = x.length * 14 < plot.box.width;
   for (let n = 0; n < x.length; n++) {
     const [across, up] = [clamp(plot.x(x[n]), -FAR, FAR), clamp(plot.y(y[n]), -FAR, FAR)];
-    if (!Number.isFinite(y[n])) {
-      if (!missing?.[n]) faults.rect(across - 1.5, plot.box.top, 3, 7);
+    if (!isDrawn(n)) {
+      if (!missing?.[n] && !Number.isFinite(y[n])) faults.rect(across - 1.5, plot.box.top, 3, 7);
       continue;
     }
-    if (Number.isFinite(y[n - 1])) curve.lineTo(across, up);
+    if (isDrawn(n - 1)) curve.lineTo(across, up);
     else curve.moveTo(across, up);
-    if (isSparse || !(Number.isFinite(y[n - 1]) || Number.isFinite(y[n + 1]))) {
+    if (isSparse || !(isDrawn(n - 1) || isDrawn(n + 1))) {
       dots.moveTo(across, up);
       dots.arc(across, up, 2.2, 0, 2 * Math.PI);
     }

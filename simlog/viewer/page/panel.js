@@ -193,7 +193,7 @@ export class Panel {
     }
     showLimits(this, this.#head);
     const texts = this.#text.answer?.texts ?? [];
-    const values = texts.map(({ text, when }) => (when ? `${text} (${when})` : text || "–"));
+    const values = texts.map(({ text, when }) => (when ? `${when}: ${text}` : text || "–"));
     setText(this.#value, kind === "number" ? values.join("  |  ") : "");
     this.#sliders.render(picture?.sliders ?? []);
     this.#renderWords();

@@ -110,7 +110,11 @@ export class Plot {
     context.fillText(`${tile.x.label} ${x.offset}`.trim(), box.left + box.width / 2, bottom + 26);
     context.textAlign = "right";
     let widest = 0;
+    /** @type {number[]} */
+    const taken = [];
     for (const { value, label } of y.ticks.filter(isOn(this.up))) {
+      if (taken.some((other) => Math.abs(other - this.y(value)) < 11)) continue;
+      taken.push(this.y(value));
       if (!isChart)
         context.fillRect(box.left - 4, Math.min(Math.floor(this.y(value)), bottom - 1), 3, 1);
       context.fillText(label, box.left - 7, this.y(value), MARGIN.left - 18);

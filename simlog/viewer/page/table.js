@@ -67,7 +67,7 @@ function filtered(all) {
 function cellsOf({ name, frames, time, properties }) {
   const cells = new Map([["run", name]]);
   if (frames !== undefined) cells.set("frames", String(frames));
-  if (typeof time === "number") cells.set("time", String(Number(time.toPrecision(7))));
+  if (time) cells.set("time", time);
   for (const [key, text] of properties) {
     cells.set(["run", "frames", "time"].includes(key) ? `properties.${key}` : key, text);
   }

@@ -171,7 +171,7 @@
  * @property {string} name
  * @property {[string, string][]} properties
  * @property {number} [frames]
- * @property {number | null} [time]
+ * @property {string} [time] Of its last frame.
  * @property {boolean} [writing]
  * @property {string} [error]
  */
