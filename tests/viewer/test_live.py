@@ -144,7 +144,7 @@ def nginx(folder, port, target):
             process.terminate()
 
 
-def test_behind_nginx_and_on_to_a_new_server(visit, url, client_of, sweep, folder, tmp_path):
+def test_behind_nginx_and_on_to_a_new_server(visit, url, client_of, folder, tmp_path):
     client = client_of(url)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -154,12 +154,12 @@ def test_behind_nginx_and_on_to_a_new_server(visit, url, client_of, sweep, folde
         assert np.array_equal(rows[:, 2], U.mean((1, 2)))
         # Asked all at once, these would make a longer address than nginx takes.
         address = f"http://127.0.0.1:{port}/kept/me/?token={client.token}"
-        visit(address, runs=sweep, panels=[{"leaf": "u", "range": "frame"}] * 16)
-        expect(page.locator(".panel canvas[data-frame='0']")).to_have_count(16)
-        expect(page.locator(".failure:not(:empty)")).to_have_count(0)
+        visit(address, runs=["zc"], frame=0, panels=[{"leaf": "u", "part": "x" * 3000}] * 3)
+        expect(page.locator(".panel canvas[data-frame='0']")).to_have_count(3)
+        expect(page.locator(".failure")).to_have_count(0)
     expect(page.locator("#lost")).to_contain_text("does not answer")
     with simlog.view(folder) as restarted:
         page.get_by_label("paste its new URL").fill(restarted.url)
         page.keyboard.press("Enter")
         page.wait_for_url(f"{restarted.url}#*")
-        expect(page.locator(".panel canvas[data-frame='0']")).to_have_count(16)
+        expect(page.locator(".panel canvas[data-frame='0']")).to_have_count(3)

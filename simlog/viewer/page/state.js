@@ -112,6 +112,7 @@ export const session = {
 const renderers = [];
 let isDue = false;
 let urlTimer = 0;
+let knownHash = "";
 
 /**
  * Call these, in order, after every change. Each does only what has to be done anew.
@@ -150,13 +151,16 @@ export function say(message) {
 export function writeUrl() {
   window.clearTimeout(urlTimer);
   urlTimer = 0;
+  if (location.hash !== knownHash) return; // The user has gone to another view, yet to be read.
   const pairs = Object.entries(view).filter(([, value]) => value !== undefined);
   const hash = pairs.map(([key, value]) => `${key}=${encodeURIComponent(JSON.stringify(value))}`);
   const wanted = `#${hash.join("&").replaceAll("%3A", ":").replaceAll("%2C", ",")}`;
   if (wanted !== location.hash) history.replaceState(null, "", wanted);
+  knownHash = location.hash;
 }
 
 export function readUrl() {
+  knownHash = location.hash;
   for (const key of Object.keys(view)) Reflect.deleteProperty(view, key);
   view.runs = [];
   for (const [key, text] of new URLSearchParams(location.hash.slice(1))) {
