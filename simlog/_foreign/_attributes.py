@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign._tree import Array, last
-from simlog._model import Interval, TimeUnits, checked_annotation
+from simlog._model import XYZ, Interval, TimeUnits, checked_annotation
 from simlog.errors import SimlogError
 
 # On the coordinate `frame`: the properties that netCDF or Zarr can hold only as JSON text, and
@@ -72,13 +71,12 @@ def time_units_in(attrs: Mapping[str, Any]) -> TimeUnits | None:
     return TimeUnits(text, str(calendar).lower()) if units.has_dates and calendar else units
 
 
-def has_fill_value(array: Array, decode: bool) -> bool:
-    """Whether a NaN among the values that are read stands for a missing cell."""
-    fills = [array.attrs.get(key) for key in ("_FillValue", "missing_value")]
-    is_nan = any(isinstance(one, float) and math.isnan(one) for one in fills)
-    is_decoded = decode and array.packing is not None and bool(array.packing.fills)
-    is_coordinate = array.dims == (last(array.path),)  # CF allows those no missing values.
-    return (is_nan or is_decoded) and not is_coordinate
+def direction_of(attrs: Mapping[str, Any]) -> str | None:
+    """ "x", "y" or "z", if CF's attributes mark a coordinate so."""
+    axis, units = str(attrs.get("axis")).lower(), str(attrs.get("units")).lower()
+    if angle := re.fullmatch(r"degrees?_?(e|east|n|north)", units):
+        return "x" if angle[1][0] == "e" else "y"
+    return axis if axis in XYZ else "z" if "positive" in attrs else None
 
 
 def is_placeholder(dim: str) -> bool:
@@ -89,9 +87,9 @@ def is_placeholder(dim: str) -> bool:
 def with_others(properties: Mapping[str, Any], others: Mapping[str, Any]) -> dict[str, Any]:
     """`others` has the attributes of arrays and groups, by name."""
     key = "attributes"
-    while key in properties:
+    while not isinstance(properties.get(key, {}), dict):
         key += "_"
-    others = {name: attrs for name, attrs in others.items() if attrs}
+    others = properties.get(key, {}) | {name: attrs for name, attrs in others.items() if attrs}
     return {**properties, key: others} if others else dict(properties)
 
 

@@ -1,41 +1,40 @@
 """Collects the leaves, times and annotations that a layout finds in a file."""
 
-import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign import _packing
 from simlog._foreign._attributes import (
     GUESSED,
     JSON_KEYS,
     ORIGINAL,
+    direction_of,
     extent,
-    has_fill_value,
     is_placeholder,
     parsed,
     take_annotation,
     with_others,
 )
-from simlog._foreign._parts import ArraySlice, Constant, LeafReader
-from simlog._foreign._source import ForeignSource, FrameSpan
-from simlog._foreign._tree import TEXT, Array, Tree, leaf_name, listed, plain
-from simlog._model import TimeUnits, names_components
+from simlog._foreign._parts import ArraySlice, LeafReader
+from simlog._foreign._source import ForeignSource, spans_of
+from simlog._foreign.containers import Array, Tree, leaf_name, listed, plain
+from simlog._model import TimeUnits, covers, direction_named, names_components
 from simlog.errors import InputError
 
 
 @dataclass
 class TrajectoryBuilder:
     tree: Tree
-    decode: bool
     numbers: Sequence[int] = ()
     scenes: int | None = None  # the length of the scene axis
     times: NDArray[np.float64] | None = None  # one row for all scenes, or one for each
     time_units: TimeUnits | None = None
+    # By leaf: the frames that it is in, with the reader for each stretch. Others are static.
+    stretches: dict[str, list[tuple[range, LeafReader]]] = field(default_factory=dict)
     parts: dict[str, LeafReader] = field(default_factory=dict)  # these three by leaf
     paths: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -55,7 +54,7 @@ class TrajectoryBuilder:
 
     def take(self, path: str, array: Array) -> None:
         """Keep the attributes of an array that is no leaf."""
-        attrs = {key: one for key, one in array.attrs.items() if key not in _packing.KEYS}
+        attrs = dict(array.attrs)
         for key in listed(parsed(attrs.pop(JSON_KEYS, None))):
             if isinstance(key, str) and key in self.properties:
                 value = self.properties[key]
@@ -72,23 +71,11 @@ class TrajectoryBuilder:
             self._describe(name, part)
         return name
 
-    def add_all(self, arrays: Mapping[str, Array]) -> None:
-        """Take each array, whole, as a leaf."""
-        for path, array in arrays.items():
-            if array.obstacle:
-                self.obstacles[leaf_name(path)] = array.obstacle
-            else:
-                self.add(path, ArraySlice(array, decode=self.decode))
-
-    def add_values(self, attrs: Mapping[str, Any]) -> None:
-        """Take attributes as leaves."""
-        for key, value in attrs.items():
-            if isinstance(value, str | dict):
-                value = np.asarray(value if isinstance(value, str) else json.dumps(value), TEXT)
-            if key in self.parts or "/" in key:
-                self.obstacles[f"@{key}"] = "the attribute changes, and cannot name a leaf"
-            elif value is not None:
-                self.add(key, Constant(value))
+    def hold_one_frame(self, static: Collection[str]) -> None:
+        """The leaves have no time axis, and all but those named make a frame."""
+        for name, part in self.parts.items():
+            if not covers(static, name):
+                self.stretches[name] = [(range(1), part)]
 
     def drop_time_attributes(self) -> None:
         """Of simlog's own exports, where they say only what `time_units` does."""
@@ -96,14 +83,15 @@ class TrajectoryBuilder:
             self.attributes.get("time", {}).pop(key, None)
 
     def remove(self, name: str) -> None:
-        for named in (self.parts, self._cuts, self.annotations, self.attributes):
+        for named in (self.parts, self.stretches, self._cuts, self.annotations, self.attributes):
             named.pop(name, None)
 
     def _describe(self, name: str, cut: ArraySlice) -> None:
         array, dims = cut.array, cut.dims
         self._cuts[name] = cut
         attrs = self.attributes[name] = dict(array.attrs)
-        if re.fullmatch(r"time(_\S+)?", str(attrs.get("coordinates"))):  # The times say as much.
+        # The times say as much.
+        if re.fullmatch(r"((time|frame)(_\S+)? ?)+", str(attrs.get("coordinates"))):
             del attrs["coordinates"]
         found = take_annotation(name, attrs)
         if "components" in found and len(found["components"]) not in cut.form.shape:
@@ -115,21 +103,11 @@ class TrajectoryBuilder:
             found = {"dims": dims} | found
         if "dims" in found and not _are_renamed(found["dims"], dims):
             found = found | {"dims": dims}  # It was cut or transposed after it was exported.
-        if has_fill_value(array, self.decode):
+        if array.nan_is_missing:
             found["fill_value"] = "nan"
         self.annotations[name] = found
-        if array.packing is None or self.decode:
-            for key in _packing.KEYS if array.dtype.kind in "iuf" else ():
-                if array.packing or attrs.get(key) != attrs.get(key):  # NaN stands for itself.
-                    attrs.pop(key, None)
-        else:
-            keys = " and ".join(key for key in _packing.KEYS if key in attrs)
-            self.notes.append(
-                f"{name!r} is packed, and is taken as it is stored, without its {keys}. Those are "
-                "among the properties."
-            )
         if cut.scene is not None and not (cut.moves or cut.kept) and array.dtype.kind in "biufUST":
-            self.parameters[name] = plain(ArraySlice(array, decode=self.decode).values()[0])
+            self.parameters[name] = plain(array.whole())
 
     def _coordinate(self, name: str, axis: int, by_origin: dict[str, str]) -> str | None:
         """The leaf that gives the positions along an axis of another."""
@@ -177,6 +155,32 @@ class TrajectoryBuilder:
             located.append({name: one for name, one in merged.items() if one})
         return located
 
+    def _link_coordinates(self, name: str) -> None:
+        """Those that CF's attributes give a direction: a curvilinear grid's, and odd names."""
+        said, folder = self.annotations[name], name.removesuffix(name.rpartition(".")[2])
+        dims, named = (
+            said.get("dims", ()),
+            str(self.attributes[name].get("coordinates", "")).split(),
+        )
+        found: dict[str, str] = {}
+        for word in (*named, *dims):
+            other = folder + word if folder + word in self._cuts else word
+            if (cut := self._cuts.get(other)) is None or cut.form.dtype.kind not in "fiu":
+                continue
+            direction = direction_of(cut.array.attrs)
+            if not direction or not cut.kept or not {*cut.dims} <= {*dims}:
+                continue
+            if len(cut.kept) > 1:
+                fits = direction != "z"
+            else:  # Stations have a longitude and a latitude along one axis.
+                fits = direction not in map(direction_named, dims) and (
+                    word in dims or direction == "z"
+                )
+            if fits:
+                found.setdefault(direction, other)
+        if found and name not in found.values():
+            said.setdefault("coordinates", found)
+
     def _drop_loose_links(self) -> None:
         """A part of an export may lack the leaves that its attributes name, or their axes."""
 
@@ -192,19 +196,26 @@ class TrajectoryBuilder:
                 said["coordinates"] = kept
 
     def _rows(self, cut: ArraySlice) -> NDArray[Any]:
-        values = ArraySlice(cut.array, decode=True).values()
-        return values if cut.scene is None else np.moveaxis(values[0], cut.scene, 0)
+        values = cut.array.whole()
+        return values[None] if cut.scene is None else np.moveaxis(values, cut.scene, 0)
 
     def trajectories(self, format: str, *, label: str = "") -> list[ForeignSource]:
         """`label` tells the one that there is from others of the file."""
+        for name in self._cuts:
+            self._link_coordinates(name)
         self._drop_loose_links()
         located, file = self._located(), self.tree.file
         if self.times is not None and (np.diff(self.times) < 0).any():
             self.notes.append(going_back(file.path))
         properties = with_others(self.properties, self.attributes)
-        moving = {name: part for name, part in self.parts.items() if part.moves}
-        static = {name: part for name, part in self.parts.items() if not part.moves}
-        shared = [FrameSpan(len(self.numbers), moving)], static, self.paths
+        static, stretches, every = {}, [], range(len(self.numbers))
+        for name, part in self.parts.items():
+            if part.moves or name in self.stretches:
+                own_stretches = self.stretches.get(name, [(every, part)])
+                stretches += [(frames, {name: one}) for frames, one in own_stretches]
+            else:
+                static[name] = part
+        shared = spans_of(len(every), stretches), static, self.paths
         found = []
         for index in range(1 if self.scenes is None else self.scenes):
             own = "/".join(filter(None, [label, "" if self.scenes is None else str(index)]))

@@ -2,29 +2,39 @@
 
 import math
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from simlog._foreign._attributes import time_units_in
 from simlog._foreign._builder import TrajectoryBuilder
+from simlog._foreign._clocks import (
+    Moment,
+    clock_rank,
+    has_dates,
+    has_named_axes,
+    is_clock,
+    is_space,
+    moment,
+    read_times,
+    time_dimension,
+)
 from simlog._foreign._parts import ArraySlice
-from simlog._foreign._tree import Array, Tree, last, leaf_name
+from simlog._foreign.containers import Array, Tree, last, leaf_name, squeezed
 from simlog._model import XYZ, covers
 from simlog.errors import InputError, suggest
 
-CLOCKS = ("frame", "time", "t", "times", "t-coordinate", "sim_time", "valid_time")
-_STEPS = ("step", "timestep", "time_step", "iteration", "snapshot")
+GROUPS, FILES = "groups", "files"  # in place of an axis
+
 _SCENES = ("sample", "trajectory", "traj", "run", "sim", "simulation", "scene", "batch")
-_SCENES_TOO = ("member", "ensemble", "realization", "seed", "trajectories")
+_SCENES_TOO = ("member", "ensemble", "realization", "seed", "trajectorie")
 
 
 class ReadOptions(NamedTuple):
     """What the user has said of the arrays."""
 
     layout: str | None = None
-    time_axis: int | str | None = None
+    time_axis: int | str | None = None  # False if there is none
     scene_axis: int | str | None = None
     static: tuple[str, ...] = ()
     decode: bool = True
@@ -32,7 +42,7 @@ class ReadOptions(NamedTuple):
     def or_else(self, time_axis: str, scene_axis: str | None) -> "ReadOptions":
         """With a layout's own axes, where the user has named none."""
         return self._replace(
-            time_axis=time_axis if self.time_axis is None else self.time_axis,
+            time_axis=time_axis if self.time_axis in (None, FILES) else self.time_axis,
             scene_axis=scene_axis if self.scene_axis is None else self.scene_axis,
         )
 
@@ -82,114 +92,139 @@ def _dims(arrays: dict[str, Array]) -> list[str]:
     return list(dict.fromkeys(dim for one in arrays.values() for dim in one.dims if dim))
 
 
-def _word(path: str) -> str:
-    """In lower case, but for a single letter: T is a temperature."""
-    name = last(path)
-    return name.lower() if len(name) > 1 else name
-
-
-def _is_clock(path: str) -> bool:
-    return _word(path) in CLOCKS
-
-
-def named_time(arrays: dict[str, Array]) -> str | None:
-    """The dimension that its name or its coordinate's CF attributes mark as time."""
-    dims = {dim.lower(): dim for dim in _dims(arrays)}
-    marked = [
-        one.dims[0]
-        for path, one in arrays.items()
-        if one.dims == (last(path),)
-        if one.attrs.get("axis") == "T"
-        or one.attrs.get("standard_name") == "time"
-        or " since " in str(one.attrs.get("units"))
-        or one.dtype.kind == "M"
-    ]
-    along = [one.dims[0] for path, one in arrays.items() if _is_clock(path) and one.ndim == 1]
-    clocks, steps = ([dims[name] for name in names if name in dims] for names in (CLOCKS, _STEPS))
-    return next(filter(None, (*clocks, *marked, *steps, *along)), None)
-
-
 def time_lengths(arrays: dict[str, Array], scenes: _SharedAxis | None = None) -> list[int]:
     """Of the arrays that seem to hold times."""
-    clocks = [one for path, one in arrays.items() if _is_clock(path)]
+    clocks = [one for path, one in arrays.items() if is_clock(path, one) or path == "frame"]
+    clocks = [one for one in clocks if not any(is_space(dim, arrays) for dim in one.dims)]
     each = [one for one in clocks if one.ndim == 2 and scenes and scenes.find(one) is not None]
     return [one.shape[0] for one in clocks if one.ndim == 1] + [
         one.shape[not (scenes and scenes.find(one))] for one in each
     ]
 
 
-def _first_axis(
-    builder: TrajectoryBuilder, arrays: dict[str, Array], scenes: _SharedAxis | None
-) -> int:
-    """The axis that counts frames where no name says so, if the shapes bear that out."""
-    first, place = int(scenes is not None and scenes.position == 0), builder.tree.file.path
-    fields = [one for path, one in arrays.items() if one.ndim > 1 and not _is_clock(path)]
-    lengths = time_lengths(arrays, scenes)
-    if not fields:
-        return first
+def _axis_by_lengths(fields: list[Array], lengths: set[int], first: int) -> int | None:
+    """The first axis or the last, if it alone is as long as the times."""
     largest = max(fields, key=_size)
+    fields = [one for one in fields if one.ndim > first]
     agreeing = [one for one in fields if one.shape[first] in lengths]
-    others = [one for one in fields if one not in agreeing and {*one.shape[first:]} & {*lengths}]
-    is_space = str(largest.dims[first]).lower() in (*XYZ, "lat", "lon", "latitude", "longitude")
-    # A short axis at the end has components, even if there are as few frames.
-    later = [size for n, size in enumerate(largest.shape[first + 1 :]) if size > 3 or not n]
-    has_rival = largest in others or bool({*later} & {*lengths})
-    if agreeing and not has_rival:
-        return first
-    # As in (64, 64, 20), where a square grid comes before the frames.
+    later = largest.shape[first + 1 :]
+    if largest in agreeing:
+        # A short axis at the end has components, even if there are as few frames.
+        return None if {*later[:1], *(size for size in later if size > 3)} & lengths else first
+    if not lengths.intersection(later):  # It may be a static mesh.
+        # A writer that was stopped may have written the time of one more frame.
+        is_behind = not any(lengths.intersection(one.shape) for one in fields) and any(
+            one.shape[first] + 1 in lengths for one in fields
+        )
+        return first if agreeing or is_behind else None
+    return None if agreeing or lengths.intersection(later[:-1]) else -1
+
+
+def _unnamed_time_axis(
+    tree: Tree, arrays: dict[str, Array], scenes: _SharedAxis | None, reading: ReadOptions
+) -> int | None:
+    """Where no name says which axis counts frames. None if the file is one frame."""
+    first, lengths = int(scenes is not None and scenes.position == 0), time_lengths(arrays, scenes)
+    fields = [one for path, one in arrays.items() if one.ndim and not is_clock(path, one)]
+    fields = [one for one in fields if one.ndim > 1] or fields
+    if not fields:
+        return 0 if lengths else None
+    largest, axis = max(fields, key=_size), _axis_by_lengths(fields, set(lengths), first)
+    # With more axes before the frames than a plane has, one may count trajectories.
+    if axis == -1 and largest.ndim > 3 and scenes is None and "z" not in arrays:
+        axis = None
+    if axis is not None and not any(is_space(dim, arrays) for dim in largest.dims[axis:][:1]):
+        return axis
+    has_times = max(lengths, default=0) > 1
+    if has_named_axes(largest) or reading.time_axis == FILES or (moment(tree) and not has_times):
+        return None
+    # Axes of one length are those of a square grid, as in (64, 64) and (64, 64, 20).
     own = largest.shape[first:]
-    is_time_last = len(own) > 2 and own[0] == own[-2] != own[-1] > 4
-    if scenes is not None and not others and not is_space and not is_time_last:
+    if scenes is not None and own and own[0] not in own[1:] and not has_times:
         return first
     sizes = zip(largest.dims, largest.shape, strict=True)
     shape = ", ".join(f"{dim}={size}" if dim else str(size) for dim, size in sizes)
-    what = f"{leaf_name(largest.path)!r}, of the shape ({shape})"
     raise InputError(
-        f"Cannot tell which axis counts frames in {place}, which has {what}. Pass time_axis "
-        "(--time-axis), and scene_axis (--scene-axis) if an axis counts trajectories."
+        f"Cannot tell which axis counts frames in {tree.file.path}, which has "
+        f"{leaf_name(largest.path)!r}, of the shape ({shape}). Pass time_axis (--time-axis), and "
+        "scene_axis (--scene-axis) if an axis counts trajectories. If the file is one frame, pass "
+        f"time_axis=False, or time_axis={FILES!r} to make one run of several such files."
     )
 
 
+def _readable(builder: TrajectoryBuilder) -> dict[str, Array]:
+    arrays = builder.tree.arrays
+    builder.obstacles |= {leaf_name(p): one.obstacle for p, one in arrays.items() if one.obstacle}
+    return {path: one for path, one in arrays.items() if not one.obstacle}
+
+
+def snapshot(tree: Tree, reading: ReadOptions, when: Moment | None) -> TrajectoryBuilder:
+    """All of a tree as one frame."""
+    builder = TrajectoryBuilder(tree, [0])
+    arrays, axis, static = _readable(builder), reading.scene_axis, list(reading.static)
+    scenes = None if axis is None else _SharedAxis(arrays, axis, "scene_axis", tree.file.path)
+    builder.scenes = scenes.length if scenes else None
+    if when is not None:
+        builder.times, builder.time_units = np.array([[when.time]]), when.units
+        if when.path is not None:
+            builder.take(when.path, arrays.pop(when.path))
+    for path, array in arrays.items():
+        name = builder.add(path, ArraySlice(array, scenes.find(array) if scenes else None))
+        if array.dims == (last(path),):
+            static.append(name)
+    builder.hold_one_frame(static)
+    return builder
+
+
 def cut(tree: Tree, reading: ReadOptions) -> TrajectoryBuilder:
-    builder, place = TrajectoryBuilder(tree, reading.decode), tree.file.path
-    builder.obstacles |= {
-        leaf_name(p): one.obstacle for p, one in tree.arrays.items() if one.obstacle
-    }
-    arrays = {path: one for path, one in tree.arrays.items() if not one.obstacle}
+    builder, place = TrajectoryBuilder(tree), tree.file.path
+    arrays, time_axis, scene_axis = _readable(builder), reading.time_axis, reading.scene_axis
+    for path, array in arrays.items():  # Times may be a column or a row.
+        if is_clock(path, array) and not any(array.dims) and scene_axis is None:
+            arrays[path] = squeezed(array)
     moving = {p: one for p, one in arrays.items() if not covers(reading.static, leaf_name(p))}
-    if not any(one.ndim for one in moving.values()):
+    if not moving:
         raise _nothing_moves(builder)
-    time_axis, scene_axis = reading.time_axis, reading.scene_axis
-    if time_axis is None:
-        time_axis = named_time(moving)
+    if time_axis in (None, FILES):
+        time_axis = time_dimension(moving)
     if scene_axis is None and isinstance(time_axis, str):
         scene_axis = _named_scenes(moving, time_axis)
     scenes = None if scene_axis is None else _SharedAxis(arrays, scene_axis, "scene_axis", place)
     if time_axis is None:
-        time_axis = _first_axis(builder, moving, scenes)
+        time_axis = _unnamed_time_axis(tree, moving, scenes, reading)
+    if time_axis is None or time_axis is False:
+        return snapshot(tree, reading, moment(tree))
     time = _SharedAxis(moving, time_axis, "time_axis", place, time_lengths(moving, scenes))
-    builder.numbers, builder.scenes = range(time.length), scenes.length if scenes else None
-    cuts = {}
+    builder.scenes, cuts = scenes.length if scenes else None, {}
     for path, array in arrays.items():
         scene, step = _axes(path, array, scenes, time)
-        cuts[path] = ArraySlice(
-            array, scene, step if path in moving else None, decode=reading.decode
-        )
+        cuts[path] = ArraySlice(array, scene, step if path in moving else None)
         if step is not None and step == scene and path in moving:
             raise InputError(f"time_axis and scene_axis are the same axis of {path!r}.")
-    _take_clocks(builder, cuts, time)
+    clocks = _clocks(cuts, time)
+    # Along a named axis, a writer that was stopped leaves some arrays shorter than others.
+    lengths = {
+        path: one.array.shape[one.time] for path, one in cuts.items() if one.time is not None
+    }
+    counted = [length for path, length in lengths.items() if path not in clocks]
+    builder.numbers = range(max(counted, default=time.length))
+    _take_clocks(builder, cuts, clocks)
+    if not any(one.moves for one in cuts.values()):
+        if time.length != 1 or not cuts:
+            raise _nothing_moves(builder)
+        return snapshot(tree, reading._replace(scene_axis=scene_axis), moment(tree))
     for path, one in cuts.items():
         if not any(one.array.dims) and path in moving:
             _check_unnamed(builder, path, one, time, scenes, reading)
-        counted = (one.time, time.length, "steps"), (one.scene, builder.scenes, "trajectories")
-        for axis, length, what in counted:
-            if axis is not None and one.array.shape[axis] != length:
-                why = f"it has {one.array.shape[axis]} {what}, not {length}"
-                builder.obstacles[leaf_name(path)] = why
-        if leaf_name(path) not in builder.obstacles:
-            builder.add(path, one)
-    if not any(one.moves for one in cuts.values()):
-        raise _nothing_moves(builder)
+        if one.scene is not None and (count := one.array.shape[one.scene]) != builder.scenes:
+            builder.obstacles[leaf_name(path)] = (
+                f"it has {count} trajectories, not {builder.scenes}"
+            )
+            continue
+        name = builder.add(path, one)
+        if lengths.get(path, math.inf) < len(builder.numbers):
+            builder.stretches[name] = [(range(lengths[path]), one)]
+            builder.notes.append(f"{name!r} is only in the first {lengths[path]} frames.")
     return builder
 
 
@@ -204,8 +239,11 @@ def _nothing_moves(builder: TrajectoryBuilder) -> InputError:
 def _named_scenes(arrays: dict[str, Array], time: str) -> str | None:
     before = (one.dims[: one.dims.index(time)] for one in arrays.values() if time in one.dims)
     names = (dim for dims in before for dim in dims if dim)
-    known = (*_SCENES, *_SCENES_TOO)
-    return next((dim for dim in names if dim.lower().removesuffix("s") in known), None)
+    return next(filter(names_scenes, names), None)
+
+
+def names_scenes(name: str) -> bool:
+    return name.lower().removesuffix("s") in (*_SCENES, *_SCENES_TOO)
 
 
 def _frame_shape(time: _SharedAxis, scenes: _SharedAxis | None) -> tuple[int, ...]:
@@ -219,9 +257,11 @@ def _axes(
     scene, step = scenes.find(array) if scenes else None, time.find(array)
     if any(array.dims):
         return scene, step
-    if _is_clock(path) and array.shape == (time.length,):
+    if is_clock(path, array) and array.shape in ((time.length,), (time.length + 1,)):
         return None, 0
-    if _is_clock(path) and scenes and array.shape == (scenes.length, time.length):
+    if path == "frame" and array.shape == (time.length,):
+        return None, 0
+    if is_clock(path, array) and scenes and array.shape == (scenes.length, time.length):
         return 0, 1
     if array.ndim == 1:
         is_coordinate = last(path).removesuffix("-coordinate") in XYZ
@@ -229,6 +269,8 @@ def _axes(
             return None, None
         if scenes and step != scene and scene is None:
             return None, None
+        if not scenes and array.shape == (time.length,):  # MATLAB's row has become a vector.
+            return None, 0
     return scene, step
 
 
@@ -258,55 +300,39 @@ def _check_unnamed(
         builder.notes.append(f"{doubt} It was cut into frames.")
 
 
+def _clocks(cuts: dict[str, ArraySlice], time: _SharedAxis) -> list[str]:
+    """The arrays that may hold the times or the frame numbers, the likeliest first."""
+    scales = time.largest.scales[time.position] if time.largest.scales else ()
+    along = {path: one.array for path, one in cuts.items() if one.moves and not one.kept}
+    numbers = [path for path in along if last(path) == "frame"]
+    # Along `frame`, as in our own exports, an array named `t` is one of the simulation's leaves.
+    if time.name == "frame":
+        return numbers + [path for path in along if last(path).lower() == "time"]
+    named = [path for path, one in along.items() if is_clock(path, one)]
+    named.sort(key=lambda path: clock_rank(path, along[path]))
+    own = [path for path, one in along.items() if last(path) == time.name or one.path in scales]
+    dated = [path for path in own if has_dates(along[path])]
+    return list(dict.fromkeys([*numbers, *dated, *named, *own]))
+
+
 def _take_clocks(
-    builder: TrajectoryBuilder, cuts: dict[str, ArraySlice], time: _SharedAxis
+    builder: TrajectoryBuilder, cuts: dict[str, ArraySlice], clocks: list[str]
 ) -> None:
     """Take one array as the frame numbers and one as the times, and out of `cuts`."""
-    scales = time.largest.scales[time.position] if time.largest.scales else ()
-    own = _word(str(time.name))
-    # Along `frame`, as in our own exports, an array named `t` is one of the simulation's leaves.
-    names = (
-        ["frame", "time"] if own == "frame" else [own, *CLOCKS] if own in CLOCKS else [*CLOCKS, own]
-    )
-
-    def rank(path: str) -> tuple[int, int]:
-        name = _word(path)
-        if name in names:
-            return path.count("/"), names.index(name)
-        return 1 << 16, scales.index(cuts[path].array.path)
-
-    named = (p for p, one in cuts.items() if _word(p) in names or one.array.path in scales)
-    is_numbered = False
-    for path in sorted(named, key=rank):
-        one = cuts[path]
-        array = one.array
-        if one.time is None or one.kept or array.shape[one.time] != time.length:
-            continue
-        if array.dtype.kind not in "fiumM":
-            continue
-        values = ArraySlice(array, decode=True).values()[0]
-        values = (
-            np.moveaxis(values, one.time, -1).reshape(-1, time.length) if values.size else values
-        )
-        if last(path) == "frame" and values.dtype.kind in "iu":
-            numbers = values.reshape(-1).tolist()
+    count, is_numbered = len(builder.numbers), False
+    for path in clocks:
+        array, axis = cuts[path].array, cuts[path].time or 0
+        if last(path) == "frame" and array.dtype.kind in "iu":
+            numbers = array.whole()[:count].tolist() if array.ndim == 1 else []
             ascend = numbers == sorted(set(numbers)) and min(numbers, default=0) >= 0
-            if ascend and not is_numbered and len(numbers) == time.length:
+            if ascend and not is_numbered and len(numbers) == count:
                 builder.numbers, is_numbered = numbers, True
                 builder.take(path, cuts.pop(path).array)
-        elif builder.times is None and (seconds := _as_times(values)) is not None:
-            builder.times = seconds.reshape(max(len(values), 1), time.length)
-            units = {"M": "seconds since 1970-01-01", "m": "seconds"}.get(array.dtype.kind)
-            attrs = array.attrs | {"units": units} if units else array.attrs
-            builder.time_units = time_units_in(attrs)
-            builder.take(path, cuts.pop(path).array._replace(attrs=attrs))
-
-
-def _as_times(values: NDArray[Any]) -> NDArray[np.float64] | None:
-    """None if a float cannot hold them."""
-    if values.dtype.kind == "M":
-        values = values.astype(np.promote_types(values.dtype, "M8[s]")) - np.datetime64(0, "s")
-    if values.dtype.kind == "m":
-        return values / np.timedelta64(1, "s")
-    times = values.astype(np.float64)
-    return None if (np.abs(times) > 2**53).any() else times
+        elif builder.times is None and (found := read_times(array)):
+            times = np.atleast_2d(np.moveaxis(found[0], axis, -1))[:, :count]
+            builder.times = np.pad(
+                times, [(0, 0), (0, count - times.shape[1])], constant_values=np.nan
+            )
+            builder.time_units = time_units_in(found[1].attrs)
+            builder.take(path, found[1])
+            del cuts[path]

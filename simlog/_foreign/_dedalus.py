@@ -12,7 +12,7 @@ from simlog._foreign._cutting import ReadOptions, cut
 from simlog._foreign._joining import joined
 from simlog._foreign._parts import ArraySlice
 from simlog._foreign._source import ForeignSource
-from simlog._foreign._tree import Array, Tree
+from simlog._foreign.containers import Array, Tree
 from simlog.errors import InputError
 
 _VECTORS = ("vector", "vector_2", "vector_3", "vector_4")
@@ -48,7 +48,7 @@ def read(trees: list[Tree], reading: ReadOptions) -> list[ForeignSource]:
             builder.properties.pop(key, None)
         (piece,) = builder.trajectories("arrays")
         pieces.append(replace(piece, numbers=range(count, count := count + len(piece.numbers))))
-    whole = joined(pieces, series(trees[0]))
+    whole = joined(pieces, series(trees[0]), reading.static)
     numbers = [tree.attrs[""]["set_number"] for tree in trees]
     if absent := sorted(set(range(numbers[0], numbers[-1])).difference(numbers)):
         whole.notes.append(f"{whole.path} lacks the set {absent[0]}, so its times have a gap.")
@@ -71,6 +71,9 @@ def _set(tree: Tree, reading: ReadOptions) -> TrajectoryBuilder:
     for path, array in tree.arrays.items():
         if path in tasks:
             array = _named(array)
+            if "scales/sim_time" in tree.arrays and array.ndim:  # A task starts with one empty row.
+                rows = min(array.shape[0], tree.arrays["scales/sim_time"].shape[0])
+                array = array._replace(shape=(rows, *array.shape[1:]))
         elif not any(array.dims):
             # The scale of a wavenumber has all the axes of the tasks in coefficient space.
             own = (one.dims[-array.ndim :] for one in tasks.values() if (path,) in one.scales)
@@ -78,7 +81,9 @@ def _set(tree: Tree, reading: ReadOptions) -> TrajectoryBuilder:
         arrays[names.get(path, path)] = array
     arrays.pop("scales/constant", None)  # It stands in for the scale of an axis that has none.
     builder = cut(tree._replace(arrays=arrays), reading)
-    periodic = {dim for dim, scales in used.items() if scales and _is_fourier(tree, min(scales))}
+    periodic = {
+        dim for dim, scales in used.items() if scales and _is_fourier(tree, dim, min(scales))
+    }
     for name, part in builder.parts.items():
         if isinstance(part, ArraySlice) and part.array.path in tasks:
             said, dims = builder.annotations[name], part.dims
@@ -99,11 +104,15 @@ def _named(task: Array) -> Array:
     return task._replace(dims=tuple(dims))
 
 
-def _is_fourier(tree: Tree, scale: str) -> bool:
-    """Of Dedalus's bases, only the periodic one has an even grid that starts at a bound."""
+def _is_fourier(tree: Tree, dim: str, scale: str) -> bool:
+    """Of Dedalus's bases, the periodic one and Dedalus 2's SinCos have an even grid."""
     array = tree.arrays[scale]
     if array.dtype.kind != "f" or array.shape[0] < 4 or os.path.basename(scale)[:1] == "k":
         return False
     steps = np.diff(points := array.whole())
-    is_centred = np.isclose(points[0], steps[0] / 2, rtol=1e-9, atol=0)  # Dedalus 2's SinCos
-    return bool(np.allclose(steps, steps[0], rtol=1e-9, atol=0) and not is_centred)
+    if not np.allclose(steps, steps[0], rtol=1e-9, atol=0):
+        return False
+    # Dedalus 2 stores the wavenumbers. The first fits a whole wave in, or for SinCos half of one.
+    if (wavenumbers := tree.arrays.get(f"scales/k{dim}")) and wavenumbers.shape > (1,):
+        return bool(np.isclose(wavenumbers.whole()[1] * steps[0] * len(points), 2 * np.pi))
+    return not np.isclose(points[0], steps[0] / 2, rtol=1e-9, atol=0)

@@ -8,15 +8,17 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from simlog._foreign import _zarr
-from simlog._foreign._tree import reading
 from simlog._foreign._well import SPLITS
+from simlog._foreign.containers import ZARR_MARKS, reading, superblock
 from simlog._storage import Disk, PathLike, Storage, in_order, storage_at
 from simlog._store import FRAME_FILE, UNFINISHED, is_scene, scenes_in
-from simlog.errors import InputError, SceneNotFoundError
+from simlog.errors import InputError, SceneNotFoundError, SimlogError
 
-_HDF5, _NPY = b"\x89HDF\r\n\x1a\n", b"\x93NUMPY"
+_STARTS = {b"\x89HDF": "hdf5", b"\x93NUMPY": "npy", b"CDF\1": "netcdf3", b"CDF\2": "netcdf3"}
 _SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".cdf", ".netcdf", ".npy")
+# Kinds that only their suffix tells. Beside others, they are likelier to be notes than runs.
+_MINOR = {".npz": "npz", ".mat": "matlab", ".xyz": "xyz", ".extxyz": "xyz"}
+_KINDS = "HDF5, NetCDF, Zarr, MATLAB, .npy, .npz or XYZ"
 # Files that are known to hold no arrays.
 _PAPERS = re.compile(
     r"[._].*|README.*|LICENSE.*|.*\.(md|txt|log|json|ya?ml|toml|cfg|ini|py|ipynb|sh|png|jpg|gif"
@@ -28,7 +30,7 @@ _MAGIC = re.compile(r"[*?[]|%\d*T")
 
 class Location(NamedTuple):
     storage: Storage
-    kind: str  # "scene", "hdf5", "zarr" or "npy"
+    kind: str | SimlogError  # such as "scene" or "hdf5", or why that cannot be told
     label: str | None = None  # of the one trajectory that is meant
 
 
@@ -46,22 +48,30 @@ def places(path: PathLike, options: Mapping[str, Any] | None, notes: list[str]) 
         found = list(_matching(storage.address, options, notes))
     if not found:
         raise SceneNotFoundError(
-            f"There is no scene, directory of scenes, HDF5 file, Zarr store or .npy file at "
-            f"{storage.path}.{''.join(f' {note}' for note in notes[:3])}"
+            f"There is no scene, directory of scenes, or {_KINDS} file at {storage.path}."
+            + "".join(f" {note}" for note in notes[:3])
         )
-    return found
+    if major := [one for one in found if one.kind not in _MINOR.values()]:
+        minor = (one.storage.path for one in found if one.kind in _MINOR.values())
+        notes += [f"{path} is left out beside files of other kinds." for path in minor]
+    return major or found
 
 
 def holds_scenes(storage: Storage) -> bool:
     """Whether it is a scene or a directory of them, sound or not."""
-    if storage.path.lower().endswith(_SUFFIXES) and storage.request_bytes:
+    if _is_remote_file(storage):
         return False
     names = set(storage.list() or ())
-    if names & _zarr.MARKS or not names:
+    if names & ZARR_MARKS or not names:
         return False
     if "store" in names or any(map(FRAME_FILE.fullmatch, names)):
         return True
     return is_scene(storage) or bool(scenes_in(storage))
+
+
+def _is_remote_file(storage: Storage) -> bool:
+    """To list it, a web server would have to send it."""
+    return bool(storage.request_bytes) and storage.path.lower().endswith((*_SUFFIXES, *_MINOR))
 
 
 def _natural(name: str) -> Any:
@@ -74,19 +84,21 @@ def _at(storage: Storage, notes: list[str], above: list[str]) -> Iterator[Locati
     if (
         storage.request_bytes
         and storage.path.endswith(".zarr")
-        and any(map(storage.exists, _zarr.MARKS))
+        and any(map(storage.exists, ZARR_MARKS))
     ):
         yield Location(storage, "zarr")  # A web server need not list it.
         return
-    # To list a file, a web server would have to send it.
-    is_file = storage.path.lower().endswith(_SUFFIXES) and storage.request_bytes
-    names = None if is_file else storage.list()
+    names = None if _is_remote_file(storage) else storage.list()
     if not names:
-        if kind := _kind(storage):
-            yield Location(storage, kind)
-        elif above and names is None:
-            notes.append(f"{storage.path} is left out: it is no HDF5, NetCDF-4 or .npy file.")
-    elif _zarr.MARKS.intersection(names):
+        try:
+            kind: str | SimlogError | None = _kind(storage)
+        except SimlogError as error:
+            kind = error
+        if kind == "other" and above:
+            notes.append(f"{storage.path} is left out: it is no {_KINDS} file.")
+        elif kind:
+            yield Location(storage, _unknown(storage.path) if kind == "other" else kind)
+    elif ZARR_MARKS.intersection(names):
         yield Location(storage, "zarr")
     elif is_scene(storage):
         if above and storage.read(UNFINISHED) is not None:
@@ -111,23 +123,31 @@ def _at(storage: Storage, notes: list[str], above: list[str]) -> Iterator[Locati
 
 
 def _kind(storage: Storage) -> str | None:
-    no_file = contextlib.suppress(FileNotFoundError)
+    """None if it is no file."""
+    no_file, suffix = contextlib.suppress(FileNotFoundError), os.path.splitext(storage.path)[1]
     if isinstance(storage, Disk) and (storage.is_folder() or not storage.exists()):
         return None
     with reading(storage.path), no_file, contextlib.closing(storage.open("")) as handle:
-        head = bytes(handle.read(0, 4096 + len(_HDF5)))
-        # A block of the user's own may come first.
-        if any(head.startswith(_HDF5, offset) for offset in (0, 512, 1024, 2048, 4096)):
+        head = bytes(handle.read(0, 8))
+        kind = next((kind for start, kind in _STARTS.items() if head.startswith(start)), None)
+        if kind is None and len(head) == 8 and superblock(handle):
             return "hdf5"
-        if head.startswith(_NPY):
-            return "npy"
-        if head[:4] in (b"CDF\x01", b"CDF\x02", b"CDF\x05"):
+        if head.startswith(b"CDF\5"):
             raise InputError(
-                f"{storage.path} is NetCDF-3. Open it with xarray, and pass the xarray object."
+                f"{storage.path} is NetCDF's CDF-5, which is not read. Open it with xarray and "
+                "pass the object, or convert it with `nccopy -k nc4`."
             )
-        if storage.path.lower().endswith(_SUFFIXES):
+        if kind is None and suffix.lower() in _SUFFIXES:
             raise ValueError("it does not start as such a file does. Is its download complete?")
+        return kind or _MINOR.get(suffix.lower(), "other")
     return None
+
+
+def _unknown(path: str) -> InputError:
+    advice = "Load it with a library for its format, and pass a dict of arrays or an xarray object."
+    if path.lower().endswith((".xdmf", ".xmf")):
+        advice = "Open the HDF5 file that it describes."
+    return InputError(f"{path} exists, but is no {_KINDS} file. {advice}")
 
 
 def _matching(
@@ -153,7 +173,7 @@ def _expand(folder: Storage, parts: list[str], above: list[str]) -> Iterator[Sto
         for name in names:
             if name == parts[0] or fnmatch.fnmatchcase(name, pattern):
                 yield from _expand(folder.child(name), parts[1:], above)
-    elif names and not _zarr.MARKS.intersection(listed) and folder.canonical() not in above:
+    elif names and not ZARR_MARKS.intersection(listed) and folder.canonical() not in above:
         yield from _expand(folder, parts[1:], above)
         for name in names:
             yield from _expand(folder.child(name), parts, [*above, folder.canonical()])

@@ -8,30 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign._builder import TrajectoryBuilder, going_back
-from simlog._foreign._parts import Constant, Converted, FromStep, LeafReader
-from simlog._foreign._source import ForeignSource, FrameSpan
+from simlog._foreign._attributes import with_others
+from simlog._foreign._builder import going_back
+from simlog._foreign._clocks import CLOCKS, word
+from simlog._foreign._parts import ArraySlice, Constant, Converted, Excerpt, LeafReader
+from simlog._foreign._source import ForeignSource, FrameSpan, Stretch, spans_of
+from simlog._foreign.containers import TEXT, leaf_name, listed
 from simlog._model import TimeUnits, covers, unit_conversion
 from simlog.errors import InputError
 
+_COMPARED = 1 << 14  # A larger array is not read to see whether each file has the same.
 
-def varying(each: Sequence[Mapping[str, Any]]) -> list[str]:
-    """The attributes that differ between some groups."""
-    keys = dict.fromkeys(key for attrs in each for key in attrs)
-    return [key for key in keys if len({repr(attrs.get(key)) for attrs in each}) > 1]
+Spans = list[list[FrameSpan]]  # for each piece
 
 
-def one_frame(
-    builder: TrajectoryBuilder, format: str, label: str, static: Collection[str]
-) -> ForeignSource:
-    """A builder whose arrays have no time axis, as one frame and these static leaves."""
-    (piece,) = builder.trajectories(format, label=label)
-    fixed = {name: part for name, part in piece.static.items() if covers(static, name)}
-    own = {name: part for name, part in piece.static.items() if name not in fixed}
-    return replace(piece, spans=[FrameSpan(1, own)], static=fixed)
-
-
-def _times_in(units: TimeUnits | None, piece: ForeignSource) -> NDArray[np.float64]:
+def times_in(units: TimeUnits | None, piece: ForeignSource) -> NDArray[np.float64]:
     if units is None or piece.clock_units is None:
         return piece.times()
     return piece.clock_units.conversion_to(units, f"the times of {piece.path}")(piece.times())
@@ -54,8 +45,75 @@ def _line_up(
                 parts[name] = Converted(parts[name], conversion)
 
 
-def joined(pieces: Sequence[ForeignSource], path: str) -> ForeignSource:
-    """The pieces are in order, and have their frames' numbers. The first gives the properties."""
+def _are_the_same(parts: list[LeafReader], scene: int) -> bool:
+    first = parts[0]
+    arrays = {id(one.array if isinstance(one, ArraySlice) else one) for one in parts}
+    if len(arrays) == 1:
+        return True
+    if first.form.size > _COMPARED or any(one.form != first.form for one in parts):
+        return False
+    each = (one.values(scene) for one in parts)
+    return len({repr(one.tolist()) if one.dtype == TEXT else one.tobytes() for one in each}) == 1
+
+
+def _static(
+    pieces: Sequence[ForeignSource], spans: Spans, named: Collection[str]
+) -> dict[str, LeafReader]:
+    """The leaves that are static in all pieces, and alike. The others go into their frames."""
+    moving, static = {name for own in spans for _, parts in own for name in parts}, {}
+    for name in dict.fromkeys(name for piece in pieces for name in piece.static):
+        each = [piece.static[name] for piece in pieces if name in piece.static]
+        if name not in moving and (covers(named, name) or _are_the_same(each, pieces[0].index)):
+            static[name] = each[0]
+            continue
+        for piece, own in zip(pieces, spans, strict=True):
+            for _, parts in own if name in piece.static else ():
+                parts[name] = piece.static[name]
+    return static
+
+
+def _settled(
+    each: list[dict[str, Any]], group: str, spans: Spans, paths: dict[str, str]
+) -> dict[str, Any]:
+    """The attributes of a group. Numbers that change become leaves, and other values a list."""
+    kept = {}
+    for key in dict.fromkeys(key for attrs in each for key in attrs):
+        values, path = [attrs.get(key) for attrs in each], f"{group}/{key}".removeprefix("/")
+        numbers = (one for value in values for one in listed(value))
+        if len(set(map(repr, values))) == 1:
+            kept[key] = values[0]
+        elif (
+            "/" in key
+            or leaf_name(path) in paths
+            or not all(type(n) in (int, float, bool) for n in numbers)
+        ):
+            kept[key] = values
+        elif word(key) not in CLOCKS:
+            paths[leaf_name(path)] = path
+            for value, own in zip(values, spans, strict=True):
+                for _, parts in own if value is not None else ():
+                    parts[leaf_name(path)] = Constant(value)
+    return kept
+
+
+def _properties(pieces: Sequence[ForeignSource], spans: Spans, paths: dict[str, str]) -> Any:
+    roots = [dict(piece.described) for piece in pieces]
+    others: list[dict[str, Any]] = [
+        root.pop("attributes") if isinstance(root.get("attributes"), dict) else {} for root in roots
+    ]
+    merged = {name: attrs for own in reversed(others) for name, attrs in own.items()}
+    for name in merged:  # Those of arrays stay the first piece's.
+        each = [own.get(name, {}) for own in others]
+        is_group = name not in paths and name.rpartition(".")[2].lower() not in CLOCKS
+        if is_group and all(isinstance(one, dict) for one in each):
+            merged[name] = _settled(each, name.replace(".", "/"), spans, paths)
+    return with_others(_settled(roots, "", spans, paths), merged)
+
+
+def joined(
+    pieces: Sequence[ForeignSource], path: str, named_static: Collection[str]
+) -> ForeignSource:
+    """The pieces are in order, and have their frames' numbers."""
     numbers = [number for piece in pieces for number in piece.numbers]
     for before, after in itertools.pairwise(piece for piece in pieces if len(piece.numbers)):
         if after.numbers[0] <= before.numbers[-1]:
@@ -69,12 +127,16 @@ def joined(pieces: Sequence[ForeignSource], path: str) -> ForeignSource:
         annotations |= piece.annotations
     spans = [[FrameSpan(n, dict(parts)) for n, parts in piece.spans] for piece in pieces]
     paths = {name: one for piece in pieces for name, one in piece.paths.items()}
+    static = _static(pieces, spans, named_static)
+    properties = _properties(pieces, spans, paths)
     for name, first in annotations.items():
         each = [piece.annotations.get(name, first) for piece in pieces]
         for piece, own, said in zip(pieces, spans, each, strict=True):
             _line_up(name, first, said, own, f"{name!r} of {piece.path}")
+        if any("fill_value" in one for one in each):  # Perhaps only the last file has gaps.
+            annotations[name] = first = first | {"fill_value": "nan"}
         changing = [key for key in first if any(one.get(key) != first[key] for one in each)]
-        changing = [key for key in changing if key != "units"]
+        changing = [key for key in changing if key not in ("units", "fill_value")]
         if not changing:
             continue
         annotations[name] = {key: one for key, one in first.items() if key not in changing}
@@ -86,11 +148,8 @@ def joined(pieces: Sequence[ForeignSource], path: str) -> ForeignSource:
                 for _, parts in own if isinstance(one.get("bounds"), dict) else ():
                     if name in parts:
                         parts[f"bounds.{name}"] = Constant(list(one["bounds"].values()))
-    static: dict[str, LeafReader] = {}
-    for piece in reversed(pieces):
-        static |= piece.static
     units = next(filter(None, (piece.clock_units for piece in pieces)), None)
-    times = np.concatenate([_times_in(units, piece) for piece in pieces])
+    times = np.concatenate([times_in(units, piece) for piece in pieces])
     if (np.diff(times) < 0).any():
         notes.append(going_back(path))
     return replace(
@@ -103,6 +162,7 @@ def joined(pieces: Sequence[ForeignSource], path: str) -> ForeignSource:
         spans=[one for own in spans for one in own],
         static=static,
         paths=paths,
+        described=properties,
         annotations=annotations,
         obstacles={name: why for piece in pieces for name, why in piece.obstacles.items()},
         notes=list(dict.fromkeys(notes)),
@@ -113,24 +173,28 @@ def joined(pieces: Sequence[ForeignSource], path: str) -> ForeignSource:
 def interleaved(series: Sequence[ForeignSource]) -> ForeignSource:
     """One trajectory of the leaves of several, which each have some of its frames."""
     numbers = np.unique(np.concatenate([one.frames() for one in series]))
-    times, having = np.full(len(numbers), np.nan), np.zeros((len(numbers), len(series)), bool)
+    times, stretches = np.full(len(numbers), np.nan), list[Stretch]()
     units = next(filter(None, (one.clock_units for one in series)), None)
-    for n, one in enumerate(series):
+    for one in series:
         positions = np.searchsorted(numbers, one.frames())
-        times[positions], having[positions, n] = _times_in(units, one), True
-    edges = [0, *(np.flatnonzero(np.diff(having, axis=0).any(axis=1)) + 1).tolist(), len(numbers)]
-    spans, done = [], [0] * len(series)
-    for start, stop in itertools.pairwise(edges):
-        parts: dict[str, LeafReader] = {}
-        for n in np.flatnonzero(having[start]).tolist():
-            (span,) = series[n].spans
-            parts |= {name: FromStep(part, done[n]) for name, part in span.parts.items()}
-            done[n] += stop - start
-        spans.append(FrameSpan(stop - start, parts))
+        times[positions] = np.fmax(times[positions], times_in(units, one))
+        ends = np.cumsum([length for length, _ in one.spans])
+        for (_, parts), own in zip(one.spans, np.split(positions, ends), strict=False):
+            edges = [0, *(np.flatnonzero(np.diff(own) > 1) + 1).tolist(), len(own)]
+            for start, stop in itertools.pairwise(edges) if len(own) else ():
+                later: dict[str, LeafReader] = {
+                    name: Excerpt(part, start) for name, part in parts.items()
+                }
+                stretches.append((range(int(own[start]), int(own[stop - 1]) + 1), later))
+    spans = spans_of(len(numbers), stretches)
     merged: dict[str, Any] = {
         key: {name: value for one in series for name, value in getattr(one, key).items()}
         for key in ("static", "paths", "annotations", "obstacles")
     }
+    merged["described"] = series[0].described
+    for others in (one.described.get("attributes") for one in series):
+        if isinstance(others, dict):
+            merged["described"] = with_others(merged["described"], others)
     merged["notes"] = list(dict.fromkeys(note for one in series for note in one.notes))
     return replace(
         series[0], numbers=numbers.tolist(), clock=times, clock_units=units, spans=spans, **merged

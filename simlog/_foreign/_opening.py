@@ -1,20 +1,19 @@
 """Opener: from a scene, a folder, a file or a URL to the runs that it holds."""
 
+import contextlib
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from simlog._foreign import _dedalus, _groups, _openpmd, _pdebench, _well
-from simlog._foreign._cutting import ReadOptions
+from simlog._foreign import _dedalus, _groups, _openpmd, _pdebench, _well, _xyz, containers
+from simlog._foreign._clocks import is_clock
+from simlog._foreign._cutting import FILES, ReadOptions
+from simlog._foreign._files import runs_of_files
 from simlog._foreign._finding import Location, holds_scenes, places
-from simlog._foreign._flat import npy_tree
-from simlog._foreign._hdf5 import hdf5_tree
 from simlog._foreign._member import Member
-from simlog._foreign._memory import is_in_memory, memory_tree
 from simlog._foreign._source import ForeignSource
-from simlog._foreign._tree import Tree
-from simlog._foreign._zarr import zarr_tree
+from simlog._foreign.containers import Tree, is_in_memory, last, leaf_name
 from simlog._model import leaf_names, printable, require_leaves, shortened
 from simlog._secrets import without_secrets
 from simlog._storage import Storage, in_order, options_for, storage_at
@@ -24,6 +23,7 @@ from simlog.errors import (
     InputTypeError,
     MissingDataError,
     SceneNotFoundError,
+    SimlogError,
     suggest,
     warn,
 )
@@ -31,7 +31,14 @@ from simlog.scene import Run, Scene, for_each, reopened, storage_of
 
 LAYOUTS = ("well", "pdebench", "openpmd", "arrays")
 
-_TREES = {"hdf5": hdf5_tree, "zarr": zarr_tree, "npy": npy_tree}
+_TREES = {
+    "hdf5": containers.hdf5_tree,
+    "netcdf3": containers.netcdf3_tree,
+    "zarr": containers.zarr_tree,
+    "npy": containers.npy_tree,
+    "npz": containers.npz_tree,
+    "matlab": containers.matlab_tree,
+}
 _MARKS = {
     "well": (_well.is_it, "the attribute n_trajectories and the group dimensions"),
     "pdebench": (_pdebench.is_it, "a tensor beside x-coordinate, or groups with data and grid/x"),
@@ -41,10 +48,11 @@ _MOST_WARNINGS = 12
 
 
 class Found(NamedTuple):
-    runs: list[Run]  # at least one
+    runs: list[Run]  # at least one, unless some files are unreadable
     notes: list[str]  # on what was passed over. Each run's source has notes of its own.
     opened: Sequence[Member]  # those of the runs that were read from other programs' files just now
     is_one: bool  # The source names one run, and not a collection that happens to hold one.
+    unreadable: Mapping[str, SimlogError] = {}  # by path, the files that were left out for an error
 
     def warnings(self) -> list[str]:
         """All that one who reads the runs in place should know."""
@@ -77,7 +85,7 @@ class Opener:
     ) -> None:
         if layout not in (None, *LAYOUTS):
             raise InputError(f"layout must be one of {LAYOUTS}, not {layout!r}.")
-        for axis in (time_axis, scene_axis):
+        for axis in (None if time_axis is False else time_axis, scene_axis):
             if not isinstance(axis, int | str | None) or isinstance(axis, bool):
                 raise InputTypeError(f"An axis is given by its position or its name, not {axis!r}.")
         if not isinstance(decode, bool):
@@ -89,10 +97,14 @@ class Opener:
         )
         self.storage_options = storage_options
 
-    def find(self, source: Any) -> Found:
-        """Every run in a source of `Dataset.open`. Unfinished runs in a folder are left out."""
-        found = _find(source, self._reading, self.storage_options)
-        self.require_options_used(found.opened)
+    def find(self, source: Any, *, leave_out_unreadable: bool = False) -> Found:
+        """Every run in a source of `Dataset.open`. Unfinished runs in a folder are left out.
+
+        With `leave_out_unreadable`, a file's error is returned and not raised.
+        """
+        found = _find(source, self._reading, self.storage_options, leave_out_unreadable)
+        if not found.unreadable:
+            self.require_options_used(found.opened)
         return found
 
     def find_scenes_first(self, source: Any, *, unfinished: bool = False) -> Found:
@@ -191,7 +203,9 @@ def _find_scenes_first(
     return _find(source, reading, options)
 
 
-def _find(source: Any, reading: ReadOptions, options: Mapping[str, Any] | None) -> Found:
+def _find(
+    source: Any, reading: ReadOptions, options: Mapping[str, Any] | None, is_lenient: bool = False
+) -> Found:
     is_one = isinstance(source, str | os.PathLike | Run) or is_in_memory(source)
     given = [source] if is_one else getattr(source, "scenes", source)
     if not isinstance(given, Iterable) or isinstance(given, bytes) or hasattr(given, "shape"):
@@ -204,34 +218,30 @@ def _find(source: Any, reading: ReadOptions, options: Mapping[str, Any] | None) 
         elif isinstance(one, str | os.PathLike):
             found += places(one, own, notes)
         elif is_in_memory(one):
-            found.append(memory_tree(one, "" if is_one else f"{number} "))
+            found.append(containers.memory_tree(one, "" if is_one else f"{number} "))
         else:
             raise _no_source(one)
     if not found:
         raise InputError("There is nothing to open: the list is empty.")
-    requests = max(one.storage.requests if isinstance(one, Location) else 1 for one in found)
-    opened = list(in_order(_opened, found, requests))
-    # The files of a series are read together, where the first of them stands.
-    groups: dict[tuple[str | int, str | None], list[Any]] = {}
-    for number, (one, place) in enumerate(zip(opened, found, strict=True)):
-        key = _series(one, reading) if isinstance(one, Tree) else None
-        label = place.label if isinstance(place, Location) else None
-        groups.setdefault((key or number, label), []).append(one)
+    errors: dict[str, SimlogError] = {}
+    read = _read_all(found, reading, errors if is_lenient else None)
+    if not read:
+        return Found([], notes, [], False, errors)
+    sources = [one for one in read if isinstance(one, ForeignSource)]
+    longer = runs_of_files(sources, reading.static, is_asked=reading.time_axis == FILES)
     runs: list[Run] = []
-    members: list[Member] = []
-    for (_, label), group in groups.items():
-        if isinstance(group[0], Run):
-            runs += group
-        else:
-            own_members = list(map(Member, _labelled(_read(group, reading), label)))
-            runs += own_members
-            members += own_members
+    members: dict[ForeignSource, Member] = {}
+    for one in read:
+        if isinstance(one, Run):
+            runs.append(one)
+        elif (whole := longer.get(one, one)) not in members:
+            runs.append(members.setdefault(whole, Member(whole)))
     arrays = [
         os.path.basename(one.storage.path)
         for one in found
         if isinstance(one, Location) and one.kind == "npy"
     ]
-    if len({re.sub(r"\d+", "", name) for name in arrays}) > 1:
+    if len({re.sub(r"\d+", "", name) for name in arrays}) > 1 and reading.time_axis != FILES:
         notes.append(
             f"Took the .npy files {', '.join(arrays[:3])} for different trajectories. If they are "
             "arrays of the same, give a dict of np.load(path, mmap_mode='r')."
@@ -239,7 +249,8 @@ def _find(source: Any, reading: ReadOptions, options: Mapping[str, Any] | None) 
     # A trajectory of a file that counts them stays one of several, however many there are.
     is_counted = isinstance(runs[0], Member) and "#" in os.path.basename(runs[0].path)
     is_picked = source is runs[0] or (_is_path(source) and "#" in os.path.basename(source))
-    return Found(runs, notes, members, is_one and len(runs) == 1 and (is_picked or not is_counted))
+    is_one = is_one and len(runs) == 1 and (is_picked or not is_counted)
+    return Found(runs, notes, list(members.values()), is_one, errors)
 
 
 def _no_source(given: Any) -> InputTypeError:
@@ -250,10 +261,63 @@ def _no_source(given: Any) -> InputTypeError:
     )
 
 
-def _opened(found: Run | Location | Tree) -> Run | Tree:
+@contextlib.contextmanager
+def _collecting(errors: dict[str, SimlogError] | None, place: Any) -> Iterator[None]:
+    try:
+        yield
+    except SimlogError as error:
+        if errors is None or not isinstance(place, Location):
+            raise
+        errors[place.storage.path] = error
+
+
+def _read_all(
+    found: list[Run | Location | Tree], reading: ReadOptions, errors: dict[str, SimlogError] | None
+) -> list[Run | ForeignSource]:
+    def opened(one: Run | Location | Tree) -> tuple[Any, str | None]:
+        """With what the files of its series have in common."""
+        with _collecting(errors, one):
+            own = _opened(one, reading)
+            return own, _series(own, reading) if isinstance(own, Tree) else None
+        return None, None
+
+    requests = max(one.storage.requests if isinstance(one, Location) else 1 for one in found)
+    # The files of a series are read together, where the first of them stands.
+    groups: dict[tuple[str | int, str | None], tuple[Any, list[Any]]] = {}
+    for number, (one, key) in enumerate(in_order(opened, found, requests)):
+        if one is not None:
+            label = place.label if isinstance(place := found[number], Location) else None
+            groups.setdefault((key or number, label), (place, []))[1].append(one)
+    runs: list[Run | ForeignSource] = []
+    for (_, label), (place, group) in groups.items():
+        with _collecting(errors, place):
+            runs += _labelled(_read(group, reading), label) if isinstance(group[0], Tree) else group
+    return runs
+
+
+def _opened(found: Run | Location | Tree, reading: ReadOptions) -> Run | Tree | ForeignSource:
     if not isinstance(found, Location):
-        return found
-    return Scene(found.storage) if found.kind == "scene" else _TREES[found.kind](found.storage)
+        return _decoded(found, reading.decode) if isinstance(found, Tree) else found
+    if isinstance(found.kind, SimlogError):
+        raise found.kind
+    if found.kind in _TREES:
+        return _decoded(_TREES[found.kind](found.storage), reading.decode)
+    return Scene(found.storage) if found.kind == "scene" else _xyz.read(found.storage)
+
+
+def _decoded(tree: Tree, decode: bool) -> Tree:
+    """Times and coordinates always are."""
+    for path, array in tree.arrays.items():
+        if decode or array.dims == (last(path),) or (array.ndim < 2 and is_clock(path, array)):
+            tree.arrays[path] = containers.decoded(array)
+            continue
+        tree.arrays[path], keys = containers.undecoded(array)
+        if keys:
+            tree.notes.append(
+                f"{leaf_name(path)!r} is packed, and is taken as it is stored, without its "
+                f"{' and '.join(keys)}. Those are among the properties."
+            )
+    return tree
 
 
 def _layout(tree: Tree, reading: ReadOptions) -> str:

@@ -2,25 +2,23 @@
 
 import os
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from simlog._foreign._builder import TrajectoryBuilder
-from simlog._foreign._cutting import ReadOptions
-from simlog._foreign._groups import beside, subtrees
-from simlog._foreign._joining import joined, one_frame, varying
+from simlog._foreign._cutting import FILES, ReadOptions
+from simlog._foreign._joining import joined
 from simlog._foreign._parts import ArraySlice, Constant, LeafReader, Shifted, Stacked
 from simlog._foreign._source import ForeignSource
-from simlog._foreign._tree import Tree, last, leaf_name, listed
+from simlog._foreign._steps import beside, subtrees
+from simlog._foreign.containers import Array, Held, Tree, last, leaf_name, listed
 from simlog._model import TimeUnits
 from simlog.errors import InputError
 
 _BASE_UNITS = ("m", "kg", "s", "A", "K", "mol", "cd")
 _DIRECTIONS = ("x", "y", "r", "t", "z")
 _PLACE = ("position", "positionOffset")
-_CLOCK = ("time", "timeUnitSI")
 _GRID = ("axisLabels", "gridSpacing", "gridGlobalOffset", "gridUnitSI", "dataOrder")
 
 _Component = tuple[LeafReader, dict[str, Any]]  # with its attributes over those of its record
@@ -35,6 +33,11 @@ def series(tree: Tree) -> str | None:
     folder, name = os.path.split(tree.file.path)
     if tree.attrs[""].get("iterationEncoding") != "fileBased":
         return None
+    # It may lack the suffix. If the files were renamed, their own number has to tell.
+    said = re.split(r"%\d*T", os.path.basename(str(tree.attrs[""].get("iterationFormat"))))
+    pattern = r"(\d+)".join(map(re.escape, said)) + r"(?:\.\w+)?"
+    if len(said) == 2 and (match := re.fullmatch(pattern, name)):
+        return f"{folder}/{name[: match.start(1)]}%T{name[match.end(1) :]}"
     numbers = "|".join(map(str, _iterations(tree).values()))
     return f"{folder}/" + re.sub(rf"(?<!\d)0*({numbers})(?=\D*\.\w+$)", "%T", name, count=1)
 
@@ -46,7 +49,7 @@ def _iterations(tree: Tree) -> dict[str, int]:
 
 def read(trees: list[Tree], reading: ReadOptions) -> list[ForeignSource]:
     place = trees[0].file.path
-    if reading.time_axis is not None or reading.scene_axis is not None:
+    if reading.time_axis not in (None, FILES) or reading.scene_axis is not None:
         raise InputError(
             f"{place} is an openPMD series, whose iterations are its frames. It takes time_axis "
             "and scene_axis only with layout='arrays'."
@@ -63,67 +66,51 @@ def read(trees: list[Tree], reading: ReadOptions) -> list[ForeignSource]:
         inner, rest = subtrees(tree, list(numbers))
         frames += [(numbers[path], own, rest) for path, own in inner.items()]
     frames.sort(key=lambda frame: frame[0])
-    changing = [
-        key for key in varying([own.attrs[""] for _, own, _ in frames]) if key not in _CLOCK
-    ]
-    pieces = [_iteration(*frame, changing, reading) for frame in frames]
-    return [joined(pieces, place if len(trees) == 1 else str(series(trees[0])))]
+    pieces = [_iteration(*frame, reading) for frame in frames]
+    return [joined(pieces, place if len(trees) == 1 else str(series(trees[0])), reading.static)]
 
 
-def _iteration(
-    number: int, own: Tree, rest: Tree, changing: list[str], reading: ReadOptions
-) -> ForeignSource:
+def _iteration(number: int, own: Tree, rest: Tree, reading: ReadOptions) -> ForeignSource:
     attrs, root = own.attrs[""], rest.attrs[""]
-    kept = {key: one for key, one in attrs.items() if key not in ("time", *changing)}
-    builder = TrajectoryBuilder(
-        beside(own._replace(attrs=own.attrs | {"": kept}), rest), reading.decode, [number]
-    )
+    kept = {key: one for key, one in attrs.items() if key != "time"}
+    builder = TrajectoryBuilder(beside(own._replace(attrs=own.attrs | {"": kept}), rest), [number])
     if isinstance(time := attrs.get("time"), int | float):
         builder.times = np.array([[time * attrs.get("timeUnitSI", 1.0)]], np.float64)
         builder.time_units = TimeUnits("s")
     meshes, particles = (str(root.get(f"{k}Path", k)).strip("/") for k in ("meshes", "particles"))
     records: dict[str, dict[str, _Component]] = {}
-    others = {path: one for path, one in builder.tree.arrays.items() if path not in own.arrays}
-    static = (*reading.static, *map(leaf_name, others))
-    for path, part, said in _components(own, reading.decode, builder):
-        record = _record(path, meshes, 1) or _record(path, particles, 2)
-        if record is None or "/particlePatches/" in path:
-            builder.add(path, part)
+    static = list(reading.static)
+    for path, array in builder.tree.arrays.items():
+        record = _record(path, particles, 2) or _record(path, meshes, 1)
+        if array.obstacle:
+            builder.obstacles[leaf_name(path)] = array.obstacle
+        elif path not in own.arrays:
+            static.append(builder.add(path, ArraySlice(array)))
+        elif record is None or "/particlePatches/" in path:
+            builder.add(path, ArraySlice(array))
         else:
-            records.setdefault(record, {})[path] = part, own.attrs.get(record, {}) | said
+            said = own.attrs.get(record, {}) | array.attrs
+            records.setdefault(record, {})[path] = _component(array, said), said
     for species in dict.fromkeys(map(os.path.dirname, records)):
-        _add_offsets(builder, species, records)
+        _add_offsets(builder, species, records, reading.decode)
     for record, components in records.items():
-        _add_record(builder, record, components, is_mesh=record.startswith(f"{meshes}/"))
-    builder.add_all(others)
-    builder.add_values({key: attrs.get(key) for key in changing})
-    return one_frame(builder, "openpmd", str(number), static)
+        _add_record(builder, record, components, is_mesh=not _record(record, particles, 2))
+    builder.hold_one_frame(static)
+    return builder.trajectories("openpmd", label=str(number))[0]
 
 
 def _record(path: str, folder: str, depth: int) -> str | None:
-    names, depth = path.split("/"), depth + folder.count("/") + 1
-    is_inside = path.startswith(f"{folder}/") and len(names) in (depth, depth + 1)
-    return "/".join(names[:depth]) if is_inside else None
+    """`folder` is empty where the records lie in the iteration's own group, as Smilei's do."""
+    names, above = path.split("/"), [name for name in folder.split("/") if name not in ("", ".")]
+    is_inside = names[: len(above)] == above and len(names) - len(above) in (depth, depth + 1)
+    return "/".join(names[: len(above) + depth]) if is_inside else None
 
 
-def _components(
-    own: Tree, decode: bool, builder: TrajectoryBuilder
-) -> Iterator[tuple[str, LeafReader, dict[str, Any]]]:
-    for path, array in own.arrays.items():
-        if array.obstacle:
-            builder.obstacles[leaf_name(path)] = array.obstacle
-        else:
-            yield path, ArraySlice(array, decode=decode), array.attrs
-    for path, attrs in own.attrs.items():
-        if {"value", "shape"} <= attrs.keys():  # A group stands for an array of one value.
-            shape = tuple(map(int, listed(attrs["shape"])))
-            shape = (
-                shape[::-1]
-                if _is_fortran(own.attrs.get(os.path.dirname(path), {}) | attrs)
-                else shape
-            )
-            said = {key: one for key, one in attrs.items() if key not in ("value", "shape")}
-            yield path, Constant(np.squeeze(attrs["value"]), shape), said
+def _component(array: Array, attrs: dict[str, Any]) -> LeafReader:
+    """The shape of a constant one is in the order of the axes' labels."""
+    if isinstance(array.view, Held) and _is_fortran(attrs):
+        array = array._replace(shape=array.shape[::-1])
+    return ArraySlice(array)
 
 
 def _is_fortran(attrs: dict[str, Any]) -> bool:
@@ -173,7 +160,10 @@ def _add_record(
 
 
 def _add_offsets(
-    builder: TrajectoryBuilder, species: str, records: dict[str, dict[str, _Component]]
+    builder: TrajectoryBuilder,
+    species: str,
+    records: dict[str, dict[str, _Component]],
+    decode: bool,
 ) -> None:
     """A particle is at `position + positionOffset`. With all of it in the first, that holds."""
     positions, offsets = (records.get(f"{species}/{key}", {}) for key in _PLACE)
@@ -182,7 +172,7 @@ def _add_offsets(
             continue
         own = f"{species}/position/{last(path)}"
         position, said = positions.get(own, (None, {}))
-        if builder.decode and position and position.form.shape == offset.form.shape:
+        if decode and position and position.form.shape == offset.form.shape:
             factor = attrs.get("unitSI", 1) / said.get("unitSI", 1)
             positions[own] = Shifted(position, offset, factor), said
             offsets[path] = Constant(np.zeros((), offset.form.dtype), offset.form.shape), attrs
@@ -195,7 +185,8 @@ def _add_offsets(
 
 
 def _is_zero(part: LeafReader) -> bool:
-    return isinstance(part, Constant) and not part.value.any()
+    view = part.array.view if isinstance(part, ArraySlice) else None
+    return isinstance(view, Held) and not view.values.any()
 
 
 def _grid(attrs: dict[str, Any], shape: tuple[int, ...]) -> dict[str, Any]:

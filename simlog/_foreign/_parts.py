@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign._tree import Array
+from simlog._foreign.containers import Array
 from simlog._model import Conversion, Form, Kind, Picks, Shape
 
 _ONCE = range(1)
@@ -42,18 +42,15 @@ class ArraySlice(LeafReader):
         scene: int | None = None,
         time: int | None = None,
         *,
-        decode: bool = False,
         fixed: dict[int, int] | None = None,
     ) -> None:
-        self.array, self.scene, self.time, self.decode = array, scene, time, decode
+        self.array, self.scene, self.time = array, scene, time
         fixed = fixed or {}
         self.kept = [axis for axis in range(array.ndim) if axis not in (scene, time, *fixed)]
         self._picks: list[Any] = [
             range(fixed.get(n, 0), fixed.get(n, 0) + 1) for n in range(array.ndim)
         ]
-        self._packing = array.packing if decode else None
-        dtype = array.dtype if self._packing is None else self._packing.dtype
-        self.form = Form(Kind.ARRAY, dtype, tuple(array.shape[axis] for axis in self.kept))
+        self.form = Form(Kind.ARRAY, array.dtype, tuple(array.shape[axis] for axis in self.kept))
         self.moves = time is not None
         self._lead = 0 if time is None else sum(axis < time for axis in self.kept)
         if array.chunks:
@@ -67,7 +64,7 @@ class ArraySlice(LeafReader):
     def fixing(self, axis: int, index: int) -> "ArraySlice":
         """One slice across an axis of the leaf."""
         fixed = {self.kept[axis]: index}
-        return ArraySlice(self.array, self.scene, self.time, decode=self.decode, fixed=fixed)
+        return ArraySlice(self.array, self.scene, self.time, fixed=fixed)
 
     def fill(self, scene: int, steps: range, picks: Picks, out: NDArray[Any]) -> None:
         array, chosen = self.array, self._picks.copy()
@@ -78,16 +75,12 @@ class ArraySlice(LeafReader):
         if self.time is not None:
             chosen[self.time] = steps
         sizes, count = tuple(map(len, chosen)), len(out) if self.moves else 1
-        if self._packing is None and count == len(out) and (count == 1 or not self._lead):
+        if count == len(out) and (count == 1 or not self._lead):
             array.read(tuple(chosen), out.reshape(sizes))
             return
         array.read(tuple(chosen), stored := np.empty(sizes, array.dtype))
         shape = (*out.shape[1 : 1 + self._lead], count, *out.shape[1 + self._lead :])
-        stored = np.broadcast_to(np.moveaxis(stored.reshape(shape), self._lead, 0), out.shape)
-        if self._packing is None:
-            out[...] = stored
-        else:
-            self._packing.unpack(stored, out, f"{array.path!r} of {array.file.path}")
+        out[...] = np.moveaxis(stored.reshape(shape), self._lead, 0)
 
 
 class Constant(LeafReader):
@@ -129,16 +122,23 @@ class Stacked(LeafReader):
             out[..., position] = self._parts[index].values(scene, steps, picks[:-1])
 
 
-class FromStep(LeafReader):
-    """The frames of `inner` from a later one on."""
+class Excerpt(LeafReader):
+    """The frames of `inner` from a later one on; with `shape`, only a corner of each."""
 
-    def __init__(self, inner: LeafReader, first: int) -> None:
-        self._inner, self._first = inner, first
-        self.form, self.moves, self.tile = inner.form, inner.moves, inner.tile
+    def __init__(
+        self, inner: LeafReader, first: int, shape: Shape | None = None, dtype: Any = None
+    ) -> None:
+        self._inner, self._first, self.moves = inner, first, inner.moves
+        self.form, self.tile = inner.form, inner.tile
+        if shape is not None:
+            self.form, self.tile = Form(Kind.ARRAY, dtype, shape), None
 
     def fill(self, scene: int, steps: range, picks: Picks, out: NDArray[Any]) -> None:
         own = range(steps.start + self._first, steps.stop + self._first, steps.step)
-        self._inner.fill(scene, own, picks, out)
+        if out.dtype == self._inner.form.dtype:
+            self._inner.fill(scene, own, picks, out)
+        else:
+            out[...] = self._inner.values(scene, own, picks)
 
 
 class Converted(LeafReader):

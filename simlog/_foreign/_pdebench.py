@@ -6,9 +6,9 @@ from typing import Any
 
 from simlog._foreign._builder import TrajectoryBuilder
 from simlog._foreign._cutting import ReadOptions, cut
-from simlog._foreign._groups import beside, numbered_groups, subtrees
 from simlog._foreign._source import ForeignSource
-from simlog._foreign._tree import Array, Tree
+from simlog._foreign._steps import beside, numbered_groups, subtrees
+from simlog._foreign.containers import Array, Tree
 from simlog._model import XYZ
 from simlog.errors import import_extra
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign._parts import LeafReader
-from simlog._foreign._tree import TEXT, File
+from simlog._foreign._parts import Excerpt, LeafReader
+from simlog._foreign.containers import TEXT, File
 from simlog._model import (
     STATIC,
     Apart,
@@ -44,6 +44,29 @@ class FrameSpan(NamedTuple):
 
     length: int
     parts: dict[str, LeafReader]  # by leaf
+
+
+# Successive frames, by their positions in a run, and leaves whose first step is the first of them.
+Stretch = tuple[range, dict[str, LeafReader]]
+
+
+def spans_of(count: int, stretches: Sequence[Stretch]) -> list[FrameSpan]:
+    """The frames of a run, cut wherever its leaves change."""
+    if not count:
+        return [FrameSpan(0, {name: one for _, parts in stretches for name, one in parts.items()})]
+    ends = (min(end, count) for frames, _ in stretches for end in (frames.start, frames.stop))
+    edges = sorted({0, count, *ends})
+    spans = [FrameSpan(stop - start, {}) for start, stop in itertools.pairwise(edges)]
+    for frames, parts in stretches:
+        first, stop = (
+            bisect.bisect_left(edges, min(n, count)) for n in (frames.start, frames.stop)
+        )
+        for span, edge in zip(spans[first:stop], edges[first:stop], strict=True):
+            step = edge - frames.start
+            span.parts.update(
+                {name: Excerpt(one, step) if step else one for name, one in parts.items()}
+            )
+    return spans
 
 
 class _OneRead(NamedTuple):

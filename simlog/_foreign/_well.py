@@ -11,7 +11,7 @@ from simlog._foreign._builder import TrajectoryBuilder
 from simlog._foreign._cutting import ReadOptions, cut
 from simlog._foreign._parts import ArraySlice, LeafReader, Repeated, Stacked
 from simlog._foreign._source import ForeignSource
-from simlog._foreign._tree import Array, Tree, leaf_name, listed, plain
+from simlog._foreign.containers import Array, Tree, leaf_name, listed, plain
 from simlog.errors import InputError
 
 SPLITS = ("train", "valid", "test")

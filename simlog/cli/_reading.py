@@ -6,6 +6,8 @@ import click
 
 
 def _axis(text: str) -> int | str:
+    if text.lower() == "false":
+        return False
     return int(text) if text.removeprefix("-").isdecimal() else text
 
 
@@ -21,7 +23,8 @@ def reading_options(command: Any) -> Any:
             "--time-axis",
             metavar="AXIS",
             type=_axis,
-            help="Plain arrays: the position or name of the axis that counts frames.",
+            help="Plain arrays: the position or name of the axis that counts frames; groups or "
+            "files, if each of those is a frame; false, if there is one frame.",
         ),
         click.option(
             "--scene-axis",

@@ -117,8 +117,9 @@ class _Group:
         if self._names[variable.name] != variable.name:
             attrs.setdefault(ORIGINAL + "name", variable.name)
         added = {key: one for key, one in self._conventional(variable).items() if key not in attrs}
-        if added:
-            attrs |= added | {_ADDED: " ".join(added)}
+        words = [*added, "values"] if isinstance(variable, Coordinate) else list(added)
+        if words:
+            attrs |= added | {_ADDED: " ".join(words)}
         if coordinates := self._coordinates_of(variable):
             attrs["coordinates"] = coordinates
         options: dict[str, Any] = {"fillvalue": attrs.pop("_FillValue", None)}

@@ -237,9 +237,12 @@ def test_the_zarr_of_several_scenes_comes_back_as_several(record):
     ]
 
 
-def test_padding_that_comes_back_is_named(record):
-    with pytest.warns(UserWarning, match="keep their padding. The leaves 'x_count'"):
-        Dataset.open(through_zarr(record([{"u": random(6)}, {"u": random(7)}])))
+def test_padding_comes_off_again(record):
+    arrays = [random(6), random(7)]
+    (back,) = Dataset.open(through_zarr(record([{"u": one} for one in arrays])))
+    assert back.fieldnames == ["u"]
+    for frame, array in enumerate(arrays):
+        assert_array_equal(back.read_array("u", frame), array, strict=True)
 
 
 def test_zarrs_attributes_are_strict_json(record):

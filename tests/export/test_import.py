@@ -188,10 +188,11 @@ def test_frames_keep_their_times_when_only_static_arrays_are_taken(hdf5, importe
     assert (scene.fieldnames, scene.times) == (["dt"], [0, 0.25, 0.5, 0.75, 1])
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
 def test_other_processes_can_be_sent_arrays_of_text_and_of_references(hdf5, imported):
     path = hdf5({"u": VALUES[0], "phase": np.array(list("abcde"), h5py.string_dtype())})
     with h5py.File(path, "a") as file:
         file["links"] = np.array([file["u"].ref] * 5, h5py.ref_dtype)
-    with ProcessPoolExecutor(1, get_context("spawn")) as executor:
+    with ProcessPoolExecutor(1, get_context("fork")) as executor:
         scene = imported(path, exclude="links", time_axis=0, executor=executor)
     assert scene.read_array("phase", 4) == "e"

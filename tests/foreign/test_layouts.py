@@ -278,6 +278,19 @@ def test_openpmd_from_fortran_with_a_moving_window_and_a_late_record(hdf5):
         Dataset.open("a.h5", time_axis=0)
 
 
+def test_openpmd_by_its_iteration_format_with_records_in_the_iteration_itself(hdf5):
+    root = {"openPMD": "1.1.0", "iterationEncoding": "fileBased", "meshesPath": ""}
+    grid = {"axisLabels": ["x"], "gridSpacing": [0.25], "position": [0.5]}
+    for n in (1, 3):
+        attrs = {"/": root | {"iterationFormat": "run_%02T_3d"}, f"data/{n}/rho": grid}
+        attrs[f"data/{n}/eps"] = grid | {"value": np.float32(0.1), "shape": np.uint64([6])}
+        hdf5(f"out/run_{n:02d}_3d.h5", {f"data/{n}/rho": X}, attrs)
+    (run,) = Dataset.open("out")
+    assert run.frames == [1, 3]
+    assert run.annotations["rho"] == {"dims": ["x"], "bounds": {"x": [0, 1.5]}}
+    assert_array_equal(run.read_array("eps", 3), np.full(6, 0.1, np.float32), strict=True)
+
+
 def test_the_sets_of_a_dedalus_run_are_one_trajectory(written):
     snapshots, parts = Dataset.open([written / "dedalus/snapshots", written / "dedalus/parts"])
     x, z = snapshots.read_array("x", 0), snapshots.read_array("z", 0)
@@ -301,6 +314,15 @@ def test_an_even_grid_of_cell_centres_is_not_periodic_in_dedalus(written):
     with h5py.File("snapshots_s1.h5", "a") as file:
         file["tasks/b"].dims[1][0][...] += 0.25
     assert "boundary" not in Dataset.open("snapshots_s1.h5")[0].annotations["tasks.b"]
+
+
+@pytest.mark.parametrize(("waves", "is_periodic"), [(1, True), (0.5, False)])
+def test_the_wavenumbers_of_dedalus_2_tell_fourier_from_sines(written, waves, is_periodic):
+    shutil.copy(written / "dedalus/snapshots/snapshots_s1.h5", ".")
+    with h5py.File("snapshots_s1.h5", "a") as file:
+        file["tasks/b"].dims[1][0][...] += 0.25 if is_periodic else -3
+        file["scales/kx"] = np.arange(4) * waves * 2 * np.pi / 4
+    assert ("boundary" in Dataset.open("snapshots_s1.h5")[0].annotations["tasks.b"]) == is_periodic
 
 
 def test_a_dedalus_set_whose_parts_are_lost_does_not_read_as_zeros(written):

@@ -11,8 +11,10 @@ from concurrent.futures import ProcessPoolExecutor
 
 import fsspec
 import h5py
+import hdf5plugin
 import numpy as np
 import pytest
+import scipy.io
 import xarray as xr
 import zarr
 from numpy.testing import assert_array_equal
@@ -27,7 +29,10 @@ U = np.random.default_rng(0).random((3, 5, 8, 6), np.float32)
 T = np.arange(5) / 4
 
 
-@pytest.fixture(params=["flat", "chunks", "zarr", "npy", "fortran", "dict", "xarray"])
+KINDS = "flat chunks zarr npy fortran npz deflated netcdf3 matlab dict xarray"
+
+
+@pytest.fixture(params=KINDS.split())
 def stored(request, hdf5):
     """Stores one array as `unnamed`, in each kind of source."""
 
@@ -42,6 +47,18 @@ def stored(request, hdf5):
         if kind in ("npy", "fortran"):
             np.save("a.npy", np.asfortranarray(array) if kind == "fortran" else array)
             return "a.npy"
+        if kind in ("npz", "deflated"):
+            (np.savez if kind == "npz" else np.savez_compressed)("a.npz", **named)
+            return "a.npz"
+        if kind == "netcdf3":
+            file = xr.Dataset(
+                {"unnamed": xr.DataArray(array), "between": ("dim_0", array.T[0, 0, 0])}
+            )
+            file.to_netcdf("a.nc", engine="scipy", unlimited_dims="dim_0")
+            return "a.nc"
+        if kind == "matlab":
+            scipy.io.savemat("a.mat", named)
+            return "a.mat"
         return named if kind == "dict" else xr.DataArray(array)
 
     return stored
@@ -57,8 +74,9 @@ def test_any_region_along_any_axes_is_what_numpy_gives(stored):
             rng.integers(5)
         ]
 
+    source = stored(U)
     for scene, time in ((0, 1), (1, 0), (3, 1), (0, 3)):
-        run = Dataset.open(stored(U), scene_axis=scene, time_axis=time)[2]
+        run = Dataset.open(source, scene_axis=scene, time_axis=time)[2]
         wanted = np.moveaxis(U, (scene, time), (0, 1))[2]
         assert_array_equal(run.read(frame=-1)["unnamed"], wanted[-1], strict=True)
         for frames in ([0, 1, 2], [2, 0, 0], [0, 2], [1]) * 2:
@@ -184,8 +202,8 @@ def test_a_conversion_guesses_no_time_axis(hdf5):
         simlog.convert(hdf5("a.h5", {"u": U[0]}), "a")
     with pytest.raises(InputError, match="Pass time_axis"):
         simlog.convert(hdf5("b.h5", {"u": U, "t": T}), "b")
-    with pytest.raises(InputError, match="Pass time_axis"):
-        simlog.convert(xr.Dataset({"u": (("y", "x"), U[0, 0])}), "c")
+    snapshot = simlog.convert(xr.Dataset({"u": (("y", "x"), U[0, 0])}), "c")
+    assert_array_equal(simlog.Scene.at(snapshot).read_frames("u"), U[0, :1])
 
 
 def test_a_coordinate_as_long_as_the_times_is_not_cut(hdf5):
@@ -288,17 +306,17 @@ def test_no_file_stays_open_and_a_changed_one_is_noticed(hdf5):
         runs[79].read()
 
 
-def test_a_program_that_has_read_chunks_ends_cleanly(hdf5):
-    hdf5("a.h5", {"u": U[0], "t": T}, compression=1)
+def test_a_program_finds_hdf5plugins_filters_and_ends_cleanly(hdf5):
+    hdf5("a.h5", {"u": np.ones((5, 99)), "t": T}, **hdf5plugin.Zstd())
     code = "import simlog; run = simlog.Dataset.open('a.h5')[0]; run.read()"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
 
 
-@pytest.mark.parametrize("name", ["a.npy", "a.h5"])
+@pytest.mark.parametrize("stored", ["flat", "npy", "npz", "netcdf3", "matlab"], indirect=True)
 @pytest.mark.parametrize("keep", [0, 4, -100])
-def test_a_file_that_was_cut_short_is_a_clear_error(hdf5, name, keep):
-    np.save(name, U) if name == "a.npy" else hdf5(name, {"u": U})
+def test_a_file_that_was_cut_short_is_a_clear_error(stored, keep):
+    name = stored(U)
     os.truncate(name, keep % os.path.getsize(name))
     with pytest.raises(StorageError, match=f"Cannot read .*{name}"):
         Dataset.open(name, time_axis=0)
@@ -363,7 +381,7 @@ def test_values_in_other_files_are_read_and_those_files_are_known(hdf5):
     with h5py.File("outer.h5", "w") as file:
         file.create_virtual_dataset("u", layout)
     (file,) = simlog.scene.source_of(Dataset.open("outer.h5", time_axis=0)[0]).files
-    assert sorted(map(os.path.relpath, file.elsewhere)) == ["joint.h5", "parts/a.h5", "raw.bin"]
+    assert sorted(map(os.path.relpath, file.elsewhere)) == ["joint.h5", "parts/a.h5"]
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -9,13 +9,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign._packing import packing_of
-from simlog._foreign._tree import NO_ARRAY, TEXT, Array, File, Tree, boxes, plain, reading
+from simlog._foreign.containers._decoding import coding_in
+from simlog._foreign.containers._tree import (
+    NO_ARRAY,
+    TEXT,
+    Array,
+    File,
+    Tree,
+    boxes,
+    plain,
+    reading,
+)
 from simlog._model import Picks
 from simlog._storage import Storage
-from simlog.errors import import_extra
+from simlog.errors import StorageError, import_extra
 
-MARKS = frozenset({"zarr.json", ".zgroup", ".zarray", ".zmetadata"})
+ZARR_MARKS = frozenset({"zarr.json", ".zgroup", ".zarray", ".zmetadata"})
 
 
 class _Zarr(File):
@@ -43,6 +52,16 @@ class _Zarr(File):
         node = _node(self, array.address, os.getpid())
         for box, room in boxes(array, picks, out):
             room[...] = node[box]
+        if may_have_gone(node, out):
+            name = "zarr.json" if node.metadata.zarr_format == 3 else ".zarray"
+            if not self.storage.has_file(f"{array.address}/{name}".lstrip("/")):
+                raise StorageError(f"{array.path!r} of {self.path} has been moved or deleted.")
+
+
+def may_have_gone(node: Any, values: NDArray[Any]) -> bool:
+    """Zarr takes a chunk that is not there for one of fill values. Only then need one ask."""
+    ends, fill = values.flat[[0, -1]], node.fill_value
+    return bool(((ends == (0 if fill is None else fill)) | (ends != ends)).any())
 
 
 @functools.lru_cache(maxsize=256)
@@ -62,13 +81,13 @@ def zarr_tree(storage: Storage) -> Tree:
         # Zarr lists its members in no fixed order.
         for path, node in [("", root), *sorted(members, key=lambda pair: pair[0])]:
             if isinstance(node, zarr.Array):
-                tree.arrays[path or "unnamed"] = _array(file, path, node)
+                tree.arrays[path or "unnamed"] = zarr_array(file, path, node)
             else:
                 tree.attrs[path] = plain(dict(node.attrs))
     return tree
 
 
-def _array(file: _Zarr, path: str, node: Any) -> Array:
+def zarr_array(file: File, path: str, node: Any) -> Array:
     attrs, dtype = dict(node.attrs), node.dtype
     dims = getattr(node.metadata, "dimension_names", None) or attrs.get("_ARRAY_DIMENSIONS")
     # xarray keeps CF's fill value as the array's own in version 2, and a float's as text in 3.
@@ -86,7 +105,7 @@ def _array(file: _Zarr, path: str, node: Any) -> Array:
         tuple(dims or [None] * node.ndim),
         plain(attrs),
         node.chunks,
-        packing_of(dtype, attrs),
+        coding_in(attrs),
         obstacle=NO_ARRAY if dtype.kind == "O" else None,
         address=path,
     )

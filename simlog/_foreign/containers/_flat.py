@@ -1,5 +1,6 @@
 """Arrays whose values lie side by side in a file, which are read without any library."""
 
+import abc
 import contextlib
 import functools
 import io
@@ -13,15 +14,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign._tree import NO_ARRAY, Array, File, Tree, reading
+from simlog._foreign.containers._tree import Array, File, reading
 from simlog._model import Picks, Shape, take
 from simlog._storage import Handle, Storage
-from simlog.errors import InputError, StorageError
+from simlog.errors import StorageError
 
 _CALL_BYTES = 16 << 10  # A system call takes about as long as moving this many.
 _SPAN_BYTES = 16 << 20  # the most that is read at once for a part of it
 _SPANS_AT_ONCE = 16
-_NPY_HEAD_BYTES = 16 << 10  # NumPy refuses a longer header.
+_READ_AHEAD = 64 << 10  # To a server, each of a library's many small reads would be a request.
+_FILES_UNPACKED = 4
 
 
 class SingleFile(File):
@@ -56,6 +58,68 @@ class SingleFile(File):
         finally:
             handle.close()
 
+    @contextlib.contextmanager
+    def stream(self) -> Iterator[io.BufferedReader]:
+        """For a library that parses the file."""
+        with reading(self.path), contextlib.closing(self.open()) as handle:
+            yield Stream(handle, self.stamp[0]).buffered()
+
+    def require_bytes(self, count: int) -> None:
+        if count > self.stamp[0]:
+            raise EOFError("the file ends before its values do")
+
+
+class PackedFile(SingleFile):
+    """An array whose address is a name can only be unpacked whole. The last files' are kept."""
+
+    @abc.abstractmethod
+    def unpack(self, name: str) -> dict[str, NDArray[Any]]:
+        """That array, and any that come with it."""
+
+    def read(self, array: Array, picks: Picks, out: NDArray[Any]) -> None:
+        if not isinstance(array.address, str):
+            super().read(array, picks, out)
+            return
+        arrays = _unpacked(self)
+        if array.address not in arrays:
+            arrays.update(self.unpack(array.address))
+        out[...] = take(arrays[array.address], picks)
+
+
+@functools.lru_cache(maxsize=_FILES_UNPACKED)
+def _unpacked(file: PackedFile) -> dict[str, NDArray[Any]]:
+    return {}
+
+
+class Stream(io.RawIOBase):
+    """A handle as a file object. The handle may be exchanged between reads."""
+
+    def __init__(self, handle: Handle, size: int) -> None:
+        self.handle, self._size, self._offset = handle, size, 0
+
+    def buffered(self) -> io.BufferedReader:
+        return io.BufferedReader(self, _READ_AHEAD)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._offset = offset + (0, self._offset, self._size)[whence]
+        return self._offset
+
+    def tell(self) -> int:
+        return self._offset
+
+    def readinto(self, buffer: Any) -> int:
+        # Past the end, a plain web server's whole file could not be told from the range asked for.
+        room = memoryview(buffer).cast("B")[: max(self._size - self._offset, 0)]
+        count = self.handle.read_into(self._offset, [room])
+        self._offset += count
+        return count
+
 
 def _stamp(handle: Handle) -> tuple[int, int]:
     if handle.descriptor is None:
@@ -74,9 +138,13 @@ class _ReadPlan(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _plan(shape: Shape, itemsize: int, counts: Shape, reaches: Shape, call: int) -> _ReadPlan:
+def _plan(
+    shape: Shape, itemsize: int, record: int, counts: Shape, reaches: Shape, call: int
+) -> _ReadPlan:
     """`reaches` go from each axis's first index to its last, negated if those are listed."""
     strides = [itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    if record:
+        strides[0] = record
     plans = []
     for split in range(len(shape) + 1):
         span = itemsize + sum(map(operator.mul, map(abs, reaches[split:]), strides[split:]))
@@ -92,7 +160,8 @@ def _plan(shape: Shape, itemsize: int, counts: Shape, reaches: Shape, call: int)
 
 def _read(handle: Handle, array: Array, picks: Picks, out: NDArray[Any], call: int) -> None:
     reaches = tuple([p[-1] - p[0] if type(p) is range else int(p[0] - p[-1]) for p in picks])
-    strides, split, span, is_dense = _plan(array.shape, out.itemsize, out.shape, reaches, call)
+    plan = _plan(array.shape, out.itemsize, array.record_bytes, out.shape, reaches, call)
+    strides, split, span, is_dense = plan
     start = array.address + int(sum(map(operator.mul, [pick[0] for pick in picks], strides)))
     if is_dense and span == out.nbytes:
         _fill(handle, start, out.reshape(-1).view(np.uint8).data)
@@ -137,31 +206,3 @@ def _announced(handle: Handle, offsets: list[int], span: int) -> Iterator[int]:
 def _fill(handle: Handle, offset: int, room: Any) -> None:
     if handle.read_into(offset, [room]) < len(room):
         raise EOFError("the file ends before its values do")
-
-
-class _Npy(SingleFile):
-    is_fortran = False
-
-    def read(self, array: Array, picks: Picks, out: NDArray[Any]) -> None:
-        if not self.is_fortran:
-            super().read(array, picks, out)
-            return
-        turned = np.empty(out.shape[::-1], out.dtype)
-        super().read(array._replace(shape=array.shape[::-1]), picks[::-1], turned)
-        out[...] = turned.T
-
-
-def npy_tree(storage: Storage) -> Tree:
-    file, npy = _Npy(storage), np.lib.format
-    with reading(file.path), contextlib.closing(file.open()) as handle:
-        head = io.BytesIO(handle.read(0, _NPY_HEAD_BYTES))
-        version = npy.read_magic(head)
-        if version[0] > 2:
-            raise InputError(f"{file.path} has records with names beyond Latin-1. Rename them.")
-        header = npy.read_array_header_1_0 if version[0] == 1 else npy.read_array_header_2_0
-        shape, file.is_fortran, dtype = header(head)
-        obstacle = NO_ARRAY if dtype.hasobject else None
-        if not obstacle and head.tell() + math.prod(shape) * dtype.itemsize > file.stamp[0]:
-            raise EOFError("the file ends before its values do")
-    array = Array(file, "unnamed", shape, dtype, (None,) * len(shape), {}, address=head.tell())
-    return Tree(file, {"unnamed": array._replace(obstacle=obstacle)}, {"": {}}, [])

@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign._packing import packing_of
-from simlog._foreign._tree import NO_ARRAY, TEXT, Array, File, Tree, boxes, plain
+from simlog._foreign.containers._decoding import coding_after_xarray
+from simlog._foreign.containers._hdf5 import hdf5_array, hdf5_attributes
+from simlog._foreign.containers._tree import NO_ARRAY, TEXT, Array, File, Tree, boxes, plain
+from simlog._foreign.containers._zarr import may_have_gone, zarr_array
 from simlog._model import Picks
 from simlog.arrays import adapter_for, to_numpy
 from simlog.errors import InputError, InputTypeError
 
 _SAMPLED = 1024  # An array of more values is a field, which opening must not read.
-_NAN_IS_MISSING = {"_FillValue": math.nan}
-_LAZY = ("h5py", "zarr", "dask")
 
 
 class _Memory(File):
@@ -41,9 +41,16 @@ class _Memory(File):
         for box, room in boxes(array, picks, out):
             part = array.address[box]
             # Dask's threads do not survive a fork, and it would wait for them for ever.
-            if os.getpid() != self.process and hasattr(part, "compute"):
-                part = part.compute(scheduler="synchronous")
-            room[...] = to_numpy(part) if _is_lazy(array.address) else np.asarray(part)
+            if hasattr(part, "dask"):
+                part = part.compute(
+                    scheduler=None if os.getpid() == self.process else "synchronous"
+                )
+            if np.ma.is_masked(part):
+                np.copyto(room, _filled(array.path, part))  # It refuses to make an integer of NaN.
+            else:
+                room[...] = np.asarray(part)
+        if _library(array.address) == "zarr" and may_have_gone(array.address, out):
+            sys.modules["zarr"].open_array(array.address.store_path, mode="r")  # Then this raises.
 
 
 class _Mapped:
@@ -86,25 +93,34 @@ def _add(tree: Tree, path: str, value: Any) -> None:
         group, _, name = path.rpartition("/")
         name = name or str("unnamed" if value.name is None else value.name)
         _add_variables(
-            tree, group and f"{group}/", {**value.coords.variables, name: value.variable}
+            tree,
+            group and f"{group}/",
+            {**value.coords.variables, name: value.variable},
+            value.coords,
         )
     elif xarray and isinstance(value, xarray.Dataset):
         tree.attrs[path] = plain(value.attrs)
-        _add_variables(tree, prefix, value.variables)
+        _add_variables(tree, prefix, value.variables, value.coords)
     elif isinstance(value, Mapping):
+        if _library(value) == "h5py" and hasattr(value, "attrs"):
+            tree.attrs[path] = plain(hdf5_attributes(value))
         for key, child in value.items():
             if not isinstance(key, str) or not key or "/" in key:
                 raise InputTypeError(f"An array's name is a str without a slash, not {key!r}.")
             _add(tree, prefix + key, child)
+    elif _library(value) == "h5py" and hasattr(value, "shape"):
+        if array := hdf5_array(tree.file, path, value):
+            tree.arrays[path] = array
+    elif _library(value) == "zarr" and hasattr(value, "shape"):
+        tree.arrays[path] = zarr_array(tree.file, path, value)._replace(address=value)
     elif isinstance(value, np.ma.MaskedArray):
-        tree.arrays[path] = _array(tree, path, _filled(path, value), None, _NAN_IS_MISSING)
+        tree.arrays[path] = _array(tree, path, _filled(path, value))._replace(nan_is_missing=True)
     else:
-        tree.arrays[path] = _array(tree, path, _indexable(path, value), None, {})
+        tree.arrays[path] = _array(tree, path, _indexable(path, value))
 
 
-def _is_lazy(value: Any) -> bool:
-    is_array = type(value).__module__.partition(".")[0] in _LAZY and getattr(value, "shape", None)
-    return bool(is_array) and value.dtype.kind in "biufc"
+def _library(value: Any) -> str:
+    return type(value).__module__.partition(".")[0]
 
 
 def _filled(path: str, masked: np.ma.MaskedArray) -> NDArray[Any]:
@@ -122,7 +138,7 @@ def _indexable(path: str, value: Any) -> Any:
     if is_whole and value.mode == "r" and value.filename and value.ndim > 1:
         return _Mapped(value)
     cls: type = type(value)
-    if adapter_for(cls) and not _is_lazy(value):
+    if adapter_for(cls) and _library(value) != "dask":
         return to_numpy(value)
     if isinstance(getattr(value, "dtype", None), np.dtype) and getattr(value, "shape", None):
         return value
@@ -134,20 +150,26 @@ def _indexable(path: str, value: Any) -> Any:
         ) from error
 
 
-def _add_variables(tree: Tree, prefix: str, variables: Mapping[Any, Any]) -> None:
+def _add_variables(tree: Tree, prefix: str, variables: Mapping[Any, Any], coords: Any) -> None:
+    beside = {name: one.dims for name, one in coords.variables.items() if one.dims != (name,)}
     for name, variable in variables.items():
         if variable.dtype.kind in "MO" and variable.ndim == 1 and _are_dates(variable):
             variable = _as_numbers(variable)
         path, dims = f"{prefix}{name}", tuple(map(str, variable.dims))
         values = variable.to_base_variable() if variable.ndim < 2 else variable
+        values = variable.data if variable.chunks else values
         values = variable.values if variable.dtype.kind == "O" else values
         if path in tree.arrays and not variable.equals(_variable(tree.arrays[path])):
             raise InputError(f"Two different arrays are named {path!r}. Rename one coordinate.")
-        # xarray has put NaN in place of the file's fill values.
-        fills = [variable.encoding.get(key) for key in ("_FillValue", "missing_value")]
-        is_decoded = variable.dtype.kind == "f" and any(one is not None for one in fills)
-        attrs = _NAN_IS_MISSING | variable.attrs if is_decoded else variable.attrs
-        tree.arrays[path] = _array(tree, path, values, dims, attrs)
+        attrs = dict(variable.attrs)
+        # As its file would say it.
+        placing = [str(one) for one, own in beside.items() if own and {*own} <= {*variable.dims}]
+        if placing and name not in coords:
+            attrs.setdefault("coordinates", " ".join(placing))
+        coding = coding_after_xarray(variable)
+        tree.arrays[path] = _array(tree, path, values)._replace(
+            dims=dims, attrs=plain(attrs), coding=coding
+        )
 
 
 def _variable(array: Array) -> Any:
@@ -167,24 +189,26 @@ def _as_numbers(variable: Any) -> Any:
     return sys.modules["xarray"].coders.CFDatetimeCoder().encode(dates)
 
 
-def _array(
-    tree: Tree, path: str, values: Any, dims: tuple[str, ...] | None, attrs: Mapping[str, Any]
-) -> Array:
+def _array(tree: Tree, path: str, values: Any) -> Array:
     dtype, shape = values.dtype, tuple(values.shape)
     if dtype.kind == "T" or (
         dtype.kind == "O" and all(isinstance(one, str) for one in np.asarray(values).flat)
     ):
         dtype = TEXT
+    is_masked = _library(values) == "dask" and np.ma.isMaskedArray(
+        sys.modules["dask.array.utils"].meta_from_array(values)  # what its chunks will be
+    )
     return Array(
         tree.file,
         path,
         shape,
-        dtype,
-        dims or (None,) * len(shape),
-        plain(attrs),
-        packing=packing_of(dtype, attrs),
+        np.promote_types(dtype, np.float32) if is_masked else dtype,
+        (None,) * len(shape),
+        {},
+        getattr(values, "chunksize", None),
         obstacle=NO_ARRAY if dtype != TEXT and dtype.hasobject else None,
         address=values,
+        nan_is_missing=is_masked,
     )
 
 
@@ -199,8 +223,8 @@ def _fingerprint(tree: Tree) -> str:
 def _token(array: Array) -> object:
     """Some of its values; or if those would have to be read or computed, where they come from."""
     values, encoding = array.address, getattr(array.address, "encoding", None)
-    if encoding is not None and values.chunks:
-        return values.data.name  # Dask's own token
+    if _library(values) == "dask":
+        return values.name  # its own token
     if encoding is None:
         is_lazy = type(values) is not np.ndarray
         origin = [getattr(values, key, None) for key in ("filename", "name", "store_path")]
@@ -209,7 +233,7 @@ def _token(array: Array) -> object:
             bool(encoding.keys() & {"source", "preferred_chunks"}),
             [encoding.get("source")],
         )
-    if array.obstacle or (is_lazy and math.prod(array.shape) > _SAMPLED):
+    if array.obstacle or array.view or (is_lazy and math.prod(array.shape) > _SAMPLED):
         return list(map(str, origin))
     steps = (slice(None, None, size // 5 + 1) for size in array.shape)
     return np.asarray(values[tuple(steps)] if array.ndim else values).tolist()

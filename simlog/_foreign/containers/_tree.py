@@ -1,15 +1,14 @@
-"""Every kind of file behind one face: a tree of arrays with attributes and names for their axes."""
+"""What every kind of file gives: its arrays, and the attributes of its groups."""
 
 import abc
 import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign._packing import Packing
 from simlog._model import Picks, Shape, take
 from simlog._secrets import printable_cause
 from simlog._storage import Storage
@@ -21,6 +20,7 @@ NO_ARRAY = "it holds references, or sequences of varying length"
 # What HDF5, netCDF and xarray keep among the attributes for themselves.
 _BOOKKEEPING = {"CLASS", "NAME", "REFERENCE_LIST", "DIMENSION_LIST", "DIMENSION_LABELS"}
 _BOOKKEEPING |= {"_ARRAY_DIMENSIONS", "_Netcdf4Dimid", "_Netcdf4Coordinates", "_NCProperties"}
+_BOOKKEEPING |= {"_nc3_strict"}
 
 
 class Array(NamedTuple):
@@ -33,10 +33,13 @@ class Array(NamedTuple):
     dims: tuple[str | None, ...]
     attrs: dict[str, Any]
     chunks: Shape | None = None
-    packing: Packing | None = None
+    coding: Mapping[str, Any] = {}  # the attributes that say how to decode it, with their types
     scales: tuple[tuple[str, ...], ...] = ()  # for each axis, the paths of its coordinates
     obstacle: str | None = None  # why it cannot be read
     address: Any = None  # the file's own
+    record_bytes: int = 0  # from one index of the first axis to the next, if others lie between
+    view: "Reader | None" = None  # gives the values, if they are not the file's as they stand
+    nan_is_missing: bool = False  # and no blow-up
 
     @property
     def ndim(self) -> int:
@@ -45,7 +48,7 @@ class Array(NamedTuple):
     def read(self, picks: Picks, out: NDArray[Any]) -> None:
         """`out` is C-contiguous and not empty, and has an axis for each of `picks`."""
         try:
-            self.file.read(self, picks, out)
+            (self.view or self.file).read(self, picks, out)
         except SimlogError:
             raise
         except Exception as error:
@@ -58,6 +61,10 @@ class Array(NamedTuple):
         if out.size:
             self.read(tuple(map(range, self.shape)), out)
         return out
+
+
+class Reader(Protocol):
+    def read(self, array: Array, picks: Picks, out: NDArray[Any]) -> None: ...
 
 
 class Tree(NamedTuple):

@@ -1,0 +1,127 @@
+"""Undoes what simlog's own exports to NetCDF and Zarr had to do to a run."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from simlog._foreign._attributes import ORIGINAL
+from simlog._foreign._builder import TrajectoryBuilder
+from simlog._foreign._parts import ArraySlice, Excerpt
+from simlog._foreign.containers import Array, Tree
+
+_NAME, _ADDED = ORIGINAL + "name", "simlog_added"
+
+
+def _frame_axes(tree: Tree, prefix: str = "") -> list[str]:
+    """The dimensions that have an array of frame numbers."""
+    first = tree.arrays.get(f"{prefix}frame")
+    axes = [first.dims[0]] if first and first.dims in (("frame",), ("time",)) else []
+    others = (one for one in tree.arrays.values() if one.attrs.get(_NAME) == "frame")
+    return list(map(str, axes if prefix else [*axes, *(one.dims[0] for one in others if one.ndim)]))
+
+
+def is_export(tree: Tree, prefix: str = "") -> bool:
+    return bool(_frame_axes(tree, prefix))
+
+
+def _added(attrs: dict[str, Any]) -> list[str]:
+    """The attributes that were not the run's, and "values" if the array itself was not."""
+    return str(attrs.get(_ADDED, "")).split()
+
+
+def _without_added(attrs: dict[str, Any]) -> dict[str, Any]:
+    added = (_NAME, _ADDED, *_added(attrs))
+    return {key: one for key, one in attrs.items() if key not in added}
+
+
+def series_of(tree: Tree) -> list[Tree]:
+    """A tree for each axis of frames, in which that is `frame`, and arrays have their own names."""
+    axes = list(dict.fromkeys(_frame_axes(tree)))
+    root = _without_added(tree.attrs[""])
+    if set(str(root.get("coordinates")).split()) <= tree.arrays.keys():
+        del root["coordinates"]
+    trees = {axis: tree._replace(arrays={}, attrs=tree.attrs | {"": root}) for axis in axes}
+    shapes = {one.dims for one in tree.arrays.values()}
+    used = {axis: {dim for dims in shapes if axis in dims for dim in dims} for axis in axes}
+    for path, array in tree.arrays.items():
+        dims = tuple("frame" if dim in axes else dim for dim in array.dims)
+        name = str(array.attrs.get(_NAME, path))
+        if "_FillValue" in _added(array.attrs):  # It only marks padding.
+            array = array._replace(nan_is_missing=False)
+        # A coordinate goes with the series that have its axis, and other static arrays with all.
+        own = [axis for axis in axes if axis in array.dims]
+        own = own or [axis for axis in axes if array.dims == (path,) and path in used[axis]]
+        for arrays in (trees[axis].arrays for axis in own or axes):
+            renamed = array._replace(dims=dims, attrs=_without_added(array.attrs))
+            arrays[path if name in arrays else name] = renamed
+    return list(trees.values())
+
+
+def undo(builder: TrajectoryBuilder, tree: Tree) -> None:
+    """`builder` has a series of `tree`."""
+    made_up = {path for path, one in tree.arrays.items() if "values" in _added(one.attrs)}
+    builder.drop_time_attributes()
+    cuts = {name: part for name, part in builder.parts.items() if isinstance(part, ArraySlice)}
+    spare, needed = set[str](), set[str | None]()
+    for name, part in cuts.items():
+        said = builder.annotations[name]
+        placed = [cuts[one].dims for one in said.get("coordinates", {}).values() if one in cuts]
+        for dim, own in zip(part.dims, said.get("dims") or part.dims, strict=True):
+            if dim not in cuts or dim == name or cuts[dim].moves:
+                continue
+            is_labels = cuts[dim].form.dtype.kind in "UT" and "components" in said
+            if dim != own or is_labels or (dim in made_up and [dim] in placed):
+                spare.add(dim)
+            elif dim in made_up and (intervals := _intervals(said.get("bounds", []), dim)):
+                spare.add(dim)
+                if not any(_fills(cuts[dim].array, *one) for one in intervals):
+                    del said["bounds"]  # The file has been cut since.
+                    needed.update(part.dims)
+    for name in spare.difference(needed):
+        builder.remove(name)
+    _take_off_padding(builder, cuts)
+
+
+def _intervals(bounds: Any, dim: str) -> list[Any]:
+    """Those that may be an axis's."""
+    return bounds if isinstance(bounds, list) else [bounds[dim]] if dim in bounds else []
+
+
+def _fills(coordinate: Array, low: float, high: float) -> bool:
+    """Whether its values are the centres or the nodes of even cells between those."""
+    values, count = coordinate.whole(), coordinate.shape[0]
+    centres, nodes = np.linspace(low, high, 2 * count + 1)[1::2], np.linspace(low, high, count)
+    return values.dtype.kind in "fiu" and any(
+        np.allclose(values, one, rtol=0, atol=1e-9 * abs(high - low)) for one in (centres, nodes)
+    )
+
+
+def _take_off_padding(builder: TrajectoryBuilder, cuts: dict[str, ArraySlice]) -> None:
+    """`<dim>_count` has the length of an axis in each frame, and `<leaf>_present` those without."""
+    used = {}
+
+    def column(name: str, default: int) -> list[int]:
+        part = cuts.get(name)
+        if part is None or not part.moves or part.kept or part.form.dtype.kind not in "biu":
+            return [default] * len(builder.numbers)
+        used[name] = True
+        return part.array.whole().tolist()
+
+    for name, part in cuts.items():
+        helpers = [f"{name}_present", *(f"{dim}_count" for dim in part.dims)]
+        if not part.moves or not cuts.keys() & helpers or name not in builder.parts:
+            continue
+        columns = list(map(column, helpers, (1, *part.form.shape)))
+        dtype = builder.attributes[name].pop(ORIGINAL + "dtype", part.form.dtype)
+        if np.dtype(dtype).kind not in "fc":
+            builder.annotations[name].pop("fill_value", None)
+        builder.stretches[name], start = [], 0
+        for (is_present, *shape), rows in itertools.groupby(zip(*columns, strict=False)):
+            frames = range(start, start := start + len(list(rows)))
+            if is_present:
+                shape = np.minimum(shape, part.form.shape).astype(int).tolist()
+                own = Excerpt(part, frames.start, tuple(shape), np.dtype(dtype))
+                builder.stretches[name].append((frames, own))
+    for name in used:
+        builder.remove(name)

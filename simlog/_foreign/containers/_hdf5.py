@@ -1,0 +1,320 @@
+"""HDF5 files, and so NetCDF-4's. h5py lists them, and decodes the arrays that are not flat."""
+
+import atexit
+import collections
+import contextlib
+import functools
+import importlib
+import math
+import secrets
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog._foreign.containers._decoding import coding_in, default_fill
+from simlog._foreign.containers._flat import SingleFile, Stream
+from simlog._foreign.containers._matlab import as_in_matlab
+from simlog._foreign.containers._tree import (
+    NO_ARRAY,
+    TEXT,
+    Array,
+    File,
+    Tree,
+    boxes,
+    last,
+    plain,
+    reading,
+)
+from simlog._foreign.containers._views import held, with_strings
+from simlog._foreign.containers._virtual import Parts, lies_elsewhere
+from simlog._model import Picks
+from simlog._storage import Handle, Storage, after_fork
+from simlog.errors import StorageError, import_extra
+
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_FILES_KEPT, _DATASETS_KEPT = 64, 16
+_DIRECT_BYTES = 256 << 10  # To copy less is quicker than to tell HDF5 where it goes.
+_BY_PATH = "by path"  # the address of an array that HDF5 reads only if it opens the file itself
+_PRIVATE_GROUPS = ("#refs#", "#subsystem#", "_types")  # MATLAB's and JLD2's
+# What h5py raises for a type or an object that it has no form for.
+_UNSUPPORTED = (OSError, KeyError, RuntimeError, TypeError, ValueError)
+
+# h5py does one thing at a time anyway. A fork must not happen in the middle of one.
+_lock = threading.RLock()
+after_fork(_lock.release, before=_lock.acquire, after_in_parent=_lock.release)
+
+
+@functools.cache
+def _h5py() -> Any:
+    h5py = import_extra("h5py", "hdf5")
+    with contextlib.suppress(ImportError):  # Only the arrays that use its filters need it.
+        importlib.import_module("hdf5plugin")
+    return h5py
+
+
+def superblock(handle: Handle) -> bytes | None:
+    """How HDF5's part of a file starts. A block of the user's own may come first."""
+    offset, size = 0, handle.size()
+    while offset + 12 <= size:
+        if (head := bytes(handle.read(offset, 12))).startswith(_SIGNATURE):
+            return head
+        offset = 2 * offset or 512
+    return None
+
+
+class _Parsed:
+    """What h5py has learnt of a file is kept, but no descriptor is, and no lock against writers."""
+
+    def __init__(self, file: SingleFile, handle: Handle) -> None:
+        self.stream = Stream(handle, file.stamp[0])
+        is_local = handle.descriptor is not None
+        self.root = _h5py().File(self.stream if is_local else self.stream.buffered(), "r")
+        self._datasets: dict[str, Any] = {}
+
+    def dataset(self, path: str) -> Any:
+        """An open dataset keeps its last chunks."""
+        if path not in self._datasets:
+            if len(self._datasets) == _DATASETS_KEPT:
+                del self._datasets[next(iter(self._datasets))]
+            self._datasets[path] = self.root[path]
+        return self._datasets[path]
+
+
+_parsed: collections.OrderedDict[str, _Parsed] = collections.OrderedDict()
+
+
+@atexit.register
+def _close_all() -> None:
+    """HDF5 would close them itself, by calling a Python that is gone."""
+    with _lock:
+        while _parsed:
+            _parsed.popitem()[1].root.close()
+
+
+class _Hdf5(SingleFile):
+    def __init__(self, storage: Storage) -> None:
+        super().__init__(storage)
+        self._key = secrets.token_hex(16)
+        with reading(self.path), contextlib.closing(storage.open("")) as handle:
+            self.is_local = handle.descriptor is not None
+            head = superblock(handle) if self.is_local else None
+        # Version 3 of the superblock has a flag for a writer that lets others read meanwhile.
+        self.is_swmr = head is not None and head[8] >= 3 and bool(head[11] & 4)
+        self.parts = Parts(self.by_path)
+
+    @property
+    def elsewhere(self) -> list[str]:
+        return list(self.parts.stamps)
+
+    def by_path(self, path: str) -> Any:
+        """HDF5 would refuse to open a file twice in different ways, but for another driver."""
+        way = {"swmr": True} if self.is_swmr else {"driver": "stdio", "locking": False}
+        return _h5py().File(path, "r", **way)
+
+    def parsed(self, handle: Handle) -> _Parsed:
+        """Call it with the lock held."""
+        if self._key not in _parsed:
+            if len(_parsed) >= _FILES_KEPT:
+                _parsed.popitem(last=False)[1].root.close()
+            _parsed[self._key] = _Parsed(self, handle)
+        _parsed.move_to_end(self._key)
+        found = _parsed[self._key]
+        found.stream.handle = handle
+        return found
+
+    def read(self, array: Array, picks: Picks, out: NDArray[Any]) -> None:
+        if type(array.address) is int:
+            super().read(array, picks, out)
+            return
+        if array.address is None:
+            with _lock, contextlib.closing(self.open()) as handle:
+                _decode(self.parsed(handle).dataset(array.path), array, picks, out)
+            return
+        if not self.is_swmr:  # Its writer only adds to it.
+            self.open().close()
+            self.parts.require_unchanged()
+        with _lock, self.by_path(self.path) as root:
+            if any(np.less(root[array.path].shape, array.shape)):
+                raise StorageError(f"{self.path} has shrunk since it was opened. Open it again.")
+            _decode(root[array.path], array, picks, out)
+
+
+def _decode(dataset: Any, array: Array, picks: Picks, out: NDArray[Any]) -> None:
+    for box, room in boxes(array, picks, out):
+        if array.dtype == TEXT:
+            room[...] = dataset.asstr()[box]
+        elif room.nbytes < _DIRECT_BYTES or array.dtype.kind not in "iuf":
+            room[...] = dataset[box]
+        else:
+            space = dataset.id.get_space()
+            starts, steps = tuple([one.start for one in box]), tuple([one.step for one in box])
+            space.select_hyperslab(starts, room.shape, steps)
+            dataset.id.read(_h5py().h5s.create_simple(room.shape), space, room)
+
+
+def hdf5_tree(storage: Storage) -> Tree:
+    file = _Hdf5(storage)
+    with reading(file.path), _lock, contextlib.ExitStack() as stack:
+        if file.is_swmr:
+            root = stack.enter_context(file.by_path(file.path))
+        else:
+            root = file.parsed(stack.enter_context(contextlib.closing(file.open()))).root
+        return _Listing(file, root, stack).tree
+
+
+def hdf5_attributes(node: Any) -> dict[str, Any]:
+    attrs = {}
+    for key in node.attrs:
+        try:
+            value = None if key.endswith("_LIST") else node.attrs[key]
+        except _UNSUPPORTED:
+            value = "(h5py cannot read this attribute)"
+        if isinstance(value, _h5py().Empty):
+            value = "" if value.dtype.kind == "S" else []
+        attrs[key] = value
+    return attrs
+
+
+def _is_netcdf_dimension(attrs: dict[str, Any]) -> bool:
+    return "not a netCDF var" in str(attrs.get("NAME"))
+
+
+def _described(file: File, path: str, dataset: Any, attrs: dict[str, Any]) -> Array:
+    """An axis has its label, or else the name of its first scale."""
+    shape, dtype, obstacle = dataset.shape, dataset.dtype, None
+    dims = plain(attrs.get("DIMENSION_LABELS", [None] * len(shape)))
+    scales: list[tuple[str, ...]] = []
+    if "DIMENSION_LIST" in attrs:
+        scales = [tuple(one.name[1:] for one in dim.values()) for dim in dataset.dims]
+        dims = [dim or (own and last(own[0])) for dim, own in zip(dims, scales, strict=True)]
+    elif plain(attrs.get("CLASS")) == "DIMENSION_SCALE" and len(shape) == 1:
+        dims, scales = [last(path)], [(path,)]
+    if (dtype.metadata or {}).get("vlen") in (str, bytes):
+        dtype = TEXT
+    elif dtype.hasobject or dtype.shape:
+        obstacle = NO_ARRAY if dtype.hasobject else "its values are arrays themselves"
+    coding = coding_in(attrs)
+    # netCDF's library tells HDF5 its fill value.
+    if scales and (default := default_fill(dtype)) and dataset.fillvalue in default.values():
+        coding |= default
+    dims = tuple(dim or None for dim in dims)
+    return Array(
+        file, path, shape, dtype, dims, plain(attrs), dataset.chunks, coding, (*scales,), obstacle
+    )
+
+
+def hdf5_array(file: File, path: str, dataset: Any) -> Array | None:
+    """Of a dataset that the program has opened. None if it has no values."""
+    attrs = hdf5_attributes(dataset)
+    if dataset.shape is None or _is_netcdf_dimension(attrs):
+        return None
+    array = _described(file, path, dataset, attrs)
+    array = array._replace(address=dataset.asstr() if array.dtype == TEXT else dataset)
+    if lies_elsewhere(dataset.id.get_create_plist()):
+        array = Parts(lambda part: _h5py().File(part, "r")).checked(array, dataset, [])
+    return as_in_matlab(array)
+
+
+class _Listing:
+    def __init__(self, file: _Hdf5, root: Any, stack: contextlib.ExitStack) -> None:
+        self._file, self._is_openpmd = file, "openPMD" in root.attrs
+        self._is_netcdf = "_NCProperties" in root.attrs or "_nc3_strict" in root.attrs
+        self._by_path = functools.cache(lambda: stack.enter_context(file.by_path(file.path)))
+        self.tree = Tree(file, {}, {}, [])
+        self._group("", root, [])
+        self._label_scales()
+        if self._is_netcdf:
+            self._as_in_netcdf()
+
+    def _group(self, path: str, group: Any, ancestors: list[Any]) -> None:
+        h5py, attrs = _h5py(), hdf5_attributes(group)
+        if self._is_openpmd and {"value", "shape"} <= attrs.keys():  # an array of one value
+            value, shape = np.squeeze(attrs.pop("value")), np.ravel(attrs.pop("shape")).tolist()
+            array = held(self._file, path, value, tuple(map(int, shape)))
+            self.tree.arrays[path] = array._replace(attrs=plain(attrs))
+            return
+        self.tree.attrs[path] = plain(attrs)
+        for name in sorted(set(group).difference(() if path else _PRIVATE_GROUPS)):
+            inner = f"{path}/{name}" if path else name
+            is_hard = group.id.links.get_info(name.encode()).type == h5py.h5l.TYPE_HARD
+            try:
+                node = h5py.h5o.open(group.id, name.encode()) if is_hard else None
+                if isinstance(node, h5py.h5d.DatasetID):
+                    self._dataset(inner, node)
+                    continue
+            except _UNSUPPORTED as error:
+                self._refuse(inner, f"h5py cannot read it: {error}")
+                continue
+            if node is None or node in (*ancestors, group.id):
+                self.tree.notes.append(f"The link {inner!r} is not followed.")
+            elif isinstance(node, h5py.h5g.GroupID):
+                self._group(inner, h5py.Group(node), [*ancestors, group.id])
+
+    def _refuse(self, path: str, why: str) -> None:
+        self.tree.arrays[path] = Array(self._file, path, (), np.dtype("V0"), (), {}, obstacle=why)
+
+    def _dataset(self, path: str, node: Any) -> None:
+        h5py, file, storage = _h5py(), self._file, node.get_create_plist()
+        is_elsewhere = lies_elsewhere(storage)
+        if is_elsewhere and not file.is_local:
+            self._refuse(path, "its values are in other files, which HDF5 finds only on a disk")
+            return
+        dataset = self._by_path()[path] if is_elsewhere else h5py.Dataset(node)
+        attrs = hdf5_attributes(dataset)
+        self._is_netcdf |= _is_netcdf_dimension(attrs) or "_Netcdf4Dimid" in attrs
+        if dataset.shape is None:  # It has no values, not even a shape.
+            self.tree.attrs[path] = plain(attrs)
+            return
+        if _is_netcdf_dimension(attrs):
+            return
+        array = _described(file, path, dataset, attrs)
+        is_by_path = is_elsewhere or file.is_swmr
+        array = array._replace(address=_BY_PATH if is_by_path else _offset(node, array.dtype))
+        for code, _, _, name in map(storage.get_filter, range(storage.get_nfilters())):
+            if not h5py.h5z.filter_avail(code):
+                why = (
+                    f"it needs the filter {code} ({plain(name)}), and hdf5plugin has the usual ones"
+                )
+                array = array._replace(obstacle=why)
+        if is_elsewhere:
+            array = file.parts.checked(array, dataset, self.tree.notes)
+        self.tree.arrays[path] = as_in_matlab(array)
+
+    def _label_scales(self) -> None:
+        """A scale runs along the axis that it is attached to, under that axis's name."""
+        arrays = self.tree.arrays
+        for array in [one for one in arrays.values() if one.scales != ((one.path,),)]:
+            for dim, size, scales in zip(array.dims, array.shape, array.scales, strict=False):
+                for path in scales:
+                    # A writer that was stopped leaves the times a record ahead or behind.
+                    if (
+                        path in arrays
+                        and arrays[path].ndim == 1
+                        and abs(arrays[path].shape[0] - size) < 2
+                    ):
+                        arrays[path] = arrays[path]._replace(dims=(dim,))
+
+    def _as_in_netcdf(self) -> None:
+        def bare(attrs: dict[str, Any]) -> dict[str, Any]:
+            """netCDF stores a number as a list of one."""
+            return {k: v[0] if type(v) is list and len(v) == 1 else v for k, v in attrs.items()}
+
+        _, arrays, groups, _ = self.tree
+        groups.update({path: bare(attrs) for path, attrs in groups.items()})
+        for path, array in with_strings(arrays).items():
+            # Whichever library has written it, no float this large is meant.
+            coding = default_fill(array.dtype) if array.dtype.kind == "f" else {}
+            arrays[path] = array._replace(
+                attrs=bare(array.attrs), coding={**array.coding, **coding}
+            )
+
+
+def _offset(node: Any, dtype: np.dtype[Any]) -> int | None:
+    """Where its values start, if they lie there as NumPy holds them."""
+    if dtype.kind not in "biufc" or (offset := node.get_offset()) is None:
+        return None
+    is_whole = node.get_storage_size() == math.prod(node.shape) * dtype.itemsize
+    is_same = node.get_type() == _h5py().h5t.py_create(dtype, logical=True)
+    return offset if is_whole and is_same else None
