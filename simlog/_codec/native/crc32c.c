@@ -26,7 +26,7 @@ static uint32_t by_table(uint32_t crc, const uint8_t *data, size_t size) {
 #define WITH_CRC __attribute__((target("sse4.2,pclmul")))
 
 /* STRIPE_FACTOR is x^(8 STRIPE - 33) modulo the polynomial, reflected. */
-enum { STRIPE = 512 };
+enum { STRIPE = 512, MOST_STRIPES = 8 };
 #define STRIPE_FACTOR 0xdd7e3b0c
 
 static bool has_instruction(void) {
@@ -40,18 +40,26 @@ WITH_CRC static uint64_t skip_stripe(uint64_t state) {
     return _mm_crc32_u64(0, (uint64_t)_mm_cvtsi128_si64(product));
 }
 
-/* The instruction takes three cycles and can start in each, so three stripes run side by side. */
+/* Goes on through `count` stripes, which run side by side. */
+WITH_CRC SPECIALISED uint64_t by_stripes(uint64_t state, const uint8_t *data, size_t count) {
+    uint64_t states[MOST_STRIPES] = {state};
+    for (size_t i = 0; i < STRIPE; i += 8) {
+        _Pragma("GCC unroll 8") for (size_t k = 0; k < count; k++) {
+            states[k] = _mm_crc32_u64(states[k], load_word(data + k * STRIPE + i));
+        }
+    }
+    for (size_t k = 1; k < count; k++) states[0] = skip_stripe(states[0]) ^ states[k];
+    return states[0];
+}
+
+/* The instruction takes three cycles, and from one to three can start in each. */
 WITH_CRC static uint32_t by_instruction(uint32_t crc, const uint8_t *data, size_t size) {
     uint64_t state = crc;
-    for (; size >= 3 * STRIPE; size -= 3 * STRIPE, data += 3 * STRIPE) {
-        uint64_t second = 0, third = 0;
-        for (size_t i = 0; i < STRIPE; i += 8) {
-            state = _mm_crc32_u64(state, load_word(data + i));
-            second = _mm_crc32_u64(second, load_word(data + STRIPE + i));
-            third = _mm_crc32_u64(third, load_word(data + 2 * STRIPE + i));
-        }
-        state = skip_stripe(skip_stripe(state) ^ second) ^ third;
-    }
+    for (; size >= MOST_STRIPES * STRIPE;
+         size -= MOST_STRIPES * STRIPE, data += MOST_STRIPES * STRIPE)
+        state = by_stripes(state, data, MOST_STRIPES);
+    for (; size >= 3 * STRIPE; size -= 3 * STRIPE, data += 3 * STRIPE)
+        state = by_stripes(state, data, 3);
     for (; size >= 8; size -= 8, data += 8) state = _mm_crc32_u64(state, load_word(data));
     if (size >= 4) {
         uint32_t half;

@@ -98,6 +98,27 @@ static bool is_plane(const Job *job) {
            (uintptr_t)job->box->data % sizeof(Lane) == 0;
 }
 
+/* Copies the rows of a box to one plane, or back. A volume's rows are short and far apart, so the
+ * loop is tight enough for many to be on their way at once, with those of the next tile. */
+SPECIALISED void copy_rows(Lane *values, uint8_t *box, Rows *rows, bool to_plane) {
+    size_t size = rows->length * sizeof(Lane);
+    ptrdiff_t count = rows->ndim > 1 ? rows->axes[1].length : 1;
+    ptrdiff_t stride = rows->ndim > 1 ? rows->axes[1].stride[0] : 0;
+    rows->axes[1].length = 1, rows->axes[1].index = 0;
+    do {
+        uint8_t *row = box + rows->offset[0];
+        for (ptrdiff_t i = 0; i < count; i++, values += rows->length) {
+            uint8_t *place = row + i * stride;
+            __builtin_prefetch((const void *)((uintptr_t)place + 2 * size - 1), 0, 2);
+            for (size_t at = 0; at < size; at += sizeof(Lanes)) {
+                at = MIN(at, size - sizeof(Lanes));
+                if (to_plane) store((uint8_t *)values + at, load(place + at));
+                else store(place + at, load((uint8_t *)values + at));
+            }
+        }
+    } while (rows_next(rows));
+}
+
 /* Fills the job's planes from its box, or its box from its planes. */
 static void transfer(const Job *job, bool to_planes) {
     const Geometry *geometry = &job->geometry;
@@ -108,7 +129,11 @@ static void transfer(const Job *job, bool to_planes) {
     Rows rows;
     rows_start(&rows, box->strides, NULL, box->shape, box->ndim, item_size);
     size_t points = rows.length * item_size / point_size;
-    if (rows.step[0] == (ptrdiff_t)item_size && points >= 8) {
+    bool has_rows = rows.step[0] == (ptrdiff_t)item_size && points >= 8;
+    if (has_rows && point_size == sizeof(Lane) && geometry->planes == 1) {
+        if (to_planes) copy_rows(values, box->data, &rows, true);
+        else copy_rows(values, box->data, &rows, false);
+    } else if (has_rows) {
         do {
             uint8_t *row = (uint8_t *)box->data + rows.offset[0];
             if (to_planes) split(values, row, points, geometry);

@@ -64,23 +64,39 @@ SPECIALISED Lanes accumulate(Lanes sums[], Lanes residuals, size_t at, size_t or
     return residuals;
 }
 
-/* The same for a line of the cache, which is two vectors. */
-SPECIALISED void sum_line(Lane *target, const Lane *source, Lanes sums[2][MOST_ORDER], size_t at,
-                          size_t order) {
-    EACH(k, 2) store(target + k * WIDE, accumulate(sums[k], load(source + k * WIDE), at, order));
+/* Undoes accumulate(). */
+SPECIALISED Lanes subtract(Lanes sums[], Lanes values, size_t at, size_t order) {
+    EACH(k, MIN(at, order)) {
+        Lanes before = sums[k];
+        sums[k] = values;
+        values -= before;
+    }
+    if (at < order) sums[at] = values;
+    return values;
 }
 
-/* Undoes `order` differences along one of the first two axes, in strips. It goes from the right, so
- * that what spills over the end of a row is replaced. */
-SPECIALISED void integrate_down(Lane *target, const Lane *source, Along view, size_t order) {
+/* One of the two for a line of the cache, which is two vectors. */
+SPECIALISED void pass_line(Lane *target, const Lane *source, Lanes sums[2][MOST_ORDER], size_t at,
+                           size_t order, bool adds) {
+    EACH(k, 2) {
+        Lanes lanes = load(source + k * WIDE);
+        lanes = adds ? accumulate(sums[k], lanes, at, order) : subtract(sums[k], lanes, at, order);
+        store(target + k * WIDE, lanes);
+    }
+}
+
+/* Takes `order` differences along one of the first two axes, or undoes them if it `adds`. It goes
+ * in strips from the right, so that what spills over the end of a row is replaced. */
+SPECIALISED void pass_down(Lane *target, const Lane *source, Along view, size_t order, bool adds) {
     size_t inner = view.inner, block = view.length * inner;
     for (size_t start = 0; start < view.outer * block; start += block)
         for (size_t strip = (inner + 2 * WIDE - 1) / (2 * WIDE); strip--;) {
             Lanes sums[2][MOST_ORDER];
             size_t at = start + strip * 2 * WIDE;
-            EACH(row, order) sum_line(target + at, source + at, sums, row, order), at += inner;
+            EACH(row, order)
+            pass_line(target + at, source + at, sums, row, order, adds), at += inner;
             for (; at < start + block; at += inner)
-                sum_line(target + at, source + at, sums, order, order);
+                pass_line(target + at, source + at, sums, order, order, adds);
         }
 }
 
@@ -149,40 +165,42 @@ SPECIALISED void integrate_pieces(Lane *target, const Lane *source, Along view, 
     }
 }
 
-SPECIALISED void integrate_as(Lane *target, const Lane *source, Along view, size_t order) {
-    if (view.inner > 1) integrate_down(target, source, view, order);
+SPECIALISED void pass_as(Lane *target, const Lane *source, Along view, size_t order, bool adds) {
+    if (!adds) pass_down(target, source, view, order, false);
+    else if (view.inner > 1) pass_down(target, source, view, order, true);
     else if (view.outer >= WIDE) integrate_rows(target, source, view, order);
     else integrate_pieces(target, source, view, order);
 }
 
-/* Undoes `order` differences along an axis. It may write a few vectors too many. */
-static void integrate(Lane *restrict target, const Lane *restrict source, Along view,
-                      size_t order) {
+/* Undoes `order` differences along an axis if it `adds`, and otherwise takes them along one of the
+ * first two. It may write a few vectors too many. */
+static void pass(Lane *restrict target, const Lane *restrict source, Along view, size_t order,
+                 bool adds) {
     switch (order) {
-    case 1: integrate_as(target, source, view, 1); break;
-    case 2: integrate_as(target, source, view, 2); break;
-    case 3: integrate_as(target, source, view, 3); break;
-    case 4: integrate_as(target, source, view, 4); break;
-    case 5: integrate_as(target, source, view, 5); break;
-    case 6: integrate_as(target, source, view, 6); break;
-    case 7: integrate_as(target, source, view, 7); break;
-    default: integrate_as(target, source, view, MOST_ORDER);
+    case 1: pass_as(target, source, view, 1, adds); break;
+    case 2: pass_as(target, source, view, 2, adds); break;
+    case 3: pass_as(target, source, view, 3, adds); break;
+    case 4: pass_as(target, source, view, 4, adds); break;
+    case 5: pass_as(target, source, view, 5, adds); break;
+    case 6: pass_as(target, source, view, 6, adds); break;
+    case 7: pass_as(target, source, view, 7, adds); break;
+    default: pass_as(target, source, view, MOST_ORDER, adds);
     }
 }
 
 /* Takes the differences of `orders` along the axes. Returns the buffer that holds the result. */
 static Lane *to_differences(Lane *values, Lane *spare, const size_t axes[3],
                             const uint8_t orders[3]) {
-    for (int axis = 0; axis < 3; axis++) {
-        Along view = along(axes, axis);
-        size_t order = orders[axis];
-        for (size_t done = 0; done < order; done += 2, swap(&values, &spare)) {
-            if (axis == 2 && done + 2 == order)
-                differentiate_rows(spare, values, view, order, true);
-            else if (done + 2 <= order) differentiate(spare, values, view, done, true);
-            else if (axis == 2) differentiate_rows(spare, values, view, order, false);
-            else differentiate(spare, values, view, done, false);
-        }
+    for (int axis = 0; axis < 2; axis++) {
+        if (!orders[axis]) continue;
+        pass(spare, values, along(axes, axis), orders[axis], false);
+        swap(&values, &spare);
+    }
+    Along view = along(axes, 2);
+    for (size_t order = orders[2], done = 0; done < order; done += 2, swap(&values, &spare)) {
+        if (done + 2 < order) differentiate(spare, values, view, done, true);
+        else if (done + 2 == order) differentiate_rows(spare, values, view, order, true);
+        else differentiate_rows(spare, values, view, order, false);
     }
     return values;
 }
@@ -192,7 +210,7 @@ static Lane *from_differences(Lane *values, Lane *spare, const size_t axes[3],
                               const uint8_t orders[3]) {
     for (int axis = 2; axis >= 0; axis--) {
         if (!orders[axis]) continue;
-        integrate(spare, values, along(axes, axis), orders[axis]);
+        pass(spare, values, along(axes, axis), orders[axis], true);
         swap(&values, &spare);
     }
     return values;
