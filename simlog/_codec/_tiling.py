@@ -13,6 +13,7 @@ _COMPONENTS = 9  # The codec takes trailing axes with up to this many entries in
 # Grids over _LARGE_GRID are often read in parts. Finer tiles then spare more than they cost.
 _TILE_BYTES, _FINE_TILE_ITEMS, _LARGE_GRID = 1 << 16, 1 << 12, 1 << 21
 _BAND_ROWS = 64
+_GROUP = 16  # values that the codec takes at a time
 
 
 @functools.lru_cache(maxsize=1024)
@@ -46,6 +47,11 @@ def tile_shape(
         # Of equals the first, as long rows are quicker.
         axis = 0 if is_band else sides.index(max(sides))
         sides[axis] = _shorter(shape[axis], sides[axis])
+    is_one_piece = axes and components == 1 and tuple(sides[1:]) == shape[1:axes]
+    if is_one_piece and wanted == _TILE_BYTES and sides[0] >= 2 * _GROUP:
+        # To be used where it lies, it must also have whole groups.
+        step = _GROUP // math.gcd(_GROUP, math.prod(sides[1:]))
+        sides[0] = min(sides[0] + -sides[0] % step, shape[0])
     return (*sides, *shape[axes:])
 
 

@@ -30,3 +30,4 @@ from simlog._storage._threads import (
     threads_for,
 )
 from simlog._storage._turns import take_turn
+from simlog._storage._write_ahead import WriteAheadDisk

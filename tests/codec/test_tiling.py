@@ -37,6 +37,7 @@ def test_large_grids_get_fine_square_tiles_for_their_crops_and_planes():
 def test_narrow_grids_get_bands_of_whole_rows_unless_size_comes_first():
     assert tile_shape((256, 256), np.dtype("f4")) == (64, 256)
     assert tile_shape((256, 256), np.dtype("f4"), compact=True) == (128, 128)
+    assert tile_shape((250, 300), np.dtype("f4")) == (52, 300)
 
 
 @pytest.mark.parametrize("shape", [(2**38,), (2**19, 2**19), (6501,) * 3, (4507, 4507, 4507, 3)])

@@ -66,8 +66,9 @@ def _outline(
     is_in_attribute = is_in_attribute or noted(node, "attribute") is not None
     about = description(node.about)
     domain = {key: about[key] for key in _DOMAIN if key in about}
-    shared = Outline(None, node.partial, json.dumps(domain) if domain else "")
-    shared = shared._replace(is_constant=node.shared)
+    shared = Outline(
+        None, node.partial, json.dumps(domain) if domain else "", is_constant=node.shared
+    )
     if node.index < 0:
         tuned = _tuned_keys(node, is_tuned)
         children = {

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from simlog._model import Snapshot, whole_number
-from simlog._storage import Storage, disk_of, storage_at
+from simlog._storage import Storage, WriteAheadDisk
 from simlog._store import Recorder, Saved, moment_of, open_checkpoint
 from simlog.arrays import reading_as, to_numpy
 from simlog.errors import IncompatibleStructs, InputError, InputTypeError, SimlogError, listed, warn
@@ -94,7 +94,7 @@ class Restarts:
                 return recorder.checkpoints.start(self._moment(marks)).path
 
             path = self.writers.on_first("checkpoint", start, keep, marks.label)
-            self.writers.write_checkpoint(disk_of(storage_at(path)), snapshot, progress)
+            self.writers.write_checkpoint(WriteAheadDisk(path), snapshot, progress)
             self.writers.on_first("checkpoint", lambda: self._publish(keep))
 
     def _moment(self, marks: Moment) -> Moment:

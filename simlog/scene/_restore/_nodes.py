@@ -1,5 +1,6 @@
 """What stored nodes say of themselves, and their values without a template."""
 
+import functools
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -16,9 +17,15 @@ Values = Mapping[str, Stored]
 _NOTES = ("class", "class of keys", "identity", "memory order", "view", "attribute", "versions")
 
 
+@functools.lru_cache(maxsize=256)
+def _parsed(about: str) -> Mapping[str, Any]:
+    """The weights of a model all say the same. The result is shared, so do not change it."""
+    return json.loads(about or "{}")
+
+
 def noted(node: Node, what: str = "class") -> str | None:
     """One of the notes that a node has in a checkpoint, a deque or a state_dict."""
-    name = json.loads(node.about).get(what) if node.about else None
+    name = _parsed(node.about).get(what) if node.about else None
     return name if isinstance(name, str) else None
 
 
@@ -30,7 +37,9 @@ def attributes_in(node: Node) -> list[Node]:
 
 def description(about: str) -> dict[str, Any]:
     """What an adapter has said."""
-    return {key: one for key, one in json.loads(about or "{}").items() if key not in _NOTES}
+    keys = [key for key in _parsed(about) if key not in _NOTES]
+    own = json.loads(about) if keys else {}
+    return {key: own[key] for key in keys}
 
 
 def assembled(node: Node, children: list[Any]) -> Any:
