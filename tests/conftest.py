@@ -80,6 +80,12 @@ def record():
 
 
 @pytest.fixture
+def unfolded(monkeypatch):
+    """Small scenes keep their manifest, mark and index in files, as large ones do."""
+    monkeypatch.setattr("simlog._format.journal._appender.MOST_FOLDED_BYTES", 0)
+
+
+@pytest.fixture
 def flip():
     def flip_bit(file, position):
         with open(file, "r+b") as stream:

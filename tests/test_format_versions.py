@@ -214,7 +214,7 @@ def test_an_upgrade_that_fails_changes_nothing(tmp_path, file_size_limit, flip, 
 
 
 @pytest.mark.parametrize("format", ["log", "npz", "phiflow1"])
-def test_a_new_scene_has_version_3(tmp_path, format):
+def test_a_new_scene_has_version_3(tmp_path, unfolded, format):
     with simlog.Scene.open(tmp_path, format=format) as scene:
         scene.write({"u": 1})
     (tmp_path / "store/index").unlink()

@@ -100,6 +100,7 @@ class FastAppender:
         method: int,
         keyframes: int,
         chain: Buffer | None,
+        streak: Buffer,
         queue_bytes: int,
         /,
     ) -> None: ...

@@ -15,3 +15,4 @@ from simlog._frames._pairing import (
 )
 from simlog._frames._side_by_side import SideBySide, comparable_descriptions
 from simlog._frames._thinning import with_needed_frames
+from simlog._frames._timeline import Latest, Timeline, timeline_of

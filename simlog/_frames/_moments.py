@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from simlog._frames._timeline import timeline_of
 from simlog._model import Kind, Node, Source, Stored, View, item_key, layout_of, view_of
 from simlog.errors import InputError, Malformed, MissingDataError
 
@@ -63,19 +64,13 @@ def moment_at(source: Source, time: float) -> Moment:
 
 def _latest_of_each_view(source: Source, time: float) -> list[tuple[int, View]]:
     """The newest comes first."""
-    frames, times = source.frames(), source.times()
     limit = time + _ROUNDING * abs(time)
     with np.errstate(over="ignore"):
         single = np.float32(time)
     if float(str(single)) == time:  # 0.1 also means the float32 that prints so.
         limit = max(limit, float(single))
-    found = []
-    for view, having in source.views():
-        own = times[np.searchsorted(frames, having)]
-        if (is_reached := own <= limit).any():
-            newest = own[is_reached].max()
-            found.append((newest, int(having[own == newest][-1]), view))
-    if not found:
+    if not (found := source.latest(limit) or timeline_of(source).latest(limit)):
+        times = source.times()
         known, units = times[~np.isnan(times)], source.time_units()
         show = units.show if units else "{:g}".format
         start = f"Its first is {show(known.min())}." if len(known) else "No frame has a time."

@@ -116,6 +116,10 @@ class Source(abc.ABC):
         """`array[index]`, with no axes for one value, if there is a quicker way than `read`."""
         return None
 
+    def latest(self, time: float) -> list[tuple[float, int, View]] | None:
+        """`Timeline.latest`, if the source keeps one."""
+        return None
+
     def tile(self, frame: int, name: str) -> Shape | None:
         """The shape of the parts of a leaf that are decoded by themselves, where it is known."""
         return None

@@ -2,6 +2,9 @@
 
 import builtins
 import contextlib
+import errno
+import functools
+import operator
 import os
 import secrets
 import shutil
@@ -12,8 +15,11 @@ from simlog._storage import _growing
 from simlog._storage._growing import GrowingFile
 from simlog._storage._interface import Handle, Status, Storage, attempt, scatter
 from simlog._storage._locks import Lock, is_locked
+from simlog._storage._threads import each
 from simlog.errors import storage_error
 from simlog.records import Buffer
+
+_SYNCS_AT_ONCE = 4
 
 
 class DiskHandle:
@@ -25,6 +31,8 @@ class DiskHandle:
             self.descriptor: Any = os.open(path, os.O_RDONLY)
         except FileNotFoundError:
             raise
+        except NotADirectoryError as error:
+            raise FileNotFoundError(errno.ENOENT, error.strerror, path) from None
         except OSError as error:
             raise storage_error(f"open {path}", error) from error
 
@@ -196,6 +204,11 @@ class Disk(Storage):
 
     def sync(self, name: str = "") -> None:
         _growing.sync_path(self._at(name))
+
+    def sync_each(self, names: Sequence[str], files: Sequence[GrowingFile] = ()) -> None:
+        """In any order. Side by side, they take little longer than one."""
+        syncs = [one.sync for one in files] + [functools.partial(self.sync, n) for n in names]
+        each(operator.call, syncs, _SYNCS_AT_ONCE)
 
     def download(self, name: str, path: str) -> None:
         shutil.copyfile(self._at(name), path)

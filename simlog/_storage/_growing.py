@@ -87,8 +87,8 @@ class GrowingFile:
             self.close()
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[int]:
-        descriptor = os.open(self._path, os.O_RDWR | os.O_APPEND)
+    def _opened(self, *, appends: bool = True) -> Iterator[int]:
+        descriptor = os.open(self._path, os.O_RDWR | (os.O_APPEND if appends else 0))
         try:
             if os.pread(descriptor, len(self._head), 0) != self._head:
                 raise FileNotFoundError(errno.ENOENT, "another file has its name", self._path)
@@ -103,6 +103,12 @@ class GrowingFile:
             return
         with self._opened() as descriptor:
             write_all(descriptor, buffers)
+
+    def overwrite(self, offset: int, data: bytes) -> None:
+        """Fill room that was left for a few bytes."""
+        with self._opened(appends=False) as descriptor:
+            os.lseek(descriptor, offset, os.SEEK_SET)
+            write_all(descriptor, [data])
 
     def sync(self) -> None:
         if self.descriptor is not None:

@@ -16,6 +16,7 @@ _UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, err
 _MOST_OPEN = 32
 _LINK = ".shared.lock"
 _ONLOOKER_SECONDS = 5.0
+_MOST_ATTEMPTS = 100
 
 _open: set["_LockedFile"] = set()
 _shared: list["_LockedFile"] = []
@@ -112,26 +113,36 @@ class _LockedFile:
 class Lock:
     """An exclusive lock on a file. Raises BlockingIOError if it is taken and `wait` is false.
 
-    All who want one lock must agree on `wait`.
+    All who want one lock must agree on `wait`. Its holder may delete the file, as a last act.
     """
 
     def __init__(self, path: str, *, wait: bool) -> None:
         self._link = path + _LINK
-        self._file = own = _LockedFile(path, wait) if _is_locking() else None
-        if own is None or wait:
+        self._file: _LockedFile | None = None
+        if not _is_locking():
             return
+        for _ in range(_MOST_ATTEMPTS):
+            if file := self._take(path, wait):
+                self._file = file
+                return
+        raise BlockingIOError(errno.EAGAIN, "it keeps being replaced", path)
+
+    def _take(self, path: str, wait: bool) -> _LockedFile | None:
+        """None if its last holder has deleted the file meanwhile."""
+        own, taken = _LockedFile(path, wait), None
         try:
-            if _is_held(self._link):
+            if not wait and _is_held(self._link):
                 raise BlockingIOError(errno.EAGAIN, "it is locked", path)
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(self._link)
-            if len(_open) > _MOST_OPEN:
-                self._file = _share(self._link)
-        except BaseException:
-            own.release()
-            raise
-        if self._file is not own:
-            own.release()
+            if not own.has_name(path):
+                return None
+            if not wait:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(self._link)
+            taken = _share(self._link) if not wait and len(_open) > _MOST_OPEN else own
+            return taken
+        finally:
+            if taken is not own:
+                own.release()
 
     def release(self) -> None:
         with _changing:

@@ -3,6 +3,7 @@
 from simlog._format.journal import (
     CHECKPOINTS,
     DESCRIPTION,
+    FOLDED,
     FORMATS,
     FRAME_FILE,
     MANIFEST,
@@ -31,6 +32,7 @@ from simlog._store._directory import (
     check_removable,
     claim_scene,
     create_scene,
+    empty_store,
     inherit_listing,
     inner_path,
     is_scene,

@@ -1,7 +1,7 @@
 """Checks the bytes of a scene that reading its frames does not touch."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from simlog import records
@@ -11,7 +11,10 @@ from simlog._format.journal import (
     MANIFEST,
     MARK,
     Catalog,
+    Outdated,
+    Row,
     Store,
+    advance,
     read_start,
     segment_name,
     segment_numbers,
@@ -19,6 +22,8 @@ from simlog._format.journal import (
 from simlog._storage import Handle, Storage
 from simlog._store._files import event_files
 from simlog.errors import CorruptSceneError, Malformed
+
+Stretches = dict[int, list[tuple[int, int]]]  # by segment, where each starts and stops
 
 
 class Damage(NamedTuple):
@@ -102,10 +107,33 @@ def _segment_ends(storage: Storage, catalog: Catalog) -> dict[int, int]:
     return {number: end for number, end in sorted(ends.items()) if number}
 
 
-def check_log(
-    storage: Storage, catalog: Catalog, checked: Mapping[int, Sequence[tuple[int, int]]]
-) -> Iterator[Damage]:
-    """Every record of every segment, but for the (start, stop) stretches in `checked`."""
+def note_checked(checked: Stretches, row: Row) -> None:
+    stretches, start = checked.setdefault(row.segment, []), row.offset - row.blocks
+    if stretches and stretches[-1][1] == start:
+        start = stretches.pop()[0]
+    stretches.append((start, row.offset + row.length))
+
+
+def check_log(storage: Storage, catalog: Catalog, checked: Stretches) -> list[Damage]:
+    """Every record of every segment, but for the stretches in `checked`."""
+    if not any(_check_records(storage, catalog, checked)):
+        return []
+
+    # The withdrawn rows of a table are no records. Only a scan can tell them from damage.
+    class Noting(Catalog):
+        def add(self, row: Row) -> None:
+            if row.length and not row.blocks:
+                note_checked(checked, row)
+            super().add(row)
+
+    scanned = Noting(catalog.path, catalog.version)
+    scanned.vouch(catalog.durable)
+    with contextlib.suppress(Outdated):
+        advance(scanned, storage, None)
+    return list(_check_records(storage, catalog, checked))
+
+
+def _check_records(storage: Storage, catalog: Catalog, checked: Stretches) -> Iterator[Damage]:
     # A file of parts counts as far as frames have parts in it.
     ends = {number: max(stretches)[1] for number, stretches in checked.items() if stretches}
     for number, end in (ends | _segment_ends(storage, catalog)).items():
@@ -116,7 +144,7 @@ def check_log(
                 for stop, following in [*sorted(checked.get(number, ())), (end, end)]:
                     if start < min(stop, size):
                         yield from _check_stretch(handle, name, start, stop, size)
-                    start = following
+                    start = max(start, following)
         except FileNotFoundError:
             yield Damage(name, "the file is missing")
             continue

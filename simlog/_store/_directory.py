@@ -13,9 +13,12 @@ from simlog._format.journal import (
     DESCRIPTION,
     FRAME_FILE,
     MANIFEST,
+    PENDING_MANIFEST,
     VERSION,
+    Catalog,
     Store,
     editing,
+    manifest_and_fold,
     manifest_bytes,
     read_manifest,
     segment_numbers,
@@ -34,7 +37,6 @@ from simlog.proto.scene_pb2 import Manifest
 
 SCENE_NAME = re.compile(r"sim_(\d{6,})", re.ASCII)
 
-_PENDING_MANIFEST = f"{MANIFEST}.pending"
 _NOT_CONTENT = (".DS_Store", "lost+found")
 
 
@@ -72,11 +74,19 @@ def _first_candidate(directory: Disk) -> int:
     return next_number(directory)
 
 
-def start_scene(place: Disk, manifest: Manifest, properties: Mapping[str, Any]) -> None:
-    """Make an empty scene in a folder that nobody sees yet."""
+def start_scene(
+    place: Disk,
+    manifest: Manifest,
+    properties: Mapping[str, Any],
+    furnish: Callable[[Disk], None] | None = None,
+) -> None:
+    """Make an empty and durable scene in a folder that nobody sees yet."""
     place.make_folder("store")
-    place.write(MANIFEST, [manifest_bytes(manifest)], durable=True)
-    place.write(DESCRIPTION, [properties_bytes(properties)], durable=True)
+    place.write(MANIFEST, [manifest_bytes(manifest)])
+    place.write(DESCRIPTION, [properties_bytes(properties)])
+    if furnish is not None:
+        furnish(place)
+    place.sync_each([MANIFEST, DESCRIPTION, "store", ""])
 
 
 def create_scene(
@@ -102,12 +112,7 @@ def create_scene(
     with attempt(f"create a scene in {directory.path}"):
         try:
             is_next = number is None
-            building.make_folder()
-            start_scene(building, manifest, properties)
-            if furnish is not None:
-                furnish(building)
-            building.sync("store")
-            building.sync()
+            start_scene(building, manifest, properties, furnish)
             number = _first_candidate(directory) if number is None else number
             while not _claim(directory, hidden, scene_name(number)):
                 number += 1
@@ -130,11 +135,11 @@ def claim_scene(place: Disk, manifest: Manifest, properties: Mapping[str, Any]) 
         place.make_folder()
         with editing(place):
             if is_vacant(place):
-                place.write(_PENDING_MANIFEST, [manifest_bytes(manifest)], durable=True)
+                place.write(PENDING_MANIFEST, [manifest_bytes(manifest)], durable=True)
                 place.sync("store")
                 place.write(DESCRIPTION, [properties_bytes(properties)], durable=True)
                 place.sync()
-                place.rename(_PENDING_MANIFEST, MANIFEST)
+                place.rename(PENDING_MANIFEST, MANIFEST)
                 place.sync("store")
         Disk(os.path.dirname(place.path)).sync()
 
@@ -145,9 +150,9 @@ def is_vacant(place: Storage) -> bool:
         return False
     names = {name for name in place.list() or () if name not in _NOT_CONTENT}
     inner = {f"store/{name}" for name in place.list("store") or () if not name.endswith(".lock")}
-    if _PENDING_MANIFEST in inner:
+    if PENDING_MANIFEST in inner:
         names.discard(DESCRIPTION)
-    return names <= {"store"} and inner <= {_PENDING_MANIFEST}
+    return names <= {"store"} and inner <= {PENDING_MANIFEST}
 
 
 def _claim(directory: Disk, hidden: str, name: str) -> bool:
@@ -161,7 +166,10 @@ def _claim(directory: Disk, hidden: str, name: str) -> bool:
 
 
 def is_scene(storage: Storage) -> bool:
-    return storage.read(MANIFEST) is not None or _format_without_manifest(storage) is not None
+    try:
+        return read_manifest(storage) is not None or _format_without_manifest(storage) is not None
+    except (CorruptSceneError, FormatVersionError):  # Opening it says so.
+        return True
 
 
 def _is_being_uploaded(storage: Storage, names: list[str]) -> bool:
@@ -173,12 +181,13 @@ def _format_without_manifest(storage: Storage) -> str | None:
     names = storage.list() or []
     if _is_being_uploaded(storage, names) or (DESCRIPTION in names and is_vacant(storage)):
         return None
+    has_files = any(map(FRAME_FILE.fullmatch, names))
     if "store" in names and segment_numbers(storage):
-        return "npz" if any(map(FRAME_FILE.fullmatch, names)) else "log"
+        return "npz" if has_files else "log"
+    if DESCRIPTION in names and not has_files and storage.list("store") == []:
+        return "log"  # It was folded, and has lost its one file.
     named = SCENE_NAME.fullmatch(os.path.basename(storage.path))
-    if any(map(FRAME_FILE.fullmatch, names)) or (named and DESCRIPTION in names):
-        return "unlogged"
-    return None
+    return "unlogged" if has_files or (named and DESCRIPTION in names) else None
 
 
 def scenes_in(directory: Storage) -> list[Storage]:
@@ -222,10 +231,10 @@ def inherit_listing(copy: Manifest, source: Store) -> None:
 
 def open_store(storage: Storage, format: str | None) -> Store:
     try:
-        manifest = read_manifest(storage)
+        manifest, fold = manifest_and_fold(storage)
         stored = manifest.format if manifest else _format_without_manifest(storage)
     except CorruptSceneError:
-        manifest = None
+        manifest = fold = None
         stored = "npz" if any(map(FRAME_FILE.fullmatch, storage.list() or [])) else "log"
     if stored is None:
         raise _not_a_scene(storage)
@@ -237,11 +246,25 @@ def open_store(storage: Storage, format: str | None) -> Store:
             f"{storage.path} has the format {stored!r}, not {format!r}. "
             "`simlog convert` changes it."
         )
-    if stored == "log":
+    store = _store(storage, manifest, format or stored)
+    if fold is not None:
+        store.show_fold(fold)
+    return store
+
+
+def empty_store(storage: Storage, manifest: Manifest) -> Store:
+    """Of a scene that has just been made."""
+    store = _store(storage, manifest, manifest.format)
+    store.show(Catalog(storage.path))
+    return store
+
+
+def _store(storage: Storage, manifest: Manifest | None, format: str) -> Store:
+    if format == "log":
         return LogStore(storage, manifest)
     from simlog._format.npz import NpzStore  # Late, as it brings zipfile and ISA-L.
 
-    return NpzStore(storage, manifest, format or stored)
+    return NpzStore(storage, manifest, format)
 
 
 def _not_a_scene(storage: Storage) -> SceneNotFoundError:

@@ -47,7 +47,7 @@ class Examination:
         self._catalog = self.store.catalog
         self.has_gaps = bool(self._catalog.gaps)
         # By segment, the stretches whose every byte was checked as the leaves were read.
-        self._checked: dict[int, list[tuple[int, int]]] = collections.defaultdict(list)
+        self._checked: _checksums.Stretches = {}
         self._rewound: set[int] = set()
         self.damage += _checksums.check_manifest(self.store)
         self.damage += _checksums.check_mark_and_index(storage)
@@ -217,10 +217,7 @@ class Examination:
             row = frame.rows[group.index]
             if row.length and len(group.leaves) == len(frame.view.layouts[group.index].leaves):
                 for one in (row, *self.store.parts_of(self._catalog, [row])):
-                    stretches, start = self._checked[one.segment], one.offset - one.blocks
-                    if stretches and stretches[-1][1] == start:
-                        start = stretches.pop()[0]
-                    stretches.append((start, one.offset + one.length))
+                    _checksums.note_checked(self._checked, one)
 
 
 def damage_in(scene: Storage, saved: Saved) -> list[Damage] | None:

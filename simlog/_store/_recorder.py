@@ -39,9 +39,13 @@ class Recorder:
         watches_time: bool = False,
         syncs_itself: bool = True,
         declared: Callable[[], Declared] | None = None,
+        folds: bool = False,
     ) -> None:
-        """`declared` gives the annotations that count, if the store does not have them yet."""
-        self.store = store
+        """`declared` gives the annotations that count, if the store does not have them yet.
+
+        With `folds`, a small scene that is written in one go ends as one file.
+        """
+        self.store, self._folds = store, folds
         self._order = threading.RLock()  # around each public method
         self._writer = Writer(store, settings, declared or store.declared, syncs_itself)
         self._fast = FastPath(self._writer)
@@ -259,7 +263,10 @@ class Recorder:
                 self.settle()
             finally:
                 with self.store.lock:
-                    self._writer.sync(is_last)
+                    if is_last and self._folds:
+                        self._writer.finish()
+                    else:
+                        self._writer.sync(is_last)
 
     @uninterrupted
     def close(self, *, sync: bool = True) -> Lock | None:

@@ -83,6 +83,7 @@ class Writer:
         store.catalog.require_whole()
         self._closed_after = store.catalog.rows.last_frame() if store.catalog.is_closed else None
         with attempt(f"write to {store.path}"):
+            store.unfold()
             tidy(store.storage)
             upgrade(store)
         self.checkpoints = Checkpoints(store)
@@ -159,6 +160,15 @@ class Writer:
             # The index can be rebuilt, so it need not be durable.
             self.store.storage.replace(INDEX, self.store.catalog.to_index(), durable=False)
             self.is_synced = True
+
+    def finish(self) -> None:
+        """The last sync before the lock is released. A small scene becomes one file."""
+        is_plain = self.appender and self.appender.is_foldable and not self.store.manifest.parted
+        if is_plain and not self.checkpoints:
+            self._with_appender("sync", self.store.fold)
+            self.is_synced = True
+        else:
+            self.sync(is_last=True)
 
     # Writes.
 

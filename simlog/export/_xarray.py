@@ -18,8 +18,9 @@ class SimlogBackend(BackendEntrypoint):
         if not isinstance(filename_or_obj, str | os.PathLike):
             return False
         from simlog._storage import Disk
+        from simlog._store import FOLDED, MANIFEST
 
-        return Disk(os.fsdecode(filename_or_obj)).exists("store/manifest")
+        return any(map(Disk(os.fsdecode(filename_or_obj)).exists, (MANIFEST, FOLDED)))
 
     def open_dataset(
         self,

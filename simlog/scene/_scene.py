@@ -43,9 +43,11 @@ from simlog._store import (
     check_removable,
     checked_format,
     create_scene,
+    empty_store,
     inner_path,
     listing,
     new_manifest,
+    open_store,
     read_properties,
     remove_scene,
     require_own_constants,
@@ -222,8 +224,7 @@ class Scene(Run):
             storage = create_scene(
                 parent, manifest, described, furnish=copy_script if copy_source else None
             )
-            scenes.append(cls(storage, None, None, background, manifest.identity))
-            scenes[-1].refresh()
+            scenes.append(cls._of(empty_store(storage, manifest), None, {}, background))
         return scenes[0] if count is None else SceneBatch(scenes)
 
     @classmethod
@@ -264,9 +265,17 @@ class Scene(Run):
             return _together(cls.at, locals(), "path")
         settings = _given(compression=compression, tolerance=tolerance, keyframes=keyframes)
         format = None if format is None else checked_format(format)
-        scene = cls(storage_at(path, storage_options), format, settings, background)
-        scene._store.catalog  # noqa: B018  The scene shows the frames that it has now.
-        apply_settings(settings, Manifest(format=scene.format))
+        store = open_store(storage_at(path, storage_options), format)
+        store.catalog  # noqa: B018  The scene shows the frames that it has now.
+        apply_settings(settings, Manifest(format=store.format))
+        return cls._of(store, format, settings, background)
+
+    @classmethod
+    def _of(
+        cls, store: Store, format: str | None, settings: Mapping[str, Any], background: bool
+    ) -> "Scene":
+        scene = cls(store.storage, format, settings, background, store.identity)
+        scene._opened = store
         return scene
 
     @classmethod
@@ -397,6 +406,7 @@ class Scene(Run):
                         self._background,
                         watches_time=True,
                         syncs_itself=self._writers.is_alone,
+                        folds=self._writers.is_alone,
                     )
                     weakref.finalize(self, self._recorder.finalize)
                     weakref.finalize(self, self._history.finalize)

@@ -78,6 +78,7 @@ def test_a_directory_is_a_table_of_what_tells_its_scenes_apart(simlog, record):
     assert scenes[0]["properties"]["limit"] == "inf"
 
 
+@pytest.mark.usefixtures("unfolded")
 def test_damage_is_status_one_and_hides_nothing_else(simlog, record, scene_with_a_gap):
     gap = scene_with_a_gap(revising=False)
     scene = record([{"density": np.ones(3)}])

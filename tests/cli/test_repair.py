@@ -7,6 +7,8 @@ import pytest
 
 from simlog import CorruptSceneError, EventReader, Relative, Scene
 
+pytestmark = pytest.mark.usefixtures("unfolded")
+
 SEGMENT = "store/000001.log"
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

@@ -8,6 +8,8 @@ import pytest
 
 from simlog import Scene
 
+pytestmark = pytest.mark.usefixtures("unfolded")
+
 SEGMENT = "store/000001.log"
 
 

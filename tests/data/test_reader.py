@@ -186,6 +186,7 @@ def test_scenes_beyond_the_limit_are_opened_as_needed_and_must_be_the_same(recor
         reader[3]
 
 
+@pytest.mark.usefixtures("unfolded")
 def test_reading_creates_and_changes_no_file(record):
     dataset = record([{"u": 1.0}] * 3)
     root = Path(dataset[0].path).parent

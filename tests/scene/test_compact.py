@@ -64,6 +64,7 @@ def test_keeping_an_absent_frame_changes_nothing(scene):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.usefixtures("unfolded")
 def test_no_value_changes_whatever_the_history(tmp_path, seed, assert_same, without_core):
     rng = random.Random(seed)
     options = [{}, {"tolerance": 1e-3}, {"tolerance": 1e-3, "keyframes": 5}, {"keyframes": 3}]

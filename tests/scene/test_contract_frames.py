@@ -196,6 +196,7 @@ def test_rewind_leaves_nothing_of_later_frames(scene, reopened):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.usefixtures("unfolded")
 def test_any_history_matches_a_model_with_and_without_the_index(create, seed, monkeypatch):
     monkeypatch.setattr("simlog._format.journal._rows._PAGE_ROWS", 2)
     rng, model = random.Random(seed), {}

@@ -10,6 +10,8 @@ import pytest
 
 from simlog import CorruptSceneError, Scene
 
+pytestmark = pytest.mark.usefixtures("unfolded")
+
 SEGMENT = "store/000001.log"
 
 

@@ -89,6 +89,7 @@ def test_an_absurd_count_of_lost_writes_is_not_enumerated(tmp_path):
         Scene.at(forged(tmp_path, [LEAF], trail=trail)).frames  # noqa: B018
 
 
+@pytest.mark.usefixtures("unfolded")
 def test_a_newer_format_is_refused_by_its_version(tmp_path):
     with pytest.raises(FormatVersionError, match="format version 9.*up to version 3"):
         Scene.at(forged(tmp_path, [LEAF], version=9))

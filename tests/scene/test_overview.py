@@ -65,7 +65,7 @@ def test_frames_that_a_writer_has_rewound_meanwhile_are_passed_over(tmp_path):
     assert rows(reader)["a"][:2] == ["()", "int"]
 
 
-def test_damage_and_removal_are_shown_not_raised(tmp_path):
+def test_damage_and_removal_are_shown_not_raised(tmp_path, unfolded):
     with Scene.create(tmp_path) as scene:
         scene.write({"a": 1})
     os.remove(f"{scene.path}/store/000001.log")

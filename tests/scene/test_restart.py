@@ -405,14 +405,14 @@ def test_rewound_rewritten_and_copied_times_are_no_cause_for_a_warning(scene, tm
 
 
 def test_a_reopened_scene_rewinds_while_a_thread_still_holds_what_it_decoded(tmp_path, monkeypatch):
-    from simlog._format.journal import _rows
+    from simlog._format.journal import _pages
 
     with Scene.create(tmp_path) as scene:
         scene.write_frames({"n": np.arange(50)})
         scene.compact()
-    decode, held = _rows.decode_tile, []
+    decode, held = _pages.decode_tile, []
     monkeypatch.setattr(
-        _rows, "decode_tile", lambda tile, out: held.append(out) or decode(tile, out)
+        _pages, "decode_tile", lambda tile, out: held.append(out) or decode(tile, out)
     )
     with Scene.at(scene.path) as scene:
         scene.rewind(9)

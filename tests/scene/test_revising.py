@@ -37,6 +37,7 @@ TREES = st.recursive(
     | st.lists(st.lists(TREES, max_size=3), min_size=2, max_size=6),
     few=st.sampled_from([1, 8]),
 )
+@pytest.mark.usefixtures("unfolded")
 def test_a_frame_is_its_writes_merged_at_any_depth(tmp_path_factory, writes, few):
     expected = None
     with pytest.MonkeyPatch.context() as patch:

@@ -106,6 +106,38 @@ def test_times_may_fall_be_float32_or_be_dates(tmp_path):
     assert dated.read("energy", time=datetime.datetime(2020, 1, 2, 13)) == 15
 
 
+def test_a_time_is_found_among_frames_that_come_change_and_go(tmp_path):
+    rng, frames = np.random.default_rng(0), {}  # each with its time and its leaves
+    with Scene.create(tmp_path) as scene, warnings.catch_warnings(action="ignore"):
+        for step in range(150):
+            frame, name = len(frames), "ab"[step % 7 == 0]
+            if step > 20 and rng.random() < 0.1:
+                scene.rewind(frame := frame - 3)
+                frames = {n: frames[n] for n in range(frame + 1)}
+            elif step > 20 and rng.random() < 0.2:
+                frame = int(rng.integers(frame))
+            time = float(step if step < 100 else rng.integers(150))
+            scene.write({name: step}, frame=frame, time=time)
+            frames[frame] = time, frames.get(frame, (0, {}))[1] | {name: step}
+            limit, wanted = rng.uniform(min(one[0] for one in frames.values()), step), {}
+            for _, (time, leaves) in sorted(frames.items(), key=lambda one: (one[1][0], one[0])):
+                wanted |= leaves if time <= limit else {}
+            assert scene.read(time=limit) == wanted
+
+
+def test_a_read_by_time_after_each_write_lists_the_frames_once(tmp_path, monkeypatch):
+    with Scene.create(tmp_path) as scene:
+        scene.write({"a": -1}, time=-1.0)
+        scene.write({"a": -1, "b": -1}, time=-0.5)
+        scene.read(time=0)
+        monkeypatch.setattr("simlog._format.journal._catalog.listing_of", None)
+        for step in range(30):
+            scene.write({"a": step}, time=float(step))
+            if step % 4 == 0:
+                scene.write({"b": step}, frame=step + 2)
+            assert scene.read(time=step) == {"a": step, "b": step - step % 4}
+
+
 def test_a_time_that_cannot_be_used_is_refused(tmp_path):
     scene = two_rates(tmp_path)
     with pytest.raises(MissingDataError, match="before the time -1. Its first is 0"):

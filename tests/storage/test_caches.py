@@ -258,6 +258,7 @@ def test_a_web_server_that_ignores_ranges_sends_a_scene_once(runs, tmp_path):
         storage_at(dataset[0].path).open("store/000001.log").size()
 
 
+@pytest.mark.usefixtures("unfolded")
 def test_a_cache_is_a_local_folder_which_local_scenes_do_not_use(runs, tmp_path):
     u = record(runs / "a")
     assert_reads(Dataset.load(runs, cache=tmp_path / "c"), u)

@@ -99,6 +99,7 @@ def test_without_flock_a_sole_writer_can_go_on(tmp_path, monkeypatch, number):
     assert scene.frames == [0]
 
 
+@pytest.mark.usefixtures("unfolded")
 def test_asking_whether_a_lock_is_held_keeps_no_writer_out(tmp_path, monkeypatch):
     (scene := Scene.create(tmp_path)).write(1)
     assert Disk(scene.path).is_locked("store/write.lock")

@@ -56,6 +56,7 @@ def assert_holds(scene, wanted, bound, assert_same):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.usefixtures("unfolded")
 def test_any_history_reads_alike_through_every_reader(tmp_path, seed, without_core, assert_same):
     rng = np.random.default_rng(seed)
     bound = [0, 1e-3][seed % 2]

@@ -217,6 +217,7 @@ def test_ranks_go_back_together(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.usefixtures("unfolded")
 def test_any_history_ends_as_a_model_of_it_does(tmp_path, format, seed):
     chance, frames, saved = random.Random(seed), {}, []
     scene = Scene.open(tmp_path, format=format)

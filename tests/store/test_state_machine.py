@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import itertools
+import shutil
 import tempfile
 
 import numpy as np
@@ -22,18 +23,18 @@ from simlog import Relative, Scene
 from simlog.errors import InputError
 
 TEXTURE = np.random.default_rng(0).random((70, 170))  # Only time predicts it. It has two tiles.
-ROWS, OTHER_ROWS = 70, (2, 64)  # With 2, the field is a small leaf.
+TINY = TEXTURE[:5, :30]  # Its frames go into tables.
 TOLERANCES = [None, 1e-2, Relative(1e-3), {"fluid": 1e-3}]
 SEEDS = st.integers(0, 2**16)
 
 
-def leaves_at(step, rows=ROWS):
+def leaves_at(texture, step, rows=None):
     """Each write has other values, so a frame that stands in for another is noticed."""
     return {
         "step": np.array(step),
-        "u": 1e-6 + TEXTURE[:rows] * (1 + step / 8),
-        "fluid.p": (TEXTURE[:, :20] * np.cos(step / 9)).astype("f4"),
-        "fluid.ids": (TEXTURE[:, :40] * 1000).astype("i2") + step,
+        "u": 1e-6 + texture[:rows] * (1 + step / 8),
+        "fluid.p": (texture[:, :20] * np.cos(step / 9)).astype("f4"),
+        "fluid.ids": (texture[:, :40] * 1000).astype("i2") + step,
     }
 
 
@@ -66,6 +67,9 @@ class Store(RuleBasedStateMachine):
     def __init__(self, directory, options):
         super().__init__()
         self.directory, self.options = tempfile.mkdtemp(dir=directory), dict(options)
+        self.texture = self.options.pop("texture", TEXTURE)
+        self.rows = len(self.texture)
+        self.run_factor = 4 if self.texture is TINY else 1
         self.frames = {}  # by number and name: the array, and the error that it may have
         self.static = {}
         self.saved = None  # the frames and the static leaves at the newest checkpoint, and its step
@@ -100,21 +104,22 @@ class Store(RuleBasedStateMachine):
 
     @rule(count=st.integers(1, 9))
     def append(self, count):
-        for _ in range(count):
-            leaves = leaves_at(next(self.steps))
+        for _ in range(count * self.run_factor):
+            leaves = leaves_at(self.texture, next(self.steps))
             self.scene.write(nested(leaves))
             self.note(self.next_frame(), leaves)
 
     @rule(count=st.integers(1, 18))
     def append_at_once(self, count):
-        each = [leaves_at(next(self.steps)) for _ in range(count)]
+        each = [leaves_at(self.texture, next(self.steps)) for _ in range(count * self.run_factor)]
         self.scene.write_frames(nested({n: np.stack([one[n] for one in each]) for n in each[0]}))
         for leaves in each:
             self.note(self.next_frame(), leaves)
 
-    @rule(exact=st.booleans(), rows=st.sampled_from([ROWS, *OTHER_ROWS]), gap=st.integers(0, 3))
+    # With 2 rows, the field is a small leaf.
+    @rule(exact=st.booleans(), rows=st.sampled_from([None, 2, -1]), gap=st.integers(0, 3))
     def append_an_odd_one(self, exact, rows, gap):
-        frame, leaves = self.next_frame() + gap, leaves_at(next(self.steps), rows)
+        frame, leaves = self.next_frame() + gap, leaves_at(self.texture, next(self.steps), rows)
         self.scene.write(nested(leaves), frame=frame, exact=exact)
         self.note(frame, leaves, exact)
 
@@ -122,7 +127,7 @@ class Store(RuleBasedStateMachine):
     @rule(seed=SEEDS, start=st.sampled_from(["", "u", "fluid", "fluid.p"]))
     def rewrite(self, seed, start):
         frame = int(np.random.default_rng(seed).choice(list(self.frames)))
-        leaves = leaves_at(next(self.steps))
+        leaves = leaves_at(self.texture, next(self.steps))
         leaves = {name: one for name, one in leaves.items() if name.startswith(start)}
         self.scene.write(nested(leaves), frame=frame)
         self.note(frame, leaves)
@@ -191,7 +196,7 @@ class Store(RuleBasedStateMachine):
         assert ((array.min() <= got) & (got <= array.max())).all(), where
 
     def read_stack(self, scene, frames, name, region=None):
-        frames = [n for n in frames if len(self.frames[n][name][0]) == ROWS]
+        frames = [n for n in frames if len(self.frames[n][name][0]) == self.rows]
         if frames:
             stack = scene.read_frames(name, frames, region=region)
             for frame, got in zip(frames, stack, strict=True):
@@ -208,12 +213,14 @@ class Store(RuleBasedStateMachine):
             scene.refresh()
         assert scene.frames == frames
         name = str(rng.choice(["u", "u", "fluid.p", "fluid.ids"]))
-        region = any_region(rng, leaves_at(0)[name].shape) if rng.random() < 0.4 else None
+        region = (
+            any_region(rng, leaves_at(self.texture, 0)[name].shape) if rng.random() < 0.4 else None
+        )
         start = rng.integers(len(frames))
         for at in range(start, min(start + 8, len(frames))):
             if region is None:
                 self.check(scene.read_array(name, frames[at]), frames[at], name)
-            elif len(self.frames[frames[at]][name][0]) == ROWS:
+            elif len(self.frames[frames[at]][name][0]) == self.rows:
                 got = scene.read_array(name, frames[at], region=region)
                 self.check(got, frames[at], name, region)
             if rng.random() < 0.4:
@@ -238,6 +245,18 @@ class Store(RuleBasedStateMachine):
         frames = np.random.default_rng(seed).choice(list(self.frames), 18).tolist()
         self.read_stack(self.scene, sorted(frames) if is_sorted else frames, "fluid.p")
 
+    @precondition(lambda self: self.frames and self.texture is TINY)
+    @rule(seed=SEEDS, is_killed=st.booleans())
+    def read_a_copy(self, seed, is_killed):
+        """A stretch of frames, through the spans of the index or after a scan of the log."""
+        frames = sorted(self.frames)
+        assert self.scene.frames == frames
+        if not is_killed:
+            self.reopen(seed)
+        path = shutil.copytree(self.scene.path, f"{tempfile.mkdtemp(dir=self.directory)}/copy")
+        assert Scene.at(path).frames == frames and simlog.verify(path).ok
+        self.read_stack(Scene.at(path), frames[seed % len(frames) // 2 :], "fluid.p")
+
     @precondition(lambda self: self.frames)
     @rule(seed=SEEDS)
     def read_shuffled_batches(self, seed):
@@ -259,6 +278,7 @@ class Store(RuleBasedStateMachine):
 
 CASES = {
     "npz": {"format": "npz"},
+    "tiny": {"texture": TINY},
     "alone": {"keyframes": 1},
     "alone, lossy": {"keyframes": 1, "tolerance": TOLERANCES[1]},
     "predicted": {"keyframes": 4},
@@ -268,8 +288,15 @@ CASES = {
 
 @pytest.mark.parametrize("has_core", [True, False], ids=["core", "no core"])
 @pytest.mark.parametrize("options", CASES.values(), ids=CASES)
-def test_any_history_reads_as_a_dict_of_arrays(tmp_path, options, has_core, without_core):
-    examples = 12 if has_core and options.get("keyframes", 1) > 1 else 3
+def test_any_history_reads_as_a_dict_of_arrays(
+    tmp_path, monkeypatch, options, has_core, without_core
+):
+    # So that a few dozen frames fill several pages of spans.
+    monkeypatch.setattr("simlog._format.journal._rows._PAGE_ROWS", 32)
+    monkeypatch.setattr("simlog._format.journal._pages._ROWS_A_SPAN", 3)
+    monkeypatch.setattr("simlog._format.log._store._WHOLE_TABLES", 16)
+    is_varied = options.get("keyframes", 1) > 1 or "texture" in options
+    examples = 10 if has_core and is_varied else 3
     with contextlib.nullcontext() if has_core else without_core():
         run_state_machine_as_test(
             lambda: Store(tmp_path, options),

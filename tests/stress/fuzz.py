@@ -55,6 +55,9 @@ def scene_seeds(directory):
             scene.write({"w": {"b": 1}}, frame=0)
             scene.resume({})
         yield from (seed_of(scene, STORE[:count]) for count in (1, 3, 5))
+    with simlog.Scene.create(directory) as scene:  # It has a table and spans, and is folded.
+        scene.write_frames({"n": np.arange(1100).astype("i1")})
+    yield seed_of(scene, STORE[:1])
     for is_compacted in (False, True):
         scene = Together(simlog.Scene.create(directory, keyframes=3).path)
         for n in range(5):

@@ -37,6 +37,7 @@ def scene(record):
     return record([{"u": np.eye(4) * n} for n in range(3)], properties={"name": "a\x1b[2J"})
 
 
+@pytest.mark.usefixtures("unfolded")
 def test_results_show_as_the_commands_text(scene, record):
     other = record([{"u": np.eye(4) + n} for n in range(3)]).path
     os.remove(f"{other}/store/manifest")

@@ -9,6 +9,8 @@ from simlog import Scene, records
 from simlog.errors import FormatVersionError, SceneNotFoundError
 from simlog.proto.scene_pb2 import Manifest
 
+pytestmark = pytest.mark.usefixtures("unfolded")
+
 SEGMENT = "store/000001.log"
 
 

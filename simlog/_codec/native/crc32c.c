@@ -96,6 +96,22 @@ static uint32_t by_instruction(uint32_t crc, const uint8_t *data, size_t size) {
 
 #endif
 
+#ifndef WITH_CRC
+#define WITH_CRC
+#endif
+
+/* For tiny pieces a call would take as long as the work. */
+__attribute__((flatten)) WITH_CRC static void
+each_by_instruction(uint32_t *crcs, size_t count, const uint8_t *data, size_t size, size_t apart) {
+    for (size_t n = 0; n < count; n++) crcs[n] = ~by_instruction(~0u, data + n * apart, size);
+}
+
+void crc32c_each(uint32_t *crcs, size_t count, const uint8_t *data, size_t size, size_t apart) {
+    if (has_instruction() && !is_portable()) each_by_instruction(crcs, count, data, size, apart);
+    else
+        for (size_t n = 0; n < count; n++) crcs[n] = ~by_table(~0u, data + n * apart, size);
+}
+
 uint32_t crc32c(uint32_t crc, const void *data, size_t size) {
     if (has_instruction() && !is_portable()) return ~by_instruction(~crc, data, size);
     return ~by_table(~crc, data, size);

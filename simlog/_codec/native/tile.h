@@ -94,6 +94,9 @@ static inline TileLoss tile_loss(double bound) { return (TileLoss){bound, -INFIN
 /* Continues the CRC-32C `crc`, which is 0 at the start. */
 uint32_t crc32c(uint32_t crc, const void *data, size_t size);
 
+/* The CRCs of `count` pieces of `size` bytes that lie `apart`. */
+void crc32c_each(uint32_t *crcs, size_t count, const uint8_t *data, size_t size, size_t apart);
+
 /* Copies between two boxes of one shape that do not overlap. NULL strides mean C order. */
 void box_copy(void *target, const ptrdiff_t *target_strides, const void *source,
               const ptrdiff_t *source_strides, const ptrdiff_t *shape, int ndim, size_t item_size);

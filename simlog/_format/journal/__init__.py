@@ -13,12 +13,14 @@ from simlog._format.journal._entries import (
     unknown_feature,
     varints,
 )
+from simlog._format.journal._fold import FOLDED, Fold
 from simlog._format.journal._frame import Frame, LeafGroup
 from simlog._format.journal._locking import WRITE_LOCK, editing, take_lock
 from simlog._format.journal._manifest import (
     FORMATS,
     VERSION,
     checked_format,
+    manifest_and_fold,
     manifest_bytes,
     new_manifest,
     read_manifest,
@@ -32,6 +34,7 @@ from simlog._format.journal._names import (
     MANIFEST,
     MARK,
     PARTS,
+    PENDING_MANIFEST,
     UNFINISHED,
     part_file,
     segment_name,
@@ -68,3 +71,4 @@ from simlog._format.journal._scan import (
 )
 from simlog._format.journal._segments import DAMAGE, Segments
 from simlog._format.journal._store import FRAMES_AT_ONCE, Replaced, Store
+from simlog._format.journal._tables import TIME_BYTES

@@ -14,11 +14,14 @@ from simlog._format.journal._entries import (
     entry_head,
     hidden_head,
     seal_of,
+    table_entry,
 )
+from simlog._format.journal._fold import MOST_FOLDED_BYTES, empty_slot, filled_slot
 from simlog._format.journal._manifest import VERSION
 from simlog._format.journal._names import MARK
 from simlog._format.journal._plan import MAX_ENTRY, too_large_for_an_entry
 from simlog._format.journal._rows import ROW_BYTES, Row, row_at
+from simlog._format.journal._tables import CHECK_BYTES, TIME_BYTES, Streak, row_salt, table_row
 from simlog._model import Coding, Layout, Snapshot
 from simlog._storage import Storage, disk_of
 from simlog.errors import SceneNotFoundError
@@ -33,6 +36,8 @@ class Appender:
 
     After any error it must be closed: its segment ends at the last whole entry.
     """
+
+    can_fold = False  # whether a scene's first segment gets a slot
 
     def __init__(
         self,
@@ -51,9 +56,13 @@ class Appender:
         self._buffers: list[Buffer] = []
         self._ids = {structure: key for key, structure in catalog.structures.items()}
         self._declared: set[int] = set()
+        self.streak = Streak()
         self._named = False  # whether the directory's entry for the segment is durable
         start = scene_pb2.Start(version=VERSION, previous=here, compacted=compacted)
         self._put_entry(scene_pb2.Entry(start=start), 2)
+        self._slot = self.offset if segment == 1 and self.can_fold else None
+        if self._slot is not None:
+            self.put([empty_slot()])
         self.file = disk_of(storage).append(name, b"".join(self._buffers))
         self._buffers, self._flushed = [], self.offset
         here.segment, here.offset, here.marker = segment, self.offset, self.marker
@@ -113,11 +122,27 @@ class Appender:
 
     def finish(self, frame: int, structure: int, head: Head, body: bytes, size: int) -> EntryPlace:
         """End a write whose tiles have been put and whose values take `size`."""
-        entry, trail = self.offset, self.catalog.position.trail
-        seal = seal_of(self.marker, entry, frame, structure)
+        trail, is_timed = self.catalog.position.trail, not math.isnan(head.time)
         size = size if frame > self.catalog.rows.last_frame() else -1
-        self._put_record(entry_head(seal, entry, frame, structure, trail, head, size) + body)
+        is_tiny, number = head.blocks is None and head.shapes is None, None
+        if is_tiny:
+            row_bytes = len(body) + TIME_BYTES * is_timed + CHECK_BYTES
+            goes_on = size >= 0 and (structure, frame) == (
+                trail.structure,
+                trail.frame + trail.step,
+            )
+            number = self.streak.next_row(self.offset, row_bytes, goes_on)
+        for copies_left in (1, 0) if number == 0 else ():
+            seal = seal_of(self.marker, self.offset, frame, structure)
+            self._put_record(table_entry(seal, trail, row_bytes, is_timed, copies_left))
+        entry, seal = self.offset, seal_of(self.marker, self.offset, frame, structure)
+        if number is None:
+            self._put_record(entry_head(seal, entry, frame, structure, trail, head, size) + body)
+        else:
+            self.put([table_row(body, head.time, row_salt(self.marker, entry, frame, structure))])
         row = self._commit(frame, structure, entry - (head.blocks or 0), entry, head.time)
+        if is_tiny:
+            self.streak.ends_at(self.offset)
         return EntryPlace(entry, row.length, seal)
 
     def finish_hidden(self, head: Head, body: bytes) -> EntryPlace:
@@ -154,6 +179,7 @@ class Appender:
 
     def sync(self, *, is_last: bool = False) -> None:
         """Make the segment durable, then say so in the mark, and whether more may follow."""
+        self.streak.end()  # So no reader has to begin inside a table.
         self.file.sync()
         self.require_in_place()
         if not self._named:
@@ -164,6 +190,25 @@ class Appender:
         durable.open = not is_last
         self._storage.replace(MARK, records.frame(durable.SerializeToString()))
         self.catalog.durable = durable
+
+    @property
+    def is_foldable(self) -> bool:
+        """Whether this is all of a small log, and no mark speaks of it."""
+        is_first = self._slot is not None and not self.catalog.durable.segment
+        return is_first and self.offset <= MOST_FOLDED_BYTES
+
+    def fold(self, manifest: bytes) -> None:
+        """The last `sync`, if the scene is to be this one file. `manifest` is one record."""
+        assert self._slot is not None
+        catalog, tail = self.catalog, self.offset
+        self.put([manifest, manifest, catalog.to_index()])
+        self._flush()
+        disk_of(self._storage).sync_each(["store"], [self.file])
+        self.require_in_place()
+        catalog.position.offset = self.offset
+        catalog.durable.CopyFrom(catalog.position)
+        # It needs no sync, since a reader can find the tail without it.
+        self.file.overwrite(self._slot, filled_slot(catalog.position, tail, manifest))
 
     def close(self) -> None:
         self.file.close()

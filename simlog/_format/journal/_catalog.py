@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from simlog import records
-from simlog._format.journal._listing import Listing
+from simlog._format.journal._listing import Listing, listing_of
 from simlog._format.journal._manifest import VERSION
 from simlog._format.journal._names import segment_name
 from simlog._format.journal._replaced import ReplacedWrites
@@ -24,6 +24,8 @@ from simlog._format.journal._rows import (
     is_from,
     row_bytes,
 )
+from simlog._format.journal._tables import Table
+from simlog._frames import Timeline
 from simlog._model import (
     STATIC,
     Frames,
@@ -73,10 +75,12 @@ class Catalog:
         self.markers: dict[int, int] = {}  # by segment
         self.position = scene_pb2.Position()  # how far the log has been read
         self.durable = scene_pb2.Position()  # the furthest that the mark or the index vouches for
+        self.table: Table | None = None  # in which `position` lies, for a scan to go on with
         self.gaps: list[Gap] = []
         self.lacking = range(0)  # frames at the end that were dropped, as their files are absent
         self.replaced = ReplacedWrites((0, 0))
         self.column_indices: dict[Hashable, Any] = {}  # what readers remember of wide entries
+        self.timeline: Timeline | None = None  # It may lack the last frames, and has no stale one.
         self._static: tuple[list[Row], tuple[Layout, ...]] | None = None
         self._writes: dict[int, Writes] = {}  # by frame
         self._resolved: dict[int, tuple[View, list[Row]]] = {}  # likewise
@@ -195,9 +199,13 @@ class Catalog:
         self._resolved.pop(frame, None)
         if frame == STATIC:
             self._static, self._last_view, self._resolved = None, (None, None), {}
+        if self.timeline is not None:
+            self.timeline.drop_from(max(frame, 0))
 
     def _drop_after(self, frame: int) -> None:
         self.rows.drop_after(frame)
+        if self.timeline is not None:
+            self.timeline.drop_from(frame + 1)
         self._writes = {n: writes for n, writes in self._writes.items() if n <= frame}
         self._listing, self._resolved = None, {}
 
@@ -361,17 +369,17 @@ class Catalog:
 
     @handlers_wait
     def _list(self) -> Listing:
-        self._listing = Listing(self.rows.table())
+        self._listing = listing_of(self.rows)
         return self._listing
 
     def frames(self) -> NDArray[np.int64]:
         return self._listed().frames
 
     def times(self) -> NDArray[np.float64]:
-        newest = self._listed().newest
-        for row in newest[newest["length"] == 0][:1]:
+        listing = self._listed()
+        for row in listing.newest[listing.newest["length"] == 0][:1]:
             raise self.damage(Row(*row.tolist()), "its time is lost")
-        return newest["time"].copy()
+        return listing.times()
 
     def views(self) -> list[tuple[View, NDArray[np.int64]]]:
         """Each distinct view, in the order of its first frame, with the frames that show it."""
@@ -384,9 +392,15 @@ class Catalog:
 
     def sole_rows(self, frames: Frames) -> NDArray[Any] | None:
         """The row of each frame, if each has one and it pays to find them all at once."""
-        if self.gaps or (self._listing is None and self.rows.is_longer_than(64 * len(frames))):
-            return None
-        return self._listed().sole_rows(frames)
+        return self._listed().sole_rows(frames) if self._repays_listing(frames) else None
+
+    def spans(self, frames: Frames) -> tuple[NDArray[Any], NDArray[np.int64]] | None:
+        """The same as spans: the first row of each, and its count and step."""
+        return self._listed().spans(frames) if self._repays_listing(frames) else None
+
+    def _repays_listing(self, frames: Frames) -> bool:
+        is_costly = self._listing is None and self.rows.is_longer_than(64 * len(frames))
+        return not (self.gaps or is_costly)
 
     def damage(self, row: Row, reason: str, leaf: str | None = None) -> CorruptSceneError:
         return damage(f"{self.path}/{segment_name(row.segment)}", row.frame, leaf, reason)

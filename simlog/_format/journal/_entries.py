@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from crc32c import crc32c
 
+from simlog._format.journal._tables import CHECK_BYTES
 from simlog.errors import FormatVersionError, Malformed
 from simlog.proto.scene_pb2 import Trail
 from simlog.records import Buffer
 
 WRITE = 0x80  # No other record's first byte has this bit.
 HIDDEN = -2  # in the seal, for the frame of a write that is none
-_TIMED, _FULL, _SHAPED, _TILED, _CHAINED, _PARTED, _RESERVED = 1, 2, 4, 8, 16, 32, 64
+_TIMED, _FULL, _SHAPED, _TILED, _CHAINED, _PARTED, _TABLE = 1, 2, 4, 8, 16, 32, 64
 
 # An entry may be short from this write of a run on, so that one loss never hides the run.
 _FIRST_SHORT = 4
@@ -86,15 +87,21 @@ class Parsed(NamedTuple):
     seal: int
     changes: int  # before this one
     # A full entry's frame, its structure, and its trail's count, frame, step, revised and
-    # structure. Of a short one, only the changes before its run.
+    # structure. Of a short one, only the changes before its run. Of a table's row, nothing.
     history: tuple[int, ...]
     head: Head
     body: Cursor
 
 
+def parse_row(row: Buffer) -> Parsed:
+    """A table's sound row, whose body is its pack and perhaps its time."""
+    head = Head(math.nan, None, None, None, None)
+    return Parsed(0, 0, (), head, Cursor(row[:-CHECK_BYTES]))
+
+
 def parse_entry(payload: Buffer, offset: int) -> Parsed:
     cursor, flags = Cursor(payload, 1), payload[0] if len(payload) else 0
-    if not flags & WRITE:
+    if not flags & WRITE or flags & (_TABLE | _FULL) == _TABLE:
         raise Malformed("its entry is malformed")
     seal, changes, varint = cursor.fixed(4), cursor.varint(), cursor.varint
     history: tuple[int, ...] = (varint(),)
@@ -110,10 +117,8 @@ def parse_entry(payload: Buffer, offset: int) -> Parsed:
     return Parsed(seal, changes, history, head, cursor)
 
 
-def require_known(payload: Buffer, path: str) -> None:
-    """Call it for an entry whose seal is right."""
-    if payload[0] & _RESERVED:
-        raise unknown_feature(path)
+def begins_table(payload: Buffer) -> bool:
+    return payload[0] & (_TABLE | _FULL) == _TABLE | _FULL
 
 
 def unknown_feature(path: str) -> FormatVersionError:
@@ -157,12 +162,21 @@ def entry_head(
     is_full = count < _FIRST_SHORT or not count % _FULL_EVERY
     if not is_full:
         return _head(seal, offset, head, 0, varints(trail.changes, trail.changes - count))
+    return _head(seal, offset, head, _FULL, _full_history(frame, structure, trail))
+
+
+def table_entry(seal: int, trail: Trail, row_bytes: int, is_timed: bool, copies_left: int) -> bytes:
+    """It speaks of the table's first row as a full entry would."""
+    history = _full_history(trail.frame + trail.step, trail.structure, trail)
+    flags = struct.pack("<BI", WRITE | _TABLE | _FULL, seal)
+    return flags + history + varints(row_bytes, is_timed, copies_left)
+
+
+def _full_history(frame: int, structure: int, trail: Trail) -> bytearray:
     history = varints(
         trail.changes, frame + 1, trail.count, trail.frame + 1, trail.step, trail.revised
     )
-    return _head(
-        seal, offset, head, _FULL, history + struct.pack("<QQ", structure, trail.structure)
-    )
+    return history + struct.pack("<QQ", structure, trail.structure)
 
 
 def hidden_head(seal: int, offset: int, head: Head) -> bytearray:

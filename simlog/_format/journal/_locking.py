@@ -7,6 +7,7 @@ from simlog._storage import Lock, Storage, disk_of
 from simlog.errors import SceneLockedError, SceneNotFoundError
 
 WRITE_LOCK = "store/write.lock"
+EDIT_LOCK = "store/edit.lock"
 
 
 def _lock(storage: Storage, name: str, *, wait: bool) -> Lock:
@@ -31,7 +32,7 @@ def take_lock(storage: Storage) -> Lock:
 @contextlib.contextmanager
 def editing(storage: Storage) -> Iterator[None]:
     """Keep others from changing a scene's properties or manifest between a read and a write."""
-    lock = _lock(storage, "store/edit.lock", wait=True)
+    lock = _lock(storage, EDIT_LOCK, wait=True)
     try:
         yield
     finally:

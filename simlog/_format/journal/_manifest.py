@@ -1,14 +1,15 @@
 """The file that says what a scene is: its format, version, codec settings and annotations."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
 from simlog import records
+from simlog._format.journal._fold import Fold, read_fold
 from simlog._format.journal._locking import editing
-from simlog._format.journal._names import MANIFEST
+from simlog._format.journal._names import MANIFEST, MARK, PENDING_MANIFEST
 from simlog._model import TimeUnits, apply_settings
 from simlog._storage import Storage, attempt
 from simlog.errors import (
@@ -19,6 +20,7 @@ from simlog.errors import (
     SceneNotFoundError,
 )
 from simlog.proto.scene_pb2 import Manifest
+from simlog.records import Buffer
 
 VERSION = 3
 FORMATS = ("log", "npz", "phiflow1")
@@ -65,12 +67,29 @@ def manifest_bytes(manifest: Manifest) -> bytes:
 
 def read_manifest(storage: Storage) -> Manifest | None:
     """None if there is no manifest."""
+    return manifest_and_fold(storage, indexed=False)[0]
+
+
+def manifest_and_fold(
+    storage: Storage, *, indexed: bool = True
+) -> tuple[Manifest | None, Fold | None]:
+    """The fold is there if the scene is one file, which no writer has touched since."""
     data = storage.read(MANIFEST)
+    if data is None and storage.has_file(MARK):
+        data = storage.read(MANIFEST)  # It may have been unfolded a moment ago.
+    elif data is None and (fold := read_fold(storage, searches=True, indexed=indexed)):
+        is_being_uploaded = not storage.can_record and storage.has_file(PENDING_MANIFEST)
+        if not is_being_uploaded:
+            return _first_sound(storage, fold.manifests), fold
     if data is None:
-        return None
-    for offset in (0, len(data) // 2):
+        return None, None
+    return _first_sound(storage, [data, data[len(data) // 2 :]]), None
+
+
+def _first_sound(storage: Storage, copies: Iterable[Buffer]) -> Manifest:
+    for copy in copies:
         try:
-            manifest = Manifest.FromString(records.unframe(data, offset))
+            manifest = Manifest.FromString(records.unframe(copy))
         except (Malformed, DecodeError):
             continue
         check_version(manifest.version, storage.path)
@@ -112,5 +131,11 @@ def edit(storage: Storage, fallback: Manifest, change: Callable[[Manifest], None
         manifest = stored or Manifest.FromString(fallback.SerializeToString())
         manifest.identity = manifest.identity or secrets.randbits(64)
         change(manifest)
+        was_folded = not storage.has_file(MANIFEST)
         storage.replace(MANIFEST, manifest_bytes(manifest))
+        # The mark's file says that the manifest in the log counts no more.
+        if not storage.has_file(MARK) and (
+            fold := read_fold(storage, searches=was_folded, indexed=False)
+        ):
+            storage.replace(MARK, records.frame(fold.mark.SerializeToString()))
     return manifest

@@ -5,6 +5,7 @@ import re
 from simlog._storage import Storage
 
 MANIFEST = "store/manifest"
+PENDING_MANIFEST = f"{MANIFEST}.pending"
 ANNOTATIONS = "store/annotations"
 INDEX = "store/index"
 MARK = "store/mark"

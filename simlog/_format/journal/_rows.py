@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._codec import decode_tile, encode_tile
+from simlog._format.journal import _pages
+from simlog._format.journal._pages import MAX_PAGE_BYTES, ROW_FIELDS, Fields, malformed_index
 from simlog._model import STATIC
-from simlog.errors import CorruptSceneError, Malformed
+from simlog.errors import Malformed
 from simlog.records import Buffer
 
 MAX_FRAME = 2**62
@@ -24,15 +25,14 @@ _ROW = struct.Struct("<qQQQQQd")
 _FRAME = struct.Struct("<q")
 ROW_BYTES = _ROW.size
 _PAGE_ROWS = 1024
-_MAX_PAGE_BYTES = 1 << 26
 
 
 class Row(NamedTuple):
     frame: int
     structure: int
     segment: int
-    offset: int  # of the entry record
-    length: int  # of the entry record; 0 if it is lost
+    offset: int  # of the entry record, or of the row in a table
+    length: int  # likewise; 0 if it is lost
     blocks: int  # the bytes of block records just before the entry
     time: float  # NaN if none was given
 
@@ -44,7 +44,9 @@ class Row(NamedTuple):
 _DTYPE = np.dtype([(name, f"<{c}") for name, c in zip(Row._fields, "qQQQQQd", strict=True)])
 
 
-_MALFORMED = "A scene's file store/index is malformed. Delete it, and it will be rebuilt."
+def as_table(fields: Fields) -> NDArray[Any]:
+    """The same memory, with the names of `Row`."""
+    return fields.reshape(-1).view(_DTYPE)
 
 
 def row_bytes(rows: Iterable[Row]) -> bytes:
@@ -72,46 +74,45 @@ def row_at(rows: Buffer, index: int) -> Row:
 class _Page:
     """Rows in one or both of two forms. All rows of a frame are in one page."""
 
-    __slots__ = ("_packed", "_rows")
+    __slots__ = ("_rows", "stored")
 
     def __init__(self, rows: bytearray | None, packed: bytes = b"") -> None:
-        self._rows, self._packed = rows, packed
+        self._rows, self.stored = rows, packed  # empty if it has changed
 
     def rows(self) -> bytearray:
         if self._rows is None:
             # Not decoded in place: a view that outlived the call would keep the rows from resizing.
-            self.copy_to(table := np.empty(len(self) * len(Row._fields), "<i8"))
-            self._rows = bytearray(table.tobytes())
+            self._rows = bytearray(self.fields().tobytes())
         return self._rows
 
     def __len__(self) -> int:
         if self._rows is not None:
             return len(self._rows) // _ROW.size
-        count = int.from_bytes(self._packed[:4], "little")
-        if not 0 < count * _ROW.size <= _MAX_PAGE_BYTES:
-            raise CorruptSceneError(_MALFORMED)
-        return count
+        return _pages.row_count(self.stored)
 
-    def copy_to(self, out: NDArray[np.int64]) -> None:
-        """A packed page is decoded straight into `out`, and stays packed."""
-        if self._rows is not None:
-            out[:] = np.frombuffer(bytes(self._rows), "<i8")
-            return
-        try:
-            decode_tile(memoryview(self._packed)[4:], out.reshape(-1, len(Row._fields)))
-        except Malformed as error:
-            raise CorruptSceneError(_MALFORMED) from error
+    def fields(self, out: Fields | None = None) -> Fields:
+        """A copy of the rows. A packed page is decoded straight into `out`, and stays packed."""
+        out = np.empty((len(self), ROW_FIELDS), "<i8") if out is None else out
+        if self._rows is None:
+            _pages.unpack_page(self.stored, out)
+        else:
+            out[:] = np.frombuffer(bytes(self._rows), "<i8").reshape(out.shape)
+        return out
+
+    def times(self) -> Fields:
+        if _pages.span_bytes(self.stored):
+            return _pages.times_beside_spans(self.stored)
+        return self.fields()[:, _pages.TIME]
 
     def edit(self) -> bytearray:
         rows = self.rows()
-        self._packed = b""
+        self.stored = b""
         return rows
 
     def packed(self) -> bytes:
-        if not self._packed:
-            table = np.frombuffer(bytes(self.rows()), "<i8").reshape(-1, len(Row._fields))
-            self._packed = len(self).to_bytes(4, "little") + encode_tile(table, "fast")
-        return self._packed
+        if not self.stored:
+            self.stored = _pages.packed_page(self.fields())
+        return self.stored
 
     def first_after(self, frame: int) -> int:
         """The byte offset of the first row whose frame is above `frame`."""
@@ -136,7 +137,7 @@ class Rows:
         self.first_frames = list(first_frames)
         self._pages = [_Page(None, packed) for packed in pages]
         if len(self._pages) != len(self.first_frames):
-            raise CorruptSceneError(_MALFORMED)
+            raise malformed_index()
 
     @classmethod
     def of_version_1(cls, pages: Iterable[bytes]) -> "Rows":
@@ -144,7 +145,7 @@ class Rows:
         rows = cls()
         for packed in pages:
             try:
-                data = zlib.decompressobj().decompress(packed, _MAX_PAGE_BYTES)
+                data = zlib.decompressobj().decompress(packed, MAX_PAGE_BYTES)
             except zlib.error as error:
                 raise Malformed("a page is malformed") from error
             if not data or len(data) % _ROW.size:
@@ -175,6 +176,14 @@ class Rows:
                 return int(frames[-count])
             count -= len(frames)
         return STATIC
+
+    def frames_from(self, frame: int) -> list[int]:
+        """Ascending."""
+        found: dict[int, None] = {}
+        for page in self._pages[max(bisect.bisect_right(self.first_frames, frame) - 1, 0) :]:
+            rows = _ROW.iter_unpack(page.rows()[page.first_after(frame - 1) :])
+            found |= dict.fromkeys(row[0] for row in rows)
+        return list(found)
 
     def at(self, frame: int) -> list[Row]:
         """The rows of `frame`, oldest first."""
@@ -265,17 +274,32 @@ class Rows:
 
     def table(self) -> NDArray[Any]:
         """A copy of all rows, with the fields of `Row`."""
-        stops = list(itertools.accumulate(len(page) * len(Row._fields) for page in self._pages))
-        table = np.empty(stops[-1] if stops else 0, "<i8")
+        if len(self._pages) == 1:
+            return np.frombuffer(bytearray(self._pages[0].rows()), _DTYPE)  # It is soon needed.
+        stops = list(itertools.accumulate(map(len, self._pages)))
+        fields = np.empty((stops[-1] if stops else 0, ROW_FIELDS), "<i8")
         for page, start, stop in zip(self._pages, [0, *stops], stops, strict=False):
-            page.copy_to(table[start:stop])
-        return table.view(_DTYPE)
+            page.fields(fields[start:stop])
+        return as_table(fields)
 
     def tables(self) -> Iterator[NDArray[Any]]:
         """The same, a page at a time."""
-        for page in self._pages:
-            page.copy_to(table := np.empty(len(page) * len(Row._fields), "<i8"))
-            yield table.view(_DTYPE)
+        return (as_table(page.fields()) for page in self._pages)
+
+    def times(self) -> NDArray[np.float64]:
+        """Of each row. There must be one."""
+        return np.concatenate([page.times() for page in self._pages]).view("<f8")
+
+    def spans(self) -> Fields | None:
+        """All rows as spans, if most pages are packed so."""
+        packed = [_pages.span_bytes(page.stored) for page in self._pages]
+        if not packed or 2 * packed.count(b"") > len(packed):
+            return None
+        parts = [
+            data or _pages.as_spans(page.fields()).tobytes()
+            for data, page in zip(packed, self._pages, strict=True)
+        ]
+        return _pages.parsed_spans(b"".join(parts))
 
     def is_longer_than(self, count: int) -> bool:
         """Roughly, and without decoding a page."""

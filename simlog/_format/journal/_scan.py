@@ -9,10 +9,26 @@ from google.protobuf.message import DecodeError
 
 from simlog import records
 from simlog._format.journal._catalog import Catalog, Gap, Outdated, place_of
-from simlog._format.journal._entries import WRITE, parse_entry, place_in_log, require_known, seal_of
+from simlog._format.journal._entries import (
+    WRITE,
+    Cursor,
+    begins_table,
+    parse_entry,
+    place_in_log,
+    seal_of,
+)
+from simlog._format.journal._fold import read_fold
 from simlog._format.journal._manifest import check_version
 from simlog._format.journal._names import MARK, segment_name, segment_numbers
 from simlog._format.journal._rows import MAX_FRAME, Row
+from simlog._format.journal._tables import (
+    CHECK_BYTES,
+    TABLE_ROWS,
+    TIME_BYTES,
+    Table,
+    is_table_row,
+    row_salt,
+)
 from simlog._model import STATIC
 from simlog._storage import Handle, Storage
 from simlog.errors import Malformed
@@ -39,13 +55,21 @@ def read_mark(data: bytes) -> scene_pb2.Position | None:
         return None
 
 
+def stored_mark(storage: Storage) -> tuple[scene_pb2.Position | None, bool]:
+    """The mark, and whether it is there but damaged."""
+    if (data := storage.read(MARK)) is None:
+        fold = read_fold(storage, indexed=False)
+        return (fold.mark if fold else None), False
+    mark = read_mark(data)
+    return mark, mark is None
+
+
 def advance(catalog: Catalog, storage: Storage, complete: Complete | None) -> None:
     """Bring `catalog` up to the end of the log. Raises Outdated."""
     here = catalog.position
     # The mark is read before the segments, so that it never points past what they show.
-    stored_mark = storage.read(MARK)
-    mark = read_mark(stored_mark) if stored_mark is not None else None
-    mark_is_lost = stored_mark is not None and mark is None and not here.segment
+    mark, is_damaged = stored_mark(storage)
+    mark_is_lost = is_damaged and not here.segment
     catalog.vouch(mark)
     mark, began_at = catalog.durable, (here.segment, here.offset)
     listed = segment_numbers(storage, max(here.segment, 1), mark.segment)
@@ -105,12 +129,12 @@ def has_diverged(storage: Storage, here: scene_pb2.Position) -> bool:
     own, following = read_start(storage, here.segment), read_start(storage, here.segment + 1)
     if own and own.marker != here.marker:
         # If the mark still knows the old segment, a stray file is in its place, which is damage.
-        mark = read_mark(storage.read(MARK) or b"")
+        mark, _ = stored_mark(storage)
         return mark is None or mark.marker != here.marker
     if following:
         return not following.start.compacted and place_of(following.start.previous) < place_of(here)
     size = segment_size(storage, here.segment) or 0
-    mark = read_mark(storage.read(MARK) or b"") if size < here.offset else None
+    mark = stored_mark(storage)[0] if size < here.offset else None
     return mark is not None and place_of(mark) <= (here.segment, size)
 
 
@@ -227,7 +251,12 @@ class _Scanner(_Stretch):
         offset = here.offset
         # After a damaged length, what looks like a record may be a leaf that holds a copy of one.
         is_adrift = False
+        table = self._catalog.table
+        table = table if table and table.segment == here.segment else None
         while offset < self._limit:
+            if table:
+                offset, table, is_adrift = self._take_rows(table, offset), None, False
+                continue
             end = None
             try:
                 head = self._read(offset, records.HEAD + len(self._prefix))
@@ -239,8 +268,10 @@ class _Scanner(_Stretch):
                 )
                 if is_entry or is_adrift or not self._synced:
                     payload = records.unframe(self._read(offset, end - offset))
+                    known = self._catalog.table
                     if is_entry and not self._apply(payload, offset, end):
                         break
+                    table = None if self._catalog.table is known else self._catalog.table
                 offset, is_adrift = end, is_adrift and here.offset != end
                 continue
             except ShortRecord:
@@ -254,6 +285,38 @@ class _Scanner(_Stretch):
             offset = end if end and not is_adrift else self._next_head(offset + 1)
         if self._has_strays and not self._synced:
             self._catalog.gaps.append(Gap(here.segment, here.offset, revises=True))
+
+    def _begin_table(self, body: Cursor, trail: scene_pb2.Trail, length: int, end: int) -> None:
+        """From its entry, which is `length` bytes long. The log goes on only with its first row."""
+        with contextlib.suppress(Malformed):
+            size, is_timed, copies_left = body.varint(), bool(body.varint()), body.varint()
+            if size >= CHECK_BYTES + TIME_BYTES * is_timed and trail.step and trail.frame >= 0:
+                segment, first = self._catalog.position.segment, end + length * bool(copies_left)
+                self._catalog.table = Table(segment, first, size, is_timed, trail)
+
+    def _take_rows(self, table: Table, offset: int) -> int:
+        """Apply a table's rows from `offset` on. Returns where to look for the next record."""
+        catalog, here, size = self._catalog, self._catalog.position, table.row_bytes
+        structure, step, offset = table.trail.structure, table.trail.step, max(offset, table.offset)
+        first = (offset - table.offset) // size
+        for number in range(first, min(TABLE_ROWS, (self._limit - table.offset) // size)):
+            at, frame = table.offset + number * size, table.trail.frame + (number + 1) * step
+            if frame > MAX_FRAME or table.trail.changes + number < here.trail.changes:
+                break
+            data = self._read(at, size)
+            if is_table_row(data, row_salt(here.marker, at, frame, structure)):
+                if table.trail.changes + number > here.trail.changes:
+                    catalog.catch_up(table.trail_before(number))
+                catalog.add(Row(frame, structure, here.segment, at, size, 0, table.time_in(data)))
+                offset = here.offset = at + size
+                self._has_strays = False
+            elif at == offset:  # The table has ended, or else a later row may still be sound.
+                with contextlib.suppress(Malformed):
+                    records.payload_length(self._read(at, records.HEAD))
+                    break
+                if not self._synced and self._has_hole(at, at + size):
+                    return self._limit
+        return offset
 
     def _is_write(self, payload: Buffer) -> bool:
         return self._catalog.version > 1 and len(payload) > 0 and payload[0] >= WRITE
@@ -279,13 +342,15 @@ class _Scanner(_Stretch):
             return True
         frame, structure, trail = found
         if frame <= MAX_FRAME and parsed.seal == seal_of(here.marker, offset, frame, structure):
-            require_known(payload, catalog.path)
+            if begins_table(payload):
+                self._begin_table(parsed.body, trail, end - offset, end)
+                return True
             row = Row(
                 frame, structure, here.segment, offset, end - offset, blocks, parsed.head.time
             )
             if not self._add(row, trail):
                 return False
-            here.offset, self._has_strays = end, False
+            here.offset, self._has_strays, catalog.table = end, False, None
         return True
 
     def _add(self, row: Row, trail: scene_pb2.Trail) -> bool:
@@ -322,5 +387,5 @@ class _Scanner(_Stretch):
                 place = (here.segment, offset, end - offset, blocks)
                 if not self._add(Row(write.frame, write.structure, *place, time), entry.trail):
                     return False
-        here.offset = end
+        here.offset, catalog.table = end, None
         return True

@@ -7,10 +7,18 @@ from google.protobuf.message import DecodeError
 
 from simlog import records
 from simlog._format.journal._catalog import damage
-from simlog._format.journal._entries import EntryPlace, Parsed, parse_entry, require_known
+from simlog._format.journal._entries import (
+    EntryPlace,
+    Parsed,
+    begins_table,
+    parse_entry,
+    parse_row,
+    seal_of,
+)
 from simlog._format.journal._names import segment_name
 from simlog._format.journal._plan import MAX_ENTRY
 from simlog._format.journal._rows import Row
+from simlog._format.journal._tables import is_table_row, row_salt
 from simlog._storage import Handle, Storage
 from simlog.errors import CorruptSceneError, Malformed
 from simlog.proto.scene_pb2 import Entry, Write
@@ -21,6 +29,13 @@ DAMAGE = (Malformed, FileNotFoundError)
 
 _OPEN_FILES = 8
 _WINDOW = 4 << 20
+
+
+def _sealed(payload: Buffer, place: EntryPlace) -> Parsed:
+    parsed = parse_entry(payload, place.offset)
+    if parsed.seal != place.seal or begins_table(payload):
+        raise Malformed("another write's entry is in its place")
+    return parsed
 
 
 class Segments:
@@ -58,10 +73,13 @@ class Segments:
 
     def payload(self, segment: int, offset: int, length: int) -> Buffer:
         """Of an entry. Raises one of DAMAGE if there is none."""
+        return records.unframe(self._stored(segment, offset, length))
+
+    def _stored(self, segment: int, offset: int, length: int) -> Buffer:
         handle = self.handle(segment)
         if not 0 < length <= MAX_ENTRY or not 0 <= offset < 2**62:
             raise Malformed("its entry is lost")
-        return records.unframe(handle.read(offset, length))
+        return handle.read(offset, length)
 
     def records(self, segment: int, offset: int, sizes: Sequence[int]) -> Iterator[Buffer]:
         """Successive records with payloads of these sizes, checked. Raises one of DAMAGE."""
@@ -76,14 +94,21 @@ class Segments:
                 raise Malformed("its shapes do not fit its blocks")
             yield record
 
+    def own_entry(self, row: Row, marker: int) -> tuple[EntryPlace, Parsed]:
+        """Of a write that lies in the log itself. It may be a row of a table."""
+        tied = marker, row.offset, row.frame, row.structure
+        place = EntryPlace(row.offset, row.length, seal_of(*tied))
+        data = self._stored(row.segment, row.offset, row.length)
+        if len(data) == row.length and not row.blocks:
+            if is_table_row(data, row_salt(*tied)):
+                return place, parse_row(data)
+            if row.length < records.HEAD:
+                raise Malformed("a record fails its checksum")
+        return place, _sealed(records.unframe(data), place)
+
     def sealed_entry(self, segment: int, place: EntryPlace) -> Parsed:
-        """A write with tiles."""
-        payload = self.payload(segment, place.offset, place.length)
-        parsed = parse_entry(payload, place.offset)
-        if parsed.seal != place.seal:
-            raise Malformed("another write's entry is in its place")
-        require_known(payload, self.path)
-        return parsed
+        """Of a write that another one names."""
+        return _sealed(self.payload(segment, place.offset, place.length), place)
 
     def entry(self, row: Row) -> Write:
         """A write of the npz store, or of version 1."""

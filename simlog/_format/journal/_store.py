@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import functools
+import itertools
 import math
 import threading
 import time as clock
@@ -14,17 +15,20 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog import records
 from simlog._format.journal import _manifest, _scan
 from simlog._format.journal._annotations import Annotations
 from simlog._format.journal._appender import Appender
-from simlog._format.journal._catalog import Catalog, Outdated, place_of
+from simlog._format.journal._catalog import Catalog, Gap, Outdated, place_of
 from simlog._format.journal._description import read_properties
+from simlog._format.journal._fold import Fold, read_fold
 from simlog._format.journal._frame import Frame, LeafGroup, leaf_groups
-from simlog._format.journal._locking import WRITE_LOCK
-from simlog._format.journal._names import INDEX, MARK, segment_name, segment_numbers
+from simlog._format.journal._locking import EDIT_LOCK, WRITE_LOCK, editing
+from simlog._format.journal._names import INDEX, MANIFEST, MARK, segment_name, segment_numbers
 from simlog._format.journal._plan import plan_of
 from simlog._format.journal._rows import Place, Row
 from simlog._format.journal._segments import Segments
+from simlog._frames import Latest, timeline_of
 from simlog._model import (
     STATIC,
     Apart,
@@ -40,7 +44,7 @@ from simlog._model import (
     Wanted,
     frame_number,
 )
-from simlog._storage import FileChanged, Storage, after_fork
+from simlog._storage import FileChanged, Storage, after_fork, handlers_wait
 from simlog.errors import CorruptSceneError, InputError, SceneNotFoundError, StorageError, warn
 from simlog.proto.scene_pb2 import Manifest, Position
 
@@ -99,6 +103,8 @@ class Store(Source):
         # Asking a server again for a manifest that it has just sent would tell nothing.
         is_known = self.storage.request_bytes and clock.monotonic() - self._checked_at < 1
         catalog = self._advanced(catalog or self._indexed(), checks_files=True)
+        if self._manifest is None and not (catalog.position.segment or catalog.gaps):
+            catalog.gaps.append(Gap(1, 0, revises=False))  # It may have been folded.
         self._drop_lacking(catalog)
         if not is_known:
             self.require_same_scene()
@@ -124,8 +130,17 @@ class Store(Source):
     def _indexed(self) -> Catalog:
         """What the index says; nothing, if it is absent or damaged."""
         index = self.storage.read(INDEX)
+        if index is None and (fold := read_fold(self.storage)):
+            index = fold.index
         version = _manifest.VERSION if self._manifest is None else self._manifest.version
         return (index and Catalog.from_index(self.path, index)) or Catalog(self.path, version)
+
+    def show_fold(self, fold: Fold) -> None:
+        """The fold that held the manifest tells all, so nothing more need be read."""
+        if catalog := Catalog.from_index(self.path, fold.index):
+            catalog.position.offset = fold.mark.offset
+            catalog.vouch(fold.mark)
+            self._catalog = catalog
 
     @abc.abstractmethod
     def _completeness(self) -> _scan.Complete | None:
@@ -207,6 +222,22 @@ class Store(Source):
                 if not row.length and math.isnan(row.time):
                     raise self.catalog.damage(row, "its time is lost")
         return np.array([row.time for row in rows])
+
+    @handlers_wait
+    def latest(self, time: float) -> Latest:
+        """Only the frames that have come or changed since the last call are looked at."""
+        with self.lock:
+            catalog = self.catalog
+            catalog.require_whole()
+            timeline, catalog.timeline = catalog.timeline, None  # An error leaves no half of one.
+            if timeline is None or not timeline.stop:
+                timeline = timeline_of(self)
+            added = self.resolve(catalog.rows.frames_from(timeline.stop))
+            for view, alike in itertools.groupby(added, lambda frame: frame.view):
+                frames = np.array([frame.number for frame in alike])
+                timeline.add(view, frames, self.times(frames))
+            catalog.timeline = timeline
+            return timeline.latest(time)
 
     def properties(self) -> dict[str, Any]:
         found = read_properties(self.storage)
@@ -304,6 +335,8 @@ class Store(Source):
                 self._require_same_log(catalog)
                 # The fault may lie in a cache alone.
                 if self.storage.drop_cached() and (not attempt or isinstance(error, FileChanged)):
+                    if not isinstance(error, FileChanged):  # So may that of the catalog.
+                        self.forget()
                     continue
                 if not (isinstance(error, Replaced) or self.was_compacted(catalog)):
                     raise
@@ -401,6 +434,21 @@ class Store(Source):
 
     def sync(self, appender: Appender, is_last: bool) -> None:
         appender.sync(is_last=is_last)
+
+    def fold(self, appender: Appender) -> None:
+        """The last `sync` of a scene that becomes one file. The lock is void afterwards."""
+        appender.require_in_place()
+        with editing(self.storage):
+            manifest = _manifest.require_scene(self.storage, self.manifest.identity)
+            appender.fold(records.frame((manifest or self.manifest).SerializeToString()))
+            for name in (MANIFEST, EDIT_LOCK, WRITE_LOCK):
+                self.storage.delete(name)
+
+    def unfold(self) -> None:
+        """Give it a manifest and a mark, unless it has. The caller holds the scene's lock."""
+        is_first = self.format == "log" and self.catalog.position.segment == 1
+        if is_first and not self.storage.has_file(MARK):
+            self.edit_manifest(lambda manifest: None)
 
     @abc.abstractmethod
     def transfer(self, segments: Segments, appender: Appender) -> Callable[[Row, Layout], None]:

@@ -77,6 +77,8 @@ class CodingState:
 
 
 class TileAppender(Appender):
+    can_fold = True
+
     @functools.cached_property
     def _states(self) -> dict[tuple[int, int, bool], CodingState]:
         return {}
@@ -195,11 +197,12 @@ class TileAppender(Appender):
             (trail.changes, trail.count, trail.step, trail.revised, trail.frame),
             step,
             self._unusual(structure, plan),
-            tuple([(form.shape, form.dtype.itemsize) for form in plan.forms]),
+            tuple([(form.shape, form.dtype, form.dtype.itemsize) for form in plan.forms]),
             tuple(columns),
             METHODS[coding.compression],
             coding.keyframes,
             state.chain,
+            self.streak.shared,
             queue_bytes,
         )
         return FastAppender(self, snapshot.layout, step, native)

@@ -241,18 +241,20 @@ def _places(rows: Frames, positions: Frames) -> range | NDArray[np.int64]:
     return np.asarray(positions, np.int64) + rows.start
 
 
+def _listed_or_first(places: Any) -> tuple[Any, int]:
+    return (None, places.start) if type(places) is range else (places, 0)
+
+
 def _shared(fixed: tuple[Any, ...], rows: Buffer, places: Any, threads: int) -> list[int]:
     """Share the frames out among the threads; or each frame's tiles, if that is more even."""
-    is_range, read_writes = type(places) is range, core().read_writes
+    read_writes = core().read_writes
     if threads == 1:
-        return read_writes(*fixed, rows, None if is_range else places, places[0], 0, 1)
+        return read_writes(*fixed, rows, *_listed_or_first(places), 0, 1)
 
     def read(job: tuple[int, int, int, int]) -> list[int]:
         start, stop, *share = job
         own = memoryview(rows)[start * ROW_BYTES : stop * ROW_BYTES]
-        left = read_writes(
-            *fixed, own, None if is_range else places[start:stop], places[start], *share
-        )
+        left = read_writes(*fixed, own, *_listed_or_first(places[start:stop]), *share)
         return [start + index for index in left]
 
     count, has_cache = len(places), fixed[-1] is not None

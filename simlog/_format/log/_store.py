@@ -58,6 +58,7 @@ from simlog.errors import CorruptSceneError
 from simlog.proto import scene_pb2
 
 _MANY_FRAMES = 16  # From here on, NumPy finds the frames' rows more quickly than a loop.
+_WHOLE_TABLES = 1024  # From here on, it pays to ask whether the frames lie in spans.
 _MOST_PROBES = 256
 
 
@@ -222,6 +223,8 @@ class LogStore(Store):
         if len(frames) < _MANY_FRAMES:
             self.fetch(self.resolve(frames), wanted, delivery, 0)
             return delivery.apart
+        if len(frames) >= _WHOLE_TABLES and self._read_spans(frames, wanted, delivery.rows):
+            return {}
         with self.lock:
             catalog = self.catalog
             if self._is_native(catalog) and (table := catalog.sole_rows(frames)) is not None:
@@ -237,6 +240,20 @@ class LogStore(Store):
                 catalog, list(zip(some, found, strict=True)), wanted, delivery, caches
             )
         return delivery.apart
+
+    def _read_spans(self, frames: Frames, wanted: Sequence[Wanted], rows: Frames) -> bool:
+        """Read successive frames a table at a time. False unless each leaf went to its `out`."""
+        if type(rows) is not range or rows.step != 1:
+            return False
+        with self.lock:
+            catalog = self.catalog
+            if not self._is_native(catalog) or (spans := catalog.spans(frames)) is None:
+                return False
+            table, repeats = spans
+            batches = list(self._batches(table, tuple([one.name for one in wanted])))
+        places = repeats[:, 0].cumsum() - repeats[:, 0] + rows.start
+        delivery = Delivery(len(table), np.column_stack([places, repeats]))
+        return not (self._read_natively(catalog, batches, wanted, delivery, None) or delivery.apart)
 
     def glance(self, frame: int, name: str, index: Any) -> NDArray[Any] | None:
         # A point takes the core some 20 µs, and `read` would add several times as much.

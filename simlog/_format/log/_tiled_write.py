@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from simlog._codec import decode_tile, tile_type
 from simlog._format.journal import (
     PACK,
+    TIME_BYTES,
     Catalog,
     EntryPlace,
     Row,
     Segments,
-    seal_of,
     stored_plan,
 )
 from simlog._format.log._columns import PLACE_FIELDS, TABLE, Columns
@@ -40,8 +40,11 @@ class TiledWrite(Write):
         place: EntryPlace | None = None,
     ) -> None:
         marker = catalog.markers.get(row.segment, 0)
-        place = place or EntryPlace(row.offset, row.length, seal_of(marker, row.offset, *row[:2]))
-        *_, self.head, self._body = segments.sealed_entry(row.segment, place)
+        if place is None:
+            place, parsed = segments.own_entry(row, marker)
+        else:
+            parsed = segments.sealed_entry(row.segment, place)
+        *_, history, self.head, self._body = parsed
         shapes = self.head.shapes
         plan = stored_plan(
             layout, catalog.usual_shapes[row.structure] if shapes is None else shapes
@@ -52,7 +55,8 @@ class TiledWrite(Write):
         self._another = functools.partial(TiledWrite, segments, catalog, row, layout)
         if self.head.blocks is None:
             self.packed = self._body.take(plan.pack_bytes)
-            if plan.large or self._body.at != len(self._body.data):
+            rest = len(self._body.data) - self._body.at
+            if plan.large or rest not in ((0,) if history else (0, TIME_BYTES)):
                 raise Malformed("its shapes do not fit its entry")
         elif self._bytes_here() > min(self.head.blocks, place.offset) * MAX_RATIO:
             raise Malformed("its shapes declare more values than its blocks can hold")

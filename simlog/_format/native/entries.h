@@ -42,6 +42,15 @@ static bool read_at(int descriptor, Room *room, uint64_t offset, size_t size) {
     return true;
 }
 
+/* Makes the window hold these bytes. Returns false unless all are there. */
+static inline bool load_window(Reader *reader, uint64_t start, uint64_t end) {
+    if (start >= reader->window_start && end <= reader->window_end) return true;
+    bool found = read_at(reader->descriptor, &reader->workspace->window, start, end - start);
+    reader->window_start = start;
+    reader->window_end = found ? end : start;
+    return found;
+}
+
 /* The checked payload of a record, which lasts until the next call. NULL if it is not sound. */
 static inline const uint8_t *payload_at(Reader *reader, uint64_t offset, size_t size) {
     const uint8_t *record;
@@ -67,9 +76,7 @@ static void read_ahead(Reader *reader, int64_t index) {
     while (++index < reader->count && is_small(++row) && row->offset >= end &&
            row->offset - end <= SMALL_WRITE && end - start < WINDOW_BYTES)
         end = row->offset + row->length;
-    bool found = read_at(reader->descriptor, &reader->workspace->window, start, end - start);
-    reader->window_start = start;
-    reader->window_end = found ? end : start;
+    load_window(reader, start, end);
 }
 
 /* Parses an entry up to its columns or its pack. Its shapes must be the caller's. */
@@ -80,7 +87,8 @@ static inline bool load_entry(Reader *reader, Write *write, uint64_t offset, uin
     if (!payload) return false;
     Cursor body = {payload + 1, payload + length - RECORD_OVERHEAD, false};
     uint8_t flags = write->flags = *payload;
-    if ((flags & (ENTRY_WRITE | ENTRY_RESERVED)) != ENTRY_WRITE || take_u32(&body) != seal)
+    if ((flags & (ENTRY_WRITE | ENTRY_PARTED | ENTRY_TABLE)) != ENTRY_WRITE ||
+        take_u32(&body) != seal)
         return false;
     for (int field = flags & ENTRY_FULL ? 6 : 2; field; field--) take_varint(&body);
     take(&body, (flags & ENTRY_FULL ? 16u : 0u) + (flags & ENTRY_TIMED ? 8u : 0u));

@@ -19,6 +19,7 @@ enum { SPARE_SLOTS = 2, COPIES_WITHOUT_GIL = 64 << 10 };
 typedef struct {
     ptrdiff_t *shape;
     int ndim;
+    PyObject *dtype; /* borrowed from the appender's tuple of leaves */
     size_t item_size, bytes;
     size_t offset; /* in a slot, which begins with the pack */
     Tiled *column; /* NULL for a leaf in the pack */
@@ -33,7 +34,8 @@ typedef struct Slot {
 
 typedef struct {
     PyObject_HEAD Writer writer;
-    Py_buffer chain;
+    PyObject *described;
+    Py_buffer chain, streak;
     Leaf *leaves;
     Py_buffer *views;
     Py_ssize_t leaf_count;
@@ -66,6 +68,8 @@ static void appender_free(PyObject *self) {
         PyBuffer_Release(&writer->columns[n].contexts);
     PyBuffer_Release(&writer->shapes);
     PyBuffer_Release(&appender->chain);
+    PyBuffer_Release(&appender->streak);
+    Py_XDECREF(appender->described);
     for (Py_ssize_t n = 0; n < appender->leaf_count; n++) free(appender->leaves[n].shape);
     Py_XDECREF(writer->failure);
     void *owned[] = {writer->columns,   writer->out.data, writer->table.data, writer->scratch.data,
@@ -96,12 +100,12 @@ static bool start_column(FastAppender *appender, Tiled *column, PyObject *given)
     return tiled_start(column, sides, contexts);
 }
 
-/* Takes in a leaf's (shape, item size). */
+/* Takes in a leaf's (shape, dtype, item size). */
 static bool start_leaf(Leaf *leaf, PyObject *given) {
     PyObject *sizes;
     Py_ssize_t item_size;
     ptrdiff_t shape[TILE_MOST_AXES];
-    if (!PyArg_ParseTuple(given, "On", &sizes, &item_size)) return false;
+    if (!PyArg_ParseTuple(given, "OOn", &sizes, &leaf->dtype, &item_size)) return false;
     if ((leaf->ndim = glue_sizes(sizes, shape)) < 0) return false;
     if (!(leaf->shape = calloc((size_t)leaf->ndim + 1, sizeof *shape))) return PyErr_NoMemory();
     leaf->bytes = leaf->item_size = (size_t)item_size;
@@ -139,10 +143,11 @@ static PyObject *appender_new(PyTypeObject *type, PyObject *arguments,
     int method;
     pthread_mutex_init(&appender->mutex, NULL);
     pthread_cond_init(&appender->changed, NULL);
-    if (!PyArg_ParseTuple(arguments, "i(KKKK)(KKKKL)Kz*O!O!iKOn", &writer->descriptor, &place[0],
+    if (!PyArg_ParseTuple(arguments, "i(KKKK)(KKKKL)Kz*O!O!iKOw*n", &writer->descriptor, &place[0],
                           &place[1], &place[2], &place[3], &trail[0], &trail[1], &trail[2],
                           &trail[3], &frame, &step, &writer->shapes, &PyTuple_Type, &leaves,
-                          &PyTuple_Type, &columns, &method, &keyframes, &chain, &queue_bytes))
+                          &PyTuple_Type, &columns, &method, &keyframes, &chain, &appender->streak,
+                          &queue_bytes))
         goto failed;
     writer->marker = place[0], writer->segment = place[1];
     writer->offset = place[2], writer->structure = place[3];
@@ -152,7 +157,8 @@ static PyObject *appender_new(PyTypeObject *type, PyObject *arguments,
     writer->step = step, writer->method = (TileMethod)method, writer->keyframes = keyframes;
     if (chain != Py_None && PyObject_GetBuffer(chain, &appender->chain, PyBUF_WRITABLE) < 0)
         goto failed;
-    writer->chain = appender->chain.buf;
+    writer->chain = appender->chain.buf, writer->streak = appender->streak.buf;
+    appender->described = Py_NewRef(leaves);
     Py_ssize_t leaf_count = PyTuple_Size(leaves);
     appender->leaves = calloc((size_t)leaf_count + 1, sizeof(Leaf));
     appender->views = calloc((size_t)leaf_count + 1, sizeof(Py_buffer));
@@ -188,6 +194,18 @@ static bool require_idle(const FastAppender *appender) {
     return !appender->is_busy;
 }
 
+/* For a small leaf that is one piece of memory and has its form: a view of that, without axes. */
+static bool view_plainly(const Leaf *leaf, PyObject *object, Py_buffer *view) {
+    const NumpyArray *array = leaf->column ? NULL : as_numpy_array(object);
+    if (!array || array->dtype != leaf->dtype || array->ndim != leaf->ndim ||
+        !(array->flags & NUMPY_C_CONTIGUOUS))
+        return false;
+    for (int axis = 0; axis < leaf->ndim; axis++)
+        if (array->shape[axis] != leaf->shape[axis]) return false;
+    *view = (Py_buffer){.buf = array->data, .obj = Py_NewRef(object)};
+    return true;
+}
+
 /* Gets the arrays' buffers. With `frames` above 0, each must have a first axis of that length.
  * Returns 1 if they have the leaves' shapes, and then release_views() must follow; else 0 or -1. */
 static int take_views(FastAppender *appender, PyObject *arrays, Py_ssize_t frames) {
@@ -199,7 +217,9 @@ static int take_views(FastAppender *appender, PyObject *arrays, Py_ssize_t frame
     for (Py_ssize_t n = 0; n < appender->leaf_count; n++) {
         Py_buffer *view = &appender->views[n];
         const Leaf *leaf = &appender->leaves[n];
-        if (PyObject_GetBuffer(PyList_GetItem(arrays, n), view, PyBUF_STRIDES) < 0) {
+        PyObject *array = PyList_GetItem(arrays, n);
+        if (!skip && view_plainly(leaf, array, view)) continue;
+        if (PyObject_GetBuffer(array, view, PyBUF_STRIDES) < 0) {
             release_views(appender, n);
             return -1;
         }

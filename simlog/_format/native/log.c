@@ -89,6 +89,17 @@ void c_strides(ptrdiff_t *strides, const ptrdiff_t *shape, int ndim, size_t item
 
 size_t context_stride(const TileBox *tile) { return (tile_context_size(tile) + 63) / 64 * 64; }
 
+const NumpyArray *as_numpy_array(PyObject *object) {
+    static PyObject *type;
+    if (!type) {
+        PyObject *numpy = PyImport_ImportModule("numpy");
+        type = numpy ? PyObject_GetAttrString(numpy, "ndarray") : NULL;
+        Py_XDECREF(numpy);
+        PyErr_Clear();
+    }
+    return (PyObject *)Py_TYPE(object) == type ? (const NumpyArray *)object : NULL;
+}
+
 int glue_sizes(PyObject *tuple, ptrdiff_t *sizes) {
     if (!PyTuple_Check(tuple) || PyTuple_Size(tuple) > TILE_MOST_AXES) {
         PyErr_SetString(PyExc_TypeError, "a shape must be a tuple of at most 64 sizes");

@@ -1,4 +1,4 @@
-/* The log of format 2, as far as its hot paths need it. docs/format.md has the bytes.
+/* The log, as far as its hot paths need it. docs/format.md has the bytes.
  *
  * The Python in simlog/_format/log reads and writes all of it. reader.c and writer.c do the common
  * cases again, quickly and without the GIL, and leave the rest and every report of damage to it. */
@@ -22,9 +22,35 @@ enum {
     ENTRY_SHAPED = 4,
     ENTRY_TILED = 8,
     ENTRY_CHAINED = 16,
-    ENTRY_RESERVED = 0x60,
+    ENTRY_PARTED = 32,
+    ENTRY_TABLE = 64,
     ENTRY_WRITE = 0x80
 };
+
+/* A row of a table is a pack, perhaps a time, and a check. */
+enum { TABLE_ROWS = 1024, TIME_BYTES = 8, CHECK_BYTES = 4 };
+
+/* A row's check is the CRC-32C of the bytes before it, plus this. */
+static inline uint32_t row_salt(uint64_t marker, uint64_t offset, int64_t frame,
+                                uint64_t structure) {
+    return (uint32_t)(marker + offset + (uint64_t)frame + structure);
+}
+
+/* How an object of exactly the type `numpy.ndarray` begins. NumPy's own macros compile these
+ * places into every extension, so they are part of its binary interface. To ask for a buffer
+ * instead takes longer than to store a tiny leaf. */
+typedef struct {
+    PyObject_HEAD char *data;
+    int ndim;
+    Py_ssize_t *shape, *strides;
+    PyObject *base, *dtype;
+    int flags;
+} NumpyArray;
+
+enum { NUMPY_C_CONTIGUOUS = 1 };
+
+/* With the GIL: NULL for an object of any other type. */
+const NumpyArray *as_numpy_array(PyObject *object);
 
 /* The bits of a column's first byte. */
 enum { COLUMN_RANGED = 1, COLUMN_LOSSY = 2, COLUMN_LIMITED = 8, COLUMN_RESERVED = 0xF4 };

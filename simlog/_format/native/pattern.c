@@ -41,12 +41,8 @@ static int match_dict(PyObject *keys, PyObject *children, PyObject *dict, PyObje
 }
 
 static int match_array(PyObject *dtype, PyObject *array, PyObject *arrays) {
-    static PyObject *name;
-    if (!name && !(name = PyUnicode_InternFromString("dtype"))) return -1;
-    PyObject *own = PyObject_GetAttr(array, name);
-    if (!own) return -1;
-    int found = own == dtype;
-    Py_DECREF(own);
+    const NumpyArray *own = as_numpy_array(array);
+    int found = own && own->dtype == dtype;
     return found && PyList_Append(arrays, array) < 0 ? -1 : found;
 }
 

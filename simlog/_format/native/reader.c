@@ -4,18 +4,20 @@
 #include "entries.h"
 
 static uint8_t *place_of(const Reader *reader, const Want *want, int64_t row) {
-    int64_t place = reader->places ? reader->places[row] : reader->first_place + row;
-    return (uint8_t *)want->out.buf + (size_t)place * want->bytes;
+    return (uint8_t *)want->out.buf + (size_t)span_of(reader, row).place * want->bytes;
 }
 
-/* Copies the wanted leaves out of a write's pack. */
-static void unpack(const Reader *reader, const uint8_t *pack, int64_t row) {
+/* Copies the wanted leaves out of `count` packs that lie `apart`, to the places from `place` on. */
+static void unpack(const Reader *reader, const uint8_t *pack, int64_t place, ptrdiff_t count,
+                   ptrdiff_t apart) {
     for (const Want *want = reader->wants; want < reader->wants + reader->want_count; want++) {
         const LeafRegion *part = want->part;
         if (part->column >= 0) continue;
         const uint8_t *source = pack + part->offset;
+        uint8_t *target = (uint8_t *)want->out.buf + (size_t)place * want->bytes;
         if (want->is_whole) {
-            memcpy(place_of(reader, want, row), source, want->bytes);
+            if (count == 1) memcpy(target, source, want->bytes);
+            else box_copy(target, NULL, source, &apart, &count, 1, want->bytes);
             continue;
         }
         ptrdiff_t shape[TILE_MOST_AXES], strides[TILE_MOST_AXES], stride = part->item_size;
@@ -25,8 +27,9 @@ static void unpack(const Reader *reader, const uint8_t *pack, int64_t row) {
             strides[axis] = part->picks[axis].step * stride;
             stride *= part->picks[axis].size;
         }
-        box_copy(place_of(reader, want, row), NULL, source, strides, shape, (int)part->ndim,
-                 (size_t)part->item_size);
+        for (ptrdiff_t n = 0; n < count; n++, source += apart, target += want->bytes)
+            box_copy(target, NULL, source, strides, shape, (int)part->ndim,
+                     (size_t)part->item_size);
     }
 }
 
@@ -235,7 +238,7 @@ static bool read_pack(Reader *reader, const Write *write) {
     Want want = {.part = part, .out.buf = room_take(&reader->workspace->pack, (size_t)size)};
     if (part) memcpy(part, described, sizeof described);
     bool found = part && want.out.buf && read_column(reader, &want, write, 0, 1);
-    if (found) unpack(reader, want.out.buf, write->row);
+    if (found) unpack(reader, want.out.buf, span_of(reader, write->row).place, 1, 0);
     free(part);
     return found;
 }
@@ -278,17 +281,67 @@ static bool queue_write(Reader *reader, Write *write) {
     return true;
 }
 
+/* Whether `count` writes that lie at `data` are sound rows of a table. */
+static bool are_table_rows(const Reader *reader, const uint8_t *data, const Row *first,
+                           int64_t count, int64_t step) {
+    uint64_t length = first->length, spare = length - (uint64_t)reader->plan[0];
+    if ((spare != CHECK_BYTES && spare != CHECK_BYTES + TIME_BYTES) || !reader->is_usual)
+        return false;
+    uint32_t salt = row_salt(reader->marker, first->offset, first->frame, first->structure);
+    uint32_t crcs[TABLE_ROWS], check, differences = 0;
+    crc32c_each(crcs, (size_t)count, data, length - CHECK_BYTES, length);
+    for (int64_t n = 0; n < count; n++, salt += (uint32_t)(length + (uint64_t)step)) {
+        memcpy(&check, data + (uint64_t)(n + 1) * length - CHECK_BYTES, CHECK_BYTES);
+        differences |= check ^ (crcs[n] + salt);
+    }
+    return !differences;
+}
+
+/* The pack of a write that has it in its entry. NULL if it has not, or is not sound. */
+static const uint8_t *entry_pack(Reader *reader, Write *write, const Row *row) {
+    uint32_t seal = entry_seal(reader->marker, row->offset, row->frame, row->structure);
+    bool has_pack = load_entry(reader, write, row->offset, row->length, seal) &&
+                    !(write->flags & ENTRY_TILED) &&
+                    write->body.end - write->body.at == reader->plan[0];
+    return has_pack ? write->body.at : NULL;
+}
+
+/* The row that is `count` further on in a span. */
+static Row row_after(Row row, int64_t count, int64_t step) {
+    row.offset += (uint64_t)count * row.length;
+    row.frame = (int64_t)((uint64_t)row.frame + (uint64_t)count * (uint64_t)step);
+    return row;
+}
+
+/* Reads a span of writes without tiles. */
+static bool read_packs(Reader *reader, Write *write, Row row, Span span) {
+    if (reader->wants_columns || !row.length || !is_small(&row)) return false;
+    for (int64_t done = 0, count; done < span.count; done += count) {
+        count = span.count - done < TABLE_ROWS ? span.count - done : TABLE_ROWS;
+        if ((uint64_t)count * row.length > WINDOW_BYTES)
+            count = (int64_t)(WINDOW_BYTES / row.length);
+        if (!load_window(reader, row.offset, row.offset + (uint64_t)count * row.length))
+            return false;
+        const uint8_t *data = reader->workspace->window.data + (row.offset - reader->window_start);
+        bool is_table = are_table_rows(reader, data, &row, count, span.step);
+        if (is_table) unpack(reader, data, span.place + done, count, (ptrdiff_t)row.length);
+        for (int64_t n = 0; !is_table && n < count; n++) {
+            Row one = row_after(row, n, span.step);
+            if (!(data = entry_pack(reader, write, &one))) return false;
+            unpack(reader, data, span.place + done + n, 1, 0);
+        }
+        row = row_after(row, count, span.step);
+    }
+    return true;
+}
+
 static bool read_write(Reader *reader, Write *write, int64_t index) {
     const Row *row = &reader->rows[index];
+    Span span = span_of(reader, index);
+    if (span.count == 1) read_ahead(reader, index);
+    if (!row->blocks || span.count > 1) return read_packs(reader, write, *row, span);
     uint32_t seal = entry_seal(reader->marker, row->offset, row->frame, row->structure);
-    read_ahead(reader, index);
     if (!load_entry(reader, write, row->offset, row->length, seal)) return false;
-    if (!(write->flags & ENTRY_TILED)) {
-        if (reader->wants_columns || write->body.end - write->body.at != reader->plan[0])
-            return false;
-        unpack(reader, write->body.at, index);
-        return true;
-    }
     write->row = index;
     if (!load_columns(reader, write)) return false;
     if (reader->wants_pack && !reader->share && !read_pack(reader, write)) return false;

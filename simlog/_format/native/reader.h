@@ -51,11 +51,18 @@ typedef struct {
     int64_t row; /* among the caller's; -1 for a write that others are only predicted from */
 } Write;
 
+/* What a row stands for: `count` writes that follow each other, in the segment and from `place` on
+ * in the caller's arrays, and whose frames are `step` apart. */
+typedef struct {
+    int64_t place, count, step;
+} Span;
+
 typedef struct {
     int descriptor;
     uint64_t marker;
     const Row *rows;
-    const int64_t *places; /* NULL: they follow `first_place` */
+    const int64_t *places; /* of each row. Without them or `spans`, they follow `first_place`. */
+    const Span *spans;
     int64_t count, first_place;
     const int64_t
         *plan; /* the pack's bytes, the count of columns, then each one's axes and shape */
@@ -77,6 +84,11 @@ typedef struct {
     uint64_t chain_capacity, loaded, waiting, end;
     PyObject *failure;
 } Reader;
+
+static inline Span span_of(const Reader *reader, int64_t row) {
+    if (reader->spans) return reader->spans[row];
+    return (Span){reader->places ? reader->places[row] : reader->first_place + row, 1, 0};
+}
 
 /* Each row is either filled in for all wants, or marked in `is_left`. */
 void read_all(Reader *reader);

@@ -20,13 +20,13 @@ static bool start_want(Reader *reader, Want *want, PyObject *out, int64_t places
 
 /* One more than the highest place; -1 if any is negative. */
 static int64_t places_needed(const Reader *reader) {
-    int64_t least = reader->first_place, most = least + reader->count - 1;
-    if (reader->places) least = most = 0;
-    for (int64_t row = 0; reader->places && row < reader->count; row++) {
-        least = reader->places[row] < least ? reader->places[row] : least;
-        most = reader->places[row] > most ? reader->places[row] : most;
+    int64_t needed = 0;
+    for (int64_t row = 0; row < reader->count; row++) {
+        Span span = span_of(reader, row);
+        if (span.place < 0 || span.count < 1 || span.count > INT64_MAX - span.place) return -1;
+        needed = span.place + span.count > needed ? span.place + span.count : needed;
     }
-    return least < 0 ? -1 : most + 1;
+    return needed;
 }
 
 /* Runs a reader whose wants are ready, and lists the rows that it left. */
@@ -62,14 +62,16 @@ PyObject *native_read_writes(PyObject *Py_UNUSED(module), PyObject *arguments) {
     reader.plan = (const int64_t *)(const void *)PyBytes_AsString(plan);
     reader.rows = rows.buf;
     reader.count = rows.len / (Py_ssize_t)sizeof(Row);
-    reader.places = places.buf;
+    if (places.buf && places.len == reader.count * (Py_ssize_t)sizeof(Span))
+        reader.spans = places.buf;
+    else reader.places = places.buf;
     reader.first_place = first_place;
     reader.share = share;
     reader.shares = shares;
     reader.want_count = PyTuple_Size(wants);
     reader.wants = calloc((size_t)reader.want_count + 1, sizeof(Want));
     if (!reader.wants) PyErr_NoMemory();
-    else if (shares < 1 || (places.buf && places.len != 8 * reader.count))
+    else if (shares < 1 || (reader.places && places.len != 8 * reader.count))
         PyErr_SetString(PyExc_ValueError, "each row needs a place, and each call a share");
     else if (tile_cache_of(cache, &reader.cache)) {
         int64_t needed = places_needed(&reader);

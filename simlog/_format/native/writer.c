@@ -11,6 +11,7 @@ enum {
     /* An entry may be short from this write of a run on, so that one loss never hides the run. */
     FIRST_SHORT = 4,
     FULL_EVERY = 256,
+    FIRST_ROW = 8,         /* Fewer like writes would not repay a table's entries. */
     SHORT_BELOW = 64 << 10 /* For larger writes it would save nothing that matters. */
 };
 
@@ -204,21 +205,25 @@ static bool add_column(Writer *writer, Tiled *column, bool is_keyframe, size_t *
     return true;
 }
 
+/* Writes an entry's flags, its seal and its history, and returns where they end. */
+static uint8_t *put_history(const Writer *writer, uint8_t *at, int flags, uint32_t seal) {
+    *at++ = (uint8_t)(ENTRY_WRITE | flags);
+    at = put_varint(put(at, &seal, 4), writer->changes);
+    if (!(flags & ENTRY_FULL)) return put_varint(at, writer->changes - writer->count);
+    uint64_t fields[] = {(uint64_t)writer->frame + writer->step + 1, writer->count,
+                         (uint64_t)writer->frame + 1, writer->trail_step, writer->revised};
+    for (size_t n = 0; n < sizeof fields / sizeof *fields; n++) at = put_varint(at, fields[n]);
+    return put(put(at, &writer->structure, 8), &writer->structure, 8);
+}
+
 /* Writes an entry's fields before its columns or its pack, and returns where they end. */
 static uint8_t *put_head(const Writer *writer, uint8_t *at, const Row *row, uint32_t seal) {
     bool is_full = writer->count < FIRST_SHORT || writer->count % FULL_EVERY == 0 ||
                    writer->frame_bytes >= SHORT_BELOW;
-    *at++ =
-        (uint8_t)(ENTRY_WRITE | (isnan(row->time) ? 0 : ENTRY_TIMED) | (is_full ? ENTRY_FULL : 0) |
-                  (writer->shapes.buf ? ENTRY_SHAPED : 0) |
-                  (writer->column_count ? ENTRY_TILED : 0) | (writer->chain ? ENTRY_CHAINED : 0));
-    at = put_varint(put(at, &seal, 4), writer->changes);
-    if (is_full) {
-        uint64_t fields[] = {(uint64_t)row->frame + 1, writer->count, (uint64_t)writer->frame + 1,
-                             writer->trail_step, writer->revised};
-        for (size_t n = 0; n < sizeof fields / sizeof *fields; n++) at = put_varint(at, fields[n]);
-        at = put(put(at, &writer->structure, 8), &writer->structure, 8);
-    } else at = put_varint(at, writer->changes - writer->count);
+    int flags = (isnan(row->time) ? 0 : ENTRY_TIMED) | (is_full ? ENTRY_FULL : 0) |
+                (writer->shapes.buf ? ENTRY_SHAPED : 0) | (writer->column_count ? ENTRY_TILED : 0) |
+                (writer->chain ? ENTRY_CHAINED : 0);
+    at = put_history(writer, at, flags, seal);
     if (!isnan(row->time)) at = put(at, &row->time, 8);
     if (writer->shapes.buf) {
         size_t size = (size_t)writer->shapes.len;
@@ -232,7 +237,8 @@ static uint8_t *put_head(const Writer *writer, uint8_t *at, const Row *row, uint
     return writer->column_count ? put_varint(at, row->blocks) : at;
 }
 
-bool writer_add(Writer *writer, const uint8_t *pack, double time) {
+/* Adds the tiles and the entry of the write that `row` begins to describe, and completes that. */
+static bool add_entry(Writer *writer, const uint8_t *pack, Row *row) {
     uint64_t start = writer->offset;
     const uint8_t *body = pack;
     size_t size = writer->column_count ? 0 : writer->pack_bytes;
@@ -243,27 +249,70 @@ bool writer_add(Writer *writer, const uint8_t *pack, double time) {
             return false;
         body = writer->table.data;
     }
-    Row row = {writer->frame + (int64_t)writer->step,
-               writer->structure,
-               writer->segment,
-               writer->offset,
-               0,
-               writer->offset - start,
-               time};
-    uint32_t seal = entry_seal(writer->marker, row.offset, row.frame, row.structure);
+    row->offset = writer->offset, row->blocks = writer->offset - start;
+    uint32_t seal = entry_seal(writer->marker, row->offset, row->frame, row->structure);
     uint8_t *record = start_record(writer, MOST_HEAD_BYTES + (size_t)writer->shapes.len + size);
     if (!record) return false;
-    if (!room_take(&writer->rows, (writer->row_count + 1) * sizeof(Row)))
-        return fail(writer, ENOMEM);
     uint8_t *payload = record + RECORD_HEAD;
-    size = (size_t)(put(put_head(writer, payload, &row, seal), body, size) - payload);
+    size = (size_t)(put(put_head(writer, payload, row, seal), body, size) - payload);
     record_frame(record, size);
     end_record(writer, size);
-    row.length = size + RECORD_OVERHEAD;
-    memcpy(writer->rows.data + writer->row_count++ * sizeof(Row), &row, sizeof row);
+    row->length = size + RECORD_OVERHEAD;
     if (writer->chain)
         *writer->chain =
-            (Chain){(writer->chain->depth + 1) % writer->keyframes, row.offset, row.length, seal};
+            (Chain){(writer->chain->depth + 1) % writer->keyframes, row->offset, row->length, seal};
+    return true;
+}
+
+/* The same for a write that is a row of a table, which may have to begin. */
+static bool add_table_row(Writer *writer, const uint8_t *pack, Row *row, bool begins) {
+    bool is_timed = !isnan(row->time);
+    row->length = writer->streak->row_bytes;
+    for (uint64_t copies = begins ? 2 : 0; copies--;) {
+        uint8_t *record = start_record(writer, MOST_HEAD_BYTES);
+        if (!record) return false;
+        uint32_t seal = entry_seal(writer->marker, writer->offset, row->frame, row->structure);
+        uint8_t *at = put_history(writer, record + RECORD_HEAD, ENTRY_TABLE | ENTRY_FULL, seal);
+        at = put_varint(put_varint(put_varint(at, row->length), is_timed), copies);
+        record_frame(record, (size_t)(at - record) - RECORD_HEAD);
+        end_record(writer, (size_t)(at - record) - RECORD_HEAD);
+    }
+    uint8_t *start = start_record(writer, row->length);
+    if (!start) return false;
+    row->offset = writer->offset;
+    uint8_t *at = put(put(start, pack, writer->pack_bytes), &row->time, is_timed ? TIME_BYTES : 0);
+    uint32_t check = crc32c(0, start, row->length - CHECK_BYTES) +
+                     row_salt(writer->marker, row->offset, row->frame, row->structure);
+    put(at, &check, CHECK_BYTES);
+    writer->held += row->length, writer->offset += row->length;
+    return true;
+}
+
+/* Counts a tiny write, and returns how many like ones lie directly before it. */
+static uint64_t extend_streak(Writer *writer, double time) {
+    Streak *streak = writer->streak;
+    uint64_t row_bytes = writer->pack_bytes + (isnan(time) ? 0u : TIME_BYTES) + CHECK_BYTES;
+    if (writer->trail_step != writer->step || streak->row_bytes != row_bytes ||
+        streak->end != writer->offset)
+        streak->count = 0;
+    streak->row_bytes = row_bytes;
+    return streak->count++;
+}
+
+bool writer_add(Writer *writer, const uint8_t *pack, double time) {
+    Row row = {.frame = writer->frame + (int64_t)writer->step,
+               .structure = writer->structure,
+               .segment = writer->segment,
+               .time = time};
+    if (!room_take(&writer->rows, (writer->row_count + 1) * sizeof(Row)))
+        return fail(writer, ENOMEM);
+    bool is_tiny = !writer->column_count && !writer->shapes.buf;
+    uint64_t like = is_tiny ? extend_streak(writer, time) : 0;
+    if (like < FIRST_ROW ? !add_entry(writer, pack, &row)
+                         : !add_table_row(writer, pack, &row, (like - FIRST_ROW) % TABLE_ROWS == 0))
+        return false;
+    if (is_tiny) writer->streak->end = writer->offset;
+    memcpy(writer->rows.data + writer->row_count++ * sizeof(Row), &row, sizeof row);
     writer->changes++;
     writer->count++;
     writer->frame = row.frame;

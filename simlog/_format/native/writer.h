@@ -21,6 +21,11 @@ typedef struct {
     uint64_t offset, length, seal;
 } Chain;
 
+/* The like tiny writes in which the segment ends. Python shares it, as three uint64. */
+typedef struct {
+    uint64_t count, row_bytes, end;
+} Streak;
+
 /* The writes form a run: one structure, and each frame `step` after the last. */
 typedef struct {
     int descriptor;
@@ -31,6 +36,7 @@ typedef struct {
     TileMethod method;
     uint64_t keyframes;
     Chain *chain; /* NULL if nothing is predicted */
+    Streak *streak;
     size_t pack_bytes, frame_bytes;
     Tiled *columns; /* none if the pack lies in the entry */
     size_t column_count;
