@@ -4,8 +4,8 @@ import contextlib
 import itertools
 import os
 import re
-from collections.abc import Iterator
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 from simlog._foreign import Member, Opener
 from simlog._storage import Disk, Storage, in_order, storage_at
@@ -18,6 +18,18 @@ Place: TypeAlias = Storage | Member  # A scene is opened when it is wanted.
 _DEEPEST = 4  # folders between the path and a scene
 _MOST_NOTES = 12
 _ZARR = {"zarr.json", ".zgroup", ".zarray"}
+
+
+class _Opened(NamedTuple):
+    run: Run
+    stamp: str  # of its files, when they were opened
+
+
+def _stamp(run: Run) -> str:
+    try:
+        return repr(source_of(run).revision()) if isinstance(run, Member) else ""
+    except SimlogError as error:  # Its file has gone.
+        return str(error)
 
 
 class Finder:
@@ -34,8 +46,9 @@ class Finder:
             self._fence = [self._root.canonical()]
         self._is_folder = bool(self._fence)
         # Other programs' files are slow to open, so that is done only when they have changed.
-        self._stamp: object = None
-        self._others: list[Run] = []
+        self._listed: list[str] | None = None
+        self._others: dict[str, _Opened] = {}  # by path
+        self._unreadable: Mapping[str, SimlogError] = {}
         self._remarks: list[str] = []
 
     def find(self, *, is_first: bool = False) -> tuple[dict[str, Place], list[str]]:
@@ -52,11 +65,15 @@ class Finder:
                 is_empty = isinstance(error, SceneNotFoundError)
                 if is_first and not places and not (is_empty and root and root.list()):
                     raise
-                self._others, self._remarks = [], [] if is_empty else [str(error)]
-                self._stamp = self._stamp_of(files) if is_empty else None
+                self._others, self._unreadable = {}, {}
+                self._listed, self._remarks = (files, []) if is_empty else (None, [str(error)])
+            others = [one.run for one in self._others.values()]
+            if is_first and not places and not others:
+                self._require_hope()
+            notes += map(str, self._unreadable.values())
             notes += [one for one in self._remarks if not (places and "eft out" in one)]
-            scenes = [storage_of(one) for one in self._others if isinstance(one, Scene)]
-            places = [*(places or scenes), *(one for one in self._others if type(one) is Member)]
+            scenes = [storage_of(one) for one in others if isinstance(one, Scene)]
+            places = [*(places or scenes), *(one for one in others if type(one) is Member)]
         notes = list(dict.fromkeys(notes))
         if len(notes) > _MOST_NOTES:
             notes[_MOST_NOTES:] = [f"And {len(notes) - _MOST_NOTES:,} more such notes."]
@@ -95,29 +112,53 @@ class Finder:
                 "deep. Give a path nearer to it."
             )
 
-    def _stamp_of(self, files: list[str]) -> object:
-        members = (one for one in self._others if isinstance(one, Member))
-        return sorted(files), repr([source_of(one).revision() for one in members])
+    def _require_hope(self) -> None:
+        """A folder's files may only be unfinished, but an option will stay wrong."""
+        for error in self._unreadable.values():
+            if isinstance(error, InputError) or not self._is_folder:
+                raise error
+
+    def _opens(self, path: str) -> bool:
+        with contextlib.suppress(SimlogError):
+            return not self._opener.find(path, leave_out_unreadable=True).unreadable
+        return False
 
     def _reopen(self, files: list[str]) -> None:
-        with contextlib.suppress(SimlogError):  # A file has gone.
-            if self._stamp == self._stamp_of(files):
-                return
-        found = self._opener.find(self._source)
+        """The run of a file that has not changed stays, and with it all that is known of it."""
+        old = self._others
+        before = {path: _stamp(one.run) for path, one in old.items()}
+        is_same = files == self._listed and all(old[path].stamp == before[path] for path in old)
+        if is_same and not any(map(self._opens, self._unreadable)):
+            return
+        found = self._opener.find(self._source, leave_out_unreadable=True)
         if not self._is_folder:  # A file, a pattern or a list names each of its runs.
             self._fence = [one.canonical() for run in found.runs for one in _files(run)]
-        self._others, refusals = [], []
+        # A file that is being written may be unreadable for a moment.
+        others = {
+            path: one
+            for path, one in old.items()
+            if any(file.path in found.unreadable for file in _files(one.run))
+        }
+        refusals = []
         for run in found.runs:
             try:
                 if isinstance(run, Member):
                     self._require_own(run)
-                self._others.append(run)
-            except InputError as error:
+            except SimlogError as error:
                 refusals.append(str(error))
-        if refusals and not self._others and not self._is_folder:
+                continue
+            opened = _Opened(run, _stamp(run))
+            if run.path in old and opened.stamp == old[run.path].stamp:
+                opened = old[run.path]
+            elif run.path in old and _stamp(old[run.path].run) != before[run.path]:
+                opened = _Opened(run, "")  # It has changed again while it was opened.
+            others[run.path] = opened
+        if refusals and not others and not self._is_folder:
             raise InputError(f"{refusals[0]} Give a folder that holds both.")
-        self._remarks = refusals + found._replace(runs=self._others).warnings()
-        self._stamp = self._stamp_of(files)
+        self._listed, self._others, self._unreadable = files, others, found.unreadable
+        self._remarks = (
+            refusals + found._replace(runs=[one.run for one in others.values()]).warnings()
+        )
 
     def _require_inside(self, place: Storage, whose: str = "") -> None:
         if isinstance(place, Disk):

@@ -8,13 +8,14 @@ import socket
 import subprocess
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 import simlog
 
-from .driving import PLANE, U, assert_shows, frame_of, plots, saved, settled
+from .driving import PLANE, U, assert_shows, frame_of, plots, saved, settled, value_at
 
 NGINX = """
 user {user} {group}; daemon off; master_process off; pid nginx.pid; events {{}}
@@ -163,3 +164,27 @@ def test_behind_nginx_and_on_to_a_new_server(visit, url, client_of, folder, tmp_
         page.keyboard.press("Enter")
         page.wait_for_url(f"{restarted.url}#*")
         expect(page.locator(".panel canvas[data-frame='0']")).to_have_count(3)
+
+
+def test_one_bad_file_is_left_out_and_one_that_grows_is_followed(visit, tmp_path, write):
+    def start(name):
+        file = h5py.File(tmp_path / name, "w")  # It holds HDF5's lock.
+        file.create_dataset("u", data=U[:3], maxshape=(None, 6, 8))
+        file.flush()
+        return file
+
+    start("calm.h5").close()
+    whole = (tmp_path / "calm.h5").read_bytes()
+    (tmp_path / "cut.h5").write_bytes(whole[:900])
+    write(tmp_path / "1/2/3/4/5", [{"u": U[0]}])
+    with start("growing.h5") as file, simlog.view(tmp_path, time_axis=0) as viewer:
+        page = visit(viewer.url)
+        expect(page.locator("#notice p")).to_contain_text(["1/2/3/4 is left out", "cut.h5"])
+        file["u"].resize(5, 0)
+        file["u"][3:] = U[3:5]
+        file.flush()
+        (tmp_path / "cut.h5").write_bytes(whole)
+        expect(page.locator("#last")).to_have_text("of 4")
+        expect(page.locator("#run-count")).to_have_text("4")
+        expect(page.locator("#notice")).not_to_contain_text("cut.h5")
+        assert value_at(plots(page, "u"), 0.05, 0.05) == [str(U[4, 0, 0])]
