@@ -76,6 +76,7 @@ def direction_of(attrs: Mapping[str, Any]) -> str | None:
     axis, units = str(attrs.get("axis")).lower(), str(attrs.get("units")).lower()
     if angle := re.fullmatch(r"degrees?_?(e|east|n|north)", units):
         return "x" if angle[1][0] == "e" else "y"
+    axis = {"longitude": "x", "latitude": "y"}.get(str(attrs.get("standard_name")), axis)
     return axis if axis in XYZ else "z" if "positive" in attrs else None
 
 

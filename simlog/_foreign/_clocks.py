@@ -24,7 +24,8 @@ CLOCKS = (
 )
 # Of axes that count steps.
 _STEPS = ("step", "steps", "timestep", "time_step", "iteration", "snapshot", "nt", "ntime")
-_ROWS = ("particle", "atom", "point", "node", "cell", "station")
+# Of axes in space, beside those that have a direction.
+_PLACES = ("particle", "atom", "point", "node", "cell", "station", "level", "lev", "height")
 _HEADERS = ("", "Header", "header")  # the groups whose attributes are about the whole file
 _TEMPERATURES = ("K", "kelvin", "degC", "degree_C", "degrees_C", "Celsius")
 _UNIX = "seconds since 1970-01-01"
@@ -53,7 +54,7 @@ def is_space(dim: str | None, arrays: Mapping[str, Array]) -> bool:
     if dim is None:
         return False
     is_marked = dim in arrays and direction_of(arrays[dim].attrs)
-    return bool(is_marked or direction_named(dim)) or dim.lower().removesuffix("s") in _ROWS
+    return bool(is_marked or direction_named(dim)) or dim.lower().removesuffix("s") in _PLACES
 
 
 def time_dimension(arrays: Mapping[str, Array]) -> str | None:

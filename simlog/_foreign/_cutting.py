@@ -221,6 +221,9 @@ def cut(tree: Tree, reading: ReadOptions) -> TrajectoryBuilder:
                 f"it has {count} trajectories, not {builder.scenes}"
             )
             continue
+        if lengths.get(path) == 0 and builder.numbers:
+            builder.notes.append(f"{leaf_name(path)!r} is left out: it was never written.")
+            continue
         name = builder.add(path, one)
         if lengths.get(path, math.inf) < len(builder.numbers):
             builder.stretches[name] = [(range(lengths[path]), one)]

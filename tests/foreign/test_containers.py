@@ -62,6 +62,12 @@ def test_matlabs_arrays_are_as_in_matlab(version):
     assert_array_equal(run.read_frames("ok"), T > 0.3, strict=True)
 
 
+def test_an_open_group_gives_its_arrays_text_and_attributes(hdf5):
+    with h5py.File(hdf5("a.h5", {"u": U, "t": T, "code": "heat"}, {"/": {"nu": 1}})) as file:
+        (run,) = Dataset.open(file)
+        assert (run.read()["code"], run.properties, run.times) == ("heat", {"nu": 1}, T.tolist())
+
+
 def test_pickled_objects_are_never_loaded():
     np.savez("a.npz", u=U, t=T, settings={"nu": 1})
     with pytest.warns(UserWarning, match="Left out 'settings'.*pickled"):

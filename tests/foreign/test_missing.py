@@ -50,6 +50,7 @@ NAN = np.nan
 CODINGS = {
     "never written": (f4([1, NEVER_WRITTEN["f4"], 3]), {}, [1, NAN, 3]),
     "never written, packed": (i2([2, -32767, 6]), {"scale_factor": f4(0.5)}, [1, NAN, 3]),
+    "never written, whole": (i2([2, -32767, 6]), {}, [2, NAN, 6]),
     "own fill value": (i2([-32767, 5, 7]), {"_FillValue": i2(5)}, [-32767, NAN, 7]),
     "several": (f4([1, 2, 3]), {"_FillValue": f4(1), "missing_value": f4([2, 9])}, [NAN, NAN, 3]),
     "range": (f4([0.1, 0.2, 0.3]), {"valid_range": np.array([0.1, 0.2])}, [0.1, 0.2, NAN]),
@@ -81,7 +82,7 @@ def test_every_way_to_a_variable_finds_the_same_missing_cells(stored, attrs, mea
     check(netcdf4(np.stack([stored] * 2), attrs))
     with h5py.File("a.nc") as file:
         check({"u": file["u"]})
-    if "_FillValue" not in attrs and (attrs.keys() != {"scale_factor"}):
+    if "missing_value" not in attrs:  # xarray warns of several fill values.
         with xr.open_dataset("a.nc", engine="h5netcdf") as opened:
             check(opened)
 

@@ -49,6 +49,12 @@ def test_named_axes_without_time_are_one_frame(others, time):
         assert_array_equal(run.read_frames("u"), U[:1])
 
 
+def test_one_date_of_any_calendar_is_the_time_of_a_snapshot():
+    dates = xr.date_range("1970-02-30", periods=2, calendar="360_day", use_cftime=True)
+    (run,) = Dataset.open(xr.DataArray(U[:2], {"time": dates}, ("time", "y", "x"))[1])
+    assert (run.times, run.calendar) == ([60 * 86400], "360_day")
+
+
 def test_unnamed_axes_are_one_frame_if_the_file_or_the_user_says_so(hdf5):
     for options in ({}, {"scene_axis": 0}):
         with pytest.raises(InputError, match="Pass time_axis.*time_axis=False"):

@@ -45,11 +45,13 @@ def default_fill(dtype: np.dtype[Any]) -> dict[str, Any]:
 def coding_after_xarray(variable: Any) -> dict[str, Any]:
     """What is left to decode in a variable that xarray may have read from a file."""
     coding, done = coding_in(variable.attrs), variable.encoding
+    packing, stored = _packing(done), np.dtype(done.get("dtype", variable.dtype))
     if variable.dtype.kind == "f" and any(done.get(key) is not None for key in _FILLS):
         coding.setdefault("_FillValue", math.nan)
-    elif variable.dtype.kind == "f" and "source" in done:
-        coding |= default_fill(variable.dtype)
-    packing, limits = _packing(done), _limits(coding)
+    # The largest unsigned number may well be meant.
+    elif "source" in done and stored.kind in "if" and "_Unsigned" not in done:
+        coding |= {key: _unpacked(one, packing)[()] for key, one in default_fill(stored).items()}
+    limits = _limits(coding)
     if packing and limits and all(one.dtype.kind in "iu" for one in limits.values()):
         step = packing.get("scale_factor", 1)
         ends = np.array([-math.inf, math.inf]) * np.sign(step)

@@ -191,6 +191,8 @@ def _described(file: File, path: str, dataset: Any, attrs: dict[str, Any]) -> Ar
         dims = [dim or (own and last(own[0])) for dim, own in zip(dims, scales, strict=True)]
     elif plain(attrs.get("CLASS")) == "DIMENSION_SCALE" and len(shape) == 1:
         dims, scales = [last(path)], [(path,)]
+    elif "_Netcdf4Coordinates" in attrs and shape:  # It is named after its first dimension.
+        dims = [last(path), *(f"dim_{axis}" for axis in range(1, len(shape)))]
     if (dtype.metadata or {}).get("vlen") in (str, bytes):
         dtype = TEXT
     elif dtype.hasobject or dtype.shape:
@@ -306,7 +308,8 @@ class _Listing:
         for path, array in with_strings(arrays).items():
             # Whichever library has written it, no float this large is meant.
             coding = default_fill(array.dtype) if array.dtype.kind == "f" else {}
-            arrays[path] = array._replace(
+            del arrays[path]  # A variable has a prefix if a dimension has taken its name.
+            arrays[path.replace("_nc4_non_coord_", "")] = array._replace(
                 attrs=bare(array.attrs), coding={**array.coding, **coding}
             )
 

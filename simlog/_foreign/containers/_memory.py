@@ -153,7 +153,7 @@ def _indexable(path: str, value: Any) -> Any:
 def _add_variables(tree: Tree, prefix: str, variables: Mapping[Any, Any], coords: Any) -> None:
     beside = {name: one.dims for name, one in coords.variables.items() if one.dims != (name,)}
     for name, variable in variables.items():
-        if variable.dtype.kind in "MO" and variable.ndim == 1 and _are_dates(variable):
+        if variable.dtype.kind in "MO" and variable.ndim < 2 and _are_dates(variable):
             variable = _as_numbers(variable)
         path, dims = f"{prefix}{name}", tuple(map(str, variable.dims))
         values = variable.to_base_variable() if variable.ndim < 2 else variable
@@ -180,7 +180,7 @@ def _are_dates(variable: Any) -> bool:
     """Those that NumPy has no type for, or that had a file's units before xarray decoded them."""
     if variable.dtype.kind == "M":
         return "units" in variable.encoding
-    return variable.size > 0 and hasattr(variable.values[0], "calendar")
+    return variable.size > 0 and hasattr(variable.values.flat[0], "calendar")
 
 
 def _as_numbers(variable: Any) -> Any:
@@ -225,7 +225,7 @@ def _token(array: Array) -> object:
     values, encoding = array.address, getattr(array.address, "encoding", None)
     if _library(values) == "dask":
         return values.name  # its own token
-    if encoding is None:
+    if not isinstance(encoding, dict):
         is_lazy = type(values) is not np.ndarray
         origin = [getattr(values, key, None) for key in ("filename", "name", "store_path")]
     else:
