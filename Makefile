@@ -10,6 +10,7 @@ check test stress: export PYTHONDONTWRITEBYTECODE :=
 
 # `make check` runs all tests but these, and those marked `heavy`.
 NOT_CORE := agreement arrays cli cluster export foreign ranks scenes session tf tools viewer \
+	data/test_channels.py data/test_dataloader.py \
 	summary/test_browser.py summary/test_frameworks.py summary/test_tensorboard.py \
 	test_api.py test_docs.py test_losses.py test_metrics.py
 

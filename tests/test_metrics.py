@@ -1,3 +1,5 @@
+import itertools
+import tracemalloc
 import types
 import warnings
 
@@ -11,7 +13,7 @@ import torch
 import xarray as xr
 from the_well.benchmark.metrics import spatial, spectral
 
-from simlog import Scene, metrics
+from simlog import Dataset, Scene, metrics
 from simlog.errors import InputError, InputTypeError, MissingDataError
 
 LIBRARIES = {"numpy": np.asarray, "jax": jnp.asarray, "torch": torch.from_numpy}
@@ -34,8 +36,7 @@ def test_scores_agree_with_the_wells(library, space):
     b[..., 0], b[..., 1] = 0.5, 0.001 * b[..., 1]  # where its eps counts
     axes, x, y = range(2, 2 + len(space)), *map(LIBRARIES[library], (a, b))
     for name, theirs in SCORES.items():
-        with warnings.catch_warnings(action="ignore"):
-            ours = getattr(metrics, name)(x, y, axes=axes)
+        ours = getattr(metrics, name)(x, y, axes=axes, **({} if name == "mse" else {"eps": 1e-7}))
         assert type(ours) is type(x) and ours.dtype == x.dtype
         np.testing.assert_allclose(ours, theirs()(a, b, meta(len(space))), rtol=1e-5)
     biased = spatial.PearsonR()(a, b, meta(len(space))) / (1 - 1 / np.prod(space))
@@ -71,7 +72,7 @@ def test_long_float32_axes_keep_their_digits():
     np.testing.assert_allclose(metrics.mse(0 * truth, truth, axes=0), 0.01, rtol=1e-6)
 
 
-def test_bad_operands_are_refused_and_a_small_truth_is_pointed_out():
+def test_bad_operands_are_refused():
     a, b = pair(4, 4)
     with pytest.raises(InputError, match=r"\(4, 4\) and the truth \(4, 1\)"):
         metrics.mse(a, b[:, :1])
@@ -82,9 +83,17 @@ def test_bad_operands_are_refused_and_a_small_truth_is_pointed_out():
         metrics.mse({"u": a}, b)
     with pytest.raises(InputTypeError, match="one kind"):
         metrics.mse(jnp.asarray(a), torch.from_numpy(b))
-    with pytest.warns(UserWarning, match="eps=0"):
-        metrics.vrmse(1e-6 * a, 1e-6 * b)
-    assert metrics.vrmse(1e-6 * a, 1e-6 * b, eps=0) == pytest.approx(metrics.vrmse(a, b), 1e-5)
+
+
+@pytest.mark.parametrize("score", [metrics.nrmse, metrics.vrmse])
+@pytest.mark.parametrize("size", [0, 1])
+def test_a_perfect_prediction_scores_zero_and_has_no_gradient(score, size):
+    truth = size * pair(6)[1]
+    x = torch.tensor(truth, requires_grad=True)
+    score(x, truth).backward()
+    assert score(truth, truth) == 0 and x.grad.tolist() == [0] * 6
+    assert jax.grad(score)(jnp.asarray(truth), truth).tolist() == [0] * 6
+    assert score(truth + 1, 0 * truth) == np.inf
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
@@ -139,10 +148,12 @@ def test_a_rollout_is_scored_by_leaf_and_time(run):
 
 def test_frames_without_times_are_matched_by_number_and_may_change_shape(run):
     sizes = [np.ones(n) for n in (5, 5, 7)]
-    scores = metrics.evaluate(
-        run(q=[n * one for n, one in enumerate(sizes)]), run([4, 5, 6], q=sizes)
-    )
-    assert scores["q"]["mse"].tolist() == [1, 0, 1] and scores["q"]["time"].tolist() == [4, 5, 6]
+    prediction = run(q=[n * one for n, one in enumerate(sizes)])
+    assert metrics.evaluate(prediction, run(q=sizes))["q"]["mse"].tolist() == [1, 0, 1]
+    assert metrics.table(prediction, run(q=sizes))["time"].tolist() == [0, 1, 2]
+    for both in itertools.permutations([prediction, run([4, 5, 6], q=sizes)]):
+        with pytest.raises(InputError, match=f"only one has times.*Write {prediction.path}"):
+            metrics.evaluate(*both)
 
 
 def test_what_cannot_be_scored_is_named(run):
@@ -151,7 +162,7 @@ def test_what_cannot_be_scored_is_named(run):
     with pytest.warns(UserWarning, match="1 of the 3 frames.*frame 1"):
         assert metrics.evaluate(run([0, 1.5, 2], u=a), truth)["u"]["time"].tolist() == [0, 2]
     with pytest.warns(UserWarning, match=r"\['v'\] are not scored"):
-        metrics.evaluate(run(u=a, v=a), truth)
+        metrics.evaluate(run([0, 1, 2], u=a, v=a), truth)
     with pytest.raises(InputError, match="no time in common"):
         metrics.evaluate(run([5, 6, 7], u=a), truth)
     with (
@@ -162,7 +173,7 @@ def test_what_cannot_be_scored_is_named(run):
     with pytest.raises(MissingDataError, match="'v'"):
         metrics.evaluate(run(v=a), truth, ["v"])
     with pytest.raises(InputError, match="Cannot score 'u'.*shape"):
-        metrics.evaluate(run(u=a[:, :5]), truth)
+        metrics.evaluate(run([0, 1, 2], u=a[:, :5]), truth)
 
 
 def test_xarrays_whose_axes_are_in_another_order_are_refused():
@@ -180,9 +191,9 @@ def test_xarrays_whose_axes_are_in_another_order_are_refused():
 def test_relative_scores_do_not_depend_on_the_unit(library, unit):
     a, b = pair(5, 7)
     x, y = (LIBRARIES[library](one * np.float32(unit)) for one in (a, b))
-    for score, options in {"nrmse": {"eps": 0}, "vrmse": {"eps": 0}, "correlation": {}}.items():
-        found, wanted = (getattr(metrics, score)(*both, **options) for both in ((x, y), (a, b)))
-        np.testing.assert_allclose(found, wanted, rtol=1e-5)
+    for score in (metrics.nrmse, metrics.vrmse, metrics.correlation):
+        np.testing.assert_allclose(score(x, y), score(a, b), rtol=1e-5)
+    assert metrics.nrmse(0 * y, y) == 1
 
 
 @pytest.mark.parametrize(
@@ -247,9 +258,52 @@ def test_quantities_are_scored_in_the_truths_units():
     assert metrics.mse(kelvin, celsius) == pytest.approx(1)
 
 
-def test_channels_that_the_scores_would_pool_are_pointed_out(run):
-    prediction, truth = (
-        run(u=one + np.eye(6)[0, :, None, None] * 100) for one in pair(2, 6, 16, 16)
-    )
-    with pytest.warns(UserWarning, match="scores of 'u' pool the entries of its first axis"):
-        metrics.evaluate(prediction, truth)
+@pytest.mark.parametrize(
+    ("shape", "axis", "dims"),
+    [
+        ((6, 16, 16), 0, None),
+        ((24, 24, 12), 2, None),
+        ((5, 64), 0, None),
+        ((3, 16, 16), 0, "field y x"),
+        ((20, 8, 8), 0, "field y x"),
+        ((3, 16), 0, "field x"),
+    ],
+)
+def test_a_large_channel_hides_no_other(run, shape, axis, dims):
+    truth = pair(2, *shape)[1]
+    np.moveaxis(truth, axis + 1, 0)[0] *= 1500
+    scenes = run(u=np.where(np.indices(shape)[axis], 0, truth)), run(u=truth)
+    if dims:
+        scenes[1].annotate("u", dims=dims)
+    np.testing.assert_allclose(metrics.evaluate(*scenes)["u"]["nrmse"], 1 - 1 / shape[axis])
+
+
+def test_a_test_set_is_one_table_in_one_set_of_units(run):
+    a, b = pair(2, 3, 6, 6)
+    land = np.broadcast_to(np.arange(6) < 2, b[0].shape)
+    truths = Dataset([run([0, 1, 2], u=np.where(land, 1e20, b[0])), run([0, 1, 2], u=b[1] * 1000)])
+    truths[0].annotate("u", fill_value=1e20, units="km")
+    truths[1].annotate("u", units="m")
+    predictions = [run([1, 2], u=a[0, 1:]), run([2], u=a[1, 2:] * 1000)]
+    table = metrics.table(predictions, truths)
+    assert list(table) == ["scene", "leaf", "time", "mse", "nrmse", "vrmse", "correlation"]
+    assert table.iloc[:, :3].values.tolist() == [[0, "u", 1], [0, "u", 2], [1, "u", 2]]
+    errors = (a - b) ** 2
+    wanted = [*errors[0, 1:, :, 2:].mean((1, 2)), errors[1, 2].mean()]
+    np.testing.assert_allclose(table["mse"], wanted, rtol=1e-5)
+    with pytest.raises(InputError, match="1 predictions and 2 truths"):
+        metrics.table(predictions[:1], truths)
+
+
+def test_a_longer_test_set_takes_no_more_memory():
+    def peak(frames):
+        u = np.broadcast_to(pair(256, 256, dtype=float)[0], (frames, 256, 256))
+        runs = Dataset.open({"u": u}, time_axis=0)
+        tracemalloc.start()
+        try:
+            assert len(metrics.table(runs, runs)) == frames
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(64) < 1.3 * peak(24)

@@ -67,11 +67,11 @@ class AlignedSource(Source):
             found = self.source.leaves(frame, [one.name for one in changed])
             for one in changed:
                 form, alignment = self._aligned_form(one.name, frame, found[one.name].form)
-                array = self._aligned(one.name, found[one.name].array, alignment)
+                array = self.aligned(one.name, found[one.name].array, alignment)
                 _deliver(delivery, one, position, form, array)
         return delivery.apart | (self.source.read(frames, unchanged, rows) if unchanged else {})
 
-    def _aligned(self, name: str, array: NDArray[Any], alignment: Alignment) -> NDArray[Any]:
+    def aligned(self, name: str, array: NDArray[Any], alignment: Alignment) -> NDArray[Any]:
         """A fill value is in no unit, and stays as it is."""
         aligned = alignment.apply(array)
         if not alignment.conversion.is_identity:

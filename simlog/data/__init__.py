@@ -1,10 +1,11 @@
 """From scenes to batches for training."""
 
-from simlog.data._batches import Batches, Loader
+from simlog._frames import Moments as Moments
+from simlog._frames import merge as merge
+from simlog.data._batches import Batches
+from simlog.data._channels import Channels
 from simlog.data._dataset import Dataset
-from simlog.data._lineup import Lineup as Lineup
-from simlog.data._moments import Moments as Moments
-from simlog.data._moments import merge as merge
+from simlog.data._loader import Loader
 from simlog.data._normalized import NormalizedStream
 from simlog.data._ragged import ListStream, PaddedStream
 from simlog.data._reader import ArraySpec as ArraySpec
@@ -16,8 +17,6 @@ from simlog.data._scene_streams import (
     StaticStream,
     TimeStream,
 )
-from simlog.data._scene_sums import pooled_channels as pooled_channels
-from simlog.data._scene_sums import pooling as pooling
 from simlog.data._space import Flip, Roll, Rotate90
 from simlog.data._statistics import Statistics
 from simlog.data._streams import DataStream, MapStream, SourceStream
@@ -26,6 +25,7 @@ from simlog.data._streams import DataStream, MapStream, SourceStream
 __all__ = [
     "BatchReader",
     "Batches",
+    "Channels",
     "DataStream",
     "Dataset",
     "Flip",

@@ -1,15 +1,13 @@
-"""The iterator over batches, with its position and its threads, and the loader of epochs."""
+"""The iterator over batches, with its position and its threads."""
 
 import collections
 import copy
 import os
-import sys
 import threading
-import types
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from time import perf_counter
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +41,13 @@ class Consumer:
         self._was_long = is_long
 
 
+class Position(NamedTuple):
+    epoch: int
+    order: Order  # of that epoch, which may have been begun with other shards or batches
+    batch: int = 0  # the number of the next
+    is_over: bool = False  # A shard may end a step before the others, so the number cannot tell.
+
+
 class Batches(Iterator[Any]):
     """The iterator that `BatchReader.all_batches` returns. It gives each batch to one thread.
 
@@ -67,7 +72,7 @@ class Batches(Iterator[Any]):
         self._prefetch = prefetch
         self._consumer = consumer
         self._left_at: float | None = None  # when the consumer took its last batch
-        self._position = epoch, 0  # with the batches of that epoch that the consumer has had
+        self._position = Position(epoch, order)
         self._closed = False
         self._finished_by: int | None = None  # the thread that took the last batch
         self._ahead: collections.deque[Future[Any]] = collections.deque()  # from the next batch on
@@ -79,7 +84,7 @@ class Batches(Iterator[Any]):
     @property
     def epoch(self) -> int:
         """The epoch of the batch that was given last; before any, the first epoch."""
-        return self._position[0]
+        return self._position.epoch
 
     def __len__(self) -> int:
         """The number of batches in the epoch, given or not."""
@@ -98,17 +103,25 @@ class Batches(Iterator[Any]):
             )
         return self
 
-    def _load(self, epoch: int, number: int) -> Any:
-        return self._read(epoch, self._order.batch(epoch, number))
+    def _load(self, position: Position) -> Any:
+        return self._read(position.epoch, position.order.batch(position.epoch, position.batch))
 
-    def _upcoming(self, skip: int) -> tuple[int, int] | None:
-        """The epoch and the number of the batch that comes `skip` after the next."""
-        epoch, number = self._position
-        number += skip
+    def _upcoming(self, skip: int) -> Position | None:
+        """That of the batch that comes `skip` after the next."""
+        epoch, order, number, _ = self._position
+        beyond = number + skip - order.batches
+        if beyond < 0:
+            return Position(epoch, order, number + skip) if skip else self._position
         if not self._loop:
-            return (epoch, number) if number < self._order.batches else None
-        epochs, number = divmod(number, self._order.batches)
-        return epoch + epochs, number
+            return None
+        epochs, number = divmod(beyond, self._order.batches)
+        return Position(epoch + 1 + epochs, self._order, number)
+
+    def _at(self, position: Position) -> Self:
+        """Another iterator over the same batches."""
+        twin = copy.copy(self)
+        twin._position, twin._closed, twin._finished_by, twin._left_at = position, False, None, None
+        return twin
 
     def _own_lock(self) -> threading.RLock:
         if self._process != os.getpid():  # Threads do not survive a fork, and one may have held it.
@@ -123,6 +136,8 @@ class Batches(Iterator[Any]):
     def _next(self) -> Any:
         position = None if self._closed else self._upcoming(0)
         if position is None:
+            if not self._closed:
+                self._position = self._position._replace(is_over=True)
             self._stop_threads()
             raise StopIteration
         with span("load batch", category="data"):
@@ -134,18 +149,19 @@ class Batches(Iterator[Any]):
                 if isinstance(error, StopIteration):  # It would end the epoch without a word.
                     raise RuntimeError("A stream's function raised StopIteration.") from error
                 raise
-        self._position = position[0], position[1] + 1
-        if self._upcoming(0) is None:
+        epoch, order, number, _ = position
+        self._position = Position(epoch, order, number + 1)
+        if not self._loop and number + 1 == order.batches:
             self._finished_by = threading.get_ident()
         return batch
 
-    def _take(self, position: tuple[int, int]) -> Any:
+    def _take(self, position: Position) -> Any:
         if not self._prefetch:
-            return self._load(*position)
+            return self._load(position)
         asked_at = perf_counter()
         if self._consumer is None or self._consumer.is_working:
             self._read_ahead()
-        batch = self._ahead.popleft().result() if self._ahead else self._load(*position)
+        batch = self._ahead.popleft().result() if self._ahead else self._load(position)
         left_at, self._left_at = self._left_at, perf_counter()
         if self._consumer is not None and left_at is not None:
             self._consumer.note(asked_at - left_at, self._left_at - asked_at)
@@ -156,8 +172,9 @@ class Batches(Iterator[Any]):
             threads = min(self._prefetch, thread_count())
             self._pool = ThreadPoolExecutor(threads, thread_name_prefix="simlog-batches")
         while len(self._ahead) <= self._prefetch and (position := self._upcoming(len(self._ahead))):
-            indices = self._order.batch(*position)
-            self._ahead.append(self._pool.submit(self._read, position[0], indices))
+            # The task must not hold the iterator, whose end stops the threads.
+            indices = position.order.batch(position.epoch, position.batch)
+            self._ahead.append(self._pool.submit(self._read, position.epoch, indices))
 
     def _stop_threads(self, wait: bool = True) -> None:
         pool, self._pool = self._pool, None
@@ -166,33 +183,39 @@ class Batches(Iterator[Any]):
             pool.shutdown(wait, cancel_futures=True)
 
     def _settings(self) -> dict[str, Any]:
-        # Without the shard's index, so that all ranks can resume from the state that one saved.
-        return {key: value for key, value in self._order._asdict().items() if key != "shard"}
+        return {key: getattr(self._order, key) for key in ("examples", "shuffle", "seed")}
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches given so far.
 
         Returns:
-            JSON data for `load_state_dict`. One rank's serves all ranks.
+            JSON data for `load_state_dict`. One rank's serves all ranks, however many there are.
         """
-        epoch, given = self._position
-        return {"epoch": epoch, "batch": given, **self._settings(), "scenes": self._fingerprint()}
+        epoch, order, number, is_over = self._position
+        given = order.kept if is_over else int(order.edges(number))
+        place = {"epoch": epoch, "given": given, "dropped": order.dropped}
+        return {**place, **self._settings(), "scenes": self._fingerprint()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a saved position.
+        """Go on from a saved position. The shards and the batch size may be others.
 
         Args:
             state: What `state_dict` returned, in this process or in an earlier one.
 
         Raises:
-            InputError: The position was saved on other scenes, or with other settings.
+            InputError: The position was saved on other scenes, or with another `shuffle` or `seed`.
         """
-        if not isinstance(state, Mapping) or {"epoch", "batch", *self._settings()} - state.keys():
-            raise InputError(f"load_state_dict takes what state_dict returned, not {state!r}.")
+        try:
+            epoch, given, dropped = _place(state)
+            saved = {key: state[key] for key in self._settings()}
+        except (KeyError, TypeError):
+            raise InputError(
+                f"load_state_dict takes what state_dict returned, not {state!r}."
+            ) from None
         for key, value in self._settings().items():
-            if state[key] != value:
+            if saved[key] != value:
                 raise InputError(
-                    f"The position was saved with {key}={state[key]!r}, but here {key}={value!r}, "
+                    f"The position was saved with {key}={saved[key]!r}, but here {key}={value!r}, "
                     "so examples would be repeated or missed. Use the same scenes and settings, "
                     "or start an epoch with all_batches(epoch=...)."
                 )
@@ -203,11 +226,10 @@ class Batches(Iterator[Any]):
                 "windows of them, so examples would be repeated or missed. Use the same scenes and "
                 "split, or start an epoch with all_batches(epoch=...)."
             )
-        epoch = whole_number("The saved epoch", state["epoch"], 0)
-        given = whole_number("The saved batch", state["batch"], 0)
+        order = self._order._replace(dropped=dropped, given=given)
         with self._own_lock():
             self._stop_threads()
-            self._position, self._closed, self._finished_by = (epoch, given), False, None
+            self._position, self._closed, self._finished_by = Position(epoch, order), False, None
 
     def close(self) -> None:
         """End the iteration and its threads. Dropping the iterator does so too."""
@@ -234,106 +256,16 @@ class Batches(Iterator[Any]):
         self._stop_threads(wait=False)  # The collector may run in one of those threads.
 
 
-class Loader:
-    """The iterable that `BatchReader.loader` returns. Each pass over it is the next epoch.
+def _place(state: Mapping[str, Any]) -> tuple[int, int, int]:
+    """The epoch, and the examples that it has given and dropped."""
 
-    `len` is the number of batches in an epoch. `Scene.checkpoint` and Lightning save its position.
-    """
+    def number(key: str, least: int = 0) -> int:
+        return whole_number(f"The saved {key}", state[key], least)
 
-    def __init__(self, begin: Callable[..., Batches], epoch: int) -> None:
-        """A private constructor. `begin(epoch=n)` gives the batches of an epoch."""
-        self._begin, self._first = begin, epoch
-        self._batches = begin(epoch=epoch)
-        self._is_used = False  # whether a pass has had `_batches`
-
-    @property
-    def epoch(self) -> int:
-        """The epoch of the batch that was given last; before any, that of the next pass."""
-        return self._batches.epoch
-
-    def __len__(self) -> int:
-        """The number of batches in an epoch."""
-        return len(self._batches)
-
-    def __bool__(self) -> bool:
-        return bool(self._batches)
-
-    @property
-    def sampler(self) -> Any:
-        """Lightning tells this its epoch, as it restores no loader's state between two epochs."""
-        return types.SimpleNamespace(set_epoch=self._catch_up)
-
-    @property
-    def batch_sampler(self) -> None:
-        """None. Lightning asks a loader for validation or prediction for it."""
-
-    def _catch_up(self, passes: int) -> None:
-        order = self._batches._order
-        if order.shuffle and order.shards == 1 and _torch_ranks() > 1:
-            warn(
-                "Lightning does not shard this loader, so each rank gets all of its examples. "
-                "Pass shard=(trainer.global_rank, trainer.world_size)."
-            )
-        if self._first + passes > self.epoch + self._is_used:
-            self._batches, self._is_used = self._begin(epoch=self._first + passes), False
-
-    def __iter__(self) -> Iterator[Any]:
-        return _SharedPass(self._pass())
-
-    def _pass(self) -> Generator[Any, None, None]:
-        # A generator, so that a pass begins with its first batch: Lightning calls iter() to check.
-        if self._is_used:
-            self._batches = self._begin(epoch=self.epoch + 1)
-        self._is_used = True
-        with self._batches as batches:
-            yield from batches
-
-    def state_dict(self) -> dict[str, Any]:
-        """The position after the batches given so far.
-
-        Returns:
-            JSON data for `load_state_dict`. One rank's serves all ranks.
-        """
-        return self._batches.state_dict()
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Let the next pass give the rest of the saved epoch, or else all of the next.
-
-        Args:
-            state: What `state_dict` returned, in this process or in an earlier one.
-
-        Raises:
-            InputError: The position was saved on other scenes, or with other settings.
-        """
-        batches = self._begin(epoch=0)
-        batches.load_state_dict(state)
-        if batches._upcoming(0) is None:
-            batches = self._begin(epoch=batches.epoch + 1)
-        self._batches, self._is_used = batches, False
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        twin = copy.copy(self)
-        twin._batches = copy.copy(self._batches)
-        return twin
-
-
-class _SharedPass(Iterator[Any]):
-    """Lets threads take turns at a generator, which would raise if two ran it at once."""
-
-    def __init__(self, batches: Generator[Any, None, None]) -> None:
-        self._batches, self._lock = batches, threading.Lock()
-
-    def __next__(self) -> Any:
-        with self._lock:
-            return next(self._batches)
-
-    def close(self) -> None:
-        with self._lock:
-            self._batches.close()
-
-
-def _torch_ranks() -> int:
-    group = sys.modules.get("torch.distributed")
-    if group is None or not (group.is_available() and group.is_initialized()):
-        return 1
-    return group.get_world_size()
+    if "given" in state:
+        given, dropped = number("given"), number("dropped")
+    else:  # Earlier releases counted a shard's batches.
+        shards, size = number("shards", 1), number("batch_size", 1)
+        given, dropped = number("batch") * size * shards, number("examples") % shards
+        dropped = dropped if state["even"] else 0
+    return number("epoch"), min(given, number("examples") - dropped), dropped

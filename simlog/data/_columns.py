@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._frames import LinedUpRun
 from simlog._model import Form, Stored, Wanted, join
 from simlog._storage import each, threads_for
 from simlog.data._space import cast
@@ -94,9 +95,11 @@ class BatchRequest:
             cutter, as_stored = cutters[n], alignments[n].keys() & outs.keys()
             for name in as_stored:
                 outs[name] = np.empty((len(frames[n]), *cutter.shapes[name]), outs[name].dtype)
-            cutter.fill(index.source(self.windows[n].scene), frames[n], self.draws[n], outs)
+            source = index.source(self.windows[n].scene)
+            cutter.fill(source, frames[n], self.draws[n], outs)
             for name in as_stored:
-                cells[name][n][...] = alignments[n][name].apply(outs[name])
+                lined_up = LinedUpRun(source, alignments[n].get)
+                cells[name][n][...] = lined_up.aligned(name, outs[name], alignments[n][name])
 
         size = sum([one[0].nbytes for one in cells.values()]) * len(frames)
         each(cut, range(len(frames)), min(max(index.requests, threads_for(size)), len(frames)))

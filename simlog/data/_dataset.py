@@ -7,15 +7,20 @@ import numbers
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from simlog._model import counted, whole_number
 from simlog._storage import PathLike, storage_at, with_cache
 from simlog._store import UNFINISHED, is_scene
-from simlog.data._splits import parts_of, values_of
+from simlog.data._splits import originals, parts_of, values_of
 from simlog.data._statistics import Statistics, StatisticsCache
+from simlog.data._table import table_of
+from simlog.data._windows import lineup_after
 from simlog.errors import InputError, InputTypeError, SceneNotFoundError, suggest
-from simlog.scene import Run, Scene, canonical, for_each, reopened, storage_of
+from simlog.scene import Run, Scene, for_each, reopened, storage_of
+
+if TYPE_CHECKING:
+    import pandas
 
 _ROWS_SHOWN = 20
 _COLUMNS_SHOWN = 12
@@ -206,6 +211,8 @@ class Dataset(Sequence[Run]):
     ) -> tuple["Dataset", ...]:
         """A dataset for each fraction, of scenes drawn at random. No scene is in two of them.
 
+        A scene and its copies stay together.
+
         Args:
             *fractions: They add up to 1.
             seed: Another one gives another split.
@@ -233,19 +240,38 @@ class Dataset(Sequence[Run]):
                 f"The fractions must be from 0 up and add up to 1, as in split(0.8, 0.2), and "
                 f"{fractions} do not."
             )
-        # A scene that was added twice, or through a link, is still one trajectory.
-        paths = list(map(canonical, self))
-        distinct = dict(zip(paths, self, strict=True))
-        scenes, seed = list(distinct.values()), whole_number("seed", seed, None)
+        seed, firsts = whole_number("seed", seed, None), originals(self._scenes)
+        distinct = list(dict.fromkeys(firsts))
+        scenes = [self._scenes[position] for position in distinct]
         groups, strata = values_of(scenes, by, "by"), values_of(scenes, stratify, "stratify")
         parts = parts_of(len(scenes), fractions, seed, groups, strata)
-        part_of = dict(zip(distinct, parts, strict=True))
+        sides = list(map(dict(zip(distinct, parts, strict=True)).get, firsts))
         return tuple(
-            self._part(
-                scene for scene, path in zip(self, paths, strict=True) if part_of[path] == part
-            )
+            self._part(scene for scene, side in zip(self, sides, strict=True) if side == part)
             for part in range(len(fractions))
         )
+
+    def table(self, names: str | Iterable[str] | None = None) -> "pandas.DataFrame":
+        """The result of a sweep as a DataFrame. It needs the `pandas` extra.
+
+        Args:
+            names: Leaves or subtrees, as for `Scene.table`. By default, the small ones.
+
+        Returns:
+            A row for each scene, indexed by its position. The columns are its properties, such as
+            "solver.dt", then "time", and each leaf as it was last written, in the units of the
+            first scene. A leaf that differs from a property of its name is "name (leaf)".
+
+        Raises:
+            MissingDataError: No scene has one of `names`.
+
+        Example:
+            >>> arrays = {"energy": np.array([[4.0, 3.0], [4.0, 2.0]]), "nu": [0.1, 0.2]}
+            >>> table = Dataset.open(arrays, scene_axis=0, time_axis=1).table()
+            >>> table[["nu", "energy"]].values.tolist()
+            [[0.1, 3.0], [0.2, 2.0]]
+        """
+        return table_of(self._scenes, names, lineup_after(self._lead, None))
 
     def statistics(
         self, names: str | Iterable[str] | None = None, *, executor: Any = None

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from simlog.data._ragged import ListStream
 from simlog.data._streams import DataStream, SourceStream, as_stream
 from simlog.data._windows import NeededNames
 from simlog.errors import InputError
@@ -22,6 +23,8 @@ class Fields:
     def __init__(self, fields: Any) -> None:
         # A copy, so that the caller may go on to change the original.
         self._struct = Walk().map(lambda leaf: leaf.value, Trace(fields), validate=False)
+        self.given = {leaf.path(): leaf.value for leaf in Walk().leaves(Trace(self._struct))}
+        self.listed = {path for path, one in self.given.items() if isinstance(one, ListStream)}
         leaves = (leaf.value for leaf in Walk().leaves(Trace(self._struct)))
         self.streams = [as_stream(value) for value in leaves if _is_field(value)]
         if not self.streams:
@@ -29,13 +32,21 @@ class Fields:
                 "fields holds no leaf name and no stream, so there is nothing to read. To read "
                 "states like `state`, pass simlog.struct.names(state)."
             )
-        kinds = zip(*(one._needs for top in self.streams for one in top._graph()), strict=True)
-        self.needs = NeededNames(*(tuple(dict.fromkeys(itertools.chain(*kind))) for kind in kinds))
-        # Whether the streams are just `needs.leaves`, in that order.
-        self.are_leaves = len(self.streams) == len(self.needs.leaves) and all(
-            type(stream) is SourceStream for stream in self.streams
-        )
         self._make = _maker(Trace(self._struct))
+
+    def graph(self) -> Iterator[DataStream]:
+        return (one for top in self.streams for one in top._graph())
+
+    @functools.cached_property
+    def needs(self) -> NeededNames:
+        kinds = zip(*(one._needs for one in self.graph()), strict=True)
+        return NeededNames(*(tuple(dict.fromkeys(itertools.chain(*kind))) for kind in kinds))
+
+    @functools.cached_property
+    def are_leaves(self) -> bool:
+        """Whether the streams are just `needs.leaves`, in that order."""
+        is_plain = all(type(stream) is SourceStream for stream in self.streams)
+        return is_plain and len(self.streams) == len(self.needs.leaves)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fields, (self._struct,)

@@ -1,15 +1,18 @@
 """Normalisation by given statistics, and the way back."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._frames import Convention, Lineup
 from simlog.arrays import to_numpy
 from simlog.data._columns import BatchRequest, Column
+from simlog.data._missing import MaskedStream
+from simlog.data._scene_streams import StaticStream
 from simlog.data._statistics import CONVENTIONS, Statistics
-from simlog.data._streams import DataStream, Elementwise, as_stream
+from simlog.data._streams import DataStream, Elementwise, SourceStream, as_stream
 from simlog.data._windows import WindowIndex
 from simlog.errors import InputError, InputTypeError, MissingDataError, suggest, warn
 
@@ -19,6 +22,8 @@ _FAR = 10  # A network that expects values of about 1 is harmed by these.
 
 class NormalizedStream(DataStream):
     """`(stream - offset) / scale`, in float32 unless the stream is wider.
+
+    The missing cells of a stored leaf become 0.
 
     Args:
         stream: A stream, or a leaf's name.
@@ -42,21 +47,28 @@ class NormalizedStream(DataStream):
     """
 
     def __init__(self, stream: str | DataStream, statistics: Any, *, method: str = "std") -> None:
-        if method not in _METHODS:
-            raise InputError(f"method must be 'std', 'rms' or 'range', not {method!r}.")
-        self._source = source = as_stream(stream)
+        checked_method(method)
+        source = as_stream(stream)
         statistics = _of_source(source, statistics, _METHODS[method])
         *offset, scale = _figures(source, statistics, _METHODS[method])
         name = getattr(source, "name", None)
         convention = CONVENTIONS.get(statistics) if isinstance(statistics, Statistics) else None
+        self._conventions: dict[str, Convention] = {}
         # Another leaf's statistics may be meant for their scale alone.
-        is_own = name and convention and convention.leaf.name == name
-        self._conventions: dict[str, Any] = {str(name): convention} if is_own else {}
+        if name and convention and convention.leaf.name in (name, *leaves_below(name)):
+            self._conventions[convention.leaf.name] = convention
+            if isinstance(source, SourceStream):
+                source = SourceStream(convention.leaf.name)
+        self._source = source
+        self._masked = source
+        if isinstance(source, SourceStream | StaticStream):
+            self._masked = MaskedStream(source)
         self.offset: NDArray[Any] = offset[0] if offset else np.zeros_like(scale)
         scale = scale - self.offset if method == "range" else scale
         self.scale: NDArray[Any] = np.where(scale == 0, 1, scale)
         self._centre = self.offset + scale / 2 * (method == "range")
-        self._inputs = [Elementwise(_forward, [source, self.offset, self.scale], "normalised {}")]
+        operands = [self._masked, self.offset, self.scale]
+        self._inputs = [Elementwise(_forward, operands, "normalised {}")]
 
     def _compute(self, request: BatchRequest) -> Column:
         return self._inputs[0]._column(request)
@@ -97,6 +109,30 @@ class NormalizedStream(DataStream):
 
     def __repr__(self) -> str:
         return f"NormalizedStream({self._source!r})"
+
+
+def checked_method(method: str) -> None:
+    if method not in _METHODS:
+        raise InputError(f"method must be 'std', 'rms' or 'range', not {method!r}.")
+
+
+def leaves_below(name: str) -> tuple[str, str]:
+    """Where a masked array, or a DataArray, has its numbers."""
+    return f"{name}.data", f"{name}.values"
+
+
+def shared_conventions(groups: Iterable[Mapping[str, Convention]]) -> dict[str, Convention]:
+    """Those of several sets of statistics. A reader can give a leaf in one way only."""
+    lineup = Lineup()
+    for group in groups:
+        for name, (leaf, path) in group.items():
+            if lineup.add({name: leaf}, path):
+                raise InputError(
+                    f"{name!r} is normalised by statistics of {lineup.conventions[name].path} and "
+                    f"of {path}, which differ in its units or axes. Take both from parts of one "
+                    "dataset."
+                )
+    return lineup.conventions
 
 
 def _fits(shape: tuple[int, ...], frame: tuple[int, ...]) -> bool:
@@ -141,12 +177,13 @@ def _figures(source: DataStream, statistics: Any, keys: tuple[str, ...]) -> list
         if not np.isfinite(figure).all():
             raise InputError(
                 f"Cannot normalise {source!r}: its {key} is {figure}. A scene holds NaN or "
-                "infinity, so leave that scene out."
+                "infinity. If that marks missing cells, call annotate(name, fill_value=np.nan). "
+                "Otherwise leave the scene out."
             )
     return [np.asarray(figure) for figure in figures]
 
 
-def _like(figure: NDArray[Any], values: Any) -> Any:
+def figure_like(figure: NDArray[Any], values: Any) -> Any:
     """`figure` in a form that `values` combines with, without growing wider than float32 needs."""
     dtype = getattr(values, "dtype", None)
     if isinstance(dtype, np.dtype):
@@ -160,10 +197,11 @@ def _like(figure: NDArray[Any], values: Any) -> Any:
 
 
 def _forward(values: NDArray[Any], offset: NDArray[Any], scale: NDArray[Any]) -> Any:
-    values = np.asarray(values)
-    result = (values - _like(offset, values)) / _like(scale, values)
+    missing, values = np.ma.getmask(values), np.asarray(np.ma.filled(values, 0))
+    result = (values - figure_like(offset, values)) / figure_like(scale, values)
+    result = result if missing is np.ma.nomask else np.where(missing, 0, result)
     return result.astype(np.float32) if values.dtype.kind in "iu" else result
 
 
 def _backward(values: Any, offset: NDArray[Any], scale: NDArray[Any]) -> Any:
-    return values * _like(scale, values) + _like(offset, values)
+    return values * figure_like(scale, values) + figure_like(offset, values)

@@ -1,4 +1,4 @@
-"""Which examples make up each batch: a pure function of the seed and the epoch.
+"""Which examples make up each batch, and their random choices: pure functions of seed and epoch.
 
 Saved positions and seeded splits depend on these numbers, so they must never change. That is why
 they come from integer arithmetic, and not from NumPy's generators, whose streams may.
@@ -50,7 +50,21 @@ def permute(positions: NDArray[np.int64], size: int, key: str) -> NDArray[np.int
     return values.astype(np.int64)
 
 
+def epoch_key(seed: int, epoch: int) -> int:
+    return int.from_bytes(hashlib.sha512(f"seed {seed} epoch {epoch}".encode()).digest()[:8])
+
+
+def draw(key: int, index: int) -> int:
+    """512 random bits for an example."""
+    return int.from_bytes(hashlib.sha512(b"%d example %d" % (key, index)).digest())
+
+
 class Order(NamedTuple):
+    """An epoch is one sequence of examples, which is dealt to the shards step by step.
+
+    So a number of examples says how far all ranks have come, however many there are.
+    """
+
     examples: int
     batch_size: int
     last: str
@@ -59,45 +73,75 @@ class Order(NamedTuple):
     shard: int
     shards: int
     even: bool
+    dropped: int  # the examples that are not in the sequence, so that shards are equal
+    given: int = 0  # those at its start that an earlier process has given
+    first: int = 0  # the batch that changes places with the first
 
     @property
-    def dropped(self) -> int:
-        return self.examples % self.shards if self.even else 0
+    def kept(self) -> int:
+        return self.examples - self.dropped
 
     @property
-    def length(self) -> int:
-        """This shard's examples in an epoch."""
-        return len(range(self.shard, self.examples - self.dropped, self.shards))
+    def _is_last_step_shared(self) -> bool:
+        """Whether the last step takes a round from the one before, to have one for each shard."""
+        full, rest = divmod(self.kept - self.given, self.batch_size * self.shards)
+        return self.last == "clip" and 0 < rest < self.shards and full > 0 and self.batch_size > 1
 
     @property
     def batches(self) -> int:
-        full, rest = divmod(self.length, self.batch_size)
-        return full + (rest > 0 and self.last != "skip")
+        """The same for all shards where possible, since DDP waits for each at every step."""
+        full, rest = divmod(self.kept - self.given, self.batch_size * self.shards)
+        if not rest or self.last == "skip":
+            return full
+        if self.last == "wrap":
+            return full + (self.shard < self.kept)
+        if rest >= self.shards or self._is_last_step_shared:
+            return full + 1
+        return full + (self.shard < rest and not self.even)
+
+    @property
+    def steps(self) -> int:
+        """The batches of the shard that has most."""
+        return self._replace(shard=0).batches
+
+    def edges(self, numbers: Any) -> Any:
+        """Where in the sequence these steps begin."""
+        rounds = numbers * self.batch_size
+        if self._is_last_step_shared:
+            rounds = rounds - (numbers == self.steps - 1)
+        return np.where(numbers < self.steps, self.given + rounds * self.shards, self.kept)
 
     def batch(self, epoch: int, number: int) -> NDArray[np.int64]:
+        if self.first and number in (0, self.first):
+            number = self.first - number
         # Permuting costs nearly the same for one position as for a thousand.
         together = max(_PIECE // self.batch_size, 1)
         piece, inside = divmod(number, together)
-        indices = _piece(self, epoch, piece * together, together)
-        return indices[inside * self.batch_size : (inside + 1) * self.batch_size]
+        indices, ends = _piece(self, epoch, piece * together, together)
+        return indices[ends[inside] : ends[inside + 1]]
 
-    def indices(self, epoch: int, positions: NDArray[np.int64]) -> NDArray[np.int64]:
-        """The examples at these positions of this shard's epoch."""
-        kept = self.examples - self.dropped
-        chosen = positions * self.shards + self.shard
+    def indices(self, epoch: int, chosen: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The examples at these positions of an epoch's sequence."""
         if self.shuffle:
-            chosen = permute(chosen, kept, f"seed {self.seed} epoch {epoch}")
+            chosen = permute(chosen, self.kept, f"seed {self.seed} epoch {epoch}")
         if not self.dropped:
             return chosen
         # The dropped examples are a block that moves round a ring, so each has its turn.
-        start = (kept - epoch * self.dropped) % self.examples
-        chosen = chosen + max(start - kept, 0) + self.dropped * (chosen >= start)
+        start = (self.kept - epoch * self.dropped) % self.examples
+        chosen = chosen + max(start - self.kept, 0) + self.dropped * (chosen >= start)
         return permute(chosen, self.examples, f"seed {self.seed} ring") if self.shuffle else chosen
 
 
 @functools.lru_cache(maxsize=8)
-def _piece(order: Order, epoch: int, first: int, count: int) -> NDArray[np.int64]:
-    stop = min(first + count, order.batches) * order.batch_size
-    if order.last == "clip":
-        stop = min(stop, order.length)
-    return order.indices(epoch, np.arange(first * order.batch_size, stop) % order.length)
+def _piece(order: Order, epoch: int, first: int, count: int) -> tuple[NDArray[np.int64], list[int]]:
+    """The examples of some successive batches, and the bounds between those."""
+    numbers = np.arange(first, min(first + count, order.batches) + 1)
+    edges = order.edges(numbers)
+    positions = np.arange(edges[0] + order.shard, edges[-1], order.shards)
+    ends = np.searchsorted(positions, edges)
+    if order.last != "clip":
+        ends = (numbers - first) * order.batch_size
+        length = len(range(order.shard, order.kept, order.shards))
+        filling = order.shard + order.shards * (np.arange(ends[-1] - len(positions)) % length)
+        positions = np.concatenate([positions, filling])
+    return order.indices(epoch, positions), ends.tolist()

@@ -1,6 +1,7 @@
 """BatchReader: a dataset's frames as examples and batches."""
 
 import functools
+import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -9,18 +10,19 @@ import numpy as np
 
 from simlog._model import whole_number
 from simlog.arrays import to_numpy
-from simlog.data._batches import Batches, Consumer, Loader
+from simlog.data._batches import Batches, Consumer
+from simlog.data._channels import Channels
 from simlog.data._columns import BatchRequest
+from simlog.data._dataloader import SharedNumber, collatable, key_from_torch
 from simlog.data._dataset import Dataset
 from simlog.data._fields import Fields
-from simlog.data._lineup import Lineup, shared_conventions
-from simlog.data._normalized import NormalizedStream
-from simlog.data._order import Order
+from simlog.data._loader import Loader
+from simlog.data._normalized import NormalizedStream, shared_conventions
+from simlog.data._order import Order, draw, epoch_key
 from simlog.data._ragged import ListStream
-from simlog.data._random_choices import SharedEpochKey, draw, epoch_key
 from simlog.data._space import CropAndSymmetries, Symmetry
 from simlog.data._streams import DataStream
-from simlog.data._transform import Transform
+from simlog.data._transform import Transform, example_of
 from simlog.data._windows import Window, WindowIndex
 from simlog.errors import InputError, InputTypeError, SimlogError
 from simlog.struct import Trace, Walk, where
@@ -116,15 +118,17 @@ class BatchReader:
         self._windowed = frames is not None
         self._skip, space = whole_number("skip", skip, 0), CropAndSymmetries(crop, augment, vectors)
         self._transform = None if transform is None else Transform(transform, self._fields)
-        self._key = SharedEpochKey(epoch_key(0, 0)) if space or self._transform else None
-        streams = (one for top in self._fields.streams for one in top._graph())
-        normalized = [one for one in streams if isinstance(one, NormalizedStream)]
+        # That of the epoch which `set_epoch` chose, or 0. Persistent workers must see it change.
+        self._key = SharedNumber() if space or self._transform else None
+        scenes, lead = self.dataset.scenes, self.dataset._lead
+        for stream in list(self._fields.graph()):
+            if isinstance(stream, Channels):
+                stream._learn_from(scenes)
+        normalized = [one for one in self._fields.graph() if isinstance(one, NormalizedStream)]
         # Statistics that come from other scenes fit these only in their own conventions.
         required = shared_conventions(stream._conventions for stream in normalized)
-        needs = self._fields.needs
-        lineup = Lineup(needs.leaves + needs.static, self.dataset._lead, required)
         self._index = WindowIndex(
-            self.dataset.scenes, needs, length, stride, shift, self._skip, space, lineup
+            scenes, self._fields.needs, length, stride, shift, self._skip, space, lead, required
         )
         for stream in normalized:
             stream._check(self._index)
@@ -147,16 +151,18 @@ class BatchReader:
     def set_epoch(self, epoch: int, seed: int = 0) -> None:
         """Choose the crops, symmetries and `rng` that `reader[i]` gets. At first both are 0.
 
-        It reaches the workers of a torch `DataLoader`, persistent ones too. `all_batches` and
-        `loader` go by their own seed and epoch.
+        Until this is called, a torch `DataLoader` draws new ones at each pass, from torch's seed.
+        It reaches the workers too. `all_batches` and `loader` go by their own seed and epoch.
 
         Args:
             epoch: The epoch's number, from 0.
             seed: Another one gives other choices in every epoch.
         """
         key = epoch_key(whole_number("seed", seed, None), whole_number("epoch", epoch, 0))
-        if self._key:
+        if self._key and self._key.process == os.getpid():
             self._key.set(key)
+        elif self._key:  # A worker chooses for itself alone.
+            self._key = SharedNumber(key)
 
     def __getitem__(self, index: Any) -> Any:
         """An example for a number; a batch for a slice or a list of numbers."""
@@ -177,6 +183,16 @@ class BatchReader:
             return self._transform.examples(request, self._windowed)[0]
         return self._fields.filled([array[0] for array in self._arrays(request)])
 
+    def __getitems__(self, indices: Iterable[int]) -> list[Any]:
+        """The examples of one batch of a torch `DataLoader`, read at once and padded alike."""
+        request = self._request([self._position(int(index)) for index in indices])
+        if self._transform:
+            examples = self._transform.examples(request, self._windowed)
+        else:
+            numbers = range(len(request.windows))
+            examples = [example_of(self._fields, request, n, self._windowed) for n in numbers]
+        return collatable(examples, self._fields.listed)
+
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
@@ -189,7 +205,8 @@ class BatchReader:
         windows = list(map(self._index.__getitem__, indices))
         if not self._key:
             return BatchRequest(self._index, windows, (), slack)
-        key = self._key.get() if key is None else key
+        if key is None:
+            key = self._key.get() or key_from_torch() or epoch_key(0, 0)
         return BatchRequest(self._index, windows, [draw(key, index) for index in indices], slack)
 
     def _batch(self, indices: Iterable[Any], key: int | None = None) -> Any:
@@ -289,7 +306,7 @@ class BatchReader:
         shuffle: bool = False,
         seed: int = 0,
         shard: tuple[int, int] = (0, 1),
-        even: bool = True,
+        even: bool | None = None,
         epoch: int = 0,
         prefetch: int = 2,
     ) -> Batches:
@@ -303,7 +320,8 @@ class BatchReader:
             shuffle: Whether to give the examples in a random order.
             seed: With the epoch, it decides the order, the crops and the symmetries.
             shard: `(index, count)`, for this rank's part of each epoch.
-            even: Whether to drop the examples that would make the shards unequal.
+            even: Whether to drop the examples that would make the shards unequal, other ones in
+                each epoch. By default, only if `shuffle` is set.
             epoch: The first epoch to give.
             prefetch: The most batches that threads read ahead, while the caller works on others.
 
@@ -311,7 +329,8 @@ class BatchReader:
             An iterator whose position can be saved.
 
         Raises:
-            InputError: An option is out of range, or `loop` has no batch to give.
+            InputError: An option is out of range, `even` would drop all examples, or `loop` has no
+                batch to give.
 
         Example:
             >>> runs = Dataset.open({"u": np.arange(6.0)}, time_axis=0)
@@ -328,12 +347,18 @@ class BatchReader:
             whole_number("batch_size", batch_size, 1),
             whole_number("seed", seed, None),
         )
-        order = Order(len(self), batch_size, last, bool(shuffle), seed, index, count, bool(even))
+        even = bool(shuffle if even is None else even)
+        dropped = len(self) % count if even else 0
+        order = Order(len(self), batch_size, last, bool(shuffle), seed, index, count, even, dropped)
+        if dropped and not order.kept:
+            raise InputError(
+                f"The reader's {len(self)} examples cannot be shared evenly by {count} shards. Use "
+                "fewer ranks, or pass even=False."
+            )
         if loop and not order.batches:
             raise InputError(
-                f"There is no batch to loop over: the reader has {len(self)} examples, shard "
-                f"{index} of {count} gets {order.length}, batch_size is {batch_size} and last is "
-                f"{last!r}."
+                f"There is no batch to loop over: the reader has {len(self)} examples, this is "
+                f"shard {index} of {count}, batch_size is {batch_size} and last is {last!r}."
             )
         epoch, prefetch = whole_number("epoch", epoch, 0), whole_number("prefetch", prefetch, 0)
         # Waits for a server always overlap.
@@ -360,8 +385,7 @@ class BatchReader:
             >>> [len(list(loader)) for _ in range(2)], loader.epoch
             ([3, 3], 1)
         """
-        epoch = options.pop("epoch", 0)
-        return Loader(functools.partial(self.all_batches, batch_size, **options), epoch)
+        return Loader(self.all_batches(batch_size, **options))
 
     def __repr__(self) -> str:
         return f"<BatchReader: {len(self)} examples from {len(self.dataset)} scenes>"

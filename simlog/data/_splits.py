@@ -1,5 +1,6 @@
 """Which part of a split each scene goes to. Seeded splits must never change."""
 
+import contextlib
 import hashlib
 import heapq
 import itertools
@@ -11,9 +12,40 @@ from typing import Any
 import numpy as np
 
 from simlog.data._order import permute
-from simlog.data._windows import property_of
-from simlog.errors import InputError, InputTypeError, warn
-from simlog.scene import Run, for_each
+from simlog.data._windows import current_source, property_of, samples_of
+from simlog.errors import InputError, InputTypeError, SimlogError, warn
+from simlog.scene import Run, canonical, for_each
+
+_TELLING_VALUES = 8
+
+
+def originals(scenes: Sequence[Run]) -> list[int]:
+    """For each scene, the position of the first of which it is a copy, or else its own."""
+    firsts: dict[object, int] = {}
+    found = []
+    for position, marks in enumerate(for_each(_marks, scenes)):
+        found.append(min(firsts.get(mark, position) for mark in marks))
+        firsts |= {mark: found[-1] for mark in marks if mark not in firsts}
+    return found
+
+
+def _marks(scene: Run) -> list[object]:
+    """A copy shares one: the place, the identity in the files, or properties and last values."""
+    marks: list[object] = [canonical(scene)]
+    with contextlib.suppress(SimlogError):  # Its damage is for whoever reads it to report.
+        source = current_source(scene)
+        marks += [source.identity] if source.identity else []
+        frames = source.frames()
+        samples = list(samples_of(source, int(frames[-1]))) if len(frames) else []
+        # Different runs may well end with the same whole numbers, or with few values.
+        floats = [one for one in samples if one.dtype.kind in "fc"]
+        if sum(len(np.unique(one[one != one.round()])) for one in floats) >= _TELLING_VALUES:
+            digest = hashlib.sha256(
+                json.dumps(source.properties(), sort_keys=True, default=str).encode()
+            )
+            digest.update(b"".join(one.tobytes() for one in samples))
+            marks.append((len(frames), digest.digest()))
+    return marks
 
 
 def values_of(scenes: Sequence[Run], names: Any, option: str) -> list[str] | None:

@@ -10,12 +10,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._frames import (
+    Convention,
+    LeafSums,
+    Moments,
+    channel_axes,
+    doubtful_axis,
+    merge_sums,
+    sums_of_run,
+)
+from simlog._model import Survey
 from simlog._storage import checked_executor, results
-from simlog.data._lineup import Convention, Lineup
-from simlog.data._moments import Moments
-from simlog.data._scene_sums import LeafSums, merge_sums, pooling, sums_of_scene
-from simlog.data._windows import current_source, no_such_leaf
-from simlog.errors import InputError, InputTypeError, warn
+from simlog.data._windows import current_source, lineup_after, no_such_leaf
+from simlog.errors import InputError, InputTypeError
 from simlog.scene import Run, for_each
 
 
@@ -68,10 +75,13 @@ def _finished(moments: Moments, skipped: int, delta: Statistics | None = None) -
 def _statistics(sums: LeafSums, convention: Convention) -> Statistics:
     values, steps = sums.values, sums.steps
     assert values is not None
-    if steps is not None and steps.mean.shape != values.mean.shape:
+    axes = channel_axes(convention.leaf)
+    if (doubtful := doubtful_axis(convention.leaf)) is not None:
+        axes, values = ([doubtful], values) if sums.has_channels else ([], values.pooled())
+    if steps is not None and np.shape(steps.mean) != np.shape(values.mean):
         steps = steps.pooled()
     # Up to the first axis of components, broadcasting needs no axes.
-    skipped = min((part.axis for part in convention.leaf.components), default=0)
+    skipped = min(axes, default=0)
     skipped = skipped if set(values.mean.shape[:skipped]) <= {1} else 0
     found = _finished(values, skipped, steps and _finished(steps, skipped))
     for one in filter(None, (found, found.delta)):
@@ -120,13 +130,18 @@ def _checked_names(names: Any) -> tuple[str, ...] | None:
     return tuple(dict.fromkeys(listed))
 
 
+def _sums_of(names: Sequence[str] | None, scene: Run) -> dict[str, LeafSums]:
+    """Executors run this in other processes."""
+    return sums_of_run(Survey(current_source(scene)), names)
+
+
 def _compute(
     scenes: Sequence[Run], lead: Run | None, names: tuple[str, ...] | None, executor: Any
 ) -> dict[str, Statistics]:
     totals: dict[str, LeafSums] = {}
-    lineup = Lineup(names, lead)
+    lineup = lineup_after(lead, names)
     with np.errstate(all="ignore"):  # NaN and infinity in the data show in the result.
-        each = results(functools.partial(sums_of_scene, names), scenes, executor)
+        each = results(functools.partial(_sums_of, names), scenes, executor)
         for scene, by_name in zip(scenes, each, strict=True):
             leaves = {name: sums.leaf for name, sums in by_name.items() if sums.leaf}
             alignments = lineup.add(leaves, scene.path)
@@ -145,7 +160,4 @@ def _compute(
             raise InputError(
                 f"The leaf {name!r} is empty or missing in every frame, and has no statistics."
             )
-    for name, sums in totals.items():
-        if sums.pooled is not None:
-            warn(pooling("statistics", name, sums.pooled))
     return found

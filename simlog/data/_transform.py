@@ -20,18 +20,16 @@ class Transform:
         if not callable(function):
             raise InputTypeError(f"transform is a function of (example, rng), not {function!r}.")
         self._function, self._fields = function, fields
-        template = Trace(fields.filled(fields.streams))
-        self._given = {leaf.path(): leaf.value for leaf in Walk().leaves(template)}
 
     def examples(self, request: BatchRequest, windowed: bool) -> list[Any]:
         """The function gets each example by itself, so it may even out shapes that differ."""
         results = []
         for number, draw in enumerate(request.draws):
-            values = [_own(one, request, number, windowed) for one in self._fields.streams]
+            given = example_of(self._fields, request, number, windowed)
             # The low bits have chosen the crop and the symmetries.
             rng = np.random.default_rng(draw >> 384)
             try:
-                results.append(self._function(self._fields.filled(values), rng))
+                results.append(self._function(given, rng))
             except Exception as error:
                 error.add_note(f"in the transform of the example at {request.place(number, 0)}")
                 raise
@@ -45,7 +43,7 @@ class Transform:
     def _stacked(self, nodes: list[Trace], request: BatchRequest) -> Any:
         walk, first = Walk(), nodes[0]
         values = [node.value for node in nodes]
-        given = self._given.get(first.path())
+        given = self._fields.given.get(first.path())
         if isinstance(given, ListStream):
             return values
         if first.is_constant or all(value is given for value in values):
@@ -76,8 +74,12 @@ class Transform:
         return rebuild(kinds[0], first, stacks, validate=False)
 
 
+def example_of(fields: Fields, request: BatchRequest, number: int, windowed: bool) -> Any:
+    """One example of a batch whose examples may not stack. Its arrays may be changed in place."""
+    return fields.filled([_own(one, request, number, windowed) for one in fields.streams])
+
+
 def _own(stream: DataStream, request: BatchRequest, number: int, windowed: bool) -> Any:
-    """One example's value, which the function may change in place."""
     column = stream._column(request)
     row = column.cells[number]
     if isinstance(stream, ListStream):

@@ -4,18 +4,26 @@ import bisect
 import contextlib
 import functools
 import hashlib
+import itertools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._frames import time_units_of
+from simlog._frames import (
+    Convention,
+    LinedUpRun,
+    Lineup,
+    breaks_in,
+    described,
+    has_coordinates,
+    time_units_of,
+    what_is_said,
+)
 from simlog._model import NUMERIC, Alignment, Form, Region, Source, Survey, TimeUnits, Wanted, join
 from simlog._storage import Recycler
-from simlog.data._breaks import breaks_in
-from simlog.data._lineup import LinedUpScene, Lineup, described, has_coordinates
 from simlog.data._space import CropAndSymmetries, ExampleCutter
 from simlog.errors import InputError, MissingDataError, SceneNotFoundError, SimlogError, suggest
 from simlog.scene import Run, for_each, reopened, source_of
@@ -46,6 +54,18 @@ def current_source(scene: Run) -> Source:
     return source_of(reopened(scene))
 
 
+def lineup_after(
+    lead: Run | None, names: Iterable[str] | None, required: Mapping[str, Convention] = {}
+) -> Lineup:
+    """For a part of the dataset whose first scene is `lead`."""
+    lineup = Lineup(required)
+    if lead is not None:
+        with contextlib.suppress(SimlogError):  # It may have been left out for its damage.
+            survey = Survey(current_source(lead))
+            lineup.follow(survey, names or survey.leaves)
+    return lineup
+
+
 class _SceneIndex(NamedTuple):
     """What one scene has of a reader's needs."""
 
@@ -55,6 +75,7 @@ class _SceneIndex(NamedTuple):
     runs: list[Sequence[int]]  # unbroken stretches of the frames that have all the leaves
     dtypes: list[tuple[str, Any]]  # None for text and the like, and where only reading tells
     properties: list[Any]
+    likeness: object  # Scenes with equal ones have the same leaves, said to be the same.
 
 
 def _index_of(
@@ -75,9 +96,18 @@ def _index_of(
         _require_static(survey, needs.static)
     properties = source.properties() if runs and needs.properties else None
     values = [_array_property(scene, properties, name) for name in needs.properties if runs]
-    if runs and source.requests > 1 and (space or has_coordinates(survey, names)):
+    if runs and source.requests > 1 and has_coordinates(survey, names):
         described(survey, names)  # The survey keeps them, and here requests go side by side.
-    return _SceneIndex(survey, names, len(frames) + _SCENE_WEIGHT, runs, dtypes, values)
+    likeness = _likeness(survey) if runs and space else None
+    return _SceneIndex(survey, names, len(frames) + _SCENE_WEIGHT, runs, dtypes, values, likeness)
+
+
+def _likeness(survey: Survey) -> object:
+    """Far cheaper than describing the leaves, for which the others' shapes count too."""
+    source = survey.source
+    rows = [source.describe([n], list(source.view(n).leaves))[0] for n in survey.debuts()]
+    shapes = [(form.dtype, form.shape) for row in rows for form in row if form.is_numeric]
+    return (what_is_said(source), shapes) if rows else None
 
 
 def _compact(frames: NDArray[np.int64]) -> Any:
@@ -97,7 +127,7 @@ def _require_static(survey: Survey, names: Iterable[str]) -> None:
 
 
 def property_of(scene: Run, properties: Any, name: str) -> Any:
-    paths = dict(_paths(properties))
+    paths = dict(property_paths(properties))
     if name not in paths:
         raise MissingDataError(f"{scene.path} has no property {name!r}.{suggest(name, paths)}")
     return paths[name]
@@ -107,15 +137,15 @@ def _array_property(scene: Run, properties: Any, name: str) -> Any:
     if isinstance(value := property_of(scene, properties, name), dict):
         raise InputError(
             f"The property {name!r} of {scene.path} is a dict, which makes no array."
-            f"{suggest(name, dict(_paths(properties)))}"
+            f"{suggest(name, dict(property_paths(properties)))}"
         )
     return value
 
 
-def _paths(properties: dict[str, Any], prefix: str = "") -> Iterable[tuple[str, Any]]:
+def property_paths(properties: dict[str, Any], prefix: str = "") -> Iterable[tuple[str, Any]]:
     for key, value in properties.items():
         if isinstance(value, dict):
-            yield from _paths(value, f"{prefix}{key}.")
+            yield from property_paths(value, f"{prefix}{key}.")
     yield from ((f"{prefix}{key}", value) for key, value in properties.items())
 
 
@@ -157,9 +187,11 @@ class WindowIndex:
         shift: int,
         skip: int,
         space: CropAndSymmetries,
-        lineup: Lineup,
+        lead: Run | None,
+        required: Mapping[str, Convention],
     ) -> None:
-        self.scenes, self.needs, self._lead = scenes, needs, lineup.lead
+        self.scenes, self.needs, self._lead = scenes, needs, lead
+        lineup = lineup_after(lead, needs.leaves + needs.static, required)
         self.length, self._stride, self._shift = length, stride, shift
         self._span = 1 if length is None else (length - 1) * stride + 1
         self.longest_run, self.requests = 0, 1
@@ -180,11 +212,12 @@ class WindowIndex:
             self.requests = max(self.requests, source.requests)
             if (weight := weight + own.weight) <= _FRAMES_KEPT_OPEN:
                 self._kept.append(source)
-            alignments = lineup.add_scene(own.survey, own.names) if own.runs else {}
+            alignments = lineup.add_run(own.survey, own.names) if own.runs else {}
             if alignments:
                 self.alignments[number] = alignments
             if own.runs and space:
-                self._add_cutter(number, space.cutter(own.survey, own.names, alignments))
+                cutter = space.cutter(own.survey, own.names, alignments, own.likeness)
+                self._add_cutter(number, cutter)
             for name, dtype in own.dtypes:
                 if dtype is not None and name in alignments:
                     dtype = alignments[name].conversion.dtype(dtype)
@@ -199,6 +232,7 @@ class WindowIndex:
         self.dtypes = {name: _common_dtype(found) for name, found in dtypes.items() if found}
         self.memory = {name: Recycler() for name in dtypes}
         self.forms: dict[str, Form] = {}
+        self._can_miss: dict[tuple[int, str], bool] = {}
         self.properties = {
             name: _alike(name, {scene: values[n] for scene, values in properties.items()})
             for n, name in enumerate(needs.properties)
@@ -235,7 +269,8 @@ class WindowIndex:
             digest.update(repr((identity, len(run.frames), ends)).encode())
         # Other programs' files carry no identity, and those of two datasets may be named alike.
         for run in nameless[:: len(nameless) // _SAMPLED_SCENES + 1]:
-            digest.update(_sample(self.source(run.scene), int(run.frames[-1])))
+            for largest in itertools.islice(samples_of(self.source(run.scene), run.frames[-1]), 1):
+                digest.update(largest.tobytes())
         return digest.hexdigest()[:16]
 
     @functools.cached_property
@@ -283,12 +318,15 @@ class WindowIndex:
             source = self._kept[number] = _open(self.scenes, self._identities, number)
         return source
 
+    def can_miss(self, number: int, name: str) -> bool:
+        if (number, name) not in self._can_miss:
+            self._can_miss[number, name] = Survey(self.source(number)).can_miss(name)
+        return self._can_miss[number, name]
+
     def aligned_source(self, number: int) -> Source:
         """With the leaves as the dataset gives them."""
-        source = self.source(number)
-        return (
-            LinedUpScene(source, self.alignments[number]) if number in self.alignments else source
-        )
+        source, alignments = self.source(number), self.alignments.get(number)
+        return LinedUpRun(source, alignments.get) if alignments else source
 
     def expected(self, names: Sequence[str], window: Window) -> list[Form | None]:
         """What these leaves were like when last seen, or else are like in the window.
@@ -301,16 +339,14 @@ class WindowIndex:
         return list(map(self.forms.get, names))
 
 
-def _sample(source: Source, frame: int) -> bytes:
-    """Values from the middle of a frame's largest leaf."""
-    names = sorted(source.view(frame).leaves)
-    forms = zip(names, source.describe([frame], names)[0], strict=True)
+def samples_of(source: Source, frame: int) -> Iterator[NDArray[Any]]:
+    """Values from the middle of each of a frame's leaves, the largest first."""
+    names, frames = sorted(source.view(int(frame)).leaves), [int(frame)]
+    forms = zip(names, source.describe(frames, names)[0], strict=True)
     arrays = [(form.nbytes, name, form.shape) for name, form in forms if form.is_numeric]
-    if not arrays:
-        return b""
-    _, name, shape = max(arrays)
-    picks = tuple(range(max(n - _SAMPLED_SIDE, 0) // 2, n)[:_SAMPLED_SIDE] for n in shape)
-    return source.read([frame], [Wanted(name, None, Region(shape, picks))])[name, 0].array.tobytes()
+    for _, name, shape in sorted(arrays, reverse=True):
+        picks = tuple(range(max(n - _SAMPLED_SIDE, 0) // 2, n)[:_SAMPLED_SIDE] for n in shape)
+        yield source.read(frames, [Wanted(name, None, Region(shape, picks))])[name, 0].array
 
 
 def _alike(name: str, values: dict[int, Any]) -> dict[int, NDArray[Any]]:

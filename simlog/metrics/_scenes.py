@@ -1,14 +1,25 @@
-"""The scores of one scene against another, leaf by leaf and time by time."""
+"""The scores of scenes against others, leaf by leaf and time by time."""
 
+import functools
 import os
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simlog._foreign import Opener
-from simlog._frames import Block, Pairing, pair_frames, paired_blocks
+from simlog._frames import (
+    Block,
+    Lineup,
+    Pairing,
+    channel_axes,
+    doubtful_axis,
+    holds_channels,
+    pair_frames,
+    paired_blocks,
+    time_conversion,
+)
 from simlog._model import (
     Alignment,
     Description,
@@ -19,12 +30,16 @@ from simlog._model import (
     displacement,
     leaf_names,
     require_leaves,
+    unit_conversion,
 )
 from simlog._storage import PathLike
-from simlog.data import Lineup, pooled_channels, pooling
-from simlog.errors import InputError, InputTypeError, warn
-from simlog.metrics._scores import EPS, correlation, mse, nrmse, vrmse
-from simlog.scene import Run, source_of
+from simlog.data import Dataset
+from simlog.errors import InputError, InputTypeError, import_extra, warn
+from simlog.metrics._scores import correlation, mse, nrmse, vrmse
+from simlog.scene import Run, reopened, source_of
+
+if TYPE_CHECKING:
+    import pandas
 
 _SCORES = ("mse", "nrmse", "vrmse", "correlation")
 
@@ -34,11 +49,11 @@ def evaluate(
     truth: Run | PathLike,
     names: str | Iterable[str] | None = None,
     *,
-    eps: float = EPS,
+    eps: float = 0,
 ) -> dict[str, dict[str, NDArray[Any]]]:
-    """Score a rollout. Frames are matched by their times, or by number if either scene has none.
+    """Score a rollout. Frames are matched by their times, or by number if neither scene has any.
 
-    As in The Well, each component is scored by itself, and their scores are averaged. The
+    As in The Well, each channel is scored by itself, and their scores are averaged. The
     prediction is brought to the truth's units and order of axes and components. Cells that are
     missing on either side do not count.
 
@@ -54,16 +69,72 @@ def evaluate(
 
     Raises:
         MissingDataError: A scene lacks one of `names`.
-        InputError: No frames or leaves match, or a leaf differs in its shape, lies elsewhere, or
-            cannot be lined up.
+        InputError: No frames or leaves match, only one scene has times, or a leaf differs in its
+            shape, lies elsewhere, or cannot be lined up.
 
     Example:
         >>> runs = simlog.Dataset.open({"u": np.arange(12.0).reshape(2, 2, 3)}, scene_axis=0)
         >>> evaluate(runs[0], runs[1])["u"]["mse"]
         array([36., 36.])
     """
-    runs = _runs(prediction, truth)
-    ours, theirs = (Survey(source_of(run)) for run in runs)
+    ours, theirs = map(source_of, _runs(prediction, truth))
+    return _scores(Survey(ours), Survey(theirs), names, eps, {})
+
+
+def table(
+    predictions: "Dataset | Iterable[Run] | PathLike",
+    truths: "Dataset | Iterable[Run] | PathLike",
+    names: str | Iterable[str] | None = None,
+    *,
+    eps: float = 0,
+) -> "pandas.DataFrame":
+    """Score a whole test set as `evaluate` does, a few frames at a time. It needs pandas.
+
+    Args:
+        predictions: A dataset, or what `Dataset.open` takes.
+        truths: The same, with a scene for each prediction, in the same order.
+        names: Leaves or subtrees. By default, the numbers that both have, except static ones.
+        eps: As for `nrmse` and `vrmse`.
+
+    Returns:
+        A row for each leaf of each matched frame. The columns are "scene" (its position), "leaf",
+        "time", "mse", "nrmse", "vrmse" and "correlation". Times are in the units of the first
+        prediction, and "mse" in those of the first truth. Scenes without times count their frames.
+
+    Raises:
+        InputError: The datasets differ in length, or `evaluate` refuses a pair.
+
+    Example:
+        >>> truths = simlog.Dataset.open({"u": np.arange(12.0).reshape(2, 2, 3)}, scene_axis=0)
+        >>> table(truths[::-1], truths).groupby("time")["mse"].mean().tolist()
+        [36.0, 36.0]
+    """
+    pandas = import_extra("pandas", "pandas")
+    ours, theirs = _dataset(predictions), _dataset(truths)
+    if len(ours) != len(theirs) or not ours:
+        raise InputError(
+            f"There are {len(ours)} predictions and {len(theirs)} truths. Scenes are paired by "
+            "position, so it takes at least one, and as many of each."
+        )
+    names = None if names is None else leaf_names(names, "names")
+    parts, units, first = [], dict[str, str](), source_of(reopened(ours[0]))
+    for scene, runs in enumerate(zip(ours, theirs, strict=True)):
+        a, b = (source_of(reopened(run)) for run in runs)  # Their indexes are dropped afterwards.
+        for name, found in _scores(Survey(a), Survey(b), names, eps, units).items():
+            times, frames = time_conversion(a, first)(found.pop("time")), found.pop("frame")
+            times = np.where(np.isnan(times), frames, times)
+            parts.append(pandas.DataFrame({"scene": scene, "leaf": name, "time": times, **found}))
+    return pandas.concat(parts, ignore_index=True)
+
+
+def _dataset(given: Any) -> Dataset:
+    return Dataset.open(given) if isinstance(given, str | os.PathLike) else Dataset(given)
+
+
+def _scores(
+    ours: Survey, theirs: Survey, names: Any, eps: float, units: dict[str, str]
+) -> dict[str, dict[str, NDArray[Any]]]:
+    """`units` has those in which each leaf is scored, and gets the truth's where it has none."""
     scores = {}
     pairings: dict[tuple[bytes, ...], Pairing] = {}  # The leaves of a series share one.
     for name, partner in _chosen(ours, theirs, names).items():
@@ -73,7 +144,7 @@ def evaluate(
             pairings[key] = _matched(ours.source, theirs.source, name, among)
         pairing = pairings[key]
         sides = _Side(ours, name), _Side(theirs, partner)
-        found = _scored(*sides, pairing.frames, pairing.partners, eps)
+        found = _scored(*sides, pairing.frames, pairing.partners, eps, units)
         scores[name] = {"time": pairing.times.copy(), "frame": pairing.frames.copy(), **found}
     return scores
 
@@ -91,6 +162,12 @@ def _runs(prediction: Any, truth: Any) -> tuple[Run, Run]:
 
 def _matched(a: Source, b: Source, name: str, among: tuple[Frames, Frames]) -> Pairing:
     """Of the frames that have a leaf in the prediction, and in the truth."""
+    untimed = [run for run in (a, b) if len(run.frames()) and np.isnan(run.times()).all()]
+    if len(untimed) == 1:
+        raise InputError(
+            f"Of {a.path} and {b.path}, only one has times, so nothing tells which frames belong "
+            f"together. Write {untimed[0].path} with time=."
+        )
     pairing = pair_frames(a, b, among=among)
     what = "time" if pairing.by == "time" else "frame number"
     if not len(pairing.frames):
@@ -174,8 +251,8 @@ def _lined_up(
     """What the two say of the leaf together, and what brings the prediction to that."""
     name, paths = prediction.name, (prediction.survey.source.path, truth.survey.source.path)
     predicted, true, lineup = prediction.described(ours), truth.described(theirs), Lineup()
-    lineup.add({name: true}, paths[1])
-    alignment = lineup.add({name: predicted}, paths[0]).get(name, Alignment())
+    lineup.add_leaf(name, true, paths[1])
+    alignment = lineup.add_leaf(name, predicted, paths[0])
     if apart := displacement(predicted, true):
         raise InputError(
             f"{name!r} lies elsewhere in {paths[0]} than in {paths[1]}: {apart}. Interpolate one "
@@ -185,14 +262,33 @@ def _lined_up(
 
 
 def _scored(
-    prediction: _Side, truth: _Side, frames: NDArray[Any], partners: NDArray[Any], eps: float
+    prediction: _Side,
+    truth: _Side,
+    frames: NDArray[Any],
+    partners: NDArray[Any],
+    eps: float,
+    units: dict[str, str],
 ) -> dict[str, NDArray[Any]]:
     rows, sources = [], (prediction.survey.source, truth.survey.source)
+
+    @functools.cache
+    def has_channels(axis: int, ndim: int) -> bool:
+        last = truth.survey.read(truth.name, int(partners[-1]))  # First frames are often blank.
+        return last.ndim == ndim and holds_channels(last, axis)
+
     for ours, theirs in paired_blocks(*sources, frames, partners, {prediction.name, truth.name}):
         leaf, alignment = _lined_up(prediction, truth, ours, theirs)
         a, b = alignment.apply(prediction.values(ours)), truth.values(theirs)
-        kept = [part.axis + 1 for part in leaf.components]
-        axes = tuple(axis for axis in range(1, b.ndim) if axis not in kept)
+        if leaf.units:
+            what = f"{truth.name!r} of {sources[1].path} to the units of the first truth"
+            convert = unit_conversion(
+                leaf.units, units.setdefault(prediction.name, leaf.units), what
+            )
+            a, b = convert(a), convert(b)
+        kept = channel_axes(leaf)
+        if (axis := doubtful_axis(leaf)) is not None and has_channels(axis, len(leaf.axes)):
+            kept = [axis]
+        axes = tuple(axis for axis in range(1, b.ndim) if axis - 1 not in kept)
         try:
             found = (
                 mse(a, b, axes=axes),
@@ -211,6 +307,4 @@ def _scored(
             rows.append(
                 [one.reshape(len(a), -1).sum(1, where=counts) / counts.sum(1) for one in found]
             )
-    if (axis := pooled_channels(b[-1, ...], leaf)) is not None:
-        warn(pooling("scores", prediction.name, axis))
     return dict(zip(_SCORES, np.concatenate(rows, axis=1), strict=True))

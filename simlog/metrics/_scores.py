@@ -10,12 +10,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from simlog._model import Conversion, unit_conversion
 from simlog.arrays import adapter_for, framework_of, to_numpy, units_of, without_unit
-from simlog.errors import InputError, InputTypeError, warn
+from simlog.errors import InputError, InputTypeError
 from simlog.losses import backend_for
 
 Which: TypeAlias = int | Sequence[int] | None
-
-EPS = 1e-7  # The Well's
 
 
 def _library(value: Any) -> str:
@@ -145,19 +143,18 @@ class _Operands:
 
     def rms(self, x: Any) -> Any:
         x, size = self.scaled(x)
-        return size * self.power(x) ** 0.5
+        power = self.power(x)
+        is_zero = power == 0  # The root has no derivative there.
+        return size * (power + is_zero) ** 0.5 * ~is_zero
 
     def relative_error(self, scale: Any, eps: float) -> Any:
         if not isinstance(eps, numbers.Real) or not 0 <= eps < math.inf:
             raise InputError(f"eps must be a number from 0 up, not {eps!r}.")
-        is_checked = self.library == "numpy" and eps == EPS
-        if is_checked and np.any((scale > 0) & (scale < math.sqrt(10 * eps))):
-            warn(
-                f"The truth is so small that eps={eps}, which The Well adds to its square, makes "
-                "the error look smaller than it is. Pass eps=0, or use other units."
-            )
-        scale = self.xp.hypot(scale, self.xp.full_like(scale, math.sqrt(eps)))
-        return self.rms(self.arrays[0] - self.arrays[1]) / scale
+        if eps:
+            scale = self.xp.hypot(scale, self.xp.full_like(scale, math.sqrt(eps)))
+        error = self.rms(self.arrays[0] - self.arrays[1])
+        with np.errstate(divide="ignore"):  # No error scores 0, whatever the truth.
+            return error / (scale + ((error == 0) & (scale == 0)))
 
 
 def _conversion(prediction: Any = None, truth: Any = None, field: Any = None) -> Conversion:
@@ -207,14 +204,15 @@ def mse(prediction: Any, truth: Any, *, axes: Which = None) -> Any:
     return both.power(both.arrays[0] - both.arrays[1])
 
 
-def nrmse(prediction: Any, truth: Any, *, axes: Which = None, eps: float = EPS) -> Any:
-    """`sqrt(mse / (mean(truth²) + eps))`, as in The Well. Predicting zero scores 1.
+def nrmse(prediction: Any, truth: Any, *, axes: Which = None, eps: float = 0) -> Any:
+    """`sqrt(mse / (mean(truth²) + eps))`. Predicting zero scores 1, in any units.
 
     Args:
         prediction: A NumPy, JAX or torch array. NumPy's may be mixed with either of the others.
         truth: An array of the same shape.
         axes: Those to reduce, such as the axes in space. By default, all.
-        eps: It keeps the score finite where the truth is zero. Pass 0 for small fields.
+        eps: Without it, any error scores infinity where the truth is zero. The Well takes 1e-7,
+            which flatters fields below about 0.001.
 
     Returns:
         An array of the same library, with the other axes.
@@ -223,15 +221,15 @@ def nrmse(prediction: Any, truth: Any, *, axes: Which = None, eps: float = EPS) 
         InputError: The shapes differ, or `axes` does not fit them.
 
     Example:
-        >>> float(nrmse(np.full(4, 3.0), np.full(4, 2.0), eps=0))
+        >>> float(nrmse(np.full(4, 3.0), np.full(4, 2.0)))
         0.5
     """
     both = _Operands(axes, prediction=prediction, truth=truth)
     return both.relative_error(both.rms(both.arrays[1]), eps)
 
 
-def vrmse(prediction: Any, truth: Any, *, axes: Which = None, eps: float = EPS) -> Any:
-    """`sqrt(mse / (variance(truth) + eps))`, as in The Well. Predicting the mean scores about 1.
+def vrmse(prediction: Any, truth: Any, *, axes: Which = None, eps: float = 0) -> Any:
+    """`sqrt(mse / (variance(truth) + eps))`. Predicting the mean scores about 1.
 
     The variance is divided by n - 1, so one value alone gives NaN.
 
@@ -239,7 +237,8 @@ def vrmse(prediction: Any, truth: Any, *, axes: Which = None, eps: float = EPS) 
         prediction: A NumPy, JAX or torch array. NumPy's may be mixed with either of the others.
         truth: An array of the same shape.
         axes: Those to reduce, such as the axes in space. By default, all.
-        eps: It keeps the score finite where the truth is constant. Pass 0 for small fields.
+        eps: Without it, any error scores infinity where the truth is constant. The Well takes
+            1e-7, which flatters fields that vary by less than about 0.001.
 
     Returns:
         An array of the same library, with the other axes.

@@ -1,11 +1,14 @@
+import copy
 import itertools
 import json
 import threading
 
 import numpy as np
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
-from simlog import BatchReader, tracing
+from simlog import BatchReader, Dataset, tracing
 from simlog.data import MapStream
 from simlog.errors import InputError, InputTypeError
 
@@ -56,11 +59,11 @@ def test_a_saved_position_resumes_at_the_next_batch(counted, reader, last, loop)
     options = {"shuffle": True, "last": last, "loop": loop, "shard": (1, 2)}
     whole = take(reader.all_batches(3, epoch=2, **options), 8)
     running = reader.all_batches(3, epoch=2, **options)
-    for given in range(len(whole) + 1):
+    for count in range(len(whole) + 1):
         resumed = BatchReader(counted, "id").all_batches(3, **options)
         next(resumed)  # What it has read ahead must go.
         resumed.load_state_dict(json.loads(json.dumps(running.state_dict())))
-        assert take(resumed, 8 - given) == whole[given:]
+        assert take(resumed, 8 - count) == whole[count:]
         next(running, None)
 
 
@@ -70,12 +73,68 @@ def test_a_position_fits_any_rank_but_no_other_settings(counted, reader):
     other = reader.all_batches(2, shard=(1, 2))
     other.load_state_dict(saved.state_dict())
     assert next(other).tolist() == [100, 102]
-    with pytest.raises(InputError, match="saved with batch_size=2, but here batch_size=3"):
-        reader.all_batches(3, shard=(0, 2)).load_state_dict(saved.state_dict())
+    with pytest.raises(InputError, match="saved with seed=0, but here seed=3"):
+        reader.all_batches(2, seed=3).load_state_dict(saved.state_dict())
     with pytest.raises(InputError, match="examples=15, but here examples=5"):
         BatchReader(counted[:1], "id").all_batches(2).load_state_dict(saved.state_dict())
     with pytest.raises(InputError, match="what state_dict returned"):
         other.load_state_dict({"epoch": 0})
+
+
+def numbers(count):
+    return BatchReader(Dataset.open({"n": np.arange(count)}, time_axis=0), "n")
+
+
+def flat(shards):
+    return [n for batches in shards for batch in batches for n in batch]
+
+
+@pytest.mark.parametrize(
+    ("count", "size", "steps"), [(10, 2, {2}), (10, 1, {2, 3}), (3, 2, {0, 1})]
+)
+def test_shards_without_shuffling_give_every_example_once(count, size, steps):
+    loaders = [numbers(count).loader(size, shard=(rank, 4)) for rank in range(4)]
+    for _ in range(2):
+        shards = list(map(take, loaders))
+        assert sorted(flat(shards)) == list(range(count))
+        assert set(map(len, shards)) == set(map(len, loaders)) == steps
+    with pytest.raises(InputError, match="3 examples cannot be shared evenly by 4"):
+        numbers(3).loader(shuffle=True, shard=(0, 4))
+
+
+LAYOUT = st.tuples(st.integers(1, 5), st.integers(1, 4), st.integers(0, 3))
+
+
+@given(st.integers(5, 40), st.booleans(), st.lists(LAYOUT, min_size=2, max_size=3))
+def test_an_epoch_goes_on_with_other_ranks_and_batches(count, shuffle, layouts):
+    reader, state, seen, wanted = numbers(count), None, [], None
+    for number, (ranks, size, steps) in enumerate(layouts, 1):
+        options = {"shuffle": shuffle, "epoch": 2, "prefetch": 0}
+        shards = [reader.all_batches(size, shard=(n, ranks), **options) for n in range(ranks)]
+        wanted = wanted or set(flat(map(take, copy.deepcopy(shards))))
+        for batches in shards if state else ():
+            batches.load_state_dict(state)
+        rest = list(map(take, copy.deepcopy(shards)))
+        # Only then can ranks take equal steps, and still share out all that is left.
+        assume(not shuffle or (size > 1 and len(wanted) - len(seen) >= ranks) or not state)
+        assert sorted(seen + flat(rest)) == sorted(wanted)
+        assert not shuffle or len(set(map(len, rest))) == 1
+        assert all(0 < len(batch) <= size for batches in rest for batch in batches)
+        if number < len(layouts):
+            seen += flat(take(batches, steps) for batches in shards)
+            state = shards[0].state_dict()
+
+
+def test_a_position_that_counts_batches_still_resumes():
+    """The position and the batches are those of the release that saved such positions."""
+    state = {"epoch": 1, "batch": 1, "examples": 15, "batch_size": 3, "last": "wrap"}
+    state |= {"shuffle": True, "seed": 4, "shards": 2, "even": True}
+    loader = numbers(15).loader(3, last="wrap", shuffle=True, seed=4, shard=(1, 2))
+    loader.load_state_dict(state)
+    assert [take(loader), take(loader)] == [
+        [[4, 3, 12], [5, 8, 0]],
+        [[6, 3, 7], [10, 2, 1], [5, 6, 3]],
+    ]
 
 
 def test_batches_are_read_ahead_in_other_threads_but_not_far(counted):

@@ -4,10 +4,11 @@ import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
-from simlog import Dataset, Scene
-from simlog.errors import InputError, InputTypeError, SceneNotFoundError
+from simlog import Dataset, Scene, convert
+from simlog.errors import InputError, InputTypeError, MissingDataError, SceneNotFoundError
 
 
 @pytest.fixture(scope="module")
@@ -82,9 +83,43 @@ def test_split_depends_on_the_seed_and_not_on_the_place(twenty, tmp_path):
 
 def test_a_scene_that_is_there_twice_stays_on_one_side(twenty, tmp_path):
     (tmp_path / "link").symlink_to(os.path.dirname(twenty[0].path))
-    left, right = (twenty + twenty[:9] + Dataset.load(tmp_path / "link")).split(0.5, 0.5)
-    assert len(left) + len(right) == 49
+    copies = Dataset.load(shutil.copytree(tmp_path / "link", tmp_path / "copies"))
+    left, right = (twenty + twenty[:9] + Dataset.load(tmp_path / "link") + copies).split(0.5, 0.5)
+    assert len(left) + len(right) == 69
     assert not set(numbers(left)) & set(numbers(right))
+
+
+def test_a_copy_in_another_format_is_known_by_its_values(record, tmp_path):
+    fields = np.random.default_rng(0).random((6, 2, 4, 4))
+    runs = record(*([{"u": u, "wall": fields[0, 0]} for u in run] for run in fields))
+    copies = [convert(run, tmp_path / str(n), format="npz") for n, run in enumerate(runs)]
+    for part in (runs + Dataset.open(copies)).split(0.5, 0.5):
+        assert len(part) == 6 and len({scene.read_array("u", 0)[0, 0] for scene in part}) == 3
+
+
+@pytest.mark.heavy
+def test_a_table_has_each_scenes_properties_and_last_values(record):
+    def run(size):
+        rare = {"rare": np.array([size, 2.0]), "field": np.ones((9, 9))}
+        return [{"energy": 1.0, "nu": 1, **rare}, {"energy": size, "nu": 1}]
+
+    properties = [{"nu": 1, "solver": {"dt": 0.5}, "seed": 2**60 + 1}, {"nu": 2}, {"nu": 3}]
+    dataset = record(run(3.0), run(np.nan), [], properties=properties, static={"mass": 7})
+    dataset[0].annotate("rare", units="km")
+    dataset[1].annotate("rare", units="m")
+    table = dataset.table()
+    wanted = {"nu": [1, 2], "solver.dt": [0.5, np.nan], "time": [0.25] * 2, "energy": [3, np.nan]}
+    wanted |= {"rare[0]": [3, np.nan], "rare[1]": [2, 0.002], "mass": [7, 7], "nu (leaf)": [1, 1]}
+    assert {*table} == {*wanted, "seed"} and table["seed"][0] == 2**60 + 1
+    np.testing.assert_array_equal(table[list(wanted)][:2].astype(float).T, list(wanted.values()))
+    assert table.loc[2].dropna().to_dict() == {"nu": 3} and dataset[:0].table().empty
+    assert dataset[1:2].table("rare").loc[0].dropna().to_dict() == {
+        "nu": 2,
+        "time": 0,
+        "rare[1]": 0.002,
+    }
+    with pytest.raises(MissingDataError, match="Did you mean 'energy'"):
+        dataset.table("enrgy")
 
 
 def test_impossible_splits_are_refused(twenty):

@@ -58,7 +58,7 @@ def test_a_position_is_refused_on_another_file_of_the_same_name(tmp_path):
         dataset = Dataset.open(tmp_path / folder / "u.h5", scene_axis=0, time_axis=1)
         return BatchReader(dataset, "u").all_batches(2)
 
-    position = batches("train", 1.0).state_dict() | {"batch": 2}
+    position = batches("train", 1.0).state_dict() | {"given": 4}
     with pytest.raises(InputError, match="other scenes"):
         batches("valid", 2.0).load_state_dict(position)
     moved = batches("copy", 1.0)

@@ -140,6 +140,15 @@ def test_missing_cells_count_in_no_statistic(scene, way):
             np.testing.assert_allclose(getattr(statistics, name), getattr(values, name)((0, 1, 2)))
 
 
+def test_a_fill_value_is_neither_mirrored_nor_converted(scene):
+    u = np.where(FIELD < 0, -999, FIELD)
+    about = {"dims": ["x", "y", "vector"], "fill_value": -999}
+    dataset = Dataset([scene(u, units=units, **about) for units in ("m/s", "km/s")])
+    batch = BatchReader(dataset, "u", augment=[Flip()])[:]
+    assert (batch == -999).sum((1, 2, 3)).tolist() == (FIELD < 0).sum((1, 2, 3)).tolist() * 2
+    assert ((batch < 0) & (batch != -999)).any()
+
+
 def test_a_component_or_a_leaf_that_is_always_missing_has_no_statistics(scene):
     half = np.ma.masked_array(FIELD, np.broadcast_to([False, True], FIELD.shape))
     found = Dataset(scene(half)).statistics()["u.data"]

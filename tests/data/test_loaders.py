@@ -1,6 +1,7 @@
 """Epochs, positions and random choices, whoever does the loading."""
 
 import copy
+import itertools
 import json
 import pickle
 import shutil
@@ -62,19 +63,6 @@ def test_choices_depend_on_seed_epoch_and_example_alone(reader, monkeypatch):
         assert all(other[n] != wanted[n] for n in wanted)
 
 
-@pytest.mark.heavy
-@pytest.mark.parametrize("context", ["fork", "spawn"])
-def test_set_epoch_reaches_persistent_workers(fields, context):
-    from torch.utils.data import DataLoader
-
-    reader = BatchReader(fields, {"p": "p", "id": "id"}, crop=(4, 4), augment=[Flip()])
-    options = {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": context}
-    loader = DataLoader(reader, 5, shuffle=True, **options)
-    for epoch in range(3):
-        reader.set_epoch(epoch, seed=1)
-        assert by_id(loader) == by_id(reader.all_batches(4, seed=1, epoch=epoch))
-
-
 def test_each_pass_over_a_loader_is_the_next_epoch(counted):
     reader = BatchReader(counted, "id")
     loader = reader.loader(4, shuffle=True, epoch=2)
@@ -82,10 +70,25 @@ def test_each_pass_over_a_loader_is_the_next_epoch(counted):
     for epoch in (2, 3):
         assert ids(loader) == ids(reader.all_batches(4, shuffle=True, epoch=epoch))
         assert (loader.epoch, len(loader)) == (epoch, 4)
-    next(iter(loader))
+    assert len(ids(itertools.islice(loader, 2))) == 2
     assert ids(loader) == ids(reader.all_batches(4, shuffle=True, epoch=5))
     with pytest.raises(InputError, match="last must be"):
         reader.loader(last="drop")
+
+
+def test_a_look_at_one_batch_leaves_a_rank_in_its_epoch(counted):
+    reader, options = BatchReader(counted, "id"), {"shuffle": True, "shard": (0, 2)}
+    epochs = [ids(reader.all_batches(2, epoch=n, **options)) for n in range(6)]
+    loader = reader.loader(2, **options)
+
+    def looks(count):
+        return [next(iter(loader)).tolist() for _ in range(count)]
+
+    assert looks(1) == epochs[0][:1] and ids(loader) == epochs[0]
+    looks(3)
+    assert sorted(ids(loader)) == sorted(epochs[1])
+    assert [batch.tolist() for batch in loader if looks(1)] == epochs[2]
+    assert looks(9)[1:] == epochs[3] + epochs[4]  # as a loop does that ends each pass at once
 
 
 @pytest.mark.parametrize("stop", range(7))

@@ -7,7 +7,13 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from simlog.data._order import Order, permute
+from simlog.data import _order
+from simlog.data._order import permute
+
+
+def Order(examples, size, last, shuffle, seed, shard, shards, even):
+    dropped = examples % shards if even else 0
+    return _order.Order(examples, size, last, shuffle, seed, shard, shards, even, dropped)
 
 
 def epoch_of(order, epoch):

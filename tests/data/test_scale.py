@@ -14,37 +14,6 @@ from simlog._storage._caches import memory
 from simlog.data import PropertyStream
 
 
-@pytest.mark.heavy
-def test_a_dataloader_takes_a_reader_with_forked_and_spawned_workers(record, run_python):
-    frames = [{"u": np.full((400, 400), n, "f4"), "x": np.ones((n, 2))} for n in range(7)]
-    dataset = record(frames[:3], frames[3:], properties=[{"nu": 1}, {"nu": 2}])
-    code = """
-        import sys, torch, simlog
-        from simlog.data import NormalizedStream, PaddedStream, PropertyStream
-
-        fields = {
-            "u": NormalizedStream("u", {"mean": 1, "std": 0.5}) + 2,
-            "mask": PaddedStream("x", size=6).mask,
-            "nu": PropertyStream("nu"),
-        }
-        reader = simlog.BatchReader(simlog.Dataset.load(sys.argv[1]), fields, frames=2)
-        running = reader.all_batches(2, loop=True)
-        next(running)  # The fork meets threads that are at work.
-        for method, workers in [("fork", 2), ("spawn", 1)]:
-            loader = torch.utils.data.DataLoader(
-                reader, 2, num_workers=workers, multiprocessing_context=method, timeout=120
-            )
-            batches = list(loader)
-            u, mask, nu = (torch.cat([batch[key] for batch in batches]) for key in fields)
-            assert u.dtype == torch.float32 and u.shape == (5, 2, 400, 400)
-            wanted = [[0, 1], [1, 2], [3, 4], [4, 5], [5, 6]]
-            assert (u.mean((2, 3)) / 2).tolist() == mask.sum(2).tolist() == wanted
-            assert nu.tolist() == [1, 1, 2, 2, 2]
-        assert reader[torch.tensor([4, 0])]["nu"].tolist() == [2, 1]
-    """
-    run_python(code, os.path.dirname(dataset[0].path))
-
-
 def test_an_iterator_goes_on_in_a_forked_child_and_does_not_hold_up_the_exit(counted, run_python):
     code = """
         import os, sys, simlog

@@ -1,7 +1,6 @@
 import dataclasses
 import itertools
 import multiprocessing
-import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import ml_dtypes
@@ -41,6 +40,7 @@ def steps(*scenes):
         ((8, 3), "x y", (), ()),
         ((3,), "vector", (0,), (3,)),
         ((7, 5, 3), "channel y x", (0,), (7, 1, 1)),
+        ((7, 5, 3), "field y x", (0,), (7, 1, 1)),
         ((5, 2, 3), "x vector_i vector_j", (1, 2), (2, 3)),
     ],
 )
@@ -170,14 +170,18 @@ def test_an_executor_gives_the_same_bits(record, assert_same, start):
 @pytest.mark.parametrize(
     ("shape", "axis"), [((6, 16, 16), 0), ((5, 12, 12, 12), 0), ((5, 64), 0), ((16, 16, 6), 2)]
 )
-def test_pooling_what_looks_like_channels_is_pointed_out(record, shape, axis):
+def test_unnamed_channels_of_different_sizes_are_kept_apart(record, shape, axis):
     u = np.random.default_rng(0).normal(size=shape)
-    with warnings.catch_warnings(action="error"):
-        record([{"u": u}]).statistics()
+    check(record([{"u": u}]).statistics()["u"], [u])
     np.moveaxis(u, axis, 0)[0] += 1e3
-    dataset = record([{"u": 0 * u}, {"u": u}])
-    with pytest.warns(UserWarning, match=f"'u' pool .* {'last' if axis else 'first'} axis"):
-        dataset.statistics()
-    dataset[0].annotate("u", components=list("abcdef"[: shape[axis]]))
-    with warnings.catch_warnings(action="error"):
-        assert dataset.statistics()["u"].mean.size == shape[axis]
+    found = record([{"u": 0 * u}, {"u": u}], [{"u": 0 * u}]).statistics()["u"]
+    check(found, [0 * u, u, 0 * u], (axis,))
+    check(found.delta, [u], (axis,))
+    assert np.broadcast_shapes(found.mean.shape, shape) == shape
+
+
+def test_a_thin_volume_is_one_field(record):
+    z, y, x = np.ogrid[-2:2:8j, -2:2:16j, -2:2:16j]
+    blob = np.exp(-(x**2 + y**2 + z**2))
+    for u in (blob, blob + z, (4 - z**2) * np.sin(x + y + z)):
+        check(record([{"u": u}]).statistics()["u"], [u])

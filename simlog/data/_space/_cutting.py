@@ -277,6 +277,7 @@ class CropAndSymmetries:
                 f"not {augment!r}. A function of your own goes in transform."
             )
         self._known: dict[Any, ExampleCutter] = {}
+        self._last: tuple[object, ExampleCutter] | None = None
 
     def __bool__(self) -> bool:
         return self._crop is not None or bool(self._symmetries)
@@ -286,9 +287,18 @@ class CropAndSymmetries:
         return " and ".join([*crop, *map(repr, self._symmetries)])
 
     def cutter(
-        self, survey: Survey, names: Sequence[str], alignments: Mapping[str, Alignment]
+        self,
+        survey: Survey,
+        names: Sequence[str],
+        alignments: Mapping[str, Alignment],
+        likeness: object,
     ) -> ExampleCutter:
-        """For these leaves as they are stored. Raises InputError for what it cannot treat."""
+        """For these leaves as they are stored. Raises InputError for what it cannot treat.
+
+        A scene with the `likeness` of the last one needs no description.
+        """
+        if self._last and self._last[0] == (likeness, alignments):
+            return self._last[1]
         leaves = {name: survey.describe(name) for name in names}
         kin = self._families(survey, leaves) if self._symmetries else {}
         leaves |= {one: survey.describe(one) for family in kin.values() for one in family.labels}
@@ -305,6 +315,10 @@ class CropAndSymmetries:
             with _blamed(repr(self), path):
                 self._require_known_directions(survey, grid, kin)
             self._known[key] = cutter
+        # Only values tell where coordinates lie, and whether the last node repeats the first.
+        has_values = any(axis.coordinate for leaf in leaves.values() for axis in leaf.axes)
+        if likeness and not has_values and all(one.centering != "node" for one in leaves.values()):
+            self._last = (likeness, alignments), self._known[key]
         return self._known[key]
 
     def _families(self, survey: Survey, leaves: Mapping[str, Description]) -> dict[str, Components]:

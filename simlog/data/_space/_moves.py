@@ -36,6 +36,7 @@ class LeafTurn(NamedTuple):
     # empty if nothing changes.
     directions: tuple[slice, ...] = ()
     order: tuple[int, ...] = ()
+    fills: tuple[float, ...] = ()  # the values that mark missing cells, and so keep their sign
 
     def follow(self, box: NDArray[Any], out: NDArray[Any]) -> None:
         """Both are C-contiguous, and `box` is overwritten."""
@@ -46,9 +47,14 @@ class LeafTurn(NamedTuple):
             for axis, taken in repadded:
                 part = part.take(taken, axis)
             if negated:
+                with np.errstate(over="ignore"):
+                    marks = [(part == fill, fill) for fill in self.fills]
                 # With some strides, such as a 2 by 2 tensor's, np.negative of NumPy 2.4 takes the
                 # values of other cells.
                 np.subtract(-np.zeros((), part.dtype), part, out=mixed[target])
+                for is_missing, fill in marks:
+                    if is_missing.any():
+                        mixed[target][is_missing] = fill
             elif repadded or not stays:
                 mixed[target] = part
         self._cells(out)[...] = self._cells(mixed)[self.directions].transpose(self.order)
@@ -170,4 +176,5 @@ def leaf_turn(grid: Grid, turn: Turn, name: str, family: Components | None) -> L
         moves.append(ComponentMove((_ALL, *source), (_ALL, *target), negated, tuple(repadded)))
     outer = range(max(along.values(), default=-1) + 1)
     directions = _ALL, *(_BACKWARDS if axis in mirrored else _ALL for axis in outer)
-    return LeafTurn(origin, tuple(moves), directions, (0, *(order[axis] + 1 for axis in outer)))
+    stacked = (0, *(order[axis] + 1 for axis in outer))
+    return LeafTurn(origin, tuple(moves), directions, stacked, leaf.missing.fill_values)

@@ -1,4 +1,4 @@
-"""One scene's sums for the statistics, from a pass that holds a few frames at a time."""
+"""The sums behind a run's statistics, from a pass that holds a few frames at a time."""
 
 import math
 from collections.abc import Sequence
@@ -7,25 +7,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._frames import Block, blocks
+from simlog._frames._blocks import Block, blocks
+from simlog._frames._breaks import breaks_in
+from simlog._frames._channel_axes import channel_axes, doubtful_axis, holds_channels
+from simlog._frames._sums import Moments, merge
 from simlog._model import Alignment, Description, Kind, Survey
-from simlog.data._breaks import breaks_in
-from simlog.data._moments import Moments, merge
-from simlog.data._windows import current_source
 from simlog.errors import InputTypeError
-from simlog.scene import Run
 
 _VALUES_AT_ONCE = 1 << 16  # in float64, so that the several passes over them stay in the cache
-_MOST_CHANNELS = 8
 
 
 class LeafSums(NamedTuple):
-    """The moments have all of the leaf's axes, with a length of 1 unless they hold components."""
+    """The moments have all of the leaf's axes, with a length of 1 unless they may hold channels."""
 
     leaf: Description | None = None
     values: Moments | None = None
     steps: Moments | None = None  # of the differences between frames
-    pooled: int | None = None  # an axis that seems to hold channels, and is not said to
+    has_channels: bool = False  # along the leaf's doubtful axis
 
     def aligned(self, alignment: Alignment) -> "LeafSums":
         return self._replace(
@@ -35,32 +33,8 @@ class LeafSums(NamedTuple):
 
 
 def merge_sums(a: LeafSums, b: LeafSums) -> LeafSums:
-    pooled = b.pooled if a.pooled is None else a.pooled
-    return LeafSums(a.leaf or b.leaf, merge(a.values, b.values), merge(a.steps, b.steps), pooled)
-
-
-def pooled_channels(frame: NDArray[Any], leaf: Description) -> int | None:
-    """A short axis that the guess takes for space, though its entries differ as channels do."""
-    if not leaf.guessed or leaf.components or leaf.missing or frame.ndim < 2 or not frame.size:
-        return None
-    for axis in (0, frame.ndim - 1):
-        others = np.delete(frame.shape, axis)
-        if 1 < frame.shape[axis] <= min(_MOST_CHANNELS, min(others) / 2):
-            rows = np.moveaxis(frame, axis, 0).reshape(frame.shape[axis], -1)
-            moments = Moments.of(rows.astype(complex if np.iscomplexobj(rows) else float, "C"))
-            if moments.pooled().std > 2 * moments.std.min():
-                return axis
-    return None
-
-
-def pooling(what: str, name: str, axis: int) -> str:
-    """The warning for an axis that `pooled_channels` found."""
-    return (
-        f"The {what} of {name!r} pool the entries of its {'last' if axis else 'first'} "
-        "axis, which look like channels of different sizes. To get a value for each, or to "
-        "say that the axis is in space, name the axes, as in "
-        f"scene.annotate({name!r}, dims=('channel', 'y', 'x'))."
-    )
+    values, steps = merge(a.values, b.values), merge(a.steps, b.steps)
+    return LeafSums(a.leaf or b.leaf, values, steps, a.has_channels or b.has_channels)
 
 
 class _Frames(NamedTuple):
@@ -130,7 +104,8 @@ class _SceneSummer:
         leaf, shape = self.sums[name].leaf, block.forms[name].shape
         if leaf is None or len(leaf.shape) != len(shape):  # Such frames are pooled with the rest.
             return []
-        return [part.axis for part in leaf.components]
+        doubtful = doubtful_axis(leaf)
+        return channel_axes(leaf) if doubtful is None else [doubtful]
 
     def series(self, frames: NDArray[np.int64], names: list[str]) -> None:
         """Of leaves that were all written in these frames."""
@@ -168,13 +143,14 @@ class _SceneSummer:
                 self._note_channels(name, only)
 
     def _note_channels(self, name: str, frames: _Frames) -> None:
-        if leaf := self.sums[name].leaf:
-            self._add(name, LeafSums(pooled=pooled_channels(frames.values[0, ...], leaf)))
+        leaf, frame = self.sums[name].leaf, frames.values[0, ...]
+        if leaf and leaf.shape == frame.shape and (axis := doubtful_axis(leaf)) is not None:
+            frame = np.ma.array(frame, mask=False if frames.missing is None else frames.missing[0])
+            self._add(name, LeafSums(has_channels=holds_channels(frame, axis)))
 
 
-def sums_of_scene(names: Sequence[str] | None, scene: Run) -> dict[str, LeafSums]:
-    """Of those of `names` that the scene has. Executors run this in other processes."""
-    survey = Survey(current_source(scene))
+def sums_of_run(survey: Survey, names: Sequence[str] | None) -> dict[str, LeafSums]:
+    """Of those of `names` that the run has."""
     frames = survey.source.frames().tolist()
     if not frames:
         return {}
