@@ -1,10 +1,9 @@
-import contextlib
-import io
 import itertools
+import multiprocessing
+import os
 import runpy
+import shutil
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -30,78 +29,68 @@ def test_small_waves_grow_and_decay_at_the_analytic_rate():
 
 ARGUMENTS = ["--trajectories", "8", "--frames", "40", "--steps", "100", "--checkpoint-every", "25"]
 
-# It dies amid an epoch, after one checkpoint and before the next.
-KILLED = """
-import os, runpy, signal, sys, torch
-step, calls = torch.optim.Adam.step, iter(range(60))
-def dying(*arguments):
-    if next(calls, None) is None:
-        os.kill(os.getpid(), signal.SIGKILL)
-    return step(*arguments)
-torch.optim.Adam.step = dying
-runpy.run_path(sys.argv.pop(1), run_name="__main__")
-"""
 
-
-def train(directory):
-    threads, printed = torch.get_num_threads(), io.StringIO()
-    with contextlib.redirect_stdout(printed):
-        runpy.run_path(SCRIPT)["main"](["--directory", str(directory), *ARGUMENTS])
+@pytest.fixture(scope="module", autouse=True)
+def _one_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
     torch.set_num_threads(threads)
-    return printed.getvalue()
 
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     directory = tmp_path_factory.mktemp("surrogate")
-    return directory, train(directory)
+    runpy.run_path(str(SCRIPT))["main"](["--directory", str(directory), *ARGUMENTS])
+    return directory
 
 
-def test_a_killed_training_ends_as_an_unbroken_one_does(unbroken, tmp_path):
-    command = [sys.executable, "-c", KILLED, SCRIPT, "--directory", tmp_path, *ARGUMENTS]
-    assert subprocess.run(command).returncode == -signal.SIGKILL
-    assert "Going on after step 50." in train(tmp_path)
-    for scene in ("training/sim_000000", "rollout"):
-        assert simlog.diff(unbroken[0] / scene, tmp_path / scene).equal
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_killed_training_ends_as_an_unbroken_one_does(unbroken, tmp_path, capsys):
+    example = runpy.run_path(SCRIPT)
+    shutil.copytree(unbroken / "data", tmp_path / "data")
+
+    def dying():  # amid an epoch, after one checkpoint and before the next
+        step, calls = torch.optim.Adam.step, iter(range(1, 61))
+        torch.optim.Adam.step = lambda self: (
+            step(self) if next(calls, 0) else os.kill(os.getpid(), signal.SIGKILL)
+        )
+        example["fit"](tmp_path, 100, 25)
+
+    process = multiprocessing.get_context("fork").Process(target=dying, daemon=True)
+    process.start()
+    process.join(120)
+    assert process.exitcode == -signal.SIGKILL
+    example["fit"](tmp_path, 100, 25)
+    assert "Going on after step 50." in capsys.readouterr().out
     curves = [
-        simlog.EventReader(one / "training/sim_000000/summary/train").scalars("error/model")
-        for one in (unbroken[0], tmp_path)
+        simlog.EventReader(one / "training/sim_000000/summary/train").scalars("error")
+        for one in (unbroken, tmp_path)
     ]
     assert [point[:2] for point in curves[0]] == [point[:2] for point in curves[1]]
 
-
-def test_it_ends_with_scores_and_pictures(unbroken):
-    directory, printed = unbroken
-    time, vrmse, correlation = map(float, printed.split("correlation\n")[1].split()[:3])
+    shutil.rmtree(tmp_path / "data")
+    shutil.copytree(unbroken / "test", tmp_path / "test")
+    example["test"](tmp_path)
+    assert simlog.diff(*(one / "rollouts/sim_000003" for one in (unbroken, tmp_path))).equal
+    time, vrmse, correlation = map(float, capsys.readouterr().out.splitlines()[3].split())
     assert time == 0.5 and 0 < vrmse < 0.05 and correlation > 0.99
-    with Image.open(directory / "comparison.png") as picture:
+
+
+def test_the_model_beats_predicting_no_change_and_its_error_is_drawn(unbroken):
+    predicted, true = (
+        simlog.BatchReader(simlog.Dataset.load(unbroken / name), "u", frames="all")[:]
+        for name in ("rollouts", "test")
+    )
+    errors = [np.mean((u - true[:, 1:3]) ** 2) for u in (predicted[:, 1:3], true[:, :1])]
+    assert errors[0] < errors[1] / 4
+    with Image.open(unbroken / "test_error.png") as picture:
         assert len(picture.getcolors(1 << 20)) > 100
-    log = simlog.EventReader(directory / "training/sim_000000/summary/validation")
-    assert log.images("spectrum")[0].step == 100
 
 
 def test_the_mirror_image_of_a_trajectory_is_a_solution(unbroken):
-    dataset, solve = simlog.Dataset.load(unbroken[0] / "data"), runpy.run_path(SCRIPT)["solve"]
+    dataset, solve = simlog.Dataset.load(unbroken / "data"), runpy.run_path(SCRIPT)["solve"]
     windows = simlog.BatchReader(dataset, "u", frames=2, augment=[simlog.data.Flip()])[:8]
     assert not np.array_equal(windows, simlog.BatchReader(dataset, "u", frames=2)[:8])
     for first, second in windows:
         np.testing.assert_allclose(list(itertools.islice(solve(first), 2))[1], second, atol=1e-4)
-
-
-def test_the_model_beats_predicting_no_change_on_held_out_trajectories(unbroken):
-    tmp_path = unbroken[0]
-    run = simlog.Scene.at(tmp_path / "training/sim_000000")
-    assert len(simlog.EventReader(run.subpath("summary/train")).scalars("error/model")) == 100
-    logged = simlog.EventReader(run.subpath("summary/validation")).scalars("error/model")[-1].value
-
-    # The same error again, from the last frame and from frames read without a reader.
-    example = runpy.run_path(SCRIPT)
-    train, held_out = simlog.Dataset.load(tmp_path / "data").split(0.8, 0.2, seed=0)
-    model = example["Stepper"](train.statistics()["u"])
-    model.load_state_dict(run.read({"model": model.state_dict()}, frame=-1)["model"])
-    u = torch.from_numpy(np.stack([scene.read_frames("u") for scene in held_out]))
-    start = u[:, :-2].flatten(0, 1)
-    wanted = torch.stack([u[:, 1:-1], u[:, 2:]], dim=2).flatten(0, 1)
-    error = (model(start, 2) - wanted).square().mean().item()
-    np.testing.assert_allclose(logged, error, rtol=1e-3)
-    assert error < (start[:, None] - wanted).square().mean() / 4
