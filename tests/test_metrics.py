@@ -306,4 +306,4 @@ def test_a_longer_test_set_takes_no_more_memory():
         finally:
             tracemalloc.stop()
 
-    assert peak(64) < 1.3 * peak(24)
+    assert peak(36) < 1.1 * peak(20)

@@ -14,6 +14,7 @@ from simlog._model import (
     Components,
     Description,
     Survey,
+    align,
     interpret,
     leaf_names,
     parse_annotation,
@@ -25,7 +26,7 @@ from simlog.data._columns import BatchRequest, Column
 from simlog.data._normalized import NormalizedStream, checked_method, leaves_below
 from simlog.data._packing import Packing
 from simlog.data._streams import DataStream
-from simlog.data._windows import current_source, no_such_leaf
+from simlog.data._windows import current_source, lineup_after, no_such_leaf
 from simlog.errors import UNPARSABLE, InputError, InputTypeError, MissingDataError, suggest
 from simlog.scene import Run
 
@@ -95,14 +96,17 @@ class Channels(DataStream):
     def _unknown(self) -> list[str]:
         return [name for name, stream in self._streams.items() if not stream._conventions]
 
-    def _learn_from(self, scenes: Sequence[Run]) -> None:
+    def _learn_from(self, scenes: Sequence[Run], lead: Run | None) -> None:
         found = {}
         for name in self._unknown() if scenes else ():
             surveys = (Survey(current_source(scene)) for scene in scenes)
             having = (one for one in surveys if one.has_leaf(name) or one.said.main_leaf(name))
             if (survey := next(having, None)) is None:
                 raise no_such_leaf(name, scenes)
-            found[name] = Convention(survey.describe(name), survey.source.path)
+            leaf = survey.describe(name)
+            lineup = lineup_after(lead, [leaf.name])
+            lineup.add({leaf.name: leaf}, survey.source.path)
+            found[name] = lineup.conventions[leaf.name]
         self._learn(found)
 
     @property
@@ -178,6 +182,12 @@ class Channels(DataStream):
             if len(shape := np.shape(column.cells[0][0])) != len(leaf.shape):
                 place = request.place(0, 0)
                 raise InputError(f"{name!r} is {shape} in {place}, and {leaf.shape} in {path}.")
+            given = request.index.required[leaf.name].leaf
+            if given is not leaf and not align(leaf, given).is_identity:
+                raise InputError(
+                    f"The reader gives {name!r} in other units or axes than {path} have. Make it "
+                    "after they are loaded."
+                )
         if all(column.is_dense for column in columns):
             with contextlib.suppress(InputError):  # It comes again below, with its frame.
                 return Column(function([column.cells for column in columns]))

@@ -47,7 +47,7 @@ class MaskedStream(DataStream):
     def _missing(self, request: BatchRequest, example: int, count: int) -> list[NDArray[Any]]:
         """For each of an example's first `count` frames."""
         index, name, (scene, frames) = request.index, self._name, request.windows[example]
-        survey, cutter = Survey(index.source(scene)), index.cutters.get(scene)
+        survey, cutter = index.survey(scene), index.cutters.get(scene)
         if cutter and name in cutter.shapes:
             marks = np.empty((count, *cutter.shapes[name]), cutter.dtypes[name])
             cutter.fill(_Marks(survey), frames[:count], request.draws[example], {name: marks})

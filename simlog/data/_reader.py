@@ -123,7 +123,7 @@ class BatchReader:
         scenes, lead = self.dataset.scenes, self.dataset._lead
         for stream in list(self._fields.graph()):
             if isinstance(stream, Channels):
-                stream._learn_from(scenes)
+                stream._learn_from(scenes, lead)
         normalized = [one for one in self._fields.graph() if isinstance(one, NormalizedStream)]
         # Statistics that come from other scenes fit these only in their own conventions.
         required = shared_conventions(stream._conventions for stream in normalized)

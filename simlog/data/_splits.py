@@ -1,5 +1,6 @@
 """Which part of a split each scene goes to. Seeded splits must never change."""
 
+import collections
 import contextlib
 import hashlib
 import heapq
@@ -11,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from simlog._model import few_frames
 from simlog.data._order import permute
-from simlog.data._windows import current_source, property_of, samples_of
+from simlog.data._windows import current_source, property_of, sample_of
 from simlog.errors import InputError, InputTypeError, SimlogError, warn
 from simlog.scene import Run, canonical, for_each
 
@@ -20,32 +22,48 @@ _TELLING_VALUES = 8
 
 
 def originals(scenes: Sequence[Run]) -> list[int]:
-    """For each scene, the position of the first of which it is a copy, or else its own."""
+    """For each scene, the position of the first of which it is a copy, or else its own.
+
+    A copy has the place, the identity or the values of its original.
+    """
+    glances = list(for_each(_glance, scenes))
+    counts = collections.Counter(outline for _, outline in glances)
+    alike = [n for n, (_, outline) in enumerate(glances) if outline and counts[outline] > 1]
+    digests = dict(zip(alike, for_each(_digest, [scenes[n] for n in alike]), strict=True))
     firsts: dict[object, int] = {}
     found = []
-    for position, marks in enumerate(for_each(_marks, scenes)):
-        found.append(min(firsts.get(mark, position) for mark in marks))
+    for n, (identity, outline) in enumerate(glances):
+        values = digests.get(n) and (outline, digests[n])
+        marks = list(filter(None, [canonical(scenes[n]), identity, values]))
+        found.append(min(firsts.get(mark, n) for mark in marks))
         firsts |= {mark: found[-1] for mark in marks if mark not in firsts}
     return found
 
 
-def _marks(scene: Run) -> list[object]:
-    """A copy shares one: the place, the identity in the files, or properties and last values."""
-    marks: list[object] = [canonical(scene)]
+def _glance(scene: Run) -> tuple[object, bytes]:
+    """Its identity, and an outline that tells most scenes apart."""
     with contextlib.suppress(SimlogError):  # Its damage is for whoever reads it to report.
         source = current_source(scene)
-        marks += [source.identity] if source.identity else []
-        frames = source.frames()
-        samples = list(samples_of(source, int(frames[-1]))) if len(frames) else []
-        # Different runs may well end with the same whole numbers, or with few values.
-        floats = [one for one in samples if one.dtype.kind in "fc"]
-        if sum(len(np.unique(one[one != one.round()])) for one in floats) >= _TELLING_VALUES:
-            digest = hashlib.sha256(
-                json.dumps(source.properties(), sort_keys=True, default=str).encode()
-            )
-            digest.update(b"".join(one.tobytes() for one in samples))
-            marks.append((len(frames), digest.digest()))
-    return marks
+        if not len(frames := source.frames()):
+            return source.identity, b""
+        text = json.dumps([len(frames), source.properties()], sort_keys=True, default=str)
+        sample = sample_of(source, int(frames[-1]))
+        return source.identity, hashlib.sha256(text.encode() + sample).digest()
+    return None, b""
+
+
+def _digest(scene: Run) -> bytes:
+    """Of a few frames. Empty if they hold so few fractions that other runs may share them."""
+    source, digest, fractions = current_source(scene), hashlib.sha256(), 0
+    for frame in few_frames(source.frames()):
+        view = source.view(frame)
+        for leaf in source.leaves(frame, sorted(view.leaves.keys() - view.static_names)).values():
+            if leaf.form.is_numeric:
+                digest.update(leaf.array.tobytes())
+            if leaf.form.dtype.kind in "fc":
+                some = leaf.array[leaf.array != leaf.array.round()][:: leaf.array.size // 999 + 1]
+                fractions = max(fractions, len(np.unique(some)))
+    return digest.digest() if fractions >= _TELLING_VALUES else b""
 
 
 def values_of(scenes: Sequence[Run], names: Any, option: str) -> list[str] | None:

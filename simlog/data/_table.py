@@ -18,7 +18,8 @@ def _last_values(
     """Also the frame in which each chosen leaf was last written."""
     survey, row = Survey(source_of(scene)), dict[str, Any]()
     last = {name: int(series.frames[-1]) for series in survey.series for name in series.names}
-    last |= {name: scene.frames[-1] for name in survey.static.leaves if scene.frames}
+    for frame in survey.source.frames()[-1:].tolist():
+        last |= dict.fromkeys(survey.static.leaves, frame)
     last = {name: frame for name, frame in last.items() if roots is None or covers(roots, name)}
     for frame in sorted(set(last.values())):
         names = roots and [name for name in last if last[name] == frame]
@@ -34,9 +35,7 @@ def table_of(scenes: Sequence[Run], names: Any, lineup: Lineup) -> Any:
         source, seen = survey.source, seen | last.keys()
         shown = {label.partition("[")[0] for label in row} & last.keys()
         for name, alignment in lineup.add_run(survey, sorted(shown)).items():
-            values = np.ma.filled(
-                alignment.apply(survey.read(name, last[name]).astype(float)), np.nan
-            )
+            values = np.ma.filled(alignment.apply(survey.read(name, last[name]) * 1.0), np.nan)
             row = {key: one for key, one in row.items() if key.partition("[")[0] != name}
             for index in np.ndindex(values.shape):
                 row[f"{name}[{','.join(map(str, index))}]" if index else name] = values[index]

@@ -4,9 +4,8 @@ import bisect
 import contextlib
 import functools
 import hashlib
-import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +31,7 @@ from simlog.scene import Run, for_each, reopened, source_of
 # another, so the first ones stay open up to this many frames, and the others are opened as needed.
 _FRAMES_KEPT_OPEN = 400_000
 _SCENE_WEIGHT = 40  # what an open scene takes besides, in frames
-_RECENT_SCENES = 16
+_RECENT_SCENES, _SURVEYS_KEPT = 16, 128
 _SAMPLED_SCENES, _SAMPLED_SIDE = 4, 32
 
 
@@ -190,7 +189,7 @@ class WindowIndex:
         lead: Run | None,
         required: Mapping[str, Convention],
     ) -> None:
-        self.scenes, self.needs, self._lead = scenes, needs, lead
+        self.scenes, self.needs, self._lead, self.required = scenes, needs, lead, required
         lineup = lineup_after(lead, needs.leaves + needs.static, required)
         self.length, self._stride, self._shift = length, stride, shift
         self._span = 1 if length is None else (length - 1) * stride + 1
@@ -269,8 +268,7 @@ class WindowIndex:
             digest.update(repr((identity, len(run.frames), ends)).encode())
         # Other programs' files carry no identity, and those of two datasets may be named alike.
         for run in nameless[:: len(nameless) // _SAMPLED_SCENES + 1]:
-            for largest in itertools.islice(samples_of(self.source(run.scene), run.frames[-1]), 1):
-                digest.update(largest.tobytes())
+            digest.update(sample_of(self.source(run.scene), int(run.frames[-1])))
         return digest.hexdigest()[:16]
 
     @functools.cached_property
@@ -285,10 +283,11 @@ class WindowIndex:
     def _start_cache(self) -> None:
         opener = functools.partial(_open, self.scenes, self._identities)
         self._recent = functools.lru_cache(_RECENT_SCENES)(opener)
+        self._surveys: dict[int, Survey] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**self.__dict__, "_kept": [None] * len(self._kept)}
-        del state["_recent"]
+        del state["_recent"], state["_surveys"]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -318,6 +317,13 @@ class WindowIndex:
             source = self._kept[number] = _open(self.scenes, self._identities, number)
         return source
 
+    def survey(self, number: int) -> Survey:
+        """Those of the first scenes are kept, as each may hold a frame's mask."""
+        survey = self._surveys.get(number) or Survey(self.source(number))
+        if number < min(len(self._kept), _SURVEYS_KEPT):
+            self._surveys[number] = survey
+        return survey
+
     def can_miss(self, number: int, name: str) -> bool:
         if (number, name) not in self._can_miss:
             self._can_miss[number, name] = Survey(self.source(number)).can_miss(name)
@@ -339,14 +345,16 @@ class WindowIndex:
         return list(map(self.forms.get, names))
 
 
-def samples_of(source: Source, frame: int) -> Iterator[NDArray[Any]]:
-    """Values from the middle of each of a frame's leaves, the largest first."""
-    names, frames = sorted(source.view(int(frame)).leaves), [int(frame)]
-    forms = zip(names, source.describe(frames, names)[0], strict=True)
+def sample_of(source: Source, frame: int) -> bytes:
+    """Values from the middle of a frame's largest leaf."""
+    names = sorted(source.view(frame).leaves)
+    forms = zip(names, source.describe([frame], names)[0], strict=True)
     arrays = [(form.nbytes, name, form.shape) for name, form in forms if form.is_numeric]
-    for _, name, shape in sorted(arrays, reverse=True):
-        picks = tuple(range(max(n - _SAMPLED_SIDE, 0) // 2, n)[:_SAMPLED_SIDE] for n in shape)
-        yield source.read(frames, [Wanted(name, None, Region(shape, picks))])[name, 0].array
+    if not arrays:
+        return b""
+    _, name, shape = max(arrays)
+    picks = tuple(range(max(n - _SAMPLED_SIDE, 0) // 2, n)[:_SAMPLED_SIDE] for n in shape)
+    return source.read([frame], [Wanted(name, None, Region(shape, picks))])[name, 0].array.tobytes()
 
 
 def _alike(name: str, values: dict[int, Any]) -> dict[int, NDArray[Any]]:

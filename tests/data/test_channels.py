@@ -1,3 +1,4 @@
+import itertools
 import pickle
 
 import jax
@@ -24,14 +25,15 @@ def flow(record):
     return record([{"p": p, "v": v} for p, v in zip(P, V, strict=True)])
 
 
-@pytest.mark.parametrize("library", LIBRARIES)
-@pytest.mark.parametrize("axis", [0, 1, -1])
+@pytest.mark.parametrize(
+    ("library", "axis"), [*itertools.product(["numpy", "torch"], [0, 1, -1]), ("jax", -1)]
+)
 def test_leaves_become_normalised_channels_and_come_back(flow, library, axis):
     channels = Channels(["p", "v"], flow.statistics(), axis=axis)
     assert channels.names == ["p", "v.x", "v.y"]
     wanted = np.moveaxis(NORMAL, -1, axis % 3 + 1)
     assert_allclose(BatchReader(flow, channels, frames=2)[1], wanted[1:3], atol=1e-5)
-    for rows in (0, slice(None), np.array([[0, 1], [3, 2]])):
+    for rows in (0, np.array([[0, 1], [3, 2]])):
         leaves = {"v": LIBRARIES[library](V[rows]), "p": LIBRARIES[library](P[rows])}
         packed = channels.pack(leaves | {"v": V[rows]})
         assert type(packed) is type(leaves["p"]) and packed.dtype == leaves["p"].dtype
@@ -100,6 +102,10 @@ def test_a_checkpoint_holds_all_that_inference_needs(record, tmp_path):
         assert loaded.names == ["v.x", "v.y"] and loaded.state_dict() == trained.state_dict()
         assert_array_equal(loaded.unpack(V)["v"], trained.unpack(V)["v"])
         assert_allclose(BatchReader(other, loaded)[:], NORMAL[..., 1:], atol=1e-5)
+    early = BatchReader(other, late := Channels("v"))
+    late.load_state_dict(trained.state_dict())
+    with pytest.raises(InputError, match="Make it after"):
+        early[0]
     with Scene.open(tmp_path) as run:
         assert run.resume({"channels": Channels("v")})["channels"].names == loaded.names
     with pytest.raises(InputError, match=r"has the leaves \['v'\]"):

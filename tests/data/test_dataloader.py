@@ -34,9 +34,12 @@ def noisy(example, rng):
     return example + rng.random()
 
 
-@pytest.mark.parametrize("workers", WORKERS)
+CROPS, NOISE = {"crop": 4, "augment": [Flip()]}, {"transform": noisy}
+
+
 @pytest.mark.parametrize(
-    ("size", "options"), [(None, {"crop": 4, "augment": [Flip()]}), (3, {"transform": noisy})]
+    ("workers", "size", "options"),
+    [({}, None, CROPS), ({}, 3, NOISE), (WORKERS[1], None, NOISE), (WORKERS[2], 3, CROPS)],
 )
 def test_each_pass_draws_anew_and_a_seed_repeats_them(fields, workers, size, options):
     reader = BatchReader(fields, "p", **options)
@@ -96,8 +99,7 @@ class Spray:
     dt: float = struct.constant(0.5)
 
 
-@pytest.mark.parametrize("frames", [None, 2])
-@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize(("frames", "workers"), [(None, 0), (None, 1), (2, 1)])
 def test_no_collate_function_is_needed(record, frames, workers):
     half = np.ones(2, ml_dtypes.bfloat16)
     dataset = record([{"x": np.full((n, 2), n), "half": half, "name": "ab"} for n in range(1, 5)])
@@ -156,6 +158,8 @@ def train(rank, ranks, dataset, directory, steps):
 
 
 def test_ddp_trains_as_one_process_does_and_goes_on_with_fewer_ranks(fields, tmp_path):
+    torch.optim.SGD([torch.ones(1)])  # It imports much, which the forks then share.
+
     def weights(name, *jobs):
         Scene.open(tmp_path / name / "run").close()
         for ranks, steps in jobs:

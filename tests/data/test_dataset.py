@@ -91,7 +91,8 @@ def test_a_scene_that_is_there_twice_stays_on_one_side(twenty, tmp_path):
 
 def test_a_copy_in_another_format_is_known_by_its_values(record, tmp_path):
     fields = np.random.default_rng(0).random((6, 2, 4, 4))
-    runs = record(*([{"u": u, "wall": fields[0, 0]} for u in run] for run in fields))
+    mesh = np.linspace(0, 1, 99)  # It is the largest leaf, and tells no run from another.
+    runs = record(*([{"u": u, "mesh": mesh} for u in run] for run in fields))
     copies = [convert(run, tmp_path / str(n), format="npz") for n, run in enumerate(runs)]
     for part in (runs + Dataset.open(copies)).split(0.5, 0.5):
         assert len(part) == 6 and len({scene.read_array("u", 0)[0, 0] for scene in part}) == 3
