@@ -139,10 +139,9 @@ class Survey(Inventory):
         """The `values` of `missing_cells`, masked where they are missing or on land."""
         if (missing := self.missing_cells(name, frames, values, picks)) is not None:
             return np.ma.MaskedArray(values, missing)
-        if ordinary(values.dtype).kind in "fc" and (nans := np.isnan(values)).any():
-            land = self.land(name)
-            if land and land.cells.shape == self.form(name, int(frames[0])).shape:
-                return np.ma.MaskedArray(values, nans & take(land.cells, picks))
+        land = self.land(name) if ordinary(values.dtype).kind in "fc" else None
+        if land and land.cells.shape == self.form(name, int(frames[0])).shape:
+            return np.ma.MaskedArray(values, np.isnan(values) & take(land.cells, picks))
         return values
 
     def land(self, name: str) -> Land | None:

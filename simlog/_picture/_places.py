@@ -99,9 +99,13 @@ def _row_at(on: MeshField, given: Mapping[str, Coordinate]) -> int:
     if not {*on.series.spanned} <= {*axes} or len(axes) < len(given):
         raise NoSuchPlace("The place has too few coordinates for the mesh.")
     point = np.array([_position(given[XYZ[n]], on.series.units) for n in axes])
-    # Several nodes may lie at one point, as those of discontinuous elements do.
-    if (row := given[XYZ[axes[0]]].cell) < len(on.places) and (on.places[row, axes] == point).all():
-        return row
+    # The row that was pinned stands, if it lies there or a blow-up has left it no position.
+    # Otherwise a twin on a seam, or a sound neighbour, would take its place.
+    first = given[XYZ[axes[0]]]
+    if first.cell < first.cells == len(on.places):
+        own = on.places[first.cell, axes]
+        if (own == point).all() or np.isnan(own).any():
+            return first.cell
     mesh = on.mesh._replace(points=on.mesh.points[:, axes])
     if (cell := cell_around(mesh, point)) is None:
         raise NoSuchPlace("The place lies outside the mesh.")

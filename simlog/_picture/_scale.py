@@ -66,8 +66,9 @@ class Scale(NamedTuple):
         with np.errstate(invalid="ignore"):
             if not self.classes:
                 return np.rint(values) % MOST_CLASSES
-        bands = np.searchsorted(self.classes, values).clip(0, len(self.classes) - 1)
-        is_known = np.isclose(np.take(self.classes, bands), values, rtol=1e-12, atol=1e-9)
+        classes = np.array(self.classes, np.float64)
+        bands = np.searchsorted(classes[:-1] / 2 + classes[1:] / 2, values)
+        is_known = np.isclose(classes[bands], values, rtol=1e-12, atol=1e-9)
         return np.where(np.isnan(values), np.nan, np.where(is_known, bands, MOST_CLASSES))
 
     def colours(self, values: NDArray[Any]) -> NDArray[np.uint8]:

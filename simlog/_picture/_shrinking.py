@@ -79,7 +79,9 @@ def standing_out(low: NDArray[Any], high: NDArray[Any]) -> NDArray[Any]:
         result = np.where(is_low | np.isneginf(low), low, high)
         # On a slope, either end would make steps.
         is_slope = (high - low < 0.75 * (above - below)) & np.isfinite(middle)
-        if not _are_whole(low, high):  # They may be labels, between which there is nothing.
+        if not (
+            _are_whole(low) and _are_whole(high)
+        ):  # They may be labels, between which there is nothing.
             result = np.where(is_slope, middle, result)
     finite = np.isfinite(low) & np.isfinite(high)
     if finite.any():
@@ -92,8 +94,9 @@ def standing_out(low: NDArray[Any], high: NDArray[Any]) -> NDArray[Any]:
     return result
 
 
-def _are_whole(*arrays: NDArray[Any]) -> bool:
-    return not any((np.abs(values - np.rint(values)) > 0).any() for values in arrays)
+def _are_whole(values: NDArray[Any]) -> bool:
+    """In parts, since the first nearly always tells. NaN is no fraction."""
+    return not any((np.abs(part - np.rint(part)) > 0).any() for part in np.array_split(values, 16))
 
 
 def telling(values: NDArray[Any], most: int) -> NDArray[np.intp]:

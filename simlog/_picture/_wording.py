@@ -52,9 +52,9 @@ def date_ticks(
         ticks = [(units.time_of(one), _label(one, rough)) for one in dates]
     except (SimlogError, ValueError, OverflowError):
         return [], ""
-    if rough > _SECONDS[-1]:
+    if not dates or rough > _SECONDS[-1]:
         return ticks, ""
-    return ticks, f"from {first.strftime('%Y-%m-%d')}"
+    return ticks, f"from {dates[0].strftime('%Y-%m-%d')}"
 
 
 def _round_dates(first: Any, last: Any, rough: float) -> Iterator[Any]:

@@ -336,6 +336,8 @@ def _text(run: Recording, name: str, frame: int) -> str:
     if form.kind is Kind.BIG_INT and value.bit_length() > 10_000:
         value = hex(value)
     if form.is_numeric and run.panel(name).kind == "number" and form.size <= MOST_CURVES:
-        return ", ".join(map(exact, np.ravel(value) if form.kind is Kind.ARRAY else [value]))
+        if form.kind is not Kind.ARRAY:
+            return exact(value)
+        return ", ".join(map(exact, run.survey.masked(name, [frame], value[None]).ravel()))
     with np.printoptions(floatmode="unique", linewidth=100):
         return shortened(exact(value), _LONGEST_TEXT)

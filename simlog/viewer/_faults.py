@@ -88,7 +88,7 @@ def _fallible(run: Recording) -> list[str]:
     found = [
         leaf
         for leaf in map(run.panel, run.names)
-        if not leaf.is_static and ("float" in leaf.type or leaf.is_complex)
+        if not leaf.is_static and leaf.has_floats
         if leaf.leaf and leaf.leaf.purpose != "detail" and len(leaf.leaves) == 1
     ]
     return [one.name for one in sorted(found, key=lambda one: math.prod(one.shape) == 1)]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from simlog._model import STATIC, XYZ
+from simlog._model import STATIC, XYZ, counted
 from simlog._picture import MeshField, MeshView, Ruler, oblique, padded
 from simlog.viewer._fields import RunField, run_field
 from simlog.viewer._question import Answer, Question
@@ -120,6 +120,8 @@ def tiles(field: RunField, at: Mapping[str, int], question: Question) -> list[Ti
         return [curve_tile(on.curve(), question)]
     views = _views(on, at)
     found = _empty_tiles(views, question)
+    if lost := int(np.isnan(on.mesh.points[:, 0]).sum()):
+        found[0].remark(f"{counted(lost, 'node')} not finite")
     for tile, view in zip(found, views, strict=True):
         if on.series.dimension == 1:
             ends, values = view.facets.corners[..., :2].reshape(-1, 4), view.facets.values

@@ -1,5 +1,6 @@
 """Which panel suits a leaf, and what the page has to know of it."""
 
+import contextlib
 import functools
 import itertools
 from typing import Literal
@@ -110,6 +111,14 @@ class Panel:
             return 3 if len(self.entries) == 3 else 1
         is_solid = self.meshes is not None and self.meshes.dimension == 3 and not self.is_bare
         return 4 if self.kind == "volume" or is_solid else 1
+
+    @functools.cached_property
+    def has_floats(self) -> bool:
+        """In any of a few frames. A sum may start as the integer 0."""
+        dtypes = [self.type]
+        with contextlib.suppress(SimlogError):  # That frame says so when it is shown.
+            dtypes += [self.survey.form(self.leaves[0], one).dtype.name for one in self.probes[1:]]
+        return any("float" in name or "complex" in name for name in dtypes)
 
     @functools.cached_property
     def has_labels(self) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import XYZ, Conversion, unit_conversion
+from simlog._model import XYZ, Conversion, Region, Wanted, unit_conversion
 from simlog._picture import (
     Coordinate,
     CutLine,
@@ -19,6 +20,7 @@ from simlog._picture import (
     Place,
     cell_at,
     entry_labels,
+    finite_range,
     number_text,
     place_of,
     position_text,
@@ -62,7 +64,10 @@ def place_text(field: RunField, at: Mapping[str, int]) -> str:
         texts = {name: on.position_text(XYZ.index(name), place[name]) for name in place}
     elif kind_of(field) is _grids:
         place, curved = _grids.place(field, at), field.leaf.curvilinear
-        texts = {name: number_text(place[name], 0, 7) for name in place.keys() - field.axes.keys()}
+        for direction, leaf in curved.items():
+            low, high = finite_range([field.cells.curvilinear(direction)]) or (0, 0)
+            name = leaf.rpartition(".")[2]
+            texts[name] = number_text(place[name], (high - low) / max(field.leaf.shape))
         for name, axis in field.axes.items():
             if axis.direction not in curved:
                 texts[name] = position_text(field, name, at[name])
@@ -156,6 +161,9 @@ class Track:
         """[frames, labels], masked where they are missing or the frame has no such place."""
         if not self._pin:
             return self._values(frames, None)
+        if self._keeps_its_grid:  # Describing each frame would take far longer than reading it.
+            with contextlib.suppress(InputError):
+                return self._values(frames, self.picks(int(frames[0])))
         parts = []
         for alike in self._on_one_grid(frames):
             try:
@@ -164,14 +172,26 @@ class Track:
                 parts.append(np.ma.masked_all((len(alike), len(self.labels))))
         return np.ma.concatenate(parts)
 
+    @functools.cached_property
+    def _placing_leaves(self) -> list[str]:
+        """Its mesh and its coordinates, as far as they change."""
+        survey = self.run.survey
+        needed = survey.said.needed_by(self._panel.leaves[0])
+        placing = (name for name, purpose in needed if purpose in ("mesh", "coordinate"))
+        return [name for name in placing if not survey.is_constant(name)]
+
+    @property
+    def _keeps_its_grid(self) -> bool:
+        """Unless its shape changes, which a read finds out."""
+        said = {node.about for node in self.run.survey.nodes_of(self._panel.leaves[0])}
+        return len(said) == 1 and not (self._placing_leaves or self._panel.is_between_faces)
+
     def _on_one_grid(self, frames: NDArray[np.int64]) -> list[NDArray[np.int64]]:
         """They are parted wherever the leaf's shape, bounds, mesh or coordinates may change."""
-        survey, leaf = self.run.survey, self._panel.leaves[0]
-        forms = [form[:4] for (form,) in self.run.source.describe(frames, [leaf])]
+        forms = [form[:4] for (form,) in self.run.source.describe(frames, self._panel.leaves[:1])]
         changes = np.array([one != other for one, other in itertools.pairwise(forms)], bool)
-        for other, purpose in survey.said.needed_by(leaf):
-            if purpose in ("mesh", "coordinate") and not survey.is_constant(other):
-                changes |= np.diff(np.searchsorted(survey.frames_of(other), frames, "right")) > 0
+        for written in map(self.run.survey.frames_of, self._placing_leaves):
+            changes |= np.diff(np.searchsorted(written, frames, "right")) > 0
         return np.split(frames, np.flatnonzero(changes) + 1)
 
     def _values(self, frames: NDArray[np.int64], picks: tuple[range, ...] | None) -> NDArray[Any]:
@@ -191,12 +211,17 @@ class Track:
     def _stored(
         self, leaf: str, frames: NDArray[np.int64], picks: tuple[range, ...] | None
     ) -> NDArray[Any]:
-        picks = picks[:-1] if picks and len(self._panel.leaves) > 1 else picks
-        region = tuple(slice(pick.start, pick.stop) for pick in picks) if picks else None
-        values = self.run.run.read_frames(leaf, frames, region=region)
-        is_number = (isinstance(one, int | float) for one in values.flat)
-        if values.dtype.kind in "SUT" or (values.dtype == object and not all(is_number)):
-            raise InputError("It holds no numbers.")
+        if picks is None:
+            values = self.run.run.read_frames(leaf, frames)
+            is_number = (isinstance(one, int | float) for one in values.flat)
+            if values.dtype.kind in "SUT" or (values.dtype == object and not all(is_number)):
+                raise InputError("It holds no numbers.")
+        else:
+            form = self.run.survey.form(leaf, int(frames[0]))
+            picks = picks[: len(form.shape)]  # A vector in separate leaves has one axis more.
+            values = np.empty((len(frames), *map(len, picks)), form.dtype)
+            if self.run.source.read(frames, [Wanted(leaf, values, Region(form.shape, picks))]):
+                raise InputError("It has another shape or type in some frames.")
         return np.ma.asarray(self.run.survey.masked(leaf, frames, values, picks))
 
 

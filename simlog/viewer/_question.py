@@ -64,7 +64,7 @@ def _is_coordinate(value: Any) -> bool:
     if type(value) is not list or len(value) != 5:
         return False
     name, position, units, *counts = value
-    is_placed = (position is None or _is_number(position)) and _is_text(units or "")
+    is_placed = (position is None or _is_number(position)) and (units is None or _is_text(units))
     return _is_text(name) and is_placed and all(map(_whole(0, 2**62), counts))
 
 

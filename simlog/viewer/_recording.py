@@ -89,6 +89,7 @@ class Recording:
                     with contextlib.suppress(SimlogError):
                         other.survey = other.survey.with_dims(name, split_dims(text))
                 other._panels, other._renamed = {}, None
+                vars(other).pop("names", None)  # Other leaves may now be a vector.
                 other.memory = self.keep(("dims", *dims.items()), _Memory)
                 other.memory.damage = self.memory.damage
                 self._renamed = dims, other
@@ -198,7 +199,7 @@ class Recording:
     def listed_name(self, leaf: str) -> str:
         return self._listed.get(leaf, leaf)
 
-    @property
+    @functools.cached_property
     def names(self) -> list[str]:
         """Of the leaves, and of the vectors that have a leaf for each component."""
         before = {vector.leaves[0]: name for name, vector in self.survey.vectors.items()}

@@ -106,8 +106,11 @@ class Scan:
     def _pace(self, seconds: float) -> None:
         """A call may take some time however few its frames are, and then fewer gain nothing."""
         self._quickest = min(self._quickest, seconds)
-        is_quick = seconds < max(_STEP_SECONDS, 2 * self._quickest)
-        self._step = min(self._step * 2, _LONGEST_STEP) if is_quick else -(-self._step // 2)
+        usual = max(_STEP_SECONDS, 2 * self._quickest)
+        if seconds < usual:
+            self._step = min(self._step * 2, _LONGEST_STEP)
+        elif seconds > 4 * usual:  # A busy machine makes any step take a little longer.
+            self._step = -(-self._step // 2)
 
     def _take(self, frames: NDArray[np.int64], compute: Callable[[NDArray[np.int64]], Any]) -> None:
         rows, start = np.empty(len(frames), self._rows.dtype), 0

@@ -32,7 +32,7 @@ _LEAST_SHARE = 0.4
 _SHORTEST_ARROW = 2  # pixels
 _LABELLED = 56  # pixels across a cell, from which its value is written in it
 _MOST_LABELS = 600
-_TICK_ROOM = 70  # pixels
+_TICK_ROOM = 70  # pixels between two dates along an axis that runs across
 
 
 class TileAxis(NamedTuple):
@@ -53,7 +53,7 @@ class TileAxis(NamedTuple):
         """The page finds the ticks of numbers itself. It knows only one calendar."""
         found = self._asdict() | {"dates": None}
         if self.dates and not self.log:
-            dates, offset = date_ticks(self.dates, window, max(ticks, 2))
+            dates, offset = date_ticks(self.dates, window, max(ticks, 4))
             if dates:
                 each = [{"value": value, "label": label} for value, label in dates]
                 found |= {"label": "time", "dates": {"ticks": each, "offset": offset}}
@@ -147,7 +147,7 @@ class Tile:
     def painted(self, scale: Scale) -> Answer:
         answer: Answer = {
             "x": self.x.described(self.window[0], self.pixels[0] // _TICK_ROOM),
-            "y": self.y.described(self.window[1], self.pixels[1] // _TICK_ROOM),
+            "y": self.y.described(self.window[1], 2 * self.pixels[1] // _TICK_ROOM),
             "even": self.is_even,
             "share": self.share,
             "note": self.note,

@@ -461,3 +461,18 @@ def test_a_scan_keeps_few_rows_of_many_frames_and_all_that_stand_out():
     np.testing.assert_equal(
         rows.values[rows.sound, 0][:-1], values[rows.frames[rows.sound] // 2][:-1]
     )
+
+
+def test_a_history_ends_where_a_node_is_lost_and_a_sum_may_start_as_an_integer(serve, write):
+    points = np.array([[0.0, 0], [1, 0], [0, 1], [1, 1], [0.9, 0.9]])
+    lost = np.where(np.arange(5)[:, None] == 3, np.nan, points)
+    frames = [{"sum": 0, "points": points}, {"sum": np.nan, "points": points}, {"points": lost}]
+    on_it = {"u": {"mesh": simlog.Mesh("points", "cells", "triangle")}}
+    cells = {"cells": np.array([[0, 1, 2], [1, 4, 2], [1, 3, 4]])}
+    write("a", [one | {"u": one["points"][:, 0]} for one in frames], on_it, cells)
+    client = serve()
+    assert client.ask("overview", "a", leaf="u")["first"]["leaf"] == "sum"
+    pin = client.ask("fault", "a", leaf="u", frame=2)["view"]["pin"]
+    (line,) = tiles(client.ask("series", "a", leaf="u", pin=pin))[0]["lines"]
+    np.testing.assert_equal([line["y"], line["missing"]], [[1, 1, np.nan], None])
+    assert tiles(client.ask("picture", "a", leaf="u", frame=2))[0]["note"] == "1 node not finite"

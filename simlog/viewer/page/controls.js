@@ -62,8 +62,8 @@ export function controlsOf(panel, head, value) {
   refill(
     head,
     h("h2", { title: state.leaf }, state.leaf),
-    state.place && h("span", "muted", `${state.line ? "from" : "at"} ${state.place}`),
     !panel.isPicture && leaf?.units && h("span", "muted", leaf.units),
+    state.place && h("span", "muted", `${state.line ? "from" : "at"} ${state.place}`),
     ...(leaf && isDrawn && kind !== "number" ? choices(panel, leaf) : []),
     leaf?.guessed &&
       leaf.dims.length > 1 &&

@@ -24,6 +24,7 @@ import { seriesColour, theme } from "./theme.js";
 const SIDES = MARGIN.left + MARGIN.right;
 const ENDS = MARGIN.top + MARGIN.bottom;
 const USUAL_ASPECT = 1.6;
+const GAP = 12; // pixels around the crossing of two guides
 
 /**
  * The grid of a figure of this size, and the room for each plot.
@@ -197,15 +198,18 @@ export class Figure {
         ? Object.fromEntries(this.picture.sliders.map((one) => [one.name, one.place]))
         : {};
     if (now !== null) guides.when = now;
+    const [across, up] = [tile.x, tile.y].map(({ name }) => Object.hasOwn(guides, name));
+    const [atX, atY] = [plot.x(guides[tile.x.name]), plot.y(guides[tile.y.name])].map(
+      (one) => Math.floor(one) + 0.5,
+    );
+    const [right, bottom] = [box.left + box.width, box.top + box.height];
     const path = new Path2D();
-    if (Object.hasOwn(guides, tile.x.name)) {
-      path.moveTo(Math.floor(plot.x(guides[tile.x.name])) + 0.5, box.top);
-      path.lineTo(Math.floor(plot.x(guides[tile.x.name])) + 0.5, box.top + box.height);
-    }
-    if (Object.hasOwn(guides, tile.y.name)) {
-      path.moveTo(box.left, Math.floor(plot.y(guides[tile.y.name])) + 0.5);
-      path.lineTo(box.left + box.width, Math.floor(plot.y(guides[tile.y.name])) + 0.5);
-    }
+    if (across && up) {
+      // They leave the crossing free, since a small feature lies just there.
+      path.addPath(new Path2D(`M${atX} ${box.top}V${atY - GAP}M${atX} ${atY + GAP}V${bottom}`));
+      path.addPath(new Path2D(`M${box.left} ${atY}H${atX - GAP}M${atX + GAP} ${atY}H${right}`));
+    } else if (across) path.addPath(new Path2D(`M${atX} ${box.top}V${bottom}`));
+    else if (up) path.addPath(new Path2D(`M${box.left} ${atY}H${right}`));
     context.globalAlpha = 0.5;
     if (plot.isChart) {
       Object.assign(context, { strokeStyle: theme.colours.ink, lineWidth: 1 });

@@ -12,6 +12,7 @@ const NOTHING = 255;
 const MISSING = [176, 176, 176, 255];
 const BLACK = "#111";
 const MOST_RINGS = 24;
+const LAYERS = 16;
 const DASHES = [[], [5, 3], [1.5, 3], [7, 3, 1.5, 3]];
 const FAR = 1e5; // pixels, beyond which a canvas draws lines wrongly
 
@@ -151,12 +152,14 @@ export function paintMarks(context, plot, { shape, places, levels }, plain) {
   const count = places.length / stride;
   const spacing = Math.sqrt((plot.box.width * plot.box.height) / count);
   const radius = shape === "speck" ? clamp(spacing / 12, 0.7, 2) : clamp(spacing / 7, 0.9, 5);
-  /** @type {Path2D[]} By level, so that what is not finite lies on top. */
+  /** @type {Path2D[]} By layer and then by level, so that no label covers all the others. */
   const paths = [];
+  const layers = levels && plot.scale.classes ? LAYERS : 1;
   for (let n = 0; n < count; n++) {
     const level = levels?.[n] ?? 0;
-    paths[level] ??= new Path2D();
-    const path = paths[level];
+    const layer = level === NOT_FINITE ? layers : Math.floor((n * layers) / count);
+    paths[256 * layer + level] ??= new Path2D();
+    const path = paths[256 * layer + level];
     const [x, y] = [plot.x(places[stride * n]), plot.y(places[stride * n + 1])];
     if (stride === 4) {
       const [endX, endY] = [plot.x(places[4 * n + 2]), plot.y(places[4 * n + 3])];
@@ -171,8 +174,8 @@ export function paintMarks(context, plot, { shape, places, levels }, plain) {
   }
   const ink = inkOn(plot.scale.palette, NOT_FINITE / 2);
   context.lineCap = "round";
-  paths.forEach((path, level) => {
-    const colour = levels ? colourOf(plot.scale.palette, level) : plain;
+  paths.forEach((path, n) => {
+    const colour = levels ? colourOf(plot.scale.palette, n % 256) : plain;
     if (shape === "arrow") outlined(context, path, ink, 1);
     else if (shape === "segment") outlined(context, path, colour, 2);
     else {
