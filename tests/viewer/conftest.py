@@ -6,7 +6,6 @@ SIMLOG_COMMAND names another `simlog` than the checkout's. SIMLOG_BROWSER=firefo
 import contextlib
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -106,17 +105,12 @@ def context(server):
         browser.close()
 
 
-def is_refusal(text):
-    """For a screenshot in Firefox, Playwright itself adds the style `body {}`, of this hash."""
-    return bool(re.search("Security.Policy", text)) and "sha256-YjaKGiklmzC6" not in text
-
-
 @pytest.fixture
 def visit(context, url):
     """Opens a view. Whatever the page throws, or its policy refuses, fails the test."""
     page, failures = context.new_page(), []
     page.on("pageerror", lambda error: failures.append(error.stack))
-    page.on("console", lambda line: is_refusal(line.text) and failures.append(line.text))
+    page.on("console", lambda line: "Security Policy" in line.text and failures.append(line.text))
 
     def open_view(address=url, **view):
         query = "&".join(f"{key}={quote(json.dumps(value))}" for key, value in view.items())
@@ -125,4 +119,5 @@ def visit(context, url):
 
     yield open_view
     page.close()
-    assert not failures
+    # For a screenshot in Firefox, Playwright itself adds the style `body {}`, of this hash.
+    assert not [one for one in failures if "sha256-YjaKGiklmzC6" not in one]

@@ -73,8 +73,8 @@ def test_a_hidden_run_is_no_base_and_eight_chips_fit_a_phone(visit, sweep):
     for n in (1, 3):
         page.get_by_label(f"Compare {sweep[n]}").check()
     expect(chips).to_have_text(["…000001base", "…000003"])
-    page.get_by_label("Filter runs").fill("mu>0 dt=0.3")
-    page.keyboard.press("Enter")
+    page.get_by_label("Filter runs").fill("mu>0 dt=0.")
+    page.keyboard.type("3\n")
     expect(chips).to_have_text(["…000003base", "…000001"])
     expect(page.locator("#count")).to_contain_text("1 ticked but hidden")
 
@@ -161,7 +161,7 @@ def test_behind_nginx_and_on_to_a_new_server(visit, url, client_of, folder, tmp_
     expect(page.locator("#lost")).to_contain_text("does not answer")
     with simlog.view(folder) as restarted:
         page.get_by_label("paste its new URL").fill(restarted.url)
-        page.keyboard.press("Enter")
+        page.keyboard.type(" \n")
         page.wait_for_url(f"{restarted.url}#*")
         expect(page.locator(".panel canvas[data-frame='0']")).to_have_count(3)
 
