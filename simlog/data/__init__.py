@@ -1,7 +1,5 @@
 """From scenes to batches for training."""
 
-from simlog._frames import Moments as Moments
-from simlog._frames import merge as merge
 from simlog.data._batches import Batches
 from simlog.data._channels import Channels
 from simlog.data._dataset import Dataset

@@ -23,12 +23,14 @@ from simlog._model import (
 )
 from simlog.arrays import adapter_of, framework_of, to_numpy, units_of, without_unit
 from simlog.data._columns import BatchRequest, Column
-from simlog.data._normalized import NormalizedStream, checked_method, leaves_below
+from simlog.data._normalized import NormalizedStream, leaves_below
 from simlog.data._packing import Packing
 from simlog.data._streams import DataStream
 from simlog.data._windows import current_source, lineup_after, no_such_leaf
 from simlog.errors import UNPARSABLE, InputError, InputTypeError, MissingDataError, suggest
 from simlog.scene import Run
+
+_UNCHANGED = {"mean": 0, "std": 1, "rms": 1, "min": 0, "max": 1}
 
 
 class Channels(DataStream):
@@ -71,7 +73,6 @@ class Channels(DataStream):
         method: str = "std",
         axis: int = 0,
     ) -> None:
-        checked_method(method)
         self._axis, listed = whole_number("axis", axis, None), leaf_names(names, "names")
         if len(set(listed)) < len(listed):
             raise InputError(f"names has a leaf twice: {listed}.")
@@ -267,7 +268,7 @@ class _Mask(DataStream):
 
 def _normalized(name: str, statistics: Any, method: str) -> NormalizedStream:
     if statistics is None:
-        return _scaled(0, 1, name, None)
+        return NormalizedStream(name, _UNCHANGED, method=method)
     stored = name
     if isinstance(statistics, Mapping) and name not in statistics:
         stored = next((one for one in leaves_below(name) if one in statistics), name)

@@ -23,10 +23,10 @@ class Fields:
     def __init__(self, fields: Any) -> None:
         # A copy, so that the caller may go on to change the original.
         self._struct = Walk().map(lambda leaf: leaf.value, Trace(fields), validate=False)
-        self.given = {leaf.path(): leaf.value for leaf in Walk().leaves(Trace(self._struct))}
+        leaves = list(Walk().leaves(Trace(self._struct)))
+        self.given = {leaf.path(): leaf.value for leaf in leaves}
         self.listed = {path for path, one in self.given.items() if isinstance(one, ListStream)}
-        leaves = (leaf.value for leaf in Walk().leaves(Trace(self._struct)))
-        self.streams = [as_stream(value) for value in leaves if _is_field(value)]
+        self.streams = [as_stream(leaf.value) for leaf in leaves if _is_field(leaf.value)]
         if not self.streams:
             raise InputError(
                 "fields holds no leaf name and no stream, so there is nothing to read. To read "

@@ -47,7 +47,8 @@ class NormalizedStream(DataStream):
     """
 
     def __init__(self, stream: str | DataStream, statistics: Any, *, method: str = "std") -> None:
-        checked_method(method)
+        if method not in _METHODS:
+            raise InputError(f"method must be 'std', 'rms' or 'range', not {method!r}.")
         source = as_stream(stream)
         statistics = _of_source(source, statistics, _METHODS[method])
         *offset, scale = _figures(source, statistics, _METHODS[method])
@@ -109,11 +110,6 @@ class NormalizedStream(DataStream):
 
     def __repr__(self) -> str:
         return f"NormalizedStream({self._source!r})"
-
-
-def checked_method(method: str) -> None:
-    if method not in _METHODS:
-        raise InputError(f"method must be 'std', 'rms' or 'range', not {method!r}.")
 
 
 def leaves_below(name: str) -> tuple[str, str]:

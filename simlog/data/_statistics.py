@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,10 @@ from simlog._frames import (
     merge_sums,
     sums_of_run,
 )
-from simlog._model import Survey
+from simlog._model import Survey, leaf_names
 from simlog._storage import checked_executor, results
 from simlog.data._windows import current_source, lineup_after, no_such_leaf
-from simlog.errors import InputError, InputTypeError
+from simlog.errors import InputError
 from simlog.scene import Run, for_each
 
 
@@ -103,7 +103,7 @@ class StatisticsCache:
     def get(
         self, scenes: Sequence[Run], lead: Run | None, names: Any, executor: Any
     ) -> dict[str, Statistics]:
-        wanted = _checked_names(names)
+        wanted = None if names is None else leaf_names(names, "names")
         executor = checked_executor(executor)
         if not scenes:
             raise InputError("A dataset without scenes has no statistics.")
@@ -119,15 +119,6 @@ class StatisticsCache:
         elif missing := tuple(name for name in wanted if name not in self._known):
             self._known.update(_compute(scenes, lead, missing, executor))
         return {name: self._known[name] for name in wanted}
-
-
-def _checked_names(names: Any) -> tuple[str, ...] | None:
-    if names is None:
-        return None
-    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    if not all(isinstance(name, str) for name in listed):
-        raise InputTypeError(f"statistics takes a leaf's name or a list of names, not {names!r}.")
-    return tuple(dict.fromkeys(listed))
 
 
 def _sums_of(names: Sequence[str] | None, scene: Run) -> dict[str, LeafSums]:

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._foreign import SPLITS
+from simlog._frames import Moments, merge
 from simlog._model import Description, Survey
 from simlog._storage import Disk
-from simlog.data import Dataset, Moments, merge
+from simlog.data import Dataset
 from simlog.errors import InputError, import_extra
 from simlog.export._attributes import (
     all_properties,
