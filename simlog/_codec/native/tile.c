@@ -44,6 +44,13 @@ size_t tile_raw_size(const TileBox *box) {
     return (size_t)size;
 }
 
+bool tile_is_dense(const TileBox *box) {
+    ptrdiff_t stride = (ptrdiff_t)tile_item_size(box->type);
+    for (int axis = box->ndim - 1; box->strides && axis >= 0; stride *= box->shape[axis--])
+        if (box->shape[axis] > 1 && box->strides[axis] != stride) return false;
+    return box->data;
+}
+
 /* Returns false if the box cannot be a tile. */
 static bool find_geometry(const TileBox *box, Geometry *geometry) {
     *geometry = item_geometry(box->type);

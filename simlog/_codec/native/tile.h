@@ -103,6 +103,9 @@ void box_copy(void *target, const ptrdiff_t *target_strides, const void *source,
 
 size_t tile_item_size(TileType type);
 
+/* Whether the box has data, which lies in C order without gaps. */
+bool tile_is_dense(const TileBox *box);
+
 /* The sizes for a box's type and shape, or 0 if it cannot be a tile. The scratch size is also
  * enough for every tile of the same type with no more items. */
 size_t tile_raw_size(const TileBox *box);

@@ -104,6 +104,11 @@ class _Page:
             return _pages.times_beside_spans(self.stored)
         return self.fields()[:, _pages.TIME]
 
+    def shrink(self) -> None:
+        """Keep only the packed form, if there is one."""
+        if self.stored:
+            self._rows = None
+
     def edit(self) -> bytearray:
         rows = self.rows()
         self.stored = b""
@@ -195,6 +200,8 @@ class Rows:
         # Most scenes have one row for each frame and no gaps, which spares the search.
         start = (frame - self.first_frames[number]) * _ROW.size
         stop = start + _ROW.size
+        if not start and number > 1:  # A pass in order need not leave all pages unpacked.
+            self._pages[number - 2].shrink()
         if stop <= len(rows) and (row := _ROW.unpack_from(rows, start))[0] == frame:
             is_first = not start or _FRAME.unpack_from(rows, start - _ROW.size)[0] < frame
             if is_first and (stop == len(rows) or _FRAME.unpack_from(rows, stop)[0] > frame):

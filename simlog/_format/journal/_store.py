@@ -274,9 +274,12 @@ class Store(Source):
         return self.storage.is_locked(WRITE_LOCK)
 
     def writes(self, count: int | None = None) -> tuple[int, int]:
+        found = checksum = 0
         with self.lock:
-            rows = self.catalog.rows.table()[:count]
-        return len(rows), zlib.crc32(np.ascontiguousarray(rows).view(np.uint8).data)
+            for table in self.catalog.rows.tables():
+                rows = table if count is None else table[: count - found]
+                found, checksum = found + len(rows), zlib.crc32(rows.tobytes(), checksum)
+        return found, checksum
 
     def revision(self) -> object:
         manifest = self.manifest

@@ -1,5 +1,6 @@
 /* From a segment's bytes to a write's entry, its columns and its tiles' payloads. It is part of
  * reader.c, in which a tiny write's parsing must be inlined. */
+#include <sys/uio.h>
 #include <unistd.h>
 
 /* Writes up to this size are read whole, together with their neighbours up to the next size. */
@@ -167,10 +168,25 @@ static bool load_columns(Reader *reader, Write *write) {
     return blocks <= write->offset && offset == write->offset && body.at == body.end;
 }
 
-/* The checked payload of a tile. Tiles must be asked for in rising order, or else it is NULL. */
-static const uint8_t *tile_payload(Reader *reader, Column *column, uint64_t tile) {
-    if (column->tile > tile) return NULL;
+/* Moves on to a tile. They must be asked for in rising order, or else it returns false. */
+static bool seek_tile(Column *column, uint64_t tile) {
     for (; column->tile < tile; column->tile++)
         column->offset += (uint64_t)tile_size(column, column->tile) + RECORD_OVERHEAD;
-    return payload_at(reader, column->offset, tile_size(column, tile));
+    return column->tile == tile;
+}
+
+/* Reads a tile of `size` raw bytes straight to its place. False unless it is one, and is sound. */
+static bool read_raw_tile(const Reader *reader, uint64_t offset, void *out, size_t size) {
+    uint8_t head[RECORD_HEAD + 1], expected[RECORD_HEAD + 1] = {0};
+    uint32_t tail;
+    struct iovec parts[] = {{head, sizeof head}, {out, size}, {&tail, sizeof tail}};
+    if (offset >> 62 || preadv(reader->descriptor, parts, 3, (off_t)offset) !=
+                            (ssize_t)(size + 1 + RECORD_OVERHEAD))
+        return false;
+    uint64_t length = size + 1;
+    uint32_t check = masked(crc32c(0, &length, sizeof length));
+    memcpy(expected, &length, sizeof length);
+    memcpy(expected + sizeof length, &check, sizeof check);
+    return !memcmp(head, expected, sizeof head) &&
+           tail == masked(crc32c(crc32c(0, head + RECORD_HEAD, 1), out, size));
 }

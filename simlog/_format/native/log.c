@@ -51,10 +51,7 @@ void workspace_return(Workspace *workspace) {
 }
 
 /* TFRecord's masked CRC-32C. */
-static uint32_t checksum(const uint8_t *data, size_t size) {
-    uint32_t crc = crc32c(0, data, size);
-    return ((crc >> 15) | (crc << 17)) + 0xA282EAD8u;
-}
+static uint32_t checksum(const uint8_t *data, size_t size) { return masked(crc32c(0, data, size)); }
 
 void record_frame(uint8_t *record, size_t size) {
     uint64_t length = size;

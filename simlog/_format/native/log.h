@@ -80,6 +80,9 @@ typedef struct {
 Workspace *workspace_borrow(void);
 void workspace_return(Workspace *workspace);
 
+/* A record's checksum, from the CRC-32C. */
+static inline uint32_t masked(uint32_t crc) { return ((crc >> 15) | (crc << 17)) + 0xA282EAD8u; }
+
 /* Writes the framing around the `size` bytes at `record + RECORD_HEAD`. */
 void record_frame(uint8_t *record, size_t size);
 

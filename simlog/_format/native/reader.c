@@ -99,8 +99,12 @@ static bool decode_piece(Reader *reader, Column *column, const LeafRegion *part,
     TileTools tools = glue_tools(reader->workspace->scratch.data, &reader->failure);
     if (column) {
         size_t size = tile_size(column, piece->number);
-        const uint8_t *payload =
-            size > raw_size + 1 ? NULL : tile_payload(reader, column, piece->number);
+        if (size > raw_size + 1 || !seek_tile(column, piece->number)) return false;
+        /* Small tiles have been read ahead. */
+        if (size > raw_size && size > SMALL_WRITE && !context && is_direct && tile_is_dense(&box) &&
+            read_raw_tile(reader, column->offset, out, raw_size))
+            return true;
+        const uint8_t *payload = payload_at(reader, column->offset, size);
         if (!payload || tile_decode(payload, size, &box, context, &tools) != TILE_OK) return false;
     } else if (tile_recall(&box, context, &tools) != TILE_OK) return false;
     if (is_direct) return true;

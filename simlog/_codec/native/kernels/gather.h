@@ -82,19 +82,11 @@ static void write_box(const TileBox *box, const void *flat) {
     box_copy(box->data, box->strides, flat, NULL, box->shape, box->ndim, tile_item_size(box->type));
 }
 
-/* Whether the box lies in C order without gaps. */
-static bool is_dense(const TileBox *box) {
-    ptrdiff_t stride = (ptrdiff_t)tile_item_size(box->type);
-    for (int axis = box->ndim - 1; box->strides && axis >= 0; stride *= box->shape[axis--])
-        if (box->shape[axis] > 1 && box->strides[axis] != stride) return false;
-    return box->data;
-}
-
 /* Whether the job's box can serve as its plane. It has no room for the excess of a last group. */
 static bool is_plane(const Job *job) {
     const Geometry *geometry = &job->geometry;
     return geometry->planes == 1 && geometry->value_size == sizeof(Lane) &&
-           geometry->count % GROUP == 0 && is_dense(job->box) &&
+           geometry->count % GROUP == 0 && tile_is_dense(job->box) &&
            (uintptr_t)job->box->data % sizeof(Lane) == 0;
 }
 

@@ -25,14 +25,13 @@ static void remember(const Job *job, Real step) {
 static bool has_flats(const Job *job) {
     const Lane *values = job->values;
     size_t count = job->geometry.count;
-    Lane found = 0;
     for (size_t plane = 0; plane < job->geometry.planes; plane++, values += count) {
-        found |= has_plateaus(values, count) && !is_same(values, values + 1, count - 1);
+        if (is_same(values, values + 1, count - 1)) continue; /* It is stored exactly. */
         Lane zeros = 0;
-        for (size_t i = 0; i < count; i++) zeros += !(values[i] & MAGNITUDE);
-        found |= zeros % count;
+        for (size_t i = 0; i < count; i++) zeros |= mask_if(!(values[i] & MAGNITUDE));
+        if (zeros || has_plateaus(values, count)) return true;
     }
-    return found;
+    return false;
 }
 
 /* Sets the effort for `bound`, unless it is too fine for the values' own precision. */
@@ -63,8 +62,8 @@ static void choose_step(Effort *effort, const Job *job, const Survey surveys[], 
 static size_t encode_planes(const Job *job, Streams *streams, const Survey surveys[],
                             const Effort *effort, TileHint *hint) {
     /* The next tile most likely follows this one. */
-    uintptr_t ahead = is_dense(job->box) ? (uintptr_t)job->box->data + job->geometry.raw_size
-                                         : (uintptr_t)job->values;
+    uintptr_t ahead = tile_is_dense(job->box) ? (uintptr_t)job->box->data + job->geometry.raw_size
+                                              : (uintptr_t)job->values;
     const Streams start = {
         .bulk.at = job->streams[0], .control.at = job->streams[1], .ahead = ahead};
     size_t size = 0;
@@ -338,7 +337,7 @@ static TileStatus decode_planes(const Job *job, const uint8_t *payload, size_t s
     Streams streams = {{bulk, bulk + bulk_size},
                        {control, control + control_size},
                        0,
-                       (uintptr_t)(is_dense(job->box) ? job->box->data : job->values)};
+                       (uintptr_t)(tile_is_dense(job->box) ? job->box->data : job->values)};
     for (size_t plane = 0; plane < job->geometry.planes && status == TILE_OK; plane++)
         status = decode_component(job, &streams, plane);
     if (status != TILE_OK) return status;
