@@ -8,13 +8,18 @@ import dataclasses
 import importlib
 import json
 import multiprocessing
+import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks.harness import HEADER, Row
+from benchmarks import page
+from benchmarks.harness import HEADER, Row, figure
 
 GROUPS = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*"))
+QUICK = ["checkpoints", "sizes", "summaries", "tiny", "volume", "windows"]
+_NOISE = 0.75  # A ratio may fall to this share of an earlier one by chance.
 
 
 def run_group(group: str) -> list[Row]:
@@ -26,15 +31,13 @@ def run_group(group: str) -> list[Row]:
     return rows
 
 
-def measured(groups: list[str]) -> dict[str, list[Row]]:
-    print(HEADER, flush=True)
-    results = {}
-    for group in groups:
-        # A process for each group keeps one's threads and heap out of the next one's timings.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            runner = importlib.import_module("benchmarks.__main__").run_group
-            results[group] = pool.submit(runner, group).result()
-    return results
+def measured(group: str) -> list[Row]:
+    """A process for each group keeps one's threads and heap out of the next one's timings."""
+    start = time.monotonic()
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        rows = pool.submit(importlib.import_module("benchmarks.__main__").run_group, group).result()
+    print(f"The group {group} took {time.monotonic() - start:.0f} s.", file=sys.stderr)
+    return rows
 
 
 def saved(paths: list[Path]) -> dict[str, list[Row]]:
@@ -46,34 +49,58 @@ def saved(paths: list[Path]) -> dict[str, list[Row]]:
     }
 
 
-def main() -> None:
+def falls(rows: list[Row], earlier: dict[tuple[str, str], float]) -> list[str]:
+    return [
+        f"{row.work}, against {row.peer}, fell from {figure(before)} to {figure(row.ratio)}."
+        for row in rows
+        if row.ratio < _NOISE * (before := earlier.get((row.work, row.peer), 0))
+    ]
+
+
+def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"any of: {', '.join(GROUPS)}")
-    parser.add_argument("--json", type=Path, help="also save the rows in this file")
+    parser.add_argument("--json", type=Path, help="save the rows in this file, after each group")
+    parser.add_argument(
+        "--quick",
+        nargs="*",
+        type=Path,
+        metavar="JSON",
+        help="run the main groups, or those that are named, and fail if a ratio is a quarter "
+        "below the one in these saved files, or else in docs/performance.md",
+    )
     parser.add_argument(
         "--page",
         nargs="*",
         type=Path,
         metavar="JSON",
-        help="rewrite docs/performance.md: from a run of every group, or from these saved files "
-        "and a run of the groups that are named; a group's latest rows count",
+        help="put the rows of this run, or of these saved files, in docs/performance.md",
     )
     options = parser.parse_args()
     if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"unknown groups {sorted(unknown)}; choose from {GROUPS}")
+    return options
+
+
+def main() -> None:
+    options = arguments()
+    before = [row for rows in saved(options.quick or []).values() for row in rows]
+    earlier = {(row.work, row.peer): row.ratio for row in before} or page.ratios()
     results = saved(options.page or [])
-    groups = options.groups or ([] if options.page else GROUPS)
-    if options.page is not None and (missing := set(GROUPS) - {*results, *groups}):
-        parser.error(f"--page needs every group, and lacks {sorted(missing)}")
-    if groups:
-        results |= measured(groups)
-    if options.json:
-        plain = {group: list(map(dataclasses.asdict, rows)) for group, rows in results.items()}
-        options.json.write_text(json.dumps(plain, indent=1))
+    usual = GROUPS if options.quick is None else QUICK
+    print(HEADER, flush=True)
+    for group in options.groups or ([] if options.page else usual):
+        results[group] = measured(group)
+        if options.json:
+            plain = {name: list(map(dataclasses.asdict, rows)) for name, rows in results.items()}
+            options.json.write_text(json.dumps(plain, indent=1))
     rows = [row for group in GROUPS for row in results.get(group, [])]
-    if options.page is not None:
-        importlib.import_module("benchmarks.page").update(rows)
     print(f"\n{sum(row.missed for row in rows)} of {len(rows)} rows miss their target.")
+    if options.page is not None:
+        for work, peer in page.update(rows):
+            print(f"The page keeps its figure for {work}, against {peer}.")
+    if options.quick is not None and (fallen := falls(rows, earlier)):
+        sys.exit("\n".join(fallen))
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from benchmarks.workloads import Frame
 
 _STEP_SECONDS = 0.010
 _STEPS = 8  # a few only, because the machine's speed drifts by more than is to be measured
-_ROUNDS = 60
+_ROUNDS = 25
 
 
 def run(directory: Path) -> Iterator[Row]:

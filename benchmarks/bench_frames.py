@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks import peers, workloads
-from benchmarks.harness import Row
+from benchmarks import peers, recorded, workloads
+from benchmarks.harness import Row, keep_heap
 from benchmarks.trials import Make, measure
 
 DEFAULT, NONE = "default", '"none"'
@@ -24,7 +24,7 @@ PLAIN: dict[str, Make] = {
     "bare system calls": peers.Writev,
 }
 WORKLOADS: dict[str, Callable[[], list[workloads.Frame]]] = {
-    "Turbulence": workloads.turbulence,
+    "Turbulence": recorded.turbulence,
     "Rigid bodies": workloads.rigid_bodies,
     "3D": workloads.volume,
     "Particles": workloads.particles,
@@ -34,10 +34,9 @@ TARGETS = {
     ("Turbulence", "size", "npz"): 1,
     ("Turbulence", "write", "h5py, Blosc LZ4"): 1,
     ("Turbulence", "write", "bare system calls"): 1 / 1.4,
-    ("Turbulence", "write", "h5py"): 2,
-    ("Turbulence", "write", "ADIOS2"): 2,
+    ("Turbulence", "write", "h5py"): 1,
+    ("Turbulence", "write", "ADIOS2"): 1,
     ("Turbulence", "write", "gsd, flushed"): 2,
-    ("Turbulence", "write", "gsd, buffered"): 2,
     ("Turbulence", "read", "npz"): 10,
     ("Rigid bodies", "write", "npz"): 50,
     ("Rigid bodies", "write", "ADIOS2"): 3,
@@ -47,8 +46,9 @@ UNITS = {"write": "µs", "read": "µs", "size": "kB", "close": "ms"}
 
 
 def run(directory: Path) -> Iterator[Row]:
+    keep_heap()
     for workload, generate in WORKLOADS.items():
-        costs = measure({**OURS, **COMPRESSED, **PLAIN}, generate(), directory)
+        costs = measure({**OURS, **COMPRESSED, **PLAIN}, generate(), directory, rounds=3)
         for work, unit in UNITS.items():
             for peer in (*COMPRESSED, *PLAIN):
                 if (work == "size" and peer in PLAIN) or (

@@ -38,7 +38,8 @@ def two_ranks(directory: Path) -> Iterator[Row]:
     jobs = [("simlog", "fast", 2), ("simlog", "fast", 1), ("simlog", "none", 2)]
     jobs += [("adios2", "none", 2), ("h5py", "none", 2), ("h5py", "gzip", 2)]
     trials = {job: functools.partial(frame_time, directory, *job) for job in jobs}
-    fast, alone, raw, adios2, h5py, gzip = medians(trials, rounds=3).values()
+    gzip = trials.pop(jobs[-1])()  # It takes longer than all the others.
+    fast, alone, raw, adios2, h5py = medians(trials, rounds=3).values()
     work = "Two ranks write 32 MiB each"
     yield Row(work, "one rank, one thread", fast, alone, "ms", target=1.7)
     yield Row(work, "parallel h5py, gzip", fast, gzip, "ms", target=3)

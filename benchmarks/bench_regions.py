@@ -1,10 +1,12 @@
 """Parts of large leaves: a crop of a plane, and a point, a line, a box and planes of a volume.
 
-h5py has Blosc LZ4 and chunks of the size of the crop or the box, and keeps its file open and its
-default chunk cache. Both read the same regions, at random places in random frames, from the page
-cache. Only simlog checks checksums. Every region is first compared with the data.
+h5py has Blosc LZ4 and chunks of the size of the crop or the box. It keeps its file open, with or
+without its chunk cache, whichever is quicker. Both read the same regions, at random places in
+random frames, from the page cache. Only simlog checks checksums. Every region is first compared
+with the data.
 """
 
+import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -58,11 +60,13 @@ def _compare(stack: Array, side: int, extents: dict[str, Extent], directory: Pat
             "u", data=stack, chunks=(1, *[side] * axes), **peers.blosc_filter(stack)
         )
     scene, power = simlog.Scene.at(scene.path), "²³"[axes - 2]
-    with h5py.File(path) as file:
-        data = file["u"]
+    shutil.copy(path, again := directory / "again.h5")  # HDF5 would share one file's settings.
+    with h5py.File(path) as cached, h5py.File(again, rdcc_nbytes=0) as uncached:
+        data, bare = cached["u"], uncached["u"]
         reads: dict[str, Callable[[Place], Any]] = {
             "simlog": lambda place: scene.read_array("u", place[0], region=place[1]),
             "h5py": lambda place: data[place[0], *place[1]],
+            "h5py, no cache": lambda place: bare[place[0], *place[1]],
         }
         for name, extent in extents.items():
             places = _places(stack, extent)
@@ -70,9 +74,9 @@ def _compare(stack: Array, side: int, extents: dict[str, Extent], directory: Pat
                 for frame, region in places:
                     np.testing.assert_array_equal(read((frame, region)), stack[frame][region])
             trials = {one: partial(microseconds, read, places) for one, read in reads.items()}
-            ours, theirs = medians(trials, rounds=7).values()
+            ours, *theirs = medians(trials, rounds=5).values()
             work, peer = f"{name} of {stack.shape[1]}{power}", f"{side}{power} chunks"
-            yield Row(f"Read a {work}", f"h5py, Blosc LZ4, {peer}", ours, theirs, "µs", 1)
+            yield Row(f"Read a {work}", f"h5py, Blosc LZ4, {peer}", ours, min(theirs), "µs", 1)
 
 
 def run(directory: Path) -> Iterator[Row]:

@@ -65,9 +65,8 @@ def record(frames: list[workloads.Frame], laps: int, directory: Path, traced: bo
 def tenfold(directory: Path) -> Iterator[Row]:
     for name, generate in WORKLOADS.items():
         frames = generate()
-        long, short = medians(
-            {n: partial(record, frames, n, directory, False) for n in (10, 1)}
-        ).values()
+        trials = {n: partial(record, frames, n, directory, False) for n in (10, 1)}
+        long, short = medians(trials, rounds=3).values()
         yield Row(f"{name}, ten times as long, write", "its own length", long, short, "µs", 1 / 1.2)
         long, short = (record(frames, laps, directory, True) for laps in (10, 1))
         allowed = 1.1 * short + 9 * len(frames) * INDEX_ROW / 1e3
@@ -81,7 +80,7 @@ def importing() -> Iterator[Row]:
         return 1e3 * float(subprocess.check_output([sys.executable, "-c", timed]))
 
     programs = ("import numpy", "import simlog", "from simlog import Scene")
-    costs = medians({code: partial(cost, code) for code in programs}, 9)
+    costs = medians({code: partial(cost, code) for code in programs}, 5)
     for code, target in zip(programs[1:], (1 / 2, None), strict=True):
         yield Row(f"`{code}`", "`import numpy`", costs[code], costs[programs[0]], "ms", target)
 

@@ -28,7 +28,7 @@ def compare(ours: Callable[[], object], theirs: Callable[[], object], calls: int
         work()
         return lambda: seconds(repeat) / calls * 1e6
 
-    return list(medians({"ours": trial(ours), "theirs": trial(theirs)}, rounds=21).values())
+    return list(medians({"ours": trial(ours), "theirs": trial(theirs)}, rounds=9).values())
 
 
 def run_struct(feed_all: bool) -> Row:
@@ -101,7 +101,7 @@ def idle_step(directory: Path) -> Row:
         "ours": lambda: in_session(directory, Timed(advance), 0.0, 2000, average=False),
         "theirs": lambda: in_bare_loop(Timed(advance), 2000),
     }
-    ours, theirs = medians(trials, rounds=11).values()
+    ours, theirs = medians(trials, rounds=5).values()
     return Row("A step of 100 µs with nothing due", "a bare loop", ours, theirs, "µs", 1 / 1.02)
 
 
@@ -119,7 +119,7 @@ def running_mean(directory: Path, dtype: str, *, is_even: bool) -> Row:
         "ours": lambda: in_session(directory, Timed(advance), u, 400, average=True),
         "theirs": lambda: in_bare_loop(Timed(accumulate), 400),
     }
-    ours, theirs = medians(trials, rounds=11).values()
+    ours, theirs = medians(trials, rounds=7).values()
     work = f"A step of a mean of 1 MiB of {dtype}, {'even' if is_even else 'uneven'} steps"
     peer = "`total += u`" if is_even else "`total += dt * u`"
     return Row(work, peer, ours, theirs, "µs", 1 / 1.5)

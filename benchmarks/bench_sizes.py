@@ -9,7 +9,6 @@ the widest bound that simlog has for the leaf in any of them. Everything is deco
 import io
 import statistics
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -130,7 +129,12 @@ def run(directory: Path) -> Iterator[Row]:
         ("1e-3 of the range", {"tolerance": simlog.Relative(_FRACTION)}, "SZ3, 16 frames", _sz3, 1),
     ]
     for setting, options, peer, code, target in comparisons:
-        size = mean(_simlog(one, directory, keyframes=8, **options) for one in runs.values())
-        theirs = mean(map(partial(_peer, code), runs.values()))
-        work = f"Size of five solvers, {setting}, `keyframes=8`"
-        yield Row(work, peer, size, theirs, "kB", target)
+        ours = {name: _simlog(one, directory, keyframes=8, **options) for name, one in runs.items()}
+        theirs = {name: _peer(code, one) for name, one in runs.items()}
+        work = f"{setting}, `keyframes=8`"
+        means = mean(ours.values()), mean(theirs.values())
+        yield Row(f"Size of five solvers, {work}", peer, *means, "kB", target)
+        smooth = "ripples, every step"
+        yield Row(
+            f"Size of smooth waves at every step, {work}", peer, ours[smooth], theirs[smooth], "kB"
+        )

@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from benchmarks.harness import Row, medians, seconds
 from simlog import EventReader, SummaryWriter
 
-SCALARS_TO_READ = 1_000_000
+SCALARS_TO_READ = 200_000
 
 
 def writing(
@@ -43,11 +43,11 @@ def write_rows(directory: Path) -> Iterator[Row]:
     values = rng.normal(size=(256, 256))
     pixels = {"dataformats": "HWC"}
     cases: list[tuple[str, str, Any, int, dict[str, str], float]] = [
-        ("Log a scalar", "scalar", 0.25, 10_000, {}, 10),
-        ("Log a histogram of 256² float32", "histogram", values.astype(np.float32), 200, {}, 4),
-        ("Log a histogram of 256² float64", "histogram", values, 200, {}, 4),
-        ("Log a smooth 256² RGB image", "image", smooth, 30, pixels, 3),
-        ("Log a noisy 256² RGB image", "image", noise, 30, pixels, 3),
+        ("Log a scalar", "scalar", 0.25, 20_000, {}, 20),
+        ("Log a histogram of 256² float32", "histogram", values.astype(np.float32), 100, {}, 4),
+        ("Log a histogram of 256² float64", "histogram", values, 100, {}, 4),
+        ("Log a smooth 256² RGB image", "image", smooth, 10, pixels, 3),
+        ("Log a noisy 256² RGB image", "image", noise, 10, pixels, 3),
     ]
     for work, kind, value, count, options, target in cases:
         trial = functools.partial(writing, directory, value=value, count=count)

@@ -10,15 +10,15 @@ import numpy as np
 import simlog
 from benchmarks.harness import Row, medians, seconds
 
-RUNS = 8
-EMPTY_RUNS = 200
+RUNS = 6
+EMPTY_RUNS = 100
 
 
 def burgers(scene: simlog.Scene, viscosity: float) -> None:
-    """The viscous Burgers equation on a periodic line, in about two seconds of one core."""
+    """The viscous Burgers equation on a periodic line, in about a second of one core."""
     u = np.sin(np.linspace(0, 2 * np.pi, 512, endpoint=False))
     for _ in range(10):
-        for _ in range(6_000):
+        for _ in range(4_000):
             left, right = np.roll(u, 1), np.roll(u, -1)
             u = u + viscosity * (left - 2 * u + right) - 1e-3 * u * (right - left)
         scene.write({"u": u})
@@ -46,6 +46,6 @@ def run(directory: Path) -> Iterator[Row]:
     yield Row("A run of one small frame, in a sweep", "a plain loop", ours, theirs, "ms")
 
     heavy = functools.partial(sweep, burgers, {"viscosity": np.linspace(0.05, 0.4, RUNS)})
-    wall = medians({n: timed(functools.partial(heavy, workers=n)) for n in (1, 2)}, rounds=3)
+    wall = medians({n: timed(functools.partial(heavy, workers=n)) for n in (1, 2)}, rounds=1)
     work = f"Sweep of {RUNS} CPU-bound runs, two workers"
     yield Row(work, "one worker", wall[2], wall[1], "s", target=1.7)

@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 
 import simlog
-from benchmarks import workloads
+from benchmarks import peers, workloads
 from benchmarks.harness import Row, keep_heap, medians, microseconds
 from benchmarks.workloads import Array
 from simlog.data import Flip, Roll, Rotate90
@@ -40,7 +40,7 @@ def _record(directory: Path, size: int, scenes: int, frames: int, **options: Any
 def _costs(contenders: dict[str, Batches]) -> dict[str, float]:
     """Milliseconds for a batch."""
     trials = {name: partial(microseconds, next, [one] * 3) for name, one in contenders.items()}
-    return {name: cost / 1e3 for name, cost in medians(trials, rounds=11).items()}
+    return {name: cost / 1e3 for name, cost in medians(trials, rounds=5).items()}
 
 
 def _endless(reader: simlog.BatchReader) -> Batches:
@@ -51,11 +51,13 @@ def _by_hand(file: h5py.File) -> tuple[int, Callable[[Any], list[Array]]]:
     """The number of windows, and a function from some of their indices to a batch."""
     sets = [file[f"t{int(name == 'velocity')}_fields/{name}"] for name in LEAVES]
 
+    fills = [peers.box_reader(one, (1, WINDOW, *one.shape[2:])) for one in sets]
+
     def read(indices: Any) -> list[Array]:
         batch = [np.empty((len(indices), WINDOW, *one.shape[2:]), one.dtype) for one in sets]
         for row, start in enumerate(indices):
-            for data, out in zip(sets, batch, strict=True):
-                data.read_direct(out[row], np.s_[0, start : start + WINDOW])
+            for fill, out in zip(fills, batch, strict=True):
+                fill((0, start, *[0] * (out.ndim - 2)), out[row])
         return batch
 
     return sets[0].shape[1] - WINDOW + 1, read
@@ -67,12 +69,12 @@ def _well(directory: Path, size: int) -> Iterator[Row]:
     from torch.utils.data import DataLoader
 
     torch.set_num_threads(1)  # As in a DataLoader's workers. More threads slow it down here.
-    recorded = _record(directory / "scenes", size, scenes=1, frames=160)
+    recorded = _record(directory / "scenes", size, scenes=1, frames=80)
     root = simlog.convert(recorded, directory / "well", format="well")
     (path,) = Path(root).rglob("*.hdf5")
     reader = simlog.BatchReader(simlog.Dataset.open(path), LEAVES, frames=WINDOW)
     theirs = WellDataset(str(root), well_split_name="train", n_steps_input=WINDOW - 1)
-    with h5py.File(path) as file:
+    with peers.open_hdf5(path) as file:
         count, read = _by_hand(file)
         wanted = simlog.BatchReader(recorded, LEAVES, frames=WINDOW)[[3, 50]]
         np.testing.assert_equal([reader[[3, 50]], read([3, 50])], [wanted, wanted])

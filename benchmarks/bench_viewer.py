@@ -1,6 +1,6 @@
 """`simlog view` in headless Chromium: the first picture, playing, scrubbing and memory.
 
-It needs `chromium` on the PATH, and 11 GB of disk. Each server is a new process that has imported
+It needs `chromium` on the PATH, and 3 GB of disk. Each server is a new process that has imported
 its modules, so that the clock runs from `simlog.view` to the first picture on the canvas.
 """
 
@@ -21,8 +21,8 @@ from benchmarks.harness import INDEX_ROW, Row, medians, worker
 
 _FLAGS = ["--disable-background-networking", "--disable-component-update"]
 _FEW, _MANY = 100, 100_000
-_LARGE_SIDE, _LARGE_FRAMES = 2048, 600  # 10.07 GB
-_PLAY_SECONDS = 4
+_LARGE_SIDE, _LARGE_FRAMES = 2048, 120  # 2.01 GB
+_PLAY_SECONDS = 3
 # Counts the pictures that are drawn. A panel notes each one's frame on its canvas.
 _WATCH = """() => {
   const canvas = document.querySelector(".panel canvas");
@@ -125,10 +125,11 @@ def run(directory: Path) -> Iterator[Row]:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_FLAGS)
         pairs = [
             ("long", f"{_MANY:,} frames of 32²", "short", f"{_FEW} frames"),
-            ("heavy", f"10 GB of {_LARGE_SIDE}²", "light", "10 frames"),
+            ("heavy", f"2 GB of {_LARGE_SIDE}²", "light", "10 frames"),
         ]
         for large, work, small, peer in pairs:
-            cost = medians({n: partial(_first_picture, browser, paths[n]) for n in (large, small)})
+            trials = {n: partial(_first_picture, browser, paths[n]) for n in (large, small)}
+            cost = medians(trials, rounds=3)
             yield Row(
                 f"Viewer, first picture, {work}", peer, cost[large], cost[small], "ms", 1 / 1.5
             )

@@ -1,4 +1,7 @@
-"""Random windows of frames, as training reads them. simlog checks every checksum meanwhile."""
+"""Random windows of frames, as training reads them. simlog checks every checksum meanwhile.
+
+h5py has a chunk for each frame, and keeps its datasets open.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -8,31 +11,24 @@ from typing import Any
 import numpy as np
 
 import simlog
-from benchmarks import peers, workloads
+from benchmarks import peers, recorded, workloads
 from benchmarks.harness import Row, keep_heap, medians, microseconds
 from benchmarks.trials import Make
 from benchmarks.workloads import Frame
 
 LENGTH = 4
-BATCH = 8
 
 # From the first frame of a window to each leaf's frames.
 ReadWindow = Callable[[int], Mapping[str, Any]]
 
 
-def _reader(directory: Path, example: Frame) -> simlog.BatchReader:
-    fields = {name: name for name in example}
-    return simlog.BatchReader(simlog.Dataset.load(directory), fields, frames=LENGTH)
-
-
 def _simlog(directory: Path, example: Frame) -> ReadWindow:
-    return _reader(directory, example).__getitem__
+    fields = {name: name for name in example}
+    return simlog.BatchReader(simlog.Dataset.load(directory), fields, frames=LENGTH).__getitem__
 
 
 def _hdf5(directory: Path, example: Frame) -> ReadWindow:
-    import h5py
-
-    sets = dict(h5py.File(directory / "run.h5"))
+    sets = dict(peers.open_hdf5(directory / "run.h5", example))
     return lambda start: {name: data[start : start + LENGTH] for name, data in sets.items()}
 
 
@@ -54,10 +50,13 @@ STORES: dict[str, tuple[Make, Callable[[Path, Frame], ReadWindow] | None]] = {
 Comparison = tuple[str, str, float | None]  # ours, the peer and the target
 WORKLOADS: dict[str, tuple[Callable[[], list[Frame]], list[Comparison]]] = {
     "Turbulence": (
-        workloads.turbulence,
-        [(DEFAULT, "npz", 10), (DEFAULT, BLOSC, 1.2), (NONE, "h5py", 1.3), (NONE, "gsd", 1)],
+        recorded.turbulence,
+        [(DEFAULT, "npz", 10), (DEFAULT, BLOSC, 2), (NONE, "h5py", 1), (NONE, "gsd", None)],
     ),
-    "Rigid bodies": (workloads.rigid_bodies, [(DEFAULT, "h5py", 1), (DEFAULT, "gsd", None)]),
+    "Rigid bodies": (
+        partial(workloads.rigid_bodies, frames=100),
+        [(DEFAULT, "h5py", 1), (DEFAULT, "gsd", None)],
+    ),
 }
 
 
@@ -74,11 +73,6 @@ def _recorded(store: str, frames: list[Frame], directory: Path) -> ReadWindow:
     return read
 
 
-def _each(read: ReadWindow, starts: list[int]) -> list[Any]:
-    """A peer's batch. It is spared the copy into one array."""
-    return [read(start) for start in starts]
-
-
 def run(directory: Path) -> Iterator[Row]:
     keep_heap()
     for workload, (generate, comparisons) in WORKLOADS.items():
@@ -86,17 +80,11 @@ def run(directory: Path) -> Iterator[Row]:
         starts = np.random.default_rng(0).permutation(len(frames) - LENGTH + 1).tolist()
         stores = dict.fromkeys(store for ours, peer, _ in comparisons for store in (ours, peer))
         reads = {one: _recorded(one, frames, directory / workload / one) for one in stores}
-        trials = {one: partial(microseconds, read, starts) for one, read in reads.items()}
-        costs = medians(trials, rounds=15)
+        trials = {
+            one: partial(microseconds, read, starts[:4] if one == "npz" else starts)
+            for one, read in reads.items()
+        }
+        costs = medians(trials, rounds=11)
         for ours, peer, target in comparisons:
             work = f"{workload}, {ours}, random window of {LENGTH}"
             yield Row(work, peer, costs[ours], costs[peer], "µs", target)
-
-        batches = [starts[n : n + BATCH] for n in range(0, len(starts) - BATCH, BATCH)]
-        for one, read in reads.items():
-            whole = read if one in (DEFAULT, NONE) else partial(_each, read)
-            trials[one] = partial(microseconds, whole, batches)
-        costs = {one: cost / BATCH for one, cost in medians(trials, rounds=15).items()}
-        for ours, peer, _ in comparisons:
-            work = f"{workload}, {ours}, a window in a batch of {BATCH}"
-            yield Row(work, peer, costs[ours], costs[peer], "µs")

@@ -16,9 +16,9 @@ Key = TypeVar("Key")
 Job = TypeVar("Job")
 
 INDEX_ROW = 64  # bytes of memory that each frame may add
-_TRIAL_SECONDS = 0.1
+_TRIAL_SECONDS = 0.07
 
-HEADER = "| Work | Against | simlog | Other | Ratio | Target |\n|---|---|--:|--:|--:|--:|"
+HEADER = "| Work | Against | simlog | Other | Times better | Target |\n|---|---|--:|--:|--:|--:|"
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,11 @@ class Row:
     def missed(self) -> bool:
         return self.target is not None and self.ratio < self.target
 
-    def figures(self) -> str:
-        costs = f"{figure(self.ours)} {self.unit} | {figure(self.theirs)} {self.unit}"
-        return f"| {self.work} | {self.peer} | {costs} | {figure(self.ratio)} |"
-
     def line(self) -> str:
-        target = "" if self.target is None else f"{self.target:.3g}{' **missed**' * self.missed}"
-        return f"{self.figures()} {target} |"
+        costs = [f"{figure(cost)} {self.unit}".strip() for cost in (self.ours, self.theirs)]
+        target = "" if self.target is None else f"{self.target:.3g}"
+        verdict = f"{target}, **missed**" if self.missed else target
+        return f"| {' | '.join([self.work, self.peer, *costs, figure(self.ratio), verdict])} |"
 
 
 def figure(value: float) -> str:

@@ -1,21 +1,17 @@
-"""Puts a full run's figures into docs/performance.md and its chart.
+"""Puts a run's figures into docs/performance.md and its chart.
 
 The page chooses its comparisons: a line names one by two cells, and the others are rewritten.
 """
 
 import re
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
-
-from matplotlib.figure import Figure
 
 from benchmarks.bench_settings import DEFAULT, SETTINGS, UNITS
 from benchmarks.harness import Row, figure
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
-_COMPARISONS = re.compile(r"(?<=\| Times better \|\n)(\|.*\n)+")
-_LINE = re.compile(r"^\| (.+?) \| (.+?) \|.*", re.MULTILINE)
+_LINE = re.compile(r"^\| ([^|]+) \| ([^|]+) \|[^|]+\|[^|]+\| ([\d.,]+) \|[^|\n]*\|$", re.MULTILINE)
 _FRAME_ROW = re.compile(r'(.+), (default|"none"), (write|read|size|close)')
 
 
@@ -43,6 +39,8 @@ def _sizes_table(costs: dict[tuple[str, str], dict[str, float]]) -> str:
 
 
 def _chart(costs: dict[tuple[str, str], dict[str, float]]) -> None:
+    from matplotlib.figure import Figure
+
     workloads = list(dict.fromkeys(name for name, _ in costs))
     picture = Figure(figsize=(13, 6), layout="constrained")
     grid = picture.subplots(2, len(workloads))
@@ -76,20 +74,25 @@ def _settings_table(rows: Sequence[Row]) -> str:
     return "\n".join(lines)
 
 
-def _refreshed(line: re.Match[str], rows: dict[tuple[str, str], Row]) -> str:
-    if (row := rows.get((line[1], line[2]))) is None:
-        raise LookupError(f"{PAGE} shows {line[1]!r} against {line[2]!r}, which was not measured.")
-    return row.figures()
+def ratios() -> dict[tuple[str, str], float]:
+    """Those that the page shows, by the work and the peer."""
+    lines = _LINE.finditer(PAGE.read_text("utf-8"))
+    return {(line[1], line[2]): float(line[3].replace(",", "")) for line in lines}
 
 
-def update(rows: Sequence[Row]) -> None:
-    costs, named = _costs(rows), {(row.work, row.peer): row for row in rows}
-    text = PAGE.read_text("utf-8")
-    text = _COMPARISONS.sub(
-        lambda table: _LINE.sub(partial(_refreshed, rows=named), table[0]), text
-    )
-    for name, table in {"sizes": _sizes_table(costs), "settings": _settings_table(rows)}.items():
-        before, rest = text.split(f"<!-- {name} -->\n")
-        text = f"{before}<!-- {name} -->\n\n{table}\n\n{rest[rest.index('<!-- end -->') :]}"
-    _chart(costs)
+def _with_table(text: str, name: str, table: str) -> str:
+    before, rest = text.split(f"<!-- {name} -->\n")
+    return f"{before}<!-- {name} -->\n\n{table}\n\n{rest[rest.index('<!-- end -->') :]}"
+
+
+def update(rows: Sequence[Row]) -> list[tuple[str, str]]:
+    """Returns the page's comparisons that are not among the rows, and so stay as they are."""
+    lines = {(row.work, row.peer): row.line() for row in rows}
+    text = _LINE.sub(lambda line: lines.get((line[1], line[2]), line[0]), PAGE.read_text("utf-8"))
+    if costs := _costs(rows):
+        text = _with_table(text, "sizes", _sizes_table(costs))
+        _chart(costs)
+    if any(row.peer == DEFAULT for row in rows):
+        text = _with_table(text, "settings", _settings_table(rows))
     PAGE.write_text(text, "utf-8")
+    return [key for key in ratios() if key not in lines]

@@ -1,4 +1,4 @@
-"""simlog and its peers behind one interface, each used as its documentation suggests.
+"""simlog and its peers behind one interface, each in the quickest way that we know.
 
 Each frame is with the operating system when `write` returns, except where a name says otherwise.
 """
@@ -14,6 +14,8 @@ import simlog
 from benchmarks.workloads import Frame
 
 Read = Callable[[int], Frame]
+
+_ROOM = 1_000_000  # frames, so that a Zarr array need not grow
 
 
 class Store(Protocol):
@@ -82,13 +84,40 @@ class Npz:
         return lambda number: {name: load(name, number) for name in self._names}
 
 
+def open_hdf5(path: Path, example: Frame | None = None) -> Any:
+    """For reads at random, on which its buffers only add a copy. Tiny chunks stay cached."""
+    from h5py import File, h5f, h5p
+
+    access = h5p.create(h5p.FILE_ACCESS)
+    access.set_sieve_buf_size(0)
+    if example and max(leaf.nbytes for leaf in example.values()) > 4096:
+        access.set_cache(0, 521, 0, 0.75)
+    return File(h5f.open(os.fsencode(path), h5f.ACC_RDONLY, access))
+
+
+def box_reader(data: Any, shape: tuple[int, ...]) -> Callable[[tuple[int, ...], Any], None]:
+    """Fills an array with the box of a dataset that has this shape and starts at a corner.
+
+    `read_direct` spends 40 µs a call in Python, and a slice is a new array, at the heap's mercy.
+    """
+    from h5py import h5s, h5t
+
+    stored, memory, kind = data.id.get_space(), h5s.create_simple(shape), h5t.py_create(data.dtype)
+
+    def fill(corner: tuple[int, ...], out: Any) -> None:
+        stored.select_hyperslab(corner, shape)
+        data.id.read(memory, stored, out, kind)
+
+    return fill
+
+
 class Hdf5:
     """A growing dataset for each leaf, with a chunk for each frame."""
 
     def __init__(self, directory: Path, example: Frame, filters: Any = None) -> None:
         import h5py
 
-        self._path = directory / "run.h5"
+        self._path, self._example, self._is_raw = directory / "run.h5", example, not filters
         self._file = h5py.File(self._path, "w")
         self._sets = {
             name: self._file.create_dataset(
@@ -104,17 +133,19 @@ class Hdf5:
 
     def write(self, number: int, frame: Frame) -> None:
         for name, leaf in frame.items():
-            self._sets[name].resize(number + 1, axis=0)
-            self._sets[name][number] = leaf
+            data = self._sets[name]
+            data.id.set_extent((number + 1, *leaf.shape))
+            if self._is_raw:
+                data.id.write_direct_chunk((number, *[0] * leaf.ndim), leaf)
+            else:
+                data[number] = leaf
         self._file.flush()
 
     def close(self) -> None:
         self._file.close()
 
     def reader(self) -> Read:
-        import h5py
-
-        sets = dict(h5py.File(self._path))
+        sets = dict(open_hdf5(self._path, self._example))
         return lambda number: {name: data[number] for name, data in sets.items()}
 
 
@@ -125,29 +156,45 @@ def blosc_filter(leaf: Any) -> Any:
 
 
 class Adios:
+    """Through its engine, with deferred calls. `Stream` looks each variable up at each step."""
+
     def __init__(self, directory: Path, example: Frame) -> None:
         import adios2
 
         self._path, self._example = str(directory / "run.bp"), example
-        self._stream = adios2.Stream(self._path, "w")
+        self._adios = adios2.Adios()
+        self._io = self._adios.declare_io("write")
+        self._variables = {
+            name: self._io.define_variable(name, leaf, leaf.shape, [0] * leaf.ndim, leaf.shape)
+            for name, leaf in example.items()
+        }
+        self._engine = self._io.open(self._path, adios2.bindings.Mode.Write)
 
     def write(self, number: int, frame: Frame) -> None:
-        self._stream.begin_step()
+        self._engine.begin_step()
         for name, leaf in frame.items():
-            self._stream.write(name, leaf, leaf.shape, [0] * leaf.ndim, leaf.shape)
-        self._stream.end_step()
+            self._engine.put(self._variables[name], leaf)
+        self._engine.end_step()
 
     def close(self) -> None:
-        self._stream.close()
+        self._engine.close()
 
     def reader(self) -> Read:
-        import adios2
+        from adios2.bindings import Mode
 
-        file = adios2.FileReader(self._path)
-        return lambda number: {
-            name: file.read(name, step_selection=[number, 1]).reshape(leaf.shape)
-            for name, leaf in self._example.items()
-        }
+        self._io = self._adios.declare_io("read")
+        engine = self._io.open(self._path, Mode.ReadRandomAccess)
+        variables = {name: self._io.inquire_variable(name) for name in self._example}
+
+        def read(number: int) -> Frame:
+            frame = {name: np.empty_like(leaf) for name, leaf in self._example.items()}
+            for name, variable in variables.items():
+                variable.set_step_selection([number, 1])
+                engine.get(variable, frame[name], Mode.Deferred)
+            engine.perform_gets()
+            return frame
+
+        return read
 
 
 class Gsd:
@@ -162,7 +209,7 @@ class Gsd:
 
     def write(self, number: int, frame: Frame) -> None:
         for name, leaf in frame.items():
-            self._file.write_chunk(name, leaf.reshape(len(leaf), -1))
+            self._file.write_chunk(name, leaf if leaf.ndim < 3 else leaf.reshape(len(leaf), -1))
         self._file.end_frame()
         if self._flush:
             self._file.flush()
@@ -187,14 +234,14 @@ class Zarr:
         group = zarr.open_group(directory / "run.zarr", mode="w")
         self._arrays = {
             name: group.create_array(
-                name, shape=(0, *leaf.shape), dtype=leaf.dtype, chunks=(1, *leaf.shape)
+                name, shape=(_ROOM, *leaf.shape), dtype=leaf.dtype, chunks=(1, *leaf.shape)
             )
             for name, leaf in example.items()
         }
 
     def write(self, number: int, frame: Frame) -> None:
         for name, leaf in frame.items():
-            self._arrays[name].append(leaf[None])
+            self._arrays[name][number] = leaf
 
     def close(self) -> None:
         """There is nothing open."""
@@ -223,7 +270,7 @@ class Tensorstore:
                 },
                 create=True,
                 dtype=leaf.dtype,
-                shape=(1_000_000, *leaf.shape),
+                shape=(_ROOM, *leaf.shape),
                 chunk_layout=tensorstore.ChunkLayout(chunk_shape=(1, *leaf.shape)),
             ).result()
             for name, leaf in example.items()

@@ -18,10 +18,10 @@ from benchmarks.workloads import Frame
 
 Make = Callable[[Path, Frame], Store]
 
-_ENOUGH_SECONDS = 0.2  # A store that is this slow is stopped early, after at least four frames.
+_ENOUGH_SECONDS = 0.1  # A store that is this slow is stopped early, after at least four frames.
 
-_SIZING_SECONDS = 5.0  # for tiny frames, where zarr would take a minute
-_READING_SECONDS = 0.1  # Quick stores read all their frames again until this has passed.
+_SIZING_SECONDS = 1.5  # for tiny frames, where zarr would take a minute
+_READING_SECONDS = 0.05  # Quick stores read all their frames again until this has passed.
 
 
 class Costs(NamedTuple):
@@ -74,7 +74,7 @@ def measure(
     frames: list[Frame],
     directory: Path,
     *,
-    rounds: int = 7,
+    rounds: int = 5,
     lossy: bool = False,
 ) -> dict[str, Costs]:
     """Median costs. Stores take turns, after one round that warms them up and gives the sizes.
@@ -87,6 +87,7 @@ def measure(
 
     tiny = sum(leaf.nbytes for leaf in frames[0].values()) < 10_000  # Every frame is alike.
     first = {name: trial(name, _SIZING_SECONDS if tiny else math.inf) for name in stores}
+    gc.freeze()  # Or each trial's collection would go through all that the peers have imported.
     samples: dict[str, list[Costs]] = {name: [] for name in stores}
     for _ in range(rounds):
         for name in stores:
