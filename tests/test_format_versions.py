@@ -272,6 +272,38 @@ def test_version_2_opens_whole_and_takes_more(
         assert codecs_in(scene) == codecs
 
 
+def tiny(n):
+    return {"step": np.int16(n), "q": np.array([n % 7, n % 5], np.uint8)}
+
+
+def record_episode(path):
+    """How the fixture `format-3` was made. It is folded, and has tables and a page of spans."""
+    with simlog.Scene.open(path, properties={"ρ": 1.5}, time_units="s") as scene:
+        for n in range(1100):
+            scene.write(tiny(n), frame=2 * n, time=n / 4 if n >= 1050 else None)
+        scene.write(moving(0), frame=3000)
+        scene.annotate("q", units="m")
+
+
+@pytest.mark.parametrize(("indexed", "compiled"), [(True, True), (False, True), (True, False)])
+def test_version_3_opens_whole_and_takes_more(
+    tmp_path, indexed, compiled, without_core, assert_same
+):
+    path = shutil.copytree(VERSION_2.with_name("format-3"), tmp_path / "run")
+    if not indexed:  # It is the end of the file.
+        os.truncate(log := path / "store/000001.log", log.stat().st_size - 1)
+    with contextlib.nullcontext() if compiled else without_core():
+        for more in ([], [3001]):
+            with simlog.Scene.at(path) as scene:
+                assert scene.frames == [*range(0, 2200, 2), 3000, *more]
+                assert scene.times[1049:1052] == [None, 262.5, 262.75]
+                assert scene.read_frames("q").tolist() == [[n % 7, n % 5] for n in range(1100)]
+                assert_same([scene.read(frame=n) for n in (2198, 3000)], [tiny(1099), moving(0)])
+                assert (scene.properties, scene.time_units) == ({"ρ": 1.5}, "s")
+                assert scene.annotations == {"q": {"units": "m"}}
+                scene.write({"n": 2})
+
+
 def record_revisions(path, **options):
     """How each scene of the fixture `format-2-revisions` was made."""
     with simlog.Scene.open(path, **options) as scene:

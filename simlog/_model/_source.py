@@ -116,6 +116,10 @@ class Source(abc.ABC):
         """`array[index]`, with no axes for one value, if there is a quicker way than `read`."""
         return None
 
+    def usual_form(self, frame: int, name: str) -> Form | None:
+        """What a leaf most likely has in this frame, if that is known without reading."""
+        return None
+
     def latest(self, time: float) -> list[tuple[float, int, View]] | None:
         """`Timeline.latest`, if the source keeps one."""
         return None

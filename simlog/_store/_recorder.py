@@ -292,6 +292,8 @@ class Recorder:
 
     def finalize(self) -> None:
         """Close on behalf of a Scene that was dropped, or is still open when the program ends."""
+        if self._queue is None and not self._writer.has_lock:
+            return
         # The collector may run this in a thread that the queue is waiting for.
         if self._queue is not None and threading.current_thread().name.startswith("simlog-"):
             threading.Thread(target=self.finalize, daemon=False).start()

@@ -114,6 +114,10 @@ class Writer:
         return lock
 
     @property
+    def has_lock(self) -> bool:
+        return self._lock is not None
+
+    @property
     def was_closed(self) -> bool:
         """Whether the writer of the last frame closed the scene."""
         return self._closed_after == self.store.catalog.rows.last_frame()

@@ -28,6 +28,7 @@ _SLAB_BYTES = 1 << 21  # stands in for a tile where the source names none
 _BOX_BYTES = 1 << 22  # enough for several threads
 _READ_COST = 1 << 18  # One more read from a disk takes as long as decoding so many bytes.
 _MOST_FRAMES = 256  # that are resolved at once
+_TINY_BYTES = 4096  # To read such leaves twice costs little.
 _BAD_INDEX = (LookupError, TypeError, ValueError, OverflowError)
 
 Misfits = dict[int, Form]  # by position, the frames in which a leaf has another form than expected
@@ -65,6 +66,13 @@ def read_frames(source: Source, name: str, frames: Numbers, index: Any) -> NDArr
     """`leaf[index]` of each frame, or with None the whole leaf, along a new first axis."""
     if not len(frames):
         return read_frames(source, name, first_with(source, name), index)[:0]
+    if index is None and len(frames) <= _MOST_FRAMES:
+        # To look at the first frame would cost as much as all the rest.
+        usual = source.usual_form(int(frames[0]), name)
+        if usual and usual.is_numeric and usual.nbytes <= _TINY_BYTES:
+            stack = np.empty((len(frames), *usual.shape), usual.dtype)
+            if not source.read(frames, [Wanted(name, stack)]):
+                return stack
     ((form,),) = source.describe(frames[:1], [name])
     if index is None:
         return _read_whole(source, name, frames, form)

@@ -28,7 +28,7 @@ from simlog.scene import store_of
 ALONE = [{}, {"keyframes": 4}, {"format": "npz"}]
 KINDS = [*ALONE, {"ranks": True}, {"ranks": True, "keyframes": 4}]
 MODES = [*KINDS, *({**kind, "background": True} for kind in ALONE)]
-FAULTS = ["kills", "flips", "disk", "readers", "power", "upgrades", "returns"]
+FAULTS = ["kills", "flips", "disk", "readers", "power", "episodes", "upgrades", "returns"]
 OLD = sorted((Path(__file__).parents[1] / "fixtures/format-1").iterdir())
 
 
@@ -241,12 +241,59 @@ def lose_power(directory, run, kind):
     return survived
 
 
+def episodes(directory, scale):
+    losses = sum(episode_without_power(Path(directory), run) for run in range(20 * scale))
+    return (
+        f"{losses} losses of power while tiny frames went into tables and scenes were folded and "
+        "unfolded: each scene showed a whole prefix, all of it once closed, and took more frames"
+    )
+
+
+def episode_without_power(directory, run):
+    rng, losses, closed = random.Random(run), [], 0
+    width = rng.choice([1, 30, 500])
+
+    def write(scene, first, count):
+        for step in range(first, first + count):
+            scene.write({"step": np.full(width, step)}, time=step)
+
+    def shown(path):
+        after = Scene.at(path)
+        steps = [int(after.read(frame=n)["step"][-1]) for n in after.frames]
+        assert steps == after.times == list(range(len(steps))) and after.properties == {"run": run}
+        return len(steps)
+
+    def crash():
+        image = storage.after_power_loss(scene.path, directory / "image", rng)
+        losses.append(count := shown(image))
+        assert count >= closed
+        storage.before_sync, during = None, storage.before_sync
+        with Scene.at(image) as after:
+            write(after, count, 1)
+        storage.before_sync = during
+        assert shown(image) == count + 1
+        shutil.rmtree(image)
+
+    with Disk() as storage:
+        scene = Scene.create(directory, properties={"run": run})
+        storage.before_sync = crash
+        for count in (rng.randrange(1, 80), 12):
+            write(scene, closed, count)
+            crash()
+            scene.close()
+            closed += count
+            crash()
+        storage.before_sync = None
+        scene.remove()
+    return len(losses)
+
+
 def upgrades(directory, scale):
     rng, counts = random.Random(0), collections.Counter()
     for fixture in OLD * 10 * scale:
         counts.update(upgrade_without_power(fixture, Path(directory), rng))
     return (
-        f"{counts.total()} losses of power in upgrades: {counts[1]} left version 1 and {counts[2]} "
+        f"{counts.total()} losses of power in upgrades: {counts[1]} left version 1 and {counts[3]} "
         "version 3, and each scene was whole and took more frames"
     )
 

@@ -96,20 +96,37 @@ static uint32_t by_instruction(uint32_t crc, const uint8_t *data, size_t size) {
 
 #endif
 
-#ifndef WITH_CRC
-#define WITH_CRC
-#endif
+#ifdef WITH_CRC
 
-/* For tiny pieces a call would take as long as the work. */
-__attribute__((flatten)) WITH_CRC static void
-each_by_instruction(uint32_t *crcs, size_t count, const uint8_t *data, size_t size, size_t apart) {
-    for (size_t n = 0; n < count; n++) crcs[n] = ~by_instruction(~0u, data + n * apart, size);
+/* Tiny pieces go four at a time, which keeps the instruction busy and shares the loop. */
+WITH_CRC static size_t some_by_instruction(uint32_t *crcs, size_t count, const uint8_t *data,
+                                           size_t size, size_t apart) {
+    enum { TOGETHER = 4 };
+    size_t done = 0, words = size / 8 * 8;
+    for (; done + TOGETHER <= count; done += TOGETHER, data += TOGETHER * apart) {
+        uint64_t states[TOGETHER] = {~0u, ~0u, ~0u, ~0u};
+        for (size_t at = 0; at < words; at += 8)
+            for (size_t n = 0; n < TOGETHER; n++)
+                states[n] = _mm_crc32_u64(states[n], load_word(data + n * apart + at));
+        for (size_t at = words; at < size; at++)
+            for (size_t n = 0; n < TOGETHER; n++)
+                states[n] = _mm_crc32_u8((uint32_t)states[n], data[n * apart + at]);
+        for (size_t n = 0; n < TOGETHER; n++) crcs[done + n] = ~(uint32_t)states[n];
+    }
+    return done;
 }
 
+#else
+
+#define some_by_instruction(...) 0
+
+#endif
+
 void crc32c_each(uint32_t *crcs, size_t count, const uint8_t *data, size_t size, size_t apart) {
-    if (has_instruction() && !is_portable()) each_by_instruction(crcs, count, data, size, apart);
-    else
-        for (size_t n = 0; n < count; n++) crcs[n] = ~by_table(~0u, data + n * apart, size);
+    size_t done = 0;
+    if (has_instruction() && !is_portable())
+        done = some_by_instruction(crcs, count, data, size, apart);
+    for (; done < count; done++) crcs[done] = crc32c(0, data + done * apart, size);
 }
 
 uint32_t crc32c(uint32_t crc, const void *data, size_t size) {

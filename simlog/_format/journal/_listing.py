@@ -43,11 +43,11 @@ class Listing:
             return None
         if frames is self.frames and len(frames) == len(self._table):
             return self._table
-        frames, first = np.asarray(frames), self.frames[0]
+        frames, first = np.asarray(frames, np.int64), self.frames[0]
         has_gaps = self.frames[-1] - first >= len(self.frames)
         positions = self.frames.searchsorted(frames) if has_gaps else frames - first
-        positions = np.minimum(np.maximum(positions, 0), len(self.frames) - 1)
-        return self._rows_at(positions) if (self.frames[positions] == frames).all() else None
+        are_there = self.frames.take(positions, mode="clip") == frames
+        return self._rows_at(positions) if are_there.all() else None
 
     def _rows_at(self, positions: Numbers) -> NDArray[Any]:
         return self._table.take(positions)

@@ -209,10 +209,13 @@ class NativeReading(Segments):
         )
         if not (placed or stacked):
             return range(count)
-        threads, left = threads_for(total * count), []
+        places, left = _places(self._delivery.rows, batch.positions), []
+        is_spans = type(places) is not range and places.ndim > 1
+        # A span costs what its bytes do.
+        spanned = int(places[:, 1].sum()) * row_at(batch.rows, count - 1).length if is_spans else 0
+        threads = threads_for(total * count + spanned)
         tiles = None if cache is None or total > MOST_CACHED_BYTES else cache.native
         if placed:
-            places = _places(self._delivery.rows, batch.positions)
             left = _shared((*fixed, tuple(placed), tiles), batch.rows, places, threads)
         if stacked:
             left += _shared((*fixed, tuple(stacked), tiles), batch.rows, range(count), threads)

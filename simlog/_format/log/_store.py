@@ -30,6 +30,7 @@ from simlog._format.journal import (
     row_bytes,
     segment_name,
     segment_size,
+    stored_plan,
 )
 from simlog._format.log._appending import TileAppender
 from simlog._format.log._fetching import fetch_ahead
@@ -54,7 +55,7 @@ from simlog._model import (
     Wanted,
 )
 from simlog._storage import Disk, Storage, in_order
-from simlog.errors import CorruptSceneError
+from simlog.errors import CorruptSceneError, Malformed
 from simlog.proto import scene_pb2
 
 _MANY_FRAMES = 16  # From here on, NumPy finds the frames' rows more quickly than a loop.
@@ -200,6 +201,15 @@ class LogStore(Store):
                 result.append(forms)
                 segments.make_room()
         return result
+
+    def usual_form(self, frame: int, name: str) -> Form | None:
+        with self.lock, contextlib.suppress(Malformed):
+            found = self.catalog.resolve(frame)
+            if found and (leaf := found[0].leaves.get(name)):
+                (view, rows), (write, node) = found, leaf
+                shapes = self.catalog.usual_shapes[rows[write].structure]
+                return stored_plan(view.layouts[write], shapes).forms[node.index]
+        return None
 
     def tile(self, frame: int, name: str) -> Shape | None:
         return self.consistently(lambda: self._tile(frame, name))

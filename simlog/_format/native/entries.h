@@ -69,14 +69,20 @@ static bool is_small(const Row *row) {
            !(row->offset >> 62);
 }
 
+static uint64_t span_end(const Reader *reader, int64_t index) {
+    const Row *row = &reader->rows[index];
+    return row->offset + row->length * (uint64_t)span_of(reader, index).count;
+}
+
 /* One system call for a run of small writes costs less than one for each record. */
 static void read_ahead(Reader *reader, int64_t index) {
     const Row *row = &reader->rows[index];
-    uint64_t start = row->offset - row->blocks, end = row->offset + row->length;
-    if (!is_small(row) || (start >= reader->window_start && end <= reader->window_end)) return;
+    uint64_t start = row->offset - row->blocks, end = span_end(reader, index);
+    if (!is_small(row) || end - start > 2 * WINDOW_BYTES) return;
+    if (start >= reader->window_start && end <= reader->window_end) return;
     while (++index < reader->count && is_small(++row) && row->offset >= end &&
-           row->offset - end <= SMALL_WRITE && end - start < WINDOW_BYTES)
-        end = row->offset + row->length;
+           row->offset - end <= SMALL_WRITE && span_end(reader, index) - start <= 2 * WINDOW_BYTES)
+        end = span_end(reader, index);
     load_window(reader, start, end);
 }
 

@@ -342,7 +342,7 @@ static bool read_packs(Reader *reader, Write *write, Row row, Span span) {
 static bool read_write(Reader *reader, Write *write, int64_t index) {
     const Row *row = &reader->rows[index];
     Span span = span_of(reader, index);
-    if (span.count == 1) read_ahead(reader, index);
+    read_ahead(reader, index);
     if (!row->blocks || span.count > 1) return read_packs(reader, write, *row, span);
     uint32_t seal = entry_seal(reader->marker, row->offset, row->frame, row->structure);
     if (!load_entry(reader, write, row->offset, row->length, seal)) return false;
