@@ -22,7 +22,7 @@ from simlog._picture._choosing import (
 )
 from simlog._picture._cuts import CutLine, cut_view
 from simlog._picture._facets import Facets, corner_values, oblique, outer_faces, section, surface
-from simlog._picture._field import AT_ONCE, Field, Picks, edges_around
+from simlog._picture._field import Field, edges_around, first_fault
 from simlog._picture._grids import (
     CurvedPlaneView,
     PlaneView,
@@ -30,14 +30,13 @@ from simlog._picture._grids import (
     grid_view,
     grid_views,
     history_image,
-    image_of,
     position_text,
     ruler_of,
 )
 from simlog._picture._labels import holds_labels
 from simlog._picture._merit import merit, wholes
 from simlog._picture._meshes import MeshField, MeshSeries, MeshView
-from simlog._picture._missing import as_gaps, faults, first_fault, present
+from simlog._picture._missing import as_gaps, faults, present
 from simlog._picture._particles import (
     ParticleView,
     colours_of,

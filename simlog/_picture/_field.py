@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Axis, as_numbers, slabs
+from simlog._model import Axis, Survey, as_numbers, slabs
 from simlog._picture._cells import Cells
 from simlog._picture._choosing import arrow_directions
 from simlog._picture._missing import faults
@@ -146,6 +146,17 @@ class Field:
                 index = int(np.abs(self.centres(name) - other.centres(name)[index]).argmin())
             found[name] = min(index, size - 1)
         return found
+
+
+def first_fault(survey: Survey, name: str, frame: int) -> tuple[tuple[int, ...], Any] | None:
+    """The index and the value of a stored leaf's first fault, as `verify` names it."""
+    leaf = survey.describe(name, frame)
+    for picks in slabs(leaf.shape, AT_ONCE):
+        values = survey.read_region(leaf, frame, picks)
+        if (bad := faults(values)).any():
+            index = np.unravel_index(bad.argmax(), bad.shape)
+            return tuple(pick[n] for pick, n in zip(picks, index, strict=True)), values[index]
+    return None
 
 
 def magnitudes(entries: NDArray[Any]) -> NDArray[Any]:

@@ -99,7 +99,7 @@ class PlaneView(FieldView):
     def image(self, window: Window, pixels: Pixels) -> Image | None:
         """None if the window shows no cell."""
         edges = self.field.edges(self.across), self.field.edges(self.up)
-        return image_of(self.plane, *edges, window, pixels)
+        return _image_of(self.plane, *edges, window, pixels)
 
     def pick(self, point: Sequence[float]) -> dict[str, int] | None:
         """The cell under a point."""
@@ -228,7 +228,7 @@ def _sampling(
     return cells, starts, (float(edges[0]), float(edges[-1]))
 
 
-def image_of(
+def _image_of(
     plane: Plane, across: NDArray[Any], up: NDArray[Any], window: Window, pixels: Pixels
 ) -> Image | None:
     """It reads a strip at a time. `across` and `up` are the cells' edges."""
@@ -267,7 +267,7 @@ def history_image(
         each = [row(curves[n], columns) for n in rows]
         return np.ma.stack(each) if any(map(np.ma.is_masked, each)) else np.stack(each)
 
-    return image_of(plane, across, up, window, pixels)
+    return _image_of(plane, across, up, window, pixels)
 
 
 def _resampled(curve: CurveView, across: NDArray[Any]) -> NDArray[Any]:

@@ -49,17 +49,14 @@ def cuts(field: RunField, question: Question) -> dict[str, int]:
 
 def _focus(field: RunField) -> dict[str, int]:
     run, key = field.recording, ("focus", field.panel.name, field.part, field.base is None)
-    is_held = field.hold()
-    if not is_held and run.ranges(field.panel.name, [field.frame])[0, 2]:
-        return field.first_fault() or {}
-    if not is_held and field.panel.kind != "volume":
+    is_large, is_volume = not field.hold(), field.panel.kind == "volume"
+    is_sound = is_large and not run.ranges(field.panel.name, [field.frame])[0, 2]
+    if is_sound and not is_volume:  # A batch, say, moves only for a fault.
         return {}
     # Slices stay where they first were while that shows nearly as much.
     first = run.keep(key, lambda: _picture.focus(field, {}))
-    if field.leaf.size > _MOST_PROJECTED:  # It would be read whole for each frame.
+    if is_sound and field.leaf.size > _MOST_PROJECTED:  # It would be read whole for each frame.
         return first
-    if is_held:
-        return _picture.focus(field, {}, first)
     return run.keep((key, *field.versions), lambda: _picture.focus(field, {}, first))
 
 

@@ -83,8 +83,8 @@ def _pinned(field: RunField, question: Question) -> dict[str, float] | None:
     """Where to mark the pin, by the names of the tiles' axes."""
     try:
         return kind_of(field).place(field, cell_of(field, question.pin)) if question.pin else None
-    except SimlogError:  # Its history says why. On a mesh, a blow-up may have left a hole there.
-        return {name: position for name, position, *_ in question.pin} if field.leaf.mesh else None
+    except SimlogError:  # Its history says why.
+        return None
 
 
 def _scale(
@@ -115,34 +115,34 @@ def _tiles(runs: ShownRuns, field: RunField, first: RunField, at: Mapping[str, i
         tiles = [curve_tile(cut_of(field, at, question), question)]
     else:
         tiles = kind_of(field).tiles(field, at, question)
-    shown = [field.panel.name, *filter(None, [question.colour] if not field.base else [])]
+    frames = {field.panel.name: field.frame}
+    if question.colour in run.names and not field.base:
+        leaf = run.panel(question.colour).leaves[0]
+        frames[question.colour] = run.survey.frame_with(leaf, field.frame)
     for name in () if field.base else question.over:
         try:
             is_own = name == field.panel.name
             other = field if is_own else run_field(run, name, runs.current(run, name))
             for tile in tiles[:3]:
                 _overlay(tile, field, at, other)
-            shown.append(name)
+            frames[name] = other.frame
         except SimlogError as error:
             tiles[0].remark(str(error))
-    tiles[0].note = ", ".join(filter(None, [_moments(runs, field, shown), tiles[0].note]))
+    tiles[0].note = ", ".join(filter(None, [_moments(runs, field, frames), tiles[0].note]))
     return tiles
 
 
-def _moments(runs: ShownRuns, field: RunField, names: list[str]) -> str:
+def _moments(runs: ShownRuns, field: RunField, frames: Mapping[str, int]) -> str:
     """The times of the leaves in a picture, unless all are of the timeline's."""
     run = field.recording
-    frames = {
-        name: field.frame if name == field.panel.name else runs.current(run, name)
-        for name in names
-        if name in run.names and not run.panel(name).is_static
+    moments = {
+        name: runs.moment(run, frame)
+        for name, frame in frames.items()
+        if not run.panel(name).is_static
     }
-    if colour := runs.question.colour in frames and runs.question.colour:
-        frames[colour] = run.survey.frame_with(run.panel(colour).leaves[0], field.frame)
-    moments = {name: runs.moment(run, frame) for name, frame in frames.items()}
-    if len({*moments.values()}) > 1 or (frames and field.panel.is_static):
+    if len({*moments.values()}) > 1 or (moments and field.panel.is_static):
         return ", ".join(f"{name} at {moment}" for name, moment in moments.items())
-    return runs.when(run, field.frame) if frames else ""
+    return runs.when(run, field.frame) if moments else ""
 
 
 def _overlay(tile: Tile, field: RunField, at: Mapping[str, int], other: RunField) -> None:

@@ -68,7 +68,8 @@ export function drawCaption(context, { column, view, box, plot }, runs) {
     };
     pen.write(runs[column.run] + (column.difference ? " − base" : ""), ink, { width: 11, draw });
   }
-  pen.write(plot?.tile.note ?? "", muted);
+  // Remark by remark, so that it is the last ones that lack room.
+  for (const remark of plot?.tile.note.split(/(?<=,) /) ?? []) pen.write(remark, muted);
   if (!plot?.isChart) return;
   for (const line of new Map(plot.tile.lines.map((one) => [one.label, one])).values()) {
     /** @type {(x: number, y: number) => void} */
