@@ -202,14 +202,18 @@ def _arranged(fields: Sequence[Field], arrays: Arrays) -> Arrays:
     return found
 
 
-def _blanked(fields: Sequence[Field], arrays: Arrays) -> Arrays:
-    """With the mark of the cells that VTK is to hide. It hides them in all arrays at once."""
-    own = [one for one in fields if one.column.name in arrays]
-    values = [one for one in own if one.description.purpose == "values"]
-    if not values or not all(one.column.can_miss for one in values):
-        return _arranged(own, arrays)
-    hidden = np.all([one.missing(arrays) for one in values], axis=0)
-    return _arranged(own, arrays) | {_GHOSTS: hidden}
+def _missing(fields: Sequence[Field], arrays: Arrays) -> NDArray[np.bool] | None:
+    """Where all of them are missing, since VTK hides a cell in all arrays at once.
+
+    None if none of them holds values.
+    """
+    values = [one for one in fields if one.description.purpose == "values"]
+    each = [one.missing(arrays) for one in values if one.column.name in arrays]
+    return np.all(each, axis=0) if each else None
+
+
+def _ghosts(hidden: NDArray[np.bool] | None) -> Arrays:
+    return {} if hidden is None or not hidden.any() else {_GHOSTS: hidden}
 
 
 def _by_channel(one: Field, array: NDArray[Any]) -> Arrays:
@@ -241,7 +245,8 @@ def _rows(arrays: Arrays, axes: int) -> Arrays:
 def _step(file: DataSetFile, found: Columns, subject: Subject, arrays: Arrays, frame: int) -> str:
     """Write one frame of a collection. Returns the file's suffix."""
     if isinstance(subject, Grid):
-        return _grid(file, found, subject, _blanked(subject.fields, arrays), frame)
+        fields = _arranged(subject.fields, arrays) | _ghosts(_missing(subject.fields, arrays))
+        return _grid(file, found, subject, fields, frame)
     if isinstance(subject, MeshWithFields):
         return _unstructured(file, found, subject, arrays, frame)
     if subject is None:
@@ -328,14 +333,17 @@ def _points(points: NDArray[Any]) -> Arrays:
 def _unstructured(
     file: DataSetFile, found: Columns, subject: MeshWithFields, arrays: Arrays, frame: int
 ) -> str:
-    def on(centering: str) -> Arrays:
-        fields = [one for one in subject.fields if one.description.centering == centering]
-        return _rows(_blanked(fields, arrays), 1)
-
+    at_nodes, in_cells = (
+        [one for one in subject.fields if one.description.centering == centering]
+        for centering in ("node", "cell")
+    )
     points, cells, cell_type = found.survey.read_mesh(subject.mesh, frame)
+    hidden = _missing(in_cells, arrays)
+    if (nodes := _missing(at_nodes, arrays)) is not None:  # ParaView hides no node of a mesh.
+        hidden = np.logical_and(nodes[cells].any(axis=1), True if hidden is None else hidden)
     sections = {
-        "PointData": on("node"),
-        "CellData": on("cell"),
+        "PointData": _rows(_arranged(at_nodes, arrays), 1),
+        "CellData": _rows(_arranged(in_cells, arrays) | _ghosts(hidden), 1),
         "Points": _points(points),
         "Cells": {
             "connectivity": cells.ravel(),

@@ -10,6 +10,7 @@ import skfem
 import xarray as xr
 from skfem.io.meshio import to_meshio
 from vtkmodules.util.numpy_support import vtk_to_numpy
+from vtkmodules.vtkCommonDataModel import vtkDataSetAttributes
 from vtkmodules.vtkFiltersVerdict import vtkCellSizeFilter
 from vtkmodules.vtkIOXML import vtkXMLGenericDataObjectReader
 
@@ -91,6 +92,15 @@ def test_a_chosen_field_takes_its_static_mesh_along_with_components_in_order(rec
     assert back.point_data["s.v"].tolist() == [[1, 0, 0], [3, 2, 0], [5, 4, 0], [7, 6, 0]]
     assert back.point_data["s.c_predator"].ravel().tolist() == [1, 3, 5, 7]
     assert back.cell_data["s.stress"][0][0].tolist() == [3, 2, 0, 1, 0, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("u", [[1.0, -9], [1.0, 1, 1, -9]], ids=["cells", "nodes"])
+def test_cells_with_a_missing_value_are_hidden(record, export, read_vtk, u):
+    square = {"p": SQUARE["p"], "t": np.array([[0, 1, 2], [0, 2, 3]])}
+    said = {"u": {"mesh": TRIANGLES, "fill_value": -9}}
+    path = export(record([{"u": np.array(u)}], static=square, annotations=said))
+    hidden = vtkDataSetAttributes.HIDDENCELL
+    assert read_vtk(files(path, "mesh")[0])["vtkGhostType"].tolist() == [0, hidden]
 
 
 def test_a_mesh_holds_until_it_is_written_again(record, export):
