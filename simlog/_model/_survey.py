@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from simlog._model._extremes import extremes, ordinary
 from simlog._model._inventory import Inventory
-from simlog._model._leaves import Shape
+from simlog._model._leaves import Shape, Stored
 from simlog._model._meaning import (
     Declared,
     Description,
@@ -47,6 +47,7 @@ class Survey(Inventory):
     def __init__(self, source: Source, declared: Declared | None = None) -> None:
         super().__init__(source, declared)
         self._last_read: dict[str, tuple[int, NDArray[Any]]] = {}
+        self._held: dict[str, tuple[int, Stored]] = {}
         self._lands: dict[str, Land | None] = {}
 
     def with_dims(self, name: str, dims: Sequence[str]) -> "Survey":
@@ -124,7 +125,15 @@ class Survey(Inventory):
         faces = self._read_part(name, frame, Region(tuple(shape), tuple(picks)))
         return faces.take(lower, axis) / 2 + faces.take(lower + 1, axis) / 2
 
+    def hold(self, name: str, frame: int, stored: Stored) -> None:
+        """Take a leaf that was read among many frames, in place of the one that was held before."""
+        self._held[name], self._last_forms[name] = (frame, stored), (frame, stored.form)
+
     def _read_part(self, name: str, frame: int, region: Region) -> NDArray[Any]:
+        held_frame, found = self._held.get(name, (None, None))
+        if found is not None and held_frame == frame and region.suits(found.form):
+            values = take(found.array, region.picks)
+            return self.masked(name, [frame], values[None], region.picks)[0, ...]
         found = self.source.read([frame], [Wanted(name, None, region)])[name, 0]
         if not region.suits(found.form):
             raise InputError(

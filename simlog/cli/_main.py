@@ -23,7 +23,7 @@ _COMMANDS = {
     "compact": "Free the room of rewound, replaced or unwanted frames.",
     "diff": "Find where two runs part.",
     "view": "Play, probe and compare runs in a browser.",
-    "render": "Draw frames as a PNG sheet or a GIF.",
+    "render": "Draw frames as a sheet or a film.",
     "convert": "Convert between stores, and to and from other formats.",
     "board": "Serve the summaries with TensorBoard.",
 }

@@ -189,7 +189,10 @@ def _colormap(name: str) -> str:
 @click.argument("scene")
 @click.argument("leaves", nargs=-1, metavar="[LEAF]...")
 @click.option(
-    "-o", "--output", metavar="FILE", help="A .png, .gif or .mp4. Default: <scene's name>.png."
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="A .png, .pdf, .svg, .gif or .mp4. Default: <scene's name>.png.",
 )
 @click.option("--against", metavar="TRUTH", help="Draw SCENE, this run and the error on one scale.")
 @click.option(
@@ -214,7 +217,7 @@ def _colormap(name: str) -> str:
 @reading_options
 @storage_option
 def render(scene: str, leaves: tuple[str, ...], output: str | None, **options: Any) -> None:
-    """Draw leaves of SCENE as a labelled sheet of frames (PNG), or as a film (GIF or MP4).
+    """Draw leaves of SCENE as a labelled sheet of frames (PNG, PDF, SVG), or a film (GIF, MP4).
 
     Fields in 1D are shown against time, volumes as three slices, vectors as magnitude and arrows,
     fields on their meshes, and other arrays of shape (n, 2) or (n, 3) as particles. Each leaf has

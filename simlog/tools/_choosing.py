@@ -5,15 +5,15 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from simlog._model import STATIC, Survey, axis_names, covers, names_positions
-from simlog._picture import domain_of
+from simlog import _picture
+from simlog._model import Survey, covers
 from simlog.errors import InputError, MissingDataError, suggest
 from simlog.scene import Run, source_of
 from simlog.tools._options import refusal, require_named
 from simlog.tools._report import Notice, warn
 from simlog.tools._subjects import Origin, Subject, subject_of
 
-_MOST_CHOSEN, _SMALLEST_CHOSEN = 6, 8
+_MOST_CHOSEN = 6
 
 
 class NotDrawn(Notice):
@@ -26,31 +26,6 @@ def _given(values: Mapping[str, Any], name: str) -> Any:
     return values[max(keys, key=len)] if keys else None
 
 
-def _with_dims(origin: Origin, name: str, dims: Sequence[str] | None) -> Origin:
-    """The run, with these names for the axes of a leaf."""
-    if dims is None:
-        return origin
-    survey = origin.survey
-    declared = dict(survey.source.declared())
-    for stored in (name,) if survey.has_leaf(name) else survey.describe(name).leaves:
-        said: dict[str, Any] = {
-            "dims": axis_names(survey.typical_form(stored).shape, dims, repr(name))
-        }
-        if sorted(survey.annotation(stored).dims or ()) == sorted(dims):
-            axes = survey.describe(stored).axes  # Bounds stay with their names.
-            said["bounds"] = {axis.name: axis.bounds for axis in axes if axis.bounds}
-        declared[stored] = {**declared.get(stored, {}), **said}
-    return origin._replace(survey=Survey(survey.source, declared))
-
-
-def _wholes(survey: Survey) -> dict[str, str]:
-    """By stored leaf, the vector or the masked array that it is the numbers of."""
-    owners = {name.rpartition(".")[0] for name in survey.leaves}
-    arrays = {survey.said.main_leaf(owner): owner for owner in owners}
-    vectors = {leaf: name for name, vector in survey.vectors.items() for leaf in vector.leaves}
-    return {leaf: owner for leaf, owner in arrays.items() if leaf} | vectors
-
-
 def choose_subjects(
     scene: Run,
     roots: Sequence[str],
@@ -60,7 +35,10 @@ def choose_subjects(
 ) -> list[Subject]:
     origin = Origin(Survey(source_of(scene)))
     surveys = [one.survey for one in (truth, origin) if one]
-    common, wholes = {*surveys[0].leaves, *_wholes(surveys[0]).values()}, _wholes(origin.survey)
+    common, wholes = (
+        {*surveys[0].leaves, *_picture.wholes(surveys[0]).values()},
+        _picture.wholes(origin.survey),
+    )
     names = dict.fromkeys(
         name for name in (*origin.survey.leaves, *wholes.values()) if name in common
     )
@@ -83,10 +61,11 @@ def choose_subjects(
     errors = [f"{name}.error" for name in (*names, *parts) if truth]
     for keyword, values in by_leaf.items():
         require_named(keyword, filter(None, values), [*names, *parts, *errors], scene.path + where)
-    domain = {key: ends for survey in surveys for key, ends in domain_of(survey).items()}
+    domain = {key: ends for survey in surveys for key, ends in _picture.domain_of(survey).items()}
 
     def subject(name: str) -> Subject:
-        ours = _with_dims(origin, name, _given(by_leaf["dims"], name))
+        dims = _given(by_leaf["dims"], name)
+        ours = origin if dims is None else Origin(origin.survey.with_dims(name, dims))
         found = subject_of(name, ours, truth, cuts, domain)
         if truth and found.is_bare:
             raise InputError(f"{name!r} is part of a mesh. Name a field on it, to compare that.")
@@ -137,37 +116,19 @@ def _roles(subject: Subject, channel: str | None, by_leaf: dict[str, Any]) -> li
 
 
 def _best(subjects: list[Subject]) -> list[Subject]:
-    """Pictures before curves, and curves before numbers."""
-
-    def rank(subject: Subject) -> int:
-        leaf = subject.leaf
-        if subject.is_bare:
-            return 2
-        if leaf.purpose != "values":
-            return 4
-        if subject.kind == "number" or (leaf.size < _SMALLEST_CHOSEN and not leaf.mesh):
-            return 3
-        if subject.frames == [STATIC]:
-            return 2
-        # A list of masses is no curve, and beside particles that is the likelier meaning.
-        return int(
-            subject.kind == "line" and not leaf.mesh and (leaf.guessed or "x" not in leaf.dims)
-        )
-
+    """Those of the best kind that the run has, in the run's order."""
     # A mesh is seen in its fields. If it has none, one of its two leaves does for both.
     on_mesh = {one.leaf.mesh: one for one in sorted(subjects, key=lambda one: not one.is_bare)}
     subjects = [one for one in subjects if not one.is_bare or on_mesh[one.leaf.mesh] is one]
-    least = min(map(rank, subjects))
-    best = [one for one in subjects if rank(one) == least]
-    # The particles' velocities have the shape of their positions.
-    placed = [one for one in best if one.kind == "particles" and names_positions(one.name)]
-    best = [one for one in best if one.kind != "particles" or one in placed or not placed]
+    merits = {one: _picture.merit(one.origin.survey, one.leaf, one.kind) for one in subjects}
+    ranked = sorted(subjects, key=merits.__getitem__, reverse=True)[:_MOST_CHOSEN]
+    best = [one for one in subjects if one in ranked and merits[one] >= int(merits[ranked[0]])]
     others = [
         repr(one.name)
         for one in subjects
-        if one not in best[:_MOST_CHOSEN] and one.leaf.purpose in ("values", "mesh")
+        if one not in best and one.leaf.purpose in ("values", "mesh")
     ]
     if others:
         more = f" and {len(others) - 8} more" if len(others) > 8 else ""
         warn(f"not drawn unless you name them: {', '.join(others[:8])}{more}", NotDrawn)
-    return best[:_MOST_CHOSEN]
+    return best

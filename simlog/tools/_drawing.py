@@ -2,6 +2,7 @@
 
 import bisect
 import io
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,13 +12,16 @@ from matplotlib import font_manager, style, ticker
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from numpy.typing import NDArray
 from PIL import Image, PngImagePlugin
 
-from simlog._model import XYZ, printable, shortened, spread
+from simlog._model import STATIC, XYZ, printable, shortened, spread
 from simlog._picture import (
+    LABELS,
     CurveView,
     FieldView,
     Scale,
+    date_ticks,
     edges_around,
     faults,
     finite_range,
@@ -43,7 +47,11 @@ from simlog.tools._painting import (
 _FONT = "DejaVu Sans"
 _STYLE = {
     "text.parse_math": False,  # A leaf may be called "$x$".
-    "font.family": _FONT,
+    "font.family": [_FONT, "sans-serif"],
+    # Text stays text, which can be found and edited.
+    "pdf.fonttype": 42,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "simlog",  # The same picture is the same file.
     "font.size": 8.5,
     "text.color": INK,
     "axes.edgecolor": RULE,
@@ -56,6 +64,8 @@ _STYLE = {
         ("major.pad", 2),
     )},
 }  # fmt: skip
+# The frame in which a leaf was written, and its views. None before its first.
+_Moment = tuple[int, Sequence[FieldView] | None]
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -70,6 +80,8 @@ def _plain(text: str, length: int = 80) -> str:
 
 def _marks(scale: Scale) -> tuple[Any, list[str]]:
     """Ticks as fractions of a scale. Matplotlib's own overflow on a run that has blown up."""
+    if scale.colormap == LABELS:  # Without classes, the values take the colours in turn.
+        return scale.fractions(np.array(scale.classes)), [f"{one:.12g}" for one in scale.classes]
     if scale.linear is not None and (marks := _decades(scale)):
         return scale.fractions(np.array(list(marks))), list(marks.values())
     reach, span = max(-scale.low, scale.high), scale.high - scale.low
@@ -194,9 +206,11 @@ class Picture:
             if clips:  # A point at the end says that values go on.
                 y = [end, end + (tip if end else -tip), end]
                 axes.fill([0, 0.5, 1], y, color=ramp[-1 + end, 0] / 255, lw=0, clip_on=False)
-        axes.set(xlim=(0, 1), ylim=(0, 1))
+        places, texts = _marks(block.scale)
+        # Of distinct colours, only those show that stand for a value.
+        axes.set(xlim=(0, 1), ylim=(0, places[-1] + places[0] if block.scale.classes else 1))
         axes.set_xticks([])
-        axes.set_yticks(*_marks(block.scale))
+        axes.set_yticks(places, texts)
         axes.yaxis.set(ticks_position="right", label_position="right")
         if block.subject.kind != "particles" or block.subject.role == "error":
             axes.set_ylabel(_plain(block.subject.leaf.units or "", 20), labelpad=4)
@@ -206,15 +220,13 @@ class Picture:
         clock = np.array([self.times.by_frame.get(frame) for frame in block.frames], float)
         timed = bool(np.isfinite(clock).all() and (np.diff(clock) > 0).all())
         clock = clock if timed else np.array(block.frames, float)
-        label, edges = self.times.label if timed else "frame", edges_around(clock)
-        is_number = block.subject.kind == "number"
-        if not timed:
-            (axes.xaxis if is_number else axes.yaxis).get_major_locator().set_params(integer=True)
+        edges, is_number = edges_around(clock), block.subject.kind == "number"
+        self._mark_time(axes.xaxis if is_number else axes.yaxis, clock if timed else None)
         (columns, rows), (left, right) = pixels_of(axes), block.views[0].extent[0]
         shape = (len(clock), 1 if is_number else columns)
         table, filled = np.ma.masked_all(shape), np.zeros(shape, bool)
-        for row, frame in enumerate(block.frames):
-            for view in block.subject.views(frame):
+        for row, views in enumerate(block.subject.views(block.frames)):
+            for view in views:
                 part, values = slice(None), view.values()
                 if isinstance(view, CurveView):
                     ends = (np.array(view.x.ends) - left) / (right - left) * columns
@@ -226,7 +238,7 @@ class Picture:
                 table[row, part], filled[row, part] = values, True
             self.advance()
         if is_number:
-            axes.set(xlabel=label, xlim=edges[[0, -1]])
+            axes.set(xlim=edges[[0, -1]])
             there = filled[:, 0]
             curve(axes, clock[there], block.scale, table[there, 0], "." if len(clock) < 40 else "")
             return
@@ -234,8 +246,22 @@ class Picture:
         table = fitted(table, [starts, np.arange(columns)])
         rgb = colours(block.scale, table)
         rgb[~np.logical_or.reduceat(filled, starts)] = 255
-        axes.set(ylabel=label, xlim=(left, right), ylim=edges[[0, -1]])
+        axes.set(xlim=(left, right), ylim=edges[[0, -1]])
         image(axes, rgb, faults(table), (left, right, *edges[[0, -1]]))
+
+    def _mark_time(self, axis: Any, times: NDArray[Any] | None) -> None:
+        """Without `times`, it counts frames."""
+        units = self.times.units
+        if times is None:
+            axis.get_major_locator().set_params(integer=True)
+            axis.set_label_text("frame")
+            return
+        axis.set_label_text(_plain(self.times.label))
+        if units and units.has_dates:
+            ticks, start = date_ticks(units, (times[0], times[-1]), 8)
+            if ticks:
+                axis.set_ticks(*zip(*ticks, strict=True))
+                axis.set_label_text(f"time {start}".strip())
 
     def pixels(self) -> Image.Image:
         return Image.fromarray(np.asarray(self.canvas.buffer_rgba())).convert("RGB")
@@ -277,21 +303,24 @@ def styled() -> Any:
     return style.context(["default", _STYLE])
 
 
-def sheet(picture: Picture, blocks: Sequence[LeafBlock]) -> bytes:
-    """A PNG file."""
+def sheet(picture: Picture, blocks: Sequence[LeafBlock], suffix: str) -> bytes:
+    """A PNG, PDF or SVG file."""
     for block in blocks:
         cells = picture.furnish(block)
         if block.history:
             picture.history(block, cells[0][1])
             continue
-        for frame in block.frames:
-            shown = block.subject.views(frame)
+        for frame, shown in zip(block.frames, block.subject.views(block.frames), strict=True):
             for cell, axes in cells:
                 if cell.frame == frame:
                     _show(axes, block, cell, shown)
             picture.advance()
-    picture.canvas.draw()
     file = io.BytesIO()
+    if suffix != ".png":
+        undated = {"CreationDate" if suffix == ".pdf" else "Date": None}
+        picture.figure.savefig(file, format=suffix[1:], metadata={"Creator": "simlog", **undated})
+        return file.getvalue()
+    picture.canvas.draw()
     info = PngImagePlugin.PngInfo()
     info.add_text("Software", "simlog")  # By this the command knows a picture that it may replace.
     picture.pixels().save(file, "PNG", pnginfo=info)
@@ -309,18 +338,16 @@ def film(
     picture.canvas.draw()
     background = picture.canvas.copy_from_bbox(picture.figure.bbox)
 
-    def draw(frame: int) -> Image.Image:
+    def draw(frame: int, moments: Sequence[_Moment]) -> Image.Image:
         picture.canvas.restore_region(background)
         place = (MARGIN + LEFT, MARGIN + 0.39)
         artists = [picture.text(*place, picture.times.caption(frame), size=9, color=FAINT)]
-        for block, own in zip(blocks, cells, strict=True):
+        for block, own, (written, shown) in zip(blocks, cells, moments, strict=True):
             if block.history:
                 artists.append(_cursor(own[0][1], frame, picture.times))
                 continue
-            written = block.frames[: bisect.bisect_right(block.frames, frame)]
-            shown = block.subject.views(written[-1]) if written else None
-            is_earlier = block.lags and written and written[-1] != frame
-            notes = [f"as of {picture.times.caption(written[-1])}"] if is_earlier else []
+            is_earlier = block.lags and shown is not None and written != frame
+            notes = [f"as of {picture.times.caption(written)}"] if is_earlier else []
             for cell, axes in own:
                 artists += _show(axes, block, cell, shown, [] if cell.view else notes)
         for artist in artists:
@@ -328,17 +355,27 @@ def film(
             artist.remove()
         return picture.pixels()
 
-    def images() -> Iterator[Image.Image]:
-        for frame in frames:
-            yield draw(frame)
-            picture.advance()
+    def images(some: Sequence[int], advance: Callable[[], Any]) -> Iterator[Image.Image]:
+        for frame, *moments in zip(some, *(_moments(block, some) for block in blocks), strict=True):
+            yield draw(frame, moments)
+            advance()
 
     if suffix == ".mp4":
-        return _films.mp4(images(), fps)
+        return _films.mp4(images(frames, picture.advance), fps)
     maps = sorted({block.scale.colormap for block in blocks if block.is_coloured})
-    return _films.gif(images(), fps, list(map(draw, spread(frames, 3))), maps)
+    samples = list(images(spread(frames, 3), int))
+    return _films.gif(images(frames, picture.advance), fps, samples, maps)
+
+
+def _moments(block: LeafBlock, frames: Sequence[int]) -> Iterator[_Moment]:
+    """For each frame of a film, the leaf as it was last written."""
+    counts = [0 if block.history else bisect.bisect_right(block.frames, one) for one in frames]
+    views = block.subject.views([block.frames[n - 1] for n in dict.fromkeys(counts) if n])
+    for count, same in itertools.groupby(counts):
+        moment = (block.frames[count - 1], next(views)) if count else (STATIC, None)
+        yield from (moment for _ in same)
 
 
 def _cursor(axes: Any, frame: int, times: Times) -> Any:
-    now = frame if axes.get_xlabel() == "frame" else times.by_frame.get(frame)
-    return axes.axvline(math.nan if now is None else now, color=INK, linewidth=0.8)
+    now = frame if axes.get_xlabel() == "frame" else times.by_frame.get(frame, math.nan)
+    return axes.axvline(now, color=INK, linewidth=0.8)

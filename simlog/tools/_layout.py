@@ -1,5 +1,6 @@
 """Plans a picture: each leaf's one colour scale and extents, and where its panels go."""
 
+import math
 import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
@@ -8,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simlog._model import Interval, TimeUnits, counted
+from simlog._model import STATIC, Interval, Source, TimeUnits, counted
 from simlog._picture import (
     DIVERGING,
+    LABELS,
     SEQUENTIAL,
     FieldView,
     MeshView,
@@ -19,6 +21,8 @@ from simlog._picture import (
     ValueRange,
     Window,
     healthy_range,
+    holds_labels,
+    time_text,
 )
 from simlog.tools._options import refusal
 from simlog.tools._subjects import Subject
@@ -35,8 +39,9 @@ _ERRORS = "Reds"
 
 
 class Times(NamedTuple):
-    by_frame: Mapping[int, float | None]
+    by_frame: Mapping[int, float]  # NaN where a frame has none
     units: TimeUnits | None
+    step: float  # the least between two that are shown
 
     @property
     def label(self) -> str:
@@ -45,11 +50,10 @@ class Times(NamedTuple):
     def caption(self, frame: int) -> str:
         if frame not in self.by_frame:
             return "static"
-        if (time := self.by_frame[frame]) is None:
+        if math.isnan(time := self.by_frame[frame]):
             return f"frame {frame}"
-        if self.units and self.units.has_dates:
-            return f"frame {frame},  {self.units.show(time)}"
-        return f"frame {frame},  t = {time:.5g} {self.units.text if self.units else ''}".rstrip()
+        name = "" if self.units and self.units.has_dates else "t = "
+        return f"frame {frame},  {name}{time_text(time, self.units, self.step)}"
 
 
 class Framing(NamedTuple):
@@ -116,6 +120,13 @@ class LeafBlock:
         return not self.subject.is_bare and kind != "number" and (kind != "line" or self.history)
 
 
+def times_of(source: Source, blocks: Sequence[LeafBlock]) -> Times:
+    frames = sorted({frame for block in blocks for frame in block.frames} - {STATIC})
+    by_frame = dict(zip(source.frames().tolist(), source.times().tolist(), strict=True))
+    steps = np.diff(np.unique([by_frame[frame] for frame in frames]))
+    return Times(by_frame, source.time_units(), float(np.nanmin(steps, initial=math.inf)))
+
+
 def _union(intervals: Sequence[Interval], far: float | None = None) -> Interval:
     """With `far`, less those that have grown so many times larger than is usual."""
     if far:
@@ -126,9 +137,8 @@ def _union(intervals: Sequence[Interval], far: float | None = None) -> Interval:
 def measure(block: LeafBlock, advance: Callable[[], Any]) -> None:
     """Read the block's frames once, to find the scale and the extents that suit all of them."""
     subject, seen, reached = block.subject, [], []
-    block.ranges = ValueRange(log=subject.log)
-    for frame in block.frames:
-        shown = subject.views(frame)
+    block.ranges = ValueRange(log=subject.log, labels=_shows_labels(block))
+    for frame, shown in zip(block.frames, subject.views(block.frames), strict=True):
         values = [view.values() for view in shown]
         if views := list(map(_framing, shown)):
             seen.append(views)
@@ -153,6 +163,16 @@ def measure(block: LeafBlock, advance: Callable[[], Any]) -> None:
     block.beyond = [_union(ends) for view in zip(*reached) for ends in zip(*view)]  # noqa: B905
     block.views = block.views or [Framing("", "", (), ((0.0, 1.0), (0.0, 1.0)))]
     _set_scale(block, block.ranges)
+
+
+def _shows_labels(block: LeafBlock) -> bool:
+    """Whether its colours stand for names, such as those of phases."""
+    subject = block.subject
+    name = subject.color_by if subject.kind == "particles" else subject.name
+    if name is None or not block.is_coloured or subject.role == "error":
+        return False
+    origin = subject.truth or subject.origin
+    return origin.survey.has_leaf(name) and holds_labels(origin.survey, name)
 
 
 def _over_all_frames(notes: Sequence[str]) -> str:
@@ -210,6 +230,8 @@ def _head(block: LeafBlock, width: float) -> float:
         notes += ["prediction − truth", f"at most {number(max(-ranges.low, ranges.high))}"]
     if block.scale.linear is not None and not subject.is_bare:
         notes.append("log scale")
+    if block.scale.colormap == LABELS and not block.scale.classes:
+        notes.append(f"labels from {ranges.low:.12g} to {ranges.high:.12g}, colours in turn")
     if ranges.has_missing and block.is_coloured:
         notes.append("grey: missing")
     faults = {"NaN": ranges.has_nan, "infinity": ranges.has_infinity}

@@ -28,6 +28,7 @@ WARNING = "#9a3412"
 ALARM = tuple(part / 255 for part in NAN_COLOUR)
 _LIGHTNESS = (0.3, 0.59, 0.11)
 _BARE = (214, 224, 236)
+_MOST_SHAPES = 5000  # In a PDF or an SVG, more become pixels.
 _ARROWS_ACROSS, _MOST_RINGS, _SPECK = 14, 12, 0.06  # A speck is this many inches across.
 
 
@@ -126,6 +127,7 @@ def _lines(axes: Any, block: LeafBlock, facets: Facets) -> Any:
     inks = FAINT if block.subject.is_bare else colours(block.scale, values[order]) / 255
     width = float(np.clip(30 / math.sqrt(len(facets.values) + 1), 0.6, 2.6))
     lines = LineCollection(pieces[order, :, :2], colors=inks, linewidths=width, capstyle="round")
+    lines.set_rasterized(len(order) > _MOST_SHAPES)
     return axes.add_collection(lines, autolim=False)
 
 
@@ -173,7 +175,11 @@ def _particles(axes: Any, block: LeafBlock, cell: Cell, view: ParticleView) -> l
     some = np.concatenate([usual[~np.isin(usual, rare)], rare, np.flatnonzero(bad)])
     area = np.clip(0.3 * 72**2 * cell.box[2] * cell.box[3] / max(block.most, 1) / 2, 0.5, 20)
     inks = colours(block.scale, values[some]) / 255
-    return [axes.scatter(*view.points[some].T, s=area, c=inks, linewidths=0)]
+    return [
+        axes.scatter(
+            *view.points[some].T, s=area, c=inks, linewidths=0, rasterized=len(some) > _MOST_SHAPES
+        )
+    ]
 
 
 def _strays(axes: Any, block: LeafBlock, cell: Cell, points: NDArray[Any]) -> list[Any]:

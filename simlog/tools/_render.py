@@ -1,6 +1,5 @@
 """`render`: checks its options, chooses the frames of a picture, and has it drawn."""
 
-import contextlib
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -21,7 +20,7 @@ from simlog._model import (
     value_text,
     whole_number,
 )
-from simlog._picture import fixed_scale, palette, present
+from simlog._picture import fixed_scale, frame_ranges, palette, present, telling_frames
 from simlog._storage import Disk, PathLike, is_url
 from simlog.errors import (
     CorruptSceneError,
@@ -38,9 +37,11 @@ from simlog.tools._options import StorageOptions, locate, refusal, suggesting_nu
 from simlog.tools._report import bar, warn
 from simlog.tools._subjects import Origin, Subject
 
-SHEET_FRAMES, FILM_FRAMES, VIDEO_FRAMES, _HISTORY_FRAMES = 6, 150, 600, 1000
+SHEET_FRAMES, FILM_FRAMES, VIDEO_FRAMES, _HISTORY_FRAMES = 6, 150, 600, 2048
 # By suffix, the usual number of frames and the usual resolution.
-_OUTPUTS = {".png": (SHEET_FRAMES, 130), ".gif": (FILM_FRAMES, 90), ".mp4": (VIDEO_FRAMES, 130)}
+_FILMS = {".gif": (FILM_FRAMES, 90), ".mp4": (VIDEO_FRAMES, 130)}
+_SHEETS = {".png": (SHEET_FRAMES, 130), ".pdf": (SHEET_FRAMES, 200), ".svg": (SHEET_FRAMES, 200)}
+_OUTPUTS = _SHEETS | _FILMS
 _MOST_CELLS, _MOST_PIXELS = 400, 1 << 27
 
 
@@ -82,8 +83,8 @@ def render(
             program's file.
         leaves: Leaves or subtrees. By default those that make a picture are chosen, and a warning
             names the rest.
-        output: A local .png for a sheet, or .gif or .mp4 for a film. It is replaced if it exists.
-            An MP4 needs the `video` extra.
+        output: A local .png, .pdf or .svg for a sheet, or .gif or .mp4 for a film. It is replaced
+            if it exists. An MP4 needs the `video` extra.
         against: The true run. Each leaf is then drawn as prediction, truth and error, on one scale.
         by: How frames are matched with those of `against`: by "frame" or by "time". By default by
             time, if all frames of both have one.
@@ -100,7 +101,8 @@ def render(
         color_by: The leaf by which to colour particles.
         title: The heading, instead of the scene's name.
         fps: A film's frames a second, up to 50.
-        dpi: The resolution, from 30 to 600. By default 130, and 90 in a GIF.
+        dpi: The resolution, from 30 to 600. By default 130, 90 in a GIF, and 200 in a PDF or
+            SVG, where only fields and large clouds are pixels.
         layout: For other programs' files, which are read in place as by `Dataset.open`.
         time_axis: Likewise.
         scene_axis: Likewise.
@@ -130,12 +132,14 @@ def render(
     (target,) = locate(None, output)
     suffix = os.path.splitext(output)[1].lower()
     if suffix not in _OUTPUTS or is_url(output):
-        raise InputError(f"The output must be a local .mp4, .png or .gif file, not {output}.")
+        raise InputError(
+            f"The output must be a local .pdf, .svg, .mp4, .png or .gif file, not {output}."
+        )
     if not (folder := Disk(os.path.dirname(target.path))).is_folder():
         raise InputError(f"There is no directory {folder.path} to write the picture in.")
     if not isinstance(title, str | None):
         raise InputTypeError(f"title must be text, not {title!r}.")
-    is_film, selection = suffix != ".png", Selection.checked(None, (), frames)
+    is_film, selection = suffix in _FILMS, Selection.checked(None, (), frames)
     count = None if count is None else whole_number("count", count, 1)
     columns, fps = _within("columns", columns, 1, 40), _within("fps", fps, 1, 50)
     dpi = _OUTPUTS[suffix][1] if dpi is None else _within("dpi", dpi, 30, 600)
@@ -168,16 +172,14 @@ def render(
         total = len(film_frames) + sum(len(block.frames) for block in blocks if block.history)
     if title is None:
         title = " against ".join("/".join(run.path.split("/")[-2:]) for run in (source, *others))
-    times = _layout.Times(
-        dict(zip(source.frames, source.times, strict=True)), source_of(source).time_units()
-    )
+    times = _layout.times_of(source_of(source), blocks)
     with bar(progress, "drawing", total) as steps, _drawing.styled():
         picture = _drawing.Picture(size, dpi, times, steps.update)
         picture.title(title, "" if is_film else _subtitle(source))
         data = (
             _drawing.film(picture, blocks, film_frames, fps, suffix)
             if is_film
-            else _drawing.sheet(picture, blocks)
+            else _drawing.sheet(picture, blocks, suffix)
         )
     folder.replace(os.path.basename(target.path), data)
     return target.path
@@ -256,24 +258,22 @@ def _truth(run: Run, others: Sequence[Run], by: str | None) -> Origin | None:
 
 def _is_blank(subject: Subject) -> bool:
     """Whether its first frame is the same everywhere."""
-    first = subject.frames[0]
-    views = dataclasses.replace(subject, slices={}, shown=[first]).views(first)
+    first = subject.frames[:1]
+    (views,) = dataclasses.replace(subject, slices={}, shown=first).views(first)
     is_field = subject.kind != "particles" and not subject.is_bare
     each = (present(view.values()) for view in views)
     return all(is_field and (values == values[:1]).all() for values in each)
 
 
 def _telling(scene: Run, subject: Subject, frames: list[int]) -> list[int]:
-    """Of a long history, frames evenly apart, and from each stretch those with its extremes."""
-    some = set(spread(frames, _HISTORY_FRAMES))
-    if len(some) == len(frames):
+    """Of a long history, frames evenly apart, and those in which something stands out."""
+    if len(frames) <= _HISTORY_FRAMES:
         return frames
-    with contextlib.suppress(InputTypeError):  # A leaf that is None at times has no ranges.
-        for ranges in (scene.ranges(name, frames) for name in subject.stored_leaves):
-            for part in np.array_split(np.arange(len(frames)), _HISTORY_FRAMES // 4):
-                picks = (-1.0 * ranges.min[part], ranges.max[part], ranges.nonfinite[part])
-                some |= {frames[part[one.argmax()]] for one in picks}
-    return sorted(some)
+    try:
+        ranges = frame_ranges(subject.origin.survey, subject.name, frames, scene.ranges)
+    except InputTypeError:  # A leaf that is None at times has no ranges.
+        return spread(frames, _HISTORY_FRAMES)
+    return telling_frames(frames, _HISTORY_FRAMES, ranges).tolist()
 
 
 def _last_written(subject: Subject, frames: Sequence[int]) -> list[int]:
@@ -291,7 +291,7 @@ def _blocks(
     suffix: str,
 ) -> tuple[list[LeafBlock], list[int]]:
     """Each subject with the frames of its own that are shown, and the frames of a film."""
-    is_film = suffix != ".png"
+    is_film = suffix in _FILMS
     frames = selection.numbers(list(truth.pairs or ()) if truth else scene.frames, scene.path)
     count = asked or (_OUTPUTS[suffix][0] if selection.frames is None else len(frames))
     own = {one: _last_written(one, frames) for one in subjects if one.frames != [STATIC]}

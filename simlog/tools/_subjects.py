@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog import _picture
+from simlog._frames import blocks
 from simlog._model import STATIC, Description, Interval, Kind, Survey, type_name
 from simlog._picture import Cells, Field, FieldView, MeshField, MeshSeries, PictureKind, Ruler
 from simlog.errors import InputError
@@ -30,6 +31,15 @@ class Origin(NamedTuple):
 
     def own_frame(self, frame: int) -> int:
         return frame if self.pairs is None or frame == STATIC else self.pairs[frame]
+
+    def reading(self, name: str, frames: Sequence[int]) -> Iterator[None]:
+        """Reads a leaf in blocks. At each step, the survey holds its next frame."""
+        own = list(map(self.own_frame, frames))
+        for block in blocks(self.survey.source, own, self.survey.describe(name).leaves):
+            for row, frame in enumerate(block.frames.tolist()):
+                for leaf in block.forms:
+                    self.survey.hold(leaf, frame, block.stored(leaf, row))
+                yield
 
     def frames_with(self, names: Sequence[str]) -> list[int]:
         """Of the picture's. [STATIC] if all the leaves are static."""
@@ -96,14 +106,21 @@ class Subject:
                 return [part.channels[index or 0]] if inside else list(part.channels)
         return []
 
-    def views(self, frame: int) -> list[FieldView]:
-        """An empty frame has none."""
-        if frame in self._kept:
-            return self._kept[frame]
-        found = self._read_views(frame)
-        if self.leaf.size * len(self.shown) <= _MOST_KEPT and self.kind in ("number", "line"):
-            self._kept[frame] = found  # Each is asked for twice: for the scale, and to be drawn.
-        return found
+    def views(self, frames: Sequence[int]) -> Iterator[list[FieldView]]:
+        """Those of each frame. An empty frame has none."""
+        if self._kept.keys() >= set(frames):
+            yield from map(self._kept.__getitem__, frames)
+            return
+        # Each is asked for twice: for the scale, and to be drawn.
+        is_kept = self.leaf.size * len(self.shown) <= _MOST_KEPT and self.kind in ("number", "line")
+        origins = [origin for origin in (self.origin, self.truth) if origin]
+        for frame, *_ in zip(
+            frames, *(one.reading(self.name, frames) for one in origins), strict=True
+        ):
+            found = self._read_views(frame)
+            if is_kept:
+                self._kept[frame] = found
+            yield found
 
     def _read_views(self, frame: int) -> list[FieldView]:
         form = self.origin.survey.form(self.stored_leaves[0], frame)
@@ -271,8 +288,8 @@ def subject_of(
     picture = _picture.picture_kind(leaf, holder.survey, own_cuts)
     if picture == "number" and leaf.size == 1 and frames == [STATIC]:
         raise InputError(f"There is nothing to draw in {name!r}: it is one number.")
-    if leaf.mesh:
-        frames = _with_mesh(leaf, frames, holder)
+    if leaf.mesh and frames == [STATIC]:  # Static values move with their mesh.
+        frames = holder.frames_with([leaf.mesh.points, leaf.mesh.cells]) or frames
     return Subject(name, leaf, picture, frames, origin, truth, follows_truth, own_cuts, domain)
 
 
@@ -288,17 +305,3 @@ def _holder(leaf: Description, origins: Sequence[Origin | None]) -> Origin:
     names = (leaf.mesh.points, leaf.mesh.cells) if leaf.mesh else ()
     runs = [origin for origin in origins if origin is not None]
     return next((run for run in runs if all(map(run.survey.has_leaf, names))), runs[0])
-
-
-def _with_mesh(leaf: Description, frames: list[int], holder: Origin) -> list[int]:
-    assert leaf.mesh is not None
-    meshed = holder.frames_with([leaf.mesh.points, leaf.mesh.cells])
-    frames = meshed if frames == [STATIC] else frames
-    lacking = [] if meshed == [STATIC] else sorted({*frames} - {*meshed})
-    if lacking or not meshed:
-        where = f" at frame {lacking[0]}" if lacking else ""
-        raise InputError(
-            f"{leaf.name!r} lacks its mesh{where}. Write {leaf.mesh.points!r} and "
-            f"{leaf.mesh.cells!r} with each frame, or as static leaves."
-        )
-    return frames

@@ -1,5 +1,8 @@
+import base64
+import io
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import matplotlib
 import ml_dtypes
@@ -9,6 +12,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 from simlog import Scene
+from simlog._format.log import LogStore
 from simlog.cli import main
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -175,6 +179,38 @@ def test_a_staggered_grid_is_drawn_at_the_cells_centres(render, record):
     faces = flow.StaggeredGrid(lambda x, y: flow.vec(x=x, y=0 * y), flow.ZERO_GRADIENT, x=4, y=4)
     drawn = render(record([{"v": faces}]), "v", "--slice", "vector=0", "--limits", "0,4")
     assert all(drawn.shows(0, x, 0.2, x / 4) for x in (0.5, 1.5, 2.5, 3.5))
+
+
+def test_a_sheet_is_also_a_pdf_or_an_svg_whose_text_stays_text(simlog, record):
+    cloud = np.random.default_rng(0).random((20_000, 2))
+    scene = record([{"<u> & $v$": np.arange(36.0).reshape(6, 6), "pos": cloud}])
+    for name in ("a.pdf", "a.svg"):
+        simlog("render", scene, "-o", name, "--dpi", 40)
+    pdf = Path("a.pdf").read_bytes()
+    assert pdf.startswith(b"%PDF") and b"/FontFile2" in pdf and b"/Subtype /Image" in pdf
+    svg = ElementTree.parse("a.svg")
+    assert "<u> & $v$" in [one.text for one in svg.findall(".//{*}text")]
+    assert len(svg.findall(".//*")) < 1000  # The cloud is one image.
+    link = svg.find(".//{*}image").get("{http://www.w3.org/1999/xlink}href")
+    field = np.asarray(Image.open(io.BytesIO(base64.b64decode(link.partition(",")[2]))))
+    assert {(68, 1, 84), (253, 231, 37)} <= {*map(tuple, field[..., :3].reshape(-1, 3).tolist())}
+
+
+def test_a_history_is_read_in_blocks_and_has_dates(render, monkeypatch):
+    with Scene.open("run", time_units="hours since 2020-01-01") as scene:
+        scene.write_frames({"e": np.arange(300.0)}, times=np.arange(300.0))
+    reads, read = [], LogStore.read
+    monkeypatch.setattr(LogStore, "read", lambda *a, **k: reads.append(a) or read(*a, **k))
+    drawn = render("run")
+    assert 0 < len(reads) < 15 and drawn.says("time from 2020-01-01")
+    assert len({*drawn.cells[0].lines[0].get_ydata()}) == 300
+
+
+def test_labels_have_colours_of_their_own(render, record):
+    drawn = render(record([{"phase": np.kron([[1, 2], [7, 900]], np.ones((4, 4), int))}]))
+    colours = np.array([drawn.colour(0, x, y) for x, y in ((2, 2), (6, 2), (2, 6), (6, 6))])
+    assert np.sort(np.abs(colours - colours[:, None]).sum(axis=2))[:, 1].min() > 100
+    assert {"1", "2", "7", "900"} <= {*drawn.texts}
 
 
 def test_leaves_that_are_not_chosen_are_named(simlog, record):

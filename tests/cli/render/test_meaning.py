@@ -66,7 +66,7 @@ def test_leaves_at_their_own_rates_are_labelled_with_their_own_times(render, mon
             state = {"energy": float(step)} | ({} if step % 10 else {"u": RAMP + step})
             scene.write(state | ({"mean": RAMP} if step in (20, 40) else {}), time=step)
     sheet = render(scene, "u", "mean", "energy")
-    assert len(sheet.cells) == 5 + 2 + 1 and sheet.says("time [hours since 2020-01-01]")
+    assert len(sheet.cells) == 5 + 2 + 1 and sheet.says("time from 2020-01-01")
     assert sheet.says("frame 30,  2020-01-02 06:00:00")
     assert render(scene, "u", "--frames", 37).says("frame 30,")
     notes, note = [], Axes.annotate
