@@ -8,7 +8,7 @@ import numpy as np
 from simlog._foreign._attributes import ORIGINAL
 from simlog._foreign._builder import TrajectoryBuilder
 from simlog._foreign._parts import ArraySlice, Excerpt
-from simlog._foreign.containers import Array, Tree
+from simlog._foreign.containers import Array, Tree, leaf_paths
 
 _NAME, _ADDED = ORIGINAL + "name", "simlog_added"
 
@@ -55,7 +55,11 @@ def series_of(tree: Tree) -> list[Tree]:
         for arrays in (trees[axis].arrays for axis in own or axes):
             renamed = array._replace(dims=dims, attrs=_without_added(array.attrs))
             arrays[path if name in arrays else name] = renamed
-    return list(trees.values())
+    paths = leaf_paths({name for one in trees.values() for name in one.arrays})
+    return [
+        one._replace(arrays={paths[name]: array for name, array in one.arrays.items()})
+        for one in trees.values()
+    ]
 
 
 def undo(builder: TrajectoryBuilder, tree: Tree) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._foreign._parts import Excerpt, LeafReader
-from simlog._foreign.containers import TEXT, File
+from simlog._foreign.containers import TEXT, File, leaf_name
 from simlog._model import (
     STATIC,
     Apart,
@@ -280,7 +280,7 @@ def _layout(leaves: tuple[tuple[str, int, np.dtype[Any]], ...]) -> Layout:
     """The groups become dicts."""
     root: dict[str, Any] = {}
     for path, axes, dtype in leaves:
-        *groups, name = path.split("/")
+        *groups, name = map(leaf_name, path.split("/"))
         parent = root
         for group in groups:
             parent = parent.setdefault(group, {})

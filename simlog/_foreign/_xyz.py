@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from simlog._foreign._builder import going_back
 from simlog._foreign._parts import ArraySlice, Constant, LeafReader
 from simlog._foreign._source import ForeignSource, FrameSpan
-from simlog._foreign.containers import TEXT, Array, SingleFile, plain, reading
+from simlog._foreign.containers import TEXT, Array, SingleFile, leaf_paths, plain, reading
 from simlog._model import XYZ, Picks, TimeUnits, checked_annotation, take
 from simlog._storage import Storage
 from simlog.errors import import_extra
@@ -173,7 +173,7 @@ def read(storage: Storage) -> ForeignSource:
         times,
         spans,
         static,
-        {name: name.replace(".", "/") for name in names},
+        leaf_paths(names),
         said["properties"],
         annotations,
         notes=notes,

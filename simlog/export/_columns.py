@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from simlog._frames import blocks
 from simlog._model import (
+    NUMERIC,
     STATIC,
     Annotation,
     Axis,
@@ -275,7 +276,10 @@ def columns_of(
 ) -> Columns:
     """The leaves in `names` over the ascending `frames`. `sample` is as for `Survey.look`."""
     source, numbers = survey.source, np.array(frames, np.int64)
-    survey.look(numbers, names, sample=sample)
+    # A number's form follows from the structure of its frame, so a few frames tell that of all.
+    scalars = {name for name in names if name in survey.leaves and _is_number(survey.leaves[name])}
+    survey.look(numbers, scalars, sample=True)
+    survey.look(numbers, {*names} - scalars, sample=sample)
     seen = [leaf for leaf in survey.leaves.values() if leaf.forms and leaf.name in names]
     columns = {
         leaf.name: _column(survey, leaf, numbers, _forms(survey, leaf, numbers, sample))
@@ -283,6 +287,13 @@ def columns_of(
     }
     times = source.times()[np.searchsorted(source.frames(), numbers)]
     return Columns(run, numbers, times, columns)
+
+
+def _is_number(leaf: Leaf) -> bool:
+    return all(
+        one.dtype is not None and one.dtype.kind in "biufc" and not one.ndim and one.kind in NUMERIC
+        for one in leaf.nodes
+    )
 
 
 def _forms(

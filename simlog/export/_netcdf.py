@@ -117,7 +117,11 @@ class _Group:
         if self._names[variable.name] != variable.name:
             attrs.setdefault(ORIGINAL + "name", variable.name)
         added = {key: one for key, one in self._conventional(variable).items() if key not in attrs}
-        words = [*added, "values"] if isinstance(variable, Coordinate) else list(added)
+        words = [*added, *(key for key in of_type if key in ("units", "calendar"))]
+        if isinstance(variable, Coordinate):
+            words.append("values")
+        elif isinstance(variable, LeafVariable) and variable.is_only_padded:
+            words.append("_FillValue")
         if words:
             attrs |= added | {_ADDED: " ".join(words)}
         if coordinates := self._coordinates_of(variable):

@@ -58,6 +58,11 @@ class LeafVariable(Variable):
         return max(min(size // frame, _MAX_FRAMES_IN_CHUNK, self.shape[0]), 1)
 
     @property
+    def is_only_padded(self) -> bool:
+        """Whether its fill value stands for padding, and never for a missing cell."""
+        return "_FillValue" in self.attrs and not (self.column.is_steady or self.column.can_miss)
+
+    @property
     def blank(self) -> NDArray[Any]:
         return np.zeros((), self.dtype) if self.column.is_steady else blank(self.dtype)
 

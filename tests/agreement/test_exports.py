@@ -1,8 +1,10 @@
 """xarray, and each export as the format's own reader sees it."""
 
+import os
 import pathlib
 from xml.etree import ElementTree
 
+import ase.io
 import h5py
 import numpy as np
 import pytest
@@ -18,6 +20,11 @@ import simlog
 pytestmark = pytest.mark.filterwarnings("ignore:The Well")
 
 DATES = np.array(["2020-01-01T00", "2020-01-01T06", "2020-01-01T12"], "M8[ns]")
+
+
+@pytest.fixture(autouse=True)
+def without_syncing(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
 @pytest.mark.parametrize("format", ["xarray", "zarr", "netcdf"])
@@ -59,7 +66,8 @@ def read_vtk(folder, step):
     reader.SetFileName(f"{folder}/{entry.get('file')}")
     reader.Update()
     data = reader.GetOutput()
-    is_hidden = np.array([not data.IsCellVisible(n) for n in range(data.GetNumberOfCells())])
+    cells = range(data.GetNumberOfCells() if data.HasAnyBlankCells() else 0)
+    is_hidden = np.array([not data.IsCellVisible(n) for n in cells])
     data.GetCellData().RemoveArray("vtkGhostType")
     if data.GetCellData().GetNumberOfArrays():
         centres = vtkCellCenters()
@@ -122,8 +130,8 @@ def test_a_copy_of_the_leaf_alone_means_the_same(case, scene, tmp_path, route):
     if route == "npz":
         path = simlog.convert(scene, tmp_path / "copy", format="npz", fields=case.leaves)
     else:
-        xr.open_dataset(scene.path, engine="simlog").to_netcdf(tmp_path / "a.nc", engine="h5netcdf")
-        path = simlog.convert(tmp_path / "a.nc", tmp_path / "copy", fields=case.leaves)
+        file = simlog.convert(scene, tmp_path / "a.nc", fields=case.leaves)
+        path = simlog.convert(file, tmp_path / "copy")
     copy = simlog.Scene.at(path)
     assert copy.time_units == "hours since 2020-01-01"
     for name in case.leaves:
@@ -133,3 +141,33 @@ def test_a_copy_of_the_leaf_alone_means_the_same(case, scene, tmp_path, route):
     if case.gaps:
         u = xr.open_dataset(copy.path, engine="simlog")[case.leaves[0]]
         assert np.isnan(u.encoding["_FillValue"])
+
+
+@pytest.mark.parametrize(
+    ("said", "directions"),
+    [
+        ({}, "xyz"),
+        ({}, "xy"),
+        ({"dims": ["particle", "vector"], "components": "zx"}, "zx"),
+        ({"dims": ["vector", "particle"], "components": "zyx"}, "zyx"),
+    ],
+    ids=str,
+)
+def test_particles_lie_alike_in_xyz_vtk_and_netcdf(tmp_path, said, directions):
+    values = np.random.default_rng(0).random((2, 12, len(directions)))
+    wanted = np.zeros((2, 12, 3))
+    wanted[..., list(map("xyz".index, directions))] = values
+    is_turned = said.get("dims") == ["vector", "particle"]
+    position, velocity = values.swapaxes(1, 2) if is_turned else values
+    with simlog.Scene.open(tmp_path / "run") as scene:
+        scene.write({"position": position, "velocity": velocity})
+        for name in scene.fieldnames if said else ():
+            scene.annotate(name, **said)
+    files = [simlog.convert(scene, tmp_path / name) for name in ("a.xyz", "a.nc")]
+    atoms = ase.io.read(files[0])
+    assert_array_equal([atoms.positions, atoms.arrays["velocity"]], wanted)
+    points, _, array = read_vtk(simlog.convert(scene, tmp_path / "out", format="vtk"), 0)
+    assert_array_equal([points, array("velocity")], wanted)
+    for (back,) in map(simlog.Dataset.open, files):
+        assert back.describe("velocity") == scene.describe("velocity")
+        assert_array_equal(back.read_array("velocity", 0), velocity)

@@ -1,11 +1,21 @@
+import os
 import pathlib
 import uuid
 
 import fsspec
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 import simlog
+from simlog._model import Survey
+from simlog.scene import source_of
+
+
+@pytest.fixture(autouse=True)
+def without_syncing(monkeypatch):
+    """No test here cuts the power, and a conversion syncs each of its files."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
 @pytest.fixture
@@ -52,6 +62,34 @@ def smoke(record):
         return scene, arrays
 
     return smoke
+
+
+@pytest.fixture
+def assert_comes_back():
+    """Checks that an export is read as the same run. Only missing cells may have other values."""
+
+    def check(scene, path):
+        (back,) = simlog.Dataset.open(path)
+        assert sorted(back.fieldnames) == sorted(scene.fieldnames)
+        assert (back.frames, back.times) == (scene.frames, scene.times)
+        assert (back.time_units, back.calendar) == (scene.time_units, scene.calendar)
+        assert back.properties == scene.properties
+        ours, theirs = (Survey(source_of(run)) for run in (scene, back))
+        for name in scene.fieldnames:
+            assert back.frames_with(name) == scene.frames_with(name), name
+            for frame in scene.frames_with(name):
+                got, wanted = (np.asarray(run.read_array(name, frame)) for run in (back, scene))
+                if ours.can_miss(name):
+                    got, wanted = (one.read(name, frame) for one in (theirs, ours))
+                    assert_array_equal(got.mask, wanted.mask, name)
+                    assert_array_equal(got.compressed(), wanted.compressed(), name)
+                elif wanted.dtype.kind in "UT":
+                    assert got.tolist() == wanted.tolist(), name
+                else:
+                    assert_array_equal(got, wanted, name, strict=wanted.dtype != np.float16)
+            assert back.describe(name) == scene.describe(name), name
+
+    return check
 
 
 @pytest.fixture

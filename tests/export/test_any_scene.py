@@ -92,12 +92,20 @@ def is_rearranged(got, wanted):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_zarr_holds_what_xarray_shows(record, tmp_path, seed):
+def test_zarr_and_netcdf_hold_what_xarray_shows(record, tmp_path, seed):
+    """The two share their variables and their writer, so they take turns."""
     states, static, annotations = random_leaves(seed)
     scene = record(states, dt=1 if seed % 2 else None, static=static, annotations=annotations)
     shown = xr.open_dataset(scene.path, engine="simlog")
-    path = simlog.convert(scene, tmp_path / "out.zarr")
-    xr.testing.assert_equal(xr.open_zarr(path, chunks=None), shown)
+    if seed % 4 < 2:
+        path = simlog.convert(scene, tmp_path / "out.zarr")
+        xr.testing.assert_equal(xr.open_zarr(path, chunks=None), shown)
+    else:
+        path = simlog.convert(scene, tmp_path / "out.nc")
+        stored = xr.load_dataset(path, engine="netcdf4")
+        assert stored.variables.keys() == shown.variables.keys()
+        for name, variable in shown.variables.items():
+            np.testing.assert_array_equal(stored[name], variable)
     if any("frame" in one.dims for one in shown.data_vars.values()):
         back = simlog.Scene.at(simlog.convert(path, tmp_path / "back"))
         assert back.frames == [frame for frame, state in enumerate(states) if state]

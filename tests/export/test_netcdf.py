@@ -82,6 +82,12 @@ def test_each_series_has_an_axis_of_dates_and_each_field_its_coordinates(ocean):
         assert_array_equal(file["T"][0, 0].mask, ~SEA)
 
 
+def test_the_file_is_read_as_the_same_run(ocean, smoke, record, assert_comes_back):
+    clouds = [{"pos": _random.random((n, 3)), "id": np.arange(n)} for n in (7, 0, 5)]
+    for n, scene in enumerate([ocean, smoke()[0], record(clouds, dt=1)]):
+        assert_comes_back(scene, simlog.convert(scene, f"{n}.nc"))
+
+
 @pytest.mark.parametrize("times", [[0, 1, 1], [0, None, 2], [None] * 3])
 def test_times_that_do_not_rise_are_no_axis(times):
     with warnings.catch_warnings(action="ignore"), simlog.Scene.open("run") as scene:
@@ -93,7 +99,7 @@ def test_times_that_do_not_rise_are_no_axis(times):
 
 
 @pytest.mark.parametrize("engine", ["netcdf4", "h5netcdf"])
-def test_awkward_leaves_and_properties_arrive_whole(record, engine):
+def test_awkward_leaves_and_properties_arrive_whole(record, engine, assert_comes_back):
     state = {
         "loss/train": 0.5,
         "fluid": {"ρ u": np.arange(5, dtype="f2")},
@@ -108,7 +114,10 @@ def test_awkward_leaves_and_properties_arrive_whole(record, engine):
         "ice": np.ma.masked_array(np.arange(5), [0, 1, 0, 0, 0]),
     }
     properties = {"text": "é", "none": "", "nul": "a\0b", "list": [1, 2], "title": "Mine"}
-    path = simlog.convert(record([state] * 2, properties=properties), "a.nc")
+    scene = record([state] * 2, properties=properties)
+    path = simlog.convert(scene, "a.nc")
+    assert_comes_back(scene, path)
+    assert simlog.Scene.at(simlog.convert(path, "back")).read().keys() == state.keys()
     options = {"auto_complex": True} if engine == "netcdf4" else {}
     dataset = xr.load_dataset(path, engine=engine, **options).isel(frame=1)
     wanted = {"loss_train": 0.5, "fluid.ρ u": np.arange(5), "ice": [0, np.nan, 2, 3, 4]}
@@ -134,6 +143,7 @@ def test_several_runs_are_groups_of_one_file(smoke):
     with xr.open_datatree(simlog.convert("runs", "a.nc"), engine="netcdf4") as tree:
         assert tree["sim_000001"].attrs["viscosity"] == 1.5
         assert_array_equal(tree["sim_000001"].velocity, arrays["velocity"])
+    assert [len(run.frames) for run in simlog.Dataset.open("a.nc")] == [5, 3]
 
 
 def climate():
@@ -177,6 +187,13 @@ def test_a_field_of_a_file_keeps_its_attributes_and_what_they_name(name, field):
             assert value in got.split() if key == "coordinates" else np.array_equal(got, value)
     if name == "out.nc" and field == "soil":
         assert back.soil.flag_values.dtype == np.int8
+
+
+def test_a_file_and_its_export_are_the_same_run(assert_comes_back):
+    climate().to_netcdf("in.nc", engine="netcdf4")
+    (run,) = simlog.Dataset.open(simlog.convert("in.nc", "once.nc"))
+    assert_comes_back(run, simlog.convert(run, "twice.nc"))
+    assert simlog.diff("in.nc", "twice.nc").equal
 
 
 def test_no_attribute_names_what_was_left_out():

@@ -43,7 +43,7 @@ def atoms(count):
 
 
 @pytest.mark.parametrize("counts", [[1, 1], [3, 3], [6, 6], [40, 5, 41]], ids=str)
-def test_recorded_atoms_are_the_same_to_the_last_bit(record, counts):
+def test_recorded_atoms_are_the_same_to_the_last_bit(record, counts, assert_comes_back):
     given = list(map(atoms, counts))
     scene = record([{"atoms": one} for one in given], dt=0.1, properties={"seed": 7})
     for frame, (got, wanted) in enumerate(zip(exported(scene), given, strict=True)):
@@ -51,6 +51,7 @@ def test_recorded_atoms_are_the_same_to_the_last_bit(record, counts):
         assert got.info.items() >= {"time": frame * 0.1, "phase": "melt", "seed": 7}.items()
         for quantity in ("get_momenta", "get_forces", "get_stress", "get_potential_energy"):
             assert_array_equal(getattr(got, quantity)(), getattr(wanted, quantity)())
+    assert_comes_back(scene, "a.xyz")
 
 
 def test_each_element_has_its_symbol(record):
@@ -69,6 +70,7 @@ def dust(counts=(7, 0, 5)):
             "is_wet": np.arange(count) % 2 == 0,
             "kind": np.array(["sand", "ash"] * count, "U4")[:count],
             "note": ['say "hi" \\ =\n', "T", "1"][frame],
+            "loss/train": 0.5,
             "drift": np.array([0.5, np.nan]),
         }
         for frame, count in enumerate(counts)
@@ -80,9 +82,11 @@ IN_BOX = {"bounds": {"x": (-1, 3), "z": (2, 4)}, "boundary": {"x": "periodic", "
 DUST = {"position": UPRIGHT | IN_BOX, "velocity": UPRIGHT}
 
 
-def test_particles_have_their_leaves_and_their_box(record):
+def test_particles_have_their_leaves_and_their_box(record, assert_comes_back):
     states = dust()
-    for got, state in zip(exported(record(states, annotations=DUST)), states, strict=True):
+    static, clock = {"g": 9.81}, {"time_units": "days since 2000-01-01", "calendar": "noleap"}
+    scene = record(states, dt=0.1, static=static, annotations=DUST, **clock)
+    for got, state in zip(exported(scene), states, strict=True):
         for array, name in ((got.positions, "position"), (got.arrays["velocity"], "velocity")):
             assert_array_equal(array[:, [2, 0]], state[name])
             assert not array[:, 1].any()
@@ -92,6 +96,7 @@ def test_particles_have_their_leaves_and_their_box(record):
         assert_array_equal(got.info["drift"], state["drift"])
         assert_array_equal(got.cell, np.diag([4, 0, 2]))
         assert (got.info["Origin"].tolist(), got.pbc.tolist()) == ([-1, 0, 2], [True, False, False])
+    assert_comes_back(scene, "a.xyz")
 
 
 @pytest.mark.parametrize(("names", "symbols"), [(["O", "H"], "OH"), (["A", "B"], "X2")])
@@ -103,10 +108,11 @@ def test_species_that_are_no_elements_do_not_stop_ase(record, names, symbols):
     assert list(got.arrays.get("species_", names)) == names and "m" not in got.arrays
 
 
-def test_positions_may_have_a_leaf_for_each_direction(record):
+def test_positions_may_have_a_leaf_for_each_direction(record, assert_comes_back):
     state = {"position": {"x": np.arange(9.0), "y": np.ones(9)}}
     said = {name: {"dims": ["particle"]} for name in ("position.x", "position.y")}
-    (got,) = exported(record([state], annotations=said))
+    (got,) = exported(scene := record([state], annotations=said))
+    assert_comes_back(scene, "a.xyz")
     assert got.positions[-1].tolist() == [8, 1, 0]
 
 

@@ -14,6 +14,7 @@ from simlog._foreign.containers._tree import (
     Tree,
     last,
     leaf_name,
+    leaf_paths,
     listed,
     plain,
     reading,

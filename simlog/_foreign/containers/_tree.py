@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +14,7 @@ from simlog._secrets import printable_cause
 from simlog._storage import Storage
 from simlog.errors import SimlogError, StorageError
 
+_SLASH = "\0"  # In a path, which can have no NUL, a slash that is part of a key.
 TEXT = np.dtypes.StringDType()
 NO_ARRAY = "it holds references, or sequences of varying length"
 
@@ -169,4 +170,14 @@ def last(path: str) -> str:
 
 
 def leaf_name(path: str) -> str:
-    return path.replace("/", ".")
+    return path.replace("/", ".").replace(_SLASH, "/")
+
+
+def leaf_paths(names: Collection[str]) -> dict[str, str]:
+    """The reverse, for the leaves of an export. A dot after another leaf's name is in a key."""
+
+    def path(name: str) -> str:
+        is_nested = not any(name[:n] in names for n, letter in enumerate(name) if letter == ".")
+        return name.replace("/", _SLASH).replace(".", "/" if is_nested else ".")
+
+    return {name: path(name) for name in names}
