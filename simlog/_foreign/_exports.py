@@ -8,7 +8,7 @@ import numpy as np
 from simlog._foreign._attributes import ORIGINAL
 from simlog._foreign._builder import TrajectoryBuilder
 from simlog._foreign._parts import ArraySlice, Excerpt
-from simlog._foreign.containers import Array, Tree, leaf_paths
+from simlog._foreign.containers import Array, Tree, leaf_name, leaf_paths
 
 _NAME, _ADDED = ORIGINAL + "name", "simlog_added"
 
@@ -46,7 +46,7 @@ def series_of(tree: Tree) -> list[Tree]:
     used = {axis: {dim for dims in shapes if axis in dims for dim in dims} for axis in axes}
     for path, array in tree.arrays.items():
         dims = tuple("frame" if dim in axes else dim for dim in array.dims)
-        name = str(array.attrs.get(_NAME, path))
+        name = str(array.attrs.get(_NAME, leaf_name(path)))
         if "_FillValue" in _added(array.attrs):  # It only marks padding.
             array = array._replace(nan_is_missing=False)
         # A coordinate goes with the series that have its axis, and other static arrays with all.
@@ -54,7 +54,7 @@ def series_of(tree: Tree) -> list[Tree]:
         own = own or [axis for axis in axes if array.dims == (path,) and path in used[axis]]
         for arrays in (trees[axis].arrays for axis in own or axes):
             renamed = array._replace(dims=dims, attrs=_without_added(array.attrs))
-            arrays[path if name in arrays else name] = renamed
+            arrays[leaf_name(path) if name in arrays else name] = renamed
     paths = leaf_paths({name for one in trees.values() for name in one.arrays})
     return [
         one._replace(arrays={paths[name]: array for name, array in one.arrays.items()})

@@ -226,6 +226,11 @@ def as_array(stored: Stored) -> NDArray[Any]:
 
 def cast(array: NDArray[Any], dtype: np.dtype[Any], name: str) -> NDArray[Any]:
     """NumPy calls int64 to float64 safe, though it rounds."""
+    if array.dtype.kind == "S" and dtype == TEXT:
+        try:
+            return np.asarray(np.strings.decode(array), TEXT)
+        except UnicodeDecodeError:
+            raise InputError(f"The bytes of {name!r} are no text. Leave that leaf out.") from None
     result = array.astype(dtype, copy=False)
     if array.dtype.kind in "iu" and array.dtype.itemsize == 8 and dtype.kind in "fc":
         with np.errstate(invalid="ignore"):

@@ -199,7 +199,7 @@ def _has_type(dtype: np.dtype[Any]) -> bool:
 
 def _stored_type(dtype: np.dtype[Any]) -> tuple[np.dtype[Any], dict[str, Any]]:
     """The nearest of NetCDF's, and the attributes by which xarray and simlog know what is meant."""
-    if dtype.kind in "TS":
+    if dtype.kind == "T":
         return import_extra("h5py", "netcdf").string_dtype(), {}
     if dtype.kind == "b":
         return np.dtype(np.int8), {"dtype": "bool"}

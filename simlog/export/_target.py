@@ -10,7 +10,7 @@ from simlog._model import Survey, Tolerance
 from simlog._storage import Disk
 from simlog._store import checkpoints_in, side_files
 from simlog.export._attributes import attributes_by_name, linked_names
-from simlog.export._columns import Columns, columns_of
+from simlog.export._columns import TEXT, Columns, columns_of
 from simlog.scene import Run, Scene, source_of, store_of
 
 # Told how many more frames are done.
@@ -82,7 +82,11 @@ class Target(abc.ABC):
                 tops.add("checkpoints")
         if others := tops - {"store/"}:
             plan.notes.append(f"{self.title} has no place for {', '.join(sorted(others))}.")
-        return columns_of(survey or Survey(source_of(scene)), scene, plan.frames, plan.leaves)
+        found = columns_of(survey or Survey(source_of(scene)), scene, plan.frames, plan.leaves)
+        for column in found.columns.values():
+            if column.dtype.kind == "S":  # Files have their text as such bytes.
+                column.dtype = TEXT
+        return found
 
 
 class FolderTarget(Target):

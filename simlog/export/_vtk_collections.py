@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog.export._columns import Column, Columns
+from simlog.export._columns import TEXT, Column, Columns
 from simlog.export._geometry import Geometry, Grid, MeshWithFields, Particles
 
 _MOST_IN_A_ROW = 64
@@ -67,7 +67,7 @@ def _table(series: Columns, names: Collection[str]) -> Columns:
         name
         for name, one in series.columns.items()
         if name in names and one.is_steady
-        if 0 < one.description.size <= (1 if one.width else _MOST_IN_A_ROW)
+        if 0 < one.description.size <= (1 if one.dtype == TEXT else _MOST_IN_A_ROW)
     ]
     return series.at(np.arange(len(series.frames)), fitting)
 

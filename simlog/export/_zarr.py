@@ -30,7 +30,7 @@ class ZarrTarget(FolderTarget):
         owners: dict[str, str] = {}
         for name, column in found.columns.items():
             names = (name, *column.description.dims)
-            if column.dtype.kind in "SV" or column.dtype in (np.longdouble, np.clongdouble):
+            if column.dtype.kind == "V" or column.dtype in (np.longdouble, np.clongdouble):
                 plan.obstacles.setdefault(name, f"Zarr v3 has no type for {column.dtype}")
             elif any(_BAD_NAME.fullmatch(one) or len(one.encode()) > 200 for one in names):
                 plan.obstacles[name] = "its name, or that of one of its dims, cannot name a folder"

@@ -13,9 +13,11 @@ from simlog.scene import source_of
 
 
 @pytest.fixture(autouse=True)
-def without_syncing(monkeypatch):
+def without_syncing():
     """No test here cuts the power, and a conversion syncs each of its files."""
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
 
 
 @pytest.fixture

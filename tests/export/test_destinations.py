@@ -69,6 +69,17 @@ def test_one_file_replaces_only_an_earlier_one_and_only_if_told(
     assert_spared(new, f"{folder}/b.{suffix}", "")
 
 
+@pytest.mark.parametrize("format", ["netcdf", "zarr", "vtk", "xyz"])
+def test_strings_of_bytes_are_text_or_an_error(record, tmp_path, format):
+    state = {"pos": np.ones((5, 3)), "grid_mapping": np.bytes_("é".encode())}
+    path = simlog.convert(record([state]), tmp_path / f"a.{format}", format=format)
+    if format != "vtk":
+        assert simlog.Dataset.open(path)[0].read_array("grid_mapping", 0) == "é"
+    scene = record([state | {"raw": np.array([b"\xff"] * 2)}])
+    with pytest.raises(InputError, match="bytes of 'raw' are no text"):
+        simlog.convert(scene, tmp_path / "b", format=format)
+
+
 def put(path, data=b"mine"):
     with fsspec.open(str(path), "wb", auto_mkdir=True) as file:
         file.write(data)
