@@ -15,7 +15,7 @@ from simlog._storage import _growing
 from simlog._storage._growing import GrowingFile
 from simlog._storage._interface import Handle, Status, Storage, attempt, scatter
 from simlog._storage._locks import Lock, is_locked
-from simlog._storage._threads import each
+from simlog._storage._threads import each, threads_to_wait
 from simlog.errors import storage_error
 from simlog.records import Buffer
 
@@ -208,7 +208,7 @@ class Disk(Storage):
     def sync_each(self, names: Sequence[str], files: Sequence[GrowingFile] = ()) -> None:
         """In any order. Side by side, they take little longer than one."""
         syncs = [one.sync for one in files] + [functools.partial(self.sync, n) for n in names]
-        each(operator.call, syncs, _SYNCS_AT_ONCE)
+        each(operator.call, syncs, threads_to_wait(_SYNCS_AT_ONCE))
 
     def download(self, name: str, path: str) -> None:
         shutil.copyfile(self._at(name), path)

@@ -36,6 +36,11 @@ def threads_for(size: int) -> int:
     return min(thread_count(), size // _BYTES_A_THREAD) if size >= THREADED_BYTES else 1
 
 
+def threads_to_wait(count: int) -> int:
+    """For so many calls that only wait, and so need no cores."""
+    return min(count, thread_count()) if os.environ.get("SIMLOG_THREADS") else count
+
+
 def share_cores(processes: int) -> None:
     """Say that so many processes, with this one, do the same work on the same cores."""
     global _sharers

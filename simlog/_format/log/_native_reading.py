@@ -210,9 +210,9 @@ class NativeReading(Segments):
         if not (placed or stacked):
             return range(count)
         places, left = _places(self._delivery.rows, batch.positions), []
-        is_spans = type(places) is not range and places.ndim > 1
-        # A span costs what its bytes do.
-        spanned = int(places[:, 1].sum()) * row_at(batch.rows, count - 1).length if is_spans else 0
+        spanned = 0
+        if isinstance(places, np.ndarray) and places.ndim > 1:  # A span costs what its bytes do.
+            spanned = int(places[:, 1].sum()) * row_at(batch.rows, count - 1).length
         threads = threads_for(total * count + spanned)
         tiles = None if cache is None or total > MOST_CACHED_BYTES else cache.native
         if placed:
