@@ -41,11 +41,11 @@ def write_rows(directory: Path) -> Iterator[Row]:
     smooth = (127.5 * (waves + 1)).astype(np.uint8)
     noise = rng.integers(0, 256, smooth.shape, np.uint8)
     values = rng.normal(size=(256, 256))
-    pixels = {"dataformats": "HWC"}
-    cases: list[tuple[str, str, Any, int, dict[str, str], float]] = [
+    pixels, bins = {"dataformats": "HWC"}, {"bins": 30}  # As many as simlog's, and not its 1,549.
+    cases: list[tuple[str, str, Any, int, dict[str, Any], float]] = [
         ("Log a scalar", "scalar", 0.25, 20_000, {}, 20),
-        ("Log a histogram of 256² float32", "histogram", values.astype(np.float32), 100, {}, 4),
-        ("Log a histogram of 256² float64", "histogram", values, 100, {}, 4),
+        ("Log a histogram of 256² float32", "histogram", values.astype(np.float32), 100, bins, 4),
+        ("Log a histogram of 256² float64", "histogram", values, 100, bins, 4),
         ("Log a smooth 256² RGB image", "image", smooth, 10, pixels, 3),
         ("Log a noisy 256² RGB image", "image", noise, 10, pixels, 3),
     ]
