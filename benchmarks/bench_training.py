@@ -17,7 +17,7 @@ import simlog
 from benchmarks import peers, workloads
 from benchmarks.harness import Row, keep_heap, medians, microseconds
 from benchmarks.workloads import Array
-from simlog.data import Flip, Roll, Rotate90
+from simlog.data import Channels, Flip, Roll, Rotate90
 
 WINDOW, BATCH = 5, 8
 LEAVES = ["density", "pressure", "velocity"]
@@ -103,9 +103,37 @@ def _crops(directory: Path, compression: str) -> Iterator[Row]:
     yield Row(work, "plain crops", costs["augmented"], costs["plain"], "ms", target)
 
 
+def _channels(size: int, axis: int) -> Row:
+    a, b = workloads.planes(size, BATCH * WINDOW, 0), workloads.planes(size, BATCH * WINDOW, 1)
+    state = {"density": a + 1, "pressure": a * b, "velocity": np.stack([a, b], axis=-1)}
+    statistics = simlog.Dataset.open(state, time_axis=0).statistics()
+    channels = Channels(LEAVES, statistics, axis=axis)
+    batch = {name: one.reshape(BATCH, WINDOW, *one.shape[1:]) for name, one in state.items()}
+    shape, place = ((-1, 1, 1), 2) if axis == 0 else ((-1,), -1)
+    mean, std = (
+        np.hstack([getattr(statistics[name], key) for name in LEAVES]).astype("f4").reshape(shape)
+        for key in ("mean", "std")
+    )
+
+    def by_hand(leaves: dict[str, Array]) -> Array:
+        u = leaves["velocity"]
+        stack = np.stack([leaves["density"], leaves["pressure"], u[..., 0], u[..., 1]], place)
+        stack -= mean
+        stack /= std
+        return stack
+
+    np.testing.assert_allclose(channels.pack(batch), by_hand(batch), atol=1e-5)
+    ways = {"simlog": channels.pack, "NumPy": by_hand}
+    costs = _costs({name: map(way, itertools.repeat(batch)) for name, way in ways.items()})
+    work = f"`Channels(axis={axis})` of {size}², batch of {BATCH} windows of {WINDOW}"
+    return Row(work, "NumPy by hand, in place", costs["simlog"], costs["NumPy"], "ms", 1 / 1.2)
+
+
 def run(directory: Path) -> Iterator[Row]:
     keep_heap()
     for size in (64, 256):
         yield from _well(directory / f"well{size}", size)
     for compression in ("fast", "none"):
         yield from _crops(directory / compression, compression)
+    for size, axis in itertools.product((64, 256), (0, -1)):
+        yield _channels(size, axis)
