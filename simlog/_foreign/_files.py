@@ -27,7 +27,7 @@ def runs_of_files(
         if is_asked:
             families[one.label].append(one)
         elif _is_one_moment(one):
-            families[f"{os.path.dirname(one.path)}/{_DIGITS.sub('0', _name(one))}"].append(one)
+            families[_family(one)].append(one)
     found: dict[ForeignSource, ForeignSource] = {}
     for family in families.values():
         family = list({one.path: one for one in family}.values())
@@ -41,6 +41,11 @@ def runs_of_files(
 
 def _name(source: ForeignSource) -> str:
     return os.path.basename(source.files[0].path)
+
+
+def _family(source: ForeignSource) -> str:
+    """The same for the files of a folder whose names differ only by numbers."""
+    return f"{os.path.dirname(source.path)}/{_DIGITS.sub('0', _name(source))}"
 
 
 def _is_one_moment(source: ForeignSource) -> bool:
@@ -60,9 +65,8 @@ def _first_times(sources: list[ForeignSource]) -> list[float]:
 
 def _in_order(sources: list[ForeignSource]) -> list[ForeignSource]:
     """That of the numbers in their names, or else of their times, or else as they were given."""
-    if len({_DIGITS.sub("0", one.files[0].path) for one in sources}) == 1 and sources[0].storages():
-        is_one_folder = len({os.path.dirname(one.path) for one in sources}) == 1
-        return _by_number(sources) if is_one_folder else sources
+    if len(set(map(_family, sources))) == 1 and sources[0].storages():
+        return _by_number(sources)
     times = _first_times(sources)
     if np.isnan(times).any():
         return sources

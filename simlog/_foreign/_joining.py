@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from simlog._foreign._attributes import with_others
 from simlog._foreign._builder import going_back
 from simlog._foreign._clocks import CLOCKS, word
-from simlog._foreign._parts import ArraySlice, Constant, Converted, Excerpt, LeafReader
+from simlog._foreign._parts import ArraySlice, Converted, Excerpt, LeafReader, constant
 from simlog._foreign._source import ForeignSource, FrameSpan, Stretch, spans_of
-from simlog._foreign.containers import TEXT, leaf_name, listed
+from simlog._foreign.containers import TEXT, File, leaf_name, listed
 from simlog._model import TimeUnits, covers, unit_conversion
 from simlog.errors import InputError
 
@@ -73,7 +73,7 @@ def _static(
 
 
 def _settled(
-    each: list[dict[str, Any]], group: str, spans: Spans, paths: dict[str, str]
+    file: File, each: list[dict[str, Any]], group: str, spans: Spans, paths: dict[str, str]
 ) -> dict[str, Any]:
     """The attributes of a group. Numbers that change become leaves, and other values a list."""
     kept = {}
@@ -92,12 +92,12 @@ def _settled(
             paths[leaf_name(path)] = path
             for value, own in zip(values, spans, strict=True):
                 for _, parts in own if value is not None else ():
-                    parts[leaf_name(path)] = Constant(value)
+                    parts[leaf_name(path)] = constant(file, value)
     return kept
 
 
 def _properties(pieces: Sequence[ForeignSource], spans: Spans, paths: dict[str, str]) -> Any:
-    roots = [dict(piece.described) for piece in pieces]
+    file, roots = pieces[0].files[0], [dict(piece.described) for piece in pieces]
     others: list[dict[str, Any]] = [
         root.pop("attributes") if isinstance(root.get("attributes"), dict) else {} for root in roots
     ]
@@ -106,8 +106,8 @@ def _properties(pieces: Sequence[ForeignSource], spans: Spans, paths: dict[str, 
         each = [own.get(name, {}) for own in others]
         is_group = name not in paths and name.rpartition(".")[2].lower() not in CLOCKS
         if is_group and all(isinstance(one, dict) for one in each):
-            merged[name] = _settled(each, name.replace(".", "/"), spans, paths)
-    return with_others(_settled(roots, "", spans, paths), merged)
+            merged[name] = _settled(file, each, name.replace(".", "/"), spans, paths)
+    return with_others(_settled(file, roots, "", spans, paths), merged)
 
 
 def joined(
@@ -147,7 +147,9 @@ def joined(
             for own, one in zip(spans, each, strict=True):
                 for _, parts in own if isinstance(one.get("bounds"), dict) else ():
                     if name in parts:
-                        parts[f"bounds.{name}"] = Constant(list(one["bounds"].values()))
+                        parts[f"bounds.{name}"] = constant(
+                            pieces[0].files[0], list(one["bounds"].values())
+                        )
     units = next(filter(None, (piece.clock_units for piece in pieces)), None)
     times = np.concatenate([times_in(units, piece) for piece in pieces])
     if (np.diff(times) < 0).any():

@@ -9,7 +9,7 @@ import numpy as np
 from simlog._foreign._builder import TrajectoryBuilder
 from simlog._foreign._cutting import FILES, ReadOptions
 from simlog._foreign._joining import joined
-from simlog._foreign._parts import ArraySlice, Constant, LeafReader, Shifted, Stacked
+from simlog._foreign._parts import ArraySlice, LeafReader, Shifted, Stacked, constant
 from simlog._foreign._source import ForeignSource
 from simlog._foreign._steps import beside, subtrees
 from simlog._foreign.containers import Array, Held, Tree, last, leaf_name, listed
@@ -175,7 +175,10 @@ def _add_offsets(
         if decode and position and position.form.shape == offset.form.shape:
             factor = attrs.get("unitSI", 1) / said.get("unitSI", 1)
             positions[own] = Shifted(position, offset, factor), said
-            offsets[path] = Constant(np.zeros((), offset.form.dtype), offset.form.shape), attrs
+            offsets[path] = (
+                constant(builder.tree.file, np.zeros((), offset.form.dtype), offset.form.shape),
+                attrs,
+            )
         else:
             name = leaf_name(species)
             builder.notes.append(

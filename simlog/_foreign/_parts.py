@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign.containers import Array
+from simlog._foreign.containers import Array, File, held
 from simlog._model import Conversion, Form, Kind, Picks, Shape
 
 _ONCE = range(1)
@@ -83,14 +83,9 @@ class ArraySlice(LeafReader):
         out[...] = np.moveaxis(stored.reshape(shape), self._lead, 0)
 
 
-class Constant(LeafReader):
-    def __init__(self, value: Any, shape: Shape | None = None) -> None:
-        """With `shape`, one value fills it."""
-        self.value = np.asarray(value)
-        self.form = Form(Kind.ARRAY, self.value.dtype, self.value.shape if shape is None else shape)
-
-    def fill(self, scene: int, steps: range, picks: Picks, out: NDArray[Any]) -> None:
-        out[...] = self.value[np.ix_(*picks)] if self.value.ndim else self.value
+def constant(file: File, value: Any, shape: Shape | None = None) -> ArraySlice:
+    """With `shape`, one value fills it."""
+    return ArraySlice(held(file, "", value, shape))
 
 
 class Repeated(LeafReader):

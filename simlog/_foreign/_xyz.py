@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._foreign._builder import going_back
-from simlog._foreign._parts import ArraySlice, Constant, LeafReader
+from simlog._foreign._parts import ArraySlice, LeafReader, constant
 from simlog._foreign._source import ForeignSource, FrameSpan
 from simlog._foreign.containers import TEXT, Array, SingleFile, leaf_paths, plain, reading
 from simlog._model import XYZ, Picks, TimeUnits, checked_annotation, take
@@ -90,8 +90,8 @@ def _part(file: SingleFile, block: _Block, leaf: dict[str, Any]) -> LeafReader |
     shape, entries = tuple(leaf["shape"]), leaf.get("entries")
     if leaf.get("key") in block.keys:
         values = np.ravel(block.keys[leaf["key"]], order="F")  # ASE's matrices are in that order.
-        return Constant(
-            (values if entries is None else values[entries]).astype(dtype).reshape(shape)
+        return constant(
+            file, (values if entries is None else values[entries]).astype(dtype).reshape(shape)
         )
     if leaf.get("column") not in block.columns:
         return None

@@ -125,10 +125,11 @@ class Dataset(Sequence[Run]):
                 arrays.
             layout: "well", "pdebench", "openpmd" or "arrays". By default, the file tells.
             time_axis: The position or name of the axis that counts frames, where that is unclear.
-            scene_axis: The same for an axis that counts trajectories.
+                "groups" or "files" if each of those is a step, and False if there is one frame.
+            scene_axis: The position or name of an axis that counts trajectories, or "groups".
             static: The arrays that have no axis for time.
-            decode: Whether to apply CF's fill value, scale and offset, and openPMD's offsets of
-                particles.
+            decode: Whether to apply CF's fill values, valid range, scale and offset, and openPMD's
+                offsets of particles.
             storage_options: For fsspec, where `source` is a URL.
             cache: As for `load`.
             cache_bytes: As for `load`.
@@ -138,7 +139,8 @@ class Dataset(Sequence[Run]):
 
         Raises:
             SceneNotFoundError: There is nothing to open.
-            InputError: The layout is unclear. The message names the option to pass.
+            InputError: The file's kind is unknown, or its layout unclear. The message says what
+                to do.
 
         Example:
             >>> arrays = {"u": np.zeros((3, 20, 64)), "nu": [0.1, 0.2, 0.3]}
