@@ -227,5 +227,5 @@ def _frames_to_read(
     start, stop = np.searchsorted(every, [frames[0], frames[-1] + 1]).tolist()
     part = slice(start or None, stop if stop < len(every) else None)
     rows = ranges(run, field.panel.name, np.inf, part)
-    known = np.isin(rows.frames, frames)
+    known = frames[np.searchsorted(frames, rows.frames)] == rows.frames  # A difference has fewer.
     return telling_frames(frames, most, rows.values[known], rows.frames[known])

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from simlog._picture import first_of_each, least_of_each, stretch_length
 from simlog.errors import CorruptSceneError, InputError, InputTypeError
 
-_STEP_SECONDS = 0.03
+_STEP_WORK, _LONGEST_WAIT = 0.03, 0.5  # seconds
 _LONGEST_STEP = 1 << 12
 _STRETCHES, _EARLY_STRETCHES = 4096, 256  # Of a run with no more frames, every row is kept.
 
@@ -90,9 +90,9 @@ class Scan:
                 self._rows, self._count = self._rows[:-1], self._count - 1
             self._revision = revision
             while self._count < len(frames):
-                start = time.monotonic()
+                work, start = time.thread_time(), time.monotonic()
                 self._take(frames[self._count :][: self._step], compute)
-                self._pace(time.monotonic() - start)
+                self._pace(time.thread_time() - work, time.monotonic() - start)
                 if len(self._rows) > max(2 * self._thinned, _STRETCHES):
                     self._thin(len(frames))
                 if time.monotonic() > deadline:
@@ -103,14 +103,13 @@ class Scan:
                 frames[rows["position"]], rows["values"], rows["sound"], done, self._lacking
             )
 
-    def _pace(self, seconds: float) -> None:
-        """A call may take some time however few its frames are, and then fewer gain nothing."""
-        self._quickest = min(self._quickest, seconds)
-        usual = max(_STEP_SECONDS, 2 * self._quickest)
-        if seconds < usual:
-            self._step = min(self._step * 2, _LONGEST_STEP)
-        elif seconds > 4 * usual:  # A busy machine makes any step take a little longer.
+    def _pace(self, work: float, wait: float) -> None:
+        """A step costs something however short it is, and a busy machine makes any step wait."""
+        self._quickest = min(self._quickest, work)
+        if wait > _LONGEST_WAIT:
             self._step = -(-self._step // 2)
+        elif work < max(_STEP_WORK, 2 * self._quickest):
+            self._step = min(self._step * 2, _LONGEST_STEP)
 
     def _take(self, frames: NDArray[np.int64], compute: Callable[[NDArray[np.int64]], Any]) -> None:
         rows, start = np.empty(len(frames), self._rows.dtype), 0

@@ -476,3 +476,17 @@ def test_a_history_ends_where_a_node_is_lost_and_a_sum_may_start_as_an_integer(s
     (line,) = tiles(client.ask("series", "a", leaf="u", pin=pin))[0]["lines"]
     np.testing.assert_equal([line["y"], line["missing"]], [[1, 1, np.nan], None])
     assert tiles(client.ask("picture", "a", leaf="u", frame=2))[0]["note"] == "1 node not finite"
+
+
+def test_space_against_time_of_a_long_run_has_its_one_high_frame(serve, monkeypatch):
+    monkeypatch.setattr("simlog.viewer._pictures._MOST_FRAMES", 32)
+    u = np.zeros((500, 20))
+    u[333, 7] = 1
+    with simlog.Scene.open("a") as scene:
+        scene.write_frames({"u": u})
+    client = serve()
+    for zoom in ({}, {"when": [300, 400]}):
+        (tile,) = tiles(
+            client.ask("picture", "a", leaf="u", mode="spacetime", zoom=zoom, scales=UNIT)
+        )
+        assert "with the extremes" in tile["note"] and levels(tile)[:, 7].max() == TOP
