@@ -154,7 +154,7 @@ class Survey(Inventory):
         return values
 
     def land(self, name: str) -> Land | None:
-        """Pictures and the search for a blow-up pass it over. Nothing else trusts this guess."""
+        """Pictures and the viewer pass it over. Nothing else trusts this guess."""
         if name not in self._lands:
             try:
                 self._lands[name] = _find_land(self, name)

@@ -113,7 +113,7 @@ def verify(
     Args:
         path: A scene, or the path or URL of a scene or of a directory of them.
         finite: Also find where a NaN or an infinity first appears in each leaf. Missing cells do
-            not count, and nor does land: a part of a field that is NaN in its first two frames.
+            not count.
         storage_options: For a URL, as fsspec takes them. A `Scene` keeps its own.
         progress: Draw a bar on stderr while the work lasts.
 
@@ -184,11 +184,11 @@ def damage_of(examination: Examination) -> list[Damage]:
 
 
 class NotFiniteFinder:
-    """Notes the first frame in which each leaf is not finite, in a cell that should be."""
+    """Notes the first frame in which each leaf is not finite, in a cell that is not missing."""
 
     def __init__(self) -> None:
         self.first: dict[str, NotFinite] = {}
-        self.with_land: set[str] = set()
+        self.maybe_land: list[str] = []  # the leaves whose NaNs a picture would take for land
 
     def start(self, source: Source) -> Callable[[int, str, Any], None]:
         survey = functools.cache(lambda: Survey(source))
@@ -199,8 +199,8 @@ class NotFiniteFinder:
             # Where damage hides which cells are missing, all of them count.
             with contextlib.suppress(SimlogError):
                 found = _not_finite(frame, name, _without_missing(survey(), frame, name, value))
-                if survey().land(name):
-                    self.with_land.add(name)
+                if found and survey().land(name):
+                    self.maybe_land.append(name)
             if found:
                 self.first[name] = found
 
@@ -211,9 +211,8 @@ def _without_missing(survey: Survey, frame: int, name: str, value: Any) -> Any:
     if is_fill_value(survey, name):
         return None
     array = np.asarray(value)
-    if array.dtype.names:
-        return array
-    return np.ma.filled(survey.masked(name, [frame], array[None]), 0)[0]
+    missing = survey.missing_cells(name, [frame], array[None]) if not array.dtype.names else None
+    return array if missing is None else np.where(missing[0], np.zeros((), array.dtype), array)
 
 
 def _not_finite(frame: int, name: str, value: Any) -> NotFinite | None:
@@ -247,9 +246,8 @@ def _of_scene(scene: Scene, finite: bool, progress: bool) -> Verification:
         keys.append("not_finite")
     data = {key: getattr(found, key) for key in keys}
     lines = list(_lines(found, examination, finite))
-    if finder.with_land:
-        names = ", ".join(map(repr, sorted(finder.with_land)))
-        lines.append(f"  Cells that are NaN from the start are taken for land, in {names}.")
+    for name in finder.maybe_land:
+        lines.append(f"  If that is land, say so with annotate({name!r}, fill_value=np.nan).")
     return found._worded(lines, data)
 
 

@@ -94,9 +94,10 @@ def test_nan_from_the_start_is_land_and_later_nan_is_a_fault(survey_of):
         "other": (None, (0, 40)),
         "stray": (0, (1, 1)),
         "lost": (0, (0, 0)),
-        "u": (2, (7, 30)),
+        "u": (0, (0, 0)),
+        "depth": (None, (0, 0)),
     }
-    assert "taken for land, in 'depth', 'u'" in str(report)
+    assert "If that is land, say so with annotate('u', " in str(report)
 
 
 @pytest.mark.parametrize(
