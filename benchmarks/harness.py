@@ -1,6 +1,7 @@
 """Timing, and the rows that the benchmarks report."""
 
 import gc
+import math
 import multiprocessing
 import statistics
 import time
@@ -35,7 +36,7 @@ class Row:
 
     @property
     def ratio(self) -> float:
-        return self.theirs / self.ours
+        return self.theirs / self.ours if self.ours else math.inf
 
     @property
     def missed(self) -> bool:

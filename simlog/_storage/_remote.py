@@ -2,9 +2,11 @@
 
 import contextlib
 import copy
+import email.utils
 import hashlib
 import os
 import secrets
+import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
@@ -183,7 +185,10 @@ class Remote(Storage):
             return None
 
     def open(self, name: str) -> Handle:
-        return LiveFile(self, name)
+        if self.takes_ranges:
+            return LiveFile(self, name)
+        self.status(name, anew=True)  # Each read might fetch the whole file, so it is kept.
+        return self.open_cached(name)
 
     # The cache.
 
@@ -233,7 +238,10 @@ class Remote(Storage):
         if anew or (status := self._statuses.get(name)) is None:
             if len(self._statuses) >= _MOST_STATUSES:
                 self._statuses = {}
-            status = self._statuses[name] = self.ask_status(name)
+            status = self.ask_status(name)
+            if (known := self._statuses.get(name)) and known[:2] == status[:2]:
+                return known
+            self._statuses[name] = status
         return status
 
     def ask_status(self, name: str) -> Status:
@@ -251,7 +259,10 @@ class Remote(Storage):
         if version is None and size and self.can_list:  # Its ends must tell, as far as they can.
             starts = 0, max(size - _END_BYTES, 0)
             version = tuple(self.read_range(name, at, min(at + _END_BYTES, size)) for at in starts)
-        return Status(size, version)
+        # A web server's times are whole seconds, so a new file may yet change and keep its time.
+        date = email.utils.parsedate_tz(version) if isinstance(version, str) else None
+        is_new = date and time.time() - email.utils.mktime_tz(date) < 2
+        return Status(size, version, self._token if is_new else None)
 
     def walk(self, name: str = "", *, follow_links: bool = False) -> dict[str, Status]:
         with contextlib.suppress(FileNotFoundError), self.request("list", name) as root:

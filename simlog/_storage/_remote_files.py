@@ -18,18 +18,15 @@ class LiveFile:
 
     def __init__(self, remote: "Remote", name: str) -> None:
         self._remote, self._name = remote, name
-        self._whole: bytes | None = None  # as a web server that ignores ranges has sent it
 
     def size(self) -> int:
         return self._remote.status(self._name, anew=True).size
 
     def read(self, offset: int, length: int) -> Buffer:
-        if self._whole is None:
-            data = self._remote.read_range(self._name, offset, offset + length) if length else b""
-            if len(data) <= length:
-                return memoryview(data)
-            self._whole = data
-        return memoryview(self._whole)[offset : offset + length]
+        data = self._remote.read_range(self._name, offset, offset + length) if length else b""
+        return (
+            memoryview(data)[offset : offset + length] if len(data) > length else memoryview(data)
+        )
 
     def read_into(self, offset: int, buffers: Sequence[Buffer]) -> int:
         return scatter(self.read(offset, sum(map(len, buffers))), buffers)
@@ -38,7 +35,7 @@ class LiveFile:
         """There is nowhere to keep them."""
 
     def close(self) -> None:
-        self._whole = None
+        """Nothing is open."""
 
 
 class CachedFile(LiveFile):
@@ -124,7 +121,7 @@ class CachedFile(LiveFile):
         return {(start + at) // BLOCK: data[at : at + BLOCK] for at in range(0, len(data), BLOCK)}
 
     def _require_unchanged(self) -> None:
-        if self._remote.ask_status(self._name) != self._status:
+        if self._remote.ask_status(self._name)[:2] != self._status[:2]:
             raise self._changed()
 
     def _changed(self) -> FileChanged:

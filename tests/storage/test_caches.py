@@ -235,7 +235,8 @@ def test_threads_share_an_empty_cache_of_fsspec(runs, tmp_path, monkeypatch, cac
 
 @pytest.mark.heavy
 def test_a_web_server_that_ignores_ranges_sends_a_scene_once(runs, tmp_path):
-    u, downloads = record(runs / "sim_000000"), []
+    u, downloads = record(runs / "sim_000000", compression="none"), []
+    os.utime(runs / "sim_000000/store/000001.log", (1e9, 1e9))
 
     class Handler(SimpleHTTPRequestHandler):
         def log_request(self, *arguments):
@@ -246,12 +247,18 @@ def test_a_web_server_that_ignores_ranges_sends_a_scene_once(runs, tmp_path):
         ("127.0.0.1", 0), functools.partial(Handler, directory=runs)
     ) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
         try:
             for cache, total in [(None, 1), (tmp_path / "c", 2), (tmp_path / "c", 2)]:
-                dataset = Dataset.load(f"http://127.0.0.1:{server.server_port}", cache=cache)
+                dataset = Dataset.load(url, cache=cache)
                 assert dataset[0].read_frames("step").tolist() == list(range(12))
                 assert_reads(dataset, u)
                 assert len(downloads) == total
+            for seed in (1, 2):  # These have one size, and one time, which is not yet past.
+                shutil.rmtree(runs / "sim_000000")
+                u = record(runs / "sim_000000", seed, compression="none")
+                os.utime(runs / "sim_000000/store/000001.log", (4e9, 4e9))
+                assert_reads(Dataset.load(url, cache=cache), u)
         finally:
             server.shutdown()
     with pytest.raises(StorageError, match="Cannot read http://127.0.0.1"):

@@ -190,19 +190,20 @@ static Lane *quantise(const Job *job, const Lane *const past[3], Scale scale,
                       const Choice *choice) {
     const size_t *axes = job->geometry.axes, count = job->geometry.count;
     Lane *integers = job->work[0], *residuals = job->work[1], *spare = job->work[2];
-    add_prediction(integers, past, count, scale, choice->time, ~(Lane)0);
     if (choice->interpolates) {
+        add_prediction(integers, past, count, scale, choice->time, ~(Lane)0);
         to_levels(residuals, integers, spare, axes, scale.shift);
-    } else {
-        for (size_t i = 0; i < count; i++) {
-            residuals[i] = to_units(integers[i], scale.shift);
-            integers[i] = residuals[i] << scale.shift;
-        }
-        if (to_differences(residuals, spare, axes, choice->orders) == spare)
-            copy_bytes(residuals, spare, count * sizeof(Lane));
+        add_prediction(integers, past, count, scale, choice->time, 0);
+        return residuals;
     }
-    add_prediction(integers, past, count, scale, choice->time, 0);
-    return residuals;
+    copy_bytes(residuals, integers, count * sizeof(Lane));
+    add_prediction(residuals, past, count, scale, choice->time, ~(Lane)0);
+    for (size_t i = 0; scale.shift && i < count; i++) {
+        Lane units = to_units(residuals[i], scale.shift);
+        integers[i] += (units << scale.shift) - residuals[i];
+        residuals[i] = units;
+    }
+    return to_differences(residuals, spare, axes, choice->orders);
 }
 
 /* Appends a plane to the streams. A lossy plane's values become those that it decodes to. */
@@ -245,7 +246,6 @@ static void encode_plane(const Job *job, Streams *streams, size_t plane, const S
     if (scale.mapping == QUANTISED) {
         residuals = quantise(job, past, scale, &choice);
         exceptions = settle(values, integers, count, scale, effort->bound);
-        if (exceptions) mark_exceptions(marks, values, integers, count, scale);
         streams->step = scale.step;
     } else {
         if (exceptions) mark_exceptions(marks, values, integers, count, scale);
@@ -256,6 +256,9 @@ static void encode_plane(const Job *job, Streams *streams, size_t plane, const S
     }
     *flags |= (low_bits ? HAS_LOW_BITS : 0) | (exceptions ? HAS_EXCEPTIONS : 0);
     pack(streams, residuals, count, effort->compact, job->widths);
+    /* Only now, since lossy residuals may lie where the marks go. */
+    if (exceptions && scale.mapping == QUANTISED)
+        mark_exceptions(marks, values, integers, count, scale);
     if (exceptions) put_exceptions(job, streams, values, marks);
 }
 
