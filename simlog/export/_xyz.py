@@ -33,7 +33,7 @@ _SYMBOLS = np.array(_ELEMENTS.split(), TEXT)  # by atomic number. X stands for n
 # The names of the leaves that the format has a place of its own for.
 _SPECIES = ("species", "symbols", "symbol", "elements", "element")
 _NUMBERS = ("numbers", "atomic_numbers", "Z")
-_BOXES = ("cell", "box", "lattice", "Lattice")
+_BOXES = ("cell", "box", "box.edges", "lattice", "Lattice")
 # What ASE or this writer would take for something else.
 _RESERVED = {"species", "symbols", "pos", "positions", "Z", "numbers", "move_mask", "Properties"}
 _RESERVED |= {"Lattice", "Origin", "pbc", "stress", "virial", "uid", "frame", "time", "simlog"}
