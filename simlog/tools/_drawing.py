@@ -26,6 +26,7 @@ from simlog._picture import (
     faults,
     finite_range,
     fitted,
+    history_image,
     palette,
     pixel_starts,
 )
@@ -222,32 +223,20 @@ class Picture:
         clock = clock if timed else np.array(block.frames, float)
         edges, is_number = edges_around(clock), block.subject.kind == "number"
         self._mark_time(axes.xaxis if is_number else axes.yaxis, clock if timed else None)
-        (columns, rows), (left, right) = pixels_of(axes), block.views[0].extent[0]
-        shape = (len(clock), 1 if is_number else columns)
-        table, filled = np.ma.masked_all(shape), np.zeros(shape, bool)
-        for row, views in enumerate(block.subject.views(block.frames)):
-            for view in views:
-                part, values = slice(None), view.values()
-                if isinstance(view, CurveView):
-                    ends = (np.array(view.x.ends) - left) / (right - left) * columns
-                    first, last = ends.round().astype(int).tolist()
-                    part = slice(min(first, columns - 1), max(last, min(first + 1, columns)))
-                    step = 1 if view.edges[0] < view.edges[-1] else -1
-                    starts = pixel_starts(len(values), part.stop - part.start, view.edges[::step])
-                    values = fitted(values[::step], [starts])
-                table[row, part], filled[row, part] = values, True
+        pixels, views = pixels_of(axes), list[Any]()
+        for shown in block.subject.views(block.frames):
+            views.append(_reduced(shown[0], 4 * pixels[0]) if shown else None)
             self.advance()
         if is_number:
             axes.set(xlim=edges[[0, -1]])
-            there = filled[:, 0]
-            curve(axes, clock[there], block.scale, table[there, 0], "." if len(clock) < 40 else "")
+            there = np.array([view is not None for view in views])
+            values = np.ma.concatenate([np.empty(0), *(view.values() for view in views if view)])
+            curve(axes, clock[there], block.scale, values, "." if len(clock) < 40 else "")
             return
-        starts = pixel_starts(len(clock), rows, edges)
-        table = fitted(table, [starts, np.arange(columns)])
-        rgb = colours(block.scale, table)
-        rgb[~np.logical_or.reduceat(filled, starts)] = 255
-        axes.set(xlim=(left, right), ylim=edges[[0, -1]])
-        image(axes, rgb, faults(table), (left, right, *edges[[0, -1]]))
+        window = block.views[0].extent[0], (edges[0], edges[-1])
+        axes.set(xlim=window[0], ylim=window[1])
+        if found := history_image(views, edges, window, pixels):
+            image(axes, colours(block.scale, found.values), faults(found.values), found.box)
 
     def _mark_time(self, axis: Any, times: NDArray[Any] | None) -> None:
         """Without `times`, it counts frames."""
@@ -265,6 +254,15 @@ class Picture:
 
     def pixels(self) -> Image.Image:
         return Image.fromarray(np.asarray(self.canvas.buffer_rgba())).convert("RGB")
+
+
+def _reduced(view: FieldView, most: int) -> FieldView:
+    """A curve of at most so many cells, so that those of all frames fit into memory."""
+    if not isinstance(view, CurveView) or len(view.centres) <= most:
+        return view
+    starts = pixel_starts(len(view.centres), most)
+    values, edges = fitted(view.values(), [starts]), view.edges[[*starts, -1]]
+    return CurveView(view.x, view.centres[starts], edges, values.__getitem__)
 
 
 def _show(

@@ -42,6 +42,11 @@ def test_one_bad_frame_among_many_shows_against_time(render, record):
     assert drawn.count(MAGENTA) and drawn.count(YELLOW, 0) and drawn.says("frames of 5,000")
 
 
+def test_a_spike_in_a_long_curve_shows_against_time(render, record):
+    drawn = render(record([np.zeros(30_000), spoilt(np.zeros(30_000), 12_345, 1), None]))
+    assert drawn.count(YELLOW, 0) and drawn.shows(0, 12_345, 0, 0)
+
+
 def test_a_spike_and_a_dip_of_one_cell_keep_their_colours(render, record):
     field = spoilt(np.ones((900, 900)), ([301, 555], [207, 613]), [2, 0])
     drawn = render(record([field]))
