@@ -82,7 +82,14 @@ def pair_frames(
     times = ours.times[in_a]
     if time_units_of(a) is None:
         times = np.where(np.isnan(times), theirs.times[in_b], times)
-    return Pairing(by, ours.frames[in_a], theirs.frames[in_b], times, ours.frames, theirs.frames)
+    frames, partners = _taken(ours.frames, in_a), _taken(theirs.frames, in_b)
+    return Pairing(by, frames, partners, times, ours.frames, theirs.frames)
+
+
+def _taken(frames: NDArray[np.int64], positions: NDArray[np.intp]) -> NDArray[np.int64]:
+    """Runs with the same times need no copy, which a viewer would keep."""
+    found = frames[positions]
+    return frames if np.array_equal(found, frames) else found
 
 
 def pair_series(
@@ -113,8 +120,9 @@ class _Timeline(NamedTuple):
     @classmethod
     def of(cls, source: Source, some: Frames | None) -> "_Timeline":
         frames, times = source.frames(), source.times()
-        chosen = slice(None) if some is None else np.searchsorted(frames, some)
-        return cls(source, frames[chosen], times[chosen])
+        if some is None:
+            return cls(source, frames, times)
+        return cls(source, np.asarray(some, np.int64), times[np.searchsorted(frames, some)])
 
 
 def _at_equal_times(a: _Timeline, b: _Timeline) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

@@ -102,7 +102,8 @@ def _chosen(selection: Selection, frames: Numbers, a: Survey, b: Survey) -> Numb
 
 
 def _group(names: list[str], pairing: Pairing, chosen: Numbers) -> Group:
-    kept = np.isin(pairing.frames, chosen)
+    if (kept := np.isin(pairing.frames, chosen)).all():
+        return Group(names, pairing.frames, pairing.partners)
     return Group(names, pairing.frames[kept], pairing.partners[kept])
 
 

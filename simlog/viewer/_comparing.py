@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import dataclasses
 import functools
 import itertools
 import time
@@ -58,7 +59,8 @@ class ShownRuns:
             return last_at_each_time(run.source, frames) if self.by_time else frames
 
         def pair() -> Pairing:
-            return pair_frames(a.source, b.source, self.by, (frames_of(a), frames_of(b)))
+            found = pair_frames(a.source, b.source, self.by, (frames_of(a), frames_of(b)))
+            return dataclasses.replace(found, times=np.empty(0))  # It is kept, and `a` has those.
 
         return _kept(a, b, ("pairs", self.by, leaf), pair)
 
