@@ -15,6 +15,7 @@ from simlog._format.journal import (
     Store,
     checked_format,
     compacted_segment,
+    copy_mark_and_index,
     manifest_bytes,
     new_manifest,
     read_manifest,

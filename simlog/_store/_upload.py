@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from simlog._format.journal import FRAME_FILE, MANIFEST, manifest_bytes
+from simlog._format.journal import FRAME_FILE, MANIFEST, copy_mark_and_index, manifest_bytes
 from simlog._storage import Disk, Remote, each
 from simlog._store._directory import open_store
 from simlog._store._files import file_names, is_recorded, store_first
@@ -54,6 +54,7 @@ def send_scene(scene: Disk, remote: Remote) -> None:
     """Upload a scene, which is none until its manifest is published."""
     manifest = open_store(scene, None).manifest  # PhiFlow's own scenes get one here.
     remote.replace(MANIFEST + PENDING, manifest_bytes(manifest))
+    copy_mark_and_index(scene, remote)
     for names in store_first(file_names(scene)):
         send(scene, remote, [name for name in names if name != MANIFEST], ())
 

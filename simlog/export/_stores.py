@@ -34,6 +34,7 @@ from simlog._store import (
     checkpoints_in,
     copy_checkpoints,
     copy_log,
+    copy_mark_and_index,
     copy_named_files,
     copy_side_files,
     damage_in,
@@ -176,6 +177,7 @@ class StoresTarget(FolderTarget):
         if manifest.annotation_pages:
             manifest.annotations, manifest.annotation_pages = json.dumps(source.declared()), 0
         directory.write(MANIFEST, [manifest_bytes(manifest)])
+        copy_mark_and_index(directory, directory)
         if is_rewritten:  # Each byte was checked as it was copied.
             return moved
         # Damage must stop the conversion. Reading the copy saves a second download.

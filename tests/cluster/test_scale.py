@@ -22,7 +22,7 @@ def run(seeds, directory, **options):
 
 def test_files_and_requests_of_each_scene(tmp_path, s3, proxy):
     run([0], tmp_path / "local")
-    assert sum(path.is_file() for path in (tmp_path / "local/sim_000000").rglob("*")) == 9
+    assert sum(path.is_file() for path in (tmp_path / "local/sim_000000").rglob("*")) == 5
 
     def requests(count):
         url, options = f"{s3.url}/{count}", {"storage_options": proxy.options}

@@ -330,7 +330,7 @@ def test_upload_cut_off_anywhere_is_never_half_a_scene(
             send(new.path, place, bool(found))
         assert Scene.at(place).read_frames("new").tolist() == [0, 1]
         assert not [name for name in contents(place) if name.startswith("old")]
-    assert count > 4
+    assert count > 5
     assert not [name for name in contents(place) if name.endswith((".lock", ".pending"))]
 
 

@@ -13,7 +13,7 @@ from simlog._format.journal._entries import (
     unknown_feature,
     varints,
 )
-from simlog._format.journal._fold import FOLDED
+from simlog._format.journal._fold import FOLDED, copy_mark_and_index
 from simlog._format.journal._frame import Frame, LeafGroup
 from simlog._format.journal._locking import WRITE_LOCK, editing, take_lock
 from simlog._format.journal._manifest import (

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from google.protobuf.message import DecodeError
 
 from simlog import records
-from simlog._format.journal._names import segment_name
+from simlog._format.journal._names import INDEX, MARK, segment_name
 from simlog._storage import Handle, Storage
 from simlog.errors import Malformed
 from simlog.proto.scene_pb2 import Index, Position
@@ -64,6 +64,16 @@ def read_fold(storage: Storage, *, searches: bool = False, indexed: bool = True)
             manifests = [*slot.manifests, tail[:size], tail[size : 2 * size]]
             return Fold(slot.mark, manifests, tail[2 * size :])
     return None
+
+
+def copy_mark_and_index(scene: Storage, copy: Storage) -> None:
+    """Give a folded scene's copy those files. At a URL they spare each reader four requests."""
+    if not scene.has_file(MARK) and (fold := read_fold(scene, searches=True)):
+        copy.replace(MARK, records.frame(fold.mark.SerializeToString()))
+        with contextlib.suppress(Malformed, DecodeError):  # Then the log is read instead.
+            index = Index.FromString(records.unframe(fold.index))
+            index.position.CopyFrom(fold.mark)
+            copy.replace(INDEX, records.frame(index.SerializeToString()), durable=False)
 
 
 def _slot_in(file: Handle) -> _Slot | None:
