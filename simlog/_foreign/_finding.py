@@ -59,7 +59,7 @@ def places(path: PathLike, options: Mapping[str, Any] | None, notes: list[str]) 
 
 def holds_scenes(storage: Storage) -> bool:
     """Whether it is a scene or a directory of them, sound or not."""
-    if _is_remote_file(storage):
+    if is_remote_file(storage):
         return False
     names = set(storage.list() or ())
     if names & ZARR_MARKS or not names:
@@ -69,7 +69,7 @@ def holds_scenes(storage: Storage) -> bool:
     return is_scene(storage) or bool(scenes_in(storage))
 
 
-def _is_remote_file(storage: Storage) -> bool:
+def is_remote_file(storage: Storage) -> bool:
     """To list it, a web server would have to send it."""
     return bool(storage.request_bytes) and storage.path.lower().endswith((*_SUFFIXES, *_MINOR))
 
@@ -88,7 +88,7 @@ def _at(storage: Storage, notes: list[str], above: list[str]) -> Iterator[Locati
     ):
         yield Location(storage, "zarr")  # A web server need not list it.
         return
-    names = None if _is_remote_file(storage) else storage.list()
+    names = None if is_remote_file(storage) else storage.list()
     if not names:
         try:
             kind: str | SimlogError | None = _kind(storage)

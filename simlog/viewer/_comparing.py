@@ -88,11 +88,8 @@ class ShownRuns:
         around = frames[max(after - 1, 0) : after + 1]
         return int(around[np.abs(self.clock(run, around) - place).argmin()])
 
-    def in_lead(self, run: Recording, frame: int) -> int | None:
-        """The lead's frame at the same time as one of `run`, if it has one."""
-        return self._partner(run, frame, self.lead)
-
-    def _partner(self, run: Recording, frame: int, other: Recording) -> int | None:
+    def partner(self, run: Recording, frame: int, other: Recording) -> int | None:
+        """The other run's frame at the same time, if it has one."""
         if run is other:
             return frame
         with contextlib.suppress(CorruptSceneError):  # A time is lost.
@@ -107,7 +104,7 @@ class ShownRuns:
             return frame
         if not lead.has(frame):
             raise MissingDataError(f"{lead.name} has no frame {frame}.")
-        if (partner := self._partner(lead, frame, run)) is not None:
+        if (partner := self.partner(lead, frame, run)) is not None:
             return partner
         if not (count := self.position(run, run.frames, self.clock(lead, [frame])[0])):
             raise MissingDataError(f"{run.name} starts at {self.moment(run, run.frames[0])}.")
@@ -126,7 +123,7 @@ class ShownRuns:
         """The label of a frame that is shown. Empty if it is of the timeline's time."""
         if not run.has(frame) or not self.lead.has(self.question.frame):
             return ""
-        now = self._partner(self.lead, self.question.frame, run)
+        now = self.partner(self.lead, self.question.frame, run)
         if now is not None and np.ptp(self.clock(run, [frame, now])) == 0:
             return ""
         return f"as of {self.moment(run, frame)}"

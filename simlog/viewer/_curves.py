@@ -198,7 +198,7 @@ def instant(library: Library, question: Question) -> Answer:
         return {"at": None}
     each = [(one.run, runs.nearest(one.run, one.frames, place)) for one in curves]
     lead, frame = min(each, key=lambda one: abs(runs.clock(one[0], [one[1]])[0] - place))
-    if (own := runs.in_lead(lead, frame)) is not None:
+    if (own := runs.partner(lead, frame, runs.lead)) is not None:
         lead, frame = runs.lead, own
     runs, rows = ShownRuns(library, dataclasses.replace(question, lead=lead.name, frame=frame)), []
     for one in sorted(curves, key=lambda one: one.is_difference):

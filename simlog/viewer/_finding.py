@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from simlog._foreign import Member, Opener
+from simlog._foreign import Member, Opener, is_remote_file
 from simlog._storage import Disk, Storage, in_order, storage_at
 from simlog._store import DESCRIPTION, FRAME_FILE, is_scene
 from simlog.errors import InputError, SceneNotFoundError, SimlogError
@@ -83,11 +83,11 @@ class Finder:
         self, folder: Storage, depth: int, files: list[str], notes: list[str]
     ) -> Iterator[Storage]:
         """Also those whose run is unfinished, which a dataset leaves out."""
-        is_file = re.search(r"\.(h5|hdf5|nc|npy|zarr)($|#)", folder.path)
+        is_store_or_part = folder.request_bytes and re.search(r"\.zarr$|\.\w+#", folder.path)
         try:
             if depth:
                 self._require_inside(folder)
-            names = None if is_file and folder.request_bytes else folder.list()
+            names = None if is_store_or_part or is_remote_file(folder) else folder.list()
             is_one = bool(names) and is_scene(folder)
         except SimlogError as error:
             if not depth:

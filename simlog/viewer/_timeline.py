@@ -36,7 +36,6 @@ def contents(library: Library, question: Question) -> Answer:
     best = max(leaves, key=lambda one: one["merit"], default=None)
     return {
         "revision": run.revision,
-        "epoch": run.memory.epoch,
         "frames": _progressions(run.frames),
         "start": _start(run, best["name"]) if best and best["merit"] > 2 else None,
         "checkpoints": run.checkpoints,
