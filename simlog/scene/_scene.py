@@ -77,7 +77,7 @@ from simlog.scene._splitting import Stacks, split_frames, split_shards
 from simlog.scene._summaries import Summaries, key_list
 from simlog.scene._times import Clock
 from simlog.scene._writers import Writers, open_on_first
-from simlog.tracing import span
+from simlog.tracing import active, span
 
 if TYPE_CHECKING:
     from simlog.summary import SummaryWriter
@@ -453,10 +453,16 @@ class Scene(Run):
             >>> scene.fieldnames
             ['fluid.density', 'step', 'pressure']
         """
-        with span("scene.write", category="scene"):
-            recorder = self._writers.is_alone and self._recorder
-            if not (recorder and names is None and not exact and recorder.repeat(obj, frame, time)):
-                self._write_anew(obj, names, frame, time, exact)
+        if active.sinks:  # Even an idle span would be a tenth of a tiny write.
+            with span("scene.write", category="scene"):
+                self._write(obj, names, frame, time, exact)
+        else:
+            self._write(obj, names, frame, time, exact)
+
+    def _write(self, obj: Any, names: Any, frame: int | None, time: Any, exact: bool) -> None:
+        recorder = self._writers.is_alone and self._recorder
+        if not (recorder and names is None and not exact and recorder.repeat(obj, frame, time)):
+            self._write_anew(obj, names, frame, time, exact)
 
     @uninterrupted
     def _write_anew(self, obj: Any, names: Any, frame: int | None, time: Any, exact: bool) -> None:

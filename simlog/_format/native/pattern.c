@@ -43,6 +43,8 @@ static int match_dict(PyObject *keys, PyObject *children, PyObject *dict, PyObje
 static int match_array(PyObject *dtype, PyObject *array, PyObject *arrays) {
     const NumpyArray *own = as_numpy_array(array);
     int found = own && own->dtype == dtype;
+    /* They are needed next, and each would be a wait for memory of its own. */
+    if (found) __builtin_prefetch(own->data), __builtin_prefetch(own->shape);
     return found && PyList_Append(arrays, array) < 0 ? -1 : found;
 }
 
