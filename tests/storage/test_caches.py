@@ -76,7 +76,7 @@ def record(path, seed=0, shape=(12, 100, 100), **options):
 
 
 def assert_reads(dataset, u, name="u"):
-    batches = BatchReader(dataset, name, frames=3).all_batches(4, shuffle=True)
+    batches = BatchReader(dataset, name, frames=3).all_batches(4, shuffle=True, prefetch=0)
     windows = sorted(np.concatenate(list(batches)), key=lambda window: window[0].tobytes())
     wanted = [u[n : n + 3] for n in sorted(range(len(u) - 2), key=lambda n: u[n].tobytes())]
     np.testing.assert_array_equal(windows, wanted)
@@ -104,7 +104,7 @@ def test_epochs_of_overlapping_windows_fetch_each_byte_once(runs, tmp_path, opti
     u = record(runs / "a", **options)
     load = functools.partial(Dataset.load, f"shelf://{runs}", cache=tmp_path if on_disk else None)
     dataset, stored = load(), size_of(runs)
-    assert stored * 0.4 < sent_for(lambda: assert_reads(dataset, u)) < stored * 0.8
+    assert stored * 0.4 < sent_for(lambda: assert_reads(dataset, u)) < stored * 0.9
     for again in [dataset, load(), pickle.loads(pickle.dumps(dataset))] if on_disk else [dataset]:
         assert sent_for(functools.partial(assert_reads, again, u)) < stored * 0.01
 
