@@ -210,9 +210,10 @@ def cut(tree: Tree, reading: ReadOptions) -> TrajectoryBuilder:
     builder.numbers = range(max(counted, default=time.length))
     _take_clocks(builder, cuts, clocks)
     if not any(one.moves for one in cuts.values()):
-        if time.length != 1 or not cuts:
+        if time.length > 1 or not cuts:
             raise _nothing_moves(builder)
-        return snapshot(tree, reading._replace(scene_axis=scene_axis), moment(tree))
+        if time.length == 1:
+            return snapshot(tree, reading._replace(scene_axis=scene_axis), moment(tree))
     for path, one in cuts.items():
         if not any(one.array.dims) and path in moving:
             _check_unnamed(builder, path, one, time, scenes, reading)

@@ -44,7 +44,8 @@ class Channels(DataStream):
     from `load_state_dict`, or from a first `pack` of one frame.
 
     Args:
-        names: The leaves, in the order of the channels.
+        names: The leaves, in the order of the channels. With `statistics`, "velocity" also stands
+            for the leaves "velocity_x" and "velocity_y".
         statistics: By name, as `NormalizedStream` takes them. By default, values stay as they are.
         method: "std", "rms" or "range", as for `NormalizedStream`.
         axis: Where the channels lie among the axes of one frame: 0 for torch, -1 for JAX.
@@ -74,6 +75,7 @@ class Channels(DataStream):
         axis: int = 0,
     ) -> None:
         self._axis, listed = whole_number("axis", axis, None), leaf_names(names, "names")
+        listed = tuple(leaf for name in listed for leaf in _leaves_of_vector(name, statistics))
         if len(set(listed)) < len(listed):
             raise InputError(f"names has a leaf twice: {listed}.")
         self._take({name: _normalized(name, statistics, method) for name in listed})
@@ -264,6 +266,14 @@ class _Mask(DataStream):
 
     def __repr__(self) -> str:
         return f"{self._channels!r}.mask"
+
+
+def _leaves_of_vector(name: str, statistics: Any) -> list[str]:
+    """`name`, or for a vector whose components are leaves, those."""
+    if not isinstance(statistics, Mapping) or name in statistics:
+        return [name]
+    parts = (f"{name}{joint}{direction}" for joint in "_." for direction in "xyz")
+    return [part for part in parts if part in statistics] or [name]
 
 
 def _normalized(name: str, statistics: Any, method: str) -> NormalizedStream:

@@ -42,7 +42,10 @@ def distance(
     if a is None or b is None:
         return Distance(True, f"only in {'B' if a is None else 'A'}")
     types = [type_name(one.kind, one.array.dtype.newbyteorder("=")) for one in (a, b)]
-    retyped = Distance(True, f"{types[0]} in A, {types[1]} in B") if len(set(types)) > 1 else None
+    # No other program's file tells Python's float from NumPy's.
+    is_alike = a.kind in NUMERIC and b.kind in NUMERIC and a.array.dtype == b.array.dtype
+    is_alike = is_alike or types[0] == types[1]
+    retyped = None if is_alike else Distance(True, f"{types[0]} in A, {types[1]} in B")
     if a.kind not in NUMERIC or b.kind not in NUMERIC:
         return retyped or _of_encoded(a, b)
     if a.array.shape != b.array.shape:

@@ -8,7 +8,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from simlog import BatchReader, Scene
+from simlog import BatchReader, Dataset, Scene
 from simlog.data import Channels, Flip, NormalizedStream, PaddedStream, Rotate90
 from simlog.errors import InputError, MissingDataError
 
@@ -171,3 +171,11 @@ def test_what_does_not_fit_is_named(flow):
         Channels("p", flow.statistics(), axis=3)
     with pytest.raises(MissingDataError, match="no statistics of 'q'"):
         Channels("q", flow.statistics())
+
+
+def test_a_vector_in_separate_leaves_goes_by_its_name():
+    leaves = {"p": P, "v_y": V[..., 1], "v_x": V[..., 0]}
+    runs = Dataset.open(leaves, time_axis=0)
+    channels = Channels(["p", "v"], runs.statistics(), axis=-1)
+    assert channels.names == ["p", "v_x", "v_y"]
+    assert_allclose(BatchReader(runs, channels)[:], NORMAL, atol=1e-4)

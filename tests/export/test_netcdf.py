@@ -88,6 +88,18 @@ def test_the_file_is_read_as_the_same_run(ocean, smoke, record, assert_comes_bac
         assert_comes_back(scene, simlog.convert(scene, f"{n}.nc"))
 
 
+def test_diff_finds_pythons_numbers_equal_to_their_export(record):
+    scene = record([{"energy": n / 2, "step": n, "calm": True} for n in range(3)])
+    assert simlog.diff(scene, simlog.convert(scene, "run.nc")).equal
+
+
+def test_a_run_of_static_leaves_alone_is_read_back():
+    with simlog.Scene.open("run") as scene:
+        scene.write_static({"depth": np.ones((5, 6))})
+    (run,) = simlog.Dataset.open(simlog.convert(scene, "run.nc"))
+    assert (run.frames, run.fieldnames) == (scene.frames, scene.fieldnames)
+
+
 @pytest.mark.parametrize("times", [[0, 1, 1], [0, None, 2], [None] * 3])
 def test_times_that_do_not_rise_are_no_axis(times):
     with warnings.catch_warnings(action="ignore"), simlog.Scene.open("run") as scene:
