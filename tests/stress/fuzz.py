@@ -163,6 +163,26 @@ def read_events(directory, data):
         tolerate(read)
 
 
+def blosc_seeds(directory):
+    import numpy as np
+    from numcodecs import Blosc
+
+    values = np.repeat(np.arange(75.0), 8)
+    for shuffle in (Blosc.NOSHUFFLE, Blosc.SHUFFLE):
+        for level, block in ((0, 0), (5, 0), (5, 1024)):
+            yield bytes(Blosc("lz4", level, shuffle, block).encode(values))
+
+
+def read_blosc(directory, data):
+    import numpy as np
+
+    from simlog._codec import _blosc
+    from simlog.errors import Malformed
+
+    with contextlib.suppress(Malformed):
+        _blosc.decode(data, np.empty(int.from_bytes(data[4:8], "little") % 8192, np.uint8))
+
+
 def tolerate(function, *arguments, **options):
     import simlog
 
@@ -174,6 +194,7 @@ TARGETS = {
     "log": (scene_seeds, read_scene),
     "npz": (npz_seeds, read_npz),
     "events": (event_seeds, read_events),
+    "blosc": (blosc_seeds, read_blosc),
 }
 
 
@@ -181,6 +202,7 @@ def fuzz(target, directory, options):
     import atheris
 
     with atheris.instrument_imports(include=["simlog"]):
+        import simlog._codec._blosc
         import simlog._format.npz
         import simlog.summary._reader
 
