@@ -37,8 +37,8 @@ class Channels(DataStream):
     """Leaves as one normalised array, with a channel for each of their components.
 
     It is a stream for a reader, and packs and unpacks arrays by itself too. Missing cells become 0.
-    A leaf that is one number, or a few, fills its channels. A checkpoint holds it, so a model can
-    be used without its training data.
+    A leaf that is one number, or a few, fills its channels. Beside a surface, a volume has a
+    channel for each level. A checkpoint holds it, so a model can be used without its training data.
 
     It learns the leaves' axes and units from `Dataset.statistics`, or else from the first reader,
     from `load_state_dict`, or from a first `pack` of one frame.

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,13 @@ _FAR = 1e9  # So many deviations from the mean lies only a fill value, or a blow
 
 
 class _Part:
-    """One leaf's channels."""
+    """One leaf's channels. `levels` are axes in space that become channels too."""
 
-    def __init__(self, name: str, leaf: Description, offset: NDArray[Any], scale: NDArray[Any]):
+    def __init__(
+        self, name: str, leaf: Description, offset: Any, scale: Any, levels: Sequence[int] = ()
+    ) -> None:
         self.name, self.leaf = name, leaf
-        axes = set(channel_axes(leaf))
+        axes = {*channel_axes(leaf), *levels}
         axes |= {axis.index for axis in leaf.others if axis.length == 1}
         if not (leaf.space or leaf.rows):
             axes = set(range(len(leaf.axes)))
@@ -42,6 +45,19 @@ class _Part:
                 f"its channels takes {tuple(shape)}."
             ) from None
 
+    def levels_over(self, surface: "_Part") -> list[int]:
+        """The one axis that a volume has beyond those of a surface, if that is beyond doubt."""
+        if (len(self.cells), len(surface.cells)) != (3, 2):
+            return []
+        mark = attrgetter("length" if self.leaf.guessed or surface.leaf.guessed else "name")
+        found = [
+            level.index
+            for level in self.cells
+            if sorted(mark(axis) for axis in self.cells if axis is not level)
+            == sorted(map(mark, surface.cells))
+        ]
+        return found if len(found) == 1 else []
+
     def names(self) -> list[str]:
         labels = {part.axis: part.labels for part in self.leaf.components}
         long = [self.leaf.axes[axis] for axis in self.axes if self.leaf.shape[axis] > 1]
@@ -58,7 +74,9 @@ class Packing:
     """`leaves` has each one's description, offset and scale. `axis` counts in a frame."""
 
     def __init__(self, leaves: Mapping[str, tuple[Description, Any, Any]], axis: int) -> None:
-        self._parts = [_Part(name, *leaf) for name, leaf in leaves.items()]
+        parts = [_Part(name, *leaf) for name, leaf in leaves.items()]
+        flat = min(parts, key=lambda part: (len(part.cells) != 2, part.leaf.guessed))
+        self._parts = [_Part(one.name, *leaves[one.name], one.levels_over(flat)) for one in parts]
         main = max(self._parts, key=lambda part: (len(part.cells), not part.leaf.guessed))
         dims = [axis.name for axis in main.cells]
         for part in self._parts:

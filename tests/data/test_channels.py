@@ -155,6 +155,23 @@ def test_particles_are_packed_and_then_padded(record):
     assert batch.sum(1).tolist() == [[5, 5, 10], [7, 7, 14]]
 
 
+@pytest.mark.parametrize(("level", "dims"), [(0, None), (2, None), (0, "zyx"), (2, "xyz")])
+def test_beside_a_surface_each_level_is_a_channel(record, level, dims):
+    volume = np.random.default_rng(0).normal(size=(5, 6, 6))
+    stored = volume.T if dims == "xyz" else np.moveaxis(volume, 0, level)
+    runs = record([{"p": P[0], "t": stored}])
+    if dims:
+        with runs[0] as scene:
+            scene.annotate("p", dims=("y", "x"))
+            scene.annotate("t", dims=tuple(dims))
+    channels, loaded = Channels(["p", "t"], runs.statistics()), Channels([])
+    packed = BatchReader(runs, channels)[0]
+    assert channels.names == ["p", "t.0", "t.1", "t.2", "t.3", "t.4"]
+    assert_allclose(packed[1:], (volume - volume.mean()) / volume.std(), atol=1e-5)
+    loaded.load_state_dict(channels.state_dict())
+    assert_allclose(loaded.unpack(packed)["t"], stored, atol=1e-5)
+
+
 def test_what_does_not_fit_is_named(flow):
     channels = Channels(["p", "v"], flow.statistics())
     for leaves, error, text in [
