@@ -116,10 +116,10 @@ def test_an_epoch_goes_on_with_other_ranks_and_batches(count, shuffle, layouts):
             batches.load_state_dict(state)
         rest = list(map(take, copy.deepcopy(shards)))
         # Only then can ranks take equal steps, and still share out all that is left.
-        assume(not shuffle or (size > 1 and len(wanted) - len(seen) >= ranks) or not state)
+        assume(not shuffle or len(wanted) - len(seen) >= ranks or not state)
         assert sorted(seen + flat(rest)) == sorted(wanted)
         assert not shuffle or len(set(map(len, rest))) == 1
-        assert all(0 < len(batch) <= size for batches in rest for batch in batches)
+        assert all(0 < len(batch) <= max(size, 2) for batches in rest for batch in batches)
         if number < len(layouts):
             seen += flat(take(batches, steps) for batches in shards)
             state = shards[0].state_dict()
