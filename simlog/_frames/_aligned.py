@@ -35,7 +35,7 @@ class AlignedSource(Source):
     def __init__(self, source: Source) -> None:
         self.source = source
         self.path, self.format = source.path, source.format
-        self.requests, self.identity = source.requests, source.identity
+        self.requests, self.identity, self.origin = source.requests, source.identity, source.origin
         self.folder = source.folder
 
     @abc.abstractmethod

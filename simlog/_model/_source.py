@@ -58,6 +58,7 @@ class Source(abc.ABC):
     format: str
     requests = 1  # how many reads are worth having under way at once, if they wait for a server
     identity: object = None  # differs for another run that has taken the path
+    origin = 0  # the same for a scene and its converted copies; 0 if it is not known
     folder: "Storage | None" = None  # of a scene, which may hold checkpoints and summaries too
     keeps_ranges = False  # whether large leaves' forms have their extremes
     obstacles: Mapping[str, str] = {}  # by name, why some of a file's arrays are no leaves

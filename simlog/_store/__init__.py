@@ -34,7 +34,7 @@ from simlog._store._directory import (
     claim_scene,
     create_scene,
     empty_store,
-    inherit_listing,
+    inherit_from,
     inner_path,
     is_scene,
     is_vacant,

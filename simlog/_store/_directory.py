@@ -222,9 +222,10 @@ def _listed(directory: Storage, name: str) -> tuple[Storage, int | None] | None:
     return (storage, manifest.identity) if is_listed else None
 
 
-def inherit_listing(copy: Manifest, source: Store) -> None:
-    """A copy of a listed scene is listed once it has that one's name, and so never beside it."""
+def inherit_from(copy: Manifest, source: Store) -> None:
+    """Its origin, and its listing: under the source's name alone, and so never beside it."""
     with contextlib.suppress(CorruptSceneError):
+        copy.origin = source.manifest.origin or source.manifest.identity
         name = os.path.basename(source.path)
         copy.listed_as = name if source.manifest.listed else source.manifest.listed_as
 

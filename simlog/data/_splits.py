@@ -24,7 +24,7 @@ _TELLING_VALUES = 8
 def originals(scenes: Sequence[Run]) -> list[int]:
     """For each scene, the position of the first of which it is a copy, or else its own.
 
-    A copy has the place, the identity or the values of its original.
+    A copy has the place, the identity or the values of its original, or its origin and properties.
     """
     glances = list(for_each(_glance, scenes))
     counts = collections.Counter(outline for _, outline in glances)
@@ -32,24 +32,25 @@ def originals(scenes: Sequence[Run]) -> list[int]:
     digests = dict(zip(alike, for_each(_digest, [scenes[n] for n in alike]), strict=True))
     firsts: dict[object, int] = {}
     found = []
-    for n, (identity, outline) in enumerate(glances):
+    for n, (known, outline) in enumerate(glances):
         values = digests.get(n) and (outline, digests[n])
-        marks = list(filter(None, [canonical(scenes[n]), identity, values]))
+        marks = list(filter(None, [canonical(scenes[n]), *known, values]))
         found.append(min(firsts.get(mark, n) for mark in marks))
         firsts |= {mark: found[-1] for mark in marks if mark not in firsts}
     return found
 
 
-def _glance(scene: Run) -> tuple[object, bytes]:
-    """Its identity, and an outline that tells most scenes apart."""
+def _glance(scene: Run) -> tuple[list[object], bytes]:
+    """The marks that its copies have too, and an outline that tells most scenes apart."""
     with contextlib.suppress(SimlogError):  # Its damage is for whoever reads it to report.
         source = current_source(scene)
+        properties = json.dumps(source.properties(), sort_keys=True, default=str)
+        marks = [source.identity, source.origin and (source.origin, properties)]
         if not len(frames := source.frames()):
-            return source.identity, b""
-        text = json.dumps([len(frames), source.properties()], sort_keys=True, default=str)
+            return marks, b""
         sample = sample_of(source, int(frames[-1]))
-        return source.identity, hashlib.sha256(text.encode() + sample).digest()
-    return None, b""
+        return marks, hashlib.sha256(f"{len(frames)} {properties}".encode() + sample).digest()
+    return [], b""
 
 
 def _digest(scene: Run) -> bytes:

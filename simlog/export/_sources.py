@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from simlog._foreign import Member, Opener
 from simlog._storage import Storage, storage_at
-from simlog._store import SCENE_NAME, inherit_listing, scene_name
+from simlog._store import SCENE_NAME, inherit_from, scene_name
 from simlog.data import Dataset
 from simlog.errors import InputError, listed
 from simlog.proto.scene_pb2 import Manifest
@@ -51,7 +51,7 @@ def _named(runs: Sequence[Run]) -> Named:
 def _is_listed(run: Run, name: str) -> bool:
     if SCENE_NAME.fullmatch(name) or not isinstance(run, Scene):
         return isinstance(run, Scene)
-    inherit_listing(copy := Manifest(), store_of(run))
+    inherit_from(copy := Manifest(), store_of(run))
     return copy.listed_as == name
 
 

@@ -40,7 +40,7 @@ from simlog._store import (
     damage_in,
     file_names,
     has_withdrawn,
-    inherit_listing,
+    inherit_from,
     manifest_bytes,
     new_manifest,
     note_positions,
@@ -70,7 +70,7 @@ class StoresTarget(FolderTarget):
             keyframes=options.keyframes or (scene.keyframes if scene and keeps_keyframes else 1),
         )
         if scene:
-            inherit_listing(manifest, store_of(scene))
+            inherit_from(manifest, store_of(scene))
         return manifest
 
     def examine(self, plan: Plan) -> None:
@@ -172,7 +172,7 @@ class StoresTarget(FolderTarget):
         manifest = Manifest()
         manifest.CopyFrom(source.manifest)
         manifest.identity, manifest.version = new_manifest("log").identity, VERSION
-        inherit_listing(manifest, source)
+        inherit_from(manifest, source)
         manifest.listed = False
         if manifest.annotation_pages:
             manifest.annotations, manifest.annotation_pages = json.dumps(source.declared()), 0

@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Manifest(_message.Message):
-    __slots__ = ("version", "identity", "format", "compression", "bounds", "annotations", "unlogged", "keyframes", "listed", "listed_as", "parted", "moment", "annotation_pages", "batched", "time_units", "calendar", "earlier_tolerances")
+    __slots__ = ("version", "identity", "format", "compression", "bounds", "annotations", "unlogged", "keyframes", "listed", "listed_as", "parted", "moment", "annotation_pages", "batched", "time_units", "calendar", "earlier_tolerances", "origin")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -24,6 +24,7 @@ class Manifest(_message.Message):
     TIME_UNITS_FIELD_NUMBER: _ClassVar[int]
     CALENDAR_FIELD_NUMBER: _ClassVar[int]
     EARLIER_TOLERANCES_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
     version: int
     identity: int
     format: str
@@ -41,7 +42,8 @@ class Manifest(_message.Message):
     time_units: str
     calendar: str
     earlier_tolerances: _containers.RepeatedCompositeFieldContainer[Tolerance]
-    def __init__(self, version: _Optional[int] = ..., identity: _Optional[int] = ..., format: _Optional[str] = ..., compression: _Optional[str] = ..., bounds: _Optional[_Iterable[_Union[Bound, _Mapping]]] = ..., annotations: _Optional[str] = ..., unlogged: bool = ..., keyframes: _Optional[int] = ..., listed: bool = ..., listed_as: _Optional[str] = ..., parted: bool = ..., moment: _Optional[_Union[Moment, _Mapping]] = ..., annotation_pages: _Optional[int] = ..., batched: bool = ..., time_units: _Optional[str] = ..., calendar: _Optional[str] = ..., earlier_tolerances: _Optional[_Iterable[_Union[Tolerance, _Mapping]]] = ...) -> None: ...
+    origin: int
+    def __init__(self, version: _Optional[int] = ..., identity: _Optional[int] = ..., format: _Optional[str] = ..., compression: _Optional[str] = ..., bounds: _Optional[_Iterable[_Union[Bound, _Mapping]]] = ..., annotations: _Optional[str] = ..., unlogged: bool = ..., keyframes: _Optional[int] = ..., listed: bool = ..., listed_as: _Optional[str] = ..., parted: bool = ..., moment: _Optional[_Union[Moment, _Mapping]] = ..., annotation_pages: _Optional[int] = ..., batched: bool = ..., time_units: _Optional[str] = ..., calendar: _Optional[str] = ..., earlier_tolerances: _Optional[_Iterable[_Union[Tolerance, _Mapping]]] = ..., origin: _Optional[int] = ...) -> None: ...
 
 class Tolerance(_message.Message):
     __slots__ = ("bounds",)

@@ -21,7 +21,7 @@ from simlog._store import (
     copy_checkpoints,
     copy_side_files,
     event_files,
-    inherit_listing,
+    inherit_from,
     new_manifest,
     note_recoded,
     side_files,
@@ -158,7 +158,7 @@ def _copy_frames(
     manifest.compression = known.compression or manifest.compression
     manifest.annotations = json.dumps(declared) if declared else ""
     manifest.time_units, manifest.calendar = known.time_units, known.calendar
-    inherit_listing(manifest, source)
+    inherit_from(manifest, source)
     manifest.keyframes = known.keyframes if manifest.format == "log" else 0
     frames = [frame for frame in examination.frames.tolist() if frame not in left_out]
     with Copy(source, place, manifest) as copy, bar(progress, "copying", len(frames)) as steps:

@@ -89,6 +89,15 @@ def test_a_scene_that_is_there_twice_stays_on_one_side(twenty, tmp_path):
     assert not set(numbers(left)) & set(numbers(right))
 
 
+def test_lossy_and_thinned_copies_stay_with_their_original(record, tmp_path):
+    fields = np.random.default_rng(0).random((4, 2, 32, 32)) + np.arange(4).reshape(4, 1, 1, 1)
+    runs = record(*([{"u": u} for u in run] for run in fields))
+    lossy = convert(runs, tmp_path / "lossy", tolerance=0.01)
+    thinned = convert(lossy, tmp_path / "thinned", frames=[0])
+    for part in (runs + Dataset.load(lossy) + Dataset.load(thinned)).split(0.5, 0.5):
+        assert len(part) == 6 and len({int(one.read_array("u", 0).mean()) for one in part}) == 2
+
+
 def test_a_copy_in_another_format_is_known_by_its_values(record, tmp_path):
     fields = np.random.default_rng(0).random((6, 2, 4, 4))
     mesh = np.linspace(0, 1, 99)  # It is the largest leaf, and tells no run from another.

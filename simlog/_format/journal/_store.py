@@ -71,6 +71,7 @@ class Store(Source):
         self.format = format
         self.lock = threading.RLock()  # around every use of the catalog
         self.identity: int | None = None if manifest is None else manifest.identity
+        self.origin = 0 if manifest is None else manifest.origin or manifest.identity
         self._manifest, self._checked_at = manifest, clock.monotonic()
         self._catalog: Catalog | None = None
         self._annotations = Annotations(storage)
