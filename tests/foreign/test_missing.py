@@ -98,10 +98,10 @@ def test_what_was_all_written_keeps_its_integers_and_its_blow_ups():
     (run,) = Dataset.open(netcdf3(U.astype("i4"), {}))
     assert_array_equal(run.read_frames("u"), U.astype("i4"), strict=True)
     assert "fill_value" not in Dataset.open(netcdf3(f4([[1, NAN]]), {}))[0].annotations["u"]
-    large = np.ones((3, 40_000), "i4")
-    large[0, 5] = NEVER_WRITTEN["i4"]
+    large = np.ones((5, 40_000), "i4")
+    large[2, 5] = NEVER_WRITTEN["i4"]
     with pytest.raises(InputError, match="never written.*decode=False"):
-        Dataset.open(netcdf4(large, {}))[0].read()
+        Dataset.open(netcdf4(large, {}))[0].read_frames("u")
     large[-1, -1] = NEVER_WRITTEN["i4"]
     assert np.isnan(Dataset.open(netcdf4(large, {}))[0].read_frames("u")).sum() == 2
 
@@ -179,3 +179,19 @@ def test_the_mask_of_a_dask_array_marks_missing_cells(dtype):
         (run,) = Dataset.open(source, time_axis=0)
         assert_array_equal(run.read_frames("u"), f4(np.where(U > 30, NAN, U)), strict=True)
         assert run.ranges("u").max[2] == 30
+
+
+@pytest.mark.parametrize("unwritten", [np.s_[0, 0], np.s_[1]], ids=["start", "chunks"])
+def test_the_default_fill_is_found_far_from_the_end(tmp_path, unwritten):
+    expected = np.ones((3, 2, 1 << 16), "f4")
+    expected[unwritten] = np.nan
+    with h5netcdf.File(tmp_path / "a.nc", "w") as file:
+        file.dimensions = dict(zip(("time", "y", "x"), expected.shape, strict=True))
+        chunks = (1, 2, 1 << 15)
+        u = file.create_variable("u", ("time", "y", "x"), "i2", fillvalue=-32767, chunks=chunks)
+        del u.attrs["_FillValue"]
+        for row in map(tuple, np.argwhere(expected[..., 0] == 1)):
+            u[row] = 1
+    (run,) = Dataset.open(tmp_path / "a.nc")
+    assert run.annotations["u"]["fill_value"] == "nan"
+    assert_array_equal(run.read_frames("u"), expected)

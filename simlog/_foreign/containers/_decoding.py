@@ -18,6 +18,7 @@ from simlog._foreign.containers._views import mapped
 from simlog.errors import InputError, import_extra
 
 DEFAULT_FILL = "default fill"  # in a coding: what netCDF gives for a cell that was never written
+UNWRITTEN = "unwritten"  # in a coding: some chunks are known never to have been written
 
 _FILLS = ("_FillValue", "missing_value")
 _LIMITS = ("valid_range", "valid_min", "valid_max")
@@ -141,16 +142,20 @@ def _table(decoder: _Decoder, stored: np.dtype[Any], dtype: np.dtype[Any]) -> ND
     return table
 
 
-def _ends_with(array: Array, fill: Any) -> bool:
-    """Whether it is among the last values, where a writer that has stopped leaves it."""
+def _is_at_an_end(array: Array, fill: Any) -> bool:
+    """Whether it is among the first or last values. A mask or a stopped writer leaves it there."""
     if not all(array.shape) or math.prod(array.chunks or ()) > _PROBED:
         return False
-    picks, room = list[range](), _PROBED
+    first, room = list[range](), _PROBED
     for size in reversed(array.shape):
-        picks.insert(0, range(size - min(size, room), size))
+        first.insert(0, range(min(size, room)))
         room = max(room // size, 1)
-    array.read(tuple(picks), out := np.empty(tuple(map(len, picks)), array.dtype))
-    return bool((out == fill).any())
+    final = [range(size - len(one), size) for one, size in zip(first, array.shape, strict=True)]
+    for picks in {tuple(first), tuple(final)}:
+        array.read(picks, out := np.empty(tuple(map(len, picks)), array.dtype))
+        if (out == fill).any():
+            return True
+    return False
 
 
 def _marks_nan(array: Array) -> bool:
@@ -183,7 +188,7 @@ def decoded(array: Array) -> Array:
     has_gaps = bool(decoder.fills or decoder.limits)
     if DEFAULT_FILL in coding and not coding.keys() & {"_FillValue", "_Unsigned"}:
         decoder = replace(decoder, fills=(*decoder.fills, coding[DEFAULT_FILL]))
-        has_gaps = has_gaps or _ends_with(array, coding[DEFAULT_FILL])
+        has_gaps = has_gaps or UNWRITTEN in coding or _is_at_an_end(array, coding[DEFAULT_FILL])
     nan_is_missing = (has_gaps or _marks_nan(array)) and not is_coordinate
     array = array._replace(attrs=attrs, nan_is_missing=nan_is_missing)
     if not (decoder.fills or decoder.limits or decoder.packing):

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign.containers._decoding import coding_in, default_fill
+from simlog._foreign.containers._decoding import DEFAULT_FILL, UNWRITTEN, coding_in, default_fill
 from simlog._foreign.containers._flat import SingleFile, Stream
 from simlog._foreign.containers._matlab import as_in_matlab
 from simlog._foreign.containers._tree import (
@@ -280,6 +280,11 @@ class _Listing:
                     f"it needs the filter {code} ({plain(name)}), and hdf5plugin has the usual ones"
                 )
                 array = array._replace(obstacle=why)
+        # At a URL, counting the chunks would take many requests.
+        if DEFAULT_FILL in array.coding and array.chunks and file.is_local:
+            sides = zip(array.shape, array.chunks, strict=True)
+            if node.get_num_chunks() < math.prod(-(-size // side) for size, side in sides):
+                array = array._replace(coding={**array.coding, UNWRITTEN: True})
         if is_elsewhere:
             array = file.parts.checked(array, dataset, self.tree.notes)
         self.tree.arrays[path] = as_in_matlab(array)
