@@ -93,6 +93,8 @@ class TrajectoryBuilder:
         # The times say as much.
         if re.fullmatch(r"((time|frame)(_\S+)? ?)+", str(attrs.get("coordinates"))):
             del attrs["coordinates"]
+        elif isinstance(attrs.get("coordinates"), str):
+            attrs["coordinates"] = re.sub(r" frame(_\S+)?$", "", attrs["coordinates"])
         found = take_annotation(name, attrs)
         if "components" in found and len(found["components"]) not in cut.form.shape:
             del found["components"]

@@ -20,6 +20,7 @@ CLOCKS = (
     "time_whole",  # Exodus
     "ocean_time",  # ROMS
     "xtime",  # MPAS and WRF
+    "timevalue",  # H5Part
     "tt",  # a habit in MATLAB
 )
 # Of axes that count steps.

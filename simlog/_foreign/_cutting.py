@@ -120,10 +120,25 @@ def _axis_by_lengths(fields: list[Array], lengths: set[int], first: int) -> int 
     return None if agreeing or lengths.intersection(later[:-1]) else -1
 
 
+def _are_no_times(arrays: dict[str, Array]) -> bool:
+    """Whether those named so go up and down, as the times of birth of a snapshot's stars do."""
+    vectors = (one for path, one in arrays.items() if one.ndim == 1 and is_clock(path, one))
+    steps = [np.diff(found[0]) for one in vectors if (found := read_times(one))]
+    return bool(steps) and all(4 * (one < 0).sum() > len(one) for one in steps)
+
+
+def _is_space_by_lengths(field: Array, arrays: dict[str, Array]) -> bool:
+    """Whether the arrays x, y and z account for all its axes."""
+    lengths = [arrays[dim].shape[0] for dim in XYZ if dim in arrays and arrays[dim].ndim == 1]
+    return len(set(lengths)) > 1 and sorted(lengths) == sorted(field.shape)
+
+
 def _unnamed_time_axis(
     tree: Tree, arrays: dict[str, Array], scenes: _SharedAxis | None, reading: ReadOptions
 ) -> int | None:
     """Where no name says which axis counts frames. None if the file is one frame."""
+    if moment(tree) and _are_no_times(arrays):
+        return None
     first, lengths = int(scenes is not None and scenes.position == 0), time_lengths(arrays, scenes)
     fields = [one for path, one in arrays.items() if one.ndim and not is_clock(path, one)]
     fields = [one for one in fields if one.ndim > 1] or fields
@@ -132,6 +147,8 @@ def _unnamed_time_axis(
     largest, axis = max(fields, key=_size), _axis_by_lengths(fields, set(lengths), first)
     # With more axes before the frames than a plane has, one may count trajectories.
     if axis == -1 and largest.ndim > 3 and scenes is None and "z" not in arrays:
+        axis = None
+    if _is_space_by_lengths(largest, arrays):
         axis = None
     if axis is not None and not any(is_space(dim, arrays) for dim in largest.dims[axis:][:1]):
         return axis
@@ -275,7 +292,16 @@ def _axes(
             return None, None
         if not scenes and array.shape == (time.length,):  # MATLAB's row has become a vector.
             return None, 0
+    if step is None and not scenes and _is_a_frame_behind(array, time):
+        return None, 0
     return scene, step
+
+
+def _is_a_frame_behind(array: Array, time: _SharedAxis) -> bool:
+    """A writer may have been stopped between two fields of the same grid."""
+    frame, count = _frame_shape(time, None), time.length - 1
+    is_on_grid = bool(frame) and array.shape[: len(frame) + 1] == (count, *frame)
+    return time.position == 0 and is_on_grid and count > 3 and count not in frame
 
 
 def _check_unnamed(

@@ -1,4 +1,4 @@
-"""A file for each step, as one trajectory."""
+"""A file for each step, or Gadget's several, as one trajectory."""
 
 import collections
 import contextlib
@@ -10,11 +10,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from simlog._foreign import _groups
+from simlog._foreign._cutting import ReadOptions
 from simlog._foreign._joining import joined, times_in
 from simlog._foreign._source import ForeignSource
+from simlog._foreign.containers import Tree, concatenated, listed
 from simlog.errors import InputError
 
 _DIGITS = re.compile(r"\d+", re.ASCII)
+_PART = re.compile(r"(.*)\.(\d+)(\.h(?:df)?5)", re.ASCII)
 _MOST_DIGITS = 7  # A longer number is likelier a date than a step's.
 
 
@@ -45,11 +49,13 @@ def _name(source: ForeignSource) -> str:
 
 def _family(source: ForeignSource) -> str:
     """The same for the files of a folder whose names differ only by numbers."""
-    return f"{os.path.dirname(source.path)}/{_DIGITS.sub('0', _name(source))}"
+    # Gadget has a folder for the parts of each snapshot.
+    folder = re.sub(r"/snapdir_\d+$", "", os.path.dirname(source.path))
+    return f"{folder}/{_DIGITS.sub('0', _name(source))}"
 
 
 def _is_one_moment(source: ForeignSource) -> bool:
-    is_file = len(source.storages()) == 1 and not source.label and source.format == "arrays"
+    is_file = bool(source.storages()) and not source.label and source.format == "arrays"
     return is_file and len(source.numbers) == 1 and not np.isnan(source.times()[0])
 
 
@@ -118,3 +124,33 @@ def _pattern(paths: list[str]) -> str:
     """Such as snapshot_*.hdf5."""
     columns = zip(*(re.split(r"(\d+|[/.])", path) for path in paths), strict=False)
     return "".join(column[0] if len(set(column)) == 1 else "*" for column in columns)
+
+
+def _part_count(tree: Tree) -> int:
+    said = listed(tree.attrs.get("Header", {}).get("NumFilesPerSnapshot"))
+    return said[0] if said and type(said[0]) is int else 1
+
+
+def gadget_pattern(tree: Tree) -> str | None:
+    """Such as snap_003.*.hdf5, if it has a part of a snapshot's particles."""
+    match = _PART.fullmatch(tree.file.path)
+    return f"{match[1]}.*{match[3]}" if match and _part_count(tree) > 1 else None
+
+
+def gadget_snapshot(trees: list[Tree], pattern: str, reading: ReadOptions) -> list[ForeignSource]:
+    if len(trees) != _part_count(trees[0]):
+        raise InputError(
+            f"The snapshot {pattern} has its particles in {_part_count(trees[0])} files, not in "
+            f"the {len(trees)} given. Open that pattern or its folder, with all of them there."
+        )
+    trees = sorted(trees, key=lambda tree: int(tree.file.path.split(".")[-2]))
+    # A part has no group for a type of which it has no particles.
+    arrays = {path: one for tree in reversed(trees) for path, one in tree.arrays.items()}
+    attrs = {path: one for tree in reversed(trees) for path, one in tree.attrs.items()}
+    for path, array in arrays.items():
+        if path.startswith("PartType") and array.ndim:
+            arrays[path] = concatenated([one.arrays[path] for one in trees if path in one.arrays])
+    attrs["Header"] = {k: v for k, v in attrs["Header"].items() if k != "NumPart_ThisFile"}
+    whole = Tree(trees[0].file, arrays, attrs, [note for one in trees for note in one.notes])
+    files = [tree.file for tree in trees]
+    return [replace(run, path=pattern, files=files) for run in _groups.read(whole, reading)]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from simlog._foreign import _dedalus, _groups, _openpmd, _pdebench, _well, _xyz, containers
 from simlog._foreign._clocks import is_clock
 from simlog._foreign._cutting import FILES, ReadOptions
-from simlog._foreign._files import runs_of_files
+from simlog._foreign._files import gadget_pattern, gadget_snapshot, runs_of_files
 from simlog._foreign._finding import Location, holds_scenes, places
 from simlog._foreign._member import Member
 from simlog._foreign._source import ForeignSource
@@ -335,7 +335,7 @@ def _series(tree: Tree, reading: ReadOptions) -> str | None:
     layout = _layout(tree, reading)
     if layout == "openpmd":
         return _openpmd.series(tree)
-    return _dedalus.series(tree) if _dedalus.is_it(tree) else None
+    return _dedalus.series(tree) if _dedalus.is_it(tree) else gadget_pattern(tree)
 
 
 def _read(trees: list[Tree], reading: ReadOptions) -> list[ForeignSource]:
@@ -346,6 +346,8 @@ def _read(trees: list[Tree], reading: ReadOptions) -> list[ForeignSource]:
     _dedalus.refuse_part(tree)
     if _dedalus.is_it(tree):
         return _dedalus.read(trees, reading)
+    if pattern := gadget_pattern(tree):
+        return gadget_snapshot(trees, pattern, reading)
     readers = {"well": _well.read, "pdebench": _pdebench.read, "arrays": _groups.read}
     if not (found := readers[layout](tree, reading)):
         raise InputError(f"{tree.file.path} has no trajectories: its scene axis is empty.")

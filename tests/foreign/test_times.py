@@ -209,3 +209,46 @@ def test_a_writer_that_was_stopped_leaves_each_array_its_own_frames():
         (run,) = Dataset.open("a.nc")
     assert run.times == T[:3] and run.frames_with("v") == [0, 1]
     assert_array_equal(run.read_frames("u"), U[:3, 0])
+
+
+def hdf5(path, header=(), **arrays):
+    with h5py.File(path, "w") as file:
+        file.create_group("Header").attrs.update(header)
+        file.update(arrays)
+    return path
+
+
+@pytest.mark.parametrize("folder", [".", "snapdir_{:03}"])
+def test_the_parts_of_a_gadget_snapshot_are_one_frame(tmp_path, folder):
+    for step in range(3):
+        (place := tmp_path / folder.format(step)).mkdir(exist_ok=True)
+        for part, rows in enumerate(np.split(U[step], [3, 3])):
+            header = {"Time": T[step], "NumFilesPerSnapshot": 3, "NumPart_ThisFile": [len(rows)]}
+            arrays = {"PartType1/Coordinates": rows} if len(rows) else {}
+            path = hdf5(place / f"snap_{step:03}.{part}.hdf5", header, **arrays)
+    for (run,) in (Dataset.open(tmp_path), Dataset.open(Dataset.open(tmp_path)[0].path)):
+        assert run.times == T[:3]
+        for rows in (np.s_[:], np.s_[1::3], np.s_[4:], [0, 2, 6]):
+            assert_array_equal(
+                run.read_frames("PartType1.Coordinates", region=(rows,)), U[:3, rows]
+            )
+    with pytest.raises(InputError, match="in 3 files, not in the 1 given"):
+        Dataset.open(path)
+
+
+def test_the_times_of_particles_do_not_cut_a_snapshot(tmp_path):
+    (run,) = Dataset.open(hdf5(tmp_path / "a.h5", {"Time": 9.0}, u=U, time=[3.0, 1, 7, 2]))
+    assert run.times == [9]
+    assert_array_equal(run.read_array("u", 0), U)
+
+
+def test_an_axis_that_x_accounts_for_is_not_cut(tmp_path):
+    axes = {dim: np.arange(size) for dim, size in zip("xyz", U.shape, strict=True)}
+    with pytest.raises(InputError, match="time_axis"):
+        Dataset.open(hdf5(tmp_path / "a.h5", u=U, t=T, **axes))
+
+
+def test_a_field_that_is_a_frame_behind_keeps_its_frames(tmp_path):
+    with pytest.warns(UserWarning, match="only in the first 4 frames"):
+        (run,) = Dataset.open(hdf5(tmp_path / "a.h5", u=U, p=np.ones((5, 7, 6)), t=[*T, 11]))
+    assert_array_equal([run.read_array("u", frame) for frame in range(4)], U)

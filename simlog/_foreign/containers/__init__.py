@@ -19,5 +19,5 @@ from simlog._foreign.containers._tree import (
     plain,
     reading,
 )
-from simlog._foreign.containers._views import Held, held, squeezed
+from simlog._foreign.containers._views import Held, concatenated, held, squeezed
 from simlog._foreign.containers._zarr import ZARR_MARKS, zarr_tree

@@ -1,5 +1,6 @@
 """Arrays whose values follow from another's, and are worked out when they are read."""
 
+import bisect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -74,6 +75,35 @@ def squeezed(array: Array) -> Array:
     if array.ndim != 2 or 1 not in array.shape:
         return array
     return _rearranged(array, [axis for axis in (0, 1) if array.shape[axis] != 1])
+
+
+class _Concatenated(NamedTuple):
+    parts: list[Array]
+
+    def read(self, array: Array, picks: Picks, out: NDArray[Any]) -> None:
+        pick, start = picks[0], 0
+        for part in self.parts:
+            low, high = (bisect.bisect_left(pick, n) for n in (start, start + part.shape[0]))
+            if low < high:
+                own: Any = pick[low:high]
+                is_range = type(own) is range
+                own = (
+                    range(own.start - start, own.stop - start, own.step)
+                    if is_range
+                    else own - start
+                )
+                part.read((own, *picks[1:]), out[low:high])
+            start += part.shape[0]
+
+
+def concatenated(parts: list[Array]) -> Array:
+    """One after another, along their first axis."""
+    first = parts[0]
+    obstacle = next((one.obstacle for one in parts if one.obstacle), None)
+    if len({(one.shape[1:], one.dtype) for one in parts}) > 1:
+        obstacle = obstacle or "its parts differ in shape or dtype"
+    shape = (sum(sum(one.shape[:1]) for one in parts), *first.shape[1:])
+    return first._replace(shape=shape, chunks=None, obstacle=obstacle, view=_Concatenated(parts))
 
 
 class _Text(NamedTuple):
