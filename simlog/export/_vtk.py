@@ -263,17 +263,27 @@ def _grid(file: DataSetFile, found: Columns, grid: Grid, fields: Arrays, frame: 
     if grid.first.description.curvilinear:
         return _curvilinear(file, found, grid, fields, frame)
     # VTK finds no cell among coordinates that fall.
-    order = tuple(slice(None, None, -1 if axis.falls else 1) for axis in grid.axes)
+    places = [_across_the_date_line(found, axis, grid.positions(axis)) for axis in grid.axes]
+    order = tuple(slice(None, None, -1 if (one[-1:] < one[:1]).any() else 1) for one in places)
     rows = _rows({name: one[order] for name, one in fields.items()}, len(grid.axes))
     if all(_is_even(grid, axis) for axis in grid.axes):
         return _image(file, grid, rows)
     # Uneven coordinates give the points, but not the faces between them.
     coordinates = {direction: np.zeros(1) for direction in XYZ}
-    for axis, rising in zip(grid.axes, order, strict=True):
-        coordinates[str(axis.direction)] = grid.positions(axis)[rising]
+    for axis, along, rising in zip(grid.axes, places, order, strict=True):
+        coordinates[str(axis.direction)] = along[rising]
     extent = _extent([len(one) - 1 for one in coordinates.values()])
     sections = {"PointData": rows, "Coordinates": coordinates}
     return file.write("RectilinearGrid", ".vtr", f"Whole{extent}", extent, sections)
+
+
+def _across_the_date_line(found: Columns, axis: Axis, places: NDArray[Any]) -> NDArray[Any]:
+    """Longitudes that jump back go on instead, or a cell would span the globe."""
+    units = found.survey.annotation(axis.coordinate).units if axis.coordinate else None
+    is_angle = (units or "").startswith("degree") or axis.name.lower().startswith("lon")
+    steps = np.diff(places)
+    jumps = (steps > 0).any() and (steps < 0).any()
+    return np.unwrap(places, period=360) if is_angle and jumps else places
 
 
 def _is_even(grid: Grid, axis: Axis) -> bool:

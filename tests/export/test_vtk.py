@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+import xarray as xr
 from phi import flow
 from vtkmodules.util.numpy_support import vtk_to_numpy
 from vtkmodules.vtkIOXML import vtkXMLGenericDataObjectReader
@@ -254,3 +255,15 @@ def test_atoms_have_their_names_and_their_cell_is_no_cloud(record, export):
     (cloud,) = series(path, "particles")[1]
     assert cloud.GetPointData().GetAbstractArray("name").GetValue(4) == "E"
     assert cloud.GetFieldData().GetArray("cell").GetNumberOfValues() == 9
+
+
+@pytest.mark.parametrize("lon", [[170, 175, -180, -175], [5, 0, 355, 350]])
+def test_a_map_across_the_date_line_stays_in_one_piece(export, lon):
+    lon = np.array(lon, float)
+    source = xr.Dataset({"u": (("lat", "lon"), [lon, lon])}, {"lat": [0.0, 1], "lon": lon})
+    _, (grid,) = series(export(simlog.Dataset.open(source)[0]), "grid")
+    x = vtk_to_numpy(grid.GetXCoordinates())
+    assert np.diff(x).tolist() == [5, 5, 5]
+    np.testing.assert_array_equal(
+        vtk_to_numpy(grid.GetPointData().GetArray("u"))[:4] % 360, x % 360
+    )
