@@ -1,6 +1,7 @@
 """Where a file keeps its times: the well-known names, and what CF's attributes mark."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -28,7 +29,7 @@ _STEPS = ("step", "steps", "timestep", "time_step", "iteration", "snapshot", "nt
 # Of axes in space, beside those that have a direction.
 _PLACES = ("particle", "atom", "point", "node", "cell", "station", "level", "lev", "height")
 _HEADERS = ("", "Header", "header")  # the groups whose attributes are about the whole file
-_TEMPERATURES = ("K", "kelvin", "degC", "degree_C", "degrees_C", "Celsius")
+_TEMPERATURE = re.compile(r"[KCF]|kelvins?|celsius|fahrenheit|(deg|°).*", re.IGNORECASE)
 _UNIX = "seconds since 1970-01-01"
 
 
@@ -40,7 +41,8 @@ def word(path: str) -> str:
 
 def is_clock(path: str, array: Array) -> bool:
     is_marked = array.attrs.get("standard_name") == "time" or array.attrs.get("axis") == "T"
-    return is_marked or (word(path) in CLOCKS and array.attrs.get("units") not in _TEMPERATURES)
+    units = str(array.attrs.get("units"))
+    return is_marked or (word(path) in CLOCKS and not _TEMPERATURE.fullmatch(units))
 
 
 def has_dates(array: Array) -> bool:

@@ -252,3 +252,9 @@ def test_a_field_that_is_a_frame_behind_keeps_its_frames(tmp_path):
     with pytest.warns(UserWarning, match="only in the first 4 frames"):
         (run,) = Dataset.open(hdf5(tmp_path / "a.h5", u=U, p=np.ones((5, 7, 6)), t=[*T, 11]))
     assert_array_equal([run.read_array("u", frame) for frame in range(4)], U)
+
+
+@pytest.mark.parametrize("units", ["degrees_Celsius", "Kelvin", "°C", "deg F"])
+def test_a_temperature_named_t_is_no_clock(units):
+    profile = {"t": ("pressure", T, {"units": units}), "s": ("pressure", T)}
+    assert Dataset.open(xr.Dataset(profile, {"time": 4.0}))[0].times == [4]
