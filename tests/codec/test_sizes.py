@@ -140,6 +140,7 @@ def test_write_that_repeats_the_last_costs_almost_nothing(encode_leaf, flow):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_a_smooth_lossy_field_takes_well_under_a_bit_a_value(encode_leaf, dtype):
+def test_a_smooth_lossy_keyframe_takes_well_under_a_bit_a_value(encode_leaf, dtype):
     # Rounding each value alone leaves over a bit of noise that nothing predicts.
-    assert 8 * encode_leaf([SMOOTH.astype(dtype)], FAST, 1e-3)[1] < 0.6 * SMOOTH.size
+    _, size = encode_leaf([SMOOTH.astype(dtype)], FAST, 1e-3, keyframes=8)
+    assert 8 * size < 0.6 * SMOOTH.size

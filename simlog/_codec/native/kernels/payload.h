@@ -45,8 +45,9 @@ static void choose_step(Effort *effort, const Job *job, const Survey surveys[], 
     if (slack > limit / 2 || limit < 2 * (double)as_real(LEAST_STEP)) return;
     double step = 2 * (limit - slack);
     /* With steps that are far finer than the bound, a value may stay wherever it is predicted. They
-     * must be no finer than the values themselves. */
-    unsigned shift = has_flats(job) ? 0 : MOST_LOSSY_SHIFT;
+     * must be no finer than the values themselves. Values then depend on earlier writes' choices,
+     * which a restart forgets, so that is only for tiles that depend on those writes anyway. */
+    unsigned shift = job->context && !has_flats(job) ? MOST_LOSSY_SHIFT : 0;
     double finest = MAX(slack, 2 * (double)as_real(LEAST_STEP));
     while (shift && step < finest * (1 << shift)) shift--;
     if (shift) step /= (1 << shift) + 1; /* The bound covers half a unit and half a step. */
