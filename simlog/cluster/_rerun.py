@@ -102,11 +102,11 @@ class InterruptedScene(Scene):
         return self._has_read_last or has_chosen_frame or self._counts_on(frame)
 
     def _counts_on(self, frame: int) -> bool:
-        """Whether a leaf, such as a step counter, has changed by as much as the time before."""
-        leaves = self._values([*self._earlier[-2:], frame]) if len(self._earlier) > 1 else []
-        for values in leaves:
+        """Whether a leaf, such as a step counter, has changed by as much as before, or by 1."""
+        for values in self._values([*self._earlier[-2:], frame]):
             if len({one.shape for one in values}) == 1 and values[0].dtype.kind in "iuf":
-                before, now = np.diff(np.array(values, float), axis=0)
+                *earlier, now = np.diff(np.array(values, float), axis=0)
+                before = earlier[0] if earlier else np.ones_like(now)
                 if before.any() and np.allclose(before, now, atol=0):
                     return True
         return False

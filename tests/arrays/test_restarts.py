@@ -273,7 +273,7 @@ def test_simlogs_batches(tmp_path, goes_on, record, through_a_scene):
     state, template = step(step(start(0))), step(start(1))
     copied = through_a_scene({"b": state["batches"]}, {"b": template["batches"]})["b"]
     assert np.array_equal(next(copied), next(state["batches"]))
-    assert template["batches"].state_dict()["batch"] == 1
+    assert template["batches"].state_dict() == step(start(1))["batches"].state_dict()
 
 
 def test_optax_with_weak_types_and_a_history(goes_on):

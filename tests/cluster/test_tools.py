@@ -126,7 +126,7 @@ def test_xarray_reads_s3_lazily_and_on_the_cluster(url, s3, proxy, client):
     )
     proxy.requests = []
     np.testing.assert_array_equal(opened["u"][1:3], VALUES[1, 1:3])
-    assert len(proxy.requests) == 1
+    assert len(proxy.requests) <= 1  # None, if opening has left those bytes in the cache.
     tree = xarray.open_datatree(url, engine="simlog", storage_options=s3.options, chunks={})
     np.testing.assert_array_equal(tree["sim_000002/u"].compute(scheduler=client), VALUES[2])
 
