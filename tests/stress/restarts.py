@@ -67,8 +67,9 @@ def outcome(path):
 
 
 def room(path):
-    """Without manifests. A checkpoint's names the event files, to which a kill may add one."""
-    files = (file for file in Path(path, "store").rglob("*") if file.name != "manifest")
+    """Without what each start adds to: the history, and the event files that manifests name."""
+    files = Path(path, "store").rglob("*")
+    files = (file for file in files if file.name != "manifest" and file.parent.name != "history")
     return sum(file.stat().st_size for file in files if file.is_file())
 
 
