@@ -22,6 +22,12 @@ settings.load_profile("seeded")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 
+@pytest.fixture(autouse=True)
+def in_an_empty_directory(tmp_path):
+    with contextlib.chdir(tmp_path):
+        yield
+
+
 def _assert_same(got, wanted, path="the root"):
     assert type(got) is type(wanted), path
     if isinstance(wanted, dict):

@@ -9,8 +9,7 @@ from simlog.cli import main
 
 
 @pytest.fixture(autouse=True)
-def in_an_empty_directory(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def without_syncs(monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 

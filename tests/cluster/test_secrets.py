@@ -43,8 +43,7 @@ class Guarded(http.server.SimpleHTTPRequestHandler):
 
 
 @pytest.fixture
-def server(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def server(tmp_path):
     with Scene.create("runs") as scene:
         scene.write_frames({"u": VALUES})
     with h5py.File("flow.h5", "w") as file:

@@ -9,8 +9,7 @@ from simlog.cli import main
 
 
 @pytest.fixture
-def convert(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def convert():
     return lambda line: CliRunner().invoke(main, ["convert", *line.split()], catch_exceptions=False)
 
 

@@ -27,11 +27,6 @@ def random(*shape):
     return _random.random(shape, np.float32)
 
 
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def through_zarr(scene):
     return simlog.convert(scene, "a.zarr")
 

@@ -20,11 +20,6 @@ SEA = np.arange(6 * 8).reshape(6, 8) % 5 > 0
 MAP = {"bounds": {"lat": (60, 0), "lon": (100, 140)}}
 
 
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.fixture(scope="module")
 def ocean(tmp_path_factory):
     """Numbers at each step, and at every third a map, a volume and a curvilinear grid."""

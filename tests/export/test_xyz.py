@@ -18,11 +18,6 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 _random = np.random.default_rng(0)
 
 
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def exported(scene, **options):
     return ase.io.read(simlog.convert(scene, "a.xyz", **options), ":")
 

@@ -4,11 +4,6 @@ import h5py
 import pytest
 
 
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.fixture(scope="session")
 def written():
     """Files that Dedalus, openPMD-api and netCDF4 wrote, with the scripts that made them."""

@@ -240,7 +240,6 @@ def test_settings_are_kept_until_at_replaces_them(tmp_path):
 
 
 def test_a_scene_pickles_by_path_and_survives_a_change_of_directory(tmp_path, format, monkeypatch):
-    monkeypatch.chdir(tmp_path)
     with Scene.create("runs", format=format) as scene:
         monkeypatch.chdir("/")
         scene.write(np.ones(10_000))

@@ -19,11 +19,6 @@ POINTS, TRIANGLES = 0.01 * _rng.random((900, 2)), np.arange(900).reshape(300, 3)
 HEAT = _rng.normal(300, 10, 900)
 
 
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.fixture(params=["core", "no core"])
 def either_core(request, without_core):
     with contextlib.nullcontext() if request.param == "core" else without_core():

@@ -143,8 +143,7 @@ def test_bad_arguments_are_refused_before_anything_runs(scene, arguments, error,
     assert calls == []
 
 
-def test_without_a_scene_nothing_is_logged(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_without_a_scene_nothing_is_logged(tmp_path):
     session = Session(None)
     with session.profiler():
         assert session.run(lambda: 1, None, "train", 0, {"x": 1}) == 1

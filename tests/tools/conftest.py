@@ -4,6 +4,5 @@ import pytest
 
 
 @pytest.fixture(autouse=True)
-def in_an_empty_directory(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def without_syncs(monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)

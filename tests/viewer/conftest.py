@@ -27,9 +27,8 @@ CHROMIUM_FLAGS = [
 
 
 @pytest.fixture
-def serve(tmp_path, monkeypatch):
+def serve():
     """Starts a server, by default on the test's directory."""
-    monkeypatch.chdir(tmp_path)
     with contextlib.ExitStack() as servers:
         yield lambda path=".", **options: Client(
             servers.enter_context(simlog.view(path, **options)).url

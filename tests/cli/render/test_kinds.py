@@ -219,8 +219,7 @@ def test_leaves_that_are_not_chosen_are_named(simlog, record):
     assert "not drawn unless you name them: 'line', 'energy'" in result.stderr
 
 
-def test_the_default_name_replaces_only_an_earlier_sheet(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_default_name_replaces_only_an_earlier_sheet(tmp_path):
     with Scene.open("jet") as scene:
         scene.write({"u": np.eye(8)})
     assert [CliRunner().invoke(main, ["render", "jet"]).exit_code for _ in range(2)] == [0, 0]
