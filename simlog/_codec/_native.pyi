@@ -12,11 +12,11 @@ _Range = tuple[float | None, float | None, int]
 HINT_SIZE: int
 
 def append_scalar(
-    curves: dict[str, tuple[int, Any, bytes]], tag: str, value: float, step: int, /
+    curves: dict[str, tuple[int, Any, Any, bytes]], tag: str, value: float, step: int, /
 ) -> bool:
     """Log a float32 after a tag's last step, and add the step. False if it has done nothing.
 
-    A curve is the file's descriptor, an array of the steps so far, and the tag's `tag_bytes`.
+    A curve is the file's descriptor, the steps so far, their `append`, and the tag's `tag_bytes`.
     """
 
 def crc32c(data: Buffer, crc: int = 0, /) -> int: ...

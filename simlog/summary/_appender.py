@@ -63,7 +63,7 @@ class EventAppender:
         self.kinds: dict[str, str] = {}  # TensorBoard holds a tag to its first kind for good.
         self._steps: dict[str, array[int]] = {}  # The steps that each tag holds, in order.
         # What the core's `append_scalar` needs of each curve that has been written to this file.
-        self._curves: dict[str, tuple[int, array[int], bytes]] = {}
+        self._curves: dict[str, tuple[int, array[int], Callable[[int], None], bytes]] = {}
         self.require_place: Callable[[], object] = bool  # raises if the run's scene has gone
         self.lock = threading.RLock()
         self._file: EventFile | None = None
@@ -100,7 +100,8 @@ class EventAppender:
         with self.lock:
             self.append(scalar_event(tag, value, step), step, [(kinds.SCALARS, tag)])
             if self._file and self._file.descriptor is not None and core():
-                self._curves[tag] = self._file.descriptor, self._steps[tag], tag_bytes(tag)
+                steps = self._steps[tag]
+                self._curves[tag] = self._file.descriptor, steps, steps.append, tag_bytes(tag)
 
     @handlers_wait
     def append(self, payload: bytes, step: int, keys: Sequence[Key], strict: bool = True) -> None:

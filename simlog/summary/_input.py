@@ -45,7 +45,7 @@ def as_step(step: Any) -> int:
         if not (type(number) is int or (type(number) is float and number.is_integer())):
             raise InputTypeError(f"A step must be a whole number, not {step!r}.")
         step = int(number)
-    if not -LAST_STEP <= step <= LAST_STEP:
+    if abs(step) > LAST_STEP:
         raise InputError(f"The step {step} does not fit in 64 bits. Count steps in a larger unit.")
     return step
 

@@ -37,36 +37,44 @@ static int write_all(int descriptor, const uint8_t *data, size_t size) {
 
 /* Whether `step` comes after the last of `steps`, of which there must be one. */
 static bool is_next(PyObject *steps, long long step) {
-    PyObject *last = PySequence_Size(steps) > 0 ? PySequence_GetItem(steps, -1) : NULL;
+    Py_ssize_t count = PySequence_Size(steps);
+    PyObject *last = count > 0 ? PySequence_GetItem(steps, count - 1) : NULL;
     bool found = last && step > PyLong_AsLongLong(last);
     Py_XDECREF(last);
     return found;
 }
 
-/* It runs no bytecode, and so no signal handler comes between the write and its note. */
-PyObject *native_append_scalar(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *curves, *tag, *steps, *tag_bytes;
-    double value;
-    long long step;
-    int descriptor;
-    if (!PyArg_ParseTuple(arguments, "O!UdL", &PyDict_Type, &curves, &tag, &value, &step))
-        return NULL;
-    PyObject *curve = PyDict_GetItem(curves, tag);
-    if (!curve) return Py_NewRef(Py_False);
-    if (!PyArg_ParseTuple(curve, "iOS", &descriptor, &steps, &tag_bytes)) return NULL;
-    size_t size = (size_t)PyBytes_Size(tag_bytes);
-    if (step < 1 || size > MOST_TAG_BYTES || !is_next(steps, step))
-        return PyErr_Occurred() ? NULL : Py_NewRef(Py_False);
+/* `curve` is a descriptor, the steps, their method that appends, and the tag's bytes. */
+static PyObject *append_to(PyObject *curve, PyObject *given_value, PyObject *given_step) {
+    PyObject *note = PyTuple_GetItem(curve, 2), *tag_bytes = PyTuple_GetItem(curve, 3);
+    char *tag;
+    Py_ssize_t size;
+    if (!tag_bytes || PyBytes_AsStringAndSize(tag_bytes, &tag, &size) < 0) return NULL;
+    int descriptor = (int)PyLong_AsLong(PyTuple_GetItem(curve, 0));
+    double value = PyFloat_AsDouble(given_value);
+    long long step = PyLong_AsLongLong(given_step);
+    bool suits = step > 0 && size <= MOST_TAG_BYTES && is_next(PyTuple_GetItem(curve, 1), step);
+    if (PyErr_Occurred()) return NULL;
+    if (!suits) return Py_NewRef(Py_False);
 
     uint8_t record[RECORD_OVERHEAD + MOST_TAG_BYTES + 32];
-    size = put_event(record, step, PyBytes_AsString(tag_bytes), size, (float)value);
-    Py_INCREF(steps);
+    size_t length = put_event(record, step, tag, (size_t)size, (float)value);
     PyThreadState *thread = PyEval_SaveThread();
-    int error = write_all(descriptor, record, size);
+    int error = write_all(descriptor, record, length);
     PyEval_RestoreThread(thread);
-    PyObject *noted = error ? NULL : PyObject_CallMethod(steps, "append", "L", step);
-    Py_DECREF(steps);
     if (error) return errno = error, PyErr_SetFromErrno(PyExc_OSError);
+    PyObject *noted = PyObject_CallFunctionObjArgs(note, given_step, NULL);
     Py_XDECREF(noted);
     return noted ? Py_NewRef(Py_True) : NULL;
+}
+
+/* It runs no bytecode, and so no signal handler comes between the write and its note. */
+PyObject *native_append_scalar(PyObject *Py_UNUSED(module), PyObject *const *arguments,
+                               Py_ssize_t count) {
+    if (count != 4) return PyErr_Format(PyExc_TypeError, "append_scalar takes 4 arguments");
+    PyObject *curve = Py_XNewRef(PyDict_GetItem(arguments[0], arguments[1]));
+    if (!curve) return Py_NewRef(Py_False);
+    PyObject *result = append_to(curve, arguments[2], arguments[3]);
+    Py_DECREF(curve);
+    return result;
 }

@@ -34,6 +34,6 @@ PyObject *glue_raise(TileStatus status, PyObject *failure);
 /* With the GIL: (least, greatest, nonfinite), the first two None if no value is finite. */
 PyObject *glue_range(const TileRange *range, TileType type);
 
-PyObject *native_append_scalar(PyObject *module, PyObject *arguments);
+PyObject *native_append_scalar(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
 #endif

@@ -144,7 +144,7 @@ static PyMethodDef functions[] = {
     {"are_alike", native_are_alike, METH_O, NULL},
     {"read_region", native_read_region, METH_VARARGS, NULL},
     {"match", (PyCFunction)(void (*)(void))native_match, METH_FASTCALL, NULL},
-    {"append_scalar", native_append_scalar, METH_VARARGS, NULL},
+    {"append_scalar", (PyCFunction)(void (*)(void))native_append_scalar, METH_FASTCALL, NULL},
     {"use_portable", native_use_portable, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };
