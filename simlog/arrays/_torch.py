@@ -1,5 +1,6 @@
 """PyTorch tensors."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,25 @@ DIVISIBLE = True
 _BITS = {1: (torch.uint8, np.uint8), 2: (torch.int16, np.int16)}
 
 
-def _extended(name: str) -> Any:
-    """The type of this name in ml_dtypes, or None."""
+@functools.cache
+def _extended(dtype: torch.dtype) -> Any:
+    """The same type in ml_dtypes, or None."""
+    name = str(dtype).removeprefix("torch.")
     if not name.startswith(("bfloat", "float8")):
         return None
     import ml_dtypes  # Slow to import, and most programs never need it.
 
     return getattr(ml_dtypes, name, None)
+
+
+@functools.lru_cache(maxsize=256)
+def _in_torch(dtype: np.dtype[Any]) -> torch.dtype:
+    found = getattr(torch, dtype.name, None)
+    if not isinstance(found, torch.dtype) or dtype.name.endswith(("int2", "int4")):
+        raise InputTypeError(
+            f"it is stored as {dtype}, which torch lacks. Put a NumPy array in the template"
+        )
+    return found
 
 
 def handles(cls: type) -> bool:
@@ -48,14 +61,13 @@ def to_numpy(value: Any) -> NDArray[Any]:
         raise InputTypeError("a torch Generator is no array")
     if torch.nn.parameter.is_lazy(value):
         raise InputTypeError("this parameter is lazy and has no values yet. Run its module once")
-    name = str(value.dtype).removeprefix("torch.")
     if value.layout != torch.strided or value.is_nested:
         repair = ".unbind()" if value.is_nested else ".to_dense(), or its indices and values"
         raise InputTypeError(f"this torch tensor is not a dense array. Pass its {repair}")
     try:
-        if _extended(name):
+        if extended := _extended(value.dtype):
             bits = value.detach().resolve_neg().view(_BITS[value.element_size()][0])
-            return bits.numpy(force=True).view(_extended(name))
+            return bits.numpy(force=True).view(extended)
         return value.numpy(force=True)
     except (TypeError, RuntimeError) as error:  # quantised and meta tensors, and inside vmap
         raise InputTypeError(f"torch cannot give this tensor as an array ({error})") from error
@@ -75,13 +87,8 @@ def decode(template: Any, stored: Encoded) -> Any:
         except RuntimeError as error:  # It is that of another kind of device.
             raise ValueError(str(error)) from error
     array: Any = np.asarray(stored.content)
-    name = array.dtype.name
-    if not isinstance(getattr(torch, name, None), torch.dtype) or name.endswith(("int2", "int4")):
-        raise InputTypeError(
-            f"it is stored as {array.dtype}, which torch lacks. Put a NumPy array in the template"
-        )
-    if _extended(name):
-        tensor = torch.from_numpy(array.view(_BITS[array.itemsize][1])).view(getattr(torch, name))
+    if _extended(dtype := _in_torch(array.dtype)):
+        tensor = torch.from_numpy(array.view(_BITS[array.itemsize][1])).view(dtype)
     else:
         tensor = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
     if not template.is_meta:

@@ -69,8 +69,9 @@ def overlapping_on_devices(values: Mapping[Key, Any]) -> tuple[Key, Key] | None:
     # NumPy only compares these arrays' addresses, and never reads from them.
     stand_ins = {}
     for key, value in values.items():
+        is_on_device = hasattr(type(value), _ON_DEVICE) and not getattr(value, "is_cpu", False)
         # JAX's arrays never change, so it does not matter what they share.
-        if hasattr(type(value), _ON_DEVICE) and not hasattr(value, "addressable_shards"):
+        if is_on_device and not hasattr(value, "addressable_shards"):
             said = getattr(value.detach() if hasattr(value, "detach") else value, _ON_DEVICE, None)
             if said is not None and 0 not in said["shape"]:
                 interface = {

@@ -1,6 +1,7 @@
 """One stored write of either version: where its tiles lie, and the reading of a leaf from them."""
 
 import abc
+import functools
 import itertools
 import math
 import threading
@@ -21,6 +22,11 @@ from simlog.records import Buffer
 FETCH_AT_ONCE = 256 << 20
 
 _KEPT_SCRATCH = 2 << 20
+
+
+@functools.lru_cache(maxsize=256)
+def _codec_names(bits: int) -> frozenset[str]:
+    return frozenset(codec(n).name for n in range(64) if bits >> n & 1)
 
 
 class Column(NamedTuple):
@@ -180,7 +186,7 @@ class Write(abc.ABC):
         stored = sum(self.sizes[column.first : column.first + column.blocks])
         return form._replace(
             stored_bytes=round(stored * size / self.plan.pack_bytes) if index == PACK else stored,
-            codecs=frozenset(codec(n).name for n in range(64) if column.codecs >> n & 1),
+            codecs=_codec_names(column.codecs),
             is_lossy=column.is_lossy,
             extremes=column.extremes,
         )

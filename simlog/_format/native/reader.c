@@ -225,12 +225,15 @@ static bool read_column(Reader *reader, const Want *want, const Write *alone, in
     return true;
 }
 
-/* Reads the large leaves of the waiting writes, or of `alone`. */
+/* Reads the large leaves of the waiting writes, or of `alone`. The calls take turns at each share,
+ * since the last may have a tile more. */
 static bool read_columns(Reader *reader, const Write *alone) {
-    for (Want *want = reader->wants; want < reader->wants + reader->want_count; want++)
-        if (want->part->column >= 0 &&
-            !read_column(reader, want, alone, reader->share, reader->shares))
+    for (Py_ssize_t n = 0; n < reader->want_count; n++) {
+        const Want *want = &reader->wants[n];
+        int64_t share = (reader->share + n) % reader->shares;
+        if (want->part->column >= 0 && !read_column(reader, want, alone, share, reader->shares))
             return false;
+    }
     return true;
 }
 

@@ -1,5 +1,6 @@
 """What a state is like apart from the values of its variables: enough to notice an edit."""
 
+import functools
 import hashlib
 import json
 import zlib
@@ -16,6 +17,8 @@ from simlog.struct import key_text
 Shape = tuple[int | None, ...]  # None for the axis along which ranks' parts are joined
 
 _DOMAIN = ("bounds", "boundary")  # the constants of a library's field, such as PhiFlow's
+
+_dtype_text = functools.lru_cache(maxsize=256)(str)  # NumPy takes microseconds for it.
 
 
 class Outline(NamedTuple):
@@ -79,7 +82,7 @@ def _outline(
     array, shape, box = leaf(node)
     has_dtype = node.kind in (Kind.ARRAY, Kind.NUMPY_SCALAR) and node.dtype.kind not in "SU"
     found = shared._replace(
-        dtype=str(node.dtype) if has_dtype else "", shape=shape if node.kind in NUMERIC else ()
+        dtype=_dtype_text(node.dtype) if has_dtype else "", shape=shape if node.kind in NUMERIC else ()
     )
     is_compared = node.shared or is_in_attribute
     if array is None or node.kind is Kind.GENERATOR or not (is_compared or is_tuned):
