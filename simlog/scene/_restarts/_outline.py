@@ -82,7 +82,8 @@ def _outline(
     array, shape, box = leaf(node)
     has_dtype = node.kind in (Kind.ARRAY, Kind.NUMPY_SCALAR) and node.dtype.kind not in "SU"
     found = shared._replace(
-        dtype=_dtype_text(node.dtype) if has_dtype else "", shape=shape if node.kind in NUMERIC else ()
+        dtype=_dtype_text(node.dtype) if has_dtype else "",
+        shape=shape if node.kind in NUMERIC else (),
     )
     is_compared = node.shared or is_in_attribute
     if array is None or node.kind is Kind.GENERATOR or not (is_compared or is_tuned):
