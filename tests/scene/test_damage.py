@@ -8,7 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from simlog import CorruptSceneError, Scene
+from simlog import CorruptSceneError, Scene, records
+from simlog._format.journal import _scan
+from simlog.proto.scene_pb2 import Index
+from simlog.scene import store_of
 
 pytestmark = pytest.mark.usefixtures("unfolded")
 
@@ -276,3 +279,34 @@ def test_writing_syncs_every_thirty_seconds(tmp_path, monkeypatch):
         for now[0] in range(10, 80, 10):
             scene.write(0)
     assert synced == [30, 60, 70]
+
+
+@pytest.mark.parametrize("first_frames", [[5, 1024], [0, 500], [0, 2000]])
+def test_an_index_whose_pages_are_misplaced_is_refused(tmp_path, first_frames):
+    with Scene.open(tmp_path) as scene:
+        scene.write_frames({"n": np.arange(1100)})
+    file = tmp_path / "store/index"
+    index = Index.FromString(records.unframe(file.read_bytes()))
+    assert index.first_frames == [0, 1024]
+    index.first_frames[:] = first_frames
+    file.write_bytes(records.frame(index.SerializeToString()))
+    with pytest.raises(CorruptSceneError, match="index is malformed"):
+        [Scene.at(tmp_path).read(frame=frame) for frame in (7, 1050, -1)]
+
+
+def test_a_compaction_is_noticed_though_another_overtakes_it(tmp_path, monkeypatch):
+    with Scene.open(tmp_path) as scene:
+        for n in range(3):
+            scene.write(state(n))
+    reader, read_start = store_of(Scene.at(tmp_path)), _scan.read_start
+    with scene:
+        scene.compact(keep=[1, 2])
+
+    def overtaken(storage, number):
+        monkeypatch.setattr(_scan, "read_start", read_start)
+        with scene:
+            scene.compact(keep=[2])
+        return read_start(storage, number)
+
+    monkeypatch.setattr(_scan, "read_start", overtaken)
+    assert reader.was_compacted(reader.catalog)

@@ -104,6 +104,14 @@ def unpack_page(packed: bytes, out: Fields) -> None:
     out[:, TIME] = times_beside_spans(packed)
 
 
+def check_order(rows: Fields, expected: tuple[int, int] | None) -> None:
+    """The frames must start at the first of `expected`, never fall, and stay below its second."""
+    frames = rows[:, FRAME]
+    is_misplaced = expected and (frames[0] != expected[0] or frames[-1] >= expected[1])
+    if is_misplaced or (frames[1:] < frames[:-1]).any():
+        raise malformed_index()
+
+
 def times_beside_spans(packed: bytes) -> Fields:
     """The bits of each row's time, in a page that has spans."""
     _decode(packed, 5 + len(span_bytes(packed)), times := np.empty(row_count(packed), "<i8"))

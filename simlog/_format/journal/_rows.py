@@ -5,7 +5,7 @@ import functools
 import itertools
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,10 +74,13 @@ def row_at(rows: Buffer, index: int) -> Row:
 class _Page:
     """Rows in one or both of two forms. All rows of a frame are in one page."""
 
-    __slots__ = ("_rows", "stored")
+    __slots__ = ("_frames", "_rows", "stored")
 
-    def __init__(self, rows: bytearray | None, packed: bytes = b"") -> None:
+    def __init__(
+        self, rows: bytearray | None, packed: bytes = b"", frames: tuple[int, int] | None = None
+    ) -> None:
         self._rows, self.stored = rows, packed  # empty if it has changed
+        self._frames = frames  # by the index, its first frame and that of the next page
 
     def rows(self) -> bytearray:
         if self._rows is None:
@@ -95,6 +98,7 @@ class _Page:
         out = np.empty((len(self), ROW_FIELDS), "<i8") if out is None else out
         if self._rows is None:
             _pages.unpack_page(self.stored, out)
+            _pages.check_order(out, self._frames)
         else:
             out[:] = np.frombuffer(bytes(self._rows), "<i8").reshape(out.shape)
         return out
@@ -111,7 +115,7 @@ class _Page:
 
     def edit(self) -> bytearray:
         rows = self.rows()
-        self.stored = b""
+        self.stored, self._frames = b"", None
         return rows
 
     def packed(self) -> bytes:
@@ -138,11 +142,12 @@ class _Page:
 
 
 class Rows:
-    def __init__(self, first_frames: Iterable[int] = (), pages: Iterable[bytes] = ()) -> None:
-        self.first_frames = list(first_frames)
-        self._pages = [_Page(None, packed) for packed in pages]
-        if len(self._pages) != len(self.first_frames):
+    def __init__(self, first_frames: Iterable[int] = (), pages: Sequence[bytes] = ()) -> None:
+        self.first_frames = firsts = list(first_frames)
+        if len(pages) != len(firsts) or firsts != sorted(firsts) or min(firsts, default=0) < STATIC:
             raise malformed_index()
+        frames = itertools.pairwise([*firsts, MAX_FRAME + 1])
+        self._pages = [_Page(None, *pair) for pair in zip(pages, frames, strict=True)]
 
     @classmethod
     def of_version_1(cls, pages: Iterable[bytes]) -> "Rows":

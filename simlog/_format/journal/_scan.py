@@ -119,6 +119,8 @@ def compacted_segment(storage: Storage, after: int = 0) -> int:
     for number in reversed(segment_numbers(storage, after + 1)):
         if (start := read_start(storage, number)) and start.start.compacted:
             return number
+        if start is None and storage.can_list and number not in segment_numbers(storage):
+            return compacted_segment(storage, after)  # A later compaction has just deleted it.
     return 0
 
 
