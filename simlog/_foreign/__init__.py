@@ -1,6 +1,6 @@
 """Other programs' files and arrays, read where they lie."""
 
-from simlog._foreign._attributes import GUESSED, JSON_KEYS, ORIGINAL
+from simlog._foreign._attributes import ADDED, GUESSED, JSON_KEYS, ORIGINAL
 from simlog._foreign._finding import is_remote_file
 from simlog._foreign._member import Member
 from simlog._foreign._opening import Opener, scenes_at

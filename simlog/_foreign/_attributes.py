@@ -16,8 +16,10 @@ from simlog.errors import SimlogError
 # On the coordinate `frame`: the properties that netCDF or Zarr can hold only as JSON text, and
 # the booleans, which are 1 and 0 there.
 JSON_KEYS = "json_attributes"
-# Before "dims", "units" or "name": what a leaf had in its scene, where an export had to change it.
+# Before "dims", "units" or "leaf": what a leaf had in its scene, where an export had to change it.
 ORIGINAL = "scene_"
+# Lists the attributes that are not the run's, and has "values" if the array itself is not.
+ADDED = "simlog_added"
 # A variable's dimensions, if their names were guessed from its shape.
 GUESSED = "guessed_dims"
 

@@ -82,9 +82,20 @@ class TrajectoryBuilder:
         for key in ("units", "calendar", ORIGINAL + "units") if self.time_units else ():
             self.attributes.get("time", {}).pop(key, None)
 
+    def _by_leaf(self) -> list[dict[str, Any]]:
+        return [self.parts, self.stretches, self._cuts, self.annotations, self.attributes]
+
     def remove(self, name: str) -> None:
-        for named in (self.parts, self.stretches, self._cuts, self.annotations, self.attributes):
+        for named in self._by_leaf():
             named.pop(name, None)
+
+    def rename(self, name: str, to: str) -> None:
+        """Of a leaf at the root."""
+        for named in self._by_leaf():
+            if name in named:
+                named[to] = named.pop(name)
+        del self.paths[name]
+        self.paths[to] = to
 
     def _describe(self, name: str, cut: ArraySlice) -> None:
         array, dims = cut.array, cut.dims

@@ -79,6 +79,18 @@ def time_dimension(arrays: Mapping[str, Array]) -> str | None:
     return next(filter(None, (*clocks, *marked, *steps, *along)), None)
 
 
+def date_dimensions(arrays: Mapping[str, Array]) -> list[str]:
+    """Those with rising dates along which fields lie, unless a field has two, as forecasts do."""
+    fields = [one for one in arrays.values() if one.ndim > 1]
+    dated = [
+        path
+        for path, one in arrays.items()
+        if one.dims == (path,) and has_dates(one) and any(path in field.dims for field in fields)
+        if (found := read_times(one)) and (np.diff(found[0]) > 0).all()
+    ]
+    return [] if any(len({*dated} & {*one.dims}) > 1 for one in fields) else dated
+
+
 def read_times(array: Array) -> tuple[NDArray[np.float64], Array] | None:
     """Its values, and the array with their units. None if they are no times that floats hold."""
     if array.dtype.kind not in "fiumMSUT":

@@ -334,15 +334,22 @@ def _clocks(cuts: dict[str, ArraySlice], time: _SharedAxis) -> list[str]:
     """The arrays that may hold the times or the frame numbers, the likeliest first."""
     scales = time.largest.scales[time.position] if time.largest.scales else ()
     along = {path: one.array for path, one in cuts.items() if one.moves and not one.kept}
-    numbers = [path for path in along if last(path) == "frame"]
-    # Along `frame`, as in our own exports, an array named `t` is one of the simulation's leaves.
+    # Along `frame`, as in our own exports, `t` and `solver/time` are among the simulation's leaves.
     if time.name == "frame":
-        return numbers + [path for path in along if last(path).lower() == "time"]
+        return [path for path in along if path.lower() in ("frame", "time")]
+    numbers = [path for path in along if last(path) == "frame"]
     named = [path for path, one in along.items() if is_clock(path, one)]
-    named.sort(key=lambda path: clock_rank(path, along[path]))
+    named.sort(
+        key=lambda path: (_is_apart(along[path], time.largest), clock_rank(path, along[path]))
+    )
     own = [path for path, one in along.items() if last(path) == time.name or one.path in scales]
     dated = [path for path in own if has_dates(along[path])]
     return list(dict.fromkeys([*numbers, *dated, *named, *own]))
+
+
+def _is_apart(clock: Array, field: Array) -> bool:
+    """Whether it lies in a group that does not hold the field, and may have its own frames."""
+    return not field.path.startswith(clock.path.removesuffix(last(clock.path)))
 
 
 def _take_clocks(

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from simlog._foreign._attributes import ORIGINAL
+from simlog._foreign._attributes import ADDED, ORIGINAL
 from simlog._foreign._builder import TrajectoryBuilder
 from simlog._foreign._parts import ArraySlice, Excerpt
 from simlog._foreign.containers import Array, Tree, leaf_name, leaf_paths
 
-_NAME, _ADDED = ORIGINAL + "name", "simlog_added"
+_NAME = ORIGINAL + "name"
 
 
 def _frame_axes(tree: Tree, prefix: str = "") -> list[str]:
@@ -26,12 +26,11 @@ def is_export(tree: Tree, prefix: str = "") -> bool:
 
 
 def _added(attrs: dict[str, Any]) -> list[str]:
-    """The attributes that were not the run's, and "values" if the array itself was not."""
-    return str(attrs.get(_ADDED, "")).split()
+    return str(attrs.get(ADDED, "")).split()
 
 
 def _without_added(attrs: dict[str, Any]) -> dict[str, Any]:
-    added = (_NAME, _ADDED, *_added(attrs))
+    added = (_NAME, ADDED, *_added(attrs))
     return {key: one for key, one in attrs.items() if key not in added}
 
 
@@ -64,13 +63,16 @@ def series_of(tree: Tree) -> list[Tree]:
 
 def undo(builder: TrajectoryBuilder, tree: Tree) -> None:
     """`builder` has a series of `tree`."""
-    made_up = {path for path, one in tree.arrays.items() if "values" in _added(one.attrs)}
+    made_up = {
+        leaf_name(path) for path, one in tree.arrays.items() if "values" in _added(one.attrs)
+    }
     builder.drop_time_attributes()
     cuts = {name: part for name, part in builder.parts.items() if isinstance(part, ArraySlice)}
     spare, needed = set[str](), set[str | None]()
     for name, part in cuts.items():
         said = builder.annotations[name]
-        placed = [cuts[one].dims for one in said.get("coordinates", {}).values() if one in cuts]
+        links = said.get("coordinates", {}).values()
+        placed = [builder.annotations[one].get("dims") for one in links if one in cuts]
         for dim, own in zip(part.dims, said.get("dims") or part.dims, strict=True):
             if dim not in cuts or dim == name or cuts[dim].moves:
                 continue
@@ -84,7 +86,11 @@ def undo(builder: TrajectoryBuilder, tree: Tree) -> None:
                     needed.update(part.dims)
     for name in spare.difference(needed):
         builder.remove(name)
-    _take_off_padding(builder, cuts)
+    _take_off_padding(builder, cuts, made_up)
+    for name in list(builder.parts):  # Such as a leaf `time`, which made room for the times.
+        own = builder.attributes[name].pop(ORIGINAL + "leaf", None)
+        if own == name.rstrip("_") and own not in builder.parts:
+            builder.rename(name, own)
 
 
 def _intervals(bounds: Any, dim: str) -> list[Any]:
@@ -101,20 +107,23 @@ def _fills(coordinate: Array, low: float, high: float) -> bool:
     )
 
 
-def _take_off_padding(builder: TrajectoryBuilder, cuts: dict[str, ArraySlice]) -> None:
+def _take_off_padding(
+    builder: TrajectoryBuilder, cuts: dict[str, ArraySlice], made_up: set[str]
+) -> None:
     """`<dim>_count` has the length of an axis in each frame, and `<leaf>_present` those without."""
-    used = {}
+    # Beside a leaf with such a name, they have underscores added.
+    added, used = {name.rstrip("_"): name for name in made_up & cuts.keys()}, {}
 
     def column(name: str, default: int) -> list[int]:
-        part = cuts.get(name)
+        part = cuts[added[name]] if name in added else None
         if part is None or not part.moves or part.kept or part.form.dtype.kind not in "biu":
             return [default] * len(builder.numbers)
-        used[name] = True
+        used[added[name]] = True
         return part.array.whole().tolist()
 
     for name, part in cuts.items():
         helpers = [f"{name}_present", *(f"{dim}_count" for dim in part.dims)]
-        if not part.moves or not cuts.keys() & helpers or name not in builder.parts:
+        if not part.moves or not added.keys() & helpers or name not in builder.parts:
             continue
         columns = list(map(column, helpers, (1, *part.form.shape)))
         dtype = builder.attributes[name].pop(ORIGINAL + "dtype", part.form.dtype)

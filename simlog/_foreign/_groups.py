@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from simlog._foreign import _exports, _h5md
 from simlog._foreign._builder import TrajectoryBuilder
-from simlog._foreign._clocks import moment, time_dimension
+from simlog._foreign._clocks import date_dimensions, moment, time_dimension
 from simlog._foreign._cutting import FILES, GROUPS, ReadOptions, cut, time_lengths
-from simlog._foreign._joining import interleaved
+from simlog._foreign._joining import interleaved, on_one_clock
 from simlog._foreign._source import ForeignSource
 from simlog._foreign._steps import (
     Steps,
@@ -86,8 +86,18 @@ def _plain(tree: Tree, reading: ReadOptions, label: str = "") -> list[ForeignSou
         raise InputError(
             f"{tree.file.path} has no groups or arrays with numbers, such as step_0 and step_1."
         )
+    is_open = reading.time_axis in (None, FILES) and not reading.static
+    if is_open and len(axes := date_dimensions(tree.arrays)) > 1:
+        each = [_plain(_along(tree, one, axes), reading, label) for one in axes]
+        return [interleaved(on_one_clock(series)) for series in zip(*each, strict=True)]
     _name_by_lengths(builder := cut(tree, reading))
     return builder.trajectories("arrays", label=label)
+
+
+def _along(tree: Tree, axis: str, axes: list[str]) -> Tree:
+    """Without the arrays along the other axes."""
+    others = set(axes) - {axis}
+    return tree._replace(arrays={p: a for p, a in tree.arrays.items() if others.isdisjoint(a.dims)})
 
 
 def _name_by_lengths(builder: TrajectoryBuilder) -> None:

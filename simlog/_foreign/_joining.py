@@ -172,6 +172,14 @@ def joined(
     )
 
 
+def on_one_clock(series: Sequence[ForeignSource]) -> list[ForeignSource]:
+    """With their frames numbered through all their times."""
+    times = [times_in(series[0].clock_units, one) for one in series]
+    every = np.unique(np.concatenate(times))
+    pairs = zip(series, times, strict=True)
+    return [replace(one, numbers=every.searchsorted(own).tolist()) for one, own in pairs]
+
+
 def interleaved(series: Sequence[ForeignSource]) -> ForeignSource:
     """One trajectory of the leaves of several, which each have some of its frames."""
     numbers = np.unique(np.concatenate([one.frames() for one in series]))

@@ -16,8 +16,7 @@ from simlog._foreign.containers import Array, Tree, last, leaf_name
 
 Number = int | float
 
-_NUMBER = r"(?:(?<![^=])-)?\d{1,18}"
-_NUMBERED = re.compile(rf"(\D*?)({_NUMBER}(?:\.\d+)?(?:e[-+]?\d+)?)", re.ASCII)
+_NUMBERED = re.compile(r"(\D*?)(-?\d{1,18}(?:\.\d+)?(?:e[-+]?\d+)?)", re.ASCII)
 _STEP = re.compile(r"(step|iter|iteration|frame|time|timestep|t|snap|snapshot|cycle)[\W_]*", re.I)
 _FENICSX, _OCEANANIGANS = "Function/", "timeseries/"
 _FENICS = "VisualisationVector"  # It counts through all functions, and only its XDMF tells which.
@@ -29,11 +28,17 @@ class Steps(NamedTuple):
     are_times: bool  # Otherwise the numbers are those of the frames.
 
 
-def _split(name: str) -> tuple[str, Number] | None:
+def _split(name: str) -> tuple[str, str] | None:
+    """Its prefix, and the number in which it ends."""
     match = _NUMBERED.fullmatch(name)
-    if match is None:
-        return None
-    return match[1], int(match[2]) if match[2].isdecimal() else float(match[2])
+    return match and (match[1], match[2])
+
+
+def _numbers(prefix: str, family: dict[str, str]) -> dict[str, Number]:
+    """A dash that follows the word in all their names, as in step-1 and step-2, is no sign."""
+    if prefix[-1:] not in "_= " and all(text[0] == "-" for text in family.values()):
+        family = {path: text[1:] for path, text in family.items()}
+    return {path: int(text) if text.isdecimal() else float(text) for path, text in family.items()}
 
 
 def _is_oceananigans(tree: Tree) -> bool:
@@ -41,13 +46,13 @@ def _is_oceananigans(tree: Tree) -> bool:
 
 
 def names_steps(path: str) -> bool:
-    prefix, number = _split(last(path)) or ("", 0)
-    return bool(_STEP.fullmatch(prefix)) or (not prefix and isinstance(number, float))
+    prefix, number = _split(last(path)) or ("", "0")
+    return bool(_STEP.fullmatch(prefix)) or not (prefix or number.isdecimal())
 
 
 def numbered_groups(tree: Tree) -> dict[str, Number]:
     """The paths and numbers of the largest family of groups such as run_0, run_1, ..., in order."""
-    families: dict[tuple[str, str], dict[str, Number]] = collections.defaultdict(dict)
+    families: dict[tuple[str, str], dict[str, str]] = collections.defaultdict(dict)
     for folder in dict.fromkeys(
         map(os.path.dirname, () if _is_oceananigans(tree) else tree.arrays)
     ):
@@ -56,7 +61,8 @@ def numbered_groups(tree: Tree) -> dict[str, Number]:
             if found := _split(name):
                 families["/".join(names[:depth]), found[0]]["/".join(names[: depth + 1])] = found[1]
                 break
-    family = max(families.values(), key=len, default={})
+    numbered = (_numbers(prefix, family) for (_, prefix), family in families.items())
+    family = max(numbered, key=len, default={})
     return dict(sorted(family.items(), key=lambda item: item[1]))
 
 
@@ -90,18 +96,19 @@ def beside(own: Tree, rest: Tree) -> Tree:
 
 def _families(tree: Tree, is_asked: bool) -> Iterator[tuple[str, dict[Number, str]]]:
     """For each leaf that has an array for each step, the paths of those."""
-    families: dict[tuple[str, str], dict[Number, str]] = collections.defaultdict(dict)
+    families: dict[tuple[str, str], dict[str, str]] = collections.defaultdict(dict)
     for path in tree.arrays:
         folder, name = os.path.split(path)
         if path.startswith(_FENICSX):  # It writes 0_25 for 0.25.
             name = re.sub(r"^(-?\d+)_", r"\1.", name)
         if found := _split(name):
-            families[folder, found[0]][found[1]] = path
-    for (folder, prefix), paths in families.items():
+            families[folder, found[0]][path] = found[1]
+    for (folder, prefix), family in families.items():
+        paths = {number: path for path, number in _numbers(prefix, family).items()}
         stem = prefix.rstrip("_-.= ")
         # t0 and t1 are no steps, and nor are the components u_0 and u_1.
         is_step = not prefix or bool(_STEP.fullmatch(prefix) and prefix != "t")
-        is_padded = any(last(path).startswith(f"{prefix}00") for path in paths.values())
+        is_padded = any(text.lstrip("-").startswith("00") for text in family.values())
         is_timed = moment(Tree(tree.file, {"": tree.arrays[paths[min(paths)]]}, {}, [])) is not None
         is_likely = (is_step or is_timed or is_padded) and not names_scenes(stem or last(folder))
         is_known = not prefix and folder.startswith((_FENICSX, _OCEANANIGANS))

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign import ORIGINAL
+from simlog._foreign import ADDED, ORIGINAL
 from simlog._model import direction_named, runs_downward
 from simlog.errors import InputError, import_extra, listed
 from simlog.export._attributes import encoded, typed
@@ -24,9 +24,8 @@ from simlog.export._variables import (
     write_variables,
 )
 
-_ADDED = "simlog_added"  # lists the attributes that are not the run's, so that reading drops them
 # Those of HDF5's dimension scales, of netCDF itself, and xarray's list of coordinates.
-_RESERVED = {"", "CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "coordinates", _ADDED}
+_RESERVED = {"", "CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "coordinates", ADDED}
 _RESERVED |= {"_NCProperties", "_Netcdf4Dimid", "_Netcdf4Coordinates", "_nc3_strict"}
 _BAD_LETTER = re.compile(r"^[^\w\x80-\U0010ffff]|[/\0-\x1f\x7f\ud800-\udfff]|\s$|^$")
 _LONGEST_NAME = 200  # bytes, which leaves room for what is added to a name
@@ -41,7 +40,7 @@ _ON_A_MAP = {"lon": _LONGITUDE, "longitude": _LONGITUDE, "lat": _LATITUDE, "lati
 
 class NetcdfTarget(FileTarget):
     title = "NetCDF"
-    signature = _ADDED.encode()
+    signature = ADDED.encode()
 
     def examine(self, plan: Plan) -> None:
         import_extra("h5netcdf", "netcdf")
@@ -65,7 +64,7 @@ class NetcdfTarget(FileTarget):
             }
             given = plans[0].source.properties if len(plans) == 1 else {}
             added = {key: one for key, one in usual.items() if key not in given}
-            _set_attributes(root, {_ADDED: " ".join(added)} | encoded(added).values)
+            _set_attributes(root, {ADDED: " ".join(added)} | encoded(added).values)
             for plan in plans:
                 found: Columns = plan.details
                 found.drop(plan.obstacles)
@@ -111,19 +110,16 @@ class _Group:
         dtype, of_type = _stored_type(variable.dtype)
         attrs = typed(encoded(variable.attrs).values | of_type, dtype)
         attrs = {
-            f"{key}_" if key in _RESERVED - {"coordinates"} else key: one
+            f"{key}_" if key in _RESERVED - {"coordinates", ADDED} else key: one
             for key, one in attrs.items()
         }
         if self._names[variable.name] != variable.name:
             attrs.setdefault(ORIGINAL + "name", variable.name)
         added = {key: one for key, one in self._conventional(variable).items() if key not in attrs}
         words = [*added, *(key for key in of_type if key in ("units", "calendar"))]
-        if isinstance(variable, Coordinate):
-            words.append("values")
-        elif isinstance(variable, LeafVariable) and variable.is_only_padded:
-            words.append("_FillValue")
+        words += attrs.get(ADDED, "").split()
         if words:
-            attrs |= added | {_ADDED: " ".join(words)}
+            attrs |= added | {ADDED: " ".join(words)}
         if coordinates := self._coordinates_of(variable):
             attrs["coordinates"] = coordinates
         options: dict[str, Any] = {"fillvalue": attrs.pop("_FillValue", None)}

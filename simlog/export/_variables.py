@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign import GUESSED, JSON_KEYS, ORIGINAL
+from simlog._foreign import ADDED, GUESSED, JSON_KEYS, ORIGINAL
 from simlog._model import Axis
 from simlog.export._attributes import (
     all_properties,
@@ -56,11 +56,6 @@ class LeafVariable(Variable):
         """How many frames make a chunk of about `size` bytes."""
         frame = max(math.prod(self.column.shape) * self.dtype.itemsize, 1)
         return max(min(size // frame, _MAX_FRAMES_IN_CHUNK, self.shape[0]), 1)
-
-    @property
-    def is_only_padded(self) -> bool:
-        """Whether its fill value stands for padding, and never for a missing cell."""
-        return "_FillValue" in self.attrs and not (self.column.is_steady or self.column.can_miss)
 
     @property
     def blank(self) -> NDArray[Any]:
@@ -167,6 +162,7 @@ class Variables:
         return name
 
     def _add(self, name: str, dim: str, values: NDArray[Any], **attrs: Any) -> Coordinate:
+        attrs[ADDED] = "values"
         values = values.astype(TEXT) if values.dtype.kind == "U" else values
         self.coordinates[name] = Coordinate(name, (dim,), values.shape, values.dtype, attrs, values)
         return self.coordinates[name]
@@ -204,15 +200,18 @@ class Variables:
         if column.present is not None:
             self._add(self.claim(f"{name}_present"), frame, column.present).serves = name
         attrs = self._own_attributes(column.name, column) | leaf_attributes(column)
+        if name != column.name:
+            attrs[ORIGINAL + "leaf"] = column.name
         if leaf.guessed:
             attrs[GUESSED] = list(dims)
-        elif dims != leaf.dims and column.annotation.dims:
+        elif dims != leaf.dims and (column.annotation.dims or leaf.purpose == "coordinate"):
             attrs[ORIGINAL + "dims"] = list(leaf.dims)
         dtype = column.dtype if column.is_steady else with_blanks(column.dtype)
         if dtype != column.dtype:
             attrs[ORIGINAL + "dtype"] = column.dtype.name
         if dtype.kind == "f" and (column.can_miss or not column.is_steady):
             attrs["_FillValue"] = math.nan  # Elsewhere, a NaN is a blow-up.
+            attrs |= {} if column.can_miss else {ADDED: "_FillValue"}  # It only marks padding.
         shape = column.shape
         if not column.static:
             dims, shape = (frame, *dims), (len(series.frames), *shape)
@@ -223,7 +222,8 @@ class Variables:
         """One that other leaves have for the same axis, or else a new one."""
         lengths, marks = column.lengths(axis.index), self._marks(column, axis)
         size = lengths if isinstance(lengths, int) else (frame, lengths)
-        is_faces = column.description.staggered and axis.bounds is not None
+        leaf = column.description
+        is_faces = axis.on_nodes and axis.bounds and (leaf.staggered or leaf.centering != "node")
         wanted = f"{axis.name}_face" if is_faces else axis.name
         known = self._dimensions.setdefault(wanted, [])
         for dim in known:

@@ -69,7 +69,7 @@ def test_annotations_times_and_properties_come_back(record, route):
     back = simlog.Scene.at(simlog.convert(route(scene), "back"))
     assert (back.frames, back.times, back.properties) == ([0, 3], scene.times, PROPERTIES)
     assert {name: back.annotations.get(name) for name in states[3]} == said | {"bare": None}
-    assert set(back.fieldnames) - set(scene.fieldnames) == {"x", "y"}
+    assert set(back.fieldnames) == set(scene.fieldnames)
     for name, array in states[3].items():
         assert_array_equal(back.read_array(name, 3), array, strict=True)
 
@@ -321,3 +321,28 @@ def test_a_part_of_an_export_keeps_only_what_still_holds(record):
     assert level.describe("u").dims == ("x",) and "valid" not in level.annotations["u"]
     (turned,) = Dataset.open(dataset.bare.transpose("frame", "x_bare", "y"))
     assert turned.describe("bare").dims == ("x_bare", "y")
+
+
+@pytest.mark.parametrize("suffix", ["nc", "zarr"])
+@pytest.mark.parametrize(
+    "state",
+    [
+        lambda n: {"pos": random(30, 3), "particle_count": 30 - 5 * n},
+        lambda n: {"pos": random(30 + n, 3), "particle_count": 7},
+        lambda n: {"ice": random(5, 6), "ice_present": n > 1},
+        lambda n: {"u": random(5, 6), "solver": {"time": 100.0 + n, "frame": 10 * n}},
+        lambda n: {"u": random(5, 6), "time": 100.0 + n, "frame": 10 * n},
+    ],
+)
+def test_a_leaf_is_not_taken_for_what_an_export_adds(record, assert_comes_back, state, suffix):
+    scene = record([state(n) for n in range(4)], dt=0.5)
+    assert_comes_back(scene, simlog.convert(scene, f"a.{suffix}"))
+
+
+@pytest.mark.parametrize("suffix", ["nc", "zarr"])
+@pytest.mark.parametrize("said", [GRID, {"coordinates": {"x": "xe", "y": "ye"}}])
+def test_diff_finds_a_run_and_its_export_equal(record, said, suffix):
+    static = {"xe": np.geomspace(1, 100, 9), "ye": np.linspace(0, 50, 7)}
+    annotations = {"u": {"dims": "yx", **said}}
+    scene = record([{"u": random(6, 8)}] * 2, dt=1, static=static, annotations=annotations)
+    assert "No difference" in str(simlog.diff(scene, simlog.convert(scene, f"a.{suffix}")))

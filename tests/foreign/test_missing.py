@@ -195,3 +195,13 @@ def test_the_default_fill_is_found_far_from_the_end(tmp_path, unwritten):
     (run,) = Dataset.open(tmp_path / "a.nc")
     assert run.annotations["u"]["fill_value"] == "nan"
     assert_array_equal(run.read_frames("u"), expected)
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [("f4", -9999), ("f4", np.nan), ("i2", -1)])
+def test_chunks_of_hdf5_that_were_never_written_are_missing(dtype, fill):
+    with h5py.File("a.h5", "w") as file:
+        file["t"] = np.arange(4.0)
+        file.create_dataset("u", U.shape, dtype, chunks=(1, 12), fillvalue=fill)[:3] = U[:3]
+    dataset = Dataset.open("a.h5")
+    assert np.isnan(dataset[0].read_array("u", 3)).all()
+    assert dataset.statistics("u")["u"].mean == U[:3].mean()

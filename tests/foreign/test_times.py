@@ -258,3 +258,37 @@ def test_a_field_that_is_a_frame_behind_keeps_its_frames(tmp_path):
 def test_a_temperature_named_t_is_no_clock(units):
     profile = {"t": ("pressure", T, {"units": units}), "s": ("pressure", T)}
     assert Dataset.open(xr.Dataset(profile, {"time": 4.0}))[0].times == [4]
+
+
+@pytest.mark.parametrize("name", ["time_{}/u", "t{}/u", "t={}/u", "u/{}"])
+def test_times_in_names_keep_their_sign(hdf5, name):
+    times = [-1.5, -0.5, 0.0, 0.5]
+    (run,) = Dataset.open(hdf5("a.h5", {name.format(t): u for t, u in zip(times, U, strict=True)}))
+    assert run.times == times
+    assert_array_equal(run.read_frames("u"), U)
+
+
+@pytest.mark.parametrize("name", ["step-{}/u", "u-000{}"])
+def test_a_dash_in_all_names_is_no_sign(hdf5, name):
+    (run,) = Dataset.open(hdf5("a.h5", {name.format(n): u for n, u in enumerate(U, 1)}))
+    assert run.frames == [1, 2, 3, 4]
+    assert_array_equal(run.read_frames("u"), U)
+
+
+def test_the_clock_beside_the_fields_gives_the_times(hdf5):
+    (run,) = Dataset.open(hdf5("a.h5", {"diag/t": np.arange(4.0), "flow/t": T, "flow/u": U}))
+    assert (run.times, run.read_frames("diag.t").tolist()) == (T, [0, 1, 2, 3])
+
+
+def test_each_axis_of_dates_is_a_series():
+    variables = {
+        "u": (("time", "y", "x"), U),
+        "rain": (("time1", "y", "x"), U[:2]),
+        "time": ("time", [0.0, 12, 24, 36], HOURS),
+        "time1": ("time1", [0.0, 0.25], {"units": "days since 2020-01-02"}),
+    }
+    (run,) = Dataset.open(netcdf("a.nc", **variables))
+    assert run.times == [0, 12, 24, 30, 36]
+    assert (run.frames_with("u"), run.frames_with("rain")) == ([0, 1, 2, 4], [2, 3])
+    assert_array_equal(run.read_frames("rain"), U[:2])
+    assert_array_equal(run.read_frames("u"), U)

@@ -17,7 +17,7 @@ from simlog._foreign.containers._tree import Array, last
 from simlog._foreign.containers._views import mapped
 from simlog.errors import InputError, import_extra
 
-DEFAULT_FILL = "default fill"  # in a coding: what netCDF gives for a cell that was never written
+DEFAULT_FILL = "default fill"  # in a coding: what the file gives for a cell that was never written
 UNWRITTEN = "unwritten"  # in a coding: some chunks are known never to have been written
 
 _FILLS = ("_FillValue", "missing_value")

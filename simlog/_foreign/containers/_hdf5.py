@@ -281,10 +281,12 @@ class _Listing:
                 )
                 array = array._replace(obstacle=why)
         # At a URL, counting the chunks would take many requests.
-        if DEFAULT_FILL in array.coding and array.chunks and file.is_local:
+        has_fill = array.chunks and array.dtype.kind in "iuf" and dataset.fillvalue != 0
+        if array.chunks and has_fill and file.is_local:
             sides = zip(array.shape, array.chunks, strict=True)
             if node.get_num_chunks() < math.prod(-(-size // side) for size, side in sides):
-                array = array._replace(coding={**array.coding, UNWRITTEN: True})
+                coding = {DEFAULT_FILL: dataset.fillvalue, **array.coding, UNWRITTEN: True}
+                array = array._replace(coding=coding)
         if is_elsewhere:
             array = file.parts.checked(array, dataset, self.tree.notes)
         self.tree.arrays[path] = as_in_matlab(array)
