@@ -19,6 +19,7 @@ from simlog._model._meaning import (
     Mesh,
     MeshArrays,
     SplitVector,
+    across_date_line,
     axis_names,
     mesh_arrays,
     mesh_axes,
@@ -202,23 +203,24 @@ class Survey(Inventory):
                 marks = self.source.read([frame], [Wanted(leaf, None, region)])[leaf, 0].array
             else:
                 marks = self.last_written(leaf, frame)
-            yield rows, spread_over((marks != 0) != mask.marks_valid, axes, count)
+            is_set = (marks != 0) & ~np.isnan(marks)
+            yield rows, spread_over(is_set != mask.marks_valid, axes, count)
 
     def mask_axes(self, leaf: Description, mask: str, frame: int) -> tuple[int, ...]:
         """For each axis of the leaf that marks another's valid cells, the axis of that other."""
         form = self.form(mask, self.frame_with(mask, frame))
-        if not form.is_numeric or form.dtype.kind not in "biu":
+        if not form.is_numeric or form.dtype.kind not in "biuf":
             raise InputError(
-                f"{mask!r} marks the valid cells of {leaf.name!r}, so it must hold booleans, not "
-                f"{type_name(form.kind, form.dtype)}."
+                f"{mask!r} marks the valid cells of {leaf.name!r}, so it must hold real numbers, "
+                f"not {type_name(form.kind, form.dtype)}."
             )
         return shared_axes(leaf, mask, form.shape, self.annotation(mask).dims)
 
     def read_beside(self, leaf: Description, other: str, frame: int) -> NDArray[Any]:
         """A leaf of curvilinear coordinates, so that it broadcasts against the leaf's values."""
-        values = self.last_written(other, frame)
-        axes = shared_axes(leaf, other, values.shape, self.annotation(other).dims)
-        return spread_over(values, axes, len(leaf.axes))
+        values, said = self.last_written(other, frame).astype(np.float64), self.annotation(other)
+        axes = shared_axes(leaf, other, values.shape, said.dims)
+        return spread_over(across_date_line(values, other, said.units), axes, len(leaf.axes))
 
     def last_written(self, name: str, frame: int) -> NDArray[Any]:
         """A leaf that serves others, as last written by this frame."""

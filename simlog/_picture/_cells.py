@@ -90,13 +90,10 @@ class StoredCells:
         self._whole = self._read_stored(tuple(map(range, self._stored.shape)))
 
     def curvilinear(self, direction: str) -> NDArray[Any]:
-        leaf = self.leaf.curvilinear[direction]
         with self._guard():
-            values = self._survey.read_beside(self.leaf, leaf, self._frame).astype(np.float64)
-        if (self._survey.annotation(leaf).units or "").startswith("degree") or "lon" in leaf:
-            for axis in range(values.ndim):  # Or cells on the date line would span the globe.
-                values = np.unwrap(values, period=360, axis=axis)
-        return values
+            return self._survey.read_beside(
+                self.leaf, self.leaf.curvilinear[direction], self._frame
+            )
 
 
 class LinedUpCells:

@@ -57,9 +57,11 @@ def grid_view(field: Field, axes: Sequence[Axis], at: Mapping[str, int]) -> Fiel
 
 
 def ruler_of(field: Field, axis: Axis) -> Ruler:
-    downward = runs_downward(axis.name) or runs_downward(axis.coordinate or "")
+    names = axis.name, axis.coordinate or ""
+    downward = axis.counts_down or any(runs_downward(name, axis.units) for name in names)
     ends, is_placed = span(field.edges(axis.name)[[0, -1]]), field.is_placed(axis.name)
-    return Ruler(axis.name, ends, axis.direction, axis.units, is_placed, downward)
+    units = axis.units if is_placed else None
+    return Ruler(axis.name, ends, axis.direction, units, is_placed, downward)
 
 
 def position_text(field: Field, name: str, index: int) -> str:

@@ -270,6 +270,8 @@ def _store(storage: Storage, manifest: Manifest | None, format: str) -> Store:
 
 def _not_a_scene(storage: Storage) -> SceneNotFoundError:
     names, path = storage.list(), storage.path
+    if names is None and storage.can_record and storage.exists():
+        return SceneNotFoundError(f"{path} is a file, not a scene. `simlog convert` makes it one.")
     if names is None:
         return SceneNotFoundError(f"There is no scene at {path}: no such directory.")
     if inside := scenes_in(storage) or [storage.child(name) for _, name in _numbered(names)]:

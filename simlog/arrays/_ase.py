@@ -16,7 +16,7 @@ from ase.spacegroup import Spacegroup
 from simlog.arrays import Encoded
 from simlog.errors import InputTypeError
 
-_POSITIONS = {"dims": ["n", "vector"], "units": "Å"}
+_POSITIONS = {"dims": ["particle", "vector"], "units": "Å"}
 _OTHERS = ("cell", "pbc", "celldisp", "info", "constraints", "results", "neighbours")
 
 

@@ -293,7 +293,7 @@ def _doubts(fields: Sequence[Field]) -> Iterator[str]:
     for one in (one for one in fields if one.description.kind == "grid"):
         other = named.get(stored(one))
         is_doubtful = one.description.guessed and one.description.purpose == "values"
-        if is_doubtful and other and other.description.space[-1].direction != "x":
+        if is_doubtful and other and directions(one) != directions(other):
             yield (
                 f"Took the axes of {one.name!r} for {directions(one)}, as pictures do, though "
                 f"those of {other.name!r} are {directions(other)}. Annotate its dims."

@@ -262,10 +262,10 @@ def _grid(file: DataSetFile, found: Columns, grid: Grid, fields: Arrays, frame: 
         grid = Grid(grid.fields, Field(leaf, grid.first.columns))
     if grid.first.description.curvilinear:
         return _curvilinear(file, found, grid, fields, frame)
-    # VTK finds no cell among coordinates that fall.
-    places = [_across_the_date_line(found, axis, grid.positions(axis)) for axis in grid.axes]
-    order = tuple(slice(None, None, -1 if (one[-1:] < one[:1]).any() else 1) for one in places)
-    rows = _rows({name: one[order] for name, one in fields.items()}, len(grid.axes))
+    # VTK finds no cell among coordinates that do not rise.
+    places = list(map(grid.positions, grid.axes))
+    order = [np.argsort(one, kind="stable") for one in places]
+    rows = _rows({name: one[np.ix_(*order)] for name, one in fields.items()}, len(grid.axes))
     if all(_is_even(grid, axis) for axis in grid.axes):
         return _image(file, grid, rows)
     # Uneven coordinates give the points, but not the faces between them.
@@ -277,18 +277,9 @@ def _grid(file: DataSetFile, found: Columns, grid: Grid, fields: Arrays, frame: 
     return file.write("RectilinearGrid", ".vtr", f"Whole{extent}", extent, sections)
 
 
-def _across_the_date_line(found: Columns, axis: Axis, places: NDArray[Any]) -> NDArray[Any]:
-    """Longitudes that jump back go on instead, or a cell would span the globe."""
-    units = found.survey.annotation(axis.coordinate).units if axis.coordinate else None
-    is_angle = (units or "").startswith("degree") or axis.name.lower().startswith("lon")
-    steps = np.diff(places)
-    jumps = (steps > 0).any() and (steps < 0).any()
-    return np.unwrap(places, period=360) if is_angle and jumps else places
-
-
 def _is_even(grid: Grid, axis: Axis) -> bool:
     """Whether its bounds place its values, to a thousandth of a cell."""
-    if not axis.is_stretched:
+    if not axis.is_stretched and axis.on_nodes == grid.has_nodes:
         return True
     lower, upper = grid.bounds(axis)
     even = grid_coordinates((lower, upper), axis.length, "node" if grid.has_nodes else "cell")

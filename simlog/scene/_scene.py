@@ -849,7 +849,7 @@ class Scene(Run):
             mesh: The `Mesh` on which the values lie.
             coordinates: By axis or direction, the leaf with the positions: one axis of a stretched
                 grid, as in `{"z": "depth"}`, or all of a curvilinear one.
-            valid: A leaf of booleans that is false where a cell is missing, as land is in an ocean.
+            valid: A leaf that is false, 0 or NaN where a cell is missing, as land is at sea.
             fill_value: The value, perhaps NaN, that missing cells hold, or a list of such values.
 
         Raises:

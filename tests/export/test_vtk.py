@@ -267,3 +267,22 @@ def test_a_map_across_the_date_line_stays_in_one_piece(export, lon):
     np.testing.assert_array_equal(
         vtk_to_numpy(grid.GetPointData().GetArray("u"))[:4] % 360, x % 360
     )
+
+
+def test_wavenumbers_in_the_order_of_an_fft_are_sorted(record, export, read_vtk):
+    k = np.fft.fftfreq(8) * 8
+    annotations = {"P": {"dims": ["ky", "kx"]}}
+    scene = record([{"P": 10 * k[:, None] + k}], static={"kx": k, "ky": k}, annotations=annotations)
+    found = read_vtk(f"{export(scene)}/grid/grid_000000.vtr")
+    x, y, _ = found["Points"].T
+    assert x[:8].tolist() == list(range(-4, 4))
+    np.testing.assert_array_equal(found["P"], 10 * y + x)
+
+
+def test_a_curvilinear_grid_goes_on_across_the_date_line(record, export, read_vtk):
+    j, i = np.mgrid[:5, :8]
+    static = {"lon": (300.0 + 15 * i + j) % 360, "lat": 10.0 * j + i}
+    annotations = {"u": {"dims": "yx", "coordinates": {"x": "lon", "y": "lat"}}}
+    scene = record([{"u": 300.0 + 15 * i + j}], static=static, annotations=annotations)
+    found = read_vtk(f"{export(scene)}/grid/grid_000000.vts")
+    np.testing.assert_array_equal(found["Points"][:, 0], found["u"])

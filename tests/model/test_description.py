@@ -189,7 +189,7 @@ def test_annotations_are_json_and_can_be_given_back(tmp_path):
         ({"pseudo": "yes"}, InputTypeError, "True or False"),
         ({"valid": np.ones(5, bool)}, InputTypeError, "the name of a leaf"),
         ({"valid": "u"}, InputError, "its own valid cells"),
-        ({"valid": "p"}, InputError, "must hold booleans, not float64"),
+        ({"valid": "z"}, InputError, "must hold real numbers, not complex128"),
         ({"valid": "t"}, InputError, r"'t' has the shape \(4, 3\), which does not fit"),
         ({"coordinates": {"x": [0, 1]}}, InputTypeError, "names a leaf for each axis"),
         ({"coordinates": {"x": "t"}}, InputError, "does not fit the cells of 'u'"),
@@ -203,6 +203,7 @@ def test_annotations_are_json_and_can_be_given_back(tmp_path):
 def test_an_annotation_that_cannot_be_right_is_refused(tmp_path, given, error, message):
     with simlog.Scene.create(tmp_path) as scene:
         scene.write({"u": np.ones((5, 2)), "p": np.ones((5, 2)), "t": np.ones((4, 3), int)})
+        scene.write_static({"z": np.ones((5, 2), complex)})
         with pytest.raises(error, match=message):
             scene.annotate("u", **given)
         assert scene.annotations == {}
@@ -406,3 +407,46 @@ def test_a_leaf_whose_valid_cells_are_lost_has_no_range(tmp_path):
     scene = recorded(tmp_path, {"u": np.ones(5)}, u={"valid": "sea"})
     with pytest.raises(MissingDataError, match="valid cells, 'u' needs the leaf 'sea'"):
         scene.ranges("u")
+
+
+def test_a_mask_of_floats_marks_cells_by_zero_or_nan(tmp_path):
+    static = {"wet": np.array([1, 0, np.nan, 0.5, 1])}
+    run = surveyed(tmp_path, {"u": np.arange(5.0)}, static=static, u={"valid": "wet"})
+    assert run.read("u", 0).compressed().tolist() == [0, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("shape", "dims"),
+    [
+        ((16, 10), "x y"),
+        ((10, 16), "y x"),
+        ((2, 16, 10), "vector x y"),
+        ((16, 10, 2), "x y vector"),
+    ],
+)
+def test_leaves_x_and_y_order_the_axes_by_their_lengths(tmp_path, shape, dims):
+    static = {"x": np.arange(16.0), "y": np.arange(10.0)}
+    leaf = surveyed(tmp_path, {"u": np.zeros(shape)}, static=static).describe("u")
+    assert leaf.dims == tuple(dims.split())
+    assert [axis.coordinate for axis in leaf.space_xyz] == ["x", "y"]
+
+
+def test_a_staggered_component_lies_on_its_own_faces(tmp_path):
+    said = {"dims": "yx", "bounds": [(0, 1), (0, 2)]}
+    state = {"Vx": np.ones((5, 9)), "Vy": np.ones((6, 8))}
+    y, x = surveyed(tmp_path, state, Vx=said, Vy=said).describe("Vx").axes
+    np.testing.assert_allclose(x.positions, np.arange(9) / 4)
+    np.testing.assert_allclose(y.positions, [0.1, 0.3, 0.5, 0.7, 0.9])
+
+
+@pytest.mark.parametrize("levels", ["lev", "bottom_top", "pressure_level", "s_rho"])
+def test_levels_without_a_coordinate_are_in_space(levels):
+    leaf = described((3, 8, 12), dims=[levels, "lat", "lon"])
+    assert [axis.direction for axis in leaf.axes] == ["z", "y", "x"]
+
+
+@pytest.mark.parametrize(("name", "last"), [("lon", 200), ("along", -160)])
+def test_only_longitudes_go_on_across_the_date_line(tmp_path, name, last):
+    static = {name: np.array([160.0, 170, -180, -170, -160])}
+    run = surveyed(tmp_path, {"u": np.zeros(5)}, static=static, u={"dims": [name]})
+    assert run.describe("u").axes[0].positions[-1] == last

@@ -44,4 +44,4 @@ from simlog._model._meaning._names import (
     split_dims,
 )
 from simlog._model._meaning._roles import interpret
-from simlog._model._meaning._sharing import shared_axes, spread_over
+from simlog._model._meaning._sharing import across_date_line, shared_axes, spread_over

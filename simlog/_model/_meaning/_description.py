@@ -42,6 +42,7 @@ class Axis:
     units: str | None = None  # of its positions
     stored_positions: bytes = b""  # of float64. Unlike an array, bytes compare and hash by value.
     sides: tuple[str | None, str | None] = (None, None)  # each end's kind of boundary
+    counts_down: bool = False  # as CF's attribute `positive` says of its coordinate
 
     @property
     def is_stretched(self) -> bool:

@@ -9,15 +9,17 @@ import itertools
 import operator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from simlog._model._meaning._annotation import Annotation, Missing
 from simlog._model._meaning._annotations import Purpose
 from simlog._model._meaning._components import components_of, split_components
 from simlog._model._meaning._description import Axis, Description, SplitVector
-from simlog._model._meaning._guess import MOST_VALUES_IN_A_ROW
+from simlog._model._meaning._guess import MOST_VALUES_IN_A_ROW, guess_names
 from simlog._model._meaning._mesh import Centering, Mesh, centering_on
 from simlog._model._meaning._names import XYZ, direction_named, names_positions
 from simlog._model._meaning._roles import interpret
-from simlog._model._meaning._sharing import shared_axes, with_positions
+from simlog._model._meaning._sharing import across_date_line, shared_axes, with_positions
 from simlog.errors import InputError, SimlogError
 
 if TYPE_CHECKING:
@@ -36,7 +38,15 @@ class Interpreter:
         name = self._run.leaf_for(name)
         found = self._describe_leaf(name, frame)
         vector = self._vector_of(name) if name in self._vector_members else None
-        return dataclasses.replace(found, vector=vector) if vector and not vector.faces else found
+        if vector is None:
+            return found
+        if not vector.faces:
+            return dataclasses.replace(found, vector=vector)
+        across = vector.faces[vector.leaves.index(name)]
+        axes = (
+            dataclasses.replace(a, on_nodes=a.on_nodes or a.index == across) for a in found.axes
+        )
+        return dataclasses.replace(found, axes=tuple(axes))
 
     def _describe_leaf(self, name: str, frame: int | None = None) -> Description:
         if frame is not None and not self._is_typical(name, frame):
@@ -113,12 +123,26 @@ class Interpreter:
         rows = self._row_axis(name, frame, shape, said)
         is_axis = name in XYZ and rows is None and self._run.said.axis_leaf(name, name) == name
         guess = [name] if is_axis and len(shape) == 1 else None
+        if len(shape) > 1 and rows is None and not (said.dims or said.bounds or said.coordinates):
+            guess = self._guess_by_lengths(name, shape, said)
         given, last = (shape, said, rows, guess, placed), self._last_interpreted
         if last is not None and last[0] == given:  # Hundreds of leaves are mostly alike.
             return dataclasses.replace(last[1], name=name)
         found = interpret(name, shape, said, row_axis=rows, guess=guess, placed=placed)
         self._last_interpreted = given, found
         return found
+
+    def _guess_by_lengths(self, name: str, shape: Shape, said: Annotation) -> list[str] | None:
+        """Leaves named x, y and z order the axes of a grid, if their lengths allow one order."""
+        leaves = {dim: other for dim in XYZ if (other := self._run.said.axis_leaf(name, dim))}
+        if not leaves:
+            return None
+        pairs = list(zip(guess_names(shape, said, None), shape, strict=True))
+        space = {dim: (length,) for dim, length in pairs if dim in XYZ}
+        dims = {self._run.typical_form(leaves[dim]).shape: dim for dim in space if dim in leaves}
+        if len(space) < 2 or sorted(dims) != sorted(space.values()):
+            return None
+        return [dims[space[dim]] if dim in space else dim for dim, _ in pairs]
 
     def _like_client(self, name: str, shape: Shape, client: str) -> Description | None:
         """A mask or coordinates without dims have the axes of the leaf that they serve."""
@@ -166,10 +190,26 @@ class Interpreter:
                     "cells' edges."
                 )
             axes[axis.index] = placed
-        for axis in axes:
-            if axis.coordinate and (units := self._run.annotation(axis.coordinate).units):
-                axes[axis.index] = dataclasses.replace(axis, units=units)
+        axes = [self._as_its_leaf_says(axis) for axis in axes]
         return dataclasses.replace(leaf, axes=tuple(axes), curvilinear=dict(sorted(curvilinear)))
+
+    def _as_its_leaf_says(self, axis: Axis) -> Axis:
+        if axis.coordinate is None:
+            return axis
+        units = self._run.annotation(axis.coordinate).units or axis.units
+        positions = np.frombuffer(axis.stored_positions)
+        positions = across_date_line(positions, f"{axis.name}.{axis.coordinate}", units)
+        is_down = axis.direction == "z" and axis.coordinate in self._downward_leaves
+        return dataclasses.replace(
+            axis, units=units, stored_positions=positions.tobytes(), counts_down=is_down
+        )
+
+    @functools.cached_property
+    def _downward_leaves(self) -> set[str]:
+        """By the attributes that they had in a file."""
+        found = self._run.source.properties().get("attributes")
+        each = found.items() if isinstance(found, dict) else ()
+        return {name for name, one in each if type(one) is dict and one.get("positive") == "down"}
 
     def _guessed_axes_with_leaves(self, leaf: Description, said: Annotation) -> tuple[Axis, ...]:
         """Leaves named x, y and z place a guessed grid, if each of its axes has one that fits."""

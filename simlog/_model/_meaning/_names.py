@@ -1,5 +1,6 @@
 """The names of axes and leaves, and what each name says."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
@@ -23,6 +24,9 @@ _DIRECTIONS = {
     **dict.fromkeys(("y", "row", "lat", "latitude"), "y"),
     **dict.fromkeys(("z", "depth", "altitude"), "z"),
 }
+# Of the vertical axes of weather and ocean models, which may run either way.
+_LEVELS = re.compile(r"p?lev(els?)?|.+_level|bottom_top(_stag)?|s_(rho|w)|height|depth[tuvw]")
+_PRESSURES = re.compile(r"[hk]?Pa|(m|milli|d|deci)bars?")
 _POSITIONS = {"x", "r", "q", "xyz", "points", "particles", "tracers"}
 _POSITIONS |= {"center", "centers", "centre", "centres"}
 _LETTERS = frozenset("txyzc")
@@ -52,8 +56,14 @@ def may_be_space(name: str) -> bool:
     return not (name.lower() in _NOT_SPACE or names_components(name) or is_unnamed)
 
 
-def runs_downward(name: str) -> bool:
-    return name.lower() in ("row", "depth")
+def names_levels(name: str) -> bool:
+    return bool(_LEVELS.fullmatch(name.lower()))
+
+
+def runs_downward(name: str, units: str | None = None) -> bool:
+    """Rows and depths do, and so do levels of pressure."""
+    is_pressure = names_levels(name) and _PRESSURES.fullmatch(units or "")
+    return name.lower() == "row" or name.lower().startswith("depth") or bool(is_pressure)
 
 
 def names_positions(leaf: str) -> bool:

@@ -23,6 +23,7 @@ from simlog._model._meaning._names import (
     direction_named,
     may_be_space,
     names_components,
+    names_levels,
     names_vector,
 )
 from simlog.errors import InputError
@@ -189,7 +190,10 @@ def _space(axes: Sequence[Axis], placed: Collection[str]) -> list[Axis]:
     named = [axis for axis in free if direction_named(axis.name)]
     bounded = [axis for axis in free if axis.name.lower() in placed]
     if len(named) > 1 or bounded:
-        likeliest = list(dict.fromkeys([*named[::-1], *bounded[::-1]]))[:3]
+        levels = [axis for axis in free if names_levels(axis.name)]
+        if any(direction_named(axis.name) == "z" for axis in named):
+            levels = []
+        likeliest = list(dict.fromkeys([*named[::-1], *bounded[::-1], *levels]))[:3]
         return [axis for axis in free if axis in likeliest]
     return free if len(free) <= 3 else named
 
@@ -199,6 +203,7 @@ def _directions(space: Sequence[Axis], placed: Mapping[str, str | None]) -> dict
     found: dict[int, str] = {}
     for axis in sorted(space, key=lambda axis: axis.name.lower() not in XYZ):
         direction = direction_named(axis.name) or placed.get(axis.name.lower())
+        direction = direction or ("z" if len(space) > 1 and names_levels(axis.name) else None)
         if direction and direction not in found.values():
             found[axis.index] = direction
     unnamed = [axis.index for axis in reversed(space) if axis.index not in found]

@@ -1,6 +1,7 @@
 """How a leaf of coordinates or a mask lies on the axes of the leaf that it serves."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,18 @@ from numpy.typing import NDArray
 
 from simlog._model._meaning._description import Axis, Description
 from simlog.errors import InputError
+
+_LONGITUDE = re.compile(r"(^|[._])x?lon(g|gitude)?([._]|$)", re.IGNORECASE)
+
+
+def across_date_line(places: NDArray[Any], name: str, units: str | None) -> NDArray[Any]:
+    """Longitudes that jump back go on instead, or a cell would span the globe."""
+    is_angle = units.startswith("degree") if units else _LONGITUDE.search(name)
+    for axis in range(places.ndim) if is_angle and np.isfinite(places).all() else ():
+        steps = np.diff(places, axis=axis)
+        if (steps > 0).any() and (steps < 0).any():
+            places = np.unwrap(places, period=360, axis=axis)
+    return places
 
 
 def with_positions(axis: Axis, leaf: str, values: NDArray[Any]) -> Axis | None:
