@@ -223,10 +223,6 @@ class ValueRange:
 
     def _distinct_colours(self) -> Scale:
         classes = sorted(self._classes) if len(self._classes) <= MOST_CLASSES else []
-        is_dense = self.high - self.low < min(2 * len(classes), MOST_CLASSES)
-        if is_dense and all(one % 1 == 0 for one in classes):
-            # Those in between may turn up in frames that were not read.
-            classes = np.arange(self.low, self.high + 1).tolist()
         return scale_for(self.low, self.high, LABELS, signed=False)._replace(classes=classes)
 
 

@@ -65,7 +65,11 @@ class Scale(NamedTuple):
         """Which of the colours of LABELS. The last is for a value that is none of the classes."""
         with np.errstate(invalid="ignore"):
             if not self.classes:
-                return np.rint(values) % MOST_CLASSES
+                # Each round starts at another colour, or rows of 18 labels would make stripes.
+                # The powers of 2 modulo 19 take each value once, in steps that all differ.
+                rounds, places = np.divmod(np.rint(values), MOST_CLASSES)
+                starts = np.rint(np.exp2(rounds % MOST_CLASSES)) % (MOST_CLASSES + 1) - 1
+                return (starts + places) % MOST_CLASSES
         classes = np.array(self.classes, np.float64)
         bands = np.searchsorted(classes[:-1] / 2 + classes[1:] / 2, values)
         is_known = np.isclose(classes[bands], values, rtol=1e-12, atol=1e-9)

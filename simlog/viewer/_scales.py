@@ -111,13 +111,18 @@ def described(scale: Scale, shown: Sequence[NDArray[Any]]) -> Answer:
         "above": high if above else None,
         "faults": any(faults(values).any() for values in shown),
         "palette": _palette(scale.colormap),
-        "classes": _classes(scale) if scale.colormap == LABELS else None,
+        "classes": _classes(scale, shown) if scale.colormap == LABELS else None,
     }
 
 
-def _classes(scale: Scale) -> list[Answer]:
-    pairs = zip(scale.classes, levels(np.array(scale.classes), scale).tolist(), strict=True)
-    return [{"label": f"{value:.15g}", "level": level} for value, level in pairs]
+def _classes(scale: Scale, shown: Sequence[NDArray[Any]]) -> list[Answer]:
+    """A frame that was not read for the scale may have other labels."""
+    own = levels(np.array(scale.classes), scale).tolist()
+    names = {level: f"{value:.15g}" for level, value in zip(own, scale.classes, strict=True)}
+    for values in shown if names else ():
+        for level in levels(np.unique(present(values)), scale).tolist():
+            names.setdefault(level, "other")
+    return [{"label": name, "level": level} for level, name in names.items() if level < LEVELS]
 
 
 @functools.lru_cache(64)

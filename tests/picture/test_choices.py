@@ -77,6 +77,15 @@ def test_labels_are_told_from_counts(survey_of):
     assert np.isin(_picture.fitted(10.0 * (x // 8), starts), 10 * np.arange(10)).all()
 
 
+@pytest.mark.parametrize("width", [16, 17, 18, 19, 32, 36, 72])
+def test_many_labels_in_rows_make_no_stripes(width):
+    ranks, ranges = np.arange(12 * width).reshape(12, width), ValueRange(labels=True)
+    ranges.add([ranks])
+    colours = ranges.scale().colours(ranks)
+    for axis in (0, 1):
+        assert np.diff(colours, axis=axis).any(axis=-1).mean() > (0.85 if width % 18 else 0.99)
+
+
 def test_nan_from_the_start_is_land_and_later_nan_is_a_fault(survey_of):
     coast = np.where(np.arange(50) < 10, np.nan, NOISE)
     blown, stray = coast.copy(), NOISE.copy()

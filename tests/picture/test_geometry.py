@@ -40,9 +40,26 @@ def test_a_slope_stays_even_and_each_small_spike_on_it_shows_whole():
     assert np.isin(slope[[10, 30, 50], [40, 20, 5]], fitted(slope, starts)).all()
 
 
-def test_a_checkerboard_is_not_averaged_away():
-    board = np.indices((64, 64)).sum(axis=0) % 2 * 2.0 - 1
-    assert (np.abs(fitted(board, [pixel_starts(64, 16)] * 2)) == 1).all()
+@pytest.mark.parametrize("pixels", [50, 110, 300])
+@pytest.mark.parametrize("jitter", [0, 0.01])
+def test_a_mixture_keeps_its_proportions_and_its_spikes(pixels, jitter):
+    chance, noise = np.random.default_rng(0).random((2, 600, 600))
+    y, x = np.indices(chance.shape)
+    for is_up in (chance < 0.2, chance < 0.5, chance < 0.8, (x + y) % 2, x % 2):
+        values = 2.0 * is_up - 1 + jitter * noise
+        values[[100, 200, 300, 400], [70, 500, 300, 9]] = spikes = [2, 3, -2, -3]
+        shown = fitted(values, [pixel_starts(600, pixels)] * 2)
+        assert (shown > 0).mean() == pytest.approx(is_up.mean(), abs=0.04)
+        assert np.isin(spikes, shown).all()
+        assert (np.abs(shown) > 0.9).mean() > 0.99
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_thin_lines_and_lone_cells_of_a_second_value_show_whole(sign):
+    values = np.zeros((200, 200))
+    values[-1], values[range(50, 150), range(52, 152)], values[10, 20::40] = sign, sign, sign
+    shown = fitted(values, [pixel_starts(200, 40)] * 2)
+    assert np.array_equal(shown != 0, values.reshape(40, 5, 40, 5).any(axis=(1, 3)))
 
 
 def healthy_runs():

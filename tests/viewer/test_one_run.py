@@ -63,6 +63,16 @@ def test_a_flow_that_starts_slowly_has_arrows_and_is_not_clipped(visit, folder, 
         assert not any(word.startswith("to ") for word in words(page, name))
 
 
+def test_a_fine_mixture_shows_in_proportion_and_lists_only_its_labels(visit, folder, write):
+    is_up = np.random.default_rng(0).random((1500, 1500)) < 0.2
+    write(folder / "ising", [{"spin": np.where(is_up, 1, -1).astype("i1")}])
+    page = visit(runs=["ising"], panels=[{"leaf": "spin"}])
+    blue, orange = (share(plots(page, "spin"), one) for one in [(31, 119, 180), (255, 127, 14)])
+    assert (blue, orange) == pytest.approx((0.8, 0.2), abs=0.03)
+    legend = words(page, "spin")
+    assert legend[legend.index("-1") :][:2] == ["-1", "1"]
+
+
 def test_land_is_grey_however_it_is_marked_and_raises_no_alert(visit, folder, write):
     land, annotations = (
         np.arange(8) < 2,

@@ -490,3 +490,10 @@ def test_space_against_time_of_a_long_run_has_its_one_high_frame(serve, monkeypa
             client.ask("picture", "a", leaf="u", mode="spacetime", zoom=zoom, scales=UNIT)
         )
         assert "with the extremes" in tile["note"] and levels(tile)[:, 7].max() == TOP
+
+
+def test_a_label_that_the_scale_has_not_met_is_listed_as_other(serve, write):
+    write("a", [{"u": np.arange(600).reshape(20, 30) // 200}])
+    answer = serve().ask("picture", "a", leaf="u", scales=[[0, 2, "labels", None, [0, 2]]])
+    legend = {one["level"]: one["label"] for one in answer["scales"][0]["classes"]}
+    assert [legend[one] for one in levels(tiles(answer)[0])[[0, 10, 19], 0]] == ["0", "other", "2"]
