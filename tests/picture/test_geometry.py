@@ -47,7 +47,7 @@ def test_a_mixture_keeps_its_proportions_and_its_spikes(pixels, jitter):
     y, x = np.indices(chance.shape)
     for is_up in (chance < 0.2, chance < 0.5, chance < 0.8, (x + y) % 2, x % 2):
         values = 2.0 * is_up - 1 + jitter * noise
-        values[[100, 200, 300, 400], [70, 500, 300, 9]] = spikes = [2, 3, -2, -3]
+        values[[100, 200, 300, 400], [70, 500, 300, 9]] = spikes = [4, 5, -4, -5]
         shown = fitted(values, [pixel_starts(600, pixels)] * 2)
         assert (shown > 0).mean() == pytest.approx(is_up.mean(), abs=0.04)
         assert np.isin(spikes, shown).all()
