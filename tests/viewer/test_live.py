@@ -39,6 +39,7 @@ def sweep(folder, write):
     for n, name in enumerate(names):
         properties = {"mu": [1e-3, 0.02][n % 2], "dt": [0.1, 3 * 0.1][n // 2 % 2]}
         properties |= {"scheme": ["rk4", "semi implicit"][n // 4], "cfl": n or None}
+        properties |= {"grid": {"n": [32, 64 + n // 2], "box": [[0.0, 1], [0, 1 + n]]}}
         write(folder / name, [{"u": U[n]}], properties=properties)
     return names
 
@@ -51,6 +52,10 @@ def test_a_filter_gives_the_right_rows_or_the_reason(visit, sweep):
         "mu>0.01,dt == 0.3 and cfl<7": [3],
         'scheme="Semi implicit" dt<=.1': [4, 5],
         "cfl>5; sweep": [6, 7],
+        "grid.n=[32,64]": [0, 1],
+        "grid.n != [32, 64], mu<0.01 sweep": [2, 4, 6],
+        "grid.box=[[0, 1], [0, 4]]": [3],
+        "[32,66]": [4, 5],
     }.items():
         page.get_by_label("Filter runs").fill(text)
         expect(rows).to_have_text([sweep[n] for n in numbers])

@@ -6,7 +6,8 @@ const collator = new Intl.Collator("en", { numeric: true });
 const ROUNDING = 2 ** -23; // So 0.3 equals 3 × 0.1, and the float32 that prints so.
 const RELATION = /(<=|>=|==|!=|<|>|=)/;
 // A comma ends a term, unless a value may go on after it, as in 0,5.
-const TERMS = /(?:"[^"]*"|'[^']*'|\[[^\]]*\]|[^\s,;]|,(?=[^\s,;<>=!]+(?:[\s,;]|$)))+/g;
+const TERMS =
+  /(?:"[^"]*"|'[^']*'|\[(?:[^[\]]|\[[^\]]*\])*\]|[^\s,;]|,(?=[^\s,;<>=!]+(?:[\s,;]|$)))+/g;
 
 /** @type {(a: string, b: string) => boolean} */
 const areWhole = (a, b) => /^-?\d+$/.test(a) && /^-?\d+$/.test(b);
@@ -26,8 +27,17 @@ export function isNumber(text) {
   return text.trim() !== "" && !Number.isNaN(Number(text));
 }
 
+/** @type {(text: string) => string[]} A list's brackets, commas and items. */
+const piecesOf = (text) => text.split(/\s*([[\],])\s*/).map(unquoted);
+
 /** @type {(a: string, b: string) => boolean} */
 function isEqual(a, b) {
+  const [ours, theirs] = [piecesOf(a), piecesOf(b)];
+  return ours.length === theirs.length && ours.every((piece, n) => isSame(piece, theirs[n]));
+}
+
+/** @type {(a: string, b: string) => boolean} */
+function isSame(a, b) {
   if (!isNumber(a) || !isNumber(b)) return a.toLowerCase() === b.toLowerCase();
   const [x, y] = [Number(a), Number(b)];
   if (Number.isInteger(x) && Number.isInteger(y)) return compare(a, b) === 0;
@@ -73,8 +83,9 @@ function testOf(term, rows) {
     throw new Error(`There is no “${term}”: every term must hold.`);
   const [key, relation, wanted, ...rest] = term.split(RELATION).map(unquoted);
   if (!relation) {
-    const word = key.toLowerCase();
-    return (cells) => [...cells.values()].some((cell) => cell.toLowerCase().includes(word));
+    /** @type {(text: string) => string} */
+    const plain = (text) => text.toLowerCase().replaceAll(", ", ",");
+    return (cells) => [...cells.values()].some((cell) => plain(cell).includes(plain(key)));
   }
   if (!key || !wanted || rest.length) {
     throw new Error(`“${term}” is no condition. One is written as in nu<=0.1.`);
