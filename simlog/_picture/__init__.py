@@ -9,7 +9,7 @@
 | Scale | `_ranges`, `_labels`, `_scale` | Colours |
 """
 
-from simlog._picture._cells import Cells, DifferenceCells, LinedUpCells, StoredCells
+from simlog._picture._cells import Cells, DifferenceCells, LinedUpCells, StoredCells, conversion
 from simlog._picture._choosing import (
     PictureKind,
     arrow_directions,

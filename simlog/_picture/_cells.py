@@ -2,13 +2,16 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import (
+    Axis,
+    Conversion,
     Description,
     Survey,
     align,
@@ -21,6 +24,27 @@ from simlog._model import (
 from simlog.errors import InputError
 
 Guard = Callable[[], contextlib.AbstractContextManager[Any]]
+
+
+def plain_units(units: str) -> str:
+    """Degrees east and north are one unit, also where no units library is installed."""
+    return re.sub(r"(?i)^degrees?_?(e|east|n|north)?$", "degree", units)
+
+
+def conversion(own: str | None, wanted: str | None, what: str) -> Conversion:
+    """Numbers without units are taken to have the wanted ones."""
+    if not (own and wanted):
+        return Conversion()
+    return unit_conversion(plain_units(own), plain_units(wanted), what)
+
+
+def _axis_in(axis: Axis, units: str | None) -> Axis:
+    if not (axis.units and units) or axis.units == units:
+        return axis
+    convert = conversion(axis.units, units, f"the axis {axis.name!r}")
+    bounds = axis.bounds and tuple(convert(axis.bounds))
+    positions = convert(np.frombuffer(axis.stored_positions)).tobytes()
+    return dataclasses.replace(axis, units=units, bounds=bounds, stored_positions=positions)
 
 
 class Cells(Protocol):
@@ -49,9 +73,13 @@ class StoredCells:
         frame: int,
         *,
         units: str | None = None,
+        space_units: Mapping[str, str] = {},
         guard: Guard = contextlib.nullcontext,
     ) -> None:
-        """Values that have other units are converted to `units`."""
+        """Values that have other units are converted to `units`, and positions to `space_units`.
+
+        Those are by direction, or by the name of an axis that has none.
+        """
         self._survey, self._frame, self._guard = survey, frame, guard
         with guard():
             self._stored = stored = survey.describe(name, frame)
@@ -61,10 +89,16 @@ class StoredCells:
                 kind = type_name(form.kind, form.dtype)
                 raise InputError(f"At frame {frame}, {name!r} holds {kind}, not numbers.")
         self.is_complex = any(ordinary(form.dtype).kind == "c" for form in forms)
-        self.leaf = stored.at_centres()
-        if stored.units and units:
-            self.leaf = dataclasses.replace(self.leaf, units=units)
-        self._convert = unit_conversion(stored.units or "", self.leaf.units or "", repr(name))
+        self._convert, self._space_units = conversion(stored.units, units, repr(name)), space_units
+        leaf = stored.at_centres()
+        self.leaf = dataclasses.replace(
+            leaf,
+            units=leaf.units and (units or leaf.units),
+            axes=tuple(
+                _axis_in(one, space_units.get(one.direction or one.name)) for one in leaf.axes
+            ),
+            box={direction: tuple(self._convert(ends)) for direction, ends in leaf.box.items()},
+        )
         self._whole: NDArray[Any] | None = None
 
     def read(self, picks: Sequence[range]) -> NDArray[Any]:
@@ -93,10 +127,11 @@ class StoredCells:
         leaf = self.leaf.curvilinear[direction]
         with self._guard():
             values = self._survey.read_beside(self.leaf, leaf, self._frame).astype(np.float64)
-        if (self._survey.annotation(leaf).units or "").startswith("degree") or "lon" in leaf:
+        units = self._survey.annotation(leaf).units
+        if (units or "").startswith("degree") or "lon" in leaf:
             for axis in range(values.ndim):  # Or cells on the date line would span the globe.
                 values = np.unwrap(values, period=360, axis=axis)
-        return values
+        return conversion(units, self._space_units.get(direction), repr(leaf))(values)
 
 
 class LinedUpCells:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import CELL_TYPES, STATIC, XYZ, Mesh, MeshArrays, Survey, centering_on
+from simlog._picture._cells import conversion
 from simlog._picture._choosing import has_one_coordinate, is_bare
 from simlog._picture._facets import (
     Facets,
@@ -77,10 +78,18 @@ class MeshSeries:
 
 
 class MeshField:
-    """One frame of a field with its mesh. `at` cuts the field's other axes, such as a batch."""
+    """One frame of a field with its mesh. `at` cuts the field's other axes, such as a batch.
+
+    The mesh's points are converted to `units`.
+    """
 
     def __init__(
-        self, series: MeshSeries, field: Field, frame: int, at: Mapping[str, int] = {}
+        self,
+        series: MeshSeries,
+        field: Field,
+        frame: int,
+        at: Mapping[str, int] = {},
+        units: str | None = None,
     ) -> None:
         leaf, mesh = field.leaf, series.survey.read_mesh(series.mesh, frame)
         assert leaf.rows is not None
@@ -92,7 +101,8 @@ class MeshField:
             what = repr(leaf.name) if frame == STATIC else f"{leaf.name!r} at frame {frame}"
             self.centering = centering_on(series.mesh, leaf.centering, [counts], what)
         points = np.pad(mesh.points.astype(float), [(0, 0), (0, 3 - mesh.points.shape[1])])
-        sound = placeable(points)
+        points = conversion(series.units, units, repr(series.mesh.points))(points)
+        self.units, sound = series.units and (units or series.units), placeable(points)
         self.ends = crowd(points[sound])  # along x, y and z
         self.mesh = mesh._replace(points=np.where(sound[:, None], points, np.nan))
 
@@ -127,10 +137,10 @@ class MeshField:
 
     def position_text(self, axis: int, position: float) -> str:
         low, high = self.ends[axis]
-        return f"{number_text(position, (high - low) / 100)} {self.series.units or ''}".strip()
+        return f"{number_text(position, (high - low) / 100)} {self.units or ''}".strip()
 
     def _ruler(self, axis: int, margin: float) -> Ruler:
-        return Ruler(XYZ[axis], padded(*self.ends[axis], margin), XYZ[axis], self.series.units)
+        return Ruler(XYZ[axis], padded(*self.ends[axis], margin), XYZ[axis], self.units)
 
     def curve(self) -> CurveView:
         """A mesh with one coordinate is a grid of uneven cells."""

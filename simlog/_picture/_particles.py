@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import Interval, Survey
-from simlog._picture._cells import StoredCells
+from simlog._picture._cells import StoredCells, conversion
 from simlog._picture._choosing import arrow_directions
 from simlog._picture._field import Field, magnitudes
 from simlog._picture._missing import as_gaps
@@ -54,15 +54,19 @@ def colours_of(
     return entries[:, 0] if entries.shape[1] == 1 else magnitudes(entries)
 
 
-def domain_of(survey: Survey) -> dict[str, Interval]:
-    """The bounds of a run's grids, by direction. Particles are drawn within them."""
+def domain_of(survey: Survey, units: str | None = None) -> dict[str, Interval]:
+    """The bounds of a run's grids, by direction. Particles in `units` are drawn within them."""
     found: dict[str, Interval] = {}
     for name in survey.leaves:
         with contextlib.suppress(SimlogError):  # That leaf says so when it is drawn.
             if survey.annotation(name).bounds:
                 leaf = survey.describe(name)
-                own = {axis.direction: axis.bounds for axis in leaf.space if axis.direction}
-                found = {key: ends for key, ends in own.items() if ends} | {**leaf.box, **found}
+                boxes = [(key, ends, leaf.units) for key, ends in leaf.box.items()]
+                for key, ends, own in boxes + [
+                    (a.direction, a.bounds, a.units) for a in leaf.space
+                ]:
+                    if key and ends:
+                        found.setdefault(key, tuple(conversion(own, units, key)(ends)))
     return found
 
 

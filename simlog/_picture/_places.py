@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import XYZ, Axis, unit_conversion
+from simlog._model import XYZ, Axis
+from simlog._picture._cells import conversion
 from simlog._picture._facets import cell_around
 from simlog._picture._field import Field
 from simlog._picture._meshes import MeshField
@@ -35,9 +36,7 @@ def place_of(field: Field, at: Mapping[str, int], on: MeshField | None = None) -
     for name, axis in field.axes.items():
         if on and name == on.rows:
             point, row = on.places[at[name]].tolist(), (at[name], axis.length)
-            found += [
-                Coordinate(XYZ[n], point[n], on.series.units, *row) for n in on.series.spanned
-            ]
+            found += [Coordinate(XYZ[n], point[n], on.units, *row) for n in on.series.spanned]
             continue
         position = float(field.centres(name)[at[name]]) if field.is_placed(name) else None
         if axis.direction and axis.direction in field.leaf.curvilinear:
@@ -76,9 +75,7 @@ def _key(axis: Axis) -> str:
 
 def _position(one: Coordinate, units: str | None) -> float:
     assert one.position is not None
-    if not (one.units and units):
-        return one.position
-    return float(unit_conversion(one.units, units, one.name)(np.float64(one.position)))
+    return float(conversion(one.units, units, one.name)(np.float64(one.position)))
 
 
 def _index_at(field: Field, axis: Axis, one: Coordinate) -> int:
@@ -98,7 +95,7 @@ def _row_at(on: MeshField, given: Mapping[str, Coordinate]) -> int:
     axes = [n for n, name in enumerate(XYZ) if name in given and given[name].position is not None]
     if not {*on.series.spanned} <= {*axes} or len(axes) < len(given):
         raise NoSuchPlace("The place has too few coordinates for the mesh.")
-    point = np.array([_position(given[XYZ[n]], on.series.units) for n in axes])
+    point = np.array([_position(given[XYZ[n]], on.units) for n in axes])
     # The row that was pinned stands, if it lies there or a blow-up has left it no position.
     # Otherwise a twin on a seam, or a sound neighbour, would take its place.
     first = given[XYZ[axes[0]]]

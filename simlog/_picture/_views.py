@@ -7,8 +7,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Interval
+from simlog._model import Interval, unit_conversion
+from simlog._picture._cells import plain_units
 from simlog._picture._shrinking import telling
+from simlog.errors import SimlogError
 
 Window: TypeAlias = tuple[Interval, Interval]  # across and up, both rising
 Pixels: TypeAlias = tuple[int, int]  # across and up
@@ -29,6 +31,11 @@ class Ruler(NamedTuple):
     @property
     def label(self) -> str:
         return f"{self.name} [{self.units}]" if self.units else self.name
+
+    @property
+    def measure(self) -> str:
+        """Where two have the same, their lengths are alike."""
+        return plain_units(self.units or "") if self.is_placed else "index"
 
 
 class Image(NamedTuple):
@@ -69,6 +76,16 @@ class FieldView(abc.ABC):
     def arrows(self, window: Window, counts: Pixels) -> Arrows | None:
         """About so many along each axis, if it shows a vector that has those two components."""
         return None
+
+    def as_drawn(self, vectors: NDArray[Any], window: Window, pixels: Pixels) -> NDArray[Any]:
+        """Vectors turned as the picture is stretched, unless its axes measure different things."""
+        assert self.y is not None
+        try:
+            ratio = unit_conversion(self.y.measure, self.x.measure).scale
+        except SimlogError:
+            return vectors
+        turned = vectors * (np.divide(pixels, np.ptp(window, 1)) / [1, ratio])
+        return turned * (np.hypot(*vectors.T) / np.hypot(*turned.T))[:, None]
 
 
 class CurveView(FieldView):

@@ -132,7 +132,7 @@ class ShownRuns:
         """At one of its own frames, or else at the question's."""
         leaf = self.question.leaf
         frame = self.current(run, leaf) if frame is None else frame
-        return run_field(run, leaf, frame, self.question.part, self.units)
+        return run_field(run, leaf, frame, self.question.part, self.units, self.space_units)
 
     @functools.cached_property
     def units(self) -> str | None:
@@ -140,6 +140,13 @@ class ShownRuns:
         name = self.question.leaf
         leaves = (run.panel(name).leaf for run in self.all if name in run.names)
         return next((leaf.units for leaf in leaves if leaf and leaf.units), None)
+
+    @functools.cached_property
+    def space_units(self) -> dict[str, str]:
+        """Likewise those of its positions."""
+        name = self.question.leaf
+        each = (run.panel(name).space_units for run in self.all[::-1] if name in run.names)
+        return {key: units for own in each for key, units in own.items()}
 
     def difference(self, field: RunField, base: RunField | None = None) -> RunField:
         """A later run's field less the first run's, at the last time by then that both have."""

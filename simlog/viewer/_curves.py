@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._frames import block_length
+from simlog._frames import UnclearTimes, block_length, time_conversion
 from simlog._model import STATIC, Kind, as_float, as_numbers, shortened
-from simlog._picture import CutLine, Scale, ValueRange, healthy_range, padded, present
+from simlog._picture import CutLine, Scale, ValueRange, conversion, healthy_range, padded, present
 from simlog.errors import CorruptSceneError, InputError, SimlogError
 from simlog.tools import Group, LeafComparer, Limits
 from simlog.viewer import _meshes, _scales
@@ -263,11 +263,16 @@ def _headings(name: str, labels: list[str]) -> list[str]:
 def _history_rows(runs: ShownRuns) -> Iterator[list[Any]]:
     (curves, _), is_many = _curves_of(runs), len(runs.all) > 1
     labels = list(dict.fromkeys(label for one in curves for label in one.labels))
-    yield ["run"] * is_many + ["frame", "time", *_headings(runs.question.leaf, labels)]
+    units = runs.lead.source.time_units()
+    time = f"time [{units}]" if units else "time"
+    yield ["run"] * is_many + ["frame", time, *_headings(runs.question.leaf, labels)]
     for one in sorted(curves, key=lambda one: one.is_difference):
         whose = [_whose(runs, one.run, one.is_difference)] * is_many
         for frames, values in one.blocks():
-            for n, (frame, when) in enumerate(zip(frames, one.run.times_of(frames), strict=True)):
+            times = np.full(len(frames), np.nan)
+            with contextlib.suppress(UnclearTimes):  # Then they have no place in this column.
+                times = time_conversion(one.run.source, runs.lead.source)(one.run.times_of(frames))
+            for n, (frame, when) in enumerate(zip(frames, times, strict=True)):
                 own = {} if values is None else dict(zip(one.labels, values[n], strict=True))
                 cells = (_cell(own.get(label, "")) for label in labels)
                 yield [*whose, frame, "" if np.isnan(when) else when, *cells]
@@ -319,7 +324,7 @@ def text(library: Library, question: Question) -> Answer:
             leaf = run.panel(question.leaf)
             frame = STATIC if leaf.is_static else runs.current(run, leaf.name)
             with run.reading(frame):
-                lines = [_text(run, name, frame) for name in leaf.leaves]
+                lines = [_text(run, name, frame, runs.units) for name in leaf.leaves]
             texts.append(
                 {"text": "\n".join(lines), "note": leaf.why, "when": runs.when(run, frame)}
             )
@@ -328,16 +333,20 @@ def text(library: Library, question: Question) -> Answer:
     return {"texts": texts}
 
 
-def _text(run: Recording, name: str, frame: int) -> str:
+def _text(run: Recording, name: str, frame: int, units: str | None) -> str:
     ((form,),) = run.source.describe([frame], [name])
     if form.nbytes > 1 << 24:
         return f"{form.nbytes:,} bytes, which are too many to show."
     value = run.source.leaves(frame, [name])[name].value
     if form.kind is Kind.BIG_INT and value.bit_length() > 10_000:
         value = hex(value)
-    if form.is_numeric and run.panel(name).kind == "number" and form.size <= MOST_CURVES:
+    panel = run.panel(name)
+    convert = conversion(panel.leaf.units if panel.leaf else None, units, repr(name))
+    if form.is_numeric and panel.kind == "number" and form.size <= MOST_CURVES:
         if form.kind is not Kind.ARRAY:
-            return exact(value)
-        return ", ".join(map(exact, run.survey.masked(name, [frame], value[None]).ravel()))
+            return exact(convert(value))
+        return ", ".join(map(exact, convert(run.survey.masked(name, [frame], value[None])).ravel()))
+    if form.is_numeric:
+        value = convert(value)
     with np.printoptions(floatmode="unique", linewidth=100):
         return shortened(exact(value), _LONGEST_TEXT)

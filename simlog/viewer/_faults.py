@@ -12,8 +12,8 @@ from simlog.errors import InputError, SimlogError
 from simlog.scene import Scene
 from simlog.tools import Verification, verify
 from simlog.viewer import _grids, _meshes
-from simlog.viewer._comparing import kind_of
-from simlog.viewer._fields import RunField, run_field
+from simlog.viewer._comparing import ShownRuns, kind_of
+from simlog.viewer._fields import RunField
 from simlog.viewer._library import Library
 from simlog.viewer._probing import exact, pin_of, place_text
 from simlog.viewer._question import Answer, Question
@@ -106,7 +106,8 @@ def faults_in(run: Recording, watched: str, deadline: float) -> Faults:
 
 def fault(library: Library, question: Question) -> Answer:
     """A frame's first value that is not finite, as `verify` names it, and how to look at it."""
-    run, *_ = library.recordings(question)
+    runs = ShownRuns(library, question)
+    run = runs.lead
     panel, frame = run.panel(question.leaf), question.frame
     with run.reading(frame):
         found = first_fault(run.survey, panel.leaves[0], frame)
@@ -115,7 +116,7 @@ def fault(library: Library, question: Question) -> Answer:
     index, value = found
     answer: Answer = {"index": ", ".join(map(str, index)), "value": exact(value), "view": None}
     with contextlib.suppress(InputError):  # A number, for one, has no picture.
-        answer["view"] = _view_of(run_field(run, panel.name, frame), index, value)
+        answer["view"] = _view_of(runs.field(run, frame), index, value)
     return answer
 
 

@@ -20,9 +20,11 @@ class RunField(Field):
         cells: Cells,
         frame: int,
         part: str,
+        space_units: Mapping[str, str],
         base: "RunField | None" = None,
     ) -> None:
         self.recording, self.frame, self.base = recording, frame, base
+        self.space_units = space_units
         self.panel, self.has_labels = panel, panel.has_labels and not base
         parts, entries = self.panel.parts, self.panel.entries
         self.part = part if part in parts else next(iter(parts), "magnitude")
@@ -40,9 +42,14 @@ class RunField(Field):
 
 
 def run_field(
-    recording: Recording, name: str, frame: int, part: str = "", units: str | None = None
+    recording: Recording,
+    name: str,
+    frame: int,
+    part: str = "",
+    units: str | None = None,
+    space_units: Mapping[str, str] = {},
 ) -> RunField:
-    """With `units`, values that have others are converted."""
+    """Values are converted to `units`, and positions to `space_units`."""
     panel = recording.panel(name)
     if panel.leaf is None or panel.kind in ("number", "text"):
         raise InputError(f"{name!r} of {recording.name} cannot be drawn. {panel.why}")
@@ -51,7 +58,9 @@ def run_field(
     with guard():
         if not recording.source.view(own).leaves.keys() >= set(panel.leaves):
             raise MissingDataError(f"Frame {frame} has no leaf {name!r}.")
-    cells = StoredCells(recording.survey, name, own, units=units, guard=guard)
+    cells = StoredCells(
+        recording.survey, name, own, units=units, space_units=space_units, guard=guard
+    )
     if (
         cells.leaf.dims != panel.leaf.dims
         or (not panel.is_bare and entry_labels(cells.leaf) != entry_labels(panel.leaf))
@@ -61,7 +70,7 @@ def run_field(
             f"{name!r} has the shape {cells.leaf.shape} at frame {frame}, and {panel.shape} or "
             "another type in others."
         )
-    return RunField(recording, panel, cells, frame, part)
+    return RunField(recording, panel, cells, frame, part, space_units)
 
 
 def difference(field: RunField, base: RunField) -> RunField:
@@ -70,4 +79,6 @@ def difference(field: RunField, base: RunField) -> RunField:
     if lined_up.is_complex != base.cells.is_complex:
         raise InputError("Real and complex values have no difference.")
     cells = DifferenceCells(lined_up, base.cells)
-    return RunField(field.recording, base.panel, cells, field.frame, field.part, base)
+    return RunField(
+        field.recording, base.panel, cells, field.frame, field.part, base.space_units, base
+    )

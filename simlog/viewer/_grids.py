@@ -113,7 +113,8 @@ def add_arrows(tile: Tile, field: RunField, at: Mapping[str, int]) -> None:
     if not set(directions) <= by_direction.keys() & field.directions.keys():
         names = f"{tile.x.name} and {tile.y.name}"
         raise InputError(f"{field.panel.name!r} has no components along {names}.")
-    tile.add_arrows(_picture.grid_view(field, [by_direction[one] for one in directions], at))
+    view = _picture.grid_view(field, [by_direction[one] for one in directions], at)
+    tile.add_arrows(view, field.leaf.units)
 
 
 def pick(field: RunField, at: Mapping[str, int], question: Question) -> dict[str, int] | None:

@@ -22,7 +22,7 @@ def on_mesh(field: RunField, at: Mapping[str, int] = {}) -> MeshField:
     assert own.panel.meshes is not None
     frame = own.frame if own.recording.has(own.frame) else STATIC
     with own.recording.reading(frame):
-        return MeshField(own.panel.meshes, field, frame, at)
+        return MeshField(own.panel.meshes, field, frame, at, field.space_units.get("x"))
 
 
 def _is_cut(on: MeshField) -> bool:
@@ -98,7 +98,9 @@ def last_placed(field: RunField, at: Mapping[str, int]) -> RunField:
     on, run = on_mesh(field), field.recording
     frames = run.frames_with(field.panel.name)
     if np.isnan(on.places[at[on.rows]]).any() and (count := np.searchsorted(frames, field.frame)):
-        before = run_field(run, field.panel.name, int(frames[count - 1]))
+        before = run_field(
+            run, field.panel.name, int(frames[count - 1]), space_units=field.space_units
+        )
         return before if before.sizes == field.sizes else field
     return field
 
@@ -141,7 +143,7 @@ def add_arrows(tile: Tile, field: RunField, at: Mapping[str, int]) -> None:
     """Only a flat mesh has them."""
     on = on_mesh(field, at)
     if on.series.plane:
-        tile.add_arrows(on.flat(*on.series.plane))
+        tile.add_arrows(on.flat(*on.series.plane), field.leaf.units)
 
 
 def pick(field: RunField, at: Mapping[str, int], question: Question) -> dict[str, int] | None:

@@ -6,7 +6,7 @@ import itertools
 from typing import Literal
 
 from simlog import _picture
-from simlog._model import Description, Kind, Survey, few_frames, names_positions, type_name
+from simlog._model import XYZ, Description, Kind, Survey, few_frames, names_positions, type_name
 from simlog._picture import MeshSeries, PictureKind
 from simlog.errors import SimlogError
 from simlog.viewer._question import Answer
@@ -72,6 +72,18 @@ class Panel:
         if self.leaf is None or self.leaf.mesh or self.kind not in ("line", "plane", "volume"):
             return []
         return [axis.name for axis in _picture.drawn_axes(self.leaf)]
+
+    @functools.cached_property
+    def space_units(self) -> dict[str, str]:
+        """Those of its positions, by direction, or by the name of an axis that has none."""
+        if self.leaf is None:
+            return {}
+        found = {axis.direction or axis.name: axis.units for axis in self.leaf.axes}
+        for direction, name in self.leaf.curvilinear.items():
+            found[direction] = self.survey.annotation(name).units
+        if self.meshes or self.kind == "particles":
+            found |= dict.fromkeys(XYZ, (self.meshes or self.leaf).units)
+        return {key: units for key, units in found.items() if units}
 
     @functools.cached_property
     def entries(self) -> list[str]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from simlog import _picture
 from simlog._model import Interval, counted
-from simlog._picture import Image, ParticleView, inside, placeable
+from simlog._picture import Image, ParticleView, conversion, inside, placeable
 from simlog.errors import InputError, SimlogError
 from simlog.viewer._fields import RunField, run_field
 from simlog.viewer._question import Answer, Question
@@ -66,7 +66,8 @@ def _views(field: RunField, values: NDArray[Any] | None) -> list[ParticleView]:
     own, (points, _) = field.base or field, _positions(field)
     run, seen = own.recording, _crowds(own)
     now = _crowd(own) or (seen[-1] if seen else [(0, 1)] * points.shape[1])
-    domain = run.keep("domain", lambda: _picture.domain_of(run.survey))
+    units = own.leaf.units
+    domain = run.keep(("domain", units), lambda: _picture.domain_of(run.survey, units))
     rulers = _picture.particle_rulers(own, _picture.steady_crowd(seen, now), domain)
     return _picture.particle_views(
         rulers, points, np.zeros(len(points)) if values is None else values
@@ -115,6 +116,9 @@ def add_dots(tile: Tile, field: RunField, near: Mapping[str | None, Interval]) -
     (points, _), columns = _positions(field), field.directions
     if not {tile.x.direction, tile.y.direction} <= columns.keys():
         raise InputError(f"{field.panel.name!r} has no {tile.x.name} and {tile.y.name}.")
+    for direction, n in columns.items():
+        wanted = field.space_units.get(direction or "")
+        points[:, n] = conversion(field.leaf.units, wanted, repr(field.panel.name))(points[:, n])
     flat = points[:, [columns[tile.x.direction], columns[tile.y.direction]]]
     seen = inside(flat, tile.window)
     for direction in near.keys() & columns.keys():

@@ -121,8 +121,9 @@ def _tiles(runs: ShownRuns, field: RunField, first: RunField, at: Mapping[str, i
         frames[question.colour] = run.survey.frame_with(leaf, field.frame)
     for name in () if field.base else question.over:
         try:
-            is_own = name == field.panel.name
-            other = field if is_own else run_field(run, name, runs.current(run, name))
+            other = field
+            if name != field.panel.name:
+                other = run_field(run, name, runs.current(run, name), space_units=runs.space_units)
             for tile in tiles[:3]:
                 _overlay(tile, field, at, other)
             frames[name] = other.frame
@@ -198,7 +199,7 @@ def _against_time(
     curves, x = list(map(curve, chosen.tolist())), axis_of(ruler_of(field, field.axes[across]))
     ends = np.array([x.ends, *(one.x.ends for one in rulers.values())])
     found = tile_for(x._replace(ends=(ends.min(), ends.max())), up, question, is_even=False)
-    edges = edges_around(runs.clock(run, chosen))
+    edges = edges_around(runs.clock(run, chosen), closed=True)
     found.show(history_image(curves, edges, found.window, found.pixels), labelled=len(rulers) == 1)
     if len(chosen) < len(frames):
         found.remark(f"{len(chosen):,} of {len(frames):,} frames, with the extremes")
@@ -209,11 +210,11 @@ def _against_time(
 
 def _times_of_all(runs: ShownRuns) -> Interval:
     """So that a time lies equally high in the picture of each run."""
-    ends, leaf = [], runs.question.leaf
+    ends: list[float] = []
+    leaf = runs.question.leaf
     for run in runs.all:
         if leaf in run.names and len(frames := run.frames_with(leaf)):
-            ends.append(edges_around(runs.clock(run, frames[:2]))[0])
-            ends.append(edges_around(runs.clock(run, frames[-2:]))[-1])
+            ends.extend(edges_around(runs.clock(run, np.unique(frames[[0, -1]])), closed=True))
     return padded(min(ends, default=0), max(ends, default=1), 0)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import XYZ, Conversion, Region, Wanted, unit_conversion
+from simlog._model import XYZ, Region, Wanted
 from simlog._picture import (
     Coordinate,
     CutLine,
@@ -19,6 +19,7 @@ from simlog._picture import (
     NoSuchPlace,
     Place,
     cell_at,
+    conversion,
     entry_labels,
     finite_range,
     number_text,
@@ -143,18 +144,18 @@ def _rounded(value: Any) -> str:
 class Track:
     """A small leaf of one run, or one place of a large one."""
 
-    def __init__(self, run: Recording, name: str, pin: Sequence[Any], units: str | None) -> None:
+    def __init__(self, run: Recording, name: str, pin: Sequence[Any], runs: ShownRuns) -> None:
         self.run, self.name, self._pin, self._panel = run, name, pin, run.panel(name)
         leaf = self._panel.leaf
         self.labels = entry_labels(leaf) if leaf and self._panel.is_bare else self._panel.entries
-        own = leaf.units if leaf else None
-        self._convert = unit_conversion(own, units) if own and units else Conversion()
+        self._convert = conversion(leaf.units if leaf else None, runs.units, repr(name))
+        self._space_units = runs.space_units
         # Tracks of one run that have the same key have the same values.
-        self.key: Hashable = name, tuple(map(tuple, pin)), self._convert
+        self.key: Hashable = name, tuple(map(tuple, pin)), self._convert, *runs.space_units.items()
 
     def picks(self, frame: int) -> tuple[range, ...]:
         """Where the place lies in one frame. Raises NoSuchPlace."""
-        field = run_field(self.run, self.name, frame)
+        field = run_field(self.run, self.name, frame, space_units=self._space_units)
         return tuple(field.ranges(cell_of(field, self._pin)))
 
     def read(self, frames: NDArray[np.int64]) -> NDArray[Any]:
@@ -236,12 +237,12 @@ def tracks_of(runs: ShownRuns) -> tuple[dict[int, Track], list[str]]:
         try:
             panel = run.panel(question.leaf)
             if panel.kind == "number":
-                tracks[n] = Track(run, panel.name, (), runs.units)
+                tracks[n] = Track(run, panel.name, (), runs)
                 continue
             if not pin:
-                field = run_field(run, panel.name, panel.probes[-1])
+                field = runs.field(run, panel.probes[-1])
                 pin = pin_of(field, field.same_place(field, question.at))
-            track = Track(run, panel.name, pin, runs.units)
+            track = Track(run, panel.name, pin, runs)
             reasons = [tried(track.picks, frame) for frame in panel.probes]
             if all(isinstance(one, str) for one in reasons):
                 raise InputError(f"{run.name} has no such history. {reasons[0]}")

@@ -118,7 +118,7 @@ class Tile:
             places, values = places[there], np.ma.getdata(values)[there]
         self.marks.append((shape, places, values))
 
-    def add_arrows(self, view: FieldView) -> None:
+    def add_arrows(self, view: FieldView, units: str | None) -> None:
         """The longest that is no outlier takes up the room between two."""
         room = max(math.sqrt(self.pixels[0] * self.pixels[1]) / 22, 16)
         across, up = (max(round(side / room), 1) for side in self.pixels)
@@ -133,9 +133,11 @@ class Tile:
         room = 0.9 * min(math.sqrt(math.prod(self.pixels) / len(places)), 2 * room)
         sound &= lengths * room >= _SHORTEST_ARROW * longest
         vectors = vectors[sound] / np.maximum(lengths[sound], longest)[:, None]
+        vectors = view.as_drawn(vectors, self.window, self.pixels)
         half = vectors * np.ptp(self.window, 1) / self.pixels * room / 2
         self.add_marks("arrow", np.hstack([places[sound] - half, places[sound] + half]), None)
-        self.remark(f"longest arrow {longest:.3g}")
+        ends = dict.fromkeys(f"{one:.3g}" for one in (longest, lengths[sound].max()))
+        self.remark(f"longest arrow {' to '.join(ends)} {units or ''}".strip())
 
     def values(self) -> list[NDArray[Any]]:
         """All that its scale has to show."""
@@ -197,7 +199,7 @@ def axis_of(ruler: Ruler, unnamed: str = "") -> TileAxis:
 def empty_tile(view: FieldView, question: Question) -> Tile:
     x, y = view.x, view.y
     assert y is not None
-    is_even = (x.is_placed, x.units) == (y.is_placed, y.units)
+    is_even = x.measure == y.measure
     tile = tile_for(axis_of(x, "across"), axis_of(y, "up"), question, is_even=is_even)
     tile.remark(", ".join(view.notes))
     return tile

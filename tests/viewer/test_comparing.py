@@ -142,6 +142,22 @@ def test_a_power_law_is_straight_on_logarithmic_axes(visit, folder):
     assert value_at(plots(page, "e"), np.log(10) / np.log(8999), 0.5) == ["0.01"]
 
 
+@pytest.mark.heavy
+def test_a_heading_and_csv_are_in_the_units_of_the_base(visit, folder, write):
+    for name, units, start, clock, step in [
+        ("celsius", "degC", 27.0, "s since 2020-01-01 00:00:00", 1),
+        ("kelvin", "K", 300.15, "ms since 2020-01-01 00:00:01", 1000),
+    ]:
+        frames, said = [{"T": start + n} for n in range(3)], {"T": {"units": units}}
+        write(folder / name, frames, said, step=step, time_units=clock)
+    page = visit(runs=["celsius", "kelvin"], frame=2, panels=[{"leaf": "T"}])
+    output = page.get_by_role("region", name="T", exact=True).locator("output")
+    expect(output).to_have_text("29.0 | 28.0")
+    heading, *rows = saved(page, "T", "CSV").read_text().splitlines()
+    assert heading == "run,frame,time [s since 2020-01-01 00:00:00],T"
+    assert [float(row.split(",")[2]) for row in rows] == [0, 1, 2, 1, 2, 3]
+
+
 def lines(answer, column=0):
     return answer["columns"][column]["tiles"][0]["lines"]
 
@@ -218,3 +234,37 @@ def test_curves_and_the_timeline_keep_nothing_for_each_frame(serve, monkeypatch)
         return sum(trace.size for trace in found.traces)
 
     assert bytes_kept(6000) - bytes_kept(1000) < 4 * 5000  # not one number for each
+
+
+@pytest.mark.heavy
+def test_positions_of_every_kind_are_in_the_units_of_the_base(serve, write):
+    y, x = np.mgrid[0:3:301j, 0:4:401j]
+    points, cells = np.array([[0.0, 0], [4, 0], [0, 3], [4, 3]]), np.array([[0, 1, 2], [1, 3, 2]])
+    u = x + 2 * y
+    frame = {"boxed": u, "straight": u, "curved": u, "w": x[0], "heat": points @ [1, 2]}
+    blown = frame | {"boxed": np.where((x == 2) & (y == 1.5), np.nan, u)}
+    for units, size in {"km": 1, "m": 1000, "s": 1}.items():
+        places = {"x": x[0], "y": y[:, 0], "east": x, "north": y, "points": points}
+        box = {"bounds": {"x": (0, 4 * size), "y": (0, 3 * size)}, "bounds_units": units}
+        said = {name: {"units": units} for name in places} | {
+            "boxed": {"dims": "yx", "centering": "node", **box},
+            "straight": {"dims": "yx"},
+            "curved": {"dims": "yx", "coordinates": {"x": "east", "y": "north"}},
+            "w": {"dims": "x"},
+            "heat": {"mesh": simlog.Mesh("points", "cells", "triangle")},
+        }
+        static = {name: size * one for name, one in places.items()} | {"cells": cells}
+        write(units, [frame, blown], said, static)
+    client = serve()
+    for leaf in ("boxed", "straight", "curved", "heat"):
+        (line,) = lines(client.ask("picture", "km", "m", leaf=leaf, line=[1, 1, 3, 1]), 1)
+        np.testing.assert_allclose(line["y"], line["x"] + 2, atol=0.06)
+        pin = client.ask("probe", "km", "m", leaf=leaf, column=1, point=[3.999, 2.999])["pin"]
+        ends = [one["y"][0] for one in lines(client.ask("series", "km", "m", leaf=leaf, pin=pin))]
+        assert ends == [10, 10]
+    (line,) = lines(client.ask("picture", "km", "m", leaf="w"), 1)
+    np.testing.assert_allclose(line["x"], x[0])
+    zoom = client.ask("fault", "km", "m", lead="m", leaf="boxed", frame=1)["view"]["zoom"]
+    assert np.mean(zoom["x"]) == pytest.approx(2)
+    error = client.ask("picture", "km", "s", leaf="w")["columns"][1]["error"]
+    assert "Cannot convert the axis 'x' from 's' to 'km'" in error

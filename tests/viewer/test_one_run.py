@@ -73,6 +73,14 @@ def test_a_fine_mixture_shows_in_proportion_and_lists_only_its_labels(visit, fol
     assert legend[legend.index("-1") :][:2] == ["-1", "1"]
 
 
+def test_a_map_in_degrees_east_and_north_keeps_its_shape(visit, folder, write):
+    units = {"x": "degrees_east", "y": "degrees_north"}
+    said = {"dims": "yx", "bounds": {"x": (0, 360), "y": (-60, 60)}, "bounds_units": units}
+    write(folder / "map", [{"sst": U[0]}], {"sst": said})
+    box = plots(visit(runs=["map"], panels=[{"leaf": "sst"}]), "sst").bounding_box()
+    assert box["width"] / box["height"] == pytest.approx(3, rel=0.02)
+
+
 def test_land_is_grey_however_it_is_marked_and_raises_no_alert(visit, folder, write):
     land, annotations = (
         np.arange(8) < 2,

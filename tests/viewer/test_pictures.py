@@ -189,7 +189,10 @@ def test_a_line_is_a_curve_or_space_against_time(serve, write):
     (line,) = tiles(client.ask("picture", "a", leaf="u", frame=2))[0]["lines"]
     np.testing.assert_allclose(line["x"], np.arange(40) / 10 + 0.05)
     assert np.array_equal(line["y"], u[2])
-    assert_shows(tiles(client.ask("picture", "a", leaf="u", mode="spacetime", scales=UNIT))[0], u)
+    (tile,) = tiles(
+        client.ask("picture", "a", leaf="u", mode="spacetime", size=[99, 10], scales=UNIT)
+    )
+    assert_shows(tile, u.repeat(2, axis=0)[1:-1])
     found = client.ask("probe", "a", leaf="u", mode="spacetime", point=[1.01, 1.6])
     assert found["frame"] == 3 and np.float32(readings(found)[0][""]) == u[3, 10]
     rows = np.loadtxt(
@@ -497,3 +500,47 @@ def test_a_label_that_the_scale_has_not_met_is_listed_as_other(serve, write):
     answer = serve().ask("picture", "a", leaf="u", scales=[[0, 2, "labels", None, [0, 2]]])
     legend = {one["level"]: one["label"] for one in answer["scales"][0]["classes"]}
     assert [legend[one] for one in levels(tiles(answer)[0])[[0, 10, 19], 0]] == ["0", "other", "2"]
+
+
+@pytest.mark.heavy
+def test_particles_are_placed_in_the_units_of_the_grid_or_say_why_not(serve, write):
+    points = random(40, 2).astype("f8")
+    box = {"dims": "yx", "bounds": {"x": (0, 2000), "y": (0, 1000)}, "bounds_units": "m"}
+    said = {"u": box, "positions": {"units": "km"}, "pos": {"units": "degree"}}
+    write("a", [{"u": random(20, 30), "positions": points, "pos": points}], said)
+    client = serve()
+    (tile,) = tiles(client.ask("picture", "a", leaf="u", over=["positions", "pos"]))
+    (dots,) = tile["marks"]
+    np.testing.assert_allclose(dots["places"].reshape(-1, 2), 1000 * points)
+    assert "Cannot convert 'pos' from 'degree' to 'm'" in tile["note"]
+    (tile,) = tiles(client.ask("picture", "a", leaf="positions"))
+    assert (tile["x"]["ends"], tile["y"]["ends"]) == ([0, 2], [0, 1])
+
+
+def test_the_longest_arrow_has_its_unit_and_all_the_speeds_that_it_stands_for(serve, write):
+    jet = np.zeros((40, 40, 2))
+    jet[..., 0], jet[18:22, 18:22, 0] = 1, 50
+    write("a", [{"u": jet}], {"u": {"dims": ("y", "x", "vector"), "units": "m/s"}})
+    (tile,) = tiles(serve().ask("picture", "a", leaf="u", over=["u"]))
+    assert tile["note"] == "longest arrow 2 to 50 m/s"
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("units", "slope"),
+    [(None, 0.02), ({"x": "km", "y": "m"}, 20), ({"x": "degree", "y": "m"}, 4e-4)],
+)
+def test_arrows_follow_the_flow_in_a_stretched_picture(serve, write, units, slope):
+    box = {"bounds": {"x": (0, 50), "y": (0, 1)}, "bounds_units": units}
+    flow = np.broadcast_to([1, 0.02], (20, 30, 2))
+    write("a", [{"u": flow}], {"u": {"dims": ("y", "x", "vector"), **box}})
+    (tile,) = tiles(serve().ask("picture", "a", leaf="u", over=["u"]))
+    dx, dy = np.diff(tile["marks"][0]["places"].reshape(-1, 2, 2), axis=1)[:, 0].T
+    np.testing.assert_allclose(dy / dx, slope)
+
+
+def test_against_time_ends_at_the_first_and_the_last_time(serve):
+    with simlog.Scene.open("a") as scene:
+        scene.write_frames({"w": random(4, 40)}, times=[0, 1, 10, 100])
+    (tile,) = tiles(serve().ask("picture", "a", leaf="w", mode="spacetime"))
+    assert tile["y"]["ends"] == tile["image"]["box"][2:] == [0, 100]

@@ -33,7 +33,8 @@ export function goTo(lead, frame, leaf) {
 async function showFault({ run, frame, leaf }) {
   const whose = chosen.names.length > 1 ? ` of ${run}` : "";
   try {
-    const found = await ask({ ask: "fault", runs: [run], dims: view.dims, frame, leaf });
+    const runs = chosen.names;
+    const found = await ask({ ask: "fault", runs, lead: run, dims: view.dims, frame, leaf });
     const state = goTo(run, frame, leaf);
     if (found.view) {
       const { cuts, zoom, part, pin, place } = found.view;
