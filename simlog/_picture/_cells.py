@@ -126,11 +126,8 @@ class StoredCells:
     def curvilinear(self, direction: str) -> NDArray[Any]:
         leaf = self.leaf.curvilinear[direction]
         with self._guard():
-            values = self._survey.read_beside(self.leaf, leaf, self._frame).astype(np.float64)
+            values = self._survey.read_beside(self.leaf, leaf, self._frame)
         units = self._survey.annotation(leaf).units
-        if (units or "").startswith("degree") or "lon" in leaf:
-            for axis in range(values.ndim):  # Or cells on the date line would span the globe.
-                values = np.unwrap(values, period=360, axis=axis)
         return conversion(units, self._space_units.get(direction), repr(leaf))(values)
 
 
