@@ -1,7 +1,7 @@
 """A view: one way of looking at one frame. Whoever draws it says which window, and how large."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -77,15 +77,18 @@ class FieldView(abc.ABC):
         """About so many along each axis, if it shows a vector that has those two components."""
         return None
 
-    def as_drawn(self, vectors: NDArray[Any], window: Window, pixels: Pixels) -> NDArray[Any]:
+    def as_drawn(
+        self, vectors: NDArray[Any], window: Window, size: Sequence[float]
+    ) -> NDArray[Any]:
         """Vectors turned as the picture is stretched, unless its axes measure different things."""
         assert self.y is not None
         try:
             ratio = unit_conversion(self.y.measure, self.x.measure).scale
         except SimlogError:
             return vectors
-        turned = vectors * (np.divide(pixels, np.ptp(window, 1)) / [1, ratio])
-        return turned * (np.hypot(*vectors.T) / np.hypot(*turned.T))[:, None]
+        turned = vectors * (np.divide(size, np.ptp(window, 1)) / [1, ratio])
+        lengths = np.hypot(*turned.T)
+        return turned * (np.hypot(*vectors.T) / np.where(lengths, lengths, 1))[:, None]
 
 
 class CurveView(FieldView):

@@ -61,12 +61,11 @@ def choose_subjects(
     errors = [f"{name}.error" for name in (*names, *parts) if truth]
     for keyword, values in by_leaf.items():
         require_named(keyword, filter(None, values), [*names, *parts, *errors], scene.path + where)
-    domain = {key: ends for survey in surveys for key, ends in _picture.domain_of(survey).items()}
 
     def subject(name: str) -> Subject:
         dims = _given(by_leaf["dims"], name)
         ours = origin if dims is None else Origin(origin.survey.with_dims(name, dims))
-        found = subject_of(name, ours, truth, cuts, domain)
+        found = subject_of(name, ours, truth, cuts)
         if truth and found.is_bare:
             raise InputError(f"{name!r} is part of a mesh. Name a field on it, to compare that.")
         return found

@@ -221,7 +221,8 @@ class Picture:
         clock = np.array([self.times.by_frame.get(frame) for frame in block.frames], float)
         timed = bool(np.isfinite(clock).all() and (np.diff(clock) > 0).all())
         clock = clock if timed else np.array(block.frames, float)
-        edges, is_number = edges_around(clock), block.subject.kind == "number"
+        is_number = block.subject.kind == "number"
+        edges = edges_around(clock, closed=timed and not is_number)
         self._mark_time(axes.xaxis if is_number else axes.yaxis, clock if timed else None)
         pixels, views = pixels_of(axes), list[Any]()
         for shown in block.subject.views(block.frames):

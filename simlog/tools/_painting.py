@@ -104,7 +104,8 @@ def _arrows(axes: Any, block: LeafBlock, cell: Cell, view: FieldView) -> list[An
     with np.errstate(all="ignore"):
         # Beyond the scale an arrow grows no more, or a blow-up would cover the picture.
         reach = np.maximum(block.reach, np.hypot(*arrows.vectors.T))
-        u, v = np.ma.masked_invalid(arrows.vectors.T / reach)
+        turned = view.as_drawn(arrows.vectors, framing.extent, cell.box[2:])
+        u, v = np.ma.masked_invalid(turned.T / reach)
     lightness = colours(block.scale, arrows.ground) @ _LIGHTNESS
     inks = np.where(lightness[:, None] > 150, [0, 0, 0, 0.75], [1, 1, 1, 0.85])
     shape = {"units": "inches", "width": 0.011, "headwidth": 3.6, "minlength": 0.5, "pivot": "mid"}

@@ -254,7 +254,6 @@ def subject_of(
     origin: Origin,
     truth: Origin | None,
     cuts: Mapping[str, int],
-    domain: Mapping[str, Interval],
 ) -> Subject:
     """Raises InputError if the leaf makes no picture. `cuts` are in lower case."""
     ours = origin.survey.describe(name)
@@ -290,6 +289,9 @@ def subject_of(
         raise InputError(f"There is nothing to draw in {name!r}: it is one number.")
     if leaf.mesh and frames == [STATIC]:  # Static values move with their mesh.
         frames = holder.frames_with([leaf.mesh.points, leaf.mesh.cells]) or frames
+    beside = (origin, truth) if picture == "particles" else ()
+    domains = (_picture.domain_of(one.survey, leaf.units) for one in beside if one)
+    domain = {key: ends for one in domains for key, ends in one.items()}
     return Subject(name, leaf, picture, frames, origin, truth, follows_truth, own_cuts, domain)
 
 

@@ -44,7 +44,7 @@ def test_one_bad_frame_among_many_shows_against_time(render, record):
 
 def test_a_spike_in_a_long_curve_shows_against_time(render, record):
     drawn = render(record([np.zeros(30_000), spoilt(np.zeros(30_000), 12_345, 1), None]))
-    assert drawn.count(YELLOW, 0) and drawn.shows(0, 12_345, 0, 0)
+    assert drawn.count(YELLOW, 0) and drawn.shows(0, 12_345, 0.1, 0)
 
 
 def test_a_spike_and_a_dip_of_one_cell_keep_their_colours(render, record):

@@ -227,3 +227,26 @@ def test_the_default_name_replaces_only_an_earlier_sheet(tmp_path):
     assert "may be yours" in CliRunner().invoke(main, ["render", "jet"]).output
     with Image.open("jet.png") as photo:
         assert photo.size == (3, 2)
+
+
+def test_arrows_turn_as_the_picture_is_stretched(render):
+    with Scene.open("channel") as scene:
+        scene.annotate("v", dims="y,x,vector", bounds={"x": (0, 50), "y": (0, 1)})
+        scene.write({"v": np.ones((8, 40, 2)) * [50, 1]})
+    cell = render(scene).cells[0]
+    (arrows,), box = cell.collections, cell.get_window_extent()
+    np.testing.assert_allclose(arrows.V / arrows.U, box.height / box.width, rtol=0.02)
+
+
+def test_a_curve_over_time_ends_at_the_last_time(render):
+    with Scene.open("spreading") as scene:
+        scene.write_frames({"u": np.ones((4, 9))}, times=[0, 1, 10, 100])
+    assert (0, 100) in [axes.get_ylim() for axes in render(scene).figure.axes]
+
+
+def test_particles_lie_within_a_grid_of_other_units(render):
+    with Scene.open("drift") as scene:
+        scene.annotate("u", dims="yx", bounds=[(0, 5000), (0, 10_000)], bounds_units="m")
+        scene.annotate("pos", units="km")
+        scene.write({"u": np.ones((6, 8)), "pos": np.array([[7.0, 3], [6, 2], [8, 4]])})
+    np.testing.assert_allclose(render(scene, "pos").cells[0].get_xlim(), (0, 10), atol=1)
