@@ -255,14 +255,15 @@ class Remote(Storage):
             entry = {}
         if (size := entry.get("size")) is None:
             raise StorageError(f"Cannot read {self.child(name).path}: the server gives no size.")
-        version = _version(entry)
+        version = told = _version(entry)
         if version is None and size and self.can_list:  # Its ends must tell, as far as they can.
             starts = 0, max(size - _END_BYTES, 0)
             version = tuple(self.read_range(name, at, min(at + _END_BYTES, size)) for at in starts)
         # A web server's times are whole seconds, so a new file may yet change and keep its time.
         date = email.utils.parsedate_tz(version) if isinstance(version, str) else None
         is_new = date and time.time() - email.utils.mktime_tz(date) < 2
-        return Status(size, version, self._token if is_new else None)
+        # Where the version cannot be trusted, cached bytes serve this opening alone.
+        return Status(size, version, self._token if is_new or told is None else None)
 
     def walk(self, name: str = "", *, follow_links: bool = False) -> dict[str, Status]:
         with contextlib.suppress(FileNotFoundError), self.request("list", name) as root:

@@ -21,15 +21,17 @@ from simlog.errors import InputError, InputTypeError, SceneNotFoundError, Storag
 
 
 class Shelf(AbstractFileSystem):
-    """A disk as a server that tells only sizes, and notes what it sends."""
+    """A disk as a server that notes what it sends."""
 
     protocol, cachable, root_marker = "shelf", False, "/"
     sent: ClassVar = []
+    tells_versions = False
 
     def info(self, path, **options):
         path = self._strip_protocol(path)
         kind = "directory" if os.path.isdir(path) else "file"
-        return {"name": path, "size": os.path.getsize(path), "type": kind}
+        version = {"mtime": os.stat(path).st_mtime_ns} if self.tells_versions else {}
+        return {"name": path, "size": os.path.getsize(path), "type": kind} | version
 
     def ls(self, path, detail=True, **options):
         path = Path(self._strip_protocol(path))
@@ -55,6 +57,11 @@ class ShelfFile(AbstractBufferedFile):
 def runs(tmp_path):
     register_implementation("shelf", Shelf, clobber=True)
     return tmp_path / "runs"
+
+
+@pytest.fixture
+def versions(monkeypatch):
+    monkeypatch.setattr(Shelf, "tells_versions", True)
 
 
 def sent_for(action):
@@ -100,6 +107,7 @@ def test_only_what_is_asked_for_is_fetched(runs, options):
 
 @pytest.mark.parametrize("options", [{}, {"keyframes": 4}, {"format": "npz"}])
 @pytest.mark.parametrize("on_disk", [False, True])
+@pytest.mark.usefixtures("versions")
 def test_epochs_of_overlapping_windows_fetch_each_byte_once(runs, tmp_path, options, on_disk):
     u = record(runs / "a", **options)
     load = functools.partial(Dataset.load, f"shelf://{runs}", cache=tmp_path if on_disk else None)
@@ -111,6 +119,7 @@ def test_epochs_of_overlapping_windows_fetch_each_byte_once(runs, tmp_path, opti
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("kind", ["npy", "h5", "chunked.h5", "zarr", "sharded.zarr"])
+@pytest.mark.usefixtures("versions")
 def test_other_programs_files_are_cached_until_they_change(runs, tmp_path, kind):
     import h5py
     import zarr
@@ -280,3 +289,15 @@ def test_a_cache_is_a_local_folder_which_local_scenes_do_not_use(runs, tmp_path)
             Dataset.load(f"shelf://{runs}", **options)
     with pytest.raises(StorageError, match="Cannot use the cache in .*manifest"):
         assert_reads(Dataset.load(f"shelf://{runs}", cache=runs / "a/store/manifest"), u)
+
+
+def test_bytes_of_an_unknown_version_serve_one_opening(runs, tmp_path):
+    runs.mkdir()
+    u = np.zeros((5, 100, 100))
+    for u[2] in (1, 2):  # The file keeps its size and its ends.
+        np.save(runs / "u.npy", u)
+        dataset = Dataset.open(f"shelf://{runs}/u.npy", time_axis=0, cache=tmp_path / "c")
+        reader = BatchReader(dataset, "unnamed")
+        np.testing.assert_array_equal(reader[:], u)
+        for again in (reader, pickle.loads(pickle.dumps(reader))):
+            assert sent_for(functools.partial(again.__getitem__, slice(None))) < u.nbytes / 100
