@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from simlog._model import few_frames
 from simlog.data._order import permute
@@ -48,8 +49,8 @@ def _glance(scene: Run) -> tuple[list[object], bytes]:
         marks = [source.identity, source.origin and (source.origin, properties)]
         if not len(frames := source.frames()):
             return marks, b""
-        sample = sample_of(source, int(frames[-1]))
-        return marks, hashlib.sha256(f"{len(frames)} {properties}".encode() + sample).digest()
+        sample = bytes(sorted(sample_of(source, int(frames[-1]))))  # Its axes may be in any order.
+        return marks, hashlib.sha256(b"%d " % len(frames) + sample).digest()
     return [], b""
 
 
@@ -60,11 +61,18 @@ def _digest(scene: Run) -> bytes:
         view = source.view(frame)
         for leaf in source.leaves(frame, sorted(view.leaves.keys() - view.static_names)).values():
             if leaf.form.is_numeric:
-                digest.update(leaf.array.tobytes())
+                digest.update(b"".join(sorted(_profiles(leaf.array))))
             if leaf.form.dtype.kind in "fc":
                 some = leaf.array[leaf.array != leaf.array.round()][:: leaf.array.size // 999 + 1]
                 fractions = max(fractions, len(np.unique(some)))
     return digest.digest() if fractions >= _TELLING_VALUES else b""
+
+
+def _profiles(array: NDArray[Any]) -> Iterator[bytes]:
+    """Along each axis, the sums of the planes' bytes. An export may have reordered the axes."""
+    parts = np.frombuffer(array.tobytes(), np.uint8).reshape(*array.shape or [1], array.itemsize)
+    for axis in range(parts.ndim - 1):
+        yield parts.sum(tuple(n for n in range(parts.ndim - 1) if n != axis), np.uint32).tobytes()
 
 
 def values_of(scenes: Sequence[Run], names: Any, option: str) -> list[str] | None:

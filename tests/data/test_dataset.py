@@ -108,6 +108,19 @@ def test_a_copy_in_another_format_is_known_by_its_values(record, tmp_path):
 
 
 @pytest.mark.heavy
+@pytest.mark.parametrize("dims", ["xy", "yx"])
+def test_an_export_that_adds_properties_stays_with_its_original(record, tmp_path, dims):
+    fields = np.random.default_rng(0).random((8, 3, 8, 8), "f4")
+    properties = [{"nu": n / 10} for n in range(8)]
+    runs = record(*([{"u": u} for u in run] for run in fields), properties=properties)
+    for scene in runs:
+        scene.annotate("u", dims=dims)
+    convert(runs, tmp_path / "well", format="well")
+    for part in (runs + Dataset.open(tmp_path / "well")).split(0.5, 0.5):
+        assert len(part) == 8 and len({round(one.properties["nu"], 3) for one in part}) == 4
+
+
+@pytest.mark.heavy
 def test_a_table_has_each_scenes_properties_and_last_values(record):
     def run(size):
         rare = {"rare": np.array([size, 2.0]), "field": np.ones((9, 9))}
