@@ -141,7 +141,6 @@ def test_components_in_channels_and_in_leaves_of_their_own(make):
         Vx=(fx, xy),
         Vy=(fy, xy),
         ix=(p, xy),
-        iy=(p, xy),
     )
     reader = BatchReader(dataset, ["packed", "species", "Vy", "ix"], augment=ALL[:2])
     for (fy, p, fx, *hessian), species, vy, ix in examples(reader):
@@ -201,7 +200,12 @@ def test_a_leaf_for_each_component(make, names, dims, vectors):
 
 
 @pytest.mark.parametrize(
-    "names", [["u", "v"], ["u10", "v10"], ["vel_0", "vel_1"], ["x_flow", "y_flow"], ["U1", "U2"]]
+    "names",
+    [
+        *(["u", "v"], ["u10", "v10"], ["vel_0", "vel_1"], ["x_flow", "y_flow"], ["U1", "U2"]),
+        *(["hu", "hv"], ["uvel", "vvel"], ["uo", "vo"], ["u_wind", "v_wind"]),
+        *(["eastward_wind", "northward_wind"], ["rhoU", "rhoW"], ["uu", "vv"]),
+    ],
 )
 def test_scalars_that_look_like_components_must_be_declared(make, names):
     packed = (abs(V), {"dims": "xyc", "components": names})
@@ -515,3 +519,16 @@ def test_a_crop_that_wraps_round_comes_from_one_write_of_its_frame(tmp_path, mon
             reader.set_epoch(epoch)
             pending.append(epoch + 1.0)
             assert np.ptp(reader[0]) == 0 and not pending
+
+
+def test_names_that_merely_have_such_letters_are_scalars(make):
+    names = ["u", "U", "vapour", "water", "density", "flux", "tmax"]
+    dataset = make(**dict.fromkeys(names, (abs(P), XY)))
+    reader = BatchReader(dataset, names, augment=ALL[:2])
+    assert all(one.min() > 0 for example in examples(reader) for one in example)
+
+
+def test_leaves_that_differ_by_x_and_y_must_be_declared(make):
+    dataset = make(px=(d(P, 0), XY), py=(d(P, 1), XY))
+    with pytest.raises(InputError, match=r"vectors=\[{'x': 'px', 'y': 'py'}\]"):
+        BatchReader(dataset, "py", augment=[Flip()])

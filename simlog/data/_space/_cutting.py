@@ -339,4 +339,5 @@ class CropAndSymmetries:
         if self._vectors is None and not all(isinstance(one, Roll) for one in self._symmetries):
             dims = {name: survey.annotation(name).dims or () for name in survey.leaves}
             scalars = [name for name in dims if {*dims[name]} == {*grid.names}]
-            require_no_lookalikes({n: leaf for n, leaf in leaves.items() if n not in kin}, scalars)
+            known = {name for family in kin.values() for name in family.labels}
+            require_no_lookalikes({n: one for n, one in leaves.items() if n not in known}, scalars)

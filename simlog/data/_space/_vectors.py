@@ -1,5 +1,6 @@
 """Vectors and tensors that have a leaf for each component, and leaves that only look like it."""
 
+import functools
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -13,16 +14,9 @@ Vectors: TypeAlias = tuple[dict[str, str], ...] | None
 
 _FLOWS = "vel|velocity|mom|momentum"
 _FLOW = re.compile(rf"(.+[_.])?({_FLOWS})", re.I)
-# Names that agree in the groups of one of these may be components, or species, or anything.
-_LOOKALIKES = [
-    re.compile(pattern, re.I)
-    for pattern in (
-        r"(.+[_.])?[uvw](\d*)",
-        rf"((?:.+[_.])?(?:[uvb]|{_FLOWS})[_.]?)[0-3]",
-        r"(.+\.)?[xyz][_-](?!coord)(.+)",
-        r"(\w.+)[xyz]",
-    )
-]
+# Names that differ only by the words of one of these may be components, or species, or anything.
+_DIRECTIONS = ("u|v|w", "uu|vv|ww", "[xyz](?![_-]coord)", "east|north|up", "zonal|meridional")
+_NUMBERED = re.compile(rf"((?:.+[_.])?(?:[uvb]|{_FLOWS})[_.]?)([0-3])", re.I)
 _PSEUDO = re.compile(
     r"(?i:vorticity|curl|helicity|stream_?function)|\b(omega|vort)([._]?[xyz])?$"
     r"|\b(B|(?i:magnetic)\w*?)[._]?[xyz]$"
@@ -84,12 +78,24 @@ def families(
     }
 
 
+@functools.lru_cache(maxsize=4096)
+def _stems(name: str) -> dict[tuple[str, ...], str]:
+    """Each word in the name that may be a direction, by what is round it."""
+    stems: dict[tuple[str, ...], str] = {
+        (name[: found.start()], words, name[found.end(1) :]): found[1].lower()
+        for words in _DIRECTIONS
+        for found in re.finditer(f"(?=({words}))", name, re.I)
+    }
+    if numbered := _NUMBERED.fullmatch(name):
+        stems[numbered[1],] = numbered[2]
+    return stems
+
+
 def _lookalikes(name: str, names: Collection[str]) -> list[str]:
-    for pattern in _LOOKALIKES:
-        if own := pattern.fullmatch(name):
-            matches = filter(None, map(pattern.fullmatch, names))
-            if len(found := [one[0] for one in matches if one.groups() == own.groups()]) > 1:
-                return found
+    for stem in _stems(name):
+        alike = (one for one in names if stem in _stems(one))
+        if len(found := {_stems(one)[stem]: one for one in alike}) > 1:
+            return [found[word] for word in sorted(found)]
     return []
 
 
