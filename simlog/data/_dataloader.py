@@ -4,9 +4,10 @@ import inspect
 import multiprocessing
 import multiprocessing.context
 import os
+import re
 import secrets
 import sys
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,11 +46,16 @@ class SharedNumber:
         return object.__new__, (SharedNumber,), vars(self)
 
 
-def seed_of_workers() -> int | None:
-    """In a DataLoader's worker, a number that it shares with those that were started beside it."""
+def group_of_workers() -> int | None:
+    """In a DataLoader's worker, a number that only those share that were started beside it.
+
+    Their seed would not do, as a program may set the same one again. Processes are numbered.
+    """
     data = sys.modules.get("torch.utils.data")
     worker = data and data.get_worker_info()
-    return worker.seed - worker.id if worker else None
+    if not worker:
+        return None
+    return int(re.findall(r"\d+", "0" + multiprocessing.current_process().name)[-1]) - worker.id
 
 
 def key_from_torch() -> int | None:
@@ -73,17 +79,33 @@ class _ListedFrames(list[Any]):
     """The same for a window."""
 
 
-def collatable(examples: list[Any], listed: Container[str]) -> list[Any]:
+class _RaggedArray(np.ndarray):
+    """One whose shape differs between examples. A user's function may yet even that out."""
+
+    place = "a part of the examples"
+
+
+def ragged_paths(examples: list[Any]) -> set[str]:
+    shapes: dict[str, set[Any]] = {}
+    for example in examples:
+        for leaf in Walk().leaves(Trace(example)):
+            if type(leaf.value) is np.ndarray:
+                shapes.setdefault(leaf.path(), set()).add(leaf.value.shape)
+    return {path for path, found in shapes.items() if len(found) > 1}
+
+
+def collatable(examples: list[Any], listed: Container[str], ragged: Mapping[str, str]) -> list[Any]:
     """The examples, so that torch's `default_collate` takes them, and so does a user's function.
 
-    `listed` has the paths of those parts that are not to be stacked.
+    `listed` has the paths of those parts that are not to be stacked, and `ragged` names those that
+    cannot be.
     """
-    if not examples or _prepared(Trace(examples[0]), listed) is examples[0]:
+    if not examples or _prepared(Trace(examples[0]), listed, ragged) is examples[0]:
         return examples
-    return [_prepared(Trace(example), listed) for example in examples]
+    return [_prepared(Trace(example), listed, ragged) for example in examples]
 
 
-def _prepared(node: Trace, listed: Container[str]) -> Any:
+def _prepared(node: Trace, listed: Container[str], ragged: Mapping[str, str]) -> Any:
     value, walk = node.value, Walk()
     is_array = isinstance(value, np.ndarray)
     if node.path() in listed or (is_array and value.dtype.kind in "OSU"):
@@ -94,13 +116,21 @@ def _prepared(node: Trace, listed: Container[str]) -> Any:
         return marked
     if isinstance(value, np.ndarray | np.generic) and _is_extended(value):
         return _tensor(value)
+    if is_array and node.path() in ragged:
+        value = value.view(_RaggedArray)
+        value.place = ragged[node.path()]
+        _collators().setdefault(_RaggedArray, _collate_ragged)
+        return value
     kind = walk.kind(node)
     if value is None or (kind and not isinstance(value, dict | list | tuple)):
         _collators().setdefault(type(value), _collate_struct)
     if kind is None:
         return value
     children = walk.children(kind, node)
-    made = {one.key: one.value if one.is_constant else _prepared(one, listed) for one in children}
+    made = {
+        one.key: one.value if one.is_constant else _prepared(one, listed, ragged)
+        for one in children
+    }
     if all(made[one.key] is one.value for one in children):
         return value
     return rebuild(kind, node, made, validate=False)
@@ -130,6 +160,15 @@ def _tensor(value: Any) -> Any:
 
 def _collate_lists(parts: Sequence[Any], *, collate_fn_map: Any) -> list[Any]:
     return list(map(_tensor, parts))
+
+
+def _collate_ragged(parts: Sequence[Any], *, collate_fn_map: Any) -> Any:
+    if len(shapes := {part.shape for part in parts}) > 1:
+        raise InputError(
+            f"Cannot stack {parts[0].place}, which has the shapes {sorted(shapes)}. Use "
+            "PaddedStream or ListStream, or pass a collate_fn."
+        )
+    return _tensor(np.stack(parts))
 
 
 def _collate_struct(examples: Sequence[Any], *, collate_fn_map: Any) -> Any:

@@ -4,13 +4,15 @@ import copy
 import sys
 import threading
 import types
-import zlib
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any, Self
 
 from simlog.data._batches import Batches, Position
-from simlog.data._dataloader import SharedNumber, seed_of_workers
+from simlog.data._dataloader import SharedNumber, group_of_workers
+from simlog.data._order import Order
 from simlog.errors import warn
+
+_NO_LOOKS = ";0;;"  # A saved note has their count, and for a swap the steps and its numbers.
 
 
 class Loader:
@@ -24,6 +26,7 @@ class Loader:
         """A private constructor."""
         self._batches = batches  # those that gave the last batch
         self._first_epoch = batches.epoch
+        self._running: Batches | None = None  # the pass that a loop is in, unless it is closed
         self._next = batches._position  # where the next pass begins
         self._looks = 0  # in a row
         # A DataLoader's workers have copies of the loader. They note their last pass here, as a
@@ -49,6 +52,7 @@ class Loader:
 
     def _go_to(self, position: Position) -> None:
         self._batches, self._next, self._looks = self._batches._at(position), position, 0
+        self._running = None
 
     @property
     def sampler(self) -> Any:
@@ -72,28 +76,33 @@ class Loader:
     def _follow_workers(self) -> None:
         """They read ahead, so an epoch that they have begun counts as given."""
         after = self._workers.get() % 2**32
-        if after > self._next.epoch and seed_of_workers() is None:
+        if after > self._next.epoch and group_of_workers() is None:
             self._go_to(self._start_of(after - 1)._replace(is_over=True))
             self._next = self._start_of(after)
 
-    def _start_in_worker(self, seed: int) -> Position:
+    def _start_in_worker(self, group: int) -> Position:
         """All workers of a pass get one epoch, whichever of them comes first."""
         self._passes_as_worker += 1
-        name = zlib.crc32(b"%d %d" % (seed, self._passes_as_worker))
+        name = group % 2**16 * 2**16 + self._passes_as_worker % 2**16
         last_name, after = divmod(self._workers.get(), 2**32)
         epoch = after - 1 if name == last_name else max(after, self._next.epoch)
         self._workers.set(name * 2**32 + epoch + 1)
         return self._next if epoch == self._next.epoch else self._start_of(epoch)
 
     def _start(self) -> Position:
-        if (seed := seed_of_workers()) is not None:
-            return self._start_in_worker(seed)
+        if (group := group_of_workers()) is not None:
+            return self._start_in_worker(group)
         self._follow_workers()
+        if not self._next.order.shuffle or self._looks < 2:
+            return self._next
         # A loop that takes one batch from each pass needs new ones. They come from the same epoch
         # for as long as that has any, so that this rank's examples stay its own.
-        if self._looks > max(self._next.order.batches, 1):
-            self._next, self._looks = self._start_of(self._next.epoch + 1), 1
-        return self._next._replace(order=self._next.order._replace(first=max(self._looks - 1, 0)))
+        epoch, order, number, _ = self._next
+        order = order._replace(given=int(order.edges(number)))
+        if self._looks > max(order.batches, 1):
+            self._next, self._looks = self._start_of(epoch + 1), 1
+            return self._next
+        return Position(epoch, order._replace(first=self._looks - 1))
 
     def __iter__(self) -> Iterator[Any]:
         return _SharedPass(self._pass())
@@ -101,23 +110,37 @@ class Loader:
     def _pass(self) -> Generator[Any, None, None]:
         # A generator, so that a pass begins with its first batch: Lightning calls iter() to check.
         with self._batches._at(self._start()) as batches:
-            for number, batch in enumerate(batches):
-                self._batches = batches
-                if number:
-                    self._next, self._looks = self._start_of(batches.epoch + 1), 0
-                else:
-                    self._looks += 1
-                yield batch
-        self._batches, self._next, self._looks = batches, self._start_of(batches.epoch + 1), 0
+            outer = self._running  # A look may come in the middle of another pass.
+            try:
+                for number, batch in enumerate(batches):
+                    self._batches = self._running = batches
+                    if number:
+                        self._next, self._looks, outer = self._start_of(batches.epoch + 1), 0, None
+                    else:
+                        self._looks += 1
+                    yield batch
+            finally:
+                if self._running is batches:
+                    self._running = outer
+        self._go_to(self._start_of(batches.epoch + 1))
+        self._batches = batches
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the batches given so far.
+        """Inside a loop, the position after its last batch. Otherwise, where the next pass begins.
 
         Returns:
             JSON data for `load_state_dict`. One rank's serves all ranks, however many there are.
         """
         self._follow_workers()
-        return self._batches.state_dict()
+        if self._running is None or self._running._closed:
+            state, note = self._batches._at(self._next).state_dict(), f";{self._looks};;"
+        else:
+            _, order, number, _ = self._running._position
+            # Until the batch that looks have put first is due, no count tells what is left.
+            swap = f";0;{_steps(order)};{order.given} {order.first} {number}"
+            state, note = self._running.state_dict(), swap if number <= order.first else _NO_LOOKS
+        # With a key of its own, `resume` would take earlier checkpoints for another program's.
+        return state | {"scenes": state["scenes"] + note.removesuffix(_NO_LOOKS)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Let the next pass give the rest of the saved epoch, or else all of the next.
@@ -131,13 +154,25 @@ class Loader:
         batches = copy.copy(self._batches)
         batches.load_state_dict(state)
         saved = batches._position
+        looks, steps, swap = (state.get("scenes", "") + _NO_LOOKS).split(";")[1:4]
+        if steps == _steps(saved.order):
+            given, first, number = map(int, swap.split())
+            saved = Position(saved.epoch, saved.order._replace(given=given, first=first), number)
+        elif not saved.order.given:
+            saved = self._start_of(saved.epoch)
         self._go_to(saved if saved.order.steps else self._start_of(saved.epoch + 1))
+        self._looks = int(looks)
         self._workers.set(0)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = copy.copy(self)
         twin._batches, twin._workers = copy.copy(self._batches), copy.copy(self._workers)
+        twin._running = copy.copy(self._running)
         return twin
+
+
+def _steps(order: Order) -> str:
+    return f"{order.batch_size} {order.last} {order.shard}/{order.shards}"
 
 
 class _SharedPass(Iterator[Any]):

@@ -13,7 +13,7 @@ from simlog.arrays import to_numpy
 from simlog.data._batches import Batches, Consumer
 from simlog.data._channels import Channels
 from simlog.data._columns import BatchRequest
-from simlog.data._dataloader import SharedNumber, collatable, key_from_torch
+from simlog.data._dataloader import SharedNumber, collatable, key_from_torch, ragged_paths
 from simlog.data._dataset import Dataset
 from simlog.data._fields import Fields
 from simlog.data._loader import Loader
@@ -191,7 +191,10 @@ class BatchReader:
         else:
             numbers = range(len(request.windows))
             examples = [example_of(self._fields, request, n, self._windowed) for n in numbers]
-        return collatable(examples, self._fields.listed)
+        is_even = all(stream._column(request).is_dense for stream in self._fields.streams)
+        paths = () if is_even and not self._transform else ragged_paths(examples)
+        ragged = {path: repr(self._fields.given.get(path, path)) for path in paths}
+        return collatable(examples, self._fields.listed, ragged)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))

@@ -35,6 +35,8 @@ class Transform:
                 raise
             if results[-1] is None:
                 raise InputTypeError("The transform returned None. It must return the example.")
+            if any(map(_runs_backwards, Walk().leaves(result := Trace(results[-1])))):
+                results[-1] = Walk().map(_forwards, result, validate=False)
         return results
 
     def stacked(self, examples: Sequence[Any], request: BatchRequest) -> Any:
@@ -72,6 +74,15 @@ class Transform:
         below: Any = children
         stacks = {key: self._stacked([one[key] for one in below], request) for key in below[0]}
         return rebuild(kinds[0], first, stacks, validate=False)
+
+
+def _runs_backwards(leaf: Trace) -> bool:
+    """As `x[::-1]` does in memory, which torch refuses."""
+    return isinstance(leaf.value, np.ndarray) and min(leaf.value.strides, default=0) < 0
+
+
+def _forwards(leaf: Trace) -> Any:
+    return leaf.value.copy() if _runs_backwards(leaf) else leaf.value
 
 
 def example_of(fields: Fields, request: BatchRequest, number: int, windowed: bool) -> Any:

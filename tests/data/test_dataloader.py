@@ -13,6 +13,7 @@ import torch
 
 from simlog import BatchReader, Scene, struct
 from simlog.data import Channels, Flip, ListStream, NormalizedStream, PaddedStream, PropertyStream
+from simlog.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
 DataLoader = torch.utils.data.DataLoader
@@ -142,7 +143,8 @@ def train(rank, ranks, dataset, directory, steps):
             state[name].load_state_dict(saved.state_dict())
     parallel = torch.nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    for p, _ in itertools.islice(itertools.chain.from_iterable(itertools.repeat(loader)), steps):
+    epochs = itertools.chain.from_iterable(itertools.repeat(loader))
+    for p, _ in itertools.islice(epochs, steps):
         optimizer.zero_grad()
         parallel(torch.from_numpy(p)).square().mean().backward()
         optimizer.step()
@@ -174,3 +176,30 @@ def test_ddp_trains_as_one_process_does_and_goes_on_with_fewer_ranks(fields, tmp
         return Scene.at(tmp_path / name / "run").checkpoints[-1].read()["model"]["weight"]
 
     np.testing.assert_allclose(weights("ddp", (2, 3), (1, 2)), weights("one", (1, 5)), atol=1e-6)
+
+
+def test_a_wrapped_loader_goes_on_though_torch_is_seeded_again(fields):
+    reader = BatchReader(fields, "id")
+    loader = DataLoader(Wrapped(reader.loader(2, shuffle=True)), None, num_workers=2)
+    for epoch in range(3):
+        torch.manual_seed(0)
+        wanted = next(reader.all_batches(8, shuffle=True, epoch=epoch))
+        assert torch.cat(list(loader)).tolist() == wanted.tolist()
+
+
+@pytest.mark.parametrize("size", [None, 4])
+def test_a_transform_may_reverse_some_examples(fields, size):
+    def odd_ones_reversed(example, rng):
+        return {"p": example["p"][:: -1 if example["id"] % 2 else 1]}
+
+    reader = BatchReader(fields, {"p": "p", "id": "id"}, transform=odd_ones_reversed)
+    corners = [one["p"][..., 0, 0].reshape(-1) for one in DataLoader(reader, size)]
+    assert torch.cat(corners).tolist() == [400 * n + 380 * (n % 2) for n in range(8)]
+
+
+@pytest.mark.parametrize("transform", [None, lambda example, rng: example])
+def test_a_leaf_that_does_not_stack_is_named(record, transform):
+    dataset = record([{"drops": np.ones(n), "id": n} for n in (1, 2)])
+    for fields in ("drops", {"a": "id", "b": "drops"}):
+        with pytest.raises(InputError, match=r"drops.*\[\(1,\), \(2,\)\].*PaddedStream"):
+            next(iter(DataLoader(BatchReader(dataset, fields, transform=transform), 2)))

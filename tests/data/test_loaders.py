@@ -276,3 +276,50 @@ def test_ranks_that_would_all_train_on_the_same_batches_are_told(reader, monkeyp
         reader.loader(4, shuffle=True).sampler.set_epoch(0)
     with warnings.catch_warnings(action="error"):
         reader.loader(4, shuffle=True, shard=(1, 2)).sampler.set_epoch(0)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("takes", [(9, 1), (3, 3), (9, 1, 1, 1, 1), (1,) * 10, (2, 1, 1)])
+def test_a_position_saved_between_passes_is_where_the_loader_goes_on(counted, shuffle, takes):
+    live, resumed = (BatchReader(counted, "id").loader(2, shuffle=shuffle) for _ in range(2))
+    for count in takes:
+        ids(itertools.islice(live, count))
+    resumed.load_state_dict(json.loads(json.dumps(live.state_dict())))
+    for count in (1, 9, 9):
+        assert ids(itertools.islice(resumed, count)) == ids(itertools.islice(live, count))
+
+
+@pytest.mark.parametrize("looks", [0, 1, 4])
+@pytest.mark.parametrize("given", [1, 2, 3, 5])
+def test_looks_do_not_spoil_a_position_saved_inside_a_pass(counted, looks, given):
+    live, resumed = (BatchReader(counted, "id").loader(2, shuffle=True) for _ in range(2))
+    for _ in range(looks):
+        next(iter(live))
+    running = iter(live)
+    for _ in range(given):
+        next(running)
+    next(iter(live))
+    resumed.load_state_dict(live.state_dict())
+    assert ids(resumed) == ids(running) and ids(resumed) == ids(live)
+
+
+def test_looks_leave_an_unshuffled_loader_in_order(counted):
+    loader = BatchReader(counted[:1], "id").loader(2)
+    assert [next(iter(loader)).tolist() for _ in range(7)] == [[0, 1]] * 7
+    assert ids(loader) == [[0, 1], [2, 3], [4]]
+
+
+def test_a_resumed_loop_of_looks_gets_new_batches(counted):
+    live, resumed = (BatchReader(counted, "id").loader(2, shuffle=True) for _ in range(2))
+    for _ in range(3):
+        for _ in live:
+            resumed.load_state_dict(live.state_dict())
+            break
+    assert len({str(next(iter(resumed))) for _ in range(8)}) == 7
+
+
+def test_looks_add_no_key_that_earlier_checkpoints_lack(counted):
+    loader = BatchReader(counted, "id").loader(2, shuffle=True)
+    next(iter(loader))
+    keys = {"epoch", "given", "dropped", "examples", "shuffle", "seed", "scenes"}
+    assert loader.state_dict().keys() == keys
