@@ -267,6 +267,11 @@ def test_quantities_are_scored_in_the_truths_units():
         ((3, 16, 16), 0, "field y x"),
         ((20, 8, 8), 0, "field y x"),
         ((3, 16), 0, "field x"),
+        ((1, 5, 32, 32), 1, None),
+        ((8, 3, 32, 32), 1, None),
+        ((5, 8, 128), 0, None),
+        ((200, 12), 1, "node feature"),
+        ((3,), 0, None),
     ],
 )
 def test_a_large_channel_hides_no_other(run, shape, axis, dims):
@@ -307,3 +312,29 @@ def test_a_longer_test_set_takes_no_more_memory():
             tracemalloc.stop()
 
     assert peak(36) < 1.1 * peak(20)
+
+
+@pytest.mark.parametrize("lost", [np.s_[:0], np.s_[-1, 0, 0, 0], np.s_[-1]])
+def test_related_species_are_scored_apart_whatever_the_last_frame_lacks(run, lost):
+    rng = np.random.default_rng(0)
+    truth = 3 + rng.normal(size=(3, 1, 32, 32)) + 0.3 * rng.normal(size=(3, 6, 32, 32))
+    truth *= 3.0 ** -np.arange(6).reshape(6, 1, 1)
+    prediction, wanted = truth + 1e-3, (1e-3 / truth.std((2, 3), ddof=1)).mean(1)
+    truth[lost] = np.nan
+    scores = metrics.evaluate(run(u=prediction), run(u=truth))["u"]
+    np.testing.assert_allclose(scores["vrmse"][:2], wanted[:2])
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+@pytest.mark.parametrize("said", [{"units": "m"}, {"fill_value": np.nan}])
+def test_a_rollout_that_blows_up_scores_infinity(run, value, said):
+    b = pair(3, 6, 6)[1]
+    b[:, 0] = np.nan
+    a = b + 1
+    a[1, 3, 3] = a[2] = value
+    prediction, truth = run(u=a), run(u=b)
+    prediction.annotate("u", **said)
+    truth.annotate("u", fill_value=np.nan)
+    table = metrics.table(prediction, truth)
+    assert table["mse"][0] == pytest.approx(1)
+    assert table.iloc[1:, 3:].values.tolist() == [[np.inf, np.inf, np.inf, 0]] * 2

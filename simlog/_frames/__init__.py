@@ -3,7 +3,7 @@
 from simlog._frames._aligned import AlignedSource
 from simlog._frames._blocks import Block, block_length, blocks, paired_blocks
 from simlog._frames._breaks import breaks_in
-from simlog._frames._channel_axes import channel_axes, doubtful_axis, holds_channels
+from simlog._frames._channel_axes import axes_of_channels_in, channel_axes, doubtful_axes
 from simlog._frames._lining_up import Meaning, Standard, lined_up, meanings_in, meanings_of
 from simlog._frames._moments import Moment, moment_at, moment_of_frame
 from simlog._frames._pairing import (

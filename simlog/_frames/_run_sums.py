@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from simlog._frames._blocks import Block, blocks
 from simlog._frames._breaks import breaks_in
-from simlog._frames._channel_axes import channel_axes, doubtful_axis, holds_channels
+from simlog._frames._channel_axes import axes_of_channels_in, channel_axes, doubtful_axes
 from simlog._frames._sums import Moments, merge
 from simlog._model import Alignment, Description, Kind, Survey
 from simlog.errors import InputTypeError
@@ -23,18 +23,20 @@ class LeafSums(NamedTuple):
     leaf: Description | None = None
     values: Moments | None = None
     steps: Moments | None = None  # of the differences between frames
-    has_channels: bool = False  # along the leaf's doubtful axis
+    channels: frozenset[int] = frozenset()  # those of the leaf's doubtful axes that hold some
 
     def aligned(self, alignment: Alignment) -> "LeafSums":
+        order = alignment.order
         return self._replace(
             values=self.values and self.values.aligned(alignment),
             steps=self.steps and self.steps.aligned(alignment, of_differences=True),
+            channels=frozenset(map(order.index, self.channels)) if order else self.channels,
         )
 
 
 def merge_sums(a: LeafSums, b: LeafSums) -> LeafSums:
     values, steps = merge(a.values, b.values), merge(a.steps, b.steps)
-    return LeafSums(a.leaf or b.leaf, values, steps, a.has_channels or b.has_channels)
+    return LeafSums(a.leaf or b.leaf, values, steps, a.channels | b.channels)
 
 
 class _Frames(NamedTuple):
@@ -104,14 +106,14 @@ class _SceneSummer:
         leaf, shape = self.sums[name].leaf, block.forms[name].shape
         if leaf is None or len(leaf.shape) != len(shape):  # Such frames are pooled with the rest.
             return []
-        doubtful = doubtful_axis(leaf)
-        return channel_axes(leaf) if doubtful is None else [doubtful]
+        return sorted([*channel_axes(leaf), *doubtful_axes(leaf)])
 
     def series(self, frames: NDArray[np.int64], names: list[str]) -> None:
         """Of leaves that were all written in these frames."""
         follows = np.ones(len(frames), bool)  # whether a frame has a difference to the one before
         follows[breaks_in(self._survey, frames)] = False
         previous: dict[str, _Frames] = {}
+        telling: dict[str, _Frames] = {}  # the last with values, as first frames are often blank
         for block in blocks(self._survey.source, frames, names):
             before, previous, inside = previous, {}, follows[block.positions][1:]
             rows = slice(None) if inside.all() else inside
@@ -126,7 +128,10 @@ class _SceneSummer:
                 steps = _moments(later.part(rows), axes, earlier.part(rows))
                 self._add(name, LeafSums(None, _moments(now, axes), steps))
                 previous[name] = now.part(slice(-1, None))
-        for name, last in previous.items():  # First frames are often blank.
+                gaps = now.missing if now.missing is not None else np.zeros(len(now.values), bool)
+                for row in np.flatnonzero(~gaps.all(tuple(range(1, gaps.ndim))))[-1:]:
+                    telling[name] = now.part(slice(row, row + 1))
+        for name, last in telling.items():
             self._note_channels(name, last)
 
     def static(self, frames: Sequence[int], names: list[str]) -> None:
@@ -144,9 +149,9 @@ class _SceneSummer:
 
     def _note_channels(self, name: str, frames: _Frames) -> None:
         leaf, frame = self.sums[name].leaf, frames.values[0, ...]
-        if leaf and leaf.shape == frame.shape and (axis := doubtful_axis(leaf)) is not None:
+        if leaf and leaf.shape == frame.shape:
             frame = np.ma.array(frame, mask=False if frames.missing is None else frames.missing[0])
-            self._add(name, LeafSums(has_channels=holds_channels(frame, axis)))
+            self._add(name, LeafSums(channels=frozenset(axes_of_channels_in(frame, leaf))))
 
 
 def sums_of_run(survey: Survey, names: Sequence[str] | None) -> dict[str, LeafSums]:

@@ -1,6 +1,7 @@
 """Running sums in float64 that can be merged without losing digits."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,14 +51,16 @@ class Moments(NamedTuple):
     def repeated(self, times: int) -> "Moments":
         return self._replace(size=self.size * times, spread=self.spread * times)
 
-    def pooled(self) -> "Moments":
-        """All components as one."""
-        low, high = self.low.min(), self.high.max()
+    def pooled(self, kept: Collection[int] = ()) -> "Moments":
+        """All components as one, but for those along the `kept` axes."""
+        axes = tuple(axis for axis in range(self.mean.ndim) if axis not in kept)
+        over: dict[str, Any] = {"axis": axes, "keepdims": len(axes) < self.mean.ndim}
+        low, high = self.low.min(**over), self.high.max(**over)
         sizes = np.broadcast_to(self.size, self.mean.shape)
-        count = int(sizes.sum())
-        is_constant = low == high and np.isrealobj(self.mean)
-        mean = low if is_constant else (self.mean * (sizes / max(count, 1))).sum()
-        spread = self.spread.sum() + (sizes * np.square(np.abs(self.mean - mean))).sum()
+        count = sizes.sum(**over)
+        mean = (self.mean * (sizes / np.maximum(count, 1))).sum(**over)
+        mean = np.where((low == high) & np.isrealobj(self.mean), low, mean)
+        spread = (self.spread + sizes * np.square(np.abs(self.mean - mean))).sum(**over)
         return Moments(count, low, high, mean, spread)
 
     def aligned(self, alignment: Alignment, *, of_differences: bool = False) -> "Moments":

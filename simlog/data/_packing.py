@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._frames import channel_axes, doubtful_axis
+from simlog._frames import channel_axes, doubtful_axes
 from simlog._model import Description
 from simlog.arrays import like
 from simlog.data._normalized import figure_like
@@ -30,9 +30,8 @@ class _Part:
         axes |= {axis.index for axis in leaf.others if axis.length == 1}
         if not (leaf.space or leaf.rows):
             axes = set(range(len(leaf.axes)))
-        if (doubtful := doubtful_axis(leaf)) is not None:
-            spread = np.broadcast_shapes(offset.shape, scale.shape, (1,) * len(leaf.axes))
-            axes |= {doubtful} if spread[doubtful - len(leaf.axes)] > 1 else set()
+        spread = np.broadcast_shapes(offset.shape, scale.shape, (1,) * len(leaf.axes))
+        axes |= {axis for axis in doubtful_axes(leaf) if spread[axis - len(leaf.axes)] > 1}
         self.axes = sorted(axes)
         self.cells = [axis for axis in leaf.axes if axis.index not in axes]
         self.lengths = tuple(leaf.shape[axis] for axis in self.axes)

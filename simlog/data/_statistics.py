@@ -15,7 +15,7 @@ from simlog._frames import (
     LeafSums,
     Moments,
     channel_axes,
-    doubtful_axis,
+    doubtful_axes,
     merge_sums,
     sums_of_run,
 )
@@ -53,12 +53,24 @@ class Statistics:
     count: int | NDArray[np.int64]
     delta: "Statistics | None" = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _known, (CONVENTIONS.get(self), *vars(self).values())
+
 
 # It is no field, since users build, store and compare statistics by their fields.
 CONVENTIONS: "weakref.WeakKeyDictionary[Statistics, Convention]" = weakref.WeakKeyDictionary()
 
 
-def _finished(moments: Moments, skipped: int, delta: Statistics | None = None) -> Statistics:
+def _known(convention: Convention | None, *fields: Any) -> Statistics:
+    statistics = Statistics(*fields)
+    if convention:
+        CONVENTIONS[statistics] = convention
+    return statistics
+
+
+def _finished(
+    moments: Moments, skipped: int, convention: Convention, delta: Statistics | None = None
+) -> Statistics:
     """The arrays lose their first `skipped` axes."""
 
     def final(figure: Any) -> NDArray[Any]:
@@ -69,24 +81,22 @@ def _finished(moments: Moments, skipped: int, delta: Statistics | None = None) -
     figures = (moments.low, moments.high, moments.mean, moments.std, moments.rms)
     low, high, mean, std, rms = (final(np.where(moments.size, one, np.nan)) for one in figures)
     count = final(moments.size) if np.ptp(moments.size) else int(np.max(moments.size))
-    return Statistics(low, high, mean, std, rms, count, delta)
+    return _known(convention, low, high, mean, std, rms, count, delta)
 
 
 def _statistics(sums: LeafSums, convention: Convention) -> Statistics:
     values, steps = sums.values, sums.steps
     assert values is not None
-    axes = channel_axes(convention.leaf)
-    if (doubtful := doubtful_axis(convention.leaf)) is not None:
-        axes, values = ([doubtful], values) if sums.has_channels else ([], values.pooled())
+    doubtful = doubtful_axes(convention.leaf)
+    axes = [*channel_axes(convention.leaf), *sums.channels.intersection(doubtful)]
+    if doubtful:
+        values, steps = values.pooled(axes), steps and steps.pooled(axes)
     if steps is not None and np.shape(steps.mean) != np.shape(values.mean):
         steps = steps.pooled()
     # Up to the first axis of components, broadcasting needs no axes.
     skipped = min(axes, default=0)
     skipped = skipped if set(values.mean.shape[:skipped]) <= {1} else 0
-    found = _finished(values, skipped, steps and _finished(steps, skipped))
-    for one in filter(None, (found, found.delta)):
-        CONVENTIONS[one] = convention
-    return found
+    return _finished(values, skipped, convention, steps and _finished(steps, skipped, convention))
 
 
 def _fingerprint(scene: Run) -> bytes:

@@ -1,6 +1,5 @@
 """The scores of scenes against others, leaf by leaf and time by time."""
 
-import functools
 import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,9 +12,9 @@ from simlog._frames import (
     Block,
     Lineup,
     Pairing,
+    axes_of_channels_in,
     channel_axes,
-    doubtful_axis,
-    holds_channels,
+    doubtful_axes,
     pair_frames,
     paired_blocks,
     time_conversion,
@@ -42,6 +41,7 @@ if TYPE_CHECKING:
     import pandas
 
 _SCORES = ("mse", "nrmse", "vrmse", "correlation")
+_BLOWN_UP = np.c_[[np.inf, np.inf, np.inf, 0]]  # Not NaN, which the means of pandas skip.
 
 
 def evaluate(
@@ -55,7 +55,8 @@ def evaluate(
 
     As in The Well, each channel is scored by itself, and their scores are averaged. The
     prediction is brought to the truth's units and order of axes and components. Cells that are
-    missing on either side do not count.
+    missing on either side do not count. But a frame that is not finite where the truth is has
+    infinite errors, and a correlation of 0.
 
     Args:
         prediction: A scene, a member of a dataset, or the path of either.
@@ -244,6 +245,14 @@ class _Side(NamedTuple):
             array = array.astype(np.result_type(array, float))
         return array if missing is None else np.ma.MaskedArray(array, missing)
 
+    def channels(self, leaf: Description, frames: NDArray[Any]) -> list[int]:
+        """Among the doubtful axes, by the last frame with values. First frames are often blank."""
+        for number in frames[::-1]:
+            frame = self.survey.read(self.name, int(number))
+            if frame.dtype.kind not in "OSU" and np.isfinite(np.ma.compressed(frame)).any():
+                return axes_of_channels_in(frame, leaf)
+        return []
+
 
 def _lined_up(
     prediction: _Side, truth: _Side, ours: Block, theirs: Block
@@ -261,6 +270,12 @@ def _lined_up(
     return lineup.conventions[name].leaf, alignment
 
 
+def _has_blown_up(prediction: NDArray[Any], truth: NDArray[Any]) -> Any:
+    """For each frame. NaN is no excuse as a fill value, which many formats declare unasked."""
+    is_lost = ~np.isfinite(np.ma.getdata(prediction)) & np.isfinite(np.ma.getdata(truth))
+    return (is_lost & ~np.ma.getmaskarray(truth)).reshape(len(truth), -1).any(1)
+
+
 def _scored(
     prediction: _Side,
     truth: _Side,
@@ -270,12 +285,7 @@ def _scored(
     units: dict[str, str],
 ) -> dict[str, NDArray[Any]]:
     rows, sources = [], (prediction.survey.source, truth.survey.source)
-
-    @functools.cache
-    def has_channels(axis: int, ndim: int) -> bool:
-        last = truth.survey.read(truth.name, int(partners[-1]))  # First frames are often blank.
-        return last.ndim == ndim and holds_channels(last, axis)
-
+    found_channels: dict[tuple[int, ...], list[int]] = {}  # by the axes in doubt
     for ours, theirs in paired_blocks(*sources, frames, partners, {prediction.name, truth.name}):
         leaf, alignment = _lined_up(prediction, truth, ours, theirs)
         a, b = alignment.apply(prediction.values(ours)), truth.values(theirs)
@@ -285,17 +295,18 @@ def _scored(
                 leaf.units, units.setdefault(prediction.name, leaf.units), what
             )
             a, b = convert(a), convert(b)
-        kept = channel_axes(leaf)
-        if (axis := doubtful_axis(leaf)) is not None and has_channels(axis, len(leaf.axes)):
-            kept = [axis]
+        if (doubtful := tuple(doubtful_axes(leaf))) not in found_channels:
+            found_channels[doubtful] = truth.channels(leaf, partners) if doubtful else []
+        kept = channel_axes(leaf) + found_channels[doubtful]
         axes = tuple(axis for axis in range(1, b.ndim) if axis - 1 not in kept)
         try:
-            found = (
-                mse(a, b, axes=axes),
-                nrmse(a, b, axes=axes, eps=eps),
-                vrmse(a, b, axes=axes, eps=eps),
-                correlation(a, b, axes=axes),
-            )
+            with np.errstate(all="ignore"):
+                found = (
+                    mse(a, b, axes=axes),
+                    nrmse(a, b, axes=axes, eps=eps),
+                    vrmse(a, b, axes=axes, eps=eps),
+                    correlation(a, b, axes=axes),
+                )
         except (InputError, InputTypeError) as error:
             raise type(error)(
                 f"Cannot score {prediction.name!r} from frame {ours.frames[0]} of "
@@ -304,7 +315,6 @@ def _scored(
         # A component that is missing everywhere has no score, and does not count in the mean.
         counts = ~(np.ma.getmaskarray(a) | np.ma.getmaskarray(b)).all(axes).reshape(len(a), -1)
         with np.errstate(invalid="ignore"):
-            rows.append(
-                [one.reshape(len(a), -1).sum(1, where=counts) / counts.sum(1) for one in found]
-            )
+            means = [one.reshape(len(a), -1).sum(1, where=counts) / counts.sum(1) for one in found]
+        rows.append(np.where(_has_blown_up(a, b), _BLOWN_UP, means))
     return dict(zip(_SCORES, np.concatenate(rows, axis=1), strict=True))

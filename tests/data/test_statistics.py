@@ -32,7 +32,7 @@ def steps(*scenes):
     ("shape", "dims", "components", "result"),
     [
         ((), None, (), ()),
-        ((3,), None, (), ()),
+        ((3,), None, (0,), (3,)),
         ((3, 16, 12), None, (0,), (3, 1, 1)),
         ((8, 8), None, (), ()),
         ((8, 8, 2), None, (2,), (2,)),
@@ -168,7 +168,12 @@ def test_an_executor_gives_the_same_bits(record, assert_same, start):
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((6, 16, 16), 0), ((5, 12, 12, 12), 0), ((5, 64), 0), ((16, 16, 6), 2)]
+    ("shape", "axis"),
+    [
+        *(((6, 16, 16), 0), ((5, 12, 12, 12), 0), ((5, 64), 0), ((16, 16, 6), 2)),
+        *(((1, 5, 32, 32), 1), ((8, 3, 32, 32), 1), ((5, 8, 128), 0), ((20, 64, 64), 0)),
+        ((500, 10), 1),
+    ],
 )
 def test_unnamed_channels_of_different_sizes_are_kept_apart(record, shape, axis):
     u = np.random.default_rng(0).normal(size=shape)
@@ -185,3 +190,16 @@ def test_a_thin_volume_is_one_field(record):
     blob = np.exp(-(x**2 + y**2 + z**2))
     for u in (blob, blob + z, (4 - z**2) * np.sin(x + y + z)):
         check(record([{"u": u}]).statistics()["u"], [u])
+
+
+def test_a_front_across_many_planes_makes_no_channels(record):
+    z, y, x = np.ogrid[:32, :64, :64]
+    u = np.where(z < 12, 1000, 1) * (2 + np.sin((x + y + z) / 9))
+    check(record([{"u": u}]).statistics()["u"], [u])
+
+
+def test_channels_are_found_beside_components_and_before_a_missing_frame(record):
+    u = np.random.default_rng(0).normal(size=(6, 16, 16, 2)) * 9.0 ** np.c_[:6][..., None, None]
+    dataset = record([{"u": u}, {"u": u * np.nan}])
+    dataset[0].annotate("u", fill_value=np.nan)
+    check(dataset.statistics()["u"], [u], (0, 3))
