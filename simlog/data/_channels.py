@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,8 @@ from simlog.data._packing import Packing
 from simlog.data._streams import DataStream
 from simlog.data._windows import current_source, lineup_after, no_such_leaf
 from simlog.errors import UNPARSABLE, InputError, InputTypeError, MissingDataError, suggest
-from simlog.scene import Run
+from simlog.scene import Run, Scene
+from simlog.struct import Trace, Walk
 
 _UNCHANGED = {"mean": 0, "std": 1, "rms": 1, "min": 0, "max": 1}
 
@@ -131,13 +132,14 @@ class Channels(DataStream):
         """A stream of the same shape, which is False where cells are missing."""
         return _Mask(self)
 
-    def pack(self, leaves: Mapping[str, Any]) -> Any:
+    def pack(self, leaves: Any) -> Any:
         """Make the normalised array of some leaves.
 
         Args:
-            leaves: Arrays of NumPy, JAX or torch by name, with any axes before those of a frame.
-                Cells are missing where a masked array says so, or where they hold the leaf's fill
-                value.
+            leaves: A state, or arrays of NumPy, JAX or torch by name, with any axes before those of
+                a frame. They must be in the units and axes of the statistics; a reader brings a
+                scene's to those. Cells are missing where a masked array says so, or where they
+                hold the leaf's fill value.
 
         Returns:
             An array of that library, in float32 unless the leaves are wider. Gradients pass.
@@ -147,8 +149,11 @@ class Channels(DataStream):
             InputError: A shape does not fit, or a cell of a NumPy array that is not missing is NaN,
                 infinite, or a billion times its channel's scale.
         """
-        if not isinstance(leaves, Mapping):
+        if Walk().kind(Trace(leaves)) is None and not isinstance(leaves, Mapping):
             raise InputTypeError(f"pack takes a dict of arrays, not a {type(leaves).__name__}.")
+        leaves = dict(
+            _named(Trace(dict(leaves) if isinstance(leaves, Mapping) else leaves), self._streams)
+        )
         for name in self._streams.keys() - leaves.keys():
             raise MissingDataError(f"There is no leaf {name!r} to pack.{suggest(name, leaves)}")
         shapes = {name: tuple(np.shape(leaves[name])) for name in self._unknown()}
@@ -176,6 +181,22 @@ class Channels(DataStream):
             InputError: The array has not these channels at `axis`.
         """
         return self._packing.unpack(array if hasattr(array, "shape") else to_numpy(array))
+
+    def annotate(self, scene: Scene) -> None:
+        """Tell a scene the units, axes and components of the leaves that `unpack` gives.
+
+        Scores can then line them up with a truth that has others.
+
+        Args:
+            scene: The one that they are written to.
+        """
+        for name, stream in self._streams.items():
+            for leaf, _ in stream._conventions.values():
+                labels = next((one.labels for one in leaf.components if not one.guessed), None)
+                dims = None if leaf.guessed else leaf.dims
+                words: dict[str, Any] = {"units": leaf.units, "dims": dims, "components": labels}
+                if said := {key: value for key, value in words.items() if value}:
+                    scene.annotate(name, **said)
 
     def _mapped(self, request: BatchRequest, function: Any) -> Column:
         """`function` gets a list of the leaves' values, for all examples at once if they stack."""
@@ -291,6 +312,19 @@ def _scaled(offset: Any, scale: Any, name: str, convention: Convention | None) -
     )
     stream._conventions = {convention.leaf.name: convention} if convention else {}
     return stream
+
+
+def _named(node: Trace, wanted: Collection[str]) -> Iterator[tuple[str, Any]]:
+    """The parts of a state on the ways to the wanted names, and beside them."""
+    path, value, walk = node.path(), node.value, Walk()
+    if isinstance(value, dict) and value.keys() == {"data", "mask", "fill_value"}:
+        value = np.ma.MaskedArray(value["data"], value["mask"])  # as read without a template
+    yield path, value
+    if np.ma.isMaskedArray(value):
+        yield f"{path}.data", value
+    elif node.parent is None or any(name.startswith(f"{path}.") for name in wanted):
+        for child in walk.children(kind, node) if (kind := walk.kind(node)) else ():
+            yield from _named(child, wanted)
 
 
 def _values_and_mask(given: Any, leaf: Description) -> tuple[Any, Any]:

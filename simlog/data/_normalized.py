@@ -34,7 +34,8 @@ class NormalizedStream(DataStream):
 
     Attributes:
         offset: What is subtracted from each component.
-        scale: What each is divided by. It is 1 for a component that never varies.
+        scale: What each is divided by. It is 1 for a component that never varies, and at least 1
+            for one that varies only by rounding.
 
     Raises:
         MissingDataError: `statistics` lacks the leaf.
@@ -66,7 +67,7 @@ class NormalizedStream(DataStream):
             self._masked = MaskedStream(source)
         self.offset: NDArray[Any] = offset[0] if offset else np.zeros_like(scale)
         scale = scale - self.offset if method == "range" else scale
-        self.scale: NDArray[Any] = np.where(scale == 0, 1, scale)
+        self.scale: NDArray[Any] = _divisor(scale, self.offset, statistics)
         self._centre = self.offset + scale / 2 * (method == "range")
         operands = [self._masked, self.offset, self.scale]
         self._inputs = [Elementwise(_forward, operands, "normalised {}")]
@@ -177,6 +178,22 @@ def _figures(source: DataStream, statistics: Any, keys: tuple[str, ...]) -> list
                 "Otherwise leave the scene out."
             )
     return [np.asarray(figure) for figure in figures]
+
+
+def _divisor(scale: NDArray[Any], offset: NDArray[Any], statistics: Any) -> NDArray[Any]:
+    """Rounding, as in `t[k + 1] - t[k]`, must not grow into noise of size 1."""
+    rounding: Any = 1000 * np.finfo(float).eps
+    if isinstance(statistics, Statistics):  # Its extremes show whether the leaf is in float32.
+        ends = np.array([statistics.min, statistics.max])
+        with np.errstate(over="ignore"):
+            is_single = (ends == ends.astype(np.float32)).all(0) & (ends != ends.round()).any(0)
+        rounding = np.where(is_single, 4 * np.finfo(np.float32).eps, rounding)
+    is_noise = abs(scale) <= rounding * abs(offset)
+    return (
+        np.where(scale == 0, 1, np.where(is_noise, np.maximum(abs(offset), 1), scale))
+        if is_noise.any()
+        else scale
+    )
 
 
 def figure_like(figure: NDArray[Any], values: Any) -> Any:

@@ -1,5 +1,6 @@
 import itertools
 import pickle
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
+import simlog
 from simlog import BatchReader, Dataset, Scene
 from simlog.data import Channels, Flip, NormalizedStream, PaddedStream, Rotate90
 from simlog.errors import InputError, MissingDataError
@@ -196,3 +198,51 @@ def test_a_vector_in_separate_leaves_goes_by_its_name():
     channels = Channels(["p", "v"], runs.statistics(), axis=-1)
     assert channels.names == ["p", "v_x", "v_y"]
     assert_allclose(BatchReader(runs, channels)[:], NORMAL, atol=1e-4)
+
+
+def test_pickled_statistics_still_know_a_frames_axes(flow):
+    channels = Channels(["p", "v"], pickle.loads(pickle.dumps(flow.statistics())), axis=-1)
+    assert_allclose(channels.pack({"p": P, "v": V}), NORMAL, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["fluid.p", "fluid.p.data"])
+def test_pack_takes_nested_states_and_masked_leaves(record, name):
+    state = {"fluid": {"p": np.ma.array(P[0], mask=np.eye(6))}, "walls": [P[1]]}
+    dataset = record([state])
+    channels = Channels([name, "walls.0"], dataset.statistics())
+    wanted = [np.ma.filled((u - u.mean()) / u.std(), 0) for u in (state["fluid"]["p"], P[1])]
+    for given in (state, dataset[0].read(frame=0)):
+        assert_allclose(channels.pack(given), wanted, atol=1e-5)
+
+
+def test_each_entry_of_a_short_leaf_has_its_own_scale(record):
+    dataset = record([{"s": s} for s in RNG.normal(size=(20, 3)) * [1, 100, 1e4]])
+    assert_allclose(BatchReader(dataset, Channels("s", dataset.statistics()))[:].std(0), 1)
+
+
+@pytest.mark.parametrize("method", ["std", "range"])
+def test_rounding_is_not_magnified_and_small_variations_are(record, method):
+    times, wave = 0.1 * np.arange(41), np.arange(40) % 2
+    leaves = {"dt": np.diff(times), "single": np.resize(np.diff(times[:4].astype("f4")), 40)}
+    leaves |= {"p": 1e9 + wave / 128, "heat": np.float32(300.5 + wave / 128)}
+    dataset = Dataset.open(leaves, time_axis=0)
+    packed = BatchReader(dataset, Channels(leaves, dataset.statistics(), method=method))[:]
+    wanted = 2 * wave - 1 if method == "std" else wave
+    assert_allclose(packed.T, [0 * wave, 0 * wave, wanted, wanted], atol=1e-6)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("timed", [False, True])
+def test_the_guides_rollout_scores_an_exact_model_as_exact(tmp_path, monkeypatch, timed):
+    monkeypatch.chdir(tmp_path)
+    for units, dims, u in [("K", "yx", P[0] + 273.15), ("degC", "xy", P[1].T)]:
+        with Scene.create("truths") as scene:
+            scene.annotate("u", units=units, dims=dims)
+            for n in range(3):
+                scene.write({"u": np.roll(u, n, dims.index("x"))}, time=n / 2 if timed else None)
+    test = Dataset.load("truths")
+    guide = (Path(__file__).parents[2] / "docs/train.md").read_text()
+    names = {"simlog": simlog, "torch": torch, "test": test, "model": lambda u: u.roll(1, -1)}
+    names["channels"] = Channels("u", test.statistics())
+    exec(guide[guide.index("for truth in test:") : guide.index("print(scores")], names)
+    assert_allclose(names["scores"]["vrmse"], [0] * 4, atol=1e-4)
