@@ -59,6 +59,12 @@ from simlog._store._files import (
     summary_keys,
 )
 from simlog._store._identity import Identity
-from simlog._store._moments import Positions, note_positions, note_recoded, positions_in
+from simlog._store._moments import (
+    EarlierView,
+    Positions,
+    note_positions,
+    note_recoded,
+    positions_in,
+)
 from simlog._store._recorder import Recorder
 from simlog._store._upload import PENDING, clear, publish, send, send_scene, upload

@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import copy
 from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
@@ -15,8 +16,10 @@ from simlog._format.journal import (
     place_of,
     read_manifest,
 )
+from simlog._model import STATIC
 from simlog._storage import Storage
 from simlog._store._checkpoints import Saved, checkpoints_in, moment_of, open_checkpoint
+from simlog._store._directory import open_store
 from simlog.errors import CorruptSceneError, MissingDataError
 from simlog.proto.scene_pb2 import Moment, Position
 
@@ -77,6 +80,36 @@ def way_back(store: Store, saved: Saved) -> tuple[Position | None, bool]:
     return position, True
 
 
+class EarlierView:
+    """A scene as it was at a checkpoint, though nothing has been withdrawn."""
+
+    def __init__(self, whole: Store, saved: Saved, keeps_static: bool) -> None:
+        self._saved, self._keeps_static = saved, keeps_static
+        self.renew(whole)
+
+    def renew(self, whole: Store) -> None:
+        """It holds until the log changes."""
+        self._place = place_of(whole.catalog.position)
+        self._store: Store | None = None
+        self._manifest = whole.manifest
+
+    def of(self, whole: Store) -> Store:
+        if self._place != place_of(whole.catalog.position):
+            return whole
+        if self._store is None or self._manifest != whole.manifest:
+            store = open_store(whole.storage, whole.format)
+            store.trusted = whole.trusted
+            position, is_revised = way_back(store, self._saved)
+            catalog = store.catalog
+            static, trail = catalog.rows.at(STATIC), copy.copy(catalog.position.trail)
+            catalog.rewind(self._saved.frame, position if is_revised else None)
+            catalog.position.trail.CopyFrom(trail)  # A refresh compares it with the log's.
+            if self._keeps_static:
+                catalog.rows.put(STATIC, static)
+            self._store, self._manifest = store, copy.copy(whole.manifest)
+        return self._store
+
+
 def _cannot_return(store: Store, saved: Saved, reason: str) -> MissingDataError:
     return MissingDataError(
         f"{store.path} cannot go back to its checkpoint after frame {saved.frame}: earlier frames "
@@ -101,6 +134,10 @@ def overwritten(catalog: Catalog, positions: Positions) -> list[Saved]:
         if first < len(table) and lowest[first] <= saved.frame:
             found.append(saved)
     return found
+
+
+def note_kept(scene: Storage, saved: Saved) -> None:
+    _edit(scene, saved, lambda moment: setattr(moment, "kept", True))
 
 
 def note_positions(scene: Storage, positions: Positions, kept: Collection[int] = ()) -> None:

@@ -19,7 +19,7 @@ from simlog._store._admission import Shards
 from simlog._store._background import WriteQueue
 from simlog._store._checkpoints import Checkpoints, Saved
 from simlog._store._fast_path import FastPath
-from simlog._store._moments import way_back
+from simlog._store._moments import note_kept, way_back
 from simlog._store._time_check import TimeCheck
 from simlog._store._writer import Writer
 from simlog.errors import SceneNotFoundError
@@ -226,10 +226,22 @@ class Recorder:
         with self.held() as writer, self.store.lock:
             return writer.moment()
 
-    def require_returnable(self, saved: Saved) -> None:
-        """Raise if `return_to` would."""
-        with self.held(), self.store.lock:
-            way_back(self.store, saved)
+    def keep(self, saved: Saved) -> None:
+        """Let a checkpoint stay for good."""
+        with self.held():
+            note_kept(self.store.storage, saved)
+            self.checkpoints.reconsider()
+
+    def writes_since(self, saved: Saved) -> tuple[bool, bool]:
+        """Whether any came after it, and any static leaf that this script has given too.
+
+        Raises if `return_to` would.
+        """
+        with self.held() as writer, self.store.lock:
+            position, is_revised = way_back(self.store, saved)
+            if position is None or not is_revised:
+                return saved.frame < self.store.catalog.rows.last_frame(), False
+            return True, writer.opening_static_since(position) is not None
 
     def return_to(self, saved: Saved) -> None:
         """Withdraw every write and checkpoint that came after one, or else raise and keep all.
@@ -240,10 +252,13 @@ class Recorder:
             self._times.forget()
             writer.return_to(saved)
 
-    def rewind(self, frame: int) -> None:
+    def rewind(self, frame: int) -> bool:
+        """Returns whether checkpoints went too."""
         with self.held() as writer, self.store.lock:
             self._times.forget()
+            before = len(self.checkpoints)
             writer.rewind(frame)
+            return len(self.checkpoints) < before
 
     def compact(
         self, drop: Callable[[], NDArray[np.int64]], advance: Callable[[int], object]

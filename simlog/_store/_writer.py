@@ -236,7 +236,7 @@ class Writer:
         store = self.store
         position, is_revised = way_back(store, saved)
         back_to = position if is_revised else None
-        static = None if back_to is None else self._opening_static_since(back_to)
+        static = None if back_to is None else self.opening_static_since(back_to)
         self.checkpoints.delete(one for one in reversed(self.checkpoints) if one > saved)
         self._admission.forget()
         if is_revised or saved.frame < store.catalog.rows.last_frame():
@@ -251,7 +251,7 @@ class Writer:
             self.append(*self.admit(store.adapt(static), STATIC), None, True)
         self._opening_static = None
 
-    def _opening_static_since(self, position: Position) -> Snapshot | None:
+    def opening_static_since(self, position: Position) -> Snapshot | None:
         """The script would lose these at each start, if they went with the other later writes."""
         overlay, rows = self.store.catalog.writes(STATIC)
         names = {

@@ -1,20 +1,17 @@
 """Calling `simulate` on a scene that an interrupted run has left, without a frame stored twice.
 
 A function that starts clean gives the right result whatever it does. So the earlier frames stay
-only if `simulate` shows that it goes on from them. Any other call is stopped at its first write,
-and made again on the emptied scene.
+only if `simulate` has resumed, or has read the last of them. Any other call is stopped at its first
+write, and made again on the emptied scene.
 """
 
 import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from simlog._storage import Storage
 from simlog._store import summary_keys
-from simlog.errors import SimlogError
+from simlog.errors import InputError, SimlogError
 from simlog.scene import Scene, source_of, storage_of
 
 
@@ -32,25 +29,23 @@ class InterruptedScene(Scene):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.starts_over = False
-        self._earlier = super().frames
-        self._has_looked = False  # It has asked for the frames, their numbers or their times.
+        self._earlier = self.frames
         self._has_read_last = False
-        self._goes_on = False
+        self._is_judged = False
 
     @property
-    def frames(self) -> list[int]:
-        self._has_looked = True
-        return super().frames
-
-    @property
-    def times(self) -> list[float | None]:
-        self._has_looked = True
-        return super().times
+    def _goes_on(self) -> bool:
+        has_resumed = self._history.is_under_way or self._history.postponed is not None
+        self._is_judged |= has_resumed
+        return self._is_judged
 
     def read(self, obj: Any = None, frame: int = 0, **options: Any) -> Any:
-        self._has_looked = True
         self._has_read_last |= frame in (-1, self._earlier[-1])
         return super().read(obj, frame, **options)
+
+    def read_array(self, name: str, frame: int, **options: Any) -> Any:
+        self._has_read_last |= frame in (-1, self._earlier[-1])
+        return super().read_array(name, frame, **options)
 
     def resume(self, *arguments: Any, **options: Any) -> Any:
         # The sweep knows that the run is unfinished, even if the scene was closed without an error.
@@ -59,30 +54,37 @@ class InterruptedScene(Scene):
                 self.rewind(-1)
             case [only] if only.frame == -1:
                 super().rewind(-1)
-        self._goes_on = True
+        self._is_judged = True
         return super().resume(*arguments, **options)
 
     def rewind(self, frame: int, *, summaries: Any = ()) -> None:
         if frame == -1 and not self._goes_on:
             summaries = summary_keys(storage_of(self))
         super().rewind(frame, summaries=summaries)
-        self._goes_on = True
+        self._is_judged = True
 
     def write(self, obj: Any, names: Any = None, frame: int | None = None, **options: Any) -> None:
-        self._stop_if(not self._has_looked if frame is None else frame == self._earlier[0])
+        self._stop_if(not self._has_read_last or frame == self._earlier[0])
         super().write(obj, names, frame, **options)
         self.judge_new_frames()
 
     def write_frames(self, obj: Any, **options: Any) -> None:
-        self._stop_if(not self._has_looked)
+        self._stop_if(not self._has_read_last)
         super().write_frames(obj, **options)
         self.judge_new_frames()
 
+    def write_static(self, obj: Any) -> None:
+        try:
+            super().write_static(obj)
+        except InputError:  # The earlier frames have other values. Any other fault comes again.
+            self.starts_over = True
+            raise
+
     def judge_new_frames(self) -> None:
         if not self._goes_on:
-            if added := super().frames[len(self._earlier) :]:
+            if added := self.frames[len(self._earlier) :]:
                 self._stop_if(not self._continues(added[0]))
-            self._goes_on = True
+            self._is_judged = True
 
     def _stop_if(self, starts_over: bool) -> None:
         if self.starts_over or (starts_over and not self._goes_on):
@@ -90,36 +92,19 @@ class InterruptedScene(Scene):
             raise StartsOver("This run starts over, so the sweep will empty its scene first.")
 
     def _continues(self, frame: int) -> bool:
-        """A function may look at the frames only to number a picture, say, and begin anew."""
+        """A function may read the last frame only to show it, say, and begin anew."""
         first, *later = self._earlier
         is_steady = bool(later) and self._are_alike(first, later[0])
-        if not is_steady and self._are_alike(first, frame):
+        if not self._has_read_last or (not is_steady and self._are_alike(first, frame)):
             return False
         before, now = source_of(self).times([self._earlier[-1], frame])
-        if not math.isnan(before + now):
-            return bool(now > before)
-        has_chosen_frame = not self._has_looked  # Or else it would have been stopped.
-        return self._has_read_last or has_chosen_frame or self._counts_on(frame)
+        return math.isnan(before + now) or bool(now > before)
 
-    def _counts_on(self, frame: int) -> bool:
-        """Whether a leaf, such as a step counter, has changed by as much as before, or by 1."""
-        for values in self._values([*self._earlier[-2:], frame]):
-            if len({one.shape for one in values}) == 1 and values[0].dtype.kind in "iuf":
-                *earlier, now = np.diff(np.array(values, float), axis=0)
-                before = earlier[0] if earlier else np.ones_like(now)
-                if before.any() and np.allclose(before, now, atol=0):
-                    return True
-        return False
-
-    def _are_alike(self, first: int, frame: int) -> bool:
-        return all(a.tobytes() == b.tobytes() for a, b in self._values([first, frame]))
-
-    def _values(self, frames: list[int]) -> list[list[NDArray[Any]]]:
-        """For each leaf that all of `frames` have, its arrays in them."""
+    def _are_alike(self, *frames: int) -> bool:
         source = source_of(self)
-        names = set.intersection(*(set(source.view(frame).leaves) for frame in frames))
-        found = [source.leaves(frame, list(names)) for frame in frames]
-        return [[leaves[name].array for leaves in found] for name in names]
+        names = list(set.intersection(*(set(source.view(frame).leaves) for frame in frames)))
+        one, other = (source.leaves(frame, names) for frame in frames)
+        return all(one[name].array.tobytes() == other[name].array.tobytes() for name in names)
 
 
 def run_in(place: Storage, simulate: Callable[[Scene], None], background: bool) -> None:

@@ -20,6 +20,7 @@ from simlog.scene._scene import Scene
 from simlog.scene._scene import compact as compact
 from simlog.scene._scene import storage_of as storage_of
 from simlog.scene._scene import store_of as store_of
+from simlog.scene._scene import withdraw_hidden as withdraw_hidden
 from simlog.scene._writers import Writers as Writers
 
 # The names that are imported `as` themselves are for simlog's other packages, and are not public.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from simlog._storage import handlers_wait, uninterrupted
-from simlog.scene._restarts import Progress, checked_keep, checked_label
+from simlog.scene._restarts import Call, Progress, checked_keep, checked_label
 from simlog.scene._scene import Scene
 from simlog.tracing import span
 
@@ -44,22 +44,27 @@ class DrivenScene:
         except BaseException as error:
             history.end(error)
             raise
+        else:
+            history.calls.number += 1
+            history.calls.began_at = None
         finally:
             history.is_driven = False
 
     @handlers_wait
     def resume(
-        self, state: State, edits: Any, start_from: Callable[[State, Progress | None], bool]
+        self,
+        state: State,
+        edits: Any,
+        end: tuple[float, float],
+        start_from: Callable[[State, Progress | None, bool], bool],
     ) -> State:
-        """As `Scene.resume`. `start_from` gets the state, and its progress unless at step 0.
-
-        It tells whether any step is left to take.
-        """
+        """As `Scene.resume`, for a `Call` with this `steps` and `until`."""
         with span("scene.resume", category="scene"):
-            return self._restarts.resume(state, None, edits, start_from)
+            return self._restarts.resume(state, None, edits, Call(*end, start_from))
 
     @uninterrupted
     def checkpoint(self, state: Any, progress: Any, time: float, *, is_last: bool) -> None:
         with span("scene.checkpoint", category="scene"):
             label = self._label if is_last else None
+            progress = {**progress, "call": self._restarts.history.calls.number}
             self._restarts.checkpoint(state, self._keep, label, None, progress, time)

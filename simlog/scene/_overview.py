@@ -17,8 +17,10 @@ from simlog._model import (
     shortened,
     size_text,
     spread,
+    tolerance_text,
+    tolerances_so_far,
 )
-from simlog._store import FORMATS
+from simlog._store import FORMATS, Store
 from simlog.errors import CorruptSceneError, InputError, MissingDataError
 
 COLUMNS = ("leaf", "shape", "dtype", "frames", "stored", "")
@@ -59,6 +61,7 @@ class Overview:
         self.properties: dict[str, Any] = {}
         self.compression: str | None = None
         self.tolerance: Tolerance = None
+        self.earlier_tolerances: list[Tolerance] = []
         self.keyframes: int | None = None
         self._is_outdated = False
         self.annotations: dict[str, dict[str, Any]] = {}
@@ -68,6 +71,9 @@ class Overview:
             self.properties = scene.properties
         with self._noting_damage():
             self.compression, self.tolerance, self.keyframes = scene._coding()
+            if isinstance(store := scene._store, Store):
+                used = tolerances_so_far(store.manifest)
+                self.earlier_tolerances = [one for one in used if one != self.tolerance]
         with self._noting_damage():
             declared, self.time_units = scene._store.declared(), scene._store.time_units()
         with self._noting_damage():
@@ -130,6 +136,10 @@ class Overview:
         if len(series) > _MOST_SERIES:
             texts.append(f"and {len(series) - _MOST_SERIES:,} more")
         return texts
+
+    def tolerance_text(self) -> str:
+        earlier = " or ".join(map(tolerance_text, self.earlier_tolerances))
+        return tolerance_text(self.tolerance) + (earlier and f"; for earlier frames {earlier}")
 
     def storage_text(self) -> str:
         if self._scene.format not in FORMATS:

@@ -66,6 +66,7 @@ from simlog.scene._choosing import Choice, checked_frame, frames_to_drop
 from simlog.scene._opening import claim, require_properties
 from simlog.scene._restarts import (
     Attempt,
+    Calls,
     Checkpoint,
     History,
     Restarts,
@@ -352,6 +353,13 @@ class Scene(Run):
 
     @property
     def _store(self) -> Store:
+        """What the handle shows: after `resume` its checkpoint, even if nothing was withdrawn."""
+        whole = self._whole
+        waiting = (self._recorder or self._writers.rank) and self._history.postponed
+        return waiting.view.of(whole) if waiting else whole
+
+    @property
+    def _whole(self) -> Store:
         """The store, with every earlier write in it."""
         if self._recorder is not None:
             self._recorder.settle()
@@ -395,13 +403,18 @@ class Scene(Run):
         return summary_keys(self._storage)
 
     def _recording(self) -> Recorder:
+        """For a call that changes the scene."""
+        withdraw_hidden(self)
+        return self._own_recorder()
+
+    def _own_recorder(self) -> Recorder:
         if self._recorder is None:
             disk_of(self._storage)
             with self._lock:
                 if self._recorder is None:
                     change = functools.partial(apply_settings, self._settings)
                     self._recorder = Recorder(
-                        self._store,
+                        self._whole,
                         change if self._settings else None,
                         self._background,
                         watches_time=True,
@@ -495,7 +508,7 @@ class Scene(Run):
         self._agreement.require(lambda: self._store, snapshot, frame)
 
     def _clock(self) -> Clock:
-        return Clock(lambda: self._opened or self._store, lambda: self._store)
+        return Clock(lambda: self._opened or self._whole, lambda: self._whole)
 
     @handlers_wait
     def write_frames(self, obj: Any, *, times: Any = None) -> None:
@@ -554,9 +567,17 @@ class Scene(Run):
         Raises:
             InputError: Frames have a leaf of the same name, or show this one with other values.
         """
+
+        def request() -> Request:
+            snapshot = self._writers.capture(obj)
+            if self._history.postponed is not None and not self._writers.rank:
+                shown, _ = self._store.catalog.writes(STATIC)
+                if not all(map(shown.has, snapshot.layout.names)):
+                    self._restarts().withdraw()
+            return snapshot, STATIC, None, True
+
         with span("scene.write_static", category="scene"):
-            request = lambda: (self._writers.capture(obj), STATIC, None, True)  # noqa: E731
-            self._writers.write("write_static", request, self._recording)
+            self._writers.write("write_static", request, self._own_recorder)
 
     @uninterrupted
     def rewind(self, frame: int, *, summaries: Iterable[str | int] = ()) -> None:
@@ -573,17 +594,19 @@ class Scene(Run):
             "rewind", lambda: (frame_number(frame), key_list(summaries))
         )
 
-        def withdraw() -> None:
+        def withdraw() -> bool:
             if last < -1:
                 raise InputError(
                     f"rewind takes the last frame to keep, or -1 for none, not {last}."
                 )
             keys = self._summaries.existing(given)
-            self._recording().rewind(last)
+            takes_checkpoints = self._recording().rewind(last)
             for key in keys:
                 self.summaries(key).rewind(last)
+            return takes_checkpoints
 
-        self._writers.on_first("rewind", withdraw, last)
+        if self._writers.on_first("rewind", withdraw, last):
+            self._history.calls = Calls()
 
     @handlers_wait
     def compact(self, *, keep: Choice = None) -> None:
@@ -602,6 +625,7 @@ class Scene(Run):
         """
         self._writers.on_each("compact", self._writers.close_parts)
         self._writers.on_first("compact", lambda: compact(self, keep))
+        self._restarts().renew_view()
 
     # Restarting.
 
@@ -642,6 +666,8 @@ class Scene(Run):
     ) -> State:
         """Go back to the newest sound checkpoint, and withdraw all that was written after it.
 
+        If the job had ended, that is only hidden from this handle, until it changes the scene.
+
         Args:
             state: The state that a new run starts from. It gives the types, and its models,
                 optimizers, random generators and callable objects are loaded in place.
@@ -675,8 +701,8 @@ class Scene(Run):
             return self._restarts().resume(state, checkpoint, edits)
 
     def _restarts(self) -> Restarts:
-        parts = self._writers, self._recording, self._summaries, self._history
-        return Restarts(self._storage, *parts)
+        parts = self._writers, self._own_recorder, self._summaries, self._history
+        return Restarts(self._storage, *parts, lambda: self._whole)
 
     @property
     def checkpoints(self) -> builtins.list[Checkpoint]:
@@ -731,6 +757,7 @@ class Scene(Run):
                 steps.callback(self._recorder.close)
             if self._opened is not None:
                 self._opened.release_memory()
+            self._history.calls, self._history.postponed = Calls(), None
             self._history.end(error)  # while the lock is held, since the next writer goes by it
 
     @uninterrupted
@@ -751,7 +778,7 @@ class Scene(Run):
         try:
             remove_scene(disk, lock)
         finally:
-            self._opened = self._recorder = None
+            self._opened = self._recorder = self._history.postponed = None
 
     def __enter__(self) -> Self:
         return self
@@ -762,7 +789,7 @@ class Scene(Run):
     @handlers_wait
     def refresh(self) -> None:
         """Take in what another process has written since the scene was opened."""
-        self._store.refresh()
+        self._whole.refresh()
         self._summaries.refresh()
 
     @property
@@ -871,7 +898,7 @@ class Scene(Run):
             self._writers.is_stale = True
             return
         require_annotated_units(self._store, name, values.get("units"))
-        annotate(self._store, name, values, is_writing=self._recorder is not None)
+        annotate(self._whole, name, values, is_writing=self._recorder is not None)
         if self._recorder is not None:
             self._recorder.note_annotations()
         self._summaries.refresh()
@@ -956,8 +983,14 @@ def _given(**settings: Any) -> dict[str, Any]:
 
 
 def compact(scene: Scene, keep: Choice, advance: Callable[[int], object] = int) -> None:
-    store = scene._store
-    scene._recording().compact(lambda: frames_to_drop([store], keep), advance)
+    recorder = scene._own_recorder() if keep is None else scene._recording()
+    recorder.compact(lambda: frames_to_drop([recorder.store], keep), advance)
+
+
+def withdraw_hidden(scene: Scene) -> None:
+    """Do what `resume` has postponed, if anything."""
+    if scene._history.postponed is not None:
+        scene._restarts().withdraw()
 
 
 def storage_of(scene: Scene) -> Storage:

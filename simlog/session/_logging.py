@@ -1,13 +1,11 @@
 """One TensorBoard run for each summary key, and the steps in it."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from simlog import tracing
 from simlog.errors import InputError, InputTypeError
+from simlog.scene import Scene, withdraw_hidden
 from simlog.summary import SummaryWriter, as_step, log_together
-
-if TYPE_CHECKING:
-    from simlog.scene import Scene
 
 
 class Entry(NamedTuple):
@@ -25,7 +23,7 @@ class Entry(NamedTuple):
 class Runs:
     """The runs that one session has used."""
 
-    def __init__(self, scene: "Scene | None") -> None:
+    def __init__(self, scene: Scene | None) -> None:
         self._scene = scene
         self._writers: set[SummaryWriter] = set()
 
@@ -52,6 +50,7 @@ class Runs:
             ) from None
         if self._scene is None:
             return None
+        withdraw_hidden(self._scene)  # The next step must follow those that stay.
         writer = self._scene.summaries(key)
         self._writers.add(writer)
         return Entry(writer, step)

@@ -99,6 +99,7 @@ class Session:
 
         A job that was killed at any moment ends with the frames, curves and state of an unbroken
         one. It checkpoints at its end too, so a later call with a later end extends the run.
+        Until the scene is closed, each further call is a stage, which goes on from its `state`.
 
         Args:
             advance: Returns the next state, or None if it has changed the state in place.
@@ -117,7 +118,8 @@ class Session:
             The final state.
 
         Raises:
-            InputError: An argument cannot be used, or the time does not advance.
+            InputError: An argument cannot be used, or the time does not advance, or the job is past
+                this call's end and has no checkpoint there.
             SystemExit: SIGTERM, SIGUSR1 or SIGUSR2 came. The step was finished and saved, and the
                 status is 128 plus the signal's number.
 

@@ -49,6 +49,7 @@ class Simulation:
         self._scene, self._driven, self._job = scene, driven, job
         self._results = Results(scene, driven.last_frame)
         self._is_saved = False  # whether the newest checkpoint is of this step, and all its outputs
+        self._is_first = False  # whether it records the starting state
         self._means: dict[Output, Mean] = {}
         self._precision = sys.float_info.epsilon  # of the times that the solver gives
         schedules = [job.checkpoint, *(output.every for output in job.outputs)]
@@ -56,29 +57,39 @@ class Simulation:
         self._follows_time = job.until < math.inf or any(one and one.time for one in schedules)
 
     def run(self, state: Any) -> Any:
-        writers = self._driven.writers
-        with caught_signals() as caught, self._driven.driving():
-            self._watch = Watch(caught) if writers.is_alone else RanksWatch(caught, writers)
-            self._state = self._driven.resume(state, self._job.edits, self._start_from)
-            if not self._is_saved:
-                plain = (output for output in self._job.outputs if not output.is_average)
-                self._write([(output, output.fetch(self._state)) for output in plain])
-            with self._progress_bar() as bar:
-                self._run_to_the_end(bar)
-        if number := self._watch.stopping_signal():
-            writers.leave_by(stop := SystemExit(128 + number), is_shared=True)
-            raise stop
+        writers, end = self._driven.writers, (self._job.steps, self._job.until)
+        with self._driven.driving():
+            with caught_signals() as caught:
+                self._watch = Watch(caught) if writers.is_alone else RanksWatch(caught, writers)
+                self._state = self._driven.resume(state, self._job.edits, end, self._start_from)
+                if self._is_first:
+                    plain = (output for output in self._job.outputs if not output.is_average)
+                    self._write([(output, output.fetch(self._state)) for output in plain])
+                with self._progress_bar() as bar:
+                    self._run_to_the_end(bar)
+            if number := self._watch.stopping_signal():
+                writers.leave_by(stop := SystemExit(128 + number), is_shared=True)
+                raise stop
         return self._state
 
     # The start.
 
-    def _start_from(self, state: Any, progress: Progress | None) -> bool:
+    def _start_from(self, state: Any, progress: Progress | None, is_given: bool) -> bool:
         """Stand where a checkpoint was taken, or at step 0. Returns whether steps are left."""
         step, slack = progress.read(["step", "slack"]) if progress else (0, 0.0)
+        job = self._job
+        last_step = job.steps if job.time else min(job.steps, job.until)
+        if is_given and step and step >= last_step:
+            raise InputError(
+                f"This call of simulate would take no step: it ends at step {last_step:.0f}, and "
+                f"the one before has reached step {step}. Steps count from the job's start, so "
+                "pass a later end. For a run of its own, use another scene."
+            )
         time = self._time_of(state, step)
         reached = time + slack if step else reached_by(time, 0, 0, self._precision)
         self._now = now = Now(step, time, reached, 0.0)
-        self._means, self._is_saved = {}, progress is not None
+        self._means, self._is_first = {}, progress is None
+        self._is_saved = not (self._is_first or is_given)
         for output in (one for one in self._job.outputs if one.is_average):
             self._results.claim(output, first := output.fetch(state))
             is_whole = not step or Alarm(output.every, now).is_on_mark(now)
@@ -197,6 +208,7 @@ class Simulation:
     def _save(self) -> None:
         now = self._now
         progress: dict[str, Any] = {"step": now.step, "slack": now.reached - now.time}
+        progress["until"] = min(self._job.until, now.time)
         for output, mean in self._means.items():
             progress |= mean.state(output.summary_key)
         self._driven.checkpoint(self._state, progress, now.time, is_last=self._has_ended())

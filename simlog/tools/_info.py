@@ -16,7 +16,6 @@ from simlog._model import (
     counted,
     shortened,
     size_text,
-    tolerance_text,
     value_text,
 )
 from simlog._storage import PathLike
@@ -73,6 +72,7 @@ class ListedScene:
         format: As `Scene.format`.
         compression: As `Scene.compression`.
         tolerance: As `Scene.tolerance`.
+        earlier_tolerances: The others that its frames may have been written with.
         keyframes: As `Scene.keyframes`.
         bytes: The size of all its files.
         frames: How many it has.
@@ -93,6 +93,7 @@ class ListedScene:
     format: str | None = None
     compression: str | None = None
     tolerance: Tolerance = None
+    earlier_tolerances: list[Tolerance] = field(default_factory=list)
     keyframes: int | None = None
     bytes: int = 0
     frames: int = 0
@@ -207,6 +208,7 @@ def _listed(scene: Run, overview: Overview) -> ListedScene:
         format=scene.format,
         compression=overview.compression,
         tolerance=overview.tolerance,
+        earlier_tolerances=overview.earlier_tolerances,
         keyframes=overview.keyframes,
         frames=len(overview.frames),
         first_frame=frames[0],
@@ -224,7 +226,8 @@ def _listed(scene: Run, overview: Overview) -> ListedScene:
 def _listed_data(scene: ListedScene) -> dict[str, Any]:
     if scene.format is None:
         return {"path": scene.path, "damage": scene.damage}
-    return {**vars(scene), "tolerance": _tolerance_data(scene.tolerance)}
+    now, *earlier = map(_tolerance_data, [scene.tolerance, *scene.earlier_tolerances])
+    return {**vars(scene), "tolerance": now, "earlier_tolerances": earlier}
 
 
 def _leaf_info(leaf: Leaf, described: Description | None) -> LeafInfo:
@@ -290,7 +293,7 @@ def _scene_lines(found: SceneInfo, overview: Overview, sampled: int) -> Iterator
     rows = [
         ("  frames", overview.frames_text() if found.ok or found.frames else "unknown"),
         ("  format", overview.storage_text()),
-        ("  tolerance", tolerance_text(found.tolerance) if found.compression else "unknown"),
+        ("  tolerance", overview.tolerance_text() if found.compression else "unknown"),
         ("  size", f"{size_text(found.bytes)} in all files, {rough}{decoded} decoded"),
         ("  summaries", ", ".join(found.summaries) or "none"),
         ("  checkpoints", _checkpoints_text(found.checkpoints)),
@@ -342,7 +345,7 @@ def _of_directory(path: str, scenes: Sequence[Run], progress: bool) -> Directory
 
 def _format_text(scene: ListedScene) -> str:
     parts = [scene.format or "?"]
-    if scene.tolerance is not None:
+    if scene.tolerance is not None or scene.earlier_tolerances:
         parts.append("lossy")
     if scene.writing:
         parts.append("writing")

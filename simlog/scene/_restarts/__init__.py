@@ -1,5 +1,7 @@
 """Checkpoints, going back to one, and the record of a job's attempts."""
 
+from simlog.scene._restarts._calls import Call as Call
+from simlog.scene._restarts._calls import Calls as Calls
 from simlog.scene._restarts._checkpoint import Checkpoint as Checkpoint
 from simlog.scene._restarts._checkpoint import Progress as Progress
 from simlog.scene._restarts._checkpoint import listed_checkpoints as listed_checkpoints

@@ -15,7 +15,9 @@ from datetime import UTC, datetime
 
 from simlog import records
 from simlog._storage import Storage, attempt, disk_of
+from simlog._store import EarlierView, Saved
 from simlog.errors import CorruptSceneError, Malformed, SceneNotFoundError, damaged
+from simlog.scene._restarts._calls import Calls
 
 _FOLDER = "store/history"
 _NAME = re.compile(r"\d{6,18}", re.ASCII)
@@ -45,6 +47,17 @@ class Attempt:
     error: str | None
 
 
+@dataclasses.dataclass(frozen=True)
+class Postponed:
+    """The way back to a checkpoint, which a job that had ended takes only if it changes the scene."""
+
+    saved: Saved
+    start: bytes
+    edits: Sequence[str]
+    event_files: dict[str, int]  # their sizes as it resumed
+    view: EarlierView  # what the handle shows meanwhile
+
+
 class History:
     """The attempts of one scene, and the one that this handle has under way.
 
@@ -55,9 +68,15 @@ class History:
 
     def __init__(self, storage: Storage, require_scene: Callable[[], object]) -> None:
         self.start, self.is_driven = b"", False
+        self.calls = Calls()
+        self.postponed: Postponed | None = None
         self._storage = storage
         self._require_scene = require_scene
         self._current: tuple[int, str, Attempt] | None = None  # its process, its file, and itself
+
+    @property
+    def is_under_way(self) -> bool:
+        return self._current is not None
 
     def attempts(self) -> list[Attempt]:
         found = [self._read(name) for name in self._names()]

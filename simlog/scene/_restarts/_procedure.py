@@ -2,16 +2,18 @@
 
 import contextlib
 import math
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from simlog._model import Snapshot, whole_number
 from simlog._storage import Storage, WriteAheadDisk
-from simlog._store import Recorder, Saved, moment_of, open_checkpoint
+from simlog._store import EarlierView, Recorder, Saved, Store, moment_of, open_checkpoint
 from simlog.arrays import reading_as, to_numpy
 from simlog.errors import IncompatibleStructs, InputError, InputTypeError, SimlogError, listed, warn
 from simlog.proto.scene_pb2 import Moment
+from simlog.scene._restarts._calls import KEPT_RESULTS, Call, Calls, position_of, result_of
 from simlog.scene._restarts._checkpoint import Checkpoint, Progress, loaded_state
 from simlog.scene._restarts._choosing import (
     candidates,
@@ -21,7 +23,7 @@ from simlog.scene._restarts._choosing import (
     with_progress,
 )
 from simlog.scene._restarts._edits import Change, Edit, Merger, edits_between, named
-from simlog.scene._restarts._history import History
+from simlog.scene._restarts._history import History, Postponed
 from simlog.scene._restarts._outline import (
     Outline,
     outline_bytes,
@@ -34,7 +36,6 @@ from simlog.scene._restore import resumed
 from simlog.scene._writers import Writers
 
 Result = TypeVar("Result")
-StartFrom = Callable[[Any, Progress | None], bool]  # tells whether any step is left to take
 
 
 class EventFiles(Protocol):
@@ -54,6 +55,7 @@ class Restarts:
     recorder: Callable[[], Recorder]
     summaries: EventFiles
     history: History
+    store: Callable[[], Store]  # with all that is on the disk
 
     def checkpoint(
         self,
@@ -78,7 +80,8 @@ class Restarts:
             return marks, self._capture(state), progress and self._capture(progress)
 
         marks, snapshot, beside = writers.on_each("checkpoint", prepared)
-        self._take(snapshot, beside, marks, checked_keep(keep))
+        if not self.history.calls.is_behind:  # Or else an earlier start took it, in its place.
+            self._take(snapshot, beside, marks, checked_keep(keep))
 
     def _capture(self, state: Any) -> Snapshot:
         return self.writers.capture(state, checkpoint=True)
@@ -90,6 +93,7 @@ class Restarts:
 
             def start() -> str:
                 held.enter_context((recorder := self.recorder()).held())
+                self.withdraw()
                 held.callback(recorder.checkpoints.discard_unfinished)
                 return recorder.checkpoints.start(self._moment(marks)).path
 
@@ -116,37 +120,98 @@ class Restarts:
         recorder.checkpoints.publish(recorder.next_frame() - 1, keep)
 
     def resume(
-        self, state: Result, checkpoint: Any, edits: Any, start_from: StartFrom | None = None
+        self, state: Result, checkpoint: Any, edits: Any, call: Call | None = None
     ) -> Result:
-        """A session's `start_from` is called before anything is withdrawn, and may raise."""
-        choice = self.writers.on_each("resume", lambda: _choice(checkpoint, edits))
+        writers, history = self.writers, self.history
+        choice = writers.on_each("resume", lambda: _choice(checkpoint, edits))
         with contextlib.ExitStack() as held:
 
             def chosen() -> tuple[list[Saved], bool]:
                 held.enter_context((recorder := self.recorder()).held())
-                return candidates(recorder, self.history, choice)
+                return candidates(recorder, history, choice)
 
-            found, is_unbegun = self.writers.on_first("resume", chosen, choice, edits)
+            found, is_unbegun = writers.on_first("resume", chosen, choice, edits)
             if is_unbegun:
-                if start_from is not None:
-                    self.writers.on_each("resume", lambda: start_from(state, None))
+                if call is not None:
+                    writers.on_each("resume", lambda: call.start_from(state, None, False))
+                history.calls, history.postponed = Calls(), None
                 self._begin(state, found)
                 return state
+            if call is not None and self._follows_on(found[0], state, call):
+                return state
 
-            def read(saved: Saved) -> tuple[Any, bytes, list[str], bool]:
-                if start_from is None:
-                    return *self._read(saved, state, edits), True
-                source = self.writers.on_first(
-                    "resume", lambda: with_progress(self.recorder(), saved)
-                )
+            def read(newest: Saved) -> tuple[Saved, Calls, bool | None, Any, bytes, list[str]]:
+                if call is None:
+                    has_work = None if choice is None else True
+                    calls = Calls(history.calls.number)
+                    return newest, calls, has_work, *self._read(newest, state, edits)
+                saved, source, calls = writers.on_first("resume", lambda: self._find(newest, call))
                 result = self._read(saved, state, edits)
-                return *result, self.writers.on_each(
-                    "resume", lambda: start_from(result[0], self._progress(source))
+                has_work = writers.on_each(
+                    "resume", lambda: call.start_from(result[0], self._progress(source), False)
                 )
+                return saved, calls, has_work, *result
 
-            saved, (restored, start, taken, has_work) = newest_sound(self.storage.path, found, read)
-            self.writers.on_first("resume", lambda: self._go_on(saved, start, taken, has_work))
+            newest, result = newest_sound(self.storage.path, found, read)
+            shown, calls, has_work, restored, start, taken = result
+
+            def go_on() -> tuple[dict[str, int], bool] | None:
+                history.postponed = None
+                is_redone = history.is_under_way and not calls.is_behind
+                if has_work or is_redone or not self._can_wait(newest, has_work is False):
+                    self._go_on(newest, start, taken)
+                    return None
+                return self.summaries.sizes(), self.recorder().writes_since(shown)[1]
+
+            waiting = writers.on_first("resume", go_on)
+            history.calls, history.postponed = calls, None
+            if waiting is not None:
+                view = writers.on_each(
+                    "resume", lambda: EarlierView(self.store(), shown, waiting[1])
+                )
+                history.postponed = Postponed(newest, start, taken, waiting[0], view)
             return restored
+
+    def _find(self, newest: Saved, call: Call) -> tuple[Saved, Saved | None, Calls]:
+        """The checkpoints with a call's state and its progress, and where the script then is."""
+        if (source := with_progress(self.recorder(), newest)) is None:
+            return newest, None, Calls()
+        result, number = result_of(self.recorder(), source, self.history.calls, call)
+        if result is None:
+            return newest, source, Calls(number)
+        return result, result, Calls(number, result != source, result.serial)
+
+    def _follows_on(self, newest: Saved, state: Any, call: Call) -> bool:
+        """Begin a later call from the script's state, unless it has a checkpoint already."""
+        writers, history, calls = self.writers, self.history, self.history.calls
+        if not calls.number or calls.is_behind:
+            return False
+
+        def last_result() -> Saved | None:
+            source = with_progress(self.recorder(), newest)
+            at = source and position_of(self.recorder(), source)
+            return source if at and (at.call or 0) < calls.number else None
+
+        if (source := writers.on_first("resume", last_result)) is None:
+            return False
+        writers.on_each("resume", lambda: call.start_from(state, self._progress(source), True))
+        snapshot = writers.on_each("resume", lambda: self._capture(state))
+
+        def begin() -> None:
+            self.withdraw()
+            recorder = self.recorder()
+            if calls.number <= KEPT_RESULTS:
+                recorder.keep(source)
+            if calls.began_at is not None:  # It has failed, and the script tries again.
+                recorder.rewind(calls.began_at[0])
+                self.summaries.withdraw_since(calls.began_at[1])
+            calls.began_at = recorder.next_frame() - 1, self.summaries.sizes()
+            if not history.is_under_way:
+                history.begin(recorder.next_frame(), b"", ())
+            history.start = outline_bytes(outline_of(snapshot))
+
+        writers.on_first("resume", begin)
+        return True
 
     def _progress(self, saved: Saved | None) -> Progress | None:
         if saved is None:
@@ -167,14 +232,49 @@ class Restarts:
         self._take(snapshot, None, Moment(is_first=True), keep=None)
         self.writers.on_first("resume", lambda: self.recorder().checkpoints.delete(earlier))
 
-    def _go_on(self, saved: Saved, start: bytes, taken: list[str], has_work: bool) -> None:
-        """A job that has finished, and has no more to do, keeps what was added to it since."""
-        if not has_work and has_finished(self.recorder(), self.history):
+    def _can_wait(self, saved: Saved, has_ended: bool) -> bool:
+        """Whether what came after it may have been added to a job that has no more to do."""
+        recorder = self.recorder()
+        if saved != next(reversed(recorder.checkpoints)) or lacks_frames(recorder.store, saved):
+            return False
+        if has_ended:
+            return True
+        is_written, _ = recorder.writes_since(saved)
+        sizes = moment_of(self.storage, saved).event_files
+        if has_finished(recorder, self.history):
+            return is_written or self.summaries.sizes() != dict(sizes)
+        # It may have failed after its last step. Its curves do not tell, so those go at once.
+        if can_wait := is_written and recorder.next_frame() == saved.frame + 1:
+            self.summaries.withdraw_since(sizes)
+        return can_wait
+
+    def withdraw(self) -> None:
+        """Do what `resume` has postponed, as the scene is about to change. The first writer acts."""
+        if self.history.postponed is None or self.writers.rank:
             return
-        self._return_to(saved)
+        with self.recorder().held():
+            if (waiting := self.history.postponed) is not None:
+                # Logging tells no one, and replaces its tags' later steps. So those runs stay.
+                now = self.summaries.sizes()
+                grown = now.items() - waiting.event_files.items()
+                folders = {os.path.dirname(name) for name, _ in grown}
+                kept = {name: now[name] for name in now if os.path.dirname(name) in folders}
+                self._go_on(waiting.saved, waiting.start, waiting.edits, kept)
+                self.history.postponed = None
+
+    def renew_view(self) -> None:
+        """The log has been written anew, with the same values."""
+        waiting = self.history.postponed
+        if self.writers.on_first("compact", lambda: waiting is not None) and waiting:
+            self.writers.on_each("compact", lambda: waiting.view.renew(self.store()))
+
+    def _go_on(
+        self, saved: Saved, start: bytes, taken: Sequence[str], kept: dict[str, int] | None = None
+    ) -> None:
+        self._return_to(saved, kept)
         self.history.begin(self.recorder().next_frame(), start, taken)
 
-    def _return_to(self, saved: Saved) -> None:
+    def _return_to(self, saved: Saved, kept: dict[str, int] | None = None) -> None:
         """Withdraw all that came after it. If that is cut short, the next call finishes it."""
         recorder = self.recorder()
         if any(lacks_frames(recorder.store, one) for one in recorder.checkpoints if one >= saved):
@@ -186,7 +286,7 @@ class Restarts:
             )
         event_files = moment_of(self.storage, saved).event_files
         recorder.return_to(saved)
-        self.summaries.withdraw_since(event_files)
+        self.summaries.withdraw_since({**event_files, **(kept or {})})
 
     def _read(self, saved: Saved, state: Any, edits: str | None) -> tuple[Any, bytes, list[str]]:
         """The state to go on with, the outline of its start, and the edits that were taken."""
@@ -206,7 +306,7 @@ class Restarts:
             )
 
         def judged() -> tuple[list[Edit], bytes]:
-            self.recorder().require_returnable(saved)
+            self.recorder().writes_since(saved)  # It raises if there is no way back.
             if script is None:
                 return [], moment.start
             return self._edits(
