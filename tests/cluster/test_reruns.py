@@ -87,6 +87,17 @@ def resuming(scene, step_to):
         scene.checkpoint({"step": step + 1})
 
 
+def simulating(scene, step_to):
+    with simlog.Session(scene) as session:
+        session.record(lambda n: {"step": n - 1} if n else None)
+        session.simulate(lambda n: step_to(n) + 1, 0, steps=STEPS, checkpoint=1)
+
+
+def in_a_random_medium(scene, step_to):
+    scene.write_static({"medium": np.random.default_rng().random(4)})
+    resuming(scene, step_to)
+
+
 def counting(scene, step_to):
     for step in range(len(scene.frames), STEPS):
         scene.write({"step": step_to(step)})
@@ -130,7 +141,7 @@ def interrupted_sweep(function, directory, stops, **options):
     [
         *(blind, numbered, rewinding, stacked, glancing, glancing_with_noise, never_resuming),
         *(swallowing, asking_another_handle, closing, resuming, counting, reading),
-        *(glancing_without_times, peeking),
+        *(glancing_without_times, peeking, simulating, in_a_random_medium),
     ],
 )
 def test_each_frame_and_summary_is_there_once(tmp_path, function, stops):
@@ -140,18 +151,31 @@ def test_each_frame_and_summary_is_there_once(tmp_path, function, stops):
     assert [(point.step, point.value) for point in curve] == [(n, n) for n in range(STEPS)]
 
 
-@pytest.mark.parametrize("function", [resuming, counting, reading])
+@pytest.mark.parametrize("function", [resuming, simulating, reading])
 def test_a_function_that_goes_on_computes_no_step_again(tmp_path, function):
     assert interrupted_sweep(function, tmp_path, [2, 3])[1] == list(range(STEPS))
 
 
 def test_a_steady_state_is_not_taken_for_a_new_start(tmp_path):
     def steady(scene, step_to):
+        u = scene.read_array("u", -1) if scene.frames else 0
         for step in range(len(scene.frames), STEPS):
-            scene.write({"u": 0 * step_to(step)}, time=step)
+            scene.write({"u": u * step_to(step)}, time=step)
 
     scene, computed = interrupted_sweep(steady, tmp_path, [3])
     assert computed == scene.frames == list(range(STEPS))
+
+
+@pytest.mark.parametrize("is_timed", [False, True])
+def test_a_function_that_counts_frames_and_restores_no_state_starts_clean(tmp_path, is_timed):
+    def doubling(scene, step_to):
+        u = 1
+        while (step := len(scene.frames)) < STEPS:
+            u *= 2
+            scene.write({"u": u, "step": step_to(step)}, time=step if is_timed else None)
+
+    scene, _ = interrupted_sweep(doubling, tmp_path, [3])
+    assert scene.read_frames("u").tolist() == [2, 4, 8, 16, 32]
 
 
 def test_a_state_that_comes_round_again_costs_only_time(tmp_path):

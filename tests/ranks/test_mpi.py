@@ -343,3 +343,38 @@ def test_ranks_agree_on_the_clock_and_a_signal_without_talking_at_each_step(mpi,
     """)  # fmt: skip
     scene = Scene.at(tmp_path / "run")
     assert 3000 < scene.checkpoints[-1].read() < 8000 and scene.read_frames("step")[-1] > 2000
+
+
+def test_ranks_restart_a_job_of_stages_and_store_its_closing_write_once(mpi):
+    mpi(2, """
+        def job(fails_at=None, closes=True):
+            def advance(u):
+                if u.local[0] == fails_at:
+                    raise TimeoutError
+                return Shard(u.local + 1, u.start, u.shape)
+
+            with Scene.open("run", comm=comm) as scene, simlog.Session(scene) as session:
+                session.record(lambda u: {"u": u})
+                u = Shard(np.zeros(3000), (3000 * rank,), (6000,))
+                u = session.simulate(advance, u, steps=2)
+                assert u.local[0] == 2 and scene.frames == [0, 1, 2]
+                u = Shard(u.local * 10, u.start, u.shape)
+                u = session.simulate(advance, u, steps=6, checkpoint=2)
+                scene.compact()
+                assert u.local[0] == 24 and len(scene.frames) == 7
+                if closes:
+                    scene.write_static({"fit": 1})
+                    scene.write({"final": u})
+                    scene.compact()
+                    assert len(scene.frames) == 8 and "fit" in scene.fieldnames
+            return scene
+
+        for fails_at in (21, 23):
+            with pytest.raises(TimeoutError):
+                job(fails_at)
+            comm.barrier()
+        for closes in (True, True, False):
+            scene = job(closes=closes)
+            assert scene.read_frames("u", region=0).tolist() == [0, 1, 2, 21, 22, 23, 24]
+            assert scene.read_frames("final", region=-1).tolist() == [24]
+    """)  # fmt: skip

@@ -280,6 +280,7 @@ def test_resume_withdraws_what_each_tag_got_after_the_checkpoint(scene):
             scene.summaries("a/b").scalar("loss", step, 100 * step)
             scene.summaries("a/b").scalar("epoch", step, step)
 
+    scene.resume({"step": 0})
     scene.summaries("a/b").hparams({"rate": 1})
     log(0, 3)
     scene.checkpoint({"step": 3})
@@ -287,7 +288,8 @@ def test_resume_withdraws_what_each_tag_got_after_the_checkpoint(scene):
         log(3, 5)
         scene.summaries("late").scalar("score", 1, 0)
         scene.summaries("late").image("picture", np.zeros((2, 2)), 0)
-        scene.close()
+        with pytest.raises(TimeoutError), scene:
+            raise TimeoutError
         scene.resume({"step": 0})
         assert (steps("a/b", "loss"), steps("a/b", "epoch")) == ([0, 100, 200], [0, 1, 2])
         assert scene.summaries("late").last_step is None

@@ -260,8 +260,10 @@ def test_a_job_that_fails_or_is_extended_ends_as_an_unbroken_one(tmp_path, asser
         with pytest.raises(ZeroDivisionError):
             job(tmp_path / "run", OUTPUTS, failing_at(step, advance), until=4, checkpoint=3)
         assert Scene.at(tmp_path / "run").checkpoints[-1].read()["n"] == step // 3 * 3
-    for end in (2.6, 2.6, 1, 4, 4):
-        scene = job(tmp_path / "run", OUTPUTS[::-1] if end == 1 else OUTPUTS, advance, until=end)
+    for end, order in [(2.6, 1), (2.6, -1), (4, 1), (4, 1)]:
+        scene = job(tmp_path / "run", OUTPUTS[::order], advance, until=end)
+    with pytest.raises(InputError, match="no checkpoint holds the state"):
+        job(tmp_path / "run", OUTPUTS, advance, until=1)
     assert_same(content(scene), content(whole))
     assert scene.checkpoints[-1].time == scene.checkpoints[-1].read()["t"]
 
@@ -312,9 +314,10 @@ def test_a_finished_job_that_starts_again_keeps_what_was_added_to_it(tmp_path):
         scene.write_static({"fit": 2.0})
         scene.summaries("results").scalar("score", 1.0, 0)
     before = {path: path.read_bytes() for path in tmp_path.rglob("*tfevents*")}
-    for end in (2, 3):
-        scene = job(tmp_path, [(step_of, 1)], stepper(1), steps=end)
-        assert scene.read(frame=2) == {"n": 2, "late": 1.0, "fit": 2.0}
+    with pytest.raises(InputError, match="has gone on to step 3"):
+        job(tmp_path, [(step_of, 1)], stepper(1), steps=2)
+    scene = job(tmp_path, [(step_of, 1)], stepper(1), steps=3)
+    assert scene.read(frame=2) == {"n": 2, "late": 1.0, "fit": 2.0}
     assert before and {path: path.read_bytes() for path in before} == before
 
 
@@ -354,6 +357,7 @@ def test_a_checkpoint_by_hand_counts_only_where_its_step_is_known(tmp_path):
         with pytest.raises(InputError, match="simulate takes the checkpoints"):
             session.simulate(scene.checkpoint, 0, steps=1)
         scene.checkpoint(10 * session.simulate(lambda n: n + 1, 0, steps=2), label="kicked")
+        scene.close()
         assert session.simulate(lambda n: n + 1, 0, steps=3) == 21
         scene.write({"n": 22})
         scene.checkpoint(22)

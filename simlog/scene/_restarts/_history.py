@@ -49,7 +49,7 @@ class Attempt:
 
 @dataclasses.dataclass(frozen=True)
 class Postponed:
-    """The way back to a checkpoint, which a job that had ended takes only if it changes the scene."""
+    """The way back to a checkpoint, which an ended job takes only if it changes the scene."""
 
     saved: Saved
     start: bytes

@@ -140,11 +140,11 @@ class Restarts:
             if call is not None and self._follows_on(found[0], state, call):
                 return state
 
-            def read(newest: Saved) -> tuple[Saved, Calls, bool | None, Any, bytes, list[str]]:
+            def read(newest: Saved) -> tuple[Saved, Calls, bool, Any, bytes, list[str]]:
                 if call is None:
-                    has_work = None if choice is None else True
-                    calls = Calls(history.calls.number)
-                    return newest, calls, has_work, *self._read(newest, state, edits)
+                    result = self._read(newest, state, edits)
+                    is_asked_for = choice is not None or bool(result[2])  # another course
+                    return newest, Calls(history.calls.number), is_asked_for, *result
                 saved, source, calls = writers.on_first("resume", lambda: self._find(newest, call))
                 result = self._read(saved, state, edits)
                 has_work = writers.on_each(
@@ -158,7 +158,7 @@ class Restarts:
             def go_on() -> tuple[dict[str, int], bool] | None:
                 history.postponed = None
                 is_redone = history.is_under_way and not calls.is_behind
-                if has_work or is_redone or not self._can_wait(newest, has_work is False):
+                if has_work or is_redone or not self._can_wait(newest, call is not None):
                     self._go_on(newest, start, taken)
                     return None
                 return self.summaries.sizes(), self.recorder().writes_since(shown)[1]
@@ -242,14 +242,14 @@ class Restarts:
         is_written, _ = recorder.writes_since(saved)
         sizes = moment_of(self.storage, saved).event_files
         if has_finished(recorder, self.history):
-            return is_written or self.summaries.sizes() != dict(sizes)
+            return is_written or sum(self.summaries.sizes().values()) > sum(sizes.values())
         # It may have failed after its last step. Its curves do not tell, so those go at once.
         if can_wait := is_written and recorder.next_frame() == saved.frame + 1:
             self.summaries.withdraw_since(sizes)
         return can_wait
 
     def withdraw(self) -> None:
-        """Do what `resume` has postponed, as the scene is about to change. The first writer acts."""
+        """Do what `resume` has postponed, as the scene is about to change."""
         if self.history.postponed is None or self.writers.rank:
             return
         with self.recorder().held():
