@@ -35,9 +35,8 @@ class InterruptedScene(Scene):
 
     @property
     def _goes_on(self) -> bool:
-        has_resumed = self._history.is_under_way or self._history.postponed is not None
-        self._is_judged |= has_resumed
-        return self._is_judged
+        """`Session.simulate` resumes too, and that shows in the history."""
+        return self._is_judged or bool(self._history.start or self._history.postponed)
 
     def read(self, obj: Any = None, frame: int = 0, **options: Any) -> Any:
         self._has_read_last |= frame in (-1, self._earlier[-1])

@@ -57,6 +57,16 @@ def test_tolerance_and_lossy_leaves(simlog):
     assert [leaf["lossy"] for leaf in data["leaves"].values()] == [True, True, False]
 
 
+@pytest.mark.parametrize(("later", "shown"), [(1e-6, "1e-06"), (None, "none")])
+def test_the_tolerance_of_earlier_frames_is_shown_too(simlog, later, shown):
+    for tolerance in (0.1, later):
+        with Scene.open("runs/a", tolerance=tolerance) as scene:
+            scene.write({"u": np.random.default_rng(0).random(2000)})
+    assert f"tolerance {shown}; for earlier frames 0.1" in words(simlog("info", scene))
+    assert simlog("info", scene, "--json").data["earlier_tolerances"] == [{"absolute": 0.1}]
+    assert "lossy" in simlog("info", "runs").stdout
+
+
 def test_a_sample_is_marked_and_still_finds_a_rare_leaf(simlog, record):
     scene = record([{"a": np.ones(100), **({"rare": 1.0} if n == 7 else {})} for n in range(4000)])
     leaves = simlog("info", scene, "--json").data["leaves"]

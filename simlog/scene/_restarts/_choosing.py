@@ -25,14 +25,16 @@ def candidates(
             "call rewind(-1). If the last frame is all of the state, call "
             "checkpoint(scene.read(state, frame=-1, strict=True))."
         )
-    if last >= 0 and saved[-1].frame < 0 and has_finished(recorder, history):
+    is_unbegun = all(moment_of(store.storage, one).is_first for one in reversed(saved))
+    # A job may also take all its steps before its first frame, which is then its closing write.
+    is_at_start = last >= 0 and saved[-1].frame < 0 and (is_unbegun or not history.last())
+    if is_at_start and has_finished(recorder, history):
         raise InputError(
             f"{store.path} is finished: it has frames up to {last}, and was closed without an "
             "error. Its only checkpoint is from before them, so resuming would withdraw them all. "
             "Open another path for a new run, or call rewind(-1) first to run this one again. A "
             "job that takes a checkpoint at its end can be started again."
         )
-    is_unbegun = all(moment_of(store.storage, one).is_first for one in reversed(saved))
     return sorted(saved, key=lambda one: (lacks_frames(store, one), -one.serial)), is_unbegun
 
 
