@@ -2,6 +2,7 @@
 
 import collections
 import enum
+import functools
 import json
 import os
 from collections.abc import Mapping
@@ -28,6 +29,7 @@ from simlog._model._unstorable import (
     warn_of_constant,
 )
 from simlog.arrays import (
+    REST,
     Boxes,
     Encoded,
     adapter_of,
@@ -36,6 +38,8 @@ from simlog.arrays import (
     encode_inner,
     framework_of,
     is_part,
+    training_adapter,
+    variant_of,
 )
 from simlog.errors import (
     IncompatibleStructs,
@@ -86,10 +90,10 @@ def capture(
         walk.node(Trace(obj), None, checkpoint)
     else:
         walk.named(obj, names)
-    if checkpoint:
-        walk.note_views()
     if not walk.items:
         raise InputTypeError(f"Cannot store a {type(obj).__name__}: it is a function, not data.")
+    if checkpoint:
+        walk.note_memory()
     items, state = tuple(walk.items), obj if names is None else None
     layout, wholes = checked_layout(items), tuple(walk.wholes)
     return Snapshot(items, layout, walk.arrays, None, state, None, wholes, walk.boxes)
@@ -110,6 +114,7 @@ class _Capture:
         self._checkpoint = checkpoint
         self._count_from: float = _COUNT_FROM
         self._met: dict[int, tuple[int, Any]] = {}  # by id: an object's first item, and itself
+        self._parameters: dict[int, int] = {}  # by id, a number for each of torch's
         self._is_in_attribute = False  # The walk is inside an attribute that is no field.
         self._renaming = "", ""  # the start of a path, and that of its name
 
@@ -118,9 +123,14 @@ class _Capture:
 
         `noting` has classes noted, for the places where a template may lack an item.
         """
-        if not trace.is_constant:
-            return self._add(trace, key, noting)
         start, count = len(self.items), len(self.arrays)
+        if not trace.is_constant:
+            whole = self._add(trace, key, noting)
+            is_code = self._checkpoint and len(self.items) == start and callable(trace.value)
+            if is_code and start and not struct.reaches_back(trace):  # Only its name is kept.
+                about = json.dumps(_classes(trace.value) | {"code": "only"})
+                self.items.append((key, Kind.DICT, 0, None, about, False, True))
+            return whole
         try:
             return self._add(trace, key, noting)
         except Exception as error:
@@ -175,9 +185,12 @@ class _Capture:
         if start > MAX_NODES:
             raise too_many_nodes()
         children = kind.split(value)
-        if kind is STATEFUL and not children and callable(value):
+        has_rest = kind is STATEFUL and self._checkpoint and not trace.is_constant
+        torch = training_adapter(value) if has_rest else None
+        if kind is STATEFUL and not children and callable(value) and not torch:
             return self._leaf(trace, key, noting)
-        about = _note(kind, trace, children) if noting else ""
+        note = _note(kind, value, children, self._checkpoint) if noting else ""
+        about = "" if trace.parent is None else note  # It would put "unnamed." before all names.
         if kind.has_fields and not (self._checkpoint or trace.is_constant):
             warn_of_attributes(trace, struct.arrays_beside_fields(kind, value, children))
         noting = noting or kind is STATEFUL or kind is DEQUE or (trace.is_constant and kind.is_open)
@@ -199,7 +212,7 @@ class _Capture:
                     continue
             kept.append((position, inner))
             if self._checkpoint:
-                self._note_memory(child, position)
+                self._note_identity(child, position)
         container = _CONTAINER_KINDS[kind.plain]
         if not keyed and len(kept) < len(value):
             # A list with holes would shift its items, so it is kept as a dict of positions.
@@ -219,6 +232,11 @@ class _Capture:
                 others.pop("_metadata", None)
             added, has_all = self._attributes(trace, others, is_keyed=keyed)
             count, whole = count + added, whole and has_all and kind is not FUNCTION
+        if torch:
+            self._rest(torch, trace)
+            count += 1
+        if note and count and not about and self._checkpoint:
+            self._add_note(start + 1, "root", note)
         if kind is FUNCTION and not count:  # It refers only to code, tools and its own holders.
             del items[start:]
             return False
@@ -226,6 +244,14 @@ class _Capture:
         if kind is STATEFUL or kind is PLAIN_OBJECT:
             self.wholes.append(range(start, len(items)))
         return whole
+
+    def _rest(self, torch: Any, owner: Trace) -> None:
+        """Add what the state dict of a module or an optimizer lacks."""
+        position, known = len(self.items), self._parameters
+        self._attributes(owner, {REST: torch.rest(owner.value, known)}, is_keyed=True)
+        own = torch.parameters(owner.value)
+        numbers = {name: known.setdefault(id(one), len(known)) for name, one in own.items()}
+        self._add_note(position, "parameters", json.dumps(numbers))
 
     def _attributes(
         self, owner: Trace, attributes: Mapping[str, Any], *, is_keyed: bool
@@ -249,30 +275,34 @@ class _Capture:
                 count += 1
                 self._add_note(position, "attribute", name)
                 if self._checkpoint:
-                    self._note_memory(value, position)
+                    self._note_identity(value, position)
         finally:
             self._is_in_attribute = was_inside
         return count, whole
 
-    def _note_memory(self, value: Any, position: int) -> None:
-        """The next step depends on which objects are shared, and its sums on their order."""
-        if type(value) is np.ndarray and value.flags.f_contiguous and not value.flags.c_contiguous:
-            self._add_note(position, "memory order", "F")
-        if not isinstance(value, _UNCHANGING):
+    def _note_identity(self, value: Any, position: int) -> None:
+        """The next step depends on which objects are shared. Code is the script's in each place."""
+        if not (isinstance(value, _UNCHANGING) or '"code": "only"' in self.items[position][4]):
             first, _ = self._met.setdefault(id(value), (position, value))
             for one in (first, position) if first != position else ():
                 self._add_note(one, "identity", str(first))
 
-    def note_views(self) -> None:
-        """Note where arrays lie that overlap in memory, so that a change to one shows in all."""
+    def note_memory(self) -> None:
+        """Note how arrays lie: a change shows in all that overlap, and sums depend on the order."""
         positions = [n for n, item in enumerate(self.items) if item[3] is not None]
         arrays = {
             position: array
             for index, (position, array) in enumerate(zip(positions, self.arrays, strict=True))
             if self.items[position][1] is _ARRAY and index not in self.boxes
         }
-        for position, placement in struct.overlapping(arrays).items():
-            self._add_note(position, "view", json.dumps(placement))
+        views = struct.overlapping(arrays)
+        for position, array in arrays.items():
+            if position in views:
+                self._add_note(position, "view", json.dumps(views[position]))
+            elif not array.flags.c_contiguous and 0 not in array.strides:
+                axes = np.argsort(-np.abs(array.strides), kind="stable").tolist()
+                if axes != sorted(axes):
+                    self._add_note(position, "memory order", json.dumps(axes))
         in_place = {n for whole in self.wholes for n in whole}  # Loading a model keeps its views.
         loose = {n: value for n, value in self._met.values() if n not in in_place}
         if pair := struct.overlapping_on_devices(loose):
@@ -298,6 +328,8 @@ class _Capture:
             adapter = adapter_of(value)
             if adapter is None:
                 self._array(value, key, "", trace.is_constant)
+                if self._checkpoint and type(value) in (np.recarray, np.matrix):
+                    self._add_note(start, "subclass", type(value).__name__)
             else:
                 self._object(adapter, trace, key, noting)
         except InputTypeError as error:
@@ -390,19 +422,28 @@ def _item_key(key: Any, parent: Trace) -> Any:
         raise InputTypeError(f"Cannot store the key of {path!r}: {error}.") from error
 
 
-def _note(kind: struct.Kind, trace: Trace, children: Mapping[Any, Any]) -> str:
+def _classes(value: Any, with_variant: bool = True) -> dict[str, str]:
+    variant = variant_of(value) if with_variant else ""
+    return {"class": class_name(type(value))} | ({"variant": variant} if variant else {})
+
+
+def _note(kind: struct.Kind, value: Any, children: Mapping[Any, Any], checkpoint: bool) -> str:
     """The classes of a container and of its keys, where reading it plainly would lose them."""
-    if trace.parent is None:
-        return ""
-    cls = type(trace.value)
-    note = {} if cls is kind.plain else {"class": class_name(cls)}
+    note = {} if type(value) is kind.plain else _classes(value, checkpoint)
     for key in children if kind.plain is dict else ():
         if type(key) is not str and plain_key(key) != key:
             note["class of keys"] = class_name(type(key))
     return json.dumps(note) if note else ""
 
 
+@functools.lru_cache(maxsize=256)
+def _class_note(name: str) -> str:
+    return json.dumps({"class": name})
+
+
 def _description(about: Mapping[str, Any], prefix: str) -> str:
+    if about.keys() == {"class"}:  # The weights of a model all say the same.
+        return _class_note(about["class"])
     if mesh := about.get("mesh"):  # An adapter knows its parts' names, but not the object's.
         names = {part: prefix + mesh[part] for part in ("points", "cells")}
         about = {**about, "mesh": {**mesh, **names}}

@@ -4,12 +4,14 @@ An adapter is chosen by the package that defines a value's class, so it loads on
 has imported that library. Other packages add theirs through the entry points `simlog.adapters`.
 """
 
+import collections
 import contextlib
 import contextvars
 import functools
 import importlib
 import itertools
 import sys
+import zlib
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -50,6 +52,7 @@ _ADAPTERS = {
 # Their dates, times and paths need no template, so they may lie inside another library's object.
 _SCALARS = {"datetime": "_python", "pathlib": "_python", "pandas": "_pandas"}
 BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+REST = "(rest)"  # In a checkpoint, the key of what a torch state dict lacks.
 # The rank that is reading, and how many there are.
 reader = contextvars.ContextVar("reader", default=(0, 1))
 _BY_PROTOCOL = f"{__name__}._protocols"
@@ -224,9 +227,31 @@ def container_kind(value: Any, checkpoint: bool = False) -> struct.Kind | None:
     return None if _is_more_than_a_struct(cls) else kind
 
 
+@functools.lru_cache(maxsize=1024)
 def class_name(cls: type) -> str:
     """What a scene notes of a class, under "class" in a description. It is never imported."""
     return f"{str(cls.__module__).partition('.')[0]}.{cls.__name__}"
+
+
+def variant_of(value: Any) -> str:
+    """What tells it from others of its class, and is neither in its items nor in its attributes."""
+    cls: type = type(value)
+    if isinstance(value, collections.deque):
+        return str(value.maxlen)
+    if isinstance(value, collections.defaultdict):
+        return struct.function_name(value.default_factory) if value.default_factory else "None"
+    if is_module(cls):
+        layers = [type(one).__name__ for one in value.modules()]
+        return f"#{zlib.crc32(repr(layers).encode()):x}"
+    is_code = callable(value) and hasattr(value, "__name__") and not struct.kind_of(value)
+    return struct.function_name(value) if is_code else ""
+
+
+def training_adapter(value: Any) -> Any:
+    """torch's adapter for its modules and optimizers, whose state dicts lack some state."""
+    cls: type = type(value)
+    is_optimizer = "torch.optim" in _packages(cls) and hasattr(value, "param_groups")
+    return importlib.import_module(f"{__name__}._torch") if is_optimizer or is_module(cls) else None
 
 
 def array_named(name: str) -> Any:

@@ -20,6 +20,11 @@ def handles(cls: type) -> bool:
     return issubclass(cls, (sparse.sparray, sparse.spmatrix))
 
 
+def examples() -> list[Any]:
+    names = [f"{one}_{kind}" for one in (*_PARTS, "lil", "dok") for kind in ("array", "matrix")]
+    return [getattr(sparse, name)((1, 1)) for name in names]
+
+
 def encode(value: Any) -> Encoded:
     if value.format not in _PARTS:
         value = value.tocoo()

@@ -5,6 +5,8 @@ from simlog.struct._arrays import dtype, is_static_shape, shape, staticshape
 from simlog.struct._closures import FUNCTION as FUNCTION
 from simlog.struct._closures import METHODS as METHODS
 from simlog.struct._closures import bound_to as bound_to
+from simlog.struct._closures import function_name as function_name
+from simlog.struct._closures import function_named as function_named
 from simlog.struct._closures import lent_to as lent_to
 from simlog.struct._functions import copy_with, flatten, isstruct, map, names, unflatten
 from simlog.struct._holdings import PLAIN_OBJECT as PLAIN_OBJECT

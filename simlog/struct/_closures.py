@@ -3,8 +3,11 @@
 import contextlib
 import dis
 import functools
+import inspect
 import numbers
+import sys
 import types
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -58,6 +61,52 @@ def bound_to(method: Any, owner: Any) -> Any:
     if isinstance(method, types.MethodType):
         return types.MethodType(method.__func__, owner)
     return getattr(owner, method.__name__)
+
+
+def function_name(function: Any) -> str:
+    """`module:name`. A digest follows where many share a name, as lambdas and closures do."""
+    module = getattr(function, "__module__", None) or type(function).__module__
+    name = f"{module}:{getattr(function, '__qualname__', getattr(function, '__name__', ''))}"
+    inner = inspect.unwrap(function)
+    if "<" not in name or not isinstance(inner, types.FunctionType):
+        return name
+    code, cells = inner.__code__, _cells(inner)
+    values = [*code.co_consts, *(inner.__defaults__ or ())]
+    if maker := getattr(inspect.unwrap(_look_up(name.partition(".<")[0])), "__code__", None):
+        for variable in sorted(cells.keys() - _varying(maker) - _assigned(code)):
+            with contextlib.suppress(ValueError):  # The variable has no value yet.
+                values.append(cells[variable].cell_contents)
+    parts: list[Any] = [one for one in values if isinstance(one, numbers.Number)]
+    if code.co_name == "<lambda>":
+        parts += [code.co_code, code.co_names, [one for one in code.co_consts if type(one) is str]]
+    return f"{name}#{zlib.crc32(repr(parts).encode()):x}"
+
+
+def function_named(name: str) -> Any:
+    """The one that a module of the program has under this name, or None."""
+    module, _, path = name.partition(":")
+    found = [_look_up(name)]
+    if path.startswith("<lambda>"):
+        found = list(filter(inspect.isfunction, vars(sys.modules.get(module, types)).values()))
+    return next((one for one in found if callable(one) and function_name(one) == name), None)
+
+
+def _look_up(name: str) -> Any:
+    module, _, path = name.partition(":")
+    found: Any = sys.modules.get(module)
+    for part in path.split("."):  # A module's `__getattr__` might import.
+        found = getattr(found, part) if part in getattr(found, "__dict__", ()) else None
+    return found
+
+
+@functools.lru_cache(maxsize=1024)
+def _varying(maker: types.CodeType) -> frozenset[str]:
+    """The variables that may change after this function has made a closure over them."""
+    steps = list(dis.get_instructions(maker))
+    has_loop = any("BACKWARD" in one.opname for one in steps)
+    names = {one.argval for one in steps if has_loop and one.opname == "STORE_DEREF"}
+    inner = (_assigned(one) for one in maker.co_consts if isinstance(one, types.CodeType))
+    return frozenset(names.union(*inner))
 
 
 def _cells(function: types.FunctionType) -> dict[str, types.CellType]:

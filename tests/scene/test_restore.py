@@ -277,7 +277,7 @@ def test_an_item_whose_class_cannot_be_found_is_refused_unless_plain_values_will
     [
         ({"u": 1, "v": 2}, {"u": 0}, "dict at the root lacks 'v'"),
         ({"u": 1}, {"u": 0, "v": []}, "has 'v', which is not stored"),
-        ({"b": Body()}, {"b": Spring()}, "Spring at 'b' lacks 'b.x', 'b.tags' and has 'b.k'"),
+        ({"b": {"x": 1.0}}, {"b": Spring()}, "Spring at 'b' lacks 'b.x' and has 'b.k'"),
         ({"h": {"u": 1.0}}, {"h": Holder()}, "has 'h.fixed'"),
         ({"n": types.SimpleNamespace(a=1)}, {"n": types.SimpleNamespace()}, "lacks 'n.a'"),
         ({"b": 1.0}, {"b": Body()}, "has a Body, where a single value is stored"),
@@ -294,15 +294,15 @@ def test_strings_are_values_and_never_names(resume):
 
 
 def test_what_was_left_out_comes_from_the_state(resume):
-    saved = {"f": min, "steps": [1, min, 3, 4], "h": Holder(1.0, Path("old"))}
+    saved = {"f": lambda: 1, "steps": [1, lambda: 2, 3, 4], "h": Holder(1.0, Path("old"))}
     template = {"f": max, "steps": [0, max], "h": Holder(0.0, Path("new"))}
     assert resume(saved, template) == {
         **template,
         "steps": [1, max, 3, 4],
         "h": Holder(1.0, Path("new")),
     }
-    with pytest.raises(IncompatibleStructs, match="dict at 'hooks' held a function"):
-        resume({"hooks": {"f": min}}, {"hooks": {}})
+    with pytest.raises(IncompatibleStructs, match="has the function .* at 'hooks.f'"):
+        resume({"hooks": {"f": lambda: 1}}, {"hooks": {}})
 
 
 @dataclasses.dataclass
@@ -335,7 +335,7 @@ def test_resume_loads_in_place_and_read_into_a_copy(resume, stored):
     assert [one.count for one in (state["c"], *state["more"])] == [1, 2, 3]
 
 
-@pytest.mark.parametrize("last", [Counter(-1), Spring()])
+@pytest.mark.parametrize("last", [Counter(-1), {"k": 0.0}])
 def test_a_resume_that_fails_changes_no_object(resume, last):
     template = {"first": Counter(7), "last": Counter(8)}
     with pytest.raises(IncompatibleStructs, match="Counter at 'last' cannot load"):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import NUMERIC, Kind, Node, Snapshot, Stored, decode, shortened
-from simlog.scene._restore import description, noted
+from simlog.scene._restore import description, is_hidden, noted, stored_type
 from simlog.struct import key_text
 
 Shape = tuple[int | None, ...]  # None for the axis along which ranks' parts are joined
@@ -35,6 +35,8 @@ class Outline(NamedTuple):
     text: str = ""  # a constant's value, if that is short
     box: str = ""  # for a shard, the part that the digest is of
     setting: str = ""  # the digest, for what lies in an optimizer's groups or in a scheduler
+    type: str | None = None  # its class and variant. None in an outline of an earlier release.
+    is_hidden: bool = False
 
 
 class _Leaf(NamedTuple):
@@ -70,7 +72,12 @@ def _outline(
     about = description(node.about)
     domain = {key: about[key] for key in _DOMAIN if key in about}
     shared = Outline(
-        None, node.partial, json.dumps(domain) if domain else "", is_constant=node.shared
+        None,
+        node.partial,
+        json.dumps(domain) if domain else "",
+        is_constant=node.shared,
+        type=stored_type(node),
+        is_hidden=node.index < 0 and is_hidden(node),
     )
     if node.index < 0:
         tuned = _tuned_keys(node, is_tuned)
@@ -78,7 +85,8 @@ def _outline(
             key_text(one.key): _outline(one, leaf, is_in_attribute, one.key in tuned)
             for one in node.children
         }
-        return shared._replace(children=children)
+        # Another optimizer is refused whatever `edits` says.
+        return shared._replace(children=children, type="" if tuned else shared.type)
     array, shape, box = leaf(node)
     has_dtype = node.kind in (Kind.ARRAY, Kind.NUMPY_SCALAR) and node.dtype.kind not in "SU"
     found = shared._replace(

@@ -4,10 +4,13 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
 from simlog._model import Node, Shown, Source, Stored
+from simlog.scene._restore._classes import is_in_program as is_in_program
 from simlog.scene._restore._naming import Plan
 from simlog.scene._restore._nodes import as_views, plain
 from simlog.scene._restore._nodes import description as description
+from simlog.scene._restore._nodes import is_hidden as is_hidden
 from simlog.scene._restore._nodes import noted as noted
+from simlog.scene._restore._nodes import stored_type as stored_type
 from simlog.scene._restore._parts import load as load
 from simlog.scene._restore._taking import Taking
 from simlog.struct import Trace
@@ -20,6 +23,8 @@ def restore(store: Source, frame: Shown, template: Any, load: Load, *, strict: b
     """The leaves that the template names, in its types. The template is never changed."""
     if template is None:
         values = load(list(frame.view.leaves))
+        if not frame.view.static:  # such as a checkpoint, of which `plain` hides some nodes
+            return plain(frame.view.root, values)
         return frame.view.build(lambda node: plain(node, values))
     plan = Plan(store, frame, template)
     make = plan.node(Trace(template))

@@ -5,7 +5,6 @@ A class is looked for among the modules that the program has imported. None is e
 
 import collections
 import dataclasses
-import datetime
 import enum
 import sys
 import types
@@ -13,7 +12,9 @@ from typing import Any
 
 from simlog import struct
 from simlog._model import Node
-from simlog.arrays import adapter_for, class_name
+from simlog.arrays import adapter_for, class_name, container_kind, variant_of
+from simlog.scene._restore._loading import is_optimizer
+from simlog.scene._restore._nodes import noted, stored_type
 
 
 def class_named(name: str) -> type | None:
@@ -27,11 +28,44 @@ def class_named(name: str) -> type | None:
     return classes.pop() if len(classes) == 1 else None
 
 
-def example_of(node: Node, name: str) -> Any:
-    """An object of that class, if the node holds all that such an object is. Otherwise None."""
-    cls: Any = None if node.partial else class_named(name)
+def type_of(value: Any) -> str:
+    if type(value) in (dict, list, tuple):
+        return ""
+    return f"{class_name(type(value))} {variant_of(value)}".strip()
+
+
+def is_in_program(stored: str) -> bool:
+    """Whether the program's modules have the function or the class that `type_of` has named."""
+    name, _, variant = stored.partition(" ")
+    is_class = not variant or name.startswith("collections.")
+    return (class_named(name) if is_class else struct.function_named(variant)) is not None
+
+
+def objects_in(template: Any) -> dict[str, list[Any]]:
+    """By `type_of`. No optimizer is among them, since its copy would train nothing."""
+    found, seen, pending = collections.defaultdict(list), set(), [template]
+    for value in pending:
+        if id(value) not in seen and not is_optimizer(value):
+            seen.add(id(value))
+            found[type_of(value)].append(value)
+            if (kind := container_kind(value, checkpoint=True)) and kind is not struct.STATEFUL:
+                pending.extend(kind.split(value).values())
+    return found
+
+
+def example_of(node: Node) -> Any:
+    """An object of its type, if the node holds all that such an object is. Otherwise None."""
+    variant = noted(node, "variant") or ""
+    function = struct.function_named(variant)
+    if function is not None and type_of(function) == stored_type(node):
+        return function
+    cls: Any = None if node.partial else class_named(noted(node) or "")
     if cls is None:
         return None
+    if cls is collections.deque and variant:
+        return cls(maxlen=int(variant) if variant.isdecimal() else None)
+    if cls is collections.defaultdict:
+        return cls(function) if function or variant == "None" else None
     if issubclass(cls, enum.Enum):
         return next(iter(cls), None)
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
@@ -40,9 +74,10 @@ def example_of(node: Node, name: str) -> Any:
         return None
     if cls is types.SimpleNamespace or dataclasses.is_dataclass(cls):
         return _with_blanks(cls, node)
-    if cls.__module__ == datetime.__name__:
-        return getattr(cls, "min", None)
-    if cls in (collections.OrderedDict, set, frozenset) or adapter_for(cls):
+    for example in getattr(adapter_for(cls), "examples", list)():
+        if type(example) is cls:
+            return example
+    if cls in (collections.OrderedDict, collections.Counter, set, frozenset) or adapter_for(cls):
         try:
             return cls()
         except TypeError:  # It takes arguments, such as the unit of a quantity.

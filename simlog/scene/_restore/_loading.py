@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simlog import struct
-from simlog.arrays import class_name
+from simlog.arrays import class_name, training_adapter
 from simlog.errors import IncompatibleStructs, InputTypeError
 from simlog.struct import STATEFUL, Trace, where
 
@@ -33,7 +33,10 @@ class Loading:
         self._claimed: dict[int, Any] = {}  # by id, the template's objects that will be changed
         self._streams: list[tuple[Trace, Any]] = []  # the template's stream, and the stored one
         self._loads: list[tuple[Trace, Any, Any]] = []  # the place, the object and its state_dict
+        self._parameters: dict[int, Any] = {}  # the template's, by their stored numbers
+        self._numbers: dict[int, int] = {}  # the reverse, by id
         self._changes: list[Callable[[], object]] = []  # those that cannot fail
+        self._last_changes: list[Callable[[], object]] = []
         # One memo for all copies, so that the copy of an optimizer trains the copy of its model.
         self._copies: dict[int, Any] = {}
         self._built: dict[int, tuple[Any, Any]] = {}  # by a template's id: it, and its first result
@@ -44,6 +47,32 @@ class Loading:
         is_free = id(value) not in self._claimed
         self._claimed[id(value)] = value
         return is_free
+
+    def is_bound_elsewhere(self, module: Any, numbers: Mapping[str, int]) -> bool:
+        """Whether some of its parameters stand for those of another stored module."""
+        own = training_adapter(module).parameters(module).values()
+        bound = {self._numbers[id(one)] for one in own if id(one) in self._numbers}
+        return not bound <= set(numbers.values())
+
+    def bind(self, trace: Trace, target: Any, numbers: Mapping[str, int]) -> None:
+        """What was one parameter must be one again, since an optimizer goes by position."""
+        for name, one in training_adapter(target).parameters(target).items():
+            if name not in numbers:
+                continue
+            if self._parameters.setdefault(numbers[name], one) is not one:
+                raise IncompatibleStructs(
+                    f"In {self._place}, an optimizer or another model shares the parameter "
+                    f"{name!r} of {where(trace)}, and in the state it has a different one in that "
+                    "place. Declare the layers, and give them to the optimizer, in the order in "
+                    "which the run had them."
+                )
+            self._numbers[id(one)] = numbers[name]
+
+    def set_rest(self, target: Any, rest: dict[str, Any]) -> None:
+        torch = training_adapter(target)
+        # In two steps, since another holder of a parameter may have its gradient.
+        self._changes.append(functools.partial(torch.clear_gradients, target))
+        self._last_changes.append(functools.partial(torch.set_rest, target, rest))
 
     def continue_stream(self, trace: Trace, stored: Any) -> Any:
         self._streams.append((trace, stored))
@@ -128,7 +157,7 @@ class Loading:
                 with self._refusing(trace):
                     STATEFUL.join(target, state_dict)
             undo.pop_all()
-        for change in self._changes:
+        for change in self._changes + self._last_changes:
             change()
 
     @contextlib.contextmanager

@@ -48,11 +48,16 @@ class Match:
         others = struct.attributes(trace.value) if kind.has_fields else {}
         for child in node.children:
             is_other = kind.keeps_attributes and child.key not in self.own
+            if noted(child, "parameters"):  # It is no entry of the state dict.
+                continue
             if is_other and (child.key in others or noted(child, "attribute")):
                 self.attributes.append(child)
             else:
                 self.stored[child.key] = child
         absent = [key for key in self.own if key not in self.stored] if node.partial else []
+        if absent and kind.is_open and any(map(_is_named, node.walk())):
+            # Such a checkpoint names each function, so the run has removed those that it lacks.
+            absent = [key for key in absent if not _would_be_named(self.own[key])]
         self.left_out = [key for key in absent if _cannot_be_stored(self.own[key])]
         is_below = kind.keeps_attributes or any(child.partial for child in node.children)
         self.has_lost_some = node.partial and not self.left_out and not is_below
@@ -91,6 +96,15 @@ class Match:
         if set(keys) != set(range(len(keys))):
             raise mismatch(self._place, self._trace, "a list with a function in another place")
         return list(range(len(keys)))
+
+
+def _is_named(node: Node) -> bool:
+    return bool(noted(node, "code") or noted(node, "variant"))
+
+
+def _would_be_named(trace: Trace) -> bool:
+    is_own = trace.is_constant or struct.reaches_back(trace)
+    return not is_own and (trace.value is None or callable(trace.value))
 
 
 def _cannot_be_stored(trace: Trace) -> bool:

@@ -8,7 +8,8 @@ from simlog import struct
 from simlog._model import Kind, Node, Shown, Source, is_function, leaf_name
 from simlog.arrays import adapter_of, container_kind, framework_of, is_module
 from simlog.errors import IncompatibleStructs, InputError, MissingDataError, listed, warn
-from simlog.scene._restore._nodes import attributes_in, description, is_plain, noted
+from simlog.scene._restore._nodes import attributes_in, description, is_hidden, is_plain, noted
+from simlog.scene._restore._state_dicts import is_state_dict
 from simlog.scene._restore._taking import Taking
 from simlog.struct import ALL_ITEMS, DEQUE, PLAIN_OBJECT, STATEFUL, Trace, Walk, where
 
@@ -125,7 +126,7 @@ class Plan:
             return True
         if kind.has_fields and container_kind(value, checkpoint=True) is STATEFUL:
             # A frame has such a dataclass's fields, and a checkpoint its state_dict.
-            return {child.key for child in subtree.children} == set(value.state_dict())
+            return is_state_dict(subtree, value)
         if trace.is_constant and kind.is_open and not subtree.partial and not is_plain(value):
             # Only a dict keeps items that are not stored, as a class keeps a new field.
             own = set(map(struct.plain_key, kind.split(value)))
@@ -164,7 +165,9 @@ class Plan:
         place = f"frame {self._frame.number} of {self._place}"
         if strict:
             taken = self._entered.union(self.wanted)
-            ends = (one for top in self._view.top for one in top.walk() if not one.children)
+            nodes = [one for top in self._view.top for one in top.walk()]
+            taken.update(inner.name for one in nodes if is_hidden(one) for inner in one.walk())
+            ends = (one for one in nodes if not one.children)
             if left := [one.name for one in ends if one.name not in taken]:
                 raise IncompatibleStructs(
                     f"The template leaves out {listed(left)} of {place}. Add what is missing, or "
@@ -185,7 +188,7 @@ def _lack(kind: struct.Kind, count: int, stored: Node) -> str:
         return (
             "is empty where a leaf is stored" if not count and stored.kind is not Kind.NONE else ""
         )
-    size = len(stored.children)
+    size = sum(kind.plain is not dict or not is_hidden(one) for one in stored.children)
     if kind.plain is not dict and stored.kind is Kind.DICT:  # A list that has lost a function.
         size = max((one.key + 1 for one in stored.children if type(one.key) is int), default=size)
     is_short = count < size and (kind.plain is not dict or not count)

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from simlog._model import Node
+from simlog.arrays import container_kind
 from simlog.errors import IncompatibleStructs
 from simlog.scene._restore._loading import is_optimizer
 from simlog.scene._restore._matching import may_stand_for
-from simlog.scene._restore._nodes import noted
-from simlog.struct import Trace, where
+from simlog.scene._restore._nodes import Values, noted
+from simlog.struct import STATEFUL, Trace, where
 
 
 def require_same_optimizer(place: str, node: Node, trace: Trace) -> None:
@@ -21,6 +22,17 @@ def require_same_optimizer(place: str, node: Node, trace: Trace) -> None:
             f"{where(trace)} is a {name} in {place}, and a {type(trace.value).__name__} would take "
             "over its settings. Give one of the stored class, and make the new one afterwards."
         )
+
+
+def is_state_dict(node: Node, value: Any) -> bool:
+    """A frame has the fields of a dataclass with a state dict, and a checkpoint that dict."""
+    keys = {one.key for one in node.children if not noted(one, "parameters")}
+    return container_kind(value) is STATEFUL or keys == set(value.state_dict())
+
+
+def has_shapes(module: Any, node: Node, values: Values) -> bool:
+    shapes = {one.key: values[one.name].form.shape for one in node.children if one.index >= 0}
+    return all(shapes.get(name, one.shape) == one.shape for name, one in module.named_parameters())
 
 
 def require_exact(place: str, node: Node, own: Mapping[Any, Any], state: Mapping[Any, Any]) -> None:

@@ -11,10 +11,25 @@ import numpy as np
 
 from simlog import struct
 from simlog._model import Kind, Node
-from simlog.arrays import Shard, adapter_of, array_named, class_name, container_kind, framework_of
+from simlog.arrays import (
+    REST,
+    Shard,
+    adapter_of,
+    array_named,
+    class_name,
+    container_kind,
+    framework_of,
+    training_adapter,
+)
 from simlog.errors import UNPARSABLE, IncompatibleStructs, InputTypeError, listed, warn
-from simlog.scene._restore._classes import class_named, example_of
-from simlog.scene._restore._loading import Loading, can_refill, is_random_stream
+from simlog.scene._restore._classes import (
+    class_named,
+    example_of,
+    is_in_program,
+    objects_in,
+    type_of,
+)
+from simlog.scene._restore._loading import Loading, can_refill, is_optimizer, is_random_stream
 from simlog.scene._restore._matching import Match, Siblings, may_stand_for, mismatch, own_items
 from simlog.scene._restore._nodes import (
     Values,
@@ -22,9 +37,17 @@ from simlog.scene._restore._nodes import (
     description,
     encoded,
     noted,
+    parameter_numbers,
     plain,
+    stored_type,
 )
-from simlog.scene._restore._state_dicts import require_exact, require_same_optimizer, with_versions
+from simlog.scene._restore._state_dicts import (
+    has_shapes,
+    is_state_dict,
+    require_exact,
+    require_same_optimizer,
+    with_versions,
+)
 from simlog.struct import FUNCTION, PLAIN_OBJECT, STATEFUL, Trace, plain_key, rebuild, where
 
 _ARRAYS = (Kind.ARRAY, Kind.NUMPY_SCALAR)
@@ -56,14 +79,21 @@ class Taking:
         self._loading = Loading(place)
         self._shared: dict[str, dict[type, Any]] = {}  # by identity, then by the type asked for
         self._lent_to_functions: set[int] = set()  # by id, the template's objects
+        self._template: Any = None
         self._classless: list[str] = []
         self._losses: list[str] = []
 
     def whole(self, root: Node, template: Any) -> Any:
         """All that is stored. A template's own objects go first, so all that held them get them."""
-        if any(noted(node, "identity") for node in root.walk()):
-            for node, trace in _loaded_in_place(root, Trace(template)):
-                self.take(node, trace)
+        self._template = template
+        if any(noted(node, "identity") or noted(node, "parameters") for node in root.walk()):
+            own = list(_loaded_in_place(root, Trace(template)))
+            for node, trace in own:  # An optimizer tells which of two models is the script's.
+                if is_optimizer(trace.value) and training_adapter(trace.value):
+                    self._loading.bind(trace, trace.value, parameter_numbers(node) or {})
+            for node, trace in own:
+                if noted(node, "identity"):
+                    self.take(node, trace)
         return self.take(root, Trace(template))
 
     def take(self, node: Node, trace: Trace, lent: bool = False) -> Any:
@@ -90,10 +120,14 @@ class Taking:
 
     def _typed(self, node: Node, trace: Trace, lent: bool) -> Any:
         value = trace.value
+        if self._resuming and self._is_replaced(node, trace):
+            return self._anew(node, value)
+        if noted(node, "code"):
+            return value
         if lent and node.index < 0 and not may_stand_for(value, node):
             return self._untyped(node)
         kind = container_kind(value, checkpoint=True)
-        if kind is STATEFUL and not self._is_in_place() and not _is_state_dict(node, value):
+        if kind is STATEFUL and not self._is_in_place() and not is_state_dict(node, value):
             kind = container_kind(value)
         if kind is None and node.index < 0 and adapter_of(value) is None:
             kind = struct.last_resort_kind(value)
@@ -116,6 +150,43 @@ class Taking:
             return self._loading.built(value, value)
         children, attributes = self._children(kind, node, trace, lent)
         return with_versions(self.rebuilt(kind, trace, children, attributes, lent, node), node)
+
+    def _is_replaced(self, node: Node, trace: Trace) -> bool:
+        """Whether the run has put an object of another type, or another function, in its place."""
+        value, adapter = trace.value, adapter_of(trace.value)
+        if framework_of(adapter) or not (adapter or callable(value) or container_kind(value)):
+            return noted(node, "code") is not None  # For any other node, `_unit` decides.
+        stored = stored_type(node)
+        # Earlier releases noted no variants, and nothing of the root.
+        if stored in (type_of(value), class_name(type(value))) or is_optimizer(value):
+            return False
+        if not stored and (trace.parent is None or node.index >= 0):
+            return False
+        if adapter and not isinstance(value, enum.Enum):  # It may well decode a related class.
+            return self._example(node, value) is not None
+        if self.is_vetted and not self.accepts_losses:  # The script's edits are in the nodes.
+            return True
+        # Without a record of the start, what the program lacks counts as renamed.
+        if not stored or trace.parent is None:
+            return False
+        is_known = is_in_program(stored) and not isinstance(value, dict)
+        return is_known or self._example(node, value) is not None
+
+    @functools.cached_property
+    def _objects(self) -> dict[str, list[Any]]:
+        return objects_in(self._template)
+
+    def _example(self, node: Node, replaced: Any) -> Any:
+        """An object of the stored type, from the program or from anywhere in the template."""
+        if (example := example_of(node)) is not None:
+            return example
+        name = stored_type(node)
+        found = self._objects.get(name, []) if name else []
+        if isinstance(replaced, struct.METHODS):
+            found = [getattr(replaced.__self__, name.rpartition(".")[2], None), *found]
+        if parameter_numbers(node) is not None:  # The same layers may come in other sizes.
+            found = [one for one in found if has_shapes(one, node, self._values)]
+        return next((one for one in found if type_of(one) == name), None)
 
     def _function(self, node: Node, trace: Trace, lent: bool) -> Any:
         """The template's, with what it held at the checkpoint."""
@@ -167,7 +238,8 @@ class Taking:
         new = self._refilled(node, trace.value, new, lent)
         if self._resuming and node is not None and node.partial:
             others = struct.attributes(trace.value) if kind.keeps_attributes else {}
-            self._loading.hold(new, others | children, {child.key for child in node.children})
+            stored = {child.key for child in node.children if not noted(child, "code")}
+            self._loading.hold(new, others | children | values, stored)
         return self._loading.built(trace.value, new)
 
     def _attributes(
@@ -183,7 +255,8 @@ class Taking:
             is_held = is_held and sum(one is before for one in own.values()) == 1
             if is_held and can_refill(before, value) and self._may_change(before, lent):
                 value = self._loading.refill(before, value)
-            values[node.key] = value
+            if value is not before or not noted(node, "code"):
+                values[node.key] = value
         return values
 
     def _random_stream(self, node: Node, trace: Trace) -> Any:
@@ -229,22 +302,29 @@ class Taking:
         """A node for which the template has no type. A framework's array needs none."""
         return self._once(node, None, lambda: self._anew(node))
 
-    def _anew(self, node: Node) -> Any:
+    def _anew(self, node: Node, replaced: Any = None) -> Any:
         name = noted(node)
         if name and node.index >= 0 and (example := array_named(name)) is not None:
             return self._decoded(adapter_of(example), node, example)
-        if name and self._resuming and (example := example_of(node, name)) is not None:
+        if name and self._resuming and (example := self._example(node, replaced)) is not None:
+            lent = struct.last_resort_kind(example) is not FUNCTION  # It cannot be copied.
             with contextlib.suppress(IncompatibleStructs, InputTypeError):
-                return self._typed(node, Trace(example, node.key, Trace(None)), lent=True)
+                return self._typed(node, Trace(example, node.key, Trace(None)), lent)
+        if noted(node, "code") or (name and name in _FUNCTION_CLASSES):
+            self._losses.append(
+                f"{self._place} has the function {noted(node, 'variant') or name} at "
+                f"{node.name!r}, and the program has none under that name. Define it at the top "
+                "of a module, or let a number in the state choose between functions."
+            )
+            return replaced
         if name and name != class_name(Shard):  # The whole array is all that its shards were.
             self._classless.append(f"{node.name} ({name})")
         if node.index >= 0:
             return plain(node, self._values)
-        children = [self._untyped(child) for child in node.children]
         if node.kind is Kind.DICT:
-            keys = [self._key(child.key, node, {}) for child in node.children]
-            return dict(zip(keys, children, strict=True))
-        return assembled(node, children)
+            items = [one for one in node.children if not noted(one, "parameters")]
+            return {self._key(one.key, node, {}): self._untyped(one) for one in items}
+        return assembled(node, [self._untyped(child) for child in node.children])
 
     def _children(
         self, kind: struct.Kind, node: Node, trace: Trace, lent: bool
@@ -297,6 +377,11 @@ class Taking:
         kind = struct.kind_of(own)
         assert kind is not None
         inner = Trace(own, trace.key, trace.parent, trace.is_constant)
+        torch = training_adapter(trace.value)
+        numbers = parameter_numbers(node) if torch else None
+        if not (lent or self._is_in_state_dict):  # One object cannot take two stored ones.
+            is_taken = numbers and self._loading.is_bound_elsewhere(trace.value, numbers)
+            lent = bool(is_taken) or not self._loading.claim(trace.value)
         is_in_place = self._is_in_place() and not lent
         was_inside, self._is_in_state_dict = self._is_in_state_dict, True
         try:
@@ -305,14 +390,21 @@ class Taking:
             self._is_in_state_dict = was_inside
         state = with_versions(rebuild(kind, inner, children, validate=False), node)
         require_exact(self._place, node, own, state)
-        return self._loading.load(trace, state, in_place=is_in_place, is_lent=lent)
+        target = self._loading.load(trace, state, in_place=is_in_place, is_lent=lent)
+        if numbers is not None:
+            if self._resuming:
+                self._loading.bind(trace, target, numbers)
+            rest = Trace(torch.rest(target), REST, trace)
+            self._loading.set_rest(target, self.take(node.children[-1], rest))
+        return target
 
     def finish(self) -> None:
         """Make the changes to the template's own objects: all of them, or none."""
         if self._classless:
             self._losses.append(
                 f"The state has no type for {listed(self._classless)} of {self._place}, and only "
-                "plain values can stand in. Give its list or dict an item of that class."
+                "plain values can stand in. Start the state with an object of that class, there or "
+                "in any other place, such as a copy of the model instead of None."
             )
         if self._losses and not self.accepts_losses:
             raise IncompatibleStructs(
@@ -324,12 +416,12 @@ class Taking:
 
 
 def _loaded_in_place(node: Node, trace: Trace) -> Iterator[tuple[Node, Trace]]:
-    """The template's models, streams and plain objects that the state held in several places."""
+    """The template's models, streams and plain objects, each with its node."""
     value = trace.value
     kind = container_kind(value, checkpoint=True)
     if kind is None or kind is STATEFUL:
         is_own = kind or is_random_stream(value) or struct.last_resort_kind(value) is PLAIN_OBJECT
-        if is_own and noted(node, "identity"):
+        if is_own:
             yield node, trace
         return
     own = own_items(kind, trace)
@@ -341,11 +433,6 @@ def _loaded_in_place(node: Node, trace: Trace) -> Iterator[tuple[Node, Trace]]:
 def _is_own_array(value: Any, node: Node) -> bool:
     """Whether it is an array, and no other leaf shares its memory."""
     return type(value) is np.ndarray and not (noted(node, "identity") or noted(node, "view"))
-
-
-def _is_state_dict(node: Node, value: Any) -> bool:
-    is_dataclass = container_kind(value) is not STATEFUL
-    return not is_dataclass or {one.key for one in node.children} == set(value.state_dict())
 
 
 def _adapter(template: Any, node: Node) -> Any:
