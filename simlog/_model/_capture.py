@@ -189,8 +189,7 @@ class _Capture:
         torch = training_adapter(value) if has_rest else None
         if kind is STATEFUL and not children and callable(value) and not torch:
             return self._leaf(trace, key, noting)
-        note = _note(kind, value, children, self._checkpoint) if noting else ""
-        about = "" if trace.parent is None else note  # It would put "unnamed." before all names.
+        notes = _notes(kind, value, children, self._checkpoint) if noting else {}
         if kind.has_fields and not (self._checkpoint or trace.is_constant):
             warn_of_attributes(trace, struct.arrays_beside_fields(kind, value, children))
         noting = noting or kind is STATEFUL or kind is DEQUE or (trace.is_constant and kind.is_open)
@@ -235,8 +234,13 @@ class _Capture:
         if torch:
             self._rest(torch, trace)
             count += 1
-        if note and count and not about and self._checkpoint:
-            self._add_note(start + 1, "root", note)
+        if self._checkpoint and kind.is_open and not (whole or trace.is_constant):
+            notes["functions"] = "named"
+        about = json.dumps(notes) if notes else ""
+        if trace.parent is None:  # Notes of its own would put "unnamed." before all names.
+            if about and count and self._checkpoint:
+                self._add_note(start + 1, "root", about)
+            about = ""
         if kind is FUNCTION and not count:  # It refers only to code, tools and its own holders.
             del items[start:]
             return False
@@ -427,13 +431,15 @@ def _classes(value: Any, with_variant: bool = True) -> dict[str, str]:
     return {"class": class_name(type(value))} | ({"variant": variant} if variant else {})
 
 
-def _note(kind: struct.Kind, value: Any, children: Mapping[Any, Any], checkpoint: bool) -> str:
+def _notes(
+    kind: struct.Kind, value: Any, children: Mapping[Any, Any], checkpoint: bool
+) -> dict[str, str]:
     """The classes of a container and of its keys, where reading it plainly would lose them."""
     note = {} if type(value) is kind.plain else _classes(value, checkpoint)
     for key in children if kind.plain is dict else ():
         if type(key) is not str and plain_key(key) != key:
             note["class of keys"] = class_name(type(key))
-    return json.dumps(note) if note else ""
+    return note
 
 
 @functools.lru_cache(maxsize=256)

@@ -227,7 +227,6 @@ def container_kind(value: Any, checkpoint: bool = False) -> struct.Kind | None:
     return None if _is_more_than_a_struct(cls) else kind
 
 
-@functools.lru_cache(maxsize=1024)
 def class_name(cls: type) -> str:
     """What a scene notes of a class, under "class" in a description. It is never imported."""
     return f"{str(cls.__module__).partition('.')[0]}.{cls.__name__}"

@@ -224,3 +224,8 @@ def test_a_sparse_matrix_keeps_the_format_that_the_run_has_given_it(restart, for
     (found,) = restart(lambda: [start], lambda state: [(2 * state[0]).asformat(format)])
     assert type(found) is getattr(scipy.sparse, f"{format}_matrix")
     assert np.array_equal(found.toarray(), 2 * start.toarray())
+
+
+def test_a_function_that_the_run_has_removed_stays_away(restart):
+    state = restart(lambda: {"f": heat, "more": [heat]}, lambda state: {"more": state["more"]})
+    assert state == {"more": [heat]}

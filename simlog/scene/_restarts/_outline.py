@@ -71,14 +71,7 @@ def _outline(
     is_in_attribute = is_in_attribute or noted(node, "attribute") is not None
     about = description(node.about)
     domain = {key: about[key] for key in _DOMAIN if key in about}
-    shared = Outline(
-        None,
-        node.partial,
-        json.dumps(domain) if domain else "",
-        is_constant=node.shared,
-        type=stored_type(node),
-        is_hidden=node.index < 0 and is_hidden(node),
-    )
+    bounds = json.dumps(domain) if domain else ""
     if node.index < 0:
         tuned = _tuned_keys(node, is_tuned)
         children = {
@@ -86,10 +79,23 @@ def _outline(
             for one in node.children
         }
         # Another optimizer is refused whatever `edits` says.
-        return shared._replace(children=children, type="" if tuned else shared.type)
+        name = "" if tuned else stored_type(node)
+        return Outline(
+            children,
+            node.partial,
+            bounds,
+            is_constant=node.shared,
+            type=name,
+            is_hidden=is_hidden(node),
+        )
     array, shape, box = leaf(node)
     has_dtype = node.kind in (Kind.ARRAY, Kind.NUMPY_SCALAR) and node.dtype.kind not in "SU"
-    found = shared._replace(
+    found = Outline(
+        None,
+        is_partial=node.partial,
+        domain=bounds,
+        is_constant=node.shared,
+        type=stored_type(node),
         dtype=_dtype_text(node.dtype) if has_dtype else "",
         shape=shape if node.kind in NUMERIC else (),
     )

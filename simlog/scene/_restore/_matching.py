@@ -55,8 +55,7 @@ class Match:
             else:
                 self.stored[child.key] = child
         absent = [key for key in self.own if key not in self.stored] if node.partial else []
-        if absent and kind.is_open and any(map(_is_named, node.walk())):
-            # Such a checkpoint names each function, so the run has removed those that it lacks.
+        if noted(node, "functions"):  # The run has removed any function that is not named.
             absent = [key for key in absent if not _would_be_named(self.own[key])]
         self.left_out = [key for key in absent if _cannot_be_stored(self.own[key])]
         is_below = kind.keeps_attributes or any(child.partial for child in node.children)
@@ -96,10 +95,6 @@ class Match:
         if set(keys) != set(range(len(keys))):
             raise mismatch(self._place, self._trace, "a list with a function in another place")
         return list(range(len(keys)))
-
-
-def _is_named(node: Node) -> bool:
-    return bool(noted(node, "code") or noted(node, "variant"))
 
 
 def _would_be_named(trace: Trace) -> bool:

@@ -15,7 +15,7 @@ from simlog.struct import Placement, placed
 Values = Mapping[str, Stored]
 
 _NOTES = {"class", "class of keys", "identity", "memory order", "view", "attribute", "versions"}
-_NOTES |= {"variant", "code", "root", "parameters", "subclass"}
+_NOTES |= {"variant", "code", "functions", "root", "parameters", "subclass"}
 _SUBCLASSES = {"recarray": np.recarray, "matrix": np.matrix}
 
 
@@ -64,9 +64,9 @@ def attributes_in(node: Node) -> list[Node]:
 
 def description(about: str) -> dict[str, Any]:
     """What an adapter has said."""
-    keys = [key for key in _parsed(about) if key not in _NOTES]
-    own = json.loads(about) if keys else {}
-    return {key: own[key] for key in keys}
+    if _parsed(about).keys() <= _NOTES:
+        return {}
+    return {key: value for key, value in json.loads(about).items() if key not in _NOTES}
 
 
 def assembled(node: Node, children: list[Any]) -> Any:
