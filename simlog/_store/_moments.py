@@ -17,7 +17,7 @@ from simlog._format.journal import (
     read_manifest,
 )
 from simlog._model import STATIC
-from simlog._storage import Disk, Storage
+from simlog._storage import Storage
 from simlog._store._checkpoints import Saved, checkpoints_in, moment_of, open_checkpoint
 from simlog._store._directory import open_store
 from simlog.errors import CorruptSceneError, MissingDataError
@@ -80,13 +80,6 @@ def way_back(store: Store, saved: Saved) -> tuple[Position | None, bool]:
     return position, True
 
 
-class _WithReplaced(Disk):
-    """An npz file that is not in its place is sought as a pending one. It may be set aside."""
-
-    def read(self, name: str) -> bytes | None:
-        return super().read(name) or super().read(name.replace("store/pending/", "store/replaced/"))
-
-
 class EarlierView:
     """A scene as it was at a checkpoint, though nothing has been withdrawn."""
 
@@ -104,7 +97,7 @@ class EarlierView:
         if self._place != place_of(whole.catalog.position):
             return whole
         if self._store is None or self._manifest != whole.manifest:
-            store = open_store(_WithReplaced(whole.path), whole.format)
+            store = open_store(whole.storage, whole.format)
             store.trusted = whole.trusted
             position, is_revised = way_back(store, self._saved)
             catalog = store.catalog

@@ -4,7 +4,7 @@ import html
 import itertools
 from collections.abc import Iterable, Sequence
 
-from simlog._model import printable, shortened, tolerance_text, value_text
+from simlog._model import printable, shortened, value_text
 from simlog.errors import SimlogError
 from simlog.scene._overview import COLUMNS, Overview, Overviewed
 
@@ -33,8 +33,8 @@ def _sections(scene: Overviewed) -> str:
     overview = Overview(scene)
     overview.look_at(overview.sample(_FRAMES, _ROWS))
     facts = [("frames", overview.frames_text()), ("format", overview.storage_text())]
-    if overview.tolerance is not None:
-        facts.append(("tolerance", tolerance_text(overview.tolerance)))
+    if overview.tolerance is not None or overview.earlier_tolerances:
+        facts.append(("tolerance", overview.tolerance_text()))
     if keys := scene._summary_keys():
         facts.append(("summaries", ", ".join(keys)))
     facts += [("damage", text.replace(f"{scene.path}/", "")) for text in overview.damage]

@@ -51,8 +51,8 @@ class Place(NamedTuple):
 
     def fetch(self, read: Callable[[str], bytes | None]) -> tuple[bytes | None, bool]:
         """The file's bytes, if there are any, and whether they are the ones that were written."""
-        # The third look finds a file that was renamed between the first and the second.
-        for name in (self.name, self.pending, self.name):
+        # The last look finds a file that was renamed between the first and the second.
+        for name in (self.name, self.pending, self.replaced, self.name):
             data = read(name)
             if self.checksum is None or (data is not None and crc32c.crc32c(data) == self.checksum):
                 return data, data is not None

@@ -354,7 +354,7 @@ class Restarts:
         now = stored()
         found = [*edits_between(start, script, now), *tuning_edits(start, script, now)]
         if not (reported := [edit for edit in found if edit.change is not Change.FUNCTION]):
-            return found, moment.start
+            return found, outline_bytes(script) if found else moment.start
         if mode == "take":
             return found, outline_bytes(script)
         raise IncompatibleStructs(
