@@ -27,6 +27,8 @@ class Loader:
         self._batches = batches  # those that gave the last batch
         self._first_epoch = batches.epoch
         self._running: Batches | None = None  # the pass that a loop is in, unless it is closed
+        self._unfinished: Batches | None = None  # the last that was more than a look
+        self._ends_epochs_early = False  # Its loop has broken off a pass, and begun another.
         self._next = batches._position  # where the next pass begins
         self._looks = 0  # in a row
         # A DataLoader's workers have copies of the loader. They note their last pass here, as a
@@ -52,7 +54,7 @@ class Loader:
 
     def _go_to(self, position: Position) -> None:
         self._batches, self._next, self._looks = self._batches._at(position), position, 0
-        self._running = None
+        self._running = self._unfinished = None
 
     @property
     def sampler(self) -> Any:
@@ -115,6 +117,8 @@ class Loader:
                 for number, batch in enumerate(batches):
                     self._batches = self._running = batches
                     if number:
+                        self._ends_epochs_early |= self._unfinished not in (None, batches)
+                        self._unfinished = batches
                         self._next, self._looks, outer = self._start_of(batches.epoch + 1), 0, None
                     else:
                         self._looks += 1
@@ -126,19 +130,24 @@ class Loader:
         self._batches = batches
 
     def state_dict(self) -> dict[str, Any]:
-        """Inside a loop, the position after its last batch. Otherwise, where the next pass begins.
+        """The position after the last batch that was no look.
+
+        After a `break`, it is the next epoch if an earlier pass has been broken off too.
 
         Returns:
             JSON data for `load_state_dict`. One rank's serves all ranks, however many there are.
         """
         self._follow_workers()
-        if self._running is None or self._running._closed:
+        last = self._running
+        if last is None or last._closed:
+            last = None if self._ends_epochs_early else self._unfinished
+        if last is None:
             state, note = self._batches._at(self._next).state_dict(), f";{self._looks};;"
         else:
-            _, order, number, _ = self._running._position
+            _, order, number, _ = last._position
             # Until the batch that looks have put first is due, no count tells what is left.
             swap = f";0;{_steps(order)};{order.given} {order.first} {number}"
-            state, note = self._running.state_dict(), swap if number <= order.first else _NO_LOOKS
+            state, note = last.state_dict(), swap if number <= order.first else _NO_LOOKS
         # With a key of its own, `resume` would take earlier checkpoints for another program's.
         return state | {"scenes": state["scenes"] + note.removesuffix(_NO_LOOKS)}
 
@@ -167,7 +176,7 @@ class Loader:
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = copy.copy(self)
         twin._batches, twin._workers = copy.copy(self._batches), copy.copy(self._workers)
-        twin._running = copy.copy(self._running)
+        twin._running, twin._unfinished = copy.copy(self._running), copy.copy(self._unfinished)
         return twin
 
 

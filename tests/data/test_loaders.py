@@ -279,7 +279,7 @@ def test_ranks_that_would_all_train_on_the_same_batches_are_told(reader, monkeyp
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
-@pytest.mark.parametrize("takes", [(9, 1), (3, 3), (9, 1, 1, 1, 1), (1,) * 10, (2, 1, 1)])
+@pytest.mark.parametrize("takes", [(9, 1), (3, 3), (9, 1, 1, 1, 1), (1,) * 10, (2, 2, 1, 1)])
 def test_a_position_saved_between_passes_is_where_the_loader_goes_on(counted, shuffle, takes):
     live, resumed = (BatchReader(counted, "id").loader(2, shuffle=shuffle) for _ in range(2))
     for count in takes:
@@ -287,6 +287,14 @@ def test_a_position_saved_between_passes_is_where_the_loader_goes_on(counted, sh
     resumed.load_state_dict(json.loads(json.dumps(live.state_dict())))
     for count in (1, 9, 9):
         assert ids(itertools.islice(resumed, count)) == ids(itertools.islice(live, count))
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_job_that_stops_in_the_middle_of_an_epoch_resumes_there(counted, shuffle):
+    whole, stopped, resumed = (BatchReader(counted, "id").loader(2, shuffle=shuffle) for _ in "abc")
+    given = ids(stopped) + ids(itertools.islice(stopped, 3))
+    resumed.load_state_dict(stopped.state_dict())
+    assert given + ids(resumed) == ids(whole) + ids(whole)
 
 
 @pytest.mark.parametrize("looks", [0, 1, 4])
