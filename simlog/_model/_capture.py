@@ -29,7 +29,7 @@ from simlog._model._unstorable import (
     warn_of_constant,
 )
 from simlog.arrays import (
-    REST,
+    FROZEN,
     Boxes,
     Encoded,
     adapter_of,
@@ -185,8 +185,8 @@ class _Capture:
         if start > MAX_NODES:
             raise too_many_nodes()
         children = kind.split(value)
-        has_rest = kind is STATEFUL and self._checkpoint and not trace.is_constant
-        torch = training_adapter(value) if has_rest else None
+        has_parameters = kind is STATEFUL and self._checkpoint and not trace.is_constant
+        torch = training_adapter(value) if has_parameters else None
         if kind is STATEFUL and not children and callable(value) and not torch:
             return self._leaf(trace, key, noting)
         notes = _notes(kind, value, children, self._checkpoint) if noting else {}
@@ -232,7 +232,7 @@ class _Capture:
             added, has_all = self._attributes(trace, others, is_keyed=keyed)
             count, whole = count + added, whole and has_all and kind is not FUNCTION
         if torch:
-            self._rest(torch, trace)
+            self._add_parameters(torch, trace)
             count += 1
         if self._checkpoint and kind.is_open and not (whole or trace.is_constant):
             notes["functions"] = "named"
@@ -249,10 +249,10 @@ class _Capture:
             self.wholes.append(range(start, len(items)))
         return whole
 
-    def _rest(self, torch: Any, owner: Trace) -> None:
-        """Add what the state dict of a module or an optimizer lacks."""
+    def _add_parameters(self, torch: Any, owner: Trace) -> None:
+        """Add which parameters a module or an optimizer has, and which of them are frozen."""
         position, known = len(self.items), self._parameters
-        self._attributes(owner, {REST: torch.rest(owner.value, known)}, is_keyed=True)
+        self._attributes(owner, {FROZEN: torch.frozen(owner.value)}, is_keyed=True)
         own = torch.parameters(owner.value)
         numbers = {name: known.setdefault(id(one), len(known)) for name, one in own.items()}
         self._add_note(position, "parameters", json.dumps(numbers))

@@ -52,7 +52,7 @@ _ADAPTERS = {
 # Their dates, times and paths need no template, so they may lie inside another library's object.
 _SCALARS = {"datetime": "_python", "pathlib": "_python", "pandas": "_pandas"}
 BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
-REST = "(rest)"  # In a checkpoint, the key of what a torch state dict lacks.
+FROZEN = "(frozen)"  # In a checkpoint, the key of a torch object's list of frozen parameters.
 # The rank that is reading, and how many there are.
 reader = contextvars.ContextVar("reader", default=(0, 1))
 _BY_PROTOCOL = f"{__name__}._protocols"

@@ -1,9 +1,7 @@
 """PyTorch tensors."""
 
-import collections
 import functools
-import random
-from collections.abc import Container
+import json
 from typing import Any
 
 import numpy as np
@@ -18,8 +16,6 @@ DIVISIBLE = True
 
 # torch converts only NumPy's own dtypes, so the others cross as integers of the same width.
 _BITS = {1: (torch.uint8, np.uint8), 2: (torch.int16, np.int16)}
-_OF_ANY_MODULE = frozenset(vars(torch.nn.Module()))
-_STREAMS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
 
 @functools.cache
@@ -112,76 +108,13 @@ def parameters(owner: Any) -> dict[str, Any]:
     return {str(number): one for number, one in enumerate(held)}
 
 
-def _layers(owner: Any) -> dict[str, Any]:
-    return dict(owner.named_modules()) if isinstance(owner, torch.nn.Module) else {}
+def frozen(owner: Any) -> str:
+    """The names of its parameters that need no gradient, as JSON. No state dict has them."""
+    return json.dumps([name for name, one in parameters(owner).items() if not one.requires_grad])
 
 
-def rest(owner: Any, stored: Container[int] = ()) -> dict[str, Any]:
-    """What its state dict lacks. `stored` has the ids of parameters whose gradients are stored."""
-    own, layers, gradients, attributes = parameters(owner), _layers(owner), {}, {}
-    # Nothing tells a gradient that is being accumulated from one that will be zeroed.
-    for name, one in own.items():
-        if one.grad is not None and id(one) not in stored:
-            grad = one.grad.coalesce() if one.grad.is_sparse else one.grad
-            gradients[name] = (grad.indices(), grad.values()) if grad.is_sparse else grad
-    weights = {_memory(one) for one in own.values() if type(one) is torch.nn.Parameter}
-    for path, layer in layers.items():
-        held = {name: one for name, one in vars(layer).items() if _may_change(layer, name, one)}
-        held |= {name: getattr(layer, name) for name in vars(layer)["_non_persistent_buffers_set"]}
-        for name in sorted(held):
-            if _is_data(held[name], weights):
-                attributes[f"{path}.{name}".removeprefix(".")] = held[name]
-    return {
-        "eval": " ".join(f".{path}" for path, layer in layers.items() if not layer.training),
-        "frozen": " ".join(f".{name}" for name, one in own.items() if not one.requires_grad),
-        "grad": gradients,
-        "attributes": attributes,
-    }
-
-
-def _memory(tensor: Any) -> int | None:
-    is_dense = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
-    return tensor.untyped_storage().data_ptr() if is_dense and not tensor.is_meta else None
-
-
-def _may_change(layer: Any, name: str, value: Any) -> bool:
-    """Unlike the sizes and the internals of torch's own layers."""
-    if name in _OF_ANY_MODULE or (name[0] == "_" and type(layer).__module__.startswith("torch.")):
-        return False
-    return type(value) is not tuple or name not in getattr(layer, "__constants__", ())
-
-
-def _is_data(value: Any, weights: set[int | None], depth: int = 0) -> bool:
-    """A view of the weights is none, since loading them fills it."""
-    if type(value) in (list, tuple, collections.deque, dict):
-        items = [*value, *value.values()] if type(value) is dict else value
-        return depth < 8 and all(_is_data(one, weights, depth + 1) for one in items)
-    if type(value) is torch.Tensor:
-        return _memory(value) is not None and _memory(value) not in weights
-    if isinstance(value, np.ndarray | np.generic):
-        return not value.dtype.hasobject
-    return type(value) in (bool, int, float, complex, str, type(None), *_STREAMS)
-
-
-def clear_gradients(owner: Any) -> None:
-    for one in parameters(owner).values():
-        one.grad = None
-
-
-def set_rest(owner: Any, stored: dict[str, Any]) -> None:
-    layers = _layers(owner)
-    in_eval, frozen = (set(stored[key].split()) for key in ("eval", "frozen"))
-    for path, layer in layers.items():
-        layer.training = f".{path}" not in in_eval
+def freeze(owner: Any, frozen: str) -> None:
+    names = set(json.loads(frozen))
     for name, one in parameters(owner).items():
         if one.is_leaf and (one.is_floating_point() or one.is_complex()):
-            one.requires_grad_(f".{name}" not in frozen)
-        if isinstance(grad := stored["grad"].get(name), tuple):
-            grad = torch.sparse_coo_tensor(*grad, one.shape, check_invariants=True)
-        if grad is not None:
-            one.grad = grad.to(one)
-    for key, value in stored["attributes"].items():
-        path, _, name = key.rpartition(".")
-        if path in layers:
-            buffers = vars(layers[path])["_buffers"]
-            (buffers if name in buffers else vars(layers[path]))[name] = value
+            one.requires_grad_(name not in names)

@@ -1,4 +1,4 @@
-"""What torch's state dicts lack is in a checkpoint, and each model gets its own weights."""
+"""A checkpoint knows which parameters are frozen, and each model gets its own weights."""
 
 import copy
 
@@ -17,16 +17,9 @@ class Net(nn.Module):
         super().__init__()
         self.embed = nn.Embedding(4, 3)
         self.body = nn.Sequential(nn.Linear(3, 3), nn.Dropout(0.1), nn.Linear(3, 1))
-        self.temperature, self.hidden, self.device = 1.0, None, torch.device("cpu")
-        self.row = self.body[0].weight.data[0]
-        self.register_buffer("calls", torch.zeros(()), persistent=False)
 
     def forward(self, x):
-        self.temperature *= 0.9
-        self.calls += 1
-        x = self.embed(x) + self.row.clone() + (0 if self.hidden is None else self.hidden)
-        self.hidden = x.detach() / self.calls
-        return self.body(x) / self.temperature
+        return self.body(self.embed(x))
 
 
 def start():
@@ -40,25 +33,22 @@ def start():
 def step(state, change):
     state["i"] += 1
     (state["scale"] * state["m"](torch.randperm(4))).pow(2).mean().backward()
-    if state["i"] % 2 == 0:
-        state["o"].step()
-        state["o"].zero_grad()
+    state["o"].step()
+    state["o"].zero_grad()
     if state["i"] == 2:
         change(state)
 
 
 CHANGES = {
-    "accumulating": lambda state: None,
+    "nothing": lambda state: None,
     "frozen": lambda state: state["m"].body[0].requires_grad_(False),
     "a frozen tensor": lambda state: state["scale"].requires_grad_(False),
-    "eval": lambda state: state["m"].body.eval(),
-    "dropout": lambda state: setattr(state["m"].body[1], "p", 0.5),
     "best": lambda state: state.update(best=copy.deepcopy(state["m"])),
 }
 
 
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
-def test_training_goes_on_from_the_middle_of_an_accumulation(tmp_path, change):
+def test_training_goes_on_with_what_the_run_has_changed(tmp_path, change):
     def run(state, steps):
         for _ in range(steps):
             step(state, change)
@@ -106,29 +96,29 @@ def test_layers_in_another_order_do_not_swap_their_moments(tmp_path):
 
 def test_a_layer_that_the_script_has_frozen_is_an_edit(tmp_path):
     frozen = nn.Linear(2, 2).requires_grad_(False)
-    with pytest.raises(IncompatibleStructs, match="frozen' was '', and is '.weight .bias' now"):
+    with pytest.raises(IncompatibleStructs, match=r"frozen.*'\[\]', and is .*weight.*bias"):
         restart(tmp_path, nn.Linear(2, 2), lambda state: None, frozen)
     with Scene.open(tmp_path) as scene:
         assert not scene.resume(frozen, edits="take").weight.requires_grad
 
 
-def test_a_script_may_resume_in_eval_mode(tmp_path):
-    _, model = restart(tmp_path, nn.Linear(2, 2), lambda state: None, nn.Linear(2, 2).eval())
-    assert not model.training
+def test_the_mode_and_the_gradients_at_a_checkpoint_do_not_leak_into_the_loop(tmp_path):
+    def validate(model):
+        model(torch.ones(2)).sum().backward()
+        model.eval()
+
+    _, model = restart(tmp_path, nn.Linear(2, 2), validate, nn.Linear(2, 2))
+    assert model.training and model.weight.grad is None
 
 
-def test_a_module_without_weights_keeps_its_attributes(tmp_path):
-    _, (layer,) = restart(tmp_path, [nn.Dropout()], lambda s: setattr(s[0], "p", 0), [nn.Dropout()])
-    assert layer.p == 0
+def test_a_frozen_layer_may_have_any_name_and_read_keeps_the_templates_choice(tmp_path):
+    def begin():
+        return nn.ModuleDict({"old encoder": nn.Linear(2, 2), "head": nn.Linear(2, 2)})
 
-
-def test_a_sparse_gradient_comes_back(tmp_path):
-    def backward(table):
-        table(torch.tensor([2, 0, 2])).sum().backward()
-
-    before, after = (nn.Embedding(3, 1, sparse=True) for _ in range(2))
-    restart(tmp_path, before, backward, after)
-    assert after.weight.grad.is_sparse and after.weight.grad.to_dense().tolist() == [[1], [0], [2]]
+    _, model = restart(tmp_path, begin(), lambda m: m["old encoder"].requires_grad_(False), begin())
+    assert [one.requires_grad for one in model.parameters()] == [False, False, True, True]
+    copied = Scene.at(tmp_path).checkpoints[-1].read(begin().requires_grad_(False))
+    assert not any(one.requires_grad for one in copied.parameters())
 
 
 def test_a_tensor_keeps_its_memory_format(resume):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simlog._model import Form, Kind, Node, Snapshot, Stored, decode
-from simlog.arrays import REST
+from simlog.arrays import FROZEN
 from simlog.errors import IncompatibleStructs
 from simlog.scene._restarts._outline import Outline, Shape
 from simlog.scene._restore import description, is_hidden, is_in_program, stored_type
@@ -104,19 +104,18 @@ def _key_edits(
 ) -> Iterator[Edit]:
     start, stored = began.children or {}, (parent and parent.children) or {}
     has_stored_keys = parent is not None and script.keys() == stored.keys()
-    is_in_rest = REST in path  # Gradients come and go, and a new attribute stays the script's.
     for key, one in script.items():
         if key in start:
             yield from _edits(start[key], one, stored.get(key), (*path, key))
-        elif one.is_hidden or is_in_rest:
-            if began.type is not None and key != REST and not is_in_rest:
+        elif one.is_hidden:
+            if began.type is not None and key != FROZEN:
                 yield Edit((*path, key), Change.FUNCTION)
         elif has_stored_keys:
             found = _edits(stored[key], one, stored[key], (*path, key))
             yield from (edit for edit in found if edit.change is not Change.CONSTANT)
         else:
             yield Edit((*path, key), Change.ADDED, "is new")
-    if not (has_stored_keys or is_in_rest):
+    if not has_stored_keys:
         yield from (Edit((*path, k), Change.REMOVED, "is gone") for k in start if k not in script)
 
 
@@ -128,9 +127,7 @@ def _leaf_edits(
     is_setting = script.is_constant or (start.digest and start.digest == now.digest)
     if is_setting and script.digest and script.box == start.box:
         if script.digest not in (start.digest, now.digest):
-            is_mode = path[-2:] == (REST, "eval")  # A script may resume in order to evaluate.
-            change = Change.FUNCTION if is_mode else Change.CONSTANT
-            yield Edit(path, change, changed_value(start, script))
+            yield Edit(path, Change.CONSTANT, changed_value(start, script))
     elif not (_fits(script.shape, start.shape) or _fits(script.shape, now.shape)):
         yield Edit(path, Change.SHAPE, f"had the shape {start.shape}, and has {script.shape} now")
     elif start.dtype and script.dtype not in ("", start.dtype, now.dtype):
@@ -198,8 +195,7 @@ class Merger:
             raise self._refusal(edit, "stored values do not fit another shape")
         if edit := self._edits.get((path, Change.SCHEDULED)):
             raise self._refusal(edit, "the run has changed that setting too")
-        is_mode = path[-2:] == (REST, "eval")
-        if is_mode or (path, Change.CONSTANT) in self._edits:
+        if (path, Change.CONSTANT) in self._edits:
             return self._taken(script)
         node = dataclasses.replace(stored)
         if (path, Change.DOMAIN) in self._edits:
@@ -235,7 +231,7 @@ class Merger:
         for edit in removed:
             del children[edit.path[-1]]
         children |= {key: self._taken(own[key]) for key in own if key in added and key not in kept}
-        return sorted(children.values(), key=lambda one: one.key == REST)
+        return sorted(children.values(), key=lambda one: one.key == FROZEN)
 
     def _taken(self, script: Node) -> Node:
         """Its values count only inside a library's object, which is made anew from its parts."""

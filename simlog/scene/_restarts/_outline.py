@@ -96,6 +96,7 @@ def _outline(
         domain=bounds,
         is_constant=node.shared,
         type=stored_type(node),
+        is_hidden=is_hidden(node),
         dtype=_dtype_text(node.dtype) if has_dtype else "",
         shape=shape if node.kind in NUMERIC else (),
     )

@@ -36,7 +36,6 @@ class Loading:
         self._parameters: dict[int, Any] = {}  # the template's, by their stored numbers
         self._numbers: dict[int, int] = {}  # the reverse, by id
         self._changes: list[Callable[[], object]] = []  # those that cannot fail
-        self._last_changes: list[Callable[[], object]] = []
         # One memo for all copies, so that the copy of an optimizer trains the copy of its model.
         self._copies: dict[int, Any] = {}
         self._built: dict[int, tuple[Any, Any]] = {}  # by a template's id: it, and its first result
@@ -68,11 +67,8 @@ class Loading:
                 )
             self._numbers[id(one)] = numbers[name]
 
-    def set_rest(self, target: Any, rest: dict[str, Any]) -> None:
-        torch = training_adapter(target)
-        # In two steps, since another holder of a parameter may have its gradient.
-        self._changes.append(functools.partial(torch.clear_gradients, target))
-        self._last_changes.append(functools.partial(torch.set_rest, target, rest))
+    def freeze(self, target: Any, frozen: str) -> None:
+        self._changes.append(functools.partial(training_adapter(target).freeze, target, frozen))
 
     def continue_stream(self, trace: Trace, stored: Any) -> Any:
         self._streams.append((trace, stored))
@@ -157,7 +153,7 @@ class Loading:
                 with self._refusing(trace):
                     STATEFUL.join(target, state_dict)
             undo.pop_all()
-        for change in self._changes + self._last_changes:
+        for change in self._changes:
             change()
 
     @contextlib.contextmanager

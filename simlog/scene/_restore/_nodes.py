@@ -41,10 +41,12 @@ def stored_type(node: Node) -> str:
 
 
 def is_hidden(node: Node) -> bool:
-    """Whether only `resume` has a use for it: a function's name, or what a state dict lacks."""
+    """Whether only `resume` has a use for it: a function's name, or a list of frozen parameters."""
+    if noted(node, "parameters"):
+        return True
     if node.index >= 0 or not node.about:
         return False
-    if noted(node, "code") or noted(node, "parameters"):
+    if noted(node, "code"):
         return True
     is_code = noted(node) == "builtins.function" or parameter_numbers(node) is not None
     return is_code and all(map(is_hidden, node.children))

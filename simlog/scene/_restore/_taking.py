@@ -12,7 +12,6 @@ import numpy as np
 from simlog import struct
 from simlog._model import Kind, Node
 from simlog.arrays import (
-    REST,
     Shard,
     adapter_of,
     array_named,
@@ -377,8 +376,7 @@ class Taking:
         kind = struct.kind_of(own)
         assert kind is not None
         inner = Trace(own, trace.key, trace.parent, trace.is_constant)
-        torch = training_adapter(trace.value)
-        numbers = parameter_numbers(node) if torch else None
+        numbers = parameter_numbers(node) if training_adapter(trace.value) else None
         if not (lent or self._is_in_state_dict):  # One object cannot take two stored ones.
             is_taken = numbers and self._loading.is_bound_elsewhere(trace.value, numbers)
             lent = bool(is_taken) or not self._loading.claim(trace.value)
@@ -391,11 +389,9 @@ class Taking:
         state = with_versions(rebuild(kind, inner, children, validate=False), node)
         require_exact(self._place, node, own, state)
         target = self._loading.load(trace, state, in_place=is_in_place, is_lent=lent)
-        if numbers is not None:
-            if self._resuming:
-                self._loading.bind(trace, target, numbers)
-            rest = Trace(torch.rest(target), REST, trace)
-            self._loading.set_rest(target, self.take(node.children[-1], rest))
+        if numbers is not None and self._resuming:
+            self._loading.bind(trace, target, numbers)
+            self._loading.freeze(target, plain(node.children[-1], self._values))
         return target
 
     def finish(self) -> None:
