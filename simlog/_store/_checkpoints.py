@@ -124,10 +124,6 @@ class Checkpoints:
             self._remove(retention.take_needless(keep))
         self._retention = retention
 
-    def reconsider(self) -> None:
-        """Call it when the marks of one have changed."""
-        self._retention = None
-
     def _nonfinite(self, saved: Saved) -> Nonfinite:
         try:
             return nonfinite_in(open_checkpoint(self._scene, saved))

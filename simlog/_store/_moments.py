@@ -84,12 +84,8 @@ class EarlierView:
     """A scene as it was at a checkpoint, though nothing has been withdrawn."""
 
     def __init__(self, whole: Store, saved: Saved, keeps_static: bool) -> None:
-        self._saved, self._keeps_static = saved, keeps_static
-        self.renew(whole)
-
-    def renew(self, whole: Store) -> None:
-        """It holds until the log changes."""
-        self._place = place_of(whole.catalog.position)
+        self.saved, self._keeps_static = saved, keeps_static
+        self._place = place_of(whole.catalog.position)  # It holds until the log changes.
         self._store: Store | None = None
         self._manifest = whole.manifest
 
@@ -99,10 +95,10 @@ class EarlierView:
         if self._store is None or self._manifest != whole.manifest:
             store = open_store(whole.storage, whole.format)
             store.trusted = whole.trusted
-            position, is_revised = way_back(store, self._saved)
+            position, is_revised = way_back(store, self.saved)
             catalog = store.catalog
             static, trail = catalog.rows.at(STATIC), copy.copy(catalog.position.trail)
-            catalog.rewind(self._saved.frame, position if is_revised else None)
+            catalog.rewind(self.saved.frame, position if is_revised else None)
             catalog.position.trail.CopyFrom(trail)  # A refresh compares it with the log's.
             if self._keeps_static:
                 catalog.rows.put(STATIC, static)
@@ -134,10 +130,6 @@ def overwritten(catalog: Catalog, positions: Positions) -> list[Saved]:
         if first < len(table) and lowest[first] <= saved.frame:
             found.append(saved)
     return found
-
-
-def note_kept(scene: Storage, saved: Saved) -> None:
-    _edit(scene, saved, lambda moment: setattr(moment, "kept", True))
 
 
 def note_positions(scene: Storage, positions: Positions, kept: Collection[int] = ()) -> None:

@@ -19,7 +19,7 @@ from simlog._store._admission import Shards
 from simlog._store._background import WriteQueue
 from simlog._store._checkpoints import Checkpoints, Saved
 from simlog._store._fast_path import FastPath
-from simlog._store._moments import note_kept, way_back
+from simlog._store._moments import way_back
 from simlog._store._time_check import TimeCheck
 from simlog._store._writer import Writer
 from simlog.errors import SceneNotFoundError
@@ -225,12 +225,6 @@ class Recorder:
         """Make all writes durable, and tell where the scene stands, for a checkpoint."""
         with self.held() as writer, self.store.lock:
             return writer.moment()
-
-    def keep(self, saved: Saved) -> None:
-        """Let a checkpoint stay for good."""
-        with self.held():
-            note_kept(self.store.storage, saved)
-            self.checkpoints.reconsider()
 
     def writes_since(self, saved: Saved) -> tuple[bool, bool]:
         """Whether any came after it, and any static leaf that this script has given too.

@@ -1,18 +1,19 @@
 """Calling `simulate` on a scene that an interrupted run has left, without a frame stored twice.
 
 A function that starts clean gives the right result whatever it does. So the earlier frames stay
-only if `simulate` has resumed, or has read the last of them. Any other call is stopped at its first
-write, and made again on the emptied scene.
+only if `simulate` has resumed, has read the last of them, or numbers its frames. Any other call is
+stopped at its first write, and made again on the emptied scene.
 """
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
-from simlog._storage import Storage
-from simlog._store import summary_keys
+from simlog._storage import Storage, disk_of
+from simlog._store import UNFINISHED, summary_keys
 from simlog.errors import InputError, SimlogError
-from simlog.scene import Scene, source_of, storage_of
+from simlog.scene import Scene, chosen_frames, source_of, storage_of
 
 
 class StartsOver(SimlogError):
@@ -30,21 +31,25 @@ class InterruptedScene(Scene):
         super().__init__(*arguments, **options)
         self.starts_over = False
         self._earlier = self.frames
-        self._has_read_last = False
+        self._knows_place = False  # It has read the last frame, or has numbered a new one.
         self._is_judged = False
 
     @property
     def _goes_on(self) -> bool:
         """`Session.simulate` resumes too, and that shows in the history."""
-        return self._is_judged or bool(self._history.start or self._history.postponed)
+        return self._is_judged or bool(self._history.start or self._history.calls.number)
 
     def read(self, obj: Any = None, frame: int = 0, **options: Any) -> Any:
-        self._has_read_last |= frame in (-1, self._earlier[-1])
+        self._knows_place |= frame in (-1, self._earlier[-1])
         return super().read(obj, frame, **options)
 
     def read_array(self, name: str, frame: int, **options: Any) -> Any:
-        self._has_read_last |= frame in (-1, self._earlier[-1])
+        self._knows_place |= frame in (-1, self._earlier[-1])
         return super().read_array(name, frame, **options)
+
+    def read_frames(self, name: str, frames: Any = None, **options: Any) -> Any:
+        self._knows_place |= self._earlier[-1] in chosen_frames([source_of(self)], name, frames)
+        return super().read_frames(name, frames, **options)
 
     def resume(self, *arguments: Any, **options: Any) -> Any:
         # The sweep knows that the run is unfinished, even if the scene was closed without an error.
@@ -63,12 +68,13 @@ class InterruptedScene(Scene):
         self._is_judged = True
 
     def write(self, obj: Any, names: Any = None, frame: int | None = None, **options: Any) -> None:
-        self._stop_if(not self._has_read_last or frame == self._earlier[0])
+        self._knows_place |= frame is not None
+        self._stop_if(not self._knows_place or frame == self._earlier[0])
         super().write(obj, names, frame, **options)
         self.judge_new_frames()
 
     def write_frames(self, obj: Any, **options: Any) -> None:
-        self._stop_if(not self._has_read_last)
+        self._stop_if(not self._knows_place)
         super().write_frames(obj, **options)
         self.judge_new_frames()
 
@@ -94,7 +100,7 @@ class InterruptedScene(Scene):
         """A function may read the last frame only to show it, say, and begin anew."""
         first, *later = self._earlier
         is_steady = bool(later) and self._are_alike(first, later[0])
-        if not self._has_read_last or (not is_steady and self._are_alike(first, frame)):
+        if not self._knows_place or (not is_steady and self._are_alike(first, frame)):
             return False
         before, now = source_of(self).times([self._earlier[-1], frame])
         return math.isnan(before + now) or bool(now > before)
@@ -108,23 +114,30 @@ class InterruptedScene(Scene):
 
 def run_in(place: Storage, simulate: Callable[[Scene], None], background: bool) -> None:
     """An error leaves the scene as it would a `with` block, so that `resume` knows of it."""
-    if Scene.at(place.path).frames:
-        with InterruptedScene(place, background=background) as interrupted:
-            if _went_on(interrupted, simulate):
-                return
-            Scene.rewind(interrupted, -1, summaries=summary_keys(place))
-    with Scene.at(place.path, background=background) as scene:
-        if not scene.checkpoints and (keys := summary_keys(place)):
-            scene.rewind(-1, summaries=keys)
-        simulate(scene)
+    if not ((earlier := Scene.at(place.path).frames) and _went_on(place, simulate, background)):
+        with Scene.at(place.path, background=background) as scene:
+            if earlier:  # The next sweep must know it too, if this call fails.
+                note = f"Its first frame was {earlier[0]}.\n"
+                disk_of(place).replace(UNFINISHED, (place.read(UNFINISHED) or b"") + note.encode())
+            if earlier or (not scene.checkpoints and summary_keys(place)):
+                scene.rewind(-1, summaries=summary_keys(place))
+            simulate(scene)
+    noted = re.search(rb"\d+", place.read(UNFINISHED) or b"")
+    if noted and min(Scene.at(place.path).frames, default=math.inf) > int(noted[0]):
+        raise InputError(
+            f"{place.path} was emptied to start over, but its run has not written "
+            f"frame {int(noted[0])} again. If it goes on from a file of its own, ignore that when "
+            "scene.frames is empty. Remove the scene to have it run anew."
+        )
 
 
-def _went_on(scene: InterruptedScene, simulate: Callable[[Scene], None]) -> bool:
-    try:
-        simulate(scene)
-        scene.judge_new_frames()  # It may have written through another handle.
-    except Exception:
-        # A callback's error may come wrapped in another, or be swallowed.
-        if not scene.starts_over:
-            raise
+def _went_on(place: Storage, simulate: Callable[[Scene], None], background: bool) -> bool:
+    with InterruptedScene(place, background=background) as scene:
+        try:
+            simulate(scene)
+            scene.judge_new_frames()  # It may have written through another handle.
+        except Exception:
+            # A callback's error may come wrapped in another, or be swallowed.
+            if not scene.starts_over:
+                raise
     return not scene.starts_over

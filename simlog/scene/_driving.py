@@ -1,11 +1,11 @@
 """What `Session.simulate` needs of a scene beyond its public calls."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from simlog._storage import handlers_wait, uninterrupted
-from simlog.scene._restarts import Call, Progress, checked_keep, checked_label
+from simlog.scene._restarts import Call, checked_keep, checked_label
 from simlog.scene._scene import Scene
 from simlog.tracing import span
 
@@ -45,26 +45,19 @@ class DrivenScene:
             history.end(error)
             raise
         else:
-            history.calls.number += 1
-            history.calls.began_at = None
+            history.calls = history.calls._replace(number=history.calls.number + 1)
         finally:
             history.is_driven = False
 
     @handlers_wait
-    def resume(
-        self,
-        state: State,
-        edits: Any,
-        end: tuple[float, float],
-        start_from: Callable[[State, Progress | None, bool], bool],
-    ) -> State:
-        """As `Scene.resume`, for a `Call` with this `steps` and `until`."""
+    def resume(self, state: State, edits: Any, call: Call) -> State:
         with span("scene.resume", category="scene"):
-            return self._restarts.resume(state, None, edits, Call(*end, start_from))
+            return self._restarts.resume(state, None, edits, call)
 
     @uninterrupted
     def checkpoint(self, state: Any, progress: Any, time: float, *, is_last: bool) -> None:
         with span("scene.checkpoint", category="scene"):
-            label = self._label if is_last else None
-            progress = {**progress, "call": self._restarts.history.calls.number}
-            self._restarts.checkpoint(state, self._keep, label, None, progress, time)
+            keep, label = (None, self._label) if is_last else (self._keep, None)
+            calls = self._restarts.history.calls
+            progress = {**progress, "call": calls.number, "start": calls.start}
+            self._restarts.checkpoint(state, keep, label, None, progress, time)

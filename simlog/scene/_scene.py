@@ -15,6 +15,7 @@ from simlog._model import (
     STATIC,
     Snapshot,
     Source,
+    Survey,
     Tolerance,
     apply_settings,
     capture,
@@ -123,7 +124,9 @@ class Scene(Run):
         self._opened: Store | None = None
         self._recorder: Recorder | None = None
         self._identity = Identity(storage, identity)
-        self._summaries = Summaries(storage, self._identity.require)
+        self._summaries = Summaries(
+            storage, self._identity.require, weakref.WeakMethod(self._admits)
+        )
         _open_scenes[id(self)] = self
 
     # A dataset holds many scenes, most of which never need these.
@@ -356,7 +359,7 @@ class Scene(Run):
         """What the handle shows: after `resume` its checkpoint, even if nothing was withdrawn."""
         whole = self._whole
         waiting = (self._recorder or self._writers.rank) and self._history.postponed
-        return waiting.view.of(whole) if waiting else whole
+        return waiting.of(whole) if waiting else whole
 
     @property
     def _whole(self) -> Store:
@@ -404,8 +407,11 @@ class Scene(Run):
 
     def _recording(self) -> Recorder:
         """For a call that changes the scene."""
-        withdraw_hidden(self)
+        self._admits()
         return self._own_recorder()
+
+    def _admits(self, *names: Iterable[str]) -> bool:
+        return self._history.postponed is None or self._restarts().admits(*names)
 
     def _own_recorder(self) -> Recorder:
         if self._recorder is None:
@@ -485,7 +491,16 @@ class Scene(Run):
                 self._require_own_constants(snapshot, frame)
             return self._request(snapshot, frame, time, exact)
 
-        self._writers.write("write", request, self._recording)
+        if not self._is_repeated(obj, names):
+            self._writers.write("write", request, self._recording)
+
+    def _is_repeated(self, obj: Any, names: Any = None) -> bool:
+        """Whether an earlier start of the job has made this write, and has gone on."""
+        if is_behind := self._history.calls.is_behind:
+            writers = self._writers
+            given = writers.on_each("write", lambda: writers.capture(obj, names).layout.names)
+            writers.on_first("write", lambda: self._admits(given, Survey(self._whole).leaves))
+        return is_behind
 
     def _require_own_constants(self, snapshot: Snapshot, frame: int | None) -> None:
         """It waits for the queue only if constants go to a frame that may exist."""
@@ -532,6 +547,8 @@ class Scene(Run):
             {'q': array([4, 5])}
         """
         with span("scene.write_frames", category="scene"):
+            if self._is_repeated(obj):
+                return
             clock = self._clock()
             if not self._writers.is_alone:
                 self._write_frames_on_ranks(obj, times, clock)
@@ -573,11 +590,12 @@ class Scene(Run):
             if self._history.postponed is not None and not self._writers.rank:
                 shown, _ = self._store.catalog.writes(STATIC)
                 if not all(map(shown.has, snapshot.layout.names)):
-                    self._restarts().withdraw()
+                    self._admits()
             return snapshot, STATIC, None, True
 
         with span("scene.write_static", category="scene"):
-            self._writers.write("write_static", request, self._own_recorder)
+            if not self._is_repeated(obj):
+                self._writers.write("write_static", request, self._own_recorder)
 
     @uninterrupted
     def rewind(self, frame: int, *, summaries: Iterable[str | int] = ()) -> None:
@@ -606,13 +624,14 @@ class Scene(Run):
             return takes_checkpoints
 
         if self._writers.on_first("rewind", withdraw, last):
-            self._history.calls = Calls()
+            self._history.calls, self._history.postponed = Calls(), None
 
     @handlers_wait
     def compact(self, *, keep: Choice = None) -> None:
         """Free the room of rewound and replaced frames, in place and atomically.
 
-        No value changes. Other readers go on. It needs room for a second copy of what stays.
+        No value changes. Other readers go on. It needs room for a second copy of what stays. While
+        `resume` hides something, it does nothing unless `keep` is given.
 
         Args:
             keep: Frame numbers, or a slice of `frames`. The other frames are deleted for good.
@@ -625,7 +644,6 @@ class Scene(Run):
         """
         self._writers.on_each("compact", self._writers.close_parts)
         self._writers.on_first("compact", lambda: compact(self, keep))
-        self._restarts().renew_view()
 
     # Restarting.
 
@@ -758,6 +776,7 @@ class Scene(Run):
             if self._opened is not None:
                 self._opened.release_memory()
             self._history.calls, self._history.postponed = Calls(), None
+            self._history.first_states.clear()
             self._history.end(error)  # while the lock is held, since the next writer goes by it
 
     @uninterrupted
@@ -983,14 +1002,9 @@ def _given(**settings: Any) -> dict[str, Any]:
 
 
 def compact(scene: Scene, keep: Choice, advance: Callable[[int], object] = int) -> None:
-    recorder = scene._own_recorder() if keep is None else scene._recording()
-    recorder.compact(lambda: frames_to_drop([recorder.store], keep), advance)
-
-
-def withdraw_hidden(scene: Scene) -> None:
-    """Do what `resume` has postponed, if anything."""
-    if scene._history.postponed is not None:
-        scene._restarts().withdraw()
+    if scene._history.postponed is None or (keep is not None and scene._admits()):
+        store = scene._store
+        scene._recording().compact(lambda: frames_to_drop([store], keep), advance)
 
 
 def storage_of(scene: Scene) -> Storage:

@@ -47,8 +47,9 @@ class _LastWritten:
 
 
 class Summaries:
-    def __init__(self, storage: Storage, require_scene: Callable[[], object]) -> None:
+    def __init__(self, storage: Storage, require_scene: Callable[[], object], admits: Any) -> None:
         self.require_scene = require_scene
+        self._admits = lambda *tags: (method := admits()) is None or method(*tags)  # It is weak.
         self.lock = threading.RLock()
         self._storage = storage
         self._writers: dict[str, SummaryWriter] = {}
@@ -75,7 +76,7 @@ class Summaries:
         with self.lock:
             if self._writers.get(path) is before or path not in self._writers:
                 notes = self._notes()
-                self._writers[path] = scene_writer(path, self.require_scene, notes, in_scene=True)
+                self._writers[path] = scene_writer(path, self.require_scene, notes, self._admits)
             return self._writers[path]
 
     def silent(self, key: Key) -> "SummaryWriter":

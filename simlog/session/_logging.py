@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from simlog import tracing
 from simlog.errors import InputError, InputTypeError
-from simlog.scene import Scene, withdraw_hidden
+from simlog.scene import Scene
 from simlog.summary import SummaryWriter, as_step, log_together
 
 
@@ -50,7 +50,6 @@ class Runs:
             ) from None
         if self._scene is None:
             return None
-        withdraw_hidden(self._scene)  # The next step must follow those that stay.
         writer = self._scene.summaries(key)
         self._writers.add(writer)
         return Entry(writer, step)

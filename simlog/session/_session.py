@@ -99,7 +99,7 @@ class Session:
 
         A job that was killed at any moment ends with the frames, curves and state of an unbroken
         one. It checkpoints at its end too, so a later call with a later end extends the run.
-        Until the scene is closed, each further call is a stage, which goes on from its `state`.
+        Until the scene is closed, a further call with another `state` is a stage, and starts there.
 
         Args:
             advance: Returns the next state, or None if it has changed the state in place.

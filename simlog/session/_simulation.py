@@ -13,7 +13,7 @@ from tqdm import tqdm
 from simlog import tracing
 from simlog.arrays import to_numpy
 from simlog.errors import InputError
-from simlog.scene import DrivenScene, Progress, Scene
+from simlog.scene import Call, DrivenScene, Progress, Scene
 from simlog.session._fetching import wait_for
 from simlog.session._means import Mean
 from simlog.session._outputs import Output, Results
@@ -57,14 +57,17 @@ class Simulation:
         self._follows_time = job.until < math.inf or any(one and one.time for one in schedules)
 
     def run(self, state: Any) -> Any:
-        writers, end = self._driven.writers, (self._job.steps, self._job.until)
+        job, writers = self._job, self._driven.writers
+        call = Call(job.steps, job.until, self._start_from)
         with self._driven.driving():
             with caught_signals() as caught:
                 self._watch = Watch(caught) if writers.is_alone else RanksWatch(caught, writers)
-                self._state = self._driven.resume(state, self._job.edits, end, self._start_from)
+                self._state = self._driven.resume(state, self._job.edits, call)
                 if self._is_first:
                     plain = (output for output in self._job.outputs if not output.is_average)
                     self._write([(output, output.fetch(self._state)) for output in plain])
+                elif not self._is_saved:
+                    self._save()
                 with self._progress_bar() as bar:
                     self._run_to_the_end(bar)
             if number := self._watch.stopping_signal():
@@ -77,19 +80,20 @@ class Simulation:
     def _start_from(self, state: Any, progress: Progress | None, is_given: bool) -> bool:
         """Stand where a checkpoint was taken, or at step 0. Returns whether steps are left."""
         step, slack = progress.read(["step", "slack"]) if progress else (0, 0.0)
-        job = self._job
-        last_step = job.steps if job.time else min(job.steps, job.until)
-        if is_given and step and step >= last_step:
-            raise InputError(
-                f"This call of simulate would take no step: it ends at step {last_step:.0f}, and "
-                f"the one before has reached step {step}. Steps count from the job's start, so "
-                "pass a later end. For a run of its own, use another scene."
-            )
-        time = self._time_of(state, step)
+        job, time = self._job, self._time_of(state, step)
+        if is_given and progress:
+            is_over = 0 < step >= (job.steps if job.time else min(job.steps, job.until))
+            if is_over or reached_by(time, 0, 0, self._precision) < progress.moment.time:
+                raise InputError(
+                    f"This call of simulate would {'take no step' if is_over else 'turn time back'}"
+                    f": the one before has reached step {step}, at time {progress.moment.time}. "
+                    "Pass its result and a later end, or use another scene for another run."
+                )
         reached = time + slack if step else reached_by(time, 0, 0, self._precision)
         self._now = now = Now(step, time, reached, 0.0)
         self._means, self._is_first = {}, progress is None
-        self._is_saved = not (self._is_first or is_given)
+        is_final = progress is not None and (progress.moment.kept or not self._has_ended())
+        self._is_saved = is_final and not is_given
         for output in (one for one in self._job.outputs if one.is_average):
             self._results.claim(output, first := output.fetch(state))
             is_whole = not step or Alarm(output.every, now).is_on_mark(now)
@@ -97,7 +101,7 @@ class Simulation:
             self._means[output] = mean
             if progress:
                 mean.load(output.summary_key, progress)
-        return not (self._is_saved and self._has_ended())
+        return self._is_first or not self._has_ended()
 
     def _progress_bar(self) -> Any:
         job, now = self._job, self._now
@@ -126,7 +130,7 @@ class Simulation:
             stopped_by = self._go_to_next_event(alarms)
             self._record_due(outputs)
             self._is_saved = False
-            if saving and saving.rings(self._now) and not (stopped_by or self._has_ended()):
+            if saving and saving.rings(self._now):
                 self._save()
             if job.shows_progress and (showing.rings(self._now) or self._has_ended()):
                 done = self._now.time if job.until < math.inf else self._now.step
@@ -212,6 +216,7 @@ class Simulation:
         for output, mean in self._means.items():
             progress |= mean.state(output.summary_key)
         self._driven.checkpoint(self._state, progress, now.time, is_last=self._has_ended())
+        self._is_saved = True
 
 
 def _traced(advance: Callable[[Any], Any]) -> Callable[[Any], Any]:

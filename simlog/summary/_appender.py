@@ -65,6 +65,7 @@ class EventAppender:
         # What the core's `append_scalar` needs of each curve that has been written to this file.
         self._curves: dict[str, tuple[int, array[int], Callable[[int], None], bytes]] = {}
         self.require_place: Callable[[], object] = bool  # raises if the run's scene has gone
+        self.admits: Callable[..., bool] = lambda *_: True  # asks it about new and known tags
         self.lock = threading.RLock()
         self._file: EventFile | None = None
         self._begin()
@@ -93,7 +94,8 @@ class EventAppender:
                     return
             except OSError as error:
                 self._fail(error)
-        self._append_scalar(tag, value, step)
+        if self.admits([tag], self.kinds):
+            self._append_scalar(tag, value, step)
 
     @handlers_wait
     def _append_scalar(self, tag: str, value: float, step: int) -> None:
@@ -252,6 +254,7 @@ class EventAppender:
     @uninterrupted
     def flush(self) -> None:
         with self.lock, attempt(f"sync the events in {self.logdir}"):
+            self._curves.clear()
             if self._file is not None:
                 self.require_place()
                 self._file.sync()

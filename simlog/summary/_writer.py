@@ -436,7 +436,9 @@ class SummaryWriter:
     def _add(self, event: Event, strict: bool = False) -> None:
         event.wall_time = event.wall_time or time.time()
         keys = [key for key, _ in keys_of(event, self._run.kinds)]
-        self._run.append(event.SerializeToString(), as_step(event.step), keys, strict)
+        tags = [tag for kind, tag in keys if kind not in kinds.STEPLESS]
+        if not tags or self._run.admits(tags, self._run.kinds):
+            self._run.append(event.SerializeToString(), as_step(event.step), keys, strict)
 
     def _warn(self, tag: str, problem: str) -> None:
         if (tag, problem) in self._warned:
@@ -462,12 +464,12 @@ def _writer_of(run: EventAppender, notes: SceneNotes) -> SummaryWriter:
 
 
 def scene_writer(
-    logdir: str, require_scene: Callable[[], object], notes: SceneNotes, in_scene: bool = False
+    logdir: str, require_scene: Callable[[], object], notes: SceneNotes, admits: Any = None
 ) -> SummaryWriter:
     """One that never writes to another scene that has taken its own scene's path."""
     require_scene()
-    run = EventAppender(as_directory(logdir), in_scene)
-    run.require_place = require_scene
+    run = EventAppender(as_directory(logdir), in_scene=admits is not None)
+    run.require_place, run.admits = require_scene, admits or run.admits
     return _writer_of(run, notes)
 
 
@@ -490,6 +492,7 @@ def set_notes(writer: SummaryWriter, notes: SceneNotes) -> None:
 @handlers_wait
 def log_together(writer: SummaryWriter, summaries: Iterable[Any], step: int | None) -> int:
     """Log serialized summaries and structs at `step`, or at the run's next, and return the step."""
+    writer._run.admits()  # The next step must follow those that stay.
     with writer._run.lock:  # Two threads must not take the same step.
         if step is None:
             # The count is the writer's own, so it follows resumes, rewinds and other sessions.

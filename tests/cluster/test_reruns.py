@@ -2,6 +2,7 @@
 
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -109,6 +110,18 @@ def reading(scene, step_to):
         scene.write({"step": step_to(step)}, frame=step)
 
 
+def reading_all(scene, step_to):
+    for step in range(scene.read_frames("step")[-1] + 1 if scene.frames else 0, STEPS):
+        scene.write({"step": step_to(step)})
+
+
+def with_own_file(scene, step_to):
+    file = Path(scene.subpath("restart"))
+    for step in range(int(file.read_text()) if file.exists() else 0, STEPS):
+        scene.write({"step": step_to(step)}, frame=step)
+        file.write_text(str(step + 1))
+
+
 def interrupted_sweep(function, directory, stops, **options):
     """Its scene, and the steps that were computed."""
     stops, computed = list(stops), []
@@ -141,7 +154,14 @@ def interrupted_sweep(function, directory, stops, **options):
     [
         *(blind, numbered, rewinding, stacked, glancing, glancing_with_noise, never_resuming),
         *(swallowing, asking_another_handle, closing, resuming, counting, reading),
-        *(glancing_without_times, peeking, simulating, in_a_random_medium),
+        *(
+            glancing_without_times,
+            peeking,
+            simulating,
+            in_a_random_medium,
+            reading_all,
+            with_own_file,
+        ),
     ],
 )
 def test_each_frame_and_summary_is_there_once(tmp_path, function, stops):
@@ -151,9 +171,19 @@ def test_each_frame_and_summary_is_there_once(tmp_path, function, stops):
     assert [(point.step, point.value) for point in curve] == [(n, n) for n in range(STEPS)]
 
 
-@pytest.mark.parametrize("function", [resuming, simulating, reading])
+@pytest.mark.parametrize("function", [resuming, simulating, reading, reading_all, with_own_file])
 def test_a_function_that_goes_on_computes_no_step_again(tmp_path, function):
     assert interrupted_sweep(function, tmp_path, [2, 3])[1] == list(range(STEPS))
+
+
+def test_a_run_that_was_emptied_and_goes_on_all_the_same_never_counts_as_finished(tmp_path):
+    def changing(scene, step_to):
+        scene.write_static({"medium": np.random.default_rng().random(4)})
+        with_own_file(scene, step_to)
+
+    for stops in ([2], []):
+        with pytest.raises(SweepError, match="has not written frame 0 again"):
+            interrupted_sweep(changing, tmp_path, stops)
 
 
 def test_a_steady_state_is_not_taken_for_a_new_start(tmp_path):

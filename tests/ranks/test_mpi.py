@@ -345,7 +345,7 @@ def test_ranks_agree_on_the_clock_and_a_signal_without_talking_at_each_step(mpi,
     assert 3000 < scene.checkpoints[-1].read() < 8000 and scene.read_frames("step")[-1] > 2000
 
 
-def test_ranks_restart_a_job_of_stages_and_store_its_closing_write_once(mpi):
+def test_ranks_restart_a_job_of_stages_and_skip_the_writes_between_them(mpi):
     mpi(2, """
         def job(fails_at=None, closes=True):
             def advance(u):
@@ -358,13 +358,15 @@ def test_ranks_restart_a_job_of_stages_and_store_its_closing_write_once(mpi):
                 u = Shard(np.zeros(3000), (3000 * rank,), (6000,))
                 u = session.simulate(advance, u, steps=2)
                 assert u.local[0] == 2 and scene.frames == [0, 1, 2]
+                scene.write({"base": u}, frame=2)
+                scene.checkpoint(u, label="base")
                 u = Shard(u.local * 10, u.start, u.shape)
                 u = session.simulate(advance, u, steps=6, checkpoint=2)
                 scene.compact()
-                assert u.local[0] == 24 and len(scene.frames) == 7
+                assert u.local[0] == 24
                 if closes:
                     scene.write_static({"fit": 1})
-                    scene.write({"final": u})
+                    scene.write({"final": u}, frame=7)
                     scene.compact()
                     assert len(scene.frames) == 8 and "fit" in scene.fieldnames
             return scene

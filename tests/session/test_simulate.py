@@ -347,7 +347,8 @@ def test_a_label_marks_the_end_of_a_stage_also_if_the_script_runs_again(tmp_path
             session.record(lambda n: {"mean": n}, 4, average=True)
             state = session.simulate(lambda n: n + 1, 0, steps=2, label="spun up")
             assert session.simulate(lambda n: n + 1, state, steps=8, checkpoint=1, keep=1) == 8
-    assert [(one.label, one.read()) for one in scene.checkpoints] == [("spun up", 2), (None, 8)]
+    found = [(one.label, one.read()) for one in scene.checkpoints]
+    assert found == [("spun up", 2), (None, 7), (None, 8)]
     assert steps(scene, "mean") == [2, 6]
 
 

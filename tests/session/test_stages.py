@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from simlog import EventReader, Every, Scene, Session
-from simlog.errors import InputError
+from simlog.errors import IncompatibleStructs, InputError
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -74,11 +74,11 @@ def test_stages_give_the_same_wherever_they_are_killed(tmp_path, kill, options):
         three_stages(tmp_path, killing_at(kill), **options)
     with contextlib.suppress(Killed):
         three_stages(tmp_path, killing_at(2), **options)
-    for _ in range(2):
+    for starts in (1, 2):
         scene = three_stages(tmp_path, **options)
         assert values(scene, "u") == [0, 1, 2, 3, 13, 23, 33, 43, -33, -23]
         assert values(scene, "anomaly") == [10, 20, 30, 40, -36, -26]
-        assert (values(scene, "base"), values(scene, "final")) == ([3], [-23])
+        assert (values(scene, "base"), values(scene, "final")) == ([3], [-23] * starts)
         assert curve(scene, "sim", "u") == [(0, 0), (2, 2), (4, 13), (6, 33), (8, -33)]
 
 
@@ -90,44 +90,143 @@ def test_a_later_call_that_would_take_no_step_is_refused(tmp_path):
         assert Session(scene).simulate(lambda u: u + 1, 100, steps=10) == 105
 
 
-def test_a_stage_that_is_tried_again_keeps_what_came_before_it(tmp_path):
+def test_a_stage_that_is_tried_again_goes_on_from_the_state_that_it_first_got(tmp_path):
+    def advance(s):
+        s["u"] += 1
+        tick()
+
+    tick = killing_at(4)
     with Scene.open(tmp_path) as scene, Session(scene) as session:
-        session.record(lambda u: {"u": u})
-        scene.write({"base": session.simulate(lambda u: u + 1, 0, steps=2)})
-        with pytest.raises(ZeroDivisionError):
-            session.simulate(lambda u: u + 1 // (u < 52), 50, steps=5)
-        session.simulate(lambda u: u + 1, 10, steps=5)
-    assert (values(scene, "u"), values(scene, "base")) == ([0, 1, 2, 11, 12, 13], [2])
+        session.record(lambda s: {"u": s["u"]})
+        state = session.simulate(advance, {"u": 0}, steps=2)
+        scene.write({"base": state["u"]})
+        state["u"] = 50
+        with pytest.raises(Killed):
+            session.simulate(advance, state, steps=5)
+        assert session.simulate(advance, state, steps=5) == {"u": 53}
+    assert (values(scene, "u"), values(scene, "base")) == ([0, 1, 2, 51, 52, 53], [2])
 
 
-def test_a_long_loop_keeps_few_results_and_refuses_to_give_a_wrong_one(tmp_path):
-    def loop(calls):
+def test_a_long_loop_restarts_and_refuses_an_end_without_a_checkpoint(tmp_path):
+    def loop(ends):
         u = 0
         with Scene.open(tmp_path) as scene, Session(scene) as session:
-            for call in calls:
-                u = session.simulate(lambda u: u + 1, u, steps=2 * call + 2) + 100
-                assert u == 102 * (call + 1)
-        return [one.time for one in scene.checkpoints]
+            for end in ends:
+                u = session.simulate(lambda u: u + 1, u, steps=end, keep=1) + 100
+                assert u == 51 * end
 
-    assert loop(range(30)) == [*range(2, 41, 2), 56, 58, 60]
+    for last in (50, 60, 60):
+        loop(range(2, last + 1, 2))
     with pytest.raises(InputError, match="has gone on to step 60"):
-        loop(range(32))
-    assert loop(range(29, 32)) == [*range(2, 41, 2), 60, 62, 64]
+        loop([3])
 
 
-def test_episodes_that_each_start_their_clock_get_their_own_results(tmp_path):
-    def episodes(tick):
-        def advance(s):
-            tick()
-            return [s[0] + 1, s[1] + 1]
+def test_the_result_of_each_call_stays_though_the_scene_is_opened_anew(tmp_path):
+    def job(steps, advance=lambda u: u + 1):
+        with Scene.open(tmp_path) as scene:
+            return Session(scene).simulate(advance, 0, steps=steps, checkpoint=5, keep=1)
 
+    with pytest.raises(ZeroDivisionError):
+        job(20, lambda u: u + 1 // (u < 12))
+    assert [job(steps) for steps in (10, 30, 50) * 2] == [10, 30, 50] * 2
+
+
+def test_a_call_with_the_first_state_again_is_a_restart(tmp_path):
+    with Scene.open(tmp_path) as scene, Session(scene) as session:
+        session.record(lambda u: {"u": u})
+        assert session.simulate(lambda u: u + 1, 0, steps=2) == 2
+        scene.write({"fit": 7}, frame=0)
+        assert session.simulate(lambda u: u + 1, 0, steps=2) == 2
+        assert values(scene, "fit") == [7]
+        assert session.simulate(lambda u: u + 1, 0, steps=4) == 4
+    assert values(scene, "u") == [0, 1, 2, 3, 4]
+
+
+def test_a_stage_that_starts_before_the_time_reached_is_refused(tmp_path):
+    with Scene.open(tmp_path) as scene, Session(scene) as session:
+        session.simulate(lambda t: t + 1, 0, until=3, time=float)
+        with pytest.raises(InputError, match="would turn time back.* at time 3"):
+            session.simulate(lambda t: t + 1, 1, until=6, time=float)
+
+
+def test_the_start_of_the_job_and_that_of_each_stage_are_checked_for_edits(tmp_path):
+    def grow(s):
+        return s | {"u": np.append(s["u"], 1)}
+
+    def job(**added):
         with Scene.open(tmp_path) as scene, Session(scene) as session:
-            options = {"until": 3, "time": lambda s: s[0], "checkpoint": 1}
-            return [session.simulate(advance, [0, u], **options)[1] for u in (0, 100, 200)]
+            session.simulate(grow, session.simulate(grow, start, steps=2) | added, steps=4)
 
-    with pytest.raises(Killed):
-        episodes(killing_at(7))
-    assert episodes(killing_at(2)) == episodes(killing_at(0)) == [3, 103, 203]
+    start = {"u": np.zeros(1)}
+    job()
+    with pytest.raises(IncompatibleStructs, match="'dye'"):
+        job(dye=1)
+    with Scene.open(tmp_path) as scene:
+        assert len(scene.resume(start)["u"]) == 5
+    with Scene.open(tmp_path) as scene:
+        assert len(Session(scene).simulate(grow, start, steps=6)["u"]) == 7
+
+
+def test_a_finished_script_of_stages_loses_nothing_by_being_run_again(tmp_path):
+    def job():
+        with Scene.open(tmp_path) as scene, Session(scene) as session:
+            log = scene.summaries("sim")
+            session.record(lambda u: {"u": u})
+            session.record(lambda u: {"u": u}, summary_key="sim")
+            u = session.simulate(lambda u: u + 1, 0, steps=2)
+            log.scalar("u", -1, 2)
+            log.log({"u": -2}, 2)
+            scene.checkpoint(u, label="base")
+            scene.write({"base": u})
+            scene.write_frames({"base": np.array([5])})
+            session.simulate(lambda u: u + 1, u, steps=4)
+        return scene
+
+    with job() as scene:
+        scene.write({"fit": 7}, frame=0)
+        scene.summaries("test").scalar("error", 1, 0)
+    scene = job()
+    assert (values(scene, "base"), values(scene, "fit")) == ([2, 5], [7])
+    assert curve(scene, "sim", "u") == [(0, 0), (1, 1), (2, -2), (3, 3), (4, 4)]
+    assert curve(scene, "test", "error") == [(0, 1)]
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        lambda scene: scene.checkpoint(2, label="mine"),
+        lambda scene: scene.write({"mine": 1}, frame=0),
+        lambda scene: scene.write_static({"mine": 1}),
+        lambda scene: scene.summaries("sim").scalar("mine", 1, 0),
+    ],
+)
+def test_nothing_new_vanishes_after_a_call_that_the_job_has_gone_beyond(tmp_path, store):
+    for steps in (2, 4, 2):
+        with Scene.open(tmp_path) as scene:
+            simulated(scene, steps)
+            if steps == 2 and len(scene.checkpoints) > 2:
+                with pytest.raises(InputError, match="Cannot store 'mine'"):
+                    store(scene)
+    assert len(scene.checkpoints) == 3
+
+
+def test_the_closing_writes_of_a_finished_simulate_withdraw_nothing(tmp_path):
+    for leaf in "ab":
+        with Scene.open(tmp_path) as scene:
+            simulated(scene, 2)
+            scene.write({leaf: 1}, frame=1)
+    assert scene.read(frame=-1) == {"n": 2, "a": 1, "b": 1}
+
+
+def test_a_loop_that_is_extended_loses_its_earlier_closing_summary(tmp_path):
+    for steps in (2, 4):
+        with Scene.open(tmp_path) as scene:
+            log = scene.summaries("train")
+            for n in range(scene.resume(0), steps):
+                log.scalar("loss", n, n)
+                scene.checkpoint(n + 1)
+            log.scalar("test", 1, steps)
+    assert curve(scene, "train", "test") == [(4, 1)]
 
 
 def simulated(scene, steps):
@@ -146,8 +245,7 @@ def looped(scene, steps):
 
 
 @pytest.mark.parametrize("format", ["log", "npz"])
-@pytest.mark.parametrize("job", [simulated, looped])
-@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize(("job", "fails"), [(simulated, False), (looped, False), (looped, True)])
 def test_a_job_that_is_started_again_and_writes_nothing_loses_nothing(tmp_path, job, fails, format):
     def run(steps):
         with contextlib.suppress(Killed), Scene.open(tmp_path, format=format) as scene:
@@ -156,14 +254,16 @@ def test_a_job_that_is_started_again_and_writes_nothing_loses_nothing(tmp_path, 
             scene.write_static({"x": np.arange(2)})
             scene.compact()
             scene.annotate("n", units="m")
-            assert sorted(scene.fieldnames) == ["n", "x"] and "n" in scene.annotations
-            assert values(scene, "n") == list(range(1, steps + 1))
+            assert "n" in scene.annotations
+            if job is looped:
+                assert sorted(scene.fieldnames) == ["n", "x"]
+                assert values(scene, "n") == list(range(1, steps + 1))
             if fails:
                 raise Killed
         return scene
 
     # After a failure, later frames and curves look like those of a loop that was cut short.
-    adds_more = not (fails and job is looped)
+    adds_more = not fails
     with run(3) as scene:
         scene.write({"n": -1, "vorticity": 5}, frame=1)
         scene.write_static({"fit": 7})
@@ -178,11 +278,10 @@ def test_a_job_that_is_started_again_and_writes_nothing_loses_nothing(tmp_path, 
     assert run(5).frames == [0, 1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("job", [simulated, looped])
-def test_the_closing_writes_of_a_job_are_stored_once(tmp_path, job):
+def test_the_closing_writes_of_a_loop_are_stored_once(tmp_path):
     for start, steps in enumerate([3, 3, 3, 4, 4]):
         with Scene.open(tmp_path) as scene:
-            final = job(scene, steps)
+            final = looped(scene, steps)
             Session(scene).run([], summary_key="end", merged_summary={"final": final})
             scene.write_static({"start": start})
             scene.write({"final": final}, frame=len(scene.frames))

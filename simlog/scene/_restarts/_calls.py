@@ -3,14 +3,11 @@
 import contextlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from simlog._store import Recorder, Saved, open_checkpoint
 from simlog.errors import CorruptSceneError, InputError
 from simlog.scene._restarts._checkpoint import Progress
-
-KEPT_RESULTS = 20  # A script may call `simulate` in a long loop, so only its first results stay.
 
 
 class Call(NamedTuple):
@@ -21,30 +18,23 @@ class Call(NamedTuple):
     start_from: Callable[[Any, Progress | None, bool], bool]
 
 
-@dataclass
-class Calls:
-    """Where a script stands among them, until it closes the scene.
+class Calls(NamedTuple):
+    """Where a script stands among them, until it closes the scene."""
 
-    Attributes:
-        number: That of the call under way, or else of the next.
-        is_behind: Whether the last one gave a stored result, which an earlier start got beyond.
-        serial: That of the checkpoint with the last stored result that was given.
-        began_at: The last frame and the event files' sizes as the call under way was first made.
-    """
-
-    number: int = 0
-    is_behind: bool = False
-    serial: int = -1
-    began_at: tuple[int, dict[str, int]] | None = None
+    number: int = 0  # that of the call under way, or else of the next
+    start: bytes = b""  # the outline of the state that this call began with, unless it is the first
+    is_behind: bool = False  # The last one gave a stored result, which an earlier start got beyond.
+    serial: int = -1  # that of the checkpoint with the last stored result that was given
 
 
 class Position(NamedTuple):
-    """Of a checkpoint. Earlier releases stored no `call` and no `until`."""
+    """Of a checkpoint. Earlier releases stored only the step."""
 
-    call: int | None
-    step: int
     reached: float
-    until: float  # An end before this may have been reached a step earlier.
+    step: int
+    until: float = -math.inf  # An end before this may have been reached a step earlier.
+    call: int = 0
+    start: bytes = b""
 
     def has_ended(self, call: Call) -> bool:
         return self.step >= call.steps or self.reached >= call.until
@@ -59,35 +49,32 @@ def position_of(recorder: Recorder, saved: Saved) -> Position | None:
     if not (moment := store.manifest.moment).has_progress:
         return None
     progress = Progress(store, 0, max(moment.ranks, 1))
-    found = progress.read(dict.fromkeys(progress.keys() & {"call", "step", "slack", "until"}))
-    reached = moment.time + found["slack"]
-    return Position(found.get("call"), found["step"], reached, found.get("until", -math.inf))
+    found = progress.read(dict.fromkeys(progress.keys() & {"slack", *Position._fields}))
+    return Position(moment.time + found.pop("slack"), **found)
 
 
-def result_of(
-    recorder: Recorder, newest: Saved, calls: Calls, call: Call
-) -> tuple[Saved | None, int]:
-    """The checkpoint with its result, or None if it goes on from `newest`; and its number.
+def result_of(recorder: Recorder, newest: Saved, calls: Calls, call: Call) -> tuple[Saved, Calls]:
+    """The checkpoint that has its result or that it goes on from, and which call took that.
 
     A script may have dropped its first stages, so its first call takes the number that it finds.
     """
 
     def is_own(at: Position) -> bool:
-        return not calls.number or at.call in (None, calls.number)
+        return calls.number in (0, at.call)
 
     if (last := position_of(recorder, newest)) is None:
-        return None, calls.number
-    if last.call != calls.number or last.has_ended(call):
+        return newest, Calls()
+    is_new = last.call < calls.number and not calls.is_behind
+    if not is_new and (last.call != calls.number or last.has_ended(call)):
         for saved in (one for one in recorder.checkpoints if calls.serial < one.serial):
             with contextlib.suppress(CorruptSceneError):
                 at = position_of(recorder, saved) if saved <= newest else None
                 if at and is_own(at) and at.has_ended(call) and not at.is_past(call):
-                    return saved, at.call or calls.number
-    if is_own(last) and not last.has_ended(call):
-        return None, last.call or calls.number
+                    return saved, Calls(at.call, at.start, saved != newest, saved.serial)
+    if is_new or (is_own(last) and not last.has_ended(call)):
+        return newest, Calls(last.call, last.start)
     raise InputError(
         f"{recorder.store.path} has gone on to step {last.step}, and no checkpoint holds the state "
         "that this call of simulate ends with. Nothing was changed. To go on, begin the script "
-        "with a call that ends at or after that step. The results of a script's first "
-        f"{KEPT_RESULTS} calls stay, and those of calls with a label or keep=None."
+        "with a call that ends at or after that step."
     )

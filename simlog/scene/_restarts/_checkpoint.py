@@ -88,7 +88,7 @@ class Progress:
     """What a session has saved beside a state: its step, and its running means."""
 
     def __init__(self, store: Store, rank: int, ranks: int) -> None:
-        self._store, self._share = store, (rank, ranks)
+        self._store, self._share, self.moment = store, (rank, ranks), store.manifest.moment
         (self._frame,) = store.resolve([PROGRESS_FRAME])
 
     def keys(self) -> set[Any]:

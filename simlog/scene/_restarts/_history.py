@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 
 from simlog import records
 from simlog._storage import Storage, attempt, disk_of
-from simlog._store import EarlierView, Saved
+from simlog._store import EarlierView
 from simlog.errors import CorruptSceneError, Malformed, SceneNotFoundError, damaged
 from simlog.scene._restarts._calls import Calls
 
@@ -47,17 +47,6 @@ class Attempt:
     error: str | None
 
 
-@dataclasses.dataclass(frozen=True)
-class Postponed:
-    """The way back to a checkpoint, which an ended job takes only if it changes the scene."""
-
-    saved: Saved
-    start: bytes
-    edits: Sequence[str]
-    event_files: dict[str, int]  # their sizes as it resumed
-    view: EarlierView  # what the handle shows meanwhile
-
-
 class History:
     """The attempts of one scene, and the one that this handle has under way.
 
@@ -69,7 +58,8 @@ class History:
     def __init__(self, storage: Storage, require_scene: Callable[[], object]) -> None:
         self.start, self.is_driven = b"", False
         self.calls = Calls()
-        self.postponed: Postponed | None = None
+        self.first_states: set[bytes] = set()  # the digests of those that the first call was given
+        self.postponed: EarlierView | None = None  # what shows until an ended job changes the scene
         self._storage = storage
         self._require_scene = require_scene
         self._current: tuple[int, str, Attempt] | None = None  # its process, its file, and itself
@@ -90,7 +80,7 @@ class History:
                 return self._read(name)
         return None
 
-    def begin(self, first_frame: int, start: bytes, edits: Sequence[str]) -> None:
+    def begin(self, first_frame: int, edits: Sequence[str]) -> None:
         """The caller holds the scene. An attempt that is under way is given up."""
         self._close("resume")
         names = self._names()
@@ -103,7 +93,7 @@ class History:
             self._write(name, entry)
             if not names:
                 disk.sync("store")
-        self._current, self.start = (os.getpid(), name, entry), start
+        self._current = os.getpid(), name, entry
 
     def end(self, error: BaseException | None) -> None:
         is_success = error is None or (isinstance(error, SystemExit) and not error.code)

@@ -1,11 +1,11 @@
 """The steps of `checkpoint` and `resume`, the same for one writer and for many ranks."""
 
 import contextlib
+import hashlib
 import math
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from simlog._model import Snapshot, whole_number
 from simlog._storage import Storage, WriteAheadDisk
@@ -13,7 +13,7 @@ from simlog._store import EarlierView, Recorder, Saved, Store, moment_of, open_c
 from simlog.arrays import reading_as, to_numpy
 from simlog.errors import IncompatibleStructs, InputError, InputTypeError, SimlogError, listed, warn
 from simlog.proto.scene_pb2 import Moment
-from simlog.scene._restarts._calls import KEPT_RESULTS, Call, Calls, position_of, result_of
+from simlog.scene._restarts._calls import Call, Calls, result_of
 from simlog.scene._restarts._checkpoint import Checkpoint, Progress, loaded_state
 from simlog.scene._restarts._choosing import (
     candidates,
@@ -23,7 +23,7 @@ from simlog.scene._restarts._choosing import (
     with_progress,
 )
 from simlog.scene._restarts._edits import Change, Edit, Merger, edits_between, named
-from simlog.scene._restarts._history import History, Postponed
+from simlog.scene._restarts._history import History
 from simlog.scene._restarts._outline import (
     Outline,
     outline_bytes,
@@ -44,6 +44,16 @@ class EventFiles(Protocol):
     def flush(self) -> None: ...
     def sizes(self) -> dict[str, int]: ...
     def withdraw_since(self, sizes: Any) -> None: ...
+
+
+class Start(NamedTuple):
+    state: Any
+    outline: bytes  # of the state that the job began with
+    taken: list[str]  # the edits
+    saved: Saved
+    calls: Calls
+    has_work: bool  # whether it goes on from `saved`
+    is_given: bool = False  # whether it is a new stage
 
 
 @dataclass
@@ -80,8 +90,27 @@ class Restarts:
             return marks, self._capture(state), progress and self._capture(progress)
 
         marks, snapshot, beside = writers.on_each("checkpoint", prepared)
-        if not self.history.calls.is_behind:  # Or else an earlier start took it, in its place.
+        if not self.history.calls.is_behind:
             self._take(snapshot, beside, marks, checked_keep(keep))
+        elif label is not None:
+            writers.on_first("checkpoint", lambda: self.admits([label], self._labels()))
+
+    def _labels(self) -> list[str]:
+        return [moment_of(self.storage, one).label for one in self.recorder().checkpoints]
+
+    def admits(self, names: Iterable[str] = (), stored: Iterable[str] = ()) -> bool:
+        """Prepare for a change. A script that is behind repeats a stored one, so it is skipped."""
+        history = self.history
+        if history.calls.is_behind and (new := sorted(set(names).difference(stored))):
+            raise InputError(
+                f"Cannot store {listed(new)}: {self.storage.path} has gone on beyond the end of "
+                "this call of simulate. Store it after the job's last call, or open the scene anew."
+            )
+        if history.postponed and not (history.calls.is_behind or self.writers.rank):
+            with self.recorder().held():
+                if history.postponed:
+                    self._go_back(history.postponed.saved, ())
+        return not history.calls.is_behind
 
     def _capture(self, state: Any) -> Snapshot:
         return self.writers.capture(state, checkpoint=True)
@@ -93,7 +122,7 @@ class Restarts:
 
             def start() -> str:
                 held.enter_context((recorder := self.recorder()).held())
-                self.withdraw()
+                self.admits()
                 held.callback(recorder.checkpoints.discard_unfinished)
                 return recorder.checkpoints.start(self._moment(marks)).path
 
@@ -131,87 +160,81 @@ class Restarts:
                 return candidates(recorder, history, choice)
 
             found, is_unbegun = writers.on_first("resume", chosen, choice, edits)
+            is_again = call and writers.agree("resume", lambda: self._is_first_state(state), all)
+            calls = Calls() if is_again else history.calls
             if is_unbegun:
                 if call is not None:
                     writers.on_each("resume", lambda: call.start_from(state, None, False))
-                history.calls, history.postponed = Calls(), None
+                history.calls = Calls()
                 self._begin(state, found)
                 return state
-            if call is not None and self._follows_on(found[0], state, call):
-                return state
 
-            def read(newest: Saved) -> tuple[Saved, Calls, bool, Any, bytes, list[str]]:
-                if call is None:
-                    result = self._read(newest, state, edits)
-                    is_asked_for = choice is not None or bool(result[2])  # another course
-                    return newest, Calls(history.calls.number), is_asked_for, *result
-                saved, source, calls = writers.on_first("resume", lambda: self._find(newest, call))
-                result = self._read(saved, state, edits)
-                has_work = writers.on_each(
-                    "resume", lambda: call.start_from(result[0], self._progress(source), False)
+            def read(newest: Saved) -> Start:
+                if call is not None:
+                    return self._start_of(call, calls, newest, state, edits)
+                restored, start, taken = self._read(newest, state, edits)
+                is_asked_for = choice is not None or bool(taken)  # another course
+                return Start(restored, start, taken, newest, Calls(calls.number), is_asked_for)
+
+            newest, start = newest_sound(self.storage.path, found, read)
+            keeps_static = writers.on_first("resume", lambda: self._go_on(newest, start, call))
+            history.calls, history.start, history.postponed = start.calls, start.outline, None
+            if keeps_static is not None:
+                history.postponed = writers.on_each(
+                    "resume", lambda: EarlierView(self.store(), start.saved, keeps_static)
                 )
-                return saved, calls, has_work, *result
+            return start.state
 
-            newest, result = newest_sound(self.storage.path, found, read)
-            shown, calls, has_work, restored, start, taken = result
+    def _is_first_state(self, state: Any) -> bool:
+        """Whether the first call was given the same, bit for bit. So it is in a cell run again."""
+        history, digest = self.history, hashlib.sha256()
+        with contextlib.suppress(SimlogError):  # An abstract state has no values.
+            snapshot = self._capture(state)
+            parts = (part for boxes in snapshot.boxes.values() for _, part in boxes.held)
+            for array in (*snapshot.arrays, *parts):
+                digest.update(array.tobytes())
+        if not history.calls.number:
+            history.first_states.add(digest.digest())
+        return digest.digest() in history.first_states
 
-            def go_on() -> tuple[dict[str, int], bool] | None:
-                history.postponed = None
-                is_redone = history.is_under_way and not calls.is_behind
-                if has_work or is_redone or not self._can_wait(newest, call is not None):
-                    self._go_on(newest, start, taken)
-                    return None
-                return self.summaries.sizes(), self.recorder().writes_since(shown)[1]
+    def _start_of(self, call: Call, calls: Calls, newest: Saved, state: Any, edits: Any) -> Start:
+        """A stage that has no checkpoint yet starts from the script's state."""
 
-            waiting = writers.on_first("resume", go_on)
-            history.calls, history.postponed = calls, None
-            if waiting is not None:
-                view = writers.on_each(
-                    "resume", lambda: EarlierView(self.store(), shown, waiting[1])
-                )
-                history.postponed = Postponed(newest, start, taken, waiting[0], view)
-            return restored
-
-    def _find(self, newest: Saved, call: Call) -> tuple[Saved, Saved | None, Calls]:
-        """The checkpoints with a call's state and its progress, and where the script then is."""
-        if (source := with_progress(self.recorder(), newest)) is None:
-            return newest, None, Calls()
-        result, number = result_of(self.recorder(), source, self.history.calls, call)
-        if result is None:
-            return newest, source, Calls(number)
-        return result, result, Calls(number, result != source, result.serial)
-
-    def _follows_on(self, newest: Saved, state: Any, call: Call) -> bool:
-        """Begin a later call from the script's state, unless it has a checkpoint already."""
-        writers, history, calls = self.writers, self.history, self.history.calls
-        if not calls.number or calls.is_behind:
-            return False
-
-        def last_result() -> Saved | None:
+        def find() -> tuple[Saved | None, Calls]:
             source = with_progress(self.recorder(), newest)
-            at = source and position_of(self.recorder(), source)
-            return source if at and (at.call or 0) < calls.number else None
+            return result_of(self.recorder(), source, calls, call) if source else (None, Calls())
 
-        if (source := writers.on_first("resume", last_result)) is None:
-            return False
-        writers.on_each("resume", lambda: call.start_from(state, self._progress(source), True))
-        snapshot = writers.on_each("resume", lambda: self._capture(state))
+        source, now = self.writers.on_first("resume", find)
+        saved = source if source and now.serial >= 0 else newest
+        if is_given := now.number < calls.number:
+            snapshot = self.writers.on_each("resume", lambda: self._capture(state))
+            outline = self.writers.on_first("resume", lambda: outline_bytes(outline_of(snapshot)))
+            now, taken = Calls(calls.number), list[str]()
+        else:
+            own_start = now.start if calls.number else b""
+            state, outline, taken = self._read(saved, state, edits, own_start)
+        if calls.number:  # The job's start is that of its first call.
+            now, outline = now._replace(start=outline), self.history.start
+        has_work = self.writers.on_each(
+            "resume", lambda: call.start_from(state, self._progress(source), is_given)
+        )
+        return Start(state, outline, taken, saved, now, has_work and not is_given, is_given)
 
-        def begin() -> None:
-            self.withdraw()
-            recorder = self.recorder()
-            if calls.number <= KEPT_RESULTS:
-                recorder.keep(source)
-            if calls.began_at is not None:  # It has failed, and the script tries again.
-                recorder.rewind(calls.began_at[0])
-                self.summaries.withdraw_since(calls.began_at[1])
-            calls.began_at = recorder.next_frame() - 1, self.summaries.sizes()
-            if not history.is_under_way:
-                history.begin(recorder.next_frame(), b"", ())
-            history.start = outline_bytes(outline_of(snapshot))
-
-        writers.on_first("resume", begin)
-        return True
+    def _go_on(self, newest: Saved, start: Start, call: Call | None) -> bool | None:
+        """Withdraw what must go. If that is postponed, it tells whether static leaves stay."""
+        recorder, history = self.recorder(), self.history
+        is_whole = newest == max(recorder.checkpoints) and not lacks_frames(recorder.store, newest)
+        is_at_end = is_whole and not start.has_work
+        may_wait = is_at_end and not (call or history.is_under_way)
+        if start.calls.is_behind or (may_wait and self._can_wait(newest)):
+            self.summaries.flush()  # Their next points take the way that asks `admits`.
+            return recorder.writes_since(start.saved)[1]
+        is_sound = start.is_given or history.is_under_way or has_finished(recorder, history)
+        if not (is_at_end and call and is_sound):
+            self._go_back(newest, start.taken)
+        elif start.is_given and not history.is_under_way:
+            history.begin(recorder.next_frame(), ())
+        return None
 
     def _progress(self, saved: Saved | None) -> Progress | None:
         if saved is None:
@@ -221,60 +244,28 @@ class Restarts:
     def _begin(self, state: Any, earlier: list[Saved]) -> None:
         """Keep the script's state as the first checkpoint, in place of any `earlier` one."""
         snapshot = self.writers.on_each("resume", lambda: self._capture(state))
-        start = outline_bytes(outline_of(snapshot))
+        self.history.start = outline_bytes(outline_of(snapshot))
 
         def withdraw() -> None:
             if earlier:
-                self._return_to(earlier[0])
-            self.history.begin(0, start, ())
+                self._go_back(earlier[0], ())
+            else:
+                self.history.begin(0, ())
 
         self.writers.on_first("resume", withdraw)
         self._take(snapshot, None, Moment(is_first=True), keep=None)
         self.writers.on_first("resume", lambda: self.recorder().checkpoints.delete(earlier))
 
-    def _can_wait(self, saved: Saved, has_ended: bool) -> bool:
+    def _can_wait(self, saved: Saved) -> bool:
         """Whether what came after it may have been added to a job that has no more to do."""
         recorder = self.recorder()
-        if saved != next(reversed(recorder.checkpoints)) or lacks_frames(recorder.store, saved):
-            return False
-        if has_ended:
-            return True
         is_written, _ = recorder.writes_since(saved)
+        if not has_finished(recorder, self.history):  # It may have failed after its last step.
+            return is_written and recorder.next_frame() == saved.frame + 1
         sizes = moment_of(self.storage, saved).event_files
-        if has_finished(recorder, self.history):
-            return is_written or sum(self.summaries.sizes().values()) > sum(sizes.values())
-        # It may have failed after its last step. Its curves do not tell, so those go at once.
-        if can_wait := is_written and recorder.next_frame() == saved.frame + 1:
-            self.summaries.withdraw_since(sizes)
-        return can_wait
+        return is_written or sum(self.summaries.sizes().values()) > sum(sizes.values())
 
-    def withdraw(self) -> None:
-        """Do what `resume` has postponed, as the scene is about to change."""
-        if self.history.postponed is None or self.writers.rank:
-            return
-        with self.recorder().held():
-            if (waiting := self.history.postponed) is not None:
-                # Logging tells no one, and replaces its tags' later steps. So those runs stay.
-                now = self.summaries.sizes()
-                grown = now.items() - waiting.event_files.items()
-                folders = {os.path.dirname(name) for name, _ in grown}
-                kept = {name: now[name] for name in now if os.path.dirname(name) in folders}
-                self._go_on(waiting.saved, waiting.start, waiting.edits, kept)
-                self.history.postponed = None
-
-    def renew_view(self) -> None:
-        """The log has been written anew, with the same values."""
-        waiting = self.history.postponed
-        if self.writers.on_first("compact", lambda: waiting is not None) and waiting:
-            self.writers.on_each("compact", lambda: waiting.view.renew(self.store()))
-
-    def _go_on(
-        self, saved: Saved, start: bytes, taken: Sequence[str], kept: dict[str, int] | None = None
-    ) -> None:
-        self._return_to(saved, kept)
-        self.history.begin(self.recorder().next_frame(), start, taken)
-
-    def _return_to(self, saved: Saved, kept: dict[str, int] | None = None) -> None:
+    def _go_back(self, saved: Saved, taken: Sequence[str]) -> None:
         """Withdraw all that came after it. If that is cut short, the next call finishes it."""
         recorder = self.recorder()
         if any(lacks_frames(recorder.store, one) for one in recorder.checkpoints if one >= saved):
@@ -286,9 +277,13 @@ class Restarts:
             )
         event_files = moment_of(self.storage, saved).event_files
         recorder.return_to(saved)
-        self.summaries.withdraw_since({**event_files, **(kept or {})})
+        self.summaries.withdraw_since(event_files)
+        self.history.begin(recorder.next_frame(), taken)
+        self.history.postponed = None
 
-    def _read(self, saved: Saved, state: Any, edits: str | None) -> tuple[Any, bytes, list[str]]:
+    def _read(
+        self, saved: Saved, state: Any, edits: str | None, own_start: bytes = b""
+    ) -> tuple[Any, bytes, list[str]]:
         """The state to go on with, the outline of its start, and the edits that were taken."""
         writers, place = self.writers, f"the checkpoint in {self.storage.path}/{saved.name}"
 
@@ -297,6 +292,7 @@ class Restarts:
             return store.manifest.moment, *loaded_state(store, state, writers.rank, writers.count)
 
         moment, root, values = writers.on_each("resume", load)
+        moment.start = own_start or moment.start
         script = writers.on_each("resume", lambda: self._script(state, moment, edits))
         if moment.ranks == 1 < writers.count and (names := writers.differing(script)):
             raise InputError(
