@@ -49,7 +49,7 @@ class _LastWritten:
 class Summaries:
     def __init__(self, storage: Storage, require_scene: Callable[[], object], admits: Any) -> None:
         self.require_scene = require_scene
-        self._admits = lambda *tags: (method := admits()) is None or method(*tags)  # It is weak.
+        self._admits = lambda: (method := admits()) is None or method()  # It is weak.
         self.lock = threading.RLock()
         self._storage = storage
         self._writers: dict[str, SummaryWriter] = {}

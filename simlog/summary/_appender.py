@@ -65,7 +65,7 @@ class EventAppender:
         # What the core's `append_scalar` needs of each curve that has been written to this file.
         self._curves: dict[str, tuple[int, array[int], Callable[[int], None], bytes]] = {}
         self.require_place: Callable[[], object] = bool  # raises if the run's scene has gone
-        self.admits: Callable[..., bool] = lambda *_: True  # asks it about new and known tags
+        self.admits: Callable[[], bool] = lambda: True  # tells the scene; False while it repeats
         self.lock = threading.RLock()
         self._file: EventFile | None = None
         self._begin()
@@ -86,6 +86,10 @@ class EventAppender:
                 self._steps[tag] = array("q", index.rows((kind, tag))["step"].tobytes())
         return index
 
+    def accepts(self, tags: list[str], step: int) -> bool:
+        """A point that a restarted script repeats would cut off the later ones."""
+        return self.admits() or all(step > (self._steps.get(tag) or [-1])[-1] for tag in tags)
+
     def append_scalar(self, tag: str, value: float, step: int) -> None:
         """`value` fits a float32."""
         with self.lock:
@@ -94,7 +98,7 @@ class EventAppender:
                     return
             except OSError as error:
                 self._fail(error)
-        if self.admits([tag], self.kinds):
+        if self.accepts([tag], step):
             self._append_scalar(tag, value, step)
 
     @handlers_wait

@@ -437,7 +437,7 @@ class SummaryWriter:
         event.wall_time = event.wall_time or time.time()
         keys = [key for key, _ in keys_of(event, self._run.kinds)]
         tags = [tag for kind, tag in keys if kind not in kinds.STEPLESS]
-        if not tags or self._run.admits(tags, self._run.kinds):
+        if not tags or self._run.accepts(tags, event.step):
             self._run.append(event.SerializeToString(), as_step(event.step), keys, strict)
 
     def _warn(self, tag: str, problem: str) -> None:

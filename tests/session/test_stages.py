@@ -173,7 +173,9 @@ def test_a_finished_script_of_stages_loses_nothing_by_being_run_again(tmp_path):
             log = scene.summaries("sim")
             session.record(lambda u: {"u": u})
             session.record(lambda u: {"u": u}, summary_key="sim")
+            log.scalar("stage", 0, 0)
             u = session.simulate(lambda u: u + 1, 0, steps=2)
+            log.scalar("stage", 1, 2)
             log.scalar("u", -1, 2)
             log.log({"u": -2}, 2)
             scene.checkpoint(u, label="base")
@@ -188,6 +190,7 @@ def test_a_finished_script_of_stages_loses_nothing_by_being_run_again(tmp_path):
     scene = job()
     assert (values(scene, "base"), values(scene, "fit")) == ([2, 5], [7])
     assert curve(scene, "sim", "u") == [(0, 0), (1, 1), (2, -2), (3, 3), (4, 4)]
+    assert curve(scene, "sim", "stage") == [(0, 0), (2, 1)]
     assert curve(scene, "test", "error") == [(0, 1)]
 
 
@@ -197,7 +200,6 @@ def test_a_finished_script_of_stages_loses_nothing_by_being_run_again(tmp_path):
         lambda scene: scene.checkpoint(2, label="mine"),
         lambda scene: scene.write({"mine": 1}, frame=0),
         lambda scene: scene.write_static({"mine": 1}),
-        lambda scene: scene.summaries("sim").scalar("mine", 1, 0),
     ],
 )
 def test_nothing_new_vanishes_after_a_call_that_the_job_has_gone_beyond(tmp_path, store):
