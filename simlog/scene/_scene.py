@@ -124,9 +124,7 @@ class Scene(Run):
         self._opened: Store | None = None
         self._recorder: Recorder | None = None
         self._identity = Identity(storage, identity)
-        self._summaries = Summaries(
-            storage, self._identity.require, weakref.WeakMethod(self._admits)
-        )
+        self._summaries = Summaries(storage, self._identity.require, weakref.ref(self))
         _open_scenes[id(self)] = self
 
     # A dataset holds many scenes, most of which never need these.
