@@ -53,9 +53,14 @@ def revised(tmp_path, format):
     return Path(scene.path), before
 
 
+def go_back(scene):
+    """At once, which `resume` does for an ended job only if the checkpoint is named."""
+    return scene.resume({"step": 0}, checkpoint=scene.checkpoints[-1])["step"]
+
+
 def resume(path):
     with Scene.at(path) as scene:
-        return scene.resume({"step": 0})["step"]
+        return go_back(scene)
 
 
 @pytest.mark.parametrize("loses", [None, "index"])
@@ -78,7 +83,7 @@ def test_static_leaves_that_a_script_gives_before_it_resumes_stay(revised):
     for _ in range(2):
         with Scene.at(path) as scene:
             scene.write_static({"wall": 1, "added": 2})
-            scene.resume({"step": 0})
+            go_back(scene)
         assert shown(path) == [(n, time, {**state, "added": 2}) for n, time, state in before]
 
 
@@ -87,7 +92,7 @@ def test_phiflow_finds_the_files_of_the_checkpoints_time(tmp_path):
         scene.write({"u": np.ones(3)})
         scene.checkpoint({"step": 0})
         scene.write({"u": np.zeros(3), "v": np.zeros(3)}, frame=0)
-        scene.resume({"step": 0})
+        go_back(scene)
     assert [file.name for file in tmp_path.glob("*.npz")] == ["u_000000.npz"]
     assert np.load(tmp_path / "u_000000.npz")["arr_0"].tolist() == [1, 1, 1]
 
@@ -98,7 +103,7 @@ def test_another_programs_frames_come_back_too(tmp_path):
     with Scene.at(path) as scene:
         scene.checkpoint({"step": 0})
         scene.write({scene.fieldnames[0]: 1.0}, frame=scene.frames[0])
-        scene.resume({"step": 0})
+        go_back(scene)
     assert {file.name: file.read_bytes() for file in path.glob("*.npz")} == files
     assert simlog.verify(path).ok
 
@@ -184,7 +189,7 @@ def test_a_kill_at_any_file_call_leaves_the_scene_before_or_after(revised, call,
         for name in ("rename", "delete", "write_ahead"):
             patch.setattr(Disk, name, copying(getattr(Disk, name)))
         with Scene.at(path) as scene:
-            scene.resume({"step": 0}) if call == "resume" else scene.compact()
+            go_back(scene) if call == "resume" else scene.compact()
     assert len(copies) > 2
     for killed in copies:
         assert shown(killed) in (now, before)
@@ -210,7 +215,7 @@ def test_ranks_go_back_together(tmp_path):
             scene.write(state(2.0), frame=0)
             scene.compact()
             assert scene.read_array("u", 0).tolist() == [2.0] * 2000
-            scene.resume({"step": 0})
+            go_back(scene)
             assert scene.read_array("u", 0).tolist() == [1.0] * 2000
 
     on_threads(2, job)
