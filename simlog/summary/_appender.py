@@ -65,6 +65,7 @@ class EventAppender:
         # What the core's `append_scalar` needs of each curve that has been written to this file.
         self._curves: dict[str, tuple[int, array[int], Callable[[int], None], bytes]] = {}
         self.require_place: Callable[[], object] = bool  # raises if the run's scene has gone
+        self.admits: Callable[[], bool] = lambda: True  # tells the scene; False while it repeats
         self.lock = threading.RLock()
         self._file: EventFile | None = None
         self._begin()
@@ -85,6 +86,10 @@ class EventAppender:
                 self._steps[tag] = array("q", index.rows((kind, tag))["step"].tobytes())
         return index
 
+    def accepts(self, tags: list[str], step: int) -> bool:
+        """A point that a restarted script repeats would cut off the later ones."""
+        return self.admits() or all(step > (self._steps.get(tag) or [-1])[-1] for tag in tags)
+
     def append_scalar(self, tag: str, value: float, step: int) -> None:
         """`value` fits a float32."""
         with self.lock:
@@ -93,7 +98,8 @@ class EventAppender:
                     return
             except OSError as error:
                 self._fail(error)
-        self._append_scalar(tag, value, step)
+        if self.accepts([tag], step):
+            self._append_scalar(tag, value, step)
 
     @handlers_wait
     def _append_scalar(self, tag: str, value: float, step: int) -> None:
@@ -252,6 +258,7 @@ class EventAppender:
     @uninterrupted
     def flush(self) -> None:
         with self.lock, attempt(f"sync the events in {self.logdir}"):
+            self._curves.clear()
             if self._file is not None:
                 self.require_place()
                 self._file.sync()
