@@ -117,16 +117,23 @@ def run_in(place: Storage, simulate: Callable[[Scene], None], background: bool) 
     if not ((earlier := Scene.at(place.path).frames) and _went_on(place, simulate, background)):
         with Scene.at(place.path, background=background) as scene:
             if earlier:  # The next sweep must know it too, if this call fails.
-                note = f"Its first frame was {earlier[0]}.\n"
+                last = scene.times[-1] if len(earlier) > 1 else None
+                note = f"It began with frame {earlier[0]} and reached the time {last}\n"
                 disk_of(place).replace(UNFINISHED, (place.read(UNFINISHED) or b"") + note.encode())
             if earlier or (not scene.checkpoints and summary_keys(place)):
                 scene.rewind(-1, summaries=summary_keys(place))
             simulate(scene)
-    noted = re.search(rb"\d+", place.read(UNFINISHED) or b"")
-    if noted and min(Scene.at(place.path).frames, default=math.inf) > int(noted[0]):
+    if noted := re.search(rb"frame (\d+) .* time (\S+)", place.read(UNFINISHED) or b""):
+        _require_same_beginning(Scene.at(place.path), int(noted[1]), noted[2])
+
+
+def _require_same_beginning(scene: Scene, first_frame: int, last_time: bytes) -> None:
+    time = next(iter(scene.times), None)
+    is_later = time is not None and last_time != b"None" and time > float(last_time)
+    if is_later or min(scene.frames, default=math.inf) > first_frame:
         raise InputError(
-            f"{place.path} was emptied to start over, but its run has not written "
-            f"frame {int(noted[0])} again. If it goes on from a file of its own, ignore that when "
+            f"{scene.path} was emptied to start over, but its run has not written frame "
+            f"{first_frame} as before. If it goes on from a file of its own, ignore that when "
             "scene.frames is empty. Remove the scene to have it run anew."
         )
 

@@ -182,7 +182,7 @@ def test_a_run_that_was_emptied_and_goes_on_all_the_same_never_counts_as_finishe
         with_own_file(scene, step_to)
 
     for stops in ([2], []):
-        with pytest.raises(SweepError, match="has not written frame 0 again"):
+        with pytest.raises(SweepError, match="has not written frame 0 as before"):
             interrupted_sweep(changing, tmp_path, stops)
 
 
@@ -227,3 +227,15 @@ def test_a_run_of_summaries_alone_starts_clean(tmp_path):
 def test_a_run_at_a_url_starts_clean_too(tmp_path):
     scene, _ = interrupted_sweep(blind, f"memory:/{tmp_path}", [2], scratch=tmp_path)
     assert scene.read_frames("step").tolist() == list(range(STEPS))
+
+
+def test_a_run_that_appends_from_a_file_of_its_own_does_not_finish_without_its_start(tmp_path):
+    done = []
+
+    def own_progress(scene, step_to):
+        for step in range(len(done), STEPS):
+            scene.write({"step": step_to(step)}, time=step)
+            done.append(step)
+
+    with pytest.raises(SweepError, match="has not written frame 0 as before"):
+        interrupted_sweep(own_progress, tmp_path, [3])

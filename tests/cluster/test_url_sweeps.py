@@ -41,7 +41,7 @@ def test_only_finished_scenes_are_uploaded_and_the_others_resume(s3, run, tmp_pa
     def simulate(scene, n):
         calls.append((n, scene.frames))
         assert scene.path.startswith(str(tmp_path))
-        scene.write(n + len(scene.frames))
+        scene.write(scene.read(frame=-1) + 1 if scene.frames else n)
         if n in broken:
             raise ValueError("diverged")
 

@@ -41,7 +41,7 @@ with simlog.Scene.open("jet", comm="jax", compression="none") as scene:
 with simlog.Scene.open("jet", comm="jax") as scene:
     assert np.array_equal(scene.read_frames("u"), [u, 2 * u])
     template = {**state, "both": spread(0 * u, "device", "process")}
-    back = scene.resume(template)
+    back = scene.resume(template, checkpoint=scene.checkpoints[-1])
 for name, array in back.items():
     assert array.sharding.is_equivalent_to(template[name].sharding, array.ndim), name
     array, wanted = (jax.random.key_data(array), keys) if name == "keys" else (array, u)

@@ -343,7 +343,7 @@ def return_without_power(directory, run, kind):
         image = storage.after_power_loss(scene.path, directory / "image", rng)
         shown(image)
         with Scene.at(image) as after:
-            after.resume({"step": 0})
+            after.resume({"step": 0}, checkpoint=after.checkpoints[-1])
         assert shown(image) == wanted
         losses.append(shutil.rmtree(image))
 
@@ -357,7 +357,7 @@ def return_without_power(directory, run, kind):
             scene.write({rng.choice("abc"): leaf(step)}, frame=rng.randrange(4))
         if rng.random() < 0.5:
             scene.compact()
-        scene.resume({"step": 0})
+        scene.resume({"step": 0}, checkpoint=scene.checkpoints[-1])
         crash()
         storage.before_sync = None
         scene.remove()
