@@ -124,7 +124,9 @@ class Scene(Run):
         self._opened: Store | None = None
         self._recorder: Recorder | None = None
         self._identity = Identity(storage, identity)
-        self._summaries = Summaries(storage, self._identity.require, weakref.ref(self))
+        # Without a cycle, a scene that is dropped closes its files at once.
+        admits = functools.partial(_admits_events, weakref.ref(self))
+        self._summaries = Summaries(storage, self._identity.require, admits)
         _open_scenes[id(self)] = self
 
     # A dataset holds many scenes, most of which never need these.
@@ -997,6 +999,10 @@ def _together(opening: Callable[..., Any], arguments: Mapping[str, Any], where: 
 
 def _given(**settings: Any) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value is not ...}
+
+
+def _admits_events(reference: "weakref.ref[Scene]") -> bool:
+    return (scene := reference()) is None or scene._admits()
 
 
 def compact(scene: Scene, keep: Choice, advance: Callable[[int], object] = int) -> None:

@@ -47,9 +47,11 @@ class _LastWritten:
 
 
 class Summaries:
-    def __init__(self, storage: Storage, require_scene: Callable[[], object], scene: Any) -> None:
+    def __init__(
+        self, storage: Storage, require_scene: Callable[[], object], admits: Callable[[], bool]
+    ) -> None:
         self.require_scene = require_scene
-        self._scene = scene  # a weak reference
+        self._admits = admits  # asked before each event. False while the script repeats itself.
         self.lock = threading.RLock()
         self._storage = storage
         self._writers: dict[str, SummaryWriter] = {}
@@ -78,9 +80,6 @@ class Summaries:
                 notes = self._notes()
                 self._writers[path] = scene_writer(path, self.require_scene, notes, self._admits)
             return self._writers[path]
-
-    def _admits(self) -> bool:
-        return (scene := self._scene()) is None or scene._admits()
 
     def silent(self, key: Key) -> "SummaryWriter":
         """One that checks what it is given, and writes nothing."""

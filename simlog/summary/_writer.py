@@ -464,7 +464,10 @@ def _writer_of(run: EventAppender, notes: SceneNotes) -> SummaryWriter:
 
 
 def scene_writer(
-    logdir: str, require_scene: Callable[[], object], notes: SceneNotes, admits: Any = None
+    logdir: str,
+    require_scene: Callable[[], object],
+    notes: SceneNotes,
+    admits: Callable[[], bool] | None = None,
 ) -> SummaryWriter:
     """One that never writes to another scene that has taken its own scene's path."""
     require_scene()
