@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -310,3 +311,21 @@ def test_a_compaction_is_noticed_though_another_overtakes_it(tmp_path, monkeypat
 
     monkeypatch.setattr(_scan, "read_start", overtaken)
     assert reader.was_compacted(reader.catalog)
+
+
+def test_frames_that_a_compaction_has_just_deleted_are_no_sign_of_a_copy(tmp_path, monkeypatch):
+    advance = _scan.advance
+    monkeypatch.setattr("simlog._store._compacting._delete_before", lambda *arguments: None)
+    with Scene.open(tmp_path, format="npz") as scene:
+        for frame in (0, 1, 2, 2, 2, 2, 2):
+            scene.write({"u": frame}, frame=frame)
+        scene.flush()
+
+        def overtaken(*arguments):
+            monkeypatch.setattr(_scan, "advance", advance)
+            advance(*arguments)
+            scene.compact(keep=[0, 1])
+
+        monkeypatch.setattr(_scan, "advance", overtaken)
+        with warnings.catch_warnings(action="error"):
+            assert Scene.at(tmp_path).read_array("u", 1) == 1

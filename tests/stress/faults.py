@@ -357,7 +357,7 @@ def return_without_power(directory, run, kind):
             scene.write({rng.choice("abc"): leaf(step)}, frame=rng.randrange(4))
         if rng.random() < 0.5:
             scene.compact()
-        scene.resume({"step": 0}, checkpoint=scene.checkpoints[-1])
+        scene.resume({"step": 0}, checkpoint=Scene.at(scene.path).checkpoints[-1])
         crash()
         storage.before_sync = None
         scene.remove()

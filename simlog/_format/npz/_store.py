@@ -121,8 +121,10 @@ class NpzStore(Store):
                 frames.append(frame)
             if any(found) or not found:
                 break
-        # A writer at work may have rewound them a moment ago.
-        if frames and self._whole_log().position.trail.revised <= catalog.position.trail.revised:
+        # A writer at work may have rewound or compacted them a moment ago.
+        revised = catalog.position.trail.revised
+        is_unchanged = frames and self._whole_log().position.trail.revised <= revised
+        if is_unchanged and not self.was_compacted(catalog):
             catalog.drop_lacking(range(frames[-1], frames[0] + 1))
 
     def _completeness(self) -> Complete:
