@@ -103,7 +103,7 @@ bench: .venv/dev.stamp | .tools/parallel
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # Needs Linux with user namespaces, for the small file system that it fills, and Clang's libFuzzer.
-# make stress SCALE=10 runs 10,000 kills and 100,000 flipped bits.
+# make stress SCALE=10 runs 8,000 kills and 80,000 flipped bits.
 SCALE ?= 1
 stress: export PYTHONPATH = .
 stress: .venv/dev.stamp
