@@ -220,14 +220,18 @@ def test_the_closing_writes_of_a_finished_simulate_withdraw_nothing(tmp_path):
     assert scene.read(frame=-1) == {"n": 2, "a": 1, "b": 1}
 
 
+def trained(scene, steps):
+    log = scene.summaries("train")
+    for n in range(scene.resume(0), steps):
+        log.scalar("loss", n, n)
+        scene.checkpoint(n + 1)
+    return log
+
+
 def test_a_loop_that_is_extended_loses_its_earlier_closing_summary(tmp_path):
     for steps in (2, 4):
         with Scene.open(tmp_path) as scene:
-            log = scene.summaries("train")
-            for n in range(scene.resume(0), steps):
-                log.scalar("loss", n, n)
-                scene.checkpoint(n + 1)
-            log.scalar("test", 1, steps)
+            trained(scene, steps).scalar("test", 1, steps)
     assert curve(scene, "train", "test") == [(4, 1)]
 
 
@@ -295,10 +299,7 @@ def test_the_closing_writes_of_a_loop_are_stored_once(tmp_path):
 def test_what_a_loop_logs_before_its_first_write_stays(tmp_path):
     for steps in (2, 4):
         with Scene.open(tmp_path) as scene:
-            log = scene.summaries("train")
-            for n in range(scene.resume(0), steps):
-                log.scalar("loss", n, n)
-                scene.checkpoint(n + 1)
+            trained(scene, steps)
             scene.write({"final": steps})
     assert curve(scene, "train", "loss") == [(n, n) for n in range(4)]
     assert values(scene, "final") == [4]
