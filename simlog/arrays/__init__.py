@@ -125,6 +125,7 @@ class Adapter(Protocol):
 
     - `to_numpy(value)`: the numbers in `value`, on the host. They may share its memory.
     - `encode_all(value)`: `encode` for a checkpoint, if that needs more than a frame does.
+    - `refill(own, new)`: give `own` the contents of `new`, for a run that changes it in place.
     - `shown(value)`: `encode` for a summary. If it is None, a summary gets the value itself.
     - `DIVISIBLE = True`: each array can be split along its first axis, into scenes or frames.
     - `is_part(value)`: whether this process holds only a part of it. Then ranks store
@@ -251,6 +252,11 @@ def training_adapter(value: Any) -> Any:
     cls: type = type(value)
     is_optimizer = "torch.optim" in _packages(cls) and hasattr(value, "param_groups")
     return importlib.import_module(f"{__name__}._torch") if is_optimizer or is_module(cls) else None
+
+
+def module_attributes() -> Any:
+    """What knows the plain attributes of torch's modules. It imports torch."""
+    return importlib.import_module(f"{__name__}._torch_attributes")
 
 
 def array_named(name: str) -> Any:

@@ -139,3 +139,7 @@ def decode(template: Any, stored: Encoded) -> Any:
         atoms.calc = SinglePointCalculator(atoms)
         atoms.calc.results.update(content["results"])
     return atoms
+
+
+def refill(own: Any, new: Any) -> None:
+    vars(own).update(vars(new))

@@ -66,3 +66,7 @@ def decode(template: Any, stored: Encoded) -> Any:
         if name in _STATE or array.dtype.kind == "f":
             getattr(data, name)[...] = array
     return data
+
+
+def refill(own: Any, new: Any) -> None:
+    mujoco.mj_copyData(own, own.model, new)

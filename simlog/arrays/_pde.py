@@ -70,3 +70,7 @@ def _decoded(stored: Encoded, grid: Any, cls: Any) -> Any:
     field = cls(grid, "zeros", label=stored.about["pde"]["label"], dtype=data.dtype)
     field.data = data
     return field
+
+
+def refill(own: Any, new: Any) -> None:
+    own.data = new.data

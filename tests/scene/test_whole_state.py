@@ -107,7 +107,7 @@ def test_attributes_beside_the_fields_go_on(restart):
     assert (state.steps, state.history, state.seen) == (1, ["Solver"], {(1, "a")})
     assert state.grid.x[state.grid.inside].tolist() == [2] and state.log is script.log
     state.advance()
-    assert (state.steps, script.steps) == (2, 0)
+    assert state is script and state.steps == 2
 
 
 def test_a_checkpoint_gives_those_attributes_to_a_copy(tmp_path):

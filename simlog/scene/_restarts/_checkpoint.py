@@ -19,6 +19,7 @@ from simlog.errors import (
     listed,
     warn,
 )
+from simlog.scene._restarts._in_place import InPlace
 from simlog.scene._restore import load, restore
 from simlog.scene._writers import PROGRESS_FRAME
 
@@ -58,7 +59,10 @@ class Checkpoint:
             (frame,) = store.resolve([0])
             load_own = functools.partial(_load_own, store, frame, obj, *self._share, warn)
             with reading_as(*self._share):
-                return restore(store, frame, obj, load_own)
+                state = restore(store, frame, obj, load_own)
+            if obj is not None:
+                InPlace.read(store).set_attributes(state)
+            return state
         except (CorruptSceneError, SceneNotFoundError):
             self._require_scene()
             if self._saved in checkpoints_in(self._scene):

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -23,12 +23,14 @@ from simlog.scene._restarts._choosing import (
     with_progress,
 )
 from simlog.scene._restarts._history import History
+from simlog.scene._restarts._in_place import InPlace, objects_of, watch_models
 from simlog.scene._restarts._outline import (
     outline_bytes,
     outline_of,
 )
 from simlog.scene._restarts._reading import read_state
-from simlog.scene._writers import Writers
+from simlog.scene._restarts._repeats import Write, count_if_stored
+from simlog.scene._writers import IN_PLACE_FRAME, PROGRESS_FRAME, Writers
 
 Result = TypeVar("Result")
 
@@ -74,7 +76,7 @@ class Restarts:
         """`progress` is a session's, and `time` the simulated time that it has reached."""
         writers = self.writers
 
-        def prepared() -> tuple[Moment, Snapshot, Snapshot | None]:
+        def prepared() -> tuple[Moment, Snapshot, dict[int, Snapshot], InPlace]:
             if self.history.is_driven and progress is None:
                 raise InputError(
                     "simulate takes the checkpoints of its job, between steps. To label one, end "
@@ -82,13 +84,23 @@ class Restarts:
                 )
             marks = Moment(label=checked_label(label), score=_score(score), time=time)
             marks.kept, marks.has_progress = checked_keep(keep) is None, progress is not None
-            return marks, self._capture(state), progress and self._capture(progress)
+            beside = {} if progress is None else {PROGRESS_FRAME: self._capture(progress)}
+            return marks, self._capture(state), beside, self._changed_in_place(state)
 
-        marks, snapshot, beside = writers.on_each("checkpoint", prepared)
+        marks, snapshot, beside, in_place = writers.on_each("checkpoint", prepared)
         if not self.history.calls.is_behind:
+            in_place = in_place if writers.is_alone else in_place.on_all(writers)
+            if any(in_place):
+                beside[IN_PLACE_FRAME] = self._capture(in_place.state())
             self._take(snapshot, beside, marks, checked_keep(keep))
         elif label is not None:
             writers.on_first("checkpoint", lambda: self.admits([label], self._labels()))
+
+    def _changed_in_place(self, state: Any) -> InPlace:
+        given = self.history.given
+        found = InPlace.of(given, objects_of(state))
+        self.history.given = {path: given[path] for path in found.paths}  # The others may be freed.
+        return found
 
     def _labels(self) -> list[str]:
         return [moment_of(self.storage, one).label for one in self.recorder().checkpoints]
@@ -111,7 +123,7 @@ class Restarts:
         return self.writers.capture(state, checkpoint=True)
 
     def _take(
-        self, snapshot: Snapshot, progress: Snapshot | None, marks: Moment, keep: int | None
+        self, snapshot: Snapshot, beside: Mapping[int, Snapshot], marks: Moment, keep: int | None
     ) -> None:
         with contextlib.ExitStack() as held:
 
@@ -122,7 +134,7 @@ class Restarts:
                 return recorder.checkpoints.start(self._moment(marks)).path
 
             path = self.writers.on_first("checkpoint", start, keep, marks.label)
-            self.writers.write_checkpoint(WriteAheadDisk(path), snapshot, progress)
+            self.writers.write_checkpoint(WriteAheadDisk(path), snapshot, beside)
             self.writers.on_first("checkpoint", lambda: self._publish(keep))
 
     def _moment(self, marks: Moment) -> Moment:
@@ -148,6 +160,9 @@ class Restarts:
     ) -> Result:
         writers, history = self.writers, self.history
         choice = writers.on_each("resume", lambda: _choice(checkpoint, edits))
+        given = writers.on_each("resume", lambda: objects_of(state))
+        watch_models(given)
+        history.repeated_to = None
         with contextlib.ExitStack() as held:
 
             def chosen() -> tuple[list[Saved], bool]:
@@ -160,7 +175,7 @@ class Restarts:
             if is_unbegun:
                 if call is not None:
                     writers.on_each("resume", lambda: call.start_from(state, None, False))
-                history.calls = Calls()
+                history.calls, history.given = Calls(), given
                 self._begin(state, found)
                 return state
 
@@ -174,6 +189,7 @@ class Restarts:
             newest, start = newest_sound(self.storage.path, found, read)
             keeps_static = writers.on_first("resume", lambda: self._go_on(newest, start, call))
             history.calls, history.start, history.postponed = start.calls, start.outline, None
+            history.given = given
             if keeps_static is not None:
                 history.postponed = writers.on_each(
                     "resume", lambda: EarlierView(self.store(), start.saved, keeps_static)
@@ -227,9 +243,21 @@ class Restarts:
         is_sound = start.is_given or history.is_under_way or has_finished(recorder, history)
         if not (is_at_end and call and is_sound):
             self._go_back(newest, start.taken)
-        elif start.is_given and not history.is_under_way:
-            history.begin(recorder.next_frame(), ())
+        elif not history.is_under_way:
+            if start.is_given:
+                history.begin(recorder.next_frame(), ())
+            else:
+                history.repeated_to = newest.frame
         return None
+
+    def repeats(self, writes: Callable[[], Iterable[Write]]) -> bool:
+        """Whether a finished job that has been started again made these appending writes before."""
+        history = self.history
+        if history.repeated_to is None or history.is_under_way:
+            return False
+        count = count_if_stored(self.store(), history.repeated_to, writes())
+        history.repeated_to = history.repeated_to + count if count else None
+        return count > 0
 
     def _progress(self, saved: Saved | None) -> Progress | None:
         if saved is None:
@@ -248,7 +276,7 @@ class Restarts:
                 self.history.begin(0, ())
 
         self.writers.on_first("resume", withdraw)
-        self._take(snapshot, None, Moment(is_first=True), keep=None)
+        self._take(snapshot, {}, Moment(is_first=True), keep=None)
         self.writers.on_first("resume", lambda: self.recorder().checkpoints.delete(earlier))
 
     def _can_wait(self, saved: Saved) -> bool:

@@ -11,6 +11,7 @@ from simlog.errors import IncompatibleStructs, InputError, SimlogError, listed
 from simlog.proto.scene_pb2 import Moment
 from simlog.scene._restarts._checkpoint import loaded_state
 from simlog.scene._restarts._edits import Change, Edit, Merger, edits_between, named
+from simlog.scene._restarts._in_place import InPlace, objects_of
 from simlog.scene._restarts._outline import (
     Outline,
     outline_bytes,
@@ -35,11 +36,12 @@ def read_state(
     """The state to go on with, the outline of its start, and the edits that were taken."""
     place = f"the checkpoint in {storage.path}/{saved.name}"
 
-    def load() -> tuple[Moment, Any, Any]:
+    def load() -> tuple[Moment, InPlace, Any, Any]:
         store = open_checkpoint(storage, saved)
-        return store.manifest.moment, *loaded_state(store, state, writers.rank, writers.count)
+        root, values = loaded_state(store, state, writers.rank, writers.count)
+        return store.manifest.moment, InPlace.read(store), root, values
 
-    moment, root, values = writers.on_each("resume", load)
+    moment, in_place, root, values = writers.on_each("resume", load)
     moment.start = own_start or moment.start
     script = writers.on_each("resume", lambda: _script(writers, state, moment, edits))
     if moment.ranks == 1 < writers.count and (names := writers.differing(script)):
@@ -65,9 +67,20 @@ def read_state(
             merger = Merger(storage.path, values, script, found)
             tree = merger.merged(root, script.layout.root)
             leaves, from_script = merger.values, merger.from_script
-        is_vetted, accepts_losses = bool(moment.start or edits), edits == "ignore"
+        objects = objects_of(state)
         with reading_as(writers.rank, writers.count):
-            return resumed(place, tree, leaves, state, from_script, is_vetted, accepts_losses)
+            result = resumed(
+                place,
+                tree,
+                leaves,
+                state,
+                in_place={path: objects[path] for path in in_place.paths if path in objects},
+                from_template=from_script,
+                is_vetted=bool(moment.start or edits),
+                accepts_losses=edits == "ignore",
+            )
+        in_place.set_attributes(result)
+        return result
 
     taken = [str(edit) for edit in found if edit.change is not Change.FUNCTION]
     return writers.on_each("resume", build), start, taken

@@ -5,6 +5,7 @@ from typing import Any
 
 from simlog._model import Node, Shown, Source, Stored
 from simlog.scene._restore._classes import is_in_program as is_in_program
+from simlog.scene._restore._loading import is_refillable as is_refillable
 from simlog.scene._restore._naming import Plan
 from simlog.scene._restore._nodes import as_views, plain
 from simlog.scene._restore._nodes import description as description
@@ -40,14 +41,21 @@ def resumed(
     root: Node,
     values: Mapping[str, Stored],
     template: Any,
-    from_template: Set[Node],
-    is_vetted: bool,
-    accepts_losses: bool,
+    *,
+    in_place: Mapping[str, Any] = {},
+    from_template: Set[Node] = frozenset(),
+    is_vetted: bool = False,
+    accepts_losses: bool = False,
 ) -> Any:
-    """All of a checkpoint, in the types of the template. `Taking` explains the other arguments."""
+    """All of a checkpoint, in the types of the template.
+
+    `in_place` has the template's objects to fill, by path. `Taking` explains the other arguments.
+    """
     taking = Taking(place, as_views(root, values), resuming=True)
     taking.from_template, taking.is_vetted = from_template, is_vetted
     taking.accepts_losses = accepts_losses
+    taking.held_elsewhere = set(map(id, in_place.values()))
+    taking.refills_views = all(one.name in in_place for one in root.walk() if noted(one, "view"))
     state = taking.whole(root, template)
     taking.finish()
     return state

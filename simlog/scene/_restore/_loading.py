@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simlog import struct
-from simlog.arrays import class_name, training_adapter
+from simlog.arrays import Shard, adapter_of, class_name, training_adapter
 from simlog.errors import IncompatibleStructs, InputTypeError
 from simlog.struct import STATEFUL, Trace, where
 
@@ -174,25 +174,43 @@ def _put(holder: Any, key: Any, value: Any) -> None:
         holder[key] = value
 
 
+def is_refillable(leaf: Any) -> bool:
+    """Whether it is an array or a library's object of a type that can take other values."""
+    return _is_array(leaf) or type(leaf) is Shard or hasattr(adapter_of(leaf), "refill")
+
+
+def _is_array(value: Any) -> bool:
+    return type(value) in (np.ndarray, np.ma.MaskedArray) or class_name(type(value)) == "torch.Tensor"
+
+
 def can_refill(own: Any, new: Any) -> bool:
     """Whether `own` can take the contents of `new`, and stay the object that it is."""
     cls: Any = type(own)
     if cls is not type(new):
         return False
-    if cls is np.ndarray or class_name(cls) == "torch.Tensor":
-        is_writeable = own.flags.writeable if cls is np.ndarray else not own.requires_grad
+    if cls is Shard:
+        return can_refill(own.local, new.local)
+    if hasattr(adapter_of(own), "refill"):
+        return True
+    if _is_array(own):
+        is_writeable = own.flags.writeable if isinstance(own, np.ndarray) else not own.requires_grad
         return is_writeable and (own.shape, own.dtype) == (new.shape, new.dtype)
     is_object = cls is types.SimpleNamespace or struct.is_made_of_attributes(cls)
     return isinstance(own, _COLLECTIONS) or (is_object and not struct.is_hashed_by_value(cls))
 
 
 def _refill(own: Any, new: Any) -> None:
-    if isinstance(own, _COLLECTIONS):
-        own.clear()
-        (own.extend if isinstance(own, list | collections.deque) else own.update)(new)
-    elif type(own) is np.ndarray or class_name(type(own)) == "torch.Tensor":
+    if type(own) is Shard:
+        _refill(own.local, new.local)
+    elif refill := getattr(adapter_of(own), "refill", None):
+        refill(own, new)
+    elif _is_array(own):
         own[...] = new
-    struct.set_attributes(own, struct.attributes(new))
+    else:
+        if isinstance(own, _COLLECTIONS):
+            own.clear()
+            (own.extend if isinstance(own, list | collections.deque) else own.update)(new)
+        struct.set_attributes(own, struct.attributes(new))
 
 
 def is_random_stream(value: Any) -> bool:

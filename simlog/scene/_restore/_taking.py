@@ -65,19 +65,23 @@ class Taking:
         is_vetted: Whether the template's keys are known to be meant, so that any further stored
             ones are the run's own doing.
         accepts_losses: Whether to resume although a type or a function cannot be brought back.
+        held_elsewhere: By id, the template's objects that get the stored contents, since the script
+            or one of its functions may hold them too.
+        refills_views: Whether all arrays that share memory are among those, and so go on sharing it.
     """
 
     def __init__(self, place: str, values: Values, *, resuming: bool) -> None:
         self.from_template: Set[Node] = frozenset()
         self.is_vetted = False
         self.accepts_losses = not resuming
+        self.held_elsewhere: set[int] = set()
+        self.refills_views = False
         self._place = place
         self._values = values
         self._resuming = resuming
         self._is_in_state_dict = False  # It is made anew, whatever becomes of its object.
         self._loading = Loading(place)
         self._shared: dict[str, dict[type, Any]] = {}  # by identity, then by the type asked for
-        self._lent_to_functions: set[int] = set()  # by id, the template's objects
         self._template: Any = None
         self._classless: list[str] = []
         self._losses: list[str] = []
@@ -141,7 +145,7 @@ class Taking:
         if kind is STATEFUL:
             return self._stateful(node, trace, lent)
         if kind is FUNCTION or isinstance(value, functools.partial):
-            self._lent_to_functions.update(map(id, struct.lent_to(value)))
+            self.held_elsewhere.update(map(id, struct.lent_to(value)))
         if kind is FUNCTION:
             return self._function(node, trace, lent)
         if kind is PLAIN_OBJECT and self._may_change(value, lent):
@@ -206,9 +210,10 @@ class Taking:
         return function
 
     def _refilled(self, node: Node | None, own: Any, new: Any, lent: bool) -> Any:
-        """What was lent to a function gets the new contents, since the script may hold it too."""
-        is_lent = id(own) in self._lent_to_functions and node and not noted(node, "view")
-        if is_lent and can_refill(own, new) and self._may_change(own, lent):
+        """`own` with the contents of `new` if it is held elsewhere, and otherwise `new`."""
+        if node is None or (noted(node, "view") and not self.refills_views):
+            return new
+        if id(own) in self.held_elsewhere and can_refill(own, new) and self._may_change(own, lent):
             return self._loading.refill(own, new)
         return new
 

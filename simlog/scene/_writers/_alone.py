@@ -1,7 +1,7 @@
 """The one process that writes a scene."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from simlog._model import Snapshot, capture
@@ -11,7 +11,9 @@ from simlog._store.ranks import Request
 
 Result = TypeVar("Result")
 
-PROGRESS_FRAME = 2  # of a checkpoint: what a session keeps beside the state
+# The frames of a checkpoint beside its state.
+PROGRESS_FRAME = 2  # a session's step and running means
+IN_PLACE_FRAME = 3  # what the run has changed in the script's own objects
 
 
 class Writers:
@@ -48,11 +50,10 @@ class Writers:
         checked = request()
         recorder().write(*checked)
 
-    def write_checkpoint(self, place: Disk, state: Snapshot, progress: Snapshot | None) -> None:
+    def write_checkpoint(self, place: Disk, state: Snapshot, beside: Mapping[int, Snapshot]) -> None:
         with contextlib.closing(Recorder(open_store(place, None))) as recorder:
-            recorder.write(state, 0, None, exact=True)
-            if progress is not None:
-                recorder.write(progress, PROGRESS_FRAME, None, exact=True)
+            for frame, snapshot in {0: state, **beside}.items():
+                recorder.write(snapshot, frame, None, exact=True)
 
     def differing(self, snapshot: Snapshot | None) -> list[str]:
         """The leaves that are no shards, and are not the same for all."""

@@ -16,7 +16,7 @@ from simlog._store import Identity, Recorder, Store, open_store
 from simlog._store.ranks import Request, SharedRecorder, Team, require_same, team_of
 from simlog.arrays import Boxes
 from simlog.errors import InputError, SceneNotFoundError
-from simlog.scene._writers._alone import PROGRESS_FRAME, Writers
+from simlog.scene._writers._alone import Writers
 
 Result = TypeVar("Result")
 
@@ -97,7 +97,7 @@ class Ranks(Writers):
         self.is_stale = self.rank > 0
         self._parts.write(call, request, recorder)
 
-    def write_checkpoint(self, place: Disk, state: Snapshot, progress: Snapshot | None) -> None:
+    def write_checkpoint(self, place: Disk, state: Snapshot, beside: Mapping[int, Snapshot]) -> None:
         with contextlib.ExitStack() as files:
             shared = SharedRecorder(self._team, place)
             files.callback(shared.finalize)
@@ -113,8 +113,8 @@ class Ranks(Writers):
 
             if names := write(0, lambda: state):
                 write(1, lambda: _own_leaves(state, names))
-            if progress is not None:
-                write(PROGRESS_FRAME, lambda: progress)
+            for frame in beside:
+                write(frame, functools.partial(beside.__getitem__, frame))
             self._team.agree("checkpoint", shared.close, lambda _: recorder().close())
 
     def differing(self, snapshot: Snapshot | None) -> list[str]:
