@@ -1,7 +1,7 @@
 """Epochs of shuffled batches with prefetching and without, for an idle and for a waiting consumer.
 
-Each trial makes a new reader and runs whole epochs, so it includes the time in which the reader
-learns whether its consumer works. The two ways are first seen to give the frames that were written.
+Each trial makes a new reader and runs whole epochs. The two ways are first seen to give the frames
+that were written.
 """
 
 import time

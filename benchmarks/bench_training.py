@@ -44,7 +44,8 @@ def _costs(contenders: dict[str, Batches]) -> dict[str, float]:
 
 
 def _endless(reader: simlog.BatchReader) -> Batches:
-    return reader.all_batches(BATCH, shuffle=True, loop=True, last="skip")
+    """Threads would read ahead during the other contenders' trials."""
+    return reader.all_batches(BATCH, shuffle=True, loop=True, last="skip", prefetch=0)
 
 
 def _by_hand(file: h5py.File) -> tuple[int, Callable[[Any], list[Array]]]:

@@ -6,7 +6,6 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from time import perf_counter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,34 +17,16 @@ from simlog.data._order import Order
 from simlog.errors import InputError, InputTypeError, warn
 from simlog.tracing import span
 
-# Shorter work between two batches hides hardly more than handing a batch over costs.
-_WORK_SECONDS = 1e-3
-_WORK_SHARE = 0.1  # of the wait for a batch; merely freeing a large one takes milliseconds
-
-
-class Consumer:
-    """Whether the loop that takes the batches does any work to hide their loading behind.
-
-    If it does none, threads cost up to half as much again as loading in the loop's own.
-    """
-
-    def __init__(self) -> None:
-        self.is_working = True
-        self._was_long = True
-
-    def note(self, away: float, waited: float) -> None:
-        """It was `away` for so many seconds since its last batch, and `waited` for this one."""
-        is_long = away > max(_WORK_SECONDS, _WORK_SHARE * waited)
-        if is_long == self._was_long:  # One odd gap may be the scheduler's doing.
-            self.is_working = is_long
-        self._was_long = is_long
-
 
 class Position(NamedTuple):
     epoch: int
     order: Order  # of that epoch, which may have been begun with other shards or batches
     batch: int = 0  # the number of the next
     is_over: bool = False  # A shard may end a step before the others, so the number cannot tell.
+
+    def indices(self) -> NDArray[np.int64]:
+        """The examples of the next batch."""
+        return self.order.batch(self.epoch, self.batch)
 
 
 class Batches(Iterator[Any]):
@@ -62,16 +43,13 @@ class Batches(Iterator[Any]):
         epoch: int,
         loop: bool,
         prefetch: int,
-        consumer: Consumer | None,
     ) -> None:
-        """A private constructor. Without `consumer`, it always reads ahead."""
-        self._read = load
+        """A private constructor."""
+        self._load = load
         self._fingerprint = fingerprint
         self._order = order
         self._loop = loop
         self._prefetch = prefetch
-        self._consumer = consumer
-        self._left_at: float | None = None  # when the consumer took its last batch
         self._position = Position(epoch, order)
         self._closed = False
         self._finished_by: int | None = None  # the thread that took the last batch
@@ -103,9 +81,6 @@ class Batches(Iterator[Any]):
             )
         return self
 
-    def _load(self, position: Position) -> Any:
-        return self._read(position.epoch, position.order.batch(position.epoch, position.batch))
-
     def _upcoming(self, skip: int) -> Position | None:
         """That of the batch that comes `skip` after the next."""
         epoch, order, number, _ = self._position
@@ -120,7 +95,7 @@ class Batches(Iterator[Any]):
     def _at(self, position: Position) -> Self:
         """Another iterator over the same batches."""
         twin = copy.copy(self)
-        twin._position, twin._closed, twin._finished_by, twin._left_at = position, False, None, None
+        twin._position, twin._closed, twin._finished_by = position, False, None
         return twin
 
     def _own_lock(self) -> threading.RLock:
@@ -157,24 +132,14 @@ class Batches(Iterator[Any]):
 
     def _take(self, position: Position) -> Any:
         if not self._prefetch:
-            return self._load(position)
-        asked_at = perf_counter()
-        if self._consumer is None or self._consumer.is_working:
-            self._read_ahead()
-        batch = self._ahead.popleft().result() if self._ahead else self._load(position)
-        left_at, self._left_at = self._left_at, perf_counter()
-        if self._consumer is not None and left_at is not None:
-            self._consumer.note(asked_at - left_at, self._left_at - asked_at)
-        return batch
-
-    def _read_ahead(self) -> None:
+            return self._load(position.epoch, position.indices())
         if self._pool is None:
             threads = min(self._prefetch, thread_count())
             self._pool = ThreadPoolExecutor(threads, thread_name_prefix="simlog-batches")
-        while len(self._ahead) <= self._prefetch and (position := self._upcoming(len(self._ahead))):
+        while len(self._ahead) <= self._prefetch and (later := self._upcoming(len(self._ahead))):
             # The task must not hold the iterator, whose end stops the threads.
-            indices = position.order.batch(position.epoch, position.batch)
-            self._ahead.append(self._pool.submit(self._read, position.epoch, indices))
+            self._ahead.append(self._pool.submit(self._load, later.epoch, later.indices()))
+        return self._ahead.popleft().result()
 
     def _stop_threads(self, wait: bool = True) -> None:
         pool, self._pool = self._pool, None

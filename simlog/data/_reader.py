@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from simlog._frames import block_length
 from simlog._model import whole_number
 from simlog.arrays import to_numpy
-from simlog.data._batches import Batches, Consumer
+from simlog.data._batches import Batches
 from simlog.data._channels import Channels
 from simlog.data._columns import BatchRequest
 from simlog.data._dataloader import SharedNumber, collatable, key_from_torch, ragged_paths
@@ -30,6 +31,7 @@ from simlog.struct import Trace, Walk, where
 _LAST = ("clip", "skip", "wrap")
 _SAMPLED_FRAMES = 16
 _SAMPLED_EXAMPLES = 4
+_SMALL_BATCH_BYTES = 64 << 10
 
 Shape = tuple[int | None, ...]
 
@@ -132,7 +134,6 @@ class BatchReader:
         )
         for stream in normalized:
             stream._check(self._index)
-        self._consumer = Consumer()  # It outlives an epoch, which may be short.
         if not len(self):
             warnings.warn(self._why_empty(), stacklevel=2)
 
@@ -327,6 +328,7 @@ class BatchReader:
                 each epoch. By default, only if `shuffle` is set.
             epoch: The first epoch to give.
             prefetch: The most batches that threads read ahead, while the caller works on others.
+                Batches of plain leaves under 64 KiB are read ahead only from a URL.
 
         Returns:
             An iterator whose position can be saved.
@@ -364,10 +366,19 @@ class BatchReader:
                 f"shard {index} of {count}, batch_size is {batch_size} and last is {last!r}."
             )
         epoch, prefetch = whole_number("epoch", epoch, 0), whole_number("prefetch", prefetch, 0)
-        # Waits for a server always overlap.
-        consumer = self._consumer if self._index.requests == 1 else None
+        if prefetch and self._is_quick_to_read(batch_size):
+            prefetch = 0
         load = functools.partial(self._epoch_batch, seed)
-        return Batches(load, self._fingerprint, order, epoch, bool(loop), prefetch, consumer)
+        return Batches(load, self._fingerprint, order, epoch, bool(loop), prefetch)
+
+    def _is_quick_to_read(self, batch_size: int) -> bool:
+        """Whether handing a batch from thread to thread would cost about as much as reading it."""
+        index = self._index
+        if not len(self) or index.requests > 1 or self._transform or not self._fields.are_leaves:
+            return False
+        forms = index.expected(index.needs.leaves, index[0])
+        frame_bytes = sum(form.nbytes for form in forms if form)
+        return batch_size * len(index[0].frames) < block_length(frame_bytes, _SMALL_BATCH_BYTES)
 
     def _fingerprint(self) -> str:
         return self._index.fingerprint

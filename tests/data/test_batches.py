@@ -17,7 +17,7 @@ IDS = [0, 1, 2, 3, 4, 100, 101, 102, *range(200, 207)]
 
 @pytest.fixture(scope="module")
 def reader(counted):
-    return BatchReader(counted, "id")
+    return BatchReader(counted, MapStream(abs, "id"))  # Plain small leaves are not read ahead.
 
 
 def take(batches, count=None):
@@ -175,7 +175,7 @@ def test_a_failure_reaches_the_consumer_in_its_turn_and_skips_nothing(counted, f
 
 @pytest.mark.parametrize("end", [list, lambda batches: batches.close(), lambda batches: None])
 def test_threads_end_with_the_iterator(counted, end):
-    before, batches = prefetchers(), BatchReader(counted, "id").all_batches(2)
+    before, batches = prefetchers(), BatchReader(counted, MapStream(abs, "id")).all_batches(2)
     next(batches)
     threads = prefetchers() - before
     end(batches)

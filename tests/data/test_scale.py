@@ -18,7 +18,8 @@ def test_an_iterator_goes_on_in_a_forked_child_and_does_not_hold_up_the_exit(cou
     code = """
         import os, sys, simlog
 
-        reader = simlog.BatchReader(simlog.Dataset.load(sys.argv[1]), "id")
+        ids = simlog.data.MapStream(abs, "id")  # Plain small leaves would start no threads.
+        reader = simlog.BatchReader(simlog.Dataset.load(sys.argv[1]), ids)
         batches = reader.all_batches(2, loop=True)
         next(batches)
         child = os.fork()
