@@ -184,8 +184,8 @@ class Batches(Iterator[Any]):
                     "so examples would be repeated or missed. Use the same scenes and settings, "
                     "or start an epoch with all_batches(epoch=...)."
                 )
-        # Positions from before there were fingerprints have none. A loader may add a note.
-        if "scenes" in state and str(state["scenes"]).partition(";")[0] != self._fingerprint():
+        # Positions from before there were fingerprints have none.
+        if "scenes" in state and state["scenes"] != self._fingerprint():
             raise InputError(
                 "The position was saved on other scenes, on the same in another order, or on other "
                 "windows of them, so examples would be repeated or missed. Use the same scenes and "

@@ -12,8 +12,6 @@ from simlog.data._dataloader import SharedNumber, group_of_workers
 from simlog.data._order import Order
 from simlog.errors import warn
 
-_NO_LOOKS = ";0;;"  # A saved note has their count, and for a swap the steps and its numbers.
-
 
 class Loader:
     """The iterable that `BatchReader.loader` returns. Each pass over it is the next epoch.
@@ -142,14 +140,12 @@ class Loader:
         if last is None or last._closed:
             last = None if self._ends_epochs_early else self._unfinished
         if last is None:
-            state, note = self._batches._at(self._next).state_dict(), f";{self._looks};;"
-        else:
-            _, order, number, _ = last._position
-            # Until the batch that looks have put first is due, no count tells what is left.
-            swap = f";0;{_steps(order)};{order.given} {order.first} {number}"
-            state, note = last.state_dict(), swap if number <= order.first else _NO_LOOKS
-        # With a key of its own, `resume` would take earlier checkpoints for another program's.
-        return state | {"scenes": state["scenes"] + note.removesuffix(_NO_LOOKS)}
+            state = self._batches._at(self._next).state_dict()
+            return state | {"looks": self._looks, "swap": None}
+        _, order, number, _ = last._position
+        swap = {"steps": _steps(order), "given": order.given, "first": order.first, "batch": number}
+        # Until the batch that looks have put first is due, no count tells what is left.
+        return last.state_dict() | {"looks": 0, "swap": swap if number <= order.first else None}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Let the next pass give the rest of the saved epoch, or else all of the next.
@@ -162,15 +158,14 @@ class Loader:
         """
         batches = copy.copy(self._batches)
         batches.load_state_dict(state)
-        saved = batches._position
-        looks, steps, swap = (state.get("scenes", "") + _NO_LOOKS).split(";")[1:4]
-        if steps == _steps(saved.order):
-            given, first, number = map(int, swap.split())
-            saved = Position(saved.epoch, saved.order._replace(given=given, first=first), number)
+        saved, swap = batches._position, state.get("swap")  # Earlier releases had no looks.
+        if swap and swap["steps"] == _steps(saved.order):
+            order = saved.order._replace(given=swap["given"], first=swap["first"])
+            saved = Position(saved.epoch, order, swap["batch"])
         elif not saved.order.given:
             saved = self._start_of(saved.epoch)
         self._go_to(saved if saved.order.steps else self._start_of(saved.epoch + 1))
-        self._looks = int(looks)
+        self._looks = state.get("looks", 0)
         self._workers.set(0)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -180,8 +175,9 @@ class Loader:
         return twin
 
 
-def _steps(order: Order) -> str:
-    return f"{order.batch_size} {order.last} {order.shard}/{order.shards}"
+def _steps(order: Order) -> list[Any]:
+    """A swap of two batches holds only for a rank that makes the same batches."""
+    return [order.batch_size, order.last, order.shard, order.shards]
 
 
 class _SharedPass(Iterator[Any]):

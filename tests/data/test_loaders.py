@@ -12,7 +12,7 @@ import warnings
 import numpy as np
 import pytest
 
-from simlog import BatchReader
+from simlog import BatchReader, Scene
 from simlog.data import Flip, ListStream, PaddedStream, PropertyStream, Roll, Rotate90
 from simlog.errors import InputError, InputTypeError
 
@@ -326,8 +326,37 @@ def test_a_resumed_loop_of_looks_gets_new_batches(counted):
     assert len({str(next(iter(resumed))) for _ in range(8)}) == 7
 
 
-def test_looks_add_no_key_that_earlier_checkpoints_lack(counted):
-    loader = BatchReader(counted, "id").loader(2, shuffle=True)
-    next(iter(loader))
-    keys = {"epoch", "given", "dropped", "examples", "shuffle", "seed", "scenes"}
-    assert loader.state_dict().keys() == keys
+@pytest.mark.parametrize("given", [0, 1, 5])
+def test_a_checkpoint_holds_what_looks_have_changed(counted, tmp_path, given):
+    live, resumed = (BatchReader(counted, "id").loader(2, shuffle=True) for _ in range(2))
+    with Scene.open(tmp_path / "run") as run:
+        run.resume({"loader": live})
+        for _ in range(4):
+            next(iter(live))
+        running = iter(live)
+        ids(itertools.islice(running, given))
+        run.checkpoint({"loader": live})
+    with Scene.open(tmp_path / "run") as run:
+        run.resume({"loader": resumed})
+    assert ids(resumed) == ids(running)
+
+
+def test_a_checkpoint_of_a_position_that_counts_batches_still_resumes(counted, tmp_path):
+    whole, resumed = (BatchReader(counted, "id").loader(2, shuffle=True) for _ in range(2))
+
+    class Loader:
+        """It has the state of the release that saved such positions."""
+
+        def state_dict(self):
+            state = {"epoch": 0, "batch": 3, "examples": 15, "batch_size": 2, "last": "clip"}
+            state |= {"shuffle": True, "seed": 0, "shards": 1, "even": True}
+            return state | {"scenes": whole.state_dict()["scenes"]}
+
+        def load_state_dict(self, state):
+            raise NotImplementedError
+
+    with Scene.open(tmp_path / "run") as run:
+        run.checkpoint({"loader": Loader()})
+    with Scene.open(tmp_path / "run") as run:
+        run.resume({"loader": resumed})
+    assert ids(resumed) == ids(whole)[3:]
