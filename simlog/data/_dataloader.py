@@ -1,10 +1,8 @@
 """What a reader and a loader do under torch's DataLoader. Nothing here imports torch first."""
 
-import inspect
 import multiprocessing
 import multiprocessing.context
 import os
-import re
 import secrets
 import sys
 from collections.abc import Container, Mapping, Sequence
@@ -46,29 +44,26 @@ class SharedNumber:
         return object.__new__, (SharedNumber,), vars(self)
 
 
+def worker_info() -> Any:
+    """torch's, in a DataLoader's worker. Elsewhere None."""
+    data = sys.modules.get("torch.utils.data")
+    return data and data.get_worker_info()
+
+
 def group_of_workers() -> int | None:
     """In a DataLoader's worker, a number that only those share that were started beside it.
 
-    Their seed would not do, as a program may set the same one again. Processes are numbered.
+    Their seed would not do, as a program may set the same one again. But multiprocessing numbers
+    the children of a process, and a DataLoader starts its workers in a row.
     """
-    data = sys.modules.get("torch.utils.data")
-    worker = data and data.get_worker_info()
-    if not worker:
-        return None
-    return int(re.findall(r"\d+", "0" + multiprocessing.current_process().name)[-1]) - worker.id
+    worker = worker_info()
+    return multiprocessing.current_process()._identity[-1] - worker.id if worker else None
 
 
 def key_from_torch() -> int | None:
-    """If a DataLoader is asking for examples, a key for their random choices from torch's seed.
-
-    A DataLoader tells its dataset of no epoch. Without workers and a batch size it calls
-    `reader[i]` just as a user does, who must get the same example twice. So only the stack tells.
-    """
-    fetching = sys.modules.get("torch.utils.data._utils.fetch")
-    frame = inspect.currentframe() if fetching else None
-    while frame is not None and frame.f_globals is not vars(fetching):
-        frame = frame.f_back
-    return int(sys.modules["torch"].randint(1, 2**62, (), device="cpu")) if frame else None
+    """A new key for random choices, from torch's seed. A DataLoader tells of no epoch."""
+    torch = sys.modules.get("torch")
+    return int(torch.randint(1, 2**62, (), device="cpu")) if torch else None
 
 
 class _ListedArray(np.ndarray):

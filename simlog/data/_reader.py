@@ -14,7 +14,7 @@ from simlog.arrays import to_numpy
 from simlog.data._batches import Batches
 from simlog.data._channels import Channels
 from simlog.data._columns import BatchRequest
-from simlog.data._dataloader import SharedNumber, collatable, key_from_torch, ragged_paths
+from simlog.data._dataloader import SharedNumber, collatable, key_from_torch, ragged_paths, worker_info
 from simlog.data._dataset import Dataset
 from simlog.data._fields import Fields
 from simlog.data._loader import Loader
@@ -25,7 +25,7 @@ from simlog.data._space import CropAndSymmetries, Symmetry
 from simlog.data._streams import DataStream
 from simlog.data._transform import Transform, example_of
 from simlog.data._windows import Window, WindowIndex
-from simlog.errors import InputError, InputTypeError, SimlogError
+from simlog.errors import InputError, InputTypeError, SimlogError, warn
 from simlog.struct import Trace, Walk, where
 
 _LAST = ("clip", "skip", "wrap")
@@ -122,6 +122,7 @@ class BatchReader:
         self._transform = None if transform is None else Transform(transform, self._fields)
         # That of the epoch which `set_epoch` chose, or 0. Persistent workers must see it change.
         self._key = SharedNumber() if space or self._transform else None
+        self._given_without_epoch = 0  # examples, by their numbers
         scenes, lead = self.dataset.scenes, self.dataset._lead
         for stream in list(self._fields.graph()):
             if isinstance(stream, Channels):
@@ -152,8 +153,9 @@ class BatchReader:
     def set_epoch(self, epoch: int, seed: int = 0) -> None:
         """Choose the crops, symmetries and `rng` that `reader[i]` gets. At first both are 0.
 
-        Until this is called, a torch `DataLoader` draws new ones at each pass, from torch's seed.
-        It reaches the workers too. `all_batches` and `loader` go by their own seed and epoch.
+        Until this is called, a torch `DataLoader` with workers or a batch size draws new ones at
+        each pass, from torch's seed. This reaches the workers too. `all_batches` and `loader` go by
+        their own seed and epoch.
 
         Args:
             epoch: The epoch's number, from 0.
@@ -165,10 +167,32 @@ class BatchReader:
         elif self._key:  # A worker chooses for itself alone.
             self._key = SharedNumber(key)
 
+    def _current_key(self, *, for_torch: bool = False) -> int:
+        """That of the random choices outside `all_batches`."""
+        if not self._key:
+            return 0
+        if chosen := self._key.get():
+            return chosen
+        drawn = key_from_torch() if for_torch or worker_info() else None
+        return drawn or epoch_key(0, 0)
+
+    def _warn_of_repeats(self, count: int) -> None:
+        """Without workers and a batch size, a DataLoader calls `reader[i]` just as a user does."""
+        if not self._key or self._key.get() or worker_info():
+            return
+        before = self._given_without_epoch
+        self._given_without_epoch += count
+        if before < 2 * len(self) <= self._given_without_epoch:
+            warn(
+                "reader[i] gives the same crops, symmetries and rng in every pass. So does a "
+                "DataLoader without workers, if it has batch_size=None or a dataset that wraps the "
+                "reader. Call reader.set_epoch(epoch) before each pass, or once to keep them."
+            )
+
     def __getitem__(self, index: Any) -> Any:
         """An example for a number; a batch for a slice or a list of numbers."""
         if isinstance(index, slice):
-            return self._batch(range(len(self))[index])
+            return self._batch(range(len(self))[index], self._current_key())
         if type(index) is not int:
             array = to_numpy(index)
             if array.ndim > 1 or (array.size and array.dtype.kind not in "iu"):
@@ -177,16 +201,18 @@ class BatchReader:
                 )
             index = array.tolist()
             if array.ndim:
-                fits = not index or 0 <= min(index) <= max(index) < len(self)
-                return self._batch(index if fits else list(map(self._position, index)))
-        request = self._request([self._position(index)])
+                self._warn_of_repeats(len(index))
+                return self._batch(map(self._position, index), self._current_key())
+        self._warn_of_repeats(1)
+        request = self._request([self._position(index)], self._current_key())
         if self._transform:
             return self._transform.examples(request, self._windowed)[0]
         return self._fields.filled([array[0] for array in self._arrays(request)])
 
     def __getitems__(self, indices: Iterable[int]) -> list[Any]:
         """The examples of one batch of a torch `DataLoader`, read at once and padded alike."""
-        request = self._request([self._position(int(index)) for index in indices])
+        positions = [self._position(int(index)) for index in indices]
+        request = self._request(positions, self._current_key(for_torch=True))
         if self._transform:
             examples = self._transform.examples(request, self._windowed)
         else:
@@ -201,28 +227,26 @@ class BatchReader:
         return map(self.__getitem__, range(len(self)))
 
     def _position(self, index: int) -> int:
-        if not -len(self) <= index < len(self):
-            raise ExampleIndexError(f"The reader has {len(self)} examples, and no number {index}.")
-        return index % len(self)
+        count = len(self._index)
+        if not -count <= index < count:
+            raise ExampleIndexError(f"The reader has {count} examples, and no number {index}.")
+        return index % count
 
-    def _request(self, indices: list[int], key: int | None = None, slack: int = 0) -> BatchRequest:
+    def _request(self, indices: list[int], key: int, slack: int = 0) -> BatchRequest:
         windows = list(map(self._index.__getitem__, indices))
-        if not self._key:
-            return BatchRequest(self._index, windows, (), slack)
-        if key is None:
-            key = self._key.get() or key_from_torch() or epoch_key(0, 0)
-        return BatchRequest(self._index, windows, [draw(key, index) for index in indices], slack)
+        draws = [draw(key, index) for index in indices] if self._key else []
+        return BatchRequest(self._index, windows, draws, slack)
 
-    def _batch(self, indices: Iterable[Any], key: int | None = None) -> Any:
+    def _batch(self, indices: Iterable[Any], key: int) -> Any:
         if listed := list(map(int, indices)):
             return self._made(self._request(listed, key))
-        request = self._request(self._sample(1))
+        request = self._request(self._sample(1), key)
         if self._transform:
             return Walk().map(_emptied, Trace(self._made(request)), validate=False)
         return self._fields.filled(array[:0].copy() for array in self._arrays(request))
 
     def _epoch_batch(self, seed: int, epoch: int, indices: Iterable[Any]) -> Any:
-        return self._batch(indices, epoch_key(seed, epoch) if self._key else None)
+        return self._batch(indices, epoch_key(seed, epoch))
 
     def _made(self, request: BatchRequest) -> Any:
         if self._transform is None:
@@ -374,7 +398,7 @@ class BatchReader:
     def _is_quick_to_read(self, batch_size: int) -> bool:
         """Whether handing a batch from thread to thread would cost about as much as reading it."""
         index = self._index
-        if not len(self) or index.requests > 1 or self._transform or not self._fields.are_leaves:
+        if not len(self) or index.requests > 1 or self._key or not self._fields.are_leaves:
             return False
         forms = index.expected(index.needs.leaves, index[0])
         frame_bytes = sum(form.nbytes for form in forms if form)

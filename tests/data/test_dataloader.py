@@ -5,6 +5,7 @@ import datetime
 import itertools
 import multiprocessing
 import os
+import warnings
 
 import ml_dtypes
 import numpy as np
@@ -40,7 +41,7 @@ CROPS, NOISE = {"crop": 4, "augment": [Flip()]}, {"transform": noisy}
 
 @pytest.mark.parametrize(
     ("workers", "size", "options"),
-    [({}, None, CROPS), ({}, 3, NOISE), (WORKERS[1], None, NOISE), (WORKERS[2], 3, CROPS)],
+    [({}, 3, CROPS), ({}, 3, NOISE), (WORKERS[1], None, NOISE), (WORKERS[2], 3, CROPS)],
 )
 def test_each_pass_draws_anew_and_a_seed_repeats_them(fields, workers, size, options):
     reader = BatchReader(fields, "p", **options)
@@ -55,6 +56,29 @@ def test_each_pass_draws_anew_and_a_seed_repeats_them(fields, workers, size, opt
     assert passes[0] != passes[1] and run() == passes
     np.testing.assert_array_equal([reader[n] for n in range(8)], plain)
     np.testing.assert_array_equal(reader[torch.tensor([4, 0])], plain[[4, 0]])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda reader: DataLoader(reader, None),
+        lambda reader: DataLoader(reader, None, sampler=[[0, 1, 2, 3], [4, 5, 6, 7]]),
+        lambda reader: DataLoader(torch.utils.data.ConcatDataset([reader]), 4),
+    ],
+)
+def test_a_dataloader_that_indexes_as_a_user_does_is_told_to_set_the_epoch(fields, make):
+    reader = BatchReader(fields, "p", **CROPS)
+    loader = make(reader)
+
+    def epoch():
+        return [batch.tolist() for batch in loader]
+
+    with warnings.catch_warnings(action="error"):
+        first = epoch()
+    with pytest.warns(UserWarning, match="set_epoch"):
+        assert epoch() == first
+    reader.set_epoch(1)
+    assert epoch() != first
 
 
 @pytest.mark.parametrize("context", [None, "fork", "spawn"])
@@ -178,9 +202,15 @@ def test_ddp_trains_as_one_process_does_and_goes_on_with_fewer_ranks(fields, tmp
     np.testing.assert_allclose(weights("ddp", (2, 3), (1, 2)), weights("one", (1, 5)), atol=1e-6)
 
 
-def test_a_wrapped_loader_goes_on_though_torch_is_seeded_again(fields):
+def rename_worker(_):
+    multiprocessing.current_process().name = "worker"
+
+
+@pytest.mark.parametrize("start", [None, rename_worker])
+def test_a_wrapped_loader_goes_on_though_torch_is_seeded_again(fields, start):
     reader = BatchReader(fields, "id")
-    loader = DataLoader(Wrapped(reader.loader(2, shuffle=True)), None, num_workers=2)
+    wrapped = Wrapped(reader.loader(2, shuffle=True))
+    loader = DataLoader(wrapped, None, num_workers=2, worker_init_fn=start)
     for epoch in range(3):
         torch.manual_seed(0)
         wanted = next(reader.all_batches(8, shuffle=True, epoch=epoch))
