@@ -3,6 +3,7 @@
 import multiprocessing
 import multiprocessing.context
 import os
+import re
 import secrets
 import sys
 from collections.abc import Container, Mapping, Sequence
@@ -53,11 +54,14 @@ def worker_info() -> Any:
 def group_of_workers() -> int | None:
     """In a DataLoader's worker, a number that only those share that were started beside it.
 
-    Their seed would not do, as a program may set the same one again. But multiprocessing numbers
-    the children of a process, and a DataLoader starts its workers in a row.
+    A DataLoader starts its workers in a row, and multiprocessing numbers them in their names, as in
+    "Process-7". Their seeds also count up by one, but repeat if a program sets torch's seed again.
     """
     worker = worker_info()
-    return multiprocessing.current_process()._identity[-1] - worker.id if worker else None
+    if not worker:
+        return None
+    numbered = re.search(r"Process-(?:\d+:)*(\d+)$", multiprocessing.current_process().name)
+    return (int(numbered[1]) if numbered else worker.seed) - worker.id
 
 
 def key_from_torch() -> int | None:

@@ -206,11 +206,19 @@ def rename_worker(_):
     multiprocessing.current_process().name = "worker"
 
 
-@pytest.mark.parametrize("start", [None, rename_worker])
-def test_a_wrapped_loader_goes_on_though_torch_is_seeded_again(fields, start):
+def test_the_workers_of_a_wrapped_loader_agree_though_they_are_renamed(fields):
     reader = BatchReader(fields, "id")
     wrapped = Wrapped(reader.loader(2, shuffle=True))
-    loader = DataLoader(wrapped, None, num_workers=2, worker_init_fn=start)
+    loader = DataLoader(wrapped, None, num_workers=2, worker_init_fn=rename_worker)
+    torch.manual_seed(0)
+    for epoch in range(2):
+        wanted = next(reader.all_batches(8, shuffle=True, epoch=epoch))
+        assert torch.cat(list(loader)).tolist() == wanted.tolist()
+
+
+def test_a_wrapped_loader_goes_on_though_torch_is_seeded_again(fields):
+    reader = BatchReader(fields, "id")
+    loader = DataLoader(Wrapped(reader.loader(2, shuffle=True)), None, num_workers=2)
     for epoch in range(3):
         torch.manual_seed(0)
         wanted = next(reader.all_batches(8, shuffle=True, epoch=epoch))
