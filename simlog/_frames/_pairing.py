@@ -55,7 +55,7 @@ def time_conversion(source: Source, target: Source) -> Conversion:
 
 def last_at_each_time(run: Source, frames: NDArray[np.int64]) -> NDArray[np.int64]:
     """Of successive frames with one time the highest counts, as in `moment_at`."""
-    is_repeated = np.diff(_Timeline.of(run, frames).times, append=np.nan) == 0
+    is_repeated = np.diff(_Candidates.of(run, frames).times, append=np.nan) == 0
     return frames[~is_repeated] if is_repeated.any() else frames
 
 
@@ -69,7 +69,7 @@ def pair_frames(
     """
     if by not in (None, "frame", "time"):
         raise InputError(f"by must be 'frame' or 'time', not {shortened(repr(by), 40)}.")
-    ours, theirs = map(_Timeline.of, (a, b), among or (None, None))
+    ours, theirs = map(_Candidates.of, (a, b), among or (None, None))
     untimed = [run for run in (a, b) if np.isnan(run.times()).all()]
     by = by or ("frame" if untimed else "time")
     if by == "frame":
@@ -112,20 +112,22 @@ def pair_series(
         yield alike, pair_frames(a.source, b.source, by, among)
 
 
-class _Timeline(NamedTuple):
+class _Candidates(NamedTuple):
+    """The frames of one run that may get a partner, with their times."""
+
     source: Source
     frames: NDArray[np.int64]
     times: NDArray[np.float64]
 
     @classmethod
-    def of(cls, source: Source, some: Frames | None) -> "_Timeline":
+    def of(cls, source: Source, some: Frames | None) -> "_Candidates":
         frames, times = source.frames(), source.times()
         if some is None:
             return cls(source, frames, times)
         return cls(source, np.asarray(some, np.int64), times[np.searchsorted(frames, some)])
 
 
-def _at_equal_times(a: _Timeline, b: _Timeline) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def _at_equal_times(a: _Candidates, b: _Candidates) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """The positions of the pairs among the frames of each."""
     times_b = time_conversion(b.source, a.source)(b.times)
     in_a = np.flatnonzero(~np.isnan(a.times))

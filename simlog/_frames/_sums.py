@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Alignment
+from simlog._model import Alignment, Conversion
 
 
 class Moments(NamedTuple):
@@ -72,7 +72,7 @@ class Moments(NamedTuple):
         arrays = [*((low, high) if scale > 0 else (high, low)), mean, self.spread * scale**2]
         if not self.mean.ndim or self.mean.ndim != alignment.ndim:
             return Moments(self.size, *arrays)
-        moved = dataclasses.replace(alignment, conversion=Alignment().conversion).apply
+        moved = dataclasses.replace(alignment, conversion=Conversion()).apply
         return Moments(moved(self.size) if np.ndim(self.size) else self.size, *map(moved, arrays))
 
 

@@ -41,8 +41,9 @@ class BatchRequest:
         self.draws = draws  # each example's random bits, if the reader needs any
         self.slack = slack  # padding beyond the need, which shows the sizes that depend on it
         self.columns: dict[int, Column] = {}  # by the id of their stream
-        self._leaves = self._read(index.needs.leaves, per_frame=True)
-        self._static = self._read(index.needs.static, per_frame=False)
+        frames = [window.frames for window in windows]
+        self._leaves = self._read(index.needs.leaves, frames)
+        self._static = self._read(index.needs.static, [some[:1] for some in frames])
 
     def leaf(self, name: str) -> Column:
         return Column(self._leaves[name])
@@ -55,33 +56,26 @@ class BatchRequest:
         batches = list(self._leaves.values())
         return None if list in map(type, batches) else batches
 
-    def _read(self, names: Sequence[str], per_frame: bool) -> dict[str, Any]:
-        """The cells of each leaf."""
+    def _read(self, names: Sequence[str], frames: list[Sequence[int]]) -> dict[str, Any]:
+        """The cells of each leaf, in these frames of each example."""
         if not (names and self.index.cutters):
-            return self._read_whole(names, per_frame)
+            return self._read_whole(names, frames)
         moved = self.index.cutters[self.windows[0].scene].shapes
-        cells = self._read_whole([name for name in names if name not in moved], per_frame)
-        cells |= self._cut([name for name in names if name in moved], per_frame)
+        cells = self._read_whole([name for name in names if name not in moved], frames)
+        cells |= self._cut([name for name in names if name in moved], frames)
         return {name: cells[name] for name in names}
 
-    def _cut(self, names: Sequence[str], per_frame: bool) -> dict[str, Any]:
+    def _cut(self, names: Sequence[str], frames: list[Sequence[int]]) -> dict[str, Any]:
         if not names:
             return {}
-        index, cells = self.index, dict[str, Any]()
+        index = self.index
         cutters = [index.cutters[scene] for scene, _ in self.windows]
         alignments = [index.alignments.get(scene, {}) for scene, _ in self.windows]
-        frames = [frames if per_frame else frames[:1] for _, frames in self.windows]
+        cells: dict[str, Any] = {}
         for name in names:
             shapes = [
-                (
-                    len(some),
-                    *(
-                        aligned[name].shape(one.shapes[name])
-                        if name in aligned
-                        else one.shapes[name]
-                    ),
-                )
-                for some, one, aligned in zip(frames, cutters, alignments, strict=True)
+                (len(some), *index.cut_shape(window.scene, name))
+                for some, window in zip(frames, self.windows, strict=True)
             ]
             if (dtype := index.dtypes[name]) is None:
                 dtype = native(np.result_type(*{one.dtypes[name] for one in cutters}))
@@ -105,23 +99,18 @@ class BatchRequest:
         each(cut, range(len(frames)), min(max(index.requests, threads_for(size)), len(frames)))
         return cells
 
-    def _read_whole(self, names: Sequence[str], per_frame: bool) -> dict[str, Any]:
+    def _read_whole(self, names: Sequence[str], frames: list[Sequence[int]]) -> dict[str, Any]:
         if not names:
             return {}
         index = self.index
         # By scene, the frames and where each goes, counted through the batch.
-        reads: dict[int, tuple[list[int], Any]] = {}
-        wanted_frames = [frames if per_frame else frames[:1] for _, frames in self.windows]
-        lengths = list(map(len, wanted_frames))
-        starts = list(itertools.accumulate(lengths, initial=0))
-        is_even, scenes = len(set(lengths)) == 1, [window.scene for window in self.windows]
-        if len(set(scenes)) == 1:
-            reads[scenes[0]] = list(itertools.chain(*wanted_frames)), range(starts[-1])
-        else:
-            for scene, frames, start in zip(scenes, wanted_frames, starts, strict=False):
-                numbers, rows = reads.setdefault(scene, ([], []))
-                numbers += frames
-                rows += range(start, start + len(frames))
+        reads: dict[int, tuple[list[int], list[int]]] = {}
+        starts = list(itertools.accumulate(map(len, frames), initial=0))
+        for window, some, start in zip(self.windows, frames, starts, strict=False):
+            numbers, rows = reads.setdefault(window.scene, ([], []))
+            numbers += some
+            rows += range(start, start + len(some))
+        is_even = len(set(map(len, frames))) == 1
         forms = index.expected(names, self.windows[0])
         wanted = [
             Wanted(name, self._room(name, form, starts[-1]) if is_even else None)

@@ -14,7 +14,13 @@ from simlog.arrays import to_numpy
 from simlog.data._batches import Batches
 from simlog.data._channels import Channels
 from simlog.data._columns import BatchRequest
-from simlog.data._dataloader import SharedNumber, collatable, key_from_torch, ragged_paths, worker_info
+from simlog.data._dataloader import (
+    SharedNumber,
+    collatable,
+    key_from_torch,
+    ragged_paths,
+    worker_info,
+)
 from simlog.data._dataset import Dataset
 from simlog.data._fields import Fields
 from simlog.data._loader import Loader
@@ -23,7 +29,7 @@ from simlog.data._order import Order, draw, epoch_key
 from simlog.data._ragged import ListStream
 from simlog.data._space import CropAndSymmetries, Symmetry
 from simlog.data._streams import DataStream
-from simlog.data._transform import Transform, example_of
+from simlog.data._transform import example_of, stacked, transformed
 from simlog.data._windows import Window, WindowIndex
 from simlog.errors import InputError, InputTypeError, SimlogError, warn
 from simlog.struct import Trace, Walk, where
@@ -119,9 +125,11 @@ class BatchReader:
             length = 1 if frames is None else whole_number("frames", frames, 1)
         self._windowed = frames is not None
         self._skip, space = whole_number("skip", skip, 0), CropAndSymmetries(crop, augment, vectors)
-        self._transform = None if transform is None else Transform(transform, self._fields)
+        if transform is not None and not callable(transform):
+            raise InputTypeError(f"transform is a function of (example, rng), not {transform!r}.")
+        self._transform = transform
         # That of the epoch which `set_epoch` chose, or 0. Persistent workers must see it change.
-        self._key = SharedNumber() if space or self._transform else None
+        self._key = SharedNumber() if space or transform is not None else None
         self._given_without_epoch = 0  # examples, by their numbers
         scenes, lead = self.dataset.scenes, self.dataset._lead
         for stream in list(self._fields.graph()):
@@ -205,21 +213,17 @@ class BatchReader:
                 return self._batch(map(self._position, index), self._current_key())
         self._warn_of_repeats(1)
         request = self._request([self._position(index)], self._current_key())
-        if self._transform:
-            return self._transform.examples(request, self._windowed)[0]
+        if self._transform is not None:
+            return self._example(request, 0)
         return self._fields.filled([array[0] for array in self._arrays(request)])
 
     def __getitems__(self, indices: Iterable[int]) -> list[Any]:
         """The examples of one batch of a torch `DataLoader`, read at once and padded alike."""
         positions = [self._position(int(index)) for index in indices]
         request = self._request(positions, self._current_key(for_torch=True))
-        if self._transform:
-            examples = self._transform.examples(request, self._windowed)
-        else:
-            numbers = range(len(request.windows))
-            examples = [example_of(self._fields, request, n, self._windowed) for n in numbers]
+        examples = [self._example(request, number) for number in range(len(positions))]
         is_even = all(stream._column(request).is_dense for stream in self._fields.streams)
-        paths = () if is_even and not self._transform else ragged_paths(examples)
+        paths = () if is_even and self._transform is None else ragged_paths(examples)
         ragged = {path: repr(self._fields.given.get(path, path)) for path in paths}
         return collatable(examples, self._fields.listed, ragged)
 
@@ -241,7 +245,7 @@ class BatchReader:
         if listed := list(map(int, indices)):
             return self._made(self._request(listed, key))
         request = self._request(self._sample(1), key)
-        if self._transform:
+        if self._transform is not None:
             return Walk().map(_emptied, Trace(self._made(request)), validate=False)
         return self._fields.filled(array[:0].copy() for array in self._arrays(request))
 
@@ -251,7 +255,14 @@ class BatchReader:
     def _made(self, request: BatchRequest) -> Any:
         if self._transform is None:
             return self._fields.filled(self._arrays(request))
-        return self._transform.stacked(self._transform.examples(request, self._windowed), request)
+        examples = [Trace(self._example(request, n)) for n in range(len(request.windows))]
+        return stacked(examples, self._fields, request)
+
+    def _example(self, request: BatchRequest, number: int) -> Any:
+        example = example_of(self._fields, request, number, self._windowed)
+        if self._transform is None:
+            return example
+        return transformed(self._transform, example, request, number)
 
     def _arrays(self, request: BatchRequest) -> list[Any]:
         """Each stream's batch."""
@@ -293,7 +304,7 @@ class BatchReader:
                 raise InputTypeError(
                     f"{stream!r} gives lists, which have no shape. Use PaddedStream instead."
                 )
-        if self._transform:
+        if self._transform is not None:
             return self._transformed_spec()
         windows = map(self._index.__getitem__, self._sample(_SAMPLED_FRAMES))
         picks = [Window(s, [frames[-(n % 2)]]) for n, (s, frames) in enumerate(windows)]

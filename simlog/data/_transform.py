@@ -1,6 +1,6 @@
 """The user's own function of an example, and the stacking of what it returns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,66 +14,52 @@ from simlog.data._streams import DataStream
 from simlog.errors import InputError, InputTypeError
 from simlog.struct import Trace, Walk, rebuild, where
 
+Transform = Callable[[Any, np.random.Generator], Any]
 
-class Transform:
-    def __init__(self, function: Callable[[Any, np.random.Generator], Any], fields: Fields) -> None:
-        if not callable(function):
-            raise InputTypeError(f"transform is a function of (example, rng), not {function!r}.")
-        self._function, self._fields = function, fields
 
-    def examples(self, request: BatchRequest, windowed: bool) -> list[Any]:
-        """The function gets each example by itself, so it may even out shapes that differ."""
-        results = []
-        for number, draw in enumerate(request.draws):
-            given = example_of(self._fields, request, number, windowed)
-            # The low bits have chosen the crop and the symmetries.
-            rng = np.random.default_rng(draw >> 384)
-            try:
-                results.append(self._function(given, rng))
-            except Exception as error:
-                error.add_note(f"in the transform of the example at {request.place(number, 0)}")
-                raise
-            if results[-1] is None:
-                raise InputTypeError("The transform returned None. It must return the example.")
-            if any(map(_runs_backwards, Walk().leaves(result := Trace(results[-1])))):
-                results[-1] = Walk().map(_forwards, result, validate=False)
-        return results
+def transformed(transform: Transform, example: Any, request: BatchRequest, number: int) -> Any:
+    """The function gets each example by itself, so it may even out shapes that differ."""
+    # The low bits have chosen the crop and the symmetries.
+    rng = np.random.default_rng(request.draws[number] >> 384)
+    try:
+        result = transform(example, rng)
+    except Exception as error:
+        error.add_note(f"in the transform of the example at {request.place(number, 0)}")
+        raise
+    if result is None:
+        raise InputTypeError("The transform returned None. It must return the example.")
+    if any(map(_runs_backwards, Walk().leaves(Trace(result)))):
+        return Walk().map(_forwards, Trace(result), validate=False)
+    return result
 
-    def stacked(self, examples: Sequence[Any], request: BatchRequest) -> Any:
-        return self._stacked(list(map(Trace, examples)), request)
 
-    def _stacked(self, nodes: list[Trace], request: BatchRequest) -> Any:
-        walk, first = Walk(), nodes[0]
-        values = [node.value for node in nodes]
-        given = self._fields.given.get(first.path())
-        if isinstance(given, ListStream):
-            return values
-        if first.is_constant or all(value is given for value in values):
-            return first.value  # What the fields pass through has no batch axis.
-        kinds = list(map(walk.kind, nodes))
-        children = [
-            kind and {child.key: child for child in walk.children(kind, node)}
-            for kind, node in zip(kinds, nodes, strict=True)
-        ]
-        arrays = [
-            None if kind else to_numpy(value) for kind, value in zip(kinds, values, strict=True)
-        ]
-        forms = [
-            f"the shape {array.shape}" if below is None else f"the items {sorted(map(str, below))}"  # type: ignore[union-attr]
-            for below, array in zip(children, arrays, strict=True)
-        ]
-        for number, form in enumerate(forms):
-            if form != forms[0]:
-                raise InputError(
-                    f"Cannot stack what the transform returned at {where(first)}: it has "
-                    f"{forms[0]} for {request.place(0, 0)} and {form} for "
-                    f"{request.place(number, 0)}."
-                )
-        if kinds[0] is None:
-            return join(arrays, where(first))
-        below: Any = children
-        stacks = {key: self._stacked([one[key] for one in below], request) for key in below[0]}
-        return rebuild(kinds[0], first, stacks, validate=False)
+def stacked(nodes: list[Trace], fields: Fields, request: BatchRequest) -> Any:
+    """The batch of what a transform returned for each example, at one place of the struct."""
+    walk, first = Walk(), nodes[0]
+    values = [node.value for node in nodes]
+    given = fields.given.get(first.path())
+    if isinstance(given, ListStream):
+        return values
+    if first.is_constant or all(value is given for value in values):
+        return first.value  # What the fields pass through has no batch axis.
+    parts: list[Any] = []  # for each example an array, or a container's children
+    forms = []
+    for number, node in enumerate(nodes):
+        if kind := walk.kind(node):
+            parts.append({child.key: child for child in walk.children(kind, node)})
+            forms.append(f"the items {sorted(map(str, parts[-1]))}")
+        else:
+            parts.append(to_numpy(node.value))
+            forms.append(f"the shape {parts[-1].shape}")
+        if forms[-1] != forms[0]:
+            raise InputError(
+                f"Cannot stack what the transform returned at {where(first)}: it has {forms[0]} "
+                f"for {request.place(0, 0)} and {forms[-1]} for {request.place(number, 0)}."
+            )
+    if (kind := walk.kind(first)) is None:
+        return join(parts, where(first))
+    stacks = {key: stacked([one[key] for one in parts], fields, request) for key in parts[0]}
+    return rebuild(kind, first, stacks, validate=False)
 
 
 def _runs_backwards(leaf: Trace) -> bool:

@@ -329,6 +329,12 @@ class WindowIndex:
             self._can_miss[number, name] = Survey(self.source(number)).can_miss(name)
         return self._can_miss[number, name]
 
+    def cut_shape(self, number: int, name: str) -> tuple[int, ...]:
+        """That of a leaf of this scene in an example, once it is cropped and lined up."""
+        alignment = self.alignments.get(number, {}).get(name)
+        shape = self.cutters[number].shapes[name]
+        return alignment.shape(shape) if alignment else shape
+
     def aligned_source(self, number: int) -> Source:
         """With the leaves as the dataset gives them."""
         source, alignments = self.source(number), self.alignments.get(number)

@@ -29,7 +29,7 @@ class _Operands:
     """
 
     def __init__(self, axes: Which, **given: Any) -> None:
-        factor = _conversion(**given)
+        factor = _conversion(given.get("prediction"), given.get("truth"))
         named, given = given, {name: without_unit(value) for name, value in given.items()}
         libraries = {_library(value): value for value in given.values()}
         libraries.pop("numpy", None)
@@ -157,7 +157,7 @@ class _Operands:
             return error / (scale + ((error == 0) & (scale == 0)))
 
 
-def _conversion(prediction: Any = None, truth: Any = None, field: Any = None) -> Conversion:
+def _conversion(prediction: Any, truth: Any) -> Conversion:
     """From the prediction's units to the truth's, where both have any."""
     ours, theirs = (
         units_of(one) or getattr(one, "attrs", {}).get("units") for one in (prediction, truth)

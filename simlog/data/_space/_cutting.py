@@ -243,22 +243,23 @@ def _checked_crop(crop: Any) -> Crop:
     return tuple(map(size, crop))
 
 
+def _plane(survey: Survey, name: str, leaf: Description, axis: int, index: int) -> NDArray[Any]:
+    """One plane of the leaf in its last frame."""
+    picks = list(map(range, leaf.shape))
+    picks[axis] = picks[axis][index:][:1]
+    wanted = Wanted(name, None, Region(leaf.shape, tuple(picks)))
+    found = survey.source.read(survey.frames_with([name])[-1:], [wanted])
+    return found[name, 0].array.astype(complex)
+
+
 def _repeats(survey: Survey, leaves: Mapping[str, Description], dim: str) -> bool:
     """Whether the last node is the first again. Spectral codes, for one, leave it out."""
     for name, leaf in leaves.items():
         for axis in leaf.space if leaf.centering == "node" else ():
-            if axis.name != dim or not axis.is_periodic:
+            if axis.name != dim or not axis.is_periodic or axis.length <= 2:
                 continue
-            picks, frames, planes = (
-                list(map(range, leaf.shape)),
-                survey.frames_with([name])[-1:],
-                [],
-            )
-            for index in (0, 1, -1) if axis.length > 2 else ():
-                picks[axis.index] = range(axis.length)[index:][:1]
-                wanted = Wanted(name, None, Region(leaf.shape, tuple(picks)))
-                planes.append(survey.source.read(frames, [wanted])[name, 0].array.astype(complex))
-            step, seam = [np.nansum(abs(one - planes[0])) for one in planes[1:]] or (0, 0)
+            first, second, last = (_plane(survey, name, leaf, axis.index, n) for n in (0, 1, -1))
+            step, seam = np.nansum(abs(second - first)), np.nansum(abs(last - first))
             if seam > 0.1 * step:  # Under a tolerance, the two need not be equal.
                 return False
     return True
