@@ -1,6 +1,5 @@
 """What a reader and a loader do under torch's DataLoader. Nothing here imports torch first."""
 
-import inspect
 import multiprocessing
 import multiprocessing.context
 import os
@@ -46,29 +45,29 @@ class SharedNumber:
         return object.__new__, (SharedNumber,), vars(self)
 
 
+def worker_info() -> Any:
+    """torch's, in a DataLoader's worker. Elsewhere None."""
+    data = sys.modules.get("torch.utils.data")
+    return data and data.get_worker_info()
+
+
 def group_of_workers() -> int | None:
     """In a DataLoader's worker, a number that only those share that were started beside it.
 
-    Their seed would not do, as a program may set the same one again. Processes are numbered.
+    A DataLoader starts its workers in a row, and multiprocessing numbers them in their names, as in
+    "Process-7". Their seeds also count up by one, but repeat if a program sets torch's seed again.
     """
-    data = sys.modules.get("torch.utils.data")
-    worker = data and data.get_worker_info()
+    worker = worker_info()
     if not worker:
         return None
-    return int(re.findall(r"\d+", "0" + multiprocessing.current_process().name)[-1]) - worker.id
+    numbered = re.search(r"Process-(?:\d+:)*(\d+)$", multiprocessing.current_process().name)
+    return (int(numbered[1]) if numbered else worker.seed) - worker.id
 
 
 def key_from_torch() -> int | None:
-    """If a DataLoader is asking for examples, a key for their random choices from torch's seed.
-
-    A DataLoader tells its dataset of no epoch. Without workers and a batch size it calls
-    `reader[i]` just as a user does, who must get the same example twice. So only the stack tells.
-    """
-    fetching = sys.modules.get("torch.utils.data._utils.fetch")
-    frame = inspect.currentframe() if fetching else None
-    while frame is not None and frame.f_globals is not vars(fetching):
-        frame = frame.f_back
-    return int(sys.modules["torch"].randint(1, 2**62, (), device="cpu")) if frame else None
+    """A new key for random choices, from torch's seed. A DataLoader tells of no epoch."""
+    torch = sys.modules.get("torch")
+    return int(torch.randint(1, 2**62, (), device="cpu")) if torch else None
 
 
 class _ListedArray(np.ndarray):

@@ -8,12 +8,19 @@ from typing import Any, Literal
 
 import numpy as np
 
+from simlog._frames import block_length
 from simlog._model import whole_number
 from simlog.arrays import to_numpy
-from simlog.data._batches import Batches, Consumer
+from simlog.data._batches import Batches
 from simlog.data._channels import Channels
 from simlog.data._columns import BatchRequest
-from simlog.data._dataloader import SharedNumber, collatable, key_from_torch, ragged_paths
+from simlog.data._dataloader import (
+    SharedNumber,
+    collatable,
+    key_from_torch,
+    ragged_paths,
+    worker_info,
+)
 from simlog.data._dataset import Dataset
 from simlog.data._fields import Fields
 from simlog.data._loader import Loader
@@ -22,14 +29,15 @@ from simlog.data._order import Order, draw, epoch_key
 from simlog.data._ragged import ListStream
 from simlog.data._space import CropAndSymmetries, Symmetry
 from simlog.data._streams import DataStream
-from simlog.data._transform import Transform, example_of
+from simlog.data._transform import example_of, stacked, transformed
 from simlog.data._windows import Window, WindowIndex
-from simlog.errors import InputError, InputTypeError, SimlogError
+from simlog.errors import InputError, InputTypeError, SimlogError, warn
 from simlog.struct import Trace, Walk, where
 
 _LAST = ("clip", "skip", "wrap")
 _SAMPLED_FRAMES = 16
 _SAMPLED_EXAMPLES = 4
+_SMALL_BATCH_BYTES = 64 << 10
 
 Shape = tuple[int | None, ...]
 
@@ -117,9 +125,12 @@ class BatchReader:
             length = 1 if frames is None else whole_number("frames", frames, 1)
         self._windowed = frames is not None
         self._skip, space = whole_number("skip", skip, 0), CropAndSymmetries(crop, augment, vectors)
-        self._transform = None if transform is None else Transform(transform, self._fields)
+        if transform is not None and not callable(transform):
+            raise InputTypeError(f"transform is a function of (example, rng), not {transform!r}.")
+        self._transform = transform
         # That of the epoch which `set_epoch` chose, or 0. Persistent workers must see it change.
-        self._key = SharedNumber() if space or self._transform else None
+        self._key = SharedNumber() if space or transform is not None else None
+        self._given_without_epoch = 0  # examples, by their numbers
         scenes, lead = self.dataset.scenes, self.dataset._lead
         for stream in list(self._fields.graph()):
             if isinstance(stream, Channels):
@@ -132,7 +143,6 @@ class BatchReader:
         )
         for stream in normalized:
             stream._check(self._index)
-        self._consumer = Consumer()  # It outlives an epoch, which may be short.
         if not len(self):
             warnings.warn(self._why_empty(), stacklevel=2)
 
@@ -151,8 +161,9 @@ class BatchReader:
     def set_epoch(self, epoch: int, seed: int = 0) -> None:
         """Choose the crops, symmetries and `rng` that `reader[i]` gets. At first both are 0.
 
-        Until this is called, a torch `DataLoader` draws new ones at each pass, from torch's seed.
-        It reaches the workers too. `all_batches` and `loader` go by their own seed and epoch.
+        Until this is called, a torch `DataLoader` with workers or a batch size draws new ones at
+        each pass, from torch's seed. This reaches the workers too. `all_batches` and `loader` go by
+        their own seed and epoch.
 
         Args:
             epoch: The epoch's number, from 0.
@@ -164,10 +175,32 @@ class BatchReader:
         elif self._key:  # A worker chooses for itself alone.
             self._key = SharedNumber(key)
 
+    def _current_key(self, *, for_torch: bool = False) -> int:
+        """That of the random choices outside `all_batches`."""
+        if not self._key:
+            return 0
+        if chosen := self._key.get():
+            return chosen
+        drawn = key_from_torch() if for_torch or worker_info() else None
+        return drawn or epoch_key(0, 0)
+
+    def _warn_of_repeats(self, count: int) -> None:
+        """Without workers and a batch size, a DataLoader calls `reader[i]` just as a user does."""
+        if not self._key or self._key.get() or worker_info():
+            return
+        before = self._given_without_epoch
+        self._given_without_epoch += count
+        if before < 2 * len(self) <= self._given_without_epoch:
+            warn(
+                "reader[i] gives the same crops, symmetries and rng in every pass. So does a "
+                "DataLoader without workers, if it has batch_size=None or a dataset that wraps the "
+                "reader. Call reader.set_epoch(epoch) before each pass, or once to keep them."
+            )
+
     def __getitem__(self, index: Any) -> Any:
         """An example for a number; a batch for a slice or a list of numbers."""
         if isinstance(index, slice):
-            return self._batch(range(len(self))[index])
+            return self._batch(range(len(self))[index], self._current_key())
         if type(index) is not int:
             array = to_numpy(index)
             if array.ndim > 1 or (array.size and array.dtype.kind not in "iu"):
@@ -176,23 +209,21 @@ class BatchReader:
                 )
             index = array.tolist()
             if array.ndim:
-                fits = not index or 0 <= min(index) <= max(index) < len(self)
-                return self._batch(index if fits else list(map(self._position, index)))
-        request = self._request([self._position(index)])
-        if self._transform:
-            return self._transform.examples(request, self._windowed)[0]
+                self._warn_of_repeats(len(index))
+                return self._batch(map(self._position, index), self._current_key())
+        self._warn_of_repeats(1)
+        request = self._request([self._position(index)], self._current_key())
+        if self._transform is not None:
+            return self._example(request, 0)
         return self._fields.filled([array[0] for array in self._arrays(request)])
 
     def __getitems__(self, indices: Iterable[int]) -> list[Any]:
         """The examples of one batch of a torch `DataLoader`, read at once and padded alike."""
-        request = self._request([self._position(int(index)) for index in indices])
-        if self._transform:
-            examples = self._transform.examples(request, self._windowed)
-        else:
-            numbers = range(len(request.windows))
-            examples = [example_of(self._fields, request, n, self._windowed) for n in numbers]
+        positions = [self._position(int(index)) for index in indices]
+        request = self._request(positions, self._current_key(for_torch=True))
+        examples = [self._example(request, number) for number in range(len(positions))]
         is_even = all(stream._column(request).is_dense for stream in self._fields.streams)
-        paths = () if is_even and not self._transform else ragged_paths(examples)
+        paths = () if is_even and self._transform is None else ragged_paths(examples)
         ragged = {path: repr(self._fields.given.get(path, path)) for path in paths}
         return collatable(examples, self._fields.listed, ragged)
 
@@ -200,33 +231,38 @@ class BatchReader:
         return map(self.__getitem__, range(len(self)))
 
     def _position(self, index: int) -> int:
-        if not -len(self) <= index < len(self):
-            raise ExampleIndexError(f"The reader has {len(self)} examples, and no number {index}.")
-        return index % len(self)
+        count = len(self._index)
+        if not -count <= index < count:
+            raise ExampleIndexError(f"The reader has {count} examples, and no number {index}.")
+        return index % count
 
-    def _request(self, indices: list[int], key: int | None = None, slack: int = 0) -> BatchRequest:
+    def _request(self, indices: list[int], key: int, slack: int = 0) -> BatchRequest:
         windows = list(map(self._index.__getitem__, indices))
-        if not self._key:
-            return BatchRequest(self._index, windows, (), slack)
-        if key is None:
-            key = self._key.get() or key_from_torch() or epoch_key(0, 0)
-        return BatchRequest(self._index, windows, [draw(key, index) for index in indices], slack)
+        draws = [draw(key, index) for index in indices] if self._key else []
+        return BatchRequest(self._index, windows, draws, slack)
 
-    def _batch(self, indices: Iterable[Any], key: int | None = None) -> Any:
+    def _batch(self, indices: Iterable[Any], key: int) -> Any:
         if listed := list(map(int, indices)):
             return self._made(self._request(listed, key))
-        request = self._request(self._sample(1))
-        if self._transform:
+        request = self._request(self._sample(1), key)
+        if self._transform is not None:
             return Walk().map(_emptied, Trace(self._made(request)), validate=False)
         return self._fields.filled(array[:0].copy() for array in self._arrays(request))
 
     def _epoch_batch(self, seed: int, epoch: int, indices: Iterable[Any]) -> Any:
-        return self._batch(indices, epoch_key(seed, epoch) if self._key else None)
+        return self._batch(indices, epoch_key(seed, epoch))
 
     def _made(self, request: BatchRequest) -> Any:
         if self._transform is None:
             return self._fields.filled(self._arrays(request))
-        return self._transform.stacked(self._transform.examples(request, self._windowed), request)
+        examples = [Trace(self._example(request, n)) for n in range(len(request.windows))]
+        return stacked(examples, self._fields, request)
+
+    def _example(self, request: BatchRequest, number: int) -> Any:
+        example = example_of(self._fields, request, number, self._windowed)
+        if self._transform is None:
+            return example
+        return transformed(self._transform, example, request, number)
 
     def _arrays(self, request: BatchRequest) -> list[Any]:
         """Each stream's batch."""
@@ -268,7 +304,7 @@ class BatchReader:
                 raise InputTypeError(
                     f"{stream!r} gives lists, which have no shape. Use PaddedStream instead."
                 )
-        if self._transform:
+        if self._transform is not None:
             return self._transformed_spec()
         windows = map(self._index.__getitem__, self._sample(_SAMPLED_FRAMES))
         picks = [Window(s, [frames[-(n % 2)]]) for n, (s, frames) in enumerate(windows)]
@@ -327,6 +363,7 @@ class BatchReader:
                 each epoch. By default, only if `shuffle` is set.
             epoch: The first epoch to give.
             prefetch: The most batches that threads read ahead, while the caller works on others.
+                Batches of plain leaves under 64 KiB are read ahead only from a URL.
 
         Returns:
             An iterator whose position can be saved.
@@ -364,10 +401,19 @@ class BatchReader:
                 f"shard {index} of {count}, batch_size is {batch_size} and last is {last!r}."
             )
         epoch, prefetch = whole_number("epoch", epoch, 0), whole_number("prefetch", prefetch, 0)
-        # Waits for a server always overlap.
-        consumer = self._consumer if self._index.requests == 1 else None
+        if prefetch and self._is_quick_to_read(batch_size):
+            prefetch = 0
         load = functools.partial(self._epoch_batch, seed)
-        return Batches(load, self._fingerprint, order, epoch, bool(loop), prefetch, consumer)
+        return Batches(load, self._fingerprint, order, epoch, bool(loop), prefetch)
+
+    def _is_quick_to_read(self, batch_size: int) -> bool:
+        """Whether handing a batch from thread to thread would cost about as much as reading it."""
+        index = self._index
+        if not len(self) or index.requests > 1 or self._key or not self._fields.are_leaves:
+            return False
+        forms = index.expected(index.needs.leaves, index[0])
+        frame_bytes = sum(form.nbytes for form in forms if form)
+        return batch_size * len(index[0].frames) < block_length(frame_bytes, _SMALL_BATCH_BYTES)
 
     def _fingerprint(self) -> str:
         return self._index.fingerprint
