@@ -1,5 +1,6 @@
 """What a reader and a loader do under torch's DataLoader. Nothing here imports torch first."""
 
+import inspect
 import multiprocessing
 import multiprocessing.context
 import os
@@ -45,19 +46,14 @@ class SharedNumber:
         return object.__new__, (SharedNumber,), vars(self)
 
 
-def worker_info() -> Any:
-    """torch's, in a DataLoader's worker. Elsewhere None."""
-    data = sys.modules.get("torch.utils.data")
-    return data and data.get_worker_info()
-
-
 def group_of_workers() -> int | None:
     """In a DataLoader's worker, a number that only those share that were started beside it.
 
     A DataLoader starts its workers in a row, and multiprocessing numbers them in their names, as in
     "Process-7". Their seeds also count up by one, but repeat if a program sets torch's seed again.
     """
-    worker = worker_info()
+    data = sys.modules.get("torch.utils.data")
+    worker = data and data.get_worker_info()
     if not worker:
         return None
     numbered = re.search(r"Process-(?:\d+:)*(\d+)$", multiprocessing.current_process().name)
@@ -65,9 +61,17 @@ def group_of_workers() -> int | None:
 
 
 def key_from_torch() -> int | None:
-    """A new key for random choices, from torch's seed. A DataLoader tells of no epoch."""
-    torch = sys.modules.get("torch")
-    return int(torch.randint(1, 2**62, (), device="cpu")) if torch else None
+    """If a DataLoader is asking for examples, a key for their random choices from torch's seed.
+
+    A DataLoader tells its dataset of no epoch. Through a `ConcatDataset`, or without a batch size,
+    it calls `reader[i]` just as a user does, who must get the same example twice. So only the
+    stack tells.
+    """
+    fetching = sys.modules.get("torch.utils.data._utils.fetch")
+    frame = inspect.currentframe() if fetching else None
+    while frame is not None and frame.f_globals is not vars(fetching):
+        frame = frame.f_back
+    return int(sys.modules["torch"].randint(1, 2**62, (), device="cpu")) if frame else None
 
 
 class _ListedArray(np.ndarray):

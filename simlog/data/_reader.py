@@ -18,8 +18,7 @@ from simlog.data._dataloader import (
     SharedNumber,
     collatable,
     key_from_torch,
-    ragged_paths,
-    worker_info,
+    ragged_paths
 )
 from simlog.data._dataset import Dataset
 from simlog.data._fields import Fields
@@ -31,7 +30,7 @@ from simlog.data._space import CropAndSymmetries, Symmetry
 from simlog.data._streams import DataStream
 from simlog.data._transform import example_of, stacked, transformed
 from simlog.data._windows import Window, WindowIndex
-from simlog.errors import InputError, InputTypeError, SimlogError, warn
+from simlog.errors import InputError, InputTypeError, SimlogError
 from simlog.struct import Trace, Walk, where
 
 _LAST = ("clip", "skip", "wrap")
@@ -130,7 +129,6 @@ class BatchReader:
         self._transform = transform
         # That of the epoch which `set_epoch` chose, or 0. Persistent workers must see it change.
         self._key = SharedNumber() if space or transform is not None else None
-        self._given_without_epoch = 0  # examples, by their numbers
         scenes, lead = self.dataset.scenes, self.dataset._lead
         for stream in list(self._fields.graph()):
             if isinstance(stream, Channels):
@@ -161,9 +159,8 @@ class BatchReader:
     def set_epoch(self, epoch: int, seed: int = 0) -> None:
         """Choose the crops, symmetries and `rng` that `reader[i]` gets. At first both are 0.
 
-        Until this is called, a torch `DataLoader` with workers or a batch size draws new ones at
-        each pass, from torch's seed. This reaches the workers too. `all_batches` and `loader` go by
-        their own seed and epoch.
+        Until this is called, a torch `DataLoader` draws new ones at each pass, from torch's seed.
+        It reaches the workers too. `all_batches` and `loader` go by their own seed and epoch.
 
         Args:
             epoch: The epoch's number, from 0.
@@ -175,27 +172,9 @@ class BatchReader:
         elif self._key:  # A worker chooses for itself alone.
             self._key = SharedNumber(key)
 
-    def _current_key(self, *, for_torch: bool = False) -> int:
+    def _current_key(self) -> int:
         """That of the random choices outside `all_batches`."""
-        if not self._key:
-            return 0
-        if chosen := self._key.get():
-            return chosen
-        drawn = key_from_torch() if for_torch or worker_info() else None
-        return drawn or epoch_key(0, 0)
-
-    def _warn_of_repeats(self, count: int) -> None:
-        """Without workers and a batch size, a DataLoader calls `reader[i]` just as a user does."""
-        if not self._key or self._key.get() or worker_info():
-            return
-        before = self._given_without_epoch
-        self._given_without_epoch += count
-        if before < 2 * len(self) <= self._given_without_epoch:
-            warn(
-                "reader[i] gives the same crops, symmetries and rng in every pass. So does a "
-                "DataLoader without workers, if it has batch_size=None or a dataset that wraps the "
-                "reader. Call reader.set_epoch(epoch) before each pass, or once to keep them."
-            )
+        return (self._key.get() or key_from_torch() or epoch_key(0, 0)) if self._key else 0
 
     def __getitem__(self, index: Any) -> Any:
         """An example for a number; a batch for a slice or a list of numbers."""
@@ -209,9 +188,7 @@ class BatchReader:
                 )
             index = array.tolist()
             if array.ndim:
-                self._warn_of_repeats(len(index))
                 return self._batch(map(self._position, index), self._current_key())
-        self._warn_of_repeats(1)
         request = self._request([self._position(index)], self._current_key())
         if self._transform is not None:
             return self._example(request, 0)
@@ -220,7 +197,7 @@ class BatchReader:
     def __getitems__(self, indices: Iterable[int]) -> list[Any]:
         """The examples of one batch of a torch `DataLoader`, read at once and padded alike."""
         positions = [self._position(int(index)) for index in indices]
-        request = self._request(positions, self._current_key(for_torch=True))
+        request = self._request(positions, self._current_key())
         examples = [self._example(request, number) for number in range(len(positions))]
         is_even = all(stream._column(request).is_dense for stream in self._fields.streams)
         paths = () if is_even and self._transform is None else ragged_paths(examples)

@@ -5,7 +5,6 @@ import datetime
 import itertools
 import multiprocessing
 import os
-import warnings
 
 import ml_dtypes
 import numpy as np
@@ -41,7 +40,7 @@ CROPS, NOISE = {"crop": 4, "augment": [Flip()]}, {"transform": noisy}
 
 @pytest.mark.parametrize(
     ("workers", "size", "options"),
-    [({}, 3, CROPS), ({}, 3, NOISE), (WORKERS[1], None, NOISE), (WORKERS[2], 3, CROPS)],
+    [({}, None, CROPS), ({}, 3, NOISE), (WORKERS[1], None, NOISE), (WORKERS[2], 3, CROPS)],
 )
 def test_each_pass_draws_anew_and_a_seed_repeats_them(fields, workers, size, options):
     reader = BatchReader(fields, "p", **options)
@@ -56,29 +55,6 @@ def test_each_pass_draws_anew_and_a_seed_repeats_them(fields, workers, size, opt
     assert passes[0] != passes[1] and run() == passes
     np.testing.assert_array_equal([reader[n] for n in range(8)], plain)
     np.testing.assert_array_equal(reader[torch.tensor([4, 0])], plain[[4, 0]])
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda reader: DataLoader(reader, None),
-        lambda reader: DataLoader(reader, None, sampler=[[0, 1, 2, 3], [4, 5, 6, 7]]),
-        lambda reader: DataLoader(torch.utils.data.ConcatDataset([reader]), 4),
-    ],
-)
-def test_a_dataloader_that_indexes_as_a_user_does_is_told_to_set_the_epoch(fields, make):
-    reader = BatchReader(fields, "p", **CROPS)
-    loader = make(reader)
-
-    def epoch():
-        return [batch.tolist() for batch in loader]
-
-    with warnings.catch_warnings(action="error"):
-        first = epoch()
-    with pytest.warns(UserWarning, match="set_epoch"):
-        assert epoch() == first
-    reader.set_epoch(1)
-    assert epoch() != first
 
 
 @pytest.mark.parametrize("context", [None, "fork", "spawn"])
@@ -241,3 +217,9 @@ def test_a_leaf_that_does_not_stack_is_named(record, transform):
     for fields in ("drops", {"a": "id", "b": "drops"}):
         with pytest.raises(InputError, match=r"drops.*\[\(1,\), \(2,\)\].*PaddedStream"):
             next(iter(DataLoader(BatchReader(dataset, fields, transform=transform), 2)))
+
+
+def test_crops_are_new_in_each_epoch_also_through_a_dataset_that_wraps_the_reader(fields):
+    reader = BatchReader(fields, "id", transform=lambda example, rng: rng.random())
+    loader = DataLoader(torch.utils.data.ConcatDataset([reader]), batch_size=8)
+    assert next(iter(loader)).tolist() != next(iter(loader)).tolist()
