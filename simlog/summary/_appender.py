@@ -27,7 +27,7 @@ from simlog.summary._digest import steps_index
 from simlog.summary._files import FILE_VERSION, EventFile, blank_damage, event_files
 from simlog.summary._index import Key, RunIndex
 from simlog.summary._media import encoded_images
-from simlog.summary._scalars import scalar_event, tag_bytes
+from simlog.summary._scalars import tag_bytes
 
 _open_appenders: "weakref.WeakSet[EventAppender]" = weakref.WeakSet()
 
@@ -53,7 +53,7 @@ def _replacing(data: bytes, step: int) -> bytes:
 
 
 class EventAppender:
-    """One writer's side of a run. There is no queue: `append` returns once the system has it."""
+    """Appends one writer's events. There is no queue: `append` returns once the system has it."""
 
     def __init__(self, logdir: Path, in_scene: bool = False) -> None:
         self.logdir = logdir
@@ -87,27 +87,19 @@ class EventAppender:
         return index
 
     def accepts(self, tags: list[str], step: int) -> bool:
-        """A point that a restarted script repeats would cut off the later ones."""
+        """False for a step that a restarted script logs again, which would hide the later ones."""
         return self.admits() or all(step > (self._steps.get(tag) or [-1])[-1] for tag in tags)
 
-    def append_scalar(self, tag: str, value: float, step: int) -> None:
-        """`value` fits a float32."""
+    def append_scalar(self, tag: str, value: float, step: int) -> bool:
+        """The core's fast path, for a curve's next point that fits a float32.
+
+        Returns False if it does not apply, and nothing was written.
+        """
         with self.lock:
             try:
-                if self._curves and core().append_scalar(self._curves, tag, value, step):
-                    return
+                return tag in self._curves and core().append_scalar(self._curves, tag, value, step)
             except OSError as error:
                 self._fail(error)
-        if self.accepts([tag], step):
-            self._append_scalar(tag, value, step)
-
-    @handlers_wait
-    def _append_scalar(self, tag: str, value: float, step: int) -> None:
-        with self.lock:
-            self.append(scalar_event(tag, value, step), step, [(kinds.SCALARS, tag)])
-            if self._file and self._file.descriptor is not None and core():
-                steps = self._steps[tag]
-                self._curves[tag] = self._file.descriptor, steps, steps.append, tag_bytes(tag)
 
     @handlers_wait
     def append(self, payload: bytes, step: int, keys: Sequence[Key], strict: bool = True) -> None:
@@ -127,6 +119,13 @@ class EventAppender:
             self._write(_replacing(data, step) if again else data)
             for kind, tag in keys:
                 self._note(kind, tag, step)
+                if self.kinds[tag] == kinds.SCALARS and tag not in self._curves:
+                    self._offer_to_core(tag)
+
+    def _offer_to_core(self, tag: str) -> None:
+        if self._file and self._file.descriptor is not None and core():
+            steps = self._steps[tag]
+            self._curves[tag] = self._file.descriptor, steps, steps.append, tag_bytes(tag)
 
     def _note(self, kind: str, tag: str, step: int) -> None:
         steps = self._steps.get(tag)
@@ -142,9 +141,7 @@ class EventAppender:
 
     def last_step(self) -> int | None:
         with self.lock:
-            held = self._steps.items()
-            ends = [steps[-1] for tag, steps in held if steps and self.kinds[tag] in kinds.STEPPED]
-        return max(ends, default=None)
+            return max((steps[-1] for _, steps in self._stepped()), default=None)
 
     @uninterrupted
     def rewind(self, step: int) -> None:
@@ -275,7 +272,7 @@ class EventAppender:
 
 
 class SilentAppender(EventAppender):
-    """It touches no file, and so knows only the steps that it was given itself."""
+    """Checks events and writes none. It knows only the steps that it was given itself."""
 
     def _begin(self) -> None:
         pass

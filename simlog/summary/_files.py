@@ -48,7 +48,7 @@ def _next_name(last: str) -> str:
 
 
 def _new_file(disk: Disk, suffix: str) -> tuple[str, GrowingFile]:
-    """`suffix` invites later writers, so only a file that is locked has it."""
+    """Later writers may go on in a file whose name has `suffix`, so only a locked one gets it."""
     name = max((name for name in disk.list() or () if "tfevents" in name), default="")
     first = Event(wall_time=time.time(), file_version=FILE_VERSION)
     head = records.frame(first.SerializeToString())
@@ -66,7 +66,7 @@ def _new_file(disk: Disk, suffix: str) -> tuple[str, GrowingFile]:
 
 
 def _last_file(disk: Disk, name: str, size: int) -> GrowingFile | None:
-    """None if it is not safe to go on in."""
+    """The run's last file, opened to append. None if that is not safe."""
     with contextlib.suppress(PermissionError, FileNotFoundError):
         if file := disk.append_again(name, size):
             if take_turn(file, size):
@@ -99,10 +99,7 @@ class EventFile:
         self._file, self.path, self.descriptor = file, logdir / name, file.descriptor
 
     def append(self, data: bytes) -> None:
-        # The file's own `write` prepares for many buffers, which costs as much as the system call.
-        written = 0 if self.descriptor is None else os.write(self.descriptor, data)
-        if written < len(data):
-            self._file.write([data[written:]])
+        self._file.write([data])
 
     def sync(self) -> None:
         self._file.sync()

@@ -1,13 +1,11 @@
 """The fast path for events that hold one plain scalar, which are most of a run's events.
 
 Such an event is a wall time, a step unless it is 0, bytes that depend only on the tag, and a
-float32. So it can be put together, and taken apart in bulk, without parsing.
+float32. So the core can write it, and NumPy can read many, without protobuf.
 """
 
 import functools
 import itertools
-import struct
-import time
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -38,11 +36,6 @@ def tag_bytes(tag: str) -> bytes:
     event = Event()
     event.summary.value.add(tag=tag, simple_value=0.0)
     return event.SerializeToString()[:-4]
-
-
-def scalar_event(tag: str, value: float, step: int) -> bytes:
-    start = Event(wall_time=time.time(), step=step).SerializeToString()
-    return start + tag_bytes(tag) + struct.pack("<f", value)
 
 
 def _tag_in(middle: bytes) -> str | None:

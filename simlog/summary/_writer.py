@@ -90,9 +90,12 @@ class SummaryWriter:
         tag = tag if type(tag) is str and tag in self._run.kinds else as_tag(tag)
         number = value if isinstance(value, float) else _values.as_number(tag, value)
         is_plain = not (description or display_name)
-        if is_plain and isinstance(number, float) and abs(number) <= _values.FLOAT32_MAX:
-            self._run.append_scalar(tag, number, as_step(step))
-        else:
+        if not (
+            is_plain
+            and isinstance(number, float)
+            and abs(number) <= _values.FLOAT32_MAX
+            and self._run.append_scalar(tag, number, as_step(step))
+        ):
             self._write(_values.scalar(tag, number, self._warn), step, description, display_name)
 
     def histogram(
@@ -469,7 +472,7 @@ def scene_writer(
     notes: SceneNotes,
     admits: Callable[[], bool] | None = None,
 ) -> SummaryWriter:
-    """One that never writes to another scene that has taken its own scene's path."""
+    """A scene's writer. `require_scene` raises once another scene has taken the scene's path."""
     require_scene()
     run = EventAppender(as_directory(logdir), in_scene=admits is not None)
     run.require_place, run.admits = require_scene, admits or run.admits
@@ -477,7 +480,7 @@ def scene_writer(
 
 
 def silent_writer(logdir: str, notes: SceneNotes) -> SummaryWriter:
-    """For the ranks after the first, so that all may run the same code."""
+    """A writer that writes nothing, so that the ranks after the first can run the same code."""
     return _writer_of(SilentAppender(as_directory(logdir)), notes)
 
 
