@@ -1,7 +1,6 @@
 """`Tensorboard`: starts and stops the real server."""
 
 import atexit
-import contextlib
 import os
 import re
 import signal
@@ -43,17 +42,6 @@ def _is_free(port: int) -> bool:
     except OSError:
         return False
     return True
-
-
-def _answers(port: int) -> bool:
-    from http.client import HTTPConnection, HTTPException  # Unlike urllib, it uses no proxy.
-
-    with contextlib.closing(HTTPConnection(_HOST, port, timeout=5)) as connection:
-        try:
-            connection.request("GET", "/data/environment")
-            return connection.getresponse().status == 200
-        except (OSError, HTTPException):
-            return False
 
 
 def _text_of(log: IO[bytes]) -> str:
@@ -183,8 +171,8 @@ class Tensorboard:
     def _await_url(self, process: "subprocess.Popen[bytes]", log: IO[bytes], timeout: float) -> str:
         deadline = time.monotonic() + timeout
         while process.poll() is None and time.monotonic() < deadline:
-            found = re.search(rf"http://{re.escape(_HOST)}:(\d+)/", _text_of(log))
-            if found and _answers(int(found[1])):
+            # It prints its address once its socket listens.
+            if found := re.search(rf"http://{re.escape(_HOST)}:\d+/", _text_of(log)):
                 return found[0]
             time.sleep(0.05)
         outcome = f"did not answer in {timeout} s" if process.poll() is None else "ended at once"
