@@ -15,7 +15,7 @@ import numpy as np
 
 from simlog import records
 from simlog._storage import Disk
-from simlog.errors import UNPARSABLE
+from simlog.errors import UNPARSABLE, Malformed
 from simlog.summary._files import event_files, opened
 from simlog.summary._index import ROW, FileIndex, RunIndex
 
@@ -27,9 +27,7 @@ _ENDING = 32  # bytes before a file's position, which hold a record's checksum
 def steps_index(logdir: PurePath) -> RunIndex:
     """An index of the run whose rows may have only their steps and offsets."""
     known = []
-    with contextlib.suppress(
-        OSError, zlib.error, *UNPARSABLE, records.BadRecord, records.ShortRecord
-    ):
+    with contextlib.suppress(OSError, zlib.error, Malformed, *UNPARSABLE):
         known = _load(logdir)
     index = RunIndex(logdir, known=known)
     is_sound = not any(file.damage for file in index.files)
@@ -41,7 +39,7 @@ def steps_index(logdir: PurePath) -> RunIndex:
 
 
 def _ending(file: FileIndex) -> str:
-    """It tells the file from one that was cut short, and has grown again."""
+    """The last bytes that were read. They differ if the file was cut short and has grown again."""
     start = max(file.position - _ENDING, 0)
     with opened(file.path) as handle:
         return bytes(handle.read(start, file.position - start)).hex()

@@ -54,7 +54,7 @@ class Loggable(NamedTuple):
 
 
 class _SceneWalk(struct.Walk):
-    """It also enters the objects that only a scene takes apart, but for models and the like."""
+    """Enters the objects that a scene takes apart too, except stateful ones such as models."""
 
     def kind(self, trace: struct.Trace) -> struct.Kind | None:
         kind = struct.kind_of(trace.value) or container_kind(trace.value)
@@ -91,7 +91,10 @@ def _interpreted(
     notes: SceneNotes,
     warn: Warn,
 ) -> tuple[Survey, Description]:
-    """With what the scene says of its leaf of this name, unless the array is a slice of that."""
+    """Describe the array with the annotations of the scene's leaf of its name.
+
+    If those do not fit, as for a slice of that leaf, it is described without them.
+    """
     name = path.replace("/", ".")
     try:
         survey = survey_of(name, array, about, others, notes)
@@ -111,7 +114,7 @@ def _interpreted(
 def _renamed(
     path: str, array: NDArray[Any], about: Mapping[str, Any], dims: Dims, notes: SceneNotes
 ) -> tuple[Mapping[str, Any], SceneNotes]:
-    """With the caller's `dims`. Of all else that is said, only what names no axis still holds."""
+    """Give the array the caller's `dims`, and drop the annotations that name other axes."""
     name = path.replace("/", ".")
     said = notes.declared.get(name, {})
     missing = {key: said[key] for key in ("valid", "fill_value") if key in said}
@@ -157,7 +160,7 @@ def as_fields(
 
 
 def _form(leaf: Description, dtype: np.dtype[Any]) -> str:
-    """Of one channel."""
+    """The form in which each channel of the leaf is logged."""
     cells = [axis for axis in leaf.axes if axis.role != "component"]
     is_said = not leaf.guessed or any(not part.guessed for part in leaf.components)
     if leaf.mesh:  # Without its mesh, a field is neither a picture nor a cloud of points.
@@ -177,7 +180,7 @@ def _form(leaf: Description, dtype: np.dtype[Any]) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _is_a_list(shape: tuple[int, ...]) -> bool:
-    """Whether the guess makes no picture of it. A model's weights need no more than that."""
+    """Whether a bare array of this shape is no picture. This spares a model's biases a survey."""
     return _form(interpret("", shape, Annotation()), np.dtype(float)) in ("scalar", "histogram")
 
 
@@ -200,7 +203,7 @@ def _of_array(tag: str, survey: Survey, leaf: Description) -> list[Loggable]:
 
 
 def _of_value(tag: str, value: Any, warn: Warn) -> list[Loggable]:
-    """Of anything whose axes need no meaning."""
+    """What to log of a value whose axes need no meaning."""
     if isinstance(value, np.ndarray | np.generic):
         if is_numeric(value.dtype):
             return [Loggable(tag, "scalar" if value.size == 1 else "histogram", value)]
@@ -252,7 +255,7 @@ def leaves(
 
 
 def fitted(leaf: Loggable, held: str | None) -> Loggable:
-    """`leaf`, given that its tag already holds the kind `held`. A leaf's shape may change."""
+    """`leaf` in a form or under a tag that goes with `held`, the kind that its tag has so far."""
     if held in (None, _KIND_OF_FORM[leaf.form]):
         return leaf
     if held == kinds.HISTOGRAMS and leaf.form == "scalar":
