@@ -1,9 +1,9 @@
 """TensorBoard runs: write them, read them back and serve them, without TensorFlow."""
 
 from simlog.summary._entries import Audio, Histogram, Image, Scalar, Tensor, Text
-from simlog.summary._fields import SceneNotes as SceneNotes
 from simlog.summary._files import blank_damage as blank_damage
 from simlog.summary._input import as_step as as_step
+from simlog.summary._logged_arrays import SceneNotes as SceneNotes
 from simlog.summary._monitor import Monitor
 from simlog.summary._reader import EventReader
 from simlog.summary._tensorboard import LaunchError as LaunchError

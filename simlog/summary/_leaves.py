@@ -30,9 +30,9 @@ from simlog._picture import Field, StoredCells, drawn_axes, holds_positions, pre
 from simlog.arrays import Encoded, adapter_for, container_kind
 from simlog.errors import InputError, InputTypeError, MissingDataError, suggest
 from simlog.summary import _kinds as kinds
-from simlog.summary._fields import Arrays, SceneNotes, survey_of
 from simlog.summary._input import as_tag
 from simlog.summary._kinds import Warn
+from simlog.summary._logged_arrays import Arrays, SceneNotes, survey_of
 
 _KIND_OF_FORM = {
     "scalar": kinds.SCALARS,

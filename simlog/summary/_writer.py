@@ -21,12 +21,12 @@ from simlog.proto.summary_pb2 import Summary
 from simlog.summary import _kinds as kinds
 from simlog.summary import _media, _values
 from simlog.summary._appender import EventAppender, SilentAppender
-from simlog.summary._fields import SceneNotes
 from simlog.summary._histogram import histogram
 from simlog.summary._index import keys_of
 from simlog.summary._input import as_directory, as_message, as_step, as_tag, as_text
 from simlog.summary._kinds import Value
 from simlog.summary._leaves import Loggable, as_fields, fitted, leaves
+from simlog.summary._logged_arrays import SceneNotes
 
 _BINS = 30
 

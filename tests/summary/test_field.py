@@ -9,8 +9,8 @@ import simlog
 from simlog._picture import MISSING_COLOUR, NAN_COLOUR, Scale, SteadyRange, grid_views, palette
 from simlog.errors import InputError
 from simlog.summary._card import draw
-from simlog.summary._fields import SceneNotes
 from simlog.summary._leaves import as_fields
+from simlog.summary._logged_arrays import SceneNotes
 
 pytestmark = pytest.mark.filterwarnings("error")
 
