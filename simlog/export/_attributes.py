@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,20 +13,15 @@ from simlog._model import TimeUnits
 from simlog.export._columns import Column, Columns, written_labels
 
 # CF's attributes that name other variables.
-_LINKS = ("coordinates", "bounds", "climatology", "grid_mapping")
-_LINKS_BY_TERM = ("cell_measures", "ancillary_variables", "formula_terms")
+_LINKS: tuple[str, ...] = ("coordinates", "bounds", "climatology", "grid_mapping")
+_LINKS += ("cell_measures", "ancillary_variables", "formula_terms")
 _FILLS = ("_FillValue", "missing_value")
 _RANGES = ("valid_range", "valid_min", "valid_max")
 # CF's attributes that have the type of their variable.
 _TYPED = (*_FILLS, *_RANGES, "flag_values", "flag_masks")
 
 
-class Attributes(NamedTuple):
-    values: dict[str, Any]
-    changed: list[str]  # the keys of the values that had to take another form
-
-
-def encoded(attrs: Mapping[str, Any], *, finite: bool = False) -> Attributes:
+def encoded(attrs: Mapping[str, Any], *, finite: bool = False) -> dict[str, Any]:
     """Text, numbers, and flat lists of either. Booleans become 1 and 0, and all else JSON text.
 
     With `finite`, so do NaN and infinity, which Zarr's strict JSON lacks.
@@ -36,7 +31,7 @@ def encoded(attrs: Mapping[str, Any], *, finite: bool = False) -> Attributes:
         for key, value in attrs.items()
         if not _fits_netcdf(value) or (finite and not _is_finite(value))
     }
-    return Attributes({**attrs, **changed}, list(changed))
+    return {**attrs, **changed}
 
 
 def _fits_netcdf(value: Any) -> bool:
@@ -73,7 +68,7 @@ def typed(attrs: Mapping[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
 
 
 def _attributes_key(properties: Mapping[str, Any]) -> str:
-    """Of the property with the attributes by name. It gives way to any other that has its name."""
+    """The key of the property with the leaves' attributes. It avoids a user's own "attributes"."""
     key = "attributes"
     while key in properties:
         value = properties[key]
@@ -110,7 +105,7 @@ def all_properties(found: Columns) -> dict[str, Any]:
 
 def linked_names(attrs: Mapping[str, Any]) -> Iterator[str]:
     """The variables that CF's attributes name, and the terms before them."""
-    for key in (*_LINKS, *_LINKS_BY_TERM):
+    for key in _LINKS:
         yield from _words(attrs.get(key))
 
 
@@ -122,7 +117,7 @@ def still_true(
     attrs: Mapping[str, Any], column: Column | None, left_out: Collection[str]
 ) -> dict[str, Any]:
     """Those of a variable's attributes that would mislead no reader of the export."""
-    wrong = {key for key in (*_LINKS, *_LINKS_BY_TERM) if {*_words(attrs.get(key))} & {*left_out}}
+    wrong = {key for key in _LINKS if {*_words(attrs.get(key))} & {*left_out}}
     if column is None or column.can_miss or not column.is_steady:
         wrong |= {*_FILLS}  # NaN stands for what is missing.
     if column is not None and column.dtype.kind == "f":
@@ -132,7 +127,7 @@ def still_true(
 
 
 def time_attributes(units: TimeUnits | None) -> dict[str, str]:
-    """As CF has them."""
+    """CF's attributes for times in these units."""
     if units is None:
         return {}
     return {"units": units.text} | ({"calendar": units.calendar} if units.has_dates else {})
@@ -162,7 +157,7 @@ def leaf_attributes(column: Column) -> dict[str, Any]:
 
 
 def without_false_dates(attrs: Mapping[str, Any], values: Any) -> dict[str, Any]:
-    """xarray decodes all units with "since", and opens nothing if that fails."""
+    """Rename units with "since" that give no dates, for which xarray would refuse the file."""
     found = dict(attrs)
     if "since" in str(found.get("units")):
         try:

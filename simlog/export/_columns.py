@@ -14,6 +14,7 @@ from simlog._frames import blocks
 from simlog._model import (
     NUMERIC,
     STATIC,
+    XYZ,
     Annotation,
     Axis,
     Components,
@@ -26,6 +27,7 @@ from simlog._model import (
     Survey,
     TimeUnits,
     is_extended,
+    ordinary,
 )
 from simlog.errors import InputError, MissingDataError
 from simlog.scene import Run, source_of
@@ -49,6 +51,8 @@ class _ArrayForm(NamedTuple):
 
 @dataclass
 class Column:
+    """One leaf over the frames that are exported."""
+
     name: str
     description: Description  # in `frame`
     annotation: Annotation
@@ -83,7 +87,7 @@ class Column:
         return self.shape if self.shapes is None else tuple(self.shapes[position].tolist())
 
     def at(self, positions: NDArray[np.intp]) -> "Column":
-        """Over some of its frames."""
+        """The same column over some of its frames."""
         present = None if self.present is None else self.present[positions]
         return dataclasses.replace(
             self,
@@ -107,14 +111,33 @@ def written_labels(part: Components) -> tuple[str, ...]:
 
 @dataclass
 class Columns:
+    """Some leaves of a run over some of its frames, and the means to read them."""
+
     run: Run
     frames: NDArray[np.int64]
     times: NDArray[np.float64]  # NaN where a frame has none
     columns: dict[str, Column]
+    named_positions: tuple[
+        str, ...
+    ] = ()  # the leaves that the user has named as particles' positions
 
     @functools.cached_property
     def survey(self) -> Survey:
-        return Survey(source_of(self.run))
+        """In it, the named positions are particles, whatever they look like."""
+        plain = Survey(source_of(self.run))
+        declared = dict(plain.source.declared())
+        for name in self.named_positions:
+            leaf = plain.describe(name)
+            if len(leaf.shape) != 2 or (
+                leaf.kind != "points" and not 0 < leaf.shape[1] <= len(XYZ)
+            ):
+                raise InputError(
+                    f"Positions have the shape (particles, 1 to 3), and {name!r} has {leaf.shape}."
+                )
+            if leaf.kind != "points" or leaf.guessed:
+                dims = ["particle", "vector"] if len(leaf.leaves) == 1 else ["particle"]
+                declared |= {one: {**declared.get(one, {}), "dims": dims} for one in leaf.leaves}
+        return Survey(plain.source, declared)
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "survey"}
@@ -125,7 +148,9 @@ class Columns:
     def at(self, positions: NDArray[np.intp], names: Iterable[str]) -> "Columns":
         """Some of the leaves, over those of the frames."""
         columns = {name: self.columns[name].at(positions) for name in names}
-        part = Columns(self.run, self.frames[positions], self.times[positions], columns)
+        part = Columns(
+            self.run, self.frames[positions], self.times[positions], columns, self.named_positions
+        )
         part.survey = self.survey
         return part
 
@@ -141,7 +166,7 @@ class Columns:
         return [self.at(np.frombuffer(key, np.intp), groups[key]) for key in ranked]
 
     def whole_name(self, name: str) -> str:
-        """That of the masked array or the DataArray whose numbers a leaf holds, or else its own."""
+        """The name of the masked array or DataArray whose numbers a leaf holds, or else its own."""
         owner = name.rpartition(".")[0]
         return owner if owner and self.survey.said.main_leaf(owner) == name else name
 
@@ -151,7 +176,7 @@ class Columns:
 
     @property
     def time_units(self) -> TimeUnits | None:
-        """Those of `clock`."""
+        """The units of `clock`."""
         return None if np.isnan(self.times).any() else source_of(self.run).time_units()
 
     def blocks(self, columns: Iterable[Column]) -> Iterator[tuple[range, dict[str, NDArray[Any]]]]:
@@ -175,7 +200,7 @@ class Columns:
                 yield positions[row : row + 1], own
 
     def each_frame(self) -> Iterator[tuple[int, float, dict[str, NDArray[Any]]]]:
-        """Its number, its time and its leaves, static ones too. Without frames, STATIC is one."""
+        """Each frame's number, time and leaves, static ones too. A run without any gives STATIC."""
         static = {name: self.read_static(one) for name, one in self.columns.items() if one.static}
         if not len(self.frames):
             yield STATIC, math.nan, static
@@ -215,7 +240,7 @@ def blank(dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def with_blanks(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Integers and booleans have no NaN."""
+    """The nearest dtype that has a `blank`. Integers and booleans become floats."""
     return np.promote_types(dtype, np.float32) if dtype.kind in "biu" else dtype
 
 
@@ -225,7 +250,7 @@ def as_array(stored: Stored) -> NDArray[Any]:
 
 
 def cast(array: NDArray[Any], dtype: np.dtype[Any], name: str) -> NDArray[Any]:
-    """NumPy calls int64 to float64 safe, though it rounds."""
+    """`astype`, but it raises if an integer is rounded or bytes are no text."""
     if array.dtype.kind == "S" and dtype == TEXT:
         try:
             return np.asarray(np.strings.decode(array), TEXT)
@@ -253,45 +278,44 @@ def _has_strings(form: Form) -> bool:
 
 
 def array_form(form: Form, stored: Stored | None) -> _ArrayForm:
-    """`stored` is needed for strings."""
+    """A leaf's form once it is an array. Only `stored` tells that of an array of strings."""
     if form.kind in _NO_ARRAYS:
         return _ArrayForm(form.kind, form.dtype, ())
     if stored is not None and _has_strings(form):
         strings = as_array(stored)
         shape, longest = strings.shape, int(np.strings.str_len(strings).max(initial=0))
     elif form.is_numeric:
-        return _ArrayForm(Kind.ARRAY, _plain(form.dtype), form.shape)
+        # Other tools know no bfloat16 and the like.
+        dtype = ordinary(form.dtype) if is_extended(form.dtype) else form.dtype.newbyteorder("=")
+        return _ArrayForm(Kind.ARRAY, dtype, form.shape)
     else:
         shape, longest = (), form.shape[0]
     # Rounded up, so that frames seldom differ in it.
     return _ArrayForm(Kind.ARRAY, TEXT, shape, width=1 << max(longest, 16).bit_length())
 
 
-@functools.lru_cache(maxsize=256)
-def _plain(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The nearest dtype that other tools know and that holds the same values."""
-    if is_extended(dtype):
-        wider = (np.int8, np.float32, np.complex64)
-        return next((np.dtype(one) for one in wider if np.can_cast(dtype, one)), dtype)
-    return dtype.newbyteorder("=")
-
-
 def columns_of(
-    survey: Survey, run: Run, frames: Sequence[int], names: Collection[str], *, sample: bool = False
+    run: Run,
+    frames: Sequence[int],
+    names: Collection[str],
+    *,
+    named_positions: tuple[str, ...] = (),
+    sample: bool = False,
 ) -> Columns:
     """The leaves in `names` over the ascending `frames`. `sample` is as for `Survey.look`."""
-    source, numbers = survey.source, np.array(frames, np.int64)
+    source, numbers = source_of(run), np.array(frames, np.int64)
+    times = source.times()[np.searchsorted(source.frames(), numbers)]
+    found = Columns(run, numbers, times, {}, named_positions)
+    survey = found.survey
     # A number's form follows from the structure of its frame, so a few frames tell that of all.
     scalars = {name for name in names if name in survey.leaves and _is_number(survey.leaves[name])}
     survey.look(numbers, scalars, sample=True)
     survey.look(numbers, {*names} - scalars, sample=sample)
     seen = [leaf for leaf in survey.leaves.values() if leaf.forms and leaf.name in names]
-    columns = {
-        leaf.name: _column(survey, leaf, numbers, _forms(survey, leaf, numbers, sample))
-        for leaf in sorted(seen, key=lambda leaf: leaf.static)
-    }
-    times = source.times()[np.searchsorted(source.frames(), numbers)]
-    return Columns(run, numbers, times, columns)
+    for leaf in sorted(seen, key=lambda leaf: leaf.static):
+        forms = _forms(survey, leaf, numbers, sample)
+        found.columns[leaf.name] = _column(survey, leaf, numbers, forms)
+    return found
 
 
 def _is_number(leaf: Leaf) -> bool:
@@ -364,7 +388,7 @@ def _column(
 def _described(
     survey: Survey, name: str, frame: int, form: _ArrayForm, said: Annotation
 ) -> tuple[Description, str | None]:
-    """And why it has no more than names for its axes, if the annotation does not fit."""
+    """The leaf's description, and why its annotation does not fit, if so. Then it is a bare one."""
     misfit = None
     try:
         description = survey.describe(name, frame)

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -34,10 +33,22 @@ from simlog._store import FORMATS as STORES
 from simlog._store import checked_format, new_manifest
 from simlog.errors import InputError, MissingDataError, listed, warn
 from simlog.export import _sources, _staging
+from simlog.export._netcdf import NetcdfTarget
+from simlog.export._stores import StoresTarget
 from simlog.export._target import Advance, FileTarget, FolderTarget, Options, Plan, Target
+from simlog.export._vtk import VtkTarget
+from simlog.export._well import WellTarget
+from simlog.export._xyz import XyzTarget
+from simlog.export._zarr import ZarrTarget
 from simlog.scene import Run, Scene, source_of
 
-_EXPORTS = ("netcdf", "xyz", "zarr", "well", "vtk")
+_EXPORTS: dict[str | None, type[FileTarget | FolderTarget]] = {
+    "netcdf": NetcdfTarget,
+    "xyz": XyzTarget,
+    "zarr": ZarrTarget,
+    "well": WellTarget,
+    "vtk": VtkTarget,
+}
 FORMATS = (*STORES, *_EXPORTS)
 _SUFFIXES = {".nc": "netcdf", ".nc4": "netcdf", ".xyz": "xyz", ".extxyz": "xyz", ".zarr": "zarr"}
 
@@ -176,6 +187,8 @@ def convert(
 
 
 def _fractions(split: Any) -> tuple[float, ...] | None:
+    if split is None:
+        return None
     if isinstance(split, Mapping):
         if "train" not in split or not split.keys() <= {*SPLITS}:
             raise InputError(
@@ -183,7 +196,13 @@ def _fractions(split: Any) -> tuple[float, ...] | None:
                 f"wish, not under {list(split)}."
             )
         return (1,)
-    return None if split is None else tuple(split)
+    fractions = tuple(split) if isinstance(split, Iterable) else ()
+    if not (0 < len(fractions) <= 3 and fractions[0]):
+        raise InputError(
+            f"split is the fractions for train, valid and test, such as (0.8, 0.1, 0.1), not "
+            f"{split!r}."
+        )
+    return fractions
 
 
 def _precision(dtype: Any) -> str | None:
@@ -216,18 +235,11 @@ def _target(options: Options) -> FileTarget | FolderTarget:
         raise InputError(
             "split is for the format 'well'. For scenes, convert Dataset.split's parts."
         )
-    if options.split is not None and not (0 < len(options.split) <= 3 and options.split[0]):
-        raise InputError(
-            f"split is the fractions for train, valid and test, such as (0.8, 0.1, 0.1), not "
-            f"{options.split}."
-        )
     if options.dtype and format != "well":
         raise InputError("dtype is for the format 'well'.")
     if options.positions and format not in ("vtk", "xyz"):
         raise InputError("positions is for the formats 'vtk' and 'xyz'.")
-    name = format if format in _EXPORTS else "stores"  # Each format loads its own libraries.
-    module = importlib.import_module(f"simlog.export._{name}")
-    return getattr(module, f"{name.title()}Target")(options)
+    return _EXPORTS.get(format, StoresTarget)(options)
 
 
 def _require_apart(source: str, destination: Storage) -> None:
@@ -257,7 +269,7 @@ def _examine(
         chosen = _with_serving(Survey(source), target, chosen, selection.exclude)
     if selection.frames is not None:
         frames = with_needed_frames(Survey(source), frames, chosen).tolist()
-    plan = Plan(run, name, frames, [one for one in names if one in chosen], notes=list(notes))
+    plan = Plan(run, name, frames, [one for one in names if one in chosen], name, notes=list(notes))
     if selection.frames is not None:
         _check_series(plan, selection.frames)
     plan.obstacles = {leaf: why for leaf, why in unread.items() if leaf in chosen}
@@ -266,7 +278,7 @@ def _examine(
 
 
 def _check_series(plan: Plan, given: slice | Sequence[int]) -> None:
-    """A step that passes over all frames of some leaves is a slip. A range without them is not."""
+    """Refuse a step that passes over all frames of some leaves. A range without them is noted."""
     source, chosen = source_of(plan.source), set(plan.leaves)
     within = source.frames()[given.start : given.stop] if isinstance(given, slice) else plan.frames
     for series in Survey(source).series:
@@ -285,7 +297,7 @@ def _check_series(plan: Plan, given: slice | Sequence[int]) -> None:
 def _with_serving(
     survey: Survey, target: Target, names: set[str], exclude: Collection[str]
 ) -> set[str]:
-    """These, and the leaves without which they would lose their places or their missing cells."""
+    """`names`, and the leaves without which they would lose their places or their missing cells."""
     chosen, added = set(names), set(filter(survey.has_leaf, names))
     while added:
         needed = set[str | None](target.needs(survey, added))

@@ -8,16 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import (
-    XYZ,
-    Axis,
-    Mesh,
-    Source,
-    Survey,
-    centering_on,
-    grid_coordinates,
-    names_positions,
-)
+from simlog._model import Axis, Mesh, Survey, centering_on, grid_coordinates, names_positions
 from simlog.errors import InputError, MissingDataError, suggest
 from simlog.export._columns import TEXT, Column, Columns, reason
 from simlog.export._fields import Field, joined_vectors
@@ -27,7 +18,7 @@ _FEW_ROWS = 3
 
 @dataclass
 class Grid:
-    """Its first field places it. Of the others, each says the same or less."""
+    """Fields on the same cells. `first` says where those lie, and no other contradicts it."""
 
     fields: list[Field]
     first: Field
@@ -63,6 +54,7 @@ class Grid:
 class Particles:
     fields: list[Field]
     positions: Field
+    guesses: list[str] = field(default_factory=list)  # for the user to check
 
 
 @dataclass
@@ -80,7 +72,7 @@ class Geometry:
     particles: list[Particles] = field(default_factory=list)
     values: list[Field] = field(default_factory=list)  # of the whole frame
     obstacles: dict[str, str] = field(default_factory=dict)
-    guesses: list[str] = field(default_factory=list)  # for the user to check
+    guesses: list[str] = field(default_factory=list)  # about the grids, for the user to check
 
     def refuse(self, one: Field, why: str) -> None:
         self.obstacles |= dict.fromkeys(one.leaves, why)
@@ -89,28 +81,15 @@ class Geometry:
 def positions_needed(survey: Survey, names: Collection[str], named: Collection[str]) -> set[str]:
     """The leaves that place the particles among `names`, unless the user has `named` them."""
     found = set(named)
-    for name in () if named else names:
+    for name in named or names:
         with contextlib.suppress(InputError, MissingDataError):  # `locate` says what is wrong.
-            found |= set(filter(None, [survey.describe(name).positions]))
+            leaf = survey.describe(name)
+            found.update(leaf.leaves if named else filter(None, [leaf.positions]))
     return found
 
 
-def with_positions(source: Source, positions: Collection[str]) -> Survey:
-    """The leaves that the user has named for positions are particles, whatever they look like."""
-    plain, declared = Survey(source), dict(source.declared())
-    for name in positions:
-        leaf = plain.describe(name)
-        if len(leaf.shape) != 2 or (leaf.kind != "points" and not 0 < leaf.shape[1] <= len(XYZ)):
-            raise InputError(
-                f"Positions have the shape (particles, 1 to 3), and {name!r} has {leaf.shape}."
-            )
-        if leaf.kind != "points" or leaf.guessed:
-            declared[name] = {**declared.get(name, {}), "dims": ["particle", "vector"]}
-    return Survey(source, declared)
-
-
-def locate(found: Columns, positions: Collection[str] = ()) -> Geometry:
-    """`positions` names the leaves that hold particles' positions, so that none is guessed."""
+def locate(found: Columns) -> Geometry:
+    """Sort the leaves into grids, meshes, sets of particles and values of the whole frame."""
     geometry, usable = Geometry(), {}
     for name, column in found.columns.items():
         if column.description.purpose == "detail" and column.obstacle == "it is None":
@@ -130,7 +109,8 @@ def locate(found: Columns, positions: Collection[str] = ()) -> Geometry:
         kind = one.description.kind
         by_kind.get("grid" if kind == "curve" else kind, geometry.values).append(one)
     _place_on_meshes(geometry, found, by_kind["mesh"], usable)
-    _place_particles(geometry, by_kind["points"], positions)
+    named = [found.survey.describe(name).name for name in found.named_positions]
+    _place_particles(geometry, by_kind["points"], named)
     _place_on_grids(geometry, found, by_kind["grid"])
     return geometry
 
@@ -188,14 +168,14 @@ def _place_on_mesh(found: Columns, target: MeshWithFields, one: Field) -> None:
     of_points, of_cells = found.survey.mesh_axes(mesh, points.shape, cells.shape)
     if one.name in (mesh.points, mesh.cells):
         return
-    lengths = *one.lengths, _held(points, of_points), _held(cells, of_cells)
+    lengths = *one.lengths, _held_lengths(points, of_points), _held_lengths(cells, of_cells)
     *counts, there = np.broadcast_arrays(*lengths, np.atleast_1d(one.column.presence))
     rows = np.unique(np.stack(counts, -1)[there], axis=0).tolist()
     centering = centering_on(mesh, one.description.centering, rows, "it")
     target.fields.append(Field(replace(one.description, centering=centering), one.columns))
 
 
-def _held(column: Column, axis: int) -> NDArray[np.int64]:
+def _held_lengths(column: Column, axis: int) -> NDArray[np.int64]:
     """An axis's length in each frame, for a leaf that holds until it is written again."""
     lengths = np.asarray(column.lengths(axis))
     if column.present is None or not lengths.ndim:
@@ -204,7 +184,7 @@ def _held(column: Column, axis: int) -> NDArray[np.int64]:
 
 
 def _place_particles(geometry: Geometry, fields: Sequence[Field], named: Collection[str]) -> None:
-    sets = {one.name: Particles([], one) for one in fields if _places(one, named)}
+    sets = {one.name: Particles([], one) for one in fields if _holds_positions(one, named)}
     if any(map(names_positions, sets)):  # Beside those, a small table such as a box is a value.
         small = [one for one in fields if one.name in sets and _is_small_table(one)]
         geometry.values += [
@@ -212,12 +192,12 @@ def _place_particles(geometry: Geometry, fields: Sequence[Field], named: Collect
         ]
         fields = [one for one in fields if one not in small]
         sets = {one.name: sets[one.name] for one in fields if one.name in sets}
-    geometry.guesses += [
-        f"Took {name!r} for the positions of particles. If it is not, name them with positions "
-        "(--positions), or annotate its dims."
-        for name in sets
-        if not named and not names_positions(name)
-    ]
+    for name, particles in sets.items():
+        if not named and not names_positions(name):
+            particles.guesses.append(
+                f"Took {name!r} for the positions of particles. If it is not, name them with "
+                "positions (--positions), or annotate its dims."
+            )
     for one in fields:
         if one.name in sets:
             continue
@@ -239,8 +219,8 @@ def _place_particles(geometry: Geometry, fields: Sequence[Field], named: Collect
                 geometry.values.remove(one)
 
 
-def _places(one: Field, named: Collection[str]) -> bool:
-    """Whether it holds positions. Those may have a leaf for each direction."""
+def _holds_positions(one: Field, named: Collection[str]) -> bool:
+    """Positions may also have a leaf for each direction."""
     leaf = one.description
     is_joined = len(one.leaves) > 1 and leaf.could_be_positions and names_positions(one.name)
     return one.name in named if named else leaf.positions == one.name or is_joined
@@ -252,7 +232,7 @@ def _is_small_table(one: Field) -> bool:
 
 
 def _as_rows(one: Field) -> Field | None:
-    """A list of texts or of one number, if it were one for each particle. Nothing guesses that."""
+    """A list of texts or of one number, seen as a value for each particle. No guess does that."""
     leaf = one.description
     if len(leaf.axes) != 1 or not (one.column.dtype == TEXT or leaf.shape == (1,)):
         return None
@@ -267,7 +247,7 @@ def _has_a_row_each(one: Field, positions: Field) -> bool:
 
 def _place_on_grids(geometry: Geometry, found: Columns, fields: Sequence[Field]) -> None:
     # Those that say the most come first, so that the others can join their grids.
-    for one in sorted(fields, key=_reticence):
+    for one in sorted(fields, key=_vagueness):
         grid = next((grid for grid in geometry.grids if _lies_on(found, one, grid)), None)
         if grid is None:
             geometry.grids.append(grid := Grid([], one))
@@ -281,7 +261,7 @@ def _place_on_grids(geometry: Geometry, found: Columns, fields: Sequence[Field])
 
 
 def _doubts(fields: Sequence[Field]) -> Iterator[str]:
-    """Of the leaves whose guessed axes differ from those that another of their shape names."""
+    """A note on each leaf whose guessed axes differ from those that another of its shape names."""
 
     def stored(one: Field) -> tuple[int, ...]:
         return tuple(axis.length for axis in one.description.space)
@@ -300,7 +280,7 @@ def _doubts(fields: Sequence[Field]) -> Iterator[str]:
             )
 
 
-def _reticence(one: Field) -> tuple[bool, int, bool, bool]:
+def _vagueness(one: Field) -> tuple[bool, int, bool, bool]:
     leaf = one.description
     placed = sum(axis.positions is not None for axis in leaf.space)
     return not leaf.curvilinear, -placed, leaf.centering is None, leaf.guessed

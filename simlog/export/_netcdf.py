@@ -64,7 +64,7 @@ class NetcdfTarget(FileTarget):
             }
             given = plans[0].source.properties if len(plans) == 1 else {}
             added = {key: one for key, one in usual.items() if key not in given}
-            _set_attributes(root, {ADDED: " ".join(added)} | encoded(added).values)
+            _set_attributes(root, {ADDED: " ".join(added)} | encoded(added))
             for plan in plans:
                 found: Columns = plan.details
                 found.drop(plan.obstacles)
@@ -108,7 +108,7 @@ class _Group:
 
     def _create(self, variable: Variable, chunks: tuple[int, ...]) -> Callable[..., None]:
         dtype, of_type = _stored_type(variable.dtype)
-        attrs = typed(encoded(variable.attrs).values | of_type, dtype)
+        attrs = typed(encoded(variable.attrs) | of_type, dtype)
         attrs = {
             f"{key}_" if key in _RESERVED - {"coordinates", ADDED} else key: one
             for key, one in attrs.items()

@@ -23,7 +23,7 @@ from simlog._model import (
     set_tolerance,
     tolerances_so_far,
 )
-from simlog._storage import Disk
+from simlog._storage import Disk, Storage
 from simlog._store import (
     CHECKPOINTS,
     MANIFEST,
@@ -154,21 +154,14 @@ class StoresTarget(FolderTarget):
 
     def _copy_bytes(self, source: Store, directory: Disk, advance: Advance) -> Positions:
         """A lossy scene would grow if it were decoded, or lose more if it were encoded again."""
-        storage = source.storage
         is_rewritten = has_withdrawn(source) or source.catalog.version < VERSION
         directory.make_folder("store")
-        # The room of rewound and replaced frames stays behind.
-        moved = copy_log(source, directory, advance) if is_rewritten else positions_in(source)
-        if is_rewritten:
+        if is_rewritten:  # The room of rewound and replaced frames stays behind.
+            moved = copy_log(source, directory, advance)
             copy_side_files(source, directory)
-        for group in () if is_rewritten else store_first(file_names(storage)):
-            names = [n for n in group if n != MANIFEST and not n.startswith(f"{CHECKPOINTS}/")]
-            if not (isinstance(storage, Disk) and self.options.to_url):
-                copy_named_files(storage, names, directory)
-                continue
-            for name in names:  # An upload needs no room for a second copy.
-                directory.make_folder(os.path.dirname(name))
-                directory.refer(f"{storage.path}/{name}", name)
+        else:
+            moved = positions_in(source)
+            self._copy_files(source.storage, directory)
         manifest = Manifest()
         manifest.CopyFrom(source.manifest)
         manifest.identity, manifest.version = new_manifest("log").identity, VERSION
@@ -181,12 +174,23 @@ class StoresTarget(FolderTarget):
         if is_rewritten:  # Each byte was checked as it was copied.
             return moved
         # Damage must stop the conversion. Reading the copy saves a second download.
-        checked = open_store(directory, None) if storage.request_bytes else source
+        checked = open_store(directory, None) if source.storage.request_bytes else source
         survey = Survey(checked)
         list(blocks(checked, [STATIC], survey.static.leaves))
         for block in blocks(checked, checked.frames(), survey.leaves.keys() - survey.static.leaves):
             advance(len(block.frames))
         return moved
+
+    def _copy_files(self, storage: Storage, directory: Disk) -> None:
+        """All but the manifest and the checkpoints."""
+        for group in store_first(file_names(storage)):
+            names = [n for n in group if n != MANIFEST and not n.startswith(f"{CHECKPOINTS}/")]
+            if isinstance(storage, Disk) and self.options.to_url:
+                for name in names:  # An upload needs no room for a second copy.
+                    directory.make_folder(os.path.dirname(name))
+                    directory.refer(f"{storage.path}/{name}", name)
+            else:
+                copy_named_files(storage, names, directory)
 
 
 def _names(plan: Plan) -> set[str]:
@@ -225,7 +229,7 @@ def _is_lossy(source: Scene, name: str, frame: int) -> bool:
 
 
 def _sum(source: Scene, name: str, earlier: list[Limit], own: Limit) -> Limit:
-    """Of `own`, and the largest of the limits that some of the leaf's frames may have had."""
+    """`own` plus the largest of the limits that some of the leaf's frames may have had."""
     if not earlier:
         return own
     fraction = max((one.fraction for one in earlier if isinstance(one, Relative)), default=0.0)

@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
-from simlog._model import Survey, Tolerance
+from simlog._model import Survey, Tolerance, covers
 from simlog._storage import Disk
 from simlog._store import checkpoints_in, side_files
 from simlog.export._attributes import attributes_by_name, linked_names
 from simlog.export._columns import TEXT, Columns, columns_of
-from simlog.scene import Run, Scene, source_of, store_of
+from simlog.scene import Run, Scene, store_of
 
 # Told how many more frames are done.
 Advance = Callable[[int], object]
@@ -38,7 +38,7 @@ class Plan:
     name: str  # of the scene among several; "" for one that is converted alone
     frames: list[int]
     leaves: list[str]
-    folder: str = ""  # where in the destination its files go
+    folder: str  # where in the destination its files go
     obstacles: dict[str, str] = field(default_factory=dict)  # by leaf, why it cannot be written
     notes: list[str] = field(default_factory=list)  # what else the user should know
     split: str | None = None  # of The Well, where the user has chosen it
@@ -67,13 +67,11 @@ class Target(abc.ABC):
     def examine(self, plan: Plan) -> None:
         """Fill in the obstacles, the notes and the details, perhaps in another process."""
 
-    def arrange(self, plans: Sequence[Plan]) -> None:
+    def arrange(self, plans: Sequence[Plan]) -> None:  # noqa: B027
         """Settle what concerns all scenes, and raise if they do not go together."""
-        for plan in plans:
-            plan.folder = plan.name
 
-    def _columns(self, plan: Plan, survey: Survey | None = None) -> Columns:
-        """For formats that hold arrays only."""
+    def _columns(self, plan: Plan) -> Columns:
+        """The plan's leaves, for a format that holds only arrays. It notes what stays behind."""
         scene = plan.source
         tops = set()
         if isinstance(scene, Scene):
@@ -82,7 +80,9 @@ class Target(abc.ABC):
                 tops.add("checkpoints")
         if others := tops - {"store/"}:
             plan.notes.append(f"{self.title} has no place for {', '.join(sorted(others))}.")
-        found = columns_of(survey or Survey(source_of(scene)), scene, plan.frames, plan.leaves)
+        given = self.options.positions
+        named = tuple(one for one in given if any(covers([one], name) for name in plan.leaves))
+        found = columns_of(scene, plan.frames, plan.leaves, named_positions=named)
         for column in found.columns.values():
             if column.dtype.kind == "S":  # Files have their text as such bytes.
                 column.dtype = TEXT

@@ -129,8 +129,8 @@ class Variables:
         """The properties. `finite` is as for `encoded`, and a `reserved` key gets an underscore."""
         properties = with_attributes(self._properties, self._unplaced)
         renamed = {f"{key}_" if key in reserved else key: one for key, one in properties.items()}
-        attributes, changed = encoded(renamed, finite=finite)
-        if changed:
+        attributes = encoded(renamed, finite=finite)
+        if changed := [key for key, one in renamed.items() if attributes[key] is not one]:
             self.coordinates["frame"].attrs[JSON_KEYS] = json.dumps(changed)
         return attributes
 
@@ -187,7 +187,7 @@ class Variables:
         return dim
 
     def _own_attributes(self, name: str, column: Column | None = None) -> dict[str, Any]:
-        """Those that are no annotation."""
+        """Take a variable's attributes out of the properties, as far as they still hold."""
         given = self._unplaced.pop(name, {})
         attrs = still_true(given, column, self._left_out)
         self._unplaced[name] = {key: one for key, one in given.items() if key not in attrs}
@@ -219,7 +219,7 @@ class Variables:
         return LeafVariable(name, dims, shape, dtype, attrs, column, series)
 
     def _dimension(self, column: Column, axis: Axis, frame: str) -> str:
-        """One that other leaves have for the same axis, or else a new one."""
+        """The name of the axis's dimension: that of another leaf's like axis, or a new one."""
         lengths, marks = column.lengths(axis.index), self._marks(column, axis)
         size = lengths if isinstance(lengths, int) else (frame, lengths)
         leaf = column.description

@@ -31,11 +31,9 @@ from simlog.export._geometry import (
     Particles,
     locate,
     positions_needed,
-    with_positions,
 )
 from simlog.export._target import Advance, FolderTarget, Plan
 from simlog.export._vtk_collections import Subject, collections_of
-from simlog.scene import source_of
 
 _NOT_XML = re.compile("[^\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]|^$")
 _LEVELS = {"none": None, "fast": 1, "small": 3}
@@ -112,15 +110,18 @@ class VtkTarget(FolderTarget):
         return positions_needed(survey, names, self.options.positions)
 
     def examine(self, plan: Plan) -> None:
-        named = [name for name in self.options.positions if name in plan.leaves]
-        found = self._columns(plan, with_positions(source_of(plan.source), named))
+        found = self._columns(plan)
         for name in filter(_NOT_XML.search, found.columns):
             plan.obstacles[name] = "its name is empty, or has a character that XML cannot hold"
         for name in found.columns.keys() & {"TimeValue", _GHOSTS}:
             plan.obstacles[name] = "VTK has a use of its own for that name"
         found.drop(plan.obstacles)
-        geometry = locate(found, named)
+        geometry = locate(found)
         plan.obstacles |= geometry.obstacles | _channel_obstacles(found, geometry)
+        found.drop(
+            {*plan.obstacles, *(name for name, one in found.columns.items() if one.obstacle)}
+        )
+        plan.notes += [guess for one in geometry.particles for guess in one.guesses]
         plan.notes += geometry.guesses
         untimed = np.isnan(found.times).sum()
         if (np.diff(found.clock()) <= 0).any() or 0 < untimed < len(found.times):
@@ -129,11 +130,7 @@ class VtkTarget(FolderTarget):
         plan.details = found, geometry
 
     def write(self, plan: Plan, directory: Disk, advance: Advance) -> None:
-        found: Columns = plan.details[0]
-        geometry: Geometry = plan.details[1]
-        found.drop(
-            {*plan.obstacles, *(name for name, one in found.columns.items() if one.obstacle)}
-        )
+        found, geometry = plan.details
         level = _LEVELS[self.options.compression or "fast"]
         collections, tables = collections_of(found, geometry)
         for name, table in tables.items():
@@ -279,13 +276,10 @@ def _grid(file: DataSetFile, found: Columns, grid: Grid, fields: Arrays, frame: 
 
 def _is_even(grid: Grid, axis: Axis) -> bool:
     """Whether its bounds place its values, to a thousandth of a cell."""
-    if not axis.is_stretched and axis.on_nodes == grid.has_nodes:
-        return True
     lower, upper = grid.bounds(axis)
     even = grid_coordinates((lower, upper), axis.length, "node" if grid.has_nodes else "cell")
-    return bool(
-        np.abs(grid.positions(axis) - even).max() <= 1e-3 * abs(upper - lower) / axis.length
-    )
+    slack = 1e-3 * abs(upper - lower) / max(axis.length, 1)
+    return np.allclose(grid.positions(axis), even, rtol=0, atol=slack)
 
 
 def _extent(steps: Sequence[int]) -> str:
@@ -312,15 +306,13 @@ def _triple(numbers: list[float]) -> str:
 def _curvilinear(file: DataSetFile, found: Columns, grid: Grid, fields: Arrays, frame: int) -> str:
     leaf, count = grid.first.description, len(grid.axes)
     points = np.zeros((*(axis.length for axis in grid.axes), len(XYZ)))
-    for n, axis in enumerate(grid.axes):
-        along = np.expand_dims(
-            grid.positions(axis), [other for other in range(count) if other != n]
-        )
+    places = np.meshgrid(*map(grid.positions, grid.axes), indexing="ij", sparse=True)
+    for axis, along in zip(grid.axes, places, strict=True):
         points[..., XYZ.index(str(axis.direction))] = along
     order = [axis.index for axis in grid.axes]
     for direction, name in leaf.curvilinear.items():
-        places = np.moveaxis(found.survey.read_beside(leaf, name, frame), order, range(count))
-        points[..., XYZ.index(direction)] = places.reshape(places.shape[:count])
+        stored = np.moveaxis(found.survey.read_beside(leaf, name, frame), order, range(count))
+        points[..., XYZ.index(direction)] = stored.reshape(stored.shape[:count])
     extent = _extent([length - 1 for length in (*points.shape[:count], 1, 1)[:3]])
     sections = {"PointData": _rows(fields, count), "Points": _rows({"Points": points}, count)}
     return file.write("StructuredGrid", ".vts", f"Whole{extent}", extent, sections)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from simlog._foreign import SPLITS
 from simlog._frames import Moments, merge
-from simlog._model import Description, Survey
+from simlog._model import Description, Survey, unit_conversion
 from simlog._storage import Disk
 from simlog.data import Dataset
 from simlog.errors import InputError, import_extra
@@ -127,7 +127,7 @@ class WellTarget(FolderTarget):
         file.attrs.update(layout.parameters)
         dimensions = file.create_group("dimensions")
         dimensions.attrs["spatial_dims"] = _strings([axis.name for axis in layout.axes])
-        times = dimensions.create_dataset("time", data=self._axis(layout.times()))
+        times = dimensions.create_dataset("time", data=self._axis(layout.times))
         times.attrs.update(time_attributes(layout.time_units))
         _vary(times, time=True)
         for axis in layout.axes:
@@ -199,14 +199,14 @@ class WellTarget(FolderTarget):
 
 
 def _add_attributes(file: Any, layout: WellLayout, datasets: Mapping[str, Any]) -> None:
-    """The leaves' own, beside those that The Well gives a meaning."""
+    """Add the leaves' own attributes, unless The Well has a use for their keys."""
     found = layout.found
     by_name = attributes_by_name(all_properties(found))
     owners = [(datasets[one.name], one.source.name) for one in layout.outputs]
     owners += [(file["dimensions"][axis.name], axis.coordinate or "") for axis in layout.axes]
     for dataset, name in owners:
         attrs = still_true(by_name.get(name, {}), None, found.survey.leaves)
-        for key, value in encoded(attrs).values.items():
+        for key, value in encoded(attrs).items():
             if key and key not in dataset.attrs:
                 dataset.attrs[key] = value
 
@@ -216,13 +216,15 @@ def _share_units(layouts: Sequence[WellLayout]) -> None:
     units: dict[str, str] = {}
     clock = next(filter(None, (layout.time_units for layout in layouts)), None)
     for layout in layouts:
+        path = layout.found.run.path
         for n, output in enumerate(layout.outputs):
             if output.units:
-                shared = output._replace(units=units.setdefault(output.name, output.units))
-                shared.conversion(layout.found.run.path)  # It raises before anything is written.
-                layout.outputs[n] = shared
-        layout.time_units = layout.time_units and clock
-        layout.times()
+                shared = units.setdefault(output.name, output.units)
+                conversion = unit_conversion(output.units, shared, f"{output.name!r} of {path}")
+                layout.outputs[n] = output._replace(units=shared, conversion=conversion)
+        if layout.time_units and clock:
+            conversion = layout.time_units.conversion_to(clock, f"the times of {path}")
+            layout.times, layout.time_units = conversion(layout.times), clock
 
 
 def _columns(outputs: Sequence[WellArray]) -> list[Column]:
@@ -290,13 +292,9 @@ def _tally(
     values = np.moveaxis(array.reshape(len(array), -1, *output.components), (0, 1), (-2, -1))
     values = np.array(values, np.float64, order="C")
     with np.errstate(all="ignore"):
-        series = [("", values)]
-        if output.name in before:
-            series.append(("_delta", values[..., :1, :] - before[output.name]))
-        if len(array) > 1:
-            series.append(("_delta", np.diff(values, axis=-2)))
+        deltas = np.diff(values, axis=-2, prepend=before.get(output.name, values[..., :0, :]))
         before[output.name] = values[..., -1:, :].copy()
-        for suffix, some in series:
+        for suffix, some in [("", values), ("_delta", deltas)] if deltas.size else [("", values)]:
             one = some.reshape(*output.components, -1)
             moments = Moments.of(one, np.isnan(one) if _can_miss(output) else None)
             tallies[output.name, suffix] = merge(tallies.get((output.name, suffix)), moments)

@@ -13,17 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._frames import blocks
-from simlog._model import XYZ, Axis, Conversion, TimeUnits, names_vector, unit_conversion
+from simlog._model import XYZ, Axis, Conversion, TimeUnits, names_vector
 from simlog.errors import InputError, listed
-from simlog.export._boundaries import Side, settled
 from simlog.export._columns import Columns
 from simlog.export._fields import Field
 from simlog.export._geometry import Geometry, Grid, agrees, locate
 from simlog.export._target import Plan
+from simlog.export._well_boundaries import Side, shared_boundary
 
 _BAD_NAME = re.compile(r"\.?|.*[/\0\ud800-\udfff].*", re.DOTALL)
-_RESERVED = ("dataset_name", "grid_type", "n_spatial_dims", "n_trajectories")
-_RESERVED_TOO = ("simulation_parameters", "properties")
+_RESERVED = {"dataset_name", "grid_type", "n_spatial_dims", "n_trajectories"}
+_RESERVED |= {"simulation_parameters", "properties"}
 _MAX_CHANNELS = 64
 _CONDITION = re.compile(r"boundary_conditions\.[^.]+\.(mask|values)")
 
@@ -38,6 +38,7 @@ class WellArray(NamedTuple):
     # For each of the field's `value_axes`: the one entry that is taken, or all in their new order.
     entries: tuple[int | list[int], ...]
     units: str | None  # those that it is written in
+    conversion: Conversion = Conversion()  # to those from the field's own
 
     @property
     def components(self) -> tuple[int, ...]:
@@ -50,11 +51,7 @@ class WellArray(NamedTuple):
                 arranged = arranged.take(entries, axis)
         directions = sorted(str(axis.direction) for axis in self.along)
         order = [1 + directions.index(str(axis.direction)) for axis in self.along]
-        return self.conversion("")(np.moveaxis(arranged, order, sorted(order)))
-
-    def conversion(self, place: str) -> Conversion:
-        own, what = self.source.description.units, f"{self.name!r} of {place}"
-        return unit_conversion(own, self.units, what) if own and self.units else Conversion()
+        return self.conversion(np.moveaxis(arranged, order, sorted(order)))
 
 
 @dataclass
@@ -62,7 +59,8 @@ class WellLayout:
     found: Columns
     grid: Grid
     dtype: str | None  # for all values, if the user has chosen one
-    time_units: TimeUnits | None  # those that the times are written in
+    times: NDArray[np.float64]  # as they are written
+    time_units: TimeUnits | None
     outputs: list[WellArray] = field(default_factory=list)
     parameters: dict[str, float] = field(default_factory=dict)
     sides: dict[Side, str] = field(default_factory=dict)
@@ -77,12 +75,6 @@ class WellLayout:
     def dtype_of(self, one: Field) -> np.dtype[Any]:
         return np.dtype(self.dtype or np.result_type(np.float32, *(c.dtype for c in one.columns)))
 
-    def times(self) -> NDArray[np.float64]:
-        own, what = self.found.time_units, f"the times of {self.found.run.path}"
-        if own is None or self.time_units is None:
-            return self.found.clock()
-        return own.conversion_to(self.time_units, what)(self.found.clock())
-
     def signature(self) -> dict[str, Any]:
         """What `WellDataset` needs to be the same in all files."""
         grid = [(axis.name, axis.length, axis.falls) for axis in self.axes]
@@ -91,14 +83,14 @@ class WellLayout:
 
 
 def lay_out(plan: Plan, found: Columns, dtype: str | None) -> WellLayout:
-    """It fills in the plan's obstacles and notes."""
+    """Decide what becomes of each leaf, and fill in the plan's obstacles and notes."""
     _drop_conditions(found, plan.notes)
     found, obstacles = _at_the_main_rate(found, plan.notes)
     geometry = locate(found)
     geometry.obstacles |= obstacles | plan.obstacles
     plan.obstacles = geometry.obstacles
-    plan.notes += [guess for guess in geometry.guesses if "particles" not in guess]
-    layout = WellLayout(found, _main_grid(found, geometry), dtype, found.time_units)
+    plan.notes += geometry.guesses
+    layout = WellLayout(found, _main_grid(found, geometry), dtype, found.clock(), found.time_units)
     fields = _on_the_grid(layout, geometry)
     properties = found.run.properties
     values = [one for one in geometry.values if not _is_kept_otherwise(one, found, properties)]
@@ -119,7 +111,7 @@ def lay_out(plan: Plan, found: Columns, dtype: str | None) -> WellLayout:
     elif not np.allclose(steps := np.diff(found.clock()), steps[0], rtol=1e-3, atol=0):
         plan.notes.append("The frames are not evenly spaced in time, as The Well assumes.")
     fields = [one for one in fields if one.column.name not in plan.obstacles]
-    layout.sides = settled(fields, layout.axes, plan.notes)
+    layout.sides = shared_boundary(fields, layout.axes, plan.notes)
     plan.notes += _losses(layout)
     return layout
 
@@ -179,7 +171,7 @@ def _main_grid(found: Columns, geometry: Geometry) -> Grid:
 
 
 def _moves(found: Columns, grid: Grid) -> bool:
-    """Coordinates may be written with each frame, and yet stay the same."""
+    """Whether its cells do. Coordinates may be written with each frame, and yet stay the same."""
     for name in filter(None, (axis.coordinate for axis in grid.axes)):
         if not found.survey.is_constant(name):
             own = np.unique([found.survey.frame_with(name, frame) for frame in found.frames])
@@ -276,7 +268,7 @@ def _is_profile(layout: WellLayout, one: Field) -> bool:
 
 
 def _is_kept_otherwise(one: Field, found: Columns, properties: Mapping[str, Any]) -> bool:
-    """As the names of other fields, as a NaN in them, or as a parameter."""
+    """Whether the file has it already: as other fields' names, a NaN in them, or a parameter."""
     column, leaf = one.column, one.description
     if leaf.purpose == "detail" and leaf.name.endswith("fill_value"):
         return True
@@ -337,7 +329,7 @@ def _words(one: Field, axis: Axis) -> list[tuple[int, str]]:
 
 
 def _parameters(properties: dict[str, Any], layout: WellLayout) -> dict[str, float]:
-    taken = {*_RESERVED, *_RESERVED_TOO, *(one.name for one in layout.outputs)}
+    taken = _RESERVED | {one.name for one in layout.outputs}
     return {
         key: float(value)
         for key, value in properties.items()

@@ -38,7 +38,7 @@ class SimlogBackend(BackendEntrypoint):
         use_cftime: Any = None,
     ) -> xarray.Dataset:
         """A scene has no packed values, characters or lists of coordinates for xarray to decode."""
-        from simlog.export._lazy import dataset
+        from simlog.export._xarray_dataset import dataset
         from simlog.scene import Scene
 
         scene = filename_or_obj

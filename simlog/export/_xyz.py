@@ -19,7 +19,7 @@ from simlog.errors import InputError, listed
 from simlog.export._attributes import all_properties
 from simlog.export._columns import TEXT, Column, Columns
 from simlog.export._fields import Field
-from simlog.export._geometry import Particles, locate, positions_needed, with_positions
+from simlog.export._geometry import Particles, locate, positions_needed
 from simlog.export._target import Advance, FileTarget, Plan
 from simlog.scene import source_of
 
@@ -96,16 +96,15 @@ class XyzTarget(FileTarget):
             yield from (_beside(leaf, word) for word in (*_SPECIES, *_NUMBERS, *_BOXES, "pbc"))
 
     def examine(self, plan: Plan) -> None:
-        named = [name for name in self.options.positions if name in plan.leaves]
-        found = self._columns(plan, with_positions(source_of(plan.source), named))
-        geometry = locate(found, named)
+        found = self._columns(plan)
+        geometry = locate(found)
         if not geometry.particles:
             raise InputError(
                 f"Extended XYZ holds particles, and {plan.source.path} has no leaf with their "
                 "positions. Name it with positions (--positions), or convert to .nc."
             )
         particles = max(geometry.particles, key=lambda one: one.positions.description.size)
-        plan.notes += [one for one in geometry.guesses if repr(particles.positions.name) in one]
+        plan.notes += particles.guesses
         plan.obstacles |= geometry.obstacles
         found = _in_frames_of(particles, found, plan)
         items = _items(found, particles, plan.obstacles)

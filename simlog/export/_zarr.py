@@ -77,7 +77,7 @@ class ZarrTarget(FolderTarget):
             chunks=chunks,
             compressors=compressors,
             dimension_names=variable.dims,
-            attributes=encoded(attrs, finite=True).values,
+            attributes=encoded(attrs, finite=True),
             # A chunk that is lost must not read as zeros, and one of -0.0 must not be left out.
             fill_value=np.nan if dtype.kind == "f" else None,
             config={"write_empty_chunks": True},

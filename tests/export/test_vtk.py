@@ -1,6 +1,8 @@
 import json
+import multiprocessing
 import pathlib
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from xml.etree import ElementTree
 
 import numpy as np
@@ -143,6 +145,15 @@ def test_guessed_positions_are_named_and_can_be_overruled(record, export):
     assert all(map(cloud.GetPointData().HasArray, "am"))
     with pytest.raises(KeyError, match="positions names 'r'"):
         export(scene, positions="r", overwrite=True)
+
+
+def test_named_positions_take_a_vector_in_separate_leaves_to_their_particles(record, export):
+    scene = record([{"b": np.ones((5, 2)), "vx": np.arange(5.0), "vy": np.full(5, 7.0)}])
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
+        for executor in (None, worker):
+            path = export(scene, positions="b", executor=executor, overwrite=True)
+            (cloud,) = series(path, "particles")[1]
+            assert cloud.GetPointData().GetArray("v").GetTuple(3) == (3, 7, 0)
 
 
 @pytest.mark.parametrize("boundary", [0, flow.ZERO_GRADIENT, flow.PERIODIC], ids=str)

@@ -193,3 +193,16 @@ def test_scenes_whose_axes_run_against_each_other_are_refused(record, export):
         record([{"u": np.ones(8)}] * 2, annotations={"u": {"bounds": bounds}})
     with pytest.raises(InputError, match="differ in the grid"):
         export()
+
+
+@pytest.mark.parametrize("name", ["p", "particles_per_cell"])
+def test_a_doubtful_guess_is_said_whatever_the_leaf_is_called(record, export, name):
+    state = dict.fromkeys(["u", name], np.ones((5, 5), "f4"))
+    with pytest.warns(UserWarning, match=f"Took the axes of '{name}' for y, x"):
+        export(record([state] * 2, annotations={"u": {"dims": "xy"}}))
+
+
+@pytest.mark.parametrize("split", [0.8, (), (0, 1), (0.25,) * 4])
+def test_a_split_is_up_to_three_fractions(smoke, export, split):
+    with pytest.raises(InputError, match="split is the fractions for train, valid and test"):
+        export(smoke(count=2)[0], split=split)

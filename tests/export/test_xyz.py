@@ -139,3 +139,27 @@ def test_what_xyz_cannot_hold_is_named(record):
     assert os.listdir() == ["runs"]
     with pytest.warns(UserWarning, match="cannot hold"):
         assert len(exported(scene, positions="points", skip_unsupported=True)[0]) == 25
+
+
+def test_named_positions_make_a_column_of_a_vector_in_separate_leaves(record):
+    scene = record([{"b": np.ones((5, 2)), "vx": np.arange(5.0), "vy": np.full(5, 7.0)}])
+    (frame,) = exported(scene, positions="b")
+    assert_array_equal(frame.arrays["v"], [(n, 7, 0) for n in range(5)])
+
+
+@pytest.mark.parametrize("fields", [None, "m"])
+@pytest.mark.parametrize("form", ["masked", "split"])
+def test_named_positions_may_lie_in_several_leaves(record, form, fields):
+    points = _random.random((5, 2))
+    given = np.ma.array(points) if form == "masked" else {"x": points[:, 0], "y": points[:, 1]}
+    state = {"a": np.ones((5, 3)), "b": given, "m": np.arange(5)}
+    scene = record([state], annotations={"m": {"dims": ["particle"]}})
+    (frame,) = exported(scene, positions="b", fields=fields)
+    assert_array_equal(frame.positions[:, :2], points)
+    assert_array_equal(frame.arrays["m"], range(5))
+
+
+def test_named_positions_that_are_no_array_are_refused(record):
+    scene = record([{"pos": np.ones((5, 3)), "b": {"mass": np.ones(5)}}])
+    with pytest.raises(simlog.MissingDataError, match="has no leaf 'b'"):
+        exported(scene, positions="b")

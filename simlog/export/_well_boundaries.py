@@ -25,7 +25,9 @@ def _words(one: Field, names: Mapping[str | None, str]) -> dict[Side, str | None
     }
 
 
-def settled(fields: Sequence[Field], axes: Sequence[Axis], notes: list[str]) -> dict[Side, str]:
+def shared_boundary(
+    fields: Sequence[Field], axes: Sequence[Axis], notes: list[str]
+) -> dict[Side, str]:
     """One word for each side, since The Well's loader gives all fields the same.
 
     A vector has the say: at a wall the pressure's gradient is zero, and at an outflow its value is

@@ -13,7 +13,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from simlog._frames import block_length
-from simlog._model import Picks, Region, Stored, Survey, Wanted, covers, take
+from simlog._model import Picks, Region, Stored, Wanted, covers, take
 from simlog.errors import InputError, warn
 from simlog.export._attributes import encoded, typed
 from simlog.export._columns import TEXT, array_form, as_array, cast, columns_of
@@ -122,7 +122,7 @@ def _lazy(variable: LeafVariable, revision: str) -> xarray.Variable:
     chunks = dict(zip(variable.dims, variable.shape, strict=True))
     if not variable.column.static:
         chunks[variable.dims[0]] = variable.frames_in(_CHUNK_BYTES)
-    attrs = typed(encoded(variable.attrs).values, variable.dtype)
+    attrs = typed(encoded(variable.attrs), variable.dtype)
     encoding: dict[str, Any] = {"preferred_chunks": chunks, "revision": revision}
     if variable.dtype.kind == "f":  # By default xarray would declare every NaN a missing cell.
         encoding["_FillValue"] = attrs.pop("_FillValue", None)
@@ -141,7 +141,7 @@ def dataset(
     dropped = [drop] if isinstance(drop, str) else list(drop)
     names = [name for name in scene.fieldnames if not covers(dropped, name)]
     sample = storage_of(scene).request_bytes > 0 if shapes is None else shapes == "sample"
-    found = columns_of(Survey(source_of(scene)), scene, scene.frames, names, sample=sample)
+    found = columns_of(scene, scene.frames, names, sample=sample)
     if reasons := obstacles(found):
         listed = "; ".join(f"{name!r}: {reason}" for name, reason in reasons.items())
         warn(
@@ -155,7 +155,7 @@ def dataset(
     coordinates: dict[str, xarray.Variable] = {}
     for name, own in table.coordinates.items():
         values = np.array(own.values.tolist()) if own.dtype == TEXT else own.values
-        coordinates[name] = xarray.Variable(own.dims, values, encoded(own.attrs).values)
+        coordinates[name] = xarray.Variable(own.dims, values, encoded(own.attrs))
     if decoders["decode_times"] is not False:
         coder = decoders["decode_times"]
         if not isinstance(coder, xarray.coders.CFDatetimeCoder):
