@@ -1,6 +1,7 @@
 """The CF conventions' packed and missing values.
 
-xarray unpacks. The missing cells are found here, as it knows no valid range or default fill value.
+xarray chooses the unpacked dtype. It knows no valid range or default fill value, and takes long for
+each call, so the values themselves are decoded here.
 """
 
 import functools
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from simlog._foreign.containers._tree import Array, last
 from simlog._foreign.containers._views import mapped
+from simlog._model import slab
 from simlog.errors import InputError, import_extra
 
 DEFAULT_FILL = "default fill"  # in a coding: what the file gives for a cell that was never written
@@ -94,30 +96,29 @@ def _unpacked(stored: Any, packing: Mapping[str, Any]) -> NDArray[Any]:
 
 @dataclass(frozen=True)
 class _Decoder:
-    what: str
+    what: str  # the array and its file, for errors
     fills: tuple[Any, ...]
-    packing: tuple[tuple[str, Any], ...]
-    limits: tuple[tuple[int, Any], ...]
+    packing: dict[str, Any]
+    limits: dict[int, Any]
     are_limits_unpacked: bool
     meant: np.dtype[Any]  # what the stored bits stand for
 
     def __call__(self, stored: NDArray[Any], out: NDArray[Any]) -> None:
-        if self.packing and stored.dtype.kind in "iu" and stored.itemsize <= 2:
-            # Looking each value up is many times quicker than a call of xarray.
-            table = _table(self, stored.dtype, out.dtype)
-            np.take(table, stored.view(stored.dtype.str.replace("i", "u")), out=out, mode="wrap")
-        else:
-            self.work_out(stored, out)
-
-    def work_out(self, stored: NDArray[Any], out: NDArray[Any]) -> None:
-        values = _unpacked(stored, dict(self.packing))
-        limited = values if self.are_limits_unpacked else stored.view(self.meant)
+        values = stored.view(self.meant)
         marks = [stored == fill for fill in self.fills]
-        marks += [limited > limit if end else limited < limit for end, limit in self.limits]
-        missing = functools.reduce(np.logical_or, marks) if marks else np.False_
-        if out is not values:
+        if not self.are_limits_unpacked:
+            marks += self._beyond_limits(values)
+        if out is not stored:
             out[...] = values
-        if values.dtype.kind in "iu" and values.itemsize == 8 and out.dtype.kind == "f":
+        if "scale_factor" in self.packing:
+            out *= self.packing["scale_factor"]
+        if "add_offset" in self.packing:
+            out += self.packing["add_offset"]
+        is_scaled = bool(self.packing.keys() - {"_Unsigned"})
+        if self.are_limits_unpacked:
+            marks += self._beyond_limits(out if is_scaled else values)
+        missing = functools.reduce(np.logical_or, marks) if marks else np.False_
+        if not is_scaled and values.dtype.kind in "iu" and values.itemsize == 8 and out.dtype.kind == "f":
             with np.errstate(invalid="ignore"):
                 rounded = (out.astype(values.dtype) != values) & ~missing
             if rounded.any():
@@ -133,24 +134,17 @@ class _Decoder:
                 )
             out[missing] = np.nan
 
-
-@functools.lru_cache(maxsize=128)
-def _table(decoder: _Decoder, stored: np.dtype[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """What each pattern of bits stands for."""
-    bits = np.arange(256**stored.itemsize).astype(stored.str.replace("i", "u"))
-    decoder.work_out(bits.view(stored), table := np.empty(len(bits), dtype))
-    return table
+    def _beyond_limits(self, values: NDArray[Any]) -> list[NDArray[np.bool]]:
+        return [values > limit if end else values < limit for end, limit in self.limits.items()]
 
 
 def _is_at_an_end(array: Array, fill: Any) -> bool:
     """Whether it is among the first or last values. A mask or a stopped writer leaves it there."""
     if not all(array.shape) or math.prod(array.chunks or ()) > _PROBED:
         return False
-    first, room = list[range](), _PROBED
-    for size in reversed(array.shape):
-        first.insert(0, range(min(size, room)))
-        room = max(room // size, 1)
-    final = [range(size - len(one), size) for one, size in zip(first, array.shape, strict=True)]
+    sides = slab(array.shape, _PROBED)
+    first = [range(side) for side in sides]
+    final = [range(size - side, size) for side, size in zip(sides, array.shape, strict=True)]
     for picks in {tuple(first), tuple(final)}:
         array.read(picks, out := np.empty(tuple(map(len, picks)), array.dtype))
         if (out == fill).any():
@@ -166,9 +160,8 @@ def _marks_nan(array: Array) -> bool:
 def undecoded(array: Array) -> tuple[Array, list[str]]:
     """As it is stored, with the attributes that decoding would have applied."""
     keys = [key for key in _KEYS if key in array.coding and key in array.attrs]
-    applied = [
-        key for key in keys if array.attrs[key] == array.attrs[key]
-    ]  # NaN stands for itself.
+    # A fill value of NaN, which does not equal itself, needs no decoding.
+    applied = [key for key in keys if array.attrs[key] == array.attrs[key]]
     attrs = {key: one for key, one in array.attrs.items() if key in applied or key not in keys}
     return array._replace(attrs=attrs, nan_is_missing=_marks_nan(array)), applied
 
@@ -193,7 +186,7 @@ def decoded(array: Array) -> Array:
     array = array._replace(attrs=attrs, nan_is_missing=nan_is_missing)
     if not (decoder.fills or decoder.limits or decoder.packing):
         return array
-    result = _unpacked(np.empty(0, dtype), dict(decoder.packing)).dtype
+    result = _unpacked(np.empty(0, dtype), decoder.packing).dtype
     return mapped(array, np.promote_types(result, np.float32 if has_gaps else result), decoder)
 
 
@@ -213,6 +206,4 @@ def _decoder(array: Array, limits: dict[int, Any]) -> _Decoder:
             fills = [one.astype(stored) for one in fills]
             limits = limits if are_unpacked else {n: one.astype(meant) for n, one in limits.items()}
     what = f"{array.path!r} of {array.file.path}"
-    return _Decoder(
-        what, tuple(fills), (*packing.items(),), (*limits.items(),), are_unpacked, meant
-    )
+    return _Decoder(what, tuple(fills), packing, limits, are_unpacked, meant)

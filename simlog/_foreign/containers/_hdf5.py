@@ -71,15 +71,8 @@ class _Parsed:
         self.stream = Stream(handle, file.stamp[0])
         is_local = handle.descriptor is not None
         self.root = _h5py().File(self.stream if is_local else self.stream.buffered(), "r")
-        self._datasets: dict[str, Any] = {}
-
-    def dataset(self, path: str) -> Any:
-        """An open dataset keeps its last chunks."""
-        if path not in self._datasets:
-            if len(self._datasets) == _DATASETS_KEPT:
-                del self._datasets[next(iter(self._datasets))]
-            self._datasets[path] = self.root[path]
-        return self._datasets[path]
+        # An open dataset keeps its last chunks.
+        self.dataset = functools.lru_cache(_DATASETS_KEPT)(self.root.__getitem__)
 
 
 _parsed: collections.OrderedDict[str, _Parsed] = collections.OrderedDict()
