@@ -10,12 +10,11 @@ from simlog.tf._library import tf, v1
 
 
 class Checkpoints:
-    def __init__(self, session: Any) -> None:
-        self._session = session
+    def __init__(self) -> None:
         self._saver: Any = None
         self._count = 0
 
-    def save(self, directory: str) -> None:
+    def save(self, session: Any, directory: str) -> None:
         """Add a checkpoint, then drop the last one, so that a crash always leaves a whole one."""
         folder = Disk(directory)
         with attempt(f"save variables in {directory}"):
@@ -23,11 +22,11 @@ class Checkpoints:
         previous = _latest(directory)
         ours = re.fullmatch(r"variables-(\d+)", os.path.basename(previous or ""))
         prefix = os.path.join(directory, f"variables-{int(ours[1]) + 1 if ours else 0}")
-        with self._session.graph.as_default():
+        with session.graph.as_default():
             saver = self._current_saver()
             saver.set_last_checkpoints_with_time([])
             try:
-                saver.save(self._session, prefix, write_meta_graph=False)
+                saver.save(session, prefix, write_meta_graph=False)
             except (tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError) as error:
                 message = f"Cannot save variables in {directory}: {error.message}"
                 raise StorageError(message) from error
@@ -37,7 +36,7 @@ class Checkpoints:
                 if name.startswith(f"{ours[0]}."):
                     folder.delete(name)
 
-    def restore(self, path: str) -> None:
+    def restore(self, session: Any, path: str) -> None:
         prefix = _latest(path) if Disk(path).is_folder() else path
         if prefix is None or not Disk(f"{prefix}.index").exists():
             raise MissingDataError(f"There is no checkpoint at {path}. session.save() makes one.")
@@ -47,11 +46,11 @@ class Checkpoints:
             if re.search(r"[*?[\\]", folder):
                 links.refer(folder, "checkpoint")
                 folder = links.child("checkpoint").path
-            self._load(os.path.join(folder, name), prefix)
+            self._load(session, os.path.join(folder, name), prefix)
 
-    def _load(self, path: str, prefix: str) -> None:
+    def _load(self, session: Any, path: str, prefix: str) -> None:
         stored = dict(tf.train.list_variables(path))
-        with self._session.graph.as_default():
+        with session.graph.as_default():
             # Checked first, because TensorFlow would restore some variables before it fails.
             for variable in v1.global_variables():
                 name = variable.op.name
@@ -64,7 +63,7 @@ class Checkpoints:
                         f"The variable {name!r} has the shape {variable.shape}, but "
                         f"{tuple(stored[name])} in the checkpoint {prefix}."
                     )
-            self._current_saver().restore(self._session, path)
+            self._current_saver().restore(session, path)
 
     def _current_saver(self) -> Any:
         """A saver adds operations to the graph, so it is kept until there are more variables."""

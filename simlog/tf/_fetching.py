@@ -76,7 +76,7 @@ class SummaryFetches(GraphFetches):
                 serialized += np.ravel(np.asarray(evaluated[index], object)).tolist()
                 evaluated[index] = None
         rest = self.results(evaluated, {})
-        return serialized + [rest] * any(value is not None for value in self._values)
+        return serialized if all(one is None for one in self._values) else [*serialized, rest]
 
 
 def _is_summary(leaf: Trace) -> bool:

@@ -9,7 +9,7 @@ from simlog.errors import InputError, InputTypeError
 from simlog.session import Region
 from simlog.struct import Trace, where
 from simlog.tf._dataset import check_reader, fitted, on_demand
-from simlog.tf._inputs import PRESENT, Layout, layouts
+from simlog.tf._inputs import PRESENT, HandleSpec, handle_specs
 from simlog.tf._library import tf, v1
 from simlog.tf._matching import matches
 
@@ -26,7 +26,7 @@ class ReaderHandle:
         options: dict[str, Any],
     ) -> None:
         check_reader(reader)
-        self._layout = _layout(session.graph, placeholder)
+        self._expected = _handle_spec(session.graph, placeholder)
         for leaf, offered in self._pairs(reader.batch_spec()):
             self._check(leaf, offered)
         self._batches = reader.all_batches(batch_size, **options)
@@ -34,7 +34,7 @@ class ReaderHandle:
         self.error: Exception | None = None
         # Receives the time spent on each batch, while a traced run feeds this handle.
         self.regions: list[Region] | None = None
-        signature = tuple(leaf.value for leaf in PRESENT.leaves(Trace(self._layout.specs)))
+        signature = tuple(leaf.value for leaf in PRESENT.leaves(Trace(self._expected.specs)))
         with session.graph.as_default(), tf.name_scope("reader"):
             iterator = v1.data.make_initializable_iterator(on_demand(self._elements, signature))
             session.run(iterator.initializer)
@@ -44,7 +44,7 @@ class ReaderHandle:
         self._batches.close()
 
     def _pairs(self, batch: Any) -> Iterator[tuple[Trace, Any]]:
-        root = Trace(self._layout.specs)
+        root = Trace(self._expected.specs)
         return matches(PRESENT, root, batch, lambda leaf: True, "The reader's `fields`")
 
     def _check(self, leaf: Trace, offered: Any) -> None:
@@ -57,7 +57,7 @@ class ReaderHandle:
         if not leaf.value.shape.is_compatible_with(shape):
             raise InputError(
                 f"The reader gives the shape {tuple(shape)} at {where(leaf)}, but the graph takes "
-                f"{leaf.value.shape}. Make the reader with frames={self._layout.frames}, from "
+                f"{leaf.value.shape}. Make the reader with frames={self._expected.frames}, from "
                 "leaves of that shape."
             )
 
@@ -78,8 +78,8 @@ class ReaderHandle:
             raise
 
 
-def _layout(graph: Any, placeholder: Any) -> Layout:
-    known = layouts.get(graph, {})
+def _handle_spec(graph: Any, placeholder: Any) -> HandleSpec:
+    known = handle_specs.get(graph, {})
     if placeholder is None:
         if len(known) != 1:
             raise InputError(

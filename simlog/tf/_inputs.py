@@ -16,16 +16,15 @@ from simlog.tf._matching import matches
 PRESENT = Walk(item_condition=lambda item: not item.is_constant and item.value is not None)
 
 
-class Layout(NamedTuple):
+class HandleSpec(NamedTuple):
     """What a handle's dataset gives: the `tf.TensorSpec`s of `specs`, as a flat tuple."""
 
     specs: Any
     frames: int | None
 
 
-# The layout behind each handle placeholder, by graph and name. Layouts hold no tensors, so they
-# keep no graph alive.
-layouts: weakref.WeakKeyDictionary[Any, dict[str, Layout]] = weakref.WeakKeyDictionary()
+# By graph and by the name of the placeholder. They hold no tensors, so keep no graph alive.
+handle_specs: weakref.WeakKeyDictionary[Any, dict[str, HandleSpec]] = weakref.WeakKeyDictionary()
 
 
 def placeholder(shape: Any, dtype: Any = None) -> Any:
@@ -142,7 +141,7 @@ def _from_handle(specs: Any, frames: int | None) -> tuple[Any, Any]:
     )
     element = iter(iterator.get_next())
     inputs = _map(lambda leaf: tf.identity(next(element), _node_name(leaf)), specs)
-    layouts.setdefault(handle.graph, {})[handle.name] = Layout(specs, frames)
+    handle_specs.setdefault(handle.graph, {})[handle.name] = HandleSpec(specs, frames)
     return _split(inputs, frames), handle
 
 

@@ -59,7 +59,7 @@ class Session(session.Session):
         self._session: Any = session
         if session is None and (graph is not None or not tf.executing_eagerly()):
             self._session = v1.Session(graph=graph)
-        self._checkpoints: Checkpoints | None = None
+        self._checkpoints = Checkpoints()
         self._handles: dict[bytes, ReaderHandle] = {}
         # The graph's version when each run last received it.
         self._logged_graphs: dict[SummaryWriter, int] = {}
@@ -67,7 +67,7 @@ class Session(session.Session):
     @property
     def graph(self) -> Any:
         """The `tf.Graph` that this session runs."""
-        return self._raw().graph
+        return self._v1_session().graph
 
     def initialize_variables(self) -> None:
         """Give every variable and lookup table of the graph its initial value."""
@@ -75,7 +75,7 @@ class Session(session.Session):
             variables = v1.global_variables() + v1.local_variables()
             tables = v1.get_collection(v1.GraphKeys.TABLE_INITIALIZERS)
         if variables or tables:
-            self._raw().run([variable.initializer for variable in variables] + tables)
+            self._v1_session().run([variable.initializer for variable in variables] + tables)
 
     def save(self, directory: str | os.PathLike[str] | None = None) -> str:
         """Save the graph's variables. The previous save goes only once the new one is whole.
@@ -90,7 +90,7 @@ class Session(session.Session):
             InputError: The graph has no variables, or there is neither a scene nor a directory.
         """
         path = self._checkpoint_path(directory)
-        self._saved().save(path)
+        self._checkpoints.save(self._v1_session(), path)
         return path
 
     def restore(self, directory: str | os.PathLike[str] | None = None) -> None:
@@ -103,7 +103,7 @@ class Session(session.Session):
             MissingDataError: There is no checkpoint, or it lacks a variable.
             InputError: A variable has another shape there.
         """
-        self._saved().restore(self._checkpoint_path(directory))
+        self._checkpoints.restore(self._v1_session(), self._checkpoint_path(directory))
 
     def reader_handle(
         self,
@@ -127,7 +127,7 @@ class Session(session.Session):
             The value to feed to that placeholder. Each run then takes the next batch.
         """
         options["loop"] = loop
-        handle = ReaderHandle(self._raw(), iterator_handle, reader, batch_size, options)
+        handle = ReaderHandle(self._v1_session(), iterator_handle, reader, batch_size, options)
         self._handles[handle.value] = handle
         return handle.value
 
@@ -271,7 +271,7 @@ class Session(session.Session):
             self._logged_graphs[writer] = self.graph.version
             writer.add_graph(self.graph)
 
-    def _raw(self) -> Any:
+    def _v1_session(self) -> Any:
         self._check_open()
         if self._session is None:
             if tf.executing_eagerly():
@@ -281,12 +281,6 @@ class Session(session.Session):
                 )
             self._session = v1.Session()
         return self._session
-
-    def _saved(self) -> Checkpoints:
-        raw = self._raw()
-        if self._checkpoints is None:
-            self._checkpoints = Checkpoints(raw)
-        return self._checkpoints
 
     def _checkpoint_path(self, directory: str | os.PathLike[str] | None) -> str:
         if directory is not None:
