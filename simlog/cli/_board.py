@@ -1,8 +1,5 @@
 """`simlog board`."""
 
-import contextlib
-import signal
-import sys
 from typing import Any
 
 import click
@@ -10,7 +7,7 @@ import click
 from simlog._storage import is_url, scratch
 from simlog._store import copy_named_files, event_files, is_scene
 from simlog.cli._options import storage_option
-from simlog.cli._terminal import say
+from simlog.cli._terminal import say, until_stopped
 from simlog.errors import SceneNotFoundError
 from simlog.summary import LaunchError, Tensorboard
 from simlog.tools import locate
@@ -51,10 +48,7 @@ def board(path: str, port: int, reload: float, storage_options: dict[str, Any] |
     names = event_files(storage, folder)
     if not names:
         say(f"simlog: warning: {storage.path} has no summaries so far.", error=True)
-    with contextlib.ExitStack() as resources, contextlib.suppress(KeyboardInterrupt):
-        # The default action would leave the download behind.
-        before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
-        resources.callback(signal.signal, signal.SIGTERM, before)
+    with until_stopped() as resources:
         root = storage.path
         if is_url(path):
             downloads = resources.enter_context(scratch())

@@ -9,8 +9,12 @@ from typing import Any
 import click
 
 from simlog import export
-from simlog.cli._options import frames_option, parse_storage_options, storage_option
-from simlog.cli._reading import reading_options
+from simlog.cli._options import (
+    frames_option,
+    parse_storage_options,
+    reading_options,
+    storage_option,
+)
 from simlog.cli._terminal import say
 from simlog.errors import import_extra
 from simlog.scene import Relative

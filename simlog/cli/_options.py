@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+from simlog._foreign import LAYOUTS
+
 
 def parse_storage_options(
     context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]
@@ -49,3 +51,48 @@ frames_option = click.option(
     help="Frame numbers such as 0,10,-1, or a slice of the list of frames such as 100::5.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+
+
+def _axis(text: str) -> int | str:
+    if text.lower() == "false":
+        return False
+    return int(text) if text.removeprefix("-").isdecimal() else text
+
+
+def reading_options(command: Any) -> Any:
+    """Add the options of `Dataset.open`, which say how to read other programs' files."""
+    options = [
+        click.option(
+            "--layout",
+            type=click.Choice(LAYOUTS),
+            help="Other programs' files: how they are laid out. Default: what the file shows.",
+        ),
+        click.option(
+            "--time-axis",
+            metavar="AXIS",
+            type=_axis,
+            help="Plain arrays: the position or name of the axis that counts frames; groups or "
+            "files, if each of those is a frame; false, if there is one frame.",
+        ),
+        click.option(
+            "--scene-axis",
+            metavar="AXIS",
+            type=_axis,
+            help="Plain arrays: the axis that counts trajectories.",
+        ),
+        click.option(
+            "--static",
+            multiple=True,
+            metavar="LEAF",
+            help="Plain arrays: one that has no time axis. Repeatable.",
+        ),
+        click.option(
+            "--decode/--no-decode",
+            default=True,
+            show_default=True,
+            help="Apply CF's fill values, scale and offset.",
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command

@@ -1,7 +1,6 @@
 """The commands over `simlog.tools`: info, verify, repair, diff and render."""
 
 import json
-import math
 import os
 import sys
 import warnings
@@ -15,8 +14,7 @@ from simlog._picture import fixed_scale, palette
 from simlog._storage import Disk
 from simlog._store import FORMATS
 from simlog.cli._main import BAD_INPUT, FOUND
-from simlog.cli._options import frames_option, json_option, storage_option
-from simlog.cli._reading import reading_options
+from simlog.cli._options import frames_option, json_option, reading_options, storage_option
 from simlog.cli._terminal import say
 from simlog.errors import CorruptSceneError, InputError, SimlogError
 from simlog.tools import FILM_FRAMES, SHEET_FRAMES
@@ -126,17 +124,11 @@ def repair(scene: str, destination: str | None, **options: Any) -> int:
     return FOUND if done.damage else 0
 
 
-def _limit(context: click.Context, parameter: click.Parameter, value: float) -> float:
-    if not 0 <= value < math.inf:
-        raise click.BadParameter(f"it must be finite and not negative, and {value} is not.")
-    return value
-
-
 @click.command
 @click.argument("a")
 @click.argument("b")
-@click.option("--atol", default=0.0, callback=_limit, help="The absolute tolerance.")
-@click.option("--rtol", default=0.0, callback=_limit, help="The tolerance relative to B's value.")
+@click.option("--atol", default=0.0, help="The absolute tolerance.")
+@click.option("--rtol", default=0.0, help="The tolerance relative to B's value.")
 @click.option("--field", "fields", multiple=True, metavar="NAME", help="Only this leaf or subtree.")
 @click.option("--exclude", multiple=True, metavar="NAME", help="Not this leaf or subtree.")
 @frames_option

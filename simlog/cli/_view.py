@@ -3,7 +3,6 @@
 import contextlib
 import html
 import os
-import signal
 import sys
 import threading
 import webbrowser
@@ -13,9 +12,8 @@ import click
 
 from simlog import viewer
 from simlog._storage import scratch
-from simlog.cli._options import storage_option
-from simlog.cli._reading import reading_options
-from simlog.cli._terminal import say
+from simlog.cli._options import reading_options, storage_option
+from simlog.cli._terminal import say, until_stopped
 
 
 @click.command
@@ -39,9 +37,7 @@ def view(path: str, no_browser: bool, **options: Any) -> None:
     Example:
       simlog view runs
     """
-    with contextlib.ExitStack() as resources, contextlib.suppress(KeyboardInterrupt):
-        before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
-        resources.callback(signal.signal, signal.SIGTERM, before)
+    with until_stopped() as resources:
         server = resources.enter_context(viewer.view(path, **options))
         say(server.url)
         say("Ctrl-C ends it. From another machine, forward that port with ssh -L.")
