@@ -171,10 +171,8 @@ class TrajectoryBuilder:
     def _link_coordinates(self, name: str) -> None:
         """Those that CF's attributes give a direction: a curvilinear grid's, and odd names."""
         said, folder = self.annotations[name], name.removesuffix(name.rpartition(".")[2])
-        dims, named = (
-            said.get("dims", ()),
-            str(self.attributes[name].get("coordinates", "")).split(),
-        )
+        dims = said.get("dims", ())
+        named = str(self.attributes[name].get("coordinates", "")).split()
         found: dict[str, str] = {}
         for word in (*named, *dims):
             other = folder + word if folder + word in self._cuts else word
@@ -218,8 +216,6 @@ class TrajectoryBuilder:
             self._link_coordinates(name)
         self._drop_loose_links()
         located, file = self._located(), self.tree.file
-        if self.times is not None and (np.diff(self.times) < 0).any():
-            self.notes.append(going_back(file.path))
         properties = with_others(self.properties, self.attributes)
         static, stretches, every = {}, [], range(len(self.numbers))
         for name, part in self.parts.items():
@@ -257,7 +253,3 @@ def _are_renamed(original: Sequence[str], dims: Sequence[str | None]) -> bool:
     """An export only adds to the name of an axis."""
     pairs = zip(original, dims, strict=False)
     return len(original) == len(dims) and all(str(dim).startswith(name) for name, dim in pairs)
-
-
-def going_back(path: str) -> str:
-    return f"The times of {path} go back, as after a restart. All its frames are kept."

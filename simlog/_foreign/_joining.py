@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._foreign._attributes import with_others
-from simlog._foreign._builder import going_back
 from simlog._foreign._clocks import CLOCKS, word
-from simlog._foreign._parts import ArraySlice, Converted, Excerpt, LeafReader, constant
+from simlog._foreign._parts import ArraySlice, Computed, Excerpt, LeafReader, constant
 from simlog._foreign._source import ForeignSource, FrameSpan, Stretch, spans_of
 from simlog._foreign.containers import TEXT, File, leaf_name, listed
 from simlog._model import TimeUnits, covers, unit_conversion
@@ -42,7 +41,7 @@ def _line_up(
         conversion = unit_conversion(said["units"], first["units"], what)
         for _, parts in own:
             if name in parts and not conversion.is_identity:
-                parts[name] = Converted(parts[name], conversion)
+                parts[name] = Computed(conversion, parts[name])
 
 
 def _are_the_same(parts: list[LeafReader], scene: int) -> bool:
@@ -152,8 +151,6 @@ def joined(
                         )
     units = next(filter(None, (piece.clock_units for piece in pieces)), None)
     times = np.concatenate([times_in(units, piece) for piece in pieces])
-    if (np.diff(times) < 0).any():
-        notes.append(going_back(path))
     return replace(
         pieces[0],
         path=path,

@@ -4,7 +4,10 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from simlog._foreign import _dedalus, _groups, _openpmd, _pdebench, _well, _xyz, containers
 from simlog._foreign._clocks import is_clock
@@ -235,7 +238,7 @@ def _find(
         if isinstance(one, Run):
             runs.append(one)
         elif (whole := longer.get(one, one)) not in members:
-            runs.append(members.setdefault(whole, Member(whole)))
+            runs.append(members.setdefault(whole, Member(_noting_restart(whole))))
     arrays = [
         os.path.basename(one.storage.path)
         for one in found
@@ -251,6 +254,14 @@ def _find(
     is_picked = source is runs[0] or (_is_path(source) and "#" in os.path.basename(source))
     is_one = is_one and len(runs) == 1 and (is_picked or not is_counted)
     return Found(runs, notes, list(members.values()), is_one, errors)
+
+
+def _noting_restart(source: ForeignSource) -> ForeignSource:
+    if source.clock is None or not (np.diff(source.clock) < 0).any():
+        return source
+    path = source.files[0].path if source.label else source.path
+    note = f"The times of {path} go back, as after a restart. All its frames are kept."
+    return replace(source, notes=[*source.notes, note])
 
 
 def _no_source(given: Any) -> InputTypeError:

@@ -1,5 +1,6 @@
 """The openPMD standard in HDF5: a group for each iteration, in one file or in a file each."""
 
+import functools
 import os
 import re
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from simlog._foreign._builder import TrajectoryBuilder
 from simlog._foreign._cutting import FILES, ReadOptions
 from simlog._foreign._joining import joined
-from simlog._foreign._parts import ArraySlice, LeafReader, Shifted, Stacked, constant
+from simlog._foreign._parts import ArraySlice, Computed, LeafReader, Stacked, constant
 from simlog._foreign._source import ForeignSource
 from simlog._foreign._steps import beside, subtrees
 from simlog._foreign.containers import Array, Held, Tree, last, leaf_name, listed
@@ -174,17 +175,20 @@ def _add_offsets(
         position, said = positions.get(own, (None, {}))
         if decode and position and position.form.shape == offset.form.shape:
             factor = attrs.get("unitSI", 1) / said.get("unitSI", 1)
-            positions[own] = Shifted(position, offset, factor), said
-            offsets[path] = (
-                constant(builder.tree.file, np.zeros((), offset.form.dtype), offset.form.shape),
-                attrs,
-            )
+            positions[own] = Computed(functools.partial(_shifted, factor), position, offset), said
+            zero = np.zeros((), offset.form.dtype)
+            offsets[path] = constant(builder.tree.file, zero, offset.form.shape), attrs
         else:
             name = leaf_name(species)
             builder.notes.append(
                 f"'{name}.position' counts from '{name}.positionOffset', so it is not the "
                 "particles' place."
             )
+
+
+def _shifted(factor: float, position: Any, offset: Any) -> Any:
+    """In float64, since a place within a cell is small beside the cell's own."""
+    return np.float64(factor) * offset + position
 
 
 def _is_zero(part: LeafReader) -> bool:

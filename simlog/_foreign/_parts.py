@@ -1,14 +1,14 @@
 """How a leaf comes from a file's arrays: cut from one, repeated along axes, or stacked."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simlog._foreign.containers import Array, File, held
-from simlog._model import Conversion, Form, Kind, Picks, Shape
+from simlog._model import Form, Kind, Picks, Shape
 
 _ONCE = range(1)
 
@@ -136,25 +136,14 @@ class Excerpt(LeafReader):
             out[...] = self._inner.values(scene, own, picks)
 
 
-class Converted(LeafReader):
-    """`inner` in other units."""
+class Computed(LeafReader):
+    """`function` of the values of readers that have one shape, taken cell by cell."""
 
-    def __init__(self, inner: LeafReader, conversion: Conversion) -> None:
-        self._inner, self._conversion = inner, conversion
-        self.form = inner.form._replace(dtype=conversion(np.empty(0, inner.form.dtype)).dtype)
-        self.moves, self.chunk, self.tile = inner.moves, inner.chunk, inner.tile
-
-    def fill(self, scene: int, steps: range, picks: Picks, out: NDArray[Any]) -> None:
-        out[...] = self._conversion(self._inner.values(scene, steps, picks))
-
-
-class Shifted(LeafReader):
-    """`inner + factor * shift`, in float64: a place within a cell is small beside the cell's."""
-
-    def __init__(self, inner: LeafReader, shift: LeafReader, factor: float) -> None:
-        self._inner, self._shift, self._factor = inner, shift, factor
-        self.form = inner.form._replace(dtype=np.dtype(np.float64))
+    def __init__(self, function: Callable[..., NDArray[Any]], *inputs: LeafReader) -> None:
+        self._function, self._inputs, first = function, inputs, inputs[0]
+        dtype = function(*(np.empty(0, one.form.dtype) for one in inputs)).dtype
+        self.form = first.form._replace(dtype=dtype)
+        self.moves, self.chunk, self.tile = first.moves, first.chunk, first.tile
 
     def fill(self, scene: int, steps: range, picks: Picks, out: NDArray[Any]) -> None:
-        out[...] = np.float64(self._factor) * self._shift.values(scene, steps, picks)
-        out += self._inner.values(scene, steps, picks)
+        out[...] = self._function(*(one.values(scene, steps, picks) for one in self._inputs))

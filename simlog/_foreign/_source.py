@@ -69,15 +69,6 @@ def spans_of(count: int, stretches: Sequence[Stretch]) -> list[FrameSpan]:
     return spans
 
 
-class _OneRead(NamedTuple):
-    """Frames of a read that one call fetches."""
-
-    first: int  # its position in the read
-    row: int
-    span: int  # -1 for the static leaves alone
-    steps: range
-
-
 @dataclass(eq=False)
 class ForeignSource(Source):
     """The trajectories of a file share most of what is here, so none of it is ever changed."""
@@ -207,8 +198,11 @@ class ForeignSource(Source):
     def tile(self, frame: int, name: str) -> Shape | None:
         return self._part(self._span_of(frame), frame, name).tile
 
-    def _runs(self, frames: Sequence[int], rows: Sequence[int]) -> Iterator[_OneRead]:
-        """Evenly spaced frames of one span that go to successive rows."""
+    def _runs(self, frames: Sequence[int], rows: Sequence[int]) -> Iterator[tuple[int, int, range]]:
+        """Group the frames of a read that lie evenly in one span and go to successive rows.
+
+        Gives each group's position in the read, its span (-1 if static) and its steps in that.
+        """
         start, count = 0, len(frames)
         steps = [STATIC if frame == STATIC else self._position(frame) for frame in frames]
         while start < count:
@@ -222,14 +216,13 @@ class ForeignSource(Source):
                 ):
                     stop += 1
             first = steps[start] - self._starts[span] if span >= 0 else 0
-            yield _OneRead(
-                start, rows[start], span, range(first, first + (stop - start) * gap, gap)
-            )
+            yield start, span, range(first, first + (stop - start) * gap, gap)
             start = stop
 
     def read(self, frames: Frames, wanted: Sequence[Wanted], rows: Frames | None = None) -> Apart:
         delivery, numbers = Delivery(len(frames), rows), _integers(frames)
-        for first, row, span, steps in self._runs(numbers, _integers(delivery.rows)):
+        places = _integers(delivery.rows)
+        for first, span, steps in self._runs(numbers, places):
             for one in wanted:
                 name, out, region = one
                 part = self._part(span, numbers[first], name)
@@ -245,7 +238,7 @@ class ForeignSource(Source):
                 picks = tuple(map(range, form.shape)) if region is None else region.picks
                 shape = form.shape if region is None else region.sizes
                 if out is not None and fits(out, form, shape):
-                    block = out[row : row + len(steps)]
+                    block = out[places[first] : places[first] + len(steps)]
                 else:
                     block = np.empty((len(steps), *shape), form.dtype)
                     for position in range(len(steps)):

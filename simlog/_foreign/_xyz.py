@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign._builder import going_back
 from simlog._foreign._parts import ArraySlice, LeafReader, constant
 from simlog._foreign._source import ForeignSource, FrameSpan
 from simlog._foreign.containers import TEXT, Array, SingleFile, leaf_paths, plain, reading
@@ -108,16 +107,11 @@ def _described(blocks: list[_Block]) -> dict[str, Any]:
     """What an export would say of another program's file."""
     keys = blocks[0].keys
     same = [key for key in keys if len({repr(plain(one.keys.get(key))) for one in blocks}) == 1]
-    annotations: dict[str, dict[str, Any]] = {
-        leaf["name"]: {
-            "dims": ["particle", "vector" if leaf["shape"] == [3] else "channel"][
-                : 1 + len(leaf["shape"])
-            ]
-        }
-        for block in {repr(one.columns): one for one in blocks}.values()
-        for leaf in _leaves_in(block)
-        if "column" in leaf
-    }
+    annotations: dict[str, dict[str, Any]] = {}
+    for block in {repr(one.columns): one for one in blocks}.values():
+        for column, (_, places) in block.columns.items():
+            more = {1: [], 3: ["vector"]}.get(len(places), ["channel"])
+            annotations[_NAMES.get(column, column)] = {"dims": ["particle", *more]}
     if "Lattice" in keys and (said := annotations.get("positions")):
         edges, low = np.diag(keys["Lattice"]), np.broadcast_to(keys.get("Origin", 0.0), 3)
         is_box = (keys["Lattice"] == np.diag(edges)).all() and (edges > 0).all()
@@ -161,8 +155,6 @@ def read(storage: Storage) -> ForeignSource:
     ):
         numbers = list(range(len(blocks)))
     times = np.array([_number(block, "time", "Time") for block in blocks], np.float64)
-    if (np.diff(times) < 0).any():
-        notes.append(going_back(file.path))
     units = said.get("time_units")
     names = {*static, *(name for span in spans for name in span.parts)}
     return ForeignSource(

@@ -118,7 +118,12 @@ class _Decoder:
         if self.are_limits_unpacked:
             marks += self._beyond_limits(out if is_scaled else values)
         missing = functools.reduce(np.logical_or, marks) if marks else np.False_
-        if not is_scaled and values.dtype.kind in "iu" and values.itemsize == 8 and out.dtype.kind == "f":
+        if (
+            not is_scaled
+            and values.dtype.kind in "iu"
+            and values.itemsize == 8
+            and out.dtype.kind == "f"
+        ):
             with np.errstate(invalid="ignore"):
                 rounded = (out.astype(values.dtype) != values) & ~missing
             if rounded.any():
