@@ -200,13 +200,33 @@ def _described(file: File, path: str, dataset: Any, attrs: dict[str, Any]) -> Ar
     )
 
 
-def hdf5_array(file: File, path: str, dataset: Any) -> Array | None:
+def _with_unwritten_chunks(array: Array, dataset: Any, place: str, notes: list[str]) -> Array:
+    """Mark their cells as missing, unless they read as zeros, which sparse arrays rely on."""
+    if array.obstacle or not array.chunks or array.dtype.kind not in "iufc":
+        return array
+    sides = zip(array.shape, array.chunks, strict=True)
+    if dataset.id.get_num_chunks() >= math.prod(-(-size // side) for size, side in sides):
+        return array
+    if dataset.fillvalue != 0:
+        coding = {DEFAULT_FILL: dataset.fillvalue, **array.coding, UNWRITTEN: True}
+        return array._replace(coding=coding)
+    if dataset.id.get_create_plist().fill_value_defined() != _h5py().h5d.FILL_VALUE_USER_DEFINED:
+        notes.append(
+            f"Parts of {array.path!r} in {place} were never written, and read as "
+            "zeros. If its writer was stopped, leave out the last frames."
+        )
+    return array
+
+
+def hdf5_array(file: File, path: str, dataset: Any, notes: list[str]) -> Array | None:
     """Of a dataset that the program has opened. None if it has no values."""
     attrs = hdf5_attributes(dataset)
     if dataset.shape is None or _is_netcdf_dimension(attrs):
         return None
     array = _described(file, path, dataset, attrs)
     array = array._replace(address=dataset.asstr() if array.dtype == TEXT else dataset)
+    if dataset.file.driver != "fileobj":  # That may be a URL's.
+        array = _with_unwritten_chunks(array, dataset, dataset.file.filename, notes)
     if lies_elsewhere(dataset.id.get_create_plist()):
         array = Parts(lambda part: _h5py().File(part, "r")).checked(array, dataset, [])
     return as_in_matlab(array)
@@ -273,13 +293,8 @@ class _Listing:
                     f"it needs the filter {code} ({plain(name)}), and hdf5plugin has the usual ones"
                 )
                 array = array._replace(obstacle=why)
-        # At a URL, counting the chunks would take many requests.
-        has_fill = array.chunks and array.dtype.kind in "iuf" and dataset.fillvalue != 0
-        if array.chunks and has_fill and file.is_local:
-            sides = zip(array.shape, array.chunks, strict=True)
-            if node.get_num_chunks() < math.prod(-(-size // side) for size, side in sides):
-                coding = {DEFAULT_FILL: dataset.fillvalue, **array.coding, UNWRITTEN: True}
-                array = array._replace(coding=coding)
+        if file.is_local:  # At a URL, counting the chunks would take many requests.
+            array = _with_unwritten_chunks(array, dataset, file.path, self.tree.notes)
         if is_elsewhere:
             array = file.parts.checked(array, dataset, self.tree.notes)
         self.tree.arrays[path] = as_in_matlab(array)
