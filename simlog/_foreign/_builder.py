@@ -33,6 +33,7 @@ class TrajectoryBuilder:
     scenes: int | None = None  # the length of the scene axis
     times: NDArray[np.float64] | None = None  # one row for all scenes, or one for each
     time_units: TimeUnits | None = None
+    clock_path: str | None = None  # of the array along the time axis that gave the times
     # By leaf: the frames that it is in, with the reader for each stretch. Others are static.
     stretches: dict[str, list[tuple[range, LeafReader]]] = field(default_factory=dict)
     parts: dict[str, LeafReader] = field(default_factory=dict)  # these three by leaf

@@ -245,8 +245,12 @@ def cut(tree: Tree, reading: ReadOptions) -> TrajectoryBuilder:
         name = builder.add(path, one)
         if lengths.get(path, math.inf) < len(builder.numbers):
             builder.stretches[name] = [(range(lengths[path]), one)]
-            builder.notes.append(f"{name!r} is only in the first {lengths[path]} frames.")
+            builder.notes.append(ends_early(name, lengths[path]))
     return builder
+
+
+def ends_early(name: str, count: int) -> str:
+    return f"{name!r} is only in the first {count} frames."
 
 
 def _nothing_moves(builder: TrajectoryBuilder) -> InputError:
@@ -370,6 +374,6 @@ def _take_clocks(
             builder.times = np.pad(
                 times, [(0, 0), (0, count - times.shape[1])], constant_values=np.nan
             )
-            builder.time_units = time_units_in(found[1].attrs)
+            builder.time_units, builder.clock_path = time_units_in(found[1].attrs), path
             builder.take(path, found[1])
             del cuts[path]

@@ -1,12 +1,15 @@
 """Plain arrays, and what their groups count: trajectories, frames, or nothing."""
 
+import collections
+import os
 from dataclasses import replace
 
 from simlog._foreign import _exports, _h5md
 from simlog._foreign._builder import TrajectoryBuilder
-from simlog._foreign._clocks import date_dimensions, moment, time_dimension
+from simlog._foreign._clocks import clock_rank, date_dimensions, is_clock, moment, time_dimension
 from simlog._foreign._cutting import FILES, GROUPS, ReadOptions, cut, time_lengths
-from simlog._foreign._joining import interleaved, on_one_clock
+from simlog._foreign._joining import by_own_clocks, interleaved, on_one_clock
+from simlog._foreign._parts import ArraySlice
 from simlog._foreign._source import ForeignSource
 from simlog._foreign._steps import (
     Steps,
@@ -91,7 +94,30 @@ def _plain(tree: Tree, reading: ReadOptions, label: str = "") -> list[ForeignSou
         each = [_plain(_along(tree, one, axes), reading, label) for one in axes]
         return [interleaved(on_one_clock(series)) for series in zip(*each, strict=True)]
     _name_by_lengths(builder := cut(tree, reading))
-    return builder.trajectories("arrays", label=label)
+    runs = builder.trajectories("arrays", label=label)
+    if owners := _other_clocks(builder):
+        return [by_own_clocks(run, owners) for run in runs]
+    return runs
+
+
+def _other_clocks(builder: TrajectoryBuilder) -> dict[str, list[str]]:
+    """By each leaf that is a group's own clock, the leaves that lie nearest to it."""
+    if builder.clock_path is None or not isinstance(builder.numbers, range):
+        return {}
+    cuts = {name: one for name, one in builder.parts.items() if isinstance(one, ArraySlice)}
+    moving = {builder.paths[name]: name for name, one in cuts.items() if one.moves}
+    arrays = {path: cuts[name].array for path, name in moving.items()}
+    paths = [path for path, one in arrays.items() if one.ndim == 1 and is_clock(path, one)]
+    paths.sort(key=lambda path: clock_rank(path, arrays[path]), reverse=True)
+    clocks = {os.path.dirname(path): path for path in [*paths, builder.clock_path]}
+    found = collections.defaultdict(list)
+    for path, name in moving.items():
+        group = os.path.dirname(path)
+        while group and group not in clocks:
+            group = os.path.dirname(group)
+        if clocks.get(group) in moving:
+            found[moving[clocks[group]]].append(name)
+    return {clock: names for clock, names in found.items() if len(names) > 1}
 
 
 def _along(tree: Tree, axis: str, axes: list[str]) -> Tree:

@@ -1,5 +1,6 @@
 """One trajectory of frames that lie apart: in a group each, or in several files."""
 
+import contextlib
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -8,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign._attributes import with_others
-from simlog._foreign._clocks import CLOCKS, word
+from simlog._foreign._attributes import time_units_in, with_others
+from simlog._foreign._clocks import CLOCKS, read_times, word
+from simlog._foreign._cutting import ends_early
 from simlog._foreign._parts import ArraySlice, Computed, Excerpt, LeafReader, constant
 from simlog._foreign._source import ForeignSource, FrameSpan, Stretch, spans_of
 from simlog._foreign.containers import TEXT, File, leaf_name, listed
@@ -175,6 +177,52 @@ def on_one_clock(series: Sequence[ForeignSource]) -> list[ForeignSource]:
     every = np.unique(np.concatenate(times))
     pairs = zip(series, times, strict=True)
     return [replace(one, numbers=every.searchsorted(own).tolist()) for one, own in pairs]
+
+
+def by_own_clocks(run: ForeignSource, owners: Mapping[str, list[str]]) -> ForeignSource:
+    """Put leaves at the times of their own clock. `owners` lists them by the leaf that is it.
+
+    Leaves stay in the run's frames if their clock agrees with those, or cannot be merged with them.
+    """
+    series, moved = [], set[str]()
+    for clock, names in owners.items():
+        part = run.spans[0].parts.get(clock)
+        if isinstance(part, ArraySlice) and (found := read_times(part.array)):
+            own = _series(run, names, found[0], time_units_in(found[1].attrs))
+            with contextlib.suppress(InputError):  # The units do not go together.
+                times = times_in(run.clock_units, own)
+                if _rise(times) and not _agree(times, run.times()[: len(times)]):
+                    series.append(own)
+                    moved.update(names)
+    others = run.spans[0].parts.keys() - moved
+    rest = _series(run, others, run.times(), run.clock_units)
+    if not series or not others or not _rise(rest.times()):
+        return run
+    series.insert(0, rest)
+    # A leaf that fills its own series does not end early.
+    stale = {ends_early(name, len(one.numbers)) for one in series for name in one.spans[0].parts}
+    notes = [note for note in run.notes if note not in stale]
+    return replace(interleaved(on_one_clock(series)), notes=notes)
+
+
+def _series(
+    run: ForeignSource, names: Collection[str], times: NDArray[np.float64], units: TimeUnits | None
+) -> ForeignSource:
+    """Some leaves that start at the run's first frame, as far as they go, at the given times."""
+    spans = [span for span in run.only(names).spans if span.parts]
+    count = sum(span.length for span in spans)
+    times = np.append(times, np.full(count, np.nan))[:count]
+    return replace(run, numbers=range(count), clock=times, clock_units=units, spans=spans)
+
+
+def _agree(ours: NDArray[np.float64], theirs: NDArray[np.float64]) -> bool:
+    """To a hundredth of a step, since one clock may have been rounded to single precision."""
+    step = np.diff(ours).min() if len(ours) > 1 else 0
+    return bool(np.allclose(ours, theirs, rtol=0, atol=step / 100))
+
+
+def _rise(times: NDArray[np.float64]) -> bool:
+    return bool((np.diff(times, prepend=-np.inf) > 0).all())
 
 
 def interleaved(series: Sequence[ForeignSource]) -> ForeignSource:

@@ -280,6 +280,28 @@ def test_the_clock_beside_the_fields_gives_the_times(hdf5):
     assert (run.times, run.read_frames("diag.t").tolist()) == (T, [0, 1, 2, 3])
 
 
+@pytest.mark.parametrize("main", ["flow/t", "t"])
+def test_a_group_with_its_own_clock_has_its_leaves_at_its_own_times(hdf5, main):
+    arrays = {main: T, "flow/u": U, "diag/t": np.arange(4.0), "diag/sums/e": U[:, 0, 0]}
+    arrays |= {"same/t": np.add(T, 1e-7), "same/e": U[:, 1, 1], "x": np.arange(6.0)}
+    (run,) = Dataset.open(hdf5("a.h5", arrays))
+    assert run.times == [0, 0.25, 0.5, 1, 2, 3, 10]
+    for name, times in {"flow.u": T, "same.e": T, "diag.sums.e": [0, 1, 2, 3]}.items():
+        assert [run.times[frame] for frame in run.frames_with(name)] == times
+        assert_array_equal(run.read_frames(name), arrays[name.replace(".", "/")])
+    assert run.read_array("x", 3).tolist() == [0, 1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("count", [2, 6])
+def test_groups_may_each_have_a_dimension_named_time(count):
+    flow = xr.Dataset({"u": (("time", "y", "x"), U)}, {"time": ("time", T, {"units": "s"})})
+    minutes = ("time", np.arange(1.0, count + 1), {"units": "min"})
+    diag = xr.Dataset({"e": ("time", np.ones(count))}, {"time": minutes})
+    (run,) = Dataset.open({"flow": flow, "diag": diag})
+    found = [[run.times[n] for n in run.frames_with(name)] for name in ("flow.u", "diag.e")]
+    assert run.time_units == "s" and found == [T, [60 * (n + 1) for n in range(count)]]
+
+
 def test_each_axis_of_dates_is_a_series():
     variables = {
         "u": (("time", "y", "x"), U),
