@@ -65,7 +65,7 @@ def take_annotation(name: str, attrs: dict[str, Any]) -> dict[str, Any]:
 
 
 def time_units_in(attrs: Mapping[str, Any]) -> TimeUnits | None:
-    """From the attributes of an array of times."""
+    """The units and calendar that the attributes of an array of times give."""
     text = attrs.get(ORIGINAL + "units", attrs.get("units"))
     if not isinstance(text, str) or not text.strip():
         return None
@@ -87,8 +87,8 @@ def is_placeholder(dim: str) -> bool:
     return re.fullmatch(r"(phony_)?dim_\d+(_.+)?", dim) is not None
 
 
-def with_others(properties: Mapping[str, Any], others: Mapping[str, Any]) -> dict[str, Any]:
-    """`others` has the attributes of arrays and groups, by name."""
+def with_attributes(properties: Mapping[str, Any], others: Mapping[str, Any]) -> dict[str, Any]:
+    """The properties, with the attributes of arrays and groups added under "attributes"."""
     key = "attributes"
     while not isinstance(properties.get(key, {}), dict):
         key += "_"

@@ -17,9 +17,9 @@ from simlog._foreign._attributes import (
     is_placeholder,
     parsed,
     take_annotation,
-    with_others,
+    with_attributes,
 )
-from simlog._foreign._parts import ArraySlice, LeafReader
+from simlog._foreign._leaf_readers import ArraySlice, LeafReader
 from simlog._foreign._source import ForeignSource, spans_of
 from simlog._foreign.containers import Array, Tree, leaf_name, listed, plain
 from simlog._model import TimeUnits, covers, direction_named, names_components
@@ -40,7 +40,7 @@ class TrajectoryBuilder:
     paths: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, dict[str, Any]] = field(default_factory=dict)
     attributes: dict[str, dict[str, Any]] = field(default_factory=dict)  # the rest, by name
-    each: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # annotations by scene
+    scene_annotations: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     parameters: dict[str, list[Any]] = field(default_factory=dict)  # a property for each scene
     obstacles: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -79,7 +79,7 @@ class TrajectoryBuilder:
                 self.stretches[name] = [(range(1), part)]
 
     def drop_time_attributes(self) -> None:
-        """Of simlog's own exports, where they say only what `time_units` does."""
+        """In simlog's own exports, the attributes of the times only repeat `time_units`."""
         for key in ("units", "calendar", ORIGINAL + "units") if self.time_units else ():
             self.attributes.get("time", {}).pop(key, None)
 
@@ -91,7 +91,7 @@ class TrajectoryBuilder:
             named.pop(name, None)
 
     def rename(self, name: str, to: str) -> None:
-        """Of a leaf at the root."""
+        """Rename a leaf that lies in no group."""
         for named in self._by_leaf():
             if name in named:
                 named[to] = named.pop(name)
@@ -102,7 +102,7 @@ class TrajectoryBuilder:
         array, dims = cut.array, cut.dims
         self._cuts[name] = cut
         attrs = self.attributes[name] = dict(array.attrs)
-        # The times say as much.
+        # Times and frame numbers are not coordinates of a leaf.
         if re.fullmatch(r"((time|frame)(_\S+)? ?)+", str(attrs.get("coordinates"))):
             del attrs["coordinates"]
         elif isinstance(attrs.get("coordinates"), str):
@@ -137,7 +137,7 @@ class TrajectoryBuilder:
         return None
 
     def _located(self) -> list[dict[str, dict[str, Any]]]:
-        """The annotations with what coordinates add: once, or if those differ for each scene."""
+        """The annotations with bounds and components added: one set, or one for each scene."""
         by_origin = {cut.array.path: name for name, cut in self._cuts.items()}
         links = [
             (name, str(dim), other)
@@ -148,11 +148,11 @@ class TrajectoryBuilder:
         rows = {other: self._rows(self._cuts[other]) for other in {link[2] for link in links}}
         extents = {other: list(map(extent, values)) for other, values in rows.items()}
         differing = [one for one in extents.values() if len(set(one)) > 1]
-        count = max([1, *map(len, differing), *map(len, self.each.values())])
+        count = max([1, *map(len, differing), *map(len, self.scene_annotations.values())])
         located = []
         for scene in range(count):
             found: dict[str, dict[str, Any]] = {name: {} for name in self.annotations}
-            for name, each in self.each.items():
+            for name, each in self.scene_annotations.items():
                 found[name] |= each[scene]
             for name, dim, other in links:
                 labels = rows[other][0]
@@ -170,7 +170,7 @@ class TrajectoryBuilder:
         return located
 
     def _link_coordinates(self, name: str) -> None:
-        """Those that CF's attributes give a direction: a curvilinear grid's, and odd names."""
+        """Annotate the coordinates that CF's attributes mark as x, y or z, whatever their names."""
         said, folder = self.annotations[name], name.removesuffix(name.rpartition(".")[2])
         dims = said.get("dims", ())
         named = str(self.attributes[name].get("coordinates", "")).split()
@@ -194,7 +194,7 @@ class TrajectoryBuilder:
             said.setdefault("coordinates", found)
 
     def _drop_loose_links(self) -> None:
-        """A part of an export may lack the leaves that its attributes name, or their axes."""
+        """Drop links to masks and coordinates that a cut-down export no longer has."""
 
         def serves(other: str, name: str) -> bool:
             own = set(self._cuts[other].dims) if other in self._cuts else set()
@@ -212,12 +212,12 @@ class TrajectoryBuilder:
         return values[None] if cut.scene is None else np.moveaxis(values, cut.scene, 0)
 
     def trajectories(self, format: str, *, label: str = "") -> list[ForeignSource]:
-        """`label` tells the one that there is from others of the file."""
+        """A source for each scene. `label` names the group that they come from, if any."""
         for name in self._cuts:
             self._link_coordinates(name)
         self._drop_loose_links()
         located, file = self._located(), self.tree.file
-        properties = with_others(self.properties, self.attributes)
+        properties = with_attributes(self.properties, self.attributes)
         static, stretches, every = {}, [], range(len(self.numbers))
         for name, part in self.parts.items():
             if part.moves or name in self.stretches:
@@ -251,6 +251,6 @@ class TrajectoryBuilder:
 
 
 def _are_renamed(original: Sequence[str], dims: Sequence[str | None]) -> bool:
-    """An export only adds to the name of an axis."""
+    """Whether `dims` are the original names, to which an export may have added a suffix."""
     pairs = zip(original, dims, strict=False)
     return len(original) == len(dims) and all(str(dim).startswith(name) for name, dim in pairs)

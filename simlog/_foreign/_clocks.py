@@ -33,8 +33,8 @@ _TEMPERATURE = re.compile(r"[KCF]|kelvins?|celsius|fahrenheit|(deg|°).*", re.IG
 _UNIX = "seconds since 1970-01-01"
 
 
-def word(path: str) -> str:
-    """In lower case, but for a single letter: T is a temperature."""
+def clock_name(path: str) -> str:
+    """The name to look up in CLOCKS. A single letter keeps its case, as T is a temperature."""
     name = last(path)
     return name.lower() if len(name) > 1 else name
 
@@ -42,7 +42,7 @@ def word(path: str) -> str:
 def is_clock(path: str, array: Array) -> bool:
     is_marked = array.attrs.get("standard_name") == "time" or array.attrs.get("axis") == "T"
     units = str(array.attrs.get("units"))
-    return is_marked or (word(path) in CLOCKS and not _TEMPERATURE.fullmatch(units))
+    return is_marked or (clock_name(path) in CLOCKS and not _TEMPERATURE.fullmatch(units))
 
 
 def has_dates(array: Array) -> bool:
@@ -61,7 +61,7 @@ def is_space(dim: str | None, arrays: Mapping[str, Array]) -> bool:
 
 
 def time_dimension(arrays: Mapping[str, Array]) -> str | None:
-    """The one that its name, its coordinate or an array of times along it marks as time."""
+    """The dimension that its name, its coordinate or an array of times along it marks as time."""
     dims = {dim.lower(): dim for one in arrays.values() for dim in one.dims if dim}
     vectors = {path: one for path, one in arrays.items() if one.ndim == 1}
     marked = [
@@ -80,7 +80,7 @@ def time_dimension(arrays: Mapping[str, Array]) -> str | None:
 
 
 def date_dimensions(arrays: Mapping[str, Array]) -> list[str]:
-    """Those with rising dates along which fields lie, unless a field has two, as forecasts do."""
+    """The fields' dimensions of rising dates; or none if a field has two, as forecasts do."""
     fields = [one for one in arrays.values() if one.ndim > 1]
     dated = [
         path
@@ -92,7 +92,7 @@ def date_dimensions(arrays: Mapping[str, Array]) -> list[str]:
 
 
 def read_times(array: Array) -> tuple[NDArray[np.float64], Array] | None:
-    """Its values, and the array with their units. None if they are no times that floats hold."""
+    """The times as floats, and the array with their units. None if floats cannot hold them."""
     if array.dtype.kind not in "fiumMSUT":
         return None
     values, said = array.whole(), {}
@@ -119,10 +119,10 @@ def read_times(array: Array) -> tuple[NDArray[np.float64], Array] | None:
 
 
 def clock_rank(path: str, array: Array) -> tuple[Any, ...]:
-    """Lowest for the likeliest. NEMO's `time_counter` may only count, beside others with dates."""
+    """Sorts the likeliest clock first. Dates win, since NEMO's `time_counter` may only count."""
     is_start = array.attrs.get("standard_name") == "forecast_reference_time" and not array.ndim
-    is_own = array.dims == (last(path),) and word(path) in CLOCKS
-    place = (*CLOCKS, word(path)).index(word(path))
+    is_own = array.dims == (last(path),) and clock_name(path) in CLOCKS
+    place = (*CLOCKS, clock_name(path)).index(clock_name(path))
     return not has_dates(array), is_start, path.count("/"), not is_own, place
 
 
@@ -148,7 +148,7 @@ def moment(tree: Tree) -> Moment | None:
             one
             for attrs in places
             for key, value in attrs.items()
-            for one in (listed(value) if word(key) in CLOCKS else ())
+            for one in (listed(value) if clock_name(key) in CLOCKS else ())
         ]
         if times and all(type(one) in (int, float) and one == times[0] for one in times):
             return Moment(float(times[0]))

@@ -19,7 +19,7 @@ from simlog._foreign._clocks import (
     read_times,
     time_dimension,
 )
-from simlog._foreign._parts import ArraySlice
+from simlog._foreign._leaf_readers import ArraySlice
 from simlog._foreign.containers import Array, Tree, last, leaf_name, squeezed
 from simlog._model import XYZ, covers
 from simlog.errors import InputError, suggest
@@ -31,7 +31,7 @@ _SCENES_TOO = ("member", "ensemble", "realization", "seed", "trajectorie")
 
 
 class ReadOptions(NamedTuple):
-    """What the user has said of the arrays."""
+    """The options of `Dataset.open` that say how to read arrays."""
 
     layout: str | None = None
     time_axis: int | str | None = None  # False if there is none
@@ -93,7 +93,7 @@ def _dims(arrays: dict[str, Array]) -> list[str]:
 
 
 def time_lengths(arrays: dict[str, Array], scenes: _SharedAxis | None = None) -> list[int]:
-    """Of the arrays that seem to hold times."""
+    """How many times each array that seems to be a clock holds."""
     clocks = [one for path, one in arrays.items() if is_clock(path, one) or path == "frame"]
     clocks = [one for one in clocks if not any(is_space(dim, arrays) for dim in one.dims)]
     each = [one for one in clocks if one.ndim == 2 and scenes and scenes.find(one) is not None]
@@ -121,7 +121,7 @@ def _axis_by_lengths(fields: list[Array], lengths: set[int], first: int) -> int 
 
 
 def _are_no_times(arrays: dict[str, Array]) -> bool:
-    """Whether those named so go up and down, as the times of birth of a snapshot's stars do."""
+    """Whether all arrays named like a clock go up and down, as the birth times of stars do."""
     vectors = (one for path, one in arrays.items() if one.ndim == 1 and is_clock(path, one))
     steps = [np.diff(found[0]) for one in vectors if (found := read_times(one))]
     return bool(steps) and all(4 * (one < 0).sum() > len(one) for one in steps)
@@ -136,7 +136,7 @@ def _is_space_by_lengths(field: Array, arrays: dict[str, Array]) -> bool:
 def _unnamed_time_axis(
     tree: Tree, arrays: dict[str, Array], scenes: _SharedAxis | None, reading: ReadOptions
 ) -> int | None:
-    """Where no name says which axis counts frames. None if the file is one frame."""
+    """Find the axis of frames by lengths, where no name tells. None if the file is one frame."""
     if moment(tree) and _are_no_times(arrays):
         return None
     first, lengths = int(scenes is not None and scenes.position == 0), time_lengths(arrays, scenes)
@@ -194,6 +194,7 @@ def snapshot(tree: Tree, reading: ReadOptions, when: Moment | None) -> Trajector
 
 
 def cut(tree: Tree, reading: ReadOptions) -> TrajectoryBuilder:
+    """Cut a tree's arrays into scenes and frames, along the axes that are given or found."""
     builder, place = TrajectoryBuilder(tree), tree.file.path
     arrays, time_axis, scene_axis = _readable(builder), reading.time_axis, reading.scene_axis
     for path, array in arrays.items():  # Times may be a column or a row.
@@ -316,7 +317,7 @@ def _check_unnamed(
     scenes: _SharedAxis | None,
     reading: ReadOptions,
 ) -> None:
-    """Only its lengths have told how to cut it."""
+    """Warn of, or refuse, a doubtful cut of an array whose axes have no names."""
     name, shape, frame = leaf_name(path), one.array.shape, _frame_shape(time, scenes)
     is_told = not one.kept or (len(shape) == 1 and name in XYZ)
     if not one.moves and not is_told:
@@ -359,7 +360,7 @@ def _is_apart(clock: Array, field: Array) -> bool:
 def _take_clocks(
     builder: TrajectoryBuilder, cuts: dict[str, ArraySlice], clocks: list[str]
 ) -> None:
-    """Take one array as the frame numbers and one as the times, and out of `cuts`."""
+    """Move one array out of `cuts` to be the frame numbers, and one to be the times."""
     count, is_numbered = len(builder.numbers), False
     for path in clocks:
         array, axis = cuts[path].array, cuts[path].time or 0

@@ -10,7 +10,7 @@ import numpy as np
 from simlog._foreign._builder import TrajectoryBuilder
 from simlog._foreign._cutting import ReadOptions, cut
 from simlog._foreign._joining import joined
-from simlog._foreign._parts import ArraySlice
+from simlog._foreign._leaf_readers import ArraySlice
 from simlog._foreign._source import ForeignSource
 from simlog._foreign.containers import Array, Tree
 from simlog.errors import InputError
@@ -18,12 +18,12 @@ from simlog.errors import InputError
 _VECTORS = ("vector", "vector_2", "vector_3", "vector_4")
 
 
-def is_it(tree: Tree) -> bool:
+def matches_layout(tree: Tree) -> bool:
     return {"handler_name", "set_number"} <= tree.attrs[""].keys() and "tasks" in tree.attrs
 
 
 def refuse_part(tree: Tree) -> None:
-    """Of a parallel run, each process may write its own box of each field."""
+    """Refuse a file that holds only one process's box of each field."""
     tasks = [one for path, one in tree.arrays.items() if path.startswith("tasks/")]
     if any("global_shape" in one.attrs for one in tasks):
         raise InputError(
@@ -33,7 +33,7 @@ def refuse_part(tree: Tree) -> None:
 
 
 def series(tree: Tree) -> str:
-    """The same for the files of one run."""
+    """A pattern that is the same for all files of one run."""
     return re.sub(r"_s\d+(?=\.\w+$)", "_s*", tree.file.path)
 
 
@@ -96,7 +96,7 @@ def _set(tree: Tree, reading: ReadOptions) -> TrajectoryBuilder:
 
 
 def _named(task: Array) -> Array:
-    """The axes of a tensor have no labels, and those that were averaged over have the same."""
+    """Give each axis its own name. A tensor's have no labels, and averaged ones share one."""
     dims: list[str | None] = []
     vectors = iter(_VECTORS)
     for axis, dim in enumerate(task.dims):

@@ -7,7 +7,7 @@ import numpy as np
 
 from simlog._foreign._attributes import ADDED, ORIGINAL
 from simlog._foreign._builder import TrajectoryBuilder
-from simlog._foreign._parts import ArraySlice, Excerpt
+from simlog._foreign._leaf_readers import ArraySlice, Excerpt
 from simlog._foreign.containers import Array, Tree, leaf_name, leaf_paths
 
 _NAME = ORIGINAL + "name"
@@ -62,7 +62,7 @@ def series_of(tree: Tree) -> list[Tree]:
 
 
 def undo(builder: TrajectoryBuilder, tree: Tree) -> None:
-    """`builder` has a series of `tree`."""
+    """Remove what the export added from `builder`, which holds one series of `tree`."""
     made_up = {
         leaf_name(path) for path, one in tree.arrays.items() if "values" in _added(one.attrs)
     }
@@ -94,12 +94,12 @@ def undo(builder: TrajectoryBuilder, tree: Tree) -> None:
 
 
 def _intervals(bounds: Any, dim: str) -> list[Any]:
-    """Those that may be an axis's."""
+    """The intervals in `bounds` that may belong to the axis `dim`."""
     return bounds if isinstance(bounds, list) else [bounds[dim]] if dim in bounds else []
 
 
 def _fills(coordinate: Array, low: float, high: float) -> bool:
-    """Whether its values are the centres or the nodes of even cells between those."""
+    """Whether its values are the centres or the nodes of even cells from `low` to `high`."""
     values, count = coordinate.whole(), coordinate.shape[0]
     centres, nodes = np.linspace(low, high, 2 * count + 1)[1::2], np.linspace(low, high, count)
     return values.dtype.kind in "fiu" and any(
@@ -110,7 +110,7 @@ def _fills(coordinate: Array, low: float, high: float) -> bool:
 def _take_off_padding(
     builder: TrajectoryBuilder, cuts: dict[str, ArraySlice], made_up: set[str]
 ) -> None:
-    """`<dim>_count` has the length of an axis in each frame, and `<leaf>_present` those without."""
+    """Cut each frame to the lengths in `<dim>_count`, and drop it where `<leaf>_present` is 0."""
     # Beside a leaf with such a name, they have underscores added.
     added, used = {name.rstrip("_"): name for name in made_up & cuts.keys()}, {}
 

@@ -48,7 +48,7 @@ def _name(source: ForeignSource) -> str:
 
 
 def _family(source: ForeignSource) -> str:
-    """The same for the files of a folder whose names differ only by numbers."""
+    """A key that is the same for the files of a folder whose names differ only by numbers."""
     # Gadget has a folder for the parts of each snapshot.
     folder = re.sub(r"/snapdir_\d+$", "", os.path.dirname(source.path))
     return f"{folder}/{_DIGITS.sub('0', _name(source))}"
@@ -60,7 +60,7 @@ def _is_one_moment(source: ForeignSource) -> bool:
 
 
 def _by_number(sources: list[ForeignSource]) -> list[ForeignSource]:
-    """0.25 comes before 0.5."""
+    """Sort by the numbers in the files' names, so that 0.25 comes before 0.5."""
     numbers = re.compile(r"\d+(?:\.\d+)?", re.ASCII)
     return sorted(sources, key=lambda one: list(map(float, numbers.findall(_name(one)))))
 
@@ -70,7 +70,7 @@ def _first_times(sources: list[ForeignSource]) -> list[float]:
 
 
 def _in_order(sources: list[ForeignSource]) -> list[ForeignSource]:
-    """That of the numbers in their names, or else of their times, or else as they were given."""
+    """Sort by the numbers in their names, or else by their times, or else not at all."""
     if len(set(map(_family, sources))) == 1 and sources[0].storages():
         return _by_number(sources)
     times = _first_times(sources)
@@ -86,7 +86,7 @@ def _varying_numbers(sources: list[ForeignSource]) -> list[tuple[str, ...]]:
 
 
 def _split(sources: list[ForeignSource]) -> Iterator[list[ForeignSource]]:
-    """Another number may count runs or domains, as in run2_step10 and wrfout_d02_2020-01-01."""
+    """Split a family into runs. A number may count those, as in run2_step10 and wrfout_d02."""
     columns, times = _varying_numbers(sources), _first_times(sources)
     if len(columns) < 2:
         if len(set(times)) > 1:  # Those of one time are the members of an ensemble.
@@ -121,7 +121,7 @@ def _run(pieces: list[ForeignSource], static: Collection[str]) -> ForeignSource:
 
 
 def _pattern(paths: list[str]) -> str:
-    """Such as snapshot_*.hdf5."""
+    """A pattern that matches all the paths, such as snapshot_*.hdf5."""
     columns = zip(*(re.split(r"(\d+|[/.])", path) for path in paths), strict=False)
     return "".join(column[0] if len(set(column)) == 1 else "*" for column in columns)
 
@@ -132,7 +132,7 @@ def _part_count(tree: Tree) -> int:
 
 
 def gadget_pattern(tree: Tree) -> str | None:
-    """Such as snap_003.*.hdf5, if it has a part of a snapshot's particles."""
+    """The pattern of all parts, such as snap_003.*.hdf5, if the file is a part of a snapshot."""
     match = _PART.fullmatch(tree.file.path)
     return f"{match[1]}.*{match[3]}" if match and _part_count(tree) > 1 else None
 

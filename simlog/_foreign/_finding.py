@@ -70,7 +70,7 @@ def holds_scenes(storage: Storage) -> bool:
 
 
 def is_remote_file(storage: Storage) -> bool:
-    """To list it, a web server would have to send it."""
+    """Whether a URL's suffix shows it to be a file. To list it, a web server would send it all."""
     return bool(storage.request_bytes) and storage.path.lower().endswith((*_SUFFIXES, *_MINOR))
 
 
@@ -123,7 +123,7 @@ def _at(storage: Storage, notes: list[str], above: list[str]) -> Iterator[Locati
 
 
 def _kind(storage: Storage) -> str | None:
-    """None if it is no file."""
+    """The kind of a file, by its first bytes or its suffix. None if it is no file."""
     no_file, suffix = contextlib.suppress(FileNotFoundError), os.path.splitext(storage.path)[1]
     if isinstance(storage, Disk) and (storage.is_folder() or not storage.exists()):
         return None

@@ -9,7 +9,7 @@ from simlog._foreign._builder import TrajectoryBuilder
 from simlog._foreign._clocks import clock_rank, date_dimensions, is_clock, moment, time_dimension
 from simlog._foreign._cutting import FILES, GROUPS, ReadOptions, cut, time_lengths
 from simlog._foreign._joining import by_own_clocks, interleaved, on_one_clock
-from simlog._foreign._parts import ArraySlice
+from simlog._foreign._leaf_readers import ArraySlice
 from simlog._foreign._source import ForeignSource
 from simlog._foreign._steps import (
     Steps,
@@ -29,7 +29,7 @@ def read(tree: Tree, reading: ReadOptions) -> list[ForeignSource]:
     time_axis, scene_axis, place = reading.time_axis, reading.scene_axis, tree.file.path
     if time_axis == GROUPS and scene_axis is not None:
         raise InputError(f"time_axis={GROUPS!r} makes one trajectory, and takes no scene_axis.")
-    if _h5md.is_it(tree) and reading.layout is None:
+    if _h5md.matches_layout(tree) and reading.layout is None:
         return _plain(_h5md.with_named_axes(tree), reading)
     tops = list(dict.fromkeys(path.partition("/")[0] for path in tree.arrays))
     if tops and scene_axis is None and all(_exports.is_export(tree, f"{top}/") for top in tops):
@@ -121,7 +121,7 @@ def _other_clocks(builder: TrajectoryBuilder) -> dict[str, list[str]]:
 
 
 def _along(tree: Tree, axis: str, axes: list[str]) -> Tree:
-    """Without the arrays along the other axes."""
+    """The tree without the arrays that lie along the other `axes`."""
     others = set(axes) - {axis}
     return tree._replace(arrays={p: a for p, a in tree.arrays.items() if others.isdisjoint(a.dims)})
 

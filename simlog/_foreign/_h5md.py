@@ -12,7 +12,7 @@ from simlog._model import XYZ
 _VECTORS = ("position", "image", "velocity", "force", "forces", "momentum")
 
 
-def is_it(tree: Tree) -> bool:
+def matches_layout(tree: Tree) -> bool:
     return "version" in tree.attrs.get("h5md", {})
 
 
@@ -46,7 +46,7 @@ def with_named_axes(tree: Tree) -> Tree:
 
 
 def _counted(clock: Array, count: int) -> Any:
-    """A single number is the interval between two rows."""
+    """The steps or times of `count` rows. A single number is the interval between two rows."""
     values = clock.whole()
     if values.ndim:
         return values[:count]

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign._attributes import time_units_in, with_others
-from simlog._foreign._clocks import CLOCKS, read_times, word
+from simlog._foreign._attributes import time_units_in, with_attributes
+from simlog._foreign._clocks import CLOCKS, clock_name, read_times
 from simlog._foreign._cutting import ends_early
-from simlog._foreign._parts import ArraySlice, Computed, Excerpt, LeafReader, constant
+from simlog._foreign._leaf_readers import ArraySlice, Computed, Excerpt, LeafReader, constant
 from simlog._foreign._source import ForeignSource, FrameSpan, Stretch, spans_of
 from simlog._foreign.containers import TEXT, File, leaf_name, listed
 from simlog._model import TimeUnits, covers, unit_conversion
@@ -89,7 +89,7 @@ def _settled(
             or not all(type(n) in (int, float, bool) for n in numbers)
         ):
             kept[key] = values
-        elif word(key) not in CLOCKS:
+        elif clock_name(key) not in CLOCKS:
             paths[leaf_name(path)] = path
             for value, own in zip(values, spans, strict=True):
                 for _, parts in own if value is not None else ():
@@ -108,28 +108,14 @@ def _properties(pieces: Sequence[ForeignSource], spans: Spans, paths: dict[str, 
         is_group = name not in paths and name.rpartition(".")[2].lower() not in CLOCKS
         if is_group and all(isinstance(one, dict) for one in each):
             merged[name] = _settled(file, each, name.replace(".", "/"), spans, paths)
-    return with_others(_settled(file, roots, "", spans, paths), merged)
+    return with_attributes(_settled(file, roots, "", spans, paths), merged)
 
 
-def joined(
-    pieces: Sequence[ForeignSource], path: str, named_static: Collection[str]
-) -> ForeignSource:
-    """The pieces are in order, and have their frames' numbers."""
-    numbers = [number for piece in pieces for number in piece.numbers]
-    for before, after in itertools.pairwise(piece for piece in pieces if len(piece.numbers)):
-        if after.numbers[0] <= before.numbers[-1]:
-            raise InputError(
-                f"{before.path} and {after.path} both have the frame {after.numbers[0]}. "
-                "Open them apart."
-            )
-    notes = [note for piece in pieces for note in piece.notes]
-    annotations: dict[str, dict[str, Any]] = {}
-    for piece in reversed(pieces):
-        annotations |= piece.annotations
-    spans = [[FrameSpan(n, dict(parts)) for n, parts in piece.spans] for piece in pieces]
-    paths = {name: one for piece in pieces for name, one in piece.paths.items()}
-    static = _static(pieces, spans, named_static)
-    properties = _properties(pieces, spans, paths)
+def _annotations(
+    pieces: Sequence[ForeignSource], spans: Spans, paths: dict[str, str], notes: list[str]
+) -> dict[str, dict[str, Any]]:
+    """The annotations that hold for all pieces. Bounds that change become a leaf."""
+    annotations = {name: one for p in reversed(pieces) for name, one in p.annotations.items()}
     for name, first in annotations.items():
         each = [piece.annotations.get(name, first) for piece in pieces]
         for piece, own, said in zip(pieces, spans, each, strict=True):
@@ -151,6 +137,26 @@ def joined(
                         parts[f"bounds.{name}"] = constant(
                             pieces[0].files[0], list(one["bounds"].values())
                         )
+    return annotations
+
+
+def joined(
+    pieces: Sequence[ForeignSource], path: str, named_static: Collection[str]
+) -> ForeignSource:
+    """One trajectory of pieces that follow each other, and already have their frame numbers."""
+    numbers = [number for piece in pieces for number in piece.numbers]
+    for before, after in itertools.pairwise(piece for piece in pieces if len(piece.numbers)):
+        if after.numbers[0] <= before.numbers[-1]:
+            raise InputError(
+                f"{before.path} and {after.path} both have the frame {after.numbers[0]}. "
+                "Open them apart."
+            )
+    notes = [note for piece in pieces for note in piece.notes]
+    spans = [[FrameSpan(n, dict(parts)) for n, parts in piece.spans] for piece in pieces]
+    paths = {name: one for piece in pieces for name, one in piece.paths.items()}
+    static = _static(pieces, spans, named_static)
+    properties = _properties(pieces, spans, paths)
+    annotations = _annotations(pieces, spans, paths, notes)
     units = next(filter(None, (piece.clock_units for piece in pieces)), None)
     times = np.concatenate([times_in(units, piece) for piece in pieces])
     return replace(
@@ -172,7 +178,7 @@ def joined(
 
 
 def on_one_clock(series: Sequence[ForeignSource]) -> list[ForeignSource]:
-    """With their frames numbered through all their times."""
+    """Renumber the frames of several series by their place among the times of all."""
     times = [times_in(series[0].clock_units, one) for one in series]
     every = np.unique(np.concatenate(times))
     pairs = zip(series, times, strict=True)
@@ -249,7 +255,7 @@ def interleaved(series: Sequence[ForeignSource]) -> ForeignSource:
     merged["described"] = series[0].described
     for others in (one.described.get("attributes") for one in series):
         if isinstance(others, dict):
-            merged["described"] = with_others(merged["described"], others)
+            merged["described"] = with_attributes(merged["described"], others)
     merged["notes"] = list(dict.fromkeys(note for one in series for note in one.notes))
     return replace(
         series[0], numbers=numbers.tolist(), clock=times, clock_units=units, spans=spans, **merged

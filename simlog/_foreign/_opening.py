@@ -43,9 +43,12 @@ _TREES = {
     "matlab": containers.matlab_tree,
 }
 _MARKS = {
-    "well": (_well.is_it, "the attribute n_trajectories and the group dimensions"),
-    "pdebench": (_pdebench.is_it, "a tensor beside x-coordinate, or groups with data and grid/x"),
-    "openpmd": (_openpmd.is_it, "the attribute openPMD and the group data"),
+    "well": (_well.matches_layout, "the attribute n_trajectories and the group dimensions"),
+    "pdebench": (
+        _pdebench.matches_layout,
+        "a tensor beside x-coordinate, or groups with data and grid/x",
+    ),
+    "openpmd": (_openpmd.matches_layout, "the attribute openPMD and the group data"),
 }
 _MOST_WARNINGS = 12
 
@@ -58,7 +61,7 @@ class Found(NamedTuple):
     unreadable: Mapping[str, SimlogError] = {}  # by path, the files that were left out for an error
 
     def warnings(self) -> list[str]:
-        """All that one who reads the runs in place should know."""
+        """The notes of the search and of all runs, as at most a screenful of texts."""
         sources = [run._source for run in self.runs if isinstance(run, Member)]
         reasons = {name: (one.path, why) for one in sources for name, why in one.obstacles.items()}
         left_out = [f"Left out {name!r} of {path}: {why}." for name, (path, why) in reasons.items()]
@@ -286,7 +289,7 @@ def _read_all(
     found: list[Run | Location | Tree], reading: ReadOptions, errors: dict[str, SimlogError] | None
 ) -> list[Run | ForeignSource]:
     def opened(one: Run | Location | Tree) -> tuple[Any, str | None]:
-        """With what the files of its series have in common."""
+        """The opened file, and the key of the series of files that it belongs to, if any."""
         with _collecting(errors, one):
             own = _opened(one, reading)
             return own, _series(own, reading) if isinstance(own, Tree) else None
@@ -317,7 +320,7 @@ def _opened(found: Run | Location | Tree, reading: ReadOptions) -> Run | Tree | 
 
 
 def _decoded(tree: Tree, decode: bool) -> Tree:
-    """Times and coordinates always are."""
+    """Decode the packed and missing values of all arrays, or only of times and coordinates."""
     for path, array in tree.arrays.items():
         if decode or array.dims == (last(path),) or (array.ndim < 2 and is_clock(path, array)):
             tree.arrays[path] = containers.decoded(array)
@@ -333,7 +336,9 @@ def _decoded(tree: Tree, decode: bool) -> Tree:
 
 def _layout(tree: Tree, reading: ReadOptions) -> str:
     if reading.layout is None:
-        return next((name for name, (is_it, _) in _MARKS.items() if is_it(tree)), "arrays")
+        return next(
+            (name for name, (matches_layout, _) in _MARKS.items() if matches_layout(tree)), "arrays"
+        )
     if reading.layout != "arrays" and not _MARKS[reading.layout][0](tree):
         raise InputError(
             f"{tree.file.path} does not have the layout {reading.layout!r}, which has "
@@ -346,7 +351,7 @@ def _series(tree: Tree, reading: ReadOptions) -> str | None:
     layout = _layout(tree, reading)
     if layout == "openpmd":
         return _openpmd.series(tree)
-    return _dedalus.series(tree) if _dedalus.is_it(tree) else gadget_pattern(tree)
+    return _dedalus.series(tree) if _dedalus.matches_layout(tree) else gadget_pattern(tree)
 
 
 def _read(trees: list[Tree], reading: ReadOptions) -> list[ForeignSource]:
@@ -355,7 +360,7 @@ def _read(trees: list[Tree], reading: ReadOptions) -> list[ForeignSource]:
     if layout == "openpmd":
         return _openpmd.read(trees, reading)
     _dedalus.refuse_part(tree)
-    if _dedalus.is_it(tree):
+    if _dedalus.matches_layout(tree):
         return _dedalus.read(trees, reading)
     if pattern := gadget_pattern(tree):
         return gadget_snapshot(trees, pattern, reading)

@@ -10,7 +10,7 @@ import numpy as np
 from simlog._foreign._builder import TrajectoryBuilder
 from simlog._foreign._cutting import FILES, ReadOptions
 from simlog._foreign._joining import joined
-from simlog._foreign._parts import ArraySlice, Computed, LeafReader, Stacked, constant
+from simlog._foreign._leaf_readers import ArraySlice, Computed, LeafReader, Stacked, constant
 from simlog._foreign._source import ForeignSource
 from simlog._foreign._steps import beside, subtrees
 from simlog._foreign.containers import Array, Held, Tree, last, leaf_name, listed
@@ -25,7 +25,7 @@ _GRID = ("axisLabels", "gridSpacing", "gridGlobalOffset", "gridUnitSI", "dataOrd
 _Component = tuple[LeafReader, dict[str, Any]]  # with its attributes over those of its record
 
 
-def is_it(tree: Tree) -> bool:
+def matches_layout(tree: Tree) -> bool:
     return "openPMD" in tree.attrs[""] and "data" in tree.attrs
 
 
@@ -166,7 +166,7 @@ def _add_offsets(
     records: dict[str, dict[str, _Component]],
     decode: bool,
 ) -> None:
-    """A particle is at `position + positionOffset`. With all of it in the first, that holds."""
+    """Add `positionOffset` to `position` and zero it, so that their sum stays the place."""
     positions, offsets = (records.get(f"{species}/{key}", {}) for key in _PLACE)
     for path, (offset, attrs) in offsets.items():
         if _is_zero(offset):
@@ -222,7 +222,7 @@ def _grid(attrs: dict[str, Any], shape: tuple[int, ...]) -> dict[str, Any]:
 
 
 def _units(attrs: dict[str, Any]) -> str:
-    """As UDUNITS writes them. The values stay as they are stored, so the factor is a part."""
+    """The units as UDUNITS writes them. Values stay as stored, so this includes `unitSI`."""
     powers = zip(_BASE_UNITS, listed(attrs.get("unitDimension")), strict=False)
     words = [unit if power == 1 else f"{unit}^{power:g}" for unit, power in powers if power]
     factor = attrs.get("unitSI", 1)

@@ -19,7 +19,7 @@ _BOUNDARIES = {
 }
 
 
-def is_it(tree: Tree) -> bool:
+def matches_layout(tree: Tree) -> bool:
     return _is_stacked(tree) or _is_incompressible(tree) or _has_seeds(tree)
 
 

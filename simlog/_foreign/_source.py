@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign._parts import Excerpt, LeafReader
+from simlog._foreign._leaf_readers import Excerpt, LeafReader
 from simlog._foreign.containers import TEXT, File, leaf_name
 from simlog._model import (
     STATIC,
@@ -150,7 +150,7 @@ class ForeignSource(Source):
 
     @functools.cached_property
     def _views(self) -> list[View]:
-        """Of each span, which keeps its times even without leaves, and then the static one."""
+        """The view of each span, even of one without leaves, and last that of the static leaves."""
 
         def layout(parts: dict[str, LeafReader]) -> Layout:
             forms = ((self.paths[name], part.form) for name, part in parts.items())
@@ -249,7 +249,7 @@ class ForeignSource(Source):
         return delivery.apart
 
     def frames_at_once(self, names: Collection[str]) -> int:
-        """A chunk, if memory allows."""
+        """As many frames as a chunk holds, if memory allows."""
         parts = [part for name, part in self.spans[0].parts.items() if name in names]
         chunk = max((part.chunk for part in parts), default=1)
         size = 1 + sum(part.form.nbytes for part in parts)
@@ -270,7 +270,7 @@ def _deliver_text(delivery: Delivery, wanted: Wanted, position: int, values: NDA
 
 @functools.lru_cache(maxsize=64)
 def _layout(leaves: tuple[tuple[str, int, np.dtype[Any]], ...]) -> Layout:
-    """The groups become dicts."""
+    """The nesting of leaves, each given by its path, rank and dtype. Groups become dicts."""
     root: dict[str, Any] = {}
     for path, axes, dtype in leaves:
         *groups, name = map(leaf_name, path.split("/"))

@@ -29,7 +29,7 @@ class Steps(NamedTuple):
 
 
 def _split(name: str) -> tuple[str, str] | None:
-    """Its prefix, and the number in which it ends."""
+    """A name's prefix and the number in which it ends, if it ends in one."""
     match = _NUMBERED.fullmatch(name)
     return match and (match[1], match[2])
 
@@ -87,7 +87,7 @@ def subtrees(tree: Tree, groups: list[str]) -> tuple[dict[str, Tree], Tree]:
 
 
 def beside(own: Tree, rest: Tree) -> Tree:
-    """A group with what the file has for all groups."""
+    """The tree of one group, together with what the file has for all groups."""
     attrs = rest.attrs | own.attrs | {"": rest.attrs[""] | own.attrs[""]}
     hidden = own.arrays.keys() & rest.arrays.keys()
     notes = [f"{path!r} of the file is left out, as its groups have their own." for path in hidden]
@@ -122,7 +122,7 @@ def _families(tree: Tree, is_asked: bool) -> Iterator[tuple[str, dict[Number, st
 
 
 def _without_julias_objects(tree: Tree) -> Tree:
-    """Fields get their dims too: HDF5 has Julia's x, y, z reversed."""
+    """Drop Julia's serialized objects, and name the axes of fields, which HDF5 has reversed."""
     arrays = {
         path: one._replace(dims=("z", "y", "x")) if one.ndim == 3 else one
         for path, one in tree.arrays.items()
@@ -156,7 +156,7 @@ def arrays_as_steps(tree: Tree, *, is_asked: bool) -> Steps | None:
 
 
 def _listed_times(steps: Steps) -> list[Moment | None]:
-    """Those of an array beside the steps that has one for each, or else their numbers."""
+    """The steps' times: from an array beside them, or else from the numbers in their names."""
     for path, array in steps.rest.arrays.items():
         fits = array.shape == (len(steps.trees),) and is_clock(path, array)
         if fits and (found := read_times(array)):
@@ -176,7 +176,7 @@ def frames_of(steps: Steps, reading: ReadOptions) -> ForeignSource:
 
 
 def _on_their_mesh(run: ForeignSource) -> ForeignSource:
-    """FEniCSx's functions, if the file has one mesh, and its shapes tell the type of its cells."""
+    """Put FEniCSx's functions on the file's only mesh, if its shapes tell the type of cells."""
     meshes = [name for name in run.static if re.fullmatch(r"Mesh\.[^.]+\.geometry", name)]
     if len(meshes) != 1 or (cells := meshes[0].replace("geometry", "topology")) not in run.static:
         return run

@@ -9,7 +9,7 @@ import numpy as np
 from simlog._foreign._attributes import parsed
 from simlog._foreign._builder import TrajectoryBuilder
 from simlog._foreign._cutting import ReadOptions, cut
-from simlog._foreign._parts import ArraySlice, LeafReader, Repeated, Stacked
+from simlog._foreign._leaf_readers import ArraySlice, LeafReader, Repeated, Stacked
 from simlog._foreign._source import ForeignSource
 from simlog._foreign.containers import Array, Tree, leaf_name, listed, plain
 from simlog.errors import InputError
@@ -22,7 +22,7 @@ _VECTORS = ["vector", "vector_2"]
 _BOUNDARIES = "boundary_conditions"
 
 
-def is_it(tree: Tree) -> bool:
+def matches_layout(tree: Tree) -> bool:
     return {"n_trajectories", "n_spatial_dims"} <= tree.attrs[""].keys() and bool(
         tree.attrs.get("dimensions", {}).get("spatial_dims")
     )
@@ -185,7 +185,7 @@ def _take_boundaries(
         if all(one == boundaries[0] for one in boundaries):
             builder.annotations[name].setdefault("boundary", boundaries[0])
         else:
-            builder.each[name] = [{"boundary": one} for one in boundaries]
+            builder.scene_annotations[name] = [{"boundary": one} for one in boundaries]
 
 
 def _sides(mask: Any, dims: list[str], kind: str) -> dict[str, str]:

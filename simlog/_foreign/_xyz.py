@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign._parts import ArraySlice, LeafReader, constant
+from simlog._foreign._leaf_readers import ArraySlice, LeafReader, constant
 from simlog._foreign._source import ForeignSource, FrameSpan
 from simlog._foreign.containers import TEXT, Array, SingleFile, leaf_paths, plain, reading
 from simlog._model import XYZ, Picks, TimeUnits, checked_annotation, take
@@ -73,7 +73,7 @@ def _blocks(file: SingleFile, notes: list[str]) -> Iterator[_Block]:
 
 
 def _leaves_in(block: _Block) -> Iterator[dict[str, Any]]:
-    """As an export would list them."""
+    """The leaves of a frame, in the form in which simlog's own export lists them."""
     for column, (dtype, places) in block.columns.items():
         shape = [len(places)] if len(places) > 1 else []
         yield {"name": _NAMES.get(column, column), "column": column, "dtype": dtype, "shape": shape}

@@ -1,6 +1,7 @@
 """Every kind of file behind one face: a tree of arrays with attributes and names for their axes."""
 
 from simlog._foreign.containers._decoding import decoded, undecoded
+from simlog._foreign.containers._derived import Held, concatenated, held, squeezed
 from simlog._foreign.containers._flat import SingleFile
 from simlog._foreign.containers._hdf5 import hdf5_tree, superblock
 from simlog._foreign.containers._matlab import matlab_tree
@@ -19,5 +20,4 @@ from simlog._foreign.containers._tree import (
     plain,
     reading,
 )
-from simlog._foreign.containers._views import Held, concatenated, held, squeezed
 from simlog._foreign.containers._zarr import ZARR_MARKS, zarr_tree

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._foreign.containers._derived import mapped
 from simlog._foreign.containers._tree import Array, last
-from simlog._foreign.containers._views import mapped
 from simlog._model import slab
 from simlog.errors import InputError, import_extra
 
@@ -35,12 +35,12 @@ _PROBED = 1 << 16  # So many values may be read when a file is opened.
 
 
 def coding_in(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """`attrs` are as the library gives them, since the type of the scale is that of the result."""
+    """The attributes that say how to decode. They keep their types, which decide the result's."""
     return {key: attrs[key] for key in _KEYS if key in attrs}
 
 
 def default_fill(dtype: np.dtype[Any]) -> dict[str, Any]:
-    """To add to the coding of a variable of netCDF."""
+    """netCDF's default fill value for a dtype, as an entry for a variable's coding."""
     fill = _DEFAULT_FILLS.get(dtype.str[1:])
     return {} if fill is None else {DEFAULT_FILL: dtype.type(fill)}
 
@@ -144,7 +144,7 @@ class _Decoder:
 
 
 def _is_at_an_end(array: Array, fill: Any) -> bool:
-    """Whether it is among the first or last values. A mask or a stopped writer leaves it there."""
+    """Whether `fill` is among the first or last values, where land or a stopped writer puts it."""
     if not all(array.shape) or math.prod(array.chunks or ()) > _PROBED:
         return False
     sides = slab(array.shape, _PROBED)
@@ -163,7 +163,7 @@ def _marks_nan(array: Array) -> bool:
 
 
 def undecoded(array: Array) -> tuple[Array, list[str]]:
-    """As it is stored, with the attributes that decoding would have applied."""
+    """The array as it is stored, and the names of the attributes that decoding would apply."""
     keys = [key for key in _KEYS if key in array.coding and key in array.attrs]
     # A fill value of NaN, which does not equal itself, needs no decoding.
     applied = [key for key in keys if array.attrs[key] == array.attrs[key]]

@@ -27,7 +27,7 @@ _FILES_UNPACKED = 4
 
 
 class SingleFile(File):
-    """An array's address is its offset."""
+    """One file, on a disk or at a URL. An array's address is the offset of its values."""
 
     storage: Storage
 
@@ -60,7 +60,7 @@ class SingleFile(File):
 
     @contextlib.contextmanager
     def stream(self) -> Iterator[io.BufferedReader]:
-        """For a library that parses the file."""
+        """A file object, for a library that parses the file."""
         with reading(self.path), contextlib.closing(self.open()) as handle:
             yield Stream(handle, self.stamp[0]).buffered()
 
@@ -74,7 +74,7 @@ class PackedFile(SingleFile):
 
     @abc.abstractmethod
     def unpack(self, name: str) -> dict[str, NDArray[Any]]:
-        """That array, and any that come with it."""
+        """Unpack the array of that name, and any others that come with it."""
 
     def read(self, array: Array, picks: Picks, out: NDArray[Any]) -> None:
         if not isinstance(array.address, str):

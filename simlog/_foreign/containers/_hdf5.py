@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._foreign.containers._decoding import DEFAULT_FILL, UNWRITTEN, coding_in, default_fill
+from simlog._foreign.containers._derived import held, with_strings
 from simlog._foreign.containers._flat import SingleFile, Stream
 from simlog._foreign.containers._matlab import as_in_matlab
 from simlog._foreign.containers._tree import (
@@ -27,8 +28,7 @@ from simlog._foreign.containers._tree import (
     plain,
     reading,
 )
-from simlog._foreign.containers._views import held, with_strings
-from simlog._foreign.containers._virtual import Parts, lies_elsewhere
+from simlog._foreign.containers._virtual import PartFiles, lies_elsewhere
 from simlog._model import Picks
 from simlog._storage import Handle, Storage, after_fork
 from simlog.errors import StorageError, import_extra
@@ -55,7 +55,7 @@ def _h5py() -> Any:
 
 
 def superblock(handle: Handle) -> bytes | None:
-    """How HDF5's part of a file starts. A block of the user's own may come first."""
+    """The first bytes of HDF5's superblock, if any. A block of the user's own may come first."""
     offset, size = 0, handle.size()
     while offset + 12 <= size:
         if (head := bytes(handle.read(offset, 12))).startswith(_SIGNATURE):
@@ -95,19 +95,19 @@ class _Hdf5(SingleFile):
             head = superblock(handle) if self.is_local else None
         # Version 3 of the superblock has a flag for a writer that lets others read meanwhile.
         self.is_swmr = head is not None and head[8] >= 3 and bool(head[11] & 4)
-        self.parts = Parts(self.by_path)
+        self.parts = PartFiles(self.by_path)
 
     @property
     def elsewhere(self) -> list[str]:
         return list(self.parts.stamps)
 
     def by_path(self, path: str) -> Any:
-        """HDF5 would refuse to open a file twice in different ways, but for another driver."""
+        """Let HDF5 open a file itself. Another driver avoids a clash if the user has it open."""
         way = {"swmr": True} if self.is_swmr else {"driver": "stdio", "locking": False}
         return _h5py().File(path, "r", **way)
 
     def parsed(self, handle: Handle) -> _Parsed:
-        """Call it with the lock held."""
+        """h5py's view of this file, which now reads through `handle`. Hold the lock for it."""
         if self._key not in _parsed:
             if len(_parsed) >= _FILES_KEPT:
                 _parsed.popitem(last=False)[1].root.close()
@@ -219,7 +219,7 @@ def _with_unwritten_chunks(array: Array, dataset: Any, place: str, notes: list[s
 
 
 def hdf5_array(file: File, path: str, dataset: Any, notes: list[str]) -> Array | None:
-    """Of a dataset that the program has opened. None if it has no values."""
+    """The array of a dataset that the user's program has opened. None if it has no values."""
     attrs = hdf5_attributes(dataset)
     if dataset.shape is None or _is_netcdf_dimension(attrs):
         return None
@@ -228,7 +228,7 @@ def hdf5_array(file: File, path: str, dataset: Any, notes: list[str]) -> Array |
     if dataset.file.driver != "fileobj":  # That may be a URL's.
         array = _with_unwritten_chunks(array, dataset, dataset.file.filename, notes)
     if lies_elsewhere(dataset.id.get_create_plist()):
-        array = Parts(lambda part: _h5py().File(part, "r")).checked(array, dataset, [])
+        array = PartFiles(lambda part: _h5py().File(part, "r")).checked(array, dataset, [])
     return as_in_matlab(array)
 
 

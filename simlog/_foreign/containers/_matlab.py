@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._foreign.containers._derived import as_text, mapped, squeezed, transposed
 from simlog._foreign.containers._flat import PackedFile
 from simlog._foreign.containers._tree import TEXT, Array, Tree
-from simlog._foreign.containers._views import as_text, mapped, squeezed, transposed
 from simlog._storage import Storage
 from simlog.errors import import_extra
 
@@ -16,7 +16,7 @@ _CLASSES = {"double": "f8", "single": "f4", "logical": "?"}
 
 class _Mat(PackedFile):
     def unpack(self, name: str = "") -> dict[str, NDArray[Any]]:
-        """All of them. The fields of a struct lie under its name."""
+        """Unpack all arrays at once. The fields of a struct lie under its name."""
         matlab = import_extra("scipy.io.matlab", "matlab")
         with self.stream() as stream:
             classes = {name: kind for name, _, kind in matlab.whosmat(stream)}

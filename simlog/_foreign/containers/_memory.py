@@ -53,7 +53,7 @@ class _Memory(File):
             sys.modules["zarr"].open_array(array.address.store_path, mode="r")  # Then this raises.
 
 
-class _Mapped:
+class _MemoryMap:
     """A whole, read-only memory map. NumPy would pickle its values, for each spawned worker."""
 
     def __init__(self, values: Any) -> None:
@@ -79,7 +79,7 @@ def memory_tree(source: Any, prefix: str) -> Tree:
     sample = _fingerprint(tree)
     file.path = f"<arrays {prefix}{sample}>"
     fields = [one.address for one in tree.arrays.values() if one.ndim > 1]
-    file.objects = f"{sample} {[id(one) for one in fields if not isinstance(one, _Mapped)]}"
+    file.objects = f"{sample} {[id(one) for one in fields if not isinstance(one, _MemoryMap)]}"
     return tree
 
 
@@ -136,7 +136,7 @@ def _filled(path: str, masked: np.ma.MaskedArray) -> NDArray[Any]:
 def _indexable(path: str, value: Any) -> Any:
     is_whole = isinstance(value, np.memmap) and isinstance(value.base, mmap.mmap)
     if is_whole and value.mode == "r" and value.filename and value.ndim > 1:
-        return _Mapped(value)
+        return _MemoryMap(value)
     cls: type = type(value)
     if adapter_for(cls) and _library(value) != "dask":
         return to_numpy(value)
@@ -177,7 +177,7 @@ def _variable(array: Array) -> Any:
 
 
 def _are_dates(variable: Any) -> bool:
-    """Those that NumPy has no type for, or that had a file's units before xarray decoded them."""
+    """Whether it holds cftime's dates, or NumPy's that xarray has decoded from a file's units."""
     if variable.dtype.kind == "M":
         return "units" in variable.encoding
     return variable.size > 0 and hasattr(variable.values.flat[0], "calendar")

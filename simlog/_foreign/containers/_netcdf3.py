@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from simlog._foreign.containers._decoding import coding_in, default_fill
+from simlog._foreign.containers._derived import mapped, with_strings
 from simlog._foreign.containers._flat import SingleFile
 from simlog._foreign.containers._tree import Array, Tree, plain
-from simlog._foreign.containers._views import mapped, with_strings
 from simlog._storage import Storage
 from simlog.errors import import_extra
 

@@ -8,9 +8,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._foreign.containers._derived import transposed
 from simlog._foreign.containers._flat import PackedFile, SingleFile
 from simlog._foreign.containers._tree import Array, File, Tree
-from simlog._foreign.containers._views import transposed
 from simlog._storage import Storage
 from simlog.errors import InputError
 

@@ -25,7 +25,7 @@ _BOOKKEEPING |= {"_nc3_strict"}
 
 
 class Array(NamedTuple):
-    """What is known of one without reading it."""
+    """An array of a file: what is known without reading it, and the way to its values."""
 
     file: "File"
     path: str
@@ -37,7 +37,7 @@ class Array(NamedTuple):
     coding: Mapping[str, Any] = {}  # the attributes that say how to decode it, with their types
     scales: tuple[tuple[str, ...], ...] = ()  # for each axis, the paths of its coordinates
     obstacle: str | None = None  # why it cannot be read
-    address: Any = None  # the file's own
+    address: Any = None  # where its file finds it: an offset, a name or an object
     record_bytes: int = 0  # from one index of the first axis to the next, if others lie between
     view: "Reader | None" = None  # gives the values, if they are not the file's as they stand
     nan_is_missing: bool = False  # and no blow-up
@@ -76,7 +76,7 @@ class Tree(NamedTuple):
 
 
 class File(abc.ABC):
-    """It holds nothing open, so threads may share it, and it can be forked and pickled."""
+    """Where arrays lie. It holds nothing open, so threads may share it, and it can be pickled."""
 
     path: str
     storage: Storage | None = None  # None for arrays in memory
@@ -174,7 +174,7 @@ def leaf_name(path: str) -> str:
 
 
 def leaf_paths(names: Collection[str]) -> dict[str, str]:
-    """The reverse, for the leaves of an export. A dot after another leaf's name is in a key."""
+    """Undo `leaf_name` for an export's leaves. A dot after another leaf's name stays in a key."""
 
     def path(name: str) -> str:
         is_nested = not any(name[:n] in names for n, letter in enumerate(name) if letter == ".")

@@ -50,7 +50,7 @@ def _as_ranges(indices: NDArray[np.int64]) -> list[range]:
     return [range(int(run[0]), int(run[-1]) + 1, step) for run in runs if len(run)]
 
 
-class Parts:
+class PartFiles:
     """The other files of one HDF5 file. `open` opens one in the way that HDF5 will."""
 
     def __init__(self, open: Callable[[str], Any]) -> None:
@@ -63,7 +63,7 @@ class Parts:
                 raise StorageError(f"{path} has changed or gone since it was opened.")
 
     def checked(self, array: Array, dataset: Any, notes: list[str]) -> Array:
-        """With NaN where no part has a value, or else with an obstacle."""
+        """The array with NaN where no part has a value, or with an obstacle if that cannot be."""
         try:
             present = self._present(dataset, 0)
         except _Lacking as why:
@@ -134,7 +134,7 @@ def _stamp(path: str) -> object:
 
 
 def _covers(present: list[Cells], shape: Shape) -> bool:
-    """HDF5 allows no two parts to overlap."""
+    """Whether the parts fill the shape. A count tells, as HDF5 allows no two to overlap."""
     return sum(math.prod(map(len, cells)) for cells in present) >= math.prod(shape)
 
 

@@ -59,7 +59,7 @@ class _Zarr(File):
 
 
 def may_have_gone(node: Any, values: NDArray[Any]) -> bool:
-    """Zarr takes a chunk that is not there for one of fill values. Only then need one ask."""
+    """Whether the values look like those of a deleted array, which Zarr reads as fill values."""
     ends, fill = values.flat[[0, -1]], node.fill_value
     return bool(((ends == (0 if fill is None else fill)) | (ends != ends)).any())
 

@@ -84,7 +84,7 @@ class ArraySlice(LeafReader):
 
 
 def constant(file: File, value: Any, shape: Shape | None = None) -> ArraySlice:
-    """With `shape`, one value fills it."""
+    """A leaf whose value is in memory. With `shape`, a single value fills that."""
     return ArraySlice(held(file, "", value, shape))
 
 

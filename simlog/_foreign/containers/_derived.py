@@ -97,7 +97,7 @@ class _Concatenated(NamedTuple):
 
 
 def concatenated(parts: list[Array]) -> Array:
-    """One after another, along their first axis."""
+    """The arrays joined along their first axis."""
     first = parts[0]
     obstacle = next((one.obstacle for one in parts if one.obstacle), None)
     if len({(one.shape[1:], one.dtype) for one in parts}) > 1:
@@ -120,7 +120,7 @@ class _Text(NamedTuple):
 
 
 def as_text(array: Array) -> Array:
-    """Its last axis runs over the characters of a string."""
+    """An array of strings, from one whose last axis runs over their characters."""
     along = {"shape": array.shape[:-1], "dims": array.dims[:-1], "scales": array.scales[:-1]}
     return array._replace(**along, dtype=TEXT, chunks=None, view=_Text(array))  # type: ignore[arg-type]
 
