@@ -1,5 +1,6 @@
 """One trajectory of frames that lie apart: in a group each, or in several files."""
 
+import contextlib
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -8,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign._attributes import with_others
-from simlog._foreign._builder import going_back
-from simlog._foreign._clocks import CLOCKS, word
-from simlog._foreign._parts import ArraySlice, Converted, Excerpt, LeafReader, constant
+from simlog._foreign._attributes import time_units_in, with_attributes
+from simlog._foreign._clocks import CLOCKS, clock_name, read_times
+from simlog._foreign._cutting import ends_early
+from simlog._foreign._leaf_readers import ArraySlice, Computed, Excerpt, LeafReader, constant
 from simlog._foreign._source import ForeignSource, FrameSpan, Stretch, spans_of
 from simlog._foreign.containers import TEXT, File, leaf_name, listed
 from simlog._model import TimeUnits, covers, unit_conversion
@@ -42,7 +43,7 @@ def _line_up(
         conversion = unit_conversion(said["units"], first["units"], what)
         for _, parts in own:
             if name in parts and not conversion.is_identity:
-                parts[name] = Converted(parts[name], conversion)
+                parts[name] = Computed(conversion, parts[name])
 
 
 def _are_the_same(parts: list[LeafReader], scene: int) -> bool:
@@ -88,7 +89,7 @@ def _settled(
             or not all(type(n) in (int, float, bool) for n in numbers)
         ):
             kept[key] = values
-        elif word(key) not in CLOCKS:
+        elif clock_name(key) not in CLOCKS:
             paths[leaf_name(path)] = path
             for value, own in zip(values, spans, strict=True):
                 for _, parts in own if value is not None else ():
@@ -107,28 +108,14 @@ def _properties(pieces: Sequence[ForeignSource], spans: Spans, paths: dict[str, 
         is_group = name not in paths and name.rpartition(".")[2].lower() not in CLOCKS
         if is_group and all(isinstance(one, dict) for one in each):
             merged[name] = _settled(file, each, name.replace(".", "/"), spans, paths)
-    return with_others(_settled(file, roots, "", spans, paths), merged)
+    return with_attributes(_settled(file, roots, "", spans, paths), merged)
 
 
-def joined(
-    pieces: Sequence[ForeignSource], path: str, named_static: Collection[str]
-) -> ForeignSource:
-    """The pieces are in order, and have their frames' numbers."""
-    numbers = [number for piece in pieces for number in piece.numbers]
-    for before, after in itertools.pairwise(piece for piece in pieces if len(piece.numbers)):
-        if after.numbers[0] <= before.numbers[-1]:
-            raise InputError(
-                f"{before.path} and {after.path} both have the frame {after.numbers[0]}. "
-                "Open them apart."
-            )
-    notes = [note for piece in pieces for note in piece.notes]
-    annotations: dict[str, dict[str, Any]] = {}
-    for piece in reversed(pieces):
-        annotations |= piece.annotations
-    spans = [[FrameSpan(n, dict(parts)) for n, parts in piece.spans] for piece in pieces]
-    paths = {name: one for piece in pieces for name, one in piece.paths.items()}
-    static = _static(pieces, spans, named_static)
-    properties = _properties(pieces, spans, paths)
+def _annotations(
+    pieces: Sequence[ForeignSource], spans: Spans, paths: dict[str, str], notes: list[str]
+) -> dict[str, dict[str, Any]]:
+    """The annotations that hold for all pieces. Bounds that change become a leaf."""
+    annotations = {name: one for p in reversed(pieces) for name, one in p.annotations.items()}
     for name, first in annotations.items():
         each = [piece.annotations.get(name, first) for piece in pieces]
         for piece, own, said in zip(pieces, spans, each, strict=True):
@@ -150,10 +137,28 @@ def joined(
                         parts[f"bounds.{name}"] = constant(
                             pieces[0].files[0], list(one["bounds"].values())
                         )
+    return annotations
+
+
+def joined(
+    pieces: Sequence[ForeignSource], path: str, named_static: Collection[str]
+) -> ForeignSource:
+    """One trajectory of pieces that follow each other, and already have their frame numbers."""
+    numbers = [number for piece in pieces for number in piece.numbers]
+    for before, after in itertools.pairwise(piece for piece in pieces if len(piece.numbers)):
+        if after.numbers[0] <= before.numbers[-1]:
+            raise InputError(
+                f"{before.path} and {after.path} both have the frame {after.numbers[0]}. "
+                "Open them apart."
+            )
+    notes = [note for piece in pieces for note in piece.notes]
+    spans = [[FrameSpan(n, dict(parts)) for n, parts in piece.spans] for piece in pieces]
+    paths = {name: one for piece in pieces for name, one in piece.paths.items()}
+    static = _static(pieces, spans, named_static)
+    properties = _properties(pieces, spans, paths)
+    annotations = _annotations(pieces, spans, paths, notes)
     units = next(filter(None, (piece.clock_units for piece in pieces)), None)
     times = np.concatenate([times_in(units, piece) for piece in pieces])
-    if (np.diff(times) < 0).any():
-        notes.append(going_back(path))
     return replace(
         pieces[0],
         path=path,
@@ -173,11 +178,57 @@ def joined(
 
 
 def on_one_clock(series: Sequence[ForeignSource]) -> list[ForeignSource]:
-    """With their frames numbered through all their times."""
+    """Renumber the frames of several series by their place among the times of all."""
     times = [times_in(series[0].clock_units, one) for one in series]
     every = np.unique(np.concatenate(times))
     pairs = zip(series, times, strict=True)
     return [replace(one, numbers=every.searchsorted(own).tolist()) for one, own in pairs]
+
+
+def by_own_clocks(run: ForeignSource, owners: Mapping[str, list[str]]) -> ForeignSource:
+    """Put leaves at the times of their own clock. `owners` lists them by the leaf that is it.
+
+    Leaves stay in the run's frames if their clock agrees with those, or cannot be merged with them.
+    """
+    series, moved = [], set[str]()
+    for clock, names in owners.items():
+        part = run.spans[0].parts.get(clock)
+        if isinstance(part, ArraySlice) and (found := read_times(part.array)):
+            own = _series(run, names, found[0], time_units_in(found[1].attrs))
+            with contextlib.suppress(InputError):  # The units do not go together.
+                times = times_in(run.clock_units, own)
+                if _rise(times) and not _agree(times, run.times()[: len(times)]):
+                    series.append(own)
+                    moved.update(names)
+    others = run.spans[0].parts.keys() - moved
+    rest = _series(run, others, run.times(), run.clock_units)
+    if not series or not others or not _rise(rest.times()):
+        return run
+    series.insert(0, rest)
+    # A leaf that fills its own series does not end early.
+    stale = {ends_early(name, len(one.numbers)) for one in series for name in one.spans[0].parts}
+    notes = [note for note in run.notes if note not in stale]
+    return replace(interleaved(on_one_clock(series)), notes=notes)
+
+
+def _series(
+    run: ForeignSource, names: Collection[str], times: NDArray[np.float64], units: TimeUnits | None
+) -> ForeignSource:
+    """Some leaves that start at the run's first frame, as far as they go, at the given times."""
+    spans = [span for span in run.only(names).spans if span.parts]
+    count = sum(span.length for span in spans)
+    times = np.append(times, np.full(count, np.nan))[:count]
+    return replace(run, numbers=range(count), clock=times, clock_units=units, spans=spans)
+
+
+def _agree(ours: NDArray[np.float64], theirs: NDArray[np.float64]) -> bool:
+    """To a hundredth of a step, since one clock may have been rounded to single precision."""
+    step = np.diff(ours).min() if len(ours) > 1 else 0
+    return bool(np.allclose(ours, theirs, rtol=0, atol=step / 100))
+
+
+def _rise(times: NDArray[np.float64]) -> bool:
+    return bool((np.diff(times, prepend=-np.inf) > 0).all())
 
 
 def interleaved(series: Sequence[ForeignSource]) -> ForeignSource:
@@ -204,7 +255,7 @@ def interleaved(series: Sequence[ForeignSource]) -> ForeignSource:
     merged["described"] = series[0].described
     for others in (one.described.get("attributes") for one in series):
         if isinstance(others, dict):
-            merged["described"] = with_others(merged["described"], others)
+            merged["described"] = with_attributes(merged["described"], others)
     merged["notes"] = list(dict.fromkeys(note for one in series for note in one.notes))
     return replace(
         series[0], numbers=numbers.tolist(), clock=times, clock_units=units, spans=spans, **merged

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._foreign._parts import Excerpt, LeafReader
+from simlog._foreign._leaf_readers import Excerpt, LeafReader
 from simlog._foreign.containers import TEXT, File, leaf_name
 from simlog._model import (
     STATIC,
@@ -67,15 +67,6 @@ def spans_of(count: int, stretches: Sequence[Stretch]) -> list[FrameSpan]:
                 {name: Excerpt(one, step) if step else one for name, one in parts.items()}
             )
     return spans
-
-
-class _OneRead(NamedTuple):
-    """Frames of a read that one call fetches."""
-
-    first: int  # its position in the read
-    row: int
-    span: int  # -1 for the static leaves alone
-    steps: range
 
 
 @dataclass(eq=False)
@@ -159,7 +150,7 @@ class ForeignSource(Source):
 
     @functools.cached_property
     def _views(self) -> list[View]:
-        """Of each span, which keeps its times even without leaves, and then the static one."""
+        """The view of each span, even of one without leaves, and last that of the static leaves."""
 
         def layout(parts: dict[str, LeafReader]) -> Layout:
             forms = ((self.paths[name], part.form) for name, part in parts.items())
@@ -207,8 +198,11 @@ class ForeignSource(Source):
     def tile(self, frame: int, name: str) -> Shape | None:
         return self._part(self._span_of(frame), frame, name).tile
 
-    def _runs(self, frames: Sequence[int], rows: Sequence[int]) -> Iterator[_OneRead]:
-        """Evenly spaced frames of one span that go to successive rows."""
+    def _runs(self, frames: Sequence[int], rows: Sequence[int]) -> Iterator[tuple[int, int, range]]:
+        """Group the frames of a read that lie evenly in one span and go to successive rows.
+
+        Gives each group's position in the read, its span (-1 if static) and its steps in that.
+        """
         start, count = 0, len(frames)
         steps = [STATIC if frame == STATIC else self._position(frame) for frame in frames]
         while start < count:
@@ -222,14 +216,13 @@ class ForeignSource(Source):
                 ):
                     stop += 1
             first = steps[start] - self._starts[span] if span >= 0 else 0
-            yield _OneRead(
-                start, rows[start], span, range(first, first + (stop - start) * gap, gap)
-            )
+            yield start, span, range(first, first + (stop - start) * gap, gap)
             start = stop
 
     def read(self, frames: Frames, wanted: Sequence[Wanted], rows: Frames | None = None) -> Apart:
         delivery, numbers = Delivery(len(frames), rows), _integers(frames)
-        for first, row, span, steps in self._runs(numbers, _integers(delivery.rows)):
+        places = _integers(delivery.rows)
+        for first, span, steps in self._runs(numbers, places):
             for one in wanted:
                 name, out, region = one
                 part = self._part(span, numbers[first], name)
@@ -245,7 +238,7 @@ class ForeignSource(Source):
                 picks = tuple(map(range, form.shape)) if region is None else region.picks
                 shape = form.shape if region is None else region.sizes
                 if out is not None and fits(out, form, shape):
-                    block = out[row : row + len(steps)]
+                    block = out[places[first] : places[first] + len(steps)]
                 else:
                     block = np.empty((len(steps), *shape), form.dtype)
                     for position in range(len(steps)):
@@ -256,7 +249,7 @@ class ForeignSource(Source):
         return delivery.apart
 
     def frames_at_once(self, names: Collection[str]) -> int:
-        """A chunk, if memory allows."""
+        """As many frames as a chunk holds, if memory allows."""
         parts = [part for name, part in self.spans[0].parts.items() if name in names]
         chunk = max((part.chunk for part in parts), default=1)
         size = 1 + sum(part.form.nbytes for part in parts)
@@ -277,7 +270,7 @@ def _deliver_text(delivery: Delivery, wanted: Wanted, position: int, values: NDA
 
 @functools.lru_cache(maxsize=64)
 def _layout(leaves: tuple[tuple[str, int, np.dtype[Any]], ...]) -> Layout:
-    """The groups become dicts."""
+    """The nesting of leaves, each given by its path, rank and dtype. Groups become dicts."""
     root: dict[str, Any] = {}
     for path, axes, dtype in leaves:
         *groups, name = map(leaf_name, path.split("/"))

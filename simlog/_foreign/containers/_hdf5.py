@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._foreign.containers._decoding import DEFAULT_FILL, UNWRITTEN, coding_in, default_fill
+from simlog._foreign.containers._derived import held, with_strings
 from simlog._foreign.containers._flat import SingleFile, Stream
 from simlog._foreign.containers._matlab import as_in_matlab
 from simlog._foreign.containers._tree import (
@@ -27,8 +28,7 @@ from simlog._foreign.containers._tree import (
     plain,
     reading,
 )
-from simlog._foreign.containers._views import held, with_strings
-from simlog._foreign.containers._virtual import Parts, lies_elsewhere
+from simlog._foreign.containers._virtual import PartFiles, lies_elsewhere
 from simlog._model import Picks
 from simlog._storage import Handle, Storage, after_fork
 from simlog.errors import StorageError, import_extra
@@ -55,7 +55,7 @@ def _h5py() -> Any:
 
 
 def superblock(handle: Handle) -> bytes | None:
-    """How HDF5's part of a file starts. A block of the user's own may come first."""
+    """The first bytes of HDF5's superblock, if any. A block of the user's own may come first."""
     offset, size = 0, handle.size()
     while offset + 12 <= size:
         if (head := bytes(handle.read(offset, 12))).startswith(_SIGNATURE):
@@ -71,15 +71,8 @@ class _Parsed:
         self.stream = Stream(handle, file.stamp[0])
         is_local = handle.descriptor is not None
         self.root = _h5py().File(self.stream if is_local else self.stream.buffered(), "r")
-        self._datasets: dict[str, Any] = {}
-
-    def dataset(self, path: str) -> Any:
-        """An open dataset keeps its last chunks."""
-        if path not in self._datasets:
-            if len(self._datasets) == _DATASETS_KEPT:
-                del self._datasets[next(iter(self._datasets))]
-            self._datasets[path] = self.root[path]
-        return self._datasets[path]
+        # An open dataset keeps its last chunks.
+        self.dataset = functools.lru_cache(_DATASETS_KEPT)(self.root.__getitem__)
 
 
 _parsed: collections.OrderedDict[str, _Parsed] = collections.OrderedDict()
@@ -102,19 +95,19 @@ class _Hdf5(SingleFile):
             head = superblock(handle) if self.is_local else None
         # Version 3 of the superblock has a flag for a writer that lets others read meanwhile.
         self.is_swmr = head is not None and head[8] >= 3 and bool(head[11] & 4)
-        self.parts = Parts(self.by_path)
+        self.parts = PartFiles(self.by_path)
 
     @property
     def elsewhere(self) -> list[str]:
         return list(self.parts.stamps)
 
     def by_path(self, path: str) -> Any:
-        """HDF5 would refuse to open a file twice in different ways, but for another driver."""
+        """Let HDF5 open a file itself. Another driver avoids a clash if the user has it open."""
         way = {"swmr": True} if self.is_swmr else {"driver": "stdio", "locking": False}
         return _h5py().File(path, "r", **way)
 
     def parsed(self, handle: Handle) -> _Parsed:
-        """Call it with the lock held."""
+        """h5py's view of this file, which now reads through `handle`. Hold the lock for it."""
         if self._key not in _parsed:
             if len(_parsed) >= _FILES_KEPT:
                 _parsed.popitem(last=False)[1].root.close()
@@ -207,15 +200,35 @@ def _described(file: File, path: str, dataset: Any, attrs: dict[str, Any]) -> Ar
     )
 
 
-def hdf5_array(file: File, path: str, dataset: Any) -> Array | None:
-    """Of a dataset that the program has opened. None if it has no values."""
+def _with_unwritten_chunks(array: Array, dataset: Any, place: str, notes: list[str]) -> Array:
+    """Mark their cells as missing, unless they read as zeros, which sparse arrays rely on."""
+    if array.obstacle or not array.chunks or array.dtype.kind not in "iufc":
+        return array
+    sides = zip(array.shape, array.chunks, strict=True)
+    if dataset.id.get_num_chunks() >= math.prod(-(-size // side) for size, side in sides):
+        return array
+    if dataset.fillvalue != 0:
+        coding = {DEFAULT_FILL: dataset.fillvalue, **array.coding, UNWRITTEN: True}
+        return array._replace(coding=coding)
+    if dataset.id.get_create_plist().fill_value_defined() != _h5py().h5d.FILL_VALUE_USER_DEFINED:
+        notes.append(
+            f"Parts of {array.path!r} in {place} were never written, and read as "
+            "zeros. If its writer was stopped, leave out the last frames."
+        )
+    return array
+
+
+def hdf5_array(file: File, path: str, dataset: Any, notes: list[str]) -> Array | None:
+    """The array of a dataset that the user's program has opened. None if it has no values."""
     attrs = hdf5_attributes(dataset)
     if dataset.shape is None or _is_netcdf_dimension(attrs):
         return None
     array = _described(file, path, dataset, attrs)
     array = array._replace(address=dataset.asstr() if array.dtype == TEXT else dataset)
+    if dataset.file.driver != "fileobj":  # That may be a URL's.
+        array = _with_unwritten_chunks(array, dataset, dataset.file.filename, notes)
     if lies_elsewhere(dataset.id.get_create_plist()):
-        array = Parts(lambda part: _h5py().File(part, "r")).checked(array, dataset, [])
+        array = PartFiles(lambda part: _h5py().File(part, "r")).checked(array, dataset, [])
     return as_in_matlab(array)
 
 
@@ -280,13 +293,8 @@ class _Listing:
                     f"it needs the filter {code} ({plain(name)}), and hdf5plugin has the usual ones"
                 )
                 array = array._replace(obstacle=why)
-        # At a URL, counting the chunks would take many requests.
-        has_fill = array.chunks and array.dtype.kind in "iuf" and dataset.fillvalue != 0
-        if array.chunks and has_fill and file.is_local:
-            sides = zip(array.shape, array.chunks, strict=True)
-            if node.get_num_chunks() < math.prod(-(-size // side) for size, side in sides):
-                coding = {DEFAULT_FILL: dataset.fillvalue, **array.coding, UNWRITTEN: True}
-                array = array._replace(coding=coding)
+        if file.is_local:  # At a URL, counting the chunks would take many requests.
+            array = _with_unwritten_chunks(array, dataset, file.path, self.tree.notes)
         if is_elsewhere:
             array = file.parts.checked(array, dataset, self.tree.notes)
         self.tree.arrays[path] = as_in_matlab(array)
