@@ -68,11 +68,16 @@ def read_writes(
     rows: Buffer,
     places: Buffer | None,
     first_place: int,
-    share: int,
-    shares: int,
+    division: tuple[int, int, int],
     /,
 ) -> list[int]:
-    """Returns the rows that it has not read. `Reader` in reader.h describes the arguments."""
+    """Returns the rows that it has not read. `Reader` in reader.h describes the arguments.
+
+    `division` has the threads, the stretches of the rows, and the shares of each leaf's tiles.
+    """
+
+def join_crew() -> None:
+    """Help other threads with `read_writes`. It never returns."""
 
 def read_region(
     leaf: tuple[Any, ...], descriptor: int, row: tuple[Any, ...], index: Any, tile_cache: object, /

@@ -4,6 +4,8 @@ What it does not read, for damage or for any other reason, is left to `Reading`.
 """
 
 import array
+import contextlib
+import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -37,11 +39,12 @@ from simlog._model import (
     fits,
     structure_cache,
 )
-from simlog._storage import THREADED_BYTES, Storage, in_order, threads_for
+from simlog._storage import THREADED_BYTES, Storage, after_fork, threads_for
 from simlog.errors import Malformed
 from simlog.records import Buffer
 
 _ROW_COST = 512  # Finding and checking an entry takes as long as decoding this many bytes.
+_PIECES_A_THREAD, _SHARE_BYTES, _STRETCH_FRAMES = 8, 1 << 16, 16
 
 
 class _Leaf(NamedTuple):
@@ -213,12 +216,12 @@ class NativeReading(Segments):
         spanned = 0
         if isinstance(places, np.ndarray) and places.ndim > 1:  # A span costs what its bytes do.
             spanned = int(places[:, 1].sum()) * row_at(batch.rows, count - 1).length
-        threads = threads_for(total * count + spanned)
         tiles = None if cache is None or total > MOST_CACHED_BYTES else cache.native
+        division = _division(count, total, threads_for(total * count + spanned), tiles is not None)
         if placed:
-            left = _shared((*fixed, tuple(placed), tiles), batch.rows, places, threads)
+            left = _read_writes((*fixed, tuple(placed), tiles), batch.rows, places, division)
         if stacked:
-            left += _shared((*fixed, tuple(stacked), tiles), batch.rows, range(count), threads)
+            left += _read_writes((*fixed, tuple(stacked), tiles), batch.rows, range(count), division)
         return self._hand_over(batch, apart, set(left)) if apart or left else ()
 
     def _hand_over(
@@ -244,25 +247,36 @@ def _places(rows: Frames, positions: Frames) -> range | NDArray[np.int64]:
     return np.asarray(positions, np.int64) + rows.start
 
 
-def _listed_or_first(places: Any) -> tuple[Any, int]:
-    return (None, places.start) if type(places) is range else (places, 0)
+def _division(count: int, cost: int, threads: int, has_cache: bool) -> tuple[int, int, int]:
+    """How `read_writes` divides `count` frames among threads. One of them may start late.
 
-
-def _shared(fixed: tuple[Any, ...], rows: Buffer, places: Any, threads: int) -> list[int]:
-    """Share the frames out among the threads; or each frame's tiles, if that is more even."""
-    read_writes = core().read_writes
+    A cut between frames may make a thread decode those before it again. A cut between tiles makes
+    each read every entry, and the file in strides.
+    """
     if threads == 1:
-        return read_writes(*fixed, rows, *_listed_or_first(places), 0, 1)
+        return 1, 1, 1
+    _start_crew(threads - 1)
+    most = _PIECES_A_THREAD * threads
+    shares = min(max(cost // _SHARE_BYTES, 1), most)
+    if has_cache:
+        return threads, 1, max(shares, threads)
+    if count < most:
+        return threads, -(-threads // shares), shares
+    return threads, min(max(count // _STRETCH_FRAMES, threads), most), 1
 
-    def read(job: tuple[int, int, int, int]) -> list[int]:
-        start, stop, *share = job
-        own = memoryview(rows)[start * ROW_BYTES : stop * ROW_BYTES]
-        left = read_writes(*fixed, own, *_listed_or_first(places[start:stop]), *share)
-        return [start + index for index in left]
 
-    count, has_cache = len(places), fixed[-1] is not None
-    if has_cache or count < threads or (count % threads and count < 8 * threads):
-        jobs = [(0, count, share, threads) for share in range(threads)]
-    else:
-        jobs = [(count * n // threads, count * (n + 1) // threads, 0, 1) for n in range(threads)]
-    return [index for left in in_order(read, jobs, threads) for index in left]
+def _read_writes(fixed: tuple[Any, ...], rows: Buffer, places: Any, division: Any) -> list[int]:
+    listed, first = (None, places.start) if type(places) is range else (places, 0)
+    return core().read_writes(*fixed, rows, listed, first, division)
+
+
+_crew: list[threading.Thread] = []
+after_fork(_crew.clear)
+
+
+def _start_crew(count: int) -> None:
+    with contextlib.suppress(RuntimeError):  # No thread starts while the interpreter exits.
+        while len(_crew) < count:
+            thread = threading.Thread(target=core().join_crew, name="simlog-reader", daemon=True)
+            thread.start()
+            _crew.append(thread)

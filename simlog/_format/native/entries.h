@@ -181,6 +181,16 @@ static bool seek_tile(Column *column, uint64_t tile) {
     return column->tile == tile;
 }
 
+/* Makes the window hold a small tile, and as many of the next as fit, up to the tile `stop`. */
+static void read_tiles_ahead(Reader *reader, Column *column, uint64_t tile, uint64_t stop) {
+    if (!seek_tile(column, tile)) return;
+    uint64_t start = column->offset, end = start;
+    if (start >= reader->window_start && start < reader->window_end) return;
+    for (; tile < stop && tile_size(column, tile) <= SMALL_WRITE && end - start < WINDOW_BYTES; tile++)
+        end += (uint64_t)tile_size(column, tile) + RECORD_OVERHEAD;
+    if (end > start) load_window(reader, start, end);
+}
+
 /* Reads a tile of `size` raw bytes straight to its place. False unless it is one, and is sound. */
 static bool read_raw_tile(const Reader *reader, uint64_t offset, void *out, size_t size) {
     uint8_t head[RECORD_HEAD + 1], expected[RECORD_HEAD + 1] = {0};

@@ -209,18 +209,24 @@ static bool read_column(Reader *reader, const Want *want, const Write *alone, in
         !room_take(&reader->workspace->scratch, tile_scratch_size(&largest)))
         return false;
 
-    int64_t pieces = 1;
+    int64_t pieces = 1, along[TILE_MOST_AXES];
     for (int axis = 0; axis < ndim; axis++) {
-        int64_t along = piece.at[axis] = 0;
-        for (ptrdiff_t at = 0; at < part->picks[axis].count; along++)
+        along[axis] = 0;
+        for (ptrdiff_t at = 0; at < part->picks[axis].count; along[axis]++)
             at += picks_in_tile(&part->picks[axis], sides[axis], at);
-        pieces *= along;
+        pieces *= along[axis];
     }
-    for (int64_t index = 0; index < pieces * (share + 1) / shares; index++) {
+    int64_t first = pieces * share / shares, stop = pieces * (share + 1) / shares;
+    for (int64_t axis = ndim - 1, rest = first; axis >= 0; rest /= along[axis--]) {
+        piece.at[axis] = 0;
+        for (int64_t n = rest % along[axis]; n; n--)
+            piece.at[axis] += picks_in_tile(&part->picks[axis], sides[axis], piece.at[axis]);
+    }
+    for (int64_t index = first; index < stop; index++, next_piece(&piece, part)) {
         find_piece(&piece, part, sides);
-        if (index >= pieces * share / shares && !read_piece(reader, want, &piece, alone))
-            return false;
-        next_piece(&piece, part);
+        if (alone && want->is_whole)
+            read_tiles_ahead(reader, column_of(alone, part->column), piece.number, (uint64_t)stop);
+        if (!read_piece(reader, want, &piece, alone)) return false;
     }
     return true;
 }

@@ -1,5 +1,8 @@
 /* The module's functions that read. */
+#include "crew.h"
 #include "reader.h"
+
+#include <stdatomic.h>
 
 /* Completes a want that has its part, and checks that every place lies inside `out`. */
 static bool start_want(Reader *reader, Want *want, PyObject *out, int64_t places) {
@@ -29,15 +32,55 @@ static int64_t places_needed(const Reader *reader) {
     return needed;
 }
 
+/* A read in pieces, which threads take one by one: each is one share of one stretch of the rows. */
+typedef struct {
+    const Reader *whole;
+    int64_t stretches;
+    _Atomic int64_t taken;
+    PyObject *failure;
+} Pieces;
+
+static Reader reader_of_piece(const Pieces *pieces, int64_t number) {
+    Reader reader = *pieces->whole;
+    int64_t stretch = number / reader.shares, first = reader.count * stretch / pieces->stretches;
+    reader.share = number % reader.shares;
+    reader.count = reader.count * (stretch + 1) / pieces->stretches - first;
+    reader.rows += first, reader.first_place += first, reader.is_left += first;
+    if (reader.places) reader.places += first;
+    if (reader.spans) reader.spans += first;
+    return reader;
+}
+
+/* After an exception the rows are left to Python. Only the caller's own is raised, since it may be
+ * a KeyboardInterrupt. */
+static void read_pieces(void *argument, bool is_caller) {
+    Pieces *pieces = argument;
+    Workspace *workspace = workspace_borrow();
+    int64_t count = pieces->stretches * pieces->whole->shares;
+    for (int64_t number; (number = pieces->taken++) < count;) {
+        Reader reader = reader_of_piece(pieces, number);
+        if ((reader.workspace = workspace)) read_all(&reader);
+        if (!workspace || reader.failure) memset(reader.is_left, 1, (size_t)reader.count);
+        if (reader.failure && is_caller) {
+            pieces->failure = reader.failure;
+            pieces->taken = count;
+        } else if (reader.failure) {
+            PyGILState_STATE state = PyGILState_Ensure();
+            Py_DECREF(reader.failure);
+            PyGILState_Release(state);
+        }
+    }
+    if (workspace) workspace_return(workspace);
+}
+
 /* Runs a reader whose wants are ready, and lists the rows that it left. */
-static PyObject *run_reader(Reader *reader) {
-    reader->is_left = calloc((size_t)reader->count + 1, 1);
-    if (!reader->is_left || !(reader->workspace = workspace_borrow())) return PyErr_NoMemory();
+static PyObject *run_reader(Reader *reader, int64_t stretches, int64_t threads) {
+    Pieces pieces = {reader, stretches, 0, NULL};
+    if (!(reader->is_left = calloc((size_t)reader->count + 1, 1))) return PyErr_NoMemory();
     PyThreadState *thread = PyEval_SaveThread();
-    read_all(reader);
+    crew_share(read_pieces, &pieces, threads - 1);
     PyEval_RestoreThread(thread);
-    workspace_return(reader->workspace);
-    if (reader->failure) return glue_raise(TILE_ZSTD_FAILED, reader->failure);
+    if (pieces.failure) return glue_raise(TILE_ZSTD_FAILED, pieces.failure);
     PyObject *left = PyList_New(0);
     for (int64_t row = 0; left && row < reader->count; row++) {
         if (!reader->is_left[row]) continue;
@@ -53,10 +96,10 @@ PyObject *native_read_writes(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_buffer rows, places;
     PyObject *plan, *wants, *cache, *result = NULL;
     unsigned long long marker;
-    long long first_place, share, shares;
-    if (!PyArg_ParseTuple(arguments, "iKSy*pO!Oy*z*LLL", &reader.descriptor, &marker, &plan,
+    long long first_place, threads, stretches, shares;
+    if (!PyArg_ParseTuple(arguments, "iKSy*pO!Oy*z*L(LLL)", &reader.descriptor, &marker, &plan,
                           &reader.shapes, &reader.is_usual, &PyTuple_Type, &wants, &cache, &rows,
-                          &places, &first_place, &share, &shares))
+                          &places, &first_place, &threads, &stretches, &shares))
         return NULL;
     reader.marker = marker;
     reader.plan = (const int64_t *)(const void *)PyBytes_AsString(plan);
@@ -66,13 +109,12 @@ PyObject *native_read_writes(PyObject *Py_UNUSED(module), PyObject *arguments) {
         reader.spans = places.buf;
     else reader.places = places.buf;
     reader.first_place = first_place;
-    reader.share = share;
     reader.shares = shares;
     reader.want_count = PyTuple_Size(wants);
     reader.wants = calloc((size_t)reader.want_count + 1, sizeof(Want));
     if (!reader.wants) PyErr_NoMemory();
-    else if (shares < 1 || (reader.places && places.len != 8 * reader.count))
-        PyErr_SetString(PyExc_ValueError, "each row needs a place, and each call a share");
+    else if (stretches < 1 || shares < 1 || (reader.places && places.len != 8 * reader.count))
+        PyErr_SetString(PyExc_ValueError, "each row needs a place, and each call a piece");
     else if (tile_cache_of(cache, &reader.cache)) {
         int64_t needed = places_needed(&reader);
         Py_ssize_t ready = 0;
@@ -81,7 +123,7 @@ PyObject *native_read_writes(PyObject *Py_UNUSED(module), PyObject *arguments) {
             reader.wants[ready].part = (const LeafRegion *)(const void *)PyBytes_AsString(part);
             if (!start_want(&reader, &reader.wants[ready], out, needed)) break;
         }
-        if (ready == reader.want_count) result = run_reader(&reader);
+        if (ready == reader.want_count) result = run_reader(&reader, stretches, threads);
     }
     for (Py_ssize_t n = 0; reader.wants && n < reader.want_count; n++)
         PyBuffer_Release(&reader.wants[n].out);
@@ -169,7 +211,7 @@ PyObject *native_read_region(PyObject *Py_UNUSED(module), PyObject *arguments) {
     reader.plan = (const int64_t *)(const void *)PyBytes_AsString(plan);
     reader.rows = &row;
     reader.wants = &want;
-    if (out && start_want(&reader, &want, out, 1)) left = run_reader(&reader);
+    if (out && start_want(&reader, &want, out, 1)) left = run_reader(&reader, 1, 1);
     if (!left || PyList_Size(left)) Py_CLEAR(out);
     PyBuffer_Release(&want.out);
     Py_XDECREF(shape);

@@ -1,0 +1,74 @@
+#include "crew.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+
+/* To sleep and be woken takes longer than most helpers need for their last piece. */
+enum { YIELDS_BEFORE_SLEEP = 500 };
+
+typedef struct Offer {
+    CrewWork *work;
+    void *argument;
+    int64_t seats;       /* for more helpers */
+    atomic_long working; /* helpers that have not returned */
+    struct Offer *next;
+} Offer;
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t offered = PTHREAD_COND_INITIALIZER, returned = PTHREAD_COND_INITIALIZER;
+static Offer *offers; /* Each lies on its caller's stack. */
+
+/* The child of a fork has none of the other threads, which may have held the mutex. */
+static void start_anew(void) {
+    pthread_mutex_init(&mutex, NULL);
+    pthread_cond_init(&offered, NULL);
+    pthread_cond_init(&returned, NULL);
+    offers = NULL;
+}
+
+static void watch_forks(void) { pthread_atfork(NULL, NULL, start_anew); }
+
+static void lock(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    pthread_mutex_lock(&mutex);
+}
+
+void crew_share(CrewWork *work, void *argument, int64_t helpers) {
+    if (helpers < 1) {
+        work(argument, true);
+        return;
+    }
+    lock();
+    Offer offer = {work, argument, helpers, 0, offers}, **link = &offers;
+    offers = &offer;
+    pthread_mutex_unlock(&mutex);
+    for (int64_t n = 0; n < helpers; n++) pthread_cond_signal(&offered);
+    work(argument, true);
+    for (int n = 0; offer.working && n < YIELDS_BEFORE_SLEEP; n++) sched_yield();
+    lock();
+    while (*link != &offer) link = &(*link)->next;
+    *link = offer.next;
+    while (offer.working) pthread_cond_wait(&returned, &mutex);
+    pthread_mutex_unlock(&mutex);
+}
+
+PyObject *native_join_crew(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    PyEval_SaveThread();
+    for (lock();;) {
+        Offer *offer = offers;
+        while (offer && !offer->seats) offer = offer->next;
+        if (!offer) {
+            pthread_cond_wait(&offered, &mutex);
+            continue;
+        }
+        offer->seats--, offer->working++;
+        pthread_mutex_unlock(&mutex);
+        offer->work(offer->argument, false);
+        lock();
+        offer->seats = 0; /* Nothing is left to do. */
+        offer->working--;
+        pthread_cond_broadcast(&returned);
+    }
+}
