@@ -48,14 +48,13 @@ class Overlay:
         self._dicts: Counter[str] = Counter()  # of those that are plain dicts
         self._sequence: int | None = None  # the last write that had a list or tuple at its root
         self._emptied: list[int] = []
-        self._last_fitted: tuple[Layout, tuple[range, ...], Layout] | None = None
         for layout in layouts:
             self.add(layout)
 
     def add(self, layout: Layout) -> list[int]:
         """Returns the earlier writes of which nothing shows any more."""
         write, self.count = self.count, self.count + 1
-        self.layouts[write], self._last_fitted = layout, None
+        self.layouts[write] = layout
         for key in self._cut_off_by(layout):
             self._remove(self._top.pop(key))
         if layout.is_sequence:
@@ -139,9 +138,6 @@ class Overlay:
         `wholes` are the objects that take no other's parts, as in a `Snapshot`. Raises Malformed,
         with the reason, if the write does not fit.
         """
-        last = self._last_fitted
-        if last is not None and last[:2] == (layout, wholes):
-            return last[2]
         nodes = list(layout.root.walk()) if wholes else []
         merging = _merging(self._top, layout.top, {nodes[one.start] for one in wholes})
         fitted = with_merging(layout, set(merging)) if merging else layout
@@ -149,7 +145,6 @@ class Overlay:
         for leaf in layout.leaves:
             if leaf.name in self.leaves and leaf.name not in replaced:
                 raise two_leaves(leaf.name)
-        self._last_fitted = layout, wholes, fitted
         return fitted
 
     def replaced_by(self, layout: Layout) -> dict[str, tuple[int, Node]]:

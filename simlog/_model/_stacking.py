@@ -19,15 +19,11 @@ def join(values: list[Any], what: str) -> NDArray[Any]:
             )
     families = {"n" if one.dtype.kind in "biufc" else one.dtype.kind for one in arrays}
     if len(families) == 1 and not any(type(value) is bytes for value in values):
-        same = all(one.dtype == arrays[0].dtype for one in arrays)
-        stacked = np.stack(arrays, dtype=arrays[0].dtype if same else None)
-        inexact = (
-            stacked[n].tolist() != one.tolist()
-            for n, one in enumerate(arrays)
-            if one.dtype.kind in "iu" and one.dtype != stacked.dtype
-        )
-        if not any(inexact):
-            return stacked
+        dtype = exact_dtype(arrays)
+        if dtype.kind != "O":
+            return np.stack(arrays, dtype=dtype)
+        if families != {"n"}:  # NumPy widens text, and finds a unit for dates.
+            return np.stack(arrays)
     objects = np.empty((len(values), *arrays[0].shape), object)
     for position, value in enumerate(values):
         objects[position] = value
