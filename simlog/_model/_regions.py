@@ -2,6 +2,8 @@
 
 import bisect
 import itertools
+import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -124,10 +126,16 @@ def slab(shape: Shape, limit: int) -> Shape:
     return tuple(reversed(sides))
 
 
-def slabs(shape: Shape, limit: int) -> Iterator[tuple[range, ...]]:
-    """The picks of such boxes, which between them cover an array in C order."""
+def slabs(shape: Shape, limit: int, tile: Shape | None = None) -> Iterator[tuple[range, ...]]:
+    """The picks of such boxes, which between them cover an array in C order.
+
+    With `tile`, each box is made of whole tiles, and of one at least.
+    """
+    tile = tile or (1,) * len(shape)
+    grid = tuple(-(-size // side) for size, side in zip(shape, tile, strict=True))
+    sides = map(operator.mul, tile, slab(grid, limit // math.prod(tile)))
     cuts = [
         [range(size)[low : low + side] for low in range(0, size, side)]
-        for size, side in zip(shape, slab(shape, limit), strict=True)
+        for size, side in zip(shape, sides, strict=True)
     ]
     return itertools.product(*cuts)

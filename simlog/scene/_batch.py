@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from simlog import struct
 from simlog._frames import Moment, SideBySide, moment_at, moment_of_frame, time_conversion
-from simlog._model import STATIC, Source, Stored, capture, frame_number, join, join_across
+from simlog._model import STATIC, Source, Stored, capture, join, join_across
 from simlog._storage import handlers_wait, in_order, uninterrupted
 from simlog._store import Store
 from simlog.errors import InputError, InputTypeError
-from simlog.scene import _reading
+from simlog.scene import _reading, _writing
 from simlog.scene._choosing import (
     Choice,
     Numbers,
@@ -24,10 +24,11 @@ from simlog.scene._choosing import (
     common_frames,
     frames_to_drop,
     leaf_name,
+    leaf_with_numbers,
 )
 from simlog.scene._ranges import Ranges, ranges_of, side_by_side
 from simlog.scene._restore import restore
-from simlog.scene._splitting import split_frames, split_scenes
+from simlog.scene._splitting import split_scenes
 from simlog.scene._summaries import key_list
 from simlog.scene._table import table_of
 from simlog.scene._times import time_to_read
@@ -101,16 +102,13 @@ class SceneBatch:
         a batch's last frame in its first scenes only, that frame is written again.
         """
         parts = split_scenes(capture(obj, names), len(self))
-        with self._writing(frame) as number:
-            clocks = [scene._clock() for scene in self]
-            times = [clock.time(time) for clock in clocks]
-            for scene, part in zip(self, parts, strict=True):  # Before any is written.
-                scene._require_agreement(part, number)
-                if names is not None:
-                    scene._require_own_constants(part, frame)
-            for scene, part, clock, own_time in zip(self, parts, clocks, times, strict=True):
-                clock.save()
-                scene._recording().write(*scene._request(part, number, own_time, exact))
+        with self._turn_to_write(frame) as number:
+            if names is not None:
+                for scene, part in zip(self, parts, strict=True):
+                    _writing.check_constants(scene, part, frame)
+            requests = _writing.checked_requests(self.scenes, parts, number, time, exact)
+            for scene, request in zip(self, requests, strict=True):
+                scene._recording().write(*request)
 
     @contextlib.contextmanager
     def _in_turn(self) -> Iterator[None]:
@@ -121,7 +119,7 @@ class SceneBatch:
             yield
 
     @contextlib.contextmanager
-    def _writing(self, frame: int | None) -> Iterator[int]:
+    def _turn_to_write(self, frame: int | None) -> Iterator[int]:
         """Gives the frame to write to."""
         with self._in_turn():
             if frame is not None:
@@ -156,18 +154,7 @@ class SceneBatch:
         An array with the first axis alone gives each scene one value for all its frames. The
         frames follow the last, as in `write`, and `times` is the same for all.
         """
-        clocks = [scene._clock() for scene in self]
-        times = list(times) if isinstance(times, Iterator) else times
-        floats = [clock.times(times) for clock in clocks]
-        parts = split_frames(capture(obj), None if floats[0] is None else len(floats[0]), len(self))
-        if not parts:
-            return
-        with self._writing(None) as frame:
-            for scene, stacks in zip(self, parts, strict=True):  # Before any is written.
-                scene._require_agreement(stacks.first, frame)
-            for scene, stacks, clock, own_times in zip(self, parts, clocks, floats, strict=True):
-                clock.save()
-                scene._write_frames(stacks, own_times, frame)
+        _writing.write_frames(self.scenes, obj, times, self._turn_to_write(None))
 
     @uninterrupted
     def write_static(self, obj: Any) -> None:
@@ -179,16 +166,12 @@ class SceneBatch:
             for scene, part in lacking:
                 scene._recording().write(part, STATIC, None, exact=True)
 
-    def _number(self, frame: int) -> int:
-        frame = frame_number(frame)
-        return frames[frame] if frame < 0 and -frame <= len(frames := self.frames) else frame
-
     def _moments(self, frame: int, time: Any = None) -> list[Moment]:
         """Each scene at a frame, or else at a time in the first scene's units."""
         stores = self._stores
         if time is None:
-            frame = self._number(frame)
-            return [moment_of_frame(store, store.numbered(frame)) for store in stores]
+            (number,) = chosen_frames(stores, None, [frame]).tolist()
+            return [moment_of_frame(store, number) for store in stores]
         time = time_to_read(stores[0], frame, time)
         return [moment_at(one, float(time_conversion(stores[0], one)(time))) for one in stores]
 
@@ -256,12 +239,12 @@ class SceneBatch:
 
     def ranges(self, name: str, frames: Choice = None) -> Ranges:
         """As `Scene.ranges`. `.min`, `.max` and `.nonfinite` are shaped (frames, scenes)."""
-        chosen = chosen_frames(self._stores, leaf_name(name), frames)
-        together, sources = self._side_by_side(), [scene._lined_up for scene in self]
+        sources = [scene._lined_up for scene in self]
+        name = leaf_with_numbers(sources[0], name)
+        chosen, together = chosen_frames(sources, name, frames), SideBySide(sources)
+        each = _read_each(lambda source: ranges_of(source, name, chosen), sources)
         found = []
-        for position, own in enumerate(
-            _read_each(lambda one: ranges_of(one, name, chosen), sources)
-        ):
+        for position, own in enumerate(each):
             convert = together.alignment(position, name).conversion
             found.append(dataclasses.replace(own, min=convert(own.min), max=convert(own.max)))
         return side_by_side(found)

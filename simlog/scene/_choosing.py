@@ -17,17 +17,15 @@ _LONG_RANGE = 1 << 16  # From here on, listing the scene's frames costs little b
 _FEW = 16  # To look up so many frames is quicker than to list all of a long scene.
 
 
-def checked_frame(frame: int | None) -> int | None:
-    """One to write to."""
-    if frame is not None and (frame := frame_number(frame)) < 0:
-        raise InputError(f"Frame numbers are never negative, and {frame} is.")
-    return frame
-
-
 def leaf_name(name: Any) -> str:
     if not isinstance(name, str):
         raise InputTypeError(f"A leaf's name is a str, not {name!r}.")
     return name
+
+
+def leaf_with_numbers(source: Source, name: Any) -> str:
+    """The leaf itself, or "u.data" for the masked array "u", or "u.values" for a DataArray."""
+    return Survey(source).said.main_leaf(leaf_name(name)) or name
 
 
 def chosen_frames(stores: Sequence[Source], name: str | None, frames: Choice) -> Numbers:

@@ -35,9 +35,7 @@ class Gathering:
             nothing = np.zeros(arrays[0].shape, bool)
             pairs = zip(items, given, strict=True)
             given = tuple(nothing if item is arrays[0] else one for item, one in pairs)
-        checked = np.broadcast_to(False, shape)[given]
-        self.shape: Shape = checked.shape  # of the result
-        self.is_scalar = not isinstance(checked, np.ndarray)
+        self.shape: Shape = np.broadcast_to(False, shape)[given].shape  # of the result
 
         unnamed = len(shape) - sum(map(_axes_taken, items))
         listing = [n for n, one in enumerate(items) if _lists(one)]

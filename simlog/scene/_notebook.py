@@ -3,10 +3,15 @@
 import html
 import itertools
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from simlog._model import printable, shortened, value_text
+from simlog._store import summary_keys
 from simlog.errors import SimlogError
-from simlog.scene._overview import COLUMNS, Overview, Overviewed
+from simlog.scene._overview import COLUMNS, Overview
+
+if TYPE_CHECKING:
+    from simlog.scene._run import Run
 
 _FRAMES, _ROWS, _CELL = 5, 60, 200
 
@@ -29,13 +34,13 @@ def _section(head: Sequence[str], rows: Iterable[Sequence[str]], count: int) -> 
     )
 
 
-def _sections(scene: Overviewed) -> str:
+def _sections(scene: "Run") -> str:
     overview = Overview(scene)
     overview.look_at(overview.sample(_FRAMES, _ROWS))
     facts = [("frames", overview.frames_text()), ("format", overview.storage_text())]
     if overview.tolerance is not None or overview.earlier_tolerances:
         facts.append(("tolerance", overview.tolerance_text()))
-    if keys := scene._summary_keys():
+    if (folder := scene._store.folder) and (keys := summary_keys(folder)):
         facts.append(("summaries", ", ".join(keys)))
     facts += [("damage", text.replace(f"{scene.path}/", "")) for text in overview.damage]
     leaves = ([name, *overview.cells(leaf)] for name, leaf in overview.leaves.items())
@@ -47,7 +52,7 @@ def _sections(scene: Overviewed) -> str:
     )
 
 
-def scene_html(scene: Overviewed) -> str:
+def scene_html(scene: "Run") -> str:
     """The scene as a table. Only a few frames are looked at, so sizes may be estimates."""
     try:
         body = _sections(scene)

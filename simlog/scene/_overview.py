@@ -2,14 +2,13 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from simlog._model import (
     Description,
     Leaf,
-    Source,
     Survey,
     TimeUnits,
     Tolerance,
@@ -23,34 +22,18 @@ from simlog._model import (
 from simlog._store import FORMATS, Store
 from simlog.errors import CorruptSceneError, InputError, MissingDataError
 
+if TYPE_CHECKING:
+    from simlog.scene._run import Run
+    from simlog.scene._scene import Scene
+
 COLUMNS = ("leaf", "shape", "dtype", "frames", "stored", "")
 _MOST_SERIES = 6
-
-
-class Overviewed(Protocol):
-    """What an overview asks of a scene, or of a run in another program's files."""
-
-    @property
-    def path(self) -> str: ...
-    @property
-    def format(self) -> str: ...
-    @property
-    def frames(self) -> list[int]: ...
-    @property
-    def properties(self) -> dict[str, Any]: ...
-    @property
-    def _requests(self) -> int: ...
-    @property
-    def _store(self) -> Source: ...
-    def _coding(self) -> tuple[str | None, Tolerance, int | None]: ...
-    def _is_outdated(self) -> bool: ...
-    def _summary_keys(self) -> list[str]: ...
 
 
 class Overview:
     """What cannot be found out for damage is left empty, and `damage` says why."""
 
-    def __init__(self, scene: Overviewed) -> None:
+    def __init__(self, scene: "Run") -> None:
         self._scene = scene
         self.is_remote = scene._requests > 1
         self._survey: Survey | None = None
@@ -63,21 +46,25 @@ class Overview:
         self.tolerance: Tolerance = None
         self.earlier_tolerances: list[Tolerance] = []
         self.keyframes: int | None = None
-        self._is_outdated = False
+        self._is_version_1 = False
         self.annotations: dict[str, dict[str, Any]] = {}
         self.leaves: dict[str, Leaf] = {}
         declared = {}
         with self._noting_damage():
             self.properties = scene.properties
         with self._noting_damage():
-            self.compression, self.tolerance, self.keyframes = scene._coding()
             if isinstance(store := scene._store, Store):
+                own = cast("Scene", scene)  # Its settings may replace those of the store.
+                self.compression, self.tolerance = own.compression, own.tolerance
+                self.keyframes = own.keyframes
                 used = tolerances_so_far(store.manifest)
                 self.earlier_tolerances = [one for one in used if one != self.tolerance]
         with self._noting_damage():
             declared, self.time_units = scene._store.declared(), scene._store.time_units()
         with self._noting_damage():
-            self.frames, self._is_outdated = scene.frames, scene._is_outdated()
+            self.frames = scene.frames
+            if isinstance(store := scene._store, Store) and store.format == "log":
+                self._is_version_1 = store.catalog.version == 1
             self._survey = Survey(scene._store, declared)
             self.leaves = self._survey.leaves
             times = scene._store.times()
@@ -147,7 +134,7 @@ class Overview:
         parts = [self._scene.format, f"compression {self.compression or 'unknown'}"]
         if (self.keyframes or 1) > 1:
             parts.append(f"keyframes {self.keyframes}")
-        if self._is_outdated:
+        if self._is_version_1:
             parts.append("format version 1")
         return ", ".join(parts)
 

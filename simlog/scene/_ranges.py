@@ -1,8 +1,6 @@
 """The range of a leaf in each frame: what the store has kept, or else what the values give."""
 
 import dataclasses
-import itertools
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -21,7 +19,8 @@ from simlog._model import (
     exact_dtype,
     extremes,
     extremes_of_rows,
-    slab,
+    ordinary,
+    slabs,
     type_name,
 )
 from simlog.errors import InputTypeError
@@ -85,10 +84,11 @@ def side_by_side(each: Sequence[Ranges]) -> Ranges:
 
 
 def _wide(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """So that `max - min` does not overflow a narrow type."""
-    if dtype.kind in "iu":
-        return dtype if dtype.itemsize == 8 else np.dtype(np.int64)
-    return np.promote_types(dtype, np.float64)
+    """The dtype for bounds of such values, in which `max - min` does not overflow a narrow one."""
+    real = np.empty(0, ordinary(dtype)).real.dtype
+    if real.kind in "biu":
+        return real if real.itemsize == 8 else np.dtype(np.int64)
+    return np.promote_types(real, np.float64)
 
 
 def _parts(survey: Survey, name: str, frames: Numbers) -> Iterator[_Part]:
@@ -157,17 +157,10 @@ def _by_slabs(survey: Survey, name: str, frame: int, form: Form) -> Extremes | N
     """None if a writer has replaced the frame by one of another shape meanwhile."""
     source = survey.source
     tile = tile_of(source, name, frame, form)
-    grid = tuple(-(-size // side) for size, side in zip(form.shape, tile, strict=True))
-    tiles = slab(grid, _BYTES_AT_ONCE // (math.prod(tile) * form.dtype.itemsize))
-    sides = [count * side for count, side in zip(tiles, tile, strict=True)]
-    cuts = [
-        [range(size)[low : low + side] for low in range(0, size, side)]
-        for size, side in zip(form.shape, sides, strict=True)
-    ]
 
     def read() -> Extremes | None:
         shown, bounds, nonfinite = source.resolve([frame]), [], 0
-        for picks in itertools.product(*cuts):
+        for picks in slabs(form.shape, _BYTES_AT_ONCE // form.dtype.itemsize, tile):
             wanted = Wanted(name, None, Region(form.shape, picks))
             found, values, _ = source.read_resolved(shown, [wanted])[name, 0]
             if found[:3] != form[:3]:
@@ -186,13 +179,9 @@ def _gathered(
     positions: NDArray[np.intp], found: Sequence[Extremes], dtype: np.dtype[Any]
 ) -> Iterator[_Part]:
     """Of frames in which the leaf has this dtype. Those without a finite value have NaN."""
-    if dtype.kind != "O":
-        is_integer = dtype.kind == "b" or "int" in dtype.name
-        narrow = np.uint64 if dtype.name == "uint64" else np.int64 if is_integer else np.float64
-        dtype = np.dtype(np.longdouble if dtype.char in "gG" else narrow)
     table = np.array(found, object).T
     is_empty = np.array([low is None for low in table[0]])
-    for some, own in ((~is_empty, dtype), (is_empty, np.dtype(np.float64))):
+    for some, own in ((~is_empty, _wide(dtype)), (is_empty, np.dtype(np.float64))):
         if some.any():
             yield _Part(
                 positions[some], table[:2, some].astype(own), table[2, some].astype(np.int64)

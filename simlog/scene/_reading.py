@@ -8,17 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import (
-    Form,
-    Kind,
-    Region,
-    Shape,
-    Source,
-    Wanted,
-    join,
-    slab,
-    split_basic,
-)
+from simlog._model import Form, Kind, Region, Shape, Source, Wanted, join, slab, split_basic
 from simlog.errors import InputError
 from simlog.scene._choosing import Numbers, first_with
 from simlog.scene._gathering import Gathering
@@ -34,32 +24,19 @@ _BAD_INDEX = (LookupError, TypeError, ValueError, OverflowError)
 Misfits = dict[int, Form]  # by position, the frames in which a leaf has another form than expected
 
 
-def read_region(source: Source, name: str, frame: int, index: Any, shapes: dict[str, Shape]) -> Any:
-    """`leaf[index]`, decoding only the tiles that hold it.
-
-    `shapes` keeps each leaf's last shape. While it holds, a plain index takes one call, not two.
-    """
+def read_region(source: Source, name: str, frame: int, index: Any) -> Any:
+    """`leaf[index]`, decoding only the tiles that hold it."""
     if (part := source.glance(frame, name, index)) is not None:
         return part if part.ndim else part[()]
-    shape = shapes.get(name)
-    if shape is not None and (basic := split_basic(index, shape)):
-        form, array, _ = source.read([frame], [Wanted(name, None, basic[0])])[name, 0]
-        if form.shape == shape and form.kind is Kind.ARRAY:
-            return array[basic[1]]
-    while True:
-        ((form,),) = source.describe([frame], [name])
-        if not _is_tiled(form, index):
-            return _indexed(source, name, frame, index)
-        shapes[name] = form.shape
-        if basic := split_basic(index, form.shape):
-            found = source.read([frame], [Wanted(name, None, basic[0])])[name, 0]
-            if basic[0].suits(found.form):  # Or else a writer has replaced the frame meanwhile.
-                return found.array[basic[1]]
-            continue
-        gathering = _gathering(source, name, frame, form, index)
-        stack, misfits = _gather(source, name, np.array([frame]), form, gathering)
+    ((form,),) = source.describe([frame], [name])
+    while _is_tiled(form, index):
+        stack, misfits = _read_alike(source, name, np.array([frame]), form, index)
         if not misfits:
-            return stack[0] if gathering.is_scalar else stack[0, ...]
+            # Of one value, NumPy gives a scalar or an array without axes, as the index decides.
+            is_scalar = stack.ndim == 1 and np.isscalar(np.broadcast_to(0, form.shape)[index])
+            return stack[0] if is_scalar else stack[0, ...]
+        form = misfits[0]  # A writer has replaced the frame meanwhile.
+    return _indexed(source, name, frame, index)
 
 
 def read_frames(source: Source, name: str, frames: Numbers, index: Any) -> NDArray[Any]:
@@ -116,11 +93,7 @@ def _read_regions(source: Source, name: str, frames: Numbers, form: Form, index:
     what = f"this region of the leaf {name!r} of {source.path}"
     if not _is_tiled(form, index):
         return join([_indexed(source, name, frame, index) for frame in frames.tolist()], what)
-    if basic := split_basic(index, form.shape):
-        stack, misfits = _slice(source, name, frames, form, *basic)
-    else:
-        gathering = _gathering(source, name, int(frames[0]), form, index)
-        stack, misfits = _gather(source, name, frames, form, gathering)
+    stack, misfits = _read_alike(source, name, frames, form, index)
     others: dict[int, Any] = {}
     for other, positions in by_form(misfits.items()).items():
         part = _read_regions(source, name, frames[positions], other, index)
@@ -134,6 +107,19 @@ def _read_regions(source: Source, name: str, frames: Numbers, form: Form, index:
         else:
             others.update(zip(positions, part, strict=True))
     return join([others.get(n, one) for n, one in enumerate(stack)], what) if others else stack
+
+
+def _read_alike(
+    source: Source, name: str, frames: Numbers, form: Form, index: Any
+) -> tuple[NDArray[Any], Misfits]:
+    """The regions of the frames in which the leaf has `form`. The other rows stay unfilled."""
+    if basic := split_basic(index, form.shape):
+        return _slice(source, name, frames, form, *basic)
+    try:
+        gathering = Gathering(index, form.shape)
+    except _BAD_INDEX as error:
+        raise _refusal(source, name, int(frames[0]), form, index, error) from error
+    return _gather(source, name, frames, form, gathering)
 
 
 def _slice(
@@ -202,13 +188,6 @@ def _indexed(source: Source, name: str, frame: int, index: Any) -> Any:
     except _BAD_INDEX as error:
         raise _refusal(source, name, frame, form, index, error) from error
     return part.copy() if isinstance(part, np.ndarray) and part.itemsize else part
-
-
-def _gathering(source: Source, name: str, frame: int, form: Form, index: Any) -> Gathering:
-    try:
-        return Gathering(index, form.shape)
-    except _BAD_INDEX as error:
-        raise _refusal(source, name, frame, form, index, error) from error
 
 
 def _refusal(

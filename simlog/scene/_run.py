@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from numpy.typing import NDArray
 
 from simlog._frames import Moment, moment_at
-from simlog._model import Shape, Source, Stored, Survey, Tolerance
+from simlog._model import Source, Stored, Survey
 from simlog._storage import in_order
 from simlog.scene import _reading
 from simlog.scene._annotating import LeafDescription, leaf_description
-from simlog.scene._choosing import Choice, chosen_frames, leaf_name
+from simlog.scene._choosing import Choice, chosen_frames, leaf_name, leaf_with_numbers
 from simlog.scene._notebook import scene_html
 from simlog.scene._ranges import Ranges, ranges_of
 from simlog.scene._restore import load, restore
@@ -33,7 +33,6 @@ class Run(abc.ABC):
     """The reading side of a scene, and of a trajectory in another program's files."""
 
     def __init__(self) -> None:
-        self._shapes: dict[str, Shape] = {}  # what `read_region` has seen
         self._described: tuple[str, Survey] | None = None  # with the revision that it is of
 
     def __getstate__(self) -> dict[str, Any]:
@@ -59,20 +58,9 @@ class Run(abc.ABC):
     @abc.abstractmethod
     def _reopened(self, format: str | None) -> Self: ...
 
-    def _coding(self) -> tuple[str | None, Tolerance, int | None]:
-        """The compression, tolerance and keyframes, where simlog has stored the values."""
-        return None, None, None
-
-    def _is_outdated(self) -> bool:
-        """Whether `convert` would give it a newer version of the format."""
-        return False
-
     def _as_reader(self) -> contextlib.AbstractContextManager[None]:
         """Within it, a template's shards get the share of this process."""
         return contextlib.nullcontext()
-
-    def _summary_keys(self) -> list[str]:
-        return []
 
     def read(
         self, obj: Any = None, frame: int = 0, *, time: Any = None, strict: bool = False
@@ -137,7 +125,7 @@ class Run(abc.ABC):
         store, name = self._store, leaf_name(name)
         if region is None:
             return store.leaves(store.numbered(frame), [name])[name].value
-        return _reading.read_region(store, name, store.numbered(frame), region, self._shapes)
+        return _reading.read_region(store, name, store.numbered(frame), region)
 
     def read_frames(self, name: str, frames: Choice = None, *, region: Any = None) -> NDArray[Any]:
         """Read one leaf of many frames, stacked along a new first axis.
@@ -194,7 +182,7 @@ class Run(abc.ABC):
             (array([2., 9.]), array([0, 1]))
         """
         store = self._lined_up
-        name = Survey(store).said.main_leaf(leaf_name(name)) or name
+        name = leaf_with_numbers(store, name)
         return ranges_of(store, name, chosen_frames([store], name, frames))
 
     def describe(self, name: str) -> LeafDescription:

@@ -13,12 +13,10 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from simlog._model import (
     STATIC,
-    Snapshot,
     Source,
     Survey,
     Tolerance,
     apply_settings,
-    capture,
     checked_annotation,
     checked_properties,
     checked_time_units,
@@ -51,19 +49,18 @@ from simlog._store import (
     open_store,
     read_properties,
     remove_scene,
-    require_own_constants,
-    summary_keys,
     take_lock,
     update_properties,
 )
-from simlog._store.ranks import Request, require_same
+from simlog._store.ranks import Request
 from simlog.arrays import reading_as
 from simlog.errors import InputError, InputTypeError
 from simlog.proto.scene_pb2 import Manifest
+from simlog.scene import _writing
 from simlog.scene._agreement import Agreement, require_annotated_units
 from simlog.scene._annotating import annotate
 from simlog.scene._batch import SceneBatch
-from simlog.scene._choosing import Choice, checked_frame, frames_to_drop
+from simlog.scene._choosing import Choice, frames_to_drop
 from simlog.scene._opening import claim, require_properties
 from simlog.scene._restarts import (
     Attempt,
@@ -75,7 +72,6 @@ from simlog.scene._restarts import (
 )
 from simlog.scene._run import Run
 from simlog.scene._script import copy_source as copy_script
-from simlog.scene._splitting import Stacks, split_frames, split_shards
 from simlog.scene._summaries import Summaries, key_list
 from simlog.scene._times import Clock
 from simlog.scene._writers import Writers, open_on_first
@@ -396,15 +392,6 @@ class Scene(Run):
         format, identity = format or self._format, self._identity.number
         return Scene(self._storage, format, self._settings, identity=identity)
 
-    def _coding(self) -> tuple[str, Tolerance, int]:
-        return self.compression, self.tolerance, self.keyframes
-
-    def _is_outdated(self) -> bool:
-        return self.format == "log" and self._store.catalog.version == 1
-
-    def _summary_keys(self) -> builtins.list[str]:
-        return summary_keys(self._storage)
-
     def _recording(self) -> Recorder:
         """For a call that changes the scene."""
         self._admits()
@@ -481,18 +468,7 @@ class Scene(Run):
     def _write(self, obj: Any, names: Any, frame: int | None, time: Any, exact: bool) -> None:
         recorder = self._writers.is_alone and self._recorder
         if not (recorder and names is None and not exact and recorder.repeat(obj, frame, time)):
-            self._write_anew(obj, names, frame, time, exact)
-
-    @uninterrupted
-    def _write_anew(self, obj: Any, names: Any, frame: int | None, time: Any, exact: bool) -> None:
-        def request() -> Request:
-            snapshot = self._writers.capture(obj, names)
-            if not self._writers.rank:
-                self._require_own_constants(snapshot, frame)
-            return self._request(snapshot, frame, time, exact)
-
-        if not self._is_repeated(obj, names):
-            self._writers.write("write", request, self._recording)
+            _writing.write(self, obj, names, frame, time, exact)
 
     def _is_repeated(self, obj: Any, names: Any = None) -> bool:
         """Whether an earlier start of the job has made this write, and has gone on."""
@@ -501,26 +477,6 @@ class Scene(Run):
             given = writers.on_each("write", lambda: writers.capture(obj, names).layout.names)
             writers.on_first("write", lambda: self._admits(given, Survey(self._whole).leaves))
         return is_behind
-
-    def _require_own_constants(self, snapshot: Snapshot, frame: int | None) -> None:
-        """It waits for the queue only if constants go to a frame that may exist."""
-        if frame is None or not any(leaf.shared for leaf in snapshot.layout.leaves):
-            return
-        if 0 <= frame_number(frame) < self._recording().next_frame():
-            require_own_constants(self._store, snapshot, frame_number(frame))
-
-    def _request(self, snapshot: Snapshot, frame: int | None, time: Any, exact: bool) -> Request:
-        """A write that has been checked, with its time in the scene's units."""
-        frame = checked_frame(frame)
-        if not self._writers.rank:
-            self._require_agreement(snapshot, frame)
-        clock = self._clock()
-        time = clock.time(time)
-        clock.save()
-        return snapshot, frame, time, exact
-
-    def _require_agreement(self, snapshot: Snapshot, frame: int | None) -> None:
-        self._agreement.require(lambda: self._store, snapshot, frame)
 
     def _clock(self) -> Clock:
         return Clock(lambda: self._opened or self._whole, lambda: self._whole)
@@ -549,28 +505,10 @@ class Scene(Run):
         with span("scene.write_frames", category="scene"):
             if self._is_repeated(obj):
                 return
-            clock = self._clock()
-            if not self._writers.is_alone:
-                self._write_frames_on_ranks(obj, times, clock)
-                return
-            floats = clock.times(times)
-            for stacks in split_frames(capture(obj), None if floats is None else len(floats)):
-                clock.save()
-                self._write_frames(stacks, floats, None)
-
-    def _write_frames_on_ranks(self, obj: Any, times: Any, clock: Clock) -> None:
-        writers, call = self._writers, "write_frames"
-        frames = writers.on_each(
-            call, lambda: split_shards(writers.capture(obj), clock.times(times))
-        )
-        writers.agree(call, lambda: f"{len(frames)} frames", functools.partial(require_same, call))
-        writers.on_each(call, clock.save)
-        for frame in frames:
-            uninterrupted(writers.write)(call, lambda: self._request(*frame()), self._recording)  # noqa: B023
-
-    def _write_frames(self, stacks: Stacks, times: Any, frame: int | None) -> None:
-        self._require_agreement(stacks.first, frame)
-        self._recording().write_frames(*stacks, times, frame)
+            if self._writers.is_alone:
+                _writing.write_frames([self], obj, times)
+            else:
+                _writing.write_frames_on_ranks(self, obj, times)
 
     @uninterrupted
     def write_static(self, obj: Any) -> None:

@@ -1,16 +1,13 @@
 """One state whose arrays have a leading axis, as the states of several scenes or frames."""
 
 import dataclasses
-import functools
 import json
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import CONTAINERS, Item, Kind, Snapshot, decode, snapshot
-from simlog._store.ranks import Request
 from simlog.arrays import Boxes
 from simlog.errors import InputError, InputTypeError
 
@@ -164,14 +161,19 @@ def _frame_count(leaves: list[_Leaf], times: int | None, in_batch: bool) -> int:
     return count
 
 
-def split_shards(whole: Snapshot, times: Any) -> list[Callable[[], Request]]:
-    """`split_frames` for a rank: a function for each frame, which gives its write."""
-    requests: list[Callable[[], Request]] = []
+def split_shards(whole: Snapshot, times: Any) -> list[tuple[Snapshot, float | None]]:
+    """`split_frames` for a rank: its part of each frame, with the frame's time."""
+    frames = []
     for stacks in split_frames(_for_splitting(whole), None if times is None else len(times)):
         for number in range(stacks.length):
             time = None if times is None or np.isnan(times[number]) else float(times[number])
-            requests.append(functools.partial(_frame_of, whole, stacks, number, time))
-    return requests
+            boxes = {
+                index: one if whole.layout.leaves[index].shared else _at(one, number)
+                for index, one in whole.boxes.items()
+            }
+            arrays = [stack[number, ...] for stack in stacks.arrays]
+            frames.append((stacks.first._replace(arrays=arrays, boxes=boxes), time))
+    return frames
 
 
 def _for_splitting(whole: Snapshot) -> Snapshot:
@@ -188,15 +190,6 @@ def _for_splitting(whole: Snapshot) -> Snapshot:
             np.zeros((), sample.dtype), (count, *[1] * (sample.ndim - 1))
         )
     return whole._replace(arrays=arrays)
-
-
-def _frame_of(whole: Snapshot, stacks: Stacks, number: int, time: float | None) -> Request:
-    boxes = {
-        index: one if whole.layout.leaves[index].shared else _at(one, number)
-        for index, one in whole.boxes.items()
-    }
-    arrays = [stack[number, ...] for stack in stacks.arrays]
-    return stacks.first._replace(arrays=arrays, boxes=boxes), None, time, False
 
 
 def _at(boxes: Boxes, number: int) -> Boxes:

@@ -85,3 +85,14 @@ def test_a_static_leaf_that_one_scene_refuses_goes_to_none(tmp_path):
         with pytest.raises(InputError, match="cannot change"):
             batch.write_static({"k": np.array([1, 3]), "new": 0})
     assert batch[0].fieldnames == ["u", "k"]
+
+
+def test_a_negative_frame_counts_only_the_frames_that_all_scenes_have(tmp_path):
+    with Scene.create(tmp_path, count=2) as batch:
+        for scene, frames in zip(batch, ([0, 1, 2], [0, 5, 6]), strict=True):
+            for frame in frames:
+                scene.write({"n": frame}, frame=frame)
+    assert batch.read_array("n", -1).tolist() == [0, 0]
+    for read in (lambda: batch.read(frame=-2), lambda: batch.read_array("n", -2)):
+        with pytest.raises(MissingDataError, match="no frame -2: its scenes share 1 frame"):
+            read()

@@ -120,3 +120,10 @@ def test_a_batch_has_a_range_for_each_frame_and_scene(create):
         found = batch.ranges("u")
     assert found.frames.tolist() == [0, 1, 2]
     assert listed(found) == (u.min(2).T.tolist(), u.max(2).T.tolist(), [[0, 0]] * 3)
+
+
+def test_a_masked_array_goes_by_its_own_name_in_a_batch_too(tmp_path):
+    with Scene.create(tmp_path, count=2) as batch:
+        batch.write({"u": np.ma.masked_greater([[1.0, 2.0, 99.0], [3.0, 99.0, 4.0]], 50)})
+    assert listed(batch[1].ranges("u")) == ([3], [4], [0])
+    assert listed(batch.ranges("u")) == ([[1, 3]], [[2, 4]], [[0, 0]])
