@@ -47,8 +47,11 @@ def to_numpy(value: Any) -> NDArray[Any]:
 
 
 def encode(value: Any) -> Encoded:
-    array = to_numpy(value)
-    return Encoded(array, {"jax_key": str(jax.random.key_impl(value))} if _is_key(value) else {})
+    return Encoded(to_numpy(value), _about(value))
+
+
+def _about(value: Any) -> dict[str, Any]:
+    return {"jax_key": str(jax.random.key_impl(value))} if _is_key(value) else {}
 
 
 def encode_all(value: Any) -> Encoded:
@@ -66,24 +69,20 @@ def encode_part(value: Any) -> Encoded:
     """Of the replicas of a box, the first is stored."""
     if isinstance(value, jax.ShapeDtypeStruct) or value.is_deleted() or value.is_fully_replicated:
         return encode(value)
-    about = {"jax_key": str(jax.random.key_impl(value))} if _is_key(value) else {}
+    about = _about(value)
     array = jax.random.key_data(value) if about else value
     firsts = [one for one in array.addressable_shards if one.replica_id == 0]
     held = [(tuple(axis.start or 0 for axis in one.index), np.asarray(one.data)) for one in firsts]
     return Encoded(Boxes(np.empty((0,) * array.ndim, array.dtype), array.shape, held), about)
 
 
-def _across_processes(template: Any, stored: Encoded) -> Any:
+def _across_processes(template: Any, content: Any) -> Any:
     """Each process reads the boxes of its own devices."""
-    whole = stored.content if hasattr(stored.content, "shape") else np.asarray(stored.content)
+    whole = content if hasattr(content, "shape") else np.asarray(content)
     dtype = _unnarrowed(whole.dtype)
-    array = jax.make_array_from_callback(
+    return jax.make_array_from_callback(
         whole.shape, template.sharding, lambda index: np.asarray(whole[index], dtype), dtype
     )
-    if "jax_key" in stored.about or _is_key(template):
-        impl = stored.about.get("jax_key") or _implementation(template)
-        return jax.random.wrap_key_data(array, impl=impl)
-    return array
 
 
 def _unnarrowed(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -97,11 +96,12 @@ def _unnarrowed(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def decode(template: Any, stored: Encoded) -> Any:
+    impl = stored.about.get("jax_key") or (_implementation(template) if _is_key(template) else None)
     if is_part(template):
-        return _across_processes(template, stored)
-    array: Any = np.asarray(stored.content)
-    if "jax_key" in stored.about or _is_key(template):
-        impl = stored.about.get("jax_key") or _implementation(template)
+        array = _across_processes(template, stored.content)
+        return jax.random.wrap_key_data(array, impl=impl) if impl else array
+    array = np.asarray(stored.content)
+    if impl:
         return _placed(jax.random.wrap_key_data(array, impl=impl), template)
     dtype = _unnarrowed(array.dtype)
     array = array.astype(dtype, copy=False)

@@ -28,19 +28,17 @@ def encode(value: Any) -> Encoded:
     coords = getattr(value, "coords", {})
     if any(value.xindexes.is_multi(name) for name in getattr(value, "xindexes", ())):
         raise InputTypeError("it has a MultiIndex. Store its reset_index(), which keeps the levels")
-    axes = {name: one for name, one in coords.items() if one.dims == (name,)}
-    places = {name: _places(one) for name, one in axes.items()}
-    labels = {name: names for name, one in axes.items() if (names := _labels(one))}
+    places, labels = _places_and_labels(value)
     is_dataset = isinstance(value, xr.Dataset)
     data = value.data_vars if is_dataset else {free_key("values", coords): value}
     parts = {name: _variable(one, "data", places, labels) for name, one in data.items()}
     for name, one in coords.items():
         parts[name] = array, about = _variable(one, "coordinate", places, labels)
-        if one.ndim == 1 and (name in axes) != (name in value.xindexes):
-            about["xarray"]["indexed"] = name not in axes
+        if one.ndim == 1 and (name in places) != (name in value.xindexes):
+            about["xarray"]["indexed"] = name not in places
         # By this, an export sees that an axis is the same in all frames. Time never is.
         is_time = name in ("t", "time") or array.dtype.kind in "mMO"
-        if name in axes and array.size > 1 and not is_time:
+        if name in places and array.size > 1 and not is_time:
             about["xarray"]["checksum"] = zlib.crc32(array.tobytes())
     # Numbers may change from frame to frame, so they are leaves. Text is in the descriptions.
     attrs = {
@@ -63,10 +61,14 @@ def encode(value: Any) -> Encoded:
 def shown(value: Any) -> Encoded:
     if isinstance(value, xr.Dataset | xr.DataTree):
         return Encoded({str(name): shown(one) for name, one in value.data_vars.items()})
+    return _variable(value, "data", *_places_and_labels(value))
+
+
+def _places_and_labels(value: Any) -> tuple[dict[Any, Any], dict[Any, list[str]]]:
+    """`_places` of every axis that has a coordinate, and `_labels` of those that have any."""
     axes = {name: one for name, one in getattr(value, "coords", {}).items() if one.dims == (name,)}
-    places = {name: _places(one) for name, one in axes.items()}
     labels = {name: names for name, one in axes.items() if (names := _labels(one))}
-    return _variable(value, "data", places, labels)
+    return {name: _places(one) for name, one in axes.items()}, labels
 
 
 def _numbers(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
