@@ -1,8 +1,8 @@
 """What a run is, apart from where it lies: leaves, their axes, regions, and `Source`."""
 
-from simlog._model._annotations import checked_annotation
 from simlog._model._caches import structure_cache
 from simlog._model._capture import Snapshot, capture, snapshot
+from simlog._model._checking_annotations import checked_annotation
 from simlog._model._dtypes import checked_text, is_extended
 from simlog._model._extremes import extremes, extremes_of_rows, ordinary
 from simlog._model._inventory import Leaf, few_frames

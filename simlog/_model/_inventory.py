@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model._annotations import KEYS
+from simlog._model._checking_annotations import KEYS
 from simlog._model._layout import Node
 from simlog._model._leaves import Form
 from simlog._model._meaning import (
@@ -92,7 +92,10 @@ def few_frames(frames: Frames) -> list[int]:
 
 
 class Inventory:
-    """It starts from the index alone. `look` adds the shapes of some frames."""
+    """The leaves of a source, the frames that have each, and their annotations.
+
+    These come from the index alone. `look` reads the shapes and dtypes of some frames too.
+    """
 
     def __init__(self, source: Source, declared: Declared | None = None) -> None:
         """`declared` takes the place of the source's annotations."""
@@ -164,7 +167,7 @@ class Inventory:
         return name in self.static.leaves or any(name in view.leaves for view, _ in self.views)
 
     def leaf_for(self, name: str) -> str:
-        """The leaf itself, or that with the numbers of a masked array or a DataArray."""
+        """`name` if it is a leaf, or the leaf with the numbers of a masked array or a DataArray."""
         if found := name if self.has_leaf(name) else self.said.main_leaf(name):
             return found
         hint = suggest(name, self.leaves)
@@ -182,7 +185,7 @@ class Inventory:
         return int(frames[max(int(np.searchsorted(frames, frame, "right")) - 1, 0)])
 
     def form(self, name: str, frame: int) -> Form:
-        """Only the last that was asked for is kept, beside those that tell what the leaf is."""
+        """A leaf's form in a frame. Of the frames that only this asks for, the last is cached."""
         if (name, frame) in self._known_forms:
             return self._known_forms[name, frame]
         last = self._last_forms.get(name)

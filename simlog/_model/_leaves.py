@@ -90,7 +90,7 @@ class Stored(NamedTuple):
 
 
 class Unknown(InputTypeError):
-    """The message lacks a remedy, which takes a search that is seldom needed."""
+    """A value of a class that cannot be stored. The caller adds a remedy to the message."""
 
 
 def encode(value: Any) -> tuple[Kind, NDArray[Any]]:

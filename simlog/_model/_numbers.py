@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._model._dtypes import is_extended
 from simlog.arrays import to_numpy, without_unit
 from simlog.errors import InputError, InputTypeError
 
@@ -22,7 +23,7 @@ def as_float(number: Any) -> float:
 
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biufc" or dtype.type.__module__ == "ml_dtypes"
+    return dtype.kind in "biufc" or is_extended(dtype)
 
 
 def as_numbers(value: Any, what: str) -> NDArray[Any]:
@@ -36,7 +37,7 @@ def as_numbers(value: Any, what: str) -> NDArray[Any]:
     if not is_numeric(array.dtype):
         found = f"an array of {array.dtype}" if array.ndim else type(value).__name__
         raise InputTypeError(f"Expected numbers for {what}, but got {found}.")
-    if array.dtype.type.__module__ == "ml_dtypes" or array.dtype.char == "e":
+    if is_extended(array.dtype) or array.dtype.char == "e":
         array = array.astype(np.float32)
     elif array.dtype.char == "g":
         with np.errstate(over="ignore"):

@@ -35,7 +35,10 @@ class _Branch:
 
 
 class Overlay:
-    """Writes are numbered from 0. Each costs what it holds and replaces, whatever else is there."""
+    """Which nodes of a frame's writes still show. The writes are numbered from 0.
+
+    Adding a write takes time for the nodes that it holds or replaces, and none for the others.
+    """
 
     def __init__(self, layouts: tuple[Layout, ...]) -> None:
         self.first_layouts = layouts  # those that it was made of
@@ -157,7 +160,7 @@ class Overlay:
         return {one.node.name: (one.write, one.node) for one in branches if one.node.index >= 0}
 
     def require_apart(self, layout: Layout) -> None:
-        """Of static leaves and a frame's write. Only plain dicts may be in both."""
+        """Raise if a frame's write shares a name with these static writes, other than a dict's."""
         if not self._top:
             return
         for name in self._names.keys() & layout.names.keys():

@@ -24,7 +24,7 @@ class Region(NamedTuple):
 
     @classmethod
     def whole(cls, form: Form) -> "Region":
-        """Asking for it keeps a frame in which the leaf has another shape from being decoded."""
+        """All of a leaf. Unlike a read without a region, it skips frames of another shape."""
         return cls(form.shape, tuple(map(range, form.shape)))
 
     @property

@@ -27,7 +27,10 @@ def require_leaves(roots: Iterable[str], names: Sequence[str], place: str, optio
 
 
 def bounded_range(frames: range, count: int) -> range:
-    """The same if `count` frames could hold it, and otherwise a short part that they cannot."""
+    """Cut a range that is too long for a run of `count` frames, so that listing it is cheap.
+
+    What is left still names a frame that the run lacks, and so is refused like the whole.
+    """
     return frames[: 2 * count + 1]  # Each frame has a number from the start, and one from the end.
 
 

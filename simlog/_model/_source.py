@@ -20,14 +20,14 @@ if TYPE_CHECKING:
 STATIC = -1  # in place of a frame's number: the static leaves
 
 Frames: TypeAlias = Sequence[int] | NDArray[np.int64]
-Apart: TypeAlias = dict[tuple[str, int], Stored]  # by name, and by position among the frames
-
+# The leaves that a read did not put in an `out` array, by name and position among the frames.
+Apart: TypeAlias = dict[tuple[str, int], Stored]
 
 Result = TypeVar("Result")
 
 
 class Shown(Protocol):
-    """A frame as it was at one moment."""
+    """A frame as `Source.resolve` found it. Later writes to the frame do not change it."""
 
     @property
     def number(self) -> int: ...
@@ -42,11 +42,11 @@ class _Unchanging(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """One leaf of a read."""
+    """One leaf that a call of `Source.read` asks for."""
 
     name: str
-    # Takes each frame in which the leaf has its dtype and its shape after the first axis. It is
-    # C-contiguous.
+    # A C-contiguous array with a row for each frame. A frame is decoded into its row if the leaf
+    # has the row's dtype and shape.
     out: NDArray[Any] | None = None
     region: Region | None = None
 
@@ -196,7 +196,10 @@ class Source(abc.ABC):
 
 
 class Delivery:
-    """Keeps the rules of `Source.read` for whoever implements it. Threads may share it."""
+    """Puts decoded leaves where `Source.read` promises: in `out`, or else in `apart`.
+
+    Every implementation of `read` uses one. Threads may share it.
+    """
 
     __slots__ = ("apart", "rows")
 
@@ -225,10 +228,9 @@ class Delivery:
             return
         if form.dtype.itemsize:
             array = np.empty(shape, form.dtype)
+            fill(array, picks)  # Even without values, so that damage around it is noticed.
         else:  # NumPy would widen the dtypes S0 and U0.
             array = np.ndarray(shape, form.dtype, bytearray())
-        if form.dtype.itemsize:  # Even without values, so that damage around it is noticed.
-            fill(array, picks)
         self.apart[name, position] = Stored(form, array, decode(form.kind, array))
 
     def put_stack(

@@ -43,7 +43,10 @@ class Land(NamedTuple):
 
 
 class Survey(Inventory):
-    """It reads only what it is asked for: a few frames' shapes, and leaves of coordinates."""
+    """An inventory that also describes leaves, and reads them with their missing cells masked.
+
+    It is lazy, so it costs little to make one.
+    """
 
     def __init__(self, source: Source, declared: Declared | None = None) -> None:
         super().__init__(source, declared)
@@ -82,7 +85,7 @@ class Survey(Inventory):
 
     @property
     def vectors(self) -> dict[str, SplitVector]:
-        """Those that have a leaf for each component, by name."""
+        """By name, the vectors that are stored as one leaf for each component."""
         return self._interpreter.vectors
 
     def mesh_axes(self, mesh: Mesh, points: Shape, cells: Shape) -> tuple[int, int]:
@@ -127,7 +130,7 @@ class Survey(Inventory):
         return faces.take(lower, axis) / 2 + faces.take(lower + 1, axis) / 2
 
     def hold(self, name: str, frame: int, stored: Stored) -> None:
-        """Take a leaf that was read among many frames, in place of the one that was held before."""
+        """Give it values that the caller has read in a block, so that `read` needs no disk."""
         self._held[name], self._last_forms[name] = (frame, stored), (frame, stored.form)
 
     def _read_part(self, name: str, frame: int, region: Region) -> NDArray[Any]:
@@ -146,7 +149,7 @@ class Survey(Inventory):
     def masked(
         self, name: str, frames: Frames, values: NDArray[Any], picks: Picks | None = None
     ) -> NDArray[Any]:
-        """The `values` of `missing_cells`, masked where they are missing or on land."""
+        """`values`, masked where they are missing or on land. See `missing_cells`."""
         if (missing := self.missing_cells(name, frames, values, picks)) is not None:
             return np.ma.MaskedArray(values, missing)
         land = self.land(name) if ordinary(values.dtype).kind in "fc" else None
@@ -155,7 +158,7 @@ class Survey(Inventory):
         return values
 
     def land(self, name: str) -> Land | None:
-        """Pictures and the viewer pass it over. Nothing else trusts this guess."""
+        """The cells that look like land. Only pictures and the viewer trust this guess."""
         if name not in self._lands:
             try:
                 self._lands[name] = _find_land(self, name)

@@ -9,7 +9,6 @@ from simlog._model._meaning._annotation import (
     parse_annotation,
     words_on_parts,
 )
-from simlog._model._meaning._annotations import Declared, RunAnnotations, annotations_in
 from simlog._model._meaning._boundaries import sides_of
 from simlog._model._meaning._components import (
     Components,
@@ -44,4 +43,5 @@ from simlog._model._meaning._names import (
     split_dims,
 )
 from simlog._model._meaning._roles import interpret
+from simlog._model._meaning._run_annotations import Declared, RunAnnotations, annotations_in
 from simlog._model._meaning._sharing import across_date_line, shared_axes, spread_over

@@ -93,7 +93,7 @@ def align(
 
 
 def _says_nothing(leaf: Description) -> bool:
-    """A prediction is seldom annotated, and is then stored as its truth is."""
+    """Whether nothing is said of its axes. A bare prediction is taken to lie as its truth does."""
     is_placed = any(axis.positions is not None for axis in leaf.space)
     is_labelled = not all(part.guessed for part in leaf.components)
     return (leaf.guessed or leaf.kind == "scalar") and not (is_placed or is_labelled)

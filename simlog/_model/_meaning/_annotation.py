@@ -33,7 +33,10 @@ class Missing:
 
 @dataclass(frozen=True)
 class Annotation:
-    """It holds no guess, and need not fit the leaf. Keys that name axes are in lower case."""
+    """What is said of a leaf, without any guess. It has not been checked against the shape.
+
+    Keys that name axes are in lower case.
+    """
 
     dims: tuple[str, ...] | None = None
     units: str | None = None

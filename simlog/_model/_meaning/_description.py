@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model._meaning._annotation import Missing
-from simlog._model._meaning._annotations import Purpose
 from simlog._model._meaning._components import Components
 from simlog._model._meaning._mesh import Centering, Mesh
 from simlog._model._meaning._names import XYZ, Interval
+from simlog._model._meaning._run_annotations import Purpose
 from simlog.errors import InputError, suggest
 
 LeafKind = Literal["scalar", "curve", "grid", "points", "mesh", "other"]

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from simlog._model._meaning._annotation import Annotation, Missing
-from simlog._model._meaning._annotations import Purpose
 from simlog._model._meaning._components import components_of, split_components
 from simlog._model._meaning._description import Axis, Description, SplitVector
 from simlog._model._meaning._guess import MOST_VALUES_IN_A_ROW, guess_names
 from simlog._model._meaning._mesh import Centering, Mesh, centering_on
 from simlog._model._meaning._names import XYZ, direction_named, names_positions
 from simlog._model._meaning._roles import interpret
+from simlog._model._meaning._run_annotations import Purpose
 from simlog._model._meaning._sharing import across_date_line, shared_axes, with_positions
 from simlog.errors import InputError, SimlogError
 
@@ -206,7 +206,7 @@ class Interpreter:
 
     @functools.cached_property
     def _downward_leaves(self) -> set[str]:
-        """By the attributes that they had in a file."""
+        """The coordinates that had CF's attribute positive="down" in their file."""
         found = self._run.source.properties().get("attributes")
         each = found.items() if isinstance(found, dict) else ()
         return {name for name, one in each if type(one) is dict and one.get("positive") == "down"}
@@ -256,7 +256,7 @@ class Interpreter:
         return found
 
     def _tables_with(self, rows: int, name: str, frame: int) -> list[Description]:
-        """Those of positions that have so many rows, the nearest in the state first."""
+        """The leaves of positions that have so many rows, those nearest to `name` first."""
         found = []
         for table in self._position_leaves:
             shape = self._shape(table.name, frame)
@@ -316,7 +316,7 @@ class Interpreter:
         return [(axis, shape[axis]) for axis, shape in zip(axes, shapes, strict=True)]
 
     def _on_mesh(self, leaf: Description, frame: int) -> Description:
-        """Whoever needs the mesh is told what is wrong with it. Statistics, for one, do not."""
+        """Add the centering. A faulty mesh raises only when it is read: statistics need none."""
         assert leaf.mesh is not None and leaf.rows is not None
         if leaf.purpose == "mesh":
             centering: Centering = "node" if leaf.name == leaf.mesh.points else "cell"

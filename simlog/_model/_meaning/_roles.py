@@ -100,7 +100,7 @@ def _roles(
     labelled: Collection[int],
     row_axis: int | None,
 ) -> list[Role]:
-    """Unless PhiFlow has said it, the axes in space are still among the others."""
+    """Axes in space get "other" here, unless PhiFlow has typed them. `_on_grid` finds them."""
     roles = [_role_named(name, on_mesh=said.mesh is not None) for name in names]
     if len(said.axis_types) == len(shape):
         roles = [_PHIFLOW_ROLES.get(*pair) for pair in zip(said.axis_types, roles, strict=True)]

@@ -37,7 +37,7 @@ def _split(name: str) -> tuple[str, str]:
 
 
 class RunAnnotations:
-    """Asking for one leaf takes no longer in a state that has many.
+    """The `Annotation` of each leaf. Each is parsed when asked for, so wide states stay cheap.
 
     `find` gives the node of a leaf or a container, and `names` lists the leaves.
     """
@@ -126,7 +126,7 @@ class RunAnnotations:
 
     @functools.cached_property
     def services(self) -> dict[str, Service]:
-        """By the leaves that serve others."""
+        """For each leaf that is a mask, a coordinate or a part of a mesh, what it serves."""
         found: dict[str, Service] = {}
         mesh_objects: dict[str, str] = {}
         stored = list(self._names())
