@@ -1,11 +1,11 @@
 """Scenes: recorded runs, as users see them."""
 
 from simlog._model import Relative
-from simlog.scene._annotating import LeafDescription
 from simlog.scene._annotating import require_fit as require_fit
 from simlog.scene._batch import SceneBatch
 from simlog.scene._choosing import chosen_frames as chosen_frames
 from simlog.scene._choosing import frames_to_drop as frames_to_drop
+from simlog.scene._describing import LeafDescription
 from simlog.scene._driving import DrivenScene as DrivenScene
 from simlog.scene._overview import COLUMNS as COLUMNS
 from simlog.scene._overview import Overview as Overview

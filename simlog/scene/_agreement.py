@@ -9,6 +9,8 @@ from simlog.errors import InputError, MissingExtraError
 
 
 class Agreement:
+    """Remembers for one scene which units and axes its leaves have come with."""
+
     def __init__(self) -> None:
         self._accepted: set[tuple[str, Hashable]] = set()  # leaves, with their writes' outlines
         self._seen_structures: set[int] = set()
@@ -16,7 +18,7 @@ class Agreement:
         self._may_be_mixed = False
 
     def lined_up(self, store: Store) -> Source:
-        """The store's structures mostly show that there is nothing to do, without its frames."""
+        """The store, with each leaf's frames lined up. Mostly its structures show no need."""
         with store.lock:
             catalog = store.catalog
             for key in catalog.structures.keys() - self._seen_structures:
@@ -28,7 +30,10 @@ class Agreement:
         return lined_up(store) if self._may_be_mixed else store
 
     def require(self, opening: Callable[[], Source], snapshot: Snapshot, frame: int | None) -> None:
-        """It waits for queued writes only if a leaf comes with a meaning that it has not had."""
+        """Raise if a leaf of this write cannot be lined up with its earlier frames.
+
+        `opening` waits for queued writes, so it is called only for a meaning that is new.
+        """
         new = {
             name: meaning
             for name, meaning in meanings_in(snapshot.layout).items()
@@ -64,7 +69,7 @@ def require_annotated_units(store: Store, name: str, units: str | None) -> None:
 
 
 def _are_other_units(first: str, second: str) -> bool:
-    """Of one quantity, as km and m are."""
+    """Whether they are different units of one quantity, as km and m are."""
     try:
         return not unit_conversion(first, second).is_identity
     except (InputError, MissingExtraError):  # No library knows the spelling.

@@ -1,8 +1,5 @@
-"""`annotate` and `describe`: saying what a leaf means, and seeing what it is taken for."""
+"""`annotate`: checking an annotation against the stored frames, and storing it."""
 
-import dataclasses
-import itertools
-import math
 from collections import ChainMap
 from typing import Any
 
@@ -24,13 +21,15 @@ from simlog.errors import InputError, warn
 
 
 def annotate(store: Store, name: str, values: dict[str, Any], *, is_writing: bool) -> None:
-    """A job that is writing can still make its frames again, so a loss in them stops it."""
+    """Store `values`, which `checked_annotation` has given.
+
+    They may show that a tolerance has harmed earlier frames. That is an error for a job that is
+    writing, since it can make those frames again, and a warning for anyone else.
+    """
     require_fit(store, name, values)
-    declared: dict[str, Any] = store.declared()
-    known = declared.get(name, {})
+    known = store.declared().get(name, {})
     news = {key: one for key, one in values.items() if known.get(key) != one}
-    tolerance = tolerance_of(store.manifest)
-    survey = Survey(store, ChainMap({name: known | values}, declared))
+    survey, tolerance = _survey_with(store, name, values), tolerance_of(store.manifest)
     loss = None if tolerance is None else _earlier_loss(survey, name, news, tolerance)
     if loss and is_writing:
         raise InputError(
@@ -40,6 +39,12 @@ def annotate(store: Store, name: str, values: dict[str, Any], *, is_writing: boo
     store.annotate(name, values)
     if loss:
         warn(f"Later writes go by the annotation of {name!r}, but {loss}.")
+
+
+def _survey_with(source: Source, name: str, values: dict[str, Any]) -> Survey:
+    """The run as it would be with this annotation."""
+    declared: dict[str, Any] = source.declared()
+    return Survey(source, ChainMap({name: declared.get(name, {}) | values}, declared))
 
 
 def _earlier_loss(
@@ -76,9 +81,8 @@ def _lossy_frame(survey: Survey, name: str) -> int | None:
 
 
 def require_fit(source: Source, name: str, values: dict[str, Any]) -> None:
-    """Leaves that are yet to be written are checked when they are used."""
-    declared: dict[str, Any] = source.declared()
-    survey = Survey(source, ChainMap({name: declared.get(name, {}) | values}, declared))
+    """Raise if the annotation does not fit the stored leaf. A later leaf is checked when used."""
+    survey = _survey_with(source, name, values)
     leaf = name if survey.has_leaf(name) else survey.said.main_leaf(name)
     # Text, files from elsewhere and those in PhiFlow 1's convention do not show their axes here.
     nodes = survey.nodes_of(leaf) if leaf and source.format != "phiflow1" else []
@@ -104,52 +108,3 @@ def require_fit(source: Source, name: str, values: dict[str, Any]) -> None:
     for mask in said.missing.masks:
         if survey.has_leaf(mask.leaf):
             survey.mask_axes(described, mask.leaf, frame)
-
-
-@dataclasses.dataclass(frozen=True)
-class LeafDescription:
-    """What `Scene.describe` found. Pictures, statistics, scores and exports all go by the same.
-
-    Attributes:
-        name: The leaf.
-        kind: "scalar" for one number, "curve" for one axis in space, "grid" for two or three,
-            "points", "mesh" or "other".
-        shape: Its shape. Where that changes, the first frame's, or a later one if that is tiny.
-        dims: A name for each axis.
-        components: A name for each of the values at one place, such as `("x", "y")`, and numbers
-            as text where they have none. It is empty if there is no axis of components.
-        units: Those of the values, or None.
-        frames: The frames in which it was written. A static leaf has none.
-        times: The time of each of `frames`; None where none was given.
-        guessed: Whether `dims` are guessed from the shape, since nothing names them.
-    """
-
-    name: str
-    kind: str
-    shape: tuple[int, ...]
-    dims: tuple[str, ...]
-    components: tuple[str, ...]
-    units: str | None
-    frames: list[int] = dataclasses.field(repr=False)
-    times: list[float | None] = dataclasses.field(repr=False)
-    guessed: bool
-
-
-def leaf_description(survey: Survey, name: str) -> LeafDescription:
-    source, leaf = survey.source, survey.describe(name)
-    frames = survey.frames_of(leaf.leaves[0])
-    for other in leaf.leaves[1:]:
-        frames = np.intersect1d(frames, survey.frames_of(other))
-    labels = [part.labels or map(str, range(leaf.shape[part.axis])) for part in leaf.components]
-    times = source.times()[np.searchsorted(source.frames(), frames)].tolist()
-    return LeafDescription(
-        name=name,
-        kind=leaf.kind,
-        shape=leaf.shape,
-        dims=leaf.dims,
-        components=tuple(map("".join, itertools.product(*labels))) if labels else (),
-        units=leaf.units,
-        frames=frames.tolist(),
-        times=[None if math.isnan(time) else time for time in times],
-        guessed=leaf.guessed,
-    )

@@ -58,7 +58,7 @@ def chosen_frames(stores: Sequence[Source], name: str | None, frames: Choice) ->
 
 
 def frames_to_drop(stores: Sequence[Source], keep: Choice) -> Numbers:
-    """Those of the frames that all stores have which `compact` deletes."""
+    """The frames that `compact(keep=keep)` deletes. Only frames that all stores have count."""
     held, kept = common_frames(stores, []), chosen_frames(stores, None, keep)
     for store in stores:
         positions_of(store, kept)
@@ -101,7 +101,7 @@ def _hint(keep: Choice, held: Numbers) -> str:
 
 
 def _listed(frames: Any, missing: Callable[[int], Exception]) -> Numbers:
-    """An array of our own."""
+    """The frame numbers as a new array, which the caller may change."""
     if not isinstance(frames, Iterable) or getattr(frames, "ndim", 1) == 0:
         raise InputTypeError(f"frames must be a list, a range or a slice, not {frames!r}.")
     if hasattr(frames, "__array__"):

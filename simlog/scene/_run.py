@@ -14,8 +14,8 @@ from simlog._frames import Moment, moment_at
 from simlog._model import Source, Stored, Survey
 from simlog._storage import in_order
 from simlog.scene import _reading
-from simlog.scene._annotating import LeafDescription, leaf_description
 from simlog.scene._choosing import Choice, chosen_frames, leaf_name, leaf_with_numbers
+from simlog.scene._describing import LeafDescription, leaf_description
 from simlog.scene._notebook import scene_html
 from simlog.scene._ranges import Ranges, ranges_of
 from simlog.scene._restore import load, restore

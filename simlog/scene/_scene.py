@@ -3,7 +3,6 @@
 import builtins
 import contextlib
 import functools
-import numbers
 import os
 import threading
 import weakref
@@ -22,7 +21,6 @@ from simlog._model import (
     checked_time_units,
     coding_of,
     frame_number,
-    properties_of_each,
     tolerance_of,
 )
 from simlog._storage import (
@@ -41,11 +39,8 @@ from simlog._store import (
     Store,
     check_removable,
     checked_format,
-    create_scene,
-    empty_store,
     inner_path,
     listing,
-    new_manifest,
     open_store,
     read_properties,
     remove_scene,
@@ -61,7 +56,7 @@ from simlog.scene._agreement import Agreement, require_annotated_units
 from simlog.scene._annotating import annotate
 from simlog.scene._batch import SceneBatch
 from simlog.scene._choosing import Choice, frames_to_drop
-from simlog.scene._opening import claim, require_properties
+from simlog.scene._opening import create_if_vacant, create_stores, require_properties
 from simlog.scene._restarts import (
     Attempt,
     Calls,
@@ -71,7 +66,6 @@ from simlog.scene._restarts import (
     listed_checkpoints,
 )
 from simlog.scene._run import Run
-from simlog.scene._script import copy_source as copy_script
 from simlog.scene._summaries import Summaries, key_list
 from simlog.scene._times import Clock
 from simlog.scene._writers import Writers, open_on_first
@@ -209,22 +203,10 @@ class Scene(Run):
         """
         if comm is not None:
             return _together(cls.create, locals(), "directory")
-        if count is not None and (not isinstance(count, numbers.Integral) or count < 1):
-            raise InputError(f"count must be a whole number from 1 up, not {count!r}.")
-        parent, scenes = storage_at(directory), []
-        for described in properties_of_each(properties, count):
-            manifest = new_manifest(
-                checked_format(format),
-                checked_time_units(time_units, calendar),
-                compression=compression,
-                tolerance=tolerance,
-                keyframes=keyframes,
-            )
-            manifest.batched = count is not None
-            storage = create_scene(
-                parent, manifest, described, furnish=copy_script if copy_source else None
-            )
-            scenes.append(cls._of(empty_store(storage, manifest), None, {}, background))
+        settings = _given(compression=compression, tolerance=tolerance, keyframes=keyframes)
+        parent, units = storage_at(directory), checked_time_units(time_units, calendar)
+        stores = create_stores(parent, format, units, settings, properties, count, copy_source)
+        scenes = [cls._of(store, None, {}, background) for store in stores]
         return scenes[0] if count is None else SceneBatch(scenes)
 
     @classmethod
@@ -327,7 +309,7 @@ class Scene(Run):
         settings = _given(compression=compression, tolerance=tolerance, keyframes=keyframes)
         described, storage = checked_properties(properties), storage_at(path)
         units = checked_time_units(time_units, calendar)
-        claim(storage, format, units, settings, described)
+        create_if_vacant(storage, format, units, settings, described)
         scene = cls.at(path, format=format, background=background, **settings)
         require_properties(scene.path, described, scene.properties)
         if units is not None:
@@ -789,10 +771,8 @@ class Scene(Run):
         Raises:
             InputTypeError: JSON cannot hold a value.
         """
-        disk, changes = (
-            disk_of(self._storage),
-            checked_properties(update) | checked_properties(more),
-        )
+        disk = disk_of(self._storage)
+        changes = checked_properties(update) | checked_properties(more)
         if not self._writers.rank:
             self._identity.require()
             update_properties(disk, changes)

@@ -22,7 +22,7 @@ Key = str | int
 
 
 def key_list(keys: Key | Iterable[Key]) -> list[Key]:
-    return [keys] if isinstance(keys, str | int) else list(keys)
+    return list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
 
 
 class _LastWritten:
@@ -82,7 +82,7 @@ class Summaries:
             return self._writers[path]
 
     def silent(self, key: Key) -> "SummaryWriter":
-        """One that checks what it is given, and writes nothing."""
+        """The writer for every rank but the first. It checks its input, and writes nothing."""
         from simlog.summary import silent_writer
 
         path = f"{self._storage.path}/{self._folder(key)}"
@@ -127,7 +127,7 @@ class Summaries:
                     set_notes(writer, said)
 
     def existing(self, keys: Iterable[Key]) -> list[Key]:
-        """Those that have a run. A run that was killed early may lack some, so it is no error."""
+        """The keys that have a folder. A job that was killed early may lack some, without error."""
         given = {key: self._storage.list(self._folder(key)) is not None for key in keys}
         others = set(self._storage.list("summary") or ()) - set(map(str, given))
         for key, exists in given.items():

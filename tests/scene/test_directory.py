@@ -303,3 +303,13 @@ def test_copy_source_keeps_the_script_and_the_versions(tmp_path):
     folder = Path(Scene.create(tmp_path, copy_source=True).path, "src")
     assert (folder / "test_directory.py").read_text() == Path(__file__).read_text()
     assert json.loads((folder / "versions.json").read_text())["packages"]["numpy"] == np.__version__
+
+
+def test_rewind_takes_a_numpy_integer_as_a_summary_key_as_summaries_does(tmp_path):
+    with Scene.create(tmp_path) as scene:
+        for step in range(3):
+            scene.write({"step": step})
+            scene.summaries(np.int64(7)).scalar("step", step, step=step)
+        scene.rewind(0, summaries=np.int64(7))
+    events = simlog.EventReader(scene.subpath("summary/7"))
+    assert [one.step for one in events.scalars("step")] == [0]

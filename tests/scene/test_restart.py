@@ -93,6 +93,14 @@ def test_open_names_the_properties_that_differ(tmp_path):
         Scene.open(tmp_path, format="npz")
 
 
+def test_open_knows_a_nan_in_a_list_of_dicts_again(tmp_path):
+    walls = [{"side": "left", "heat": float("nan")}]
+    Scene.open(tmp_path, properties={"walls": walls})
+    assert Scene.open(tmp_path, properties={"walls": walls}).frames == []
+    with pytest.raises(InputError, match="'walls'"):
+        Scene.open(tmp_path, properties={"walls": [{"side": "left"}]})
+
+
 def test_open_takes_a_float32_property_that_was_stored_by_its_exact_value(tmp_path):
     Scene.open(tmp_path, properties={"nu": [float(np.float32(0.01))]})
     assert Scene.open(tmp_path, properties={"nu": np.float32([0.01])}).frames == []
