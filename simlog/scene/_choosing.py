@@ -17,17 +17,15 @@ _LONG_RANGE = 1 << 16  # From here on, listing the scene's frames costs little b
 _FEW = 16  # To look up so many frames is quicker than to list all of a long scene.
 
 
-def checked_frame(frame: int | None) -> int | None:
-    """One to write to."""
-    if frame is not None and (frame := frame_number(frame)) < 0:
-        raise InputError(f"Frame numbers are never negative, and {frame} is.")
-    return frame
-
-
 def leaf_name(name: Any) -> str:
     if not isinstance(name, str):
         raise InputTypeError(f"A leaf's name is a str, not {name!r}.")
     return name
+
+
+def leaf_with_numbers(source: Source, name: Any) -> str:
+    """The leaf itself, or "u.data" for the masked array "u", or "u.values" for a DataArray."""
+    return Survey(source).said.main_leaf(leaf_name(name)) or name
 
 
 def chosen_frames(stores: Sequence[Source], name: str | None, frames: Choice) -> Numbers:
@@ -60,7 +58,7 @@ def chosen_frames(stores: Sequence[Source], name: str | None, frames: Choice) ->
 
 
 def frames_to_drop(stores: Sequence[Source], keep: Choice) -> Numbers:
-    """Those of the frames that all stores have which `compact` deletes."""
+    """The frames that `compact(keep=keep)` deletes. Only frames that all stores have count."""
     held, kept = common_frames(stores, []), chosen_frames(stores, None, keep)
     for store in stores:
         positions_of(store, kept)
@@ -103,7 +101,7 @@ def _hint(keep: Choice, held: Numbers) -> str:
 
 
 def _listed(frames: Any, missing: Callable[[int], Exception]) -> Numbers:
-    """An array of our own."""
+    """The frame numbers as a new array, which the caller may change."""
     if not isinstance(frames, Iterable) or getattr(frames, "ndim", 1) == 0:
         raise InputTypeError(f"frames must be a list, a range or a slice, not {frames!r}.")
     if hasattr(frames, "__array__"):
