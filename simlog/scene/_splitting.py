@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,12 @@ class Stacks(NamedTuple):
     first: Snapshot
     arrays: list[NDArray[Any]]  # for each array of `first`, that of all frames
     length: int
+
+    def frames(self, times: Any) -> Iterator[tuple[Snapshot, float | None]]:
+        """One by one, each with its time."""
+        for number in range(self.length):
+            time = None if times is None or np.isnan(times[number]) else float(times[number])
+            yield self.first._replace(arrays=[stack[number, ...] for stack in self.arrays]), time
 
 
 class _Leaf(NamedTuple):
@@ -165,14 +172,12 @@ def split_shards(whole: Snapshot, times: Any) -> list[tuple[Snapshot, float | No
     """`split_frames` for a rank: its part of each frame, with the frame's time."""
     frames = []
     for stacks in split_frames(_for_splitting(whole), None if times is None else len(times)):
-        for number in range(stacks.length):
-            time = None if times is None or np.isnan(times[number]) else float(times[number])
+        for number, (frame, time) in enumerate(stacks.frames(times)):
             boxes = {
                 index: one if whole.layout.leaves[index].shared else _at(one, number)
                 for index, one in whole.boxes.items()
             }
-            arrays = [stack[number, ...] for stack in stacks.arrays]
-            frames.append((stacks.first._replace(arrays=arrays, boxes=boxes), time))
+            frames.append((frame._replace(boxes=boxes), time))
     return frames
 
 

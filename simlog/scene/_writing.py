@@ -5,7 +5,7 @@ Every scene is checked before any is changed, so a write that is refused leaves 
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from simlog._model import Snapshot, capture, frame_number
@@ -13,6 +13,7 @@ from simlog._storage import uninterrupted
 from simlog._store import require_own_constants
 from simlog._store.ranks import Request, require_same
 from simlog.errors import InputError
+from simlog.scene._restarts import Write
 from simlog.scene._splitting import split_frames, split_shards
 
 if TYPE_CHECKING:
@@ -28,8 +29,16 @@ def write(scene: "Scene", obj: Any, names: Any, frame: int | None, time: Any, ex
         check_constants(scene, snapshot, frame)
         return checked_requests([scene], [snapshot], frame, time, exact)[0]
 
-    if not scene._is_repeated(obj, names):
+    def appended() -> list[Write]:
+        return [(scene._writers.capture(obj, names), scene._clock().time(time))]
+
+    if not (scene._is_repeated(obj, names) or (frame is None and _is_stored(scene, appended))):
         scene._writers.write("write", request, scene._recording)
+
+
+def _is_stored(scene: "Scene", writes: Callable[[], Iterable[Write]]) -> bool:
+    """Whether a finished job, which has been started again, made these writes the first time."""
+    return scene._history.repeated_to is not None and scene._restarts().repeats(writes)
 
 
 def check_constants(scene: "Scene", snapshot: Snapshot, frame: int | None) -> None:
@@ -69,6 +78,8 @@ def write_frames(
     length = None if floats[0] is None else len(floats[0])
     if not (parts := split_frames(capture(obj), length, len(scenes) if batch_turn else None)):
         return
+    if not batch_turn and _is_stored(scenes[0], lambda: parts[0].frames(floats[0])):
+        return
     with batch_turn or contextlib.nullcontext() as frame:
         for scene, stacks in zip(scenes, parts, strict=True):
             _check_meaning(scene, stacks.first, frame)
@@ -81,6 +92,8 @@ def write_frames_on_ranks(scene: "Scene", obj: Any, times: Any) -> None:
     writers, clock, call = scene._writers, scene._clock(), "write_frames"
     frames = writers.on_each(call, lambda: split_shards(writers.capture(obj), clock.times(times)))
     writers.agree(call, lambda: f"{len(frames)} frames", functools.partial(require_same, call))
+    if _is_stored(scene, lambda: frames):
+        return
     writers.on_each(call, clock.save)
 
     def request(part: Snapshot, time: float | None) -> Request:

@@ -220,6 +220,23 @@ def test_the_closing_writes_of_a_finished_simulate_withdraw_nothing(tmp_path):
     assert scene.read(frame=-1) == {"n": 2, "a": 1, "b": 1}
 
 
+@pytest.mark.parametrize("tolerance", [None, 0.01])
+def test_a_finished_simulate_stores_the_same_closing_writes_only_once(tmp_path, tolerance):
+    def job(score):
+        with Scene.open(tmp_path, tolerance=tolerance) as scene:
+            simulated(scene, 2)
+            scene.write({"final": np.sin(np.arange(2000.0))}, time=3)
+            scene.write_frames({"spectrum": np.eye(2)})
+            scene.write({"score": score})
+        return scene
+
+    with job(1) as scene:
+        scene.write({"added": 1}, frame=0)
+        frames = scene.frames
+    assert job(1).frames == frames and scene.read_array("added", 0) == 1
+    assert values(job(2), "score") == [1, 2] and len(values(job(2), "spectrum")) == 2
+
+
 def trained(scene, steps):
     log = scene.summaries("train")
     for n in range(scene.resume(0), steps):

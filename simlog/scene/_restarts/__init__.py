@@ -10,3 +10,4 @@ from simlog.scene._restarts._history import History as History
 from simlog.scene._restarts._procedure import Restarts as Restarts
 from simlog.scene._restarts._procedure import checked_keep as checked_keep
 from simlog.scene._restarts._procedure import checked_label as checked_label
+from simlog.scene._restarts._repeats import Write as Write

@@ -190,6 +190,7 @@ class Restarts:
             keeps_static = writers.on_first("resume", lambda: self._go_on(newest, start, call))
             history.calls, history.start, history.postponed = start.calls, start.outline, None
             history.given = given
+            history.repeated_to = writers.on_first("resume", lambda: history.repeated_to)
             if keeps_static is not None:
                 history.postponed = writers.on_each(
                     "resume", lambda: EarlierView(self.store(), start.saved, keeps_static)
@@ -251,12 +252,12 @@ class Restarts:
         return None
 
     def repeats(self, writes: Callable[[], Iterable[Write]]) -> bool:
-        """Whether a finished job that has been started again made these appending writes before."""
-        history = self.history
-        if history.repeated_to is None or history.is_under_way:
-            return False
-        count = count_if_stored(self.store(), history.repeated_to, writes())
-        history.repeated_to = history.repeated_to + count if count else None
+        """Whether the frames after `repeated_to` hold just these writes. It then moves on."""
+        history, own = self.history, self.writers.on_each("write", writes)
+        after = history.repeated_to
+        assert after is not None
+        count = self.writers.on_first("write", lambda: count_if_stored(self.store(), after, own))
+        history.repeated_to = after + count if count else None
         return count > 0
 
     def _progress(self, saved: Saved | None) -> Progress | None:
