@@ -17,7 +17,6 @@ from simlog._model import (
     align,
     displacement,
     ordinary,
-    take,
     type_name,
     unit_conversion,
 )
@@ -55,9 +54,6 @@ class Cells(Protocol):
 
     def read(self, picks: Sequence[range]) -> NDArray[Any]:
         """`picks` rise, and have all components. The result is masked where cells are missing."""
-
-    def hold(self) -> None:
-        """Say that several reads will follow, which between them cover it."""
 
     def curvilinear(self, direction: str) -> NDArray[Any]:
         """The positions along one of `leaf.curvilinear`, which broadcast against the values."""
@@ -99,7 +95,6 @@ class StoredCells:
             ),
             box={direction: tuple(self._convert(ends)) for direction, ends in leaf.box.items()},
         )
-        self._whole: NDArray[Any] | None = None
 
     def read(self, picks: Sequence[range]) -> NDArray[Any]:
         stored = self._stored
@@ -115,13 +110,8 @@ class StoredCells:
         return self._convert(centred[tuple(slice(None, None, step) for step in steps)])
 
     def _read_stored(self, picks: tuple[range, ...]) -> NDArray[Any]:
-        if self._whole is not None:
-            return take(self._whole, picks)
         with self._guard():
             return self._survey.read_region(self._stored, self._frame, picks)
-
-    def hold(self) -> None:
-        self._whole = self._read_stored(tuple(map(range, self._stored.shape)))
 
     def curvilinear(self, direction: str) -> NDArray[Any]:
         leaf = self.leaf.curvilinear[direction]
@@ -160,9 +150,6 @@ class LinedUpCells:
             return np.ma.MaskedArray(values, np.ma.getmaskarray(self._model.read(picks)))
         return values
 
-    def hold(self) -> None:
-        self._cells.hold()
-
     def curvilinear(self, direction: str) -> NDArray[Any]:
         return self._model.curvilinear(direction)
 
@@ -178,10 +165,6 @@ class DifferenceCells:
         wide = np.complex128 if self.is_complex else np.float64
         with np.errstate(all="ignore"):
             return self._cells.read(picks).astype(wide) - self._base.read(picks).astype(wide)
-
-    def hold(self) -> None:
-        self._cells.hold()
-        self._base.hold()
 
     def curvilinear(self, direction: str) -> NDArray[Any]:
         return self._base.curvilinear(direction)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog._picture._field import cells_at
 from simlog._picture._grids import CurvedPlaneView, Plane, PlaneView
 from simlog._picture._meshes import MeshView
 from simlog._picture._views import CurveView, FieldView, span
@@ -43,7 +44,7 @@ def cut_view(view: FieldView, line: CutLine) -> CurveView:
     edges, plane = _rectangles(view, line)
     crossings = line.crossings(edges)
     middles = crossings[:-1] / 2 + crossings[1:] / 2
-    columns, rows = map(_cells, edges, line.points(middles).T)
+    columns, rows = map(cells_at, edges, line.points(middles).T)
     if not len(inside := np.flatnonzero((columns >= 0) & (rows >= 0))):
         raise InputError("The line passes no cell.")
 
@@ -61,13 +62,6 @@ def cut_view(view: FieldView, line: CutLine) -> CurveView:
     return CurveView(
         ruler._replace(ends=span(crossings)), middles[inside], bounds, read, view.notes
     )
-
-
-def _cells(edges: NDArray[Any], places: NDArray[Any]) -> NDArray[np.intp]:
-    """-1 outside."""
-    sign = 1 if edges[0] < edges[-1] else -1
-    found = np.searchsorted(sign * edges[1:-1], sign * places, "right")
-    return np.where((edges.min() <= places) & (places <= edges.max()), found, -1)
 
 
 def _rectangles(view: FieldView, line: CutLine) -> tuple[list[NDArray[Any]], Plane]:

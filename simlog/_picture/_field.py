@@ -2,13 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._model import Axis, Survey, as_numbers, slabs
+from simlog._model import Axis, Survey, as_numbers, slabs, take
 from simlog._picture._cells import Cells
 from simlog._picture._choosing import arrow_directions
 from simlog._picture._missing import faults
@@ -29,6 +29,7 @@ class Field:
         The picture shows the one entry that this leaves, or else the magnitude of those.
         """
         self.cells, self.leaf = cells, cells.leaf
+        self._held: NDArray[Any] | None = None
         self.axes = {axis.name: axis for axis in self.leaf.axes if axis.role != "component"}
         self.sizes = {name: axis.length for name, axis in self.axes.items()}
         parts = [axis for axis in self.leaf.axes if axis.role == "component"]
@@ -54,10 +55,10 @@ class Field:
         return len(self._shown) > 1
 
     def hold(self) -> bool:
-        """Keep it in memory for the reads that follow, unless it is too large."""
-        if fits := self.leaf.size <= 4 * AT_ONCE:
-            self.cells.hold()
-        return fits
+        """Keep all its cells in memory for the reads that follow. False if they are too many."""
+        if self._held is None and self.leaf.size <= 4 * AT_ONCE:
+            self._held = self.cells.read(self.ranges({}))
+        return self._held is not None
 
     def ranges(self, picks: Picks) -> list[range]:
         """For each axis. One that is not in `picks` is whole."""
@@ -66,7 +67,8 @@ class Field:
 
     def entries(self, picks: Picks, order: Sequence[str], *, exact: bool = False) -> NDArray[Any]:
         """[*order, entries], as floats unless `exact`. Other axes need an index in `picks`."""
-        cells = self.cells.read(self.ranges(picks))
+        ranges = self.ranges(picks)
+        cells = self.cells.read(ranges) if self._held is None else take(self._held, ranges)
         first = [self.axes[name].index for name in order]
         cells = cells.transpose(first + [n for n in range(cells.ndim) if n not in first])
         shape = (*cells.shape[: len(order)], self._count)
@@ -94,14 +96,8 @@ class Field:
         for picks in slabs(tuple(sizes.values()), AT_ONCE // self._count) if self._count else ():
             yield dict(zip(sizes, picks, strict=True))
 
-    def first_fault(self) -> dict[str, int] | None:
-        """The first place with a value that is not finite."""
-        for picks in self.slabs():
-            bad = faults(self.entries(picks, list(picks))).any(axis=-1)
-            if bad.any():
-                place = np.unravel_index(bad.argmax(), bad.shape)
-                return {name: picks[name][n] for name, n in zip(picks, place, strict=True)}
-        return None
+    def has_faults(self) -> bool:
+        return any(faults(self.entries(picks, list(picks))).any() for picks in self.slabs())
 
     # Where the cells of a grid lie.
 
@@ -131,11 +127,15 @@ class Field:
 
     def cell(self, name: str, place: float) -> int | None:
         """The index of the cell that holds a position."""
-        edges = self.edges(name)
-        sign = 1 if edges[0] < edges[-1] else -1
-        if not sign * edges[0] <= sign * place <= sign * edges[-1]:
-            return None
-        return int(np.searchsorted(sign * edges[1:-1], sign * place, "right"))
+        index = int(cells_at(self.edges(name), place))
+        return None if index < 0 else index
+
+    def curved_positions(
+        self, direction: str, at: Mapping[str, int], whole: Collection[str] = ()
+    ) -> NDArray[Any]:
+        """Those of a curvilinear grid: all along the axes in `whole`, and at `at` on the others."""
+        index = tuple(slice(None) if dim in whole else at.get(dim, 0) for dim in self.leaf.dims)
+        return np.broadcast_to(self.cells.curvilinear(direction), self.leaf.shape)[index]
 
     def same_place(self, other: "Field", at: Mapping[str, int]) -> dict[str, int]:
         """An index along each axis, for the place that `at` names in another grid."""
@@ -179,6 +179,13 @@ def _positions(axis: Axis) -> NDArray[np.float64] | None:
     steps = np.diff(positions)
     is_ordered = np.isfinite(positions).all() and ((steps > 0).all() or (steps < 0).all())
     return positions if is_ordered else None
+
+
+def cells_at(edges: NDArray[Any], places: Any) -> NDArray[np.intp]:
+    """The index of the cell that holds each place, or -1. The edges rise or fall."""
+    sign = 1 if edges[0] < edges[-1] else -1
+    found = np.searchsorted(sign * edges[1:-1], sign * places, "right")
+    return np.where((edges.min() <= places) & (places <= edges.max()), found, -1)
 
 
 def edges_around(centres: NDArray[Any], closed: bool = False) -> NDArray[Any]:

@@ -157,15 +157,11 @@ class CurvedPlaneView(PlaneView):
 
     def _positions(self, axis: Axis) -> NDArray[Any]:
         """[rows, columns]"""
-        leaf, drawn = self.field.leaf, (self.up, self.across)
-        if axis.direction and axis.direction in leaf.curvilinear:
-            values = self.field.cells.curvilinear(axis.direction)
-        else:
-            shape = [-1 if one == axis else 1 for one in leaf.axes]
-            values = self.field.centres(axis.name).reshape(shape)
-        index = tuple(slice(None) if name in drawn else self.at.get(name, 0) for name in leaf.dims)
-        values = np.broadcast_to(values, leaf.shape)[index]
-        return values if leaf.dims.index(self.up) < leaf.dims.index(self.across) else values.T
+        field, drawn = self.field, (self.up, self.across)
+        if axis.direction and axis.direction in field.leaf.curvilinear:
+            values = field.curved_positions(axis.direction, self.at, drawn)
+            return values if field.axes[self.up].index < field.axes[self.across].index else values.T
+        return np.meshgrid(*map(field.centres, drawn), indexing="ij")[drawn.index(axis.name)]
 
     def _placed(self, ruler: Ruler, corners: NDArray[Any]) -> Ruler:
         if (leaf := self.field.leaf.curvilinear.get(ruler.direction or "")) is None:

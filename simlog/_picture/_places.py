@@ -40,8 +40,7 @@ def place_of(field: Field, at: Mapping[str, int], on: MeshField | None = None) -
             continue
         position = float(field.centres(name)[at[name]]) if field.is_placed(name) else None
         if axis.direction and axis.direction in field.leaf.curvilinear:
-            positions = np.broadcast_to(field.cells.curvilinear(axis.direction), field.leaf.shape)
-            position = float(positions[tuple(at.get(dim, 0) for dim in field.leaf.dims)])
+            position = float(field.curved_positions(axis.direction, at))
         found.append(Coordinate(_key(axis), position, axis.units, at[name], axis.length))
     return found
 
@@ -116,12 +115,9 @@ def _curved_cell_at(
     field: Field, positions: Mapping[str, float], known: Mapping[str, int]
 ) -> dict[str, int]:
     """Along the axes in `positions`, the nearest cell. It must be as near as its neighbours are."""
-    leaf = field.leaf
-    index = tuple(slice(None) if dim in positions else known.get(dim, 0) for dim in leaf.dims)
     offsets = []
     for name, position in positions.items():
-        direction = field.axes[name].direction or ""
-        own = np.broadcast_to(field.cells.curvilinear(direction), leaf.shape)[index]
+        own = field.curved_positions(field.axes[name].direction or "", known, positions)
         offsets.append((own - position) / (np.ptp(own[np.isfinite(own)]) or 1))
     apart: NDArray[Any] = np.stack(offsets, -1)
     distances = np.nan_to_num(np.linalg.norm(apart, axis=-1), nan=np.inf)
@@ -129,5 +125,4 @@ def _curved_cell_at(
     around = apart[tuple(slice(max(n - 1, 0), n + 2) for n in cell)]
     if not distances[cell] <= np.nanmax(np.linalg.norm(around - apart[cell], axis=-1)) * 0.6:
         raise NoSuchPlace("The place lies outside the grid.")
-    names = [dim for dim in leaf.dims if dim in positions]
-    return dict(zip(names, map(int, cell), strict=True))
+    return dict(zip(positions, map(int, cell), strict=True))

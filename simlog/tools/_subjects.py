@@ -18,7 +18,6 @@ from simlog.tools._options import refusal
 
 Role = Literal["", "prediction", "truth", "error"]
 
-_MOST_KEPT = 1 << 20  # values
 _EYES = {"surface": _picture.oblique(-55, 24), "from behind": _picture.oblique(125, -24)}
 
 
@@ -81,7 +80,6 @@ class Subject:
     slices: dict[int, Any] = field(default_factory=dict)  # by frame, in the order of asking
     shown: list[int] = field(default_factory=list)  # the frames in the picture
     hides: bool = False  # whether a cut that the user chose misses a value that is not finite
-    _kept: dict[int, list[FieldView]] = field(default_factory=dict, init=False)
 
     @property
     def title(self) -> str:
@@ -108,28 +106,20 @@ class Subject:
 
     def views(self, frames: Sequence[int]) -> Iterator[list[FieldView]]:
         """Those of each frame. An empty frame has none."""
-        if self._kept.keys() >= set(frames):
-            yield from map(self._kept.__getitem__, frames)
-            return
-        # Each is asked for twice: for the scale, and to be drawn.
-        is_kept = self.leaf.size * len(self.shown) <= _MOST_KEPT and self.kind in ("number", "line")
         origins = [origin for origin in (self.origin, self.truth) if origin]
         for frame, *_ in zip(
             frames, *(one.reading(self.name, frames) for one in origins), strict=True
         ):
-            found = self._read_views(frame)
-            if is_kept:
-                self._kept[frame] = found
-            yield found
+            yield self._read_views(frame)
 
     def _read_views(self, frame: int) -> list[FieldView]:
         form = self.origin.survey.form(self.stored_leaves[0], frame)
         if form.kind is Kind.NONE or not form.size:
             return []
         cells = self._cells(frame, self.role)
-        cells.hold()
         cuts = self._cuts_of(cells.leaf, frame)
         field = Field(cells, cuts)
+        field.hold()
         fixed = {name: index for name, index in cuts.items() if name in field.sizes}
         if self.kind == "particles":
             return self._particles(field, frame)
@@ -142,7 +132,7 @@ class Subject:
                 notes.append(f"{label} component" if label else f"{name} index {cuts[name]}")
         if self.cuts and self.channel is None and not self.hides:
             is_sound = not any(_picture.faults(view.values()).any() for view in views)
-            self.hides = is_sound and field.first_fault() is not None
+            self.hides = is_sound and field.has_faults()
         return _noted(views, *notes)
 
     def _cells(self, frame: int, role: Role) -> Cells:

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from simlog import _picture
 from simlog._picture import CurvedPlaneView, CurveView, FieldView, PlaneView, Projection, visible
 from simlog.errors import InputError
@@ -76,10 +74,8 @@ def sliders(field: RunField, at: Mapping[str, int]) -> list[Answer]:
 def place(field: RunField, at: Mapping[str, int]) -> dict[str, float]:
     """By the names of the tiles' axes."""
     found = {name: float(field.centres(name)[index]) for name, index in at.items()}
-    index = tuple(at.get(name, 0) for name in field.leaf.dims)
     for direction, leaf in field.leaf.curvilinear.items():
-        positions = np.broadcast_to(field.cells.curvilinear(direction), field.leaf.shape)
-        found[leaf.rpartition(".")[2]] = float(positions[index])
+        found[leaf.rpartition(".")[2]] = float(field.curved_positions(direction, at))
     return found
 
 

@@ -93,8 +93,9 @@ def test_nan_from_the_start_is_land_and_later_nan_is_a_fault(survey_of):
     frames = [{"u": u, "stray": stray, "lost": NOISE * np.nan} for u in (coast, coast, blown)]
     survey = survey_of(frames, {"depth": coast, "other": coast[:, ::-1]})
     assert {name for name in survey.leaves if survey.land(name)} == {"u", "depth"}
-    assert Field(StoredCells(survey, "u", 1)).first_fault() is None
-    assert Field(StoredCells(survey, "u", 2)).first_fault() == {"y": 7, "x": 30}
+    assert not Field(StoredCells(survey, "u", 1)).has_faults()
+    assert Field(StoredCells(survey, "u", 2)).has_faults()
+    assert _picture.first_fault(survey, "u", 2)[0] == (7, 30)
     scene = simlog.Scene.at(survey.source.path)
     assert _picture.frame_ranges(survey, "u", [0, 1, 2], scene.ranges)[:, 2].tolist() == [0, 0, 1]
     report = simlog.verify(scene, finite=True)
