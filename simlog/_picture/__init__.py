@@ -63,12 +63,13 @@ from simlog._picture._scale import (
     palette,
     scale_for,
 )
-from simlog._picture._shrinking import fitted, pixel_starts, telling
+from simlog._picture._shrinking import fitted, pixel_starts
 from simlog._picture._telling import (
     first_of_each,
     frame_ranges,
-    least_of_each,
+    notable_of_each,
     stretch_length,
+    telling,
     telling_frames,
 )
 from simlog._picture._views import (

@@ -179,9 +179,8 @@ class ValueRange:
     def beside(self, other: "ValueRange") -> "ValueRange":
         """For two runs on one scale. `other` widens it only where it is healthy by this one."""
         both = ValueRange(log=self.log, labels=self.labels)
-        both._classes = self._classes | other._classes
-        both.low, both.high = min(self.low, other.low), max(self.high, other.high)
-        both._peaks = self._peaks + other._peaks
+        both.extend(self)
+        both.extend(other)
         if self._cores:
             own = healthy_range(self._cores)
             room = (own[1] - own[0]) or math.inf
@@ -190,8 +189,6 @@ class ValueRange:
             ]
             ends = min([own, *near])[0], max(high for _, high in [own, *near])
             both._frames = [_Frame(ends, ends)]
-        else:
-            both._frames = other._frames
         return both
 
     def healthy(self) -> Interval:

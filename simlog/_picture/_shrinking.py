@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from simlog._picture._missing import as_gaps, faults
+from simlog._picture._missing import as_gaps
 
 # For each pixel along an axis, its first cell. It also stands for the cells before the next one's.
 Starts: TypeAlias = NDArray[np.intp]
@@ -109,8 +109,8 @@ def standing_out(low: NDArray[Any], high: NDArray[Any], sample: NDArray[Any]) ->
         result = np.where(is_mixed & np.isfinite(middle) & ~np.isnan(sample), sample, result)
         # On a slope, either end would make steps.
         is_slope = (high - low < 0.75 * (above - below)) & np.isfinite(middle)
-        # Whole numbers may be labels, between which there is nothing.
-        if not (_are_whole(low) and _are_whole(high)):
+        # Whole numbers may be labels, between which there is nothing. NaN is no fraction.
+        if any((np.abs(ends - np.rint(ends)) > 0).any() for ends in (low, high)):
             result = np.where(is_slope, middle, result)
     finite = np.isfinite(low) & np.isfinite(high)
     if finite.any():
@@ -121,27 +121,3 @@ def standing_out(low: NDArray[Any], high: NDArray[Any], sample: NDArray[Any]) ->
         result.flat[beside if shares else least] = low.flat[least]
         result.flat[greatest] = high.flat[greatest]
     return result
-
-
-def _are_whole(values: NDArray[Any]) -> bool:
-    """In parts, since the first nearly always tells. NaN is no fraction."""
-    return not any((np.abs(part - np.rint(part)) > 0).any() for part in np.array_split(values, 16))
-
-
-def telling(values: NDArray[Any], most: int) -> NDArray[np.intp]:
-    """The positions of about `most` values: each stretch's extremes, and a fault or else a gap."""
-    if len(values) <= most:
-        return np.arange(len(values))
-    side = -(-len(values) * 2 // most)
-    rows, bad = (
-        np.pad(one, (0, -len(values) % side), "edge").reshape(-1, side)
-        for one in (as_gaps(values), faults(values))
-    )
-    finite = np.isfinite(rows)
-    picks = (
-        np.where(finite, rows, np.inf).argmin(axis=1),
-        np.where(finite, rows, -np.inf).argmax(axis=1),
-        (bad * 2 + ~finite).argmax(axis=1),
-    )
-    found = (np.stack(picks) + np.arange(len(rows)) * side).clip(0, len(values) - 1)
-    return np.union1d(found, [0, len(values) - 1])

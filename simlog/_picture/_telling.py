@@ -1,4 +1,4 @@
-"""Which of many frames to read: some evenly apart, and those in which something stands out."""
+"""Which of too many frames or points to keep: those that stand out in each stretch of them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import Frames, Survey
+from simlog._picture._missing import as_gaps, faults
 from simlog._picture._ranges import healthy_range
 
 
@@ -38,12 +39,29 @@ def first_of_each(stretches: NDArray[Any], which: NDArray[np.bool]) -> NDArray[n
     return rows[np.diff(stretches[rows], prepend=-1) > 0]
 
 
-def least_of_each(stretches: NDArray[Any], values: NDArray[Any]) -> NDArray[np.intp]:
+def _least_of_each(stretches: NDArray[Any], values: NDArray[Any]) -> NDArray[np.intp]:
     """The row with the least finite value of each stretch."""
     values = np.where(np.isfinite(values), values, np.nan)
     starts = np.flatnonzero(np.diff(stretches, prepend=-1))
     least = np.fmin.reduceat(values, starts).repeat(np.diff(starts, append=len(values)))
     return first_of_each(stretches, values == least)
+
+
+def notable_of_each(stretches: NDArray[Any], values: NDArray[Any]) -> NDArray[np.intp]:
+    """The rows with each stretch's extremes, its first fault, and its first missing value."""
+    floats = as_gaps(values)
+    rows = [_least_of_each(stretches, floats), _least_of_each(stretches, -floats)]
+    rows += [first_of_each(stretches, one) for one in (faults(values), np.ma.getmaskarray(values))]
+    return np.unique(np.concatenate(rows))
+
+
+def telling(values: NDArray[Any], most: int) -> NDArray[np.intp]:
+    """The positions of about `most` points of a curve, which look like all of them."""
+    positions = np.arange(len(values))
+    if len(values) <= most:
+        return positions
+    stretches = positions // -(-len(values) * 2 // most)
+    return np.union1d(notable_of_each(stretches, values), [0, len(values) - 1])
 
 
 def telling_frames(
@@ -59,13 +77,13 @@ def telling_frames(
     known = frames if known is None else np.asarray(known, np.int64)
     step = stretch_length(len(frames), max(most // 2, 1))
     stretches = np.searchsorted(frames, known) // (4 * step)
-    low, high, faults = ranges.T
-    rows = [first_of_each(stretches, faults > 0)]
+    low, high, fault_counts = ranges.T
+    rows = [first_of_each(stretches, fault_counts > 0)]
     if (finite := np.isfinite(low)).any():
         # Beside a blow-up, the healthy frames' own extremes still set the scale.
         least, greatest = healthy_range(ranges[finite, :2])
         healthy, whole = (low >= least) & (high <= greatest), np.zeros_like(stretches)
         for ends in (low, -high):
-            rows.append(least_of_each(stretches, ends))
-            rows.append(least_of_each(whole, np.where(healthy, ends, np.nan)))
+            rows.append(_least_of_each(stretches, ends))
+            rows.append(_least_of_each(whole, np.where(healthy, ends, np.nan)))
     return np.unique(np.concatenate([frames[::step], frames[-1:], known[np.concatenate(rows)]]))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from simlog._model import Interval, unit_conversion
 from simlog._picture._cells import plain_units
-from simlog._picture._shrinking import telling
+from simlog._picture._telling import telling
 from simlog.errors import SimlogError
 
 Window: TypeAlias = tuple[Interval, Interval]  # across and up, both rising

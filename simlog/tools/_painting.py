@@ -134,10 +134,8 @@ def _lines(axes: Any, block: LeafBlock, facets: Facets) -> Any:
 
 def _rare(values: NDArray[Any]) -> NDArray[np.intp]:
     """Where the least and the greatest finite value are."""
-    values = as_gaps(values)
-    finite = np.isfinite(values)
-    least, greatest = np.where(finite, values, np.inf), np.where(finite, values, -np.inf)
-    return np.unique([least.argmin(), greatest.argmax()])
+    finite = np.ma.masked_invalid(values)
+    return np.unique([finite.argmin(), finite.argmax()])
 
 
 def _faces(axes: Any, block: LeafBlock, view: MeshView, extent: Window) -> list[Any]:

@@ -125,7 +125,6 @@ def _classes(scale: Scale, shown: Sequence[NDArray[Any]]) -> list[Answer]:
     return [{"label": name, "level": level} for level, name in names.items() if level < LEVELS]
 
 
-@functools.lru_cache(64)
 def _palette(colormap: str) -> NDArray[np.uint8]:
     return palette(colormap)[[*np.linspace(0, 255, LEVELS).round().astype(int), 256]]
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._picture import first_of_each, least_of_each, stretch_length
+from simlog._picture import first_of_each, notable_of_each, stretch_length
 from simlog.errors import CorruptSceneError, InputError, InputTypeError
 
 _STEP_WORK, _LONGEST_WAIT = 0.03, 0.5  # seconds
@@ -127,9 +127,8 @@ class Scan:
         # Early stretches are shorter, for a logarithmic axis of time.
         early = 1 << np.log2(np.maximum(positions // _EARLY_STRETCHES, 1)).astype(np.int64)
         stretches = positions - positions % np.minimum(early, stretch_length(count, _STRETCHES))
-        kept = [first_of_each(stretches, sound), first_of_each(stretches, ~sound)]
+        kept = [first_of_each(stretches, sound)]
         for column in self._rows["values"].T:
-            kept += [least_of_each(stretches, column), least_of_each(stretches, -column)]
-            kept.append(first_of_each(stretches, sound & ~np.isfinite(column)))
+            kept.append(notable_of_each(stretches, np.ma.MaskedArray(column, ~sound)))
         self._rows = self._rows[np.unique(np.concatenate([*kept, [len(positions) - 1]]))]
         self._thinned = len(self._rows)
