@@ -6,8 +6,7 @@ import dataclasses
 import functools
 import itertools
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from types import ModuleType
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,11 +14,10 @@ from numpy.typing import NDArray
 
 from simlog._frames import Pairing, UnclearTimes, last_at_each_time, pair_frames, time_conversion
 from simlog._model import Selection, counted
-from simlog._picture import CurveView, CutLine, cut_view
 from simlog.errors import CorruptSceneError, InputError, MissingDataError, SimlogError
 from simlog.tools import Difference, LeafComparer, Limits, Matched, match_frames
-from simlog.viewer import _grids, _meshes, _particles
 from simlog.viewer._fields import RunField, difference, run_field
+from simlog.viewer._kinds import kind_of
 from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
@@ -174,31 +172,12 @@ class Column(NamedTuple):
     field: RunField | str  # or why there is none
 
 
-def kind_of(field: RunField) -> ModuleType:
-    """Each has `cuts`, `sliders`, `tiles`, `pick` and `place`."""
-    if field.leaf.mesh:
-        return _meshes
-    return _particles if field.panel.kind == "particles" else _grids
-
-
-def cut_of(field: RunField, at: Mapping[str, int], question: Question) -> CurveView:
-    """Its values along the question's line."""
-    if field.panel.kind in ("particles", "line") or field.panel.is_bare:
-        raise InputError(f"{question.leaf!r} has no picture of values to cut through.")
-    return cut_view(kind_of(field).view_of(field, at, question), CutLine(question.line))
-
-
 def tried(make: Callable[..., Made], *arguments: Any) -> Made | str:
     """One run's failure is shown in its place, beside the others."""
     try:
         return make(*arguments)
     except SimlogError as error:
         return str(error)
-
-
-def same_place(field: RunField, other: RunField, at: Mapping[str, int]) -> dict[str, int]:
-    """`at` counts in `other`. Grids are matched by their coordinates, and all else by index."""
-    return field.same_place(other, at) if kind_of(field) is _grids else dict(at)
 
 
 def columns_of(runs: ShownRuns) -> tuple[list[Column], RunField]:

@@ -19,7 +19,8 @@ from simlog._picture import CutLine, Scale, ValueRange, conversion, healthy_rang
 from simlog.errors import CorruptSceneError, InputError, SimlogError
 from simlog.tools import Group, LeafComparer, Limits
 from simlog.viewer import _meshes, _scales
-from simlog.viewer._comparing import ShownRuns, columns_of, cut_of, kind_of, same_place, tried
+from simlog.viewer._comparing import ShownRuns, columns_of, tried
+from simlog.viewer._kinds import cut_of, same_place
 from simlog.viewer._library import Library
 from simlog.viewer._probing import MOST_CURVES, Track, exact, tracks_of
 from simlog.viewer._question import Answer, Question
@@ -240,6 +241,8 @@ def csv_parts(library: Library, question: Question) -> Iterator[str]:
         rows = _history_rows(runs)
     else:
         rows = _cut_rows(runs) if question.line else _profile_rows(runs)
+    if len(runs.all) == 1:  # The first column says whose each row is.
+        rows = (row[1:] for row in rows)
     while True:
         csv.writer(out := io.StringIO()).writerows(itertools.islice(rows, _ROWS_AT_ONCE))
         yield out.getvalue()
@@ -261,13 +264,13 @@ def _headings(name: str, labels: list[str]) -> list[str]:
 
 
 def _history_rows(runs: ShownRuns) -> Iterator[list[Any]]:
-    (curves, _), is_many = _curves_of(runs), len(runs.all) > 1
+    curves, _ = _curves_of(runs)
     labels = list(dict.fromkeys(label for one in curves for label in one.labels))
     units = runs.lead.source.time_units()
     time = f"time [{units}]" if units else "time"
-    yield ["run"] * is_many + ["frame", time, *_headings(runs.question.leaf, labels)]
+    yield ["run", "frame", time, *_headings(runs.question.leaf, labels)]
     for one in sorted(curves, key=lambda one: one.is_difference):
-        whose = [_whose(runs, one.run, one.is_difference)] * is_many
+        whose = _whose(runs, one.run, one.is_difference)
         for frames, values in one.blocks():
             times = np.full(len(frames), np.nan)
             with contextlib.suppress(UnclearTimes):  # Then they have no place in this column.
@@ -275,7 +278,7 @@ def _history_rows(runs: ShownRuns) -> Iterator[list[Any]]:
             for n, (frame, when) in enumerate(zip(frames, times, strict=True)):
                 own = {} if values is None else dict(zip(one.labels, values[n], strict=True))
                 cells = (_cell(own.get(label, "")) for label in labels)
-                yield [*whose, frame, "" if np.isnan(when) else when, *cells]
+                yield [whose, frame, "" if np.isnan(when) else when, *cells]
 
 
 def _whose(runs: ShownRuns, run: Recording, is_difference: bool) -> str:
@@ -283,25 +286,25 @@ def _whose(runs: ShownRuns, run: Recording, is_difference: bool) -> str:
 
 
 def _cut_rows(runs: ShownRuns) -> Iterator[list[Any]]:
-    question, is_many = runs.question, len(runs.all) > 1
+    question = runs.question
     columns, first = columns_of(runs)
     for _, is_difference, field in columns:
         if isinstance(field, str):
             continue
         at = same_place(field, first, question.at)
-        cut = cut_of(field, at, question)
+        cut, view = cut_of(field, at, question)
         if field is first:
-            view, part = kind_of(field).view_of(field, at, question), field.part
-            heading = _headings(question.leaf, [part if field.panel.parts else ""])
-            yield ["run"] * is_many + ["frame", _inert(view.x.name), _inert(view.y.name), *heading]
-        whose = [_whose(runs, field.recording, is_difference)] * is_many
+            assert view.y is not None
+            heading = _headings(question.leaf, [field.part if field.panel.parts else ""])
+            yield ["run", "frame", _inert(view.x.name), _inert(view.y.name), *heading]
+        whose = _whose(runs, field.recording, is_difference)
         points = CutLine(question.line).points(cut.centres)
         for point, value in zip(points, cut.values(), strict=True):
-            yield [*whose, field.frame, *point, _cell(value)]
+            yield [whose, field.frame, *point, _cell(value)]
 
 
 def _profile_rows(runs: ShownRuns) -> Iterator[list[Any]]:
-    fields, is_many = list(map(runs.field, runs.all)), len(runs.all) > 1
+    fields = list(map(runs.field, runs.all))
     if any(
         one.panel.kind != "line" or one.panel.entries != fields[0].panel.entries for one in fields
     ):
@@ -310,11 +313,11 @@ def _profile_rows(runs: ShownRuns) -> Iterator[list[Any]]:
         name = next(iter(field.sizes)) if field.leaf.mesh else field.panel.space[0]
         if field is fields[0]:
             along = "x" if field.leaf.mesh else _inert(name)
-            yield ["run"] * is_many + [along, *_headings(field.panel.name, field.panel.entries)]
+            yield ["run", along, *_headings(field.panel.name, field.panel.entries)]
         at = field.same_place(fields[0], runs.question.at) | {name: range(field.sizes[name])}
         places = _meshes.on_mesh(field).places[:, 0] if field.leaf.mesh else field.centres(name)
         for place, values in zip(places, field.entries(at, [name], exact=True), strict=True):
-            yield [_inert(field.recording.name)] * is_many + [place, *map(_cell, values)]
+            yield [_inert(field.recording.name), place, *map(_cell, values)]
 
 
 def text(library: Library, question: Question) -> Answer:

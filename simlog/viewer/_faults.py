@@ -12,8 +12,9 @@ from simlog.errors import InputError, SimlogError
 from simlog.scene import Scene
 from simlog.tools import Verification, verify
 from simlog.viewer import _grids, _meshes
-from simlog.viewer._comparing import ShownRuns, kind_of
+from simlog.viewer._comparing import ShownRuns
 from simlog.viewer._fields import RunField
+from simlog.viewer._kinds import kind_of
 from simlog.viewer._library import Library
 from simlog.viewer._probing import exact, pin_of, place_text
 from simlog.viewer._question import Answer, Question

@@ -1,18 +1,25 @@
 """Grids as tiles: a curve, a plane, or three slices and a projection."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from simlog import _picture
-from simlog._picture import CurvedPlaneView, CurveView, FieldView, PlaneView, Projection, visible
+from simlog._picture import (
+    CurvedPlaneView,
+    FieldView,
+    PlaneView,
+    Projection,
+    position_text,
+    visible,
+)
 from simlog.errors import InputError
 from simlog.viewer._fields import RunField
-from simlog.viewer._question import Answer, Question
-from simlog.viewer._tiles import Tile, curve_tile, empty_tile, to_one_scale
+from simlog.viewer._question import Question
+from simlog.viewer._tiles import Slider, Tile
 
 _MOST_PROJECTED = 1 << 28
 
 
-def _views(field: RunField, at: Mapping[str, int], question: Question) -> list[FieldView]:
+def views(field: RunField, at: Mapping[str, int], question: Question) -> list[FieldView]:
     axes = [field.axes[name] for name in field.panel.space]
     if len(axes) < 3:
         return [_picture.grid_view(field, axes, at)]
@@ -26,23 +33,17 @@ def _views(field: RunField, at: Mapping[str, int], question: Question) -> list[F
     return [*slices, projection]
 
 
-def view_of(field: RunField, at: Mapping[str, int], question: Question) -> FieldView:
-    """The one that the question names."""
-    views = _views(field, at, question)
-    return views[min(question.view, len(views) - 1)]
-
-
-def _cut_axes(field: RunField) -> list[str]:
+def sliders(field: RunField, question: Question) -> list[Slider]:
+    """Where the user has not said, they are at a value that is not finite, or at the feature."""
     drawn = field.panel.space if len(field.panel.space) < 3 else []
-    return [name for name, size in field.sizes.items() if size > 1 and name not in drawn]
-
-
-def cuts(field: RunField, question: Question) -> dict[str, int]:
-    """Where the user has not said: at a value that is not finite, or else at the feature."""
-    found: dict[str, int] = {}
-    if {*_cut_axes(field)} - question.at.keys() and field.leaf.size:
-        found = _focus(field)
-    return field.same_place(field, found | question.at)
+    names = {name for name, size in field.sizes.items() if size > 1 and name not in drawn}
+    focus = _focus(field) if names - question.at.keys() and field.leaf.size else {}
+    at = field.same_place(field, focus | question.at)
+    return [
+        Slider(name, field.sizes[name], n, field.centres(name)[n], position_text(field, name, n))
+        for name, n in sorted(at.items())
+        if name in names
+    ]
 
 
 def _focus(field: RunField) -> dict[str, int]:
@@ -58,19 +59,6 @@ def _focus(field: RunField) -> dict[str, int]:
     return run.keep((key, *field.versions), lambda: _picture.focus(field, {}, first))
 
 
-def sliders(field: RunField, at: Mapping[str, int]) -> list[Answer]:
-    return [
-        {
-            "name": name,
-            "count": field.sizes[name],
-            "index": at[name],
-            "place": float(field.centres(name)[at[name]]),
-            "text": _picture.position_text(field, name, at[name]),
-        }
-        for name in sorted(_cut_axes(field))
-    ]
-
-
 def place(field: RunField, at: Mapping[str, int]) -> dict[str, float]:
     """By the names of the tiles' axes."""
     found = {name: float(field.centres(name)[index]) for name, index in at.items()}
@@ -79,22 +67,14 @@ def place(field: RunField, at: Mapping[str, int]) -> dict[str, float]:
     return found
 
 
-def tiles(field: RunField, at: Mapping[str, int], question: Question) -> list[Tile]:
-    views = _views(field, at, question)
-    if isinstance(views[0], CurveView):
-        return [curve_tile(views[0], question)]
-    if len(views) > 1:
+def fill(tile: Tile, view: PlaneView, field: RunField, question: Question) -> None:
+    if isinstance(view, Projection) and _cells_behind(tile, view) > _MOST_PROJECTED:
+        tile.remark(f"left out: zoom in to {_MOST_PROJECTED:,} cells")
+        return
+    if field.panel.kind == "volume":
         field.hold()
-    found = to_one_scale([empty_tile(view, question) for view in views])
-    for tile, view in zip(found, views, strict=True):
-        assert isinstance(view, PlaneView)
-        if isinstance(view, Projection) and _cells_behind(tile, view) > _MOST_PROJECTED:
-            tile.remark(f"left out: zoom in to {_MOST_PROJECTED:,} cells")
-        else:
-            tile.show(
-                view.image(tile.window, tile.pixels), labelled=not isinstance(view, CurvedPlaneView)
-            )
-    return found
+    is_straight = not isinstance(view, CurvedPlaneView)
+    tile.show(view.image(tile.window, tile.pixels), labelled=is_straight)
 
 
 def _cells_behind(tile: Tile, view: Projection) -> int:
@@ -113,11 +93,10 @@ def add_arrows(tile: Tile, field: RunField, at: Mapping[str, int]) -> None:
     tile.add_arrows(view, field.leaf.units)
 
 
-def pick(field: RunField, at: Mapping[str, int], question: Question) -> dict[str, int] | None:
-    """The cell under a point."""
-    view = view_of(field, at, question)
+def pick(
+    tile: Tile, view: FieldView, field: RunField, point: Sequence[float]
+) -> dict[str, int] | None:
     if isinstance(view, PlaneView):
-        found = view.pick(question.point)
-        return None if found is None else {**at, **found}
-    index = field.cell(view.x.name, question.point[0])
-    return None if index is None else {**at, view.x.name: index}
+        return view.pick(point)
+    index = field.cell(view.x.name, point[0])
+    return None if index is None else {view.x.name: index}

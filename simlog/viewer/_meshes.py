@@ -1,18 +1,19 @@
 """Meshes as tiles: flat, as a surface that can be turned, and cut three ways."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from simlog._model import STATIC, XYZ, counted
-from simlog._picture import MeshField, MeshView, Ruler, oblique, padded
+from simlog._picture import FieldView, MeshField, MeshView, Ruler, oblique, padded
 from simlog.viewer._fields import RunField, run_field
-from simlog.viewer._question import Answer, Question
-from simlog.viewer._tiles import Tile, curve_tile, empty_tile, to_one_scale
+from simlog.viewer._question import Question
+from simlog.viewer._tiles import Slider, Tile
 
 _STEPS = 1000  # of a slider that moves a cut
-_ANGLES = {"turn": (360, 305), "tilt": (181, 114)}  # each slider's steps, and where it starts
+# Each slider's count of steps, the step at which it starts, and the step of 0°.
+_ANGLES = {"turn": (360, 305, 0), "tilt": (181, 114, 90)}
 _MOST_PIXELS = 1 << 19  # Drawing triangles without a graphics card takes time by the pixel.
 
 
@@ -43,11 +44,13 @@ def _steps(on: MeshField, places: Mapping[str, float]) -> dict[str, int]:
     return found
 
 
-def _views(on: MeshField, at: Mapping[str, int]) -> list[MeshView]:
+def views(field: RunField, at: Mapping[str, int], question: Question) -> list[FieldView]:
+    on = on_mesh(field, at)
+    if field.panel.kind == "line":
+        return [on.curve()]
     if on.series.plane:
         return [on.flat(*on.series.plane)]
-    turn, tilt = (at.get(name, start) for name, (_, start) in _ANGLES.items())
-    eye = oblique(turn, tilt - 90)
+    eye = oblique(*(at.get(name, start) - zero for name, (_, start, zero) in _ANGLES.items()))
     # The window holds the mesh from any side, so that it stands still while that is turned.
     middle, reach = np.mean(on.ends, 1) @ eye, math.hypot(*np.ptp(on.ends, 1)) / 2
     x, y = (Ruler("", padded(middle[n] - reach, middle[n] + reach, 0)) for n in (0, 1))
@@ -56,41 +59,21 @@ def _views(on: MeshField, at: Mapping[str, int]) -> list[MeshView]:
     return [*cuts, MeshView(on, x, y, eye)]
 
 
-def view_of(field: RunField, at: Mapping[str, int], question: Question) -> MeshView:
-    """The one that the question names."""
-    views = _views(on_mesh(field, at), at)
-    return views[min(question.view, len(views) - 1)]
-
-
-def _empty_tiles(views: list[MeshView], question: Question) -> list[Tile]:
-    *cuts, last = (empty_tile(view, question) for view in views)
-    return [*to_one_scale(cuts), last]
-
-
-def cuts(field: RunField, question: Question) -> dict[str, int]:
-    on, at = on_mesh(field, question.at), dict(question.at)
-    at |= {} if on.is_bare else on.at
-    if not on.series.plane:
-        at |= {name: min(at.get(name, start), n - 1) for name, (n, start) in _ANGLES.items()}
+def sliders(field: RunField, question: Question) -> list[Slider]:
+    """Where the user has not said, the cuts go through the feature."""
+    on, at, found = on_mesh(field, question.at), question.at, []
     if _is_cut(on) and {*XYZ} - at.keys():
         at = _steps(on, dict(zip(XYZ, on.focus(), strict=True))) | at
-    return at
-
-
-def sliders(field: RunField, at: Mapping[str, int]) -> list[Answer]:
-    on, found = on_mesh(field, at), []
     for axis, name in enumerate(XYZ if _is_cut(on) else ()):
         cut = _cut_place(on, axis, at)
-        found.append((name, _STEPS, cut, on.position_text(axis, cut)))
-    for name, angle in () if on.series.plane else [("turn", at["turn"]), ("tilt", at["tilt"] - 90)]:
-        found.append((name, _ANGLES[name][0], angle, f"{angle}°"))
-    for name in () if on.is_bare else on.at:
+        found.append(Slider(name, _STEPS, at[name], cut, on.position_text(axis, cut)))
+    for name, (count, start, zero) in () if on.series.plane else _ANGLES.items():
+        step = min(at.get(name, start), count - 1)
+        found.append(Slider(name, count, step, step - zero, f"{step - zero}°"))
+    for name, index in () if on.is_bare else on.at.items():
         if field.sizes[name] > 1:
-            found.append((name, field.sizes[name], at[name], str(at[name])))
-    return [
-        {"name": name, "count": count, "index": at[name], "place": one, "text": text}
-        for name, count, one, text in found
-    ]
+            found.append(Slider(name, field.sizes[name], index, index, str(index)))
+    return found
 
 
 def last_placed(field: RunField, at: Mapping[str, int]) -> RunField:
@@ -116,27 +99,21 @@ def cuts_through(field: RunField, places: Mapping[str, float]) -> dict[str, int]
     return _steps(on, places) if _is_cut(on) else {}
 
 
-def tiles(field: RunField, at: Mapping[str, int], question: Question) -> list[Tile]:
-    on = on_mesh(field, at)
-    if field.panel.kind == "line":
-        return [curve_tile(on.curve(), question)]
-    views = _views(on, at)
-    found = _empty_tiles(views, question)
-    if lost := int(np.isnan(on.mesh.points[:, 0]).sum()):
-        found[0].remark(f"{counted(lost, 'node')} not finite")
-    for tile, view in zip(found, views, strict=True):
-        if on.series.dimension == 1:
-            ends, values = view.facets.corners[..., :2].reshape(-1, 4), view.facets.values
-            values = values[:, 0] if field.has_labels else values.mean(axis=1)
-            tile.add_marks("segment", ends, None if on.is_bare else values)
-            continue
-        shrink = min(math.sqrt(_MOST_PIXELS / math.prod(tile.pixels)), 1)
-        width, height = (max(int(side * shrink), 1) for side in tile.pixels)
-        image = view.raster(tile.window, (width, height))
-        tile.show(image)
-        light = 0.55 + 0.45 * image.facing if view.is_aslant else 1
-        tile.shade = light * (1 - 0.3 * image.edges)
-    return found
+def fill(tile: Tile, view: MeshView, field: RunField, question: Question) -> None:
+    on = view.on
+    if view.cut is None and (lost := int(np.isnan(on.mesh.points[:, 0]).sum())):
+        tile.remark(f"{counted(lost, 'node')} not finite")
+    if on.series.dimension == 1:
+        ends, values = view.facets.corners[..., :2].reshape(-1, 4), view.facets.values
+        values = values[:, 0] if field.has_labels else values.mean(axis=1)
+        tile.add_marks("segment", ends, None if on.is_bare else values)
+        return
+    shrink = min(math.sqrt(_MOST_PIXELS / math.prod(tile.pixels)), 1)
+    width, height = (max(int(side * shrink), 1) for side in tile.pixels)
+    image = view.raster(tile.window, (width, height))
+    tile.show(image)
+    light = 0.55 + 0.45 * image.facing if view.is_aslant else 1
+    tile.shade = light * (1 - 0.3 * image.edges)
 
 
 def add_arrows(tile: Tile, field: RunField, at: Mapping[str, int]) -> None:
@@ -146,16 +123,14 @@ def add_arrows(tile: Tile, field: RunField, at: Mapping[str, int]) -> None:
         tile.add_arrows(on.flat(*on.series.plane), field.leaf.units)
 
 
-def pick(field: RunField, at: Mapping[str, int], question: Question) -> dict[str, int] | None:
+def pick(
+    tile: Tile, view: FieldView, field: RunField, point: Sequence[float]
+) -> dict[str, int] | None:
     """The cell under a point, or the nearest of its nodes."""
-    on = on_mesh(field, at)
-    if on.is_bare:
+    if field.panel.is_bare:
         return None
-    if field.panel.kind == "line":
-        apart = np.abs(on.places[:, 0] - question.point[0])
-        return {**on.at, on.rows: int(np.nan_to_num(apart, nan=np.inf).argmin())}
-    views = _views(on, at)
-    number = min(question.view, len(views) - 1)
-    tile = _empty_tiles(views, question)[number]
-    row = views[number].pick(question.point, np.ptp(tile.window, 1) / tile.pixels)
-    return None if row is None else {**on.at, on.rows: row}
+    if isinstance(view, MeshView):
+        row = view.pick(point, np.ptp(tile.window, 1) / tile.pixels)
+        return None if row is None else {view.on.rows: row}
+    on = on_mesh(field)
+    return {on.rows: int(np.abs(on.places[:, 0] - point[0]).argmin())}

@@ -1,7 +1,7 @@
 """Particles as tiles, or over another leaf's."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from simlog._model import Interval, counted
 from simlog._picture import Image, ParticleView, conversion, inside, placeable
 from simlog.errors import InputError, SimlogError
 from simlog.viewer._fields import RunField, run_field
-from simlog.viewer._question import Answer, Question
-from simlog.viewer._tiles import Tile, empty_tile, to_one_scale
+from simlog.viewer._question import Question
+from simlog.viewer._tiles import Slider, Tile
 
 _MOST_DOTS = 20_000  # More are drawn as an image, which has the rarest value of each pixel.
 _MOST_FRAMES, _MOST_READ = 16, 1 << 22  # frames and values, for the view of a run
@@ -62,7 +62,8 @@ def _crowd(field: RunField) -> list[Interval]:
     return _picture.crowd(sound) if len(sound) else []
 
 
-def _views(field: RunField, values: NDArray[Any] | None) -> list[ParticleView]:
+def views(field: RunField, at: Mapping[str, int], question: Question) -> list[ParticleView]:
+    values = colours(field, question)
     own, (points, _) = field.base or field, _positions(field)
     run, seen = own.recording, _crowds(own)
     now = _crowd(own) or (seen[-1] if seen else [(0, 1)] * points.shape[1])
@@ -74,11 +75,7 @@ def _views(field: RunField, values: NDArray[Any] | None) -> list[ParticleView]:
     )
 
 
-def cuts(field: RunField, question: Question) -> dict[str, int]:
-    return {}
-
-
-def sliders(field: RunField, at: Mapping[str, int]) -> list[Answer]:
+def sliders(field: RunField, question: Question) -> list[Slider]:
     return []
 
 
@@ -87,28 +84,20 @@ def place(field: RunField, at: Mapping[str, int]) -> dict[str, float]:
     return dict(zip(_picture.arrow_directions(field.leaf), points[at[rows]].tolist(), strict=True))
 
 
-def tiles(field: RunField, at: Mapping[str, int], question: Question) -> list[Tile]:
-    values, (points, there) = colours(field, question), _positions(field)
-    views = _views(field, values)
-    found = to_one_scale([empty_tile(view, question) for view in views])
+def fill(tile: Tile, view: ParticleView, field: RunField, question: Question) -> None:
+    (points, there), seen = _positions(field), inside(view.points, tile.window)
+    places, values = view.points[seen], view.values()[seen]
+    if len(places) <= _MOST_DOTS:
+        tile.add_marks("dot", places, values if field.base or question.colour else None)
+    else:
+        image = Image.blank(tile.window, (tile.pixels[1] // 2 + 1, tile.pixels[0] // 2 + 1))
+        _picture.keep_extremes(image, places, values, tile.window)
+        tile.show(image)
+    tile.remark(counted(int(there.sum()), "particle"))
     is_finite = np.isfinite(points).all(axis=1)
-    for tile, view in zip(found, views, strict=True):
-        seen = inside(view.points, tile.window)
-        if seen.sum() <= _MOST_DOTS:
-            tile.add_marks("dot", view.points[seen], None if values is None else values[seen])
-        else:
-            shape = tile.pixels[1] // 2 + 1, tile.pixels[0] // 2 + 1
-            image = Image.blank(tile.window, shape)
-            _picture.keep_extremes(image, view.points[seen], view.values()[seen], tile.window)
-            tile.show(image)
-        tile.remark(counted(int(there.sum()), "particle"))
-        for words, which in (
-            ("out of view", is_finite & ~seen),
-            ("not finite", there & ~is_finite),
-        ):
-            if which.any():
-                tile.remark(f"{which.sum():,} {words}")
-    return found
+    for words, which in (("out of view", is_finite & ~seen), ("not finite", there & ~is_finite)):
+        if which.any():
+            tile.remark(f"{which.sum():,} {words}")
 
 
 def add_dots(tile: Tile, field: RunField, near: Mapping[str | None, Interval]) -> None:
@@ -130,11 +119,10 @@ def add_dots(tile: Tile, field: RunField, near: Mapping[str | None, Interval]) -
     tile.add_marks("speck", flat[::step], None)
 
 
-def pick(field: RunField, at: Mapping[str, int], question: Question) -> dict[str, int] | None:
-    views = _views(field, None)
-    number = min(question.view, len(views) - 1)
-    tile = to_one_scale([empty_tile(view, question) for view in views])[number]
-    apart = (views[number].points - question.point) / np.ptp(tile.window, 1)
+def pick(
+    tile: Tile, view: ParticleView, field: RunField, point: Sequence[float]
+) -> dict[str, int] | None:
+    apart = (view.points - point) / np.ptp(tile.window, 1)
     distances = np.nan_to_num(np.hypot(*(apart * tile.pixels).T), nan=np.inf)
     if distances.min(initial=np.inf) > _REACH:
         return None

@@ -21,21 +21,15 @@ from simlog._picture import (
 )
 from simlog.errors import CorruptSceneError, InputError, SimlogError
 from simlog.viewer import _grids, _particles, _scales
-from simlog.viewer._comparing import (
-    ShownRuns,
-    columns_of,
-    cut_of,
-    kind_of,
-    same_place,
-    tried,
-)
+from simlog.viewer._comparing import ShownRuns, columns_of, tried
 from simlog.viewer._faults import ranges
 from simlog.viewer._fields import RunField, run_field
+from simlog.viewer._kinds import cut_of, kind_of, same_place, tiles_of
 from simlog.viewer._library import Library
 from simlog.viewer._probing import cell_of
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
-from simlog.viewer._tiles import Tile, axis_of, curve_tile, tile_for, time_axis, window_of
+from simlog.viewer._tiles import Tile, axis_of, tile_for, time_axis, window_of
 
 _MOST_FRAMES, _MOST_VALUES = 2048, 1 << 24  # against time
 _NEAR = 0.02  # of a volume's depth, within which particles lie over a slice
@@ -45,15 +39,16 @@ def picture(library: Library, question: Question) -> Answer:
     runs = ShownRuns(library, question)
     columns, first = columns_of(runs)
     fields = [one.field for one in columns if isinstance(one.field, RunField)]
-    kind, leaf = kind_of(first), first.panel
+    leaf = first.panel
     # Slices go to where the runs differ.
-    at = kind.cuts(fields[-1] if fields[-1].base else first, question)
+    sliders = kind_of(first).sliders(fields[-1] if fields[-1].base else first, question)
+    at = question.at | {one.name: one.index for one in sliders}
 
     def range_of(field: RunField) -> ValueRange:
         if not question.line:
             return _scales.of_frame(field, question)
         found = ValueRange(log=question.stretch == "log")
-        found.add([cut_of(field, same_place(field, first, at), question).values()])
+        found.add([cut_of(field, same_place(field, first, at), question)[0].values()])
         return found
 
     scales = [_scale(fields, range_of, question, n) for n in range(1 + columns[-1].is_difference)]
@@ -75,7 +70,7 @@ def picture(library: Library, question: Question) -> Answer:
         "columns": answers,
         "scales": list(map(_scales.described, scales, shown)),
         "plain": leaf.is_bare or (leaf.kind == "particles" and not question.colour),
-        "sliders": kind.sliders(first, at),
+        "sliders": list(map(vars, sliders)),
     }
 
 
@@ -111,10 +106,7 @@ def _tiles(runs: ShownRuns, field: RunField, first: RunField, at: Mapping[str, i
             return runs.difference(own) if field.base else own
 
         return [_against_time(runs, field, at, field_at)]
-    if question.line:
-        tiles = [curve_tile(cut_of(field, at, question), question)]
-    else:
-        tiles = kind_of(field).tiles(field, at, question)
+    tiles = tiles_of(field, at, question)
     frames = {field.panel.name: field.frame}
     if question.colour in run.names and not field.base:
         leaf = run.panel(question.colour).leaves[0]

@@ -28,8 +28,9 @@ from simlog._picture import (
 )
 from simlog.errors import InputError, SimlogError
 from simlog.viewer import _grids, _meshes, _particles
-from simlog.viewer._comparing import ShownRuns, columns_of, kind_of, same_place, tried
+from simlog.viewer._comparing import ShownRuns, columns_of, tried
 from simlog.viewer._fields import RunField, run_field
+from simlog.viewer._kinds import cell_under, kind_of, same_place
 from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
@@ -88,8 +89,7 @@ def probe(library: Library, question: Question) -> Answer:
         question = dataclasses.replace(question, point=point)
     columns, first = columns_of(runs)
     own = runs.field(pointed)
-    kind = kind_of(own)
-    if (at := kind.pick(own, same_place(own, first, question.at), question)) is None:
+    if (at := cell_under(own, same_place(own, first, question.at), question)) is None:
         return {"at": None}
     rows, pin = [], pin_of(own, at)
     for run, is_difference, field in columns:

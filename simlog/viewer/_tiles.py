@@ -1,6 +1,7 @@
 """A tile: one view of one run's leaf, with no more in it than its pixels can show."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -64,6 +65,17 @@ def time_axis(ends: Interval, by_time: bool, units: TimeUnits | None) -> TileAxi
     if not (by_time and units):
         return TileAxis("when", "time" if by_time else "frame", ends)
     return TileAxis("when", f"time [{units.text}]", ends, dates=units if units.has_dates else None)
+
+
+@dataclass
+class Slider:
+    """It moves a slice, or turns a mesh."""
+
+    name: str
+    count: int
+    index: int
+    place: float
+    text: str
 
 
 class Line(NamedTuple):
@@ -196,8 +208,23 @@ def axis_of(ruler: Ruler, unnamed: str = "") -> TileAxis:
     return TileAxis(ruler.name or unnamed, label, ruler.ends, ruler.downward, ruler.direction)
 
 
-def empty_tile(view: FieldView, question: Question) -> Tile:
+def empty_tiles(views: Sequence[FieldView], question: Question) -> list[Tile]:
+    """One for each view. Those with axes are shrunk until a length is as long in each."""
+    tiles = [_empty_tile(view, question) for view in views]
+    ruled = [tile for tile in tiles if tile.x.label]
+    if all(tile.is_even for tile in ruled):
+        zooms = [tile.pixels[0] / _length(tile.window[0]) for tile in ruled]
+        for tile, zoom in zip(ruled, zooms, strict=True):
+            share = tile.share = max(min(zooms) / zoom, _LEAST_SHARE)
+            tile.pixels = max(int(tile.pixels[0] * share), 1), max(int(tile.pixels[1] * share), 1)
+    return tiles
+
+
+def _empty_tile(view: FieldView, question: Question) -> Tile:
     x, y = view.x, view.y
+    if isinstance(view, CurveView):
+        axis = axis_of(x)
+        return chart_for(axis.logarithmic(view.centres) if question.logx else axis, question)
     assert y is not None
     is_even = x.measure == y.measure
     tile = tile_for(axis_of(x, "across"), axis_of(y, "up"), question, is_even=is_even)
@@ -205,26 +232,9 @@ def empty_tile(view: FieldView, question: Question) -> Tile:
     return tile
 
 
-def curve_tile(view: CurveView, question: Question) -> Tile:
-    axis = axis_of(view.x)
-    tile = chart_for(axis.logarithmic(view.centres) if question.logx else axis, question)
-    tile.add_line(Line("", *view.samples(tile.window[0], len(view.centres))))
-    return tile
-
-
 def chart_for(x: TileAxis, question: Question) -> Tile:
     """An empty one for curves, whose values run upward."""
     return tile_for(x, TileAxis("", "", (0, 1)), question, is_even=False)
-
-
-def to_one_scale(tiles: list[Tile]) -> list[Tile]:
-    """Shrink empty views of one space until a length is as long in each."""
-    if all(tile.is_even for tile in tiles):
-        zooms = [tile.pixels[0] / _length(tile.window[0]) for tile in tiles]
-        for tile, zoom in zip(tiles, zooms, strict=True):
-            share = tile.share = max(min(zooms) / zoom, _LEAST_SHARE)
-            tile.pixels = max(int(tile.pixels[0] * share), 1), max(int(tile.pixels[1] * share), 1)
-    return tiles
 
 
 def window_of(axis: TileAxis, question: Question) -> Interval:
