@@ -2,7 +2,7 @@
 
 | Step | Module | Result |
 |---|---|---|
-| Choose | `_merit`, `_telling` | The leaves and the frames that are worth showing |
+| Choose | `_merit`, `_thinning` | The leaves and the frames that are worth showing |
 | Select | `_cells`, `_choosing` | One frame's cells, and the kind of picture that suits them |
 | Slice and reduce | `_field` | A number for each cell of a part of it |
 | View | `_grids`, `_projection`, `_meshes`, `_particles`, `_cuts` | An image or a curve |
@@ -48,7 +48,7 @@ from simlog._picture._particles import (
 )
 from simlog._picture._places import Coordinate, NoSuchPlace, Place, cell_at, place_of
 from simlog._picture._projection import Projection
-from simlog._picture._ranges import ValueRange, crowd, healthy_range, thinned
+from simlog._picture._ranges import ValueRange, crowd, healthy_range, sample_with_extremes
 from simlog._picture._raster import in_pixels, keep_extremes, raster
 from simlog._picture._scale import (
     DIVERGING,
@@ -63,14 +63,13 @@ from simlog._picture._scale import (
     palette,
     scale_for,
 )
-from simlog._picture._shrinking import fitted, pixel_starts
-from simlog._picture._telling import (
-    first_of_each,
+from simlog._picture._shrinking import pixel_starts, shrunk
+from simlog._picture._thinning import (
     frame_ranges,
+    notable_frames,
     notable_of_each,
+    notable_points,
     stretch_length,
-    telling,
-    telling_frames,
 )
 from simlog._picture._views import (
     FARTHEST,

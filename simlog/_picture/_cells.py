@@ -31,7 +31,7 @@ def plain_units(units: str) -> str:
 
 
 def conversion(own: str | None, wanted: str | None, what: str) -> Conversion:
-    """Numbers without units are taken to have the wanted ones."""
+    """From one unit to another. Numbers without units are taken to have the wanted ones."""
     if not (own and wanted):
         return Conversion()
     return unit_conversion(plain_units(own), plain_units(wanted), what)
@@ -53,14 +53,14 @@ class Cells(Protocol):
     is_complex: bool
 
     def read(self, picks: Sequence[range]) -> NDArray[Any]:
-        """`picks` rise, and have all components. The result is masked where cells are missing."""
+        """A part, masked where cells are missing. Each pick rises, and no component is left out."""
 
     def curvilinear(self, direction: str) -> NDArray[Any]:
         """The positions along one of `leaf.curvilinear`, which broadcast against the values."""
 
 
 class StoredCells:
-    """It reads no more than it is asked for. `guard` surrounds each read."""
+    """A stored leaf, of which only the picked part is read. `guard` surrounds each read."""
 
     def __init__(
         self,

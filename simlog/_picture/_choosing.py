@@ -58,7 +58,7 @@ def holds_positions(leaf: Description) -> bool:
 
 
 def drawn_axes(leaf: Description, cut: Collection[str] = ()) -> list[Axis]:
-    """Up to three, with the one that runs across first. Time beside one in space runs up."""
+    """Up to three axes, the horizontal one first. With only one in space, a time axis runs up."""
     space = [leaf.rows] if leaf.rows else list(leaf.space_xyz)
     if len(space) < 2:
         space += [axis for axis in leaf.axes if axis.role == "time"][:1]
@@ -72,7 +72,7 @@ def drawn_axes(leaf: Description, cut: Collection[str] = ()) -> list[Axis]:
 
 
 def entry_labels(leaf: Description) -> list[str]:
-    """One for each of the values at one place."""
+    """A label for each entry, which is one of the values that the leaf has at each place."""
     labels = [
         part.labels or map(str, range(leaf.shape[part.axis]))
         for part in leaf.components

@@ -17,7 +17,7 @@ _AT_ONCE = 256  # cells of the line. The box around them is read.
 
 
 class CutLine:
-    """It is measured along the axis on which its ends lie further apart: 0 across, or 1 up."""
+    """A line in a view. A place on it is given by x (`axis` 0) or y (1), whichever varies more."""
 
     def __init__(self, ends: Sequence[float]) -> None:
         """`ends` are x and y of one end, and then of the other."""
@@ -40,7 +40,7 @@ class CutLine:
 
 
 def cut_view(view: FieldView, line: CutLine) -> CurveView:
-    """It has a value for each cell that the line passes, and is masked where there is none."""
+    """A curve with a value for each cell that the line passes, masked where there is none."""
     edges, plane = _rectangles(view, line)
     crossings = line.crossings(edges)
     middles = crossings[:-1] / 2 + crossings[1:] / 2

@@ -21,7 +21,9 @@ _LONGEST_AXIS = 1 << 24
 
 
 class Field:
-    has_labels = False  # Then no value lies between two others.
+    """One frame of a leaf. `axes` are those that do not count components."""
+
+    has_labels = False  # whether its values name regions, and so must not be interpolated
 
     def __init__(self, cells: Cells, chosen: Mapping[str, int] = {}) -> None:
         """`chosen` has an index for some axes of components, and under "" for one of `entries`.
@@ -61,7 +63,7 @@ class Field:
         return self._held is not None
 
     def ranges(self, picks: Picks) -> list[range]:
-        """For each axis. One that is not in `picks` is whole."""
+        """A range for each axis of the leaf. One that is not in `picks` is whole."""
         each = (picks.get(axis.name, range(axis.length)) for axis in self.leaf.axes)
         return [pick if isinstance(pick, range) else range(pick, pick + 1) for pick in each]
 
@@ -160,7 +162,7 @@ def first_fault(survey: Survey, name: str, frame: int) -> tuple[tuple[int, ...],
 
 
 def magnitudes(entries: NDArray[Any]) -> NDArray[Any]:
-    """Along the last axis. One is missing if any of its entries is."""
+    """The norms along the last axis. One is missing if any of its entries is."""
     plain = np.ma.filled(entries, 0)
     with np.errstate(over="ignore", invalid="ignore"):
         found = np.sqrt(np.einsum("...i,...i", plain, plain, dtype=np.float64))
@@ -172,7 +174,7 @@ def magnitudes(entries: NDArray[Any]) -> NDArray[Any]:
 
 
 def _positions(axis: Axis) -> NDArray[np.float64] | None:
-    """Only those that rise or fall all along can be drawn."""
+    """Those of the cells' centres. None unless they rise or fall all along the axis."""
     if not axis.is_stretched:
         return None if axis.bounds is None or axis.bounds[0] == axis.bounds[1] else axis.positions
     positions = np.frombuffer(axis.stored_positions)

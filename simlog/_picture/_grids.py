@@ -16,7 +16,7 @@ from simlog._picture._facets import stays, triangles
 from simlog._picture._field import Field, Picks, edges_around
 from simlog._picture._missing import as_gaps
 from simlog._picture._raster import raster
-from simlog._picture._shrinking import fitted, pixel_extremes, pixel_starts, standing_out
+from simlog._picture._shrinking import pixel_extremes, pixel_starts, shrunk, standing_out
 from simlog._picture._views import (
     Arrows,
     CurveView,
@@ -36,7 +36,7 @@ Plane: TypeAlias = Callable[[range, range], NDArray[Any]]  # takes rows and colu
 
 
 def grid_views(field: Field, at: Mapping[str, int], cut: Collection[str] = ()) -> list[FieldView]:
-    """A volume gives three. `at` has the index of each slice and of each axis that is not drawn."""
+    """One view, or three slices of a volume. `at` has an index for each axis that is cut."""
     axes = drawn_axes(field.leaf, cut)
     groups = [axes] if len(axes) < 3 else itertools.combinations(axes, 2)
     return [grid_view(field, group, at) for group in groups]
@@ -184,7 +184,7 @@ class CurvedPlaneView(PlaneView):
         quads = np.stack(_four_corners(self._corners[np.ix_(*lines)]), 2).reshape(-1, 4, 2)
         numbers = np.arange(float(len(quads)))[:, None].repeat(4, 1)
         cells = raster(triangles(quads, numbers, False), window, pixels[::-1])
-        values = fitted(self.plane(*spans), starts).ravel()[cells.values.astype(np.intp)]
+        values = shrunk(self.plane(*spans), starts).ravel()[cells.values.astype(np.intp)]
         return cells._replace(values=values)
 
     def pick(self, point: Sequence[float]) -> dict[str, int] | None:
@@ -229,7 +229,7 @@ def _sampling(
 def _image_of(
     plane: Plane, across: NDArray[Any], up: NDArray[Any], window: Window, pixels: Pixels
 ) -> Image | None:
-    """It reads a strip at a time. `across` and `up` are the cells' edges."""
+    """A plane shrunk to pixels, a strip at a time. `across` and `up` are the cells' edges."""
     columns, lefts, x = _sampling(across, window[0], pixels[0])
     rows, tops, y = _sampling(up, window[1], pixels[1])
     if not (columns and rows):
@@ -276,7 +276,7 @@ def _resampled(curve: CurveView, across: NDArray[Any]) -> NDArray[Any]:
     cells = visible(edges, span(across))
     if pixels and cells:
         starts = np.searchsorted(edges, across[pixels], "right") - 1 - cells.start
-        found[pixels] = fitted(values[cells.start : cells.stop], [starts.clip(0, len(cells) - 1)])
+        found[pixels] = shrunk(values[cells.start : cells.stop], [starts.clip(0, len(cells) - 1)])
     return found
 
 
@@ -307,7 +307,7 @@ def focus(
 def _interests(
     field: Field, fixed: Mapping[str, int], names: Sequence[str], is_in_space: bool
 ) -> dict[str, NDArray[Any]]:
-    """Of each slice across each of these axes. It reads a slab at a time."""
+    """By axis, how much there is to see in each slice across it. It reads a slab at a time."""
     lows = {name: np.full(field.sizes[name], np.inf) for name in names}
     highs = {name: -low for name, low in lows.items()}
     have_sound = {name: np.zeros(field.sizes[name], bool) for name in names}

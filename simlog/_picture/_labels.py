@@ -17,7 +17,7 @@ _MOST_SLABS = 4  # of a frame
 
 
 def holds_labels(survey: Survey, name: str) -> bool:
-    """They do if a few values are repeated often, or if many lie in patches of no order."""
+    """True for a few values that are repeated often, or for many in patches of no order."""
     leaf = survey.describe(name)
     is_whole = ordinary(survey.typical_form(leaf.leaves[0]).dtype).kind in "biu"
     if not is_whole or leaf.units or leaf.components or leaf.purpose == "mesh":

@@ -11,7 +11,7 @@ _SMALLEST = 8  # values, that make a picture if nothing is said of them
 
 
 def wholes(survey: Survey) -> dict[str, str]:
-    """By stored leaf, the vector, masked array or DataArray that it has the numbers of."""
+    """For each leaf that holds the numbers of a vector, masked array or DataArray, that name."""
     owners = {name.rpartition(".")[0] for name in survey.leaves}
     arrays = {survey.said.main_leaf(owner): owner for owner in owners}
     vectors = {leaf: name for name, vector in survey.vectors.items() for leaf in vector.leaves}

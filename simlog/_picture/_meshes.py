@@ -120,7 +120,7 @@ class MeshField:
 
     @functools.cached_property
     def unmasked_values(self) -> NDArray[Any]:
-        """With one of the others in place of each missing one, for arithmetic."""
+        """The values with a finite one in place of each that is missing, for arithmetic."""
         others = present(self.values)
         return np.ma.filled(self.values, next(iter(others[np.isfinite(others)]), 0.0))
 
@@ -156,14 +156,14 @@ class MeshField:
         return CurveView(x, centres, edges, lambda cells: values[cells], self.notes)
 
     def flat(self, across: int, up: int, cut_at: float | None = None) -> "MeshView":
-        """Along the third axis. With `cut_at`, a solid is cut there."""
+        """The view along the third axis. With `cut_at`, a solid is cut there."""
         margin = 0.04 if self.series.dimension == 1 else 0.0
         x, y = self._ruler(across, margin), self._ruler(up, margin)
         cut = None if cut_at is None else (3 - across - up, cut_at)
         return MeshView(self, x, y, np.eye(3)[:, [across, up]], cut)
 
     def aslant(self, eye: NDArray[Any], note: str = "") -> "MeshView":
-        """From outside. `eye` is from `oblique`."""
+        """The view of its surface from a direction. `eye` is a matrix from `oblique`."""
         points = self.mesh.points
         across, up = (padded(*ends) for ends in crowd(points[placeable(points)] @ eye[:, :2]))
         view = MeshView(self, Ruler("", across), Ruler("", up), eye)
@@ -220,7 +220,7 @@ class MeshView(FieldView):
         return facets._replace(values=np.ma.MaskedArray(facets.values, mask))
 
     def raster(self, window: Window, pixels: Pixels) -> Image:
-        """It has the rarest value of each pixel, where cells are finer than those."""
+        """An image. Where cells are finer than pixels, each pixel has its most extreme value."""
         found = raster(self.facets, window, pixels[::-1], blend=not self.on.field.has_labels)
         if self.is_whole and self.is_finer_than(pixels):
             keep_extremes(found, self.points, self.on.values, window)

@@ -70,7 +70,10 @@ def _highest_level(logs: NDArray[Any]) -> float:
 
 
 def _is_absurd(logs: Any, first: float) -> Any:
-    """Of the logarithms of sizes. Growth out of rounding errors ends nearer to 1 instead."""
+    """Whether sizes have grown absurdly beyond the first. Both are given as logarithms.
+
+    Growth out of rounding errors does not count: it ends nearer to 1 than it began.
+    """
     return (logs > first + math.log(_ABSURD)) & (logs > abs(first))
 
 
@@ -106,8 +109,8 @@ def _is_feature(values: NDArray[Any], core: Interval) -> bool:
     return not _is_absurd(math.log(reach), math.log(core[1] / 2 - core[0] / 2 or math.ulp(0)))
 
 
-def thinned(values: NDArray[Any], count: int) -> NDArray[Any]:
-    """About so many of the present values. The extremes of each stretch keep a peak's flanks."""
+def sample_with_extremes(values: NDArray[Any], count: int) -> NDArray[Any]:
+    """About `count` values at random, and each stretch's extremes, which keep a peak's flanks."""
     if (flat := present(values)).size <= 2 * count:
         return flat
     starts = np.arange(0, flat.size, -(-flat.size * 64 // count))

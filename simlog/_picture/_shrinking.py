@@ -82,7 +82,7 @@ def pixel_extremes(values: NDArray[Any], starts: Sequence[Starts]) -> tuple[NDAr
     return low, high, as_gaps(_sampled(values, starts))
 
 
-def fitted(values: NDArray[Any], starts: Sequence[Starts]) -> NDArray[np.float64]:
+def shrunk(values: NDArray[Any], starts: Sequence[Starts]) -> NDArray[np.float64]:
     """A value for each pixel: NaN if any of its cells is, or else the one that stands out, if any.
 
     A mean would wash out a spike, and turn the checkerboard of an instability into a calm grey.
@@ -92,7 +92,7 @@ def fitted(values: NDArray[Any], starts: Sequence[Starts]) -> NDArray[np.float64
 
 
 def standing_out(low: NDArray[Any], high: NDArray[Any], sample: NDArray[Any]) -> NDArray[Any]:
-    """`fitted`, from `pixel_extremes`, which can be taken a strip at a time."""
+    """`shrunk`, from `pixel_extremes`, which can be taken a strip at a time."""
     if low.dtype != np.float32:
         low, high = low.astype(np.float64, copy=False), high.astype(np.float64, copy=False)
     if (missing := low > high).any():

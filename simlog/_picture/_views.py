@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from simlog._model import Interval, unit_conversion
 from simlog._picture._cells import plain_units
-from simlog._picture._telling import telling
+from simlog._picture._thinning import notable_points
 from simlog.errors import SimlogError
 
 Window: TypeAlias = tuple[Interval, Interval]  # across and up, both rising
@@ -34,7 +34,7 @@ class Ruler(NamedTuple):
 
     @property
     def measure(self) -> str:
-        """Where two have the same, their lengths are alike."""
+        """What it is measured in. Two rulers with one measure can be drawn to one scale."""
         return plain_units(self.units or "") if self.is_placed else "index"
 
 
@@ -50,7 +50,7 @@ class Image(NamedTuple):
 
     @classmethod
     def blank(cls, window: Window, shape: tuple[int, int]) -> "Image":
-        """It fills the window, with the top row first."""
+        """An empty image that fills the window, with the top row first."""
         return cls(np.zeros(shape), (*window[0], *window[1][::-1]), np.zeros(shape, bool))
 
 
@@ -67,14 +67,14 @@ class FieldView(abc.ABC):
 
     @abc.abstractmethod
     def values(self) -> NDArray[Any]:
-        """All that its scale has to show."""
+        """All the values that its scale has to cover."""
 
     @property
     def window(self) -> Window:
         return self.x.ends, self.y.ends if self.y else (0.0, 1.0)
 
     def arrows(self, window: Window, counts: Pixels) -> Arrows | None:
-        """About so many along each axis, if it shows a vector that has those two components."""
+        """About `counts` arrows along each axis. None unless it shows a vector in its plane."""
         return None
 
     def as_drawn(
@@ -92,7 +92,7 @@ class FieldView(abc.ABC):
 
 
 class CurveView(FieldView):
-    """`read` gives the values of some cells."""
+    """Values along one axis. `read` gives those of a range of its cells."""
 
     def __init__(
         self,
@@ -112,7 +112,7 @@ class CurveView(FieldView):
         seen = visible(self.edges, window)
         cells = range(max(seen.start - 1, 0), min(seen.stop + 1, len(self.centres)))
         values = self.read(cells)
-        kept = telling(values, count)
+        kept = notable_points(values, count)
         return self.centres[cells.start + kept], values[kept]
 
 

@@ -20,7 +20,7 @@ _MONTHS = [1, 2, 3, 6, *(12 * count * 10**power for power in range(5) for count 
 
 
 def number_text(value: float, step: float, least: int = 4) -> str:
-    """It differs from the text of a number that is `step` away, and has at least so many digits."""
+    """A number with `least` digits, or with enough to tell it from one that is `step` away."""
     digits = least
     if value and math.isfinite(value) and 0 < step < math.inf:
         needed = math.floor(math.log10(abs(value))) - math.floor(math.log10(step)) + 2

@@ -5,7 +5,7 @@ from simlog.tools._diff import Comparison, diff
 from simlog.tools._differences import Difference
 from simlog.tools._differences import Group as Group
 from simlog.tools._differences import LeafComparer as LeafComparer
-from simlog.tools._distance import Limits as Limits
+from simlog.tools._distance import Tolerances as Tolerances
 from simlog.tools._info import LeafInfo, ListedScene, SceneInfo, info
 from simlog.tools._matching import Matched as Matched
 from simlog.tools._matching import match_frames as match_frames

@@ -31,7 +31,7 @@ from simlog.tools._differences import (
     frame_order,
     survey_of,
 )
-from simlog.tools._distance import Limits, Value, distance
+from simlog.tools._distance import Tolerances, Value, distance
 from simlog.tools._matching import match_frames
 from simlog.tools._options import StorageOptions, refusal, require_named
 from simlog.tools._report import Report, bar, warn
@@ -142,7 +142,7 @@ def diff(
         >>> found.equal, found.first_frame, found.first.largest
         (False, 2, 0.5)
     """
-    limits = Limits(_tolerance("atol", atol), _tolerance("rtol", rtol))
+    tolerances = Tolerances(_tolerance("atol", atol), _tolerance("rtol", rtol))
     opener = Opener(layout, time_axis, scene_axis, static, decode, storage_options)
     scenes = opener.one_of_each(a, b)
     place = " or ".join(scene.path for scene in scenes)
@@ -156,11 +156,13 @@ def diff(
     matched = match_frames(ours, theirs, by, names, selection, common)
     compared = matched.compared.tolist()
     with bar(progress, "comparing", sum(len(group.frames) for group in matched.groups)) as steps:
-        of_leaves = LeafComparer(ours, theirs, limits).differences(matched.groups, steps.update)
+        comparer = LeafComparer(ours, theirs, tolerances)
+        of_static = comparer.in_static_leaves(matched.groups)
+        of_frames = comparer.in_frames(matched.groups, steps.update)
         of_times = []
         if by == "frame" and fields is None:
-            of_times = _time_differences(ours.source, theirs.source, compared, limits)
-        differences = heapq.merge(of_leaves, matched.unpaired, of_times, key=frame_order)
+            of_times = _time_differences(ours.source, theirs.source, compared, tolerances)
+        differences = heapq.merge(of_static, of_frames, matched.unpaired, of_times, key=frame_order)
         first, largest, growth = _outstanding(differences)
     parted = matched.parted.tolist()
     if first and len(matched.chosen):
@@ -202,7 +204,7 @@ def _times_of(source: Source) -> dict[int, float]:
 
 
 def _time_differences(
-    a: Source, b: Source, frames: Sequence[int], limits: Limits
+    a: Source, b: Source, frames: Sequence[int], tolerances: Tolerances
 ) -> list[Difference]:
     try:
         conversion = time_conversion(b, a)
@@ -214,7 +216,7 @@ def _time_differences(
         in_a, in_b = times_a[frame], times_b[frame]
         if (math.isnan(in_a) and math.isnan(in_b)) or (in_a == in_b and conversion.is_identity):
             continue
-        found = distance(_time(in_a), _time(in_b), limits, conversion)
+        found = distance(_time(in_a), _time(in_b), tolerances, conversion)
         if found and found.differs and found.largest and units:
             shown = units.show(in_a), units.show(float(conversion(in_b)))
             if shown[0] != shown[1]:

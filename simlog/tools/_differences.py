@@ -19,7 +19,7 @@ from simlog._model import (
     displacement,
 )
 from simlog.errors import CorruptSceneError
-from simlog.tools._distance import Distance, Limits, Value, distance, same_bytes
+from simlog.tools._distance import Distance, Tolerances, Value, distance, same_bytes
 from simlog.tools._report import warn
 
 
@@ -73,16 +73,11 @@ class _Relation(NamedTuple):
 
 
 class LeafComparer:
-    def __init__(self, a: Survey, b: Survey, limits: Limits) -> None:
-        self._a, self._b, self._limits = a, b, limits
-        self._relations: dict[tuple[Any, ...], _Relation] = {}
+    """Compares the leaves of two runs in paired frames, for `diff` and for the viewer."""
 
-    def differences(
-        self, groups: Sequence[Group], advance: Callable[[int], object] = int
-    ) -> Iterator[Difference]:
-        """Those of the static leaves, and then frame by frame."""
-        yield from self.in_static_leaves(groups)
-        yield from self.in_frames(groups, advance)
+    def __init__(self, a: Survey, b: Survey, tolerances: Tolerances) -> None:
+        self._a, self._b, self._tolerances = a, b, tolerances
+        self._relations: dict[tuple[Any, ...], _Relation] = {}
 
     def in_static_leaves(self, groups: Sequence[Group]) -> Iterator[Difference]:
         static, once = self._static(groups), np.array([STATIC])
@@ -125,10 +120,10 @@ class LeafComparer:
             advance(len(ours.frames))
 
     def _distances(self, name: str, ours: Block, theirs: Block) -> Iterator[Distance | None]:
-        """For each frame. It ends early if the rest are equal."""
+        """One for each frame of the blocks, or none at all if the blocks are equal."""
         if not all(name in one.arrays and one.forms[name].holds_numbers for one in (ours, theirs)):
             for row in range(len(ours.frames)):
-                yield distance(_value(ours, name, row), _value(theirs, name, row), self._limits)
+                yield distance(_value(ours, name, row), _value(theirs, name, row), self._tolerances)
             return
         relation = self._relation(name, ours, theirs)
         a, b = ours.arrays[name], theirs.arrays[name]
@@ -145,7 +140,7 @@ class LeafComparer:
         for row in range(len(a)):
             left = Value(kinds[0], a[row, ...], None if missing_a is None else missing_a[row, ...])
             right = Value(kinds[1], b[row, ...], None if missing_b is None else missing_b[row, ...])
-            found = distance(left, right, self._limits, relation.alignment.conversion)
+            found = distance(left, right, self._tolerances, relation.alignment.conversion)
             if relation.displacement and not (found and found.differs):
                 found = Distance(True, f"lies elsewhere: {relation.displacement}")
             yield found
@@ -173,7 +168,7 @@ def is_fill_value(run: Survey, name: str) -> bool:
 
 
 def survey_of(source: Source) -> Survey:
-    """Also of a scene that has lost its annotations."""
+    """A scene that has lost its annotations gets a survey without them, and a warning."""
     try:
         return Survey(source, source.declared())
     except CorruptSceneError as error:

@@ -20,7 +20,7 @@ class Value(NamedTuple):
     missing: NDArray[np.bool] | None = None
 
 
-class Limits(NamedTuple):
+class Tolerances(NamedTuple):
     atol: float
     rtol: float
 
@@ -36,7 +36,7 @@ class Distance(NamedTuple):
 
 
 def distance(
-    a: Value | None, b: Value | None, limits: Limits, conversion: Conversion = _SAME_UNITS
+    a: Value | None, b: Value | None, tolerances: Tolerances, conversion: Conversion = _SAME_UNITS
 ) -> Distance | None:
     """None if the two are equal. NaN equals NaN. `conversion` leads from B's units to A's."""
     if a is None or b is None:
@@ -53,11 +53,11 @@ def distance(
     if conversion.is_identity and same_bytes(a.array, b.array):
         found = None
     elif is_numeric(a.array.dtype) and is_numeric(b.array.dtype):
-        found = _of_numbers(a, b, limits, conversion)
+        found = _of_numbers(a, b, tolerances, conversion)
     else:
-        found = _of_other_arrays(a.array, b.array, limits)
+        found = _of_other_arrays(a.array, b.array, tolerances)
     # Whoever gives a tolerance compares numbers, perhaps float32 with float64.
-    return found if any(limits) or not retyped or (found and found.differs) else retyped
+    return found if any(tolerances) or not retyped or (found and found.differs) else retyped
 
 
 def same_bytes(a: NDArray[Any], b: NDArray[Any]) -> bool:
@@ -73,12 +73,12 @@ def _of_encoded(a: Value, b: Value) -> Distance | None:
     return Distance(True, f"{first} in A, {second} in B")
 
 
-def _of_other_arrays(a: NDArray[Any], b: NDArray[Any], limits: Limits) -> Distance | None:
+def _of_other_arrays(a: NDArray[Any], b: NDArray[Any], tolerances: Tolerances) -> Distance | None:
     if a.dtype.names and a.dtype.names == b.dtype.names:
         found = [
             one._replace(what=f"field {name!r}: {one.what}")
             for name in a.dtype.names
-            if (one := distance(Value(Kind.ARRAY, a[name]), Value(Kind.ARRAY, b[name]), limits))
+            if (one := distance(Value(Kind.ARRAY, a[name]), Value(Kind.ARRAY, b[name]), tolerances))
         ]
         return max(found, key=lambda one: (one.differs, one.largest or 0), default=None)
     if a.dtype.kind != b.dtype.kind or (a.dtype.kind == "V" and a.dtype != b.dtype):
@@ -129,7 +129,9 @@ def _precision(a: NDArray[Any], b: NDArray[Any]) -> float:
     return 4 * max(float(np.finfo(dtype).eps) for dtype in floats)
 
 
-def _of_numbers(a: Value, b: Value, limits: Limits, conversion: Conversion) -> Distance | None:
+def _of_numbers(
+    a: Value, b: Value, tolerances: Tolerances, conversion: Conversion
+) -> Distance | None:
     wide = _wide_type(a.array, b.array)
     flat_a, flat_b = a.array.reshape(-1), b.array.reshape(-1)
     missing_a, missing_b = (
@@ -152,7 +154,7 @@ def _of_numbers(a: Value, b: Value, limits: Limits, conversion: Conversion) -> D
                 equal |= gaps <= _precision(flat_a, flat_b) * (sizes + abs(conversion.offset))
             gaps[equal] = 0
             # On some machines a long double is a float64, and two large integers have no gap.
-            beyond = gaps > limits.atol + limits.rtol * sizes if any(limits) else ~equal
+            beyond = gaps > tolerances.atol + tolerances.rtol * sizes if any(tolerances) else ~equal
             largest = max(largest, float(gaps.max()))
             error, size = math.hypot(error, _norm(gaps)), math.hypot(size, _norm(sizes))
         if beyond.any():

@@ -25,10 +25,10 @@ from simlog._picture import (
     edges_around,
     faults,
     finite_range,
-    fitted,
     history_image,
     palette,
     pixel_starts,
+    shrunk,
 )
 from simlog.tools import _films
 from simlog.tools._layout import HEADING, LEFT, MARGIN, REMARK, Cell, LeafBlock, Times, number
@@ -135,7 +135,7 @@ class Picture:
         self.text(MARGIN + LEFT, MARGIN + 0.39, subtitle, size=9, color=FAINT)
 
     def furnish(self, block: LeafBlock) -> list[tuple[Cell, Any]]:
-        """All of a block that is the same in every frame."""
+        """Draw what is the same in every frame. Returns each of the block's cells with its axes."""
         x, y = block.corner[0] + LEFT, block.corner[1] + HEADING - 0.09
         name = shortened(block.subject.title, int(block.size[0] * 9))
         heading = self.text(x, y, name, size=10.5, weight="bold")
@@ -262,7 +262,7 @@ def _reduced(view: FieldView, most: int) -> FieldView:
     if not isinstance(view, CurveView) or len(view.centres) <= most:
         return view
     starts = pixel_starts(len(view.centres), most)
-    values, edges = fitted(view.values(), [starts]), view.edges[[*starts, -1]]
+    values, edges = shrunk(view.values(), [starts]), view.edges[[*starts, -1]]
     return CurveView(view.x, view.centres[starts], edges, values.__getitem__)
 
 

@@ -127,11 +127,13 @@ def times_of(source: Source, blocks: Sequence[LeafBlock]) -> Times:
     return Times(by_frame, source.time_units(), float(np.nanmin(steps, initial=math.inf)))
 
 
-def _union(intervals: Sequence[Interval], far: float | None = None) -> Interval:
-    """With `far`, less those that have grown so many times larger than is usual."""
-    if far:
-        return healthy_range(intervals, far)
+def _union(intervals: Sequence[Interval]) -> Interval:
     return min(low for low, _ in intervals), max(high for _, high in intervals)
+
+
+def _steady_union(intervals: Sequence[Interval]) -> Interval:
+    """Without those that are far larger than is usual, as when a mesh has blown up."""
+    return healthy_range(intervals, far=20)
 
 
 def measure(block: LeafBlock, advance: Callable[[], Any]) -> None:
@@ -156,8 +158,9 @@ def measure(block: LeafBlock, advance: Callable[[], Any]) -> None:
         # The views of a mesh or of particles all have the same values.
         block.ranges.add(values[:1] if reached else values)
         advance()
+    union = _steady_union if reached else _union
     for views in zip(*seen, strict=True):
-        across, up = (_union([v.extent[n] for v in views], 20 * bool(reached)) for n in (0, 1))
+        across, up = (union([view.extent[n] for view in views]) for n in (0, 1))
         notes = tuple(map(_over_all_frames, zip(*(view.notes for view in views), strict=False)))
         block.views.append(views[0]._replace(extent=(across, up), notes=notes))
     block.beyond = [_union(ends) for view in zip(*reached) for ends in zip(*view)]  # noqa: B905
@@ -198,10 +201,10 @@ def share(prediction: LeafBlock, truth: LeafBlock, error: LeafBlock) -> None:
     for block in (prediction, truth):
         _set_scale(block, truth.ranges.beside(prediction.ranges))
     if len({len(block.views) for block in (prediction, truth, error)}) == 1:
-        pairs = zip(truth.views, prediction.views, strict=True)
-        extents = [tuple(_union(one, 20) for one in zip(a.extent, b.extent)) for a, b in pairs]  # noqa: B905
-        for block in (prediction, truth, error):
-            block.views = [v._replace(extent=e) for v, e in zip(block.views, extents)]  # type: ignore[arg-type]  # noqa: B905
+        for n, (ours, true) in enumerate(zip(prediction.views, truth.views, strict=True)):
+            across, up = map(_steady_union, zip(true.extent, ours.extent, strict=True))
+            for block in (prediction, truth, error):
+                block.views[n] = block.views[n]._replace(extent=(across, up))
     subject, scale = error.subject, truth.scale
     if subject.limits or subject.log or not error.is_coloured or subject.kind == "particles":
         return

@@ -20,7 +20,7 @@ from simlog._model import (
     value_text,
     whole_number,
 )
-from simlog._picture import fixed_scale, frame_ranges, palette, present, telling_frames
+from simlog._picture import fixed_scale, frame_ranges, notable_frames, palette, present
 from simlog._storage import Disk, PathLike, is_url
 from simlog.errors import (
     CorruptSceneError,
@@ -265,7 +265,7 @@ def _is_blank(subject: Subject) -> bool:
     return all(is_field and (values == values[:1]).all() for values in each)
 
 
-def _telling(scene: Run, subject: Subject, frames: list[int]) -> list[int]:
+def _history_frames(scene: Run, subject: Subject, frames: list[int]) -> list[int]:
     """Of a long history, frames evenly apart, and those in which something stands out."""
     if len(frames) <= _HISTORY_FRAMES:
         return frames
@@ -273,7 +273,7 @@ def _telling(scene: Run, subject: Subject, frames: list[int]) -> list[int]:
         ranges = frame_ranges(subject.origin.survey, subject.name, frames, scene.ranges)
     except InputTypeError:  # A leaf that is None at times has no ranges.
         return spread(frames, _HISTORY_FRAMES)
-    return telling_frames(frames, _HISTORY_FRAMES, ranges).tolist()
+    return notable_frames(frames, _HISTORY_FRAMES, ranges).tolist()
 
 
 def _last_written(subject: Subject, frames: Sequence[int]) -> list[int]:
@@ -295,8 +295,8 @@ def _blocks(
     frames = selection.numbers(list(truth.pairs or ()) if truth else scene.frames, scene.path)
     count = asked or (_OUTPUTS[suffix][0] if selection.frames is None else len(frames))
     own = {one: _last_written(one, frames) for one in subjects if one.frames != [STATIC]}
-    for subject in (one for one, some in own.items() if not some):
-        raise MissingDataError(f"None of the chosen frames has the leaf {subject.name!r}.")
+    if lacking := [one.name for one, some in own.items() if not some]:
+        raise MissingDataError(f"None of the chosen frames has the leaf {lacking[0]!r}.")
     against_time = ("number",) if is_film else ("number", "line")
     pictures = [one for one in own if one.kind not in against_time]
     # A film moves on when one of its pictures does, however many frames hold only numbers.
@@ -316,7 +316,9 @@ def _blocks(
         elif subject in own:
             block.history = len(shown) > 1 or subject.kind == "number"
             block.frames = (
-                spread(shown, asked) if asked and not is_film else _telling(scene, subject, shown)
+                spread(shown, asked)
+                if asked and not is_film
+                else _history_frames(scene, subject, shown)
             )
             block.skipped = 0 if asked and not is_film else len(shown) - len(block.frames)
         subject.shown = block.frames

@@ -41,7 +41,7 @@ class Origin(NamedTuple):
                 yield
 
     def frames_with(self, names: Sequence[str]) -> list[int]:
-        """Of the picture's. [STATIC] if all the leaves are static."""
+        """The picture's frames that have all these leaves, or [STATIC] if those are static."""
         if not (moving := [name for name in names if name not in self.survey.static.leaves]):
             return [STATIC]
         own = self.survey.frames_with(moving).tolist()
@@ -61,6 +61,8 @@ class NumberView(FieldView):
 
 @dataclass(eq=False)
 class Subject:
+    """One row of a picture: a leaf or channel, perhaps as prediction, truth or error."""
+
     name: str
     leaf: Description  # where it is largest
     kind: PictureKind
@@ -76,7 +78,7 @@ class Subject:
     colormap: str | None = None
     color_by: str | None = None
     log: bool = False
-    # The rest is found out.
+    # The rest is filled in as frames are read. The roles of a comparison share `slices`.
     slices: dict[int, Any] = field(default_factory=dict)  # by frame, in the order of asking
     shown: list[int] = field(default_factory=list)  # the frames in the picture
     hides: bool = False  # whether a cut that the user chose misses a value that is not finite
@@ -105,7 +107,7 @@ class Subject:
         return []
 
     def views(self, frames: Sequence[int]) -> Iterator[list[FieldView]]:
-        """Those of each frame. An empty frame has none."""
+        """The views of each frame in turn. An empty frame has none."""
         origins = [origin for origin in (self.origin, self.truth) if origin]
         for frame, *_ in zip(
             frames, *(one.reading(self.name, frames) for one in origins), strict=True
@@ -152,7 +154,7 @@ class Subject:
         return true if role == "truth" else ours
 
     def _cuts_of(self, leaf: Description, frame: int) -> dict[str, int]:
-        """Those of the user, and that which chooses the channel."""
+        """An index by axis: for the user's slices, and for the axis that has the channel."""
         cuts = {}
         for part in leaf.components:
             if self.channel in part.channels:

@@ -44,7 +44,7 @@ def frames_text(frames: Sequence[int]) -> str:
 def place_text(frames: Iterable[int | None], leaves: Sequence[str] = ()) -> str:
     """Such as "frames 3-5, leaf 'density'". The static leaves are at STATIC, or None."""
     numbers = sorted(STATIC if frame is None else frame for frame in frames)
-    places = ["the static leaves"] * (STATIC in numbers)
+    places = ["the static leaves"] if STATIC in numbers else []
     if numbers := [number for number in numbers if number != STATIC]:
         places.append(frames_text(numbers))
     names = f", {'leaves' if len(leaves) > 1 else 'leaf'} {', '.join(map(repr, leaves))}"

@@ -15,12 +15,11 @@ from numpy.typing import NDArray
 from simlog._frames import Pairing, UnclearTimes, last_at_each_time, pair_frames, time_conversion
 from simlog._model import Selection, counted
 from simlog.errors import CorruptSceneError, InputError, MissingDataError, SimlogError
-from simlog.tools import Difference, LeafComparer, Limits, Matched, match_frames
-from simlog.viewer._fields import RunField, difference, run_field
+from simlog.tools import Difference, LeafComparer, Matched, Tolerances, match_frames
 from simlog.viewer._kinds import kind_of
 from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question
-from simlog.viewer._recording import Recording
+from simlog.viewer._recording import Recording, RunField, difference, run_field
 
 Made = TypeVar("Made")
 
@@ -60,7 +59,7 @@ class ShownRuns:
             found = pair_frames(a.source, b.source, self.by, (frames_of(a), frames_of(b)))
             return dataclasses.replace(found, times=np.empty(0))  # It is kept, and `a` has those.
 
-        return _kept(a, b, ("pairs", self.by, leaf), pair)
+        return _kept_for_both(a, b, ("pairs", self.by, leaf), pair)
 
     def shared(self, run: Recording) -> Pairing:
         """The frames in which a later run has the question's leaf when the first has it too."""
@@ -109,7 +108,7 @@ class ShownRuns:
         return int(run.frames[count - 1])
 
     def current(self, run: Recording, leaf: str) -> int:
-        """That frame, or an earlier one, so that a leaf that few frames have stays in sight."""
+        """The last frame with the leaf by the timeline's time, so a rare leaf stays in sight."""
         frame, having = self.frame_in(run), run.frames_with(leaf)
         before = np.searchsorted(having, frame, "right")
         return int(having[before - 1]) if before else frame
@@ -172,8 +171,8 @@ class Column(NamedTuple):
     field: RunField | str  # or why there is none
 
 
-def tried(make: Callable[..., Made], *arguments: Any) -> Made | str:
-    """One run's failure is shown in its place, beside the others."""
+def result_or_reason(make: Callable[..., Made], *arguments: Any) -> Made | str:
+    """What `make` returns, or its error's text, which is shown beside the other runs."""
     try:
         return make(*arguments)
     except SimlogError as error:
@@ -181,14 +180,14 @@ def tried(make: Callable[..., Made], *arguments: Any) -> Made | str:
 
 
 def columns_of(runs: ShownRuns) -> tuple[list[Column], RunField]:
-    """And the first field that there is, whose indices the question's `at` counts in."""
+    """A panel's columns, and the first field among them, in which the question's `at` counts."""
     question = runs.question
     is_timeless = question.mode == "spacetime"
 
     def field_of(run: Recording) -> RunField:
         return runs.field(run, run.panel(question.leaf).probes[-1] if is_timeless else None)
 
-    fields = [tried(field_of, run) for run in runs.all]
+    fields = [result_or_reason(field_of, run) for run in runs.all]
     first = next((one for one in fields if isinstance(one, RunField)), None)
     if first is None:
         raise InputError(fields[0])
@@ -197,7 +196,7 @@ def columns_of(runs: ShownRuns) -> tuple[list[Column], RunField]:
             fields[n] = f"In {one.recording.name} it has the shape {one.leaf.shape}."
     columns = [Column(n, False, one) for n, one in enumerate(fields)]
     for n, one in enumerate(fields[1:] if question.difference else (), 1):
-        found = one if isinstance(one, str) else tried(runs.difference, one, first)
+        found = one if isinstance(one, str) else result_or_reason(runs.difference, one, first)
         columns.append(Column(n, True, found))
     return columns, first
 
@@ -206,7 +205,7 @@ def _form(field: RunField) -> object:
     return field.panel.kind, kind_of(field), field.panel.views
 
 
-def _kept(a: Recording, b: Recording, key: Hashable, make: Callable[[], Made]) -> Made:
+def _kept_for_both(a: Recording, b: Recording, key: Hashable, make: Callable[[], Made]) -> Made:
     """What follows from two runs, until either of them changes."""
     revisions = a.revision, b.revision
     kept: dict[str, Any] = a.keep((key, b.name), dict)
@@ -224,8 +223,8 @@ def parting(library: Library, question: Question) -> Answer:
     if len(runs.all) != 2:
         raise InputError("Choose two runs to compare.")
     a, b = runs.all
-    matched = _kept(a, b, ("matched", runs.by), lambda: _matched(runs))
-    comparer = LeafComparer(a.survey, b.survey, Limits(question.tolerance, 0))
+    matched = _kept_for_both(a, b, ("matched", runs.by), lambda: _matched(runs))
+    comparer = LeafComparer(a.survey, b.survey, Tolerances(question.tolerance, 0))
     findings = []
     if question.frame == 0:
         early = itertools.chain(comparer.in_static_leaves(matched.groups), matched.unpaired)

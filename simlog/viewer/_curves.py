@@ -17,9 +17,9 @@ from simlog._frames import UnclearTimes, block_length, time_conversion
 from simlog._model import STATIC, Kind, as_float, as_numbers, shortened
 from simlog._picture import CutLine, Scale, ValueRange, conversion, healthy_range, padded, present
 from simlog.errors import CorruptSceneError, InputError, SimlogError
-from simlog.tools import Group, LeafComparer, Limits
+from simlog.tools import Group, LeafComparer, Tolerances
 from simlog.viewer import _meshes, _scales
-from simlog.viewer._comparing import ShownRuns, columns_of, tried
+from simlog.viewer._comparing import ShownRuns, columns_of, result_or_reason
 from simlog.viewer._kinds import cut_of, same_place
 from simlog.viewer._library import Library
 from simlog.viewer._probing import MOST_CURVES, Track, exact, tracks_of
@@ -29,8 +29,8 @@ from simlog.viewer._scan import salvaged
 from simlog.viewer._tiles import Line, Tile, TileAxis, chart_for, time_axis
 
 _LEAST_WINDOW = 1024  # frames
-_LONGEST_TEXT = 20_000
 _ROWS_AT_ONCE = 4096
+_LONGEST_TEXT = 20_000
 
 
 class _Curves(NamedTuple):
@@ -65,18 +65,18 @@ def _floats(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def _curves_of(runs: ShownRuns) -> tuple[list[_Curves], list[str]]:
-    """And why some runs have none."""
+    """The question's curves, and notes on why some runs have none."""
     found: list[_Curves | str] = []
     if runs.question.mode == "norms":
         notes = [] if runs.all[1:] else ["Tick another run, to see how far it is from this one."]
-        found += [tried(_norms, runs, n) for n in range(1, len(runs.all))]
+        found += [result_or_reason(_norms, runs, n) for n in range(1, len(runs.all))]
     else:
         tracks, notes = tracks_of(runs)
         for n, one in tracks.items():
             frames = one.run.frames_with(one.name)
             found.append(_Curves(n, False, one.run, frames, one.labels, one.key, one.read))
             if n and runs.question.difference and 0 in tracks:
-                found.append(tried(_differences, runs, n, one, tracks[0]))
+                found.append(result_or_reason(_differences, runs, n, one, tracks[0]))
     notes += [one for one in found if isinstance(one, str)]
     if not (curves := [one for one in found if isinstance(one, _Curves)]):
         raise InputError(notes[0])
@@ -124,7 +124,7 @@ def _norms(runs: ShownRuns, number: int) -> _Curves:
     panel = first.panel(runs.question.leaf)
     runs.difference(runs.field(run, run.panel(panel.name).probes[-1]))  # It says why there is none.
     # No value counts as beyond these limits, so only leaves that cannot be subtracted differ.
-    comparer = LeafComparer(first.survey, run.survey, Limits(math.inf, 0))
+    comparer = LeafComparer(first.survey, run.survey, Tolerances(math.inf, 0))
 
     def measure(frames: NDArray[np.int64], partners: NDArray[np.int64]) -> NDArray[Any]:
         rows = np.zeros((len(frames), 2))

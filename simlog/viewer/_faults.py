@@ -13,15 +13,15 @@ from simlog.scene import Scene
 from simlog.tools import Verification, verify
 from simlog.viewer import _grids, _meshes
 from simlog.viewer._comparing import ShownRuns
-from simlog.viewer._fields import RunField
 from simlog.viewer._kinds import kind_of
 from simlog.viewer._library import Library
 from simlog.viewer._probing import exact, pin_of, place_text
 from simlog.viewer._question import Answer, Question
-from simlog.viewer._recording import Recording
+from simlog.viewer._recording import Recording, RunField
 from simlog.viewer._scan import Rows
 
-_CHEAP = 1 << 27  # values, which may be read unasked where no ranges are stored
+# So many values may be read unasked, where no ranges are stored.
+_CHEAP, _CHEAP_REMOTELY = 1 << 27, 1 << 21
 # The frames and the values up to which a scene is verified: any, and one known to be damaged.
 _SMALL, _WORTH_VERIFYING = (1 << 12, 1 << 24), (1 << 18, 1 << 29)
 _CELLS_AROUND_A_FAULT = 24
@@ -39,7 +39,7 @@ def is_cheap(run: Recording, name: str, frames: int) -> bool:
     is_local = run.source.requests == 1
     if run.source.keeps_ranges and is_local and not run.survey.can_miss(run.panel(name).leaves[0]):
         return True
-    return math.prod(run.panel(name).shape) * frames <= _CHEAP >> 6 * (not is_local)
+    return math.prod(run.panel(name).shape) * frames <= (_CHEAP if is_local else _CHEAP_REMOTELY)
 
 
 def ranges(run: Recording, name: str, deadline: float, part: slice = slice(None)) -> Rows:
@@ -50,7 +50,7 @@ def ranges(run: Recording, name: str, deadline: float, part: slice = slice(None)
 
 
 def known_range(run: Recording, name: str, frame: int) -> list[float] | None:
-    """Such a row for one frame, if that takes little reading."""
+    """One frame's row of `ranges`, or None if that would take much reading."""
     frames = run.frames_with(name)
     position = int(np.searchsorted(frames, frame))
     if frame not in frames[position : position + 1]:

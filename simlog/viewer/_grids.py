@@ -12,8 +12,8 @@ from simlog._picture import (
     visible,
 )
 from simlog.errors import InputError
-from simlog.viewer._fields import RunField
 from simlog.viewer._question import Question
+from simlog.viewer._recording import RunField
 from simlog.viewer._tiles import Slider, Tile
 
 _MOST_PROJECTED = 1 << 28

@@ -15,8 +15,8 @@ from types import ModuleType
 from simlog._picture import CurveView, CutLine, FieldView, cut_view
 from simlog.errors import InputError
 from simlog.viewer import _grids, _meshes, _particles
-from simlog.viewer._fields import RunField
 from simlog.viewer._question import Question
+from simlog.viewer._recording import RunField
 from simlog.viewer._tiles import Line, Tile, empty_tiles
 
 

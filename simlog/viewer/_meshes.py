@@ -7,8 +7,8 @@ import numpy as np
 
 from simlog._model import STATIC, XYZ, counted
 from simlog._picture import FieldView, MeshField, MeshView, Ruler, oblique, padded
-from simlog.viewer._fields import RunField, run_field
 from simlog.viewer._question import Question
+from simlog.viewer._recording import RunField, run_field
 from simlog.viewer._tiles import Slider, Tile
 
 _STEPS = 1000  # of a slider that moves a cut

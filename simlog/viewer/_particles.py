@@ -11,8 +11,8 @@ from simlog import _picture
 from simlog._model import Interval, counted
 from simlog._picture import Image, ParticleView, conversion, inside, placeable
 from simlog.errors import InputError, SimlogError
-from simlog.viewer._fields import RunField, run_field
 from simlog.viewer._question import Question
+from simlog.viewer._recording import RunField, run_field
 from simlog.viewer._tiles import Slider, Tile
 
 _MOST_DOTS = 20_000  # More are drawn as an image, which has the rarest value of each pixel.

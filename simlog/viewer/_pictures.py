@@ -15,20 +15,19 @@ from simlog._picture import (
     edges_around,
     grid_view,
     history_image,
+    notable_frames,
     padded,
     ruler_of,
-    telling_frames,
 )
 from simlog.errors import CorruptSceneError, InputError, SimlogError
 from simlog.viewer import _grids, _particles, _scales
-from simlog.viewer._comparing import ShownRuns, columns_of, tried
+from simlog.viewer._comparing import ShownRuns, columns_of, result_or_reason
 from simlog.viewer._faults import ranges
-from simlog.viewer._fields import RunField, run_field
 from simlog.viewer._kinds import cut_of, kind_of, same_place, tiles_of
 from simlog.viewer._library import Library
 from simlog.viewer._probing import cell_of
 from simlog.viewer._question import Answer, Question
-from simlog.viewer._recording import Recording
+from simlog.viewer._recording import Recording, RunField, run_field
 from simlog.viewer._tiles import Tile, axis_of, tile_for, time_axis, window_of
 
 _MOST_FRAMES, _MOST_VALUES = 2048, 1 << 24  # against time
@@ -55,7 +54,9 @@ def picture(library: Library, question: Question) -> Answer:
     shown: list[list[NDArray[Any]]] = [[] for _ in scales]
     answers = []
     for run, is_difference, field in columns:
-        tiles = field if isinstance(field, str) else tried(_tiles, runs, field, first, at)
+        tiles = (
+            field if isinstance(field, str) else result_or_reason(_tiles, runs, field, first, at)
+        )
         answer: Answer = {"run": run, "difference": is_difference, "tiles": [], "error": ""}
         if isinstance(tiles, str):
             answer["error"] = tiles
@@ -92,7 +93,7 @@ def _scale(
     if number < len(question.scales):
         return Scale(*question.scales[number])
     own = [one for one in fields if bool(one.base) == bool(number)]
-    each = [tried(range_of, one) for one in own]
+    each = [result_or_reason(range_of, one) for one in own]
     sound = [one for one in each if not isinstance(one, str)]
     return _scales.scale_of(sound, question, is_difference=bool(number))
 
@@ -221,4 +222,4 @@ def _frames_to_read(
     part = slice(start or None, stop if stop < len(every) else None)
     rows = ranges(run, field.panel.name, np.inf, part)
     known = frames[np.searchsorted(frames, rows.frames)] == rows.frames  # A difference has fewer.
-    return telling_frames(frames, most, rows.values[known], rows.frames[known])
+    return notable_frames(frames, most, rows.values[known], rows.frames[known])

@@ -28,12 +28,11 @@ from simlog._picture import (
 )
 from simlog.errors import InputError, SimlogError
 from simlog.viewer import _grids, _meshes, _particles
-from simlog.viewer._comparing import ShownRuns, columns_of, tried
-from simlog.viewer._fields import RunField, run_field
+from simlog.viewer._comparing import ShownRuns, columns_of, result_or_reason
 from simlog.viewer._kinds import cell_under, kind_of, same_place
 from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question
-from simlog.viewer._recording import Recording
+from simlog.viewer._recording import Recording, RunField, run_field
 
 _MOST_ENTRIES = 9
 MOST_CURVES = 16  # of one run
@@ -243,7 +242,7 @@ def tracks_of(runs: ShownRuns) -> tuple[dict[int, Track], list[str]]:
                 field = runs.field(run, panel.probes[-1])
                 pin = pin_of(field, field.same_place(field, question.at))
             track = Track(run, panel.name, pin, runs)
-            reasons = [tried(track.picks, frame) for frame in panel.probes]
+            reasons = [result_or_reason(track.picks, frame) for frame in panel.probes]
             if all(isinstance(one, str) for one in reasons):
                 raise InputError(f"{run.name} has no such history. {reasons[0]}")
             tracks[n] = track

@@ -1,4 +1,4 @@
-"""One run as it was at one moment, and what has been learnt of it."""
+"""One run as it was at one moment: what has been learnt of it, and its leaves as fields."""
 
 import contextlib
 import copy
@@ -12,10 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import STATIC, Survey, split_dims
-from simlog._picture import frame_ranges, time_text, wholes
+from simlog._picture import (
+    Cells,
+    DifferenceCells,
+    Field,
+    LinedUpCells,
+    StoredCells,
+    entry_labels,
+    frame_ranges,
+    time_text,
+    wholes,
+)
 from simlog._store import checkpoints_in
 from simlog.errors import (
     CorruptSceneError,
+    InputError,
     MissingDataError,
     SceneNotFoundError,
     SimlogError,
@@ -221,3 +232,80 @@ class Recording:
     def ranges(self, name: str, frames: Any) -> NDArray[np.float64]:
         """For each frame the least and the greatest finite value, and the count of faults."""
         return frame_ranges(self.survey, name, frames, self.run.ranges)
+
+
+class RunField(Field):
+    """One leaf in one frame of a run, or its difference from the field `base` of the first run.
+
+    For a static leaf, `frame` is the one whose mesh it lies on.
+    """
+
+    def __init__(
+        self,
+        recording: Recording,
+        panel: Panel,
+        cells: Cells,
+        frame: int,
+        part: str,
+        space_units: Mapping[str, str],
+        base: "RunField | None" = None,
+    ) -> None:
+        self.recording, self.frame, self.base = recording, frame, base
+        self.space_units = space_units
+        self.panel, self.has_labels = panel, panel.has_labels and not base
+        parts, entries = self.panel.parts, self.panel.entries
+        self.part = part if part in parts else next(iter(parts), "magnitude")
+        super().__init__(cells, {"": entries.index(self.part)} if self.part in entries else {})
+
+    @property
+    def versions(self) -> tuple[Hashable, ...]:
+        """A key for caches, which changes whenever its values do."""
+        return self.recording.version(self.frame), *(self.base.versions if self.base else ())
+
+    def index_text(self, at: Mapping[str, int]) -> str:
+        """A cell's index as NumPy takes it, such as "3, 7, :"."""
+        dims = self.leaf.dims[:-1] if len(self.panel.leaves) > 1 else self.leaf.dims
+        return ", ".join(str(at.get(name, ":")) for name in dims)
+
+
+def run_field(
+    recording: Recording,
+    name: str,
+    frame: int,
+    part: str = "",
+    units: str | None = None,
+    space_units: Mapping[str, str] = {},
+) -> RunField:
+    """Values are converted to `units`, and positions to `space_units`."""
+    panel = recording.panel(name)
+    if panel.leaf is None or panel.kind in ("number", "text"):
+        raise InputError(f"{name!r} of {recording.name} cannot be drawn. {panel.why}")
+    own = STATIC if panel.is_static and not (panel.meshes and recording.has(frame)) else frame
+    guard = functools.partial(recording.reading, own)
+    with guard():
+        if not recording.source.view(own).leaves.keys() >= set(panel.leaves):
+            raise MissingDataError(f"Frame {frame} has no leaf {name!r}.")
+    cells = StoredCells(
+        recording.survey, name, own, units=units, space_units=space_units, guard=guard
+    )
+    if (
+        cells.leaf.dims != panel.leaf.dims
+        or (not panel.is_bare and entry_labels(cells.leaf) != entry_labels(panel.leaf))
+        or cells.is_complex != panel.is_complex
+    ):
+        raise InputError(
+            f"{name!r} has the shape {cells.leaf.shape} at frame {frame}, and {panel.shape} or "
+            "another type in others."
+        )
+    return RunField(recording, panel, cells, frame, part, space_units)
+
+
+def difference(field: RunField, base: RunField) -> RunField:
+    """One run's field less another's. It lies on the cells of that other."""
+    lined_up = LinedUpCells(field.cells, base.cells, (base.recording.name, field.recording.name))
+    if lined_up.is_complex != base.cells.is_complex:
+        raise InputError("Real and complex values have no difference.")
+    cells = DifferenceCells(lined_up, base.cells)
+    return RunField(
+        field.recording, base.panel, cells, field.frame, field.part, base.space_units, base
+    )

@@ -18,20 +18,19 @@ from simlog._picture import (
     ValueRange,
     faults,
     finite_range,
+    notable_frames,
     palette,
     present,
+    sample_with_extremes,
     scale_for,
-    telling_frames,
-    thinned,
 )
 from simlog.errors import SimlogError
 from simlog.viewer import _particles
 from simlog.viewer._comparing import ShownRuns
 from simlog.viewer._faults import ranges
-from simlog.viewer._fields import RunField
 from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question
-from simlog.viewer._recording import Recording
+from simlog.viewer._recording import Recording, RunField
 from simlog.viewer._tiles import LEVELS, levels
 
 _SAMPLE = 1 << 16  # values of a frame, beside its extremes
@@ -60,7 +59,7 @@ def of_frame(field: RunField, question: Question) -> ValueRange:
             parts = (field.values(picks, list(picks)) for picks in slabs)
             count = max(_SAMPLE // max(len(slabs), 1), 256)
         found.add(
-            np.unique(present(one)) if found.labels else thinned(one, count)
+            np.unique(present(one)) if found.labels else sample_with_extremes(one, count)
             for one in parts
             if one is not None
         )
@@ -144,7 +143,7 @@ def _frames_to_read(run: Recording, question: Question, deadline: float) -> list
         return None
     # A colour holds until it is written again.
     known = frames[np.searchsorted(frames, rows.frames).clip(0, len(frames) - 1)]
-    return telling_frames(frames, most, rows.values, known).tolist()
+    return notable_frames(frames, most, rows.values, known).tolist()
 
 
 def over_run(library: Library, question: Question) -> Answer:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._picture import first_of_each, notable_of_each, stretch_length
+from simlog._picture import notable_of_each, stretch_length
 from simlog.errors import CorruptSceneError, InputError, InputTypeError
 
 _STEP_WORK, _LONGEST_WAIT = 0.03, 0.5  # seconds
@@ -48,7 +48,7 @@ def salvaged(
 
 
 class Scan:
-    """It keeps a bounded number of rows, however long the run is.
+    """A row of numbers for each frame, of which it keeps a bounded number however long the run is.
 
     Those are each stretch's first, its first unsound one, and for each column those with its
     extremes and its first value that is not finite.
@@ -127,8 +127,7 @@ class Scan:
         # Early stretches are shorter, for a logarithmic axis of time.
         early = 1 << np.log2(np.maximum(positions // _EARLY_STRETCHES, 1)).astype(np.int64)
         stretches = positions - positions % np.minimum(early, stretch_length(count, _STRETCHES))
-        kept = [first_of_each(stretches, sound)]
-        for column in self._rows["values"].T:
-            kept.append(notable_of_each(stretches, np.ma.MaskedArray(column, ~sound)))
+        columns = (np.ma.MaskedArray(column, ~sound) for column in self._rows["values"].T)
+        kept = [notable_of_each(stretches, column) for column in columns]
         self._rows = self._rows[np.unique(np.concatenate([*kept, [len(positions) - 1]]))]
         self._thinned = len(self._rows)

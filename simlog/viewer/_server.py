@@ -19,7 +19,15 @@ import numpy as np
 from aiohttp import web
 
 from simlog.errors import InputError, SimlogError
-from simlog.viewer import _comparing, _curves, _faults, _pictures, _probing, _scales, _timeline
+from simlog.viewer import (
+    _comparing,
+    _curves,
+    _faults,
+    _pictures,
+    _probing,
+    _scales,
+    _timeline,
+)
 from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question, parse
 

@@ -21,8 +21,8 @@ from simlog._picture import (
     faults,
     finite_range,
     inside,
+    notable_points,
     number_text,
-    telling,
 )
 from simlog.viewer._question import Answer, Question
 
@@ -46,7 +46,7 @@ class TileAxis(NamedTuple):
     dates: TimeUnits | None = None  # what it counts, if that is dates
 
     def logarithmic(self, positions: NDArray[Any]) -> "TileAxis":
-        """It starts at the least of these that is above zero, unless that leaves nothing."""
+        """The axis as a logarithmic one from the least position above zero, if there is any."""
         low = float(positions[positions > 0].min(initial=np.inf))
         return self._replace(ends=(low, self.ends[1]), log=True) if low < self.ends[1] else self
 
@@ -120,7 +120,7 @@ class Tile:
             shown = np.flatnonzero(line.x > 0)
             pieces = np.split(shown, 1 + np.flatnonzero(np.diff(np.frexp(line.x[shown])[1])))
         most = max(2 * self.pixels[0] // len(pieces), 8)
-        kept = np.concatenate([piece[telling(line.y[piece], most)] for piece in pieces])
+        kept = np.concatenate([piece[notable_points(line.y[piece], most)] for piece in pieces])
         self.lines.append(line._replace(x=line.x[kept], y=line.y[kept]))
 
     def add_marks(self, shape: str, places: NDArray[Any], values: NDArray[Any] | None) -> None:
@@ -194,7 +194,7 @@ class Tile:
 
 
 def tile_for(x: TileAxis, y: TileAxis, question: Question, *, is_even: bool) -> Tile:
-    """An empty one. `is_even` says that both axes measure the same."""
+    """An empty tile. `is_even` says that both axes measure the same."""
     across, up = (window_of(axis, question) for axis in (x, y))
     width, height = question.size
     if is_even := is_even and 1 / _FLATTEST <= _length(x.ends) / _length(y.ends) <= _FLATTEST:
@@ -233,7 +233,7 @@ def _empty_tile(view: FieldView, question: Question) -> Tile:
 
 
 def chart_for(x: TileAxis, question: Question) -> Tile:
-    """An empty one for curves, whose values run upward."""
+    """An empty tile for curves, whose values run upward."""
     return tile_for(x, TileAxis("", "", (0, 1)), question, is_even=False)
 
 

@@ -55,7 +55,7 @@ def test_few_frames_tell_the_extremes_and_the_first_fault(count, most, seed):
     random = np.random.default_rng(seed)
     frames, ranges = 3 * np.arange(count), np.sort(random.normal(size=(count, 3)))
     ranges[:, 2] = random.random(count) < 0.01
-    found = _picture.telling_frames(frames, most, ranges)
+    found = _picture.notable_frames(frames, most, ranges)
     wanted = [0, -1, ranges[:, 0].argmin(), ranges[:, 1].argmax(), ranges[:, 2].argmax()]
     assert {*frames[wanted]} <= {*found} <= {*frames} and len(found) <= most + 3
 
@@ -74,7 +74,7 @@ def test_labels_are_told_from_counts(survey_of):
         colours = ranges.scale().colours(np.unique(values)[:18])
         assert len(np.unique(colours, axis=0)) == len(colours)
     starts = [_picture.pixel_starts(60, 7), _picture.pixel_starts(80, 9)]
-    assert np.isin(_picture.fitted(10.0 * (x // 8), starts), 10 * np.arange(10)).all()
+    assert np.isin(_picture.shrunk(10.0 * (x // 8), starts), 10 * np.arange(10)).all()
 
 
 @pytest.mark.parametrize("width", [16, 17, 18, 19, 32, 36, 72])

@@ -11,11 +11,11 @@ from simlog._picture import (
     ValueRange,
     corner_values,
     crowd,
-    fitted,
     outer_faces,
     pixel_starts,
     raster,
     section,
+    shrunk,
     surface,
 )
 
@@ -26,18 +26,18 @@ def test_shrinking_keeps_nans_and_extremes(seed):
     values = random.normal(size=random.integers(8, 60, 2))
     edges = [np.cumsum(random.random(n + 1) + 0.01) if seed % 2 else None for n in values.shape]
     starts = list(map(pixel_starts, values.shape, random.integers(4, 70, 2), edges))
-    shown = fitted(values, starts)
+    shown = shrunk(values, starts)
     assert (shown.min(), shown.max()) == (values.min(), values.max())
     values.flat[random.integers(values.size)] = np.nan
-    assert np.isnan(fitted(values, starts)).any()
+    assert np.isnan(shrunk(values, starts)).any()
 
 
 def test_a_slope_stays_even_and_each_small_spike_on_it_shows_whole():
     slope = np.add.outer(np.arange(60.0), np.arange(60.0)) / 100
     starts = [pixel_starts(60, 20)] * 2
-    assert np.allclose(fitted(slope, starts)[1:-1, 1:-1], slope[4:-4:3, 4:-4:3])
+    assert np.allclose(shrunk(slope, starts)[1:-1, 1:-1], slope[4:-4:3, 4:-4:3])
     slope[[10, 30, 50], [40, 20, 5]] += [0.3, -0.3, 0.3]
-    assert np.isin(slope[[10, 30, 50], [40, 20, 5]], fitted(slope, starts)).all()
+    assert np.isin(slope[[10, 30, 50], [40, 20, 5]], shrunk(slope, starts)).all()
 
 
 @pytest.mark.parametrize("pixels", [50, 110, 300])
@@ -48,7 +48,7 @@ def test_a_mixture_keeps_its_proportions_and_its_spikes(pixels, jitter):
     for is_up in (chance < 0.2, chance < 0.5, chance < 0.8, (x + y) % 2, x % 2):
         values = 2.0 * is_up - 1 + jitter * noise
         values[[100, 200, 300, 400], [70, 500, 300, 9]] = spikes = [4, 5, -4, -5]
-        shown = fitted(values, [pixel_starts(600, pixels)] * 2)
+        shown = shrunk(values, [pixel_starts(600, pixels)] * 2)
         assert (shown > 0).mean() == pytest.approx(is_up.mean(), abs=0.04)
         assert np.isin(spikes, shown).all()
         assert (np.abs(shown) > 0.9).mean() > 0.99
@@ -58,7 +58,7 @@ def test_a_mixture_keeps_its_proportions_and_its_spikes(pixels, jitter):
 def test_thin_lines_and_lone_cells_of_a_second_value_show_whole(sign):
     values = np.zeros((200, 200))
     values[-1], values[range(50, 150), range(52, 152)], values[10, 20::40] = sign, sign, sign
-    shown = fitted(values, [pixel_starts(200, 40)] * 2)
+    shown = shrunk(values, [pixel_starts(200, 40)] * 2)
     assert np.array_equal(shown != 0, values.reshape(40, 5, 40, 5).any(axis=(1, 3)))
 
 

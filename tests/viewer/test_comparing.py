@@ -17,6 +17,7 @@ from .driving import (
     pixels,
     plots,
     saved,
+    settled,
     spot,
     value_at,
 )
@@ -134,7 +135,7 @@ def test_a_power_law_is_straight_on_logarithmic_axes(visit, folder):
     page.get_by_label("Scale and options").click()
     for group in ("Scale", "Horizontal"):
         page.get_by_role("group", name=group).get_by_text("Log").click()
-    page.keyboard.press("Escape")
+    settled(page).keyboard.press("Escape")  # The menu is made anew just after a click.
     shown = pixels(plots(page, "e"))
     rows, columns = (np.argwhere(shown[..., 2] > shown[..., 0] + 80) / shown.shape[:2]).T
     np.testing.assert_allclose(rows, 0.04 + 0.92 * columns, atol=0.015)

@@ -544,3 +544,33 @@ def test_against_time_ends_at_the_first_and_the_last_time(serve):
         scene.write_frames({"w": random(4, 40)}, times=[0, 1, 10, 100])
     (tile,) = tiles(serve().ask("picture", "a", leaf="w", mode="spacetime"))
     assert tile["y"]["ends"] == tile["image"]["box"][2:] == [0, 100]
+
+
+def test_a_solid_mesh_is_cut_where_its_sliders_say_and_read_in_each_cut(serve, write):
+    points = np.indices((3, 3, 3)).reshape(3, -1).T / 2
+    firsts = np.array([0, 1, 3, 4, 9, 10, 12, 13])
+    static = {"points": points, "cells": firsts[:, None] + [0, 9, 12, 3, 1, 10, 13, 4]}
+    on_it = {"u": {"mesh": simlog.Mesh("points", "cells", "hexahedron"), "centering": "cell"}}
+    write("a", [{"u": np.arange(8.0)}], on_it, static)
+    client, question = serve(), {"leaf": "u", "size": [40, 40], "at": {"x": 100, "z": 900}}
+    answer = client.ask("picture", "a", **question)
+    sliders = {one["name"]: one["place"] for one in answer["sliders"]}
+    assert list(sliders) == ["x", "y", "z", "turn", "tilt"]
+    assert (sliders["x"], sliders["z"]) == pytest.approx((0.1, 0.9), abs=1e-3)
+    assert len(answer["columns"][0]["tiles"]) == 4
+    # The views are x-y and z-y, and a cell's number is 4 x + 2 y + z.
+    for view, wanted in ((0, "5.0"), (1, "1.0")):
+        reading = client.ask("probe", "a", **question, view=view, point=[0.8, 0.2])
+        assert reading["rows"][0]["values"] == [["", wanted]]
+
+
+def test_a_difference_at_an_earlier_time_may_have_more_slices_than_the_run_now(serve, write):
+    deep, shallow = np.zeros((9, 5, 6)), np.zeros((4, 5, 6))
+    spiked = deep.copy()
+    spiked[8, 1, 1] = 1
+    volume = {"u": {"dims": "zyx"}}
+    write("a", [{"u": deep}, {"u": shallow}], volume)
+    write("b", [{"u": spiked}], volume)
+    answer = serve().ask("picture", "a", "b", leaf="u", frame=1, difference=True, size=[40, 40])
+    assert [len(one["tiles"]) for one in answer["columns"]] == [4, 4, 4]
+    assert {one["name"]: one["index"] for one in answer["sliders"]} == {"x": 1, "y": 1, "z": 8}

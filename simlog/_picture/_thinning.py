@@ -29,11 +29,11 @@ def frame_ranges(
 
 
 def stretch_length(count: int, most: int) -> int:
-    """It cuts so many frames into at most `most` stretches, which only merge as a run grows."""
+    """A power of 2 that cuts `count` frames into at most `most` stretches, which can only merge."""
     return 1 << (max(count - 1, 0) // most).bit_length()
 
 
-def first_of_each(stretches: NDArray[Any], which: NDArray[np.bool]) -> NDArray[np.intp]:
+def _first_of_each(stretches: NDArray[Any], which: NDArray[np.bool]) -> NDArray[np.intp]:
     """The first marked row of each stretch. `stretches` has a rising number for each row."""
     rows = np.flatnonzero(which)
     return rows[np.diff(stretches[rows], prepend=-1) > 0]
@@ -44,18 +44,18 @@ def _least_of_each(stretches: NDArray[Any], values: NDArray[Any]) -> NDArray[np.
     values = np.where(np.isfinite(values), values, np.nan)
     starts = np.flatnonzero(np.diff(stretches, prepend=-1))
     least = np.fmin.reduceat(values, starts).repeat(np.diff(starts, append=len(values)))
-    return first_of_each(stretches, values == least)
+    return _first_of_each(stretches, values == least)
 
 
 def notable_of_each(stretches: NDArray[Any], values: NDArray[Any]) -> NDArray[np.intp]:
-    """The rows with each stretch's extremes, its first fault, and its first missing value."""
-    floats = as_gaps(values)
+    """The rows with each stretch's extremes, and with its first value, fault and missing value."""
+    floats, missing = as_gaps(values), np.ma.getmaskarray(values)
     rows = [_least_of_each(stretches, floats), _least_of_each(stretches, -floats)]
-    rows += [first_of_each(stretches, one) for one in (faults(values), np.ma.getmaskarray(values))]
+    rows += [_first_of_each(stretches, which) for which in (~missing, faults(values), missing)]
     return np.unique(np.concatenate(rows))
 
 
-def telling(values: NDArray[Any], most: int) -> NDArray[np.intp]:
+def notable_points(values: NDArray[Any], most: int) -> NDArray[np.intp]:
     """The positions of about `most` points of a curve, which look like all of them."""
     positions = np.arange(len(values))
     if len(values) <= most:
@@ -64,7 +64,7 @@ def telling(values: NDArray[Any], most: int) -> NDArray[np.intp]:
     return np.union1d(notable_of_each(stretches, values), [0, len(values) - 1])
 
 
-def telling_frames(
+def notable_frames(
     frames: Frames, most: int, ranges: NDArray[np.float64], known: Frames | None = None
 ) -> NDArray[np.int64]:
     """About `most` of `frames` at the most, with each stretch's extremes and first fault.
@@ -78,7 +78,7 @@ def telling_frames(
     step = stretch_length(len(frames), max(most // 2, 1))
     stretches = np.searchsorted(frames, known) // (4 * step)
     low, high, fault_counts = ranges.T
-    rows = [first_of_each(stretches, fault_counts > 0)]
+    rows = [_first_of_each(stretches, fault_counts > 0)]
     if (finite := np.isfinite(low)).any():
         # Beside a blow-up, the healthy frames' own extremes still set the scale.
         least, greatest = healthy_range(ranges[finite, :2])
