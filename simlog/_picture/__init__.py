@@ -70,6 +70,7 @@ from simlog._picture._thinning import (
     notable_of_each,
     notable_points,
     stretch_length,
+    stretch_starts,
 )
 from simlog._picture._views import (
     FARTHEST,

@@ -1,14 +1,16 @@
 """Which of too many frames or points to keep: those that stand out in each stretch of them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simlog._model import Frames, Survey
-from simlog._picture._missing import as_gaps, faults
+from simlog._picture._missing import faults
 from simlog._picture._ranges import healthy_range
+
+Rows: TypeAlias = NDArray[np.intp]  # positions in an array
 
 
 def frame_ranges(
@@ -33,35 +35,41 @@ def stretch_length(count: int, most: int) -> int:
     return 1 << (max(count - 1, 0) // most).bit_length()
 
 
-def _first_of_each(stretches: NDArray[Any], which: NDArray[np.bool]) -> NDArray[np.intp]:
-    """The first marked row of each stretch. `stretches` has a rising number for each row."""
+def stretch_starts(stretches: NDArray[Any]) -> Rows:
+    """The first row of each stretch. `stretches` has a rising number for each row."""
+    return np.flatnonzero(np.diff(stretches, prepend=-1))
+
+
+def _first_of_each(starts: Rows, which: NDArray[np.bool]) -> Rows:
+    """The first marked row from each of these starts on."""
     rows = np.flatnonzero(which)
-    return rows[np.diff(stretches[rows], prepend=-1) > 0]
+    firsts = np.searchsorted(rows, starts)
+    return rows[firsts[firsts < len(rows)]]
 
 
-def _least_of_each(stretches: NDArray[Any], values: NDArray[Any]) -> NDArray[np.intp]:
-    """The row with the least finite value of each stretch."""
-    values = np.where(np.isfinite(values), values, np.nan)
-    starts = np.flatnonzero(np.diff(stretches, prepend=-1))
-    least = np.fmin.reduceat(values, starts).repeat(np.diff(starts, append=len(values)))
-    return _first_of_each(stretches, values == least)
+def _extremes_of_each(starts: Rows, values: NDArray[Any], extreme: np.ufunc) -> Rows:
+    """The row with each stretch's least value, for `np.fmin`, or its greatest, for `np.fmax`."""
+    found = extreme.reduceat(values, starts).repeat(np.diff(starts, append=len(values)))
+    return _first_of_each(starts, values == found)
 
 
-def notable_of_each(stretches: NDArray[Any], values: NDArray[Any]) -> NDArray[np.intp]:
-    """The rows with each stretch's extremes, and with its first value, fault and missing value."""
-    floats, missing = as_gaps(values), np.ma.getmaskarray(values)
-    rows = [_least_of_each(stretches, floats), _least_of_each(stretches, -floats)]
-    rows += [_first_of_each(stretches, which) for which in (~missing, faults(values), missing)]
-    return np.unique(np.concatenate(rows))
+def notable_of_each(starts: Rows, values: NDArray[Any]) -> Rows:
+    """The rows with each stretch's finite extremes, and with its first fault and missing value.
+
+    Each stretch also keeps its first row, and the last one its last.
+    """
+    bad, missing = faults(values), np.ma.getmaskarray(values)
+    finite = np.where(bad | missing, np.nan, np.ma.getdata(values))
+    rows = [_extremes_of_each(starts, finite, extreme) for extreme in (np.fmin, np.fmax)]
+    rows += [_first_of_each(starts, which) for which in (bad, missing)]
+    return np.unique(np.concatenate([starts, *rows, [len(values) - 1]]))
 
 
 def notable_points(values: NDArray[Any], most: int) -> NDArray[np.intp]:
     """The positions of about `most` points of a curve, which look like all of them."""
-    positions = np.arange(len(values))
     if len(values) <= most:
-        return positions
-    stretches = positions // -(-len(values) * 2 // most)
-    return np.union1d(notable_of_each(stretches, values), [0, len(values) - 1])
+        return np.arange(len(values))
+    return notable_of_each(np.arange(0, len(values), -(-len(values) * 2 // most)), values)
 
 
 def notable_frames(
@@ -76,14 +84,14 @@ def notable_frames(
         return frames
     known = frames if known is None else np.asarray(known, np.int64)
     step = stretch_length(len(frames), max(most // 2, 1))
-    stretches = np.searchsorted(frames, known) // (4 * step)
+    starts = stretch_starts(np.searchsorted(frames, known) // (4 * step))
     low, high, fault_counts = ranges.T
-    rows = [_first_of_each(stretches, fault_counts > 0)]
+    rows = [_first_of_each(starts, fault_counts > 0)]
     if (finite := np.isfinite(low)).any():
         # Beside a blow-up, the healthy frames' own extremes still set the scale.
         least, greatest = healthy_range(ranges[finite, :2])
-        healthy, whole = (low >= least) & (high <= greatest), np.zeros_like(stretches)
-        for ends in (low, -high):
-            rows.append(_least_of_each(stretches, ends))
-            rows.append(_least_of_each(whole, np.where(healthy, ends, np.nan)))
+        healthy = (low >= least) & (high <= greatest)
+        for ends, extreme in ((low, np.fmin), (high, np.fmax)):
+            rows.append(_extremes_of_each(starts, ends, extreme))
+            rows.append(_extremes_of_each(starts[:1], np.where(healthy, ends, np.nan), extreme))
     return np.unique(np.concatenate([frames[::step], frames[-1:], known[np.concatenate(rows)]]))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog._picture import notable_of_each, stretch_length
+from simlog._picture import notable_of_each, stretch_length, stretch_starts
 from simlog.errors import CorruptSceneError, InputError, InputTypeError
 
 _STEP_WORK, _LONGEST_WAIT = 0.03, 0.5  # seconds
@@ -127,7 +127,8 @@ class Scan:
         # Early stretches are shorter, for a logarithmic axis of time.
         early = 1 << np.log2(np.maximum(positions // _EARLY_STRETCHES, 1)).astype(np.int64)
         stretches = positions - positions % np.minimum(early, stretch_length(count, _STRETCHES))
+        starts = stretch_starts(stretches)
         columns = (np.ma.MaskedArray(column, ~sound) for column in self._rows["values"].T)
-        kept = [notable_of_each(stretches, column) for column in columns]
-        self._rows = self._rows[np.unique(np.concatenate([*kept, [len(positions) - 1]]))]
+        kept = [notable_of_each(starts, column) for column in columns]
+        self._rows = self._rows[np.unique(np.concatenate(kept))]
         self._thinned = len(self._rows)
