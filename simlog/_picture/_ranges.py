@@ -70,7 +70,10 @@ def _highest_level(logs: NDArray[Any]) -> float:
 
 
 def _is_absurd(logs: Any, first: float) -> Any:
-    """Of the logarithms of sizes. Growth out of rounding errors ends nearer to 1 instead."""
+    """Whether sizes have grown absurdly beyond the first. Both are given as logarithms.
+
+    Growth out of rounding errors does not count: it ends nearer to 1 than it began.
+    """
     return (logs > first + math.log(_ABSURD)) & (logs > abs(first))
 
 
@@ -106,8 +109,8 @@ def _is_feature(values: NDArray[Any], core: Interval) -> bool:
     return not _is_absurd(math.log(reach), math.log(core[1] / 2 - core[0] / 2 or math.ulp(0)))
 
 
-def thinned(values: NDArray[Any], count: int) -> NDArray[Any]:
-    """About so many of the present values. The extremes of each stretch keep a peak's flanks."""
+def sample_with_extremes(values: NDArray[Any], count: int) -> NDArray[Any]:
+    """About `count` values at random, and each stretch's extremes, which keep a peak's flanks."""
     if (flat := present(values)).size <= 2 * count:
         return flat
     starts = np.arange(0, flat.size, -(-flat.size * 64 // count))
@@ -179,9 +182,8 @@ class ValueRange:
     def beside(self, other: "ValueRange") -> "ValueRange":
         """For two runs on one scale. `other` widens it only where it is healthy by this one."""
         both = ValueRange(log=self.log, labels=self.labels)
-        both._classes = self._classes | other._classes
-        both.low, both.high = min(self.low, other.low), max(self.high, other.high)
-        both._peaks = self._peaks + other._peaks
+        both.extend(self)
+        both.extend(other)
         if self._cores:
             own = healthy_range(self._cores)
             room = (own[1] - own[0]) or math.inf
@@ -190,8 +192,6 @@ class ValueRange:
             ]
             ends = min([own, *near])[0], max(high for _, high in [own, *near])
             both._frames = [_Frame(ends, ends)]
-        else:
-            both._frames = other._frames
         return both
 
     def healthy(self) -> Interval:

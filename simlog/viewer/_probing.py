@@ -28,11 +28,11 @@ from simlog._picture import (
 )
 from simlog.errors import InputError, SimlogError
 from simlog.viewer import _grids, _meshes, _particles
-from simlog.viewer._comparing import ShownRuns, columns_of, kind_of, same_place, tried
-from simlog.viewer._fields import RunField, run_field
+from simlog.viewer._comparing import ShownRuns, columns_of, result_or_reason
+from simlog.viewer._kinds import cell_under, kind_of, same_place
 from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question
-from simlog.viewer._recording import Recording
+from simlog.viewer._recording import Recording, RunField, run_field
 
 _MOST_ENTRIES = 9
 MOST_CURVES = 16  # of one run
@@ -88,8 +88,7 @@ def probe(library: Library, question: Question) -> Answer:
         question = dataclasses.replace(question, point=point)
     columns, first = columns_of(runs)
     own = runs.field(pointed)
-    kind = kind_of(own)
-    if (at := kind.pick(own, same_place(own, first, question.at), question)) is None:
+    if (at := cell_under(own, same_place(own, first, question.at), question)) is None:
         return {"at": None}
     rows, pin = [], pin_of(own, at)
     for run, is_difference, field in columns:
@@ -243,7 +242,7 @@ def tracks_of(runs: ShownRuns) -> tuple[dict[int, Track], list[str]]:
                 field = runs.field(run, panel.probes[-1])
                 pin = pin_of(field, field.same_place(field, question.at))
             track = Track(run, panel.name, pin, runs)
-            reasons = [tried(track.picks, frame) for frame in panel.probes]
+            reasons = [result_or_reason(track.picks, frame) for frame in panel.probes]
             if all(isinstance(one, str) for one in reasons):
                 raise InputError(f"{run.name} has no such history. {reasons[0]}")
             tracks[n] = track
