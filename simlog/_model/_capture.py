@@ -362,6 +362,10 @@ class _Capture:
         encode = adapter.encode_part if self._ranks and is_part(trace.value) else encode
         content, about = encode(trace.value)
         is_framework, start = framework_of(adapter) is not None, len(self.items)
+        if is_framework and type(content) is np.ndarray and not about:  # as a model's many weights
+            text = _class_note(class_name(type(trace.value))) if noting else ""
+            self._array(content, key, text, trace.is_constant)
+            return
         if isinstance(content, dict | list | tuple):
             # At the root, a description would put "unnamed." before the names of the parts.
             is_noted = noting and trace.parent is not None
@@ -448,8 +452,6 @@ def _class_note(name: str) -> str:
 
 
 def _description(about: Mapping[str, Any], prefix: str) -> str:
-    if about.keys() == {"class"}:  # The weights of a model all say the same.
-        return _class_note(about["class"])
     if mesh := about.get("mesh"):  # An adapter knows its parts' names, but not the object's.
         names = {part: prefix + mesh[part] for part in ("points", "cells")}
         about = {**about, "mesh": {**mesh, **names}}

@@ -4,15 +4,18 @@ Only those that a run changes are its state. The others are settings, and stay t
 """
 
 import weakref
+import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from simlog import struct
+from simlog.arrays import to_numpy
 
 _OF_ANY_MODULE = frozenset(vars(torch.nn.Module()))  # hooks, parameters, and the mode
 _NUMBERS = (bool, int, float, complex, str, type(None))
+_ARRAYS = (torch.Tensor, np.ndarray)
 _MOST_DEPTH = 3
 
 
@@ -21,17 +24,17 @@ class _Seen(NamedTuple):
 
     value: Any
     items: list[Any]
-    versions: list[int]
+    checksums: list[int]  # of the arrays among them
 
     @classmethod
     def of(cls, value: Any) -> "_Seen":
         inner = value.values() if isinstance(value, dict) else value
         items = list(inner) if isinstance(value, dict | list | tuple) else [value]
-        tensors = [one for one in items if torch.is_tensor(one) and not one.is_inference()]
-        return cls(value, items, [one._version for one in tensors])
+        arrays = [one for one in items if isinstance(one, _ARRAYS) and _is_data(one)]
+        return cls(value, items, [zlib.crc32(to_numpy(one).tobytes()) for one in arrays])
 
     def is_same(self, other: "_Seen") -> bool:
-        is_alike = self.versions == other.versions and self.value is other.value
+        is_alike = self.checksums == other.checksums and self.value is other.value
         return is_alike and list(map(id, self.items)) == list(map(id, other.items))
 
 
@@ -42,7 +45,7 @@ def _attributes(module: Any) -> dict[str, Any]:
     own = {name: one for name, one in vars(module).items() if name not in _OF_ANY_MODULE}
     if type(module).__module__.startswith("torch."):  # Its other ones belong to this process.
         return {key: one for key, one in own.items() if key[0] != "_" and type(one) in (int, float)}
-    return own | {name: module._buffers[name] for name in module._non_persistent_buffers_set}
+    return own | {name: getattr(module, name) for name in module._non_persistent_buffers_set}
 
 
 def watch(module: Any) -> None:
@@ -81,7 +84,7 @@ def changed(module: Any) -> list[dict[str, Any]]:
             "name": name,
             "value": value,
             "devices": [one.device.type for one in _tensors(value)],
-            "is_buffer": name in module._buffers,
+            "is_buffer": name not in vars(module),
             "is_in_place": name in start and start[name].value is value,
         }
         for name, value in found.items()
@@ -110,8 +113,8 @@ def _fill(own: Any, stored: Any) -> bool:
     """Give `own` the stored contents if it can take them, since the script may hold it too."""
     if type(own) is not type(stored):
         return False
-    if type(own) is torch.Tensor and (own.shape, own.dtype) == (stored.shape, stored.dtype):
-        own.detach().copy_(stored)
+    if isinstance(own, _ARRAYS) and (own.shape, own.dtype) == (stored.shape, stored.dtype):
+        (own.data if isinstance(own, torch.Tensor) else own)[...] = stored
     elif type(own) is list:
         own[:] = stored
     elif type(own) is dict:

@@ -103,13 +103,8 @@ class BatchRequest:
         if not names:
             return {}
         index = self.index
-        # By scene, the frames and where each goes, counted through the batch.
-        reads: dict[int, tuple[list[int], list[int]]] = {}
         starts = list(itertools.accumulate(map(len, frames), initial=0))
-        for window, some, start in zip(self.windows, frames, starts, strict=False):
-            numbers, rows = reads.setdefault(window.scene, ([], []))
-            numbers += some
-            rows += range(start, start + len(some))
+        reads = _by_scene([window.scene for window in self.windows], frames, starts)
         is_even = len(set(map(len, frames))) == 1
         forms = index.expected(names, self.windows[0])
         wanted = [
@@ -199,6 +194,20 @@ class BatchRequest:
                     )
         flat = join([cell for row in column.cells for cell in row], what)
         return flat.reshape(len(column.cells), len(first), *shape)
+
+
+def _by_scene(
+    scenes: list[int], frames: list[Sequence[int]], starts: list[int]
+) -> dict[int, tuple[Sequence[int], Sequence[int]]]:
+    """The frames to read from each scene, and where each goes, counted through the batch."""
+    if len(set(scenes)) == 1:
+        return {scenes[0]: (list(itertools.chain.from_iterable(frames)), range(starts[-1]))}
+    reads: dict[int, Any] = {}
+    for scene, some, start in zip(scenes, frames, starts, strict=False):
+        numbers, rows = reads.setdefault(scene, ([], []))
+        numbers += some
+        rows += range(start, start + len(some))
+    return reads
 
 
 def _cell(name: str, stored: Stored, dtype: np.dtype[Any] | None) -> Any:

@@ -14,12 +14,7 @@ from simlog.arrays import to_numpy
 from simlog.data._batches import Batches
 from simlog.data._channels import Channels
 from simlog.data._columns import BatchRequest
-from simlog.data._dataloader import (
-    SharedNumber,
-    collatable,
-    key_from_torch,
-    ragged_paths
-)
+from simlog.data._dataloader import SharedNumber, collatable, key_from_torch, ragged_paths
 from simlog.data._dataset import Dataset
 from simlog.data._fields import Fields
 from simlog.data._loader import Loader
@@ -188,7 +183,9 @@ class BatchReader:
                 )
             index = array.tolist()
             if array.ndim:
-                return self._batch(map(self._position, index), self._current_key())
+                if index and not 0 <= min(index) <= max(index) < len(self):
+                    index = map(self._position, index)
+                return self._batch(index, self._current_key())
         request = self._request([self._position(index)], self._current_key())
         if self._transform is not None:
             return self._example(request, 0)

@@ -18,7 +18,7 @@ _SLAB_BYTES = 1 << 21  # stands in for a tile where the source names none
 _BOX_BYTES = 1 << 22  # enough for several threads
 _READ_COST = 1 << 18  # One more read from a disk takes as long as decoding so many bytes.
 _MOST_FRAMES = 256  # that are resolved at once
-_TINY_BYTES = 4096  # To read such leaves twice costs little.
+_TINY_BYTES = 4096  # If such a leaf lacks its usual form, little memory was taken in vain.
 _BAD_INDEX = (LookupError, TypeError, ValueError, OverflowError)
 
 Misfits = dict[int, Form]  # by position, the frames in which a leaf has another form than expected
@@ -43,13 +43,10 @@ def read_frames(source: Source, name: str, frames: Numbers, index: Any) -> NDArr
     """`leaf[index]` of each frame, or with None the whole leaf, along a new first axis."""
     if not len(frames):
         return read_frames(source, name, first_with(source, name), index)[:0]
-    if index is None and len(frames) <= _MOST_FRAMES:
-        # To look at the first frame would cost as much as all the rest.
-        usual = source.usual_form(int(frames[0]), name)
-        if usual and usual.is_numeric and usual.nbytes <= _TINY_BYTES:
-            stack = np.empty((len(frames), *usual.shape), usual.dtype)
-            if not source.read(frames, [Wanted(name, stack)]):
-                return stack
+    # To look at the first frame may cost as much as all the rest.
+    usual = source.usual_form(int(frames[0]), name) if index is None else None
+    if usual and usual.is_numeric and usual.nbytes <= _TINY_BYTES:
+        return _read_whole(source, name, frames, usual)
     ((form,),) = source.describe(frames[:1], [name])
     if index is None:
         return _read_whole(source, name, frames, form)
@@ -69,17 +66,20 @@ def by_form(misfits: Iterable[tuple[int, Form]]) -> dict[Form, list[int]]:
 
 
 def _read_whole(source: Source, name: str, frames: Numbers, form: Form) -> NDArray[Any]:
+    """`form` is the one that the leaf is likely to have."""
     stack = np.empty((len(frames), *form.shape), form.dtype) if form.is_numeric else None
     # Text, None, and numbers whose Python type changes, cannot be decoded in place.
     apart = source.read(frames, [Wanted(name, stack)])
     if stack is not None and not apart:
         return stack
-    for (_, position), (other, *_) in sorted(apart.items(), key=lambda item: item[0]):
-        if form.is_numeric and other.is_numeric and other.shape != form.shape:
+    first, *others = (
+        apart[name, n].form if (name, n) in apart else form for n in range(len(frames))
+    )
+    for frame, other in zip(frames[1:], others, strict=True):
+        if first.is_numeric and other.is_numeric and other.shape != first.shape:
             raise InputError(
-                f"Cannot stack the leaf {name!r} of {source.path}: it has the shape {form.shape} "
-                f"at first and {other.shape} at frame {frames[position]}. "
-                "Read its frames one by one."
+                f"Cannot stack the leaf {name!r} of {source.path}: it has the shape {first.shape} "
+                f"at first and {other.shape} at frame {frame}. Read its frames one by one."
             )
     values = [
         apart[name, n].value if stack is None or (name, n) in apart else stack[n]

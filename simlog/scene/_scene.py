@@ -607,8 +607,9 @@ class Scene(Run):
         If the job had ended, that is only hidden from this handle, until it changes the scene.
 
         Args:
-            state: The state that a new run starts from. It gives the types, and its models,
-                optimizers, random generators and callable objects are loaded in place.
+            state: The state that a new run starts from. It gives the types. Its models,
+                optimizers, random generators and callable objects are loaded in place, and so are
+                the arrays and containers that the run has kept and not replaced.
             checkpoint: Go back to this one instead: a label, or one of `checkpoints`.
             edits: What to do if `state` differs from the one that the run began with, in a
                 constant, a key, a shape or a dtype. "take" goes on with the constants, keys and

@@ -35,7 +35,7 @@ def test_what_the_run_has_changed_comes_back(tmp_path, starts):
     def change(model):
         model.temperature, model.steps, model.layers[1].p = 0.25, 7, 0.125
         model.hidden = (torch.ones(2, requires_grad=True) * 3, torch.ones(1, dtype=torch.bfloat16))
-        model.mean += 2
+        model.mean.data += 2
         model.losses.append(0.5)
         model.added = "late"
 

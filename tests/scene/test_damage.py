@@ -282,17 +282,17 @@ def test_writing_syncs_every_thirty_seconds(tmp_path, monkeypatch):
     assert synced == [30, 60, 70]
 
 
-@pytest.mark.parametrize("first_frames", [[5, 1024], [0, 500], [0, 2000]])
+@pytest.mark.parametrize("first_frames", [[5, 4096], [0, 500], [0, 8000]])
 def test_an_index_whose_pages_are_misplaced_is_refused(tmp_path, first_frames):
     with Scene.open(tmp_path) as scene:
-        scene.write_frames({"n": np.arange(1100)})
+        scene.write_frames({"n": np.arange(4200)})
     file = tmp_path / "store/index"
     index = Index.FromString(records.unframe(file.read_bytes()))
-    assert index.first_frames == [0, 1024]
+    assert index.first_frames == [0, 4096]
     index.first_frames[:] = first_frames
     file.write_bytes(records.frame(index.SerializeToString()))
     with pytest.raises(CorruptSceneError, match="index is malformed"):
-        [Scene.at(tmp_path).read(frame=frame) for frame in (7, 1050, -1)]
+        [Scene.at(tmp_path).read(frame=frame) for frame in (7, 4150, -1)]
 
 
 def test_a_compaction_is_noticed_though_another_overtakes_it(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""What a run changes in the script's own objects comes back in those, since others may hold them."""
+"""What a run changes in the script's own objects comes back in those, as others may hold them."""
 
 import dataclasses
 import gc

@@ -26,7 +26,7 @@ def test_damage_anywhere_in_a_raw_tiles_record_is_noticed(tmp_path, place):
 
 def test_a_pass_in_order_leaves_few_pages_of_the_index_unpacked(tmp_path):
     with Scene.open(tmp_path) as scene:
-        scene.write_frames({"n": np.arange(8000)})
+        scene.write_frames({"n": np.zeros((8000, 4096), np.uint8)})
     store = store_of(Scene.at(tmp_path))
     for _ in range(2):
         assert [one.rows[0].frame for one in store.resolve(range(8000))] == list(range(8000))

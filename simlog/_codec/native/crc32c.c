@@ -52,9 +52,48 @@ WITH_CRC SPECIALISED uint64_t by_stripes(uint64_t state, const uint8_t *data, si
     return states[0];
 }
 
+#define WITH_FOLDING __attribute__((target("sse4.2,avx512f,vpclmulqdq")))
+
+enum { LINE = 64, LINES = 4 };
+
+static bool can_fold(void) {
+    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vpclmulqdq");
+}
+
+/* A line with the same remainder as `line` and, `n` bytes after it, `next`. The factors are
+ * x^(8 n + 31) and x^(8 n - 33) modulo the polynomial, reflected. */
+WITH_FOLDING static inline __m512i fold(__m512i line, __m512i next, long long low, long long high) {
+    __m512i factors = _mm512_broadcast_i32x4(_mm_set_epi64x(high, low));
+    return _mm512_clmulepi64_epi128(line, factors, 0x00) ^
+           _mm512_clmulepi64_epi128(line, factors, 0x11) ^ next;
+}
+
+/* Goes on through whole lines, of which there are at least LINES. */
+WITH_FOLDING static uint64_t by_folding(uint64_t state, const uint8_t *data, size_t size) {
+    __m512i lines[LINES];
+    size_t at = 0;
+    for (size_t k = 0; k < LINES; k++, at += LINE) lines[k] = _mm512_loadu_si512(data + at);
+    lines[0] ^= _mm512_maskz_set1_epi64(1, (long long)state);
+    while (at + LINES * LINE <= size)
+        for (size_t k = 0; k < LINES; k++, at += LINE)
+            lines[k] = fold(lines[k], _mm512_loadu_si512(data + at), 0xdcb17aa4, 0xb9e02b86);
+    __m512i line = lines[0];
+    for (size_t k = 1; k < LINES + (size - at) / LINE; k++) {
+        __m512i next = k < LINES ? lines[k] : _mm512_loadu_si512(data + at + (k - LINES) * LINE);
+        line = fold(line, next, 0x740eef02, 0x9e4addf8);
+    }
+    state = 0;
+    for (size_t k = 0; k < LINE / 8; k++) state = _mm_crc32_u64(state, (uint64_t)line[k]);
+    return state;
+}
+
 /* The instruction takes three cycles, and from one to three can start in each. */
 WITH_CRC static uint32_t by_instruction(uint32_t crc, const uint8_t *data, size_t size) {
     uint64_t state = crc;
+    if (size >= LINES * LINE && can_fold()) {
+        state = by_folding(state, data, size - size % LINE);
+        data += size - size % LINE, size %= LINE;
+    }
     for (; size >= MOST_STRIPES * STRIPE;
          size -= MOST_STRIPES * STRIPE, data += MOST_STRIPES * STRIPE)
         state = by_stripes(state, data, MOST_STRIPES);

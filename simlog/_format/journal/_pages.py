@@ -18,7 +18,7 @@ MAX_PAGE_BYTES = 1 << 26
 
 _SPANNED = 0x80  # in place of a tile's codec, plus the count of spans
 _SPAN_BYTES = 8 * SPAN_FIELDS
-_MOST_SPANS, _LONGEST_SPAN = 16, 4096
+_MOST_SPANS, _LONGEST_SPAN = 64, 4096
 _ROWS_A_SPAN = 64  # With fewer, the spans would take more room than the rows.
 
 

@@ -22,6 +22,7 @@ MAX_FRAME = 2**62
 Place = tuple[int, int]  # in the log: a segment, and an offset in it
 
 _ROW = struct.Struct("<qQQQQQd")
+_SPAN = struct.Struct("<qQQQQQdQQ")
 _FRAME = struct.Struct("<q")
 ROW_BYTES = _ROW.size
 _PAGE_ROWS = 1024
@@ -74,13 +75,40 @@ def row_at(rows: Buffer, index: int) -> Row:
 class _Page:
     """Rows in one or both of two forms. All rows of a frame are in one page."""
 
-    __slots__ = ("_frames", "_rows", "stored")
+    __slots__ = ("_frames", "_rows", "_times", "spans", "stored")
 
     def __init__(
         self, rows: bytearray | None, packed: bytes = b"", frames: tuple[int, int] | None = None
     ) -> None:
         self._rows, self.stored = rows, packed  # empty if it has changed
+        self.spans = _pages.span_bytes(packed)  # empty unless it is stored in that form
         self._frames = frames  # by the index, its first frame and that of the next page
+        self._times: NDArray[np.float64] | None = None  # beside the spans
+
+    def spanned_at(self, frame: int) -> list[Row]:
+        """The rows of a frame, for which the spans need not be unpacked."""
+        if self._times is None:
+            self._check_spans()
+            self._times = _pages.times_beside_spans(self.stored).view("<f8")
+        found, before = [], 0
+        for span in _SPAN.iter_unpack(self.spans):
+            first, structure, segment, offset, length, blocks, _, count, step = span
+            number, rest = divmod(frame - first, step)
+            if 0 <= number < count and not rest:
+                offset, time = (offset + number * length) % 2**64, self._times.item(before + number)
+                found.append(Row(frame, structure, segment, offset, length, blocks, time))
+            before += count
+        return found
+
+    def _check_spans(self) -> None:
+        """They must hold all the page's rows, in order, and just the frames that the index says."""
+        spans = [] if len(self.spans) % _SPAN.size else list(_SPAN.iter_unpack(self.spans))
+        ends = [end for first, *_, n, step in spans for end in (first, first + (n - 1) * step)]
+        if sum(span[-2] for span in spans) != len(self) or not all(span[-1] for span in spans):
+            raise malformed_index()
+        first, stop = self._frames or (ends[0], MAX_FRAME + 1)
+        if ends != sorted(ends) or ends[0] != first or ends[-1] >= stop:
+            raise malformed_index()
 
     def rows(self) -> bytearray:
         if self._rows is None:
@@ -104,7 +132,7 @@ class _Page:
         return out
 
     def times(self) -> Fields:
-        if _pages.span_bytes(self.stored):
+        if self.spans:
             return _pages.times_beside_spans(self.stored)
         return self.fields()[:, _pages.TIME]
 
@@ -115,12 +143,13 @@ class _Page:
 
     def edit(self) -> bytearray:
         rows = self.rows()
-        self.stored, self._frames = b"", None
+        self.stored, self.spans, self._frames, self._times = b"", b"", None, None
         return rows
 
     def packed(self) -> bytes:
         if not self.stored:
             self.stored = _pages.packed_page(self.fields())
+            self.spans = _pages.span_bytes(self.stored)
         return self.stored
 
     def first_after(self, frame: int) -> int:
@@ -201,6 +230,8 @@ class Rows:
         if number < 0:
             return []
         page = self._pages[number]
+        if page.spans:
+            return page.spanned_at(frame)
         rows = page.rows()
         # Most scenes have one row for each frame and no gaps, which spares the search.
         start = (frame - self.first_frames[number]) * _ROW.size
@@ -216,7 +247,10 @@ class Rows:
 
     def extend(self, rows: bytes) -> None:
         """Add rows whose frames ascend, and are above all others."""
-        full, start = _PAGE_ROWS * _ROW.size, 0
+        if not rows:
+            return
+        # The pages of tiny writes are mostly spans, of which a long one costs no more to open.
+        full, start = _PAGE_ROWS * (1 if row_at(rows, 0).blocks else 4) * _ROW.size, 0
         if self._pages and (room := full - len(self._pages[-1].rows())) > 0:
             self._pages[-1].edit().extend(rows[:room])
             start = room
@@ -304,7 +338,7 @@ class Rows:
 
     def spans(self) -> Fields | None:
         """All rows as spans, if most pages are packed so."""
-        packed = [_pages.span_bytes(page.stored) for page in self._pages]
+        packed = [page.spans for page in self._pages]
         if not packed or 2 * packed.count(b"") > len(packed):
             return None
         parts = [

@@ -44,7 +44,7 @@ from simlog.errors import Malformed
 from simlog.records import Buffer
 
 _ROW_COST = 512  # Finding and checking an entry takes as long as decoding this many bytes.
-_PIECES_A_THREAD, _SHARE_BYTES, _STRETCH_FRAMES = 8, 1 << 16, 16
+_PIECES_A_THREAD, _SHARE_BYTES = 8, 1 << 16
 
 
 class _Leaf(NamedTuple):
@@ -142,13 +142,19 @@ class WriteBatch:
 class NativeReading(Segments):
     """One read, with the files that it has open."""
 
-    __slots__ = ("_catalog", "_delivery", "_wanted")
+    __slots__ = ("_catalog", "_delivery", "_keyframes", "_wanted")
 
     def __init__(
-        self, storage: Storage, catalog: Catalog, wanted: Sequence[Wanted], delivery: Delivery
+        self,
+        storage: Storage,
+        catalog: Catalog,
+        wanted: Sequence[Wanted],
+        delivery: Delivery,
+        keyframes: int = 1,
     ) -> None:
         Segments.__init__(self, storage)
         self._catalog, self._wanted, self._delivery = catalog, wanted, delivery
+        self._keyframes = keyframes
 
     def read(self, batch: WriteBatch, cache: TileCache | None) -> Sequence[int]:
         """Returns the positions of the frames that are left."""
@@ -217,11 +223,15 @@ class NativeReading(Segments):
         if isinstance(places, np.ndarray) and places.ndim > 1:  # A span costs what its bytes do.
             spanned = int(places[:, 1].sum()) * row_at(batch.rows, count - 1).length
         tiles = None if cache is None or total > MOST_CACHED_BYTES else cache.native
-        division = _division(count, total, threads_for(total * count + spanned), tiles is not None)
+        # A stretch of predicted frames must first decode those before it, and a cache follows one.
+        least_stretch = 1 + 4 * (self._keyframes - 1) if tiles is None else count
+        division = _division(count, total, threads_for(total * count + spanned), least_stretch)
         if placed:
             left = _read_writes((*fixed, tuple(placed), tiles), batch.rows, places, division)
         if stacked:
-            left += _read_writes((*fixed, tuple(stacked), tiles), batch.rows, range(count), division)
+            left += _read_writes(
+                (*fixed, tuple(stacked), tiles), batch.rows, range(count), division
+            )
         return self._hand_over(batch, apart, set(left)) if apart or left else ()
 
     def _hand_over(
@@ -247,22 +257,18 @@ def _places(rows: Frames, positions: Frames) -> range | NDArray[np.int64]:
     return np.asarray(positions, np.int64) + rows.start
 
 
-def _division(count: int, cost: int, threads: int, has_cache: bool) -> tuple[int, int, int]:
-    """How `read_writes` divides `count` frames among threads. One of them may start late.
+def _division(count: int, cost: int, threads: int, least_stretch: int) -> tuple[int, int, int]:
+    """The threads, the stretches of frames and the shares of tiles, for `read_writes`.
 
-    A cut between frames may make a thread decode those before it again. A cut between tiles makes
-    each read every entry, and the file in strides.
+    There are several pieces for each thread, since one may start late. Cuts between frames come
+    first, as a cut between tiles makes each side read the frame's entry.
     """
     if threads == 1:
         return 1, 1, 1
     _start_crew(threads - 1)
-    most = _PIECES_A_THREAD * threads
-    shares = min(max(cost // _SHARE_BYTES, 1), most)
-    if has_cache:
-        return threads, 1, max(shares, threads)
-    if count < most:
-        return threads, -(-threads // shares), shares
-    return threads, min(max(count // _STRETCH_FRAMES, threads), most), 1
+    pieces = _PIECES_A_THREAD * threads
+    stretches = min(max(count // least_stretch, 1), pieces)
+    return threads, stretches, min(-(-pieces // stretches), -(-cost // _SHARE_BYTES))
 
 
 def _read_writes(fixed: tuple[Any, ...], rows: Buffer, places: Any, division: Any) -> list[int]:

@@ -358,7 +358,7 @@ class LogStore(Store):
     ) -> list[int]:
         """Returns the positions of the frames that are left."""
         left: list[int] = []
-        reading = NativeReading(self.storage, catalog, wanted, delivery)
+        reading = NativeReading(self.storage, catalog, wanted, delivery, self._keyframes())
         try:
             for batch in batches:
                 left += reading.read(

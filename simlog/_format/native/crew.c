@@ -4,7 +4,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 
-/* To sleep and be woken takes longer than most helpers need for their last piece. */
+/* To sleep and be woken takes longer than a helper's last piece, or the gap between two reads. */
 enum { YIELDS_BEFORE_SLEEP = 500 };
 
 typedef struct Offer {
@@ -18,6 +18,7 @@ typedef struct Offer {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t offered = PTHREAD_COND_INITIALIZER, returned = PTHREAD_COND_INITIALIZER;
 static Offer *offers; /* Each lies on its caller's stack. */
+static atomic_ulong offers_made;
 
 /* The child of a fork has none of the other threads, which may have held the mutex. */
 static void start_anew(void) {
@@ -42,7 +43,7 @@ void crew_share(CrewWork *work, void *argument, int64_t helpers) {
     }
     lock();
     Offer offer = {work, argument, helpers, 0, offers}, **link = &offers;
-    offers = &offer;
+    offers = &offer, offers_made++;
     pthread_mutex_unlock(&mutex);
     for (int64_t n = 0; n < helpers; n++) pthread_cond_signal(&offered);
     work(argument, true);
@@ -70,5 +71,9 @@ PyObject *native_join_crew(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unus
         offer->seats = 0; /* Nothing is left to do. */
         offer->working--;
         pthread_cond_broadcast(&returned);
+        unsigned long seen = offers_made;
+        pthread_mutex_unlock(&mutex);
+        for (int n = 0; offers_made == seen && n < YIELDS_BEFORE_SLEEP; n++) sched_yield();
+        lock();
     }
 }

@@ -186,7 +186,8 @@ static void read_tiles_ahead(Reader *reader, Column *column, uint64_t tile, uint
     if (!seek_tile(column, tile)) return;
     uint64_t start = column->offset, end = start;
     if (start >= reader->window_start && start < reader->window_end) return;
-    for (; tile < stop && tile_size(column, tile) <= SMALL_WRITE && end - start < WINDOW_BYTES; tile++)
+    for (; tile < stop && tile_size(column, tile) <= SMALL_WRITE && end - start < WINDOW_BYTES;
+         tile++)
         end += (uint64_t)tile_size(column, tile) + RECORD_OVERHEAD;
     if (end > start) load_window(reader, start, end);
 }

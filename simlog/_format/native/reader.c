@@ -231,13 +231,15 @@ static bool read_column(Reader *reader, const Want *want, const Write *alone, in
     return true;
 }
 
-/* Reads the large leaves of the waiting writes, or of `alone`. The calls take turns at each share,
- * since the last may have a tile more. */
+/* Reads the reader's share of the large leaves, of the waiting writes or of `alone`. Each want
+ * starts at another share, and one that is a small part of them all is not divided. */
 static bool read_columns(Reader *reader, const Write *alone) {
     for (Py_ssize_t n = 0; n < reader->want_count; n++) {
         const Want *want = &reader->wants[n];
         int64_t share = (reader->share + n) % reader->shares;
-        if (want->part->column >= 0 && !read_column(reader, want, alone, share, reader->shares))
+        int64_t shares = want->bytes < reader->bytes / (size_t)reader->shares ? 1 : reader->shares;
+        if (want->part->column >= 0 && share < shares &&
+            !read_column(reader, want, alone, share, shares))
             return false;
     }
     return true;

@@ -70,6 +70,7 @@ typedef struct {
     int is_usual;
     Want *wants;
     Py_ssize_t want_count;
+    size_t bytes; /* of all the wants, in one write */
     bool wants_pack, wants_columns;
     int64_t share, shares; /* the part of each region's tiles that this call reads */
     TileCache *cache;      /* or NULL */

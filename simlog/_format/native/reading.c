@@ -14,6 +14,7 @@ static bool start_want(Reader *reader, Want *want, PyObject *out, int64_t places
         want->bytes *= (size_t)pick->count;
         want->is_whole &= pick->count == pick->size;
     }
+    reader->bytes += want->bytes;
     *(want->part->column < 0 ? &reader->wants_pack : &reader->wants_columns) = true;
     if (want->bytes && places >= 0 && (size_t)places <= (size_t)want->out.len / want->bytes)
         return true;

@@ -69,7 +69,9 @@ class InPlace(NamedTuple):
             return {*self.paths, *((key, _digest(one)) for key, one in self.attributes.items())}
 
         common = writers.agree("checkpoint", facts, lambda each: set.intersection(*each))
-        attributes = {key: one for key, one in self.attributes.items() if (key, _digest(one)) in common}
+        attributes = {
+            key: one for key, one in self.attributes.items() if (key, _digest(one)) in common
+        }
         return InPlace([path for path in self.paths if path in common], attributes)
 
     def state(self) -> dict[str, Any]:
@@ -91,7 +93,8 @@ class InPlace(NamedTuple):
 
 def _modules(objects: Objects) -> Iterator[tuple[tuple[str, str], Any]]:
     for path, model in objects.items():
-        for name, module in model.named_modules() if is_module(type(model)) else ():
+        cls: type = type(model)
+        for name, module in model.named_modules() if is_module(cls) else ():
             yield (path, name), module
 
 

@@ -180,7 +180,9 @@ def is_refillable(leaf: Any) -> bool:
 
 
 def _is_array(value: Any) -> bool:
-    return type(value) in (np.ndarray, np.ma.MaskedArray) or class_name(type(value)) == "torch.Tensor"
+    return (
+        type(value) in (np.ndarray, np.ma.MaskedArray) or class_name(type(value)) == "torch.Tensor"
+    )
 
 
 def can_refill(own: Any, new: Any) -> bool:

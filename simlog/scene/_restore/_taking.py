@@ -67,7 +67,7 @@ class Taking:
         accepts_losses: Whether to resume although a type or a function cannot be brought back.
         held_elsewhere: By id, the template's objects that get the stored contents, since the script
             or one of its functions may hold them too.
-        refills_views: Whether all arrays that share memory are among those, and so go on sharing it.
+        refills_views: Whether all arrays that share memory are among those, so that they still do.
     """
 
     def __init__(self, place: str, values: Values, *, resuming: bool) -> None:

@@ -50,7 +50,9 @@ class Writers:
         checked = request()
         recorder().write(*checked)
 
-    def write_checkpoint(self, place: Disk, state: Snapshot, beside: Mapping[int, Snapshot]) -> None:
+    def write_checkpoint(
+        self, place: Disk, state: Snapshot, beside: Mapping[int, Snapshot]
+    ) -> None:
         with contextlib.closing(Recorder(open_store(place, None))) as recorder:
             for frame, snapshot in {0: state, **beside}.items():
                 recorder.write(snapshot, frame, None, exact=True)

@@ -97,7 +97,9 @@ class Ranks(Writers):
         self.is_stale = self.rank > 0
         self._parts.write(call, request, recorder)
 
-    def write_checkpoint(self, place: Disk, state: Snapshot, beside: Mapping[int, Snapshot]) -> None:
+    def write_checkpoint(
+        self, place: Disk, state: Snapshot, beside: Mapping[int, Snapshot]
+    ) -> None:
         with contextlib.ExitStack() as files:
             shared = SharedRecorder(self._team, place)
             files.callback(shared.finalize)
