@@ -1,4 +1,7 @@
-"""zstd, with contexts for each thread. The compiled core calls back to here."""
+"""zstd, with contexts for each thread. The compiled core calls back to here.
+
+So the core needs no zstd library to link with, and builds wherever there is a compiler.
+"""
 
 import threading
 

@@ -62,7 +62,10 @@ class Node:
 
 
 class Layout:
-    """Immutable, and shared between the scenes that have it. `id` is a hash of `data`."""
+    """Immutable, and shared between the scenes that have it. `id` is a hash of `data`.
+
+    So writers need not agree on how to number their structures.
+    """
 
     def __init__(self, data: bytes) -> None:
         self.data = data

@@ -158,7 +158,10 @@ class Survey(Inventory):
         return values
 
     def land(self, name: str) -> Land | None:
-        """The cells that look like land. Only pictures and the viewer trust this guess."""
+        """The cells that look like land. Only pictures and the viewer trust this guess.
+
+        A statistic must not drop a NaN unless the user has declared it missing.
+        """
         if name not in self._lands:
             try:
                 self._lands[name] = _find_land(self, name)

@@ -78,7 +78,10 @@ def _is_absurd(logs: Any, first: float) -> Any:
 
 
 def healthy_range(ranges: Sequence[Interval] | NDArray[Any], far: float = _FAR) -> Interval:
-    """The union of the frames' ranges, less those of frames that come later and dwarf the usual."""
+    """The union of the frames' ranges, less those of frames that come later and dwarf the usual.
+
+    Only later growth that does not level off is a blow-up, so a decaying peak keeps its scale.
+    """
     ranges = np.asarray(ranges)
     ends = ranges / 2  # Halving keeps the difference of the largest floats finite.
     varied = ends[ends[:, 0] < ends[:, 1]]

@@ -1,4 +1,7 @@
-"""Triangles to pixels. Values are interpolated, not colours, so each pixel is on the scale."""
+"""Triangles to pixels. Values are interpolated, not colours, so each pixel is on the scale.
+
+Matplotlib cannot do this job: it interpolates colours, and has no depth buffer.
+"""
 
 from typing import Any
 

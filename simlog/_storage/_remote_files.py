@@ -39,7 +39,11 @@ class LiveFile:
 
 
 class CachedFile(LiveFile):
-    """One version of a file. It holds the blocks that it has read, whatever the cache drops."""
+    """One version of a file. It holds the blocks that it has read, whatever the cache drops.
+
+    The version is asked for again before cached and fresh bytes meet. A cached entry could
+    otherwise lead to the tiles of another scene that has taken the URL.
+    """
 
     def __init__(self, remote: "Remote", name: str) -> None:
         super().__init__(remote, name)

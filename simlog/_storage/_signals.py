@@ -2,7 +2,8 @@
 
 Python runs a handler in the main thread, between any two bytecodes, and blocking the signal does
 not stop that once another thread has received it. So for the length of a change, one handler that
-only takes notes stands in for the program's.
+only takes notes stands in for the program's. Running a handler at once and queueing its calls of
+simlog would lose those calls if it then ended the process.
 """
 
 # `signal` wraps each result of `_signal` in an enum, which takes longer than a small write.
@@ -128,7 +129,10 @@ def handlers_wait(call: Callable[Arguments, Result]) -> Callable[Arguments, Resu
 
 
 def is_in_handler() -> bool:
-    """Whether a function that serves as a signal handler has led to this call."""
+    """Whether a function that serves as a signal handler has led to this call.
+
+    Ranks must know, to refuse a collective call there, and only the stack tells.
+    """
     _program_handlers()
     callers = traceback.walk_stack(inspect.currentframe())
     return bool(_handler_code) and any(frame.f_code in _handler_code for frame, _ in callers)

@@ -1,4 +1,8 @@
-"""Telling the scene that was opened from one that has taken its path."""
+"""Telling the scene that was opened from one that has taken its path.
+
+It is checked before a change, and after a read has failed. Another scene's entries fail their
+seals, so a sound read needs no check. Version 1 and npz have no seals, and check after each read.
+"""
 
 import contextlib
 

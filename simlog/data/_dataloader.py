@@ -65,7 +65,7 @@ def key_from_torch() -> int | None:
 
     A DataLoader tells its dataset of no epoch. Through a `ConcatDataset`, or without a batch size,
     it calls `reader[i]` just as a user does, who must get the same example twice. So only the
-    stack tells.
+    stack tells. The key comes from torch's generator, as torchvision's random crops do.
     """
     fetching = sys.modules.get("torch.utils.data._utils.fetch")
     frame = inspect.currentframe() if fetching else None

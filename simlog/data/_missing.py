@@ -1,4 +1,7 @@
-"""A stored leaf as masked arrays, whose masks are cropped, turned and lined up with the values."""
+"""A stored leaf as masked arrays, whose masks are cropped, turned and lined up with the values.
+
+The cutter of the values also cuts the masks, so `Channels` needs no geometry of its own.
+"""
 
 import dataclasses
 from collections.abc import Sequence

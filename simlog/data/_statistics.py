@@ -1,4 +1,7 @@
-"""A dataset's statistics: one pass over each scene, merged in the order of the scenes."""
+"""A dataset's statistics: one pass over each scene, merged in the order of the scenes.
+
+Rounding depends on that order, so it is fixed: no executor can change a bit of the result.
+"""
 
 import dataclasses
 import functools

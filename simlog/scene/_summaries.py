@@ -91,7 +91,10 @@ class Summaries:
         return self._writers[path]
 
     def sizes(self) -> dict[str, int]:
-        """Of all event files, by their paths in the scene."""
+        """Of all event files, by their paths in the scene.
+
+        A checkpoint notes these and not a step, since tags may count in different units.
+        """
         found = self._storage.walk("summary").items()
         return {name: one.size for name, one in found if "tfevents" in os.path.basename(name)}
 

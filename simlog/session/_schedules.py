@@ -79,6 +79,8 @@ def reached_by(time: float, step: int, step_size: float, precision: float) -> fl
 class Alarm:
     """When a schedule is next due. It follows from where the job stands, so no restart saves it.
 
+    A script may therefore change its schedules between two starts.
+
     Attributes:
         step, time, wall: One of them is finite.
     """

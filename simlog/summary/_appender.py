@@ -53,7 +53,10 @@ def _replacing(data: bytes, step: int) -> bytes:
 
 
 class EventAppender:
-    """Appends one writer's events. There is no queue: `append` returns once the system has it."""
+    """Appends one writer's events. There is no queue: `append` returns once the system has it.
+
+    So an event survives a kill, and an error reaches the call that caused it.
+    """
 
     def __init__(self, logdir: Path, in_scene: bool = False) -> None:
         self.logdir = logdir

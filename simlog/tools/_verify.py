@@ -168,6 +168,7 @@ def verify_each(
 
 
 def examine(scene: Scene, progress: bool, finder: "NotFiniteFinder | None" = None) -> Examination:
+    """`verify` and `repair` share this, so they cannot disagree on what is sound."""
     while True:
         examination = Examination(storage_of(scene), scene.format)
         with bar(progress, os.path.basename(scene.path), len(examination.frames)) as steps:

@@ -51,7 +51,8 @@ class Scan:
     """A row of numbers for each frame, of which it keeps a bounded number however long the run is.
 
     Those are each stretch's first, its first unsound one, and for each column those with its
-    extremes and its first value that is not finite.
+    extremes and its first value that is not finite. Stretches only merge as the run grows, so no
+    frame has to be read again.
     """
 
     def __init__(self, width: int, damage: dict[int, str]) -> None:

@@ -1,4 +1,7 @@
-"""A tile: one view of one run's leaf, with no more in it than its pixels can show."""
+"""A tile: one view of one run's leaf, with no more in it than its pixels can show.
+
+The server shrinks and scales, so that an image travels as a byte for each pixel.
+"""
 
 import math
 from collections.abc import Sequence

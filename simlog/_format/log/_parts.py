@@ -1,4 +1,7 @@
-"""Leaves that lie in parts. Each part is a hidden write of one array, which a table names."""
+"""Leaves that lie in parts. Each part is a hidden write of one array, which a table names.
+
+So the codecs, the reader and compaction treat a rank's part as they do any other write.
+"""
 
 import functools
 import math

@@ -1,4 +1,7 @@
-"""A script's calls of `simulate`, and which checkpoint holds the result of each."""
+"""A script's calls of `simulate`, and which checkpoint holds the result of each.
+
+Those checkpoints stay for good, since a restarted script may derive anything from a result.
+"""
 
 import contextlib
 import math

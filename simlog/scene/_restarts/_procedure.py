@@ -144,6 +144,7 @@ class Restarts:
         self.summaries.flush()
         moment.event_files.update(self.summaries.sizes())
         moment.ranks = self.writers.count
+        # Each checkpoint has the outline, so a taken edit counts from the next one, even at a kill.
         moment.start = self.history.start or recorder.checkpoints.latest_start()
         if moment.last_frame >= 0:
             (time,) = recorder.store.times([moment.last_frame])
@@ -281,7 +282,11 @@ class Restarts:
         self.writers.on_first("resume", lambda: self.recorder().checkpoints.delete(earlier))
 
     def _can_wait(self, saved: Saved) -> bool:
-        """Whether what came after it may have been added to a job that has no more to do."""
+        """Whether what came after it may have been added to a job that has no more to do.
+
+        `resume` cannot tell whether the script will go on. So it only shows the scene as it was at
+        the checkpoint, and the first change withdraws the rest.
+        """
         recorder = self.recorder()
         is_written, _ = recorder.writes_since(saved)
         if not has_finished(recorder, self.history):  # It may have failed after its last step.

@@ -1,4 +1,7 @@
-/** Starts the page. After any change each part says what it wants, and then the feeds ask for it. */
+/**
+ * Starts the page. After any change each part says what it wants, and then the feeds ask for it.
+ * The modules are served as they are, since a bundle would need Node.js for an install from git.
+ */
 
 import "./keys.js";
 import { renderBoard } from "./board.js";

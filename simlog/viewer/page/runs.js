@@ -92,7 +92,10 @@ export function renderRuns() {
   if (chosen.names.length) view.frame ??= leading()?.start ?? "last";
 }
 
-/** The timeline stays with its run while it can. To follow the newest frame takes a live one. */
+/**
+ * The timeline stays with its run while it can, since another's frames may not hold the moment
+ * that is shown. To follow the newest frame takes a live one.
+ */
 function nextLead() {
   const read = view.runs.filter((name) => slots.get(name)?.answer);
   const begun = read.filter((name) => slots.get(name)?.answer?.frames.length);
