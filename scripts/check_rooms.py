@@ -17,9 +17,8 @@ from pathlib import Path, PurePath
 MAX_MODULES = 20
 HOMES = {"click": "cli", "fcntl": "_storage", "fsspec": "_storage", "s3fs": "_storage"}
 IMPORTERS = {"import_extra", "import_module", "__import__"}
-# From namedtuple, os, sys, copyreg and torch, which have no other names for them.
+# From namedtuple, os, sys and copyreg, which have no other names for them.
 STANDARD = {"_asdict", "_fields", "_make", "_replace", "_exit", "_getframe", "_slotnames"}
-STANDARD |= {"_non_persistent_buffers_set"}
 # What a Path can do and a PurePath cannot, other than make a name.
 PATH_CALLS = {name for name in dir(Path) if not hasattr(PurePath, name)}
 PATH_CALLS -= {"absolute", "cwd", "expanduser", "from_uri", "home"}

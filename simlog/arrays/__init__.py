@@ -254,11 +254,6 @@ def training_adapter(value: Any) -> Any:
     return importlib.import_module(f"{__name__}._torch") if is_optimizer or is_module(cls) else None
 
 
-def module_attributes() -> Any:
-    """What knows the plain attributes of torch's modules. It imports torch."""
-    return importlib.import_module(f"{__name__}._torch_attributes")
-
-
 def array_named(name: str) -> Any:
     """A template for the class of this name, if it is the array of a framework that is in use."""
     return _example(name, _FRAMEWORKS)

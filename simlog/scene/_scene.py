@@ -609,7 +609,7 @@ class Scene(Run):
         Args:
             state: The state that a new run starts from. It gives the types. Its models,
                 optimizers, random generators and callable objects are loaded in place, and so are
-                the arrays and containers that the run has kept and not replaced.
+                the arrays and containers that the run has changed in place.
             checkpoint: Go back to this one instead: a label, or one of `checkpoints`.
             edits: What to do if `state` differs from the one that the run began with, in a
                 constant, a key, a shape or a dtype. "take" goes on with the constants, keys and

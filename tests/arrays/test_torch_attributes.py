@@ -1,7 +1,8 @@
-"""A module's plain attributes are state once the run has changed them."""
+"""The numbers in a module's attributes are state once the run has changed them."""
 
 import time
 
+import numpy as np
 import pytest
 import torch
 
@@ -14,9 +15,9 @@ class Gate(torch.nn.Module):
     def __init__(self, gain=1.0):
         super().__init__()
         self.layers = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Dropout(0.5))
-        self.temperature, self.steps, self.gain, self.made = 1.0, 0, gain, time.time()
-        self.hidden, self.mean, self.losses = None, torch.zeros(2), []
-        self.cached_length, self.plan = 0, None
+        self.temperature, self.steps, self.best = 1.0, 0, None
+        self.gain, self.made, self.length, self.plan, self.rows = gain, time.time(), 0, None, []
+        self.register_buffer("mean", torch.zeros(2))
         self.register_buffer("table", torch.zeros(0), persistent=False)
 
 
@@ -30,21 +31,30 @@ def restarted(path, change, script=Gate, starts=1):
     return state["model"]
 
 
-@pytest.mark.parametrize("starts", [1, 3])
-def test_what_the_run_has_changed_comes_back(tmp_path, starts):
-    def change(model):
-        model.temperature, model.steps, model.layers[1].p = 0.25, 7, 0.125
-        model.hidden = (torch.ones(2, requires_grad=True) * 3, torch.ones(1, dtype=torch.bfloat16))
-        model.mean.data += 2
-        model.losses.append(0.5)
-        model.added = "late"
+def anneal(model):
+    model.temperature, model.steps, model.best = np.float64(0.25), 7, 0.5
+    model.layers[1].p, model.mean = 0.125, model.mean + 1
 
-    model = restarted(tmp_path, change, starts=starts)
-    assert (model.temperature, model.steps, model.layers[1].p) == (0.25, 7, 0.125)
-    assert (model.mean.tolist(), model.losses, model.added) == ([2, 2], [0.5], "late")
-    assert type(model.hidden) is tuple and model.hidden[0].tolist() == [3, 3]
-    assert model.hidden[1].dtype == torch.bfloat16
+
+@pytest.mark.parametrize("starts", [1, 3])
+def test_numbers_that_the_run_has_changed_come_back(tmp_path, starts):
+    model = restarted(tmp_path, anneal, starts=starts)
+    assert (model.temperature, model.steps, model.best, model.layers[1].p) == (0.25, 7, 0.5, 0.125)
     assert Scene.at(tmp_path).checkpoints[-1].read({"model": Gate()})["model"].temperature == 0.25
+
+
+def test_they_stay_in_the_checkpoints_of_a_model_that_outlives_its_scene(tmp_path):
+    live = restarted(tmp_path, anneal)
+    with Scene.open(tmp_path) as scene:
+        scene.checkpoint(scene.resume({"model": live}))
+        assert scene.checkpoints[-1].read({"model": Gate()})["model"].steps == 7
+
+
+def test_a_return_to_an_earlier_checkpoint_undoes_them(tmp_path):
+    with Scene.open(tmp_path) as scene:
+        scene.checkpoint(state := scene.resume({"model": Gate()}), label="early")
+        anneal(state["model"])
+        assert scene.resume(state, checkpoint="early")["model"].temperature == 1
 
 
 def test_what_the_run_has_left_alone_is_the_scripts_and_so_is_the_mode(tmp_path):
@@ -52,26 +62,14 @@ def test_what_the_run_has_left_alone_is_the_scripts_and_so_is_the_mode(tmp_path)
     assert model.gain == 3 and model.training and model.layers[1].training
 
 
-def test_a_cache_comes_back_whole(tmp_path):
-    def change(model):
-        model.cached_length = 3
-        model.register_buffer("table", torch.arange(3.0), persistent=False)
-
-    model = restarted(tmp_path, change)
-    assert (model.cached_length, model.table.tolist()) == (3, [0, 1, 2])
-    assert "table" in dict(model.named_buffers()) and "table" not in model.state_dict()
-
-
-def test_a_cache_that_cannot_be_stored_stays_empty(tmp_path):
-    def change(model):
-        model.cached_length, model.plan = 3, object()
-
-    model = restarted(tmp_path, change)
-    assert (model.cached_length, model.plan) == (0, None)
-
-
-def test_an_attribute_that_the_script_holds_too_stays_that_object(tmp_path):
-    made = Gate()
-    losses, mean = made.losses, made.mean
-    restarted(tmp_path, lambda model: (model.losses.append(1), model.mean.add_(1)), lambda: made)
-    assert (losses, mean.tolist()) == ([1], [1, 1]) and made.losses is losses and made.mean is mean
+@pytest.mark.parametrize(
+    "fill",
+    [
+        lambda model: model.register_buffer("table", torch.ones(3), persistent=False),
+        lambda model: setattr(model, "plan", object()),
+        lambda model: model.rows.extend([0, 1, 2]),
+    ],
+)
+def test_the_length_of_a_cache_is_forgotten_with_the_cache(tmp_path, fill):
+    model = restarted(tmp_path, lambda model: (fill(model), setattr(model, "length", 3)))
+    assert (model.length, len(model.table), model.plan, model.rows) == (0, 0, None, [])

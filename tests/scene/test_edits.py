@@ -240,3 +240,16 @@ def test_an_unknown_way_with_edits_is_refused_before_anything_is_stored(tmp_path
     with pytest.raises(InputError, match="'take' or 'ignore', not 'keep'"):
         Scene.open(tmp_path).resume(flow(), edits="keep")
     assert Scene.at(tmp_path).checkpoints == []
+
+
+def test_a_job_may_go_back_to_its_best_checkpoint_with_the_state_that_it_has_grown(tmp_path):
+    with Scene.open(tmp_path) as scene:
+        state = scene.resume({"w": np.zeros(1), "losses": []})
+        for loss in (3, 1, 2, 4):
+            state = {"w": state["w"] + 1, "losses": [*state["losses"], loss]}
+            scene.checkpoint(state, score=loss)
+        best = next(one for one in scene.checkpoints if one.score == 1)
+        with pytest.raises(IncompatibleStructs, match="'more' is new"):
+            scene.resume(state | {"more": 1}, checkpoint=best)
+        back = scene.resume(state, checkpoint=best)
+    assert (back["w"].tolist(), back["losses"]) == ([2], [3, 1])

@@ -65,6 +65,35 @@ def list_of_the_script():
     return {"losses": losses}, lambda state: losses.append(len(losses)), lambda state: losses
 
 
+def list_that_is_still_empty():
+    solver, events = Solver(np.ones(5)), []
+
+    def advance(state):
+        solver.step()
+        events.extend([solver.t] * (solver.t > 2))
+
+    return {"solver": solver, "events": events}, advance, lambda state: state["events"]
+
+
+def window_that_cannot_be_written():
+    u = np.ones(5)
+
+    def advance(state):
+        state["u"][1:] += state["pairs"].sum(axis=1)
+
+    pairs = np.lib.stride_tricks.sliding_window_view(u, 2)
+    return {"u": u, "pairs": pairs}, advance, lambda state: state["u"].tolist()
+
+
+def start_under_two_names():
+    start = np.ones(3)
+
+    def advance(state):
+        return {"field": {"u": 2 * state["field"]["u"]}, "start": state["start"]}
+
+    return {"field": {"u": start}, "start": start}, advance, lambda state: start.tolist()
+
+
 def masked():
     u = np.ma.masked_array([1.0, 2.0, 3.0], [0, 1, 0])
 
@@ -84,7 +113,11 @@ def tensor():
     import torch
 
     u = torch.ones(3)
-    return {"u": u}, lambda state: u.mul_(2) is None or None, lambda state: u.tolist()
+    return (
+        {"u": u, "grid": torch.meshgrid(u + 1, u + 1, indexing="ij")},
+        lambda state: u.mul_(2) is None or None,
+        lambda state: u.tolist(),
+    )
 
 
 def mujoco_data():
@@ -115,7 +148,8 @@ def field_of_py_pde():
 
 
 LIGHT = [array_of_a_solver, whole_solver, new_view_at_each_step, overlapping_views]
-LIGHT += [list_of_the_script, masked, shard]
+LIGHT += [list_of_the_script, list_that_is_still_empty, window_that_cannot_be_written]
+LIGHT += [start_under_two_names, masked, shard]
 HEAVY = [tensor, mujoco_data, atoms_of_an_integrator, field_of_py_pde]
 
 
@@ -134,6 +168,17 @@ def test_a_start_that_the_run_has_replaced_stays_as_the_script_made_it(tmp_path)
         return start, advance, lambda state: (start["u"].tolist(), start["log"], state["u"][0])
 
     assert broken_and_unbroken(tmp_path, script) == (([1, 1, 1], [1], 64),) * 2
+
+
+def test_a_setting_that_the_run_has_left_alone_stays_the_scripts_own(tmp_path):
+    for dt in (0.1, 0.5):
+        settings = {"dt": dt, "x": np.full(2, dt)}
+        with Scene.open(tmp_path) as scene:
+            state = scene.resume({"settings": settings, "n": 0})
+            state["n"] += 1
+            scene.checkpoint(state)
+    assert (state["settings"]["dt"], state["settings"]["x"][0], state["n"]) == (0.1, 0.1, 2)
+    assert (settings["dt"], settings["x"][0]) == (0.5, 0.5)
 
 
 def test_the_start_is_let_go_at_the_first_checkpoint(tmp_path):

@@ -74,11 +74,11 @@ def test_stages_give_the_same_wherever_they_are_killed(tmp_path, kill, options):
         three_stages(tmp_path, killing_at(kill), **options)
     with contextlib.suppress(Killed):
         three_stages(tmp_path, killing_at(2), **options)
-    for starts in (1, 2):
+    for _ in range(2):
         scene = three_stages(tmp_path, **options)
         assert values(scene, "u") == [0, 1, 2, 3, 13, 23, 33, 43, -33, -23]
         assert values(scene, "anomaly") == [10, 20, 30, 40, -36, -26]
-        assert (values(scene, "base"), values(scene, "final")) == ([3], [-23] * starts)
+        assert (values(scene, "base"), values(scene, "final")) == ([3], [-23])
         assert curve(scene, "sim", "u") == [(0, 0), (2, 2), (4, 13), (6, 33), (8, -33)]
 
 
@@ -234,7 +234,17 @@ def test_a_finished_simulate_stores_the_same_closing_writes_only_once(tmp_path, 
         scene.write({"added": 1}, frame=0)
         frames = scene.frames
     assert job(1).frames == frames and scene.read_array("added", 0) == 1
-    assert values(job(2), "score") == [1, 2] and len(values(job(2), "spectrum")) == 2
+    job(2)
+    assert values(scene := job(2), "score") == [1, 2] and len(values(scene, "spectrum")) == 2
+
+
+def test_a_lossy_closing_write_with_other_values_in_the_same_range_is_stored(tmp_path):
+    ramp = np.linspace(0, 1, 2000)
+    for power in (1, 4, 4):
+        with Scene.open(tmp_path, tolerance=0.001) as scene:
+            simulated(scene, 2)
+            scene.write({"final": ramp**power})
+    np.testing.assert_allclose(scene.read_frames("final"), [ramp, ramp**4], atol=0.001)
 
 
 def trained(scene, steps):

@@ -61,7 +61,7 @@ class Checkpoint:
             with reading_as(*self._share):
                 state = restore(store, frame, obj, load_own)
             if obj is not None:
-                InPlace.read(store).set_attributes(state)
+                InPlace.read(store).set_numbers(state)
             return state
         except (CorruptSceneError, SceneNotFoundError):
             self._require_scene()

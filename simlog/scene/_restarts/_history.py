@@ -12,13 +12,13 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from typing import Any
 
 from simlog import records
 from simlog._storage import Storage, attempt, disk_of
 from simlog._store import EarlierView
 from simlog.errors import CorruptSceneError, Malformed, SceneNotFoundError, damaged
 from simlog.scene._restarts._calls import Calls
+from simlog.scene._restarts._in_place import GivenObjects
 
 _FOLDER = "store/history"
 _NAME = re.compile(r"\d{6,18}", re.ASCII)
@@ -61,7 +61,7 @@ class History:
         self.calls = Calls()
         self.first_states: set[bytes] = set()  # the digests of those that the first call was given
         self.postponed: EarlierView | None = None  # what shows until an ended job changes the scene
-        self.given: dict[str, Any] = {}  # by path, the script's objects that the run may still have
+        self.given = GivenObjects()
         self.repeated_to: int | None = None  # the frame that a finished job's rerun has reached
         self._storage = storage
         self._require_scene = require_scene
@@ -100,7 +100,7 @@ class History:
 
     def end(self, error: BaseException | None) -> None:
         is_success = error is None or (isinstance(error, SystemExit) and not error.code)
-        self.given, self.repeated_to = {}, None
+        self.given, self.repeated_to = GivenObjects(), None
         self._close(None if is_success else type(error).__name__)
 
     def _close(self, cause: str | None) -> None:

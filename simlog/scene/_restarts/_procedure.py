@@ -23,13 +23,13 @@ from simlog.scene._restarts._choosing import (
     with_progress,
 )
 from simlog.scene._restarts._history import History
-from simlog.scene._restarts._in_place import InPlace, objects_of, watch_models
+from simlog.scene._restarts._in_place import InPlace, objects_of
 from simlog.scene._restarts._outline import (
     outline_bytes,
     outline_of,
 )
-from simlog.scene._restarts._reading import read_state
-from simlog.scene._restarts._repeats import Write, count_if_stored
+from simlog.scene._restarts._reading import Restored, read_state
+from simlog.scene._restarts._repeats import Write, last_frame_of
 from simlog.scene._writers import IN_PLACE_FRAME, PROGRESS_FRAME, Writers
 
 Result = TypeVar("Result")
@@ -44,9 +44,7 @@ class EventFiles(Protocol):
 
 
 class Start(NamedTuple):
-    state: Any
-    outline: bytes  # of the state that the job began with
-    taken: list[str]  # the edits
+    restored: Restored
     saved: Saved
     calls: Calls
     has_work: bool  # whether it goes on from `saved`
@@ -85,22 +83,15 @@ class Restarts:
             marks = Moment(label=checked_label(label), score=_score(score), time=time)
             marks.kept, marks.has_progress = checked_keep(keep) is None, progress is not None
             beside = {} if progress is None else {PROGRESS_FRAME: self._capture(progress)}
-            return marks, self._capture(state), beside, self._changed_in_place(state)
+            return marks, self._capture(state), beside, self.history.given.changes(state)
 
         marks, snapshot, beside, in_place = writers.on_each("checkpoint", prepared)
         if not self.history.calls.is_behind:
-            in_place = in_place if writers.is_alone else in_place.on_all(writers)
-            if any(in_place):
-                beside[IN_PLACE_FRAME] = self._capture(in_place.state())
+            if any(common := writers.agree("checkpoint", lambda: in_place, InPlace.common)):
+                beside[IN_PLACE_FRAME] = self._capture(common.state())
             self._take(snapshot, beside, marks, checked_keep(keep))
         elif label is not None:
             writers.on_first("checkpoint", lambda: self.admits([label], self._labels()))
-
-    def _changed_in_place(self, state: Any) -> InPlace:
-        given = self.history.given
-        found = InPlace.of(given, objects_of(state))
-        self.history.given = {path: given[path] for path in found.paths}  # The others may be freed.
-        return found
 
     def _labels(self) -> list[str]:
         return [moment_of(self.storage, one).label for one in self.recorder().checkpoints]
@@ -162,7 +153,7 @@ class Restarts:
         writers, history = self.writers, self.history
         choice = writers.on_each("resume", lambda: _choice(checkpoint, edits))
         given = writers.on_each("resume", lambda: objects_of(state))
-        watch_models(given)
+        history.given.watch_modules(given)
         history.repeated_to = None
         with contextlib.ExitStack() as held:
 
@@ -176,27 +167,29 @@ class Restarts:
             if is_unbegun:
                 if call is not None:
                     writers.on_each("resume", lambda: call.start_from(state, None, False))
-                history.calls, history.given = Calls(), given
+                history.calls = Calls()
                 self._begin(state, found)
+                history.given.watch(given, None)
                 return state
 
             def read(newest: Saved) -> Start:
                 if call is not None:
                     return self._start_of(call, calls, newest, state, edits)
-                restored, start, taken = self._read(newest, state, edits)
-                is_asked_for = choice is not None or bool(taken)  # another course
-                return Start(restored, start, taken, newest, Calls(calls.number), is_asked_for)
+                restored = self._read(newest, state, edits)
+                is_asked_for = choice is not None or bool(restored.taken)  # another course
+                return Start(restored, newest, Calls(calls.number), is_asked_for)
 
             newest, start = newest_sound(self.storage.path, found, read)
             keeps_static = writers.on_first("resume", lambda: self._go_on(newest, start, call))
-            history.calls, history.start, history.postponed = start.calls, start.outline, None
-            history.given = given
+            history.calls, history.postponed = start.calls, None
+            history.start = start.restored.outline
+            history.given.watch(given, start.restored.in_place)
             history.repeated_to = writers.on_first("resume", lambda: history.repeated_to)
             if keeps_static is not None:
                 history.postponed = writers.on_each(
                     "resume", lambda: EarlierView(self.store(), start.saved, keeps_static)
                 )
-            return start.state
+            return start.restored.state
 
     def _is_first_state(self, state: Any) -> bool:
         """Whether the first call was given the same, bit for bit. So it is in a cell run again."""
@@ -222,16 +215,17 @@ class Restarts:
         if is_given := now.number < calls.number:
             snapshot = self.writers.on_each("resume", lambda: self._capture(state))
             outline = self.writers.on_first("resume", lambda: outline_bytes(outline_of(snapshot)))
-            now, taken = Calls(calls.number), list[str]()
+            now, restored = Calls(calls.number), Restored(state, outline, [], None)
         else:
             own_start = now.start if calls.number else b""
-            state, outline, taken = self._read(saved, state, edits, own_start)
+            restored = self._read(saved, state, edits, own_start)
         if calls.number:  # The job's start is that of its first call.
-            now, outline = now._replace(start=outline), self.history.start
+            now = now._replace(start=restored.outline)
+            restored = restored._replace(outline=self.history.start)
         has_work = self.writers.on_each(
-            "resume", lambda: call.start_from(state, self._progress(source), is_given)
+            "resume", lambda: call.start_from(restored.state, self._progress(source), is_given)
         )
-        return Start(state, outline, taken, saved, now, has_work and not is_given, is_given)
+        return Start(restored, saved, now, has_work and not is_given, is_given)
 
     def _go_on(self, newest: Saved, start: Start, call: Call | None) -> bool | None:
         """Withdraw what must go. If that is postponed, it tells whether static leaves stay."""
@@ -244,7 +238,7 @@ class Restarts:
             return recorder.writes_since(start.saved)[1]
         is_sound = start.is_given or history.is_under_way or has_finished(recorder, history)
         if not (is_at_end and call and is_sound):
-            self._go_back(newest, start.taken)
+            self._go_back(newest, start.restored.taken)
         elif not history.is_under_way:
             if start.is_given:
                 history.begin(recorder.next_frame(), ())
@@ -253,13 +247,13 @@ class Restarts:
         return None
 
     def repeats(self, writes: Callable[[], Iterable[Write]]) -> bool:
-        """Whether the frames after `repeated_to` hold just these writes. It then moves on."""
+        """Whether frames after `repeated_to` hold just these writes. It moves on, or else ends."""
         history, own = self.history, self.writers.on_each("write", writes)
         after = history.repeated_to
         assert after is not None
-        count = self.writers.on_first("write", lambda: count_if_stored(self.store(), after, own))
-        history.repeated_to = after + count if count else None
-        return count > 0
+        last = self.writers.on_first("write", lambda: last_frame_of(self.store(), after, own))
+        history.repeated_to = last
+        return last is not None
 
     def _progress(self, saved: Saved | None) -> Progress | None:
         if saved is None:
@@ -312,8 +306,13 @@ class Restarts:
 
     def _read(
         self, saved: Saved, state: Any, edits: str | None, own_start: bytes = b""
-    ) -> tuple[Any, bytes, list[str]]:
-        return read_state(self.recorder, self.storage, self.writers, saved, state, edits, own_start)
+    ) -> Restored:
+        restored = read_state(
+            self.recorder, self.storage, self.writers, saved, state, edits, own_start
+        )
+        if restored.in_place is not None:
+            self.history.given.set_numbers(restored.state, restored.in_place)
+        return restored
 
 
 def checked_keep(keep: Any) -> int | None:

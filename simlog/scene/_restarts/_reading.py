@@ -1,13 +1,14 @@
 """From a checkpoint and the script's state to the state to go on with, with its edits."""
 
+import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from simlog._model import Snapshot
 from simlog._storage import Storage
 from simlog._store import Recorder, Saved, open_checkpoint
 from simlog.arrays import reading_as
-from simlog.errors import IncompatibleStructs, InputError, SimlogError, listed
+from simlog.errors import CorruptSceneError, IncompatibleStructs, InputError, SimlogError, listed
 from simlog.proto.scene_pb2 import Moment
 from simlog.scene._restarts._checkpoint import loaded_state
 from simlog.scene._restarts._edits import Change, Edit, Merger, edits_between, named
@@ -24,6 +25,13 @@ from simlog.scene._restore import resumed
 from simlog.scene._writers import Writers
 
 
+class Restored(NamedTuple):
+    state: Any
+    outline: bytes  # of the state that the run began with
+    taken: list[str]  # the edits
+    in_place: InPlace | None  # None for a state that the script has given
+
+
 def read_state(
     recorder: Callable[[], Recorder],
     storage: Storage,
@@ -32,8 +40,7 @@ def read_state(
     state: Any,
     edits: str | None,
     own_start: bytes,
-) -> tuple[Any, bytes, list[str]]:
-    """The state to go on with, the outline of its start, and the edits that were taken."""
+) -> Restored:
     place = f"the checkpoint in {storage.path}/{saved.name}"
 
     def load() -> tuple[Moment, InPlace, Any, Any]:
@@ -55,9 +62,23 @@ def read_state(
         recorder().writes_since(saved)  # It raises if there is no way back.
         if script is None:
             return [], moment.start
-        return _edits(
-            storage, moment, outline_of(script), lambda: stored_outline(root, values), edits
-        )
+        outline = outline_of(script)
+        try:
+            return _edits(storage, moment, outline, lambda: stored_outline(root, values), edits)
+        except IncompatibleStructs:
+            if not is_newest_state(outline):
+                raise
+        return [], moment.start
+
+    def is_newest_state(script: Outline) -> bool:
+        """A job that goes back to its best checkpoint passes the state that it has grown since."""
+        if (newest := max(recorder().checkpoints)) == saved:
+            return False
+        with contextlib.suppress(CorruptSceneError, InputError):
+            store = open_checkpoint(storage, newest)
+            if store.manifest.moment.start == moment.start:
+                return script == stored_outline(*loaded_state(store, state, 0, writers.count))
+        return False
 
     found, start = writers.on_first("resume", judged)
 
@@ -67,23 +88,16 @@ def read_state(
             merger = Merger(storage.path, values, script, found)
             tree = merger.merged(root, script.layout.root)
             leaves, from_script = merger.values, merger.from_script
-        objects = objects_of(state)
+        objects = objects_of(state) if any(in_place) else {}
+        kept = {
+            path: (objects[path], one) for path, one in in_place.kept.items() if path in objects
+        }
+        is_vetted, accepts_losses = bool(moment.start or edits), edits == "ignore"
         with reading_as(writers.rank, writers.count):
-            result = resumed(
-                place,
-                tree,
-                leaves,
-                state,
-                in_place={path: objects[path] for path in in_place.paths if path in objects},
-                from_template=from_script,
-                is_vetted=bool(moment.start or edits),
-                accepts_losses=edits == "ignore",
-            )
-        in_place.set_attributes(result)
-        return result
+            return resumed(place, tree, leaves, state, kept, from_script, is_vetted, accepts_losses)
 
     taken = [str(edit) for edit in found if edit.change is not Change.FUNCTION]
-    return writers.on_each("resume", build), start, taken
+    return Restored(writers.on_each("resume", build), start, taken, in_place)
 
 
 def _script(writers: Writers, state: Any, moment: Moment, edits: str | None) -> Snapshot | None:

@@ -5,7 +5,6 @@ from typing import Any
 
 from simlog._model import Node, Shown, Source, Stored
 from simlog.scene._restore._classes import is_in_program as is_in_program
-from simlog.scene._restore._loading import is_refillable as is_refillable
 from simlog.scene._restore._naming import Plan
 from simlog.scene._restore._nodes import as_views, plain
 from simlog.scene._restore._nodes import description as description
@@ -13,6 +12,9 @@ from simlog.scene._restore._nodes import is_hidden as is_hidden
 from simlog.scene._restore._nodes import noted as noted
 from simlog.scene._restore._nodes import stored_type as stored_type
 from simlog.scene._restore._parts import load as load
+from simlog.scene._restore._refilling import can_refill
+from simlog.scene._restore._refilling import fingerprint as fingerprint
+from simlog.scene._restore._refilling import is_refillable as is_refillable
 from simlog.scene._restore._taking import Taking
 from simlog.struct import Trace
 
@@ -41,21 +43,20 @@ def resumed(
     root: Node,
     values: Mapping[str, Stored],
     template: Any,
-    *,
-    in_place: Mapping[str, Any] = {},
-    from_template: Set[Node] = frozenset(),
-    is_vetted: bool = False,
-    accepts_losses: bool = False,
+    kept: Mapping[str, tuple[Any, bool]],
+    from_template: Set[Node],
+    is_vetted: bool,
+    accepts_losses: bool,
 ) -> Any:
-    """All of a checkpoint, in the types of the template.
-
-    `in_place` has the template's objects to fill, by path. `Taking` explains the other arguments.
-    """
+    """All of a checkpoint, in the types of the template. `Taking` explains the other arguments."""
     taking = Taking(place, as_views(root, values), resuming=True)
     taking.from_template, taking.is_vetted = from_template, is_vetted
     taking.accepts_losses = accepts_losses
-    taking.held_elsewhere = set(map(id, in_place.values()))
-    taking.refills_views = all(one.name in in_place for one in root.walk() if noted(one, "view"))
+    taking.kept = {path or root.name: one for path, one in kept.items()}
+    # Arrays that share memory must all stay the template's, or all be new.
+    views = {node.name for node in root.walk() if noted(node, "view")}
+    if not all(name in kept and can_refill(kept[name][0], kept[name][0]) for name in views):
+        taking.kept = {name: one for name, one in taking.kept.items() if name not in views}
     state = taking.whole(root, template)
     taking.finish()
     return state

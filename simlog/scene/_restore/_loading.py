@@ -1,6 +1,5 @@
 """Changes to objects that exist already, which wait until nothing else can fail."""
 
-import collections
 import contextlib
 import copy
 import functools
@@ -12,11 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simlog import struct
-from simlog.arrays import Shard, adapter_of, class_name, training_adapter
+from simlog.arrays import class_name, training_adapter
 from simlog.errors import IncompatibleStructs, InputTypeError
+from simlog.scene._restore._refilling import refill
 from simlog.struct import STATEFUL, Trace, where
-
-_COLLECTIONS = (dict, list, set, collections.deque)
 
 
 class _Reference(NamedTuple):
@@ -81,7 +79,7 @@ class Loading:
     def refill(self, own: Any, new: Any) -> Any:
         """`own`, which will have the contents of `new`. See `can_refill`."""
         if new is not own:
-            self._changes.append(functools.partial(_refill, own, new))
+            self._changes.append(functools.partial(refill, own, new))
         return own
 
     def trained(self, own: Any, stored: Any, *, in_place: bool) -> Any:
@@ -172,47 +170,6 @@ def _put(holder: Any, key: Any, value: Any) -> None:
         struct.set_attributes(holder, {key: value})
     else:
         holder[key] = value
-
-
-def is_refillable(leaf: Any) -> bool:
-    """Whether it is an array or a library's object of a type that can take other values."""
-    return _is_array(leaf) or type(leaf) is Shard or hasattr(adapter_of(leaf), "refill")
-
-
-def _is_array(value: Any) -> bool:
-    return (
-        type(value) in (np.ndarray, np.ma.MaskedArray) or class_name(type(value)) == "torch.Tensor"
-    )
-
-
-def can_refill(own: Any, new: Any) -> bool:
-    """Whether `own` can take the contents of `new`, and stay the object that it is."""
-    cls: Any = type(own)
-    if cls is not type(new):
-        return False
-    if cls is Shard:
-        return can_refill(own.local, new.local)
-    if hasattr(adapter_of(own), "refill"):
-        return True
-    if _is_array(own):
-        is_writeable = own.flags.writeable if isinstance(own, np.ndarray) else not own.requires_grad
-        return is_writeable and (own.shape, own.dtype) == (new.shape, new.dtype)
-    is_object = cls is types.SimpleNamespace or struct.is_made_of_attributes(cls)
-    return isinstance(own, _COLLECTIONS) or (is_object and not struct.is_hashed_by_value(cls))
-
-
-def _refill(own: Any, new: Any) -> None:
-    if type(own) is Shard:
-        _refill(own.local, new.local)
-    elif refill := getattr(adapter_of(own), "refill", None):
-        refill(own, new)
-    elif _is_array(own):
-        own[...] = new
-    else:
-        if isinstance(own, _COLLECTIONS):
-            own.clear()
-            (own.extend if isinstance(own, list | collections.deque) else own.update)(new)
-        struct.set_attributes(own, struct.attributes(new))
 
 
 def is_random_stream(value: Any) -> bool:

@@ -28,7 +28,7 @@ from simlog.scene._restore._classes import (
     objects_in,
     type_of,
 )
-from simlog.scene._restore._loading import Loading, can_refill, is_optimizer, is_random_stream
+from simlog.scene._restore._loading import Loading, is_optimizer, is_random_stream
 from simlog.scene._restore._matching import Match, Siblings, may_stand_for, mismatch, own_items
 from simlog.scene._restore._nodes import (
     Values,
@@ -40,6 +40,7 @@ from simlog.scene._restore._nodes import (
     plain,
     stored_type,
 )
+from simlog.scene._restore._refilling import can_refill, fingerprint
 from simlog.scene._restore._state_dicts import (
     has_shapes,
     is_state_dict,
@@ -50,6 +51,7 @@ from simlog.scene._restore._state_dicts import (
 from simlog.struct import FUNCTION, PLAIN_OBJECT, STATEFUL, Trace, plain_key, rebuild, where
 
 _ARRAYS = (Kind.ARRAY, Kind.NUMPY_SCALAR)
+_NOTHING = object()
 _FUNCTION_CLASSES = {None, *map(class_name, (types.FunctionType, *struct.METHODS))}
 
 
@@ -65,23 +67,21 @@ class Taking:
         is_vetted: Whether the template's keys are known to be meant, so that any further stored
             ones are the run's own doing.
         accepts_losses: Whether to resume although a type or a function cannot be brought back.
-        held_elsewhere: By id, the template's objects that get the stored contents, since the script
-            or one of its functions may hold them too.
-        refills_views: Whether all arrays that share memory are among those, so that they still do.
+        kept: By name, the template's objects that the run has kept, and whether it changed each.
     """
 
     def __init__(self, place: str, values: Values, *, resuming: bool) -> None:
         self.from_template: Set[Node] = frozenset()
         self.is_vetted = False
         self.accepts_losses = not resuming
-        self.held_elsewhere: set[int] = set()
-        self.refills_views = False
+        self.kept: dict[str, tuple[Any, bool]] = {}
         self._place = place
         self._values = values
         self._resuming = resuming
         self._is_in_state_dict = False  # It is made anew, whatever becomes of its object.
         self._loading = Loading(place)
         self._shared: dict[str, dict[type, Any]] = {}  # by identity, then by the type asked for
+        self._lent_to_functions: set[int] = set()  # by id, the template's objects
         self._template: Any = None
         self._classless: list[str] = []
         self._losses: list[str] = []
@@ -145,7 +145,7 @@ class Taking:
         if kind is STATEFUL:
             return self._stateful(node, trace, lent)
         if kind is FUNCTION or isinstance(value, functools.partial):
-            self.held_elsewhere.update(map(id, struct.lent_to(value)))
+            self._lent_to_functions.update(map(id, struct.lent_to(value)))
         if kind is FUNCTION:
             return self._function(node, trace, lent)
         if kind is PLAIN_OBJECT and self._may_change(value, lent):
@@ -210,12 +210,16 @@ class Taking:
         return function
 
     def _refilled(self, node: Node | None, own: Any, new: Any, lent: bool) -> Any:
-        """`own` with the contents of `new` if it is held elsewhere, and otherwise `new`."""
-        if node is None or (noted(node, "view") and not self.refills_views):
+        """`own` stays if the run has kept it or a function has it, as others may hold it."""
+        if node is None:
             return new
-        if id(own) in self.held_elsewhere and can_refill(own, new) and self._may_change(own, lent):
-            return self._loading.refill(own, new)
-        return new
+        kept, is_changed = self.kept.get(node.name, (_NOTHING, False))
+        is_lent = id(own) in self._lent_to_functions and not noted(node, "view")
+        if is_lent or (kept is own and is_changed):
+            may_fill = can_refill(own, new) and self._may_change(own, lent)
+            return self._loading.refill(own, new) if may_fill else new
+        is_alike = kept is own and type(own) is type(new) and fingerprint(own) == fingerprint(new)
+        return own if is_alike and self._may_change(own, lent) else new
 
     def _is_in_place(self) -> bool:
         return self._resuming and not self._is_in_state_dict
