@@ -76,9 +76,6 @@ def read_writes(
     `division` has the threads, the stretches of the rows, and the shares of each leaf's tiles.
     """
 
-def join_crew() -> None:
-    """Help other threads with `read_writes`. It never returns."""
-
 def read_region(
     leaf: tuple[Any, ...], descriptor: int, row: tuple[Any, ...], index: Any, tile_cache: object, /
 ) -> NDArray[Any] | None:

@@ -32,13 +32,15 @@ def write(scene: "Scene", obj: Any, names: Any, frame: int | None, time: Any, ex
     def appended() -> list[Write]:
         return [(scene._writers.capture(obj, names), scene._clock().time(time))]
 
-    if not (scene._is_repeated(obj, names) or (frame is None and _is_stored(scene, appended))):
+    if not (
+        scene._is_repeated(obj, names) or (frame is None and _is_stored(scene, appended, exact))
+    ):
         scene._writers.write("write", request, scene._recording)
 
 
-def _is_stored(scene: "Scene", writes: Callable[[], Iterable[Write]]) -> bool:
+def _is_stored(scene: "Scene", writes: Callable[[], Iterable[Write]], exact: bool = False) -> bool:
     """Whether a finished job, which has been started again, made these writes the first time."""
-    return scene._history.repeated_to is not None and scene._restarts().repeats(writes)
+    return scene._history.repeated_to is not None and scene._restarts().repeats(writes, exact)
 
 
 def check_constants(scene: "Scene", snapshot: Snapshot, frame: int | None) -> None:

@@ -17,6 +17,7 @@ class Gate(torch.nn.Module):
         self.layers = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Dropout(0.5))
         self.temperature, self.steps, self.best = 1.0, 0, None
         self.gain, self.made, self.length, self.plan, self.rows = gain, time.time(), 0, None, []
+        self.keys = {"k": torch.zeros(3)}
         self.register_buffer("mean", torch.zeros(2))
         self.register_buffer("table", torch.zeros(0), persistent=False)
 
@@ -68,6 +69,7 @@ def test_what_the_run_has_left_alone_is_the_scripts_and_so_is_the_mode(tmp_path)
         lambda model: model.register_buffer("table", torch.ones(3), persistent=False),
         lambda model: setattr(model, "plan", object()),
         lambda model: model.rows.extend([0, 1, 2]),
+        lambda model: model.keys["k"].add_(1),
     ],
 )
 def test_the_length_of_a_cache_is_forgotten_with_the_cache(tmp_path, fill):

@@ -181,6 +181,13 @@ def test_a_setting_that_the_run_has_left_alone_stays_the_scripts_own(tmp_path):
     assert (settings["dt"], settings["x"][0]) == (0.5, 0.5)
 
 
+def test_a_tuple_comes_from_the_checkpoint_if_the_script_makes_another(tmp_path):
+    for seed in (1, 2):
+        with Scene.open(tmp_path) as scene:
+            scene.checkpoint(state := scene.resume({"layer": (np.full(2, seed), seed)}))
+    assert (state["layer"][0].tolist(), state["layer"][1]) == ([1, 1], 1)
+
+
 def test_the_start_is_let_go_at_the_first_checkpoint(tmp_path):
     with Scene.open(tmp_path) as scene:
         state = scene.resume({"u": np.ones(3)})

@@ -235,16 +235,17 @@ def test_a_finished_simulate_stores_the_same_closing_writes_only_once(tmp_path, 
         frames = scene.frames
     assert job(1).frames == frames and scene.read_array("added", 0) == 1
     job(2)
-    assert values(scene := job(2), "score") == [1, 2] and len(values(scene, "spectrum")) == 2
+    assert values(job(2), "score") == [1, 2] and len(values(job(2), "spectrum")) == 2
+    assert values(job(1), "score") == [1, 2, 1]
 
 
 def test_a_lossy_closing_write_with_other_values_in_the_same_range_is_stored(tmp_path):
     ramp = np.linspace(0, 1, 2000)
-    for power in (1, 4, 4):
+    for power, exact in [(1, False), (4, False), (4, False), (4, True)]:
         with Scene.open(tmp_path, tolerance=0.001) as scene:
             simulated(scene, 2)
-            scene.write({"final": ramp**power})
-    np.testing.assert_allclose(scene.read_frames("final"), [ramp, ramp**4], atol=0.001)
+            scene.write({"final": ramp**power}, exact=exact)
+    np.testing.assert_allclose(scene.read_frames("final"), [ramp, ramp**4, ramp**4], atol=0.001)
 
 
 def trained(scene, steps):

@@ -1,5 +1,4 @@
 /* The module simlog._codec._native. _native.pyi describes its functions. */
-#include "crew.h"
 #include "log.h"
 
 /* A tile's buffer, and the memory that one call on it needs. */
@@ -141,7 +140,6 @@ static PyMethodDef functions[] = {
     {"value_range", native_value_range, METH_O, NULL},
     {"encode_tiles", native_encode_tiles, METH_VARARGS, NULL},
     {"read_writes", native_read_writes, METH_VARARGS, NULL},
-    {"join_crew", native_join_crew, METH_NOARGS, NULL},
     {"new_tile_cache", native_new_tile_cache, METH_NOARGS, NULL},
     {"are_alike", native_are_alike, METH_O, NULL},
     {"read_region", native_read_region, METH_VARARGS, NULL},

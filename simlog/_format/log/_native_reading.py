@@ -4,8 +4,7 @@ What it does not read, for damage or for any other reason, is left to `Reading`.
 """
 
 import array
-import contextlib
-import threading
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -39,7 +38,7 @@ from simlog._model import (
     fits,
     structure_cache,
 )
-from simlog._storage import THREADED_BYTES, Storage, after_fork, threads_for
+from simlog._storage import THREADED_BYTES, Storage, threads_for
 from simlog.errors import Malformed
 from simlog.records import Buffer
 
@@ -263,9 +262,8 @@ def _division(count: int, cost: int, threads: int, least_stretch: int) -> tuple[
     There are several pieces for each thread, since one may start late. Cuts between frames come
     first, as a cut between tiles makes each side read the frame's entry.
     """
-    if threads == 1:
+    if threads == 1 or sys.is_finalizing():  # Then a helper would be ended as it calls zstd.
         return 1, 1, 1
-    _start_crew(threads - 1)
     pieces = _PIECES_A_THREAD * threads
     stretches = min(max(count // least_stretch, 1), pieces)
     return threads, stretches, min(-(-pieces // stretches), -(-cost // _SHARE_BYTES))
@@ -274,15 +272,3 @@ def _division(count: int, cost: int, threads: int, least_stretch: int) -> tuple[
 def _read_writes(fixed: tuple[Any, ...], rows: Buffer, places: Any, division: Any) -> list[int]:
     listed, first = (None, places.start) if type(places) is range else (places, 0)
     return core().read_writes(*fixed, rows, listed, first, division)
-
-
-_crew: list[threading.Thread] = []
-after_fork(_crew.clear)
-
-
-def _start_crew(count: int) -> None:
-    with contextlib.suppress(RuntimeError):  # No thread starts while the interpreter exits.
-        while len(_crew) < count:
-            thread = threading.Thread(target=core().join_crew, name="simlog-reader", daemon=True)
-            thread.start()
-            _crew.append(thread)

@@ -86,13 +86,22 @@ class GivenObjects:
             for path, (one, start) in self._kept.items()
             if path in now and _is_same(one, now[path])
         }
-        numbers = {path: self._watched(module).changed_numbers() for path, module in _modules(now)}
+        numbers = {path: self._changed_numbers(module) for path, module in _modules(now)}
         kept = {path: start is _CHANGED for path, (_, start) in self._kept.items()}
         return InPlace(kept, {path: found for path, found in numbers.items() if found})
 
+    def _changed_numbers(self, module: Any) -> dict[str, float]:
+        """There are none if other attributes in it have changed too, as all may be one cache."""
+        changed = self._watched(module).changed_numbers()
+        if changed and any(self._watched(one).has_other_changes() for one in module.modules()):
+            return {}
+        return changed
+
     def set_numbers(self, state: Any, stored: InPlace) -> None:
         for path, module in _modules(objects_of(state) if self._modules else {}):
-            self._watched(module).go_back_to(stored.numbers.get(path, {}))
+            self._watched(module).go_back_to(
+                stored.numbers.get(path, {}), self._changed_numbers(module)
+            )
 
 
 def objects_of(state: Any) -> dict[str, Any]:

@@ -5,10 +5,12 @@ Other attributes are never restored: a tensor may be a view of a weight, and a f
 something that was done once.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from simlog.scene._restore import fingerprint, is_refillable
+from simlog.scene._restore import contents, fingerprint, is_refillable
+
+_MOST_DEPTH = 3  # An attribute may lead to a whole program.
 
 
 class WatchedModule:
@@ -18,18 +20,19 @@ class WatchedModule:
         self._restored: Mapping[str, float] = {}
 
     def changed_numbers(self) -> dict[str, float]:
-        """There are none if other attributes have changed too, as all may be one cache."""
-        changed = {
+        return {
             name: one
             for name, one in _numbers(self._module).items()
             if one != self._first_numbers.get(name) or name in self._restored
         }
-        return changed if changed and _others(self._module) == self._first_others else {}
 
-    def go_back_to(self, stored: Mapping[str, float]) -> None:
-        """Those that have changed only after that checkpoint get their first values."""
-        later = self.changed_numbers().keys() & self._first_numbers.keys()
-        vars(self._module).update({name: self._first_numbers[name] for name in later}, **stored)
+    def has_other_changes(self) -> bool:
+        return _others(self._module) != self._first_others
+
+    def go_back_to(self, stored: Mapping[str, float], later: Iterable[str]) -> None:
+        """`later` has those that have changed since. If they were not stored, they had not then."""
+        first = {name: self._first_numbers[name] for name in later if name in self._first_numbers}
+        vars(self._module).update(first, **stored)
         self._restored = stored
 
 
@@ -55,7 +58,14 @@ def _others(module: Any) -> dict[str, object]:
     buffers = own.pop("_buffers", {})
     own |= {name: buffers.get(name) for name in own.pop("_non_persistent_buffers_set", ())}
     return {
-        name: fingerprint(one if isinstance(one, dict | list) or is_refillable(one) else [one])
+        name: (fingerprint([one]), _inner_fingerprints(one, _MOST_DEPTH))
         for name, one in own.items()
-        if not (_is_number(one) or one is None or name in ("training", "_parameters"))
+        if not (_is_number(one) or one is None or name in ("training", "_parameters", "_modules"))
     }
+
+
+def _inner_fingerprints(value: Any, depth: int) -> object:
+    if not depth or callable(value) or isinstance(value, float | int | str | None):
+        return None
+    inner = [] if is_refillable(value) else contents(value)
+    return fingerprint(value), [_inner_fingerprints(one, depth - 1) for one in inner]

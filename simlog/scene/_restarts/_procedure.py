@@ -246,12 +246,14 @@ class Restarts:
                 history.repeated_to = newest.frame
         return None
 
-    def repeats(self, writes: Callable[[], Iterable[Write]]) -> bool:
+    def repeats(self, writes: Callable[[], Iterable[Write]], exact: bool) -> bool:
         """Whether frames after `repeated_to` hold just these writes. It moves on, or else ends."""
-        history, own = self.history, self.writers.on_each("write", writes)
+        history, own = self.history, self.writers.on_each("write", lambda: list(writes()))
         after = history.repeated_to
         assert after is not None
-        last = self.writers.on_first("write", lambda: last_frame_of(self.store(), after, own))
+        last = self.writers.on_first(
+            "write", lambda: last_frame_of(self.store(), after, own, exact)
+        )
         history.repeated_to = last
         return last is not None
 

@@ -13,6 +13,7 @@ from simlog.scene._restore._nodes import noted as noted
 from simlog.scene._restore._nodes import stored_type as stored_type
 from simlog.scene._restore._parts import load as load
 from simlog.scene._restore._refilling import can_refill
+from simlog.scene._restore._refilling import contents as contents
 from simlog.scene._restore._refilling import fingerprint as fingerprint
 from simlog.scene._restore._refilling import is_refillable as is_refillable
 from simlog.scene._restore._taking import Taking
@@ -57,6 +58,8 @@ def resumed(
     views = {node.name for node in root.walk() if noted(node, "view")}
     if not all(name in kept and can_refill(kept[name][0], kept[name][0]) for name in views):
         taking.kept = {name: one for name, one in taking.kept.items() if name not in views}
+    elif any(kept[name][1] for name in views):
+        taking.kept |= {name: (kept[name][0], True) for name in views}
     state = taking.whole(root, template)
     taking.finish()
     return state

@@ -2,6 +2,7 @@
 
 import collections
 import types
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -40,9 +41,14 @@ def fingerprint(value: Any) -> object:
         return array.shape, array.dtype, records.checksum(data)
     if is_refillable(value):  # What lies in a library's object is not known here.
         return object()
-    items = list(value) if isinstance(value, _COLLECTIONS) else []
-    items += value.values() if isinstance(value, dict) else []
-    return [_mark(one) for one in (*items, *struct.attributes(value).values())]
+    return list(map(_mark, contents(value)))
+
+
+def contents(value: Any) -> list[Any]:
+    """The keys, items and attributes of an object that is no array."""
+    items = list(value) if isinstance(value, (*_COLLECTIONS, tuple, Mapping)) else []
+    items += value.values() if isinstance(value, Mapping) else []
+    return [*items, *struct.attributes(value).values()]
 
 
 class _Identity:
@@ -58,7 +64,15 @@ class _Identity:
 def _mark(item: Any) -> object:
     if type(item) is tuple:
         return list(map(_mark, item))
+    if isinstance(item, float):  # NaN equals itself here.
+        return type(item), repr(item)
     return (type(item), item) if isinstance(item, _VALUES) else _Identity(item)
+
+
+def is_alike(own: Any, new: Any) -> bool:
+    """Whether `own` can change, and has the contents of `new` already."""
+    is_known = type(own) is type(new) and (_is_array(own) or can_refill(own, new))
+    return is_known and fingerprint(own) == fingerprint(new)
 
 
 def can_refill(own: Any, new: Any) -> bool:

@@ -40,7 +40,7 @@ from simlog.scene._restore._nodes import (
     plain,
     stored_type,
 )
-from simlog.scene._restore._refilling import can_refill, fingerprint
+from simlog.scene._restore._refilling import can_refill, is_alike
 from simlog.scene._restore._state_dicts import (
     has_shapes,
     is_state_dict,
@@ -218,8 +218,7 @@ class Taking:
         if is_lent or (kept is own and is_changed):
             may_fill = can_refill(own, new) and self._may_change(own, lent)
             return self._loading.refill(own, new) if may_fill else new
-        is_alike = kept is own and type(own) is type(new) and fingerprint(own) == fingerprint(new)
-        return own if is_alike and self._may_change(own, lent) else new
+        return own if kept is own and is_alike(own, new) and self._may_change(own, lent) else new
 
     def _is_in_place(self) -> bool:
         return self._resuming and not self._is_in_state_dict
