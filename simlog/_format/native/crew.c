@@ -83,6 +83,8 @@ void crew_share(CrewWork *work, void *argument, int64_t helpers) {
     }
     lock();
     start_helpers(helpers);
+    /* Other callers are using cores too. */
+    for (const Offer *other = offers; other && helpers; other = other->next) helpers--;
     Offer offer = {work, argument, helpers, 0, offers}, **link = &offers;
     offers = &offer, offers_made++;
     pthread_mutex_unlock(&mutex);
