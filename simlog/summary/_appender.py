@@ -93,14 +93,14 @@ class EventAppender:
         """False for a step that a restarted script logs again, which would hide the later ones."""
         return self.admits() or all(step > (self._steps.get(tag) or [-1])[-1] for tag in tags)
 
-    def append_scalar(self, tag: str, value: float, step: int) -> bool:
-        """The core's fast path, for a curve's next point that fits a float32.
+    def append_scalar(self, tag: Any, value: Any, step: Any) -> bool:
+        """The core's fast path, for a curve's next point: a float that fits a float32, at an int.
 
         Returns False if it does not apply, and nothing was written.
         """
         with self.lock:
             try:
-                return tag in self._curves and core().append_scalar(self._curves, tag, value, step)
+                return bool(self._curves) and core().append_scalar(self._curves, tag, value, step)
             except OSError as error:
                 self._fail(error)
 

@@ -87,15 +87,12 @@ class SummaryWriter:
             description: Markdown about the tag. TensorBoard shows the tag's first.
             display_name: A title for the tag, likewise.
         """
-        tag = tag if type(tag) is str and tag in self._run.kinds else as_tag(tag)
-        number = value if isinstance(value, float) else _values.as_number(tag, value)
         is_plain = not (description or display_name)
-        if not (
-            is_plain
-            and isinstance(number, float)
-            and abs(number) <= _values.FLOAT32_MAX
-            and self._run.append_scalar(tag, number, as_step(step))
-        ):
+        if is_plain and self._run.append_scalar(tag, value, step):
+            return
+        tag = as_tag(tag)
+        number = value if isinstance(value, float) else _values.as_number(tag, value)
+        if not (is_plain and self._run.append_scalar(tag, number, as_step(step))):
             self._write(_values.scalar(tag, number, self._warn), step, description, display_name)
 
     def histogram(

@@ -2,6 +2,7 @@
 #include "log.h"
 
 #include <errno.h>
+#include <float.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -52,8 +53,10 @@ static PyObject *append_to(PyObject *curve, PyObject *given_value, PyObject *giv
     if (!tag_bytes || PyBytes_AsStringAndSize(tag_bytes, &tag, &size) < 0) return NULL;
     int descriptor = (int)PyLong_AsLong(PyTuple_GetItem(curve, 0));
     double value = PyFloat_AsDouble(given_value);
-    long long step = PyLong_AsLongLong(given_step);
-    bool suits = step > 0 && size <= MOST_TAG_BYTES && is_next(PyTuple_GetItem(curve, 1), step);
+    int overflows;
+    long long step = PyLong_AsLongLongAndOverflow(given_step, &overflows); /* -1 if it does */
+    bool suits = fabs(value) <= FLT_MAX && 0 < step && step < LLONG_MAX && size <= MOST_TAG_BYTES &&
+                 is_next(PyTuple_GetItem(curve, 1), step);
     if (PyErr_Occurred()) return NULL;
     if (!suits) return Py_NewRef(Py_False);
 
@@ -72,6 +75,9 @@ static PyObject *append_to(PyObject *curve, PyObject *given_value, PyObject *giv
 PyObject *native_append_scalar(PyObject *Py_UNUSED(module), PyObject *const *arguments,
                                Py_ssize_t count) {
     if (count != 4) return PyErr_Format(PyExc_TypeError, "append_scalar takes 4 arguments");
+    if (!PyUnicode_CheckExact(arguments[1]) || !PyFloat_Check(arguments[2]) ||
+        !PyLong_CheckExact(arguments[3]))
+        return Py_NewRef(Py_False);
     PyObject *curve = Py_XNewRef(PyDict_GetItem(arguments[0], arguments[1]));
     if (!curve) return Py_NewRef(Py_False);
     PyObject *result = append_to(curve, arguments[2], arguments[3]);
