@@ -27,7 +27,8 @@ def event_files(logdir: PurePath) -> dict[PurePath, Status]:
 def existing_files(paths: Iterable[PurePath]) -> dict[PurePath, Status]:
     disks = {path: Disk(str(path)) for path in paths}
     files = {path: disk.walk() for path, disk in disks.items() if not disk.is_folder()}
-    return {path: found[""] for path, found in files.items() if found}
+    # Another writer may have made a folder there meanwhile.
+    return {path: found[""] for path, found in files.items() if "" in found}
 
 
 def opened(path: PurePath) -> contextlib.closing[Handle]:

@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import numpy as np
@@ -112,3 +113,22 @@ def test_times_show_as_dates_where_they_are_dates():
     assert TimeUnits("years since 1850-01-01").show(3) == "3 years since 1850-01-01"
     assert TimeUnits("days since 1000-01-01", "noleap").show(365_000 + 1 / 24).endswith("01:00:00")
     assert TimeUnits("fs").show(0.25) == "0.25 fs"
+
+
+_FIRST_CONVERSIONS = """
+import pint, time
+from concurrent.futures import ThreadPoolExecutor
+from simlog._model import unit_conversion
+
+made, make = [], pint.UnitRegistry
+pint.UnitRegistry = lambda: (made.append(time.sleep(0.1)), make())[1]
+with ThreadPoolExecutor(3) as pool:
+    found = pool.map(lambda one: unit_conversion(one, "m", "x").scale, ["km", "cm", "mm"])
+print(len(made), *found)
+"""
+
+
+@pytest.mark.heavy
+def test_threads_that_convert_for_the_first_time_share_one_registry():
+    printed = subprocess.check_output([sys.executable, "-c", _FIRST_CONVERSIONS], text=True)
+    assert printed.split() == ["1", "1000.0", "0.01", "0.001"]

@@ -235,3 +235,13 @@ def test_any_history_of_restarts_reads_as_a_list_of_points_would(run, seed):
         reader.reload()
         found = {tag: [p[:2] for p in reader.scalars(tag)] for tag in reader.tags()["scalars"]}
         assert found == {tag: points for tag, points in expected.items() if points}
+
+
+def test_a_run_may_appear_while_a_new_writer_looks_for_it(run, monkeypatch):
+    with SummaryWriter(run) as first:
+        first.scalar("x", 1.0, 3)
+    monkeypatch.setattr("simlog._storage.Disk.is_folder", lambda disk, name="": False)
+    with SummaryWriter(run) as second:
+        second.scalar("x", 2.0, 4)
+    monkeypatch.undo()
+    assert [one.step for one in EventReader(run).scalars("x")] == [3, 4]

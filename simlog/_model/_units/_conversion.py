@@ -4,7 +4,9 @@ import functools
 import importlib
 import importlib.util
 import math
+import os
 import re
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +22,12 @@ _TOWER_OF_POWERS = re.compile(r"(\*\*|\^)[\d\s().*/+-]*(\*\*|\^)")
 _BARE_POWER = re.compile(r"(?<=[^\W\d_])(?<!\d[eE])(?=-?\d)")  # as in "m2 s-1"
 _DOT_PRODUCT = re.compile(r"\.(?!\d)")  # as in "kg.m-2"
 _MODERATE_SCALE = 1e9
+
+# Two threads would each make a registry of pint's, and the units of two cannot be compared.
+_asking = threading.RLock()
+os.register_at_fork(
+    before=_asking.acquire, after_in_parent=_asking.release, after_in_child=_asking.release
+)
 
 
 @dataclass(frozen=True)
@@ -72,7 +80,8 @@ def unit_conversion(source: str, target: str, what: str = "a value") -> Conversi
     if source == target:
         return Conversion()
     try:
-        found = _ask_libraries(source, target)
+        with _asking:
+            found = _ask_libraries(source, target)
     except MissingExtraError as error:
         raise MissingExtraError(
             f"Cannot convert {what} from {source!r} to {target!r}. {error}"
