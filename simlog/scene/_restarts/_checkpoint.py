@@ -19,7 +19,7 @@ from simlog.errors import (
     listed,
     warn,
 )
-from simlog.scene._restarts._in_place import InPlace
+from simlog.scene._restarts._in_place import GivenObjects, InPlace
 from simlog.scene._restore import load, restore
 from simlog.scene._writers import PROGRESS_FRAME
 
@@ -61,7 +61,7 @@ class Checkpoint:
             with reading_as(*self._share):
                 state = restore(store, frame, obj, load_own)
             if obj is not None:
-                InPlace.read(store).set_numbers(state)
+                GivenObjects().set_numbers(state, InPlace.read(store))
             return state
         except (CorruptSceneError, SceneNotFoundError):
             self._require_scene()

@@ -48,10 +48,6 @@ class InPlace(NamedTuple):
         }
         return cls({path: any(one.kept[path] for one in each) for path in paths}, numbers)
 
-    def set_numbers(self, state: Any) -> None:
-        for path, module in _modules(objects_of(state) if self.numbers else {}):
-            vars(module).update(self.numbers.get(path, {}))
-
 
 class GivenObjects:
     """Watches them, from one handle's `resume` on."""
@@ -98,7 +94,7 @@ class GivenObjects:
         return changed
 
     def set_numbers(self, state: Any, stored: InPlace) -> None:
-        for path, module in _modules(objects_of(state) if self._modules else {}):
+        for path, module in _modules(objects_of(state) if self._modules or stored.numbers else {}):
             self._watched(module).go_back_to(
                 stored.numbers.get(path, {}), self._changed_numbers(module)
             )
