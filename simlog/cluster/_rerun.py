@@ -3,13 +3,17 @@
 A function that starts clean gives the right result whatever it does. So the earlier frames stay
 only if `simulate` has resumed, has read the last of them, or numbers its frames. Any other call is
 stopped at its first write, and made again on the emptied scene.
+
+That would lose the frames of a function that goes on from a file of its own, whatever the scene
+has. So a first write that is not like the first frame is taken only if its time is after the last.
 """
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from simlog._model import Snapshot, capture, extremes
 from simlog._storage import Storage, disk_of
 from simlog._store import UNFINISHED, summary_keys
 from simlog.errors import InputError, SimlogError
@@ -30,7 +34,8 @@ class InterruptedScene(Scene):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.starts_over = False
-        self._earlier = self.frames
+        self._earlier = super().frames
+        self._has_looked = False  # On an empty scene, it may do otherwise.
         self._knows_place = False  # It has read the last frame, or has numbered a new one.
         self._is_judged = False
 
@@ -38,6 +43,16 @@ class InterruptedScene(Scene):
     def _goes_on(self) -> bool:
         """`Session.simulate` resumes too, and that shows in the history."""
         return self._is_judged or bool(self._history.start or self._history.calls.number)
+
+    @property
+    def frames(self) -> list[int]:
+        self._has_looked = True
+        return super().frames
+
+    @property
+    def times(self) -> list[float | None]:
+        self._has_looked = True
+        return super().times
 
     def read(self, obj: Any = None, frame: int = 0, **options: Any) -> Any:
         self._knows_place |= frame in (-1, self._earlier[-1])
@@ -69,13 +84,20 @@ class InterruptedScene(Scene):
 
     def write(self, obj: Any, names: Any = None, frame: int | None = None, **options: Any) -> None:
         self._knows_place |= frame is not None
+        self._judge_blind(lambda: capture(obj, names), lambda: options.get("time"))
         self._stop_if(not self._knows_place or frame == self._earlier[0])
         super().write(obj, names, frame, **options)
         self.judge_new_frames()
 
-    def write_frames(self, obj: Any, **options: Any) -> None:
+    def write_frames(self, obj: Any, *, times: Any = None) -> None:
+        def first() -> Snapshot:
+            stacks = capture(obj)
+            return stacks._replace(arrays=[one[:1] if one.ndim else one for one in stacks.arrays])
+
+        times = list(times) if isinstance(times, Iterator) else times
+        self._judge_blind(first, lambda: None if times is None else next(iter(times), None))
         self._stop_if(not self._knows_place)
-        super().write_frames(obj, **options)
+        super().write_frames(obj, times=times)
         self.judge_new_frames()
 
     def write_static(self, obj: Any) -> None:
@@ -87,9 +109,42 @@ class InterruptedScene(Scene):
 
     def judge_new_frames(self) -> None:
         if not self._goes_on:
-            if added := self.frames[len(self._earlier) :]:
+            if added := super().frames[len(self._earlier) :]:
                 self._stop_if(not self._continues(added[0]))
             self._is_judged = True
+
+    def _judge_blind(self, written: Callable[[], Snapshot], time: Callable[[], Any]) -> None:
+        """For the first write of a function that has asked the scene nothing."""
+        if self._knows_place or self._has_looked or self._goes_on or self.starts_over:
+            return
+        first, last = source_of(self).times([self._earlier[0], self._earlier[-1]])
+        now = math.nan if (given := self._clock().time(time())) is None else given
+        if now <= first or self._is_like_first(written()):
+            return
+        if not now > last:
+            raise InputError(
+                f"{self.path} has the frames of an interrupted run, and nothing tells whether "
+                "this call starts over or goes on: its first write is not like the first frame. "
+                "To start over, call scene.rewind(-1) first. To go on, pass frame= to write."
+            )
+        self._knows_place = True
+
+    def _is_like_first(self, written: Snapshot) -> bool:
+        """Whether a leaf that has changed since the first frame, if any has, is as it was there."""
+        source = source_of(self)
+        arrays = dict(zip(written.layout.names, written.arrays, strict=True))
+        first, last = (
+            source.leaves(frame, [name for name in arrays if name in source.view(frame).leaves])
+            for frame in (self._earlier[0], self._earlier[-1])
+        )
+        varying = [k for k in first if k not in last or not _is_same(first[k].array, last[k].array)]
+        for name in varying or first:
+            # A lossy leaf has the extremes of its values as they were written.
+            ((form,),) = source.describe(self._earlier[:1], [name], sizes=True)
+            is_rounded = form.is_lossy and form.extremes == extremes(arrays[name])
+            if is_rounded or _is_same(first[name].array, arrays[name]):
+                return True
+        return False
 
     def _stop_if(self, starts_over: bool) -> None:
         if self.starts_over or (starts_over and not self._goes_on):
@@ -109,7 +164,11 @@ class InterruptedScene(Scene):
         source = source_of(self)
         names = list(set.intersection(*(set(source.view(frame).leaves) for frame in frames)))
         one, other = (source.leaves(frame, names) for frame in frames)
-        return all(one[name].array.tobytes() == other[name].array.tobytes() for name in names)
+        return all(_is_same(one[name].array, other[name].array) for name in names)
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    return bool(first.tobytes() == second.tobytes())
 
 
 def run_in(place: Storage, simulate: Callable[[Scene], None], background: bool) -> None:

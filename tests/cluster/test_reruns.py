@@ -73,7 +73,7 @@ def swallowing(scene, step_to):
 
 def asking_another_handle(scene, step_to):
     for step in range(len(Scene.at(scene).frames), STEPS):
-        scene.write({"step": step_to(step)})
+        scene.write({"step": step_to(step)}, time=step)
 
 
 def closing(scene, step_to):
@@ -229,13 +229,32 @@ def test_a_run_at_a_url_starts_clean_too(tmp_path):
     assert scene.read_frames("step").tolist() == list(range(STEPS))
 
 
-def test_a_run_that_appends_from_a_file_of_its_own_does_not_finish_without_its_start(tmp_path):
+def own_progress(is_timed):
     done = []
 
-    def own_progress(scene, step_to):
+    def simulate(scene, step_to):
         for step in range(len(done), STEPS):
-            scene.write({"step": step_to(step)}, time=step)
+            scene.write({"step": step_to(step), "grid": 1}, time=step if is_timed else None)
             done.append(step)
 
-    with pytest.raises(SweepError, match="has not written frame 0 as before"):
-        interrupted_sweep(own_progress, tmp_path, [3])
+    return simulate
+
+
+def test_a_run_that_appends_later_times_from_a_file_of_its_own_goes_on(tmp_path):
+    scene, computed = interrupted_sweep(own_progress(True), tmp_path, [3])
+    assert scene.read_frames("step").tolist() == computed == list(range(STEPS))
+
+
+def test_a_run_that_may_go_on_or_start_over_is_refused_and_keeps_its_frames(tmp_path):
+    with pytest.raises(SweepError, match="nothing tells whether this call starts over"):
+        interrupted_sweep(own_progress(False), tmp_path, [3])
+    assert Scene.list(tmp_path)[0].read_frames("step").tolist() == [0, 1, 2]
+
+
+def test_a_lossy_first_frame_is_known_again(tmp_path):
+    def lossy(scene, step_to):
+        for step in range(STEPS):
+            scene.write({"u": np.random.default_rng(step_to(step)).random(4096)})
+
+    scene, _ = interrupted_sweep(lossy, tmp_path, [3], tolerance=0.01)
+    assert scene.frames == list(range(STEPS))
