@@ -19,6 +19,7 @@ HOMES = {"click": "cli", "fcntl": "_storage", "fsspec": "_storage", "s3fs": "_st
 IMPORTERS = {"import_extra", "import_module", "__import__"}
 # From namedtuple, os, sys and copyreg, which have no other names for them.
 STANDARD = {"_asdict", "_fields", "_make", "_replace", "_exit", "_getframe", "_slotnames"}
+STANDARD |= {"_version", "_backward_hooks", "_post_accumulate_grad_hooks"}  # Nor has torch.
 # What a Path can do and a PurePath cannot, other than make a name.
 PATH_CALLS = {name for name in dir(Path) if not hasattr(PurePath, name)}
 PATH_CALLS -= {"absolute", "cwd", "expanduser", "from_uri", "home"}

@@ -921,7 +921,8 @@ def _given(**settings: Any) -> dict[str, Any]:
 
 
 def _admits_events(reference: "weakref.ref[Scene]") -> bool:
-    return (scene := reference()) is None or scene._admits()
+    scene = reference()
+    return scene is None or scene._history.postponed is None or scene._restarts().admits_events()
 
 
 def compact(scene: Scene, keep: Choice, advance: Callable[[int], object] = int) -> None:

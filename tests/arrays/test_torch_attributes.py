@@ -1,77 +1,329 @@
-"""The numbers in a module's attributes are state once the run has changed them."""
+"""What a run changes in a model beside its state dict comes back, or `resume` names it."""
 
+import collections
+import copy
+import dataclasses
+import enum
+import random
 import time
+import types
 
 import numpy as np
 import pytest
 import torch
 
+import simlog
 from simlog import Scene
+from simlog.errors import IncompatibleStructs
 
 pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("error::UserWarning")]
+
+
+class Mean:
+    def __init__(self):
+        self.count, self.total = 0, np.zeros(2)
 
 
 class Gate(torch.nn.Module):
     def __init__(self, gain=1.0):
         super().__init__()
+        torch.manual_seed(0)
         self.layers = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Dropout(0.5))
-        self.temperature, self.steps, self.best = 1.0, 0, None
-        self.gain, self.made, self.length, self.plan, self.rows = gain, time.time(), 0, None, []
-        self.keys = {"k": torch.zeros(3)}
+        self.temperature, self.steps, self.best, self.is_ready = 1.0, 0, None, False
+        self.gain, self.made, self.plan, self.rows = gain, time.time(), None, []
+        self.keys, self.average = {"k": torch.zeros(3), "gain": gain}, Mean()
+        self.noise = torch.Generator().manual_seed(1)
+        self.transposed = self.layers[0].weight.detach().t()
         self.register_buffer("mean", torch.zeros(2))
         self.register_buffer("table", torch.zeros(0), persistent=False)
 
 
-def restarted(path, change, script=Gate, starts=1):
+def restarted(path, change, script=Gate, starts=1, **options):
     with Scene.open(path) as scene:
         change((state := scene.resume({"model": Gate()}))["model"])
         scene.checkpoint(state)
     for _ in range(starts):
         with Scene.open(path) as scene:
-            scene.checkpoint(state := scene.resume({"model": script()}))
+            scene.checkpoint(state := scene.resume({"model": script()}, **options))
     return state["model"]
 
 
 def anneal(model):
-    model.temperature, model.steps, model.best = np.float64(0.25), 7, 0.5
-    model.layers[1].p, model.mean = 0.125, model.mean + 1
+    model.temperature, model.steps, model.best, model.is_ready = np.float64(0.25), 7, 0.5, True
+    model.layers[1].p, model.mean, model.table = 0.125, model.mean + 1, torch.ones(3)
+    model.keys["k"] += 2
+    model.rows.append(torch.ones(1))
+    model.average.count, model.average.total[:] = 3, 4
+    torch.rand(5, generator=model.noise)
+
+
+def assert_annealed(model):
+    anneal(wanted := Gate())
+    assert (model.temperature, model.steps, model.best, model.is_ready) == (0.25, 7, 0.5, True)
+    assert model.layers[1].p == 0.125
+    assert (model.table.tolist(), model.keys["k"].tolist()) == ([1] * 3, [2] * 3)
+    assert "table" in dict(model.named_buffers()) and "table" not in model.state_dict()
+    assert [one.tolist() for one in model.rows] == [[1]]
+    assert (model.average.count, model.average.total.tolist()) == (3, [4, 4])
+    assert model.noise.get_state().equal(wanted.noise.get_state())
 
 
 @pytest.mark.parametrize("starts", [1, 3])
-def test_numbers_that_the_run_has_changed_come_back(tmp_path, starts):
-    model = restarted(tmp_path, anneal, starts=starts)
-    assert (model.temperature, model.steps, model.best, model.layers[1].p) == (0.25, 7, 0.5, 0.125)
-    assert Scene.at(tmp_path).checkpoints[-1].read({"model": Gate()})["model"].temperature == 0.25
+def test_what_the_run_has_changed_comes_back(tmp_path, starts):
+    assert_annealed(restarted(tmp_path, anneal, starts=starts))
+    assert_annealed(Scene.at(tmp_path).checkpoints[-1].read({"model": (given := Gate())})["model"])
+    assert given.steps == 0 and not given.keys["k"].any()
+
+
+def test_what_it_has_deleted_stays_deleted(tmp_path):
+    model = restarted(tmp_path, lambda model: (delattr(model, "plan"), model.keys.pop("k")))
+    assert not hasattr(model, "plan") and list(model.keys) == ["gain"]
+
+
+def test_a_model_may_be_the_whole_state(tmp_path):
+    with Scene.open(tmp_path) as scene:
+        anneal(model := scene.resume(Gate()))
+        scene.checkpoint(model)
+    with Scene.open(tmp_path) as scene:
+        assert_annealed(scene.resume(Gate()))
+
+
+def test_a_run_that_began_without_resume_keeps_all_attributes(tmp_path):
+    anneal(model := Gate())
+    model.plan, (script := Gate()).plan = print, print
+    with Scene.open(tmp_path) as scene:
+        scene.checkpoint({"model": model, "noise": model.noise})
+    with Scene.open(tmp_path) as scene:
+        state = scene.resume({"model": script, "noise": script.noise})
+    assert_annealed(script)
+    assert state["noise"] is script.noise
+
+
+def test_a_copy_that_the_run_has_made_keeps_its_own(tmp_path):
+    with Scene.open(tmp_path) as scene:
+        state = scene.resume({"model": Gate(), "best": None})
+        anneal(best := copy.deepcopy(state["model"]))
+        scene.checkpoint(state | {"best": best})
+    with Scene.open(tmp_path) as scene:
+        state = scene.resume({"model": Gate(), "best": None})
+    assert_annealed(state["best"])
+    assert state["model"].steps == 0
+
+
+def test_what_others_hold_is_filled_in_place(tmp_path):
+    script = Gate()
+    held = script.keys["k"], script.rows, script.average, script.average.total, script.noise
+    model = restarted(tmp_path, anneal, lambda: script)
+    now = model.keys["k"], model.rows, model.average, model.average.total, model.noise
+    assert all(one is other for one, other in zip(held, now, strict=True))
 
 
 def test_they_stay_in_the_checkpoints_of_a_model_that_outlives_its_scene(tmp_path):
     live = restarted(tmp_path, anneal)
     with Scene.open(tmp_path) as scene:
         scene.checkpoint(scene.resume({"model": live}))
-        assert scene.checkpoints[-1].read({"model": Gate()})["model"].steps == 7
+        assert_annealed(scene.checkpoints[-1].read({"model": Gate()})["model"])
 
 
 def test_a_return_to_an_earlier_checkpoint_undoes_them(tmp_path):
     with Scene.open(tmp_path) as scene:
-        scene.checkpoint(state := scene.resume({"model": Gate()}), label="early")
-        anneal(state["model"])
-        assert scene.resume(state, checkpoint="early")["model"].temperature == 1
+        scene.checkpoint(state := scene.resume({"model": (model := Gate())}), label="early")
+        model.temperature, model.extra, model.table = 0.5, 1, torch.ones(2)
+        model.rows.append(1)
+        scene.resume(state, checkpoint="early")
+        assert (model.temperature, model.rows, len(model.table)) == (1, [], 0)
+        assert not hasattr(model, "extra")
+        model.keys["k"] += 1
+        with pytest.raises(IncompatibleStructs, match=r"model.keys\['k'\]"):
+            scene.resume(state, checkpoint="early")
 
 
-def test_what_the_run_has_left_alone_is_the_scripts_and_so_is_the_mode(tmp_path):
-    model = restarted(tmp_path, lambda model: model.eval(), lambda: Gate(gain=3.0))
-    assert model.gain == 3 and model.training and model.layers[1].training
+def test_what_the_run_has_left_alone_is_the_scripts(tmp_path):
+    model = restarted(tmp_path, anneal, lambda: Gate(gain=3.0))
+    assert model.gain == model.keys["gain"] == 3
+    assert model.transposed.data_ptr() == model.layers[0].weight.data_ptr()
+
+
+class Phase(enum.Enum):
+    LATE = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Box:
+    size: int
+
+
+Pair = collections.namedtuple("Pair", "a b")
 
 
 @pytest.mark.parametrize(
-    "fill",
+    "value",
     [
-        lambda model: model.register_buffer("table", torch.ones(3), persistent=False),
-        lambda model: setattr(model, "plan", object()),
-        lambda model: model.rows.extend([0, 1, 2]),
-        lambda model: model.keys["k"].add_(1),
+        *(2**100, float("inf"), "ü", b"\0", 1j, np.float32(2), Phase.LATE, Box(3), Pair(1, (2,))),
+        *(torch.Size([2]), torch.bfloat16, torch.device("cpu"), {(1, 2): {3}}, frozenset([1])),
+        *(collections.deque([1], maxlen=2), collections.defaultdict(list, a=[1])),
+        *(collections.Counter("aab"), collections.OrderedDict(b=1), types.SimpleNamespace(a=1)),
+        *(torch.ones(2, 3).t(), torch.tensor(1.5, dtype=torch.bfloat16), torch.ones(0, 2)),
+        *(torch.tensor([True]), torch.ones(2, requires_grad=True), torch.tensor([1j]).conj()),
+        *(torch.eye(2).to_sparse(), np.arange(6.0).reshape(2, 3).T, torch.ones(1).expand(3)),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_new_value_comes_back_as_it_was(tmp_path, value):
+    found = restarted(tmp_path, lambda model: setattr(model, "plan", value), starts=2).plan
+    assert type(found) is type(value) and repr(found) == repr(value)
+
+
+@pytest.mark.parametrize(
+    ("make", "draw"),
+    [
+        (lambda: torch.Generator().manual_seed(3), lambda one: torch.rand(1, generator=one)),
+        *((make, lambda one: one.random()) for make in (random.Random, np.random.RandomState)),
+        (lambda: np.random.Generator(np.random.Philox(3)), lambda one: one.random()),
     ],
 )
-def test_the_length_of_a_cache_is_forgotten_with_the_cache(tmp_path, fill):
-    model = restarted(tmp_path, lambda model: (fill(model), setattr(model, "length", 3)))
-    assert (model.length, len(model.table), model.plan, model.rows) == (0, 0, None, [])
+def test_a_new_random_stream_goes_on(tmp_path, make, draw):
+    draw(stream := make())
+    assert draw(restarted(tmp_path, lambda m: setattr(m, "plan", stream)).plan) == draw(stream)
+
+
+def test_new_views_and_shared_objects_stay_so(tmp_path):
+    def change(model):
+        cache = torch.zeros(2, 3)
+        model.best, model.plan = cache[1], cache
+        model.layers.shared = model.rows = [model.layers[0].weight.t(), model.layers]
+
+    model = restarted(tmp_path, change)
+    model.plan += 1
+    assert model.best.tolist() == [1] * 3
+    assert model.layers.shared is model.rows and model.rows[1] is model.layers
+    model.rows[0][0].sum().backward()
+    assert model.layers[0].weight.grad.tolist() == [[1, 0], [1, 0]]
+    assert model.rows[0].equal(model.layers[0].weight.t())
+
+
+def hook(model):
+    model.layers.register_forward_hook(lambda *_: None)
+
+
+def hook_once(model):
+    hook(model)
+    model.is_ready = True
+
+
+def hooked():
+    hook(model := Gate())
+    return model
+
+
+def test_tools_come_from_the_script(tmp_path):
+    def change(model):
+        hook(model)
+        model.plan, model.is_wrapped = types.SimpleNamespace(model=model, u=torch.ones(1)), True
+        model.layers[1].p = 0.25
+        torch.vmap(lambda x: setattr(model, "best", x) or x)(torch.ones(2, 2))
+
+    model = restarted(tmp_path, change)
+    assert model.plan is model.best is None and not hasattr(model, "is_wrapped")
+    assert model.layers[1].p == 0.25
+
+
+def test_a_flag_that_may_stand_for_a_hook_is_named(tmp_path):
+    script = Gate()
+    with torch.no_grad():
+        script.layers[0].weight.zero_()
+    with pytest.raises(IncompatibleStructs, match=r"'model.is_ready'.*'model.layers \(hooks\)'"):
+        restarted(tmp_path, hook_once, lambda: script)
+    assert not script.layers[0].weight.any()
+    with Scene.open(tmp_path) as scene:
+        with pytest.warns(UserWarning, match="is_ready"):
+            assert not scene.resume({"model": Gate()}, edits="ignore")["model"].is_ready
+        assert scene.resume({"model": hooked()})["model"].is_ready
+
+
+def test_data_that_cannot_be_stored_is_named(tmp_path):
+    class Local:
+        def __init__(self):
+            self.total = torch.ones(2)
+
+    with pytest.raises(IncompatibleStructs, match="changed 'model.plan', and the checkpoint"):
+        restarted(tmp_path, lambda model: setattr(model, "plan", Local()))
+
+
+def test_a_module_with_extra_state_says_itself_what_counts(tmp_path, monkeypatch):
+    monkeypatch.setattr(Gate, "get_extra_state", lambda self: self.steps)
+    monkeypatch.setattr(Gate, "set_extra_state", lambda self, steps: setattr(self, "steps", steps))
+    model = restarted(tmp_path, lambda model: (anneal(model), hook_once(model)))
+    assert (model.steps, model.is_ready) == (7, False)
+
+
+def test_a_loop_sets_the_mode_of_a_whole_model_and_that_of_a_part_comes_back(tmp_path):
+    assert restarted(tmp_path / "whole", Gate.eval).layers[1].training
+    model = restarted(tmp_path / "part", lambda model: model.layers[1].eval())
+    assert model.training and not model.layers[1].training
+
+
+class Trained(Gate):
+    """It holds its own optimizer."""
+
+    def __init__(self):
+        super().__init__()
+        self.optimizer = torch.optim.Adam(self.parameters())
+
+
+def training(make=Gate):
+    model = make()
+    if make is Trained:
+        return {"model": model, "step": 0}
+    return {"model": model, "optimizer": torch.optim.Adam(model.parameters()), "step": 0}
+
+
+def accumulate(state, before_zero=lambda state: None):
+    model, state = state["model"], state | {"step": state["step"] + 1}
+    optimizer = state.get("optimizer") or model.optimizer
+    model.layers[0](torch.rand(2, generator=model.noise)).square().sum().backward()
+    if is_due := state["step"] % 3 == 0:
+        optimizer.step()
+    before_zero(state)
+    if is_due:
+        optimizer.zero_grad()
+    return state
+
+
+@pytest.mark.parametrize("stop", [3, 4])
+@pytest.mark.parametrize("make", [Gate, Trained])
+def test_a_gradient_comes_back_unless_a_step_has_used_it(tmp_path, stop, make):
+    def loop(path, steps):
+        with Scene.open(path) as scene:
+            state = scene.resume(training(make))
+            while state["step"] < steps:
+                state = accumulate(state, scene.checkpoint)
+        return state["model"].layers[0].weight
+
+    loop(tmp_path / "broken", stop)
+    assert loop(tmp_path / "broken", 9).equal(loop(tmp_path / "whole", 9))
+
+
+def test_simulate_keeps_the_mode_and_the_gradients(tmp_path):
+    def advance(state):
+        state["model"].train(state["step"] < 2)
+        return accumulate(state)
+
+    def job(path, steps):
+        with Scene.open(path) as scene, simlog.Session(scene) as session:
+            return session.simulate(advance, training(), steps=steps)["model"]
+
+    job(tmp_path / "broken", 4)
+    assert not job(tmp_path / "broken", 4).training
+    assert (
+        job(tmp_path / "broken", 9)
+        .layers[0]
+        .weight.equal(job(tmp_path / "whole", 9).layers[0].weight)
+    )
+
+
+def test_the_optimizer_is_let_go_with_the_scene(tmp_path):
+    with Scene.open(tmp_path) as scene:
+        optimizer = scene.resume(training())["optimizer"]
+        assert optimizer._optimizer_step_post_hooks
+    assert not optimizer._optimizer_step_post_hooks

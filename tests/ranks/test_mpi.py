@@ -380,3 +380,33 @@ def test_ranks_restart_a_job_of_stages_and_skip_the_writes_between_them(mpi):
             assert scene.read_frames("u", region=0).tolist() == [0, 1, 2, 21, 22, 23, 24]
             assert scene.read_frames("final", region=-1).tolist() == [24]
     """)  # fmt: skip
+
+
+def test_each_rank_gets_back_what_it_changed_in_its_model(mpi):
+    job = """
+        import torch
+        torch.manual_seed(0)
+        model = torch.nn.Linear(2, 2)
+        with Scene.open("run", comm=comm) as scene:
+            is_new = not scene.checkpoints
+            scene.resume({"model": model})
+            if is_new:
+                model.seen = torch.full((rank % 2 + 1,), 7)
+                scene.checkpoint({"model": model})
+        assert model.seen.tolist() == [7] * (rank % 2 + 1)
+    """
+    mpi(3, job), mpi(3, job)
+    assert "The ranks' models had changed in different ways" in mpi(1, job, fails=True)
+
+
+def test_a_finished_job_on_ranks_repeats_its_end_and_goes_on(mpi):
+    job = """
+        for steps in (2, 2, 4):
+            with Scene.open("run", comm=comm) as scene:
+                for step in range(scene.resume({"step": 0})["step"], steps):
+                    scene.write({"step": step}, frame=step)
+                scene.checkpoint({"step": steps})
+                scene.write({"result": steps})
+            assert scene.frames == list(range(steps + 1))
+    """
+    mpi(2, job)

@@ -161,6 +161,15 @@ def test_a_step_that_reaches_the_state_from_outside_goes_on_as_if_unbroken(tmp_p
     assert broken == unbroken
 
 
+def test_a_return_fills_what_was_first_changed_after_the_checkpoint(tmp_path):
+    solver = Solver(np.ones(3))
+    with Scene.open(tmp_path) as scene:
+        scene.checkpoint(state := scene.resume({"u": solver.u}), label="early")
+        solver.step()
+        assert scene.resume(state, checkpoint="early")["u"] is solver.u
+    assert solver.u.tolist() == [1, 1, 1]
+
+
 def test_a_start_that_the_run_has_replaced_stays_as_the_script_made_it(tmp_path):
     def script():
         start = {"u": np.ones(3), "log": [1]}

@@ -58,11 +58,9 @@ class Checkpoint:
             store = open_checkpoint(self._scene, self._saved)
             (frame,) = store.resolve([0])
             load_own = functools.partial(_load_own, store, frame, obj, *self._share, warn)
+            completing = GivenObjects().completing(InPlace.read(store, *self._share), {})
             with reading_as(*self._share):
-                state = restore(store, frame, obj, load_own)
-            if obj is not None:
-                GivenObjects().set_numbers(state, InPlace.read(store))
-            return state
+                return restore(store, frame, obj, load_own, completing=completing)
         except (CorruptSceneError, SceneNotFoundError):
             self._require_scene()
             if self._saved in checkpoints_in(self._scene):

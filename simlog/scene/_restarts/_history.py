@@ -61,6 +61,7 @@ class History:
         self.calls = Calls()
         self.first_states: set[bytes] = set()  # the digests of those that the first call was given
         self.postponed: EarlierView | None = None  # what shows until an ended job changes the scene
+        self.has_later_events = False  # whether those after the resumed checkpoint are still there
         self.given = GivenObjects()
         self.repeated_to: int | None = None  # the frame that a finished job's rerun has reached
         self._storage = storage

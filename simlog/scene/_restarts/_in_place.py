@@ -4,49 +4,66 @@ The script may hold those too, as a solver holds its array. So a restart must fi
 put others in their places. It fills no other, since the script may still need its values.
 """
 
+import functools
 import json
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from simlog import struct
+from simlog import records, struct
+from simlog._model import Region, Wanted
 from simlog._store import Store
 from simlog.arrays import Shard, container_kind, is_module
-from simlog.scene._restarts._module_numbers import WatchedModule
-from simlog.scene._restore import fingerprint, is_refillable
-from simlog.scene._writers import IN_PLACE_FRAME
+from simlog.scene._restore import Completing, Completion, fingerprint, is_refillable
+from simlog.scene._writers import IN_PLACE_FRAME, Writers
 from simlog.struct import STATEFUL
+
+if TYPE_CHECKING:
+    from simlog.scene._restarts._models import WatchedModels
 
 _CHANGED = object()  # in place of a fingerprint that need not be taken again
 
 
 class InPlace(NamedTuple):
-    """What a checkpoint says of these objects."""
+    """What a checkpoint says of these objects, for one rank."""
 
     kept: dict[str, bool]  # by path, those that the run still had, and whether it had changed them
-    numbers: dict[str, dict[str, float]]  # by a torch module's path, its changed attributes
+    models: bytes | None  # the changes in torch's. None if only other ranks' are stored.
 
     @classmethod
-    def read(cls, checkpoint: Store) -> "InPlace":
+    def read(cls, checkpoint: Store, rank: int, ranks: int) -> "InPlace":
         if IN_PLACE_FRAME not in checkpoint.frames():
-            return cls({}, {})
-        return cls(*json.loads(checkpoint.leaves(IN_PLACE_FRAME, ["json"])["json"].value))
+            return cls({}, b"")
+        kept, sizes = json.loads(checkpoint.leaves(IN_PLACE_FRAME, ["json"])["json"].value)
+        if len(sizes) != ranks and any(size is not None for size in sizes[1:]):
+            return cls(kept, None)
+        own = rank if len(sizes) == ranks and sizes[rank] is not None else 0
+        ends = np.cumsum([0, *(size or 0 for size in sizes)]).tolist()
+        if not sizes[own]:
+            return cls(kept, b"")
+        region = Region((ends[-1],), (range(ends[own], ends[own + 1]),))
+        (found,) = checkpoint.read([IN_PLACE_FRAME], [Wanted("models", None, region)]).values()
+        return cls(kept, found.array.tobytes())
 
-    def state(self) -> dict[str, str]:
-        return {"json": json.dumps(self)}
+    def frame(self, writers: Writers) -> dict[str, Any] | None:
+        """What all ranks store of theirs. One whose models are like the first's has no size."""
+        models = self.models or b""
 
-    @classmethod
-    def common(cls, each: list["InPlace"]) -> "InPlace":
-        """What holds for all ranks."""
-        first = each[0]
-        paths = [path for path in first.kept if all(path in one.kept for one in each)]
-        numbers = {
-            path: found
-            for path, found in first.numbers.items()
-            if all(one.numbers.get(path) == found for one in each)
+        def common(each: list[tuple[dict[str, bool], int, int]]) -> tuple[Any, list[int | None]]:
+            paths = [path for path in each[0][0] if all(path in one for one, *_ in each)]
+            kept = {path: any(one[path] for one, *_ in each) for path in paths}
+            sizes = [None if one[1:] == each[0][1:] else one[1] for one in each]
+            return kept, [each[0][1], *sizes[1:]]
+
+        report = self.kept, len(models), records.checksum(models)
+        kept, sizes = writers.agree("checkpoint", lambda: report, common)
+        if not any(sizes):
+            return {"json": json.dumps([kept, [0]])} if kept else None
+        own = np.frombuffer(models if sizes[writers.rank] else b"", np.uint8)
+        return {
+            "json": json.dumps([kept, sizes]),
+            "models": own if writers.is_alone else Shard(own),
         }
-        return cls({path: any(one.kept[path] for one in each) for path in paths}, numbers)
 
 
 class GivenObjects:
@@ -54,16 +71,16 @@ class GivenObjects:
 
     def __init__(self) -> None:
         self._kept: dict[str, tuple[Any, object]] = {}  # by path, each with its fingerprint
-        self._modules: dict[int, WatchedModule] = {}  # by id
 
-    def watch_modules(self, objects: dict[str, Any]) -> None:
-        for _, module in _modules(objects):
-            self._watched(module)
+    @functools.cached_property
+    def _models(self) -> "WatchedModels":
+        from simlog.scene._restarts._models import WatchedModels  # It imports torch.
 
-    def _watched(self, module: Any) -> WatchedModule:
-        if id(module) not in self._modules:
-            self._modules[id(module)] = WatchedModule(module)
-        return self._modules[id(module)]
+        return WatchedModels()
+
+    def watch_models(self, objects: dict[str, Any]) -> None:
+        if models := _models_among(objects):
+            self._models.watch(models, objects)
 
     def watch(self, objects: dict[str, Any], resumed: InPlace | None) -> None:
         """After `resumed`, the run has only those of them that it had kept."""
@@ -74,30 +91,37 @@ class GivenObjects:
             if path in kept
         }
 
-    def changes(self, state: Any) -> InPlace:
+    def changed(self, objects: dict[str, Any]) -> dict[str, bool]:
+        """Which of the given objects are among these, and whether each has changed."""
+        return {
+            path: start is _CHANGED or start != fingerprint(one)
+            for path, (one, start) in self._kept.items()
+            if path in objects and _is_same(one, objects[path])
+        }
+
+    def changes(self, state: Any, is_between_steps: bool) -> InPlace:
         """It lets go of the objects that `state` lacks."""
         now = objects_of(state)
+        kept, models = self.changed(now), _models_among(now)
         self._kept = {
-            path: (one, start if start is _CHANGED or start == fingerprint(one) else _CHANGED)
+            path: (one, _CHANGED if kept[path] else start)
             for path, (one, start) in self._kept.items()
-            if path in now and _is_same(one, now[path])
+            if path in kept
         }
-        numbers = {path: self._changed_numbers(module) for path, module in _modules(now)}
-        kept = {path: start is _CHANGED for path, (_, start) in self._kept.items()}
-        return InPlace(kept, {path: found for path, found in numbers.items() if found})
+        return InPlace(kept, self._models.changes(models, now, is_between_steps) if models else b"")
 
-    def _changed_numbers(self, module: Any) -> dict[str, float]:
-        """There are none if other attributes in it have changed too, as all may be one cache."""
-        changed = self._watched(module).changed_numbers()
-        if changed and any(self._watched(one).has_other_changes() for one in module.modules()):
-            return {}
-        return changed
+    def completing(self, stored: InPlace, objects: dict[str, Any]) -> Completing:
+        made = functools.cache(lambda: self._models.completing(stored.models or b"", objects))
 
-    def set_numbers(self, state: Any, stored: InPlace) -> None:
-        for path, module in _modules(objects_of(state) if self._modules or stored.numbers else {}):
-            self._watched(module).go_back_to(
-                stored.numbers.get(path, {}), self._changed_numbers(module)
-            )
+        def complete(name: str, model: Any) -> Completion:
+            if stored.models is None:
+                loss = (
+                    "The ranks' models had changed in different ways, and their number is another."
+                )
+                return Completion([loss], lambda: None)
+            return made()(name, model)
+
+        return complete
 
 
 def objects_of(state: Any) -> dict[str, Any]:
@@ -128,8 +152,5 @@ def _is_same(first: Any, second: Any) -> bool:
     return first is second
 
 
-def _modules(objects: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    for path, model in objects.items():
-        cls: type = type(model)
-        for name, module in model.named_modules() if is_module(cls) else ():
-            yield f"{path}.{name}", module
+def _models_among(objects: dict[str, Any]) -> dict[str, Any]:
+    return {path: one for path, one in objects.items() if is_module(one.__class__)}

@@ -29,7 +29,7 @@ from simlog.scene._restarts._outline import (
     outline_of,
 )
 from simlog.scene._restarts._reading import Restored, read_state
-from simlog.scene._restarts._repeats import Write, last_frame_of
+from simlog.scene._restarts._repeats import Write, holds, last_frame_of
 from simlog.scene._writers import IN_PLACE_FRAME, PROGRESS_FRAME, Writers
 
 Result = TypeVar("Result")
@@ -83,12 +83,15 @@ class Restarts:
             marks = Moment(label=checked_label(label), score=_score(score), time=time)
             marks.kept, marks.has_progress = checked_keep(keep) is None, progress is not None
             beside = {} if progress is None else {PROGRESS_FRAME: self._capture(progress)}
-            return marks, self._capture(state), beside, self.history.given.changes(state)
+            snapshot = self._capture(state)
+            return marks, snapshot, beside, self.history.given.changes(state, marks.has_progress)
 
         marks, snapshot, beside, in_place = writers.on_each("checkpoint", prepared)
+        if self._repeats_checkpoint(snapshot, in_place, marks):
+            return
         if not self.history.calls.is_behind:
-            if any(common := writers.agree("checkpoint", lambda: in_place, InPlace.common)):
-                beside[IN_PLACE_FRAME] = self._capture(common.state())
+            if frame := in_place.frame(writers):
+                beside[IN_PLACE_FRAME] = self._capture(frame)
             self._take(snapshot, beside, marks, checked_keep(keep))
         elif label is not None:
             writers.on_first("checkpoint", lambda: self.admits([label], self._labels()))
@@ -106,9 +109,23 @@ class Restarts:
             )
         if history.postponed and not (history.calls.is_behind or self.writers.rank):
             with self.recorder().held():
-                if history.postponed:
-                    self._go_back(history.postponed.saved, ())
+                if waiting := history.postponed:
+                    self._go_back(waiting.saved, (), waiting.last_kept)
         return not history.calls.is_behind
+
+    def admits_events(self) -> bool:
+        """Like `admits`, but the frames stay: a finished job may only be logging its result."""
+        history = self.history
+        if history.postponed and not (history.calls.is_behind or self.writers.rank):
+            with self.recorder().held():
+                if history.postponed:
+                    self._withdraw_events(history.postponed.saved)
+        return not history.calls.is_behind
+
+    def _withdraw_events(self, saved: Saved) -> None:
+        if self.history.has_later_events:
+            self.summaries.withdraw_since(moment_of(self.storage, saved).event_files)
+            self.history.has_later_events = False
 
     def _capture(self, state: Any) -> Snapshot:
         return self.writers.capture(state, checkpoint=True)
@@ -153,7 +170,7 @@ class Restarts:
         writers, history = self.writers, self.history
         choice = writers.on_each("resume", lambda: _choice(checkpoint, edits))
         given = writers.on_each("resume", lambda: objects_of(state))
-        history.given.watch_modules(given)
+        writers.on_each("resume", lambda: history.given.watch_models(given))
         history.repeated_to = None
         with contextlib.ExitStack() as held:
 
@@ -230,11 +247,14 @@ class Restarts:
     def _go_on(self, newest: Saved, start: Start, call: Call | None) -> bool | None:
         """Withdraw what must go. If that is postponed, it tells whether static leaves stay."""
         recorder, history = self.recorder(), self.history
+        history.has_later_events = True
         is_whole = newest == max(recorder.checkpoints) and not lacks_frames(recorder.store, newest)
         is_at_end = is_whole and not start.has_work
         may_wait = is_at_end and not (call or history.is_under_way)
         if start.calls.is_behind or (may_wait and self._can_wait(newest)):
             self.summaries.flush()  # Their next points take the way that asks `admits`.
+            if not call and has_finished(recorder, history):
+                history.repeated_to = newest.frame
             return recorder.writes_since(start.saved)[1]
         is_sound = start.is_given or history.is_under_way or has_finished(recorder, history)
         if not (is_at_end and call and is_sound):
@@ -251,11 +271,34 @@ class Restarts:
         history, own = self.history, self.writers.on_each("write", lambda: list(writes()))
         after = history.repeated_to
         assert after is not None
-        last = self.writers.on_first(
-            "write", lambda: last_frame_of(self.store(), after, own, exact)
-        )
-        history.repeated_to = last
-        return last is not None
+
+        def find() -> int | None:
+            last = None if history.is_under_way else last_frame_of(self.store(), after, own, exact)
+            # A loop of the user's own may have steps to take, so no frame is passed over.
+            return None if history.postponed and last != after + len(own) else last
+
+        history.repeated_to = self.writers.on_first("write", find)
+        if history.postponed and history.repeated_to is not None:
+            history.postponed.keep_up_to(history.repeated_to)
+        return history.repeated_to is not None
+
+    def _repeats_checkpoint(self, snapshot: Snapshot, in_place: InPlace, marks: Moment) -> bool:
+        """Whether a finished job, which has changed nothing yet, is taking its last one again."""
+        history, writers = self.history, self.writers
+
+        def is_same() -> bool:
+            if history.postponed is None or history.postponed.saved.frame != history.repeated_to:
+                return False
+            store = open_checkpoint(self.storage, history.postponed.saved)
+            moment = store.manifest.moment
+            return (
+                (marks.label, marks.score, marks.kept) == (moment.label, moment.score, moment.kept)
+                and InPlace.read(store, writers.rank, writers.count).models == in_place.models
+                and set(store.view(0).leaves) == set(snapshot.layout.names)
+                and holds(store, 0, snapshot, None, exact=True)
+            )
+
+        return history.repeated_to is not None and writers.agree("checkpoint", is_same, all)
 
     def _progress(self, saved: Saved | None) -> Progress | None:
         if saved is None:
@@ -269,6 +312,7 @@ class Restarts:
 
         def withdraw() -> None:
             if earlier:
+                self.history.has_later_events = True
                 self._go_back(earlier[0], ())
             else:
                 self.history.begin(0, ())
@@ -290,8 +334,12 @@ class Restarts:
         sizes = moment_of(self.storage, saved).event_files
         return is_written or sum(self.summaries.sizes().values()) > sum(sizes.values())
 
-    def _go_back(self, saved: Saved, taken: Sequence[str]) -> None:
-        """Withdraw all that came after it. If that is cut short, the next call finishes it."""
+    def _go_back(self, saved: Saved, taken: Sequence[str], last_kept: int | None = None) -> None:
+        """Withdraw all that came after it. If that is cut short, the next call finishes it.
+
+        With `last_kept`, a finished job has repeated its writes up to that frame. Only the frames
+        after it go, and what was added to the others stays.
+        """
         recorder = self.recorder()
         if any(lacks_frames(recorder.store, one) for one in recorder.checkpoints if one >= saved):
             has_gap = lacks_frames(recorder.store, saved)
@@ -300,21 +348,21 @@ class Restarts:
                 f"It goes on from the one after frame {saved.frame}, which "
                 f"{'leaves a gap in them' if has_gap else 'is not the newest'}."
             )
-        event_files = moment_of(self.storage, saved).event_files
-        recorder.return_to(saved)
-        self.summaries.withdraw_since(event_files)
+        if last_kept is None:
+            recorder.return_to(saved)
+        else:
+            recorder.rewind(last_kept)
+        self._withdraw_events(saved)
         self.history.begin(recorder.next_frame(), taken)
         self.history.postponed = None
 
     def _read(
         self, saved: Saved, state: Any, edits: str | None, own_start: bytes = b""
     ) -> Restored:
-        restored = read_state(
-            self.recorder, self.storage, self.writers, saved, state, edits, own_start
+        given = self.history.given
+        return read_state(
+            self.recorder, self.storage, self.writers, saved, state, edits, own_start, given
         )
-        if restored.in_place is not None:
-            self.history.given.set_numbers(restored.state, restored.in_place)
-        return restored
 
 
 def checked_keep(keep: Any) -> int | None:

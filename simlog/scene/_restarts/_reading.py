@@ -12,7 +12,7 @@ from simlog.errors import CorruptSceneError, IncompatibleStructs, InputError, Si
 from simlog.proto.scene_pb2 import Moment
 from simlog.scene._restarts._checkpoint import loaded_state
 from simlog.scene._restarts._edits import Change, Edit, Merger, edits_between, named
-from simlog.scene._restarts._in_place import InPlace, objects_of
+from simlog.scene._restarts._in_place import GivenObjects, InPlace, objects_of
 from simlog.scene._restarts._outline import (
     Outline,
     outline_bytes,
@@ -40,13 +40,14 @@ def read_state(
     state: Any,
     edits: str | None,
     own_start: bytes,
+    given: GivenObjects,
 ) -> Restored:
     place = f"the checkpoint in {storage.path}/{saved.name}"
 
     def load() -> tuple[Moment, InPlace, Any, Any]:
         store = open_checkpoint(storage, saved)
         root, values = loaded_state(store, state, writers.rank, writers.count)
-        return store.manifest.moment, InPlace.read(store), root, values
+        return store.manifest.moment, InPlace.read(store, writers.rank, writers.count), root, values
 
     moment, in_place, root, values = writers.on_each("resume", load)
     moment.start = own_start or moment.start
@@ -88,13 +89,19 @@ def read_state(
             merger = Merger(storage.path, values, script, found)
             tree = merger.merged(root, script.layout.root)
             leaves, from_script = merger.values, merger.from_script
-        objects = objects_of(state) if any(in_place) else {}
+        objects = objects_of(state)
+        later = given.changed(objects)  # by this process, which may have gone beyond the checkpoint
         kept = {
-            path: (objects[path], one) for path, one in in_place.kept.items() if path in objects
+            path: (objects[path], is_changed or later.get(path, False))
+            for path, is_changed in in_place.kept.items()
+            if path in objects
         }
+        completing = given.completing(in_place, objects)
         is_vetted, accepts_losses = bool(moment.start or edits), edits == "ignore"
         with reading_as(writers.rank, writers.count):
-            return resumed(place, tree, leaves, state, kept, from_script, is_vetted, accepts_losses)
+            return resumed(
+                place, tree, leaves, state, kept, from_script, is_vetted, accepts_losses, completing
+            )
 
     taken = [str(edit) for edit in found if edit.change is not Change.FUNCTION]
     return Restored(writers.on_each("resume", build), start, taken, in_place)

@@ -22,10 +22,11 @@ def last_frame_of(store: Store, after: int, writes: Sequence[Write], exact: bool
     if frames[-1] != store.numbered(-1) and len(store.view(frames[-1]).frame_layouts) > 1:
         return None
     pairs = zip(frames, writes, strict=True)
-    return frames[-1] if all(_holds(store, frame, *one, exact) for frame, one in pairs) else None
+    return frames[-1] if all(holds(store, frame, *one, exact) for frame, one in pairs) else None
 
 
-def _holds(store: Store, frame: int, snapshot: Snapshot, time: float | None, exact: bool) -> bool:
+def holds(store: Store, frame: int, snapshot: Snapshot, time: float | None, exact: bool) -> bool:
+    """Whether the frame has that time and those values."""
     (stored_time,) = store.times([frame])
     if snapshot.boxes or not (math.isnan(stored_time) if time is None else time == stored_time):
         return False

@@ -23,6 +23,16 @@ class _Reference(NamedTuple):
     value: Any  # the object that is referred to, or a method of it
 
 
+class Completion(NamedTuple):
+    """Of a torch model, with what its state dict lacks."""
+
+    losses: list[str]
+    apply: Callable[[], None]
+
+
+Completing = Callable[[str, Any], Completion]  # It gets the model's name in the state, and itself.
+
+
 class Loading:
     """Collects the changes for one result, and makes all of them or none."""
 
@@ -67,6 +77,9 @@ class Loading:
 
     def freeze(self, target: Any, frozen: str) -> None:
         self._changes.append(functools.partial(training_adapter(target).freeze, target, frozen))
+
+    def complete(self, completion: Completion) -> None:
+        self._changes.append(completion.apply)
 
     def continue_stream(self, trace: Trace, stored: Any) -> Any:
         self._streams.append((trace, stored))

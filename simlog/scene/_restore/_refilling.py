@@ -41,10 +41,10 @@ def fingerprint(value: Any) -> object:
         return array.shape, array.dtype, records.checksum(data)
     if is_refillable(value):  # What lies in a library's object is not known here.
         return object()
-    return list(map(_mark, contents(value)))
+    return list(map(_mark, _contents(value)))
 
 
-def contents(value: Any) -> list[Any]:
+def _contents(value: Any) -> list[Any]:
     """The keys, items and attributes of an object that is no array."""
     items = list(value) if isinstance(value, (*_COLLECTIONS, tuple, Mapping)) else []
     items += value.values() if isinstance(value, Mapping) else []

@@ -18,6 +18,7 @@ from simlog.arrays import (
     class_name,
     container_kind,
     framework_of,
+    is_module,
     training_adapter,
 )
 from simlog.errors import UNPARSABLE, IncompatibleStructs, InputTypeError, listed, warn
@@ -28,7 +29,7 @@ from simlog.scene._restore._classes import (
     objects_in,
     type_of,
 )
-from simlog.scene._restore._loading import Loading, is_optimizer, is_random_stream
+from simlog.scene._restore._loading import Completing, Loading, is_optimizer, is_random_stream
 from simlog.scene._restore._matching import Match, Siblings, may_stand_for, mismatch, own_items
 from simlog.scene._restore._nodes import (
     Values,
@@ -68,6 +69,7 @@ class Taking:
             ones are the run's own doing.
         accepts_losses: Whether to resume although a type or a function cannot be brought back.
         kept: By name, the template's objects that the run has kept, and whether it changed each.
+        completing: Gives torch models what their state dicts lack.
     """
 
     def __init__(self, place: str, values: Values, *, resuming: bool) -> None:
@@ -75,6 +77,7 @@ class Taking:
         self.is_vetted = False
         self.accepts_losses = not resuming
         self.kept: dict[str, tuple[Any, bool]] = {}
+        self.completing: Completing | None = None
         self._place = place
         self._values = values
         self._resuming = resuming
@@ -400,6 +403,10 @@ class Taking:
         if numbers is not None and self._resuming:
             self._loading.bind(trace, target, numbers)
             self._loading.freeze(target, plain(node.children[-1], self._values))
+        if self.completing and is_module(target.__class__):
+            completion = self.completing(node.name if trace.parent else "", target)
+            self._losses += completion.losses
+            self._loading.complete(completion)
         return target
 
     def finish(self) -> None:

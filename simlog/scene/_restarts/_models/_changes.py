@@ -1,0 +1,157 @@
+"""What a run has changed in one model's attributes. What it has left alone stays the script's."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from simlog.arrays import class_name
+from simlog.scene._restarts._models._parts import (
+    GONE,
+    HOOKS,
+    MODE,
+    VALUES,
+    Key,
+    key_text,
+    parts_of,
+    walk,
+)
+from simlog.scene._restarts._models._values import Encoder, Unstorable, memory_of
+from simlog.scene._restore import can_refill, fingerprint
+
+
+class Change(NamedTuple):
+    module: str  # the path of the one that it lies in
+    holder: str  # the path of the object that has changed
+    key: Key
+    value: Any
+
+    @property
+    def name(self) -> str:
+        return self.holder + key_text(self.key)
+
+
+class Unstored(NamedTuple):
+    """A change that no checkpoint holds, such as a new hook."""
+
+    module: str
+    holder: str
+    name: str
+    is_data: bool
+    mark: str  # what tells that a script has made the change too, if anything does
+
+
+def mark_of(key: Key, value: Any) -> str:
+    size = value if key == HOOKS else len(value) if type(value) in (tuple, list, dict) else ""
+    return f"{class_name(type(value))} {size}"
+
+
+class WatchedModel:
+    """A model as it was when this was made.
+
+    Attributes:
+        is_start: Whether the run began with that. If not, all its attributes count as changed.
+        known: By path, the objects that a restarted script will have too.
+        restored: The places that `resume` has set. They count as changed, whatever they hold.
+        inherited: Likewise, the unstored changes that the model had at `resume`.
+    """
+
+    def __init__(self, model: Any, state: Mapping[str, Any], is_start: bool) -> None:
+        """`state` has the state's objects by path."""
+        self.is_start = is_start
+        self.device = str(next((one.device for one in model.parameters()), ""))
+        self.modules = {f".{name}".rstrip("."): one for name, one in model.named_modules()}
+        self.weights = {f".{name}": one for name, one in model.named_parameters()}
+        self.weights |= dict(_lasting_buffers(self.modules))
+        self.known = {**self.modules, **self.weights}
+        for path, one in state.items():
+            if hasattr(one, "load_state_dict") and one is not model:
+                self.known[f"/{path}"] = one
+        self.restored: set[tuple[str, Key]] = set()
+        self.inherited: list[Unstored] = []
+        self._parts = {path: (path, {HOOKS: 0}) for path in self.modules}  # each with its module
+        self._digests: dict[str, tuple[str, object]] = {}
+        if is_start:
+            self._note_start()
+
+    def _note_start(self) -> None:
+        trained = set(map(memory_of, self.weights.values()))
+        for module, path, one, parts in walk(self.modules, set(map(id, self.known.values()))):
+            found = {path: one}
+            if isinstance(one, torch.nn.Module) and path not in self.modules:  # as in a plain list
+                weights = (*one.named_parameters(), *one.named_buffers())
+                found |= {f"{path}.{name}": weight for name, weight in weights}
+            for name, inner in found.items():
+                self.known[name] = inner
+                if _can_change(inner) and memory_of(inner) not in trained:
+                    self._digests[name] = module, digest(inner)
+            if parts is not None:
+                self._parts[path] = module, parts
+
+    def first(self, change: Change) -> Any:
+        return self._parts.get(change.holder, ("", {}))[1].get(change.key, GONE)
+
+    def changes(self, with_mode: bool) -> Iterator[Change]:
+        """Without `with_mode`, the mode counts only if the model's parts differ in it."""
+        with_mode = with_mode or len({one.training for one in self.modules.values()}) > 1
+        for path, (module, first) in self._parts.items():
+            now = parts_of(self.known[path]) or {}
+            for key in {**now, **first}:
+                value = now.get(key, GONE)
+                is_left = is_same(value, first.get(key, GONE)) and (path, key) not in self.restored
+                if not is_left and (with_mode or key != MODE):
+                    yield Change(module, path, key, value)
+        for path, (module, start) in self._digests.items():
+            if (path, VALUES) in self.restored or digest(self.known[path]) != start:
+                yield Change(module, path, VALUES, self.known[path])
+
+    def record(self, changes: list[Change], arrays: list[Any]) -> dict[str, Any]:
+        """JSON data, which refers to what it adds to `arrays`."""
+        encoder, stored, unstored = Encoder(self.known, arrays), [], list(self.inherited)
+        for change in changes:
+            module, holder, key, value = change
+            if key == VALUES:  # By itself, it would stand for the script's own.
+                value = value.copy() if isinstance(value, np.ndarray) else value.detach().clone()
+            try:
+                if key == HOOKS:
+                    raise Unstorable(is_data=False)
+                stored.append([module, holder, key[0], *encoder.encoded(key[1], value)])
+            except Unstorable as error:
+                mark = mark_of(key, value)
+                mark = "" if mark == mark_of(key, self.first(change)) else mark
+                unstored.append(Unstored(module, holder, change.name, error.is_data, mark))
+        return {
+            "changes": stored,
+            "unstored": list(dict.fromkeys(unstored)),
+            "objects": encoder.finish(),
+            "has start": self.is_start,
+            "device": self.device,
+        }
+
+
+def _lasting_buffers(modules: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for path, module in modules.items():
+        for name, one in module.named_buffers(recurse=False):
+            if name not in vars(module).get("_non_persistent_buffers_set", ()):
+                yield f"{path}.{name}", one
+
+
+def _plain(array: Any) -> Any:
+    return array if isinstance(array, np.ndarray) else array.detach()
+
+
+def _can_change(value: Any) -> bool:
+    is_array = type(value) in (np.ndarray, torch.Tensor, torch.nn.Parameter)
+    return is_array and bool(memory_of(value)) and can_refill(_plain(value), _plain(value))
+
+
+def digest(array: Any) -> object:
+    """None if NumPy lacks its dtype or its layout."""
+    found = fingerprint(_plain(array))
+    return found if isinstance(found, tuple) else None
+
+
+def is_same(first: Any, second: Any) -> bool:
+    """Whether they are one object, or equal numbers or texts."""
+    return first is second or fingerprint([first]) == fingerprint([second])

@@ -1,0 +1,161 @@
+"""Making a run's changes in a restarted script's model.
+
+Code and tools, such as hooks and loggers, are never stored. If the run has changed those, its other
+changes in that module may only stand for them, as a flag does for a hook that is added once.
+Nothing tells which, so they count as a loss, by name.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from simlog.errors import listed
+from simlog.scene._restarts._models._changes import (
+    Change,
+    Unstored,
+    WatchedModel,
+    digest,
+    is_same,
+    mark_of,
+)
+from simlog.scene._restarts._models._parts import (
+    GONE,
+    GRADIENT,
+    MODE,
+    VALUES,
+    Key,
+    key_text,
+    parts_of,
+    put,
+)
+from simlog.scene._restarts._models._values import Decoder
+
+_Put = tuple[Any, Key, Any]
+
+_NO_CHANGES: Mapping[str, Any] = {
+    "changes": [],
+    "unstored": [],
+    "objects": [],
+    "has start": True,
+    "device": "",
+}
+
+
+class Restoring:
+    """Changes nothing before `apply`."""
+
+    def __init__(self, model: WatchedModel, record: Mapping[str, Any] | None, arrays: Any) -> None:
+        self._model, record = model, record or _NO_CHANGES
+        # In the process that wrote the checkpoint, the model has changes of its own.
+        later = list(model.changes(with_mode=False)) if record["has start"] else []
+        own = model.record(later, [])["unstored"]
+        unstored = [Unstored(*one) for one in record["unstored"]]
+        self._present = [one for one in unstored if one in own or self._has(one)]
+        self._missing = [one for one in unstored if one not in self._present]
+        self._puts: list[_Put] = []
+        self._doubtful: list[Change] = []
+        self._restored: set[tuple[str, Key]] = set()
+        stored = list(self._decoded(record, arrays))
+        for change in stored:
+            self._redo(change, record["has start"])
+        places = {(one.holder, one.key) for one in stored}
+        for change in later:
+            if (change.holder, change.key) not in places and not _lying_in(own, change.module):
+                self._undo(change)
+
+    def _has(self, change: Unstored) -> bool:
+        parts = parts_of(self._model.known.get(change.holder)) or {}
+        marks = {change.holder + key_text(key): mark_of(key, one) for key, one in parts.items()}
+        return marks.get(change.name) == change.mark
+
+    def _decoded(self, record: Mapping[str, Any], arrays: Any) -> Iterator[Change]:
+        model = self._model
+        device = model.device if record["device"] != model.device else ""
+        decoder = Decoder(model.known, record["objects"], arrays, device)
+        for module, holder, sort, name, value in record["changes"]:
+            try:
+                key, value = (sort, decoder.decoded(name)), decoder.decoded(value)
+                if not _fits(model.known[holder], key, value):
+                    raise LookupError(holder)
+            except LookupError:  # The script has been edited.
+                name = holder + key_text((sort, name))
+                self._missing.append(Unstored(module, holder, name, True, ""))
+            else:
+                yield Change(module, holder, key, value)
+
+    def _redo(self, change: Change, has_start: bool) -> None:
+        module, path, key, value = change
+        holder = self._model.known[path]
+        if key not in (GRADIENT, MODE) and _lying_in(self._missing, module):
+            # A library marks a model that it has set up, and will set up the script's too.
+            if isinstance(value, bool) and key not in (parts_of(holder) or ()):
+                return
+            if any(_differences(holder, key, value, set())):
+                self._doubtful.append(change)
+                return
+        elif has_start or key == GRADIENT:
+            self._puts.append((holder, key, value))
+        else:  # The script's objects stay, since others may hold them.
+            self._puts += _differences(holder, key, value, set())
+        if has_start:
+            self._restored.add((path, key))
+
+    def _undo(self, change: Change) -> None:
+        if change.key == VALUES:  # Nobody has what it held at the checkpoint.
+            self._missing.append(Unstored(change.module, change.holder, change.name, True, ""))
+        else:
+            holder = self._model.known[change.holder]
+            self._puts.append((holder, change.key, self._model.first(change)))
+
+    def losses(self, path: str) -> Iterator[str]:
+        def named(changes: Iterable[Change | Unstored]) -> str:
+            return listed(list(dict.fromkeys(f"{path}{one.name}".lstrip(". ") for one in changes)))
+
+        if data := [one for one in self._missing if one.is_data]:
+            yield (
+                f"The run changed {named(data)}, and the checkpoint cannot bring that back. Keep "
+                "its data in a buffer, or make it a functools.cached_property if it is a cache."
+            )
+        elif self._doubtful:
+            tools = [t for one in self._doubtful for t in _lying_in(self._missing, one.module)]
+            yield (
+                f"The run changed {named(self._doubtful)}, which may go together with "
+                f"{named(tools)}, and no checkpoint holds those. Set them up before resume, or "
+                "give the module a get_extra_state, which says what its state is."
+            )
+
+    def apply(self) -> None:
+        for holder, key, value in self._puts:
+            put(holder, key, value)
+        self._model.restored, self._model.inherited = self._restored, self._present
+
+
+def _lying_in(changes: Iterable[Unstored], module: str) -> list[Unstored]:
+    return [one for one in changes if f"{one.module}.".startswith(f"{module}.")]
+
+
+def _fits(holder: Any, key: Key, value: Any) -> bool:
+    if key in (GRADIENT, VALUES):
+        is_alike = isinstance(holder, np.ndarray if type(value) is np.ndarray else torch.Tensor)
+        may_grow = key == VALUES and isinstance(holder, torch.Tensor)
+        return is_alike and (may_grow or holder.shape == value.shape)
+    parts = parts_of(holder)
+    return parts is not None and (key[1] is not None or key in parts)
+
+
+def _differences(holder: Any, key: Key, new: Any, met: set[int]) -> Iterator[_Put]:
+    """The fewest changes that give a part of `holder` the contents of `new`."""
+    own = holder if key == VALUES else (parts_of(holder) or {}).get(key, GONE)
+    if is_same(own, new) or (key != VALUES and id(own) in met):
+        return
+    is_array = all(isinstance(one, np.ndarray | torch.Tensor) for one in (own, new))
+    if is_array and digest(own) is not None and digest(own) == digest(new):
+        return
+    if type(own) is type(new) and (wanted := parts_of(new)) is not None:
+        met.add(id(own))
+        for inner in {**wanted, **(parts_of(own) or {})}:
+            yield from _differences(own, inner, wanted.get(inner, GONE), met)
+    else:
+        yield holder, key, new
