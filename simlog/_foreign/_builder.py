@@ -19,9 +19,9 @@ from simlog._foreign._attributes import (
     take_annotation,
     with_attributes,
 )
-from simlog._foreign._leaf_readers import ArraySlice, LeafReader
-from simlog._foreign._source import ForeignSource, spans_of
-from simlog._foreign.containers import Array, Tree, leaf_name, listed, plain
+from simlog._foreign._leaf_readers import ArraySlice, LeafReader, Refused
+from simlog._foreign._source import ForeignSource, FrameSpan, spans_of
+from simlog._foreign.containers import Array, Ending, Tree, leaf_name, listed, plain
 from simlog._model import TimeUnits, covers, direction_named, names_components
 from simlog.errors import InputError
 
@@ -36,6 +36,7 @@ class TrajectoryBuilder:
     clock_path: str | None = None  # of the array along the time axis that gave the times
     # By leaf: the frames that it is in, with the reader for each stretch. Others are static.
     stretches: dict[str, list[tuple[range, LeafReader]]] = field(default_factory=dict)
+    endings: dict[int, Ending] = field(default_factory=dict)  # by scene, if it may be unfinished
     parts: dict[str, LeafReader] = field(default_factory=dict)  # these three by leaf
     paths: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -211,6 +212,23 @@ class TrajectoryBuilder:
         values = cut.array.whole()
         return values[None] if cut.scene is None else np.moveaxis(values, cut.scene, 0)
 
+    def _spans(self, ending: Ending, place: str) -> list[FrameSpan]:
+        stretches, every = [], range(len(self.numbers))
+        for name, part in self.parts.items():
+            end = ending.ends.get(name, ending.doubts.get(name, ending.length))
+            own = self.stretches.get(name, [(every, part)] if part.moves else [])
+            for frames, reader in own:
+                stretches.append((range(frames.start, min(frames.stop, end)), {name: reader}))
+                if name in ending.doubts:
+                    refused: LeafReader = Refused(
+                        reader,
+                        f"{name!r} of {place} was never written from its frame {end} on, and the "
+                        "file does not tell whether its writer was stopped or skipped zeros. Read "
+                        "only the frames before, or pass decode=False to read these as zeros.",
+                    )
+                    stretches.append((range(max(frames.start, end), frames.stop), {name: refused}))
+        return spans_of(ending.length, stretches)
+
     def trajectories(self, format: str, *, label: str = "") -> list[ForeignSource]:
         """A source for each scene. `label` names the group that they come from, if any."""
         for name in self._cuts:
@@ -218,26 +236,37 @@ class TrajectoryBuilder:
         self._drop_loose_links()
         located, file = self._located(), self.tree.file
         properties = with_attributes(self.properties, self.attributes)
-        static, stretches, every = {}, [], range(len(self.numbers))
-        for name, part in self.parts.items():
-            if part.moves or name in self.stretches:
-                own_stretches = self.stretches.get(name, [(every, part)])
-                stretches += [(frames, {name: one}) for frames, one in own_stretches]
-            else:
-                static[name] = part
-        shared = spans_of(len(every), stretches), static, self.paths
+        static = {
+            name: part
+            for name, part in self.parts.items()
+            if not part.moves and name not in self.stretches
+        }
+        whole = Ending(len(self.numbers), len(self.numbers), {}, {})
+        shared = self._spans(whole, file.path)
+        every = range(1 if self.scenes is None else self.scenes)
+        begun = [index for index in every if self.endings.get(index, whole).length]
         found = []
-        for index in range(1 if self.scenes is None else self.scenes):
+        for index in begun or every:
             own = "/".join(filter(None, [label, "" if self.scenes is None else str(index)]))
+            path = f"{file.path}#{own.replace('/', '.')}" if own else file.path
             parameters = {key: all_[index % len(all_)] for key, all_ in self.parameters.items()}
+            numbers, spans = self.numbers, shared
+            times = None if self.times is None else self.times[index % len(self.times)]
+            if ending := self.endings.get(index):
+                numbers, spans = numbers[: ending.length], self._spans(ending, path)
+                if times is not None:
+                    times = times[: ending.length].copy()
+                    times[ending.timed :] = np.nan
             found.append(
                 ForeignSource(
-                    f"{file.path}#{own.replace('/', '.')}" if own else file.path,
+                    path,
                     format,
                     [file],
-                    self.numbers,
-                    None if self.times is None else self.times[index % len(self.times)],
-                    *shared,
+                    numbers,
+                    times,
+                    spans,
+                    static,
+                    self.paths,
                     properties | parameters if parameters else properties,
                     located[index % len(located)],
                     self.obstacles,
@@ -245,6 +274,7 @@ class TrajectoryBuilder:
                     index,
                     own,
                     self.time_units,
+                    tuple(ending.ends) if ending else (),
                 )
             )
         return found

@@ -20,7 +20,16 @@ from simlog._foreign._clocks import (
     time_dimension,
 )
 from simlog._foreign._leaf_readers import ArraySlice
-from simlog._foreign.containers import Array, Tree, last, leaf_name, squeezed
+from simlog._foreign.containers import (
+    NEVER_WRITTEN,
+    Array,
+    Tree,
+    endings,
+    last,
+    leaf_name,
+    squeezed,
+    was_never_written,
+)
 from simlog._model import XYZ, covers
 from simlog.errors import InputError, suggest
 
@@ -186,6 +195,9 @@ def snapshot(tree: Tree, reading: ReadOptions, when: Moment | None) -> Trajector
         if when.path is not None:
             builder.take(when.path, arrays.pop(when.path))
     for path, array in arrays.items():
+        if was_never_written(array):
+            builder.obstacles[leaf_name(path)] = NEVER_WRITTEN
+            continue
         name = builder.add(path, ArraySlice(array, scenes.find(array) if scenes else None))
         if array.dims == (last(path),):
             static.append(name)
@@ -243,10 +255,21 @@ def cut(tree: Tree, reading: ReadOptions) -> TrajectoryBuilder:
         if lengths.get(path) == 0 and builder.numbers:
             builder.notes.append(f"{leaf_name(path)!r} is left out: it was never written.")
             continue
+        if was_never_written(one.array):
+            builder.obstacles[leaf_name(path)] = NEVER_WRITTEN
+            continue
         name = builder.add(path, one)
         if lengths.get(path, math.inf) < len(builder.numbers):
             builder.stretches[name] = [(range(lengths[path]), one)]
             builder.notes.append(ends_early(name, lengths[path]))
+    # Times may be written in advance, so they do not show that a frame was.
+    leaves = {
+        leaf_name(path): (one.array, one.scene, one.time)
+        for path, one in cuts.items()
+        if one.time is not None and path not in clocks
+        if one.scene is None or one.array.shape[one.scene] == builder.scenes
+    }
+    builder.endings = endings(leaves, builder.scenes or 1, len(builder.numbers), builder.times)
     return builder
 
 
@@ -370,7 +393,9 @@ def _take_clocks(
             if ascend and not is_numbered and len(numbers) == count:
                 builder.numbers, is_numbered = numbers, True
                 builder.take(path, cuts.pop(path).array)
-        elif builder.times is None and (found := read_times(array)):
+        elif (
+            builder.times is None and not was_never_written(array) and (found := read_times(array))
+        ):
             times = np.atleast_2d(np.moveaxis(found[0], axis, -1))[:, :count]
             builder.times = np.pad(
                 times, [(0, 0), (0, count - times.shape[1])], constant_values=np.nan

@@ -44,6 +44,8 @@ def series_of(tree: Tree) -> list[Tree]:
     shapes = {one.dims for one in tree.arrays.values()}
     used = {axis: {dim for dims in shapes if axis in dims for dim in dims} for axis in axes}
     for path, array in tree.arrays.items():
+        if ADDED in tree.attrs[""]:  # An export is whole, and says itself which frames have a leaf.
+            array = array._replace(zero_fill=None)
         dims = tuple("frame" if dim in axes else dim for dim in array.dims)
         name = str(array.attrs.get(_NAME, leaf_name(path)))
         if "_FillValue" in _added(array.attrs):  # It only marks padding.

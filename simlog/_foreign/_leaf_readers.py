@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from simlog._foreign.containers import Array, File, held
 from simlog._model import Form, Kind, Picks, Shape
+from simlog.errors import InputError
 
 _ONCE = range(1)
 
@@ -134,6 +135,17 @@ class Excerpt(LeafReader):
             self._inner.fill(scene, own, picks, out)
         else:
             out[...] = self._inner.values(scene, own, picks)
+
+
+class Refused(LeafReader):
+    """Frames of `inner` whose values are not known."""
+
+    def __init__(self, inner: LeafReader, message: str) -> None:
+        self._message = message
+        self.form, self.moves, self.tile = inner.form, inner.moves, inner.tile
+
+    def fill(self, scene: int, steps: range, picks: Picks, out: NDArray[Any]) -> None:
+        raise InputError(self._message)
 
 
 class Computed(LeafReader):

@@ -322,6 +322,7 @@ def _opened(found: Run | Location | Tree, reading: ReadOptions) -> Run | Tree | 
 def _decoded(tree: Tree, decode: bool) -> Tree:
     """Decode the packed and missing values of all arrays, or only of times and coordinates."""
     for path, array in tree.arrays.items():
+        array = array if decode else array._replace(zero_fill=None)
         if decode or array.dims == (last(path),) or (array.ndim < 2 and is_clock(path, array)):
             tree.arrays[path] = containers.decoded(array)
             continue

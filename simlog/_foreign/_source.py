@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog._foreign._leaf_readers import Excerpt, LeafReader
-from simlog._foreign.containers import TEXT, File, leaf_name
+from simlog._foreign.containers import NEVER_WRITTEN, TEXT, File, leaf_name
 from simlog._model import (
     STATIC,
     Apart,
@@ -88,6 +88,7 @@ class ForeignSource(Source):
     index: int = 0  # along the scene axis
     label: str = ""  # what tells it from the file's other trajectories, if it may have some
     clock_units: TimeUnits | None = None
+    unfinished: tuple[str, ...] = ()  # the leaves that were never written in the last frames
 
     def __post_init__(self) -> None:
         self.requests = self.files[0].requests
@@ -180,6 +181,10 @@ class ForeignSource(Source):
             error = self.missing_leaf(frame, self._views[span], name)
             if name in self.obstacles:
                 raise type(error)(f"Cannot read {name!r} of {self.path}: {self.obstacles[name]}.")
+            if name in self.unfinished:
+                raise type(error)(
+                    f"{self.path} has no leaf {name!r} at frame {frame}: {NEVER_WRITTEN}."
+                )
             raise error
         return part
 

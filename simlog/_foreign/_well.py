@@ -69,7 +69,7 @@ def read(tree: Tree, reading: ReadOptions) -> list[ForeignSource]:
     if split in SPLITS and os.path.basename(folder) == "data" and is_free:
         builder.properties["split"] = split
     found = builder.trajectories("well")
-    if len(found) == 1 and reading.scene_axis is None:
+    if (builder.scenes or 1) == 1 and reading.scene_axis is None:
         return [replace(found[0], path=tree.file.path, label="")]
     return found
 

@@ -207,16 +207,3 @@ def test_chunks_of_hdf5_that_were_never_written_are_missing(dtype, fill):
     assert dataset.statistics("u")["u"].mean == U[:3].mean()
     with h5py.File("a.h5") as file:
         assert np.isnan(Dataset.open(file)[0].read_array("u", 3)).all()
-
-
-def test_unwritten_chunks_that_read_as_zeros_are_named_unless_the_writer_chose_zero():
-    with h5py.File("a.h5", "w") as file:
-        file["t"] = np.arange(4.0)
-        file.create_dataset("stopped", U.shape, "f8", chunks=(1, 12))[:3] = U[:3]
-        file.create_dataset("sparse", U.shape, "f8", chunks=(1, 12), fillvalue=0)[1] = U[1]
-        file.create_dataset("whole", data=U, chunks=(3, 5), compression="gzip")
-    with h5py.File("a.h5") as file:
-        for source in ("a.h5", file):
-            with pytest.warns(UserWarning, match="'stopped' in .*a.h5 were never written") as seen:
-                (run,) = Dataset.open(source)
-            assert len(seen) == 1 and not run.read_array("stopped", 3).any()

@@ -20,4 +20,5 @@ from simlog._foreign.containers._tree import (
     plain,
     reading,
 )
+from simlog._foreign.containers._unwritten import NEVER_WRITTEN, Ending, endings, was_never_written
 from simlog._foreign.containers._zarr import ZARR_MARKS, zarr_tree

@@ -63,7 +63,8 @@ def _rearranged(array: Array, axes: list[int]) -> Array:
         return values and tuple(values[axis] for axis in axes)
 
     along = {key: ordered(getattr(array, key)) for key in ("shape", "dims", "chunks", "scales")}
-    return array._replace(**along, view=_Rearranged(array, axes))
+    fill = array.zero_fill and array.zero_fill._replace(axes=ordered(array.zero_fill.axes))
+    return array._replace(**along, view=_Rearranged(array, axes), zero_fill=fill)
 
 
 def transposed(array: Array) -> Array:
@@ -103,7 +104,9 @@ def concatenated(parts: list[Array]) -> Array:
     if len({(one.shape[1:], one.dtype) for one in parts}) > 1:
         obstacle = obstacle or "its parts differ in shape or dtype"
     shape = (sum(sum(one.shape[:1]) for one in parts), *first.shape[1:])
-    return first._replace(shape=shape, chunks=None, obstacle=obstacle, view=_Concatenated(parts))
+    return first._replace(
+        shape=shape, chunks=None, obstacle=obstacle, view=_Concatenated(parts), zero_fill=None
+    )
 
 
 class _Text(NamedTuple):

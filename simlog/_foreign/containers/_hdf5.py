@@ -8,7 +8,8 @@ import importlib
 import math
 import secrets
 import threading
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,14 +29,16 @@ from simlog._foreign.containers._tree import (
     plain,
     reading,
 )
+from simlog._foreign.containers._unwritten import ZeroFill, last_chunk
 from simlog._foreign.containers._virtual import PartFiles, lies_elsewhere
-from simlog._model import Picks
+from simlog._model import Picks, Shape
 from simlog._storage import Handle, Storage, after_fork
 from simlog.errors import StorageError, import_extra
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _FILES_KEPT, _DATASETS_KEPT = 64, 16
 _DIRECT_BYTES = 256 << 10  # To copy less is quicker than to tell HDF5 where it goes.
+_LISTED_PER_FETCH = 256  # To list so many chunks takes about as many requests as to fetch one.
 _BY_PATH = "by path"  # the address of an array that HDF5 reads only if it opens the file itself
 _PRIVATE_GROUPS = ("#refs#", "#subsystem#", "_types")  # MATLAB's and JLD2's
 # What h5py raises for a type or an object that it has no form for.
@@ -121,9 +124,15 @@ class _Hdf5(SingleFile):
         if type(array.address) is int:
             super().read(array, picks, out)
             return
-        if array.address is None:
+        with self.dataset(array) as dataset:
+            _decode(dataset, array, picks, out)
+
+    @contextlib.contextmanager
+    def dataset(self, array: Array) -> Iterator[Any]:
+        """h5py's object, which serves only within the block."""
+        if array.address != _BY_PATH:
             with _lock, contextlib.closing(self.open()) as handle:
-                _decode(self.parsed(handle).dataset(array.path), array, picks, out)
+                yield self.parsed(handle).dataset(array.path)
             return
         if not self.is_swmr:  # Its writer only adds to it.
             self.open().close()
@@ -131,7 +140,7 @@ class _Hdf5(SingleFile):
         with _lock, self.by_path(self.path) as root:
             if any(np.less(root[array.path].shape, array.shape)):
                 raise StorageError(f"{self.path} has shrunk since it was opened. Open it again.")
-            _decode(root[array.path], array, picks, out)
+            yield root[array.path]
 
 
 def _decode(dataset: Any, array: Array, picks: Picks, out: NDArray[Any]) -> None:
@@ -141,6 +150,8 @@ def _decode(dataset: Any, array: Array, picks: Picks, out: NDArray[Any]) -> None
         elif room.nbytes < _DIRECT_BYTES or array.dtype.kind not in "iuf":
             room[...] = dataset[box]
         else:
+            if _never_fills(dataset):  # HDF5 leaves the room of unwritten chunks as it finds it.
+                room[...] = 0
             space = dataset.id.get_space()
             starts, steps = tuple([one.start for one in box]), tuple([one.step for one in box])
             space.select_hyperslab(starts, room.shape, steps)
@@ -200,35 +211,90 @@ def _described(file: File, path: str, dataset: Any, attrs: dict[str, Any]) -> Ar
     )
 
 
-def _with_unwritten_chunks(array: Array, dataset: Any, place: str, notes: list[str]) -> Array:
-    """Mark their cells as missing, unless they read as zeros, which sparse arrays rely on."""
-    if array.obstacle or not array.chunks or array.dtype.kind not in "iufc":
+def _never_fills(dataset: Any) -> bool:
+    return dataset.id.get_create_plist().get_fill_time() == _h5py().h5d.FILL_TIME_NEVER
+
+
+def _is_empty(dataset: Any) -> bool:
+    if dataset.chunks is None:
+        return dataset.id.get_storage_size() == 0
+    return dataset.id.chunk_iter(lambda chunk: True) is None  # It stops at the first.
+
+
+def _chunk_count(array: Array) -> int:
+    sides = zip(array.shape, array.chunks or array.shape, strict=True)
+    return math.prod(-(-size // side) for size, side in sides)
+
+
+def _has_chunk(dataset: Any, corner: Shape) -> bool:
+    """Whether a dataset that is not empty has it.
+
+    HDF5 goes through all chunks to find one's place, and gives a size for any that it has cached.
+    So only fetching it is both quick and right.
+    """
+    try:
+        dataset.id.read_direct_chunk(corner)
+    except (OSError, RuntimeError):
+        return False
+    return True
+
+
+def _seems_whole(dataset: Any, array: Array, telling: list[Shape]) -> bool:
+    """At a URL, listing many chunks takes many requests. Then the telling ones stand for all."""
+    if (count := _chunk_count(array)) <= _LISTED_PER_FETCH * len(telling):
+        return dataset.id.get_num_chunks() >= count
+    return all(_has_chunk(dataset, corner) for corner in telling)
+
+
+class _ChunkIndex(NamedTuple):
+    array: Array
+
+    def listed(self, telling: list[Shape]) -> NDArray[np.int64] | None:
+        array, file = self.array, self.array.file
+        given = contextlib.nullcontext(array.address)
+        opened = file.dataset(array) if isinstance(file, _Hdf5) else given
+        corners = list[int]()
+        with reading(file.path), opened as dataset:
+            if not _is_empty(dataset):
+                if not array.chunks or _seems_whole(dataset, array, telling):
+                    return None
+                dataset.id.chunk_iter(lambda chunk: corners.extend(chunk.chunk_offset))
+        return np.array(corners, np.int64).reshape(-1, array.ndim)
+
+
+def _with_unwritten_parts(array: Array, dataset: Any, *, is_local: bool) -> Array:
+    """Mark their cells as missing; or if they read as zeros, leave it to the run what they mean."""
+    if array.obstacle or array.dtype.kind not in "biufc" or not (array.ndim and all(array.shape)):
         return array
-    sides = zip(array.shape, array.chunks, strict=True)
-    if dataset.id.get_num_chunks() >= math.prod(-(-size // side) for size, side in sides):
-        return array
-    if dataset.fillvalue != 0:
+    is_empty = _is_empty(dataset)
+    may_lack = is_empty
+    if array.chunks and not is_empty:
+        may_lack = not is_local or dataset.id.get_num_chunks() < _chunk_count(array)
+    defined = dataset.id.get_create_plist().fill_value_defined()
+    is_chosen = defined == _h5py().h5d.FILL_VALUE_USER_DEFINED and not _never_fills(dataset)
+    if not is_chosen or dataset.fillvalue == 0:
+        index = _ChunkIndex(array) if may_lack else None
+        fill = ZeroFill(array, tuple(range(array.ndim)), index, is_empty, is_chosen)
+        return array._replace(zero_fill=fill)
+    if may_lack and not (is_local or is_empty or "_FillValue" in array.coding):
+        may_lack = not _seems_whole(dataset, array, [last_chunk(array)])
+    if may_lack:
         coding = {DEFAULT_FILL: dataset.fillvalue, **array.coding, UNWRITTEN: True}
         return array._replace(coding=coding)
-    if dataset.id.get_create_plist().fill_value_defined() != _h5py().h5d.FILL_VALUE_USER_DEFINED:
-        notes.append(
-            f"Parts of {array.path!r} in {place} were never written, and read as "
-            "zeros. If its writer was stopped, leave out the last frames."
-        )
     return array
 
 
-def hdf5_array(file: File, path: str, dataset: Any, notes: list[str]) -> Array | None:
+def hdf5_array(file: File, path: str, dataset: Any) -> Array | None:
     """The array of a dataset that the user's program has opened. None if it has no values."""
     attrs = hdf5_attributes(dataset)
     if dataset.shape is None or _is_netcdf_dimension(attrs):
         return None
     array = _described(file, path, dataset, attrs)
     array = array._replace(address=dataset.asstr() if array.dtype == TEXT else dataset)
-    if dataset.file.driver != "fileobj":  # That may be a URL's.
-        array = _with_unwritten_chunks(array, dataset, dataset.file.filename, notes)
     if lies_elsewhere(dataset.id.get_create_plist()):
         array = PartFiles(lambda part: _h5py().File(part, "r")).checked(array, dataset, [])
+    else:  # A file object may be a URL's.
+        array = _with_unwritten_parts(array, dataset, is_local=dataset.file.driver != "fileobj")
     return as_in_matlab(array)
 
 
@@ -293,10 +359,10 @@ class _Listing:
                     f"it needs the filter {code} ({plain(name)}), and hdf5plugin has the usual ones"
                 )
                 array = array._replace(obstacle=why)
-        if file.is_local:  # At a URL, counting the chunks would take many requests.
-            array = _with_unwritten_chunks(array, dataset, file.path, self.tree.notes)
         if is_elsewhere:
             array = file.parts.checked(array, dataset, self.tree.notes)
+        else:
+            array = _with_unwritten_parts(array, dataset, is_local=file.is_local)
         self.tree.arrays[path] = as_in_matlab(array)
 
     def _label_scales(self) -> None:

@@ -109,7 +109,7 @@ def _add(tree: Tree, path: str, value: Any) -> None:
                 raise InputTypeError(f"An array's name is a str without a slash, not {key!r}.")
             _add(tree, prefix + key, child)
     elif _library(value) == "h5py" and hasattr(value, "shape"):
-        if array := hdf5_array(tree.file, path, value, tree.notes):
+        if array := hdf5_array(tree.file, path, value):
             tree.arrays[path] = array
     elif _library(value) == "zarr" and hasattr(value, "shape"):
         tree.arrays[path] = zarr_array(tree.file, path, value)._replace(address=value)

@@ -4,7 +4,7 @@ import abc
 import contextlib
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,9 @@ from simlog._model import Picks, Shape, take
 from simlog._secrets import printable_cause
 from simlog._storage import Storage
 from simlog.errors import SimlogError, StorageError
+
+if TYPE_CHECKING:
+    from simlog._foreign.containers._unwritten import ZeroFill
 
 _SLASH = "\0"  # In a path, which can have no NUL, a slash that is part of a key.
 TEXT = np.dtypes.StringDType()
@@ -41,6 +44,7 @@ class Array(NamedTuple):
     record_bytes: int = 0  # from one index of the first axis to the next, if others lie between
     view: "Reader | None" = None  # gives the values, if they are not the file's as they stand
     nan_is_missing: bool = False  # and no blow-up
+    zero_fill: "ZeroFill | None" = None
 
     @property
     def ndim(self) -> int:
