@@ -35,8 +35,9 @@ def checked_annotation(name: str, given: dict[str, Any]) -> dict[str, Any]:
         raise InputTypeError(f"annotate takes the name of a leaf, not {name!r}.")
     if not isinstance(given.get("mesh"), Mesh | dict | None):  # Such as meshio's own.
         _check_mesh(name, None)
-    if "fill_value" in given and isinstance(given["fill_value"], np.floating | np.ndarray):
-        given = given | {"fill_value": given["fill_value"].tolist()}  # with all of its digits
+    fill = given.get("fill_value")
+    if isinstance(fill, np.floating | np.ndarray) and units_of(fill) is None:
+        given = given | {"fill_value": fill.tolist()}  # with all of its digits
     _check_leaf_names(name, given)
     bounds, units = _in_one_unit(name, given.get("bounds"))
     if units and given.get("bounds_units") is not None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from simlog._secrets import split_secrets
 from simlog.arrays import adapter_for, container_kind, to_numpy, units_of, without_unit
-from simlog.errors import InputError, InputTypeError, Malformed, warn
+from simlog.errors import InputError, InputTypeError, Malformed
 from simlog.struct import STATEFUL, Trace, check_descent, kind_of, plain_key
 
 
@@ -38,11 +38,13 @@ def to_json(trace: Trace, what: str, *, widen: bool = False) -> Any:
         return children
     adapter: Any = adapter_for(cls)
     if (units := units_of(value)) is not None:
+        if what == "annotation":
+            raise InputTypeError(
+                f"The annotation {trace.path()!r} is a quantity in {units!r}, and only bounds can "
+                "keep a unit. Give its numbers in the units in which the leaf is written."
+            )
         data = to_json(Trace(without_unit(value), trace.key, trace.parent), what)
-        if what != "annotation":
-            return {"value": data, "units": units}
-        warn(f"The annotation {trace.path()!r} keeps its numbers without the unit {units!r}.")
-        return data
+        return {"value": data, "units": units}
     if isinstance(value, np.ndarray | np.generic) or hasattr(adapter, "to_numpy"):
         array = value if isinstance(value, np.ndarray) else to_numpy(value)
         if array.dtype.kind == "f" and array.itemsize in (2, 4) and not widen:

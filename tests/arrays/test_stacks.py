@@ -181,6 +181,15 @@ def test_bounds_are_compared_in_one_unit(tmp_path, quantity):
         run(bounds=[(0, 1), (0, 2)], bounds_units=1000)
 
 
+def test_an_annotation_that_would_lose_its_unit_is_refused(tmp_path, quantity):
+    scene = Scene.create(tmp_path)
+    inflow = {"x-": {"type": "constant", "value": quantity(3, "km")}}
+    for given in ({"fill_value": quantity(-1, "km")}, {"boundary": inflow}):
+        with pytest.raises(InputTypeError, match="is a quantity in 'k.*units in which the leaf"):
+            scene.annotate("u", units="m", **given)
+    assert not scene.annotations
+
+
 def test_properties_keep_their_units(tmp_path, quantity):
     given = argparse.Namespace(box=quantity([1, 2], "km"), day=dt.date(2024, 1, 2))
     stored = Scene.create(tmp_path, properties=given).properties
