@@ -17,10 +17,11 @@ import psutil
 from playwright.sync_api import Browser, Page, sync_playwright
 
 import simlog
-from benchmarks.harness import INDEX_ROW, Row, medians, worker
+from benchmarks.harness import Row, medians, worker
+from simlog.scene import source_of
 
 _FLAGS = ["--disable-background-networking", "--disable-component-update"]
-_FEW, _MANY = 100, 100_000
+_FEW, _MANY, _MORE = 100, 100_000, 300_000
 _LARGE_SIDE, _LARGE_FRAMES = 2048, 120  # 2.01 GB
 _PLAY_SECONDS = 3
 # Counts the pictures that are drawn. A panel notes each one's frame on its canvas.
@@ -63,6 +64,20 @@ def _warm_up(empty: str) -> int:
 
 def _serve(path: str) -> str:
     return simlog.view(path).url
+
+
+def _hold_index(path: str) -> int:
+    """The memory of a process that has listed the frames and times, and read all over the run."""
+    scene = simlog.Scene.at(path)
+    times = source_of(scene).times()
+    for frame in range(1, len(times), 500):
+        scene.read(frame=frame)
+    return psutil.Process().memory_info().rss
+
+
+def _index_memory(path: str) -> float:
+    with worker() as process:
+        return process.submit(_hold_index, path).result() / 1e6
 
 
 @contextlib.contextmanager
@@ -140,11 +155,15 @@ def run(directory: Path) -> Iterator[Row]:
             yield Row(work, peer, each[name][0], 1000 / rate, "ms", 1)
         work = f"Viewer, pictures that come after a scrub of {_LARGE_SIDE}² ends"
         yield Row(work, "the one under way, and the last", each["heavy"][1], 2, "frames", 1)
-        for large, work, small, peer in pairs:
-            ours, theirs = each[large][2], each[small][2]
-            # Beside the scene's index, the timeline keeps a few numbers for each frame.
-            allowed = 1.1 * theirs + 4 * INDEX_ROW * sizes[large][1] / 1e6
-            yield Row(
-                f"Viewer, server's memory, {work}", peer, ours, theirs, "MB", theirs / allowed
-            )
+        ours, theirs = each["heavy"][2], each["light"][2]
+        yield Row(
+            f"Viewer, server's memory, {pairs[1][1]}", "10 frames", ours, theirs, "MB", 1 / 1.1
+        )
+
+        # Both runs are long enough to fill the server's buffers, so only what grows is left.
+        longer = _record(directory / "longer", 32, _MORE)
+        ours = _playing(browser, longer)[2] - each["long"][2]
+        theirs = _index_memory(longer) - _index_memory(paths["long"])
+        work = f"Viewer, growth of the server's memory from {_MANY:,} to {_MORE:,} frames of 32²"
+        yield Row(work, "the scene's index", ours, theirs, "MB", 1 / 1.1)
         browser.close()

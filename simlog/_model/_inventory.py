@@ -108,6 +108,7 @@ class Inventory:
         self._known_forms: dict[tuple[str, int], Form] = {}  # by leaf and frame
         self._last_forms: dict[str, tuple[int, Form]] = {}
         self._frames_with: dict[tuple[str, ...], NDArray[np.int64]] = {}
+        self._merged: dict[tuple[int, ...], NDArray[np.int64]] = {}  # by the views' positions
 
     @functools.cached_property
     def leaves(self) -> dict[str, Leaf]:
@@ -133,22 +134,30 @@ class Inventory:
         for name, numbers in having.items():
             groups.setdefault(tuple(numbers), []).append(name)
         found = [
-            Series(tuple(names), np.sort(np.concatenate([self.views[n][1] for n in numbers])))
-            for numbers, names in groups.items()
+            Series(tuple(names), self._frames_in(numbers)) for numbers, names in groups.items()
         ]
         return sorted(found, key=lambda one: -len(one.frames))
 
     def frames_with(self, names: Collection[str]) -> NDArray[np.int64]:
         """The frames that have all these leaves or subtrees."""
         if (key := tuple(names)) not in self._frames_with:
-            groups = [
-                some
-                for view, some in self.views
+            numbers = tuple(
+                number
+                for number, (view, _) in enumerate(self.views)
                 if all(name in view.leaves or name in view.containers for name in key)
-            ]
-            first, *others = groups or [_NO_FRAMES]
-            self._frames_with[key] = np.sort(np.concatenate(groups)) if others else first
+            )
+            self._frames_with[key] = self._frames_in(numbers)
         return self._frames_with[key]
+
+    def _frames_in(self, views: tuple[int, ...]) -> NDArray[np.int64]:
+        """The frames that show any of these views. All leaves that have those share the array."""
+        if len(views) < 2:
+            return self.views[views[0]][1] if views else _NO_FRAMES
+        if views not in self._merged:
+            frames = np.concatenate([self.views[number][1] for number in views])
+            frames.sort()
+            self._merged[views] = frames
+        return self._merged[views]
 
     def _node(self, name: str) -> Node | None:
         """Of a leaf or a container, in the first frame that has it."""
@@ -277,11 +286,11 @@ class Inventory:
         each frame is looked at inside one, so that an error can be noted and passed over.
         """
         chosen = self.leaves.keys() if names is None else set(names)
-        step = 1 if guard else _FRAMES_AT_ONCE
+        step, asked = 1 if guard else _FRAMES_AT_ONCE, np.asarray(frames, np.int64)
         for view, having in [(self.static, None), *self.views]:
             own = view.leaves.keys() if having is None else view.leaves.keys() - view.static_names
             wanted = [name for name in view.leaves if name in own and name in chosen]
-            some = [STATIC] if having is None else having[np.isin(having, frames)].tolist()
+            some = [STATIC] if having is None else _common(having, asked)
             groups: dict[tuple[Form, ...], list[int]] = {}
             if sample and wanted and some:
                 rows = {tuple(self.source.describe([one], wanted)[0]) for one in few_frames(some)}
@@ -312,6 +321,12 @@ class Inventory:
         leaf.forms.setdefault(form, []).append(frames)
         leaf.seen += len(frames)
         leaf.seen_bytes += len(frames) * form.nbytes
+
+
+def _common(first: NDArray[np.int64], second: NDArray[np.int64]) -> list[int]:
+    """Of two ascending arrays. It takes time and room only for the shorter."""
+    few, many = sorted((first, second), key=len)
+    return few[many.take(many.searchsorted(few), mode="clip") == few].tolist()
 
 
 def _likeness(form: Form) -> object:

@@ -20,6 +20,7 @@ from simlog.viewer._kinds import kind_of
 from simlog.viewer._library import Library
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording, RunField, difference, run_field
+from simlog.viewer._scan import parts_of
 
 Made = TypeVar("Made")
 
@@ -51,15 +52,38 @@ class ShownRuns:
     def _pairs(self, a: Recording, b: Recording, leaf: str | None = None) -> Pairing:
         """The frames of `a` that `b` has too. With a leaf, of those frames that have it."""
 
-        def frames_of(run: Recording) -> NDArray[np.int64]:
-            frames = run.frames if leaf is None else run.frames_with(leaf)
-            return last_at_each_time(run.source, frames) if self.by_time else frames
-
         def pair() -> Pairing:
-            found = pair_frames(a.source, b.source, self.by, (frames_of(a), frames_of(b)))
+            ours, theirs = (run.frames if leaf is None else run.frames_with(leaf) for run in (a, b))
+            if self._go_in_step(a, ours, b, theirs):
+                count = min(len(ours), len(theirs))
+                return Pairing(self.by, ours[:count], theirs[:count], np.empty(0), ours, theirs)
+            if self.by_time:
+                ours, theirs = (
+                    last_at_each_time(a.source, ours),
+                    last_at_each_time(b.source, theirs),
+                )
+            found = pair_frames(a.source, b.source, self.by, (ours, theirs))
             return dataclasses.replace(found, times=np.empty(0))  # It is kept, and `a` has those.
 
         return _kept_for_both(a, b, ("pairs", self.by, leaf), pair)
+
+    def _go_in_step(
+        self, a: Recording, ours: NDArray[np.int64], b: Recording, theirs: NDArray[np.int64]
+    ) -> bool:
+        """Whether the shorter's frames lie just where the other's first do, as in most sweeps.
+
+        Then they are pairs as they stand, and no search needs room for each of them.
+        """
+        if self.by_time and not time_conversion(b.source, a.source).is_identity:
+            return False
+        for part in parts_of(max(len(ours), len(theirs)), overlap=1):
+            places = [ours[part], theirs[part]]
+            if self.by_time:
+                places = [a.times_of(ours[part]), b.times_of(theirs[part])]
+            shorter, longer = sorted(places, key=len)
+            if not ((shorter == longer[: len(shorter)]).all() and (np.diff(longer) > 0).all()):
+                return False
+        return True
 
     def shared(self, run: Recording) -> Pairing:
         """The frames in which a later run has the question's leaf when the first has it too."""

@@ -98,7 +98,8 @@ class Library:
     def _row(self, name: str) -> Answer:
         row: Answer = {"name": name, "properties": []}
         try:
-            run = self._run(name)
+            # A second handle of an open run would have an index of its own.
+            run = self.open(name, refresh=True).run if name in self._open else self._run(name)
             row["properties"] = list(flattened(run.properties))
             source = source_of(run)
             row["frames"], row["writing"] = len(source.frames()), source.is_being_written()

@@ -34,7 +34,7 @@ from simlog.errors import (
 )
 from simlog.scene import Run, Scene, source_of
 from simlog.viewer._panels import Panel
-from simlog.viewer._scan import Rows, Scan, salvaged
+from simlog.viewer._scan import Rows, Scan, parts_of, salvaged
 
 Kept = TypeVar("Kept")
 
@@ -154,21 +154,34 @@ class Recording:
         with contextlib.suppress(CorruptSceneError):
             if len(times := self.source.times()) == len(self.frames):
                 return times
-        parts = salvaged(self.frames, self.source.times, self.memory.damage)
-        return np.concatenate([[np.nan] if times is None else times for _, times in parts])
+        times = np.full(len(self.frames), np.nan)
+        for part in parts_of(len(times)):
+            for some, own in salvaged(self.frames[part], self.source.times, self.memory.damage):
+                times[np.searchsorted(self.frames, some)] = np.nan if own is None else own
+        return times
 
     @functools.cached_property
     def clock_fault(self) -> str:
         """Why its times cannot be an axis, if they cannot. A time may be repeated."""
-        is_timed = np.isfinite(self.times)
-        frames, steps = self.frames[is_timed], np.diff(self.times[is_timed])
-        if len(self.frames) and not len(frames):
+        untimed, first_untimed, back, has_moved, latest = 0, None, None, False, np.empty(0)
+        for part in parts_of(len(self.frames)):
+            frames, is_timed = self.frames[part], np.isfinite(self.times[part])
+            if first_untimed is None and not is_timed.all():
+                first_untimed = frames[is_timed.argmin()]
+            untimed += int(np.count_nonzero(~is_timed))
+            times = np.append(latest, self.times[part][is_timed])
+            steps, latest = np.diff(times), times[-1:]
+            if back is None and (steps < 0).any():
+                back = frames[is_timed][(steps < 0).argmax() - len(steps)]
+            has_moved |= bool(steps.any())
+        if untimed and untimed == len(self.frames):
             return f"{self.name} has no times"
-        if len(self.frames) - len(frames) > len(self.memory.damage):
-            return f"frame {self.frames[is_timed.argmin()]} of {self.name} has no time"
-        if (steps < 0).any():
-            return f"the time of {self.name} goes back at frame {frames[(steps < 0).argmax() + 1]}"
-        return f"the time of {self.name} stands still" if len(steps) and not steps.any() else ""
+        if untimed > len(self.memory.damage):
+            return f"frame {first_untimed} of {self.name} has no time"
+        if back is not None:
+            return f"the time of {self.name} goes back at frame {back}"
+        is_still = len(self.frames) - untimed > 1 and not has_moved
+        return f"the time of {self.name} stands still" if is_still else ""
 
     def times_of(self, frames: Any) -> Any:
         return self.times[np.searchsorted(self.frames, frames).clip(0, len(self.frames) - 1)]
@@ -189,9 +202,19 @@ class Recording:
             return frames.astype(np.float64)
         places = self.times_of(frames)
         if not np.isfinite(places).all():
-            known = np.isfinite(self.times)
-            return np.interp(frames, self.frames[known], self.times[known])
+            known = self._beside_lost_times
+            between = np.interp(frames, self.frames[known], self.times[known])
+            return np.where(np.isfinite(places), places, between)
         return places
+
+    @functools.cached_property
+    def _beside_lost_times(self) -> NDArray[np.intp]:
+        """The positions of the frames that have a time, and a neighbour without one."""
+        parts = parts_of(len(self.times))
+        lost = np.concatenate(
+            [np.flatnonzero(~np.isfinite(self.times[p])) + p.start for p in parts]
+        )
+        return np.setdiff1d(np.clip([lost - 1, lost + 1], 0, len(self.times) - 1), lost)
 
     def has(self, frame: int) -> bool:
         position = np.searchsorted(self.frames, frame)

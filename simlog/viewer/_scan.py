@@ -13,7 +13,7 @@ from simlog._picture import notable_of_each, stretch_length, stretch_starts
 from simlog.errors import CorruptSceneError, InputError, InputTypeError
 
 _STEP_WORK, _LONGEST_WAIT = 0.03, 0.5  # seconds
-_LONGEST_STEP = 1 << 12
+_LONGEST_STEP, _PART = 1 << 12, 1 << 14  # frames
 _STRETCHES, _EARLY_STRETCHES = 4096, 256  # Of a run with no more frames, every row is kept.
 
 
@@ -23,6 +23,11 @@ class Rows(NamedTuple):
     sound: NDArray[np.bool]  # whether the frame could be read. If not, its values are NaN.
     done: float  # the share of all frames
     lacking: int  # how many of the frames so far are not sound
+
+
+def parts_of(count: int, overlap: int = 0) -> Iterator[slice]:
+    """Slices of so many frames, for arithmetic on all of them that needs no room for each."""
+    return (slice(start, start + _PART + overlap) for start in range(0, count, _PART))
 
 
 def salvaged(

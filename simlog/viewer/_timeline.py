@@ -15,6 +15,7 @@ from simlog.viewer._faults import faults_in, is_cheap, known_range, ranges
 from simlog.viewer._library import Library, flattened
 from simlog.viewer._question import Answer, Question
 from simlog.viewer._recording import Recording
+from simlog.viewer._scan import parts_of
 
 _MOST_LEAVES = 5000
 _MOST_DAMAGE = 100
@@ -48,9 +49,12 @@ def contents(library: Library, question: Question) -> Answer:
 
 def _progressions(frames: NDArray[np.int64]) -> NDArray[np.float64]:
     """The position and the number of each frame at which the step changes, and of the last."""
-    turns = np.flatnonzero(np.diff(frames, 2)) + 1
-    turns = np.unique([0, *turns, len(frames) - 1]) if len(frames) else turns
-    return np.stack([turns, frames[turns]], 1).astype(np.float64)
+    if not len(frames):
+        return np.empty((0, 2))
+    parts = parts_of(len(frames), overlap=2)
+    inner = [np.flatnonzero(np.diff(frames[part], 2)) + part.start + 1 for part in parts]
+    turns = np.concatenate([[0], *inner, [len(frames) - 1]])[: len(frames)]
+    return np.stack([turns, frames[turns]], 1, dtype=np.float64)
 
 
 def _start(run: Recording, name: str) -> int | None:

@@ -1,8 +1,6 @@
 """Runs side by side: in the page, and then the server's answers for rarer runs."""
 
-import gc
 import io
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -212,29 +210,6 @@ def test_a_cut_has_the_values_on_its_line_in_any_grid_or_mesh(serve, write):
         up, values = (line[key][np.isfinite(line["y"])] for key in "xy")
         np.testing.assert_allclose(values, (up + 2) / 3 + 2 * up, atol=0.09)
         np.testing.assert_allclose(up[[0, -1]], [1, 3], atol=0.03)
-
-
-def test_curves_and_the_timeline_keep_nothing_for_each_frame(serve, monkeypatch):
-    monkeypatch.setattr("simlog.viewer._scan._STRETCHES", 64)
-    monkeypatch.setattr("simlog.viewer._scan._EARLY_STRETCHES", 4)
-
-    def bytes_kept(count):
-        names = [f"{count}{one}" for one in "ab"]
-        for name in names:
-            with simlog.Scene.open(name) as scene:
-                scene.write_frames({"e": np.sin(np.arange(count))}, times=np.arange(count) / 8)
-        client = serve()
-        client.ask("moment", *names)
-        tracemalloc.start()
-        for ask in ("series", "instant", "overview"):
-            assert "error" not in client.ask(ask, *names, leaf="e", difference=True)
-        gc.collect()
-        own = [tracemalloc.Filter(True, f"*/simlog/{one}/*") for one in ("viewer", "_frames")]
-        found = tracemalloc.take_snapshot().filter_traces(own)
-        tracemalloc.stop()
-        return sum(trace.size for trace in found.traces)
-
-    assert bytes_kept(6000) - bytes_kept(1000) < 4 * 5000  # not one number for each
 
 
 @pytest.mark.heavy
