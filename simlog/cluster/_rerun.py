@@ -5,7 +5,7 @@ only if `simulate` has resumed, has read the last of them, or numbers its frames
 stopped at its first write, and made again on the emptied scene.
 
 That would lose the frames of a function that goes on from a file of its own, whatever the scene
-has. So a first write that is not like the first frame is taken only if its time is after the last.
+has. So a first write that is not like the first frame is refused.
 """
 
 import math
@@ -117,22 +117,18 @@ class InterruptedScene(Scene):
         """For the first write of a function that has asked the scene nothing."""
         if self._knows_place or self._has_looked or self._goes_on or self.starts_over:
             return
-        first, last = source_of(self).times([self._earlier[0], self._earlier[-1]])
-        now = math.nan if (given := self._clock().time(time())) is None else given
-        if now <= first or self._is_like_first(written()):
-            return
-        if not now > last:
+        (first,), now = source_of(self).times(self._earlier[:1]), self._clock().time(time())
+        if not ((now is not None and now <= first) or self._is_like_first(written())):
             raise InputError(
                 f"{self.path} has the frames of an interrupted run, and nothing tells whether "
                 "this call starts over or goes on: its first write is not like the first frame. "
                 "To start over, call scene.rewind(-1) first. To go on, pass frame= to write."
             )
-        self._knows_place = True
 
     def _is_like_first(self, written: Snapshot) -> bool:
         """Whether a leaf that has changed since the first frame, if any has, is as it was there."""
         source = source_of(self)
-        arrays = dict(zip(written.layout.names, written.arrays, strict=True))
+        arrays = {leaf.name: written.arrays[leaf.index] for leaf in written.layout.leaves}
         first, last = (
             source.leaves(frame, [name for name in arrays if name in source.view(frame).leaves])
             for frame in (self._earlier[0], self._earlier[-1])
@@ -143,6 +139,8 @@ class InterruptedScene(Scene):
             ((form,),) = source.describe(self._earlier[:1], [name], sizes=True)
             is_rounded = form.is_lossy and form.extremes == extremes(arrays[name])
             if is_rounded or _is_same(first[name].array, arrays[name]):
+                return True
+            if name in last and _is_near(first[name].array, arrays[name], last[name].array):
                 return True
         return False
 
@@ -169,6 +167,14 @@ class InterruptedScene(Scene):
 
 def _is_same(first: Any, second: Any) -> bool:
     return bool(first.tobytes() == second.tobytes())
+
+
+def _is_near(first: Any, new: Any, last: Any) -> bool:
+    """Whether `new` is `first` but for rounding, beside how far the run has gone."""
+    if not (first.dtype.kind == "f" and 0 < first.size == new.size == last.size):
+        return False
+    near, far = (abs(one.ravel() - first.ravel()).max() for one in (new, last))
+    return bool(near <= 1e-3 * far)
 
 
 def run_in(place: Storage, simulate: Callable[[Scene], None], background: bool) -> None:

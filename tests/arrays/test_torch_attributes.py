@@ -88,15 +88,34 @@ def test_a_model_may_be_the_whole_state(tmp_path):
         assert_annealed(scene.resume(Gate()))
 
 
-def test_a_run_that_began_without_resume_keeps_all_attributes(tmp_path):
-    anneal(model := Gate())
-    model.plan, (script := Gate()).plan = print, print
+def test_a_run_that_began_without_resume_keeps_what_it_was_seen_to_change(tmp_path):
+    model, script = Gate(), Gate()
+    model.made = script.made
     with Scene.open(tmp_path) as scene:
+        scene.checkpoint({"model": model, "noise": model.noise})
+        anneal(model)
         scene.checkpoint({"model": model, "noise": model.noise})
     with Scene.open(tmp_path) as scene:
         state = scene.resume({"model": script, "noise": script.noise})
     assert_annealed(script)
     assert state["noise"] is script.noise
+
+
+@pytest.mark.parametrize(("edits", "steps"), [("take", 0), ("ignore", 7)])
+def test_its_other_numbers_may_be_edits(tmp_path, edits, steps):
+    model, script = Gate(), Gate()
+    model.steps, model.plan, model.made = 7, torch.ones(2), script.made
+    model.best, script.best = (torch.tensor(one, requires_grad=True) for one in (1.0, 2.0))
+    trained, script.keys["gain"] = script.best, 2.0
+    with Scene.open(tmp_path) as scene:
+        scene.checkpoint({"model": model})
+    with Scene.open(tmp_path) as scene:
+        with pytest.raises(IncompatibleStructs, match=r"other values in 'model\.steps', and"):
+            scene.resume({"model": script})
+        scene.resume({"model": script}, edits=edits)
+    assert (script.steps, script.plan.tolist()) == (steps, [1, 1])
+    assert script.best is trained and trained == 1
+    assert script.keys["gain"] == (2 if edits == "take" else 1)
 
 
 def test_a_copy_that_the_run_has_made_keeps_its_own(tmp_path):
@@ -134,8 +153,27 @@ def test_a_return_to_an_earlier_checkpoint_undoes_them(tmp_path):
         assert (model.temperature, model.rows, len(model.table)) == (1, [], 0)
         assert not hasattr(model, "extra")
         model.keys["k"] += 1
+        assert not scene.resume(state, checkpoint="early")["model"].keys["k"].any()
+
+
+def test_it_names_a_large_array_that_it_cannot_undo(tmp_path):
+    (model := Gate()).keys["k"] = torch.zeros(2**15)
+    with Scene.open(tmp_path) as scene:
+        scene.checkpoint(state := scene.resume({"model": model}), label="early")
+        model.keys["k"] += 1
         with pytest.raises(IncompatibleStructs, match=r"model.keys\['k'\]"):
             scene.resume(state, checkpoint="early")
+
+
+def test_an_ordered_dict_keeps_its_order(tmp_path):
+    def job(change):
+        (model := Gate()).plan = collections.OrderedDict(a=1, b=2)
+        with Scene.open(tmp_path) as scene:
+            change(scene.resume(model).plan)
+            scene.checkpoint(model)
+        return list(model.plan)
+
+    assert job(lambda plan: plan.move_to_end("a")) == job(len) == ["b", "a"]
 
 
 def test_what_the_run_has_left_alone_is_the_scripts(tmp_path):
@@ -219,13 +257,13 @@ def hooked():
 def test_tools_come_from_the_script(tmp_path):
     def change(model):
         hook(model)
-        model.plan, model.is_wrapped = types.SimpleNamespace(model=model, u=torch.ones(1)), True
-        model.layers[1].p = 0.25
+        model.trainer, model.is_wrapped = types.SimpleNamespace(model=model, u=torch.ones(1)), True
+        model.temperature = 0.25
         torch.vmap(lambda x: setattr(model, "best", x) or x)(torch.ones(2, 2))
 
     model = restarted(tmp_path, change)
-    assert model.plan is model.best is None and not hasattr(model, "is_wrapped")
-    assert model.layers[1].p == 0.25
+    assert model.best is None and not {"trainer", "is_wrapped"} & vars(model).keys()
+    assert model.temperature == 0.25
 
 
 def test_a_flag_that_may_stand_for_a_hook_is_named(tmp_path):
@@ -255,12 +293,6 @@ def test_a_module_with_extra_state_says_itself_what_counts(tmp_path, monkeypatch
     monkeypatch.setattr(Gate, "set_extra_state", lambda self, steps: setattr(self, "steps", steps))
     model = restarted(tmp_path, lambda model: (anneal(model), hook_once(model)))
     assert (model.steps, model.is_ready) == (7, False)
-
-
-def test_a_loop_sets_the_mode_of_a_whole_model_and_that_of_a_part_comes_back(tmp_path):
-    assert restarted(tmp_path / "whole", Gate.eval).layers[1].training
-    model = restarted(tmp_path / "part", lambda model: model.layers[1].eval())
-    assert model.training and not model.layers[1].training
 
 
 class Trained(Gate):
@@ -302,6 +334,60 @@ def test_a_gradient_comes_back_unless_a_step_has_used_it(tmp_path, stop, make):
 
     loop(tmp_path / "broken", stop)
     assert loop(tmp_path / "broken", 9).equal(loop(tmp_path / "whole", 9))
+
+
+def test_a_loop_gets_back_the_mode_in_which_it_trains_and_not_that_of_a_pause(tmp_path):
+    with Scene.open(tmp_path) as scene:
+        (state := scene.resume(training()))["model"].layers[1].eval()
+        for _ in range(3):
+            state = accumulate(state)
+        state["model"].layers.eval()
+        scene.checkpoint(state)
+    for _ in range(2):
+        with Scene.open(tmp_path) as scene:
+            scene.checkpoint(state := scene.resume(training()))
+        assert [one.training for one in state["model"].modules()] == [True, True, True, False]
+    assert scene.checkpoints[-1].read(training())["model"].layers[1].training
+
+
+def test_a_gradient_that_another_optimizers_step_has_left_behind_is_dropped(tmp_path):
+    def start():
+        models = [torch.nn.Linear(1, 1) for _ in range(2)]
+        return {"models": models, "optimizers": [torch.optim.SGD(m.parameters()) for m in models]}
+
+    with Scene.open(tmp_path) as scene:
+        first, second = (state := scene.resume(start()))["models"]
+        second(first(torch.ones(1))).backward()
+        state["optimizers"][0].step()
+        scene.checkpoint(state)
+    with Scene.open(tmp_path) as scene:
+        assert scene.resume(start())["models"][1].weight.grad is None
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_keeps_its_own_books(tmp_path):
+    import lightning
+
+    class Fitted(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.steps = torch.nn.Linear(1, 1), 0
+
+        def training_step(self, batch):
+            self.steps += 1
+            return self.layer(batch).sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters())
+
+    for _ in range(2):
+        with Scene.open(tmp_path) as scene:
+            model = scene.resume(Fitted())
+            lightning.Trainer(max_epochs=1, barebones=True).fit(
+                model, torch.utils.data.DataLoader(torch.ones(3, 1))
+            )
+            scene.checkpoint(model)
+    assert model.steps == 6
 
 
 def test_simulate_keeps_the_mode_and_the_gradients(tmp_path):

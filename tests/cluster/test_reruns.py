@@ -71,11 +71,6 @@ def swallowing(scene, step_to):
             scene.write(state)
 
 
-def asking_another_handle(scene, step_to):
-    for step in range(len(Scene.at(scene).frames), STEPS):
-        scene.write({"step": step_to(step)}, time=step)
-
-
 def closing(scene, step_to):
     scene.resume({"step": 0})
     with contextlib.closing(scene):
@@ -153,7 +148,7 @@ def interrupted_sweep(function, directory, stops, **options):
     "function",
     [
         *(blind, numbered, rewinding, stacked, glancing, glancing_with_noise, never_resuming),
-        *(swallowing, asking_another_handle, closing, resuming, counting, reading),
+        *(swallowing, closing, resuming, counting, reading),
         *(
             glancing_without_times,
             peeking,
@@ -240,15 +235,19 @@ def own_progress(is_timed):
     return simulate
 
 
-def test_a_run_that_appends_later_times_from_a_file_of_its_own_goes_on(tmp_path):
-    scene, computed = interrupted_sweep(own_progress(True), tmp_path, [3])
-    assert scene.read_frames("step").tolist() == computed == list(range(STEPS))
-
-
-def test_a_run_that_may_go_on_or_start_over_is_refused_and_keeps_its_frames(tmp_path):
+@pytest.mark.parametrize("is_timed", [False, True])
+def test_a_run_that_may_go_on_or_start_over_is_refused_and_keeps_its_frames(tmp_path, is_timed):
     with pytest.raises(SweepError, match="nothing tells whether this call starts over"):
-        interrupted_sweep(own_progress(False), tmp_path, [3])
+        interrupted_sweep(own_progress(is_timed), tmp_path, [3])
     assert Scene.list(tmp_path)[0].read_frames("step").tolist() == [0, 1, 2]
+
+
+def test_a_first_frame_that_differs_by_rounding_is_known_again(tmp_path):
+    def noisy(scene, step_to):
+        for step in range(STEPS):
+            scene.write({"u": [step_to(step) + 1e-9 * np.random.default_rng().random(3)]})
+
+    assert interrupted_sweep(noisy, tmp_path, [3])[0].frames == list(range(STEPS))
 
 
 def test_a_lossy_first_frame_is_known_again(tmp_path):

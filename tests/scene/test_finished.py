@@ -21,9 +21,9 @@ def logging(scene, state):
 
 def job(path, steps, endings):
     with Scene.open(path) as scene:
-        state = scene.resume({"u": np.zeros(3), "step": 0})
+        state = scene.resume({"u": np.zeros(3), "step": 0, "list": [1, 2]})
         while state["step"] < steps:
-            state = {"u": state["u"] + 1, "step": state["step"] + 1}
+            state = state | {"u": state["u"] + 1, "step": state["step"] + 1}
             scene.summaries("sim").scalar("step", state["step"], step=state["step"])
             scene.write(state)
             if state["step"] % 4 == 0:

@@ -35,7 +35,10 @@ class Listing:
         self.views: list[tuple[View, Numbers]] | None = None
 
     def times(self) -> NDArray[np.float64]:
-        return self.newest["time"].copy()
+        """Read-only."""
+        times = self.newest["time"]
+        times.flags.writeable = False
+        return times
 
     def sole_rows(self, frames: Frames) -> NDArray[Any] | None:
         """The row of each frame, if each has one. Their times do not count."""
@@ -77,26 +80,37 @@ class Listing:
         return self._table["structure"]
 
 
+@functools.lru_cache(maxsize=1)
+def _counting(start: int, stop: int) -> Numbers:
+    """The runs of a dataset mostly have the same frames, and so share one list of them."""
+    frames = np.arange(start, stop)
+    frames.flags.writeable = False
+    return frames
+
+
 class _SpanListing(Listing):
     """Each frame is one write, and they are never listed one by one. `newest` has first rows."""
 
     def __init__(self, rows: Rows, spans: Fields, lasts: Numbers) -> None:
-        super().__init__(as_table(spans[:, :ROW_FIELDS].copy()))
+        self._table = self.newest = as_table(spans[:, :ROW_FIELDS].copy())
+        self._stops = self.views = None
         counts = spans[:, COUNT]
         self._rows, self._spans, self._starts = rows, spans, counts.cumsum() - counts
         first, last, total = int(spans[0, FRAME]), int(lasts[-1]), int(counts.sum())
         if last - first + 1 == total:
-            self.frames = np.arange(first, last + 1)
+            self.frames = _counting(first, last + 1)
         else:
             numbers = np.arange(total) - self._starts.repeat(counts)
             self.frames = spans[:, FRAME].repeat(counts) + numbers * spans[:, STEP].repeat(counts)
 
     @functools.cached_property
     def _times(self) -> NDArray[np.float64]:
-        return self._rows.times()[-len(self.frames) :]
+        times = self._rows.times()[-len(self.frames) :]
+        times.flags.writeable = False
+        return times
 
     def times(self) -> NDArray[np.float64]:
-        return self._times.copy()
+        return self._times
 
     def _rows_at(self, positions: Numbers) -> NDArray[Any]:
         which = self._starts.searchsorted(positions, "right") - 1

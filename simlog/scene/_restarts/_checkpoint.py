@@ -58,7 +58,7 @@ class Checkpoint:
             store = open_checkpoint(self._scene, self._saved)
             (frame,) = store.resolve([0])
             load_own = functools.partial(_load_own, store, frame, obj, *self._share, warn)
-            completing = GivenObjects().completing(InPlace.read(store, *self._share), {})
+            completing = GivenObjects().completing(InPlace.read(store, *self._share), {}, "read")
             with reading_as(*self._share):
                 return restore(store, frame, obj, load_own, completing=completing)
         except (CorruptSceneError, SceneNotFoundError):

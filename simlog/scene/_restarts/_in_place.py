@@ -110,8 +110,10 @@ class GivenObjects:
         }
         return InPlace(kept, self._models.changes(models, now, is_between_steps) if models else b"")
 
-    def completing(self, stored: InPlace, objects: dict[str, Any]) -> Completing:
-        made = functools.cache(lambda: self._models.completing(stored.models or b"", objects))
+    def completing(self, stored: InPlace, objects: dict[str, Any], edits: str | None) -> Completing:
+        made = functools.cache(
+            lambda: self._models.completing(stored.models or b"", objects, edits)
+        )
 
         def complete(name: str, model: Any) -> Completion:
             if stored.models is None:

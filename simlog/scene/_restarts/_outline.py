@@ -18,8 +18,6 @@ Shape = tuple[int | None, ...]  # None for the axis along which ranks' parts are
 
 _DOMAIN = ("bounds", "boundary")  # the constants of a library's field, such as PhiFlow's
 
-_dtype_text = functools.lru_cache(maxsize=256)(str)  # NumPy takes microseconds for it.
-
 
 class Outline(NamedTuple):
     """One node. Checkpoints store these fields in this order, so add new ones at the end."""
@@ -69,9 +67,6 @@ def _outline(
     node: Node, leaf: Callable[[Node], _Leaf], is_in_attribute: bool = False, is_tuned: bool = False
 ) -> Outline:
     is_in_attribute = is_in_attribute or noted(node, "attribute") is not None
-    about = description(node.about)
-    domain = {key: about[key] for key in _DOMAIN if key in about}
-    bounds = json.dumps(domain) if domain else ""
     if node.index < 0:
         tuned = _tuned_keys(node, is_tuned)
         children = {
@@ -83,33 +78,48 @@ def _outline(
         return Outline(
             children,
             node.partial,
-            bounds,
+            _domain(node),
             is_constant=node.shared,
             type=name,
             is_hidden=is_hidden(node),
         )
     array, shape, box = leaf(node)
-    has_dtype = node.kind in (Kind.ARRAY, Kind.NUMPY_SCALAR) and node.dtype.kind not in "SU"
-    found = Outline(
-        None,
-        is_partial=node.partial,
-        domain=bounds,
-        is_constant=node.shared,
-        type=stored_type(node),
-        is_hidden=is_hidden(node),
-        dtype=_dtype_text(node.dtype) if has_dtype else "",
-        shape=shape if node.kind in NUMERIC else (),
-    )
+    found = _leaf_outline(node.kind, node.dtype, node.about, node.partial, node.shared, shape)
     is_compared = node.shared or is_in_attribute
     if array is None or node.kind is Kind.GENERATOR or not (is_compared or is_tuned):
         return found
-    units = about.get("units", "")
+    units = description(node.about).get("units", "")
     digest = hashlib.sha256(f"{node.dtype} {array.shape} {units}".encode())
     digest.update(_value_bytes(array))
     text = "" if found.shape else f"{shortened(_shown(node, array), 40)} {units}".strip()
     if not is_compared:
         return found._replace(setting=digest.hexdigest()[:32], text=text)
     return found._replace(digest=digest.hexdigest()[:32], text=text, box=box)
+
+
+@functools.lru_cache(maxsize=256)
+def _leaf_outline(
+    kind: Kind, dtype: np.dtype[Any], about: str, is_partial: bool, is_constant: bool, shape: Shape
+) -> Outline:
+    """Without its value. A model has hundreds that are alike."""
+    node = Node(None, "", kind, dtype, len(shape), about, is_constant, is_partial, index=0)
+    has_dtype = kind in (Kind.ARRAY, Kind.NUMPY_SCALAR) and dtype.kind not in "SU"
+    return Outline(
+        None,
+        is_partial,
+        _domain(node),
+        str(dtype) if has_dtype else "",
+        shape if kind in NUMERIC else (),
+        is_constant=is_constant,
+        type=stored_type(node),
+        is_hidden=is_hidden(node),
+    )
+
+
+def _domain(node: Node) -> str:
+    about = description(node.about)
+    domain = {key: about[key] for key in _DOMAIN if key in about}
+    return json.dumps(domain) if domain else ""
 
 
 def _tuned_keys(node: Node, is_tuned: bool) -> set[Any]:
@@ -138,6 +148,11 @@ def _shown(node: Node, array: NDArray[Any]) -> str:
 
 def outline_bytes(outline: Outline) -> bytes:
     return zlib.compress(json.dumps(outline).encode())
+
+
+def is_outline_of(data: bytes, outline: Outline) -> bool:
+    """Quicker than to parse it. It may say no for the bytes of an earlier release."""
+    return zlib.decompress(data) == json.dumps(outline).encode()
 
 
 def parsed_outline(data: bytes) -> Outline:

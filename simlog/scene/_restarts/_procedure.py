@@ -294,7 +294,7 @@ class Restarts:
             return (
                 (marks.label, marks.score, marks.kept) == (moment.label, moment.score, moment.kept)
                 and InPlace.read(store, writers.rank, writers.count).models == in_place.models
-                and set(store.view(0).leaves) == set(snapshot.layout.names)
+                and store.view(0).leaves.keys() == {one.name for one in snapshot.layout.leaves}
                 and holds(store, 0, snapshot, None, exact=True)
             )
 

@@ -15,6 +15,7 @@ from simlog.scene._restarts._edits import Change, Edit, Merger, edits_between, n
 from simlog.scene._restarts._in_place import GivenObjects, InPlace, objects_of
 from simlog.scene._restarts._outline import (
     Outline,
+    is_outline_of,
     outline_bytes,
     outline_of,
     parsed_outline,
@@ -96,7 +97,7 @@ def read_state(
             for path, is_changed in in_place.kept.items()
             if path in objects
         }
-        completing = given.completing(in_place, objects)
+        completing = given.completing(in_place, objects, edits)
         is_vetted, accepts_losses = bool(moment.start or edits), edits == "ignore"
         with reading_as(writers.rank, writers.count):
             return resumed(
@@ -132,10 +133,9 @@ def _edits(
         found = list(edits_between(stored(), script, None)) if mode == "take" else []
         wanted = (Change.ADDED, Change.CONSTANT, Change.FUNCTION)
         return [edit for edit in found if edit.change in wanted], outline_bytes(script)
-    start = parsed_outline(moment.start)
-    if script == start:
+    if is_outline_of(moment.start, script):
         return [], moment.start
-    now = stored()
+    start, now = parsed_outline(moment.start), stored()
     found = [*edits_between(start, script, now), *tuning_edits(start, script, now)]
     if not (reported := [edit for edit in found if edit.change is not Change.FUNCTION]):
         return found, outline_bytes(script) if found else moment.start

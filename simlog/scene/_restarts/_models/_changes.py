@@ -1,6 +1,6 @@
 """What a run has changed in one model's attributes. What it has left alone stays the script's."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,17 +8,22 @@ import torch
 
 from simlog.arrays import class_name
 from simlog.scene._restarts._models._parts import (
+    ARRAYS,
     GONE,
     HOOKS,
     MODE,
     VALUES,
     Key,
+    is_module,
+    is_plain_object,
     key_text,
     parts_of,
     walk,
 )
 from simlog.scene._restarts._models._values import Encoder, Unstorable, memory_of
 from simlog.scene._restore import can_refill, fingerprint
+
+_MOST_COPIED_BYTES = 1 << 16  # of an array, so that a return to a checkpoint can undo its change
 
 
 class Change(NamedTuple):
@@ -40,6 +45,7 @@ class Unstored(NamedTuple):
     name: str
     is_data: bool
     mark: str  # what tells that a script has made the change too, if anything does
+    before: str = "tool"  # what was in its place: "tool", "empty" or "absent"
 
 
 def mark_of(key: Key, value: Any) -> str:
@@ -72,6 +78,7 @@ class WatchedModel:
         self.inherited: list[Unstored] = []
         self._parts = {path: (path, {HOOKS: 0}) for path in self.modules}  # each with its module
         self._digests: dict[str, tuple[str, object]] = {}
+        self._copies: dict[str, Any] = {}
         if is_start:
             self._note_start()
 
@@ -79,28 +86,31 @@ class WatchedModel:
         trained = set(map(memory_of, self.weights.values()))
         for module, path, one, parts in walk(self.modules, set(map(id, self.known.values()))):
             found = {path: one}
-            if isinstance(one, torch.nn.Module) and path not in self.modules:  # as in a plain list
+            if is_module(one) and path not in self.modules:  # as in a plain list
                 weights = (*one.named_parameters(), *one.named_buffers())
                 found |= {f"{path}.{name}": weight for name, weight in weights}
             for name, inner in found.items():
                 self.known[name] = inner
                 if _can_change(inner) and memory_of(inner) not in trained:
                     self._digests[name] = module, digest(inner)
+                    if inner.nbytes <= _MOST_COPIED_BYTES:
+                        self._copies[name] = _copy(inner)
             if parts is not None:
                 self._parts[path] = module, parts
 
     def first(self, change: Change) -> Any:
+        if change.key == VALUES:
+            return self._copies.get(change.holder, GONE)
         return self._parts.get(change.holder, ("", {}))[1].get(change.key, GONE)
 
-    def changes(self, with_mode: bool) -> Iterator[Change]:
-        """Without `with_mode`, the mode counts only if the model's parts differ in it."""
-        with_mode = with_mode or len({one.training for one in self.modules.values()}) > 1
+    def changes(self, has_mode: Callable[[Any], bool]) -> Iterator[Change]:
+        """`has_mode` tells whether a module's mode counts."""
         for path, (module, first) in self._parts.items():
             now = parts_of(self.known[path]) or {}
             for key in {**now, **first}:
                 value = now.get(key, GONE)
                 is_left = is_same(value, first.get(key, GONE)) and (path, key) not in self.restored
-                if not is_left and (with_mode or key != MODE):
+                if not is_left and (key != MODE or has_mode(self.known[path])):
                     yield Change(module, path, key, value)
         for path, (module, start) in self._digests.items():
             if (path, VALUES) in self.restored or digest(self.known[path]) != start:
@@ -111,16 +121,18 @@ class WatchedModel:
         encoder, stored, unstored = Encoder(self.known, arrays), [], list(self.inherited)
         for change in changes:
             module, holder, key, value = change
-            if key == VALUES:  # By itself, it would stand for the script's own.
-                value = value.copy() if isinstance(value, np.ndarray) else value.detach().clone()
+            first = self.first(change)
             try:
-                if key == HOOKS:
+                if key == HOOKS or (first is GONE and self.is_start and _is_owner(value)):
                     raise Unstorable(is_data=False)
-                stored.append([module, holder, key[0], *encoder.encoded(key[1], value)])
+                # By itself, an array would stand for the script's own.
+                encoded = encoder.encoded(key[1], _copy(value) if key == VALUES else value)
+                stored.append([module, holder, key[0], *encoded])
             except Unstorable as error:
-                mark = mark_of(key, value)
-                mark = "" if mark == mark_of(key, self.first(change)) else mark
-                unstored.append(Unstored(module, holder, change.name, error.is_data, mark))
+                mark = "" if mark_of(key, value) == mark_of(key, first) else mark_of(key, value)
+                is_empty = first is None or key == HOOKS or isinstance(first, tuple)
+                before = "absent" if first is GONE else "empty" if is_empty else "tool"
+                unstored.append(Unstored(module, holder, change.name, error.is_data, mark, before))
         return {
             "changes": stored,
             "unstored": list(dict.fromkeys(unstored)),
@@ -137,12 +149,22 @@ def _lasting_buffers(modules: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
                 yield f"{path}.{name}", one
 
 
+def _is_owner(value: Any) -> bool:
+    """Whether it is a trainer or the like, which holds a module and is no part of one."""
+    held = (one for _, _, one, _ in walk({"": value}, ()))
+    return is_plain_object(value) and any(map(is_module, held))
+
+
+def _copy(array: Any) -> Any:
+    return array.copy() if isinstance(array, np.ndarray) else array.detach().clone()
+
+
 def _plain(array: Any) -> Any:
     return array if isinstance(array, np.ndarray) else array.detach()
 
 
 def _can_change(value: Any) -> bool:
-    is_array = type(value) in (np.ndarray, torch.Tensor, torch.nn.Parameter)
+    is_array = type(value) in ARRAYS
     return is_array and bool(memory_of(value)) and can_refill(_plain(value), _plain(value))
 
 
@@ -154,4 +176,6 @@ def digest(array: Any) -> object:
 
 def is_same(first: Any, second: Any) -> bool:
     """Whether they are one object, or equal numbers or texts."""
+    if type(first) is type(second) and type(first) in (torch.device, torch.Size):
+        return bool(first == second)
     return first is second or fingerprint([first]) == fingerprint([second])

@@ -1,11 +1,13 @@
 """How the objects in a model come apart: the places in each that a run can change."""
 
+import argparse
 import collections
 import dataclasses
+import functools
 import json
 import random
 import types
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -20,35 +22,43 @@ Key = tuple[str, Any]  # the sort of place, and its name
 ATTRIBUTE, BUFFER, ITEM = "attribute", "buffer", "item"
 MODE: Key = (ATTRIBUTE, "training")
 ITEMS: Key = ("items", None)  # all of a list's, a deque's or a set's, as a tuple
+ORDER: Key = ("order", None)  # an OrderedDict's keys
 STREAM: Key = ("stream", None)  # a random stream's state, as text
 HOOKS: Key = ("hooks", None)  # how many a module and its parameters have
 VALUES: Key = ("values", None)  # of an array
 GRADIENT: Key = ("gradient", None)
 GONE = object()  # in place of a part that has been deleted
 
+ARRAYS = (np.ndarray, torch.Tensor, torch.nn.Parameter)
 SEQUENCES = (list, collections.deque, set)
-_OF_EVERY_MODULE = vars(torch.nn.Module()).keys() - {"training"}
+_HOOKS = [name for name in vars(torch.nn.Module()) if "hooks" in name]
 _MOST_DEPTH = 3  # of plain objects in one another. An attribute may lead to a whole program.
 
 
 def is_plain_object(value: Any) -> bool:
     """Whether its attributes are all that it is, as is not so for a file, a logger or a scene."""
     cls = type(value)
-    if cls is types.SimpleNamespace or dataclasses.is_dataclass(cls):
+    if cls in (types.SimpleNamespace, argparse.Namespace) or dataclasses.is_dataclass(cls):
         return True
     is_plain = struct.last_resort_kind(value) is struct.PLAIN_OBJECT
     return is_plain and struct.is_made_of_attributes(cls) and not adapter_of(value)
 
 
+def is_module(value: Any) -> bool:
+    """A weak proxy of one is not."""
+    return issubclass(type(value), torch.nn.Module)
+
+
 def parts_of(value: Any) -> dict[Key, Any] | None:
     """None for an array, a value that cannot change, and all that is not looked into."""
-    if isinstance(value, torch.nn.Module):
+    if is_module(value):
         return _module_parts(value)
     if is_random_stream(value):
         return {STREAM: _stream_text(value)}
     parts: dict[Key, Any] = {}
     if isinstance(value, dict):
         parts = {(ITEM, key): one for key, one in value.items()}
+        parts |= {ORDER: tuple(value)} if isinstance(value, collections.OrderedDict) else {}
     elif isinstance(value, SEQUENCES):
         parts = {ITEMS: tuple(value)}
     elif not is_plain_object(value):
@@ -56,10 +66,18 @@ def parts_of(value: Any) -> dict[Key, Any] | None:
     return parts | {(ATTRIBUTE, name): one for name, one in struct.attributes(value).items()}
 
 
+@functools.lru_cache(maxsize=256)
+def _bookkeeping(cls: type) -> Set[str]:
+    """The attributes that torch and Lightning keep for themselves."""
+    bases = [one for one in cls.__mro__ if one.__name__ == "LightningModule"][-1:]
+    own = {name for base in (torch.nn.Module, *bases) for name in vars(base())}
+    return (own | {"_flat_weights", "_flat_weight_refs"}) - {"training"}
+
+
 def _module_parts(module: Any) -> dict[Key, Any]:
     """Without what its state dict has."""
-    cls, fields = type(module), vars(module)
-    own = {k: one for k, one in struct.attributes(module).items() if k not in _OF_EVERY_MODULE}
+    cls, fields = module.__class__, vars(module)
+    own = {k: one for k, one in struct.attributes(module).items() if k not in _bookkeeping(cls)}
     if all(str(base.__module__).startswith("torch.") for base in cls.__mro__[:-1]):
         # What torch keeps privately, or in a wrapper such as DDP, belongs to one process.
         is_layer = not cls.__module__.startswith(("torch.nn.parallel", "torch.distributed"))
@@ -69,7 +87,7 @@ def _module_parts(module: Any) -> dict[Key, Any]:
     parts: dict[Key, Any] = {(ATTRIBUTE, name): one for name, one in own.items()}
     for name in sorted(fields.get("_non_persistent_buffers_set", ())):
         parts[BUFFER, name] = getattr(module, name, None)
-    hooks = [one for name, one in fields.items() if name in _OF_EVERY_MODULE and "hooks" in name]
+    hooks = list(map(fields.get, _HOOKS))
     for weight in module.parameters(recurse=False):
         hooks += [weight._backward_hooks, weight._post_accumulate_grad_hooks]
     return parts | {HOOKS: sum(len(one) for one in hooks if one)}
@@ -85,6 +103,9 @@ def put(holder: Any, key: Key, value: Any) -> None:
         holder.grad.detach().copy_(value)
     elif key == STREAM:
         _set_stream(holder, json.loads(value))
+    elif key == ORDER:
+        for one in filter(holder.__contains__, value):
+            holder.move_to_end(one)
     elif key == ITEMS:
         holder.clear()
         (holder.update if isinstance(holder, set) else holder.extend)(value)

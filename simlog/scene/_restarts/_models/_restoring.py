@@ -3,8 +3,11 @@
 Code and tools, such as hooks and loggers, are never stored. If the run has changed those, its other
 changes in that module may only stand for them, as a flag does for a hook that is added once.
 Nothing tells which, so they count as a loss, by name.
+
+So do numbers that differ from the script's if the run's start is not known: they may be edits.
 """
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -23,9 +26,12 @@ from simlog.scene._restarts._models._changes import (
 from simlog.scene._restarts._models._parts import (
     GONE,
     GRADIENT,
+    ITEM,
     MODE,
+    STREAM,
     VALUES,
     Key,
+    is_module,
     key_text,
     parts_of,
     put,
@@ -33,6 +39,10 @@ from simlog.scene._restarts._models._parts import (
 from simlog.scene._restarts._models._values import Decoder
 
 _Put = tuple[Any, Key, Any]
+
+# What may stand for an unstored change, by what was in its place. An attribute that was absent has
+# mostly been set from outside, and one that had a tool would go on with the old one in silence.
+_GUARDS: Mapping[str, type] = {"absent": bool, "empty": int, "tool": object}
 
 _NO_CHANGES: Mapping[str, Any] = {
     "changes": [],
@@ -46,16 +56,20 @@ _NO_CHANGES: Mapping[str, Any] = {
 class Restoring:
     """Changes nothing before `apply`."""
 
-    def __init__(self, model: WatchedModel, record: Mapping[str, Any] | None, arrays: Any) -> None:
+    def __init__(
+        self, model: WatchedModel, record: Mapping[str, Any] | None, arrays: Any, edits: str | None
+    ) -> None:
+        self._edits, self._seen = edits, (record or {}).get("seen to change", ())
         self._model, record = model, record or _NO_CHANGES
         # In the process that wrote the checkpoint, the model has changes of its own.
-        later = list(model.changes(with_mode=False)) if record["has start"] else []
+        later = list(model.changes(lambda _: False)) if record["has start"] else []
         own = model.record(later, [])["unstored"]
         unstored = [Unstored(*one) for one in record["unstored"]]
         self._present = [one for one in unstored if one in own or self._has(one)]
         self._missing = [one for one in unstored if one not in self._present]
         self._puts: list[_Put] = []
         self._doubtful: list[Change] = []
+        self._unlike: list[Change] = []  # numbers that the run or the script has changed
         self._restored: set[tuple[str, Key]] = set()
         stored = list(self._decoded(record, arrays))
         for change in stored:
@@ -68,7 +82,8 @@ class Restoring:
     def _has(self, change: Unstored) -> bool:
         parts = parts_of(self._model.known.get(change.holder)) or {}
         marks = {change.holder + key_text(key): mark_of(key, one) for key, one in parts.items()}
-        return marks.get(change.name) == change.mark
+        is_stale = change.is_data and self._was_seen_to_change(change.name)
+        return marks.get(change.name) == change.mark and not is_stale
 
     def _decoded(self, record: Mapping[str, Any], arrays: Any) -> Iterator[Change]:
         model = self._model
@@ -86,28 +101,50 @@ class Restoring:
                 yield Change(module, holder, key, value)
 
     def _redo(self, change: Change, has_start: bool) -> None:
-        module, path, key, value = change
+        _, path, key, value = change
         holder = self._model.known[path]
-        if key not in (GRADIENT, MODE) and _lying_in(self._missing, module):
+        if key == MODE and self._edits == "read":
+            return
+        if key not in (GRADIENT, MODE) and self._guarded(change):
             # A library marks a model that it has set up, and will set up the script's too.
             if isinstance(value, bool) and key not in (parts_of(holder) or ()):
                 return
             if any(_differences(holder, key, value, set())):
                 self._doubtful.append(change)
                 return
-        elif has_start or key == GRADIENT:
+        elif has_start or key in (GRADIENT, MODE):
             self._puts.append((holder, key, value))
-        else:  # The script's objects stay, since others may hold them.
-            self._puts += _differences(holder, key, value, set())
+        else:
+            self._merge(change)
         if has_start:
             self._restored.add((path, key))
 
+    def _merge(self, change: Change) -> None:
+        """Without the run's start. The script's objects stay, since others may hold them."""
+        holder = self._model.known[change.holder]
+        puts = list(_differences(holder, change.key, change.value, set()))
+        has_data = not all(_may_be_a_setting(*one) for one in puts)
+        if has_data or self._edits == "ignore" or self._was_seen_to_change(change.name):
+            self._puts += puts
+        # An object that differs only in numbers and texts is a configuration, and the script's.
+        elif (
+            puts and self._edits != "take" and isinstance(change.value, int | float | list | deque)
+        ):
+            self._unlike.append(change)
+
+    def _was_seen_to_change(self, name: str) -> bool:
+        return any(f"{one}.".startswith((f"{name}.", f"{name}[")) for one in self._seen)
+
+    def _guarded(self, change: Change) -> list[Unstored]:
+        near = _lying_in(self._missing, change.module)
+        return [one for one in near if isinstance(change.value, _GUARDS[one.before])]
+
     def _undo(self, change: Change) -> None:
-        if change.key == VALUES:  # Nobody has what it held at the checkpoint.
+        first = self._model.first(change)
+        if change.key == VALUES and first is GONE:  # Nobody has what it held at the checkpoint.
             self._missing.append(Unstored(change.module, change.holder, change.name, True, ""))
         else:
-            holder = self._model.known[change.holder]
-            self._puts.append((holder, change.key, self._model.first(change)))
+            self._puts.append((self._model.known[change.holder], change.key, first))
 
     def losses(self, path: str) -> Iterator[str]:
         def named(changes: Iterable[Change | Unstored]) -> str:
@@ -115,15 +152,22 @@ class Restoring:
 
         if data := [one for one in self._missing if one.is_data]:
             yield (
-                f"The run changed {named(data)}, and the checkpoint cannot bring that back. Keep "
-                "its data in a buffer, or make it a functools.cached_property if it is a cache."
+                f"The run changed {named(data)}, and the checkpoint cannot bring that back. Set "
+                "it before resume, keep its data in a buffer, or make it a "
+                "functools.cached_property if it is a cache."
             )
         elif self._doubtful:
-            tools = [t for one in self._doubtful for t in _lying_in(self._missing, one.module)]
+            tools = [t for one in self._doubtful for t in self._guarded(one)]
             yield (
                 f"The run changed {named(self._doubtful)}, which may go together with "
                 f"{named(tools)}, and no checkpoint holds those. Set them up before resume, or "
                 "give the module a get_extra_state, which says what its state is."
+            )
+        if self._unlike:
+            yield (
+                f"The checkpoint has other values in {named(self._unlike)}, and nothing tells "
+                "whether the run or the script has changed them, since the run did not begin with "
+                "resume. Resume with edits='take' for the script's."
             )
 
     def apply(self) -> None:
@@ -145,15 +189,36 @@ def _fits(holder: Any, key: Key, value: Any) -> bool:
     return parts is not None and (key[1] is not None or key in parts)
 
 
+def _may_be_a_setting(holder: Any, key: Key, new: Any) -> bool:
+    """Whether it is a number or a text, in place of one or inside another object."""
+    own = (parts_of(holder) or {}).get(key) if key[1] is not None else None
+    is_inner = key != STREAM and not is_module(holder) and _is_plain(new)
+    return new is GONE or is_inner or isinstance(own, int | float | str)
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return isinstance(value, int | float | str | None)
+
+
 def _differences(holder: Any, key: Key, new: Any, met: set[int]) -> Iterator[_Put]:
     """The fewest changes that give a part of `holder` the contents of `new`."""
     own = holder if key == VALUES else (parts_of(holder) or {}).get(key, GONE)
+    if type(own) is tuple is type(new) and len(own) == len(new):
+        for n, one in enumerate(own):
+            if any(True for _ in _differences({n: one}, (ITEM, n), new[n], set(met))):
+                yield holder, key, new
+                break
+        return
     if is_same(own, new) or (key != VALUES and id(own) in met):
         return
     is_array = all(isinstance(one, np.ndarray | torch.Tensor) for one in (own, new))
     if is_array and digest(own) is not None and digest(own) == digest(new):
         return
-    if type(own) is type(new) and (wanted := parts_of(new)) is not None:
+    if isinstance(own, torch.Tensor) and own.requires_grad and own.is_leaf and is_array:
+        yield own, VALUES, new.detach()  # An optimizer may hold it.
+    elif type(own) is type(new) and (wanted := parts_of(new)) is not None:
         met.add(id(own))
         for inner in {**wanted, **(parts_of(own) or {})}:
             yield from _differences(own, inner, wanted.get(inner, GONE), met)

@@ -5,9 +5,10 @@ A value is a number, a text or None, or else a list that starts with a word for 
 
 import collections
 import enum
+import functools
 import json
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,14 @@ import torch
 from simlog import struct
 from simlog.arrays import bit_generator, class_name
 from simlog.scene._restarts._models._parts import (
+    ARRAYS,
     GONE,
     SEQUENCES,
     STREAM,
+    is_module,
     is_plain_object,
     parts_of,
     put,
-    walk,
 )
 from simlog.scene._restore import class_named, is_random_stream
 
@@ -46,20 +48,15 @@ def memory_of(array: Any) -> int:
         return 0
 
 
-def _is_whole(tensor: Any) -> bool:
-    return bool(tensor.untyped_storage().nbytes() == tensor.nbytes and 0 not in tensor.stride())
-
-
 class Encoder:
     """New objects that can change go into a table, so that two places can hold the same one."""
 
     def __init__(self, known: Mapping[str, Any], arrays: list[Any]) -> None:
         self._paths = {id(one): path for path, one in known.items()}
         self._arrays = arrays
-        self._known_memory: dict[int, list[Any]] = collections.defaultdict(list)
-        for one in known.values():
-            if isinstance(one, torch.Tensor | np.ndarray) and memory_of(one):
-                self._known_memory[memory_of(one)].append(one)
+        self._class_named = functools.cache(class_named)
+        shared = [one for one in known.values() if type(one) in ARRAYS]
+        self._known_memory, self._known_bases = set(map(memory_of, shared)) - {0}, _bases(shared)
         self._new: dict[int, tuple[int, Any]] = {}  # by id: its number, and itself
         self._objects: list[Any] = []
 
@@ -80,7 +77,7 @@ class Encoder:
             return value
         if value is GONE:
             return ["gone"]
-        if isinstance(value, enum.Enum) and class_named(class_name(cls)) is cls:
+        if isinstance(value, enum.Enum) and self._class_named(class_name(cls)) is cls:
             return ["member", class_name(cls), self._encoded(value.value)]
         if id(value) in self._paths:
             return ["known", self._paths[id(value)]]
@@ -93,7 +90,11 @@ class Encoder:
         if isinstance(value, np.generic) and not value.dtype.hasobject:
             return ["scalar", value.dtype.str, value.tobytes().hex()]
         if isinstance(value, tuple | frozenset):
-            return ["tuple", _name_of(cls), [self._encoded(one) for one in value]]
+            return [
+                "tuple",
+                _name_of(cls, self._class_named),
+                [self._encoded(one) for one in value],
+            ]
         if id(value) not in self._new:
             number = len(self._objects)
             self._new[id(value)] = number, value
@@ -110,11 +111,9 @@ class Encoder:
             if memory_of(value) in self._known_memory:
                 raise Unstorable(is_data=False)
             return None
-        parts = None if isinstance(value, torch.nn.Module) else parts_of(value)
+        parts = None if is_module(value) else parts_of(value)
         if parts is None or hasattr(cls, "__del__"):
             raise Unstorable(struct.array_in(value) is not None or struct.is_stateful(cls))
-        if is_plain_object(value) and _holds_a_module(value):  # It is a trainer, or the like.
-            raise Unstorable(is_data=False)
         try:
             items = [
                 [sort, *map(self._encoded, (name, one))] for (sort, name), one in parts.items()
@@ -125,8 +124,8 @@ class Encoder:
             return ["stream", cls.__name__, str(getattr(value, "device", "")), parts[STREAM]]
         option: Any = value.maxlen if isinstance(value, collections.deque) else None
         if factory := isinstance(value, collections.defaultdict) and value.default_factory:
-            option = _name_of(factory)
-        return ["object", _name_of(cls), option, items]
+            option = _name_of(factory, self._class_named)
+        return ["object", _name_of(cls, self._class_named), option, items]
 
     def _described_tensor(self, tensor: Any) -> Any:
         if tensor.layout is not torch.strided:
@@ -135,25 +134,21 @@ class Encoder:
             return ["sparse", str(tensor.layout), list(tensor.shape), *parts]
         if tensor.is_nested or tensor.is_quantized:
             raise Unstorable(is_data=True)
-        sharers = self._known_memory.get(memory_of(tensor), ())
+        is_shared = memory_of(tensor) in self._known_memory
         has_values = memory_of(tensor) or not tensor.numel()
-        if not has_values or (sharers and _base_among(sharers, tensor) is None):
+        if not has_values or (is_shared and _base_of(tensor, self._known_bases) is None):
             raise Unstorable(is_data=False)
         return None
 
     def finish(self) -> list[Any]:
         """The objects that "new" refers to by number."""
-        sharing = collections.defaultdict(list)
         waiting = [(n, one) for n, one in self._new.values() if self._objects[n] is None]
-        for _, one in waiting:
-            sharing[memory_of(one)].append(one)
+        bases = _bases(one for _, one in waiting) | self._known_bases
         for number, one in waiting:
             if isinstance(one, np.ndarray):
                 self._objects[number] = ["array", self._added(one)]
                 continue
-            memory = memory_of(one)
-            base = _base_among(self._known_memory.get(memory, sharing[memory]), one)
-            if not memory or base is None or base is one:
+            if (base := _base_of(one, bases)) is None or base is one:
                 self._objects[number] = self._by_value(one)
             else:
                 place = list(one.shape), one.stride(), one.storage_offset()
@@ -174,20 +169,25 @@ class Encoder:
         return len(self._arrays) - 1
 
 
-def _base_among(sharers: Any, view: Any) -> Any:
-    """The first that has all of their memory, if `view` is a plain view of that."""
-    tensors = (one for one in sharers if isinstance(one, torch.Tensor))
-    bases = (one for one in tensors if one.dtype == view.dtype and _is_whole(one))
-    return None if view.is_conj() or view.is_neg() else next(bases, None)
+def _bases(arrays: Iterable[Any]) -> dict[tuple[int, Any], Any]:
+    """By memory and dtype, a tensor that has all of that memory."""
+    return {
+        (memory_of(one), one.dtype): one
+        for one in reversed(list(arrays))
+        if isinstance(one, torch.Tensor)
+        and memory_of(one)
+        and one.untyped_storage().nbytes() == one.nbytes
+        and 0 not in one.stride()
+    }
 
 
-def _holds_a_module(value: Any) -> bool:
-    return any(isinstance(one, torch.nn.Module) for _, _, one, _ in walk({"": value}, {}))
+def _base_of(view: Any, bases: Mapping[tuple[int, Any], Any]) -> Any:
+    return None if view.is_conj() or view.is_neg() else bases.get((memory_of(view), view.dtype))
 
 
-def _name_of(cls: Any) -> str:
+def _name_of(cls: Any, named: Callable[[str], Any]) -> str:
     """Of a class that a restarted script can find again."""
-    if not isinstance(cls, type) or class_named(class_name(cls)) is not cls:
+    if not isinstance(cls, type) or named(class_name(cls)) is not cls:
         raise Unstorable(is_data=isinstance(cls, type))
     return class_name(cls)
 
@@ -208,6 +208,7 @@ class Decoder:
         """With `device`, all tensors go there."""
         self._known, self._objects, self._arrays, self._device = known, objects, arrays, device
         self._made: dict[int, Any] = {}
+        self._class_named = functools.cache(class_named)
 
     def decoded(self, stored: Any) -> Any:
         match stored:
@@ -216,7 +217,7 @@ class Decoder:
             case ["known", path]:
                 return self._known[path]
             case ["member", name, value]:
-                return _subclass(name, enum.Enum)(self.decoded(value))
+                return self._subclass(name, enum.Enum)(self.decoded(value))
             case ["dtype", name]:
                 return _torch_constant(name, torch.dtype)
             case ["device", name]:
@@ -228,7 +229,7 @@ class Decoder:
             case ["scalar", dtype, digits]:
                 return np.frombuffer(bytes.fromhex(digits), dtype)[0]
             case ["tuple", name, items]:
-                cls, items = _subclass(name, tuple, frozenset), list(map(self.decoded, items))
+                cls, items = self._subclass(name, tuple, frozenset), list(map(self.decoded, items))
                 return tuple.__new__(cls, items) if hasattr(cls, "_fields") else cls(items)
             case ["new", number]:
                 return self._made[number] if number in self._made else self._new(number)
@@ -237,7 +238,7 @@ class Decoder:
     def _new(self, number: int) -> Any:
         match self._objects[number]:
             case ["object", name, option, items]:
-                new = self._made[number] = _blank(_subclass(name, object), option)
+                new = self._made[number] = self._blank(self._subclass(name, object), option)
                 try:
                     for sort, key, value in items:
                         put(new, (sort, self.decoded(key)), self.decoded(value))
@@ -269,23 +270,23 @@ class Decoder:
         self._made[number] = new
         return new
 
+    def _subclass(self, name: str, *bases: type) -> Any:
+        if (cls := self._class_named(name)) is None or not issubclass(cls, bases):
+            raise LookupError(name)
+        return cls
 
-def _subclass(name: str, *bases: type) -> Any:
-    if (cls := class_named(name)) is None or not issubclass(cls, bases):
-        raise LookupError(name)
-    return cls
-
-
-def _blank(cls: Any, option: Any) -> Any:
-    base: Any = next((one for one in cls.__mro__ if one.__module__ in _STANDARD), object)
-    new = base.__new__(cls)
-    if hasattr(cls, "__del__") or not (isinstance(new, (dict, *SEQUENCES)) or is_plain_object(new)):
-        raise LookupError(cls)
-    if isinstance(new, collections.deque):
-        collections.deque.__init__(new, (), option)
-    elif isinstance(new, collections.defaultdict) and option:
-        new.default_factory = _subclass(option, object)
-    return new
+    def _blank(self, cls: Any, option: Any) -> Any:
+        base: Any = next(one for one in cls.__mro__ if one.__module__ in _STANDARD)
+        new = base.__new__(cls)
+        if hasattr(cls, "__del__") or not (
+            isinstance(new, (dict, *SEQUENCES)) or is_plain_object(new)
+        ):
+            raise LookupError(cls)
+        if isinstance(new, collections.deque):
+            collections.deque.__init__(new, (), option)
+        elif isinstance(new, collections.defaultdict) and option:
+            new.default_factory = self._subclass(option, object)
+        return new
 
 
 def _blank_stream(name: str, device: Any, text: str) -> Any:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from simlog.scene._restarts._models._changes import Change, WatchedModel
-from simlog.scene._restarts._models._gradients import Gradients
 from simlog.scene._restarts._models._parts import GRADIENT
 from simlog.scene._restarts._models._restoring import Restoring
+from simlog.scene._restarts._models._steps import Steps
 from simlog.scene._restore import Completing, Completion
 
 Objects = Mapping[str, Any]  # of a state, by path
@@ -21,50 +21,59 @@ class WatchedModels:
 
     def __init__(self) -> None:
         self._models: dict[int, WatchedModel] = {}
-        self._gradients = Gradients()
+        self._others: dict[int, WatchedModel] = {}  # each from its first checkpoint on
+        self._steps = Steps()
 
     def watch(self, models: Objects, state: Objects) -> None:
-        self._gradients.watch(state.values())
+        self._steps.watch(state.values())
         for model in models.values():
             if id(model) not in self._models:
-                self._gradients.watch(
-                    one for inner in model.modules() for one in vars(inner).values()
-                )
+                modules = list(model.modules())
+                self._steps.watch((one for m in modules for one in vars(m).values()), modules)
                 self._models[id(model)] = WatchedModel(model, state, is_start=True)
 
     def changes(self, models: Objects, state: Objects, is_between_steps: bool) -> bytes:
-        """An npz file, with JSON in its array "models". Empty if nothing has changed.
-
-        A loop of the user's own may checkpoint while it validates, and set the mode back after it.
-        """
-        self._gradients.watch(state.values())
+        """An npz file, with JSON in its array "models". Empty if nothing has changed."""
+        steps = self._steps
+        steps.watch(state.values())
         records: dict[str, Any] = {}
         arrays: list[Any] = []
+        others = {}
         for path, one in models.items():
             model = self._models.get(id(one)) or WatchedModel(one, state, is_start=False)
-            changes = list(model.changes(with_mode=is_between_steps))
-            for name, weight in self._gradients.pending(model.weights, is_between_steps):
+            changes = list(model.changes(lambda one: is_between_steps or steps.has_trained_so(one)))
+            for name, weight in steps.pending(model.weights, is_between_steps).items():
                 changes.append(Change("", name, GRADIENT, weight.grad))
             if changes or model.inherited:
                 records[path] = model.record(changes, arrays)
+            if not model.is_start and path in records:
+                others[id(one)] = self._others.get(id(one)) or WatchedModel(one, state, True)
+                seen = others[id(one)].changes(lambda _: False)
+                records[path]["seen to change"] = [change.name for change in seen]
+        self._others = others
         if not records:
             return b""
         file = io.BytesIO()
         np.savez(file, *arrays, models=np.frombuffer(json.dumps(records).encode(), np.uint8))
         return file.getvalue()
 
-    def completing(self, changes: bytes, state: Objects) -> Completing:
+    def completing(self, changes: bytes, state: Objects, edits: str | None) -> Completing:
+        """`edits` is that of `resume`, or "read"."""
         arrays: Any = np.load(io.BytesIO(changes), allow_pickle=False) if changes else {}
         records = json.loads(arrays["models"].tobytes()) if changes else {}
 
         def complete(path: str, target: Any) -> Completion:
-            model = self._models.get(id(target)) or WatchedModel(target, state, is_start=True)
-            restoring = Restoring(model, records.get(path), arrays)
+            given = self._models.get(id(target))
+            model = given or WatchedModel(target, state, is_start=True)
+            # The script has no say in a model that the run has made.
+            choice = edits if given or edits == "read" else "ignore"
+            restoring = Restoring(model, records.get(path), arrays, choice)
 
             def apply() -> None:
-                for _, weight in self._gradients.pending(model.weights, by_default=False):
+                for weight in self._steps.pending(model.weights, False).values():
                     weight.grad.detach().zero_()
                 restoring.apply()
+                self._steps.note_modes()
 
             return Completion(list(restoring.losses(path)), apply)
 
