@@ -225,6 +225,14 @@ def test_a_new_random_stream_goes_on(tmp_path, make, draw):
     assert draw(restarted(tmp_path, lambda m: setattr(m, "plan", stream)).plan) == draw(stream)
 
 
+def test_a_buffer_that_was_set_aside_keeps_its_old_values(tmp_path):
+    def change(model):
+        model.plan, model.mean = model.mean, model.mean + 1
+
+    model = restarted(tmp_path, change)
+    assert (model.plan.tolist(), model.mean.tolist()) == ([0, 0], [1, 1])
+
+
 def test_new_views_and_shared_objects_stay_so(tmp_path):
     def change(model):
         cache = torch.zeros(2, 3)

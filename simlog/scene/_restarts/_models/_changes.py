@@ -118,7 +118,10 @@ class WatchedModel:
 
     def record(self, changes: list[Change], arrays: list[Any]) -> dict[str, Any]:
         """JSON data, which refers to what it adds to `arrays`."""
-        encoder, stored, unstored = Encoder(self.known, arrays), [], list(self.inherited)
+        # A buffer that the run has replaced is no longer what a restart loads under its name.
+        gone = {k for k, one in _lasting_buffers(self.modules) if one is not self.weights.get(k)}
+        known = {path: one for path, one in self.known.items() if path not in gone}
+        encoder, stored, unstored = Encoder(known, arrays), [], list(self.inherited)
         for change in changes:
             module, holder, key, value = change
             first = self.first(change)

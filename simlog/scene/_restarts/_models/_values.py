@@ -5,17 +5,18 @@ A value is a number, a text or None, or else a list that starts with a word for 
 
 import collections
 import enum
-import functools
 import json
 import random
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Iterable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
 from simlog import struct
-from simlog.arrays import bit_generator, class_name
+from simlog.arrays import bit_generator
 from simlog.scene._restarts._models._parts import (
     ARRAYS,
     GONE,
@@ -26,9 +27,16 @@ from simlog.scene._restarts._models._parts import (
     parts_of,
     put,
 )
-from simlog.scene._restore import class_named, is_random_stream
+from simlog.scene._restore import is_random_stream
 
-_STANDARD = ("builtins", "collections", "types")
+_BASES = (
+    *SEQUENCES,
+    collections.OrderedDict,
+    collections.defaultdict,
+    dict,
+    SimpleNamespace,
+    object,
+)
 
 
 class Unstorable(Exception):
@@ -54,7 +62,6 @@ class Encoder:
     def __init__(self, known: Mapping[str, Any], arrays: list[Any]) -> None:
         self._paths = {id(one): path for path, one in known.items()}
         self._arrays = arrays
-        self._class_named = functools.cache(class_named)
         shared = [one for one in known.values() if type(one) in ARRAYS]
         self._known_memory, self._known_bases = set(map(memory_of, shared)) - {0}, _bases(shared)
         self._new: dict[int, tuple[int, Any]] = {}  # by id: its number, and itself
@@ -77,8 +84,8 @@ class Encoder:
             return value
         if value is GONE:
             return ["gone"]
-        if isinstance(value, enum.Enum) and self._class_named(class_name(cls)) is cls:
-            return ["member", class_name(cls), self._encoded(value.value)]
+        if isinstance(value, enum.Enum) and id(value) not in self._paths:
+            return ["member", _name_of(cls), self._encoded(value.value)]
         if id(value) in self._paths:
             return ["known", self._paths[id(value)]]
         if cls in (torch.dtype, torch.device):
@@ -92,7 +99,7 @@ class Encoder:
         if isinstance(value, tuple | frozenset):
             return [
                 "tuple",
-                _name_of(cls, self._class_named),
+                _name_of(cls),
                 [self._encoded(one) for one in value],
             ]
         if id(value) not in self._new:
@@ -124,8 +131,8 @@ class Encoder:
             return ["stream", cls.__name__, str(getattr(value, "device", "")), parts[STREAM]]
         option: Any = value.maxlen if isinstance(value, collections.deque) else None
         if factory := isinstance(value, collections.defaultdict) and value.default_factory:
-            option = _name_of(factory, self._class_named)
-        return ["object", _name_of(cls, self._class_named), option, items]
+            option = _name_of(factory)
+        return ["object", _name_of(cls), option, items]
 
     def _described_tensor(self, tensor: Any) -> Any:
         if tensor.layout is not torch.strided:
@@ -185,11 +192,23 @@ def _base_of(view: Any, bases: Mapping[tuple[int, Any], Any]) -> Any:
     return None if view.is_conj() or view.is_neg() else bases.get((memory_of(view), view.dtype))
 
 
-def _name_of(cls: Any, named: Callable[[str], Any]) -> str:
+def _name_of(cls: Any) -> str:
     """Of a class that a restarted script can find again."""
-    if not isinstance(cls, type) or named(class_name(cls)) is not cls:
+    if (
+        not isinstance(cls, type)
+        or _named(name := f"{cls.__module__}:{cls.__qualname__}") is not cls
+    ):
         raise Unstorable(is_data=isinstance(cls, type))
-    return class_name(cls)
+    return name
+
+
+def _named(name: str) -> Any:
+    """None if the program lacks it. No module is imported."""
+    module, _, path = name.partition(":")
+    found = sys.modules.get(module)
+    for part in path.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    return found
 
 
 def _torch_constant(name: str, cls: type) -> Any:
@@ -208,7 +227,6 @@ class Decoder:
         """With `device`, all tensors go there."""
         self._known, self._objects, self._arrays, self._device = known, objects, arrays, device
         self._made: dict[int, Any] = {}
-        self._class_named = functools.cache(class_named)
 
     def decoded(self, stored: Any) -> Any:
         match stored:
@@ -217,7 +235,7 @@ class Decoder:
             case ["known", path]:
                 return self._known[path]
             case ["member", name, value]:
-                return self._subclass(name, enum.Enum)(self.decoded(value))
+                return _subclass(name, enum.Enum)(self.decoded(value))
             case ["dtype", name]:
                 return _torch_constant(name, torch.dtype)
             case ["device", name]:
@@ -229,7 +247,7 @@ class Decoder:
             case ["scalar", dtype, digits]:
                 return np.frombuffer(bytes.fromhex(digits), dtype)[0]
             case ["tuple", name, items]:
-                cls, items = self._subclass(name, tuple, frozenset), list(map(self.decoded, items))
+                cls, items = _subclass(name, tuple, frozenset), list(map(self.decoded, items))
                 return tuple.__new__(cls, items) if hasattr(cls, "_fields") else cls(items)
             case ["new", number]:
                 return self._made[number] if number in self._made else self._new(number)
@@ -238,7 +256,7 @@ class Decoder:
     def _new(self, number: int) -> Any:
         match self._objects[number]:
             case ["object", name, option, items]:
-                new = self._made[number] = self._blank(self._subclass(name, object), option)
+                new = self._made[number] = _blank(_subclass(name, object), option)
                 try:
                     for sort, key, value in items:
                         put(new, (sort, self.decoded(key)), self.decoded(value))
@@ -270,23 +288,25 @@ class Decoder:
         self._made[number] = new
         return new
 
-    def _subclass(self, name: str, *bases: type) -> Any:
-        if (cls := self._class_named(name)) is None or not issubclass(cls, bases):
-            raise LookupError(name)
-        return cls
 
-    def _blank(self, cls: Any, option: Any) -> Any:
-        base: Any = next(one for one in cls.__mro__ if one.__module__ in _STANDARD)
-        new = base.__new__(cls)
-        if hasattr(cls, "__del__") or not (
-            isinstance(new, (dict, *SEQUENCES)) or is_plain_object(new)
-        ):
-            raise LookupError(cls)
-        if isinstance(new, collections.deque):
-            collections.deque.__init__(new, (), option)
-        elif isinstance(new, collections.defaultdict) and option:
-            new.default_factory = self._subclass(option, object)
-        return new
+def _subclass(name: str, *bases: type) -> Any:
+    if not (isinstance(cls := _named(name), type) and issubclass(cls, bases)):
+        raise LookupError(name)
+    return cls
+
+
+def _blank(cls: Any, option: Any) -> Any:
+    if hasattr(cls, "__del__"):
+        raise LookupError(cls)
+    base: Any = next(one for one in cls.__mro__ if one in _BASES)
+    new = base.__new__(cls)
+    if base is object and not is_plain_object(new):
+        raise LookupError(cls)
+    if base is collections.deque:
+        collections.deque.__init__(new, (), option)
+    elif base is collections.defaultdict and option:
+        new.default_factory = _subclass(option, object)
+    return new
 
 
 def _blank_stream(name: str, device: Any, text: str) -> Any:
