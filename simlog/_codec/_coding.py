@@ -100,8 +100,8 @@ def stored_extremes(values: NDArray[Any]) -> Extremes | None:
 
 
 def joined(ranges: Iterable[Extremes | None]) -> Extremes | None:
-    if not (parts := list(filter(None, ranges))):
-        return None
+    if len(parts := list(filter(None, ranges))) < 2:
+        return parts[0] if parts else None
     known = [part for part in parts if part[0] is not None]
     least = min((part[0] for part in known), default=None)  # type: ignore[type-var]
     greatest = max((part[1] for part in known), default=None)  # type: ignore[type-var]

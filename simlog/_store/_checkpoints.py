@@ -37,7 +37,9 @@ def _names(scene: Storage) -> list[str]:
     return scene.list(CHECKPOINTS) or []
 
 
-def _manifest(place: Storage) -> Manifest:
+def manifest_of(scene: Storage, saved: Saved) -> Manifest:
+    """Raises CorruptSceneError."""
+    place = scene.child(saved.name)
     if (manifest := read_manifest(place)) is None:
         raise damaged(place.path, "its manifest is missing", f"{place.path} has lost its manifest.")
     return manifest
@@ -46,7 +48,7 @@ def _manifest(place: Storage) -> Manifest:
 def moment_of(scene: Storage, saved: Saved) -> Moment:
     """An empty one if its manifest is damaged or gone. Opening the checkpoint says so."""
     try:
-        return _manifest(scene.child(saved.name)).moment
+        return manifest_of(scene, saved).moment
     except CorruptSceneError:
         return Moment()
 
@@ -54,7 +56,7 @@ def moment_of(scene: Storage, saved: Saved) -> Moment:
 def open_checkpoint(scene: Storage, saved: Saved) -> Store:
     """Its frame 0 is the state. Raises CorruptSceneError."""
     place = scene.child(saved.name)
-    store = LogStore(place, _manifest(place))
+    store = LogStore(place, manifest_of(scene, saved))
     if 0 not in store.frames():
         raise damaged(place.path, "its state is missing", f"{place.path} has lost its state.")
     return store

@@ -18,7 +18,7 @@ from simlog._format.journal import (
 )
 from simlog._model import STATIC
 from simlog._storage import Storage
-from simlog._store._checkpoints import Saved, checkpoints_in, moment_of, open_checkpoint
+from simlog._store._checkpoints import Saved, checkpoints_in, manifest_of, moment_of
 from simlog._store._directory import open_store
 from simlog.errors import CorruptSceneError, MissingDataError
 from simlog.proto.scene_pb2 import Moment, Position
@@ -68,7 +68,7 @@ def way_back(store: Store, saved: Saved) -> tuple[Position | None, bool]:
 
     The store's catalog then knows what they were before. Raises if that is lost.
     """
-    moment = open_checkpoint(store.storage, saved).manifest.moment
+    moment = manifest_of(store.storage, saved).moment
     if moment.overwritten:
         raise _cannot_return(store, saved, "this copy of the scene lacks what was there before")
     position = position_in(store, moment)

@@ -47,18 +47,27 @@ def examples() -> list[Any]:
     return [torch.zeros(()), torch.nn.Parameter(torch.zeros(()))]
 
 
+def _is_parameter(tensor: Any) -> bool:
+    """`isinstance` takes a microsecond for torch's classes."""
+    return type(tensor) is not torch.Tensor and isinstance(tensor, torch.nn.Parameter)
+
+
+def _is_generator(value: Any) -> bool:
+    return issubclass(type(value), torch.Generator)
+
+
 def is_trained(value: Any) -> bool:
     """Whether an optimizer may hold this very tensor, so that another would not be trained."""
     return (
         isinstance(value, torch.Tensor)
-        and (value.requires_grad or isinstance(value, torch.nn.Parameter))
+        and (value.requires_grad or _is_parameter(value))
         and value.is_leaf
         and not value.is_meta
     )
 
 
 def to_numpy(value: Any) -> NDArray[Any]:
-    if isinstance(value, torch.Generator):
+    if _is_generator(value):
         raise InputTypeError("a torch Generator is no array")
     if torch.nn.parameter.is_lazy(value):
         raise InputTypeError("this parameter is lazy and has no values yet. Run its module once")
@@ -75,13 +84,13 @@ def to_numpy(value: Any) -> NDArray[Any]:
 
 
 def encode(value: Any) -> Encoded:
-    if isinstance(value, torch.Generator):
+    if _is_generator(value):
         return Encoded({"state": value.get_state().numpy().tobytes()}, {"torch_generator": True})
     return Encoded(to_numpy(value))
 
 
 def decode(template: Any, stored: Encoded) -> Any:
-    if isinstance(template, torch.Generator):
+    if _is_generator(template):
         state = torch.frombuffer(bytearray(stored.content["state"]), dtype=torch.uint8)
         try:
             return torch.Generator(template.device).set_state(state)
@@ -92,12 +101,12 @@ def decode(template: Any, stored: Encoded) -> Any:
         tensor = torch.from_numpy(array.view(_BITS[array.itemsize][1])).view(dtype)
     else:
         tensor = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
-    if not template.is_meta:
+    if not (template.is_cpu or template.is_meta):
         tensor = tensor.to(template.device)
     gradient = template.requires_grad and (tensor.is_floating_point() or tensor.is_complex())
-    if isinstance(template, torch.nn.Parameter):
+    if _is_parameter(template):
         return torch.nn.Parameter(tensor, requires_grad=gradient)
-    return tensor.requires_grad_(gradient)
+    return tensor.requires_grad_() if gradient else tensor
 
 
 def parameters(owner: Any) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from simlog._format.log._write import Column
 from simlog._model import EXACT, Coding, Limit, Loss, Node, Relative, Snapshot, limit_for
 from simlog._storage import in_order, threads_for
 
+_GROUP_BYTES = 1 << 20
 _STRUCTURES_KEPT = 8
 _THREADED_BYTES = 4 << 20  # From here on, a write's tiles repay several threads.
 
@@ -74,6 +75,19 @@ class CodingState:
 
     def suits(self, snapshot: Snapshot) -> bool:
         return self._key == (snapshot.plan.encoded_shapes, set(snapshot.kept or ()))
+
+
+def _grouped(
+    jobs: Iterable[tuple[int, range]], arrays: Mapping[int, NDArray[Any]]
+) -> Iterator[list[tuple[int, range]]]:
+    """Small leaves go to a thread together, since each hand-over costs."""
+    group, size = [], 0
+    for job in jobs:
+        group.append(job)
+        if (size := size + arrays[job[0]].nbytes) >= _GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    yield group
 
 
 class TileAppender(Appender):
@@ -153,9 +167,10 @@ class TileAppender(Appender):
         coded: dict[int, list[Coded]] = {index: [] for index in batches}
         owners = (index for index, some in batches.items() for _ in some)
         threads = threads_for(sum(arrays[index].nbytes for index in coders) // 2)
-        for one in in_order(encode, jobs, threads):
-            self.put(one.records)
-            coded[next(owners)].append(one._replace(records=[]))
+        for some in in_order(lambda some: list(map(encode, some)), _grouped(jobs, arrays), threads):
+            for one in some:
+                self.put(one.records)
+                coded[next(owners)].append(one._replace(records=[]))
         for index, parts in coded.items():
             if index in kept:
                 column = kept[index].column

@@ -1,6 +1,7 @@
 """The columns of a write's entry, which say how each large leaf is cut and what its tiles take."""
 
 import array
+import functools
 import itertools
 import math
 import struct
@@ -13,7 +14,7 @@ from simlog import records
 from simlog._codec import MOST_TILE_BYTES
 from simlog._format.journal import PACK, Cursor, WritePlan, unknown_feature, varints
 from simlog._format.log._write import Column
-from simlog._model import Extremes, ordinary
+from simlog._model import Extremes, Shape, ordinary
 from simlog.errors import Malformed
 from simlog.records import Buffer
 
@@ -24,6 +25,7 @@ TABLE = np.dtype("<i8")
 _OCTET = np.dtype(np.uint8)
 
 
+@functools.lru_cache(maxsize=64)
 def _number_format(dtype: np.dtype[Any]) -> str:
     return {"i": "<qq", "u": "<QQ", "b": "<QQ"}.get(ordinary(dtype).kind, "<dd")
 
@@ -46,6 +48,15 @@ def column_bytes(column: Column, dtype: np.dtype[Any], sizes: bytes) -> bytes:
 def _extremes(cursor: Cursor, dtype: np.dtype[Any]) -> Extremes:
     least, greatest = struct.unpack(_number_format(dtype), cursor.take(16))
     return (least, greatest, cursor.varint()) if least == least else (None, None, cursor.varint())
+
+
+@functools.lru_cache(maxsize=256)
+def _count_of_tiles(shape: Shape, lead: int, tile: Shape, item_size: int) -> int:
+    pairs = list(zip(shape, tile, strict=True))
+    is_small = math.prod(tile) <= max(MOST_TILE_BYTES // item_size, 1)
+    if lead >= len(shape) or not is_small or not all(0 < b <= a for a, b in pairs):
+        raise Malformed("its tiles do not fit its shapes")
+    return math.prod(-(-size // side) for size, side in pairs)
 
 
 class ColumnIndex(NamedTuple):
@@ -74,7 +85,7 @@ class Columns(Mapping[int, Column]):
             starts.append(cursor.at)
             first_blocks.append(len(sizes))
             self._parsed[leaf] = column = self._parse(leaf, cursor, len(sizes))
-            sizes.extend(np.frombuffer(cursor.take(4 * column.blocks), "<u4").tolist())
+            sizes.extend(struct.unpack(f"<{column.blocks}I", cursor.take(4 * column.blocks)))
             if column.parts:
                 value_bytes += math.prod(column.shape) * TABLE.itemsize - self._plan.sizes[leaf]
         if cursor.at != len(self._entry):
@@ -110,12 +121,8 @@ class Columns(Mapping[int, Column]):
                 raise Malformed("its parts do not fit its shapes")
             shape, item_size = (parts, PLACE_FIELDS + 2 * len(shape)), TABLE.itemsize
         codecs, lead = cursor.varint(), cursor.varint()
-        tile = tuple(1 if axis < lead else cursor.varint() for axis in range(len(shape)))
-        pairs = list(zip(shape, tile, strict=True))
-        is_small = math.prod(tile) <= max(MOST_TILE_BYTES // item_size, 1)
-        if lead >= len(shape) or not is_small or not all(0 < b <= a for a, b in pairs):
-            raise Malformed("its tiles do not fit its shapes")
+        tile = tuple([1 if axis < lead else cursor.varint() for axis in range(len(shape))])
+        blocks = _count_of_tiles(shape, lead, tile, item_size)
         found = _extremes(cursor, dtype) if flags & _RANGED else None
-        blocks = math.prod(-(-size // side) for size, side in pairs)
         is_lossy = bool(flags & _LOSSY)
         return Column(first_block, blocks, shape, tile, lead, codecs, is_lossy, found, parts)

@@ -143,8 +143,9 @@ class History:
 
 def _versions() -> dict[str, str]:
     found = {"python": platform.python_version()}
-    for name, module in sorted(sys.modules.copy().items()):
-        if "." not in name and not name.startswith("_") and name not in sys.stdlib_module_names:
+    packages = {name: one for name, one in sys.modules.copy().items() if "." not in name}
+    for name, module in sorted(packages.items()):
+        if not name.startswith("_") and name not in sys.stdlib_module_names:
             version = getattr(module, "__dict__", {}).get("__version__")
             if isinstance(version, str):
                 found[name] = str(version)

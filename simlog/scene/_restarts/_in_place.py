@@ -71,6 +71,7 @@ class GivenObjects:
 
     def __init__(self) -> None:
         self._kept: dict[str, tuple[Any, object]] = {}  # by path, each with its fingerprint
+        self.objects: dict[str, Any] = {}  # by path, those of the `resume` that is under way
 
     @functools.cached_property
     def _models(self) -> "WatchedModels":
@@ -78,12 +79,15 @@ class GivenObjects:
 
         return WatchedModels()
 
-    def watch_models(self, objects: dict[str, Any]) -> None:
-        if models := _models_among(objects):
-            self._models.watch(models, objects)
+    def meet(self, state: Any) -> None:
+        """As `resume` begins."""
+        self.objects = objects_of(state)
+        if models := _models_among(self.objects):
+            self._models.watch(models, self.objects)
 
-    def watch(self, objects: dict[str, Any], resumed: InPlace | None) -> None:
-        """After `resumed`, the run has only those of them that it had kept."""
+    def watch(self, resumed: InPlace | None) -> None:
+        """As it ends. After `resumed`, the run has only those of them that it had kept."""
+        objects, self.objects = self.objects, {}
         kept = dict.fromkeys(objects, False) if resumed is None else resumed.kept
         self._kept = {
             path: (one, _CHANGED if kept[path] else fingerprint(one))

@@ -23,7 +23,7 @@ from simlog.scene._restarts._choosing import (
     with_progress,
 )
 from simlog.scene._restarts._history import History
-from simlog.scene._restarts._in_place import InPlace, objects_of
+from simlog.scene._restarts._in_place import InPlace
 from simlog.scene._restarts._outline import (
     outline_bytes,
     outline_of,
@@ -169,8 +169,7 @@ class Restarts:
     ) -> Result:
         writers, history = self.writers, self.history
         choice = writers.on_each("resume", lambda: _choice(checkpoint, edits))
-        given = writers.on_each("resume", lambda: objects_of(state))
-        writers.on_each("resume", lambda: history.given.watch_models(given))
+        writers.on_each("resume", lambda: history.given.meet(state))
         history.repeated_to = None
         with contextlib.ExitStack() as held:
 
@@ -186,7 +185,7 @@ class Restarts:
                     writers.on_each("resume", lambda: call.start_from(state, None, False))
                 history.calls = Calls()
                 self._begin(state, found)
-                history.given.watch(given, None)
+                history.given.watch(None)
                 return state
 
             def read(newest: Saved) -> Start:
@@ -200,7 +199,7 @@ class Restarts:
             keeps_static = writers.on_first("resume", lambda: self._go_on(newest, start, call))
             history.calls, history.postponed = start.calls, None
             history.start = start.restored.outline
-            history.given.watch(given, start.restored.in_place)
+            history.given.watch(start.restored.in_place)
             history.repeated_to = writers.on_first("resume", lambda: history.repeated_to)
             if keeps_static is not None:
                 history.postponed = writers.on_each(

@@ -12,7 +12,7 @@ from simlog.errors import CorruptSceneError, IncompatibleStructs, InputError, Si
 from simlog.proto.scene_pb2 import Moment
 from simlog.scene._restarts._checkpoint import loaded_state
 from simlog.scene._restarts._edits import Change, Edit, Merger, edits_between, named
-from simlog.scene._restarts._in_place import GivenObjects, InPlace, objects_of
+from simlog.scene._restarts._in_place import GivenObjects, InPlace
 from simlog.scene._restarts._outline import (
     Outline,
     is_outline_of,
@@ -90,7 +90,7 @@ def read_state(
             merger = Merger(storage.path, values, script, found)
             tree = merger.merged(root, script.layout.root)
             leaves, from_script = merger.values, merger.from_script
-        objects = objects_of(state)
+        objects = given.objects
         later = given.changed(objects)  # by this process, which may have gone beyond the checkpoint
         kept = {
             path: (objects[path], is_changed or later.get(path, False))

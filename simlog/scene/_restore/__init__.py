@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
 from simlog._model import Node, Shown, Source, Stored
-from simlog.scene._restore._classes import class_named as class_named
 from simlog.scene._restore._classes import is_in_program as is_in_program
 from simlog.scene._restore._loading import Completing as Completing
 from simlog.scene._restore._loading import Completion as Completion
