@@ -32,9 +32,9 @@ def library_of(path="."):
         return viewer._server._library
 
 
-@pytest.mark.heavy
-def test_no_answer_takes_memory_for_each_frame(monkeypatch, request):
-    request.addfinalizer(gc.unfreeze)
+def growth_of_answers():
+    """In bytes a frame. It needs a process in which no other thread takes memory."""
+    monkeypatch = pytest.MonkeyPatch()
     for name, value in {"STRETCHES": 64, "EARLY_STRETCHES": 4}.items():
         monkeypatch.setattr(f"simlog.viewer._scan._{name}", value)
     monkeypatch.setattr("simlog.viewer._scan._PART", 1024, raising=False)
@@ -75,8 +75,16 @@ def test_no_answer_takes_memory_for_each_frame(monkeypatch, request):
 
     bytes_taken(300)  # for what is imported on the way
     few, many = bytes_taken(10_000), bytes_taken(40_000)
-    growth = {ask: (many[ask] - few[ask]) / 30_000 for ask in few}
-    assert max(growth.values()) < 1, growth  # bytes a frame
+    return {ask: (many[ask] - few[ask]) / 30_000 for ask in few}
+
+
+@pytest.mark.heavy
+def test_no_answer_takes_memory_for_each_frame(run_python):
+    run_python(f"""
+        import runpy
+        growth = runpy.run_path({__file__!r})["growth_of_answers"]()
+        assert max(growth.values()) < 1, growth
+    """)
 
 
 def test_leaves_of_the_same_frames_share_their_list():

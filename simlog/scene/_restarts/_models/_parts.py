@@ -71,7 +71,7 @@ def _bookkeeping(cls: type) -> Set[str]:
     """The attributes that torch and Lightning keep for themselves."""
     bases = [one for one in cls.__mro__ if one.__name__ == "LightningModule"][-1:]
     own = {name for base in (torch.nn.Module, *bases) for name in vars(base())}
-    return (own | {"_flat_weights", "_flat_weight_refs"}) - {"training"}
+    return (own | {"_flat_weights", "_flat_weight_refs", "_version"}) - {"training"}
 
 
 def _module_parts(module: Any) -> dict[Key, Any]:
@@ -80,8 +80,13 @@ def _module_parts(module: Any) -> dict[Key, Any]:
     own = {k: one for k, one in struct.attributes(module).items() if k not in _bookkeeping(cls)}
     if all(str(base.__module__).startswith("torch.") for base in cls.__mro__[:-1]):
         # What torch keeps privately, or in a wrapper such as DDP, belongs to one process.
+        # Its whole numbers are sizes, which go with the weights.
         is_layer = not cls.__module__.startswith(("torch.nn.parallel", "torch.distributed"))
-        own = {k: one for k, one in own.items() if k == "training" or (is_layer and k[0] != "_")}
+        own = {
+            k: one
+            for k, one in own.items()
+            if k == "training" or (is_layer and k[0] != "_" and type(one) is not int)
+        }
     elif cls.get_extra_state is not torch.nn.Module.get_extra_state:
         return {MODE: module.training}  # It says itself what its state is.
     parts: dict[Key, Any] = {(ATTRIBUTE, name): one for name, one in own.items()}
