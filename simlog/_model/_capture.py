@@ -82,9 +82,17 @@ class Snapshot(NamedTuple):
 
 
 def capture(
-    obj: Any, names: Any = None, *, checkpoint: bool = False, ranks: bool = False
+    obj: Any,
+    names: Any = None,
+    *,
+    checkpoint: bool = False,
+    ranks: bool = False,
+    to_compare: bool = False,
 ) -> Snapshot:
-    """For a checkpoint, each node also notes its class, and all that a restart needs is taken."""
+    """For a checkpoint, each node also notes its class, and all that a restart needs is taken.
+
+    If it is only `to_compare` with one, it does not matter how its arrays lie in memory.
+    """
     walk = _Capture(obj, checkpoint, ranks)
     if names is None:
         walk.node(Trace(obj), None, checkpoint)
@@ -92,7 +100,7 @@ def capture(
         walk.named(obj, names)
     if not walk.items:
         raise InputTypeError(f"Cannot store a {type(obj).__name__}: it is a function, not data.")
-    if checkpoint:
+    if checkpoint and not to_compare:
         walk.note_memory()
     items, state = tuple(walk.items), obj if names is None else None
     layout, wholes = checked_layout(items), tuple(walk.wholes)

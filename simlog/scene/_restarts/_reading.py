@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from simlog._model import Snapshot
+from simlog._model import Snapshot, capture
 from simlog._storage import Storage
 from simlog._store import Recorder, Saved, open_checkpoint
 from simlog.arrays import reading_as
@@ -113,7 +113,7 @@ def _script(writers: Writers, state: Any, moment: Moment, edits: str | None) -> 
     if edits == "ignore":
         return None
     try:
-        return writers.capture(state, checkpoint=True)
+        return capture(state, checkpoint=True, ranks=not writers.is_alone, to_compare=True)
     except SimlogError as error:
         if not (moment.start or edits):
             return None

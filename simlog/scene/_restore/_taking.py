@@ -126,6 +126,8 @@ class Taking:
 
     def _typed(self, node: Node, trace: Trace, lent: bool) -> Any:
         value = trace.value
+        if node.kind is Kind.ARRAY and not lent and _is_bare_array(value.__class__):  # as most are
+            return self._refilled(node, value, self.leaf(node, trace), lent)
         if self._resuming and self._is_replaced(node, trace):
             return self._anew(node, value)
         if noted(node, "code"):
@@ -439,6 +441,11 @@ def _loaded_in_place(node: Node, trace: Trace) -> Iterator[tuple[Node, Trace]]:
     for child in node.children:
         if child.key in own:
             yield from _loaded_in_place(child, own[child.key])
+
+
+@functools.lru_cache(maxsize=256)
+def _is_bare_array(cls: Any) -> bool:
+    return type(array_named(class_name(cls))) is cls
 
 
 def _is_own_array(value: Any, node: Node) -> bool:
