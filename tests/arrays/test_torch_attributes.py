@@ -165,6 +165,22 @@ def test_it_names_a_large_array_that_it_cannot_undo(tmp_path):
             scene.resume(state, checkpoint="early")
 
 
+def test_a_long_dict_is_gone_through_a_few_times_and_not_for_each_key(tmp_path):
+    class Counted(dict):
+        passes = 0
+
+        def items(self):
+            Counted.passes += 1
+            return super().items()
+
+    for _ in range(2):
+        (model := Gate()).plan = Counted.fromkeys(range(500), 0)
+        with Scene.open(tmp_path) as scene:
+            scene.resume(model).plan.update({key: one + 1 for key, one in dict.items(model.plan)})
+            scene.checkpoint(model)
+    assert set(model.plan.values()) == {2} and Counted.passes < 20
+
+
 def test_an_ordered_dict_keeps_its_order(tmp_path):
     def job(change):
         (model := Gate()).plan = collections.OrderedDict(a=1, b=2)

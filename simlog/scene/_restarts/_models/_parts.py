@@ -66,6 +66,13 @@ def parts_of(value: Any) -> dict[Key, Any] | None:
     return parts | {(ATTRIBUTE, name): one for name, one in struct.attributes(value).items()}
 
 
+def part_of(holder: Any, key: Key) -> Any:
+    """GONE if it lacks that. A dict may be long, and is not gone through."""
+    if key[0] == ITEM:
+        return dict.get(holder, key[1], GONE) if isinstance(holder, dict) else GONE
+    return holder if key == VALUES else (parts_of(holder) or {}).get(key, GONE)
+
+
 @functools.lru_cache(maxsize=256)
 def _bookkeeping(cls: type) -> Set[str]:
     """The attributes that torch and Lightning keep for themselves."""
@@ -122,7 +129,7 @@ def put(holder: Any, key: Key, value: Any) -> None:
         elif name in holder:
             base.__delitem__(holder, name)
     elif value is GONE:
-        if (sort, name) in (parts_of(holder) or ()):
+        if part_of(holder, key) is not GONE:
             (delattr if sort == BUFFER else object.__delattr__)(holder, name)
     elif sort == BUFFER:
         vars(holder).pop(name, None)

@@ -33,6 +33,7 @@ from simlog.scene._restarts._models._parts import (
     Key,
     is_module,
     key_text,
+    part_of,
     parts_of,
     put,
 )
@@ -107,7 +108,7 @@ class Restoring:
             return
         if key not in (GRADIENT, MODE) and self._guarded(change):
             # A library marks a model that it has set up, and will set up the script's too.
-            if isinstance(value, bool) and key not in (parts_of(holder) or ()):
+            if isinstance(value, bool) and part_of(holder, key) is GONE:
                 return
             if any(_differences(holder, key, value, set())):
                 self._doubtful.append(change)
@@ -185,13 +186,15 @@ def _fits(holder: Any, key: Key, value: Any) -> bool:
         is_alike = isinstance(holder, np.ndarray if type(value) is np.ndarray else torch.Tensor)
         may_grow = key == VALUES and isinstance(holder, torch.Tensor)
         return is_alike and (may_grow or holder.shape == value.shape)
+    if key[0] == ITEM:
+        return isinstance(holder, dict)
     parts = parts_of(holder)
     return parts is not None and (key[1] is not None or key in parts)
 
 
 def _may_be_a_setting(holder: Any, key: Key, new: Any) -> bool:
     """Whether it is a number or a text, in place of one or inside another object."""
-    own = (parts_of(holder) or {}).get(key) if key[1] is not None else None
+    own = part_of(holder, key) if key[1] is not None else None
     is_inner = key != STREAM and not is_module(holder) and _is_plain(new)
     return new is GONE or is_inner or isinstance(own, int | float | str)
 
@@ -204,7 +207,7 @@ def _is_plain(value: Any) -> bool:
 
 def _differences(holder: Any, key: Key, new: Any, met: set[int]) -> Iterator[_Put]:
     """The fewest changes that give a part of `holder` the contents of `new`."""
-    own = holder if key == VALUES else (parts_of(holder) or {}).get(key, GONE)
+    own = part_of(holder, key)
     if type(own) is tuple is type(new) and len(own) == len(new):
         for n, one in enumerate(own):
             if any(True for _ in _differences({n: one}, (ITEM, n), new[n], set(met))):
