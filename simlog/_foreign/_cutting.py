@@ -196,7 +196,7 @@ def snapshot(tree: Tree, reading: ReadOptions, when: Moment | None) -> Trajector
             builder.take(when.path, arrays.pop(when.path))
     for path, array in arrays.items():
         if was_never_written(array):
-            builder.obstacles[leaf_name(path)] = NEVER_WRITTEN
+            builder.notes.append(f"{leaf_name(path)!r} is left out: {NEVER_WRITTEN}.")
             continue
         name = builder.add(path, ArraySlice(array, scenes.find(array) if scenes else None))
         if array.dims == (last(path),):
@@ -256,7 +256,7 @@ def cut(tree: Tree, reading: ReadOptions) -> TrajectoryBuilder:
             builder.notes.append(f"{leaf_name(path)!r} is left out: it was never written.")
             continue
         if was_never_written(one.array):
-            builder.obstacles[leaf_name(path)] = NEVER_WRITTEN
+            builder.notes.append(f"{leaf_name(path)!r} is left out: {NEVER_WRITTEN}.")
             continue
         name = builder.add(path, one)
         if lengths.get(path, math.inf) < len(builder.numbers):

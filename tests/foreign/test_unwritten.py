@@ -3,6 +3,7 @@
 import multiprocessing
 import pickle
 import uuid
+import warnings
 
 import fsspec
 import h5py
@@ -85,6 +86,29 @@ def test_zeros_that_were_written_are_frames():
     assert_array_equal(Dataset.open("b.h5")[0].read_frames("u"), u[:6])
 
 
+@pytest.mark.parametrize("times", [T[::-1], (np.arange(10) * 6 + 18) % 24, T])
+def test_a_field_that_dies_away_keeps_its_frames(times):
+    with h5py.File("a.h5", "w") as file:
+        file["t"], file["u"] = times, (u := np.where(T < 1.5, U.T, 0).T)
+        room(file, "seed", np.s_[0], fillvalue=0)
+    with warnings.catch_warnings(action="ignore"):  # of times that go back
+        assert_array_equal(Dataset.open("a.h5")[0].read_frames("u"), u)
+
+
+def test_a_stopped_run_keeps_the_dry_spells_and_the_zeros_of_its_leaves():
+    rain, failures = np.zeros((100, 128, 128), "f4"), np.arange(100) < 3
+    rain[:10] = rain[60:] = 1
+    with h5py.File("a.h5", "w") as file:
+        for name, values in {"t": np.arange(100.0), "rain": rain, "failures": failures}.items():
+            room(file, name, np.s_[:80], values, None)
+        file.create_dataset("wall", (128,), bool)
+    with pytest.warns(UserWarning, match="'wall' is stored once"):
+        (run,) = Dataset.open("a.h5")
+    assert_array_equal(run.read_frames("rain"), rain[:80])
+    assert_array_equal(run.read_frames("failures"), failures[:80])
+    assert not run.read_array("wall", 0).any()
+
+
 def test_a_frame_that_is_half_written_is_none():
     with h5py.File("a.h5", "w") as file:
         file["t"] = T
@@ -97,17 +121,17 @@ def test_each_leaf_of_a_stopped_run_ends_where_it_was_last_written(chunks):
     with h5py.File("a.h5", "w") as file:
         file["t"] = T
         room(file, "u", np.s_[:7], chunks=chunks)
-        room(file, "v", np.s_[:5], chunks=chunks)
+        room(file, "v", np.s_[:6], chunks=chunks)
         room(file, "events", np.s_[:7], np.arange(10) % 4 == 0, (4,))
         room(file, "source", np.s_[2])
     (run,) = Dataset.open("a.h5")
     assert_array_equal(run.read_frames("u"), U[:7])
-    assert_array_equal(run.read_frames("v"), U[:5])
+    assert_array_equal(run.read_frames("v"), U[:6])
     assert_array_equal(run.read_frames("events"), np.arange(7) % 4 == 0)
     with h5py.File("a.h5") as file:
         assert_array_equal(run.read_frames("source"), file["source"][:7])
-    with pytest.raises(MissingDataError, match="'v' at frame 5: it was never written.*decode="):
-        run.read_array("v", 5)
+    with pytest.raises(MissingDataError, match="'v' at frame 6: it was never written.*decode="):
+        run.read_array("v", 6)
 
 
 def test_the_holes_of_sparse_arrays_are_zeros():
@@ -186,10 +210,10 @@ def test_a_dataset_that_was_never_written_is_no_leaf(chunks, url):
         file.create_dataset("marked", U.shape, "f8", chunks=chunks, fillvalue=-1)
     for source in ("a.h5", url("a.h5")):
         for options in ({}, {"time_axis": False}):
-            with pytest.warns(UserWarning, match="Left out 'v' .* never written"):
+            with pytest.warns(UserWarning, match="'v' is left out: it was never written.*decode"):
                 (run,) = Dataset.open(source, **options)
             assert np.isnan(run.read_array("marked", 0)).all()
-            with pytest.raises(MissingDataError, match="never written.*decode=False"):
+            with pytest.raises(MissingDataError, match="no leaf 'v'"):
                 run.read_array("v", 0)
     assert not Dataset.open("a.h5", decode=False)[0].read_frames("v").any()
 

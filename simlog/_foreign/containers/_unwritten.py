@@ -4,7 +4,6 @@ Such zeros are either a sparse array's holes, or frames that a stopped writer di
 file says only which chunks it has, so the other arrays of the run and its times must tell which.
 """
 
-import bisect
 import math
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
@@ -17,7 +16,7 @@ from simlog._model import Shape
 
 NEVER_WRITTEN = "it was never written. If its writer skips zeros, pass decode=False"
 
-_READ_AT_ONCE = 1 << 20  # values. Among more, the last frame with any is found by bisection.
+_READ_AT_ONCE = 1 << 20  # values
 
 
 class ChunkIndex(Protocol):
@@ -42,9 +41,9 @@ def last_chunk(array: Array) -> Shape:
 
 
 def was_never_written(array: Array) -> bool:
-    return (
-        array.zero_fill is not None and array.zero_fill.is_empty and not array.zero_fill.is_chosen
-    )
+    """A mask needs no writing to be all false."""
+    fill = array.zero_fill
+    return fill is not None and fill.is_empty and not fill.is_chosen and array.dtype.kind != "b"
 
 
 class Ending(NamedTuple):
@@ -87,7 +86,6 @@ class _Progress:
         self._chunks = [_Reach(self.length, self.length)] * rows
         if index is not None and (corners := index.listed(telling)) is not None:
             self._chunks = self._by_chunks(corners // sides, grid)
-        self._has_tail = any(one.has_room_left for one in self._chunks)
 
     def _by_chunks(self, places: NDArray[np.int64], grid: list[int]) -> list[_Reach]:
         places = places[(places < grid).all(axis=1)]  # It may have grown since it was opened.
@@ -110,7 +108,9 @@ class _Progress:
         return self._chunks[0 if self._scene is None else scene // self._scenes_a_chunk]
 
     def may_end_early(self, scene: int) -> bool:
-        is_shared = self._scenes_a_chunk > 1 and self._has_tail
+        """A chunk that scenes share may be there for another one, if the next chunks are not."""
+        later = min(scene + self._scenes_a_chunk, len(self._chunks) * self._scenes_a_chunk - 1)
+        is_shared = self._scenes_a_chunk > 1 and self.by_chunks(later).has_room_left
         return is_shared or self.by_chunks(scene).has_room_left
 
     def by_values(self, scene: int) -> _Reach:
@@ -120,21 +120,14 @@ class _Progress:
             first = reach.whole and reach.whole - (reach.whole - 1) % self._sides[self._time]
         if first == reach.whole or self._has_values(scene, range(reach.whole)[-1:])[0]:
             return reach
-        if math.prod(self._stored.shape[axis] for axis in self._kept) * reach.whole > _READ_AT_ONCE:
-            frames = range(first, reach.whole)
-            end = first + bisect.bisect_left(
-                frames, True, key=lambda n: not self._has_values(scene, range(n, n + 1))[0]
-            )
-            has_gaps = False
-        else:
-            has_values = np.trim_zeros(self._has_values(scene, range(reach.whole)), "b")
-            end, has_gaps = max(len(has_values), first), not has_values[1:].all()
-        return reach._replace(
-            whole=end,
-            begun=end,
-            has_room_left=self.may_end_early(scene),
-            skips_frames=reach.skips_frames or has_gaps or not end,
-        )
+        width = math.prod(self._stored.shape[axis] for axis in self._kept)
+        end, step = reach.whole, max(_READ_AT_ONCE // width, 1)
+        while end > first:
+            start = max(end - step, first)
+            end = start + len(np.trim_zeros(self._has_values(scene, range(start, end)), "b"))
+            if end > start:
+                break
+        return reach._replace(whole=end, begun=end, has_room_left=self.may_end_early(scene))
 
     def _has_values(self, scene: int, frames: range) -> NDArray[np.bool]:
         own = {self._time: frames, self._scene: range(scene, scene + 1)}
@@ -169,7 +162,7 @@ def _timed(times: NDArray[np.float64], scene: int) -> int:
     """How many times were written, if the last are the zeros of room that was never used."""
     row = times[scene % len(times)]
     written = np.trim_zeros(row, "b")
-    if not times.any() or np.isnan(row).any():
+    if not times.any() or np.isnan(row).any() or (np.diff(written) < 0).any():
         return len(row)
     rises_to_zero = 0 < len(written) < len(row) and written[-1] < 0
     return len(written) + int(rises_to_zero)
@@ -181,14 +174,18 @@ def _ending(
     reaches = {name: one.by_values(scene) for name, one in marked.items()}
     begun = max(others, *(one.begun for one in reaches.values()))
     reached = max(others, *(one.whole for one in reaches.values()))
-    # Nothing goes on to the end, and something has ended that cannot be a sparse array.
+    # Nothing goes on to the end, and among the last to end is one that cannot be a sparse array.
+    last = [one for one in reaches.values() if one.whole >= reached - 1]
     is_stopped = begun < count and (
-        timed < count or any(one.has_room_left and not one.has_holes for one in reaches.values())
+        timed < count or any(one.has_room_left and not one.has_holes for one in last)
     )
     if is_stopped:  # A frame's time may be written before its values.
         count = max(reached, timed - 1 if timed < count else 0)
     ends, doubts = {}, {}
     for name, reach in reaches.items():
+        # A stop may cost a leaf the last frame. More zeros in its chunks may well be its values.
+        if is_stopped and reach.whole < count - 1:
+            reach = marked[name].by_chunks(scene)
         if reach.whole >= min(count, marked[name].length):
             continue
         if is_stopped and count == reached and not reach.skips_frames:
