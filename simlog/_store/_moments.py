@@ -81,21 +81,18 @@ def way_back(store: Store, saved: Saved) -> tuple[Position | None, bool]:
 
 
 class EarlierView:
-    """A scene as it was at a checkpoint, though nothing has been withdrawn.
-
-    Attributes:
-        last_kept: If it is set, only the frames after it are hidden.
-    """
+    """A scene as it was at a checkpoint, though nothing has been withdrawn."""
 
     def __init__(self, whole: Store, saved: Saved, keeps_static: bool) -> None:
         self.saved, self._keeps_static = saved, keeps_static
         self._place = place_of(whole.catalog.position)  # It holds until the log changes.
         self._store: Store | None = None
         self._manifest = whole.manifest
-        self.last_kept: int | None = None
+        self._last_kept: int | None = None
 
     def keep_up_to(self, frame: int) -> None:
-        self.last_kept, self._store = frame, None
+        """Hide only the frames after it."""
+        self._last_kept, self._store = frame, None
 
     def of(self, whole: Store) -> Store:
         if self._place != place_of(whole.catalog.position):
@@ -106,10 +103,10 @@ class EarlierView:
             position, is_revised = way_back(store, self.saved)
             catalog = store.catalog
             static, trail = catalog.rows.at(STATIC), copy.copy(catalog.position.trail)
-            if self.last_kept is None:
+            if self._last_kept is None:
                 catalog.rewind(self.saved.frame, position if is_revised else None)
             else:
-                catalog.rewind(self.last_kept, None)
+                catalog.rewind(self._last_kept, None)
             catalog.position.trail.CopyFrom(trail)  # A refresh compares it with the log's.
             if self._keeps_static:
                 catalog.rows.put(STATIC, static)

@@ -388,6 +388,47 @@ def test_a_gradient_that_another_optimizers_step_has_left_behind_is_dropped(tmp_
         assert scene.resume(start())["models"][1].weight.grad is None
 
 
+def test_a_gradient_that_is_complete_is_computed_again(tmp_path):
+    def loop(path, steps):
+        with Scene.open(path) as scene:
+            state = scene.resume(training())
+            while state["step"] < steps:
+                state["model"].layers[0](torch.ones(2)).pow(4).sum().backward()
+                scene.checkpoint(state)
+                state["optimizer"].step(), state["optimizer"].zero_grad()
+                state["step"] += 1
+        return state["model"].layers[0].weight
+
+    loop(tmp_path / "broken", 4)
+    assert loop(tmp_path / "broken", 7).equal(loop(tmp_path / "whole", 7))
+
+
+def test_a_mode_that_holds_for_one_optimizers_step_is_the_scripts(tmp_path):
+    def start():
+        models = [torch.nn.Linear(1, 1) for _ in range(2)]
+        return {
+            "critic": models[0],
+            "optimizers": [torch.optim.SGD(m.parameters()) for m in models],
+        }
+
+    with Scene.open(tmp_path) as scene:
+        first, second = (state := scene.resume(start()))["optimizers"]
+        first.step(), state["critic"].eval(), second.step()
+        scene.checkpoint(state)
+    with Scene.open(tmp_path) as scene:
+        assert scene.resume(start())["critic"].training
+
+
+def test_a_gradient_that_an_unseen_optimizer_has_used_is_dropped(tmp_path):
+    with Scene.open(tmp_path) as scene:
+        layer = (state := scene.resume(training()))["model"].layers[0]
+        layer(torch.ones(2)).sum().backward()
+        torch.optim.SGD(layer.parameters()).step()
+        scene.checkpoint(state)
+    with Scene.open(tmp_path) as scene:
+        assert scene.resume(training())["model"].layers[0].weight.grad is None
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_lightning_keeps_its_own_books(tmp_path):
     import lightning
@@ -430,6 +471,15 @@ def test_simulate_keeps_the_mode_and_the_gradients(tmp_path):
         .layers[0]
         .weight.equal(job(tmp_path / "whole", 9).layers[0].weight)
     )
+
+
+def test_the_hooks_on_an_optimizer_that_the_run_adds_are_no_change(tmp_path):
+    with Scene.open(tmp_path) as scene:
+        model = scene.resume({"model": Gate()})["model"]
+        model.steps = 1
+        for _ in range(2):
+            scene.checkpoint({"model": model, "optimizer": torch.optim.SGD(model.parameters())})
+    assert scene.checkpoints[-1].read({"model": Gate()})["model"].steps == 1
 
 
 def test_the_optimizer_is_let_go_with_the_scene(tmp_path):

@@ -19,6 +19,11 @@ def logging(scene, state):
     scene.summaries("sim").scalar("result", state["u"].sum(), step=state["step"])
 
 
+def summing_up(scene, state):
+    scene.write_static({"steps": state["step"]})
+    scene.write({f"final {state['step']}": 1.0}, frame=0)
+
+
 def job(path, steps, endings):
     with Scene.open(path) as scene:
         state = scene.resume({"u": np.zeros(3), "step": 0, "list": [1, 2]})
@@ -59,7 +64,7 @@ def test_its_closing_calls_withdraw_nothing_that_others_added(tmp_path, endings)
 
 
 @pytest.mark.parametrize("steps", [8, 9, 10])
-@pytest.mark.parametrize("endings", ENDINGS[1:3])
+@pytest.mark.parametrize("endings", [[writing], [logging], [summing_up]])
 def test_with_a_later_end_it_is_like_an_unbroken_one(tmp_path, steps, endings):
     job(tmp_path / "run", steps, endings)
     scene, unbroken = (job(tmp_path / name, 13, endings) for name in ("run", "unbroken"))

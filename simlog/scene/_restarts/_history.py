@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 from simlog import records
+from simlog._model import Snapshot
 from simlog._storage import Storage, attempt, disk_of
 from simlog._store import EarlierView
 from simlog.errors import CorruptSceneError, Malformed, SceneNotFoundError, damaged
@@ -61,6 +62,8 @@ class History:
         self.calls = Calls()
         self.first_states: set[bytes] = set()  # the digests of those that the first call was given
         self.postponed: EarlierView | None = None  # what shows until an ended job changes the scene
+        # What it has repeated meanwhile, to be written if it goes on: each with time and `exact`.
+        self.passed_over: list[tuple[Snapshot, float | None, bool]] = []
         self.has_later_events = False  # whether those after the resumed checkpoint are still there
         self.given = GivenObjects()
         self.repeated_to: int | None = None  # the frame that a finished job's rerun has reached
@@ -101,7 +104,7 @@ class History:
 
     def end(self, error: BaseException | None) -> None:
         is_success = error is None or (isinstance(error, SystemExit) and not error.code)
-        self.given, self.repeated_to = GivenObjects(), None
+        self.given, self.repeated_to, self.passed_over = GivenObjects(), None, []
         self._close(None if is_success else type(error).__name__)
 
     def _close(self, cause: str | None) -> None:

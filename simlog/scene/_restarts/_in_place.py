@@ -35,6 +35,8 @@ class InPlace(NamedTuple):
         if IN_PLACE_FRAME not in checkpoint.frames():
             return cls({}, b"")
         kept, sizes = json.loads(checkpoint.leaves(IN_PLACE_FRAME, ["json"])["json"].value)
+        if "models" not in checkpoint.view(IN_PLACE_FRAME).leaves:
+            return cls(kept, b"")
         if len(sizes) != ranks and any(size is not None for size in sizes[1:]):
             return cls(kept, None)
         own = rank if len(sizes) == ranks and sizes[rank] is not None else 0
@@ -58,7 +60,7 @@ class InPlace(NamedTuple):
         report = self.kept, len(models), records.checksum(models)
         kept, sizes = writers.agree("checkpoint", lambda: report, common)
         if not any(sizes):
-            return {"json": json.dumps([kept, [0]])} if kept else None
+            return {"json": json.dumps([kept, []])} if kept else None
         own = np.frombuffer(models if sizes[writers.rank] else b"", np.uint8)
         return {
             "json": json.dumps([kept, sizes]),

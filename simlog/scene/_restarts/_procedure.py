@@ -110,7 +110,9 @@ class Restarts:
         if history.postponed and not (history.calls.is_behind or self.writers.rank):
             with self.recorder().held():
                 if waiting := history.postponed:
-                    self._go_back(waiting.saved, (), waiting.last_kept)
+                    self._go_back(waiting.saved, ())
+                    for snapshot, time, exact in history.passed_over:
+                        self.recorder().write(snapshot, None, time, exact)
         return not history.calls.is_behind
 
     def admits_events(self) -> bool:
@@ -170,7 +172,7 @@ class Restarts:
         writers, history = self.writers, self.history
         choice = writers.on_each("resume", lambda: _choice(checkpoint, edits))
         writers.on_each("resume", lambda: history.given.meet(state))
-        history.repeated_to = None
+        history.repeated_to, history.passed_over = None, []
         with contextlib.ExitStack() as held:
 
             def chosen() -> tuple[list[Saved], bool]:
@@ -279,6 +281,9 @@ class Restarts:
         history.repeated_to = self.writers.on_first("write", find)
         if history.postponed and history.repeated_to is not None:
             history.postponed.keep_up_to(history.repeated_to)
+            for snapshot, time in own:
+                copy = snapshot._replace(arrays=[one.copy() for one in snapshot.arrays], state=None)
+                history.passed_over.append((copy, time, exact))
         return history.repeated_to is not None
 
     def _repeats_checkpoint(self, snapshot: Snapshot, in_place: InPlace, marks: Moment) -> bool:
@@ -333,12 +338,8 @@ class Restarts:
         sizes = moment_of(self.storage, saved).event_files
         return is_written or sum(self.summaries.sizes().values()) > sum(sizes.values())
 
-    def _go_back(self, saved: Saved, taken: Sequence[str], last_kept: int | None = None) -> None:
-        """Withdraw all that came after it. If that is cut short, the next call finishes it.
-
-        With `last_kept`, a finished job has repeated its writes up to that frame. Only the frames
-        after it go, and what was added to the others stays.
-        """
+    def _go_back(self, saved: Saved, taken: Sequence[str]) -> None:
+        """Withdraw all that came after it. If that is cut short, the next call finishes it."""
         recorder = self.recorder()
         if any(lacks_frames(recorder.store, one) for one in recorder.checkpoints if one >= saved):
             has_gap = lacks_frames(recorder.store, saved)
@@ -347,10 +348,7 @@ class Restarts:
                 f"It goes on from the one after frame {saved.frame}, which "
                 f"{'leaves a gap in them' if has_gap else 'is not the newest'}."
             )
-        if last_kept is None:
-            recorder.return_to(saved)
-        else:
-            recorder.rewind(last_kept)
+        recorder.return_to(saved)
         self._withdraw_events(saved)
         self.history.begin(recorder.next_frame(), taken)
         self.history.postponed = None

@@ -15,6 +15,7 @@ import torch
 
 from simlog import struct
 from simlog.arrays import adapter_of, bit_generator
+from simlog.scene._restarts._models._steps import Passes
 from simlog.scene._restore import is_random_stream
 
 Key = tuple[str, Any]  # the sort of place, and its name
@@ -102,14 +103,15 @@ def _module_parts(module: Any) -> dict[Key, Any]:
     hooks = list(map(fields.get, _HOOKS))
     for weight in module.parameters(recurse=False):
         hooks += [weight._backward_hooks, weight._post_accumulate_grad_hooks]
-    return parts | {HOOKS: sum(len(one) for one in hooks if one)}
+    each = (hook for some in hooks if some for hook in some.values())
+    return parts | {HOOKS: sum(not isinstance(hook, Passes) for hook in each)}
 
 
 def put(holder: Any, key: Key, value: Any) -> None:
     sort, name = key
     if key == VALUES:
         _fill(holder, value)
-    elif key == GRADIENT and holder.grad is None:
+    elif key == GRADIENT and (holder.grad is None or value.is_sparse):
         holder.grad = value.to(holder.device, holder.dtype)
     elif key == GRADIENT:  # DDP and CUDA graphs hold this very tensor.
         holder.grad.detach().copy_(value)

@@ -4,18 +4,24 @@ A loop of the user's own may checkpoint before `zero_grad`, or while it validate
 undo right after the checkpoint must not come back. `simulate` checkpoints only between its steps.
 """
 
+import math
 import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
-# A gradient and its version, by the id of its weight.
+# By the id of a weight: its gradient, if any, and that tensor's version.
 _Marks = dict[int, tuple["weakref.ref[torch.Tensor]", int] | None]
 
 
+def _weights(optimizer: Any) -> list[Any]:
+    return [one for group in optimizer.param_groups for one in group["params"]]
+
+
 def _marks(optimizer: Any) -> _Marks:
-    grads = ((id(one), one.grad) for group in optimizer.param_groups for one in group["params"])
+    grads = ((id(one), one.grad) for one in _weights(optimizer))
     return {key: None if one is None else (weakref.ref(one), one._version) for key, one in grads}
 
 
@@ -24,62 +30,110 @@ def _is_new(weight: Any, marks: _Marks) -> bool:
     return mark is None or mark[0]() is not weight.grad or mark[1] != version
 
 
-class _LastStep:
+class Passes:
+    """Counts the backward passes that reach one optimizer between its steps."""
+
     def __init__(self) -> None:
-        self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._count, self._steps, self._most = 0, 0, 0
+
+    def __call__(self, weight: Any) -> None:
+        self._count += 1
+
+    def end(self) -> None:
+        """The first step may have had some of its passes before a restart."""
+        self._most = max(self._most, self._count) if self._steps else 0
+        self._count, self._steps = 0, self._steps + 1
+
+    def are_midway(self) -> bool:
+        return not self._steps or 0 < self._count < (self._most or math.inf)
+
+
+class _LastSteps:
+    def __init__(self) -> None:
         self.modules: list[Any] = []
+        # For each optimizer, by a module's id, its mode at that one's last step.
+        self.modes: weakref.WeakKeyDictionary[Any, dict[int, bool]] = weakref.WeakKeyDictionary()
         self.used: _Marks = {}  # at the last step of their own optimizer
         self.seen: _Marks = {}  # at that of any
-        self.modes: dict[int, bool] = {}  # by a module's id
+        self.passes: dict[int, Passes] = {}  # by a weight's id, its optimizer's
+        self.versions: dict[int, int] = {}  # of the weights then
 
     def note(self, stepped: Any) -> None:
-        for optimizer in self.optimizers:
+        for optimizer in self.modes:
             self.seen |= (marks := _marks(optimizer))
+            self.versions |= {id(one): one._version for one in _weights(optimizer)}
             if optimizer is stepped:
                 self.used |= marks
-        self.note_modes()
-
-    def note_modes(self) -> None:
-        self.modes = {id(one): one.training for one in self.modules}
+        self.modes[stepped] = {id(one): one.training for one in self.modules}
 
 
 class Steps:
     """Its hooks go when it does."""
 
     def __init__(self) -> None:
-        self._last = _LastStep()
+        self._last = _LastSteps()
 
     def watch(self, objects: Iterable[Any], modules: Iterable[Any] = ()) -> None:
         """The optimizers among `objects`."""
-        last = self._last
-        last.modules += modules
+        self._last.modules += modules
         for one in (one for one in objects if isinstance(one, torch.optim.Optimizer)):
             one = getattr(one, "optimizer", one)  # Fabric's and Accelerate's wrap the real one.
-            if "param_groups" in vars(one) and one not in last.optimizers:
-                last.optimizers.add(one)
-                last.used |= _marks(one)
-                last.seen |= _marks(one)
-                note = torch.compiler.disable(lambda stepped, *_: last.note(stepped))
-                weakref.finalize(self, one.register_step_post_hook(note).remove)
+            # Another wrapper may not have run Optimizer.__init__, and then takes no hooks.
+            if "_optimizer_step_post_hooks" in vars(one) and one not in self._last.modes:
+                self._hook(one)
+
+    def _hook(self, optimizer: Any) -> None:
+        last, passes = self._last, Passes()
+        last.modes[optimizer] = {}
+        last.note(optimizer)
+        last.modes[optimizer] = {}  # It has yet to step.
+        last.passes |= {id(one): passes for one in _weights(optimizer)}
+
+        @torch.compiler.disable
+        def note(stepped: Any, *_: Any) -> None:
+            last.note(stepped)
+            passes.end()
+
+        hooks = [optimizer.register_step_post_hook(note)]
+        trained = [one for one in _weights(optimizer) if one.requires_grad and not is_lazy(one)]
+        for one in trained[-1:]:
+            hooks.append(one.register_post_accumulate_grad_hook(passes))
+        for hook in hooks:
+            weakref.finalize(self, hook.remove)
 
     def pending(self, weights: Mapping[str, Any], is_between_steps: bool) -> dict[str, Any]:
         """Those whose gradient is being accumulated for a step to come."""
         last = self._last
-        having = {
-            name: one for name, one in weights.items() if one.is_leaf and one.grad is not None
-        }
+        having = {k: one for k, one in weights.items() if one.is_leaf and one.grad is not None}
         if is_between_steps:
             return {name: one for name, one in having.items() if _is_new(one, last.used)}
-        new = {
-            k: one for k, one in having.items() if id(one) in last.seen and _is_new(one, last.seen)
+        return {
+            name: one
+            for name, one in having.items()
+            if id(one) in last.passes
+            and last.passes[id(one)].are_midway()
+            and last.versions[id(one)] == one._version  # or else something unseen has stepped
+            and _is_new(one, last.seen)
         }
-        # A gradient scaler skips the step for these.
-        return new if all(one.grad.sum().isfinite() for one in new.values()) else {}
+
+    def drop_pending(self, weights: Mapping[str, Any]) -> None:
+        """As `resume` has loaded the weights. DDP and CUDA graphs hold a dense gradient."""
+        for one in weights.values():
+            if (
+                id(one) in self._last.used
+                and one.grad is not None
+                and _is_new(one, self._last.used)
+            ):
+                one.grad = None if one.grad.is_sparse else one.grad.zero_()
+            if id(one) in self._last.used:
+                self._last.versions[id(one)] = one._version
 
     def note_modes(self) -> None:
-        """Those that `resume` has set count as a step's."""
-        self._last.note_modes()
+        """Those that `resume` has set count as those of the last steps."""
+        for optimizer in list(self._last.modes):
+            self._last.modes[optimizer] = {id(one): one.training for one in self._last.modules}
 
     def has_trained_so(self, module: Any) -> bool:
-        """Whether it is in the mode of the last step."""
-        return self._last.modes.get(id(module)) == module.training
+        """Whether it is in the mode that it had at each optimizer's last step."""
+        found = {modes[id(module)] for modes in self._last.modes.values() if id(module) in modes}
+        return found == {module.training}

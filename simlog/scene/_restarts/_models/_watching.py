@@ -70,8 +70,7 @@ class WatchedModels:
             restoring = Restoring(model, records.get(path), arrays, choice)
 
             def apply() -> None:
-                for weight in self._steps.pending(model.weights, False).values():
-                    weight.grad.detach().zero_()
+                self._steps.drop_pending(model.weights)
                 restoring.apply()
                 self._steps.note_modes()
 
