@@ -312,6 +312,19 @@ def test_data_that_cannot_be_stored_is_named(tmp_path):
         restarted(tmp_path, lambda model: setattr(model, "plan", Local()))
 
 
+def test_an_iterator_is_named(tmp_path):
+    def job():
+        (model := Gate()).plan = iter(range(9))
+        with Scene.open(tmp_path) as scene:
+            next(scene.resume({"model": model})["model"].plan)
+            scene.checkpoint({"model": model})
+            scene.resume({"model": model})
+
+    job()
+    with pytest.raises(IncompatibleStructs, match=r"changed 'model\.plan'"):
+        job()
+
+
 def test_a_module_with_extra_state_says_itself_what_counts(tmp_path, monkeypatch):
     monkeypatch.setattr(Gate, "get_extra_state", lambda self: self.steps)
     monkeypatch.setattr(Gate, "set_extra_state", lambda self, steps: setattr(self, "steps", steps))

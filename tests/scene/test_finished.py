@@ -47,6 +47,7 @@ ENDINGS = [
     [checkpointing],
     [writing],
     [logging],
+    [writing, checkpointing],
     [logging, checkpointing, writing],
     [checkpointing, writing, logging],
 ]
@@ -76,6 +77,17 @@ def test_a_checkpoint_of_another_state_is_stored(tmp_path):
         scene.write({"energy": 2.0})
     job(tmp_path, 8, [lambda scene, state: scene.checkpoint(state | {"u": np.ones(3)})])
     assert Scene.at(tmp_path).checkpoints[-1].read()["u"].tolist() == [1, 1, 1]
+
+
+def test_a_steady_state_that_goes_on_after_post_processing_keeps_all_its_frames(tmp_path):
+    for end in (1, 2, 5):
+        with Scene.open(tmp_path) as scene:
+            for _ in range(scene.resume(0), end):
+                scene.write({"u": 1.0})
+            scene.checkpoint(end)
+        assert scene.frames == list(range(end))
+        with scene:
+            scene.write({"mean": 1.0}, frame=0)
 
 
 def test_a_steady_state_keeps_all_its_frames(tmp_path):

@@ -274,9 +274,13 @@ class Restarts:
         assert after is not None
 
         def find() -> int | None:
-            last = None if history.is_under_way else last_frame_of(self.store(), after, own, exact)
+            if history.is_under_way:
+                return None
+            # The first write may also be the one that came just before the checkpoint.
+            is_first = history.postponed is not None and not history.passed_over
+            last = last_frame_of(self.store(), after - len(own) * is_first, own, exact)
             # A loop of the user's own may have steps to take, so no frame is passed over.
-            return None if history.postponed and last != after + len(own) else last
+            return None if history.postponed and last not in (after, after + len(own)) else last
 
         history.repeated_to = self.writers.on_first("write", find)
         if history.postponed and history.repeated_to is not None:

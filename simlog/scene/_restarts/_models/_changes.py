@@ -59,13 +59,14 @@ class WatchedModel:
     Attributes:
         is_start: Whether the run began with that. If not, all its attributes count as changed.
         known: By path, the objects that a restarted script will have too.
+        is_checkpointed: Whether it has run in this process, and so has what was not stored.
         restored: The places that `resume` has set. They count as changed, whatever they hold.
         inherited: Likewise, the unstored changes that the model had at `resume`.
     """
 
     def __init__(self, model: Any, state: Mapping[str, Any], is_start: bool) -> None:
         """`state` has the state's objects by path."""
-        self.is_start = is_start
+        self.is_start, self.is_checkpointed = is_start, False
         self.device = str(next((one.device for one in model.parameters()), ""))
         self.modules = {f".{name}".rstrip("."): one for name, one in model.named_modules()}
         self.weights = {f".{name}": one for name, one in model.named_parameters()}
@@ -110,6 +111,7 @@ class WatchedModel:
             for key in {**now, **first}:
                 value = now.get(key, GONE)
                 is_left = is_same(value, first.get(key, GONE)) and (path, key) not in self.restored
+                is_left = is_left and not _is_iterator(value)
                 if not is_left and (key != MODE or has_mode(self.known[path])):
                     yield Change(module, path, key, value)
         for path, (module, start) in self._digests.items():
@@ -126,13 +128,16 @@ class WatchedModel:
             module, holder, key, value = change
             first = self.first(change)
             try:
+                if _is_iterator(value):
+                    raise Unstorable(is_data=True)
                 if key == HOOKS or (first is GONE and self.is_start and _is_owner(value)):
                     raise Unstorable(is_data=False)
                 # By itself, an array would stand for the script's own.
                 encoded = encoder.encoded(key[1], _copy(value) if key == VALUES else value)
                 stored.append([module, holder, key[0], *encoded])
             except Unstorable as error:
-                mark = "" if mark_of(key, value) == mark_of(key, first) else mark_of(key, value)
+                is_alike = _is_iterator(value) or mark_of(key, value) == mark_of(key, first)
+                mark = "" if is_alike else mark_of(key, value)
                 is_empty = first is None or key == HOOKS or isinstance(first, tuple)
                 before = "absent" if first is GONE else "empty" if is_empty else "tool"
                 unstored.append(Unstored(module, holder, change.name, error.is_data, mark, before))
@@ -150,6 +155,11 @@ def _lasting_buffers(modules: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         for name, one in module.named_buffers(recurse=False):
             if name not in vars(module).get("_non_persistent_buffers_set", ()):
                 yield f"{path}.{name}", one
+
+
+def _is_iterator(value: Any) -> bool:
+    """Nothing shows how far it has come. A file is a tool."""
+    return hasattr(type(value), "__next__") and not hasattr(type(value), "__exit__")
 
 
 def _is_owner(value: Any) -> bool:

@@ -41,6 +41,7 @@ class WatchedModels:
         others = {}
         for path, one in models.items():
             model = self._models.get(id(one)) or WatchedModel(one, state, is_start=False)
+            model.is_checkpointed = True
             changes = list(model.changes(lambda one: is_between_steps or steps.has_trained_so(one)))
             for name, weight in steps.pending(model.weights, is_between_steps).items():
                 changes.append(Change("", name, GRADIENT, weight.grad))
