@@ -63,7 +63,7 @@ class History:
         self.first_states: set[bytes] = set()  # the digests of those that the first call was given
         self.postponed: EarlierView | None = None  # what shows until an ended job changes the scene
         # What it has repeated meanwhile, to be written if it goes on: each with time and `exact`.
-        self.passed_over: list[tuple[Snapshot, float | None, bool]] = []
+        self.repeated_writes: list[tuple[Snapshot, float | None, bool]] = []
         self.has_later_events = False  # whether those after the resumed checkpoint are still there
         self.given = GivenObjects()
         self.repeated_to: int | None = None  # the frame that a finished job's rerun has reached
@@ -104,7 +104,7 @@ class History:
 
     def end(self, error: BaseException | None) -> None:
         is_success = error is None or (isinstance(error, SystemExit) and not error.code)
-        self.given, self.repeated_to, self.passed_over = GivenObjects(), None, []
+        self.given, self.repeated_to, self.repeated_writes = GivenObjects(), None, []
         self._close(None if is_success else type(error).__name__)
 
     def _close(self, cause: str | None) -> None:

@@ -111,7 +111,7 @@ class Restarts:
             with self.recorder().held():
                 if waiting := history.postponed:
                     self._go_back(waiting.saved, ())
-                    for snapshot, time, exact in history.passed_over:
+                    for snapshot, time, exact in history.repeated_writes:
                         self.recorder().write(snapshot, None, time, exact)
         return not history.calls.is_behind
 
@@ -172,7 +172,7 @@ class Restarts:
         writers, history = self.writers, self.history
         choice = writers.on_each("resume", lambda: _choice(checkpoint, edits))
         writers.on_each("resume", lambda: history.given.meet(state))
-        history.repeated_to, history.passed_over = None, []
+        history.repeated_to, history.repeated_writes = None, []
         with contextlib.ExitStack() as held:
 
             def chosen() -> tuple[list[Saved], bool]:
@@ -277,7 +277,7 @@ class Restarts:
             if history.is_under_way:
                 return None
             # The first write may also be the one that came just before the checkpoint.
-            is_first = history.postponed is not None and not history.passed_over
+            is_first = history.postponed is not None and not history.repeated_writes
             last = last_frame_of(self.store(), after - len(own) * is_first, own, exact)
             # A loop of the user's own may have steps to take, so no frame is passed over.
             return None if history.postponed and last not in (after, after + len(own)) else last
@@ -287,7 +287,7 @@ class Restarts:
             history.postponed.keep_up_to(history.repeated_to)
             for snapshot, time in own:
                 copy = snapshot._replace(arrays=[one.copy() for one in snapshot.arrays], state=None)
-                history.passed_over.append((copy, time, exact))
+                history.repeated_writes.append((copy, time, exact))
         return history.repeated_to is not None
 
     def _repeats_checkpoint(self, snapshot: Snapshot, in_place: InPlace, marks: Moment) -> bool:
