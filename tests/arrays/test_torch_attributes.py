@@ -14,7 +14,7 @@ import torch
 
 import simlog
 from simlog import Scene
-from simlog.errors import IncompatibleStructs
+from simlog.errors import IncompatibleStructs, InputError
 
 pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("error::UserWarning")]
 
@@ -110,12 +110,77 @@ def test_its_other_numbers_may_be_edits(tmp_path, edits, steps):
     with Scene.open(tmp_path) as scene:
         scene.checkpoint({"model": model})
     with Scene.open(tmp_path) as scene:
-        with pytest.raises(IncompatibleStructs, match=r"other values in 'model\.steps', and"):
+        with pytest.raises(IncompatibleStructs, match=r"in 'model\.steps', 'model\.keys', and"):
             scene.resume({"model": script})
         scene.resume({"model": script}, edits=edits)
     assert (script.steps, script.plan.tolist()) == (steps, [1, 1])
     assert script.best is trained and trained == 1
     assert script.keys["gain"] == (2 if edits == "take" else 1)
+
+
+class Tuned(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(2, 2)
+        self.settings, self.mask = types.SimpleNamespace(heat=1.0, phase="warm"), torch.ones(2)
+        self.recent = collections.OrderedDict(a=1, b=2)
+        self.optimizer = torch.optim.Adam(self.parameters())
+        self.scheduler = torch.optim.lr_scheduler.StepLR(self.optimizer, 2)
+
+    def learn(self):
+        self(self.mask).sum().backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("settings", lambda model: setattr(model.settings, "heat", 0.5)),
+        ("settings", lambda model: setattr(model.settings, "phase", "cool")),
+        ("recent", lambda model: model.recent.move_to_end("a")),
+        ("optimizer", Tuned.learn),
+    ],
+)
+def test_none_of_its_changes_is_dropped_in_silence(tmp_path, name, change):
+    change(model := Tuned())
+    with Scene.open(tmp_path) as scene:
+        scene.checkpoint(model)
+    with Scene.open(tmp_path) as scene, pytest.raises(IncompatibleStructs, match=f"in '{name}'"):
+        scene.resume(Tuned())
+
+
+def test_an_array_that_its_model_shares_with_the_state_is_still_one(tmp_path):
+    model, script = Tuned(), Tuned()
+    with Scene.open(tmp_path) as scene:
+        scene.checkpoint({"mask": model.mask.mul_(3), "model": model})
+    with Scene.open(tmp_path) as scene:
+        state = scene.resume({"mask": script.mask, "model": script})
+    assert state["mask"] is script.mask and script.mask.tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("clearing", [{"set_to_none": True}, {"set_to_none": False}, None])
+def test_it_takes_no_step_that_needs_the_gradients_of_its_first_checkpoint(tmp_path, clearing):
+    def start():
+        model = torch.nn.Linear(2, 2)
+        return model, torch.optim.SGD(model.parameters(), 0.1)
+
+    model, optimizer = start()
+    model(torch.ones(2)).sum().backward()
+    with Scene.open(tmp_path) as scene:
+        scene.checkpoint((model, optimizer))
+    for _ in range(2):  # A further checkpoint before the step does not settle it.
+        with Scene.open(tmp_path) as scene:
+            model, optimizer = scene.resume(start())
+            if clearing:
+                optimizer.zero_grad(**clearing)
+            model(torch.ones(2)).sum().backward()
+            scene.checkpoint((model, optimizer))
+            if clearing:
+                optimizer.step()
+                assert model.bias.grad.tolist() == [1, 1]
+            else:
+                with pytest.raises(InputError, match="adds to the gradients"):
+                    optimizer.step()
 
 
 def test_a_copy_that_the_run_has_made_keeps_its_own(tmp_path):

@@ -114,7 +114,10 @@ class GivenObjects:
             for path, (one, start) in self._kept.items()
             if path in kept
         }
-        return InPlace(kept, self._models.changes(models, now, is_between_steps) if models else b"")
+        stored, shared = (
+            self._models.changes(models, now, is_between_steps) if models else (b"", [])
+        )
+        return InPlace(dict.fromkeys(shared, True) | kept, stored)
 
     def completing(self, stored: InPlace, objects: dict[str, Any], edits: str | None) -> Completing:
         made = functools.cache(

@@ -159,9 +159,9 @@ class Loading:
                 with self._refusing(trace):
                     set_state(_access(stored)[0]())
             for trace, target, state_dict in self._loads:
-                if target is trace.value:
-                    undo.callback(target.load_state_dict, copy.deepcopy(target.state_dict()))
                 with self._refusing(trace):
+                    if target is trace.value:
+                        undo.callback(target.load_state_dict, copy.deepcopy(target.state_dict()))
                     STATEFUL.join(target, state_dict)
             undo.pop_all()
         for change in self._changes:

@@ -1,5 +1,6 @@
 """What a run has changed in one model's attributes. What it has left alone stays the script's."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from simlog.scene._restarts._models._parts import (
     MODE,
     VALUES,
     Key,
+    Met,
     is_module,
     is_plain_object,
     key_text,
@@ -46,6 +48,7 @@ class Unstored(NamedTuple):
     is_data: bool
     mark: str  # what tells that a script has made the change too, if anything does
     before: str = "tool"  # what was in its place: "tool", "empty" or "absent"
+    contents: str = ""  # a digest of its data, if the run's start is not known
 
 
 def mark_of(key: Key, value: Any) -> str:
@@ -59,6 +62,7 @@ class WatchedModel:
     Attributes:
         is_start: Whether the run began with that. If not, all its attributes count as changed.
         known: By path, the objects that a restarted script will have too.
+        shared: The ids of the objects that it holds, and the state too.
         is_checkpointed: Whether it has run in this process, and so has what was not stored.
         restored: The places that `resume` has set. They count as changed, whatever they hold.
         inherited: Likewise, the unstored changes that the model had at `resume`.
@@ -75,6 +79,7 @@ class WatchedModel:
         for path, one in state.items():
             if hasattr(one, "load_state_dict") and one is not model:
                 self.known[f"/{path}"] = one
+        self._loaded = set(map(id, self.known.values()))  # Those have state dicts.
         self.restored: set[tuple[str, Key]] = set()
         self.inherited: list[Unstored] = []
         self._parts = {path: (path, {HOOKS: 0}) for path in self.modules}  # each with its module
@@ -82,10 +87,25 @@ class WatchedModel:
         self._copies: dict[str, Any] = {}
         if is_start:
             self._note_start()
+        held = (
+            self.known.values() if is_start else (one for _, _, one, _ in self._walk(self.modules))
+        )
+        self.shared = set(map(id, held)) & set(map(id, state.values())) - {id(model)}
+
+    def _walk(self, roots: Mapping[str, Any]) -> Iterator[Met]:
+        return walk(roots, self._loaded)
+
+    def contents(self, value: Any) -> str:
+        """A digest of the arrays and numbers that it leads to."""
+        found: list[object] = []
+        for _, _, one, parts in self._walk({"": value}):
+            found += [digest(one)] if _can_change(one) else []
+            found += (part for part in (parts or {}).values() if isinstance(part, int | float))
+        return hashlib.sha256(repr(found).encode()).hexdigest()[:16]
 
     def _note_start(self) -> None:
         trained = set(map(memory_of, self.weights.values()))
-        for module, path, one, parts in walk(self.modules, set(map(id, self.known.values()))):
+        for module, path, one, parts in self._walk(self.modules):
             found = {path: one}
             if is_module(one) and path not in self.modules:  # as in a plain list
                 weights = (*one.named_parameters(), *one.named_buffers())
@@ -140,7 +160,9 @@ class WatchedModel:
                 mark = "" if is_alike else mark_of(key, value)
                 is_empty = first is None or key == HOOKS or isinstance(first, tuple)
                 before = "absent" if first is GONE else "empty" if is_empty else "tool"
-                unstored.append(Unstored(module, holder, change.name, error.is_data, mark, before))
+                contents = self.contents(value) if error.is_data and not self.is_start else ""
+                found = change.name, error.is_data, mark, before, contents
+                unstored.append(Unstored(module, holder, *found))
         return {
             "changes": stored,
             "unstored": list(dict.fromkeys(unstored)),

@@ -19,6 +19,9 @@ from simlog.scene._restarts._models._steps import Passes
 from simlog.scene._restore import is_random_stream
 
 Key = tuple[str, Any]  # the sort of place, and its name
+Met = tuple[
+    str, str, Any, dict[Key, Any] | None
+]  # in a walk: the root, a path, an object, its parts
 
 ATTRIBUTE, BUFFER, ITEM = "attribute", "buffer", "item"
 MODE: Key = (ATTRIBUTE, "training")
@@ -175,10 +178,8 @@ def _set_stream(stream: Any, state: Any) -> None:
             stream.set_state(state)
 
 
-def walk(
-    roots: Mapping[str, Any], passed_over: Container[int]
-) -> Iterator[tuple[str, str, Any, dict[Key, Any] | None]]:
-    """Each object that they lead to, once: its root, its path, itself and its parts."""
+def walk(roots: Mapping[str, Any], passed_over: Container[int]) -> Iterator[Met]:
+    """Each object that they lead to, once."""
     pending = collections.deque((name, name, one, 0) for name, one in roots.items())
     seen: dict[int, Any] = {}  # It holds them, so that no id passes to another.
     while pending:

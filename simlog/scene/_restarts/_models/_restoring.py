@@ -4,11 +4,11 @@ Code and tools, such as hooks and loggers, are never stored. If the run has chan
 changes in that module may only stand for them, as a flag does for a hook that is added once.
 Nothing tells which, so they count as a loss, by name.
 
-So do numbers that differ from the script's if the run's start is not known: they may be edits.
+So do numbers and texts that differ from the script's if the run's start is not known: they may be
+edits.
 """
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,7 @@ from simlog.scene._restarts._models._parts import (
     put,
 )
 from simlog.scene._restarts._models._values import Decoder
+from simlog.scene._restore import can_refill
 
 _Put = tuple[Any, Key, Any]
 
@@ -71,7 +72,9 @@ class Restoring:
         self._missing = [one for one in unstored if one not in self._present]
         self._puts: list[_Put] = []
         self._doubtful: list[Change] = []
-        self._unlike: list[Change] = []  # numbers that the run or the script has changed
+        self._unlike: list[str] = []  # the names of what the run or the script has changed
+        if edits not in ("take", "ignore"):
+            self._unlike += (one.name for one in self._present if self._has_other_contents(one))
         self._restored: set[tuple[str, Key]] = set()
         stored = list(self._decoded(record, arrays))
         for change in stored:
@@ -81,11 +84,18 @@ class Restoring:
             if (change.holder, change.key) not in places and not _lying_in(own, change.module):
                 self._undo(change)
 
-    def _has(self, change: Unstored) -> bool:
+    def _own(self, change: Unstored) -> list[tuple[Key, Any]]:
+        """What the script has in its place, if anything."""
         parts = parts_of(self._model.known.get(change.holder)) or {}
-        marks = {change.holder + key_text(key): mark_of(key, one) for key, one in parts.items()}
+        return [(k, one) for k, one in parts.items() if change.holder + key_text(k) == change.name]
+
+    def _has(self, change: Unstored) -> bool:
         is_stale = change.is_data and self._was_seen_to_change(change.name)
-        return marks.get(change.name) == change.mark and not is_stale
+        return not is_stale and any(mark_of(*one) == change.mark for one in self._own(change))
+
+    def _has_other_contents(self, change: Unstored) -> bool:
+        own = (self._model.contents(one) for _, one in self._own(change))
+        return bool(change.contents) and change.contents not in own
 
     def _decoded(self, record: Mapping[str, Any], arrays: Any) -> Iterator[Change]:
         model = self._model
@@ -111,7 +121,7 @@ class Restoring:
             # A library marks a model that it has set up, and will set up the script's too.
             if isinstance(value, bool) and part_of(holder, key) is GONE:
                 return
-            if any(_differences(holder, key, value, set())):
+            if any(_differences(holder, key, value, set(), ())):
                 self._doubtful.append(change)
                 return
         elif has_start or key in (GRADIENT, MODE):
@@ -124,15 +134,12 @@ class Restoring:
     def _merge(self, change: Change) -> None:
         """Without the run's start. The script's objects stay, since others may hold them."""
         holder = self._model.known[change.holder]
-        puts = list(_differences(holder, change.key, change.value, set()))
+        puts = list(_differences(holder, change.key, change.value, set(), self._model.shared))
         has_data = not all(_may_be_a_setting(*one) for one in puts)
         if has_data or self._edits == "ignore" or self._was_seen_to_change(change.name):
             self._puts += puts
-        # An object that differs only in numbers and texts is a configuration, and the script's.
-        elif (
-            puts and self._edits != "take" and isinstance(change.value, int | float | list | deque)
-        ):
-            self._unlike.append(change)
+        elif puts and self._edits != "take":
+            self._unlike.append(change.name)
 
     def _was_seen_to_change(self, name: str) -> bool:
         return any(f"{one}.".startswith((f"{name}.", f"{name}[")) for one in self._seen)
@@ -149,21 +156,21 @@ class Restoring:
             self._puts.append((self._model.known[change.holder], change.key, first))
 
     def losses(self, path: str) -> Iterator[str]:
-        def named(changes: Iterable[Change | Unstored]) -> str:
-            return listed(list(dict.fromkeys(f"{path}{one.name}".lstrip(". ") for one in changes)))
+        def named(names: Iterable[str]) -> str:
+            return listed(list(dict.fromkeys(f"{path}{one}".lstrip(". ") for one in names)))
 
-        if data := [one for one in self._missing if one.is_data]:
+        if data := [one.name for one in self._missing if one.is_data]:
             yield (
                 f"The run changed {named(data)}, and the checkpoint cannot bring that back. Set "
                 "it before resume, keep its data in a buffer, or make it a "
                 "functools.cached_property if it is a cache."
             )
         elif self._doubtful:
-            tools = [t for one in self._doubtful for t in self._guarded(one)]
+            tools = [tool.name for one in self._doubtful for tool in self._guarded(one)]
             yield (
-                f"The run changed {named(self._doubtful)}, which may go together with "
-                f"{named(tools)}, and no checkpoint holds those. Set them up before resume, or "
-                "give the module a get_extra_state, which says what its state is."
+                f"The run changed {named(one.name for one in self._doubtful)}, which may go "
+                f"together with {named(tools)}, and no checkpoint holds those. Set them up before "
+                "resume, or give the module a get_extra_state, which says what its state is."
             )
         if self._unlike:
             yield (
@@ -206,12 +213,17 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, int | float | str | None)
 
 
-def _differences(holder: Any, key: Key, new: Any, met: set[int]) -> Iterator[_Put]:
-    """The fewest changes that give a part of `holder` the contents of `new`."""
+def _differences(
+    holder: Any, key: Key, new: Any, met: set[int], shared: Container[int]
+) -> Iterator[_Put]:
+    """The fewest changes that give a part of `holder` the contents of `new`.
+
+    `shared` has the ids of the arrays that the state holds too.
+    """
     own = part_of(holder, key)
     if type(own) is tuple is type(new) and len(own) == len(new):
         for n, one in enumerate(own):
-            if any(True for _ in _differences({n: one}, (ITEM, n), new[n], set(met))):
+            if any(True for _ in _differences({n: one}, (ITEM, n), new[n], set(met), shared)):
                 yield holder, key, new
                 break
         return
@@ -222,9 +234,11 @@ def _differences(holder: Any, key: Key, new: Any, met: set[int]) -> Iterator[_Pu
         return
     if isinstance(own, torch.Tensor) and own.requires_grad and own.is_leaf and is_array:
         yield own, VALUES, new.detach()  # An optimizer may hold it.
+    elif id(own) in shared and can_refill(own, new):
+        yield own, VALUES, new
     elif type(own) is type(new) and (wanted := parts_of(new)) is not None:
         met.add(id(own))
         for inner in {**wanted, **(parts_of(own) or {})}:
-            yield from _differences(own, inner, wanted.get(inner, GONE), met)
+            yield from _differences(own, inner, wanted.get(inner, GONE), met, shared)
     else:
         yield holder, key, new

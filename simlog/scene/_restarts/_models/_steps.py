@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch.nn.parameter import is_lazy
 
+from simlog.errors import InputError
+
 # By the id of a weight: its gradient, if any, and that tensor's version.
 _Marks = dict[int, tuple["weakref.ref[torch.Tensor]", int] | None]
 
@@ -35,14 +37,34 @@ class Passes:
 
     def __init__(self) -> None:
         self._count, self._steps, self._most = 0, 0, 0
+        self.weight: Any = None  # the one whose hook this is
+        self._stand_in: tuple[torch.Tensor, str] | None = None  # with its model's name
 
     def __call__(self, weight: Any) -> None:
+        if self._stand_in and not self._count and self._stand_in[0]._version != 1:
+            self._stand_in = None  # It was zeroed or dropped before this pass.
         self._count += 1
+
+    def require_clearing(self, model: str) -> None:
+        """Zeros stand in for a gradient that was not stored. The next step must not use them."""
+        self.weight.grad = torch.zeros_like(self.weight)
+        self._stand_in = self.weight.grad, model
 
     def end(self) -> None:
         """The first step may have had some of its passes before a restart."""
+        stand_in, self._stand_in = self._stand_in, None
+        if stand_in and self.weight.grad is stand_in[0]:
+            raise InputError(
+                f"This step adds to the gradients that {stand_in[1] or 'the model'!r} had at the "
+                "checkpoint, which lacks them, since the run did not begin with resume. To go on "
+                "without them, as is right if zero_grad came after it, resume with edits='ignore'."
+            )
         self._most = max(self._most, self._count) if self._steps else 0
         self._count, self._steps = 0, self._steps + 1
+
+    @property
+    def have_unseen_start(self) -> bool:
+        return bool(self._stand_in) or not (self._steps or self._count)
 
     def are_midway(self) -> bool:
         return not self._steps or 0 < self._count < (self._most or math.inf)
@@ -97,6 +119,7 @@ class Steps:
         hooks = [optimizer.register_step_post_hook(note)]
         trained = [one for one in _weights(optimizer) if one.requires_grad and not is_lazy(one)]
         for one in trained[-1:]:
+            passes.weight = one
             hooks.append(one.register_post_accumulate_grad_hook(passes))
         for hook in hooks:
             weakref.finalize(self, hook.remove)
@@ -115,6 +138,19 @@ class Steps:
             and last.versions[id(one)] == one._version  # or else something unseen has stepped
             and _is_new(one, last.seen)
         }
+
+    def may_be_pending(self, weights: Mapping[str, Any]) -> bool:
+        """Whether one had its gradient before the hooks came, so that nothing tells."""
+        last = self._last
+        having = (
+            one for one in weights.values() if id(one) in last.passes and one.grad is not None
+        )
+        return any(last.passes[id(one)].have_unseen_start and one.grad.any() for one in having)
+
+    def require_clearing(self, weights: Mapping[str, Any], model: str) -> None:
+        for one in weights.values():
+            if (passes := self._last.passes.get(id(one))) and passes.weight is one:
+                passes.require_clearing(model)
 
     def drop_pending(self, weights: Mapping[str, Any]) -> None:
         """As `resume` has loaded the weights. DDP and CUDA graphs hold a dense gradient."""

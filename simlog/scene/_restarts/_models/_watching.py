@@ -32,9 +32,14 @@ class WatchedModels:
                 self._steps.watch((one for m in modules for one in vars(m).values()), modules)
                 self._models[id(model)] = WatchedModel(model, state, is_start=True)
 
-    def changes(self, models: Objects, state: Objects, is_between_steps: bool) -> bytes:
-        """An npz file, with JSON in its array "models". Empty if nothing has changed."""
-        steps = self._steps
+    def changes(
+        self, models: Objects, state: Objects, is_between_steps: bool
+    ) -> tuple[bytes, list[str]]:
+        """An npz file, with JSON in its array "models". Empty if nothing has changed.
+
+        Also the paths of the state's objects that a model holds whose start is not known.
+        """
+        steps, shared = self._steps, set[int]()
         steps.watch(state.values())
         records: dict[str, Any] = {}
         arrays: list[Any] = []
@@ -45,18 +50,20 @@ class WatchedModels:
             changes = list(model.changes(lambda one: is_between_steps or steps.has_trained_so(one)))
             for name, weight in steps.pending(model.weights, is_between_steps).items():
                 changes.append(Change("", name, GRADIENT, weight.grad))
-            if changes or model.inherited:
-                records[path] = model.record(changes, arrays)
+            is_unclear = not is_between_steps and steps.may_be_pending(model.weights)
+            if changes or model.inherited or is_unclear:
+                records[path] = model.record(changes, arrays) | {"unclear gradients": is_unclear}
             if not model.is_start and path in records:
+                shared |= model.shared
                 others[id(one)] = self._others.get(id(one)) or WatchedModel(one, state, True)
                 seen = others[id(one)].changes(lambda _: False)
                 records[path]["seen to change"] = [change.name for change in seen]
         self._others = others
         if not records:
-            return b""
+            return b"", []
         file = io.BytesIO()
         np.savez(file, *arrays, models=np.frombuffer(json.dumps(records).encode(), np.uint8))
-        return file.getvalue()
+        return file.getvalue(), [path for path, one in state.items() if id(one) in shared]
 
     def completing(self, changes: bytes, state: Objects, edits: str | None) -> Completing:
         """`edits` is that of `resume`, or "read"."""
@@ -74,6 +81,8 @@ class WatchedModels:
                 self._steps.drop_pending(model.weights)
                 restoring.apply()
                 self._steps.note_modes()
+                if choice in (None, "take") and records.get(path, {}).get("unclear gradients"):
+                    self._steps.require_clearing(model.weights, path)
 
             return Completion(list(restoring.losses(path)), apply)
 
