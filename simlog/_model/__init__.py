@@ -11,6 +11,7 @@ from simlog._model._layout import (
     Item,
     Layout,
     Node,
+    as_addition,
     flat_layout,
     item_key,
     layout_of,

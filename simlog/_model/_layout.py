@@ -72,7 +72,8 @@ class Layout:
         self.id = structure_id(data)
         self.leaves: list[Node] = []
         try:
-            messages = scene_pb2.Structure.FromString(data).nodes
+            structure = scene_pb2.Structure.FromString(data)
+            messages, self.is_addition = structure.nodes, structure.is_addition
             if len(messages) > MAX_NODES:
                 raise Malformed(f"a structure has more than {MAX_NODES} nodes")
             remaining = iter(messages)
@@ -164,6 +165,12 @@ def with_merging(layout: Layout, containers: Collection[Node]) -> Layout:
     for message, node in zip(structure.nodes, layout.root.walk(), strict=True):
         message.merges = node in containers
     return parse_layout(structure.SerializeToString())
+
+
+@structure_cache(lambda layout: len(layout.leaves))
+def as_addition(layout: Layout) -> Layout:
+    """The same, for a write to a scene with checkpoints that is not their job's."""
+    return parse_layout(layout.data + scene_pb2.Structure(is_addition=True).SerializeToString())
 
 
 def flat_layout(abouts: Mapping[str, str]) -> Layout:

@@ -12,6 +12,7 @@ from simlog._format.journal import (
     WRITE_LOCK,
     Annotations,
     Frame,
+    Row,
     Store,
     checked_format,
     compacted_segment,
@@ -23,7 +24,7 @@ from simlog._format.journal import (
     take_lock,
     update_properties,
 )
-from simlog._store._admission import require_own_constants
+from simlog._store._admission import alone, require_own_constants
 from simlog._store._checkpoints import Saved, checkpoints_in, moment_of, open_checkpoint
 from simlog._store._checksums import Damage
 from simlog._store._compacting import copy_log, has_withdrawn
@@ -62,9 +63,12 @@ from simlog._store._identity import Identity
 from simlog._store._moments import (
     EarlierView,
     Positions,
+    Repeated,
+    cut,
     note_positions,
     note_recoded,
     positions_in,
+    writes_after,
 )
 from simlog._store._recorder import Recorder
 from simlog._store._upload import PENDING, clear, publish, send, send_scene, upload

@@ -80,7 +80,7 @@ class Admission:
             return False
         own, same = {leaf.name: leaf for leaf in layout.leaves}, 0
         for name, (write, _) in overlay.replaced_by(self.fit(snapshot, STATIC).layout).items():
-            frame = _alone(store, rows[write])
+            frame = alone(store, rows[write])
             with contextlib.suppress(CorruptSceneError):  # To write it again is the only remedy.
                 if name not in own or not _holds(store, frame, snapshot, own[name], shards):
                     raise InputError(
@@ -102,7 +102,7 @@ def _clashes(known: dict[str, bool], layout: Layout) -> list[str]:
     return [n for n, is_dict in layout.names.items() if n in known and not (is_dict and known[n])]
 
 
-def _alone(store: Store, row: Row) -> Frame:
+def alone(store: Store, row: Row) -> Frame:
     """One write as a frame, which costs the same however many others the frame has."""
     return Frame(row.frame, view_of(store.catalog.layouts([row]), ()), [row])
 
@@ -141,7 +141,7 @@ def require_own_constants(store: Store, snapshot: Snapshot, number: int) -> None
             write, old = replaced.get(leaf.name, (0, None))
             if old is None or not (leaf.shared and old.shared):
                 continue
-            if _holds(store, _alone(store, rows[write]), snapshot, leaf, {}):
+            if _holds(store, alone(store, rows[write]), snapshot, leaf, {}):
                 continue
             for write, layout in overlay.layouts.items():
                 for variable in _variables_beside(layout.root, leaf.name):

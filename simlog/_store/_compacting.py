@@ -145,7 +145,7 @@ def _history(store: Store, positions: Positions) -> list[Row]:
     store.recall_replaced(place_of(ascending[0]))
     frames = catalog.written_since(ascending[0], max(one.frame for one in saved))
     shown = [row for frame in frames for row in catalog.rows.at(frame)]
-    return [*shown, *catalog.replaced.shown_at(list(map(place_of, ascending)))]
+    return [*shown, *catalog.replaced_after(list(map(place_of, ascending)))]
 
 
 def _transfer(

@@ -4,24 +4,29 @@ import bisect
 import contextlib
 import copy
 from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from simlog._format.journal import (
     MANIFEST,
     Catalog,
+    Place,
+    Row,
     Store,
     compacted_segment,
+    is_from,
     manifest_bytes,
     place_of,
     read_manifest,
+    rows_in,
+    table_of,
 )
-from simlog._model import STATIC
 from simlog._storage import Storage
 from simlog._store._checkpoints import Saved, checkpoints_in, manifest_of, moment_of
 from simlog._store._directory import open_store
-from simlog.errors import CorruptSceneError, MissingDataError
-from simlog.proto.scene_pb2 import Moment, Position
+from simlog.errors import CorruptSceneError, InputError, MissingDataError, listed
+from simlog.proto.scene_pb2 import Manifest, Moment, Position
 
 Positions = Mapping[Saved, Position]
 
@@ -63,55 +68,103 @@ def positions_in(store: Store) -> dict[Saved, Position]:
     return positions
 
 
-def way_back(store: Store, saved: Saved) -> tuple[Position | None, bool]:
-    """A checkpoint's position, and whether its frames or static leaves were written to after it.
+class Repeated(NamedTuple):
+    """How far a restarted job has made its writes after a checkpoint again. Those stay."""
 
-    The store's catalog then knows what they were before. Raises if that is lost.
+    frame: int  # the last that they have
+    place: Place  # just behind them
+
+
+def way_back(
+    store: Store, saved: Saved, repeated: Repeated | None = None
+) -> tuple[int, Position | None]:
+    """The last frame that stays, and the position from which the job's writes to the rest go.
+
+    That is None if there are none. Otherwise the store's catalog then knows what those frames
+    were before. Raises if that is lost.
     """
     moment = manifest_of(store.storage, saved).moment
     if moment.overwritten:
         raise _cannot_return(store, saved, "this copy of the scene lacks what was there before")
-    position = position_in(store, moment)
-    if position is None or not store.catalog.written_since(position, saved.frame):
-        return position, False
+    frame, position = saved.frame, position_in(store, moment)
+    if position is not None and repeated is not None:
+        frame, (position.segment, position.offset) = repeated
+    if position is None or not store.catalog.written_since(position, frame):
+        return frame, None
     store.recall_replaced(place_of(position))
-    if lost := store.lacks(store.catalog.as_before(position, saved.frame)):
+    if lost := store.lacks(store.catalog.as_before(position, frame)):
         raise _cannot_return(store, saved, f"{lost} has been deleted or replaced")
-    return position, True
+    return frame, position
+
+
+def writes_after(store: Store, saved: Saved) -> list[Row]:
+    """The job's after a checkpoint, in their order, as far as the log still has them."""
+    if (position := position_in(store, moment_of(store.storage, saved))) is None:
+        return []
+    catalog, place = store.catalog, place_of(position)
+    tables = list(catalog.rows.tables())
+    if catalog.position.trail.revised > position.trail.changes:
+        store.recall_replaced(place)
+        tables.append(table_of(row for row, _ in catalog.replaced.from_place(place)))
+    rows = (row for one in tables for row in rows_in(catalog.of_the_job(one[is_from(one, place)])))
+    return sorted(rows, key=lambda row: row.place)
+
+
+def require_no_added_frames(store: Store, last: int) -> None:
+    """Among those after `last`. Without a leaf of its own, a frame is the run's all the same."""
+    catalog = store.catalog
+    later = (one[one["frame"] > last] for one in catalog.rows.tables())
+    if not any(len(catalog.of_the_job(one)) < len(one) for one in later):
+        return
+    views = catalog.views()
+    known = {name for view, frames in views if frames[0] <= last for name in view.leaves}
+    for view, frames in views:
+        first = view.frame_layouts[0]
+        if first.is_addition and (new := [x.name for x in first.leaves if x.name not in known]):
+            raise InputError(
+                f"Frame {frames[0]} of {store.path}, with {listed(new)}, was not written by the "
+                "job, which would withdraw it to go on. Nothing was changed. Copy what you need of "
+                f"it, and then call rewind({frames[0] - 1})."
+            )
 
 
 class EarlierView:
-    """A scene as it was at a checkpoint, though nothing has been withdrawn."""
+    """A scene as it would be after a return to a checkpoint, though nothing has been withdrawn."""
 
-    def __init__(self, whole: Store, saved: Saved, keeps_static: bool) -> None:
-        self.saved, self._keeps_static = saved, keeps_static
+    def __init__(self, whole: Store, saved: Saved) -> None:
+        self.saved = saved
+        self.repeated: Repeated | None = None
         self._place = place_of(whole.catalog.position)  # It holds until the log changes.
-        self._store: Store | None = None
-        self._manifest = whole.manifest
-        self._last_kept: int | None = None
+        self._made: tuple[Manifest, Repeated | None] | None = None  # what `_store` goes by
+        self._store: Store | None = None  # None if nothing is hidden
 
-    def keep_up_to(self, frame: int) -> None:
-        """Hide only the frames after it."""
-        self._last_kept, self._store = frame, None
+    @property
+    def last_frame(self) -> int:
+        return (self.repeated or self.saved).frame
 
     def of(self, whole: Store) -> Store:
         if self._place != place_of(whole.catalog.position):
             return whole
-        if self._store is None or self._manifest != whole.manifest:
-            store = open_store(whole.storage, whole.format)
-            store.trusted = whole.trusted
-            position, is_revised = way_back(store, self.saved)
-            catalog = store.catalog
-            static, trail = catalog.rows.at(STATIC), copy.copy(catalog.position.trail)
-            if self._last_kept is None:
-                catalog.rewind(self.saved.frame, position if is_revised else None)
-            else:
-                catalog.rewind(self._last_kept, None)
-            catalog.position.trail.CopyFrom(trail)  # A refresh compares it with the log's.
-            if self._keeps_static:
-                catalog.rows.put(STATIC, static)
-            self._store, self._manifest = store, copy.copy(whole.manifest)
-        return self._store
+        if self._made != (whole.manifest, self.repeated):
+            self._store, self._made = self._cut(whole), (copy.copy(whole.manifest), self.repeated)
+        return self._store or whole
+
+    def _cut(self, whole: Store) -> Store | None:
+        with whole.lock:
+            frame, back_to = way_back(whole, self.saved, self.repeated)
+            if back_to is None and frame >= whole.catalog.rows.last_frame():
+                return None
+        store = open_store(whole.storage, whole.format)
+        store.trusted = whole.trusted
+        return cut(store, *way_back(store, self.saved, self.repeated))
+
+
+def cut(store: Store, frame: int, back_to: Position | None) -> Store:
+    """Make a store that only reads show the scene as after that rewind."""
+    trail = copy.copy(store.catalog.position.trail)
+    store.catalog.rewind(frame, back_to)
+    store.catalog.position.trail.CopyFrom(trail)  # A refresh compares it with the log's.
+    return store
 
 
 def _cannot_return(store: Store, saved: Saved, reason: str) -> MissingDataError:
@@ -124,10 +177,10 @@ def _cannot_return(store: Store, saved: Saved, reason: str) -> MissingDataError:
 
 
 def overwritten(catalog: Catalog, positions: Positions) -> list[Saved]:
-    """The checkpoints whose frames or static leaves were written to after them."""
+    """The checkpoints whose frames or static leaves the job wrote to after them."""
     if not positions:
         return []
-    table = catalog.rows.table()
+    table = catalog.of_the_job(catalog.rows.table())
     table = table[np.lexsort((table["offset"], table["segment"]))]
     lowest = np.minimum.accumulate(table["frame"][::-1])[::-1]  # of the frames from each row on
     found = []

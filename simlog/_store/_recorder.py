@@ -19,7 +19,7 @@ from simlog._store._admission import Shards
 from simlog._store._background import WriteQueue
 from simlog._store._checkpoints import Checkpoints, Saved
 from simlog._store._fast_path import FastPath
-from simlog._store._moments import way_back
+from simlog._store._moments import Repeated, way_back
 from simlog._store._time_check import TimeCheck
 from simlog._store._writer import Writer
 from simlog.errors import SceneNotFoundError
@@ -226,25 +226,24 @@ class Recorder:
         with self.held() as writer, self.store.lock:
             return writer.moment()
 
-    def writes_since(self, saved: Saved) -> tuple[bool, bool]:
-        """Whether any came after it, and any static leaf that this script has given too.
+    def join_job(self) -> None:
+        """Its writes are no additions from here on. The caller holds the scene."""
+        self._writer.is_job = True
 
-        Raises if `return_to` would.
-        """
-        with self.held() as writer, self.store.lock:
-            position, is_revised = way_back(self.store, saved)
-            if position is None or not is_revised:
-                return saved.frame < self.store.catalog.rows.last_frame(), False
-            return True, writer.opening_static_since(position) is not None
+    def has_written_since(self, saved: Saved) -> bool:
+        """Whether `return_to` would withdraw any write. Raises if there is no way back."""
+        with self.held(), self.store.lock:
+            frame, back_to = way_back(self.store, saved)
+            return back_to is not None or frame < self.store.catalog.rows.last_frame()
 
-    def return_to(self, saved: Saved) -> None:
-        """Withdraw every write and checkpoint that came after one, or else raise and keep all.
+    def return_to(self, saved: Saved, repeated: Repeated | None = None) -> None:
+        """Withdraw the frames, checkpoints and job's writes after one, or else raise and keep all.
 
         What those writes had replaced shows again. After a kill, the next call finishes it.
         """
         with self.held() as writer, self.store.lock:
             self._times.forget()
-            writer.return_to(saved)
+            writer.return_to(saved, repeated)
 
     def rewind(self, frame: int) -> bool:
         """Returns whether checkpoints went too."""

@@ -18,15 +18,21 @@ from simlog._format.journal import (
     take_lock,
 )
 from simlog._format.log import Tolerances
-from simlog._model import STATIC, Coding, Declared, Snapshot, coding_of
+from simlog._model import STATIC, Coding, Declared, Layout, Snapshot, as_addition, coding_of
 from simlog._storage import Lock, attempt
 from simlog._store._admission import Admission, Shards, check_tolerance_names
 from simlog._store._checkpoints import Checkpoints, Saved, moment_of
 from simlog._store._compacting import compact, is_compact, tidy, upgrade
-from simlog._store._moments import moment_now, note_positions, position_in, way_back
-from simlog._store._snapshots import static_snapshot
+from simlog._store._moments import (
+    Repeated,
+    moment_now,
+    note_positions,
+    position_in,
+    require_no_added_frames,
+    way_back,
+)
 from simlog.errors import InputError, SimlogError, storage_error
-from simlog.proto.scene_pb2 import Manifest, Moment, Position
+from simlog.proto.scene_pb2 import Manifest, Moment
 
 SYNC_SECONDS = 30.0
 
@@ -36,6 +42,8 @@ class Writer:
 
     Attributes:
         fast_appender: The one that the segment has open, if any. The catalog may lack its writes.
+        is_job: Whether it has resumed or taken a checkpoint since it took the lock. If not, its
+            writes to a scene with checkpoints are *additions*, which a return to one keeps.
     """
 
     def __init__(
@@ -58,8 +66,8 @@ class Writer:
         self._admission = Admission(store)
         self._has_checked_tolerance = False
         self._closed_after: int | None = None  # the last frame, if the writer before had closed
-        # The static leaves that a script gives before it resumes. None from then on.
-        self._opening_static: set[str] | None = set()
+        self.is_job = False
+        self._last_layout: Layout | None = None
 
     # The lock.
 
@@ -110,6 +118,7 @@ class Writer:
     def hand_over(self) -> Lock | None:
         """Stop writing, without a sync. The caller releases the lock."""
         lock, self._lock, self.is_synced = self._lock, None, True
+        self.is_job, self._last_layout = False, None
         self.end_segment()
         return lock
 
@@ -196,13 +205,31 @@ class Writer:
         return fitted, frame
 
     def has_static(self, snapshot: Snapshot, shards: Shards) -> bool:
-        is_there = self._admission.has_static(snapshot, shards)
-        if self._opening_static is not None:
-            self._opening_static.update(leaf.name for leaf in snapshot.layout.leaves)
-        return is_there
+        """A script may give them before it resumes. Then none may be one that would go."""
+        store, oldest = self.store, next(iter(self.checkpoints), None)
+        if not self._admission.has_static(snapshot, shards):
+            return False
+        if self.is_job or oldest is None:
+            return True
+        position = position_in(store, moment_of(store.storage, oldest))
+        overlay, rows = store.catalog.writes(STATIC)
+        return position is None or all(
+            rows[write].place < place_of(position) or overlay.layouts[write].is_addition
+            for write in {overlay.leaves[leaf.name][0] for leaf in snapshot.layout.leaves}
+        )
+
+    def _marked(self, snapshot: Snapshot, frame: int) -> Snapshot:
+        """Of a run of new frames, the first one's mark is enough, and the rest can go quickly."""
+        last, self._last_layout = self._last_layout, snapshot.layout
+        if self.is_job or not self.checkpoints:
+            return snapshot
+        if last is snapshot.layout and frame > self.store.catalog.rows.last_frame():
+            return snapshot
+        return snapshot._replace(layout=as_addition(snapshot.layout))
 
     def append(self, snapshot: Snapshot, frame: int, time: float | None, exact: bool) -> None:
         """Store a write that has been admitted."""
+        snapshot = self._marked(snapshot, frame)
         coding = Coding(self.coding.compression, None, 1) if exact else self.coding
         coding = self.tolerances.coding(coding, snapshot, frame)
         action = "write static leaves to" if frame == STATIC else f"write frame {frame} to"
@@ -229,37 +256,22 @@ class Writer:
         store.checkpointed = place_of(store.catalog.position)
         store.catalog.replaced = ReplacedWrites(store.checkpointed)
         self.sync()
-        self._opening_static = None
+        self.is_job = True
         return moment_now(store)
 
-    def return_to(self, saved: Saved) -> None:
+    def return_to(self, saved: Saved, repeated: Repeated | None) -> None:
         store = self.store
-        position, is_revised = way_back(store, saved)
-        back_to = position if is_revised else None
-        static = None if back_to is None else self.opening_static_since(back_to)
+        frame, back_to = way_back(store, saved, repeated)
+        require_no_added_frames(store, frame)
         self.checkpoints.delete(one for one in reversed(self.checkpoints) if one > saved)
         self._admission.forget()
-        if is_revised or saved.frame < store.catalog.rows.last_frame():
-            self._with_appender("rewind", store.rewind, saved.frame, back_to)
+        if back_to is not None or frame < store.catalog.rows.last_frame():
+            self._with_appender("rewind", store.rewind, frame, back_to)
         store.checkpointed = place_of(store.catalog.position)
-        since = store.checkpointed if position is None else place_of(position)
-        store.catalog.replaced = ReplacedWrites(since)
+        if store.catalog.replaced.since is None:
+            store.catalog.replaced = ReplacedWrites(store.checkpointed)
         self.sync()
-        if position is None:
-            self._locate(saved)
-        if static is not None:
-            self.append(*self.admit(store.adapt(static), STATIC), None, True)
-        self._opening_static = None
-
-    def opening_static_since(self, position: Position) -> Snapshot | None:
-        """The script would lose these at each start, if they went with the other later writes."""
-        overlay, rows = self.store.catalog.writes(STATIC)
-        names = {
-            name
-            for name, (write, _) in overlay.leaves.items()
-            if name in (self._opening_static or ()) and rows[write].place >= place_of(position)
-        }
-        return static_snapshot(self.store, names) if names else None
+        self._locate(saved)
 
     def compact(self, dropped: NDArray[np.int64], advance: Callable[[int], object]) -> None:
         store = self.store

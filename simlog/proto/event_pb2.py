@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from simlog.proto import summary_pb2 as simlog_dot_proto_dot_summary__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18simlog/proto/event.proto\x12\x06simlog\x1a\x1asimlog/proto/summary.proto\"\x95\x03\n\nSessionLog\x12\x30\n\x06status\x18\x01 \x01(\x0e\x32 .simlog.SessionLog.SessionStatus\x12\x17\n\x0f\x63heckpoint_path\x18\x02 \x01(\t\x12\x0b\n\x03msg\x18\x03 \x01(\t\x12\x36\n\nfile_sizes\x18\xe8\x07 \x03(\x0b\x32!.simlog.SessionLog.FileSizesEntry\x12@\n\x0f\x66irst_withdrawn\x18\xe9\x07 \x03(\x0b\x32&.simlog.SessionLog.FirstWithdrawnEntry\x1a\x30\n\x0e\x46ileSizesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x35\n\x13\x46irstWithdrawnEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"L\n\rSessionStatus\x12\x16\n\x12STATUS_UNSPECIFIED\x10\x00\x12\t\n\x05START\x10\x01\x12\x08\n\x04STOP\x10\x02\x12\x0e\n\nCHECKPOINT\x10\x03\"6\n\x11TaggedRunMetadata\x12\x0b\n\x03tag\x18\x01 \x01(\t\x12\x14\n\x0crun_metadata\x18\x02 \x01(\x0c\"\x80\x02\n\x05\x45vent\x12\x11\n\twall_time\x18\x01 \x01(\x01\x12\x0c\n\x04step\x18\x02 \x01(\x03\x12\x16\n\x0c\x66ile_version\x18\x03 \x01(\tH\x00\x12\x13\n\tgraph_def\x18\x04 \x01(\x0cH\x00\x12\"\n\x07summary\x18\x05 \x01(\x0b\x32\x0f.simlog.SummaryH\x00\x12)\n\x0bsession_log\x18\x07 \x01(\x0b\x32\x12.simlog.SessionLogH\x00\x12\x38\n\x13tagged_run_metadata\x18\x08 \x01(\x0b\x32\x19.simlog.TaggedRunMetadataH\x00\x12\x18\n\x0emeta_graph_def\x18\t \x01(\x0cH\x00\x42\x06\n\x04whatb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18simlog/proto/event.proto\x12\x06simlog\x1a\x1asimlog/proto/summary.proto\"\x82\x04\n\nSessionLog\x12\x30\n\x06status\x18\x01 \x01(\x0e\x32 .simlog.SessionLog.SessionStatus\x12\x17\n\x0f\x63heckpoint_path\x18\x02 \x01(\t\x12\x0b\n\x03msg\x18\x03 \x01(\t\x12\x36\n\nfile_sizes\x18\xe8\x07 \x03(\x0b\x32!.simlog.SessionLog.FileSizesEntry\x12@\n\x0f\x66irst_withdrawn\x18\xe9\x07 \x03(\x0b\x32&.simlog.SessionLog.FirstWithdrawnEntry\x12\x38\n\x0bis_addition\x18\xea\x07 \x03(\x0b\x32\".simlog.SessionLog.IsAdditionEntry\x1a\x30\n\x0e\x46ileSizesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x35\n\x13\x46irstWithdrawnEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x31\n\x0fIsAdditionEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x08:\x02\x38\x01\"L\n\rSessionStatus\x12\x16\n\x12STATUS_UNSPECIFIED\x10\x00\x12\t\n\x05START\x10\x01\x12\x08\n\x04STOP\x10\x02\x12\x0e\n\nCHECKPOINT\x10\x03\"6\n\x11TaggedRunMetadata\x12\x0b\n\x03tag\x18\x01 \x01(\t\x12\x14\n\x0crun_metadata\x18\x02 \x01(\x0c\"\x80\x02\n\x05\x45vent\x12\x11\n\twall_time\x18\x01 \x01(\x01\x12\x0c\n\x04step\x18\x02 \x01(\x03\x12\x16\n\x0c\x66ile_version\x18\x03 \x01(\tH\x00\x12\x13\n\tgraph_def\x18\x04 \x01(\x0cH\x00\x12\"\n\x07summary\x18\x05 \x01(\x0b\x32\x0f.simlog.SummaryH\x00\x12)\n\x0bsession_log\x18\x07 \x01(\x0b\x32\x12.simlog.SessionLogH\x00\x12\x38\n\x13tagged_run_metadata\x18\x08 \x01(\x0b\x32\x19.simlog.TaggedRunMetadataH\x00\x12\x18\n\x0emeta_graph_def\x18\t \x01(\x0cH\x00\x42\x06\n\x04whatb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,16 +26,20 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_SESSIONLOG_FILESIZESENTRY']._serialized_options = b'8\001'
   _globals['_SESSIONLOG_FIRSTWITHDRAWNENTRY']._options = None
   _globals['_SESSIONLOG_FIRSTWITHDRAWNENTRY']._serialized_options = b'8\001'
+  _globals['_SESSIONLOG_ISADDITIONENTRY']._options = None
+  _globals['_SESSIONLOG_ISADDITIONENTRY']._serialized_options = b'8\001'
   _globals['_SESSIONLOG']._serialized_start=65
-  _globals['_SESSIONLOG']._serialized_end=470
-  _globals['_SESSIONLOG_FILESIZESENTRY']._serialized_start=289
-  _globals['_SESSIONLOG_FILESIZESENTRY']._serialized_end=337
-  _globals['_SESSIONLOG_FIRSTWITHDRAWNENTRY']._serialized_start=339
-  _globals['_SESSIONLOG_FIRSTWITHDRAWNENTRY']._serialized_end=392
-  _globals['_SESSIONLOG_SESSIONSTATUS']._serialized_start=394
-  _globals['_SESSIONLOG_SESSIONSTATUS']._serialized_end=470
-  _globals['_TAGGEDRUNMETADATA']._serialized_start=472
-  _globals['_TAGGEDRUNMETADATA']._serialized_end=526
-  _globals['_EVENT']._serialized_start=529
-  _globals['_EVENT']._serialized_end=785
+  _globals['_SESSIONLOG']._serialized_end=579
+  _globals['_SESSIONLOG_FILESIZESENTRY']._serialized_start=347
+  _globals['_SESSIONLOG_FILESIZESENTRY']._serialized_end=395
+  _globals['_SESSIONLOG_FIRSTWITHDRAWNENTRY']._serialized_start=397
+  _globals['_SESSIONLOG_FIRSTWITHDRAWNENTRY']._serialized_end=450
+  _globals['_SESSIONLOG_ISADDITIONENTRY']._serialized_start=452
+  _globals['_SESSIONLOG_ISADDITIONENTRY']._serialized_end=501
+  _globals['_SESSIONLOG_SESSIONSTATUS']._serialized_start=503
+  _globals['_SESSIONLOG_SESSIONSTATUS']._serialized_end=579
+  _globals['_TAGGEDRUNMETADATA']._serialized_start=581
+  _globals['_TAGGEDRUNMETADATA']._serialized_end=635
+  _globals['_EVENT']._serialized_start=638
+  _globals['_EVENT']._serialized_end=894
 # @@protoc_insertion_point(module_scope)

@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Opti
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class SessionLog(_message.Message):
-    __slots__ = ("status", "checkpoint_path", "msg", "file_sizes", "first_withdrawn")
+    __slots__ = ("status", "checkpoint_path", "msg", "file_sizes", "first_withdrawn", "is_addition")
     class SessionStatus(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATUS_UNSPECIFIED: _ClassVar[SessionLog.SessionStatus]
@@ -33,17 +33,26 @@ class SessionLog(_message.Message):
         key: str
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class IsAdditionEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bool
+        def __init__(self, key: _Optional[str] = ..., value: bool = ...) -> None: ...
     STATUS_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_PATH_FIELD_NUMBER: _ClassVar[int]
     MSG_FIELD_NUMBER: _ClassVar[int]
     FILE_SIZES_FIELD_NUMBER: _ClassVar[int]
     FIRST_WITHDRAWN_FIELD_NUMBER: _ClassVar[int]
+    IS_ADDITION_FIELD_NUMBER: _ClassVar[int]
     status: SessionLog.SessionStatus
     checkpoint_path: str
     msg: str
     file_sizes: _containers.ScalarMap[str, int]
     first_withdrawn: _containers.ScalarMap[str, int]
-    def __init__(self, status: _Optional[_Union[SessionLog.SessionStatus, str]] = ..., checkpoint_path: _Optional[str] = ..., msg: _Optional[str] = ..., file_sizes: _Optional[_Mapping[str, int]] = ..., first_withdrawn: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    is_addition: _containers.ScalarMap[str, bool]
+    def __init__(self, status: _Optional[_Union[SessionLog.SessionStatus, str]] = ..., checkpoint_path: _Optional[str] = ..., msg: _Optional[str] = ..., file_sizes: _Optional[_Mapping[str, int]] = ..., first_withdrawn: _Optional[_Mapping[str, int]] = ..., is_addition: _Optional[_Mapping[str, bool]] = ...) -> None: ...
 
 class TaggedRunMetadata(_message.Message):
     __slots__ = ("tag", "run_metadata")

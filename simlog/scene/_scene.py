@@ -11,7 +11,6 @@ from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from simlog._model import (
-    STATIC,
     Source,
     Survey,
     Tolerance,
@@ -47,7 +46,6 @@ from simlog._store import (
     take_lock,
     update_properties,
 )
-from simlog._store.ranks import Request
 from simlog.arrays import reading_as
 from simlog.errors import InputError, InputTypeError
 from simlog.proto.scene_pb2 import Manifest
@@ -504,18 +502,8 @@ class Scene(Run):
         Raises:
             InputError: Frames have a leaf of the same name, or show this one with other values.
         """
-
-        def request() -> Request:
-            snapshot = self._writers.capture(obj)
-            if self._history.postponed is not None and not self._writers.rank:
-                shown, _ = self._store.catalog.writes(STATIC)
-                if not all(map(shown.has, snapshot.layout.names)):
-                    self._admits()
-            return snapshot, STATIC, None, True
-
         with span("scene.write_static", category="scene"):
-            if not self._is_repeated(obj):
-                self._writers.write("write_static", request, self._own_recorder)
+            _writing.write_static(self, obj)
 
     @uninterrupted
     def rewind(self, frame: int, *, summaries: Iterable[str | int] = ()) -> None:
@@ -538,7 +526,10 @@ class Scene(Run):
                     f"rewind takes the last frame to keep, or -1 for none, not {last}."
                 )
             keys = self._summaries.existing(given)
-            takes_checkpoints = self._recording().rewind(last)
+            takes_checkpoints = False
+            if waiting := self._history.postponed:  # Frames that others have added may now go.
+                takes_checkpoints = self._own_recorder().rewind(max(last, waiting.last_frame))
+            takes_checkpoints |= self._recording().rewind(last)
             for key in keys:
                 self.summaries(key).rewind(last)
             return takes_checkpoints
@@ -602,9 +593,10 @@ class Scene(Run):
         checkpoint: str | Checkpoint | None = None,
         edits: str | None = None,
     ) -> State:
-        """Go back to the newest sound checkpoint, and withdraw all that was written after it.
+        """Go back to the newest sound checkpoint, and withdraw what the job wrote after it.
 
-        If the job had ended, that is only hidden from this handle, until it changes the scene.
+        If the job had ended, that is only hidden from this handle, until it writes something else.
+        What other handles have added to the frames that stay is kept.
 
         Args:
             state: The state that a new run starts from. It gives the types. Its models,
@@ -621,7 +613,8 @@ class Scene(Run):
 
         Raises:
             IncompatibleStructs: `state` has edits, or does not fit the checkpoint.
-            InputError: The run is finished, and has no checkpoint but that of its start.
+            InputError: The run is finished, and has no checkpoint but that of its start. Or
+                another handle has appended frames with new leaves.
             MissingDataError: The scene has frames but no checkpoint, or not the one asked for.
             CorruptSceneError: Every checkpoint is damaged. After any of these, nothing was changed.
 
@@ -676,9 +669,15 @@ class Scene(Run):
     @uninterrupted
     def _close(self, error: BaseException | None) -> None:
         """Ranks close together, unless this one leaves by an exception."""
+
+        def finish() -> None:
+            if self._history.rerun and self._history.rerun.closing:
+                self._admits()
+            self._close_own(None)
+
         try:
             if error is None:
-                self._writers.on_first("close", lambda: self._close_own(None))
+                self._writers.on_first("close", finish)
             else:
                 self._writers.leave_by(error)
         except BaseException as failure:
@@ -926,9 +925,11 @@ def _admits_events(reference: "weakref.ref[Scene]") -> bool:
 
 
 def compact(scene: Scene, keep: Choice, advance: Callable[[int], object] = int) -> None:
-    if scene._history.postponed is None or (keep is not None and scene._admits()):
-        store = scene._store
-        scene._recording().compact(lambda: frames_to_drop([store], keep), advance)
+    if keep is not None and not scene._admits():
+        return
+    waiting = scene._history.postponed
+    if (store := scene._store) is scene._whole and not (waiting and waiting.repeated):
+        scene._own_recorder().compact(lambda: frames_to_drop([store], keep), advance)
 
 
 def storage_of(scene: Scene) -> Storage:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from simlog._model import Survey
 from simlog._storage import Storage, uninterrupted
-from simlog._store import Annotations, Store, inner_path, open_store, read_manifest
+from simlog._store import Annotations, Store, checkpoints_in, inner_path, open_store, read_manifest
 from simlog.errors import InputTypeError, listed, suggest, warn
 
 if TYPE_CHECKING:
@@ -46,6 +46,18 @@ class _LastWritten:
         }
 
 
+class _Author:
+    """Apart from `Summaries`, since a writer that referred to those would outlive its scene."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.is_job, self._has_job, self._storage = False, False, storage
+
+    def is_guest(self) -> bool:
+        if not (self.is_job or self._has_job):
+            self._has_job = bool(checkpoints_in(self._storage))
+        return self._has_job and not self.is_job
+
+
 class Summaries:
     def __init__(
         self, storage: Storage, require_scene: Callable[[], object], admits: Callable[[], bool]
@@ -57,6 +69,7 @@ class Summaries:
         self._writers: dict[str, SummaryWriter] = {}
         self._declared = Annotations(storage)
         self._last_written = _LastWritten(storage)
+        self._author = _Author(storage)
 
     def _folder(self, key: Key) -> str:
         if not isinstance(key, str | numbers.Integral):
@@ -77,8 +90,9 @@ class Summaries:
 
         with self.lock:
             if self._writers.get(path) is before or path not in self._writers:
-                notes = self._notes()
-                self._writers[path] = scene_writer(path, self.require_scene, notes, self._admits)
+                self._writers[path] = scene_writer(
+                    path, self.require_scene, self._notes(), self._admits, self._author.is_guest
+                )
             return self._writers[path]
 
     def silent(self, key: Key) -> "SummaryWriter":
@@ -89,6 +103,11 @@ class Summaries:
         if path not in self._writers or self._writers[path].closed:
             self._writers[path] = silent_writer(path, self._notes())
         return self._writers[path]
+
+    def join_job(self) -> None:
+        """Flush. A return to a checkpoint withdraws what is logged from here on, until `close`."""
+        self._author.is_job = True
+        self.flush()  # Each tag's next point then takes the way that asks.
 
     def sizes(self) -> dict[str, int]:
         """Of all event files, by their paths in the scene.
@@ -146,5 +165,6 @@ class Summaries:
 
     def close(self) -> None:
         with contextlib.ExitStack() as steps, self.lock:
+            self._author.is_job = False
             while self._writers:
                 steps.callback(self._writers.popitem()[1].close)

@@ -8,7 +8,9 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from simlog._model import Snapshot, capture, frame_number
+import numpy as np
+
+from simlog._model import STATIC, Snapshot, capture, frame_number
 from simlog._storage import uninterrupted
 from simlog._store import require_own_constants
 from simlog._store.ranks import Request, require_same
@@ -29,18 +31,46 @@ def write(scene: "Scene", obj: Any, names: Any, frame: int | None, time: Any, ex
         check_constants(scene, snapshot, frame)
         return checked_requests([scene], [snapshot], frame, time, exact)[0]
 
-    def appended() -> list[Write]:
+    def given() -> list[Write]:
         return [(scene._writers.capture(obj, names), scene._clock().time(time))]
 
+    is_valid = frame is None or (isinstance(frame, int | np.integer) and frame >= 0)
     if not (
-        scene._is_repeated(obj, names) or (frame is None and _is_stored(scene, appended, exact))
+        scene._is_repeated(obj, names) or (is_valid and _is_stored(scene, given, frame, exact))
     ):
         scene._writers.write("write", request, scene._recording)
 
 
-def _is_stored(scene: "Scene", writes: Callable[[], Iterable[Write]], exact: bool = False) -> bool:
+def write_static(scene: "Scene", obj: Any) -> None:
+    writers = scene._writers
+
+    def request() -> Request:
+        snapshot = writers.capture(obj)
+        if scene._history.postponed is not None and not writers.rank:
+            shown, _ = scene._store.catalog.writes(STATIC)
+            if not all(map(shown.has, snapshot.layout.names)):
+                scene._admits()
+        return snapshot, STATIC, None, True
+
+    def given() -> list[Write]:
+        return [(writers.capture(obj), None)]
+
+    if not (scene._is_repeated(obj) or _is_stored(scene, given, STATIC, exact=True)):
+        writers.write("write_static", request, scene._own_recorder)
+
+
+def _is_stored(
+    scene: "Scene",
+    writes: Callable[[], Iterable[Write]],
+    frame: int | None = None,
+    exact: bool = False,
+) -> bool:
     """Whether a finished job, which has been started again, made these writes the first time."""
-    return scene._history.repeated_to is not None and scene._restarts().repeats(writes, exact)
+    history = scene._history
+    # After simulate nothing is hidden, so to write a frame that exists again does no harm.
+    if history.repeated_to is None or (frame is not None and history.postponed is None):
+        return False
+    return scene._restarts().repeats(writes, frame, exact)
 
 
 def check_constants(scene: "Scene", snapshot: Snapshot, frame: int | None) -> None:

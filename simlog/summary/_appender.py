@@ -69,6 +69,8 @@ class EventAppender:
         self._curves: dict[str, tuple[int, array[int], Callable[[int], None], bytes]] = {}
         self.require_place: Callable[[], object] = bool  # raises if the run's scene has gone
         self.admits: Callable[[], bool] = lambda: True  # tells the scene; False while it repeats
+        self.is_guest: Callable[[], bool] = bool  # whether it adds to a job that it is no part of
+        self._is_addition: dict[str, bool] = {}  # by tag: whether a guest began it, and has it yet
         self.lock = threading.RLock()
         self._file: EventFile | None = None
         self._begin()
@@ -82,6 +84,7 @@ class EventAppender:
     def _survey(self) -> RunIndex:
         index = steps_index(self.logdir)
         self._sizes = {file.path.name: file.size for file in index.files}
+        self._is_addition = {k: it for file in index.files for k, it in file.is_addition.items()}
         self._steps = {}
         self._curves.clear()
         for kind, tag in index.series():
@@ -119,11 +122,20 @@ class EventAppender:
                 steps = self._steps.get(tag)
                 if steps and step <= steps[-1]:
                     again |= steps[bisect.bisect_left(steps, step)] == step
+            self._claim([tag for _, tag in keys], step)
             self._write(_replacing(data, step) if again else data)
             for kind, tag in keys:
                 self._note(kind, tag, step)
                 if self.kinds[tag] == kinds.SCALARS and tag not in self._curves:
                     self._offer_to_core(tag)
+
+    def _claim(self, tags: list[str], step: int) -> None:
+        if tags := [tag for tag in tags if self._is_addition.get(tag) or not self._steps.get(tag)]:
+            is_guest = self.is_guest()
+            if said := {k: is_guest for k in tags if self._is_addition.get(k, False) != is_guest}:
+                log = SessionLog(is_addition=said)
+                self._write(_framed([Event(wall_time=time.time(), step=step, session_log=log)]))
+                self._is_addition |= said
 
     def _offer_to_core(self, tag: str) -> None:
         if self._file and self._file.descriptor is not None and core():
@@ -165,7 +177,7 @@ class EventAppender:
 
     @uninterrupted
     def withdraw_since(self, sizes: Mapping[str, int]) -> None:
-        """Withdraw each tag's steps beyond those that it had when the files had these sizes."""
+        """Withdraw each tag's steps beyond those in files of these sizes. Additions stay."""
         with self.lock:
             self._check_open()
             self.require_place()
@@ -180,7 +192,8 @@ class EventAppender:
             first: dict[str, int] = {}
             for tag, steps in self._stepped():
                 earlier = index.rows((self.kinds[tag], tag), sizes)["step"]
-                if (kept := bisect.bisect(steps, earlier[-1]) if len(earlier) else 0) < len(steps):
+                kept = bisect.bisect(steps, earlier[-1]) if len(earlier) else 0
+                if kept < len(steps) and not self._is_addition.get(tag):
                     first[tag] = steps[kept]
             for step in sorted(set(first.values())):
                 tags = [tag for tag in first if first[tag] == step]

@@ -56,7 +56,8 @@ def _save(logdir: PurePath, index: RunIndex) -> None:
         if file.records_read:  # A loss of power must not tear what the digest calls sound.
             disk.sync(file.path.name)
         counts = [[*key, len(rows)] for key, rows in found]
-        described.append([file.path.name, file.position, _ending(file), file.kinds, counts])
+        notes = file.kinds, file.is_addition
+        described.append([file.path.name, file.position, _ending(file), notes, counts])
         numbers += [rows[column] for _, rows in found for column in ("step", "offset")]
     packed = zlib.compress(np.diff(np.concatenate(numbers), prepend=0).astype("<i8").tobytes(), 1)
     data = records.frame(json.dumps(described).encode()) + records.frame(packed)
@@ -69,9 +70,9 @@ def _load(logdir: PurePath) -> list[FileIndex]:
     cut = records.payload_length(data) + records.OVERHEAD
     numbers = np.frombuffer(zlib.decompress(records.unframe(data[cut:])), "<i8").cumsum()
     present, files = event_files(logdir), []
-    for name, position, ending, kinds, counts in json.loads(bytes(records.unframe(data[:cut]))):
+    for name, position, ending, notes, counts in json.loads(bytes(records.unframe(data[:cut]))):
         file = FileIndex(logdir / name, present[logdir / name].identity)
-        file.position, file.kinds = position, kinds
+        file.position, (file.kinds, file.is_addition) = position, notes
         if _ending(file) != ending:
             return []
         for kind, tag, count in counts:

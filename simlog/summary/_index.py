@@ -65,6 +65,7 @@ class FileIndex:
         self.series: dict[Key, list[NDArray[Any]]] = {}  # Rows in the order of the file.
         self.kinds: dict[str, str] = {}  # Each tag's first kind.
         self.rewinds: dict[str | None, list[Rewind]] = {}  # By tag; under None those of all.
+        self.is_addition: dict[str, bool] = {}  # As it was last said of each tag.
         self.records_read = 0
         self.damage: list[tuple[int, str]] = []
         self._lost = False
@@ -102,6 +103,7 @@ class FileIndex:
                 continue
             if event.HasField("session_log"):
                 log, sizes = event.session_log, dict(event.session_log.file_sizes)
+                self.is_addition.update(log.is_addition)
                 if log.status == SessionLog.START:
                     self.rewinds.setdefault(None, []).append(Rewind(offset, event.step, sizes))
                 for tag, step in log.first_withdrawn.items():

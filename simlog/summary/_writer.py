@@ -468,11 +468,12 @@ def scene_writer(
     require_scene: Callable[[], object],
     notes: SceneNotes,
     admits: Callable[[], bool] | None = None,
+    is_guest: Callable[[], bool] = bool,
 ) -> SummaryWriter:
     """A scene's writer. `require_scene` raises once another scene has taken the scene's path."""
     require_scene()
     run = EventAppender(as_directory(logdir), in_scene=admits is not None)
-    run.require_place, run.admits = require_scene, admits or run.admits
+    run.require_place, run.admits, run.is_guest = require_scene, admits or run.admits, is_guest
     return _writer_of(run, notes)
 
 

@@ -171,14 +171,15 @@ def test_a_function_that_goes_on_computes_no_step_again(tmp_path, function):
     assert interrupted_sweep(function, tmp_path, [2, 3])[1] == list(range(STEPS))
 
 
-def test_a_run_that_was_emptied_and_goes_on_all_the_same_never_counts_as_finished(tmp_path):
+def test_a_run_that_can_neither_go_on_nor_start_over_keeps_its_frames(tmp_path):
     def changing(scene, step_to):
         scene.write_static({"medium": np.random.default_rng().random(4)})
         with_own_file(scene, step_to)
 
     for stops in ([2], []):
-        with pytest.raises(SweepError, match="has not written frame 0 as before"):
+        with pytest.raises(SweepError, match="neither go on from them nor write them again"):
             interrupted_sweep(changing, tmp_path, stops)
+        assert Scene.list(tmp_path)[0].frames == [0, 1]
 
 
 def test_a_steady_state_is_not_taken_for_a_new_start(tmp_path):
@@ -224,22 +225,26 @@ def test_a_run_at_a_url_starts_clean_too(tmp_path):
     assert scene.read_frames("step").tolist() == list(range(STEPS))
 
 
-def own_progress(is_timed):
+def own_progress(is_timed, looks):
     done = []
 
     def simulate(scene, step_to):
+        assert not looks or len(scene.frames) < STEPS
         for step in range(len(done), STEPS):
-            scene.write({"step": step_to(step), "grid": 1}, time=step if is_timed else None)
+            state = {"step": step_to(step), "grid": 1, "is_refined": step == 2}
+            scene.write(state | {"level": int(step == 2)}, time=step if is_timed else None)
             done.append(step)
 
     return simulate
 
 
+@pytest.mark.parametrize("stop", [1, 3])
+@pytest.mark.parametrize("looks", [False, True])
 @pytest.mark.parametrize("is_timed", [False, True])
-def test_a_run_that_may_go_on_or_start_over_is_refused_and_keeps_its_frames(tmp_path, is_timed):
+def test_a_run_that_may_go_on_or_start_over_keeps_its_frames(tmp_path, is_timed, looks, stop):
     with pytest.raises(SweepError, match="nothing tells whether this call starts over"):
-        interrupted_sweep(own_progress(is_timed), tmp_path, [3])
-    assert Scene.list(tmp_path)[0].read_frames("step").tolist() == [0, 1, 2]
+        interrupted_sweep(own_progress(is_timed, looks), tmp_path, [stop])
+    assert Scene.list(tmp_path)[0].read_frames("step").tolist() == list(range(stop))
 
 
 def test_a_first_frame_that_differs_by_rounding_is_known_again(tmp_path):

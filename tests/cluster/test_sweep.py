@@ -76,7 +76,7 @@ def test_rerun_skips_finished_resumes_failed_and_adds_new(tmp_path, threads):
     calls.clear(), broken.clear()
     again = [{"mode": np.str_("a"), "n": n} for n in (3, np.int8(2), np.float32(1))]
     dataset = sweep(simulate, again, tmp_path, executor=threads)
-    assert sorted(calls) == [(2, []), (2, [0, 1]), (3, [])]  # It restores no state, so starts over.
+    assert sorted(calls) == [(2, []), (2, []), (2, [0, 1]), (3, [])]  # It restores no state.
     assert [Path(scene).name for scene in dataset] == ["sim_000002", "sim_000001", "sim_000000"]
     assert dataset[1].read_frames("u").tolist() == [0, 2, 4, 6]
     assert len(Dataset.load(tmp_path)) == 3

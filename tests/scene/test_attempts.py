@@ -172,10 +172,10 @@ def test_history_has_each_attempt_and_travels_with_the_scene(tmp_path):
     before = datetime.now(UTC)
     for _ in range(3):
         with Scene.open(tmp_path / "run") as scene:
-            scene.resume(0)
+            step = scene.resume(0)
             assert scene.history[-1].ended is None
             scene.write_frames(np.zeros(2))
-            scene.checkpoint(1)
+            scene.checkpoint(step + 1)
     assert [one.first_frame for one in scene.history] == [0, 2, 4]
     times = [before, *(time for one in scene.history for time in (one.started, one.ended))]
     assert times == sorted(times) and times[-1] <= datetime.now(UTC)

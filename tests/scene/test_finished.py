@@ -1,10 +1,15 @@
 """A finished job in a loop of its own is started again, after others have added to its scene."""
 
+import contextlib
+import random
+import time
+
 import numpy as np
 import pytest
 
 import simlog
 from simlog import Scene
+from simlog.errors import InputError
 
 
 def checkpointing(scene, state):
@@ -24,8 +29,16 @@ def summing_up(scene, state):
     scene.write({f"final {state['step']}": 1.0}, frame=0)
 
 
-def job(path, steps, endings):
-    with Scene.open(path) as scene:
+def labelling(scene, state):
+    scene.checkpoint(state, label="end")
+
+
+def timing(scene, state):
+    scene.write_static({"ended": time.monotonic()})
+
+
+def job(path, steps, endings, **options):
+    with Scene.open(path, **options) as scene:
         state = scene.resume({"u": np.zeros(3), "step": 0, "list": [1, 2]})
         while state["step"] < steps:
             state = state | {"u": state["u"] + 1, "step": state["step"] + 1}
@@ -50,18 +63,130 @@ ENDINGS = [
     [writing, checkpointing],
     [logging, checkpointing, writing],
     [checkpointing, writing, logging],
+    [writing, writing],
+    [writing, writing, checkpointing],
+    [checkpointing, labelling, writing],
+    [summing_up, writing],
+    [summing_up, checkpointing, writing],
 ]
 
 
-@pytest.mark.parametrize("endings", ENDINGS)
-def test_its_closing_calls_withdraw_nothing_that_others_added(tmp_path, endings):
-    with job(tmp_path / "run", 8, endings) as scene:
-        scene.write({"energy": 2.0}, frame=1)
+def post_process(scene):
+    with scene:
+        for frame in scene.frames:
+            scene.write({"energy": 2.0}, frame=frame)
+        scene.write({"u": np.full(3, 0.5)}, frame=1)
         scene.write_static({"mean": np.ones(3)})
+        scene.summaries("sim").scalar("error", 0.5, step=100)
+    return scene
+
+
+def errors(scene):
+    return [one.value for one in simlog.EventReader(scene.subpath("summary/sim")).scalars("error")]
+
+
+@pytest.mark.parametrize("format", ["log", "npz"])
+@pytest.mark.parametrize("steps", [8, 10])
+@pytest.mark.parametrize("endings", ENDINGS)
+def test_its_closing_calls_withdraw_nothing_that_others_added(tmp_path, endings, steps, format):
+    with post_process(job(tmp_path / "run", steps, endings, format=format)) as scene:
         scene.write({"spectrum": np.ones(2)})
-    before = simlog.convert(scene, tmp_path / "before")
+    before = Scene.at(simlog.convert(scene, tmp_path / "before"))
     for _ in range(2):
-        assert simlog.diff(job(tmp_path / "run", 8, endings), before).equal
+        scene = job(tmp_path / "run", steps, endings)
+        assert simlog.diff(scene, before).equal
+        assert errors(scene) == [0.5] and curves(scene) == curves(before)
+
+
+@pytest.mark.parametrize("endings", ENDINGS)
+def test_it_stores_no_frame_twice(tmp_path, endings):
+    assert job(tmp_path, 8, endings).frames == job(tmp_path, 8, endings).frames
+
+
+@pytest.mark.parametrize("copying", [{}, {"compression": "none"}])
+def test_additions_outlast_a_job_that_goes_on_in_a_copy(tmp_path, copying):
+    with post_process(job(tmp_path / "run", 8, [writing])) as scene:
+        scene.compact()
+    scene = job(simlog.convert(scene, tmp_path / "copy", **copying), 12, [writing])
+    assert scene.frames == list(range(13)) and errors(scene) == [0.5]
+    assert scene.read_frames("energy").tolist() == [2] * 8
+    assert scene.read_array("u", 1).tolist() == [0.5] * 3 and "mean" in scene.read(frame=12)
+
+
+def test_a_closing_write_with_other_values_replaces_only_its_own(tmp_path):
+    first = post_process(job(tmp_path, 10, [timing])).read_array("ended", 0)
+    scene = job(tmp_path, 10, [timing])
+    assert scene.read_array("ended", 0) > first
+    assert scene.read_frames("energy").tolist() == [2] * 10
+
+
+def test_a_frame_that_others_added_is_not_withdrawn_unless_asked(tmp_path):
+    with job(tmp_path, 8, []) as scene:
+        scene.write({"spectrum": np.ones(2)})
+    with Scene.open(tmp_path) as scene:
+        state = scene.resume({"u": np.zeros(3), "step": 0, "list": [1, 2]})
+        with pytest.raises(InputError, match=r"Frame 8 .*'spectrum'.*rewind\(7\)"):
+            scene.write(state)
+        assert Scene.at(tmp_path).read_array("spectrum", 8).tolist() == [1, 1]
+        scene.rewind(7)
+        scene.write(state)
+    assert scene.read_array("step", 8) == 8
+
+
+def test_a_tag_that_the_job_takes_over_is_withdrawn_like_its_others(tmp_path):
+    post_process(job(tmp_path, 8, []))
+    job(tmp_path, 8, [lambda scene, _: scene.summaries("sim").scalar("error", 2, step=200)])
+    reader = simlog.EventReader(job(tmp_path, 9, []).subpath("summary/sim"))
+    assert reader.tags()["scalars"] == ["step"]
+
+
+def test_a_write_like_its_closing_one_is_stored_unless_the_checkpoint_comes_again(tmp_path):
+    assert len(job(tmp_path, 8, [writing, checkpointing]).frames) == 9
+    assert len(job(tmp_path, 8, [writing]).frames) == 10
+
+
+@pytest.mark.parametrize("format", ["log", "npz"])
+@pytest.mark.parametrize("seed", range(12))
+def test_a_job_and_its_guests_take_turns(tmp_path, seed, format):
+    """The job's writes after its checkpoint go, and the guests' stay in the frames that do."""
+    rng, writes, saved = random.Random(seed), [], None
+
+    def contents():
+        frames = {}
+        for _, frame, state in writes:
+            frames.setdefault(frame, {}).update(state)
+        return frames
+
+    def write(scene, is_job):
+        count = len(contents())
+        frame = rng.randrange(count) if count and not (is_job and rng.random() < 0.5) else count
+        state = {key: rng.random() for key in rng.sample("abc", rng.randint(1, 2))}
+        scene.write(state, frame=frame)
+        writes.append((is_job, frame, state))
+
+    for _ in range(8):
+        with contextlib.suppress(KeyError), Scene.open(tmp_path, format=format) as scene:
+            scene.resume(0)
+            if saved:
+                later = [one for one in writes[saved[0] :] if not one[0] and one[1] < saved[1]]
+                writes[saved[0] :] = later
+            assert {frame: scene.read(frame=frame) for frame in scene.frames} == contents()
+            for _ in range(rng.randint(1, 5)):
+                write(scene, is_job=True)
+                if not saved or rng.random() < 0.2:
+                    scene.checkpoint(rng.random())
+                    saved = len(writes), len(contents())
+            if rng.random() < 0.5:
+                raise KeyError
+        with Scene.open(tmp_path) as scene:
+            for _ in range(rng.randint(0, 3)):
+                write(scene, is_job=False)
+            if rng.random() < 0.3:
+                scene.compact()
+        if rng.random() < 0.3:
+            (tmp_path / "store/index").unlink(missing_ok=True)
+        scene = Scene.at(tmp_path)
+        assert {frame: scene.read(frame=frame) for frame in scene.frames} == contents()
 
 
 @pytest.mark.parametrize("steps", [8, 9, 10])
@@ -74,7 +199,7 @@ def test_with_a_later_end_it_is_like_an_unbroken_one(tmp_path, steps, endings):
 
 def test_a_checkpoint_of_another_state_is_stored(tmp_path):
     with job(tmp_path, 8, []) as scene:
-        scene.write({"energy": 2.0})
+        scene.write({"energy": 2.0}, frame=1)
     job(tmp_path, 8, [lambda scene, state: scene.checkpoint(state | {"u": np.ones(3)})])
     assert Scene.at(tmp_path).checkpoints[-1].read()["u"].tolist() == [1, 1, 1]
 

@@ -290,13 +290,11 @@ def test_a_job_that_is_started_again_and_writes_nothing_loses_nothing(tmp_path, 
             scene.annotate("n", units="m")
             assert "n" in scene.annotations
             if job is looped:
-                assert sorted(scene.fieldnames) == ["n", "x"]
-                assert values(scene, "n") == list(range(1, steps + 1))
+                assert scene.frames == list(range(steps))
             if fails:
                 raise Killed
         return scene
 
-    # After a failure, later frames and curves look like those of a loop that was cut short.
     adds_more = not fails
     with run(3) as scene:
         scene.write({"n": -1, "vorticity": 5}, frame=1)
@@ -309,7 +307,15 @@ def test_a_job_that_is_started_again_and_writes_nothing_loses_nothing(tmp_path, 
         assert [scene.read_array(name, 1) for name in ("n", "vorticity", "fit")] == [-1, 5, 7]
         if adds_more:
             assert values(scene, "mean") == [2] and curve(scene, "test", "error") == [(0, 1)]
+    if adds_more:
+        with pytest.raises(InputError, match=r"Frame 3 .* 'mean'.* rewind\(2\)"):
+            run(5)
+        with scene:
+            scene.rewind(2)
     assert run(5).frames == [0, 1, 2, 3, 4]
+    scene.refresh()
+    assert [scene.read_array(name, 1) for name in ("n", "vorticity", "fit")] == [-1, 5, 7]
+    assert not adds_more or curve(scene, "test", "error") == [(0, 1)]
 
 
 def test_the_closing_writes_of_a_loop_are_stored_once(tmp_path):

@@ -1,9 +1,10 @@
 """What the log says once it has been read: which writes make up each frame, and where they lie."""
 
+import bisect
 import itertools
 import math
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -204,13 +205,14 @@ class Catalog:
 
     def _drop_after(self, frame: int) -> None:
         self.rows.drop_after(frame)
+        self.replaced.drop_after(frame)
         if self.timeline is not None:
             self.timeline.drop_from(frame + 1)
         self._writes = {n: writes for n, writes in self._writes.items() if n <= frame}
         self._listing, self._resolved = None, {}
 
     def rewind(self, frame: int, back_to: scene_pb2.Position | None = None) -> None:
-        """With `back_to`, the other frames become what they were there. Raises Outdated."""
+        """With `back_to`, the other frames lose the job's writes from there on. Raises Outdated."""
         if back_to is not None:
             for number, rows in self.as_before(back_to, frame).items():
                 self.rows.put(number, rows)
@@ -287,31 +289,57 @@ class Catalog:
         self._writes[frame] = Writes(Overlay(tuple(layouts)), rows)
         return self._writes[frame]
 
+    def is_addition(self, structure: int) -> bool:
+        return (layout := self.layout(structure)) is not None and layout.is_addition
+
+    def of_the_job(self, table: NDArray[Any]) -> NDArray[Any]:
+        """These rows without the additions."""
+        added = filter(self.is_addition, np.unique(table["structure"]).tolist())
+        return table[~np.isin(table["structure"], np.fromiter(added, np.uint64))]
+
     def written_since(self, position: scene_pb2.Position, frame: int) -> set[int]:
-        """The frames up to `frame`, the static one too, that have a write from `position` on."""
+        """The frames up to `frame`, the static one too, that the job wrote from `position` on."""
         place, last = place_of(position), self.rows.newest(frame)
         # A write that revises nothing is above all others, so it could only be the last of these.
         is_last_older = frame == STATIC or (last is not None and last.place < place)
         if is_last_older and self.position.trail.revised <= position.trail.changes:
             return set()
-        later = (table["frame"][is_from(table, place)] for table in self.rows.tables())
+        later = (self.of_the_job(one[is_from(one, place)])["frame"] for one in self.rows.tables())
         return {number for frames in later for number in frames[frames <= frame].tolist()}
 
+    def replaced_after(self, places: Sequence[Place]) -> Iterator[Row]:
+        """The replaced rows that a return to one of these ascending places may show again."""
+        for row, by in self.replaced.from_place(places[0]):
+            if row.place < places[bisect.bisect(places, by) - 1] or self.is_addition(row.structure):
+                yield row
+
     def as_before(self, position: scene_pb2.Position, frame: int) -> dict[int, list[Row]]:
-        """The rows that the frames of `written_since` had at `position`. Raises Outdated."""
+        """The rows of the frames of `written_since`, without those writes. Raises Outdated."""
         place = place_of(position)
         found = {
-            number: [row for row in self.rows.at(number) if row.place < place]
+            number: [
+                row
+                for row in self.rows.at(number)
+                if row.place < place or self.is_addition(row.structure)
+            ]
             for number in self.written_since(position, frame)
         }
         if not found:
             return {}
         if not self.replaced.reaches(place):
             raise Outdated
-        for row in self.replaced.shown_at([place]):
+        for row in self.replaced_after([place]):
             if row.frame in found:
                 found[row.frame].append(row)
-        return {number: sorted(rows, key=lambda row: row.place) for number, rows in found.items()}
+        return {number: self._showing(rows) for number, rows in found.items()}
+
+    def _showing(self, rows: list[Row]) -> list[Row]:
+        """In the order of the log, and without those that an addition hides."""
+        rows = sorted(rows, key=lambda row: row.place)
+        layouts = tuple(filter(None, (self.layout(row.structure) for row in rows)))
+        if len(layouts) < len(rows) or not any(one.is_addition for one in layouts):
+            return rows
+        return [rows[number] for number in overlay_of(layouts).layouts]
 
     def _layers(self, frame: int) -> tuple[list[Row], tuple[Layout, ...]]:
         """A frame's rows, and their layouts."""

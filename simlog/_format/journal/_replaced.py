@@ -4,6 +4,8 @@ import bisect
 import struct
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from simlog._format.journal._rows import ROW_BYTES, Place, Row, row_at, row_bytes
 
 _PLACE = struct.Struct("<QQ")
@@ -34,12 +36,14 @@ class ReplacedWrites:
     def _replaced_at(self, start: int) -> Place:
         return _PLACE.unpack_from(self.data, start + ROW_BYTES)
 
-    def shown_at(self, places: Sequence[Place]) -> Iterator[Row]:
-        """Those that still showed at one of these ascending places."""
-        for start in range(self._start_of(places[0]), len(self.data), _ITEM_BYTES):
-            row = row_at(self.data[start : start + ROW_BYTES], 0)
-            if row.place < places[bisect.bisect_right(places, self._replaced_at(start)) - 1]:
-                yield row
+    def from_place(self, place: Place) -> Iterator[tuple[Row, Place]]:
+        """Those that were replaced there or later, each with where."""
+        for start in range(self._start_of(place), len(self.data), _ITEM_BYTES):
+            yield row_at(self.data[start : start + ROW_BYTES], 0), self._replaced_at(start)
+
+    def drop_after(self, frame: int) -> None:
+        items = np.frombuffer(bytes(self.data), "<i8").reshape(-1, _ITEM_BYTES // 8)
+        self.data = bytearray(items[items[:, 0] <= frame].tobytes())
 
     def drop_from(self, place: Place) -> None:
         del self.data[self._start_of(place) :]

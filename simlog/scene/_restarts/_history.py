@@ -14,12 +14,12 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 from simlog import records
-from simlog._model import Snapshot
 from simlog._storage import Storage, attempt, disk_of
 from simlog._store import EarlierView
 from simlog.errors import CorruptSceneError, Malformed, SceneNotFoundError, damaged
 from simlog.scene._restarts._calls import Calls
 from simlog.scene._restarts._in_place import GivenObjects
+from simlog.scene._restarts._repeats import Rerun
 
 _FOLDER = "store/history"
 _NAME = re.compile(r"\d{6,18}", re.ASCII)
@@ -62,8 +62,7 @@ class History:
         self.calls = Calls()
         self.first_states: set[bytes] = set()  # the digests of those that the first call was given
         self.postponed: EarlierView | None = None  # what shows until an ended job changes the scene
-        # What it has repeated meanwhile, to be written if it goes on: each with time and `exact`.
-        self.repeated_writes: list[tuple[Snapshot, float | None, bool]] = []
+        self.rerun: Rerun | None = None  # of a loop of the user's own, on the first rank
         self.has_later_events = False  # whether those after the resumed checkpoint are still there
         self.given = GivenObjects()
         self.repeated_to: int | None = None  # the frame that a finished job's rerun has reached
@@ -104,7 +103,7 @@ class History:
 
     def end(self, error: BaseException | None) -> None:
         is_success = error is None or (isinstance(error, SystemExit) and not error.code)
-        self.given, self.repeated_to, self.repeated_writes = GivenObjects(), None, []
+        self.given, self.repeated_to, self.rerun = GivenObjects(), None, None
         self._close(None if is_success else type(error).__name__)
 
     def _close(self, cause: str | None) -> None:

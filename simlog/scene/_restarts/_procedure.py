@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,16 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from simlog._model import Snapshot, whole_number
 from simlog._storage import Storage, WriteAheadDisk
-from simlog._store import EarlierView, Recorder, Saved, Store, moment_of, open_checkpoint
+from simlog._store import (
+    EarlierView,
+    Recorder,
+    Repeated,
+    Saved,
+    Store,
+    checkpoints_in,
+    moment_of,
+    open_checkpoint,
+)
 from simlog.arrays import to_numpy
 from simlog.errors import InputError, InputTypeError, SimlogError, listed, warn
 from simlog.proto.scene_pb2 import Moment
@@ -29,16 +39,18 @@ from simlog.scene._restarts._outline import (
     outline_of,
 )
 from simlog.scene._restarts._reading import Restored, read_state
-from simlog.scene._restarts._repeats import Write, holds, last_frame_of
+from simlog.scene._restarts._repeats import Rerun, Write, holds, last_frame_of
 from simlog.scene._writers import IN_PLACE_FRAME, PROGRESS_FRAME, Writers
 
 Result = TypeVar("Result")
+
+_MOST_CLOSING_CHECKPOINTS = 4  # that a job takes of its last state
 
 
 class EventFiles(Protocol):
     """What a restart needs of a scene's summaries."""
 
-    def flush(self) -> None: ...
+    def join_job(self) -> None: ...
     def sizes(self) -> dict[str, int]: ...
     def withdraw_since(self, sizes: Any) -> None: ...
 
@@ -110,8 +122,10 @@ class Restarts:
         if history.postponed and not (history.calls.is_behind or self.writers.rank):
             with self.recorder().held():
                 if waiting := history.postponed:
-                    self._go_back(waiting.saved, ())
-                    for snapshot, time, exact in history.repeated_writes:
+                    if not history.is_under_way:
+                        self._go_back(waiting.saved, (), waiting.repeated)
+                    rerun, history.rerun, history.postponed = history.rerun, None, None
+                    for snapshot, time, exact in rerun.closing if rerun else ():
                         self.recorder().write(snapshot, None, time, exact)
         return not history.calls.is_behind
 
@@ -151,7 +165,7 @@ class Restarts:
         """Make all that came before durable, and tell where the scene stands."""
         recorder = self.recorder()
         moment = recorder.moment()
-        self.summaries.flush()
+        self.summaries.join_job()
         moment.event_files.update(self.summaries.sizes())
         moment.ranks = self.writers.count
         # Each checkpoint has the outline, so a taken edit counts from the next one, even at a kill.
@@ -172,7 +186,7 @@ class Restarts:
         writers, history = self.writers, self.history
         choice = writers.on_each("resume", lambda: _choice(checkpoint, edits))
         writers.on_each("resume", lambda: history.given.meet(state))
-        history.repeated_to, history.repeated_writes = None, []
+        history.repeated_to, history.rerun = None, None
         with contextlib.ExitStack() as held:
 
             def chosen() -> tuple[list[Saved], bool]:
@@ -198,16 +212,20 @@ class Restarts:
                 return Start(restored, newest, Calls(calls.number), is_asked_for)
 
             newest, start = newest_sound(self.storage.path, found, read)
-            keeps_static = writers.on_first("resume", lambda: self._go_on(newest, start, call))
+            must_wait = writers.on_first("resume", lambda: self._go_on(newest, start, call))
             history.calls, history.postponed = start.calls, None
             history.start = start.restored.outline
             history.given.watch(start.restored.in_place)
             history.repeated_to = writers.on_first("resume", lambda: history.repeated_to)
-            if keeps_static is not None:
-                history.postponed = writers.on_each(
-                    "resume", lambda: EarlierView(self.store(), start.saved, keeps_static)
-                )
+            if must_wait:
+                writers.on_each("resume", lambda: self._wait_at(start.saved))
             return start.restored.state
+
+    def _wait_at(self, saved: Saved) -> None:
+        history = self.history
+        history.postponed = EarlierView(self.store(), saved)
+        if history.repeated_to is not None and not self.writers.rank:
+            history.rerun = Rerun(self.store(), history.postponed)
 
     def _is_first_state(self, state: Any) -> bool:
         """Whether the first call was given the same, bit for bit. So it is in a cell run again."""
@@ -245,18 +263,26 @@ class Restarts:
         )
         return Start(restored, saved, now, has_work and not is_given, is_given)
 
-    def _go_on(self, newest: Saved, start: Start, call: Call | None) -> bool | None:
-        """Withdraw what must go. If that is postponed, it tells whether static leaves stay."""
+    def _go_on(self, newest: Saved, start: Start, call: Call | None) -> bool:
+        """Withdraw what must go, or tell that this waits for the job's first change.
+
+        `resume` cannot tell whether a script that had ended will go on. So it only shows the scene
+        as it was at the checkpoint.
+        """
         recorder, history = self.recorder(), self.history
         history.has_later_events = True
         is_whole = newest == max(recorder.checkpoints) and not lacks_frames(recorder.store, newest)
         is_at_end = is_whole and not start.has_work
         may_wait = is_at_end and not (call or history.is_under_way)
-        if start.calls.is_behind or (may_wait and self._can_wait(newest)):
-            self.summaries.flush()  # Their next points take the way that asks `admits`.
-            if not call and has_finished(recorder, history):
-                history.repeated_to = newest.frame
-            return recorder.writes_since(start.saved)[1]
+        recorder.join_job()
+        self.summaries.join_job()
+        if start.calls.is_behind:
+            return True
+        if may_wait and (has_finished(recorder, history) or self._has_only_revised(newest)):
+            if not self._has_more(newest):  # The attempt begins, but may yet repeat its last calls.
+                self._go_back(newest, ())
+            history.repeated_to = newest.frame
+            return True
         is_sound = start.is_given or history.is_under_way or has_finished(recorder, history)
         if not (is_at_end and call and is_sound):
             self._go_back(newest, start.restored.taken)
@@ -265,48 +291,51 @@ class Restarts:
                 history.begin(recorder.next_frame(), ())
             else:
                 history.repeated_to = newest.frame
-        return None
+        return False
 
-    def repeats(self, writes: Callable[[], Iterable[Write]], exact: bool) -> bool:
-        """Whether frames after `repeated_to` hold just these writes. It moves on, or else ends."""
+    def repeats(
+        self, writes: Callable[[], Iterable[Write]], frame: int | None, exact: bool
+    ) -> bool:
+        """Whether a finished job made just these writes the first time. If not, it is going on."""
         history, own = self.history, self.writers.on_each("write", lambda: list(writes()))
-        after = history.repeated_to
+        after, view = history.repeated_to, history.postponed
         assert after is not None
 
-        def find() -> int | None:
+        def find() -> tuple[int | None, Repeated | None]:
+            if view and history.rerun:
+                return after if history.rerun.repeats(own, frame, exact) else None, view.repeated
             if history.is_under_way:
-                return None
-            # The first write may also be the one that came just before the checkpoint.
-            is_first = history.postponed is not None and not history.repeated_writes
-            last = last_frame_of(self.store(), after - len(own) * is_first, own, exact)
-            # A loop of the user's own may have steps to take, so no frame is passed over.
-            return None if history.postponed and last not in (after, after + len(own)) else last
+                return None, None
+            return last_frame_of(self.store(), after, own, exact), None
 
-        history.repeated_to = self.writers.on_first("write", find)
-        if history.postponed and history.repeated_to is not None:
-            history.postponed.keep_up_to(history.repeated_to)
-            for snapshot, time in own:
-                copy = snapshot._replace(arrays=[one.copy() for one in snapshot.arrays], state=None)
-                history.repeated_writes.append((copy, time, exact))
+        history.repeated_to, repeated = self.writers.on_first("write", find)
+        if view:
+            view.repeated = repeated
         return history.repeated_to is not None
 
     def _repeats_checkpoint(self, snapshot: Snapshot, in_place: InPlace, marks: Moment) -> bool:
-        """Whether a finished job, which has changed nothing yet, is taking its last one again."""
+        """Whether a finished job, which has changed nothing yet, takes one of its last again."""
         history, writers = self.history, self.writers
 
-        def is_same() -> bool:
-            if history.postponed is None or history.postponed.saved.frame != history.repeated_to:
-                return False
-            store = open_checkpoint(self.storage, history.postponed.saved)
-            moment = store.manifest.moment
+        def has_state(store: Store) -> bool:
             return (
-                (marks.label, marks.score, marks.kept) == (moment.label, moment.score, moment.kept)
-                and InPlace.read(store, writers.rank, writers.count).models == in_place.models
-                and store.view(0).leaves.keys() == {one.name for one in snapshot.layout.leaves}
-                and holds(store, 0, snapshot, None, exact=True)
+                InPlace.read(store, writers.rank, writers.count).models == in_place.models
+                and len(store.view(0).leaves) == len(snapshot.layout.leaves)
+                and holds(store, store.resolve([0])[0], snapshot, None, exact=True)
             )
 
-        return history.repeated_to is not None and writers.agree("checkpoint", is_same, all)
+        def is_stored() -> bool:
+            last = history.postponed and history.postponed.last_frame
+            newest = reversed(checkpoints_in(self.storage)[-_MOST_CLOSING_CHECKPOINTS:])
+            stores = (open_checkpoint(self.storage, one) for one in newest if one.frame == last)
+            moments = (one.manifest.moment for one in itertools.takewhile(has_state, stores))
+            return _marks_of(marks) in map(_marks_of, moments)
+
+        if history.repeated_to is None or not writers.agree("checkpoint", is_stored, all):
+            return False
+        if history.rerun:
+            history.rerun.closing.clear()
+        return True
 
     def _progress(self, saved: Saved | None) -> Progress | None:
         if saved is None:
@@ -329,20 +358,19 @@ class Restarts:
         self._take(snapshot, {}, Moment(is_first=True), keep=None)
         self.writers.on_first("resume", lambda: self.recorder().checkpoints.delete(earlier))
 
-    def _can_wait(self, saved: Saved) -> bool:
-        """Whether what came after it may have been added to a job that has no more to do.
-
-        `resume` cannot tell whether the script will go on. So it only shows the scene as it was at
-        the checkpoint, and the first change withdraws the rest.
-        """
+    def _has_only_revised(self, saved: Saved) -> bool:
+        """If so, the job may have failed after its last step."""
         recorder = self.recorder()
-        is_written, _ = recorder.writes_since(saved)
-        if not has_finished(recorder, self.history):  # It may have failed after its last step.
-            return is_written and recorder.next_frame() == saved.frame + 1
-        sizes = moment_of(self.storage, saved).event_files
-        return is_written or sum(self.summaries.sizes().values()) > sum(sizes.values())
+        return recorder.next_frame() == saved.frame + 1 and recorder.has_written_since(saved)
 
-    def _go_back(self, saved: Saved, taken: Sequence[str]) -> None:
+    def _has_more(self, saved: Saved) -> bool:
+        logged = sum(moment_of(self.storage, saved).event_files.values())
+        is_written = self.recorder().has_written_since(saved)
+        return is_written or sum(self.summaries.sizes().values()) > logged
+
+    def _go_back(
+        self, saved: Saved, taken: Sequence[str], repeated: Repeated | None = None
+    ) -> None:
         """Withdraw all that came after it. If that is cut short, the next call finishes it."""
         recorder = self.recorder()
         if any(lacks_frames(recorder.store, one) for one in recorder.checkpoints if one >= saved):
@@ -352,7 +380,7 @@ class Restarts:
                 f"It goes on from the one after frame {saved.frame}, which "
                 f"{'leaves a gap in them' if has_gap else 'is not the newest'}."
             )
-        recorder.return_to(saved)
+        recorder.return_to(saved, repeated)
         self._withdraw_events(saved)
         self.history.begin(recorder.next_frame(), taken)
         self.history.postponed = None
@@ -364,6 +392,10 @@ class Restarts:
         return read_state(
             self.recorder, self.storage, self.writers, saved, state, edits, own_start, given
         )
+
+
+def _marks_of(moment: Moment) -> tuple[str, float, bool]:
+    return moment.label, moment.score, moment.kept
 
 
 def checked_keep(keep: Any) -> int | None:

@@ -61,7 +61,7 @@ def read_state(
         )
 
     def judged() -> tuple[list[Edit], bytes]:
-        recorder().writes_since(saved)  # It raises if there is no way back.
+        recorder().has_written_since(saved)  # It raises if there is no way back.
         if script is None:
             return [], moment.start
         outline = outline_of(script)

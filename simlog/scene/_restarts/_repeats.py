@@ -1,15 +1,95 @@
-"""Knowing a write that a finished job made after its last step, when it is started again."""
+"""Knowing the writes that a finished job makes again, when it is started again."""
 
 import math
+from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
 
 from simlog._codec import finite_range
-from simlog._model import Loss, Snapshot, Survey, digest, extremes, limit_for, tolerance_of
-from simlog._store import Store
+from simlog._model import (
+    STATIC,
+    Loss,
+    Snapshot,
+    Survey,
+    Wanted,
+    digest,
+    extremes,
+    limit_for,
+    tolerance_of,
+)
+from simlog._store import EarlierView, Frame, Repeated, Row, Store, alone, writes_after
+from simlog.errors import CorruptSceneError
 
 Write = tuple[Snapshot, float | None]  # with its time
+
+_MOST_CLOSING = 16  # writes between a loop's end and its last checkpoint
+
+
+class Rerun:
+    """Follows a loop of the user's own, for as long as it writes what the scene has already.
+
+    Attributes:
+        closing: Those of its writes that seem to have come before the checkpoint, each with
+            `exact`. They are stored after all if it goes on without taking that again.
+    """
+
+    def __init__(self, whole: Store, view: EarlierView) -> None:
+        self._whole, self._view = whole, view
+        with whole.lock:
+            self._expected = deque(writes_after(whole, view.saved))
+        self.closing: list[tuple[Snapshot, float | None, bool]] = []
+
+    def repeats(self, writes: Sequence[Write], frame: int | None, exact: bool) -> bool:
+        """All of them or none. Without `frame`, they are new frames."""
+        if self._are_expected(writes, frame, exact):
+            return True
+        shown = self._view.of(self._whole)
+        if frame is not None:
+            is_there = frame == STATIC or shown.catalog.rows.newest(frame)
+            return bool(is_there) and holds(shown, shown.resolve([frame])[0], *writes[0], exact)
+        may_close = self._view.repeated is None and len(self.closing) < _MOST_CLOSING
+        if not (may_close and _are_closing(shown, writes, exact)):
+            return False
+        for snapshot, time in writes:
+            copy = snapshot._replace(arrays=[one.copy() for one in snapshot.arrays], state=None)
+            self.closing.append((copy, time, exact))
+        return True
+
+    def _are_expected(self, writes: Sequence[Write], frame: int | None, exact: bool) -> bool:
+        view, expected = self._view, self._expected
+        last = view.last_frame
+        if self.closing or len(expected) < len(writes):
+            return False
+        for write, row in zip(writes, expected, strict=False):
+            is_in_place = row.frame == (last + 1 if frame is None else frame)
+            if not (is_in_place and self._is_row(write, row, row.frame > last, exact)):
+                return False
+            last = max(last, row.frame)
+        for _ in writes:
+            row = expected.popleft()
+            view.repeated = Repeated(last, (row.segment, row.offset + 1))
+        return True
+
+    def _is_row(self, write: Write, row: Row, is_new: bool, exact: bool) -> bool:
+        snapshot, time = write
+        try:
+            stored = alone(self._whole, row)
+        except CorruptSceneError:
+            return False
+        has_more = len(stored.view.leaves) > len(snapshot.layout.leaves)
+        has_more |= is_new and time is None and not math.isnan(row.time)
+        return not has_more and holds(self._whole, stored, snapshot, time, exact)
+
+
+def _are_closing(store: Store, writes: Sequence[Write], exact: bool) -> bool:
+    """Whether some of the last frames hold them, and it is no steady state that goes on."""
+    frames = store.frames()[-len(writes) - _MOST_CLOSING :].tolist()
+    (first, time), *others = writes
+    if frames and time is None and not others and _has_leaves(store.resolve(frames[:1])[0], first):
+        return False
+    runs = (frames[start : start + len(writes)] for start in range(len(frames) - len(others)))
+    return any(_hold(store, run, writes, exact) for run in runs)
 
 
 def last_frame_of(store: Store, after: int, writes: Sequence[Write], exact: bool) -> int | None:
@@ -19,28 +99,44 @@ def last_frame_of(store: Store, after: int, writes: Sequence[Write], exact: bool
     if not names or len(frames) < len(writes) or frames[0] <= after:
         return None
     # A script may have added to a frame as its last one, which it would not be this time.
-    if frames[-1] != store.numbered(-1) and len(store.view(frames[-1]).frame_layouts) > 1:
+    own = [one for one in store.view(frames[-1]).frame_layouts[1:] if not one.is_addition]
+    if own and frames[-1] != store.numbered(-1):
         return None
-    pairs = zip(frames, writes, strict=True)
-    return frames[-1] if all(holds(store, frame, *one, exact) for frame, one in pairs) else None
+    return frames[-1] if _hold(store, frames, writes, exact) else None
 
 
-def holds(store: Store, frame: int, snapshot: Snapshot, time: float | None, exact: bool) -> bool:
-    """Whether the frame has that time and those values."""
-    (stored_time,) = store.times([frame])
-    if snapshot.boxes or not (math.isnan(stored_time) if time is None else time == stored_time):
+def _hold(store: Store, frames: Sequence[int], writes: Sequence[Write], exact: bool) -> bool:
+    """As new frames, which have a time only if they were given one."""
+    return all(
+        (time is not None or math.isnan(store.times([frame])[0]))
+        and holds(store, store.resolve([frame])[0], snapshot, time, exact)
+        for frame, (snapshot, time) in zip(frames, writes, strict=True)
+    )
+
+
+def _has_leaves(frame: Frame, snapshot: Snapshot) -> bool:
+    return all(leaf.name in frame.view.leaves for leaf in snapshot.layout.leaves)
+
+
+def holds(store: Store, frame: Frame, snapshot: Snapshot, time: float | None, exact: bool) -> bool:
+    """Whether the frame has those values, and that time if one is given."""
+    if snapshot.boxes or not _has_leaves(frame, snapshot):
+        return False
+    if time is not None and time != frame.rows[len(frame.view.frame_layouts) - 1].time:
         return False
     for leaf, array in zip(snapshot.layout.leaves, snapshot.arrays, strict=True):
         name = leaf.name
-        ((form,),) = store.describe([frame], [name], sizes=True)
-        if (form.dtype, form.shape, form.about) != (array.dtype, array.shape, leaf.about):
+        try:
+            ((form,),) = store.forms([frame], (name,), True)
+            if (form.dtype, form.shape, form.about) != (array.dtype, array.shape, leaf.about):
+                return False
+            stored = store.read_resolved([frame], [Wanted(name)])[name, 0].array
+        except CorruptSceneError:
             return False
-        stored = store.leaves(frame, [name])[name].array
         # A lossy leaf has the extremes of its values as they were written.
         if form.is_lossy and not exact and form.extremes == extremes(array):
-            bound = Loss.of(
-                limit_for(tolerance_of(store.manifest), name), finite_range(array)
-            ).bound
+            limit = limit_for(tolerance_of(store.manifest), name)
+            bound = Loss.of(limit, finite_range(array)).bound
             is_same = np.allclose(stored, array, rtol=0, atol=bound, equal_nan=True)
         else:
             is_same = digest(stored) == digest(array)
