@@ -108,6 +108,12 @@ class Disk(Storage):
         except OSError as error:
             raise storage_error(f"list {self._at(name)}", error) from error
 
+    def has_hole(self, start: int, stop: int) -> bool:
+        """Whether the file system knows that some of these bytes of a file were never written."""
+        with contextlib.suppress(OSError), open(self.path, "rb", buffering=0) as file:
+            return os.lseek(file.fileno(), start, os.SEEK_HOLE) < stop
+        return False
+
     def walk(self, name: str = "", *, follow_links: bool = False) -> dict[str, Status]:
         def below(folder: str, ancestors: builtins.list[str]) -> Iterator[tuple[str, Status]]:
             for inner in self.list(folder) or ():

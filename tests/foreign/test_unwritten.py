@@ -95,6 +95,18 @@ def test_a_field_that_dies_away_keeps_its_frames(times):
         assert_array_equal(Dataset.open("a.h5")[0].read_frames("u"), u)
 
 
+def test_the_end_of_a_contiguous_dataset_that_its_file_lacks_is_not_read_as_zeros():
+    u = np.ones((3, 10, 64, 64))
+    with h5py.File("a.h5", "w") as file:
+        file["t"] = T
+        room(file, "u", 0, u, None)[1, :6] = 1
+    whole, stopped, unbegun = Dataset.open("a.h5", scene_axis=0)
+    assert whole.read_frames("u").all() and stopped.read_frames("u", range(6)).all()
+    for run, frame in [(stopped, 6), (unbegun, 0)]:
+        with pytest.raises(InputError, match=f"never written from its frame {frame} on"):
+            run.read_array("u", frame)
+
+
 def test_a_stopped_run_keeps_the_dry_spells_and_the_zeros_of_its_leaves():
     rain, failures = np.zeros((100, 128, 128), "f4"), np.arange(100) < 3
     rain[:10] = rain[60:] = 1

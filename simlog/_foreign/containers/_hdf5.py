@@ -32,7 +32,7 @@ from simlog._foreign.containers._tree import (
 from simlog._foreign.containers._unwritten import ZeroFill, last_chunk
 from simlog._foreign.containers._virtual import PartFiles, lies_elsewhere
 from simlog._model import Picks, Shape
-from simlog._storage import Handle, Storage, after_fork
+from simlog._storage import Disk, Handle, Storage, after_fork
 from simlog.errors import StorageError, import_extra
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -221,6 +221,12 @@ def _is_empty(dataset: Any) -> bool:
     return dataset.id.chunk_iter(lambda chunk: True) is None  # It stops at the first.
 
 
+def _lies_in_holes(dataset: Any, path: str) -> bool:
+    """HDF5 writes no fill to a contiguous dataset, so the file system may know what it lacks."""
+    start, size = dataset.id.get_offset(), dataset.id.get_storage_size()
+    return start is not None and Disk(path).has_hole(start, start + size)
+
+
 def _chunk_count(array: Array) -> int:
     sides = zip(array.shape, array.chunks or array.shape, strict=True)
     return math.prod(-(-size // side) for size, side in sides)
@@ -262,7 +268,7 @@ class _ChunkIndex(NamedTuple):
         return np.array(corners, np.int64).reshape(-1, array.ndim)
 
 
-def _with_unwritten_parts(array: Array, dataset: Any, *, is_local: bool) -> Array:
+def _with_unwritten_parts(array: Array, dataset: Any, path: str, *, is_local: bool) -> Array:
     """Mark their cells as missing; or if they read as zeros, leave it to the run what they mean."""
     if array.obstacle or array.dtype.kind not in "biufc" or not (array.ndim and all(array.shape)):
         return array
@@ -274,7 +280,8 @@ def _with_unwritten_parts(array: Array, dataset: Any, *, is_local: bool) -> Arra
     is_chosen = defined == _h5py().h5d.FILL_VALUE_USER_DEFINED and not _never_fills(dataset)
     if not is_chosen or dataset.fillvalue == 0:
         index = _ChunkIndex(array) if may_lack else None
-        fill = ZeroFill(array, tuple(range(array.ndim)), index, is_empty, is_chosen)
+        has_holes = is_local and not (is_empty or array.chunks) and _lies_in_holes(dataset, path)
+        fill = ZeroFill(array, tuple(range(array.ndim)), index, is_empty, is_chosen, has_holes)
         return array._replace(zero_fill=fill)
     if may_lack and not (is_local or is_empty or "_FillValue" in array.coding):
         may_lack = not _seems_whole(dataset, array, [last_chunk(array)])
@@ -294,7 +301,8 @@ def hdf5_array(file: File, path: str, dataset: Any) -> Array | None:
     if lies_elsewhere(dataset.id.get_create_plist()):
         array = PartFiles(lambda part: _h5py().File(part, "r")).checked(array, dataset, [])
     else:  # A file object may be a URL's.
-        array = _with_unwritten_parts(array, dataset, is_local=dataset.file.driver != "fileobj")
+        is_local = dataset.file.driver != "fileobj"
+        array = _with_unwritten_parts(array, dataset, dataset.file.filename, is_local=is_local)
     return as_in_matlab(array)
 
 
@@ -362,7 +370,7 @@ class _Listing:
         if is_elsewhere:
             array = file.parts.checked(array, dataset, self.tree.notes)
         else:
-            array = _with_unwritten_parts(array, dataset, is_local=file.is_local)
+            array = _with_unwritten_parts(array, dataset, file.path, is_local=file.is_local)
         self.tree.arrays[path] = as_in_matlab(array)
 
     def _label_scales(self) -> None:

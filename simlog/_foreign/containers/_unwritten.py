@@ -32,6 +32,9 @@ class ZeroFill(NamedTuple):
     chunks: ChunkIndex | None  # None if no chunk is lacking
     is_empty: bool  # It has no chunk at all.
     is_chosen: bool  # Its writer asked for zeros, which settles any doubt.
+    has_holes: (
+        bool  # It is contiguous, and so has its one chunk, but the file lacks a part of that.
+    )
 
 
 def last_chunk(array: Array) -> Shape:
@@ -70,7 +73,7 @@ class _Progress:
 
     def __init__(self, array: Array, scene: int | None, time: int) -> None:
         assert array.zero_fill is not None
-        stored, axes, index, self.is_empty, self.is_chosen = array.zero_fill
+        stored, axes, index, self.is_empty, self.is_chosen, has_holes = array.zero_fill
         self._stored, self._time, self.length = stored, axes[time], array.shape[time]
         self._scene = None if scene is None else axes[scene]
         self._sides = sides = stored.chunks or stored.shape
@@ -83,7 +86,7 @@ class _Progress:
             tuple(row * sides[n] if n == self._scene else own for n, own in enumerate(last))
             for row in range(rows)
         ]
-        self._chunks = [_Reach(self.length, self.length)] * rows
+        self._chunks = [_Reach(self.length, self.length, has_holes, has_holes)] * rows
         if index is not None and (corners := index.listed(telling)) is not None:
             self._chunks = self._by_chunks(corners // sides, grid)
 
