@@ -74,6 +74,7 @@ class Layout:
         try:
             structure = scene_pb2.Structure.FromString(data)
             messages, self.is_addition = structure.nodes, structure.is_addition
+            self.is_appended = structure.is_appended
             if len(messages) > MAX_NODES:
                 raise Malformed(f"a structure has more than {MAX_NODES} nodes")
             remaining = iter(messages)
@@ -167,10 +168,11 @@ def with_merging(layout: Layout, containers: Collection[Node]) -> Layout:
     return parse_layout(structure.SerializeToString())
 
 
-@structure_cache(lambda layout: len(layout.leaves))
-def as_addition(layout: Layout) -> Layout:
+@structure_cache(lambda layout, _: len(layout.leaves))
+def as_addition(layout: Layout, is_appended: bool) -> Layout:
     """The same, for a write to a scene with checkpoints that is not their job's."""
-    return parse_layout(layout.data + scene_pb2.Structure(is_addition=True).SerializeToString())
+    marks = scene_pb2.Structure(is_addition=True, is_appended=is_appended)
+    return parse_layout(layout.data + marks.SerializeToString())
 
 
 def flat_layout(abouts: Mapping[str, str]) -> Layout:

@@ -71,4 +71,5 @@ from simlog._store._moments import (
     writes_after,
 )
 from simlog._store._recorder import Recorder
+from simlog._store._snapshots import snapshots_of
 from simlog._store._upload import PENDING, clear, publish, send, send_scene, upload

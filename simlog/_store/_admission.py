@@ -82,13 +82,14 @@ class Admission:
         for name, (write, _) in overlay.replaced_by(self.fit(snapshot, STATIC).layout).items():
             frame = alone(store, rows[write])
             with contextlib.suppress(CorruptSceneError):  # To write it again is the only remedy.
-                if name not in own or not _holds(store, frame, snapshot, own[name], shards):
+                if name in own and _holds(store, frame, snapshot, own[name], shards):
+                    same += 1
+                elif not overlay.layouts[write].is_addition:  # That is no record of the run.
                     raise InputError(
                         f"The static leaf {name!r} of {store.path} cannot change, since the frames "
                         "that are there show it too. If it changes during the run, write it in the "
                         "frames under another name. To start anew, call rewind(-1) first."
                     )
-                same += 1
         return same == len(own) and all(map(overlay.has, layout.names))
 
 

@@ -3,7 +3,7 @@
 import bisect
 import contextlib
 import copy
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ from simlog._format.journal import (
 from simlog._storage import Storage
 from simlog._store._checkpoints import Saved, checkpoints_in, manifest_of, moment_of
 from simlog._store._directory import open_store
-from simlog.errors import CorruptSceneError, InputError, MissingDataError, listed
+from simlog.errors import CorruptSceneError, MissingDataError
 from simlog.proto.scene_pb2 import Manifest, Moment, Position
 
 Positions = Mapping[Saved, Position]
@@ -73,6 +73,7 @@ class Repeated(NamedTuple):
 
     frame: int  # the last that they have
     place: Place  # just behind them
+    writes: int
 
 
 def way_back(
@@ -88,7 +89,7 @@ def way_back(
         raise _cannot_return(store, saved, "this copy of the scene lacks what was there before")
     frame, position = saved.frame, position_in(store, moment)
     if position is not None and repeated is not None:
-        frame, (position.segment, position.offset) = repeated
+        frame, (position.segment, position.offset) = repeated.frame, repeated.place
     if position is None or not store.catalog.written_since(position, frame):
         return frame, None
     store.recall_replaced(place_of(position))
@@ -110,24 +111,6 @@ def writes_after(store: Store, saved: Saved) -> list[Row]:
     return sorted(rows, key=lambda row: row.place)
 
 
-def require_no_added_frames(store: Store, last: int) -> None:
-    """Among those after `last`. Without a leaf of its own, a frame is the run's all the same."""
-    catalog = store.catalog
-    later = (one[one["frame"] > last] for one in catalog.rows.tables())
-    if not any(len(catalog.of_the_job(one)) < len(one) for one in later):
-        return
-    views = catalog.views()
-    known = {name for view, frames in views if frames[0] <= last for name in view.leaves}
-    for view, frames in views:
-        first = view.frame_layouts[0]
-        if first.is_addition and (new := [x.name for x in first.leaves if x.name not in known]):
-            raise InputError(
-                f"Frame {frames[0]} of {store.path}, with {listed(new)}, was not written by the "
-                "job, which would withdraw it to go on. Nothing was changed. Copy what you need of "
-                f"it, and then call rewind({frames[0] - 1})."
-            )
-
-
 class EarlierView:
     """A scene as it would be after a return to a checkpoint, though nothing has been withdrawn."""
 
@@ -135,8 +118,9 @@ class EarlierView:
         self.saved = saved
         self.repeated: Repeated | None = None
         self._place = place_of(whole.catalog.position)  # It holds until the log changes.
-        self._made: tuple[Manifest, Repeated | None] | None = None  # what `_store` goes by
         self._store: Store | None = None  # None if nothing is hidden
+        self._manifest: Manifest | None = None  # that `_store` was made for
+        self._shown: Repeated | None = None  # likewise
 
     @property
     def last_frame(self) -> int:
@@ -145,25 +129,49 @@ class EarlierView:
     def of(self, whole: Store) -> Store:
         if self._place != place_of(whole.catalog.position):
             return whole
-        if self._made != (whole.manifest, self.repeated):
-            self._store, self._made = self._cut(whole), (copy.copy(whole.manifest), self.repeated)
+        with whole.lock:
+            is_current = self._shown == self.repeated or self._show_next_frame(whole)
+            if not (is_current and self._manifest == whole.manifest):
+                self._store, self._manifest = self._cut(whole), copy.copy(whole.manifest)
+            self._shown = self.repeated
         return self._store or whole
 
+    def _show_next_frame(self, whole: Store) -> bool:
+        """If one write has made it, this spares opening the scene for each step."""
+        if self._store is None or (now := self.repeated) is None:
+            return False
+        catalog, rows = self._store.catalog, whole.catalog.rows.at(now.frame)
+        own = [row for row in rows if not catalog.is_addition(row.structure)]
+        if now.writes != (self._shown.writes if self._shown else 0) + 1 or len(own) != 1:
+            return False
+        if now.place != (own[0].segment, own[0].offset + 1) or catalog.rows.newest(now.frame):
+            return False
+        with self._store.lock, _keeping_trail(catalog):
+            for row in rows:
+                catalog.add(row)
+        return True
+
     def _cut(self, whole: Store) -> Store | None:
-        with whole.lock:
-            frame, back_to = way_back(whole, self.saved, self.repeated)
-            if back_to is None and frame >= whole.catalog.rows.last_frame():
-                return None
+        frame, back_to = way_back(whole, self.saved, self.repeated)
+        if back_to is None and frame >= whole.catalog.rows.last_frame():
+            return None
         store = open_store(whole.storage, whole.format)
         store.trusted = whole.trusted
         return cut(store, *way_back(store, self.saved, self.repeated))
 
 
+@contextlib.contextmanager
+def _keeping_trail(catalog: Catalog) -> Iterator[None]:
+    """A refresh compares it with the log's."""
+    trail = copy.copy(catalog.position.trail)
+    yield
+    catalog.position.trail.CopyFrom(trail)
+
+
 def cut(store: Store, frame: int, back_to: Position | None) -> Store:
     """Make a store that only reads show the scene as after that rewind."""
-    trail = copy.copy(store.catalog.position.trail)
-    store.catalog.rewind(frame, back_to)
-    store.catalog.position.trail.CopyFrom(trail)  # A refresh compares it with the log's.
+    with _keeping_trail(store.catalog):
+        store.catalog.rewind(frame, back_to)
     return store
 
 

@@ -28,7 +28,6 @@ from simlog._store._moments import (
     moment_now,
     note_positions,
     position_in,
-    require_no_added_frames,
     way_back,
 )
 from simlog.errors import InputError, SimlogError, storage_error
@@ -67,7 +66,7 @@ class Writer:
         self._has_checked_tolerance = False
         self._closed_after: int | None = None  # the last frame, if the writer before had closed
         self.is_job = False
-        self._last_layout: Layout | None = None
+        self._last_appended: Layout | None = None
 
     # The lock.
 
@@ -118,7 +117,7 @@ class Writer:
     def hand_over(self) -> Lock | None:
         """Stop writing, without a sync. The caller releases the lock."""
         lock, self._lock, self.is_synced = self._lock, None, True
-        self.is_job, self._last_layout = False, None
+        self.is_job, self._last_appended = False, None
         self.end_segment()
         return lock
 
@@ -220,12 +219,11 @@ class Writer:
 
     def _marked(self, snapshot: Snapshot, frame: int) -> Snapshot:
         """Of a run of new frames, the first one's mark is enough, and the rest can go quickly."""
-        last, self._last_layout = self._last_layout, snapshot.layout
-        if self.is_job or not self.checkpoints:
+        is_new = frame > self.store.catalog.rows.last_frame()
+        last, self._last_appended = self._last_appended, snapshot.layout if is_new else None
+        if self.is_job or not self.checkpoints or (is_new and last is snapshot.layout):
             return snapshot
-        if last is snapshot.layout and frame > self.store.catalog.rows.last_frame():
-            return snapshot
-        return snapshot._replace(layout=as_addition(snapshot.layout))
+        return snapshot._replace(layout=as_addition(snapshot.layout, is_new))
 
     def append(self, snapshot: Snapshot, frame: int, time: float | None, exact: bool) -> None:
         """Store a write that has been admitted."""
@@ -262,7 +260,6 @@ class Writer:
     def return_to(self, saved: Saved, repeated: Repeated | None) -> None:
         store = self.store
         frame, back_to = way_back(store, saved, repeated)
-        require_no_added_frames(store, frame)
         self.checkpoints.delete(one for one in reversed(self.checkpoints) if one > saved)
         self._admission.forget()
         if back_to is not None or frame < store.catalog.rows.last_frame():

@@ -1,6 +1,6 @@
 """Whether a write is that of an interrupted run's first frame again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,17 +42,16 @@ def is_first_frame(
             k for k, one in first.items() if one.array.dtype.kind in "iu" and one.array.size == 1
         ]
         return set(whole) <= set(alike) and any(first[name].array in (0, 1) for name in whole)
-    return not all(_recurs(source, frames, name, first[name].array) for name in alike)
+    kept = {name: one.array for name, one in first.items() if name in alike or is_like(name)}
+    return any(kept[name].dtype != bool for name in alike) and not _recur(source, frames, kept)
 
 
-def _recurs(source: Source, frames: Sequence[int], name: str, first: Any) -> bool:
-    """Whether a leaf takes its first value at other times too, as a flag or a phase does."""
-    if first.dtype == bool or first.size != 1:
-        return bool(first.dtype == bool)
-    later = [frame for frame in frames[1:] if name in source.view(frame).leaves]
+def _recur(source: Source, frames: Sequence[int], first: Mapping[str, Any]) -> bool:
+    """Whether a later frame has all these values too, as it would those of flags or phases."""
+    later = [frame for frame in frames[1:] if first.keys() <= source.view(frame).leaves.keys()]
     return any(
-        is_same(block.stored(name, row).array, first)
-        for block in blocks(source, later, [name])
+        all(is_same(block.stored(name, row).array, one) for name, one in first.items())
+        for block in blocks(source, later, list(first))
         for row in range(len(block.frames))
     )
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from simlog._model import Snapshot, capture
 from simlog._storage import Storage
-from simlog._store import Store, cut, open_store, summary_keys
+from simlog._store import Store, cut, open_store, snapshots_of, summary_keys
 from simlog.cluster._first_frame import is_first_frame, is_same
 from simlog.errors import InputError, SimlogError
 from simlog.scene import Scene, chosen_frames, source_of, storage_of
@@ -110,11 +110,17 @@ class InterruptedScene(Scene):
             raise
 
     def judge_new_frames(self) -> None:
+        """A batch or another handle may have written them, unseen."""
         if not self._goes_on:
-            if added := super().frames[len(self._earlier) :]:
-                if starts_over := not self._continues(added[0]):
-                    super().rewind(self._earlier[-1])
-                self._stop_if(starts_over)
+            self._whole.refresh()
+            added = self._whole.frames()[len(self._earlier) :].tolist()
+            if added and not self._continues(added[0]):
+                ((_, written),) = snapshots_of(self._whole, added[:1], None)
+                (time,) = self._whole.times(added[:1])
+                Scene.rewind(self, self._earlier[-1])
+                if written and not (self._knows_place or self._has_looked):
+                    self._require_first(written, None if math.isnan(time) else time)
+                self._stop_if(True)
             self._is_judged = True
 
     @property
@@ -154,6 +160,10 @@ class InterruptedScene(Scene):
 
 class _Trial(InterruptedScene):
     """It seems to have no frames, and takes none."""
+
+    def judge_new_frames(self) -> None:
+        self._knows_place = self._has_looked = False  # It has seen none of the earlier ones.
+        super().judge_new_frames()
 
     @functools.cached_property
     def _store(self) -> Store:
@@ -200,6 +210,7 @@ def run_in(place: Storage, simulate: Callable[[Scene], None], background: bool) 
         with Scene.at(place.path, background=background) as scene:
             if earlier or (not scene.checkpoints and summary_keys(place)):
                 scene.rewind(-1, summaries=summary_keys(place))
+                scene.close()  # As in a new run, another handle may be the one that writes.
             simulate(scene)
 
 

@@ -193,12 +193,14 @@ class Position(_message.Message):
     def __init__(self, segment: _Optional[int] = ..., offset: _Optional[int] = ..., marker: _Optional[int] = ..., trail: _Optional[_Union[Trail, _Mapping]] = ..., open: bool = ...) -> None: ...
 
 class Structure(_message.Message):
-    __slots__ = ("nodes", "is_addition")
+    __slots__ = ("nodes", "is_addition", "is_appended")
     NODES_FIELD_NUMBER: _ClassVar[int]
     IS_ADDITION_FIELD_NUMBER: _ClassVar[int]
+    IS_APPENDED_FIELD_NUMBER: _ClassVar[int]
     nodes: _containers.RepeatedCompositeFieldContainer[StructureNode]
     is_addition: bool
-    def __init__(self, nodes: _Optional[_Iterable[_Union[StructureNode, _Mapping]]] = ..., is_addition: bool = ...) -> None: ...
+    is_appended: bool
+    def __init__(self, nodes: _Optional[_Iterable[_Union[StructureNode, _Mapping]]] = ..., is_addition: bool = ..., is_appended: bool = ...) -> None: ...
 
 class StructureNode(_message.Message):
     __slots__ = ("kind", "key", "count", "dtype", "about", "shared", "partial", "merges")

@@ -614,7 +614,7 @@ class Scene(Run):
         Raises:
             IncompatibleStructs: `state` has edits, or does not fit the checkpoint.
             InputError: The run is finished, and has no checkpoint but that of its start. Or
-                another handle has appended frames with new leaves.
+                another handle has appended frames.
             MissingDataError: The scene has frames but no checkpoint, or not the one asked for.
             CorruptSceneError: Every checkpoint is damaged. After any of these, nothing was changed.
 
@@ -669,15 +669,9 @@ class Scene(Run):
     @uninterrupted
     def _close(self, error: BaseException | None) -> None:
         """Ranks close together, unless this one leaves by an exception."""
-
-        def finish() -> None:
-            if self._history.rerun and self._history.rerun.closing:
-                self._admits()
-            self._close_own(None)
-
         try:
             if error is None:
-                self._writers.on_first("close", finish)
+                self._writers.on_first("close", lambda: self._close_own(None))
             else:
                 self._writers.leave_by(error)
         except BaseException as failure:

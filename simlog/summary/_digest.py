@@ -57,7 +57,7 @@ def _save(logdir: PurePath, index: RunIndex) -> None:
             disk.sync(file.path.name)
         counts = [[*key, len(rows)] for key, rows in found]
         notes = file.kinds, file.is_addition
-        described.append([file.path.name, file.position, _ending(file), notes, counts])
+        described.append([file.path.name, file.position, _ending(file), counts, *notes])
         numbers += [rows[column] for _, rows in found for column in ("step", "offset")]
     packed = zlib.compress(np.diff(np.concatenate(numbers), prepend=0).astype("<i8").tobytes(), 1)
     data = records.frame(json.dumps(described).encode()) + records.frame(packed)
@@ -70,7 +70,7 @@ def _load(logdir: PurePath) -> list[FileIndex]:
     cut = records.payload_length(data) + records.OVERHEAD
     numbers = np.frombuffer(zlib.decompress(records.unframe(data[cut:])), "<i8").cumsum()
     present, files = event_files(logdir), []
-    for name, position, ending, notes, counts in json.loads(bytes(records.unframe(data[:cut]))):
+    for name, position, ending, counts, *notes in json.loads(bytes(records.unframe(data[:cut]))):
         file = FileIndex(logdir / name, present[logdir / name].identity)
         file.position, (file.kinds, file.is_addition) = position, notes
         if _ending(file) != ending:

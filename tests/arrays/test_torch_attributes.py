@@ -158,6 +158,26 @@ def test_an_array_that_its_model_shares_with_the_state_is_still_one(tmp_path):
     assert state["mask"] is script.mask and script.mask.tolist() == [3, 3]
 
 
+def test_gradients_that_are_zeroed_in_place_are_there_for_a_layer_that_rests(tmp_path):
+    def job(path, end):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2))
+        optimizer = torch.optim.Adam(model.parameters(), 0.1)
+        with Scene.open(path) as scene:
+            for step in range(scene.resume((0, model, optimizer))[0], end):
+                optimizer.zero_grad(set_to_none=False)
+                (model[0] if step % 3 else model)(torch.ones(2)).sum().backward()
+                optimizer.step()
+                scene.checkpoint((step + 1, model, optimizer))
+        return model.state_dict()
+
+    for end in (4, 5):
+        job(tmp_path / "broken", end)
+    torch.testing.assert_close(
+        job(tmp_path / "broken", 7), job(tmp_path / "whole", 7), rtol=0, atol=0
+    )
+
+
 @pytest.mark.parametrize("clearing", [{"set_to_none": True}, {"set_to_none": False}, None])
 def test_it_takes_no_step_that_needs_the_gradients_of_its_first_checkpoint(tmp_path, clearing):
     def start():

@@ -34,6 +34,23 @@ def stacked(scene, step_to):
         scene.write_frames({"step": np.array([step_to(step)])})
 
 
+def batched(scene, step_to):
+    batch = simlog.SceneBatch([scene])
+    for step in range(STEPS):
+        batch.write({"step": np.array([step_to(step)])})
+
+
+def reopening(scene, step_to):
+    with Scene.at(scene.path) as other:
+        blind(other, step_to)
+
+
+def in_epochs(scene, step_to):
+    for step in range(STEPS):
+        epoch, batch = divmod(step_to(step), 2)
+        scene.write({"epoch": epoch, "batch": batch, "loss": np.random.default_rng().random()})
+
+
 def glancing(scene, step_to):
     if not scene.frames:
         scene.write_static({"grid": np.arange(3)})
@@ -180,6 +197,11 @@ def test_a_run_that_can_neither_go_on_nor_start_over_keeps_its_frames(tmp_path):
         with pytest.raises(SweepError, match="neither go on from them nor write them again"):
             interrupted_sweep(changing, tmp_path, stops)
         assert Scene.list(tmp_path)[0].frames == [0, 1]
+
+
+@pytest.mark.parametrize("function", [batched, reopening, in_epochs])
+def test_other_ways_to_start_over_are_known(tmp_path, function):
+    assert interrupted_sweep(function, tmp_path, [3])[0].frames == list(range(STEPS))
 
 
 def test_a_steady_state_is_not_taken_for_a_new_start(tmp_path):

@@ -60,11 +60,9 @@ ENDINGS = [
     [checkpointing],
     [writing],
     [logging],
-    [writing, checkpointing],
     [logging, checkpointing, writing],
     [checkpointing, writing, logging],
     [writing, writing],
-    [writing, writing, checkpointing],
     [checkpointing, labelling, writing],
     [summing_up, writing],
     [summing_up, checkpointing, writing],
@@ -98,14 +96,76 @@ def test_its_closing_calls_withdraw_nothing_that_others_added(tmp_path, endings,
         assert errors(scene) == [0.5] and curves(scene) == curves(before)
 
 
-@pytest.mark.parametrize("endings", ENDINGS)
-def test_it_stores_no_frame_twice(tmp_path, endings):
-    assert job(tmp_path, 8, endings).frames == job(tmp_path, 8, endings).frames
+def writing_state(scene, state):
+    scene.write(state)
+
+
+@pytest.mark.parametrize(
+    "endings",
+    [
+        *ENDINGS,
+        [writing, labelling],
+        [writing_state, checkpointing],
+        [writing] * 2 + [checkpointing],
+    ],
+)
+@pytest.mark.parametrize("is_processed", [False, True])
+def test_it_stores_no_frame_or_checkpoint_twice(tmp_path, endings, is_processed):
+    first = job(tmp_path, 8, endings)
+    if is_processed:
+        post_process(first)
+    before = first.frames, first.checkpoints
+    scene = job(tmp_path, 8, endings)
+    assert (scene.frames, scene.checkpoints) == before
+    assert not is_processed or len(scene.read_frames("energy")) == len(scene.frames)
+
+
+def test_it_does_not_replace_frames_that_others_have_added_to(tmp_path):
+    def clocking(scene, _):
+        scene.write({"ended": time.monotonic()})
+
+    post_process(job(tmp_path, 10, [clocking]))
+    with pytest.raises(InputError, match=r"after 9 .*'energy'.*rewind\(9\)"):
+        job(tmp_path, 10, [clocking])
+    assert Scene.at(tmp_path).read_frames("energy").tolist() == [2] * 11
+
+
+def test_a_static_addition_can_be_computed_anew(tmp_path):
+    for steps in (4, 8):
+        with job(tmp_path, steps, []) as scene:
+            scene.write_static({"mean": scene.read_frames("step").mean()})
+    assert Scene.at(tmp_path).read_array("mean", 0) == 4.5
+
+
+@pytest.mark.parametrize("resumes_first", [False, True])
+def test_a_job_that_opens_its_scene_for_each_step_stores_no_frame_twice(tmp_path, resumes_first):
+    for end in (5, 11):
+        with Scene.open(tmp_path) as scene:
+            first = scene.resume(0) if resumes_first or scene.checkpoints else 0
+        for step in range(first, end):
+            with Scene.open(tmp_path) as scene:
+                scene.write({"step": step})
+                if step % 3 == 2:
+                    scene.checkpoint(step + 1)
+    assert scene.read_frames("step").tolist() == list(range(11))
+
+
+def test_a_rerun_sees_each_frame_as_it_repeats_it(tmp_path):
+    for _ in range(2):
+        with Scene.open(tmp_path) as scene:
+            scene.checkpoint(scene.resume(0))
+            for n in range(6):
+                scene.write({"n": n})
+                assert scene.frames == list(range(n + 1))
+                assert "late" not in scene.read(frame=n)
+                if n % 2:
+                    scene.write({"late": n}, frame=n - n // 4)
 
 
 @pytest.mark.parametrize("copying", [{}, {"compression": "none"}])
 def test_additions_outlast_a_job_that_goes_on_in_a_copy(tmp_path, copying):
     with post_process(job(tmp_path / "run", 8, [writing])) as scene:
+        scene.rewind(7)
         scene.compact()
     scene = job(simlog.convert(scene, tmp_path / "copy", **copying), 12, [writing])
     assert scene.frames == list(range(13)) and errors(scene) == [0.5]
@@ -125,7 +185,7 @@ def test_a_frame_that_others_added_is_not_withdrawn_unless_asked(tmp_path):
         scene.write({"spectrum": np.ones(2)})
     with Scene.open(tmp_path) as scene:
         state = scene.resume({"u": np.zeros(3), "step": 0, "list": [1, 2]})
-        with pytest.raises(InputError, match=r"Frame 8 .*'spectrum'.*rewind\(7\)"):
+        with pytest.raises(InputError, match=r"after 7 .*'spectrum'.*rewind\(7\)"):
             scene.write(state)
         assert Scene.at(tmp_path).read_array("spectrum", 8).tolist() == [1, 1]
         scene.rewind(7)
@@ -138,11 +198,6 @@ def test_a_tag_that_the_job_takes_over_is_withdrawn_like_its_others(tmp_path):
     job(tmp_path, 8, [lambda scene, _: scene.summaries("sim").scalar("error", 2, step=200)])
     reader = simlog.EventReader(job(tmp_path, 9, []).subpath("summary/sim"))
     assert reader.tags()["scalars"] == ["step"]
-
-
-def test_a_write_like_its_closing_one_is_stored_unless_the_checkpoint_comes_again(tmp_path):
-    assert len(job(tmp_path, 8, [writing, checkpointing]).frames) == 9
-    assert len(job(tmp_path, 8, [writing]).frames) == 10
 
 
 @pytest.mark.parametrize("format", ["log", "npz"])
@@ -168,6 +223,7 @@ def test_a_job_and_its_guests_take_turns(tmp_path, seed, format):
         with contextlib.suppress(KeyError), Scene.open(tmp_path, format=format) as scene:
             scene.resume(0)
             if saved:
+                scene.rewind(saved[1] - 1)  # Guests may have added to the frames that must go.
                 later = [one for one in writes[saved[0] :] if not one[0] and one[1] < saved[1]]
                 writes[saved[0] :] = later
             assert {frame: scene.read(frame=frame) for frame in scene.frames} == contents()

@@ -308,7 +308,7 @@ def test_a_job_that_is_started_again_and_writes_nothing_loses_nothing(tmp_path, 
         if adds_more:
             assert values(scene, "mean") == [2] and curve(scene, "test", "error") == [(0, 1)]
     if adds_more:
-        with pytest.raises(InputError, match=r"Frame 3 .* 'mean'.* rewind\(2\)"):
+        with pytest.raises(InputError, match=r"after 2 .* 'mean'.* rewind\(2\)"):
             run(5)
         with scene:
             scene.rewind(2)

@@ -23,6 +23,7 @@ from simlog._store import (
 from simlog.arrays import to_numpy
 from simlog.errors import InputError, InputTypeError, SimlogError, listed, warn
 from simlog.proto.scene_pb2 import Moment
+from simlog.scene._restarts._additions import LaterAdditions
 from simlog.scene._restarts._calls import Call, Calls, result_of
 from simlog.scene._restarts._checkpoint import Checkpoint, Progress
 from simlog.scene._restarts._choosing import (
@@ -39,7 +40,7 @@ from simlog.scene._restarts._outline import (
     outline_of,
 )
 from simlog.scene._restarts._reading import Restored, read_state
-from simlog.scene._restarts._repeats import Rerun, Write, holds, last_frame_of
+from simlog.scene._restarts._repeats import Rerun, Write, are_doubled, holds, last_frame_of
 from simlog.scene._writers import IN_PLACE_FRAME, PROGRESS_FRAME, Writers
 
 Result = TypeVar("Result")
@@ -122,11 +123,7 @@ class Restarts:
         if history.postponed and not (history.calls.is_behind or self.writers.rank):
             with self.recorder().held():
                 if waiting := history.postponed:
-                    if not history.is_under_way:
-                        self._go_back(waiting.saved, (), waiting.repeated)
-                    rerun, history.rerun, history.postponed = history.rerun, None, None
-                    for snapshot, time, exact in rerun.closing if rerun else ():
-                        self.recorder().write(snapshot, None, time, exact)
+                    self._go_back(waiting.saved, (), waiting.repeated)
         return not history.calls.is_behind
 
     def admits_events(self) -> bool:
@@ -186,7 +183,7 @@ class Restarts:
         writers, history = self.writers, self.history
         choice = writers.on_each("resume", lambda: _choice(checkpoint, edits))
         writers.on_each("resume", lambda: history.given.meet(state))
-        history.repeated_to, history.rerun = None, None
+        history.repeated_to = history.rerun = history.finished = None
         with contextlib.ExitStack() as held:
 
             def chosen() -> tuple[list[Saved], bool]:
@@ -216,7 +213,9 @@ class Restarts:
             history.calls, history.postponed = start.calls, None
             history.start = start.restored.outline
             history.given.watch(start.restored.in_place)
-            history.repeated_to = writers.on_first("resume", lambda: history.repeated_to)
+            history.repeated_to, history.finished = writers.on_first(
+                "resume", lambda: (history.repeated_to, history.finished)
+            )
             if must_wait:
                 writers.on_each("resume", lambda: self._wait_at(start.saved))
             return start.restored.state
@@ -278,11 +277,11 @@ class Restarts:
         self.summaries.join_job()
         if start.calls.is_behind:
             return True
-        if may_wait and (has_finished(recorder, history) or self._has_only_revised(newest)):
-            if not self._has_more(newest):  # The attempt begins, but may yet repeat its last calls.
-                self._go_back(newest, ())
-            history.repeated_to = newest.frame
-            return True
+        if may_wait and self._has_ended(newest):
+            history.finished = newest
+            if self._has_more(newest):
+                history.repeated_to = newest.frame
+                return True
         is_sound = start.is_given or history.is_under_way or has_finished(recorder, history)
         if not (is_at_end and call and is_sound):
             self._go_back(newest, start.restored.taken)
@@ -314,7 +313,7 @@ class Restarts:
         return history.repeated_to is not None
 
     def _repeats_checkpoint(self, snapshot: Snapshot, in_place: InPlace, marks: Moment) -> bool:
-        """Whether a finished job, which has changed nothing yet, takes one of its last again."""
+        """Whether a finished job takes one of its last again, and nothing else has changed."""
         history, writers = self.history, self.writers
 
         def has_state(store: Store) -> bool:
@@ -324,18 +323,29 @@ class Restarts:
                 and holds(store, store.resolve([0])[0], snapshot, None, exact=True)
             )
 
-        def is_stored() -> bool:
-            last = history.postponed and history.postponed.last_frame
+        def repeated_marks() -> list[tuple[str, float, bool]]:
+            """Of the last checkpoints, as far as they hold this state."""
             newest = reversed(checkpoints_in(self.storage)[-_MOST_CLOSING_CHECKPOINTS:])
-            stores = (open_checkpoint(self.storage, one) for one in newest if one.frame == last)
-            moments = (one.manifest.moment for one in itertools.takewhile(has_state, stores))
-            return _marks_of(marks) in map(_marks_of, moments)
+            stores = (open_checkpoint(self.storage, x) for x in newest if x.frame == saved.frame)
+            return [_marks_of(x.manifest.moment) for x in itertools.takewhile(has_state, stores)]
 
-        if history.repeated_to is None or not writers.agree("checkpoint", is_stored, all):
+        def is_unchanged() -> bool:
+            """It has taken no step, so frames like its last ones are its closing writes again."""
+            if history.postponed:
+                return history.postponed.last_frame == saved.frame
+            with (recorder := self.recorder()).held():
+                if are_doubled(recorder.store, saved.frame):
+                    recorder.rewind(saved.frame)
+                return not recorder.has_written_since(saved)
+
+        if (finished := history.finished) is None:
             return False
-        if history.rerun:
-            history.rerun.closing.clear()
-        return True
+        saved = finished
+        found = writers.agree("checkpoint", repeated_marks, lambda each: min(each, key=len))
+        if found and writers.on_first("checkpoint", is_unchanged) and _marks_of(marks) in found:
+            return True
+        history.finished = None
+        return False
 
     def _progress(self, saved: Saved | None) -> Progress | None:
         if saved is None:
@@ -358,10 +368,15 @@ class Restarts:
         self._take(snapshot, {}, Moment(is_first=True), keep=None)
         self.writers.on_first("resume", lambda: self.recorder().checkpoints.delete(earlier))
 
-    def _has_only_revised(self, saved: Saved) -> bool:
-        """If so, the job may have failed after its last step."""
+    def _has_ended(self, saved: Saved) -> bool:
+        """One that has only revised frames since may have failed after its last step."""
         recorder = self.recorder()
-        return recorder.next_frame() == saved.frame + 1 and recorder.has_written_since(saved)
+        if recorder.next_frame() == saved.frame + 1 and recorder.has_written_since(saved):
+            return True
+        return has_finished(recorder, self.history) and not self._added(saved.frame).are_the_runs
+
+    def _added(self, last: int) -> LaterAdditions:
+        return LaterAdditions(self.recorder().store, last, self.history.last() is not None)
 
     def _has_more(self, saved: Saved) -> bool:
         logged = sum(moment_of(self.storage, saved).event_files.values())
@@ -380,10 +395,12 @@ class Restarts:
                 f"It goes on from the one after frame {saved.frame}, which "
                 f"{'leaves a gap in them' if has_gap else 'is not the newest'}."
             )
+        is_finished = saved == max(recorder.checkpoints) and has_finished(recorder, self.history)
+        self._added((repeated or saved).frame).require_none(is_finished)
         recorder.return_to(saved, repeated)
         self._withdraw_events(saved)
         self.history.begin(recorder.next_frame(), taken)
-        self.history.postponed = None
+        self.history.postponed = self.history.rerun = None
 
     def _read(
         self, saved: Saved, state: Any, edits: str | None, own_start: bytes = b""

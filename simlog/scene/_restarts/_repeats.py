@@ -1,7 +1,6 @@
 """Knowing the writes that a finished job makes again, when it is started again."""
 
 import math
-from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,52 +22,35 @@ from simlog.errors import CorruptSceneError
 
 Write = tuple[Snapshot, float | None]  # with its time
 
-_MOST_CLOSING = 16  # writes between a loop's end and its last checkpoint
-
 
 class Rerun:
-    """Follows a loop of the user's own, for as long as it writes what the scene has already.
-
-    Attributes:
-        closing: Those of its writes that seem to have come before the checkpoint, each with
-            `exact`. They are stored after all if it goes on without taking that again.
-    """
+    """Follows a loop of the user's own, for as long as it writes what the scene has already."""
 
     def __init__(self, whole: Store, view: EarlierView) -> None:
-        self._whole, self._view = whole, view
+        self._whole, self._view, self._done = whole, view, 0
         with whole.lock:
-            self._expected = deque(writes_after(whole, view.saved))
-        self.closing: list[tuple[Snapshot, float | None, bool]] = []
+            self._expected = writes_after(whole, view.saved)
 
     def repeats(self, writes: Sequence[Write], frame: int | None, exact: bool) -> bool:
         """All of them or none. Without `frame`, they are new frames."""
         if self._are_expected(writes, frame, exact):
             return True
         shown = self._view.of(self._whole)
-        if frame is not None:
-            is_there = frame == STATIC or shown.catalog.rows.newest(frame)
-            return bool(is_there) and holds(shown, shown.resolve([frame])[0], *writes[0], exact)
-        may_close = self._view.repeated is None and len(self.closing) < _MOST_CLOSING
-        if not (may_close and _are_closing(shown, writes, exact)):
+        if frame is None or not (frame == STATIC or shown.catalog.rows.newest(frame)):
             return False
-        for snapshot, time in writes:
-            copy = snapshot._replace(arrays=[one.copy() for one in snapshot.arrays], state=None)
-            self.closing.append((copy, time, exact))
-        return True
+        return holds(shown, shown.resolve([frame])[0], *writes[0], exact)
 
     def _are_expected(self, writes: Sequence[Write], frame: int | None, exact: bool) -> bool:
-        view, expected = self._view, self._expected
-        last = view.last_frame
-        if self.closing or len(expected) < len(writes):
+        last, rows = self._view.last_frame, self._expected[self._done : self._done + len(writes)]
+        if not 0 < len(writes) == len(rows):
             return False
-        for write, row in zip(writes, expected, strict=False):
+        for write, row in zip(writes, rows, strict=True):
             is_in_place = row.frame == (last + 1 if frame is None else frame)
             if not (is_in_place and self._is_row(write, row, row.frame > last, exact)):
                 return False
             last = max(last, row.frame)
-        for _ in writes:
-            row = expected.popleft()
-            view.repeated = Repeated(last, (row.segment, row.offset + 1))
+        self._done += len(writes)
+        self._view.repeated = Repeated(last, (row.segment, row.offset + 1), self._done)
         return True
 
     def _is_row(self, write: Write, row: Row, is_new: bool, exact: bool) -> bool:
@@ -82,14 +64,28 @@ class Rerun:
         return not has_more and holds(self._whole, stored, snapshot, time, exact)
 
 
-def _are_closing(store: Store, writes: Sequence[Write], exact: bool) -> bool:
-    """Whether some of the last frames hold them, and it is no steady state that goes on."""
-    frames = store.frames()[-len(writes) - _MOST_CLOSING :].tolist()
-    (first, time), *others = writes
-    if frames and time is None and not others and _has_leaves(store.resolve(frames[:1])[0], first):
+def are_doubled(store: Store, last: int) -> bool:
+    """Whether the frames after `last` are copies of those just before them."""
+    frames = store.frames()
+    count = int((frames > last).sum())
+    if not 0 < 2 * count <= len(frames):
         return False
-    runs = (frames[start : start + len(writes)] for start in range(len(frames) - len(others)))
-    return any(_hold(store, run, writes, exact) for run in runs)
+    old, new = frames[-2 * count : -count].tolist(), frames[-count:].tolist()
+    has_times = np.array_equal(store.times(old), store.times(new), equal_nan=True)
+    return has_times and all(_is_copy(store, *pair) for pair in zip(old, new, strict=True))
+
+
+def _is_copy(store: Store, old: int, new: int) -> bool:
+    if not (names := list(store.view(new).leaves)) or names - store.view(old).leaves.keys():
+        return False
+    forms, values = store.describe([old, new], names, sizes=True), store.leaves(old, names)
+    # Lossy leaves may be rounded in other ways, but have the extremes of what was written.
+    return all(
+        one.extremes == other.extremes
+        if one.is_lossy and other.is_lossy
+        else digest(values[name].array) == digest(store.leaves(new, [name])[name].array)
+        for name, one, other in zip(names, *forms, strict=True)
+    )
 
 
 def last_frame_of(store: Store, after: int, writes: Sequence[Write], exact: bool) -> int | None:

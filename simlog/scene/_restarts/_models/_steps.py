@@ -14,17 +14,24 @@ from torch.nn.parameter import is_lazy
 
 from simlog.errors import InputError
 
-# By the id of a weight: its gradient, if any, and that tensor's version.
-_Marks = dict[int, tuple["weakref.ref[torch.Tensor]", int] | None]
+_Mark = tuple["weakref.ref[torch.Tensor]", int] | None  # a gradient, and that tensor's version
+_Marks = dict[int, _Mark]  # by the id of a weight
 
 
 def _weights(optimizer: Any) -> list[Any]:
     return [one for group in optimizer.param_groups for one in group["params"]]
 
 
+def _mark(grad: Any) -> _Mark:
+    return None if grad is None else (weakref.ref(grad), grad._version)
+
+
 def _marks(optimizer: Any) -> _Marks:
-    grads = ((id(one), one.grad) for one in _weights(optimizer))
-    return {key: None if one is None else (weakref.ref(one), one._version) for key, one in grads}
+    return {id(one): _mark(one.grad) for one in _weights(optimizer)}
+
+
+def _is_dense(grad: Any) -> bool:
+    return grad is not None and not grad.is_sparse
 
 
 def _is_new(weight: Any, marks: _Marks) -> bool:
@@ -53,7 +60,8 @@ class Passes:
     def end(self) -> None:
         """The first step may have had some of its passes before a restart."""
         stand_in, self._stand_in = self._stand_in, None
-        if stand_in and self.weight.grad is stand_in[0]:
+        is_zeroed = stand_in and not self._count and stand_in[0]._version
+        if stand_in and self.weight.grad is stand_in[0] and not is_zeroed:
             raise InputError(
                 f"This step adds to the gradients that {stand_in[1] or 'the model'!r} had at the "
                 "checkpoint, which lacks them, since the run did not begin with resume. To go on "
@@ -78,6 +86,7 @@ class _LastSteps:
         self.used: _Marks = {}  # at the last step of their own optimizer
         self.seen: _Marks = {}  # at that of any
         self.passes: dict[int, Passes] = {}  # by a weight's id, its optimizer's
+        self.reused: set[int] = set()  # the weights whose gradient is zeroed in place
         self.versions: dict[int, int] = {}  # of the weights then
 
     def note(self, stepped: Any) -> None:
@@ -85,6 +94,9 @@ class _LastSteps:
             self.seen |= (marks := _marks(optimizer))
             self.versions |= {id(one): one._version for one in _weights(optimizer)}
             if optimizer is stepped:
+                for key, mark in marks.items():
+                    is_kept = mark and (last := self.used.get(key)) and last[0]() is mark[0]()
+                    (self.reused.add if is_kept else self.reused.discard)(key)
                 self.used |= marks
         self.modes[stepped] = {id(one): one.training for one in self.modules}
 
@@ -138,6 +150,19 @@ class Steps:
             and last.versions[id(one)] == one._version  # or else something unseen has stepped
             and _is_new(one, last.seen)
         }
+
+    def zeroed(self, weights: Mapping[str, Any]) -> list[str]:
+        """Those whose gradient is never None, so that they move even if no pass reaches them."""
+        return [
+            k for k, one in weights.items() if id(one) in self._last.reused and _is_dense(one.grad)
+        ]
+
+    def give_zeros(self, weights: Iterable[Any]) -> None:
+        for one in weights:
+            if one.grad is None and one.requires_grad:
+                one.grad = torch.zeros_like(one)
+                self._last.used[id(one)] = self._last.seen[id(one)] = _mark(one.grad)
+            self._last.reused.add(id(one))
 
     def may_be_pending(self, weights: Mapping[str, Any]) -> bool:
         """Whether one had its gradient before the hooks came, so that nothing tells."""

@@ -51,8 +51,10 @@ class WatchedModels:
             for name, weight in steps.pending(model.weights, is_between_steps).items():
                 changes.append(Change("", name, GRADIENT, weight.grad))
             is_unclear = not is_between_steps and steps.may_be_pending(model.weights)
-            if changes or model.inherited or is_unclear:
-                records[path] = model.record(changes, arrays) | {"unclear gradients": is_unclear}
+            zeroed = steps.zeroed(model.weights)
+            if changes or model.inherited or is_unclear or zeroed:
+                notes = {"unclear gradients": is_unclear, "zeroed": zeroed}
+                records[path] = model.record(changes, arrays) | notes
             if not model.is_start and path in records:
                 shared |= model.shared
                 others[id(one)] = self._others.get(id(one)) or WatchedModel(one, state, True)
@@ -81,6 +83,8 @@ class WatchedModels:
                 self._steps.drop_pending(model.weights)
                 restoring.apply()
                 self._steps.note_modes()
+                zeroed = records.get(path, {}).get("zeroed", ()) if choice != "read" else ()
+                self._steps.give_zeros(model.weights[k] for k in zeroed if k in model.weights)
                 if choice in (None, "take") and records.get(path, {}).get("unclear gradients"):
                     self._steps.require_clearing(model.weights, path)
 
