@@ -3,7 +3,7 @@
 import bisect
 import contextlib
 import copy
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -73,7 +73,6 @@ class Repeated(NamedTuple):
 
     frame: int  # the last that they have
     place: Place  # just behind them
-    writes: int
 
 
 def way_back(
@@ -119,8 +118,7 @@ class EarlierView:
         self.repeated: Repeated | None = None
         self._place = place_of(whole.catalog.position)  # It holds until the log changes.
         self._store: Store | None = None  # None if nothing is hidden
-        self._manifest: Manifest | None = None  # that `_store` was made for
-        self._shown: Repeated | None = None  # likewise
+        self._made_for: tuple[Manifest, Repeated | None] | None = None
 
     @property
     def last_frame(self) -> int:
@@ -130,26 +128,22 @@ class EarlierView:
         if self._place != place_of(whole.catalog.position):
             return whole
         with whole.lock:
-            is_current = self._shown == self.repeated or self._show_next_frame(whole)
-            if not (is_current and self._manifest == whole.manifest):
-                self._store, self._manifest = self._cut(whole), copy.copy(whole.manifest)
-            self._shown = self.repeated
+            if self._made_for != (whole.manifest, self.repeated):
+                self._store = self._cut(whole)
+                self._made_for = copy.copy(whole.manifest), self.repeated
         return self._store or whole
 
-    def _show_next_frame(self, whole: Store) -> bool:
-        """If one write has made it, this spares opening the scene for each step."""
-        if self._store is None or (now := self.repeated) is None:
-            return False
-        catalog, rows = self._store.catalog, whole.catalog.rows.at(now.frame)
-        own = [row for row in rows if not catalog.is_addition(row.structure)]
-        if now.writes != (self._shown.writes if self._shown else 0) + 1 or len(own) != 1:
-            return False
-        if now.place != (own[0].segment, own[0].offset + 1) or catalog.rows.newest(now.frame):
-            return False
-        with self._store.lock, _keeping_trail(catalog):
-            for row in rows:
-                catalog.add(row)
-        return True
+    def repeat(self, row: Row, whole: Store) -> None:
+        """Show the next of the job's writes too."""
+        before = self.repeated
+        self.repeated = Repeated(max(self.last_frame, row.frame), (row.segment, row.offset + 1))
+        if self._store and self._made_for and self._made_for == (whole.manifest, before):
+            with whole.lock, self._store.lock:
+                catalog, now = self._store.catalog, whole.catalog.rows.at(row.frame)
+                added = [one for one in now if catalog.is_addition(one.structure)]
+                rows = {one.place: one for one in (*catalog.rows.at(row.frame), row, *added)}
+                catalog.show(row.frame, rows.values())
+            self._made_for = self._made_for[0], self.repeated
 
     def _cut(self, whole: Store) -> Store | None:
         frame, back_to = way_back(whole, self.saved, self.repeated)
@@ -160,18 +154,11 @@ class EarlierView:
         return cut(store, *way_back(store, self.saved, self.repeated))
 
 
-@contextlib.contextmanager
-def _keeping_trail(catalog: Catalog) -> Iterator[None]:
-    """A refresh compares it with the log's."""
-    trail = copy.copy(catalog.position.trail)
-    yield
-    catalog.position.trail.CopyFrom(trail)
-
-
 def cut(store: Store, frame: int, back_to: Position | None) -> Store:
     """Make a store that only reads show the scene as after that rewind."""
-    with _keeping_trail(store.catalog):
-        store.catalog.rewind(frame, back_to)
+    trail = copy.copy(store.catalog.position.trail)
+    store.catalog.rewind(frame, back_to)
+    store.catalog.position.trail.CopyFrom(trail)  # A refresh compares it with the log's.
     return store
 
 

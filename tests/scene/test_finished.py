@@ -158,6 +158,7 @@ def test_a_rerun_sees_each_frame_as_it_repeats_it(tmp_path):
                 scene.write({"n": n})
                 assert scene.frames == list(range(n + 1))
                 assert "late" not in scene.read(frame=n)
+                assert n < 2 or scene.read(frame=1) == {"n": 1, "late": 1}
                 if n % 2:
                     scene.write({"late": n}, frame=n - n // 4)
 

@@ -4,7 +4,7 @@ import bisect
 import itertools
 import math
 from collections import deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -215,14 +215,19 @@ class Catalog:
         """With `back_to`, the other frames lose the job's writes from there on. Raises Outdated."""
         if back_to is not None:
             for number, rows in self.as_before(back_to, frame).items():
-                self.rows.put(number, rows)
-                self._writes.pop(number, None)
-                self._changed(number)
+                self.show(number, rows)
             self.replaced.drop_from(place_of(back_to))
         self._drop_after(frame)
         trail = self.position.trail
         trail.changes += 1
         trail.count, trail.revised = 0, trail.changes
+
+    def show(self, frame: int, rows: Iterable[Row]) -> None:
+        """Make a frame of just these writes."""
+        self.rows.put(frame, self._showing(rows))
+        self._writes.pop(frame, None)
+        self._listing = None
+        self._changed(frame)
 
     def drop_lacking(self, frames: range) -> None:
         self._drop_after(frames.start - 1)
@@ -333,11 +338,11 @@ class Catalog:
                 found[row.frame].append(row)
         return {number: self._showing(rows) for number, rows in found.items()}
 
-    def _showing(self, rows: list[Row]) -> list[Row]:
-        """In the order of the log, and without those that an addition hides."""
-        rows = sorted(rows, key=lambda row: row.place)
+    def _showing(self, given: Iterable[Row]) -> list[Row]:
+        """In the order of the log, and without those that later ones hide."""
+        rows = sorted(given, key=lambda row: row.place)
         layouts = tuple(filter(None, (self.layout(row.structure) for row in rows)))
-        if len(layouts) < len(rows) or not any(one.is_addition for one in layouts):
+        if len(layouts) < len(rows):
             return rows
         return [rows[number] for number in overlay_of(layouts).layouts]
 

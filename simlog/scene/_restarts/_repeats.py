@@ -17,7 +17,7 @@ from simlog._model import (
     limit_for,
     tolerance_of,
 )
-from simlog._store import EarlierView, Frame, Repeated, Row, Store, alone, writes_after
+from simlog._store import EarlierView, Frame, Row, Store, alone, writes_after
 from simlog.errors import CorruptSceneError
 
 Write = tuple[Snapshot, float | None]  # with its time
@@ -50,7 +50,8 @@ class Rerun:
                 return False
             last = max(last, row.frame)
         self._done += len(writes)
-        self._view.repeated = Repeated(last, (row.segment, row.offset + 1), self._done)
+        for row in rows:
+            self._view.repeat(row, self._whole)
         return True
 
     def _is_row(self, write: Write, row: Row, is_new: bool, exact: bool) -> bool:

@@ -152,10 +152,11 @@ class Steps:
         }
 
     def zeroed(self, weights: Mapping[str, Any]) -> list[str]:
-        """Those whose gradient is never None, so that they move even if no pass reaches them."""
-        return [
-            k for k, one in weights.items() if id(one) in self._last.reused and _is_dense(one.grad)
-        ]
+        """Those whose gradient may never be None, so that they move even without a pass."""
+        last = self._last
+        unseen = {key for key, passes in last.passes.items() if passes.have_unseen_start}
+        kept = last.reused | unseen
+        return [name for name, one in weights.items() if id(one) in kept and _is_dense(one.grad)]
 
     def give_zeros(self, weights: Iterable[Any]) -> None:
         for one in weights:
