@@ -117,9 +117,11 @@ class _SpanListing(Listing):
         return as_table(rows_at(self._spans.take(which, axis=0), positions - self._starts[which]))
 
     def spans(self, frames: Frames) -> tuple[NDArray[Any], Fields] | None:
+        if frames is self.frames:
+            return self._table, self._spans[:, COUNT:]
         start = int(self.frames.searchsorted(frames[0]))
         stop = start + len(frames)
-        if frames is not self.frames and not np.array_equal(self.frames[start:stop], frames):
+        if not np.array_equal(self.frames[start:stop], frames):
             return None
         first, last = self._starts.searchsorted([start, stop - 1], "right") - 1
         spans, starts = self._spans[first : last + 1], self._starts[first : last + 1]
