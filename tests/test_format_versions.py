@@ -194,8 +194,11 @@ def test_a_kill_in_an_upgrade_loses_nothing(tmp_path, name, monkeypatch, assert_
     for killed in copies:
         with simlog.Scene.at(killed) as scene:
             assert_same([scene.read(frame=n) for n in frames], list(map(solver_state, frames)))
-            scene.write({"late": 1}, frame=2)
-            assert scene.resume({**solver_state(0), "rng": np.random.default_rng()})["step"] == 2
+            for is_first in (True, False):
+                start = {**solver_state(0), "rng": np.random.default_rng()}
+                assert scene.resume(start)["step"] == 2
+                if is_first:
+                    scene.write({"late": 1}, frame=2)
             assert_same(scene.read(frame=-1), solver_state(2))
         assert store_of(scene).manifest.version == 3
 

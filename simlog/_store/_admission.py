@@ -3,7 +3,7 @@
 import contextlib
 import difflib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from simlog._format.journal import Frame, Row, Store
 from simlog._model import (
@@ -72,8 +72,11 @@ class Admission:
             for name in _clashes(self._in_frames, layout):
                 raise static_and_not(name)
 
-    def has_static(self, snapshot: Snapshot, shards: Shards) -> bool:
-        """Whether all of it is there already. Raises if it would change what frames show."""
+    def has_static(self, snapshot: Snapshot, shards: Shards, jobs: Callable[[], set[str]]) -> bool:
+        """Whether all of it is there already. Raises if it would change what frames show.
+
+        An addition is no record of the run and may change, unless it is one of the `jobs`.
+        """
         store, layout = self._store, snapshot.layout
         overlay, rows = store.catalog.writes(STATIC)
         if store.catalog.rows.last_frame() == STATIC:
@@ -84,7 +87,7 @@ class Admission:
             with contextlib.suppress(CorruptSceneError):  # To write it again is the only remedy.
                 if name in own and _holds(store, frame, snapshot, own[name], shards):
                     same += 1
-                elif not overlay.layouts[write].is_addition:  # That is no record of the run.
+                elif not overlay.layouts[write].is_addition or name in jobs():
                     raise InputError(
                         f"The static leaf {name!r} of {store.path} cannot change, since the frames "
                         "that are there show it too. If it changes during the run, write it in the "

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Self
 
-from simlog._model import STATIC, Source, Survey
+from simlog._model import STATIC, Source, Survey, as_addition
 from simlog._storage import Disk, attempt
 from simlog._store._directory import open_store, start_scene
 from simlog._store._recorder import Recorder
@@ -43,6 +43,10 @@ class Copy:
         known = dict(zip(frames, source.times(frames) if times is None else times, strict=True))
         for frame, stored in snapshots_of(source, frames, names):
             if stored is not None:
+                layouts = source.view(frame).frame_layouts
+                if any(one.is_addition for one in layouts):  # A job must not withdraw it unasked.
+                    marked = as_addition(stored.layout, layouts[0].is_appended)
+                    stored = stored._replace(layout=marked)
                 time = None if math.isnan(known[frame]) else float(known[frame])
                 self._recorder.write(stored, frame, time, exact=False)
             advance(1)

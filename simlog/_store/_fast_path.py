@@ -89,9 +89,11 @@ class FastPath:
             if frame > MAX_FRAME or coding is None:
                 return False
             room = 0 if queue is None else _background.QUEUE_BYTES
-            appender = writer.appender.fast_appender(snapshot, frame, coding, room)
+            stored = writer.marked(snapshot, frame)
+            appender = writer.appender.fast_appender(stored, frame, coding, room)
         if appender is None:
             return False
+        appender = appender._replace(layout=snapshot.layout)  # as the next writes will have it
         if snapshot.layout is not self._layout or self._pattern is None:
             self._layout = None
             self._pattern = None if snapshot.state is None else pattern_of(snapshot.state)

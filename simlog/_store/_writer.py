@@ -1,5 +1,6 @@
 """The core of recording: the scene's lock, its open segment, and one write at a time."""
 
+import functools
 import time as clock
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -18,7 +19,7 @@ from simlog._format.journal import (
     take_lock,
 )
 from simlog._format.log import Tolerances
-from simlog._model import STATIC, Coding, Declared, Layout, Snapshot, as_addition, coding_of
+from simlog._model import STATIC, Coding, Declared, Snapshot, as_addition, coding_of
 from simlog._storage import Lock, attempt
 from simlog._store._admission import Admission, Shards, check_tolerance_names
 from simlog._store._checkpoints import Checkpoints, Saved, moment_of
@@ -66,7 +67,7 @@ class Writer:
         self._has_checked_tolerance = False
         self._closed_after: int | None = None  # the last frame, if the writer before had closed
         self.is_job = False
-        self._last_appended: Layout | None = None
+        self._given_static: set[str] = set()  # by name, since it took the lock
 
     # The lock.
 
@@ -117,7 +118,7 @@ class Writer:
     def hand_over(self) -> Lock | None:
         """Stop writing, without a sync. The caller releases the lock."""
         lock, self._lock, self.is_synced = self._lock, None, True
-        self.is_job, self._last_appended = False, None
+        self.is_job, self._given_static = False, set()
         self.end_segment()
         return lock
 
@@ -206,7 +207,9 @@ class Writer:
     def has_static(self, snapshot: Snapshot, shards: Shards) -> bool:
         """A script may give them before it resumes. Then none may be one that would go."""
         store, oldest = self.store, next(iter(self.checkpoints), None)
-        if not self._admission.has_static(snapshot, shards):
+        is_there = self._admission.has_static(snapshot, shards, functools.cache(self._jobs_static))
+        self._given_static.update(leaf.name for leaf in snapshot.layout.leaves)
+        if not is_there:
             return False
         if self.is_job or oldest is None:
             return True
@@ -217,17 +220,22 @@ class Writer:
             for write in {overlay.leaves[leaf.name][0] for leaf in snapshot.layout.leaves}
         )
 
-    def _marked(self, snapshot: Snapshot, frame: int) -> Snapshot:
-        """Of a run of new frames, the first one's mark is enough, and the rest can go quickly."""
-        is_new = frame > self.store.catalog.rows.last_frame()
-        last, self._last_appended = self._last_appended, snapshot.layout if is_new else None
-        if self.is_job or not self.checkpoints or (is_new and last is snapshot.layout):
+    def _jobs_static(self) -> set[str]:
+        """The static leaves that the job's script gives, even if it does so before it resumes."""
+        newest = next(reversed(self.checkpoints), None)
+        return set(moment_of(self.store.storage, newest).static_leaves if newest else ())
+
+    def marked(self, snapshot: Snapshot, frame: int) -> Snapshot:
+        """As an addition, if it is one."""
+        if self.is_job or not self.checkpoints:
             return snapshot
-        return snapshot._replace(layout=as_addition(snapshot.layout, is_new))
+        first = next(iter(self.store.catalog.writes(frame).overlay.layouts.values()), None)
+        is_appended = frame != STATIC and (first is None or first.is_appended)
+        return snapshot._replace(layout=as_addition(snapshot.layout, is_appended))
 
     def append(self, snapshot: Snapshot, frame: int, time: float | None, exact: bool) -> None:
         """Store a write that has been admitted."""
-        snapshot = self._marked(snapshot, frame)
+        snapshot = self.marked(snapshot, frame)
         coding = Coding(self.coding.compression, None, 1) if exact else self.coding
         coding = self.tolerances.coding(coding, snapshot, frame)
         action = "write static leaves to" if frame == STATIC else f"write frame {frame} to"
@@ -255,7 +263,10 @@ class Writer:
         store.catalog.replaced = ReplacedWrites(store.checkpointed)
         self.sync()
         self.is_job = True
-        return moment_now(store)
+        moment = moment_now(store)
+        if store.catalog.rows.newest(STATIC):
+            moment.static_leaves.extend(sorted(self._given_static | self._jobs_static()))
+        return moment
 
     def return_to(self, saved: Saved, repeated: Repeated | None) -> None:
         store = self.store

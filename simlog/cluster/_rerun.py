@@ -144,9 +144,11 @@ class InterruptedScene(Scene):
 
     def _continues(self, frame: int) -> bool:
         """A function may read the last frame only to show it, say, and begin anew."""
+        if not self._knows_place:
+            return False
         first, *later = self._earlier
         is_steady = bool(later) and self._are_alike(first, later[0])
-        if not self._knows_place or (not is_steady and self._are_alike(first, frame)):
+        if not is_steady and self._are_alike(first, frame):
             return False
         before, now = source_of(self).times([self._earlier[-1], frame])
         return math.isnan(before + now) or bool(now > before)
@@ -183,8 +185,12 @@ class _Trial(InterruptedScene):
     def rewind(self, frame: int, *, summaries: Any = ()) -> None:
         self._stop_if(True)
 
-    def resume(self, *arguments: Any, **options: Any) -> Any:
+    def _restarts(self) -> Any:
+        self.starts_over = True  # On an emptied scene, `resume` and `simulate` would.
         self._stop_if(True)
+
+    def checkpoint(self, state: Any, **options: Any) -> None:
+        pass
 
     def write_static(self, obj: Any) -> None:
         pass

@@ -614,7 +614,7 @@ class Scene(Run):
         Raises:
             IncompatibleStructs: `state` has edits, or does not fit the checkpoint.
             InputError: The run is finished, and has no checkpoint but that of its start. Or
-                another handle has appended frames.
+                another handle has appended frames of other leaves.
             MissingDataError: The scene has frames but no checkpoint, or not the one asked for.
             CorruptSceneError: Every checkpoint is damaged. After any of these, nothing was changed.
 

@@ -171,14 +171,22 @@ def test_gradients_that_are_zeroed_in_place_are_there_for_a_layer_that_rests(tmp
                 scene.checkpoint((step + 1, model, optimizer))
         return model.state_dict()
 
-    for end in (4, 5):
+    for end in (1, 4, 5):
         job(tmp_path / "broken", end)
     torch.testing.assert_close(
         job(tmp_path / "broken", 7), job(tmp_path / "whole", 7), rtol=0, atol=0
     )
 
 
-@pytest.mark.parametrize("clearing", [{"set_to_none": True}, {"set_to_none": False}, None])
+def zero_data(model):
+    for weight in model.parameters():
+        weight.grad.data.zero_()
+
+
+@pytest.mark.parametrize(
+    "clearing",
+    [lambda model: model.zero_grad(), lambda model: model.zero_grad(False), zero_data, None],
+)
 def test_it_takes_no_step_that_needs_the_gradients_of_its_first_checkpoint(tmp_path, clearing):
     def start():
         model = torch.nn.Linear(2, 2)
@@ -192,7 +200,7 @@ def test_it_takes_no_step_that_needs_the_gradients_of_its_first_checkpoint(tmp_p
         with Scene.open(tmp_path) as scene:
             model, optimizer = scene.resume(start())
             if clearing:
-                optimizer.zero_grad(**clearing)
+                clearing(model)
             model(torch.ones(2)).sum().backward()
             scene.checkpoint((model, optimizer))
             if clearing:
@@ -483,7 +491,7 @@ def test_a_gradient_that_another_optimizers_step_has_left_behind_is_dropped(tmp_
         state["optimizers"][0].step()
         scene.checkpoint(state)
     with Scene.open(tmp_path) as scene:
-        assert scene.resume(start())["models"][1].weight.grad is None
+        assert scene.resume(start())["models"][1].weight.grad.eq(0).all()
 
 
 def test_a_gradient_that_is_complete_is_computed_again(tmp_path):
@@ -524,7 +532,7 @@ def test_a_gradient_that_an_unseen_optimizer_has_used_is_dropped(tmp_path):
         torch.optim.SGD(layer.parameters()).step()
         scene.checkpoint(state)
     with Scene.open(tmp_path) as scene:
-        assert scene.resume(training())["model"].layers[0].weight.grad is None
+        assert scene.resume(training())["model"].layers[0].weight.grad.eq(0).all()
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -111,6 +111,16 @@ def in_a_random_medium(scene, step_to):
     resuming(scene, step_to)
 
 
+def simulating_in_a_random_medium(scene, step_to):
+    scene.write_static({"medium": np.random.default_rng().random(4)})
+    simulating(scene, step_to)
+
+
+def batched_after_a_look(scene, step_to):
+    assert len(scene.frames) < STEPS
+    batched(scene, step_to)
+
+
 def counting(scene, step_to):
     for step in range(len(scene.frames), STEPS):
         scene.write({"step": step_to(step)})
@@ -199,7 +209,9 @@ def test_a_run_that_can_neither_go_on_nor_start_over_keeps_its_frames(tmp_path):
         assert Scene.list(tmp_path)[0].frames == [0, 1]
 
 
-@pytest.mark.parametrize("function", [batched, reopening, in_epochs])
+@pytest.mark.parametrize(
+    "function", [batched, reopening, in_epochs, batched_after_a_look, simulating_in_a_random_medium]
+)
 def test_other_ways_to_start_over_are_known(tmp_path, function):
     assert interrupted_sweep(function, tmp_path, [3])[0].frames == list(range(STEPS))
 

@@ -97,7 +97,7 @@ def test_its_closing_calls_withdraw_nothing_that_others_added(tmp_path, endings,
 
 
 def writing_state(scene, state):
-    scene.write(state)
+    scene.write(state, time=100)
 
 
 @pytest.mark.parametrize(
@@ -110,6 +110,7 @@ def writing_state(scene, state):
     ],
 )
 @pytest.mark.parametrize("is_processed", [False, True])
+@pytest.mark.filterwarnings("ignore:The time 100 is appended")
 def test_it_stores_no_frame_or_checkpoint_twice(tmp_path, endings, is_processed):
     first = job(tmp_path, 8, endings)
     if is_processed:
@@ -128,6 +129,53 @@ def test_it_does_not_replace_frames_that_others_have_added_to(tmp_path):
     with pytest.raises(InputError, match=r"after 9 .*'energy'.*rewind\(9\)"):
         job(tmp_path, 10, [clocking])
     assert Scene.at(tmp_path).read_frames("energy").tolist() == [2] * 11
+
+
+@pytest.mark.parametrize("period", [1, 2])
+def test_a_run_whose_state_comes_round_again_keeps_its_new_frames(tmp_path, period):
+    for end in (4, 8, 12):
+        with Scene.open(tmp_path) as scene:
+            u = scene.resume(0)
+            for step in range(len(scene.frames), end):
+                scene.write({"u": (u := (u + 1) % period)})
+                if step % 4 == 3:
+                    scene.checkpoint(u)
+        assert len(scene.frames) == end
+
+
+def test_a_job_that_closes_its_scene_between_blocks_restarts(tmp_path):
+    for end in (7, 12):
+        with Scene.open(tmp_path) as scene:
+            for step in range(scene.resume(0), end):
+                scene.write({"step": step})
+                if step % 5 == 4:
+                    scene.checkpoint(step + 1)
+                    scene.close()
+    assert scene.read_frames("step").tolist() == list(range(12))
+
+
+@pytest.mark.parametrize("copying", [{"format": "npz"}, {"tolerance": 0.1}, None])
+def test_appended_frames_are_known_in_a_copy_and_after_thinning(tmp_path, copying):
+    with job(tmp_path / "run", 8, []) as scene:
+        scene.write_frames({"spectrum": np.eye(20)})
+        scene.compact(keep=[*range(8), 25])
+    path = scene.path if copying is None else simlog.convert(scene, tmp_path / "copy", **copying)
+    with pytest.raises(InputError, match="others have written 'spectrum'"):
+        job(path, 9, [])
+
+
+def test_a_static_leaf_that_the_script_gives_before_it_resumes_cannot_change(tmp_path):
+    def run(nu):
+        with Scene.open(tmp_path) as scene:
+            scene.write_static({"nu": nu})
+            scene.write({"n": (n := scene.resume(0) + 1)})
+            scene.checkpoint(n)
+
+    with Scene.open(tmp_path) as scene:
+        scene.resume(0)
+    run(0.1)
+    with pytest.raises(InputError, match="'nu' .* cannot change"):
+        run(0.2)
 
 
 def test_a_static_addition_can_be_computed_anew(tmp_path):

@@ -75,6 +75,7 @@ def test_resume_withdraws_every_later_write_and_shows_what_it_replaced(revised, 
         reader.refresh()
         assert [reader.read(frame=n) for n in reader.frames] == [one[2] for one in before]
         with Scene.at(path) as scene:
+            go_back(scene)
             revise(scene)
 
 
@@ -147,6 +148,7 @@ def test_writes_to_a_conversion_are_withdrawn(revised, options):
     resume(path)
     converted = simlog.convert(path, path.with_name("converted"), **options)
     with Scene.at(converted) as scene:
+        go_back(scene)
         revise(scene)
     assert resume(converted) == 4 and shown(converted) == before
 
@@ -221,10 +223,10 @@ def test_ranks_go_back_together(tmp_path):
     on_threads(2, job)
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(6))
 @pytest.mark.usefixtures("unfolded")
 def test_any_history_ends_as_a_model_of_it_does(tmp_path, format, seed):
-    chance, frames, saved = random.Random(seed), {}, []
+    chance, frames, saved, is_job = random.Random(seed), {}, [], False
     scene = Scene.open(tmp_path, format=format)
     for step in range(70):
         action = chance.choice(
@@ -234,12 +236,18 @@ def test_any_history_ends_as_a_model_of_it_does(tmp_path, format, seed):
             frame, key = chance.randrange(2 + step // 20), chance.choice("abcdefghijklmn")
             scene.write({"tree": {key: step}}, frame=frame)
             frames.setdefault(frame, {})[key] = step
+            for then in () if is_job else saved:  # An addition stays in the frames that do.
+                if frame <= max(then, default=-1):
+                    then.setdefault(frame, {})[key] = step
         elif action == "checkpoint":
             scene.checkpoint({"step": step}, keep=None)
             saved.append(copy.deepcopy(frames))
+            is_job = True
         elif action == "resume" and saved:
+            if not is_job:
+                scene.rewind(max(saved[-1], default=-1))
             scene.resume({"step": 0}, checkpoint=scene.checkpoints[-1])
-            frames = copy.deepcopy(saved[-1])
+            frames, is_job = copy.deepcopy(saved[-1]), True
         elif action == "compact":
             scene.compact()
         elif action == "lose" and len(saved) > 1:
@@ -247,7 +255,7 @@ def test_any_history_ends_as_a_model_of_it_does(tmp_path, format, seed):
             saved.pop()
         else:
             scene.close()
-            scene = Scene.at(tmp_path)
+            scene, is_job = Scene.at(tmp_path), False
         assert {n: scene.read(frame=n)["tree"] for n in scene.frames} == frames
     scene.close()
     (tmp_path / "store/index").unlink()

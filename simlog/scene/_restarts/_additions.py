@@ -23,7 +23,8 @@ class LaterAdditions:
             has_any = any(len(catalog.of_the_job(one)) < len(one) for one in tables)
         views = store.views() if has_any else []
         began = [view.frame_layouts[0] for view, frames in views if frames[0] <= last]
-        own = {_names(one) for one in began if one.is_appended or not has_resumed}
+        self._usual = set(map(_names, began))
+        reopened = {_names(one) for one in began if one.is_appended or not has_resumed}
         self._path, self._last = store.path, last
         self._layouts = [
             layout
@@ -31,12 +32,15 @@ class LaterAdditions:
             for layout in view.frame_layouts
             if layout.is_addition and frames[-1] > last
         ]
-        self.are_the_runs = any(one.is_appended and _names(one) in own for one in self._layouts)
+        self.are_the_runs = any(
+            one.is_appended and _names(one) in reopened for one in self._layouts
+        )
 
     def require_none(self, has_finished: bool) -> None:
-        """What was added to the frames that a killed job must compute again goes with them."""
-        lost = [one for one in self._layouts if one.is_appended or has_finished]
-        if lost and not self.are_the_runs:
+        """Frames like the run's own go, as does what was added to a killed job's."""
+        new = [one for one in self._layouts if one.is_appended and _names(one) not in self._usual]
+        amended = [one for one in self._layouts if has_finished and not one.is_appended]
+        if (lost := new + amended) and not self.are_the_runs:
             names = dict.fromkeys(name for one in lost for name in _names(one))
             raise InputError(
                 f"The job cannot go on without withdrawing the frames after {self._last} of "

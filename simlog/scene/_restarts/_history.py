@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 
 from simlog import records
 from simlog._storage import Storage, attempt, disk_of
-from simlog._store import EarlierView, Saved
+from simlog._store import EarlierView
 from simlog.errors import CorruptSceneError, Malformed, SceneNotFoundError, damaged
 from simlog.scene._restarts._calls import Calls
 from simlog.scene._restarts._in_place import GivenObjects
@@ -63,7 +63,7 @@ class History:
         self.first_states: set[bytes] = set()  # the digests of those that the first call was given
         self.postponed: EarlierView | None = None  # what shows until an ended job changes the scene
         self.rerun: Rerun | None = None  # of a loop of the user's own, on the first rank
-        self.finished: Saved | None = None  # such a loop's last checkpoint, until it takes another
+        self.is_ending = False  # whether such a loop's checkpoints have all had its last state
         self.has_later_events = False  # whether those after the resumed checkpoint are still there
         self.given = GivenObjects()
         self.repeated_to: int | None = None  # the frame that a finished job's rerun has reached
@@ -105,7 +105,7 @@ class History:
     def end(self, error: BaseException | None) -> None:
         is_success = error is None or (isinstance(error, SystemExit) and not error.code)
         self.given, self.repeated_to, self.rerun = GivenObjects(), None, None
-        self.finished = None
+        self.is_ending = False
         self._close(None if is_success else type(error).__name__)
 
     def _close(self, cause: str | None) -> None:

@@ -183,7 +183,7 @@ class Restarts:
         writers, history = self.writers, self.history
         choice = writers.on_each("resume", lambda: _choice(checkpoint, edits))
         writers.on_each("resume", lambda: history.given.meet(state))
-        history.repeated_to = history.rerun = history.finished = None
+        history.repeated_to, history.rerun, history.is_ending = None, None, False
         with contextlib.ExitStack() as held:
 
             def chosen() -> tuple[list[Saved], bool]:
@@ -213,8 +213,8 @@ class Restarts:
             history.calls, history.postponed = start.calls, None
             history.start = start.restored.outline
             history.given.watch(start.restored.in_place)
-            history.repeated_to, history.finished = writers.on_first(
-                "resume", lambda: (history.repeated_to, history.finished)
+            history.repeated_to, history.is_ending = writers.on_first(
+                "resume", lambda: (history.repeated_to, history.is_ending)
             )
             if must_wait:
                 writers.on_each("resume", lambda: self._wait_at(start.saved))
@@ -278,7 +278,7 @@ class Restarts:
         if start.calls.is_behind:
             return True
         if may_wait and self._has_ended(newest):
-            history.finished = newest
+            history.is_ending = True
             if self._has_more(newest):
                 history.repeated_to = newest.frame
                 return True
@@ -325,27 +325,29 @@ class Restarts:
 
         def repeated_marks() -> list[tuple[str, float, bool]]:
             """Of the last checkpoints, as far as they hold this state."""
-            newest = reversed(checkpoints_in(self.storage)[-_MOST_CLOSING_CHECKPOINTS:])
-            stores = (open_checkpoint(self.storage, x) for x in newest if x.frame == saved.frame)
+            last = checkpoints_in(self.storage)[-_MOST_CLOSING_CHECKPOINTS:]
+            alike = [one for one in reversed(last) if one.frame == last[-1].frame]
+            stores = (open_checkpoint(self.storage, one) for one in alike)
             return [_marks_of(x.manifest.moment) for x in itertools.takewhile(has_state, stores)]
 
-        def is_unchanged() -> bool:
-            """It has taken no step, so frames like its last ones are its closing writes again."""
-            if history.postponed:
-                return history.postponed.last_frame == saved.frame
+        def settle() -> tuple[bool, bool]:
+            """Whether the scene is as at the newest, and whether frames had to go for that."""
             with (recorder := self.recorder()).held():
-                if are_doubled(recorder.store, saved.frame):
+                saved = max(recorder.checkpoints)
+                if history.postponed:
+                    return history.postponed.last_frame == saved.frame, False
+                if has_doubled := are_doubled(recorder.store, saved.frame):
                     recorder.rewind(saved.frame)
-                return not recorder.has_written_since(saved)
+                return not recorder.has_written_since(saved), has_doubled
 
-        if (finished := history.finished) is None:
+        if not history.is_ending:
             return False
-        saved = finished
         found = writers.agree("checkpoint", repeated_marks, lambda each: min(each, key=len))
-        if found and writers.on_first("checkpoint", is_unchanged) and _marks_of(marks) in found:
-            return True
-        history.finished = None
-        return False
+        is_unchanged, has_doubled = (
+            writers.on_first("checkpoint", settle) if found else (False, False)
+        )
+        history.is_ending = bool(found) and not has_doubled
+        return is_unchanged and _marks_of(marks) in found
 
     def _progress(self, saved: Saved | None) -> Progress | None:
         if saved is None:

@@ -66,14 +66,24 @@ class Rerun:
 
 
 def are_doubled(store: Store, last: int) -> bool:
-    """Whether the frames after `last` are copies of those just before them."""
+    """Whether the frames after `last` are copies of closing writes that came just before them.
+
+    A steady or periodic run makes copies too. Those have later times, or the leaves of its others.
+    """
     frames = store.frames()
     count = int((frames > last).sum())
     if not 0 < 2 * count <= len(frames):
         return False
     old, new = frames[-2 * count : -count].tolist(), frames[-count:].tolist()
-    has_times = np.array_equal(store.times(old), store.times(new), equal_nan=True)
-    return has_times and all(_is_copy(store, *pair) for pair in zip(old, new, strict=True))
+    times = store.times(new)
+    if not np.array_equal(store.times(old), times, equal_nan=True):
+        return False
+    if np.isnan(times).all():
+        earlier = [view for view, some in store.views() if some[0] < old[0]]
+        names = store.view(new[0]).leaves.keys()
+        if not earlier or any(names <= view.leaves.keys() for view in earlier):
+            return False
+    return all(_is_copy(store, *pair) for pair in zip(old, new, strict=True))
 
 
 def _is_copy(store: Store, old: int, new: int) -> bool:

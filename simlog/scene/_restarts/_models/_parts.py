@@ -15,6 +15,7 @@ import torch
 
 from simlog import struct
 from simlog.arrays import adapter_of, bit_generator
+from simlog.scene._restarts._models._stand_in import StandIn
 from simlog.scene._restarts._models._steps import Passes
 from simlog.scene._restore import is_random_stream
 
@@ -107,7 +108,7 @@ def _module_parts(module: Any) -> dict[Key, Any]:
     for weight in module.parameters(recurse=False):
         hooks += [weight._backward_hooks, weight._post_accumulate_grad_hooks]
     each = (hook for some in hooks if some for hook in some.values())
-    return parts | {HOOKS: sum(not isinstance(hook, Passes) for hook in each)}
+    return parts | {HOOKS: sum(not isinstance(hook, Passes | StandIn) for hook in each)}
 
 
 def put(holder: Any, key: Key, value: Any) -> None:

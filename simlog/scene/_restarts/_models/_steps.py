@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.nn.parameter import is_lazy
 
-from simlog.errors import InputError
+from simlog.scene._restarts._models._stand_in import StandIn
 
 _Mark = tuple["weakref.ref[torch.Tensor]", int] | None  # a gradient, and that tensor's version
 _Marks = dict[int, _Mark]  # by the id of a weight
@@ -45,34 +45,26 @@ class Passes:
     def __init__(self) -> None:
         self._count, self._steps, self._most = 0, 0, 0
         self.weight: Any = None  # the one whose hook this is
-        self._stand_in: tuple[torch.Tensor, str] | None = None  # with its model's name
+        self.stand_in: StandIn | None = None  # for its gradient, until the next step
 
     def __call__(self, weight: Any) -> None:
-        if self._stand_in and not self._count and self._stand_in[0]._version != 1:
-            self._stand_in = None  # It was zeroed or dropped before this pass.
         self._count += 1
-
-    def require_clearing(self, model: str) -> None:
-        """Zeros stand in for a gradient that was not stored. The next step must not use them."""
-        self.weight.grad = torch.zeros_like(self.weight)
-        self._stand_in = self.weight.grad, model
 
     def end(self) -> None:
         """The first step may have had some of its passes before a restart."""
-        stand_in, self._stand_in = self._stand_in, None
-        is_zeroed = stand_in and not self._count and stand_in[0]._version
-        if stand_in and self.weight.grad is stand_in[0] and not is_zeroed:
-            raise InputError(
-                f"This step adds to the gradients that {stand_in[1] or 'the model'!r} had at the "
-                "checkpoint, which lacks them, since the run did not begin with resume. To go on "
-                "without them, as is right if zero_grad came after it, resume with edits='ignore'."
-            )
+        stand_in, self.stand_in = self.stand_in, None
+        if stand_in:
+            stand_in.end()
         self._most = max(self._most, self._count) if self._steps else 0
         self._count, self._steps = 0, self._steps + 1
 
     @property
     def have_unseen_start(self) -> bool:
-        return bool(self._stand_in) or not (self._steps or self._count)
+        return not (self._steps or self._count)
+
+    @property
+    def have_seen_clearing(self) -> bool:
+        return self._steps > 1
 
     def are_midway(self) -> bool:
         return not self._steps or 0 < self._count < (self._most or math.inf)
@@ -154,13 +146,13 @@ class Steps:
     def zeroed(self, weights: Mapping[str, Any]) -> list[str]:
         """Those whose gradient may never be None, so that they move even without a pass."""
         last = self._last
-        unseen = {key for key, passes in last.passes.items() if passes.have_unseen_start}
+        unseen = {key for key, passes in last.passes.items() if not passes.have_seen_clearing}
         kept = last.reused | unseen
         return [name for name, one in weights.items() if id(one) in kept and _is_dense(one.grad)]
 
     def give_zeros(self, weights: Iterable[Any]) -> None:
         for one in weights:
-            if one.grad is None and one.requires_grad:
+            if one.grad is None:
                 one.grad = torch.zeros_like(one)
                 self._last.used[id(one)] = self._last.seen[id(one)] = _mark(one.grad)
             self._last.reused.add(id(one))
@@ -168,15 +160,26 @@ class Steps:
     def may_be_pending(self, weights: Mapping[str, Any]) -> bool:
         """Whether one had its gradient before the hooks came, so that nothing tells."""
         last = self._last
-        having = (
-            one for one in weights.values() if id(one) in last.passes and one.grad is not None
+        watched = [
+            (one, last.passes[id(one)]) for one in weights.values() if id(one) in last.passes
+        ]
+        return any(
+            passes.stand_in
+            or (passes.have_unseen_start and one.grad is not None and one.grad.any())
+            for one, passes in watched
         )
-        return any(last.passes[id(one)].have_unseen_start and one.grad.any() for one in having)
 
     def require_clearing(self, weights: Mapping[str, Any], model: str) -> None:
         for one in weights.values():
-            if (passes := self._last.passes.get(id(one))) and passes.weight is one:
-                passes.require_clearing(model)
+            if (
+                (passes := self._last.passes.get(id(one)))
+                and passes.weight is one
+                and one.requires_grad
+            ):
+                if passes.stand_in:
+                    passes.stand_in.remove()
+                passes.stand_in = StandIn(one, model)
+                weakref.finalize(self, passes.stand_in.remove)
 
     def drop_pending(self, weights: Mapping[str, Any]) -> None:
         """As `resume` has loaded the weights. DDP and CUDA graphs hold a dense gradient."""
