@@ -125,7 +125,7 @@ class Scene(Run):
 
     @functools.cached_property
     def _history(self) -> History:
-        return History(self._storage, self._identity.require)
+        return History(self._storage, self._identity.require, self._summaries.sizes)
 
     @overload
     @classmethod

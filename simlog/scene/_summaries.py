@@ -25,6 +25,10 @@ def key_list(keys: Key | Iterable[Key]) -> list[Key]:
     return list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
 
 
+def _in_folder(sizes: Mapping[str, int], folder: str) -> dict[str, int]:
+    return {os.path.basename(k): size for k, size in sizes.items() if os.path.dirname(k) == folder}
+
+
 class _LastWritten:
     """Reads masks and coordinates for pictures. With a store of its own, it waits for no write."""
 
@@ -117,8 +121,8 @@ class Summaries:
         found = self._storage.walk("summary").items()
         return {name: one.size for name, one in found if "tfevents" in os.path.basename(name)}
 
-    def withdraw_since(self, sizes: Mapping[str, int]) -> None:
-        """Withdraw the steps that were logged since the files had these sizes."""
+    def withdraw_since(self, sizes: Mapping[str, int], at_end: Mapping[str, int] | None) -> None:
+        """Withdraw the job's steps since the files had `sizes`. When it ended they had `at_end`."""
         now = self.sizes()
         if short := sorted({os.path.dirname(n) for n in sizes if now.get(n, 0) < sizes[n]}):
             warn(
@@ -129,8 +133,8 @@ class Summaries:
         for folder in sorted(set(map(os.path.dirname, grown))):
             from simlog.summary import withdraw_since
 
-            own = [name for name in sizes if os.path.dirname(name) == folder]
-            withdraw_since(self._writer(folder), {os.path.basename(n): sizes[n] for n in own})
+            ended = None if at_end is None else _in_folder(at_end, folder)
+            withdraw_since(self._writer(folder), _in_folder(sizes, folder), ended)
 
     def _notes(self) -> "SceneNotes":
         from simlog.summary import SceneNotes

@@ -131,11 +131,13 @@ class EventAppender:
 
     def _claim(self, tags: list[str], step: int) -> None:
         if tags := [tag for tag in tags if self._is_addition.get(tag) or not self._steps.get(tag)]:
-            is_guest = self.is_guest()
-            if said := {k: is_guest for k in tags if self._is_addition.get(k, False) != is_guest}:
-                log = SessionLog(is_addition=said)
-                self._write(_framed([Event(wall_time=time.time(), step=step, session_log=log)]))
-                self._is_addition |= said
+            self._mark(tags, self.is_guest(), step)
+
+    def _mark(self, tags: list[str], is_addition: bool, step: int) -> None:
+        if said := {k: is_addition for k in tags if self._is_addition.get(k, False) != is_addition}:
+            log = SessionLog(is_addition=said)
+            self._write(_framed([Event(wall_time=time.time(), step=step, session_log=log)]))
+            self._is_addition |= said
 
     def _offer_to_core(self, tag: str) -> None:
         if self._file and self._file.descriptor is not None and core():
@@ -176,8 +178,11 @@ class EventAppender:
                 self._forget(dict.fromkeys(later, step + 1))
 
     @uninterrupted
-    def withdraw_since(self, sizes: Mapping[str, int]) -> None:
-        """Withdraw each tag's steps beyond those in files of these sizes. Additions stay."""
+    def withdraw_since(self, sizes: Mapping[str, int], at_end: Mapping[str, int] | None) -> None:
+        """Withdraw each tag's steps beyond those in files of these sizes.
+
+        Additions stay. So do tags that began after `at_end`, whichever program has logged them.
+        """
         with self.lock:
             self._check_open()
             self.require_place()
@@ -189,6 +194,10 @@ class EventAppender:
                     with attempt(f"mend {file.path}"):
                         blank_damage(Disk(str(self.logdir)), file.path.name)
                     index = self._survey()
+            for tag, steps in self._stepped() if at_end is not None else ():
+                rows = index.rows((self.kinds[tag], tag), at_end)
+                if not (len(rows) or tag in self._is_addition):
+                    self._mark([tag], True, steps[-1])
             first: dict[str, int] = {}
             for tag, steps in self._stepped():
                 earlier = index.rows((self.kinds[tag], tag), sizes)["step"]

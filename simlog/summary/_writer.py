@@ -482,9 +482,11 @@ def silent_writer(logdir: str, notes: SceneNotes) -> SummaryWriter:
     return _writer_of(SilentAppender(as_directory(logdir)), notes)
 
 
-def withdraw_since(writer: SummaryWriter, sizes: Mapping[str, int]) -> None:
+def withdraw_since(
+    writer: SummaryWriter, sizes: Mapping[str, int], at_end: Mapping[str, int] | None
+) -> None:
     """Withdraw what was logged since the run's files, by name, had these sizes."""
-    writer._run.withdraw_since(sizes)
+    writer._run.withdraw_since(sizes, at_end)
     writer._ranges.clear()
 
 

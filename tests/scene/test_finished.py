@@ -242,6 +242,13 @@ def test_a_frame_that_others_added_is_not_withdrawn_unless_asked(tmp_path):
     assert scene.read_array("step", 8) == 8
 
 
+def test_what_another_writer_logs_after_its_end_stays(tmp_path):
+    with simlog.SummaryWriter(job(tmp_path, 8, []).subpath("summary/sim")) as writer:
+        writer.scalar("error", 0.5, 3)
+    for steps in (10, 11, 13):
+        assert errors(job(tmp_path, steps, [logging])) == [0.5]
+
+
 def test_a_tag_that_the_job_takes_over_is_withdrawn_like_its_others(tmp_path):
     post_process(job(tmp_path, 8, []))
     job(tmp_path, 8, [lambda scene, _: scene.summaries("sim").scalar("error", 2, step=200)])

@@ -47,6 +47,7 @@ class Attempt:
     commit: str | None
     edits: tuple[str, ...]
     error: str | None
+    _event_files: dict[str, int] | None = dataclasses.field(default=None, repr=False)  # at its end
 
 
 class History:
@@ -57,7 +58,12 @@ class History:
         is_driven: Whether `Session.simulate` is running the job, and so takes the checkpoints.
     """
 
-    def __init__(self, storage: Storage, require_scene: Callable[[], object]) -> None:
+    def __init__(
+        self,
+        storage: Storage,
+        require_scene: Callable[[], object],
+        event_sizes: Callable[[], dict[str, int]],
+    ) -> None:
         self.start, self.is_driven = b"", False
         self.calls = Calls()
         self.first_states: set[bytes] = set()  # the digests of those that the first call was given
@@ -68,7 +74,7 @@ class History:
         self.given = GivenObjects()
         self.repeated_to: int | None = None  # the frame that a finished job's rerun has reached
         self._storage = storage
-        self._require_scene = require_scene
+        self._require_scene, self._event_sizes = require_scene, event_sizes
         self._current: tuple[int, str, Attempt] | None = None  # its process, its file, and itself
 
     @property
@@ -86,6 +92,11 @@ class History:
             for name in self._names()[-1:]:
                 return self._read(name)
         return None
+
+    def events_at_end(self) -> dict[str, int] | None:
+        """The sizes of the event files when the last attempt ended, if it has."""
+        last = self.last()
+        return last._event_files if last else None
 
     def begin(self, first_frame: int, edits: Sequence[str]) -> None:
         """The caller holds the scene. An attempt that is under way is given up."""
@@ -115,7 +126,8 @@ class History:
         _, name, entry = current
         with contextlib.suppress(SceneNotFoundError):
             self._require_scene()
-            self._write(name, dataclasses.replace(entry, ended=datetime.now(UTC), error=cause))
+            ended = dataclasses.replace(entry, ended=datetime.now(UTC), error=cause)
+            self._write(name, dataclasses.replace(ended, _event_files=self._event_sizes()))
 
     def finalize(self) -> None:
         """End it for a scene that was dropped, or is still open when the program ends."""

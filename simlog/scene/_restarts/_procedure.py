@@ -53,7 +53,7 @@ class EventFiles(Protocol):
 
     def join_job(self) -> None: ...
     def sizes(self) -> dict[str, int]: ...
-    def withdraw_since(self, sizes: Any) -> None: ...
+    def withdraw_since(self, sizes: Any, at_end: Any) -> None: ...
 
 
 class Start(NamedTuple):
@@ -137,7 +137,8 @@ class Restarts:
 
     def _withdraw_events(self, saved: Saved) -> None:
         if self.history.has_later_events:
-            self.summaries.withdraw_since(moment_of(self.storage, saved).event_files)
+            sizes = moment_of(self.storage, saved).event_files
+            self.summaries.withdraw_since(sizes, self.history.events_at_end())
             self.history.has_later_events = False
 
     def _capture(self, state: Any) -> Snapshot:

@@ -59,9 +59,9 @@ class Restoring:
     """Changes nothing before `apply`."""
 
     def __init__(
-        self, model: WatchedModel, record: Mapping[str, Any] | None, arrays: Any, edits: str | None
+        self, model: WatchedModel, record: Mapping[str, Any], arrays: Any, edits: str | None
     ) -> None:
-        self._edits, self._seen = edits, (record or {}).get("seen to change", ())
+        self._edits, self._seen = edits, record.get("seen to change", ())
         self._model, record = model, record or _NO_CHANGES
         # In the process that wrote the checkpoint, the model has changes of its own.
         later = list(model.changes(lambda _: False)) if record["has start"] else []

@@ -10,24 +10,28 @@ from simlog.errors import InputError
 class StandIn:
     """Negative zeros in that gradient's place, which any way of clearing it changes.
 
-    It is a hook on the weight, which runs before each backward pass adds to the gradient.
+    It is a hook on the weight, which runs before and after each pass that adds to the gradient.
     """
 
     def __init__(self, weight: Any, model: str) -> None:
         self._weight, self._model = weight, model
-        self._is_cleared = self._is_used = False
+        self._is_cleared = self._is_added_to = False
         weight.grad = torch.zeros_like(weight).neg_()
-        self._hook = weight.register_hook(self)
+        self._hooks = weight.register_hook(self), weight.register_post_accumulate_grad_hook(self)
 
-    def __call__(self, _: Any) -> None:
-        grad = self._weight.grad
-        self._is_cleared |= grad is None or not grad.detach().flatten().view(torch.uint8).any()
-        self._is_used = True
+    def __call__(self, given: Any) -> None:
+        if given is self._weight:
+            self._is_added_to = True
+        else:
+            grad = self._weight.grad
+            self._is_cleared |= grad is None or not _bytes_of(grad).any()
 
     def end(self) -> None:
         """At the optimizer's step."""
         self.remove()
-        if self._is_used and not self._is_cleared:
+        grad, zeros = self._weight.grad, torch.zeros_like(self._weight).neg_()
+        is_left = grad is not None and _bytes_of(grad).equal(_bytes_of(zeros))
+        if not self._is_cleared and (self._is_added_to or is_left):
             raise InputError(
                 f"This step adds to the gradients that {self._model or 'the model'!r} had at the "
                 "checkpoint, which lacks them, since the run did not begin with resume. To go on "
@@ -35,4 +39,9 @@ class StandIn:
             )
 
     def remove(self) -> None:
-        self._hook.remove()
+        for hook in self._hooks:
+            hook.remove()
+
+
+def _bytes_of(grad: Any) -> Any:
+    return grad.detach().to_dense().flatten().view(torch.uint8)

@@ -44,8 +44,7 @@ class Passes:
 
     def __init__(self) -> None:
         self._count, self._steps, self._most = 0, 0, 0
-        self.weight: Any = None  # the one whose hook this is
-        self.stand_in: StandIn | None = None  # for its gradient, until the next step
+        self.stand_in: StandIn | None = None  # for a gradient, until the next step
 
     def __call__(self, weight: Any) -> None:
         self._count += 1
@@ -123,7 +122,6 @@ class Steps:
         hooks = [optimizer.register_step_post_hook(note)]
         trained = [one for one in _weights(optimizer) if one.requires_grad and not is_lazy(one)]
         for one in trained[-1:]:
-            passes.weight = one
             hooks.append(one.register_post_accumulate_grad_hook(passes))
         for hook in hooks:
             weakref.finalize(self, hook.remove)
@@ -169,17 +167,14 @@ class Steps:
             for one, passes in watched
         )
 
-    def require_clearing(self, weights: Mapping[str, Any], model: str) -> None:
-        for one in weights.values():
-            if (
-                (passes := self._last.passes.get(id(one)))
-                and passes.weight is one
-                and one.requires_grad
-            ):
-                if passes.stand_in:
-                    passes.stand_in.remove()
-                passes.stand_in = StandIn(one, model)
-                weakref.finalize(self, passes.stand_in.remove)
+    def require_clearing(self, weights: Iterable[Any], model: str) -> None:
+        """Of each optimizer's, one stands for all."""
+        trained = (one for one in weights if one.requires_grad and id(one) in self._last.passes)
+        for passes, one in {self._last.passes[id(one)]: one for one in trained}.items():
+            if passes.stand_in:
+                passes.stand_in.remove()
+            passes.stand_in = StandIn(one, model)
+            weakref.finalize(self, passes.stand_in.remove)
 
     def drop_pending(self, weights: Mapping[str, Any]) -> None:
         """As `resume` has loaded the weights. DDP and CUDA graphs hold a dense gradient."""

@@ -77,16 +77,18 @@ class WatchedModels:
             model = given or WatchedModel(target, state, is_start=True)
             # The script has no say in a model that the run has made.
             choice = edits if given or edits == "read" else "ignore"
-            restoring = Restoring(model, records.get(path), arrays, choice)
+            record = records.get(path, {})
+            restoring = Restoring(model, record, arrays, choice)
 
             def apply() -> None:
                 self._steps.drop_pending(model.weights)
                 restoring.apply()
                 self._steps.note_modes()
-                zeroed = records.get(path, {}).get("zeroed", ()) if choice != "read" else ()
-                self._steps.give_zeros(model.weights[k] for k in zeroed if k in model.weights)
-                if choice in (None, "take") and records.get(path, {}).get("unclear gradients"):
-                    self._steps.require_clearing(model.weights, path)
+                names = record.get("zeroed", ()) if choice != "read" else ()
+                zeroed = [model.weights[name] for name in names if name in model.weights]
+                self._steps.give_zeros(zeroed)
+                if choice != "ignore" and record.get("unclear gradients"):
+                    self._steps.require_clearing(zeroed, path)
 
             return Completion(list(restoring.losses(path)), apply)
 
