@@ -2,13 +2,12 @@
 
 import contextlib
 import hashlib
-import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from simlog._model import Snapshot, whole_number
+from simlog._model import Snapshot
 from simlog._storage import Storage, WriteAheadDisk
 from simlog._store import (
     EarlierView,
@@ -16,16 +15,20 @@ from simlog._store import (
     Repeated,
     Saved,
     Store,
-    checkpoints_in,
     moment_of,
     open_checkpoint,
 )
-from simlog.arrays import to_numpy
-from simlog.errors import InputError, InputTypeError, SimlogError, listed, warn
+from simlog.errors import InputError, SimlogError, listed, warn
 from simlog.proto.scene_pb2 import Moment
 from simlog.scene._restarts._additions import LaterAdditions
+from simlog.scene._restarts._arguments import (
+    checked_choice,
+    checked_keep,
+    checked_label,
+    checked_score,
+)
 from simlog.scene._restarts._calls import Call, Calls, result_of
-from simlog.scene._restarts._checkpoint import Checkpoint, Progress
+from simlog.scene._restarts._checkpoint import Progress
 from simlog.scene._restarts._choosing import (
     candidates,
     has_finished,
@@ -40,12 +43,18 @@ from simlog.scene._restarts._outline import (
     outline_of,
 )
 from simlog.scene._restarts._reading import Restored, read_state
-from simlog.scene._restarts._repeats import Rerun, Write, are_doubled, holds, last_frame_of
+from simlog.scene._restarts._repeats import (
+    Marks,
+    Rerun,
+    Write,
+    are_doubled,
+    last_frame_of,
+    marks_beside,
+    marks_of,
+)
 from simlog.scene._writers import IN_PLACE_FRAME, PROGRESS_FRAME, Writers
 
 Result = TypeVar("Result")
-
-_MOST_CLOSING_CHECKPOINTS = 4  # that a job takes of its last state
 
 
 class EventFiles(Protocol):
@@ -93,7 +102,7 @@ class Restarts:
                     "simulate takes the checkpoints of its job, between steps. To label one, end "
                     "a call there, as in simulate(advance, state, until=100, label='spun up')."
                 )
-            marks = Moment(label=checked_label(label), score=_score(score), time=time)
+            marks = Moment(label=checked_label(label), score=checked_score(score), time=time)
             marks.kept, marks.has_progress = checked_keep(keep) is None, progress is not None
             beside = {} if progress is None else {PROGRESS_FRAME: self._capture(progress)}
             snapshot = self._capture(state)
@@ -182,7 +191,7 @@ class Restarts:
         self, state: Result, checkpoint: Any, edits: Any, call: Call | None = None
     ) -> Result:
         writers, history = self.writers, self.history
-        choice = writers.on_each("resume", lambda: _choice(checkpoint, edits))
+        choice = writers.on_each("resume", lambda: checked_choice(checkpoint, edits))
         writers.on_each("resume", lambda: history.given.meet(state))
         history.repeated_to, history.rerun, history.is_ending = None, None, False
         with contextlib.ExitStack() as held:
@@ -317,19 +326,8 @@ class Restarts:
         """Whether a finished job takes one of its last again, and nothing else has changed."""
         history, writers = self.history, self.writers
 
-        def has_state(store: Store) -> bool:
-            return (
-                InPlace.read(store, writers.rank, writers.count).models == in_place.models
-                and len(store.view(0).leaves) == len(snapshot.layout.leaves)
-                and holds(store, store.resolve([0])[0], snapshot, None, exact=True)
-            )
-
-        def repeated_marks() -> list[tuple[str, float, bool]]:
-            """Of the last checkpoints, as far as they hold this state."""
-            last = checkpoints_in(self.storage)[-_MOST_CLOSING_CHECKPOINTS:]
-            alike = [one for one in reversed(last) if one.frame == last[-1].frame]
-            stores = (open_checkpoint(self.storage, one) for one in alike)
-            return [_marks_of(x.manifest.moment) for x in itertools.takewhile(has_state, stores)]
+        def repeated_marks() -> list[Marks]:
+            return marks_beside(self.storage, snapshot, in_place, writers.rank, writers.count)
 
         def settle() -> tuple[bool, bool]:
             """Whether the scene is as at the newest, and whether frames had to go for that."""
@@ -348,7 +346,7 @@ class Restarts:
             writers.on_first("checkpoint", settle) if found else (False, False)
         )
         history.is_ending = bool(found) and not has_doubled
-        return is_unchanged and _marks_of(marks) in found
+        return is_unchanged and marks_of(marks) in found
 
     def _progress(self, saved: Saved | None) -> Progress | None:
         if saved is None:
@@ -412,40 +410,3 @@ class Restarts:
         return read_state(
             self.recorder, self.storage, self.writers, saved, state, edits, own_start, given
         )
-
-
-def _marks_of(moment: Moment) -> tuple[str, float, bool]:
-    return moment.label, moment.score, moment.kept
-
-
-def checked_keep(keep: Any) -> int | None:
-    return None if keep is None else whole_number("keep", keep, 1)
-
-
-def checked_label(label: Any) -> str | None:
-    if label is not None and not isinstance(label, str):
-        raise InputTypeError(f"label must be a str, not {label!r}.")
-    if label is not None and not (0 < len(label) <= 1000 and label.isprintable()):
-        raise InputError(f"label must be 1 to 1,000 printable characters, not {label[:40]!r}.")
-    return label
-
-
-def _score(score: Any) -> float | None:
-    if score is None:
-        return None
-    number = to_numpy(score)
-    if number.size != 1 or number.dtype.kind in "cOSUTmM":
-        raise InputTypeError(f"score must be one real number, not {score!r}.")
-    return float(number.item())
-
-
-def _choice(checkpoint: Any, edits: Any) -> str | Saved | None:
-    if not (edits is None or (isinstance(edits, str) and edits in ("take", "ignore"))):
-        raise InputError(f"edits must be None, 'take' or 'ignore', not {edits!r}.")
-    if isinstance(checkpoint, Checkpoint):
-        return checkpoint._saved
-    if not isinstance(checkpoint, str | None):
-        raise InputTypeError(
-            f"checkpoint must be a label or one of scene.checkpoints, not {checkpoint!r}."
-        )
-    return checkpoint

@@ -17,10 +17,25 @@ from simlog._model import (
     limit_for,
     tolerance_of,
 )
-from simlog._store import EarlierView, Frame, Row, Store, alone, writes_after
+from simlog._storage import Storage
+from simlog._store import (
+    EarlierView,
+    Frame,
+    Row,
+    Store,
+    alone,
+    checkpoints_in,
+    open_checkpoint,
+    writes_after,
+)
 from simlog.errors import CorruptSceneError
+from simlog.proto.scene_pb2 import Moment
+from simlog.scene._restarts._in_place import InPlace
 
 Write = tuple[Snapshot, float | None]  # with its time
+Marks = tuple[str, float, bool]  # a checkpoint's label and score, and whether it stays for good
+
+_MOST_CLOSING_CHECKPOINTS = 4  # that a job takes of its last state
 
 
 class Rerun:
@@ -63,6 +78,31 @@ class Rerun:
         has_more = len(stored.view.leaves) > len(snapshot.layout.leaves)
         has_more |= is_new and time is None and not math.isnan(row.time)
         return not has_more and holds(self._whole, stored, snapshot, time, exact)
+
+
+def marks_of(moment: Moment) -> Marks:
+    return moment.label, moment.score, moment.kept
+
+
+def marks_beside(
+    scene: Storage, state: Snapshot, in_place: InPlace, rank: int, ranks: int
+) -> list[Marks]:
+    """Those of the last checkpoints, as far as they hold this state at one frame."""
+    last, found = checkpoints_in(scene)[-_MOST_CLOSING_CHECKPOINTS:], []
+    for saved in reversed(last):
+        try:
+            store = open_checkpoint(scene, saved)
+        except CorruptSceneError:
+            break
+        if not (
+            saved.frame == last[-1].frame
+            and InPlace.read(store, rank, ranks).models == in_place.models
+            and len(store.view(0).leaves) == len(state.layout.leaves)
+            and holds(store, store.resolve([0])[0], state, None, exact=True)
+        ):
+            break
+        found.append(marks_of(store.manifest.moment))
+    return found
 
 
 def are_doubled(store: Store, last: int) -> bool:
