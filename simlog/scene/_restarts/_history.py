@@ -12,6 +12,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 from simlog import records
 from simlog._storage import Storage, attempt, disk_of
@@ -47,7 +48,6 @@ class Attempt:
     commit: str | None
     edits: tuple[str, ...]
     error: str | None
-    _event_files: dict[str, int] | None = dataclasses.field(default=None, repr=False)  # at its end
 
 
 class History:
@@ -95,8 +95,7 @@ class History:
 
     def events_at_end(self) -> dict[str, int] | None:
         """The sizes of the event files when the last attempt ended, if it has."""
-        last = self.last()
-        return last._event_files if last else None
+        return self._record(self._names()[-1]).get("event_files") if self.last() else None
 
     def begin(self, first_frame: int, edits: Sequence[str]) -> None:
         """The caller holds the scene. An attempt that is under way is given up."""
@@ -127,7 +126,7 @@ class History:
         with contextlib.suppress(SceneNotFoundError):
             self._require_scene()
             ended = dataclasses.replace(entry, ended=datetime.now(UTC), error=cause)
-            self._write(name, dataclasses.replace(ended, _event_files=self._event_sizes()))
+            self._write(name, ended, event_files=self._event_sizes())
 
     def finalize(self) -> None:
         """End it for a scene that was dropped, or is still open when the program ends."""
@@ -138,19 +137,23 @@ class History:
     def _names(self) -> list[str]:
         return sorted(filter(_NAME.fullmatch, self._storage.list(_FOLDER) or ()), key=int)
 
-    def _write(self, name: str, entry: Attempt) -> None:
-        text = json.dumps(vars(entry), default=datetime.isoformat)
+    def _write(self, name: str, entry: Attempt, **more: Any) -> None:
+        text = json.dumps(vars(entry) | more, default=datetime.isoformat)
         self._storage.replace(f"{_FOLDER}/{name}", records.frame(text.encode()))
 
-    def _read(self, name: str) -> Attempt:
+    def _record(self, name: str) -> dict[str, Any]:
         try:
-            found = json.loads(
+            return json.loads(
                 bytes(records.unframe(self._storage.read(f"{_FOLDER}/{name}") or b"", 0))
             )
         except Malformed as error:
             file = f"{self._storage.path}/{_FOLDER}/{name}"
             message = f"{file} is damaged. Delete it to read the rest of the history."
             raise damaged(file, str(error), message) from None
+
+    def _read(self, name: str) -> Attempt:
+        found = self._record(name)
+        found.pop("event_files", None)
         times = {
             key: found[key] and datetime.fromisoformat(found[key]) for key in ("started", "ended")
         }
