@@ -152,7 +152,7 @@ class History:
             raise damaged(file, str(error), message) from None
 
     def _read(self, name: str) -> Attempt:
-        found = self._record(name)
+        found: Any = self._record(name)
         found.pop("event_files", None)
         times = {
             key: found[key] and datetime.fromisoformat(found[key]) for key in ("started", "ended")
