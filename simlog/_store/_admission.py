@@ -3,7 +3,7 @@
 import contextlib
 import difflib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from simlog._format.journal import Frame, Row, Store
 from simlog._model import (
@@ -72,11 +72,8 @@ class Admission:
             for name in _clashes(self._in_frames, layout):
                 raise static_and_not(name)
 
-    def has_static(self, snapshot: Snapshot, shards: Shards, jobs: Callable[[], set[str]]) -> bool:
-        """Whether all of it is there already. Raises if it would change what frames show.
-
-        An addition is no record of the run and may change, unless it is one of the `jobs`.
-        """
+    def has_static(self, snapshot: Snapshot, shards: Shards) -> bool:
+        """Whether all of it is there already. Raises if it would change what frames show."""
         store, layout = self._store, snapshot.layout
         overlay, rows = store.catalog.writes(STATIC)
         if store.catalog.rows.last_frame() == STATIC:
@@ -85,14 +82,13 @@ class Admission:
         for name, (write, _) in overlay.replaced_by(self.fit(snapshot, STATIC).layout).items():
             frame = alone(store, rows[write])
             with contextlib.suppress(CorruptSceneError):  # To write it again is the only remedy.
-                if name in own and _holds(store, frame, snapshot, own[name], shards):
-                    same += 1
-                elif not overlay.layouts[write].is_addition or name in jobs():
+                if name not in own or not _holds(store, frame, snapshot, own[name], shards):
                     raise InputError(
                         f"The static leaf {name!r} of {store.path} cannot change, since the frames "
                         "that are there show it too. If it changes during the run, write it in the "
                         "frames under another name. To start anew, call rewind(-1) first."
                     )
+                same += 1
         return same == len(own) and all(map(overlay.has, layout.names))
 
 

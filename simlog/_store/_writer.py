@@ -1,6 +1,5 @@
 """The core of recording: the scene's lock, its open segment, and one write at a time."""
 
-import functools
 import time as clock
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -67,7 +66,6 @@ class Writer:
         self._has_checked_tolerance = False
         self._closed_after: int | None = None  # the last frame, if the writer before had closed
         self.is_job = False
-        self._given_static: set[str] = set()  # by name, since it took the lock
 
     # The lock.
 
@@ -118,7 +116,7 @@ class Writer:
     def hand_over(self) -> Lock | None:
         """Stop writing, without a sync. The caller releases the lock."""
         lock, self._lock, self.is_synced = self._lock, None, True
-        self.is_job, self._given_static = False, set()
+        self.is_job = False
         self.end_segment()
         return lock
 
@@ -207,9 +205,7 @@ class Writer:
     def has_static(self, snapshot: Snapshot, shards: Shards) -> bool:
         """A script may give them before it resumes. Then none may be one that would go."""
         store, oldest = self.store, next(iter(self.checkpoints), None)
-        is_there = self._admission.has_static(snapshot, shards, functools.cache(self._jobs_static))
-        self._given_static.update(leaf.name for leaf in snapshot.layout.leaves)
-        if not is_there:
+        if not self._admission.has_static(snapshot, shards):
             return False
         if self.is_job or oldest is None:
             return True
@@ -219,11 +215,6 @@ class Writer:
             rows[write].place < place_of(position) or overlay.layouts[write].is_addition
             for write in {overlay.leaves[leaf.name][0] for leaf in snapshot.layout.leaves}
         )
-
-    def _jobs_static(self) -> set[str]:
-        """The static leaves that the job's script gives, even if it does so before it resumes."""
-        newest = next(reversed(self.checkpoints), None)
-        return set(moment_of(self.store.storage, newest).static_leaves if newest else ())
 
     def marked(self, snapshot: Snapshot, frame: int) -> Snapshot:
         """As an addition, if it is one."""
@@ -263,10 +254,7 @@ class Writer:
         store.catalog.replaced = ReplacedWrites(store.checkpointed)
         self.sync()
         self.is_job = True
-        moment = moment_now(store)
-        if store.catalog.rows.newest(STATIC):
-            moment.static_leaves.extend(sorted(self._given_static | self._jobs_static()))
-        return moment
+        return moment_now(store)
 
     def return_to(self, saved: Saved, repeated: Repeated | None) -> None:
         store = self.store

@@ -52,7 +52,7 @@ class Tolerance(_message.Message):
     def __init__(self, bounds: _Optional[_Iterable[_Union[Bound, _Mapping]]] = ...) -> None: ...
 
 class Moment(_message.Message):
-    __slots__ = ("identity", "segment", "offset", "marker", "changes", "last_frame", "event_files", "ranks", "moved", "overwritten", "time", "label", "score", "kept", "is_first", "start", "has_progress", "static_leaves")
+    __slots__ = ("identity", "segment", "offset", "marker", "changes", "last_frame", "event_files", "ranks", "moved", "overwritten", "time", "label", "score", "kept", "is_first", "start", "has_progress")
     class EventFilesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -77,7 +77,6 @@ class Moment(_message.Message):
     IS_FIRST_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     HAS_PROGRESS_FIELD_NUMBER: _ClassVar[int]
-    STATIC_LEAVES_FIELD_NUMBER: _ClassVar[int]
     identity: int
     segment: int
     offset: int
@@ -95,8 +94,7 @@ class Moment(_message.Message):
     is_first: bool
     start: bytes
     has_progress: bool
-    static_leaves: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, identity: _Optional[int] = ..., segment: _Optional[int] = ..., offset: _Optional[int] = ..., marker: _Optional[int] = ..., changes: _Optional[int] = ..., last_frame: _Optional[int] = ..., event_files: _Optional[_Mapping[str, int]] = ..., ranks: _Optional[int] = ..., moved: _Optional[_Iterable[_Union[Position, _Mapping]]] = ..., overwritten: bool = ..., time: _Optional[float] = ..., label: _Optional[str] = ..., score: _Optional[float] = ..., kept: bool = ..., is_first: bool = ..., start: _Optional[bytes] = ..., has_progress: bool = ..., static_leaves: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, identity: _Optional[int] = ..., segment: _Optional[int] = ..., offset: _Optional[int] = ..., marker: _Optional[int] = ..., changes: _Optional[int] = ..., last_frame: _Optional[int] = ..., event_files: _Optional[_Mapping[str, int]] = ..., ranks: _Optional[int] = ..., moved: _Optional[_Iterable[_Union[Position, _Mapping]]] = ..., overwritten: bool = ..., time: _Optional[float] = ..., label: _Optional[str] = ..., score: _Optional[float] = ..., kept: bool = ..., is_first: bool = ..., start: _Optional[bytes] = ..., has_progress: bool = ...) -> None: ...
 
 class Bound(_message.Message):
     __slots__ = ("name", "value", "relative")

@@ -178,11 +178,12 @@ def test_a_static_leaf_that_the_script_gives_before_it_resumes_cannot_change(tmp
         run(0.2)
 
 
-def test_a_static_addition_can_be_computed_anew(tmp_path):
-    for steps in (4, 8):
-        with job(tmp_path, steps, []) as scene:
-            scene.write_static({"mean": scene.read_frames("step").mean()})
-    assert Scene.at(tmp_path).read_array("mean", 0) == 4.5
+def test_a_static_addition_cannot_change_either(tmp_path):
+    with job(tmp_path, 4, []) as scene:
+        scene.write_static({"nu": 0.1})
+    with job(tmp_path, 8, []) as scene, pytest.raises(InputError, match="'nu' .* cannot change"):
+        scene.write_static({"nu": 0.2})
+    assert Scene.at(tmp_path).read_array("nu", 7) == 0.1
 
 
 @pytest.mark.parametrize("resumes_first", [False, True])
